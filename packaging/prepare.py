@@ -1,0 +1,137 @@
+"""The set-up behind `run`, `run.bat` and `check`: system packages, `.venv`, and the project.
+
+It needs only the standard library, prints only to standard error, and is quick when all is there.
+"""
+
+import argparse
+import ctypes
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+CONSTRAINTS = ROOT / "packaging" / "constraints.txt"
+
+MANAGERS = {
+    "apt-get": "apt-get update && {sudo}apt-get install -y --no-install-recommends {packages}",
+    "dnf": "dnf install -y {packages}",
+    "pacman": "pacman -S --needed --noconfirm {packages}",
+}
+# What is needed, and its package under each of the managers above.
+LIBRARIES = {
+    "libEGL.so.1": ("libegl1", "libglvnd-egl", "libglvnd"),
+    "libGL.so.1": ("libgl1", "libglvnd-glx", "libglvnd"),
+    "libX11-xcb.so.1": ("libx11-xcb1", "libX11-xcb", "libx11"),
+    "libdbus-1.so.3": ("libdbus-1-3", "dbus-libs", "dbus"),
+    "libfontconfig.so.1": ("libfontconfig1 fonts-dejavu-core", "fontconfig", "fontconfig"),
+    "libglib-2.0.so.0": ("libglib2.0-0", "glib2", "glib2"),
+    "libxcb-cursor.so.0": ("libxcb-cursor0", "xcb-util-cursor", "xcb-util-cursor"),
+    "libxcb-icccm.so.4": ("libxcb-icccm4", "xcb-util-wm", "xcb-util-wm"),
+    "libxcb-keysyms.so.1": ("libxcb-keysyms1", "xcb-util-keysyms", "xcb-util-keysyms"),
+    "libxcb-randr.so.0": ("libxcb-randr0", "libxcb", "libxcb"),
+    "libxcb-shape.so.0": ("libxcb-shape0", "libxcb", "libxcb"),
+    "libxcb-sync.so.1": ("libxcb-sync1", "libxcb", "libxcb"),
+    "libxcb-xfixes.so.0": ("libxcb-xfixes0", "libxcb", "libxcb"),
+    "libxkbcommon-x11.so.0": ("libxkbcommon-x11-0", "libxkbcommon-x11", "libxkbcommon-x11"),
+}
+TEST_PROGRAMS = {
+    "sshd": ("openssh-server", "openssh-server", "openssh"),
+    "ssh-agent": ("openssh-client", "openssh-clients", "openssh"),
+}
+VENV_MODULE = ("python{}.{}-venv".format(*sys.version_info), "python3-pip", "python")
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
+
+
+def can_make_venv() -> bool:
+    check = [sys.executable, "-c", "import ensurepip"]
+    return PYTHON.exists() or subprocess.run(check, capture_output=True).returncode == 0
+
+
+def missing_packages(window: bool, tests: bool) -> dict[str, tuple[str, str, str]]:
+    missing = {} if can_make_venv() else {"Python's venv module": VENV_MODULE}
+    if window or tests:
+        missing |= {name: packages for name, packages in LIBRARIES.items() if not loads(name)}
+    if tests:
+        path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])
+        missing |= {n: p for n, p in TEST_PROGRAMS.items() if not shutil.which(n, path=path)}
+    return missing
+
+
+def install_system_packages(missing: dict[str, tuple[str, str, str]]) -> None:
+    manager = next((name for name in MANAGERS if shutil.which(name)), None)
+    if manager is None:
+        sys.exit(f"Install these with your package manager, then try again: {', '.join(missing)}")
+    names = dict.fromkeys(each[list(MANAGERS).index(manager)] for each in missing.values())
+    sudo = "sudo " if os.geteuid() else ""
+    command = sudo + MANAGERS[manager].format(sudo=sudo, packages=" ".join(names))
+    if sudo:
+        sys.exit(
+            f"Some system packages are missing. Install them, then try again:\n\n  {command}\n"
+        )
+    say(f"Installing system packages: {' '.join(names)}")
+    # RUNLEVEL=1 asks Debian's scripts not to start what they install: the tests run their own sshd.
+    environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive", "RUNLEVEL": "1"}
+    if subprocess.run(command, shell=True, env=environment, stdout=sys.stderr).returncode:
+        sys.exit(f"This failed, so put it right and try again: {command}")
+
+
+def install_project(extra: str) -> None:
+    """Install again only when the dependencies, or the checkout's place, have changed."""
+    inputs = (ROOT / "pyproject.toml").read_bytes() + CONSTRAINTS.read_bytes() + bytes(ROOT)
+    wanted, stamp = hashlib.sha256(inputs).hexdigest(), VENV / "longbrush-installed"
+    installed = stamp.read_text().split() if stamp.exists() and PYTHON.exists() else []
+    if installed[:1] == [wanted] and extra in installed:
+        return
+    say("Setting Longbrush up. The first time, this downloads PyTorch and takes some minutes.")
+    extras = ["local"] if extra == "local" else ["local", extra]
+    pip = [str(PYTHON), "-m", "pip"]
+    steps = [
+        [
+            *pip,
+            "install",
+            "--disable-pip-version-check",
+            "-c",
+            str(CONSTRAINTS),
+            "-e",
+            f".[{','.join(extras)}]",
+        ]
+    ]
+    if not PYTHON.exists() or subprocess.run([*pip, "--version"], capture_output=True).returncode:
+        steps.insert(0, [sys.executable, "-m", "venv", "--clear", str(VENV)])
+    for step in steps:
+        if subprocess.run(step, cwd=ROOT, stdout=sys.stderr).returncode:
+            sys.exit(
+                "The set-up failed, for the reason above. Running it again goes on from there."
+            )
+    stamp.write_text(" ".join([wanted, *extras]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("purpose", choices=["window", "command", "check"])
+    purpose = parser.parse_args().purpose
+    if sys.platform == "linux" and (
+        missing := missing_packages(purpose == "window", purpose == "check")
+    ):
+        install_system_packages(missing)
+    install_project("dev" if purpose == "check" else "local")
+
+
+if __name__ == "__main__":
+    main()
