@@ -1,0 +1,1 @@
+"""The part of Longbrush that runs on the machine with the GPU."""

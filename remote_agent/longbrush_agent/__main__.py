@@ -1,0 +1,45 @@
+"""The agent's three programs: `attach`, `daemon` and `worker`."""
+
+import argparse
+import logging
+import sys
+from pathlib import Path
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="longbrush_agent")
+    programs = parser.add_subparsers(dest="program", required=True)
+    attach = programs.add_parser("attach", help="relay standard input and output to the daemon")
+    attach.add_argument("--no-start", action="store_true", help="do not start a stopped daemon")
+    for program in (attach, programs.add_parser("daemon", help="keep the queue")):
+        program.add_argument("--state", type=Path, required=True, help="a folder on local disk")
+        program.add_argument("--work", type=Path, required=True, help="a folder that persists")
+    programs.add_parser("worker", help="draw on one device").add_argument("--device")
+    options = parser.parse_args()
+    logging.basicConfig(format=f"%(asctime)s {options.program} %(message)s", level=logging.INFO)
+    logging.raiseExceptions = False  # the log's disk may be full
+
+    # Each program imports only its own side: attach must start fast, and only workers load torch.
+    if options.program == "worker":
+        from longbrush_agent.worker.pipe import DaemonPipe
+
+        pipe = DaemonPipe()  # before torch, which takes seconds to load and may print
+        from longbrush_agent.worker.painter import Painter
+
+        Painter(pipe, options.device).run()
+    from longbrush_agent.daemon.places import Places
+
+    places = Places(options.state.absolute(), options.work.absolute())
+    if options.program == "attach":
+        from longbrush_agent.daemon.attach import run_attach
+
+        return run_attach(places, start=not options.no_start)
+    from longbrush_agent.daemon.server import run_daemon
+
+    return run_daemon(places)
+
+
+if __name__ == "__main__":
+    if not __package__:  # run by path, from an uploaded copy
+        sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+    sys.exit(main())

@@ -1,0 +1,35 @@
+"""The agent's own source: what a desktop uploads, the hash that names it, and how to run it."""
+
+import functools
+import hashlib
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+PACKAGE = Path(__file__).resolve().parent.parent
+
+
+def source_files() -> dict[str, bytes]:
+    paths = {path.relative_to(PACKAGE.parent).as_posix(): path for path in PACKAGE.rglob("*.py")}
+    return {name: paths[name].read_bytes() for name in sorted(paths)}
+
+
+@functools.cache
+def build_hash() -> str:
+    digest = hashlib.sha256()
+    for name, content in source_files().items():
+        digest.update(f"{name}\0{len(content)}\0".encode() + content)
+    return digest.hexdigest()[:16]
+
+
+def agent_command(*arguments: str | Path) -> list[str]:
+    """Run this very copy of the agent, whatever else the interpreter has installed."""
+    return [sys.executable, "-P", str(PACKAGE / "__main__.py"), *map(str, arguments)]
+
+
+def detached() -> dict[str, Any]:
+    """Popen options for a child that has no console window and does not hear our Ctrl+C."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"start_new_session": True}

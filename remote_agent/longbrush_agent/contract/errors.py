@@ -1,0 +1,65 @@
+"""Failures that a person is meant to read."""
+
+import errno
+import re
+
+import msgspec
+
+MAX_TEXT_CHARS = 2000
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Text from another machine, made short and safe for a terminal."""
+    return _CONTROL.sub("", text[:MAX_TEXT_CHARS])
+
+
+class Problem(msgspec.Struct, frozen=True):
+    """What went wrong and what to do. A transient problem may pass, so trying again is right."""
+
+    code: str
+    message: str
+    remedy: str = ""
+    transient: bool = False
+
+    def __str__(self) -> str:
+        return printable(f"{self.message} {self.remedy}".strip())
+
+
+class LongbrushError(Exception):
+    def __init__(
+        self, code: str, message: str, remedy: str = "", *, transient: bool = False
+    ) -> None:
+        self.problem = Problem(code, message, remedy, transient)
+        super().__init__(str(self.problem))
+
+    @staticmethod
+    def of(problem: Problem) -> "LongbrushError":
+        return LongbrushError(
+            problem.code, problem.message, problem.remedy, transient=problem.transient
+        )
+
+
+def as_error(cause: BaseException) -> LongbrushError:
+    return cause if isinstance(cause, LongbrushError) else LongbrushError.of(unexpected(cause))
+
+
+def disk_problem(error: OSError, place: object, whose: str = "The host's") -> Problem:
+    """Explain a failed write. Such work waits and is tried again, so that nothing is lost."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        message, remedy = f"{whose} disk is full ({place}).", "Free some space there"
+        return Problem("disk_full", message, f"{remedy}; nothing is lost.", transient=True)
+    message = f"{whose} folder {place} cannot be written: {error.strerror or error}."
+    return Problem("disk_error", message, "Check the folder and its permissions.", transient=True)
+
+
+def unexpected(error: BaseException) -> Problem:
+    """The problem to report for anything caught at a thread or process boundary."""
+    if isinstance(error, LongbrushError):
+        return error.problem
+    if isinstance(error, OSError) and error.strerror:
+        place = f" ({error.filename})" if error.filename else ""
+        return Problem("system", f"{error.strerror}{place}.", "Put that right and try again.")
+    first_line = next(iter(str(error).strip().splitlines()), "")
+    message = f"Something unexpected went wrong: {type(error).__name__}: {first_line}"
+    return Problem("internal", message, "The log has the details; please report it.")

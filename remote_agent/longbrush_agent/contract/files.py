@@ -1,0 +1,61 @@
+"""Writing files so that a crash leaves the old content or the new, and hashing them."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+PARTIAL_SUFFIX = ".part"
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    """Write, sync and rename. One writer per path at a time: the temporary name is fixed, so a
+    second try overwrites what a killed first try left behind."""
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _sync_folder(path.parent.parent)
+    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    try:
+        partial.write_bytes(data)
+        rename_durably(partial, path)
+    except OSError:
+        partial.unlink(missing_ok=True)
+        raise
+
+
+def rename_durably(source: Path, target: Path) -> None:
+    with source.open("rb+") as file:
+        os.fsync(file.fileno())
+    source.replace(target)
+    _sync_folder(target.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    try:
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+    except OSError:
+        pass  # Windows and some network filesystems cannot sync a folder
+
+
+def hash_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def hash_file(path: Path, on_bytes: Callable[[int], None] = lambda count: None) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(4 << 20):
+            digest.update(block)
+            on_bytes(len(block))
+    return digest.hexdigest()
+
+
+def format_size(size_bytes: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6)):
+        if size_bytes >= scale:
+            return f"{size_bytes / scale:.1f} {unit}"
+    return f"{size_bytes / 1e3:.0f} kB"

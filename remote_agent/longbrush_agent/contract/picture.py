@@ -1,0 +1,72 @@
+"""What a picture says about itself: its text chunks, and its name in a host's outbox."""
+
+import json
+import re
+from typing import Self
+
+import msgspec
+
+from longbrush_agent.contract.recipe import Recipe
+
+RECORD_FORMAT = 1
+RECORD_CHUNK = "longbrush"
+PNG = "image/png"
+SUFFIXES = {PNG: "png"}
+_OUTBOX_NAME = re.compile(r"([0-9a-f]{16})\.(\d+)\.([0-9a-f]{64})\.(\w+)")
+
+
+class Record(msgspec.Struct, frozen=True):
+    """The JSON in a picture's `longbrush` chunk."""
+
+    library: str
+    job: str
+    index: int
+    recipe: Recipe
+    device: str
+    warnings: tuple[str, ...] = ()
+    format: int = RECORD_FORMAT
+
+
+class OutboxName(msgspec.Struct, frozen=True):
+    """A result's file name holds all that collecting it needs, so it outlives the journal."""
+
+    job: str
+    index: int
+    sha256: str
+    media_type: str = PNG
+
+    def __str__(self) -> str:
+        return f"{self.job}.{self.index}.{self.sha256}.{SUFFIXES[self.media_type]}"
+
+    @classmethod
+    def parse(cls, name: str) -> Self | None:
+        if match := _OUTBOX_NAME.fullmatch(name):
+            for media_type, suffix in SUFFIXES.items():
+                if suffix == match[4]:
+                    return cls(match[1], int(match[2]), match[3], media_type)
+        return None
+
+
+def parameters_text(recipe: Recipe) -> str:
+    """The `parameters` chunk, in the layout that A1111 writes and most other tools read."""
+    settings = {
+        "Steps": str(recipe.steps),
+        "Sampler": recipe.sampler,
+        "Schedule type": recipe.schedule,
+        "CFG scale": f"{recipe.cfg:g}",
+        "Seed": str(recipe.seed),
+        "Size": f"{recipe.width}x{recipe.height}",
+        "Model hash": recipe.model.sha256[:10],
+        "Model": recipe.model.name,
+        "RNG": "CPU",
+        "Version": "Longbrush",
+    }
+    lines = [recipe.prompt]
+    if recipe.negative:
+        lines.append(f"Negative prompt: {recipe.negative}")
+    lines.append(", ".join(f"{key}: {_quoted(value)}" for key, value in settings.items()))
+    return "\n".join(lines)
+
+
+def _quoted(value: str) -> str:
+    return json.dumps(value, ensure_ascii=False) if re.search('[,:\n"]', value) else value

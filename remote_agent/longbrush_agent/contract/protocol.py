@@ -1,0 +1,208 @@
+"""The messages between a desktop and a daemon.
+
+Hello, Welcome, Ping, Pong, Result, Ack and Stop stay compatible for good, so that any desktop can
+collect from any daemon and stop it: they may gain fields with defaults, and nothing else.
+"""
+
+from enum import StrEnum
+
+import msgspec
+
+from longbrush_agent.contract.errors import Problem
+from longbrush_agent.contract.indices import Span
+from longbrush_agent.contract.plan import Count, Id, ModelFile
+from longbrush_agent.contract.recipe import Sha256
+
+PROTOCOL_VERSION = 1
+EXIT_NOT_RUNNING = 4  # of `attach --no-start`
+
+
+class Message(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+class Device(msgspec.Struct, frozen=True):
+    """`id` is torch's name for it: cpu, mps or cuda:N."""
+
+    id: str
+    name: str
+    memory_bytes: Count
+    warning: str = ""
+
+    @property
+    def kind(self) -> str:
+        return self.id.partition(":")[0]
+
+
+class HostJobState(StrEnum):
+    FETCHING = "fetching"
+    QUEUED = "queued"
+    DRAWING = "drawing"
+    BLOCKED = "blocked"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_final(self) -> bool:
+        return self in (HostJobState.DONE, HostJobState.FAILED, HostJobState.CANCELLED)
+
+
+class Hello(Message, frozen=True):
+    """Of a library's clients that offer to `collect`, the newest is sent the results."""
+
+    protocol: int
+    build: str
+    library: Id
+    collect: bool = False
+    previews: bool = False
+
+
+class Ping(Message, frozen=True):
+    number: int = 0
+
+
+class Submit(Message, frozen=True):
+    """Harmless to repeat. `body` is the job's JSON, so that a bad one fails alone. `have` is what
+    the desktop holds; a higher `round` makes the host drop what it believed and start from that."""
+
+    job: Id
+    body: bytes
+    have: list[Span]
+    round: Count = 0
+
+
+class Cancel(Message, frozen=True):
+    job: Id
+    round: Count = 0
+
+
+class Forget(Message, frozen=True):
+    """The desktop has recorded how the job ended."""
+
+    job: Id
+    round: Count = 0
+
+
+class Ack(Message, frozen=True):
+    """The result is safe on the desktop, so the host may delete it."""
+
+    job: Id
+    index: Count
+
+
+class Decline(Message, frozen=True):
+    """The desktop does not take this result; the host keeps it."""
+
+    job: Id
+    index: Count
+
+
+class AskFiles(Message, frozen=True):
+    files: tuple[ModelFile, ...]
+
+
+class PutChunk(Message, frozen=True):
+    sha256: Sha256
+    offset: Count
+    data: bytes
+
+
+class SealFile(Message, frozen=True):
+    sha256: Sha256
+
+
+class Stop(Message, frozen=True):
+    """With `restart`, other clients reconnect; without it they leave the agent stopped."""
+
+    restart: bool = False
+
+
+class JobStatus(Message, frozen=True):
+    job: Id
+    round: Count
+    state: HostJobState
+    drawn: Count = 0
+    uncollected: Count = 0
+    needs_upload: bool = False
+    fetched_bytes: Count = 0
+    problem: Problem | None = None
+    warnings: tuple[str, ...] = ()
+
+
+class Welcome(Message, frozen=True):
+    protocol: int
+    build: str
+    pid: int
+    other_clients: int = 0
+    jobs: tuple[JobStatus, ...] = ()
+
+
+class Pong(Message, frozen=True):
+    number: int = 0
+
+
+class Devices(Message, frozen=True):
+    """The devices whose workers are ready, or why there are none."""
+
+    devices: tuple[Device, ...]
+    problem: Problem | None = None
+
+
+class Progress(Message, frozen=True):
+    """Latest-only. It speaks of the batch that starts at `index`; `preview` is a JPEG."""
+
+    job: Id
+    index: Count
+    batch: Count
+    stage: str
+    step: Count = 0
+    preview: bytes = b""
+
+
+class Result(Message, frozen=True):
+    job: Id
+    index: Count
+    media_type: str
+    sha256: Sha256
+    data: bytes
+
+
+class FilesWanted(Message, frozen=True):
+    """The files that the host lacks, each with the offset to resume from."""
+
+    offsets: dict[Sha256, Count]
+
+
+class ChunkTaken(Message, frozen=True):
+    size: Count
+
+
+class FileSealed(Message, frozen=True):
+    sha256: Sha256
+
+
+class Refusal(Message, frozen=True):
+    problem: Problem
+
+
+class Goodbye(Message, frozen=True):
+    restart: bool = False
+
+
+ToDaemon = (
+    Hello | Ping | Submit | Cancel | Forget | Ack | Decline | AskFiles | PutChunk | SealFile | Stop
+)
+ToDesktop = (
+    Welcome
+    | Pong
+    | Devices
+    | JobStatus
+    | Progress
+    | Result
+    | FilesWanted
+    | ChunkTaken
+    | FileSealed
+    | Refusal
+    | Goodbye
+)

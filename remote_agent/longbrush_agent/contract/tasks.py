@@ -1,0 +1,53 @@
+"""The messages between a daemon and its workers, which always come from the same build."""
+
+from longbrush_agent.contract.errors import Problem
+from longbrush_agent.contract.plan import Job
+from longbrush_agent.contract.protocol import Device, Message, Progress
+
+
+class Task(Message, frozen=True):
+    """Draw some of a job's pictures. The job's manifest names the folder with the model."""
+
+    number: int
+    job: Job
+    indices: tuple[int, ...]
+    outbox: str
+
+
+class Abort(Message, frozen=True):
+    number: int
+
+
+class WantPreviews(Message, frozen=True):
+    wanted: bool
+
+
+class Ready(Message, frozen=True):
+    device: Device
+    all_devices: tuple[str, ...]
+
+
+class Idle(Message, frozen=True):
+    """The device is free for the next task, though the last pictures may still be encoding."""
+
+
+class Stored(Message, frozen=True):
+    number: int
+    name: str
+    warnings: tuple[str, ...]
+
+
+class Stalled(Message, frozen=True):
+    """A finished picture cannot be written yet. The worker holds it and keeps trying."""
+
+    number: int
+    problem: Problem
+
+
+class TaskEnded(Message, frozen=True):
+    number: int
+    problem: Problem | None = None
+
+
+ToWorker = Task | Abort | WantPreviews
+FromWorker = Ready | Idle | Progress | Stored | Stalled | TaskEnded

@@ -1,0 +1,194 @@
+"""One desktop's connection: its requests, and what it is sent, most urgent first."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+
+import msgspec
+
+from longbrush_agent.contract import framing
+from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem
+from longbrush_agent.contract.picture import OutboxName
+from longbrush_agent.daemon.outbox import Outbox
+from longbrush_agent.daemon.scheduler import Scheduler
+from longbrush_agent.daemon.store import ModelStore
+from longbrush_agent.daemon.streams import read_frame
+
+SILENCE_LIMIT_S = 60  # clients ping every few seconds
+# Enough unacknowledged results to fill a long link, and few enough for previews to get through.
+WINDOW_RESULTS, WINDOW_BYTES = 64, 8 << 20
+log = logging.getLogger(__name__)
+decoder: msgspec.msgpack.Decoder[p.ToDaemon] = msgspec.msgpack.Decoder(p.ToDaemon)
+
+
+class Client:
+    def __init__(
+        self,
+        hello: p.Hello,
+        writer: asyncio.StreamWriter,
+        scheduler: Scheduler,
+        outbox: Outbox,
+        store: ModelStore,
+        review_models: Callable[[], None],
+    ) -> None:
+        self.hello = hello
+        self._writer = writer
+        self._scheduler = scheduler
+        self._outbox = outbox
+        self._store = store
+        self._review_models = review_models
+        self._collecting = False
+        self._wake = asyncio.Event()
+        self._replies: deque[p.Message] = deque()
+        self._changed_jobs: dict[str, None] = {}
+        self._progress: dict[str, p.Progress] = {}
+        self._in_flight: dict[tuple[str, int], int] = {}
+        self._declined: set[tuple[str, int]] = set()
+
+    def send(self, message: p.Message) -> None:
+        self._replies.append(message)
+        self._wake.set()
+
+    def job_changed(self, job: str) -> None:
+        self._changed_jobs[job] = None
+        self._wake.set()
+
+    def show_progress(self, progress: p.Progress) -> None:
+        """Replace what has not been sent yet, but do not lose its preview to a bare step count."""
+        waiting = self._progress.get(progress.job)
+        preview = progress.preview
+        if not preview and waiting and waiting.index == progress.index:
+            preview = waiting.preview
+        self._progress[progress.job] = msgspec.structs.replace(
+            progress, preview=preview if self.hello.previews else b""
+        )
+        self._wake.set()
+
+    def set_collecting(self, collecting: bool) -> None:
+        self._collecting = collecting
+        self._wake.set()
+
+    def hang_up(self, farewell: p.Goodbye) -> None:
+        self._writer.write(framing.pack(farewell))
+        self._writer.close()
+
+    async def serve(self, reader: asyncio.StreamReader) -> p.Stop:
+        """Answer requests until the link fails, or return the request to stop the daemon."""
+        async with asyncio.TaskGroup() as group:
+            sender = group.create_task(self._send_forever())
+            while True:
+                frame = await asyncio.wait_for(read_frame(reader), SILENCE_LIMIT_S)
+                try:
+                    request = decoder.decode(frame)
+                    if isinstance(request, p.Stop):
+                        sender.cancel()
+                        return request
+                    await self._answer(request, group)
+                except (msgspec.DecodeError, LongbrushError, OSError) as error:
+                    self._refuse(error)
+
+    async def _answer(self, request: p.ToDaemon, group: asyncio.TaskGroup) -> None:
+        library = self.hello.library
+        match request:
+            case p.Ping():
+                self.send(p.Pong(request.number))
+            case p.Submit():
+                try:
+                    self._scheduler.submit(library, request)
+                    self._review_models()
+                except LongbrushError as error:
+                    failed = p.HostJobState.FAILED
+                    self.send(
+                        p.JobStatus(request.job, request.round, failed, problem=error.problem)
+                    )
+            case p.Cancel() | p.Forget():
+                self._close_job(request)
+            case p.Ack():
+                self._in_flight.pop((request.job, request.index), None)
+                self._scheduler.acknowledge(library, request.job, request.index)
+                self._wake.set()
+            case p.Decline():
+                self._in_flight.pop((request.job, request.index), None)
+                self._declined.add((request.job, request.index))
+                self._wake.set()
+            case p.AskFiles():
+                missing = self._store.missing(request.files)
+                self._store.check_room(missing)
+                offsets = {file.sha256: self._store.received(file.sha256) for file in missing}
+                self.send(p.FilesWanted(offsets))
+            case p.PutChunk():
+                chunk = (request.sha256, request.offset, request.data)
+                await asyncio.to_thread(self._store.append, *chunk)
+                self.send(p.ChunkTaken(len(request.data)))
+            case p.SealFile():
+                group.create_task(self._seal(request.sha256))  # pings are answered meanwhile
+
+    def _close_job(self, request: p.Cancel | p.Forget) -> None:
+        entry = self._scheduler.find(self.hello.library, request.job)
+        if entry and request.round < entry.standing.round:
+            return
+        if isinstance(request, p.Forget):
+            if entry:
+                self._scheduler.forget(entry)
+            return
+        if entry:
+            self._scheduler.end(entry, p.HostJobState.CANCELLED)
+        if entry is None or request.round > entry.standing.round:
+            self.send(p.JobStatus(request.job, request.round, p.HostJobState.CANCELLED))
+
+    async def _seal(self, sha256: str) -> None:
+        try:
+            await asyncio.to_thread(self._store.seal, sha256)
+        except (LongbrushError, OSError) as error:
+            self._refuse(error)
+        else:
+            self.send(p.FileSealed(sha256))
+            self._review_models()
+
+    def _refuse(self, error: Exception) -> None:
+        log.warning("refusing a request: %s", error)
+        if isinstance(error, LongbrushError):
+            problem = error.problem
+        elif isinstance(error, OSError):
+            problem = disk_problem(error, self._store.root)
+        else:
+            message = f"The agent does not understand a request: {error}."
+            problem = Problem("protocol", message, "Stop the agent, so that it is updated.")
+        self.send(p.Refusal(problem))
+
+    async def _send_forever(self) -> None:
+        while True:
+            self._wake.clear()
+            if message := await self._next_message():
+                self._writer.write(framing.pack(message))
+                await self._writer.drain()
+            else:
+                await self._wake.wait()
+
+    async def _next_message(self) -> p.Message | None:
+        library = self.hello.library
+        if self._replies:
+            return self._replies.popleft()
+        while self._changed_jobs:
+            del self._changed_jobs[job := next(iter(self._changed_jobs))]
+            if entry := self._scheduler.find(library, job):
+                return self._scheduler.status(entry)
+        if self._progress:
+            return self._progress.pop(next(iter(self._progress)))
+        while name := self._next_result():
+            data = await asyncio.to_thread(self._outbox.read, library, name)
+            if data is not None:
+                self._in_flight[name.job, name.index] = len(data)
+                return p.Result(name.job, name.index, name.media_type, name.sha256, data)
+            self._scheduler.result_damaged(library, name)
+        return None
+
+    def _next_result(self) -> OutboxName | None:
+        sent = self._in_flight
+        if self._collecting and len(sent) < WINDOW_RESULTS and sum(sent.values()) < WINDOW_BYTES:
+            for name in self._outbox.of_library(self.hello.library):
+                if (key := (name.job, name.index)) not in sent and key not in self._declined:
+                    return name
+        return None

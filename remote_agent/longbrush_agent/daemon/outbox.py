@@ -1,0 +1,60 @@
+"""Finished results, kept until their library acknowledges them."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from longbrush_agent.contract.files import PARTIAL_SUFFIX, hash_bytes
+from longbrush_agent.contract.picture import OutboxName
+
+
+class Outbox:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._held: dict[str, dict[str, dict[int, OutboxName]]] = defaultdict(dict)
+        for partial in root.glob(f"*/.*{PARTIAL_SUFFIX}"):
+            with contextlib.suppress(OSError):
+                partial.unlink()
+        self.scan()
+
+    def folder(self, library: str) -> Path:
+        return self._root / library
+
+    def scan(self) -> None:
+        """Find the results that a dying process wrote and never reported."""
+        names = [(p.parent.name, OutboxName.parse(p.name)) for p in self._root.glob("*/*")]
+        found = [(library, name) for library, name in names if name]
+        for library, name in sorted(found, key=lambda pair: pair[1].index):
+            self.add(library, name)
+
+    def add(self, library: str, name: OutboxName) -> None:
+        kept = self._held[library].setdefault(name.job, {}).setdefault(name.index, name)
+        if kept != name:  # drawn twice across a crash: one copy is enough
+            (self.folder(library) / str(name)).unlink(missing_ok=True)
+
+    def of_job(self, library: str, job: str) -> dict[int, OutboxName]:
+        return self._held[library].get(job, {})
+
+    def of_library(self, library: str) -> Iterator[OutboxName]:
+        for results in self._held[library].values():
+            yield from results.values()
+
+    def read(self, library: str, name: OutboxName) -> bytes | None:
+        """The result's content, or None if it is gone or no longer matches its hash."""
+        try:
+            data = (self.folder(library) / str(name)).read_bytes()
+        except FileNotFoundError:
+            return None
+        return data if hash_bytes(data) == name.sha256 else None
+
+    def remove(self, library: str, job: str, index: int) -> bool:
+        results = self.of_job(library, job)
+        name = results.pop(index, None)
+        if name is None:
+            return False
+        if not results:
+            del self._held[library][job]
+        with contextlib.suppress(OSError):  # a leftover is offered again later, and acknowledged
+            (self.folder(library) / str(name)).unlink()
+        return True

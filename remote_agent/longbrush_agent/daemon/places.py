@@ -1,0 +1,73 @@
+"""Where the agent keeps things, and how `attach` finds the daemon."""
+
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+EXIT_ALREADY_RUNNING = 3
+SECRET_BYTES = 32
+_ENDPOINT_BYTES = 512
+
+
+class Endpoint(NamedTuple):
+    """A client opens with `knock`, and the daemon proves itself with `answer`."""
+
+    pid: int
+    port: int
+    knock: str
+    answer: str
+
+
+class Places(NamedTuple):
+    """`state` needs working locks and may be lost; `work` holds the results and must persist."""
+
+    state: Path
+    work: Path
+
+    @property
+    def log(self) -> Path:
+        return self.state / "agent.log"
+
+    @property
+    def lock(self) -> Path:
+        return self.state / "daemon.lock"
+
+    @property
+    def endpoint(self) -> Path:
+        return self.state / "endpoint.json"
+
+    @property
+    def journal(self) -> Path:
+        return self.state / "journal"
+
+    @property
+    def outbox(self) -> Path:
+        return self.work / "outbox" / "v1"
+
+    @property
+    def models(self) -> Path:
+        return self.work / "models" / "v1"
+
+    def publish(self, endpoint: Endpoint | None) -> None:
+        """Overwrite in place: that needs no free space, and a full outbox must be collectable."""
+        text = json.dumps(endpoint._asdict() if endpoint else {}).ljust(_ENDPOINT_BYTES)
+        with os.fdopen(os.open(self.endpoint, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            self.endpoint.chmod(0o600)
+            file.write(text.encode())
+
+    def find_endpoint(self) -> Endpoint | None:
+        try:
+            found = json.loads(self.endpoint.read_bytes())
+            return Endpoint(*(found[field] for field in Endpoint._fields))
+        except (OSError, ValueError, KeyError):
+            return None
+
+    def last_log_line(self) -> str:
+        try:
+            with self.log.open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - 2000))
+                lines = file.read().decode(errors="replace").strip().splitlines()
+        except OSError:
+            return ""
+        return lines[-1] if lines else ""

@@ -1,0 +1,228 @@
+"""The queue: which pictures are still to draw, who is drawing them, and how each job stands."""
+
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem
+from longbrush_agent.contract.indices import IndexSet
+from longbrush_agent.contract.picture import OutboxName
+from longbrush_agent.contract.plan import Job, decode_job
+from longbrush_agent.contract.protocol import HostJobState, JobStatus, Submit
+from longbrush_agent.contract.tasks import Task
+from longbrush_agent.daemon.journal import Journal, Standing
+from longbrush_agent.daemon.outbox import Outbox
+
+MAX_CRASHES = 4  # in a row, with no picture drawn between them
+MAX_TASK_PICTURES = 16
+MAX_WARNINGS = 20
+
+
+@dataclass(eq=False)
+class Entry:
+    job: Job
+    standing: Standing
+    done: IndexSet
+    tasks: dict[int, Task] = field(default_factory=dict)
+    journalled: bool = False
+    unsaved: bool = True
+    model_folder: str | None = None
+    needs_upload: bool = False
+    fetched_bytes: int = 0
+    # Why the job cannot go on for now, by the part of the daemon that is held up.
+    holdups: dict[str, Problem] = field(default_factory=dict)
+
+    @property
+    def is_open(self) -> bool:
+        complete = len(self.done) >= self.job.plan.count
+        fetch_only = self.job.plan.count == 0 and self.model_folder is None
+        return self.standing.outcome is None and (fetch_only or not complete)
+
+    @property
+    def state(self) -> HostJobState:
+        if not self.is_open and not self.tasks:
+            complete = 0 < self.job.plan.count <= len(self.done)
+            return HostJobState.DONE if complete else self.standing.outcome or HostJobState.DONE
+        if self.holdups:
+            return HostJobState.BLOCKED
+        if self.tasks:
+            return HostJobState.DRAWING
+        return HostJobState.QUEUED if self.model_folder else HostJobState.FETCHING
+
+
+class Scheduler:
+    def __init__(
+        self, journal: Journal, outbox: Outbox, on_change: Callable[[str, str], None]
+    ) -> None:
+        """`on_change` is called with the library and the id of a job whose status has changed."""
+        self._journal = journal
+        self._outbox = outbox
+        self._on_change = on_change
+        self._task_numbers = itertools.count()
+        self._entries: dict[tuple[str, str], Entry] = {}
+        for job, standing in sorted(journal.load(), key=lambda pair: pair[1].order):
+            entry = Entry(job, standing, IndexSet(standing.done), journalled=True)
+            self._entries[job.library, job.id] = entry
+            self._count_outbox(entry)
+            if standing.attempting:
+                self._count_crash(entry, "the whole agent was killed")
+
+    def entries(self, library: str | None = None) -> list[Entry]:
+        return [entry for entry in self._entries.values() if library in (None, entry.job.library)]
+
+    def open_entries(self) -> list[Entry]:
+        return [entry for entry in self._entries.values() if entry.is_open]
+
+    def find(self, library: str, job: str) -> Entry | None:
+        return self._entries.get((library, job))
+
+    def status(self, entry: Entry) -> JobStatus:
+        return JobStatus(
+            entry.job.id,
+            entry.standing.round,
+            entry.state,
+            drawn=len(entry.done),
+            uncollected=len(self._outbox.of_job(entry.job.library, entry.job.id)),
+            needs_upload=entry.needs_upload and entry.is_open,
+            fetched_bytes=entry.fetched_bytes,
+            problem=entry.standing.problem or next(iter(entry.holdups.values()), None),
+            warnings=tuple(entry.standing.warnings),
+        )
+
+    def submit(self, library: str, request: Submit) -> None:
+        entry = self.find(library, request.job)
+        if entry is None or request.round > entry.standing.round:
+            job = decode_job(request.body)
+            job.plan.check()
+            if (job.library, job.id) != (library, request.job):
+                raise LongbrushError("bad_job", "The job belongs to another library.")
+            self._entries.pop((library, job.id), None)  # its place is at the end of the queue
+            entry = Entry(job, Standing(time.time_ns(), request.round), IndexSet())
+            self._entries[library, job.id] = entry
+            self._count_outbox(entry)
+        count = entry.job.plan.count
+        entry.done.update((max(0, start), min(stop, count)) for start, stop in request.have)
+        self._changed(entry, save=True)
+
+    def end(self, entry: Entry, outcome: HostJobState, problem: Problem | None = None) -> None:
+        if entry.is_open:
+            entry.standing.outcome, entry.standing.problem = outcome, problem
+        self._changed(entry, save=True)
+
+    def forget(self, entry: Entry) -> None:
+        if entry.state.is_final:
+            del self._entries[entry.job.library, entry.job.id]
+            self._journal.remove(entry.job)
+
+    def hold(self, entry: Entry, part: str, problem: Problem | None) -> None:
+        """Record that `part` is held up by `problem`, or with None that it no longer is."""
+        if entry.holdups.pop(part, None) != problem:
+            self._on_change(entry.job.library, entry.job.id)
+        if problem:
+            entry.holdups[part] = problem
+
+    def is_wanted(self, entry: Entry) -> bool:
+        return entry.is_open and self.find(entry.job.library, entry.job.id) is entry
+
+    def start_task(self, workers: int) -> tuple[Entry, Task] | None:
+        """The next pictures to draw: a fair share of the oldest job that can go on."""
+        for entry in self.open_entries():
+            if entry.model_folder is None or entry.holdups:
+                continue
+            busy = {index for task in entry.tasks.values() for index in task.indices}
+            share = -(-(entry.job.plan.count - len(entry.done)) // workers)
+            # The system kills a process that takes too much memory, so after a crash draw singly.
+            size = 1 if entry.standing.crashes else min(share, MAX_TASK_PICTURES)
+            free = (i for i in entry.done.missing(entry.job.plan.count) if i not in busy)
+            indices = tuple(itertools.islice(free, size))
+            if indices and self._journal_attempt(entry):
+                model = msgspec.structs.replace(entry.job.model, folder=entry.model_folder)
+                job = msgspec.structs.replace(entry.job, model=model)
+                task = Task(
+                    next(self._task_numbers), job, indices, str(self._outbox.folder(job.library))
+                )
+                entry.tasks[task.number] = task
+                self._changed(entry)
+                return entry, task
+        return None
+
+    def stored(self, entry: Entry, name: OutboxName, warnings: tuple[str, ...]) -> None:
+        self._outbox.add(entry.job.library, name)
+        entry.done.add(name.index)
+        entry.standing.crashes = 0
+        entry.standing.warnings = list(dict.fromkeys([*entry.standing.warnings, *warnings]))
+        del entry.standing.warnings[MAX_WARNINGS:]
+        self.hold(entry, "outbox", None)
+        self._changed(entry)
+
+    def task_ended(self, entry: Entry, number: int, problem: Problem | None = None) -> None:
+        del entry.tasks[number]
+        entry.standing.attempting = bool(entry.tasks)
+        self.hold(entry, "outbox", None)
+        if problem:
+            self.end(entry, HostJobState.FAILED, problem)
+        self._changed(entry)
+
+    def crashed(self, entry: Entry, cause: str) -> None:
+        self._outbox.scan()
+        self._count_outbox(entry)
+        self._count_crash(entry, cause)
+
+    def acknowledge(self, library: str, job: str, index: int) -> None:
+        if self._outbox.remove(library, job, index):
+            self._on_change(library, job)
+
+    def result_damaged(self, library: str, name: OutboxName) -> None:
+        entry = self.find(library, name.job)
+        if self._outbox.remove(library, name.job, name.index) and entry:
+            entry.done.discard(name.index)
+            self._changed(entry)
+
+    def save_changes(self) -> None:
+        """Progress is saved in passing: the outbox and the desktop know what a crash would lose."""
+        for entry in self.entries():
+            if entry.unsaved:
+                self._save(entry)
+
+    def _journal_attempt(self, entry: Entry) -> bool:
+        if not entry.standing.attempting:
+            entry.standing.attempting = True
+            entry.standing.attempting = self._save(entry)
+        return entry.standing.attempting
+
+    def _count_outbox(self, entry: Entry) -> None:
+        for index in self._outbox.of_job(entry.job.library, entry.job.id):
+            entry.done.add(index)
+
+    def _count_crash(self, entry: Entry, cause: str) -> None:
+        entry.standing.attempting = bool(entry.tasks)
+        entry.standing.crashes += 1
+        if entry.standing.crashes >= MAX_CRASHES:
+            message = f"This job crashed the engine {MAX_CRASHES} times in a row ({cause})."
+            remedy = "The host may be short of memory: try a smaller model or another host."
+            self.end(entry, HostJobState.FAILED, Problem("worker_crashed", message, remedy))
+        self._changed(entry, save=True)
+
+    def _changed(self, entry: Entry, save: bool = False) -> None:
+        entry.unsaved = True
+        if save and self.find(entry.job.library, entry.job.id) is entry:
+            self._save(entry)
+        self._on_change(entry.job.library, entry.job.id)
+
+    def _save(self, entry: Entry) -> bool:
+        entry.standing.done = entry.done.spans()
+        try:
+            if not entry.journalled:
+                self._journal.save_job(entry.job)
+                entry.journalled = True
+            self._journal.save_standing(entry.job, entry.standing)
+        except OSError as error:
+            entry.unsaved = True
+            self.hold(entry, "journal", disk_problem(error, self._journal.folder.parent))
+        else:
+            entry.unsaved = False
+            self.hold(entry, "journal", None)
+        return not entry.unsaved

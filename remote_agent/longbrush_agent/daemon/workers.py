@@ -1,0 +1,160 @@
+"""One worker process for each device, so that a fault costs a worker and not the queue."""
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
+
+from longbrush_agent.contract import framing, tasks
+from longbrush_agent.contract.build import agent_command, detached
+from longbrush_agent.contract.errors import LongbrushError, Problem
+from longbrush_agent.contract.picture import OutboxName
+from longbrush_agent.contract.protocol import Device, Devices, HostJobState, Progress
+from longbrush_agent.daemon.places import Places
+from longbrush_agent.daemon.scheduler import Entry, Scheduler
+from longbrush_agent.daemon.streams import read_frame
+
+MAX_FAILED_STARTS = 3
+log = logging.getLogger(__name__)
+_decoder: msgspec.msgpack.Decoder[tasks.FromWorker] = msgspec.msgpack.Decoder(tasks.FromWorker)
+
+
+@dataclass(eq=False)
+class Worker:
+    process: asyncio.subprocess.Process
+    device: Device | None = None
+    idle: bool = False
+    previews: bool = False
+    tasks: dict[int, Entry] = field(default_factory=dict)
+
+    def send(self, message: object) -> None:
+        if self.process.stdin and not self.process.stdin.is_closing():
+            self.process.stdin.write(framing.pack(message))
+
+
+class Workers:
+    def __init__(
+        self,
+        places: Places,
+        scheduler: Scheduler,
+        on_change: Callable[[], None],
+        on_progress: Callable[[str, Progress], None],
+    ) -> None:
+        self._places = places
+        self._scheduler = scheduler
+        self._on_change = on_change
+        self._on_progress = on_progress
+        self._supervisors: dict[str | None, asyncio.Task[None]] = {}
+        self._workers: list[Worker] = []
+        self._problem: Problem | None = None
+
+    def describe(self) -> Devices:
+        return Devices(tuple(w.device for w in self._workers if w.device), self._problem)
+
+    def start(self) -> None:
+        """The first worker picks its own device, and tells us of the others."""
+        if not self._supervisors:
+            self._problem = None
+            self._supervise(None)
+
+    async def stop(self) -> None:
+        running = list(self._supervisors.values())
+        for supervisor in running:
+            supervisor.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+
+    def dispatch(self, previews: bool) -> None:
+        if any(entry.job.plan.count for entry in self._scheduler.open_entries()):
+            self.start()
+        for worker in self._workers:
+            if worker.previews != previews:
+                worker.previews = previews
+                worker.send(tasks.WantPreviews(previews))
+            for number, entry in worker.tasks.items():
+                if not self._scheduler.is_wanted(entry):
+                    worker.send(tasks.Abort(number))
+            if worker.idle and (work := self._scheduler.start_task(len(self._workers))):
+                entry, task = work
+                worker.idle, worker.tasks[task.number] = False, entry
+                worker.send(task)
+
+    def _supervise(self, device_id: str | None) -> None:
+        if device_id not in self._supervisors:
+            self._supervisors[device_id] = asyncio.create_task(self._keep_running(device_id))
+
+    async def _keep_running(self, device_id: str | None) -> None:
+        try:
+            failed_starts = 0
+            while failed_starts < MAX_FAILED_STARTS:
+                failed_starts = 0 if await self._run_once(device_id) else failed_starts + 1
+        finally:
+            del self._supervisors[device_id]
+            self._on_change()
+        message = f"The engine does not start on {device_id or 'the host'}"
+        remedy = f"Set the host up again; its log is {self._places.log}."
+        self._problem = Problem("no_engine", f"{message}: {self._places.last_log_line()}", remedy)
+        if not self._supervisors:
+            for entry in self._scheduler.open_entries():
+                self._scheduler.end(entry, HostJobState.FAILED, self._problem)
+
+    async def _run_once(self, device_id: str | None) -> bool:
+        """Run a worker until it dies. Tell whether it ever became ready."""
+        command = agent_command("worker", *(["--device", device_id] if device_id else []))
+        pipe = asyncio.subprocess.PIPE
+        # The engine reads only local files, so it has no business on the network.
+        quiet = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *command, stdin=pipe, stdout=pipe, env=os.environ | quiet, **detached()
+            )
+        except OSError as error:
+            log.error("cannot run %s: %s", command[0], error)
+            return False
+        worker = Worker(process)
+        self._workers.append(worker)
+        assert process.stdout
+        try:
+            with contextlib.suppress(EOFError, OSError, LongbrushError, msgspec.DecodeError):
+                while True:
+                    self._handle(worker, _decoder.decode(await read_frame(process.stdout)))
+            with contextlib.suppress(TimeoutError):  # let it finish writing its last words
+                await asyncio.wait_for(process.wait(), 5)
+        finally:
+            self._workers.remove(worker)
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()
+            code = await process.wait()
+            for number, entry in worker.tasks.items():
+                self._scheduler.task_ended(entry, number)
+        for entry in set(worker.tasks.values()):
+            cause = f"killed by signal {-code}" if code < 0 else self._places.last_log_line()
+            self._scheduler.crashed(entry, cause)
+        self._on_change()
+        return worker.device is not None
+
+    def _handle(self, worker: Worker, message: tasks.FromWorker) -> None:
+        match message:
+            case tasks.Ready():
+                worker.device, worker.idle = message.device, True
+                for device_id in message.all_devices[1:]:
+                    self._supervise(device_id)
+                self._on_change()
+            case tasks.Idle():
+                worker.idle = True
+                self._on_change()
+            case Progress():
+                for entry in worker.tasks.values():
+                    if entry.job.id == message.job:
+                        self._on_progress(entry.job.library, message)
+            case tasks.Stored():
+                if name := OutboxName.parse(message.name):
+                    self._scheduler.stored(worker.tasks[message.number], name, message.warnings)
+            case tasks.Stalled():
+                self._scheduler.hold(worker.tasks[message.number], "outbox", message.problem)
+            case tasks.TaskEnded():
+                entry = worker.tasks.pop(message.number)
+                self._scheduler.task_ended(entry, message.number, message.problem)

@@ -1,0 +1,107 @@
+"""Choosing a device and its number formats, and knowing its memory."""
+
+import gc
+import os
+import platform
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import torch
+
+from longbrush_agent.contract.protocol import Device
+
+# (limit, statistics, the statistic that cannot be reclaimed), for cgroups v2 and v1
+_CGROUPS = (
+    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
+    (
+        "/sys/fs/cgroup/memory/memory.limit_in_bytes",
+        "/sys/fs/cgroup/memory/memory.stat",
+        "total_rss",
+    ),
+)
+
+
+def available_devices() -> tuple[str, ...]:
+    """Every CUDA card, or else Apple's GPU, or else the CPU. LONGBRUSH_DEVICES overrides."""
+    if chosen := os.environ.get("LONGBRUSH_DEVICES", "").replace(" ", ""):
+        return tuple(chosen.split(","))
+    if torch.cuda.is_available():
+        return tuple(f"cuda:{number}" for number in range(torch.cuda.device_count()))
+    return ("mps",) if torch.backends.mps.is_available() else ("cpu",)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    has_bf16: bool = False
+
+    @staticmethod
+    def open(device_id: str) -> "Hardware":
+        device = torch.device(device_id)
+        if device.type != "cuda":
+            return Hardware(device)
+        torch.cuda.set_device(device.index or 0)
+        return Hardware(device, has_bf16=torch.cuda.get_device_capability(device)[0] >= 8)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float32 if self.device.type == "cpu" else torch.float16
+
+    @property
+    def wide_dtype(self) -> torch.dtype:
+        """For networks whose activations overflow fp16, such as SDXL's VAE."""
+        return torch.bfloat16 if self.has_bf16 else torch.float32
+
+    def free_bytes(self) -> int:
+        if self.device.type == "cuda":
+            idle = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(
+                self.device
+            )
+            return torch.cuda.mem_get_info(self.device)[0] + idle
+        if self.device.type == "mps":
+            return max(0, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
+        return min([psutil.virtual_memory().available, *_container_headroom()])
+
+    def release_memory(self) -> None:
+        gc.collect()
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
+        elif self.device.type == "mps":
+            torch.mps.empty_cache()
+
+    def describe(self) -> Device:
+        if self.device.type == "cuda":
+            card = torch.cuda.get_device_properties(self.device)
+            return Device(str(self.device), card.name, card.total_memory)
+        if self.device.type == "mps":
+            return Device("mps", "Apple GPU", torch.mps.recommended_max_memory())
+        warning = ""
+        if shutil.which("nvidia-smi") and "LONGBRUSH_DEVICES" not in os.environ:
+            warning = (
+                f"This machine has NVIDIA's driver, but PyTorch {torch.__version__} finds no GPU "
+                "that it can use, so pictures are drawn slowly on the CPU. Update the driver, or "
+                "install a CUDA build of PyTorch that suits it."
+            )
+        name = f"CPU ({platform.machine()})"
+        return Device(str(self.device), name, psutil.virtual_memory().total, warning)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception class for it; the other allocators raise RuntimeError."""
+    signs = ("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
+        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    )
+
+
+def _container_headroom() -> list[int]:
+    """A container sees the whole machine's memory, but is killed at its own limit."""
+    for limit, statistics, key in _CGROUPS:
+        try:
+            used = dict(line.split() for line in Path(statistics).read_text().splitlines())[key]
+            return [max(0, int(Path(limit).read_text()) - int(used))]
+        except (OSError, ValueError, KeyError):
+            continue
+    return []

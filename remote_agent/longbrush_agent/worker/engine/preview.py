@@ -1,0 +1,41 @@
+"""Cheap pictures of unfinished latents."""
+
+import torch
+from torch import Tensor
+
+from longbrush_agent.worker.engine.model import Model
+
+DECODE_UP_TO_PIXELS = 128 * 128  # so small a picture has too few latents to look at
+_PATCHES, _PATCH_PX = 6, 24
+
+
+class Previewer:
+    """Maps latents to colours with a matrix fitted to the model's own VAE, so it suits any family.
+
+    The VAE must be on `device` while this is built.
+    """
+
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self._model = model
+        seeded = torch.Generator().manual_seed(0)
+        colours = torch.rand(1, 3, _PATCHES, _PATCHES, generator=seeded) * 2 - 1
+        chart = torch.nn.functional.interpolate(colours, scale_factor=_PATCH_PX)
+        latents = model.encode(chart.to(device)).cpu().nan_to_num(0, 0, 0)
+        targets = torch.nn.functional.adaptive_avg_pool2d(chart, latents.shape[-1])
+        inputs = _with_bias(latents[0]).flatten(0, 1)
+        self._matrix = (inputs.pinverse() @ targets[0].flatten(1).T).to(device)
+
+    def pixels(self, latents: Tensor, vae_at_hand: bool) -> Tensor:
+        """[C, h, w] latents to [h, w, 3] bytes, still on the device."""
+        area = latents[0].numel() * self._model.pixels_per_latent**2
+        if vae_at_hand and area <= DECODE_UP_TO_PIXELS:
+            return to_bytes(self._model.decode(latents[None])[0].movedim(0, -1))
+        return to_bytes(_with_bias(latents) @ self._matrix)
+
+
+def _with_bias(latents: Tensor) -> Tensor:
+    return torch.cat([latents, torch.ones_like(latents[:1])]).movedim(0, -1)
+
+
+def to_bytes(pixels: Tensor) -> Tensor:
+    return (pixels / 2 + 0.5).clamp(0, 1).mul(255).round().to(torch.uint8)
