@@ -1,0 +1,1 @@
+"""Longbrush's desktop: the window, the command line, and the core that both use."""

@@ -1,0 +1,139 @@
+"""The `hosts` commands."""
+
+import dataclasses
+from typing import Annotated
+
+import msgspec
+import typer
+
+from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
+from longbrush.core.hosts.stages import Stage
+from longbrush.core.hosts.store import Host
+from longbrush.core.jobs import manage
+from longbrush.core.jobs.setup import set_up_host
+from longbrush_agent.contract.errors import LongbrushError
+
+app = typer.Typer(help="Add and look after the machines that draw.", no_args_is_help=True)
+Name = Annotated[str, typer.Argument(help="The host's name.")]
+LINE_HELP = "An SSH line, or an alias from ~/.ssh/config."
+Python = Annotated[str | None, typer.Option(help="An interpreter on the host, to use as it is.")]
+Workdir = Annotated[str | None, typer.Option(help="A folder on the host for models and results.")]
+
+
+def _summary(shell: Shell, host: Host) -> dict[str, object]:
+    try:
+        address = dataclasses.asdict(manage.address_of(host))
+    except LongbrushError as error:
+        shell.warn(f"{host.name}: {error}")
+        address = {"hostname": None, "port": None, "user": None}
+    ready = host.is_local or host.installation is not None
+    return {
+        "name": host.name,
+        **address,
+        "python": host.python,
+        "workdir": host.workdir,
+        "set_up": ready,
+    }
+
+
+@app.command()
+def add(
+    name: Name,
+    line: Annotated[str, typer.Argument(metavar='"SSH LINE"', help=LINE_HELP)],
+    python: Python = None,
+    workdir: Workdir = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Record a host, without connecting to it."""
+    with command(as_json) as shell:
+        shell.warn(*manage.add_host(shell.studio, name, line, python, workdir))
+        shell.answer = _summary(shell, shell.studio.hosts.get(name))
+        shell.lines = [f'Added {name}. Next: longbrush hosts setup "{name}"']
+
+
+@app.command()
+def edit(
+    name: Name,
+    line: Annotated[str | None, typer.Argument(metavar='["SSH LINE"]', help=LINE_HELP)] = None,
+    python: Python = None,
+    workdir: Workdir = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Change a host's address or options, keeping its jobs. An empty option clears it."""
+    with command(as_json) as shell:
+        host = shell.studio.hosts.get(name)
+        python = host.python if python is None else python
+        workdir = host.workdir if workdir is None else workdir
+        shell.warn(*manage.edit_host(shell.studio, name, line or host.line, python, workdir))
+        shell.answer = _summary(shell, shell.studio.hosts.get(name))
+        shell.lines = [f"Changed {host.name}."]
+
+
+@app.command()
+def setup(
+    name: Name,
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Accept a first host key, but never a changed one.")
+    ] = False,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Connect, install what is missing, and draw a test picture. It can be repeated."""
+    with command(as_json, password_stdin) as shell:
+        said: list[tuple[Stage, str]] = []
+
+        def report(stage: Stage, detail: str) -> None:
+            if not any(stage == earlier for earlier, _ in said):
+                shell.say(stage)
+            if detail and (stage, detail) not in said:
+                shell.say(f"  {detail}")
+            said.append((stage, detail))
+
+        result = shell.asking(lambda: set_up_host(shell.studio, name, report), trust)
+        shell.warn(*filter(None, (device.warning for device in result.devices)))
+        shell.answer = _summary(shell, shell.studio.hosts.get(name)) | {
+            "devices": msgspec.to_builtins(result.devices),
+            "seconds": round(result.seconds, 1),
+        }
+        shell.lines = [f"{name} is ready."]
+
+
+@app.command("list")
+def list_hosts(as_json: JsonFlag = False) -> None:
+    """Show the hosts. This computer is `local`."""
+    with command(as_json) as shell:
+        hosts = [_summary(shell, host) for host in shell.studio.hosts.all()]
+        keys = ["name", "hostname", "port", "user"]
+        rows = [[str(host[key] or "") for key in keys] for host in hosts]
+        shell.answer, shell.lines = {"hosts": hosts}, table([[*map(str.upper, keys)], *rows])
+
+
+@app.command("forget-key")
+def forget_key(name: Name, as_json: JsonFlag = False) -> None:
+    """Forget a host's key, so that a new first key can be approved."""
+    with command(as_json) as shell:
+        manage.forget_keys(shell.studio, name)
+        shell.answer = {"name": name}
+        shell.lines = [f'Forgot the key. Approve the new one with: longbrush hosts setup "{name}"']
+
+
+@app.command("stop-agent")
+def stop_agent(name: Name, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
+    """Stop a host's agent. Its queue and pictures are kept; a rented machine goes on billing."""
+    with command(as_json, password_stdin) as shell:
+        stopped = shell.asking(lambda: manage.stop_agent(shell.studio, name))
+        shell.answer = {"name": name, "was_running": stopped}
+        shell.lines = [f"The agent on {name} {'has stopped' if stopped else 'was not running'}."]
+
+
+@app.command()
+def remove(
+    name: Name,
+    force: Annotated[bool, typer.Option("--force", help="Give up its unfinished jobs.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Forget a host. The machine itself is not touched, and a rented one goes on billing."""
+    with command(as_json) as shell:
+        manage.remove_host(shell.studio, name, abandon_jobs=force)
+        shell.answer = {"name": name}
+        shell.lines = [f"Removed {name}. If you rent it, stop it at its provider too."]

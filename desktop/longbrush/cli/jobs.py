@@ -1,0 +1,180 @@
+"""`generate`, and the `jobs` commands."""
+
+from typing import Annotated
+
+import typer
+
+from longbrush.cli.progress import ProgressLine
+from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.jobs.follower import Follower
+from longbrush.core.jobs.manage import ask_hosts, retry_job
+from longbrush.core.jobs.request import (
+    RANDOM_SEED,
+    Draft,
+    Request,
+    draft_job,
+    parse_size,
+    store_job,
+)
+from longbrush.core.jobs.wording import job_stage, job_title
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush_agent.contract.errors import LongbrushError, Problem
+
+app = typer.Typer(help="List, wait for, cancel and retry jobs.", no_args_is_help=True)
+JobId = Annotated[str, typer.Argument(metavar="ID", help="A job's id, or its first characters.")]
+HostOption = Annotated[str, typer.Option(help="The host's name.")]
+DetachFlag = Annotated[
+    bool, typer.Option("--detach", help="Return once the host holds the job and its model.")
+]
+FROM_PRESET = "the model's preset"
+
+
+def generate(
+    prompt: Annotated[str, typer.Argument(help="What to draw.")],
+    negative: Annotated[str, typer.Option(help="What to keep out.")] = "",
+    model: Annotated[
+        str | None,
+        typer.Option(help="A library name, a folder or a hub id.", show_default="the last used"),
+    ] = None,
+    size: Annotated[str | None, typer.Option(metavar="WxH", show_default=FROM_PRESET)] = None,
+    steps: Annotated[int | None, typer.Option(show_default=FROM_PRESET)] = None,
+    cfg: Annotated[float | None, typer.Option(help="1 is off.", show_default=FROM_PRESET)] = None,
+    sampler: Annotated[
+        str | None, typer.Option(help="Such as 'Euler a Karras'.", show_default=FROM_PRESET)
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Of the first picture; -1 is random.")] = RANDOM_SEED,
+    count: Annotated[int, typer.Option(help="Pictures to draw, at rising seeds.")] = 1,
+    host: HostOption = LOCAL,
+    detach: DetachFlag = False,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Draw pictures, and print their paths."""
+    with command(as_json, password_stdin) as shell:
+        sides = None if size is None else parse_size(size)
+        request = Request(prompt, negative, model, sides, steps, cfg, sampler, seed, count)
+        host, line = shell.studio.hosts.get(host).name, ProgressLine(shell)
+        run_draft(
+            shell, line, draft_job(shell.studio.library, request, line.on_hashing), host, detach
+        )
+
+
+def run_draft(shell: Shell, line: ProgressLine, draft: Draft, host: str, detach: bool) -> None:
+    line.clear()
+    shell.warn(*draft.warnings)
+    with Follower(shell.studio, host, line.on_event, collect=not detach) as follower:
+        # Connect first: a job stored for a host that cannot be used would surprise the user later.
+        shell.asking(follower.connect)
+        _follow(shell, line, follower, store_job(shell.studio.library, draft, host), detach)
+
+
+def _follow(
+    shell: Shell, line: ProgressLine, follower: Follower, job: StoredJob, detach: bool = False
+) -> None:
+    line.job_id = job.id
+    remedy = f"`longbrush jobs wait {job.id}` collects it, and `jobs cancel` stops it."
+    shell.interrupted = Problem("interrupted", f"The job goes on on {job.host}:", remedy)
+    try:
+        shell.asking(lambda: follower.wait(job.id, held_is_enough=detach))
+    finally:
+        line.clear()
+        job = _describe(shell, job.id)
+    if detach and job.state != JobState.FAILED:
+        shell.lines = [job.id]
+    _raise_failure(job)
+
+
+def _describe(shell: Shell, job_id: str) -> StoredJob:
+    library = shell.studio.library
+    job, pictures = library.jobs.find(job_id), library.images.of_job(job_id)
+    images = [
+        {"path": str(each.path), "seed": each.recipe.seed, "prompt": each.recipe.prompt}
+        for each in pictures
+    ]
+    shell.answer |= {**_summary(job, job.collected), "images": images}
+    shell.lines = [str(picture.path) for picture in pictures]
+    shell.warn(*job.warnings)
+    if job.state == JobState.CANCELLED:
+        shell.warn(f"The job was cancelled, with {job.collected} of {job.total} pictures drawn.")
+    return job
+
+
+def _summary(job: StoredJob, done: int) -> dict[str, object]:
+    return {"job": job.id, "host": job.host, "state": job.state, "done": done, "total": job.total}
+
+
+def _raise_failure(job: StoredJob) -> None:
+    if job.state == JobState.FAILED:
+        raise LongbrushError.of(job.problem or Problem("failed", "The job failed."))
+
+
+def _wait_for(shell: Shell, job: StoredJob) -> None:
+    shell.studio.library.jobs.close_complete(job.host)
+    if not shell.studio.library.jobs.find(job.id).state.is_open:
+        _raise_failure(_describe(shell, job.id))
+        return
+    line = ProgressLine(shell)
+    with Follower(shell.studio, job.host, line.on_event) as follower:
+        _follow(shell, line, follower, job)
+
+
+@app.command("list")
+def list_jobs(as_json: JsonFlag = False) -> None:
+    """Show every job, asking the hosts that can be reached how far they are."""
+    with command(as_json) as shell:
+        statuses, warnings = ask_hosts(shell.studio)
+        shell.warn(*warnings)
+        jobs, rows = [], [["JOB", "HOST", "DONE", "STATE", "PROMPT"]]
+        for job in shell.studio.library.jobs.recent():
+            status = statuses.get(job.id)
+            done = min(job.total, max(job.collected, status.drawn if status else 0))
+            problem = job.problem or (status and status.problem)
+            jobs.append(
+                _summary(job, done)
+                | {"collected": job.collected, "prompt": job.job.plan.recipe.prompt}
+                | {"problem": problem and str(problem)}
+            )
+            stage = job_stage(job, status, None).replace("Collecting", "Ready to collect")
+            rows.append([job.id, job.host, f"{done}/{job.total}", stage, job_title(job)[:50]])
+        shell.answer, shell.lines = {"jobs": jobs}, table(rows) if jobs else ["No jobs yet."]
+
+
+@app.command()
+def wait(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
+    """Collect a job's pictures, reconnecting and restarting the agent as needed."""
+    with command(as_json, password_stdin) as shell:
+        _wait_for(shell, shell.studio.library.jobs.find(job_id))
+
+
+@app.command()
+def retry(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
+    """Draw the pictures that a failed or cancelled job still lacks."""
+    with command(as_json, password_stdin) as shell:
+        job = shell.studio.library.jobs.find(job_id)
+        retry_job(shell.studio, job)
+        _wait_for(shell, job)
+
+
+@app.command()
+def cancel(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
+    """Stop a job. The pictures that it has finished are collected and kept."""
+    with command(as_json, password_stdin) as shell:
+        jobs = shell.studio.library.jobs
+        job = jobs.find(job_id)
+        jobs.request_cancel(job.id)
+        if jobs.find(job.id).state.is_open:
+            with Follower(shell.studio, job.host) as follower:
+                try:
+                    shell.asking(follower.connect)
+                except LongbrushError as error:
+                    remedy = (
+                        "It may still be drawing; the job is cancelled when it is next reached."
+                    )
+                    raise LongbrushError(
+                        error.problem.code, error.problem.message, remedy
+                    ) from error
+                follower.wait(job.id)
+        job = _describe(shell, job.id)
+        if job.state != JobState.CANCELLED:
+            shell.warn(f"The job had already ended: it is {job.state}.")

@@ -1,0 +1,77 @@
+"""A job's progress on standard error: one live line on a terminal, and changes only in a log."""
+
+import re
+import shutil
+import sys
+import time
+
+from longbrush.cli.shell import Shell
+from longbrush.core.jobs.session import Event, HostStatus, Phase
+from longbrush.core.jobs.wording import job_stage
+from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.protocol import JobStatus, Progress
+
+LOG_INTERVAL_S = 5
+
+
+class ProgressLine:
+    def __init__(self, shell: Shell) -> None:
+        self._shell = shell
+        self._live = sys.stderr.isatty()
+        self._shown = ""
+        self._shown_at = 0.0
+        self._told: set[str] = set()
+        self._status: JobStatus | None = None
+        self._progress: Progress | None = None
+        self._engine_ready = False
+        self.job_id: str | None = None
+
+    def on_hashing(self, done: int, total: int) -> None:
+        if total > 1e8:
+            self._show(f"Reading the model: {format_size(done)} of {format_size(total)}")
+
+    def on_event(self, event: Event) -> None:
+        match event:
+            case HostStatus():
+                self._engine_ready = bool(event.devices)
+                for warning in filter(None, (device.warning for device in event.devices)):
+                    self.clear()
+                    self._shell.warn(warning)
+                if event.phase == Phase.RETRYING and event.error and self.job_id:
+                    self._tell_once(f"{event.error.problem.message} Trying again.")
+                elif event.detail:
+                    self._show(f"Setting up {event.host}: {event.detail}")
+                return
+            case JobStatus() if event.job == self.job_id:
+                self._status = event
+                if event.problem and not event.state.is_final:
+                    self._tell_once(f"Paused: {event.problem}")
+            case Progress() if event.job == self.job_id:
+                self._progress = event
+        if self.job_id and (job := self._shell.studio.library.jobs.get(self.job_id)):
+            count = f"{job.collected} of {job.total} pictures. " if job.total else ""
+            self._show(count + job_stage(job, self._status, self._progress, self._engine_ready))
+
+    def clear(self) -> None:
+        if self._live and self._shown:
+            print("\r" + " " * len(self._shown) + "\r", end="", file=sys.stderr, flush=True)
+            self._shown = ""
+
+    def _tell_once(self, text: str) -> None:
+        if (kind := _without_numbers(text)) not in self._told:
+            self._told.add(kind)
+            self.clear()
+            self._shell.say(text)
+
+    def _show(self, text: str) -> None:
+        if self._live:
+            text = text[: shutil.get_terminal_size().columns - 1]
+            print("\r" + text.ljust(len(self._shown)), end="", file=sys.stderr, flush=True)
+            self._shown = text
+        elif time.monotonic() - self._shown_at > LOG_INTERVAL_S and text != self._shown:
+            self._shown, self._shown_at = text, time.monotonic()
+            self._shell.say(text)
+
+
+def _without_numbers(text: str) -> str:
+    return re.sub(r"[\d.]+", "", text)

@@ -1,0 +1,1 @@
+"""Everything that the window and the command line do to data. No Qt."""

@@ -1,0 +1,55 @@
+"""Where Longbrush keeps things on this computer."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel has the resources inside the package; a checkout has them at its top.
+RESOURCES = _PACKAGE / "resources"
+if not RESOURCES.is_dir():
+    RESOURCES = _PACKAGE.parent.parent / "resources"
+PRACTICE_FOLDER = RESOURCES / "practice-model"
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+    pictures: Path
+
+    @staticmethod
+    def at(root: Path) -> "Home":
+        return Home(root, root / "pictures")
+
+    @staticmethod
+    def find() -> "Home":
+        if chosen := os.environ.get("LONGBRUSH_HOME"):
+            return Home.at(Path(chosen).expanduser().absolute())
+        root = platformdirs.user_data_path("longbrush", appauthor=False)
+        return Home(root, platformdirs.user_pictures_path() / "Longbrush")
+
+    @property
+    def database(self) -> Path:
+        return self.root / "library.sqlite"
+
+    @property
+    def hosts(self) -> Path:
+        return self.root / "hosts.json"
+
+    @property
+    def window(self) -> Path:
+        return self.root / "window.json"
+
+    @property
+    def agent(self) -> Path:
+        return self.root / "agent"
+
+    @property
+    def locks(self) -> Path:
+        return self.root / "locks"
+
+    @property
+    def log(self) -> Path:
+        return self.root / "longbrush.log"

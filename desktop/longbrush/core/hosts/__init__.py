@@ -1,0 +1,1 @@
+"""Reaching the agent, on this computer or over SSH."""

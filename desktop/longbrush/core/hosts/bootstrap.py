@@ -1,0 +1,198 @@
+"""Putting the agent on a host. Each stage finds what is already done, so a second run resumes."""
+
+import base64
+import io
+import re
+import shlex
+import zipfile
+from collections import defaultdict
+
+import msgspec
+
+from longbrush.core.home import RESOURCES
+from longbrush.core.hosts.ssh import SshConnection
+from longbrush.core.hosts.stages import Report, Stage
+from longbrush.core.hosts.store import Host, Installation
+from longbrush_agent.contract.build import build_hash, source_files
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import hash_bytes
+
+MIN_PYTHON, MIN_TORCH = (3, 11), (2, 6)
+TORCH = "torch==2.13.0"
+TORCH_FOR_CUDA_12 = "torch==2.9.1"  # its default build still runs on a CUDA 12 driver
+# Locks are unreliable on these, and installing thousands of small files takes many minutes.
+_NETWORK_FILESYSTEMS = re.compile("fuse|nfs|cifs|smb|ceph|lustre|gpfs|v9fs|afs")
+_UNPACK = """
+import base64, io, os, sys, tempfile, zipfile
+os.makedirs(os.path.dirname(sys.argv[1]), exist_ok=True)
+folder = tempfile.mkdtemp(dir=os.path.dirname(sys.argv[1]))
+zipfile.ZipFile(io.BytesIO(base64.b64decode(sys.stdin.read()))).extractall(folder)
+os.path.isdir(sys.argv[1]) or os.rename(folder, sys.argv[1])
+"""
+
+
+class Python(msgspec.Struct, frozen=True):
+    path: str
+    version: tuple[int, int, int]
+    packages: dict[str, str]
+    folders: tuple[str, ...] = ()
+    gpu_build: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"Python {'.'.join(map(str, self.version))} at {self.path}"
+
+    def has_usable_torch(self, has_gpu: bool) -> bool:
+        version = tuple(map(int, re.findall(r"\d+", self.packages.get("torch", ""))[:2]))
+        return (
+            self.version >= MIN_PYTHON and version >= MIN_TORCH and (self.gpu_build or not has_gpu)
+        )
+
+
+class Machine(msgspec.Struct, frozen=True):
+    work: str
+    state: str
+    gpus: list[str]
+    cuda_major: int | None
+    conda: str
+    pythons: list[Python]
+
+
+def requirements() -> list[str]:
+    lines = (RESOURCES / "host" / "requirements.txt").read_text().splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def is_current(installation: Installation) -> bool:
+    return (installation.build, installation.requirements) == (
+        build_hash(),
+        _digest(requirements()),
+    )
+
+
+def choose_base(machine: Machine) -> tuple[Python | None, str]:
+    """The interpreter to build on, if any will do, and the PyTorch to have."""
+    for python in machine.pythons:
+        if python.has_usable_torch(bool(machine.gpus)):
+            return python, f"torch=={python.packages['torch']}"
+    recent = (python for python in machine.pythons if python.version >= MIN_PYTHON)
+    old_driver = machine.cuda_major is not None and machine.cuda_major < 13
+    return next(recent, None), TORCH_FOR_CUDA_12 if old_driver else TORCH
+
+
+class Bootstrap:
+    def __init__(self, connection: SshConnection, host: Host, report: Report) -> None:
+        self._connection = connection
+        self._host = host
+        self._report = report
+        self._names = ["torch", *(line.partition("==")[0] for line in requirements())]
+
+    def run(self) -> Installation:
+        machine = self._probe()
+        python = self._check_given(machine) if self._host.python else self._build(machine)
+        installation = Installation(
+            python, machine.state, machine.work, build_hash(), _digest(requirements())
+        )
+        self._upload_agent(installation)
+        return installation
+
+    def _probe(self) -> Machine:
+        given = {"WORK": self._host.workdir or "", "PYTHON": self._host.python or ""}
+        script = _script("probe.sh", **given, NAMES=" ".join(self._names))
+        facts = defaultdict(list)
+        for line in self._shell(Stage.PROBE, script, quiet=True):
+            key, _, value = line.partition("=")
+            facts[key].append(value)
+        try:
+            work, home = facts["work"][0], facts["home"][0]
+            pythons = [msgspec.json.decode(text, type=Python) for text in facts["python"]]
+            cuda_major = next(map(int, filter(None, facts["cuda"])), None)
+        except (IndexError, ValueError, msgspec.DecodeError) as error:
+            message = f"{self._host.name} describes itself in a way that makes no sense."
+            raise LongbrushError("setup_failed", message, "Use a Linux or macOS host.") from error
+        state = f"{work}/agent"
+        if _NETWORK_FILESYSTEMS.search("".join(facts["filesystem"])):
+            state = f"{home}/.longbrush/agent-{_digest([work])}"
+        gpus = ", ".join(facts["gpu"]) or "No NVIDIA GPU"
+        self._report(Stage.PROBE, f"{gpus}; working in {work}")
+        return Machine(work, state, facts["gpu"], cuda_major, "".join(facts["conda"][:1]), pythons)
+
+    def _check_given(self, machine: Machine) -> str:
+        self._report(Stage.PYTHON, "")
+        python, fault = next(iter(machine.pythons), None), ""
+        if python is None:
+            fault = f"{self._host.python} is not a Python that runs"
+        elif python.version < MIN_PYTHON:
+            fault = f"{python.label} is older than 3.11"
+        elif missing := [name for name in self._names if name not in python.packages]:
+            fault = f"{python.label} lacks {', '.join(missing)}"
+        if fault or python is None:
+            remedy = "Put that right, or name no Python, and Longbrush installs what it needs."
+            raise LongbrushError("bad_python", f"On {self._host.name}, {fault}.", remedy)
+        self._report(Stage.PYTHON, python.label)
+        self._report(Stage.PACKAGES, "Nothing: the Python that you named is used as it is")
+        return python.path
+
+    def _build(self, machine: Machine) -> str:
+        base, torch = choose_base(machine)
+        lends_torch = base is not None and base.has_usable_torch(bool(machine.gpus))
+        environment = f"{machine.state}/env-{_digest([base.label if base else '', torch])}"
+        helper = base or next(iter(machine.pythons), None)  # even an old one can fetch tools
+        functions = _script(
+            "environment.sh",
+            STATE=machine.state,
+            ENV=environment,
+            BASE=helper.path if helper else "",
+            CONDA=machine.conda,
+        )
+        if base:
+            lent = (f"import site; site.addsitedir({folder!a})" for folder in base.folders)
+            create = ["create_from_base", "\n".join(lent) if lends_torch else ""]
+        else:
+            create = ["create_with_new_python"]
+        self._shell(Stage.PYTHON, functions + shlex.join(create))
+        self._report(Stage.PYTHON, base.label if base else "A Python 3.11 of the agent's own")
+        wanted = [torch, *requirements()]
+        self._shell(
+            Stage.PACKAGES, functions + shlex.join(["install_packages", _digest(wanted), *wanted])
+        )
+        source = "that was already there" if lends_torch else "of the agent's own"
+        self._report(Stage.PACKAGES, f"Using a PyTorch {torch.partition('==')[2]} {source}")
+        return f"{environment}/bin/python"
+
+    def _upload_agent(self, installation: Installation) -> None:
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as bundle:
+            for name, content in source_files().items():
+                bundle.writestr(name, content)
+        unpack = shlex.join([installation.python, "-I", "-c", _UNPACK, installation.source])
+        payload = base64.encodebytes(archive.getvalue()).decode()
+        absent = f"[ ! -d {shlex.quote(installation.source)} ]"
+        self._shell(
+            Stage.AGENT, f"if {absent}; then {unpack} <<'END.'\n{payload}END.\nfi", quiet=True
+        )
+        self._report(Stage.AGENT, f"Build {installation.build}")
+
+    def _shell(self, stage: Stage, script: str, quiet: bool = False) -> list[str]:
+        def on_line(line: str) -> None:
+            if not quiet and not line.startswith("Requirement already satisfied"):
+                self._report(stage, line)
+
+        self._report(stage, "")
+        status, lines = self._connection.run(script, on_line)
+        if status:
+            errors = [line for line in lines if line.lower().startswith("error")]
+            cause = [f"exit status {status}", *(errors or lines)][-1].rstrip(".")
+            message = f'Setting up {self._host.name} failed at "{stage}": {cause}.'
+            remedy = "Put that right and set it up again; it goes on from where it stopped."
+            raise LongbrushError("setup_failed", message, remedy)
+        return lines
+
+
+def _script(name: str, **variables: str) -> str:
+    settings = "".join(f"{key}={shlex.quote(value)}\n" for key, value in variables.items())
+    return settings + (RESOURCES / "host" / name).read_text()
+
+
+def _digest(parts: list[str]) -> str:
+    return hash_bytes("\n".join(parts).encode())[:12]

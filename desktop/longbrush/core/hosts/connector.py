@@ -1,0 +1,113 @@
+"""Opening a link to a host's daemon, installing or updating the agent when it needs it.
+
+paramiko takes a third of a second to import, so the SSH modules are imported where they are used.
+"""
+
+import contextlib
+from dataclasses import dataclass
+
+from longbrush.core.home import Home
+from longbrush.core.hosts.link import SILENCE_LIMIT_S, AttachError, ByteStream, Link
+from longbrush.core.hosts.local import LocalStream
+from longbrush.core.hosts.secrets import Secrets
+from longbrush.core.hosts.stages import Report, Stage, report_nothing
+from longbrush.core.hosts.store import Host, HostStore
+from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.build import build_hash
+from longbrush_agent.contract.errors import LongbrushError
+
+_NOT_INSTALLED = (2, 126, 127)  # exit statuses: no such script, and no such interpreter
+
+
+def greeting(library: str, collect: bool = False, previews: bool = False) -> p.Hello:
+    return p.Hello(p.PROTOCOL_VERSION, build_hash(), library, collect, previews)
+
+
+@dataclass
+class Connector:
+    home: Home
+    hosts: HostStore
+    secrets: Secrets
+    silence_limit_s: float = SILENCE_LIMIT_S
+
+    def attach(
+        self, name: str, hello: p.Hello, report: Report = report_nothing, set_up: bool = False
+    ) -> Link:
+        """Link to a running, current daemon. `set_up` checks the whole installation first."""
+        before = self.hosts.get(name).installation
+        try:
+            link = self._open(name, hello, report, install=set_up)
+        except AttachError as error:
+            if set_up or error.status not in _NOT_INSTALLED or before is None:
+                raise
+            link = self._open(name, hello, report, install=True)  # its container was erased
+        after, daemon = self.hosts.get(name).installation, link.welcome
+        moved = before is not None and after is not None and before.python != after.python
+        # A daemon that another version of the desktop is using is left alone, or they would fight.
+        if moved or (daemon.build != hello.build and not daemon.other_clients):
+            _stop(link, restart=True)
+            return self._open(name, hello, report, install=False)
+        if daemon.protocol != hello.protocol:
+            link.close()
+            message = f"Another version of Longbrush is using the agent on {name}."
+            raise LongbrushError("version", message, "Close it, or update both.")
+        return link
+
+    def attach_if_running(self, name: str, hello: p.Hello) -> Link | None:
+        """Link to the daemon as it is, starting and installing nothing."""
+        host = self.hosts.get(name)
+        if not host.is_local and host.installation is None:
+            return None
+        try:
+            return self._link(
+                host, self._stream(host, ["--no-start"], report_nothing, False), hello
+            )
+        except AttachError as error:
+            if error.status in (p.EXIT_NOT_RUNNING, *_NOT_INSTALLED):
+                return None
+            raise
+
+    def stop_agent(self, name: str, hello: p.Hello) -> bool:
+        """Its queue and results stay on its disk. Tell whether it was running."""
+        link = self.attach_if_running(name, hello)
+        if link:
+            _stop(link, restart=False)
+        return link is not None
+
+    def _open(self, name: str, hello: p.Hello, report: Report, install: bool) -> Link:
+        host = self.hosts.get(name)
+        if not host.is_local:
+            from longbrush.core.hosts.bootstrap import is_current
+
+            install = install or host.installation is None or not is_current(host.installation)
+        return self._link(host, self._stream(host, [], report, install), hello)
+
+    def _link(self, host: Host, stream: ByteStream, hello: p.Hello) -> Link:
+        return Link(host.name, stream, hello, self.silence_limit_s)
+
+    def _stream(self, host: Host, flags: list[str], report: Report, install: bool) -> ByteStream:
+        report(Stage.CONNECT, "")
+        if host.is_local:
+            return LocalStream(self.home.agent, flags)
+        from longbrush.core.hosts.bootstrap import Bootstrap
+        from longbrush.core.hosts.ssh import SshConnection
+
+        with contextlib.ExitStack() as on_failure:
+            connection = SshConnection(host, self.secrets)
+            on_failure.callback(connection.close)
+            found = host.installation
+            if install or found is None:
+                found = Bootstrap(connection, host, report).run()
+                with self.hosts.editing(host.name) as stored:
+                    stored.installation = found
+            program = [found.python, "-P", f"{found.source}/longbrush_agent/__main__.py"]
+            places = ["--state", found.state, "--work", found.work]
+            stream = connection.stream([*program, "attach", *places, *flags])
+            on_failure.pop_all()
+        return stream
+
+
+def _stop(link: Link, restart: bool) -> None:
+    with link:
+        link.send(p.Stop(restart))
+        link.expect(p.Goodbye)

@@ -1,0 +1,154 @@
+"""The protocol on a byte stream, with our own ping to notice a link that has gone silent."""
+
+import contextlib
+import itertools
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Protocol, Self, TypeVar
+
+import msgspec
+
+from longbrush_agent.contract import framing
+from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.errors import LongbrushError, printable
+
+PING_INTERVAL_S = 2.0
+SILENCE_LIMIT_S = 12.0
+START_LIMIT_S = 45.0  # the daemon may have to start first
+_decoder: msgspec.msgpack.Decoder[p.ToDesktop] = msgspec.msgpack.Decoder(p.ToDesktop)
+M = TypeVar("M", bound=p.Message)
+
+
+class ByteStream(Protocol):
+    @property
+    def close(self) -> Callable[[], None]:
+        """Must also release a thread that is blocked in `read` or `write`."""
+
+    def read(self, size: int) -> bytes: ...
+
+    def write(self, data: bytes) -> None: ...
+
+    def last_words(self) -> tuple[int | None, str]:
+        """After the stream's end: the command's exit status, if it gave one, and its errors."""
+
+
+class AttachError(LongbrushError):
+    def __init__(self, host: str, status: int, said: str) -> None:
+        self.status = status
+        cause = printable([f"exit status {status}", *said.strip().splitlines()][-1]).rstrip(".")
+        message = f"The agent does not start on {host}: {cause}."
+        super().__init__("no_agent", message, "Put that right, or set the host up again.")
+
+
+class Link:
+    """Any thread may send; one thread receives."""
+
+    def __init__(
+        self,
+        host: str,
+        stream: ByteStream,
+        hello: p.Hello,
+        silence_limit_s: float = SILENCE_LIMIT_S,
+    ) -> None:
+        self._host = host
+        self._stream = stream
+        self._limit_s = START_LIMIT_S
+        self._heard_at = time.monotonic()
+        self._inbox: queue.SimpleQueue[p.Message | None] = queue.SimpleQueue()
+        self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._closed = threading.Event()
+        self._failure: LongbrushError | None = None
+        self._ping_numbers = itertools.count(1)
+        self.send(hello)
+        for work in (self._read, self._write, self._watch):
+            threading.Thread(target=work, name=f"link {host}", daemon=True).start()
+        try:
+            self.welcome = self.expect(p.Welcome)
+        except BaseException:
+            self.close()
+            raise
+        self._limit_s = silence_limit_s
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def send(self, message: p.Message) -> None:
+        self._outbox.put(framing.pack(message))
+
+    def receive(self, timeout_s: float) -> p.Message | None:
+        """The next message, or None after the timeout or `wake`. Raises once the link is lost."""
+        with contextlib.suppress(queue.Empty):
+            if message := self._inbox.get(timeout=0 if self._failure else timeout_s):
+                return message
+        if self._failure and self._inbox.empty():
+            raise self._failure
+        return None
+
+    def expect(self, kind: type[M]) -> M:
+        """Pass over messages until one of this kind comes. A refusal is raised."""
+        while not isinstance(message := self.receive(1), kind):
+            if isinstance(message, p.Refusal):
+                raise LongbrushError.of(message.problem)
+        return message
+
+    def wake(self) -> None:
+        self._inbox.put(None)
+
+    def flush(self, timeout_s: float = 2) -> None:
+        """Wait until the daemon has dealt with all that was sent, dropping what it says."""
+        number, deadline = next(self._ping_numbers), time.monotonic() + timeout_s
+        self.send(p.Ping(number))
+        with contextlib.suppress(LongbrushError):
+            while time.monotonic() < deadline and self.receive(0.1) != p.Pong(number):
+                pass
+
+    def close(self) -> None:
+        self._fail(self._lost("was closed"))
+
+    def _lost(self, how: str) -> LongbrushError:
+        return LongbrushError("link_lost", f"The link to {self._host} {how}.", transient=True)
+
+    def _fail(self, failure: LongbrushError) -> None:
+        self._failure = self._failure or failure
+        self._closed.set()
+        self._outbox.put(b"")
+        self.wake()
+        self._stream.close()
+
+    def _read(self) -> None:
+        def read(size: int) -> bytes:
+            data = self._stream.read(size)
+            self._heard_at = time.monotonic()  # part of a large picture is a sign of life too
+            return data
+
+        frames, attached = framing.FrameReader(read), False
+        try:
+            frames.skip_banner()
+            attached = True
+            while True:
+                self._inbox.put(_decoder.decode(frames.next_frame()))
+        except (EOFError, OSError):
+            status, said = (None, "") if attached else self._stream.last_words()
+            lost = self._lost("was cut")
+            self._fail(lost if status is None else AttachError(self._host, status, said))
+        except LongbrushError as error:
+            self._fail(error)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            self._fail(framing.protocol_error(f"a malformed message ({error})"))
+
+    def _write(self) -> None:
+        # If writing fails, the reader is about to learn why, or else the silence tells.
+        with contextlib.suppress(OSError):
+            while data := self._outbox.get():
+                self._stream.write(data)
+
+    def _watch(self) -> None:
+        while not self._closed.wait(min(PING_INTERVAL_S, self._limit_s / 4)):
+            if time.monotonic() - self._heard_at > self._limit_s:
+                self._fail(self._lost(f"has been silent for {self._limit_s:g} seconds"))
+            self.send(p.Ping())

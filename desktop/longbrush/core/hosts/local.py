@@ -1,0 +1,37 @@
+"""The agent on this computer: the same byte stream as over SSH, from a subprocess."""
+
+import contextlib
+import os
+import subprocess
+from pathlib import Path
+
+from longbrush_agent.contract.build import agent_command, detached
+
+
+class LocalStream:
+    def __init__(self, folder: Path, flags: list[str]) -> None:
+        command = agent_command("attach", "--state", folder, "--work", folder, *flags)
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, **detached()
+        )
+
+    def read(self, size: int) -> bytes:
+        assert self._process.stdout
+        return os.read(self._process.stdout.fileno(), size)
+
+    def write(self, data: bytes) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(data)
+        self._process.stdin.flush()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def last_words(self) -> tuple[int | None, str]:
+        assert self._process.stderr
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            code = self._process.wait(2)
+            return None if code < 0 else code, self._process.stderr.read().decode(errors="replace")
+        return None, ""

@@ -1,0 +1,126 @@
+"""The hosts that the user has added, in a JSON file that holds no secret."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import write_durably
+
+HOSTS_FORMAT = 1
+LOCAL = "local"
+
+
+class Installation(msgspec.Struct, frozen=True):
+    """What the last set-up left on a host. The paths are the host's, and absolute."""
+
+    python: str
+    state: str
+    work: str
+    build: str
+    requirements: str = ""
+
+    @property
+    def source(self) -> str:
+        return f"{self.state}/source/{self.build}"
+
+
+class Host(msgspec.Struct):
+    """`folder` is where the line's relative paths start. `keys` pins a host key to each address
+    on the way, for this host alone: providers hand an address on to the next customer."""
+
+    name: str
+    line: str = ""
+    folder: str = ""
+    python: str | None = None
+    workdir: str | None = None
+    keys: dict[str, str] = {}
+    installation: Installation | None = None
+
+    @property
+    def is_local(self) -> bool:
+        return self.name == LOCAL
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+class _File(_Version):
+    hosts: list[Host]
+
+
+class HostStore:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = filelock.FileLock(path.with_suffix(".lock"))
+
+    def all(self) -> list[Host]:
+        with self._lock:  # Windows cannot replace a file that is being read
+            return [Host(LOCAL), *self._read()]
+
+    def get(self, name: str) -> Host:
+        return _pick(self.all(), name)
+
+    def add(self, host: Host) -> None:
+        if not re.fullmatch(r"\w[\w .-]{0,39}", host.name) or host.name != host.name.strip():
+            remedy = "Use up to 40 letters, digits, spaces, dots and dashes."
+            raise LongbrushError("bad_host_name", f"{host.name!r} cannot name a host.", remedy)
+        with self._changing() as hosts:
+            if host.name.lower() in (LOCAL, *(other.name.lower() for other in hosts)):
+                message = f"There is already a host called {host.name}."
+                raise LongbrushError(
+                    "host_exists", message, "Choose another name, or edit that one."
+                )
+            hosts.append(host)
+
+    def remove(self, name: str) -> None:
+        with self._changing() as hosts:
+            hosts.remove(_pick_remote(hosts, name))
+
+    @contextmanager
+    def editing(self, name: str) -> Iterator[Host]:
+        with self._changing() as hosts:
+            yield _pick_remote(hosts, name)
+
+    @contextmanager
+    def _changing(self) -> Iterator[list[Host]]:
+        with self._lock:
+            hosts = self._read()
+            yield hosts
+            write_durably(
+                self._path, msgspec.json.format(msgspec.json.encode(_File(HOSTS_FORMAT, hosts)))
+            )
+
+    def _read(self) -> list[Host]:
+        try:
+            text = self._path.read_text("utf-8-sig")
+            if msgspec.json.decode(text, type=_Version).format > HOSTS_FORMAT:
+                message = f"{self._path} was written by a newer Longbrush."
+                raise LongbrushError("newer_hosts", message, "Update Longbrush to open it.")
+            return msgspec.json.decode(text, type=_File).hosts
+        except FileNotFoundError:
+            return []
+        except (msgspec.DecodeError, UnicodeError) as error:
+            message = f"The list of hosts, {self._path}, is damaged: {error}."
+            raise LongbrushError("bad_hosts", message, "Correct it, or move it away.") from error
+
+
+def _pick(hosts: list[Host], name: str) -> Host:
+    for host in hosts:
+        if host.name.lower() == name.lower():
+            return host
+    names = ", ".join(dict.fromkeys([LOCAL, *(host.name for host in hosts)]))
+    message = f"There is no host called {name}."
+    raise LongbrushError("unknown_host", message, f"Add it first, or choose one of: {names}.")
+
+
+def _pick_remote(hosts: list[Host], name: str) -> Host:
+    if name.lower() == LOCAL:
+        message = "The host `local` is this computer, which has no SSH settings."
+        raise LongbrushError("local_host", message, "Name a host that you have added.")
+    return _pick(hosts, name)

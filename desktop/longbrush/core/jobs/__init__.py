@@ -1,0 +1,1 @@
+"""Submitting jobs, keeping hosts in step with the library, and taking in results."""

@@ -1,0 +1,89 @@
+"""Waiting for a job, for callers that have nothing else to do."""
+
+import contextlib
+import queue
+import time
+from collections.abc import Callable
+from typing import Self
+
+from longbrush.core.jobs.session import Event, HostSession, HostStatus, Phase
+from longbrush.core.library.jobs import StoredJob
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError, Problem
+from longbrush_agent.contract.protocol import HostJobState, JobStatus
+
+PATIENCE_S = 120  # with a lost link or a full disk, before the caller gets its turn back
+
+
+class Follower:
+    def __init__(
+        self,
+        studio: Studio,
+        host: str,
+        on_event: Callable[[Event], None] = lambda event: None,
+        *,
+        collect: bool = True,
+    ) -> None:
+        self._studio = studio
+        self._on_event = on_event
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._session = HostSession(studio, host, self._events.put, collect=collect)
+        self.status = HostStatus(host)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._session.close(wait_s=3)
+
+    def connect(self) -> None:
+        """Return once linked. The first failure is raised, and a later call tries again."""
+        if self.status.error:
+            self._session.nudge()
+        while self.status.phase != Phase.ONLINE:
+            event = self._next_event()
+            if isinstance(event, HostStatus) and event.error and event.phase != Phase.ONLINE:
+                raise event.error
+
+    def wait(
+        self, job_id: str, *, held_is_enough: bool = False, patience_s: float = PATIENCE_S
+    ) -> StoredJob:
+        """Return the job once it has ended or, if that is enough, once the host can go on alone."""
+        self._session.nudge()
+        blocked: Problem | None = None
+        well_at = time.monotonic()
+        while (job := self._studio.library.jobs.find(job_id)).state.is_open:
+            match self._next_event():
+                case HostStatus(phase=Phase.NEEDS_HELP, error=LongbrushError() as error):
+                    raise error
+                case HostStatus(phase=Phase.STOPPED):
+                    raise _left(job, Problem("stopped", f"The agent on {job.host} was stopped."))
+                case JobStatus() as status if status.job == job.id and status.round >= job.round:
+                    blocked = status.problem if status.state == HostJobState.BLOCKED else None
+                    held = status.state in (
+                        HostJobState.QUEUED,
+                        HostJobState.DRAWING,
+                        HostJobState.DONE,
+                    )
+                    if held and held_is_enough:
+                        break
+                    if not blocked:
+                        well_at = time.monotonic()
+            trouble = self.status.error.problem if self.status.error else blocked
+            if trouble and time.monotonic() - well_at > patience_s:
+                raise _left(job, trouble)
+        return self._studio.library.jobs.find(job_id)
+
+    def _next_event(self) -> Event | None:
+        with contextlib.suppress(queue.Empty):
+            event = self._events.get(timeout=0.25)
+            if isinstance(event, HostStatus):
+                self.status = event
+            self._on_event(event)
+            return event
+        return None
+
+
+def _left(job: StoredJob, problem: Problem) -> LongbrushError:
+    remedy = f"{problem.remedy} The job is kept: `longbrush jobs wait {job.id}` goes on with it."
+    return LongbrushError(problem.code, problem.message, remedy.strip())

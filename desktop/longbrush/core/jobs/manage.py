@@ -1,0 +1,109 @@
+"""Changes to jobs and hosts that the window and the command line both offer."""
+
+import getpass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from longbrush.core.hosts.connector import greeting
+from longbrush.core.hosts.sshline import parse_ssh_line
+from longbrush.core.hosts.store import Host
+from longbrush.core.hosts.trust import UnknownHostKeyError
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.protocol import JobStatus
+
+
+@dataclass(frozen=True)
+class Address:
+    hostname: str
+    port: int | None
+    user: str
+
+
+def address_of(host: Host) -> Address:
+    if host.is_local:
+        return Address("localhost", None, getpass.getuser())
+    from longbrush.core.hosts.route import resolve_route  # it imports paramiko
+
+    target = resolve_route(host.line, Path(host.folder))[-1]
+    return Address(target.hostname, target.port, target.user)
+
+
+def add_host(
+    studio: Studio, name: str, line: str, python: str | None, workdir: str | None
+) -> list[str]:
+    """Record a host without connecting to it. Return warnings about its SSH line."""
+    host = Host(name, line.strip(), str(Path.cwd()), python or None, workdir or None)
+    address_of(host)
+    studio.hosts.add(host)
+    return parse_ssh_line(line).warnings
+
+
+def edit_host(
+    studio: Studio, name: str, line: str, python: str | None, workdir: str | None
+) -> list[str]:
+    """Its jobs stay with it, which is what a pod that comes back on another port needs."""
+    with studio.hosts.editing(name) as host:
+        if (host.python, host.workdir) != (python or None, workdir or None):
+            host.python, host.workdir = python or None, workdir or None
+            host.installation = None
+        if host.line != line.strip():
+            host.line, host.folder = line.strip(), str(Path.cwd())
+        address_of(host)
+    return parse_ssh_line(line).warnings
+
+
+def remove_host(studio: Studio, name: str, abandon_jobs: bool = False) -> None:
+    """Nothing on the machine is touched, and a rented one goes on billing."""
+    name = studio.hosts.get(name).name
+    unfinished = studio.library.jobs.open(name)
+    if unfinished and not abandon_jobs:
+        message = f"{name} has {len(unfinished)} unfinished jobs, and may hold their only pictures."
+        remedy = "Wait for them or cancel them; if the machine is gone, remove it with --force."
+        raise LongbrushError("host_busy", message, remedy)
+    studio.hosts.remove(name)
+    for job in unfinished:
+        studio.library.jobs.close(job, JobState.CANCELLED)
+
+
+def trust_key(studio: Studio, offer: UnknownHostKeyError) -> None:
+    """Pin the very key that was shown. A key that is pinned already is never replaced."""
+    with studio.hosts.editing(offer.host) as host:
+        host.keys.setdefault(offer.address, offer.key)
+
+
+def forget_keys(studio: Studio, name: str) -> None:
+    with studio.hosts.editing(name) as host:
+        host.keys.clear()
+
+
+def stop_agent(studio: Studio, name: str) -> bool:
+    return studio.connector.stop_agent(name, greeting(studio.library.id))
+
+
+def retry_job(studio: Studio, job: StoredJob) -> None:
+    if job.state in (JobState.FAILED, JobState.CANCELLED):
+        studio.hosts.get(job.host)
+        studio.library.jobs.start_again(job)
+
+
+def ask_hosts(studio: Studio) -> tuple[dict[str, JobStatus], list[str]]:
+    """How unfinished jobs stand on their hosts, and warnings about hosts that did not say."""
+    statuses: dict[str, JobStatus] = {}
+
+    def ask(name: str) -> str | None:
+        try:
+            link = studio.connector.attach_if_running(name, greeting(studio.library.id))
+        except LongbrushError as error:
+            return f"{name} could not be asked. {error}"
+        if link is None:
+            return f"The agent on {name} is not running; waiting for one of its jobs starts it."
+        with link:
+            statuses.update((status.job, status) for status in link.welcome.jobs)
+        return None
+
+    with ThreadPoolExecutor(8) as pool:
+        warnings = pool.map(ask, sorted({job.host for job in studio.library.jobs.open()}))
+        return statuses, list(filter(None, warnings))

@@ -1,0 +1,139 @@
+"""Bringing the library and a daemon into agreement, over one link.
+
+Every rule here is safe to apply twice, and by two processes at once.
+"""
+
+import io
+from collections import Counter
+
+import msgspec
+from PIL import Image
+
+from longbrush.core.hosts.link import Link
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.library.library import Library
+from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.errors import LongbrushError, Problem, printable
+from longbrush_agent.contract.files import hash_bytes
+from longbrush_agent.contract.picture import PNG
+from longbrush_agent.contract.plan import Job
+
+MAX_FRESH_STARTS = 5
+MAX_HOST_WARNINGS = 20
+
+
+def job_body(job: Job, host: str) -> bytes:
+    """The job as a host gets it. Only this computer's agent can read a model where it lies."""
+    if host != LOCAL:
+        job = msgspec.structs.replace(job, model=msgspec.structs.replace(job.model, folder=None))
+    return msgspec.json.encode(job)
+
+
+def result_fault(result: p.Result, job: Job) -> str | None:
+    """Why a result cannot be what the job asked for, if it cannot."""
+    if result.index >= job.plan.count:
+        return "a picture that was not asked for"
+    if hash_bytes(result.data) != result.sha256:
+        return "a picture with the wrong checksum"
+    recipe = job.plan.recipe_at(result.index)
+    try:
+        with Image.open(io.BytesIO(result.data), formats=["PNG"]) as picture:
+            picture.verify()
+    except (OSError, SyntaxError, ValueError, IndexError, Image.DecompressionBombError):
+        return "a file that is not a picture"
+    if result.media_type != PNG or picture.size != (recipe.width, recipe.height):
+        return "a picture of the wrong kind or size"
+    return None
+
+
+class Reconciler:
+    def __init__(self, library: Library, host: str, link: Link) -> None:
+        self._library = library
+        self._host = host
+        self._link = link
+        self._said: set[tuple[type, str, int]] = set()
+        self._fresh_starts: Counter[str] = Counter()
+        self._unsaved: list[p.Result] = []
+        self.holdups: dict[str, Problem] = {}  # by job: why its pictures cannot be saved for now
+        self.statuses = {status.job: status for status in link.welcome.jobs}
+
+    def review(self) -> None:
+        """Tell the daemon what has changed in the library, whichever process changed it."""
+        waiting, self._unsaved = self._unsaved, []
+        while waiting and not self._unsaved:
+            self.take_result(waiting.pop(0))
+        self._unsaved += waiting
+        for status in list(self.statuses.values()):
+            self.take_status(status)
+        for job in self._library.jobs.open(self._host):
+            if job.state == JobState.CANCELLING:
+                self._cancel(job)
+            elif self._is_news(p.Submit, job) and self._library.jobs.mark_sent(job.id):
+                have = self._library.images.spans(job.id)
+                self._link.send(p.Submit(job.id, job_body(job.job, self._host), have, job.round))
+
+    def take_result(self, result: p.Result) -> None:
+        job = self._library.jobs.get(result.job)
+        fault = job and result_fault(result, job.job)
+        if job is None or fault:
+            self._link.send(p.Decline(result.job, result.index))
+            if job:
+                message = f"{self._host} sent {fault}, which was not saved."
+                problem = Problem("bad_result", message, "Set the host up again, or use another.")
+                self._library.jobs.close(job, JobState.FAILED, problem)
+            return
+        try:
+            self._library.images.add(job, result.index, result.media_type, result.data)
+        except LongbrushError as error:
+            if not error.problem.transient:
+                raise
+            # Unacknowledged, it also stops the host from sending more than a few others.
+            self._unsaved.append(result)
+            self.holdups[job.id] = error.problem
+        else:
+            self.holdups.pop(job.id, None)
+            self._link.send(p.Ack(result.job, result.index))
+
+    def take_status(self, status: p.JobStatus) -> None:
+        self.statuses[status.job] = status
+        job = self._library.jobs.get(status.job)
+        settled = status.state.is_final and not status.uncollected
+        if job and job.state.is_open and status.round >= job.round:
+            warnings = status.warnings[: max(0, MAX_HOST_WARNINGS - len(job.warnings))]
+            self._library.jobs.add_warnings(job, map(printable, warnings))
+            if settled:
+                self._conclude(job, status)
+                job = self._library.jobs.get(job.id)
+        if job is None:
+            del self.statuses[status.job]
+        elif not job.state.is_open:
+            if settled:
+                self._link.send(p.Forget(job.id, job.round))
+                del self.statuses[job.id]
+            elif not status.state.is_final:
+                self._cancel(job)
+
+    def _conclude(self, job: StoredJob, status: p.JobStatus) -> None:
+        jobs = self._library.jobs
+        if job.collected >= job.total and (job.total or status.state == p.HostJobState.DONE):
+            jobs.close(job, JobState.DONE)
+        elif job.state == JobState.CANCELLING or status.state == p.HostJobState.CANCELLED:
+            jobs.close(job, JobState.CANCELLED)
+        elif status.state == p.HostJobState.FAILED:
+            jobs.close(job, JobState.FAILED, status.problem)
+        elif self._fresh_starts[job.id] < MAX_FRESH_STARTS:
+            self._fresh_starts[job.id] += 1
+            jobs.start_again(job)  # the host has lost results that it believes were collected
+        else:
+            message = f"{self._host} keeps losing this job's pictures."
+            jobs.close(job, JobState.FAILED, Problem("bad_host", message, "Check its disk."))
+
+    def _is_news(self, kind: type, job: StoredJob) -> bool:
+        news = (kind, job.id, job.round) not in self._said
+        self._said.add((kind, job.id, job.round))
+        return news
+
+    def _cancel(self, job: StoredJob) -> None:
+        if self._is_news(p.Cancel, job):
+            self._link.send(p.Cancel(job.id, job.round))

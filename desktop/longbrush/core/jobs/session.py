@@ -1,0 +1,177 @@
+"""Keeps one host connected, on a thread of its own, and tells a listener what happens."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import msgspec
+
+from longbrush.core.hosts.connector import greeting
+from longbrush.core.hosts.link import Link
+from longbrush.core.hosts.stages import Stage
+from longbrush.core.jobs.courier import Courier
+from longbrush.core.jobs.reconcile import Reconciler
+from longbrush.core.studio import Studio
+from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.errors import LongbrushError, as_error
+
+BACKOFF_S = (0.1, 0.5, 1, 2, 4, 8, 15)
+STEADY_AFTER_S = 10  # a link that has lasted this long starts the back-off afresh
+REVIEW_INTERVAL_S = 0.25
+log = logging.getLogger(__name__)
+
+
+class Phase(Enum):
+    OFFLINE = auto()
+    CONNECTING = auto()
+    ONLINE = auto()
+    RETRYING = auto()
+    NEEDS_HELP = auto()  # trying again is no use until the user has done something
+    STOPPED = auto()  # somebody stopped the agent on purpose
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    host: str
+    phase: Phase = Phase.OFFLINE
+    detail: str = ""
+    error: LongbrushError | None = None
+    devices: tuple[p.Device, ...] = ()
+
+
+@dataclass(frozen=True)
+class LibraryChanged:
+    pass
+
+
+Event = HostStatus | LibraryChanged | p.JobStatus | p.Progress
+
+
+class HostSession:
+    def __init__(
+        self,
+        studio: Studio,
+        host: str,
+        listener: Callable[[Event], None],
+        *,
+        collect: bool = True,
+        previews: bool = False,
+    ) -> None:
+        self._studio = studio
+        self._listener = listener
+        self._collect, self._previews = collect, previews
+        self._status = HostStatus(host)
+        self._link: Link | None = None
+        self._closing = threading.Event()
+        self._nudged = threading.Event()
+        self._courier = Courier(studio, host, self._closing)
+        self._thread = threading.Thread(target=self._run, name=f"session {host}", daemon=True)
+        self._thread.start()
+
+    def nudge(self) -> None:
+        """Look at the library now; if not connected, try now."""
+        self._nudged.set()
+        if link := self._link:
+            link.wake()
+
+    def close(self, wait_s: float = 0) -> None:
+        """Jobs go on. Waiting lets the last acknowledgements reach the host."""
+        self._closing.set()
+        linked = self._link is not None
+        self.nudge()
+        if linked:
+            self._thread.join(wait_s)
+
+    def _show(self, phase: Phase, error: LongbrushError | None = None, detail: str = "") -> None:
+        self._status = HostStatus(self._status.host, phase, detail, error)
+        self._tell(self._status)
+
+    def _tell(self, event: Event) -> None:
+        if not self._closing.is_set():
+            self._listener(event)
+
+    def _run(self) -> None:
+        failures = 0
+        while not self._closing.is_set():
+            self._nudged.clear()
+            started_at, pause_s = time.monotonic(), None
+            try:
+                self._connect_and_serve()
+                self._show(Phase.STOPPED)
+            except Exception as cause:
+                log.warning("%s", cause, exc_info=not isinstance(cause, LongbrushError))
+                error = as_error(cause)
+                steady = (
+                    self._status.phase == Phase.ONLINE
+                    and time.monotonic() - started_at > STEADY_AFTER_S
+                )
+                failures = 0 if steady else failures + 1
+                if error.problem.transient:
+                    pause_s = BACKOFF_S[min(failures, len(BACKOFF_S) - 1)]
+                self._show(Phase.RETRYING if pause_s else Phase.NEEDS_HELP, error)
+            self._nudged.wait(pause_s)
+
+    def _connect_and_serve(self) -> None:
+        def report(stage: Stage, line: str) -> None:
+            if stage != Stage.CONNECT:
+                self._show(Phase.CONNECTING, detail=stage)
+
+        library, host = self._studio.library, self._status.host
+        if self._status.phase != Phase.RETRYING:
+            self._show(Phase.CONNECTING)
+        library.jobs.close_complete(host)
+        hello = greeting(library.id, self._collect, self._previews)
+        with self._studio.connector.attach(host, hello, report) as link:
+            self._link = link
+            try:
+                self._show(Phase.ONLINE)
+                self._serve(link)
+            finally:
+                self._link = None
+
+    def _serve(self, link: Link) -> None:
+        """Return when closed, or when the agent is stopped for good."""
+        reconciler = Reconciler(self._studio.library, self._status.host, link)
+        review_at = 0.0
+        while not self._closing.is_set():
+            if self._nudged.is_set() or time.monotonic() >= review_at:
+                self._nudged.clear()
+                review_at = time.monotonic() + REVIEW_INTERVAL_S
+                before = list(reconciler.statuses.values())
+                reconciler.review()
+                for status in before:
+                    self._follow_up(status, reconciler)
+            match link.receive(REVIEW_INTERVAL_S):
+                case p.Result() as result:
+                    reconciler.take_result(result)
+                    self._tell(LibraryChanged())
+                case p.JobStatus() as status:
+                    reconciler.take_status(status)
+                    self._follow_up(status, reconciler)
+                case p.Progress() as progress:
+                    self._tell(progress)
+                case p.Devices(devices, problem):
+                    error = LongbrushError.of(problem) if problem else None
+                    self._status = replace(self._status, devices=devices, error=error)
+                    self._tell(self._status)
+                case p.Refusal(problem):
+                    raise LongbrushError.of(problem)
+                case p.Goodbye(restart):
+                    if restart:
+                        raise LongbrushError(
+                            "link_lost", "The agent is restarting.", transient=True
+                        )
+                    return
+        link.flush()
+
+    def _follow_up(self, status: p.JobStatus, reconciler: Reconciler) -> None:
+        holdup = reconciler.holdups.get(status.job) if status.uncollected else None
+        if status.needs_upload:
+            self._courier.deliver(status.job)
+            holdup = self._courier.holdups.get(status.job)
+        if holdup:
+            status = msgspec.structs.replace(status, state=p.HostJobState.BLOCKED, problem=holdup)
+        self._tell(status)

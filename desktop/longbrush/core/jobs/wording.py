@@ -1,0 +1,55 @@
+"""How a job stands, in the words that both the window and the command line use."""
+
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush_agent.contract.errors import printable
+from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.protocol import HostJobState, JobStatus, Progress
+
+_ENDINGS = {
+    JobState.CANCELLING: "Cancelling",
+    JobState.CANCELLED: "Cancelled",
+    JobState.DONE: "Done",
+    JobState.FAILED: "Failed",
+}
+
+
+def job_title(job: StoredJob) -> str:
+    recipe = job.job.plan.recipe
+    if not job.total:
+        return f"Fetch {recipe.model.name}"
+    return printable(" ".join(recipe.prompt.split())) or "(no prompt)"
+
+
+def job_stage(
+    job: StoredJob, status: JobStatus | None, progress: Progress | None, engine_ready: bool = True
+) -> str:
+    if job.state in _ENDINGS:
+        return _ENDINGS[job.state]
+    if status is None:
+        return "Waiting for the host"
+    if status.state == HostJobState.FETCHING:
+        verb = "Uploading" if status.needs_upload else "Downloading"
+        total = format_size(job.job.model.size)
+        return f"{verb} the model: {format_size(status.fetched_bytes)} of {total}"
+    if status.state == HostJobState.BLOCKED:
+        return "Paused"
+    if status.state == HostJobState.QUEUED:
+        return "Queued" if engine_ready else "Starting the engine"
+    if status.state.is_final:
+        return "Collecting"
+    if progress is None or progress.stage != "Drawing":
+        return printable(progress.stage) if progress else "Drawing"
+    return f"Drawing: step {progress.step} of {job.job.plan.recipe.steps}"
+
+
+def job_share(job: StoredJob, status: JobStatus | None, progress: Progress | None) -> float:
+    """How much of the current stage is done, from 0 to 1."""
+    if job.state == JobState.DONE:
+        return 1
+    if status and status.state == HostJobState.FETCHING:
+        return min(1, status.fetched_bytes / max(1, job.job.model.size))
+    drawn: float = max(job.collected, status.drawn if status else 0)
+    if progress and job.state.is_open:
+        steps = job.job.plan.recipe.steps
+        drawn = max(drawn, progress.index + progress.batch * progress.step / steps)
+    return min(1, drawn / max(1, job.total))

@@ -1,0 +1,1 @@
+"""What the user owns: jobs, pictures, models and settings, indexed in SQLite."""

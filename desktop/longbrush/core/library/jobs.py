@@ -1,0 +1,144 @@
+"""The jobs table. A job is stored here before any host hears of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from longbrush.core.library.database import Database
+from longbrush_agent.contract.errors import LongbrushError, Problem
+from longbrush_agent.contract.plan import Job, decode_job
+
+
+class JobState(StrEnum):
+    ACTIVE = "active"
+    CANCELLING = "cancelling"  # until the host confirms
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_open(self) -> bool:
+        return self in (JobState.ACTIVE, JobState.CANCELLING)
+
+
+_OPEN = "state IN ('active', 'cancelling')"
+
+
+@dataclass(frozen=True)
+class StoredJob:
+    id: str
+    host: str
+    created_at: datetime
+    body: str
+    total: int
+    state: JobState
+    round: int  # raised whenever the host must start again from what the library holds
+    collected: int
+    problem: Problem | None
+    warnings: tuple[str, ...]
+
+    @cached_property
+    def job(self) -> Job:
+        return decode_job(self.body)
+
+
+def _from_row(row: Any) -> StoredJob:
+    return StoredJob(
+        row["id"],
+        row["host"],
+        datetime.fromisoformat(row["created_at"]),
+        row["body"],
+        row["total"],
+        JobState(row["state"]),
+        row["round"],
+        row["collected"],
+        msgspec.json.decode(row["problem"], type=Problem) if row["problem"] else None,
+        msgspec.json.decode(row["warnings"], type=tuple[str, ...]),
+    )
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+class Jobs:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def add(self, job: Job, host: str, warnings: Iterable[str] = ()) -> StoredJob:
+        now = datetime.now().astimezone().isoformat(timespec="seconds")
+        self._db.query(
+            "INSERT INTO jobs (id, host, created_at, body, total, state, warnings)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?)",
+            [job.id, host, now, _json(job), job.plan.count, JobState.ACTIVE, _json([*warnings])],
+        )
+        return self.find(job.id)
+
+    def get(self, job_id: str) -> StoredJob | None:
+        return next(iter(self._select("WHERE id = ?", job_id)), None)
+
+    def find(self, id_or_start: str) -> StoredJob:
+        start = id_or_start.strip().lower()
+        found = self._select("WHERE id >= ? AND id < ? LIMIT 2", start, start + "g")
+        if len(found) != 1 or not start:
+            fault = "More than one job has" if found and start else "No job has"
+            message = f"{fault} the id {id_or_start!r}."
+            raise LongbrushError("unknown_job", message, "`longbrush jobs list` shows the ids.")
+        return found[0]
+
+    def open(self, host: str | None = None) -> list[StoredJob]:
+        return self._select(f"WHERE {_OPEN} AND host = coalesce(?, host) ORDER BY rowid", host)
+
+    def recent(self, limit: int = -1) -> list[StoredJob]:
+        """The last `limit` jobs and every open one, oldest first."""
+        last = "SELECT rowid FROM jobs ORDER BY rowid DESC LIMIT ?"
+        still_open = f"SELECT rowid FROM jobs WHERE {_OPEN}"
+        return self._select(
+            f"WHERE rowid IN (SELECT * FROM ({last}) UNION {still_open}) ORDER BY rowid", limit
+        )
+
+    def mark_sent(self, job_id: str) -> bool:
+        """Call before sending. False means that the job was cancelled meanwhile."""
+        sql = "UPDATE jobs SET sent = 1 WHERE id = ? AND state = 'active' RETURNING id"
+        return bool(self._db.query(sql, [job_id]))
+
+    def request_cancel(self, job_id: str) -> None:
+        self._db.query(
+            "UPDATE jobs SET state = CASE WHEN sent THEN 'cancelling' ELSE 'cancelled' END"
+            " WHERE id = ? AND state = 'active'",
+            [job_id],
+        )
+
+    def close(self, job: StoredJob, state: JobState, problem: Problem | None = None) -> None:
+        self._db.query(
+            f"UPDATE jobs SET state = ?, problem = ? WHERE id = ? AND round = ? AND {_OPEN}",
+            [state, problem and _json(problem), job.id, job.round],
+        )
+
+    def close_complete(self, host: str) -> None:
+        """Jobs whose pictures are all here need no word from their host."""
+        whole = "total > 0 AND collected >= total"
+        self._db.query(
+            f"UPDATE jobs SET state = 'done' WHERE host = ? AND {_OPEN} AND {whole}", [host]
+        )
+
+    def start_again(self, job: StoredJob) -> None:
+        """Have the host draw whatever the library lacks."""
+        self._db.query(
+            "UPDATE jobs SET state = 'active', problem = NULL, round = round + 1"
+            " WHERE id = ? AND round = ? AND state = ?",
+            [job.id, job.round, job.state],
+        )
+
+    def add_warnings(self, job: StoredJob, warnings: Iterable[str]) -> None:
+        merged = tuple(dict.fromkeys([*job.warnings, *warnings]))
+        if merged != job.warnings:
+            self._db.query("UPDATE jobs SET warnings = ? WHERE id = ?", [_json(merged), job.id])
+
+    def _select(self, clause: str, *values: object) -> list[StoredJob]:
+        return [_from_row(row) for row in self._db.query(f"SELECT * FROM jobs {clause}", values)]

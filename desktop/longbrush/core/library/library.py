@@ -1,0 +1,16 @@
+"""One user's library."""
+
+from longbrush.core.home import Home
+from longbrush.core.library.database import Database
+from longbrush.core.library.images import Images
+from longbrush.core.library.jobs import Jobs
+from longbrush.core.library.models import Models
+
+
+class Library:
+    def __init__(self, home: Home) -> None:
+        self.database = Database(home.database)
+        self.id = str(self.database.setting("library_id"))
+        self.jobs = Jobs(self.database)
+        self.images = Images(self.database, home.pictures)
+        self.models = Models(self.database)

@@ -1,0 +1,32 @@
+"""Real models to offer a newcomer. None is gated or closed to commercial use."""
+
+import msgspec
+
+from longbrush.core.home import RESOURCES
+from longbrush_agent.contract.protocol import Device
+
+GIB = 1 << 30
+
+
+class Starter(msgspec.Struct, frozen=True):
+    title: str
+    hub_id: str
+    summary: str
+    download_gb: float
+    needs_gb: int
+
+    def fits(self, device: Device) -> bool:
+        # A card sold as 8 GB reports a little less. A CPU computes in fp32, at twice the size.
+        needed = self.needs_gb * (2 if device.kind == "cpu" else 1)
+        return device.memory_bytes >= needed * GIB * 0.92
+
+
+def load_starters() -> list[Starter]:
+    """From the least demanding to the most."""
+    return msgspec.json.decode((RESOURCES / "starters.json").read_bytes(), type=list[Starter])
+
+
+def recommend(starters: list[Starter], device: Device) -> Starter | None:
+    """The best that fits a GPU, and the lightest for a CPU."""
+    fitting = [starter for starter in starters if starter.fits(device)]
+    return fitting[0 if device.kind == "cpu" else -1] if fitting else None

@@ -1,0 +1,34 @@
+"""The parts of the core, built once by an entry point and passed down."""
+
+import logging
+import logging.handlers
+
+from longbrush.core.home import Home
+from longbrush.core.hosts.connector import Connector
+from longbrush.core.hosts.secrets import Secrets
+from longbrush.core.hosts.store import HostStore
+from longbrush.core.library.library import Library
+from longbrush_agent.contract.errors import LongbrushError
+
+
+class Studio:
+    def __init__(self, home: Home) -> None:
+        try:
+            home.locks.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            message = f"Longbrush cannot use its folder {home.root}: {error.strerror}."
+            remedy = "Check its permissions, or point LONGBRUSH_HOME at another folder."
+            raise LongbrushError("bad_home", message, remedy) from error
+        self.home = home
+        self.library = Library(home)
+        self.hosts = HostStore(home.hosts)
+        self.secrets = Secrets()
+        self.connector = Connector(home, self.hosts, self.secrets)
+
+
+def log_to_file(home: Home) -> None:
+    handler = logging.handlers.RotatingFileHandler(
+        home.log, maxBytes=2 << 20, backupCount=1, encoding="utf-8", delay=True
+    )
+    logging.basicConfig(handlers=[handler], format="%(asctime)s %(name)s %(message)s")
+    logging.raiseExceptions = False  # the log's disk may be full

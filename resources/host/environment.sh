@@ -1,0 +1,53 @@
+# Functions that build the agent's own Python environment. Each can be run again after a failure.
+# Given: STATE, the agent's folder; ENV, the environment's; BASE, an interpreter; CONDA, if any.
+
+UV=$STATE/uv/bin/uv
+
+fetch_uv() {
+    [ -x "$UV" ] && return
+    if command -v uv >/dev/null 2>&1; then UV=$(command -v uv); return; fi
+    [ -n "$BASE" ] && "$BASE" -m pip install --upgrade --target "$STATE/uv" uv && return
+    { curl -fsSL https://astral.sh/uv/install.sh || wget -qO- https://astral.sh/uv/install.sh; } |
+        env UV_UNMANAGED_INSTALL="$STATE/uv/bin" sh
+    [ -x "$UV" ]
+}
+
+# For a host whose own Python is too old, or absent.
+create_with_new_python() {
+    [ -f "$ENV/.created" ] && return
+    rm -rf "$ENV"
+    if [ -z "$CONDA" ] ||
+        ! "$CONDA" create -y -q -p "$ENV" --override-channels -c conda-forge python=3.11 pip; then
+        rm -rf "$ENV"
+        fetch_uv || return 1
+        UV_PYTHON_INSTALL_DIR=$STATE/python "$UV" venv --no-project --python 3.11 "$ENV" || return 1
+    fi
+    : >"$ENV/.created"
+}
+
+# The argument is a .pth file's text, which lends the new environment the base's packages.
+# --system-site-packages would not do: the base is often a venv itself.
+create_from_base() {
+    [ -f "$ENV/.created" ] && return
+    "$BASE" -m venv --clear --without-pip "$ENV" || return 1
+    for folder in "$ENV"/lib/python*/site-packages; do
+        printf '%s\n' "$1" >"$folder/longbrush-base.pth" || return 1
+    done
+    : >"$ENV/.created"
+}
+
+# The first argument names the list of requirements that follows it.
+install_packages() {
+    marker=$ENV/.installed-$1
+    shift
+    [ -f "$marker" ] && return
+    python=$ENV/bin/python
+    # Debian and Ubuntu leave ensurepip out.
+    "$python" -m pip --version >/dev/null 2>&1 ||
+        "$python" -m ensurepip >/dev/null 2>&1 ||
+        { [ -n "$BASE" ] && "$BASE" -m pip --python "$python" install pip; } ||
+        { fetch_uv && "$UV" pip install --python "$python" pip; } ||
+        return 1
+    "$python" -u -m pip install --no-input --disable-pip-version-check --progress-bar off "$@" &&
+        : >"$marker"
+}
