@@ -1,0 +1,54 @@
+"""The window's entry point."""
+
+import logging
+import os
+import signal
+import sys
+from types import TracebackType
+
+from longbrush.core.home import Home
+from longbrush.core.studio import Studio, log_to_file
+from longbrush_agent.contract.errors import as_error
+
+_DISPLAY_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
+log = logging.getLogger(__name__)
+
+
+def run_window() -> int:
+    if sys.platform == "linux" and not any(map(os.environ.get, _DISPLAY_VARIABLES)):
+        return _refuse("there is no display.", "The commands need none: see `longbrush --help`.")
+    try:
+        from PySide6.QtWidgets import QApplication
+    except ImportError as error:
+        return _refuse(f"{error}.", "`./run` installs the system libraries that Qt needs.")
+    from longbrush.state.preferences import load_preferences
+    from longbrush.state.workspace import Workspace
+    from longbrush.ui.theme import apply_theme
+    from longbrush.ui.window import MainWindow
+
+    home = Home.find()
+    log_to_file(home)
+    app = QApplication(["Longbrush"])
+    apply_theme(app)
+    workspace = Workspace(home, load_preferences(home.window))
+    window = MainWindow(workspace)
+
+    def show_bug(
+        kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        log.error("a slot failed", exc_info=(kind, error, trace))
+        workspace.failed.emit(as_error(error))
+
+    sys.excepthook = show_bug
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: app.quit())
+    window.show()
+    workspace.open(Studio)
+    status = app.exec()
+    workspace.close()
+    return status
+
+
+def _refuse(cause: str, remedy: str) -> int:
+    print(f"Longbrush cannot open its window: {cause} {remedy}", file=sys.stderr)
+    return 1

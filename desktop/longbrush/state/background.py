@@ -1,0 +1,88 @@
+"""The one bridge between other threads and the GUI thread."""
+
+import contextlib
+import logging
+import queue
+import threading
+from collections.abc import Callable
+from enum import Enum
+from typing import TypeVar
+
+from PySide6.QtCore import QObject, Qt, Signal
+
+from longbrush_agent.contract.errors import LongbrushError, as_error
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Lane(Enum):
+    """Work in one lane runs in order, and never waits for another lane."""
+
+    LIBRARY = "library"  # quick reads and writes
+    SUBMIT = "submit"  # may hash a model of many gigabytes
+    PICTURES = "pictures"
+    THUMBNAILS = "thumbnails"
+    OWN_THREAD = "task"  # waits on a network
+
+
+class Background(QObject):
+    failed = Signal(LongbrushError)  # from work that has no handler of its own
+    _posted = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lanes: dict[Lane, queue.SimpleQueue[Callable[[], None]]] = {}
+        self._closed = False
+        self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+
+    def post(self, call: Callable[[], object]) -> None:
+        """From any thread: have the GUI thread make this call."""
+        with contextlib.suppress(RuntimeError):  # the application has gone
+            self._posted.emit(call)
+
+    def run(
+        self,
+        lane: Lane,
+        work: Callable[[], T],
+        on_done: Callable[[T], object] | None = None,
+        on_error: Callable[[LongbrushError], object] | None = None,
+    ) -> None:
+        def task() -> None:
+            try:
+                result = work()
+            except Exception as cause:
+                if not isinstance(cause, LongbrushError):
+                    log.exception("background work failed")
+                error = as_error(cause)
+                self.post(lambda: (on_error or self.failed.emit)(error))
+            else:
+                if on_done:
+                    self.post(lambda: on_done(result))
+
+        if lane == Lane.OWN_THREAD:
+            threading.Thread(target=task, name=lane.value, daemon=True).start()
+            return
+        if lane not in self._lanes:
+            tasks = self._lanes[lane] = queue.SimpleQueue()
+            threading.Thread(
+                target=_work_through, args=(tasks,), name=lane.value, daemon=True
+            ).start()
+        self._lanes[lane].put(task)
+
+    def close(self, wait_s: float) -> None:
+        """Deliver nothing more, and give work that stores something the time to finish."""
+        self._closed = True
+        for lane in (Lane.SUBMIT, Lane.LIBRARY):
+            finished = threading.Event()
+            self.run(lane, finished.set)
+            finished.wait(wait_s)
+
+    def _deliver(self, call: Callable[[], object]) -> None:
+        if not self._closed:
+            call()
+
+
+def _work_through(tasks: "queue.SimpleQueue[Callable[[], None]]") -> None:
+    while True:
+        tasks.get()()

@@ -1,0 +1,111 @@
+"""What the large view shows: the work in progress, or a picture that the user has picked."""
+
+import time
+
+from PySide6.QtCore import QBuffer, QByteArray, QObject, Signal
+from PySide6.QtGui import QImage, QImageReader
+
+from longbrush.core.library.images import Picture
+from longbrush.state.background import Background, Lane
+from longbrush.state.history import HistoryModel, read_picture
+from longbrush.state.jobs import JobsState
+from longbrush_agent.contract.protocol import Progress
+
+LINGER_S = 1.0  # a finished picture stays this long before the next one's previews replace it
+MAX_PREVIEW_PX = 2048
+
+
+class EaselState(QObject):
+    """With `size` set it shows work in progress: `image` is then a preview, or None."""
+
+    changed = Signal()
+
+    def __init__(self, background: Background, jobs: JobsState, history: HistoryModel) -> None:
+        super().__init__()
+        self._background = background
+        self._jobs = jobs
+        self._history = history
+        self._wanted: Picture | None = None
+        self._linger_until = 0.0
+        self.following = True
+        self.picture: Picture | None = None
+        self.image: QImage | None = None
+        self.size: tuple[int, int] | None = None
+        jobs.submitted.connect(self._start)
+        jobs.changed.connect(self._settle)
+        jobs.previewed.connect(self._decode_preview)
+        history.arrived.connect(self._arrive)
+
+    def pick(self, picture: Picture) -> None:
+        self.following = False
+        self._load(picture)
+
+    def follow(self) -> None:
+        self.following = True
+        if self._history.newest:
+            self._load(self._history.newest)
+
+    def _start(self) -> None:
+        self.following = True
+        if self.size is None or self._jobs.foremost() is None:
+            self._wanted, self._linger_until = None, 0
+            self._show(None, None, self._jobs.preparing[-1].size or (1, 1))
+
+    def _settle(self) -> None:
+        """When the work ends with no picture to show for it, go back to the last one."""
+        if self.size and not self._jobs.preparing and self._jobs.foremost() is None:
+            if self._history.newest is None:
+                self._show(None, None, None)
+            elif self._wanted is None:
+                self._load(self._history.newest)
+
+    def _arrive(self, picture: Picture) -> None:
+        if self.following:
+            self._load(picture)
+
+    def _load(self, picture: Picture) -> None:
+        def loaded(image: QImage | None) -> None:
+            if image is not None and self._wanted is picture:
+                self._wanted, self._linger_until = None, time.monotonic() + LINGER_S
+                self._show(picture, image, None)
+
+        self._wanted = picture
+        self._background.run(
+            Lane.PICTURES,
+            lambda: read_picture(picture.path) if self._wanted is picture else None,
+            loaded,
+        )
+
+    def _takes_preview(self, job_id: str) -> bool:
+        foremost = self._jobs.foremost()
+        free = self.following and self._wanted is None and time.monotonic() >= self._linger_until
+        return free and foremost is not None and foremost.job.id == job_id
+
+    def _decode_preview(self, progress: Progress) -> None:
+        def decoded(image: QImage) -> None:
+            if (
+                self._takes_preview(progress.job)
+                and (job := self._jobs.foremost())
+                and not image.isNull()
+            ):
+                recipe = job.job.job.plan.recipe
+                self._show(None, image, (recipe.width, recipe.height))
+
+        if self._takes_preview(progress.job):
+            self._background.run(Lane.PICTURES, lambda: _read_preview(progress.preview), decoded)
+
+    def _show(
+        self, picture: Picture | None, image: QImage | None, size: tuple[int, int] | None
+    ) -> None:
+        self.picture, self.image, self.size = picture, image, size
+        self.changed.emit()
+
+
+def _read_preview(jpeg: bytes) -> QImage:
+    """A host is not trusted to send a JPEG, or a small one."""
+    buffer = QBuffer()
+    buffer.setData(QByteArray(jpeg))
+    reader = QImageReader(buffer, b"jpeg")
+    reader.setAutoDetectImageFormat(False)
+    size = reader.size()
+    return reader.read() if max(size.width(), size.height()) <= MAX_PREVIEW_PX else QImage()

@@ -1,0 +1,131 @@
+"""The latest pictures, grouped by job, with thumbnails decoded off the GUI thread."""
+
+from collections import OrderedDict
+from pathlib import Path
+
+from PySide6.QtCore import (
+    QAbstractTableModel,
+    QModelIndex,
+    QPersistentModelIndex,
+    QSize,
+    Qt,
+    Signal,
+)
+from PySide6.QtGui import QImage, QImageReader
+
+from longbrush.core.library.images import Picture
+from longbrush.state.background import Background, Lane
+
+HISTORY_PICTURES = 600
+THUMBNAIL_PX = 256
+CACHE_BYTES = 32 << 20
+AnyIndex = QModelIndex | QPersistentModelIndex
+
+
+def read_picture(path: Path, longest_px: int | None = None) -> QImage:
+    """A null image if the file is gone or damaged."""
+    image = QImageReader(str(path), b"png").read()
+    if longest_px and max(image.width(), image.height()) > longest_px:
+        keep, smooth = (
+            Qt.AspectRatioMode.KeepAspectRatio,
+            Qt.TransformationMode.SmoothTransformation,
+        )
+        return image.scaled(QSize(longest_px, longest_px), keep, smooth)
+    return image
+
+
+class HistoryModel(QAbstractTableModel):
+    """A row is a job's heading, or some of its pictures. The newest job comes first."""
+
+    arrived = Signal(Picture)  # the newest of those that have just come
+
+    def __init__(self, background: Background) -> None:
+        super().__init__()
+        self._background = background
+        self._pictures: list[Picture] = []
+        self._rows: list[Picture | list[Picture]] = []
+        self._columns = 2
+        self._thumbnails: OrderedDict[int, QImage] = OrderedDict()
+        self._loading: set[int] = set()
+
+    @property
+    def newest(self) -> Picture | None:
+        return next(iter(self._pictures), None)
+
+    def add(self, newest_first: list[Picture]) -> None:
+        known = self.newest.id if self.newest else 0
+        if fresh := [picture for picture in newest_first if picture.id > known]:
+            self._pictures = [*fresh, *self._pictures][:HISTORY_PICTURES]
+            self._lay_out()
+            self.arrived.emit(fresh[0])
+
+    def set_columns(self, columns: int) -> None:
+        if columns != self._columns:
+            self._columns = columns
+            self._lay_out()
+
+    def heading(self, row: int) -> Picture | None:
+        """The first picture of the job that this row is the heading of."""
+        content = self._rows[row]
+        return content if isinstance(content, Picture) else None
+
+    def picture(self, index: AnyIndex) -> Picture | None:
+        content = self._rows[index.row()] if index.isValid() else None
+        if isinstance(content, list) and index.column() < len(content):
+            return content[index.column()]
+        return None
+
+    def index_of(self, picture: Picture) -> QModelIndex:
+        for row, content in enumerate(self._rows):
+            if isinstance(content, list) and picture.id in (ids := [each.id for each in content]):
+                return self.index(row, ids.index(picture.id))
+        return QModelIndex()
+
+    def thumbnail(self, picture: Picture) -> QImage | None:
+        """None until it has been decoded; the cell is then painted again."""
+        if picture.id in self._thumbnails:
+            self._thumbnails.move_to_end(picture.id)
+            return self._thumbnails[picture.id]
+        if picture.id not in self._loading:
+            self._loading.add(picture.id)
+            self._background.run(
+                Lane.THUMBNAILS,
+                lambda: read_picture(picture.path, THUMBNAIL_PX),
+                lambda image: self._keep(picture, image),
+            )
+        return None
+
+    def rowCount(self, parent: AnyIndex | None = None) -> int:
+        return 0 if parent and parent.isValid() else len(self._rows)
+
+    def columnCount(self, parent: AnyIndex | None = None) -> int:
+        return 0 if parent and parent.isValid() else self._columns
+
+    def flags(self, index: AnyIndex) -> Qt.ItemFlag:
+        usable = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
+        return usable if self.picture(index) else Qt.ItemFlag.NoItemFlags
+
+    def data(self, index: AnyIndex, role: int = Qt.ItemDataRole.DisplayRole) -> object:
+        picture = self.picture(index)
+        if picture and role == Qt.ItemDataRole.AccessibleTextRole:
+            return f"{picture.recipe.prompt}, seed {picture.recipe.seed}"
+        return None
+
+    def _keep(self, picture: Picture, image: QImage) -> None:
+        self._loading.discard(picture.id)
+        self._thumbnails[picture.id] = image
+        while sum(kept.sizeInBytes() for kept in self._thumbnails.values()) > CACHE_BYTES:
+            self._thumbnails.popitem(last=False)
+        if (index := self.index_of(picture)).isValid():
+            self.dataChanged.emit(index, index)
+
+    def _lay_out(self) -> None:
+        groups: dict[str, list[Picture]] = {}
+        for picture in reversed(self._pictures):
+            groups.setdefault(picture.job, []).append(picture)
+        self.beginResetModel()
+        self._rows = []
+        for group in reversed(groups.values()):
+            starts = range(0, len(group), self._columns)
+            self._rows += [group[0], *(group[at : at + self._columns] for at in starts)]
+        self.endResetModel()

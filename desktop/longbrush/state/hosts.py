@@ -1,0 +1,177 @@
+"""The hosts, and a session for each one that is in use."""
+
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtCore import QObject, Signal
+
+from longbrush.core.hosts.secrets import SecretNeededError
+from longbrush.core.hosts.stages import Report, Stage
+from longbrush.core.hosts.store import LOCAL, Host
+from longbrush.core.hosts.trust import UnknownHostKeyError
+from longbrush.core.jobs import manage
+from longbrush.core.jobs.session import Event, HostSession, HostStatus, Phase
+from longbrush.core.jobs.setup import SetupResult, set_up_host
+from longbrush.core.studio import Studio
+from longbrush.state.background import Background, Lane
+from longbrush_agent.contract.errors import LongbrushError
+
+OnError = Callable[[LongbrushError], object]
+
+
+class HostsState(QObject):
+    changed = Signal()
+    job_event = Signal(object)
+
+    def __init__(self, background: Background, current: str) -> None:
+        super().__init__()
+        self._background = background
+        self._sessions: dict[str, HostSession] = {}
+        self._statuses: dict[str, HostStatus] = {}
+        self._busy: set[str] = set()
+        self._being_set_up: set[str] = set()
+        self.studio: Studio | None = None
+        self.hosts = [Host(LOCAL)]
+        self.current = current
+
+    def status(self, name: str | None = None) -> HostStatus:
+        name = name or self.current
+        return self._statuses.get(name, HostStatus(name))
+
+    def host(self, name: str) -> Host | None:
+        return next((host for host in self.hosts if host.name == name), None)
+
+    def in_use(self) -> list[str]:
+        """The current host, and then others that have unfinished jobs."""
+        return [self.current, *sorted(self._busy - {self.current})]
+
+    def update(self, hosts: list[Host], busy: set[str]) -> None:
+        before = (self.hosts, self._busy, set(self._sessions))
+        self.hosts, self._busy = hosts, busy & {host.name for host in hosts}
+        if self.host(self.current) is None:
+            self.current = LOCAL
+        self._keep_sessions()
+        if before != (self.hosts, self._busy, set(self._sessions)):
+            self.changed.emit()
+
+    def select(self, name: str) -> None:
+        self.current = name
+        self._keep_sessions()
+        self.changed.emit()
+
+    def nudge(self, name: str) -> None:
+        if name in self._sessions:
+            self._sessions[name].nudge()
+
+    def save(
+        self, host: Host, is_new: bool, on_done: Callable[[list[str]], object], on_error: OnError
+    ) -> None:
+        """Add or edit a host. `on_done` gets the warnings about its SSH line."""
+        change = manage.add_host if is_new else manage.edit_host
+
+        def work() -> tuple[list[str], list[Host]]:
+            warnings = change(self._studio, host.name, host.line, host.python, host.workdir)
+            return warnings, self._studio.hosts.all()
+
+        def done(result: tuple[list[str], list[Host]]) -> None:
+            self.update(result[1], self._busy)
+            on_done(result[0])
+
+        self._background.run(Lane.LIBRARY, work, done, on_error)
+
+    def set_up(
+        self, name: str, report: Report, on_done: Callable[[SetupResult], object], on_error: OnError
+    ) -> None:
+        """The host's session rests meanwhile, so that two set-ups do not run side by side."""
+        if name in self._being_set_up:
+            message = f"{name} is still being set up."
+            on_error(LongbrushError("busy", message, "Try again when that has finished."))
+            return
+
+        def relay(stage: Stage, detail: str) -> None:
+            self._background.post(lambda: report(stage, detail))
+
+        def finish(then: Callable[..., object], outcome: object) -> None:
+            self._being_set_up.discard(name)
+            then(outcome)
+            self.select(self.current)
+
+        self._being_set_up.add(name)
+        self.select(self.current)
+        work = partial(set_up_host, self._studio, name, relay)
+        self._background.run(
+            Lane.OWN_THREAD, work, partial(finish, on_done), partial(finish, on_error)
+        )
+
+    def answer(
+        self, name: str, question: LongbrushError, secret: str, then: Callable[[], object]
+    ) -> None:
+        """Give the secret that was asked for, trust a first key, or forget a changed one."""
+
+        def work() -> None:
+            if isinstance(question, SecretNeededError):
+                self._studio.secrets.offer(question.name, secret)
+            elif isinstance(question, UnknownHostKeyError):
+                manage.trust_key(self._studio, question)
+            else:
+                manage.forget_keys(self._studio, name)
+
+        self._background.run(Lane.LIBRARY, work, lambda _: then())
+
+    def forget_keys(self, name: str) -> None:
+        def reconnect(_: None) -> None:
+            self._end_session(name)
+            self.select(self.current)
+
+        self._background.run(
+            Lane.LIBRARY, lambda: manage.forget_keys(self._studio, name), reconnect
+        )
+
+    def stop_agent(self, name: str) -> None:
+        self._background.run(Lane.OWN_THREAD, lambda: manage.stop_agent(self._studio, name))
+
+    def remove(self, name: str) -> None:
+        def work() -> list[Host]:
+            manage.remove_host(self._studio, name, abandon_jobs=True)
+            return self._studio.hosts.all()
+
+        self._background.run(Lane.LIBRARY, work, lambda hosts: self.update(hosts, self._busy))
+
+    def close(self) -> None:
+        for name in list(self._sessions):
+            self._end_session(name)
+
+    @property
+    def _studio(self) -> Studio:
+        if self.studio is None:
+            raise LongbrushError("library", "The library is not open.")
+        return self.studio
+
+    def _keep_sessions(self) -> None:
+        if self.studio is None:
+            return
+        # A session that is online stays, so that switching between hosts is instant.
+        online = {name for name in self._sessions if self.status(name).phase == Phase.ONLINE}
+        known = {host.name for host in self.hosts}
+        wanted = ({*self.in_use()} | online) & known - self._being_set_up
+        for name in self._sessions.keys() - wanted:
+            self._end_session(name)
+        for name in wanted - self._sessions.keys():
+            self._sessions[name] = HostSession(self.studio, name, self._hear, previews=True)
+        for name in self._being_set_up:
+            self._statuses[name] = HostStatus(name, Phase.CONNECTING, "Setting up")
+
+    def _end_session(self, name: str) -> None:
+        self._statuses.pop(name, None)
+        if session := self._sessions.pop(name, None):
+            session.close()
+
+    def _hear(self, event: Event) -> None:
+        self._background.post(lambda: self._take(event))
+
+    def _take(self, event: Event) -> None:
+        if not isinstance(event, HostStatus):
+            self.job_event.emit(event)
+        elif event.host in self._sessions:
+            self._statuses[event.host] = event
+            self.changed.emit()

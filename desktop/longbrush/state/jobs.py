@@ -1,0 +1,177 @@
+"""The queue as the window sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from PySide6.QtCore import QObject, Signal
+
+from longbrush.core.jobs import manage, wording
+from longbrush.core.jobs.request import Draft, Request, draft_download, draft_job, store_job
+from longbrush.core.jobs.session import Event, Phase
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.library.library import Library
+from longbrush.core.library.models import OnHashing
+from longbrush.state.background import Background, Lane
+from longbrush.state.hosts import HostsState, OnError
+from longbrush_agent.contract.errors import LongbrushError, Problem
+from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.protocol import HostJobState, JobStatus, Progress
+
+
+@dataclass(frozen=True)
+class JobView:
+    job: StoredJob
+    title: str
+    stage: str
+    share: float
+    problem: Problem | None
+    is_drawing: bool
+
+
+class JobsState(QObject):
+    changed = Signal()
+    stale = Signal()  # the library has changed, and should be read again
+    submitted = Signal()
+    previewed = Signal(Progress)
+    warned = Signal(str)
+    failed = Signal(LongbrushError)
+
+    def __init__(self, background: Background, hosts: HostsState) -> None:
+        super().__init__()
+        self._background = background
+        self._hosts = hosts
+        self._jobs: dict[str, StoredJob] | None = None
+        self._statuses: dict[str, JobStatus] = {}
+        self._progress: dict[str, Progress] = {}
+        self._dismissed: set[str] = set()
+        self.preparing: list[Request] = []  # submitted, and not yet stored
+        self.preparing_stage = ""
+        hosts.job_event.connect(self._take)
+        hosts.changed.connect(self.changed)
+
+    def views(self) -> list[JobView]:
+        """Open jobs, and those that ended badly while this window was open."""
+        jobs = (self._jobs or {}).values()
+        shown = (j for j in jobs if j.state != JobState.DONE and j.id not in self._dismissed)
+        return [self._view(job) for job in shown]
+
+    def foremost(self) -> JobView | None:
+        """The job whose picture comes next."""
+        waiting = [v for v in self.views() if v.job.state == JobState.ACTIVE and v.job.total]
+        waiting.sort(key=lambda v: (not v.is_drawing, v.job.host != self._hosts.current))
+        return next(iter(waiting), None)
+
+    def update(self, jobs: list[StoredJob]) -> None:
+        before, self._jobs = self._jobs, {job.id: job for job in jobs}
+        if before is None:
+            self._dismissed = {job.id for job in jobs if job.state == JobState.CANCELLED}
+        for job in jobs if before is not None else ():
+            old = (before or {}).get(job.id)
+            for warning in job.warnings[len(old.warnings) if old else 0 :]:
+                self.warned.emit(warning)
+            if job.problem and (old is None or old.state != job.state):
+                self.failed.emit(LongbrushError.of(job.problem))
+        for table in (self._statuses, self._progress):
+            for job_id in [
+                key for key in table if key in self._jobs and not self._jobs[key].state.is_open
+            ]:
+                del table[job_id]
+        if before != self._jobs:
+            self.changed.emit()
+
+    def submit(self, request: Request) -> None:
+        def finish() -> None:
+            self.preparing.remove(request)
+            self.changed.emit()
+
+        def fail(error: LongbrushError) -> None:
+            finish()
+            self.failed.emit(error)
+
+        self.preparing.append(request)
+        self.preparing_stage = "Preparing"
+        self.submitted.emit()
+        self.changed.emit()
+        self._store(
+            lambda library, on_hashing: draft_job(library, request, on_hashing), finish, fail
+        )
+
+    def fetch_model(self, source: str, on_done: Callable[[], object], on_error: OnError) -> None:
+        self._store(
+            lambda library, hashing: draft_download(library, source, hashing), on_done, on_error
+        )
+
+    def cancel(self, job: StoredJob) -> None:
+        self._change(job, lambda library: library.jobs.request_cancel(job.id))
+
+    def retry(self, job: StoredJob) -> None:
+        if studio := self._hosts.studio:
+            self._change(job, lambda _: manage.retry_job(studio, job))
+
+    def dismiss(self, job: StoredJob) -> None:
+        self._dismissed.add(job.id)
+        self.changed.emit()
+
+    def _store(
+        self,
+        draft: Callable[[Library, OnHashing], Draft],
+        on_done: Callable[[], object],
+        on_error: OnError,
+    ) -> None:
+        studio, host = self._hosts.studio, self._hosts.current
+        if studio is None:
+            on_error(LongbrushError("library", "The library is not open."))
+            return
+
+        def show_hashing(done: int, total: int) -> None:
+            self.preparing_stage = f"Reading the model: {format_size(done)} of {format_size(total)}"
+            self._background.post(self.changed.emit)
+
+        def stored(job: StoredJob) -> None:
+            self.update([*{**(self._jobs or {}), job.id: job}.values()])
+            on_done()
+            self._hosts.nudge(host)
+            self.stale.emit()
+
+        library = studio.library
+        self._background.run(
+            Lane.SUBMIT,
+            lambda: store_job(library, draft(library, show_hashing), host),
+            stored,
+            on_error,
+        )
+
+    def _change(self, job: StoredJob, change: Callable[[Library], None]) -> None:
+        def done(_: None) -> None:
+            self._hosts.nudge(job.host)
+            self.stale.emit()
+
+        if studio := self._hosts.studio:
+            self._background.run(Lane.LIBRARY, lambda: change(studio.library), done)
+
+    def _view(self, job: StoredJob) -> JobView:
+        host = self._hosts.status(job.host)
+        status = self._statuses.get(job.id) if host.phase == Phase.ONLINE else None
+        is_drawing = status is not None and status.state == HostJobState.DRAWING
+        progress = self._progress.get(job.id) if is_drawing else None
+        return JobView(
+            job,
+            wording.job_title(job),
+            wording.job_stage(job, status, progress, bool(host.devices)),
+            wording.job_share(job, status, progress),
+            job.problem or (status.problem if status and job.state.is_open else None),
+            is_drawing,
+        )
+
+    def _take(self, event: Event) -> None:
+        if isinstance(event, Progress):
+            self._progress[event.job] = event
+            self.changed.emit()
+            if event.preview:
+                self.previewed.emit(event)
+        elif not isinstance(event, JobStatus):
+            self.stale.emit()
+        elif self._statuses.get(event.job) != event:
+            self._statuses[event.job] = event
+            self.changed.emit()
+            self.stale.emit()

@@ -1,0 +1,59 @@
+"""The models to choose from."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import QObject, Signal
+
+from longbrush.core.library.models import KnownModel, Models
+from longbrush.core.library.starters import Starter
+from longbrush.state.background import Background, Lane
+from longbrush.state.hosts import OnError
+from longbrush_agent.contract.files import format_size
+
+
+class ModelsState(QObject):
+    changed = Signal()
+    chosen = Signal(str)  # a model's source, to draw with from now on
+    reading = Signal(str)
+
+    def __init__(self, background: Background) -> None:
+        super().__init__()
+        self._background = background
+        self.index: Models | None = None
+        self.models: list[KnownModel] = []
+        self.starters: list[Starter] = []
+
+    def find(self, source: str) -> KnownModel | None:
+        return next((model for model in self.models if model.source == source), None)
+
+    def update(self, models: list[KnownModel]) -> None:
+        if models != self.models:
+            self.models = models
+            self.changed.emit()
+
+    def add(
+        self, text: str, on_done: Callable[[list[KnownModel], list[str]], object], on_error: OnError
+    ) -> None:
+        def show_hashing(done: int, total: int) -> None:
+            text = f"Reading the model: {format_size(done)} of {format_size(total)}"
+            self._background.post(lambda: self.reading.emit(text))
+
+        def done(result: tuple[tuple[list[KnownModel], list[str]], list[KnownModel]]) -> None:
+            self.update(result[1])
+            on_done(*result[0])
+
+        if index := self.index:
+            self._background.run(
+                Lane.OWN_THREAD,
+                lambda: (index.add(text, show_hashing), index.all()),
+                done,
+                on_error,
+            )
+
+    def remove(self, model: KnownModel) -> None:
+        def work(index: Models) -> list[KnownModel]:
+            index.remove(model.source)
+            return index.all()
+
+        if index := self.index:
+            self._background.run(Lane.LIBRARY, lambda: work(index), self.update)

@@ -1,0 +1,49 @@
+"""How the window was left: its shape, its host, and what was typed into it."""
+
+import logging
+from pathlib import Path
+
+import msgspec
+
+from longbrush_agent.contract.files import write_durably
+
+PREFERENCES_FORMAT = 1
+log = logging.getLogger(__name__)
+
+
+class Form(msgspec.Struct, frozen=True):
+    model: str
+    prompt: str
+    negative: str
+    size: tuple[int, int]
+    steps: int
+    cfg: float
+    sampler: str
+    seed: str
+    count: int
+
+
+class Preferences(msgspec.Struct):
+    format: int = PREFERENCES_FORMAT
+    host: str = "local"
+    form: Form | None = None
+    layout: dict[str, bytes] = {}
+
+
+def load_preferences(path: Path) -> Preferences:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Preferences)
+    except FileNotFoundError:
+        pass
+    except (OSError, msgspec.DecodeError, UnicodeError) as error:
+        log.warning("starting with a fresh layout, since %s cannot be read: %s", path, error)
+    return Preferences()
+
+
+def save_preferences(path: Path, preferences: Preferences) -> None:
+    if preferences.format > PREFERENCES_FORMAT:
+        return  # a newer Longbrush's, which would lose whatever this one does not know
+    try:
+        write_durably(path, msgspec.json.encode(preferences))
+    except OSError as error:
+        log.warning("cannot save %s: %s", path, error)

@@ -1,0 +1,140 @@
+"""All of the window's state, kept in step with a library that commands may be changing too."""
+
+import copy
+from collections.abc import Callable
+from typing import NamedTuple
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from longbrush.core.home import Home
+from longbrush.core.hosts.store import Host
+from longbrush.core.library.images import Picture
+from longbrush.core.library.jobs import StoredJob
+from longbrush.core.library.models import KnownModel
+from longbrush.core.library.starters import Starter, load_starters
+from longbrush.core.studio import Studio
+from longbrush.state.background import Background, Lane
+from longbrush.state.easel import EaselState
+from longbrush.state.history import HISTORY_PICTURES, HistoryModel
+from longbrush.state.hosts import HostsState
+from longbrush.state.jobs import JobsState
+from longbrush.state.models import ModelsState
+from longbrush.state.preferences import Preferences, save_preferences
+from longbrush_agent.contract.errors import LongbrushError
+
+POLL_MS = 1500  # for what other processes do
+SETTLE_MS = 40  # between a change and the read, so that a burst costs one read
+RECENT_JOBS = 20
+
+
+class _Snapshot(NamedTuple):
+    hosts: list[Host]
+    jobs: list[StoredJob]
+    pictures: list[Picture]
+    models: list[KnownModel] | None
+
+
+class Workspace(QObject):
+    opened = Signal(str)  # with the source of the model that was used last
+    warned = Signal(str)
+    failed = Signal(LongbrushError)
+
+    def __init__(self, home: Home, preferences: Preferences) -> None:
+        super().__init__()
+        self.home = home
+        self.preferences = preferences
+        self._background = Background()
+        self.hosts = HostsState(self._background, preferences.host)
+        self.jobs = JobsState(self._background, self.hosts)
+        self.models = ModelsState(self._background)
+        self.history = HistoryModel(self._background)
+        self.easel = EaselState(self._background, self.jobs, self.history)
+        self._studio: Studio | None = None
+        self._read_models = True
+        self._last_error = ""
+        self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
+        self._soon.timeout.connect(self._refresh)
+        self._poll = QTimer(self, interval=POLL_MS)
+        self._poll.timeout.connect(self._refresh_all)
+        self.jobs.stale.connect(self._refresh_soon)
+        self.jobs.warned.connect(self.warned)
+        self.jobs.failed.connect(self.failed)
+        self._background.failed.connect(self.failed)
+
+    def open(self, build: Callable[[Home], Studio]) -> None:
+        def work() -> tuple[Studio, _Snapshot, list[Starter], str]:
+            studio = build(self.home)
+            return (
+                studio,
+                _read(studio, 0, True),
+                load_starters(),
+                studio.library.models.last_used(),
+            )
+
+        def done(result: tuple[Studio, _Snapshot, list[Starter], str]) -> None:
+            studio, snapshot, self.models.starters, last_model = result
+            self._studio = self.hosts.studio = studio
+            self.models.index = studio.library.models
+            studio.secrets.on_notice = lambda text: self._background.post(
+                lambda: self.warned.emit(text)
+            )
+            self._apply(snapshot)
+            self._poll.start()
+            self.opened.emit(last_model)
+
+        self._background.run(Lane.LIBRARY, work, done)
+
+    def save_preferences(self) -> None:
+        self.preferences.host = self.hosts.current
+        frozen = copy.deepcopy(self.preferences)
+        self._background.run(Lane.LIBRARY, lambda: save_preferences(self.home.window, frozen))
+
+    def close(self) -> None:
+        """Call once the window has gone. Jobs go on without us."""
+        self._poll.stop()
+        self._soon.stop()
+        self.hosts.close()
+        self._background.close(wait_s=5)
+
+    def _refresh_all(self) -> None:
+        self._read_models = True
+        self._refresh_soon()
+
+    def _refresh_soon(self) -> None:
+        if not self._soon.isActive():
+            self._soon.start()
+
+    def _refresh(self) -> None:
+        if studio := self._studio:
+            after_id = self.history.newest.id if self.history.newest else 0
+            with_models, self._read_models = self._read_models, False
+            self._background.run(
+                Lane.LIBRARY,
+                lambda: _read(studio, after_id, with_models),
+                self._apply,
+                self._complain,
+            )
+
+    def _apply(self, snapshot: _Snapshot) -> None:
+        self._last_error = ""
+        if snapshot.models is not None:
+            self.models.update(snapshot.models)
+        self.hosts.update(snapshot.hosts, {job.host for job in snapshot.jobs if job.state.is_open})
+        self.history.add(snapshot.pictures)
+        self.jobs.update(snapshot.jobs)
+
+    def _complain(self, error: LongbrushError) -> None:
+        if str(error) != self._last_error:  # once, and not at every poll
+            self._last_error = str(error)
+            self.failed.emit(error)
+
+
+def _read(studio: Studio, after_id: int, with_models: bool) -> _Snapshot:
+    library = studio.library
+    # Jobs before pictures, so that a job which is seen to have ended has all of them here.
+    return _Snapshot(
+        studio.hosts.all(),
+        library.jobs.recent(RECENT_JOBS),
+        library.images.newest(HISTORY_PICTURES, after_id),
+        library.models.all() if with_models else None,
+    )

@@ -1,0 +1,1 @@
+"""The controls, the picture and the history."""

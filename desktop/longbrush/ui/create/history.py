@@ -1,0 +1,145 @@
+"""The history strip. Pictures that arrive move neither the selection nor the scroll position."""
+
+from datetime import date
+
+from PySide6.QtCore import QModelIndex, QRect, Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QResizeEvent
+from PySide6.QtWidgets import (
+    QAbstractItemView,
+    QHeaderView,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+    QTableView,
+)
+
+from longbrush.core.library.images import Picture
+from longbrush.state.easel import EaselState
+from longbrush.state.history import AnyIndex, HistoryModel
+from longbrush.ui import theme
+
+CELL_PX, HEADING_PX = 104, 28
+
+
+class _Cells(QStyledItemDelegate):
+    def __init__(self, model: HistoryModel, parent: QTableView) -> None:
+        super().__init__(parent)
+        self._model = model
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
+        inner = option.rect.adjusted(theme.STEP, theme.STEP, -theme.STEP, -theme.STEP)
+        painter.save()
+        if first := self._model.heading(index.row()):
+            _paint_heading(painter, inner, first)
+        elif picture := self._model.picture(index):
+            painter.fillRect(inner, QColor(theme.WELL))
+            image = self._model.thumbnail(picture)
+            if image is not None and not image.isNull():
+                place = QRect(inner)
+                place.setSize(image.size().scaled(inner.size(), Qt.AspectRatioMode.KeepAspectRatio))
+                place.moveCenter(inner.center())
+                painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+                painter.drawImage(place, image)
+            if option.state & QStyle.StateFlag.State_Selected:
+                painter.setPen(QPen(QColor(theme.ACCENT), 2))
+                painter.drawRect(inner.adjusted(-2, -2, 2, 2))
+        painter.restore()
+
+
+def _paint_heading(painter: QPainter, place: QRect, first: Picture) -> None:
+    font = painter.font()
+    font.setPixelSize(theme.SMALL_PX)
+    painter.setFont(font)
+    painter.setPen(QColor(theme.MUTED))
+    made = first.created_at.astimezone()
+    when = f"{made:%H:%M}" if made.date() == date.today() else f"{made.day} {made:%b}"
+    text = f"{when}  {' '.join(first.recipe.prompt.split())}"
+    text = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, place.width())
+    painter.drawText(place, Qt.AlignmentFlag.AlignBottom, text)
+
+
+class HistoryStrip(QTableView):
+    """A table, because a list view lays all of its items out again at every change."""
+
+    def __init__(self, model: HistoryModel, easel: EaselState) -> None:
+        super().__init__(showGrid=False)
+        self.setTabKeyNavigation(False)
+        self.setAccessibleName("History")
+        self._model, self._easel = model, easel
+        self._anchor: tuple[Picture, int] | None = None
+        self._selected: Picture | None = None
+        self._restoring = False
+        self.setModel(model)
+        self.setItemDelegate(_Cells(model, self))
+        self.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
+        self.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
+        self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        self.horizontalHeader().hide()
+        self.verticalHeader().hide()
+        model.modelAboutToBeReset.connect(self._remember)
+        model.modelReset.connect(self._restore)
+        self.selectionModel().selectionChanged.connect(self._pick)
+        easel.changed.connect(self._drop_selection)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._model.set_columns(max(1, round(self.viewport().width() / CELL_PX)))
+        self._shape_rows()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        if not self._model.rowCount():
+            with QPainter(self.viewport()) as painter:
+                painter.setPen(QColor(theme.MUTED))
+                font = painter.font()
+                font.setPixelSize(theme.SMALL_PX)
+                painter.setFont(font)
+                place = self.viewport().rect().adjusted(theme.STEP, theme.STEP, 0, 0)
+                painter.drawText(
+                    place,
+                    Qt.TextFlag.TextWordWrap,
+                    "Press Generate, and your pictures gather here.",
+                )
+
+    def _pick(self) -> None:
+        picture = self._model.picture(next(iter(self.selectedIndexes()), QModelIndex()))
+        if picture and not self._restoring:
+            self._selected = picture
+            self._easel.pick(picture)
+
+    def _drop_selection(self) -> None:
+        if self._easel.following and self._selected:
+            self._selected = None
+            self.clearSelection()
+
+    def _remember(self) -> None:
+        self._anchor = None
+        top = self.rowAt(0)
+        if self.verticalScrollBar().value() and top >= 0:
+            top += self._model.heading(top) is not None
+            if picture := self._model.picture(self._model.index(top, 0)):
+                self._anchor = picture, self.rowViewportPosition(top)
+
+    def _restore(self) -> None:
+        self._shape_rows()
+        self.updateGeometries()
+        if self._selected:
+            self._restoring = True
+            self.setAutoScroll(False)
+            self.setCurrentIndex(self._model.index_of(self._selected))
+            self.setAutoScroll(True)
+            self._restoring = False
+        if self._anchor and (index := self._model.index_of(self._anchor[0])).isValid():
+            position = self.verticalHeader().sectionPosition(index.row())
+            self.verticalScrollBar().setValue(position - self._anchor[1])
+
+    def _shape_rows(self) -> None:
+        columns = self._model.columnCount()
+        self.clearSpans()
+        for row in range(self._model.rowCount()):
+            is_heading = self._model.heading(row) is not None
+            self.setRowHeight(row, HEADING_PX if is_heading else self.viewport().width() // columns)
+            if is_heading and columns > 1:
+                self.setSpan(row, 0, 1, columns)

@@ -1,0 +1,1 @@
+"""Host status, and adding a host."""

@@ -1,0 +1,122 @@
+"""The host that draws and how it is, always in view."""
+
+from PySide6.QtWidgets import QComboBox, QDialog, QFrame, QMenu, QMessageBox, QToolButton
+
+from longbrush.core.jobs.session import HostStatus, Phase
+from longbrush.state.workspace import Workspace
+from longbrush.ui.hosts.dialog import HostDialog
+from longbrush.ui.hosts.question import QuestionDialog
+from longbrush.ui.hosts.wording import QUESTIONS, describe_status, host_title
+from longbrush.ui.theme import icon
+from longbrush.ui.widgets import (
+    OneLine,
+    button,
+    icon_button,
+    icon_label,
+    ignoring_wheel,
+    label,
+    named,
+    row,
+    styled,
+)
+from longbrush_agent.contract.errors import printable
+
+
+class HostBar(QFrame):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        styled(self, "bar")
+        self._workspace, self._hosts = workspace, workspace.hosts
+        self._warned: set[str] = set()
+        self.dialog: QDialog | None = None
+        self.choice = ignoring_wheel(named(QComboBox(), "Host"))
+        self.choice.setFixedWidth(200)
+        self._mark, self.status = icon_label("waiting"), OneLine()
+        self.remedy = button("", self._help)
+        self.add = button("Add host…", lambda: self._open(HostDialog(self._hosts, None, self)))
+        more = icon_button("more", "More about this host")
+        more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        self.menu = QMenu(self)
+        self.menu.aboutToShow.connect(self.fill_menu)
+        more.setMenu(self.menu)
+        content = row(
+            label("Draw on", "heading"),
+            self.choice,
+            more,
+            self._mark,
+            self.status,
+            self.remedy,
+            self.add,
+        )
+        content.setContentsMargins(16, 8, 16, 8)
+        self.setLayout(content)
+        self.choice.activated.connect(lambda: self._hosts.select(self.choice.currentData()))
+        self._hosts.changed.connect(self._show)
+        self._show()
+
+    def fill_menu(self) -> None:
+        name, host = self._hosts.current, self._hosts.host(self._hosts.current)
+        remote = host is not None and not host.is_local
+        self.menu.clear()
+        if remote:
+            self.menu.addAction("Edit…", lambda: self._open(HostDialog(self._hosts, host, self)))
+        self.menu.addAction("Set up and test…", self._set_up)
+        self.menu.addAction("Stop the agent", lambda: self._hosts.stop_agent(name))
+        if remote:
+            self.menu.addSeparator()
+            self.menu.addAction("Forget its host key", lambda: self._hosts.forget_keys(name))
+            self.menu.addAction("Remove…", self._confirm_removal)
+
+    def _foremost(self) -> HostStatus:
+        """The current host's status, unless all is well there and another host needs the user."""
+        statuses = [self._hosts.status(name) for name in self._hosts.in_use()]
+        return next((s for s in statuses if s.error or s.phase == Phase.STOPPED), statuses[0])
+
+    def _show(self) -> None:
+        names = [host.name for host in self._hosts.hosts]
+        if names != [self.choice.itemData(at) for at in range(self.choice.count())]:
+            self.choice.clear()
+            for name in names:
+                self.choice.addItem(host_title(name), name)
+        self.choice.setCurrentIndex(self.choice.findData(self._hosts.current))
+        status = self._foremost()
+        mark, text = describe_status(status)
+        self._mark.setPixmap(icon(mark).pixmap(16))
+        self.status.setText(
+            text if status.host == self._hosts.current else f"{host_title(status.host)}: {text}"
+        )
+        plain = "Start it" if status.phase == Phase.STOPPED else "Try now"
+        self.remedy.setText(QUESTIONS.get(type(status.error), plain))
+        self.remedy.setVisible(status.phase in (Phase.STOPPED, Phase.NEEDS_HELP, Phase.RETRYING))
+        for warning in {device.warning for device in status.devices} - {"", *self._warned}:
+            self._warned.add(warning)
+            self._workspace.warned.emit(printable(warning))
+
+    def _help(self) -> None:
+        status = self._foremost()
+        if status.error and type(status.error) in QUESTIONS:
+            self._open(QuestionDialog(self._hosts, status.host, status.error, self))
+        else:
+            self._hosts.nudge(status.host)
+
+    def _set_up(self) -> None:
+        dialog = HostDialog(self._hosts, self._hosts.host(self._hosts.current), self)
+        dialog.setWindowTitle("Set up and test")
+        dialog.set_up()
+        self._open(dialog)
+
+    def _confirm_removal(self) -> None:
+        name, jobs = self._hosts.current, self._workspace.jobs.views()
+        text = f"Remove {name}? The machine is not touched: if you rent it, it goes on billing."
+        if any(view.job.host == name and view.job.state.is_open for view in jobs):
+            text += "\n\nIts unfinished jobs are given up, with any pictures that are still there."
+        box = QMessageBox(
+            QMessageBox.Icon.NoIcon, "Remove host", text, QMessageBox.StandardButton.Cancel, self
+        )
+        remove = box.addButton("Remove", QMessageBox.ButtonRole.DestructiveRole)
+        remove.clicked.connect(lambda: self._hosts.remove(name))
+        self._open(box)
+
+    def _open(self, dialog: QDialog) -> None:
+        self.dialog = dialog  # a closed one lives on, since a set-up may still be reporting to it
+        dialog.open()

@@ -1,0 +1,45 @@
+"""A host and its status, in a few words."""
+
+from longbrush.core.hosts.secrets import SecretNeededError
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.hosts.trust import ChangedHostKeyError, UnknownHostKeyError
+from longbrush.core.jobs.session import HostStatus, Phase
+from longbrush_agent.contract.errors import printable
+from longbrush_agent.contract.protocol import Device
+
+# The errors that are really questions, and the button that leads to each.
+QUESTIONS: dict[type, str] = {
+    UnknownHostKeyError: "Review its key…",
+    ChangedHostKeyError: "Review its key…",
+    SecretNeededError: "Sign in…",
+}
+
+
+def host_title(name: str) -> str:
+    return "This computer" if name == LOCAL else name
+
+
+def describe_devices(devices: tuple[Device, ...]) -> str:
+    first = devices[0]
+    count = f"{len(devices)} × " if len(devices) > 1 else ""
+    return f"{count}{printable(first.name)}, {first.memory_bytes / 2**30:.0f} GB"
+
+
+def describe_status(status: HostStatus) -> tuple[str, str]:
+    """An icon's name, and a line of text."""
+    error = status.error
+    if isinstance(error, UnknownHostKeyError):
+        return "waiting", "Its host key needs your approval."
+    if isinstance(error, ChangedHostKeyError):
+        return "failed", "Its host key has changed, so Longbrush has not connected."
+    if isinstance(error, SecretNeededError):
+        return "waiting", str(error)
+    if error:
+        return "failed", f"Reconnecting. {error}" if status.phase == Phase.RETRYING else str(error)
+    if status.phase == Phase.ONLINE and status.devices:
+        return "online", f"Ready · {describe_devices(status.devices)}"
+    if status.phase == Phase.ONLINE:
+        return "working", "Connected · starting the engine"
+    if status.phase == Phase.STOPPED:
+        return "waiting", "The agent is stopped. Its queue and pictures are kept."
+    return "waiting", f"{status.detail or 'Connecting'}…"

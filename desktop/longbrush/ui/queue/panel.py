@@ -1,0 +1,94 @@
+"""The queue: each unfinished job, its stage, and a way to stop it or try it again."""
+
+from PySide6.QtWidgets import QWidget
+
+from longbrush.core.library.jobs import JobState
+from longbrush.state.jobs import JobsState, JobView
+from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.widgets import (
+    STRETCH,
+    Meter,
+    OneLine,
+    column,
+    icon_button,
+    label,
+    row,
+    scrolling,
+    styled,
+)
+
+MAX_ROWS = 30
+
+
+class JobRow(QWidget):
+    def __init__(self, jobs: JobsState, view: JobView) -> None:
+        super().__init__()
+        self._jobs, self._view = jobs, view
+        self._title, self.stage, self._place = OneLine(), OneLine("muted"), OneLine("muted")
+        self.problem = label(wrap=True)
+        self._meter = Meter()
+        self.retry = icon_button(
+            "retry", "Draw what is missing", lambda: jobs.retry(self._view.job)
+        )
+        self.close_button = icon_button("close", "Cancel", self._close)
+        head = row(self._title, self.retry, self.close_button, gap=0)
+        self.setLayout(column(head, self._meter, self.stage, self._place, self.problem, gap=1))
+
+    def show_view(self, view: JobView) -> None:
+        self._view, job = view, view.job
+        self._title.setText(view.title)
+        self.stage.setText(view.stage)
+        count = f"{job.collected:,} of {job.total:,} · " if job.total else ""
+        self._place.setText(count + host_title(job.host))
+        self._meter.set_share(view.share)
+        self._meter.setVisible(job.state.is_open)
+        self.problem.setText(str(view.problem or ""))
+        self.problem.setVisible(view.problem is not None)
+        styled(self.problem, "failure" if job.state == JobState.FAILED else "muted")
+        self.retry.setVisible(not job.state.is_open)
+        meaning = "Cancel" if job.state.is_open else "Dismiss"
+        self.close_button.setToolTip(meaning)
+        self.close_button.setAccessibleName(meaning)
+
+    def _close(self) -> None:
+        job = self._view.job
+        (self._jobs.cancel if job.state.is_open else self._jobs.dismiss)(job)
+
+
+class QueuePanel(QWidget):
+    def __init__(self, jobs: JobsState) -> None:
+        super().__init__()
+        self._jobs = jobs
+        self.rows: dict[str, JobRow] = {}
+        self._list = column(gap=3)
+        self._note = label(kind="muted", wrap=True)
+        content = column(self._list, self._note, STRETCH)
+        content.setContentsMargins(0, 0, 8, 8)
+        whole = column(label("Queue", "heading"), scrolling(content), gap=1)
+        whole.setContentsMargins(16, 12, 4, 0)
+        self.setLayout(whole)
+        jobs.changed.connect(self._show)
+        self._show()
+
+    def _show(self) -> None:
+        views = sorted(self._jobs.views(), key=lambda view: not view.job.state.is_open)
+        shown = {view.job.id: view for view in views[:MAX_ROWS]}
+        for job_id in self.rows.keys() - shown.keys():
+            gone = self.rows.pop(job_id)
+            self._list.removeWidget(gone)
+            gone.hide()
+            gone.deleteLater()
+        for position, (job_id, view) in enumerate(shown.items()):
+            if job_id not in self.rows:
+                self.rows[job_id] = JobRow(self._jobs, view)
+            if self._list.indexOf(self.rows[job_id]) != position:
+                self._list.removeWidget(self.rows[job_id])
+                self._list.insertWidget(position, self.rows[job_id])
+            self.rows[job_id].show_view(view)
+        hidden = len(views) - len(shown)
+        self._note.setText(
+            f"And {hidden} more."
+            if hidden
+            else "Nothing is waiting. Jobs go on when you close the window."
+        )
+        self._note.setVisible(bool(hidden) or not views)

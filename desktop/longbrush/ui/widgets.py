@@ -1,0 +1,226 @@
+"""Small controls that every view uses. Text is always shown as text, never as markup."""
+
+import html
+from collections.abc import Callable
+from typing import TypeVar
+
+from PySide6.QtCore import QEvent, QObject, QSize, Qt, Signal
+from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QAbstractSpinBox,
+    QBoxLayout,
+    QDoubleSpinBox,
+    QFrame,
+    QLabel,
+    QLayout,
+    QProgressBar,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QSlider,
+    QToolButton,
+    QWidget,
+)
+
+from longbrush.ui.theme import CONTROL_PX, STEP, icon
+
+W = TypeVar("W", bound=QWidget)
+STRETCH = None
+LABEL_PX = 64
+Item = QWidget | QLayout | None
+
+
+def styled(widget: W, kind: str) -> W:
+    """Give a widget one of the looks in the style sheet."""
+    if widget.property("kind") != kind:
+        widget.setProperty("kind", kind)
+        widget.style().unpolish(widget)
+        widget.style().polish(widget)
+    return widget
+
+
+def named(widget: W, name: str) -> W:
+    """Name a widget for screen readers."""
+    widget.setAccessibleName(name)
+    return widget
+
+
+def label(text: str = "", kind: str = "", wrap: bool = False) -> QLabel:
+    made = styled(QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap), kind)
+    if wrap:
+        made.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        made.setMinimumWidth(1)  # or one long path would widen the window
+    return made
+
+
+def icon_label(name: str) -> QLabel:
+    made = QLabel()
+    made.setFixedSize(16, 16)
+    made.setPixmap(icon(name).pixmap(16))
+    return made
+
+
+def button(text: str, on_click: Callable[[], object], kind: str = "") -> QPushButton:
+    made = styled(QPushButton(text, autoDefault=False), kind)
+    made.clicked.connect(lambda: on_click())
+    return made
+
+
+def icon_button(
+    name: str, meaning: str, on_click: Callable[[], object] | None = None
+) -> QToolButton:
+    made = named(QToolButton(), meaning)
+    made.setIcon(icon(name))
+    made.setToolTip(meaning)
+    made.setFixedSize(CONTROL_PX, CONTROL_PX)
+    if on_click:
+        made.clicked.connect(lambda: on_click())
+    return made
+
+
+def _box(
+    direction: QBoxLayout.Direction, items: tuple[Item, ...], gap: int, margin: int
+) -> QBoxLayout:
+    box = QBoxLayout(direction)
+    box.setSpacing(gap * STEP)
+    box.setContentsMargins(*[margin * STEP] * 4)
+    for item in items:
+        if item is STRETCH:
+            box.addStretch(1)
+        elif isinstance(item, QLayout):
+            box.addLayout(item)
+        else:
+            box.addWidget(item)
+    return box
+
+
+def row(*items: Item, gap: int = 2, margin: int = 0) -> QBoxLayout:
+    return _box(QBoxLayout.Direction.LeftToRight, items, gap, margin)
+
+
+def column(*items: Item, gap: int = 2, margin: int = 0) -> QBoxLayout:
+    return _box(QBoxLayout.Direction.TopToBottom, items, gap, margin)
+
+
+def frame(layout: QLayout, kind: str = "") -> QFrame:
+    made = styled(QFrame(), kind)
+    made.setLayout(layout)
+    return made
+
+
+def scrolling(layout: QLayout) -> QScrollArea:
+    area = QScrollArea(widgetResizable=True)
+    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    area.setWidget(frame(layout))
+    return area
+
+
+def labelled(text: str, *controls: QWidget) -> QBoxLayout:
+    name = label(text)
+    name.setFixedWidth(LABEL_PX)
+    controls[0].setAccessibleName(text)
+    return row(name, *controls)
+
+
+class _WheelGuard(QObject):
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if (
+            event.type() == QEvent.Type.Wheel
+            and isinstance(watched, QWidget)
+            and not watched.hasFocus()
+        ):
+            event.ignore()
+            return True
+        return False
+
+
+def ignoring_wheel(widget: W) -> W:
+    """Scrolling past a control must not change it."""
+    widget.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+    widget.installEventFilter(_WheelGuard(widget))
+    return widget
+
+
+def number_box(low: float, high: float, step: float = 1, decimals: int = 0) -> QDoubleSpinBox:
+    box = QDoubleSpinBox(decimals=decimals, minimum=low, maximum=high, singleStep=step)
+    box.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
+    box.setCorrectionMode(QAbstractSpinBox.CorrectionMode.CorrectToNearestValue)
+    box.setAlignment(Qt.AlignmentFlag.AlignRight)
+    return ignoring_wheel(box)
+
+
+class NumberRow(QWidget):
+    """A label, a slider over the usual values, and a box that takes any that is allowed."""
+
+    changed = Signal()
+
+    def __init__(self, text: str, low: float, usual: float, high: float, step: float = 1) -> None:
+        super().__init__()
+        self._step = step
+        self.box = number_box(low, high, step, decimals=0 if step >= 1 else 2)
+        self.box.setFixedWidth(LABEL_PX)
+        self.box.setAccessibleName(text)
+        self._slider = ignoring_wheel(QSlider(Qt.Orientation.Horizontal))
+        self._slider.setRange(round(low / step), round(usual / step))
+        self._slider.valueChanged.connect(lambda position: self.box.setValue(position * step))
+        self.box.valueChanged.connect(self._follow_box)
+        self.setLayout(labelled(text, self._slider, self.box))
+
+    def _follow_box(self, value: float) -> None:
+        self._slider.blockSignals(True)
+        self._slider.setValue(round(value / self._step))
+        self._slider.blockSignals(False)
+        self.changed.emit()
+
+
+class OneLine(QLabel):
+    """A label that ends in an ellipsis instead of widening its window."""
+
+    def __init__(self, kind: str = "") -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText)
+        styled(self, kind)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+
+    def setText(self, text: str) -> None:
+        text = " ".join(text.split())
+        super().setText(text)
+        self.setToolTip(f"<p>{html.escape(text)}</p>" if text else "")
+
+    def sizeHint(self) -> QSize:
+        return QSize(0, self.fontMetrics().height())
+
+    def minimumSizeHint(self) -> QSize:
+        return self.sizeHint()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        text = self.fontMetrics().elidedText(self.text(), Qt.TextElideMode.ElideRight, self.width())
+        with QPainter(self) as painter:
+            painter.drawText(self.rect(), self.alignment(), text)
+
+
+class Meter(QProgressBar):
+    def __init__(self) -> None:
+        super().__init__(maximum=1000, textVisible=False)
+
+    def set_share(self, share: float) -> None:
+        self.setValue(round(share * 1000))
+
+
+class Section(QWidget):
+    """A heading that folds its body away, and then sums it up."""
+
+    def __init__(self, title: str, body: QLayout) -> None:
+        super().__init__()
+        self.summary = OneLine("muted")
+        self.heading = styled(QPushButton(icon("right"), title, autoDefault=False), "section")
+        self.heading.setCheckable(True)
+        self._body = frame(body)
+        self.setLayout(column(row(self.heading, gap=0), self.summary, self._body, gap=1))
+        self._body.hide()
+        self.heading.toggled.connect(self._fold)
+
+    def _fold(self, is_open: bool) -> None:
+        self.heading.setIcon(icon("down" if is_open else "right"))
+        self._body.setVisible(is_open)
+        self.summary.setVisible(not is_open)

@@ -1,0 +1,98 @@
+"""The main window."""
+
+from PySide6.QtCore import QByteArray, Qt, QTimer
+from PySide6.QtGui import QCloseEvent, QKeySequence, QShortcut
+from PySide6.QtWidgets import QMainWindow, QSplitter, QWidget
+
+from longbrush.state.workspace import Workspace
+from longbrush.ui.create.canvas import Canvas
+from longbrush.ui.create.controls import Controls
+from longbrush.ui.create.history import HistoryStrip
+from longbrush.ui.hosts.bar import HostBar
+from longbrush.ui.models.dialog import ModelsDialog
+from longbrush.ui.queue.panel import QueuePanel
+from longbrush.ui.widgets import column, frame, label, row
+
+SAVE_DELAY_MS = 1000
+
+
+class MainWindow(QMainWindow):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self.setWindowTitle("Longbrush")
+        self._workspace = workspace
+        self.host_bar = HostBar(workspace)
+        self.controls = Controls(workspace)
+        self.canvas = Canvas(workspace)
+        self.history = HistoryStrip(workspace.history, workspace.easel)
+        self.queue = QueuePanel(workspace.jobs)
+        self.models_dialog: ModelsDialog | None = None
+        self._lay_out()
+        self._restore_layout()
+        self._save_timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS)
+        self._save_timer.timeout.connect(self._save)
+        self._wire()
+        self.controls.prompt.setFocus()
+
+    def _lay_out(self) -> None:
+        heading = row(label("History", "heading"))
+        heading.setContentsMargins(4, 0, 0, 0)
+        history = column(heading, self.history, gap=1)
+        history.setContentsMargins(12, 16, 4, 0)
+        side = _splitter(Qt.Orientation.Vertical, (frame(history), 540), (self.queue, 210))
+        side.setMinimumWidth(180)
+        side.setStretchFactor(0, 1)
+        main = _splitter(
+            Qt.Orientation.Horizontal, (self.controls, 328), (self.canvas, 712), (side, 240)
+        )
+        main.setStretchFactor(1, 1)
+        self._splitters = {"main": main, "side": side}
+        whole = column(self.host_bar, main, gap=0)
+        whole.setStretch(1, 1)
+        self.setCentralWidget(frame(whole))
+        self.resize(1280, 800)
+
+    def _wire(self) -> None:
+        workspace, notices = self._workspace, self.canvas.notices
+        for keys in ("Ctrl+Return", "Ctrl+Enter"):
+            QShortcut(QKeySequence(keys), self, self.controls.generate)
+        self.canvas.example_wanted.connect(self.controls.try_example)
+        self.canvas.reuse_wanted.connect(self.controls.reuse)
+        self.controls.models_wanted.connect(self.show_models)
+        self.controls.changed.connect(self._save_timer.start)
+        workspace.hosts.changed.connect(self._save_timer.start)
+        workspace.jobs.submitted.connect(notices.clear)
+        workspace.warned.connect(notices.warn)
+        workspace.failed.connect(notices.fail)
+
+    def show_models(self) -> None:
+        if self._workspace.models.index:
+            self.models_dialog = self.models_dialog or ModelsDialog(self._workspace, self)
+            self.models_dialog.open()
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        self._save_timer.stop()
+        self._save()
+        super().closeEvent(event)
+
+    def _restore_layout(self) -> None:
+        layout = self._workspace.preferences.layout
+        self.restoreGeometry(QByteArray(layout.get("window", b"")))
+        for name, splitter in self._splitters.items():
+            splitter.restoreState(QByteArray(layout.get(name, b"")))
+
+    def _save(self) -> None:
+        preferences = self._workspace.preferences
+        preferences.form = self.controls.form() or preferences.form
+        states = {name: splitter.saveState() for name, splitter in self._splitters.items()}
+        states["window"] = self.saveGeometry()
+        preferences.layout = {name: bytes(state.data()) for name, state in states.items()}
+        self._workspace.save_preferences()
+
+
+def _splitter(orientation: Qt.Orientation, *parts: tuple[QWidget, int]) -> QSplitter:
+    splitter = QSplitter(orientation, childrenCollapsible=False, handleWidth=1)
+    for widget, _ in parts:
+        splitter.addWidget(widget)
+    splitter.setSizes([size for _, size in parts])
+    return splitter

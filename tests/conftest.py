@@ -1,0 +1,91 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from longbrush.core.home import PRACTICE_FOLDER
+from tests.support.agent import kill_agents_under
+from tests.support.desk import Desk
+from tests.support.hub import Hub
+from tests.support.relay import Relay
+from tests.support.sshd import SSHD, Sshd
+
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=150, deadline=None, database=None
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cut_off_from_the_user(tmp_path_factory):
+    """No test sees the user's keys, keyring, caches or screen, or reaches the network."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [
+            name for name in os.environ if name.startswith(("HF_", "XDG_", "SSH_", "LONGBRUSH_"))
+        ]:
+            patch.delenv(name)
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+        patch.setenv("LONGBRUSH_DEVICES", "cpu")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
+        patch.setenv("QT_QPA_PLATFORM", "offscreen")
+        yield
+    kill_agents_under(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture
+def desk(tmp_path):
+    yield Desk(tmp_path)
+    kill_agents_under(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def warm_desk(tmp_path_factory):
+    """One desktop whose engine stays loaded, for tests that do it no harm."""
+    return Desk(tmp_path_factory.mktemp("warm"))
+
+
+@pytest.fixture
+def user_home(tmp_path, monkeypatch):
+    (tmp_path / "user" / ".ssh").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    return tmp_path / "user"
+
+
+@pytest.fixture
+def start_sshd(tmp_path):
+    if SSHD is None:
+        pytest.skip("needs OpenSSH's sshd, which ./check installs")
+    servers = []
+
+    def start(*settings, **options):
+        servers.append(Sshd(tmp_path / f"sshd{len(servers)}", *settings, **options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+    kill_agents_under(tmp_path)
+
+
+@pytest.fixture
+def sshd(start_sshd):
+    return start_sshd()
+
+
+@pytest.fixture
+def relay(sshd):
+    relay = Relay(sshd.port)
+    yield relay
+    relay.close()
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    hub = Hub("makers/shapes", PRACTICE_FOLDER)
+    monkeypatch.setenv("HF_ENDPOINT", hub.url)
+    monkeypatch.delenv("HF_HUB_OFFLINE")
+    yield hub
+    hub.close()

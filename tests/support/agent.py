@@ -1,0 +1,47 @@
+"""Looking at, and ending, the agent that a test has started in a folder of its own."""
+
+import contextlib
+
+import psutil
+
+from longbrush_agent.daemon.places import Places
+from tests.support.waiting import wait_until
+
+
+class Agent:
+    def __init__(self, state, work):
+        self.places = Places(state, work)
+
+    @property
+    def daemon(self):
+        endpoint = self.places.find_endpoint()
+        with contextlib.suppress(psutil.Error):
+            if endpoint and str(self.places.state) in psutil.Process(endpoint.pid).cmdline():
+                return psutil.Process(endpoint.pid)
+        return None
+
+    @property
+    def workers(self):
+        return self.daemon.children() if self.daemon else []
+
+    def outbox(self):
+        return sorted(self.places.outbox.glob("*/*.png"))
+
+    def kill(self):
+        processes = [self.daemon, *self.workers] if self.daemon else []
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        wait_until(lambda: all(map(is_gone, processes)), "the agent to end")
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def kill_agents_under(folder):
+    for endpoint in folder.rglob("endpoint.json"):
+        Agent(endpoint.parent, endpoint.parent).kill()
