@@ -10,6 +10,7 @@ from tests.support.hub import Hub
 from tests.support.relay import Relay
 from tests.support.sshd import SSHD, Sshd
 
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # as in a worker, and before torch is loaded
 settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
 )

@@ -22,7 +22,7 @@ from tests.support.waiting import wait_until
 
 COUNT, SEED = 80, 100
 JOB = ("generate", "red circle on black", "--host", "pod", "--count", COUNT, "--seed", SEED)
-BANNER = r"""ForceCommand printf 'Welcome!\n\001\377 no newline'; echo oh >&2; eval "$SSH_ORIGINAL_COMMAND" """
+BANNER = r"""ForceCommand printf 'Hi!\n\001\377 cut'; echo oh >&2; eval "$SSH_ORIGINAL_COMMAND" """
 
 
 @pytest.fixture(scope="module")

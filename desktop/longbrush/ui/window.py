@@ -47,8 +47,8 @@ class MainWindow(QMainWindow):
         )
         main.setStretchFactor(1, 1)
         self._splitters = {"main": main, "side": side}
-        whole = column(self.host_bar, main, gap=0)
-        whole.setStretch(1, 1)
+        whole = column(self.host_bar, frame(row(), "rule"), main, gap=0)
+        whole.setStretch(2, 1)
         self.setCentralWidget(frame(whole))
         self.resize(1280, 800)
 

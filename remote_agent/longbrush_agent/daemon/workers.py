@@ -19,6 +19,11 @@ from longbrush_agent.daemon.scheduler import Entry, Scheduler
 from longbrush_agent.daemon.streams import read_frame
 
 MAX_FAILED_STARTS = 3
+# OpenMP's threads spin while they wait for one another. At the default length, a CPU that is
+# shared with other work draws many times more slowly.
+_DEFAULT_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
+# The engine reads only local files, so it has no business on the network.
+_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 log = logging.getLogger(__name__)
 _decoder: msgspec.msgpack.Decoder[tasks.FromWorker] = msgspec.msgpack.Decoder(tasks.FromWorker)
 
@@ -105,11 +110,10 @@ class Workers:
         """Run a worker until it dies. Tell whether it ever became ready."""
         command = agent_command("worker", *(["--device", device_id] if device_id else []))
         pipe = asyncio.subprocess.PIPE
-        # The engine reads only local files, so it has no business on the network.
-        quiet = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        environment = _DEFAULT_ENVIRONMENT | dict(os.environ) | _OFFLINE
         try:
             process = await asyncio.create_subprocess_exec(
-                *command, stdin=pipe, stdout=pipe, env=os.environ | quiet, **detached()
+                *command, stdin=pipe, stdout=pipe, env=environment, **detached()
             )
         except OSError as error:
             log.error("cannot run %s: %s", command[0], error)

@@ -17,7 +17,6 @@ from longbrush.ui.widgets import (
     label,
     named,
     row,
-    styled,
 )
 from longbrush_agent.contract.errors import printable
 
@@ -25,7 +24,6 @@ from longbrush_agent.contract.errors import printable
 class HostBar(QFrame):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
-        styled(self, "bar")
         self._workspace, self._hosts = workspace, workspace.hosts
         self._warned: set[str] = set()
         self.dialog: QDialog | None = None

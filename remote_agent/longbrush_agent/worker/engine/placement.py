@@ -3,6 +3,7 @@
 from enum import IntEnum
 from typing import Any
 
+import torch
 from diffusers.hooks import apply_group_offloading
 
 from longbrush_agent.worker.engine.device import Hardware
@@ -13,6 +14,10 @@ class Offload(IntEnum):
     NONE = 0
     NETWORKS = 1  # only the network at work is on the device
     LAYERS = 2  # only the layer at work is
+
+
+def has_own_memory(device: torch.device) -> bool:
+    return device.type != "cpu"
 
 
 class Placement:
@@ -37,8 +42,8 @@ class Placement:
                     raise
 
     def offload_more(self) -> bool:
-        """Take the next step, if there is one. A CPU has nowhere to offload to."""
-        if self._hardware.device.type == "cpu" or self.offload == Offload.LAYERS:
+        """Take the next step, if there is one."""
+        if not has_own_memory(self._hardware.device) or self.offload == Offload.LAYERS:
             return False
         self.offload = Offload(self.offload + 1)
         self._evict(set(self._on_device))

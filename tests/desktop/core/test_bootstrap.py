@@ -1,0 +1,111 @@
+import importlib.metadata
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from longbrush.core.hosts import bootstrap
+from longbrush.core.hosts.bootstrap import Machine, Python, choose_base
+from tests.support.pictures import describe
+
+ROOT = Path(__file__).parents[3]
+SITE = Path(sysconfig.get_path("purelib"))
+
+
+def python(path, minor=11, torch=None, gpu_build=True):
+    return Python(path, (3, minor, 0), {"torch": torch} if torch else {}, (), gpu_build)
+
+
+@pytest.mark.parametrize(
+    ("pythons", "cuda", "base", "torch"),
+    [
+        ([python("bare"), python("main", 12, "2.8.0+cu128")], 12, "main", "2.8.0+cu128"),
+        ([python("cpu", torch="2.13.0", gpu_build=False)], 12, "cpu", "2.9.1"),
+        ([python("cpu", torch="2.12.0", gpu_build=False)], None, "cpu", "2.12.0"),
+        ([python("old torch", torch="2.1.0")], 13, "old torch", "2.13.0"),
+        ([python("old python", 10, "2.8.0")], 13, None, "2.13.0"),
+        ([], None, None, "2.13.0"),
+    ],
+)
+def test_pytorch_is_reused_when_it_will_do(pythons, cuda, base, torch):
+    chosen, requirement = choose_base(Machine("", "", ["GPU"] if cuda else [], cuda, "", pythons))
+    assert (chosen and chosen.path, requirement) == (base, f"torch=={torch}")
+
+
+def test_hosts_get_the_versions_that_are_tested():
+    pins = (ROOT / "packaging" / "constraints.txt").read_text().splitlines()
+    assert {*bootstrap.requirements(), bootstrap.TORCH} <= set(pins)
+
+
+@pytest.fixture
+def image_without_msgspec(tmp_path):
+    """A venv like a GPU image's: it has PyTorch, and lacks something that the agent needs."""
+    base = tmp_path / "image venv"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", base], check=True)
+    site = next(base.glob("lib/*/site-packages"))
+    for entry in SITE.iterdir():
+        if "msgspec" not in entry.name and "longbrush" not in entry.name:
+            (site / entry.name).symlink_to(entry)
+    return base
+
+
+def repack_msgspec(folder):
+    installed = importlib.metadata.distribution("msgspec")
+    with zipfile.ZipFile(folder / f"msgspec-{installed.version}-py3-none-any.whl", "w") as wheel:
+        for file in installed.files:
+            if file.suffix != ".pyc":
+                wheel.write(file.locate(), str(file))
+
+
+def test_set_up_reuses_pytorch_installs_the_rest_and_resumes(
+    desk, start_sshd, tmp_path, image_without_msgspec
+):
+    (wheels := tmp_path / "wheels").mkdir()
+    path = f"{image_without_msgspec}/bin:/usr/bin:/bin"
+    sshd = start_sshd(env={"PATH": path, "PIP_FIND_LINKS": wheels, "PIP_CONFIG_FILE": "/dev/null"})
+    desk.ok("hosts", "add", "pod", sshd.line(), "--workdir", "~/my work")
+    said = desk.refused("hosts", "setup", "pod", "--trust")
+    assert 'failed at "Install what is missing"' in said
+    assert "msgspec" in said.splitlines()[-1]
+
+    repack_msgspec(wheels)
+    outcome = desk.run("hosts", "setup", "pod")
+    assert outcome.status == 0, outcome.said
+    stages = [line for line in outcome.said.splitlines() if not line.startswith(" ")]
+    assert stages == list(bootstrap.Stage)
+    assert "that was already there" in outcome.said
+    (own,) = sshd.home.glob("my work/agent/env-*/lib/*/site-packages")
+    assert {entry.name.split("-")[0] for entry in own.iterdir()} == {"longbrush", "msgspec"}
+    assert not list(image_without_msgspec.glob("lib/*/site-packages/msgspec*"))
+
+    shutil.rmtree(wheels)
+    desk.ok("hosts", "setup", "pod")
+    picture = desk.ok("generate", "yellow triangle on black", "--host", "pod", "--seed", 1)[
+        "images"
+    ][0]
+    assert describe(picture["path"]) == "yellow triangle on black"
+    assert [str(path) for path in desk.home.pictures.rglob("*.png")] == [picture["path"]]
+
+
+def test_a_named_python_is_used_as_it_is(desk, sshd, tmp_path, image_without_msgspec):
+    work = tmp_path / "work"
+    desk.ok(
+        "hosts",
+        "add",
+        "pod",
+        sshd.line(),
+        "--workdir",
+        work,
+        "--python",
+        image_without_msgspec / "bin/python",
+    )
+    assert "lacks msgspec" in desk.refused("hosts", "setup", "pod", "--trust")
+    assert not list(work.iterdir())
+    desk.ok("hosts", "edit", "pod", "--python", "/no/python")
+    assert "/no/python is not a Python that runs" in desk.refused("hosts", "setup", "pod")
+    desk.ok("hosts", "edit", "pod", "--workdir", "/dev/null/work")
+    assert "/dev/null" in desk.refused("hosts", "setup", "pod")

@@ -1,0 +1,66 @@
+import pytest
+from PySide6.QtCore import Qt
+
+from longbrush.core.studio import Studio
+from longbrush.state.preferences import load_preferences
+from longbrush.state.workspace import Workspace
+from longbrush.ui.theme import apply_theme
+from longbrush.ui.window import MainWindow
+
+
+class User:
+    """Somebody at the window."""
+
+    def __init__(self, qtbot, home):
+        self._qtbot = qtbot
+        self.workspace = Workspace(home, load_preferences(home.window))
+        self.window = MainWindow(self.workspace)
+        self.window.show()
+        with qtbot.waitSignal(self.workspace.opened, timeout=60_000):
+            self.workspace.open(Studio)
+
+    def wait(self, condition):
+        self._qtbot.waitUntil(lambda: bool(condition()), timeout=120_000)
+
+    def click(self, button):
+        self.wait(lambda: button.isVisible() and button.isEnabled())
+        self._qtbot.mouseClick(button, Qt.MouseButton.LeftButton)
+
+    def generate(self, prompt, count=1):
+        controls = self.window.controls
+        controls.prompt.setPlainText(prompt)
+        controls.settings.count.box.setValue(count)
+        self.click(controls.generate_button)
+
+    def sees(self, prompt):
+        """Wait for the queue to empty and the prompt's picture to be shown, and return that."""
+        easel, jobs = self.workspace.easel, self.workspace.jobs
+        self.wait(lambda: not jobs.preparing and not any(v.job.state.is_open for v in jobs.views()))
+        self.wait(lambda: easel.picture and easel.picture == self.workspace.history.newest)
+        assert easel.picture.recipe.prompt == prompt
+        return easel.picture
+
+    def leave(self):
+        self.window.close()
+        self.workspace.close()
+
+
+@pytest.fixture
+def open_window(qtbot, qapp):
+    apply_theme(qapp)
+    users = []
+
+    def open_window(desk):
+        users.append(User(qtbot, desk.home))
+        return users[-1]
+
+    yield open_window
+    for user in users:
+        user.leave()
+
+
+@pytest.fixture
+def user(open_window, warm_desk):
+    warm_desk.home.window.unlink(missing_ok=True)
+    warm_desk.studio.library.database.set_setting("last_model", "practice")
+    return open_window(warm_desk)
