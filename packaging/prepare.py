@@ -91,6 +91,16 @@ def install_system_packages(missing: dict[str, tuple[str, str, str]]) -> None:
         sys.exit(f"This failed, so put it right and try again: {command}")
 
 
+def install_torch_for_the_card(pip: list[str]) -> None:
+    """The default PyTorch has no CUDA on Windows, and needs a recent driver on Linux. uv can tell
+    which build suits the driver. If this fails, the default is installed and the app says so."""
+    torch = next(pin for pin in CONSTRAINTS.read_text().split() if pin.startswith("torch=="))
+    uv = [str(PYTHON), "-m", "uv", "pip", "install", "--python", str(PYTHON)]
+    for step in ([*pip, "install", "uv"], [*uv, "--torch-backend", "auto", torch]):
+        if subprocess.run(step, cwd=ROOT, stdout=sys.stderr).returncode:
+            return
+
+
 def install_project(extra: str) -> None:
     """Install again only when the dependencies, or the checkout's place, have changed."""
     inputs = (ROOT / "pyproject.toml").read_bytes() + CONSTRAINTS.read_bytes() + bytes(ROOT)
@@ -115,6 +125,8 @@ def install_project(extra: str) -> None:
     if not PYTHON.exists() or subprocess.run([*pip, "--version"], capture_output=True).returncode:
         steps.insert(0, [sys.executable, "-m", "venv", "--clear", str(VENV)])
     for step in steps:
+        if step is steps[-1] and shutil.which("nvidia-smi"):
+            install_torch_for_the_card(pip)
         if subprocess.run(step, cwd=ROOT, stdout=sys.stderr).returncode:
             sys.exit(
                 "The set-up failed, for the reason above. Running it again goes on from there."

@@ -1,3 +1,4 @@
+import functools
 import os
 
 import pytest
@@ -34,6 +35,19 @@ def _cut_off_from_the_user(tmp_path_factory):
         patch.setenv("QT_QPA_PLATFORM", "offscreen")
         yield
     kill_agents_under(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Gives the folder of a family's tiny model, which is made once. Tests must not change it."""
+
+    @functools.cache
+    def folder(family):
+        from tests.support.tiny import save_tiny
+
+        return save_tiny(family, tmp_path_factory.mktemp("tiny") / f"tiny-{family}")
+
+    return folder
 
 
 @pytest.fixture

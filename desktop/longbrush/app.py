@@ -1,5 +1,6 @@
 """The window's entry point."""
 
+import ctypes
 import logging
 import os
 import signal
@@ -20,7 +21,7 @@ def run_window() -> int:
     try:
         from PySide6.QtWidgets import QApplication
     except ImportError as error:
-        return _refuse(f"{error}.", "`./run` installs the system libraries that Qt needs.")
+        return _refuse(f"{error}.", "Delete .venv, and start it again with ./run or run.bat.")
     from longbrush.state.preferences import load_preferences
     from longbrush.state.workspace import Workspace
     from longbrush.ui.theme import apply_theme
@@ -39,9 +40,13 @@ def run_window() -> int:
         log.error("a slot failed", exc_info=(kind, error, trace))
         workspace.failed.emit(as_error(error))
 
+    def leave(*signal_and_frame: object) -> None:
+        window.close_anyway()
+        app.exit()
+
     sys.excepthook = show_bug
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: app.quit())
+        signal.signal(number, leave)
     window.show()
     workspace.open(Studio)
     status = app.exec()
@@ -50,5 +55,8 @@ def run_window() -> int:
 
 
 def _refuse(cause: str, remedy: str) -> int:
-    print(f"Longbrush cannot open its window: {cause} {remedy}", file=sys.stderr)
+    text = f"Longbrush cannot open its window: {cause} {remedy}"
+    if sys.platform == "win32" and sys.stderr is None:  # started with no console
+        ctypes.windll.user32.MessageBoxW(None, text, "Longbrush", 0x10)
+    print(text, file=sys.stderr)
     return 1

@@ -3,6 +3,32 @@
 
 UV=$STATE/uv/bin/uv
 
+# An installation goes on when its link is cut, so a second must wait for it. The lock is a link
+# whose target is the holder's process id, and is taken over when that process has gone.
+take_turn() {
+    mkdir -p "$STATE" || return 1
+    until ln -s $$ "$STATE/setup.lock" 2>/dev/null; do
+        holder=$(readlink "$STATE/setup.lock") || { ln -s $$ "$STATE/setup.lock" && break; return 1; }
+        if ps -o args= -p "$holder" 2>/dev/null | grep -q 'sh -s' ||
+            grep -qa -- '-s' "/proc/$holder/cmdline" 2>/dev/null; then
+            echo "Waiting for another set-up to finish"
+            sleep 2
+        else
+            rm -f "$STATE/setup.lock"
+        fi
+    done
+    trap 'rm -f "$STATE/setup.lock"' EXIT
+}
+
+# The markers outlive what they speak of when a container is erased and its volume is not.
+discard_if_broken() {
+    modules=sys
+    for marker in "$ENV"/.installed-*; do
+        [ -f "$marker" ] && modules="accelerate, diffusers, msgspec, torch, transformers"
+    done
+    (cd / && HF_HUB_OFFLINE=1 "$ENV/bin/python" -c "import $modules") >/dev/null 2>&1 || rm -rf "$ENV"
+}
+
 fetch_uv() {
     [ -x "$UV" ] && return
     if command -v uv >/dev/null 2>&1; then UV=$(command -v uv); return; fi

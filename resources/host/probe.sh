@@ -40,6 +40,7 @@ WORK=$(absolute "$WORK")
 (umask 077 && mkdir -p "$WORK") || exit 1
 [ -w "$WORK" ] || { echo "$WORK cannot be written"; exit 1; }
 printf 'work=%s\nhome=%s\n' "$WORK" "$HOME"
+echo "machine=$(uname -n)"
 echo "filesystem=$(stat -f -c %T "$WORK" 2>/dev/null)"
 nvidia-smi --query-gpu=name --format=csv,noheader >/dev/null 2>&1 && {
     nvidia-smi --query-gpu=name --format=csv,noheader | sed 's/^/gpu=/'

@@ -12,9 +12,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from longbrush_agent.contract.files import hash_file
 from tests.support.agent import is_gone, kill_agents_under
 from tests.support.desk import Desk
-from tests.support.models import UNET, edit_weights, known, practice_copy
+from tests.support.models import UNET, edit_weights, practice_copy
 from tests.support.pictures import describe, difference
 from tests.support.relay import Relay
 from tests.support.sshd import SSHD, Sshd, can_mount
@@ -136,7 +137,7 @@ def test_a_model_goes_up_once_and_resumes_after_a_cut(rig):
     first = rig.desk.ok(*draw)["images"][0]["path"]
     assert rig.relay.cut_after_bytes_up is None
     assert fresh_bytes < rig.relay.bytes_up - before < fresh_bytes * 1.5
-    assert (rig.agent.places.models / "trees" / known(folder).ref.sha256[:24]).is_dir()
+    assert (rig.agent.places.models / "files" / hash_file(folder / UNET)).is_file()
     before = rig.relay.bytes_up
     assert difference(first, rig.desk.ok(*draw)["images"][0]["path"]) == 0
     assert rig.relay.bytes_up - before < 50_000

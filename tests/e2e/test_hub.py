@@ -2,10 +2,13 @@
 
 import shutil
 
+import msgspec
 import pytest
 
 from longbrush.core.home import PRACTICE_FOLDER
+from longbrush.core.jobs.draft import draft_download
 from longbrush.core.library.starters import load_starters, recommend
+from longbrush_agent.contract.plan import Manifest, ModelFile
 from longbrush_agent.contract.protocol import Device
 from tests.support.models import UNET
 from tests.support.pictures import describe
@@ -69,8 +72,24 @@ def test_offline_a_copy_in_the_hubs_cache_serves(desk, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("device", "gib", "word"),
-    [("cuda:0", 2, None), ("cuda:0", 6, "1.5"), ("cuda:0", 7.7, "XL"), ("cpu", 32, "1.5")],
+    [
+        ("cuda:0", 2, None),
+        ("cuda:0", 6, "1.5"),
+        ("cuda:0", 7.7, "XL"),
+        ("cuda:0", 15.6, "4B"),
+        ("cuda:0", 23.6, "Turbo"),
+        ("cpu", 32, "1.5"),
+    ],
 )
 def test_the_starter_fits_the_card(device, gib, word):
     starter = recommend(load_starters(), Device(device, "", int(gib * 2**30)))
     assert (starter and starter.title.split()[-1]) == word
+
+
+def test_a_download_that_is_held_up_lets_another_go_ahead(desk, hub):
+    library = desk.studio.library
+    stuck = draft_download(library, hub.hub_id).job
+    huge = Manifest((ModelFile("main.safetensors", 1 << 60, "5" * 64, f"{hub.url}/huge"),))
+    library.jobs.add(msgspec.structs.replace(stuck, manifests=(huge,)), "local")
+    assert desk.ok("models", "fetch", hub.hub_id)["state"] == "done"
+    assert "too full" in desk.ok("jobs", "list")["jobs"][0]["problem"]

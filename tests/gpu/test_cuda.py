@@ -7,8 +7,8 @@ from longbrush.core.home import PRACTICE_FOLDER
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.placement import Placement
 from tests.support.engine import Artist
-from tests.support.models import save_tiny_sdxl
 from tests.support.pictures import describe, difference
+from tests.support.tiny import BUILDERS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -18,9 +18,10 @@ def test_the_agent_finds_the_card_and_passes_its_own_test(desk):
     assert desk.ok("hosts", "setup", "local")["devices"][0]["id"].startswith("cuda")
 
 
-def test_half_precision_draws_nearly_the_cpus_picture(tmp_path):
-    for folder in (PRACTICE_FOLDER, save_tiny_sdxl(tmp_path / "sdxl")):
-        assert difference(Artist(folder, "cuda:0").draw(), Artist(folder).draw()) < 4
+@pytest.mark.parametrize("family", BUILDERS)
+def test_half_precision_draws_nearly_the_cpus_picture(tiny, family):
+    folder = tiny(family)
+    assert difference(Artist(folder, "cuda:0").draw(), Artist(folder).draw()) < 4
 
 
 @pytest.mark.parametrize("levels", [1, 2])

@@ -1,42 +1,94 @@
 """Drawing in the test's own process, with Longbrush's engine and with stock diffusers."""
 
+import dataclasses
+import tempfile
+from pathlib import Path
+
 import diffusers
 import torch
 
+from longbrush.core.home import Home
+from longbrush.core.jobs.draft import draft_job
+from longbrush.core.jobs.request import Request
+from longbrush.core.library.library import Library
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
-from tests.support.models import known, recipe
+
+PROMPT = "blue square on white"
 
 
 class Artist:
-    def __init__(self, folder, device="cpu"):
-        self.folder, self.model = folder, known(folder)
-        self.engine = Engine(Hardware.open(device))
-        self.moments = []
+    """A library and an engine, with no daemon between them."""
 
-    def drawings(self, seeds=(1,), **changes):
-        recipes = [recipe(self.model.ref, seed=seed, **changes) for seed in seeds]
-        return self.engine.draw(recipes, self.model.files, self.moments.append)
+    def __init__(self, model, device="cpu", **usual):
+        self._home = tempfile.TemporaryDirectory()
+        self.library = Library(Home.at(Path(self._home.name)))
+        self.engine = Engine(Hardware.open(device))
+        self.moments, self.warnings = [], []
+        self._usual = Request(PROMPT, "", str(model), (64, 64), 15, 3, "Euler", 1)
+        self._usual = dataclasses.replace(self._usual, **usual)
+
+    @property
+    def model(self):
+        return self.engine.easel.kit.model
+
+    def add(self, path):
+        added, warnings = self.library.models.add(str(path))
+        assert not warnings
+        return added[0]
+
+    def run(self, request):
+        draft = draft_job(self.library, request)
+        self.warnings, self.plan = list(draft.warnings), draft.job.plan
+        recipes = [self.plan.recipe_at(index) for index in range(self.plan.count)]
+        for drawing in self.engine.draw(recipes, draft.job.manifests, self.moments.append):
+            self.warnings += drawing.warnings
+            self.loras = drawing.loras
+            yield drawing
+
+    def drawings(self, seeds=range(1, 2), width=None, height=None, **changes):
+        if width or height:
+            changes["size"] = (width or 64, height or 64)
+        return self.run(
+            dataclasses.replace(self._usual, seed=seeds[0], count=len(seeds), **changes)
+        )
 
     def draw(self, seed=1, **changes):
-        return next(iter(list(self.drawings([seed], **changes)))).pixels
+        (drawing,) = self.drawings(range(seed, seed + 1), **changes)
+        return drawing.picture
 
     def batch_sizes(self):
         return [m.count for m in self.moments if m.stage == "Drawing" and m.step == 1]
 
+    def weights(self):
+        networks = {"network": self.model.network, **self.model.text_encoders}
+        return {
+            f"{n}.{k}": t.clone()
+            for n, each in networks.items()
+            for k, t in each.state_dict().items()
+        }
+
+
+def pipeline(folder, scheduler="EulerDiscreteScheduler", flags=None):
+    loaded = folder
+    if isinstance(folder, Path):
+        loaded = diffusers.DiffusionPipeline.from_pretrained(folder, dtype=torch.float32)
+    loaded.set_progress_bar_config(disable=True)
+    if hasattr(loaded, "unet"):
+        settings = {"timestep_spacing": "linspace", **(flags or {})}
+        loaded.scheduler = getattr(diffusers, scheduler).from_config(
+            loaded.scheduler.config, **settings
+        )
+    return loaded
+
 
 def stock(folder, scheduler="EulerDiscreteScheduler", flags=None, seed=1, **options):
-    pipeline = diffusers.DiffusionPipeline.from_pretrained(folder, dtype=torch.float32)
-    pipeline.set_progress_bar_config(disable=True)
-    pipeline.scheduler = getattr(diffusers, scheduler).from_config(
-        pipeline.scheduler.config, **{"timestep_spacing": "linspace", **(flags or {})}
-    )
-    usual = recipe()
-    options = {
-        "prompt": usual.prompt,
-        "width": usual.width,
-        "height": usual.height,
-        "num_inference_steps": usual.steps,
-        "guidance_scale": usual.cfg,
-    } | options
-    return pipeline(generator=torch.Generator().manual_seed(seed), **options).images[0]
+    usual = {
+        "prompt": PROMPT,
+        "width": 64,
+        "height": 64,
+        "num_inference_steps": 15,
+        "guidance_scale": 3,
+    }
+    generator = torch.Generator().manual_seed(seed)
+    return pipeline(folder, scheduler, flags)(generator=generator, **usual | options).images[0]

@@ -1,23 +1,17 @@
-"""`generate`, and the `jobs` commands."""
+"""The `jobs` commands, and following a job for the commands that make one."""
 
 from typing import Annotated
 
+import msgspec
 import typer
 
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
-from longbrush.core.hosts.store import LOCAL
+from longbrush.core.jobs.draft import Draft, store_job
 from longbrush.core.jobs.follower import Follower
 from longbrush.core.jobs.manage import ask_hosts, retry_job
-from longbrush.core.jobs.request import (
-    RANDOM_SEED,
-    Draft,
-    Request,
-    draft_job,
-    parse_size,
-    store_job,
-)
 from longbrush.core.jobs.wording import job_stage, job_title
+from longbrush.core.library.images import Picture
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush_agent.contract.errors import LongbrushError, Problem
 
@@ -27,37 +21,6 @@ HostOption = Annotated[str, typer.Option(help="The host's name.")]
 DetachFlag = Annotated[
     bool, typer.Option("--detach", help="Return once the host holds the job and its model.")
 ]
-FROM_PRESET = "the model's preset"
-
-
-def generate(
-    prompt: Annotated[str, typer.Argument(help="What to draw.")],
-    negative: Annotated[str, typer.Option(help="What to keep out.")] = "",
-    model: Annotated[
-        str | None,
-        typer.Option(help="A library name, a folder or a hub id.", show_default="the last used"),
-    ] = None,
-    size: Annotated[str | None, typer.Option(metavar="WxH", show_default=FROM_PRESET)] = None,
-    steps: Annotated[int | None, typer.Option(show_default=FROM_PRESET)] = None,
-    cfg: Annotated[float | None, typer.Option(help="1 is off.", show_default=FROM_PRESET)] = None,
-    sampler: Annotated[
-        str | None, typer.Option(help="Such as 'Euler a Karras'.", show_default=FROM_PRESET)
-    ] = None,
-    seed: Annotated[int, typer.Option(help="Of the first picture; -1 is random.")] = RANDOM_SEED,
-    count: Annotated[int, typer.Option(help="Pictures to draw, at rising seeds.")] = 1,
-    host: HostOption = LOCAL,
-    detach: DetachFlag = False,
-    password_stdin: SecretFlag = False,
-    as_json: JsonFlag = False,
-) -> None:
-    """Draw pictures, and print their paths."""
-    with command(as_json, password_stdin) as shell:
-        sides = None if size is None else parse_size(size)
-        request = Request(prompt, negative, model, sides, steps, cfg, sampler, seed, count)
-        host, line = shell.studio.hosts.get(host).name, ProgressLine(shell)
-        run_draft(
-            shell, line, draft_job(shell.studio.library, request, line.on_hashing), host, detach
-        )
 
 
 def run_draft(shell: Shell, line: ProgressLine, draft: Draft, host: str, detach: bool) -> None:
@@ -88,16 +51,26 @@ def _follow(
 def _describe(shell: Shell, job_id: str) -> StoredJob:
     library = shell.studio.library
     job, pictures = library.jobs.find(job_id), library.images.of_job(job_id)
-    images = [
-        {"path": str(each.path), "seed": each.recipe.seed, "prompt": each.recipe.prompt}
-        for each in pictures
-    ]
+    images = [_picture_summary(shell, each) for each in pictures]
     shell.answer |= {**_summary(job, job.collected), "images": images}
     shell.lines = [str(picture.path) for picture in pictures]
     shell.warn(*job.warnings)
     if job.state == JobState.CANCELLED:
         shell.warn(f"The job was cancelled, with {job.collected} of {job.total} pictures drawn.")
     return job
+
+
+def _picture_summary(shell: Shell, picture: Picture) -> dict[str, object]:
+    recipe = picture.recipe
+    parent = shell.studio.library.images.get(picture.parent) if picture.parent else None
+    return {
+        "path": str(picture.path),
+        "seed": recipe.seed,
+        "prompt": recipe.prompt,
+        "variation_seed": recipe.variations[-1].seed if recipe.variations else None,
+        "loras": msgspec.to_builtins(picture.loras),
+        "parent": str(parent.path) if parent else None,
+    }
 
 
 def _summary(job: StoredJob, done: int) -> dict[str, object]:

@@ -7,10 +7,18 @@ from typing import Annotated
 
 import typer
 
-from longbrush.cli import hosts, jobs, models
+from longbrush.cli import generate, hosts, jobs, models, prompt
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(jobs.generate)
+for command in (
+    generate.generate,
+    generate.vary,
+    generate.hires,
+    generate.upscale,
+    prompt.prompt,
+    prompt.samplers,
+):
+    app.command()(command)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(hosts.app, name="hosts")
 app.add_typer(models.app, name="models")

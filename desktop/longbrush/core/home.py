@@ -47,6 +47,14 @@ class Home:
         return self.root / "agent"
 
     @property
+    def hub_cache(self) -> Path:
+        return self.root / "hub" / "v1"
+
+    @property
+    def inputs(self) -> Path:
+        return self.root / "inputs"
+
+    @property
     def locks(self) -> Path:
         return self.root / "locks"
 

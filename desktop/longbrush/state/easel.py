@@ -5,7 +5,7 @@ import time
 from PySide6.QtCore import QBuffer, QByteArray, QObject, Signal
 from PySide6.QtGui import QImage, QImageReader
 
-from longbrush.core.library.images import Picture
+from longbrush.core.library.images import Images, Picture
 from longbrush.state.background import Background, Lane
 from longbrush.state.history import HistoryModel, read_picture
 from longbrush.state.jobs import JobsState
@@ -13,6 +13,7 @@ from longbrush_agent.contract.protocol import Progress
 
 LINGER_S = 1.0  # a finished picture stays this long before the next one's previews replace it
 MAX_PREVIEW_PX = 2048
+MAX_SHOWN_PX = 3072  # a print is shown scaled down
 
 
 class EaselState(QObject):
@@ -27,6 +28,7 @@ class EaselState(QObject):
         self._history = history
         self._wanted: Picture | None = None
         self._linger_until = 0.0
+        self.index: Images | None = None
         self.following = True
         self.picture: Picture | None = None
         self.image: QImage | None = None
@@ -39,6 +41,18 @@ class EaselState(QObject):
     def pick(self, picture: Picture) -> None:
         self.following = False
         self._load(picture)
+
+    def show_parent(self) -> None:
+        def found(parent: Picture | None) -> None:
+            if parent:
+                self.pick(parent)
+
+        if (index := self.index) and (picture := self.picture):
+            self._background.run(
+                Lane.LIBRARY,
+                lambda: index.get(picture.parent),
+                found,
+            )
 
     def follow(self) -> None:
         self.following = True
@@ -72,7 +86,7 @@ class EaselState(QObject):
         self._wanted = picture
         self._background.run(
             Lane.PICTURES,
-            lambda: read_picture(picture.path) if self._wanted is picture else None,
+            lambda: read_picture(picture.path, MAX_SHOWN_PX) if self._wanted is picture else None,
             loaded,
         )
 

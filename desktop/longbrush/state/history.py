@@ -24,6 +24,7 @@ AnyIndex = QModelIndex | QPersistentModelIndex
 
 def read_picture(path: Path, longest_px: int | None = None) -> QImage:
     """A null image if the file is gone or damaged."""
+    QImageReader.setAllocationLimit(512)  # megabytes: room for the largest print
     image = QImageReader(str(path), b"png").read()
     if longest_px and max(image.width(), image.height()) > longest_px:
         keep, smooth = (

@@ -82,14 +82,20 @@ class HostsState(QObject):
     def set_up(
         self, name: str, report: Report, on_done: Callable[[SetupResult], object], on_error: OnError
     ) -> None:
-        """The host's session rests meanwhile, so that two set-ups do not run side by side."""
+        """The host's session rests until the test, so that only one of them installs."""
         if name in self._being_set_up:
             message = f"{name} is still being set up."
             on_error(LongbrushError("busy", message, "Try again when that has finished."))
             return
 
+        def show(stage: Stage, detail: str) -> None:
+            report(stage, detail)
+            if stage == Stage.TEST and name in self._being_set_up:
+                self._being_set_up.discard(name)
+                self.select(self.current)
+
         def relay(stage: Stage, detail: str) -> None:
-            self._background.post(lambda: report(stage, detail))
+            self._background.post(lambda: show(stage, detail))
 
         def finish(then: Callable[..., object], outcome: object) -> None:
             self._being_set_up.discard(name)

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from PySide6.QtCore import QObject, Signal
 
 from longbrush.core.jobs import manage, wording
-from longbrush.core.jobs.request import Draft, Request, draft_download, draft_job, store_job
+from longbrush.core.jobs.draft import Draft, draft_download, draft_job, store_job
+from longbrush.core.jobs.finishing import Finishing, finishing_request
+from longbrush.core.jobs.request import Request
 from longbrush.core.jobs.session import Event, Phase
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
-from longbrush.core.library.models import OnHashing
+from longbrush.core.library.reader import OnHashing
 from longbrush.state.background import Background, Lane
 from longbrush.state.hosts import HostsState, OnError
 from longbrush_agent.contract.errors import LongbrushError, Problem
@@ -55,6 +57,10 @@ class JobsState(QObject):
         shown = (j for j in jobs if j.state != JobState.DONE and j.id not in self._dismissed)
         return [self._view(job) for job in shown]
 
+    def watched(self) -> list[str]:
+        """The jobs in the queue, which must be read again however old they are."""
+        return [view.job.id for view in self.views()]
+
     def foremost(self) -> JobView | None:
         """The job whose picture comes next."""
         waiting = [v for v in self.views() if v.job.state == JobState.ACTIVE and v.job.total]
@@ -79,21 +85,39 @@ class JobsState(QObject):
         if before != self._jobs:
             self.changed.emit()
 
+    def unsent_reason(self) -> str | None:
+        """Why closing the window now would hold work up, if it would."""
+        if self.preparing:
+            return "A job is still being prepared, and would be dropped."
+        for job in (self._jobs or {}).values():
+            status = self._statuses.get(job.id)
+            if job.state == JobState.ACTIVE and (not job.sent or (status and status.needs_upload)):
+                return (
+                    f"A job has not fully reached {job.host}, and would wait until you open "
+                    "Longbrush again."
+                )
+        return None
+
     def submit(self, request: Request) -> None:
-        def finish() -> None:
-            self.preparing.remove(request)
+        self._prepare(request, lambda library: request)
+
+    def finish(self, wish: Finishing, size: tuple[int, int]) -> None:
+        outline = Request(wish.prompt or "", size=size, count=wish.count)
+        self._prepare(outline, lambda library: finishing_request(library, wish))
+
+    def _prepare(self, outline: Request, ask: Callable[[Library], Request]) -> None:
+        def end(error: LongbrushError | None = None) -> None:
+            self.preparing.remove(outline)
             self.changed.emit()
+            if error:
+                self.failed.emit(error)
 
-        def fail(error: LongbrushError) -> None:
-            finish()
-            self.failed.emit(error)
-
-        self.preparing.append(request)
+        self.preparing.append(outline)
         self.preparing_stage = "Preparing"
         self.submitted.emit()
         self.changed.emit()
         self._store(
-            lambda library, on_hashing: draft_job(library, request, on_hashing), finish, fail
+            lambda library, on_hashing: draft_job(library, ask(library), on_hashing), end, end
         )
 
     def fetch_model(self, source: str, on_done: Callable[[], object], on_error: OnError) -> None:

@@ -4,16 +4,20 @@ from collections.abc import Callable
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.library.models import KnownModel, Models
+from longbrush.core.jobs.checkpoints import with_config
+from longbrush.core.library.known import Choices, KnownModel
+from longbrush.core.library.models import Models
 from longbrush.core.library.starters import Starter
 from longbrush.state.background import Background, Lane
 from longbrush.state.hosts import OnError
 from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.probe.file import Kind
 
 
 class ModelsState(QObject):
     changed = Signal()
     chosen = Signal(str)  # a model's source, to draw with from now on
+    inserted = Signal(str)  # a LoRA's tag or an embedding's name, to add to the prompt
     reading = Signal(str)
 
     def __init__(self, background: Background) -> None:
@@ -25,6 +29,12 @@ class ModelsState(QObject):
 
     def find(self, source: str) -> KnownModel | None:
         return next((model for model in self.models if model.source == source), None)
+
+    def of_kind(self, kind: Kind) -> list[KnownModel]:
+        return [model for model in self.models if model.kind == kind]
+
+    def with_hash(self, sha256: str) -> KnownModel | None:
+        return next((model for model in self.models if model.files.sha256 == sha256), None)
 
     def update(self, models: list[KnownModel]) -> None:
         if models != self.models:
@@ -50,10 +60,17 @@ class ModelsState(QObject):
                 on_error,
             )
 
-    def remove(self, model: KnownModel) -> None:
-        def work(index: Models) -> list[KnownModel]:
-            index.remove(model.source)
-            return index.all()
+    def choose(self, model: KnownModel, choices: Choices) -> None:
+        self._change(lambda index: index.choose(model, choices))
 
+    def set_config(self, model: KnownModel, config: str, on_error: OnError) -> None:
+        self._change(lambda index: with_config(index, model, config), on_error)
+
+    def remove(self, model: KnownModel) -> None:
+        self._change(lambda index: index.remove(model.source))
+
+    def _change(self, change: Callable[[Models], object], on_error: OnError | None = None) -> None:
         if index := self.index:
-            self._background.run(Lane.LIBRARY, lambda: work(index), self.update)
+            self._background.run(
+                Lane.SUBMIT, lambda: (change(index), index.all())[1], self.update, on_error
+            )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from longbrush.core.jobs.request import USUAL_REFINER_SWITCH
 from longbrush_agent.contract.files import write_durably
 
 PREFERENCES_FORMAT = 1
@@ -21,6 +22,11 @@ class Form(msgspec.Struct, frozen=True):
     sampler: str
     seed: str
     count: int
+    guidance: float | None = None
+    clip_skip: int = 1
+    vae: str | None = None
+    refiner: str | None = None
+    refiner_switch: float = USUAL_REFINER_SWITCH
 
 
 class Preferences(msgspec.Struct):

@@ -10,7 +10,7 @@ from longbrush.core.home import Home
 from longbrush.core.hosts.store import Host
 from longbrush.core.library.images import Picture
 from longbrush.core.library.jobs import StoredJob
-from longbrush.core.library.models import KnownModel
+from longbrush.core.library.known import KnownModel
 from longbrush.core.library.starters import Starter, load_starters
 from longbrush.core.studio import Studio
 from longbrush.state.background import Background, Lane
@@ -62,11 +62,17 @@ class Workspace(QObject):
         self._background.failed.connect(self.failed)
 
     def open(self, build: Callable[[Home], Studio]) -> None:
+        """If it fails, it says why and keeps trying, so that the user can put it right."""
+
+        def failed(error: LongbrushError) -> None:
+            self._complain(error)
+            QTimer.singleShot(POLL_MS, self, lambda: self.open(build))
+
         def work() -> tuple[Studio, _Snapshot, list[Starter], str]:
             studio = build(self.home)
             return (
                 studio,
-                _read(studio, 0, True),
+                _read(studio, 0, True, []),
                 load_starters(),
                 studio.library.models.last_used(),
             )
@@ -74,7 +80,7 @@ class Workspace(QObject):
         def done(result: tuple[Studio, _Snapshot, list[Starter], str]) -> None:
             studio, snapshot, self.models.starters, last_model = result
             self._studio = self.hosts.studio = studio
-            self.models.index = studio.library.models
+            self.models.index, self.easel.index = studio.library.models, studio.library.images
             studio.secrets.on_notice = lambda text: self._background.post(
                 lambda: self.warned.emit(text)
             )
@@ -82,7 +88,7 @@ class Workspace(QObject):
             self._poll.start()
             self.opened.emit(last_model)
 
-        self._background.run(Lane.LIBRARY, work, done)
+        self._background.run(Lane.LIBRARY, work, done, failed)
 
     def save_preferences(self) -> None:
         self.preferences.host = self.hosts.current
@@ -107,10 +113,11 @@ class Workspace(QObject):
     def _refresh(self) -> None:
         if studio := self._studio:
             after_id = self.history.newest.id if self.history.newest else 0
+            watched = self.jobs.watched()
             with_models, self._read_models = self._read_models, False
             self._background.run(
                 Lane.LIBRARY,
-                lambda: _read(studio, after_id, with_models),
+                lambda: _read(studio, after_id, with_models, watched),
                 self._apply,
                 self._complain,
             )
@@ -129,12 +136,12 @@ class Workspace(QObject):
             self.failed.emit(error)
 
 
-def _read(studio: Studio, after_id: int, with_models: bool) -> _Snapshot:
+def _read(studio: Studio, after_id: int, with_models: bool, watched: list[str]) -> _Snapshot:
     library = studio.library
     # Jobs before pictures, so that a job which is seen to have ended has all of them here.
     return _Snapshot(
         studio.hosts.all(),
-        library.jobs.recent(RECENT_JOBS),
+        library.jobs.recent(RECENT_JOBS, watched),
         library.images.newest(HISTORY_PICTURES, after_id),
         library.models.all() if with_models else None,
     )

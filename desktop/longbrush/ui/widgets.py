@@ -9,6 +9,7 @@ from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QAbstractSpinBox,
     QBoxLayout,
+    QComboBox,
     QDoubleSpinBox,
     QFrame,
     QLabel,
@@ -139,6 +140,23 @@ def ignoring_wheel(widget: W) -> W:
     """Scrolling past a control must not change it."""
     widget.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
     widget.installEventFilter(_WheelGuard(widget))
+    return widget
+
+
+def narrow_combo() -> QComboBox:
+    """One that a long name does not widen."""
+    combo = ignoring_wheel(QComboBox())
+    combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    combo.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+    combo.setMaxVisibleItems(20)
+    return combo
+
+
+def keeping_its_place(widget: W) -> W:
+    """Hiding it does not move its neighbours."""
+    policy = widget.sizePolicy()
+    policy.setRetainSizeWhenHidden(True)
+    widget.setSizePolicy(policy)
     return widget
 
 

@@ -2,12 +2,14 @@
 
 from PySide6.QtCore import QByteArray, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QKeySequence, QShortcut
-from PySide6.QtWidgets import QMainWindow, QSplitter, QWidget
+from PySide6.QtWidgets import QMainWindow, QMessageBox, QSplitter, QWidget
 
+from longbrush.core.jobs.finishing import Finish
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.canvas import Canvas
 from longbrush.ui.create.controls import Controls
 from longbrush.ui.create.history import HistoryStrip
+from longbrush.ui.finish.dialog import FinishDialog
 from longbrush.ui.hosts.bar import HostBar
 from longbrush.ui.models.dialog import ModelsDialog
 from longbrush.ui.queue.panel import QueuePanel
@@ -27,6 +29,9 @@ class MainWindow(QMainWindow):
         self.history = HistoryStrip(workspace.history, workspace.easel)
         self.queue = QueuePanel(workspace.jobs)
         self.models_dialog: ModelsDialog | None = None
+        self.finish_dialog: FinishDialog | None = None
+        self.leaving: QMessageBox | None = None
+        self._may_close = False
         self._lay_out()
         self._restore_layout()
         self._save_timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS)
@@ -58,6 +63,7 @@ class MainWindow(QMainWindow):
             QShortcut(QKeySequence(keys), self, self.controls.generate)
         self.canvas.example_wanted.connect(self.controls.try_example)
         self.canvas.reuse_wanted.connect(self.controls.reuse)
+        self.canvas.finish_wanted.connect(self._finish)
         self.controls.models_wanted.connect(self.show_models)
         self.controls.changed.connect(self._save_timer.start)
         workspace.hosts.changed.connect(self._save_timer.start)
@@ -70,7 +76,31 @@ class MainWindow(QMainWindow):
             self.models_dialog = self.models_dialog or ModelsDialog(self._workspace, self)
             self.models_dialog.open()
 
+    def _finish(self, way: Finish) -> None:
+        easel = self._workspace.easel
+        if easel.picture and easel.image:
+            if self.finish_dialog:
+                self.finish_dialog.deleteLater()
+            self.finish_dialog = FinishDialog(
+                self._workspace, Finish(way), easel.picture, easel.image, self
+            )
+            self.finish_dialog.open()
+
+    def close_anyway(self) -> None:
+        self._may_close = True
+        self.close()
+
     def closeEvent(self, event: QCloseEvent) -> None:
+        if not self._may_close and (reason := self._workspace.jobs.unsent_reason()):
+            event.ignore()
+            stay = QMessageBox.StandardButton.Cancel
+            self.leaving = QMessageBox(
+                QMessageBox.Icon.NoIcon, "Close Longbrush?", reason, stay, self
+            )
+            anyway = self.leaving.addButton("Close anyway", QMessageBox.ButtonRole.DestructiveRole)
+            anyway.clicked.connect(self.close_anyway)
+            self.leaving.open()
+            return
         self._save_timer.stop()
         self._save()
         super().closeEvent(event)

@@ -9,7 +9,7 @@ from longbrush_agent.contract.errors import LongbrushError
 # Login scripts print whatever they like first. The protocol starts after this marker.
 MARKER = b"\n\x00longbrush-agent\x00\n"
 MAX_BANNER_BYTES = 1 << 20
-MAX_FRAME_BYTES = 64 << 20  # room for the largest picture, incompressible
+MAX_FRAME_BYTES = 256 << 20  # room for the largest picture, incompressible
 HEADER_BYTES = 4
 
 

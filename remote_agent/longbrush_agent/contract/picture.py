@@ -15,6 +15,15 @@ SUFFIXES = {PNG: "png"}
 _OUTBOX_NAME = re.compile(r"([0-9a-f]{16})\.(\d+)\.([0-9a-f]{64})\.(\w+)")
 
 
+class LoraEffect(msgspec.Struct, frozen=True):
+    """How many of the layers in a LoRA's file changed the model."""
+
+    name: str
+    weight: float
+    layers: int
+    layers_in_file: int
+
+
 class Record(msgspec.Struct, frozen=True):
     """The JSON in a picture's `longbrush` chunk."""
 
@@ -24,6 +33,7 @@ class Record(msgspec.Struct, frozen=True):
     recipe: Recipe
     device: str
     warnings: tuple[str, ...] = ()
+    loras: tuple[LoraEffect, ...] = ()
     format: int = RECORD_FORMAT
 
 
@@ -58,6 +68,7 @@ def parameters_text(recipe: Recipe) -> str:
         "Size": f"{recipe.width}x{recipe.height}",
         "Model hash": recipe.model.sha256[:10],
         "Model": recipe.model.name,
+        **_further_settings(recipe),
         "RNG": "CPU",
         "Version": "Longbrush",
     }
@@ -66,6 +77,29 @@ def parameters_text(recipe: Recipe) -> str:
         lines.append(f"Negative prompt: {recipe.negative}")
     lines.append(", ".join(f"{key}: {_quoted(value)}" for key, value in settings.items()))
     return "\n".join(lines)
+
+
+def _further_settings(recipe: Recipe) -> dict[str, str]:
+    settings = {}
+    if recipe.guidance is not None:
+        settings["Distilled CFG Scale"] = f"{recipe.guidance:g}"
+    if recipe.clip_skip > 1:
+        settings["Clip skip"] = str(recipe.clip_skip)
+    if recipe.vae:
+        settings |= {"VAE hash": recipe.vae.sha256[:10], "VAE": recipe.vae.name}
+    for variation in recipe.variations[-1:]:
+        settings["Variation seed"] = str(variation.seed)
+        settings["Variation seed strength"] = f"{variation.strength:g}"
+    if recipe.source:
+        settings["Denoising strength"] = f"{recipe.source.strength:g}"
+    if refiner := recipe.refiner:
+        settings["Refiner"] = f"{refiner.model.name} [{refiner.model.sha256[:10]}]"
+        settings["Refiner switch at"] = f"{refiner.switch_at:g}"
+    if recipe.loras:
+        settings["Lora hashes"] = ", ".join(f"{x.name}: {x.short_hash}" for x in recipe.loras)
+    if recipe.embeddings:
+        settings["TI hashes"] = ", ".join(f"{x.name}: {x.sha256[:12]}" for x in recipe.embeddings)
+    return settings
 
 
 def _quoted(value: str) -> str:

@@ -92,10 +92,11 @@ class Ack(Message, frozen=True):
 
 
 class Decline(Message, frozen=True):
-    """The desktop does not take this result; the host keeps it."""
+    """The desktop does not take this result; the host keeps it. A `faulty` one is drawn again."""
 
     job: Id
     index: Count
+    faulty: bool = False
 
 
 class AskFiles(Message, frozen=True):
@@ -157,6 +158,7 @@ class Progress(Message, frozen=True):
     batch: Count
     stage: str
     step: Count = 0
+    steps: Count = 0
     preview: bytes = b""
 
 

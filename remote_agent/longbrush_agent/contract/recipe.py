@@ -1,35 +1,90 @@
 """Everything about one picture, and the limits that it must keep."""
 
+import math
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.families import family_named
+from longbrush_agent.contract.families import Prediction, family_named
 from longbrush_agent.contract.samplers import SAMPLERS, SCHEDULES
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 
 MIN_SIDE, MAX_SIDE, MAX_PIXELS = 32, 8192, 4096 * 4096
+MAX_PRINT_SIDE, MAX_PRINT_PIXELS = 16384, 8192 * 8192  # of a picture that is drawn in parts
 MAX_STEPS = 1000
 MIN_CFG, MAX_CFG = 1.0, 30.0
+MAX_CLIP_SKIP = 12
 MAX_SEED = 2**63 - 1
 MAX_PROMPT_CHARS = 20_000
+MAX_REFERENCES = 4
 
 
-class Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A value that decides a picture: a field that is not understood is an error, not dropped."""
 
 
 class ModelRef(Strict, frozen=True):
+    """With no `prediction`, the model's own scheduler config decides."""
+
     name: str
     family: str
     sha256: Sha256
     hub_id: str | None = None
+    prediction: Prediction | None = None
+
+
+class FileRef(Strict, frozen=True):
+    name: str
+    sha256: Sha256
+
+
+class Lora(Strict, frozen=True):
+    """`short_hash` is what A1111 and Civitai know the file by. `rank` is the tag's `dyn`."""
+
+    name: str
+    sha256: Sha256
+    weight: float
+    text_weight: float
+    rank: int | None = None
+    short_hash: str = ""
+
+
+class Refiner(Strict, frozen=True):
+    """It takes over for the noise levels that are left at the share `switch_at` of the way."""
+
+    model: ModelRef
+    switch_at: float
+
+
+class Variation(Strict, frozen=True):
+    seed: int
+    strength: float
+
+
+class Source(Strict, frozen=True):
+    """The picture to start from. `inpaint` and `tiles` draw parts of about `part_side` squared.
+    A `hires` pass runs all of its steps, and its prompt's schedule goes on from `first_steps`."""
+
+    mode: Literal["img2img", "hires", "inpaint", "tiles"]
+    picture: Sha256
+    strength: float
+    mask: Sha256 | None = None
+    feather_px: int = 0
+    part_side: int = 0
+    first_steps: int = 0
+    dpi: int = 0
+
+    @property
+    def in_parts(self) -> bool:
+        return self.mode in ("inpaint", "tiles")
 
 
 class Recipe(Strict, frozen=True):
+    """`parent` is the hash of the picture that this one was made from."""
+
     model: ModelRef
     prompt: str
     negative: str
@@ -40,33 +95,53 @@ class Recipe(Strict, frozen=True):
     sampler: str
     schedule: str
     seed: int
+    guidance: float | None = None
+    clip_skip: int = 1
+    loras: tuple[Lora, ...] = ()
+    embeddings: tuple[FileRef, ...] = ()
+    vae: FileRef | None = None
+    refiner: Refiner | None = None
+    variations: tuple[Variation, ...] = ()
+    source: Source | None = None
+    references: tuple[Sha256, ...] = ()
+    parent: Sha256 | None = None
 
     def check(self) -> None:
         """Raise unless the engine can draw this as it is written."""
         self._check_size()
         check_range("The number of steps", self.steps, 1, MAX_STEPS)
         check_range("CFG", self.cfg, MIN_CFG, MAX_CFG, "; 1 turns guidance off")
+        check_range("Guidance", self.guidance or 0, 0, 100)
+        check_range("Clip skip", self.clip_skip, 1, MAX_CLIP_SKIP)
         check_range("The seed", self.seed, 0, MAX_SEED, ", or -1 for a random one")
+        check_range("The number of reference pictures", len(self.references), 0, MAX_REFERENCES)
+        for variation in self.variations:
+            check_range("The variation's seed", variation.seed, 0, MAX_SEED)
+            check_range("The variation's strength", variation.strength, 0, 1)
+        if self.source:
+            check_range("The strength", self.source.strength, 0, 1)
+            check_range("The print resolution", self.source.dpi, 0, 2400)
+            check_range("The feather", self.source.feather_px, 0, 256)
+        if self.refiner:
+            check_range("The refiner's switch", self.refiner.switch_at, 0, 1)
         if self.sampler not in SAMPLERS or self.schedule not in SCHEDULES:
             message = f"The sampler {self.sampler} {self.schedule} is not known."
             raise LongbrushError("unknown_sampler", message, "Update Longbrush.")
-        for label, text in (("prompt", self.prompt), ("negative prompt", self.negative)):
-            if len(text) > MAX_PROMPT_CHARS:
-                message = f"The {label} has {len(text):,} characters."
-                raise LongbrushError("bad_prompt", message, f"Keep it to {MAX_PROMPT_CHARS:,}.")
-            if re.search("[\0\ud800-\udfff]", text):
-                message = f"The {label} holds bytes that are not text."
-                raise LongbrushError("bad_prompt", message, "Type it again, or paste it as UTF-8.")
+        check_prompt(self.prompt)
+        check_prompt(self.negative, "negative prompt")
 
     def _check_size(self) -> None:
-        step = family_named(self.model.family).size_step
+        step, longest, area = family_named(self.model.family).size_step, MAX_SIDE, MAX_PIXELS
+        if self.source and self.source.in_parts:
+            step, longest, area = 1, MAX_PRINT_SIDE, MAX_PRINT_PIXELS
         sides = (self.width, self.height)
         refusal = f"{self.model.name} cannot draw the size {self.width}x{self.height}"
-        if min(sides) < MIN_SIDE or max(sides) > MAX_SIDE or self.pixels > MAX_PIXELS:
-            limits = f"Keep each side from {MIN_SIDE} to {MAX_SIDE}, and the area to 4096x4096."
+        if min(sides) < MIN_SIDE or max(sides) > longest or self.pixels > area:
+            square = f"{math.isqrt(area)}x{math.isqrt(area)}"
+            limits = f"Keep each side from {MIN_SIDE} to {longest}, and the area to {square}."
             raise LongbrushError("bad_size", f"{refusal}.", limits)
         if any(side % step for side in sides):
-            nearest = "x".join(str(round(side / step) * step) for side in sides)
+            nearest = "x".join(str(to_multiple(side, step)) for side in sides)
             message = f"{refusal}: width and height must be multiples of {step}."
             raise LongbrushError("bad_size", message, f"Try {nearest}.")
 
@@ -75,7 +150,20 @@ class Recipe(Strict, frozen=True):
         return self.width * self.height
 
 
+def to_multiple(side: float, step: int) -> int:
+    return max(MIN_SIDE, round(side / step) * step)
+
+
 def check_range(what: str, value: float, low: float, high: float, hint: str = "") -> None:
     if not low <= value <= high:
         remedy = f"Give a value from {low:,.0f} to {int(high):,}{hint}."
         raise LongbrushError("bad_value", f"{what} cannot be {value}.", remedy)
+
+
+def check_prompt(text: str, label: str = "prompt") -> None:
+    if len(text) > MAX_PROMPT_CHARS:
+        message = f"The {label} has {len(text):,} characters."
+        raise LongbrushError("bad_prompt", message, f"Keep it to {MAX_PROMPT_CHARS:,}.")
+    if re.search("[\0\ud800-\udfff]", text):
+        message = f"The {label} holds bytes that are not text."
+        raise LongbrushError("bad_prompt", message, "Type it again, or paste it as UTF-8.")

@@ -1,49 +1,100 @@
 """Samplers and noise schedules by their A1111 names. `worker/engine` has the mathematics."""
 
 import re
-
-import msgspec
+from typing import NamedTuple
 
 from longbrush_agent.contract.errors import LongbrushError
 
-SCHEDULES = ("Uniform", "Karras", "Exponential")
-
-
-class Sampler(msgspec.Struct, frozen=True):
-    name: str
-    usual_schedule: str
-    aliases: tuple[str, ...]
-
-
-SAMPLERS = {
-    sampler.name: sampler
-    for sampler in (
-        Sampler("Euler", "Uniform", ("k_euler",)),
-        Sampler("Euler a", "Uniform", ("k_euler_a", "k_euler_ancestral", "euler_ancestral")),
-        Sampler("Heun", "Uniform", ("k_heun",)),
-        Sampler("DPM++ 2M", "Karras", ("k_dpmpp_2m", "dpmpp_2m")),
-        Sampler("DPM++ 2M SDE", "Exponential", ("k_dpmpp_2m_sde", "dpmpp_2m_sde")),
-    )
+SCHEDULES = {
+    "Uniform": ("normal",),
+    "Karras": ("ka", "k"),
+    "Exponential": ("exp", "polyexponential"),
+    "SGM Uniform": ("sgmuniform",),
+    "Simple": (),
+    "DDIM": ("ddim_uniform",),
+    "Beta": (),
+    "KL Optimal": (),
+    "Align Your Steps": ("ays",),
 }
 
 
+class Sampler(NamedTuple):
+    usual_schedule: str
+    aliases: tuple[str, ...] = ()
+    calls: int = 1  # of the network in a step, as a prompt's schedule counts them
+
+
+SAMPLERS = {
+    "Euler": Sampler("Uniform"),
+    "Euler a": Sampler("Uniform", ("euler_ancestral",)),
+    "Heun": Sampler("Uniform", calls=2),
+    "LMS": Sampler("Uniform"),
+    "DPM2": Sampler("Karras", ("dpm_2", "kdpm_2"), calls=2),
+    "DPM2 a": Sampler("Karras", ("dpm_2_a", "dpm_2_ancestral", "kdpm_2_a"), calls=2),
+    "DPM++ 2M": Sampler("Karras"),
+    "DPM++ 2M SDE": Sampler("Exponential"),
+    "DPM++ 2M SDE Heun": Sampler("Exponential"),
+    "DPM++ 3M SDE": Sampler("Exponential"),
+    "DPM++ SDE": Sampler("Karras", calls=2),
+    "DPM++ 2S a": Sampler("Karras", ("dpmpp_2s_ancestral",), calls=2),
+    "DDIM": Sampler("DDIM"),
+    "PLMS": Sampler("DDIM", ("pndm",)),
+    "UniPC": Sampler("Uniform", ("uni_pc", "uni_pc_bh2")),
+    "LCM": Sampler("Uniform"),
+}
+# Samplers that Longbrush lacks, and the nearest that it has.
+SUBSTITUTES = {
+    "DPM fast": "DPM++ 2M",
+    "DPM adaptive": "DPM++ 2M",
+    "DPM ad": "DPM++ 2M",
+    "Restart": "DPM++ 2M SDE",
+    "DDIM CFG++": "DDIM",
+}
+
+
+class Choice(NamedTuple):
+    sampler: str
+    schedule: str
+    warnings: tuple[str, ...] = ()
+
+
 def _key(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name.lower()).strip()
+    words = re.sub(r"[\s_-]+", " ", name.lower().replace("++", "pp")).strip()
+    return words.removeprefix("k ").removesuffix(" gpu")
 
 
-_BY_KEY = {_key(name): s for s in SAMPLERS.values() for name in (s.name, *s.aliases)}
+_SAMPLERS = {_key(a): name for name, each in SAMPLERS.items() for a in (name, *each.aliases)}
+_SUBSTITUTES = {_key(name): nearest for name, nearest in SUBSTITUTES.items()}
+_SCHEDULES = {_key(a): name for name, aliases in SCHEDULES.items() for a in (name, *aliases)}
 
 
-def resolve_sampler(text: str) -> tuple[str, str]:
-    """The sampler and schedule that a name such as `k_euler_a` or `Euler a Karras` means."""
-    key, schedule = _key(text), None
-    for label in SCHEDULES:
-        if key.endswith(" " + label.lower()):
-            key, schedule = key[: -len(label) - 1], label
-    if key not in _BY_KEY:
-        raise LongbrushError(
-            "unknown_sampler",
-            f"There is no sampler called {text!r}.",
-            f"Choose one of {', '.join(SAMPLERS)}, and add {' or '.join(SCHEDULES)} if you like.",
+def resolve_sampler(text: str, schedule: str | None = None, flow: bool = False) -> Choice:
+    """What a name such as `k_euler_a` or `Euler a Karras` means. A flow model's usual schedule is
+    its own, which is called Uniform."""
+    words, warnings = _key(text).split(" "), []
+    for cut in range(len(words), 0, -1):
+        head, tail = _key(" ".join(words[:cut])), " ".join(words[cut:])
+        if (head in _SAMPLERS or head in _SUBSTITUTES) and (not tail or tail in _SCHEDULES):
+            break
+    else:
+        remedy = f"Choose one of {', '.join(SAMPLERS)}."
+        raise LongbrushError("unknown_sampler", f"There is no sampler called {text!r}.", remedy)
+    sampler = _SAMPLERS.get(head) or _SUBSTITUTES[head]
+    if head in _SUBSTITUTES:
+        warnings.append(f"Longbrush has no {text} sampler, so {sampler} takes its place.")
+    chosen = _SCHEDULES.get(tail) or ("Uniform" if flow else SAMPLERS[sampler].usual_schedule)
+    if schedule and _key(schedule) != "automatic":
+        if _key(schedule) not in _SCHEDULES:
+            message = f"There is no schedule called {schedule!r}."
+            raise LongbrushError(
+                "unknown_sampler", message, f"Choose one of {', '.join(SCHEDULES)}."
+            )
+        if tail and chosen != _SCHEDULES[_key(schedule)]:
+            warnings.append(f"The schedule {schedule} is used, and not the one in the name {text}.")
+        chosen = _SCHEDULES[_key(schedule)]
+    if flow and chosen == "Align Your Steps":
+        warnings.append(
+            "Align Your Steps has no table for this family, so Uniform takes its place."
         )
-    return _BY_KEY[key].name, schedule or _BY_KEY[key].usual_schedule
+        chosen = "Uniform"
+    return Choice(sampler, chosen, tuple(warnings))

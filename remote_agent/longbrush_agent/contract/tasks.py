@@ -6,7 +6,7 @@ from longbrush_agent.contract.protocol import Device, Message, Progress
 
 
 class Task(Message, frozen=True):
-    """Draw some of a job's pictures. The job's manifest names the folder with the model."""
+    """Draw some of a job's pictures. Each of the job's files has its `local` path."""
 
     number: int
     job: Job

@@ -111,7 +111,11 @@ class Client:
                 self._wake.set()
             case p.Decline():
                 self._in_flight.pop((request.job, request.index), None)
-                self._declined.add((request.job, request.index))
+                name = self._outbox.of_job(library, request.job).get(request.index)
+                if name and request.faulty:
+                    self._scheduler.result_damaged(library, name)
+                else:
+                    self._declined.add((request.job, request.index))
                 self._wake.set()
             case p.AskFiles():
                 missing = self._store.missing(request.files)

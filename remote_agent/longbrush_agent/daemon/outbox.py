@@ -1,12 +1,15 @@
 """Finished results, kept until their library acknowledges them."""
 
 import contextlib
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, hash_bytes
 from longbrush_agent.contract.picture import OutboxName
+
+log = logging.getLogger(__name__)
 
 
 class Outbox:
@@ -41,14 +44,16 @@ class Outbox:
             yield from results.values()
 
     def read(self, library: str, name: OutboxName) -> bytes | None:
-        """The result's content, or None if it is gone or no longer matches its hash."""
+        """The result's content, or None if it cannot be read or no longer matches its hash."""
         try:
             data = (self.folder(library) / str(name)).read_bytes()
-        except FileNotFoundError:
+        except OSError as error:
+            log.warning("cannot read a result: %s", error)
             return None
         return data if hash_bytes(data) == name.sha256 else None
 
-    def remove(self, library: str, job: str, index: int) -> bool:
+    def remove(self, library: str, job: str, index: int, set_aside: bool = False) -> bool:
+        """One that is `set_aside` stays on disk under another name: nobody has a copy of it."""
         results = self.of_job(library, job)
         name = results.pop(index, None)
         if name is None:
@@ -56,5 +61,8 @@ class Outbox:
         if not results:
             del self._held[library][job]
         with contextlib.suppress(OSError):  # a leftover is offered again later, and acknowledged
-            (self.folder(library) / str(name)).unlink()
+            path = self.folder(library) / str(name)
+            if set_aside:
+                path.replace(path.with_name(f"{name}.faulty"))
+            path.unlink(missing_ok=True)
         return True

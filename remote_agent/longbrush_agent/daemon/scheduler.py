@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import msgspec
-
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem
 from longbrush_agent.contract.indices import IndexSet
 from longbrush_agent.contract.picture import OutboxName
@@ -29,16 +27,17 @@ class Entry:
     tasks: dict[int, Task] = field(default_factory=dict)
     journalled: bool = False
     unsaved: bool = True
-    model_folder: str | None = None
+    supplied: Job | None = None  # the job with the places of its files, once all are here
     needs_upload: bool = False
     fetched_bytes: int = 0
+    download_at: float = 0  # not before, so that one which is held up lets others have a turn
     # Why the job cannot go on for now, by the part of the daemon that is held up.
     holdups: dict[str, Problem] = field(default_factory=dict)
 
     @property
     def is_open(self) -> bool:
         complete = len(self.done) >= self.job.plan.count
-        fetch_only = self.job.plan.count == 0 and self.model_folder is None
+        fetch_only = self.job.plan.count == 0 and self.supplied is None
         return self.standing.outcome is None and (fetch_only or not complete)
 
     @property
@@ -50,7 +49,7 @@ class Entry:
             return HostJobState.BLOCKED
         if self.tasks:
             return HostJobState.DRAWING
-        return HostJobState.QUEUED if self.model_folder else HostJobState.FETCHING
+        return HostJobState.QUEUED if self.supplied else HostJobState.FETCHING
 
 
 class Scheduler:
@@ -74,7 +73,8 @@ class Scheduler:
         return [entry for entry in self._entries.values() if library in (None, entry.job.library)]
 
     def open_entries(self) -> list[Entry]:
-        return [entry for entry in self._entries.values() if entry.is_open]
+        waiting = (entry for entry in self._entries.values() if entry.is_open)
+        return sorted(waiting, key=lambda entry: -entry.job.priority)
 
     def find(self, library: str, job: str) -> Entry | None:
         return self._entries.get((library, job))
@@ -130,7 +130,7 @@ class Scheduler:
     def start_task(self, workers: int) -> tuple[Entry, Task] | None:
         """The next pictures to draw: a fair share of the oldest job that can go on."""
         for entry in self.open_entries():
-            if entry.model_folder is None or entry.holdups:
+            if entry.supplied is None or entry.holdups:
                 continue
             busy = {index for task in entry.tasks.values() for index in task.indices}
             share = -(-(entry.job.plan.count - len(entry.done)) // workers)
@@ -139,11 +139,8 @@ class Scheduler:
             free = (i for i in entry.done.missing(entry.job.plan.count) if i not in busy)
             indices = tuple(itertools.islice(free, size))
             if indices and self._journal_attempt(entry):
-                model = msgspec.structs.replace(entry.job.model, folder=entry.model_folder)
-                job = msgspec.structs.replace(entry.job, model=model)
-                task = Task(
-                    next(self._task_numbers), job, indices, str(self._outbox.folder(job.library))
-                )
+                outbox = str(self._outbox.folder(entry.job.library))
+                task = Task(next(self._task_numbers), entry.supplied, indices, outbox)
                 entry.tasks[task.number] = task
                 self._changed(entry)
                 return entry, task
@@ -177,7 +174,7 @@ class Scheduler:
 
     def result_damaged(self, library: str, name: OutboxName) -> None:
         entry = self.find(library, name.job)
-        if self._outbox.remove(library, name.job, name.index) and entry:
+        if self._outbox.remove(library, name.job, name.index, set_aside=True) and entry:
             entry.done.discard(name.index)
             self._changed(entry)
 

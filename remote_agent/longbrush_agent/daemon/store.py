@@ -1,28 +1,26 @@
-"""Model files, each kept once under its SHA-256, and folders of links that diffusers can load."""
+"""Model files, each kept once under its SHA-256."""
 
-import errno
-import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, format_size, hash_file, rename_durably
-from longbrush_agent.contract.plan import Manifest, ModelFile
+from longbrush_agent.contract.plan import ModelFile
 
 
 class ModelStore:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def _whole(self, sha256: str) -> Path:
+    def path_of(self, sha256: str) -> Path:
         return self.root / "files" / sha256
 
     def _partial(self, sha256: str) -> Path:
-        return self._whole(sha256).with_suffix(PARTIAL_SUFFIX)
+        return self.path_of(sha256).with_suffix(PARTIAL_SUFFIX)
 
     def missing(self, files: Iterable[ModelFile]) -> list[ModelFile]:
-        absent = {f.sha256: f for f in files if _size(self._whole(f.sha256)) != f.size}
+        absent = {f.sha256: f for f in files if _size(self.path_of(f.sha256)) != f.size}
         return list(absent.values())
 
     def received(self, sha256: str) -> int:
@@ -55,24 +53,13 @@ class ModelStore:
     def seal(self, sha256: str) -> None:
         """Check the file that has arrived, and give it its name."""
         partial = self._partial(sha256)
-        if not partial.exists() and self._whole(sha256).exists():
+        if not partial.exists() and self.path_of(sha256).exists():
             return
         if hash_file(partial) != sha256:
             partial.unlink()
             message = "A model file arrived on the host with the wrong checksum."
             raise LongbrushError("bad_hash", message, "Try again; it will be fetched afresh.")
-        rename_durably(partial, self._whole(sha256))
-
-    def folder_for(self, model: Manifest) -> Path:
-        """The model as a diffusers folder. None of its files may be missing."""
-        folder = self.root / "trees" / model.sha256[:24]
-        for file in model.files:
-            link, target = folder / file.path, self._whole(file.sha256)
-            if _size(link) != file.size:
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.unlink(missing_ok=True)
-                _link(target, link)
-        return folder
+        rename_durably(partial, self.path_of(sha256))
 
 
 def _size(path: Path) -> int | None:
@@ -80,15 +67,3 @@ def _size(path: Path) -> int | None:
         return path.stat().st_size
     except OSError:
         return None
-
-
-def _link(target: Path, link: Path) -> None:
-    try:
-        link.symlink_to(os.path.relpath(target, link.parent))
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        try:
-            link.hardlink_to(target)  # Windows allows symbolic links only to administrators
-        except OSError:
-            shutil.copyfile(target, link)

@@ -1,8 +1,9 @@
-"""Gets each waiting job its model: from where it lies, from the store, or from the hub."""
+"""Gets each waiting job its files: from where they lie, from the store, or from the hub."""
 
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -28,33 +29,34 @@ class Supplier:
 
     def review(self) -> None:
         for entry in self._scheduler.open_entries():
-            if entry.model_folder is None:
-                before = (entry.model_folder, entry.needs_upload, entry.fetched_bytes)
+            if entry.supplied is None:
+                before = (entry.state, entry.needs_upload, entry.fetched_bytes)
                 try:
                     self._supply(entry)
                 except (LongbrushError, OSError) as error:
                     self._report(entry, error)
-                if before != (entry.model_folder, entry.needs_upload, entry.fetched_bytes):
+                if before != (entry.state, entry.needs_upload, entry.fetched_bytes):
                     self._on_change(entry.job.library, entry.job.id)
         if self._download and not self._scheduler.is_wanted(self._download[0]):
             self._download[1].set()
 
     def _supply(self, entry: Entry) -> None:
-        model = entry.job.model
-        if model.folder:
-            _check_in_place(Path(model.folder), model.files)
-            entry.model_folder = model.folder
-            return
-        missing = self._store.missing(model.files)
+        job = entry.job
+        _check_in_place(job.files)
+        missing = self._store.missing(file for file in job.files if file.local is None)
         entry.needs_upload = any(file.url is None for file in missing)
         owed = sum(file.size - self._store.received(file.sha256) for file in missing)
-        if entry.fetched_bytes != (fetched := max(0, model.size - owed)):
+        if entry.fetched_bytes != (fetched := max(0, job.size - owed)):
             entry.fetched_bytes = fetched
             self._scheduler.hold(entry, "model", None)
         if not missing:
-            entry.model_folder = str(self._store.folder_for(model))
+            entry.supplied = job.located(lambda f: f.local or str(self._store.path_of(f.sha256)))
             self._scheduler.hold(entry, "model", None)
-        elif self._download is None and (files := [file for file in missing if file.url]):
+        elif (
+            self._download is None
+            and time.monotonic() >= entry.download_at
+            and (files := [file for file in missing if file.url])
+        ):
             stop = threading.Event()
             self._download = (entry, stop, asyncio.create_task(self._fetch(entry, files, stop)))
 
@@ -67,7 +69,7 @@ class Supplier:
         except Exception as error:  # noqa: BLE001 - the boundary of a task
             log.warning("download failed: %r", error)
             self._report(entry, error)
-            await asyncio.sleep(RETRY_S)
+            entry.download_at = time.monotonic() + RETRY_S
         finally:
             stop.set()
             self._download = None
@@ -83,11 +85,8 @@ class Supplier:
             self._scheduler.end(entry, HostJobState.FAILED, problem)
 
 
-def _check_in_place(folder: Path, files: tuple[ModelFile, ...]) -> None:
-    for file in files:
-        path = folder / file.path
-        if not path.is_file() or path.stat().st_size != file.size:
-            message = f"The model file {path} is missing or has changed."
-            raise LongbrushError(
-                "missing_model", message, "Put it back, or choose the model again."
-            )
+def _check_in_place(files: list[ModelFile]) -> None:
+    for path, size in ((Path(file.local), file.size) for file in files if file.local):
+        if not path.is_file() or path.stat().st_size != size:
+            message = f"The file {path} is missing or has changed."
+            raise LongbrushError("missing_model", message, "Put it back, or generate afresh.")

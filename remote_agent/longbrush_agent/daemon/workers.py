@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -19,6 +20,7 @@ from longbrush_agent.daemon.scheduler import Entry, Scheduler
 from longbrush_agent.daemon.streams import read_frame
 
 MAX_FAILED_STARTS = 3
+ABORT_LIMIT_S = 20
 # OpenMP's threads spin while they wait for one another. At the default length, a CPU that is
 # shared with other work draws many times more slowly.
 _DEFAULT_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
@@ -35,10 +37,20 @@ class Worker:
     idle: bool = False
     previews: bool = False
     tasks: dict[int, Entry] = field(default_factory=dict)
+    aborted_at: dict[int, float] = field(default_factory=dict)
 
     def send(self, message: object) -> None:
         if self.process.stdin and not self.process.stdin.is_closing():
             self.process.stdin.write(framing.pack(message))
+
+    def abort(self, number: int) -> None:
+        """A worker that does not let go, being hung or in a long load, is killed."""
+        if number not in self.aborted_at:
+            self.aborted_at[number] = time.monotonic()
+            self.send(tasks.Abort(number))
+        elif time.monotonic() - self.aborted_at[number] > ABORT_LIMIT_S:
+            with contextlib.suppress(ProcessLookupError):
+                self.process.kill()
 
 
 class Workers:
@@ -81,7 +93,7 @@ class Workers:
                 worker.send(tasks.WantPreviews(previews))
             for number, entry in worker.tasks.items():
                 if not self._scheduler.is_wanted(entry):
-                    worker.send(tasks.Abort(number))
+                    worker.abort(number)
             if worker.idle and (work := self._scheduler.start_task(len(self._workers))):
                 entry, task = work
                 worker.idle, worker.tasks[task.number] = False, entry
@@ -161,4 +173,5 @@ class Workers:
                 self._scheduler.hold(worker.tasks[message.number], "outbox", message.problem)
             case tasks.TaskEnded():
                 entry = worker.tasks.pop(message.number)
+                worker.aborted_at.pop(message.number, None)
                 self._scheduler.task_ended(entry, message.number, message.problem)

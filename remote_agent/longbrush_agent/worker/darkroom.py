@@ -19,20 +19,20 @@ from longbrush_agent.contract.picture import RECORD_CHUNK, OutboxName, Record, p
 from longbrush_agent.contract.protocol import Progress
 from longbrush_agent.worker.engine.engine import Drawing
 
-MAX_WAITING_PICTURES = 32
+MAX_WAITING_PICTURES = 16
 RETRY_S = 0.5
 log = logging.getLogger(__name__)
 
 
-def encode_png(pixels: Tensor, record: Record) -> bytes:
+def encode_png(picture: Image.Image, record: Record) -> bytes:
     text = PngImagePlugin.PngInfo()
     parameters = parameters_text(record.recipe)
     # Readers disagree about tEXt bytes above 127, so anything but ASCII goes in an iTXt chunk.
     (text.add_text if parameters.isascii() else text.add_itxt)("parameters", parameters)
     text.add_itxt(RECORD_CHUNK, msgspec.json.encode(record).decode())
-    file = io.BytesIO()
+    file, dpi = io.BytesIO(), record.recipe.source and record.recipe.source.dpi
     # Level 6 takes three and a half times as long, to save 5%.
-    Image.fromarray(pixels.numpy()).save(file, "PNG", pnginfo=text, compress_level=1)
+    picture.save(file, "PNG", pnginfo=text, compress_level=1, dpi=(dpi, dpi) if dpi else None)
     return file.getvalue()
 
 
@@ -72,8 +72,10 @@ class Darkroom:
     def _store(self, task: tasks.Task, drawing: Drawing) -> None:
         job, index = task.job, task.indices[drawing.position]
         recipe = job.plan.recipe_at(index)
-        record = Record(job.library, job.id, index, recipe, self._device_name, drawing.warnings)
-        data = encode_png(drawing.pixels, record)
+        record = Record(
+            job.library, job.id, index, recipe, self._device_name, drawing.warnings, drawing.loras
+        )
+        data = encode_png(drawing.picture, record)
         name = str(OutboxName(job.id, index, hash_bytes(data)))
         while True:
             try:

@@ -52,12 +52,14 @@ class Painter:
             if moment.preview and self._pipe.previews_wanted and now >= self._next_preview_at:
                 preview, self._next_preview_at = moment.preview(), now + PREVIEW_INTERVAL_S
             index = task.indices[moment.first]
-            progress = Progress(task.job.id, index, moment.count, moment.stage, moment.step)
+            progress = Progress(
+                task.job.id, index, moment.count, moment.stage, moment.step, moment.steps
+            )
             self._progress.show(progress, preview)
 
         recipes = [task.job.plan.recipe_at(index) for index in task.indices]
         try:
-            for drawing in self._engine.draw(recipes, task.job.model, watch):
+            for drawing in self._engine.draw(recipes, task.job.manifests, watch):
                 self._darkroom.add(task, drawing)
         except AbortedError:
             pass

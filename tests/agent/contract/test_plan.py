@@ -24,7 +24,7 @@ def test_an_unknown_recipe_field_is_an_error():
 @pytest.mark.parametrize("path", ["../x", "/etc/x", "a/../../x", "a\\b", "a/b\n", "C:x", ""])
 def test_a_model_file_cannot_lie_outside_its_folder(path):
     body = json.loads(msgspec.json.encode(job(1)))
-    body["model"]["files"][0]["path"] = path
+    body["manifests"][0]["files"][0]["path"] = path
     with pytest.raises(LongbrushError):
         decode_job(json.dumps(body))
 

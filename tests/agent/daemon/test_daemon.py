@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from longbrush.core.hosts.connector import greeting
-from longbrush.core.jobs.request import Request, draft_job
+from longbrush.core.jobs.draft import draft_job
+from longbrush.core.jobs.request import Request
 from longbrush_agent.contract import framing
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError
@@ -141,3 +142,13 @@ def test_an_engine_that_cannot_start_says_why(desk, tmp_path):
     (tmp_path / "diffusers.py").write_text("raise ImportError('libcudart is missing')")
     desk.env["PYTHONPATH"] = str(tmp_path)
     assert "libcudart is missing" in desk.refused("generate", "red square")
+
+
+def test_a_cancel_gets_past_a_worker_that_hangs(desk):
+    with attach(desk) as link:
+        job = submit(desk, link, steps=1000, size=(256, 256))
+        until(link, p.Progress)
+        desk.agent.workers[0].suspend()
+        link.send(p.Cancel(job.id))
+        status = until(link, p.JobStatus, lambda status: status.state.is_final)
+    assert status.state == p.HostJobState.CANCELLED

@@ -19,7 +19,7 @@ def boot(tmp_path):
             Journal(tmp_path / "journal"), Outbox(tmp_path / "outbox"), lambda *_: None
         )
         for entry in made.entries():
-            entry.model_folder = "model"
+            entry.supplied = entry.job
         return made
 
     return boot
@@ -28,7 +28,7 @@ def boot(tmp_path):
 def submit(scheduler, work, have=(), round=0):
     scheduler.submit(LIBRARY, Submit(work.id, msgspec.json.encode(work), list(have), round))
     entry = scheduler.find(LIBRARY, work.id)
-    entry.model_folder = "model"
+    entry.supplied = entry.job
     return entry
 
 

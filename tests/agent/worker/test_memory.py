@@ -74,13 +74,13 @@ def test_running_out_halves_the_batch_and_changes_no_picture(artist, monkeypatch
     runs_out(monkeypatch, UNet2DConditionModel, "forward", lambda _, rows: len(rows) > 5)
     parts = list(artist.drawings(range(8)))
     assert artist.batch_sizes() == [2, 2, 2, 2]
-    assert max(difference(a.pixels, b.pixels) for a, b in zip(whole, parts, strict=True)) < 0.1
+    assert max(difference(a.picture, b.picture) for a, b in zip(whole, parts, strict=True)) < 0.1
 
 
 def test_a_decode_that_runs_out_is_tiled_at_the_same_size(artist, monkeypatch):
     runs_out(monkeypatch, AutoencoderKL, "decode", lambda vae, _: not vae.use_tiling)
     (drawing,) = artist.drawings(width=128, height=96)
-    assert (drawing.pixels.shape, drawing.warnings) == ((96, 128, 3), (TILED,))
+    assert (drawing.picture.size, drawing.warnings) == ((128, 96), (TILED,))
     assert len(artist.batch_sizes()) == 1
 
 
@@ -99,7 +99,7 @@ def test_offload_comes_after_the_smallest_batch(artist, monkeypatch):
     drawings = list(artist.drawings(range(4)))
     tried = [m.count for m in artist.moments if (m.stage, m.step) == ("Drawing", 0)]
     assert tried[:5] == [4, 2, 1, 1, 1]
-    assert {(describe(d.pixels), d.warnings) for d in drawings} == {
+    assert {(describe(d.picture), d.warnings) for d in drawings} == {
         ("blue square on white", (OFFLOADED,))
     }
 

@@ -141,3 +141,15 @@ def test_the_desktop_never_imports_torch():
         "True",
         "False",
     ]
+
+
+def test_a_new_work_folder_stops_the_old_agent_and_waits_for_open_jobs(desk, sshd, tmp_path):
+    old = desk.add_host("pod", sshd.line(), tmp_path / "old")
+    desk.ok("hosts", "setup", "pod", "--trust")
+    job = desk.ok("generate", "x", "--host", "pod", "--detach")["job"]
+    assert "unfinished jobs" in desk.refused("hosts", "edit", "pod", "--workdir", tmp_path / "new")
+    desk.ok("jobs", "wait", job)
+    desk.ok("hosts", "edit", "pod", "--workdir", tmp_path / "new")
+    desk.ok("generate", "x", "--host", "pod", "--detach")
+    assert old.daemon is None
+    assert (tmp_path / "new" / "agent").is_dir()

@@ -113,7 +113,7 @@ def test_models_are_known_by_name_and_path_and_hashed_again_when_changed(library
     shutil.copy(first / UNET, (first / UNET).with_suffix(".fp16.safetensors"))
     model = library.models.resolve(str(first))
     assert [file.path for file in model.files.files if "unet/d" in file.path] == [UNET]
-    assert library.models.resolve(str(twin / "model_index.json")).ref.name == "ink-2"
+    assert library.models.resolve(str(twin / "model_index.json")).name == "ink-2"
     assert library.models.resolve("INK") == model
     edit_json(first / "model_index.json", changed=True)
     assert library.models.resolve("Ink").ref.sha256 != model.ref.sha256
@@ -138,5 +138,5 @@ def test_a_bad_model_is_named_and_stops_nothing(library, tmp_path, spoil, told):
     practice_copy(tmp_path / "models" / "good")
     spoil(practice_copy(tmp_path / "models" / "bad"))
     added, (warning,) = library.models.add(str(tmp_path / "models"))
-    assert [model.ref.name for model in added] == ["good"]
+    assert [model.name for model in added] == ["good"]
     assert told in warning

@@ -77,6 +77,8 @@ def test_what_is_not_used_is_named():
         ("scp -P 1 a pod:b", "copies files"),
         ("sshpass -p hunter2 ssh pod", "holds a password"),
         ("ssh://me:hunter2@pod", "holds a password"),
+        ("ssh me:hunter2@pod", "holds a password"),
+        ("ssh me@a..b", "cannot be a host's name"),
         ("ssh abc-123@ssh.runpod.io -i key", "SSH over exposed TCP"),
         ("ssh -o ProxyCommand='nc %h %p' pod", "ProxyJump"),
         ("ssh -F /no/such/file pod", "does not exist"),

@@ -41,7 +41,7 @@ class User:
         return easel.picture
 
     def leave(self):
-        self.window.close()
+        self.window.close_anyway()
         self.workspace.close()
 
 

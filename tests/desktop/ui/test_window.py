@@ -168,9 +168,10 @@ def test_a_starter_downloads_with_progress_and_a_folder_can_be_added(
     user.wait(lambda: "It is on This computer" in card.note.text())
     assert user.window.controls.form().model == hub.hub_id
 
-    dialog.source.setText(str(practice_copy(tmp_path / "mine")))
-    user.click(dialog.add)
-    user.wait(lambda: dialog.outcome.text() == "Added mine.")
+    user.click(dialog.tabs["Your models"])
+    dialog.own.source.setText(str(practice_copy(tmp_path / "mine")))
+    user.click(dialog.own.add)
+    user.wait(lambda: dialog.own.outcome.text() == "Added mine.")
     dialog.accept()
     user.generate("red square")
     assert user.sees("red square").recipe.model.name == "mine"

@@ -64,7 +64,7 @@ def requirements() -> list[str]:
 
 
 def is_current(installation: Installation) -> bool:
-    return (installation.build, installation.requirements) == (
+    return not installation.outdated and (installation.build, installation.requirements) == (
         build_hash(),
         _digest(requirements()),
     )
@@ -112,7 +112,8 @@ class Bootstrap:
             raise LongbrushError("setup_failed", message, "Use a Linux or macOS host.") from error
         state = f"{work}/agent"
         if _NETWORK_FILESYSTEMS.search("".join(facts["filesystem"])):
-            state = f"{home}/.longbrush/agent-{_digest([work])}"
+            # By machine too, since the machines of a cluster share their home folders.
+            state = f"{home}/.longbrush/agent-{_digest([work, *facts['machine']])}"
         gpus = ", ".join(facts["gpu"]) or "No NVIDIA GPU"
         self._report(Stage.PROBE, f"{gpus}; working in {work}")
         return Machine(work, state, facts["gpu"], cuda_major, "".join(facts["conda"][:1]), pythons)
@@ -145,12 +146,13 @@ class Bootstrap:
             BASE=helper.path if helper else "",
             CONDA=machine.conda,
         )
+        functions += "take_turn || exit 1\n"
         if base:
             lent = (f"import site; site.addsitedir({folder!a})" for folder in base.folders)
             create = ["create_from_base", "\n".join(lent) if lends_torch else ""]
         else:
             create = ["create_with_new_python"]
-        self._shell(Stage.PYTHON, functions + shlex.join(create))
+        self._shell(Stage.PYTHON, f"{functions}discard_if_broken\n{shlex.join(create)}")
         self._report(Stage.PYTHON, base.label if base else "A Python 3.11 of the agent's own")
         wanted = [torch, *requirements()]
         self._shell(

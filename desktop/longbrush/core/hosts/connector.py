@@ -35,6 +35,8 @@ class Connector:
     ) -> Link:
         """Link to a running, current daemon. `set_up` checks the whole installation first."""
         before = self.hosts.get(name).installation
+        if before and before.outdated:  # or its daemon would run on, out of our reach
+            self.stop_agent(name, greeting(hello.library))
         try:
             link = self._open(name, hello, report, install=set_up)
         except AttachError as error:

@@ -120,7 +120,7 @@ class Login:
         return key
 
     def _try_password(self) -> None:
-        name, question = f"password:{self._who}", f"Password for {self._who}"
+        name, question = self._hop.password_name, f"Password for {self._who}"
         password = self._secrets.get(name)
         if password is None:
             tried = f"{self._key_report()}, and " if self._refused or self._unusable else ""

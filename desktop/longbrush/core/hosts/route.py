@@ -28,6 +28,10 @@ class Hop:
     identities_only: bool
 
     @property
+    def password_name(self) -> str:
+        return f"password:{self.user}@{self.address}"
+
+    @property
     def address(self) -> str:
         return (
             f"[{self.hostname}]:{self.port}"
@@ -68,6 +72,11 @@ def _hops(line: SshLine, config: paramiko.SSHConfig, folder: Path, depth: int) -
         message = "This is RunPod's proxy line, which offers only an interactive shell."
         remedy = 'Copy the line under "SSH over exposed TCP" on the pod\'s Connect page instead.'
         raise LongbrushError("bad_ssh_line", message, remedy)
+    try:
+        options["hostname"].encode("idna")
+    except UnicodeError as error:
+        message = f"{options['hostname']} cannot be a host's name."
+        raise LongbrushError("bad_ssh_line", message, "Check its spelling.") from error
     keys = [*line.identity_files, *found.get("identityfile", [])]
     target = Hop(
         options["hostname"],

@@ -94,7 +94,9 @@ def _split(text: str) -> list[str]:
         raise _bad_line("has a quote that is never closed") from error
     if words[:1] == ["sudo"]:
         del words[0]
-    if words[:1] == ["sshpass"] or re.search(r"://[^\s@/]*:[^\s/]*@", text):
+    if words[:1] == ["sshpass"] or any(
+        re.match(r"(ssh://)?\w[\w.-]*:(?!//)[^\\]*@", word) for word in words
+    ):
         remedy = "Leave it out: Longbrush asks for it, and keeps it in the system's keyring."
         raise LongbrushError("bad_ssh_line", "The SSH line holds a password.", remedy)
     if words and re.fullmatch(r"(.*[/\\])?ssh(\.exe)?", words[0], re.IGNORECASE):

@@ -23,6 +23,7 @@ class Installation(msgspec.Struct, frozen=True):
     work: str
     build: str
     requirements: str = ""
+    outdated: bool = False  # the user has since named another Python or work folder
 
     @property
     def source(self) -> str:

@@ -1,21 +1,23 @@
-"""Sending a model's files to a host: only what it lacks, from where the last try stopped."""
+"""Sending a job's files to a host: only what it lacks, from where the last try stopped."""
 
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from longbrush.core.hosts.link import Link
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.plan import Manifest, ModelFile
+from longbrush_agent.contract.plan import ModelFile
 
 CHUNK_BYTES = 256 << 10
 WINDOW_CHUNKS = 64
 
 
-def upload_model(link: Link, model: Manifest, keep_going: Callable[[], bool]) -> int:
+def upload_files(link: Link, wanted: list[ModelFile], keep_going: Callable[[], bool]) -> int:
     """Return the number of bytes sent. The link should carry nothing else."""
-    files = {file.sha256: file for file in model.files if file.url is None}
-    link.send(p.AskFiles(tuple(files.values())))
+    files = {file.sha256: file for file in wanted if file.url is None}
+    link.send(p.AskFiles(tuple(replace(file, local=None) for file in files.values())))
     offsets = link.expect(p.FilesWanted).offsets
     sent = unanswered = seals = 0
 
@@ -36,7 +38,7 @@ def upload_model(link: Link, model: Manifest, keep_going: Callable[[], bool]) ->
                 take_answer()
             if not keep_going():
                 return sent
-            data = _read(Path(str(model.folder)), file, offset)
+            data = _read(file, offset)
             link.send(p.PutChunk(file.sha256, offset, data))
             sent, unanswered = sent + len(data), unanswered + 1
         link.send(p.SealFile(file.sha256))
@@ -46,8 +48,8 @@ def upload_model(link: Link, model: Manifest, keep_going: Callable[[], bool]) ->
     return sent
 
 
-def _read(folder: Path, file: ModelFile, offset: int) -> bytes:
-    path = folder / file.path
+def _read(file: ModelFile, offset: int) -> bytes:
+    path = Path(str(file.local))
     try:
         if path.stat().st_size != file.size:
             raise OSError(0, "It has changed since the job was made")

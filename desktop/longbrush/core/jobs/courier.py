@@ -3,17 +3,19 @@
 import logging
 import threading
 import time
+from collections import Counter
 
 import filelock
 
 from longbrush.core.hosts.connector import greeting
-from longbrush.core.hosts.upload import upload_model
+from longbrush.core.hosts.upload import upload_files
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import Problem, unexpected
 from longbrush_agent.contract.files import hash_bytes
+from longbrush_agent.contract.protocol import JobStatus
 
-RETRY_S = 2
+MAX_RETRY_S = 30
 log = logging.getLogger(__name__)
 
 
@@ -24,16 +26,25 @@ class Courier:
         self._closing = closing
         self._thread: threading.Thread | None = None
         self._next_at: dict[str, float] = {}
-        self.holdups: dict[str, Problem] = {}  # by job
+        self._holdups: dict[str, Problem] = {}
+        self._failures: Counter[str] = Counter()
+        self._furthest: dict[str, int] = {}
 
-    def deliver(self, job_id: str) -> None:
-        """Start on this job's model, unless another is on its way or it is too soon to retry."""
+    def deliver(self, status: JobStatus) -> Problem | None:
+        """Start on this job's files, unless others are on their way or it is too soon to retry.
+        Return what last held them up, until they have come further than they were then."""
+        job_id = status.job
+        if status.fetched_bytes > self._furthest.get(job_id, 0):
+            self._furthest[job_id] = status.fetched_bytes
+            self._holdups.pop(job_id, None)
+            self._failures[job_id] = 0
         busy = self._thread is not None and self._thread.is_alive()
         if not busy and time.monotonic() >= self._next_at.get(job_id, 0):
             self._thread = threading.Thread(
                 target=self._run, args=(job_id,), name=f"upload {self._host}", daemon=True
             )
             self._thread.start()
+        return self._holdups.get(job_id)
 
     def _run(self, job_id: str) -> None:
         jobs = self._studio.library.jobs
@@ -41,16 +52,19 @@ class Courier:
         try:
             if job:
                 self._upload(job)
-            self.holdups.pop(job_id, None)
+            self._holdups.pop(job_id, None)
         except Exception as error:
             log.warning("upload to %s failed", self._host, exc_info=True)
             problem = unexpected(error)
             if job and problem.code in ("missing_model", "bad_hash"):
                 jobs.close(job, JobState.FAILED, problem)
             else:
-                self.holdups[job_id] = problem
+                self._holdups[job_id] = problem
+                self._failures[job_id] += 1
         finally:
-            self._next_at[job_id] = time.monotonic() + RETRY_S
+            self._next_at[job_id] = time.monotonic() + min(
+                1 + self._failures[job_id] ** 2, MAX_RETRY_S
+            )
 
     def _upload(self, job: StoredJob) -> None:
         library = self._studio.library
@@ -58,7 +72,6 @@ class Courier:
         def keep_going() -> bool:
             current = library.jobs.get(job.id)
             active = current is not None and current.state == JobState.ACTIVE
-            self.holdups.pop(job.id, None)
             return active and not self._closing.is_set()
 
         # The window and a command may both be connected, and one upload is enough.
@@ -67,4 +80,4 @@ class Courier:
             link = self._studio.connector.attach_if_running(self._host, greeting(library.id))
             if link:
                 with link:
-                    upload_model(link, job.job.model, keep_going)
+                    upload_files(link, job.job.files, keep_going)

@@ -49,7 +49,8 @@ class Follower:
         self, job_id: str, *, held_is_enough: bool = False, patience_s: float = PATIENCE_S
     ) -> StoredJob:
         """Return the job once it has ended or, if that is enough, once the host can go on alone."""
-        self._session.nudge()
+        if self.status.phase not in (Phase.OFFLINE, Phase.CONNECTING):  # or it would try twice
+            self._session.nudge()
         blocked: Problem | None = None
         well_at = time.monotonic()
         while (job := self._studio.library.jobs.find(job_id)).state.is_open:

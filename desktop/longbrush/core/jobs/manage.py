@@ -1,9 +1,12 @@
 """Changes to jobs and hosts that the window and the command line both offer."""
 
+import contextlib
 import getpass
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from longbrush.core.hosts.connector import greeting
 from longbrush.core.hosts.sshline import parse_ssh_line
@@ -47,8 +50,15 @@ def edit_host(
     """Its jobs stay with it, which is what a pod that comes back on another port needs."""
     with studio.hosts.editing(name) as host:
         if (host.python, host.workdir) != (python or None, workdir or None):
+            if host.workdir != (workdir or None) and studio.library.jobs.open(host.name):
+                message = (
+                    f"{host.name} has unfinished jobs, whose pictures are in its present work "
+                    "folder."
+                )
+                raise LongbrushError("host_busy", message, "Wait for them or cancel them first.")
             host.python, host.workdir = python or None, workdir or None
-            host.installation = None
+            if host.installation:
+                host.installation = msgspec.structs.replace(host.installation, outdated=True)
         if host.line != line.strip():
             host.line, host.folder = line.strip(), str(Path.cwd())
         address_of(host)
@@ -63,6 +73,7 @@ def remove_host(studio: Studio, name: str, abandon_jobs: bool = False) -> None:
         message = f"{name} has {len(unfinished)} unfinished jobs, and may hold their only pictures."
         remedy = "Wait for them or cancel them; if the machine is gone, remove it with --force."
         raise LongbrushError("host_busy", message, remedy)
+    forget_keys(studio, name)
     studio.hosts.remove(name)
     for job in unfinished:
         studio.library.jobs.close(job, JobState.CANCELLED)
@@ -75,8 +86,14 @@ def trust_key(studio: Studio, offer: UnknownHostKeyError) -> None:
 
 
 def forget_keys(studio: Studio, name: str) -> None:
+    """Its passwords go too, or they would be offered to whoever has that address next."""
+    from longbrush.core.hosts.route import resolve_route  # it imports paramiko
+
     with studio.hosts.editing(name) as host:
         host.keys.clear()
+    with contextlib.suppress(LongbrushError):
+        for hop in resolve_route(host.line, Path(host.folder)):
+            studio.secrets.forget(hop.password_name)
 
 
 def stop_agent(studio: Studio, name: str) -> bool:

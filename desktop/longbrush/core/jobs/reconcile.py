@@ -3,6 +3,7 @@
 Every rule here is safe to apply twice, and by two processes at once.
 """
 
+import contextlib
 import io
 from collections import Counter
 
@@ -16,7 +17,7 @@ from longbrush.core.library.library import Library
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError, Problem, printable
 from longbrush_agent.contract.files import hash_bytes
-from longbrush_agent.contract.picture import PNG
+from longbrush_agent.contract.picture import PNG, RECORD_CHUNK, LoraEffect, Record
 from longbrush_agent.contract.plan import Job
 
 MAX_FRESH_STARTS = 5
@@ -25,9 +26,17 @@ MAX_HOST_WARNINGS = 20
 
 def job_body(job: Job, host: str) -> bytes:
     """The job as a host gets it. Only this computer's agent can read a model where it lies."""
-    if host != LOCAL:
-        job = msgspec.structs.replace(job, model=msgspec.structs.replace(job.model, folder=None))
-    return msgspec.json.encode(job)
+    return msgspec.json.encode(job if host == LOCAL else job.located(lambda file: None))
+
+
+def lora_effects(png: bytes) -> tuple[LoraEffect, ...]:
+    """What the worker has recorded in a picture that is known to open."""
+    with (
+        Image.open(io.BytesIO(png), formats=["PNG"]) as picture,
+        contextlib.suppress(msgspec.DecodeError),
+    ):
+        return msgspec.json.decode(str(picture.info.get(RECORD_CHUNK)), type=Record).loras
+    return ()
 
 
 def result_fault(result: p.Result, job: Job) -> str | None:
@@ -77,14 +86,16 @@ class Reconciler:
         job = self._library.jobs.get(result.job)
         fault = job and result_fault(result, job.job)
         if job is None or fault:
-            self._link.send(p.Decline(result.job, result.index))
+            self._link.send(p.Decline(result.job, result.index, faulty=bool(fault)))
             if job:
                 message = f"{self._host} sent {fault}, which was not saved."
                 problem = Problem("bad_result", message, "Set the host up again, or use another.")
                 self._library.jobs.close(job, JobState.FAILED, problem)
             return
         try:
-            self._library.images.add(job, result.index, result.media_type, result.data)
+            self._library.images.add(
+                job, result.index, result.media_type, result.data, lora_effects(result.data)
+            )
         except LongbrushError as error:
             if not error.problem.transient:
                 raise

@@ -1,28 +1,36 @@
-"""From what the user asked for to a job, with every default and random choice frozen into it."""
+"""What the user asks for."""
 
 import re
-import secrets
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
-from longbrush.core.library.jobs import StoredJob
-from longbrush.core.library.library import Library
-from longbrush.core.library.models import KnownModel, OnHashing
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.plan import MAX_COUNT, Job, Plan
-from longbrush_agent.contract.recipe import Recipe, check_range
-from longbrush_agent.contract.samplers import resolve_sampler
+from longbrush_agent.contract.recipe import Recipe, Variation
 
 RANDOM_SEED = -1
-_RANDOM_SEEDS = 4294967294  # as in A1111, whose seed boxes hold 32 bits
-_A1111_SYNTAX = re.compile(
-    r"\([^()]*:\s*[-+]?[\d.]+\s*\)|\(\(|\[[^\[\]]*[:|][^\[\]]*\]|\bBREAK\b|\bAND\b"
-)
-_NETWORK_TAG = re.compile(r"<(?:lora|lyco|hypernet):[^>]*>?")
+USUAL_STRENGTHS = {"img2img": 0.75, "inpaint": 0.9, "hires": 0.45, "tiles": 0.3}
+USUAL_REFINER_SWITCH = 0.8
+
+
+@dataclass(frozen=True)
+class Start:
+    """A picture to start from. With a mask, a file or a PNG's bytes, only that part is redrawn."""
+
+    picture: Path
+    mode: Literal["img2img", "hires", "tiles"] = "img2img"
+    strength: float | None = None
+    mask: Path | bytes | None = None
+    feather_px: int | None = None
+    scale: float | None = None  # in place of a size
+    first_steps: int = 0
+    dpi: int = 0
 
 
 @dataclass(frozen=True)
 class Request:
-    """What is None comes from the model's preset."""
+    """What is None comes from the model's preset. `like` is the recipe of the picture that is
+    being finished, and `parent` the hash of that picture."""
 
     prompt: str
     negative: str = ""
@@ -33,15 +41,18 @@ class Request:
     sampler: str | None = None
     seed: int = RANDOM_SEED
     count: int = 1
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A job that has been checked and is not yet stored."""
-
-    job: Job
-    model: KnownModel
-    warnings: tuple[str, ...]
+    schedule: str | None = None
+    guidance: float | None = None
+    clip_skip: int = 1
+    model_config: str | None = None
+    vae: str | None = None
+    refiner: str | None = None
+    refiner_switch: float = USUAL_REFINER_SWITCH
+    variations: tuple[Variation, ...] = ()
+    start: Start | None = None
+    references: tuple[Path, ...] = ()
+    like: Recipe | None = None
+    parent: str | None = None
 
 
 def parse_size(text: str) -> tuple[int, int]:
@@ -57,65 +68,3 @@ def parse_seed(text: str) -> int:
         message = f"The seed {text!r} is not a whole number."
         raise LongbrushError("bad_value", message, "Leave it empty for a random one.")
     return int(text) if text.strip() else RANDOM_SEED
-
-
-def draft_job(library: Library, request: Request, on_hashing: OnHashing | None = None) -> Draft:
-    check_range("The count", request.count, 1, MAX_COUNT)
-    model = library.models.resolve(request.model, on_hashing)
-    plan = Plan(_recipe(request, model), request.count)
-    plan.check()
-    job = Job(secrets.token_hex(8), library.id, plan, model.files)
-    return Draft(job, model, _warnings(plan.recipe, model))
-
-
-def draft_download(library: Library, source: str, on_hashing: OnHashing | None = None) -> Draft:
-    """A job with no pictures, which brings a model to a host."""
-    model = library.models.resolve(source, on_hashing)
-    plan = Plan(_recipe(Request("", seed=0), model), 0)
-    return Draft(Job(secrets.token_hex(8), library.id, plan, model.files), model, ())
-
-
-def store_job(library: Library, draft: Draft, host: str) -> StoredJob:
-    if draft.job.plan.count:
-        library.models.remember_use(draft.model)
-    return library.jobs.add(draft.job, host, draft.warnings)
-
-
-def _recipe(request: Request, model: KnownModel) -> Recipe:
-    preset = model.preset
-    width, height = request.size or (preset.side, preset.side)
-    sampler, schedule = resolve_sampler(
-        preset.sampler if request.sampler is None else request.sampler
-    )
-    return Recipe(
-        model=model.ref,
-        prompt=request.prompt,
-        negative=request.negative,
-        width=width,
-        height=height,
-        steps=preset.steps if request.steps is None else request.steps,
-        cfg=preset.cfg if request.cfg is None else float(request.cfg),
-        sampler=sampler,
-        schedule=schedule,
-        seed=secrets.randbelow(_RANDOM_SEEDS) if request.seed == RANDOM_SEED else request.seed,
-    )
-
-
-def _warnings(recipe: Recipe, model: KnownModel) -> tuple[str, ...]:
-    """Whatever in the recipe will not do what its author probably means."""
-    if tag := _NETWORK_TAG.search(recipe.prompt):
-        message = f"The prompt asks for {tag[0]}, and Longbrush does not load LoRAs."
-        raise LongbrushError("unsupported_prompt", message, "Take the tag out.")
-    warnings = []
-    if syntax := _A1111_SYNTAX.search(f"{recipe.prompt}\n{recipe.negative}"):
-        warnings.append(
-            f"Prompt syntax such as {syntax[0]} is read as plain words, with no weight."
-        )
-    if recipe.cfg == 1 and recipe.negative.strip():
-        warnings.append("The negative prompt has no effect at CFG 1, which turns guidance off.")
-    side = model.preset.side
-    if model.is_practice and (recipe.width, recipe.height) != (side, side):
-        warnings.append(
-            f"The practice model was trained at {side}x{side} and draws other sizes poorly."
-        )
-    return tuple(warnings)

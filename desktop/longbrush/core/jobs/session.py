@@ -170,8 +170,7 @@ class HostSession:
     def _follow_up(self, status: p.JobStatus, reconciler: Reconciler) -> None:
         holdup = reconciler.holdups.get(status.job) if status.uncollected else None
         if status.needs_upload:
-            self._courier.deliver(status.job)
-            holdup = self._courier.holdups.get(status.job)
+            holdup = self._courier.deliver(status)
         if holdup:
             status = msgspec.structs.replace(status, state=p.HostJobState.BLOCKED, problem=holdup)
         self._tell(status)

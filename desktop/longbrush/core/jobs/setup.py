@@ -10,10 +10,11 @@ from PIL import Image, ImageStat
 from longbrush.core.hosts.connector import greeting
 from longbrush.core.hosts.link import Link
 from longbrush.core.hosts.stages import Report, Stage
-from longbrush.core.hosts.upload import upload_model
+from longbrush.core.hosts.upload import upload_files
+from longbrush.core.jobs.draft import draft_job
 from longbrush.core.jobs.reconcile import job_body, result_fault
-from longbrush.core.jobs.request import Request, draft_job
-from longbrush.core.library.models import PRACTICE
+from longbrush.core.jobs.request import Request
+from longbrush.core.library.known import PRACTICE
 from longbrush.core.studio import Studio
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError
@@ -34,12 +35,12 @@ def set_up_host(studio: Studio, name: str, report: Report) -> SetupResult:
     started_at, host = time.monotonic(), studio.hosts.get(name)
     # The test runs for a library of its own, so that its picture stays out of the user's.
     library = hash_bytes(f"test {studio.library.id}".encode())[:16]
-    job = msgspec.structs.replace(draft_job(studio.library, TEST).job, library=library)
+    job = msgspec.structs.replace(draft_job(studio.library, TEST).job, library=library, priority=1)
     hello = greeting(library, collect=True)
     with studio.connector.attach(host.name, hello, report, set_up=True) as link:
         report(Stage.TEST, "Starting the engine")
         if not host.is_local:
-            upload_model(link, job.model, lambda: True)
+            upload_files(link, job.files, lambda: True)
         link.send(p.Submit(job.id, job_body(job, host.name), []))
         devices, result = _collect(link, job, report)
     fault = result_fault(result, job) or (None if _is_blue(result.data) else "a wrong picture")

@@ -29,7 +29,7 @@ def job_stage(
         return "Waiting for the host"
     if status.state == HostJobState.FETCHING:
         verb = "Uploading" if status.needs_upload else "Downloading"
-        total = format_size(job.job.model.size)
+        total = format_size(job.job.size)
         return f"{verb} the model: {format_size(status.fetched_bytes)} of {total}"
     if status.state == HostJobState.BLOCKED:
         return "Paused"
@@ -37,9 +37,9 @@ def job_stage(
         return "Queued" if engine_ready else "Starting the engine"
     if status.state.is_final:
         return "Collecting"
-    if progress is None or progress.stage != "Drawing":
+    if progress is None or progress.stage != "Drawing" or not progress.step:
         return printable(progress.stage) if progress else "Drawing"
-    return f"Drawing: step {progress.step} of {job.job.plan.recipe.steps}"
+    return f"Drawing: step {progress.step} of {progress.steps}"
 
 
 def job_share(job: StoredJob, status: JobStatus | None, progress: Progress | None) -> float:
@@ -47,9 +47,8 @@ def job_share(job: StoredJob, status: JobStatus | None, progress: Progress | Non
     if job.state == JobState.DONE:
         return 1
     if status and status.state == HostJobState.FETCHING:
-        return min(1, status.fetched_bytes / max(1, job.job.model.size))
+        return min(1, status.fetched_bytes / max(1, job.job.size))
     drawn: float = max(job.collected, status.drawn if status else 0)
     if progress and job.state.is_open:
-        steps = job.job.plan.recipe.steps
-        drawn = max(drawn, progress.index + progress.batch * progress.step / steps)
+        drawn = max(drawn, progress.index + progress.batch * progress.step / max(1, progress.steps))
     return min(1, drawn / max(1, job.total))

@@ -39,9 +39,18 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             media_type TEXT NOT NULL,
             created_at TEXT NOT NULL,
             recipe TEXT,
+            loras TEXT NOT NULL DEFAULT '[]',
+            parent INTEGER REFERENCES images (id) ON DELETE SET NULL,
             UNIQUE (job, position)
         )""",
-        "CREATE TABLE models (source TEXT PRIMARY KEY, name TEXT NOT NULL, record TEXT NOT NULL)",
+        "CREATE INDEX images_by_hash ON images (sha256)",
+        """CREATE TABLE models (
+            source TEXT PRIMARY KEY,
+            kind TEXT NOT NULL,
+            name TEXT NOT NULL COLLATE NOCASE,
+            record TEXT NOT NULL,
+            UNIQUE (name, kind)
+        )""",
         """CREATE TABLE file_hashes (
             path TEXT PRIMARY KEY,
             size INTEGER NOT NULL,

@@ -1,4 +1,8 @@
-"""Asking Hugging Face what a model consists of. The host does the downloading."""
+"""Asking Hugging Face what a model consists of.
+
+Its list of files and its small files are kept here, so it is asked once. The large files are
+downloaded by the host.
+"""
 
 import os
 import re
@@ -10,9 +14,9 @@ import httpx
 import msgspec
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.files import hash_bytes
-from longbrush_agent.contract.plan import Manifest, ModelFile
-from longbrush_agent.contract.probe import Layout, probe_layout
+from longbrush_agent.contract.files import hash_bytes, write_durably
+from longbrush_agent.contract.plan import ModelFile
+from longbrush_agent.contract.probe.folder import weights_form
 from longbrush_agent.contract.recipe import Sha256
 
 
@@ -30,49 +34,92 @@ class _Card(msgspec.Struct):
     license: str | list[str] | None = None
 
 
-class _Repository(msgspec.Struct, rename="camel"):
+class _Listing(msgspec.Struct, rename="camel"):
     sha: str
     siblings: list[_Sibling]
     gated: bool | str = False
     card_data: _Card | None = None
 
 
-def describe(hub_id: str) -> tuple[Layout, Manifest, str]:
-    """The layout, the files as of today's commit, and the licence that the hub states."""
-    endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-    if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "yes", "true"):
-        raise _unreachable(hub_id, "HF_HUB_OFFLINE is set")
-    headers = {"User-Agent": "longbrush"}
-    with httpx.Client(headers=headers, timeout=30, follow_redirects=True) as web:
-        listing = _get(web, f"{endpoint}/api/models/{hub_id}/revision/main?blobs=true", hub_id)
+class HubModel:
+    """A repository at the commit that it had when it was first asked about."""
+
+    def __init__(self, hub_id: str, cache: Path) -> None:
+        self._hub_id = hub_id
+        self._folder = cache / hub_id.replace("/", "--")
+        self._endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+        saved = self._folder / ".listing.json"
+        url = f"{self._endpoint}/api/models/{hub_id}/revision/main?blobs=true"
         try:
-            repository = msgspec.json.decode(listing, type=_Repository)
+            self._listing = msgspec.json.decode(
+                saved.read_bytes() if saved.exists() else self._get(url), type=_Listing
+            )
         except msgspec.DecodeError as error:
-            raise _unreachable(hub_id, "its answer is not a list of files") from error
-        if repository.gated:
-            raise _gated(hub_id)
-        large = {sibling.rfilename: sibling.lfs for sibling in repository.siblings}
-        small: dict[str, bytes] = {}
+            raise self._unreachable("its answer is not a list of files") from error
+        if self._listing.gated:
+            raise self._gated()
+        if not saved.exists():
+            write_durably(saved, msgspec.json.encode(self._listing))
+        self.paths = {sibling.rfilename: sibling.lfs for sibling in self._listing.siblings}
 
-        def address(path: str) -> str:
-            return f"{endpoint}/{hub_id}/resolve/{quote(repository.sha)}/{quote(path)}"
+    @property
+    def licence(self) -> str:
+        stated = (self._listing.card_data and self._listing.card_data.license) or ""
+        return stated if isinstance(stated, str) else ", ".join(stated)
 
-        def read(path: str) -> bytes:
-            if path not in small:
-                small[path] = _get(web, address(path), hub_id)
-            return small[path]
+    def read(self, path: str) -> bytes:
+        if not (self._folder / path).exists():
+            write_durably(self._folder / path, self._get(self._address(path)))
+        return (self._folder / path).read_bytes()
 
-        def entry(path: str) -> ModelFile:
-            if lfs := large[path]:
-                return ModelFile(path, lfs.size, lfs.sha256, address(path))
-            # The hub gives a SHA-256 only for large files.
-            return ModelFile(path, len(read(path)), hash_bytes(read(path)), address(path))
-
-        layout = probe_layout(hub_id, large, read, prefer_half=True)
+    def files(self, paths: tuple[str, ...]) -> list[ModelFile]:
         with ThreadPoolExecutor(6) as pool:
-            manifest = Manifest(tuple(pool.map(entry, layout.paths)))
-    licence = (repository.card_data and repository.card_data.license) or ""
-    return layout, manifest, licence if isinstance(licence, str) else ", ".join(licence)
+            return list(pool.map(self._file, paths))
+
+    def _file(self, path: str) -> ModelFile:
+        if (lfs := self.paths[path]) and weights_form(path):
+            return ModelFile(path, lfs.size, lfs.sha256, self._address(path))
+        data = self.read(path)
+        return ModelFile(path, len(data), hash_bytes(data), local=str(self._folder / path))
+
+    def _address(self, path: str) -> str:
+        return f"{self._endpoint}/{self._hub_id}/resolve/{quote(self._listing.sha)}/{quote(path)}"
+
+    def _get(self, url: str) -> bytes:
+        if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "yes", "true"):
+            raise self._unreachable("HF_HUB_OFFLINE is set")
+        try:
+            reply = httpx.get(
+                url, headers={"User-Agent": "longbrush"}, timeout=30, follow_redirects=True
+            )
+        except httpx.HTTPError as error:
+            raise self._unreachable(str(error) or type(error).__name__) from error
+        if reply.headers.get("X-Error-Code") == "GatedRepo":
+            raise self._gated()
+        if reply.status_code in (401, 403, 404):  # it answers 401 rather than say what is private
+            message = (
+                f"The model {self._hub_id} was not found: it is no folder here, and not on the hub."
+            )
+            raise LongbrushError(
+                "missing_model", message, "Check its spelling and that it is public."
+            )
+        if not reply.is_success:
+            raise self._unreachable(f"it answered {reply.status_code} {reply.reason_phrase}")
+        return reply.content
+
+    def _gated(self) -> LongbrushError:
+        message = (
+            f"The model {self._hub_id} is gated: its makers ask you to sign in and accept a "
+            "licence."
+        )
+        return LongbrushError("gated_model", message, "Download it yourself and choose its folder.")
+
+    def _unreachable(self, cause: str) -> LongbrushError:
+        message = (
+            f"The model {self._hub_id} is no folder here, and Hugging Face cannot be asked: "
+            f"{cause}."
+        )
+        return LongbrushError("hub_unreachable", message, "Check the name and your connection.")
 
 
 def cached_snapshot(hub_id: str) -> Path | None:
@@ -85,28 +132,3 @@ def cached_snapshot(hub_id: str) -> Path | None:
     except OSError:
         return None
     return repository / "snapshots" / commit if re.fullmatch(r"\w+", commit) else None
-
-
-def _get(web: httpx.Client, url: str, hub_id: str) -> bytes:
-    try:
-        reply = web.get(url)
-    except httpx.HTTPError as error:
-        raise _unreachable(hub_id, str(error) or type(error).__name__) from error
-    if reply.headers.get("X-Error-Code") == "GatedRepo":
-        raise _gated(hub_id)
-    if reply.status_code in (401, 403, 404):  # it answers 401 rather than say what is private
-        message = f"The model {hub_id} was not found: it is no folder here, and not on the hub."
-        raise LongbrushError("missing_model", message, "Check its spelling and that it is public.")
-    if not reply.is_success:
-        raise _unreachable(hub_id, f"it answered {reply.status_code} {reply.reason_phrase}")
-    return reply.content
-
-
-def _gated(hub_id: str) -> LongbrushError:
-    message = f"The model {hub_id} is gated: its makers ask you to sign in and accept a licence."
-    return LongbrushError("gated_model", message, "Download it yourself and choose its folder.")
-
-
-def _unreachable(hub_id: str, cause: str) -> LongbrushError:
-    message = f"The model {hub_id} is no folder here, and Hugging Face cannot be asked: {cause}."
-    return LongbrushError("hub_unreachable", message, "Check the name and your connection.")

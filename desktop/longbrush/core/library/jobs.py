@@ -1,5 +1,6 @@
 """The jobs table. A job is stored here before any host hears of it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -38,6 +39,7 @@ class StoredJob:
     total: int
     state: JobState
     round: int  # raised whenever the host must start again from what the library holds
+    sent: bool
     collected: int
     problem: Problem | None
     warnings: tuple[str, ...]
@@ -56,6 +58,7 @@ def _from_row(row: Any) -> StoredJob:
         row["total"],
         JobState(row["state"]),
         row["round"],
+        bool(row["sent"]),
         row["collected"],
         msgspec.json.decode(row["problem"], type=Problem) if row["problem"] else None,
         msgspec.json.decode(row["warnings"], type=tuple[str, ...]),
@@ -84,9 +87,10 @@ class Jobs:
 
     def find(self, id_or_start: str) -> StoredJob:
         start = id_or_start.strip().lower()
-        found = self._select("WHERE id >= ? AND id < ? LIMIT 2", start, start + "g")
-        if len(found) != 1 or not start:
-            fault = "More than one job has" if found and start else "No job has"
+        span = "WHERE id >= ? AND id < ? LIMIT 2"
+        found = self._select(span, start, start + "g") if re.fullmatch("[0-9a-f]+", start) else []
+        if len(found) != 1:
+            fault = "More than one job has" if found else "No job has"
             message = f"{fault} the id {id_or_start!r}."
             raise LongbrushError("unknown_job", message, "`longbrush jobs list` shows the ids.")
         return found[0]
@@ -94,13 +98,13 @@ class Jobs:
     def open(self, host: str | None = None) -> list[StoredJob]:
         return self._select(f"WHERE {_OPEN} AND host = coalesce(?, host) ORDER BY rowid", host)
 
-    def recent(self, limit: int = -1) -> list[StoredJob]:
-        """The last `limit` jobs and every open one, oldest first."""
+    def recent(self, limit: int = -1, also: Iterable[str] = ()) -> list[StoredJob]:
+        """The last `limit` jobs, every open one, and those named, oldest first."""
         last = "SELECT rowid FROM jobs ORDER BY rowid DESC LIMIT ?"
         still_open = f"SELECT rowid FROM jobs WHERE {_OPEN}"
-        return self._select(
-            f"WHERE rowid IN (SELECT * FROM ({last}) UNION {still_open}) ORDER BY rowid", limit
-        )
+        named = "SELECT rowid FROM jobs WHERE id IN (SELECT value FROM json_each(?))"
+        wanted = f"SELECT * FROM ({last}) UNION {still_open} UNION {named}"
+        return self._select(f"WHERE rowid IN ({wanted}) ORDER BY rowid", limit, _json([*also]))
 
     def mark_sent(self, job_id: str) -> bool:
         """Call before sending. False means that the job was cancelled meanwhile."""

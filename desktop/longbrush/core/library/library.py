@@ -3,6 +3,7 @@
 from longbrush.core.home import Home
 from longbrush.core.library.database import Database
 from longbrush.core.library.images import Images
+from longbrush.core.library.inputs import Inputs
 from longbrush.core.library.jobs import Jobs
 from longbrush.core.library.models import Models
 
@@ -13,4 +14,5 @@ class Library:
         self.id = str(self.database.setting("library_id"))
         self.jobs = Jobs(self.database)
         self.images = Images(self.database, home.pictures)
-        self.models = Models(self.database)
+        self.models = Models(self.database, home.hub_cache)
+        self.inputs = Inputs(home.inputs)

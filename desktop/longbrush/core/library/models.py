@@ -1,55 +1,54 @@
-"""The models that the user can draw with. Their files are indexed in place and never touched."""
+"""The index of the user's checkpoints, LoRAs, VAEs and embeddings."""
 
 import os
 import re
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
 
 from longbrush.core.home import PRACTICE_FOLDER
 from longbrush.core.library.database import Database
+from longbrush.core.library.known import KIND_LABELS, PRACTICE, Choices, KnownModel
+from longbrush.core.library.reader import OnHashing, Reader, candidates, known_folder
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.families import Preset
-from longbrush_agent.contract.files import hash_file
-from longbrush_agent.contract.plan import Manifest, ModelFile
-from longbrush_agent.contract.probe import INDEX, check_safetensors, probe_layout
-from longbrush_agent.contract.recipe import ModelRef
+from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.folder import INDEX
+from longbrush_agent.contract.probe.header import SUFFIXES
 
-PRACTICE = "practice"
-PRACTICE_PRESET = Preset(side=64, steps=15, cfg=3.0)
 _HUB_ID = re.compile(r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)(?:/tree/main)?/?", re.A)
-_SINGLE_FILES = (".safetensors", ".ckpt", ".gguf", ".pt")
-
-OnHashing = Callable[[int, int], None]  # bytes done, and in all
 
 
-class KnownModel(msgspec.Struct, frozen=True):
-    """`source` is `practice`, a folder's absolute path, or a hub id."""
+def typed_path(text: str) -> Path | None:
+    """The absolute path that the text names, if something is there. Links keep their own names."""
+    path = os.path.abspath(os.path.expanduser(text.strip().strip('"')))  # noqa: PTH100, PTH111
+    exists = text.strip() and os.path.exists(path)  # noqa: PTH110 - Path's raises on a long name
+    return (Path(path).parent if path.endswith(INDEX) else Path(path)) if exists else None
 
-    source: str
-    ref: ModelRef
-    preset: Preset
-    files: Manifest
-    licence: str = ""
 
-    @property
-    def is_practice(self) -> bool:
-        return self.source == PRACTICE
+def typed_hub_id(text: str) -> str | None:
+    match = _HUB_ID.fullmatch(text.strip())
+    return match[1] if match and not text.lower().endswith(SUFFIXES) else None
 
 
 class Models:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, hub_cache: Path) -> None:
         self._db = database
+        self._hub_cache = hub_cache
+
+    def reader(self, on_hashing: OnHashing | None = None) -> Reader:
+        return Reader(self._db, self._hub_cache, on_hashing)
 
     def all(self) -> list[KnownModel]:
-        return [self.practice(), *self._select("ORDER BY name COLLATE NOCASE")]
+        return [self.practice(), *self._select("ORDER BY kind, name COLLATE NOCASE")]
+
+    def of_kind(self, kind: Kind) -> list[KnownModel]:
+        return self._select("WHERE kind = ? ORDER BY rowid", kind)
+
+    def with_hash(self, sha256: str) -> KnownModel | None:
+        return next((model for model in self.all() if model.files.sha256 == sha256), None)
 
     def practice(self) -> KnownModel:
-        family, _, files = self._read_folder(PRACTICE_FOLDER, None)
-        return KnownModel(
-            PRACTICE, ModelRef(PRACTICE, family, files.sha256), PRACTICE_PRESET, files
-        )
+        return known_folder(PRACTICE, PRACTICE, self.reader().folder(PRACTICE_FOLDER))
 
     def last_used(self) -> str:
         return self._db.setting("last_model") or PRACTICE
@@ -57,149 +56,146 @@ class Models:
     def remember_use(self, model: KnownModel) -> None:
         self._db.set_setting("last_model", model.source)
 
-    def resolve(self, text: str | None, on_hashing: OnHashing | None = None) -> KnownModel:
-        """The model that a library name, a path or a hub id means. A new one enters the library."""
+    def resolve(
+        self, text: str | None, on_hashing: OnHashing | None = None, kind: Kind = Kind.CHECKPOINT
+    ) -> KnownModel:
+        """What a library name, a path or a hub id means. Something new enters the library."""
         text = (text or self.last_used()).strip().strip('"')
-        if text.lower() == PRACTICE:
+        if text.lower() == PRACTICE and kind == Kind.CHECKPOINT:
             return self.practice()
-        known = next(
-            iter(self._select("WHERE source = ? OR name = ? COLLATE NOCASE", text, text)), None
-        )
-        if known and known.ref.hub_id:
-            return known
-        path = Path(os.path.expanduser(known.source if known else text))  # noqa: PTH111 - never raises
-        if os.path.exists(path):  # noqa: PTH110 - nor does this, for a name that is too long
-            return self._add_folder(path.parent if path.name == INDEX else path, on_hashing)
-        if (hub_id := _HUB_ID.fullmatch(text)) and not known and not text.endswith(_SINGLE_FILES):
-            return self._add_from_hub(hub_id[1], on_hashing)
-        names = ", ".join(model.ref.name for model in self.all()[:8])
-        raise LongbrushError(
-            "missing_model",
-            f"The model {known.source if known else text} was not found.",
-            f"Choose a diffusers folder, a hub id like owner/name, or one in the library: {names}.",
-        )
+        named = sorted(self._named(text), key=lambda model: model.kind != kind)
+        if named and (named[0].kind == kind or not typed_path(text)):
+            model = self.refreshed(named[0], on_hashing)
+        elif path := typed_path(text):
+            model = self._add_path(path, on_hashing)
+        elif (hub_id := typed_hub_id(text)) and kind == Kind.CHECKPOINT:
+            folder = self.reader(on_hashing).hub(hub_id)
+            model = self._save(known_folder(hub_id, hub_id.partition("/")[2], folder, hub_id))
+        else:
+            names = ", ".join([each.name for each in self.all() if each.kind == kind][:8])
+            message = f"The {KIND_LABELS[kind]} {text} was not found."
+            ways = (
+                "a file, a diffusers folder, a hub id like owner/name"
+                if kind == Kind.CHECKPOINT
+                else "its file"
+            )
+            raise LongbrushError(
+                "missing_model",
+                message,
+                f"Choose {ways}, or one in the library: {names or 'none yet'}.",
+            )
+        if model.kind != kind:
+            message = (
+                f"{model.name} is not a {KIND_LABELS[kind]}: it is this kind of file: "
+                f"{model.label}."
+            )
+            remedy = (
+                f"It is in the library now; a LoRA is used as <lora:{model.name}:1> in the prompt."
+            )
+            raise LongbrushError(
+                "wrong_kind", message, remedy if model.kind == Kind.LORA else "Choose another."
+            )
+        return model
+
+    def refreshed(self, model: KnownModel, on_hashing: OnHashing | None = None) -> KnownModel:
+        """The model as its files are now."""
+        if model.hub_id or model.is_practice:
+            return model
+        if not Path(model.source).exists():
+            message = f"The {KIND_LABELS[model.kind]} {model.source} was not found."
+            raise LongbrushError(
+                "missing_model", message, "Put it back, or add it from its new place."
+            )
+        if self.reader().is_unchanged(model.files):
+            return model
+        return self._add_path(Path(model.source), on_hashing)
 
     def add(
         self, text: str, on_hashing: OnHashing | None = None
     ) -> tuple[list[KnownModel], list[str]]:
         """Add a model, or all that are under a folder. Return them and what was wrong."""
-        root = Path(os.path.expanduser(text))  # noqa: PTH111
-        if not os.path.exists(root):  # noqa: PTH110
+        root = typed_path(text)
+        if root is None:
             return [self.resolve(text, on_hashing)], []
         added, warnings = [], []
-        for path in _candidates(root.parent if root.name == INDEX else root):
+        for path in candidates(root):
             try:
-                added.append(self._add_folder(path, on_hashing))
+                added.append(self._add_path(path, on_hashing))
             except LongbrushError as error:
                 warnings.append(str(error))
         if not added and not warnings:
-            warnings.append(f"There is no model under {root}: no folder there has a {INDEX}.")
+            warnings.append(f"There is no model file or diffusers folder under {root}.")
         return added, warnings
+
+    def choose(self, model: KnownModel, choices: Choices) -> KnownModel:
+        if model.is_practice or model.kind != Kind.CHECKPOINT:
+            raise LongbrushError(
+                "bad_value", f"{model.name} has no settings.", "Name one of your own models."
+            )
+        if choices.variant and choices.variant not in model.family.variants:
+            message = f"{model.family.label} has no variant called {choices.variant}."
+            raise LongbrushError(
+                "bad_value", message, f"Choose one of {', '.join(model.family.variants)}."
+            )
+        if choices.prediction and model.family.flow:
+            raise LongbrushError(
+                "bad_value", f"{model.family.label} has only one kind of prediction."
+            )
+        return self._save(model, choices)
 
     def remove(self, name: str) -> None:
         """Drop a model from the index. Its files stay where they are."""
-        sql = "DELETE FROM models WHERE source = ? OR name = ? COLLATE NOCASE RETURNING source"
-        removed = self._db.query(sql, [name, name])
-        if not removed:
-            message = f"{name} is not a model that you have added."
-            raise LongbrushError("missing_model", message, "`longbrush models list` shows them.")
-        if removed[0][0] == self.last_used():
+        named = self._named(name)
+        if len(named) != 1:
+            message = (
+                f"{name} is {'more than one' if named else 'not a'} model that you have added."
+            )
+            raise LongbrushError(
+                "missing_model", message, "Give its path, as `longbrush models list` shows it."
+            )
+        self._db.query("DELETE FROM models WHERE source = ?", [named[0].source])
+        if named[0].source == self.last_used():
             self._db.set_setting("last_model", PRACTICE)
 
-    def _add_folder(self, folder: Path, on_hashing: OnHashing | None) -> KnownModel:
-        folder = folder.resolve()
-        if not folder.is_dir():
-            raise LongbrushError(
-                "unsupported_model",
-                f"{folder} is a single file, and Longbrush loads only diffusers folders.",
-                f"Choose a folder with a {INDEX} in it, or a hub id.",
-            )
-        family, preset, files = self._read_folder(folder, on_hashing)
-        if files.sha256 == (practice := self.practice()).ref.sha256:
+    def _named(self, text: str) -> list[KnownModel]:
+        stem = (
+            re.sub("|".join(rf"\{suffix}\Z" for suffix in SUFFIXES), "", text)
+            if not typed_path(text)
+            else text
+        )
+        return self._select("WHERE source = ? OR name COLLATE NOCASE IN (?, ?)", text, text, stem)
+
+    def _add_path(self, path: Path, on_hashing: OnHashing | None) -> KnownModel:
+        model = self.reader(on_hashing).model(path)
+        if path.is_dir() and model.files.sha256 == (practice := self.practice()).files.sha256:
             return practice
-        in_hub_cache = folder.parent.name == "snapshots"
-        name = folder.parent.parent.name.rpartition("--")[2] if in_hub_cache else folder.name
-        ref = ModelRef(name, family, files.sha256)
-        return self._save(KnownModel(str(folder), ref, preset, files))
+        return self._save(model)
 
-    def _add_from_hub(self, hub_id: str, on_hashing: OnHashing | None) -> KnownModel:
-        from longbrush.core.library import hub  # httpx takes a fifth of a second to import
-
-        try:
-            layout, files, licence = hub.describe(hub_id)
-        except LongbrushError as error:
-            snapshot = hub.cached_snapshot(hub_id)
-            if snapshot and error.problem.code in ("hub_unreachable", "gated_model"):
-                return self._add_folder(snapshot, on_hashing)
-            raise
-        ref = ModelRef(hub_id.partition("/")[2], layout.family.name, files.sha256, hub_id)
-        return self._save(KnownModel(hub_id, ref, layout.preset, files, licence))
-
-    def _read_folder(
-        self, folder: Path, on_hashing: OnHashing | None
-    ) -> tuple[str, Preset, Manifest]:
-        try:
-            found = [path for path in [*folder.glob("*"), *folder.glob("*/*")] if path.is_file()]
-            listing = [path.relative_to(folder).as_posix() for path in found]
-            layout = probe_layout(
-                str(folder), listing, lambda path: (folder / path).read_bytes(), prefer_half=False
-            )
-            total, done = sum((folder / path).stat().st_size for path in layout.paths), 0
-
-            def count(size: int) -> None:
-                nonlocal done
-                done += size
-                if on_hashing:
-                    on_hashing(done, total)
-
-            files = [ModelFile(path, *self._measure(folder / path, count)) for path in layout.paths]
-        except OSError as error:
-            message = f"The model file {error.filename} cannot be read: {error.strerror}."
-            raise LongbrushError("bad_model", message, "Check its permissions.") from error
-        return layout.family.name, layout.preset, Manifest(tuple(files), str(folder))
-
-    def _measure(self, path: Path, on_bytes: Callable[[int], None]) -> tuple[int, str]:
-        """A file's size and hash. It is read again only when it has changed."""
-        status = path.stat()
-        key = [str(path), status.st_size, status.st_mtime_ns]
-        sql = "SELECT sha256 FROM file_hashes WHERE path = ? AND size = ? AND modified_ns = ?"
-        if rows := self._db.query(sql, key):
-            return status.st_size, rows[0][0]
-        if path.suffix == ".safetensors":
-            check_safetensors(path)
-        sha256 = hash_file(path, on_bytes)
-        self._db.query("INSERT OR REPLACE INTO file_hashes VALUES (?, ?, ?, ?)", [*key, sha256])
-        return status.st_size, sha256
-
-    def _save(self, model: KnownModel) -> KnownModel:
+    def _save(self, model: KnownModel, choices: Choices | None = None) -> KnownModel:
+        """One that is known already keeps its name, and what the user has said about it."""
         with self._db.transaction():
-            rows = self._db.query("SELECT source, name FROM models")
-            taken = {PRACTICE, *(name.lower() for _, name in rows)}
-            names = (model.ref.name + (f"-{n}" if n > 1 else "") for n in range(1, len(taken) + 2))
-            name = dict(rows).get(model.source) or next(n for n in names if n.lower() not in taken)
-            model = msgspec.structs.replace(
-                model, ref=msgspec.structs.replace(model.ref, name=name)
-            )
-            record = msgspec.json.encode(model).decode()
-            self._db.query(
-                "INSERT OR REPLACE INTO models VALUES (?, ?, ?)", [model.source, name, record]
-            )
+            # A file that has moved takes the place of its old entry, and so keeps its name.
+            for twin in self._select(
+                "WHERE kind = ? AND name = ? COLLATE NOCASE", model.kind, model.name
+            ):
+                if not twin.hub_id and not Path(twin.source).exists():
+                    self._db.query("DELETE FROM models WHERE source = ?", [twin.source])
+            old = next(iter(self._select("WHERE source = ?", model.source)), None)
+            name, number = old.name if old else model.name, 1
+            while not old and self._is_taken(model.kind, name):
+                name = f"{model.name}-{(number := number + 1)}"
+            kept = old.choices if old and old.families == model.families else Choices()
+            model = msgspec.structs.replace(model, name=name, choices=choices or kept)
+            row = [model.source, model.kind, name, msgspec.json.encode(model).decode()]
+            self._db.query("INSERT OR REPLACE INTO models VALUES (?, ?, ?, ?)", row)
         return model
+
+    def _is_taken(self, kind: Kind, name: str) -> bool:
+        sql = "SELECT 1 FROM models WHERE kind = ? AND name = ? COLLATE NOCASE"
+        return (kind, name.lower()) == (Kind.CHECKPOINT, PRACTICE) or bool(
+            self._db.query(sql, [kind, name])
+        )
 
     def _select(self, clause: str, *values: object) -> list[KnownModel]:
         rows = self._db.query(f"SELECT record FROM models {clause}", values)
         return [msgspec.json.decode(row[0], type=KnownModel) for row in rows]
-
-
-def _candidates(root: Path) -> Iterator[Path]:
-    if not root.is_dir():
-        yield root
-    for folder, subfolders, files in os.walk(root):
-        subfolders.sort()
-        if INDEX in files:
-            subfolders.clear()
-            yield Path(folder)
-        else:
-            yield from (
-                Path(folder, name) for name in sorted(files) if name.endswith(_SINGLE_FILES)
-            )

@@ -1,58 +1,35 @@
 """The large picture, with what it is and how far it has come."""
 
-from PySide6.QtCore import QRectF, QSizeF, Qt, QUrl, Signal
-from PySide6.QtGui import QColor, QDesktopServices, QImage, QPainter, QPaintEvent
-from PySide6.QtWidgets import QFrame, QStackedWidget, QWidget
+from PySide6.QtCore import Qt, QUrl, Signal
+from PySide6.QtGui import QDesktopServices
+from PySide6.QtWidgets import QFrame, QPushButton, QStackedWidget, QWidget
 
+from longbrush.core.jobs.finishing import Finish
+from longbrush.core.library.images import Picture
 from longbrush.state.workspace import Workspace
-from longbrush.ui import theme
+from longbrush.ui.create.picture import PictureView
+from longbrush.ui.finish.ways import WAYS
 from longbrush.ui.notices import Notices
-from longbrush.ui.widgets import STRETCH, Meter, OneLine, button, column, frame, label, row, styled
+from longbrush.ui.widgets import (
+    STRETCH,
+    Meter,
+    OneLine,
+    button,
+    column,
+    frame,
+    icon_button,
+    keeping_its_place,
+    label,
+    row,
+    styled,
+)
 from longbrush_agent.contract.recipe import Recipe
-
-MAX_ENLARGEMENT = 8
-
-
-class PictureView(QWidget):
-    def __init__(self) -> None:
-        super().__init__()
-        self._image: QImage | None = None
-        self._size = QSizeF(1, 1)
-        self._scaled = QImage()
-
-    def show_image(self, image: QImage | None, size: tuple[int, int]) -> None:
-        """With no image, a placeholder of that shape."""
-        self._image, self._size, self._scaled = image, QSizeF(*size), QImage()
-        self.update()
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        keep = Qt.AspectRatioMode.KeepAspectRatio
-        room = QSizeF(self.size()).boundedTo(self._size * MAX_ENLARGEMENT)
-        place = QRectF()
-        place.setSize(self._size.scaled(room, keep))
-        place.moveCenter(QRectF(self.rect()).center())
-        with QPainter(self) as painter:
-            if self._image is None or self._image.isNull():
-                painter.fillRect(place, QColor(theme.PANEL))
-                if self._image is not None:
-                    painter.setPen(QColor(theme.MUTED))
-                    text = "This picture's file has been moved or deleted."
-                    painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, text)
-                return
-            # QPainter's own scaling skips pixels when it shrinks a picture by more than half.
-            pixels = (place.size() * self.devicePixelRatioF()).toSize()
-            if self._scaled.size() != pixels:
-                exact, smooth = (
-                    Qt.AspectRatioMode.IgnoreAspectRatio,
-                    Qt.TransformationMode.SmoothTransformation,
-                )
-                self._scaled = self._image.scaled(pixels, exact, smooth)
-            painter.drawImage(place.toRect(), self._scaled)
 
 
 class Canvas(QFrame):
     example_wanted = Signal()
     reuse_wanted = Signal(Recipe)
+    finish_wanted = Signal(Finish)
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
@@ -61,17 +38,18 @@ class Canvas(QFrame):
         self.notices = Notices()
         self.view = PictureView()
         self.title, self.details = OneLine(), OneLine("muted")
-        self._meter = Meter()
-        policy = self._meter.sizePolicy()
-        policy.setRetainSizeWhenHidden(True)
-        self._meter.setSizePolicy(policy)
+        self._meter = keeping_its_place(Meter())
         self._follow = button("Follow the queue", self._easel.follow)
-        self.reuse = button("Reuse settings", self._reuse)
-        self._reveal = button("Open folder", self._open_folder)
-        caption = row(
-            column(self.title, self.details, gap=1), self._follow, self.reuse, self._reveal
+        self.reuse = button("Reuse", self._reuse)
+        self.reuse.setToolTip("Put its prompt and settings back in the controls")
+        self._reveal = icon_button("folder", "Open its folder", self._open_folder)
+        self.parent_button = button("Show parent", self._easel.show_parent)
+        self.finishers = {way: self._finisher(way) for way in WAYS}
+        self._actions = keeping_its_place(
+            frame(row(*self.finishers.values(), STRETCH, self.reuse, self._reveal, gap=1))
         )
-        picture = column(self.view, self._meter, caption, gap=3)
+        caption = row(column(self.title, self.details, gap=1), self._follow, self.parent_button)
+        picture = column(self.view, self._meter, caption, self._actions, gap=3)
         picture.setStretch(0, 1)
         self._pages = QStackedWidget()
         self._pages.addWidget(self._welcome())
@@ -105,7 +83,7 @@ class Canvas(QFrame):
         picture, work = self._easel.picture, self._jobs.foremost()
         if picture:
             self.title.setText(picture.recipe.prompt or "(no prompt)")
-            self.details.setText(_describe(picture.recipe))
+            self.details.setText(_describe(picture))
         elif work:
             self.title.setText(work.title)
             self.details.setText(work.stage)
@@ -115,8 +93,13 @@ class Canvas(QFrame):
         self._meter.setVisible(work is not None)
         self._meter.set_share(work.share if work else 0)
         self._follow.setVisible(work is not None and not self._easel.following)
-        for action in (self.reuse, self._reveal):
-            action.setVisible(picture is not None)
+        self._actions.setVisible(picture is not None)
+        self.parent_button.setVisible(picture is not None and picture.parent is not None)
+
+    def _finisher(self, way: Finish) -> QPushButton:
+        made = button(WAYS[way].name, lambda: self.finish_wanted.emit(way))
+        made.setToolTip(WAYS[way].meaning)
+        return made
 
     def _reuse(self) -> None:
         if self._easel.picture:
@@ -127,8 +110,10 @@ class Canvas(QFrame):
             QDesktopServices.openUrl(QUrl.fromLocalFile(self._easel.picture.path.parent))
 
 
-def _describe(recipe: Recipe) -> str:
+def _describe(picture: Picture) -> str:
+    recipe = picture.recipe
     parts = (
+        *(f"{x.name} {x.weight:g}: {x.layers} of {x.layers_in_file} layers" for x in picture.loras),
         f"Seed {recipe.seed}",
         f"{recipe.width}×{recipe.height}",
         f"{recipe.steps} steps",

@@ -1,28 +1,29 @@
 """The left-hand side: what to draw, and Generate."""
 
-import contextlib
-
+import msgspec
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QComboBox, QPlainTextEdit, QWidget
+from PySide6.QtGui import QTextCursor
+from PySide6.QtWidgets import QWidget
 
-from longbrush.core.jobs.request import Request, parse_seed
-from longbrush.core.library.models import KnownModel
+from longbrush.core.jobs.request import USUAL_REFINER_SWITCH, Request, parse_seed
+from longbrush.core.library.known import KnownModel
 from longbrush.state.preferences import Form
 from longbrush.state.workspace import Workspace
+from longbrush.ui.create.prompt import PromptEdit
 from longbrush.ui.create.settings import Settings
 from longbrush.ui.widgets import (
     STRETCH,
     button,
     column,
-    ignoring_wheel,
     label,
     named,
+    narrow_combo,
     row,
     scrolling,
 )
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.families import family_named
-from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.recipe import FileRef, ModelRef, Recipe
 
 PRACTICE_NOTE = (
     "Only for trying the app: it draws red, green, blue or yellow circles, squares and triangles, "
@@ -32,7 +33,7 @@ EXAMPLE_PROMPT = "blue square on white"
 
 
 def model_title(model: KnownModel) -> str:
-    return "Practice model" if model.is_practice else model.ref.name
+    return "Practice model" if model.is_practice else model.name
 
 
 class Controls(QWidget):
@@ -44,14 +45,12 @@ class Controls(QWidget):
         self._workspace = workspace
         self._source = ""
         self._generate_when_open = False
-        self.model = ignoring_wheel(named(QComboBox(), "Model"))
-        self.model.setSizeAdjustPolicy(
-            QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
-        )
+        self._suited: tuple[str, str] | None = None
+        self.model = named(narrow_combo(), "Model")
         self._model_note = label(kind="muted", wrap=True)
-        self.prompt = named(QPlainTextEdit(tabChangesFocus=True), "Prompt")
+        self.prompt = PromptEdit("Prompt", is_negative=False)
         self.prompt.setFixedHeight(128)
-        self.negative = named(QPlainTextEdit(tabChangesFocus=True), "Negative prompt")
+        self.negative = PromptEdit("Negative prompt", is_negative=True)
         self.negative.setPlaceholderText("Negative prompt: what to keep out")
         self.negative.setFixedHeight(56)
         self.settings = Settings()
@@ -65,6 +64,7 @@ class Controls(QWidget):
             signal.connect(self.changed)
         workspace.models.changed.connect(self._list_models)
         workspace.models.chosen.connect(self.choose_model)
+        workspace.models.inserted.connect(self.insert)
         workspace.jobs.changed.connect(self._count_queue)
         workspace.opened.connect(self._open)
         if form := workspace.preferences.form:
@@ -89,20 +89,8 @@ class Controls(QWidget):
 
     def form(self) -> Form | None:
         """None until the library is open."""
-        settings = self.settings
-        if not self._source:
-            return None
-        return Form(
-            self._source,
-            self.prompt.toPlainText(),
-            self.negative.toPlainText(),
-            settings.picture_size,
-            int(settings.steps.box.value()),
-            settings.cfg.box.value(),
-            settings.sampler_name,
-            settings.seed.text(),
-            int(settings.count.box.value()),
-        )
+        texts = self.prompt.toPlainText(), self.negative.toPlainText()
+        return self.settings.form(self._source, *texts) if self._source else None
 
     def generate(self) -> None:
         form = self.form()
@@ -116,19 +104,9 @@ class Controls(QWidget):
             self.settings.seed.setFocus()
             self._workspace.failed.emit(error)
             return
-        self._workspace.jobs.submit(
-            Request(
-                form.prompt,
-                form.negative,
-                form.model,
-                form.size,
-                form.steps,
-                form.cfg,
-                form.sampler,
-                seed,
-                form.count,
-            )
-        )
+        fields = msgspec.structs.asdict(form)
+        fields["seed"] = seed
+        self._workspace.jobs.submit(Request(**fields))
 
     def try_example(self) -> None:
         self.prompt.setPlainText(self.prompt.toPlainText().strip() or EXAMPLE_PROMPT)
@@ -138,55 +116,72 @@ class Controls(QWidget):
         models = self._workspace.models
         model = models.find(source) or models.models[0]
         self.model.setCurrentIndex(self.model.findData(model.source))
-        if model.source == self._source:
-            return
         self._source = model.source
-        self.settings.apply_preset(model.preset)
-        family = family_named(model.ref.family).label
-        note = f"{family}, which the host downloads once" if model.ref.hub_id else family
+        if self._suited != (suited := (model.source, model.variant_name)):
+            self._suited = suited
+            self.settings.suit(model)
+        note = f"{model.label}, for a GPU with about {model.variant.vram_gb} GB"
         self._model_note.setText(PRACTICE_NOTE if model.is_practice else note)
         self.prompt.setPlaceholderText(
             f"Try “{EXAMPLE_PROMPT}”" if model.is_practice else "Describe a picture"
         )
 
+    def insert(self, words: str) -> None:
+        """At the prompt's end, as one step that Undo takes back."""
+        self.prompt.moveCursor(QTextCursor.MoveOperation.End)
+        self.prompt.insertPlainText(f" {words}" if self.prompt.toPlainText().strip() else words)
+
     def reuse(self, recipe: Recipe) -> None:
-        models = self._workspace.models.models
-        model = next((each for each in models if each.ref.sha256 == recipe.model.sha256), None)
-        if model is None:
-            missing = f"The model {recipe.model.name} is no longer in the library"
-            self._workspace.warned.emit(f"{missing}, so the model was not changed.")
+        warn = self._workspace.warned.emit
+
+        def source_of(ref: ModelRef | FileRef | None) -> str | None:
+            found = self._workspace.models.with_hash(ref.sha256) if ref else None
+            if ref and found is None:
+                warn(f"{ref.name} is no longer in the library, so it could not be chosen.")
+            return found.source if found else None
+
+        if recipe.source or recipe.variations or recipe.references:
+            warn("That picture was made from another. Its settings are reused, but not its start.")
+        refiner = recipe.refiner
+        self._show_form(
+            Form(
+                source_of(recipe.model) or self._source,
+                recipe.prompt,
+                recipe.negative,
+                (recipe.width, recipe.height),
+                recipe.steps,
+                recipe.cfg,
+                f"{recipe.sampler} {recipe.schedule}",
+                str(recipe.seed),
+                1,
+                recipe.guidance,
+                recipe.clip_skip,
+                source_of(recipe.vae),
+                source_of(refiner.model if refiner else None),
+                refiner.switch_at if refiner else USUAL_REFINER_SWITCH,
+            )
+        )
         self.prompt.setPlainText(recipe.prompt)
         self.negative.setPlainText(recipe.negative)
-        self.choose_model(model.source if model else self._source)
-        sampler = f"{recipe.sampler} {recipe.schedule}"
-        self._set_numbers(
-            (recipe.width, recipe.height), recipe.steps, recipe.cfg, sampler, str(recipe.seed), 1
-        )
 
-    def _set_numbers(
-        self, size: tuple[int, int], steps: int, cfg: float, sampler: str, seed: str, count: int
-    ) -> None:
-        settings = self.settings
-        settings.set_picture_size(size)
-        settings.steps.box.setValue(steps)
-        settings.cfg.box.setValue(cfg)
-        settings.seed.setText(seed)
-        settings.count.box.setValue(count)
-        with contextlib.suppress(LongbrushError):  # one that only a newer Longbrush has
-            settings.set_sampler(sampler)
+    def _show_form(self, form: Form) -> None:
+        self.choose_model(form.model)
+        if form.model == self._source:
+            self.settings.show_form(form)
 
     def _open(self, last_model: str) -> None:
-        form = self._workspace.preferences.form
-        self.choose_model(form.model if form else last_model)
-        if form and form.model == self._source:
-            self._set_numbers(form.size, form.steps, form.cfg, form.sampler, form.seed, form.count)
+        if form := self._workspace.preferences.form:
+            self._show_form(form)
+        else:
+            self.choose_model(last_model)
         if self._generate_when_open:
             self.generate()
 
     def _list_models(self) -> None:
         self.model.clear()
-        for model in self._workspace.models.models:
+        for model in self._workspace.models.of_kind(Kind.CHECKPOINT):
             self.model.addItem(model_title(model), model.source)
+        self.settings.list_models(self._workspace.models.models)
         if self._source:
             self.choose_model(self._source)
 

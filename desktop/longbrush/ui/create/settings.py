@@ -1,24 +1,31 @@
 """The shape of the picture, and the settings that most people leave to the model's preset."""
 
+import contextlib
 import math
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton, QWidget
 
+from longbrush.core.jobs.draft import REFINER_FAMILY
+from longbrush.core.jobs.request import USUAL_REFINER_SWITCH
+from longbrush.core.library.known import KnownModel
+from longbrush.state.preferences import Form
 from longbrush.ui.widgets import (
     NumberRow,
     Section,
     button,
     column,
-    ignoring_wheel,
+    frame,
     label,
     labelled,
+    narrow_combo,
     number_box,
     row,
 )
 from longbrush_agent.contract import recipe
-from longbrush_agent.contract.families import Preset
+from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import MAX_COUNT
+from longbrush_agent.contract.probe.file import Kind
 from longbrush_agent.contract.samplers import SAMPLERS, SCHEDULES, resolve_sampler
 
 SHAPES = {"Square": 1.0, "Portrait": 2 / 3, "Landscape": 3 / 2, "Wide": 16 / 9}
@@ -36,7 +43,7 @@ class Settings(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self._side = 512
+        self._side, self._is_flow = 512, False
         self.shapes = {name: self._shape_button(name) for name in SHAPES}
         self.count = NumberRow("Pictures", 1, 16, MAX_COUNT)
         self.width_px, self.height_px = (
@@ -44,10 +51,16 @@ class Settings(QWidget):
         )
         self.steps = NumberRow("Steps", 1, 60, recipe.MAX_STEPS)
         self.cfg = NumberRow("CFG", recipe.MIN_CFG, 15, recipe.MAX_CFG, 0.5)
-        self.sampler, self.schedule = (ignoring_wheel(QComboBox()) for _ in range(2))
+        self.sampler, self.schedule = (narrow_combo() for _ in range(2))
         self.sampler.addItems(list(SAMPLERS))
         self.schedule.addItems(list(SCHEDULES))
         self.seed = QLineEdit(placeholderText="Random")
+        self.guidance = NumberRow("Guidance", 0, 10, 100, 0.1)
+        self.clip_skip = NumberRow("Clip skip", 1, 4, recipe.MAX_CLIP_SKIP)
+        self.vae, self.refiner = (narrow_combo() for _ in range(2))
+        self.refiner_switch = NumberRow("Switch at", 0, 1, 1, 0.05)
+        self.refiner_switch.box.setValue(USUAL_REFINER_SWITCH)
+        self._refiner_rows = frame(column(labelled("Refiner", self.refiner), self.refiner_switch))
         size = labelled("Size", self.width_px, label("×"), self.height_px)
         size.setStretch(1, 1)
         size.setStretch(3, 1)
@@ -55,9 +68,13 @@ class Settings(QWidget):
             size,
             self.steps,
             self.cfg,
+            self.guidance,
             labelled("Sampler", self.sampler),
             labelled("Schedule", self.schedule),
             labelled("Seed", self.seed),
+            self.clip_skip,
+            labelled("VAE", self.vae),
+            self._refiner_rows,
         )
         self.section = Section("Settings", details)
         shape = column(label("Shape", "heading"), row(*self.shapes.values(), gap=1))
@@ -65,8 +82,8 @@ class Settings(QWidget):
         self.sampler.textActivated.connect(self.set_sampler)
         for signal in (
             *(box.valueChanged for box in (self.width_px, self.height_px)),
-            *(number.changed for number in (self.count, self.steps, self.cfg)),
-            *(combo.currentTextChanged for combo in (self.sampler, self.schedule)),
+            *(number.changed for number in self.findChildren(NumberRow)),
+            *(combo.currentTextChanged for combo in self.findChildren(QComboBox)),
             self.seed.textChanged,
         ):
             signal.connect(self._sum_up)
@@ -85,12 +102,79 @@ class Settings(QWidget):
         return f"{self.sampler.currentText()} {self.schedule.currentText()}"
 
     def set_sampler(self, name: str) -> None:
-        sampler, schedule = resolve_sampler(name)
+        sampler, schedule, _ = resolve_sampler(name, flow=self._is_flow)
         self.sampler.setCurrentText(sampler)
         self.schedule.setCurrentText(schedule)
 
-    def apply_preset(self, preset: Preset) -> None:
-        """The shape that was chosen stays, at the new model's size."""
+    def form(self, model: str, prompt: str, negative: str) -> Form:
+        """A setting that the model does not have is hidden, and left out."""
+        return Form(
+            model,
+            prompt,
+            negative,
+            self.picture_size,
+            int(self.steps.box.value()),
+            self.cfg.box.value(),
+            self.sampler_name,
+            self.seed.text(),
+            int(self.count.box.value()),
+            None if self.guidance.isHidden() else self.guidance.box.value(),
+            1 if self.clip_skip.isHidden() else int(self.clip_skip.box.value()),
+            self.vae.currentData(),
+            None if self._refiner_rows.isHidden() else self.refiner.currentData(),
+            self.refiner_switch.box.value(),
+        )
+
+    def show_form(self, form: Form) -> None:
+        self.set_picture_size(form.size)
+        numbers = (
+            self.steps,
+            self.cfg,
+            self.count,
+            self.guidance,
+            self.clip_skip,
+            self.refiner_switch,
+        )
+        values = (
+            form.steps,
+            form.cfg,
+            form.count,
+            form.guidance or 0,
+            form.clip_skip,
+            form.refiner_switch,
+        )
+        for number, value in zip(numbers, values, strict=True):
+            number.box.setValue(value)
+        self.seed.setText(form.seed)
+        for combo, source in ((self.vae, form.vae), (self.refiner, form.refiner)):
+            combo.setCurrentIndex(max(0, combo.findData(source)))
+        with contextlib.suppress(LongbrushError):  # one that only a newer Longbrush has
+            self.set_sampler(form.sampler)
+
+    def list_models(self, models: list[KnownModel]) -> None:
+        vaes = [model for model in models if model.kind == Kind.VAE]
+        refiners = [
+            m for m in models if (m.kind, m.families) == (Kind.CHECKPOINT, (REFINER_FAMILY,))
+        ]
+        for combo, neither, choices in (
+            (self.vae, "The model's own", vaes),
+            (self.refiner, "None", refiners),
+        ):
+            chosen = combo.currentData()
+            combo.clear()
+            combo.addItem(neither, None)
+            for model in choices:
+                combo.addItem(model.name, model.source)
+            combo.setCurrentIndex(max(0, combo.findData(chosen)))
+
+    def suit(self, model: KnownModel) -> None:
+        """Take the model's preset. The shape that was chosen stays, at the new model's size."""
+        preset, self._is_flow = model.preset, model.family.flow
+        self.guidance.setVisible(preset.guidance is not None)
+        self.guidance.box.setValue(preset.guidance or 0)
+        self.clip_skip.setVisible("clip_skip" in model.family.abilities)
+        self._refiner_rows.setVisible("refiner" in model.family.abilities)
+        self.vae.setCurrentIndex(0)  # another family's VAE would load, and draw nonsense
         chosen = next((name for name, each in self.shapes.items() if each.isChecked()), "Square")
         self._side = preset.side
         self.set_picture_size(shaped(preset.side, SHAPES[chosen]))
@@ -110,8 +194,16 @@ class Settings(QWidget):
             each.setChecked(shaped(self._side, SHAPES[name]) == self.picture_size)
         # The seed comes first: a fixed one that is out of sight draws the same picture each time.
         seed = [f"Seed {self.seed.text()}"] if self.seed.text().strip() else []
+        form = self.form("", "", "")
+        self.refiner_switch.setVisible(form.refiner is not None)
+        unusual = (
+            (form.clip_skip > 1, f"Clip skip {form.clip_skip}"),
+            (form.vae, "Own VAE"),
+            (form.refiner, "Refiner"),
+        )
         parts = [
             *seed,
+            *(text for applies, text in unusual if applies),
             "{}×{}".format(*self.picture_size),
             f"{self.steps.box.value():g} steps",
             f"CFG {self.cfg.box.value():g}",

@@ -1,28 +1,33 @@
 """Draws recipes in the largest batches that fit, keeping one model loaded."""
 
-import importlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TypeVar
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.families import family_named
+from longbrush_agent.contract.picture import LoraEffect
 from longbrush_agent.contract.plan import Manifest
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
-from longbrush_agent.worker.engine.model import Model
-from longbrush_agent.worker.engine.placement import Offload, Placement
+from longbrush_agent.worker.engine.diffusion import Diffusion
+from longbrush_agent.worker.engine.kit import Files, Kit, load_model
+from longbrush_agent.worker.engine.model import Size
+from longbrush_agent.worker.engine.placement import Offload
 from longbrush_agent.worker.engine.preview import Previewer, to_bytes
-from longbrush_agent.worker.engine.sampling import SOLVERS
+from longbrush_agent.worker.engine.sheets import Open, Patch, Sheet, open_sheet
+from longbrush_agent.worker.loading.parts import path_of
 
 T = TypeVar("T")
 
 # Past these areas a batch is no faster per picture, and only keeps the first one waiting.
 BATCH_PIXELS = {"cuda": 16 * 512 * 512}
 DEFAULT_BATCH_PIXELS = 4 * 512 * 512
+MAX_BATCH = 16
 USABLE_MEMORY_SHARE = 0.8
 TILED = "Memory was short, so pictures were decoded in tiles, which can change them slightly."
 OFFLOADED = "The model does not fit the GPU's memory, so parts are moved in and out: it is slower."
@@ -30,156 +35,223 @@ OFFLOADED = "The model does not fit the GPU's memory, so parts are moved in and 
 
 @dataclass(frozen=True)
 class Moment:
-    """How far the batch of `count` recipes from `first` has come."""
+    """How far the `count` recipes from `first` have come."""
 
     first: int
     count: int
     stage: str
     step: int = 0
+    steps: int = 0
     preview: Callable[[], Tensor] | None = None
 
 
 @dataclass(frozen=True)
 class Drawing:
     position: int
-    pixels: Tensor  # [H, W, 3] bytes on the CPU
+    picture: Image.Image
     warnings: tuple[str, ...]
+    loras: tuple[LoraEffect, ...]
 
 
 Watcher = Callable[[Moment], None]  # it may raise to stop the drawing
 
 
+class _Work(NamedTuple):
+    position: int
+    sheet: Sheet
+    patch: Patch
+
+
 class Engine:
     def __init__(self, hardware: Hardware) -> None:
         self._hardware = hardware
-        self._loaded: tuple[str, Easel] | None = None
+        self._key = ""
+        self.easel: Easel | None = None
 
     @torch.no_grad()
-    def draw(self, recipes: list[Recipe], files: Manifest, watch: Watcher) -> Iterator[Drawing]:
-        """The recipes differ in nothing but prompts and seeds."""
-        if self._loaded is None or self._loaded[0] != files.sha256:
-            watch(Moment(0, len(recipes), "Loading the model"))
-            self._loaded = None
+    def draw(
+        self, recipes: list[Recipe], manifests: Iterable[Manifest], watch: Watcher
+    ) -> Iterator[Drawing]:
+        """The recipes differ in nothing but their seeds and the words of their prompts."""
+        files, recipe = {each.sha256: each for each in manifests}, recipes[0]
+
+        def say(stage: str) -> None:
+            watch(Moment(0, len(recipes), stage))
+
+        key = f"{recipe.model.family} {files[recipe.model.sha256].digest}"
+        if self.easel is None or key != self._key:
+            say("Loading the model")
+            self.easel = None
             self._hardware.release_memory()
-            family = family_named(recipes[0].model.family)
-            module = importlib.import_module(f"longbrush_agent.worker.families.{family.name}")
-            self._loaded = files.sha256, Easel(module.load(files, self._hardware), self._hardware)
-        yield from self._loaded[1].draw(recipes, watch)
+            model = load_model(recipe.model, files[recipe.model.sha256], self._hardware)
+            self._key, self.easel = key, Easel(Kit(model, self._hardware), self._hardware)
+        self.easel.fit(recipe, files, say)
+        yield from self.easel.draw(recipes, _opener(files), watch)
+
+
+def _opener(files: Files) -> Open:
+    @functools.cache
+    def open_picture(sha256: str) -> Image.Image:
+        with Image.open(path_of(files[sha256].files[0]), formats=["PNG"]) as picture:
+            return picture.convert("RGB")
+
+    return open_picture
 
 
 class Easel:
-    """A model on its device, with what has been learnt about the memory that it needs."""
+    """A kit on its device, with what has been learnt about the memory that it needs."""
 
-    def __init__(self, model: Model, hardware: Hardware) -> None:
-        self._model = model
+    def __init__(self, kit: Kit, hardware: Hardware) -> None:
+        self.kit = kit
+        self._model, self._placement = kit.model, kit.placement
         self._hardware = hardware
-        self._placement = Placement(model, hardware)
-        self._batch_limits: dict[int, int] = {}  # by picture area, after running out
+        self._batch_limits: dict[Size, int] = {}  # after running out
         self._previewer: Previewer | None = None
+        self._warnings: dict[str, None] = {}
 
-    def draw(self, recipes: list[Recipe], watch: Watcher) -> Iterator[Drawing]:
-        first = 0
-        while first < len(recipes):
-            latents = self._denoise_some(recipes, first, watch)
-            spoilt = []
-            for position, latent in enumerate(latents, first):
-                watch(Moment(first, len(latents), "Finishing", recipes[position].steps))
-                if drawing := self._develop(position, latent, recipes[position]):
-                    yield drawing
-                else:
-                    spoilt.append(recipes[position])
-            if spoilt:
-                raise LongbrushError(
-                    "nan",
-                    f"{spoilt[0].model.name} produced NaNs instead of a picture at seed "
-                    f"{spoilt[0].seed}, so that picture was not saved.",
-                    "Lower the CFG or change the sampler; if it persists, the model is damaged.",
-                )
-            first += len(latents)
+    def fit(self, recipe: Recipe, files: Files, say: Callable[[str], None]) -> None:
+        self._with_less_memory(
+            lambda: self.kit.fit(recipe, files, say), self._placement.offload_more, recipe
+        )
 
-    def _denoise_some(self, recipes: list[Recipe], first: int, watch: Watcher) -> Tensor:
-        recipe, size = recipes[first], 1
+    def draw(self, recipes: list[Recipe], open_picture: Open, watch: Watcher) -> Iterator[Drawing]:
+        self._warnings = dict.fromkeys(self.kit.lora_warnings)
+        references = [open_picture(each) for each in recipes[0].references]
+        source = recipes[0].source
+        together = 1 if source and source.mode == "tiles" else len(recipes)  # a print is large
+        for first in range(0, len(recipes), together):
+            sheets = [
+                open_sheet(recipe, open_picture) for recipe in recipes[first : first + together]
+            ]
+            work = [
+                _Work(at, sheet, patch)
+                for at, sheet in enumerate(sheets, first)
+                for patch in sheet.patches
+            ]
+            done = 0
+            while done < len(work):
+                report = functools.partial(_report, watch, work, done)
+                latents = self._denoise_some(work[done:], references, report)
+                report(Moment(0, len(latents), "Finishing", 1, 1))
+                yield from self._develop(work[done : done + len(latents)], latents)
+                done += len(latents)
+
+    def _denoise_some(
+        self, work: list[_Work], references: list[Image.Image], report: Watcher
+    ) -> Tensor:
+        recipe, area, size = work[0].sheet.recipe, work[0].patch.size, 1
 
         def attempt() -> Tensor:
             nonlocal size
             size = 1  # if the weights themselves do not fit, no smaller batch will help
             self._prepare()
-            size = min(len(recipes) - first, self._batch_size(recipe))
-            return self._denoise(recipes[first : first + size], first, watch)
+            size = min(len(work), self._batch_size(area))
+            return self._denoise(work[:size], references, report)
 
         def economise() -> bool:
             if size > 1:
-                self._batch_limits[recipe.pixels] = size // 2
+                self._batch_limits[area] = size // 2
             return size > 1 or self._placement.offload_more()
 
         return self._with_less_memory(attempt, economise, recipe)
 
     def _prepare(self) -> None:
         model = self._model
-        if self._previewer is None:
-            self._placement.bring(model.vae)
+        if self._previewer is None or self._previewer.vae is not model.vae:
+            self._placement.bring(model.vae, whole=True)
             self._previewer = Previewer(model, self._hardware.device)
         if self._placement.offload == Offload.NONE:
-            self._placement.bring(model.network, *model.text_encoders, model.vae)
+            self._placement.bring(*self.kit.networks(), model.vae)
 
-    def _batch_size(self, recipe: Recipe) -> int:
+    def _batch_size(self, area: Size) -> int:
         usable = self._hardware.free_bytes() * USABLE_MEMORY_SHARE
-        area = BATCH_PIXELS.get(self._hardware.device.type, DEFAULT_BATCH_PIXELS)
-        size = min(int(usable // self._model.step_bytes(recipe)), area // recipe.pixels)
-        return max(1, min(size, self._batch_limits.get(recipe.pixels, size)))
+        pixels = BATCH_PIXELS.get(self._hardware.device.type, DEFAULT_BATCH_PIXELS)
+        each = max(model.step_bytes(area) for model in self.kit.models)
+        limits = (
+            int(usable // each),
+            pixels // (area[0] * area[1]),
+            self._batch_limits.get(area, MAX_BATCH),
+        )
+        return max(1, min(limits))
 
-    def _denoise(self, recipes: list[Recipe], first: int, watch: Watcher) -> Tensor:
-        model, device, recipe = self._model, self._hardware.device, recipes[0]
-        watch(Moment(first, len(recipes), "Drawing"))
-        self._placement.bring(*model.text_encoders)
-        denoiser = model.denoiser(recipes, device)
-        self._placement.bring(model.network)
-        # A CPU generator for each picture makes its noise independent of batch, device and host.
-        generators = [torch.Generator().manual_seed(each.seed) for each in recipes]
-        shape, sigmas = model.latent_shape(recipe), model.sigmas(recipe)
+    def _denoise(self, work: list[_Work], references: list[Image.Image], report: Watcher) -> Tensor:
+        recipe = work[0].sheet.recipe
+        report(Moment(0, len(work), "Drawing"))
 
-        def noise() -> Tensor:
-            return torch.stack([torch.randn(shape, generator=g) for g in generators]).to(device)
+        def encode(pixels: Tensor) -> Tensor:
+            batch = pixels[None].to(self._hardware.device)
+            return self._with_vae(lambda: self._model.encode(batch)[0], pixels.shape[:0:-1], recipe)
 
         def preview() -> Tensor:
             assert self._previewer
             return self._previewer.pixels(clean[0], self._placement.offload == Offload.NONE)
 
-        guesses = SOLVERS[recipe.sampler](denoiser, noise() * sigmas[0], sigmas, noise)
-        for step, clean in enumerate(guesses, 1):  # noqa: B007 - `preview` reads it
-            watch(Moment(first, len(recipes), "Drawing", step, preview))
+        diffusion = Diffusion(
+            self.kit, [(w.sheet.recipe, w.patch) for w in work], references, encode
+        )
+        self._warnings |= dict.fromkeys(diffusion.warnings)
+        for step, clean in enumerate(diffusion.guesses(), 1):  # noqa: B007 - `preview` reads it
+            report(Moment(0, len(work), "Drawing", step, len(diffusion.sigmas) - 1, preview))
         return clean
 
-    def _develop(self, position: int, latent: Tensor, recipe: Recipe) -> Drawing | None:
-        """Decode one picture, or return None if it is not a number."""
-        model = self._model
-        if not latent.isfinite().all():
-            return None
-        model.vae.disable_tiling()
+    def _develop(self, work: list[_Work], latents: Tensor) -> Iterator[Drawing]:
+        spoilt: list[Recipe] = []
+        for (position, sheet, patch), latent in zip(work, latents, strict=True):
+            recipe = sheet.recipe
+            drawn = (
+                patch.start
+                if recipe.source and not recipe.source.strength
+                else self._decode(latent, patch.size, recipe)
+            )
+            if drawn is None:
+                spoilt.append(recipe)
+            elif recipe not in spoilt:
+                sheet.take(patch, drawn)
+            if sheet.picture:
+                warnings = (*self._warnings, *[OFFLOADED] * bool(self._placement.offload))
+                yield Drawing(position, sheet.picture, warnings, self.kit.lora_effects)
+        if spoilt:
+            raise LongbrushError(
+                "nan",
+                f"{spoilt[0].model.name} produced NaNs instead of a picture at seed "
+                f"{spoilt[0].seed}, so that picture was not saved.",
+                "Lower the CFG and any weights; if it persists, the model or a LoRA is damaged.",
+            )
+
+    def _decode(self, latent: Tensor, size: Size, recipe: Recipe) -> Image.Image | None:
+        """None if the picture is not a number."""
+        if latent.isfinite().all():
+            pixels = self._with_vae(lambda: self._model.decode(latent[None])[0], size, recipe)
+            if pixels.isfinite().all():
+                return Image.fromarray(to_bytes(pixels.movedim(0, -1)).cpu().numpy())
+        return None
+
+    def _with_vae(
+        self, work: Callable[[], Tensor], size: tuple[int, ...], recipe: Recipe
+    ) -> Tensor:
+        model, vae = self._model, self._model.vae
         # Without a GPU, running out raises nothing: the system kills the process.
         on_cpu = self._hardware.device.type == "cpu"
-        if on_cpu and model.decode_bytes(recipe) > self._hardware.free_bytes():
-            model.vae.enable_tiling()
+        vae.use_tiling = (
+            on_cpu and model.decode_bytes((size[0], size[1])) > self._hardware.free_bytes()
+        )
 
         def attempt() -> Tensor:
-            self._placement.bring(model.vae)
-            pixels = model.decode(latent[None])[0]
-            if model.vae.dtype != torch.float32 and not pixels.isfinite().all():
-                model.vae.float()  # half precision overflowed
-                pixels = model.decode(latent[None])[0]
-            return pixels
+            self._placement.bring(vae, whole=True)
+            result = work()
+            if vae.dtype != torch.float32 and not result.isfinite().all():
+                vae.float()  # half precision overflowed
+                result = work()
+            return result
 
         def economise() -> bool:
-            if model.vae.use_tiling:
-                return self._placement.offload_more()
-            model.vae.enable_tiling()
-            return True
+            was_tiling, vae.use_tiling = vae.use_tiling, True
+            return not was_tiling or self._placement.offload_more()
 
-        pixels = self._with_less_memory(attempt, economise, recipe)
-        if not pixels.isfinite().all():
-            return None
-        warnings = [TILED] * model.vae.use_tiling + [OFFLOADED] * bool(self._placement.offload)
-        return Drawing(position, to_bytes(pixels.movedim(0, -1)).cpu(), tuple(warnings))
+        result = self._with_less_memory(attempt, economise, recipe)
+        if vae.use_tiling:
+            self._warnings[TILED] = None
+        return result
 
     def _with_less_memory(
         self, attempt: Callable[[], T], economise: Callable[[], bool], recipe: Recipe
@@ -200,3 +272,12 @@ class Easel:
                     f"{recipe.width}x{recipe.height} with {recipe.model.name}.",
                     "Choose a smaller size, or a host with more memory.",
                 )
+
+
+def _report(watch: Watcher, work: list[_Work], done: int, moment: Moment) -> None:
+    """Put a batch's moment in terms of pictures. The steps of a picture's tiles are added up."""
+    tiles = len(work[done].sheet.patches)
+    if tiles > 1:
+        step = done * moment.steps + moment.count * moment.step
+        moment = replace(moment, count=1, step=step, steps=tiles * moment.steps)
+    watch(replace(moment, first=work[done].position))

@@ -1,87 +1,132 @@
 """What the engine asks of a family."""
 
 from abc import ABC, abstractmethod
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import torch
+from diffusers import AutoencoderKL
 from torch import Tensor
 
-from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import Manifest
-from longbrush_agent.contract.probe import weights_form
+from longbrush_agent.contract.probe.lora_names import NETWORK
+from longbrush_agent.contract.prompt.emphasis import Run
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.engine.device import is_out_of_memory
+from longbrush_agent.worker.adapters.embeddings import Embedding
 from longbrush_agent.worker.engine.sampling import Denoiser
+from longbrush_agent.worker.loading.names import vae_namings
+from longbrush_agent.worker.loading.parts import Parts
+
+Size = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Words:
+    """One text to encode."""
+
+    runs: tuple[Run, ...]
+    is_negative: bool = False
+    clip_skip: int = 1
+    embeddings: dict[str, Embedding] = field(default_factory=dict, compare=False)
+
+
+@dataclass(eq=False)
+class Conditioning:
+    """An encoded text: `states` is [tokens, width]."""
+
+    states: Tensor
+    pooled: Tensor | None = None
+    is_negative: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+def stack_pooled(texts: list[Conditioning]) -> Tensor:
+    return torch.stack([text.pooled for text in texts if text.pooled is not None])
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a batch is drawn with, besides its texts. `holes` is for an inpainting network: each
+    picture's mask, and the latents of what lies around it."""
+
+    recipe: Recipe
+    size: Size
+    holes: Tensor | None = None
+    references: tuple[Tensor, ...] = ()
 
 
 class Model(ABC):
     """A loaded model. Its networks start on the CPU; the engine places them.
 
-    Latents cross this interface in fp32, whatever the networks compute in.
+    Latents cross this interface in fp32 and at a noise level sigma, as in `sampling.py`, whatever
+    the network itself computes in and was trained on.
     """
 
-    text_encoders: list[Any]
+    VAE: ClassVar[Any] = AutoencoderKL
+    text_encoders: dict[str, Any]  # by a LoRA's name for each: te1, te2, te3
     network: Any
-    vae: Any
+    vae: Any = None
+    takes_holes = False
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts = parts
+        self.device = parts.hardware.device
+        self.vae_config = parts.config("vae/config.json")
 
     @abstractmethod
-    def sigmas(self, recipe: Recipe) -> list[float]: ...
+    def sigmas(self, recipe: Recipe, steps: int, size: Size) -> list[float]: ...
 
     @abstractmethod
-    def denoiser(self, recipes: list[Recipe], device: torch.device) -> Denoiser:
-        """Encode the prompts. The recipes differ in nothing but prompts and seeds."""
+    def encode_text(self, words: Words) -> Conditioning: ...
 
     @abstractmethod
-    def step_bytes(self, recipe: Recipe) -> int:
+    def denoiser(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Denoiser:
+        """Row i has `texts[i]`, all of one length, and belongs to the batch's `pictures[i]`."""
+
+    @abstractmethod
+    def step_bytes(self, size: Size) -> int:
         """A generous estimate of the working memory that one picture needs in a step."""
 
-    def decode_bytes(self, recipe: Recipe) -> int:
+    def progress_at(self, recipe: Recipe, sigma: float) -> float:
+        """How far along its training schedule this level is, from 0 at pure noise to 1."""
+        return 1 / (1 + sigma)
+
+    @property
+    def vae_dtype(self) -> torch.dtype:
+        return self.parts.hardware.wide_dtype
+
+    def load_vae(self, instead: tuple[str, Manifest] | None) -> None:
+        self.vae = self.parts.network(self.VAE, "vae", self.vae_dtype, vae_namings, instead=instead)
+
+    def lora_target(self, name: str) -> Any:
+        return self.network if name == NETWORK else self.text_encoders.get(name)
+
+    def decode_bytes(self, size: Size) -> int:
         width = self.vae.config.block_out_channels[0]
-        return int(recipe.pixels * width * 16 * self.vae.dtype.itemsize)
+        return int(size[0] * size[1] * width * 16 * self.vae.dtype.itemsize)
 
     @property
     def pixels_per_latent(self) -> int:
-        return 1 << (len(self.vae.config.block_out_channels) - 1)
+        return 1 << (len(self.vae_config["block_out_channels"]) - 1)
 
-    def latent_shape(self, recipe: Recipe) -> tuple[int, ...]:
+    def latent_shape(self, size: Size) -> tuple[int, ...]:
         scale = self.pixels_per_latent
-        return self.vae.config.latent_channels, recipe.height // scale, recipe.width // scale
+        return self.vae_config.get("latent_channels", 4), size[1] // scale, size[0] // scale
 
     def decode(self, latents: Tensor) -> Tensor:
         """[N, C, h, w] latents to [N, 3, H, W] pixels in about -1..1."""
-        scaled = (latents / self.vae.config.scaling_factor).to(self.vae.dtype)
-        pixels: Tensor = self.vae.decode(scaled).sample
+        pixels: Tensor = self.vae.decode(self.to_vae(latents).to(self.vae.dtype)).sample
         return pixels.float()
 
     def encode(self, pixels: Tensor) -> Tensor:
-        code: Tensor = self.vae.encode(pixels.to(self.vae.dtype)).latent_dist.mode()
-        return code.float() * float(self.vae.config.scaling_factor)
+        return self.from_vae(self.vae.encode(pixels.to(self.vae.dtype)).latent_dist.mode().float())
 
-
-def load_part(kind: Any, files: Manifest, name: str, dtype: torch.dtype | None = None) -> Any:
-    """Load one component from exactly the weights that the manifest lists."""
-    folder = Path(str(files.folder), name)
-    forms = [weights_form(file.path) for file in files.files if file.path.startswith(name + "/")]
-    form = next(filter(None, forms), None)
-    try:
-        if form is None:
-            return kind.from_pretrained(folder, local_files_only=True)
-        part, report = kind.from_pretrained(
-            folder,
-            local_files_only=True,
-            use_safetensors=form[0] == "safetensors",
-            variant=form[1],
-            output_loading_info=True,
-            dtype=dtype,
+    def to_vae(self, latents: Tensor) -> Tensor:
+        return latents / float(self.vae.config.scaling_factor) + float(
+            self.vae.config.shift_factor or 0
         )
-        # The libraries would fill the gaps with random numbers, and say so only in a log.
-        if missing := sorted(report["missing_keys"]):
-            raise ValueError(f"{len(missing)} of its tensors are missing, such as {missing[0]}")
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        message = f"The model's {name} cannot be loaded: {reason[:300].rstrip('.')}."
-        raise LongbrushError("bad_model", message, "Download the model again.") from error
-    return part.eval().requires_grad_(False)
+
+    def from_vae(self, code: Tensor) -> Tensor:
+        return (code - float(self.vae.config.shift_factor or 0)) * float(
+            self.vae.config.scaling_factor
+        )

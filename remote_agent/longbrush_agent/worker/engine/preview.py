@@ -17,6 +17,7 @@ class Previewer:
 
     def __init__(self, model: Model, device: torch.device) -> None:
         self._model = model
+        self.vae = model.vae
         seeded = torch.Generator().manual_seed(0)
         colours = torch.rand(1, 3, _PATCHES, _PATCHES, generator=seeded) * 2 - 1
         chart = torch.nn.functional.interpolate(colours, scale_factor=_PATCH_PX)

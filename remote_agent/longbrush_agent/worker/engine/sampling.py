@@ -1,37 +1,25 @@
-"""Noise schedules and the solvers that walk down them.
+"""The solvers that walk down a noise schedule.
 
 A picture at noise level sigma is `clean + sigma * noise`. Levels are Python floats, so a step
 never waits for the device. Each solver yields its guess at the clean picture once a step, and
 the last guess is the result.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 Denoiser = Callable[[Tensor, float], Tensor]  # (noisy latents, sigma) -> clean latents
 Noise = Callable[[], Tensor]
 Solver = Callable[[Denoiser, Tensor, list[float], Noise], Iterator[Tensor]]
 
-KARRAS_RHO = 7
-
-
-def schedule_sigmas(schedule: str, steps: int, trained: NDArray[np.float64]) -> list[float]:
-    """`steps` falling levels and a final 0. `trained` holds the model's own levels, rising."""
-    low, high = trained[0], trained[-1]
-    if schedule == "Karras":
-        ends = high ** (1 / KARRAS_RHO), low ** (1 / KARRAS_RHO)
-        sigmas = np.linspace(*ends, steps) ** KARRAS_RHO
-    elif schedule == "Exponential":
-        sigmas = np.geomspace(high, low, steps)
-    else:
-        times = np.linspace(len(trained) - 1, 0, steps)
-        sigmas = np.interp(times, np.arange(len(trained)), trained)
-    return [*map(float, sigmas), 0.0]
+# Flow and zero-SNR models start at a level that stands for infinity. Averaging slopes over such a
+# step would multiply their small difference by its length, so it is taken as a plain one.
+PURE_NOISE = 1000
 
 
 def _toward(clean: Tensor, x: Tensor, kept: float) -> Tensor:
@@ -39,57 +27,192 @@ def _toward(clean: Tensor, x: Tensor, kept: float) -> Tensor:
     return clean.lerp(x, kept)
 
 
-def euler(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
-    for now, then in itertools.pairwise(sigmas):
+def _fresh(now: float, then: float) -> float:
+    """An ancestral step goes down to then²/now, and this much new noise brings it up to `then`."""
+    return then * math.sqrt(1 - (then / now) ** 2)
+
+
+def euler(
+    denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise, ancestral: bool = False
+) -> Iterator[Tensor]:
+    for now, then in pairwise(sigmas):
         clean = denoise(x, now)
-        x = _toward(clean, x, then / now)
+        x = _toward(clean, x, (then / now) ** (1 + ancestral))
+        if ancestral and then:
+            x = x + noise() * _fresh(now, then)
         yield clean
 
 
-def euler_ancestral(
-    denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise
-) -> Iterator[Tensor]:
-    for now, then in itertools.pairwise(sigmas):
+def lcm(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
+    for now, then in pairwise(sigmas):
         clean = denoise(x, now)
-        if then:
-            ratio = then / now
-            x = _toward(clean, x, ratio**2) + noise() * (then * math.sqrt(1 - ratio**2))
+        x = clean + noise() * then
         yield clean
 
 
 def heun(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
-    for now, then in itertools.pairwise(sigmas):
+    for now, then in pairwise(sigmas):
         clean = denoise(x, now)
-        if then:
-            trial = _toward(clean, x, then / now)
+        trial = _toward(clean, x, then / now)
+        if then and now < PURE_NOISE:
             slopes = (x - clean) / now + (trial - denoise(trial, then)) / then
-            x = x + slopes * ((then - now) / 2)
+            trial = x + slopes * ((then - now) / 2)
+        x = trial
         yield clean
 
 
-def _multistep(stochastic: bool) -> Solver:
-    """DPM-Solver++(2M): extrapolate the guess from the step before, in log sigma."""
+def midpoint(
+    denoise: Denoiser,
+    x: Tensor,
+    sigmas: list[float],
+    noise: Noise,
+    ancestral: bool,
+    exponential: bool,
+) -> Iterator[Tensor]:
+    """DPM-Solver-2 takes the slope half way in log sigma, and DPM-Solver++(2S) the guess."""
+    for now, then in pairwise(sigmas):
+        clean = denoise(x, now)
+        if then:
+            goal = then**2 / now if ancestral else then
+            middle = math.sqrt(now * goal)
+            trial = _toward(clean, x, middle / now)
+            better = denoise(trial, middle)
+            if exponential or now >= PURE_NOISE:
+                x = _toward(better, x, goal / now)
+            else:
+                x = x + (trial - better) * ((goal - now) / middle)
+            if ancestral:
+                x = x + noise() * _fresh(now, then)
+        yield clean
 
-    def solve(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
-        before: tuple[Tensor, float] | None = None
-        for now, then in itertools.pairwise(sigmas):
-            clean = denoise(x, now)
-            if then:
-                ratio, stride = then / now, math.log(now / then)
-                aim = clean + (clean - before[0]) * (stride / before[1] / 2) if before else clean
-                x = _toward(aim, x, ratio**2 if stochastic else ratio)
-                if stochastic:
-                    x = x + noise() * (then * math.sqrt(1 - ratio**2))
-                before = clean, stride
-            yield clean
 
-    return solve
+def dpmpp_sde(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
+    for now, then in pairwise(sigmas):
+        clean = denoise(x, now)
+        if then:
+            middle, early = math.sqrt(now * then), noise()
+            trial = _toward(clean, x, (middle / now) ** 2) + early * _fresh(now, middle)
+            share = (now - middle) / (now - then)  # both moves follow one Brownian path
+            whole = early * math.sqrt(share) + noise() * math.sqrt(1 - share)
+            x = _toward(denoise(trial, middle), x, (then / now) ** 2) + whole * _fresh(now, then)
+        yield clean
+
+
+def dpmpp_multistep(
+    denoise: Denoiser,
+    x: Tensor,
+    sigmas: list[float],
+    noise: Noise,
+    stochastic: bool,
+    order: int = 2,
+    exact: bool = False,
+) -> Iterator[Tensor]:
+    """Extrapolate the guess from the steps before, in log sigma. `exact` integrates that line,
+    and otherwise its value at the middle of the step is taken."""
+    earlier: list[tuple[Tensor, float]] = []  # guesses, each with the length of its step
+    for now, then in pairwise(sigmas):
+        clean = denoise(x, now)
+        if then:
+            stride = math.log(now / then)
+            decay = stride * (1 + stochastic)
+            x = _toward(clean, x, math.exp(-decay))
+            if earlier:
+                back = earlier[-1][1] / stride
+                slope = (clean - earlier[-1][0]) / back
+                gain = math.expm1(-decay) / decay + 1 if exact else -math.expm1(-decay) / 2
+                if order == 3 and len(earlier) > 1:
+                    further = earlier[-2][1] / stride
+                    bend = (slope - (earlier[-1][0] - earlier[-2][0]) / further) / (back + further)
+                    x = x + bend * (gain * back - gain / decay + 0.5)
+                x = x + slope * gain
+            if stochastic:
+                x = x + noise() * _fresh(now, then)
+            earlier = [*earlier[-1:], (clean, stride)]
+        yield clean
+
+
+def unipc(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
+    """Second order, with B(h) = expm1(h): each guess also corrects the step that led to it."""
+    earlier: list[tuple[Tensor, float]] = []
+    plain = x  # the last step without its extrapolation
+    for now, then in pairwise(sigmas):
+        clean = denoise(x, now)
+        if earlier:
+            last, stride = earlier[-1]
+            gain, correction = -math.expm1(-stride), (clean - last) / 2
+            if len(earlier) > 1:
+                back, first = -earlier[0][1] / stride, gain / stride - 1
+                # The two weights add up to `total`, and to `moment` when set at their distances.
+                total, moment = first / -gain, 2 * (first / -stride - 0.5) / -gain
+                old = (total - moment) / (1 - back)
+                new = total - old
+                correction = (earlier[0][0] - last) * (old / back) + (clean - last) * new
+            x = plain + correction * gain
+        if then:
+            stride = math.log(now / then)
+            x = plain = _toward(clean, x, then / now)
+            if earlier:
+                x = x + (clean - earlier[-1][0]) * (
+                    -math.expm1(-stride) * stride / earlier[-1][1] / 2
+                )
+            earlier = [*earlier[-1:], (clean, stride)]
+        yield clean
+
+
+def lms(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
+    """Integrate the polynomial through the last four slopes."""
+    slopes: dict[float, Tensor] = {}
+    for now, then in pairwise(sigmas):
+        clean = denoise(x, now)
+        slopes = dict([*slopes.items()][-3:]) | {now: (x - clean) / now}
+        for level, slope in slopes.items():
+            basis = np.polynomial.Polynomial([1.0])
+            for other in slopes.keys() - {level}:
+                basis *= np.polynomial.Polynomial([now - other, 1]) / (level - other)
+            x = x + slope * float(basis.integ()(then - now))
+        yield clean if then else x
+
+
+def plms(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
+    """Adams-Bashforth on the predicted noise, started with one Heun step."""
+    coefficients = [
+        (1,),
+        (3 / 2, -1 / 2),
+        (23 / 12, -16 / 12, 5 / 12),
+        (55 / 24, -59 / 24, 37 / 24, -9 / 24),
+    ]
+    slopes: list[Tensor] = []
+    for now, then in pairwise(sigmas):
+        clean = denoise(x, now)
+        slopes = [(x - clean) / now, *slopes[:3]]
+        trial = x
+        for slope, coefficient in zip(slopes, coefficients[len(slopes) - 1], strict=True):
+            trial = trial + slope * (coefficient * (then - now))
+        if len(slopes) == 1 and then and now < PURE_NOISE:
+            trial = x + (slopes[0] + (trial - denoise(trial, then)) / then) * ((then - now) / 2)
+        x = trial
+        yield clean if then else x
 
 
 SOLVERS: dict[str, Solver] = {
     "Euler": euler,
-    "Euler a": euler_ancestral,
+    "Euler a": partial(euler, ancestral=True),
     "Heun": heun,
-    "DPM++ 2M": _multistep(stochastic=False),
-    "DPM++ 2M SDE": _multistep(stochastic=True),
+    "LMS": lms,
+    "DPM2": partial(midpoint, ancestral=False, exponential=False),
+    "DPM2 a": partial(midpoint, ancestral=True, exponential=False),
+    "DPM++ 2M": partial(dpmpp_multistep, stochastic=False),
+    "DPM++ 2M SDE": partial(dpmpp_multistep, stochastic=True),
+    "DPM++ 2M SDE Heun": partial(dpmpp_multistep, stochastic=True, exact=True),
+    "DPM++ 3M SDE": partial(dpmpp_multistep, stochastic=True, order=3, exact=True),
+    "DPM++ SDE": dpmpp_sde,
+    "DPM++ 2S a": partial(midpoint, ancestral=True, exponential=True),
+    "DDIM": euler,  # the same step, in other coordinates
+    "PLMS": plms,
+    "UniPC": unipc,
+    "LCM": lcm,
 }
+# A1111 gives these one level more, and then drops the last before 0.
+SKIP_LOWEST = {"DPM2", "DPM2 a", "DPM++ 3M SDE"}
+# These were defined on latents of unit variance, which is a little more noise than sigma.
+UNIT_START = {"DDIM", "PLMS", "UniPC"}

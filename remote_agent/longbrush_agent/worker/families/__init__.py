@@ -1,1 +1,1 @@
-"""One module for each model family, named as in `contract/families.py`, with a `load` function."""
+"""One module for each family: a `FACTS` literal (see `contract/families.py`) and a `MODEL`."""

@@ -1,24 +1,48 @@
 """Stable Diffusion 1.5, and whatever shares its layout, such as the practice model."""
 
-from typing import Any
-
 import torch
 
-from longbrush_agent.contract.plan import Manifest
-from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.engine.device import Hardware
-from longbrush_agent.worker.families.clip import chunk_ids, join_chunks
-from longbrush_agent.worker.families.unet import UNetModel
+from longbrush_agent.worker.engine.model import Conditioning, Words
+from longbrush_agent.worker.families.common.unet import UNetModel
+from longbrush_agent.worker.loading.parts import Parts
+
+FACTS = {
+    "label": "SD 1.5",
+    "signs": {
+        r'^index\._class_name="StableDiffusion(Img2Img|Inpaint)?Pipeline"': 8,
+        r"^_cond_stage_model_transformer_": 9,
+        r"attn2_to_[kv]:768$": 7,
+        r"^base=(sd_v1|stable-diffusion-v1)|^embedding:768$": 2,
+        r"^te1_.*(_proj|fc1):768$": 1,
+    },
+    "components": {
+        "unet": ["model.diffusion_model."],
+        "vae": ["first_stage_model."],
+        "text_encoder": ["cond_stage_model.transformer."],
+    },
+    "abilities": ["weights", "break", "embeddings", "clip_skip"],
+    "variants": {
+        "base": {
+            "label": "SD 1.5",
+            "preset": {"side": 512, "steps": 25, "cfg": 7, "sampler": "DPM++ 2M"},
+            "vram_gb": 6,
+            "hub_id": "stable-diffusion-v1-5/stable-diffusion-v1-5",
+        },
+    },
+}
 
 
 class StableDiffusion(UNetModel):
-    def conditioning(
-        self, prompts: list[str], negatives: list[str], recipe: Recipe, device: torch.device
-    ) -> dict[str, Any]:
-        ids = chunk_ids(self.tokenizer, prompts + negatives, self.tokenizer.pad_token_id)
-        states = self.text_encoders[0](ids.flatten(0, 1).to(device)).last_hidden_state
-        return {"encoder_hidden_states": join_chunks(states, ids)}
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self.text_encoders = {"te1": self.clip.add("text_encoder", "clip_l")}
+
+    @property
+    def vae_dtype(self) -> torch.dtype:
+        return self.parts.hardware.dtype
+
+    def encode_text(self, words: Words) -> Conditioning:
+        return self.clip.encode(words, words.clip_skip, normed=True)[0]
 
 
-def load(files: Manifest, hardware: Hardware) -> StableDiffusion:
-    return StableDiffusion(files, hardware, vae_dtype=hardware.dtype)
+MODEL = StableDiffusion

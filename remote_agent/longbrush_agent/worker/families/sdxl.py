@@ -1,53 +1,69 @@
-"""Stable Diffusion XL: two text encoders, a pooled prompt, and the size as a condition."""
+"""Stable Diffusion XL. Pony and Illustrious have the same layers, and differ only in presets."""
 
-import json
-from pathlib import Path
-from typing import Any
+from longbrush_agent.worker.engine.model import Conditioning
+from longbrush_agent.worker.families.common.xl import XLModel
+from longbrush_agent.worker.loading.parts import Parts
 
-import torch
-from transformers import CLIPTextModelWithProjection, CLIPTokenizer
+FACTS = {
+    "label": "SDXL",
+    "signs": {
+        r'^index\._class_name="StableDiffusionXL(Img2Img|Inpaint)?Pipeline"': 8,
+        r"^_conditioner_embedders_(0_transformer|1_model)_": 9,
+        r"attn2_to_[kv]:2048$": 7,
+        r"^network_\w+_block(s_\d+)?_.*transformer_blocks_[1-9]": 5,
+        r"^te2_encoder_layers_|^embedding=clip_g$": 3,
+        r"^base=(sdxl|stable-diffusion-xl)": 2,
+        r"^te1_.*(_proj|fc1):768$": 1,
+    },
+    "components": {
+        "unet": ["model.diffusion_model."],
+        "vae": ["first_stage_model."],
+        "text_encoder": ["conditioner.embedders.0.transformer."],
+        "text_encoder_2": ["conditioner.embedders.1.model."],
+    },
+    "abilities": ["weights", "break", "embeddings", "clip_skip", "refiner"],
+    "variants": {
+        "pony": {
+            "label": "Pony",
+            "when": r"^name=.*pony",
+            "preset": {"side": 1024, "steps": 25, "cfg": 7, "sampler": "Euler a"},
+            "vram_gb": 8,
+            "hub_id": "stabilityai/stable-diffusion-xl-base-1.0",
+        },
+        "v-prediction": {
+            "label": "SDXL v-prediction",
+            "when": r'^_v_pred:|^scheduler\.prediction_type="v_prediction"',
+            "preset": {"side": 1024, "steps": 28, "cfg": 4.5, "sampler": "Euler"},
+            "vram_gb": 8,
+            "hub_id": "stabilityai/stable-diffusion-xl-base-1.0",
+        },
+        "illustrious": {
+            "label": "Illustrious, NoobAI",
+            "when": r"^name=.*(illustrious|noob)",
+            "preset": {"side": 1024, "steps": 26, "cfg": 5.5, "sampler": "Euler a"},
+            "vram_gb": 8,
+            "hub_id": "stabilityai/stable-diffusion-xl-base-1.0",
+        },
+        "base": {
+            "label": "SDXL",
+            "preset": {"side": 1024, "steps": 25, "cfg": 6, "sampler": "DPM++ 2M"},
+            "vram_gb": 8,
+            "hub_id": "stabilityai/stable-diffusion-xl-base-1.0",
+        },
+    },
+}
 
-from longbrush_agent.contract.plan import Manifest
-from longbrush_agent.contract.probe import INDEX
-from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.engine.device import Hardware
-from longbrush_agent.worker.engine.model import load_part
-from longbrush_agent.worker.families.clip import chunk_ids, join_chunks
-from longbrush_agent.worker.families.unet import UNetModel
 
-
-class StableDiffusionXL(UNetModel):
-    def __init__(self, files: Manifest, hardware: Hardware) -> None:
-        super().__init__(files, hardware, vae_dtype=hardware.wide_dtype)
-        second = load_part(CLIPTextModelWithProjection, files, "text_encoder_2", hardware.dtype)
-        self.text_encoders.append(second)
-        # The second tokenizer pads with "!", and so misreads a "!" in a prompt. It has the same
-        # vocabulary as the first, so only its padding is used.
-        second_pad = load_part(CLIPTokenizer, files, "tokenizer_2").pad_token_id
-        self._pad_ids = (self.tokenizer.pad_token_id, second_pad)
-        index = json.loads(Path(str(files.folder), INDEX).read_bytes())
-        self._zero_empty_negative = index.get("force_zeros_for_empty_prompt", True)
-
-    def conditioning(
-        self, prompts: list[str], negatives: list[str], recipe: Recipe, device: torch.device
-    ) -> dict[str, Any]:
-        texts, halves = prompts + negatives, []
-        for encoder, pad_id in zip(self.text_encoders, self._pad_ids, strict=True):
-            ids = chunk_ids(self.tokenizer, texts, pad_id)
-            output = encoder(ids.flatten(0, 1).to(device), output_hidden_states=True)
-            halves.append(join_chunks(output.hidden_states[-2], ids))
-        states = torch.cat(halves, dim=-1)
-        pooled = output.text_embeds.unflatten(0, ids.shape[:2])[:, 0]  # of the first chunk
-        for row, negative in enumerate(negatives, len(prompts)):
-            if self._zero_empty_negative and not negative.strip():
-                states[row], pooled[row] = 0, 0
-        size = [recipe.height, recipe.width]
-        sizes = torch.tensor([[*size, 0, 0, *size]] * len(texts), dtype=torch.float32).to(device)
-        return {
-            "encoder_hidden_states": states,
-            "added_cond_kwargs": {"text_embeds": pooled, "time_ids": sizes},
+class StableDiffusionXL(XLModel):
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self.text_encoders = {
+            "te1": self.clip.add("text_encoder", "clip_l", penultimate=True),
+            "te2": self.clip.add("text_encoder_2", "clip_g", projects=True),
         }
 
+    def numbers(self, text: Conditioning, width: int, height: int) -> list[float]:
+        return [height, width, 0, 0, height, width]  # original size, crop, and target size
 
-def load(files: Manifest, hardware: Hardware) -> StableDiffusionXL:
-    return StableDiffusionXL(files, hardware)
+
+MODEL = StableDiffusionXL

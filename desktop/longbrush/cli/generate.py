@@ -1,0 +1,211 @@
+"""The commands that draw: `generate`, and those that take a finished picture further."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from longbrush.cli.jobs import DetachFlag, HostOption, run_draft
+from longbrush.cli.progress import ProgressLine
+from longbrush.cli.shell import JsonFlag, SecretFlag, command
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.jobs.draft import draft_job
+from longbrush.core.jobs.finishing import (
+    PAPERS_MM,
+    USUAL_DPI,
+    USUAL_SCALE,
+    USUAL_VARIATION,
+    Finish,
+    Finishing,
+    finishing_request,
+)
+from longbrush.core.jobs.request import (
+    RANDOM_SEED,
+    USUAL_REFINER_SWITCH,
+    USUAL_STRENGTHS,
+    Request,
+    Start,
+    parse_size,
+)
+from longbrush.core.library.library import Library
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.recipe import Variation
+
+PRESET = "the model's preset"
+Picture = Annotated[Path, typer.Argument(help="The picture to start from.")]
+Count = Annotated[int, typer.Option(help="Pictures to draw, at rising seeds.")]
+Strength = Annotated[float, typer.Option(help="From 0, no change, to 1.")]
+OwnPrompt = Annotated[str | None, typer.Option(show_default="the picture's own")]
+OwnNumber = Annotated[int | None, typer.Option(show_default="the picture's own")]
+
+
+def _draw(
+    ask: Callable[[Library], Request], host: str, detach: bool, password_stdin: bool, as_json: bool
+) -> None:
+    with command(as_json, password_stdin) as shell:
+        library, line = shell.studio.library, ProgressLine(shell)
+        host = shell.studio.hosts.get(host).name
+        run_draft(shell, line, draft_job(library, ask(library), line.on_hashing), host, detach)
+
+
+def _needs(option: str, given: object, other: str, other_given: object) -> None:
+    if given is not None and other_given is None:
+        raise LongbrushError("bad_value", f"{option} has no effect without {other}.", "Give both.")
+
+
+def generate(
+    prompt: Annotated[str, typer.Argument(help="What to draw, in A1111's syntax.")],
+    negative: Annotated[str, typer.Option(help="What to keep out.")] = "",
+    model: Annotated[
+        str | None,
+        typer.Option(help="A library name, a path or a hub id.", show_default="the last used"),
+    ] = None,
+    model_config: Annotated[
+        str | None, typer.Option(help="A config folder for a single-file checkpoint.")
+    ] = None,
+    size: Annotated[str | None, typer.Option(metavar="WxH", show_default=PRESET)] = None,
+    steps: Annotated[int | None, typer.Option(show_default=PRESET)] = None,
+    cfg: Annotated[float | None, typer.Option(help="1 is off.", show_default=PRESET)] = None,
+    guidance: Annotated[
+        float | None, typer.Option(help="FLUX.1 dev's own.", show_default=PRESET)
+    ] = None,
+    sampler: Annotated[
+        str | None, typer.Option(help="Such as 'Euler a Karras'.", show_default=PRESET)
+    ] = None,
+    schedule: Annotated[str | None, typer.Option(show_default="the sampler's usual one")] = None,
+    seed: Annotated[int, typer.Option(help="Of the first picture; -1 is random.")] = RANDOM_SEED,
+    count: Count = 1,
+    clip_skip: Annotated[int, typer.Option(help="As A1111 counts it.")] = 1,
+    vae: Annotated[str | None, typer.Option(help="A VAE to use in place of the model's.")] = None,
+    refiner: Annotated[str | None, typer.Option(help="SDXL's refiner.")] = None,
+    refiner_switch: Annotated[
+        float | None, typer.Option(show_default=str(USUAL_REFINER_SWITCH))
+    ] = None,
+    variation_seed: Annotated[
+        int | None, typer.Option(help="It counts up, and the seed stays.")
+    ] = None,
+    variation_strength: Annotated[float | None, typer.Option(help="From 0 to 1.")] = None,
+    init: Annotated[Path | None, typer.Option(help="A picture to start from.")] = None,
+    mask: Annotated[Path | None, typer.Option(help="Redraw only where this is white.")] = None,
+    feather: Annotated[int | None, typer.Option(help="The mask's fade, in pixels.")] = None,
+    strength: Annotated[
+        float | None, typer.Option(help="How much of --init is redrawn, from 0 to 1.")
+    ] = None,
+    reference: Annotated[
+        list[Path] | None,
+        typer.Option(help="A picture for FLUX.2 klein to edit from; repeat it for more."),
+    ] = None,
+    host: HostOption = LOCAL,
+    detach: DetachFlag = False,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Draw pictures, and print their paths."""
+
+    def ask(library: Library) -> Request:
+        _needs("--mask", mask, "--init", init)
+        _needs("--strength", strength, "--init", init)
+        _needs("--feather", feather, "--mask", mask)
+        _needs("--refiner-switch", refiner_switch, "--refiner", refiner)
+        _needs("--variation-seed", variation_seed, "--variation-strength", variation_strength)
+        variation = Variation(
+            RANDOM_SEED if variation_seed is None else variation_seed, variation_strength or 0
+        )
+        return Request(
+            prompt,
+            negative,
+            model,
+            None if size is None else parse_size(size),
+            steps,
+            cfg,
+            sampler,
+            seed,
+            count,
+            schedule=schedule,
+            guidance=guidance,
+            clip_skip=clip_skip,
+            model_config=model_config,
+            vae=vae,
+            refiner=refiner,
+            refiner_switch=USUAL_REFINER_SWITCH if refiner_switch is None else refiner_switch,
+            variations=(variation,) if variation.strength else (),
+            start=Start(init, "img2img", strength, mask, feather) if init else None,
+            references=tuple(reference or ()),
+        )
+
+    _draw(ask, host, detach, password_stdin, as_json)
+
+
+def vary(
+    picture: Picture,
+    strength: Strength = USUAL_VARIATION,
+    count: Count = 4,
+    seed: Annotated[int, typer.Option(help="Of the first variation; -1 is random.")] = RANDOM_SEED,
+    host: HostOption = LOCAL,
+    detach: DetachFlag = False,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Draw near relatives of a picture."""
+    wish = Finishing(Finish.VARY, picture, strength=strength, count=count, seed=seed)
+    _draw(lambda library: finishing_request(library, wish), host, detach, password_stdin, as_json)
+
+
+def hires(
+    picture: Picture,
+    scale: float = USUAL_SCALE,
+    strength: Strength = USUAL_STRENGTHS["hires"],
+    prompt: OwnPrompt = None,
+    model: OwnPrompt = None,
+    steps: OwnNumber = None,
+    seed: OwnNumber = None,
+    host: HostOption = LOCAL,
+    detach: DetachFlag = False,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Enlarge a picture, and draw it again whole to add detail."""
+    wish = Finishing(Finish.HIRES, picture, prompt, model, strength, steps, seed=seed, scale=scale)
+    _draw(lambda library: finishing_request(library, wish), host, detach, password_stdin, as_json)
+
+
+def upscale(
+    picture: Picture,
+    scale: Annotated[float | None, typer.Option(show_default=f"{USUAL_SCALE:g}")] = None,
+    paper: Annotated[
+        str | None, typer.Option(help=f"Instead of a scale: {', '.join(PAPERS_MM)}.")
+    ] = None,
+    dpi: Annotated[int | None, typer.Option(show_default=str(USUAL_DPI))] = None,
+    strength: Strength = USUAL_STRENGTHS["tiles"],
+    prompt: OwnPrompt = None,
+    model: OwnPrompt = None,
+    steps: OwnNumber = None,
+    seed: OwnNumber = None,
+    host: HostOption = LOCAL,
+    detach: DetachFlag = False,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Enlarge a picture to print size, drawing it tile by tile."""
+
+    def ask(library: Library) -> Request:
+        _needs("--dpi", dpi, "--paper", paper)
+        if paper and scale is not None:
+            raise LongbrushError("bad_value", "--scale and --paper both set the size.", "Give one.")
+        wish = Finishing(
+            Finish.UPSCALE,
+            picture,
+            prompt,
+            model,
+            strength,
+            steps,
+            1,
+            seed,
+            scale,
+            paper,
+            USUAL_DPI if dpi is None else dpi,
+        )
+        return finishing_request(library, wish)
+
+    _draw(ask, host, detach, password_stdin, as_json)

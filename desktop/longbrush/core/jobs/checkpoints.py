@@ -1,0 +1,98 @@
+"""Giving a single-file checkpoint what it lacks: configs, a tokenizer, and any missing networks."""
+
+import msgspec
+
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.models import Models, typed_hub_id, typed_path
+from longbrush.core.library.reader import OnHashing
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.plan import Manifest
+
+_LABELS = {"vae": "VAE", "text_encoder": "text encoder"}
+
+
+def with_config(models: Models, model: KnownModel, config: str) -> KnownModel:
+    """The model with this config chosen, once it has been seen to serve."""
+    path = typed_path(config)
+    choices = msgspec.structs.replace(model.choices, config=str(path) if path else config)
+    if model.files.main is None:
+        message = f"{model.name} is a diffusers folder, which has configs of its own."
+        raise LongbrushError("bad_value", message, "Leave the model config out.")
+    complete(
+        models,
+        msgspec.structs.replace(model, holds=tuple(model.family.components), choices=choices),
+        None,
+    )
+    return models.choose(model, choices)
+
+
+def complete(
+    models: Models, model: KnownModel, on_hashing: OnHashing | None, needs_vae: bool = True
+) -> tuple[Manifest, list[str]]:
+    """All the files that the model needs, and warnings about where they come from."""
+    if model.files.main is None:
+        return model.files, []
+    family, config = model.family, model.choices.config or model.variant.hub_id
+    supplied = {*model.holds, *([] if needs_vae else ["vae"])}
+    lacking = [part for part in family.components if part not in supplied]
+    names = " and ".join(dict.fromkeys(_LABELS[part.rstrip("_23")] for part in lacking))
+    path, hub_id = typed_path(config) if model.choices.config else None, typed_hub_id(config)
+    try:
+        if path and path.is_dir():
+            folder = models.reader(on_hashing).folder(path, supplied)
+        elif hub_id:
+            folder = models.reader(on_hashing).hub(hub_id, supplied)
+        else:
+            message = f"The model config {config} is not a folder."
+            raise LongbrushError(
+                "bad_config", message, "Choose a diffusers folder; it needs no weights."
+            )
+    except LongbrushError as error:
+        raise _explained(error, model, config, names) from error
+    if folder.layout.family.name != family.name:
+        message = (
+            f"{model.name} is {family.label}, but the config {config} is for "
+            f"{folder.layout.family.label}."
+        )
+        raise LongbrushError("bad_config", message, f"Choose an {family.label} config.")
+    warnings = []
+    found = {file.path.partition("/")[0] for file in folder.files}
+    if set(lacking) - found:
+        warnings.append(f"{model.name} has no T5 text encoder, so it follows prompts less closely.")
+    elif lacking and set(model.holds) != {family.network}:
+        warnings.append(f"{model.name} has no {names} of its own, so that of {config} is used.")
+    if family.name == "sd2" and not (
+        model.prediction or model.choices.variant or model.choices.config
+    ):
+        warnings.append(
+            f"{model.name} does not say whether it is v-prediction, and is taken to be. If its "
+            "pictures are noise or flat, set its variant to 512."
+        )
+    return Manifest((*model.files.files, *folder.files)), warnings
+
+
+def _explained(
+    error: LongbrushError, model: KnownModel, config: str, lacking: str
+) -> LongbrushError:
+    problem = error.problem
+    if problem.code == "incomplete_model" and "no weights" in problem.message:
+        message = f"{model.name} has no {lacking} of its own, and {config} has no weights to lend."
+        remedy = "Choose a separate VAE, or a model config folder that holds what is missing."
+        return LongbrushError(problem.code, message, remedy)
+    causes = {
+        "hub_unreachable": "Hugging Face cannot be reached",
+        "gated_model": "that repository is gated",
+        "missing_model": "that repository was not found",
+    }
+    if problem.code not in causes:
+        return error
+    message = (
+        f"{model.name} needs one small download, its configs from {config}, and "
+        f"{causes[problem.code]}."
+    )
+    once = (
+        "Go online once, or give"
+        if problem.code == "hub_unreachable"
+        else "Download them yourself, and give"
+    )
+    return LongbrushError(problem.code, message, f"{once} a local config folder (--model-config).")

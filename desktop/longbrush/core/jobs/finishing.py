@@ -1,0 +1,180 @@
+"""Requests that take a finished picture further, starting from its own recipe."""
+
+import dataclasses
+import io
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from PIL import Image
+
+from longbrush.core.jobs.request import RANDOM_SEED, USUAL_REFINER_SWITCH, Request, Start
+from longbrush.core.library.library import Library
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import hash_bytes
+from longbrush_agent.contract.picture import RECORD_CHUNK, Record
+from longbrush_agent.contract.recipe import FileRef, ModelRef, Recipe, Variation
+
+PAPERS_MM = {
+    "A5": 210,
+    "A4": 297,
+    "A3": 420,
+    "A2": 594,
+    "Letter": 279.4,
+    "Tabloid": 431.8,
+}  # long sides
+USUAL_DPI = 300
+USUAL_VARIATION = 0.2
+USUAL_SCALE = 2.0
+
+
+class Finish(StrEnum):
+    VARY = "vary"
+    REDRAW = "img2img"
+    INPAINT = "inpaint"
+    HIRES = "hires"
+    UPSCALE = "tiles"
+    EDIT = "edit"
+
+
+@dataclass(frozen=True)
+class Finishing:
+    """What is None is as the picture had it, or is usual for this way of finishing."""
+
+    way: Finish
+    picture: Path
+    prompt: str | None = None
+    model: str | None = None
+    strength: float | None = None
+    steps: int | None = None
+    count: int = 1
+    seed: int | None = None
+    scale: float | None = None
+    paper: str | None = None
+    dpi: int = USUAL_DPI
+    mask: Path | bytes | None = None
+    feather_px: int | None = None
+    references: tuple[Path, ...] = ()
+
+
+def print_scale(size: tuple[int, int], paper: str, dpi: int) -> float:
+    """The enlargement at which the picture's long side is the paper's."""
+    long_mm = next((mm for name, mm in PAPERS_MM.items() if name.lower() == paper.lower()), None)
+    if long_mm is None:
+        raise LongbrushError(
+            "bad_size", f"{paper} is not a paper size.", f"Choose one of {', '.join(PAPERS_MM)}."
+        )
+    return max(1, long_mm / 25.4 * dpi / max(size))
+
+
+def finishing_request(library: Library, wish: Finishing) -> Request:
+    recipe, origin, size = _examine(wish.picture)
+    if recipe is None and (wish.way == Finish.VARY or wish.prompt is None):
+        message = f"{wish.picture} was not made by Longbrush, so it has no recipe to start from."
+        remedy = (
+            "Start from it with image-to-image instead."
+            if wish.way == Finish.VARY
+            else "Give a prompt for it."
+        )
+        raise LongbrushError("no_recipe", message, remedy)
+    own = recipe is not None and wish.model is None
+    request = _as_before(library, recipe) if recipe and own else Request("", model=wish.model)
+    prompt = wish.prompt if wish.prompt is not None else recipe.prompt if recipe else ""
+    request = dataclasses.replace(
+        request,
+        prompt=prompt,
+        count=wish.count,
+        parent=origin,
+        steps=request.steps if wish.steps is None else wish.steps,
+    )
+    seed = RANDOM_SEED if wish.seed is None else wish.seed
+    if wish.way == Finish.VARY:
+        variation = Variation(seed, USUAL_VARIATION if wish.strength is None else wish.strength)
+        return dataclasses.replace(request, variations=(*request.variations, variation))
+    request = dataclasses.replace(request, size=None, variations=(), start=None, references=())
+    if wish.way == Finish.EDIT:
+        return dataclasses.replace(request, seed=seed, references=(wish.picture, *wish.references))
+    mode: Literal["hires", "tiles"] = "hires" if wish.way == Finish.HIRES else "tiles"
+    start = Start(wish.picture, "img2img", wish.strength, wish.mask, wish.feather_px)
+    if wish.way in (Finish.HIRES, Finish.UPSCALE):
+        scale = (
+            print_scale(size, wish.paper, wish.dpi)
+            if wish.paper
+            else USUAL_SCALE
+            if wish.scale is None
+            else wish.scale
+        )
+        first_steps = recipe.steps if recipe and mode == "hires" else 0
+        start = Start(
+            wish.picture,
+            mode,
+            wish.strength,
+            scale=scale,
+            first_steps=first_steps,
+            dpi=wish.dpi if wish.paper else 0,
+        )
+        seed = request.seed if wish.seed is None else seed
+    return dataclasses.replace(request, start=start, seed=seed)
+
+
+def _examine(path: Path) -> tuple[Recipe | None, str, tuple[int, int]]:
+    """A picture's recipe if it has one, its hash, and its size."""
+    try:
+        data = path.read_bytes()
+        with Image.open(io.BytesIO(data)) as picture:
+            text, size = picture.info.get(RECORD_CHUNK), picture.size
+        recipe = msgspec.json.decode(str(text), type=Record).recipe if text else None
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise LongbrushError(
+            "bad_picture", f"{path} cannot be read: {cause}.", "Choose another picture."
+        ) from error
+    return recipe, hash_bytes(data), size
+
+
+def _as_before(library: Library, recipe: Recipe) -> Request:
+    """The request that draws this recipe again."""
+
+    def source_of(ref: ModelRef | FileRef) -> str:
+        found = library.models.with_hash(ref.sha256)
+        if found is None and not (isinstance(ref, ModelRef) and ref.hub_id):
+            message = f"{ref.name}, which drew this picture, is not in the library."
+            raise LongbrushError("missing_model", message, "Add its file to your models.")
+        return found.source if found else str(getattr(ref, "hub_id", ""))
+
+    kept, start = library.inputs.path_of, None
+    if source := recipe.source:
+        mode = "img2img" if source.mode == "inpaint" else source.mode
+        mask = kept(source.mask) if source.mask else None
+        start = Start(
+            kept(source.picture),
+            mode,
+            source.strength,
+            mask,
+            source.feather_px,
+            None,
+            source.first_steps,
+            source.dpi,
+        )
+    return Request(
+        recipe.prompt,
+        recipe.negative,
+        source_of(recipe.model),
+        (recipe.width, recipe.height),
+        recipe.steps,
+        recipe.cfg,
+        recipe.sampler,
+        recipe.seed,
+        schedule=recipe.schedule,
+        guidance=recipe.guidance,
+        clip_skip=recipe.clip_skip,
+        vae=source_of(recipe.vae) if recipe.vae else None,
+        refiner=source_of(recipe.refiner.model) if recipe.refiner else None,
+        refiner_switch=recipe.refiner.switch_at if recipe.refiner else USUAL_REFINER_SWITCH,
+        variations=recipe.variations,
+        start=start,
+        references=tuple(map(kept, recipe.references)),
+        like=recipe,
+    )

@@ -1,0 +1,85 @@
+"""Pictures that jobs start from. Each is copied, so that a job outlives the file it was given."""
+
+import io
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import hash_bytes, write_durably
+from longbrush_agent.contract.plan import MAIN, Manifest, ModelFile
+from longbrush_agent.contract.recipe import MAX_PRINT_PIXELS
+
+
+class Input(NamedTuple):
+    """`origin` is the hash of the file as it was given."""
+
+    files: Manifest
+    size: tuple[int, int]
+    origin: str
+
+
+class Inputs:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def path_of(self, sha256: str) -> Path:
+        return self._folder / f"{sha256}.png"
+
+    def picture(self, source: Path) -> Input:
+        """Upright, in RGB, and with any transparency laid over white."""
+        picture, origin = _open(source)
+        if picture.has_transparency_data:
+            picture = Image.alpha_composite(
+                Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")
+            )
+        return self._keep(picture.convert("RGB"), origin)
+
+    def mask(self, source: Path | bytes, size: tuple[int, int]) -> Input:
+        """White is redrawn. So is whatever is painted on a transparent layer, in any colour."""
+        picture, origin = _open(source)
+        alpha = picture.convert("RGBA").getchannel("A")
+        mask = picture.convert("L") if alpha.getextrema()[0] == 255 else alpha
+        mask = mask.point(lambda value: value if value > 8 else 0)  # a JPEG's black is not quite 0
+        if abs(mask.width * size[1] / (mask.height * size[0]) - 1) > 0.02:
+            message = "The mask is {}x{} and the picture {}x{}.".format(*mask.size, *size)
+            raise LongbrushError("bad_mask", message, "Give a mask of the picture's size.")
+        if mask.getbbox() is None:
+            raise LongbrushError("bad_mask", "The mask is empty.", "Paint white where to redraw.")
+        return self._keep(mask, origin)
+
+    def _keep(self, picture: Image.Image, origin: str) -> Input:
+        file = io.BytesIO()
+        picture.info.clear()
+        picture.save(file, "PNG", compress_level=1)
+        data = file.getvalue()
+        path = self.path_of(sha256 := hash_bytes(data))
+        if not path.exists():
+            write_durably(path, data)
+        return Input(
+            Manifest((ModelFile(f"{MAIN}.png", len(data), sha256, local=str(path)),)),
+            picture.size,
+            origin,
+        )
+
+
+def _open(source: Path | bytes) -> tuple[Image.Image, str]:
+    name = source if isinstance(source, Path) else "The mask"
+    try:
+        data = source.read_bytes() if isinstance(source, Path) else source
+        picture: Image.Image = Image.open(
+            io.BytesIO(data), formats=["PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "AVIF"]
+        )
+        if picture.width * picture.height > MAX_PRINT_PIXELS:
+            raise ValueError(f"at {picture.width}x{picture.height} it is too large")
+        picture = ImageOps.exif_transpose(picture)
+        if picture.mode.startswith("I"):  # 16 bits, which Pillow would clip and not scale
+            picture = picture.convert("I").point(lambda value: value / 257).convert("L")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        unknown = isinstance(error, UnidentifiedImageError)
+        cause = "it is not a picture" if unknown else getattr(error, "strerror", None) or error
+        raise LongbrushError(
+            "bad_picture", f"{name} cannot be read: {cause}.", "Choose a PNG, JPEG or WebP file."
+        ) from error
+    return picture, hash_bytes(data)

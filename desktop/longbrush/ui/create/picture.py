@@ -1,0 +1,51 @@
+"""A picture, as large as fits."""
+
+from PySide6.QtCore import QRectF, QSizeF, Qt
+from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
+from PySide6.QtWidgets import QWidget
+
+from longbrush.ui import theme
+
+MAX_ENLARGEMENT = 8
+
+
+class PictureView(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._image: QImage | None = None
+        self._size = QSizeF(1, 1)
+        self._scaled = QImage()
+
+    def show_image(self, image: QImage | None, size: tuple[int, int]) -> None:
+        """With no image, a placeholder of that shape."""
+        self._image, self._size, self._scaled = image, QSizeF(*size), QImage()
+        self.update()
+
+    def place(self) -> QRectF:
+        """Where the picture is shown."""
+        keep = Qt.AspectRatioMode.KeepAspectRatio
+        room = QSizeF(self.size()).boundedTo(self._size * MAX_ENLARGEMENT)
+        place = QRectF()
+        place.setSize(self._size.scaled(room, keep))
+        place.moveCenter(QRectF(self.rect()).center())
+        return place
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        place = self.place()
+        with QPainter(self) as painter:
+            if self._image is None or self._image.isNull():
+                painter.fillRect(place, QColor(theme.PANEL))
+                if self._image is not None:
+                    painter.setPen(QColor(theme.MUTED))
+                    text = "This picture's file has been moved or deleted."
+                    painter.drawText(self.rect(), Qt.AlignmentFlag.AlignCenter, text)
+                return
+            # QPainter's own scaling skips pixels when it shrinks a picture by more than half.
+            pixels = (place.size() * self.devicePixelRatioF()).toSize()
+            if self._scaled.size() != pixels:
+                exact, smooth = (
+                    Qt.AspectRatioMode.IgnoreAspectRatio,
+                    Qt.TransformationMode.SmoothTransformation,
+                )
+                self._scaled = self._image.scaled(pixels, exact, smooth)
+            painter.drawImage(place.toRect(), self._scaled)

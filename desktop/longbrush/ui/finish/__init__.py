@@ -1,0 +1,1 @@
+"""Taking a finished picture further."""

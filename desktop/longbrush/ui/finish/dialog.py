@@ -1,0 +1,169 @@
+"""The few choices that a way of finishing has. Its defaults are good, so Enter is enough."""
+
+from pathlib import Path
+
+from PySide6.QtGui import QImage, QKeySequence, QShortcut
+from PySide6.QtWidgets import QDialog, QFileDialog, QLayout, QWidget
+
+from longbrush.core.jobs.finishing import PAPERS_MM, USUAL_DPI, Finish, Finishing, print_scale
+from longbrush.core.library.images import Picture
+from longbrush.state.workspace import Workspace
+from longbrush.ui.create.picture import PictureView
+from longbrush.ui.create.prompt import PromptEdit
+from longbrush.ui.finish.mask import MaskView
+from longbrush.ui.finish.ways import WAYS
+from longbrush.ui.widgets import (
+    STRETCH,
+    Item,
+    NumberRow,
+    OneLine,
+    button,
+    column,
+    frame,
+    label,
+    labelled,
+    narrow_combo,
+    row,
+)
+from longbrush_agent.contract.families import family_named
+from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.recipe import (
+    MAX_PIXELS,
+    MAX_PRINT_PIXELS,
+    MAX_REFERENCES,
+    to_multiple,
+)
+
+SCALES = {Finish.HIRES: (1.5, 2, 1.25, 3), Finish.UPSCALE: (2, 3, 4, 8)}
+
+
+class FinishDialog(QDialog):
+    def __init__(
+        self, workspace: Workspace, way: Finish, picture: Picture, image: QImage, parent: QWidget
+    ) -> None:
+        super().__init__(parent)
+        self._workspace, self._way, self._picture = workspace, way, picture
+        self._size = (picture.recipe.width, picture.recipe.height)
+        self._references: tuple[Path, ...] = ()
+        words = WAYS[way]
+        self.setWindowTitle(words.name)
+        self.prompt = PromptEdit("Prompt", is_negative=False)
+        self.prompt.setFixedHeight(96)
+        self.prompt.setPlainText("" if way == Finish.EDIT else picture.recipe.prompt)
+        self.strength = NumberRow("Strength", 0, 1, 1, 0.05)
+        self.strength.box.setValue(words.strength or 0)
+        self.count = NumberRow("Pictures", 1, 16, 1000)
+        self.count.box.setValue(words.pictures or 1)
+        self.choice = narrow_combo()  # a size, or a model
+        self.go = button(words.name, self._submit)
+        self.go.setDefault(True)
+        self.view = MaskView(image, self._size) if way == Finish.INPAINT else PictureView()
+        self.view.show_image(image, self._size)
+        side = column(
+            label(words.name, "title"),
+            label(words.meaning, "muted", wrap=True),
+            *self._controls(),
+            STRETCH,
+            row(STRETCH, button("Cancel", self.reject), self.go),
+            gap=3,
+            margin=4,
+        )
+        panel = frame(side)
+        panel.setFixedWidth(328)
+        self.setLayout(row(frame(column(self.view, margin=4), "well"), panel, gap=0))
+        self.resize(*((1040, 700) if way == Finish.INPAINT else (760, 432)))
+        for keys in ("Ctrl+Return", "Ctrl+Enter"):
+            QShortcut(QKeySequence(keys), self, self.go.click)
+        (self.prompt if way == Finish.EDIT else self.go).setFocus()
+
+    def _controls(self) -> list[Item]:
+        way, words = self._way, WAYS[self._way]
+        controls: list[Item] = [] if way == Finish.VARY else [self.prompt]
+        if way in SCALES:
+            controls.append(self._sizes())
+        if way == Finish.EDIT:
+            controls.append(self._editors())
+        if isinstance(self.view, MaskView):
+            controls.append(self._brush(self.view))
+        controls += [self.strength] * (words.strength is not None)
+        return controls + [self.count] * (words.pictures is not None)
+
+    def _sizes(self) -> QLayout:
+        hires = self._way == Finish.HIRES
+        step = family_named(self._picture.recipe.model.family).size_step if hires else 1
+        offers: list[tuple[str, float, str | None]] = [
+            (f"{s:g}×", s, None) for s in SCALES[self._way]
+        ]
+        if not hires:
+            offers += [
+                (paper, print_scale(self._size, paper, USUAL_DPI), paper) for paper in PAPERS_MM
+            ]
+        for name, scale, paper in offers:
+            width, height = (to_multiple(side * scale, step) for side in self._size)
+            if scale > 1 and width * height <= (MAX_PIXELS if hires else MAX_PRINT_PIXELS):
+                text = f"{name} at {USUAL_DPI} dpi" if paper else name
+                self.choice.addItem(f"{text}: {width}×{height}", (scale, paper))
+        if not self.choice.count():
+            return self._unable("This picture is too large to be enlarged this way.")
+        return labelled("Size", self.choice)
+
+    def _editors(self) -> QLayout:
+        for model in self._workspace.models.of_kind(Kind.CHECKPOINT):
+            if "references" in model.family.abilities:
+                self.choice.addItem(model.name, model.source)
+        if not self.choice.count():
+            return self._unable(
+                "Editing needs a FLUX.2 klein model. Models… offers one to download."
+            )
+        own = self._workspace.models.with_hash(self._picture.recipe.model.sha256)
+        self.choice.setCurrentIndex(max(0, self.choice.findData(own and own.source)))
+        self.prompt.setPlaceholderText("Such as: make it night, with the lamps lit")
+        self._reference_names = OneLine("muted")
+        more = row(button("More references…", self._browse_references), self._reference_names)
+        return column(labelled("Model", self.choice), more)
+
+    def _unable(self, reason: str) -> QLayout:
+        self.go.setEnabled(False)
+        return column(label(reason, wrap=True))
+
+    def _browse_references(self) -> None:
+        title = f"Choose up to {MAX_REFERENCES - 1} more pictures"
+        names, _ = QFileDialog.getOpenFileNames(
+            self, title, filter="Pictures (*.png *.jpg *.jpeg *.webp)"
+        )
+        self._references = tuple(map(Path, names))
+        self._reference_names.setText(", ".join(path.name for path in self._references))
+
+    def _brush(self, view: MaskView) -> QLayout:
+        size = NumberRow("Brush", 1, 40, 100)
+        size.box.setSuffix("%")
+        size.box.setValue(view.brush_share * 100)
+        size.changed.connect(lambda: setattr(view, "brush_share", size.box.value() / 100))
+        erase = button("Erase", lambda: setattr(view, "erasing", erase.isChecked()))
+        erase.setCheckable(True)
+        erase.setToolTip("The right mouse button also erases")
+        QShortcut(QKeySequence.StandardKey.Undo, self, view.undo)
+        self.go.setEnabled(False)
+        view.changed.connect(lambda: self.go.setEnabled(view.is_painted))
+        return column(
+            size, row(erase, button("Undo", view.undo), button("Clear", view.clear), gap=1)
+        )
+
+    def _submit(self) -> None:
+        way, chosen = self._way, self.choice.currentData()
+        scale, paper = chosen if way in SCALES else (None, None)
+        own = self._workspace.models.with_hash(self._picture.recipe.model.sha256)
+        wish = Finishing(
+            way,
+            self._picture.path,
+            prompt=self.prompt.toPlainText(),
+            model=chosen if way == Finish.EDIT and not (own and own.source == chosen) else None,
+            strength=self.strength.box.value(),
+            count=int(self.count.box.value()),
+            scale=scale,
+            paper=paper,
+            mask=self.view.png() if isinstance(self.view, MaskView) else None,
+            references=self._references,
+        )
+        self._workspace.jobs.finish(wish, self._size)
+        self.accept()

@@ -1,0 +1,118 @@
+"""A brush for painting a mask over a picture."""
+
+from dataclasses import dataclass
+
+from PySide6.QtCore import QBuffer, QEvent, QPointF, QSize, Qt, Signal
+from PySide6.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QPen
+
+from longbrush.ui import theme
+from longbrush.ui.create.picture import PictureView
+
+MAX_MASK_PX = 2048  # the engine scales a mask to its picture
+
+
+@dataclass
+class _Stroke:
+    """In shares of the picture's width, so that it can be painted at any size."""
+
+    points: list[QPointF]
+    width: float
+    erases: bool
+
+
+class MaskView(PictureView):
+    """The left button paints, and the right one erases."""
+
+    changed = Signal()
+
+    def __init__(self, image: QImage, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.show_image(image, size)
+        self.setMouseTracking(True)
+        self.setCursor(Qt.CursorShape.CrossCursor)
+        self._picture_size = QSize(*size)
+        self._strokes: list[_Stroke] = []
+        self._pointer: QPointF | None = None
+        self.brush_share = 0.1
+        self.erasing = False
+
+    @property
+    def is_painted(self) -> bool:
+        return any(not stroke.erases for stroke in self._strokes)
+
+    def undo(self) -> None:
+        self._set_strokes(self._strokes[:-1])
+
+    def clear(self) -> None:
+        self._set_strokes([])
+
+    def png(self) -> bytes:
+        size = self._picture_size
+        if max(size.width(), size.height()) > MAX_MASK_PX:
+            size = size.scaled(MAX_MASK_PX, MAX_MASK_PX, Qt.AspectRatioMode.KeepAspectRatio)
+        buffer = QBuffer()
+        self._layer(size, QColor("white")).save(buffer, "PNG")  # type: ignore[call-overload]
+        return bytes(buffer.data().data())
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        erases = self.erasing or event.button() == Qt.MouseButton.RightButton
+        self._set_strokes(
+            [*self._strokes, _Stroke([self._on_picture(event)], self.brush_share, erases)]
+        )
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        self._pointer = event.position()
+        if event.buttons() != Qt.MouseButton.NoButton and self._strokes:
+            self._strokes[-1].points.append(self._on_picture(event))
+        self.update()
+
+    def leaveEvent(self, event: QEvent) -> None:
+        self._pointer = None
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        place = self.place()
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setOpacity(0.6)
+            painter.drawImage(
+                place.toRect(), self._layer(place.size().toSize(), QColor(theme.ACCENT))
+            )
+            painter.setOpacity(1)
+            radius = self.brush_share * place.width() / 2
+            for colour, extra in ((theme.WELL, 1), (theme.TEXT, 0)):  # to show on any picture
+                if self._pointer is not None:
+                    painter.setPen(QColor(colour))
+                    painter.drawEllipse(self._pointer, radius + extra, radius + extra)
+
+    def _set_strokes(self, strokes: list[_Stroke]) -> None:
+        self._strokes = strokes
+        self.update()
+        self.changed.emit()
+
+    def _on_picture(self, event: QMouseEvent) -> QPointF:
+        return (event.position() - self.place().topLeft()) / self.place().width()
+
+    def _layer(self, size: QSize, colour: QColor) -> QImage:
+        layer = QImage(size, QImage.Format.Format_ARGB32_Premultiplied)
+        layer.fill(Qt.GlobalColor.transparent)
+        modes = QPainter.CompositionMode
+        with QPainter(layer) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            for stroke in self._strokes:
+                painter.setCompositionMode(
+                    modes.CompositionMode_Clear
+                    if stroke.erases
+                    else modes.CompositionMode_SourceOver
+                )
+                round_ends = (
+                    Qt.PenStyle.SolidLine,
+                    Qt.PenCapStyle.RoundCap,
+                    Qt.PenJoinStyle.RoundJoin,
+                )
+                painter.setPen(QPen(colour, stroke.width * size.width(), *round_ends))
+                points = [point * size.width() for point in stroke.points]
+                painter.drawPoint(points[0])
+                painter.drawPolyline(points)
+        return layer

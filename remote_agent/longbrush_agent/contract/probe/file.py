@@ -1,0 +1,140 @@
+"""What kind of model a single file is, and of which family."""
+
+import math
+import re
+from collections import defaultdict
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.families import Family, Prediction, families, likeliest_families
+from longbrush_agent.contract.probe.header import Header, Shape, read_header
+from longbrush_agent.contract.probe.lora_names import UNSUPPORTED, flatten, read_key
+
+
+class Kind(StrEnum):
+    CHECKPOINT = "checkpoint"
+    LORA = "lora"
+    VAE = "vae"
+    EMBEDDING = "embedding"
+
+
+class FileFacts(NamedTuple):
+    """`families` is empty if the file does not show. `holds` are a checkpoint's components."""
+
+    kind: Kind
+    header: Header
+    families: tuple[str, ...] = ()
+    traits: str = ""
+    holds: tuple[str, ...] = ()
+    prediction: Prediction | None = None
+
+
+def probe_file(path: Path) -> FileFacts:
+    header = read_header(path)
+    names = header.shapes
+    layers: dict[tuple[str, str], dict[str, Shape]] = defaultdict(dict)
+    for name, shape in names.items():
+        if key := read_key(name):
+            layers[key.target, key.layer][key.role] = shape
+    # A full model has a few names that end as a LoRA's do.
+    if any(set(roles) - {"alpha"} for roles in layers.values()) and not _is_network(names):
+        return _lora(path, header, layers)
+    if {"emb_params", "string_to_param", "clip_l", "clip_g"} & names.keys() or _is_one_token(
+        header
+    ):
+        widths = [f"embedding:{shape[-1]}" for shape in names.values() if shape]
+        traits = "\n".join([*widths, *(f"embedding={name}" for name in names)])
+        return FileFacts(Kind.EMBEDDING, header, likeliest_families(traits))
+    if _is_network(names):
+        return _checkpoint(path, header)
+    if any(
+        re.match(r"(first_stage_model\.|vae\.)?decoder\.conv_in\.weight", name) for name in names
+    ):
+        return FileFacts(Kind.VAE, header)
+    what = "holds no model that Longbrush knows" if names else "holds no tensors"
+    if any(re.search(r"token_embedding|embed_tokens|SelfAttention|token_embd", n) for n in names):
+        what = "is a text encoder, and Longbrush takes those from a model's folder or the hub"
+    raise unsupported(path, what)
+
+
+def unsupported(name: object, fault: str) -> LongbrushError:
+    labels = ", ".join(family.label for family in families().values())
+    return LongbrushError("unsupported_model", f"{name} {fault}.", f"Longbrush runs {labels}.")
+
+
+def network_prefix(
+    family: Family, component: str, names: dict[str, Shape] | set[str]
+) -> str | None:
+    """Under which prefix a single file holds this component, if it does."""
+    for prefix in family.components[component]:
+        if any(name.startswith(prefix) for name in names):
+            return prefix
+    return "" if component == family.network else None
+
+
+def _is_network(names: dict[str, Shape]) -> bool:
+    unet = r"input_blocks\.0\.0|(?<!coder\.)conv_in"
+    entrance = rf"({unet}|img_in|x_embedder(\.proj|\.2-1)?|pos_embed\.proj)\.weight\Z"
+    return any(re.search(entrance, name) for name in names)
+
+
+def _is_one_token(header: Header) -> bool:
+    if header.form == "pickle":
+        return any(re.fullmatch(r"<.+>", name) for name in header.shapes)
+    return len(header.shapes) == 1 and all(
+        len(s) in (1, 2) and "." not in n for n, s in header.shapes.items()
+    )
+
+
+def _lora(path: Path, header: Header, layers: dict[tuple[str, str], dict[str, Shape]]) -> FileFacts:
+    if kinds := sorted({role for roles in layers.values() for role in roles} & set(UNSUPPORTED)):
+        message = f"{path} is an adapter of the {kinds[0]} kind, which Longbrush cannot merge."
+        raise LongbrushError("unsupported_model", message, "Use a LoRA, LoCon, LoHa, LoKr or DoRA.")
+    lines = [f"{target}_{layer}:{_input_width(roles)}" for (target, layer), roles in layers.items()]
+    told = (header.metadata.get(key) for key in ("ss_base_model_version", "modelspec.architecture"))
+    traits = "\n".join([*lines, *(f"base={base.lower()}" for base in told if base)])
+    return FileFacts(Kind.LORA, header, likeliest_families(traits), traits)
+
+
+def _input_width(roles: dict[str, Shape]) -> int:
+    factors = [("down", "hada_w1_b", "diff", "lokr_w1", "lokr_w1_b"), ("lokr_w2", "lokr_w2_b")]
+    shapes = [next((roles[role] for role in group if role in roles), (1, 1)) for group in factors]
+    return math.prod(shape[1] if len(shape) > 1 else 0 for shape in shapes)
+
+
+def _checkpoint(path: Path, header: Header) -> FileFacts:
+    names = header.shapes
+    lines = [
+        f"_{flatten(name.removesuffix('.weight'))}:{shape[1] if len(shape) > 1 else 0}"
+        for name, shape in names.items()
+        if not name.startswith("model_ema.") and not name.endswith(".bias")
+    ]
+    traits = "\n".join([*lines, f"name={path.stem.lower()}"])
+    found = likeliest_families(traits)
+    if any(re.search(r"input_hint_block|controlnet_", name) for name in names):
+        raise unsupported(path, "is a ControlNet")
+    if len(found) != 1:
+        raise unsupported(path, "is a model of a family that Longbrush does not know")
+    if any(name.startswith(("edm_vpred.", "edm_mean")) for name in names):
+        raise unsupported(path, "is an EDM model, which needs a noise schedule of its own")
+    if any(re.search(r"\.(absmax|weight_scale_2|qweight)\Z", name) for name in names):
+        message = f"{path} is quantised to NF4 or FP4, which Longbrush cannot unpack."
+        raise LongbrushError("unsupported_model", message, "Choose its fp8 or GGUF version.")
+    family = families()[found[0]]
+    holds = tuple(c for c in family.components if network_prefix(family, c, names) is not None)
+    return FileFacts(Kind.CHECKPOINT, header, found, traits, holds, _prediction(path, header))
+
+
+def _prediction(path: Path, header: Header) -> Prediction | None:
+    beside = path.with_suffix(".yaml")
+    config = beside.read_bytes().replace(b"\0", b"") if beside.is_file() else b""
+    if (
+        "v_pred" in header.shapes
+        or header.metadata.get("modelspec.prediction_type") == "v"
+        or re.search(rb"""(?m)^\s*parameterization:\s*["']?v\b""", config)
+    ):
+        return "v-ztsnr" if "ztsnr" in header.shapes else "v"
+    stated = header.metadata.get("modelspec.prediction_type") == "epsilon" or b"params:" in config
+    return "epsilon" if stated else None

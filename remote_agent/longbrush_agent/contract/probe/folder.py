@@ -1,0 +1,139 @@
+"""What a diffusers folder is, and which of its files are needed."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import msgspec
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.families import Family, families, likeliest_families
+from longbrush_agent.contract.plan import MODEL_PATH_PATTERN
+from longbrush_agent.contract.probe.file import unsupported
+
+INDEX = "model_index.json"
+_WEIGHTS = re.compile(
+    r"(?:diffusion_pytorch_model|pytorch_model|model)(?:-\d+-of-\d+)?"
+    r"(?:\.(?P<variant>fp16|bf16))?(?:-\d+-of-\d+)?\.(?P<kind>safetensors|bin)"
+)
+_SMALL = (".json", ".txt", ".jinja", ".model")
+
+
+class Layout(msgspec.Struct, frozen=True):
+    """`side` is the native picture's, if the configs tell."""
+
+    family: Family
+    traits: str
+    side: int | None
+    paths: tuple[str, ...]
+
+
+def weights_form(path: str) -> tuple[str, str | None] | None:
+    """(`safetensors` or `bin`, variant) for a file of weights, else None."""
+    match = _WEIGHTS.fullmatch(path.rpartition("/")[2])
+    return (match["kind"], match["variant"]) if match else None
+
+
+def probe_folder(
+    name: str,
+    listing: Iterable[str],
+    read: Callable[[str], bytes],
+    *,
+    prefer_half: bool = False,
+    supplied: Collection[str] = (),
+) -> Layout:
+    """Choose one set of weights for each component, but none for those that are `supplied`."""
+    paths = sorted(path for path in listing if re.match(MODEL_PATH_PATTERN, path))
+
+    def config(path: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads(read(path))) if path in paths else {}
+        except (ValueError, TypeError, RecursionError) as error:
+            raise _incomplete(name, f"has a {path} that is not valid JSON") from error
+
+    if INDEX not in paths:
+        raise unsupported(name, f"has no {INDEX}, so it is not a diffusers model")
+    configs = {"index": config(INDEX), "scheduler": config("scheduler/scheduler_config.json")}
+    configs |= {part: config(f"{part}/config.json") for part in ("unet", "transformer", "vae")}
+    lines = [
+        f"{part}.{k}={json.dumps(v)}" for part, each in configs.items() for k, v in each.items()
+    ]
+    traits = "\n".join([*lines, f"name={_last_name(name)}"])
+    found = likeliest_families(traits)
+    if len(found) != 1:
+        raise unsupported(name, f"is a {configs['index'].get('_class_name')}")
+    family, chosen = families()[found[0]], [INDEX]
+    for component in ("scheduler", *family.components):
+        absent = configs["index"].get(component) == [None, None]
+        tokenizer = component.replace("text_encoder", "tokenizer")
+        inside = [path for path in paths if path.startswith(component + "/")]
+        if (
+            component in family.optional
+            and component not in supplied
+            and (absent or not any(map(weights_form, inside)))
+        ):
+            continue
+        for folder in {component, tokenizer}:
+            small = [
+                p
+                for p in paths
+                if p.startswith(folder + "/") and p.endswith(_SMALL) and ".index." not in p
+            ]
+            if not small:
+                raise _incomplete(name, f"has no {folder} folder")
+            chosen += small
+        if component != "scheduler" and component not in supplied:
+            chosen += _weights(name, component, inside, prefer_half)
+    _check_supported(name, family, configs)
+    return Layout(
+        family, traits, _native_side(configs["unet"], configs["vae"]), tuple(sorted(chosen))
+    )
+
+
+def _last_name(name: str) -> str:
+    """Of a folder, a hub id, or a snapshot in the hub's cache."""
+    return re.split(r"[/\\]", re.sub(r"[/\\]snapshots[/\\]\w+\Z", "", name))[-1].lower()
+
+
+def _weights(name: str, component: str, paths: list[str], prefer_half: bool) -> list[str]:
+    variants = ("fp16", None, "bf16") if prefer_half else (None, "fp16", "bf16")
+    for form in [(kind, variant) for kind in ("safetensors", "bin") for variant in variants]:
+        if weights := [path for path in paths if weights_form(path) == form]:
+            shards = re.search(r"-of-(\d+)", weights[0])
+            if shards and len(weights) < int(shards[1]):
+                raise _incomplete(
+                    name, f"has {len(weights)} of its {component}'s {int(shards[1])} files"
+                )
+            return weights
+    raise _incomplete(name, f"has no weights in its {component} folder")
+
+
+def _check_supported(name: str, family: Family, configs: dict[str, dict[str, Any]]) -> None:
+    network, scheduler = configs[family.network], configs["scheduler"]
+    inputs = network.get("in_channels", 4)
+    outputs = network.get("out_channels") or inputs
+    if inputs not in (outputs, 2 * outputs + 1):  # the second is an inpainting UNet
+        raise unsupported(name, "takes inputs that Longbrush cannot give it, such as a depth map")
+    if network.get("time_cond_proj_dim"):
+        raise unsupported(name, "is a latent consistency model; an LCM LoRA works instead")
+    prediction = scheduler.get("prediction_type", "epsilon")
+    if not family.flow and (
+        "sigma_data" in scheduler or prediction not in ("epsilon", "v_prediction")
+    ):
+        raise unsupported(name, "uses a noise schedule of its own")
+
+
+def _native_side(unet: dict[str, Any], vae: dict[str, Any]) -> int | None:
+    latent_side, widths = unet.get("sample_size"), vae.get("block_out_channels")
+    if not isinstance(latent_side, int) or not isinstance(widths, list) or not widths:
+        return None
+    if unet.get("cross_attention_dim") == 768:
+        latent_side = max(latent_side, 64)  # early SD 1 conversions wrongly say 32
+    return max(32, latent_side << (len(widths) - 1))
+
+
+def _incomplete(name: str, fault: str) -> LongbrushError:
+    return LongbrushError(
+        "incomplete_model", f"The model {name} {fault}.", "Download it again, whole."
+    )

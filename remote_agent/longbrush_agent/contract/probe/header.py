@@ -1,0 +1,148 @@
+"""The names and shapes of the tensors in a safetensors, GGUF or pickle file."""
+
+import contextlib
+import io
+import json
+import math
+import pickletools
+import struct
+import zipfile
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from longbrush_agent.contract.errors import LongbrushError
+
+MAX_HEADER_BYTES = 100_000_000  # the safetensors format's own limit
+SUFFIXES = (".safetensors", ".sft", ".gguf", ".ckpt", ".pt", ".pth", ".bin")
+Shape = tuple[int, ...]
+
+_GGUF_SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
+_GGUF_STRING, _GGUF_ARRAY = 8, 9
+# The types that the engine can unpack: weights in a block, and the block's bytes.
+_GGUF_BLOCKS = {
+    **{0: (1, 4), 1: (1, 2), 30: (1, 2)},  # F32, F16, BF16
+    **{2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34), 20: (32, 18)},
+    **{
+        10: (256, 84),
+        11: (256, 110),
+        12: (256, 144),
+        13: (256, 176),
+        14: (256, 210),
+        23: (256, 136),
+    },
+}
+
+
+class Header(NamedTuple):
+    """`form` is safetensors, gguf or pickle. A pickle shows its names, but not their shapes."""
+
+    form: str
+    shapes: dict[str, Shape]
+    metadata: dict[str, str]
+    data_start: int = 0
+
+
+class _Fault(Exception):
+    pass
+
+
+def read_header(path: Path) -> Header:
+    """Raise if the file is not whole, saying what it is instead."""
+    size = path.stat().st_size
+    try:
+        with path.open("rb") as file:
+            start = file.read(256)
+            file.seek(0)
+            if start[8:9] == b"{" and b"\0" in start[:8]:
+                return _safetensors(file, size)
+            if start.startswith(b"GGUF"):
+                return _gguf(file, size)
+            if start.startswith((b"PK\x03\x04", b"\x80")):
+                return _pickle(file, zipped=start.startswith(b"PK"))
+            raise _Fault(_what_else(start))
+    except _Fault as error:
+        fault = str(error)
+    except (EOFError, struct.error, zipfile.BadZipFile):
+        fault = "is cut short"
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError):
+        fault = "is damaged: its list of tensors cannot be read"
+    raise LongbrushError("bad_model", f"{path} {fault}.", "Download it again.")
+
+
+def _what_else(start: bytes) -> str:
+    text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if text.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the weights"
+    if text.startswith((b"<", b'{"')):
+        return "is a web page saved under a model's name: the site may have wanted you to sign in"
+    if len(start) <= 8:
+        return "is cut short" if start else "is empty"
+    return "is not a safetensors, GGUF or PyTorch file"
+
+
+def _check_whole(size: int, expected: int) -> None:
+    if size < expected:
+        raise _Fault(f"is cut short (truncated): it has {size:,} of at least {expected:,} bytes")
+
+
+def _safetensors(file: IO[bytes], size: int) -> Header:
+    length = int.from_bytes(file.read(8), "little")
+    if length > MAX_HEADER_BYTES:
+        raise ValueError(length)
+    _check_whole(size, 8 + length)
+    tensors = json.loads(file.read(length))
+    metadata = {str(k): str(v) for k, v in (tensors.pop("__metadata__", None) or {}).items()}
+    end = max((int(tensor["data_offsets"][1]) for tensor in tensors.values()), default=0)
+    _check_whole(size, 8 + length + end)
+    shapes = {name: tuple(map(int, tensor["shape"])) for name, tensor in tensors.items()}
+    return Header("safetensors", shapes, metadata, 8 + length)
+
+
+def _gguf(file: IO[bytes], size: int) -> Header:
+    def number(code: str) -> Any:
+        return struct.unpack(f"<{code}", file.read(struct.calcsize(code)))[0]
+
+    def count() -> int:
+        if (value := int(number("Q"))) > MAX_HEADER_BYTES:
+            raise ValueError(value)
+        return value
+
+    def value(kind: int) -> Any:
+        if kind == _GGUF_STRING:
+            return file.read(count()).decode(errors="replace")
+        if kind == _GGUF_ARRAY:
+            inner = number("I")
+            return [value(inner) for _ in range(count())]
+        return number(_GGUF_SCALARS[kind])
+
+    file.seek(8)
+    tensors, settings = count(), count()
+    metadata = {value(_GGUF_STRING): str(value(number("I")))[:1000] for _ in range(settings)}
+    shapes, end = {}, 0
+    for _ in range(tensors):
+        name = value(_GGUF_STRING)
+        shapes[name] = tuple(reversed([count() for _ in range(min(number("I"), 8))]))
+        if (kind := number("I")) not in _GGUF_BLOCKS:
+            message = f"{file.name} uses GGUF type {kind}, which Longbrush cannot unpack."
+            raise LongbrushError("unsupported_model", message, "Choose a Q2 to Q8 or an IQ4 file.")
+        weights, block_bytes = _GGUF_BLOCKS[kind]
+        end = max(end, number("Q") + math.prod(shapes[name]) // weights * block_bytes)
+    start = file.tell() + -file.tell() % int(metadata.get("general.alignment", 32))
+    _check_whole(size, start + end)
+    return Header("gguf", shapes, metadata, start)
+
+
+def _pickle(file: IO[bytes], zipped: bool) -> Header:
+    """Every string in the pickle, which is read as a list of instructions and never run."""
+    if zipped:
+        with zipfile.ZipFile(file) as archive:
+            inner = [name for name in archive.namelist() if name.endswith("/data.pkl")]
+            if not inner:
+                raise _Fault("is a zip archive, not a model: unpack it")
+            with archive.open(inner[0]) as member:
+                file = io.BytesIO(member.read(MAX_HEADER_BYTES))
+    names: dict[str, Shape] = {}
+    with contextlib.suppress(ValueError) if not zipped else contextlib.nullcontext():
+        for _ in range(1 if zipped else 4):  # the old format starts with three small pickles
+            names |= {word: () for _, word, _ in pickletools.genops(file) if isinstance(word, str)}
+    return Header("pickle", names, {})

@@ -1,0 +1,73 @@
+"""The names in LoRA files, whichever trainer wrote them."""
+
+import re
+from typing import NamedTuple
+
+NETWORK = "network"
+BUNDLE_PREFIX = "bundle_emb."
+
+# What a tensor is for, by how its name ends.
+_ROLES = {
+    "down": r"(?:lora[._]down|lora_A(?:\.\w+)?|lora_linear_layer\.down|down)\.weight|lora_A",
+    "up": r"(?:lora[._]up|lora_B(?:\.\w+)?|lora_linear_layer\.up|up)\.weight|lora_B",
+    "mid": r"lora_mid\.weight",
+    "diff_b": r"diff_b",
+    "up_b": r"lora_B(?:\.\w+)?\.bias",
+    "magnitude": r"lora_magnitude_vector(?:\.\w+)?(?:\.weight)?|magnitude",
+    "itself": r"alpha|diff|dora_scale|hada_(?:w[12]_[ab]|t[12])|lokr_(?:w[12](?:_[ab])?|t2)",
+    "OFT": r"oft_blocks|oft_diag|oft_R(?:\.weight)?",
+    "IA3": r"on_input|ia3_l",
+    "GLoRA": r"[ab][12]\.weight",
+    "Norm": r"[wb]_norm",
+}
+UNSUPPORTED = ("OFT", "IA3", "GLoRA", "Norm")
+_ENDING = re.compile(
+    r"\.(?:" + "|".join(f"(?P<{role}>{end})" for role, end in _ROLES.items()) + r")\Z"
+)
+_TARGETS = (
+    ("te3", r"lora_te3_|text_encoder_3_|(?:text_encoders_|lora_te_)t5xxl_(?:transformer_)?"),
+    ("te2", r"lora_te2_|text_encoder_2_|text_encoders_clip_g_(?:transformer_)?"),
+    ("te1", r"lora_te1?_|text_encoders_(?:clip_l|qwen3_\w+?)_transformer_|text_encoder_|te_"),
+    (
+        NETWORK,
+        r"lora_unet_|lora_transformer_|lycoris_|unet_|(?:model_)?diffusion_model_|transformer_(?!blocks_)|",
+    ),
+)
+_OLD_NAMES = (
+    # diffusers' attention processors
+    (r"_self_attn_to_([qkv])_lora\Z", r"_self_attn_\1_proj"),
+    (r"_self_attn_to_out_lora\Z", r"_self_attn_out_proj"),
+    (r"_(?:processor_)?(to_[qkv])_lora\Z", r"_\1"),
+    (r"_(?:processor_)?to_out_lora\Z", r"_to_out_0"),
+    # XLabs
+    (r"_processor_(qkv|proj)_lora1\Z", r"_img_attn_\1"),
+    (r"_processor_(qkv|proj)_lora2\Z", r"_txt_attn_\1"),
+)
+
+
+class LoraKey(NamedTuple):
+    """`target` is `network`, `te1`, `te2` or `te3`. `layer` has underscores for its dots."""
+
+    target: str
+    layer: str
+    role: str
+
+
+def flatten(name: str) -> str:
+    return name.replace(".", "_")
+
+
+def read_key(key: str) -> LoraKey | None:
+    ending = None if key.startswith(BUNDLE_PREFIX) else _ENDING.search(key)
+    if ending is None:
+        return None
+    role = ending[0][1:] if ending.lastgroup == "itself" else str(ending.lastgroup)
+    name = flatten(key[: ending.start()]).removeprefix("base_model_model_")
+    target, prefix = next((t, m) for t, start in _TARGETS if (m := re.match(start, name)))
+    layer = name[prefix.end() :].removeprefix("base_model_model_")
+    if "_lora" in layer:
+        for old, new in _OLD_NAMES:
+            layer = re.sub(old, new, layer)
+    if target == NETWORK and re.match(r"text_model_|encoder_layers_", layer):
+        target = "te1"
+    return LoraKey(target, layer.removeprefix("text_model_"), role)

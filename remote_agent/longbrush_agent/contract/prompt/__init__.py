@@ -1,0 +1,1 @@
+"""A1111's prompt grammar. `parse.py` is the way in."""

@@ -1,0 +1,144 @@
+"""One parser for the editor and the engine. It never raises on what was typed.
+
+The order is A1111's: comments, tags, AND, schedules, and then emphasis.
+"""
+
+import re
+from dataclasses import dataclass
+
+from longbrush_agent.contract.prompt.emphasis import Run, weigh
+from longbrush_agent.contract.prompt.schedule import Clock, Switch, parse_schedule, timeline, walk
+from longbrush_agent.contract.prompt.tags import LoraTag, point_out_tags, take_tags
+from longbrush_agent.contract.prompt.text import Span, Text
+from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.contract.samplers import SAMPLERS
+
+MAX_TEXTS = 100  # each is encoded, and held in memory
+# A1111 has no way to write a # that is not a comment; here \# is one.
+_COMMENT = re.compile(r"(?<!\\)#[^\n]*\n?")
+_AND = re.compile(r"\bAND\b")
+_PART_WEIGHT = re.compile(r":\s*([+-]?(?:\d+\.?\d*|\.\d+))\Z")
+
+
+@dataclass(frozen=True)
+class Stretch:
+    last_step: int
+    text: str
+    runs: tuple[Run, ...]
+
+
+@dataclass(frozen=True)
+class Part:
+    """What lies between ANDs."""
+
+    text: str
+    weight: float
+    stretches: tuple[Stretch, ...]
+
+    def at_call(self, call: int) -> Stretch:
+        """A1111 counts the network's calls from 0 and the schedule from 1, so the first text lasts
+        one call longer than it looks. Prompts were tuned that way, so it is kept."""
+        return next((s for s in self.stretches if call <= s.last_step), self.stretches[-1])
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str  # without comments and tags
+    parts: tuple[Part, ...]
+    loras: tuple[LoraTag, ...]
+    spans: tuple[Span, ...]
+
+    @property
+    def runs(self) -> tuple[Run, ...]:
+        """The emphasis of the whole text, with no regard to AND or schedules."""
+        return weigh(Text.typed(self.text), [])
+
+    def all_runs(self) -> set[tuple[Run, ...]]:
+        return {stretch.runs for part in self.parts for stretch in part.stretches}
+
+    def messages(self, kind: str) -> list[str]:
+        return list(dict.fromkeys(span.message for span in self.spans if span.kind == kind))
+
+
+def parse_prompt(
+    typed: str, steps: int = 20, *, negative: bool = False, first_steps: int = 0
+) -> Prompt:
+    """`steps` counts the network's calls. `first_steps` is the first pass's, in a hires pass."""
+    spans: list[Span] = []
+    clock = Clock(steps, first_steps)
+    text = _without_comments(typed, spans)
+    loras: list[LoraTag] = []
+    if negative:
+        point_out_tags(text, spans)
+        pieces = [(text, 1.0)]
+    else:
+        text, loras = take_tags(text, spans)
+        pieces = _split_on_and(text, spans)
+    parts = tuple(_part(piece, weight, clock, spans) for piece, weight in pieces)
+    if len({stretch.text for part in parts for stretch in part.stretches}) > MAX_TEXTS:
+        message = f"With its ANDs and schedules the prompt makes over {MAX_TEXTS} different texts."
+        spans.append(Span(0, len(typed), "error", message))
+    return Prompt(text.chars, parts, tuple(loras), tuple(sorted(set(spans))))
+
+
+def parse_recipe(recipe: Recipe) -> tuple[Prompt, Prompt]:
+    """Its prompt and its negative prompt, on its sampler's clock."""
+    calls = SAMPLERS[recipe.sampler].calls
+    steps, first = recipe.steps * calls, (recipe.source.first_steps if recipe.source else 0) * calls
+    negative = parse_prompt(recipe.negative, steps, negative=True, first_steps=first)
+    return parse_prompt(recipe.prompt, steps, first_steps=first), negative
+
+
+def _without_comments(typed: str, spans: list[Span]) -> Text:
+    text, comments = Text.typed(typed), list(_COMMENT.finditer(typed))
+    kept = text.split(comments)
+    for at, comment in enumerate(comments):
+        spans.append(Span(*comment.span(), "comment"))
+        kept[at] = Text.joined([kept[at], Text("\n", [comment.end() - 1])])
+        if word := re.match(r"#\w+", comment[0]):
+            message = (
+                f"{word[0]} starts a comment, so the rest of its line is left out. Write \\# to "
+                "keep it."
+            )
+            spans.append(Span(comment.start(), comment.start() + word.end(), "warning", message))
+    return Text.joined(kept)
+
+
+def _split_on_and(text: Text, spans: list[Span]) -> list[tuple[Text, float]]:
+    ands = list(_AND.finditer(text.chars))
+    spans.extend(text.span(*match.span(), "keyword") for match in ands)
+    pieces = []
+    for piece in text.split(ands):
+        weight = 1.0
+        if match := _PART_WEIGHT.search(piece.chars.rstrip()):
+            weight = float(match[1])
+            spans.append(piece.span(*match.span(1), "number"))
+            if not ands or abs(weight) > 1e6:
+                message = (
+                    f"The {match[0]} at the end is read as the whole prompt's weight. If it is not "
+                    "one, put a comma after it."
+                )
+                spans.append(
+                    piece.span(*match.span(), "error" if abs(weight) > 1e6 else "warning", message)
+                )
+            piece = piece.cut(0, match.start())
+        pieces.append((piece.cut(0, len(piece.chars.rstrip())), weight))
+    return pieces
+
+
+def _part(text: Text, weight: float, clock: Clock, spans: list[Span]) -> Part:
+    nodes = parse_schedule(text, spans)
+    for node in walk(nodes):
+        if isinstance(node, Switch) and node.after and node.last_step(clock) >= clock.steps:
+            message = (
+                f"{node.whole.chars[:60]} is a schedule that never starts in this pass. For a "
+                "weight, use round brackets."
+            )
+            spans.append(node.whole.span(0, len(node.whole.chars), "warning", message))
+    weighed: dict[str, tuple[Run, ...]] = {}
+    stretches = []
+    for last_step, each in timeline(nodes, clock):
+        if each.chars not in weighed:
+            weighed[each.chars] = weigh(each, spans)
+        stretches.append(Stretch(last_step, each.chars, weighed[each.chars]))
+    return Part(text.chars, weight, tuple(stretches))

@@ -1,0 +1,115 @@
+"""One batch of patches, from noise or from a picture to finished latents."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.worker.engine.guidance import Guide, counting_calls, terms_of
+from longbrush_agent.worker.engine.kit import Kit
+from longbrush_agent.worker.engine.model import Model, Scene, Size
+from longbrush_agent.worker.engine.noise import BatchNoise
+from longbrush_agent.worker.engine.sampling import SKIP_LOWEST, SOLVERS, UNIT_START
+from longbrush_agent.worker.engine.sheets import Patch
+
+Encode = Callable[[Tensor], Tensor]  # [3, H, W] pixels to [C, h, w] latents
+MAX_REFERENCE_PIXELS = 1024 * 1024
+
+
+def to_tensor(picture: Image.Image) -> Tensor:
+    return torch.from_numpy(np.array(picture)).movedim(-1, 0) / 127.5 - 1
+
+
+def sigmas_for(model: Model, recipe: Recipe, size: Size) -> list[float]:
+    """A strength below 1 leaves out the top of the schedule, by A1111's count."""
+    steps, run, source = recipe.steps, recipe.steps, recipe.source
+    if source and source.mode == "hires":
+        steps = max(steps, min(int(steps / max(source.strength, 1e-3)), 10_000))
+    elif source:
+        run = int(min(source.strength, 0.999) * steps) + 1
+    if recipe.sampler in SKIP_LOWEST and not model.parts.family.flow:
+        return [*model.sigmas(recipe, steps + 1, size)[:-2], 0.0][-run - 1 :]
+    return model.sigmas(recipe, steps, size)[-run - 1 :]
+
+
+class Diffusion:
+    def __init__(
+        self,
+        kit: Kit,
+        batch: list[tuple[Recipe, Patch]],
+        references: list[Image.Image],
+        encode: Encode,
+    ) -> None:
+        self._kit, self._batch, self._encode = kit, batch, encode
+        self._recipe, self._size = batch[0][0], batch[0][1].size
+        model, patches = kit.model, [patch for _, patch in batch]
+        self._shape = model.latent_shape(self._size)
+        self._start = self._each(patches, lambda p: encode(to_tensor(p.start)) if p.start else None)
+        self._mask = self._each(
+            patches, lambda patch: self._latent_mask(patch) if patch.mask else None
+        )
+        holes = self._each(patches, self._hole) if model.takes_holes else None
+        seen = tuple(encode(to_tensor(self._reference(picture))) for picture in references)
+        scene = Scene(self._recipe, self._size, holes, seen)
+        terms = [
+            term for number, (recipe, _) in enumerate(batch) for term in terms_of(number, recipe)
+        ]
+        self._guides = [
+            Guide(each, terms, scene, functools.partial(kit.encode, each)) for each in kit.models
+        ]
+        self.sigmas = sigmas_for(model, self._recipe, self._size)
+        self.warnings = [warning for guide in self._guides for warning in guide.warnings]
+
+    def guesses(self) -> Iterator[Tensor]:
+        """One after each step. The last is the result."""
+        recipe, top = self._recipe, self.sigmas[0]
+        noise = BatchNoise(
+            [patch.seed for _, patch in self._batch], self._shape, self._kit.model.device
+        )
+        x = noise.varied([each.variations for each, _ in self._batch])
+        if self._start is not None:
+            x = self._start + x * top
+        else:
+            x = x * (math.hypot(top, 1) if recipe.sampler in UNIT_START else top)
+        return SOLVERS[recipe.sampler](counting_calls(self._denoise), x, self.sigmas, noise)
+
+    def _denoise(self, x: Tensor, sigma: float, call: int) -> Tensor:
+        kit, refiner = self._kit, self._recipe.refiner
+        late = int(
+            refiner is not None and kit.model.progress_at(self._recipe, sigma) > refiner.switch_at
+        )
+        kit.placement.bring(kit.models[late].network)
+        clean = self._guides[late].denoise(x, sigma, call)
+        return (
+            clean
+            if self._start is None or self._mask is None
+            else self._start.lerp(clean, self._mask)
+        )
+
+    def _each(self, patches: list[Patch], make: Callable[[Patch], Tensor | None]) -> Tensor | None:
+        made = [tensor for tensor in map(make, patches) if tensor is not None]
+        return torch.stack(made).to(self._kit.model.device) if made else None
+
+    def _latent_mask(self, patch: Patch) -> Tensor:
+        """Any latent that the mask touches is redrawn; the fade is applied to the pixels."""
+        touched = torch.from_numpy(np.array(patch.mask) > 0).float()[None]
+        return torch.nn.functional.max_pool2d(touched, self._kit.model.pixels_per_latent)
+
+    def _hole(self, patch: Patch) -> Tensor:
+        width, height = patch.size
+        mask, around = torch.ones(1, *self._shape[1:]), torch.zeros(3, height, width)
+        if patch.start and patch.mask:
+            mask = self._latent_mask(patch)
+            around = to_tensor(patch.start) * torch.from_numpy(np.array(patch.mask) == 0)
+        return torch.cat([mask.to(self._kit.model.device), self._encode(around)])
+
+    def _reference(self, picture: Image.Image) -> Image.Image:
+        shrink = min(1, math.sqrt(MAX_REFERENCE_PIXELS / (picture.width * picture.height)))
+        step = self._kit.model.parts.family.size_step
+        width, height = (max(step, int(side * shrink) // step * step) for side in picture.size)
+        return ImageOps.fit(picture, (width, height), Image.Resampling.LANCZOS)

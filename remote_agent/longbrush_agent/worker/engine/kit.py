@@ -1,0 +1,107 @@
+"""A loaded model with what a recipe adds to it: a VAE, a refiner, LoRAs and embeddings."""
+
+import dataclasses
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from longbrush_agent.contract.families import family_named
+from longbrush_agent.contract.picture import LoraEffect
+from longbrush_agent.contract.plan import Manifest
+from longbrush_agent.contract.recipe import ModelRef, Recipe
+from longbrush_agent.worker.adapters.embeddings import Embedding, load_embedding
+from longbrush_agent.worker.adapters.lora_file import match_lora
+from longbrush_agent.worker.adapters.merger import Merger
+from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.engine.model import Conditioning, Model, Words
+from longbrush_agent.worker.engine.placement import Placement
+from longbrush_agent.worker.loading.parts import Parts
+
+Files = Mapping[str, Manifest]  # by the hash that a recipe names
+MAX_CACHED_TEXTS = 32
+_NOTHING_YET = object()
+
+
+def load_model(ref: ModelRef, files: Manifest, hardware: Hardware) -> Model:
+    family = family_named(ref.family)
+    module = importlib.import_module(f"longbrush_agent.worker.families.{family.name}")
+    model: Model = module.MODEL(Parts(ref.name, family, files, hardware))
+    return model
+
+
+class Kit:
+    def __init__(self, model: Model, hardware: Hardware) -> None:
+        self.model = model
+        self.placement = Placement(hardware)
+        self.refiner: Model | None = None
+        self.lora_effects: tuple[LoraEffect, ...] = ()
+        self.lora_warnings: tuple[str, ...] = ()
+        self._hardware = hardware
+        self._merger = Merger()
+        self._bundled: dict[str, Embedding] = {}
+        self._embeddings: dict[str, Embedding] = {}
+        self._texts: dict[tuple[Model, Words], Conditioning] = {}
+        self._fitted: dict[str, object] = {}
+
+    @property
+    def models(self) -> list[Model]:
+        return [self.model, self.refiner] if self.refiner else [self.model]
+
+    def networks(self) -> list[Any]:
+        return [n for each in self.models for n in (each.network, *each.text_encoders.values())]
+
+    def fit(self, recipe: Recipe, files: Files, say: Callable[[str], None]) -> None:
+        """Change only what differs from the last recipe. What fails to load changes nothing."""
+        vae, refiner = recipe.vae, recipe.refiner and recipe.refiner.model
+        if self._differs("vae", vae):
+            self.model.load_vae((f"The VAE {vae.name}", files[vae.sha256]) if vae else None)
+            self._fitted["vae"] = vae
+        if self._differs("refiner", key := refiner and files[refiner.sha256].digest):
+            self.refiner, self._fitted["refiner"] = None, None
+            self._texts.clear()
+            if recipe.refiner:
+                say("Loading the refiner")
+                ref = recipe.refiner.model
+                self.refiner = load_model(ref, files[ref.sha256], self._hardware)
+            self._fitted["refiner"] = key
+        if self._differs(
+            "loras", loras := [(each, files[each.sha256].digest) for each in recipe.loras]
+        ):
+            if loras:
+                say("Merging LoRAs")
+            self._merge(recipe, files)
+            self._fitted["loras"] = loras
+        if self._differs("embeddings", recipe.embeddings):
+            self._embeddings = {
+                e.name.lower(): load_embedding(e.name, files[e.sha256]) for e in recipe.embeddings
+            }
+            self._fitted["embeddings"] = recipe.embeddings
+            self._texts.clear()
+        self.placement.plan_for([*self.networks(), self.model.vae])
+
+    def encode(self, model: Model, words: Words) -> Conditioning:
+        text = self._texts.pop((model, words), None)
+        if text is None:
+            self.placement.bring(*model.text_encoders.values())
+            text = model.encode_text(
+                dataclasses.replace(words, embeddings=self._embeddings | self._bundled)
+            )
+            text.is_negative = words.is_negative
+        self._texts[model, words] = text
+        if len(self._texts) > MAX_CACHED_TEXTS:
+            del self._texts[next(iter(self._texts))]
+        return text
+
+    def _differs(self, part: str, wanted: object) -> bool:
+        return self._fitted.get(part, _NOTHING_YET) != wanted
+
+    def _merge(self, recipe: Recipe, files: Files) -> None:
+        matched = [match_lora(lora, files[lora.sha256], self.model) for lora in recipe.loras]
+        self._fitted.pop("loras", None)
+        self._texts.clear()
+        self._merger.merge([edit for each in matched for edit in each.edits])
+        self.lora_effects = tuple(each.effect for each in matched)
+        self.lora_warnings = tuple(warning for each in matched for warning in each.warnings)
+        self._bundled = {
+            name: vectors for each in matched for name, vectors in each.embeddings.items()
+        }

@@ -1,0 +1,154 @@
+"""A picture as the patches that are drawn for it: itself, a masked area, or a grid of tiles."""
+
+import hashlib
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from PIL import Image, ImageChops, ImageFilter, ImageOps
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.families import family_named
+from longbrush_agent.contract.recipe import Recipe, Source, to_multiple
+from longbrush_agent.worker.engine.model import Size
+
+Box = tuple[int, int, int, int]
+Open = Callable[[str], Image.Image]  # by hash
+LANCZOS = Image.Resampling.LANCZOS
+TILE_OVERLAP_SHARE = 1 / 8
+CONTEXT_SHARE = 0.5  # of a masked area's size, shown to the model on each side of it
+
+
+@dataclass(frozen=True)
+class Patch:
+    """`start` and `mask` are at the size that is drawn. `box` is its place in the picture."""
+
+    size: Size
+    seed: int
+    start: Image.Image | None = None
+    mask: Image.Image | None = None
+    box: Box = (0, 0, 0, 0)
+
+
+class Sheet:
+    """The whole picture in one patch. `picture` is set once every patch has been taken."""
+
+    def __init__(self, recipe: Recipe, patches: list[Patch]) -> None:
+        self.recipe = recipe
+        self.patches = patches
+        self.picture: Image.Image | None = None
+
+    def take(self, patch: Patch, drawn: Image.Image) -> None:
+        self.picture = drawn
+
+
+class MaskedSheet(Sheet):
+    """The masked area is enlarged to the model's own size, drawn, and blended back."""
+
+    def __init__(
+        self, recipe: Recipe, source: Source, original: Image.Image, mask: Image.Image
+    ) -> None:
+        self._original, self._blend = original, feathered(mask, source.feather_px)
+        area = self._blend.getbbox()
+        if area is None:
+            raise LongbrushError("empty_mask", "The mask is empty.", "Paint white where to redraw.")
+        box = _with_context(area, original.size)
+        aspect = min(4, max(1 / 4, (box[2] - box[0]) / (box[3] - box[1])))
+        step, side = family_named(recipe.model.family).size_step, source.part_side
+        size = (
+            to_multiple(side * math.sqrt(aspect), step),
+            to_multiple(side / math.sqrt(aspect), step),
+        )
+        start, blend = (
+            original.resize(size, LANCZOS, box),
+            self._blend.resize(size, Image.Resampling.BILINEAR, box),
+        )
+        super().__init__(recipe, [Patch(size, recipe.seed, start, blend, box)])
+
+    def take(self, patch: Patch, drawn: Image.Image) -> None:
+        blend = self._blend.crop(patch.box)
+        self.picture = self._original.copy()
+        self.picture.paste(drawn.resize(blend.size, LANCZOS), patch.box, blend)
+
+
+class TiledSheet(Sheet):
+    """Each tile is drawn from the enlarged picture, and fades in over those above and before it."""
+
+    def __init__(self, recipe: Recipe, source: Source, enlarged: Image.Image) -> None:
+        step = family_named(recipe.model.family).size_step
+        self._overlap = int(source.part_side * TILE_OVERLAP_SHARE)
+        self._canvas = enlarged.copy()
+        width, height = (min(side, source.part_side) for side in enlarged.size)
+        size = to_multiple(width, step), to_multiple(height, step)
+        corners = itertools.product(
+            self._starts(enlarged.height, height), self._starts(enlarged.width, width)
+        )
+        boxes = [(left, top, left + width, top + height) for top, left in corners]
+        patches = [
+            Patch(
+                size,
+                _tile_seed(recipe.seed, number),
+                enlarged.crop(box).resize(size, LANCZOS),
+                box=box,
+            )
+            for number, box in enumerate(boxes)
+        ]
+        super().__init__(recipe, patches)
+
+    def _starts(self, length: int, tile: int) -> list[int]:
+        gaps = math.ceil((length - tile) / max(1, tile - self._overlap))
+        return [round((length - tile) * at / max(1, gaps)) for at in range(gaps + 1)]
+
+    def take(self, patch: Patch, drawn: Image.Image) -> None:
+        left, top, right, bottom = patch.box
+        width, height = right - left, bottom - top
+        ramp = Image.linear_gradient("L")
+        across, down = Image.new("L", (width, height), 255), Image.new("L", (width, height), 255)
+        if left:
+            across.paste(ramp.transpose(Image.Transpose.TRANSPOSE).resize((self._overlap, height)))
+        if top:
+            down.paste(ramp.resize((width, self._overlap)))
+        self._canvas.paste(
+            drawn.resize((width, height), LANCZOS), patch.box, ImageChops.multiply(across, down)
+        )
+        if patch is self.patches[-1]:
+            self.picture = self._canvas
+
+
+def open_sheet(recipe: Recipe, open_picture: Open) -> Sheet:
+    size, source = (recipe.width, recipe.height), recipe.source
+    if source is None:
+        return Sheet(recipe, [Patch(size, recipe.seed)])
+    start = open_picture(source.picture)
+    if start.size != size:
+        start = ImageOps.fit(start, size, LANCZOS)
+    if source.mode == "tiles":
+        return TiledSheet(recipe, source, start)
+    if source.mask:
+        mask = ImageOps.fit(open_picture(source.mask).convert("L"), size, Image.Resampling.BILINEAR)
+        return MaskedSheet(recipe, source, start, mask)
+    return Sheet(recipe, [Patch(size, recipe.seed, start)])
+
+
+def feathered(mask: Image.Image, feather_px: int) -> Image.Image:
+    """The mask, with a fade that ends `feather_px` outside it. A box blur has such an end, and a
+    Gaussian has none."""
+    if not feather_px:
+        return mask
+    blurred = mask.filter(ImageFilter.BoxBlur(feather_px))
+    return ImageChops.lighter(mask, ImageChops.add(blurred, blurred))
+
+
+def _with_context(area: Box, size: Size) -> Box:
+    longest = max(area[2] - area[0], area[3] - area[1])
+    wanted = max(round(longest * (1 + 2 * CONTEXT_SHARE)), min(size) // 4)
+    width, height = min(wanted, size[0]), min(wanted, size[1])
+    left = min(max(0, (area[0] + area[2] - width) // 2), size[0] - width)
+    top = min(max(0, (area[1] + area[3] - height) // 2), size[1] - height)
+    return left, top, left + width, top + height
+
+
+def _tile_seed(seed: int, number: int) -> int:
+    """Noise of its own for each tile: the same noise in all would show as a pattern."""
+    return int.from_bytes(hashlib.sha256(f"{seed}/{number}".encode()).digest()[:7], "big")

@@ -1,0 +1,79 @@
+"""What the flow-matching transformers have in common.
+
+They see `(1 - t) * clean + t * noise`. Divided by `1 - t`, that is the engine's own form with
+`sigma = t / (1 - t)`, so every solver serves them too, and Euler takes exactly their usual step.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.worker.engine.model import Conditioning, Model, Scene, Size
+from longbrush_agent.worker.engine.sampling import Denoiser
+from longbrush_agent.worker.engine.schedules import Levels, finished, schedule_levels
+from longbrush_agent.worker.loading.parts import Parts
+
+Velocity = Callable[[Tensor, Tensor], Tensor]  # (latents, t for each row) -> noise - clean
+LATEST_TIME = 1 - 1e-5
+
+
+def shifted(times: Levels, shift: float) -> Levels:
+    return np.asarray(shift * times / (1 + (shift - 1) * times))
+
+
+class FlowModel(Model):
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        # Their activations overflow fp16.
+        self.dtype = torch.float32 if self.device.type == "cpu" else torch.bfloat16
+        self.scheduler = parts.config("scheduler/scheduler_config.json")
+
+    @abstractmethod
+    def velocity(self, texts: list[Conditioning], scene: Scene) -> Velocity: ...
+
+    def tokens(self, size: Size) -> int:
+        _, height, width = self.latent_shape(size)
+        return (height // 2) * (width // 2)
+
+    def shift(self, steps: int, size: Size) -> float:
+        """How much longer than evenly the schedule stays at high noise."""
+        setting = self.scheduler.get
+        if not setting("use_dynamic_shifting"):
+            return float(setting("shift", 1))
+        few, many = setting("base_image_seq_len", 256), setting("max_image_seq_len", 4096)
+        low, high = setting("base_shift", 0.5), setting("max_shift", 1.15)
+        return math.exp(low + (high - low) * (self.tokens(size) - few) / (many - few))
+
+    def last_time(self, steps: int, shift: float) -> float:
+        return 1 / steps
+
+    def sigmas(self, recipe: Recipe, steps: int, size: Size) -> list[float]:
+        shift = self.shift(steps, size)
+        if recipe.schedule == "Uniform":
+            times = shifted(np.linspace(1, self.last_time(steps, shift), steps), shift)
+        else:
+            times = schedule_levels(
+                recipe.schedule, steps, shifted(np.linspace(0.001, 1, 1000), shift)
+            )
+        times = times.clip(max=LATEST_TIME)
+        return finished(times / (1 - times))
+
+    def step_bytes(self, size: Size) -> int:
+        config = self.network.config
+        width = config.get("dim") or config.num_attention_heads * config.attention_head_dim
+        return int((self.tokens(size) + 512) * width * 64 * self.dtype.itemsize)
+
+    def denoiser(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Denoiser:
+        velocity = self.velocity(texts, scene)
+
+        def denoise(x: Tensor, sigma: float) -> Tensor:
+            time, seen = sigma / (1 + sigma), x / (1 + sigma)
+            times = torch.full((len(x),), time, device=self.device)
+            return seen - velocity(seen.to(self.dtype), times).float() * time
+
+        return denoise

@@ -1,0 +1,31 @@
+"""T5 as a text encoder. Its positions are relative, so a long prompt is read whole."""
+
+import torch
+from torch import Tensor
+from transformers import T5EncoderModel, T5Tokenizer
+
+from longbrush_agent.contract.prompt.emphasis import BREAK
+from longbrush_agent.worker.engine.model import Words
+from longbrush_agent.worker.families.common.clip import apply_weights
+from longbrush_agent.worker.loading.parts import Parts
+
+
+class T5:
+    def __init__(self, parts: Parts, component: str, dtype: torch.dtype) -> None:
+        self._device = parts.hardware.device
+        self._tokenizer = parts.tokenizer(
+            T5Tokenizer, component.replace("text_encoder", "tokenizer")
+        )
+        self.encoder = parts.network(T5EncoderModel, component, dtype)
+
+    def encode(self, words: Words, length: int) -> Tensor:
+        """Padded to `length`, as the model was trained."""
+        tokenizer, tokens = self._tokenizer, []
+        for text, weight in (run for run in words.runs if run != BREAK):
+            ids = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
+            tokens += [(token, weight) for token in ids]
+        tokens.append((tokenizer.eos_token_id, 1.0))
+        tokens += [(tokenizer.pad_token_id, 1.0)] * (length - len(tokens))
+        ids, weights = (torch.tensor([column]) for column in zip(*tokens, strict=True))
+        states: Tensor = self.encoder(ids.to(self._device)).last_hidden_state
+        return (states if weights.eq(1).all() else apply_weights(states, weights))[0]

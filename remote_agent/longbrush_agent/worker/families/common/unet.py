@@ -1,0 +1,152 @@
+"""What the families built on a UNet and a discrete noise schedule have in common."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+import torch
+from diffusers import EulerDiscreteScheduler, UNet2DConditionModel
+from torch import Tensor
+
+from longbrush_agent.contract.families import Prediction
+from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.worker.engine.model import Conditioning, Model, Scene, Size
+from longbrush_agent.worker.engine.sampling import Denoiser
+from longbrush_agent.worker.engine.schedules import Levels, finished, schedule_levels
+from longbrush_agent.worker.families.common.clip import ClipStack
+from longbrush_agent.worker.loading.names import Naming, rules
+from longbrush_agent.worker.loading.parts import Parts, Weights
+
+_WITHIN_BLOCKS = rules(
+    (r"^conv_in", "input_blocks.0.0"),
+    (r"^conv_norm_out", "out.0"),
+    (r"^conv_out", "out.2"),
+    (r"^time_embedding\.linear_1", "time_embed.0"),
+    (r"^time_embedding\.linear_2", "time_embed.2"),
+    (r"^add_embedding\.linear_1", "label_emb.0.0"),
+    (r"^add_embedding\.linear_2", "label_emb.0.2"),
+    (r"(resnets\.\d+)\.norm1", r"\1.in_layers.0"),
+    (r"(resnets\.\d+)\.norm2", r"\1.out_layers.0"),
+    (r"conv1", "in_layers.2"),
+    (r"conv2", "out_layers.3"),
+    (r"time_emb_proj", "emb_layers.1"),
+    (r"conv_shortcut", "skip_connection"),
+    (r"mid_block\.resnets\.0", "middle_block.0"),
+    (r"mid_block\.attentions\.0", "middle_block.1"),
+    (r"mid_block\.resnets\.1", "middle_block.2"),
+)
+
+
+def original_naming(unet: Any) -> list[Naming]:
+    """The original code numbers a UNet's layers straight through, with the resizing among them."""
+    per_block = len(unet.down_blocks[0].resnets) + 1
+
+    def place(match: re.Match[str]) -> str:
+        side, block, kind, layer = match[1], int(match[2]), match[3], int(match[4])
+        if kind == "downsamplers":
+            return f"input_blocks.{(block + 1) * per_block}.0.op"
+        if kind == "upsamplers":
+            after_attention = hasattr(unet.up_blocks[block], "attentions")
+            return f"output_blocks.{(block + 1) * per_block - 1}.{1 + after_attention}.conv"
+        number = block * per_block + layer + (side == "down")
+        return (
+            f"{'input' if side == 'down' else 'output'}_blocks.{number}.{int(kind == 'attentions')}"
+        )
+
+    return [
+        lambda path: re.sub(
+            r"^(down|up)_blocks\.(\d+)\.(\w+)\.(\d+)(?:\.conv\Z)?", place, _WITHIN_BLOCKS(path)
+        )
+    ]
+
+
+def _input_channels(weights: Weights) -> dict[str, Any]:
+    """An inpainting checkpoint differs from its family's config in nothing else."""
+    entrance = weights.get("input_blocks_0_0_weight")
+    return (
+        {"in_channels": entrance.shape[1]}
+        if entrance is not None and len(entrance.shape) == 4
+        else {}
+    )
+
+
+class UNetModel(Model):
+    AYS_TABLE = "StableDiffusionSigmas"
+
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        dtype = parts.hardware.dtype
+        self.clip = ClipStack(parts, dtype)
+        self.network = parts.network(
+            UNet2DConditionModel, "unet", dtype, original_naming, adjust=_input_channels
+        )
+        self.takes_holes = self.network.config.in_channels > self.network.config.out_channels
+        if self.device.type == "cuda":
+            self.network.to(memory_format=torch.channels_last)
+        # Only the training schedule is taken from the scheduler, whatever its class.
+        config = parts.config("scheduler/scheduler_config.json")
+        self._configured: Prediction = "epsilon"
+        if config.get("prediction_type") == "v_prediction":
+            self._configured = "v-ztsnr" if config.get("rescale_betas_zero_snr") else "v"
+        self._levels = {zero: _trained_sigmas(config, zero) for zero in (False, True)}
+
+    def extra_conditions(self, texts: list[Conditioning], scene: Scene) -> dict[str, Any]:
+        return {}
+
+    def _prediction(self, recipe: Recipe) -> Prediction:
+        ref = (
+            recipe.refiner.model
+            if recipe.refiner and recipe.refiner.model.family == self.parts.family.name
+            else recipe.model
+        )
+        return ref.prediction or self._configured
+
+    def _trained(self, recipe: Recipe) -> Levels:
+        return self._levels[self._prediction(recipe) == "v-ztsnr"]
+
+    def _timestep(self, recipe: Recipe, sigma: float) -> float:
+        trained = self._trained(recipe)
+        return float(np.interp(sigma, trained, np.arange(len(trained))))
+
+    def progress_at(self, recipe: Recipe, sigma: float) -> float:
+        return 1 - self._timestep(recipe, sigma) / len(self._trained(recipe))
+
+    def sigmas(self, recipe: Recipe, steps: int, size: Size) -> list[float]:
+        schedule = recipe.schedule
+        if self._prediction(recipe) == "v-ztsnr" and schedule in ("Uniform", "DDIM"):
+            schedule = "Simple"  # "trailing", which such models need
+        return finished(schedule_levels(schedule, steps, self._trained(recipe), self.AYS_TABLE))
+
+    def step_bytes(self, size: Size) -> int:
+        _, height, width = self.latent_shape(size)
+        features = height * width * self.network.config.block_out_channels[0]
+        return int(features * 128 * self.network.dtype.itemsize)
+
+    def denoiser(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Denoiser:
+        dtype, recipe = self.network.dtype, scene.recipe
+        states, extras = (
+            torch.stack([text.states for text in texts]),
+            self.extra_conditions(texts, scene),
+        )
+        holes = [scene.holes[pictures]] if self.takes_holes and scene.holes is not None else []
+
+        def denoise(x: Tensor, sigma: float) -> Tensor:
+            scale = 1 / math.hypot(sigma, 1)
+            rows = torch.cat([x * scale, *holes], dim=1).to(dtype)
+            timestep = torch.full((len(rows),), self._timestep(recipe, sigma), device=self.device)
+            guess: Tensor = self.network(rows, timestep, states, **extras).sample.float()
+            if self._prediction(recipe) == "epsilon":
+                return x - guess * sigma
+            return x * scale**2 - guess * (sigma * scale)
+
+        return denoise
+
+
+def _trained_sigmas(config: dict[str, Any], zero_snr: bool) -> Levels:
+    wanted = ("num_train_timesteps", "beta_start", "beta_end", "beta_schedule", "trained_betas")
+    settings = {key: config[key] for key in wanted if key in config}
+    signal = EulerDiscreteScheduler(
+        **settings, rescale_betas_zero_snr=zero_snr
+    ).alphas_cumprod.double()
+    return np.asarray(((1 - signal) / signal).sqrt().numpy())

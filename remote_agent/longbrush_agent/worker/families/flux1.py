@@ -1,0 +1,115 @@
+"""FLUX.1: T5 gives the text, and CLIP one pooled vector. Dev takes its guidance as an input."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from diffusers import FluxTransformer2DModel
+from torch import Tensor
+from torch.nn.functional import pixel_shuffle, pixel_unshuffle
+
+from longbrush_agent.contract.probe.lora_names import NETWORK
+from longbrush_agent.contract.prompt.emphasis import BREAK
+from longbrush_agent.worker.engine.model import Conditioning, Scene, Words, stack_pooled
+from longbrush_agent.worker.families.common.clip import ClipStack
+from longbrush_agent.worker.families.common.flow import FlowModel, Velocity
+from longbrush_agent.worker.families.common.flux_names import FLUX_NAMING
+from longbrush_agent.worker.families.common.t5 import T5
+from longbrush_agent.worker.loading.parts import Parts, Weights
+
+FACTS = {
+    "label": "FLUX.1",
+    "signs": {
+        r'^index\._class_name="Flux(Img2Img)?Pipeline"': 9,
+        r"_vector_in_|_(img|txt)_mod_lin:|single_blocks_\d+_modulation": 9,
+        r"single_transformer_blocks_\d+_(attn_to_[qkv]|proj_mlp|proj_out|norm_linear):": 9,
+        r"double_blocks_([89]|1\d)_|single_blocks_\d+_linear2:15360$": 8,
+        r"^network_(double|single)_blocks_\d": 6,
+        r"^network_transformer_blocks_\d+_(attn|ff|norm1)_": 4,
+        r"^base=flux-?1|^te[23]_encoder_block_": 2,
+        r"^te1_.*(_proj|fc1):768$": 1,
+    },
+    "components": {
+        "transformer": ["model.diffusion_model.", "diffusion_model."],
+        "vae": ["vae.", "first_stage_model."],
+        "text_encoder": ["text_encoders.clip_l.transformer."],
+        "text_encoder_2": ["text_encoders.t5xxl.transformer."],
+    },
+    "abilities": ["weights"],
+    "size_step": 16,
+    "flow": True,
+    "variants": {
+        "dev": {
+            "label": "FLUX.1 dev",
+            "when": r"_guidance_(in|embedder)_|^transformer\.guidance_embeds=true",
+            "preset": {"side": 1024, "steps": 24, "cfg": 1, "guidance": 3.5},
+            "vram_gb": 24,
+            "hub_id": "black-forest-labs/FLUX.1-schnell",  # dev's is gated, and differs only below
+        },
+        "schnell": {
+            "label": "FLUX.1 schnell",
+            "preset": {"side": 1024, "steps": 4, "cfg": 1},
+            "vram_gb": 24,
+            "hub_id": "black-forest-labs/FLUX.1-schnell",
+        },
+    },
+}
+T5_TOKENS = 512
+USUAL_GUIDANCE = 3.5
+
+
+def _has_guidance(weights: Weights) -> dict[str, Any]:
+    return {"guidance_embeds": any("guidance" in name for name in weights)}
+
+
+class Flux(FlowModel):
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self.network = parts.network(
+            FluxTransformer2DModel,
+            "transformer",
+            self.dtype,
+            lambda _: [FLUX_NAMING],
+            adjust=_has_guidance,
+        )
+        is_dev = self.network.config.guidance_embeds
+        if is_dev != parts.config("transformer/config.json").get("guidance_embeds", False):
+            self.scheduler |= {"use_dynamic_shifting": is_dev, "shift": 1}  # the other's configs
+        self._clip, self._t5 = ClipStack(parts, self.dtype), T5(parts, "text_encoder_2", self.dtype)
+        self.text_encoders = {
+            "te1": self._clip.add("text_encoder", "clip_l"),
+            "te2": self._t5.encoder,
+        }
+
+    def lora_target(self, name: str) -> Any:
+        return super().lora_target(name if name in (NETWORK, "te1") else "te2")  # kohya's T5 is te3
+
+    def encode_text(self, words: Words) -> Conditioning:
+        words = dataclasses.replace(
+            words, embeddings={}, runs=tuple(r for r in words.runs if r != BREAK)
+        )
+        (pooled,) = self._clip.encode(words, 1, normed=True)[1]
+        return Conditioning(self._t5.encode(words, T5_TOKENS), pooled)
+
+    def velocity(self, texts: list[Conditioning], scene: Scene) -> Velocity:
+        states, pooled = torch.stack([text.states for text in texts]), stack_pooled(texts)
+        height, width = (side // 2 for side in self.latent_shape(scene.size)[1:])
+        places = (
+            torch.cartesian_prod(*map(torch.arange, (1, height, width))).float().to(self.device)
+        )
+        text_places, guidance = places.new_zeros(states.shape[1], 3), None
+        if self.network.config.guidance_embeds:
+            wanted = USUAL_GUIDANCE if scene.recipe.guidance is None else scene.recipe.guidance
+            guidance = torch.full((len(texts),), float(wanted), device=self.device)
+
+        def velocity(x: Tensor, times: Tensor) -> Tensor:
+            tokens = pixel_unshuffle(x, 2).flatten(2).mT
+            guess = self.network(
+                tokens, states, pooled, times, places, text_places, guidance
+            ).sample
+            return pixel_shuffle(guess.mT.unflatten(2, (height, width)), 2)
+
+        return velocity
+
+
+MODEL = Flux

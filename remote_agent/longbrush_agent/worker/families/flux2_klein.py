@@ -1,0 +1,148 @@
+"""FLUX.2 klein. Reference pictures join the sequence as further tokens."""
+
+import math
+
+import torch
+from diffusers import AutoencoderKLFlux2, Flux2Transformer2DModel
+from torch import Tensor
+from torch.nn.functional import pixel_shuffle, pixel_unshuffle
+
+from longbrush_agent.worker.engine.model import Conditioning, Scene, Size, Words
+from longbrush_agent.worker.families.common.flow import FlowModel, Velocity
+from longbrush_agent.worker.families.common.flux_names import FLUX_NAMING
+from longbrush_agent.worker.families.common.qwen import Qwen
+from longbrush_agent.worker.loading.parts import Parts
+
+FACTS = {
+    "label": "FLUX.2 klein",
+    "signs": {
+        r'^index\._class_name="Flux2KleinPipeline"': 9,
+        # FLUX.2 dev has the same names, and is wider.
+        r"_stream_modulation\w*:(?!6144$)|_(to_qkv_mlp_proj|ff_linear_in):(?!6144$)": 9,
+        r"single_blocks_\d+_linear2:(12288|16384)$|_img_attn_qkv:4096$|_img_mlp_2:9216$": 8,
+        r"^network_(double|single)_blocks_\d": 6,
+        r"^network_transformer_blocks_\d+_attn_": 4,
+    },
+    "components": {
+        "transformer": ["model.diffusion_model.", "diffusion_model."],
+        "vae": ["vae.", "first_stage_model."],
+        "text_encoder": [
+            "text_encoders.qwen3_4b.transformer.",
+            "text_encoders.qwen3_8b.transformer.",
+        ],
+    },
+    "abilities": ["references"],
+    "size_step": 16,
+    "flow": True,
+    "variants": {
+        "9b-base": {
+            "label": "FLUX.2 klein 9B base",
+            "when": r"(?s)(_blocks_7_(img_attn|attn_add)|\.num_layers=8$).*^name=[^\n]*base",
+            "preset": {"side": 1024, "steps": 50, "cfg": 4},
+            "vram_gb": 29,
+            "hub_id": "black-forest-labs/FLUX.2-klein-9B",
+        },
+        "9b": {
+            "label": "FLUX.2 klein 9B",
+            "when": r"_blocks_7_(img_attn|attn_add)|^transformer\.num_layers=8$",
+            "preset": {"side": 1024, "steps": 4, "cfg": 1},
+            "vram_gb": 29,
+            "hub_id": "black-forest-labs/FLUX.2-klein-9B",
+        },
+        "4b-base": {
+            "label": "FLUX.2 klein 4B base",
+            "when": r"^name=.*base|^index\.is_distilled=false",
+            "preset": {"side": 1024, "steps": 50, "cfg": 4},
+            "vram_gb": 13,
+            "hub_id": "black-forest-labs/FLUX.2-klein-4B",
+        },
+        "4b": {
+            "label": "FLUX.2 klein 4B",
+            "preset": {"side": 1024, "steps": 4, "cfg": 1},
+            "vram_gb": 13,
+            "hub_id": "black-forest-labs/FLUX.2-klein-4B",
+        },
+    },
+}
+TEXT_TOKENS = 512
+TEXT_LAYERS = (9, 18, 27)
+REFERENCE_SPACING = 10  # on the first of the four position axes
+
+
+class Klein(FlowModel):
+    """Its latents are the VAE's in patches of 2x2, normalised."""
+
+    VAE = AutoencoderKLFlux2
+
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(parts)
+        self.network = parts.network(
+            Flux2Transformer2DModel, "transformer", self.dtype, lambda _: [FLUX_NAMING]
+        )
+        self._qwen = Qwen(parts, self.dtype)
+        self.text_encoders = {"te1": self._qwen.encoder}
+
+    @property
+    def pixels_per_latent(self) -> int:
+        return 2 * super().pixels_per_latent
+
+    def latent_shape(self, size: Size) -> tuple[int, ...]:
+        channels, height, width = super().latent_shape(size)
+        return 4 * channels, height, width
+
+    def tokens(self, size: Size) -> int:
+        return math.prod(self.latent_shape(size)[1:])
+
+    def _statistics(self) -> tuple[Tensor, Tensor]:
+        mean, variance = self.vae.bn.running_mean.float(), self.vae.bn.running_var.float()
+        return mean[:, None, None], (
+            variance[:, None, None] + self.vae.config.batch_norm_eps
+        ).sqrt()
+
+    def to_vae(self, latents: Tensor) -> Tensor:
+        mean, spread = self._statistics()
+        return pixel_shuffle(latents * spread + mean, 2)
+
+    def from_vae(self, code: Tensor) -> Tensor:
+        mean, spread = self._statistics()
+        return (pixel_unshuffle(code, 2) - mean) / spread
+
+    def shift(self, steps: int, size: Size) -> float:
+        """The makers' fit: a line in the token count at 10 steps, and another at 200."""
+        tokens = self.tokens(size)
+        at_10, at_200 = 8.73809524e-05 * tokens + 1.89833333, 0.00016927 * tokens + 0.45666666
+        return math.exp(at_200 if tokens > 4300 else at_10 + (at_200 - at_10) * (steps - 10) / 190)
+
+    def encode_text(self, words: Words) -> Conditioning:
+        layers, warnings = self._qwen.layers(words, thinking=False, length=TEXT_TOKENS)
+        return Conditioning(
+            torch.cat([layers[at] for at in TEXT_LAYERS], dim=-1), warnings=warnings
+        )
+
+    def _places(self, first: int, *lengths: int) -> Tensor:
+        return torch.cartesian_prod(torch.tensor([first]), *map(torch.arange, lengths)).to(
+            self.device
+        )
+
+    def velocity(self, texts: list[Conditioning], scene: Scene) -> Velocity:
+        states = torch.stack([text.states for text in texts])
+        grids = [self.latent_shape(scene.size)[1:], *(each.shape[1:] for each in scene.references)]
+        places = torch.cat(
+            [self._places(n * REFERENCE_SPACING, *grid, 1) for n, grid in enumerate(grids)]
+        )
+        text_places = self._places(0, 1, 1, states.shape[1])
+        seen = [
+            each.flatten(1).T.to(self.dtype).expand(len(texts), -1, -1) for each in scene.references
+        ]
+
+        def velocity(x: Tensor, times: Tensor) -> Tensor:
+            own = x.flatten(2).mT
+            guess: Tensor = self.network(
+                torch.cat([own, *seen], dim=1), states, times, places, text_places
+            ).sample
+            return guess[:, : own.shape[1]].mT.reshape(x.shape)
+
+        return velocity
+
+
+MODEL = Klein

@@ -1,0 +1,1 @@
+"""From files to networks: folders, single files, fp8 and GGUF all take one path."""

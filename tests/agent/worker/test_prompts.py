@@ -1,0 +1,71 @@
+"""What the grammar means for a picture, on the practice model."""
+
+import torch
+
+from longbrush.core.home import PRACTICE_FOLDER
+from tests.support.engine import PROMPT, pipeline, stock
+from tests.support.pictures import describe, difference
+
+
+def test_weights_decide_between_two_colours(artist):
+    for seed in (1, 2, 3):
+        assert describe(
+            artist.draw(seed, prompt="(red:1.3) (blue:0.2) square on white")
+        ).startswith("red")
+        assert describe(
+            artist.draw(seed, prompt="(red:0.2) (blue:1.3) square on white")
+        ).startswith("blue")
+    assert difference(artist.draw(prompt=f"({PROMPT}:1.0) # a note"), artist.draw()) == 0
+
+
+def test_weights_are_applied_as_a1111_applies_them(artist):
+    pipe = pipeline(PRACTICE_FOLDER)
+    with torch.no_grad():
+        states = pipe.text_encoder(
+            pipe.tokenizer([PROMPT], padding="max_length", return_tensors="pt").input_ids
+        )[0]
+    weighted = states.clone()
+    weighted[0, 2] *= 1.5
+    expected = stock(pipe, prompt=None, prompt_embeds=weighted * states.mean() / weighted.mean())
+    assert (
+        difference(artist.draw(prompt="blue (square:1.5) on white"), expected)
+        < 0.02
+        < difference(artist.draw(), expected)
+    )
+
+
+def test_the_end_of_a_long_prompt_counts_and_break_starts_a_chunk(artist):
+    filler = "a " * 75
+    assert describe(artist.draw(prompt=filler + "green square on white")).startswith("green")
+    assert (
+        difference(artist.draw(prompt=filler + "red"), artist.draw(prompt=filler + "BREAK red"))
+        == 0
+    )
+
+
+def test_the_text_changes_at_the_call_that_a1111_changes_it(artist):
+    artist.draw(steps=1)
+    seen = []
+    artist.model.network.register_forward_pre_hook(
+        lambda _, inputs: seen.append(float(inputs[2][0, 1, 0]))
+    )
+
+    def pattern(prompt, **options):
+        seen.clear()
+        artist.draw(prompt=prompt, cfg=1, **options)
+        return "".join("ab"[value != seen[0]] for value in seen)
+
+    assert pattern("[red:blue:0.5]", steps=6) == "aaaabb"
+    assert pattern("[red|blue]", steps=5) == "aabab"
+    assert pattern("[red:blue:0.5]", steps=4, sampler="Heun") == "aaaaabb"
+
+
+def test_and_adds_up_weighted_predictions(artist):
+    assert (
+        difference(artist.draw(prompt=f"{PROMPT} AND {PROMPT}:0.5", cfg=2), artist.draw(cfg=3))
+        < 0.02
+    )
+    assert (
+        describe(artist.draw(prompt="green AND triangle AND on black", cfg=1.5))
+        == "green triangle on black"
+    )

@@ -1,0 +1,133 @@
+"""LoRAs, single files and finishing, through the window."""
+
+import pytest
+import torch
+from PySide6.QtCore import QPoint, Qt
+
+from longbrush.core.jobs.finishing import Finish
+from tests.support.originals import save, single_file_tensors
+from tests.support.pictures import describe, difference, pixels_of
+from tests.support.sshd import free_port
+
+
+@pytest.fixture
+def first(user):
+    user.window.controls.settings.seed.setText("1")
+    user.generate("blue square on white")
+    return user.sees("blue square on white")
+
+
+def finish(user, way):
+    user.click(user.window.canvas.finishers[way])
+    return user.window.finish_dialog
+
+
+@pytest.mark.parametrize(
+    ("way", "side"),
+    [(Finish.VARY, 64), (Finish.REDRAW, 64), (Finish.HIRES, 96), (Finish.UPSCALE, 128)],
+)
+def test_each_way_works_with_its_defaults_and_records_the_parent(user, first, way, side):
+    user.click(finish(user, way).go)
+    child = user.sees("blue square on white")
+    assert (pixels_of(child.path).shape, describe(child.path)[:4]) == ((side, side, 3), "blue")
+    user.click(user.window.canvas.parent_button)
+    user.wait(lambda: user.workspace.easel.picture == first)
+
+
+def test_inpainting_with_the_brush(user, first, qtbot):
+    dialog = finish(user, Finish.INPAINT)
+    view, left = dialog.view, Qt.MouseButton.LeftButton
+    assert not dialog.go.isEnabled()
+    middle, corner = view.place().center().toPoint(), view.place().topLeft().toPoint()
+    view.brush_share = 0.5
+    qtbot.mouseClick(view, left, pos=corner)
+    view.undo()
+    qtbot.mousePress(view, left, pos=middle)
+    qtbot.mouseMove(view, middle + QPoint(10, 0))
+    qtbot.mouseRelease(view, left, pos=middle + QPoint(10, 0))
+    dialog.prompt.setPlainText("red square on white")
+    dialog.strength.box.setValue(1)
+    user.click(dialog.go)
+    child, before = pixels_of(user.sees("red square on white").path), pixels_of(first.path)
+    assert child[32, 32].argmax() == 0
+    assert difference(child[:12], before[:12]) == difference(child[52:], before[52:]) == 0
+
+
+def test_editing_needs_klein_and_then_works(user, first, tiny):
+    dialog = finish(user, Finish.EDIT)
+    assert not dialog.go.isEnabled()
+    dialog.reject()
+    user.workspace.models.add(str(tiny("flux2_klein")), lambda *_: None, print)
+    user.wait(lambda: user.workspace.models.find(str(tiny("flux2_klein"))))
+    dialog = finish(user, Finish.EDIT)
+    dialog.prompt.setPlainText("make it night")
+    user.click(dialog.go)
+    child = user.sees("make it night")
+    assert (child.parent, child.recipe.model.family, len(child.recipe.references)) == (
+        first.id,
+        "flux2_klein",
+        1,
+    )
+
+
+def test_a_folder_of_files_is_added_and_a_lora_used(user, tiny, tmp_path):
+    layer = "lora_unet_down_blocks_0_attentions_0_transformer_blocks_0_attn2_to_k"
+    save(
+        tmp_path / "m" / "wash.safetensors",
+        {
+            f"{layer}.lora_up.weight": torch.ones(32, 1),
+            f"{layer}.lora_down.weight": torch.ones(1, 32) / 99,
+        },
+    )
+    checkpoint = save(tmp_path / "m" / "mix.safetensors", single_file_tensors("sdxl", tiny("sdxl")))
+    (tmp_path / "m" / "page.safetensors").write_text("<html>Sign in</html>")
+    user.window.show_models()
+    dialog, controls = user.window.models_dialog, user.window.controls
+    user.click(dialog.tabs["Your models"])
+    own = dialog.own
+    own.source.setText(str(tmp_path / "m"))
+    user.click(own.add)
+    user.wait(lambda: own.outcome.text() == "Added 1 model, 1 LoRA. Passed over 1:")
+    assert "web page" in own.problems.toPlainText()
+
+    own.select(str(checkpoint))
+    user.click(own.use)
+    own.variant.setCurrentText("Pony")
+    own.variant.activated.emit(own.variant.currentIndex())
+    user.wait(lambda: controls.form().sampler == "Euler a Uniform")
+    controls.choose_model("practice")
+
+    controls.prompt.setPlainText("red circle")
+    own.select(str(tmp_path / "m" / "wash.safetensors"))
+    user.click(own.use)
+    dialog.accept()
+    user.click(controls.generate_button)
+    user.sees("red circle <lora:wash:1>")
+    assert user.window.canvas.details.text().startswith("wash 1: 1 of 1 layers")
+    user.generate("<lora:absent:1>")
+    user.wait(
+        lambda: "absent is not in the library" in " ".join(user.window.canvas.notices.texts())
+    )
+
+
+def test_a_mistake_is_underlined_in_place_after_an_emoji(user):
+    prompt = user.window.controls.prompt
+    prompt.setPlainText("🌸 a [fog:1.3] hill")
+    user.wait(lambda: prompt.mistakes)
+    marked = [
+        mark.cursor.selectedText()
+        for mark in prompt.extraSelections()
+        if mark.format.underlineColor().isValid()
+    ]
+    assert marked == ["[fog:1.3]"]
+
+
+def test_closing_asks_first_while_a_job_has_not_reached_its_host(open_window, desk):
+    desk.ok("hosts", "add", "off", f"me@127.0.0.1:{free_port()}")
+    user = open_window(desk)
+    user.workspace.hosts.select("off")
+    user.generate("later")
+    user.wait(user.workspace.jobs.views)
+    user.window.close()
+    assert user.window.isVisible()
+    assert "has not fully reached off" in user.window.leaving.text()
