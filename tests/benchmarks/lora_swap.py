@@ -110,10 +110,8 @@ def main(folder):
         ours(swap % 2)
         sizes.append(psutil.Process().memory_info().rss / 1e6)
     print(
-        (
-            f"Memory over {SWAPS} swaps: {sizes[-1] - sizes[1]:+.0f} MB, at most "
-            f"{max(sizes) - sizes[1]:+.0f} MB"
-        )
+        f"Memory over {SWAPS} swaps: {sizes[-1] - sizes[1]:+.0f} MB, at most "
+        f"{max(sizes) - sizes[1]:+.0f} MB"
     )
     ours(2)
     print("Weights afterwards:", "identical" if fingerprint(artist.model) == before else "CHANGED")

@@ -161,5 +161,28 @@ def test_a_variant_and_a_prediction_can_be_set(desk, tiny):
         "models"
     ]
     assert (model["preset"]["sampler"], model["prediction"]) == ("Euler a", "v")
-    assert "Choose one of pony" in desk.refused("models", "set", "tiny-sdxl", "--variant", "horse")
+    assert "pony, v-prediction" in desk.refused("models", "set", "tiny-sdxl", "--variant", "horse")
     assert desk.ok("models", "set", "tiny-sdxl", "--reset")["models"][0]["variant"] == "base"
+
+
+def test_the_users_token_opens_a_gated_repositorys_configs_and_goes_nowhere_else(
+    desk, hub, checkpoint
+):
+    hub.gated = "auto"
+    desk.ok("models", "add", checkpoint)
+    choose = ("models", "set", "shapes_v1.5", "--model-config", hub.hub_id)
+    assert "gated" in desk.refused(*choose)
+    desk.env["HF_TOKEN"] = "hf_secret"
+    desk.ok(*choose)
+    assert "Bearer hf_secret" in hub.tokens
+    assert "gated" in desk.refused("models", "fetch", hub.hub_id)
+    assert not [
+        p for p in desk.home.root.rglob("*") if p.is_file() and b"hf_secret" in p.read_bytes()
+    ]
+
+
+def test_a_file_name_that_is_not_text_stops_nothing(desk, tmp_path):
+    good = lora_file(tmp_path / "m" / "z.safetensors")
+    (tmp_path / "m" / "caf\udce9.safetensors").write_bytes(good.read_bytes())
+    added = desk.ok("models", "add", tmp_path / "m")
+    assert (len(added["models"]), "Rename it" in added["warnings"][0]) == (1, True)

@@ -24,6 +24,7 @@ class Hub:
         self.flowing = threading.Event()  # while clear, weights stop half way
         self.flowing.set()
         self.requests = []
+        self.tokens = set()
         hub = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -61,6 +62,7 @@ class Hub:
 
     def _answer(self, request):
         self.requests.append((request.path, request.headers["Range"]))
+        self.tokens.add(request.headers["Authorization"])
         path = request.path.removeprefix(f"/{self.hub_id}/resolve/{COMMIT}/")
         if request.path == f"/api/models/{self.hub_id}/revision/main?blobs=true":
             _reply(request, 200, json.dumps(self._listing()).encode())

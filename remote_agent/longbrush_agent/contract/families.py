@@ -30,7 +30,8 @@ class Preset(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Variant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """`when` is a pattern over a model's traits. `hub_id` has the configs for a single file."""
+    """`when` is a pattern over a model's traits. `hub_id` has the configs for a single file.
+    `doubt` is said of a single file whose kind of prediction is only a guess."""
 
     label: str
     preset: Preset
@@ -38,11 +39,13 @@ class Variant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     hub_id: str
     when: str = ""
     prediction: Prediction | None = None
+    doubt: str = ""
 
 
 class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """`signs` are patterns over a file's or a folder's traits, each with how sure it makes us.
-    `components` gives the prefixes under which a single file holds each network."""
+    `components` gives the prefixes under which a single file holds each network.
+    `refusals` are patterns for relatives that cannot be run, each with what the file then is."""
 
     name: str
     label: str
@@ -50,6 +53,7 @@ class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     components: dict[str, tuple[str, ...]]
     variants: dict[str, Variant]
     abilities: frozenset[Ability] = frozenset()
+    refusals: dict[str, str] = {}
     optional: tuple[str, ...] = ()
     size_step: int = 8
     flow: bool = False

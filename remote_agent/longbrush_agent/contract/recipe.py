@@ -154,6 +154,11 @@ def to_multiple(side: float, step: int) -> int:
     return max(MIN_SIDE, round(side / step) * step)
 
 
+def same_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:
+    """Near enough that stretching one to the other cannot be seen."""
+    return abs(first[0] * second[1] - first[1] * second[0]) <= 0.02 * first[1] * second[0]
+
+
 def check_range(what: str, value: float, low: float, high: float, hint: str = "") -> None:
     if not low <= value <= high:
         remedy = f"Give a value from {low:,.0f} to {int(high):,}{hint}."

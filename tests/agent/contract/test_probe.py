@@ -127,6 +127,8 @@ def test_v_prediction_from_a_marker_the_header_or_a_yaml(tmp_path):
             {"shared.weight": [9, 9], "encoder.block.0.layer.0.SelfAttention.q.weight": [9, 9]},
             "text encoder",
         ),
+        ({f"{UNET}input_blocks.0.0.weight": [320, 8, 3, 3], UNET + CROSS: [640, 768]}, "inputs"),
+        ({"img_in.weight": [3072, 384], "vector_in.in_layer.weight": [3072, 768]}, "Fill"),
         ({}, "no tensors"),
     ],
 )

@@ -103,6 +103,7 @@ def test_lora_tags(typed, tag):
         ("<hypernet:old:1>", "warning", "<hypernet:old:1>", "leaves it out"),
         ("<lora:ink:strong>", "error", "<lora:ink:strong>", "has strong"),
         ("<lora:ink:1:lbw=1,0>", "error", "<lora:ink:1:lbw=1,0>", "lbw"),
+        ("lora:ink:0,8", "error", "lora:ink:0,8", "has 0,8"),
         ("(" * 5000, "error", "(", "nested"),
     ],
 )
@@ -110,6 +111,22 @@ def test_a_mistake_is_marked_where_it_was_typed(typed, kind, marked, told):
     (span,) = [span for span in parse_prompt(typed).spans if span.message]
     assert (span.kind, typed[span.start : span.end]) == (kind, marked)
     assert told in span.message
+
+
+@pytest.mark.parametrize(
+    ("typed", "tags", "left"),
+    [
+        ("lora:ink:0.8lora:b:0.5", [("ink", 0.8), ("b", 0.5)], ""),
+        ("lora:ink:0.35masterpiece", [("ink", 0.35)], "masterpiece"),
+        ("lora:ink:1,1girl", [("ink", 1)], ",1girl"),
+        ("lora:ink (best quality:1.2)", [("ink", 1)], " (best quality:1.2)"),
+        ("lora:80s_film:0.5.", [("80s_film", 0.5)], "."),
+        ("(Lora:1.2) and Flora:2", [], "(Lora:1.2) and Flora:2"),
+    ],
+)
+def test_bare_tags_among_other_words(typed, tags, left):
+    prompt = parse_prompt(typed)
+    assert ([tag[:2] for tag in prompt.loras], prompt.text) == (tags, left)
 
 
 def test_tags_and_and_are_text_in_the_negative_but_schedules_work():

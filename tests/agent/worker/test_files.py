@@ -106,7 +106,7 @@ def test_sdxl_reads_the_penultimate_layer_at_clip_skip_1_and_2(tiny, artist):
 
 
 def test_a_pickle_loads_only_as_weights(tmp_path, practice_tensors, practice_config):
-    torch.save({"state_dict": practice_tensors, "global_step": 1}, tmp_path / "old.ckpt")
+    torch.save({"state_dict": practice_tensors, "best": np.float64(0.1)}, tmp_path / "old.ckpt")
     artist = Artist(tmp_path / "old.ckpt", model_config=practice_config)
     assert describe(artist.draw()) == "blue square on white"
 
@@ -141,9 +141,12 @@ def test_a_separate_vae_replaces_or_completes_a_checkpoints(
     assert difference(artist.draw(model=str(bare), model_config=str(PRACTICE_FOLDER)), usual) == 0
     assert "no VAE of its own" in artist.warnings[0]
 
+    (tmp_path / "ft.vae.safetensors").rename(tmp_path / "bare.vae.safetensors")
+    assert (difference(artist.draw(**single), usual), artist.plan.recipe.vae.name) == (0, "bare")
+
     bright = practice_copy(tmp_path / "bright")
     edit_weights(bright / VAE, lambda tensors: tensors["decoder.conv_out.bias"].add_(0.3))
-    assert difference(artist.draw(vae=str(bright / VAE)), usual) > 10
+    assert difference(artist.draw(vae=str(bright / "vae")), usual) > 10
     assert difference(artist.draw(), usual) == 0
     wide = save(
         tmp_path / "wide.safetensors", vae | {"decoder.conv_in.weight": torch.zeros(32, 16, 3, 3)}
@@ -197,11 +200,15 @@ def as_gguf(path, tensors, kind):
             writer.add_tensor(name, packed, raw_dtype=kind)
         else:
             writer.add_tensor(name, tensor.numpy())
+    finish_gguf(writer)
+    return worth
+
+
+def finish_gguf(writer):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return worth
 
 
 @pytest.mark.parametrize("family", FLOWS)
@@ -312,3 +319,47 @@ def test_an_sdxl_embedding_reaches_both_encoders_and_a_misfit_is_said(tiny, tmp_
         for name in ("softlight", "wide", "absent")
         if f" {name} " not in " ".join(artist.warnings)
     ] == []
+
+
+def test_a_gguf_whose_tensors_were_regrouped(tmp_path, practice_tensors, practice_config):
+    writer = gguf.GGUFWriter(tmp_path / "sd.gguf", "sd1")
+    for name, tensor in practice_tensors.items():
+        if tensor.dim() > 1 and tensor.numel() % 256 == 0 and name.startswith("model."):
+            writer.add_array(f"comfy.gguf.orig_shape.{name}", list(tensor.shape))
+            kind = gguf.GGMLQuantizationType.Q8_0
+            writer.add_tensor(
+                name, gguf.quantize(tensor.numpy().reshape(-1, 256), kind), raw_dtype=kind
+            )
+        else:
+            writer.add_tensor(name, tensor.numpy())
+    finish_gguf(writer)
+    assert (
+        describe(Artist(tmp_path / "sd.gguf", model_config=practice_config).draw())
+        == "blue square on white"
+    )
+
+
+def test_an_exclamation_mark_is_not_taken_for_padding(tiny):
+    artist, seen = Artist(tiny("sd2"), steps=1, cfg=1), []
+    artist.draw()
+    artist.model.text_encoders["te1"].register_forward_pre_hook(
+        lambda _, inputs: seen.append(inputs[0][0])
+    )
+    artist.draw(prompt="red!")
+    assert seen[0][:3].tolist() == pipeline(PRACTICE_FOLDER).tokenizer("red!").input_ids[:3]
+
+
+def test_a_guess_at_v_prediction_is_announced_and_choices_move_with_the_file(tiny, tmp_path):
+    file = save(tmp_path / "mixVPred.safetensors", single_file_tensors("sdxl", tiny("sdxl")))
+    artist = Artist("mixVPred", steps=1, model_config=str(tiny("sdxl")))
+    artist.add(file)
+    artist.draw()
+    assert (artist.plan.recipe.model.prediction, "from its name" in artist.warnings[0]) == (
+        "v",
+        True,
+    )
+    artist.library.models.choose(artist.add(file), Choices(prediction="epsilon"))
+    (tmp_path / "moved").mkdir()
+    artist.add(file.rename(tmp_path / "moved" / file.name))
+    artist.draw()
+    assert (artist.plan.recipe.model.prediction, artist.warnings) == ("epsilon", [])

@@ -1,13 +1,18 @@
 """Starting from a picture: variations, image-to-image, inpainting, hires and tiles."""
 
+import diffusers
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageDraw
 
+from longbrush.core.home import PRACTICE_FOLDER
 from longbrush.core.jobs.request import Start
+from longbrush.core.library.known import KnownModel
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.families import Preset
 from longbrush_agent.contract.recipe import Variation
-from tests.support.engine import Artist
+from tests.support.engine import Artist, pipeline
 from tests.support.pictures import describe, difference, pixels_of
 from tests.support.tiny import BUILDERS, save_tiny
 
@@ -43,14 +48,25 @@ def test_strength_sets_how_much_is_redrawn(artist, blue):
         return artist.draw(5, prompt="red square on white", start=Start(blue, strength=strength))
 
     assert difference(redrawn(0), blue) == 0
-    assert (describe(redrawn(0.1)), describe(redrawn(1))) == (
-        "blue square on white",
-        "red square on white",
-    )
+    assert describe(redrawn(0.05)) == "blue square on white"
+    assert describe(redrawn(0.75)) == "red square on white"
+
+
+def test_image_to_image_matches_stock(artist, blue):
+    ours = artist.draw(5, prompt="red circle", start=Start(blue, strength=0.5), steps=10)
+    pipe = diffusers.StableDiffusionImg2ImgPipeline(**pipeline(PRACTICE_FOLDER).components)
+    with torch.no_grad():
+        pixels = pipe.image_processor.preprocess(Image.open(blue))
+        latents = pipe.vae.encode(pixels).latent_dist.mode() * pipe.vae.config.scaling_factor
+    # A1111 runs one step more than diffusers does at the same strength.
+    options = {"strength": 0.6, "num_inference_steps": 10, "guidance_scale": 3}
+    theirs = pipe("red circle", latents, generator=torch.Generator().manual_seed(5), **options)
+    assert difference(ours, theirs.images[0]) < 0.05
 
 
 def test_inpainting_draws_a_small_area_at_full_size_and_touches_nothing_else(artist, tmp_path):
     paper = np.random.default_rng(0).integers(232, 248, (301, 403, 3), dtype=np.uint8)
+    paper[103:157, 203:257] = (40, 80, 220)
     Image.fromarray(paper).save(tmp_path / "paper.png")
     mask = mask_file(tmp_path / "mask.png", (403, 301), (200, 100, 259, 159))
     start = Start(tmp_path / "paper.png", strength=1, mask=mask, feather_px=6)
@@ -66,12 +82,12 @@ def test_inpainting_draws_a_small_area_at_full_size_and_touches_nothing_else(art
 
 
 @pytest.mark.parametrize("family", BUILDERS)
-def test_every_family_inpaints(tiny, blue, tmp_path, family):
+def test_every_family_inpaints(tiny, blue, tmp_path, monkeypatch, family):
     start = Start(
         blue, mask=mask_file(tmp_path / "mask.png", (64, 64), (0, 0, 20, 63)), feather_px=0
     )
+    monkeypatch.setattr(KnownModel, "preset", Preset(64, 2, 3))
     artist = Artist(tiny(family), steps=2)
-    artist.add(tiny(family))
     picture = pixels_of(artist.draw(start=start))
     assert difference(picture[:, 21:], pixels_of(blue)[:, 21:]) == 0 < difference(picture, blue)
 
@@ -104,10 +120,11 @@ def test_tiles_cover_any_size_without_seams(artist, blue, tmp_path):
             size=None, start=Start(tmp_path / "wide.png", "tiles", strength, scale=3.1)
         )
 
-    assert difference(upscaled(0), enlarged) < 0.1
+    assert difference(upscaled(0), enlarged) == 0
     picture = upscaled(0.1)
     assert (picture.size, artist.moments[-2].step) == ((198, 155), artist.moments[-2].steps)
-    assert 0 < difference(picture, enlarged) < 40
+    assert 0 < difference(picture, enlarged) < 6
+    assert difference(upscaled(0.8).reduce(9), enlarged.reduce(9)) < 4
     edges = [
         np.abs(np.diff(pixels_of(picture), axis=axis)).mean((1 - axis, 2)).max() for axis in (0, 1)
     ]
@@ -138,3 +155,19 @@ def test_odd_inputs_are_put_right_or_named(artist, blue, tmp_path):
     ):
         with pytest.raises(LongbrushError, match=told):
             start(path, mask=mask)
+
+
+@pytest.mark.parametrize(
+    ("ground", "paint"),
+    [
+        ((0, 0, 0, 254), (255, 255, 255, 255)),
+        ((0, 0, 0, 0), (200, 0, 0, 255)),
+        (None, (0, 0, 0, 0)),
+    ],
+)
+def test_masks_as_editors_save_them(artist, blue, tmp_path, ground, paint):
+    mask = Image.new("RGBA", (64, 64), ground) if ground else Image.open(blue).convert("RGBA")
+    ImageDraw.Draw(mask).rectangle((8, 8, 23, 23), paint)
+    mask.save(tmp_path / "mask.png")
+    kept = artist.library.inputs.mask(tmp_path / "mask.png", (64, 64))
+    assert Image.open(kept.files.main.local).getbbox() == (8, 8, 24, 24)

@@ -373,3 +373,13 @@ def test_a_flux_lora_on_sd15_is_refused_before_anything_is_loaded(artist, tmp_pa
     ):
         artist.draw(prompt="<lora:film:1>")
     assert artist.engine.easel is None
+
+
+def test_files_with_one_name_are_told_apart_by_their_folder_or_announced(artist, tmp_path):
+    people, styles = (
+        artist.add(save(tmp_path / f / "ink.safetensors", simple())) for f in ("people", "styles")
+    )
+    artist.draw(steps=1, prompt="<lora:styles/ink:1>")
+    assert (artist.plan.recipe.loras[0].sha256, artist.warnings) == (styles.files.sha256, [])
+    artist.draw(steps=1, prompt="<lora:ink:1>")
+    assert f"{people.source} is used" in artist.warnings[0]

@@ -102,6 +102,8 @@ def test_offload_comes_after_the_smallest_batch(artist, monkeypatch):
     assert {(describe(d.picture), d.warnings) for d in drawings} == {
         ("blue square on white", (OFFLOADED,))
     }
+    artist.draw(width=32)
+    assert OFFLOADED not in artist.warnings
 
 
 def test_when_nothing_helps_it_fails_and_does_not_shrink_the_picture(artist, monkeypatch):

@@ -7,14 +7,14 @@ from tests.support.engine import PROMPT, pipeline, stock
 from tests.support.pictures import describe, difference
 
 
-def test_weights_decide_between_two_colours(artist):
+def test_weights_tip_a_mix_of_two_colours(artist):
+    def red_over_blue(prompt, seed):
+        red, _, blue = artist.draw(seed, prompt=f"{prompt} square on white").getpixel((32, 32))
+        return red - blue
+
     for seed in (1, 2, 3):
-        assert describe(
-            artist.draw(seed, prompt="(red:1.3) (blue:0.2) square on white")
-        ).startswith("red")
-        assert describe(
-            artist.draw(seed, prompt="(red:0.2) (blue:1.3) square on white")
-        ).startswith("blue")
+        assert red_over_blue("(red:1.5) [blue]", seed) > 30
+        assert red_over_blue("[red] (blue:1.5)", seed) < -30
     assert difference(artist.draw(prompt=f"({PROMPT}:1.0) # a note"), artist.draw()) == 0
 
 

@@ -113,13 +113,10 @@ def test_a_folder_of_files_is_added_and_a_lora_used(user, tiny, tmp_path):
 def test_a_mistake_is_underlined_in_place_after_an_emoji(user):
     prompt = user.window.controls.prompt
     prompt.setPlainText("🌸 a [fog:1.3] hill")
-    user.wait(lambda: prompt.mistakes)
-    marked = [
-        mark.cursor.selectedText()
-        for mark in prompt.extraSelections()
-        if mark.format.underlineColor().isValid()
-    ]
-    assert marked == ["[fog:1.3]"]
+    formats = prompt.document().firstBlock().layout().formats
+    user.wait(formats)
+    marked = [f for f in formats() if f.format.underlineColor().isValid()]
+    assert (marked[0].start, sum(f.length for f in marked)) == (5, len("[fog:1.3]"))
 
 
 def test_closing_asks_first_while_a_job_has_not_reached_its_host(open_window, desk):

@@ -61,13 +61,9 @@ def complete(
         warnings.append(f"{model.name} has no T5 text encoder, so it follows prompts less closely.")
     elif lacking and set(model.holds) != {family.network}:
         warnings.append(f"{model.name} has no {names} of its own, so that of {config} is used.")
-    if family.name == "sd2" and not (
-        model.prediction or model.choices.variant or model.choices.config
-    ):
-        warnings.append(
-            f"{model.name} does not say whether it is v-prediction, and is taken to be. If its "
-            "pictures are noise or flat, set its variant to 512."
-        )
+    told = model.seen_prediction or model.choices.prediction or model.choices.variant
+    if model.variant.doubt and not told and (model.prediction or not model.choices.config):
+        warnings.append(f"{model.name} {model.variant.doubt}.")
     return Manifest((*model.files.files, *folder.files)), warnings
 
 
@@ -86,13 +82,11 @@ def _explained(
     }
     if problem.code not in causes:
         return error
-    message = (
-        f"{model.name} needs one small download, its configs from {config}, and "
-        f"{causes[problem.code]}."
+    need, folder = "one small download, its configs", "config folder"
+    if lacking:
+        need, folder = f"its configs and a {lacking}", "diffusers folder that has them"
+    message = f"{model.name} needs {need}, from {config}, and {causes[problem.code]}."
+    first = "Go online once" if problem.code == "hub_unreachable" else "Download them yourself"
+    return LongbrushError(
+        problem.code, message, f"{first}, or give a local {folder} (--model-config)."
     )
-    once = (
-        "Go online once, or give"
-        if problem.code == "hub_unreachable"
-        else "Download them yourself, and give"
-    )
-    return LongbrushError(problem.code, message, f"{once} a local config folder (--model-config).")

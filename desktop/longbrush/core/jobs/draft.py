@@ -3,6 +3,7 @@
 import math
 import secrets
 from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -17,8 +18,16 @@ from longbrush.core.library.reader import OnHashing
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import MAX_COUNT, Job, Manifest, Plan
 from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.header import SUFFIXES
 from longbrush_agent.contract.prompt.parse import parse_recipe
-from longbrush_agent.contract.recipe import Recipe, Refiner, Source, check_range, to_multiple
+from longbrush_agent.contract.recipe import (
+    Recipe,
+    Refiner,
+    Source,
+    check_range,
+    same_shape,
+    to_multiple,
+)
 from longbrush_agent.contract.samplers import resolve_sampler
 
 _RANDOM_SEEDS = 4294967294  # as in A1111, whose seed boxes hold 32 bits
@@ -155,7 +164,7 @@ class _Drafter:
         elif step > 1:
             scale = min(1, self._model.preset.side * math.sqrt(MAX_AREA_SHARE / (width * height)))
         chosen = size or (to_multiple(width * scale, step), to_multiple(height * scale, step))
-        if size and abs(size[0] * height - size[1] * width) > 0.02 * size[1] * width:
+        if size and not same_shape(picture.size, size):
             self._warnings.append(
                 f"The {width}x{height} picture is cropped to the shape of {size[0]}x{size[1]}."
             )
@@ -208,9 +217,10 @@ class _Drafter:
 
     def _with_networks(self, recipe: Recipe) -> Recipe:
         request, model = self._request, self._model
-        self._add_checkpoint(model, needs_vae=not request.vae)
-        if request.vae:
-            vae = self._models.resolve(request.vae, self._on_hashing, Kind.VAE)
+        chosen_vae = request.vae or self._vae_beside(model)
+        self._add_checkpoint(model, needs_vae=not chosen_vae)
+        if chosen_vae:
+            vae = self._models.resolve(chosen_vae, self._on_hashing, Kind.VAE)
             self._manifests.append(vae.files)
             recipe = replace(recipe, vae=vae.file_ref)
         if request.refiner:
@@ -224,6 +234,13 @@ class _Drafter:
             self._add_checkpoint(refiner, needs_vae=False)
             recipe = replace(recipe, refiner=Refiner(refiner.ref, request.refiner_switch))
         return recipe
+
+    def _vae_beside(self, model: KnownModel) -> str | None:
+        """As in A1111, `name.vae.pt` belongs to `name.safetensors`."""
+        for suffix in SUFFIXES if model.files.main else ():
+            if (path := Path(model.source).with_suffix(f".vae{suffix}")).is_file():
+                return str(path)
+        return None
 
     def _add_checkpoint(self, model: KnownModel, needs_vae: bool) -> None:
         files, warnings = complete(self._models, model, self._on_hashing, needs_vae)
@@ -239,6 +256,10 @@ class _Drafter:
         ):
             self._warnings.append(
                 f"The practice model was trained at {side}x{side} and draws other sizes poorly."
+            )
+        if model.is_practice and recipe.source and recipe.source.mode in ("hires", "tiles"):
+            self._warnings.append(
+                "The practice model knows only whole shapes, so it adds more of them, not detail."
             )
         if model.family.name == REFINER_FAMILY and count and not recipe.source:
             self._warnings.append(

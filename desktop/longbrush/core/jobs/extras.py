@@ -3,6 +3,7 @@
 import difflib
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.models import Models
@@ -36,7 +37,7 @@ def find_extras(
     extras = Extras(warnings=_syntax_warnings(model, prompt, negative))
     known = models.of_kind(Kind.LORA) if prompt.loras else []
     for tag in prompt.loras:
-        lora = models.refreshed(_lora_named(tag.name, known, model), on_hashing)
+        lora = models.refreshed(_lora_named(tag.name, known, model, extras.warnings), on_hashing)
         if not lora.fits(model.family.name):
             message = (
                 f"{tag.name} is a LoRA for {family_labels(lora.families)}, and {model.name} is "
@@ -57,9 +58,11 @@ def find_extras(
     return extras
 
 
-def _lora_named(typed: str, known: list[KnownModel], model: KnownModel) -> KnownModel:
+def _lora_named(
+    typed: str, known: list[KnownModel], model: KnownModel, warnings: list[str]
+) -> KnownModel:
     """Of several files with one name, such as an SD 1.5 and an SDXL version, the one that fits."""
-    name = re.split(r"[/\\]", typed.lower())[-1]
+    *folders, name = re.split(r"[/\\]", typed.lower())
     names = {name, *(name.removesuffix(suffix) for suffix in SUFFIXES)}
     found = [lora for lora in known if names & {lora.name.lower(), *lora.aliases}]
     if not found:
@@ -68,9 +71,19 @@ def _lora_named(typed: str, known: list[KnownModel], model: KnownModel) -> Known
             f"Did you mean {near[0]}?" if near else "Add its file or folder to your models first."
         )
         raise LongbrushError("missing_lora", f"The LoRA {typed} is not in the library.", remedy)
-    return min(
-        found, key=lambda lora: (not lora.fits(model.family.name), lora.name.lower() not in names)
-    )
+
+    def distance(lora: KnownModel) -> tuple[bool, bool, bool]:
+        place = [part.lower() for part in Path(lora.source).parent.parts]
+        elsewhere = place[len(place) - len(folders) :] != folders
+        only_inside = not names & {lora.name.lower(), lora.aliases[0]}  # its header's name
+        return elsewhere, only_inside, not lora.fits(model.family.name)
+
+    best, *others = sorted(found, key=distance)
+    if any(distance(o) == distance(best) and o.files.sha256 != best.files.sha256 for o in others):
+        warnings.append(f"More than one LoRA is called {typed}; {best.source} is used.")
+    elif distance(best)[1]:
+        warnings.append(f"{best.source} is used for the LoRA {typed}, the name in its header.")
+    return best
 
 
 def _find_embeddings(extras: Extras, models: Models, model: KnownModel, text: str) -> None:

@@ -81,6 +81,8 @@ def finishing_request(library: Library, wish: Finishing) -> Request:
         raise LongbrushError("no_recipe", message, remedy)
     own = recipe is not None and wish.model is None
     request = _as_before(library, recipe) if recipe and own else Request("", model=wish.model)
+    if recipe:  # with another model, the settings are its preset's
+        request = dataclasses.replace(request, negative=recipe.negative, seed=recipe.seed)
     prompt = wish.prompt if wish.prompt is not None else recipe.prompt if recipe else ""
     request = dataclasses.replace(
         request,
@@ -95,7 +97,9 @@ def finishing_request(library: Library, wish: Finishing) -> Request:
         return dataclasses.replace(request, variations=(*request.variations, variation))
     request = dataclasses.replace(request, size=None, variations=(), start=None, references=())
     if wish.way == Finish.EDIT:
-        return dataclasses.replace(request, seed=seed, references=(wish.picture, *wish.references))
+        references = (wish.picture, *wish.references)
+        negative = request.negative if own else ""
+        return dataclasses.replace(request, seed=seed, negative=negative, references=references)
     mode: Literal["hires", "tiles"] = "hires" if wish.way == Finish.HIRES else "tiles"
     start = Start(wish.picture, "img2img", wish.strength, wish.mask, wish.feather_px)
     if wish.way in (Finish.HIRES, Finish.UPSCALE):

@@ -4,6 +4,7 @@ Its list of files and its small files are kept here, so it is asked once. The la
 downloaded by the host.
 """
 
+import contextlib
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -56,7 +57,7 @@ class HubModel:
             )
         except msgspec.DecodeError as error:
             raise self._unreachable("its answer is not a list of files") from error
-        if self._listing.gated:
+        if self._listing.gated and not _token():
             raise self._gated()
         if not saved.exists():
             write_durably(saved, msgspec.json.encode(self._listing))
@@ -69,7 +70,9 @@ class HubModel:
 
     def read(self, path: str) -> bytes:
         if not (self._folder / path).exists():
-            write_durably(self._folder / path, self._get(self._address(path)))
+            write_durably(
+                self._folder / path, self._get(self._address(path), bool(self._listing.gated))
+            )
         return (self._folder / path).read_bytes()
 
     def files(self, paths: tuple[str, ...]) -> list[ModelFile]:
@@ -78,6 +81,8 @@ class HubModel:
 
     def _file(self, path: str) -> ModelFile:
         if (lfs := self.paths[path]) and weights_form(path):
+            if self._listing.gated:  # a host is never given the token
+                raise self._gated()
             return ModelFile(path, lfs.size, lfs.sha256, self._address(path))
         data = self.read(path)
         return ModelFile(path, len(data), hash_bytes(data), local=str(self._folder / path))
@@ -85,13 +90,14 @@ class HubModel:
     def _address(self, path: str) -> str:
         return f"{self._endpoint}/{self._hub_id}/resolve/{quote(self._listing.sha)}/{quote(path)}"
 
-    def _get(self, url: str) -> bytes:
+    def _get(self, url: str, signed_in: bool = False) -> bytes:
         if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "yes", "true"):
             raise self._unreachable("HF_HUB_OFFLINE is set")
+        headers = {"User-Agent": "longbrush"}
+        if signed_in and (token := _token()):  # httpx drops it on a redirect to another site
+            headers["Authorization"] = f"Bearer {token}"
         try:
-            reply = httpx.get(
-                url, headers={"User-Agent": "longbrush"}, timeout=30, follow_redirects=True
-            )
+            reply = httpx.get(url, headers=headers, timeout=30, follow_redirects=True)
         except httpx.HTTPError as error:
             raise self._unreachable(str(error) or type(error).__name__) from error
         if reply.headers.get("X-Error-Code") == "GatedRepo":
@@ -122,10 +128,21 @@ class HubModel:
         return LongbrushError("hub_unreachable", message, "Check the name and your connection.")
 
 
+def _hub_home() -> Path:
+    return Path(os.environ.get("HF_HOME") or "~/.cache/huggingface").expanduser()
+
+
+def _token() -> str:
+    """The one that the user has given to Hugging Face's own tools, which opens gated configs."""
+    with contextlib.suppress(OSError, UnicodeError):
+        token = (os.environ.get("HF_TOKEN") or (_hub_home() / "token").read_text()).strip()
+        return token if re.fullmatch(r"[\w.-]+", token, re.A) else ""
+    return ""
+
+
 def cached_snapshot(hub_id: str) -> Path | None:
     """The copy that another tool has left in Hugging Face's cache on this computer, if any."""
-    home = os.environ.get("HF_HOME") or Path.home() / ".cache" / "huggingface"
-    cache = Path(os.environ.get("HF_HUB_CACHE") or Path(home, "hub")).expanduser()
+    cache = Path(os.environ.get("HF_HUB_CACHE") or _hub_home() / "hub").expanduser()
     repository = cache / f"models--{hub_id.replace('/', '--')}"
     try:
         commit = (repository / "refs" / "main").read_text().strip()

@@ -4,12 +4,12 @@ import io
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageChops, ImageOps, UnidentifiedImageError
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.contract.plan import MAIN, Manifest, ModelFile
-from longbrush_agent.contract.recipe import MAX_PRINT_PIXELS
+from longbrush_agent.contract.recipe import MAX_PRINT_PIXELS, same_shape
 
 
 class Input(NamedTuple):
@@ -37,12 +37,10 @@ class Inputs:
         return self._keep(picture.convert("RGB"), origin)
 
     def mask(self, source: Path | bytes, size: tuple[int, int]) -> Input:
-        """White is redrawn. So is whatever is painted on a transparent layer, in any colour."""
         picture, origin = _open(source)
-        alpha = picture.convert("RGBA").getchannel("A")
-        mask = picture.convert("L") if alpha.getextrema()[0] == 255 else alpha
+        mask = _area_to_redraw(picture.convert("RGBA"))
         mask = mask.point(lambda value: value if value > 8 else 0)  # a JPEG's black is not quite 0
-        if abs(mask.width * size[1] / (mask.height * size[0]) - 1) > 0.02:
+        if not same_shape(mask.size, size):
             message = "The mask is {}x{} and the picture {}x{}.".format(*mask.size, *size)
             raise LongbrushError("bad_mask", message, "Give a mask of the picture's size.")
         if mask.getbbox() is None:
@@ -62,6 +60,19 @@ class Inputs:
             picture.size,
             origin,
         )
+
+
+def _area_to_redraw(picture: Image.Image) -> Image.Image:
+    """White on black; or one colour painted on a clear layer; or holes erased in a picture."""
+    alpha, grey = picture.getchannel("A"), picture.convert("L")
+    opaque = grey.histogram(alpha.point(lambda value: 255 * (value > 127)))
+    if sum(opaque) > 0.999 * picture.width * picture.height:
+        return grey
+    shades = [shade for shade, count in enumerate(opaque) if count]
+    if not shades or shades[-1] - shades[0] < 16:
+        return alpha
+    black_and_white = sum(opaque[:16] + opaque[-16:]) > 0.9 * sum(opaque)
+    return ImageChops.multiply(grey, alpha) if black_and_white else ImageChops.invert(alpha)
 
 
 def _open(source: Path | bytes) -> tuple[Image.Image, str]:

@@ -175,11 +175,12 @@ class Models:
         """One that is known already keeps its name, and what the user has said about it."""
         with self._db.transaction():
             # A file that has moved takes the place of its old entry, and so keeps its name.
-            for twin in self._select(
-                "WHERE kind = ? AND name = ? COLLATE NOCASE", model.kind, model.name
-            ):
+            for twin in self._select("WHERE kind = ? AND name = ?", model.kind, model.name):
                 if not twin.hub_id and not Path(twin.source).exists():
                     self._db.query("DELETE FROM models WHERE source = ?", [twin.source])
+                    choices = choices or (
+                        twin.choices if twin.files.sha256 == model.files.sha256 else None
+                    )
             old = next(iter(self._select("WHERE source = ?", model.source)), None)
             name, number = old.name if old else model.name, 1
             while not old and self._is_taken(model.kind, name):

@@ -44,8 +44,15 @@ class Reader:
         self._on_hashing = on_hashing
 
     def model(self, path: Path) -> KnownModel:
+        if re.search("[\ud800-\udfff]", str(path)):
+            raise LongbrushError(
+                "bad_model", f"The name {str(path)!a} is not valid text.", "Rename it."
+            )
         if not path.is_dir():
             return self._single_file(path)
+        if not (path / INDEX).exists():  # one network, such as a VAE, as diffusers saves it
+            for weights in sorted(path.glob("diffusion_pytorch_model.*"), reverse=True)[:1]:
+                return self._single_file(weights)
         in_hub_cache = path.parent.name == "snapshots"
         name = path.parent.parent.name.rpartition("--")[2] if in_hub_cache else path.name
         return known_folder(str(path), name, self.folder(path))

@@ -4,25 +4,43 @@ import html
 from itertools import accumulate
 
 from PySide6.QtCore import QEvent, QTimer
-from PySide6.QtGui import QColor, QHelpEvent, QTextCharFormat, QTextCursor
-from PySide6.QtWidgets import QPlainTextEdit, QTextEdit, QToolTip
+from PySide6.QtGui import QColor, QHelpEvent, QSyntaxHighlighter
+from PySide6.QtWidgets import QPlainTextEdit, QToolTip
 
 from longbrush.ui import theme
 from longbrush_agent.contract.prompt.parse import parse_prompt
+from longbrush_agent.contract.prompt.text import Span
 from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS
 
 SETTLE_MS = 120
 MAX_MARKS = 1000
 
 
-class PromptEdit(QPlainTextEdit):
-    """The marks are selections laid over the text, so they are no part of Undo."""
+class _Marker(QSyntaxHighlighter):
+    spans: tuple[Span, ...] = ()  # in Qt's positions
 
+    def highlightBlock(self, text: str) -> None:
+        first, length = self.currentBlock().position(), self.currentBlock().length()
+        for span in sorted(self.spans, key=lambda each: bool(each.message)):
+            for at in range(max(0, span.start - first), min(length, span.end - first)):
+                look = self.format(at)
+                if span.message:
+                    look.setUnderlineStyle(look.UnderlineStyle.WaveUnderline)
+                    look.setUnderlineColor(QColor(theme.FAILURE))
+                    look.setBackground(QColor(theme.RAISED))
+                else:
+                    quiet = span.kind in ("comment", "escape")
+                    look.setForeground(QColor(theme.MUTED if quiet else theme.ACCENT))
+                self.setFormat(at, 1, look)
+
+
+class PromptEdit(QPlainTextEdit):
     def __init__(self, name: str, is_negative: bool) -> None:
         super().__init__(tabChangesFocus=True)
         self.setAccessibleName(name)
         self._is_negative = is_negative
-        self.mistakes: list[tuple[range, str]] = []
+        self._marked = ""
+        self._marker = _Marker(self.document())
         self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
         self._soon.timeout.connect(self._mark)
         self.textChanged.connect(self._soon.start)
@@ -30,7 +48,9 @@ class PromptEdit(QPlainTextEdit):
     def viewportEvent(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent):
             at = self.cursorForPosition(event.pos()).position()
-            reasons = [reason for place, reason in self.mistakes if at in place]
+            reasons = [
+                s.message for s in self._marker.spans if s.message and s.start <= at <= s.end
+            ]
             QToolTip.showText(
                 event.globalPos(), "".join(f"<p>{html.escape(r)}</p>" for r in reasons), self
             )
@@ -39,23 +59,12 @@ class PromptEdit(QPlainTextEdit):
 
     def _mark(self) -> None:
         text = self.toPlainText()[:MAX_PROMPT_CHARS]
+        if text == self._marked:  # marking counts as a change too
+            return
         places = [0, *accumulate(1 + (ord(char) > 0xFFFF) for char in text)]  # Qt counts UTF-16
-        marks, self.mistakes = [], []
-        for span in parse_prompt(text, negative=self._is_negative).spans[:MAX_MARKS]:
-            mark, look = QTextEdit.ExtraSelection(), QTextCharFormat()
-            if span.message:
-                look.setUnderlineStyle(QTextCharFormat.UnderlineStyle.WaveUnderline)
-                look.setUnderlineColor(QColor(theme.FAILURE))
-                self.mistakes.append(
-                    (range(places[span.start], places[span.end] + 1), span.message)
-                )
-            else:
-                look.setForeground(
-                    QColor(theme.MUTED if span.kind in ("comment", "escape") else theme.ACCENT)
-                )
-            cursor = QTextCursor(self.document())
-            cursor.setPosition(places[span.start])
-            cursor.setPosition(places[span.end], QTextCursor.MoveMode.KeepAnchor)
-            mark.cursor, mark.format = cursor, look
-            marks.append(mark)
-        self.setExtraSelections(marks)
+        spans = parse_prompt(text, negative=self._is_negative).spans[:MAX_MARKS]
+        self._marked = text
+        self._marker.spans = tuple(
+            s._replace(start=places[s.start], end=places[s.end]) for s in spans
+        )
+        self._marker.rehighlight()

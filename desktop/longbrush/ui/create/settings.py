@@ -65,13 +65,13 @@ class Settings(QWidget):
         size.setStretch(1, 1)
         size.setStretch(3, 1)
         details = column(
+            labelled("Seed", self.seed),
             size,
             self.steps,
             self.cfg,
             self.guidance,
             labelled("Sampler", self.sampler),
             labelled("Schedule", self.schedule),
-            labelled("Seed", self.seed),
             self.clip_skip,
             labelled("VAE", self.vae),
             self._refiner_rows,

@@ -41,7 +41,7 @@ class ModelsDialog(QDialog):
 
     def _name_host(self) -> None:
         status = self._hosts.status()
-        devices = f" ({describe_devices(status.devices)})" if status.devices else ""
+        devices = f" It has: {describe_devices(status.devices)}." if status.devices else ""
         self._host_note.setText(
-            f"{host_title(status.host)}{devices} downloads it from Hugging Face, once."
+            f"{host_title(status.host)} downloads a model from Hugging Face, once.{devices}"
         )

@@ -41,7 +41,7 @@ class StarterCard(QFrame):
     def _show(self) -> None:
         starter, hosts = self._starter, self._workspace.hosts
         known = self._workspace.models.find(starter.hub_id)
-        size = format_size(known.files.size) if known else f"About {starter.download_gb} GB"
+        size = format_size(known.files.size) if known else f"About {starter.download_gb:g} GB"
         licence = [f"licence: {known.licence}"] if known and known.licence else []
         self.fit.setText(" · ".join([size, self._verdict(), *licence]))
         mine = [

@@ -123,6 +123,10 @@ def _checkpoint(path: Path, header: Header) -> FileFacts:
         message = f"{path} is quantised to NF4 or FP4, which Longbrush cannot unpack."
         raise LongbrushError("unsupported_model", message, "Choose its fp8 or GGUF version.")
     family = families()[found[0]]
+    refusals = {r"_input_blocks_0_0:(?![049]$)": "takes inputs that Longbrush cannot give it"}
+    for sign, fault in (refusals | family.refusals).items():
+        if re.search(sign, traits, re.M):
+            raise unsupported(path, fault)
     holds = tuple(c for c in family.components if network_prefix(family, c, names) is not None)
     return FileFacts(Kind.CHECKPOINT, header, found, traits, holds, _prediction(path, header))
 

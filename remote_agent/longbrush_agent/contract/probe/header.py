@@ -14,6 +14,7 @@ from longbrush_agent.contract.errors import LongbrushError
 
 MAX_HEADER_BYTES = 100_000_000  # the safetensors format's own limit
 SUFFIXES = (".safetensors", ".sft", ".gguf", ".ckpt", ".pt", ".pth", ".bin")
+GGUF_SHAPE_PREFIX = "comfy.gguf.orig_shape."  # of a tensor that was regrouped to fill its blocks
 Shape = tuple[int, ...]
 
 _GGUF_SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
@@ -127,6 +128,9 @@ def _gguf(file: IO[bytes], size: int) -> Header:
             raise LongbrushError("unsupported_model", message, "Choose a Q2 to Q8 or an IQ4 file.")
         weights, block_bytes = _GGUF_BLOCKS[kind]
         end = max(end, number("Q") + math.prod(shapes[name]) // weights * block_bytes)
+    for name in shapes:
+        if regrouped := metadata.get(GGUF_SHAPE_PREFIX + name):
+            shapes[name] = tuple(json.loads(regrouped))
     start = file.tell() + -file.tell() % int(metadata.get("general.alignment", 32))
     _check_whole(size, start + end)
     return Header("gguf", shapes, metadata, start)

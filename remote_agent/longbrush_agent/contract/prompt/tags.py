@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from longbrush_agent.contract.prompt.text import Span, Text
 
-_AMOUNT = r"(?:\w+=)?[+-]?(?:\d+\.?\d*|\.\d+)(?!\w)"
+# 0,8 is taken in so that it can be refused: passed over, it would leave a weight of 0.
+_AMOUNT = r": ?(?:(?:te|unet|dyn)=)?[+-]?(?>0,\d+|\d+(?:\.\d+)?|\.\d+)"
+_WORD = r"[^\s:,<>()\[\]]{1,200}"
 # Web pages eat the angle brackets, or leave them escaped.
 _TAG = re.compile(
     r"(?:<|&lt;)(?P<kind>\w+):(?P<arguments>[^<>]{1,400}?)(?:>|&gt;)"
-    r"|<?\b(?i:lora|lyco):"
-    rf"(?P<bare>[^:,<>\s][^:,<>\n]{{0,200}}(?:: ?{_AMOUNT})+|[^\s:,<>()\[\]]+)>?"
+    r"|<?(?<![^\W\d])(?i:lora|lyco):"
+    rf"(?P<bare>{_WORD}(?: {_WORD}){{0,8}}(?:{_AMOUNT})+|(?![-+.\d]+(?![\w.-])){_WORD})>?"
 )
 
 

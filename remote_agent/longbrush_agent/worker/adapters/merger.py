@@ -13,6 +13,8 @@ from torch import Tensor
 from longbrush_agent.worker.adapters.lora_file import Edit, weight_shape
 from longbrush_agent.worker.loading.packed import Packed, PackedLinear
 
+BLOCK_WEIGHTS = 1 << 20
+
 
 class _Original(NamedTuple):
     weight: Tensor | Packed
@@ -62,17 +64,20 @@ class Merger:
         target = module.data if packed else module.weight
         device, in_place = target.device, target.dtype == torch.float32 and target.is_contiguous()
         start = original.matrix(device)
-        total = target.view(len(target), -1).copy_(start) if in_place else start.clone()
+        total = target.view(len(target), -1) if in_place else torch.empty_like(start)
         bias = None if original.bias is None else original.bias.to(torch.float32, copy=True)
         for edit in edits:
             rows, change = _rows_of(module, edit), edit.change
             if change.is_low_rank:
                 up, down, scale = change.factors(device)
-                total.addmm_(_in_model_order(up, edit)[rows], down, alpha=scale * edit.strength)
+                _add_product(
+                    start, _in_model_order(up, edit)[rows], down, scale * edit.strength, total
+                )
             else:
                 stacked = torch.cat([self._originals[each].matrix(device) for each in edit.modules])
                 delta = change.delta(_in_model_order(stacked, edit))
-                total.add_(_in_model_order(delta, edit)[rows], alpha=edit.strength)
+                torch.add(start, _in_model_order(delta, edit)[rows], alpha=edit.strength, out=total)
+            start = total
             if bias is not None and (shift := change.bias()) is not None:
                 bias.add_(_in_model_order(shift, edit)[rows], alpha=edit.strength)
         if packed:
@@ -81,6 +86,13 @@ class Merger:
             target.copy_(total.view(target.shape))
         if bias is not None:
             module.bias.copy_(bias)
+
+
+def _add_product(start: Tensor, up: Tensor, down: Tensor, scale: float, out: Tensor) -> None:
+    """On a CPU this is bound by memory, so it goes in blocks that stay in the cache."""
+    rows = max(16, BLOCK_WEIGHTS // out.shape[1]) if out.device.type == "cpu" else len(out)
+    for block in (slice(at, at + rows) for at in range(0, len(out), rows)):
+        torch.addmm(start[block], up[block], down, alpha=scale, out=out[block])
 
 
 def _copy_of(module: Any) -> _Original:

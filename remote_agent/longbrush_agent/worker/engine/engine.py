@@ -79,7 +79,8 @@ class Engine:
             watch(Moment(0, len(recipes), stage))
 
         key = f"{recipe.model.family} {files[recipe.model.sha256].digest}"
-        if self.easel is None or key != self._key:
+        # Offloading cannot be undone, so a picture smaller than the one that forced it reloads.
+        if self.easel is None or key != self._key or recipe.pixels < self.easel.strained_at_pixels:
             say("Loading the model")
             self.easel = None
             self._hardware.release_memory()
@@ -108,6 +109,7 @@ class Easel:
         self._batch_limits: dict[Size, int] = {}  # after running out
         self._previewer: Previewer | None = None
         self._warnings: dict[str, None] = {}
+        self.strained_at_pixels = 0
 
     def fit(self, recipe: Recipe, files: Files, say: Callable[[str], None]) -> None:
         self._with_less_memory(
@@ -115,7 +117,7 @@ class Easel:
         )
 
     def draw(self, recipes: list[Recipe], open_picture: Open, watch: Watcher) -> Iterator[Drawing]:
-        self._warnings = dict.fromkeys(self.kit.lora_warnings)
+        self._warnings = dict.fromkeys((*self._model.warnings, *self.kit.lora_warnings))
         references = [open_picture(each) for each in recipes[0].references]
         source = recipes[0].source
         together = 1 if source and source.mode == "tiles" else len(recipes)  # a print is large
@@ -263,7 +265,9 @@ class Easel:
                 if not is_out_of_memory(error):
                     raise
             # Outside the handler, whose traceback keeps the failed attempt's tensors alive.
-            can_retry = economise()
+            before, can_retry = self._placement.offload, economise()
+            if self._placement.offload > before:
+                self.strained_at_pixels = recipe.pixels
             self._hardware.release_memory()
             if not can_retry:
                 raise LongbrushError(

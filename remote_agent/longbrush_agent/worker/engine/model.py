@@ -67,6 +67,7 @@ class Model(ABC):
     network: Any
     vae: Any = None
     takes_holes = False
+    warnings: tuple[str, ...] = ()
 
     def __init__(self, parts: Parts) -> None:
         self.parts = parts

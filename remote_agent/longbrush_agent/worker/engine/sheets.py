@@ -6,18 +6,19 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 from PIL import Image, ImageChops, ImageFilter, ImageOps
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_named
-from longbrush_agent.contract.recipe import Recipe, Source, to_multiple
+from longbrush_agent.contract.recipe import Recipe, Source, same_shape, to_multiple
 from longbrush_agent.worker.engine.model import Size
 
 Box = tuple[int, int, int, int]
 Open = Callable[[str], Image.Image]  # by hash
 LANCZOS = Image.Resampling.LANCZOS
 TILE_OVERLAP_SHARE = 1 / 8
-CONTEXT_SHARE = 0.5  # of a masked area's size, shown to the model on each side of it
+CONTEXT_SHARE = 0.25  # of a masked area's size, shown to the model on each side of it
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,14 @@ class MaskedSheet(Sheet):
 
 
 class TiledSheet(Sheet):
-    """Each tile is drawn from the enlarged picture, and fades in over those above and before it."""
+    """Each tile is drawn from the enlarged picture, and fades in over those above and before it.
 
-    def __init__(self, recipe: Recipe, source: Source, enlarged: Image.Image) -> None:
+    A tile gives only the detail that the small picture could not hold. Its coarse part is taken
+    from that picture, since tiles drift in tone, and each is tempted to draw the whole prompt.
+    """
+
+    def __init__(self, recipe: Recipe, source: Source, enlarged: Image.Image, scale: float) -> None:
+        self._coarse_px = max(2, scale)
         step = family_named(recipe.model.family).size_step
         self._overlap = int(source.part_side * TILE_OVERLAP_SHARE)
         self._canvas = enlarged.copy()
@@ -103,6 +109,8 @@ class TiledSheet(Sheet):
     def take(self, patch: Patch, drawn: Image.Image) -> None:
         left, top, right, bottom = patch.box
         width, height = right - left, bottom - top
+        if patch.start:
+            drawn = _with_coarse_part(drawn, patch.start, self._coarse_px)
         ramp = Image.linear_gradient("L")
         across, down = Image.new("L", (width, height), 255), Image.new("L", (width, height), 255)
         if left:
@@ -121,10 +129,12 @@ def open_sheet(recipe: Recipe, open_picture: Open) -> Sheet:
     if source is None:
         return Sheet(recipe, [Patch(size, recipe.seed)])
     start = open_picture(source.picture)
+    scale = recipe.width / start.width
     if start.size != size:
-        start = ImageOps.fit(start, size, LANCZOS)
+        fits = same_shape(start.size, size)
+        start = start.resize(size, LANCZOS) if fits else ImageOps.fit(start, size, LANCZOS)
     if source.mode == "tiles":
-        return TiledSheet(recipe, source, start)
+        return TiledSheet(recipe, source, start, scale)
     if source.mask:
         mask = ImageOps.fit(open_picture(source.mask).convert("L"), size, Image.Resampling.BILINEAR)
         return MaskedSheet(recipe, source, start, mask)
@@ -138,6 +148,12 @@ def feathered(mask: Image.Image, feather_px: int) -> Image.Image:
         return mask
     blurred = mask.filter(ImageFilter.BoxBlur(feather_px))
     return ImageChops.lighter(mask, ImageChops.add(blurred, blurred))
+
+
+def _with_coarse_part(drawn: Image.Image, start: Image.Image, radius_px: float) -> Image.Image:
+    blur = ImageFilter.GaussianBlur(radius_px)
+    detail = np.asarray(drawn, dtype=np.int16) - np.asarray(drawn.filter(blur))
+    return Image.fromarray((detail + np.asarray(start.filter(blur))).clip(0, 255).astype(np.uint8))
 
 
 def _with_context(area: Box, size: Size) -> Box:

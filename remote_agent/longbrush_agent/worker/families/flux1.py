@@ -1,4 +1,8 @@
-"""FLUX.1: T5 gives the text, and CLIP one pooled vector. Dev takes its guidance as an input."""
+"""FLUX.1: T5 gives the text, and CLIP one pooled vector. Dev takes its guidance as an input.
+
+The makers' repositories are gated. Single files of both variants borrow from an open copy of
+schnell, which is under Apache-2.0 and has the same encoders and VAE as dev.
+"""
 
 import dataclasses
 from typing import Any
@@ -35,6 +39,11 @@ FACTS = {
         "text_encoder": ["text_encoders.clip_l.transformer."],
         "text_encoder_2": ["text_encoders.t5xxl.transformer."],
     },
+    "refusals": {
+        r"_img_in:(128|384)$": "is FLUX.1 Fill, Canny or Depth, which needs a control picture",
+        r"_distilled_guidance_layer_": "is Chroma",
+        r"_txt_in_individual_token_refiner_": "is a video model",
+    },
     "abilities": ["weights"],
     "size_step": 16,
     "flow": True,
@@ -44,13 +53,13 @@ FACTS = {
             "when": r"_guidance_(in|embedder)_|^transformer\.guidance_embeds=true",
             "preset": {"side": 1024, "steps": 24, "cfg": 1, "guidance": 3.5},
             "vram_gb": 24,
-            "hub_id": "black-forest-labs/FLUX.1-schnell",  # dev's is gated, and differs only below
+            "hub_id": "unsloth/FLUX.1-schnell",
         },
         "schnell": {
             "label": "FLUX.1 schnell",
             "preset": {"side": 1024, "steps": 4, "cfg": 1},
             "vram_gb": 24,
-            "hub_id": "black-forest-labs/FLUX.1-schnell",
+            "hub_id": "unsloth/FLUX.1-schnell",
         },
     },
 }

@@ -23,6 +23,13 @@ FACTS = {
     },
     "abilities": ["weights", "break", "embeddings", "clip_skip", "refiner"],
     "variants": {
+        "few-step": {
+            "label": "SDXL Lightning, Turbo",
+            "when": r"^name=.*(lightning|turbo|hyper(?![a-z])|dmd)",
+            "preset": {"side": 1024, "steps": 6, "cfg": 1.5, "sampler": "Euler a SGM Uniform"},
+            "vram_gb": 8,
+            "hub_id": "stabilityai/stable-diffusion-xl-base-1.0",
+        },
         "pony": {
             "label": "Pony",
             "when": r"^name=.*pony",
@@ -32,8 +39,10 @@ FACTS = {
         },
         "v-prediction": {
             "label": "SDXL v-prediction",
-            "when": r'^_v_pred:|^scheduler\.prediction_type="v_prediction"',
+            "when": r'^_v_pred:|^name=.*v[-_ ]?pred|^scheduler\.prediction_type="v_prediction"',
             "preset": {"side": 1024, "steps": 28, "cfg": 4.5, "sampler": "Euler"},
+            "prediction": "v",
+            "doubt": "is taken to be v-prediction from its name. If it is not, set its prediction",
             "vram_gb": 8,
             "hub_id": "stabilityai/stable-diffusion-xl-base-1.0",
         },

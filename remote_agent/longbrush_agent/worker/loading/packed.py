@@ -25,13 +25,19 @@ class Packed(NamedTuple):
 
     def unpack(self, dtype: torch.dtype) -> Tensor:
         if isinstance(self.kind, torch.dtype):
-            return (self.data.view(self.kind).float() * self.scale).to(dtype).reshape(self.shape)
+            return (self._bytes_as_numbers(self.kind) * self.scale).to(dtype).reshape(self.shape)
         from diffusers.quantizers.gguf import utils as ggml
 
         weights, block_bytes = ggml.GGML_QUANT_SIZES[self.kind]
         blocks = self.data.reshape(-1, block_bytes)
         values: Tensor = ggml.dequantize_functions[self.kind](blocks, weights, block_bytes)
         return values.to(dtype).reshape(self.shape)
+
+    def _bytes_as_numbers(self, kind: torch.dtype) -> Tensor:
+        if self.data.device.type != "mps":
+            return self.data.view(kind).float()
+        table = torch.arange(256, dtype=torch.uint8).view(kind).float()  # Apple's GPUs have no fp8
+        return table.to(self.data.device)[self.data.int()]
 
     def rows(self, start: int, stop: int) -> "Packed":
         shape = (stop - start, *self.shape[1:])

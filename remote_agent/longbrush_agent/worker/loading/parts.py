@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import math
 import re
 import shutil
 import tempfile
@@ -171,13 +170,11 @@ class _Filler:
         shapes = [getattr(self._network.get_submodule(path), leaf).shape for path in layer.paths]
         whole = (sum(shape[0] for shape in shapes), *shapes[0][1:]) if shapes[0] else ()
         if tuple(value.shape) != whole or layer.swapped:
-            # GGUF regroups odd shapes, and a 1x1 convolution serves as a linear layer.
-            squeezed = [[size for size in shape if size > 1] for shape in (value.shape, whole)]
-            regrouped = len(whole) > 2 and math.prod(value.shape) == math.prod(whole)
-            if squeezed[0] != squeezed[1] and not regrouped and not isinstance(value, Packed):
-                raise _wrong_shape(name, value.shape, whole)
-            if math.prod(value.shape) != math.prod(whole):
-                raise _wrong_shape(name, value.shape, whole)
+            # A 1x1 convolution serves as a linear layer.
+            if [size for size in value.shape if size > 1] != [size for size in whole if size > 1]:
+                raise _misfit(
+                    f"has {name} in the shape {[*value.shape]}, where {[*whole]} is needed"
+                )
             value = self._dense(value).reshape(whole)
             value = value.roll(len(value) // 2, 0) if layer.swapped else value
         start = 0
@@ -206,10 +203,6 @@ class _Filler:
         setattr(
             module, leaf, nn.Parameter(tensor, False) if isinstance(old, nn.Parameter) else tensor
         )
-
-
-def _wrong_shape(name: str, found: tuple[int, ...], wanted: tuple[int, ...]) -> LongbrushError:
-    return _misfit(f"has {name} in the shape {list(found)}, where {list(wanted)} is needed")
 
 
 def _misfit(fault: str) -> LongbrushError:

@@ -21,10 +21,24 @@ _EIGHT_BIT = (torch.float8_e4m3fn, torch.float8_e5m2, torch.int8)
 class _TrainingState:
     """Stands in for the trainer's bookkeeping in old checkpoints, which is never used."""
 
+    def __init__(self, *anything: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+_BOOKKEEPING = (
+    "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint",
+    "numpy.core.multiarray.scalar",
+    "numpy._core.multiarray.scalar",
+    "numpy.dtype",
+)
+
 
 def open_weights(path: Path) -> dict[str, Tensor | Packed]:
-    if read_header(path).form == "gguf":
-        return _gguf(path)
+    if (header := read_header(path)).form == "gguf":
+        return _gguf(path, header.shapes)
     tensors = open_tensors(path)
     return {name: _with_scale(name, tensor, tensors) for name, tensor in tensors.items()}
 
@@ -32,7 +46,7 @@ def open_weights(path: Path) -> dict[str, Tensor | Packed]:
 def open_tensors(path: Path) -> dict[str, Tensor]:
     if read_header(path).form == "safetensors":
         return safetensors.torch.load_file(path)
-    harmless = [(_TrainingState, "pytorch_lightning.callbacks.model_checkpoint.ModelCheckpoint")]
+    harmless = [(_TrainingState, name) for name in _BOOKKEEPING]
     try:
         with torch.serialization.safe_globals([*harmless, torch.nn.ParameterDict]):
             loaded = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
@@ -48,8 +62,8 @@ def _flattened(nested: Any, prefix: str = "") -> dict[str, Tensor]:
     for name, value in nested.items():
         if isinstance(value, Tensor):
             tensors[f"{prefix}{name}"] = value.detach()
-        elif isinstance(value, dict | torch.nn.ParameterDict):
-            tensors |= _flattened(value, f"{prefix}{name}.")
+        elif isinstance(inner := getattr(value, "_parameters", value), dict):
+            tensors |= _flattened(inner, f"{prefix}{name}.")
     return tensors
 
 
@@ -69,7 +83,7 @@ def _with_scale(name: str, tensor: Tensor, all_tensors: dict[str, Tensor]) -> Te
     )
 
 
-def _gguf(path: Path) -> dict[str, Tensor | Packed]:
+def _gguf(path: Path, true_shapes: dict[str, tuple[int, ...]]) -> dict[str, Tensor | Packed]:
     import gguf
 
     tensors: dict[str, Tensor | Packed] = {}
@@ -78,10 +92,12 @@ def _gguf(path: Path) -> dict[str, Tensor | Packed]:
             data, shape = torch.from_numpy(each.data), tuple(map(int, reversed(each.shape)))
             if each.tensor_type == gguf.GGMLQuantizationType.BF16:
                 data = data.view(torch.bfloat16)
-            if data.is_floating_point():
-                tensors[each.name] = data.reshape(shape)
-            else:
-                tensors[each.name] = Packed(
-                    data, int(each.tensor_type), shape, torch.ones(len(data), 1)
-                )
+            found: Tensor | Packed = data
+            if not data.is_floating_point():
+                found = Packed(data, int(each.tensor_type), shape, torch.ones(len(data), 1))
+                if shape != true_shapes[each.name]:  # its rows are not the layer's
+                    found = found.unpack(torch.float16)
+            tensors[each.name] = (
+                found if isinstance(found, Packed) else found.reshape(true_shapes[each.name])
+            )
     return tensors

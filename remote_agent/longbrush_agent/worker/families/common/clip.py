@@ -43,8 +43,7 @@ class Clip(NamedTuple):
 class ClipStack:
     """One or two CLIP encoders, whose outputs are set side by side.
 
-    They share a vocabulary, and SDXL's second tokenizer misreads a "!", which is its padding. So
-    the first tokenizer serves all, and only the padding differs.
+    They share a vocabulary, so the first tokenizer serves all, and only the padding differs.
     """
 
     def __init__(self, parts: Parts, dtype: torch.dtype) -> None:
@@ -111,7 +110,9 @@ class ClipStack:
         return Conditioning(torch.cat(halves, dim=-1), warnings=warnings), pooled
 
     def _tokenize(self, text: str) -> list[int]:
-        return list(self._tokenizer(text, add_special_tokens=False, verbose=False).input_ids)
+        # With special tokens split, a "!" is itself even where it is also the padding.
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        return list(self._tokenizer(text, **options).input_ids)
 
     def _usable_embeddings(self, words: Words) -> tuple[dict[str, list[Tensor]], tuple[str, ...]]:
         pattern, usable, warnings = embedding_pattern(words.embeddings), {}, []

@@ -31,6 +31,10 @@ class FlowModel(Model):
         super().__init__(parts)
         # Their activations overflow fp16.
         self.dtype = torch.float32 if self.device.type == "cpu" else torch.bfloat16
+        if self.device.type == "cuda" and not parts.hardware.has_bf16:
+            self.warnings = (
+                f"This GPU has no bf16, which {parts.family.label} needs: it is emulated, slowly.",
+            )
         self.scheduler = parts.config("scheduler/scheduler_config.json")
 
     @abstractmethod
