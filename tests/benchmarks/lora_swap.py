@@ -1,6 +1,6 @@
 """Swapping LoRAs on a full-size SD 1.5 with random weights, beside stock diffusers.
 
-    .venv/bin/python -m tests.benchmarks.lora_swap
+    .venv/bin/python -m tests.benchmarks.lora_swap [RANK]
 
 It needs about 12 GB of memory and 2 GB of temporary disk.
 """
@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -26,7 +27,8 @@ from tests.support import tiny
 from tests.support.engine import Artist
 from tests.support.originals import save
 
-SWAPS, PAIRS, RANK = 50, 9, 32
+SWAPS, PAIRS = 50, 15
+RANK = int(sys.argv[1]) if len(sys.argv) > 1 else 32
 LAYERS = r"attn\d\.to_(q|k|v|out\.0)|ff\.net\.(0\.proj|2)|self_attn\.\w+_proj|mlp\.fc\d"
 
 
@@ -90,12 +92,13 @@ def main(folder):
 
     def stock_unmerged(number):
         pipe.unload_lora_weights()
-        pipe.load_lora_weights(files[number], weight_name=files[number].name)
+        pipe.load_lora_weights(files[number], "next", weight_name=files[number].name)
+        pipe.set_adapters("next", 0.35)
 
     def stock_merged(number):
         pipe.unfuse_lora()
         stock_unmerged(number)
-        pipe.fuse_lora(lora_scale=0.35)
+        pipe.fuse_lora()
 
     first = timed(ours, 1)
     print(

@@ -11,8 +11,10 @@ from longbrush.core.jobs.request import Start
 from longbrush.core.library.known import KnownModel
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import Preset
-from longbrush_agent.contract.recipe import Variation
+from longbrush_agent.contract.recipe import Source, Variation
+from longbrush_agent.worker.engine.sheets import open_sheet
 from tests.support.engine import Artist, pipeline
+from tests.support.models import recipe
 from tests.support.pictures import describe, difference, pixels_of
 from tests.support.tiny import BUILDERS, save_tiny
 
@@ -111,7 +113,7 @@ def test_a_hires_pass_keeps_the_picture_and_runs_all_its_steps(artist, blue):
     assert describe(picture).startswith("blue")
 
 
-def test_tiles_cover_any_size_without_seams(artist, blue, tmp_path):
+def test_tiles_cover_any_size_and_keep_the_picture(artist, blue, tmp_path):
     Image.open(blue).crop((0, 0, 64, 50)).save(tmp_path / "wide.png")
     enlarged = Image.open(tmp_path / "wide.png").resize((198, 155), Image.Resampling.LANCZOS)
 
@@ -124,11 +126,20 @@ def test_tiles_cover_any_size_without_seams(artist, blue, tmp_path):
     picture = upscaled(0.1)
     assert (picture.size, artist.moments[-2].step) == ((198, 155), artist.moments[-2].steps)
     assert 0 < difference(picture, enlarged) < 6
-    assert difference(upscaled(0.8).reduce(9), enlarged.reduce(9)) < 4
-    edges = [
-        np.abs(np.diff(pixels_of(picture), axis=axis)).mean((1 - axis, 2)).max() for axis in (0, 1)
-    ]
-    assert max(edges) < 20
+    assert difference(upscaled(0.8).reduce(18), enlarged.reduce(18)) < 4  # its layout and tone stay
+
+
+def test_tiles_that_drift_in_tone_leave_no_seam_and_their_detail_reaches_every_row():
+    source = Source("tiles", "0" * 64, 0.3, part_side=64)
+    wanted = recipe(width=150, height=200, source=source)
+    sheet = open_sheet(wanted, lambda _: Image.new("RGB", (75, 100), (100,) * 3))
+    stripes = np.zeros((64, 64, 3), np.uint8)
+    stripes[:, ::2] = 20
+    for number, patch in enumerate(sheet.patches):
+        sheet.take(patch, Image.fromarray(stripes + 60 + 8 * number))
+    picture = pixels_of(sheet.picture)
+    assert np.abs(picture.reshape(200, 15, 10, 3).mean(2) - 100).max() < 3
+    assert picture.std(1).min() > 7
 
 
 def test_odd_inputs_are_put_right_or_named(artist, blue, tmp_path):

@@ -13,8 +13,6 @@ from torch import Tensor
 from longbrush_agent.worker.adapters.lora_file import Edit, weight_shape
 from longbrush_agent.worker.loading.packed import Packed, PackedLinear
 
-BLOCK_WEIGHTS = 1 << 20
-
 
 class _Original(NamedTuple):
     weight: Tensor | Packed
@@ -70,9 +68,8 @@ class Merger:
             rows, change = _rows_of(module, edit), edit.change
             if change.is_low_rank:
                 up, down, scale = change.factors(device)
-                _add_product(
-                    start, _in_model_order(up, edit)[rows], down, scale * edit.strength, total
-                )
+                up = _in_model_order(up, edit)[rows]
+                torch.addmm(start, up, down, alpha=scale * edit.strength, out=total)
             else:
                 stacked = torch.cat([self._originals[each].matrix(device) for each in edit.modules])
                 delta = change.delta(_in_model_order(stacked, edit))
@@ -86,13 +83,6 @@ class Merger:
             target.copy_(total.view(target.shape))
         if bias is not None:
             module.bias.copy_(bias)
-
-
-def _add_product(start: Tensor, up: Tensor, down: Tensor, scale: float, out: Tensor) -> None:
-    """On a CPU this is bound by memory, so it goes in blocks that stay in the cache."""
-    rows = max(16, BLOCK_WEIGHTS // out.shape[1]) if out.device.type == "cpu" else len(out)
-    for block in (slice(at, at + rows) for at in range(0, len(out), rows)):
-        torch.addmm(start[block], up[block], down, alpha=scale, out=out[block])
 
 
 def _copy_of(module: Any) -> _Original:

@@ -52,6 +52,7 @@ class Kit:
 
     def fit(self, recipe: Recipe, files: Files, say: Callable[[str], None]) -> None:
         """Change only what differs from the last recipe. What fails to load changes nothing."""
+        before = dict(self._fitted)
         vae, refiner = recipe.vae, recipe.refiner and recipe.refiner.model
         if self._differs("vae", vae):
             self.model.load_vae((f"The VAE {vae.name}", files[vae.sha256]) if vae else None)
@@ -77,7 +78,8 @@ class Kit:
             }
             self._fitted["embeddings"] = recipe.embeddings
             self._texts.clear()
-        self.placement.plan_for([*self.networks(), self.model.vae])
+        if self._fitted != before:
+            self.placement.plan_for([*self.networks(), self.model.vae])
 
     def encode(self, model: Model, words: Words) -> Conditioning:
         text = self._texts.pop((model, words), None)

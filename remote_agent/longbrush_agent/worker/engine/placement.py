@@ -38,6 +38,8 @@ class Placement:
         would page them through the system's memory, far more slowly."""
         self._on_device &= set(networks)
         self._streamed &= set(networks)
+        if not has_own_memory(self._hardware.device):
+            return
         sizes = [size_bytes(network) for network in networks]
         room = (self._hardware.free_bytes() + sum(map(size_bytes, self._on_device))) * WEIGHTS_SHARE
         needed = Offload((sum(sizes) > room) + (max(sizes) > room))
