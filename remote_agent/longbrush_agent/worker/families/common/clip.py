@@ -31,6 +31,12 @@ class Clip(NamedTuple):
     def core(self) -> Any:
         return getattr(self.encoder, "text_model", self.encoder)
 
+    def normed(self, states: Tensor) -> Tensor:
+        """Outside the encoder's own forward pass, an offloaded norm is not on the device."""
+        norm = self.core.final_layer_norm
+        scale, shift = norm.weight.to(states.device), norm.bias.to(states.device)
+        return torch.nn.functional.layer_norm(states, norm.normalized_shape, scale, shift, norm.eps)
+
     def vectors(self, embedding: Embedding, alone: bool) -> Tensor | None:
         vectors = embedding.get(self.role, embedding.get(ONLY) if alone else None)
         return (
@@ -96,7 +102,7 @@ class ClipStack:
             states = output.last_hidden_state
             if layer > 1:
                 states = output.hidden_states[-layer]
-                states = clip.core.final_layer_norm(states) if normed else states
+                states = clip.normed(states) if normed else states
             halves.append(
                 (states if weights.eq(1).all() else apply_weights(states, weights)).flatten(0, 1)
             )
