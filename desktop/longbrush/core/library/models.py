@@ -16,6 +16,12 @@ from longbrush_agent.contract.probe.folder import INDEX
 from longbrush_agent.contract.probe.header import SUFFIXES
 
 _HUB_ID = re.compile(r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)(?:/tree/main)?/?", re.A)
+_USES = {
+    Kind.CHECKPOINT: "Choose it as the model.",
+    Kind.LORA: "Use it by writing <lora:{}:1> in the prompt.",
+    Kind.VAE: "Choose it as the VAE.",
+    Kind.EMBEDDING: "Use it by writing {} in a prompt.",
+}
 
 
 def typed_path(text: str) -> Path | None:
@@ -85,16 +91,8 @@ class Models:
                 f"Choose {ways}, or one in the library: {names or 'none yet'}.",
             )
         if model.kind != kind:
-            message = (
-                f"{model.name} is not a {KIND_LABELS[kind]}: it is this kind of file: "
-                f"{model.label}."
-            )
-            remedy = (
-                f"It is in the library now; a LoRA is used as <lora:{model.name}:1> in the prompt."
-            )
-            raise LongbrushError(
-                "wrong_kind", message, remedy if model.kind == Kind.LORA else "Choose another."
-            )
+            message = f"{model.name} ({model.label}) is not a {KIND_LABELS[kind]}."
+            raise LongbrushError("wrong_kind", message, _USES[model.kind].format(model.name))
         return model
 
     def refreshed(self, model: KnownModel, on_hashing: OnHashing | None = None) -> KnownModel:
