@@ -7,8 +7,7 @@ import time
 
 from longbrush.cli.shell import Shell
 from longbrush.core.jobs.session import Event, HostStatus, Phase
-from longbrush.core.jobs.wording import job_stage
-from longbrush_agent.contract.files import format_size
+from longbrush.core.jobs.wording import hashing_stage, job_stage
 from longbrush_agent.contract.protocol import JobStatus, Progress
 
 LOG_INTERVAL_S = 5
@@ -28,7 +27,7 @@ class ProgressLine:
 
     def on_hashing(self, done: int, total: int) -> None:
         if total > 1e8:
-            self._show(f"Reading the model: {format_size(done)} of {format_size(total)}")
+            self._show(hashing_stage(done, total))
 
     def on_event(self, event: Event) -> None:
         match event:

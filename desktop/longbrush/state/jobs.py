@@ -16,7 +16,6 @@ from longbrush.core.library.reader import OnHashing
 from longbrush.state.background import Background, Lane
 from longbrush.state.hosts import HostsState, OnError
 from longbrush_agent.contract.errors import LongbrushError, Problem
-from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Progress
 
 
@@ -148,7 +147,7 @@ class JobsState(QObject):
             return
 
         def show_hashing(done: int, total: int) -> None:
-            self.preparing_stage = f"Reading the model: {format_size(done)} of {format_size(total)}"
+            self.preparing_stage = wording.hashing_stage(done, total)
             self._background.post(self.changed.emit)
 
         def stored(job: StoredJob) -> None:

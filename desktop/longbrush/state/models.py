@@ -5,12 +5,12 @@ from collections.abc import Callable
 from PySide6.QtCore import QObject, Signal
 
 from longbrush.core.jobs.checkpoints import with_config
+from longbrush.core.jobs.wording import hashing_stage
 from longbrush.core.library.known import Choices, KnownModel
 from longbrush.core.library.models import Models
 from longbrush.core.library.starters import Starter
 from longbrush.state.background import Background, Lane
 from longbrush.state.hosts import OnError
-from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.probe.file import Kind
 
 
@@ -45,7 +45,7 @@ class ModelsState(QObject):
         self, text: str, on_done: Callable[[list[KnownModel], list[str]], object], on_error: OnError
     ) -> None:
         def show_hashing(done: int, total: int) -> None:
-            text = f"Reading the model: {format_size(done)} of {format_size(total)}"
+            text = hashing_stage(done, total)
             self._background.post(lambda: self.reading.emit(text))
 
         def done(result: tuple[tuple[list[KnownModel], list[str]], list[KnownModel]]) -> None:

@@ -7,7 +7,7 @@ import contextlib
 from dataclasses import dataclass
 
 from longbrush.core.home import Home
-from longbrush.core.hosts.link import SILENCE_LIMIT_S, AttachError, ByteStream, Link
+from longbrush.core.hosts.link import AttachError, ByteStream, Link
 from longbrush.core.hosts.local import LocalStream
 from longbrush.core.hosts.secrets import Secrets
 from longbrush.core.hosts.stages import Report, Stage, report_nothing
@@ -28,7 +28,6 @@ class Connector:
     home: Home
     hosts: HostStore
     secrets: Secrets
-    silence_limit_s: float = SILENCE_LIMIT_S
 
     def attach(
         self, name: str, hello: p.Hello, report: Report = report_nothing, set_up: bool = False
@@ -61,9 +60,7 @@ class Connector:
         if not host.is_local and host.installation is None:
             return None
         try:
-            return self._link(
-                host, self._stream(host, ["--no-start"], report_nothing, False), hello
-            )
+            return Link(host.name, self._stream(host, ["--no-start"], report_nothing, False), hello)
         except AttachError as error:
             if error.status in (p.EXIT_NOT_RUNNING, *_NOT_INSTALLED):
                 return None
@@ -82,10 +79,7 @@ class Connector:
             from longbrush.core.hosts.bootstrap import is_current
 
             install = install or host.installation is None or not is_current(host.installation)
-        return self._link(host, self._stream(host, [], report, install), hello)
-
-    def _link(self, host: Host, stream: ByteStream, hello: p.Hello) -> Link:
-        return Link(host.name, stream, hello, self.silence_limit_s)
+        return Link(host.name, self._stream(host, [], report, install), hello)
 
     def _stream(self, host: Host, flags: list[str], report: Report, install: bool) -> ByteStream:
         report(Stage.CONNECT, "")

@@ -45,13 +45,7 @@ class AttachError(LongbrushError):
 class Link:
     """Any thread may send; one thread receives."""
 
-    def __init__(
-        self,
-        host: str,
-        stream: ByteStream,
-        hello: p.Hello,
-        silence_limit_s: float = SILENCE_LIMIT_S,
-    ) -> None:
+    def __init__(self, host: str, stream: ByteStream, hello: p.Hello) -> None:
         self._host = host
         self._stream = stream
         self._limit_s = START_LIMIT_S
@@ -69,7 +63,7 @@ class Link:
         except BaseException:
             self.close()
             raise
-        self._limit_s = silence_limit_s
+        self._limit_s = SILENCE_LIMIT_S
 
     def __enter__(self) -> Self:
         return self
@@ -148,7 +142,7 @@ class Link:
                 self._stream.write(data)
 
     def _watch(self) -> None:
-        while not self._closed.wait(min(PING_INTERVAL_S, self._limit_s / 4)):
+        while not self._closed.wait(PING_INTERVAL_S):
             if time.monotonic() - self._heard_at > self._limit_s:
                 self._fail(self._lost(f"has been silent for {self._limit_s:g} seconds"))
             self.send(p.Ping())

@@ -7,6 +7,7 @@ from longbrush.core.library.models import Models, typed_hub_id, typed_path
 from longbrush.core.library.reader import OnHashing
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import Manifest
+from longbrush_agent.contract.probe.folder import NoWeightsError
 
 _LABELS = {"vae": "VAE", "text_encoder": "text encoder"}
 
@@ -54,7 +55,7 @@ def complete(
             f"{model.name} is {family.label}, but the config {config} is for "
             f"{folder.layout.family.label}."
         )
-        raise LongbrushError("bad_config", message, f"Choose an {family.label} config.")
+        raise LongbrushError("bad_config", message, f"Choose a config for {family.label}.")
     warnings = []
     found = {file.path.partition("/")[0] for file in folder.files}
     if set(lacking) - found:
@@ -71,7 +72,7 @@ def _explained(
     error: LongbrushError, model: KnownModel, config: str, lacking: str
 ) -> LongbrushError:
     problem = error.problem
-    if problem.code == "incomplete_model" and "no weights" in problem.message:
+    if isinstance(error, NoWeightsError):
         message = f"{model.name} has no {lacking} of its own, and {config} has no weights to lend."
         remedy = "Choose a separate VAE, or a model config folder that holds what is missing."
         return LongbrushError(problem.code, message, remedy)

@@ -5,7 +5,6 @@ import io
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 from PIL import Image
@@ -55,7 +54,6 @@ class Finishing:
     paper: str | None = None
     dpi: int = USUAL_DPI
     mask: Path | bytes | None = None
-    feather_px: int | None = None
     references: tuple[Path, ...] = ()
 
 
@@ -100,27 +98,25 @@ def finishing_request(library: Library, wish: Finishing) -> Request:
         references = (wish.picture, *wish.references)
         negative = request.negative if own else ""
         return dataclasses.replace(request, seed=seed, negative=negative, references=references)
-    mode: Literal["hires", "tiles"] = "hires" if wish.way == Finish.HIRES else "tiles"
-    start = Start(wish.picture, "img2img", wish.strength, wish.mask, wish.feather_px)
     if wish.way in (Finish.HIRES, Finish.UPSCALE):
-        scale = (
-            print_scale(size, wish.paper, wish.dpi)
-            if wish.paper
-            else USUAL_SCALE
-            if wish.scale is None
-            else wish.scale
+        start = _enlargement(wish, size, recipe)
+        return dataclasses.replace(
+            request, start=start, seed=request.seed if wish.seed is None else seed
         )
-        first_steps = recipe.steps if recipe and mode == "hires" else 0
-        start = Start(
-            wish.picture,
-            mode,
-            wish.strength,
-            scale=scale,
-            first_steps=first_steps,
-            dpi=wish.dpi if wish.paper else 0,
-        )
-        seed = request.seed if wish.seed is None else seed
+    start = Start(wish.picture, "img2img", wish.strength, wish.mask)
     return dataclasses.replace(request, start=start, seed=seed)
+
+
+def _enlargement(wish: Finishing, size: tuple[int, int], recipe: Recipe | None) -> Start:
+    scale, dpi = USUAL_SCALE if wish.scale is None else wish.scale, 0
+    if wish.paper:
+        scale, dpi = print_scale(size, wish.paper, wish.dpi), wish.dpi
+    if wish.way == Finish.UPSCALE:
+        return Start(wish.picture, "tiles", wish.strength, scale=scale, dpi=dpi)
+    first_steps = recipe.steps if recipe else 0
+    return Start(
+        wish.picture, "hires", wish.strength, scale=scale, first_steps=first_steps, dpi=dpi
+    )
 
 
 def _examine(path: Path) -> tuple[Recipe | None, str, tuple[int, int]]:

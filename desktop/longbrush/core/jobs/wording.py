@@ -13,6 +13,10 @@ _ENDINGS = {
 }
 
 
+def hashing_stage(done: int, total: int) -> str:
+    return f"Reading the model: {format_size(done)} of {format_size(total)}"
+
+
 def job_title(job: StoredJob) -> str:
     recipe = job.job.plan.recipe
     if not job.total:

@@ -40,6 +40,7 @@ class Models:
     def __init__(self, database: Database, hub_cache: Path) -> None:
         self._db = database
         self._hub_cache = hub_cache
+        self._practice: KnownModel | None = None
 
     def reader(self, on_hashing: OnHashing | None = None) -> Reader:
         return Reader(self._db, self._hub_cache, on_hashing)
@@ -54,7 +55,10 @@ class Models:
         return next((model for model in self.all() if model.files.sha256 == sha256), None)
 
     def practice(self) -> KnownModel:
-        return known_folder(PRACTICE, PRACTICE, self.reader().folder(PRACTICE_FOLDER))
+        """Read once: it ships with the app, and the window asks for all models at every poll."""
+        if self._practice is None:
+            self._practice = known_folder(PRACTICE, PRACTICE, self.reader().folder(PRACTICE_FOLDER))
+        return self._practice
 
     def last_used(self) -> str:
         return self._db.setting("last_model") or PRACTICE

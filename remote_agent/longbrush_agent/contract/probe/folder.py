@@ -20,6 +20,10 @@ _WEIGHTS = re.compile(
 _SMALL = (".json", ".txt", ".jinja", ".model")
 
 
+class NoWeightsError(LongbrushError):
+    """A component has its config and nothing more."""
+
+
 class Layout(msgspec.Struct, frozen=True):
     """`side` is the native picture's, if the configs tell."""
 
@@ -106,7 +110,7 @@ def _weights(name: str, component: str, paths: list[str], prefer_half: bool) -> 
                     name, f"has {len(weights)} of its {component}'s {int(shards[1])} files"
                 )
             return weights
-    raise _incomplete(name, f"has no weights in its {component} folder")
+    raise _incomplete(name, f"has no weights in its {component} folder", NoWeightsError)
 
 
 def _check_supported(name: str, family: Family, configs: dict[str, dict[str, Any]]) -> None:
@@ -133,7 +137,7 @@ def _native_side(unet: dict[str, Any], vae: dict[str, Any]) -> int | None:
     return max(32, latent_side << (len(widths) - 1))
 
 
-def _incomplete(name: str, fault: str) -> LongbrushError:
-    return LongbrushError(
-        "incomplete_model", f"The model {name} {fault}.", "Download it again, whole."
-    )
+def _incomplete(
+    name: str, fault: str, kind: type[LongbrushError] = LongbrushError
+) -> LongbrushError:
+    return kind("incomplete_model", f"The model {name} {fault}.", "Download it again, whole.")
