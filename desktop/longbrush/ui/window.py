@@ -98,6 +98,7 @@ class MainWindow(QMainWindow):
                 QMessageBox.Icon.NoIcon, "Close Longbrush?", reason, stay, self
             )
             anyway = self.leaving.addButton("Close anyway", QMessageBox.ButtonRole.DestructiveRole)
+            self.leaving.setDefaultButton(stay)
             anyway.clicked.connect(self.close_anyway)
             self.leaving.open()
             return

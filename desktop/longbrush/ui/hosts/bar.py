@@ -112,6 +112,7 @@ class HostBar(QFrame):
             QMessageBox.Icon.NoIcon, "Remove host", text, QMessageBox.StandardButton.Cancel, self
         )
         remove = box.addButton("Remove", QMessageBox.ButtonRole.DestructiveRole)
+        box.setDefaultButton(QMessageBox.StandardButton.Cancel)
         remove.clicked.connect(lambda: self._hosts.remove(name))
         self._open(box)
 
