@@ -30,8 +30,9 @@ from longbrush.core.jobs.request import (
 )
 from longbrush.core.library.library import Library
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.recipe import Variation
+from longbrush_agent.contract.recipe import Speed, Variation
 
+app = typer.Typer()
 PRESET = "the model's preset"
 Picture = Annotated[Path, typer.Argument(help="The picture to start from.")]
 Count = Annotated[int, typer.Option(help="Pictures to draw, at rising seeds.")]
@@ -54,6 +55,7 @@ def _needs(option: str, given: object, other: str, other_given: object) -> None:
         raise LongbrushError("bad_value", f"{option} has no effect without {other}.", "Give both.")
 
 
+@app.command()
 def generate(
     prompt: Annotated[str, typer.Argument(help="What to draw, in A1111's syntax.")],
     negative: Annotated[str, typer.Option(help="What to keep out.")] = "",
@@ -96,6 +98,7 @@ def generate(
         list[Path] | None,
         typer.Option(help="A picture for FLUX.2 klein to edit from; repeat it for more."),
     ] = None,
+    speed: Annotated[Speed, typer.Option(help="Fast may change the picture.")] = "exact",
     host: HostOption = LOCAL,
     detach: DetachFlag = False,
     password_stdin: SecretFlag = False,
@@ -132,11 +135,13 @@ def generate(
             variations=(variation,) if variation.strength else (),
             start=Start(init, "img2img", strength, mask, feather) if init else None,
             references=tuple(reference or ()),
+            speed=speed,
         )
 
     _draw(ask, host, detach, password_stdin, as_json)
 
 
+@app.command()
 def vary(
     picture: Picture,
     strength: Strength = USUAL_VARIATION,
@@ -152,6 +157,7 @@ def vary(
     _draw(lambda library: finishing_request(library, wish), host, detach, password_stdin, as_json)
 
 
+@app.command()
 def hires(
     picture: Picture,
     scale: float = USUAL_SCALE,
@@ -170,6 +176,7 @@ def hires(
     _draw(lambda library: finishing_request(library, wish), host, detach, password_stdin, as_json)
 
 
+@app.command()
 def upscale(
     picture: Picture,
     scale: Annotated[float | None, typer.Option(show_default=f"{USUAL_SCALE:g}")] = None,

@@ -7,21 +7,23 @@ from typing import Annotated
 
 import typer
 
-from longbrush.cli import generate, hosts, jobs, models, prompt
+from longbrush.cli import (
+    gallery,
+    generate,
+    hosts,
+    jobs,
+    models,
+    pictures,
+    prompt,
+    styles,
+    wildcards,
+)
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    generate.generate,
-    generate.vary,
-    generate.hires,
-    generate.upscale,
-    prompt.prompt,
-    prompt.samplers,
-):
-    app.command()(command)
-app.add_typer(jobs.app, name="jobs")
-app.add_typer(hosts.app, name="hosts")
-app.add_typer(models.app, name="models")
+for commands in (generate, prompt, pictures):
+    app.add_typer(commands.app)
+for group in (jobs, hosts, models, gallery, wildcards, styles):
+    app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
 
 
 def _print_version(wanted: bool) -> None:

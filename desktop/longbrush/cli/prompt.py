@@ -9,7 +9,10 @@ from longbrush_agent.contract.prompt.parse import parse_prompt
 from longbrush_agent.contract.recipe import MAX_STEPS, check_prompt, check_range
 from longbrush_agent.contract.samplers import SAMPLERS, SCHEDULES
 
+app = typer.Typer()
 
+
+@app.command()
 def prompt(
     text: Annotated[str, typer.Argument(help="A prompt in A1111's syntax.")],
     steps: Annotated[int, typer.Option(help="The steps to lay its schedules over.")] = 20,
@@ -45,6 +48,7 @@ def prompt(
         ]
 
 
+@app.command()
 def samplers(as_json: JsonFlag = False) -> None:
     """List the samplers and the schedules."""
     with command(as_json) as shell:

@@ -19,6 +19,7 @@ class ModelsState(QObject):
     chosen = Signal(str)  # a model's source, to draw with from now on
     inserted = Signal(str)  # a LoRA's tag or an embedding's name, to add to the prompt
     reading = Signal(str)
+    current_changed = Signal()
 
     def __init__(self, background: Background) -> None:
         super().__init__()
@@ -26,6 +27,12 @@ class ModelsState(QObject):
         self.index: Models | None = None
         self.models: list[KnownModel] = []
         self.starters: list[Starter] = []
+        self.current: KnownModel | None = None  # the checkpoint that Generate draws with
+
+    def set_current(self, model: KnownModel) -> None:
+        if model != self.current:
+            self.current = model
+            self.current_changed.emit()
 
     def find(self, source: str) -> KnownModel | None:
         return next((model for model in self.models if model.source == source), None)

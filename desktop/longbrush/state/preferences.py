@@ -7,6 +7,7 @@ import msgspec
 
 from longbrush.core.jobs.request import USUAL_REFINER_SWITCH
 from longbrush_agent.contract.files import write_durably
+from longbrush_agent.contract.recipe import Speed
 
 PREFERENCES_FORMAT = 1
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ class Form(msgspec.Struct, frozen=True):
     vae: str | None = None
     refiner: str | None = None
     refiner_switch: float = USUAL_REFINER_SWITCH
+    speed: Speed = "exact"
 
 
 class Preferences(msgspec.Struct):

@@ -20,6 +20,7 @@ from longbrush.state.hosts import HostsState
 from longbrush.state.jobs import JobsState
 from longbrush.state.models import ModelsState
 from longbrush.state.preferences import Preferences, save_preferences
+from longbrush.state.wishes import Wishes
 from longbrush_agent.contract.errors import LongbrushError
 
 POLL_MS = 1500  # for what other processes do
@@ -43,13 +44,14 @@ class Workspace(QObject):
         super().__init__()
         self.home = home
         self.preferences = preferences
-        self._background = Background()
-        self.hosts = HostsState(self._background, preferences.host)
-        self.jobs = JobsState(self._background, self.hosts)
-        self.models = ModelsState(self._background)
-        self.history = HistoryModel(self._background)
-        self.easel = EaselState(self._background, self.jobs, self.history)
-        self._studio: Studio | None = None
+        self.background = Background()
+        self.wishes = Wishes()
+        self.hosts = HostsState(self.background, preferences.host)
+        self.jobs = JobsState(self.background, self.hosts)
+        self.models = ModelsState(self.background)
+        self.history = HistoryModel(self.background)
+        self.easel = EaselState(self.background, self.jobs, self.history)
+        self.studio: Studio | None = None
         self._read_models = True
         self._last_error = ""
         self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
@@ -59,7 +61,7 @@ class Workspace(QObject):
         self.jobs.stale.connect(self._refresh_soon)
         self.jobs.warned.connect(self.warned)
         self.jobs.failed.connect(self.failed)
-        self._background.failed.connect(self.failed)
+        self.background.failed.connect(self.failed)
 
     def open(self, build: Callable[[Home], Studio]) -> None:
         """If it fails, it says why and keeps trying, so that the user can put it right."""
@@ -79,28 +81,28 @@ class Workspace(QObject):
 
         def done(result: tuple[Studio, _Snapshot, list[Starter], str]) -> None:
             studio, snapshot, self.models.starters, last_model = result
-            self._studio = self.hosts.studio = studio
+            self.studio = self.hosts.studio = studio
             self.models.index, self.easel.index = studio.library.models, studio.library.images
-            studio.secrets.on_notice = lambda text: self._background.post(
+            studio.secrets.on_notice = lambda text: self.background.post(
                 lambda: self.warned.emit(text)
             )
             self._apply(snapshot)
             self._poll.start()
             self.opened.emit(last_model)
 
-        self._background.run(Lane.LIBRARY, work, done, failed)
+        self.background.run(Lane.LIBRARY, work, done, failed)
 
     def save_preferences(self) -> None:
         self.preferences.host = self.hosts.current
         frozen = copy.deepcopy(self.preferences)
-        self._background.run(Lane.LIBRARY, lambda: save_preferences(self.home.window, frozen))
+        self.background.run(Lane.LIBRARY, lambda: save_preferences(self.home.window, frozen))
 
     def close(self) -> None:
         """Call once the window has gone. Jobs go on without us."""
         self._poll.stop()
         self._soon.stop()
         self.hosts.close()
-        self._background.close(wait_s=5)
+        self.background.close(wait_s=5)
 
     def _refresh_all(self) -> None:
         self._read_models = True
@@ -111,11 +113,11 @@ class Workspace(QObject):
             self._soon.start()
 
     def _refresh(self) -> None:
-        if studio := self._studio:
+        if studio := self.studio:
             after_id = self.history.newest.id if self.history.newest else 0
             watched = self.jobs.watched()
             with_models, self._read_models = self._read_models, False
-            self._background.run(
+            self.background.run(
                 Lane.LIBRARY,
                 lambda: _read(studio, after_id, with_models, watched),
                 self._apply,

@@ -39,7 +39,8 @@ def apply_theme(app: QApplication) -> None:
     font = app.font()
     font.setPixelSize(BODY_PX)
     app.setFont(font)
-    sheet = Template((RESOURCES / "theme.qss").read_text()).substitute(
+    files = [RESOURCES / "theme.qss", *sorted(RESOURCES.glob("theme-*.qss"))]
+    sheet = Template("".join(file.read_text("utf-8") for file in files)).substitute(
         well=WELL,
         panel=PANEL,
         raised=RAISED,

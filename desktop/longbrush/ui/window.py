@@ -13,6 +13,7 @@ from longbrush.ui.finish.dialog import FinishDialog
 from longbrush.ui.hosts.bar import HostBar
 from longbrush.ui.models.dialog import ModelsDialog
 from longbrush.ui.queue.panel import QueuePanel
+from longbrush.ui.rooms import Rooms
 from longbrush.ui.widgets import column, frame, label, row
 
 SAVE_DELAY_MS = 1000
@@ -52,7 +53,11 @@ class MainWindow(QMainWindow):
         )
         main.setStretchFactor(1, 1)
         self._splitters = {"main": main, "side": side}
-        whole = column(self.host_bar, frame(row(), "rule"), main, gap=0)
+        self.rooms = Rooms(self._workspace, main, self.canvas.notices)
+        top = row(self.rooms.tab_row, self.host_bar, gap=4)
+        top.setContentsMargins(12, 0, 0, 0)
+        top.setStretch(1, 1)
+        whole = column(top, frame(row(), "rule"), self.rooms, gap=0)
         whole.setStretch(2, 1)
         self.setCentralWidget(frame(whole))
         self.resize(1280, 800)
@@ -68,8 +73,6 @@ class MainWindow(QMainWindow):
         self.controls.changed.connect(self._save_timer.start)
         workspace.hosts.changed.connect(self._save_timer.start)
         workspace.jobs.submitted.connect(notices.clear)
-        workspace.warned.connect(notices.warn)
-        workspace.failed.connect(notices.fail)
 
     def show_models(self) -> None:
         if self._workspace.models.index:

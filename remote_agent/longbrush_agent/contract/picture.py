@@ -95,6 +95,8 @@ def _further_settings(recipe: Recipe) -> dict[str, str]:
     if refiner := recipe.refiner:
         settings["Refiner"] = f"{refiner.model.name} [{refiner.model.sha256[:10]}]"
         settings["Refiner switch at"] = f"{refiner.switch_at:g}"
+    if recipe.speed != "exact":
+        settings["Speed"] = recipe.speed
     if recipe.loras:
         settings["Lora hashes"] = ", ".join(f"{x.name}: {x.short_hash}" for x in recipe.loras)
     if recipe.embeddings:

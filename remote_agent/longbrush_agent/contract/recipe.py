@@ -11,10 +11,12 @@ from longbrush_agent.contract.families import Prediction, family_named
 from longbrush_agent.contract.samplers import SAMPLERS, SCHEDULES
 
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+Speed = Literal["exact", "fast"]
 
 MIN_SIDE, MAX_SIDE, MAX_PIXELS = 32, 8192, 4096 * 4096
 MAX_PRINT_SIDE, MAX_PRINT_PIXELS = 16384, 8192 * 8192  # of a picture that is drawn in parts
 MAX_STEPS = 1000
+MIN_FAST_STEPS = 8  # with fewer, each step changes too much for the next to reuse its features
 MIN_CFG, MAX_CFG = 1.0, 30.0
 MAX_CLIP_SKIP = 12
 MAX_SEED = 2**63 - 1
@@ -105,6 +107,7 @@ class Recipe(Strict, frozen=True):
     source: Source | None = None
     references: tuple[Sha256, ...] = ()
     parent: Sha256 | None = None
+    speed: Speed = "exact"
 
     def check(self) -> None:
         """Raise unless the engine can draw this as it is written."""

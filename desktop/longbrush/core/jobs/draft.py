@@ -21,6 +21,7 @@ from longbrush_agent.contract.probe.file import Kind
 from longbrush_agent.contract.probe.header import SUFFIXES
 from longbrush_agent.contract.prompt.parse import parse_recipe
 from longbrush_agent.contract.recipe import (
+    MIN_FAST_STEPS,
     Recipe,
     Refiner,
     Source,
@@ -122,6 +123,7 @@ class _Drafter:
             clip_skip=clip_skip,
             variations=tuple(replace(each, seed=_chosen(each.seed)) for each in request.variations),
             parent=request.parent,
+            speed=request.speed,
         )
 
     def _with_start(self, recipe: Recipe) -> Recipe:
@@ -269,6 +271,10 @@ class _Drafter:
             self._warnings.append(
                 f"{model.label} is made for CFG 1; CFG {recipe.cfg:g} doubles the work and may "
                 "burn the picture."
+            )
+        if recipe.speed == "fast" and recipe.steps < MIN_FAST_STEPS:
+            self._warnings.append(
+                f"Fast saves nothing below {MIN_FAST_STEPS} steps, so this is drawn exactly."
             )
         if recipe.refiner and recipe.loras:
             self._warnings.append("LoRAs change the base model, and not the refiner.")

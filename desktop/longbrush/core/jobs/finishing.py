@@ -177,4 +177,5 @@ def _as_before(library: Library, recipe: Recipe) -> Request:
         start=start,
         references=tuple(map(kept, recipe.references)),
         like=recipe,
+        speed=recipe.speed,
     )

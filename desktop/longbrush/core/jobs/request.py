@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.recipe import Recipe, Variation
+from longbrush_agent.contract.recipe import Recipe, Speed, Variation
 
 RANDOM_SEED = -1
 USUAL_STRENGTHS = {"img2img": 0.75, "inpaint": 0.9, "hires": 0.45, "tiles": 0.3}
@@ -53,6 +53,7 @@ class Request:
     references: tuple[Path, ...] = ()
     like: Recipe | None = None
     parent: str | None = None
+    speed: Speed = "exact"
 
 
 def parse_size(text: str) -> tuple[int, int]:

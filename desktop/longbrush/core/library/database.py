@@ -9,56 +9,8 @@ from typing import Any
 
 import filelock
 
+from longbrush.core.library.schema import MIGRATIONS
 from longbrush_agent.contract.errors import LongbrushError
-
-# The format's version is the number of entries applied. Add to the end; never edit a released one.
-MIGRATIONS: tuple[tuple[str, ...], ...] = (
-    (
-        "CREATE TABLE settings (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
-        "INSERT INTO settings VALUES ('library_id', lower(hex(randomblob(8))))",
-        """CREATE TABLE jobs (
-            id TEXT PRIMARY KEY,
-            host TEXT NOT NULL,
-            created_at TEXT NOT NULL,
-            body TEXT NOT NULL,
-            total INTEGER NOT NULL,
-            state TEXT NOT NULL,
-            round INTEGER NOT NULL DEFAULT 0,
-            sent INTEGER NOT NULL DEFAULT 0,
-            collected INTEGER NOT NULL DEFAULT 0,
-            problem TEXT,
-            warnings TEXT NOT NULL
-        )""",
-        "CREATE INDEX jobs_by_state ON jobs (state, host)",
-        """CREATE TABLE images (
-            id INTEGER PRIMARY KEY AUTOINCREMENT,
-            job TEXT REFERENCES jobs (id),
-            position INTEGER,
-            path TEXT NOT NULL UNIQUE,
-            sha256 TEXT NOT NULL,
-            media_type TEXT NOT NULL,
-            created_at TEXT NOT NULL,
-            recipe TEXT,
-            loras TEXT NOT NULL DEFAULT '[]',
-            parent INTEGER REFERENCES images (id) ON DELETE SET NULL,
-            UNIQUE (job, position)
-        )""",
-        "CREATE INDEX images_by_hash ON images (sha256)",
-        """CREATE TABLE models (
-            source TEXT PRIMARY KEY,
-            kind TEXT NOT NULL,
-            name TEXT NOT NULL COLLATE NOCASE,
-            record TEXT NOT NULL,
-            UNIQUE (name, kind)
-        )""",
-        """CREATE TABLE file_hashes (
-            path TEXT PRIMARY KEY,
-            size INTEGER NOT NULL,
-            modified_ns INTEGER NOT NULL,
-            sha256 TEXT NOT NULL
-        )""",
-    ),
-)
 
 
 class Database:

@@ -117,6 +117,7 @@ class Controls(QWidget):
         model = models.find(source) or models.models[0]
         self.model.setCurrentIndex(self.model.findData(model.source))
         self._source = model.source
+        models.set_current(model)
         if self._suited != (suited := (model.source, model.variant_name)):
             self._suited = suited
             self.settings.suit(model)
@@ -159,6 +160,7 @@ class Controls(QWidget):
                 source_of(recipe.vae),
                 source_of(refiner.model if refiner else None),
                 refiner.switch_at if refiner else USUAL_REFINER_SWITCH,
+                recipe.speed,
             )
         )
         self.prompt.setPlainText(recipe.prompt)

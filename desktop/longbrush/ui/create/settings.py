@@ -54,6 +54,9 @@ class Settings(QWidget):
         self.sampler, self.schedule = (narrow_combo() for _ in range(2))
         self.sampler.addItems(list(SAMPLERS))
         self.schedule.addItems(list(SCHEDULES))
+        self.speed = narrow_combo()
+        self.speed.addItem("Exact", "exact")
+        self.speed.addItem("Fast: may change the picture", "fast")
         self.seed = QLineEdit(placeholderText="Random")
         self.guidance = NumberRow("Guidance", 0, 10, 100, 0.1)
         self.clip_skip = NumberRow("Clip skip", 1, 4, recipe.MAX_CLIP_SKIP)
@@ -72,6 +75,7 @@ class Settings(QWidget):
             self.guidance,
             labelled("Sampler", self.sampler),
             labelled("Schedule", self.schedule),
+            labelled("Speed", self.speed),
             self.clip_skip,
             labelled("VAE", self.vae),
             self._refiner_rows,
@@ -123,6 +127,7 @@ class Settings(QWidget):
             self.vae.currentData(),
             None if self._refiner_rows.isHidden() else self.refiner.currentData(),
             self.refiner_switch.box.value(),
+            self.speed.currentData(),
         )
 
     def show_form(self, form: Form) -> None:
@@ -146,6 +151,7 @@ class Settings(QWidget):
         for number, value in zip(numbers, values, strict=True):
             number.box.setValue(value)
         self.seed.setText(form.seed)
+        self.speed.setCurrentIndex(self.speed.findData(form.speed))
         for combo, source in ((self.vae, form.vae), (self.refiner, form.refiner)):
             combo.setCurrentIndex(max(0, combo.findData(source)))
         with contextlib.suppress(LongbrushError):  # one that only a newer Longbrush has
@@ -197,6 +203,7 @@ class Settings(QWidget):
         form = self.form("", "", "")
         self.refiner_switch.setVisible(form.refiner is not None)
         unusual = (
+            (form.speed == "fast", "Fast"),
             (form.clip_skip > 1, f"Clip skip {form.clip_skip}"),
             (form.vae, "Own VAE"),
             (form.refiner, "Refiner"),

@@ -1,0 +1,5 @@
+"""Commands that read one picture."""
+
+import typer
+
+app = typer.Typer()

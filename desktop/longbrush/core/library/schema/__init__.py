@@ -1,0 +1,8 @@
+"""The library's tables, as the statements that lead from each version to the next."""
+
+from longbrush.core.library.schema import images, jobs, models, prompts
+
+# The format's version is the number of entries applied. Add to the end; never edit a released one.
+MIGRATIONS: tuple[tuple[str, ...], ...] = (
+    (*jobs.VERSION_1, *images.VERSION_1, *models.VERSION_1, *prompts.VERSION_1),
+)

@@ -1,0 +1,3 @@
+"""The tables of prompts."""
+
+VERSION_1: tuple[str, ...] = ()

@@ -1,0 +1,13 @@
+"""What one room of the window asks of another, so that no room needs to know the others."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+
+
+class Wishes(QObject):
+    room = Signal(str)  # show the room of this name: Create, Gallery or Library
+    reuse = Signal(Path, str)  # put a picture's `all`, `prompt` or `seed` into the editor
+    sweep = Signal(str)  # draw the editor's prompt with the LoRA of this name at rising strengths
+    cover = Signal(Path)  # make this picture the cover of a model, which the user then chooses
+    search = Signal(str)  # show this query in the gallery

@@ -1,0 +1,10 @@
+"""The gallery room."""
+
+from PySide6.QtWidgets import QWidget
+
+from longbrush.state.workspace import Workspace
+
+
+class GalleryRoom(QWidget):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()

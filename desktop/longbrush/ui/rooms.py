@@ -1,0 +1,75 @@
+"""The window's rooms, and the tabs that lead to them."""
+
+from collections.abc import Callable
+
+from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtWidgets import QPushButton, QStackedWidget, QWidget
+
+from longbrush.state.workspace import Workspace
+from longbrush.ui.notices import Notices
+from longbrush.ui.widgets import button, column, frame, row
+
+CREATE, GALLERY, LIBRARY = "Create", "Gallery", "Library"
+
+
+def _gallery(workspace: Workspace) -> QWidget:
+    from longbrush.ui.gallery.room import GalleryRoom
+
+    return GalleryRoom(workspace)
+
+
+def _library(workspace: Workspace) -> QWidget:
+    from longbrush.ui.models.room import LibraryRoom
+
+    return LibraryRoom(workspace)
+
+
+_BUILDERS: dict[str, Callable[[Workspace], QWidget]] = {GALLERY: _gallery, LIBRARY: _library}
+
+
+class Rooms(QStackedWidget):
+    """A room is built when it is first entered, so that the window opens sooner."""
+
+    def __init__(self, workspace: Workspace, create: QWidget, notices: Notices) -> None:
+        super().__init__()
+        self._workspace = workspace
+        self.current = CREATE
+        self._rooms = {CREATE: create}
+        self._notices = {CREATE: notices}
+        self._pages = {CREATE: self.addWidget(create)}
+        self.tabs = {name: self._tab(name, n) for n, name in enumerate((CREATE, *_BUILDERS), 1)}
+        self.tab_row = frame(row(*self.tabs.values(), gap=1))
+        self.tabs[CREATE].setChecked(True)
+        workspace.wishes.room.connect(self.enter)
+        workspace.opened.connect(self._unlock)
+        workspace.warned.connect(lambda text: self.notices.warn(text))
+        workspace.failed.connect(lambda error: self.notices.fail(error))
+
+    @property
+    def notices(self) -> Notices:
+        """Those of the room that the user is in."""
+        return self._notices[self.current]
+
+    def enter(self, name: str) -> QWidget:
+        if name not in self._rooms:
+            self._rooms[name], self._notices[name] = _BUILDERS[name](self._workspace), Notices()
+            page = column(self._notices[name], self._rooms[name], gap=0)
+            page.setStretch(1, 1)
+            self._pages[name] = self.addWidget(frame(page))
+        self.current = name
+        self.tabs[name].setChecked(True)
+        self.setCurrentIndex(self._pages[name])
+        return self._rooms[name]
+
+    def _tab(self, name: str, number: int) -> QPushButton:
+        tab = button(name, lambda: self.enter(name), "room")
+        tab.setCheckable(True)
+        tab.setAutoExclusive(True)
+        tab.setEnabled(name == CREATE)
+        tab.setToolTip(keys := f"Ctrl+{number}")
+        QShortcut(QKeySequence(keys), self, tab.click)
+        return tab
+
+    def _unlock(self) -> None:
+        for tab in self.tabs.values():
+            tab.setEnabled(True)
