@@ -1,0 +1,20 @@
+"""How well a job has used the devices that drew it."""
+
+import msgspec
+
+
+class Usage(msgspec.Struct, frozen=True):
+    """`held_s` runs from a worker's first picture of the job to its last, and `busy_s` is the part
+    of that which it spent drawing. Both are added up over the workers."""
+
+    busy_s: float = 0
+    held_s: float = 0
+    peak_bytes: int = 0
+
+    @property
+    def busy_share(self) -> float | None:
+        return min(1, self.busy_s / self.held_s) if self.held_s > 0 else None
+
+    def plus(self, other: "Usage") -> "Usage":
+        peak = max(self.peak_bytes, other.peak_bytes)
+        return Usage(self.busy_s + other.busy_s, self.held_s + other.held_s, peak)
