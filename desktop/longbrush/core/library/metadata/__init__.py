@@ -1,0 +1,1 @@
+"""What pictures and pasted text say about how they were made, whichever tool made them."""
