@@ -165,9 +165,7 @@ def test_a_variant_and_a_prediction_can_be_set(desk, tiny):
     assert desk.ok("models", "set", "tiny-sdxl", "--reset")["models"][0]["variant"] == "base"
 
 
-def test_the_users_token_opens_a_gated_repositorys_configs_and_goes_nowhere_else(
-    desk, hub, checkpoint
-):
+def test_the_users_token_opens_a_gated_repository_and_goes_nowhere_else(desk, hub, checkpoint):
     hub.gated = "auto"
     desk.ok("models", "add", checkpoint)
     choose = ("models", "set", "shapes_v1.5", "--model-config", hub.hub_id)
@@ -175,7 +173,8 @@ def test_the_users_token_opens_a_gated_repositorys_configs_and_goes_nowhere_else
     desk.env["HF_TOKEN"] = "hf_secret"
     desk.ok(*choose)
     assert "Bearer hf_secret" in hub.tokens
-    assert "gated" in desk.refused("models", "fetch", hub.hub_id)
+    assert desk.ok("models", "fetch", hub.hub_id)["state"] == "done"
+    assert hub.cdn_tokens == {None}
     assert not [
         p for p in desk.home.root.rglob("*") if p.is_file() and b"hf_secret" in p.read_bytes()
     ]

@@ -15,6 +15,8 @@ from longbrush_agent.contract.recipe import Sha256
 
 PROTOCOL_VERSION = 1
 EXIT_NOT_RUNNING = 4  # of `attach --no-start`
+# Before a file's `url`: the address needs the user's token, so the host waits for a signed one.
+SIGN_FIRST = "sign:"
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):
@@ -192,8 +194,36 @@ class Goodbye(Message, frozen=True):
     restart: bool = False
 
 
+class GiveUrls(Message, frozen=True):
+    """Signed addresses, which soon expire. The host keeps them in memory only."""
+
+    urls: dict[Sha256, str]
+
+
+class AskHoldings(Message, frozen=True):
+    pass
+
+
+class Holdings(Message, frozen=True):
+    """The whole files in the host's store."""
+
+    hashes: tuple[Sha256, ...]
+
+
 ToDaemon = (
-    Hello | Ping | Submit | Cancel | Forget | Ack | Decline | AskFiles | PutChunk | SealFile | Stop
+    Hello
+    | Ping
+    | Submit
+    | Cancel
+    | Forget
+    | Ack
+    | Decline
+    | AskFiles
+    | PutChunk
+    | SealFile
+    | Stop
+    | GiveUrls
+    | AskHoldings
 )
 ToDesktop = (
     Welcome
@@ -207,4 +237,5 @@ ToDesktop = (
     | FileSealed
     | Refusal
     | Goodbye
+    | Holdings
 )

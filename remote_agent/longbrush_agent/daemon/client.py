@@ -128,6 +128,11 @@ class Client:
                 self.send(p.ChunkTaken(len(request.data)))
             case p.SealFile():
                 group.create_task(self._seal(request.sha256))  # pings are answered meanwhile
+            case p.GiveUrls():
+                self._store.signed_urls |= request.urls
+                self._review_models()
+            case p.AskHoldings():
+                self.send(p.Holdings(await asyncio.to_thread(self._store.holdings)))
 
     def _close_job(self, request: p.Cancel | p.Forget) -> None:
         entry = self._scheduler.find(self.hello.library, request.job)

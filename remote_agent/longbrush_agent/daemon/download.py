@@ -12,10 +12,20 @@ from longbrush_agent.daemon.store import ModelStore
 TIMEOUT_S = 30
 
 
-def download(store: ModelStore, file: ModelFile, stop: threading.Event) -> None:
+class RefusedError(LongbrushError):
+    pass
+
+
+def download(store: ModelStore, file: ModelFile, url: str | None, stop: threading.Event) -> None:
     """Bring the file into the store. If this raises or is stopped, the next call goes on."""
     if store.received(file.sha256) < file.size:
-        with _open(file, store.received(file.sha256)) as reply:
+        with _open(file, url, store.received(file.sha256)) as reply:
+            resumed = f"bytes {store.received(file.sha256)}-"
+            if reply.status == 206 and not reply.headers.get("Content-Range", "").startswith(
+                resumed
+            ):
+                store.discard_partial(file.sha256)
+                raise _interrupted(file, "the site sent another part than the one asked for")
             if reply.status != 206:
                 store.discard_partial(file.sha256)  # the server does not resume
             offset = store.received(file.sha256)
@@ -34,19 +44,19 @@ def download(store: ModelStore, file: ModelFile, stop: threading.Event) -> None:
     store.seal(file.sha256)
 
 
-def _open(file: ModelFile, offset: int) -> http.client.HTTPResponse:
-    if not file.url or not file.url.startswith(("https://", "http://")):
+def _open(file: ModelFile, url: str | None, offset: int) -> http.client.HTTPResponse:
+    if not url or not url.startswith(("https://", "http://")):
         raise LongbrushError("download", f"{file.path} has no web address to download it from.")
     headers = {"User-Agent": "longbrush"} | ({"Range": f"bytes={offset}-"} if offset else {})
     try:
-        request = urllib.request.Request(file.url, headers=headers)
+        request = urllib.request.Request(url, headers=headers)
         reply: http.client.HTTPResponse = urllib.request.urlopen(request, timeout=TIMEOUT_S)
     except urllib.error.HTTPError as error:
         if error.code == 429 or error.code >= 500:
             raise _interrupted(file, error) from error
-        message = f"The hub refused the host {file.path} ({error.code} {error.reason})."
-        remedy = "Download the model yourself and choose its folder."
-        raise LongbrushError("download", message, remedy) from error
+        message = f"The site refused the host {file.path} ({error.code} {error.reason})."
+        remedy = "Download the model to your computer, which then sends it to the host."
+        raise RefusedError("download", message, remedy) from error
     except (OSError, http.client.HTTPException) as error:
         raise _interrupted(file, getattr(error, "reason", error)) from error
     return reply

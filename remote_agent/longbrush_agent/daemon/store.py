@@ -1,5 +1,6 @@
 """Model files, each kept once under its SHA-256."""
 
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,11 +8,23 @@ from pathlib import Path
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, format_size, hash_file, rename_durably
 from longbrush_agent.contract.plan import ModelFile
+from longbrush_agent.contract.protocol import SIGN_FIRST
 
 
 class ModelStore:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.signed_urls: dict[str, str] = {}  # by hash
+
+    def holdings(self) -> tuple[str, ...]:
+        names = (path.name for path in self.root.glob("files/*"))
+        return tuple(name for name in names if re.fullmatch("[0-9a-f]{64}", name))
+
+    def url_of(self, file: ModelFile) -> str | None:
+        """None if it takes the desktop, to upload the file or to sign its address."""
+        if file.url and file.url.startswith(SIGN_FIRST):
+            return self.signed_urls.get(file.sha256)
+        return file.url
 
     def path_of(self, sha256: str) -> Path:
         return self.root / "files" / sha256

@@ -4,17 +4,19 @@ import asyncio
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem, unexpected
 from longbrush_agent.contract.plan import ModelFile
 from longbrush_agent.contract.protocol import HostJobState
-from longbrush_agent.daemon.download import download
+from longbrush_agent.daemon.download import RefusedError, download
 from longbrush_agent.daemon.scheduler import Entry, Scheduler
 from longbrush_agent.daemon.store import ModelStore
 
 RETRY_S = 2
+MAX_REFUSALS = 3  # of signed addresses, with no byte gained between them
 log = logging.getLogger(__name__)
 
 
@@ -26,6 +28,7 @@ class Supplier:
         self._store = store
         self._on_change = on_change
         self._download: tuple[Entry, threading.Event, asyncio.Task[None]] | None = None
+        self._refusals: Counter[tuple[str, int]] = Counter()
 
     def review(self) -> None:
         for entry in self._scheduler.open_entries():
@@ -44,7 +47,7 @@ class Supplier:
         job = entry.job
         _check_in_place(job.files)
         missing = self._store.missing(file for file in job.files if file.local is None)
-        entry.needs_upload = any(file.url is None for file in missing)
+        entry.needs_upload = any(self._store.url_of(file) is None for file in missing)
         owed = sum(file.size - self._store.received(file.sha256) for file in missing)
         if entry.fetched_bytes != (fetched := max(0, job.size - owed)):
             entry.fetched_bytes = fetched
@@ -55,7 +58,7 @@ class Supplier:
         elif (
             self._download is None
             and time.monotonic() >= entry.download_at
-            and (files := [file for file in missing if file.url])
+            and (files := [file for file in missing if self._store.url_of(file)])
         ):
             stop = threading.Event()
             self._download = (entry, stop, asyncio.create_task(self._fetch(entry, files, stop)))
@@ -65,7 +68,7 @@ class Supplier:
             self._store.check_room(files)
             for file in files:
                 if not stop.is_set():
-                    await asyncio.to_thread(download, self._store, file, stop)
+                    await self._fetch_one(file, stop)
         except Exception as error:  # noqa: BLE001 - the boundary of a task
             log.warning("download failed: %r", error)
             self._report(entry, error)
@@ -74,6 +77,21 @@ class Supplier:
             stop.set()
             self._download = None
         self._on_change(entry.job.library, entry.job.id)
+
+    async def _fetch_one(self, file: ModelFile, stop: threading.Event) -> None:
+        """A signed address that is refused has probably expired, so another is waited for."""
+        url = self._store.url_of(file)
+        try:
+            await asyncio.to_thread(download, self._store, file, url, stop)
+        except RefusedError:
+            if url == file.url:
+                raise
+            self._store.signed_urls.pop(file.sha256, None)
+            place = (file.sha256, self._store.received(file.sha256))
+            self._refusals[place] += 1
+            if self._refusals[place] >= MAX_REFUSALS:
+                del self._refusals[place]
+                raise
 
     def _report(self, entry: Entry, error: Exception) -> None:
         problem: Problem = unexpected(error)

@@ -87,7 +87,10 @@ def _explained(
     if lacking:
         need, folder = f"its configs and a {lacking}", "diffusers folder that has them"
     message = f"{model.name} needs {need}, from {config}, and {causes[problem.code]}."
-    first = "Go online once" if problem.code == "hub_unreachable" else "Download them yourself"
+    first = {
+        "hub_unreachable": "Go online once",
+        "gated_model": "Accept its licence and give Longbrush your Hugging Face token",
+    }.get(problem.code, "Download them yourself")
     return LongbrushError(
         problem.code, message, f"{first}, or give a local {folder} (--model-config)."
     )

@@ -1,4 +1,5 @@
-"""Uploads the models that a host's jobs are waiting for, on a connection of its own."""
+"""Gives a host the models that its jobs are waiting for, or signed addresses to fetch them from,
+on a connection of its own."""
 
 import logging
 import threading
@@ -8,14 +9,24 @@ from collections import Counter
 import filelock
 
 from longbrush.core.hosts.connector import greeting
+from longbrush.core.hosts.link import Link
 from longbrush.core.hosts.upload import upload_files
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import Problem, unexpected
 from longbrush_agent.contract.files import hash_bytes
-from longbrush_agent.contract.protocol import JobStatus
+from longbrush_agent.contract.plan import ModelFile
+from longbrush_agent.contract.protocol import SIGN_FIRST, AskFiles, FilesWanted, GiveUrls, JobStatus
 
 MAX_RETRY_S = 30
+_HOPELESS = (
+    "missing_model",
+    "bad_hash",
+    "token_needed",
+    "gated_model",
+    "not_found",
+    "site_refused",
+)
 log = logging.getLogger(__name__)
 
 
@@ -56,7 +67,7 @@ class Courier:
         except Exception as error:
             log.warning("upload to %s failed", self._host, exc_info=True)
             problem = unexpected(error)
-            if job and problem.code in ("missing_model", "bad_hash"):
+            if job and problem.code in _HOPELESS:
                 jobs.close(job, JobState.FAILED, problem)
             else:
                 self._holdups[job_id] = problem
@@ -80,4 +91,21 @@ class Courier:
             link = self._studio.connector.attach_if_running(self._host, greeting(library.id))
             if link:
                 with link:
+                    self._sign(link, job.job.files)
                     upload_files(link, job.job.files, keep_going)
+
+    def _sign(self, link: Link, files: list[ModelFile]) -> None:
+        """Only addresses in our own job are signed: the host says no more than which it lacks."""
+        closed = tuple(file for file in files if file.url and file.url.startswith(SIGN_FIRST))
+        if closed:
+            from longbrush.core.library.sites.web import web_for  # httpx is slow to import
+
+            link.send(AskFiles(closed))
+            lacking, tokens = link.expect(FilesWanted).offsets, self._studio.library.models.tokens
+            addresses = {f.sha256: str(f.url).removeprefix(SIGN_FIRST) for f in closed}
+            urls = {
+                sha256: web_for(address, tokens).signed(address)
+                for sha256, address in addresses.items()
+                if sha256 in lacking
+            }
+            link.send(GiveUrls(urls))

@@ -75,6 +75,7 @@ def remove_host(studio: Studio, name: str, abandon_jobs: bool = False) -> None:
         raise LongbrushError("host_busy", message, remedy)
     forget_keys(studio, name)
     studio.hosts.remove(name)
+    studio.library.models.holdings.record(name, ())
     for job in unfinished:
         studio.library.jobs.close(job, JobState.CANCELLED)
 

@@ -6,6 +6,7 @@ Every rule here is safe to apply twice, and by two processes at once.
 import contextlib
 import io
 from collections import Counter
+from collections.abc import Iterable
 
 import msgspec
 from PIL import Image
@@ -15,6 +16,7 @@ from longbrush.core.hosts.store import LOCAL
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
 from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.build import build_hash
 from longbrush_agent.contract.errors import LongbrushError, Problem, printable
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.picture import PNG, RECORD_CHUNK, LoraEffect, Record
@@ -22,6 +24,7 @@ from longbrush_agent.contract.plan import Job
 
 MAX_FRESH_STARTS = 5
 MAX_HOST_WARNINGS = 20
+_SUPPLIED = (p.HostJobState.QUEUED, p.HostJobState.DRAWING, p.HostJobState.DONE)
 
 
 def job_body(job: Job, host: str) -> bytes:
@@ -106,9 +109,25 @@ class Reconciler:
             self.holdups.pop(job.id, None)
             self._link.send(p.Ack(result.job, result.index))
 
+    def ask_holdings(self) -> None:
+        if self._link.welcome.build == build_hash():  # another build may not know the question
+            self._link.send(p.AskHoldings())
+
+    def take_holdings(self, hashes: Iterable[str], whole: bool = True) -> None:
+        with contextlib.suppress(LongbrushError):  # a full disk must not cost the link
+            self._library.models.holdings.record(self._host, hashes, whole)
+
     def take_status(self, status: p.JobStatus) -> None:
         self.statuses[status.job] = status
         job = self._library.jobs.get(status.job)
+        if (
+            job
+            and job.state.is_open
+            and status.state in _SUPPLIED
+            and self._is_news(p.Holdings, job)
+        ):
+            stored = (file for file in job.job.files if self._host != LOCAL or not file.local)
+            self.take_holdings((file.sha256 for file in stored), whole=False)
         settled = status.state.is_final and not status.uncollected
         if job and job.state.is_open and status.round >= job.round:
             warnings = status.warnings[: max(0, MAX_HOST_WARNINGS - len(job.warnings))]

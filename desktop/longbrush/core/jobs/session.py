@@ -135,6 +135,7 @@ class HostSession:
     def _serve(self, link: Link) -> None:
         """Return when closed, or when the agent is stopped for good."""
         reconciler = Reconciler(self._studio.library, self._status.host, link)
+        reconciler.ask_holdings()
         review_at = 0.0
         while not self._closing.is_set():
             if self._nudged.is_set() or time.monotonic() >= review_at:
@@ -153,6 +154,8 @@ class HostSession:
                     self._follow_up(status, reconciler)
                 case p.Progress() as progress:
                     self._tell(progress)
+                case p.Holdings(hashes):
+                    reconciler.take_holdings(hashes)
                 case p.Devices(devices, problem):
                     error = LongbrushError.of(problem) if problem else None
                     self._status = replace(self._status, devices=devices, error=error)

@@ -7,72 +7,99 @@ downloaded by the host.
 import contextlib
 import os
 import re
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
-import httpx
 import msgspec
 
+from longbrush.core.library.about import clean, phrases
+from longbrush.core.library.sites.tokens import HUGGING_FACE, Tokens, hub_home
+from longbrush.core.library.sites.web import Web
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
-from longbrush_agent.contract.plan import ModelFile
+from longbrush_agent.contract.plan import Count, ModelFile
 from longbrush_agent.contract.probe.folder import weights_form
+from longbrush_agent.contract.protocol import SIGN_FIRST
 from longbrush_agent.contract.recipe import Sha256
 
 
-class _Lfs(msgspec.Struct):
+class Lfs(msgspec.Struct):
     sha256: Sha256
-    size: int
+    size: Count
 
 
 class _Sibling(msgspec.Struct):
     rfilename: str
-    lfs: _Lfs | None = None
+    lfs: Lfs | None = None
 
 
 class _Card(msgspec.Struct):
     license: str | list[str] | None = None
+    instance_prompt: Any = None
 
 
-class _Listing(msgspec.Struct, rename="camel"):
+class Listing(msgspec.Struct, rename="camel"):
     sha: str
     siblings: list[_Sibling]
     gated: bool | str = False
+    private: bool = False
     card_data: _Card | None = None
+
+    @property
+    def is_closed(self) -> bool:
+        return bool(self.gated or self.private)
+
+    @property
+    def licence(self) -> str:
+        stated = (self.card_data and self.card_data.license) or ""
+        return clean(stated if isinstance(stated, str) else ", ".join(stated))
+
+    @property
+    def triggers(self) -> tuple[str, ...]:
+        stated = self.card_data and self.card_data.instance_prompt
+        return phrases([stated] if isinstance(stated, str) else [])
+
+    def address(self, hub_id: str, path: str) -> str:
+        return f"{HUGGING_FACE.endpoint}/{hub_id}/resolve/{quote(self.sha)}/{quote(path)}"
+
+    def host_address(self, hub_id: str, path: str) -> str:
+        """A host is never given the token, so for a closed repository it waits for a signed URL."""
+        return (SIGN_FIRST if self.is_closed else "") + self.address(hub_id, path)
+
+
+def ask_listing(web: Web, hub_id: str, revision: str = "main") -> Listing:
+    path = f"/api/models/{hub_id}/revision/{quote(revision, safe='')}?blobs=true"
+    return web.json(HUGGING_FACE.endpoint + path, Listing)
 
 
 class HubModel:
     """A repository at the commit that it had when it was first asked about."""
 
-    def __init__(self, hub_id: str, cache: Path) -> None:
+    def __init__(self, hub_id: str, cache: Path, tokens: Tokens) -> None:
         self._hub_id = hub_id
         self._folder = cache / hub_id.replace("/", "--")
-        self._endpoint = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+        self._web = Web(HUGGING_FACE, tokens)
         saved = self._folder / ".listing.json"
-        url = f"{self._endpoint}/api/models/{hub_id}/revision/main?blobs=true"
         try:
-            self._listing = msgspec.json.decode(
-                saved.read_bytes() if saved.exists() else self._get(url), type=_Listing
-            )
-        except msgspec.DecodeError as error:
-            raise self._unreachable("its answer is not a list of files") from error
-        if self._listing.gated and not _token():
+            self._listing = msgspec.json.decode(saved.read_bytes(), type=Listing)
+        except (OSError, msgspec.DecodeError):
+            with self._explained():
+                self._listing = ask_listing(self._web, hub_id)
+        if self._listing.gated and not tokens.get(HUGGING_FACE):
             raise self._gated()
         if not saved.exists():
             write_durably(saved, msgspec.json.encode(self._listing))
+        self.licence = self._listing.licence
         self.paths = {sibling.rfilename: sibling.lfs for sibling in self._listing.siblings}
-
-    @property
-    def licence(self) -> str:
-        stated = (self._listing.card_data and self._listing.card_data.license) or ""
-        return stated if isinstance(stated, str) else ", ".join(stated)
 
     def read(self, path: str) -> bytes:
         if not (self._folder / path).exists():
-            write_durably(
-                self._folder / path, self._get(self._address(path), bool(self._listing.gated))
-            )
+            address = self._listing.address(self._hub_id, path)
+            with self._explained():
+                write_durably(self._folder / path, self._web.read(address, self._listing.is_closed))
         return (self._folder / path).read_bytes()
 
     def files(self, paths: tuple[str, ...]) -> list[ModelFile]:
@@ -81,68 +108,40 @@ class HubModel:
 
     def _file(self, path: str) -> ModelFile:
         if (lfs := self.paths[path]) and weights_form(path):
-            if self._listing.gated:  # a host is never given the token
-                raise self._gated()
-            return ModelFile(path, lfs.size, lfs.sha256, self._address(path))
+            address = self._listing.host_address(self._hub_id, path)
+            return ModelFile(path, lfs.size, lfs.sha256, address)
         data = self.read(path)
         return ModelFile(path, len(data), hash_bytes(data), local=str(self._folder / path))
 
-    def _address(self, path: str) -> str:
-        return f"{self._endpoint}/{self._hub_id}/resolve/{quote(self._listing.sha)}/{quote(path)}"
-
-    def _get(self, url: str, signed_in: bool = False) -> bytes:
-        if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "yes", "true"):
-            raise self._unreachable("HF_HUB_OFFLINE is set")
-        headers = {"User-Agent": "longbrush"}
-        if signed_in and (token := _token()):  # httpx drops it on a redirect to another site
-            headers["Authorization"] = f"Bearer {token}"
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        """What was typed may have been meant as a folder, so the message says that it is none."""
         try:
-            reply = httpx.get(url, headers=headers, timeout=30, follow_redirects=True)
-        except httpx.HTTPError as error:
-            raise self._unreachable(str(error) or type(error).__name__) from error
-        if reply.headers.get("X-Error-Code") == "GatedRepo":
-            raise self._gated()
-        if reply.status_code in (401, 403, 404):  # it answers 401 rather than say what is private
-            message = (
-                f"The model {self._hub_id} was not found: it is no folder here, and not on the hub."
-            )
-            raise LongbrushError(
-                "missing_model", message, "Check its spelling and that it is public."
-            )
-        if not reply.is_success:
-            raise self._unreachable(f"it answered {reply.status_code} {reply.reason_phrase}")
-        return reply.content
+            yield
+        except LongbrushError as error:
+            model, code = f"The model {self._hub_id}", error.problem.code
+            if code == "gated_model":
+                raise self._gated() from error
+            if code in ("not_found", "token_needed"):
+                message = f"{model} was not found: it is no folder here, and not on the hub."
+                remedy = "Check its spelling. A private one needs your Hugging Face token."
+                raise LongbrushError("missing_model", message, remedy) from error
+            message = f"{model} is no folder here, and {error.problem.message}"
+            remedy = "Check the name and your connection."
+            raise LongbrushError("hub_unreachable", message, remedy) from error
 
     def _gated(self) -> LongbrushError:
         message = (
             f"The model {self._hub_id} is gated: its makers ask you to sign in and accept a "
             "licence."
         )
-        return LongbrushError("gated_model", message, "Download it yourself and choose its folder.")
-
-    def _unreachable(self, cause: str) -> LongbrushError:
-        message = (
-            f"The model {self._hub_id} is no folder here, and Hugging Face cannot be asked: "
-            f"{cause}."
-        )
-        return LongbrushError("hub_unreachable", message, "Check the name and your connection.")
-
-
-def _hub_home() -> Path:
-    return Path(os.environ.get("HF_HOME") or "~/.cache/huggingface").expanduser()
-
-
-def _token() -> str:
-    """The one that the user has given to Hugging Face's own tools, which opens gated configs."""
-    with contextlib.suppress(OSError, UnicodeError):
-        token = (os.environ.get("HF_TOKEN") or (_hub_home() / "token").read_text()).strip()
-        return token if re.fullmatch(r"[\w.-]+", token, re.A) else ""
-    return ""
+        remedy = f"Accept it at huggingface.co/{self._hub_id}. {HUGGING_FACE.how_to_sign_in}"
+        return LongbrushError("gated_model", message, remedy)
 
 
 def cached_snapshot(hub_id: str) -> Path | None:
     """The copy that another tool has left in Hugging Face's cache on this computer, if any."""
-    cache = Path(os.environ.get("HF_HUB_CACHE") or _hub_home() / "hub").expanduser()
+    cache = Path(os.environ.get("HF_HUB_CACHE") or hub_home() / "hub").expanduser()
     repository = cache / f"models--{hub_id.replace('/', '--')}"
     try:
         commit = (repository / "refs" / "main").read_text().strip()

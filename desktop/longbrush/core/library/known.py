@@ -1,7 +1,11 @@
 """What the library knows about a checkpoint, LoRA, VAE or embedding."""
 
+import functools
+import re
+
 import msgspec
 
+from longbrush.core.library.about import About, Edits, merged
 from longbrush_agent.contract.families import (
     Family,
     Prediction,
@@ -32,9 +36,11 @@ class Choices(msgspec.Struct, frozen=True):
     config: str | None = None
 
 
-class KnownModel(msgspec.Struct, frozen=True):
-    """`source` is `practice`, an absolute path, or a hub id. A checkpoint has one family; the
-    other kinds have those that they may fit, or none if they do not show it."""
+class KnownModel(msgspec.Struct, frozen=True, dict=True):
+    """`source` is `practice`, an absolute path, a hub id, or the address that hosts download it
+    from. A checkpoint has one family; the other kinds have those that they may fit, or none if they
+    do not show it. Until it is `hashed` its hashes are stand-ins that match nothing, so whatever
+    goes into a job passes through `Models.refreshed`."""
 
     source: str
     kind: Kind
@@ -50,10 +56,58 @@ class KnownModel(msgspec.Struct, frozen=True):
     hub_id: str | None = None
     licence: str = ""
     choices: Choices = Choices()
+    link: str | None = None  # of a file that is not on this computer
+    hashed: bool = True
+    missing: bool = False  # at the last rescan
+    stamp: str = ""  # changes when its file or a sidecar does
+    added_at: int = 0  # in Unix time
+    from_files: About = About()
+    from_site: About | None = None
+    edits: Edits = Edits()
+    problems: tuple[str, ...] = ()  # with its sidecars
 
     @property
     def is_practice(self) -> bool:
         return self.source == PRACTICE
+
+    @property
+    def is_here(self) -> bool:
+        """Whether `source` is a path on this computer."""
+        return not (self.is_practice or self.hub_id or self.link)
+
+    @functools.cached_property
+    def about(self) -> About:
+        said, edits = merged([self.from_files, self.from_site or About()]), self.edits
+        return msgspec.structs.replace(
+            said,
+            triggers=said.triggers if edits.triggers is None else edits.triggers,
+            weight=said.weight if edits.weight is None else edits.weight,
+            notes=said.notes if edits.notes is None else edits.notes,
+            preview=edits.cover or said.preview,
+        )
+
+    @functools.cached_property
+    def text(self) -> str:
+        """What a search looks through."""
+        about, place = self.about, re.split(r"[/\\]", self.source)[-2:]
+        said = (about.title, about.base, about.notes, *about.triggers, *about.suggestions)
+        return "\n".join([self.name, self.label, *place, *said]).casefold()
+
+    @property
+    def triggers(self) -> tuple[str, ...]:
+        return self.about.triggers
+
+    @property
+    def preferred_weight(self) -> float:
+        return 1.0 if self.about.weight is None else self.about.weight
+
+    @property
+    def words(self) -> str:
+        """What calls on a LoRA or an embedding in a prompt."""
+        if self.kind == Kind.LORA:
+            tag = f"<lora:{self.name}:{self.preferred_weight:g}>"
+            return f"{tag} {', '.join(self.triggers)}".strip()
+        return self.name if self.kind == Kind.EMBEDDING else ""
 
     @property
     def family(self) -> Family:

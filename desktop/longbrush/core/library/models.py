@@ -3,17 +3,26 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from longbrush.core.home import PRACTICE_FOLDER
+from longbrush.core.library.about import MAX_WEIGHT
+from longbrush.core.library.covers import Covers
 from longbrush.core.library.database import Database
+from longbrush.core.library.folders import Folders, Scan, Watch
+from longbrush.core.library.hashes import Hashes
+from longbrush.core.library.holdings import Holdings
 from longbrush.core.library.known import KIND_LABELS, PRACTICE, Choices, KnownModel
-from longbrush.core.library.reader import OnHashing, Reader, candidates, known_folder
+from longbrush.core.library.reader import OnHashing, Reader, known_folder
+from longbrush.core.library.records import Records, Standing
+from longbrush.core.library.sites.tokens import Tokens
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import Kind
 from longbrush_agent.contract.probe.folder import INDEX
 from longbrush_agent.contract.probe.header import SUFFIXES
+from longbrush_agent.contract.recipe import check_range
 
 _HUB_ID = re.compile(r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)(?:/tree/main)?/?", re.A)
 _USES = {
@@ -31,6 +40,12 @@ def typed_path(text: str) -> Path | None:
     return (Path(path).parent if path.endswith(INDEX) else Path(path)) if exists else None
 
 
+def is_link(text: str) -> bool:
+    return bool(
+        re.match(r"(?i)https?://|urn:air:|(www\.)?(civitai|huggingface|hf)\.\w+/", text.strip())
+    )
+
+
 def typed_hub_id(text: str) -> str | None:
     match = _HUB_ID.fullmatch(text.strip())
     return match[1] if match and not text.lower().endswith(SUFFIXES) else None
@@ -41,18 +56,45 @@ class Models:
         self._db = database
         self._hub_cache = hub_cache
         self._practice: KnownModel | None = None
+        self._sorted: tuple[object, list[KnownModel]] = (None, [])
+        self.records = Records(database)
+        self.hashes = Hashes(database)
+        self.tokens = Tokens()
+        self.holdings = Holdings(database)
+        self.covers = Covers(database.path.parent)
+        self.folders = Folders(database, self.records, self.reader, self.practice)
 
-    def reader(self, on_hashing: OnHashing | None = None) -> Reader:
-        return Reader(self._db, self._hub_cache, on_hashing)
+    def reader(self, on_hashing: OnHashing | None = None, quick: bool = False) -> Reader:
+        return Reader(self.hashes, self._hub_cache, self.tokens, on_hashing, quick)
 
     def all(self) -> list[KnownModel]:
-        return [self.practice(), *self._select("ORDER BY kind, name COLLATE NOCASE")]
+        """One small query, and the same list as before, when nothing has changed."""
+        listed, (before, models) = self.records.listed(), self._sorted
+        if listed is not before:
+            order = sorted(listed.values(), key=lambda model: (model.kind, model.name.lower()))
+            self._sorted = listed, (models := [self.practice(), *order])
+        return models
 
     def of_kind(self, kind: Kind) -> list[KnownModel]:
-        return self._select("WHERE kind = ? ORDER BY rowid", kind)
+        return [model for model in self.records.listed().values() if model.kind == kind]
 
     def with_hash(self, sha256: str) -> KnownModel | None:
-        return next((model for model in self.all() if model.files.sha256 == sha256), None)
+        if sha256 == self.practice().files.sha256:
+            return self.practice()
+        return min(self.records.with_hash(sha256), key=lambda model: model.missing, default=None)
+
+    def find(self, text: str) -> KnownModel:
+        """The one model, of any kind, that has this name or path."""
+        path = typed_path(text)
+        named = self._named(text.strip()) or (self.records.named(str(path)) if path else [])
+        if not named and text.strip().lower() == PRACTICE:
+            return self.practice()
+        if len(named) != 1:
+            fault = "more than one" if named else "not a"
+            message = f"{text} is {fault} model that you have added."
+            remedy = "Give its path, as `longbrush models list` shows it."
+            raise LongbrushError("missing_model", message, remedy)
+        return named[0]
 
     def practice(self) -> KnownModel:
         """Read once: it ships with the app, and the window asks for all models at every poll."""
@@ -61,7 +103,8 @@ class Models:
         return self._practice
 
     def last_used(self) -> str:
-        return self._db.setting("last_model") or PRACTICE
+        source = self._db.setting("last_model")
+        return source if source and self.records.named(source) else PRACTICE
 
     def remember_use(self, model: KnownModel) -> None:
         self._db.set_setting("last_model", model.source)
@@ -80,7 +123,11 @@ class Models:
             model = self._add_path(path, on_hashing)
         elif (hub_id := typed_hub_id(text)) and kind == Kind.CHECKPOINT:
             folder = self.reader(on_hashing).hub(hub_id)
-            model = self._save(known_folder(hub_id, hub_id.partition("/")[2], folder, hub_id))
+            model = known_folder(hub_id, hub_id.partition("/")[2], folder, hub_id)
+            model = self.records.save([model])[0]
+        elif is_link(text):  # not repeated, since it may hold a token
+            remedy = "Fetch it with Get models in the Library, or `longbrush models download`."
+            raise LongbrushError("missing_model", "That is a link, not yet a model.", remedy)
         else:
             names = ", ".join([each.name for each in self.all() if each.kind == kind][:8])
             message = f"The {KIND_LABELS[kind]} {text} was not found."
@@ -101,14 +148,14 @@ class Models:
 
     def refreshed(self, model: KnownModel, on_hashing: OnHashing | None = None) -> KnownModel:
         """The model as its files are now."""
-        if model.hub_id or model.is_practice:
+        if not model.is_here:
             return model
         if not Path(model.source).exists():
             message = f"The {KIND_LABELS[model.kind]} {model.source} was not found."
             raise LongbrushError(
                 "missing_model", message, "Put it back, or add it from its new place."
             )
-        if self.reader().is_unchanged(model.files):
+        if not model.missing and self.reader().is_unchanged(model.files):
             return model
         return self._add_path(Path(model.source), on_hashing)
 
@@ -116,18 +163,13 @@ class Models:
         self, text: str, on_hashing: OnHashing | None = None
     ) -> tuple[list[KnownModel], list[str]]:
         """Add a model, or all that are under a folder. Return them and what was wrong."""
-        root = typed_path(text)
-        if root is None:
-            return [self.resolve(text, on_hashing)], []
-        added, warnings = [], []
-        for path in candidates(root):
-            try:
-                added.append(self._add_path(path, on_hashing))
-            except LongbrushError as error:
-                warnings.append(str(error))
-        if not added and not warnings:
-            warnings.append(f"There is no model file or diffusers folder under {root}.")
-        return added, warnings
+        scan = self.scan(text, Watch(on_hashing=on_hashing))
+        return scan.models, scan.warnings
+
+    def scan(self, text: str, watch: Watch, quick: bool = False) -> Scan:
+        if root := typed_path(text):
+            return self.folders.add(root, watch, quick)
+        return Scan([self.resolve(text, watch.on_hashing)])
 
     def choose(self, model: KnownModel, choices: Choices) -> KnownModel:
         if model.is_practice or model.kind != Kind.CHECKPOINT:
@@ -143,21 +185,25 @@ class Models:
             raise LongbrushError(
                 "bad_value", f"{model.family.label} has only one kind of prediction."
             )
-        return self._save(model, choices)
+        return self.records.change_one(model, lambda now: replace(now, choices=choices))
+
+    def edit(self, model: KnownModel, **changes: Any) -> KnownModel:
+        """Change these fields of its `Edits`. Nothing is written beside the user's file."""
+        if changes.get("weight") is not None:
+            check_range("The weight", changes["weight"], -MAX_WEIGHT, MAX_WEIGHT)
+        return self.records.change_one(
+            model, lambda now: replace(now, edits=replace(now.edits, **changes))
+        )
+
+    def set_cover(self, model: KnownModel, picture: Path | None) -> KnownModel:
+        return self.edit(model, cover=self.covers.keep(picture) if picture else "")
 
     def remove(self, name: str) -> None:
-        """Drop a model from the index. Its files stay where they are."""
-        named = self._named(name)
-        if len(named) != 1:
-            message = (
-                f"{name} is {'more than one' if named else 'not a'} model that you have added."
-            )
-            raise LongbrushError(
-                "missing_model", message, "Give its path, as `longbrush models list` shows it."
-            )
-        self._db.query("DELETE FROM models WHERE source = ?", [named[0].source])
-        if named[0].source == self.last_used():
-            self._db.set_setting("last_model", PRACTICE)
+        """Drop a model from the index. Its files stay where they are, and its notes are kept."""
+        model = self.find(name)
+        if model.is_practice:
+            raise LongbrushError("bad_value", "The practice model is built in, and stays.")
+        self.records.change([model.source], standing=Standing.REMOVED)
 
     def _named(self, text: str) -> list[KnownModel]:
         stem = (
@@ -165,40 +211,10 @@ class Models:
             if not typed_path(text)
             else text
         )
-        return self._select("WHERE source = ? OR name COLLATE NOCASE IN (?, ?)", text, text, stem)
+        return self.records.named(text, text, stem)
 
     def _add_path(self, path: Path, on_hashing: OnHashing | None) -> KnownModel:
         model = self.reader(on_hashing).model(path)
         if path.is_dir() and model.files.sha256 == (practice := self.practice()).files.sha256:
             return practice
-        return self._save(model)
-
-    def _save(self, model: KnownModel, choices: Choices | None = None) -> KnownModel:
-        """One that is known already keeps its name, and what the user has said about it."""
-        with self._db.transaction():
-            # A file that has moved takes the place of its old entry, and so keeps its name.
-            for twin in self._select("WHERE kind = ? AND name = ?", model.kind, model.name):
-                if not twin.hub_id and not Path(twin.source).exists():
-                    self._db.query("DELETE FROM models WHERE source = ?", [twin.source])
-                    choices = choices or (
-                        twin.choices if twin.files.sha256 == model.files.sha256 else None
-                    )
-            old = next(iter(self._select("WHERE source = ?", model.source)), None)
-            name, number = old.name if old else model.name, 1
-            while not old and self._is_taken(model.kind, name):
-                name = f"{model.name}-{(number := number + 1)}"
-            kept = old.choices if old and old.families == model.families else Choices()
-            model = msgspec.structs.replace(model, name=name, choices=choices or kept)
-            row = [model.source, model.kind, name, msgspec.json.encode(model).decode()]
-            self._db.query("INSERT OR REPLACE INTO models VALUES (?, ?, ?, ?)", row)
-        return model
-
-    def _is_taken(self, kind: Kind, name: str) -> bool:
-        sql = "SELECT 1 FROM models WHERE kind = ? AND name = ? COLLATE NOCASE"
-        return (kind, name.lower()) == (Kind.CHECKPOINT, PRACTICE) or bool(
-            self._db.query(sql, [kind, name])
-        )
-
-    def _select(self, clause: str, *values: object) -> list[KnownModel]:
-        rows = self._db.query(f"SELECT record FROM models {clause}", values)
-        return [msgspec.json.decode(row[0], type=KnownModel) for row in rows]
+        return self.records.save([model])[0]

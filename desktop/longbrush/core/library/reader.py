@@ -1,24 +1,29 @@
 """Reading model files and folders where they lie. They are never moved or changed."""
 
 import contextlib
-import hashlib
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from longbrush.core.library.database import Database
+from msgspec.structs import replace
+
+from longbrush.core.library.about import clean, merged
+from longbrush.core.library.hashes import Digests, Hashes, digests_of, key_of
 from longbrush.core.library.known import KnownModel
+from longbrush.core.library.sidecars import Neighbours, header_about, read_sidecars
+from longbrush.core.library.sites.tokens import Tokens
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_named
-from longbrush_agent.contract.files import hash_file
+from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.plan import MAIN, Manifest, ModelFile
-from longbrush_agent.contract.probe.file import Kind, probe_file
+from longbrush_agent.contract.probe.file import FileFacts, Kind, probe_file
 from longbrush_agent.contract.probe.folder import INDEX, Layout, probe_folder, weights_form
 from longbrush_agent.contract.probe.header import SUFFIXES, read_header
 
 OnHashing = Callable[[int, int], None]  # bytes done, and in all
+QUICK_BYTES = 4 << 20  # a smaller file is hashed even in a quick scan
 PEFT_CONFIG = "adapter_config.json"
 # Libraries save under these names, so it is the folder that has the real one.
 _GENERIC_STEMS = (
@@ -35,27 +40,57 @@ class Folder(NamedTuple):
     layout: Layout
     files: list[ModelFile]
     licence: str = ""
+    hashed: bool = True
+
+
+class _Measured(NamedTuple):
+    files: list[ModelFile]
+    hashed: bool
+    short_hash: str
 
 
 class Reader:
-    def __init__(self, database: Database, hub_cache: Path, on_hashing: OnHashing | None) -> None:
-        self._db = database
-        self._hub_cache = hub_cache
-        self._on_hashing = on_hashing
+    """For one piece of work: it lists each folder once. A `quick` one hashes no large file."""
+
+    def __init__(
+        self,
+        hashes: Hashes,
+        hub_cache: Path,
+        tokens: Tokens,
+        on_hashing: OnHashing | None,
+        quick: bool,
+    ) -> None:
+        self._hashes, self._hub_cache, self._tokens = hashes, hub_cache, tokens
+        self._on_hashing, self._quick = on_hashing, quick
+        self._neighbours = Neighbours()
 
     def model(self, path: Path) -> KnownModel:
-        if re.search("[\ud800-\udfff]", str(path)):
+        if not is_valid_text(path):
             raise LongbrushError(
                 "bad_model", f"The name {str(path)!a} is not valid text.", "Rename it."
             )
-        if not path.is_dir():
-            return self._single_file(path)
-        if not (path / INDEX).exists():  # one network, such as a VAE, as diffusers saves it
-            for weights in sorted(path.glob("diffusion_pytorch_model.*"), reverse=True)[:1]:
-                return self._single_file(weights)
-        in_hub_cache = path.parent.name == "snapshots"
-        name = path.parent.parent.name.rpartition("--")[2] if in_hub_cache else path.name
-        return known_folder(str(path), name, self.folder(path))
+        with _readable():
+            if path.is_dir() and not (path / INDEX).exists():
+                # One network, such as a VAE, as diffusers saves it.
+                path = max(path.glob("diffusion_pytorch_model.*"), default=path)
+            stamp, is_folder = self._stamp(path), path.is_dir()
+            if is_folder:
+                in_hub_cache = path.parent.name == "snapshots"
+                name = path.parent.parent.name.rpartition("--")[2] if in_hub_cache else path.name
+                model = known_folder(str(path), name, self.folder(path))
+            else:
+                model = self._single_file(path)
+        about, problems = read_sidecars(self._neighbours.of(path, is_folder))
+        about = merged([about, model.from_files])
+        return replace(model, stamp=stamp, from_files=about, problems=problems)
+
+    def is_current(self, model: KnownModel) -> bool:
+        """Whether reading it again would tell nothing new."""
+        try:
+            same = not model.missing and self._stamp(Path(model.source)) == model.stamp
+        except OSError:
+            return False
+        return same and (self.is_unchanged(model.files) if model.hashed else self._quick)
 
     def folder(self, folder: Path, supplied: Collection[str] = ()) -> Folder:
         with _readable():
@@ -64,13 +99,14 @@ class Reader:
             layout = probe_folder(
                 str(folder), listing, lambda p: (folder / p).read_bytes(), supplied=supplied
             )
-            return Folder(layout, self._measured({path: folder / path for path in layout.paths}))
+            measured = self._measured({path: folder / path for path in layout.paths})
+            return Folder(layout, measured.files, hashed=measured.hashed)
 
     def hub(self, hub_id: str, supplied: Collection[str] = ()) -> Folder:
         from longbrush.core.library import hub  # httpx takes a fifth of a second to import
 
         try:
-            model = hub.HubModel(hub_id, self._hub_cache)
+            model = hub.HubModel(hub_id, self._hub_cache, self._tokens)
             layout = probe_folder(
                 hub_id, model.paths, model.read, prefer_half=True, supplied=supplied
             )
@@ -88,48 +124,32 @@ class Reader:
 
     def is_unchanged(self, files: Manifest) -> bool:
         try:
-            return all(self._known_hash(Path(str(f.local)))[1] == f.sha256 for f in files.files)
+            known = (self._hashes.known(key_of(Path(str(file.local)))) for file in files.files)
+            return all(k and k.sha256 == f.sha256 for k, f in zip(known, files.files, strict=True))
         except OSError:
             return False
 
-    def _single_file(self, path: Path) -> KnownModel:
-        with _readable():
-            facts = probe_file(path)
-            places = {f"{MAIN}.{facts.header.form}": path}
-            if (
-                facts.kind == Kind.LORA
-                and path.with_name(PEFT_CONFIG).is_file()
-                and path.stem in _GENERIC_STEMS
-            ):
-                places[PEFT_CONFIG] = path.with_name(PEFT_CONFIG)
-            files = Manifest(tuple(self._measured(places)))
-            short_hash = (
-                _short_hash(path, facts.header.data_start) if facts.kind == Kind.LORA else ""
-            )
-        name = (
-            path.parent.name
-            if path.stem in _GENERIC_STEMS
-            else re.sub(r"(?i)\.vae\Z", "", path.stem)
-        )
-        aliases = (name, path.stem, facts.header.metadata.get("ss_output_name"))
-        is_checkpoint = facts.kind == Kind.CHECKPOINT
-        return KnownModel(
-            str(path),
-            facts.kind,
-            name,
-            files,
-            facts.families,
-            seen_variant=family_named(facts.families[0]).variant_of(facts.traits)
-            if is_checkpoint
-            else "",
-            seen_prediction=facts.prediction,
-            holds=facts.holds,
-            aliases=tuple(dict.fromkeys(alias.lower() for alias in aliases if alias)),
-            short_hash=short_hash,
-        )
+    def _stamp(self, path: Path) -> str:
+        keys = [key_of(path)]
+        for sidecar in self._neighbours.of(path, path.is_dir()).values():
+            with contextlib.suppress(OSError):
+                keys.append(key_of(sidecar))
+        return hash_bytes(ascii(keys).encode())[:16]
 
-    def _measured(self, places: dict[str, Path]) -> list[ModelFile]:
-        total, done = sum(path.stat().st_size for path in places.values()), 0
+    def _single_file(self, path: Path) -> KnownModel:
+        facts = probe_file(path)
+        places = {main_path(facts): path}
+        is_lora = facts.kind == Kind.LORA
+        if is_lora and path.stem in _GENERIC_STEMS and path.with_name(PEFT_CONFIG).is_file():
+            places[PEFT_CONFIG] = path.with_name(PEFT_CONFIG)
+        measured = self._measured(places, facts.header.data_start if is_lora else None)
+        model = known_file(path, facts, Manifest(tuple(measured.files)))
+        return replace(model, hashed=measured.hashed, short_hash=measured.short_hash)
+
+    def _measured(self, places: dict[str, Path], data_start: int | None = None) -> _Measured:
+        """`data_start` is that of the first file, if it is a LoRA."""
+        keys = {name: key_of(path) for name, path in places.items()}
+        total, done = sum(key[1] for key in keys.values()), 0
 
         def count(size: int) -> None:
             nonlocal done
@@ -137,26 +157,54 @@ class Reader:
             if self._on_hashing:
                 self._on_hashing(done, total)
 
-        return [
-            ModelFile(name, *self._measure(path, count), local=str(path))
-            for name, path in places.items()
-        ]
+        files: list[ModelFile] = []
+        shorts, hashed = [], True
+        for name, path in places.items():
+            key, start = keys[name], None if files else data_start
+            digests = self._hashes.known(key)
+            if digests is None or (start is not None and not digests.short):
+                if weights_form(name) and not name.startswith(f"{MAIN}."):
+                    read_header(path)
+                if self._quick and key[1] > QUICK_BYTES:
+                    digests, hashed = Digests(hash_bytes(ascii(key).encode())), False
+                else:
+                    self._hashes.remember(key, digests := digests_of(path, start, count))
+            files.append(ModelFile(name, key[1], digests.sha256, local=str(path)))
+            shorts.append(digests.short)
+        return _Measured(files, hashed, "".join(shorts[:1]))
 
-    def _measure(self, path: Path, on_bytes: Callable[[int], None]) -> tuple[int, str]:
-        """A file's size and hash. It is read again only when it has changed."""
-        key, sha256 = self._known_hash(path)
-        if sha256 is None:
-            if weights_form(path.name):
-                read_header(path)
-            sha256 = hash_file(path, on_bytes)
-            self._db.query("INSERT OR REPLACE INTO file_hashes VALUES (?, ?, ?, ?)", [*key, sha256])
-        return key[1], sha256
 
-    def _known_hash(self, path: Path) -> tuple[tuple[str, int, int], str | None]:
-        status = path.stat()
-        key = (str(path), status.st_size, status.st_mtime_ns)
-        sql = "SELECT sha256 FROM file_hashes WHERE path = ? AND size = ? AND modified_ns = ?"
-        return key, next((row[0] for row in self._db.query(sql, key)), None)
+def is_valid_text(path: Path) -> bool:
+    return not re.search("[\ud800-\udfff]", str(path))
+
+
+def main_path(facts: FileFacts) -> str:
+    return f"{MAIN}.{facts.header.form}"
+
+
+def file_title(path: Path) -> str:
+    """The name that a file goes by, without what would end a `<lora:name:1>` tag early."""
+    name = path.parent.name if path.stem in _GENERIC_STEMS else path.stem
+    return re.sub(r"[:<>]", "_", re.sub(r"(?i)\.vae\Z", "", name))
+
+
+def known_file(path: Path, facts: FileFacts, files: Manifest) -> KnownModel:
+    name = file_title(path)
+    aliases = (name, path.stem, clean(facts.header.metadata.get("ss_output_name", "")))
+    is_checkpoint = facts.kind == Kind.CHECKPOINT
+    variant = family_named(facts.families[0]).variant_of(facts.traits) if is_checkpoint else ""
+    return KnownModel(
+        str(path),
+        facts.kind,
+        name,
+        files,
+        facts.families,
+        seen_variant=variant,
+        seen_prediction=facts.prediction,
+        holds=facts.holds,
+        aliases=tuple(dict.fromkeys(alias.lower() for alias in aliases if alias)),
+        from_files=header_about(path, facts.header.metadata),
+    )
 
 
 def known_folder(source: str, name: str, folder: Folder, hub_id: str | None = None) -> KnownModel:
@@ -171,6 +219,7 @@ def known_folder(source: str, name: str, folder: Folder, hub_id: str | None = No
         side=folder.layout.side,
         hub_id=hub_id,
         licence=folder.licence,
+        hashed=folder.hashed,
     )
 
 
@@ -190,13 +239,6 @@ def candidates(root: Path) -> Iterator[Path]:
             wanted = (name for name in sorted(files) if name.lower().endswith(SUFFIXES))
             yield from (Path(folder, name) for name in wanted if not name.startswith("._"))
         seen.add(real)
-
-
-def _short_hash(path: Path, data_start: int) -> str:
-    """A1111 hashes a LoRA without its header, so that editing its notes does not change it."""
-    with path.open("rb") as file:
-        file.seek(data_start)
-        return hashlib.file_digest(file, "sha256").hexdigest()[:12]
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """What kind of model a single file is, and of which family."""
 
+import functools
 import math
 import re
 from collections import defaultdict
@@ -31,16 +32,11 @@ class FileFacts(NamedTuple):
     prediction: Prediction | None = None
 
 
-def probe_file(path: Path) -> FileFacts:
-    header = read_header(path)
+def probe_file(path: Path, whole_size: int | None = None) -> FileFacts:
+    header = read_header(path, whole_size)
     names = header.shapes
-    layers: dict[tuple[str, str], dict[str, Shape]] = defaultdict(dict)
-    for name, shape in names.items():
-        if key := read_key(name):
-            layers[key.target, key.layer][key.role] = shape
-    # A full model has a few names that end as a LoRA's do.
-    if any(set(roles) - {"alpha"} for roles in layers.values()) and not _is_network(names):
-        return _lora(path, header, layers)
+    if (traits := _lora_traits(path, header)) is not None:
+        return FileFacts(Kind.LORA, header, _lora_families(traits), traits)
     if {"emb_params", "string_to_param", "clip_l", "clip_g"} & names.keys() or _is_one_token(
         header
     ):
@@ -74,10 +70,13 @@ def network_prefix(
     return "" if component == family.network else None
 
 
+_ENTRANCE_ENDS = tuple(f"{end}.weight" for end in ("0.0", "_in", "embedder", ".proj", "2-1"))
+
+
 def _is_network(names: dict[str, Shape]) -> bool:
     unet = r"input_blocks\.0\.0|(?<!coder\.)conv_in"
     entrance = rf"({unet}|img_in|x_embedder(\.proj|\.2-1)?|pos_embed\.proj)\.weight\Z"
-    return any(re.search(entrance, name) for name in names)
+    return any(re.search(entrance, name) for name in names if name.endswith(_ENTRANCE_ENDS))
 
 
 def _is_one_token(header: Header) -> bool:
@@ -88,14 +87,34 @@ def _is_one_token(header: Header) -> bool:
     )
 
 
-def _lora(path: Path, header: Header, layers: dict[tuple[str, str], dict[str, Shape]]) -> FileFacts:
-    if kinds := sorted({role for roles in layers.values() for role in roles} & set(UNSUPPORTED)):
-        message = f"{path} is an adapter of the {kinds[0]} kind, which Longbrush cannot merge."
+def _lora_traits(path: Path, header: Header) -> str | None:
+    """None if the file is no LoRA."""
+    layers, unsupported_kinds = _lora_layers(tuple(header.shapes.items()))
+    if layers is None:
+        return None
+    if unsupported_kinds:
+        kind = unsupported_kinds[0]
+        message = f"{path} is an adapter of the {kind} kind, which Longbrush cannot merge."
         raise LongbrushError("unsupported_model", message, "Use a LoRA, LoCon, LoHa, LoKr or DoRA.")
-    lines = [f"{target}_{layer}:{_input_width(roles)}" for (target, layer), roles in layers.items()]
     told = (header.metadata.get(key) for key in ("ss_base_model_version", "modelspec.architecture"))
-    traits = "\n".join([*lines, *(f"base={base.lower()}" for base in told if base)])
-    return FileFacts(Kind.LORA, header, likeliest_families(traits), traits)
+    return "\n".join([layers, *(f"base={base.lower()}" for base in told if base)])
+
+
+# The LoRAs in a folder come from a few trainers at a few ranks, so most repeat one seen before.
+_lora_families = functools.lru_cache(32)(likeliest_families)
+
+
+@functools.lru_cache(12)
+def _lora_layers(shapes: tuple[tuple[str, Shape], ...]) -> tuple[str | None, list[str]]:
+    layers: dict[tuple[str, str], dict[str, Shape]] = defaultdict(dict)
+    for name, shape in shapes:
+        if key := read_key(name):
+            layers[key.target, key.layer][key.role] = shape
+    seen = {role for roles in layers.values() for role in roles}
+    if seen <= {"alpha"} or _is_network(dict(shapes)):  # a few of its names end as a LoRA's do
+        return None, []
+    lines = (f"{target}_{layer}:{_input_width(roles)}" for (target, layer), roles in layers.items())
+    return "\n".join(lines), sorted(seen & set(UNSUPPORTED))
 
 
 def _input_width(roles: dict[str, Shape]) -> int:

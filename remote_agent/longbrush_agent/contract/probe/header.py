@@ -10,6 +10,8 @@ import zipfile
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import msgspec
+
 from longbrush_agent.contract.errors import LongbrushError
 
 MAX_HEADER_BYTES = 100_000_000  # the safetensors format's own limit
@@ -43,13 +45,22 @@ class Header(NamedTuple):
     data_start: int = 0
 
 
+class _Tensor(msgspec.Struct, gc=False):
+    shape: Shape
+    data_offsets: tuple[int, int]
+
+
+_tensor_decoder = msgspec.json.Decoder(_Tensor)
+
+
 class _Fault(Exception):
     pass
 
 
-def read_header(path: Path) -> Header:
-    """Raise if the file is not whole, saying what it is instead."""
-    size = path.stat().st_size
+def read_header(path: Path, whole_size: int | None = None) -> Header:
+    """Raise if the file is not whole, saying what it is instead. With `whole_size`, the file is
+    only the start of one of that size."""
+    size = whole_size or path.stat().st_size
     try:
         with path.open("rb") as file:
             start = file.read(256)
@@ -91,11 +102,13 @@ def _safetensors(file: IO[bytes], size: int) -> Header:
     if length > MAX_HEADER_BYTES:
         raise ValueError(length)
     _check_whole(size, 8 + length)
-    tensors = json.loads(file.read(length))
-    metadata = {str(k): str(v) for k, v in (tensors.pop("__metadata__", None) or {}).items()}
-    end = max((int(tensor["data_offsets"][1]) for tensor in tensors.values()), default=0)
+    entries = msgspec.json.decode(file.read(length), type=dict[str, msgspec.Raw])
+    told = json.loads(bytes(entries.pop("__metadata__", b"null"))) or {}
+    metadata = {str(key): str(value) for key, value in told.items()}
+    tensors = {name: _tensor_decoder.decode(entry) for name, entry in entries.items()}
+    end = max((tensor.data_offsets[1] for tensor in tensors.values()), default=0)
     _check_whole(size, 8 + length + end)
-    shapes = {name: tuple(map(int, tensor["shape"])) for name, tensor in tensors.items()}
+    shapes = {name: tensor.shape for name, tensor in tensors.items()}
     return Header("safetensors", shapes, metadata, 8 + length)
 
 

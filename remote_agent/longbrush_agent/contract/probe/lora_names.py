@@ -1,5 +1,6 @@
 """The names in LoRA files, whichever trainer wrote them."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -57,6 +58,7 @@ def flatten(name: str) -> str:
     return name.replace(".", "_")
 
 
+@functools.lru_cache(1 << 15)  # a folder of LoRAs has the same few thousand names over and over
 def read_key(key: str) -> LoraKey | None:
     ending = None if key.startswith(BUNDLE_PREFIX) else _ENDING.search(key)
     if ending is None:

@@ -1,17 +1,27 @@
 """The tables of models."""
 
 VERSION_1: tuple[str, ...] = (
+    # Rows are never deleted, so `revision` tells a reader what has changed since it last looked.
     """CREATE TABLE models (
         source TEXT PRIMARY KEY,
         kind TEXT NOT NULL,
         name TEXT NOT NULL COLLATE NOCASE,
-        record TEXT NOT NULL,
-        UNIQUE (name, kind)
+        sha256 TEXT NOT NULL,
+        standing TEXT NOT NULL,
+        revision INTEGER NOT NULL,
+        record TEXT NOT NULL
     )""",
+    "CREATE UNIQUE INDEX models_by_name ON models (name, kind) WHERE standing = 'listed'",
+    "CREATE INDEX models_by_hash ON models (sha256)",
+    "CREATE INDEX models_by_revision ON models (revision)",
+    "CREATE TABLE model_folders (path TEXT PRIMARY KEY)",
     """CREATE TABLE file_hashes (
         path TEXT PRIMARY KEY,
         size INTEGER NOT NULL,
         modified_ns INTEGER NOT NULL,
-        sha256 TEXT NOT NULL
+        sha256 TEXT NOT NULL,
+        short_hash TEXT NOT NULL
     )""",
+    "CREATE TABLE host_files (host TEXT PRIMARY KEY, hashes TEXT NOT NULL)",
+    "CREATE TABLE downloads (sha256 TEXT PRIMARY KEY, record TEXT NOT NULL)",
 )

@@ -1,0 +1,57 @@
+"""Looking through the models: searching, duplicates, and what suits the chosen checkpoint."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from longbrush.core.library.known import KnownModel
+from longbrush_agent.contract.families import family_labels
+from longbrush_agent.contract.files import hash_bytes
+from longbrush_agent.contract.probe.file import Kind
+
+_NO_DATA = hash_bytes(b"")[:12]
+_SHORTEST_HASH = 8
+
+
+def family_title(model: KnownModel) -> str:
+    """Such as `Pony`. Only a sidecar or a site can tell a Pony LoRA from another SDXL one."""
+    if model.kind == Kind.CHECKPOINT:
+        return model.label
+    return model.about.base[:40] or family_labels(model.families)
+
+
+def misfit(model: KnownModel, checkpoint: KnownModel | None) -> str:
+    """Why a job on this checkpoint could not use it, or nothing if it could."""
+    if model.missing:
+        return "Its file is missing."
+    if checkpoint is None or model.kind == Kind.CHECKPOINT:
+        return ""
+    family = checkpoint.family
+    if not model.fits(family.name):
+        return f"For {family_labels(model.families)}, but {checkpoint.name} is {family.label}."
+    if model.kind == Kind.EMBEDDING and "embeddings" not in family.abilities:
+        return f"{family.label} takes no embeddings."
+    return ""
+
+
+def search(models: Iterable[KnownModel], query: str) -> list[KnownModel]:
+    """Those that have every word. A word may also be the start of a hash."""
+    found = list(models)
+    for word in query.casefold().split():
+        found = [model for model in found if word in model.text or _has_hash(model, word)]
+    return found
+
+
+def _has_hash(model: KnownModel, start: str) -> bool:
+    return len(start) >= _SHORTEST_HASH and (
+        model.files.sha256.startswith(start) or model.short_hash.startswith(start)
+    )
+
+
+def duplicates(models: Iterable[KnownModel]) -> list[list[KnownModel]]:
+    """Groups of the same file on this computer. LoRAs that differ only in their headers count."""
+    groups = defaultdict(list)
+    for model in models:
+        if model.is_here and model.hashed and not model.missing:
+            short = model.short_hash if model.short_hash != _NO_DATA else ""
+            groups[short or model.files.sha256].append(model)
+    return [group for group in groups.values() if len(group) > 1]

@@ -1,0 +1,153 @@
+"""The folders of models that the user has added, and keeping the library in step with them."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from longbrush.core.library.database import Database
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.reader import OnHashing, Reader, candidates, is_valid_text
+from longbrush.core.library.records import Records, Standing
+from longbrush_agent.contract.errors import LongbrushError
+
+SAVE_INTERVAL_S = 0.4  # a commit waits for the disk, so models are saved some at a time
+OnCount = Callable[[int, int], None]  # models done, and in all
+
+
+@dataclass
+class Scan:
+    """`models` are all that were found, and `fresh` those of them that the library lacked."""
+
+    models: list[KnownModel] = field(default_factory=list)
+    fresh: list[KnownModel] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Watch:
+    """How long work is followed and stopped. What it has done by then is kept."""
+
+    on_count: OnCount = lambda done, total: None
+    on_hashing: OnHashing | None = None
+    stop: threading.Event = field(default_factory=threading.Event)
+
+
+class _StoppedError(Exception):
+    pass
+
+
+class Folders:
+    def __init__(
+        self,
+        database: Database,
+        records: Records,
+        reader: Callable[[OnHashing | None, bool], Reader],
+        practice: Callable[[], KnownModel],
+    ) -> None:
+        self._db, self._records = database, records
+        self._reader, self._practice = reader, practice
+
+    def all(self) -> list[Path]:
+        return [Path(row[0]) for row in self._db.query("SELECT path FROM model_folders ORDER BY 1")]
+
+    def add(self, root: Path, watch: Watch, quick: bool = False) -> Scan:
+        """Index all that is under `root`. If `quick`, large files are left to be hashed later."""
+        paths = list(candidates(root))
+        if root.is_dir() and paths != [root] and is_valid_text(root):
+            self._keep(root)
+        scan = self._index(paths, watch, quick, unless=())
+        if not paths:
+            scan.warnings.append(f"There is no model file or diffusers folder under {root}.")
+        return scan
+
+    def rescan(self, watch: Watch, quick: bool = False) -> Scan:
+        """Find what is new, changed or gone. A model that is gone keeps its card and its notes."""
+        roots, removed = self.all(), self._records.removed()
+        here = [model for model in self._records.listed().values() if model.is_here]
+        gone = {model.source for model in here if not os.path.exists(model.source)}  # noqa: PTH110
+        paths = dict.fromkeys(Path(model.source) for model in here if model.source not in gone)
+        for root in filter(os.path.isdir, roots):
+            paths |= dict.fromkeys(path for path in candidates(root) if str(path) not in removed)
+        if newly_gone := [m.source for m in here if m.source in gone and not m.missing]:
+            self._records.change(newly_gone, lambda model: replace(model, missing=True))
+        scan = self._index(list(paths), watch, quick, unless=(Standing.REMOVED,))
+        scan.warnings += [
+            f"The folder {root} was not found. Connect its drive, or forget the folder."
+            for root in roots
+            if not os.path.isdir(root)  # noqa: PTH112
+        ]
+        return scan
+
+    def hash_rest(self, watch: Watch, models: Iterable[KnownModel] | None = None) -> Scan:
+        """Hash what a quick scan has left, of these models or of all."""
+        chosen = self._records.listed().values() if models is None else models
+        paths = [Path(model.source) for model in chosen if not model.hashed and not model.missing]
+        return self._index(paths, watch, quick=False, unless=(Standing.REMOVED, Standing.DROPPED))
+
+    def forget(self, root: Path) -> list[KnownModel]:
+        """Drop a folder and its models from the library. Its files are not touched."""
+        if not self._db.query("DELETE FROM model_folders WHERE path = ? RETURNING 1", [str(root)]):
+            message = f"{root} is not a folder that you have added."
+            raise LongbrushError(
+                "missing_folder", message, "`longbrush models folders` lists them."
+            )
+        inside = [s for s in self._records.listed() if Path(s).is_relative_to(root)]
+        return self._records.change(inside, standing=Standing.DROPPED)
+
+    def _keep(self, root: Path) -> None:
+        """Of a folder and one inside it, only the outer is kept."""
+        with self._db.transaction():
+            for known in self.all():
+                if root.is_relative_to(known):
+                    return
+                if known.is_relative_to(root):
+                    self._db.query("DELETE FROM model_folders WHERE path = ?", [str(known)])
+            self._db.query("INSERT INTO model_folders VALUES (?)", [str(root)])
+
+    def _index(
+        self, paths: list[Path], watch: Watch, quick: bool, unless: Collection[Standing]
+    ) -> Scan:
+        def on_hashing(done: int, total: int) -> None:
+            if watch.stop.is_set():
+                raise _StoppedError
+            if watch.on_hashing:
+                watch.on_hashing(done, total)
+
+        reader, known = self._reader(on_hashing, quick), self._records.listed()
+        scan, saved_at = Scan(), time.monotonic()
+        unsaved: list[KnownModel] = []
+        try:
+            for done, path in enumerate(paths):
+                if watch.stop.is_set():
+                    break
+                if time.monotonic() - saved_at > SAVE_INTERVAL_S:
+                    self._save(unsaved, scan, unless)
+                    saved_at = time.monotonic()
+                    watch.on_count(done, len(paths))
+                old = known.get(str(path))
+                try:
+                    model = old if old and reader.is_current(old) else reader.model(path)
+                except LongbrushError as error:
+                    scan.warnings.append(str(error))
+                    continue
+                scan.warnings += model.problems
+                if model.files.sha256 == self._practice().files.sha256:
+                    scan.models.append(self._practice())
+                else:
+                    (scan.models if model is old else unsaved).append(model)
+        except _StoppedError:
+            pass
+        finally:
+            self._save(unsaved, scan, unless)
+        scan.fresh = [m for m in scan.models if m.source not in known and not m.is_practice]
+        return scan
+
+    def _save(self, unsaved: list[KnownModel], scan: Scan, unless: Collection[Standing]) -> None:
+        if unsaved:
+            scan.models += self._records.save(unsaved, unless)
+            unsaved.clear()

@@ -1,0 +1,1 @@
+"""Civitai and Hugging Face: tokens, look-ups and downloads."""

@@ -1,0 +1,142 @@
+"""Requests to a site. Redirects are followed here, so that the token goes to that site alone."""
+
+import contextlib
+import functools
+import os
+import ssl
+from collections.abc import Iterator
+from typing import TypeVar
+
+import httpx
+import msgspec
+
+from longbrush.core.library.about import clean
+from longbrush.core.library.sites.tokens import SITES, Site, Tokens
+from longbrush_agent.contract.errors import LongbrushError
+
+T = TypeVar("T")
+MAX_HOPS = 8
+MAX_REPLY_BYTES = 64 << 20
+TIMEOUT_S = 30
+_ONE_BYTE = "0-0"
+# Civitai answers a browser's name with a web page where it would have refused.
+_HEADERS = {"User-Agent": "longbrush"}
+
+
+@functools.cache
+def _trust() -> ssl.SSLContext:
+    return httpx.create_ssl_context()  # reading the certificates takes longer than a request
+
+
+class Web:
+    def __init__(self, site: Site, tokens: Tokens) -> None:
+        self.site = site
+        self._tokens = tokens
+
+    def json(self, url: str, shape: type[T], body: object = None) -> T:
+        try:
+            return msgspec.json.decode(self.read(url, body=body), type=shape)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            message = f"{self.site.title} cannot be asked: its answer is not what was expected."
+            raise LongbrushError("bad_reply", message, "Try again later.") from error
+
+    def read(self, url: str, signed_in: bool = False, body: object = None) -> bytes:
+        data = bytearray()
+        with self.open(url, signed_in, body=body) as reply:
+            for block in reply.iter_bytes():
+                data += block
+                if len(data) > MAX_REPLY_BYTES:
+                    raise self._refused("sent far more than was expected")
+        return bytes(data)
+
+    def signed(self, url: str) -> str:
+        """An address that gives the file to anyone for a while, and does not reveal the token."""
+        with self.open(url, signed_in=True, span=_ONE_BYTE) as reply:
+            address, token = str(reply.url), self._tokens.get(self.site)
+            if "Authorization" in reply.request.headers or (token and token in address):
+                remedy = "Download it to this computer, which then sends it to the host."
+                raise self._refused("gives this file only to the holder of your token", remedy)
+        return address
+
+    @contextlib.contextmanager
+    def open(
+        self, url: str, signed_in: bool = False, span: str = "", body: object = None
+    ) -> Iterator[httpx.Response]:
+        """A successful reply, not yet read. `span` is a range of bytes of a file, such as `0-`."""
+        if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "yes", "true"):
+            message = f"{self.site.title} cannot be asked: HF_HUB_OFFLINE is set."
+            raise LongbrushError("site_unreachable", message, "Unset it to go online.")
+        ranged = {"Range": f"bytes={span}", "Accept-Encoding": "identity"} if span else {}
+        try:
+            with httpx.Client(
+                headers=_HEADERS | ranged, timeout=TIMEOUT_S, verify=_trust()
+            ) as client:
+                yield self._follow(client, httpx.URL(url), signed_in, body)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise self.unreachable(str(error) or type(error).__name__) from None
+
+    def unreachable(self, cause: str) -> LongbrushError:
+        message = f"{self.site.title} cannot be asked: {clean(cause).rstrip('.')}."
+        return LongbrushError("site_unreachable", message, "Check your connection.", transient=True)
+
+    def _follow(
+        self, client: httpx.Client, url: httpx.URL, signed_in: bool, body: object
+    ) -> httpx.Response:
+        """A redirect never carries the token. It is offered again only if the site itself asks."""
+        home, at_home = httpx.URL(self.site.endpoint), True
+        for _ in range(MAX_HOPS):
+            if url.scheme not in ("https", home.scheme):
+                raise self._refused("points to an address that is not encrypted")
+            at_home = at_home and (url.scheme, url.netloc) == (home.scheme, home.netloc)
+            token = self._tokens.get(self.site) if signed_in and at_home else ""
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            method = "GET" if body is None else "POST"
+            client.cookies.clear()  # or an address might work here and not on a host
+            request = client.build_request(method, url, headers=headers, json=body)
+            if at_home and request.headers.get("Range") == f"bytes={_ONE_BYTE}":
+                del request.headers["Range"]  # a site could sign for that byte alone
+            if (reply := client.send(request, stream=True)).is_success:
+                return reply
+            if reply.has_redirect_location:
+                url, signed_in = url.join(reply.headers["Location"]), False
+            elif reply.status_code in (401, 403) and at_home and not signed_in:
+                signed_in = True
+            else:
+                raise self._failure(reply, at_home, bool(token))
+            reply.close()
+        raise self._refused("keeps redirecting")
+
+    def _failure(self, reply: httpx.Response, at_home: bool, had_token: bool) -> LongbrushError:
+        site, status = self.site, reply.status_code
+        answer = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
+        code = reply.headers.get("X-Error-Code", "")
+        if status == 429 or status >= 500 or (not at_home and status in (400, 401, 403)):
+            return self.unreachable(f"it answered {answer}")  # a signed address may have expired
+        if code == "GatedRepo":
+            message = "That model is gated: its makers ask you to sign in and accept a licence."
+            remedy = "" if had_token else site.how_to_sign_in
+            return LongbrushError(
+                "gated_model", message, f"Accept it on its page. {remedy}".strip()
+            )
+        if status in (404, 410) or code.endswith("NotFound"):
+            fault = "has archived that model" if status == 410 else "has nothing at that link"
+            remedy = "Check the link. A private model needs your token."
+            return LongbrushError("not_found", f"{site.title} {fault}.", remedy)
+        if status == 401:
+            fault = "does not accept your token, or the maker allows no downloads"
+            message = f"{site.title} {fault if had_token else 'wants you to sign in for that'}."
+            return LongbrushError("token_needed", message, site.how_to_sign_in)
+        if status == 403:
+            return self._refused("denies your account that file, which may be in early access")
+        return self._refused(f"answered {answer}")
+
+    def _refused(self, fault: str, remedy: str = "See the model's page.") -> LongbrushError:
+        return LongbrushError("site_refused", f"{self.site.title} {fault}.", remedy)
+
+
+def web_for(address: str, tokens: Tokens) -> Web:
+    for site in SITES.values():
+        if address.startswith(f"{site.endpoint}/"):
+            return Web(site, tokens)
+    message = "A model was added from a site that Longbrush is no longer set to use."
+    raise LongbrushError("site_refused", message, "Remove it, and add it again from its link.")
