@@ -1,0 +1,289 @@
+"""From what a picture says about itself to a request, with all that cannot be had named."""
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from typing import TypeVar
+
+from longbrush.core.jobs.request import RANDOM_SEED, USUAL_REFINER_SWITCH, Request, Start
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.library import Library
+from longbrush.core.library.metadata.dialects import translated
+from longbrush.core.library.metadata.facts import COMFYUI, FOOOCUS, SWARMUI, Facts, LoraUse
+from longbrush.core.library.metadata.infotext import lora_tag, named_values, split_hash
+from longbrush.core.library.metadata.matching import find
+from longbrush.core.library.metadata.unhonoured import unhonoured
+from longbrush.core.library.metadata.values import as_number, as_whole, bare_name, tagged_loras
+from longbrush_agent.contract import recipe as limits
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.recipe import Recipe, Variation
+from longbrush_agent.contract.samplers import resolve_sampler
+
+N = TypeVar("N", int, float)
+# Other tools' names that the engine's own aliases lack.
+_SAMPLERS = {"dpmpp_2s": "DPM++ 2S a", "dpmpp_3m": "DPM++ 3M SDE", "ddim_v3": "DDIM"}
+_SCHEDULES = {"native": "Uniform", "default": "Uniform"}
+_COMFY_WEIGHT = re.compile(r"(?<!\\)[(\[]")
+
+
+@dataclass(frozen=True)
+class Restored:
+    """`missing` has a sentence for each thing that the request lacks or does otherwise."""
+
+    request: Request
+    missing: tuple[str, ...]
+
+
+def restore(library: Library, facts: Facts) -> Restored:
+    """What the facts do not state, and a model that is not in the library, are left as None."""
+    if facts.tool is None:
+        nothing = "The picture does not say how it was made."
+        return Restored(Request(""), (*facts.warnings, nothing))
+    restorer = _Restorer(library, facts)
+    request = restorer.request()
+    return Restored(request, tuple(dict.fromkeys(restorer.missing)))
+
+
+class _Restorer:
+    def __init__(self, library: Library, facts: Facts) -> None:
+        self._library, self._facts = library, facts
+        self._known = sorted(library.models.all(), key=lambda each: each.missing)
+        self._left = dict(facts.settings)
+        self.missing = list(facts.warnings)
+        self._model = self._checkpoint()
+        if model := self._model:  # of several LoRAs with one name, the one that fits
+            self._known.sort(key=lambda each: not each.fits(model.family.name))
+
+    def request(self) -> Request:
+        facts = self._facts
+        sampler, schedule = self._sampler()
+        request = Request(
+            self._with_loras(self._prompt(facts.prompt)),
+            self._prompt(facts.negative_prompt),
+            self._model.source if self._model else self._hub_id(),
+            self._size(),
+            self._within("The number of steps", facts.steps, 1, limits.MAX_STEPS),
+            self._within("CFG", facts.cfg, limits.MIN_CFG, limits.MAX_CFG),
+            sampler,
+            self._seed(facts.seed),
+            schedule=schedule,
+            clip_skip=self._within("Clip skip", facts.clip_skip or 1, 1, limits.MAX_CLIP_SKIP) or 1,
+        )
+        return self._own(request, facts.recipe) if facts.recipe else self._foreign(request)
+
+    def _find(self, kind: Kind, name: str | None, stated_hash: str | None) -> KnownModel | None:
+        if not name and not stated_hash:
+            return None
+        model, remark = find(self._known, kind, name, stated_hash)
+        self.missing += [remark] if remark else []
+        return model
+
+    def _source(self, kind: Kind, name: str | None, stated_hash: str | None) -> str | None:
+        return model.source if (model := self._find(kind, name, stated_hash)) else None
+
+    def _hub_id(self) -> str | None:
+        return self._facts.recipe.model.hub_id if self._facts.recipe else None
+
+    def _checkpoint(self) -> KnownModel | None:
+        facts = self._facts
+        title = self._left.pop("Civitai checkpoint", None)
+        model = self._find(Kind.CHECKPOINT, facts.model or title, facts.model_hash)
+        if model is None and (hub_id := self._hub_id()):
+            self.missing.append(f"It will be downloaded from {hub_id} on Hugging Face.")
+        return model
+
+    def _within(self, what: str, value: N | None, low: N, high: N) -> N | None:
+        if value is None or low <= value <= high:
+            return value
+        nearest = max(low, min(value, high))
+        self.missing.append(
+            f"{what} was {value:g}; the nearest that Longbrush allows is {nearest:g}."
+        )
+        return nearest
+
+    def _seed(self, seed: int | None) -> int:
+        if seed is not None and seed > limits.MAX_SEED:
+            self.missing.append(f"The seed {seed} is too large for Longbrush, so it is random.")
+        return RANDOM_SEED if seed is None or seed > limits.MAX_SEED else seed
+
+    def _size(self) -> tuple[int, int] | None:
+        facts = self._facts
+        size = facts.size or (facts.width, facts.height)
+        if facts.recipe or min(size) < (1 if facts.size else limits.MIN_SIDE):
+            return facts.size
+        step = self._model.family.size_step if self._model else 8
+        width, height = (limits.to_multiple(side, step) for side in size)
+        if max(width, height) > limits.MAX_SIDE or width * height > limits.MAX_PIXELS:
+            self.missing.append("The size {}x{} is too large to draw in one pass.".format(*size))
+            return None
+        if (width, height) != size:
+            self.missing.append(
+                f"The size {size[0]}x{size[1]} becomes {width}x{height}, the nearest that can be "
+                "drawn."
+            )
+        return width, height
+
+    def _sampler(self) -> tuple[str | None, str | None]:
+        facts, flow = self._facts, bool(self._model and self._model.family.flow)
+        sampler = schedule = None
+        if facts.sampler:
+            name = facts.sampler.removeprefix("sample_")  # early ComfyUI
+            stem, karras = (name[:-2], "_k") if name.endswith("_k") else (name, "")
+            try:
+                choice = resolve_sampler(_SAMPLERS.get(stem, stem) + karras, flow=flow)
+            except LongbrushError:
+                self.missing.append(
+                    f"Longbrush has no {name} sampler, so the model's usual one takes its place."
+                )
+            else:
+                sampler, schedule = choice.sampler, choice.schedule
+                self.missing += choice.warnings
+                if stem in ("dpmpp_2s", "dpmpp_3m"):
+                    self.missing.append(f"Longbrush has no {name} sampler; {sampler} is nearest.")
+                if facts.schedule is None and schedule in ("Karras", "Exponential"):
+                    # Tools that state no schedule put it in the name, and a bare name is uniform.
+                    schedule = resolve_sampler(
+                        _SAMPLERS.get(stem, stem) + karras, flow=True
+                    ).schedule
+        if facts.schedule and facts.schedule.lower() != "automatic":
+            try:
+                wanted = _SCHEDULES.get(facts.schedule.lower(), facts.schedule)
+                choice = resolve_sampler(sampler or "Euler", wanted, flow)
+            except LongbrushError:
+                self.missing.append(
+                    f"Longbrush has no {facts.schedule} schedule, so the usual one takes its place."
+                )
+            else:
+                schedule = choice.schedule
+                self.missing += choice.warnings
+        return sampler, schedule
+
+    def _prompt(self, text: str | None) -> str:
+        tool = self._facts.tool
+        if self._facts.recipe:
+            return text or ""
+        prompt, rewritten = translated((text or "").replace("\r\n", "\n"), tool)
+        if rewritten:
+            self.missing.append(
+                f"{tool}'s weights are rewritten like (this:1.2), and act a little differently."
+            )
+        elif tool in (COMFYUI, SWARMUI, FOOOCUS) and _COMFY_WEIGHT.search(prompt):
+            self.missing.append(
+                f"Brackets weigh words as in A1111, which is not quite as in {tool}."
+            )
+        if len(prompt) > limits.MAX_PROMPT_CHARS:
+            most = limits.MAX_PROMPT_CHARS
+            self.missing.append(f"A prompt has {len(prompt):,} characters; shorten it to {most:,}.")
+        return prompt
+
+    def _with_loras(self, prompt: str) -> str:
+        """A missing LoRA keeps its tag, which works as soon as its file is added."""
+        tagged = {bare_name(tag.name).lower(): tag.name for tag in tagged_loras(prompt)}
+        tags = []
+        for lora in self._facts.loras:
+            if lora.civitai_version is not None:
+                tags += self._civitai_tags(lora, bool(tagged))
+                continue
+            found = self._find(Kind.LORA, lora.name, lora.hash)
+            self._check_fit(found)
+            typed = tagged.get(bare_name(lora.name).lower())
+            if typed is None:
+                name = found.name if found else bare_name(lora.name)
+                tags.append(lora_tag(name, lora.weight, lora.text_weight))
+            elif found and found.name.lower() != typed.lower() and lora.hash:
+                place = rf"(?i)((?:lora|lyco):\s*){re.escape(typed)}(?=\s*(?:[:>,]|&gt;|\Z))"
+                prompt = re.sub(place, r"\g<1>" + found.name.replace("\\", r"\\"), prompt)
+        # On a line of their own where they would otherwise fall inside a comment.
+        joint = "\n" if re.search(r"(?<!\\)#[^\n]*\Z", prompt[-limits.MAX_PROMPT_CHARS :]) else " "
+        return joint.join(filter(None, [prompt, " ".join(tags)]))
+
+    def _civitai_tags(self, lora: LoraUse, has_tags: bool) -> list[str]:
+        """Civitai lists pages' titles, which may or may not be the prompt's tags over again."""
+        found = find(self._known, Kind.LORA, lora.name, None).model
+        tagged = {bare_name(x.name).lower() for x in self._facts.loras if x.civitai_version is None}
+        if found is None:
+            also = ", unless the prompt has it under its file's name" if has_tags else ""
+            self.missing.append(
+                f"The LoRA {lora.name} (weight {lora.weight:g}) is known only by its title on "
+                f"Civitai, and is left out{also}."
+            )
+        self._check_fit(found)
+        is_new = found and not tagged & {found.name.lower(), *found.aliases}
+        return [lora_tag(found.name, lora.weight, None)] if found and is_new else []
+
+    def _check_fit(self, lora: KnownModel | None) -> None:
+        if lora and self._model and not lora.fits(self._model.family.name):
+            self.missing.append(f"Your {lora.label} {lora.name} does not fit {self._model.name}.")
+
+    def _foreign(self, request: Request) -> Request:
+        take = self._left.pop
+        for name, stated_hash in named_values(take("TI hashes", "")).items():
+            self._embedding(name, stated_hash)
+        for name in re.findall(
+            r"\bembedding:([\w./\\-]*\w)", f"{request.prompt} {request.negative}"
+        ):
+            self._embedding(name, None)
+        vae = take("VAE", None)
+        vae = None if vae in ("Automatic", "None") else vae and re.sub(r"(?i)\.vae\b", "", vae)
+        refiner, refiner_hash = split_hash(take("Refiner", ""))
+        switch = self._within(
+            "The refiner's switch", as_number(take("Refiner switch at", "")), 0, 1
+        )
+        seed = as_whole(take("Variation seed", None), limits.MAX_SEED)
+        strength = as_number(take("Variation seed strength", None))
+        strength = self._within("The variation's strength", strength, 0, 1)
+        guidance = self._within("Guidance", as_number(take("Distilled CFG Scale", None)), 0, 100)
+        takes_guidance = not self._model or self._model.preset.guidance is not None
+        request = dataclasses.replace(
+            request,
+            guidance=guidance if takes_guidance else None,  # Forge writes it for every model
+            vae=self._source(Kind.VAE, vae, take("VAE hash", None)),
+            refiner=self._source(Kind.CHECKPOINT, refiner, take("Refiner hash", refiner_hash)),
+            refiner_switch=USUAL_REFINER_SWITCH if switch is None else switch,
+            variations=(Variation(self._seed(seed), strength),) if strength else (),
+            speed="fast" if take("Speed", None) == "fast" else "exact",
+        )
+        self.missing += unhonoured(self._facts, self._left)
+        return request
+
+    def _embedding(self, name: str, stated_hash: str | None) -> None:
+        found, remark = find(self._known, Kind.EMBEDDING, name, stated_hash)
+        if found and bare_name(name).lower() not in (found.name.lower(), *found.aliases):
+            remark = f"The embedding {name} is called {found.name} here; write that in its place."
+        self.missing += [remark] if remark else []
+
+    def _own(self, request: Request, recipe: Recipe) -> Request:
+        for embedding in recipe.embeddings:
+            self._embedding(embedding.name, embedding.sha256)
+        vae, refiner, kept = recipe.vae, recipe.refiner, self._library.inputs.path_of
+        references = tuple(path for path in map(kept, recipe.references) if path.is_file())
+        if len(references) < len(recipe.references):
+            self.missing.append(
+                "A reference picture that it was drawn from is not in this library."
+            )
+        return dataclasses.replace(
+            request,
+            guidance=recipe.guidance,
+            vae=self._source(Kind.VAE, vae.name, vae.sha256) if vae else None,
+            refiner=self._source(Kind.CHECKPOINT, refiner.model.name, refiner.model.sha256)
+            if refiner
+            else None,
+            refiner_switch=refiner.switch_at if refiner else USUAL_REFINER_SWITCH,
+            variations=recipe.variations,
+            start=self._start(recipe),
+            references=references,
+            speed=recipe.speed,
+        )
+
+    def _start(self, recipe: Recipe) -> Start | None:
+        if not (source := recipe.source):
+            return None
+        kept = self._library.inputs.path_of
+        picture, mask = kept(source.picture), kept(source.mask) if source.mask else None
+        if not picture.is_file() or (mask and not mask.is_file()):
+            self.missing.append("It was drawn over another picture, which is not in this library.")
+            return None
+        mode = "img2img" if source.mode == "inpaint" else source.mode
+        start = Start(picture, mode, source.strength, mask, source.feather_px)
+        return dataclasses.replace(start, first_steps=source.first_steps, dpi=source.dpi)

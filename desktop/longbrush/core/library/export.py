@@ -1,0 +1,171 @@
+"""Copies of a picture to give away, as PNG, JPEG or WebP, with its metadata or with none."""
+
+import contextlib
+import io
+import itertools
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
+
+from longbrush.core.library.metadata import exif, stealth
+from longbrush.core.library.metadata.containers import read_contents
+from longbrush.core.library.metadata.facts import Facts
+from longbrush.core.library.metadata.infotext import read_infotext, write_infotext
+from longbrush.core.library.metadata.read import decoded, read_picture, unreadable
+from longbrush.core.library.metadata.values import as_object, decode
+from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush_agent.contract.picture import RECORD_CHUNK
+
+SUFFIXES = {"png": ".png", "jpeg": ".jpg", "webp": ".webp"}
+FORMATS = tuple(SUFFIXES)
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "png": {},
+    "jpeg": {"quality": 95, "subsampling": 0},
+    "webp": {"quality": 95},
+}
+_MAX_SIDES = {"jpeg": 65500, "webp": 16383}
+_MAX_JPEG_EXIF_BYTES = 65533
+# Each copies the top bit into the lowest, so that 0 and 255 stay as they are.
+_WITHOUT_LOW_BIT = [value & 0xFE | value >> 7 for value in range(256)]
+
+
+def export_picture(source: Path, folder: Path, format: str, with_metadata: bool) -> Path:
+    """Write a new file in `folder`, named after `source`, and return it. `format` is one of
+    FORMATS, or `jpg`, in any case."""
+    kind = format.lower().lstrip(".").replace("jpg", "jpeg")
+    if kind not in FORMATS:
+        message = f"Pictures cannot be exported as {format}."
+        raise LongbrushError("bad_value", message, "Choose PNG, JPEG or WebP.")
+    facts = read_picture(source) if with_metadata else Facts()
+    try:
+        contents = read_contents(source) if with_metadata else None
+        data = source.read_bytes()
+        picture = decoded(data)
+    except (OSError, ValueError, OverflowError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise unreadable(source, cause, "Check the file.") from error
+    texts = contents.texts if contents else {}
+    written = _parameter_text(texts)
+    # A copy loses nothing, so it is made wherever the file is already what was asked for.
+    if not (contents and contents.format == kind and (written or not facts.tool)):
+        _check_fits(source, picture, kind)
+        options = _OPTIONS[kind] | _print_size(picture)
+        if facts.tool:
+            text = written or write_infotext(facts)
+            options |= _metadata(source, picture, kind, text, texts)
+        file = io.BytesIO()
+        _plain(picture, kind, with_metadata).save(file, kind, **options)
+        data = file.getvalue()
+    return _write_new(folder, source.stem, SUFFIXES[kind], data)
+
+
+def _parameter_text(texts: dict[str, str]) -> str | None:
+    """The file's own, if it has one that A1111 can read."""
+    for place in ("parameters", "UserComment"):
+        if (text := texts.get(place)) and not as_object(text) and read_infotext(text):
+            return text
+    return None
+
+
+def _check_fits(source: Path, picture: Image.Image, kind: str) -> None:
+    if getattr(picture, "is_animated", False) and picture.format != "MPO":
+        message = f"{source.name} is an animation, and only its first frame would be exported."
+        raise LongbrushError("unsupported", message, "Copy the file itself instead.")
+    if max(picture.size) > (limit := _MAX_SIDES.get(kind, max(picture.size))):
+        message = f"{source.name} has a side over {limit:,} pixels, too long for that format."
+        raise LongbrushError("bad_size", message, "Export it as PNG.")
+
+
+def _print_size(picture: Image.Image) -> dict[str, Any]:
+    dpi = picture.info.get("dpi")
+    return (
+        {"dpi": (round(dpi[0]), round(dpi[1]))} if dpi and all(1 < x < 65536 for x in dpi) else {}
+    )
+
+
+def _metadata(
+    source: Path, picture: Image.Image, kind: str, text: str, texts: dict[str, str]
+) -> dict[str, Any]:
+    if kind == "png":
+        chunks = PngImagePlugin.PngInfo()
+        for name, each in (_png_texts(picture, texts) | {"parameters": text}).items():
+            # Readers disagree about tEXt bytes above 127.
+            (chunks.add_text if each.isascii() else chunks.add_itxt)(name, each)
+        return {"pnginfo": chunks}
+    tags = Image.Exif()
+    details = tags.get_ifd(exif.SUB_IFD)
+    details[exif.USER_COMMENT] = b"UNICODE\0" + text.encode("utf-16-be")
+    if RECORD_CHUNK in texts:
+        details[exif.MAKER_NOTE] = f"{RECORD_CHUNK}:{texts[RECORD_CHUNK]}".encode()
+    data = tags.tobytes()
+    if kind == "jpeg" and len(data) > _MAX_JPEG_EXIF_BYTES:
+        message = f"The metadata of {source.name} is longer than the 64 kB that a JPEG can hold."
+        raise LongbrushError("too_long", message, "Export it as PNG or WebP, or without metadata.")
+    return {"exif": data}
+
+
+def _png_texts(picture: Image.Image, texts: dict[str, str]) -> dict[str, str]:
+    """What the first tool needs to open the picture again, such as ComfyUI's workflow."""
+    kept = {name: texts[name] for name in (RECORD_CHUNK, "prompt", "workflow") if name in texts}
+    for name, value in getattr(picture, "text", {}).items():
+        is_latin = not isinstance(value, PngImagePlugin.iTXt)
+        kept[name] = decode(value.encode("latin-1")) if is_latin else str(value)
+    # These describe the old `parameters`, or turn pixels that have now been turned.
+    stale = ("fooocus_scheme", "XML:com.adobe.xmp", "Raw profile type exif", "exif")
+    return {name: value for name, value in kept.items() if name not in stale}
+
+
+def _plain(picture: Image.Image, kind: str, with_metadata: bool) -> Image.Image:
+    """Upright, in sRGB, and carrying nothing that Pillow would write out again."""
+    hides_in_colours = "RGB" in stealth.hiding_places(picture)
+    profile = picture.info.get("icc_profile")
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, OSError):  # damaged EXIF
+        picture = ImageOps.exif_transpose(picture)
+    if picture.mode.startswith("I"):  # 16-bit grey, which Pillow would clip and not scale
+        if kind == "png" and not picture.has_transparency_data:
+            return Image.frombytes(picture.mode, picture.size, picture.tobytes())
+        picture = picture.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
+    alpha = picture.convert("RGBA").getchannel("A") if picture.has_transparency_data else None
+    colours = _in_srgb(picture, profile)
+    if not with_metadata:
+        alpha = alpha and alpha.point(_WITHOUT_LOW_BIT)
+        colours = colours.point(_WITHOUT_LOW_BIT * 3) if hides_in_colours else colours
+    if alpha and alpha.getextrema() != (255, 255):
+        if kind == "jpeg":
+            colours = Image.composite(colours, Image.new("RGB", colours.size, "white"), alpha)
+        else:
+            colours.putalpha(alpha)
+    colours.info.clear()
+    return colours
+
+
+def _in_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
+    if picture.mode not in ("L", "CMYK", "RGB"):
+        picture = picture.convert("RGBA").convert("L" if picture.mode == "LA" else "RGB")
+    if profile:
+        with contextlib.suppress(ImageCms.PyCMSError, OSError):  # viewers pass over a bad one too
+            own, srgb = io.BytesIO(profile), ImageCms.createProfile("sRGB")
+            picture = ImageCms.profileToProfile(picture, own, srgb, outputMode="RGB") or picture
+    return picture.convert("RGB")
+
+
+def _write_new(folder: Path, stem: str, suffix: str, data: bytes) -> Path:
+    """Creating the file is the test of whether its name is free, so two exports cannot collide."""
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        while True:
+            path = folder / f"{next(names)}{suffix}"
+            with contextlib.suppress(FileExistsError):
+                file = path.open("xb")
+                break
+        try:
+            with file:
+                file.write(data)
+        except OSError:
+            path.unlink(missing_ok=True)
+            raise
+    except OSError as error:
+        raise LongbrushError.of(disk_problem(error, folder, whose="This computer's")) from error
+    return path

@@ -1,0 +1,244 @@
+"""The texts in a PNG, JPEG or WebP file, found by stepping over its pixels."""
+
+import io
+import os
+import stat
+import struct
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from longbrush.core.library.metadata.exif import HEADER, read_exif
+from longbrush.core.library.metadata.values import MAX_METADATA_BYTES, decode, too_much
+from longbrush_agent.contract.errors import LongbrushError
+
+MAX_PARTS = 50_000  # chunks or segments; a run of equal pixel chunks counts as a few
+_HEAD_BYTES = 32 << 10
+_PNG = b"\x89PNG\r\n\x1a\n"
+_TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
+# Large, and never needed. So is `workflow`, once there is a `prompt`.
+_PASSED_OVER = ("invokeai_graph", "invokeai_workflow", "smproj", "XML:com.adobe.xmp")
+_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_CUT_SHORT = "it is cut short"
+
+
+class _DamageError(Exception):
+    """Its text completes the sentence `The file cannot be read: …`."""
+
+
+@dataclass
+class Contents:
+    """`first_pixels` is the start of a PNG's compressed rows, if they are plain 8-bit colour."""
+
+    format: str = ""
+    width: int = 0
+    height: int = 0
+    has_alpha: bool = False
+    on_its_side: bool = False
+    first_pixels: bytes = b""
+    texts: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    damage: str = ""
+
+
+def read_contents(path: Path) -> Contents:
+    """A damaged file gives what came before the damage. Raises OSError."""
+    # Without O_NONBLOCK, opening a pipe that is named like a picture would wait for ever.
+    flags = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
+    handle = os.open(path, flags)
+    try:
+        status = os.fstat(handle)
+        if not stat.S_ISREG(status.st_mode):
+            return Contents(damage="it is not a file")
+        with io.FileIO(handle, closefd=False) as file:
+            return _Walk(file, status.st_size).run()
+    finally:
+        os.close(handle)
+
+
+class _Walk:
+    def __init__(self, file: io.FileIO, size: int) -> None:
+        self._file, self._size = file, size
+        self._head = file.read(_HEAD_BYTES)
+        self._room = MAX_METADATA_BYTES
+        self._found = Contents()
+
+    def run(self) -> Contents:
+        head, found = self._head, self._found
+        try:
+            if head.startswith(_PNG):
+                self._png()
+            elif head.startswith(b"\xff\xd8\xff"):
+                self._jpeg()
+            elif head.startswith(b"RIFF") and head[8:12] == b"WEBP":
+                self._webp()
+            else:
+                raise _DamageError(
+                    "it is not a PNG, JPEG or WebP picture" if head else "it is empty"
+                )
+            if not found.width or not found.height:
+                raise _DamageError("it holds no picture")
+        except _DamageError as error:
+            found.damage = str(error)
+        except (struct.error, IndexError):
+            found.damage = "its header is damaged"
+        return found
+
+    def _read(self, at: int, count: int) -> bytes:
+        if at + count <= len(self._head):
+            return self._head[at : at + count]
+        if at + count <= self._size:
+            self._file.seek(at)
+            if len(data := self._file.read(count)) == count:
+                return data
+        raise _DamageError(_CUT_SHORT)
+
+    def _spend(self, count: int) -> int:
+        self._room -= count
+        if self._room < 0:
+            raise too_much(f"it has over {MAX_METADATA_BYTES >> 20} MB of metadata")
+        return count
+
+    def _exif(self, data: bytes) -> None:
+        try:
+            texts, self._found.on_its_side = read_exif(data)
+        except ValueError:
+            self._found.warnings.append("The EXIF data is damaged, and was not read.")
+        else:
+            self._found.texts = texts | self._found.texts
+
+    def _png(self) -> None:
+        found, at, before, has_pixels = self._found, len(_PNG), b"", False
+        found.format = "png"
+        if self._read(at, 8) != b"\0\0\0\x0dIHDR" or not self._is_sound(at, 13):
+            raise _DamageError("its header is damaged")
+        header = struct.unpack(">IIBBxxB", self._read(at + 8, 13))
+        found.width, found.height, depth, colours, interlaced = header
+        found.has_alpha = colours == 6
+        for _ in range(MAX_PARTS):
+            length, kind = struct.unpack(">I4s", start := self._read(at, 8))
+            if not kind.isalpha():
+                raise _DamageError("it is damaged")
+            if at + 12 + length > self._size:
+                raise _DamageError(_CUT_SHORT)
+            if kind == b"IEND":
+                if not has_pixels:
+                    raise _DamageError("it holds no picture")
+                return
+            if kind == b"IDAT":
+                if at + 12 + length <= len(self._head) and not self._is_sound(at, length):
+                    raise _DamageError("its pixels are damaged")
+                if not has_pixels and depth == 8 and colours in (2, 6) and not interlaced:
+                    found.first_pixels = self._head[at + 8 : at + 8 + length]
+                has_pixels = True
+                if start == before:
+                    at = self._last_like(at, start, length + 12)
+            elif kind in _TEXT_CHUNKS:
+                self._png_text(at, kind, length)
+            elif kind == b"eXIf":
+                self._exif(self._read(at + 8, self._spend(length)))
+            at, before = at + 12 + length, start
+        raise _too_many_parts()
+
+    def _is_sound(self, at: int, length: int) -> bool:
+        chunk = self._read(at + 4, length + 8)
+        return zlib.crc32(memoryview(chunk)[:-4]) == int.from_bytes(chunk[-4:])
+
+    def _last_like(self, at: int, start: bytes, stride: int) -> int:
+        """Encoders cut pixels into hundreds of equal chunks, so the last one's place is known."""
+        leap = (self._size - at) // stride - 1
+        while leap > 0 and self._read(at + leap * stride, 8) != start:
+            leap //= 2
+        return at + max(leap, 0) * stride
+
+    def _png_text(self, at: int, kind: bytes, length: int) -> None:
+        found = self._found
+        name = decode(self._read(at + 8, min(length, 80)).partition(b"\0")[0])
+        if name in _PASSED_OVER or (name == "workflow" and "prompt" in found.texts):
+            found.texts.setdefault(name, "")  # its name alone can show the tool
+            return
+        body = self._read(at + 8, self._spend(length)).partition(b"\0")[2]
+        packed = kind == b"zTXt" or (kind == b"iTXt" and body.startswith(b"\1"))
+        if kind != b"tEXt":  # the method, and for iTXt a flag, a language and a translated name
+            body = body[1:] if kind == b"zTXt" else body[2:].split(b"\0", 2)[-1]
+        is_sound = self._is_sound(at, length)
+        try:
+            if packed:
+                body = zlib.decompressobj().decompress(body, self._room + 1)
+                self._spend(len(body))
+            found.texts.setdefault(name, decode(body))
+        except zlib.error:
+            is_sound = False
+        if not is_sound and not found.warnings:
+            found.warnings.append("Some of the metadata is damaged, and may be wrong or missing.")
+
+    def _jpeg(self) -> None:
+        found, at = self._found, 2
+        found.format = "jpeg"
+        for _ in range(MAX_PARTS):
+            lead, marker, length = struct.unpack(">BBH", self._read(at, 4))
+            if lead != 0xFF or marker in (0, 0xFF):  # padding, which decoders step over
+                at += 1
+                continue
+            if marker == 0xDA:
+                return self._jpeg_end(at + 2 + length)
+            if length < 2 or marker == 0xD9:
+                raise _DamageError("it is damaged")
+            if marker in _JPEG_FRAMES:
+                found.height, found.width = struct.unpack(">HH", self._read(at + 5, 4))
+            elif marker == 0xE1 and self._read(at + 4, len(HEADER)) == HEADER:
+                self._exif(self._read(at + 4, self._spend(length - 2)))
+            elif marker == 0xFE:
+                comment = self._read(at + 4, self._spend(length - 2))
+                found.texts.setdefault("Comment", decode(comment.rstrip(b"\0")))
+            at += 2 + length
+        raise _DamageError("it is damaged")
+
+    def _jpeg_end(self, pixels_at: int) -> None:
+        """Look backwards for the end mark: phones add data after it."""
+        end, step = self._size, 64
+        while end > pixels_at + 1:
+            start = max(pixels_at, end - step)
+            if b"\xff\xd9" in self._read(start, end - start):
+                return
+            end, step = start + 1, 1 << 20
+        raise _DamageError(_CUT_SHORT)
+
+    def _webp(self) -> None:
+        found, at, has_pixels = self._found, 12, False
+        found.format = "webp"
+        end = 8 + int.from_bytes(self._head[4:8], "little")
+        for _ in range(MAX_PARTS):
+            if at + 8 > end:
+                if not has_pixels:
+                    raise _DamageError("it holds no picture")
+                return
+            kind, length = struct.unpack("<4sI", self._read(at, 8))
+            if at + 8 + length > self._size:
+                raise _DamageError(_CUT_SHORT)
+            if kind in (b"VP8X", b"VP8 ", b"VP8L"):
+                self._webp_size(kind, self._read(at + 8, min(length, 10)))
+            elif kind == b"EXIF":
+                self._exif(self._read(at + 8, self._spend(length)))
+            has_pixels = has_pixels or kind in (b"VP8 ", b"VP8L", b"ANMF")
+            at += 8 + length + length % 2
+        raise _too_many_parts()
+
+    def _webp_size(self, kind: bytes, data: bytes) -> None:
+        found = self._found
+        if kind == b"VP8X":
+            found.has_alpha = bool(data[0] & 0x10)
+            width, height = (1 + int.from_bytes(data[at : at + 3], "little") for at in (4, 7))
+        elif kind == b"VP8L" and data[0] == 0x2F:
+            bits = struct.unpack_from("<I", data, 1)[0]
+            found.has_alpha = bool(bits >> 28 & 1)
+            width, height = 1 + (bits & 0x3FFF), 1 + (bits >> 14 & 0x3FFF)
+        elif kind == b"VP8 " and data[3:6] == b"\x9d\x01\x2a":
+            width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", data, 6))
+        else:
+            raise _DamageError("its pixels are damaged")
+        found.width, found.height = found.width or width, found.height or height
+
+
+def _too_many_parts() -> LongbrushError:
+    return too_much(f"it is in over {MAX_PARTS:,} parts")

@@ -1,0 +1,59 @@
+"""Other tools' prompts, rewritten in A1111's syntax so that they keep their meaning."""
+
+import re
+
+from longbrush.core.library.metadata.facts import (
+    CIVITAI,
+    COMFYUI,
+    FOOOCUS,
+    INVOKEAI,
+    NOVELAI,
+    SWARMUI,
+)
+
+_WITHOUT_COMMENTS = (CIVITAI, COMFYUI, FOOOCUS, INVOKEAI, NOVELAI, SWARMUI)
+_NOVELAI_MARK = re.compile(r"((?<![\w.])-?\d{0,3}\.?\d{1,4}::|::|[{}\[\]])")
+_NOVELAI_STEPS = {"{": 1, "]": 1, "}": -1, "[": -1}
+_COMPEL_AMOUNT = r"(\+{1,20}|-{1,20}|\d{0,3}\.?\d{1,4})(?![\w+-])"
+_COMPEL_GROUP = re.compile(rf"(?<!\\)\){_COMPEL_AMOUNT}")
+_COMPEL_WORD = re.compile(r"(?<![\w'-])(\w++(?:['-]\w++)*+)(\+{1,20}|-{1,20})(?![\w+-])")
+
+
+def translated(prompt: str, tool: str | None) -> tuple[str, bool]:
+    """The prompt, and whether it had weights that needed rewriting."""
+    weighed = False
+    if tool == NOVELAI:
+        weighed = bool(_NOVELAI_MARK.search(prompt))
+        prompt = _from_novelai(prompt)
+    elif tool == INVOKEAI:
+        before, prompt = prompt, _from_compel(prompt)
+        weighed = prompt != before
+    if tool in _WITHOUT_COMMENTS:
+        prompt = re.sub(r"(?<!\\)#", r"\\#", prompt)
+    return prompt, weighed
+
+
+def _from_novelai(prompt: str) -> str:
+    """Each brace is worth 5%, `1.5::words::` is a weight, and round brackets are only text."""
+    pieces, level, factor = [], 0, 1.0
+    for at, piece in enumerate(_NOVELAI_MARK.split(prompt)):
+        if at % 2 == 0:
+            words = re.sub(r"[()\\]", r"\\\g<0>", piece)
+            weight = round(factor * 1.05 ** max(-50, min(level, 50)), 3)
+            pieces.append(f"({words}:{weight:g})" if words.strip() and weight != 1 else words)
+        elif piece in _NOVELAI_STEPS:
+            level += _NOVELAI_STEPS[piece]
+        else:  # a bare :: closes any open braces too
+            level, factor = (0, 1.0) if piece == "::" else (level, float(piece[:-2]))
+    return "".join(pieces)
+
+
+def _from_compel(prompt: str) -> str:
+    """`word++`, `(some words)-` and `(some words)1.3`."""
+
+    def weight(amount: str) -> str:
+        base = {"+": 1.1, "-": 0.9}.get(amount[0])
+        return f"{round(base ** len(amount), 3):g}" if base else amount
+
+    prompt = _COMPEL_GROUP.sub(lambda match: f":{weight(match[1])})", prompt)
+    return _COMPEL_WORD.sub(lambda match: f"({match[1]}:{weight(match[2])})", prompt)

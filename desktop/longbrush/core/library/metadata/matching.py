@@ -1,0 +1,70 @@
+"""Finding the file that a picture names in the user's library: by hash, and then by name."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from longbrush.core.library.known import KIND_LABELS, KnownModel
+from longbrush.core.library.metadata.values import bare_name
+from longbrush_agent.contract.files import hash_bytes
+from longbrush_agent.contract.probe.file import Kind
+
+_NO_DATA = hash_bytes(b"")  # which real pictures give as the hash of their LoRAs
+_OLD_DIGITS, _OLD_START, _OLD_BYTES = 8, 0x100000, 0x10000
+
+
+class Match(NamedTuple):
+    """`remark` is for the user, where the file is not simply the one that was named."""
+
+    model: KnownModel | None
+    remark: str | None = None
+
+
+def find(known: list[KnownModel], kind: Kind, name: str | None, stated_hash: str | None) -> Match:
+    """`known` is in order of preference."""
+    label, wanted = KIND_LABELS[kind], bare_name(name or "")
+    digits = _digits(stated_hash)
+    candidates = [model for model in known if model.kind == kind]
+    named = [model for model in candidates if wanted.lower() == model.name.lower()]
+    named += [model for model in candidates if wanted and wanted.lower() in model.aliases]
+    same = [model for model in candidates if digits and _has_hash(model, digits)]
+    if both := [model for model in named if model in same]:
+        return Match(both[0])
+    if same and (len(digits) > _OLD_DIGITS or (len(same) == 1 and not named)):  # short ones collide
+        remark = f"Your {label} {same[0].name} is used for {wanted}: it has the same hash."
+        return Match(same[0], remark if wanted else None)
+    if not named:
+        called = " ".join(filter(None, [wanted, f"(hash {digits[:12]})" if digits else ""]))
+        return Match(None, f"The {label} {called or stated_hash} is not in the library.")
+    # SwarmUI's 0x… leaves out a file's header, as only our LoRAs' short hashes do.
+    comparable = digits and (kind == Kind.LORA or not str(stated_hash).startswith("0x"))
+    if comparable and named[0].hashed and named[0].files.main:
+        remark = (
+            f"Your {label} {named[0].name} is not the same file as the picture's: its hash differs."
+        )
+        return Match(named[0], remark)
+    return Match(named[0])
+
+
+def _digits(stated_hash: str | None) -> str:
+    """Empty for a hash that is of no use, such as InvokeAI's `blake3:…`."""
+    digits = (stated_hash or "").lower().removeprefix("0x").removeprefix("sha256:")
+    usable = re.fullmatch("[0-9a-f]{8,64}", digits) and not _NO_DATA.startswith(digits)
+    return digits if usable else ""
+
+
+def _has_hash(model: KnownModel, digits: str) -> bool:
+    if model.files.sha256.startswith(digits):
+        return True
+    if model.short_hash:
+        return model.short_hash.startswith(digits[: len(model.short_hash)])
+    return len(digits) == _OLD_DIGITS and bool(model.files.main) and _old_hash(model) == digits
+
+
+def _old_hash(model: KnownModel) -> str | None:
+    try:
+        with Path(model.source).open("rb") as file:
+            file.seek(_OLD_START)
+            return hash_bytes(file.read(_OLD_BYTES))[:_OLD_DIGITS]
+    except OSError:
+        return None

@@ -1,0 +1,213 @@
+"""From a picture's file, or from pasted text, to its facts."""
+
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from longbrush.core.library.metadata import stealth, tools
+from longbrush.core.library.metadata.comfy import read_graph
+from longbrush.core.library.metadata.containers import Contents, read_contents
+from longbrush.core.library.metadata.facts import A1111, CIVITAI, LONGBRUSH, Facts, LoraUse
+from longbrush.core.library.metadata.graph import from_layout, is_node
+from longbrush.core.library.metadata.infotext import (
+    read_infotext,
+    take_civitai_resources,
+)
+from longbrush.core.library.metadata.pasted import tidied, unwrapped
+from longbrush.core.library.metadata.values import MAX_METADATA_BYTES, Json, as_object, gather
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.picture import RECORD_CHUNK, RECORD_FORMAT, Record, parameters_text
+from longbrush_agent.contract.recipe import MAX_PRINT_PIXELS, Recipe
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_PASTED_CHARS = MAX_METADATA_BYTES // 4
+PARAMETER_TEXTS = ("parameters", "Parameters", "UserComment")
+# In order of trust: a tool's own layout comes before the graph that it ran.
+_PLACES = (*PARAMETER_TEXTS, "invokeai_metadata", "sd-metadata", "prompt", "workflow")
+_COMMENTS = ("Comment", "comment", "Description")  # anyone may have written these
+_RECORD = msgspec.json.Decoder(Record)
+
+
+def read_picture(path: Path, *, pixels: bool | None = None, salvage: bool = False) -> Facts:
+    """Raises LongbrushError for what is not a whole PNG, JPEG or WebP file.
+
+    Pixels are decoded only where a file has no other metadata and shows signs of hiding some in
+    them. With `pixels` True they always are, which finds any damage, and with False never. With
+    `salvage`, a damaged file whose metadata survives gives its facts and a warning.
+    """
+    try:
+        contents = read_contents(path)
+        facts = read_texts(contents.texts)
+        wanted = pixels or (pixels is None and not facts.tool and stealth.may_hide_text(contents))
+        if wanted and not contents.damage:
+            facts = _with_pixels(path, contents, facts)
+    except OSError as error:
+        raise unreadable(path, error.strerror, "Check that it is there.") from error
+    except LongbrushError as error:
+        problem = error.problem
+        raise unreadable(path, problem.message, problem.remedy, problem.code) from error
+    if contents.damage and not (salvage and facts.tool):
+        remedy = "Copy or download it again." if contents.format else "Choose another file."
+        raise unreadable(path, contents.damage, remedy)
+    damage = [f"The picture cannot be shown: {contents.damage}."] if contents.damage else []
+    width, height = contents.width, contents.height
+    if contents.on_its_side:
+        width, height = height, width
+    warnings = (*damage, *contents.warnings, *facts.warnings)
+    return replace(facts, width=width, height=height, warnings=warnings)
+
+
+def read_parameters(text: str) -> Facts | None:
+    """None for anything but parameter text, such as an ordinary prompt. It never raises: text that
+    is past the limits is not parameter text either."""
+    if len(text) > MAX_PASTED_CHARS:
+        return None
+    text = unwrapped(text)
+    try:
+        return _read_json(as_object(text)) or read_infotext(tidied(text))
+    except LongbrushError:
+        return None
+
+
+def unreadable(path: Path, cause: object, remedy: str, code: str = "bad_picture") -> LongbrushError:
+    name = str(path).encode(errors="replace").decode()  # a file's name need not be valid text
+    return LongbrushError(code, f"{name} cannot be read: {cause}.", remedy)
+
+
+def decoded(data: bytes) -> "Image":
+    """Raises ValueError, with the cause."""
+    from PIL import Image
+
+    try:
+        picture = Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "WEBP"])
+        if picture.width * picture.height > MAX_PRINT_PIXELS:
+            raise Image.DecompressionBombError
+        picture.load()
+    except Image.DecompressionBombError as error:
+        raise OverflowError(f"it has over {MAX_PRINT_PIXELS // 10**6} megapixels") from error
+    except (OSError, SyntaxError, EOFError, ValueError) as error:
+        raise ValueError("its pixels are damaged") from error
+    return picture
+
+
+def _with_pixels(path: Path, contents: Contents, facts: Facts) -> Facts:
+    try:
+        picture = decoded(path.read_bytes())
+    except OverflowError:
+        return facts
+    except ValueError as error:
+        contents.damage = str(error)
+        return facts
+    try:
+        hidden = None if facts.tool else stealth.hidden_text(picture)
+    except ValueError:
+        contents.warnings.append("The metadata hidden in the pixels is damaged, and was not read.")
+        return facts
+    return read_texts({"parameters": hidden}) if hidden else facts
+
+
+def read_texts(texts: dict[str, str]) -> Facts:
+    warnings = []
+    if RECORD_CHUNK in texts:
+        if recipe := _recipe(texts[RECORD_CHUNK]):
+            return _own(recipe)
+        warnings.append(
+            "Longbrush's record in this picture is damaged or from a newer version, so only its "
+            "plain settings are read."
+        )
+    facts = _read_novelai(texts)
+    for place in (*_PLACES, *_COMMENTS):
+        if facts is None and (text := texts.get(place, "").strip()):
+            data = as_object(text)
+            facts = _read_json(data) if data else read_infotext(text)
+            if facts is None and place in _PLACES and text.startswith('{"'):
+                warnings.append(f"The {place} metadata is damaged, or in a layout that is unknown.")
+    if facts is None and "Dream" in texts:
+        facts = tools.read_dream(texts["Dream"])
+    if facts is None and not warnings and texts.get("parameters", "").strip():
+        facts = gather(A1111, {"prompt": texts["parameters"]}, {})  # as A1111 reads it
+    facts = facts or Facts()
+    if facts.tool == A1111 and "smproj" in texts:
+        facts = replace(facts, tool="Stability Matrix")
+    return replace(facts, warnings=(*warnings, *facts.warnings)) if warnings else facts
+
+
+def _recipe(text: str) -> Recipe | None:
+    try:
+        record = _RECORD.decode(text)
+    except (ValueError, RecursionError):
+        return None
+    return record.recipe if record.format <= RECORD_FORMAT else None
+
+
+def _own(recipe: Recipe) -> Facts:
+    # Without its prompts, which may themselves look like settings.
+    bare = replace(recipe, prompt="", negative="", loras=())
+    facts = read_infotext(parameters_text(bare)) or Facts()
+    loras = tuple(
+        LoraUse(x.name, x.weight, x.sha256, None if x.text_weight == x.weight else x.text_weight)
+        for x in recipe.loras
+    )
+    return replace(
+        facts,
+        prompt=recipe.prompt,
+        negative_prompt=recipe.negative,
+        cfg=recipe.cfg,
+        model_hash=recipe.model.sha256,
+        loras=loras,
+        tool=LONGBRUSH,
+        recipe=recipe,
+    )
+
+
+def _read_novelai(texts: Json) -> Facts | None:
+    comment = as_object(texts.get("Comment"))
+    is_novelai = "uc" in comment or (comment and texts.get("Software") == "NovelAI")
+    return tools.read_novelai(comment, texts) if is_novelai else None
+
+
+def _read_json(data: Json) -> Facts | None:
+    """Each layout is known by its keys, since it may arrive in any place or from the clipboard."""
+    if "sui_image_params" in data:
+        return tools.read_swarmui(data)
+    if "positive_prompt" in data or "generation_mode" in data:
+        return tools.read_invokeai(data)
+    if "model_weights" in data and "image" in data:
+        return tools.read_invokeai_2(data)
+    if "base_model" in data and "prompt" in data:
+        return tools.read_fooocus(data)
+    if novelai := _read_novelai({"Comment": data} if "uc" in data else data):
+        return novelai
+    if "recipe" in data and (recipe := _recipe(msgspec.json.encode(data).decode())):
+        return _own(recipe)
+    if "extraMetadata" in data and (extra := as_object(data["extraMetadata"])):
+        return _read_civitai(data, extra)
+    for graph in (data, as_object(data.get("prompt"))):
+        if any(map(is_node, graph.values())):
+            return read_graph(graph)
+    for layout in (data, as_object(data.get("workflow"))):
+        if "nodes" in layout and "links" in layout:
+            return read_graph(from_layout(layout))
+    has_prompt = isinstance(data.get("prompt", data.get("PositivePrompt")), str)
+    if has_prompt and {"steps", "seed", "Steps", "negative_prompt"} & data.keys():
+        return tools.read_plain(data)
+    return None
+
+
+def _read_civitai(graph: Json, extra: Json) -> Facts:
+    """An enlargement's graph, with the first picture's settings beside it."""
+    listed: Json = {"Civitai resources": extra.pop("resources", None)}
+    drawn, facts = read_graph(graph), tools.read_plain(extra, CIVITAI)
+    loras = drawn.loras or tuple(filter(None, take_civitai_resources(listed)))
+    return replace(
+        facts,
+        model=facts.model or drawn.model,
+        size=facts.size or drawn.size,
+        loras=(*facts.loras, *loras),
+        settings=drawn.settings | facts.settings,
+    )
