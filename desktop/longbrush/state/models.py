@@ -18,6 +18,8 @@ class ModelsState(QObject):
     changed = Signal()
     chosen = Signal(str)  # a model's source, to draw with from now on
     inserted = Signal(str)  # a LoRA's tag or an embedding's name, to add to the prompt
+    rewritten = Signal(str)  # the whole prompt, with a LoRA taken out or given another weight
+    prompt_changed = Signal()
     reading = Signal(str)
     current_changed = Signal()
 
@@ -28,6 +30,12 @@ class ModelsState(QObject):
         self.models: list[KnownModel] = []
         self.starters: list[Starter] = []
         self.current: KnownModel | None = None  # the checkpoint that Generate draws with
+        self.prompt = ""
+
+    def set_prompt(self, text: str) -> None:
+        if text != self.prompt:
+            self.prompt = text
+            self.prompt_changed.emit()
 
     def set_current(self, model: KnownModel) -> None:
         if model != self.current:
