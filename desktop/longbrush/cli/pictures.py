@@ -1,28 +1,31 @@
-"""Commands that read one picture."""
+"""Commands that start from what a picture says about itself."""
 
+import dataclasses
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import typer
 
-from longbrush.cli.shell import JsonFlag, command, table
-from longbrush.core.text import decode_text
+from longbrush.cli.jobs import DetachFlag, HostOption, run_draft
+from longbrush.cli.progress import ProgressLine
+from longbrush.cli.shell import JsonFlag, SecretFlag, command, table
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.jobs.request import Request, parse_size
 from longbrush_agent.contract.errors import LongbrushError, printable
 
 if TYPE_CHECKING:
     from longbrush.core.library.metadata.facts import Facts
 
 app = typer.Typer()
-_TEXT_SUFFIXES = (".txt", ".json")
+OWN = "the picture's own"
 Source = Annotated[
     Path,
     typer.Argument(
         metavar="IMAGE",
         readable=False,
-        help="A PNG, JPEG or WebP file; or parameter text in a .txt or .json file, or - for "
-        "standard input.",
+        help="A picture; or parameter text in a .txt or .json file, or - for standard input.",
     ),
 ]
 
@@ -67,8 +70,50 @@ def restore(image: Source, as_json: JsonFlag = False) -> None:
         restored = restoring.restore(shell.studio.library, _read(image))
         request = msgspec.to_builtins(restored.request, enc_hook=str)
         shell.answer = {"request": request, "missing": restored.missing}
-        shown = {name: value for name, value in request.items() if value or name == "seed"}
-        shell.lines = [*_described(shown), *(printable(each) for each in restored.missing)]
+        blank = msgspec.to_builtins(Request(""))
+        shown = {name: value for name, value in request.items() if value != blank[name]}
+        if size := restored.request.size:
+            shown["size"] = "{}x{}".format(*size)
+        shell.lines = _described(shown)
+        shell.warn(*restored.missing)
+
+
+@app.command()
+def redraw(
+    image: Source,
+    prompt: Annotated[str | None, typer.Option(show_default=OWN)] = None,
+    negative: Annotated[str | None, typer.Option(show_default=OWN)] = None,
+    model: Annotated[str | None, typer.Option(show_default=OWN)] = None,
+    size: Annotated[str | None, typer.Option(metavar="WxH", show_default=OWN)] = None,
+    steps: Annotated[int | None, typer.Option(show_default=OWN)] = None,
+    cfg: Annotated[float | None, typer.Option(show_default=OWN)] = None,
+    seed: Annotated[int | None, typer.Option(help="-1 is random.", show_default=OWN)] = None,
+    count: Annotated[int, typer.Option(help="Pictures to draw, at rising seeds.")] = 1,
+    host: HostOption = LOCAL,
+    detach: DetachFlag = False,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Draw again from a picture or parameter text, and print the new pictures' paths."""
+    from longbrush.core.jobs import restore as restoring
+    from longbrush.core.jobs.draft import draft_job
+
+    with command(as_json, password_stdin) as shell:
+        library, line = shell.studio.library, ProgressLine(shell)
+        host = shell.studio.hosts.get(host).name
+        facts = _read(image)
+        chosen = library.models.resolve(model, line.on_hashing) if model else None
+        restored = restoring.restore(library, facts, chosen)
+        line.clear()
+        shell.warn(*restored.missing)
+        _check_drawable(facts, restored.request)
+        given: dict[str, Any] = {"prompt": prompt, "negative": negative, "steps": steps, "cfg": cfg}
+        given |= {"size": None if size is None else parse_size(size), "seed": seed, "count": count}
+        changes = {name: value for name, value in given.items() if value is not None}
+        draft = draft_job(
+            library, dataclasses.replace(restored.request, **changes), line.on_hashing
+        )
+        run_draft(shell, line, draft, host, detach)
 
 
 @app.command()
@@ -99,21 +144,22 @@ def export(
             raise LongbrushError("bad_picture", message, "The warnings say why.")
 
 
-def _read(source: Path) -> "Facts":
-    from longbrush.core.library.metadata.read import MAX_PASTED_CHARS, read_parameters, read_picture
+def _check_drawable(facts: "Facts", request: Request) -> None:
+    """A picture that is plainly another would cost time, and on a rented GPU money."""
+    if facts.prompt is None and facts.steps is None:
+        message = "There are no settings to draw from."
+        raise LongbrushError("no_recipe", message, "To draw over it, use `generate --init`.")
+    if request.model is None:
+        message = "The model that drew it is not in the library, or is not stated."
+        raise LongbrushError("missing_model", message, "Add it, or choose another with --model.")
 
-    source, most = source.expanduser(), 4 * MAX_PASTED_CHARS + 8
+
+def _read(source: Path) -> "Facts":
+    from longbrush.core.library.metadata.read import read_file, read_stream
+
     if str(source) == "-":
-        name, data = "The input", sys.stdin.buffer.read(most)
-    elif source.suffix.lower() in _TEXT_SUFFIXES:
-        with source.open("rb") as file:
-            name, data = str(source), file.read(most)
-    else:
-        return read_picture(source, pixels=True, salvage=True)
-    if facts := read_parameters(decode_text(data)):
-        return facts
-    remedy = "It needs a line like `Steps: 20, Sampler: Euler`, or a tool's JSON, in under 2 MB."
-    raise LongbrushError("bad_value", f"{name} is not parameter text.", remedy)
+        return read_stream(sys.stdin.buffer, "The input")
+    return read_file(source.expanduser())
 
 
 def _described(values: dict[str, object]) -> list[str]:

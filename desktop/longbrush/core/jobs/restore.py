@@ -9,22 +9,18 @@ from longbrush.core.jobs.request import RANDOM_SEED, USUAL_REFINER_SWITCH, Reque
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.library import Library
 from longbrush.core.library.metadata.dialects import translated
-from longbrush.core.library.metadata.facts import COMFYUI, FOOOCUS, SWARMUI, Facts, LoraUse
+from longbrush.core.library.metadata.facts import NOVELAI, Facts, LoraUse
 from longbrush.core.library.metadata.infotext import lora_tag, named_values, split_hash
 from longbrush.core.library.metadata.matching import find
+from longbrush.core.library.metadata.sampling import sampling
 from longbrush.core.library.metadata.unhonoured import unhonoured
 from longbrush.core.library.metadata.values import as_number, as_whole, bare_name, tagged_loras
+from longbrush.core.library.models import typed_hub_id
 from longbrush_agent.contract import recipe as limits
-from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import Kind
 from longbrush_agent.contract.recipe import Recipe, Variation
-from longbrush_agent.contract.samplers import resolve_sampler
 
 N = TypeVar("N", int, float)
-# Other tools' names that the engine's own aliases lack.
-_SAMPLERS = {"dpmpp_2s": "DPM++ 2S a", "dpmpp_3m": "DPM++ 3M SDE", "ddim_v3": "DDIM"}
-_SCHEDULES = {"native": "Uniform", "default": "Uniform"}
-_COMFY_WEIGHT = re.compile(r"(?<!\\)[(\[]")
 
 
 @dataclass(frozen=True)
@@ -35,29 +31,33 @@ class Restored:
     missing: tuple[str, ...]
 
 
-def restore(library: Library, facts: Facts) -> Restored:
-    """What the facts do not state, and a model that is not in the library, are left as None."""
+def restore(library: Library, facts: Facts, model: KnownModel | None = None) -> Restored:
+    """What the facts do not state, and a model that is not in the library, are left as None.
+    `model` takes the place of the one that they name."""
     if facts.tool is None:
         nothing = "The picture does not say how it was made."
         return Restored(Request(""), (*facts.warnings, nothing))
-    restorer = _Restorer(library, facts)
+    restorer = _Restorer(library, facts, model)
     request = restorer.request()
     return Restored(request, tuple(dict.fromkeys(restorer.missing)))
 
 
 class _Restorer:
-    def __init__(self, library: Library, facts: Facts) -> None:
+    def __init__(self, library: Library, facts: Facts, model: KnownModel | None) -> None:
         self._library, self._facts = library, facts
         self._known = sorted(library.models.all(), key=lambda each: each.missing)
         self._left = dict(facts.settings)
         self.missing = list(facts.warnings)
-        self._model = self._checkpoint()
-        if model := self._model:  # of several LoRAs with one name, the one that fits
-            self._known.sort(key=lambda each: not each.fits(model.family.name))
+        title = self._left.pop("Civitai checkpoint", None)
+        self._model = model or self._checkpoint(facts.model or title)
+        if family := self._model and self._model.family:  # of LoRAs with one name, one that fits
+            self._known.sort(key=lambda each: (each.missing, not each.fits(family.name)))
 
     def request(self) -> Request:
         facts = self._facts
-        sampler, schedule = self._sampler()
+        flow = bool(self._model and self._model.family.flow)
+        sampler, schedule, remarks = sampling(facts.sampler, facts.schedule, flow)
+        self.missing += remarks
         request = Request(
             self._with_loras(self._prompt(facts.prompt)),
             self._prompt(facts.negative_prompt),
@@ -68,7 +68,7 @@ class _Restorer:
             sampler,
             self._seed(facts.seed),
             schedule=schedule,
-            clip_skip=self._within("Clip skip", facts.clip_skip or 1, 1, limits.MAX_CLIP_SKIP) or 1,
+            clip_skip=self._clip_skip(),
         )
         return self._own(request, facts.recipe) if facts.recipe else self._foreign(request)
 
@@ -83,14 +83,19 @@ class _Restorer:
         return model.source if (model := self._find(kind, name, stated_hash)) else None
 
     def _hub_id(self) -> str | None:
-        return self._facts.recipe.model.hub_id if self._facts.recipe else None
+        """Checked, since a stranger's picture could give a path here."""
+        recipe = self._facts.recipe
+        return typed_hub_id(recipe.model.hub_id or "") if recipe else None
 
-    def _checkpoint(self) -> KnownModel | None:
+    def _checkpoint(self, name: str | None) -> KnownModel | None:
         facts = self._facts
-        title = self._left.pop("Civitai checkpoint", None)
-        model = self._find(Kind.CHECKPOINT, facts.model or title, facts.model_hash)
+        model = self._find(Kind.CHECKPOINT, name, facts.model_hash)
         if model is None and (hub_id := self._hub_id()):
             self.missing.append(f"It will be downloaded from {hub_id} on Hugging Face.")
+        elif not name and not facts.model_hash:
+            self.missing.append("The model is not stated.")
+        elif model and facts.recipe and model.prediction != facts.recipe.model.prediction:
+            self.missing.append(f"The prediction type of {model.name} is not as it was.")
         return model
 
     def _within(self, what: str, value: N | None, low: N, high: N) -> N | None:
@@ -124,54 +129,17 @@ class _Restorer:
             )
         return width, height
 
-    def _sampler(self) -> tuple[str | None, str | None]:
-        facts, flow = self._facts, bool(self._model and self._model.family.flow)
-        sampler = schedule = None
-        if facts.sampler:
-            name = facts.sampler.removeprefix("sample_")  # early ComfyUI
-            stem, karras = (name[:-2], "_k") if name.endswith("_k") else (name, "")
-            try:
-                choice = resolve_sampler(_SAMPLERS.get(stem, stem) + karras, flow=flow)
-            except LongbrushError:
-                self.missing.append(
-                    f"Longbrush has no {name} sampler, so the model's usual one takes its place."
-                )
-            else:
-                sampler, schedule = choice.sampler, choice.schedule
-                self.missing += choice.warnings
-                if stem in ("dpmpp_2s", "dpmpp_3m"):
-                    self.missing.append(f"Longbrush has no {name} sampler; {sampler} is nearest.")
-                if facts.schedule is None and schedule in ("Karras", "Exponential"):
-                    # Tools that state no schedule put it in the name, and a bare name is uniform.
-                    schedule = resolve_sampler(
-                        _SAMPLERS.get(stem, stem) + karras, flow=True
-                    ).schedule
-        if facts.schedule and facts.schedule.lower() != "automatic":
-            try:
-                wanted = _SCHEDULES.get(facts.schedule.lower(), facts.schedule)
-                choice = resolve_sampler(sampler or "Euler", wanted, flow)
-            except LongbrushError:
-                self.missing.append(
-                    f"Longbrush has no {facts.schedule} schedule, so the usual one takes its place."
-                )
-            else:
-                schedule = choice.schedule
-                self.missing += choice.warnings
-        return sampler, schedule
+    def _clip_skip(self) -> int:
+        stated = self._facts.clip_skip or (2 if self._facts.tool == NOVELAI else 1)
+        if self._model and "clip_skip" not in self._model.family.abilities:
+            if stated > 2:  # tools write 1 or 2 for the layer that such a model always uses
+                self.missing.append(f"Clip skip {stated} has no effect on {self._model.label}.")
+            return 1
+        return self._within("Clip skip", stated, 1, limits.MAX_CLIP_SKIP) or 1
 
     def _prompt(self, text: str | None) -> str:
-        tool = self._facts.tool
-        if self._facts.recipe:
-            return text or ""
-        prompt, rewritten = translated((text or "").replace("\r\n", "\n"), tool)
-        if rewritten:
-            self.missing.append(
-                f"{tool}'s weights are rewritten like (this:1.2), and act a little differently."
-            )
-        elif tool in (COMFYUI, SWARMUI, FOOOCUS) and _COMFY_WEIGHT.search(prompt):
-            self.missing.append(
-                f"Brackets weigh words as in A1111, which is not quite as in {tool}."
-            )
+        prompt, remarks = translated(text or "", self._facts.tool)
+        self.missing += remarks
         if len(prompt) > limits.MAX_PROMPT_CHARS:
             most = limits.MAX_PROMPT_CHARS
             self.missing.append(f"A prompt has {len(prompt):,} characters; shorten it to {most:,}.")
@@ -273,6 +241,7 @@ class _Restorer:
             variations=recipe.variations,
             start=self._start(recipe),
             references=references,
+            parent=recipe.parent,
             speed=recipe.speed,
         )
 

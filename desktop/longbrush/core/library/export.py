@@ -3,17 +3,18 @@
 import contextlib
 import io
 import itertools
+import re
 from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from longbrush.core.library.metadata import exif, stealth
-from longbrush.core.library.metadata.containers import read_contents
-from longbrush.core.library.metadata.facts import Facts
+from longbrush.core.library.metadata.containers import Contents, DamageError, read_contents
 from longbrush.core.library.metadata.infotext import read_infotext, write_infotext
-from longbrush.core.library.metadata.read import decoded, read_picture, unreadable
-from longbrush.core.library.metadata.values import as_object, decode
+from longbrush.core.library.metadata.pixels import decoded
+from longbrush.core.library.metadata.read import PARAMETER_TEXTS, read_picture, unreadable
+from longbrush.core.library.metadata.values import TooMuchError, as_object
 from longbrush_agent.contract.errors import LongbrushError, disk_problem
 from longbrush_agent.contract.picture import RECORD_CHUNK
 
@@ -26,6 +27,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 _MAX_SIDES = {"jpeg": 65500, "webp": 16383}
 _MAX_JPEG_EXIF_BYTES = 65533
+# These describe the old `parameters`, or turn pixels that have now been turned.
+_STALE = ("fooocus_scheme", "XML:com.adobe.xmp", "Raw profile type exif", "exif", "UserComment")
 # Each copies the top bit into the lowest, so that 0 and 255 stay as they are.
 _WITHOUT_LOW_BIT = [value & 0xFE | value >> 7 for value in range(256)]
 
@@ -37,23 +40,22 @@ def export_picture(source: Path, folder: Path, format: str, with_metadata: bool)
     if kind not in FORMATS:
         message = f"Pictures cannot be exported as {format}."
         raise LongbrushError("bad_value", message, "Choose PNG, JPEG or WebP.")
-    facts = read_picture(source) if with_metadata else Facts()
+    facts = read_picture(source)
     try:
-        contents = read_contents(source) if with_metadata else None
-        data = source.read_bytes()
-        picture = decoded(data)
-    except (OSError, ValueError, OverflowError) as error:
+        contents = read_contents(source, every_text=True)
+        picture = decoded(source, contents)
+        written = _parameter_text(contents.texts)
+        # A copy loses nothing, so it is made wherever the file is already what was asked for.
+        is_copy = with_metadata and contents.format == kind and (written or not facts.tool)
+        data = source.read_bytes() if is_copy else None
+    except (OSError, DamageError) as error:
         cause = getattr(error, "strerror", None) or error
         raise unreadable(source, cause, "Check the file.") from error
-    texts = contents.texts if contents else {}
-    written = _parameter_text(texts)
-    # A copy loses nothing, so it is made wherever the file is already what was asked for.
-    if not (contents and contents.format == kind and (written or not facts.tool)):
+    if data is None:
         _check_fits(source, picture, kind)
         options = _OPTIONS[kind] | _print_size(picture)
-        if facts.tool:
-            text = written or write_infotext(facts)
-            options |= _metadata(source, picture, kind, text, texts)
+        if with_metadata and facts.tool:
+            options |= _metadata(source, kind, written or write_infotext(facts), contents)
         file = io.BytesIO()
         _plain(picture, kind, with_metadata).save(file, kind, **options)
         data = file.getvalue()
@@ -62,9 +64,10 @@ def export_picture(source: Path, folder: Path, format: str, with_metadata: bool)
 
 def _parameter_text(texts: dict[str, str]) -> str | None:
     """The file's own, if it has one that A1111 can read."""
-    for place in ("parameters", "UserComment"):
-        if (text := texts.get(place)) and not as_object(text) and read_infotext(text):
-            return text
+    for text in filter(None, map(texts.get, PARAMETER_TEXTS)):
+        with contextlib.suppress(TooMuchError):
+            if not as_object(text) and read_infotext(text):
+                return text
     return None
 
 
@@ -84,12 +87,11 @@ def _print_size(picture: Image.Image) -> dict[str, Any]:
     )
 
 
-def _metadata(
-    source: Path, picture: Image.Image, kind: str, text: str, texts: dict[str, str]
-) -> dict[str, Any]:
+def _metadata(source: Path, kind: str, text: str, contents: Contents) -> dict[str, Any]:
+    texts = contents.texts
     if kind == "png":
         chunks = PngImagePlugin.PngInfo()
-        for name, each in (_png_texts(picture, texts) | {"parameters": text}).items():
+        for name, each in (_png_texts(contents) | {"parameters": text}).items():
             # Readers disagree about tEXt bytes above 127.
             (chunks.add_text if each.isascii() else chunks.add_itxt)(name, each)
         return {"pnginfo": chunks}
@@ -105,15 +107,14 @@ def _metadata(
     return {"exif": data}
 
 
-def _png_texts(picture: Image.Image, texts: dict[str, str]) -> dict[str, str]:
+def _png_texts(contents: Contents) -> dict[str, str]:
     """What the first tool needs to open the picture again, such as ComfyUI's workflow."""
-    kept = {name: texts[name] for name in (RECORD_CHUNK, "prompt", "workflow") if name in texts}
-    for name, value in getattr(picture, "text", {}).items():
-        is_latin = not isinstance(value, PngImagePlugin.iTXt)
-        kept[name] = decode(value.encode("latin-1")) if is_latin else str(value)
-    # These describe the old `parameters`, or turn pixels that have now been turned.
-    stale = ("fooocus_scheme", "XML:com.adobe.xmp", "Raw profile type exif", "exif")
-    return {name: value for name, value in kept.items() if name not in stale}
+    names = contents.texts if contents.format == "png" else (RECORD_CHUNK, "prompt", "workflow")
+    return {
+        name: contents.texts[name]
+        for name in names
+        if name in contents.texts and name not in _STALE and re.fullmatch("[ -~]{1,79}", name)
+    }
 
 
 def _plain(picture: Image.Image, kind: str, with_metadata: bool) -> Image.Image:

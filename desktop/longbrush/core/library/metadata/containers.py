@@ -1,4 +1,4 @@
-"""The texts in a PNG, JPEG or WebP file, found by stepping over its pixels."""
+"""The texts in a picture's file, found by stepping over its pixels."""
 
 import io
 import os
@@ -9,20 +9,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from longbrush.core.library.metadata.exif import HEADER, read_exif
-from longbrush.core.library.metadata.values import MAX_METADATA_BYTES, decode, too_much
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush.core.library.metadata.values import MAX_METADATA_BYTES, decode
 
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".gif")
+MAX_FILE_BYTES = 10**9
 MAX_PARTS = 50_000  # chunks or segments; a run of equal pixel chunks counts as a few
 _HEAD_BYTES = 32 << 10
-_PNG = b"\x89PNG\r\n\x1a\n"
-_TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
+PNG_MARK = b"\x89PNG\r\n\x1a\n"
+TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 # Large, and never needed. So is `workflow`, once there is a `prompt`.
 _PASSED_OVER = ("invokeai_graph", "invokeai_workflow", "smproj", "XML:com.adobe.xmp")
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _CUT_SHORT = "it is cut short"
+_IN_PIECES = f"it is in over {MAX_PARTS:,} parts"
 
 
-class _DamageError(Exception):
+class DamageError(Exception):
     """Its text completes the sentence `The file cannot be read: …`."""
 
 
@@ -41,7 +43,7 @@ class Contents:
     damage: str = ""
 
 
-def read_contents(path: Path) -> Contents:
+def read_contents(path: Path, every_text: bool = False) -> Contents:
     """A damaged file gives what came before the damage. Raises OSError."""
     # Without O_NONBLOCK, opening a pipe that is named like a picture would wait for ever.
     flags = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
@@ -50,15 +52,17 @@ def read_contents(path: Path) -> Contents:
         status = os.fstat(handle)
         if not stat.S_ISREG(status.st_mode):
             return Contents(damage="it is not a file")
+        if status.st_size > MAX_FILE_BYTES:
+            return Contents(damage=f"it is over {MAX_FILE_BYTES // 10**9} GB")
         with io.FileIO(handle, closefd=False) as file:
-            return _Walk(file, status.st_size).run()
+            return _Walk(file, status.st_size, every_text).run()
     finally:
         os.close(handle)
 
 
 class _Walk:
-    def __init__(self, file: io.FileIO, size: int) -> None:
-        self._file, self._size = file, size
+    def __init__(self, file: io.FileIO, size: int, every_text: bool) -> None:
+        self._file, self._size, self._every_text = file, size, every_text
         self._head = file.read(_HEAD_BYTES)
         self._room = MAX_METADATA_BYTES
         self._found = Contents()
@@ -66,19 +70,22 @@ class _Walk:
     def run(self) -> Contents:
         head, found = self._head, self._found
         try:
-            if head.startswith(_PNG):
+            if head.startswith(PNG_MARK):
                 self._png()
             elif head.startswith(b"\xff\xd8\xff"):
                 self._jpeg()
             elif head.startswith(b"RIFF") and head[8:12] == b"WEBP":
                 self._webp()
+            elif head.startswith((b"GIF87a", b"GIF89a")):
+                self._gif()
+            elif head[4:8] == b"ftyp" and b"avif" in head[8:40]:
+                self._avif()
             else:
-                raise _DamageError(
-                    "it is not a PNG, JPEG or WebP picture" if head else "it is empty"
-                )
+                kinds = "PNG, JPEG, WebP, AVIF or GIF"
+                raise DamageError(f"it is not a {kinds} picture" if head else "it is empty")
             if not found.width or not found.height:
-                raise _DamageError("it holds no picture")
-        except _DamageError as error:
+                raise DamageError("it holds no picture")
+        except DamageError as error:
             found.damage = str(error)
         except (struct.error, IndexError):
             found.damage = "its header is damaged"
@@ -91,54 +98,68 @@ class _Walk:
             self._file.seek(at)
             if len(data := self._file.read(count)) == count:
                 return data
-        raise _DamageError(_CUT_SHORT)
+        raise DamageError(_CUT_SHORT)
 
-    def _spend(self, count: int) -> int:
+    def _warn(self, warning: str) -> None:
+        if warning not in self._found.warnings:
+            self._found.warnings.append(warning)
+
+    def _affords(self, count: int) -> bool:
+        if count > self._room:
+            self._warn(f"Metadata beyond {MAX_METADATA_BYTES >> 20} MB is not read.")
+            return False
         self._room -= count
-        if self._room < 0:
-            raise too_much(f"it has over {MAX_METADATA_BYTES >> 20} MB of metadata")
-        return count
+        return True
 
     def _exif(self, data: bytes) -> None:
         try:
             texts, self._found.on_its_side = read_exif(data)
         except ValueError:
-            self._found.warnings.append("The EXIF data is damaged, and was not read.")
+            self._warn("The EXIF data is damaged, and was not read.")
         else:
             self._found.texts = texts | self._found.texts
 
     def _png(self) -> None:
-        found, at, before, has_pixels = self._found, len(_PNG), b"", False
+        found, at, before, has_pixels = self._found, len(PNG_MARK), b"", False
         found.format = "png"
         if self._read(at, 8) != b"\0\0\0\x0dIHDR" or not self._is_sound(at, 13):
-            raise _DamageError("its header is damaged")
+            raise DamageError("its header is damaged")
         header = struct.unpack(">IIBBxxB", self._read(at + 8, 13))
         found.width, found.height, depth, colours, interlaced = header
         found.has_alpha = colours == 6
         for _ in range(MAX_PARTS):
             length, kind = struct.unpack(">I4s", start := self._read(at, 8))
             if not kind.isalpha():
-                raise _DamageError("it is damaged")
+                raise DamageError("it is damaged")
             if at + 12 + length > self._size:
-                raise _DamageError(_CUT_SHORT)
+                raise DamageError(_CUT_SHORT)
             if kind == b"IEND":
                 if not has_pixels:
-                    raise _DamageError("it holds no picture")
+                    raise DamageError("it holds no picture")
                 return
             if kind == b"IDAT":
-                if at + 12 + length <= len(self._head) and not self._is_sound(at, length):
-                    raise _DamageError("its pixels are damaged")
+                self._check_pixels(at, length, is_first=not has_pixels)
                 if not has_pixels and depth == 8 and colours in (2, 6) and not interlaced:
-                    found.first_pixels = self._head[at + 8 : at + 8 + length]
+                    found.first_pixels = self._read(at + 8, min(length, _HEAD_BYTES // 2))
                 has_pixels = True
                 if start == before:
                     at = self._last_like(at, start, length + 12)
-            elif kind in _TEXT_CHUNKS:
+            elif kind in TEXT_CHUNKS:
                 self._png_text(at, kind, length)
-            elif kind == b"eXIf":
-                self._exif(self._read(at + 8, self._spend(length)))
+            elif kind == b"eXIf" and self._affords(length):
+                self._exif(self._read(at + 8, length))
             at, before = at + 12 + length, start
-        raise _too_many_parts()
+        raise DamageError(_IN_PIECES)
+
+    def _check_pixels(self, at: int, length: int, is_first: bool) -> None:
+        """As far as can be done with what has been read anyway."""
+        try:
+            if is_first:
+                zlib.decompressobj().decompress(self._head[at + 8 : at + 8 + min(length, 512)], 1)
+        except zlib.error:
+            raise DamageError("its pixels are damaged") from None
+        if at + 12 + length <= len(self._head) and not self._is_sound(at, length):
+            raise DamageError("its pixels are damaged")
 
     def _is_sound(self, at: int, length: int) -> bool:
         chunk = self._read(at + 4, length + 8)
@@ -152,25 +173,30 @@ class _Walk:
         return at + max(leap, 0) * stride
 
     def _png_text(self, at: int, kind: bytes, length: int) -> None:
-        found = self._found
+        texts = self._found.texts
         name = decode(self._read(at + 8, min(length, 80)).partition(b"\0")[0])
-        if name in _PASSED_OVER or (name == "workflow" and "prompt" in found.texts):
-            found.texts.setdefault(name, "")  # its name alone can show the tool
+        is_needed = name not in _PASSED_OVER and (name != "workflow" or "prompt" not in texts)
+        if not is_needed and not self._every_text:
+            texts.setdefault(name, "")  # its name alone can show the tool
             return
-        body = self._read(at + 8, self._spend(length)).partition(b"\0")[2]
+        if not self._affords(length):
+            return
+        body = self._read(at + 8, length).partition(b"\0")[2]
         packed = kind == b"zTXt" or (kind == b"iTXt" and body.startswith(b"\1"))
         if kind != b"tEXt":  # the method, and for iTXt a flag, a language and a translated name
             body = body[1:] if kind == b"zTXt" else body[2:].split(b"\0", 2)[-1]
         is_sound = self._is_sound(at, length)
         try:
-            if packed:
-                body = zlib.decompressobj().decompress(body, self._room + 1)
-                self._spend(len(body))
-            found.texts.setdefault(name, decode(body))
+            body = zlib.decompressobj().decompress(body, self._room + 1) if packed else body
         except zlib.error:
             is_sound = False
-        if not is_sound and not found.warnings:
-            found.warnings.append("Some of the metadata is damaged, and may be wrong or missing.")
+        else:
+            if not packed or self._affords(len(body)):
+                texts.setdefault(name, decode(body))
+            else:  # halved, so that a file of many such chunks is not unpacked over and over
+                self._room //= 2
+        if not is_sound:
+            self._warn("Some of the metadata is damaged, and may be wrong or missing.")
 
     def _jpeg(self) -> None:
         found, at = self._found, 2
@@ -183,16 +209,17 @@ class _Walk:
             if marker == 0xDA:
                 return self._jpeg_end(at + 2 + length)
             if length < 2 or marker == 0xD9:
-                raise _DamageError("it is damaged")
+                raise DamageError("it is damaged")
             if marker in _JPEG_FRAMES:
                 found.height, found.width = struct.unpack(">HH", self._read(at + 5, 4))
             elif marker == 0xE1 and self._read(at + 4, len(HEADER)) == HEADER:
-                self._exif(self._read(at + 4, self._spend(length - 2)))
-            elif marker == 0xFE:
-                comment = self._read(at + 4, self._spend(length - 2))
+                if self._affords(length):
+                    self._exif(self._read(at + 4, length - 2))
+            elif marker == 0xFE and self._affords(length):
+                comment = self._read(at + 4, length - 2)
                 found.texts.setdefault("Comment", decode(comment.rstrip(b"\0")))
             at += 2 + length
-        raise _DamageError("it is damaged")
+        raise DamageError("it is damaged")
 
     def _jpeg_end(self, pixels_at: int) -> None:
         """Look backwards for the end mark: phones add data after it."""
@@ -202,7 +229,7 @@ class _Walk:
             if b"\xff\xd9" in self._read(start, end - start):
                 return
             end, step = start + 1, 1 << 20
-        raise _DamageError(_CUT_SHORT)
+        raise DamageError(_CUT_SHORT)
 
     def _webp(self) -> None:
         found, at, has_pixels = self._found, 12, False
@@ -211,18 +238,18 @@ class _Walk:
         for _ in range(MAX_PARTS):
             if at + 8 > end:
                 if not has_pixels:
-                    raise _DamageError("it holds no picture")
+                    raise DamageError("it holds no picture")
                 return
             kind, length = struct.unpack("<4sI", self._read(at, 8))
             if at + 8 + length > self._size:
-                raise _DamageError(_CUT_SHORT)
+                raise DamageError(_CUT_SHORT)
             if kind in (b"VP8X", b"VP8 ", b"VP8L"):
                 self._webp_size(kind, self._read(at + 8, min(length, 10)))
-            elif kind == b"EXIF":
-                self._exif(self._read(at + 8, self._spend(length)))
+            elif kind == b"EXIF" and self._affords(length):
+                self._exif(self._read(at + 8, length))
             has_pixels = has_pixels or kind in (b"VP8 ", b"VP8L", b"ANMF")
             at += 8 + length + length % 2
-        raise _too_many_parts()
+        raise DamageError(_IN_PIECES)
 
     def _webp_size(self, kind: bytes, data: bytes) -> None:
         found = self._found
@@ -236,9 +263,47 @@ class _Walk:
         elif kind == b"VP8 " and data[3:6] == b"\x9d\x01\x2a":
             width, height = (side & 0x3FFF for side in struct.unpack_from("<HH", data, 6))
         else:
-            raise _DamageError("its pixels are damaged")
+            raise DamageError("its pixels are damaged")
         found.width, found.height = found.width or width, found.height or height
 
+    def _gif(self) -> None:
+        self._found.format = "gif"
+        self._by_pillow()
+        tail = min(self._size, 64)
+        if b"\0;" not in self._read(self._size - tail, tail):
+            raise DamageError(_CUT_SHORT)
 
-def _too_many_parts() -> LongbrushError:
-    return too_much(f"it is in over {MAX_PARTS:,} parts")
+    def _avif(self) -> None:
+        self._found.format, at = "avif", 0
+        for _ in range(MAX_PARTS):
+            if at == self._size:
+                return self._by_pillow()
+            length = int.from_bytes(self._read(at, 4)) or self._size - at
+            at += int.from_bytes(self._read(at + 8, 8)) if length == 1 else length
+        raise DamageError(_IN_PIECES)
+
+    def _by_pillow(self) -> None:
+        """These formats are rare, so its slower way will do. Opening decodes no pixels."""
+        from PIL import AvifImagePlugin, GifImagePlugin, Image
+
+        found = self._found
+        opener = (
+            GifImagePlugin.GifImageFile if found.format == "gif" else AvifImagePlugin.AvifImageFile
+        )
+        self._file.seek(0)
+        try:
+            with opener(self._file) as picture:
+                (found.width, found.height), info = picture.size, picture.info
+        except (
+            OSError,
+            SyntaxError,
+            EOFError,
+            ValueError,
+            RuntimeError,
+            Image.DecompressionBombError,
+        ):
+            raise DamageError("it is damaged") from None
+        if (tags := info.get("exif")) and self._affords(len(tags)):
+            self._exif(tags)
+        if (comment := info.get("comment")) and self._affords(len(comment)):
+            found.texts["Comment"] = decode(comment)

@@ -3,15 +3,16 @@
 import re
 
 from longbrush.core.library.metadata.facts import (
-    CIVITAI,
     COMFYUI,
     FOOOCUS,
     INVOKEAI,
+    LONGBRUSH,
     NOVELAI,
+    STABILITY_MATRIX,
     SWARMUI,
 )
 
-_WITHOUT_COMMENTS = (CIVITAI, COMFYUI, FOOOCUS, INVOKEAI, NOVELAI, SWARMUI)
+_WITHOUT_AND = (COMFYUI, FOOOCUS, INVOKEAI, NOVELAI, SWARMUI)
 _NOVELAI_MARK = re.compile(r"((?<![\w.])-?\d{0,3}\.?\d{1,4}::|::|[{}\[\]])")
 _NOVELAI_STEPS = {"{": 1, "]": 1, "}": -1, "[": -1}
 _COMPEL_AMOUNT = r"(\+{1,20}|-{1,20}|\d{0,3}\.?\d{1,4})(?![\w+-])"
@@ -19,18 +20,29 @@ _COMPEL_GROUP = re.compile(rf"(?<!\\)\){_COMPEL_AMOUNT}")
 _COMPEL_WORD = re.compile(r"(?<![\w'-])(\w++(?:['-]\w++)*+)(\+{1,20}|-{1,20})(?![\w+-])")
 
 
-def translated(prompt: str, tool: str | None) -> tuple[str, bool]:
-    """The prompt, and whether it had weights that needed rewriting."""
-    weighed = False
+def translated(typed: str, tool: str | None) -> tuple[str, list[str]]:
+    """The prompt, and a sentence for each way in which it will not act as it did."""
+    if tool == LONGBRUSH:
+        return typed, []
+    prompt = typed = typed.replace("\r\n", "\n")
+    remarks = []
     if tool == NOVELAI:
-        weighed = bool(_NOVELAI_MARK.search(prompt))
-        prompt = _from_novelai(prompt)
+        prompt = _from_novelai(typed)
     elif tool == INVOKEAI:
-        before, prompt = prompt, _from_compel(prompt)
-        weighed = prompt != before
-    if tool in _WITHOUT_COMMENTS:
+        prompt = _from_compel(typed)
+    elif tool in (COMFYUI, FOOOCUS, SWARMUI) and re.search(r"(?<!\\)[(\[]", typed):
+        remarks.append(f"Brackets weigh words as in A1111, which is not quite as in {tool}.")
+    if _NOVELAI_MARK.search(typed) if tool == NOVELAI else prompt != typed:
+        remarks.append(
+            f"{tool}'s weights are rewritten like (this:1.2), and act a little differently."
+        )
+    if tool in _WITHOUT_AND and re.search(r"\bAND\b", prompt):
+        remarks.append(
+            f"AND was a plain word in {tool}; here it divides the prompt, unless in lower case."
+        )
+    if tool != STABILITY_MATRIX:  # the others have no comments, or drop them before they save
         prompt = re.sub(r"(?<!\\)#", r"\\#", prompt)
-    return prompt, weighed
+    return prompt, remarks
 
 
 def _from_novelai(prompt: str) -> str:

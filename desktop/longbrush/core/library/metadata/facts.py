@@ -11,6 +11,7 @@ COMFYUI = "ComfyUI"
 FOOOCUS = "Fooocus"
 INVOKEAI = "InvokeAI"
 NOVELAI = "NovelAI"
+STABILITY_MATRIX = "Stability Matrix"
 SWARMUI = "SwarmUI"
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from longbrush.core.library.metadata.values import (
     MAX_METADATA_BYTES,
     Json,
+    TooMuchError,
     as_list,
     as_name,
     as_object,
-    too_much,
 )
 
 MAX_NODES = 5000
@@ -53,7 +53,7 @@ class Node:
 class Graph:
     def __init__(self, data: Json) -> None:
         if len(data) > MAX_NODES:
-            raise too_much(f"its ComfyUI graph has over {MAX_NODES:,} nodes")
+            raise TooMuchError(f"its ComfyUI graph has over {MAX_NODES:,} nodes")
         self.nodes = {
             key: Node(each["class_type"], as_object(each.get("inputs")))
             for key, each in data.items()
@@ -66,7 +66,7 @@ class Graph:
         """Links that fan out and join again can make few nodes into countless paths."""
         self._visits += count
         if self._visits > MAX_VISITS:
-            raise too_much("its ComfyUI graph is too tangled to follow")
+            raise TooMuchError("its ComfyUI graph is too tangled to follow")
 
     def _target(self, value: object) -> Node | None:
         if type(value) is list and len(value) == 2 and type(value[0]) in (str, int):
@@ -124,7 +124,7 @@ class Graph:
             parts = [self.value(source, key, depth=depth) for key in keys]
             texts = [part for part in parts if isinstance(part, str)]
             if sum(map(len, texts)) > MAX_METADATA_BYTES // 64:
-                raise too_much("its ComfyUI graph builds too long a prompt")
+                raise TooMuchError("its ComfyUI graph builds too long a prompt")
             return "".join(texts) if len(texts) == len(keys) else None
         if "populated_text" in source.inputs:  # a wildcard node keeps what it chose
             return self.value(source, "populated_text", depth=depth)

@@ -13,6 +13,7 @@ from longbrush.core.library.metadata.facts import (
     INVOKEAI,
     LONGBRUSH,
     NOVELAI,
+    STABILITY_MATRIX,
     SWARMUI,
     Facts,
     LoraUse,
@@ -20,6 +21,7 @@ from longbrush.core.library.metadata.facts import (
 from longbrush.core.library.metadata.values import (
     MAX_SETTINGS,
     Json,
+    TooMuchError,
     as_list,
     as_name,
     as_object,
@@ -29,8 +31,8 @@ from longbrush.core.library.metadata.values import (
     gather,
     lora_use,
     tagged_loras,
-    too_much,
 )
+from longbrush_agent.contract.picture import parameters_text
 
 FIELDS = {
     "steps": "steps",
@@ -47,7 +49,8 @@ FIELDS = {
     "clip skip": "clip_skip",
 }
 NEGATIVE_LABEL = re.compile(r"^[ \t]*+negative prompt ?:", re.I | re.M)
-_SIGNED = (LONGBRUSH, FOOOCUS, COMFYUI, INVOKEAI, NOVELAI, SWARMUI, CIVITAI, "SD.Next", "Forge")
+_SIGNED: tuple[str, ...] = (LONGBRUSH, FOOOCUS, COMFYUI, INVOKEAI, NOVELAI, SWARMUI, CIVITAI)
+_SIGNED += (STABILITY_MATRIX, "SD.Next", "Forge Classic", "Forge")
 _KEY = re.compile(r"\s*+(\w[\w /+.()-]{0,80}):[ \t]*+")
 _QUOTED = r'"(?:[^"\\]++|\\.)*+"'
 _STRING = re.compile(_QUOTED, re.S)
@@ -135,7 +138,7 @@ def split_pairs(line: str) -> dict[str, str]:
         at = end + 1
     if not any(key.lower() == "steps" for key in spans):
         return {}  # a long list of words
-    raise too_much(f"it names over {MAX_SETTINGS} settings")
+    raise TooMuchError(f"it names over {MAX_SETTINGS} settings")
 
 
 def _end_of_group(line: str, start: int) -> int:
@@ -226,17 +229,20 @@ def lora_tag(name: str, weight: float, text_weight: float | None) -> str:
 
 def write_infotext(facts: Facts) -> str:
     """Any tool's facts in A1111's layout, with LoRAs as tags, which is how A1111 applies them."""
+    if facts.recipe:
+        return parameters_text(facts.recipe)
     prompt = facts.prompt or ""
     tagged = {bare_name(lora.name).lower() for lora in tagged_loras(prompt)}
     loras = [(bare_name(lora.name), lora) for lora in facts.loras]
     tags = [lora_tag(n, x.weight, x.text_weight) for n, x in loras if n.lower() not in tagged]
+    size = facts.size or (facts.width, facts.height)
     settings = {
         "Steps": facts.steps,
         "Sampler": facts.sampler,
         "Schedule type": facts.schedule,
         "CFG scale": None if facts.cfg is None else f"{facts.cfg:g}",
         "Seed": facts.seed,
-        "Size": "{}x{}".format(*(facts.size or (facts.width, facts.height))),
+        "Size": "{}x{}".format(*size) if all(size) else None,
         "Model hash": facts.model_hash,
         "Model": facts.model,
         "Clip skip": facts.clip_skip,

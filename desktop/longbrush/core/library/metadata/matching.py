@@ -10,6 +10,7 @@ from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.probe.file import Kind
 
 _NO_DATA = hash_bytes(b"")  # which real pictures give as the hash of their LoRAs
+_SHORT_DIGITS = 12
 _OLD_DIGITS, _OLD_START, _OLD_BYTES = 8, 0x100000, 0x10000
 
 
@@ -22,12 +23,20 @@ class Match(NamedTuple):
 
 def find(known: list[KnownModel], kind: Kind, name: str | None, stated_hash: str | None) -> Match:
     """`known` is in order of preference."""
+    match = _best(known, kind, name, stated_hash)
+    if (model := match.model) and model.missing:
+        return Match(None, f"The {KIND_LABELS[kind]} {model.name} is no longer at {model.source}.")
+    return match
+
+
+def _best(known: list[KnownModel], kind: Kind, name: str | None, stated_hash: str | None) -> Match:
     label, wanted = KIND_LABELS[kind], bare_name(name or "")
     digits = _digits(stated_hash)
     candidates = [model for model in known if model.kind == kind]
     named = [model for model in candidates if wanted.lower() == model.name.lower()]
     named += [model for model in candidates if wanted and wanted.lower() in model.aliases]
     same = [model for model in candidates if digits and _has_hash(model, digits)]
+    same = [model for model in same if not model.missing] or ([] if named else same)
     if both := [model for model in named if model in same]:
         return Match(both[0])
     if same and (len(digits) > _OLD_DIGITS or (len(same) == 1 and not named)):  # short ones collide
@@ -36,14 +45,15 @@ def find(known: list[KnownModel], kind: Kind, name: str | None, stated_hash: str
     if not named:
         called = " ".join(filter(None, [wanted, f"(hash {digits[:12]})" if digits else ""]))
         return Match(None, f"The {label} {called or stated_hash} is not in the library.")
+    model = named[0]
     # SwarmUI's 0x… leaves out a file's header, as only our LoRAs' short hashes do.
     comparable = digits and (kind == Kind.LORA or not str(stated_hash).startswith("0x"))
-    if comparable and named[0].hashed and named[0].files.main:
-        remark = (
-            f"Your {label} {named[0].name} is not the same file as the picture's: its hash differs."
-        )
-        return Match(named[0], remark)
-    return Match(named[0])
+    if not comparable or not model.files.main:
+        return Match(model)
+    doubt = "is not the same file as the picture's: its hash differs"
+    if not model.hashed:
+        doubt = "is matched by its name alone: it has not been hashed yet"
+    return Match(model, f"Your {label} {model.name} {doubt}.")
 
 
 def _digits(stated_hash: str | None) -> str:
@@ -56,8 +66,8 @@ def _digits(stated_hash: str | None) -> str:
 def _has_hash(model: KnownModel, digits: str) -> bool:
     if model.files.sha256.startswith(digits):
         return True
-    if model.short_hash:
-        return model.short_hash.startswith(digits[: len(model.short_hash)])
+    if model.kind == Kind.LORA:
+        return bool(model.short_hash) and model.short_hash.startswith(digits[:_SHORT_DIGITS])
     return len(digits) == _OLD_DIGITS and bool(model.files.main) and _old_hash(model) == digits
 
 

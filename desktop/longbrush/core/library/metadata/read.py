@@ -1,31 +1,40 @@
 """From a picture's file, or from pasted text, to its facts."""
 
-import io
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import BinaryIO
 
 import msgspec
 from msgspec.structs import replace
 
 from longbrush.core.library.metadata import stealth, tools
 from longbrush.core.library.metadata.comfy import read_graph
-from longbrush.core.library.metadata.containers import Contents, read_contents
-from longbrush.core.library.metadata.facts import A1111, CIVITAI, LONGBRUSH, Facts, LoraUse
-from longbrush.core.library.metadata.graph import from_layout, is_node
-from longbrush.core.library.metadata.infotext import (
-    read_infotext,
-    take_civitai_resources,
+from longbrush.core.library.metadata.containers import Contents, DamageError, read_contents
+from longbrush.core.library.metadata.facts import (
+    A1111,
+    CIVITAI,
+    LONGBRUSH,
+    STABILITY_MATRIX,
+    Facts,
+    LoraUse,
 )
+from longbrush.core.library.metadata.graph import from_layout, is_node
+from longbrush.core.library.metadata.infotext import read_infotext, take_civitai_resources
 from longbrush.core.library.metadata.pasted import tidied, unwrapped
-from longbrush.core.library.metadata.values import MAX_METADATA_BYTES, Json, as_object, gather
+from longbrush.core.library.metadata.pixels import decoded, too_large
+from longbrush.core.library.metadata.values import (
+    MAX_METADATA_BYTES,
+    Json,
+    TooMuchError,
+    as_object,
+    gather,
+)
+from longbrush.core.text import decode_text
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.picture import RECORD_CHUNK, RECORD_FORMAT, Record, parameters_text
-from longbrush_agent.contract.recipe import MAX_PRINT_PIXELS, Recipe
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from longbrush_agent.contract.recipe import Recipe
 
 MAX_PASTED_CHARS = MAX_METADATA_BYTES // 4
+TEXT_SUFFIXES = (".txt", ".json")
 PARAMETER_TEXTS = ("parameters", "Parameters", "UserComment")
 # In order of trust: a tool's own layout comes before the graph that it ran.
 _PLACES = (*PARAMETER_TEXTS, "invokeai_metadata", "sd-metadata", "prompt", "workflow")
@@ -34,7 +43,7 @@ _RECORD = msgspec.json.Decoder(Record)
 
 
 def read_picture(path: Path, *, pixels: bool | None = None, salvage: bool = False) -> Facts:
-    """Raises LongbrushError for what is not a whole PNG, JPEG or WebP file.
+    """Raises LongbrushError for what is not a whole picture. Faults of its metadata are warnings.
 
     Pixels are decoded only where a file has no other metadata and shows signs of hiding some in
     them. With `pixels` True they always are, which finds any damage, and with False never. With
@@ -42,23 +51,20 @@ def read_picture(path: Path, *, pixels: bool | None = None, salvage: bool = Fals
     """
     try:
         contents = read_contents(path)
-        facts = read_texts(contents.texts)
-        wanted = pixels or (pixels is None and not facts.tool and stealth.may_hide_text(contents))
-        if wanted and not contents.damage:
-            facts = _with_pixels(path, contents, facts)
+        facts = _facts_of(path, contents, pixels)
     except OSError as error:
         raise unreadable(path, error.strerror, "Check that it is there.") from error
-    except LongbrushError as error:
-        problem = error.problem
-        raise unreadable(path, problem.message, problem.remedy, problem.code) from error
+    except TooMuchError as error:
+        facts = Facts(warnings=(f"The metadata is not read: {error}.",))
     if contents.damage and not (salvage and facts.tool):
         remedy = "Copy or download it again." if contents.format else "Choose another file."
         raise unreadable(path, contents.damage, remedy)
-    damage = [f"The picture cannot be shown: {contents.damage}."] if contents.damage else []
+    cause = contents.damage or too_large(contents)
+    unseen = [f"The picture cannot be opened: {cause}."] if cause else []
     width, height = contents.width, contents.height
     if contents.on_its_side:
         width, height = height, width
-    warnings = (*damage, *contents.warnings, *facts.warnings)
+    warnings = (*unseen, *contents.warnings, *facts.warnings)
     return replace(facts, width=width, height=height, warnings=warnings)
 
 
@@ -70,52 +76,59 @@ def read_parameters(text: str) -> Facts | None:
     text = unwrapped(text)
     try:
         return _read_json(as_object(text)) or read_infotext(tidied(text))
-    except LongbrushError:
+    except TooMuchError:
         return None
 
 
-def unreadable(path: Path, cause: object, remedy: str, code: str = "bad_picture") -> LongbrushError:
-    name = str(path).encode(errors="replace").decode()  # a file's name need not be valid text
-    return LongbrushError(code, f"{name} cannot be read: {cause}.", remedy)
-
-
-def decoded(data: bytes) -> "Image":
-    """Raises ValueError, with the cause."""
-    from PIL import Image
-
+def read_file(path: Path) -> Facts:
+    """One that the user has chosen or dropped: a picture, or parameter text saved beside one."""
+    if path.suffix.lower() not in TEXT_SUFFIXES:
+        return read_picture(path, pixels=True, salvage=True)
     try:
-        picture = Image.open(io.BytesIO(data), formats=["PNG", "JPEG", "WEBP"])
-        if picture.width * picture.height > MAX_PRINT_PIXELS:
-            raise Image.DecompressionBombError
-        picture.load()
-    except Image.DecompressionBombError as error:
-        raise OverflowError(f"it has over {MAX_PRINT_PIXELS // 10**6} megapixels") from error
-    except (OSError, SyntaxError, EOFError, ValueError) as error:
-        raise ValueError("its pixels are damaged") from error
-    return picture
+        with path.open("rb") as file:
+            return read_stream(file, str(path))
+    except OSError as error:
+        raise unreadable(path, error.strerror, "Check that it is there.") from error
 
 
-def _with_pixels(path: Path, contents: Contents, facts: Facts) -> Facts:
-    try:
-        picture = decoded(path.read_bytes())
-    except OverflowError:
+def read_stream(file: BinaryIO, name: str) -> Facts:
+    data = file.read(MAX_PASTED_CHARS + 1)
+    if len(data) > MAX_PASTED_CHARS:
+        raise unreadable(name, f"it is over {MAX_PASTED_CHARS >> 20} MB", "Choose another file.")
+    if facts := read_parameters(decode_text(data)):
         return facts
-    except ValueError as error:
+    remedy = "It needs a line like `Steps: 20, Sampler: Euler`, or a tool's JSON."
+    raise unreadable(name, "it is not parameter text", remedy)
+
+
+def unreadable(path: Path | str, cause: object, remedy: str) -> LongbrushError:
+    name = str(path).encode(errors="replace").decode()  # a file's name need not be valid text
+    return LongbrushError("bad_picture", f"{name} cannot be read: {cause}.", remedy)
+
+
+def _facts_of(path: Path, contents: Contents, pixels: bool | None) -> Facts:
+    """Damage that decoding finds is noted in `contents`."""
+    facts = _read_texts(contents.texts)
+    wanted = pixels or (pixels is None and not facts.tool and stealth.may_hide_text(contents))
+    if not wanted or too_large(contents):
+        return facts
+    try:
+        picture = decoded(path, contents)
+        hidden = None if facts.tool else stealth.hidden_text(picture)
+    except DamageError as error:
         contents.damage = str(error)
         return facts
-    try:
-        hidden = None if facts.tool else stealth.hidden_text(picture)
     except ValueError:
         contents.warnings.append("The metadata hidden in the pixels is damaged, and was not read.")
         return facts
-    return read_texts({"parameters": hidden}) if hidden else facts
+    return _read_texts({"parameters": hidden}) if hidden else facts
 
 
-def read_texts(texts: dict[str, str]) -> Facts:
+def _read_texts(texts: dict[str, str]) -> Facts:
     warnings = []
     if RECORD_CHUNK in texts:
         if recipe := _recipe(texts[RECORD_CHUNK]):
-            return _own(recipe)
+            return facts_of(recipe)
         warnings.append(
             "Longbrush's record in this picture is damaged or from a newer version, so only its "
             "plain settings are read."
@@ -133,7 +146,7 @@ def read_texts(texts: dict[str, str]) -> Facts:
         facts = gather(A1111, {"prompt": texts["parameters"]}, {})  # as A1111 reads it
     facts = facts or Facts()
     if facts.tool == A1111 and "smproj" in texts:
-        facts = replace(facts, tool="Stability Matrix")
+        facts = replace(facts, tool=STABILITY_MATRIX)
     return replace(facts, warnings=(*warnings, *facts.warnings)) if warnings else facts
 
 
@@ -145,7 +158,8 @@ def _recipe(text: str) -> Recipe | None:
     return record.recipe if record.format <= RECORD_FORMAT else None
 
 
-def _own(recipe: Recipe) -> Facts:
+def facts_of(recipe: Recipe) -> Facts:
+    """Those of one of Longbrush's own pictures."""
     # Without its prompts, which may themselves look like settings.
     bare = replace(recipe, prompt="", negative="", loras=())
     facts = read_infotext(parameters_text(bare)) or Facts()
@@ -158,6 +172,7 @@ def _own(recipe: Recipe) -> Facts:
         prompt=recipe.prompt,
         negative_prompt=recipe.negative,
         cfg=recipe.cfg,
+        model=recipe.model.name,
         model_hash=recipe.model.sha256,
         loras=loras,
         tool=LONGBRUSH,
@@ -184,7 +199,7 @@ def _read_json(data: Json) -> Facts | None:
     if novelai := _read_novelai({"Comment": data} if "uc" in data else data):
         return novelai
     if "recipe" in data and (recipe := _recipe(msgspec.json.encode(data).decode())):
-        return _own(recipe)
+        return facts_of(recipe)
     if "extraMetadata" in data and (extra := as_object(data["extraMetadata"])):
         return _read_civitai(data, extra)
     for graph in (data, as_object(data.get("prompt"))):

@@ -4,7 +4,7 @@ import zlib
 from typing import TYPE_CHECKING
 
 from longbrush.core.library.metadata.containers import Contents
-from longbrush.core.library.metadata.values import MAX_METADATA_BYTES, decode, too_much
+from longbrush.core.library.metadata.values import MAX_METADATA_BYTES, TooMuchError, decode
 from longbrush_agent.contract.recipe import MAX_PIXELS
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def hidden_text(picture: "Image") -> str | None:
         else:
             is_whole = len(body) == count
         if len(body) > MAX_METADATA_BYTES:
-            raise too_much(f"its pixels hide over {MAX_METADATA_BYTES >> 20} MB of metadata")
+            raise TooMuchError(f"its pixels hide over {MAX_METADATA_BYTES >> 20} MB of metadata")
         if not is_whole:
             raise ValueError("cut short")
         return decode(body)

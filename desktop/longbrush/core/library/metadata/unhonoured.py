@@ -10,12 +10,13 @@ from longbrush.core.library.metadata.facts import (
     INVOKEAI,
     LONGBRUSH,
     NOVELAI,
+    STABILITY_MATRIX,
     SWARMUI,
     Facts,
 )
 
 MAX_LISTED = 12
-_CPU_NOISE = (CIVITAI, COMFYUI, FOOOCUS, INVOKEAI, LONGBRUSH, SWARMUI, "Stability Matrix")
+_CPU_NOISE = (CIVITAI, COMFYUI, FOOOCUS, INVOKEAI, LONGBRUSH, SWARMUI, STABILITY_MATRIX)
 # They record where a picture came from, and did not change it.
 _RECORDS = re.compile(
     r"(?i)version|app|user|created date|pipeline|operations|backend|parser|performance|rng"

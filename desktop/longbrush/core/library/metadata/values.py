@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from longbrush.core.library.metadata.facts import Facts, LoraUse
-from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.prompt.tags import take_tags
 from longbrush_agent.contract.prompt.text import Text
 from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS
@@ -24,8 +23,8 @@ _MODEL_SUFFIX = re.compile(r"(?i)\.(safetensors|sft|ckpt|pt|pth|bin|gguf)\Z")
 Json = dict[str, Any]
 
 
-def too_much(what: str) -> LongbrushError:
-    return LongbrushError("metadata_too_large", what, "Save it again without its metadata.")
+class TooMuchError(Exception):
+    """Its text completes the sentence `The metadata is not read: …`."""
 
 
 def decode(data: bytes) -> str:
@@ -157,7 +156,7 @@ def gather(
         listed = {bare_name(lora.name).lower() for lora in used}
         used += [tag for tag in tagged_loras(prompt) if bare_name(tag.name).lower() not in listed]
     if len(settings) > MAX_SETTINGS or len(used) > MAX_LORAS:
-        raise too_much(f"it names over {MAX_SETTINGS} settings or {MAX_LORAS} LoRAs")
+        raise TooMuchError(f"it names over {MAX_SETTINGS} settings or {MAX_LORAS} LoRAs")
     further = {_shown(key): _shown(value) for key, value in settings.items() if value is not None}
     return Facts(**fields, tool=tool, loras=tuple(used), settings=further, warnings=tuple(problems))
 

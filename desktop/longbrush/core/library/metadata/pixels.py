@@ -1,0 +1,50 @@
+"""Decoding a picture whose file has been looked over."""
+
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from longbrush.core.library.metadata.containers import PNG_MARK, TEXT_CHUNKS, Contents, DamageError
+from longbrush_agent.contract.recipe import MAX_PRINT_PIXELS
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+def too_large(contents: Contents) -> str:
+    """Why it will not be decoded, or nothing if it will."""
+    if contents.width * contents.height <= MAX_PRINT_PIXELS:
+        return ""
+    return (
+        f"at {contents.width}x{contents.height} it is over {MAX_PRINT_PIXELS // 10**6} megapixels"
+    )
+
+
+def decoded(path: Path, contents: Contents) -> "Image":
+    """Raises DamageError, or OSError if the file cannot be opened."""
+    from PIL import Image
+
+    if cause := contents.damage or too_large(contents):
+        raise DamageError(cause)
+    data = path.read_bytes()
+    file = io.BytesIO(_without_texts(data) if contents.format == "png" else data)
+    try:
+        picture = Image.open(file, formats=[contents.format.upper()])
+        if picture.width * picture.height > MAX_PRINT_PIXELS:
+            raise ValueError("its headers disagree")
+        picture.load()
+    except (OSError, SyntaxError, EOFError, ValueError, RuntimeError, Image.DecompressionBombError):
+        raise DamageError("its pixels are damaged") from None
+    return picture
+
+
+def _without_texts(data: bytes) -> bytes:
+    """Pillow refuses a whole PNG for a text that is damaged, or that unpacks to over 1 MB."""
+    view, kept, start, at = memoryview(data), [], 0, len(PNG_MARK)
+    while at < len(data) and (kind := data[at + 4 : at + 8]) != b"IEND":
+        end = at + 12 + int.from_bytes(data[at : at + 4])
+        if kind in TEXT_CHUNKS:
+            kept.append(view[start:at])
+            start = end
+        at = end
+    return b"".join([*kept, view[start:]])
