@@ -3,6 +3,7 @@
 import dataclasses
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import diffusers
 import torch
@@ -13,8 +14,21 @@ from longbrush.core.jobs.request import Request
 from longbrush.core.library.library import Library
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
+from longbrush_agent.worker.families.common.unet_pass import UNetPass
 
 PROMPT = "blue square on white"
+
+
+def watch_passes(monkeypatch):
+    """A list that grows with every pass through a UNet."""
+    passes, real = [], UNetPass.__call__
+
+    def watched(self, rows, timestep, reuse):
+        passes.append(SimpleNamespace(rows=rows, texts=self._texts, time=timestep, reuse=reuse))
+        return real(self, rows, timestep, reuse)
+
+    monkeypatch.setattr(UNetPass, "__call__", watched)
+    return passes
 
 
 class Artist:

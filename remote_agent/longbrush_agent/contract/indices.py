@@ -37,5 +37,8 @@ class IndexSet:
             yield from range(at, min(start, total))
             at = stop
 
+    def __contains__(self, index: int) -> bool:
+        return bisect_right(self._edges, index) % 2 == 1
+
     def __len__(self) -> int:
         return sum(stop - start for start, stop in self.spans())

@@ -12,6 +12,7 @@ from longbrush_agent.contract.errors import Problem
 from longbrush_agent.contract.indices import Span
 from longbrush_agent.contract.plan import Count, Id, ModelFile
 from longbrush_agent.contract.recipe import Sha256
+from longbrush_agent.contract.usage import Usage
 
 PROTOCOL_VERSION = 1
 EXIT_NOT_RUNNING = 4  # of `attach --no-start`
@@ -131,14 +132,18 @@ class JobStatus(Message, frozen=True):
     fetched_bytes: Count = 0
     problem: Problem | None = None
     warnings: tuple[str, ...] = ()
+    usage: Usage = Usage()
 
 
 class Welcome(Message, frozen=True):
+    """It is `busy` while any library has unfinished work there."""
+
     protocol: int
     build: str
     pid: int
     other_clients: int = 0
     jobs: tuple[JobStatus, ...] = ()
+    busy: bool = False
 
 
 class Pong(Message, frozen=True):

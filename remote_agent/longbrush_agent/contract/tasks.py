@@ -3,6 +3,7 @@
 from longbrush_agent.contract.errors import Problem
 from longbrush_agent.contract.plan import Job
 from longbrush_agent.contract.protocol import Device, Message, Progress
+from longbrush_agent.contract.usage import Usage
 
 
 class Task(Message, frozen=True):
@@ -12,6 +13,13 @@ class Task(Message, frozen=True):
     job: Job
     indices: tuple[int, ...]
     outbox: str
+
+
+class Order(Message, frozen=True):
+    """Tasks to draw together. `ahead` more of their jobs' pictures are likely to follow."""
+
+    tasks: tuple[Task, ...]
+    ahead: int = 0
 
 
 class Abort(Message, frozen=True):
@@ -27,8 +35,8 @@ class Ready(Message, frozen=True):
     all_devices: tuple[str, ...]
 
 
-class Idle(Message, frozen=True):
-    """The device is free for the next task, though the last pictures may still be encoding."""
+class WantOrder(Message, frozen=True):
+    """Sent once for each order, as its last batch is decoded, so that the next is there in time."""
 
 
 class Stored(Message, frozen=True):
@@ -47,7 +55,8 @@ class Stalled(Message, frozen=True):
 class TaskEnded(Message, frozen=True):
     number: int
     problem: Problem | None = None
+    usage: Usage = Usage()
 
 
-ToWorker = Task | Abort | WantPreviews
-FromWorker = Ready | Idle | Progress | Stored | Stalled | TaskEnded
+ToWorker = Order | Abort | WantPreviews
+FromWorker = Ready | WantOrder | Progress | Stored | Stalled | TaskEnded

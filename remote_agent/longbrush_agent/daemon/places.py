@@ -49,6 +49,11 @@ class Places(NamedTuple):
     def models(self) -> Path:
         return self.work / "models" / "v1"
 
+    @property
+    def compiled(self) -> Path:
+        """torch.compile's cache, which versions its own entries."""
+        return self.work / "compiled"
+
     def publish(self, endpoint: Endpoint | None) -> None:
         """Overwrite in place: that needs no free space, and a full outbox must be collectable."""
         text = json.dumps(endpoint._asdict() if endpoint else {}).ljust(_ENDPOINT_BYTES)

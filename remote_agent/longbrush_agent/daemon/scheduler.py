@@ -1,21 +1,24 @@
 """The queue: which pictures are still to draw, who is drawing them, and how each job stands."""
 
+import contextlib
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from longbrush_agent.contract.batching import batch_key, files_agree
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem
 from longbrush_agent.contract.indices import IndexSet
 from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.plan import Job, decode_job
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Submit
 from longbrush_agent.contract.tasks import Task
+from longbrush_agent.contract.usage import Usage
 from longbrush_agent.daemon.journal import Journal, Standing
 from longbrush_agent.daemon.outbox import Outbox
 
 MAX_CRASHES = 4  # in a row, with no picture drawn between them
-MAX_TASK_PICTURES = 16
+MAX_ORDER_PICTURES = 16
 MAX_WARNINGS = 20
 
 
@@ -33,6 +36,16 @@ class Entry:
     download_at: float = 0  # not before, so that one which is held up lets others have a turn
     # Why the job cannot go on for now, by the part of the daemon that is held up.
     holdups: dict[str, Problem] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+
+    def free_indices(self) -> Iterator[int]:
+        busy = {index for task in self.tasks.values() for index in task.indices}
+        return (index for index in self.done.missing(self.job.plan.count) if index not in busy)
+
+    @property
+    def unstarted(self) -> int:
+        busy = sum(i not in self.done for task in self.tasks.values() for i in task.indices)
+        return self.job.plan.count - len(self.done) - busy
 
     @property
     def is_open(self) -> bool:
@@ -50,6 +63,25 @@ class Entry:
         if self.tasks:
             return HostJobState.DRAWING
         return HostJobState.QUEUED if self.supplied else HostJobState.FETCHING
+
+
+def _party(ready: list[Entry]) -> list[Entry]:
+    """The first job, and those after it that can fill its batch, up to the first that cannot."""
+
+    def key(entry: Entry) -> object:
+        return entry.job.priority, batch_key(entry.job.plan.recipe_at(next(entry.free_indices())))
+
+    party = ready[:1]
+    for entry in ready[1 : MAX_ORDER_PICTURES * 8]:
+        manifests = (*party[0].job.manifests, *entry.job.manifests)
+        if party[0].unstarted >= MAX_ORDER_PICTURES or not files_agree(manifests):
+            break
+        with contextlib.suppress(LongbrushError):  # the worker will report a recipe that is wrong
+            if key(entry) == key(party[0]):
+                party.append(entry)
+        if party[-1] is not entry:
+            break
+    return party
 
 
 class Scheduler:
@@ -90,6 +122,7 @@ class Scheduler:
             fetched_bytes=entry.fetched_bytes,
             problem=entry.standing.problem or next(iter(entry.holdups.values()), None),
             warnings=tuple(entry.standing.warnings),
+            usage=entry.usage,
         )
 
     def submit(self, library: str, request: Submit) -> None:
@@ -127,24 +160,39 @@ class Scheduler:
     def is_wanted(self, entry: Entry) -> bool:
         return entry.is_open and self.find(entry.job.library, entry.job.id) is entry
 
-    def start_task(self, workers: int) -> tuple[Entry, Task] | None:
-        """The next pictures to draw: a fair share of the oldest job that can go on."""
-        for entry in self.open_entries():
-            if entry.supplied is None or entry.holdups:
-                continue
-            busy = {index for task in entry.tasks.values() for index in task.indices}
-            share = -(-(entry.job.plan.count - len(entry.done)) // workers)
+    def ready_entries(self) -> list[Entry]:
+        """Those with pictures that a worker could start on, in their order."""
+        return [e for e in self.open_entries() if e.supplied and not e.holdups and e.unstarted]
+
+    def is_wary(self) -> bool:
+        """After a crash jobs are kept apart, so that the next is laid at the right door."""
+        return any(entry.standing.crashes for entry in self.open_entries())
+
+    def start_order(self, workers: int) -> list[tuple[Entry, Task]]:
+        """The next pictures to draw: a fair share of the oldest job that can go on, and of those
+        straight after it that can join its batch."""
+        while ready := self.ready_entries():
+            party = ready[:1] if self.is_wary() else _party(ready)
+            left = sum(entry.job.plan.count - len(entry.done) for entry in party)
             # The system kills a process that takes too much memory, so after a crash draw singly.
-            size = 1 if entry.standing.crashes else min(share, MAX_TASK_PICTURES)
-            free = (i for i in entry.done.missing(entry.job.plan.count) if i not in busy)
-            indices = tuple(itertools.islice(free, size))
-            if indices and self._journal_attempt(entry):
-                outbox = str(self._outbox.folder(entry.job.library))
-                task = Task(next(self._task_numbers), entry.supplied, indices, outbox)
-                entry.tasks[task.number] = task
-                self._changed(entry)
-                return entry, task
-        return None
+            room = 1 if party[0].standing.crashes else min(-(-left // workers), MAX_ORDER_PICTURES)
+            started = []
+            for entry in party:
+                if room and self._journal_attempt(entry):
+                    started.append((entry, task := self._start_task(entry, room)))
+                    room -= len(task.indices)
+            if started:  # or else the journal has held them up
+                return started
+        return []
+
+    def _start_task(self, entry: Entry, size: int) -> Task:
+        assert entry.supplied
+        indices = tuple(itertools.islice(entry.free_indices(), size))
+        outbox = str(self._outbox.folder(entry.job.library))
+        task = Task(next(self._task_numbers), entry.supplied, indices, outbox)
+        entry.tasks[task.number] = task
+        self._changed(entry)
+        return task
 
     def stored(self, entry: Entry, name: OutboxName, warnings: tuple[str, ...]) -> None:
         self._outbox.add(entry.job.library, name)

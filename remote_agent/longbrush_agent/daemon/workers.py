@@ -16,6 +16,7 @@ from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.protocol import Device, Devices, HostJobState, Progress
 from longbrush_agent.daemon.places import Places
+from longbrush_agent.daemon.read_ahead import ReadAhead
 from longbrush_agent.daemon.scheduler import Entry, Scheduler
 from longbrush_agent.daemon.streams import read_frame
 
@@ -34,7 +35,7 @@ _decoder: msgspec.msgpack.Decoder[tasks.FromWorker] = msgspec.msgpack.Decoder(ta
 class Worker:
     process: asyncio.subprocess.Process
     device: Device | None = None
-    idle: bool = False
+    wants_order: bool = False
     previews: bool = False
     tasks: dict[int, Entry] = field(default_factory=dict)
     aborted_at: dict[int, float] = field(default_factory=dict)
@@ -48,6 +49,8 @@ class Worker:
         if number not in self.aborted_at:
             self.aborted_at[number] = time.monotonic()
             self.send(tasks.Abort(number))
+        elif number != min(self.tasks):  # it has yet to come to this one
+            self.aborted_at[number] = time.monotonic()
         elif time.monotonic() - self.aborted_at[number] > ABORT_LIMIT_S:
             with contextlib.suppress(ProcessLookupError):
                 self.process.kill()
@@ -68,6 +71,7 @@ class Workers:
         self._supervisors: dict[str | None, asyncio.Task[None]] = {}
         self._workers: list[Worker] = []
         self._problem: Problem | None = None
+        self._reader = ReadAhead()
 
     def describe(self) -> Devices:
         return Devices(tuple(w.device for w in self._workers if w.device), self._problem)
@@ -87,17 +91,24 @@ class Workers:
     def dispatch(self, previews: bool) -> None:
         if any(entry.job.plan.count for entry in self._scheduler.open_entries()):
             self.start()
-        for worker in self._workers:
+        for worker in sorted(self._workers, key=lambda each: len(each.tasks)):
             if worker.previews != previews:
                 worker.previews = previews
                 worker.send(tasks.WantPreviews(previews))
             for number, entry in worker.tasks.items():
                 if not self._scheduler.is_wanted(entry):
                     worker.abort(number)
-            if worker.idle and (work := self._scheduler.start_task(len(self._workers))):
-                entry, task = work
-                worker.idle, worker.tasks[task.number] = False, entry
-                worker.send(task)
+            if worker.wants_order and not (worker.tasks and self._scheduler.is_wary()):
+                self._give_order(worker)
+        if any(worker.tasks for worker in self._workers):
+            self._reader.prepare(self._scheduler.open_entries())
+
+    def _give_order(self, worker: Worker) -> None:
+        if started := self._scheduler.start_order(len(self._workers)):
+            worker.wants_order = False
+            worker.tasks |= {task.number: entry for entry, task in started}
+            ahead = sum(entry.unstarted for entry, _ in started) // len(self._workers)
+            worker.send(tasks.Order(tuple(task for _, task in started), ahead))
 
     def _supervise(self, device_id: str | None) -> None:
         if device_id not in self._supervisors:
@@ -122,7 +133,8 @@ class Workers:
         """Run a worker until it dies. Tell whether it ever became ready."""
         command = agent_command("worker", *(["--device", device_id] if device_id else []))
         pipe = asyncio.subprocess.PIPE
-        environment = _DEFAULT_ENVIRONMENT | dict(os.environ) | _OFFLINE
+        cache = {"TORCHINDUCTOR_CACHE_DIR": str(self._places.compiled)}
+        environment = _DEFAULT_ENVIRONMENT | cache | dict(os.environ) | _OFFLINE
         try:
             process = await asyncio.create_subprocess_exec(
                 *command, stdin=pipe, stdout=pipe, env=environment, **detached()
@@ -155,15 +167,15 @@ class Workers:
     def _handle(self, worker: Worker, message: tasks.FromWorker) -> None:
         match message:
             case tasks.Ready():
-                worker.device, worker.idle = message.device, True
+                worker.device, worker.wants_order = message.device, True
                 for device_id in message.all_devices[1:]:
                     self._supervise(device_id)
                 self._on_change()
-            case tasks.Idle():
-                worker.idle = True
+            case tasks.WantOrder():
+                worker.wants_order = True
                 self._on_change()
             case Progress():
-                for entry in worker.tasks.values():
+                for entry in set(worker.tasks.values()):
                     if entry.job.id == message.job:
                         self._on_progress(entry.job.library, message)
             case tasks.Stored():
@@ -174,4 +186,5 @@ class Workers:
             case tasks.TaskEnded():
                 entry = worker.tasks.pop(message.number)
                 worker.aborted_at.pop(message.number, None)
+                entry.usage = entry.usage.plus(message.usage)
                 self._scheduler.task_ended(entry, message.number, message.problem)

@@ -1,4 +1,4 @@
-"""Encodes and stores pictures and previews on threads of their own, while the device draws."""
+"""Encodes and stores pictures on a thread of its own, while the device draws."""
 
 import io
 import logging
@@ -10,16 +10,15 @@ from pathlib import Path
 
 import msgspec
 from PIL import Image, PngImagePlugin
-from torch import Tensor
 
 from longbrush_agent.contract import tasks
 from longbrush_agent.contract.errors import Problem, disk_problem, unexpected
 from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.contract.picture import RECORD_CHUNK, OutboxName, Record, parameters_text
-from longbrush_agent.contract.protocol import Progress
-from longbrush_agent.worker.engine.engine import Drawing
+from longbrush_agent.contract.usage import Usage
+from longbrush_agent.worker.engine.moments import Drawing
 
-MAX_WAITING_PICTURES = 16
+MAX_WAITING_PICTURES = 40  # two batches, and the ends of their tasks
 RETRY_S = 0.5
 log = logging.getLogger(__name__)
 
@@ -50,24 +49,25 @@ class Darkroom:
         threading.Thread(target=self._run, name="darkroom", daemon=True).start()
 
     def add(self, task: tasks.Task, drawing: Drawing) -> None:
+        """The drawing's position is in the task's indices."""
         self._work.put((task, drawing))
 
-    def end(self, task: tasks.Task, problem: Problem | None) -> None:
-        self._work.put((task, tasks.TaskEnded(task.number, problem)))
+    def end(self, task: tasks.Task, problem: Problem | None, usage: Usage) -> None:
+        self._work.put((task, tasks.TaskEnded(task.number, problem, usage)))
 
     def _run(self) -> None:
-        failure: Problem | None = None
+        failures: dict[int, Problem] = {}
         while True:
             task, item = self._work.get()
             if isinstance(item, tasks.TaskEnded):
-                self._send(tasks.TaskEnded(task.number, item.problem or failure))
-                failure = None
+                failure = failures.pop(task.number, None)
+                self._send(tasks.TaskEnded(task.number, item.problem or failure, item.usage))
                 continue
             try:
                 self._store(task, item)
             except Exception as error:
                 log.exception("cannot store a picture")
-                failure = unexpected(error)
+                failures[task.number] = unexpected(error)
 
     def _store(self, task: tasks.Task, drawing: Drawing) -> None:
         job, index = task.job, task.indices[drawing.position]
@@ -88,33 +88,3 @@ class Darkroom:
             else:
                 self._send(tasks.Stored(task.number, name, drawing.warnings))
                 return
-
-
-class ProgressSender:
-    """Sends the latest progress. Copying a preview from the device waits here, not in a step."""
-
-    def __init__(self, send: Callable[[object], None]) -> None:
-        self._send = send
-        self._latest: tuple[Progress, Tensor | None] | None = None
-        self._changed = threading.Condition()
-        threading.Thread(target=self._run, name="progress", daemon=True).start()
-
-    def show(self, progress: Progress, preview: Tensor | None) -> None:
-        with self._changed:
-            if preview is None and self._latest and self._latest[0].index == progress.index:
-                preview = self._latest[1]
-            self._latest = progress, preview
-            self._changed.notify()
-
-    def _run(self) -> None:
-        while True:
-            with self._changed:
-                while self._latest is None:
-                    self._changed.wait()
-                (progress, preview), self._latest = self._latest, None
-            if preview is not None:
-                file = io.BytesIO()
-                Image.fromarray(preview.cpu().numpy()).save(file, "JPEG", quality=85)
-                progress = msgspec.structs.replace(progress, preview=file.getvalue())
-            self._send(progress)
-            time.sleep(0.03)  # nobody reads a step count faster than this

@@ -20,7 +20,7 @@ class DaemonPipe:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         self._sending = threading.Lock()
         self._aborted: set[int] = set()
-        self.tasks: queue.Queue[tasks.Task] = queue.Queue()
+        self.orders: queue.Queue[tasks.Order] = queue.Queue()
         self.previews_wanted = False
         threading.Thread(target=self._listen, name="listener", daemon=True).start()
 
@@ -40,8 +40,8 @@ class DaemonPipe:
         try:
             while True:
                 match msgspec.msgpack.decode(frames.next_frame(), type=tasks.ToWorker):
-                    case tasks.Task() as task:
-                        self.tasks.put(task)
+                    case tasks.Order() as order:
+                        self.orders.put(order)
                     case tasks.Abort(number):
                         self._aborted.add(number)
                     case tasks.WantPreviews(wanted):

@@ -2,12 +2,11 @@ import itertools
 
 import pytest
 import torch
-from diffusers import UNet2DConditionModel
 
 from longbrush.core.home import PRACTICE_FOLDER
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.worker.engine import preview
-from tests.support.engine import Artist
+from tests.support.engine import Artist, watch_passes
 from tests.support.models import UNET, VAE, edit_weights, practice_copy
 from tests.support.pictures import FILLS, INKS, PAPERS, describe, difference
 
@@ -25,10 +24,7 @@ def test_the_model_stays_loaded(artist):
 
 
 def test_a_watcher_stops_the_drawing_within_a_step(artist, monkeypatch):
-    calls, forward = [], UNet2DConditionModel.forward
-    monkeypatch.setattr(
-        UNet2DConditionModel, "forward", lambda *a, **k: calls.append(1) or forward(*a, **k)
-    )
+    calls = watch_passes(monkeypatch)
 
     class Moments(list):
         def append(self, moment):

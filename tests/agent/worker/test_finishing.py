@@ -74,7 +74,8 @@ def test_inpainting_draws_a_small_area_at_full_size_and_touches_nothing_else(art
     start = Start(tmp_path / "paper.png", strength=1, mask=mask, feather_px=6)
     artist.draw(steps=1)
     sizes = set()
-    artist.model.network.register_forward_pre_hook(lambda _, inputs: sizes.add(inputs[0].shape[2:]))
+    entrance = artist.model.network.conv_in
+    entrance.register_forward_pre_hook(lambda _, inputs: sizes.add(inputs[0].shape[2:]))
     picture = artist.draw(prompt="red circle on white", size=None, start=start)
     changed = (pixels_of(picture) != paper).any(-1)
     rows, columns = changed.nonzero()
@@ -97,7 +98,8 @@ def test_every_family_inpaints(tiny, blue, tmp_path, monkeypatch, family):
 def test_an_inpainting_network_is_given_the_mask_and_its_surroundings(blue, tmp_path):
     artist, seen = Artist(save_tiny("sd15", tmp_path / "holes", in_channels=9), steps=2), []
     artist.draw()
-    artist.model.network.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0, 4]))
+    entrance = artist.model.network.conv_in
+    entrance.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0, 4]))
     artist.draw(
         start=Start(
             blue, mask=mask_file(tmp_path / "m.png", (64, 64), (0, 0, 31, 63)), feather_px=0

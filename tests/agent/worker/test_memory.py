@@ -4,12 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from diffusers import AutoencoderKL, UNet2DConditionModel
+from diffusers import AutoencoderKL
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.worker.engine import placement
 from longbrush_agent.worker.engine.device import Hardware, available_devices, is_out_of_memory
-from longbrush_agent.worker.engine.engine import OFFLOADED, TILED
+from longbrush_agent.worker.engine.easel import OFFLOADED, TILED
+from longbrush_agent.worker.families.common.unet_pass import UNetPass
 from tests.support.pictures import describe, difference
 
 
@@ -71,7 +72,7 @@ def test_batches_are_sized_to_free_memory(artist, monkeypatch):
 def test_running_out_halves_the_batch_and_changes_no_picture(artist, monkeypatch):
     whole = list(artist.drawings(range(8)))
     artist.moments.clear()
-    runs_out(monkeypatch, UNet2DConditionModel, "forward", lambda _, rows: len(rows) > 5)
+    runs_out(monkeypatch, UNetPass, "__call__", lambda _, rows: len(rows) > 5)
     parts = list(artist.drawings(range(8)))
     assert artist.batch_sizes() == [2, 2, 2, 2]
     assert max(difference(a.picture, b.picture) for a, b in zip(whole, parts, strict=True)) < 0.1
@@ -95,7 +96,7 @@ def test_offload_comes_after_the_smallest_batch(artist, monkeypatch):
         return levels[-1]
 
     monkeypatch.setattr(placement.Placement, "offload_more", offload_more)
-    runs_out(monkeypatch, UNet2DConditionModel, "forward", lambda *_: len(levels) < 2)
+    runs_out(monkeypatch, UNetPass, "__call__", lambda *_: len(levels) < 2)
     drawings = list(artist.drawings(range(4)))
     tried = [m.count for m in artist.moments if (m.stage, m.step) == ("Drawing", 0)]
     assert tried[:5] == [4, 2, 1, 1, 1]
@@ -107,7 +108,7 @@ def test_offload_comes_after_the_smallest_batch(artist, monkeypatch):
 
 
 def test_when_nothing_helps_it_fails_and_does_not_shrink_the_picture(artist, monkeypatch):
-    runs_out(monkeypatch, UNet2DConditionModel, "forward", lambda *_: True)
+    runs_out(monkeypatch, UNetPass, "__call__", lambda *_: True)
     with pytest.raises(LongbrushError, match="even one picture of 64x64"):
         artist.draw()
 

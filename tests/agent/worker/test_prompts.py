@@ -3,7 +3,7 @@
 import torch
 
 from longbrush.core.home import PRACTICE_FOLDER
-from tests.support.engine import PROMPT, pipeline, stock
+from tests.support.engine import PROMPT, pipeline, stock, watch_passes
 from tests.support.pictures import describe, difference
 
 
@@ -43,17 +43,13 @@ def test_the_end_of_a_long_prompt_counts_and_break_starts_a_chunk(artist):
     )
 
 
-def test_the_text_changes_at_the_call_that_a1111_changes_it(artist):
-    artist.draw(steps=1)
-    seen = []
-    artist.model.network.register_forward_pre_hook(
-        lambda _, inputs: seen.append(float(inputs[2][0, 1, 0]))
-    )
+def test_the_text_changes_at_the_call_that_a1111_changes_it(artist, monkeypatch):
+    seen = watch_passes(monkeypatch)
 
     def pattern(prompt, **options):
         seen.clear()
         artist.draw(prompt=prompt, cfg=1, **options)
-        return "".join("ab"[value != seen[0]] for value in seen)
+        return "".join("ab"[not each.texts.equal(seen[0].texts)] for each in seen)
 
     assert pattern("[red:blue:0.5]", steps=6) == "aaaabb"
     assert pattern("[red|blue]", steps=5) == "aabab"

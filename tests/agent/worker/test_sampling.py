@@ -8,7 +8,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.samplers import SAMPLERS, SCHEDULES, resolve_sampler
 from longbrush_agent.worker.engine.sampling import SOLVERS
 from longbrush_agent.worker.engine.schedules import finished, schedule_levels
-from tests.support.engine import Artist, stock
+from tests.support.engine import Artist, stock, watch_passes
 from tests.support.pictures import describe, difference
 
 KARRAS = {"use_karras_sigmas": True}
@@ -93,17 +93,14 @@ def test_the_beta_schedule_has_the_beta_distributions_quantiles():
     assert levels == pytest.approx(np.quantile(samples, [1, 0.75, 0.5, 0.25, 0]), abs=0.004)
 
 
-def test_euler_a_with_karras_is_really_karras(artist):
-    artist.draw(steps=1)
-    times = []
-    artist.model.network.register_forward_pre_hook(
-        lambda _, inputs: times.append(float(inputs[1][0]))
-    )
+def test_euler_a_with_karras_is_really_karras(artist, monkeypatch):
+    passes = watch_passes(monkeypatch)
     artist.draw(sampler="k_euler_a", schedule="karras")
     karras = diffusers.EulerDiscreteScheduler.from_pretrained(
         PRACTICE_FOLDER / "scheduler", **KARRAS
     )
     karras.set_timesteps(15)
+    times = [float(each.time) for each in passes]
     assert times == pytest.approx(karras.timesteps.tolist(), abs=0.1)
 
 

@@ -1,9 +1,11 @@
 """Choosing a device and its number formats, and knowing its memory."""
 
 import gc
+import importlib.util
 import os
 import platform
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +38,7 @@ def available_devices() -> tuple[str, ...]:
 class Hardware:
     device: torch.device
     has_bf16: bool = False
+    can_compile: bool = False
 
     @staticmethod
     def open(device_id: str) -> "Hardware":
@@ -43,7 +46,8 @@ class Hardware:
         if device.type != "cuda":
             return Hardware(device)
         torch.cuda.set_device(device.index or 0)
-        return Hardware(device, has_bf16=torch.cuda.get_device_capability(device)[0] >= 8)
+        generation = torch.cuda.get_device_capability(device)[0]
+        return Hardware(device, generation >= 8, generation >= 7 and _has_compilers())
 
     @property
     def dtype(self) -> torch.dtype:
@@ -63,6 +67,26 @@ class Hardware:
         if self.device.type == "mps":
             return max(0, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
         return min([psutil.virtual_memory().available, *_container_headroom()])
+
+    def peak_bytes(self) -> int:
+        """The most memory that this process has held for its device."""
+        if self.device.type == "cuda":
+            return torch.cuda.max_memory_reserved(self.device)
+        if self.device.type == "mps":
+            return torch.mps.driver_allocated_memory()
+        if sys.platform == "win32":
+            return int(psutil.Process().memory_info().peak_wset)
+        import resource
+
+        unit = 1 if sys.platform == "darwin" else 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+    def wait(self) -> None:
+        """Until the device has done all that it was given."""
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        elif self.device.type == "mps":
+            torch.mps.synchronize()
 
     def release_memory(self) -> None:
         gc.collect()
@@ -86,6 +110,20 @@ class Hardware:
             )
         name = f"CPU ({platform.machine()})"
         return Device(str(self.device), name, psutil.virtual_memory().total, warning)
+
+
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A plain copy to a CUDA card first waits for all the work that is queued there."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def _has_compilers() -> bool:
+    """Triton builds its launchers with a C compiler, which many GPU images lack."""
+    has_c = any(map(shutil.which, (os.environ.get("CC") or "gcc", "clang")))
+    wanted = os.environ.get("LONGBRUSH_COMPILE") != "0"
+    return wanted and has_c and importlib.util.find_spec("triton") is not None
 
 
 def is_out_of_memory(error: BaseException) -> bool:

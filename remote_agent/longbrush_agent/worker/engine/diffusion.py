@@ -10,15 +10,18 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.engine.guidance import Guide, counting_calls, terms_of
+from longbrush_agent.worker.engine.compiler import Runner
+from longbrush_agent.worker.engine.guidance import Guide, counting_calls
 from longbrush_agent.worker.engine.kit import Kit
 from longbrush_agent.worker.engine.model import Model, Scene, Size
 from longbrush_agent.worker.engine.noise import BatchNoise
+from longbrush_agent.worker.engine.pace import Pace
 from longbrush_agent.worker.engine.sampling import SKIP_LOWEST, SOLVERS, UNIT_START
 from longbrush_agent.worker.engine.sheets import Patch
 
 Encode = Callable[[Tensor], Tensor]  # [3, H, W] pixels to [C, h, w] latents
 MAX_REFERENCE_PIXELS = 1024 * 1024
+UNUSUAL_LAYOUT = "This model has an unusual layout, so Fast only drops its guidance late."
 
 
 def to_tensor(picture: Image.Image) -> Tensor:
@@ -44,6 +47,7 @@ class Diffusion:
         batch: list[tuple[Recipe, Patch]],
         references: list[Image.Image],
         encode: Encode,
+        run: Runner,
     ) -> None:
         self._kit, self._batch, self._encode = kit, batch, encode
         self._recipe, self._size = batch[0][0], batch[0][1].size
@@ -55,15 +59,17 @@ class Diffusion:
         )
         holes = self._each(patches, self._hole) if model.takes_holes else None
         seen = tuple(encode(to_tensor(self._reference(picture))) for picture in references)
-        scene = Scene(self._recipe, self._size, holes, seen)
-        terms = [
-            term for number, (recipe, _) in enumerate(batch) for term in terms_of(number, recipe)
-        ]
+        scene = Scene(self._recipe, self._size, holes, seen, run)
+        recipes = [recipe for recipe, _ in batch]
         self._guides = [
-            Guide(each, terms, scene, functools.partial(kit.encode, each)) for each in kit.models
+            Guide(each, recipes, scene, functools.partial(kit.encode, each)) for each in kit.models
         ]
         self.sigmas = sigmas_for(model, self._recipe, self._size)
-        self.warnings = [warning for guide in self._guides for warning in guide.warnings]
+        self._pace = Pace(self._recipe, self.sigmas)
+        self.warnings = [each for guide in self._guides for each in guide.warnings]
+        self.warnings += self._pace.warnings
+        if self._pace.is_fast and not model.reuses_features:
+            self.warnings.append(UNUSUAL_LAYOUT)
 
     def guesses(self) -> Iterator[Tensor]:
         """One after each step. The last is the result."""
@@ -84,7 +90,7 @@ class Diffusion:
             refiner is not None and kit.model.progress_at(self._recipe, sigma) > refiner.switch_at
         )
         kit.placement.bring(kit.models[late].network)
-        clean = self._guides[late].denoise(x, sigma, call)
+        clean = self._guides[late].denoise(x, sigma, call, self._pace.stride(sigma, call))
         return (
             clean
             if self._start is None or self._mask is None

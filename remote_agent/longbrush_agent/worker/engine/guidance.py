@@ -10,7 +10,9 @@ from torch import Tensor
 
 from longbrush_agent.contract.prompt.parse import Part, parse_recipe
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.engine.model import Conditioning, Model, Scene, Words
+from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.engine.model import Conditioning, Model, Predictor, Scene, Words
+from longbrush_agent.worker.engine.pace import Stride
 from longbrush_agent.worker.engine.sampling import Denoiser
 
 
@@ -23,49 +25,69 @@ class Term(NamedTuple):
     is_negative: bool
 
 
-def terms_of(picture: int, recipe: Recipe) -> list[Term]:
+def terms_of(picture: int, recipe: Recipe, guided: bool = True) -> list[Term]:
     """uncond + cfg * sum(weight * (cond - uncond)), multiplied out."""
-    prompt, negative = parse_recipe(recipe)
-    terms = [Term(picture, part, recipe.cfg * part.weight, False) for part in prompt.parts]
+    (prompt, negative), cfg = parse_recipe(recipe), recipe.cfg if guided else 1
+    terms = [Term(picture, part, cfg * part.weight, False) for part in prompt.parts]
     terms.append(Term(picture, negative.parts[0], 1 - sum(term.share for term in terms), True))
     return [term for term in terms if abs(term.share) > 1e-9]
 
 
+class _Rows(NamedTuple):
+    """Terms that go through the network together."""
+
+    predict: Predictor
+    pictures: Tensor
+    shares: Tensor
+
+
 class Guide:
     def __init__(
-        self, model: Model, terms: list[Term], scene: Scene, encode: Callable[[Words], Conditioning]
+        self,
+        model: Model,
+        recipes: list[Recipe],
+        scene: Scene,
+        encode: Callable[[Words], Conditioning],
     ) -> None:
         """All the texts are encoded here, so that the text encoders can then leave the device."""
-        self._model, self._terms, self._scene = model, terms, scene
-        wanted = {(stretch.runs, t.is_negative) for t in terms for stretch in t.part.stretches}
+        self._model, self._scene, self._count = model, scene, len(recipes)
+        self._terms = {
+            guided: [term for at, each in enumerate(recipes) for term in terms_of(at, each, guided)]
+            for guided in {True, scene.recipe.speed != "fast"}
+        }
+        wanted = {
+            (stretch.runs, term.is_negative)
+            for term in itertools.chain(*self._terms.values())
+            for stretch in term.part.stretches
+        }
         self._texts = {key: encode(Words(*key, scene.recipe.clip_skip)) for key in wanted}
-        self._bound: tuple[list[Conditioning], list[tuple[Denoiser, Tensor, Tensor]]] = ([], [])
+        self._bound_to: object = None
+        self._bound: list[_Rows] = []
         self.warnings = sorted({each for text in self._texts.values() for each in text.warnings})
 
-    def denoise(self, x: Tensor, sigma: float, call: int) -> Tensor:
-        texts = [
-            self._texts[term.part.at_call(call).runs, term.is_negative] for term in self._terms
-        ]
-        if texts != self._bound[0]:
-            self._bound = texts, self._bind(texts)
+    def denoise(self, x: Tensor, sigma: float, call: int, stride: Stride) -> Tensor:
+        terms = self._terms[stride.guided]
+        texts = [self._texts[term.part.at_call(call).runs, term.is_negative] for term in terms]
+        if self._bound_to != (texts, stride.guided):
+            self._bound_to, self._bound = (texts, stride.guided), self._bind(terms, texts)
         total = torch.zeros_like(x)
-        for denoiser, pictures, shares in self._bound[1]:
-            total.index_add_(0, pictures, denoiser(x[pictures], sigma) * shares)
+        for predict, pictures, shares in self._bound:
+            total.index_add_(0, pictures, predict(x[pictures], sigma, stride.reuse) * shares)
         return total
 
-    def _bind(self, texts: list[Conditioning]) -> list[tuple[Denoiser, Tensor, Tensor]]:
+    def _bind(self, terms: list[Term], texts: list[Conditioning]) -> list[_Rows]:
         """As in A1111, texts of different lengths go through the network apart, and unpadded."""
         groups = defaultdict(list)
-        for term, text in zip(self._terms, texts, strict=True):
+        for term, text in zip(terms, texts, strict=True):
             groups[len(text.states)].append((text, term.picture, term.share))
         bound, device = [], self._model.device
-        most = 2 * len({term.picture for term in self._terms})  # what the batch was sized for
+        most = 2 * self._count  # what the batch was sized for
         for group in groups.values():
             for start in range(0, len(group), most):
                 its_texts, pictures, shares = zip(*group[start : start + most], strict=True)
-                denoiser = self._model.denoiser([*its_texts], [*pictures], self._scene)
-                weights = torch.tensor(shares).view(-1, 1, 1, 1)
-                bound.append((denoiser, torch.tensor(pictures).to(device), weights.to(device)))
+                predict = self._model.predictor([*its_texts], [*pictures], self._scene)
+                owners, weights = torch.tensor(pictures), torch.tensor(shares).view(-1, 1, 1, 1)
+                bound.append(_Rows(predict, upload(owners, device), upload(weights, device)))
         return bound
 
 

@@ -18,7 +18,7 @@ from longbrush_agent.worker.engine.placement import Placement
 from longbrush_agent.worker.loading.parts import Parts
 
 Files = Mapping[str, Manifest]  # by the hash that a recipe names
-MAX_CACHED_TEXTS = 32
+MAX_CACHED_TEXTS = 64  # twice the texts of a batch whose prompts all differ
 _NOTHING_YET = object()
 
 
@@ -46,6 +46,15 @@ class Kit:
     @property
     def models(self) -> list[Model]:
         return [self.model, self.refiner] if self.refiner else [self.model]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [text for each in self.models for text in (*each.warnings, *each.parts.warnings)]
+
+    @property
+    def architecture(self) -> str:
+        """Equal for checkpoints that differ only in the values of their weights."""
+        return " ".join(f"{each.parts.family.name}/{each.network_bytes}" for each in self.models)
 
     def networks(self) -> list[Any]:
         return [n for each in self.models for n in (each.network, *each.text_encoders.values())]

@@ -1,6 +1,8 @@
 """What the engine asks of a family."""
 
+import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -13,11 +15,15 @@ from longbrush_agent.contract.probe.lora_names import NETWORK
 from longbrush_agent.contract.prompt.emphasis import Run
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.adapters.embeddings import Embedding
-from longbrush_agent.worker.engine.sampling import Denoiser
+from longbrush_agent.worker.engine.compiler import Runner, run_directly
+from longbrush_agent.worker.engine.convolutions import tune_for_cpu
+from longbrush_agent.worker.engine.placement import size_bytes
 from longbrush_agent.worker.loading.names import vae_namings
 from longbrush_agent.worker.loading.parts import Parts
 
 Size = tuple[int, int]
+# (noisy latents, sigma, whether to reuse the last whole pass's deep features) -> clean latents
+Predictor = Callable[[Tensor, float, bool], Tensor]
 
 
 @dataclass(frozen=True)
@@ -47,12 +53,13 @@ def stack_pooled(texts: list[Conditioning]) -> Tensor:
 @dataclass(frozen=True)
 class Scene:
     """What a batch is drawn with, besides its texts. `holes` is for an inpainting network: each
-    picture's mask, and the latents of what lies around it."""
+    picture's mask, and the latents of what lies around it. `run` runs the network's blocks."""
 
     recipe: Recipe
     size: Size
     holes: Tensor | None = None
     references: tuple[Tensor, ...] = ()
+    run: Runner = run_directly
 
 
 class Model(ABC):
@@ -67,6 +74,7 @@ class Model(ABC):
     network: Any
     vae: Any = None
     takes_holes = False
+    reuses_features = True
     warnings: tuple[str, ...] = ()
 
     def __init__(self, parts: Parts) -> None:
@@ -81,12 +89,16 @@ class Model(ABC):
     def encode_text(self, words: Words) -> Conditioning: ...
 
     @abstractmethod
-    def denoiser(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Denoiser:
+    def predictor(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Predictor:
         """Row i has `texts[i]`, all of one length, and belongs to the batch's `pictures[i]`."""
 
     @abstractmethod
     def step_bytes(self, size: Size) -> int:
         """A generous estimate of the working memory that one picture needs in a step."""
+
+    @functools.cached_property
+    def network_bytes(self) -> int:
+        return size_bytes(self.network)
 
     def progress_at(self, recipe: Recipe, sigma: float) -> float:
         """How far along its training schedule this level is, from 0 at pure noise to 1."""
@@ -98,6 +110,13 @@ class Model(ABC):
 
     def load_vae(self, instead: tuple[str, Manifest] | None) -> None:
         self.vae = self.parts.network(self.VAE, "vae", self.vae_dtype, vae_namings, instead=instead)
+        self.tune_convolutions(self.vae)
+
+    def tune_convolutions(self, network: Any) -> None:
+        if self.device.type in ("cuda", "cpu"):
+            network.to(memory_format=torch.channels_last)
+        if self.device.type == "cpu":
+            tune_for_cpu(network)
 
     def lora_target(self, name: str) -> Any:
         return self.network if name == NETWORK else self.text_encoders.get(name)

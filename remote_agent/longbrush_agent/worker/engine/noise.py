@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from longbrush_agent.contract.recipe import Variation
+from longbrush_agent.worker.engine.device import upload
 
 
 class BatchNoise:
@@ -24,7 +25,7 @@ class BatchNoise:
                 other = torch.randn(self._shape, generator=torch.Generator().manual_seed(each.seed))
                 noise = _slerp(noise, other, each.strength)
             batch.append(noise)
-        return torch.stack(batch).to(self._device)
+        return upload(torch.stack(batch), self._device)
 
 
 def _slerp(start: Tensor, end: Tensor, share: float) -> Tensor:

@@ -14,6 +14,7 @@ from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
 from longbrush_agent.contract.probe.lora_names import NETWORK
 from longbrush_agent.contract.prompt.emphasis import BREAK
+from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.model import Conditioning, Scene, Words, stack_pooled
 from longbrush_agent.worker.families.common.clip import ClipStack
 from longbrush_agent.worker.families.common.flow import FlowModel, Velocity
@@ -103,9 +104,8 @@ class Flux(FlowModel):
     def velocity(self, texts: list[Conditioning], scene: Scene) -> Velocity:
         states, pooled = torch.stack([text.states for text in texts]), stack_pooled(texts)
         height, width = (side // 2 for side in self.latent_shape(scene.size)[1:])
-        places = (
-            torch.cartesian_prod(*map(torch.arange, (1, height, width))).float().to(self.device)
-        )
+        grid = torch.cartesian_prod(*map(torch.arange, (1, height, width)))
+        places = upload(grid.float(), self.device)
         text_places, guidance = places.new_zeros(states.shape[1], 3), None
         if self.network.config.guidance_embeds:
             wanted = USUAL_GUIDANCE if scene.recipe.guidance is None else scene.recipe.guidance

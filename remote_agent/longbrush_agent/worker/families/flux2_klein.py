@@ -7,6 +7,7 @@ from diffusers import AutoencoderKLFlux2, Flux2Transformer2DModel
 from torch import Tensor
 from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
+from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.model import Conditioning, Scene, Size, Words
 from longbrush_agent.worker.families.common.flow import FlowModel, Velocity
 from longbrush_agent.worker.families.common.flux_names import FLUX_NAMING
@@ -120,9 +121,8 @@ class Klein(FlowModel):
         )
 
     def _places(self, first: int, *lengths: int) -> Tensor:
-        return torch.cartesian_prod(torch.tensor([first]), *map(torch.arange, lengths)).to(
-            self.device
-        )
+        grid = torch.cartesian_prod(torch.tensor([first]), *map(torch.arange, lengths))
+        return upload(grid, self.device)
 
     def velocity(self, texts: list[Conditioning], scene: Scene) -> Velocity:
         states = torch.stack([text.states for text in texts])

@@ -85,6 +85,8 @@ NAMING = rules(
 
 
 class StableDiffusion3(FlowModel):
+    STACKS = ("transformer_blocks",)
+
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
         self.network = parts.network(

@@ -49,6 +49,8 @@ NAMING = rules(
 
 
 class ZImage(FlowModel):
+    STACKS = ("layers",)
+
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
         self.network = parts.network(

@@ -24,6 +24,9 @@ class Packed(NamedTuple):
         return Packed(data, torch.int8, tuple(weight.shape), scale)
 
     def unpack(self, dtype: torch.dtype) -> Tensor:
+        if self.kind == torch.int8:  # in one pass over memory, with no fp32 copy between
+            dense = torch.empty_like(self.data, dtype=dtype)
+            return torch.mul(self.data.view(torch.int8), self.scale, out=dense).reshape(self.shape)
         if isinstance(self.kind, torch.dtype):
             return (self._bytes_as_numbers(self.kind) * self.scale).to(dtype).reshape(self.shape)
         from diffusers.quantizers.gguf import utils as ggml

@@ -18,6 +18,7 @@ from longbrush_agent.contract.families import Family
 from longbrush_agent.contract.plan import Manifest, ModelFile
 from longbrush_agent.contract.probe.file import network_prefix
 from longbrush_agent.contract.probe.folder import weights_form
+from longbrush_agent.worker.engine import placement
 from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
 from longbrush_agent.worker.loading.names import Layer, Naming, layer_table, own_tensors, plain
 from longbrush_agent.worker.loading.packed import Packed, PackedLinear
@@ -25,6 +26,8 @@ from longbrush_agent.worker.loading.tensors import open_weights
 
 Weights = dict[str, Tensor | Packed]
 UNPACKED_SHARE = 0.5  # of free memory: a quantised network is unpacked if it then takes less
+DENSE_SHARE = 0.8  # of a GPU's memory: a larger network would leave no room to draw
+MIN_SQUEEZED_WEIGHTS = 1 << 16  # the small layers at a network's ends are the most sensitive
 _NEVER_NEEDED = r"num_batches_tracked|pos_embed\.pos_embed"
 
 
@@ -56,6 +59,7 @@ class Parts:
         self.family = family
         self.hardware = hardware
         self._files = files
+        self.warnings: list[str] = []
         self.tables: dict[Any, dict[str, Layer]] = {}  # of each network that has been built
 
     def has(self, component: str) -> bool:
@@ -96,8 +100,10 @@ class Parts:
                 )
             size = sum(weight.numel() for weight in network.parameters()) * dtype.itemsize
             unpack = size < self.hardware.free_bytes() * UNPACKED_SHARE
+            squeeze = component != "vae" and self._is_too_large(size)
             table = layer_table(network, namings(network))
-            _Filler(network, weights, dtype, unpack).fill(table, unused(network))
+            filler = _Filler(network, weights, dtype, unpack and not squeeze, squeeze)
+            filler.fill(table, unused(network))
             left = [
                 n
                 for n in weights
@@ -108,9 +114,19 @@ class Parts:
                 raise _misfit(
                     f"has {len(left)} tensors that its config has no place for, such as {left[0]}"
                 )
+        if filler.has_squeezed:
+            self.warnings.append(
+                f"The {component} of {self.name} is too large for this GPU, so its weights are "
+                "held in 8 bits, which changes pictures slightly."
+            )
         if component != "vae":
             self.tables[network] = table
         return network.eval().requires_grad_(False)
+
+    def _is_too_large(self, size_bytes: int) -> bool:
+        """Eight bits a weight are far quicker than streaming layers to the card at every step."""
+        room = self.hardware.describe().memory_bytes * DENSE_SHARE
+        return placement.has_own_memory(self.hardware.device) and size_bytes > room
 
     def _inside(self, component: str, files: Manifest | None = None) -> list[ModelFile]:
         return [
@@ -130,9 +146,12 @@ class Parts:
 class _Filler:
     """Moves weights into an empty network, taking each out of `weights` as it goes."""
 
-    def __init__(self, network: Any, weights: Weights, dtype: torch.dtype, unpack: bool) -> None:
+    def __init__(
+        self, network: Any, weights: Weights, dtype: torch.dtype, unpack: bool, squeeze: bool
+    ) -> None:
         self._network, self._weights, self._dtype, self._unpack = network, weights, dtype, unpack
         self._missing = set(network.state_dict())
+        self._squeeze, self.has_squeezed = squeeze, False
 
     def fill(self, table: dict[str, Layer], unused: str) -> None:
         for name, layer in table.items():
@@ -192,6 +211,8 @@ class _Filler:
     def _set(self, path: str, leaf: str, value: Tensor | Packed) -> None:
         module = self._network.get_submodule(path)
         self._missing.discard(f"{path}.{leaf}".lstrip("."))
+        if self._squeeze and type(module) is nn.Linear and _is_large_matrix(value):
+            value, self.has_squeezed = Packed.of(self._dense(value).float()), True
         if isinstance(value, Packed) and isinstance(module, nn.Linear) and not self._unpack:
             self._network.set_submodule(
                 path, PackedLinear(value.copied_to("cpu"), module.bias, self._dtype)
@@ -203,6 +224,10 @@ class _Filler:
         setattr(
             module, leaf, nn.Parameter(tensor, False) if isinstance(old, nn.Parameter) else tensor
         )
+
+
+def _is_large_matrix(value: Tensor | Packed) -> bool:
+    return isinstance(value, Tensor) and value.dim() == 2 and value.numel() >= MIN_SQUEEZED_WEIGHTS
 
 
 def _misfit(fault: str) -> LongbrushError:

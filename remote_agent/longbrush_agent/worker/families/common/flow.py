@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.engine.model import Conditioning, Model, Scene, Size
-from longbrush_agent.worker.engine.sampling import Denoiser
+from longbrush_agent.worker.engine.model import Conditioning, Model, Predictor, Scene, Size
 from longbrush_agent.worker.engine.schedules import Levels, finished, schedule_levels
+from longbrush_agent.worker.families.common.block_pass import BlockPass
 from longbrush_agent.worker.loading.parts import Parts
 
 Velocity = Callable[[Tensor, Tensor], Tensor]  # (latents, t for each row) -> noise - clean
@@ -27,6 +27,8 @@ def shifted(times: Levels, shift: float) -> Levels:
 
 
 class FlowModel(Model):
+    STACKS: tuple[str, ...] = ("transformer_blocks", "single_transformer_blocks")
+
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
         # Their activations overflow fp16.
@@ -72,12 +74,14 @@ class FlowModel(Model):
         width = config.get("dim") or config.num_attention_heads * config.attention_head_dim
         return int((self.tokens(size) + 512) * width * 64 * self.dtype.itemsize)
 
-    def denoiser(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Denoiser:
+    def predictor(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Predictor:
         velocity = self.velocity(texts, scene)
+        blocks = BlockPass(self.network, self.STACKS, scene.run)
 
-        def denoise(x: Tensor, sigma: float) -> Tensor:
+        def predict(x: Tensor, sigma: float, reuse: bool) -> Tensor:
             time, seen = sigma / (1 + sigma), x / (1 + sigma)
             times = torch.full((len(x),), time, device=self.device)
-            return seen - velocity(seen.to(self.dtype), times).float() * time
+            with blocks.standing_in(reuse):
+                return seen - velocity(seen.to(self.dtype), times).float() * time
 
-        return denoise
+        return predict

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from longbrush_agent.contract.families import Prediction
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.engine.model import Conditioning, Model, Scene, Size
-from longbrush_agent.worker.engine.sampling import Denoiser
+from longbrush_agent.worker.engine.model import Conditioning, Model, Predictor, Scene, Size
 from longbrush_agent.worker.engine.schedules import Levels, finished, schedule_levels
 from longbrush_agent.worker.families.common.clip import ClipStack
+from longbrush_agent.worker.families.common.unet_pass import UNetPass, is_usual
 from longbrush_agent.worker.loading.names import Naming, rules
 from longbrush_agent.worker.loading.parts import Parts, Weights
 
@@ -82,8 +82,8 @@ class UNetModel(Model):
             UNet2DConditionModel, "unet", dtype, original_naming, adjust=_input_channels
         )
         self.takes_holes = self.network.config.in_channels > self.network.config.out_channels
-        if self.device.type == "cuda":
-            self.network.to(memory_format=torch.channels_last)
+        self.reuses_features = is_usual(self.network)
+        self.tune_convolutions(self.network)
         # Only the training schedule is taken from the scheduler, whatever its class.
         config = parts.config("scheduler/scheduler_config.json")
         self._configured: Prediction = "epsilon"
@@ -123,24 +123,27 @@ class UNetModel(Model):
         features = height * width * self.network.config.block_out_channels[0]
         return int(features * 128 * self.network.dtype.itemsize)
 
-    def denoiser(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Denoiser:
-        dtype, recipe = self.network.dtype, scene.recipe
-        states, extras = (
-            torch.stack([text.states for text in texts]),
-            self.extra_conditions(texts, scene),
-        )
-        holes = [scene.holes[pictures]] if self.takes_holes and scene.holes is not None else []
+    def predictor(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Predictor:
+        dtype, recipe, unet = self.network.dtype, scene.recipe, self.network
+        states = torch.stack([text.states for text in texts])
+        extras = self.extra_conditions(texts, scene)
+        holes = []
+        if self.takes_holes and scene.holes is not None:
+            holes.append(torch.stack([scene.holes[picture] for picture in pictures]))
+        own = UNetPass(unet, states, pictures, extras, scene.run) if self.reuses_features else None
 
-        def denoise(x: Tensor, sigma: float) -> Tensor:
+        def predict(x: Tensor, sigma: float, reuse: bool) -> Tensor:
             scale = 1 / math.hypot(sigma, 1)
             rows = torch.cat([x * scale, *holes], dim=1).to(dtype)
-            timestep = torch.full((len(rows),), self._timestep(recipe, sigma), device=self.device)
-            guess: Tensor = self.network(rows, timestep, states, **extras).sample.float()
+            time = torch.full((1,), self._timestep(recipe, sigma), device=self.device)
+            guess: Tensor = (
+                own(rows, time, reuse) if own else unet(rows, time, states, **extras).sample
+            ).float()
             if self._prediction(recipe) == "epsilon":
                 return x - guess * sigma
             return x * scale**2 - guess * (sigma * scale)
 
-        return denoise
+        return predict
 
 
 def _trained_sigmas(config: dict[str, Any], zero_snr: bool) -> Levels:

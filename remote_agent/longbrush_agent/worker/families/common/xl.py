@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from longbrush_agent.contract.probe.folder import INDEX
+from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.model import Conditioning, Scene, Words, stack_pooled
 from longbrush_agent.worker.families.common.unet import UNetModel
 from longbrush_agent.worker.loading.parts import Parts
@@ -34,5 +35,5 @@ class XLModel(UNetModel):
         numbers = torch.tensor(
             [self.numbers(text, *scene.size) for text in texts], dtype=torch.float32
         )
-        conditions = {"text_embeds": stack_pooled(texts), "time_ids": numbers.to(self.device)}
+        conditions = {"text_embeds": stack_pooled(texts), "time_ids": upload(numbers, self.device)}
         return {"added_cond_kwargs": conditions}

@@ -1,0 +1,88 @@
+"""Faster convolutions for a CPU, with the same results.
+
+oneDNN rearranges a convolution's weights at every call, which in a UNet's deep layers takes longer
+than the arithmetic. Laid out channels-last, those weights are already a matrix, so the layer is one
+matrix product and no second copy of them has to follow a LoRA swap.
+"""
+
+import itertools
+from typing import Any
+
+import torch
+from diffusers.models.upsampling import Upsample2D
+from torch import Tensor, nn
+from torch.nn import functional
+
+# oneDNN is the faster for layers that are narrower or larger than this.
+MIN_PRODUCT_CHANNELS, MAX_PRODUCT_AREA = 256, 16 * 16
+
+
+def tune_for_cpu(network: Any) -> None:
+    for module in network.modules():
+        if type(module) is nn.Conv2d and _is_plain(module):
+            module.__class__ = ProductConv
+        elif type(module) is Upsample2D and _is_plain(getattr(module, "conv", None), sides=(3,)):
+            module.__class__ = FoldedUpsample if module.norm is None else Upsample2D
+
+
+def _is_plain(conv: object, sides: tuple[int, ...] = (1, 3)) -> bool:
+    return (
+        isinstance(conv, nn.Conv2d)
+        and (conv.stride, conv.dilation, conv.groups) == ((1, 1), (1, 1), 1)
+        and any((conv.kernel_size, conv.padding) == ((n, n), (n // 2, n // 2)) for n in sides)
+    )
+
+
+def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """With a stride of 1, and padded by half the kernel's side."""
+    side, pad = weight.shape[-1], weight.shape[-1] // 2
+    small = x.shape[2] * x.shape[3] <= MAX_PRODUCT_AREA
+    if x.shape[1] < MIN_PRODUCT_CHANNELS or not (small or side == 1):
+        return functional.conv2d(x, weight, bias, padding=pad)
+    places = x.permute(0, 2, 3, 1)
+    if side > 1:
+        windows = functional.pad(places, (0, 0, *[pad] * 4)).unfold(1, side, 1).unfold(2, side, 1)
+        places = windows.movedim(3, -1).flatten(3)
+    matrix = weight.permute(0, 2, 3, 1).flatten(1)
+    return functional.linear(places, matrix, bias).permute(0, 3, 1, 2)
+
+
+class ProductConv(nn.Conv2d):
+    def forward(self, x: Tensor) -> Tensor:
+        return _convolve(x, self.weight, self.bias)
+
+
+class FoldedUpsample(Upsample2D):  # type: ignore[misc]
+    """Doubling a picture and convolving it 3x3 is four 2x2 convolutions of the small picture, one
+    for each corner of a doubled pixel: 4/9 of the arithmetic."""
+
+    _folded_from: tuple[int, int] | None = None
+
+    def forward(self, x: Tensor, output_size: Any = None) -> Any:
+        count, channels, height, width = x.shape
+        doubles = output_size is None or tuple(output_size) == (2 * height, 2 * width)
+        if not doubles or channels < MIN_PRODUCT_CHANNELS:
+            return super().forward(x, output_size)
+        out = x.new_empty(count, 2 * height, 2 * width, self.out_channels).permute(0, 3, 1, 2)
+        for (down, across), kernel in self._kernels().items():
+            whole = _convolve(x, kernel, self.conv.bias)
+            out[..., down::2, across::2] = whole[..., down : down + height, across : across + width]
+        return out
+
+    def _kernels(self) -> dict[tuple[int, int], Tensor]:
+        weight = self.conv.weight
+        if self._folded_from != (now := (weight.data_ptr(), weight._version)):  # a LoRA's merge
+            self._folded_from = now
+            self._folded = {
+                (down, across): _fold(_fold(weight, 2, down), 3, across).contiguous(
+                    memory_format=torch.channels_last
+                )
+                for down, across in itertools.product((0, 1), repeat=2)
+            }
+        return self._folded
+
+
+def _fold(weight: Tensor, axis: int, corner: int) -> Tensor:
+    """Add up the two of a kernel's three taps that fall on one small pixel."""
+    parts = weight.tensor_split([1 + corner], axis)
+    return torch.cat([part.sum(axis, keepdim=True) for part in parts], axis)

@@ -1,0 +1,256 @@
+"""Draws like recipes in the largest batches that fit."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.worker.engine.compiler import Compiler, Runner, run_directly
+from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory, upload
+from longbrush_agent.worker.engine.diffusion import Diffusion
+from longbrush_agent.worker.engine.kit import Files, Kit
+from longbrush_agent.worker.engine.model import Size
+from longbrush_agent.worker.engine.moments import DRAWING, FINISHING, Drawing, Moment, Watcher
+from longbrush_agent.worker.engine.placement import Offload
+from longbrush_agent.worker.engine.preview import Previewer, to_bytes
+from longbrush_agent.worker.engine.sheets import Open, Patch, Sheet, open_sheet
+
+T = TypeVar("T")
+
+# Past these areas a batch is no faster per picture, and only keeps the first one waiting.
+BATCH_PIXELS = {"cuda": 16 * 512 * 512}
+DEFAULT_BATCH_PIXELS = 4 * 512 * 512
+MAX_BATCH = 16
+DECODE_PIXELS = 256 * 256  # at once; a larger picture fills any device alone
+USABLE_MEMORY_SHARE = 0.8
+TILED = "Memory was short, so pictures were decoded in tiles, which can change them slightly."
+OFFLOADED = "The model does not fit the GPU's memory, so parts are moved in and out: it is slower."
+
+
+class _Work(NamedTuple):
+    position: int
+    sheet: Sheet
+    patch: Patch
+
+
+class Easel:
+    """A kit on its device, with what has been learnt about the memory that it needs."""
+
+    def __init__(self, kit: Kit, hardware: Hardware, compiler: Compiler) -> None:
+        self.kit = kit
+        self._model, self._placement = kit.model, kit.placement
+        self._hardware, self._compiler = hardware, compiler
+        self._step_s: dict[str, float] = {}  # for one picture, by the shape of its batch
+        self._batch_limits: dict[Size, int] = {}  # after running out
+        self._previewer: Previewer | None = None
+        self._warnings: dict[str, None] = {}
+        self.strained_at_pixels = 0
+
+    def fit(self, recipe: Recipe, files: Files, say: Callable[[str], None]) -> None:
+        self._with_less_memory(
+            lambda: self.kit.fit(recipe, files, say), self._placement.offload_more, recipe
+        )
+
+    def draw(
+        self, recipes: dict[int, Recipe], open_picture: Open, watch: Watcher, ahead: int
+    ) -> Iterator[Drawing]:
+        """The recipes, by their positions, all have one `batch_key`."""
+        self._warnings = dict.fromkeys((*self.kit.warnings, *self.kit.lora_warnings))
+        waiting = list(recipes.items())
+        references = [open_picture(each) for each in waiting[0][1].references]
+        source = waiting[0][1].source
+        together = 1 if source and source.mode == "tiles" else len(recipes)  # a print is large
+        while waiting:
+            sheets = {at: open_sheet(recipe, open_picture) for at, recipe in waiting[:together]}
+            work = [_Work(at, each, patch) for at, each in sheets.items() for patch in each.patches]
+            del waiting[:together]
+            later, done = (len(waiting) + ahead) * len(work) // len(sheets), 0
+            while done < len(work):
+                report = functools.partial(_report, watch, work, done)
+                latents = self._denoise_some(work[done:], references, report, later)
+                batch = work[done : done + len(latents)]
+                report(Moment(_positions(batch), FINISHING, 1, 1))
+                yield from self._develop(batch, latents)
+                done += len(batch)
+
+    def _denoise_some(
+        self, work: list[_Work], references: list[Image.Image], report: Watcher, later: int
+    ) -> Tensor:
+        recipe, area, size = work[0].sheet.recipe, work[0].patch.size, 1
+
+        def attempt() -> Tensor:
+            nonlocal size
+            size = 1  # if the weights themselves do not fit, no smaller batch will help
+            self._prepare()
+            size = min(len(work), self._batch_size(area))
+            shape = f"{self.kit.architecture} {size} x {area} {recipe.speed}"
+            step_s = 0 if self._placement.offload else self._step_s.get(shape, 0)
+            started_at = time.monotonic()
+            with self._compiler.running(shape, step_s * recipe.steps * (len(work) + later)) as run:
+                blocks_run = run_directly if self._placement.offload else run
+                latents = self._denoise(work[:size], references, report, blocks_run)
+            self._hardware.wait()
+            self._step_s[shape] = (time.monotonic() - started_at) / recipe.steps / size
+            self._warnings |= dict.fromkeys(self._compiler.warnings)
+            return latents
+
+        def economise() -> bool:
+            if size > 1:
+                self._batch_limits[area] = size // 2
+            return size > 1 or self._placement.offload_more()
+
+        return self._with_less_memory(attempt, economise, recipe)
+
+    def _prepare(self) -> None:
+        model = self._model
+        if self._previewer is None or self._previewer.vae is not model.vae:
+            self._placement.bring(model.vae, whole=True)
+            self._previewer = Previewer(model, self._hardware.device)
+        if self._placement.offload == Offload.NONE:
+            self._placement.bring(*self.kit.networks(), model.vae)
+
+    def _batch_size(self, area: Size) -> int:
+        usable = self._hardware.free_bytes() * USABLE_MEMORY_SHARE
+        pixels = BATCH_PIXELS.get(self._hardware.device.type, DEFAULT_BATCH_PIXELS)
+        each = max(model.step_bytes(area) for model in self.kit.models)
+        limits = (
+            int(usable // each),
+            pixels // (area[0] * area[1]),
+            self._batch_limits.get(area, MAX_BATCH),
+        )
+        return max(1, min(limits))
+
+    def _denoise(
+        self, work: list[_Work], references: list[Image.Image], report: Watcher, run: Runner
+    ) -> Tensor:
+        recipe, positions = work[0].sheet.recipe, _positions(work)
+        report(Moment(positions, DRAWING))
+
+        def encode(pixels: Tensor) -> Tensor:
+            batch = upload(pixels[None], self._hardware.device)
+            return self._with_vae(lambda: self._model.encode(batch)[0], pixels.shape[:0:-1], recipe)
+
+        def preview() -> Tensor:
+            assert self._previewer
+            return self._previewer.pixels(clean[0], self._placement.offload == Offload.NONE)
+
+        diffusion = Diffusion(
+            self.kit, [(w.sheet.recipe, w.patch) for w in work], references, encode, run
+        )
+        self._warnings |= dict.fromkeys(diffusion.warnings)
+        for step, clean in enumerate(diffusion.guesses(), 1):  # noqa: B007 - `preview` reads it
+            report(Moment(positions, DRAWING, step, len(diffusion.sigmas) - 1, preview))
+        return clean
+
+    def _develop(self, work: list[_Work], latents: Tensor) -> Iterator[Drawing]:
+        spoilt: list[Recipe] = []
+        for (position, sheet, patch), drawn in zip(
+            work, self._pictures(work, latents), strict=True
+        ):
+            recipe = sheet.recipe
+            if drawn is None:
+                spoilt.append(recipe)
+            elif recipe not in spoilt:
+                sheet.take(patch, drawn)
+            if sheet.picture:
+                warnings = (*self._warnings, *[OFFLOADED] * bool(self._placement.offload))
+                yield Drawing(position, sheet.picture, warnings, self.kit.lora_effects)
+        if spoilt:
+            raise LongbrushError(
+                "nan",
+                f"{spoilt[0].model.name} produced NaNs instead of a picture at seed "
+                f"{spoilt[0].seed}, so that picture was not saved.",
+                "Lower the CFG and any weights; if it persists, the model or a LoRA is damaged.",
+            )
+
+    def _pictures(self, work: list[_Work], latents: Tensor) -> Iterator[Image.Image | None]:
+        """None for a picture that is not a number."""
+        recipe, size = work[0].sheet.recipe, work[0].patch.size
+        if recipe.source and not recipe.source.strength:
+            yield from (each.patch.start for each in work)
+            return
+        at_once = max(1, DECODE_PIXELS // (size[0] * size[1]))
+        # A GPU idles whenever it is waited for, so it is given the whole batch first.
+        on_cpu = self._hardware.device.type == "cpu"
+        for some in torch.split(latents, at_once if on_cpu else len(work)):
+            sound = _are_finite(some)
+            pixels = self._decode(torch.split(some.nan_to_num(0, 0, 0), at_once), size, recipe)
+            arrays = to_bytes(pixels.movedim(1, -1)).contiguous().cpu().numpy()
+            for array, is_sound in zip(arrays, (sound & _are_finite(pixels)).tolist(), strict=True):
+                yield Image.fromarray(array) if is_sound else None
+
+    def _decode(self, parts: tuple[Tensor, ...], size: Size, recipe: Recipe) -> Tensor:
+        return self._with_vae(lambda: torch.cat([*map(self._model.decode, parts)]), size, recipe)
+
+    def _with_vae(
+        self, work: Callable[[], Tensor], size: tuple[int, ...], recipe: Recipe
+    ) -> Tensor:
+        model, vae = self._model, self._model.vae
+        # Without a GPU, running out raises nothing: the system kills the process.
+        on_cpu = self._hardware.device.type == "cpu"
+        vae.use_tiling = (
+            on_cpu and model.decode_bytes((size[0], size[1])) > self._hardware.free_bytes()
+        )
+
+        def attempt() -> Tensor:
+            self._placement.bring(vae, whole=True)
+            result = work()
+            if vae.dtype != torch.float32 and not result.isfinite().all():
+                vae.float()  # half precision overflowed
+                result = work()
+            return result
+
+        def economise() -> bool:
+            was_tiling, vae.use_tiling = vae.use_tiling, True
+            return not was_tiling or self._placement.offload_more()
+
+        result = self._with_less_memory(attempt, economise, recipe)
+        if vae.use_tiling:
+            self._warnings[TILED] = None
+        return result
+
+    def _with_less_memory(
+        self, attempt: Callable[[], T], economise: Callable[[], bool], recipe: Recipe
+    ) -> T:
+        while True:
+            try:
+                return attempt()
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            # Outside the handler, whose traceback keeps the failed attempt's tensors alive.
+            before, can_retry = self._placement.offload, economise()
+            if self._placement.offload > before:
+                self.strained_at_pixels = recipe.pixels
+            self._hardware.release_memory()
+            if not can_retry:
+                raise LongbrushError(
+                    "out_of_memory",
+                    f"There is not enough memory to draw even one picture of "
+                    f"{recipe.width}x{recipe.height} with {recipe.model.name}.",
+                    "Choose a smaller size, or a host with more memory.",
+                )
+
+
+def _are_finite(batch: Tensor) -> Tensor:
+    return batch.isfinite().flatten(1).all(1)
+
+
+def _positions(work: list[_Work]) -> tuple[int, ...]:
+    return tuple(each.position for each in work)
+
+
+def _report(watch: Watcher, work: list[_Work], done: int, moment: Moment) -> None:
+    """Put a batch's moment in terms of pictures. The steps of a picture's tiles are added up."""
+    tiles = len(work[done].sheet.patches)
+    if tiles > 1:
+        step, steps = done * moment.steps + moment.count * moment.step, tiles * moment.steps
+        moment = replace(moment, positions=moment.positions[:1], step=step, steps=steps)
+    watch(moment)

@@ -1,0 +1,37 @@
+"""What the engine tells its caller. A position is a place in the list of recipes it was given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from PIL import Image
+from torch import Tensor
+
+from longbrush_agent.contract.picture import LoraEffect
+
+DRAWING, FINISHING = "Drawing", "Finishing"
+
+
+@dataclass(frozen=True)
+class Moment:
+    """How far the recipes at these positions have come. The preview is of the first."""
+
+    positions: tuple[int, ...]
+    stage: str
+    step: int = 0
+    steps: int = 0
+    preview: Callable[[], Tensor] | None = None
+
+    @property
+    def count(self) -> int:
+        return len(self.positions)
+
+
+@dataclass(frozen=True)
+class Drawing:
+    position: int
+    picture: Image.Image
+    warnings: tuple[str, ...]
+    loras: tuple[LoraEffect, ...]
+
+
+Watcher = Callable[[Moment], None]  # it may raise to stop the drawing

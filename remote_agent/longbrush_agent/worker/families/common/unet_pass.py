@@ -1,0 +1,158 @@
+"""One pass through a UNet, without the work that the other passes of a batch have already done.
+
+A text's keys and values are the same at every step. Until the first layer that reads the text, a
+picture's guided and unguided rows are the same too. Neither saving changes the picture. Reusing the
+deep layers' features from an earlier step does (DeepCache, Ma and others, 2023).
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from longbrush_agent.worker.engine.compiler import Runner
+from longbrush_agent.worker.engine.device import upload
+
+SHALLOW_LAYERS = 2  # the last of the way up, which are run at every step
+_USUAL_BLOCKS = {"CrossAttnDownBlock2D", "DownBlock2D", "CrossAttnUpBlock2D", "UpBlock2D"}
+_USUAL_SETTINGS = {
+    "mid_block_type": "UNetMidBlock2DCrossAttn",
+    "attention_type": "default",
+    "center_input_sample": False,
+    "class_embed_type": None,
+    "num_class_embeds": None,
+    "dual_cross_attention": False,
+    "only_cross_attention": False,
+    "encoder_hid_dim_type": None,
+    "time_embedding_act_fn": None,
+}
+
+
+def is_usual(unet: Any) -> bool:
+    """Whether `UNetPass` knows its layout, as it does that of every Stable Diffusion."""
+    config = unet.config
+    return {*config.down_block_types, *config.up_block_types} <= _USUAL_BLOCKS and all(
+        config.get(name) == value for name, value in _USUAL_SETTINGS.items()
+    )
+
+
+class UNetPass:
+    def __init__(
+        self, unet: Any, texts: Tensor, pictures: list[int], extras: dict[str, Any], run: Runner
+    ) -> None:
+        """Row i has `texts[i]`, and the latents of the batch's `pictures[i]`."""
+        self._unet, self._texts, self._run = unet, texts, run
+        self._added = extras.get("added_cond_kwargs")
+        self._keys_and_values: dict[Any, tuple[Tensor, Tensor]] = {}
+        self._deep: Tensor | None = None
+        # SDXL's pooled text reaches every layer, so its rows share nothing.
+        owners = list(range(len(pictures))) if self._added else pictures
+        distinct = list(dict.fromkeys(owners))
+        self._firsts, self._spread = (
+            upload(torch.tensor(rows), texts.device)
+            for rows in ([owners.index(each) for each in distinct], [*map(distinct.index, owners)])
+        )
+
+    def __call__(self, rows: Tensor, timestep: Tensor, reuse: bool) -> Tensor:
+        unet, time = self._unet, self._embed(rows, timestep)
+        top = _layers(unet.up_blocks[-1])
+        shallow = min(SHALLOW_LAYERS, len(top))
+        x = unet.conv_in(rows[self._firsts].contiguous(memory_format=torch.channels_last))
+        skips = [x]
+        if reuse and self._deep is not None:
+            self._down(_layers(unet.down_blocks[0])[: shallow - 1], skips, time)
+        else:
+            self._deep = self._up(top[:-shallow], self._through_depths(skips, time), skips, time)
+        x = self._up(top[-shallow:], self._deep, skips, time)
+        guess: Tensor = unet.conv_out(unet.conv_act(unet.conv_norm_out(x)))
+        return self._wide(guess)
+
+    def _embed(self, rows: Tensor, timestep: Tensor) -> Tensor:
+        time: Tensor = self._unet.time_embedding(self._unet.get_time_embed(rows[:1], timestep))
+        added = self._unet.get_aug_embed(time, self._texts, self._added)
+        return time if added is None else time + added
+
+    def _through_depths(self, skips: list[Tensor], time: Tensor) -> Tensor:
+        """All the way down, and up again as far as the top block."""
+        unet = self._unet
+        for block in unet.down_blocks:
+            self._down(_layers(block), skips, time)
+            for shrink in block.downsamplers or ():
+                skips.append(shrink(skips[-1]))
+        x = skips[-1]
+        for layer in _layers(unet.mid_block):
+            x = self._layer(layer, x, time)
+        for block in unet.up_blocks[:-1]:
+            x = self._up(_layers(block), x, skips, time)
+            for enlarge in block.upsamplers or ():
+                x = enlarge(x, skips[-1].shape[2:])
+        return x
+
+    def _down(self, layers: list[tuple[Any, Any]], skips: list[Tensor], time: Tensor) -> None:
+        for layer in layers:
+            skips.append(self._layer(layer, skips[-1], time))
+
+    def _up(
+        self, layers: list[tuple[Any, Any]], x: Tensor, skips: list[Tensor], time: Tensor
+    ) -> Tensor:
+        for layer in layers:
+            x = self._layer(layer, torch.cat([self._wide(x), self._wide(skips.pop())], 1), time)
+        return x
+
+    def _layer(self, layer: tuple[Any, Any], x: Tensor, time: Tensor) -> Tensor:
+        resnet, transformer = layer
+        x = self._run(resnet, x, time)
+        return x if transformer is None else self._transform(transformer, x)
+
+    def _transform(self, transformer: Any, x: Tensor) -> Tensor:
+        tokens = _project(transformer.proj_in, transformer.norm(x)).flatten(2).mT
+        for block in transformer.transformer_blocks:
+            tokens = self._wide(self._run(_attend_to_itself, block, tokens))
+            tokens = self._run(_attend_to_text, block, tokens, *self._text_for(block.attn2))
+        grid = torch.unflatten(tokens.mT, 2, x.shape[2:])
+        return _project(transformer.proj_out, grid) + self._wide(x)
+
+    def _wide(self, x: Tensor) -> Tensor:
+        """From a row for each picture to a row for each text."""
+        return x if len(x) == len(self._texts) else x[self._spread]
+
+    def _text_for(self, attention: Any) -> tuple[Tensor, Tensor]:
+        if attention not in self._keys_and_values:
+            texts = self._texts
+            self._keys_and_values[attention] = attention.to_k(texts), attention.to_v(texts)
+        return self._keys_and_values[attention]
+
+
+def _layers(block: Any) -> list[tuple[Any, Any]]:
+    """Each resnet, with the transformer that follows it if there is one."""
+    transformers = [*getattr(block, "attentions", ()), *[None] * len(block.resnets)]
+    return list(zip(block.resnets, transformers, strict=False))
+
+
+def _project(layer: Any, x: Tensor) -> Tensor:
+    """SD 1.5 has 1x1 convolutions where later models have linear layers."""
+    is_conv = isinstance(layer, torch.nn.Conv2d)
+    projected: Tensor = layer(x) if is_conv else layer(x.movedim(1, -1)).movedim(-1, 1)
+    return projected
+
+
+def _attend(attention: Any, tokens: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    queries, keys, values = (
+        each.unflatten(2, (attention.heads, -1)).transpose(1, 2)
+        for each in (attention.to_q(tokens), keys, values)
+    )
+    mixed = scaled_dot_product_attention(queries, keys, values)
+    result: Tensor = attention.to_out[0](mixed.transpose(1, 2).flatten(2))
+    return result
+
+
+def _attend_to_itself(block: Any, tokens: Tensor) -> Tensor:
+    seen, attention = block.norm1(tokens), block.attn1
+    return tokens + _attend(attention, seen, attention.to_k(seen), attention.to_v(seen))
+
+
+def _attend_to_text(block: Any, tokens: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    tokens = tokens + _attend(block.attn2, block.norm2(tokens), keys, values)
+    result: Tensor = tokens + block.ff(block.norm3(tokens))
+    return result
