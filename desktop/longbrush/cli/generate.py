@@ -6,8 +6,10 @@ from typing import Annotated
 
 import typer
 
-from longbrush.cli.jobs import DetachFlag, HostOption, run_draft
+from longbrush.cli.jobs import DetachFlag, HostOption, JobId, run_draft
 from longbrush.cli.progress import ProgressLine
+from longbrush.cli.prompt import StyleOption
+from longbrush.cli.sheet import add_sheet
 from longbrush.cli.shell import JsonFlag, SecretFlag, command
 from longbrush.core.hosts.store import LOCAL
 from longbrush.core.jobs.draft import draft_job
@@ -20,6 +22,7 @@ from longbrush.core.jobs.finishing import (
     Finishing,
     finishing_request,
 )
+from longbrush.core.jobs.grid import SETTINGS, parse_axis, swept
 from longbrush.core.jobs.request import (
     RANDOM_SEED,
     USUAL_REFINER_SWITCH,
@@ -30,6 +33,7 @@ from longbrush.core.jobs.request import (
 )
 from longbrush.core.library.library import Library
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.probe.file import Kind
 from longbrush_agent.contract.recipe import Speed, Variation
 
 app = typer.Typer()
@@ -47,7 +51,10 @@ def _draw(
     with command(as_json, password_stdin) as shell:
         library, line = shell.studio.library, ProgressLine(shell)
         host = shell.studio.hosts.get(host).name
-        run_draft(shell, line, draft_job(library, ask(library), line.on_hashing), host, detach)
+        draft = draft_job(library, ask(library), line.on_hashing)
+        run_draft(shell, line, draft, host, detach)
+        if not detach:
+            add_sheet(shell, library.jobs.find(draft.job.id))
 
 
 def _needs(option: str, given: object, other: str, other_given: object) -> None:
@@ -99,6 +106,22 @@ def generate(
         typer.Option(help="A picture for FLUX.2 klein to edit from; repeat it for more."),
     ] = None,
     speed: Annotated[Speed, typer.Option(help="Fast may change the picture.")] = "exact",
+    style: StyleOption = None,
+    across: Annotated[
+        str | None,
+        typer.Option(
+            "--x",
+            "-x",
+            metavar="SETTING=VALUES",
+            help=f"A grid's columns, like cfg=3,5,7. Settings: {', '.join(SETTINGS)}.",
+        ),
+    ] = None,
+    down: Annotated[
+        str | None, typer.Option("--y", "-y", metavar="SETTING=VALUES", help="A grid's rows.")
+    ] = None,
+    sweep: Annotated[
+        str | None, typer.Option(metavar="LORA", help="A grid of this LoRA at rising weights.")
+    ] = None,
     host: HostOption = LOCAL,
     detach: DetachFlag = False,
     password_stdin: SecretFlag = False,
@@ -115,7 +138,7 @@ def generate(
         variation = Variation(
             RANDOM_SEED if variation_seed is None else variation_seed, variation_strength or 0
         )
-        return Request(
+        request = Request(
             prompt,
             negative,
             model,
@@ -136,9 +159,19 @@ def generate(
             start=Start(init, "img2img", strength, mask, feather) if init else None,
             references=tuple(reference or ()),
             speed=speed,
+            styles=tuple(style or ()),
+            axes=tuple(parse_axis(axis) for axis in (across, down) if axis is not None),
         )
+        return swept(request, sweep, library.models.of_kind(Kind.LORA)) if sweep else request
 
     _draw(ask, host, detach, password_stdin, as_json)
+
+
+@app.command()
+def sheet(job_id: JobId, as_json: JsonFlag = False) -> None:
+    """Make a grid's labelled sheet again, from the cells that have been collected."""
+    with command(as_json) as shell:
+        add_sheet(shell, shell.studio.library.jobs.find(job_id), must=True)
 
 
 @app.command()

@@ -1,5 +1,59 @@
 """`longbrush wildcards`."""
 
+from typing import Annotated
+
 import typer
 
-app = typer.Typer(help="Lists of words that a prompt draws from.", no_args_is_help=True)
+from longbrush.cli.shell import JsonFlag, Shell, command, table
+from longbrush.core.library.wildcards import Listed, Wildcards
+from longbrush_agent.contract.errors import LongbrushError, printable
+from longbrush_agent.contract.prompt.template import wildcard_key
+
+app = typer.Typer(help="Folders of files that prompts take a line from.", no_args_is_help=True)
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder of .txt or .yaml files.")]
+
+
+def _wildcards(shell: Shell) -> Wildcards:
+    return Wildcards(shell.studio.library.database)
+
+
+def _answer(shell: Shell, listed: list[Listed], warnings: list[str]) -> None:
+    shell.warn(*warnings)
+    folders = [str(folder) for folder in _wildcards(shell).folders()]
+    shell.answer = {"wildcards": [each._asdict() for each in listed], "folders": folders}
+    rows = [[printable(f"__{each.name}__"), str(each.lines)] for each in listed]
+    shell.lines = table([["WILDCARD", "LINES"], *rows]) if rows else ["No wildcards yet."]
+    shell.lines += [f"Folder: {folder}" for folder in folders]
+
+
+@app.command()
+def add(folder: Folder, as_json: JsonFlag = False) -> None:
+    """Use a folder's files as wildcards. They stay where they are, and edits count at once."""
+    with command(as_json) as shell:
+        _answer(shell, *_wildcards(shell).add(folder))
+
+
+@app.command("list")
+def list_wildcards(as_json: JsonFlag = False) -> None:
+    """Show every wildcard, and what is wrong with any."""
+    with command(as_json) as shell:
+        _answer(shell, *_wildcards(shell).catalog().listing())
+
+
+@app.command()
+def show(name: str, as_json: JsonFlag = False) -> None:
+    """Print the lines that a wildcard chooses from."""
+    with command(as_json) as shell:
+        catalog, key = _wildcards(shell).catalog(), wildcard_key(name.strip("_"))
+        if not (lines := catalog.lines(key)):
+            remedy = "`longbrush wildcards list` shows them."
+            raise LongbrushError("bad_wildcard", catalog.why_unknown(key), remedy)
+        shell.answer, shell.lines = {"name": key, "lines": lines}, list(map(printable, lines))
+
+
+@app.command()
+def remove(folder: Folder, as_json: JsonFlag = False) -> None:
+    """Stop using a folder. Its files stay."""
+    with command(as_json) as shell:
+        _wildcards(shell).remove(folder)
+        _answer(shell, *_wildcards(shell).catalog().listing())

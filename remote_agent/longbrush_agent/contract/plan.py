@@ -7,10 +7,14 @@ import msgspec
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
-from longbrush_agent.contract.recipe import Recipe, Sha256, Strict, check_range
+from longbrush_agent.contract.prompt.chunks import embedding_pattern
+from longbrush_agent.contract.prompt.expand import Lines, expand
+from longbrush_agent.contract.prompt.parse import parse_recipe, placed_loras, words_of
+from longbrush_agent.contract.recipe import Lora, Recipe, Sha256, Strict, check_range
 
 JOB_FORMAT = 1
 MAX_COUNT = 10_000_000
+MAX_LISTED = 500  # recipes that a plan spells out
 MAIN = "main"
 
 # Ids and model paths become file names, so their alphabets are narrow.
@@ -36,6 +40,84 @@ class Plan(Strict, frozen=True, tag="seeds", tag_field="kind"):
         check_range("The count", self.count, 0, MAX_COUNT)
         self.recipe.check()
         self.recipe_at(max(self.count - 1, 0)).check()
+
+
+class TemplatePlan(Plan, frozen=True, tag="template"):
+    """`recipe` has prompts with choices, which each picture's seed makes. `recipe.embeddings`, and
+    `loras` by the lower-case name in a tag, are all that any picture can call on."""
+
+    wildcards: Lines = msgspec.field(default_factory=dict)
+    loras: dict[str, Lora] = msgspec.field(default_factory=dict)
+
+    def recipe_at(self, index: int) -> Recipe:
+        recipe, replace = Plan.recipe_at(self, index), msgspec.structs.replace
+        prompt, negative = expand(recipe.prompt, recipe.negative, self.wildcards, recipe.seed)
+        recipe = replace(recipe, prompt=prompt, negative=negative)
+        loras = []
+        for _, tag in placed_loras(prompt):
+            if (lora := self.loras.get(tag.name.lower())) is None:
+                message = f"The seed {recipe.seed} calls for a LoRA that the job lacks: {tag.name}."
+                raise LongbrushError("missing_lora", message, "Write each LoRA's tag whole.")
+            loras.append(
+                replace(lora, weight=tag.weight, text_weight=tag.text_weight, rank=tag.rank)
+            )
+        if embeddings := recipe.embeddings:
+            pattern = embedding_pattern(each.name for each in embeddings)
+            named = {name.lower() for name in pattern.findall(words_of(*parse_recipe(recipe)))}
+            embeddings = tuple(each for each in embeddings if each.name in named)
+        return replace(recipe, loras=tuple(loras), embeddings=embeddings)
+
+
+class ListPlan(Strict, frozen=True, tag="list", tag_field="kind"):
+    """A few recipes, which may differ in anything."""
+
+    recipes: Annotated[tuple[Recipe, ...], msgspec.Meta(min_length=1)]
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.recipes[0]
+
+    @property
+    def count(self) -> int:
+        return len(self.recipes)
+
+    def recipe_at(self, index: int) -> Recipe:
+        return self.recipes[index]
+
+    def check(self) -> None:
+        check_range("The number of recipes", self.count, 1, MAX_LISTED)
+        for recipe in self.recipes:
+            recipe.check()
+
+
+class Heading(Strict, frozen=True):
+    """What a grid's sheet says along one side."""
+
+    title: str
+    labels: tuple[str, ...]
+
+
+class GridPlan(ListPlan, frozen=True, tag="grid"):
+    """The cells of a sheet. They go `by_column` where that saves loading models or LoRAs."""
+
+    columns: Heading
+    rows: Heading
+    by_column: bool = False
+
+    def place(self, index: int) -> tuple[int, int]:
+        """A cell's column and row."""
+        if self.by_column:
+            return divmod(index, len(self.rows.labels))
+        return divmod(index, len(self.columns.labels))[::-1]
+
+    def check(self) -> None:
+        ListPlan.check(self)
+        if self.count != len(self.columns.labels) * len(self.rows.labels):
+            raise LongbrushError("bad_job", "The grid's cells do not match its headings.")
+
+
+# Each kind has `count`, `recipe_at`, `check` and a `recipe` that stands for the rest.
+AnyPlan = Plan | TemplatePlan | ListPlan | GridPlan
 
 
 class ModelFile(Strict, frozen=True):
@@ -78,7 +160,7 @@ class Manifest(Strict, frozen=True):
 class Job(Strict, frozen=True, omit_defaults=False):
     id: Id
     library: Id
-    plan: Plan
+    plan: AnyPlan
     manifests: tuple[Manifest, ...]
     priority: int = 0  # a higher one goes first, between batches
     format: int = JOB_FORMAT

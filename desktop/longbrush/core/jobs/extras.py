@@ -1,124 +1,173 @@
 """What a prompt calls on, LoRAs and embeddings, and what in it a family cannot honour."""
 
 import difflib
+import functools
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from pathlib import Path
 
+from longbrush.core.jobs.prompting.script import IN_NEGATIVE, Script
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.models import Models
 from longbrush.core.library.reader import OnHashing
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_labels
-from longbrush_agent.contract.plan import Manifest
+from longbrush_agent.contract.plan import MAX_LISTED, Manifest
 from longbrush_agent.contract.probe.file import Kind
 from longbrush_agent.contract.probe.header import SUFFIXES
 from longbrush_agent.contract.prompt.chunks import embedding_pattern
 from longbrush_agent.contract.prompt.emphasis import BREAK
-from longbrush_agent.contract.prompt.parse import Prompt
+from longbrush_agent.contract.prompt.parse import Prompt, placed_loras
+from longbrush_agent.contract.prompt.tags import LoraTag
 from longbrush_agent.contract.recipe import FileRef, Lora
 
-
-@dataclass
-class Extras:
-    loras: list[Lora] = field(default_factory=list)
-    embeddings: list[FileRef] = field(default_factory=list)
-    manifests: list[Manifest] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+_CUT_TAG = re.compile(r"<(?:lora|lyco):[^<>:]*(:[^<>]*)?\Z", re.I)
 
 
-def find_extras(
-    models: Models,
-    model: KnownModel,
-    prompt: Prompt,
-    negative: Prompt,
-    on_hashing: OnHashing | None,
-) -> Extras:
-    extras = Extras(warnings=_syntax_warnings(model, prompt, negative))
-    known = models.of_kind(Kind.LORA) if prompt.loras else []
-    for tag in prompt.loras:
-        lora = models.refreshed(_lora_named(tag.name, known, model, extras.warnings), on_hashing)
-        if not lora.fits(model.family.name):
+class Shelf:
+    """The LoRAs and embeddings that names mean for one model. It reads no file."""
+
+    def __init__(self, of_kind: Callable[[Kind], list[KnownModel]], model: KnownModel) -> None:
+        self._of_kind, self.model = of_kind, model
+
+    @functools.cached_property
+    def _loras(self) -> dict[str, list[KnownModel]]:
+        by_name: dict[str, list[KnownModel]] = {}
+        for lora in self._of_kind(Kind.LORA):
+            for name in {lora.name.lower(), *lora.aliases}:
+                by_name.setdefault(name, []).append(lora)
+        return by_name
+
+    @functools.cached_property
+    def embeddings(self) -> dict[str, KnownModel]:
+        by_name: dict[str, KnownModel] = {}
+        for each in sorted(self._of_kind(Kind.EMBEDDING), key=self.takes):
+            by_name |= dict.fromkeys((each.aliases[0], each.name.lower()), each)
+        return by_name
+
+    @functools.cached_property
+    def embedding_pattern(self) -> re.Pattern[str]:
+        return embedding_pattern(self.embeddings)
+
+    def takes(self, embedding: KnownModel) -> bool:
+        family = self.model.family
+        return "embeddings" in family.abilities and embedding.fits(family.name)
+
+    def lora(self, typed: str, warnings: list[str]) -> KnownModel:
+        """Of several files with one name, such as for SD 1.5 and for SDXL, the one that fits."""
+        *folders, name = re.split(r"[/\\]", typed.lower())
+        names = {name, *(name.removesuffix(suffix) for suffix in SUFFIXES)}
+        found = [lora for each in sorted(names) for lora in self._loras.get(each, ())]
+        if not found:
+            near = difflib.get_close_matches(name, self._loras, 1)
+            remedy = "Add its file or folder to your models first."
+            remedy = f"Did you mean {self._loras[near[0]][0].name}?" if near else remedy
+            raise LongbrushError("missing_lora", f"The LoRA {typed} is not in the library.", remedy)
+
+        def distance(lora: KnownModel) -> tuple[bool, bool, bool]:
+            place = [part.lower() for part in Path(lora.source).parent.parts]
+            elsewhere = place[len(place) - len(folders) :] != folders
+            only_inside = not names & {lora.name.lower(), lora.aliases[0]}  # its header's name
+            return elsewhere, only_inside, not lora.fits(self.model.family.name)
+
+        best, *others = sorted(found, key=distance)
+        if any(
+            distance(o) == distance(best) and o.files.sha256 != best.files.sha256 for o in others
+        ):
+            warnings.append(f"More than one LoRA is called {typed}; {best.source} is used.")
+        elif distance(best)[1]:
+            warnings.append(f"{best.source} is used for the LoRA {typed}, the name in its header.")
+        return best
+
+    def check_fit(self, typed: str, lora: KnownModel) -> None:
+        family = self.model.family
+        if not lora.fits(family.name):
             message = (
-                f"{tag.name} is a LoRA for {family_labels(lora.families)}, and {model.name} is "
-                f"{model.family.label}."
+                f"{typed} is a LoRA for {family_labels(lora.families)}, and {self.model.name} is "
+                f"{family.label}."
             )
-            remedy = f"Use a LoRA made for {model.family.label}, or change the model."
+            remedy = f"Use a LoRA made for {family.label}, or change the model."
             raise LongbrushError("lora_mismatch", message, remedy)
-        extras.loras.append(
-            Lora(
-                lora.name, lora.files.sha256, tag.weight, tag.text_weight, tag.rank, lora.short_hash
-            )
-        )
-        extras.manifests.append(lora.files)
-    text = "\n".join(
-        run[0] for each in (prompt, negative) for runs in each.all_runs() for run in runs
-    )
-    _find_embeddings(extras, models, model, text)
-    return extras
+
+    def embeddings_in(self, text: str) -> list[tuple[re.Match[str], str]]:
+        """Each one that is named, and why it cannot be used, if it cannot."""
+        found = []
+        for match in self.embedding_pattern.finditer(text):
+            if known := self.embeddings.get(name := match[1].lower()):
+                fault = f"The {known.label} {name} does not fit {self.model.name}"
+                found.append((match, "" if self.takes(known) else fault))
+        for match in re.finditer(r"\bembedding:([\w-]+)", text):
+            if not self.embedding_pattern.match(text, match.start()):
+                found.append((match, f"The embedding {match[1]} is not in the library"))
+        return [(m, fault and f"{fault}, so it is read as a plain word.") for m, fault in found]
 
 
-def _lora_named(
-    typed: str, known: list[KnownModel], model: KnownModel, warnings: list[str]
-) -> KnownModel:
-    """Of several files with one name, such as an SD 1.5 and an SDXL version, the one that fits."""
-    *folders, name = re.split(r"[/\\]", typed.lower())
-    names = {name, *(name.removesuffix(suffix) for suffix in SUFFIXES)}
-    found = [lora for lora in known if names & {lora.name.lower(), *lora.aliases}]
-    if not found:
-        near = difflib.get_close_matches(typed, [lora.name for lora in known], 1)
-        remedy = (
-            f"Did you mean {near[0]}?" if near else "Add its file or folder to your models first."
-        )
-        raise LongbrushError("missing_lora", f"The LoRA {typed} is not in the library.", remedy)
+class Extras:
+    """Finds what one model's prompts call on, and keeps the files that a host will need."""
 
-    def distance(lora: KnownModel) -> tuple[bool, bool, bool]:
-        place = [part.lower() for part in Path(lora.source).parent.parts]
-        elsewhere = place[len(place) - len(folders) :] != folders
-        only_inside = not names & {lora.name.lower(), lora.aliases[0]}  # its header's name
-        return elsewhere, only_inside, not lora.fits(model.family.name)
+    def __init__(
+        self,
+        models: Models,
+        model: KnownModel,
+        on_hashing: OnHashing | None,
+        manifests: list[Manifest],
+        warnings: list[str],
+    ) -> None:
+        self._models, self._on_hashing = models, on_hashing
+        self._manifests, self._warnings = manifests, warnings
+        self._shelf = Shelf(models.of_kind, model)
+        self._fresh: dict[str, KnownModel] = {}
 
-    best, *others = sorted(found, key=distance)
-    if any(distance(o) == distance(best) and o.files.sha256 != best.files.sha256 for o in others):
-        warnings.append(f"More than one LoRA is called {typed}; {best.source} is used.")
-    elif distance(best)[1]:
-        warnings.append(f"{best.source} is used for the LoRA {typed}, the name in its header.")
-    return best
+    def lora(self, tag: LoraTag) -> Lora:
+        lora = self._as_it_is_now(self._shelf.lora(tag.name, self._warnings))
+        self._shelf.check_fit(tag.name, lora)
+        sha256 = lora.files.sha256
+        return Lora(lora.name, sha256, tag.weight, tag.text_weight, tag.rank, lora.short_hash)
 
-
-def _find_embeddings(extras: Extras, models: Models, model: KnownModel, text: str) -> None:
-    by_name: dict[str, KnownModel] = {}
-    for each in sorted(models.of_kind(Kind.EMBEDDING), key=lambda e: e.fits(model.family.name)):
-        by_name |= dict.fromkeys((each.aliases[0], each.name.lower()), each)
-    for name in sorted(
-        {found.lower() for found in embedding_pattern(by_name).findall(text)} & by_name.keys()
-    ):
-        if "embeddings" in model.family.abilities and by_name[name].fits(model.family.name):
-            embedding = models.refreshed(by_name[name])
-            extras.embeddings.append(FileRef(name, embedding.files.sha256))
-            extras.manifests.append(embedding.files)
-        else:
-            extras.warnings.append(
-                f"The {by_name[name].label} {name} does not fit {model.name}, so it is read as "
-                "a plain word."
-            )
-    for name in re.findall(r"\bembedding:([\w-]+)", embedding_pattern(by_name).sub("", text)):
-        extras.warnings.append(
-            f"The embedding {name} is not in the library, so it is read as a plain word."
+    def embeddings(self, text: str) -> tuple[FileRef, ...]:
+        found = self._shelf.embeddings_in(text)
+        self._warnings.extend(fault for _, fault in found if fault)
+        return tuple(
+            FileRef(name, self._as_it_is_now(self._shelf.embeddings[name]).files.sha256)
+            for name in sorted({match[1].lower() for match, fault in found if not fault})
         )
 
+    def every_lora(self, script: Script) -> dict[str, Lora]:
+        """All that any seed can call on, without trying each seed."""
+        names: dict[str, LoraTag] = {}
+        for piece in (each for each in script.pieces() if ":" in each):
+            if (cut := _CUT_TAG.search(piece)) and not cut[1]:
+                message = f"In a job of over {MAX_LISTED} pictures, a LoRA's name cannot be chosen."
+                remedy = "Choose between whole tags, like {<lora:ink:1>|<lora:oil:1>}."
+                raise LongbrushError("bad_prompt", message, remedy)
+            whole = f"{piece[: cut.start(1)]}>" if cut else piece  # its weight is a choice
+            names |= {tag.name.lower(): tag for _, tag in placed_loras(whole)}
+        return {name: self.lora(tag) for name, tag in names.items()}
 
-def _syntax_warnings(model: KnownModel, prompt: Prompt, negative: Prompt) -> list[str]:
+    def _as_it_is_now(self, known: KnownModel) -> KnownModel:
+        if known.source not in self._fresh:
+            self._fresh[known.source] = self._models.refreshed(known, self._on_hashing)
+            self._manifests.append(self._fresh[known.source].files)
+        return self._fresh[known.source]
+
+
+def syntax_warnings(model: KnownModel, prompt: Prompt, negative: Prompt) -> list[str]:
+    """Raise for what cannot be drawn at all."""
     for each in (prompt, negative):
         for message in each.messages("error"):
             raise LongbrushError("bad_prompt", message)
-    family, warnings = model.family, prompt.messages("warning")
-    warnings += [f"In the negative prompt: {message}" for message in negative.messages("warning")]
-    runs = {run for each in (prompt, negative) for runs in each.all_runs() for run in runs}
+    warnings = prompt.messages("warning") + [IN_NEGATIVE + m for m in negative.messages("warning")]
+    return warnings + list(unhonoured(model, prompt, negative).values())
+
+
+def unhonoured(model: KnownModel, *prompts: Prompt) -> dict[str, str]:
+    """By the ability that the model's family lacks."""
+    family, lacking = model.family, {}
+    runs = {run for each in prompts for runs in each.all_runs() for run in runs}
     if "weights" not in family.abilities and any(run != BREAK and run[1] != 1 for run in runs):
-        warnings.append(
+        lacking["weights"] = (
             f"{family.label} takes no weights, so emphasis brackets are dropped and have no effect."
         )
     if "break" not in family.abilities and BREAK in runs:
-        warnings.append(f"{family.label} reads a prompt whole, so BREAK has no effect.")
-    return warnings
+        lacking["break"] = f"{family.label} reads a prompt whole, so BREAK has no effect."
+    return lacking

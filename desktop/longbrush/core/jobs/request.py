@@ -1,6 +1,7 @@
 """What the user asks for."""
 
 import re
+import secrets
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -9,6 +10,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.recipe import Recipe, Speed, Variation
 
 RANDOM_SEED = -1
+_RANDOM_SEEDS = 4294967294  # as in A1111, whose seed boxes hold 32 bits
 USUAL_STRENGTHS = {"img2img": 0.75, "inpaint": 0.9, "hires": 0.45, "tiles": 0.3}
 USUAL_REFINER_SWITCH = 0.8
 
@@ -25,6 +27,15 @@ class Start:
     scale: float | None = None  # in place of a size
     first_steps: int = 0
     dpi: int = 0
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One side of a grid: a key of `grid.SETTINGS`, and for `weight` perhaps one LoRA's name."""
+
+    setting: str
+    values: tuple[str, ...]
+    lora: str | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,12 @@ class Request:
     like: Recipe | None = None
     parent: str | None = None
     speed: Speed = "exact"
+    styles: tuple[str, ...] = ()
+    axes: tuple[Axis, ...] = ()  # a grid's columns, and perhaps its rows
+
+
+def chosen_seed(seed: int = RANDOM_SEED) -> int:
+    return secrets.randbelow(_RANDOM_SEEDS) if seed == RANDOM_SEED else seed
 
 
 def parse_size(text: str) -> tuple[int, int]:

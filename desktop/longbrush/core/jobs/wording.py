@@ -3,6 +3,7 @@
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush_agent.contract.errors import printable
 from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.plan import GridPlan
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Progress
 
 _ENDINGS = {
@@ -21,7 +22,8 @@ def job_title(job: StoredJob) -> str:
     recipe = job.job.plan.recipe
     if not job.total:
         return f"Fetch {recipe.model.name}"
-    return printable(" ".join(recipe.prompt.split())) or "(no prompt)"
+    prompt = printable(" ".join(recipe.prompt.split())) or "(no prompt)"
+    return f"Grid: {prompt}" if isinstance(job.job.plan, GridPlan) else prompt
 
 
 def job_stage(

@@ -16,3 +16,4 @@ class Library:
         self.images = Images(self.database, home.pictures)
         self.models = Models(self.database, home.hub_cache)
         self.inputs = Inputs(home.inputs)
+        self.hub_cache = home.hub_cache

@@ -6,7 +6,7 @@ import math
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton, QWidget
 
-from longbrush.core.jobs.draft import REFINER_FAMILY
+from longbrush.core.jobs.drafter import REFINER_FAMILY
 from longbrush.core.jobs.request import USUAL_REFINER_SWITCH
 from longbrush.core.library.known import KnownModel
 from longbrush.state.preferences import Form

@@ -16,10 +16,16 @@ _TOKEN = re.compile(
 )
 
 
-def weigh(text: Text, spans: list[Span]) -> tuple[Run, ...]:
-    """Add what there is to show to `spans`. Any text has an answer."""
+def weigh(text: Text, spans: list[Span], origins: list[int] | None = None) -> tuple[Run, ...]:
+    """Add what there is to show to `spans`, and where each character of the runs was typed to
+    `origins`. Any text has an answer."""
     runs: list[Run] = []
+    kept = [] if origins is None else origins
     opened: dict[str, list[tuple[int, int]]] = {"(": [], "[": []}  # first run, and position
+
+    def keep(start: int, end: int, weight: float = 1.0) -> None:
+        runs.append((text.chars[start:end], weight))
+        kept.extend(text.origins[start:end])
 
     def close(bracket: str, factor: float) -> None:
         first = opened[bracket].pop()[0]
@@ -28,15 +34,18 @@ def weigh(text: Text, spans: list[Span]) -> tuple[Run, ...]:
     at = 0
     for token in _TOKEN.finditer(text.chars):
         if token.start() > at:
-            runs.append((text.chars[at : token.start()], 1.0))
+            keep(at, token.start())
         at, mark = token.end(), token[0]
         place = token.start(), token.end()
         if token["escaped"] is not None:
-            runs += [(token["escaped"], 1.0)] if token["escaped"] else []
+            if token["escaped"]:
+                keep(*token.span("escaped"))
             spans.append(text.span(*place, "escape"))
         elif token["cut"] or token["next_cut"]:
-            runs += [("", 1.0)] * (not runs or runs[-1] == BREAK) + [BREAK]
-            spans.append(text.span(*token.span("cut" if token["cut"] else "next_cut"), "keyword"))
+            runs += [("", 1.0)] * (not runs or runs[-1] == BREAK)
+            word = token.span("cut" if token["cut"] else "next_cut")
+            keep(*word, BREAK[1])
+            spans.append(text.span(*word, "keyword"))
             if opened["("] or opened["["]:
                 message = "BREAK inside brackets is read as the word, at a negative weight."
                 spans.append(text.span(*place, "warning", message))
@@ -44,23 +53,24 @@ def weigh(text: Text, spans: list[Span]) -> tuple[Run, ...]:
             if len(opened[mark]) >= MAX_NESTING:
                 message = f"Brackets are nested more than {MAX_NESTING} deep."
                 spans.append(text.span(*place, "error", message))
+                kept[:] = text.origins
                 return ((text.chars, 1.0),)
             opened[mark].append((len(runs), token.start()))
             spans.append(text.span(*place, "bracket"))
         elif not opened[bracket := "[" if mark == "]" else "("]:
-            runs.append((mark, 1.0))
+            keep(*place)
             message = f"A {mark[-1]} closes no bracket, so it is read as text."
             spans.append(text.span(at - 1, at, "warning", message))
         elif token["weight"] is None:
             close(bracket, FACTOR if bracket == "(" else 1 / FACTOR)
             spans.append(text.span(*place, "bracket"))
         elif (weight := _weight(token, text, spans)) is None:
-            runs.append((mark[:-1], 1.0))
+            keep(token.start(), at - 1)
             close("(", FACTOR)
         else:
             close("(", weight)
     if at < len(text.chars) or (runs and runs[-1] == BREAK):
-        runs.append((text.chars[at:], 1.0))
+        keep(at, len(text.chars))
     for bracket, factor in (("(", FACTOR), ("[", 1 / FACTOR)):
         while opened[bracket]:
             message = f"A {bracket} is never closed, so it weighs the rest of the prompt."

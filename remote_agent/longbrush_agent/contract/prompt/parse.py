@@ -4,7 +4,7 @@ The order is A1111's: comments, tags, AND, schedules, and then emphasis.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from longbrush_agent.contract.prompt.emphasis import Run, weigh
 from longbrush_agent.contract.prompt.schedule import Clock, Switch, parse_schedule, timeline, walk
@@ -25,6 +25,7 @@ class Stretch:
     last_step: int
     text: str
     runs: tuple[Run, ...]
+    origins: list[int] = field(compare=False, repr=False)  # of the runs' characters
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def parse_prompt(
     spans: list[Span] = []
     clock = Clock(steps, first_steps)
     text = _without_comments(typed, spans)
-    loras: list[LoraTag] = []
+    loras: list[tuple[Span, LoraTag]] = []
     if negative:
         point_out_tags(text, spans)
         pieces = [(text, 1.0)]
@@ -78,7 +79,7 @@ def parse_prompt(
     if len({stretch.text for part in parts for stretch in part.stretches}) > MAX_TEXTS:
         message = f"With its ANDs and schedules the prompt makes over {MAX_TEXTS} different texts."
         spans.append(Span(0, len(typed), "error", message))
-    return Prompt(text.chars, parts, tuple(loras), tuple(sorted(set(spans))))
+    return Prompt(text.chars, parts, tuple(tag for _, tag in loras), tuple(sorted(set(spans))))
 
 
 def parse_recipe(recipe: Recipe) -> tuple[Prompt, Prompt]:
@@ -87,6 +88,20 @@ def parse_recipe(recipe: Recipe) -> tuple[Prompt, Prompt]:
     steps, first = recipe.steps * calls, (recipe.source.first_steps if recipe.source else 0) * calls
     negative = parse_prompt(recipe.negative, steps, negative=True, first_steps=first)
     return parse_prompt(recipe.prompt, steps, first_steps=first), negative
+
+
+def placed_loras(typed: str) -> list[tuple[Span, LoraTag]]:
+    """A prompt's well-formed LoRA tags, without the cost of parsing the rest."""
+    return take_tags(_without_comments(typed, []), [])[1]
+
+
+def words_of(*prompts: Prompt) -> str:
+    """All that the text encoder is given at any step."""
+    return "\n".join(run[0] for each in prompts for runs in each.all_runs() for run in runs)
+
+
+def ends_in_comment(typed: str) -> bool:
+    return _COMMENT.search(typed.rpartition("\n")[2]) is not None
 
 
 def _without_comments(typed: str, spans: list[Span]) -> Text:
@@ -135,10 +150,11 @@ def _part(text: Text, weight: float, clock: Clock, spans: list[Span]) -> Part:
                 "weight, use round brackets."
             )
             spans.append(node.whole.span(0, len(node.whole.chars), "warning", message))
-    weighed: dict[str, tuple[Run, ...]] = {}
+    weighed: dict[str, tuple[tuple[Run, ...], list[int]]] = {}
     stretches = []
     for last_step, each in timeline(nodes, clock):
         if each.chars not in weighed:
-            weighed[each.chars] = weigh(each, spans)
-        stretches.append(Stretch(last_step, each.chars, weighed[each.chars]))
+            origins: list[int] = []
+            weighed[each.chars] = weigh(each, spans, origins), origins
+        stretches.append(Stretch(last_step, each.chars, *weighed[each.chars]))
     return Part(text.chars, weight, tuple(stretches))

@@ -25,17 +25,23 @@ class LoraTag(NamedTuple):
     text_weight: float
     rank: int | None = None
 
+    def __str__(self) -> str:
+        amounts = [self.text_weight]
+        if self.rank or self.weight != self.text_weight:
+            amounts += [self.weight, *([self.rank] if self.rank else [])]
+        return f"<lora:{self.name}:{':'.join(f'{amount:g}' for amount in amounts)}>"
 
-def take_tags(text: Text, spans: list[Span]) -> tuple[Text, list[LoraTag]]:
+
+def take_tags(text: Text, spans: list[Span]) -> tuple[Text, list[tuple[Span, LoraTag]]]:
     matches, loras = list(_TAG.finditer(text.chars)), []
     for match in matches:
         if (match["kind"] or "lora").lower() not in ("lora", "lyco"):
             message = f"Longbrush does not know {match[0]}, and leaves it out."
             spans.append(text.span(*match.span(), "warning", message))
             continue
-        spans.append(text.span(*match.span(), "lora"))
+        spans.append(place := text.span(*match.span(), "lora"))
         try:
-            loras.append(_read(match["arguments"] or match["bare"]))
+            loras.append((place, _read(match["arguments"] or match["bare"])))
         except ValueError as error:
             message = f"{match[0]} {error}: write it like <lora:name:0.8>."
             spans.append(text.span(*match.span(), "error", message))

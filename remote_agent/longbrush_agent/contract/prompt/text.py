@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 MAX_NESTING = 100
-Kind = Literal["comment", "lora", "keyword", "bracket", "number", "escape", "warning", "error"]
+Kind = Literal[
+    "comment", "lora", "keyword", "bracket", "number", "escape", "choice", "warning", "error"
+]
 
 
 class Span(NamedTuple):

@@ -112,7 +112,7 @@ def tagged_loras(prompt: str) -> list[LoraUse]:
     tags = take_tags(Text.typed(prompt[:MAX_PROMPT_CHARS]), [])[1]
     return [
         LoraUse(name, weight, None, None if text_weight == weight else text_weight)
-        for name, weight, text_weight, _ in tags
+        for _, (name, weight, text_weight, _rank) in tags
     ]
 
 

@@ -1,3 +1,22 @@
-"""The tables of prompts."""
+"""The tables of prompts: styles, folders of wildcards, and what the user has drawn with."""
 
-VERSION_1: tuple[str, ...] = ()
+VERSION_1: tuple[str, ...] = (
+    """CREATE TABLE styles (
+        key TEXT PRIMARY KEY,
+        name TEXT NOT NULL,
+        prompt TEXT NOT NULL,
+        negative TEXT NOT NULL
+    )""",
+    "CREATE TABLE wildcard_folders (path TEXT PRIMARY KEY)",
+    """CREATE TABLE prompts (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        prompt TEXT NOT NULL,
+        negative TEXT NOT NULL,
+        styles TEXT NOT NULL,
+        folded TEXT NOT NULL,
+        uses INTEGER NOT NULL,
+        used_at TEXT NOT NULL,
+        UNIQUE (prompt, negative, styles)
+    )""",
+    "CREATE TABLE phrases (key TEXT PRIMARY KEY, text TEXT NOT NULL, uses INTEGER NOT NULL)",
+)

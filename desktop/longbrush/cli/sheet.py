@@ -1,0 +1,16 @@
+"""A grid's sheet, in a command's answer."""
+
+from longbrush.cli.shell import Shell
+from longbrush.core.library.jobs import StoredJob
+from longbrush_agent.contract.plan import GridPlan
+
+
+def add_sheet(shell: Shell, job: StoredJob, must: bool = False) -> None:
+    """Unless it `must`, it passes over a job that is no grid, or has not ended with a picture."""
+    if must or (isinstance(job.job.plan, GridPlan) and job.collected and not job.state.is_open):
+        from longbrush.core.jobs.sheet import make_sheet  # it imports Pillow
+
+        sheet = make_sheet(shell.studio.library, job)
+        shell.warn(*sheet.warnings)
+        shell.answer["sheet"] = str(sheet.path)
+        shell.lines.append(str(sheet.path))

@@ -1,0 +1,263 @@
+"""From a request to a recipe, with every default and name frozen into it."""
+
+import functools
+import math
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from longbrush.core.jobs.checkpoints import complete, with_config
+from longbrush.core.jobs.extras import Extras, syntax_warnings
+from longbrush.core.jobs.request import USUAL_STRENGTHS, Request, Start
+from longbrush.core.library.inputs import Input
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.library import Library
+from longbrush.core.library.reader import OnHashing
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.plan import Manifest, Plan
+from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.header import SUFFIXES
+from longbrush_agent.contract.prompt.parse import parse_recipe, words_of
+from longbrush_agent.contract.recipe import (
+    Recipe,
+    Refiner,
+    Source,
+    check_range,
+    same_shape,
+    to_multiple,
+)
+from longbrush_agent.contract.samplers import resolve_sampler
+
+MAX_AREA_SHARE = 4  # of a model's own: a larger picture to start from is scaled down to it
+REFINER_FAMILY = "sdxl_refiner"
+
+
+class Stock:
+    """What all the recipes of one job share, so that no file is looked at twice."""
+
+    def __init__(self, library: Library, on_hashing: OnHashing | None) -> None:
+        self.library, models = library, library.models
+        self.manifests: list[Manifest] = []
+        self.warnings: list[str] = []
+        cache = functools.cache
+        self.resolve = cache(lambda text, kind: models.resolve(text, on_hashing, kind))
+        self.complete = cache(lambda model, vae: complete(models, model, on_hashing, vae))
+        self.extras = cache(
+            lambda model: Extras(models, model, on_hashing, self.manifests, self.warnings)
+        )
+        self.picture, self.mask = cache(library.inputs.picture), cache(library.inputs.mask)
+
+
+class Drafter:
+    """The request's random seeds have been chosen already."""
+
+    def __init__(self, stock: Stock, request: Request) -> None:
+        self._stock, self._request = stock, request
+        self._manifests, self._warnings = stock.manifests, stock.warnings
+        self.model: KnownModel = stock.resolve(request.model, Kind.CHECKPOINT)
+        if request.model_config:
+            self.model = with_config(stock.library.models, self.model, request.model_config)
+        self.extras: Extras = stock.extras(self.model)
+
+    def outline(self) -> Recipe:
+        """The settings, the size and the pictures to start from."""
+        recipe = self._with_references(self._with_start(self._settings()))
+        Plan(recipe, self._request.count).check()  # before more is hashed or downloaded for it
+        return recipe
+
+    def worded(self, recipe: Recipe, prompt: str, negative: str) -> Recipe:
+        """With these prompts, whose choices have been made, and what they call on."""
+        return self._with_extras(replace(recipe, prompt=prompt, negative=negative))
+
+    def finished(self, recipe: Recipe) -> Recipe:
+        recipe = self._with_networks(recipe)
+        self._warn_of_settings(recipe, self._request.count)
+        return recipe
+
+    def _settings(self) -> Recipe:
+        request, preset, family = self._request, self.model.preset, self.model.family
+        width, height = request.size or (preset.side, preset.side)
+        choice = resolve_sampler(
+            preset.sampler if request.sampler is None else request.sampler,
+            request.schedule,
+            family.flow,
+        )
+        self._warnings += choice.warnings
+        guidance, clip_skip = (
+            preset.guidance if request.guidance is None else request.guidance,
+            request.clip_skip,
+        )
+        if preset.guidance is None and guidance is not None:
+            self._warnings.append(
+                f"{self.model.label} takes no guidance setting, so it has no effect."
+            )
+            guidance = None
+        if clip_skip > 1 and "clip_skip" not in family.abilities:
+            self._warnings.append(f"Clip skip has no effect on {family.label}.")
+            clip_skip = 1
+        return Recipe(
+            model=self.model.ref,
+            prompt=request.prompt,
+            negative=request.negative,
+            width=width,
+            height=height,
+            steps=preset.steps if request.steps is None else request.steps,
+            cfg=float(preset.cfg if request.cfg is None else request.cfg),
+            sampler=choice.sampler,
+            schedule=choice.schedule,
+            seed=request.seed,
+            guidance=guidance,
+            clip_skip=clip_skip,
+            variations=request.variations,
+            parent=request.parent,
+            speed=request.speed,
+        )
+
+    def _with_start(self, recipe: Recipe) -> Recipe:
+        start, inputs = self._request.start, self._stock
+        if start is None:
+            return recipe
+        picture = inputs.picture(start.picture)
+        mask = None if start.mask is None else inputs.mask(start.mask, picture.size)
+        self._manifests += [each.files for each in (picture, mask) if each]
+        mode = start.mode if mask is None else "inpaint"
+        source = Source(
+            mode,
+            picture.files.sha256,
+            USUAL_STRENGTHS[mode] if start.strength is None else start.strength,
+        )
+        source = replace(source, first_steps=start.first_steps, dpi=start.dpi)
+        if source.in_parts:
+            source = replace(source, part_side=self.model.preset.side)
+        if mask:
+            feather = (
+                max(2, max(picture.size) // 128) if start.feather_px is None else start.feather_px
+            )
+            source = replace(source, mask=mask.files.sha256, feather_px=feather)
+        width, height = self._size_from(
+            start, picture, 1 if source.in_parts else self.model.family.size_step
+        )
+        return replace(
+            recipe,
+            source=source,
+            width=width,
+            height=height,
+            parent=recipe.parent or picture.origin,
+        )
+
+    def _size_from(self, start: Start, picture: Input, step: int) -> tuple[int, int]:
+        (width, height), size = picture.size, self._request.size
+        scale = 1.0
+        if start.scale is not None:
+            check_range("The scale", scale := start.scale, 1, 256)
+        elif step > 1:
+            scale = min(1, self.model.preset.side * math.sqrt(MAX_AREA_SHARE / (width * height)))
+        chosen = size or (to_multiple(width * scale, step), to_multiple(height * scale, step))
+        if size and not same_shape(picture.size, size):
+            self._warnings.append(
+                f"The {width}x{height} picture is cropped to the shape of {size[0]}x{size[1]}."
+            )
+        elif chosen != picture.size and (start.mask is not None or not (size or start.scale)):
+            self._warnings.append(
+                f"The {width}x{height} picture is resized to {chosen[0]}x{chosen[1]}."
+            )
+        return chosen
+
+    def _with_references(self, recipe: Recipe) -> Recipe:
+        request, model = self._request, self.model
+        if not request.references:
+            return recipe
+        if "references" not in model.family.abilities:
+            message = (
+                f"{model.name} is {model.family.label}, which cannot edit from reference pictures."
+            )
+            raise LongbrushError("unsupported", message, "Choose a FLUX.2 klein model.")
+        pictures = [self._stock.picture(path) for path in request.references]
+        self._manifests += [picture.files for picture in pictures]
+        if request.size is None and request.start is None:
+            shrink = min(1, model.preset.side / math.sqrt(math.prod(pictures[0].size)))
+            width, height = (
+                to_multiple(side * shrink, model.family.size_step) for side in pictures[0].size
+            )
+            recipe = replace(recipe, width=width, height=height)
+        references = tuple(picture.files.sha256 for picture in pictures)
+        return replace(recipe, references=references, parent=recipe.parent or pictures[0].origin)
+
+    def _with_extras(self, recipe: Recipe) -> Recipe:
+        prompt, negative = parse_recipe(recipe)
+        self._warnings += syntax_warnings(self.model, prompt, negative)
+        loras = tuple(map(self.extras.lora, prompt.loras))
+        embeddings = self.extras.embeddings(words_of(prompt, negative))
+        if negative.text.strip() and recipe.cfg * sum(part.weight for part in prompt.parts) == 1:
+            self._warnings.append(
+                "The negative prompt has no effect at CFG 1, which turns guidance off."
+            )
+        before = (
+            {lora.name: lora.sha256 for lora in self._request.like.loras}
+            if self._request.like
+            else {}
+        )
+        for lora in loras:
+            if before.get(lora.name, lora.sha256) != lora.sha256:
+                self._warnings.append(
+                    f"The LoRA {lora.name} is not the file that the first picture used."
+                )
+        return replace(recipe, loras=loras, embeddings=embeddings)
+
+    def _with_networks(self, recipe: Recipe) -> Recipe:
+        request, model = self._request, self.model
+        chosen_vae = request.vae or self._vae_beside(model)
+        self._add_checkpoint(model, needs_vae=not chosen_vae)
+        if chosen_vae:
+            vae = self._stock.resolve(chosen_vae, Kind.VAE)
+            self._manifests.append(vae.files)
+            recipe = replace(recipe, vae=vae.file_ref)
+        if request.refiner:
+            refiner = self._stock.resolve(request.refiner, Kind.CHECKPOINT)
+            if "refiner" not in model.family.abilities or refiner.family.name != REFINER_FAMILY:
+                message = (
+                    f"{refiner.name} ({refiner.family.label}) cannot refine {model.name} "
+                    f"({model.family.label})."
+                )
+                raise LongbrushError("unsupported", message, "Only SDXL has a refiner.")
+            self._add_checkpoint(refiner, needs_vae=False)
+            recipe = replace(recipe, refiner=Refiner(refiner.ref, request.refiner_switch))
+        return recipe
+
+    def _vae_beside(self, model: KnownModel) -> str | None:
+        """As in A1111, `name.vae.pt` belongs to `name.safetensors`."""
+        for suffix in SUFFIXES if model.files.main else ():
+            if (path := Path(model.source).with_suffix(f".vae{suffix}")).is_file():
+                return str(path)
+        return None
+
+    def _add_checkpoint(self, model: KnownModel, needs_vae: bool) -> None:
+        files, warnings = self._stock.complete(model, needs_vae)
+        self._manifests.append(files)
+        self._warnings += warnings
+
+    def _warn_of_settings(self, recipe: Recipe, count: int) -> None:
+        model, side = self.model, self.model.preset.side
+        if (
+            model.is_practice
+            and not recipe.source
+            and (recipe.width, recipe.height) != (side, side)
+        ):
+            self._warnings.append(
+                f"The practice model was trained at {side}x{side} and draws other sizes poorly."
+            )
+        if model.is_practice and recipe.source and recipe.source.mode in ("hires", "tiles"):
+            self._warnings.append(
+                "The practice model knows only whole shapes, so it adds more of them, not detail."
+            )
+        if model.family.name == REFINER_FAMILY and count and not recipe.source:
+            self._warnings.append(
+                f"{model.name} is a refiner, and draws poorly alone: choose it as SDXL's refiner."
+            )
+        if model.family.flow and model.preset.cfg == 1 and recipe.cfg > 2:
+            self._warnings.append(
+                f"{model.label} is made for CFG 1; CFG {recipe.cfg:g} doubles the work and may "
+                "burn the picture."
+            )
+        if recipe.refiner and recipe.loras:
+            self._warnings.append("LoRAs change the base model, and not the refiner.")

@@ -1,0 +1,1 @@
+"""What the editor does with a prompt before it is drawn. `script.py` serves drawing too."""

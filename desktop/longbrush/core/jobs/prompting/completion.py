@@ -1,0 +1,136 @@
+"""What could come next at the cursor: LoRAs, triggers, embeddings, wildcards and phrases."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from longbrush.core.jobs.prompting.edits import as_typed
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.textfile import folded
+from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.prompt.parse import ends_in_comment, placed_loras
+
+MAX_OFFERS = 50
+_LOOK_BACK = 120
+_TAG = re.compile(r"<(?:(?:lora|lyco):)?([^<>:,\n]*)\Z", re.I)
+_WILDCARD = re.compile(r"(?<!\w)__((?:(?!__)[^\s,(){}\[\]|<>])*)\Z")
+_EMBEDDING = re.compile(r"(?<=\bembedding:)[\w.-]*\Z")
+_PHRASE = re.compile(r"(?:\\[()]|[^,\n()\[\]{}|<>:，、。])*\Z")
+
+
+class Entry(NamedTuple):
+    key: str
+    label: str
+    note: str
+    words: str
+    fits: bool = True
+
+
+class Offer(NamedTuple):
+    """Its words take the place of `start` to `end`."""
+
+    entry: Entry
+    start: int
+    end: int
+
+
+class Offers(NamedTuple):
+    """They are `invited` by a mark such as `<`, and not merely by a word's first letters."""
+
+    listed: list[Offer]
+    invited: bool = False
+
+
+def _entry(label: str, note: str, words: str, fits: bool = True) -> Entry:
+    return Entry(folded(label), label, note, words, fits)
+
+
+class Completer:
+    """Made off the GUI thread. Asking it is quick enough for every keystroke."""
+
+    def __init__(
+        self,
+        model: KnownModel,
+        known: Iterable[KnownModel],
+        wildcards: Iterable[str],
+        phrases: Iterable[str],
+    ) -> None:
+        family = model.family
+        self._loras: list[Entry] = []
+        self._embeddings: list[Entry] = []
+        self._triggers: dict[str, list[Entry]] = {}
+        for each in sorted(known, key=lambda each: not each.fits(family.name)):
+            fits = each.fits(family.name) and not each.missing
+            if each.kind == Kind.LORA:
+                tag = f"<lora:{each.name}:{each.preferred_weight:g}>"
+                self._loras.append(_entry(each.name, each.label, tag, fits))
+                self._triggers.setdefault(each.name.lower(), []).extend(
+                    _entry(words, f"trigger of {each.name}", as_typed(words))
+                    for words in (each.triggers if fits else ())
+                )
+            elif each.kind == Kind.EMBEDDING:
+                fits = fits and "embeddings" in family.abilities
+                self._embeddings.append(_entry(each.name, each.label, each.name, fits))
+        self._wildcards = [_entry(name, "wildcard", f"__{name}__") for name in wildcards]
+        self._phrases = [_entry(phrase, "used before", phrase) for phrase in phrases]
+
+    def offers(self, text: str, at: int, is_negative: bool, asked: bool = False) -> Offers:
+        """Unless they are `asked` for, a word needs two letters, and the cursor at its end."""
+        before, after = text[max(0, at - _LOOK_BACK) : at], text[at : at + _LOOK_BACK]
+        if ends_in_comment(text[:at]):
+            return Offers([])
+        if (tag := _TAG.search(before)) and not is_negative:
+            sought = "" if "lora".startswith(tag[0][1:].lower()) and ":" not in tag[0] else tag[1]
+            if rest := re.match(r"[^<>:,\n]*(?=(?::[^<>,\n]*)?>)", after):  # its weight stays
+                named = [e._replace(words=f"<lora:{e.label}") for e in self._loras]
+                return _invited(named, sought, at - len(tag[0]), at + rest.end())
+            return _invited(self._loras, sought, at - len(tag[0]), at)
+        if wildcard := _WILDCARD.search(before):
+            rest = re.match(r"[\w/-]*?__", after)
+            end = at + (rest.end() if rest else 0)
+            return _invited(self._wildcards, wildcard[1], at - len(wildcard[0]), end)
+        if embedding := _EMBEDDING.search(before):
+            return _invited(self._embeddings, embedding[0], at - len(embedding[0]), at)
+        if not asked and (after[:1].isalnum() or re.search(r":[\d.\s-]*\Z|<[^>]*\Z", before)):
+            return Offers([])
+        phrase = match[0] if (match := _PHRASE.search(before)) else ""
+        offers = self._for_words(phrase, at, self._by_worth(text, is_negative), asked)
+        return Offers(list(itertools.islice(offers, MAX_OFFERS)), asked)
+
+    def _by_worth(self, text: str, is_negative: bool) -> list[Entry]:
+        embeddings = [each for each in self._embeddings if each.fits]
+        if is_negative:
+            return embeddings + self._phrases
+        names = (re.split(r"[/\\]", tag.name.lower())[-1] for _, tag in placed_loras(text))
+        active = [entry for name in names for entry in self._triggers.get(name, ())]
+        others = itertools.chain.from_iterable(self._triggers.values())
+        return [*active, *embeddings, *self._phrases, *others, *(e for e in self._loras if e.fits)]
+
+    def _for_words(
+        self, phrase: str, at: int, entries: list[Entry], asked: bool
+    ) -> Iterator[Offer]:
+        """The whole phrase is tried first, and then its last few words."""
+        starts = [word.start() for word in re.finditer(r"\S+", phrase)]
+        seen = set()
+        for start in dict.fromkeys(
+            starts[:1] + starts[-3:] + [len(phrase)] * (asked and not starts)
+        ):
+            typed = phrase[start:]
+            key = folded(typed) + " " * typed.endswith(" ")
+            if not asked and len(key) < 2 and key < "\u2e80":  # one ideograph is a word
+                continue
+            for entry in [each for each in entries if each.key.startswith(key)]:
+                if entry.words not in seen and folded(entry.words) != key:
+                    seen.add(entry.words)
+                    yield Offer(entry, at - len(typed), at)
+
+
+def _invited(entries: list[Entry], sought: str, start: int, end: int) -> Offers:
+    """Names that hold every word. Those that fit the model, and start that way, come first."""
+    key = folded(sought)
+    found = entries
+    for word in key.split():
+        found = [each for each in found if word in each.key]
+    found = sorted(found, key=lambda each: (not each.fits, not each.key.startswith(key)))
+    return Offers([Offer(entry, start, end) for entry in found[:MAX_OFFERS]], invited=True)

@@ -1,0 +1,243 @@
+"""All that the editor shows about a prompt, from the parser and the checks that drawing uses."""
+
+import contextlib
+import time
+from typing import NamedTuple
+
+from longbrush.core.jobs.extras import Shelf, unhonoured
+from longbrush.core.jobs.prompting.script import IN_NEGATIVE, Writer, stand_ins
+from longbrush.core.jobs.prompting.tokens import Tokens, vectors_in, vocabulary_of
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.library import Library
+from longbrush.core.library.wildcards import Wildcards
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.prompt.emphasis import BREAK
+from longbrush_agent.contract.prompt.expand import (
+    Expansion,
+    by_seed,
+    in_turn,
+    wildcards_in,
+)
+from longbrush_agent.contract.prompt.parse import Prompt, parse_prompt, placed_loras, words_of
+from longbrush_agent.contract.prompt.template import Choice, every_node, parse_template
+from longbrush_agent.contract.prompt.text import Span, Text
+from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS
+
+PREVIEWS = 4
+RESCAN_S = 2.0  # between looks at the wildcard folders
+_READ_CHARS = 2 * MAX_PROMPT_CHARS  # of all the ways in which one prompt is read
+_MAX_TURNS = 32
+
+
+class Question(NamedTuple):
+    """`steps` counts the network's calls. A random seed is None."""
+
+    prompt: str
+    negative: str
+    styles: tuple[str, ...]
+    model: KnownModel
+    steps: int = 20
+    seed: int | None = None
+
+
+class Reading(NamedTuple):
+    """Of one box. Every place is one in the text as it was typed."""
+
+    spans: tuple[Span, ...] = ()
+    weights: tuple[tuple[int, int, float], ...] = ()  # start, end, and a weight other than 1
+    tokens: Tokens = Tokens()
+
+
+class Review(NamedTuple):
+    """`problem` is one that has no place in the text, such as a style that has gone."""
+
+    question: Question
+    prompt: Reading
+    negative: Reading
+    expansions: tuple[tuple[int, str, str], ...]  # by seed
+    problem: str
+
+    def messages(self) -> list[str]:
+        sides = (("", self.prompt), (IN_NEGATIVE, self.negative))
+        return [label + s.message for label, each in sides for s in each.spans if s.message]
+
+
+class Reviewer:
+    """For one thread at a time. It keeps what it has read, so that a keystroke costs little."""
+
+    def __init__(self, library: Library) -> None:
+        self._library, self._wildcards = library, Wildcards(library.database)
+        self._writer, self._scanned_at = Writer(library, self._wildcards), time.monotonic()
+        self._shelved: tuple[list[KnownModel], Shelf] | None = None
+
+    @property
+    def writer(self) -> Writer:
+        if time.monotonic() - self._scanned_at > RESCAN_S:
+            self._writer, self._scanned_at = (
+                Writer(self._library, self._wildcards),
+                time.monotonic(),
+            )
+        return self._writer
+
+    def rescan(self) -> None:
+        self._scanned_at -= RESCAN_S + 1
+
+    def last_model(self) -> KnownModel:
+        models = self._library.models
+        source = models.last_used()
+        return next((each for each in models.all() if each.source == source), models.practice())
+
+    def review(self, question: Question) -> Review:
+        writer, shelf = self.writer, self._shelf(question.model)
+        boxes = _Boxes(question, writer, shelf)
+        readings, expansions, problem = boxes.readings(), [], ""
+        try:
+            script = writer.script(question.prompt, question.negative, question.styles)
+            first = question.seed or 0
+            seeds = range(first, first + PREVIEWS) if script.has_choices else ()
+            expansions = [(seed, *script.at(seed, [])) for seed in seeds]
+            expansion = Expansion(script.wildcards, by_seed(first))
+            for side, styled in enumerate((script.prompt, script.negative)):
+                tokens = self._count(question, shelf, expansion.of(styled), side)
+                readings[side] = readings[side]._replace(
+                    tokens=_in_typed_text(
+                        tokens, styled, (question.prompt, question.negative)[side]
+                    )
+                )
+        except LongbrushError as error:
+            is_placed = any(span.kind == "error" for each in readings for span in each.spans)
+            problem = "" if is_placed else str(error)
+        return Review(question, readings[0], readings[1], tuple(expansions), problem)
+
+    def _shelf(self, model: KnownModel) -> Shelf:
+        known = self._library.models.all()
+        if not self._shelved or self._shelved[0] is not known or self._shelved[1].model != model:
+            self._shelved = known, Shelf(self._library.models.of_kind, model)
+        return self._shelved[1]
+
+    def _count(self, question: Question, shelf: Shelf, text: Text, side: int) -> Tokens:
+        """Of the longest text that the encoder is given at any step."""
+        parsed = parse_prompt(text.chars, question.steps, negative=bool(side))
+        names = {m[1].lower() for m, fault in shelf.embeddings_in(words_of(parsed)) if not fault}
+        sizes = {n: vectors_in((e := shelf.embeddings[n]).source, e.stamp) for n in names}
+        vocabulary = vocabulary_of(question.model, self._library.hub_cache)
+        stretches = {each.text: each for part in parsed.parts for each in part.stretches}
+        longest = sorted(stretches.values(), key=lambda each: -len(each.text))[:8]
+        counts = (
+            vocabulary.tokens(s, {n: size or 1 for n, size in sizes.items()}) for s in longest
+        )
+        most = max(counts, key=lambda each: (len(each.chunks), each.total))
+        return most._replace(
+            estimated=bool(most.total) and (most.estimated or None in sizes.values()),
+            borders=tuple(text.origins[at] for at in most.borders),
+        )
+
+
+def _in_typed_text(tokens: Tokens, styled: str, typed: str) -> Tokens:
+    """A border that falls in a style's words has no place to be shown."""
+    shift = styled.find(typed.strip()) - (len(typed) - len(typed.lstrip()))
+    borders = (at - shift for at in tokens.borders)
+    return tokens._replace(borders=tuple(at for at in borders if 0 <= at < len(typed)))
+
+
+class _Boxes:
+    """Reads both prompts with each of their choices made in turn, and maps the marks back."""
+
+    def __init__(self, question: Question, writer: Writer, shelf: Shelf) -> None:
+        self._question, self._writer, self._shelf = question, writer, shelf
+        self._typed = [text[:MAX_PROMPT_CHARS] for text in (question.prompt, question.negative)]
+        self._gathering = writer.gathering()
+        self._spans: list[set[Span]] = [set(), set()]
+        self._weights: list[dict[int, float]] = [{}, {}]
+
+    def readings(self) -> list[Reading]:
+        for side, typed in enumerate(self._typed):
+            self._spans[side] |= {*parse_template(typed).spans, *stand_ins(typed)}
+            self._check_wildcards(side)
+        nodes = [n for text in self._typed for n in every_node(parse_template(text).nodes)]
+        turns = max((len(node.options) for node in nodes if isinstance(node, Choice)), default=1)
+        picks = [by_seed(self._question.seed or 0)]
+        if not all(isinstance(node, Text) for node in nodes):
+            picks += [*map(in_turn, range(min(turns, _MAX_TURNS))), *map(by_seed, range(1, 5))]
+        seen, left = set(), _READ_CHARS
+        for pick in picks:
+            expansion = Expansion(self._gathering.lines, pick)
+            for side, typed in enumerate(self._typed):
+                with contextlib.suppress(LongbrushError):  # making the script says why
+                    text = expansion.of(typed)
+                    self._spans[side] |= set(expansion.spans)
+                    if (key := (side, text.chars, *text.origins[:1])) not in seen:
+                        seen.add(key)
+                        self._read(side, text)
+                    left -= len(text.chars)
+            if left < 0:
+                break
+        return [
+            Reading(tuple(sorted(s)), _joined(w))
+            for s, w in zip(self._spans, self._weights, strict=True)
+        ]
+
+    def _check_wildcards(self, side: int) -> None:
+        for wildcard in wildcards_in(self._typed[side]):
+            whole = wildcard.whole
+            try:
+                self._gathering.unknown.clear()
+                self._gathering.follow(wildcard)
+            except LongbrushError as error:
+                self._spans[side].add(whole.span(0, len(whole.chars), "error", str(error)))
+                continue
+            for each in self._gathering.unknown.items():
+                message = self._writer.catalog.why_unknown(*each)
+                self._spans[side].add(whole.span(0, len(whole.chars), "warning", message))
+            if wildcard.name not in self._gathering.lines:
+                self._spans[side].discard(whole.span(0, len(whole.chars), "choice"))
+
+    def _read(self, side: int, text: Text) -> None:
+        typed = self._typed[side]
+        parsed = parse_prompt(text.chars, self._question.steps, negative=bool(side))
+        brought_in = {s.start: s.end for s in self._spans[side] & set(stand_ins(typed))}
+        for span in (*parsed.spans, *self._library_spans(text.chars, parsed, bool(side))):
+            start, last = sorted((text.origins[span.start], text.origins[span.end - 1]))
+            if span.message or start not in brought_in:
+                end = brought_in.get(last, last + 1)
+                self._spans[side].add(span._replace(start=start, end=end))
+        for stretch in {s.text: s for part in parsed.parts for s in part.stretches}.values():
+            weights = (1 if run == BREAK else run[1] for run in stretch.runs for _ in run[0])
+            for at, weight in zip(stretch.origins, weights, strict=False):
+                if weight != 1:
+                    self._weights[side].setdefault(text.origins[at], weight)
+
+    def _library_spans(self, text: str, parsed: Prompt, is_negative: bool) -> list[Span]:
+        spans, shelf = [], self._shelf
+        for place, tag in [] if is_negative else placed_loras(text):
+            warnings: list[str] = []
+            try:
+                shelf.check_fit(tag.name, lora := shelf.lora(tag.name, warnings))
+                warnings += [f"The file {lora.source} was not found."] * lora.missing
+            except LongbrushError as error:
+                spans.append(place._replace(kind="error", message=str(error)))
+            spans += [place._replace(kind="warning", message=each) for each in warnings]
+        apart = [span for span in parsed.spans if span.kind in ("comment", "lora")]
+        for match, fault in shelf.embeddings_in(text):
+            if not any(span.start <= match.start() < span.end for span in apart):
+                spans.append(Span(*match.span(), "warning" if fault else "lora", fault))
+        for ability, message in unhonoured(shelf.model, parsed).items():
+            marks = (
+                s
+                for s in parsed.spans
+                if s.kind == ("bracket" if ability == "weights" else "keyword")
+            )
+            spans += [
+                span._replace(kind="warning", message=message)
+                for span in marks
+                if ability == "weights" or text[span.start : span.end] == BREAK[0]
+            ]
+        return spans
+
+
+def _joined(weights: dict[int, float]) -> tuple[tuple[int, int, float], ...]:
+    runs: list[tuple[int, int, float]] = []
+    for at, weight in sorted(weights.items()):
+        start = runs.pop()[0] if runs and runs[-1][1:] == (at, weight) else at
+        runs.append((start, at + 1, weight))
+    return tuple(runs)

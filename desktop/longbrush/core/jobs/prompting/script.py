@@ -1,0 +1,96 @@
+"""A prompt with its styles applied and its wildcards read, which any seed can expand."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from longbrush.core.library.library import Library
+from longbrush.core.library.styles import Styles, styled
+from longbrush.core.library.wildcards import Catalog, Wildcards
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.prompt.expand import Expansion, Gathering, Lines, by_seed
+from longbrush_agent.contract.prompt.template import Variable, Wildcard, every_node, parse_template
+from longbrush_agent.contract.prompt.text import Span, Text
+from longbrush_agent.contract.recipe import check_prompt
+
+IN_NEGATIVE = "In the negative prompt: "
+
+
+@dataclass(frozen=True)
+class Script:
+    prompt: str
+    negative: str
+    wildcards: Lines
+    warnings: tuple[str, ...]
+
+    @property
+    def has_choices(self) -> bool:
+        nodes = (n for text in (self.prompt, self.negative) for n in parse_template(text).nodes)
+        return bool(self.wildcards) or any(not isinstance(n, Text | Wildcard) for n in nodes)
+
+    def at(self, seed: int, warnings: list[str]) -> tuple[str, str]:
+        """The prompt and the negative prompt of the picture with this seed."""
+        expansion, texts = Expansion(self.wildcards, by_seed(seed)), []
+        for text in (self.prompt, self.negative):
+            texts.append(expansion.of(text).chars)
+            warnings += [span.message for span in expansion.spans]
+        return texts[0], texts[1]
+
+    def pieces(self, negative: bool = False) -> Iterator[str]:
+        """Every stretch of plain text that some seed can put in."""
+        gathering = Gathering(lambda name: self.wildcards.get(name, ()))
+        gathering.add([top := self.negative if negative else self.prompt])
+        for text in (top, *(line for lines in gathering.lines.values() for line in lines)):
+            if "{" in text or "__" in text:
+                nodes = every_node(parse_template(text).nodes)
+                yield from (node.chars for node in nodes if isinstance(node, Text))
+            else:
+                yield text
+
+
+class Writer:
+    """Makes scripts from one look at the wildcard folders."""
+
+    def __init__(self, library: Library, wildcards: Wildcards | None = None) -> None:
+        self._styles = Styles(library.database)
+        self._wildcards = wildcards or Wildcards(library.database)
+
+    @functools.cached_property
+    def catalog(self) -> Catalog:
+        return self._wildcards.catalog()
+
+    def with_styles(self, prompt: str, negative: str, names: Iterable[str]) -> tuple[str, str]:
+        for style in map(self._styles.find, names):
+            prompt, negative = styled(prompt, style.prompt), styled(negative, style.negative)
+            check_prompt(prompt)
+            check_prompt(negative, "negative prompt")
+        return prompt, negative
+
+    def gathering(self) -> Gathering:
+        return Gathering(lambda name: self.catalog.lines(name))
+
+    def script(self, prompt: str, negative: str = "", styles: Iterable[str] = ()) -> Script:
+        check_prompt(prompt)
+        check_prompt(negative, "negative prompt")
+        prompt, negative = self.with_styles(prompt, negative, styles)
+        warnings = []
+        for text, label in ((prompt, ""), (negative, IN_NEGATIVE)):
+            for span in filter(lambda each: each.message, parse_template(text).spans):
+                if span.kind == "error":
+                    raise LongbrushError("bad_prompt", label + span.message)
+                warnings.append(label + span.message)
+        gathering = self.gathering()
+        gathering.add((prompt, negative))
+        if gathering.unknown:
+            warnings += [self.catalog.why_unknown(*each) for each in gathering.unknown.items()]
+            warnings += self.catalog.problems[:3]  # which may be why
+        return Script(prompt, negative, gathering.lines, tuple(dict.fromkeys(warnings)))
+
+
+def stand_ins(text: str) -> list[Span]:
+    """The places of the wildcards and variables, which other text takes."""
+    return [
+        node.whole.span(0, len(node.whole.chars), "choice")
+        for node in every_node(parse_template(text).nodes)
+        if isinstance(node, Wildcard) or (isinstance(node, Variable) and "=" not in node.sign)
+    ]
