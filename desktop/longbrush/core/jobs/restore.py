@@ -9,12 +9,13 @@ from longbrush.core.jobs.request import RANDOM_SEED, USUAL_REFINER_SWITCH, Reque
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.library import Library
 from longbrush.core.library.metadata.dialects import translated
-from longbrush.core.library.metadata.facts import NOVELAI, Facts, LoraUse
-from longbrush.core.library.metadata.infotext import lora_tag, named_values, split_hash
+from longbrush.core.library.metadata.facts import NOVELAI, Facts
+from longbrush.core.library.metadata.infotext import named_values, split_hash
 from longbrush.core.library.metadata.matching import find
 from longbrush.core.library.metadata.sampling import sampling
+from longbrush.core.library.metadata.tagging import Tagger
 from longbrush.core.library.metadata.unhonoured import unhonoured
-from longbrush.core.library.metadata.values import as_number, as_whole, bare_name, tagged_loras
+from longbrush.core.library.metadata.values import as_number, as_whole, bare_name
 from longbrush.core.library.models import typed_hub_id
 from longbrush_agent.contract import recipe as limits
 from longbrush_agent.contract.probe.file import Kind
@@ -146,43 +147,10 @@ class _Restorer:
         return prompt
 
     def _with_loras(self, prompt: str) -> str:
-        """A missing LoRA keeps its tag, which works as soon as its file is added."""
-        tagged = {bare_name(tag.name).lower(): tag.name for tag in tagged_loras(prompt)}
-        tags = []
-        for lora in self._facts.loras:
-            if lora.civitai_version is not None:
-                tags += self._civitai_tags(lora, bool(tagged))
-                continue
-            found = self._find(Kind.LORA, lora.name, lora.hash)
-            self._check_fit(found)
-            typed = tagged.get(bare_name(lora.name).lower())
-            if typed is None:
-                name = found.name if found else bare_name(lora.name)
-                tags.append(lora_tag(name, lora.weight, lora.text_weight))
-            elif found and found.name.lower() != typed.lower() and lora.hash:
-                place = rf"(?i)((?:lora|lyco):\s*){re.escape(typed)}(?=\s*(?:[:>,]|&gt;|\Z))"
-                prompt = re.sub(place, r"\g<1>" + found.name.replace("\\", r"\\"), prompt)
-        # On a line of their own where they would otherwise fall inside a comment.
-        joint = "\n" if re.search(r"(?<!\\)#[^\n]*\Z", prompt[-limits.MAX_PROMPT_CHARS :]) else " "
-        return joint.join(filter(None, [prompt, " ".join(tags)]))
-
-    def _civitai_tags(self, lora: LoraUse, has_tags: bool) -> list[str]:
-        """Civitai lists pages' titles, which may or may not be the prompt's tags over again."""
-        found = find(self._known, Kind.LORA, lora.name, None).model
-        tagged = {bare_name(x.name).lower() for x in self._facts.loras if x.civitai_version is None}
-        if found is None:
-            also = ", unless the prompt has it under its file's name" if has_tags else ""
-            self.missing.append(
-                f"The LoRA {lora.name} (weight {lora.weight:g}) is known only by its title on "
-                f"Civitai, and is left out{also}."
-            )
-        self._check_fit(found)
-        is_new = found and not tagged & {found.name.lower(), *found.aliases}
-        return [lora_tag(found.name, lora.weight, None)] if found and is_new else []
-
-    def _check_fit(self, lora: KnownModel | None) -> None:
-        if lora and self._model and not lora.fits(self._model.family.name):
-            self.missing.append(f"Your {lora.label} {lora.name} does not fit {self._model.name}.")
+        tagger = Tagger(self._known, self._model, self._facts)
+        prompt = tagger.tagged(prompt)
+        self.missing += tagger.remarks
+        return prompt
 
     def _foreign(self, request: Request) -> Request:
         take = self._left.pop

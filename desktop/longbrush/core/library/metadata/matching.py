@@ -24,7 +24,7 @@ class Match(NamedTuple):
 def find(known: list[KnownModel], kind: Kind, name: str | None, stated_hash: str | None) -> Match:
     """`known` is in order of preference."""
     match = _best(known, kind, name, stated_hash)
-    if (model := match.model) and model.missing:
+    if (model := match.model) and model.is_here and not Path(model.source).exists():
         return Match(None, f"The {KIND_LABELS[kind]} {model.name} is no longer at {model.source}.")
     return match
 

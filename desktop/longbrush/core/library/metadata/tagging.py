@@ -1,0 +1,93 @@
+"""Making a prompt's LoRA tags call on the files that a picture used."""
+
+import re
+from pathlib import Path
+
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.metadata.facts import Facts, LoraUse
+from longbrush.core.library.metadata.infotext import lora_tag
+from longbrush.core.library.metadata.matching import find
+from longbrush.core.library.metadata.values import bare_name, tagged_loras
+from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.prompt.parse import parse_prompt
+from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS
+
+
+class Tagger:
+    """A missing LoRA keeps its tag, which works as soon as its file is added."""
+
+    def __init__(self, known: list[KnownModel], model: KnownModel | None, facts: Facts) -> None:
+        self._known = [each for each in known if each.kind == Kind.LORA]
+        self._model, self._facts = model, facts
+        self.remarks: list[str] = []
+
+    def tagged(self, prompt: str) -> str:
+        added = []
+        for lora, typed in zip(self._facts.loras, self._typed_names(prompt), strict=True):
+            if lora.civitai_version is not None:
+                added += self._from_civitai(lora)
+                continue
+            found, remark = find(self._known, Kind.LORA, lora.name, lora.hash)
+            self.remarks += [remark] if remark else []
+            self._check_fit(found)
+            name = self._name_of(found) if found else bare_name(lora.name)
+            if typed is None and not self._facts.recipe:
+                added.append(lora_tag(name, lora.weight, lora.text_weight))
+            elif typed and found and lora.hash and not _calls_on(typed, found, name):
+                place = rf"(?i)((?:lora|lyco):\s*){re.escape(typed)}(?=\s*(?:[:>,]|&gt;|\Z))"
+                prompt = re.sub(place, r"\g<1>" + name.replace("\\", r"\\"), prompt)
+        # On a line of their own where they would otherwise fall inside a comment.
+        joint = "\n" if re.search(r"(?<!\\)#", prompt.rpartition("\n")[2]) else " "
+        return joint.join(filter(None, [prompt, " ".join(added)]))
+
+    def _typed_names(self, prompt: str) -> list[str | None]:
+        """How the prompt names each of the facts' LoRAs, if it does."""
+        loras = self._facts.loras
+        if self._facts.recipe:  # it lists them in the prompt's order, under their files' names
+            tags = parse_prompt(prompt[:MAX_PROMPT_CHARS], 1).loras
+            if len(tags) == len(loras):
+                return [tag.name for tag in tags]
+        typed = {bare_name(tag.name).lower(): tag.name for tag in tagged_loras(prompt)}
+        return [typed.get(bare_name(lora.name).lower()) for lora in loras]
+
+    def _name_of(self, lora: KnownModel) -> str:
+        """With its folder, if another file that would do has the same name."""
+        has_namesake = any(
+            other.name.lower() == lora.name.lower()
+            and other.files.sha256 != lora.files.sha256
+            and (self._fits(other) and not other.missing)
+            for other in self._known
+        )
+        return f"{Path(lora.source).parent.name}/{lora.name}" if has_namesake else lora.name
+
+    def _from_civitai(self, lora: LoraUse) -> list[str]:
+        """Civitai lists pages' titles, which may or may not be the prompt's tags over again."""
+        title = lora.name.lower()
+        titled = (each for each in self._known if each.about.title.lower() == title)
+        found = find(self._known, Kind.LORA, lora.name, None).model or next(titled, None)
+        typed = {bare_name(x.name).lower() for x in self._facts.loras if x.civitai_version is None}
+        if found is None:
+            also = ", unless the prompt has it under its file's name" if typed else ""
+            self.remarks.append(
+                f"The LoRA {lora.name} (weight {lora.weight:g}) is known only by its title on "
+                f"Civitai, and is left out{also}."
+            )
+            return []
+        if found.name.lower() != title:
+            self.remarks.append(f"Your LoRA {found.name} is used for {lora.name}, its title.")
+        self._check_fit(found)
+        is_typed = typed & {found.name.lower(), *found.aliases}
+        return [] if is_typed else [lora_tag(self._name_of(found), lora.weight, None)]
+
+    def _fits(self, lora: KnownModel) -> bool:
+        return self._model is None or lora.fits(self._model.family.name)
+
+    def _check_fit(self, lora: KnownModel | None) -> None:
+        if lora and self._model and not self._fits(lora):
+            self.remarks.append(f"Your {lora.label} {lora.name} does not fit {self._model.name}.")
+
+
+def _calls_on(typed: str, lora: KnownModel, name: str) -> bool:
+    if name != lora.name:
+        return typed.lower() == name.lower()
+    return bare_name(typed).lower() in (name.lower(), *lora.aliases)
