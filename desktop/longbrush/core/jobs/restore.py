@@ -8,8 +8,8 @@ from typing import TypeVar
 from longbrush.core.jobs.request import RANDOM_SEED, USUAL_REFINER_SWITCH, Request, Start
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.library import Library
-from longbrush.core.library.metadata.dialects import translated
-from longbrush.core.library.metadata.facts import NOVELAI, Facts
+from longbrush.core.library.metadata.dialects import has_choices, settled, translated
+from longbrush.core.library.metadata.facts import A1111, COMFYUI, NOVELAI, STABILITY_MATRIX, Facts
 from longbrush.core.library.metadata.infotext import named_values, split_hash
 from longbrush.core.library.metadata.matching import find
 from longbrush.core.library.metadata.sampling import sampling
@@ -131,19 +131,27 @@ class _Restorer:
         return width, height
 
     def _clip_skip(self) -> int:
-        stated = self._facts.clip_skip or (2 if self._facts.tool == NOVELAI else 1)
-        if self._model and "clip_skip" not in self._model.family.abilities:
-            if stated > 2:  # tools write 1 or 2 for the layer that such a model always uses
-                self.missing.append(f"Clip skip {stated} has no effect on {self._model.label}.")
+        tool, model = self._facts.tool, self._model
+        stated = self._facts.clip_skip or (2 if tool == NOVELAI else 1)
+        if model and "clip_skip" not in model.family.abilities:
+            if stated > 2:  # tools write 1 or 2 whatever the model
+                self.missing.append(f"Clip skip {stated} has no effect on {model.label}.")
             return 1
+        if model and model.family.name == "sdxl" and tool == A1111 and stated > 2:
+            self.missing.append(f"A1111 draws SDXL at clip skip 2, not {stated}, so 2 is used.")
+            return 2
         return self._within("Clip skip", stated, 1, limits.MAX_CLIP_SKIP) or 1
 
     def _prompt(self, text: str | None) -> str:
-        prompt, remarks = translated(text or "", self._facts.tool)
+        facts, text, most = self._facts, text or "", limits.MAX_PROMPT_CHARS
+        if len(text) > most:
+            self.missing.append(f"A prompt has {len(text):,} characters, and is cut to {most:,}.")
+        prompt, remarks = translated(text[:most], facts.tool)
         self.missing += remarks
-        if len(prompt) > limits.MAX_PROMPT_CHARS:
-            most = limits.MAX_PROMPT_CHARS
-            self.missing.append(f"A prompt has {len(prompt):,} characters; shorten it to {most:,}.")
+        if facts.tool not in (COMFYUI, STABILITY_MATRIX):  # which may save a prompt as it was typed
+            return prompt if facts.seed is None else settled(prompt)
+        if has_choices(prompt):
+            self.missing.append("The prompt's choices and wildcards may now fall otherwise.")
         return prompt
 
     def _with_loras(self, prompt: str) -> str:

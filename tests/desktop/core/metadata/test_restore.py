@@ -2,14 +2,18 @@ import json
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from longbrush.core.jobs.draft import draft_job
 from longbrush.core.jobs.request import RANDOM_SEED, Request, Start
 from longbrush.core.jobs.restore import restore
+from longbrush.core.library.metadata.dialects import settled
 from longbrush.core.library.metadata.facts import Facts
 from longbrush.core.library.metadata.read import facts_of, read_parameters, read_picture
 from longbrush_agent.contract.files import hash_bytes, hash_file
+from longbrush_agent.contract.prompt.expand import expand
 from longbrush_agent.contract.prompt.parse import parse_prompt
 from longbrush_agent.contract.recipe import Variation
 from tests.support.metadata import INFOTEXT, SETTINGS, graph, node, png, sampler, weights_file
@@ -141,12 +145,11 @@ def test_of_two_loras_with_one_name_the_hash_chooses(pasted, add_lora, library):
     add_lora("a/ink", b"else")
     wanted = add_lora("b/ink")
     request, _ = pasted(tagged("ink", wanted.short_hash))
-    assert request.prompt == "a kite <lora:b/ink:0.5>"
     assert draft_job(library, request).job.plan.recipe.loras[0].sha256 == wanted.files.sha256
 
 
 def test_civitais_loras_are_sought_by_title(pasted, add_lora, tmp_path):
-    about = {"modelId": 1, "id": 7, "model": {"name": "Ink Wash"}}
+    about = {"modelId": 1, "id": 7, "model": {"name": "Ink Wash"}, "name": "v2"}
     (tmp_path / "ink.civitai.info").write_text(json.dumps(about))
     add_lora("ink")
     listed = [{"type": "lora", "weight": 0.5, "modelName": name} for name in ("Ink Wash", "Moss")]
@@ -212,6 +215,31 @@ def test_a_prompt_keeps_its_meaning(library, tool, typed, runs):
     prompt = restore(library, Facts(typed, tool=tool)).request.prompt
     (found,) = parse_prompt(prompt, 1).all_runs()
     assert list(found) == runs
+
+
+MARKS = st.lists(st.sampled_from([*"{}|_$= a\\#", "__", "{a|b}", "<lora:a__b__{c}:1>"]))
+
+
+@given(MARKS.map("".join))
+def test_a_prompt_that_was_expanded_once_is_not_expanded_again(typed):
+    prompt = settled(typed)
+    assert expand(prompt, "", {"a": ("chosen",)}, 1)[0] == prompt
+    before, after = parse_prompt(typed, 1), parse_prompt(prompt, 1)
+    assert (list(after.all_runs()), after.loras) == (list(before.all_runs()), before.loras)
+
+
+def test_choices_stay_open_where_no_picture_has_made_them(pasted):
+    assert pasted(f"{{a|b}}\n{SETTINGS}")[0].prompt == "\\{a|b}"
+    assert pasted("{a|b}\nSteps: 20, Seed: -1")[0].prompt == "{a|b}"
+    request, said = pasted(graph(yes=node("CLIPTextEncode", text="{a|b}")))
+    assert (request.prompt, "may now fall otherwise" in said) == ("{a|b}", True)
+
+
+@pytest.mark.parametrize(("stated", "used"), [(1, 1), (2, 2), (3, 2)])
+def test_a1111_never_skips_further_on_sdxl(pasted, add_model, stated, used):
+    add_model("pony", width=2048)
+    request, said = pasted(f"Steps: 20, Model: pony, Clip skip: {stated}")
+    assert (request.clip_skip, bool(said)) == (used, stated != used)
 
 
 def test_longbrushs_own_recipe_comes_back_whole(library, add_lora, saved):

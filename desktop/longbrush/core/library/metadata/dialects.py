@@ -11,6 +11,9 @@ from longbrush.core.library.metadata.facts import (
     STABILITY_MATRIX,
     SWARMUI,
 )
+from longbrush_agent.contract.prompt.parse import placed_loras
+from longbrush_agent.contract.prompt.template import parse_template
+from longbrush_agent.contract.prompt.text import Text
 
 _WITHOUT_AND = (COMFYUI, FOOOCUS, INVOKEAI, NOVELAI, SWARMUI)
 _NOVELAI_MARK = re.compile(r"((?<![\w.])-?\d{0,3}\.?\d{1,4}::|::|[{}\[\]])")
@@ -43,6 +46,22 @@ def translated(typed: str, tool: str | None) -> tuple[str, list[str]]:
     if tool != STABILITY_MATRIX:  # the others have no comments, or drop them before they save
         prompt = re.sub(r"(?<!\\)#", r"\\#", prompt)
     return prompt, remarks
+
+
+def has_choices(prompt: str) -> bool:
+    return any(not isinstance(node, Text) for node in parse_template(prompt).nodes)
+
+
+def settled(prompt: str) -> str:
+    """With what only looks like a choice or a wildcard escaped, so that it stays text."""
+    if not has_choices(prompt):
+        return prompt
+    tags = {at for span, _ in placed_loras(prompt) for at in range(span.start, span.end)}
+
+    def escaped(mark: re.Match[str]) -> str:
+        return mark[0] if mark[0][0] == "\\" or mark.start() in tags else f"\\{mark[0]}"
+
+    return re.sub(r"(?s)\\.|\{|_(?=_)", escaped, prompt)
 
 
 def _from_novelai(prompt: str) -> str:

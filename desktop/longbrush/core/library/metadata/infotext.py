@@ -33,6 +33,7 @@ from longbrush.core.library.metadata.values import (
     tagged_loras,
 )
 from longbrush_agent.contract.picture import parameters_text
+from longbrush_agent.contract.prompt.tags import LoraTag
 
 FIELDS = {
     "steps": "steps",
@@ -223,8 +224,8 @@ def take_civitai_resources(settings: Json) -> list[LoraUse | None]:
 
 
 def lora_tag(name: str, weight: float, text_weight: float | None) -> str:
-    weights = f"{weight:g}" if text_weight is None else f"{text_weight:g}:{weight:g}"
-    return f"<lora:{re.sub('[<>:]', ' ', name)}:{weights}>"
+    text_weight = weight if text_weight is None else text_weight
+    return str(LoraTag(re.sub("[<>:]", "_", name), weight, text_weight))
 
 
 def write_infotext(facts: Facts) -> str:

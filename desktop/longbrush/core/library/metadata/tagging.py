@@ -1,7 +1,6 @@
 """Making a prompt's LoRA tags call on the files that a picture used."""
 
 import re
-from pathlib import Path
 
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.metadata.facts import Facts, LoraUse
@@ -9,8 +8,7 @@ from longbrush.core.library.metadata.infotext import lora_tag
 from longbrush.core.library.metadata.matching import find
 from longbrush.core.library.metadata.values import bare_name, tagged_loras
 from longbrush_agent.contract.probe.file import Kind
-from longbrush_agent.contract.prompt.parse import parse_prompt
-from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS
+from longbrush_agent.contract.prompt.parse import ends_in_comment, placed_loras
 
 
 class Tagger:
@@ -30,40 +28,35 @@ class Tagger:
             found, remark = find(self._known, Kind.LORA, lora.name, lora.hash)
             self.remarks += [remark] if remark else []
             self._check_fit(found)
-            name = self._name_of(found) if found else bare_name(lora.name)
+            name = found.name if found else bare_name(lora.name)
             if typed is None and not self._facts.recipe:
                 added.append(lora_tag(name, lora.weight, lora.text_weight))
-            elif typed and found and lora.hash and not _calls_on(typed, found, name):
+            elif typed and found and lora.hash and not self._calls_on(typed, found):
                 place = rf"(?i)((?:lora|lyco):\s*){re.escape(typed)}(?=\s*(?:[:>,]|&gt;|\Z))"
                 prompt = re.sub(place, r"\g<1>" + name.replace("\\", r"\\"), prompt)
         # On a line of their own where they would otherwise fall inside a comment.
-        joint = "\n" if re.search(r"(?<!\\)#", prompt.rpartition("\n")[2]) else " "
+        joint = "\n" if ends_in_comment(prompt) else " "
         return joint.join(filter(None, [prompt, " ".join(added)]))
 
     def _typed_names(self, prompt: str) -> list[str | None]:
         """How the prompt names each of the facts' LoRAs, if it does."""
         loras = self._facts.loras
         if self._facts.recipe:  # it lists them in the prompt's order, under their files' names
-            tags = parse_prompt(prompt[:MAX_PROMPT_CHARS], 1).loras
+            tags = placed_loras(prompt)
             if len(tags) == len(loras):
-                return [tag.name for tag in tags]
+                return [tag.name for _, tag in tags]
         typed = {bare_name(tag.name).lower(): tag.name for tag in tagged_loras(prompt)}
         return [typed.get(bare_name(lora.name).lower()) for lora in loras]
 
-    def _name_of(self, lora: KnownModel) -> str:
-        """With its folder, if another file that would do has the same name."""
-        has_namesake = any(
-            other.name.lower() == lora.name.lower()
-            and other.files.sha256 != lora.files.sha256
-            and (self._fits(other) and not other.missing)
-            for other in self._known
-        )
-        return f"{Path(lora.source).parent.name}/{lora.name}" if has_namesake else lora.name
+    def _calls_on(self, typed: str, lora: KnownModel) -> bool:
+        name = bare_name(typed).lower()
+        answering = (each for each in self._known if name in (each.name.lower(), *each.aliases))
+        return {each.files.sha256 for each in answering} == {lora.files.sha256}
 
     def _from_civitai(self, lora: LoraUse) -> list[str]:
         """Civitai lists pages' titles, which may or may not be the prompt's tags over again."""
         title = lora.name.lower()
-        titled = (each for each in self._known if each.about.title.lower() == title)
+        titled = (each for each in self._known if each.about.title.lower().split(" · ")[0] == title)
         found = find(self._known, Kind.LORA, lora.name, None).model or next(titled, None)
         typed = {bare_name(x.name).lower() for x in self._facts.loras if x.civitai_version is None}
         if found is None:
@@ -77,17 +70,8 @@ class Tagger:
             self.remarks.append(f"Your LoRA {found.name} is used for {lora.name}, its title.")
         self._check_fit(found)
         is_typed = typed & {found.name.lower(), *found.aliases}
-        return [] if is_typed else [lora_tag(self._name_of(found), lora.weight, None)]
-
-    def _fits(self, lora: KnownModel) -> bool:
-        return self._model is None or lora.fits(self._model.family.name)
+        return [] if is_typed else [lora_tag(found.name, lora.weight, None)]
 
     def _check_fit(self, lora: KnownModel | None) -> None:
-        if lora and self._model and not self._fits(lora):
+        if lora and self._model and not lora.fits(self._model.family.name):
             self.remarks.append(f"Your {lora.label} {lora.name} does not fit {self._model.name}.")
-
-
-def _calls_on(typed: str, lora: KnownModel, name: str) -> bool:
-    if name != lora.name:
-        return typed.lower() == name.lower()
-    return bare_name(typed).lower() in (name.lower(), *lora.aliases)
