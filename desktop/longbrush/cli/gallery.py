@@ -1,5 +1,280 @@
 """`longbrush gallery`."""
 
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from longbrush.cli.gallery_labels import boards, tags
+from longbrush.cli.gallery_shell import Pictures, Where, chosen, described, gallery_command, tell
+from longbrush.cli.progress import LOG_INTERVAL_S
+from longbrush.cli.shell import JsonFlag, Shell, table
+from longbrush.core.library.gallery.change import pictures as counted
+from longbrush.core.library.gallery.index import Flag, Order, batches
+from longbrush_agent.contract.errors import LongbrushError, printable
+
+if TYPE_CHECKING:
+    from longbrush.core.library.gallery.catalogue import Entry
+    from longbrush.core.library.gallery.gallery import Gallery
+    from longbrush.core.library.gallery.importer import Report
+
 app = typer.Typer(help="Import, search and cull pictures.", no_args_is_help=True)
+app.add_typer(boards, name="board")
+app.add_typer(tags, name="tag")
+Folder = Annotated[Path, typer.Argument(metavar="DIR")]
+Confirmed = Annotated[bool, typer.Option("--yes", help="Confirm it: there is no way back.")]
+
+
+class FlagName(StrEnum):
+    PICK = "pick"
+    REJECT = "reject"
+    NONE = "none"
+
+
+@app.command("import")
+def import_folder(
+    folder: Folder,
+    again: Annotated[
+        bool, typer.Option("--again", help="Bring back pictures that were deleted here.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Index a folder's pictures where they are. A second time, it reads only what has changed."""
+    from longbrush.core.library.gallery.query import term
+
+    with gallery_command(as_json) as (shell, gallery):
+        with _progress(shell) as show:
+            report = gallery.importer.add(folder, lambda r: show(r.stage), again=again)
+        shell.answer, shell.lines = _summary(shell, report), [printable(str(report))]
+        if as_json:
+            here = gallery.catalogue.search(term("folder", str(report.folder)), "-is:missing")
+            shell.answer["images"] = [described(each) for each in _entries(gallery, here.ids)]
+
+
+@app.command()
+def rescan(as_json: JsonFlag = False) -> None:
+    """Look for new, changed, moved and missing pictures in every folder."""
+    with gallery_command(as_json) as (shell, gallery):
+        with _progress(shell) as show:
+            reports = gallery.importer.rescan(lambda report: show(report.stage))
+        gallery.thumbnails.prune()
+        shell.answer = {"folders": [_summary(shell, report) for report in reports]}
+        shell.lines = [printable(str(report)) for report in reports] or ["No folders yet."]
+
+
+@app.command()
+def folders(as_json: JsonFlag = False) -> None:
+    """List the imported folders."""
+    with gallery_command(as_json) as (shell, gallery):
+        counts = gallery.catalogue.overview().folders
+        shell.answer = {"folders": [{"path": str(f), "count": n} for f, n in counts.items()]}
+        rows = [[f"{count:,}", printable(str(folder))] for folder, count in counts.items()]
+        shell.lines = table([["PICTURES", "FOLDER"], *rows]) if rows else ["No folders yet."]
+
+
+@app.command()
+def forget(folder: Folder, yes: Confirmed = False, as_json: JsonFlag = False) -> None:
+    """Drop an imported folder from the index, with its ratings. Its files are not touched."""
+    with gallery_command(as_json) as (shell, gallery):
+        _insist(yes, "This loses the stars, flags, tags and boards of the folder's pictures.")
+        count = gallery.importer.forget(folder)
+        shell.answer, shell.lines = {"changed": count}, [f"Forgot {counted(count)}."]
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def search(
+    query: Annotated[list[str] | None, typer.Argument(metavar="QUERY")] = None,
+    order: Annotated[Order, typer.Option(case_sensitive=False)] = Order.NEWEST,
+    limit: Annotated[int | None, typer.Option(min=0, help="List only so many.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find pictures by words, "a phrase", -unwanted, model:, lora:, seed:, rating:4+,
+    date:2025-03, after:, before:, tag:, board:, folder:, job:, family:ID and
+    is:pick|reject|unflagged|missing|trash."""
+    with gallery_command(as_json) as (shell, gallery):
+        found = gallery.catalogue.search(*query or [], order=order)
+        shell.warn(*found.warnings)
+        entries = _entries(gallery, found.ids[:limit])
+        if as_json:
+            shell.answer = {"total": len(found.ids), "images": [described(e) for e in entries]}
+        elif rows := [_row(entry) for entry in entries]:
+            shell.lines = table([["ID", "STARS", "FLAG", "PROMPT", "PATH"], *rows])
+        shell.say(f"{counted(len(found.ids))} found.")
+
+
+@app.command()
+def show(
+    picture: Annotated[str, typer.Argument(help="Its id or path.")], as_json: JsonFlag = False
+) -> None:
+    """Show a picture's settings, marks, parent and children."""
+    from longbrush.core.library.gallery.settings import settings_of
+
+    with gallery_command(as_json) as (shell, gallery):
+        (entry,) = gallery.catalogue.entries([gallery.catalogue.named(picture)])
+        family = gallery.catalogue.family(entry)
+        parents = gallery.catalogue.entries([family.parent] if family.parent else [])
+        children, settings = gallery.catalogue.entries(family.children), settings_of(entry.facts)
+        shell.answer = described(entry) | {
+            "settings": settings,
+            "parent": described(parents[0]) if parents else None,
+            "children": [described(child) for child in children],
+        }
+        marks = {
+            "Path": f"{entry.path}{' (missing)' if entry.missing else ''}",
+            "Stars": "*" * entry.rating,
+            "Flag": entry.flag.name.lower() if entry.flag else "",
+            "Tags": ", ".join(entry.tags),
+            "Boards": ", ".join(entry.boards),
+        }
+        rows = [[name, value] for name, value in (marks | settings).items() if value]
+        rows += [["Parent", str(e.path)] for e in parents]
+        rows += [["Child", str(e.path)] for e in children]
+        shell.lines = table([[_cell(cell) for cell in row] for row in rows])
+
+
+@app.command("compare")
+def compare_pictures(
+    pictures: Pictures = None, where: Where = None, as_json: JsonFlag = False
+) -> None:
+    """Show the settings in which pictures differ."""
+    from longbrush.core.library.gallery.settings import compare
+
+    with gallery_command(as_json) as (shell, gallery):
+        entries = gallery.catalogue.entries(chosen(gallery, pictures, where))
+        if len(entries) < 2:
+            raise LongbrushError(
+                "bad_value", "One picture has nothing to differ from.", "Give two."
+            )
+        different, same = compare([entry.facts for entry in entries])
+        shell.answer = {"images": [*map(described, entries)], "different": different, "same": same}
+        rows = [[_cell(cell) for cell in (name, *values)] for name, values in different.items()]
+        heading = ["", *(_cell(entry.path.name) for entry in entries)]
+        shell.lines = table([heading, *rows]) if rows else ["Their settings are the same."]
+
+
+@app.command()
+def rate(
+    stars: Annotated[int, typer.Argument(help="1 to 5, or 0 for none.")],
+    pictures: Pictures = None,
+    where: Where = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Give pictures stars."""
+    with gallery_command(as_json) as (shell, gallery):
+        tell(shell, gallery.marks.rate(chosen(gallery, pictures, where), stars))
+
+
+@app.command()
+def flag(
+    name: Annotated[FlagName, typer.Argument(metavar="pick|reject|none", case_sensitive=False)],
+    pictures: Pictures = None,
+    where: Where = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Pick or reject pictures."""
+    with gallery_command(as_json) as (shell, gallery):
+        tell(shell, gallery.marks.flag(chosen(gallery, pictures, where), Flag[name.name]))
+
+
+@app.command()
+def delete(pictures: Pictures = None, where: Where = None, as_json: JsonFlag = False) -> None:
+    """Move pictures to the trash. An imported picture's file stays where it is."""
+    with gallery_command(as_json) as (shell, gallery):
+        tell(shell, gallery.trash.delete(chosen(gallery, pictures, where)))
+
+
+@app.command()
+def restore(pictures: Pictures = None, where: Where = None, as_json: JsonFlag = False) -> None:
+    """Take pictures out of the trash. With --where "*", all of them."""
+    with gallery_command(as_json) as (shell, gallery):
+        tell(shell, gallery.trash.restore(chosen(gallery, pictures, where, "is:trash")))
+
+
+@app.command("empty-trash")
+def empty_trash(yes: Confirmed = False, as_json: JsonFlag = False) -> None:
+    """Delete for good the pictures in the trash. Imported files are not touched."""
+    with gallery_command(as_json) as (shell, gallery):
+        if ids := gallery.catalogue.search("is:trash").ids:
+            _insist(yes, f"This deletes {counted(len(ids))} for good.")
+        emptied = gallery.trash.empty(ids)
+        shell.warn(*emptied.warnings)
+        shell.answer = {"changed": len(emptied.ids), "ids": emptied.ids}
+        shell.lines = [f"Deleted {counted(len(emptied.ids))} for good."]
+
+
+@app.command()
+def export(
+    folder: Annotated[Path, typer.Option("--to", metavar="DIR", help="Where the copies go.")],
+    pictures: Pictures = None,
+    where: Where = None,
+    kind: Annotated[str, typer.Option("--format", metavar="png|jpeg|webp")] = "png",
+    metadata: Annotated[bool, typer.Option(help="Keep the prompt and settings.")] = True,
+    as_json: JsonFlag = False,
+) -> None:
+    """Save copies of pictures."""
+    from longbrush.core.library.gallery.exports import Export, export_pictures
+
+    with gallery_command(as_json) as (shell, gallery):
+        ids, wish = chosen(gallery, pictures, where), Export(folder.expanduser(), kind, metadata)
+        with _progress(shell) as show:
+            exported = export_pictures(
+                gallery.catalogue, ids, wish, lambda n: show(f"Exported {n:,} of {len(ids):,}")
+            )
+        shell.warn(*exported.warnings)
+        images = [{"path": str(copy), "source": str(source)} for source, copy in exported.files]
+        shell.answer, shell.lines = {"images": images}, [image["path"] for image in images]
+
+
+def _insist(confirmed: bool, consequence: str) -> None:
+    if not confirmed:
+        raise LongbrushError("unconfirmed", consequence, "Add --yes to go ahead.")
+
+
+def _summary(shell: Shell, report: "Report") -> dict[str, object]:
+    counts = asdict(report)
+    # Not through `warn`, which looks for each among all that came before.
+    shell.warnings += counts.pop("warnings")
+    for warning in report.warnings:
+        shell.say(f"Warning: {warning}")
+    del counts["done"], counts["total"], counts["stopped"]
+    return counts | {"folder": str(report.folder)}
+
+
+def _entries(gallery: "Gallery", ids: Sequence[int]) -> Iterator["Entry"]:
+    return (entry for some in batches(ids) for entry in gallery.catalogue.entries(some))
+
+
+def _cell(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def _row(entry: "Entry") -> list[str]:
+    flag = "missing" if entry.missing else entry.flag.name.lower() if entry.flag else ""
+    prompt = _cell(entry.facts.prompt or "")[:50]
+    return [str(entry.id), "*" * entry.rating, flag, prompt, printable(str(entry.path))]
+
+
+@contextmanager
+def _progress(shell: Shell) -> Iterator[Callable[[str], None]]:
+    """One live line on a terminal, and a line now and then in a log."""
+    live, shown_at = sys.stderr.isatty(), 0.0
+
+    def show(text: str) -> None:
+        nonlocal shown_at
+        if live:
+            print(f"\r{_cell(text)[:78]:78}", end="", file=sys.stderr, flush=True)
+        elif time.monotonic() - shown_at > LOG_INTERVAL_S:
+            shown_at = time.monotonic()
+            shell.say(text)
+
+    try:
+        yield show
+    finally:
+        if live:
+            print(f"\r{'':78}\r", end="", file=sys.stderr, flush=True)

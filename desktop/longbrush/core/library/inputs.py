@@ -1,6 +1,7 @@
 """Pictures that jobs start from. Each is copied, so that a job outlives the file it was given."""
 
 import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,8 +22,10 @@ class Input(NamedTuple):
 
 
 class Inputs:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(
+        self, folder: Path, note_hash: Callable[[Path, str], object] = lambda path, sha256: None
+    ) -> None:
+        self._folder, self._note_hash = folder, note_hash
 
     def path_of(self, sha256: str) -> Path:
         return self._folder / f"{sha256}.png"
@@ -30,6 +33,7 @@ class Inputs:
     def picture(self, source: Path) -> Input:
         """Upright, in RGB, and with any transparency laid over white."""
         picture, origin = _open(source)
+        self._note_hash(source, origin)
         if picture.has_transparency_data:
             picture = Image.alpha_composite(
                 Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")

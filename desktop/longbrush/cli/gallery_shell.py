@@ -1,0 +1,79 @@
+"""What the `gallery` commands share: choosing pictures, and describing them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from longbrush.cli.shell import Shell, command
+from longbrush.core.library.gallery.change import Change
+from longbrush_agent.contract.errors import LongbrushError, printable
+
+if TYPE_CHECKING:
+    from longbrush.core.library.gallery.catalogue import Entry
+    from longbrush.core.library.gallery.gallery import Gallery
+
+Pictures = Annotated[
+    list[str] | None, typer.Argument(metavar="[PICTURE]...", help="Ids or paths of pictures.")
+]
+Where = Annotated[
+    str | None, typer.Option(metavar="QUERY", help="Every picture that this search finds.")
+]
+
+
+@contextmanager
+def gallery_command(as_json: bool) -> Iterator[tuple[Shell, "Gallery"]]:
+    from longbrush.core.library.gallery.gallery import Gallery
+
+    with command(as_json) as shell:
+        yield shell, Gallery(shell.studio.library.database, shell.studio.home)
+
+
+def chosen(
+    gallery: "Gallery", pictures: list[str] | None, where: str | None, shelf: str = ""
+) -> list[int]:
+    if not pictures and where is None:
+        remedy = "Give ids or paths, or --where with a search."
+        raise LongbrushError("no_pictures", "No pictures were named.", remedy)
+    ids = [gallery.catalogue.named(picture) for picture in pictures or []]
+    if where is not None:
+        found = gallery.catalogue.search(shelf, where)
+        if found.warnings:  # changing pictures is no time for a guess
+            raise LongbrushError("bad_query", found.warnings[0], "Nothing was changed.")
+        if not shelf and not found.narrowed and where != "*":
+            message = "That search would choose every picture."
+            raise LongbrushError("bad_query", message, 'Give --where "*" if that is meant.')
+        ids += found.ids
+    return list(dict.fromkeys(ids))
+
+
+def tell(shell: Shell, change: Change) -> None:
+    shell.answer = {"changed": len(change.ids), "ids": change.ids}
+    shell.lines = [printable(f"{change.title}.")]
+
+
+def described(entry: "Entry") -> dict[str, object]:
+    facts = entry.facts
+    return {
+        "id": entry.id,
+        "path": str(entry.path),
+        "prompt": facts.prompt,
+        "negative_prompt": facts.negative_prompt,
+        "seed": facts.seed,
+        "steps": facts.steps,
+        "cfg": facts.cfg,
+        "sampler": facts.sampler,
+        "model": facts.model,
+        "loras": [{"name": lora.name, "weight": lora.weight} for lora in facts.loras],
+        "width": facts.width,
+        "height": facts.height,
+        "date": entry.made_at.isoformat(),
+        "rating": entry.rating,
+        "flag": entry.flag.name.lower() if entry.flag else None,
+        "tags": entry.tags,
+        "boards": entry.boards,
+        "job": entry.job,
+        "missing": entry.missing,
+        "trashed": entry.trashed,
+    }

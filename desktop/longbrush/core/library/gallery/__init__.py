@@ -1,0 +1,1 @@
+"""One index over drawn and imported pictures: search, marks, the trash and import."""

@@ -1,0 +1,203 @@
+"""Reading the index: searches give ids, and details are fetched only for what is looked at."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from longbrush.core.library.database import Database
+from longbrush.core.library.gallery.index import AMONG, Flag, Index, Kind, Order, batches, listed
+from longbrush.core.library.gallery.places import Places, State
+from longbrush.core.library.gallery.query import MAX_RATING, TRASH, QueryReader
+from longbrush.core.library.metadata.facts import Facts
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import hash_file
+
+_FACTS = msgspec.json.Decoder(Facts)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A picture in the gallery. `job` is None for an imported one."""
+
+    id: int
+    path: Path
+    job: str | None
+    made_at: datetime
+    size_bytes: int
+    fingerprint: int
+    rating: int
+    flag: Flag
+    trashed: bool
+    missing: bool
+    facts: Facts
+    tags: tuple[str, ...]
+    boards: tuple[str, ...]
+
+
+class Found(NamedTuple):
+    ids: list[int]
+    warnings: list[str]
+    narrowed: bool  # whether the query asked for anything
+    in_trash: bool
+
+
+class Family(NamedTuple):
+    parent: int | None
+    children: list[int]
+
+
+class Overview(NamedTuple):
+    """How many pictures each shelf, board, tag and imported folder holds."""
+
+    shelves: dict[str, int]
+    boards: dict[str, int]
+    tags: dict[str, int]
+    folders: dict[Path, int]
+
+
+class Catalogue:
+    def __init__(self, database: Database, index: Index, places: Places) -> None:
+        self._db, self._index, self._places = database, index, places
+        self._reader = QueryReader(database, places)
+
+    def search(self, *texts: str, order: Order = Order.NEWEST) -> Found:
+        query = self._reader.read(*texts)
+        select = f"FROM images INDEXED BY images_in_order WHERE {query.where} ORDER BY made_s, id"
+        if order == Order.BEST:  # six buckets are filled in half the time that SQLite sorts in
+            rated = self._index.ids(f"SELECT id * 8 + rating AS id {select}", query.values)
+            buckets: list[list[int]] = [[] for _ in range(MAX_RATING + 1)]
+            for both in rated:
+                buckets[both & 7].append(both >> 3)
+            ids = [each for bucket in buckets for each in bucket]
+        else:
+            ids = self._index.ids(f"SELECT id {select}", query.values)
+        if order != Order.OLDEST:
+            ids.reverse()
+        in_trash = query.state == State.TRASHED
+        return Found(ids, query.warnings, bool(query.conditions) or in_trash, in_trash)
+
+    def entries(self, ids: Sequence[int]) -> list[Entry]:
+        """In the order given, without any that have been deleted."""
+        found: dict[int, Entry] = {}
+        for some in batches(ids):
+            labels: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+            for picture_id, kind, name in self._db.query(
+                "SELECT image, kind, name FROM labelled CROSS JOIN labels ON labels.id = label"
+                f" WHERE image {AMONG} AND kind IN ('tag', 'board') ORDER BY folded",
+                [listed(some)],
+            ):
+                labels[picture_id, kind].append(name)
+            sql = f"SELECT * FROM images JOIN image_details ON image = id WHERE id {AMONG}"
+            for row in self._db.query(sql, [listed(some)]):
+                tags, boards = labels[row["id"], Kind.TAG], labels[row["id"], Kind.BOARD]
+                found[row["id"]] = self._entry(row, tuple(tags), tuple(boards))
+        return [found[each] for each in ids if each in found]
+
+    def files(self, ids: Sequence[int]) -> list[Path]:
+        """Of those that are not known to be missing. It is much cheaper than `entries`."""
+        select = f"SELECT id, job, path, state FROM images WHERE id {AMONG} AND NOT missing"
+        rows = (row for some in batches(ids) for row in self._db.query(select, [listed(some)]))
+        paths = {row["id"]: self._path(row) for row in rows}
+        return [paths[each] for each in ids if each in paths]
+
+    def named(self, id_or_path: str) -> int:
+        """The picture that a command means."""
+        found: list[int] = []
+        select = f"SELECT id FROM images WHERE state != {State.DELETED:d} AND"
+        if id_or_path.isascii() and id_or_path.isdigit():
+            found = self._index.ids(f"{select} id = ?", [id_or_path])
+        with contextlib.suppress(ValueError, OSError, RuntimeError):
+            path = Path(id_or_path).expanduser()
+            if path.parent.parent == self._places.trash:
+                found = found or [self.named(path.name.partition("-")[0])]
+            for real in (path.parent.resolve() / path.name, path.resolve()):
+                for missing in (0, 1):
+                    found = found or self._index.ids(
+                        f"{select} missing = {missing} AND path = ?",
+                        [self._places.key(real.as_posix())],
+                    )
+        if not found:
+            remedy = "Give an id or a path that `longbrush gallery search` shows."
+            raise LongbrushError("unknown_picture", f"{id_or_path} is not in the gallery.", remedy)
+        return found[0]
+
+    def family(self, entry: Entry) -> Family:
+        """An imported picture is hashed when its family is first asked for."""
+        rows = self._db.query("SELECT sha256, parent_sha256 FROM images WHERE id = ?", [entry.id])
+        sha256, parent_sha256 = rows[0] if rows else (None, None)
+        if sha256 is None and not entry.missing:
+            with contextlib.suppress(OSError):
+                sha256 = hash_file(entry.path)
+                self._db.query("UPDATE images SET sha256 = ? WHERE id = ?", [sha256, entry.id])
+        select = "SELECT id FROM images WHERE +state = 0 AND {} = ? ORDER BY missing, id"
+        parents = self._index.ids(select.format("sha256"), [parent_sha256])
+        children = self._index.ids(select.format("parent_sha256"), [sha256])
+        return Family(next(iter(parents), None), children)
+
+    def overview(self) -> Overview:
+        counts = self._db.query(
+            "SELECT count(*), total(flag = 1), total(flag = -1), count(job), total(missing),"
+            " (SELECT count(*) FROM images WHERE state = 1) FROM images WHERE state = 0"
+        )[0]
+        shelves = ("", "is:pick", "is:reject", "is:drawn", "is:missing", TRASH)
+        return Overview(
+            dict(zip(shelves, map(int, counts), strict=True)),
+            self.labels(Kind.BOARD),
+            self.labels(Kind.TAG),
+            {folder: self._count_under(folder) for folder in self.folders()},
+        )
+
+    def labels(self, kind: Kind) -> dict[str, int]:
+        """Every board, or every tag that a picture has, with its count."""
+        count = "SELECT count(*) FROM labelled WHERE label = labels.id"
+        rows = self._db.query(
+            f"SELECT name, ({count} AND image NOT IN (SELECT id FROM images WHERE state = 1))"
+            " FROM labels WHERE kind = ? ORDER BY folded",
+            [kind],
+        )
+        return {name: count for name, count in rows if count or kind == Kind.BOARD}
+
+    def folders(self) -> list[Path]:
+        rows = self._db.query("SELECT path FROM imported_folders ORDER BY path")
+        return [Path(row[0]) for row in rows]
+
+    def _count_under(self, folder: Path) -> int:
+        sql = (
+            "SELECT count(*) FROM images WHERE missing = {} AND path >= ? AND path < ?"
+            " AND +id NOT IN (SELECT id FROM images WHERE state > 0)"
+        )
+        return sum(
+            self._db.query(sql.format(missing), span)[0][0]
+            for span in self._places.spans(folder)
+            for missing in (0, 1)
+        )
+
+    def _path(self, row: Any) -> Path:
+        if row["state"] == State.TRASHED and self._places.is_ours(row["job"], row["path"]):
+            put_away = self._places.in_trash(row["id"], row["path"])
+            if put_away.exists():
+                return put_away
+        return self._places.path(row["path"])
+
+    def _entry(self, row: Any, tags: tuple[str, ...], boards: tuple[str, ...]) -> Entry:
+        return Entry(
+            row["id"],
+            self._path(row),
+            row["job"],
+            datetime.fromtimestamp(row["made_s"]),
+            row["size"],
+            row["fingerprint"],
+            row["rating"],
+            Flag(row["flag"]),
+            row["state"] == State.TRASHED,
+            bool(row["missing"]),
+            _FACTS.decode(row["facts"]),
+            tags,
+            boards,
+        )

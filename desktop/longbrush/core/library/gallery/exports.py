@@ -1,0 +1,53 @@
+"""Exporting many pictures, of which one that fails stops no other."""
+
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from longbrush.core.library.export import export_picture
+from longbrush.core.library.gallery.catalogue import Catalogue
+from longbrush.core.library.gallery.index import batches
+from longbrush_agent.contract.errors import LongbrushError
+
+
+class Export(NamedTuple):
+    folder: Path
+    format: str
+    with_metadata: bool
+
+
+class Exported(NamedTuple):
+    """`files` pairs each source with its copy."""
+
+    files: list[tuple[Path, Path]]
+    warnings: list[str]
+
+
+def export_pictures(
+    catalogue: Catalogue,
+    ids: Sequence[int],
+    wish: Export,
+    on_progress: Callable[[int], object] = lambda done: None,
+    stop: threading.Event | None = None,
+) -> Exported:
+    """It raises if nothing could be exported, or once the folder cannot be written."""
+    exported, failure = Exported([], []), None
+    entries = (entry for some in batches(ids) for entry in catalogue.entries(some))
+    for done, entry in enumerate(entries, 1):
+        if stop and stop.is_set():
+            break
+        try:
+            if entry.missing:  # another picture may have its name by now
+                message = f"{entry.path} has been moved or deleted."
+                raise LongbrushError("bad_picture", message, "Import the folder that it is in now.")
+            exported.files.append((entry.path, export_picture(entry.path, *wish)))
+        except LongbrushError as error:
+            if error.problem.transient:
+                raise
+            failure = error
+            exported.warnings.append(str(error))
+        on_progress(done)
+    if failure and not exported.files:
+        raise failure
+    return exported

@@ -1,0 +1,321 @@
+"""Indexing folders in place. Files are only read, and only those that are new or have changed.
+
+Files are read outside of any transaction and stored in small batches, so that other work goes on
+and an import that is stopped keeps what it has done.
+"""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from longbrush.core.library.database import Database
+from longbrush.core.library.gallery.index import AMONG, BATCH, Index, batches, listed
+from longbrush.core.library.gallery.places import Places, State, fingerprint_at, is_there
+from longbrush.core.library.gallery.relink import UNMARKED, Relinker
+from longbrush.core.library.gallery.walk import File, walk
+from longbrush.core.library.metadata.facts import Facts
+from longbrush.core.library.metadata.read import read_picture
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import hash_file
+
+READ_AT_ONCE = 250
+LATEST_S = 32_000_000_000  # Windows has no later dates, and none before 1970
+DAY_S = 86_400
+
+
+@dataclass
+class Report:
+    """`total` is None while the folder is being listed, and `done` then counts what was found."""
+
+    folder: Path
+    done: int = 0
+    total: int | None = None
+    added: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    moved: int = 0
+    gone: int = 0  # of which the user had said nothing, so they left the index
+    missing: int = 0
+    left_out: int = 0  # deleted from the gallery earlier
+    skipped: int = 0
+    stopped: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def stage(self) -> str:
+        name = self.folder.name or self.folder
+        if self.total is None:
+            return f"Looking through {name}: {self.done:,} found"
+        return f"Reading {name}: {self.done:,} of {self.total:,}"
+
+    def __str__(self) -> str:
+        counts = {
+            "added": self.added,
+            "updated": self.updated,
+            "moved": self.moved,
+            "unchanged": self.unchanged,
+            "no longer there": self.gone + self.missing,
+            "deleted earlier and left out": self.left_out,
+            "unreadable and skipped": self.skipped,
+        }
+        told = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        name = f"{self.folder.name or self.folder}{' (stopped early)' if self.stopped else ''}"
+        return f"{name}: {told or 'no pictures'}."
+
+
+class _Known(NamedTuple):
+    id: int
+    size: int
+    modified_ns: int
+    fingerprint: int
+    state: int
+    job: str | None
+
+
+class _Read(NamedTuple):
+    file: File
+    fingerprint: int
+    facts: Facts
+    sha256: str | None
+
+
+Watcher = Callable[[Report], object]
+
+
+class Importer:
+    def __init__(self, database: Database, index: Index, places: Places) -> None:
+        self._db, self._index, self._places = database, index, places
+
+    def add(
+        self,
+        folder: Path,
+        watcher: Watcher = lambda report: None,
+        stop: threading.Event | None = None,
+        again: bool = False,
+    ) -> Report:
+        """`again` brings back the pictures that were deleted from the gallery."""
+        folder = _checked(folder)
+        if not any(map(folder.is_relative_to, self._folders())):
+            with self._index.changing():
+                self._db.query("INSERT OR IGNORE INTO imported_folders VALUES (?)", [str(folder)])
+        if again:
+            self._readmit(folder)
+        return self._scan({folder: True}, watcher, stop or threading.Event())[0]
+
+    def rescan(
+        self, watcher: Watcher = lambda report: None, stop: threading.Event | None = None
+    ) -> list[Report]:
+        """Every imported folder, and Longbrush's own for pictures that were moved or removed."""
+        folders = dict.fromkeys(self._folders(), True)
+        own = self._places.pictures.resolve()
+        if own.is_dir() and not any(map(own.is_relative_to, folders)):
+            folders[own] = False
+        return self._scan(folders, watcher, stop or threading.Event())
+
+    def forget(self, folder: Path) -> int:
+        """Drop a folder's imported pictures from the index, with their marks."""
+        folder, folders = folder.expanduser().resolve(), self._folders()
+        if folder not in folders:
+            remedy = "`longbrush gallery folders` shows those that were."
+            raise LongbrushError("unknown_folder", f"{folder} was not imported.", remedy)
+        others = [other for other in folders if other != folder]
+        shared = {each for other in others for each in self._imported_under(other)}
+        ids = [each for each in self._imported_under(folder) if each not in shared]
+        for some in batches(ids):
+            with self._index.changing():
+                self._index.drop(some)
+        with self._index.changing():
+            self._db.query("DELETE FROM imported_folders WHERE path = ?", [str(folder)])
+        return len(ids)
+
+    def _scan(
+        self, folders: dict[Path, bool], watcher: Watcher, stop: threading.Event
+    ) -> list[Report]:
+        """With each folder, whether to take in pictures that the index has never seen."""
+        reports: list[Report] = []
+        added: dict[int, Report] = {}
+        for folder, take_new in folders.items():
+            reports.append(report := Report(folder))
+            fresh = self._compare(report, watcher, stop)
+            if not take_new:
+                fresh = self._only_lost(fresh)
+            fresh.sort(key=lambda file: (file.modified_ns, file.key))
+            report.done, report.total = 0, len(fresh)
+            watcher(report)
+            for files in batches(fresh, READ_AT_ONCE):
+                if stop.is_set():
+                    break
+                added |= dict.fromkeys(self._store([*self._read(files, report)], report), report)
+                report.done += len(files)
+                watcher(report)
+            report.stopped = stop.is_set()
+        self._settle(reports, added, stop.is_set())
+        return reports
+
+    def _compare(self, report: Report, watcher: Watcher, stop: threading.Event) -> list[File]:
+        """Mark what is no longer where it was, and return the files that have no row."""
+        known, away = self._known(report.folder, False), self._known(report.folder, True)
+        fresh, lost, seen_again = [], [], []
+        for file in walk(report.folder, self._places, report.warnings.append):
+            report.done += 1
+            if report.done % BATCH == 0:
+                watcher(report)
+            if stop.is_set():
+                return []
+            present = known.pop(file.key, None)
+            row = present or away.get(file.key)
+            untouched = row and (row.size, row.modified_ns) == (file.size, file.modified_ns)
+            if row and (untouched or self._holds(file, row.size, row.fingerprint)):
+                report.unchanged += row.state == State.KEPT
+                report.left_out += row.state != State.KEPT
+                seen_again += [] if present and untouched else [(file.modified_ns, row.id)]
+            else:
+                fresh.append(file)
+                lost += [present.id] if present else []
+        lost += [
+            row.id
+            for key, row in known.items()
+            if not (row.state == State.TRASHED and self._places.is_ours(row.job, key))
+            and not is_there(self._places.path(key))  # a hidden folder can be imported by name
+        ]
+        self._note(lost, seen_again)
+        return fresh
+
+    def _note(self, lost: list[int], seen_again: list[tuple[int, int]]) -> None:
+        for some in batches(lost):
+            with self._index.changing():
+                self._db.query(f"UPDATE images SET missing = 1 WHERE id {AMONG}", [listed(some)])
+        for pairs in batches(seen_again):
+            with self._index.changing():
+                for pair in pairs:
+                    sql = "UPDATE OR IGNORE images SET missing = 0, modified_ns = ? WHERE id = ?"
+                    self._db.query(sql, pair)
+
+    def _holds(self, file: File, size: int, fingerprint: int) -> bool:
+        try:
+            return file.size == size and fingerprint_at(self._places.path(file.key)) == fingerprint
+        except OSError:
+            return False
+
+    def _known(self, folder: Path, missing: bool) -> dict[str, _Known]:
+        known: dict[str, _Known] = {}
+        for start, stop in self._places.spans(folder):
+            while rows := self._db.query(
+                "SELECT path, id, size, modified_ns, fingerprint, state, job FROM images"
+                f" WHERE missing = {missing:d} AND path > ? AND path < ?"
+                " AND NOT (job IS NOT NULL AND state = 2 AND missing) ORDER BY path LIMIT ?",
+                [start, stop, 4 * BATCH],
+            ):
+                known |= {key: _Known(*rest) for key, *rest in rows}
+                start = rows[-1][0]
+        return known
+
+    def _only_lost(self, files: list[File]) -> list[File]:
+        """Those that may be a missing picture, moved or edited."""
+        rows = self._db.query(
+            "SELECT path, size, fingerprint FROM images WHERE missing = 1 AND +state = 0"
+        )
+        keys, by_size = {row[0] for row in rows}, defaultdict(list)
+        for _, size, fingerprint in rows:
+            by_size[size].append(fingerprint)
+        return [
+            file
+            for file in files
+            if file.key in keys or any(self._holds(file, file.size, f) for f in by_size[file.size])
+        ]
+
+    def _read(self, files: Sequence[File], report: Report) -> Iterator[_Read]:
+        for file in files:
+            path = self._places.path(file.key)
+            try:
+                facts = read_picture(path)
+                # Only Longbrush's pictures name a parent, so only they are worth hashing now.
+                sha256 = hash_file(path) if facts.recipe else None
+                yield _Read(file, fingerprint_at(path), facts, sha256)
+            except LongbrushError as error:
+                report.skipped += 1
+                report.warnings.append(f"{error.problem.message} It was skipped.")
+            except OSError as error:
+                report.skipped += 1
+                report.warnings.append(f"{path} cannot be read: {error.strerror}. It was skipped.")
+
+    def _store(self, found: list[_Read], report: Report) -> list[int]:
+        added: list[int] = []
+        if not found:
+            return added
+        with self._index.changing():
+            for file, mark, facts, sha256 in found:
+                made_s = min(max(file.modified_ns // 10**9, DAY_S), LATEST_S)
+                seed = None if facts.seed is None else str(facts.seed)
+                # Ignored if another process has indexed the file meanwhile.
+                rows = self._db.query(
+                    "INSERT OR IGNORE INTO images (path, size, modified_ns, fingerprint, made_s,"
+                    " seed, sha256, parent_sha256) VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+                    [*file, mark, made_s, seed, sha256, facts.recipe and facts.recipe.parent],
+                )
+                if rows:
+                    self._index.describe(rows[0][0], facts, file.key)
+                    added.append(rows[0][0])
+        report.added += len(added)
+        report.unchanged += len(found) - len(added)
+        return added
+
+    def _settle(self, reports: list[Report], added: dict[int, Report], stopped: bool) -> None:
+        """Find the lost among the new. That comes last, so that a move between folders is seen."""
+        for link in Relinker(self._db, self._index, self._places).relink(added):
+            if report := added.get(link.found["id"]):
+                report.added -= 1
+                report.updated += link.edited
+                report.moved += not link.edited
+        for report in reports:
+            # A drive that is unplugged will come back, and its pictures need not be read again.
+            if not stopped and os.path.isdir(report.folder):  # noqa: PTH112 (never raises)
+                for some in batches(self._under(report.folder, f"missing = 1 AND {UNMARKED}")):
+                    with self._index.changing():
+                        select = f"SELECT id FROM images WHERE id {AMONG} AND {UNMARKED}"
+                        self._index.drop(self._index.ids(select, [listed(some)]))
+                    report.gone += len(some)
+            report.missing = len(self._under(report.folder, "missing = 1 AND +state = 0"))
+
+    def _readmit(self, folder: Path) -> None:
+        deleted = self._under(folder, "missing = 0 AND job IS NULL AND +state = 2")
+        drawn = self._under(folder, "missing = 0 AND job IS NOT NULL AND +state = 2")
+        trashed = self._under(folder, "missing = 0 AND job IS NULL AND +state = 1")
+        with self._index.changing():
+            self._index.drop(deleted)
+            # A drawn picture's row must stay, so it only lets go of the file.
+            sql = f"UPDATE images SET missing = 1, fingerprint = id WHERE id {AMONG}"
+            self._db.query(sql, [listed(drawn)])
+            self._db.query(f"UPDATE images SET state = 0 WHERE id {AMONG}", [listed(trashed)])
+
+    def _imported_under(self, folder: Path) -> list[int]:
+        return [
+            each
+            for missing in (0, 1)
+            for each in self._under(folder, f"missing = {missing} AND job IS NULL")
+        ]
+
+    def _under(self, folder: Path, condition: str) -> list[int]:
+        sql = f"SELECT id FROM images WHERE {condition} AND path >= ? AND path < ?"
+        return [each for span in self._places.spans(folder) for each in self._index.ids(sql, span)]
+
+    def _folders(self) -> list[Path]:
+        return [Path(row[0]) for row in self._db.query("SELECT path FROM imported_folders")]
+
+
+def _checked(folder: Path) -> Path:
+    try:
+        folder = folder.expanduser().resolve()
+        str(folder).encode()
+        next(folder.iterdir(), None)
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = getattr(error, "strerror", None) or "its path cannot be used"
+        remedy = "Give the folder that holds the pictures."
+        raise LongbrushError(
+            "bad_folder", f"{folder} cannot be imported: {cause}.", remedy
+        ) from error
+    return folder

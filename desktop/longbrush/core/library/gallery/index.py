@@ -1,0 +1,135 @@
+"""Writing the index: what a picture says, the words that find it, and its labels."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum, StrEnum
+from pathlib import PurePosixPath
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from longbrush.core.library.database import Database
+from longbrush.core.library.metadata.facts import Facts
+
+T = TypeVar("T")
+BATCH = 500  # rows in one transaction: few enough that a new picture never waits long for the lock
+AMONG = "IN (SELECT value FROM json_each(?))"
+# Scripts that put no space between words, and emoji. Each such character is indexed as a word.
+_UNSPACED = re.compile(
+    "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u2190-\u2bff\u2e80-\u9fff\uac00-\ud7af"
+    "\uf900-\ufaff\U0001f000-\U0003ffff])"
+)
+_NOT_TEXT = re.compile("[\0\ud800-\udfff\ufe0f\u200d]")
+
+
+class Kind(StrEnum):
+    BOARD = "board"
+    TAG = "tag"
+    MODEL = "model"
+    LORA = "lora"
+
+
+class Flag(IntEnum):
+    REJECT = -1
+    NONE = 0
+    PICK = 1
+
+
+class Order(StrEnum):
+    NEWEST = "newest"
+    OLDEST = "oldest"
+    BEST = "best"
+
+
+class Revisions(NamedTuple):
+    gallery: int
+    history: int
+
+
+def folded(text: str) -> str:
+    """The form in which names and words are compared."""
+    return " ".join(unicodedata.normalize("NFKC", _NOT_TEXT.sub("", text)).casefold().split())
+
+
+def as_words(text: str) -> str:
+    return text.lower() if text.isascii() else _UNSPACED.sub(r" \1 ", folded(text))
+
+
+def listed(ids: Iterable[int]) -> str:
+    """The value for `AMONG`."""
+    return msgspec.json.encode(list(ids)).decode()
+
+
+def batches(items: Sequence[T], size: int = BATCH) -> Iterator[Sequence[T]]:
+    return (items[at : at + size] for at in range(0, len(items), size))
+
+
+class Index:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    @contextmanager
+    def changing(self, history: bool = False) -> Iterator[None]:
+        """A transaction that open windows notice. `history`: drawn pictures leave or move."""
+        with self._db.transaction():
+            yield
+            self._db.query(
+                "UPDATE image_revisions SET gallery = gallery + 1, history = history + ?", [history]
+            )
+
+    def revisions(self) -> Revisions:
+        return Revisions(*self._db.query("SELECT gallery, history FROM image_revisions")[0])
+
+    def ids(self, select: str, values: Sequence[object] = ()) -> list[int]:
+        """The `id` column, as one JSON array: 100,000 row objects would take longer than the
+        search, and hold the interpreter meanwhile."""
+        array = self._db.query(f"SELECT json_group_array(id) FROM ({select})", values)[0][0]
+        return msgspec.json.decode(array, type=list[int])
+
+    def describe(self, picture_id: int, facts: Facts, key: str | None = None) -> None:
+        """Store a picture's facts. With `key`, its file's name finds it too."""
+        encoded = msgspec.json.encode(facts).decode()
+        self._db.query(
+            "INSERT INTO image_details (image, facts) VALUES (?, ?)", [picture_id, encoded]
+        )
+        names = [(Kind.LORA, lora.name) for lora in facts.loras if lora.name]
+        names += [(Kind.MODEL, facts.model)] if facts.model else []
+        words = [facts.prompt or "", *(name for _, name in names)]
+        words += [PurePosixPath(key).stem] if key else []
+        self._db.query(
+            "INSERT INTO image_words (rowid, words) VALUES (?, ?)",
+            [picture_id, as_words("\n".join(words))],
+        )
+        for kind, name in names:
+            self._db.query(
+                "INSERT OR IGNORE INTO labelled VALUES (?, ?)", [self.label(kind, name), picture_id]
+            )
+
+    def undescribe(self, ids: Sequence[int]) -> None:
+        """Drop what `describe` stored."""
+        among = [listed(ids)]
+        self._db.query(f"DELETE FROM image_details WHERE image {AMONG}", among)
+        self._db.query(f"DELETE FROM image_words WHERE rowid {AMONG}", among)
+        self._db.query(
+            f"DELETE FROM labelled WHERE image {AMONG} AND"
+            " (SELECT kind FROM labels WHERE id = label) IN ('model', 'lora')",
+            among,
+        )
+
+    def drop(self, ids: Sequence[int]) -> None:
+        """Leave no trace of imported pictures. A drawn picture's row must stay."""
+        self._db.query(f"DELETE FROM image_words WHERE rowid {AMONG}", [listed(ids)])
+        self._db.query(f"DELETE FROM images WHERE id {AMONG}", [listed(ids)])
+
+    def find_label(self, kind: Kind, name: str) -> int | None:
+        sql = "SELECT id FROM labels WHERE kind = ? AND folded = ?"
+        return next((row[0] for row in self._db.query(sql, [kind, folded(name)])), None)
+
+    def label(self, kind: Kind, name: str) -> int:
+        """Made if need be. Call it in a transaction."""
+        sql = "INSERT INTO labels (kind, name, folded) VALUES (?, ?, ?) RETURNING id"
+        return self.find_label(kind, name) or int(
+            self._db.query(sql, [kind, name, folded(name)])[0][0]
+        )

@@ -1,0 +1,205 @@
+"""What is typed into the search box, as SQL. No text is an error, and none reaches SQL unbound."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from pathlib import Path
+
+from longbrush.core.library.database import Database
+from longbrush.core.library.gallery.index import as_words, folded
+from longbrush.core.library.gallery.places import Places, State
+
+MAX_TERMS = 60
+MAX_RATING = 5
+TRASH = "is:trash"
+_TERM = re.compile(r'(-(?=\S))?(?:([A-Za-z]+):\s*)?(?:"((?:[^"]|"")*)"?(\*?)|(\S*))')
+_COMPARISON = re.compile(r"(>=|<=|>|<|=)?(.*?)(\+)?", re.DOTALL)
+_DATE = re.compile(r"(\d{4})(?:[-/.](\d\d?)(?:[-/.](\d\d?))?)?", re.ASCII)
+_LABELLED = "SELECT image FROM labelled WHERE label IN (SELECT id FROM labels WHERE {})"
+_WORDS = "SELECT rowid FROM image_words WHERE image_words MATCH ?"
+_FAMILY = """WITH RECURSIVE kin (id, own, parent) AS (
+    SELECT id, sha256, parent_sha256 FROM images WHERE id = ?
+    UNION SELECT images.id, sha256, parent_sha256 FROM kin JOIN images ON sha256 = parent
+    UNION SELECT images.id, sha256, parent_sha256 FROM kin JOIN images ON parent_sha256 = own
+    UNION SELECT images.id, sha256, parent_sha256 FROM kin JOIN images ON parent_sha256 = parent
+) SELECT id FROM kin"""
+_STATES = {
+    "pick": "flag = 1",
+    "reject": "flag = -1",
+    "unflagged": "flag = 0",
+    "rated": "rating > 0",
+    "unrated": "rating = 0",
+    "drawn": "job IS NOT NULL",
+    "imported": "job IS NULL",
+    "missing": "missing = 1",
+}
+_SYNONYMS = {"picked": "pick", "rejected": "reject", "none": "unflagged", "trashed": "trash"}
+_DATE_HINT = "a date such as 2025-03-14, 2025-03, today or 2025-01..2025-06"
+_HINTS = {
+    "seed": "a whole number",
+    "family": "a picture's id",
+    "rating": "0 to 5 stars, such as 4, 3+, <2 or 2..4",
+    "is": f"one of {', '.join(_STATES)}, trash",
+    "flag": "pick, reject or none",
+    "folder": "a folder's path",
+    "date": _DATE_HINT,
+    "after": _DATE_HINT,
+    "before": _DATE_HINT,
+}
+Condition = tuple[str, list[object]]
+Span = tuple[int, int]
+
+
+@dataclass
+class Query:
+    state: State = State.KEPT
+    conditions: list[str] = field(default_factory=list)
+    values: list[object] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def where(self) -> str:
+        return " AND ".join([f"state = {self.state:d}", *self.conditions])
+
+
+def term(key: str, value: str) -> str:
+    """The text that searches for exactly this value."""
+    return '{}:"{}"'.format(key, value.replace('"', '""'))
+
+
+class QueryReader:
+    """Conditions say `+id`, so that SQLite walks the index that is already in order."""
+
+    def __init__(self, database: Database, places: Places) -> None:
+        self._db, self._places = database, places
+        self._fields: dict[str, Callable[[str], Condition]] = {
+            "model": lambda name: _label("kind = 'model' AND instr(folded, ?)", name),
+            "lora": lambda name: _label("kind = 'lora' AND instr(folded, ?)", name),
+            "tag": lambda name: _label("kind = 'tag' AND folded = ?", name),
+            "board": lambda name: _label("kind = 'board' AND folded = ?", name),
+            "seed": lambda text: ("seed IS ?", [str(int(text))]),
+            "rating": lambda text: _within("rating", text, _stars),
+            "date": lambda text: _within("made_s", text, _period),
+            "after": lambda text: _within("made_s", f">={text}", _period),
+            "before": lambda text: _within("made_s", f"<{text}", _period),
+            "job": lambda start: ("instr(coalesce(job, ''), ?) = 1", [start.lower()]),
+            "family": lambda text: (f"+id IN ({_FAMILY})", [str(int(text))]),
+            "is": _state,
+            "flag": _state,
+            "folder": self._folder,
+        }
+
+    def read(self, *texts: str) -> Query:
+        """Each text is read by itself, so that an open quote in one cannot swallow the next."""
+        query = Query()
+        terms = [found for text in texts for found in _TERM.finditer(_typed(text)) if found[0]]
+        if len(terms) > MAX_TERMS:
+            query.warnings.append(f"Only the first {MAX_TERMS} words were searched for.")
+        for found in terms[:MAX_TERMS]:
+            if condition := self._condition(query, found):
+                query.conditions.append(f"{'NOT ' if found[1] else ''}({condition[0]})")
+                query.values += condition[1]
+        return query
+
+    def _condition(self, query: Query, found: re.Match[str]) -> Condition | None:
+        _, key, quoted, star, bare = found.groups()
+        key, value = (key or "").lower(), bare if quoted is None else quoted.replace('""', '"')
+        if key == "is" and _SYNONYMS.get(value.lower(), value.lower()) == "trash":
+            query.state = State.KEPT if found[1] else State.TRASHED
+            return None
+        if key in self._fields:
+            try:
+                return self._fields[key](value) if value.strip() else None
+            except (ValueError, OverflowError, OSError, RuntimeError):
+                query.warnings.append(
+                    f"{key}: takes {_HINTS[key]}, so {found[0]} is taken as words."
+                )
+        text = f"{key}:{value}" if key else value
+        prefix = bool(star) or (quoted is None and text.endswith("*"))
+        return self._words(text, prefix, exact=quoted is not None or bool(found[1]))
+
+    def _words(self, text: str, prefix: bool, exact: bool) -> Condition | None:
+        """Whole words, so that `cat` finds no cathedral, or else the start of one being typed."""
+        words = as_words(text)
+        if not any(c.isalnum() or unicodedata.category(c) in ("So", "Co", "Cn") for c in words):
+            if len(words.strip()) < 2:
+                return None  # a stray comma, bracket or star
+            return "+id IN (SELECT rowid FROM image_words WHERE instr(words, ?))", [words]
+        phrase, tag = '"{}"'.format(words.replace('"', " ")), f" {folded(text).rstrip('*')} "
+        tags = _LABELLED.format("kind = 'tag' AND instr(' ' || folded || ' ', ?)")
+        found = f"{_WORDS} UNION ALL {tags}"
+        if prefix or not (exact or self._db.query(f"{found} LIMIT 1", [phrase, tag])):
+            phrase, tag = f"{phrase}*", tag.rstrip()
+        return f"+id IN ({found})", [phrase, tag]
+
+    def _folder(self, text: str) -> Condition:
+        spans = self._places.spans(Path(text).expanduser().resolve())
+        selects = [
+            f"SELECT id FROM images WHERE missing = {missing} AND path >= ? AND path < ?"
+            for missing in (0, 1)
+            for _ in spans
+        ]
+        return f"+id IN ({' UNION ALL '.join(selects)})", [e for span in spans * 2 for e in span]
+
+
+def _typed(text: str) -> str:
+    return re.sub("[\0\ud800-\udfff]", " ", re.sub("[“”„]", '"', text))
+
+
+def _label(condition: str, name: str) -> Condition:
+    return f"+id IN ({_LABELLED.format(condition)})", [folded(name)]
+
+
+def _state(name: str) -> Condition:
+    if condition := _STATES.get(_SYNONYMS.get(name.lower(), name.lower())):
+        return condition, []
+    raise ValueError(name)
+
+
+def _within(column: str, text: str, read: Callable[[str], Span]) -> Condition:
+    """`read` gives where a value starts, and where the next one does."""
+    low: int | None
+    high: int | None
+    if ".." in text:
+        first, _, last = text.partition("..")
+        ends = sorted(read(end) for end in (first, last) if end) or [read("")]
+        low, high = ends[0][0] if first else None, ends[-1][1] if last else None
+    else:
+        parts = _COMPARISON.fullmatch(text.replace("≥", ">=").replace("≤", "<="))
+        assert parts
+        start, stop = read(parts[2])
+        ranges = {">=": (start, None), ">": (stop, None), "<": (None, start), "<=": (None, stop)}
+        low, high = ranges.get(">=" if parts[3] else parts[1], (start, stop))
+    bounds = {f"{column} >= ?": low, f"{column} < ?": high}
+    given = {sql: value for sql, value in bounds.items() if value is not None}
+    return " AND ".join(given), [*given.values()]
+
+
+def _stars(text: str) -> Span:
+    if not 0 <= int(text) <= MAX_RATING:
+        raise ValueError(text)
+    return int(text), int(text) + 1
+
+
+def _period(text: str) -> Span:
+    """A day, a month or a year, in local time."""
+    days_ago = {"today": 0, "yesterday": 1}.get(text.lower())
+    if not (
+        parts := _DATE.fullmatch(
+            text if days_ago is None else str(date.today() - timedelta(days_ago))
+        )
+    ):
+        raise ValueError(text)
+    year, month, day = int(parts[1]), int(parts[2] or 1), int(parts[3] or 1)
+    start = datetime(year, month, day)
+    if parts[3]:
+        stop = start + timedelta(days=1)
+    else:
+        stop = (
+            datetime(year + month // 12, month % 12 + 1, 1)
+            if parts[2]
+            else datetime(year + 1, 1, 1)
+        )
+    return int(start.timestamp()), int(stop.timestamp())

@@ -1,0 +1,59 @@
+"""A picture's settings in words, and how those of several pictures differ."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from longbrush.core.library.metadata.facts import Facts
+
+PROMPTS = ("Prompt", "Negative")
+_WORD = re.compile(r"\w[\w'.]*\w|\w|\s+|.", re.DOTALL)
+
+
+class Comparison(NamedTuple):
+    """`different` has each picture's value, or an empty one where its file does not say."""
+
+    different: dict[str, list[str]]
+    same: list[str]
+
+
+def settings_of(facts: Facts) -> dict[str, str]:
+    """Those that the file gives, the usual ones first and the prompts last."""
+    pixels = (facts.width, facts.height)
+    usual = {
+        "Model": facts.model,
+        "LoRAs": ", ".join(f"{lora.name} {lora.weight:g}" for lora in facts.loras),
+        "Seed": facts.seed,
+        "Size": "{}×{}".format(*pixels),
+        "Drawn at": "{}×{}".format(*facts.size) if facts.size and facts.size != pixels else None,
+        "Steps": facts.steps,
+        "CFG": None if facts.cfg is None else f"{facts.cfg:g}",
+        "Sampler": facts.sampler,
+        "Schedule": facts.schedule,
+        "Clip skip": facts.clip_skip,
+        "Made with": facts.tool,
+        "Model hash": facts.model_hash and facts.model_hash[:12],
+    }
+    further = {name: value for name, value in facts.settings.items() if name not in usual}
+    prompts = dict(zip(PROMPTS, (facts.prompt, facts.negative_prompt), strict=True))
+    whole = {**usual, **further, **prompts}
+    return {name: str(value) for name, value in whole.items() if value not in (None, "")}
+
+
+def compare(pictures: Sequence[Facts]) -> Comparison:
+    each = [settings_of(facts) for facts in pictures]
+    names = sorted(dict.fromkeys(name for one in each for name in one), key=PROMPTS.__contains__)
+    values = {name: [one.get(name, "") for one in each] for name in names}
+    different = {name: row for name, row in values.items() if len(set(row)) > 1}
+    return Comparison(different, [name for name in names if name not in different])
+
+
+def marked_words(text: str, others: Sequence[str]) -> list[tuple[str, bool]]:
+    """The text in pieces, each with whether one of the other texts lacks it there."""
+    words, apart = _WORD.findall(text), set[int]()
+    for other in others:
+        matcher = difflib.SequenceMatcher(str.isspace, words, _WORD.findall(other))
+        for what, start, stop, _, _ in matcher.get_opcodes():
+            apart.update(range(start, stop) if what != "equal" else ())
+    return [(word, at in apart and not word.isspace()) for at, word in enumerate(words)]

@@ -1,0 +1,101 @@
+"""Thumbnails, made when they are first shown and kept in a cache of limited size."""
+
+import contextlib
+import io
+import os
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from longbrush.core.library.metadata.containers import DamageError, read_contents
+from longbrush.core.library.metadata.pixels import decoded
+
+SIDES_PX = (320, 640)  # what is kept on disk; a tile is made from the first that is large enough
+CACHE_BYTES = 1 << 30
+
+
+class Pixels(NamedTuple):
+    """Rows of RGBA."""
+
+    width: int
+    height: int
+    data: bytes
+
+
+class Thumbnails:
+    """Pillow and not Qt, which holds the interpreter while it scales and so stalls the window."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def tile(self, path: Path | None, fingerprint: int, side_px: int) -> Pixels | None:
+        """The picture, upright and fitted to a square. None if it cannot be read. With no
+        path, only the cache is looked in."""
+        from PIL import Image
+
+        kept_px = next((side for side in SIDES_PX if side >= side_px), SIDES_PX[-1])
+        cached = self._path(fingerprint, kept_px)
+        for source in (cached, path):
+            if source and (pixels := read_pixels(source, kept_px)):
+                break
+        else:
+            return None
+        picture = Image.frombytes("RGBA", pixels[:2], pixels.data)
+        if source is path and max(picture.size) == kept_px:  # smaller ones are quick to read again
+            file, clear = io.BytesIO(), picture.getchannel("A").getextrema() != (255, 255)
+            if clear:
+                picture.save(file, "PNG", compress_level=1)
+            else:
+                picture.convert("RGB").save(file, "JPEG", quality=88, subsampling=0)
+            _keep(cached, file.getvalue())
+        scale = side_px / max(picture.size)
+        size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
+        return Pixels(*size, picture.resize(size, Image.Resampling.BICUBIC).tobytes())
+
+    def forget(self, fingerprint: int) -> None:
+        for side_px in SIDES_PX:
+            with contextlib.suppress(OSError):
+                self._path(fingerprint, side_px).unlink()
+
+    def prune(self, limit_bytes: int = CACHE_BYTES) -> None:
+        """Remove the oldest beyond the limit."""
+        kept = []
+        for path in self._folder.glob("*/*"):
+            with contextlib.suppress(OSError):
+                status = path.stat()
+                kept.append((status.st_mtime_ns, status.st_size, os.fspath(path)))
+        for _, size, name in sorted(kept, reverse=True):
+            if (limit_bytes := limit_bytes - size) < 0:
+                with contextlib.suppress(OSError):
+                    Path(name).unlink()
+
+    def _path(self, fingerprint: int, side_px: int) -> Path:
+        name = f"{fingerprint % 2**64:016x}-{side_px}"
+        return self._folder / name[:2] / name
+
+
+def read_pixels(path: Path, longest_px: int) -> Pixels | None:
+    """Upright, and no larger than a square of that side."""
+    from PIL import ImageOps
+
+    try:
+        picture = decoded(path, read_contents(path))
+    except (OSError, DamageError):
+        return None
+    with contextlib.suppress(OSError, ValueError, SyntaxError, TypeError):  # damaged EXIF
+        ImageOps.exif_transpose(picture, in_place=True)
+    if picture.mode.startswith("I"):  # 16 bits, which Pillow would clip and not scale
+        picture = picture.convert("I").point(lambda value: value / 257).convert("L")
+    if picture.mode not in ("RGB", "RGBA"):
+        picture = picture.convert("RGBA")
+    picture.thumbnail((longest_px, longest_px), reducing_gap=1.5)
+    return Pixels(*picture.size, picture.convert("RGBA").tobytes())
+
+
+def _keep(path: Path, data: bytes) -> None:
+    """Without syncing, and without complaint: a thumbnail can be made again."""
+    partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(data)
+        partial.replace(path)

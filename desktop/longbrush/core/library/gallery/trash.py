@@ -1,0 +1,151 @@
+"""Deleting, with a way back. Only the files that Longbrush drew are ever moved or removed.
+
+A row is marked before its file leaves, and its file returns before the mark is lifted. So a crash
+can leave only one kind of disagreement, which every step here expects: a trashed picture whose file
+is still in its usual place.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from longbrush.core.library.database import Database
+from longbrush.core.library.gallery.change import Change, pictures
+from longbrush.core.library.gallery.index import AMONG, Index, batches, listed
+from longbrush.core.library.gallery.places import Places, State, fingerprint_at
+from longbrush.core.library.gallery.thumbnails import Thumbnails
+from longbrush_agent.contract.errors import LongbrushError
+
+
+class Emptied(NamedTuple):
+    ids: list[int]
+    warnings: list[str]
+
+
+class Trash:
+    def __init__(
+        self, database: Database, index: Index, places: Places, thumbnails: Thumbnails
+    ) -> None:
+        self._db, self._index, self._places = database, index, places
+        self._thumbnails = thumbnails
+        self._lock = filelock.FileLock(database.path.with_name("trash.lock"))
+
+    def delete(self, ids: Sequence[int]) -> Change:
+        deleted, ours = [], 0
+        for some in batches(ids):
+            with self._lock:
+                rows = self._rows(some, State.KEPT)
+                self._mark(rows, State.TRASHED)
+                for row in filter(self._is_ours, rows):
+                    ours += 1
+                    # Windows cannot move a file that a viewer has open. Emptying tries again.
+                    with contextlib.suppress(OSError):
+                        self._put_away(row)
+            deleted += [row["id"] for row in rows]
+        title = f"Moved {pictures(len(deleted))} to the trash"
+        if ours < len(deleted):
+            title += "; imported files stay where they are"
+        return Change(title, deleted, lambda: self.restore(deleted))
+
+    def restore(self, ids: Sequence[int]) -> Change:
+        restored = []
+        for some in batches(ids):
+            with self._lock:
+                back = []
+                try:
+                    for row in self._rows(some, State.TRASHED):
+                        if self._is_ours(row):
+                            self._bring_back(row)
+                        back.append(row)
+                finally:
+                    self._mark(back, State.KEPT)
+            restored += [row["id"] for row in back]
+        title = f"Restored {pictures(len(restored))}"
+        return Change(title, restored, lambda: self.delete(restored))
+
+    def empty(self, ids: Sequence[int] | None = None) -> Emptied:
+        """Delete these trashed pictures for good, or all of them."""
+        emptied = Emptied([], [])
+        if ids is None:
+            ids = self._index.ids("SELECT id FROM images WHERE state = ?", [State.TRASHED])
+        for some in batches(ids):
+            with self._lock:
+                gone = [
+                    row["id"]
+                    for row in self._rows(some, State.TRASHED)
+                    if self._destroy(row, emptied.warnings)
+                ]
+                with self._index.changing():
+                    self._bury(gone)
+            emptied.ids.extend(gone)
+        return emptied
+
+    def _bury(self, ids: list[int]) -> None:
+        """An imported picture's row keeps its path, so that a rescan passes over the file."""
+        self._index.undescribe(ids)
+        self._db.query(f"DELETE FROM labelled WHERE image {AMONG}", [listed(ids)])
+        self._db.query(
+            "UPDATE images SET state = ?, rating = 0, flag = 0, seed = NULL, sha256 = NULL,"
+            " parent_sha256 = NULL, missing = missing OR (job IS NOT NULL AND path LIKE './%')"
+            f" WHERE id {AMONG}",
+            [State.DELETED, listed(ids)],
+        )
+
+    def _destroy(self, row: Any, warnings: list[str]) -> bool:
+        if self._is_ours(row):
+            try:
+                self._put_away(row)
+                self._places.in_trash(row["id"], row["path"]).unlink(missing_ok=True)
+            except OSError as error:
+                warnings.append(
+                    f"{error.filename} cannot be deleted: {error.strerror}. It stays in the trash."
+                )
+                return False
+        self._thumbnails.forget(row["fingerprint"])
+        return True
+
+    def _put_away(self, row: Any) -> None:
+        """Unless the file has gone, or another has taken its name."""
+        usual, away = self._places.path(row["path"]), self._places.in_trash(row["id"], row["path"])
+        if not away.exists() and usual.exists() and fingerprint_at(usual) == row["fingerprint"]:
+            away.parent.mkdir(parents=True, exist_ok=True)
+            usual.rename(away)
+
+    def _bring_back(self, row: Any) -> None:
+        away = self._places.in_trash(row["id"], row["path"])
+        if not away.exists():
+            return
+        stem, _, suffix = row["path"].rpartition(".")
+        others = (f"{stem} ({number}).{suffix}" for number in itertools.count(2))
+        key = next(key for key in itertools.chain([row["path"]], others) if self._is_free(key, row))
+        target: Path = self._places.path(key)
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            away.rename(target)
+        except OSError as error:
+            message = f"{target} cannot be restored: {error.strerror}."
+            raise LongbrushError("disk_error", message, "Check its folder.") from error
+        if key != row["path"] or row["missing"]:
+            self._db.query("UPDATE images SET path = ?, missing = 0 WHERE id = ?", [key, row["id"]])
+
+    def _is_free(self, key: str, row: Any) -> bool:
+        sql = "SELECT 1 FROM images WHERE missing = 0 AND path = ? AND id != ?"
+        return not self._places.path(key).exists() and not self._db.query(sql, [key, row["id"]])
+
+    def _is_ours(self, row: Any) -> bool:
+        return self._places.is_ours(row["job"], row["path"])
+
+    def _rows(self, ids: Sequence[int], state: State) -> list[Any]:
+        sql = f"SELECT * FROM images WHERE id {AMONG} AND +state = ?"
+        return self._db.query(sql, [listed(ids), state])
+
+    def _mark(self, rows: list[Any], state: State) -> None:
+        with self._index.changing(history=any(row["job"] for row in rows)):
+            self._db.query(
+                f"UPDATE images SET state = ? WHERE id {AMONG}",
+                [state, listed(row["id"] for row in rows)],
+            )

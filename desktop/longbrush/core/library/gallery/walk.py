@@ -1,0 +1,52 @@
+"""Listing the pictures in a folder."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from longbrush.core.library.gallery.places import Places, folder_prefix
+from longbrush.core.library.metadata.containers import PICTURE_SUFFIXES
+
+_SYSTEM_FOLDERS = {"$recycle.bin", "system volume information", "__macosx", "@eadir"}
+
+
+class File(NamedTuple):
+    key: str
+    size: int
+    modified_ns: int
+
+
+def walk(real_folder: Path, places: Places, warn: Callable[[str], None]) -> Iterator[File]:
+    """Links to folders are followed, each once. Hidden files and folders are passed over."""
+    waiting, linked, seen = [real_folder], list[Path](), set()
+    while waiting or linked:
+        folder = (waiting or linked).pop()  # a folder's own name before any link to it
+        if (real := os.path.realpath(folder)) in seen:
+            continue
+        seen.add(real)
+        prefix = folder_prefix(folder)
+        if places.key(folder_prefix(Path(real))) != folder_prefix(Path(real)):
+            prefix = folder_prefix(Path(real))  # Longbrush's own, by whatever way it was reached
+        try:
+            with os.scandir(folder) as listing:
+                entries = [entry for entry in listing if not entry.name.startswith(".")]
+        except OSError as error:
+            warn(f"{folder} cannot be read: {error.strerror}.")
+            continue
+        for entry in entries:
+            try:
+                if entry.is_dir():
+                    if entry.name.lower() not in _SYSTEM_FOLDERS:
+                        (linked if entry.is_symlink() else waiting).append(Path(entry.path))
+                elif entry.name.lower().endswith(PICTURE_SUFFIXES):
+                    entry.path.encode()
+                    status = entry.stat()
+                    if entry.is_file():  # reading a pipe would wait for ever
+                        key = places.key(prefix + entry.name)
+                        yield File(key, status.st_size, status.st_mtime_ns)
+            except OSError as error:
+                warn(f"{entry.path} cannot be read: {error.strerror}.")
+            except UnicodeError:
+                name = os.fsencode(entry.path).decode(errors="replace")
+                warn(f"{name} was skipped, since its path is not valid text. Rename it.")
