@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from longbrush.core.home import PRACTICE_FOLDER
 from tests.support.agent import kill_agents_under
+from tests.support.civitai import Civitai
 from tests.support.desk import Desk
 from tests.support.hub import Hub
 from tests.support.relay import Relay
@@ -23,7 +24,9 @@ def _cut_off_from_the_user(tmp_path_factory):
     """No test sees the user's keys, keyring, caches or screen, or reaches the network."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [
-            name for name in os.environ if name.startswith(("HF_", "XDG_", "SSH_", "LONGBRUSH_"))
+            name
+            for name in os.environ
+            if name.startswith(("HF_", "CIVITAI_", "XDG_", "SSH_", "LONGBRUSH_"))
         ]:
             patch.delenv(name)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
@@ -101,6 +104,22 @@ def relay(sshd):
 def hub(monkeypatch):
     hub = Hub("makers/shapes", PRACTICE_FOLDER)
     monkeypatch.setenv("HF_ENDPOINT", hub.url)
-    monkeypatch.delenv("HF_HUB_OFFLINE")
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+    monkeypatch.setenv(
+        "LONGBRUSH_CIVITAI_ENDPOINT",
+        os.environ.get("LONGBRUSH_CIVITAI_ENDPOINT", f"{hub.cdn_url}/no-civitai"),
+    )
     yield hub
     hub.close()
+
+
+@pytest.fixture
+def civitai(monkeypatch):
+    site = Civitai()
+    monkeypatch.setenv("LONGBRUSH_CIVITAI_ENDPOINT", site.url)
+    monkeypatch.setenv("CIVITAI_TOKEN", site.token)
+    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+    # With the network allowed, nothing may fall back on the real Hugging Face.
+    monkeypatch.setenv("HF_ENDPOINT", os.environ.get("HF_ENDPOINT", f"{site.cdn_url}/no-hub"))
+    yield site
+    site.close()

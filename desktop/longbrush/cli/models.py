@@ -1,54 +1,35 @@
-"""The `models` commands."""
+"""The `models` commands that look after the library."""
 
-from typing import Annotated
+import os
+from pathlib import Path
+from typing import Annotated, Any
 
 import msgspec
 import typer
 
-from longbrush.cli.jobs import HostOption, run_draft
-from longbrush.cli.progress import ProgressLine
-from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
-from longbrush.core.hosts.store import LOCAL
+from longbrush.cli import model_sites
+from longbrush.cli.model_views import ModelProgress, show_card, show_models, summaries
+from longbrush.cli.shell import JsonFlag, Shell, command, table
 from longbrush.core.jobs.checkpoints import with_config
-from longbrush.core.jobs.draft import draft_download
-from longbrush.core.library.jobs import JobState
+from longbrush.core.library import catalogue
+from longbrush.core.library.about import phrases
 from longbrush.core.library.known import Choices, KnownModel
 from longbrush.core.library.starters import load_starters
+from longbrush_agent.contract.errors import printable
 from longbrush_agent.contract.families import Prediction
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.probe.file import Kind
 
-app = typer.Typer(help="Add, list and fetch models.", no_args_is_help=True)
+app = typer.Typer(help="Add, browse, describe and download models.", no_args_is_help=True)
+app.add_typer(model_sites.app)
+Name = Annotated[str, typer.Argument(help="A library name, or a path.")]
+SuitOption = Annotated[
+    str | None, typer.Option("--model", help="Say why each does not fit this checkpoint.")
+]
 
 
-def _show(shell: Shell, models: list[KnownModel]) -> None:
-    rows = [["NAME", "KIND", "SIZE", "FROM"]]
-    for model in models:
-        source = "built in, only for trying the app" if model.is_practice else model.source
-        rows.append([model.name, model.label, format_size(model.files.size), source])
-    shell.answer, shell.lines = {"models": [*map(_summary, models)]}, table(rows) if models else []
-
-
-def _summary(model: KnownModel) -> dict[str, object]:
-    summary: dict[str, object] = {
-        "name": model.name,
-        "kind": model.kind,
-        "family": model.families[0] if len(model.families) == 1 else None,
-        "families": model.families,
-        "path": None if model.hub_id or model.is_practice else model.source,
-        "hub_id": model.hub_id,
-        "sha256": model.files.sha256,
-        "bytes": model.files.size,
-        "licence": model.licence,
-    }
-    if model.kind == Kind.CHECKPOINT:
-        summary |= {
-            "variant": model.variant_name,
-            "prediction": model.prediction,
-            "config": model.choices.config,
-        }
-        summary |= {"preset": msgspec.to_builtins(model.preset), "vram_gb": model.variant.vram_gb}
-    return summary
+def _suit(shell: Shell, name: str | None) -> KnownModel | None:
+    return shell.studio.library.models.resolve(name) if name else None
 
 
 @app.command()
@@ -58,23 +39,76 @@ def add(
 ) -> None:
     """Index checkpoints, LoRAs, VAEs and embeddings where they lie. A bad file stops nothing."""
     with command(as_json) as shell:
-        line = ProgressLine(shell)
-        models, warnings = shell.studio.library.models.add(path, line.on_hashing)
+        line = ModelProgress(shell)
+        scan = shell.studio.library.models.scan(path, line.watch("Reading"))
         line.clear()
-        shell.warn(*warnings)
-        _show(shell, models)
+        shell.warn(*scan.warnings)
+        show_models(shell, scan.models)
+
+
+@app.command()
+def rescan(as_json: JsonFlag = False) -> None:
+    """Find what is new, changed or gone in the folders that you have added."""
+    with command(as_json) as shell:
+        line, models = ModelProgress(shell), shell.studio.library.models
+        scan = models.folders.rescan(line.watch("Reading"))
+        line.clear()
+        shell.warn(*scan.warnings)
+        missing = [model for model in models.all() if model.missing]
+        show_models(shell, scan.fresh + missing)
+        shell.answer |= {"new": len(scan.fresh), "missing": len(missing)}
+        shell.lines.append(f"{len(scan.fresh):,} new, {len(missing):,} missing.")
+
+
+@app.command("folders")
+def list_folders(
+    forget: Annotated[
+        str | None, typer.Option(help="Drop this folder and its models; no file is touched.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show the folders that you have added."""
+    with command(as_json) as shell:
+        folders = shell.studio.library.models.folders
+        if forget:
+            folders.forget(Path(os.path.abspath(Path(forget).expanduser())))  # noqa: PTH100
+        paths = [*map(str, folders.all())]
+        shell.answer = {"folders": paths}
+        shell.lines = paths or ["No folders. Add one with `longbrush models add PATH`."]
 
 
 @app.command("list")
-def list_models(as_json: JsonFlag = False) -> None:
+def list_models(
+    query: Annotated[
+        str, typer.Argument(help="Words in its name, triggers or notes, or its hash.")
+    ] = "",
+    kind: Annotated[Kind | None, typer.Option(case_sensitive=False)] = None,
+    model: SuitOption = None,
+    favourites: Annotated[bool, typer.Option("--favourites", help="Only those.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Show the models in the library."""
     with command(as_json) as shell:
-        _show(shell, shell.studio.library.models.all())
+        found = catalogue.search(shell.studio.library.models.all(), query)
+        found = [each for each in found if kind in (None, each.kind)]
+        found = [each for each in found if each.edits.favourite or not favourites]
+        show_models(shell, found, _suit(shell, model))
+
+
+@app.command()
+def show(name: Name, model: SuitOption = None, as_json: JsonFlag = False) -> None:
+    """Show a model's card: its trigger words, weight, notes and hosts."""
+    with command(as_json) as shell:
+        show_card(shell, shell.studio.library.models.find(name), _suit(shell, model))
 
 
 @app.command("set")
-def set_choices(
-    name: str,
+def set_card(
+    name: Name,
+    triggers: Annotated[str | None, typer.Option(help="With commas between them.")] = None,
+    weight: Annotated[float | None, typer.Option(help="A LoRA's preferred weight.")] = None,
+    notes: str | None = None,
+    favourite: Annotated[bool | None, typer.Option("--favourite/--no-favourite")] = None,
     variant: Annotated[str | None, typer.Option(help="Such as pony; it picks the preset.")] = None,
     prediction: Annotated[
         Prediction | None, typer.Option(help="What the network predicts.")
@@ -82,22 +116,62 @@ def set_choices(
     model_config: Annotated[
         str | None, typer.Option(help="A config folder for a single file.")
     ] = None,
-    reset: Annotated[bool, typer.Option("--reset", help="Go back to what its files show.")] = False,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Go back to what its files show. Notes are kept.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Say what a checkpoint's files do not."""
+    """Say what a model's files do not. Nothing is written beside them."""
     with command(as_json) as shell:
         models = shell.studio.library.models
-        model = models.resolve(name)
-        old = Choices() if reset else model.choices
-        model = models.choose(
-            model, Choices(variant or old.variant, prediction or old.prediction, old.config)
-        )
-        _show(shell, [with_config(models, model, model_config) if model_config else model])
+        has_choices = bool(variant or prediction or model_config)
+        model = models.resolve(name) if has_choices else models.find(name)
+        words = None if triggers is None else phrases([triggers])
+        said = {"triggers": words, "weight": weight, "notes": notes, "favourite": favourite}
+        edits: dict[str, Any] = {"triggers": None, "weight": None} if reset else {}
+        if edits := edits | {key: value for key, value in said.items() if value is not None}:
+            model = models.edit(model, **edits)
+        if has_choices or (reset and model.kind == Kind.CHECKPOINT):
+            old = Choices() if reset else model.choices
+            choices = Choices(variant or old.variant, prediction or old.prediction, old.config)
+            model = models.choose(model, choices)
+        show_card(shell, with_config(models, model, model_config) if model_config else model)
 
 
 @app.command()
-def remove(name: str, as_json: JsonFlag = False) -> None:
+def cover(
+    name: Name,
+    picture: Annotated[Path | None, typer.Argument(help="Any picture. A copy is kept.")] = None,
+    reset: Annotated[bool, typer.Option("--reset", help="Go back to its own preview.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Put a picture on a model's card."""
+    if reset == (picture is not None):
+        raise typer.BadParameter("Give a picture, or --reset.")
+    with command(as_json) as shell:
+        models = shell.studio.library.models
+        show_card(shell, models.set_cover(models.find(name), picture))
+
+
+@app.command()
+def duplicates(as_json: JsonFlag = False) -> None:
+    """Show files that are here more than once, by their hashes. Nothing is deleted."""
+    with command(as_json) as shell:
+        line, models = ModelProgress(shell), shell.studio.library.models
+        warnings = models.folders.rescan(line.watch("Reading")).warnings
+        line.clear()
+        shell.warn(*warnings)
+        groups = catalogue.duplicates(models.all())
+        spare = catalogue.spare_bytes(groups)
+        shell.answer = {"groups": [summaries(shell, each) for each in groups], "spare_bytes": spare}
+        for group in groups:
+            shell.lines += [*(printable(model.source) for model in group), ""]
+        total = f"The extra copies take {format_size(spare)}."
+        shell.lines.append(total if groups else "There are no duplicates.")
+
+
+@app.command()
+def remove(name: Name, as_json: JsonFlag = False) -> None:
     """Drop a model from the library. Its files are not touched."""
     with command(as_json) as shell:
         shell.studio.library.models.remove(name)
@@ -112,19 +186,3 @@ def starters(as_json: JsonFlag = False) -> None:
         rows = [[s.hub_id, f"{s.download_gb} GB", f"{s.needs_gb} GB", s.summary] for s in offers]
         shell.answer = {"starters": msgspec.to_builtins(offers)}
         shell.lines = table([["HUB ID", "DOWNLOAD", "NEEDS", ""], *rows])
-
-
-@app.command()
-def fetch(
-    model: Annotated[str, typer.Argument(help="A library name, a folder or a hub id.")],
-    host: HostOption = LOCAL,
-    password_stdin: SecretFlag = False,
-    as_json: JsonFlag = False,
-) -> None:
-    """Bring a model to a host ahead of its first picture."""
-    with command(as_json, password_stdin) as shell:
-        host, line = shell.studio.hosts.get(host).name, ProgressLine(shell)
-        draft = draft_download(shell.studio.library, model, line.on_hashing)
-        run_draft(shell, line, draft, host, detach=False)
-        if shell.answer["state"] == JobState.DONE:
-            shell.lines = [f"{draft.model.name} is on {host}."]

@@ -48,10 +48,15 @@ def _has_hash(model: KnownModel, start: str) -> bool:
 
 
 def duplicates(models: Iterable[KnownModel]) -> list[list[KnownModel]]:
-    """Groups of the same file on this computer. LoRAs that differ only in their headers count."""
-    groups = defaultdict(list)
+    """Groups of the same file on this computer. LoRAs that differ only in their headers count.
+    Links to one file do not: deleting what looked like a copy could delete the only one."""
+    groups: dict[str, dict[str, KnownModel]] = defaultdict(dict)
     for model in models:
         if model.is_here and model.hashed and not model.missing:
             short = model.short_hash if model.short_hash != _NO_DATA else ""
-            groups[short or model.files.sha256].append(model)
-    return [group for group in groups.values() if len(group) > 1]
+            groups[short or model.files.sha256].setdefault(model.file_id or model.source, model)
+    return [[*group.values()] for group in groups.values() if len(group) > 1]
+
+
+def spare_bytes(groups: list[list[KnownModel]]) -> int:
+    return sum(model.files.size for group in groups for model in group[1:])

@@ -60,6 +60,7 @@ class KnownModel(msgspec.Struct, frozen=True, dict=True):
     hashed: bool = True
     missing: bool = False  # at the last rescan
     stamp: str = ""  # changes when its file or a sidecar does
+    file_id: str = ""  # the same for all links to one file
     added_at: int = 0  # in Unix time
     from_files: About = About()
     from_site: About | None = None

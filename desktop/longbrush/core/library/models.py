@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from longbrush.core.home import PRACTICE_FOLDER
+from longbrush.core.home import PRACTICE_FOLDER, Home
 from longbrush.core.library.about import MAX_WEIGHT
 from longbrush.core.library.covers import Covers
 from longbrush.core.library.database import Database
@@ -17,6 +17,7 @@ from longbrush.core.library.holdings import Holdings
 from longbrush.core.library.known import KIND_LABELS, PRACTICE, Choices, KnownModel
 from longbrush.core.library.reader import OnHashing, Reader, known_folder
 from longbrush.core.library.records import Records, Standing
+from longbrush.core.library.sites.pending import Pending
 from longbrush.core.library.sites.tokens import Tokens
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import Kind
@@ -53,6 +54,7 @@ def typed_hub_id(text: str) -> str | None:
 
 class Models:
     def __init__(self, database: Database, hub_cache: Path) -> None:
+        home = Home.at(database.path.parent)
         self._db = database
         self._hub_cache = hub_cache
         self._practice: KnownModel | None = None
@@ -61,7 +63,9 @@ class Models:
         self.hashes = Hashes(database)
         self.tokens = Tokens()
         self.holdings = Holdings(database)
-        self.covers = Covers(database.path.parent)
+        self.pending = Pending(database)
+        self.covers = Covers(home.root)
+        self.own_folder, self.locks = home.root / "models", home.locks
         self.folders = Folders(database, self.records, self.reader, self.practice)
 
     def reader(self, on_hashing: OnHashing | None = None, quick: bool = False) -> Reader:
@@ -95,6 +99,13 @@ class Models:
             remedy = "Give its path, as `longbrush models list` shows it."
             raise LongbrushError("missing_model", message, remedy)
         return named[0]
+
+    def of_any_kind(self, text: str, on_hashing: OnHashing | None = None) -> KnownModel:
+        """As `resolve`, for work that does not mind what kind of model it is given."""
+        if named := self._named(text.strip()):
+            return min(named, key=lambda model: model.kind != Kind.CHECKPOINT)
+        path = typed_path(text)
+        return self._add_path(path, on_hashing) if path else self.resolve(text, on_hashing)
 
     def practice(self) -> KnownModel:
         """Read once: it ships with the app, and the window asks for all models at every poll."""
@@ -190,7 +201,12 @@ class Models:
     def edit(self, model: KnownModel, **changes: Any) -> KnownModel:
         """Change these fields of its `Edits`. Nothing is written beside the user's file."""
         if changes.get("weight") is not None:
+            if model.kind != Kind.LORA:
+                message = f"{model.name} ({model.label}) has no preferred weight."
+                raise LongbrushError("bad_value", message, "Only a LoRA has one.")
             check_range("The weight", changes["weight"], -MAX_WEIGHT, MAX_WEIGHT)
+        if notes := changes.get("notes"):  # a terminal can pass bytes that are not text
+            changes["notes"] = notes.encode(errors="replace").decode()
         return self.records.change_one(
             model, lambda now: replace(now, edits=replace(now.edits, **changes))
         )

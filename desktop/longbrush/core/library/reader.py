@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -73,7 +73,7 @@ class Reader:
             if path.is_dir() and not (path / INDEX).exists():
                 # One network, such as a VAE, as diffusers saves it.
                 path = max(path.glob("diffusion_pytorch_model.*"), default=path)
-            stamp, is_folder = self._stamp(path), path.is_dir()
+            stamp, is_folder, status = self._stamp(path), path.is_dir(), path.stat()
             if is_folder:
                 in_hub_cache = path.parent.name == "snapshots"
                 name = path.parent.parent.name.rpartition("--")[2] if in_hub_cache else path.name
@@ -82,7 +82,8 @@ class Reader:
                 model = self._single_file(path)
         about, problems = read_sidecars(self._neighbours.of(path, is_folder))
         about = merged([about, model.from_files])
-        return replace(model, stamp=stamp, from_files=about, problems=problems)
+        file_id = f"{status.st_dev}:{status.st_ino}" if status.st_ino else ""
+        return replace(model, stamp=stamp, file_id=file_id, from_files=about, problems=problems)
 
     def is_current(self, model: KnownModel) -> bool:
         """Whether reading it again would tell nothing new."""
@@ -182,7 +183,7 @@ def main_path(facts: FileFacts) -> str:
     return f"{MAIN}.{facts.header.form}"
 
 
-def file_title(path: Path) -> str:
+def file_title(path: PurePath) -> str:
     """The name that a file goes by, without what would end a `<lora:name:1>` tag early."""
     name = path.parent.name if path.stem in _GENERIC_STEMS else path.stem
     return re.sub(r"[:<>]", "_", re.sub(r"(?i)\.vae\Z", "", name))

@@ -151,9 +151,10 @@ def _is_same_file(first: KnownModel, second: KnownModel) -> bool:
 
 
 def _has_become(twin: KnownModel, model: KnownModel) -> bool:
-    """A file that has moved, or has now been downloaded, takes the place of its old entry."""
-    if not model.is_here or twin.hub_id:
+    """A file that has moved, or has now been downloaded, takes the place of its old entry. So
+    does a link to a file that has gone."""
+    if model.hub_id or twin.hub_id:
         return False
-    if twin.link:
-        return twin.files.sha256 == model.files.sha256
+    if twin.link or model.link:
+        return twin.files.sha256 == model.files.sha256 and bool(twin.link or twin.missing)
     return not os.path.exists(twin.source)  # noqa: PTH110 - Path's raises in a closed folder

@@ -4,7 +4,8 @@ import contextlib
 import functools
 import os
 import ssl
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import httpx
@@ -18,6 +19,7 @@ T = TypeVar("T")
 MAX_HOPS = 8
 MAX_REPLY_BYTES = 64 << 20
 TIMEOUT_S = 30
+BACKOFF_S = (1, 2, 4, 8, 15, 30)  # between tries that gain nothing; after the last it gives up
 _ONE_BYTE = "0-0"
 # Civitai answers a browser's name with a web page where it would have refused.
 _HEADERS = {"User-Agent": "longbrush"}
@@ -110,7 +112,10 @@ class Web:
         site, status = self.site, reply.status_code
         answer = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
         code = reply.headers.get("X-Error-Code", "")
-        if status == 429 or status >= 500 or (not at_home and status in (400, 401, 403)):
+        if status == 429 or status >= 500:
+            message = f"{site.title} cannot be asked: it answered {answer}."
+            return LongbrushError("site_busy", message, "Try again later.", transient=True)
+        if not at_home and status in (400, 401, 403):
             return self.unreachable(f"it answered {answer}")  # a signed address may have expired
         if code == "GatedRepo":
             message = "That model is gated: its makers ask you to sign in and accept a licence."
@@ -132,6 +137,17 @@ class Web:
 
     def _refused(self, fault: str, remedy: str = "See the model's page.") -> LongbrushError:
         return LongbrushError("site_refused", f"{self.site.title} {fault}.", remedy)
+
+
+def patiently(ask: Callable[[], T], stop: threading.Event) -> T:
+    """Ask again for as long as the site says that it is busy, up to a minute."""
+    for pause_s in BACKOFF_S:
+        try:
+            return ask()
+        except LongbrushError as error:
+            if error.problem.code != "site_busy" or stop.wait(pause_s):
+                raise
+    return ask()
 
 
 def web_for(address: str, tokens: Tokens) -> Web:

@@ -1,0 +1,196 @@
+"""The `models` commands that reach a site or a host. httpx is imported only when one is run."""
+
+import getpass
+import sys
+import threading
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from longbrush.cli.jobs import HostOption, run_draft
+from longbrush.cli.model_views import ModelProgress, show_card, show_models
+from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.jobs.fetching import draft_fetch
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.sites.offers import Offer
+from longbrush.core.library.sites.pending import Download
+from longbrush.core.library.sites.tokens import SITES
+from longbrush.core.text import decode_text
+from longbrush_agent.contract.errors import LongbrushError, Problem
+from longbrush_agent.contract.files import format_size
+
+app = typer.Typer()
+
+
+class SiteName(StrEnum):
+    CIVITAI = "civitai"
+    HUGGING_FACE = "huggingface"
+
+
+@app.command()
+def lookup(
+    names: Annotated[list[str] | None, typer.Argument(help="Library names or paths.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="All not yet asked about.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Ask Civitai for titles, trigger words and previews. It is sent only the files' hashes."""
+    if every == bool(names):
+        raise typer.BadParameter("Name the models, or give --all.")
+    with command(as_json) as shell:
+        from longbrush.core.library.sites.lookup import look_up, not_looked_up
+
+        line, models = ModelProgress(shell), shell.studio.library.models
+        chosen = [*map(models.find, names)] if names else not_looked_up(models)
+        findings = look_up(models, chosen, line.watch("Asking Civitai"))
+        line.clear()
+        shell.warn(*findings.warnings)
+        if len(findings.found) == 1:
+            show_card(shell, findings.found[0])
+        else:
+            show_models(shell, findings.found)
+        shell.answer["unknown"] = [model.name for model in findings.unknown]
+        shell.lines.append(str(findings))
+
+
+@app.command()
+def download(
+    link: Annotated[str, typer.Argument(help="A page or a file on Civitai or Hugging Face.")],
+    file: Annotated[
+        str | None, typer.Option(help="Which of its files: a name, or a number from --list.")
+    ] = None,
+    only_list: Annotated[bool, typer.Option("--list", help="Only show its files.")] = False,
+    folder: Annotated[Path | None, typer.Option(help="Where to put it on this computer.")] = None,
+    host: Annotated[str, typer.Option(help="Have this host download it instead.")] = LOCAL,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Download a model and check its hash. Run it again to go on after an interruption."""
+    with command(as_json, password_stdin) as shell:
+        from longbrush.core.library.sites import downloads, links, remote
+
+        models, host = shell.studio.library.models, shell.studio.hosts.get(host).name
+        offers = links.offers_at(link, models.tokens)
+        if only_list:
+            _show_offers(shell, offers)
+            return
+        offer = links.choose_offer(offers, file)
+        if len(offers) > 1 and file is None:
+            shell.say(f"Taking {offer}. --list shows the other files, and --file chooses one.")
+        if host != LOCAL or offer.hub_id:
+            if folder:
+                message = "--folder is for a single file that comes to this computer."
+                raise LongbrushError("bad_value", message, "Leave it out.")
+            _bring(shell, remote.add_for_hosts(models, offer), host)
+        elif model := downloads.already_here(models, offer):
+            shell.warn(f"You have that file already, as {model.source}.")
+            show_models(shell, [model])
+        else:
+            place = folder.expanduser().absolute() if folder else None
+            show_models(shell, _finish(shell, downloads.begin(models, offer, place)))
+
+
+@app.command("downloads")
+def list_downloads(
+    resume: Annotated[bool, typer.Option("--resume", help="Finish them.")] = False,
+    discard: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Give one up, and delete its part.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show unfinished downloads to this computer. Those to a host are jobs."""
+    with command(as_json) as shell:
+        from longbrush.core.library.sites import downloads
+
+        models = shell.studio.library.models
+        if discard:
+            downloads.discard(models, models.pending.named(discard))
+        if resume:
+            show_models(shell, [m for each in models.pending.all() for m in _finish(shell, each)])
+        left = models.pending.all()
+        shell.answer["downloads"] = [
+            {"name": d.offer.name, "folder": d.folder, "received": d.received, "bytes": d.size}
+            for d in left
+        ]
+        rows = [
+            [d.offer.name, f"{format_size(d.received)} of {format_size(d.size)}", d.folder]
+            for d in left
+        ]
+        shell.lines += table(rows) or ["No download is unfinished."]
+
+
+@app.command()
+def token(
+    site: Annotated[SiteName, typer.Argument(case_sensitive=False)],
+    status: Annotated[bool, typer.Option("--status", help="Only say where it is kept.")] = False,
+    forget: Annotated[bool, typer.Option("--forget", help="Delete it.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Keep a site's token in the keyring. It is typed or piped in, and is never sent to a host."""
+    with command(as_json) as shell:
+        tokens, chosen = shell.studio.library.models.tokens, SITES[site]
+        if forget:
+            tokens.forget(chosen)
+        elif not status and not tokens.keep(chosen, _read_token(f"{chosen.title} token: ")):
+            message = "This computer has no keyring, so the token was not kept."
+            remedy = f"Put it in the environment variable {chosen.token_variable} instead."
+            raise LongbrushError("no_keyring", message, remedy)
+        place = tokens.place(chosen)
+        shell.answer = {"site": site, "place": place or None}
+        said = f"The {chosen.title} token is in {place}."
+        shell.lines = [said if place else f"There is no {chosen.title} token."]
+
+
+@app.command()
+def fetch(
+    model: Annotated[str, typer.Argument(help="A library name, a path or a hub id.")],
+    host: HostOption = LOCAL,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Bring a model or a LoRA to a host ahead of its first picture."""
+    with command(as_json, password_stdin) as shell:
+        host, models = shell.studio.hosts.get(host).name, shell.studio.library.models
+        _bring(shell, models.of_any_kind(model, ModelProgress(shell).on_hashing), host)
+
+
+def _bring(shell: Shell, model: KnownModel, host: str) -> None:
+    line, library = ModelProgress(shell), shell.studio.library
+    draft = draft_fetch(library, model, line.on_hashing)
+    run_draft(shell, line, draft, host, detach=False)
+    if shell.answer["state"] == "done":
+        show_models(shell, [draft.model])
+        shell.lines = [f"{model.name} is on {host}."]
+
+
+def _finish(shell: Shell, download: Download) -> list[KnownModel]:
+    from longbrush.core.library.sites.downloads import finish
+
+    line, remedy = ModelProgress(shell), "`longbrush models downloads --resume` goes on with it."
+    shell.interrupted = Problem("interrupted", "What has arrived is kept:", remedy)
+    try:
+        model = finish(
+            shell.studio.library.models,
+            download,
+            lambda doing, done: line.on_bytes(doing, done, download.size),
+            threading.Event(),
+        )
+    finally:
+        line.clear()
+    return [model] if model else []
+
+
+def _show_offers(shell: Shell, offers: list[Offer]) -> None:
+    shell.answer["files"] = [
+        {"name": each.name, "detail": each.detail, "bytes": each.size, "sha256": each.sha256}
+        for each in offers
+    ]
+    shell.lines = table([[str(number), str(each)] for number, each in enumerate(offers, 1)])
+
+
+def _read_token(question: str) -> str:
+    if sys.stdin.isatty():
+        return getpass.getpass(question)
+    return decode_text(sys.stdin.buffer.read(4096))  # PowerShell may pipe UTF-16

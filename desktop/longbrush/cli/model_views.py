@@ -1,0 +1,94 @@
+"""How the `models` commands show a model, and their progress."""
+
+import msgspec
+
+from longbrush.cli.progress import ProgressLine
+from longbrush.cli.shell import Shell, table
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.library.catalogue import misfit
+from longbrush.core.library.folders import Watch
+from longbrush.core.library.holdings import holders
+from longbrush.core.library.known import KnownModel
+from longbrush_agent.contract.errors import printable
+from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.probe.file import Kind
+
+_ON_A_CARD = ("title", "base", "words", "weight", "negative", "suggestions", "notes", "hosts")
+_ABOUT_ITS_FILE = ("misfit", "path", "link", "hub_id", "sha256", "preview", "page", "description")
+
+
+class ModelProgress(ProgressLine):
+    def watch(self, doing: str) -> Watch:
+        return Watch(
+            lambda done, total: self._show(f"{doing}: {done:,} of {total:,}"), self.on_hashing
+        )
+
+    def on_bytes(self, doing: str, done: int, total: int) -> None:
+        self._show(f"{doing}: {format_size(done)} of {format_size(total)}")
+
+
+def show_models(shell: Shell, models: list[KnownModel], suit: KnownModel | None = None) -> None:
+    rows = [["NAME", "KIND", "SIZE", "FROM", ""]]
+    for model in models:
+        source = "built in, only for trying the app" if model.is_practice else model.source
+        size = format_size(model.files.size)
+        rows.append([model.name, model.label, size, source, misfit(model, suit)])
+    shell.answer |= {"models": summaries(shell, models, suit)}
+    shell.lines = [*map(printable, table(rows))] if models else []
+
+
+def show_card(shell: Shell, model: KnownModel, suit: KnownModel | None = None) -> None:
+    show_models(shell, [model], suit)
+    shell.warn(*model.problems)
+    summary = shell.answer["models"][0]
+    rows = [["name", model.name], ["kind", model.label], ["size", format_size(model.files.size)]]
+    for key in (*_ON_A_CARD, *_ABOUT_ITS_FILE):
+        value = ", ".join(summary[key]) if isinstance(summary[key], list) else summary[key]
+        for number, line in enumerate(("" if value is None else str(value)).splitlines()):
+            rows.append(["" if number else key, line])
+    shell.lines = [*map(printable, table(rows))]
+
+
+def summaries(
+    shell: Shell, models: list[KnownModel], suit: KnownModel | None = None
+) -> list[dict[str, object]]:
+    index = shell.studio.library.models
+    held = index.holdings.all()
+    return [
+        {
+            **_file_summary(model),
+            **msgspec.structs.asdict(about := model.about),
+            "triggers": list(about.triggers),
+            "suggestions": list(about.suggestions),
+            "preview": str(index.covers.path_of(about.preview)) if about.preview else None,
+            "words": model.words,
+            "favourite": model.edits.favourite,
+            "hosts": holders(model, held, LOCAL),
+            "misfit": misfit(model, suit) or None,
+        }
+        for model in models
+    ]
+
+
+def _file_summary(model: KnownModel) -> dict[str, object]:
+    summary: dict[str, object] = {
+        "name": model.name,
+        "kind": model.kind,
+        "family": model.families[0] if len(model.families) == 1 else None,
+        "families": model.families,
+        "path": model.source if model.is_here else None,
+        "hub_id": model.hub_id,
+        "link": model.link,
+        "missing": model.missing,
+        "sha256": model.files.sha256 if model.hashed else None,
+        "bytes": model.files.size,
+        "licence": model.licence,
+    }
+    if model.kind == Kind.CHECKPOINT:
+        summary |= {
+            "variant": model.variant_name,
+            "prediction": model.prediction,
+            "config": model.choices.config,
+        }
+        summary |= {"preset": msgspec.to_builtins(model.preset), "vram_gb": model.variant.vram_gb}
+    return summary

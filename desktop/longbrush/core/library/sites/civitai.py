@@ -1,0 +1,112 @@
+"""Asking Civitai about a hash, or about what a link leads to."""
+
+import contextlib
+import re
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import urlsplit
+
+from longbrush.core.library.about import About
+from longbrush.core.library.sidecars import Fields, civitai_about
+from longbrush.core.library.sites.offers import Offer, safe_name
+from longbrush.core.library.sites.tokens import CIVITAI, Tokens
+from longbrush.core.library.sites.web import Web
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.probe.header import SUFFIXES
+
+HASHES_PER_REQUEST = 100
+MAX_PICTURES = 2
+Record = dict[str, Any]
+
+
+class Civitai:
+    def __init__(self, tokens: Tokens) -> None:
+        self._web = Web(CIVITAI, tokens)
+
+    def by_hashes(self, hashes: list[str]) -> dict[str, Offer]:
+        """Those that it knows, of up to `HASHES_PER_REQUEST`."""
+        versions = self._web.json(_api("model-versions/by-hash"), list[Record], hashes)
+        offers = (offer for version in versions for offer in _offers(Fields(version)))
+        return {offer.sha256: offer for offer in offers if offer.sha256 in hashes}
+
+    def by_short_hash(self, short_hash: str) -> Offer | None:
+        """It finds a LoRA whose header has been edited since it was downloaded."""
+        try:
+            version = self._web.json(_api(f"model-versions/by-hash/{short_hash}"), Record)
+        except LongbrushError as error:
+            if error.problem.code == "not_found":
+                return None
+            raise
+        return next(iter(_offers(Fields(version))), None)
+
+    def offers(self, model: str | None, version: str | None, query: dict[str, str]) -> list[Offer]:
+        """The files of a version, or of all of a model's versions, with the likeliest first."""
+        if version:
+            versions = [self._web.json(_api(f"model-versions/{version}"), Record)]
+        else:
+            whole = self._web.json(_api(f"models/{model}"), Record)
+            listed = Fields(whole).items("modelversions")
+            told = {"model": whole, "modelId": model}
+            versions = [each | told for each in listed if isinstance(each, dict)]
+        return [offer for each in versions for offer in _offers(Fields(each), query)]
+
+
+def picture_of(offer: Offer, tokens: Tokens) -> bytes | None:
+    """A preview is not worth failing for."""
+    for address in offer.pictures:
+        with contextlib.suppress(LongbrushError):
+            return Web(CIVITAI, tokens).read(address)
+    return None
+
+
+def _api(path: str) -> str:
+    return f"{CIVITAI.endpoint}/api/v1/{path}"
+
+
+def _offers(version: Fields, query: dict[str, str] | None = None) -> list[Offer]:
+    def distance(file: Fields) -> tuple[bool, bool, bool]:
+        form = Fields(file.get("metadata"))
+        facts = {"fileid": file.text("id"), "type": file.text("type")}
+        facts |= {key: form.text(key) for key in ("format", "size", "fp")}
+        asked = ((facts[key], value) for key, value in (query or {}).items() if key in facts)
+        differs = any(fact.lower() != value.lower() for fact, value in asked)
+        return differs, file.get("primary") is not True, facts["format"] != "SafeTensor"
+
+    about, pictures = civitai_about(version), _pictures(map(Fields, version.items("images")))
+    files = sorted(map(Fields, version.items("files")), key=distance)
+    return [offer for file in files if (offer := _offer(version, file, about, pictures))]
+
+
+def _offer(version: Fields, file: Fields, about: About, pictures: tuple[str, ...]) -> Offer | None:
+    """None for what is no model, or could not be checked."""
+    name, sha256 = safe_name(file.text("name")), Fields(file.get("hashes")).text("sha256").lower()
+    numbers = version.text("id"), file.text("id")
+    is_checkable = re.fullmatch("[0-9a-f]{64}", sha256) and all(map(str.isdecimal, numbers))
+    if not is_checkable or not name.endswith(SUFFIXES):
+        return None
+    # Made here, and not taken from the reply, because the token is sent to it.
+    address = f"{CIVITAI.endpoint}/api/download/models/{numbers[0]}?fileId={numbers[1]}"
+    form, size_kb = Fields(file.get("metadata")), file.get("sizekb")
+    size = round(size_kb * 1024) if isinstance(size_kb, int | float) and 0 < size_kb < 1e12 else 0
+    words = (version.text("name"), about.base, form.text("size"), form.text("fp"))
+    detail = " ".join(", ".join(filter(None, words)).split())[:80]
+    return Offer(name, address, sha256, size, True, detail, about, pictures)
+
+
+def _pictures(images: Iterable[Fields]) -> tuple[str, ...]:
+    """The tamest stills first, and only from Civitai's own servers."""
+
+    def maturity(image: Fields) -> int:
+        return level if isinstance(level := image.get("nsfwlevel"), int) else 0
+
+    stills = sorted((image for image in images if image.text("type") != "video"), key=maturity)
+    addresses = (image.text("url") for image in stills)
+    return tuple(filter(_is_civitais, addresses))[:MAX_PICTURES]
+
+
+def _is_civitais(address: str) -> bool:
+    try:
+        host = urlsplit(address).hostname or ""
+    except ValueError:
+        return False
+    return f".{host}".endswith(f".{urlsplit(CIVITAI.endpoint).hostname}")

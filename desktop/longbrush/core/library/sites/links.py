@@ -1,0 +1,123 @@
+"""What a pasted link leads to."""
+
+import re
+from pathlib import PurePosixPath
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from longbrush.core.library.about import About, clean
+from longbrush.core.library.hub import Listing, ask_listing
+from longbrush.core.library.reader import file_title
+from longbrush.core.library.sites.civitai import Civitai
+from longbrush.core.library.sites.offers import Offer, safe_name
+from longbrush.core.library.sites.tokens import CIVITAI, HUGGING_FACE, Site, Tokens
+from longbrush.core.library.sites.web import Web
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.probe.folder import INDEX
+from longbrush_agent.contract.probe.header import SUFFIXES
+
+_DOMAINS = {
+    CIVITAI: ("civitai.com", "civitai.red", "civitai.green"),
+    HUGGING_FACE: ("huggingface.co", "hf.co"),
+}
+_AIR = re.compile(r"(?i)urn:air:[\w.-]+:[\w.-]+:civitai:(\d+)(?:@(\d+))?(?:\+(\d+))?\S*", re.A)
+_CIVITAI_MODEL = re.compile(r"/(?:api/v1/)?models/(\d+)(?:/.*)?", re.A)
+_CIVITAI_VERSION = re.compile(r"/(?:api/download/models|(?:api/v1/)?model-versions)/(\d+)/?", re.A)
+_HUB_PATH = re.compile(
+    r"/(?!datasets/|spaces/)(\w[\w.-]*/\w[\w.-]*)"
+    r"(?:/(?:blob|resolve|tree)/(refs/pr/\d+|[^/]+)(?:/(.*))?|/)?",
+    re.A,
+)
+
+
+def offers_at(link: str, tokens: Tokens) -> list[Offer]:
+    """At least one, with the likeliest first. No message repeats the link: it may hold a token."""
+    site, path, query = _parts(link.strip().strip("\"'<>"))
+    if site == CIVITAI:
+        offers = _on_civitai(path, query, tokens)
+    elif match := _HUB_PATH.fullmatch(path):
+        revision, inside = unquote(match[2] or "main"), unquote(match[3] or "").rstrip("/")
+        offers = _on_the_hub(match[1], revision, inside, tokens)
+    else:
+        raise _no_model_link()
+    if not offers:
+        message = f"{site.title} lists no model file with a SHA-256 at that link."
+        remedy = "It may be archived, in early access, or not a model: see its page."
+        raise LongbrushError("not_found", message, remedy)
+    return offers
+
+
+def choose_offer(offers: list[Offer], name: str | None) -> Offer:
+    """By its name, its number in the list, or the start of its hash."""
+    if name is None:
+        return offers[0]
+    wanted = name.lower()
+    for number, offer in enumerate(offers, 1):
+        if wanted in (str(number), offer.name.lower(), offer.name.lower().rpartition(".")[0]) or (
+            len(wanted) >= 8 and offer.sha256.startswith(wanted)
+        ):
+            return offer
+    names = ", ".join(offer.name for offer in offers[:8])
+    raise LongbrushError("not_found", f"That link has no file {name}.", f"It has {names}.")
+
+
+def _parts(link: str) -> tuple[Site, str, dict[str, str]]:
+    if air := _AIR.fullmatch(link):
+        query = {"modelversionid": air[2], "fileid": air[3]}
+        return CIVITAI, f"/models/{air[1]}", {key: each for key, each in query.items() if each}
+    try:
+        parts = urlsplit(link if "://" in link else f"https://{link}")
+    except ValueError:
+        raise _no_model_link() from None
+    query = {key.lower(): value for key, value in parse_qsl(parts.query)}
+    place = parts.netloc.lower().removeprefix("www.")
+    for site, domains in _DOMAINS.items():
+        if place in (*domains, urlsplit(site.endpoint).netloc):
+            return site, parts.path, query
+    if "://" not in link and not re.search(r"\.[a-z]+\Z", place):  # a bare hub id
+        return HUGGING_FACE, f"/{link}", {}
+    raise _no_model_link()
+
+
+def _no_model_link() -> LongbrushError:
+    message = "That is not a link to a model on Civitai or Hugging Face."
+    remedy = "Paste the address of its page, like civitai.com/models/12 or hf.co/owner/name."
+    return LongbrushError("bad_link", message, remedy)
+
+
+def _on_civitai(path: str, query: dict[str, str], tokens: Tokens) -> list[Offer]:
+    if version := _CIVITAI_VERSION.fullmatch(path):
+        return Civitai(tokens).offers(None, version[1], query)
+    model, number = _CIVITAI_MODEL.fullmatch(path), query.get("modelversionid")
+    if not model or not re.fullmatch("[0-9]*", number or ""):
+        raise _no_model_link()
+    return Civitai(tokens).offers(model[1], number, query)
+
+
+def _on_the_hub(hub_id: str, revision: str, inside: str, tokens: Tokens) -> list[Offer]:
+    listing = ask_listing(Web(HUGGING_FACE, tokens), hub_id, revision)
+    is_folder = not inside and any(each.rfilename == INDEX for each in listing.siblings)
+    offers = [
+        _hub_offer(hub_id, listing, each.rfilename, each.lfs.sha256, each.lfs.size)
+        for each in sorted(listing.siblings, key=lambda each: _distance(each.rfilename))
+        if each.lfs
+        and each.rfilename.lower().endswith(SUFFIXES)
+        and (not inside or f"{each.rfilename}/".startswith(f"{inside}/"))
+        and not (is_folder and "/" in each.rfilename)  # one of the folder's parts
+    ]
+    if is_folder and revision == "main":
+        return [Offer(hub_id, detail="the whole diffusers folder", hub_id=hub_id), *offers]
+    return offers
+
+
+def _distance(path: str) -> tuple[int, bool, int]:
+    """A trainer leaves its earlier steps in subfolders, or under longer names."""
+    return path.count("/"), not path.endswith(".safetensors"), len(path)
+
+
+def _hub_offer(hub_id: str, listing: Listing, path: str, sha256: str, size: int) -> Offer:
+    file = PurePosixPath(hub_id, path)
+    about = About(hub_id, triggers=listing.triggers, page=f"{HUGGING_FACE.home}/{hub_id}")
+    name, folder = safe_name(file_title(file) + file.suffix), clean(path.rpartition("/")[0])
+    return Offer(
+        name, listing.address(hub_id, path), sha256, size, listing.is_closed, folder, about
+    )

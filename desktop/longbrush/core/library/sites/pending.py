@@ -1,0 +1,59 @@
+"""Downloads to this computer that have not finished."""
+
+import contextlib
+from pathlib import Path
+
+import msgspec
+
+from longbrush.core.library.database import Database
+from longbrush.core.library.sites.offers import Offer
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import PARTIAL_SUFFIX
+
+
+class Download(msgspec.Struct, frozen=True):
+    offer: Offer
+    folder: str
+    size: int
+
+    @property
+    def partial(self) -> Path:
+        """Beside its place, so that finishing is a rename, and under a name that no tool loads."""
+        return Path(self.folder, f"{self.offer.name}.{self.offer.sha256[:8]}{PARTIAL_SUFFIX}")
+
+    @property
+    def received(self) -> int:
+        try:
+            return self.partial.stat().st_size
+        except OSError:
+            return 0
+
+
+class Pending:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def all(self) -> list[Download]:
+        rows = self._db.query("SELECT record FROM downloads ORDER BY rowid")
+        return [msgspec.json.decode(row[0], type=Download) for row in rows]
+
+    def get(self, sha256: str) -> Download | None:
+        return next((each for each in self.all() if each.offer.sha256 == sha256), None)
+
+    def named(self, name: str) -> Download:
+        for download in self.all():
+            if name.lower() in (whole := download.offer.name.lower(), whole.rpartition(".")[0]):
+                return download
+        message = f"No download called {name} is unfinished."
+        raise LongbrushError("not_found", message, "`longbrush models downloads` lists them.")
+
+    def keep(self, download: Download) -> None:
+        record = msgspec.json.encode(download).decode()
+        self._db.query(
+            "INSERT OR REPLACE INTO downloads VALUES (?, ?)", [download.offer.sha256, record]
+        )
+
+    def drop(self, download: Download) -> None:
+        with contextlib.suppress(OSError):
+            download.partial.unlink()
+        self._db.query("DELETE FROM downloads WHERE sha256 = ?", [download.offer.sha256])

@@ -1,0 +1,93 @@
+"""Learning what a site's file is from its first bytes, before gigabytes are spent on it."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+from msgspec.structs import replace
+
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.models import Models
+from longbrush.core.library.reader import known_file, main_path
+from longbrush.core.library.sites.lookup import site_about
+from longbrush.core.library.sites.offers import Offer
+from longbrush.core.library.sites.web import MAX_REPLY_BYTES, Web, web_for
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.plan import Manifest, ModelFile
+from longbrush_agent.contract.probe.file import FileFacts, probe_file
+from longbrush_agent.contract.protocol import SIGN_FIRST
+
+FIRST_BYTES = 1 << 20
+SMALL_PICKLE_BYTES = 8 << 20
+
+
+class Glimpse(NamedTuple):
+    """`facts` is None for a large PyTorch file, whose list of contents is at its end."""
+
+    size: int
+    facts: FileFacts | None
+
+
+def glimpse(web: Web, offer: Offer) -> Glimpse:
+    """Raise if it is a file that Longbrush could not use."""
+    start, size = _start_of(web, offer, FIRST_BYTES)
+    needed = len(start)
+    if start.startswith((b"PK", b"\x80")) and start[8:9] != b"{":
+        if (needed := size) > SMALL_PICKLE_BYTES:
+            return Glimpse(size, None)
+    elif start[8:9] == b"{" and b"\0" in start[:8]:
+        needed = min(8 + int.from_bytes(start[:8], "little"), size, MAX_REPLY_BYTES)
+    if needed > len(start):
+        start, size = _start_of(web, offer, needed)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, offer.name)).write_bytes(start)
+        try:
+            return Glimpse(size, probe_file(path, size))
+        except LongbrushError as error:
+            message = error.problem.message.replace(str(path), offer.name)
+            raise LongbrushError.of(replace(error.problem, message=message)) from None
+
+
+def add_for_hosts(models: Models, offer: Offer) -> KnownModel:
+    """Put it in the library as a file that each host downloads for itself."""
+    if offer.hub_id:
+        return models.resolve(offer.hub_id)
+    web = web_for(offer.address, models.tokens)
+    size, facts = glimpse(web, offer)
+    if facts is None:
+        message = f"{offer.name} is a PyTorch file, which must be read whole to be recognised."
+        remedy = "Choose its safetensors version, or download it to this computer."
+        raise LongbrushError("unsupported_model", message, remedy)
+    url = SIGN_FIRST * offer.closed + offer.address
+    files = Manifest((ModelFile(main_path(facts), size, offer.sha256, url),))
+    if (twin := models.with_hash(offer.sha256)) and not twin.missing:
+        return replace(twin, files=files)  # one card, and yet the host need not wait for an upload
+    model = known_file(Path(offer.name), facts, files)
+    model = replace(
+        model,
+        source=offer.address,
+        link=offer.address,
+        from_files=replace(model.from_files, preview=""),
+        from_site=site_about(models, offer),
+    )
+    return models.records.save([model])[0]
+
+
+def whole_size(reply: httpx.Response) -> int | None:
+    is_part = reply.status_code == httpx.codes.PARTIAL_CONTENT
+    stated = reply.headers.get("Content-Range" if is_part else "Content-Length", "")
+    number = re.search(r"(?:\A|/)([0-9]{1,15})\Z", stated)
+    return int(number[1]) if number else None
+
+
+def _start_of(web: Web, offer: Offer, length: int) -> tuple[bytes, int]:
+    data = bytearray()
+    with web.open(offer.address, offer.closed, f"0-{length - 1}") as reply:
+        size = whole_size(reply)
+        for block in reply.iter_bytes():
+            data += block
+            if len(data) >= length:
+                return bytes(data[:length]), size or offer.size
+    return bytes(data), size or len(data)

@@ -1,0 +1,222 @@
+"""Look-ups and downloads to this computer, against sites on loopback."""
+
+import threading
+from pathlib import Path
+
+import pytest
+
+from longbrush.core.library.folders import Watch
+from longbrush.core.library.sites import downloads
+from longbrush.core.library.sites.links import choose_offer, offers_at
+from longbrush.core.library.sites.lookup import look_up, not_looked_up
+from longbrush.core.library.sites.offers import safe_name
+from longbrush.core.library.sites.remote import add_for_hosts
+from longbrush_agent.contract.errors import LongbrushError
+from tests.support.loras import lora_bytes, picture_bytes, write_lora
+from tests.support.waiting import wait_until
+
+NAME = "ink.safetensors"
+DATA = lora_bytes(padding=1_500_000)
+
+
+def download(models, link, folder=None):
+    begun = downloads.begin(models, offers_at(link, models.tokens)[0], folder)
+    return downloads.finish(models, begun, lambda doing, done: None, threading.Event())
+
+
+def spans(site):
+    return [span for _, span in site.weight_requests() if span.endswith("-")]
+
+
+def test_nothing_is_asked_until_the_user_does_and_then_only_hashes(models, civitai, folder):
+    civitai.publish(NAME, write_lora(folder / "secret name.safetensors").read_bytes())
+    for number in range(120):
+        write_lora(folder / f"{number}.safetensors")
+    models.add(str(folder))
+    assert civitai.requests == []
+    civitai.refusals = [429]
+    findings = look_up(models, not_looked_up(models), Watch())
+    assert str(findings) == "Civitai knows 1 of 121 files."
+    about = models.find("secret name").about
+    assert (about.title, about.triggers) == ("Ink Wash · v1", ("inkwash", "sumi-e"))
+    assert about.description == "Use at 0.8 & enjoy"
+    assert models.covers.path_of(about.preview).is_file()
+    assert (civitai.tokens, not_looked_up(models)) == ({None}, [])
+
+
+def test_a_look_up_keeps_the_users_words_and_knows_an_edited_header(models, civitai, folder):
+    civitai.publish(NAME, lora_bytes(1))
+    write_lora(folder / NAME, seed=1, metadata={"edited": "yes"})
+    (folder / "ink.png").write_bytes(picture_bytes("red"))
+    model = models.edit(models.add(str(folder))[0][0], triggers=("mine",))
+    [model] = look_up(models, [model], Watch()).found
+    assert (model.about.title, model.triggers) == ("Ink Wash · v1", ("mine",))
+    assert model.about.preview == str(folder / "ink.png")
+
+
+def test_a_preview_is_taken_only_from_civitais_servers(models, civitai):
+    elsewhere = civitai.url.replace("127.0.0.1", "localhost")
+    link = civitai.publish(NAME, DATA, images=[{"url": f"{elsewhere}/images/1.png"}])
+    assert offers_at(link, models.tokens)[0].pictures == ()
+
+
+@pytest.mark.parametrize(
+    ("link", "name"),
+    [
+        ("https://civitai.com/models/40/ink-wash", "new"),
+        (" civitai.red/models/40?modelVersionId=101 ", "old"),
+        ("https://www.civitai.com/api/download/models/102?type=Model&fp=fp32&token=x", "full"),
+        ("https://civitai.com/api/download/models/102?fileId=903", "full"),
+        ("urn:air:sd1:lora:civitai:40@101", "old"),
+    ],
+)
+def test_every_form_of_civitai_link_leads_to_its_file(models, civitai, link, name):
+    civitai.publish("old.safetensors", lora_bytes(1))
+    civitai.publish("new.safetensors", lora_bytes(2))
+    civitai.attach("full.safetensors", lora_bytes(3), fp="fp32")
+    civitai.attach("pictures.zip", b"PK")
+    offers = offers_at(link, models.tokens)
+    assert (offers[0].name, offers[0].about.title[:8]) == (f"{name}.safetensors", "Ink Wash")
+    assert choose_offer(offers, name.upper()) == choose_offer(offers, "1") == offers[0]
+    assert "pictures.zip" not in [offer.name for offer in offers]
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        "",
+        "ink",
+        "https://civitai.com.example/models/40?token=secret",
+        "https://civitai.com/images/40",
+        "https://civitai.com/models/40?modelVersionId=../x",
+        "https://huggingface.co/datasets/a/b",
+        "http://[",
+    ],
+)
+def test_another_link_is_refused_without_a_request(models, civitai, link):
+    with pytest.raises(LongbrushError, match="not a link to a model") as refusal:
+        offers_at(link, models.tokens)
+    assert "secret" not in str(refusal.value) and civitai.requests == []
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("../../ink.safetensors", "ink.safetensors"),
+        ("C:\\x\\a:b?.SafeTensors", "a b.safetensors"),
+        ("nul.pt", "_nul.pt"),
+        ("...pt", "model.pt"),
+        ("墨" * 99 + ".pt", "墨" * 50 + ".pt"),
+    ],
+)
+def test_a_sites_file_name_stays_in_the_folder(theirs, ours):
+    assert safe_name(theirs) == ours
+
+
+def test_a_download_is_checked_described_and_replaces_no_file(models, civitai, folder):
+    mine = write_lora(folder / NAME).read_bytes()
+    model = download(models, civitai.publish(NAME, DATA), folder)
+    assert (folder / "ink-2.safetensors").read_bytes() == DATA
+    assert (folder / NAME).read_bytes() == mine and len(list(folder.iterdir())) == 2
+    assert model.words == "<lora:ink-2:1> inkwash, sumi-e" and model.about.preview
+    assert civitai.cdn_tokens == {None} and models.pending.all() == []
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_a_broken_download_goes_on_with_a_fresh_address(models, civitai, resumes):
+    link = civitai.publish(NAME, DATA)
+    civitai.resumes = resumes
+    begun = downloads.begin(models, offers_at(link, models.tokens)[0], None)
+    civitai.break_after[NAME], civitai.expire_on_break = 700_000, True
+    model = downloads.finish(models, begun, lambda doing, done: None, threading.Event())
+    assert Path(model.source) == models.own_folder / "loras" / NAME
+    assert Path(model.source).read_bytes() == DATA
+    assert spans(civitai) == ["bytes=0-", "bytes=700000-"]
+
+
+def test_a_killed_command_is_resumed_by_the_next(desk, models, civitai, folder):
+    link = civitai.publish(NAME, DATA)
+    civitai.flowing.clear()
+    process = desk.start("models", "download", link, "--folder", folder)
+    wait_until(lambda: any(d.received == len(DATA) // 2 for d in models.pending.all()), "half")
+    assert "being downloaded already" in desk.refused("models", "download", link)
+    process.kill()
+    process.communicate()
+    civitai.flowing.set()
+    assert desk.ok("models", "downloads")["downloads"][0]["received"] == len(DATA) // 2
+    assert desk.ok("models", "downloads", "--resume")["models"][0]["path"] == str(folder / NAME)
+    assert spans(civitai) == ["bytes=0-", f"bytes={len(DATA) // 2}-"]
+    assert "already" in desk.ok("models", "download", link)["warnings"][0]
+
+
+def test_a_wrong_file_never_gets_its_name(models, civitai, folder):
+    link = civitai.publish(NAME, DATA)
+    civitai.corrupt.add(NAME)
+    with pytest.raises(LongbrushError, match="wrong checksum"):
+        download(models, link, folder)
+    assert list(folder.iterdir()) == [] and len(models.all()) == 1
+    civitai.corrupt.clear()
+    assert download(models, link, folder).name == "ink"
+
+
+def test_what_is_no_model_is_refused_from_its_first_bytes(models, civitai):
+    link = civitai.publish(NAME, b"<html>Sign in</html>" + bytes(2_000_000))
+    with pytest.raises(LongbrushError, match=r"^ink\.safetensors is a web page"):
+        download(models, link)
+    assert spans(civitai) == []
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [(401, "does not accept your token"), (403, "early access"), (410, "archived"), (503, "503")],
+)
+def test_each_refusal_has_its_cause(models, civitai, status, words):
+    offer = offers_at(civitai.publish(NAME, DATA), models.tokens)[0]
+    civitai.refusals = [status]
+    with pytest.raises(LongbrushError, match=words):
+        downloads.begin(models, offer, None)
+
+
+def test_a_token_is_asked_for_and_lives_only_in_the_keyring(desk, civitai, tmp_path, monkeypatch):
+    monkeypatch.delenv("CIVITAI_TOKEN")
+    link = civitai.publish(NAME, DATA)
+    assert "models token civitai" in desk.refused("models", "download", link)
+    assert "no keyring" in desk.refused("models", "token", "civitai", typed=civitai.token)
+    desk.env = {
+        "PYTHON_KEYRING_BACKEND": "tests.support.keyring_file.FileKeyring",
+        "TEST_KEYRING": str(tmp_path / "keyring"),
+    }
+    kept = desk.ok("models", "token", "civitai", typed=f"\ufeff{civitai.token}\r\n")
+    assert kept["place"] == "the keyring"
+    assert desk.ok("models", "download", link)["models"][0]["name"] == "ink"
+    files = (path for path in desk.home.root.rglob("*") if path.is_file())
+    assert not any(civitai.token.encode() in path.read_bytes() for path in files)
+    assert desk.ok("models", "token", "civitai", "--forget")["place"] is None
+
+
+def test_a_gated_hub_lora_is_named_after_its_repository(models, hub, monkeypatch):
+    hub.files = {"step-9/pytorch_lora_weights.safetensors": lora_bytes(1)}
+    hub.files["pytorch_lora_weights.safetensors"] = DATA
+    hub.gated, hub.card["instance_prompt"] = "auto", "in ink"
+    with pytest.raises(LongbrushError, match="gated"):
+        download(models, f"https://huggingface.co/{hub.hub_id}")
+    monkeypatch.setenv("HF_TOKEN", hub.token)
+    assert download(models, hub.hub_id).words == "<lora:shapes:1> in ink"
+    link = f"hf.co/{hub.hub_id}/blob/main/step-9/pytorch_lora_weights.safetensors?download=true"
+    assert download(models, link).name == "step-9"
+    assert hub.cdn_tokens == {None}
+
+
+def test_a_diffusers_repository_is_offered_whole(models, hub):
+    [offer] = offers_at(f"https://huggingface.co/{hub.hub_id}/tree/main", models.tokens)
+    assert add_for_hosts(models, offer).hub_id == hub.hub_id
+
+
+def test_a_file_for_hosts_gives_way_to_the_same_file_here(models, civitai):
+    link = civitai.publish(NAME, DATA)
+    remote = add_for_hosts(models, offers_at(link, models.tokens)[0])
+    assert (remote.is_here, remote.label, remote.files.size) == (False, "SD 1.5 LoRA", len(DATA))
+    models.edit(remote, notes="mine")
+    download(models, link)
+    [_, model] = models.all()
+    assert (model.is_here, model.name, model.about.notes) == (True, "ink", "mine")

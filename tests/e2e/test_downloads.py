@@ -1,0 +1,51 @@
+"""Files that a host downloads for itself, from an address that the desktop has had signed."""
+
+import pytest
+
+from tests.support.loras import lora_bytes, write_lora
+from tests.support.pictures import describe
+
+NAME = "ink.safetensors"
+DATA = lora_bytes(padding=3_000_000)
+
+
+@pytest.fixture
+def work(desk, relay, sshd, tmp_path, civitai, monkeypatch):
+    """The host's folder. Only commands have the token, so the host cannot inherit it."""
+    monkeypatch.delenv("CIVITAI_TOKEN")
+    desk.env = {"CIVITAI_TOKEN": civitai.token}
+    desk.add_host("pod", sshd.line(port=relay.port), tmp_path / "work")
+    host_key = sshd.host_key.with_name("host_key.pub").read_text().split()[:2]
+    with desk.studio.hosts.editing("pod") as host:
+        host.keys[f"127.0.0.1:{relay.port}"] = " ".join(host_key)
+    return tmp_path / "work"
+
+
+def test_the_host_gets_a_signed_address_resumes_and_draws(desk, civitai, relay, work):
+    link = civitai.publish(NAME, DATA)
+    civitai.break_after[NAME], civitai.expire_on_break = 1_000_000, True
+    [model] = desk.ok("models", "download", link, "--host", "pod")["models"]
+    assert (model["hosts"], model["path"]) == (["pod"], None)
+    assert civitai.weight_requests()[-1][1] == "bytes=1000000-"
+    assert relay.bytes_up < 1_000_000 and civitai.cdn_tokens == {None}
+    kept = [path.read_bytes() for path in work.rglob("*") if path.is_file()]
+    assert DATA in kept and not any(civitai.token.encode() in data for data in kept)
+
+    civitai.requests.clear()
+    [image] = desk.ok("generate", "red square on white <lora:ink:0.1>", "--host", "pod")["images"]
+    assert (image["loras"][0]["layers"], civitai.requests) == (1, [])
+    assert describe(image["path"]).startswith("red")
+
+
+def test_a_site_that_refuses_the_host_is_explained(desk, civitai, work):
+    civitai.refuses_hosts = True
+    said = desk.refused("models", "download", civitai.publish(NAME, DATA), "--host", "pod")
+    assert "Download the model to your computer" in said
+
+
+def test_a_lora_sent_ahead_is_known_to_be_on_the_host(desk, work, tmp_path):
+    path = write_lora(tmp_path / NAME)
+    assert desk.ok("models", "fetch", path, "--host", "pod")["state"] == "done"
+    assert desk.ok("models", "show", "ink")["models"][0]["hosts"] == ["local", "pod"]
+    desk.ok("hosts", "remove", "pod")
+    assert desk.ok("models", "show", "ink")["models"][0]["hosts"] == ["local"]
