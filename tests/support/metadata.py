@@ -52,13 +52,14 @@ def commented(kind, comment, picture=None, **tags):
     return encoded(kind, picture, exif=exif.tobytes())
 
 
-def hiding(text, bands="A", packed=True):
+def hiding(text, bands="A", packed=True, over=None):
     body = gzip.compress(text.encode()) if packed else text.encode()
     mark = f"stealth_{'png' if bands == 'A' else 'rgb'}{'comp' if packed else 'info'}".encode()
     bits = "".join(f"{byte:08b}" for byte in mark + struct.pack(">I", 8 * len(body)) + body)
-    picture = Image.radial_gradient("L").resize((64, 64)).convert("RGBA" if bands == "A" else "RGB")
+    picture = over or Image.radial_gradient("L").resize((64, 64))
+    picture = picture.convert("RGBA" if bands == "A" else "RGB")
     for at, bit in enumerate(bits):
-        place, band = divmod(at // len(bands), 64), 3 if bands == "A" else at % 3
+        place, band = divmod(at // len(bands), picture.height), 3 if bands == "A" else at % 3
         pixel = list(picture.getpixel(place))
         pixel[band] = pixel[band] & 0xFE | int(bit)
         picture.putpixel(place, tuple(pixel))

@@ -52,6 +52,7 @@ def test_an_exported_jpeg_draws_the_same_picture_again(warm_desk, tmp_path):
     again = warm_desk.ok("redraw", jpeg["path"])
     assert (again["images"][0]["prompt"], again["warnings"]) == (first["prompt"], [])
     assert difference(first["path"], again["images"][0]["path"]) < 0.1
+    assert warm_desk.ok("vary", jpeg["path"], "--count", 1)["images"][0]["seed"] == first["seed"]
 
 
 def test_redraw_from_text_with_changes(warm_desk):

@@ -11,6 +11,7 @@ from PIL import Image
 
 from longbrush.core.jobs.request import RANDOM_SEED, USUAL_REFINER_SWITCH, Request, Start
 from longbrush.core.library.library import Library
+from longbrush.core.library.metadata.read import read_picture
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.picture import RECORD_CHUNK, Record
@@ -126,6 +127,8 @@ def _examine(path: Path) -> tuple[Recipe | None, str, tuple[int, int]]:
         with Image.open(io.BytesIO(data)) as picture:
             text, size = picture.info.get(RECORD_CHUNK), picture.size
         recipe = msgspec.json.decode(str(text), type=Record).recipe if text else None
+        if picture.format in ("JPEG", "WEBP"):  # exported, with the record in its EXIF
+            recipe = read_picture(path, pixels=False).recipe
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or error
         raise LongbrushError(

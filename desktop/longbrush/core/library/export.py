@@ -53,6 +53,9 @@ def export_picture(source: Path, folder: Path, format: str, with_metadata: bool)
         raise unreadable(source, cause, "Check the file.") from error
     if data is None:
         _check_fits(source, picture, kind)
+        if with_metadata and facts.warnings and not facts.tool:
+            message = f"{source.name} would lose its metadata. {facts.warnings[0]}"
+            raise LongbrushError("bad_picture", message, "Export it without metadata.")
         options = _OPTIONS[kind] | _print_size(picture)
         if with_metadata and facts.tool:
             options |= _metadata(source, kind, written or write_infotext(facts), contents)
@@ -95,12 +98,7 @@ def _metadata(source: Path, kind: str, text: str, contents: Contents) -> dict[st
             # Readers disagree about tEXt bytes above 127.
             (chunks.add_text if each.isascii() else chunks.add_itxt)(name, each)
         return {"pnginfo": chunks}
-    tags = Image.Exif()
-    details = tags.get_ifd(exif.SUB_IFD)
-    details[exif.USER_COMMENT] = b"UNICODE\0" + text.encode("utf-16-be")
-    if RECORD_CHUNK in texts:
-        details[exif.MAKER_NOTE] = f"{RECORD_CHUNK}:{texts[RECORD_CHUNK]}".encode()
-    data = tags.tobytes()
+    data = exif.write_exif(text, texts.get(RECORD_CHUNK))
     if kind == "jpeg" and len(data) > _MAX_JPEG_EXIF_BYTES:
         message = f"The metadata of {source.name} is longer than the 64 kB that a JPEG can hold."
         raise LongbrushError("too_long", message, "Export it as PNG or WebP, or without metadata.")

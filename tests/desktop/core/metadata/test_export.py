@@ -40,6 +40,7 @@ def as_a1111_reads(path):
         if picture.format == "PNG":
             return picture.text["parameters"]
         comment = picture.getexif().get_ifd(0x8769)[0x9286]
+    assert b"\x92\x86\0\7" in path.read_bytes()  # the one type that its reader takes for bytes
     return comment.removeprefix(b"UNICODE\0").decode("utf-16-be")
 
 
@@ -119,6 +120,7 @@ def test_a_photograph_stays_upright_and_keeps_its_print_size(export):
     [
         (png(), "tiff", "Choose PNG, JPEG or WebP"),
         (png()[:-20], "png", "cut short"),
+        (png(prompt='{"1": {'), "jpeg", "would lose its metadata"),
         (png(parameters="x" * 40_000 + INFOTEXT), "jpeg", "64 kB"),
         (png(picture=Image.new("L", (17000, 1))), "webp", "over 16,383 pixels"),
         (encoded("webp", save_all=True, append_images=[Image.new("RGB", (48, 32))]), "png", "anim"),

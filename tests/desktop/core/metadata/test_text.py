@@ -27,6 +27,7 @@ PASTES = {
     "indented": textwrap.indent(RICH, "    "),
     "one line": RICH.replace("\n", " "),
     "no-break spaces": "\ufeff" + RICH.replace(": ", ":\xa0"),
+    "from a terminal": f"{BODY}\n\x1b[32m{LAST}\x1b[0m\0",
     "fenced": f"```text\n{RICH}\n```",
     "quoted mail": textwrap.indent(RICH, "> "),
     "web page": "<p>" + html.escape(RICH).replace("\n", "<br>") + "</p>",
@@ -69,7 +70,14 @@ def test_a_text_file_in_any_editors_encoding(saved, encoding):
 
 
 @pytest.mark.parametrize(
-    ("data", "cause"), [(b"a cat", "not parameter text"), (b"x" * (3 << 20), "over 2 MB")], ids=len
+    ("data", "cause"),
+    [
+        (b"a cat", "not parameter text"),
+        (b"\r\n", "is empty"),
+        (b'{"steps": 20,\n}', "JSON is broken on line 2"),
+        (b"x" * (3 << 20), "over 2 MB"),
+    ],
+    ids=len,
 )
 def test_another_text_file_is_refused(saved, data, cause):
     with pytest.raises(LongbrushError, match=cause):

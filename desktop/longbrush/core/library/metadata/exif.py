@@ -1,4 +1,4 @@
-"""The few EXIF tags that tools put their metadata in, read without importing Pillow."""
+"""The few EXIF tags that tools put their metadata in."""
 
 import codecs
 import re
@@ -6,14 +6,16 @@ import struct
 from collections.abc import Iterator
 
 from longbrush.core.library.metadata.values import decode
+from longbrush_agent.contract.picture import RECORD_CHUNK
 
 HEADER = b"Exif\0\0"
-USER_COMMENT, MAKER_NOTE, SUB_IFD, ORIENTATION = 0x9286, 0x927C, 0x8769, 0x0112
+_USER_COMMENT, _MAKER_NOTE, _SUB_IFD, _ORIENTATION = 0x9286, 0x927C, 0x8769, 0x0112
 _DESCRIPTION, _MAKE, _MODEL, _SOFTWARE, _WINDOWS_COMMENT = 0x010E, 0x010F, 0x0110, 0x0131, 0x9C9C
-_NAMES = {USER_COMMENT: "UserComment", _DESCRIPTION: "Description", _SOFTWARE: "Software"}
-_TEXT_TAGS = {*_NAMES, _MAKE, _MODEL, MAKER_NOTE, _WINDOWS_COMMENT}
+_NAMES = {_USER_COMMENT: "UserComment", _DESCRIPTION: "Description", _SOFTWARE: "Software"}
+_TEXT_TAGS = {*_NAMES, _MAKE, _MODEL, _MAKER_NOTE, _WINDOWS_COMMENT}
 _LABEL = re.compile(rb"(?i)(prompt|workflow|longbrush): ?(?=\{)")
 _MAX_ENTRIES = 512
+_LONG, _UNDEFINED = 4, 7  # types of value
 
 
 def read_exif(data: bytes) -> tuple[dict[str, str], bool]:
@@ -25,8 +27,8 @@ def read_exif(data: bytes) -> tuple[dict[str, str], bool]:
     order = "<" if data[:2] == b"II" else ">"
     try:
         entries = dict(_entries(data, order, struct.unpack_from(f"{order}I", data, 4)[0]))
-        if SUB_IFD in entries:
-            entries |= _entries(data, order, struct.unpack(f"{order}I", entries[SUB_IFD][1])[0])
+        if _SUB_IFD in entries:
+            entries |= _entries(data, order, struct.unpack(f"{order}I", entries[_SUB_IFD][1])[0])
     except struct.error as error:
         raise ValueError("cut short") from error
     texts = {}
@@ -40,8 +42,23 @@ def read_exif(data: bytes) -> tuple[dict[str, str], bool]:
             texts["Comment"] = value.decode("utf-16-le", errors="replace").rstrip("\0")
         elif tag in _NAMES:
             texts[_NAMES[tag]] = _comment(value)
-    turn = entries.get(ORIENTATION, (0, b"\0\0\0\0"))[1]
+    turn = entries.get(_ORIENTATION, (0, b"\0\0\0\0"))[1]
     return texts, 5 <= struct.unpack_from(f"{order}H", turn)[0] <= 8
+
+
+def write_exif(parameters: str, record: str | None) -> bytes:
+    """Pillow gives these tags the type BYTE, which the reader in A1111 and Forge cannot load."""
+    values = {_USER_COMMENT: b"UNICODE\0" + parameters.encode("utf-16-be")}
+    if record:
+        values[_MAKER_NOTE] = f"{RECORD_CHUNK}:{record}".encode()
+    details_at = 26  # after the header, and a first directory that only points here
+    first = struct.pack(">2sHIHHHIII", b"MM", 42, 8, 1, _SUB_IFD, _LONG, 1, details_at, 0)
+    details, body = struct.pack(">H", len(values)), b""
+    body_at = details_at + 2 + 12 * len(values) + 4
+    for tag, value in sorted(values.items()):
+        details += struct.pack(">HHII", tag, _UNDEFINED, len(value), body_at + len(body))
+        body += value + bytes(len(value) % 2)
+    return HEADER + first + details + bytes(4) + body
 
 
 def _entries(data: bytes, order: str, at: int) -> Iterator[tuple[int, tuple[int, bytes]]]:

@@ -6,6 +6,7 @@ import re
 from longbrush.core.library.metadata.infotext import FIELDS, NEGATIVE_LABEL
 
 _SPACES = {"\xa0": " ", "\u202f": " ", "\u200b": "", "\ufeff": "", "\u2028": "\n", "\r": "\n"}
+_NOISE = re.compile(r"\x1b\[[\d;]{0,20}m|[\0\x1a]")  # a terminal's colours, and padding
 _LINE_TAG = re.compile(r"(?i)<br ?/?>|</?(?:p|div|pre)(?: [^<>]{0,500})?>")
 _INLINE_TAG = re.compile(r"(?i)</?(?:span|b|strong|code)(?: [^<>]{0,500})?>")
 _ENTITY = re.compile(r"&(?:lt|gt|quot|amp|nbsp|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
@@ -19,7 +20,7 @@ _OTHER_SETTING = re.compile(r"(?i)(?!(?:negative )?(?:template|prompt):)\w[\w /+
 
 def unwrapped(text: str) -> str:
     """Without odd spaces and line ends, and out of any code fence."""
-    text = text.replace("\r\n", "\n").translate(str.maketrans(_SPACES)).strip()
+    text = _NOISE.sub("", text).replace("\r\n", "\n").translate(str.maketrans(_SPACES)).strip()
     if text.startswith("```") and text.endswith("```"):
         text = re.sub(r"\A```(?:\w*\n)?", "", text[:-3]).strip()
     return text

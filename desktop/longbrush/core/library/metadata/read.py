@@ -1,5 +1,7 @@
 """From a picture's file, or from pasted text, to its facts."""
 
+import json
+import re
 from pathlib import Path
 from typing import BinaryIO
 
@@ -95,10 +97,21 @@ def read_stream(file: BinaryIO, name: str) -> Facts:
     data = file.read(MAX_PASTED_CHARS + 1)
     if len(data) > MAX_PASTED_CHARS:
         raise unreadable(name, f"it is over {MAX_PASTED_CHARS >> 20} MB", "Choose another file.")
-    if facts := read_parameters(decode_text(data)):
+    if facts := read_parameters(text := decode_text(data)):
         return facts
     remedy = "It needs a line like `Steps: 20, Sampler: Euler`, or a tool's JSON."
-    raise unreadable(name, "it is not parameter text", remedy)
+    raise unreadable(name, _fault_of(text), remedy)
+
+
+def _fault_of(text: str) -> str:
+    try:
+        if re.search(r'(?m)^\s{0,99}\{\s{0,99}"', text):
+            json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        return f"its JSON is broken on line {error.lineno}"
+    except (ValueError, RecursionError):
+        return "its JSON is broken"
+    return "it is not parameter text" if text.strip() else "it is empty"
 
 
 def unreadable(path: Path | str, cause: object, remedy: str) -> LongbrushError:
@@ -209,7 +222,8 @@ def _read_json(data: Json) -> Facts | None:
         if "nodes" in layout and "links" in layout:
             return read_graph(from_layout(layout))
     has_prompt = isinstance(data.get("prompt", data.get("PositivePrompt")), str)
-    if has_prompt and {"steps", "seed", "Steps", "negative_prompt"} & data.keys():
+    usual = {"steps", "seed", "Steps", "negative_prompt", "cfg_scale"} & data.keys()
+    if len(usual) >= (1 if has_prompt else 3):
         return tools.read_plain(data)
     return None
 
