@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import queue
 import threading
 from collections.abc import Callable
@@ -13,16 +14,18 @@ from PySide6.QtCore import QObject, Qt, Signal
 from longbrush_agent.contract.errors import LongbrushError, as_error
 
 T = TypeVar("T")
+TILE_THREADS = min(4, os.cpu_count() or 1)
 log = logging.getLogger(__name__)
 
 
 class Lane(Enum):
-    """Work in one lane runs in order, and never waits for another lane."""
+    """Work in one lane starts in order, and never waits for another lane."""
 
     LIBRARY = "library"  # quick reads and writes
     SUBMIT = "submit"  # may hash a model of many gigabytes
     PICTURES = "pictures"
     THUMBNAILS = "thumbnails"
+    TILES = "tiles"  # the gallery's thumbnails, the only lane with several threads
     OWN_THREAD = "task"  # waits on a network
 
 
@@ -65,9 +68,10 @@ class Background(QObject):
             return
         if lane not in self._lanes:
             tasks = self._lanes[lane] = queue.SimpleQueue()
-            threading.Thread(
-                target=_work_through, args=(tasks,), name=lane.value, daemon=True
-            ).start()
+            for _ in range(TILE_THREADS if lane == Lane.TILES else 1):
+                threading.Thread(
+                    target=_work_through, args=(tasks,), name=lane.value, daemon=True
+                ).start()
         self._lanes[lane].put(task)
 
     def close(self, wait_s: float) -> None:

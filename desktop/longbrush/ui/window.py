@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import QByteArray, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QKeySequence, QShortcut
-from PySide6.QtWidgets import QMainWindow, QMessageBox, QSplitter, QWidget
+from PySide6.QtWidgets import QMainWindow, QMessageBox
 
 from longbrush.core.jobs.finishing import Finish
 from longbrush.state.workspace import Workspace
@@ -14,7 +14,7 @@ from longbrush.ui.hosts.bar import HostBar
 from longbrush.ui.models.dialog import ModelsDialog
 from longbrush.ui.queue.panel import QueuePanel
 from longbrush.ui.rooms import Rooms
-from longbrush.ui.widgets import column, frame, label, row
+from longbrush.ui.widgets import column, frame, label, row, splitter
 
 SAVE_DELAY_MS = 1000
 
@@ -45,10 +45,10 @@ class MainWindow(QMainWindow):
         heading.setContentsMargins(4, 0, 0, 0)
         history = column(heading, self.history, gap=1)
         history.setContentsMargins(12, 16, 4, 0)
-        side = _splitter(Qt.Orientation.Vertical, (frame(history), 540), (self.queue, 210))
+        side = splitter(Qt.Orientation.Vertical, (frame(history), 540), (self.queue, 210))
         side.setMinimumWidth(180)
         side.setStretchFactor(0, 1)
-        main = _splitter(
+        main = splitter(
             Qt.Orientation.Horizontal, (self.controls, 328), (self.canvas, 712), (side, 240)
         )
         main.setStretchFactor(1, 1)
@@ -112,21 +112,13 @@ class MainWindow(QMainWindow):
     def _restore_layout(self) -> None:
         layout = self._workspace.preferences.layout
         self.restoreGeometry(QByteArray(layout.get("window", b"")))
-        for name, splitter in self._splitters.items():
-            splitter.restoreState(QByteArray(layout.get(name, b"")))
+        for name, each in self._splitters.items():
+            each.restoreState(QByteArray(layout.get(name, b"")))
 
     def _save(self) -> None:
         preferences = self._workspace.preferences
         preferences.form = self.controls.form() or preferences.form
-        states = {name: splitter.saveState() for name, splitter in self._splitters.items()}
+        states = {name: each.saveState() for name, each in self._splitters.items()}
         states["window"] = self.saveGeometry()
-        preferences.layout = {name: bytes(state.data()) for name, state in states.items()}
+        preferences.layout |= {name: bytes(state.data()) for name, state in states.items()}
         self._workspace.save_preferences()
-
-
-def _splitter(orientation: Qt.Orientation, *parts: tuple[QWidget, int]) -> QSplitter:
-    splitter = QSplitter(orientation, childrenCollapsible=False, handleWidth=1)
-    for widget, _ in parts:
-        splitter.addWidget(widget)
-    splitter.setSizes([size for _, size in parts])
-    return splitter

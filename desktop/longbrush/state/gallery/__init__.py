@@ -1,0 +1,1 @@
+"""The gallery room's state."""

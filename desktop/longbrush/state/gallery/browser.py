@@ -1,0 +1,250 @@
+"""What the gallery shows, and which of it is selected."""
+
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from longbrush.core.library.gallery.catalogue import Entry, Found, Overview
+from longbrush.core.library.gallery.gallery import Gallery
+from longbrush.core.library.gallery.index import Order
+from longbrush.state.background import Background, Lane
+from longbrush.state.gallery.decoded import Decoded, as_image, read_image
+from longbrush.state.gallery.entries import Entries
+
+POLL_MS = 1000  # for what jobs, imports and other processes do
+SETTLE_MS = 200  # between a change and the search, so that a run of keys costs one
+TILE_CACHE_BYTES, LARGE_CACHE_BYTES = 64 << 20, 64 << 20
+FIRST_SCREEN = 60
+
+
+class Search(NamedTuple):
+    """`shelf` is the query of what is chosen at the side, and `filters` that of the drop-downs."""
+
+    shelf: str = ""
+    filters: str = ""
+    text: str = ""
+    order: Order = Order.NEWEST
+
+
+class Relatives(NamedTuple):
+    parent: Entry | None
+    children: list[Entry]
+
+
+class Browser(QObject):
+    """`cursor` is the position in `ids` of the picture that the loupe shows, or -1."""
+
+    replaced = Signal()  # by another search
+    shifted = Signal(object)  # the same search has a new result; with the old one
+    selection_changed = Signal()
+    cursor_moved = Signal()  # by the user, so that views should follow
+    overview_changed = Signal()
+
+    def __init__(self, background: Background, gallery: Gallery) -> None:
+        super().__init__()
+        self._background, self.gallery = background, gallery
+        self.entries = Entries(background, gallery.catalogue)
+        self.tiles = Decoded(
+            background,
+            Lane.TILES,
+            lambda key: as_image(gallery.thumbnails.tile(*key)),
+            TILE_CACHE_BYTES,
+        )
+        self.large = Decoded(
+            background,
+            Lane.PICTURES,
+            lambda key: read_image(key.path, key.side_px),
+            LARGE_CACHE_BYTES,
+        )
+        self.search = Search()
+        self.shown: Search | None = None  # the one that `ids` answers
+        self.ids: list[int] = []
+        self.warnings: list[str] = []
+        self.is_narrowed = self.in_trash = False
+        self.overview: Overview | None = None
+        self.selection: set[int] = set()
+        self.cursor = -1
+        self._anchor: int | None = None
+        self._to_select: list[int] = []
+        self._asking = 0
+        self._polling = False
+        self._revision = self._overview_revision = -1
+        self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
+        self._soon.timeout.connect(self._ask)
+        self._poll = QTimer(self, interval=POLL_MS)
+        self._poll.timeout.connect(self._look)
+
+    @property
+    def current(self) -> int | None:
+        return self.ids[self.cursor] if self.cursor >= 0 else None
+
+    def selected(self) -> list[int]:
+        """The ids of the selection, in the order shown."""
+        if len(self.selection) <= 1:
+            return [*self.selection]
+        return [each for each in self.ids if each in self.selection]
+
+    def read_relatives(self, entry: Entry, on_done: Callable[[Relatives], object]) -> None:
+        def work() -> Relatives:
+            if self.current != entry.id:
+                return Relatives(None, [])
+            catalogue = self.gallery.catalogue
+            parent, children = catalogue.family(entry)
+            parents = catalogue.entries([parent] if parent else [])
+            return Relatives(next(iter(parents), None), catalogue.entries(children))
+
+        # Not in the library's lane, since it may hash the file.
+        self._background.run(
+            Lane.PICTURES, work, lambda found: self.current == entry.id and on_done(found)
+        )
+
+    def watch(self, watching: bool) -> None:
+        """Follow the library only while the gallery can be seen."""
+        if not watching:
+            self._poll.stop()
+        elif not self._poll.isActive():
+            self._poll.start()
+            self._ask()
+
+    def find(self, search: Search) -> None:
+        if search != self.search:
+            self.search = search
+            self._ask()
+
+    def reveal(self, picture_id: int) -> None:
+        """Select a picture, leaving the search if that does not find it."""
+        if picture_id in self.ids and self.shown == self.search:
+            self.select(self.ids.index(picture_id))
+        else:
+            self.search, self._to_select = Search(order=self.search.order), [picture_id]
+            self._ask()
+
+    def return_to(self, ids: list[int]) -> None:
+        """Search again at once, and select these if they are found."""
+        self._to_select = ids
+        self._ask()
+
+    def changing(self) -> None:
+        """A write has been queued, so any result that is on its way is out of date."""
+        self._asking += 1
+        self._soon.start()
+
+    def select(self, position: int, extend: bool = False, add: bool = False) -> None:
+        """`extend` takes all from the last one that was chosen; `add` keeps the others."""
+        if not self.ids:
+            return
+        self.cursor = min(max(position, 0), len(self.ids) - 1)
+        here = self.ids[self.cursor]
+        if extend and self._anchor in self.selection:
+            first, last = sorted((self.ids.index(self._anchor), self.cursor))
+            self.selection = {*self.ids[first : last + 1], *(self.selection if add else ())}
+        else:
+            self.selection, self._anchor = self.selection ^ {here} if add else {here}, here
+            if here not in self.selection and self.selection:
+                self._anchor = self.selected()[0]
+                self.cursor = self.ids.index(self._anchor)
+                self.selection_changed.emit()
+                return
+        self.selection_changed.emit()
+        self.cursor_moved.emit()
+
+    def select_only(self, ids: Collection[int], current: int | None = None) -> None:
+        self.selection = set(ids)
+        if current is not None:
+            self.cursor, self._anchor = self.ids.index(current), current
+        elif self.selection and self.current not in self.selection:
+            self.cursor = self.ids.index(self.selected()[0])
+        self.selection_changed.emit()
+
+    def step(self, by: int, extend: bool = False) -> None:
+        self.select(self.cursor + by if self.cursor >= 0 else 0, extend)
+
+    def hide(self, ids: Collection[int]) -> None:
+        """Take pictures out of view at once, ahead of the search that would."""
+        gone = set(ids)
+        self._shift([each for each in self.ids if each not in gone])
+
+    def _look(self) -> None:
+        def seen(revision: int) -> None:
+            self._polling = False
+            if revision != self._revision and not self._soon.isActive():
+                self._ask()
+
+        if not self._polling:
+            self._polling = True
+            self._background.run(
+                Lane.LIBRARY,
+                lambda: self.gallery.index.revisions().gallery,
+                seen,
+                lambda error: seen(self._revision),  # the workspace's own poll reports it
+            )
+
+    def _ask(self) -> None:
+        self._soon.stop()
+        self._asking += 1
+        asking, search, catalogue = self._asking, self.search, self.gallery.catalogue
+
+        def work() -> tuple[int, Found, list[Entry]] | None:
+            if asking != self._asking:
+                return None
+            revision = self.gallery.index.revisions().gallery
+            found = catalogue.search(search.shelf, search.filters, search.text, order=search.order)
+            return revision, found, catalogue.entries(found.ids[:FIRST_SCREEN])
+
+        def done(result: tuple[int, Found, list[Entry]] | None) -> None:
+            if result and asking == self._asking:
+                self._take(search, *result)
+
+        self._background.run(Lane.LIBRARY, work, done)
+
+    def _take(self, search: Search, revision: int, found: Found, first: list[Entry]) -> None:
+        same, self.shown, self.warnings = search == self.shown, search, found.warnings
+        self.is_narrowed, self.in_trash = found.narrowed, found.in_trash
+        if revision != self._revision:
+            self._revision = revision
+            self.tiles.retry_failures()
+            self.large.retry_failures()
+            self.entries.doubt()
+        self.entries.keep(first)
+        if same:
+            self._shift(found.ids)
+        else:
+            self.ids, self.cursor, self.selection = found.ids, -1, set()
+            self.replaced.emit()
+            self.selection_changed.emit()
+        wanted, self._to_select = set(self._to_select), []
+        if wanted and (back := [each for each in self.ids if each in wanted]):
+            self.select_only(back, back[0])
+            self.cursor_moved.emit()
+        if revision != self._overview_revision:
+            self._overview_revision = revision
+            self._background.run(Lane.LIBRARY, self.gallery.catalogue.overview, self._take_overview)
+
+    def _take_overview(self, overview: Overview) -> None:
+        self.overview = overview
+        self.overview_changed.emit()
+
+    def _shift(self, ids: list[int]) -> None:
+        """The selection stays on its pictures. If all of them have left, the next is chosen."""
+        old, had_selection = self.ids, bool(self.selection)
+        if ids != old:
+            self.ids = ids
+            self.cursor = follow(old, self.cursor, ids) if self.cursor >= 0 else -1
+            self.selection = self.selection.intersection(ids) if self.selection else set()
+            if had_selection and not self.selection and self.current is not None:
+                self.selection, self._anchor = {self.current}, self.current
+            elif self.selection and self.current not in self.selection:
+                self.cursor = ids.index(self.selected()[0])
+            self.shifted.emit(old)
+            self.selection_changed.emit()
+
+
+def follow(old: list[int], position: int, new: list[int]) -> int:
+    """Where a picture is now, or else the next that is still there, or else the last."""
+    try:
+        return new.index(old[position])
+    except (ValueError, IndexError):
+        staying = set(new)
+        heir = next((each for each in old[position:] if each in staying), None)
+        return len(new) - 1 if heir is None else new.index(heir)

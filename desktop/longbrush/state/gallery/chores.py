@@ -1,0 +1,116 @@
+"""Imports and exports. They run one at a time on a thread of their own, and can be stopped."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+
+from longbrush.core.library.gallery.change import pictures
+from longbrush.core.library.gallery.exports import Export, export_pictures
+from longbrush.core.library.gallery.importer import Report
+from longbrush.state.background import Lane
+from longbrush.state.gallery.browser import Browser
+from longbrush.state.workspace import Workspace
+from longbrush_agent.contract.errors import LongbrushError
+
+Outcome = tuple[str, list[str]]  # a sentence, and what went wrong
+Chore = Callable[[threading.Event], Outcome]
+
+
+class Chores(QObject):
+    """`share` is None while the amount of work is not known."""
+
+    changed = Signal()
+    finished = Signal(str, list)
+
+    def __init__(self, workspace: Workspace, browser: Browser) -> None:
+        super().__init__()
+        self._workspace, self._browser, self._gallery = workspace, browser, browser.gallery
+        self._waiting: list[Chore] = []
+        self._stop = threading.Event()
+        self._is_quiet = False
+        self.busy = False
+        self.stage = ""
+        self.share: float | None = None
+
+    def import_folder(self, folder: Path, again: bool = False) -> None:
+        def chore(stop: threading.Event) -> Outcome:
+            report = self._gallery.importer.add(folder, self._watch, stop, again)
+            return str(report), report.warnings
+
+        self._queue(chore)
+
+    def rescan(self, quietly: bool = False) -> None:
+        """`quietly` tells only of what has changed, and gives way to what the user asks for."""
+
+        def watch(report: Report) -> None:
+            if not quietly or report.total:
+                self._watch(report)
+
+        def chore(stop: threading.Event) -> Outcome:
+            reports = self._gallery.importer.rescan(watch, stop)
+            if not stop.is_set():
+                self._gallery.thumbnails.prune()
+            if quietly:
+                return " ".join(str(r) for r in reports if r.added or r.moved or r.gone), []
+            warnings = [warning for report in reports for warning in report.warnings]
+            return " ".join(map(str, reports)) or "There are no folders to look through.", warnings
+
+        if not (quietly and self.busy):
+            self._queue(chore)
+            self._is_quiet = quietly
+
+    def forget(self, folder: Path) -> None:
+        self._queue(lambda stop: (f"Forgot {pictures(self._gallery.importer.forget(folder))}", []))
+
+    def export(self, ids: list[int], wish: Export) -> None:
+        def chore(stop: threading.Event) -> Outcome:
+            def watch(done: int) -> None:
+                self._show(f"Exporting {done:,} of {len(ids):,}", done / len(ids))
+
+            watch(0)
+            files, warnings = export_pictures(self._gallery.catalogue, ids, wish, watch, stop)
+            return f"Exported {pictures(len(files))} to {wish.folder}", warnings
+
+        self._queue(chore)
+
+    def stop(self) -> None:
+        self._waiting.clear()
+        self._stop.set()
+
+    def _watch(self, report: Report) -> None:
+        self._show(report.stage, report.done / report.total if report.total else None)
+
+    def _show(self, stage: str, share: float | None) -> None:
+        def show() -> None:
+            self.stage, self.share = stage, share
+            self.changed.emit()
+
+        self._workspace.background.post(show)
+
+    def _queue(self, chore: Chore) -> None:
+        self._waiting.append(chore)
+        if not self.busy:
+            self._next()
+        elif self._is_quiet:
+            self._stop.set()
+
+    def _next(self) -> None:
+        self.busy, self._is_quiet, self.stage, self.share = bool(self._waiting), False, "", None
+        if self._waiting:
+            chore, stop = self._waiting.pop(0), threading.Event()
+            self._stop = stop
+            self._workspace.background.run(
+                Lane.OWN_THREAD, lambda: chore(stop), self._done, self._failed
+            )
+        self.changed.emit()
+
+    def _done(self, outcome: Outcome) -> None:
+        self._browser.changing()
+        self._next()
+        self.finished.emit(*outcome)
+
+    def _failed(self, error: LongbrushError) -> None:
+        self._workspace.failed.emit(error)
+        self._done(("", []))

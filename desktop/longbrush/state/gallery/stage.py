@@ -1,0 +1,121 @@
+"""How the pictures are looked at: in the grid, one in the loupe, or a few side by side."""
+
+import contextlib
+from enum import Enum
+
+import msgspec
+from PySide6.QtCore import QObject, Signal
+
+from longbrush.state.gallery.browser import Browser
+
+MAX_COMPARED = 4
+MIN_TILE_PX, MAX_TILE_PX = 96, 400
+HABITS_KEY = "gallery"
+
+
+class Mode(Enum):
+    GRID = "Grid"
+    LOUPE = "Loupe"
+    COMPARE = "Compare"
+
+
+class Habits(msgspec.Struct):
+    """What the gallery remembers, in the window's preferences."""
+
+    format: int = 1
+    tile_px: int = 156
+    auto_advance: bool = False
+    export_folder: str = ""
+    export_format: str = "png"
+    export_metadata: bool = True
+
+
+def load_habits(layout: dict[str, bytes]) -> Habits:
+    with contextlib.suppress(KeyError, msgspec.DecodeError, UnicodeError):
+        return msgspec.json.decode(layout[HABITS_KEY], type=Habits)
+    return Habits()
+
+
+class Stage(QObject):
+    """In a comparison only the active pane is selected, so that a key marks that picture alone."""
+
+    changed = Signal()
+
+    def __init__(self, browser: Browser) -> None:
+        super().__init__()
+        self._browser = browser
+        self.mode = Mode.GRID
+        self.panes: list[int] = []
+        self._active: int | None = None
+        browser.replaced.connect(lambda: self.enter(Mode.GRID))
+        browser.selection_changed.connect(self._follow)
+
+    def enter(self, mode: Mode) -> None:
+        browser, chosen, compared = self._browser, self._browser.selected(), self.panes
+        if mode == self.mode or len(browser.ids) < {Mode.LOUPE: 1, Mode.COMPARE: 2}.get(mode, 0):
+            self.changed.emit()  # a button that was pressed in vain comes back up
+            return
+        self.mode, self.panes = Mode.GRID, []
+        if mode != Mode.GRID:
+            browser.select(browser.cursor)
+        elif compared and browser.current in compared:
+            browser.select_only(compared)
+        if mode == Mode.COMPARE:
+            self.panes = chosen[:MAX_COMPARED] or browser.selected()
+            self._fill()
+            self._active = browser.current if browser.current in chosen[1:MAX_COMPARED] else None
+            self._active = self._active or self.panes[-1]
+            browser.select(browser.ids.index(self._active))
+        self.mode = mode
+        self.changed.emit()
+
+    def step(self, by: int, extend: bool = False) -> None:
+        """In a comparison the active pane moves on, past the pictures in the other panes."""
+        browser = self._browser
+        if self.mode != Mode.COMPARE:
+            browser.step(by, extend and self.mode == Mode.GRID)
+        elif (position := self._free(browser.cursor, 1 if by > 0 else -1)) is not None:
+            browser.select(position)
+
+    def turn(self, by: int) -> None:
+        """Make another pane the active one."""
+        if self._active in self.panes:
+            self.activate(self.panes[(self.panes.index(self._active) + by) % len(self.panes)])
+
+    def activate(self, picture_id: int) -> None:
+        self._browser.select(self._browser.ids.index(picture_id))
+
+    def dismiss(self, picture_id: int) -> None:
+        """Close one of three or more panes."""
+        self.panes.remove(picture_id)
+        if picture_id == self._active:
+            self.activate(self.panes[-1])
+        self.changed.emit()
+
+    def _follow(self) -> None:
+        browser, current = self._browser, self._browser.current
+        if self.mode == Mode.GRID:
+            return
+        if current is None or (self.mode == Mode.COMPARE and len(browser.ids) < 2):
+            self.enter(Mode.GRID if current is None else Mode.LOUPE)
+        elif self.mode == Mode.COMPARE:
+            if current not in self.panes:
+                if len(browser.selection) > 1 and len(self.panes) < MAX_COMPARED:
+                    self.panes.append(current)
+                else:
+                    self.panes = [current if each == self._active else each for each in self.panes]
+            self._active, self.panes = current, [each for each in self.panes if each in browser.ids]
+            self._fill()
+            if browser.selection != {current}:
+                browser.select_only([current], current)
+            self.changed.emit()
+
+    def _fill(self) -> None:
+        if len(self.panes) < 2:
+            at = self._browser.ids.index(self.panes[0])
+            self.panes.append(self._browser.ids[self._free(at, 1) or self._free(at, -1) or 0])
+
+    def _free(self, start: int, by: int) -> int | None:
+        ids = self._browser.ids
+        onward = range(start + by, len(ids) if by > 0 else -1, by)
+        return next((position for position in onward if ids[position] not in self.panes), None)

@@ -1,0 +1,188 @@
+"""Everything that can be done to the selection, with its key and its place in the menu."""
+
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QMenu, QWidget
+
+from longbrush.core.library.gallery.catalogue import Entry
+from longbrush.core.library.gallery.change import pictures
+from longbrush.core.library.gallery.index import Flag, Kind
+from longbrush.core.library.gallery.query import MAX_RATING, TRASH
+from longbrush.core.library.metadata.infotext import write_infotext
+from longbrush.state.background import Lane
+from longbrush.state.gallery.room import GalleryState
+from longbrush.ui.gallery.dialogs import ExportDialog, ask_name, confirm
+from longbrush.ui.gallery.outgoing import Outgoing, open_folder
+
+FLAGS = {Flag.PICK: ("Pick", "P"), Flag.REJECT: ("Reject", "X"), Flag.NONE: ("No flag", "U")}
+REUSES = {"all": "Reuse everything", "prompt": "Reuse the prompt", "seed": "Reuse the seed"}
+
+
+def keyed(room: QWidget, text: str, on_trigger: Callable[[], object], *keys: str) -> QAction:
+    """Its keys work anywhere in the room, except where they are being typed as text."""
+    action = QAction(text, room)
+    action.setShortcuts([QKeySequence(each) for each in keys])
+    action.setShortcutContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
+    action.setShortcutVisibleInContextMenu(True)
+    action.triggered.connect(lambda: on_trigger())
+    room.addAction(action)
+    return action
+
+
+class Actions(QObject):
+    tag_wanted = Signal()
+
+    def __init__(self, state: GalleryState, room: QWidget) -> None:
+        super().__init__(room)
+        self._state, self._browser, self._edits = state, state.browser, state.edits
+        self._room, self._wishes = room, state.workspace.wishes
+        self._on_selection: list[QAction] = []
+        self.outgoing = Outgoing(state, room)
+        many, one = self._for_selection, self._for_current
+        self.stars = [
+            many("★" * count or "No stars", partial(self.rate, count), str(count))
+            for count in range(MAX_RATING + 1)
+        ]
+        self.flags = [many(name, partial(self.flag, f), key) for f, (name, key) in FLAGS.items()]
+        self.reuses = {
+            what: one(text, partial(self._reuse, what), *["R"] * (what == "all"))
+            for what, text in REUSES.items()
+        }
+        self.finish = one("Open in Create, to vary or enlarge", self._open_in_create)
+        self.cover = one("Make it a model's cover…", lambda e: self._wishes.cover.emit(e.path))
+        self.board = many("Add to the last board", self._add_to_last_board, "B")
+        self.tag = many("Add a tag…", self.tag_wanted.emit, "T")
+        self.copy = many("Copy", self.outgoing.copy, "Ctrl+C")
+        self.copy_prompt = one(
+            "Copy the prompt", lambda e: self.outgoing.copy_text("prompt", e.facts.prompt)
+        )
+        self.copy_settings = one("Copy the settings as text", self._copy_settings, "Ctrl+Shift+C")
+        self.export = many("Export…", lambda: ExportDialog(state, room).open(), "Ctrl+E")
+        self.folder = one("Open its folder", lambda entry: open_folder(entry.path.parent))
+        self.restore = many("Restore", lambda: self._edits.restore(self._browser.selected()))
+        self.delete = many("Delete", self._delete, "Delete", "Backspace")
+        self.delete.setAutoRepeat(False)
+        self._browser.selection_changed.connect(self._enable)
+        self._browser.entries.changed.connect(self._enable)
+        self._enable()
+
+    def rate(self, stars: int) -> None:
+        self._edits.rate(stars)
+        self._advance()
+
+    def flag(self, flag: Flag) -> None:
+        self._edits.flag(flag)
+        self._advance()
+
+    def new_board(self, ids: list[int]) -> None:
+        ask_name(self._room, "New board", "Make", lambda name: self._edits.create_board(name, ids))
+
+    def destroy(self, ids: list[int] | None = None) -> None:
+        """These, or all that is in the trash."""
+        overview = self._browser.overview
+        count = len(ids) if ids is not None else overview.shelves[TRASH] if overview else 0
+        consequence = (
+            f"{pictures(count)} will be deleted for good, which cannot be undone. "
+            "The files of imported pictures are not touched."
+        )
+        confirm(self._room, "Delete for good", consequence, lambda: self._edits.destroy(ids))
+
+    def menu(self) -> QMenu:
+        menu = QMenu(self._room)
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        menu.addActions([*self.reuses.values(), self.finish, self.cover])
+        menu.addSeparator()
+        menu.addMenu("Stars").addActions(self.stars)
+        menu.addMenu("Flag").addActions(self.flags)
+        self._list_labels(menu.addMenu("Boards"), Kind.BOARD)
+        self._list_labels(menu.addMenu("Tags"), Kind.TAG)
+        menu.addSeparator()
+        menu.addActions([self.copy, self.copy_prompt, self.copy_settings, self.export, self.folder])
+        menu.addSeparator()
+        menu.addActions([self.restore, self.delete])
+        return menu
+
+    def _list_labels(self, menu: QMenu, kind: Kind) -> None:
+        """One that the current picture has is ticked, and choosing it takes it off."""
+        entry, overview = self._browser.entries.get(self._browser.current), self._browser.overview
+        if entry and overview:
+            is_board = kind == Kind.BOARD
+            for name in overview.boards if is_board else overview.tags:
+                has = name in (entry.boards if is_board else entry.tags)
+                change = self._edits.detach if has else self._edits.attach
+                action = menu.addAction(name.replace("&", "&&"), partial(change, kind, name))
+                action.setCheckable(True)
+                action.setChecked(has)
+        menu.addSeparator()
+        if kind == Kind.BOARD:
+            menu.addAction("New board…", lambda: self.new_board(self._browser.selected()))
+        menu.addAction(self.board if kind == Kind.BOARD else self.tag)
+
+    def _for_selection(self, text: str, act: Callable[[], object], *keys: str) -> QAction:
+        self._on_selection.append(action := keyed(self._room, text, act, *keys))
+        return action
+
+    def _for_current(self, text: str, act: Callable[[Entry], object], *keys: str) -> QAction:
+        def on_current() -> None:
+            if entry := self._browser.entries.get(self._browser.current):
+                act(entry)
+
+        return self._for_selection(text, on_current, *keys)
+
+    def _enable(self) -> None:
+        browser = self._browser
+        entry = browser.entries.get(browser.current) if browser.selection else None
+        has_file = bool(entry and not entry.missing)
+        possible = {
+            self.reuses["all"]: entry and has_file and entry.facts.tool,
+            self.reuses["prompt"]: entry and has_file and entry.facts.prompt is not None,
+            self.reuses["seed"]: entry and has_file and entry.facts.seed is not None,
+            self.finish: entry and has_file and entry.job and not entry.trashed,
+            self.cover: has_file,
+        }
+        for action in self._on_selection:
+            action.setEnabled(bool(possible.get(action, browser.selection)))
+        self.restore.setVisible(browser.in_trash)
+        self.delete.setText("Delete for good…" if browser.in_trash else "Delete")
+
+    def _advance(self) -> None:
+        if self._state.habits.auto_advance and len(self._browser.selection) == 1:
+            self._state.stage.step(1)
+
+    def _reuse(self, what: str, entry: Entry) -> None:
+        self._wishes.reuse.emit(entry.path, what)
+
+    def _copy_settings(self, entry: Entry) -> None:
+        self.outgoing.copy_text("settings", entry.facts.tool and write_infotext(entry.facts))
+
+    def _add_to_last_board(self) -> None:
+        overview, name = self._browser.overview, self._edits.last_board
+        if name and overview and name in overview.boards:
+            self._edits.attach(Kind.BOARD, name)
+            self._advance()
+        elif overview and overview.boards:
+            ask_name(
+                self._room,
+                "Add to a board",
+                "Add",
+                partial(self._edits.attach, Kind.BOARD),
+                next(iter(overview.boards)),
+            )
+        else:
+            self.new_board(self._browser.selected())
+
+    def _open_in_create(self, entry: Entry) -> None:
+        workspace = self._state.workspace
+        if studio := workspace.studio:
+            self._wishes.room.emit("Create")
+            workspace.background.run(
+                Lane.LIBRARY,
+                lambda: studio.library.images.get(entry.id),
+                lambda picture: workspace.easel.pick(picture) if picture else None,
+            )
+
+    def _delete(self) -> None:
+        (self.destroy if self._browser.in_trash else self._edits.delete)(self._browser.selected())

@@ -1,0 +1,189 @@
+"""The bar above the pictures, which narrows them, and the one below, which says what happened."""
+
+from functools import partial
+
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtWidgets import QCheckBox, QComboBox, QFrame, QLineEdit, QSlider, QToolButton
+
+from longbrush.core.library.gallery.change import pictures
+from longbrush.core.library.gallery.index import Order
+from longbrush.state.gallery.browser import Search
+from longbrush.state.gallery.room import GalleryState
+from longbrush.state.gallery.stage import MAX_TILE_PX, MIN_TILE_PX, Mode
+from longbrush.ui.gallery.dialogs import show_lines
+from longbrush.ui.widgets import (
+    Meter,
+    OneLine,
+    button,
+    column,
+    icon_button,
+    ignoring_wheel,
+    label,
+    named,
+    row,
+    styled,
+)
+
+STARS = {
+    "Any stars": "",
+    **{f"{count}+ stars": f"rating:{count}+" for count in range(1, 5)},
+    "5 stars": "rating:5",
+    "No stars": "rating:0",
+}
+FLAGS = {
+    "Any flag": "",
+    "Picked": "is:pick",
+    "Unflagged": "is:unflagged",
+    "No rejects": "-is:reject",
+    "Rejected": "is:reject",
+}
+ORDERS = {"Newest": Order.NEWEST, "Oldest": Order.OLDEST, "Best": Order.BEST}
+MODE_KEYS = {Mode.GRID: "G", Mode.LOUPE: "E", Mode.COMPARE: "C"}
+SEARCH_HELP = """\
+red fox\tboth words
+"red fox"\tthe phrase
+-blurry\twithout the word
+model:pony   lora:ink   seed:42
+rating:4+   is:pick   tag:print   board:covers
+date:today   date:2025-03   after:2025-01-15"""
+NEWS_MS = 12_000
+
+
+def _choices(name: str, choices: dict[str, str] | dict[str, Order]) -> QComboBox:
+    combo = named(ignoring_wheel(QComboBox()), name)
+    for text, value in choices.items():
+        combo.addItem(text, str(value))
+    return combo
+
+
+class SearchBar(QFrame):
+    done = Signal()  # the keyboard can go back to the pictures
+
+    def __init__(self, state: GalleryState) -> None:
+        super().__init__()
+        self._browser, self._stage = state.browser, state.stage
+        self.text = named(QLineEdit(clearButtonEnabled=True), "Search")
+        self.text.setPlaceholderText("Search: words, model:, lora:, seed:, date:")
+        self.text.setToolTip(SEARCH_HELP)
+        self.stars, self.flags = _choices("Stars", STARS), _choices("Flag", FLAGS)
+        self.order = _choices("Order", ORDERS)
+        self.modes = {mode: self._mode_button(mode) for mode in Mode}
+        self.warning = label("", "muted", wrap=True)
+        self.warning.hide()
+        line = row(self.text, self.stars, self.flags, self.order, row(*self.modes.values(), gap=0))
+        line.setStretch(0, 1)
+        self.setLayout(column(line, self.warning, gap=1, margin=2))
+        self.text.textChanged.connect(self._ask)
+        self.text.returnPressed.connect(self.done)
+        for combo in (self.stars, self.flags, self.order):
+            combo.currentIndexChanged.connect(self._ask)
+            combo.activated.connect(self.done)
+        self._browser.replaced.connect(self._follow)
+        self._stage.changed.connect(self._show_mode)
+        self._show_mode()
+
+    def _mode_button(self, mode: Mode) -> QToolButton:
+        meaning = f"{mode.value} ({MODE_KEYS[mode]})"
+        made = icon_button(mode.name.lower(), meaning, partial(self._stage.enter, mode))
+        made.setCheckable(True)
+        return styled(made, "mode")
+
+    def _ask(self) -> None:
+        filters = f"{self.stars.currentData()} {self.flags.currentData()}".strip()
+        shelf, order = self._browser.search.shelf, Order(self.order.currentData())
+        self._browser.find(Search(shelf, filters, self.text.text(), order))
+
+    def _follow(self) -> None:
+        """A link or another room may have set the search."""
+        search = self._browser.search
+        for control in (self.text, self.stars, self.flags):
+            control.blockSignals(True)
+            if isinstance(control, QComboBox):
+                control.setCurrentIndex(control.currentIndex() if search.filters else 0)
+                styled(control, "narrowing" if control.currentIndex() else "")
+            elif self.text.text() != search.text:
+                self.text.setText(search.text)
+            control.blockSignals(False)
+        self.warning.setText(" ".join(self._browser.warnings))
+        self.warning.setVisible(bool(self._browser.warnings))
+
+    def _show_mode(self) -> None:
+        for mode, each in self.modes.items():
+            each.setChecked(mode == self._stage.mode)
+
+
+class StatusBar(QFrame):
+    def __init__(self, state: GalleryState) -> None:
+        super().__init__()
+        self._state, self._browser, self._chores = state, state.browser, state.chores
+        self.warnings: list[str] = []
+        self.count, self.news = label("", "muted"), OneLine()
+        self.undo = button("Undo", state.edits.undo, "quiet")
+        self.undo.setToolTip("Ctrl+Z")
+        self.problems = button("", lambda: show_lines(self, "Problems", self.warnings), "quiet")
+        self.stage, self._meter = label("", "muted"), Meter()
+        self._meter.setFixedWidth(120)
+        self.stop = button("Stop", state.chores.stop, "quiet")
+        self.advance = QCheckBox("Auto-advance")
+        self.advance.setChecked(state.habits.auto_advance)
+        self.advance.setToolTip("Go to the next picture after a rating or a flag (A)")
+        self.tile = named(ignoring_wheel(QSlider(Qt.Orientation.Horizontal)), "Thumbnail size")
+        self.tile.setRange(MIN_TILE_PX, MAX_TILE_PX)
+        self.tile.setSingleStep(24)
+        self.tile.setValue(state.habits.tile_px)
+        self.tile.setFixedWidth(96)
+        self.tile.setToolTip("Thumbnail size (+ and -)")
+        chore = (self.problems, self.stage, self._meter, self.stop)
+        line = row(self.count, self.undo, self.news, *chore, self.advance, self.tile, gap=3)
+        line.setContentsMargins(12, 0, 12, 0)
+        self.setLayout(line)
+        self.setFixedHeight(32)
+        self.problems.hide()
+        self._stale = QTimer(self, singleShot=True, interval=NEWS_MS)
+        self._wire()
+        self._show_chore()
+        self._show_undo()
+
+    def tell(self, news: str) -> None:
+        self.news.setText(news)
+        self._stale.start()
+
+    def _wire(self) -> None:
+        state = self._state
+        self._stale.timeout.connect(lambda: self.news.setText(""))
+        self.advance.toggled.connect(lambda on: state.remember(auto_advance=on))
+        self.tile.valueChanged.connect(lambda tile_px: state.remember(tile_px=tile_px))
+        state.edits.told.connect(self.tell)
+        state.edits.told.connect(self._show_undo)
+        self._chores.changed.connect(self._show_chore)
+        self._chores.finished.connect(self._finish_chore)
+        self._browser.selection_changed.connect(self._show_count)
+        self._browser.overview_changed.connect(self._show_count)
+
+    def _show_count(self) -> None:
+        browser, found = self._browser, len(self._browser.ids)
+        whole = browser.overview.shelves[""] if browser.overview else found
+        is_part = browser.is_narrowed and not browser.in_trash and whole > found
+        text = f"{found:,} of {pictures(whole)}" if is_part else pictures(found)
+        if (selected := len(browser.selection)) > 1:
+            text += f" · {selected:,} selected"
+        elif selected:
+            text += f" · number {browser.cursor + 1:,}"
+        self.count.setText(text)
+
+    def _show_undo(self) -> None:
+        self.undo.setVisible(self._state.edits.can_undo)
+
+    def _show_chore(self) -> None:
+        self.stage.setText(self._chores.stage)
+        self._meter.set_share(self._chores.share or 0)
+        for widget in (self.stage, self._meter, self.stop):
+            widget.setVisible(bool(self._chores.stage))
+
+    def _finish_chore(self, news: str, warnings: list[str]) -> None:
+        if news:
+            self.tell(news)
+            self._stale.stop()  # the user may have been away while it ran
+            self.warnings = warnings
+            self.problems.setText(f"Show {len(warnings):,} problem{'s' * (len(warnings) != 1)}")
+            self.problems.setVisible(bool(warnings))

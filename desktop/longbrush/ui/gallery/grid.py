@@ -1,0 +1,227 @@
+"""The thumbnail grid and the filmstrip. Both are tables, since a list view lays all of its items
+out again at every change."""
+
+from PySide6.QtCore import QPoint, Qt, Signal
+from PySide6.QtGui import (
+    QHideEvent,
+    QKeyEvent,
+    QMouseEvent,
+    QPaintEvent,
+    QResizeEvent,
+    QShowEvent,
+    QWheelEvent,
+)
+from PySide6.QtWidgets import QAbstractItemView, QApplication, QTableView
+
+from longbrush.state.gallery.browser import Browser, follow
+from longbrush.state.gallery.decoded import Wanted
+from longbrush.ui.gallery.tiles import MARKS_PX, PAD_PX, TileModel, TilePainter
+from longbrush.ui.widgets import named, styled
+
+STRIP_CELL_PX = 84
+SHIFT, CONTROL = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.ControlModifier
+
+
+class Tiles(QTableView):
+    """The selection is the browser's. Qt's own would be of cells, which change with the width."""
+
+    opened = Signal()
+    dragged = Signal()
+
+    def __init__(self, browser: Browser, name: str) -> None:
+        super().__init__(showGrid=False)
+        styled(named(self, name), "tiles")
+        self._browser = browser
+        self.cells = TileModel(browser, self)
+        self._painter = TilePainter(browser, self.cells, self)
+        self._pressed_at: QPoint | None = None
+        self._narrows_to: int | None = None
+        self.setModel(self.cells)
+        self.setItemDelegate(self._painter)
+        self.setSelectionMode(QAbstractItemView.SelectionMode.NoSelection)
+        self.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
+        self.setHorizontalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setTabKeyNavigation(False)
+        self.setAutoScroll(False)
+        self.horizontalHeader().hide()
+        self.verticalHeader().hide()
+        for signal in (browser.selection_changed, browser.entries.changed, browser.tiles.ready):
+            signal.connect(self.viewport().update)
+        browser.cursor_moved.connect(self._show_cursor)
+
+    def in_view(self, margin: int = 0) -> range:
+        """Positions in the result, with so many more on either side."""
+        bar, across = self.verticalScrollBar(), self.horizontalScrollBar()
+        high, wide = self._cell_px()
+        size, columns = self.viewport().size(), self.cells.columns
+        first = bar.value() // high * columns + across.value() // wide
+        last_column = min(columns - 1, (across.value() + size.width() - 1) // wide)
+        last = (bar.value() + size.height() - 1) // high * columns + last_column
+        return range(max(0, first - margin), min(len(self._browser.ids), last + 1 + margin))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        browser, seen = self._browser, self.in_view()
+        near = self.in_view(len(seen) // 2)
+        ids = [browser.ids[at] for at in (*seen, *(at for at in near if at not in seen))]
+        entries = browser.entries.some(ids)
+        browser.tiles.want(self, (Wanted.of(each, self._painter.side_px) for each in entries))
+        super().paintEvent(event)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        self._lay_out()
+        self._show_cursor()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self._browser.tiles.want(self, ())
+        super().hideEvent(event)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        event.ignore()  # the room moves the cursor, in the same way for every view
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        browser, keys = self._browser, event.modifiers()
+        position = self.cells.position(self.indexAt(event.position().toPoint()))
+        is_left = event.button() == Qt.MouseButton.LeftButton
+        self._narrows_to = self._pressed_at = None
+        if position is None:
+            return
+        self._pressed_at = event.position().toPoint() if is_left else None
+        if is_left and keys & (SHIFT | CONTROL):
+            browser.select(position, bool(keys & SHIFT), bool(keys & CONTROL))
+        elif browser.ids[position] in browser.selection:  # all of them may be about to be dragged
+            self._narrows_to = position if is_left else None
+            browser.select_only(browser.selection, browser.ids[position])
+        else:
+            browser.select(position)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if self._pressed_at is not None:
+            moved = event.position().toPoint() - self._pressed_at
+            if moved.manhattanLength() >= QApplication.startDragDistance():
+                self._narrows_to = self._pressed_at = None
+                self.dragged.emit()
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        if self._narrows_to is not None:
+            self._browser.select(self._narrows_to)
+        self._narrows_to = self._pressed_at = None
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        self.mousePressEvent(event)
+        if self._pressed_at is not None and not event.modifiers():
+            self._narrows_to = self._pressed_at = None
+            self.opened.emit()
+
+    def _lay_out(self) -> None:
+        raise NotImplementedError
+
+    def _cell_px(self) -> tuple[int, int]:
+        down, across = self.verticalHeader(), self.horizontalHeader()
+        return down.defaultSectionSize(), across.defaultSectionSize()
+
+    def _shape(self, columns: int, cell_px: int) -> None:
+        side_px = (cell_px - 2 * PAD_PX) // 4 * 4  # in steps, or each pixel of width would decode
+        self._painter.side_px = int(side_px * self.devicePixelRatioF())
+        if (size := (cell_px + MARKS_PX - PAD_PX // 2, cell_px)) != self._cell_px():
+            self.verticalHeader().setDefaultSectionSize(size[0])
+            self.horizontalHeader().setDefaultSectionSize(size[1])
+        self.cells.reshape(columns)
+        self.updateGeometries()
+        self.verticalScrollBar().setSingleStep(cell_px // 4)
+        self.viewport().update()
+
+    def _show_cursor(self) -> None:
+        if self.isVisible() and self._browser.cursor >= 0:
+            self.setCurrentIndex(index := self.cells.at(self._browser.cursor))  # for screen readers
+            self.scrollTo(index)
+
+
+class Grid(Tiles):
+    """Pictures that arrive or leave, and a change of width, keep the same ones in view."""
+
+    size_wanted = Signal(int)  # by so many steps
+
+    def __init__(self, browser: Browser, tile_px: int) -> None:
+        super().__init__(browser, "Pictures")
+        self._tile_px = tile_px
+        self._top = 0  # the position that the user last scrolled to the top
+        self._is_laying_out = False
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
+        bar = self.verticalScrollBar()  # always there, so that cells keep their size
+        bar.setEnabled(False)
+        bar.rangeChanged.connect(lambda low, high: bar.setEnabled(high > low))
+        bar.valueChanged.connect(self._note_top)
+        browser.replaced.connect(self._start_over)
+        browser.shifted.connect(self._keep_place)
+
+    def set_tile_px(self, tile_px: int) -> None:
+        self._tile_px = tile_px
+        self._lay_out()
+
+    def page(self) -> int:
+        return max(1, self.viewport().height() // self._cell_px()[0]) * self.cells.columns
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._lay_out()
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        if event.modifiers() & CONTROL:
+            self.size_wanted.emit(round(event.angleDelta().y() / 120))
+        else:
+            super().wheelEvent(event)
+
+    def _note_top(self, value: int) -> None:
+        if not self._is_laying_out:
+            self._top = value // self._cell_px()[0] * self.cells.columns
+
+    def _start_over(self) -> None:
+        self._lay_out()
+        self._top = 0
+        self.verticalScrollBar().setValue(0)
+
+    def _keep_place(self, old: list[int]) -> None:
+        if self.verticalScrollBar().value():
+            self._top = max(0, follow(old, self._top, self._browser.ids))
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        bar, width = self.verticalScrollBar(), self.viewport().width()
+        part = bar.value() % self._cell_px()[0] / self._cell_px()[0]
+        columns = max(1, round(width / self._tile_px))
+        self._is_laying_out = True
+        self._shape(columns, max(width // columns, 4 * PAD_PX))
+        bar.setValue(round((self._top // columns + part) * self._cell_px()[0]))
+        self._is_laying_out = False
+
+
+class Filmstrip(Tiles):
+    def __init__(self, browser: Browser) -> None:
+        super().__init__(browser, "Filmstrip")
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setFixedHeight(STRIP_CELL_PX + MARKS_PX - PAD_PX // 2)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        browser.shifted.connect(self._keep_place)
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        bar, turned = self.horizontalScrollBar(), event.angleDelta()
+        bar.setValue(bar.value() - (turned.x() or turned.y()))
+
+    def _keep_place(self, old: list[int]) -> None:
+        if self.isVisible():
+            first, part = divmod(self.horizontalScrollBar().value(), STRIP_CELL_PX)
+            self._lay_out()
+            first = follow(old, first, self._browser.ids)
+            self.horizontalScrollBar().setValue(first * STRIP_CELL_PX + part)
+
+    def _lay_out(self) -> None:
+        self._shape(max(1, len(self._browser.ids)), STRIP_CELL_PX)
+
+    def _show_cursor(self) -> None:
+        """With some neighbours on either side, except under a button that is being held."""
+        if self.isVisible() and self._browser.cursor >= 0 and self._pressed_at is None:
+            bar, left = self.horizontalScrollBar(), self._browser.cursor * STRIP_CELL_PX
+            lowest = left + 3 * STRIP_CELL_PX - self.viewport().width()
+            bar.setValue(min(max(bar.value(), lowest), left - 2 * STRIP_CELL_PX))

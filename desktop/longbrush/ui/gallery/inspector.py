@@ -1,0 +1,266 @@
+"""The side panel: the selected picture's marks, family and settings."""
+
+from functools import partial
+
+from PySide6.QtCore import QSize, QStringListModel, Qt, QTimer, Signal
+from PySide6.QtGui import QAction, QPixmap, QTextCursor
+from PySide6.QtWidgets import QCompleter, QFrame, QLineEdit, QPushButton, QToolButton, QWidget
+
+from longbrush.core.library.gallery.catalogue import Entry
+from longbrush.core.library.gallery.change import pictures
+from longbrush.core.library.gallery.index import Flag, Kind
+from longbrush.core.library.gallery.query import MAX_RATING, term
+from longbrush.core.library.gallery.settings import PROMPTS, settings_of
+from longbrush.state.gallery.browser import Browser, Relatives
+from longbrush.state.gallery.decoded import Wanted
+from longbrush.state.gallery.room import GalleryState
+from longbrush.ui import theme
+from longbrush.ui.gallery import sheet
+from longbrush.ui.gallery.actions import FLAGS, Actions
+from longbrush.ui.widgets import (
+    STRETCH,
+    OneLine,
+    button,
+    column,
+    frame,
+    icon_button,
+    label,
+    labelled,
+    named,
+    row,
+)
+
+RELATIVE_PX, MAX_RELATIVES = 52, 4
+FAMILY_DELAY_MS = 80  # so that holding an arrow key hashes no files
+KEYS = {
+    "1 to 5": "Stars, and 0 for none",
+    "P, X, U": "Pick, reject, no flag",
+    "E": "Loupe, where Z zooms",
+    "C": "Compare side by side",
+    "G": "Back to the grid",
+    "T, B": "Tag, add to a board",
+    "R": "Reuse the recipe",
+    "F": "Hide the side panels",
+    "Ctrl+Z": "Undo",
+}
+
+
+class _Family(QWidget):
+    search_wanted = Signal(str)
+
+    def __init__(self, browser: Browser) -> None:
+        super().__init__()
+        self._browser = browser
+        self._shown: list[Entry] = []
+        self._title = OneLine("muted")
+        self.whole = button(
+            "Show family", lambda: self.search_wanted.emit(f"family:{browser.current}"), "quiet"
+        )
+        self.buttons = [self._button(number) for number in range(MAX_RELATIVES)]
+        self.setLayout(
+            column(row(self._title, self.whole), row(*self.buttons, STRETCH, gap=1), gap=0)
+        )
+        self.hide()
+        browser.tiles.ready.connect(self._show_tiles)
+
+    def show_relatives(self, relatives: Relatives) -> None:
+        parent, children = relatives
+        self._shown = [*filter(None, [parent]), *children][:MAX_RELATIVES]
+        offspring = {0: "", 1: "1 child"}.get(len(children), f"{len(children)} children")
+        self._title.setText(" and ".join(filter(None, ["Parent" if parent else "", offspring])))
+        for number, each in enumerate(self.buttons):
+            each.setVisible(number < len(self._shown))
+            meaning = "Go to its parent" if parent and not number else "Go to this child"
+            named(each, meaning).setToolTip(meaning)
+        self.setVisible(bool(self._shown))
+        self._browser.tiles.want(self, map(self._key, self._shown))
+        self._show_tiles()
+
+    def _button(self, number: int) -> QToolButton:
+        made = icon_button("waiting", "", lambda: self._browser.reveal(self._shown[number].id))
+        made.setFixedSize(RELATIVE_PX + 6, RELATIVE_PX + 6)
+        made.setIconSize(QSize(RELATIVE_PX, RELATIVE_PX))
+        return made
+
+    def _key(self, entry: Entry) -> Wanted:
+        return Wanted.of(entry, round(RELATIVE_PX * self.devicePixelRatioF()))
+
+    def _show_tiles(self) -> None:
+        for entry, each in zip(self._shown, self.buttons, strict=False):
+            image = self._browser.tiles.closest(self._key(entry))
+            each.setIcon(theme.icon("waiting") if image is None else QPixmap.fromImage(image))
+
+
+class Inspector(QFrame):
+    search_wanted = Signal(str)
+    done_typing = Signal()
+
+    def __init__(self, state: GalleryState, actions: Actions) -> None:
+        super().__init__()
+        self._browser, self._edits, self._actions = state.browser, state.edits, actions
+        self._entry: Entry | None = None
+        self._title, self._hint = OneLine("heading"), _keys()
+        self.stars = [self._star(count) for count in range(1, MAX_RATING + 1)]
+        self.flags = {flag: self._flag(flag) for flag in (Flag.PICK, Flag.REJECT)}
+        self.tags = named(QLineEdit(placeholderText="Add tags, with commas between"), "Add tags")
+        self._known_tags = QStringListModel(self)
+        self.tags.setCompleter(completer := QCompleter(self._known_tags, self))
+        completer.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)
+        self.family, self.sheet = _Family(state.browser), sheet.Sheet("Settings")
+        self.reuses = {
+            what: _mirror(text, actions.reuses[what])
+            for what, text in {"all": "Reuse all", "prompt": "Prompt", "seed": "Seed"}.items()
+        }
+        self._family_soon = QTimer(self, singleShot=True, interval=FAMILY_DELAY_MS)
+        self._lay_out()
+        self._family_soon.timeout.connect(self._ask_for_family)
+        self.family.search_wanted.connect(self.search_wanted)
+        self.tags.returnPressed.connect(self._add_tags, Qt.ConnectionType.QueuedConnection)
+        self._browser.selection_changed.connect(self._refresh)
+        self._browser.entries.changed.connect(self._refresh)
+        self._browser.overview_changed.connect(self._follow_library)
+        self._refresh()
+
+    def _lay_out(self) -> None:
+        more = icon_button(
+            "more",
+            "More actions",
+            lambda: self._actions.menu().popup(more.mapToGlobal(more.rect().bottomLeft())),
+        )
+        self.restore = _mirror("Restore", self._actions.restore)
+        body = column(
+            row(self._title, more),
+            row(*self.stars, STRETCH, *self.flags.values(), gap=0),
+            self.restore,
+            self.tags,
+            self.family,
+            self.sheet,
+            row(*self.reuses.values(), gap=1),
+        )
+        body.setStretchFactor(self.sheet, 1)
+        self._body = frame(body)
+        self.setLayout(column(self._hint, self._body, margin=3))
+        self.setMinimumWidth(256)
+
+    def _star(self, count: int) -> QToolButton:
+        def rate() -> None:
+            self._actions.rate(0 if self._entry and self._entry.rating == count else count)
+
+        return icon_button("star", f"{count} of {MAX_RATING} stars ({count})", rate)
+
+    def _flag(self, flag: Flag) -> QToolButton:
+        def toggle() -> None:
+            self._actions.flag(Flag.NONE if self._entry and self._entry.flag == flag else flag)
+
+        return icon_button(flag.name.lower(), "{} ({})".format(*FLAGS[flag]), toggle)
+
+    def _add_tags(self) -> None:
+        if self._browser.selection:
+            for name in filter(str.strip, self.tags.text().split(",")):
+                self._edits.attach(Kind.TAG, name)
+        self.tags.clear()
+        self.done_typing.emit()
+
+    def _follow_library(self) -> None:
+        if overview := self._browser.overview:
+            self._known_tags.setStringList([*overview.tags])
+        self._family_soon.start()
+
+    def _ask_for_family(self) -> None:
+        if self._entry:
+            self._browser.read_relatives(self._entry, self.family.show_relatives)
+
+    def _refresh(self) -> None:
+        browser, count = self._browser, len(self._browser.selection)
+        entry = browser.entries.get(browser.current) if count else None
+        self._hint.setVisible(not count)
+        self._body.setVisible(bool(count))
+        if entry:
+            self._title.setText(entry.path.name if count == 1 else f"{pictures(count)} selected")
+        if entry and entry != self._entry:
+            if not self._entry or self._entry.id != entry.id:
+                self.family.show_relatives(Relatives(None, []))
+                self._family_soon.start()
+            self._entry = entry
+            self._show_marks(entry)
+            self._show_settings(entry)
+
+    def _show_marks(self, entry: Entry) -> None:
+        for count, star in enumerate(self.stars, 1):
+            star.setIcon(theme.icon("starred" if count <= entry.rating else "star"))
+        for flag, each in self.flags.items():
+            each.setIcon(theme.icon(flag.name.lower() + ("ed" if flag == entry.flag else "")))
+        self.restore.setVisible(entry.trashed)
+
+    def _show_settings(self, entry: Entry) -> None:
+        settings = settings_of(entry.facts)
+        with self.sheet.writing() as cursor:
+            self._write_labels(cursor, "Tags", Kind.TAG, entry.tags)
+            self._write_labels(cursor, "Boards", Kind.BOARD, entry.boards)
+            for warning in entry.facts.warnings:
+                sheet.write(cursor, f"{warning}\n\n", sheet.QUIET)
+            for name in PROMPTS:
+                if text := settings.pop(name, None):
+                    sheet.write(cursor, f"{name}\n", sheet.QUIET)
+                    sheet.write(cursor, text)
+                    sheet.write(cursor, "\n\n")
+            if not entry.facts.tool:
+                sheet.write(cursor, "Its file does not say how it was made.\n\n", sheet.QUIET)
+            settings |= {
+                "Date": f"{entry.made_at:%Y-%m-%d %H:%M}",
+                "Folder": str(entry.path.parent),
+            }
+            table = sheet.insert_table(cursor, [*settings], 1)
+            for line, (name, value) in enumerate(settings.items()):
+                self._write_value(table.cellAt(line, 1).firstCursorPosition(), entry, name, value)
+
+    def _write_labels(
+        self, cursor: QTextCursor, title: str, kind: Kind, names: tuple[str, ...]
+    ) -> None:
+        if names:
+            sheet.write(cursor, f"{title}  ", sheet.QUIET)
+            for name in names:
+                unbroken = f" {name} ".replace(" ", "\N{NO-BREAK SPACE}")
+                self._write_search(cursor, unbroken, term(kind, name), is_chip=True)
+                remove = partial(self._edits.detach, kind, name)
+                self.sheet.link(cursor, "×\N{NO-BREAK SPACE}", "Take it off", remove, sheet.CHIP)
+                sheet.write(cursor, "  ")
+            sheet.write(cursor, "\n\n")
+
+    def _write_value(self, cursor: QTextCursor, entry: Entry, name: str, value: str) -> None:
+        queries = {
+            "Model": term("model", value),
+            "Seed": f"seed:{value}",
+            "Date": f"date:{entry.made_at:%Y-%m-%d}",
+            "Folder": term("folder", value),
+        }
+        if name == "LoRAs":
+            for number, lora in enumerate(entry.facts.loras):
+                sheet.write(cursor, "\n" if number else "")
+                self._write_search(cursor, lora.name, term("lora", lora.name))
+                sheet.write(cursor, f" {lora.weight:g}")
+        elif name in queries:
+            self._write_search(cursor, value, queries[name])
+        else:
+            sheet.write(cursor, value)
+
+    def _write_search(
+        self, cursor: QTextCursor, text: str, query: str, is_chip: bool = False
+    ) -> None:
+        look, find = sheet.CHIP if is_chip else sheet.LINK, partial(self.search_wanted.emit, query)
+        self.sheet.link(cursor, text, "Show the pictures that share it", find, look)
+
+
+def _keys() -> QFrame:
+    lines = [labelled(keys, label(meaning, "muted")) for keys, meaning in KEYS.items()]
+    for line in lines:
+        line.addStretch(1)
+    return frame(column(label("Keys", "heading"), *lines, STRETCH))
+
+
+def _mirror(text: str, action: QAction) -> QPushButton:
+    made = button(text, action.trigger)
+    made.setToolTip(action.text())
+    made.setEnabled(action.isEnabled())
+    action.enabledChanged.connect(made.setEnabled)
+    return made

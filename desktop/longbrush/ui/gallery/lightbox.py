@@ -1,0 +1,148 @@
+"""The loupe and the comparison: one to four large pictures above the filmstrip."""
+
+from PySide6.QtCore import Signal
+from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtWidgets import QFrame, QWidget
+
+from longbrush.core.library.gallery.catalogue import Entry
+from longbrush.core.library.gallery.settings import PROMPTS, compare, marked_words
+from longbrush.core.library.metadata.facts import Facts
+from longbrush.state.gallery.room import GalleryState
+from longbrush.state.gallery.stage import MAX_COMPARED, Mode
+from longbrush.ui.gallery import sheet
+from longbrush.ui.gallery.grid import Filmstrip
+from longbrush.ui.gallery.tiles import ICON_PX, paint_marks
+from longbrush.ui.gallery.viewer import Viewer, Zoom
+from longbrush.ui.widgets import OneLine, button, column, frame, icon_button, row, styled
+
+LETTERS = "ABCD"
+MAX_DIFFERENCES_PX = 200
+
+
+class _Marks(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.entry: Entry | None = None
+        self.setFixedSize(9 * ICON_PX, ICON_PX)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if self.entry:
+            with QPainter(self) as painter:
+                paint_marks(painter, self.rect(), self.entry)
+
+
+class _Pane(QFrame):
+    def __init__(self, state: GalleryState, zoom: Zoom) -> None:
+        super().__init__()
+        self.picture_id = 0
+        self.viewer = Viewer(state.browser, zoom)
+        self.caption, self._marks = OneLine("muted"), _Marks()
+        self.dismiss = icon_button(
+            "close", "Take it out of the comparison", lambda: state.stage.dismiss(self.picture_id)
+        )
+        self.scale = button("Fit", self.viewer.toggle_zoom, "quiet")
+        self.scale.setToolTip("Zoom in or out (Z, a click or the wheel)")
+        foot = row(self.caption, self._marks, self.scale, self.dismiss)
+        foot.setContentsMargins(4, 0, 0, 0)
+        self.setLayout(whole := column(self.viewer, foot, gap=1, margin=1))
+        whole.setStretch(0, 1)
+        self.viewer.pressed.connect(lambda: state.stage.activate(self.picture_id))
+
+    def show_entry(self, entry: Entry | None, letter: str, likely_next: list[Entry]) -> None:
+        self.viewer.show_entry(entry, likely_next)
+        self.caption.setText(f"{letter}{entry.path.name}" if entry else "")
+        self._marks.entry = entry
+        self._marks.update()
+
+
+class Lightbox(QFrame):
+    dragged = Signal()
+
+    def __init__(self, state: GalleryState) -> None:
+        super().__init__()
+        self._browser, self._stage = state.browser, state.stage
+        self.zoom = Zoom()
+        self.panes = [_Pane(state, self.zoom) for _ in range(MAX_COMPARED)]
+        self.differences = sheet.Sheet("How the settings differ")
+        self._below = frame(column(self.differences, margin=2), "card")
+        self._compared: list[Facts] = []
+        self.strip = Filmstrip(state.browser)
+        pictures = row(*self.panes, gap=1)
+        for number, pane in enumerate(self.panes):
+            pictures.setStretch(number, 1)
+            pane.hide()
+            pane.viewer.dragged.connect(self.dragged)
+        self.setLayout(whole := column(pictures, self._below, self.strip, gap=1, margin=1))
+        whole.setStretch(0, 1)
+        self.strip.dragged.connect(self.dragged)
+        self.differences.document().documentLayout().documentSizeChanged.connect(
+            lambda size: self.differences.setFixedHeight(
+                min(int(size.height()) + 2, MAX_DIFFERENCES_PX)
+            )
+        )
+        self.zoom.changed.connect(self._show_scales)
+        for signal in (state.stage.changed, state.browser.selection_changed):
+            signal.connect(self._refresh)
+        state.browser.entries.changed.connect(self._refresh)
+
+    @property
+    def viewer(self) -> Viewer:
+        """That of the active picture."""
+        current = self._browser.current
+        return next((p for p in self.panes if p.picture_id == current), self.panes[0]).viewer
+
+    def _refresh(self) -> None:
+        browser, is_comparing = self._browser, self._stage.mode == Mode.COMPARE
+        if self._stage.mode == Mode.GRID or browser.current is None:
+            if self.zoom.times != 1:
+                self.zoom.set()
+            return
+        ids, at = self._stage.panes if is_comparing else [browser.current], browser.cursor
+        beside = browser.entries.some(browser.ids[at + 1 : at + 3] + browser.ids[at - 1 : at])
+        entries = [browser.entries.get(each) for each in ids]
+        for number, pane in enumerate(self.panes):
+            pane.setVisible(number < len(ids))
+            if number < len(ids):
+                pane.picture_id, is_active = ids[number], ids[number] == browser.current
+                letter = f"{LETTERS[number]} · " if is_comparing else ""
+                pane.show_entry(entries[number], letter, beside if is_active else [])
+                pane.viewer.click_zooms = is_active
+                pane.dismiss.setVisible(len(ids) > 2)
+                styled(pane, "active-pane" if is_active and is_comparing else "pane")
+        self._below.setVisible(is_comparing)
+        self._show_scales()
+        facts = [entry.facts for entry in entries if entry]
+        if is_comparing and len(facts) == len(ids) and facts != self._compared:
+            self._compared = facts
+            self._show_differences(facts)
+
+    def _show_scales(self) -> None:
+        for pane in self.panes:
+            pane.scale.setText("Fit" if self.zoom.times == 1 else f"{pane.viewer.scale():.0%}")
+
+    def _show_differences(self, facts: list[Facts]) -> None:
+        different, same = compare(facts)
+        with self.differences.writing() as cursor:
+            if not different:
+                said = "Their settings are the same." if any(f.tool for f in facts) else None
+                sheet.write(cursor, said or "Their files hold no settings.", sheet.QUIET)
+                return
+            table = sheet.insert_table(cursor, ["Differs", *different, "Same"], len(facts))
+            for number in range(len(facts)):
+                sheet.write(
+                    table.cellAt(0, number + 1).firstCursorPosition(), LETTERS[number], sheet.QUIET
+                )
+                for line, (name, values) in enumerate(different.items(), 1):
+                    at = table.cellAt(line, number + 1).firstCursorPosition()
+                    for text, is_apart in _pieces(name, values, number):
+                        sheet.write(at, text, sheet.MARKED if is_apart else sheet.PLAIN)
+            table.mergeCells(last := len(different) + 1, 1, 1, len(facts))
+            at = table.cellAt(last, 1).firstCursorPosition()
+            sheet.write(at, ", ".join(same) or "Nothing", sheet.QUIET)
+
+
+def _pieces(name: str, values: list[str], number: int) -> list[tuple[str, bool]]:
+    texts = [sheet.shortened(value) for value in values]
+    if not (own := texts.pop(number)):
+        return [("–", False)]
+    return marked_words(own, texts) if name in PROMPTS else [(own, False)]

@@ -1,0 +1,79 @@
+"""Pictures on their way to other programs, by a drag or the clipboard."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QByteArray, QMimeData, QObject, Qt, QUrl, Signal
+from PySide6.QtGui import QDesktopServices, QDrag, QGuiApplication, QImage, QPixmap
+from PySide6.QtWidgets import QWidget
+
+from longbrush.core.library.gallery.change import pictures
+from longbrush.state.background import Lane
+from longbrush.state.gallery.decoded import Wanted, read_image
+from longbrush.state.gallery.room import GalleryState
+
+SELECTION_TYPE = "application/x-longbrush-selection"
+DRAGGED_PX = 96
+
+
+class Outgoing(QObject):
+    told = Signal(str)
+
+    def __init__(self, state: GalleryState, room: QWidget) -> None:
+        super().__init__(room)
+        self._browser, self._workspace, self._room = state.browser, state.workspace, room
+
+    def drag(self) -> None:
+        def start(paths: list[Path]) -> None:
+            if not QGuiApplication.mouseButtons() & Qt.MouseButton.LeftButton:
+                return
+            drag, data = QDrag(self._room), file_data(paths)
+            data.setData(SELECTION_TYPE, QByteArray(b"1"))
+            drag.setMimeData(data)
+            entry = self._browser.entries.get(self._browser.current)
+            image = self._browser.tiles.closest(Wanted.of(entry, DRAGGED_PX)) if entry else None
+            if image is not None and not image.isNull():
+                keep = Qt.AspectRatioMode.KeepAspectRatio
+                drag.setPixmap(QPixmap.fromImage(image.scaled(DRAGGED_PX, DRAGGED_PX, keep)))
+            # Offered a move, a file manager would take the file out of its folder.
+            drag.exec(Qt.DropAction.CopyAction)
+
+        ids, catalogue = self._browser.selected(), self._browser.gallery.catalogue
+        self._workspace.background.run(Lane.LIBRARY, lambda: catalogue.files(ids), start)
+
+    def copy(self) -> None:
+        """As files, and one picture as pixels too, for programs that take no file."""
+        ids, catalogue = self._browser.selected(), self._browser.gallery.catalogue
+
+        def work() -> tuple[list[Path], QImage]:
+            paths = catalogue.files(ids)
+            return paths, read_image(paths[0] if len(paths) == 1 else None)
+
+        def done(result: tuple[list[Path], QImage]) -> None:
+            paths, image = result
+            if absent := len(ids) - len(paths):
+                self._workspace.warned.emit(
+                    f"Not copied: {pictures(absent)} whose file is missing."
+                )
+            if paths:
+                data = file_data(paths)
+                if not image.isNull():
+                    data.setImageData(image)
+                QGuiApplication.clipboard().setMimeData(data)
+                self.told.emit(f"Copied {pictures(len(paths))}")
+
+        self._workspace.background.run(Lane.PICTURES, work, done)
+
+    def copy_text(self, what: str, text: str | None) -> None:
+        if text:
+            QGuiApplication.clipboard().setText(text)
+        self.told.emit(f"Copied the {what}" if text else f"This picture has no {what}")
+
+
+def file_data(paths: list[Path]) -> QMimeData:
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(path) for path in paths])
+    return data
+
+
+def open_folder(folder: Path) -> None:
+    QDesktopServices.openUrl(QUrl.fromLocalFile(folder))

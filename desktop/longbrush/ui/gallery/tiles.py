@@ -1,0 +1,113 @@
+"""A search's result as a table of tiles, and how one is painted."""
+
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, QObject, QRect, QRectF, QSizeF, Qt
+from PySide6.QtGui import QColor, QImage, QPainter, QPen
+from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem
+
+from longbrush.core.library.gallery.catalogue import Entry
+from longbrush.core.library.gallery.index import Flag
+from longbrush.state.gallery.browser import Browser
+from longbrush.state.gallery.decoded import Wanted
+from longbrush.state.history import AnyIndex
+from longbrush.ui import theme
+
+PAD_PX, MARKS_PX, ICON_PX = 8, 16, 12
+FADED = 0.3
+_PANEL, _RAISED = QColor(theme.PANEL), QColor(theme.RAISED)
+_FLAG_ICONS = {Flag.PICK: "picked", Flag.REJECT: "rejected"}
+_USABLE = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
+
+
+class TileModel(QAbstractTableModel):
+    """It knows only the table's shape, so a new result costs the same whatever its length."""
+
+    def __init__(self, browser: Browser, parent: QObject) -> None:
+        super().__init__(parent)
+        self._browser = browser
+        self.rows, self.columns = 0, 1
+
+    def reshape(self, columns: int) -> None:
+        shape = -(-len(self._browser.ids) // columns), columns
+        if shape != (self.rows, self.columns):
+            self.beginResetModel()
+            self.rows, self.columns = shape
+            self.endResetModel()
+
+    def position(self, index: AnyIndex) -> int | None:
+        position = index.row() * self.columns + index.column()
+        return position if 0 <= position < len(self._browser.ids) else None
+
+    def at(self, position: int) -> QModelIndex:
+        return self.index(*divmod(position, self.columns))
+
+    def rowCount(self, parent: AnyIndex | None = None) -> int:
+        return self.rows
+
+    def columnCount(self, parent: AnyIndex | None = None) -> int:
+        return self.columns
+
+    def flags(self, index: AnyIndex) -> Qt.ItemFlag:
+        return _USABLE
+
+    def data(self, index: AnyIndex, role: int = Qt.ItemDataRole.DisplayRole) -> object:
+        spoken = role == Qt.ItemDataRole.AccessibleTextRole
+        if spoken and (position := self.position(index)) is not None:
+            entry = self._browser.entries.get(self._browser.ids[position])
+            return entry and f"{entry.facts.prompt or entry.path.name}, {entry.rating} stars"
+        return None
+
+
+class TilePainter(QStyledItemDelegate):
+    def __init__(self, browser: Browser, model: TileModel, parent: QObject) -> None:
+        super().__init__(parent)
+        self._browser, self._model = browser, model
+        self.side_px = 1  # of a thumbnail, in the screen's own pixels
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
+        if (position := self._model.position(index)) is None:
+            return
+        browser, card = self._browser, option.rect.adjusted(2, 2, -2, -2)
+        picture_id = browser.ids[position]
+        if picture_id in browser.selection:
+            painter.fillRect(card, _RAISED)
+            painter.setPen(QPen(QColor(theme.ACCENT), 2 if position == browser.cursor else 1))
+            painter.drawRect(card.adjusted(1, 1, -1, -1))
+        place = option.rect.adjusted(PAD_PX, PAD_PX, -PAD_PX, -PAD_PX // 2 - MARKS_PX)
+        entry = browser.entries.get(picture_id)
+        image = browser.tiles.closest(Wanted.of(entry, self.side_px)) if entry else None
+        if entry and image is not None and not image.isNull():
+            painter.setOpacity(FADED if entry.flag == Flag.REJECT or entry.missing else 1)
+            _paint_image(painter, place, image)
+            painter.setOpacity(1)
+        else:
+            painter.fillRect(place, _PANEL)
+        if entry:
+            if entry.missing or (image is not None and image.isNull()):
+                painter.setPen(QColor(theme.TEXT))
+                text = "Missing" if entry.missing else "Unreadable"
+                painter.drawText(place, Qt.AlignmentFlag.AlignCenter, text)
+            paint_marks(
+                painter, QRect(place.x(), place.bottom() + 4, place.width(), ICON_PX), entry
+            )
+
+
+def _paint_image(painter: QPainter, place: QRect, image: QImage) -> None:
+    """A thumbnail of the right size is copied pixel for pixel, which is sharp and quick."""
+    size = QSizeF(image.size()) / painter.device().devicePixelRatioF()
+    if not 0 <= min(place.width() - size.width(), place.height() - size.height()) < PAD_PX:
+        size.scale(QSizeF(place.size()), Qt.AspectRatioMode.KeepAspectRatio)
+    left = place.x() + int(place.width() - size.width()) // 2
+    top = place.y() + int(place.height() - size.height()) // 2
+    painter.drawImage(QRectF(left, top, size.width(), size.height()), image)
+
+
+def paint_marks(painter: QPainter, place: QRect, entry: Entry) -> None:
+    """Stars from the left, and the flag and signs of boards and tags from the right."""
+    for number in range(entry.rating):
+        theme.icon("starred").paint(
+            painter, place.x() + number * ICON_PX, place.y(), ICON_PX, ICON_PX
+        )
+    signs = [_FLAG_ICONS.get(entry.flag), entry.boards and "board", entry.tags and "tag"]
+    for number, name in enumerate(filter(None, signs), 1):
+        if (left := place.right() + 4 - number * MARKS_PX) >= place.x() + entry.rating * ICON_PX:
+            theme.icon(str(name)).paint(painter, left, place.y(), ICON_PX, ICON_PX)

@@ -1,0 +1,167 @@
+"""One picture, fitted or magnified."""
+
+import math
+
+from PySide6.QtCore import QObject, QPointF, QRectF, QSizeF, Qt, Signal
+from PySide6.QtGui import QColor, QHideEvent, QMouseEvent, QPainter, QPaintEvent, QWheelEvent
+from PySide6.QtWidgets import QApplication, QWidget
+
+from longbrush.core.library.gallery.catalogue import Entry
+from longbrush.state.gallery.browser import Browser
+from longbrush.state.gallery.decoded import MAX_DECODED_PX, Wanted
+from longbrush.ui import theme
+
+MAX_SCALE, MAX_FITTED_SCALE, CRISP_SCALE = 32, 8, 3
+ZOOM_STEP = math.sqrt(2)
+
+
+class Zoom(QObject):
+    """Shared by the views, so that compared pictures move together and the next picture opens at
+    the same place. `times` is relative to the fitted size, which makes an enlargement line up with
+    its original, and `centre` is the point in the middle of the view, from 0 to 1."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.times, self.centre = 1.0, QPointF(0.5, 0.5)
+
+    def set(self, times: float = 1.0, centre: QPointF | None = None) -> None:
+        self.times, self.centre = times, QPointF(0.5, 0.5) if centre is None else centre
+        self.changed.emit()
+
+
+class Viewer(QWidget):
+    pressed = Signal()
+    dragged = Signal()
+
+    def __init__(self, browser: Browser, zoom: Zoom) -> None:
+        super().__init__()
+        self._browser, self._zoom = browser, zoom
+        self._entry: Entry | None = None
+        self._next: list[Entry] = []
+        self._pressed_at: QPointF | None = None
+        self._has_moved = self._may_zoom = False
+        self.click_zooms = True
+        self.setMinimumSize(64, 64)
+        for signal in (zoom.changed, browser.large.ready, browser.tiles.ready):
+            signal.connect(self.update)
+
+    def show_entry(self, entry: Entry | None, likely_next: list[Entry]) -> None:
+        self._entry, self._next = entry, likely_next
+        self.setAccessibleName(entry.facts.prompt or entry.path.name if entry else "")
+        self.update()
+
+    def scale(self) -> float:
+        """The screen's pixels to one of the picture's."""
+        return self._fitted(self._entry) * self._zoom.times if self._entry else 1
+
+    def toggle_zoom(self, at: QPointF | None = None) -> None:
+        """Between fitted and pixel for pixel, or twice the size for a picture that is small."""
+        if self._zoom.times > 1:
+            self._zoom.set()
+        else:
+            self.zoom_by(1 / self.scale() if self.scale() < 0.9 else 2, at)
+
+    def zoom_by(self, factor: float, at: QPointF | None = None) -> None:
+        """The point `at` stays where it is."""
+        if not self._entry:
+            return
+        old, middle = self.place(self._entry), QRectF(self.rect()).center()
+        at = middle if at is None else at
+        times = min(max(self._zoom.times * factor, 1), MAX_SCALE / self._fitted(self._entry))
+        reach = at - old.topLeft() + (middle - at) * (self._zoom.times / times)
+        centre = QPointF(reach.x() / old.width(), reach.y() / old.height())
+        self._zoom.set(*((times, centre) if times > 1.001 else ()))
+
+    def place(self, entry: Entry) -> QRectF:
+        """Where the whole picture lies. An edge never comes further in than it must."""
+        ratio = self.devicePixelRatioF()
+        size = _pixels(entry) * (self._fitted(entry) * self._zoom.times / ratio)
+
+        def start(length: float, room: int, centre: float) -> float:
+            wanted = min(0, max(room - length, room / 2 - centre * length))
+            return round(((room - length) / 2 if length <= room else wanted) * ratio) / ratio
+
+        left = start(size.width(), self.width(), self._zoom.centre.x())
+        return QRectF(
+            QPointF(left, start(size.height(), self.height(), self._zoom.centre.y())), size
+        )
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if not (entry := self._entry):
+            return
+        large, key = self._browser.large, self._key(entry)
+        large.want(self, [key, *(map(self._key, self._next) if self._zoom.times == 1 else ())])
+        image = None if entry.missing else large.closest(key)
+        failed = entry.missing or (image is not None and image.isNull())
+        if image is None or failed:
+            image = self._browser.tiles.closest(key)
+        with QPainter(self) as painter:
+            if image is not None:
+                painter.setOpacity(0.15 if failed else 1)
+                is_crisp = self._zoom.times > 1 and self.scale() >= CRISP_SCALE
+                painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform, not is_crisp)
+                painter.drawImage(self.place(entry), image)
+            if failed:
+                painter.setOpacity(1)
+                painter.setPen(QColor(theme.TEXT))
+                flags = Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap
+                painter.drawText(self.rect(), flags, _excuse(entry))
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self._browser.large.want(self, ())
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        self.zoom_by(ZOOM_STEP ** (event.angleDelta().y() / 120), event.position())
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        is_left = event.button() == Qt.MouseButton.LeftButton
+        self._pressed_at = event.position() if is_left else None
+        self._has_moved, self._may_zoom = False, self.click_zooms
+        self.pressed.emit()
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if self._pressed_at is None or not self._entry:
+            return
+        moved = event.position() - self._pressed_at
+        if not self._has_moved and moved.manhattanLength() < QApplication.startDragDistance():
+            return
+        self._has_moved = True
+        if self._zoom.times == 1:
+            self._pressed_at = None
+            self.dragged.emit()
+            return
+        self._pressed_at, place = event.position(), self.place(self._entry)
+        reach = QRectF(self.rect()).center() - place.topLeft() - moved
+        centre = QPointF(reach.x() / place.width(), reach.y() / place.height())
+        self._zoom.set(self._zoom.times, centre)
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        if self._pressed_at is not None and not self._has_moved and self._may_zoom:
+            self.toggle_zoom(event.position())
+        self._pressed_at = None
+
+    def _fitted(self, entry: Entry) -> float:
+        size, room = _pixels(entry), QSizeF(self.size()) * self.devicePixelRatioF()
+        return min(room.width() / size.width(), room.height() / size.height(), MAX_FITTED_SCALE)
+
+    def _key(self, entry: Entry) -> Wanted:
+        """QPainter skips pixels when it shrinks by more than half, so the decoder shrinks."""
+        longest = max(entry.facts.width, entry.facts.height, 1)
+        scale = self._fitted(entry) * self._zoom.times
+        scale = scale if self._zoom.times == 1 else 2 ** math.ceil(math.log2(scale))
+        return Wanted.of(entry, max(1, min(round(longest * scale), longest, MAX_DECODED_PX)))
+
+
+def _pixels(entry: Entry) -> QSizeF:
+    return QSizeF(max(entry.facts.width, 1), max(entry.facts.height, 1))
+
+
+def _excuse(entry: Entry) -> str:
+    if entry.missing:
+        return (
+            "This picture's file has been moved or deleted.\n"
+            "Its marks are kept. Import the folder that it is in now."
+        )
+    return "This picture's file is damaged, or no longer there.\nRescan to look for it."
