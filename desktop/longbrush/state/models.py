@@ -1,33 +1,55 @@
-"""The models to choose from."""
+"""The models to choose from, and what the user says about them."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
 from longbrush.core.jobs.checkpoints import with_config
-from longbrush.core.jobs.wording import hashing_stage
+from longbrush.core.library.holdings import Held
 from longbrush.core.library.known import Choices, KnownModel
+from longbrush.core.library.metadata import matching
+from longbrush.core.library.metadata.read import read_picture
 from longbrush.core.library.models import Models
+from longbrush.core.library.sites.pending import Download
 from longbrush.core.library.starters import Starter
 from longbrush.state.background import Background, Lane
-from longbrush.state.hosts import OnError
 from longbrush_agent.contract.probe.file import Kind
 
 
+class Inventory(NamedTuple):
+    models: list[KnownModel]
+    held: Held
+    folders: list[Path]
+    downloads: list[Download]
+
+    @staticmethod
+    def of(index: Models) -> "Inventory":
+        """Four small queries when nothing has changed, however many models there are."""
+        return Inventory(
+            index.all(), index.holdings.all(), index.folders.all(), index.pending.all()
+        )
+
+
 class ModelsState(QObject):
-    changed = Signal()
+    changed = Signal()  # the models themselves
+    places_changed = Signal()  # the folders, the downloads, or what the hosts hold
     chosen = Signal(str)  # a model's source, to draw with from now on
     inserted = Signal(str)  # a LoRA's tag or an embedding's name, to add to the prompt
     rewritten = Signal(str)  # the whole prompt, with a LoRA taken out or given another weight
     prompt_changed = Signal()
-    reading = Signal(str)
     current_changed = Signal()
 
     def __init__(self, background: Background) -> None:
         super().__init__()
         self._background = background
+        self._by_source: dict[str, KnownModel] = {}
         self.index: Models | None = None
         self.models: list[KnownModel] = []
+        self.held: Held = {}
+        self.folders: list[Path] = []
+        self.downloads: list[Download] = []
         self.starters: list[Starter] = []
         self.current: KnownModel | None = None  # the checkpoint that Generate draws with
         self.prompt = ""
@@ -43,49 +65,69 @@ class ModelsState(QObject):
             self.current_changed.emit()
 
     def find(self, source: str) -> KnownModel | None:
-        return next((model for model in self.models if model.source == source), None)
+        return self._by_source.get(source)
 
     def of_kind(self, kind: Kind) -> list[KnownModel]:
         return [model for model in self.models if model.kind == kind]
 
     def with_hash(self, sha256: str) -> KnownModel | None:
-        return next((model for model in self.models if model.files.sha256 == sha256), None)
+        same = (model for model in self.models if model.files.sha256 == sha256)
+        return min(same, key=lambda model: model.missing, default=None)
 
-    def update(self, models: list[KnownModel]) -> None:
-        if models != self.models:
-            self.models = models
+    def update(self, inventory: Inventory) -> None:
+        before = self.held, self.folders, self.downloads
+        self.held, self.folders, self.downloads = places = inventory[1:]
+        if inventory.models is not self.models:
+            self.models = inventory.models
+            self._by_source = {model.source: model for model in self.models}
             self.changed.emit()
+        if places != before:
+            self.places_changed.emit()
 
-    def add(
-        self, text: str, on_done: Callable[[list[KnownModel], list[str]], object], on_error: OnError
-    ) -> None:
-        def show_hashing(done: int, total: int) -> None:
-            text = hashing_stage(done, total)
-            self._background.post(lambda: self.reading.emit(text))
+    def refresh(self, then: Callable[[], object] = lambda: None) -> None:
+        """In the lane of the window's poll, so that an older reading never follows a newer."""
 
-        def done(result: tuple[tuple[list[KnownModel], list[str]], list[KnownModel]]) -> None:
-            self.update(result[1])
-            on_done(*result[0])
+        def done(inventory: Inventory) -> None:
+            self.update(inventory)
+            then()
 
         if index := self.index:
-            self._background.run(
-                Lane.OWN_THREAD,
-                lambda: (index.add(text, show_hashing), index.all()),
-                done,
-                on_error,
-            )
+            self._background.run(Lane.LIBRARY, lambda: Inventory.of(index), done)
+
+    def used_in(self, picture: Path, on_done: Callable[[frozenset[str]], object]) -> None:
+        """The sources of the models that a picture's metadata names."""
+
+        def work() -> frozenset[str]:
+            facts = read_picture(picture, pixels=False)
+            wanted = [(Kind.CHECKPOINT, facts.model, facts.model_hash)]
+            wanted += [(Kind.LORA, lora.name, lora.hash) for lora in facts.loras]
+            found = (matching.find(models, *each).model for each in wanted)
+            return frozenset(model.source for model in found if model and not model.is_practice)
+
+        models = self.models
+        self._background.run(Lane.OWN_THREAD, work, on_done, lambda error: on_done(frozenset()))
+
+    def edit(self, model: KnownModel, **changes: Any) -> None:
+        self._change(Lane.LIBRARY, lambda index: index.edit(model, **changes))
+
+    def set_cover(self, model: KnownModel, picture: Path | bytes | None) -> None:
+        self._change(Lane.OWN_THREAD, lambda index: index.set_cover(model, picture))
 
     def choose(self, model: KnownModel, choices: Choices) -> None:
-        self._change(lambda index: index.choose(model, choices))
+        self._change(Lane.LIBRARY, lambda index: index.choose(model, choices))
 
-    def set_config(self, model: KnownModel, config: str, on_error: OnError) -> None:
-        self._change(lambda index: with_config(index, model, config), on_error)
+    def set_config(self, model: KnownModel, config: str) -> None:
+        self._change(Lane.SUBMIT, lambda index: with_config(index, model, config))
 
     def remove(self, model: KnownModel) -> None:
-        self._change(lambda index: index.remove(model.source))
+        self._change(Lane.LIBRARY, lambda index: index.remove(model.source))
 
-    def _change(self, change: Callable[[Models], object], on_error: OnError | None = None) -> None:
+    def restore(self, model: KnownModel) -> None:
+        self._change(Lane.LIBRARY, lambda index: index.records.save([model]))
+
+    def forget_folder(self, folder: Path) -> None:
+        self._change(Lane.LIBRARY, lambda index: index.folders.forget(folder))
+
+    def _change(self, lane: Lane, change: Callable[[Models], object]) -> None:
         if index := self.index:
-            self._background.run(
-                Lane.SUBMIT, lambda: (change(index), index.all())[1], self.update, on_error
-            )
+            self._background.run(lane, lambda: change(index), lambda _: self.refresh())

@@ -10,16 +10,17 @@ from longbrush.core.home import Home
 from longbrush.core.hosts.store import Host
 from longbrush.core.library.images import Picture
 from longbrush.core.library.jobs import StoredJob
-from longbrush.core.library.known import KnownModel
 from longbrush.core.library.starters import Starter, load_starters
 from longbrush.core.studio import Studio
 from longbrush.state.background import Background, Lane
+from longbrush.state.downloads import DownloadsState
 from longbrush.state.easel import EaselState
 from longbrush.state.history import HISTORY_PICTURES, HistoryModel
 from longbrush.state.hosts import HostsState
 from longbrush.state.jobs import JobsState
-from longbrush.state.models import ModelsState
+from longbrush.state.models import Inventory, ModelsState
 from longbrush.state.preferences import Preferences, save_preferences
+from longbrush.state.upkeep import Upkeep
 from longbrush.state.wishes import Wishes
 from longbrush_agent.contract.errors import LongbrushError
 
@@ -32,7 +33,7 @@ class _Snapshot(NamedTuple):
     hosts: list[Host]
     jobs: list[StoredJob]
     pictures: list[Picture]
-    models: list[KnownModel] | None
+    models: Inventory | None
 
 
 class Workspace(QObject):
@@ -49,6 +50,8 @@ class Workspace(QObject):
         self.hosts = HostsState(self.background, preferences.host)
         self.jobs = JobsState(self.background, self.hosts)
         self.models = ModelsState(self.background)
+        self.upkeep = Upkeep(self.background, self.models)
+        self.downloads = DownloadsState(self.background, self.models, self.hosts, self.jobs)
         self.history = HistoryModel(self.background)
         self.easel = EaselState(self.background, self.jobs, self.history)
         self.studio: Studio | None = None
@@ -89,6 +92,7 @@ class Workspace(QObject):
             self._apply(snapshot)
             self._poll.start()
             self.opened.emit(last_model)
+            QTimer.singleShot(POLL_MS, self, self.upkeep.rescan)  # once the window has settled
 
         self.background.run(Lane.LIBRARY, work, done, failed)
 
@@ -101,6 +105,8 @@ class Workspace(QObject):
         """Call once the window has gone. Jobs go on without us."""
         self._poll.stop()
         self._soon.stop()
+        self.upkeep.close()
+        self.downloads.close()
         self.hosts.close()
         self.background.close(wait_s=5)
 
@@ -145,5 +151,5 @@ def _read(studio: Studio, after_id: int, with_models: bool, watched: list[str]) 
         studio.hosts.all(),
         library.jobs.recent(RECENT_JOBS, watched),
         library.images.newest(HISTORY_PICTURES, after_id),
-        library.models.all() if with_models else None,
+        Inventory.of(library.models) if with_models else None,
     )

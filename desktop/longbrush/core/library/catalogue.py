@@ -58,5 +58,11 @@ def duplicates(models: Iterable[KnownModel]) -> list[list[KnownModel]]:
     return [[*group.values()] for group in groups.values() if len(group) > 1]
 
 
+def copies_of(model: KnownModel, models: Iterable[KnownModel]) -> list[KnownModel]:
+    same = [each for each in models if each.short_hash == model.short_hash]
+    group = next((group for group in duplicates(same) if model in group), [])
+    return [each for each in group if each != model]
+
+
 def spare_bytes(groups: list[list[KnownModel]]) -> int:
     return sum(model.files.size for group in groups for model in group[1:])

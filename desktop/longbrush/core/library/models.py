@@ -211,7 +211,7 @@ class Models:
             model, lambda now: replace(now, edits=replace(now.edits, **changes))
         )
 
-    def set_cover(self, model: KnownModel, picture: Path | None) -> KnownModel:
+    def set_cover(self, model: KnownModel, picture: Path | bytes | None) -> KnownModel:
         return self.edit(model, cover=self.covers.keep(picture) if picture else "")
 
     def remove(self, name: str) -> None:

@@ -1,1 +1,1 @@
-"""Choosing and fetching models."""
+"""The Library room, and getting models."""

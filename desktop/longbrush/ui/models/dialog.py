@@ -1,34 +1,39 @@
-"""Real models: starters that fit the card, and those that the user already has."""
+"""Getting models: starters that fit the card, a link, or what the user already has."""
 
 from PySide6.QtWidgets import QDialog, QPushButton, QStackedWidget, QWidget
 
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import describe_devices, host_title
+from longbrush.ui.models.links import LinkPage
 from longbrush.ui.models.own import OwnModels
 from longbrush.ui.models.starter import StarterCard
 from longbrush.ui.widgets import STRETCH, button, column, label, row, scrolling
+
+STARTERS, LINK, OWN = "Starters", "From a link", "Your models"
 
 
 class ModelsDialog(QDialog):
     def __init__(self, workspace: Workspace, parent: QWidget) -> None:
         super().__init__(parent)
-        self.setWindowTitle("Models")
+        self.setWindowTitle("Get models")
         self._hosts = workspace.hosts
         self._host_note = label(kind="muted", wrap=True)
         self.cards = [StarterCard(workspace, starter) for starter in workspace.models.starters]
-        self.own = OwnModels(workspace.models)
+        self.own, self.links = OwnModels(workspace), LinkPage(workspace)
+        self._wishes = workspace.wishes
         self._pages = QStackedWidget()
         starters = scrolling(column(self._host_note, *self.cards, STRETCH))
         self.tabs = {
             name: self._tab(name, page)
-            for name, page in (("Starters", starters), ("Your models", self.own))
+            for name, page in ((STARTERS, starters), (LINK, self.links), (OWN, self.own))
         }
-        head = row(label("Models", "title"), STRETCH, *self.tabs.values(), gap=1)
-        self.setLayout(
-            column(head, self._pages, row(STRETCH, button("Close", self.accept)), gap=4, margin=5)
+        head = row(label("Get models", "title"), STRETCH, *self.tabs.values(), gap=1)
+        foot = row(
+            button("Browse the Library", self._browse), STRETCH, button("Close", self.accept)
         )
+        self.setLayout(column(head, self._pages, foot, gap=4, margin=5))
         self.resize(760, 600)
-        self.tabs["Your models" if len(workspace.models.models) > 1 else "Starters"].click()
+        self.tabs[OWN if len(workspace.models.models) > 1 else STARTERS].click()
         self._hosts.changed.connect(self._name_host)
         self._name_host()
 
@@ -38,6 +43,10 @@ class ModelsDialog(QDialog):
         tab.setCheckable(True)
         tab.setAutoExclusive(True)
         return tab
+
+    def _browse(self) -> None:
+        self.accept()
+        self._wishes.room.emit("Library")
 
     def _name_host(self) -> None:
         status = self._hosts.status()

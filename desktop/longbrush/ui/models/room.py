@@ -1,10 +1,285 @@
-"""The library room."""
+"""The Library room: shelves on the left, cards in the middle, and one model's details."""
 
-from PySide6.QtWidgets import QWidget
+from pathlib import Path
 
+from PySide6.QtCore import QByteArray, QEvent, QPoint, Qt
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QKeySequence, QShortcut, QShowEvent
+from PySide6.QtWidgets import QMenu, QSplitter, QWidget
+
+from longbrush.core.library import catalogue, shelves
+from longbrush.core.library.folders import Scan
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.shelves import Card, Group
+from longbrush.state.cards import CardsModel, Previews
+from longbrush.state.usage import Usage
 from longbrush.state.workspace import Workspace
+from longbrush.ui.models.actions import PICTURE_SUFFIXES, Actions
+from longbrush.ui.models.activity import Activity
+from longbrush.ui.models.bars import Banner, Filters
+from longbrush.ui.models.details import Details
+from longbrush.ui.models.dialog import LINK, OWN, ModelsDialog
+from longbrush.ui.models.faces import Faces
+from longbrush.ui.models.grid import CardGrid
+from longbrush.ui.models.own import added_text, ask_for_folder
+from longbrush.ui.models.sidebar import Sidebar
+from longbrush.ui.models.stage import Stage
+from longbrush.ui.widgets import OneLine, button, column, frame, icon_button, row
+from longbrush_agent.contract.files import format_size
+
+_LAYOUT_KEY = "library"
 
 
 class LibraryRoom(QWidget):
     def __init__(self, workspace: Workspace) -> None:
-        super().__init__()
+        super().__init__(acceptDrops=True)
+        self._workspace, self._models = workspace, workspace.models
+        self._shelved: list[KnownModel] = []
+        self._cover: Path | None = None  # while the user chooses a model for it
+        self._in_cover: frozenset[str] = frozenset()
+        self.dialog: ModelsDialog | None = None
+        self.usage = Usage(self._models)
+        self.does = Actions(workspace, self.usage, self)
+        self.previews = Previews(workspace.background, self._models)
+        self._faces = Faces(self.previews, self.font(), self.usage.mark, self.does.hosts_text)
+        self.cards, self.sidebar, self.filters = CardsModel(), Sidebar(self._models), Filters()
+        self.grid = CardGrid(self.cards, self._faces)
+        self.stage = Stage(self.grid, self._browse_folder, self.get_models, self.filters.clear)
+        self.banner: Banner = self.stage.banner
+        self.details = Details(workspace, self.usage, self.does)
+        self.activity = Activity(workspace, margin=3)
+        self.count, self.prompt = OneLine("muted"), OneLine()
+        self.problems = button("", lambda: self.get_models(OWN))
+        self.menu = QMenu(self)
+        self._lay_out()
+        self._wire_cards()
+        self._wire_state()
+        self.activity.start()
+
+    def _lay_out(self) -> None:
+        upkeep = self._workspace.upkeep
+        self.look_up = button("Look up on Civitai", upkeep.look_up)
+        self.look_up.setToolTip("Sends Civitai the hashes of your files, for triggers and previews")
+        add = button("Add a folder…", self._browse_folder)
+        adding = row(add, icon_button("retry", "Rescan (F5)", lambda: upkeep.rescan(True)), gap=1)
+        get = button("Get models…", self.get_models)
+        left = column(self.sidebar, self.problems, adding, get, self.look_up, margin=3)
+        back = button("To Create", lambda: self._workspace.wishes.room.emit("Create"))
+        foot = row(column(self.prompt, self.count, gap=0), back, margin=3)
+        middle = column(row(self.filters, margin=3), self.stage, self.activity, foot, gap=0)
+        middle.setStretch(1, 1)
+        self._splitter = QSplitter(childrenCollapsible=False, handleWidth=1)
+        for part, least_px in ((frame(left), 180), (frame(middle), 480), (self.details, 280)):
+            part.setMinimumWidth(least_px)
+            self._splitter.addWidget(part)
+        self._splitter.setStretchFactor(1, 1)
+        self._splitter.setSizes([200, 778, 300])
+        layout = self._workspace.preferences.layout
+        self._splitter.restoreState(QByteArray(layout.get(_LAYOUT_KEY, b"")))
+        self._splitter.splitterMoved.connect(
+            lambda: self._workspace.preferences.layout.update(
+                {_LAYOUT_KEY: bytes(self._splitter.saveState().data())}
+            )
+        )
+        self.setLayout(column(self._splitter))
+
+    def _wire_cards(self) -> None:
+        self.grid.picked.connect(self._show_details)
+        self.grid.card_clicked.connect(lambda card: self._act(card, entered=False))
+        self.grid.card_entered.connect(lambda card: self._act(card, entered=True))
+        self.grid.menu_wanted.connect(self._show_menu)
+        self.sidebar.shelf_changed.connect(self._change_shelf)
+        self.filters.changed.connect(lambda: self._show_cards(from_the_top=True))
+        self.filters.search.returnPressed.connect(self._enter_grid)
+        self.does.told.connect(self._tell)
+        self.does.removed.connect(self._offer_undo)
+        self.banner.dismissed.connect(self._end_cover)
+        for keys, act in (
+            ("Ctrl+F", self._focus_search),
+            ("F5", lambda: self._workspace.upkeep.rescan(asked=True)),
+            ("Esc", self.banner.dismiss),
+        ):
+            QShortcut(QKeySequence(keys), self, act)
+
+    def _wire_state(self) -> None:
+        models, workspace = self._models, self._workspace
+        for signal in (models.changed, models.places_changed, models.current_changed):
+            signal.connect(self._refresh)
+        for signal in (self.previews.arrived, self.usage.changed):
+            signal.connect(self.grid.viewport().update)
+        self.usage.changed.connect(self._show_prompt)
+        workspace.upkeep.changed.connect(self._show_problems)
+        workspace.upkeep.told.connect(self._tell)
+        workspace.downloads.arrived.connect(self._announce)
+
+    def choose_cover(self, picture: Path) -> None:
+        """The models that drew it come first."""
+
+        def lead_with(sources: frozenset[str]) -> None:
+            if self._cover == picture:
+                self._in_cover = sources
+                self._show_cards(from_the_top=True)
+
+        self._refresh()
+        self.filters.clear()
+        self.sidebar.choose(Group.ALL)
+        self._cover = picture
+        self.banner.tell(f"Click a card to make {picture.name} its cover.")
+        self._models.used_in(picture, lead_with)
+
+    def get_models(self, tab: str = LINK) -> ModelsDialog:
+        self.dialog = self.dialog or ModelsDialog(self._workspace, self)
+        self.dialog.tabs[tab].click()
+        self.dialog.open()
+        return self.dialog
+
+    def add(self, path: str) -> None:
+        def added(scan: Scan) -> None:
+            if len(scan.warnings) > 1:
+                text = f"{added_text(scan)} There are problems with {len(scan.warnings)} files."
+                self.banner.tell(text, "Show them", lambda: self.get_models(OWN))
+            else:
+                self._tell(" ".join([added_text(scan), *scan.warnings]))
+            if len(scan.models) == 1:
+                self.reveal(scan.models[0])
+            elif Path(path) in self.sidebar.shelves:
+                self.sidebar.choose(Path(path))
+
+        self._workspace.upkeep.add(path, added, None)
+
+    def reveal(self, model: KnownModel) -> None:
+        self.filters.clear()
+        self.sidebar.choose(model.kind)
+        self.grid.select(model.source)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._refresh()
+        self._show_problems()
+        self.grid.setFocus()
+        self._workspace.upkeep.rescan()
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.WindowActivate and self.isVisible():
+            self._workspace.upkeep.rescan()  # back from a browser, perhaps with a new file
+        return super().event(event)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if event.mimeData().hasUrls():
+            event.setDropAction(Qt.DropAction.CopyAction)
+            event.accept()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        point = self.grid.viewport().mapFrom(self, event.position().toPoint())
+        card = self.grid.card_at(point) if self.grid.viewport().rect().contains(point) else None
+        event.setDropAction(Qt.DropAction.CopyAction)  # or a file manager may take it as moved
+        event.accept()
+        for url in event.mimeData().urls():
+            if not url.isLocalFile():
+                self.get_models().links.offer_link(url.toString())
+            elif not (path := url.toLocalFile()).lower().endswith(PICTURE_SUFFIXES):
+                self.add(path)
+            elif card:
+                self._models.set_cover(card.model, Path(path))
+            else:
+                self.choose_cover(Path(path))
+
+    def _refresh(self) -> None:
+        if self.isVisible():  # or it waits until the room is entered
+            self.sidebar.fill()
+            self._read_shelf()
+            self._show_cards()
+            self._show_prompt()
+
+    def _change_shelf(self) -> None:
+        self._read_shelf()
+        self._show_cards(from_the_top=True)
+
+    def _read_shelf(self) -> None:
+        self._shelved = shelves.on_shelf(self._models.models, self.sidebar.shelf)
+        families = set(map(catalogue.family_title, self._shelved)) - {""}
+        self.filters.list_families(sorted(families, key=str.casefold))
+        self._faces.shows_folders = self.sidebar.shelf == Group.DUPLICATES
+
+    def _show_cards(self, from_the_top: bool = False) -> None:
+        wish = self.filters.browsing(self.sidebar.shelf, self._in_cover)
+        self.cards.show(shelves.cards(self._shelved, wish, self._models.current))
+        if from_the_top:
+            self.grid.scrollToTop()
+        self.grid.viewport().update()
+        self.stage.show_for(wish.shelf, len(self._shelved), len(self.cards.cards))
+        self.count.setText(self._count_text())
+        self._show_details()
+
+    def _count_text(self) -> str:
+        cards, current = self.cards.cards, self._models.current
+        parts = [f"{len(cards):,} of {len(self._shelved):,} shown"]
+        if current:
+            misfits = sum(bool(card.misfit) and not card.model.missing for card in cards)
+            parts.append(f"drawing with {current.name} ({current.label})")
+            parts += [f"{misfits:,} greyed for it"] if misfits else []
+        if self.sidebar.shelf == Group.DUPLICATES:
+            spare = catalogue.spare_bytes(catalogue.duplicates(self._shelved))
+            parts.insert(1, f"the extra copies take {format_size(spare)}")
+        return " · ".join(parts)
+
+    def _show_details(self) -> None:
+        self.details.show_model(self._models.find(self.grid.source))
+
+    def _show_prompt(self) -> None:
+        if self.isVisible():
+            prompt = self._models.prompt.strip()
+            # Its end, where a click puts things.
+            text = self.fontMetrics().elidedText(
+                " ".join(prompt[-400:].split()), Qt.TextElideMode.ElideLeft, self.prompt.width()
+            )
+            self.prompt.setText(text or "The prompt is empty.")
+
+    def _show_problems(self) -> None:
+        count = len(self._workspace.upkeep.problems)
+        self.problems.setText(f"{count:,} problem{'s' * (count > 1)} with files…")
+        self.problems.setVisible(bool(count))
+
+    def _show_menu(self, point: QPoint) -> None:
+        if model := self.details.model:
+            self.does.fill_menu(self.menu, model)
+            self.menu.popup(point)
+
+    def _act(self, card: Card, entered: bool) -> None:
+        """A checkpoint brings its own settings, so a single click does not choose one."""
+        model, picture = card.model, self._cover
+        self.banner.dismiss()
+        if picture:
+            self._models.set_cover(model, picture)
+            self.grid.select(model.source)
+        elif entered or model.words:
+            self.does.use(self.details.as_typed(model))
+
+    def _tell(self, text: str) -> None:
+        if not self._cover:
+            self.banner.mention(text)
+
+    def _announce(self, model: KnownModel) -> None:
+        if not self._cover:
+            self.banner.tell(f"{model.name} has arrived.", "Show it", lambda: self.reveal(model))
+
+    def _offer_undo(self, model: KnownModel) -> None:
+        self._end_cover()
+        text = f"{model.name} has left the Library. Its file is untouched."
+        self.banner.tell(text, "Undo", lambda: self._models.restore(model))
+
+    def _end_cover(self) -> None:
+        if self._cover:
+            self._cover, self._in_cover = None, frozenset()
+            self._show_cards()
+
+    def _browse_folder(self) -> None:
+        if folder := ask_for_folder(self):
+            self.add(folder)
+
+    def _focus_search(self) -> None:
+        self.filters.search.setFocus()
+        self.filters.search.selectAll()
+
+    def _enter_grid(self) -> None:
+        if self.cards.cards:
+            self.grid.setFocus()
+            self.grid.select(self.cards.cards[0].model.source)

@@ -2,7 +2,7 @@
 
 from PySide6.QtWidgets import QFrame
 
-from longbrush.core.library.known import KnownModel
+from longbrush.core.library.folders import Scan
 from longbrush.core.library.starters import Starter, recommend
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
@@ -90,13 +90,13 @@ class StarterCard(QFrame):
                 self._asked_on.add(host)
             self._show()
 
-        def added(models: list[KnownModel], warnings: list[str]) -> None:
-            self._workspace.models.chosen.emit(models[0].source)
-            jobs.fetch_model(models[0].source, finish, finish)
+        def added(scan: Scan) -> None:
+            self._workspace.models.chosen.emit(scan.models[0].source)
+            jobs.fetch_model(scan.models[0].source, finish, finish)
 
         for view in jobs.views():  # an earlier try that failed or was cancelled
             if not view.job.state.is_open and not view.job.total:
                 jobs.dismiss(view.job)
         self._asking, self._error = True, ""
         self._show()
-        self._workspace.models.add(self._starter.hub_id, added, finish)
+        self._workspace.upkeep.add(self._starter.hub_id, added, finish)

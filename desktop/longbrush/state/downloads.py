@@ -1,0 +1,178 @@
+"""Links, tokens and downloads as the window sees them. httpx is imported by the first request."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from longbrush.core.jobs.draft import store_job
+from longbrush.core.jobs.fetching import draft_fetch
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.library import Library
+from longbrush.core.library.sites.offers import Offer
+from longbrush.core.library.sites.pending import Download
+from longbrush.core.library.sites.tokens import SITES, Site
+from longbrush.state.background import Background, Lane
+from longbrush.state.hosts import HostsState, OnError
+from longbrush.state.jobs import JobsState
+from longbrush.state.models import ModelsState
+from longbrush.state.upkeep import TICK_MS
+from longbrush_agent.contract.errors import LongbrushError
+
+T = TypeVar("T")
+
+
+@dataclass
+class Transfer:
+    """While it is `running`, its thread writes `stage` and `done`."""
+
+    stage: str = "Paused"
+    done: int | None = None
+    running: bool = False
+    error: str = ""
+    stop: threading.Event = field(default_factory=threading.Event)
+
+
+class DownloadsState(QObject):
+    changed = Signal()
+    arrived = Signal(KnownModel)
+
+    def __init__(
+        self, background: Background, models: ModelsState, hosts: HostsState, jobs: JobsState
+    ) -> None:
+        super().__init__()
+        self._background, self._models = background, models
+        self._hosts, self._jobs = hosts, jobs
+        self._transfers: dict[str, Transfer] = {}
+        self._tick = QTimer(self, interval=TICK_MS)
+        self._tick.timeout.connect(self.changed)
+        models.places_changed.connect(self.changed)
+
+    def transfer(self, download: Download) -> Transfer:
+        sha256 = download.offer.sha256
+        if sha256 not in self._transfers:
+            transfer = self._transfers[sha256] = Transfer()
+
+            def measured(received: int) -> None:
+                transfer.done = transfer.done or received
+                self.changed.emit()
+
+            self._run(lambda library: download.received, measured)
+        return self._transfers[sha256]
+
+    def ask(self, link: str, on_done: Callable[[list[Offer]], object], on_error: OnError) -> None:
+        def work(library: Library) -> list[Offer]:
+            from longbrush.core.library.sites.links import offers_at
+
+            return offers_at(link, library.models.tokens)
+
+        self._run(work, on_done, on_error)
+
+    def to_this_computer(
+        self, offer: Offer, folder: Path | None, on_done: Callable[[str], object], on_error: OnError
+    ) -> None:
+        """`on_done` is told, in a sentence, once it is under way."""
+
+        def work(library: Library) -> KnownModel | Download:
+            from longbrush.core.library.sites.downloads import already_here, begin
+
+            return already_here(library.models, offer) or begin(library.models, offer, folder)
+
+        def done(result: KnownModel | Download) -> None:
+            if isinstance(result, KnownModel):
+                on_done(f"You have that file already, as {result.source}.")
+            else:
+                self._models.refresh(lambda: self.resume(result))
+                on_done(f"{offer.name} goes to {result.folder}.")
+
+        self._run(work, done, on_error)
+
+    def to_host(
+        self,
+        wanted: Offer | KnownModel,
+        host: str,
+        on_done: Callable[[], object] = lambda: None,
+        on_error: OnError | None = None,
+    ) -> None:
+        def work(library: Library) -> None:
+            from longbrush.core.library.sites.remote import add_for_hosts
+
+            model = add_for_hosts(library.models, wanted) if isinstance(wanted, Offer) else wanted
+            store_job(library, draft_fetch(library, model), host)
+
+        def done(_: None) -> None:
+            self._hosts.nudge(host)
+            self._jobs.stale.emit()
+            self._models.refresh(on_done)
+
+        self._run(work, done, on_error)
+
+    def resume(self, download: Download) -> None:
+        def on_stage(stage: str, done: int) -> None:
+            transfer.stage, transfer.done = stage, done
+
+        def work(library: Library) -> KnownModel | None:
+            from longbrush.core.library.sites.downloads import finish
+
+            return finish(library.models, download, on_stage, transfer.stop)
+
+        def end(model: KnownModel | None, error: str = "") -> None:
+            transfer.running, transfer.error = False, error
+            transfer.stage = "Stopped" if error else "Paused"
+            if not any(each.running for each in self._transfers.values()):
+                self._tick.stop()
+            self.changed.emit()
+            if model:
+                self.arrived.emit(model)
+
+        transfer = self.transfer(download)
+        if not transfer.running:
+            transfer.stop.clear()
+            transfer.stage, transfer.running, transfer.error = "Connecting", True, ""
+            self._tick.start()
+            self._run(
+                work,
+                lambda model: self._models.refresh(lambda: end(model)),
+                lambda error: end(None, str(error)),
+            )
+            self.changed.emit()
+
+    def discard(self, download: Download) -> None:
+        def work(library: Library) -> None:
+            from longbrush.core.library.sites.downloads import discard
+
+            discard(library.models, download)
+
+        self._run(work, lambda _: self._models.refresh())
+
+    def token_places(self, on_done: Callable[[dict[Site, str]], object]) -> None:
+        """Off the GUI thread, because a keyring may stop to ask for its password."""
+        self._run(lambda lib: {s: lib.models.tokens.place(s) for s in SITES.values()}, on_done)
+
+    def set_token(
+        self, site: Site, token: str | None, on_done: Callable[[], object], on_error: OnError
+    ) -> None:
+        def work(library: Library) -> None:
+            if token is None:
+                library.models.tokens.forget(site)
+            else:
+                library.models.tokens.keep(site, token)
+
+        self._run(work, lambda _: on_done(), on_error)
+
+    def close(self) -> None:
+        self._tick.stop()
+        for transfer in self._transfers.values():
+            transfer.stop.set()
+
+    def _run(
+        self,
+        work: Callable[[Library], T],
+        on_done: Callable[[T], object],
+        on_error: Callable[[LongbrushError], object] | None = None,
+    ) -> None:
+        if studio := self._hosts.studio:
+            self._background.run(Lane.OWN_THREAD, lambda: work(studio.library), on_done, on_error)

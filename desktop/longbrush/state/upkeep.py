@@ -1,0 +1,150 @@
+"""Long work on the model library: scanning folders, hashing, and asking Civitai."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from longbrush.core.library.folders import Scan, Watch
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.models import Models
+from longbrush.state.background import Background, Lane
+from longbrush.state.hosts import OnError
+from longbrush.state.models import ModelsState
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import format_size
+
+T = TypeVar("T")
+TICK_MS = 200
+RESCAN_INTERVAL_S = 10
+LARGE_FILE_BYTES = 500_000_000
+SCANNING, HASHING, LOOKING_UP = "Reading folders", "Hashing files", "Asking Civitai"
+
+
+@dataclass(eq=False)
+class Chore:
+    """Its thread writes `stage` and `share`, and the window reads them at each tick. One that
+    ends before it has a stage is never shown."""
+
+    title: str
+    stage: str = ""
+    share: float = 0
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def watch(self) -> Watch:
+        def on_count(done: int, total: int) -> None:
+            self.stage, self.share = f"{done:,} of {total:,}", done / total
+
+        def on_hashing(done: int, total: int) -> None:
+            if total > LARGE_FILE_BYTES:
+                self.stage = f"{format_size(done)} of a file of {format_size(total)}"
+
+        return Watch(on_count, on_hashing, self.stop)
+
+
+class Upkeep(QObject):
+    changed = Signal()
+    told = Signal(str)
+
+    def __init__(self, background: Background, models: ModelsState) -> None:
+        super().__init__()
+        self._background, self._models = background, models
+        self._scanned_at: float | None = None
+        self._hash_again = self._hashing_stopped = self._closed = False
+        self.chores: list[Chore] = []
+        self.problems: list[str] = []  # with the files of the last scan
+        self._tick = QTimer(self, interval=TICK_MS)
+        self._tick.timeout.connect(self.changed)
+
+    def add(self, text: str, on_done: Callable[[Scan], object], on_error: OnError | None) -> None:
+        """The cards come first, and large files are hashed afterwards."""
+
+        def done(scan: Scan) -> None:
+            self._scanned(list(dict.fromkeys(self.problems + scan.warnings)), asked=True)
+            on_done(scan)
+
+        self._start(SCANNING, lambda index, watch: index.scan(text, watch, True), done, on_error)
+
+    def rescan(self, asked: bool = False) -> None:
+        """Unless the user has `asked`, not more often than now and then."""
+
+        def done(scan: Scan) -> None:
+            self._scanned(scan.warnings, asked)
+            if asked or scan.fresh:
+                self.told.emit(f"Found {len(scan.fresh) or 'nothing'} new in your folders.")
+
+        is_due = not self._scanned_at or time.monotonic() - self._scanned_at > RESCAN_INTERVAL_S
+        if (asked or is_due) and not self._is_busy(SCANNING):
+            self._start(SCANNING, lambda index, watch: index.folders.rescan(watch, True), done)
+
+    def look_up(self, chosen: list[KnownModel] | None = None) -> None:
+        """These models, or all that Civitai has not been asked about."""
+
+        def work(index: Models, watch: Watch) -> str:
+            from longbrush.core.library.sites import lookup  # httpx is slow to import
+
+            if not (wanted := chosen or lookup.not_looked_up(index)):
+                return "Civitai has been asked about every file already."
+            findings = lookup.look_up(index, wanted, watch)
+            return " ".join([str(findings), *findings.warnings[:1]])
+
+        if chosen or not self._is_busy(LOOKING_UP):
+            self._start(LOOKING_UP, work, self.told.emit)
+
+    def close(self) -> None:
+        self._closed = True
+        self._tick.stop()
+        for chore in self.chores:
+            chore.stop.set()
+
+    def _scanned(self, problems: list[str], asked: bool) -> None:
+        self._scanned_at, self.problems = time.monotonic(), problems
+        self._hashing_stopped &= not asked
+        self.changed.emit()
+        self._hash_rest()
+
+    def _hash_rest(self) -> None:
+        def work(index: Models, watch: Watch) -> bool:
+            index.folders.hash_rest(watch)
+            return watch.stop.is_set()
+
+        def done(stopped: bool) -> None:
+            self._hashing_stopped = stopped
+            if self._hash_again:
+                self._hash_rest()
+
+        self._hash_again = self._is_busy(HASHING)
+        is_wanted = not self._hashing_stopped and not self._hash_again
+        if is_wanted and not all(model.hashed or model.missing for model in self._models.models):
+            self._start(HASHING, work, done)
+
+    def _is_busy(self, title: str) -> bool:
+        return any(chore.title == title for chore in self.chores)
+
+    def _start(
+        self,
+        title: str,
+        work: Callable[[Models, Watch], T],
+        on_done: Callable[[T], object],
+        on_error: OnError | None = None,
+    ) -> None:
+        def end(then: Callable[[], object]) -> None:
+            self.chores.remove(chore)
+            if not self.chores:
+                self._tick.stop()
+            self.changed.emit()
+            then()
+
+        def done(result: T) -> None:
+            self._models.refresh(lambda: end(lambda: on_done(result)))
+
+        def failed(error: LongbrushError) -> None:
+            end(lambda: (on_error or self._background.failed.emit)(error))
+
+        if (index := self._models.index) and not self._closed:
+            self.chores.append(chore := Chore(title))
+            self._tick.start()
+            self._background.run(Lane.OWN_THREAD, lambda: work(index, chore.watch()), done, failed)

@@ -1,0 +1,76 @@
+"""How the editor's prompt uses the library's models, and the changes that a card makes to it."""
+
+import re
+
+from PySide6.QtCore import QObject, Signal
+
+from longbrush.core.jobs.prompting.edits import with_lora_weight, without_lora
+from longbrush.core.library.known import KnownModel
+from longbrush.state.models import ModelsState
+from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.prompt.parse import placed_loras
+
+
+class Usage(QObject):
+    changed = Signal()
+
+    def __init__(self, models: ModelsState) -> None:
+        super().__init__()
+        self._models = models
+        self._weights: dict[str, float] | None = None
+        self._inserted: dict[str, tuple[str, str]] = {}  # by source: the prompt before, and after
+        models.prompt_changed.connect(self._forget)
+        models.current_changed.connect(self.changed)
+
+    def weight(self, model: KnownModel) -> float | None:
+        """That of a LoRA in the prompt."""
+        if self._weights is None:  # worked out when a card is painted, and not at each keystroke
+            tags = (tag for _, tag in placed_loras(self._models.prompt))
+            self._weights = {_bare(tag.name): tag.weight for tag in tags}
+        return self._weights.get(model.name.lower()) if model.kind == Kind.LORA else None
+
+    def mark(self, model: KnownModel) -> str:
+        if (weight := self.weight(model)) is not None:
+            return f"In the prompt at {weight:g}"
+        if model.kind == Kind.EMBEDDING and re.search(_whole(model.name), self._models.prompt):
+            return "In the prompt"
+        current = self._models.current
+        return "Chosen" if current and current.source == model.source else ""
+
+    def toggle(self, model: KnownModel) -> None:
+        before = self._models.prompt
+        if not self.mark(model):
+            self._models.inserted.emit(model.words)
+            self._inserted[model.source] = before, self._models.prompt
+            return
+        earlier, after = self._inserted.pop(model.source, ("", None))
+        self._models.rewritten.emit(earlier if after == before else _without(before, model))
+
+    def reweigh(self, model: KnownModel, weight: float) -> None:
+        if self.weight(model) not in (None, weight):
+            self._models.rewritten.emit(with_lora_weight(self._models.prompt, weight, model.name))
+
+    def _forget(self) -> None:
+        self._weights = None
+        self.changed.emit()
+
+
+def _bare(name: str) -> str:
+    return re.split(r"[/\\]", name.lower())[-1]
+
+
+def _whole(words: str) -> str:
+    return rf"(?i)(?<![\w:]){re.escape(words)}(?!\w)"
+
+
+def _without(prompt: str, model: KnownModel) -> str:
+    """Trigger words go only if they still stand right after the tag, where a click put them."""
+    if model.kind == Kind.EMBEDDING:
+        return re.sub(rf"{_whole(model.name)},? ?", "", prompt).rstrip(" ,")
+    phrases = "|".join(re.sub(r"\\[][()#]", r"\\\\?\g<0>", re.escape(t)) for t in model.triggers)
+    triggers = re.compile(rf"(?:,? (?:{phrases or '(?!)'})(?=\s*(?:[,<\n]|\Z)))*")
+    for number, (place, tag) in reversed(list(enumerate(placed_loras(prompt)))):
+        if _bare(tag.name) == model.name.lower():
+            rest = triggers.sub("", prompt[place.end :], count=1)
+            prompt = without_lora(prompt[: place.end] + rest, number)
+    return prompt

@@ -1,0 +1,123 @@
+"""What can be done with a model, from its card, its menu or its details."""
+
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QBuffer, QObject, QUrl, Signal
+from PySide6.QtGui import QDesktopServices, QGuiApplication
+from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
+
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.library.catalogue import misfit
+from longbrush.core.library.gallery.query import term
+from longbrush.core.library.holdings import holders
+from longbrush.core.library.known import KnownModel
+from longbrush.state.usage import Usage
+from longbrush.state.workspace import Workspace
+from longbrush.ui.hosts.wording import host_title
+from longbrush_agent.contract.probe.file import Kind
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
+
+
+class Actions(QObject):
+    told = Signal(str)
+    removed = Signal(KnownModel)
+
+    def __init__(self, workspace: Workspace, usage: Usage, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._workspace, self._models = workspace, workspace.models
+        self._usage, self._parent = usage, parent
+
+    def use_title(self, model: KnownModel) -> str:
+        if model.kind == Kind.CHECKPOINT:
+            return "Draw with it"
+        return "Take out of the prompt" if self._usage.mark(model) else "Add to the prompt"
+
+    def refusal(self, model: KnownModel) -> str:
+        """One that is in the prompt can always be taken out."""
+        is_in = model.words and self._usage.mark(model)
+        return "" if is_in else misfit(model, self._models.current)
+
+    def use(self, model: KnownModel) -> None:
+        if reason := self.refusal(model):
+            self.told.emit(f"{model.name} cannot be used. {reason}")
+        elif model.kind == Kind.CHECKPOINT:
+            self._models.chosen.emit(model.source)
+        elif model.kind == Kind.VAE:
+            self.told.emit("Choose a VAE under Settings, in the Create room.")
+        else:
+            self._usage.toggle(model)
+
+    def sweep(self, model: KnownModel) -> None:
+        self._workspace.wishes.sweep.emit(model.name)
+
+    def hosts_with(self, model: KnownModel) -> list[str]:
+        return holders(model, self._models.held, LOCAL)
+
+    def hosts_text(self, model: KnownModel) -> str:
+        return " · ".join(map(host_title, self.hosts_with(model))) or "On no host yet"
+
+    def send(self, model: KnownModel, host: str) -> None:
+        self._workspace.downloads.to_host(model, host)
+
+    def fill_menu(self, menu: QMenu, model: KnownModel) -> None:
+        menu.clear()
+        is_usable = not self.refusal(model)
+        if model.kind != Kind.VAE:
+            menu.addAction(self.use_title(model), lambda: self.use(model)).setEnabled(is_usable)
+        if model.kind == Kind.LORA:
+            menu.addAction("Sweep its strength", lambda: self.sweep(model)).setEnabled(is_usable)
+        if model.kind in (Kind.LORA, Kind.CHECKPOINT):
+            query = term("lora" if model.kind == Kind.LORA else "model", model.name)
+            menu.addAction("Show its pictures", lambda: self._workspace.wishes.search.emit(query))
+        if not model.is_practice:
+            for fill in (self._card_items, self._file_items):
+                menu.addSeparator()
+                fill(menu, model)
+
+    def _card_items(self, menu: QMenu, model: KnownModel) -> None:
+        models, is_favourite = self._models, model.edits.favourite
+        title = "Take out of favourites" if is_favourite else "Add to favourites"
+        menu.addAction(title, lambda: models.edit(model, favourite=not is_favourite))
+        menu.addAction("Choose a cover…", lambda: self._browse_cover(model))
+        if (pasted := QGuiApplication.clipboard().mimeData()) and pasted.hasImage():
+            menu.addAction("Paste as its cover", lambda: self._paste_cover(model))
+        if model.edits.cover:
+            menu.addAction("Remove the cover", lambda: models.set_cover(model, None))
+        if (model.edits.triggers, model.edits.weight) != (None, None):
+            title = "Go back to its files' triggers and weight"
+            menu.addAction(title, lambda: models.edit(model, triggers=None, weight=None))
+        if model.files.main:
+            menu.addAction("Look up on Civitai", lambda: self._workspace.upkeep.look_up([model]))
+        if page := model.about.page:
+            menu.addAction("Open its page", lambda: QDesktopServices.openUrl(QUrl(page)))
+
+    def _file_items(self, menu: QMenu, model: KnownModel) -> None:
+        held = self.hosts_with(model)
+        for host in self._workspace.hosts.hosts if not model.missing else ():
+            if host.name not in held:
+                title = host_title(host.name).replace("&", "&&")
+                menu.addAction(f"Send to {title}", partial(self.send, model, host.name))
+        if model.is_here:
+            folder = QUrl.fromLocalFile(Path(model.source).parent)
+            menu.addAction("Show in its folder", lambda: QDesktopServices.openUrl(folder))
+            menu.addAction(
+                "Copy its path", lambda: QGuiApplication.clipboard().setText(model.source)
+            )
+        menu.addAction("Remove from the Library", lambda: self._remove(model))
+
+    def _remove(self, model: KnownModel) -> None:
+        self._models.remove(model)
+        self.removed.emit(model)
+
+    def _browse_cover(self, model: KnownModel) -> None:
+        kinds = f"Pictures ({' '.join(f'*{suffix}' for suffix in PICTURE_SUFFIXES)})"
+        start = str(self._workspace.home.pictures)
+        if path := QFileDialog.getOpenFileName(self._parent, "Choose a cover", start, kinds)[0]:
+            self._models.set_cover(model, Path(path))
+
+    def _paste_cover(self, model: KnownModel) -> None:
+        data = QBuffer()
+        QGuiApplication.clipboard().image().save(data, "BMP")  # type: ignore[call-overload]
+        self._models.set_cover(model, bytes(data.data().data()))

@@ -1,0 +1,103 @@
+"""The strips above the cards: the search and its filters, and a line that tells or asks."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import QSignalBlocker, QTimer, Signal
+from PySide6.QtWidgets import QFrame, QLineEdit, QWidget
+
+from longbrush.core.library.shelves import Browsing, Order, Shelf
+from longbrush.ui.widgets import (
+    button,
+    icon_button,
+    label,
+    named,
+    narrow_combo,
+    row,
+    styled,
+)
+
+ALL_FAMILIES = "All families"
+COMBO_PX = 124
+BRIEFLY_MS = 12_000
+
+
+class Filters(QWidget):
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.search = named(QLineEdit(clearButtonEnabled=True), "Search")
+        self.search.setPlaceholderText("Search names, triggers, notes, hashes")
+        self.family, self.order = named(narrow_combo(), "Family"), named(narrow_combo(), "Order")
+        self.family.addItem(ALL_FAMILIES, "")
+        self.order.addItems([*Order])
+        self.fitting = button("Only what fits", self.changed.emit)
+        self.fitting.setCheckable(True)
+        self.fitting.setToolTip("Hide what does not fit the chosen model")
+        self._families: list[str] = []
+        for combo in (self.family, self.order):
+            combo.setFixedWidth(COMBO_PX)
+            combo.currentIndexChanged.connect(self.changed)
+        self.search.textChanged.connect(self.changed)
+        self.setLayout(row(self.search, self.family, self.order, self.fitting))
+
+    def browsing(self, shelf: Shelf, first: frozenset[str]) -> Browsing:
+        family, order = self.family.currentData(), Order(self.order.currentText())
+        return Browsing(shelf, self.search.text(), family, self.fitting.isChecked(), order, first)
+
+    def list_families(self, families: list[str]) -> None:
+        if families != self._families:
+            self._families, chosen = families, self.family.currentData()
+            with QSignalBlocker(self.family):
+                self.family.clear()
+                for family in ("", *families):
+                    self.family.addItem(family or ALL_FAMILIES, family)
+                self.family.setCurrentIndex(max(0, self.family.findData(chosen)))
+
+    def clear(self) -> None:
+        with QSignalBlocker(self):
+            self.search.clear()
+            self.family.setCurrentIndex(0)
+            self.fitting.setChecked(False)
+        self.changed.emit()
+
+
+class Banner(QFrame):
+    """It lies over the cards, so that nothing moves under the pointer when it comes."""
+
+    dismissed = Signal()
+
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent)
+        styled(self, "banner")
+        self._on_action: Callable[[], object] = self.hide
+        self.text, self.action = label(wrap=True), button("", self._act)
+        content = row(self.text, self.action, icon_button("close", "Dismiss", self.dismiss))
+        content.setContentsMargins(12, 8, 8, 8)
+        content.setStretch(0, 1)
+        self.setLayout(content)
+        self._timer = QTimer(self, singleShot=True, interval=BRIEFLY_MS)
+        self._timer.timeout.connect(self.hide)
+        self.hide()
+
+    def tell(
+        self, text: str, title: str = "", on_action: Callable[[], object] | None = None
+    ) -> None:
+        self.text.setText(text)
+        self.action.setText(title)
+        self.action.setVisible(on_action is not None)
+        self._on_action = on_action or self.hide
+        self._timer.stop()
+        self.show()
+
+    def mention(self, text: str) -> None:
+        self.tell(text)
+        self._timer.start()
+
+    def dismiss(self) -> None:
+        self.hide()
+        self.dismissed.emit()
+
+    def _act(self) -> None:
+        self.hide()
+        self._on_action()

@@ -1,0 +1,231 @@
+"""All that is known about the selected model. What is typed here is kept without being asked."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+from PySide6.QtCore import QSignalBlocker, Qt, QTimer
+from PySide6.QtGui import QHideEvent
+from PySide6.QtWidgets import QLabel, QMenu, QPlainTextEdit, QToolButton, QWidget
+
+from longbrush.core.library import catalogue
+from longbrush.core.library.about import MAX_WEIGHT, phrases
+from longbrush.core.library.known import KnownModel
+from longbrush.state.usage import Usage
+from longbrush.state.workspace import Workspace
+from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.models.actions import Actions
+from longbrush.ui.models.choices import CheckpointChoices
+from longbrush.ui.widgets import (
+    STRETCH,
+    NumberRow,
+    OneLine,
+    button,
+    column,
+    frame,
+    icon_button,
+    label,
+    named,
+    row,
+    scrolling,
+)
+from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.probe.file import Kind
+
+SAVE_DELAY_MS = 500
+NOTHING_SELECTED = (
+    "A click on a LoRA puts its tag and trigger words in the prompt, and another takes them out. "
+    "To see its details only, use the arrow keys or the card's info button."
+)
+
+
+def _text_box(name: str, hint: str, height_px: int) -> QPlainTextEdit:
+    box = named(QPlainTextEdit(placeholderText=hint, tabChangesFocus=True), name)
+    box.setFixedHeight(height_px)
+    return box
+
+
+def _weight_row(title: str) -> NumberRow:
+    made = NumberRow(title, 0, 1.5, MAX_WEIGHT, 0.05)
+    made.box.setMinimum(-MAX_WEIGHT)
+    return made
+
+
+def _say(place: QLabel, text: str) -> None:
+    """Long paths and names get unseen places to break at, which would spoil a copied path."""
+    place.setText(re.sub(r"\\|[^\s/\\]{32}(?=\S)", "\\g<0>\u200b", text))
+    place.setVisible(bool(text))
+
+
+class Details(QWidget):
+    def __init__(self, workspace: Workspace, usage: Usage, actions: Actions) -> None:
+        super().__init__()
+        self._workspace, self._models = workspace, workspace.models
+        self._usage, self._actions = usage, actions
+        self.model: KnownModel | None = None
+        self._unsaved: dict[str, Any] = {}
+        self._save_timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS)
+        self.name, self.summary = OneLine("title"), label(kind="muted", wrap=True)
+        self.misfit, self.hosts = label(wrap=True), label(wrap=True)
+        self.use = button("", self._on_model(actions.use))
+        self.sweep = button("Sweep", self._on_model(actions.sweep))
+        self.sweep.setToolTip("Draw the prompt with this LoRA at rising strengths, on one seed")
+        self.more, self.menu = icon_button("more", "More"), QMenu(self)
+        self.more.setMenu(self.menu)
+        self.more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        self.active, self.weight = _weight_row("In prompt"), _weight_row("Preferred")
+        self.triggers = _text_box("Trigger words", "With commas between them", 60)
+        self.notes = _text_box("Notes", "Your own notes", 76)
+        self.choices = CheckpointChoices(self._models)
+        self.send = button(
+            "", self._on_model(lambda model: actions.send(model, workspace.hosts.current))
+        )
+        self.hints, self.file, self.description = (label(kind="muted", wrap=True) for _ in range(3))
+        self.file.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)  # see `_say`
+        self._lay_out()
+        self._wire()
+        self.show_model(None)
+
+    def _lay_out(self) -> None:
+        self._words = frame(column(label("Trigger words", "heading"), self.triggers, self.hints))
+        self._notes = frame(column(label("Notes", "heading"), self.notes))
+        self._about = frame(column(label("From its maker", "heading"), self.description, gap=1))
+        buttons = row(self.use, self.sweep)
+        buttons.setStretch(0, 1)
+        head = column(row(self.name, self.more), self.summary, gap=0)
+        where = column(label("Where it is", "heading"), self.hosts, row(self.send, STRETCH), gap=1)
+        where.addWidget(self.file)
+        self._body = frame(
+            column(
+                column(head, self.misfit, buttons, self.active, self.weight, self.choices),
+                *(self._words, self._notes, where, self._about),
+                gap=4,
+            )
+        )
+        self._empty = label(NOTHING_SELECTED, "muted", wrap=True)
+        self.setLayout(column(scrolling(column(self._body, self._empty, STRETCH, margin=4))))
+
+    def _wire(self) -> None:
+        self._save_timer.timeout.connect(self.save)
+        self.triggers.textChanged.connect(
+            lambda: self._edit(triggers=phrases([self.triggers.toPlainText()]))
+        )
+        self.notes.textChanged.connect(lambda: self._edit(notes=self.notes.toPlainText()))
+        self.weight.changed.connect(lambda: self._edit(weight=round(self.weight.box.value(), 2)))
+        self.active.changed.connect(
+            self._on_model(lambda model: self._usage.reweigh(model, self.active.box.value()))
+        )
+        self.menu.aboutToShow.connect(
+            self._on_model(lambda model: self._actions.fill_menu(self.menu, model))
+        )
+        for signal in (
+            self._usage.changed,
+            self._models.places_changed,
+            self._workspace.hosts.changed,
+        ):
+            signal.connect(self._show_use)
+
+    def show_model(self, model: KnownModel | None) -> None:
+        before = self.model
+        is_other = not (model and before and model.source == before.source)
+        if is_other:
+            self.save()
+        self.model = model
+        self._body.setVisible(model is not None)
+        self._empty.setVisible(model is None)
+        if model and model != before:
+            self._show_facts(model)
+            self._show_fields(model, is_other)
+        if model:
+            _say(self.file, self._file_text(model))
+            self._show_use()
+
+    def save(self) -> None:
+        self._save_timer.stop()
+        changes, self._unsaved = self._unsaved, {}
+        if changes and self.model:
+            self._models.edit(self.model, **changes)
+
+    def as_typed(self, model: KnownModel) -> KnownModel:
+        """With what has been typed about it and is not saved yet."""
+        is_shown = self.model and self.model.source == model.source
+        return replace(model, edits=replace(model.edits, **self._unsaved)) if is_shown else model
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self.save()
+
+    def _edit(self, **changes: Any) -> None:
+        self._unsaved |= changes
+        self._save_timer.start()
+
+    def _show_facts(self, model: KnownModel) -> None:
+        about = model.about
+        self.name.setText(model.name)
+        facts = (model.label, about.base, format_size(model.files.size), model.licence)
+        _say(self.summary, f"{about.title}\n{' · '.join(filter(None, facts))}".strip())
+        hints = {"Often in its captions": ", ".join(about.suggestions), "Keep out": about.negative}
+        _say(self.hints, "\n".join(f"{what}: {words}" for what, words in hints.items() if words))
+        _say(self.description, about.description)
+        self._about.setVisible(bool(about.description))
+        self._notes.setVisible(not model.is_practice)
+        self._words.setVisible(model.kind == Kind.LORA or bool(about.triggers))
+        for each in (self.weight, self.sweep):
+            each.setVisible(model.kind == Kind.LORA)
+        self.use.setVisible(model.kind != Kind.VAE)
+        self.choices.setVisible(
+            has_choices := model.kind == Kind.CHECKPOINT and not model.is_practice
+        )
+        if has_choices:
+            self.choices.show_model(model)
+
+    def _show_fields(self, model: KnownModel, is_other: bool) -> None:
+        """A box that is being typed in is ahead of the library, and is left alone."""
+        is_reset = model.edits.triggers is None
+        for key, box, text in (
+            ("triggers", self.triggers, ", ".join(model.triggers)),
+            ("notes", self.notes, model.about.notes),
+        ):
+            is_ahead = key in self._unsaved or (
+                box.hasFocus() and not (key == "triggers" and is_reset)
+            )
+            if is_other or (not is_ahead and text != box.toPlainText()):
+                with QSignalBlocker(box):
+                    box.setPlainText(text)
+        if is_other or "weight" not in self._unsaved:
+            _set_weight(self.weight, model.preferred_weight)
+
+    def _show_use(self) -> None:
+        if not (model := self.model) or not self.isVisible():
+            return
+        reason = catalogue.misfit(model, self._models.current)
+        _say(self.misfit, reason)
+        self.use.setText(self._actions.use_title(model))
+        is_chosen = model.kind == Kind.CHECKPOINT and bool(self._usage.mark(model))
+        self.use.setEnabled(not self._actions.refusal(model) and not is_chosen)
+        self.sweep.setEnabled(not reason)
+        self.active.setVisible((weight := self._usage.weight(model)) is not None)
+        _set_weight(self.active, weight or 0)
+        host = self._workspace.hosts.current
+        _say(self.hosts, self._actions.hosts_text(model))
+        self.send.setText(f"Send to {host_title(host).replace('&', '&&')}")
+        self.send.setVisible(not model.missing and host not in self._actions.hosts_with(model))
+
+    def _file_text(self, model: KnownModel) -> str:
+        if model.is_practice:
+            return "Built in, and only for trying the app."
+        place = "Each host downloads it from the site." if model.link else model.source
+        digest = f"SHA-256 {model.files.sha256[:10]}" if model.hashed else "Not hashed yet"
+        copies = catalogue.copies_of(model, self._models.models)
+        twins = [f"Also at {each.source}" for each in copies[:4]]
+        return "\n".join([place, *twins, digest, *model.problems])
+
+    def _on_model(self, act: Callable[[KnownModel], None]) -> Callable[[], None]:
+        return lambda: act(self.as_typed(self.model)) if self.model else None
+
+
+def _set_weight(number: NumberRow, weight: float) -> None:
+    """Setting the same value again would rewrite what is being typed."""
+    if number.box.value() != weight:
+        with QSignalBlocker(number):
+            number.box.setValue(weight)

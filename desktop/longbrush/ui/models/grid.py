@@ -1,0 +1,161 @@
+"""The grid of cards. A table, because a list view lays all its items out again at each change."""
+
+import html
+
+from PySide6.QtCore import QEvent, QModelIndex, QPoint, Qt, Signal
+from PySide6.QtGui import (
+    QContextMenuEvent,
+    QHelpEvent,
+    QKeyEvent,
+    QMouseEvent,
+    QPainter,
+    QPaintEvent,
+    QResizeEvent,
+)
+from PySide6.QtWidgets import QAbstractItemView, QHeaderView, QTableView, QToolTip
+
+from longbrush.core.library.shelves import Card
+from longbrush.state.cards import CardsModel
+from longbrush.ui.models.faces import CARD_HEIGHT_PX, CARD_PX, Faces, info_rect
+from longbrush.ui.widgets import named, styled
+
+SCROLL_STEP_PX = 40
+
+
+class CardGrid(QTableView):
+    """The selection is kept by source, so it survives searching, rescans and reflowing."""
+
+    picked = Signal()
+    card_clicked = Signal(Card)
+    card_entered = Signal(Card)  # by Enter, or by a double click
+    menu_wanted = Signal(QPoint)
+
+    def __init__(self, cards: CardsModel, faces: Faces) -> None:
+        super().__init__(showGrid=False)
+        named(styled(self, "cards"), "Models")
+        self._cards, self._faces = cards, faces
+        self._hovered = QModelIndex()
+        self._pressed: Card | None = None
+        self._top: tuple[str, int] | None = None
+        self.source = ""
+        self.setModel(cards)
+        self.setTabKeyNavigation(False)
+        self.setMouseTracking(True)
+        self.setSelectionMode(QAbstractItemView.SelectionMode.NoSelection)
+        self.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
+        self.verticalScrollBar().setSingleStep(SCROLL_STEP_PX)
+        self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        self.verticalHeader().setDefaultSectionSize(CARD_HEIGHT_PX)
+        self.horizontalHeader().hide()
+        self.verticalHeader().hide()
+        bar = self.verticalScrollBar()  # always there, so that cards keep their size
+        bar.setEnabled(False)
+        bar.rangeChanged.connect(lambda low, high: bar.setEnabled(high > low))
+        cards.modelAboutToBeReset.connect(self._remember)
+        cards.modelReset.connect(self._restore)
+
+    def select(self, source: str) -> None:
+        self.source = source
+        if (index := self._cards.index_of(source)).isValid():
+            self.setCurrentIndex(index)
+        self.viewport().update()
+        self.picked.emit()
+
+    def card_at(self, point: QPoint) -> Card | None:
+        return self._cards.card(self.indexAt(point))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        """Painted here, since a delegate costs several calls into Python for each cell."""
+        first, last = self.rowAt(event.rect().top()), self.rowAt(event.rect().bottom())
+        rows = range(first, self._cards.rowCount() if last < 0 else last + 1) if first >= 0 else ()
+        columns = range(self._cards.columnCount())
+        with QPainter(self.viewport()) as painter:
+            # Backwards, because the preview that is asked for last is decoded first.
+            for index in reversed([self._cards.index(r, c) for r in rows for c in columns]):
+                if card := self._cards.card(index):
+                    states = card.model.source == self.source, index == self._hovered
+                    self._faces.paint(painter, self.visualRect(index), card, *states)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._cards.set_columns(max(1, self.viewport().width() // CARD_PX))
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        point = event.position().toPoint()
+        card, on_info = self.card_at(point), self._is_on_info(point)
+        self._pressed = (
+            card if event.button() == Qt.MouseButton.LeftButton and not on_info else None
+        )
+        if card:
+            self._without_scrolling(card.model.source)
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        card, self._pressed = self._pressed, None
+        if card and card == self.card_at(event.position().toPoint()):
+            self.card_clicked.emit(card)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        point = event.position().toPoint()
+        if (card := self.card_at(point)) and not card.model.words and not self._is_on_info(point):
+            self.card_entered.emit(card)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        self._hover(self.indexAt(event.position().toPoint()))
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        if event.reason() == QContextMenuEvent.Reason.Keyboard or self.card_at(event.pos()):
+            self.menu_wanted.emit(event.globalPos())
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        is_enter = event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter, Qt.Key.Key_Space)
+        if not is_enter:
+            super().keyPressEvent(event)
+        card = self._cards.card(self.currentIndex())
+        if card and card.model.source != self.source:
+            self.select(card.model.source)
+        if card and is_enter:
+            self.card_entered.emit(card)
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Leave:
+            self._hover(QModelIndex())
+        if isinstance(event, QHelpEvent) and event.type() == QEvent.Type.ToolTip:
+            card = self.card_at(event.pos())
+            text = card and (card.misfit or card.model.words[:300] or card.model.name)
+            text = "Show its details" if card and self._is_on_info(event.pos()) else text
+            QToolTip.showText(
+                event.globalPos(), f"<p>{html.escape(text)}</p>" if text else "", self
+            )
+            return True
+        return super().viewportEvent(event)
+
+    def _is_on_info(self, point: QPoint) -> bool:
+        return info_rect(self.visualRect(self.indexAt(point))).contains(point)
+
+    def _hover(self, index: QModelIndex) -> None:
+        if index != self._hovered:
+            for each in (self._hovered, index):
+                self.viewport().update(self.visualRect(each))
+            self._hovered = index
+
+    def _without_scrolling(self, source: str) -> None:
+        self.setAutoScroll(False)
+        self.select(source)
+        self.setAutoScroll(True)
+
+    def _remember(self) -> None:
+        row = self.rowAt(0)
+        card = self._cards.card(self._cards.index(row, 0))
+        scrolled = card and self.verticalScrollBar().value()
+        self._top = (
+            (card.model.source, self.rowViewportPosition(row)) if card and scrolled else None
+        )
+
+    def _restore(self) -> None:
+        self._hovered = QModelIndex()
+        self.updateGeometries()
+        self._without_scrolling(self.source)
+        if self._top and (index := self._cards.index_of(self._top[0])).isValid():
+            self.verticalScrollBar().setValue(index.row() * CARD_HEIGHT_PX - self._top[1])
