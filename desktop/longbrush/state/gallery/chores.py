@@ -1,6 +1,7 @@
 """Imports and exports. They run one at a time on a thread of their own, and can be stopped."""
 
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from longbrush.state.gallery.browser import Browser
 from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.errors import LongbrushError
 
+KEEP_UP_S = 120  # at least, between rescans that nobody asked for
 Outcome = tuple[str, list[str]]  # a sentence, and what went wrong
 Chore = Callable[[threading.Event], Outcome]
 
@@ -30,6 +32,7 @@ class Chores(QObject):
         self._waiting: list[Chore] = []
         self._stop = threading.Event()
         self._is_quiet = False
+        self._keep_up_at = 0.0
         self.busy = False
         self.stage = ""
         self.share: float | None = None
@@ -41,25 +44,32 @@ class Chores(QObject):
 
         self._queue(chore)
 
-    def rescan(self, quietly: bool = False) -> None:
-        """`quietly` tells only of what has changed, and gives way to what the user asks for."""
+    def rescan(self) -> None:
+        def chore(stop: threading.Event) -> Outcome:
+            reports = self._gallery.importer.rescan(self._watch, stop)
+            warnings = [warning for report in reports for warning in report.warnings]
+            return " ".join(map(str, reports)) or "There are no folders to look through.", warnings
+
+        self._queue(chore)
+
+    def keep_up(self) -> None:
+        """A rescan that tells only of changes, and gives way to what the user asks for."""
 
         def watch(report: Report) -> None:
-            if not quietly or report.total:
+            if report.total:
                 self._watch(report)
 
         def chore(stop: threading.Event) -> Outcome:
             reports = self._gallery.importer.rescan(watch, stop)
             if not stop.is_set():
                 self._gallery.thumbnails.prune()
-            if quietly:
-                return " ".join(str(r) for r in reports if r.added or r.moved or r.gone), []
-            warnings = [warning for report in reports for warning in report.warnings]
-            return " ".join(map(str, reports)) or "There are no folders to look through.", warnings
+            changed = [report for report in reports if report.added or report.moved or report.gone]
+            return " ".join(map(str, changed)), [text for r in changed for text in r.warnings]
 
-        if not (quietly and self.busy):
+        if not self.busy and time.monotonic() >= self._keep_up_at:
+            self._keep_up_at = time.monotonic() + KEEP_UP_S
             self._queue(chore)
-            self._is_quiet = quietly
+            self._is_quiet = True
 
     def forget(self, folder: Path) -> None:
         self._queue(lambda stop: (f"Forgot {pictures(self._gallery.importer.forget(folder))}", []))

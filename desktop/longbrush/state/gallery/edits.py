@@ -52,9 +52,11 @@ class Edits(QObject):
         self._make(lambda: self._marks.create(Kind.BOARD, name, ids), always=True)
 
     def rename(self, kind: Kind, old: str, new: str) -> None:
+        self.last_board = None if kind == Kind.BOARD else self.last_board
         self._make(lambda: self._marks.rename(kind, old, new), always=True)
 
     def dissolve(self, kind: Kind, name: str) -> None:
+        self.last_board = None if kind == Kind.BOARD else self.last_board
         self._make(lambda: self._marks.dissolve(kind, name), always=True)
 
     def delete(self, ids: list[int]) -> None:
@@ -101,10 +103,9 @@ class Edits(QObject):
         def work() -> _Outcome:
             if not source:
                 return idle, []
-            title, reverse = source[-1].title, source[-1].undo()
-            source.pop()  # not before, so that one which fails can be tried again
-            target.append(reverse._replace(title=title))
-            return f"{verb}: {title}", reverse.ids
+            change = source.pop()
+            target.append(change.undo()._replace(title=change.title))
+            return f"{verb}: {change.title}", target[-1].ids
 
         self._run(work)
 

@@ -14,7 +14,7 @@ from longbrush.core.library.gallery.query import MAX_RATING, TRASH
 from longbrush.core.library.metadata.infotext import write_infotext
 from longbrush.state.background import Lane
 from longbrush.state.gallery.room import GalleryState
-from longbrush.ui.gallery.dialogs import ExportDialog, ask_name, confirm
+from longbrush.ui.gallery.dialogs import ExportDialog, ask_choice, ask_name, confirm
 from longbrush.ui.gallery.outgoing import Outgoing, open_folder
 
 FLAGS = {Flag.PICK: ("Pick", "P"), Flag.REJECT: ("Reject", "X"), Flag.NONE: ("No flag", "U")}
@@ -145,6 +145,7 @@ class Actions(QObject):
         }
         for action in self._on_selection:
             action.setEnabled(bool(possible.get(action, browser.selection)))
+        self.finish.setVisible(bool(entry and entry.job))
         self.restore.setVisible(browser.in_trash)
         self.delete.setText("Delete for good…" if browser.in_trash else "Delete")
 
@@ -159,18 +160,12 @@ class Actions(QObject):
         self.outgoing.copy_text("settings", entry.facts.tool and write_infotext(entry.facts))
 
     def _add_to_last_board(self) -> None:
-        overview, name = self._browser.overview, self._edits.last_board
-        if name and overview and name in overview.boards:
-            self._edits.attach(Kind.BOARD, name)
+        overview, attach = self._browser.overview, partial(self._edits.attach, Kind.BOARD)
+        if self._edits.last_board:
+            attach(self._edits.last_board)
             self._advance()
         elif overview and overview.boards:
-            ask_name(
-                self._room,
-                "Add to a board",
-                "Add",
-                partial(self._edits.attach, Kind.BOARD),
-                next(iter(overview.boards)),
-            )
+            ask_choice(self._room, "Add to a board", "Add", attach, [*overview.boards])
         else:
             self.new_board(self._browser.selected())
 

@@ -96,6 +96,19 @@ def ask_name(
     dialog.open()
 
 
+def ask_choice(
+    parent: QWidget, title: str, verb: str, on_name: Callable[[str], object], names: list[str]
+) -> None:
+    """One of the names, or a new one."""
+    choice, field = named(narrow_combo(), "Name"), QLineEdit(maxLength=MAX_NAME_CHARS)
+    choice.setLineEdit(field)
+    choice.addItems(names)
+    dialog = _Dialog(parent, title, verb, label("Choose one, or type a new name.", "muted"), choice)
+    dialog.require(field)
+    dialog.accepted.connect(lambda: on_name(field.text()))
+    dialog.open()
+
+
 def ask_folder(parent: QWidget, title: str, on_folder: Callable[[Path], object]) -> None:
     dialog = QFileDialog(parent, title, fileMode=QFileDialog.FileMode.Directory)
     dialog.setOption(QFileDialog.Option.ShowDirsOnly)

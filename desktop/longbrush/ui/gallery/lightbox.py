@@ -11,19 +11,25 @@ from longbrush.state.gallery.room import GalleryState
 from longbrush.state.gallery.stage import MAX_COMPARED, Mode
 from longbrush.ui.gallery import sheet
 from longbrush.ui.gallery.grid import Filmstrip
-from longbrush.ui.gallery.tiles import ICON_PX, paint_marks
+from longbrush.ui.gallery.tiles import ICON_PX, MARKS_PX, paint_marks, signs
 from longbrush.ui.gallery.viewer import Viewer, Zoom
 from longbrush.ui.widgets import OneLine, button, column, frame, icon_button, row, styled
 
 LETTERS = "ABCD"
-MAX_DIFFERENCES_PX = 200
+MAX_DIFFERENCES_PX, MIN_PANE_PX = 200, 120
 
 
 class _Marks(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.entry: Entry | None = None
-        self.setFixedSize(9 * ICON_PX, ICON_PX)
+
+    def show_entry(self, entry: Entry | None) -> None:
+        self.entry = entry
+        self.setFixedSize(
+            entry.rating * ICON_PX + len(signs(entry)) * MARKS_PX if entry else 0, ICON_PX
+        )
+        self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         if self.entry:
@@ -42,7 +48,7 @@ class _Pane(QFrame):
         )
         self.scale = button("Fit", self.viewer.toggle_zoom, "quiet")
         self.scale.setToolTip("Zoom in or out (Z, a click or the wheel)")
-        foot = row(self.caption, self._marks, self.scale, self.dismiss)
+        foot = row(self.caption, self._marks, self.scale, self.dismiss, gap=1)
         foot.setContentsMargins(4, 0, 0, 0)
         self.setLayout(whole := column(self.viewer, foot, gap=1, margin=1))
         whole.setStretch(0, 1)
@@ -51,8 +57,7 @@ class _Pane(QFrame):
     def show_entry(self, entry: Entry | None, letter: str, likely_next: list[Entry]) -> None:
         self.viewer.show_entry(entry, likely_next)
         self.caption.setText(f"{letter}{entry.path.name}" if entry else "")
-        self._marks.entry = entry
-        self._marks.update()
+        self._marks.show_entry(entry)
 
 
 class Lightbox(QFrame):
@@ -70,6 +75,7 @@ class Lightbox(QFrame):
         pictures = row(*self.panes, gap=1)
         for number, pane in enumerate(self.panes):
             pictures.setStretch(number, 1)
+            pane.setMinimumWidth(MIN_PANE_PX)
             pane.hide()
             pane.viewer.dragged.connect(self.dragged)
         self.setLayout(whole := column(pictures, self._below, self.strip, gap=1, margin=1))

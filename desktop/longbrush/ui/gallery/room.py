@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QByteArray, QPoint, Qt, QTimer
+from PySide6.QtCore import QByteArray, QEvent, QPoint, Qt, QTimer
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QHideEvent, QKeyEvent, QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
@@ -43,7 +43,8 @@ class GalleryRoom(QWidget):
         self._bind_keys()
         self.setAcceptDrops(True)
         workspace.wishes.search.connect(self.search)
-        QTimer.singleShot(RESCAN_DELAY_MS, self, lambda: state.chores.rescan(quietly=True))
+        self._rescan_soon = QTimer(self, singleShot=True, interval=RESCAN_DELAY_MS)
+        self._rescan_soon.timeout.connect(state.chores.keep_up)
 
     def search(self, query: str) -> None:
         self._browser.find(Search(text=query, order=self._browser.search.order))
@@ -56,6 +57,12 @@ class GalleryRoom(QWidget):
         self._browser.watch(True)
         if not event.spontaneous():
             self._focus()
+
+    def event(self, event: QEvent) -> bool:
+        # The user may be back from another tool, or from moving files.
+        if event.type() in (QEvent.Type.Show, QEvent.Type.WindowActivate) and self.isVisible():
+            self._rescan_soon.start()
+        return super().event(event)
 
     def hideEvent(self, event: QHideEvent) -> None:
         self._browser.watch(False)

@@ -106,7 +106,7 @@ class Shelves(QTreeWidget):
         elif shelf.query == REJECTS and shelf.pictures:
             menu.addAction("Move all rejects to the trash", lambda: edits.delete_found(REJECTS))
         elif shelf.query is not None:
-            menu.addAction("Rescan all folders", lambda: chores.rescan())
+            menu.addAction("Rescan all folders", chores.rescan)
         return menu
 
     def keyPressEvent(self, event: QKeyEvent) -> None:

@@ -14,7 +14,6 @@ from longbrush.ui import theme
 PAD_PX, MARKS_PX, ICON_PX = 8, 16, 12
 FADED = 0.3
 _PANEL, _RAISED = QColor(theme.PANEL), QColor(theme.RAISED)
-_FLAG_ICONS = {Flag.PICK: "picked", Flag.REJECT: "rejected"}
 _USABLE = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 
 
@@ -101,13 +100,18 @@ def _paint_image(painter: QPainter, place: QRect, image: QImage) -> None:
     painter.drawImage(QRectF(left, top, size.width(), size.height()), image)
 
 
+def signs(entry: Entry) -> list[str]:
+    """The icons of its flag, and of having boards and tags."""
+    has = {"picked": entry.flag == Flag.PICK, "rejected": entry.flag == Flag.REJECT}
+    return [name for name, it in {**has, "board": entry.boards, "tag": entry.tags}.items() if it]
+
+
 def paint_marks(painter: QPainter, place: QRect, entry: Entry) -> None:
-    """Stars from the left, and the flag and signs of boards and tags from the right."""
+    """Stars from the left, and the other signs from the right."""
     for number in range(entry.rating):
         theme.icon("starred").paint(
             painter, place.x() + number * ICON_PX, place.y(), ICON_PX, ICON_PX
         )
-    signs = [_FLAG_ICONS.get(entry.flag), entry.boards and "board", entry.tags and "tag"]
-    for number, name in enumerate(filter(None, signs), 1):
-        if (left := place.right() + 4 - number * MARKS_PX) >= place.x() + entry.rating * ICON_PX:
-            theme.icon(str(name)).paint(painter, left, place.y(), ICON_PX, ICON_PX)
+    for number, name in enumerate(signs(entry), 1):
+        if (left := place.right() + 5 - number * MARKS_PX) >= place.x() + entry.rating * ICON_PX:
+            theme.icon(name).paint(painter, left, place.y(), ICON_PX, ICON_PX)

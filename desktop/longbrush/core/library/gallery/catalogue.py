@@ -1,6 +1,7 @@
 """Reading the index: searches give ids, and details are fetched only for what is looked at."""
 
 import contextlib
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -68,15 +69,24 @@ class Catalogue:
 
     def search(self, *texts: str, order: Order = Order.NEWEST) -> Found:
         query = self._reader.read(*texts)
-        select = f"FROM images INDEXED BY images_in_order WHERE {query.where} ORDER BY made_s, id"
+        tests = [each for each in query.conditions if not each.selects]
+        where = "".join(f" AND {'NOT ' * each.negated}({each.sql})" for each in tests)
+        values = [query.state, *(value for each in tests for value in each.values)]
+        select = (
+            f"FROM images INDEXED BY images_in_order WHERE state = ?{where} ORDER BY made_s, id"
+        )
         if order == Order.BEST:  # six buckets are filled in half the time that SQLite sorts in
-            rated = self._index.ids(f"SELECT id * 8 + rating AS id {select}", query.values)
             buckets: list[list[int]] = [[] for _ in range(MAX_RATING + 1)]
-            for both in rated:
+            for both in self._index.ids(f"SELECT id * 8 + rating AS id {select}", values):
                 buckets[both & 7].append(both >> 3)
             ids = [each for bucket in buckets for each in bucket]
         else:
-            ids = self._index.ids(f"SELECT id {select}", query.values)
+            ids = self._index.ids(f"SELECT id {select}", values)
+        # A set is several times quicker than the temporary table that SQLite builds for `IN`.
+        for each in query.conditions:
+            if each.selects and ids:
+                sift = itertools.filterfalse if each.negated else filter
+                ids = [*sift(set(self._index.ids(each.sql, each.values)).__contains__, ids)]
         if order != Order.OLDEST:
             ids.reverse()
         in_trash = query.state == State.TRASHED

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from longbrush.core.library.database import Database
 from longbrush.core.library.gallery.index import as_words, folded
@@ -17,8 +18,10 @@ TRASH = "is:trash"
 _TERM = re.compile(r'(-(?=\S))?(?:([A-Za-z]+):\s*)?(?:"((?:[^"]|"")*)"?(\*?)|(\S*))')
 _COMPARISON = re.compile(r"(>=|<=|>|<|=)?(.*?)(\+)?", re.DOTALL)
 _DATE = re.compile(r"(\d{4})(?:[-/.](\d\d?)(?:[-/.](\d\d?))?)?", re.ASCII)
-_LABELLED = "SELECT image FROM labelled WHERE label IN (SELECT id FROM labels WHERE {})"
-_WORDS = "SELECT rowid FROM image_words WHERE image_words MATCH ?"
+_LABELLED = "SELECT image AS id FROM labelled WHERE label IN (SELECT id FROM labels WHERE {})"
+_WORDS = "SELECT rowid AS id FROM image_words WHERE image_words MATCH ?"
+_PUNCTUATION = "SELECT rowid AS id FROM image_words WHERE instr(words, ?)"
+_TAGGED = _LABELLED.format("kind = 'tag' AND instr(' ' || folded || ' ', ?)")
 _FAMILY = """WITH RECURSIVE kin (id, own, parent) AS (
     SELECT id, sha256, parent_sha256 FROM images WHERE id = ?
     UNION SELECT images.id, sha256, parent_sha256 FROM kin JOIN images ON sha256 = parent
@@ -48,20 +51,23 @@ _HINTS = {
     "after": _DATE_HINT,
     "before": _DATE_HINT,
 }
-Condition = tuple[str, list[object]]
 Span = tuple[int, int]
+
+
+class Condition(NamedTuple):
+    """A test of a row of `images`, or with `selects` a query for the ids that pass."""
+
+    sql: str
+    values: list[object]
+    selects: bool = False
+    negated: bool = False
 
 
 @dataclass
 class Query:
     state: State = State.KEPT
-    conditions: list[str] = field(default_factory=list)
-    values: list[object] = field(default_factory=list)
+    conditions: list[Condition] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-
-    @property
-    def where(self) -> str:
-        return " AND ".join([f"state = {self.state:d}", *self.conditions])
 
 
 def term(key: str, value: str) -> str:
@@ -70,8 +76,6 @@ def term(key: str, value: str) -> str:
 
 
 class QueryReader:
-    """Conditions say `+id`, so that SQLite walks the index that is already in order."""
-
     def __init__(self, database: Database, places: Places) -> None:
         self._db, self._places = database, places
         self._fields: dict[str, Callable[[str], Condition]] = {
@@ -79,13 +83,13 @@ class QueryReader:
             "lora": lambda name: _label("kind = 'lora' AND instr(folded, ?)", name),
             "tag": lambda name: _label("kind = 'tag' AND folded = ?", name),
             "board": lambda name: _label("kind = 'board' AND folded = ?", name),
-            "seed": lambda text: ("seed IS ?", [str(int(text))]),
+            "seed": lambda text: Condition("seed IS ?", [str(int(text))]),
             "rating": lambda text: _within("rating", text, _stars),
             "date": lambda text: _within("made_s", text, _period),
             "after": lambda text: _within("made_s", f">={text}", _period),
             "before": lambda text: _within("made_s", f"<{text}", _period),
-            "job": lambda start: ("instr(coalesce(job, ''), ?) = 1", [start.lower()]),
-            "family": lambda text: (f"+id IN ({_FAMILY})", [str(int(text))]),
+            "job": lambda start: Condition("instr(coalesce(job, ''), ?) = 1", [start.lower()]),
+            "family": lambda text: Condition(_FAMILY, [str(int(text))], selects=True),
             "is": _state,
             "flag": _state,
             "folder": self._folder,
@@ -97,10 +101,18 @@ class QueryReader:
         terms = [found for text in texts for found in _TERM.finditer(_typed(text)) if found[0]]
         if len(terms) > MAX_TERMS:
             query.warnings.append(f"Only the first {MAX_TERMS} words were searched for.")
+        wanted, unwanted = list[str](), list[str]()
         for found in terms[:MAX_TERMS]:
-            if condition := self._condition(query, found):
-                query.conditions.append(f"{'NOT ' if found[1] else ''}({condition[0]})")
-                query.values += condition[1]
+            condition = self._condition(query, found)
+            if condition and condition.sql == _WORDS:
+                (unwanted if found[1] else wanted).append(str(condition.values[0]))
+            elif condition:
+                query.conditions.append(condition._replace(negated=bool(found[1])))
+        # One match for all of the words, since each may be in every picture.
+        for phrases, joint in ((wanted, " AND "), (unwanted, " OR ")):
+            if phrases:
+                negated = phrases is unwanted
+                query.conditions.append(Condition(_WORDS, [joint.join(phrases)], True, negated))
         return query
 
     def _condition(self, query: Query, found: re.Match[str]) -> Condition | None:
@@ -126,13 +138,16 @@ class QueryReader:
         if not any(c.isalnum() or unicodedata.category(c) in ("So", "Co", "Cn") for c in words):
             if len(words.strip()) < 2:
                 return None  # a stray comma, bracket or star
-            return "+id IN (SELECT rowid FROM image_words WHERE instr(words, ?))", [words]
+            return Condition(_PUNCTUATION, [words], selects=True)
         phrase, tag = '"{}"'.format(words.replace('"', " ")), f" {folded(text).rstrip('*')} "
-        tags = _LABELLED.format("kind = 'tag' AND instr(' ' || folded || ' ', ?)")
-        found = f"{_WORDS} UNION ALL {tags}"
-        if prefix or not (exact or self._db.query(f"{found} LIMIT 1", [phrase, tag])):
+        if prefix or not (exact or self._finds(_WORDS, phrase) or self._finds(_TAGGED, tag)):
             phrase, tag = f"{phrase}*", tag.rstrip()
-        return f"+id IN ({found})", [phrase, tag]
+        if self._finds(_TAGGED, tag):
+            return Condition(f"{_WORDS} UNION ALL {_TAGGED}", [phrase, tag], selects=True)
+        return Condition(_WORDS, [phrase], selects=True)
+
+    def _finds(self, select: str, value: str) -> bool:
+        return bool(self._db.query(f"{select} LIMIT 1", [value]))
 
     def _folder(self, text: str) -> Condition:
         spans = self._places.spans(Path(text).expanduser().resolve())
@@ -141,7 +156,7 @@ class QueryReader:
             for missing in (0, 1)
             for _ in spans
         ]
-        return f"+id IN ({' UNION ALL '.join(selects)})", [e for span in spans * 2 for e in span]
+        return Condition(" UNION ALL ".join(selects), [e for span in spans * 2 for e in span], True)
 
 
 def _typed(text: str) -> str:
@@ -149,12 +164,12 @@ def _typed(text: str) -> str:
 
 
 def _label(condition: str, name: str) -> Condition:
-    return f"+id IN ({_LABELLED.format(condition)})", [folded(name)]
+    return Condition(_LABELLED.format(condition), [folded(name)], selects=True)
 
 
 def _state(name: str) -> Condition:
     if condition := _STATES.get(_SYNONYMS.get(name.lower(), name.lower())):
-        return condition, []
+        return Condition(condition, [])
     raise ValueError(name)
 
 
@@ -174,7 +189,7 @@ def _within(column: str, text: str, read: Callable[[str], Span]) -> Condition:
         low, high = ranges.get(">=" if parts[3] else parts[1], (start, stop))
     bounds = {f"{column} >= ?": low, f"{column} < ?": high}
     given = {sql: value for sql, value in bounds.items() if value is not None}
-    return " AND ".join(given), [*given.values()]
+    return Condition(" AND ".join(given), [*given.values()])
 
 
 def _stars(text: str) -> Span:
