@@ -58,7 +58,8 @@ class Images:
         recipe = job.job.plan.recipe_at(index)
         name = f"{job.created_at:%Y-%m-%d/%H%M%S}-{job.id[:8]}-{index:04}-{recipe.seed}"
         path = f"{INSIDE}{name}.{SUFFIXES[media_type]}"
-        facts, hashes = facts_of(recipe), (fingerprint(io.BytesIO(data)), hash_bytes(data))
+        facts = msgspec.structs.replace(facts_of(recipe), width=recipe.width, height=recipe.height)
+        hashes = fingerprint(io.BytesIO(data)), hash_bytes(data)
         with self._index.changing():
             if self._db.query(
                 "SELECT 1 FROM images WHERE job = ? AND position = ?", [job.id, index]

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QMenu, QWidget
 from longbrush.core.library.gallery.catalogue import Entry
 from longbrush.core.library.gallery.change import pictures
 from longbrush.core.library.gallery.index import Flag, Kind
-from longbrush.core.library.gallery.query import MAX_RATING, TRASH
+from longbrush.core.library.gallery.query import MAX_RATING, REJECTS, TRASH
 from longbrush.core.library.metadata.infotext import write_infotext
 from longbrush.state.background import Lane
 from longbrush.state.gallery.room import GalleryState
@@ -65,6 +65,12 @@ class Actions(QObject):
         self.restore = many("Restore", lambda: self._edits.restore(self._browser.selected()))
         self.delete = many("Delete", self._delete, "Delete", "Backspace")
         self.delete.setAutoRepeat(False)
+        self.sweeps = {  # by the shelf that each clears
+            TRASH: keyed(room, "Empty the trash…", self.destroy),
+            REJECTS: keyed(
+                room, "Move all rejects to the trash", partial(self._edits.delete_found, REJECTS)
+            ),
+        }
         self._browser.selection_changed.connect(self._enable)
         self._browser.entries.changed.connect(self._enable)
         self._enable()

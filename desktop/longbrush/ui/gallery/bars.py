@@ -3,6 +3,7 @@
 from functools import partial
 
 from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFrame, QLineEdit, QSlider, QToolButton
 
 from longbrush.core.library.gallery.change import pictures
@@ -113,8 +114,9 @@ class SearchBar(QFrame):
 
 
 class StatusBar(QFrame):
-    def __init__(self, state: GalleryState) -> None:
+    def __init__(self, state: GalleryState, sweeps: dict[str, QAction]) -> None:
         super().__init__()
+        self._sweeps = {shelf: button(a.text(), a.trigger, "quiet") for shelf, a in sweeps.items()}
         self._state, self._browser, self._chores = state, state.browser, state.chores
         self.warnings: list[str] = []
         self.count, self.news = label("", "muted"), OneLine()
@@ -133,7 +135,7 @@ class StatusBar(QFrame):
         self.tile.setValue(state.habits.tile_px)
         self.tile.setFixedWidth(96)
         self.tile.setToolTip("Thumbnail size (+ and -)")
-        chore = (self.problems, self.stage, self._meter, self.stop)
+        chore = (self.problems, self.stage, self._meter, self.stop, *self._sweeps.values())
         line = row(self.count, self.undo, self.news, *chore, self.advance, self.tile, gap=3)
         line.setContentsMargins(12, 0, 12, 0)
         self.setLayout(line)
@@ -141,6 +143,7 @@ class StatusBar(QFrame):
         self.problems.hide()
         self._stale = QTimer(self, singleShot=True, interval=NEWS_MS)
         self._wire()
+        self._show_count()
         self._show_chore()
         self._show_undo()
 
@@ -170,6 +173,8 @@ class StatusBar(QFrame):
         elif selected:
             text += f" · number {browser.cursor + 1:,}"
         self.count.setText(text)
+        for shelf, sweep in self._sweeps.items():  # not while a filter hides some of what would go
+            sweep.setVisible(found > 0 and browser.search[:3] == (shelf, "", ""))
 
     def _show_undo(self) -> None:
         self.undo.setVisible(self._state.edits.can_undo)

@@ -35,7 +35,7 @@ class GalleryRoom(QWidget):
         self._browser.watch(True)  # the search runs while the widgets are built
         self.acts = Actions(state, self)
         self.shelves, self.inspector = Shelves(state, self.acts), Inspector(state, self.acts)
-        self.search_bar, self.status = SearchBar(state), StatusBar(state)
+        self.search_bar, self.status = SearchBar(state), StatusBar(state, self.acts.sweeps)
         self.grid, self.lightbox = Grid(state.browser, self.status.tile.value()), Lightbox(state)
         self.empty = EmptyPage(state, self.import_folder)
         self._lay_out()

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QHeaderView, QMenu, QTreeWidget, QTreeWidgetItem
 
 from longbrush.core.library.gallery.catalogue import Overview
 from longbrush.core.library.gallery.index import Flag, Kind
-from longbrush.core.library.gallery.query import TRASH, term
+from longbrush.core.library.gallery.query import REJECTS, TRASH, term
 from longbrush.state.gallery.room import GalleryState
 from longbrush.ui import theme
 from longbrush.ui.gallery.actions import Actions
@@ -19,7 +19,7 @@ from longbrush.ui.gallery.dialogs import ask_name, confirm
 from longbrush.ui.gallery.outgoing import SELECTION_TYPE, open_folder
 from longbrush.ui.widgets import named, styled
 
-PICKS, REJECTS, MISSING = "is:pick", "is:reject", "is:missing"
+PICKS, MISSING = "is:pick", "is:missing"
 FIXED = {
     "": ("All pictures", "grid"),
     "is:drawn": ("Drawn here", "brush"),
@@ -101,10 +101,8 @@ class Shelves(QTreeWidget):
             )
             menu.addAction("Open the folder", lambda: open_folder(folder))
             menu.addAction("Forget…", lambda: self._forget(folder))
-        elif shelf.query == TRASH and shelf.pictures:
-            menu.addAction("Empty the trash…", lambda: self._actions.destroy())
-        elif shelf.query == REJECTS and shelf.pictures:
-            menu.addAction("Move all rejects to the trash", lambda: edits.delete_found(REJECTS))
+        elif shelf.pictures and (sweep := self._actions.sweeps.get(shelf.query or "")):
+            menu.addAction(sweep)
         elif shelf.query is not None:
             menu.addAction("Rescan all folders", chores.rescan)
         return menu

@@ -21,6 +21,12 @@ def test_undo_gives_each_picture_its_own_stars_back(gallery, library):
     assert stars() == [5, 5, 5]
 
 
+def test_a_drawn_picture_is_found_by_its_recipe(library, found):
+    drawn(library, 2, width=96, seed=7)
+    (entry,) = found("blue square model:practice seed:8 date:today is:drawn").values()
+    assert (entry.facts.width, entry.facts.height) == (96, 64)
+
+
 def test_boards_overlap_and_a_deleted_one_comes_back_whole(gallery, library):
     ids, marks = [picture.id for picture in drawn(library, 3)], gallery.marks
     marks.attach(Kind.BOARD, "Café", ids[:2])

@@ -14,7 +14,7 @@ from longbrush.core.library.gallery.places import Places, State
 
 MAX_TERMS = 60
 MAX_RATING = 5
-TRASH = "is:trash"
+TRASH, REJECTS = "is:trash", "is:reject"
 _TERM = re.compile(r'(-(?=\S))?(?:([A-Za-z]+):\s*)?(?:"((?:[^"]|"")*)"?(\*?)|(\S*))')
 _COMPARISON = re.compile(r"(>=|<=|>|<|=)?(.*?)(\+)?", re.DOTALL)
 _DATE = re.compile(r"(\d{4})(?:[-/.](\d\d?)(?:[-/.](\d\d?))?)?", re.ASCII)
