@@ -1,3 +1,4 @@
+import random
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from longbrush.core.library.metadata.read import read_picture
 from longbrush.state.gallery.decoded import Wanted
 from longbrush.state.gallery.stage import Mode
 from longbrush.ui.gallery.outgoing import file_data
+from longbrush_agent.contract.files import hash_file
 from tests.support.gallery import drawn, foreign
 
 LEFT, KEYS = Qt.MouseButton.LeftButton, Qt.KeyboardModifier
@@ -182,6 +184,17 @@ def test_a_comparison_shows_differences_and_marks_only_the_active_picture(me):
     assert (me.stage.mode, me.names(me.stage.panes)) == (Mode.COMPARE, "bc")
 
 
+def test_deleting_reaches_the_history_and_can_be_undone(desk, me):
+    (own,), history = drawn(desk.studio.library), me.user.workspace.history
+    me.wait(lambda: own.id in me.browser.ids and history.newest)
+    me.click(0)
+    me.press("Delete")
+    assert me.selected() == "a"
+    me.wait(lambda: not own.path.exists() and history.newest is None)
+    me.user.click(me.room.status.undo)
+    me.wait(lambda: own.path.exists() and me.browser.current == own.id and history.newest)
+
+
 def test_deleting_for_good_asks_first_and_spares_imported_files(me, folder):
     me.press("Right", "Delete")
     me.visit("Trash")
@@ -213,6 +226,18 @@ def test_pictures_are_copied_exported_and_reused(me, folder, tmp_path, qtbot):
     assert wish.args == [folder / "b.png", "seed"]
 
 
+def test_a_child_leads_to_its_imported_parent(desk, me, folder):
+    origin = desk.studio.library.inputs.picture(folder / "c.png").origin
+    assert origin == hash_file(folder / "c.png")
+    (child,) = drawn(desk.studio.library, parent=origin)
+    me.wait(lambda: child.id in me.browser.ids)
+    me.click(0)
+    me.user.click(me.room.inspector.family.buttons[0])
+    me.wait(lambda: me.selected() == "c")
+    me.user.click(me.room.inspector.family.whole)
+    me.sees(f"{child.path.stem}c")
+
+
 def test_a_moved_picture_is_found_again_with_its_stars(me, folder, tmp_path):
     me.press("Right", "4")
     me.has("rating:4", "a")
@@ -242,3 +267,22 @@ def test_the_view_is_remembered(open_window, desk, me):
     me.user.leave()
     room = Culler(open_window(desk)).room
     assert (room.status.advance.isChecked(), room.status.tile.value()) == (True, habits.tile_px)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_run_of_keys_leaves_the_views_in_step_and_can_be_undone(me, qtbot, seed):
+    chance, browser, search = random.Random(seed), me.browser, me.room.search_bar
+    keys = "Left Right Up Down Home End Shift+Right C C E G Z A X P 3 Delete Ctrl+Z Ctrl+A Esc"
+    for _ in range(180):
+        me.press(chance.choice(keys.split()))
+        if chance.random() < 0.1:
+            browser.select(chance.randrange(5), add=True)
+        if chance.random() < 0.05:
+            search.flags.setCurrentIndex(chance.choice([0, 0, 2, 3]))
+        qtbot.wait(chance.choice([0] * 30 + [5] * 10 + [250]))
+        assert {*browser.selection, *me.stage.panes} <= {*browser.ids}
+        if me.stage.mode == Mode.COMPARE:
+            assert browser.current in me.stage.panes
+            assert len({*me.stage.panes}) == len(me.stage.panes) > 1
+    me.press(*["Ctrl+Z"] * 180)
+    me.has("rating:0 is:unflagged", "abcde")
