@@ -1,4 +1,4 @@
-"""The agent's three programs: `attach`, `daemon` and `worker`."""
+"""The agent's programs: `attach`, `daemon`, `worker` and `bench`."""
 
 import argparse
 import logging
@@ -11,7 +11,8 @@ def main() -> int:
     programs = parser.add_subparsers(dest="program", required=True)
     attach = programs.add_parser("attach", help="relay standard input and output to the daemon")
     attach.add_argument("--no-start", action="store_true", help="do not start a stopped daemon")
-    for program in (attach, programs.add_parser("daemon", help="keep the queue")):
+    daemon = programs.add_parser("daemon", help="keep the queue")
+    for program in (attach, daemon, programs.add_parser("bench", help="time other programs")):
         program.add_argument("--state", type=Path, required=True, help="a folder on local disk")
         program.add_argument("--work", type=Path, required=True, help="a folder that persists")
     programs.add_parser("worker", help="draw on one device").add_argument("--device")
@@ -34,6 +35,11 @@ def main() -> int:
         from longbrush_agent.daemon.attach import run_attach
 
         return run_attach(places, start=not options.no_start)
+    if options.program == "bench":
+        from longbrush_agent.daemon.store import ModelStore
+        from longbrush_agent.worker.bench.program import Bench
+
+        Bench(places.bench, places.log, ModelStore(places.models).path_of).run()
     from longbrush_agent.daemon.server import run_daemon
 
     return run_daemon(places)

@@ -1,13 +1,15 @@
-"""A TCP relay on loopback that can cut its connections, or keep them open and pass nothing."""
+"""A TCP relay on loopback that can delay, cut its connections, or keep them open and silent."""
 
 import contextlib
+import queue
 import socket
 import threading
+import time
 
 
 class Relay:
-    def __init__(self, target_port):
-        self._target_port = target_port
+    def __init__(self, target_port, round_trip_s=0):
+        self._target_port, self._delay_s = target_port, round_trip_s / 2
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._open, self._silent = [], set()
         self.port = self._listener.getsockname()[1]
@@ -42,7 +44,7 @@ class Relay:
 
     def _pump(self, source, sink, upward):
         with contextlib.suppress(OSError):
-            while data := source.recv(1 << 16):
+            for data in _delayed(source, self._delay_s) if self._delay_s else _pieces(source):
                 if source not in self._silent:
                     sink.sendall(data)
                     self.bytes_up += len(data) * upward
@@ -51,6 +53,27 @@ class Relay:
                     self.cut()
         if source not in self._silent:
             _hang_up(sink)
+
+
+def _pieces(source):
+    with contextlib.suppress(OSError):
+        while data := source.recv(1 << 16):
+            yield data
+
+
+def _delayed(source, delay_s):
+    on_the_way = queue.SimpleQueue()
+
+    def take():
+        for data in _pieces(source):
+            on_the_way.put((time.monotonic() + delay_s, data))
+        on_the_way.put(None)
+
+    threading.Thread(target=take, daemon=True).start()
+    for due_at, data in iter(on_the_way.get, None):
+        if (early_s := due_at - time.monotonic()) > 0:
+            time.sleep(early_s)
+        yield data
 
 
 def _hang_up(end):

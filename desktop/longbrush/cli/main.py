@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from longbrush.cli import (
+    bench,
     gallery,
     generate,
     hosts,
@@ -20,7 +21,7 @@ from longbrush.cli import (
 )
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (generate, prompt, pictures):
+for commands in (generate, prompt, pictures, bench):
     app.add_typer(commands.app)
 for group in (jobs, hosts, models, gallery, wildcards, styles):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2])

@@ -27,7 +27,7 @@ class ProgressLine:
 
     def on_hashing(self, done: int, total: int) -> None:
         if total > 1e8:
-            self._show(hashing_stage(done, total))
+            self.show(hashing_stage(done, total))
 
     def on_event(self, event: Event) -> None:
         match event:
@@ -39,7 +39,7 @@ class ProgressLine:
                 if event.phase == Phase.RETRYING and event.error and self.job_id:
                     self._tell_once(f"{event.error.problem.message} Trying again.")
                 elif event.detail:
-                    self._show(f"Setting up {event.host}: {event.detail}")
+                    self.show(f"Setting up {event.host}: {event.detail}")
                 return
             case JobStatus() if event.job == self.job_id:
                 self._status = event
@@ -49,7 +49,7 @@ class ProgressLine:
                 self._progress = event
         if self.job_id and (job := self._shell.studio.library.jobs.get(self.job_id)):
             count = f"{job.collected} of {job.total} pictures. " if job.total else ""
-            self._show(count + job_stage(job, self._status, self._progress, self._engine_ready))
+            self.show(count + job_stage(job, self._status, self._progress, self._engine_ready))
 
     def clear(self) -> None:
         if self._live and self._shown:
@@ -62,7 +62,7 @@ class ProgressLine:
             self.clear()
             self._shell.say(text)
 
-    def _show(self, text: str) -> None:
+    def show(self, text: str) -> None:
         if self._live:
             text = text[: shutil.get_terminal_size().columns - 1]
             print("\r" + text.ljust(len(self._shown)), end="", file=sys.stderr, flush=True)

@@ -54,6 +54,11 @@ class Places(NamedTuple):
         """torch.compile's cache, which versions its own entries."""
         return self.work / "compiled"
 
+    @property
+    def bench(self) -> Path:
+        """Empty, unless a benchmark is running or was killed."""
+        return self.work / "bench"
+
     def publish(self, endpoint: Endpoint | None) -> None:
         """Overwrite in place: that needs no free space, and a full outbox must be collectable."""
         text = json.dumps(endpoint._asdict() if endpoint else {}).ljust(_ENDPOINT_BYTES)

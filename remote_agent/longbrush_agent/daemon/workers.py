@@ -25,6 +25,7 @@ ABORT_LIMIT_S = 20
 # OpenMP's threads spin while they wait for one another. At the default length, a CPU that is
 # shared with other work draws many times more slowly.
 _DEFAULT_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
+_DEFAULT_ENVIRONMENT["THP_MEM_ALLOC_ENABLE"] = "1"  # huge pages halve the time spent in faults
 # The engine reads only local files, so it has no business on the network.
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 log = logging.getLogger(__name__)

@@ -1,9 +1,14 @@
+import queue
+from pathlib import Path
+
 import msgspec
 import pytest
 
 from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.contract.picture import OutboxName
+from longbrush_agent.contract.plan import Manifest, ModelFile
 from longbrush_agent.contract.protocol import HostJobState, Submit
+from longbrush_agent.daemon import read_ahead
 from longbrush_agent.daemon.journal import Journal
 from longbrush_agent.daemon.outbox import Outbox
 from longbrush_agent.daemon.scheduler import MAX_CRASHES, Scheduler
@@ -96,3 +101,23 @@ def test_a_cancel_is_final_only_when_the_worker_has_let_go_and_a_new_round_undoe
     assert submit(boot(), work).state == HostJobState.CANCELLED
     submit(scheduler, work, have=[(0, 2)], round=1)
     assert scheduler.start_order(1)[0][1].indices == (2,)
+
+
+def test_neighbours_in_the_queue_share_an_order_unless_their_settings_differ(boot):
+    scheduler = boot()
+    works = [job(2), job(1, prompt="red", seed=9, cfg=5.0), job(1, steps=4), job(1)]
+    for work in works:
+        submit(scheduler, work)
+    orders = [[task.job.id for _, task in scheduler.start_order(1)] for _ in range(3)]
+    assert orders == [[works[0].id, works[1].id], [works[2].id], [works[3].id]]
+
+
+def test_the_next_jobs_files_are_read_while_this_one_is_drawn(boot, monkeypatch):
+    scheduler, read = boot(), queue.SimpleQueue()
+    monkeypatch.setattr(read_ahead, "read_through", read.put)
+    submit(scheduler, job(1))
+    other = Manifest((ModelFile("main.safetensors", 2, "1" * 64, local="next"),))
+    submit(scheduler, msgspec.structs.replace(job(1, steps=4), manifests=(other,)))
+    scheduler.start_order(1)
+    read_ahead.ReadAhead().prepare(scheduler.open_entries())
+    assert read.get(timeout=60) == [Path("next")]

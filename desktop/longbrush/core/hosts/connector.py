@@ -4,6 +4,7 @@ paramiko takes a third of a second to import, so the SSH modules are imported wh
 """
 
 import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from longbrush.core.home import Home
@@ -60,17 +61,29 @@ class Connector:
         if not host.is_local and host.installation is None:
             return None
         try:
-            return Link(host.name, self._stream(host, ["--no-start"], report_nothing, False), hello)
+            return Link(host.name, self._stream(host, ["attach", "--no-start"]), hello)
         except AttachError as error:
             if error.status in (p.EXIT_NOT_RUNNING, *_NOT_INSTALLED):
                 return None
             raise
 
-    def stop_agent(self, name: str, hello: p.Hello) -> bool:
+    @contextlib.contextmanager
+    def bench(self, name: str, hello: p.Hello) -> Iterator[Link]:
+        """Link to a new `bench` program on a host that is set up. It tidies up before it ends."""
+        host = self.hosts.get(name)
+        with Link(host.name, self._stream(host, ["bench"]), hello) as link:
+            try:
+                yield link
+            finally:
+                link.send(p.Stop())
+                with contextlib.suppress(LongbrushError):
+                    link.expect(p.Goodbye)
+
+    def stop_agent(self, name: str, hello: p.Hello, restart: bool = False) -> bool:
         """Its queue and results stay on its disk. Tell whether it was running."""
         link = self.attach_if_running(name, hello)
         if link:
-            _stop(link, restart=False)
+            _stop(link, restart)
         return link is not None
 
     def _open(self, name: str, hello: p.Hello, report: Report, install: bool) -> Link:
@@ -79,12 +92,18 @@ class Connector:
             from longbrush.core.hosts.bootstrap import is_current
 
             install = install or host.installation is None or not is_current(host.installation)
-        return Link(host.name, self._stream(host, [], report, install), hello)
+        return Link(host.name, self._stream(host, ["attach"], report, install), hello)
 
-    def _stream(self, host: Host, flags: list[str], report: Report, install: bool) -> ByteStream:
+    def _stream(
+        self,
+        host: Host,
+        arguments: list[str],
+        report: Report = report_nothing,
+        install: bool = False,
+    ) -> ByteStream:
         report(Stage.CONNECT, "")
         if host.is_local:
-            return LocalStream(self.home.agent, flags)
+            return LocalStream(self.home.agent, arguments)
         from longbrush.core.hosts.bootstrap import Bootstrap
         from longbrush.core.hosts.ssh import SshConnection
 
@@ -98,7 +117,7 @@ class Connector:
                     stored.installation = found
             program = [found.python, "-P", f"{found.source}/longbrush_agent/__main__.py"]
             places = ["--state", found.state, "--work", found.work]
-            stream = connection.stream([*program, "attach", *places, *flags])
+            stream = connection.stream([*program, *arguments, *places])
             on_failure.pop_all()
         return stream
 

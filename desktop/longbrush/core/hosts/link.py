@@ -12,12 +12,13 @@ import msgspec
 
 from longbrush_agent.contract import framing
 from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.bench import FromBench
 from longbrush_agent.contract.errors import LongbrushError, printable
 
 PING_INTERVAL_S = 2.0
 SILENCE_LIMIT_S = 12.0
 START_LIMIT_S = 45.0  # the daemon may have to start first
-_decoder: msgspec.msgpack.Decoder[p.ToDesktop] = msgspec.msgpack.Decoder(p.ToDesktop)
+_decoder: msgspec.msgpack.Decoder[p.Message] = msgspec.msgpack.Decoder(p.ToDesktop | FromBench)
 M = TypeVar("M", bound=p.Message)
 
 

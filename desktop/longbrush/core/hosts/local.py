@@ -9,8 +9,8 @@ from longbrush_agent.contract.build import agent_command, detached
 
 
 class LocalStream:
-    def __init__(self, folder: Path, flags: list[str]) -> None:
-        command = agent_command("attach", "--state", folder, "--work", folder, *flags)
+    def __init__(self, folder: Path, arguments: list[str]) -> None:
+        command = agent_command(*arguments, "--state", folder, "--work", folder)
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=pipe, **detached()

@@ -41,6 +41,7 @@ class Host(msgspec.Struct):
     workdir: str | None = None
     keys: dict[str, str] = {}
     installation: Installation | None = None
+    dollars_per_hour: float | None = None
 
     @property
     def is_local(self) -> bool:

@@ -75,6 +75,11 @@ class Follower:
                 raise _left(job, trouble)
         return self._studio.library.jobs.find(job_id)
 
+    def catch_up(self) -> None:
+        """Pass on the events that are on their way. A job's last comes just after it is closed."""
+        while self._next_event():
+            pass
+
     def _next_event(self) -> Event | None:
         with contextlib.suppress(queue.Empty):
             event = self._events.get(timeout=0.25)

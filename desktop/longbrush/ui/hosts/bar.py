@@ -59,11 +59,22 @@ class HostBar(QFrame):
         if remote:
             self.menu.addAction("Edit…", lambda: self._open(HostDialog(self._hosts, host, self)))
         self.menu.addAction("Set up and test…", self._set_up)
+        self.menu.addAction("Measure speed…", self.measure)
         self.menu.addAction("Stop the agent", lambda: self._hosts.stop_agent(name))
         if remote:
             self.menu.addSeparator()
             self.menu.addAction("Forget its host key", lambda: self._hosts.forget_keys(name))
             self.menu.addAction("Remove…", self._confirm_removal)
+
+    def measure(self) -> None:
+        from longbrush.state.bench import BenchState
+        from longbrush.ui.hosts.bench import BenchDialog
+
+        workspace, host = self._workspace, self._hosts.host(self._hosts.current)
+        if workspace.studio and host:
+            bench = BenchState(workspace.studio, workspace.background)
+            model = workspace.models.current
+            self._open(BenchDialog(bench, host, model.source if model else None, self))
 
     def _foremost(self) -> HostStatus:
         """The current host's status, unless all is well there and another host needs the user."""

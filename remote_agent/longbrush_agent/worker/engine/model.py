@@ -16,7 +16,7 @@ from longbrush_agent.contract.prompt.emphasis import Run
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.adapters.embeddings import Embedding
 from longbrush_agent.worker.engine.compiler import Runner, run_directly
-from longbrush_agent.worker.engine.convolutions import tune_for_cpu
+from longbrush_agent.worker.engine.cpu_layers import tune_for_cpu
 from longbrush_agent.worker.engine.placement import size_bytes
 from longbrush_agent.worker.loading.names import vae_namings
 from longbrush_agent.worker.loading.parts import Parts
@@ -110,9 +110,9 @@ class Model(ABC):
 
     def load_vae(self, instead: tuple[str, Manifest] | None) -> None:
         self.vae = self.parts.network(self.VAE, "vae", self.vae_dtype, vae_namings, instead=instead)
-        self.tune_convolutions(self.vae)
+        self.tune_layers(self.vae)
 
-    def tune_convolutions(self, network: Any) -> None:
+    def tune_layers(self, network: Any) -> None:
         if self.device.type in ("cuda", "cpu"):
             network.to(memory_format=torch.channels_last)
         if self.device.type == "cpu":

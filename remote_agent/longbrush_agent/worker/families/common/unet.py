@@ -83,7 +83,7 @@ class UNetModel(Model):
         )
         self.takes_holes = self.network.config.in_channels > self.network.config.out_channels
         self.reuses_features = is_usual(self.network)
-        self.tune_convolutions(self.network)
+        self.tune_layers(self.network)
         # Only the training schedule is taken from the scheduler, whatever its class.
         config = parts.config("scheduler/scheduler_config.json")
         self._configured: Prediction = "epsilon"

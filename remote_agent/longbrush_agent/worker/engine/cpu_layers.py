@@ -1,4 +1,6 @@
-"""Faster convolutions for a CPU, with the same results.
+"""Faster layers for a CPU, with the same results.
+
+PyTorch gives matrix products to MKL, which runs at half of oneDNN's speed on AMD's processors.
 
 oneDNN rearranges a convolution's weights at every call, which in a UNet's deep layers takes longer
 than the arithmetic. Laid out channels-last, those weights are already a matrix, so the layer is one
@@ -6,6 +8,7 @@ matrix product and no second copy of them has to follow a LoRA swap.
 """
 
 import itertools
+import platform
 from typing import Any
 
 import torch
@@ -15,11 +18,18 @@ from torch.nn import functional
 
 # oneDNN is the faster for layers that are narrower or larger than this.
 MIN_PRODUCT_CHANNELS, MAX_PRODUCT_AREA = 256, 16 * 16
+MIN_ONEDNN_WEIGHTS = 1 << 16  # a smaller product does not repay the call
+FEW_ROWS = 64
+_HAS_ONEDNN = platform.machine().lower() in ("x86_64", "amd64") and hasattr(
+    torch.ops.mkldnn, "_linear_pointwise"
+)
 
 
 def tune_for_cpu(network: Any) -> None:
     for module in network.modules():
-        if type(module) is nn.Conv2d and _is_plain(module):
+        if type(module) is nn.Linear and module.weight.numel() >= MIN_ONEDNN_WEIGHTS:
+            module.__class__ = ProductLinear
+        elif type(module) is nn.Conv2d and _is_plain(module):
             module.__class__ = ProductConv
         elif type(module) is Upsample2D and _is_plain(getattr(module, "conv", None), sides=(3,)):
             module.__class__ = FoldedUpsample if module.norm is None else Upsample2D
@@ -33,6 +43,18 @@ def _is_plain(conv: object, sides: tuple[int, ...] = (1, 3)) -> bool:
     )
 
 
+def _multiply(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+    if not _HAS_ONEDNN or x.dtype != torch.float32 or torch.is_grad_enabled():
+        return functional.linear(x, matrix, bias)
+    rows, multiply = x.reshape(-1, x.shape[-1]), torch.ops.mkldnn._linear_pointwise
+    if len(rows) > FEW_ROWS:
+        product = multiply(rows, matrix, bias, "none", [], "")
+    else:  # oneDNN rearranges its second matrix, so that should be the smaller
+        product = multiply(matrix, rows.contiguous(), None, "none", [], "").T.contiguous()
+        product = product if bias is None else product.add_(bias)
+    return torch.unflatten(product, 0, x.shape[:-1])
+
+
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """With a stride of 1, and padded by half the kernel's side."""
     side, pad = weight.shape[-1], weight.shape[-1] // 2
@@ -44,7 +66,12 @@ def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         windows = functional.pad(places, (0, 0, *[pad] * 4)).unfold(1, side, 1).unfold(2, side, 1)
         places = windows.movedim(3, -1).flatten(3)
     matrix = weight.permute(0, 2, 3, 1).flatten(1)
-    return functional.linear(places, matrix, bias).permute(0, 3, 1, 2)
+    return _multiply(places, matrix, bias).permute(0, 3, 1, 2)
+
+
+class ProductLinear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return _multiply(x, self.weight, self.bias)
 
 
 class ProductConv(nn.Conv2d):

@@ -1,0 +1,59 @@
+"""The `bench` command."""
+
+import threading
+from typing import Annotated
+
+import msgspec
+import typer
+
+from longbrush.cli.jobs import HostOption
+from longbrush.cli.progress import ProgressLine
+from longbrush.cli.shell import JsonFlag, SecretFlag, command, table
+from longbrush.core.hosts.store import LOCAL
+
+app = typer.Typer()
+
+
+@app.command()
+def bench(
+    model: Annotated[
+        str | None, typer.Option(help="A model to time.", show_default="random weights")
+    ] = None,
+    family: Annotated[
+        str | None, typer.Option(help="sd15 or sdxl, with random weights.", show_default="both")
+    ] = None,
+    count: Annotated[int | None, typer.Option(show_default="as suits the device")] = None,
+    steps: Annotated[int | None, typer.Option(show_default="15")] = None,
+    price: Annotated[
+        float | None, typer.Option(help="The host's dollars an hour, which it then remembers.")
+    ] = None,
+    comfyui: Annotated[
+        str | None, typer.Option(help="A ComfyUI folder on the host, to time too.")
+    ] = None,
+    host: HostOption = LOCAL,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Time a standard job on a host, beside stock diffusers. It takes minutes."""
+    from longbrush.core.jobs.bench.figures import HEADINGS, Measurement
+    from longbrush.core.jobs.bench.run import Listener, run_bench
+    from longbrush.core.jobs.bench.standard import BenchWish
+
+    with command(as_json, password_stdin) as shell:
+        line, results = ProgressLine(shell), shell.answer.setdefault("results", [])
+
+        def warn(text: str) -> None:
+            line.clear()
+            shell.warn(text)
+
+        def take(found: Measurement) -> None:
+            results.append(msgspec.to_builtins(found))
+            rows = table([list(HEADINGS), *(timing.cells() for timing in found.timings)])
+            shell.lines += [*[""] * bool(shell.lines), found.title, *rows, found.footnote]
+
+        wish = BenchWish(host, model, family, count, steps, price, comfyui)
+        listener = Listener(line.show, warn, take, threading.Event())
+        try:
+            shell.asking(lambda: run_bench(shell.studio, wish, listener))
+        finally:
+            line.clear()

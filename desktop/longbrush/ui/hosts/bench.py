@@ -1,0 +1,137 @@
+"""Measuring a host's speed, and what a picture costs there."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QDialog, QGridLayout, QLayout, QLineEdit, QWidget
+
+from longbrush.core.hosts.store import Host
+from longbrush.core.jobs.bench.figures import HEADINGS, MEANINGS, Measurement
+from longbrush.core.jobs.bench.standard import BenchWish
+from longbrush.state.bench import BenchState
+from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.theme import STEP
+from longbrush.ui.widgets import (
+    STRETCH,
+    Meter,
+    OneLine,
+    button,
+    column,
+    frame,
+    label,
+    labelled,
+    narrow_combo,
+    number_box,
+    row,
+    styled,
+)
+from longbrush_agent.contract.errors import LongbrushError
+
+WIDTH_PX = 680
+ABOUT = (
+    "Draws a standard job with Longbrush, and then with stock diffusers on the same weights. It "
+    "takes some minutes, in which a rented host goes on billing. Its pictures are not kept."
+)
+
+
+class BenchDialog(QDialog):
+    def __init__(self, bench: BenchState, host: Host, model: str | None, parent: QWidget) -> None:
+        """`model` is the source of the one that is in use."""
+        super().__init__(parent)
+        self._bench, self._host = bench, host
+        self.model = narrow_combo()
+        for text, family in (("SD 1.5", "sd15"), ("SDXL", "sdxl")):
+            self.model.addItem(f"{text} with random weights, which needs no download", family)
+        if model:
+            self.model.addItem("The model that is chosen in Create", None)
+        self._chosen_model = model
+        self.price = number_box(0, 10_000, 0.01, decimals=3)
+        self.price.setSpecialValueText("Free")
+        self.price.setValue(host.dollars_per_hour or 0)
+        self.price.setFixedWidth(80)
+        self.comfyui = QLineEdit(placeholderText="Its folder on the host, to time it too")
+        self.stage, self._meter = OneLine("muted"), Meter()
+        self._meter.setRange(0, 0)
+        self.notes = label(wrap=True)
+        self.results = column(gap=4)
+        self.go, self._close = button("Measure", self._go), button("Close", self.reject)
+        self.go.setDefault(True)
+        self._lay_out()
+        bench.stage.connect(self.stage.setText)
+        bench.warned.connect(self._note)
+        bench.measured.connect(lambda found: self.results.addWidget(_result(found)))
+        bench.ended.connect(self._end)
+        self.finished.connect(bench.stop)
+        self._end(None)
+
+    def _lay_out(self) -> None:
+        self.setWindowTitle(title := f"Measure the speed of {host_title(self._host.name)}")
+        price = labelled("Price", self.price, label("dollars an hour", "muted"))
+        price.addStretch(1)
+        form = column(labelled("Model", self.model), price, labelled("ComfyUI", self.comfyui))
+        self._form, self._progress = frame(form), frame(column(self._meter, self.stage))
+        content = column(
+            column(label(title, "title"), label(ABOUT, "muted", wrap=True)),
+            self._form,
+            self.results,
+            self._progress,
+            self.notes,
+            row(STRETCH, self._close, self.go),
+            gap=4,
+            margin=5,
+        )
+        content.addStrut(WIDTH_PX)
+        content.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
+        self.setLayout(content)
+
+    def _go(self) -> None:
+        if self._bench.is_running:
+            self.go.setEnabled(False)
+            self._bench.stop()
+            return
+        while item := self.results.takeAt(0):
+            if old := item.widget():
+                old.deleteLater()
+        styled(self.notes, "").clear()
+        family = self.model.currentData()
+        self._bench.start(
+            BenchWish(
+                self._host.name,
+                None if family else self._chosen_model,
+                family,
+                price=self.price.value(),
+                comfyui=self.comfyui.text().strip().strip('"') or None,
+            )
+        )
+        self._show_state()
+
+    def _note(self, text: str) -> None:
+        self.notes.setText(f"{self.notes.text()}\n{text}".strip())
+        self.notes.show()
+
+    def _end(self, error: LongbrushError | None) -> None:
+        if error:
+            styled(self.notes, "failure")
+            self._note(str(error))
+        self._show_state()
+
+    def _show_state(self) -> None:
+        running = self._bench.is_running
+        self._form.setEnabled(not running)
+        self._progress.setVisible(running)
+        self.notes.setVisible(bool(self.notes.text()))
+        self.go.setText("Stop" if running else "Measure")
+        self.go.setEnabled(True)
+
+
+def _result(found: Measurement) -> QWidget:
+    grid = QGridLayout()
+    grid.setHorizontalSpacing(5 * STEP)
+    grid.setVerticalSpacing(2 * STEP)
+    grid.setColumnStretch(0, 1)
+    for at, cells in enumerate([HEADINGS, *(timing.cells() for timing in found.timings)]):
+        for place, text in enumerate(cells):
+            cell = label(text, "" if at else "muted")
+            cell.setToolTip(MEANINGS[place])
+            side = Qt.AlignmentFlag.AlignRight if place else Qt.AlignmentFlag.AlignLeft
+            grid.addWidget(cell, at, place, side)
+    title, footnote = label(found.title, "heading", True), label(found.footnote, "muted", True)
+    return frame(column(frame(row(), "rule"), title, grid, footnote, gap=3))

@@ -1,0 +1,1 @@
+"""The host's side of `longbrush bench`: random weights, and the peers' times."""

@@ -1,0 +1,94 @@
+"""`longbrush bench` on small models. No test here asserts a speed."""
+
+import pytest
+
+from longbrush.core.home import PRACTICE_FOLDER
+from longbrush.core.jobs.bench.compare import Drawn, compare
+from longbrush.core.jobs.bench.standard import BenchWish, standard_plan
+from longbrush_agent.contract.bench import PeerTimed, Prepared
+from longbrush_agent.contract.usage import Usage
+from tests.support.models import job
+from tests.support.originals import configs_only, save, single_file_tensors
+
+
+def test_a_single_file_is_timed_over_ssh_and_nothing_is_left(desk, sshd, tmp_path):
+    agent = desk.add_host("pod", sshd.line(), tmp_path / "work")
+    desk.ok("hosts", "setup", "pod", "--trust")
+    file = save(tmp_path / "mine.safetensors", single_file_tensors("sd15", PRACTICE_FOLDER))
+    config = configs_only(PRACTICE_FOLDER, tmp_path / "config")
+    desk.ok(
+        "generate",
+        "red",
+        "--host",
+        "pod",
+        "--model",
+        file,
+        "--model-config",
+        config,
+        "--size",
+        "64x64",
+        "--steps",
+        1,
+    )
+    stored, pictures = set(agent.places.models.rglob("*")), set(desk.home.root.rglob("*.png"))
+
+    options = ("--host", "pod", "--count", 2, "--steps", 8, "--price", 0.5, "--comfyui", tmp_path)
+    answer = desk.ok("bench", "--model", file, *options)
+    (result,) = answer["results"]
+    exact, fast, stock = result["timings"]
+    assert [each["engine"] for each in result["timings"]] == ["exact", "fast", "stock"]
+    assert (result["sampler"], result["cfg"], result["lora_weight"]) == ("Euler a", 7, 0.35)
+    assert exact["difference"] < 1
+    assert exact["difference"] < fast["difference"]
+    assert exact["speedup"] == stock["seconds_per_picture"] / exact["seconds_per_picture"]
+    assert exact["pictures_per_dollar"] == pytest.approx(7200 / exact["seconds_per_picture"])
+    assert min(exact[key] for key in ("busy_share", "peak_bytes", "matrix_peak_share")) > 0
+    assert any("There is no ComfyUI in" in warning for warning in answer["warnings"])
+    assert desk.studio.hosts.get("pod").dollars_per_hour == 0.5
+    assert set(agent.places.models.rglob("*")) == stored
+    assert set(desk.home.root.rglob("*.png")) == pictures
+    assert not agent.places.bench.exists()
+    assert len(desk.ok("jobs", "list")["jobs"]) == 1
+
+
+def test_a_busy_host_is_not_disturbed(desk):
+    desk.ok("generate", "red", "--count", 10_000, "--detach")
+    daemon = desk.agent.daemon
+    assert "has jobs to draw" in desk.refused("bench", "--model", "practice")
+    assert desk.agent.daemon == daemon
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        (("--family", "flux1"), "sd15 or sdxl"),
+        (("--family", "sd15", "--model", "practice"), "its own family"),
+        (("--count", 0), "The count cannot be 0"),
+        (("--price", "nan"), "The price cannot be nan"),
+        (("--host", "nowhere"), "no host called"),
+    ],
+)
+def test_refusals(desk, options, told):
+    assert told in desk.refused("bench", *options)
+
+
+@pytest.mark.parametrize(
+    ("family", "devices", "side", "count"),
+    [
+        ("sd15", ("cpu",), 256, 4),
+        ("sd15", ("cuda:0", "cuda:1"), 512, 96),
+        ("sdxl", ("mps",), 1024, 12),
+    ],
+)
+def test_the_standard_job_suits_the_devices(family, devices, side, count):
+    files = job(1).manifests[0]
+    plan = standard_plan(BenchWish(), family, None, Prepared(files, files, devices))
+    assert (plan.recipe.width, plan.recipe.steps, plan.count) == (side, 15, count)
+
+
+def test_the_sums_on_a_host_with_two_cards():
+    ours = {"exact": Drawn(1.75, Usage(99, 100, 5), b"")}
+    stock = PeerTimed("1", 7, 9, b"not a picture", picture_flop=7e12, matrix_flops=4e12)
+    exact, stock = compare(job(4).plan, ours, stock, None, ("A", "B"), 2, 0.208).timings
+    assert (exact.speedup, exact.busy_share, exact.matrix_peak_share) == (2, 0.99, 0.5)
+    assert (stock.speedup, round(stock.pictures_per_dollar), exact.difference) == (1, 4945, None)
