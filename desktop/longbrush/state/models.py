@@ -38,6 +38,7 @@ class ModelsState(QObject):
     chosen = Signal(str)  # a model's source, to draw with from now on
     inserted = Signal(str)  # a LoRA's tag or an embedding's name, to add to the prompt
     rewritten = Signal(str)  # the whole prompt, with a LoRA taken out or given another weight
+    cover_wanted = Signal(Path)  # once the Library room is there to hear it
     prompt_changed = Signal()
     current_changed = Signal()
 

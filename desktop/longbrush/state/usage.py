@@ -4,7 +4,7 @@ import re
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.jobs.prompting.edits import with_lora_weight, without_lora
+from longbrush.core.jobs.prompting.edits import as_typed, with_lora_weight, without_lora
 from longbrush.core.library.known import KnownModel
 from longbrush.state.models import ModelsState
 from longbrush_agent.contract.probe.file import Kind
@@ -67,7 +67,9 @@ def _without(prompt: str, model: KnownModel) -> str:
     """Trigger words go only if they still stand right after the tag, where a click put them."""
     if model.kind == Kind.EMBEDDING:
         return re.sub(rf"{_whole(model.name)},? ?", "", prompt).rstrip(" ,")
-    phrases = "|".join(re.sub(r"\\[][()#]", r"\\\\?\g<0>", re.escape(t)) for t in model.triggers)
+    phrases = "|".join(
+        re.escape(form) for each in model.triggers for form in (each, as_typed(each))
+    )
     triggers = re.compile(rf"(?:,? (?:{phrases or '(?!)'})(?=\s*(?:[,<\n]|\Z)))*")
     for number, (place, tag) in reversed(list(enumerate(placed_loras(prompt)))):
         if _bare(tag.name) == model.name.lower():

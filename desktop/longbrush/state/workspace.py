@@ -61,6 +61,8 @@ class Workspace(QObject):
         self._soon.timeout.connect(self._refresh)
         self._poll = QTimer(self, interval=POLL_MS)
         self._poll.timeout.connect(self._refresh_all)
+        self.wishes.cover.connect(lambda: self.wishes.room.emit("Library"))
+        self.wishes.cover.connect(self.models.cover_wanted)
         self.jobs.stale.connect(self._refresh_soon)
         self.jobs.warned.connect(self.warned)
         self.jobs.failed.connect(self.failed)

@@ -69,8 +69,7 @@ class Actions(QObject):
         if model.kind == Kind.LORA:
             menu.addAction("Sweep its strength", lambda: self.sweep(model)).setEnabled(is_usable)
         if model.kind in (Kind.LORA, Kind.CHECKPOINT):
-            query = term("lora" if model.kind == Kind.LORA else "model", model.name)
-            menu.addAction("Show its pictures", lambda: self._workspace.wishes.search.emit(query))
+            menu.addAction("Show its pictures", lambda: self._show_pictures(model))
         if not model.is_practice:
             for fill in (self._card_items, self._file_items):
                 menu.addSeparator()
@@ -106,6 +105,11 @@ class Actions(QObject):
                 "Copy its path", lambda: QGuiApplication.clipboard().setText(model.source)
             )
         menu.addAction("Remove from the Library", lambda: self._remove(model))
+
+    def _show_pictures(self, model: KnownModel) -> None:
+        wishes = self._workspace.wishes
+        wishes.room.emit("Gallery")
+        wishes.search.emit(term("lora" if model.kind == Kind.LORA else "model", model.name))
 
     def _remove(self, model: KnownModel) -> None:
         self._models.remove(model)

@@ -90,7 +90,8 @@ class Activity(QWidget):
         if not transfer.running:
             actions = {"Resume": partial(downloads.resume, download)}
             actions["Discard"] = partial(downloads.discard, download)
-        text = f"{download.offer.name} · {transfer.stage}: {amount}"
+        stage = "Pausing" if transfer.running and transfer.stop.is_set() else transfer.stage
+        text = f"{download.offer.name} · {stage}: {amount}"
         return Work(text, done / max(1, download.size), actions, transfer.error)
 
     def _fetch(self, view: JobView) -> Work:

@@ -171,7 +171,10 @@ class LinkPage(QWidget):
             self._downloads.to_this_computer(offer, place, begun, self._fail)
 
     def _fail(self, error: LongbrushError) -> None:
-        self._say(str(error), "failure")
+        text = str(error)
+        for site in SITES.values():
+            text = text.replace(site.how_to_sign_in, f"Give your {site.title} token below.")
+        self._say(text, "failure")
         if error.problem.code in ("token_needed", "gated_model"):
             self.tokens.heading.setChecked(True)
 

@@ -107,11 +107,12 @@ class LibraryRoom(QWidget):
         for signal in (self.previews.arrived, self.usage.changed):
             signal.connect(self.grid.viewport().update)
         self.usage.changed.connect(self._show_prompt)
+        models.cover_wanted.connect(self._choose_cover)
         workspace.upkeep.changed.connect(self._show_problems)
         workspace.upkeep.told.connect(self._tell)
         workspace.downloads.arrived.connect(self._announce)
 
-    def choose_cover(self, picture: Path) -> None:
+    def _choose_cover(self, picture: Path) -> None:
         """The models that drew it come first."""
 
         def lead_with(sources: frozenset[str]) -> None:
@@ -180,7 +181,7 @@ class LibraryRoom(QWidget):
             elif card:
                 self._models.set_cover(card.model, Path(path))
             else:
-                self.choose_cover(Path(path))
+                self._choose_cover(Path(path))
 
     def _refresh(self) -> None:
         if self.isVisible():  # or it waits until the room is entered

@@ -129,6 +129,7 @@ def _checked(models: Models, download: Download, on_stage: OnStage) -> Path:
     digests = digests_of(download.partial, data_start, count)
     if digests.sha256 != download.offer.sha256:
         download.partial.unlink()
+        on_stage("Checking", 0)
         message = f"{download.offer.name} arrived with the wrong checksum, and was deleted."
         raise LongbrushError("bad_hash", message, "Try again; it will be fetched afresh.")
     wanted = Path(download.folder, download.offer.name)
