@@ -5,6 +5,7 @@ import time
 from PySide6.QtCore import QBuffer, QByteArray, QObject, Signal
 from PySide6.QtGui import QImage, QImageReader
 
+from longbrush.core.jobs.sheet import Sheet, make_sheet
 from longbrush.core.library.images import Images, Picture
 from longbrush.state.background import Background, Lane
 from longbrush.state.history import HistoryModel, read_picture
@@ -17,7 +18,8 @@ MAX_SHOWN_PX = 3072  # a print is shown scaled down
 
 
 class EaselState(QObject):
-    """With `size` set it shows work in progress: `image` is then a preview, or None."""
+    """With `size` set it shows work in progress: `image` is then a preview, or None. With
+    `sheet` set, `image` is a grid's sheet. `is_cell` says that `picture` has one."""
 
     changed = Signal()
 
@@ -31,12 +33,16 @@ class EaselState(QObject):
         self.index: Images | None = None
         self.following = True
         self.picture: Picture | None = None
+        self.is_cell = False
+        self.sheet: Sheet | None = None
         self.image: QImage | None = None
         self.size: tuple[int, int] | None = None
         jobs.submitted.connect(self._start)
         jobs.changed.connect(self._settle)
         jobs.previewed.connect(self._decode_preview)
+        jobs.ended.connect(self._make_sheet)
         history.arrived.connect(self._arrive)
+        history.replaced.connect(self._check_picture)
 
     def pick(self, picture: Picture) -> None:
         self.following = False
@@ -53,6 +59,11 @@ class EaselState(QObject):
                 lambda: index.get(picture.parent),
                 found,
             )
+
+    def show_sheet(self) -> None:
+        if self.picture:
+            self.following = False
+            self._make_sheet(self.picture.job, asked=True)
 
     def follow(self) -> None:
         self.following = True
@@ -77,18 +88,53 @@ class EaselState(QObject):
         if self.following:
             self._load(picture)
 
+    def _check_picture(self) -> None:
+        """It may have been deleted or moved."""
+
+        def found(now: Picture | None) -> None:
+            if self.picture is picture and now != picture:
+                if instead := now or self._history.newest:
+                    self._load(instead)
+                else:
+                    self._show(None, None, None)
+
+        if (index := self.index) and (picture := self.picture):
+            self._background.run(Lane.LIBRARY, lambda: index.get(picture.id), found)
+        elif self._history.newest and self.image is None and self.size is None:
+            self._load(self._history.newest)
+
     def _load(self, picture: Picture) -> None:
-        def loaded(image: QImage | None) -> None:
-            if image is not None and self._wanted is picture:
+        def read() -> tuple[QImage, bool] | None:
+            if self._wanted is not picture or not (library := self._jobs.library):
+                return None
+            return read_picture(picture.path, MAX_SHOWN_PX), library.jobs.is_grid(picture.job)
+
+        def loaded(found: tuple[QImage, bool] | None) -> None:
+            if found and self._wanted is picture:
                 self._wanted, self._linger_until = None, time.monotonic() + LINGER_S
-                self._show(picture, image, None)
+                self.is_cell = found[1]
+                self._show(picture, found[0], None)
 
         self._wanted = picture
-        self._background.run(
-            Lane.PICTURES,
-            lambda: read_picture(picture.path, MAX_SHOWN_PX) if self._wanted is picture else None,
-            loaded,
-        )
+        self._background.run(Lane.PICTURES, read, loaded)
+
+    def _make_sheet(self, job_id: str, asked: bool = False) -> None:
+        """A grid that ends gets its sheet's file, whether or not that is then shown."""
+
+        def make() -> tuple[Sheet, QImage] | None:
+            if not (library := self._jobs.library) or not library.jobs.is_grid(job_id):
+                return None
+            sheet = make_sheet(library, library.jobs.find(job_id))
+            return sheet, read_picture(sheet.path, MAX_SHOWN_PX)
+
+        def made(found: tuple[Sheet, QImage] | None) -> None:
+            still_wanted = self.picture is shown if asked else self.following
+            if found and still_wanted:
+                self._wanted, self._linger_until = None, time.monotonic() + LINGER_S
+                self._show(None, found[1], None, found[0])
+
+        shown = self.picture
+        self._background.run(Lane.OWN_THREAD, make, made)
 
     def _takes_preview(self, job_id: str) -> bool:
         foremost = self._jobs.foremost()
@@ -109,9 +155,13 @@ class EaselState(QObject):
             self._background.run(Lane.PICTURES, lambda: _read_preview(progress.preview), decoded)
 
     def _show(
-        self, picture: Picture | None, image: QImage | None, size: tuple[int, int] | None
+        self,
+        picture: Picture | None,
+        image: QImage | None,
+        size: tuple[int, int] | None,
+        sheet: Sheet | None = None,
     ) -> None:
-        self.picture, self.image, self.size = picture, image, size
+        self.picture, self.image, self.size, self.sheet = picture, image, size, sheet
         self.changed.emit()
 
 

@@ -39,6 +39,7 @@ class HistoryModel(QAbstractTableModel):
     """A row is a job's heading, or some of its pictures. The newest job comes first."""
 
     arrived = Signal(Picture)  # the newest of those that have just come
+    replaced = Signal()
 
     def __init__(self, background: Background) -> None:
         super().__init__()
@@ -59,6 +60,15 @@ class HistoryModel(QAbstractTableModel):
             self._pictures = [*fresh, *self._pictures][:HISTORY_PICTURES]
             self._lay_out()
             self.arrived.emit(fresh[0])
+
+    def replace(self, newest_first: list[Picture]) -> None:
+        """After pictures have been deleted, put back or moved."""
+        if newest_first != self._pictures:
+            self._pictures = newest_first[:HISTORY_PICTURES]
+            for key in [key for key, image in self._thumbnails.items() if image.isNull()]:
+                del self._thumbnails[key]
+            self._lay_out()
+        self.replaced.emit()
 
     def set_columns(self, columns: int) -> None:
         if columns != self._columns:

@@ -33,6 +33,8 @@ class JobsState(QObject):
     changed = Signal()
     stale = Signal()  # the library has changed, and should be read again
     submitted = Signal()
+    stored = Signal()
+    ended = Signal(str)  # a job's id, if it has a picture
     previewed = Signal(Progress)
     warned = Signal(str)
     failed = Signal(LongbrushError)
@@ -49,6 +51,10 @@ class JobsState(QObject):
         self.preparing_stage = ""
         hosts.job_event.connect(self._take)
         hosts.changed.connect(self.changed)
+
+    @property
+    def library(self) -> Library | None:
+        return self._hosts.studio.library if self._hosts.studio else None
 
     def views(self) -> list[JobView]:
         """Open jobs, and those that ended badly while this window was open."""
@@ -76,6 +82,8 @@ class JobsState(QObject):
                 self.warned.emit(warning)
             if job.problem and (old is None or old.state != job.state):
                 self.failed.emit(LongbrushError.of(job.problem))
+            if old and old.state.is_open and not job.state.is_open and job.collected:
+                self.ended.emit(job.id)
         for table in (self._statuses, self._progress):
             for job_id in [
                 key for key in table if key in self._jobs and not self._jobs[key].state.is_open
@@ -153,6 +161,7 @@ class JobsState(QObject):
         def stored(job: StoredJob) -> None:
             self.update([*{**(self._jobs or {}), job.id: job}.values()])
             on_done()
+            self.stored.emit()
             self._hosts.nudge(host)
             self.stale.emit()
 

@@ -29,6 +29,10 @@ class Form(msgspec.Struct, frozen=True):
     refiner: str | None = None
     refiner_switch: float = USUAL_REFINER_SWITCH
     speed: Speed = "exact"
+    styles: tuple[str, ...] = ()
+    grid: tuple[
+        tuple[str, str], ...
+    ] = ()  # for columns and rows: a setting, and its values as typed
 
 
 class Preferences(msgspec.Struct):

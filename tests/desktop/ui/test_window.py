@@ -72,6 +72,7 @@ def test_reuse_draws_the_same_recipe(user):
     user.click(user.window.controls.settings.shapes["Wide"])
     user.window.controls.prompt.clear()
     user.click(user.window.canvas.reuse)
+    user.wait(user.window.controls.prompt.toPlainText)
     user.click(user.window.controls.generate_button)
     second = user.sees("yellow square")
     assert second.id != first.id

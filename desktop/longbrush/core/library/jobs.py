@@ -95,6 +95,10 @@ class Jobs:
             raise LongbrushError("unknown_job", message, "`longbrush jobs list` shows the ids.")
         return found[0]
 
+    def is_grid(self, job_id: str) -> bool:
+        sql = "SELECT 1 FROM jobs WHERE id = ? AND json_extract(body, '$.plan.kind') = 'grid'"
+        return bool(self._db.query(sql, [job_id]))
+
     def open(self, host: str | None = None) -> list[StoredJob]:
         return self._select(f"WHERE {_OPEN} AND host = coalesce(?, host) ORDER BY rowid", host)
 

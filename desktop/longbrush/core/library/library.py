@@ -15,5 +15,5 @@ class Library:
         self.jobs = Jobs(self.database)
         self.images = Images(self.database, home.pictures)
         self.models = Models(self.database, home.hub_cache)
-        self.inputs = Inputs(home.inputs)
+        self.inputs = Inputs(home.inputs, self.images.note_hash)
         self.hub_cache = home.hub_cache

@@ -1,12 +1,13 @@
 """The large picture, with what it is and how far it has come."""
 
-from PySide6.QtCore import Qt, QUrl, Signal
+from PySide6.QtCore import QPoint, QRect, Qt, QUrl, Signal
 from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QFrame, QPushButton, QStackedWidget, QWidget
 
 from longbrush.core.jobs.finishing import Finish
 from longbrush.core.library.images import Picture
 from longbrush.state.workspace import Workspace
+from longbrush.ui.create.drops import DropZone
 from longbrush.ui.create.picture import PictureView
 from longbrush.ui.finish.ways import WAYS
 from longbrush.ui.notices import Notices
@@ -44,11 +45,13 @@ class Canvas(QFrame):
         self.reuse.setToolTip("Put its prompt and settings back in the controls")
         self._reveal = icon_button("folder", "Open its folder", self._open_folder)
         self.parent_button = button("Show parent", self._easel.show_parent)
+        self.sheet_button = button("Show sheet", self._easel.show_sheet)
         self.finishers = {way: self._finisher(way) for way in WAYS}
         self._actions = keeping_its_place(
             frame(row(*self.finishers.values(), STRETCH, self.reuse, self._reveal, gap=1))
         )
-        caption = row(column(self.title, self.details, gap=1), self._follow, self.parent_button)
+        ways = self._follow, self.parent_button, self.sheet_button
+        caption = row(column(self.title, self.details, gap=1), *ways)
         picture = column(self.view, self._meter, caption, self._actions, gap=3)
         picture.setStretch(0, 1)
         self._pages = QStackedWidget()
@@ -59,11 +62,14 @@ class Canvas(QFrame):
         self.setLayout(whole)
         self._easel.changed.connect(self._show_picture)
         self._jobs.changed.connect(self._show_caption)
+        self.view.clicked.connect(self._open_cell)
+        DropZone(self, workspace)
 
     def _welcome(self) -> QWidget:
         lines = [
             label("Your pictures appear here", "title"),
             label("The practice model needs no download and no GPU.", "muted"),
+            label("Drop a picture here, or paste its parameters, to take up its recipe.", "muted"),
         ]
         for line in lines:
             line.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -74,6 +80,9 @@ class Canvas(QFrame):
         easel = self._easel
         recipe = easel.picture.recipe if easel.picture else None
         size = (recipe.width, recipe.height) if recipe else easel.size
+        size = easel.sheet.size if easel.sheet else size
+        pointer = Qt.CursorShape.PointingHandCursor if easel.sheet else Qt.CursorShape.ArrowCursor
+        self.view.setCursor(pointer)
         self._pages.setCurrentIndex(0 if size is None else 1)
         if size:
             self.view.show_image(easel.image, size)
@@ -84,6 +93,9 @@ class Canvas(QFrame):
         if picture:
             self.title.setText(picture.recipe.prompt or "(no prompt)")
             self.details.setText(_describe(picture))
+        elif sheet := self._easel.sheet:
+            self.title.setText(f"Grid: {sheet.title}")
+            self.details.setText(" ".join([*sheet.warnings, "Click a cell to open its picture."]))
         elif work:
             self.title.setText(work.title)
             self.details.setText(work.stage)
@@ -93,7 +105,10 @@ class Canvas(QFrame):
         self._meter.setVisible(work is not None)
         self._meter.set_share(work.share if work else 0)
         self._follow.setVisible(work is not None and not self._easel.following)
-        self._actions.setVisible(picture is not None)
+        self._actions.setVisible(bool(picture or self._easel.sheet))
+        for each in (*self.finishers.values(), self.reuse):
+            each.setVisible(picture is not None)
+        self.sheet_button.setVisible(picture is not None and self._easel.is_cell)
         self.parent_button.setVisible(picture is not None and picture.parent is not None)
 
     def _finisher(self, way: Finish) -> QPushButton:
@@ -106,8 +121,13 @@ class Canvas(QFrame):
             self.reuse_wanted.emit(self._easel.picture.recipe)
 
     def _open_folder(self) -> None:
-        if self._easel.picture:
-            QDesktopServices.openUrl(QUrl.fromLocalFile(self._easel.picture.path.parent))
+        if shown := self._easel.picture or self._easel.sheet:
+            QDesktopServices.openUrl(QUrl.fromLocalFile(shown.path.parent))
+
+    def _open_cell(self, point: QPoint) -> None:
+        for box, picture in self._easel.sheet.cells if self._easel.sheet else ():
+            if QRect(*box).contains(point):
+                self._easel.pick(picture)
 
 
 def _describe(picture: Picture) -> str:

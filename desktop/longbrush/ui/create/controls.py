@@ -1,16 +1,25 @@
 """The left-hand side: what to draw, and Generate."""
 
+import contextlib
+import dataclasses
+
 import msgspec
 from PySide6.QtCore import Signal
-from PySide6.QtGui import QTextCursor
 from PySide6.QtWidgets import QWidget
 
-from longbrush.core.jobs.request import USUAL_REFINER_SWITCH, Request, parse_seed
+from longbrush.core.jobs.grid import swept
+from longbrush.core.jobs.request import RANDOM_SEED, Request, parse_seed
 from longbrush.core.library.known import KnownModel
+from longbrush.state.editor import EditorState
 from longbrush.state.preferences import Form
 from longbrush.state.workspace import Workspace
-from longbrush.ui.create.prompt import PromptEdit
+from longbrush.ui.create.drops import DropZone
+from longbrush.ui.create.editor import Editor
+from longbrush.ui.create.grid import GridPanel
+from longbrush.ui.create.heading import PromptHeading
+from longbrush.ui.create.restoring import Restoring
 from longbrush.ui.create.settings import Settings
+from longbrush.ui.rooms import CREATE
 from longbrush.ui.widgets import (
     STRETCH,
     button,
@@ -23,7 +32,8 @@ from longbrush.ui.widgets import (
 )
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import Kind
-from longbrush_agent.contract.recipe import FileRef, ModelRef, Recipe
+from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.contract.samplers import SAMPLERS
 
 PRACTICE_NOTE = (
     "Only for trying the app: it draws red, green, blue or yellow circles, squares and triangles, "
@@ -48,37 +58,49 @@ class Controls(QWidget):
         self._suited: tuple[str, str] | None = None
         self.model = named(narrow_combo(), "Model")
         self._model_note = label(kind="muted", wrap=True)
-        self.prompt = PromptEdit("Prompt", is_negative=False)
-        self.prompt.setFixedHeight(128)
-        self.negative = PromptEdit("Negative prompt", is_negative=True)
-        self.negative.setPlaceholderText("Negative prompt: what to keep out")
-        self.negative.setFixedHeight(56)
+        self._state = EditorState(workspace)
+        self.editor = Editor(self._state)
+        self.heading = PromptHeading(self._state, self.editor)
+        self.prompt, self.negative = self.editor.prompt, self.editor.negative
+        self.restoring = Restoring(workspace, self._state, self)
         self.settings = Settings()
+        self.grid = GridPanel(self._state)
         self.generate_button = button("Generate", self.generate, "primary")
         self.generate_button.setToolTip("Ctrl+Enter")
         self.queue_count = label(kind="muted")
         self.queue_count.setFixedWidth(88)
         self._lay_out()
-        self.model.activated.connect(lambda: self.choose_model(self.model.currentData()))
-        for signal in (self.prompt.textChanged, self.negative.textChanged, self.settings.changed):
-            signal.connect(self.changed)
-        workspace.models.changed.connect(self._list_models)
-        workspace.models.chosen.connect(self.choose_model)
-        workspace.models.inserted.connect(self.insert)
-        workspace.jobs.changed.connect(self._count_queue)
-        workspace.opened.connect(self._open)
+        self._wire()
         if form := workspace.preferences.form:
             self.prompt.setPlainText(form.prompt)
             self.negative.setPlainText(form.negative)
         self._count_queue()
+
+    def _wire(self) -> None:
+        workspace, models = self._workspace, self._workspace.models
+        self.model.activated.connect(lambda: self.choose_model(self.model.currentData()))
+        for part in (self.editor, self.settings, self.grid):
+            part.changed.connect(self.changed)
+        self.settings.changed.connect(self._tell_editor)
+        self.grid.changed.connect(self._show_grid)
+        self.prompt.edited.connect(lambda: models.set_prompt(self.prompt.text))
+        models.changed.connect(self._list_models)
+        models.chosen.connect(self.choose_model)
+        models.inserted.connect(self.editor.append)
+        models.rewritten.connect(lambda text: self.prompt.rewrite(text))
+        workspace.wishes.sweep.connect(self.sweep)
+        workspace.jobs.changed.connect(self._count_queue)
+        workspace.opened.connect(self._open)
+        DropZone(self, workspace)
 
     def _lay_out(self) -> None:
         choice = row(self.model, button("Models…", self.models_wanted.emit))
         choice.setStretch(0, 1)
         form = column(
             column(label("Model", "heading"), choice, self._model_note),
-            column(label("Prompt", "heading"), self.prompt, self.negative),
+            column(self.heading, self.editor, self.restoring, gap=1),
             self.settings,
+            self.grid,
             STRETCH,
             gap=4,
             margin=4,
@@ -89,27 +111,52 @@ class Controls(QWidget):
 
     def form(self) -> Form | None:
         """None until the library is open."""
-        texts = self.prompt.toPlainText(), self.negative.toPlainText()
-        return self.settings.form(self._source, *texts) if self._source else None
+        if not self._source:
+            return None
+        form = self.settings.form(self._source, self.prompt.text, self.negative.text)
+        return msgspec.structs.replace(form, styles=self.editor.styles, grid=self.grid.typed())
 
     def generate(self) -> None:
-        form = self.form()
-        self._generate_when_open = form is None
-        if form is None:
+        self._generate_when_open = not self._source
+        if not (request := self._request()):
             return
+        try:
+            axes = self.grid.axes()
+        except LongbrushError as error:
+            self.grid.heading.setChecked(True)
+            self._workspace.failed.emit(error)
+            return
+        count = 1 if axes else request.count
+        self._workspace.jobs.submit(dataclasses.replace(request, axes=axes, count=count))
+
+    def sweep(self, name: str) -> None:
+        self._workspace.wishes.room.emit(CREATE)
+        if request := self._request():
+            loras = self._workspace.models.of_kind(Kind.LORA)
+            self._workspace.jobs.submit(swept(dataclasses.replace(request, count=1), name, loras))
+
+    def _request(self) -> Request | None:
+        if (form := self.form()) is None:
+            return None
         try:
             seed = parse_seed(form.seed)
         except LongbrushError as error:
             self.settings.section.heading.setChecked(True)
             self.settings.seed.setFocus()
             self._workspace.failed.emit(error)
-            return
-        fields = msgspec.structs.asdict(form)
+            return None
+        fields, carried = msgspec.structs.asdict(form), self.restoring.carried
         fields["seed"] = seed
-        self._workspace.jobs.submit(Request(**fields))
+        del fields["grid"]
+        return Request(
+            **fields,
+            start=carried.start,
+            references=carried.references,
+            variations=carried.variations,
+        )
 
     def try_example(self) -> None:
-        self.prompt.setPlainText(self.prompt.toPlainText().strip() or EXAMPLE_PROMPT)
+        self.prompt.rewrite(self.prompt.text.strip() or EXAMPLE_PROMPT)
         self.generate()
 
     def choose_model(self, source: str) -> None:
@@ -126,58 +173,39 @@ class Controls(QWidget):
         self.prompt.setPlaceholderText(
             f"Try “{EXAMPLE_PROMPT}”" if model.is_practice else "Describe a picture"
         )
-
-    def insert(self, words: str) -> None:
-        """At the prompt's end, as one step that Undo takes back."""
-        self.prompt.moveCursor(QTextCursor.MoveOperation.End)
-        self.prompt.insertPlainText(f" {words}" if self.prompt.toPlainText().strip() else words)
+        self._tell_editor()
 
     def reuse(self, recipe: Recipe) -> None:
-        warn = self._workspace.warned.emit
+        self.restoring.from_recipe(recipe)
 
-        def source_of(ref: ModelRef | FileRef | None) -> str | None:
-            found = self._workspace.models.with_hash(ref.sha256) if ref else None
-            if ref and found is None:
-                warn(f"{ref.name} is no longer in the library, so it could not be chosen.")
-            return found.source if found else None
-
-        if recipe.source or recipe.variations or recipe.references:
-            warn("That picture was made from another. Its settings are reused, but not its start.")
-        refiner = recipe.refiner
-        self._show_form(
-            Form(
-                source_of(recipe.model) or self._source,
-                recipe.prompt,
-                recipe.negative,
-                (recipe.width, recipe.height),
-                recipe.steps,
-                recipe.cfg,
-                f"{recipe.sampler} {recipe.schedule}",
-                str(recipe.seed),
-                1,
-                recipe.guidance,
-                recipe.clip_skip,
-                source_of(recipe.vae),
-                source_of(refiner.model if refiner else None),
-                refiner.switch_at if refiner else USUAL_REFINER_SWITCH,
-                recipe.speed,
-            )
-        )
-        self.prompt.setPlainText(recipe.prompt)
-        self.negative.setPlainText(recipe.negative)
-
-    def _show_form(self, form: Form) -> None:
+    def show_form(self, form: Form) -> None:
         self.choose_model(form.model)
         if form.model == self._source:
             self.settings.show_form(form)
+        self.editor.write(form.prompt, form.negative, form.styles)
+        self.grid.show_typed(form.grid)
 
     def _open(self, last_model: str) -> None:
-        if form := self._workspace.preferences.form:
-            self._show_form(form)
+        if form := self._workspace.preferences.form:  # the user may have typed meanwhile
+            texts = {"prompt": self.prompt.text, "negative": self.negative.text}
+            self.show_form(msgspec.structs.replace(form, **texts))
         else:
             self.choose_model(last_model)
         if self._generate_when_open:
             self.generate()
+
+    def _tell_editor(self) -> None:
+        settings, seed = self.settings, RANDOM_SEED
+        with contextlib.suppress(LongbrushError):  # Generate says what is wrong with it
+            seed = parse_seed(settings.seed.text())
+        calls = int(settings.steps.box.value()) * SAMPLERS[settings.sampler.currentText()].calls
+        if model := self._workspace.models.current:
+            self.editor.set_setting(model, calls, None if seed < 0 else seed)
+
+    def _show_grid(self) -> None:
+        cells = self.grid.cells
+        self.generate_button.setText(f"Generate a grid of {cells}" if cells else "Generate")
+        self.settings.count.setVisible(not cells)
 
     def _list_models(self) -> None:
         self.model.clear()

@@ -1,7 +1,7 @@
 """A picture, as large as fits."""
 
-from PySide6.QtCore import QRectF, QSizeF, Qt
-from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
+from PySide6.QtCore import QPoint, QRectF, QSizeF, Qt, Signal
+from PySide6.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
 from longbrush.ui import theme
@@ -10,6 +10,8 @@ MAX_ENLARGEMENT = 8
 
 
 class PictureView(QWidget):
+    clicked = Signal(QPoint)  # in the picture's own pixels
+
     def __init__(self) -> None:
         super().__init__()
         self._image: QImage | None = None
@@ -29,6 +31,12 @@ class PictureView(QWidget):
         place.setSize(self._size.scaled(room, keep))
         place.moveCenter(QRectF(self.rect()).center())
         return place
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        place = self.place()
+        if event.button() == Qt.MouseButton.LeftButton and place.contains(event.position()):
+            scale = self._size.width() / place.width()
+            self.clicked.emit(((event.position() - place.topLeft()) * scale).toPoint())
 
     def paintEvent(self, event: QPaintEvent) -> None:
         place = self.place()

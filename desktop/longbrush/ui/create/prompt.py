@@ -1,70 +1,225 @@
-"""A prompt box that shows how the engine's own parser reads it."""
+"""A prompt box that shows how the engine's own parser reads it. Every change can be undone."""
 
+import bisect
 import html
-from itertools import accumulate
+import itertools
+import operator
+from collections.abc import Callable
 
-from PySide6.QtCore import QEvent, QTimer
-from PySide6.QtGui import QColor, QHelpEvent, QSyntaxHighlighter
-from PySide6.QtWidgets import QPlainTextEdit, QToolTip
+from PySide6.QtCore import QEvent, QMimeData, QSizeF, Qt, Signal
+from PySide6.QtGui import (
+    QColor,
+    QFocusEvent,
+    QHelpEvent,
+    QInputMethodEvent,
+    QKeyEvent,
+    QPainter,
+    QPaintEvent,
+    QResizeEvent,
+    QTextCursor,
+)
+from PySide6.QtWidgets import QApplication, QPlainTextEdit, QToolTip
 
+from longbrush.core.jobs.prompting.completion import Offer, Offers
+from longbrush.core.jobs.prompting.edits import WEIGHT_STEP, Selected, reweigh
+from longbrush.core.jobs.prompting.review import Question, Reading, Review
+from longbrush.core.library.known import KnownModel
+from longbrush.state.editor import EditorState
+from longbrush.state.workspace import Workspace
 from longbrush.ui import theme
-from longbrush_agent.contract.prompt.parse import parse_prompt
+from longbrush.ui.create.marks import Marker, qt_places
+from longbrush.ui.create.offers import OfferList
+from longbrush.ui.widgets import label
 from longbrush_agent.contract.prompt.text import Span
-from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS
+from longbrush_agent.contract.recipe import Recipe
 
-SETTLE_MS = 120
-MAX_MARKS = 1000
+FOOT_PX = 16  # under the text, for the token count
+MAX_LINES = 14
+_CONTROL, _SHIFT = Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
 
 
-class _Marker(QSyntaxHighlighter):
-    spans: tuple[Span, ...] = ()  # in Qt's positions
-
-    def highlightBlock(self, text: str) -> None:
-        first, length = self.currentBlock().position(), self.currentBlock().length()
-        for span in sorted(self.spans, key=lambda each: bool(each.message)):
-            for at in range(max(0, span.start - first), min(length, span.end - first)):
-                look = self.format(at)
-                if span.message:
-                    look.setUnderlineStyle(look.UnderlineStyle.WaveUnderline)
-                    look.setUnderlineColor(QColor(theme.FAILURE))
-                    look.setBackground(QColor(theme.RAISED))
-                else:
-                    quiet = span.kind in ("comment", "escape")
-                    look.setForeground(QColor(theme.MUTED if quiet else theme.ACCENT))
-                self.setFormat(at, 1, look)
+def _shared_start(first: str, second: str) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
 
 
 class PromptEdit(QPlainTextEdit):
-    def __init__(self, name: str, is_negative: bool) -> None:
+    edited = Signal()  # unlike textChanged, not when only the marks have changed
+
+    def __init__(self, name: str, state: EditorState, lines: int, is_negative: bool) -> None:
         super().__init__(tabChangesFocus=True)
         self.setAccessibleName(name)
-        self._is_negative = is_negative
-        self._marked = ""
-        self._marker = _Marker(self.document())
-        self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
-        self._soon.timeout.connect(self._mark)
-        self.textChanged.connect(self._soon.start)
+        self._state, self._least_lines, self._is_negative = state, lines, is_negative
+        self.text = ""
+        self.mistakes: list[Span] = []
+        self.borders: list[QTextCursor] = []
+        # Offered whatever is pasted or dropped, it says whether it has taken it.
+        self.takes: Callable[[QMimeData], bool] = lambda data: False
+        self._gesture: tuple[object, int] | None = None
+        self._marker = Marker(self)
+        self.offers = OfferList(self)
+        self.count = label(kind="muted")
+        self.count.setParent(self)
+        self.setViewportMargins(0, 0, 0, FOOT_PX)
+        self.textChanged.connect(self._notice_edit)
+        self.cursorPositionChanged.connect(self.offers.hide)
+        self.offers.taken.connect(self._take_offer)
+        self.document().documentLayout().documentSizeChanged.connect(self._fit)
+        self._fit(QSizeF())
+
+    def selected(self) -> Selected:
+        cursor, places = self.textCursor(), qt_places(self.text)
+        ends = cursor.selectionStart(), cursor.selectionEnd()
+        return Selected(self.text, *(bisect.bisect_left(places, at) for at in ends))
+
+    def select(self, start: int, end: int) -> None:
+        self.setTextCursor(self._cursor(start, end))
+
+    def rewrite(self, text: str, gesture: object = None) -> None:
+        """As one step for Undo. The changes of one `gesture`, such as a drag, are one together."""
+        old, document = self.text, self.document()
+        if text == old:
+            return
+        start = _shared_start(old, text)
+        tail = _shared_start(old[start:][::-1], text[start:][::-1])
+        cursor = self._cursor(start, len(old) - tail)
+        document.setModified(False)  # or Qt joins it to the typing on either side
+        if gesture and self._gesture == (gesture, document.availableUndoSteps()):
+            cursor.joinPreviousEditBlock()
+        else:
+            cursor.beginEditBlock()
+        cursor.insertText(text[start : len(text) - tail])
+        cursor.endEditBlock()
+        document.setModified(False)
+        self._gesture = gesture, document.availableUndoSteps()
+
+    def put(self, words: str, start: int, end: int) -> None:
+        self.rewrite(self.text[:start] + words + self.text[end:])
+        self.select(start + len(words), start + len(words))
+
+    def show_reading(self, reading: Reading, model: KnownModel) -> None:
+        self._marker.show(self.text, reading)
+        self.mistakes = [span for span in reading.spans if span.message]
+        self.borders = [self._cursor(at, at) for at in reading.tokens.borders[:100]]
+        self.count.setText(reading.tokens.label if reading.tokens.total else "")
+        self.count.setToolTip(f"<p>{html.escape(reading.tokens.meaning(model))}</p>")
+        self._place_count()
+        self.viewport().update()
+
+    def mistakes_at(self, cursor: QTextCursor) -> list[Span]:
+        at = bisect.bisect_left(qt_places(self.text), cursor.position())
+        return [span for span in self.mistakes if span.start <= at <= span.end]
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        key, held = event.key(), event.modifiers() & ~Qt.KeyboardModifier.KeypadModifier
+        if held == _CONTROL and key in (Qt.Key.Key_Up, Qt.Key.Key_Down):
+            now = reweigh(self.selected(), WEIGHT_STEP if key == Qt.Key.Key_Up else -WEIGHT_STEP)
+            self.rewrite(now.text)
+            self.select(now.start, now.end)
+        # On a Mac, Qt calls the Control key Meta.
+        elif held in (_CONTROL, Qt.KeyboardModifier.MetaModifier) and key == Qt.Key.Key_Space:
+            self._complete(asked=True)
+        elif held == _CONTROL | _SHIFT and key == Qt.Key.Key_V:
+            self.put(QApplication.clipboard().text().replace("\r\n", "\n"), *self.selected()[1:])
+        elif held or not self.offers.press(key):
+            before, was_offering = self.text, self.offers.isVisible()
+            super().keyPressEvent(event)
+            typed = event.text() and event.text().isprintable()
+            if self.text != before and (typed or (was_offering and key == Qt.Key.Key_Backspace)):
+                self._complete()
+
+    def inputMethodEvent(self, event: QInputMethodEvent) -> None:
+        super().inputMethodEvent(event)
+        if event.preeditString():
+            self.offers.hide()
+        elif event.commitString():
+            self._complete()
+
+    def focusNextPrevChild(self, forward: bool) -> bool:
+        return (forward and self.offers.press(Qt.Key.Key_Tab)) or super().focusNextPrevChild(
+            forward
+        )
+
+    def focusInEvent(self, event: QFocusEvent) -> None:
+        super().focusInEvent(event)
+        self._state.refresh()  # a wildcard's file may have been edited meanwhile
+
+    def focusOutEvent(self, event: QFocusEvent) -> None:
+        super().focusOutEvent(event)
+        self.offers.hide()
+
+    def canInsertFromMimeData(self, source: QMimeData) -> bool:
+        return source.hasUrls() or source.hasImage() or super().canInsertFromMimeData(source)
+
+    def insertFromMimeData(self, source: QMimeData) -> None:
+        if not self.takes(source):
+            super().insertFromMimeData(source)
 
     def viewportEvent(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent):
-            at = self.cursorForPosition(event.pos()).position()
-            reasons = [
-                s.message for s in self._marker.spans if s.message and s.start <= at <= s.end
-            ]
-            QToolTip.showText(
-                event.globalPos(), "".join(f"<p>{html.escape(r)}</p>" for r in reasons), self
-            )
+            spans = self.mistakes_at(self.cursorForPosition(event.pos()))
+            reasons = "".join(f"<p>{html.escape(span.message)}</p>" for span in spans)
+            QToolTip.showText(event.globalPos(), reasons, self)
             return True
         return super().viewportEvent(event)
 
-    def _mark(self) -> None:
-        text = self.toPlainText()[:MAX_PROMPT_CHARS]
-        if text == self._marked:  # marking counts as a change too
-            return
-        places = [0, *accumulate(1 + (ord(char) > 0xFFFF) for char in text)]  # Qt counts UTF-16
-        spans = parse_prompt(text, negative=self._is_negative).spans[:MAX_MARKS]
-        self._marked = text
-        self._marker.spans = tuple(
-            s._replace(start=places[s.start], end=places[s.end]) for s in spans
-        )
-        self._marker.rehighlight()
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        with QPainter(self.viewport()) as painter:
+            for place in map(self.cursorRect, self.borders):  # a pin, unlike a cursor or a bracket
+                x, colour = place.x() - 2, QColor(theme.ACCENT)
+                painter.fillRect(x, place.y(), 1, place.height(), colour)
+                for down, half in enumerate((3, 2, 1)):
+                    painter.fillRect(x - half, place.y() + down - 1, 2 * half + 1, 1, colour)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._place_count()
+
+    def _cursor(self, start: int, end: int) -> QTextCursor:
+        cursor, places = QTextCursor(self.document()), qt_places(self.text[:end])
+        cursor.setPosition(places[min(start, len(places) - 1)])
+        cursor.setPosition(places[-1], QTextCursor.MoveMode.KeepAnchor)
+        return cursor
+
+    def _notice_edit(self) -> None:
+        if (text := self.toPlainText()) != self.text:
+            self.text = text
+            self.offers.hide()
+            self.edited.emit()
+
+    def _complete(self, asked: bool = False) -> None:
+        offers, completer = Offers([]), self._state.completer
+        if completer:
+            offers = completer.offers(self.text, self.selected().end, self._is_negative, asked)
+        self.offers.offer(offers, self.viewport(), self.cursorRect())
+
+    def _take_offer(self, offer: Offer) -> None:
+        self.put(offer.entry.words, offer.start, offer.end)
+
+    def _fit(self, size: QSizeF) -> None:
+        """The document's height is in lines."""
+        lines = min(MAX_LINES, max(self._least_lines, round(size.height())))
+        self.setFixedHeight(lines * (self.fontMetrics().lineSpacing() + 1) + FOOT_PX + 16)
+
+    def _place_count(self) -> None:
+        self.count.adjustSize()
+        self.count.move(self.width() - self.count.width() - 12, self.height() - FOOT_PX - 4)
+
+
+class LonePrompt(PromptEdit):
+    """A box away from the editor, for a picture that is taken further."""
+
+    def __init__(self, workspace: Workspace, recipe: Recipe) -> None:
+        super().__init__("Prompt", EditorState(workspace), lines=4, is_negative=False)
+        self._model = workspace.models.with_hash(recipe.model.sha256) or workspace.models.current
+        self._steps = recipe.steps
+        self.edited.connect(self._ask)
+        self._state.reviewed.connect(self._show_review)
+
+    def _ask(self) -> None:
+        if self._model:
+            self._state.ask(Question(self.text, "", (), self._model, self._steps))
+
+    def _show_review(self, review: Review) -> None:
+        if review.question.prompt == self.text:
+            self.show_reading(review.prompt, review.question.model)

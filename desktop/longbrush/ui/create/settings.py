@@ -38,6 +38,10 @@ def shaped(side: int, ratio: float) -> tuple[int, int]:
     return (side, side) if ratio == 1 else (round(width / step) * step, round(height / step) * step)
 
 
+def is_refiner(model: KnownModel) -> bool:
+    return (model.kind, model.families) == (Kind.CHECKPOINT, (REFINER_FAMILY,))
+
+
 class Settings(QWidget):
     changed = Signal()
 
@@ -159,9 +163,7 @@ class Settings(QWidget):
 
     def list_models(self, models: list[KnownModel]) -> None:
         vaes = [model for model in models if model.kind == Kind.VAE]
-        refiners = [
-            m for m in models if (m.kind, m.families) == (Kind.CHECKPOINT, (REFINER_FAMILY,))
-        ]
+        refiners = list(filter(is_refiner, models))
         for combo, neither, choices in (
             (self.vae, "The model's own", vaes),
             (self.refiner, "None", refiners),

@@ -9,7 +9,7 @@ from longbrush.core.jobs.finishing import PAPERS_MM, USUAL_DPI, Finish, Finishin
 from longbrush.core.library.images import Picture
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.picture import PictureView
-from longbrush.ui.create.prompt import PromptEdit
+from longbrush.ui.create.prompt import LonePrompt
 from longbrush.ui.finish.mask import MaskView
 from longbrush.ui.finish.ways import WAYS
 from longbrush.ui.widgets import (
@@ -47,8 +47,7 @@ class FinishDialog(QDialog):
         self._references: tuple[Path, ...] = ()
         words = WAYS[way]
         self.setWindowTitle(words.name)
-        self.prompt = PromptEdit("Prompt", is_negative=False)
-        self.prompt.setFixedHeight(96)
+        self.prompt = LonePrompt(workspace, picture.recipe)
         self.prompt.setPlainText("" if way == Finish.EDIT else picture.recipe.prompt)
         self.strength = NumberRow("Strength", 0, 1, 1, 0.05)
         self.strength.box.setValue(words.strength or 0)

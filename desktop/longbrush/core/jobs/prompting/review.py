@@ -30,14 +30,14 @@ _MAX_TURNS = 32
 
 
 class Question(NamedTuple):
-    """`steps` counts the network's calls. A random seed is None."""
+    """`steps` counts the network's calls, and `seed` is the first to expand it with."""
 
     prompt: str
     negative: str
     styles: tuple[str, ...]
     model: KnownModel
     steps: int = 20
-    seed: int | None = None
+    seed: int = 0
 
 
 class Reading(NamedTuple):
@@ -52,10 +52,10 @@ class Review(NamedTuple):
     """`problem` is one that has no place in the text, such as a style that has gone."""
 
     question: Question
-    prompt: Reading
-    negative: Reading
-    expansions: tuple[tuple[int, str, str], ...]  # by seed
-    problem: str
+    prompt: Reading = Reading()
+    negative: Reading = Reading()
+    expansions: tuple[tuple[int, str, str], ...] = ()  # by seed
+    problem: str = ""
 
     def messages(self) -> list[str]:
         sides = (("", self.prompt), (IN_NEGATIVE, self.negative))
@@ -93,8 +93,10 @@ class Reviewer:
         readings, expansions, problem = boxes.readings(), [], ""
         try:
             script = writer.script(question.prompt, question.negative, question.styles)
-            first = question.seed or 0
-            seeds = range(first, first + PREVIEWS) if script.has_choices else ()
+            first = question.seed
+            seeds = range(
+                first, first + (PREVIEWS if script.has_choices else bool(question.styles))
+            )
             expansions = [(seed, *script.at(seed, [])) for seed in seeds]
             expansion = Expansion(script.wildcards, by_seed(first))
             for side, styled in enumerate((script.prompt, script.negative)):
@@ -156,7 +158,7 @@ class _Boxes:
             self._check_wildcards(side)
         nodes = [n for text in self._typed for n in every_node(parse_template(text).nodes)]
         turns = max((len(node.options) for node in nodes if isinstance(node, Choice)), default=1)
-        picks = [by_seed(self._question.seed or 0)]
+        picks = [by_seed(self._question.seed)]
         if not all(isinstance(node, Text) for node in nodes):
             picks += [*map(in_turn, range(min(turns, _MAX_TURNS))), *map(by_seed, range(1, 5))]
         seen, left = set(), _READ_CHARS

@@ -1,0 +1,82 @@
+"""What the prompt editor knows, worked out off the GUI thread."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from PySide6.QtCore import QObject, Signal
+
+from longbrush.core.jobs.prompting.completion import Completer
+from longbrush.core.jobs.prompting.review import Question, Review, Reviewer
+from longbrush.core.library.library import Library
+from longbrush.core.library.prompts import PromptHistory
+from longbrush.state.background import Lane
+from longbrush.state.hosts import OnError
+from longbrush.state.workspace import Workspace
+from longbrush_agent.contract.errors import LongbrushError
+
+T = TypeVar("T")
+
+
+class EditorState(QObject):
+    reviewed = Signal(object)  # a Review, perhaps of a text that has changed since
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace = workspace
+        self._reviewer: Reviewer | None = None
+        self._question: Question | None = None
+        self._busy = self._waiting = False
+        self._outdated = True
+        self.completer: Completer | None = None
+        workspace.models.changed.connect(self.refresh)
+        workspace.models.current_changed.connect(self.refresh)
+        workspace.jobs.stored.connect(self.refresh)
+
+    def ask(self, question: Question) -> None:
+        """Of the questions that come while one is being answered, only the last is."""
+        if question != self._question:
+            self._question, self._waiting = question, True
+            self._answer()
+
+    def refresh(self) -> None:
+        """Models, styles, wildcards or the history may have changed."""
+        self._outdated = self._waiting = True
+        self._answer()
+
+    def run(
+        self,
+        work: Callable[[Library], T],
+        on_done: Callable[[T], object],
+        on_error: OnError | None = None,
+        lane: Lane = Lane.LIBRARY,
+    ) -> None:
+        if studio := self._workspace.studio:
+            self._workspace.background.run(lane, lambda: work(studio.library), on_done, on_error)
+
+    def _answer(self) -> None:
+        question, outdated = self._question, self._outdated
+        if self._busy or not self._waiting or question is None or not self._workspace.studio:
+            return
+        reviewer = self._reviewer = self._reviewer or Reviewer(self._workspace.studio.library)
+        self._busy, self._waiting, self._outdated = True, False, False
+
+        def work(library: Library) -> tuple[Review, Completer | None]:
+            if not outdated:
+                return reviewer.review(question), None
+            reviewer.rescan()
+            names, phrases = (
+                reviewer.writer.catalog.names,
+                PromptHistory(library.database).phrases(),
+            )
+            completer = Completer(question.model, library.models.all(), names, phrases)
+            return reviewer.review(question), completer
+
+        def done(result: tuple[Review, Completer | None]) -> None:
+            self._busy, self.completer = False, result[1] or self.completer
+            self.reviewed.emit(result[0])
+            self._answer()
+
+        def failed(error: LongbrushError) -> None:
+            done((Review(question, problem=str(error)), None))
+
+        self.run(work, done, failed, Lane.OWN_THREAD)

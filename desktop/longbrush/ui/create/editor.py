@@ -1,0 +1,154 @@
+"""The two prompt boxes, and all that follows from what is typed in them."""
+
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtWidgets import QWidget
+
+from longbrush.core.jobs.prompting.edits import appended, as_typed
+from longbrush.core.jobs.prompting.review import PREVIEWS, Question, Review
+from longbrush.core.jobs.prompting.script import IN_NEGATIVE
+from longbrush.core.library.known import KnownModel
+from longbrush.state.editor import EditorState
+from longbrush.ui.create.loras import LoraRows
+from longbrush.ui.create.prompt import PromptEdit
+from longbrush.ui.widgets import (
+    STRETCH,
+    OneLine,
+    Section,
+    button,
+    column,
+    frame,
+    icon_button,
+    label,
+    row,
+)
+
+SETTLE_MS = 30
+REASON_DELAY_MS = 700  # a bracket is unclosed for a moment whenever one is typed
+MAX_PREVIEW_CHARS = 300
+
+
+class Editor(QWidget):
+    changed = Signal()
+
+    def __init__(self, state: EditorState) -> None:
+        super().__init__()
+        self._state = state
+        self._setting: tuple[KnownModel, int, int | None] | None = None
+        self._problem, self._skipped = "", 0
+        self.styles: tuple[str, ...] = ()
+        self.prompt = PromptEdit("Prompt", state, lines=5, is_negative=False)
+        self.negative = PromptEdit("Negative prompt", state, lines=2, is_negative=True)
+        self.negative.setPlaceholderText("Negative prompt: what to keep out")
+        self.loras = LoraRows(self.prompt)
+        self.reason = label(kind="failure", wrap=True)
+        self.style_names = OneLine()
+        drop = icon_button("close", "Use no style", lambda: self.set_styles(()))
+        self._style_row = frame(row(label("Styles", "muted"), self.style_names, drop))
+        self.expansions = label(kind="muted", wrap=True)
+        self.more = button("Show others", self._show_others, "quiet")
+        self.preview = Section("Preview", column(self.expansions, row(self.more, STRETCH), gap=1))
+        self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
+        self._idle = QTimer(self, singleShot=True, interval=REASON_DELAY_MS)
+        self._lay_out()
+        self._wire()
+
+    def _lay_out(self) -> None:
+        optional = (self.reason, self._style_row, self.loras, self.preview)
+        self.setLayout(column(self.prompt, self.negative, *optional))
+        for each in optional:
+            each.hide()
+
+    def _wire(self) -> None:
+        self._soon.timeout.connect(self._ask)
+        self._idle.timeout.connect(self._show_reason)
+        self._state.reviewed.connect(self._show_review)
+        for box in (self.prompt, self.negative):
+            box.edited.connect(self.changed)
+            box.cursorPositionChanged.connect(self._idle.start)
+        self.changed.connect(self._soon.start)
+        QShortcut(QKeySequence(Qt.Key.Key_F8), self, self._select_next_mistake)
+
+    def set_setting(self, model: KnownModel, steps: int, seed: int | None) -> None:
+        """What a prompt's meaning depends on."""
+        self._setting = model, steps, seed
+        self._soon.start()
+
+    def set_styles(self, names: tuple[str, ...]) -> None:
+        self.styles = names
+        self.style_names.setText(", ".join(names))
+        self._style_row.setVisible(bool(names))
+        self.changed.emit()
+
+    def write(self, prompt: str, negative: str, styles: tuple[str, ...] = ()) -> None:
+        self.prompt.rewrite(prompt)
+        self.negative.rewrite(negative)
+        self.set_styles(styles)
+
+    def append(self, words: str) -> None:
+        self.prompt.rewrite(appended(self.prompt.text, as_typed(words)))
+
+    def _ask(self) -> None:
+        if self._setting:
+            model, steps, seed = self._setting
+            texts = self.prompt.text, self.negative.text
+            first = self._skipped if seed is None else seed
+            self._state.ask(Question(*texts, self.styles, model, steps, first))
+
+    def _show_others(self) -> None:
+        self._skipped += PREVIEWS
+        self._ask()
+
+    def _show_review(self, review: Review) -> None:
+        question = review.question
+        if (question.prompt, question.negative) != (self.prompt.text, self.negative.text):
+            return
+        self.prompt.show_reading(review.prompt, question.model)
+        self.negative.show_reading(review.negative, question.model)
+        self.loras.show_mistakes()
+        self._show_expansions(review)
+        self._problem = review.problem
+        if self.reason.isHidden():
+            self._idle.start()
+        else:
+            self._show_reason()
+
+    def _show_expansions(self, review: Review) -> None:
+        is_random = self._setting is not None and self._setting[2] is None
+        varies, lines = len(review.expansions) > 1, []
+        for seed, prompt, negative in review.expansions:
+            without = f"\nNegative: {_short(negative)}" * (negative != review.question.negative)
+            lines.append(f"Seed {seed}: " * varies + _short(prompt) + without)
+        self.expansions.setText("\n\n".join(lines))
+        self.preview.summary.setText(_short(review.expansions[0][1]) if lines else "")
+        self.more.setVisible(varies and is_random)
+        self.preview.setVisible(bool(lines))
+
+    def _show_reason(self) -> None:
+        """That of the mistake at the cursor, or else of the gravest."""
+        found = [
+            (span not in box.mistakes_at(box.textCursor()) if box.hasFocus() else True, span, where)
+            for box, where in ((self.prompt, ""), (self.negative, IN_NEGATIVE))
+            for span in box.mistakes[:100]
+        ]
+        found.sort(key=lambda each: (each[0], each[1].kind != "error"))
+        reasons = [self._problem] * bool(self._problem) + [w + s.message for _, s, w in found]
+        others = len(set(reasons)) - 1
+        more = f" ({others} more: F8 goes to the next.)" * (others > 0)
+        self.reason.setText(reasons[0] + more if reasons else "")
+        self.reason.setVisible(bool(reasons))
+
+    def _select_next_mistake(self) -> None:
+        boxes = (self.prompt, self.negative)
+        side = int(self.negative.hasFocus())
+        places = [(n, s.start, s.end) for n, box in enumerate(boxes) for s in box.mistakes]
+        now = (side, *boxes[side].selected()[1:])
+        for side, start, end in ([each for each in places if each > now] or places)[:1]:
+            boxes[side].setFocus()
+            boxes[side].select(start, end)
+            self._show_reason()
+
+
+def _short(text: str) -> str:
+    words = " ".join(text.split())
+    return words if len(words) <= MAX_PREVIEW_CHARS else f"{words[:MAX_PREVIEW_CHARS]}…"

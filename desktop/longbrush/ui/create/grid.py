@@ -1,0 +1,144 @@
+"""The two settings that a grid varies, and their values."""
+
+import csv
+import functools
+import io
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QLineEdit, QMenu, QWidget
+
+from longbrush.core.jobs.grid import NONE, SETTINGS, cell_count, make_axis
+from longbrush.core.jobs.request import Axis
+from longbrush.core.library.library import Library
+from longbrush.core.library.styles import Styles
+from longbrush.state.editor import EditorState
+from longbrush.ui.create.settings import is_refiner
+from longbrush.ui.widgets import (
+    Section,
+    column,
+    frame,
+    icon_button,
+    label,
+    labelled,
+    named,
+    narrow_combo,
+    styled,
+)
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.samplers import SAMPLERS, SCHEDULES
+
+MAX_CHOICES = 200
+_KINDS = {"model": Kind.CHECKPOINT, "vae": Kind.VAE, "lora": Kind.LORA}
+_FIXED = {"sampler": [*SAMPLERS], "schedule": [*SCHEDULES], "speed": ["exact", "fast"]}
+_HINTS = {"replace": "The first is sought in the prompt, and each of the others takes its place."}
+
+
+def _choices(library: Library, setting: str) -> list[str]:
+    known = library.models.all()
+    if setting == "style":
+        return [NONE, *(style.name for style in Styles(library.database).all())]
+    if setting == "refiner":
+        return [NONE, *(model.name for model in known if is_refiner(model))]
+    if setting in _KINDS:
+        names = [model.name for model in known if model.kind == _KINDS[setting]]
+        return [NONE] * (setting != "model") + names
+    return _FIXED[setting]
+
+
+class Side(QWidget):
+    changed = Signal()
+
+    def __init__(self, title: str, state: EditorState) -> None:
+        super().__init__()
+        self._state = state
+        self.setting = narrow_combo()
+        self.setting.addItem("The same", "")
+        for key, setting in SETTINGS.items():
+            self.setting.addItem(setting.title, key)
+        self.values = QLineEdit()
+        self.pick = icon_button("down", "Add a value", self._offer)
+        self.menu = styled(QMenu(self), "long")
+        self._value_row = frame(labelled("", self.values, self.pick))
+        named(self.values, f"Values: {title}")
+        self._value_row.hide()
+        self.setLayout(column(labelled(title, self.setting), self._value_row, gap=1))
+        self.setting.currentIndexChanged.connect(self._suit)
+        self.values.textChanged.connect(self.changed)
+
+    @property
+    def key(self) -> str:
+        return str(self.setting.currentData() or "")
+
+    def show_side(self, key: str, values: str) -> None:
+        self.setting.setCurrentIndex(max(0, self.setting.findData(key)))
+        self.values.setText(values)
+
+    def _suit(self) -> None:
+        self._value_row.setVisible(bool(self.key))
+        self.pick.setVisible(self.key in (*_KINDS, *_FIXED, "style", "refiner"))
+        self.values.setPlaceholderText(SETTINGS[self.key].example if self.key else "")
+        self.values.selectAll()
+        self.values.del_()  # unlike clear(), Undo takes it back
+        self.changed.emit()
+
+    def _offer(self) -> None:
+        def show(names: list[str]) -> None:
+            self.menu.clear()
+            if len(names) <= MAX_CHOICES:
+                self.menu.addAction("All of them", lambda: self._add(names))
+                self.menu.addSeparator()
+            for name in names[:MAX_CHOICES]:
+                self.menu.addAction(name.replace("&", "&&"), functools.partial(self._add, [name]))
+            self.menu.popup(self.pick.mapToGlobal(self.pick.rect().bottomLeft()))
+
+        key = self.key
+        self._state.run(lambda library: _choices(library, key), show)
+
+    def _add(self, names: list[str]) -> None:
+        cells = io.StringIO()
+        csv.writer(cells).writerows([name] for name in names)
+        typed = [self.values.text().strip(", "), *cells.getvalue().splitlines()]
+        self.values.selectAll()
+        self.values.insert(", ".join(filter(None, typed)))
+
+
+class GridPanel(Section):
+    changed = Signal()
+
+    def __init__(self, state: EditorState) -> None:
+        sides = Side("Columns", state), Side("Rows", state)
+        note = label(kind="muted", wrap=True)
+        super().__init__("Grid", column(*sides, note))
+        self.sides, self.note = sides, note
+        self.cells = 0
+        for side in sides:
+            side.changed.connect(self._sum_up)
+        self._sum_up()
+
+    def typed(self) -> tuple[tuple[str, str], ...]:
+        return tuple((side.key, side.values.text()) for side in self.sides)
+
+    def show_typed(self, typed: tuple[tuple[str, str], ...]) -> None:
+        for side, (key, values) in zip(self.sides, (*typed, ("", ""), ("", "")), strict=False):
+            side.show_side(key, values)
+
+    def axes(self) -> tuple[Axis, ...]:
+        return tuple(make_axis(key, values) for key, values in self.typed() if key)
+
+    def _sum_up(self) -> None:
+        keys = [side.key for side in self.sides if side.key]
+        summary = " by ".join(SETTINGS[key].title for key in keys) or "Off"
+        self.cells, kind = 0, "muted"
+        note = "Compare settings side by side, on a labelled sheet."
+        try:
+            if axes := self.axes():
+                self.cells = cell_count(axes)
+                note = f"{self.cells} pictures, and a labelled sheet."
+                summary += f" · {self.cells} pictures"
+        except LongbrushError as error:
+            is_empty = any(key and not values.strip() for key, values in self.typed())
+            note, kind = str(error), "muted" if is_empty else "failure"
+        styled(self.note, kind).setText(" ".join([note, *(_HINTS[k] for k in _HINTS if k in keys)]))
+        self.summary.setText(summary)
+        self.changed.emit()

@@ -1,0 +1,91 @@
+"""A slider for each LoRA in the prompt. The prompt's text is the only record of a weight."""
+
+from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtWidgets import QSlider, QWidget
+
+from longbrush.core.jobs.prompting.edits import with_lora_weight, without_lora
+from longbrush.ui.create.prompt import PromptEdit
+from longbrush.ui.widgets import (
+    OneLine,
+    column,
+    icon_button,
+    ignoring_wheel,
+    named,
+    number_box,
+    row,
+    styled,
+)
+from longbrush_agent.contract.prompt.parse import placed_loras
+from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS
+
+MAX_ROWS = 24
+_STEP, _USUAL, _ALLOWED = 0.05, (-1, 2), 9999
+
+
+class LoraRow(QWidget):
+    def __init__(self, prompt: PromptEdit, number: int) -> None:
+        super().__init__()
+        self._prompt, self._number = prompt, number
+        self._gesture = object()
+        self.name = OneLine()
+        self.slider = ignoring_wheel(QSlider(Qt.Orientation.Horizontal))
+        self.slider.setPageStep(5)
+        self.slider.setRange(*(round(end / _STEP) for end in _USUAL))
+        self.box = number_box(-_ALLOWED, _ALLOWED, _STEP, decimals=2)
+        self.box.setFixedWidth(52)
+        self.box.setKeyboardTracking(False)
+        self.remove = icon_button("close", "Take it out of the prompt", self._remove)
+        line = row(self.name, self.slider, self.box, self.remove, gap=1)
+        for place in (0, 1):
+            line.setStretch(place, 1)
+        self.setLayout(line)
+        self.slider.sliderPressed.connect(self._start_gesture)
+        self.slider.valueChanged.connect(lambda position: self._weigh(position * _STEP))
+        self.box.valueChanged.connect(self._weigh)
+
+    def show_tag(self, name: str, weight: float) -> None:
+        self.name.setText(name)
+        with QSignalBlocker(self.slider), QSignalBlocker(self.box):
+            named(self.slider, f"Weight of {name}").setValue(round(weight / _STEP))
+            named(self.box, f"Weight of {name}").setValue(weight)
+
+    def _start_gesture(self) -> None:
+        self._gesture = object()
+
+    def _weigh(self, weight: float) -> None:
+        text = with_lora_weight(self._prompt.text, round(weight, 3), only=self._number)
+        self._prompt.rewrite(text, self._gesture)
+
+    def _remove(self) -> None:
+        self._prompt.rewrite(without_lora(self._prompt.text, self._number))
+        self._prompt.setFocus()
+
+
+class LoraRows(QWidget):
+    def __init__(self, prompt: PromptEdit) -> None:
+        super().__init__()
+        self._prompt = prompt
+        self._stack = column(gap=1)
+        self._starts: list[int] = []
+        self.rows: list[LoraRow] = []
+        self.setLayout(self._stack)
+        self.hide()
+        prompt.edited.connect(self._follow)
+
+    def show_mistakes(self) -> None:
+        refused = {span.start for span in self._prompt.mistakes if span.kind == "error"}
+        for start, each in zip(self._starts, self.rows, strict=True):
+            styled(each.name, "failure" if start in refused else "")
+
+    def _follow(self) -> None:
+        tags = placed_loras(self._prompt.text[:MAX_PROMPT_CHARS])[:MAX_ROWS]
+        while len(self.rows) > len(tags):
+            self.rows[-1].hide()
+            self.rows.pop().deleteLater()
+        while len(self.rows) < len(tags):
+            self.rows.append(LoraRow(self._prompt, len(self.rows)))
+            self._stack.addWidget(self.rows[-1])
+        for (_, tag), each in zip(tags, self.rows, strict=True):
+            each.show_tag(tag.name, tag.weight)
+        self._starts = [place.start for place, _ in tags]
+        self.setVisible(bool(tags))

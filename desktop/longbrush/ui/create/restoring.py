@@ -1,0 +1,193 @@
+"""Putting a picture's recipe, or pasted parameters, into the controls, and taking that back."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
+from PySide6.QtCore import QMimeData
+from PySide6.QtWidgets import QWidget
+
+from longbrush.core.jobs.request import RANDOM_SEED, Request
+from longbrush.core.jobs.restore import Restored, restore
+from longbrush.core.library.library import Library
+from longbrush.core.library.metadata.facts import Facts
+from longbrush.core.library.metadata.read import facts_of, read_file, read_parameters
+from longbrush.state.background import Lane
+from longbrush.state.editor import EditorState
+from longbrush.state.preferences import Form
+from longbrush.state.workspace import Workspace
+from longbrush.ui.create.drops import take_files
+from longbrush.ui.create.prompt import PromptEdit
+from longbrush.ui.rooms import CREATE
+from longbrush.ui.widgets import OneLine, button, column, frame, icon_button, row
+from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.contract.samplers import resolve_sampler
+
+_NOTHING = Request("")
+MAX_MISSING = 12
+
+
+class _Controls(Protocol):
+    prompt: PromptEdit
+    negative: PromptEdit
+
+    def form(self) -> Form | None: ...
+    def show_form(self, form: Form) -> None: ...
+    def choose_model(self, source: str) -> None: ...
+
+
+class _State(NamedTuple):
+    form: Form
+    carried: Request
+
+
+class Restoring(QWidget):
+    """`carried` has what the controls cannot show: a start picture, references and variations."""
+
+    def __init__(self, workspace: Workspace, state: EditorState, controls: _Controls) -> None:
+        super().__init__()
+        self._workspace, self._state, self._controls = workspace, state, controls
+        self.carried = _NOTHING
+        self._before: _State | None = None
+        self._after: _State | None = None  # once the prompt box's Undo has left it
+        self._step: int | None = None  # its place among the prompt box's undo steps
+        self._busy = False
+        self.said, self.also = OneLine("muted"), OneLine("muted")
+        self.undo = button("Undo", self._take_back, "quiet")
+        self.drop = icon_button("close", "Draw without that", lambda: self._carry(_NOTHING))
+        self._said_row = frame(row(self.said, self.undo, gap=1))
+        self._also_row = frame(row(self.also, self.drop, gap=1))
+        self.setLayout(column(self._said_row, self._also_row, gap=0))
+        self._show_rows()
+        controls.prompt.takes = self._take_pasted
+        controls.negative.takes = self._take_pasted
+        controls.prompt.edited.connect(self._follow_undo)
+        controls.prompt.document().undoCommandAdded.connect(self._notice_new_step)
+        workspace.wishes.reuse.connect(self.from_file)
+        workspace.jobs.submitted.connect(self._settle)
+
+    def from_file(self, path: Path, part: str) -> None:
+        self._workspace.wishes.room.emit(CREATE)
+        self._restore(lambda: read_file(path), path.name, part)
+
+    def from_recipe(self, recipe: Recipe) -> None:
+        self._restore(lambda: facts_of(recipe), "that picture", "all")
+
+    def _take_pasted(self, data: QMimeData) -> bool:
+        if take_files(self._workspace, data):
+            return True
+        facts = read_parameters(data.text()) if self._workspace.studio else None
+        if facts is not None:
+            self._restore(lambda: facts, "the pasted text", "all")
+        return facts is not None
+
+    def _restore(self, read: Callable[[], Facts], origin: str, part: str) -> None:
+        def work(library: Library) -> tuple[Facts, Restored]:
+            return (facts := read()), restore(library, facts)
+
+        self._state.run(work, lambda found: self._apply(*found, origin, part), lane=Lane.PICTURES)
+
+    def _apply(self, facts: Facts, restored: Restored, origin: str, part: str) -> None:
+        request, before = restored.request, self._now()
+        lacks = {"prompt": facts.prompt is None, "seed": request.seed == RANDOM_SEED}
+        if before is None:
+            return
+        if facts.tool is None or lacks.get(part):
+            what = "how it was made" if facts.tool is None else f"a {part} that can be used"
+            said = f"Nothing is changed, since {origin} does not say {what}."
+            self._workspace.warned.emit(" ".join([said, *facts.warnings]))
+            return
+        form, carried = before
+        if part == "all":
+            form, carried = self._with_settings(form, request), request
+            self._name_missing(restored, origin)
+        if part != "prompt":
+            form = replace(form, seed="" if lacks["seed"] else str(request.seed))
+        if part != "seed" and not lacks["prompt"]:  # its styles are in its words already
+            form = replace(form, prompt=request.prompt, negative=request.negative, styles=())
+        self._show(_State(form, carried))
+        steps = self._controls.prompt.document().availableUndoSteps()
+        self._before, self._after = before, None
+        self._step = steps if form.prompt != before.form.prompt else None
+        self.said.setText(f"{'Restored' if part == 'all' else part.capitalize()} from {origin}")
+        self._show_rows()
+
+    def _with_settings(self, form: Form, request: Request) -> Form:
+        """What is not stated is the preset of a model that is new, and otherwise stays."""
+        if request.model and self._workspace.models.find(request.model):
+            self._controls.choose_model(request.model)
+            form = self._controls.form() or form
+        sampler = request.sampler or resolve_sampler(form.sampler).sampler
+        stated = {
+            "size": request.size,
+            "steps": request.steps,
+            "cfg": request.cfg,
+            "guidance": request.guidance,
+            "sampler": (request.sampler or request.schedule)
+            and f"{sampler} {request.schedule or ''}",
+        }
+        always = ("count", "clip_skip", "vae", "refiner", "refiner_switch", "speed")
+        stated |= {name: getattr(request, name) for name in always}
+        changes = {k: value for k, value in stated.items() if value is not None or k in always}
+        return replace(form, **changes, grid=())
+
+    def _name_missing(self, restored: Restored, origin: str) -> None:
+        missing, model = list(restored.missing), restored.request.model
+        if model and not self._workspace.models.find(
+            model
+        ):  # a hub id, which is not fetched unasked
+            missing = [each for each in missing if not (model in each and "download" in each)]
+            missing.append(f"To draw with it, add {model} to your models.")
+        if (more := len(missing) - MAX_MISSING) > 1:
+            missing[MAX_MISSING:] = [f"And {more} more, which `longbrush restore` lists."]
+        if missing:
+            heading = f"Restored from {origin}, with these differences:"
+            self._workspace.warned.emit("\n•  ".join([heading, *missing]))
+
+    def _now(self) -> _State | None:
+        return _State(form, self.carried) if (form := self._controls.form()) else None
+
+    def _show(self, state: _State) -> None:
+        self._busy = True
+        self._controls.show_form(state.form)
+        self._busy = False
+        self._carry(state.carried)
+
+    def _carry(self, request: Request) -> None:
+        self.carried = request
+        parts = [
+            *(["its start picture"] if request.start else []),
+            *(["its references"] if request.references else []),
+            *(f"variation {each.seed} at {each.strength:g}" for each in request.variations),
+        ]
+        self.also.setText(f"With {', '.join(parts)}" if parts else "")
+        self._show_rows()
+
+    def _show_rows(self) -> None:
+        self._said_row.setVisible(offered := self._before is not None and self._after is None)
+        self._also_row.setVisible(bool(self.also.text()))
+        self.setVisible(offered or bool(self.also.text()))
+
+    def _take_back(self) -> None:
+        if before := self._before:
+            self._settle()
+            self._show(before)
+
+    def _follow_undo(self) -> None:
+        """When the prompt box's Undo or Redo passes the restored prompt, the settings go along."""
+        prompt, is_undone = self._controls.prompt, self._after is not None
+        if self._busy or self._step is None:
+            return
+        if (prompt.document().availableUndoSteps() < self._step) != is_undone:
+            other, self._after = (self._after, None) if is_undone else (self._before, self._now())
+            if other:
+                self._show(other._replace(form=replace(other.form, prompt=prompt.text)))
+
+    def _notice_new_step(self) -> None:
+        if self._after and not self._busy:  # Redo is gone
+            self._settle()
+
+    def _settle(self) -> None:
+        self._before = self._after = self._step = None
+        self._show_rows()

@@ -1,0 +1,114 @@
+"""The folders of wildcards, what each wildcard holds, and what is wrong with any."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QUrl
+from PySide6.QtGui import QDesktopServices
+from PySide6.QtWidgets import QFileDialog, QPlainTextEdit, QTreeWidgetItem
+
+from longbrush.core.library.library import Library
+from longbrush.core.library.wildcards import Catalog, Listed, Wildcards
+from longbrush.state.background import Lane
+from longbrush.state.editor import EditorState
+from longbrush.ui.create.book import Book, holds_all
+from longbrush.ui.create.editor import Editor
+from longbrush.ui.widgets import STRETCH, button, column, label, named, narrow_combo, row
+
+MAX_LISTED, MAX_LINES = 2000, 1000
+_HINT = (
+    "In a prompt, __animal__ becomes a line of animal.txt, and {red|blue} one of the two. Each "
+    "picture's seed chooses."
+)
+_EMPTY = "No wildcards yet. Add a folder of .txt files, each with one option on a line."
+_Found = tuple[list[Path], Catalog, list[Listed], list[str]]
+
+
+class WildcardBook(Book):
+    TITLE, COLUMNS = "Wildcards", 2
+
+    def __init__(self, state: EditorState, editor: Editor) -> None:
+        super().__init__(state, editor)
+        self._catalog: Catalog | None = None
+        self._all: list[Listed] = []
+        self.folders = named(narrow_combo(), "Wildcard folders")
+        self.folders.setPlaceholderText("No folder yet")
+        self.lines = named(QPlainTextEdit(readOnly=True, tabChangesFocus=True), "Its lines")
+        self.reveal = button("Open", self._open_folder)
+        self.remove = button("Remove", self._remove)
+        self.remove.setToolTip("Stop using this folder. Its files stay.")
+        self.insert = button("Insert", self._insert)
+        self.insert.setDefault(True)
+        top = row(self.folders, self.reveal, self.remove, button("Add a folder…", self._ask_folder))
+        body = row(column(self.search, self.list), self.lines, gap=4)
+        foot = row(STRETCH, button("Close", self.reject), self.insert)
+        hint = label(_HINT, "muted", wrap=True)
+        self.setLayout(column(hint, top, body, self.outcome, foot, margin=4))
+        self.search.textChanged.connect(self._list)
+        self.list.currentItemChanged.connect(self._show_lines)
+        self.list.itemDoubleClicked.connect(self._insert)
+
+    def begin(self) -> None:
+        super().begin()
+        self._look()
+
+    def add_folder(self, path: str) -> None:
+        self.say("Reading the folder…")
+        self._run(
+            lambda each: Wildcards(each.database).add(path), lambda _: self._look(), Lane.OWN_THREAD
+        )
+
+    def _look(self) -> None:
+        def work(library: Library) -> _Found:
+            catalog = (wildcards := Wildcards(library.database)).catalog()
+            return (wildcards.folders(), catalog, *catalog.listing())
+
+        def show(found: _Found) -> None:
+            folders, self._catalog, self._all, warnings = found
+            self.folders.clear()
+            self.folders.addItems([str(folder) for folder in folders])
+            self.folders.setCurrentIndex(len(folders) - 1)
+            for each in (self.folders, self.reveal, self.remove):
+                each.setEnabled(bool(folders))
+            self._list()
+            self.say("" if self._all else _EMPTY, warnings)
+            self._state.refresh()
+
+        self._run(work, show, Lane.OWN_THREAD)
+
+    def _list(self) -> None:
+        found = [each for each in self._all if holds_all(each.name, self.search.text())]
+        self._fill([QTreeWidgetItem([name, f"{lines:,}"]) for name, lines in found[:MAX_LISTED]])
+        self._show_lines()
+
+    def _show_lines(self) -> None:
+        item, catalog = self.list.currentItem(), self._catalog
+        self.insert.setEnabled(item is not None)
+        self.lines.clear()
+        if item is None or catalog is None:
+            return
+
+        def show(lines: tuple[str, ...]) -> None:
+            more = [f"… and {len(lines) - MAX_LINES:,} more"] * (len(lines) > MAX_LINES)
+            self.lines.setPlainText("\n".join([*lines[:MAX_LINES], *more]))
+
+        name = item.text(0)
+        self._run(lambda _: catalog.lines(name), show)
+
+    def _insert(self) -> None:
+        if item := self.list.currentItem():
+            text, start, end = self._editor.prompt.selected()
+            gap = " " * text[:start][-1:].isalnum()
+            self._editor.prompt.put(f"{gap}__{item.text(0)}__", start, end)
+            self.accept()
+
+    def _remove(self) -> None:
+        path = self.folders.currentText()
+        self._run(lambda library: Wildcards(library.database).remove(path), lambda _: self._look())
+
+    def _open_folder(self) -> None:
+        QDesktopServices.openUrl(QUrl.fromLocalFile(self.folders.currentText()))
+
+    def _ask_folder(self) -> None:
+        chooser = self._choose("Add a folder of wildcards", self.add_folder)
+        chooser.setFileMode(QFileDialog.FileMode.Directory)
+        chooser.open()
