@@ -20,11 +20,11 @@ _ABOUT_ITS_FILE = ("misfit", "path", "link", "hub_id", "sha256", "preview", "pag
 class ModelProgress(ProgressLine):
     def watch(self, doing: str) -> Watch:
         return Watch(
-            lambda done, total: self._show(f"{doing}: {done:,} of {total:,}"), self.on_hashing
+            lambda done, total: self.show(f"{doing}: {done:,} of {total:,}"), self.on_hashing
         )
 
     def on_bytes(self, doing: str, done: int, total: int) -> None:
-        self._show(f"{doing}: {format_size(done)} of {format_size(total)}")
+        self.show(f"{doing}: {format_size(done)} of {format_size(total)}")
 
 
 def show_models(shell: Shell, models: list[KnownModel], suit: KnownModel | None = None) -> None:

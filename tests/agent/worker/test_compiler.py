@@ -1,4 +1,4 @@
-"""When blocks are compiled. The tracing is PyTorch's own; only the making of kernels is left out."""
+"""When blocks are compiled. The tracing is real; only the making of kernels is left out."""
 
 import json
 

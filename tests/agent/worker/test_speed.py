@@ -75,9 +75,8 @@ def test_a_card_takes_the_largest_batch_that_fits_and_helps(artist, monkeypatch,
 class HostWaits(TorchFunctionMode):
     """Notes the calls that would make a CPU wait for a GPU."""
 
-    READS = frozenset(
-        ["item", "tolist", "numpy", "cpu", "nonzero", "equal", "__bool__", "__float__", "__int__", "__index__"]
-    )
+    READS = ("item", "tolist", "numpy", "cpu", "nonzero", "equal")
+    READS += ("__bool__", "__float__", "__int__", "__index__")
 
     def __init__(self):
         super().__init__()

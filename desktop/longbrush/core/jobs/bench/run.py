@@ -120,7 +120,7 @@ class _Trial:
         self._free_memory()
         if given:
             with self._following() as follower:
-                self._draw(follower, given, replace(given.plan, count=0), "Sending the model")
+                self._draw(follower, given, Plan(given.plan.recipe, 0), "Sending the model")
         with self._studio.connector.bench(self._host, self._hello) as link:
             self._say("Preparing the job")
             model = self._as_sent(given).manifests[0] if given else None
@@ -129,14 +129,14 @@ class _Trial:
             manifests = given.manifests if given else (prepared.model,)
             manifests += (prepared.lora,) if prepared.lora else ()
             job = Job(secrets.token_hex(8), self._library.id, plan, manifests)
-            ours, devices = self._time_ours(job)
+            ours, devices = self._time_ours(job, plan)
             self._free_memory()
             stock = self._time_peer(job, None)
             comfyui = self._time_peer(job, self._wish.comfyui) if self._wish.comfyui else None
         return compare(plan, ours, stock, comfyui, devices, len(prepared.devices), self._price)
 
-    def _time_ours(self, job: Job) -> tuple[dict[Speed, Drawn], tuple[str, ...]]:
-        plan, drawn = job.plan, {}
+    def _time_ours(self, job: Job, plan: Plan) -> tuple[dict[Speed, Drawn], tuple[str, ...]]:
+        drawn = {}
         with self._following() as follower:
             brief = replace(plan, recipe=replace(plan.recipe, steps=2), count=min(plan.count, 16))
             self._draw(follower, job, brief, "Warming up")
