@@ -63,7 +63,7 @@ def fingerprint(model):
     digest = hashlib.sha256()
     for network in (model.network, *model.text_encoders.values()):
         for weight in network.parameters():
-            digest.update(weight.numpy())
+            digest.update(weight.contiguous().numpy())
     return digest.hexdigest()
 
 

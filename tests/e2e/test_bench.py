@@ -14,22 +14,12 @@ from tests.support.originals import configs_only, save, single_file_tensors
 def test_a_single_file_is_timed_over_ssh_and_nothing_is_left(desk, sshd, tmp_path):
     agent = desk.add_host("pod", sshd.line(), tmp_path / "work")
     desk.ok("hosts", "setup", "pod", "--trust")
-    file = save(tmp_path / "mine.safetensors", single_file_tensors("sd15", PRACTICE_FOLDER))
-    config = configs_only(PRACTICE_FOLDER, tmp_path / "config")
-    desk.ok(
-        "generate",
-        "red",
-        "--host",
-        "pod",
-        "--model",
-        file,
-        "--model-config",
-        config,
-        "--size",
-        "64x64",
-        "--steps",
-        1,
-    )
+    clip = "cond_stage_model.transformer."  # stock diffusers reads only the published names
+    tensors = single_file_tensors("sd15", PRACTICE_FOLDER)
+    tensors = {name.replace(clip, f"{clip}text_model."): each for name, each in tensors.items()}
+    file = save(tmp_path / "mine.safetensors", tensors)
+    model = ("--model", file, "--model-config", configs_only(PRACTICE_FOLDER, tmp_path / "config"))
+    desk.ok("generate", "red", "--host", "pod", *model, "--size", "64x64", "--steps", 1)
     stored, pictures = set(agent.places.models.rglob("*")), set(desk.home.root.rglob("*.png"))
 
     options = ("--host", "pod", "--count", 2, "--steps", 8, "--price", 0.5, "--comfyui", tmp_path)

@@ -33,6 +33,7 @@ class _Snapshot(NamedTuple):
     hosts: list[Host]
     jobs: list[StoredJob]
     pictures: list[Picture]
+    revision: int  # of the history, which rises when a picture leaves it, returns or moves
     models: Inventory | None
 
 
@@ -55,6 +56,7 @@ class Workspace(QObject):
         self.history = HistoryModel(self.background)
         self.easel = EaselState(self.background, self.jobs, self.history)
         self.studio: Studio | None = None
+        self._revision: int | None = None
         self._read_models = True
         self._last_error = ""
         self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
@@ -79,7 +81,7 @@ class Workspace(QObject):
             studio = build(self.home)
             return (
                 studio,
-                _read(studio, 0, True, []),
+                _read(studio, 0, None, True, []),
                 load_starters(),
                 studio.library.models.last_used(),
             )
@@ -123,11 +125,11 @@ class Workspace(QObject):
     def _refresh(self) -> None:
         if studio := self.studio:
             after_id = self.history.newest.id if self.history.newest else 0
-            watched = self.jobs.watched()
+            watched, revision = self.jobs.watched(), self._revision
             with_models, self._read_models = self._read_models, False
             self.background.run(
                 Lane.LIBRARY,
-                lambda: _read(studio, after_id, with_models, watched),
+                lambda: _read(studio, after_id, revision, with_models, watched),
                 self._apply,
                 self._complain,
             )
@@ -137,7 +139,11 @@ class Workspace(QObject):
         if snapshot.models is not None:
             self.models.update(snapshot.models)
         self.hosts.update(snapshot.hosts, {job.host for job in snapshot.jobs if job.state.is_open})
-        self.history.add(snapshot.pictures)
+        if self._revision not in (None, snapshot.revision):
+            self.history.replace(snapshot.pictures)
+        else:
+            self.history.add(snapshot.pictures)
+        self._revision = snapshot.revision
         self.jobs.update(snapshot.jobs)
 
     def _complain(self, error: LongbrushError) -> None:
@@ -146,12 +152,16 @@ class Workspace(QObject):
             self.failed.emit(error)
 
 
-def _read(studio: Studio, after_id: int, with_models: bool, watched: list[str]) -> _Snapshot:
+def _read(
+    studio: Studio, after_id: int, revision: int | None, with_models: bool, watched: list[str]
+) -> _Snapshot:
     library = studio.library
+    now = library.images.revision()
     # Jobs before pictures, so that a job which is seen to have ended has all of them here.
     return _Snapshot(
         studio.hosts.all(),
         library.jobs.recent(RECENT_JOBS, watched),
-        library.images.newest(HISTORY_PICTURES, after_id),
+        library.images.newest(HISTORY_PICTURES, after_id if now == revision else 0),
+        now,
         Inventory.of(library.models) if with_models else None,
     )

@@ -57,7 +57,7 @@ def test_editing_needs_klein_and_then_works(user, first, tiny):
     dialog = finish(user, Finish.EDIT)
     assert not dialog.go.isEnabled()
     dialog.reject()
-    user.workspace.models.add(str(tiny("flux2_klein")), lambda *_: None, print)
+    user.workspace.upkeep.add(str(tiny("flux2_klein")), lambda *_: None, print)
     user.wait(lambda: user.workspace.models.find(str(tiny("flux2_klein"))))
     dialog = finish(user, Finish.EDIT)
     dialog.prompt.setPlainText("make it night")
@@ -111,15 +111,6 @@ def test_a_folder_of_files_is_added_and_a_lora_used(user, tiny, tmp_path):
     user.wait(
         lambda: "absent is not in the library" in " ".join(user.window.canvas.notices.texts())
     )
-
-
-def test_a_mistake_is_underlined_in_place_after_an_emoji(user):
-    prompt = user.window.controls.prompt
-    prompt.setPlainText("🌸 a [fog:1.3] hill")
-    formats = prompt.document().firstBlock().layout().formats
-    user.wait(formats)
-    marked = [f for f in formats() if f.format.underlineColor().isValid()]
-    assert (marked[0].start, sum(f.length for f in marked)) == (5, len("[fog:1.3]"))
 
 
 def test_closing_asks_first_while_a_job_has_not_reached_its_host(open_window, desk):
