@@ -7,8 +7,10 @@ from hypothesis import settings
 from longbrush.core.home import PRACTICE_FOLDER
 from tests.support.agent import kill_agents_under
 from tests.support.civitai import Civitai
+from tests.support.container import can_contain
 from tests.support.desk import Desk
 from tests.support.hub import Hub
+from tests.support.providers import RunPod, Vast
 from tests.support.relay import Relay
 from tests.support.sshd import SSHD, Sshd
 
@@ -26,7 +28,9 @@ def _cut_off_from_the_user(tmp_path_factory):
         for name in [
             name
             for name in os.environ
-            if name.startswith(("HF_", "CIVITAI_", "XDG_", "SSH_", "LONGBRUSH_"))
+            if name.startswith(
+                ("HF_", "CIVITAI_", "RUNPOD_", "VAST_", "XDG_", "SSH_", "LONGBRUSH_")
+            )
         ]:
             patch.delenv(name)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
@@ -123,3 +127,45 @@ def civitai(monkeypatch):
     monkeypatch.setenv("HF_ENDPOINT", os.environ.get("HF_ENDPOINT", f"{site.cdn_url}/no-hub"))
     yield site
     site.close()
+
+
+@pytest.fixture
+def providers(tmp_path, monkeypatch):
+    """Both stand-ins, by name. The user has a key to neither yet."""
+    both = {kind.name: kind(tmp_path / kind.name) for kind in (RunPod, Vast)}
+    for name, each in both.items():
+        monkeypatch.setenv(f"LONGBRUSH_{name.upper()}_ENDPOINT", each.url)
+    yield both
+    for each in both.values():
+        each.close()
+
+
+@pytest.fixture
+def runpod(providers, monkeypatch):
+    monkeypatch.setenv("RUNPOD_API_KEY", providers["runpod"].key)
+    return providers["runpod"]
+
+
+@pytest.fixture
+def vast(providers, monkeypatch):
+    monkeypatch.setenv("VAST_API_KEY", providers["vast"].key)
+    return providers["vast"]
+
+
+@pytest.fixture(params=["runpod", "vast"])
+def cloud(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def containers():
+    if not can_contain():
+        pytest.skip("a stand-in's machines need sshd, and root for their namespaces")
+
+
+@pytest.fixture
+def file_keyring(tmp_path, monkeypatch):
+    """For commands, which are processes of their own."""
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "tests.support.keyring_file.FileKeyring")
+    monkeypatch.setenv("TEST_KEYRING", str(tmp_path / "keyring.json"))
+    return tmp_path / "keyring.json"

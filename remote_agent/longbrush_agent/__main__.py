@@ -39,7 +39,7 @@ def main() -> int:
         from longbrush_agent.daemon.store import ModelStore
         from longbrush_agent.worker.bench.program import Bench
 
-        Bench(places.bench, places.log, ModelStore(places.models).path_of).run()
+        Bench(places.bench, places.log, ModelStore(places.models).path_of, places.show_busy).run()
     from longbrush_agent.daemon.server import run_daemon
 
     return run_daemon(places)

@@ -1,5 +1,6 @@
 # Functions that build the agent's own Python environment. Each can be run again after a failure.
-# Given: STATE, the agent's folder; ENV, the environment's; BASE, an interpreter; CONDA, if any.
+# Given: STATE, the agent's folder; ENV, the environment's; BASE, an interpreter; CONDA, if any;
+# BUSY, the file that a rented machine's watchdog looks at.
 
 UV=$STATE/uv/bin/uv
 
@@ -18,6 +19,18 @@ take_turn() {
         fi
     done
     trap 'rm -f "$STATE/setup.lock"' EXIT
+}
+
+# A set-up counts as work for as long as its files keep growing, downloads included.
+show_progress() {
+    [ -f "$BUSY" ] && mkdir -p "$STATE/tmp" || return 0
+    export TMPDIR="$STATE/tmp"
+    while kill -0 $$; do
+        size=$(du -sk "$STATE")
+        [ "$size" = "${last-}" ] || touch -c "$BUSY"
+        last=$size
+        sleep 2
+    done </dev/null >/dev/null 2>&1 &
 }
 
 # The markers outlive what they speak of when a container is erased and its volume is not.

@@ -6,8 +6,8 @@ from typing import Annotated
 import msgspec
 import typer
 
+from longbrush.cli.progress import stage_reporter
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
-from longbrush.core.hosts.stages import Stage
 from longbrush.core.hosts.store import Host
 from longbrush.core.jobs import manage
 from longbrush.core.jobs.setup import set_up_host
@@ -80,15 +80,7 @@ def setup(
 ) -> None:
     """Connect, install what is missing, and draw a test picture. It can be repeated."""
     with command(as_json, password_stdin) as shell:
-        said: list[tuple[Stage, str]] = []
-
-        def report(stage: Stage, detail: str) -> None:
-            if not any(stage == earlier for earlier, _ in said):
-                shell.say(stage)
-            if detail and (stage, detail) not in said:
-                shell.say(f"  {detail}")
-            said.append((stage, detail))
-
+        report = stage_reporter(shell)
         result = shell.asking(lambda: set_up_host(shell.studio, name, report), trust)
         shell.warn(*filter(None, (device.warning for device in result.devices)))
         shell.answer = _summary(shell, shell.studio.hosts.get(name)) | {

@@ -9,6 +9,9 @@ import typer
 
 from longbrush.cli import (
     bench,
+    cloud,
+    cost,
+    doctor,
     gallery,
     generate,
     hosts,
@@ -21,9 +24,9 @@ from longbrush.cli import (
 )
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (generate, prompt, pictures, bench):
+for commands in (generate, prompt, pictures, bench, cost, doctor):
     app.add_typer(commands.app)
-for group in (jobs, hosts, models, gallery, wildcards, styles):
+for group in (jobs, hosts, cloud, models, gallery, wildcards, styles):
     app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
 
 

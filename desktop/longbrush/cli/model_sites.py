@@ -1,7 +1,5 @@
 """The `models` commands that reach a site or a host. httpx is imported only when one is run."""
 
-import getpass
-import sys
 import threading
 from enum import StrEnum
 from pathlib import Path
@@ -18,7 +16,6 @@ from longbrush.core.library.known import KnownModel
 from longbrush.core.library.sites.offers import Offer
 from longbrush.core.library.sites.pending import Download
 from longbrush.core.library.sites.tokens import SITES
-from longbrush.core.text import decode_text
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.files import format_size
 
@@ -133,7 +130,7 @@ def token(
         tokens, chosen = shell.studio.library.models.tokens, SITES[site]
         if forget:
             tokens.forget(chosen)
-        elif not status and not tokens.keep(chosen, _read_token(f"{chosen.title} token: ")):
+        elif not status and not tokens.keep(chosen, shell.read_hidden(f"{chosen.title} token")):
             message = "This computer has no keyring, so the token was not kept."
             remedy = f"Put it in the environment variable {chosen.token_variable} instead."
             raise LongbrushError("no_keyring", message, remedy)
@@ -188,9 +185,3 @@ def _show_offers(shell: Shell, offers: list[Offer]) -> None:
         for each in offers
     ]
     shell.lines = table([[str(number), str(each)] for number, each in enumerate(offers, 1)])
-
-
-def _read_token(question: str) -> str:
-    if sys.stdin.isatty():
-        return getpass.getpass(question)
-    return decode_text(sys.stdin.buffer.read(4096))  # PowerShell may pipe UTF-16

@@ -6,6 +6,7 @@ import sys
 import time
 
 from longbrush.cli.shell import Shell
+from longbrush.core.hosts.stages import Report, Stage
 from longbrush.core.jobs.session import Event, HostStatus, Phase
 from longbrush.core.jobs.wording import hashing_stage, job_stage
 from longbrush_agent.contract.protocol import JobStatus, Progress
@@ -38,6 +39,8 @@ class ProgressLine:
                     self._shell.warn(warning)
                 if event.phase == Phase.RETRYING and event.error and self.job_id:
                     self._tell_once(f"{event.error.problem.message} Trying again.")
+                elif event.phase == Phase.ASLEEP and event.error and self.job_id:
+                    self._tell_once(event.error.problem.message)
                 elif event.detail:
                     self.show(f"Setting up {event.host}: {event.detail}")
                 return
@@ -70,6 +73,19 @@ class ProgressLine:
         elif time.monotonic() - self._shown_at > LOG_INTERVAL_S and text != self._shown:
             self._shown, self._shown_at = text, time.monotonic()
             self._shell.say(text)
+
+
+def stage_reporter(shell: Shell) -> Report:
+    """Prints each stage of a set-up, and each of its details, once."""
+    said: set[tuple[Stage, str]] = set()
+
+    def report(stage: Stage, detail: str) -> None:
+        for line in dict.fromkeys(("", detail)):
+            if (stage, line) not in said:
+                said.add((stage, line))
+                shell.say(f"  {line}" if line else stage)
+
+    return report
 
 
 def _without_numbers(text: str) -> str:

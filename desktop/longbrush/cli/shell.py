@@ -16,6 +16,7 @@ from longbrush.core.hosts.secrets import SecretNeededError
 from longbrush.core.hosts.trust import UnknownHostKeyError
 from longbrush.core.jobs.manage import trust_key
 from longbrush.core.studio import Studio, log_to_file
+from longbrush.core.text import decode_text
 from longbrush_agent.contract.errors import LongbrushError, Problem, printable, unexpected
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ SecretFlag = Annotated[
         "--password-stdin", help="Read SSH passwords and passphrases from standard input."
     ),
 ]
+YesFlag = Annotated[bool, typer.Option("--yes", help="Agree without being asked.")]
 MAX_ASKS = 3
 log = logging.getLogger(__name__)
 
@@ -65,6 +67,19 @@ class Shell:
                     raise
                 self.studio.secrets.offer(need.name, self._read_secret(need, need.name in asked))
                 asked.append(need.name)
+
+    def agree(self, question: str, given: bool, flag: str = "--yes") -> None:
+        """Raise unless the user agrees, by a flag or at a terminal."""
+        if not given and not (_is_interactive() and typer.confirm(question, err=True)):
+            raise LongbrushError(
+                "not_agreed", f"{question} Nothing was done.", f"Add {flag} to agree."
+            )
+
+    def read_hidden(self, what: str) -> str:
+        """Never from the command line, which other programs can read."""
+        if sys.stdin.isatty():
+            return getpass.getpass(f"{what}: ")
+        return decode_text(sys.stdin.buffer.read(4096))  # PowerShell may pipe UTF-16
 
     def _confirm(self, offer: UnknownHostKeyError) -> bool:
         self.say(f"{offer.address} shows the host key {offer.fingerprint}.")

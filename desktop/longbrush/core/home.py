@@ -39,6 +39,22 @@ class Home:
         return self.root / "hosts.json"
 
     @property
+    def rentals(self) -> Path:
+        return self.root / "rentals.json"
+
+    @property
+    def speeds(self) -> Path:
+        return self.root / "speeds.json"
+
+    @property
+    def offers(self) -> Path:
+        return self.root / "offers.json"
+
+    @property
+    def ssh_key(self) -> Path:
+        return self.root / "keys" / "rented"
+
+    @property
     def window(self) -> Path:
         return self.root / "window.json"
 

@@ -3,6 +3,7 @@
 import logging
 import logging.handlers
 
+from longbrush.core.clouds.clouds import Clouds
 from longbrush.core.home import Home
 from longbrush.core.hosts.connector import Connector
 from longbrush.core.hosts.secrets import Secrets
@@ -22,6 +23,7 @@ class Studio:
         self.home = home
         self.library = Library(home)
         self.hosts = HostStore(home.hosts)
+        self.clouds = Clouds(home)
         self.secrets = Secrets()
         self.connector = Connector(home, self.hosts, self.secrets)
 

@@ -1,8 +1,13 @@
 """The system's keyring. A backend may raise anything, which is why so much is caught here."""
 
 import contextlib
+import os
+import re
+
+from longbrush_agent.contract.errors import LongbrushError
 
 SERVICE = "Longbrush"
+TOKEN = re.compile(r"[\w.-]{1,1000}", re.A)  # nothing that could break out of an HTTP header
 
 
 def read(name: str) -> str | None:
@@ -27,3 +32,40 @@ def erase(name: str) -> None:
         import keyring
 
         keyring.delete_password(SERVICE, name)
+
+
+def tidy_token(token: str, what: str, page: str) -> str:
+    """Without what is often copied along with it."""
+    token = token.strip("\ufeff \t\r\n\"'").removeprefix("Bearer ")
+    if not TOKEN.fullmatch(token):
+        message = f"That is not a {what}: one has only letters and digits."
+        raise LongbrushError("bad_value", message, f"Copy it from {page}.")
+    return token
+
+
+class Locker:
+    """Tokens in the keyring, or in memory where there is none."""
+
+    def __init__(self) -> None:
+        self._memory: dict[str, str] = {}
+
+    def find(self, entry: str, variable: str) -> tuple[str, str]:
+        """The token that would be used, and where it is; both are empty if there is none."""
+        places = {
+            "memory": self._memory.get(entry),
+            "the keyring": read(entry),
+            variable: os.environ.get(variable),
+        }
+        found = ((text.strip(), place) for place, text in places.items() if text)
+        return next((pair for pair in found if TOKEN.fullmatch(pair[0])), ("", ""))
+
+    def keep(self, entry: str, token: str) -> bool:
+        """False if there is no keyring, so that it lasts only as long as this process."""
+        self._memory.pop(entry, None)
+        if not (kept := write(entry, token)):
+            self._memory[entry] = token
+        return kept
+
+    def forget(self, entry: str) -> None:
+        self._memory.pop(entry, None)
+        erase(entry)

@@ -1,5 +1,6 @@
 """Where the agent keeps things, and how `attach` finds the daemon."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -58,6 +59,11 @@ class Places(NamedTuple):
     def bench(self) -> Path:
         """Empty, unless a benchmark is running or was killed."""
         return self.work / "bench"
+
+    def show_busy(self) -> None:
+        """The file is there only on a rented machine, whose watchdog has made it."""
+        with contextlib.suppress(OSError):
+            os.utime(self.work / "watchdog" / "busy")
 
     def publish(self, endpoint: Endpoint | None) -> None:
         """Overwrite in place: that needs no free space, and a full outbox must be collectable."""

@@ -15,6 +15,7 @@ import msgspec
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import build_hash
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.daemon.activity import Activity
 from longbrush_agent.daemon.client import Client, decoder
 from longbrush_agent.daemon.journal import Journal
 from longbrush_agent.daemon.outbox import Outbox
@@ -57,6 +58,7 @@ class Daemon:
         self._supplier = Supplier(self._scheduler, self._store, self._job_changed)
         self._workers = Workers(places, self._scheduler, self._wake.set, self._show_progress)
         self._devices = self._workers.describe()
+        self._activity = Activity(places, self._scheduler)
 
     async def run(self) -> None:
         server = await asyncio.start_server(self._admit, "127.0.0.1", 0, limit=1 << 20)
@@ -92,6 +94,7 @@ class Daemon:
             now = time.monotonic()
             if now - last_tick >= TICK_S:
                 last_tick = now
+                self._activity.review(engine_is_starting=not devices.devices)
                 self._scheduler.save_changes()
             if self._clients or self._scheduler.open_entries():
                 last_busy = now
@@ -155,6 +158,7 @@ class Daemon:
         self._wake.set()
 
     def _show_progress(self, library: str, progress: p.Progress) -> None:
+        self._activity.advance()
         for client in self._clients:
             if client.hello.library == library:
                 client.show_progress(progress)

@@ -145,8 +145,9 @@ class Bootstrap:
             ENV=environment,
             BASE=helper.path if helper else "",
             CONDA=machine.conda,
+            BUSY=f"{machine.work}/watchdog/busy",
         )
-        functions += "take_turn || exit 1\n"
+        functions += "take_turn || exit 1\nshow_progress\n"
         if base:
             lent = (f"import site; site.addsitedir({folder!a})" for folder in base.folders)
             create = ["create_from_base", "\n".join(lent) if lends_torch else ""]

@@ -15,9 +15,16 @@ from longbrush.core.hosts.stages import Report, Stage, report_nothing
 from longbrush.core.hosts.store import Host, HostStore
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import build_hash
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import LongbrushError, Problem
 
 _NOT_INSTALLED = (2, 126, 127)  # exit statuses: no such script, and no such interpreter
+
+
+class AsleepError(LongbrushError):
+    """Its problem is transient while the machine is starting."""
+
+    def __init__(self, why: Problem) -> None:
+        super().__init__(why.code, why.message, why.remedy, transient=why.transient)
 
 
 def greeting(library: str, collect: bool = False, previews: bool = False) -> p.Hello:
@@ -26,9 +33,13 @@ def greeting(library: str, collect: bool = False, previews: bool = False) -> p.H
 
 @dataclass
 class Connector:
+    """Only one that is `waking` goes to a rented machine that is not ready: the address of a
+    stopped one may be somebody else's by now."""
+
     home: Home
     hosts: HostStore
     secrets: Secrets
+    waking: bool = False
 
     def attach(
         self, name: str, hello: p.Hello, report: Report = report_nothing, set_up: bool = False
@@ -101,6 +112,8 @@ class Connector:
         report: Report = report_nothing,
         install: bool = False,
     ) -> ByteStream:
+        if host.asleep and not self.waking:
+            raise AsleepError(host.asleep)
         report(Stage.CONNECT, "")
         if host.is_local:
             return LocalStream(self.home.agent, arguments)

@@ -5,13 +5,20 @@ from enum import StrEnum
 
 
 class Stage(StrEnum):
+    CREATE = "Ask for the machine"
+    BOOT = "Wait for it to start"
     CONNECT = "Connect"
+    GUARD = "Check its auto-stop"
+    KERNEL = "Try its GPU"
     PROBE = "Look at the machine"
     PYTHON = "Prepare Python"
     PACKAGES = "Install what is missing"
     AGENT = "Upload the agent"
     TEST = "Draw a test picture"
 
+
+_RENTED_ONLY = (Stage.CREATE, Stage.BOOT, Stage.GUARD, Stage.KERNEL)
+SETUP_STAGES = tuple(stage for stage in Stage if stage not in _RENTED_ONLY)
 
 # Called as a stage begins, and again with each line of detail. The last line sums the stage up.
 Report = Callable[[Stage, str], None]

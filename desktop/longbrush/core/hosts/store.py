@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
 import msgspec
 
-from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.files import write_durably
+from longbrush.core.stored import StoredFile
+from longbrush_agent.contract.errors import LongbrushError, Problem
 
 HOSTS_FORMAT = 1
 LOCAL = "local"
@@ -32,7 +31,9 @@ class Installation(msgspec.Struct, frozen=True):
 
 class Host(msgspec.Struct):
     """`folder` is where the line's relative paths start. `keys` pins a host key to each address
-    on the way, for this host alone: providers hand an address on to the next customer."""
+    on the way, for this host alone: providers hand an address on to the next customer.
+    `rental` is the label of a machine that Longbrush has rented, and `asleep` is why that cannot
+    be used for now."""
 
     name: str
     line: str = ""
@@ -42,36 +43,31 @@ class Host(msgspec.Struct):
     keys: dict[str, str] = {}
     installation: Installation | None = None
     dollars_per_hour: float | None = None
+    rental: str = ""
+    asleep: Problem | None = None
 
     @property
     def is_local(self) -> bool:
         return self.name == LOCAL
 
 
-class _Version(msgspec.Struct):
-    format: int
-
-
-class _File(_Version):
-    hosts: list[Host]
+class _File(msgspec.Struct):
+    format: int = HOSTS_FORMAT
+    hosts: list[Host] = []
 
 
 class HostStore:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lock = filelock.FileLock(path.with_suffix(".lock"))
+        self._file = StoredFile(path, _File, "hosts", "The list of hosts")
 
     def all(self) -> list[Host]:
-        with self._lock:  # Windows cannot replace a file that is being read
-            return [Host(LOCAL), *self._read()]
+        return [Host(LOCAL), *self._file.read().hosts]
 
     def get(self, name: str) -> Host:
         return _pick(self.all(), name)
 
     def add(self, host: Host) -> None:
-        if not re.fullmatch(r"\w[\w .-]{0,39}", host.name) or host.name != host.name.strip():
-            remedy = "Use up to 40 letters, digits, spaces, dots and dashes."
-            raise LongbrushError("bad_host_name", f"{host.name!r} cannot name a host.", remedy)
+        check_name(host.name)
         with self._changing() as hosts:
             if host.name.lower() in (LOCAL, *(other.name.lower() for other in hosts)):
                 message = f"There is already a host called {host.name}."
@@ -91,25 +87,14 @@ class HostStore:
 
     @contextmanager
     def _changing(self) -> Iterator[list[Host]]:
-        with self._lock:
-            hosts = self._read()
-            yield hosts
-            write_durably(
-                self._path, msgspec.json.format(msgspec.json.encode(_File(HOSTS_FORMAT, hosts)))
-            )
+        with self._file.changing() as content:
+            yield content.hosts
 
-    def _read(self) -> list[Host]:
-        try:
-            text = self._path.read_text("utf-8-sig")
-            if msgspec.json.decode(text, type=_Version).format > HOSTS_FORMAT:
-                message = f"{self._path} was written by a newer Longbrush."
-                raise LongbrushError("newer_hosts", message, "Update Longbrush to open it.")
-            return msgspec.json.decode(text, type=_File).hosts
-        except FileNotFoundError:
-            return []
-        except (msgspec.DecodeError, UnicodeError) as error:
-            message = f"The list of hosts, {self._path}, is damaged: {error}."
-            raise LongbrushError("bad_hosts", message, "Correct it, or move it away.") from error
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w .-]{0,39}", name) or name != name.strip():
+        remedy = "Use up to 40 letters, digits, spaces, dots and dashes."
+        raise LongbrushError("bad_host_name", f"{name!r} cannot name a host.", remedy)
 
 
 def _pick(hosts: list[Host], name: str) -> Host:

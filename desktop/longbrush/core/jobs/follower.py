@@ -37,12 +37,15 @@ class Follower:
         self._session.close(wait_s=3)
 
     def connect(self) -> None:
-        """Return once linked. The first failure is raised, and a later call tries again."""
+        """Return once linked, or if a rented machine is on its way. The first failure is raised,
+        and a later call tries again."""
         if self.status.error:
             self._session.nudge()
         while self.status.phase != Phase.ONLINE:
             event = self._next_event()
             if isinstance(event, HostStatus) and event.error and event.phase != Phase.ONLINE:
+                if _is_starting(event):
+                    return
                 raise event.error
 
     def wait(
@@ -57,6 +60,9 @@ class Follower:
             match self._next_event():
                 case HostStatus(phase=Phase.NEEDS_HELP, error=LongbrushError() as error):
                     raise error
+                case HostStatus(phase=Phase.ASLEEP, error=LongbrushError() as error):
+                    if not error.problem.transient:
+                        raise _left(job, error.problem)
                 case HostStatus(phase=Phase.STOPPED):
                     raise _left(job, Problem("stopped", f"The agent on {job.host} was stopped."))
                 case JobStatus() as status if status.job == job.id and status.round >= job.round:
@@ -71,7 +77,8 @@ class Follower:
                     if not blocked:
                         well_at = time.monotonic()
             trouble = self.status.error.problem if self.status.error else blocked
-            if trouble and time.monotonic() - well_at > patience_s:
+            limit_s = patience_s * (10 if _is_starting(self.status) else 1)
+            if trouble and time.monotonic() - well_at > limit_s:
                 raise _left(job, trouble)
         return self._studio.library.jobs.find(job_id)
 
@@ -88,6 +95,10 @@ class Follower:
             self._on_event(event)
             return event
         return None
+
+
+def _is_starting(status: HostStatus) -> bool:
+    return status.phase == Phase.ASLEEP and bool(status.error and status.error.problem.transient)
 
 
 def _left(job: StoredJob, problem: Problem) -> LongbrushError:

@@ -20,7 +20,7 @@ from longbrush_agent.contract.protocol import JobStatus
 
 @dataclass(frozen=True)
 class Address:
-    hostname: str
+    hostname: str | None
     port: int | None
     user: str
 
@@ -28,6 +28,8 @@ class Address:
 def address_of(host: Host) -> Address:
     if host.is_local:
         return Address("localhost", None, getpass.getuser())
+    if not host.line:
+        return Address(None, None, "root")  # a rented machine that has yet to start
     from longbrush.core.hosts.route import resolve_route  # it imports paramiko
 
     target = resolve_route(host.line, Path(host.folder))[-1]
@@ -39,6 +41,7 @@ def add_host(
 ) -> list[str]:
     """Record a host without connecting to it. Return warnings about its SSH line."""
     host = Host(name, line.strip(), str(Path.cwd()), python or None, workdir or None)
+    parse_ssh_line(line)
     address_of(host)
     studio.hosts.add(host)
     return parse_ssh_line(line).warnings
@@ -48,6 +51,8 @@ def edit_host(
     studio: Studio, name: str, line: str, python: str | None, workdir: str | None
 ) -> list[str]:
     """Its jobs stay with it, which is what a pod that comes back on another port needs."""
+    _leave_rentals(studio, name)
+    parse_ssh_line(line)
     with studio.hosts.editing(name) as host:
         if (host.python, host.workdir) != (python or None, workdir or None):
             if host.workdir != (workdir or None) and studio.library.jobs.open(host.name):
@@ -68,6 +73,7 @@ def edit_host(
 def remove_host(studio: Studio, name: str, abandon_jobs: bool = False) -> None:
     """Nothing on the machine is touched, and a rented one goes on billing."""
     name = studio.hosts.get(name).name
+    _leave_rentals(studio, name)
     unfinished = studio.library.jobs.open(name)
     if unfinished and not abandon_jobs:
         message = f"{name} has {len(unfinished)} unfinished jobs, and may hold their only pictures."
@@ -78,6 +84,13 @@ def remove_host(studio: Studio, name: str, abandon_jobs: bool = False) -> None:
     studio.library.models.holdings.record(name, ())
     for job in unfinished:
         studio.library.jobs.close(job, JobState.CANCELLED)
+
+
+def _leave_rentals(studio: Studio, name: str) -> None:
+    if (rental := studio.clouds.book.read().of_host(name)) and rental.is_live:
+        message = f"{rental.name} is a machine that Longbrush has rented, and keeps track of."
+        remedy = f'To be rid of it, destroy it: `longbrush cloud destroy "{rental.name}"`.'
+        raise LongbrushError("rented_host", message, remedy)
 
 
 def trust_key(studio: Studio, offer: UnknownHostKeyError) -> None:

@@ -9,11 +9,12 @@ from enum import Enum, auto
 
 import msgspec
 
-from longbrush.core.hosts.connector import greeting
+from longbrush.core.hosts.connector import AsleepError, greeting
 from longbrush.core.hosts.link import Link
 from longbrush.core.hosts.stages import Stage
 from longbrush.core.jobs.courier import Courier
 from longbrush.core.jobs.reconcile import Reconciler
+from longbrush.core.jobs.renting.follow import Follow
 from longbrush.core.studio import Studio
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError, as_error
@@ -21,6 +22,7 @@ from longbrush_agent.contract.errors import LongbrushError, as_error
 BACKOFF_S = (0.1, 0.5, 1, 2, 4, 8, 15)
 STEADY_AFTER_S = 10  # a link that has lasted this long starts the back-off afresh
 REVIEW_INTERVAL_S = 0.25
+ASLEEP_INTERVAL_S = 1  # it costs only a look at the list of hosts
 log = logging.getLogger(__name__)
 
 
@@ -31,6 +33,7 @@ class Phase(Enum):
     RETRYING = auto()
     NEEDS_HELP = auto()  # trying again is no use until the user has done something
     STOPPED = auto()  # somebody stopped the agent on purpose
+    ASLEEP = auto()  # a rented machine is starting, stopped or destroyed
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ class HostSession:
         self._closing = threading.Event()
         self._nudged = threading.Event()
         self._courier = Courier(studio, host, self._closing)
+        self._follow = Follow(studio, host)
         self._thread = threading.Thread(target=self._run, name=f"session {host}", daemon=True)
         self._thread.start()
 
@@ -102,8 +106,12 @@ class HostSession:
                 self._connect_and_serve()
                 self._show(Phase.STOPPED)
             except Exception as cause:
+                error = self._follow.explain(as_error(cause))
+                if isinstance(error, AsleepError):
+                    self._show(Phase.ASLEEP, error)
+                    self._nudged.wait(ASLEEP_INTERVAL_S)
+                    continue
                 log.warning("%s", cause, exc_info=not isinstance(cause, LongbrushError))
-                error = as_error(cause)
                 steady = (
                     self._status.phase == Phase.ONLINE
                     and time.monotonic() - started_at > STEADY_AFTER_S
@@ -120,7 +128,7 @@ class HostSession:
                 self._show(Phase.CONNECTING, detail=stage)
 
         library, host = self._studio.library, self._status.host
-        if self._status.phase != Phase.RETRYING:
+        if self._status.phase not in (Phase.RETRYING, Phase.ASLEEP):
             self._show(Phase.CONNECTING)
         library.jobs.close_complete(host)
         hello = greeting(library.id, self._collect, self._previews)
@@ -150,6 +158,7 @@ class HostSession:
                     reconciler.take_result(result)
                     self._tell(LibraryChanged())
                 case p.JobStatus() as status:
+                    self._follow.note_speed(status, self._status.devices)
                     reconciler.take_status(status)
                     self._follow_up(status, reconciler)
                 case p.Progress() as progress:

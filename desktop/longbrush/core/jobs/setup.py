@@ -1,8 +1,8 @@
 """Setting a host up, and proving it with a picture whose right answer is known."""
 
+import dataclasses
 import io
 import time
-from dataclasses import dataclass
 
 import msgspec
 from PIL import Image, ImageStat
@@ -24,20 +24,21 @@ from longbrush_agent.contract.plan import Job
 TEST = Request("blue square on white", model=PRACTICE, seed=1)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class SetupResult:
     devices: tuple[p.Device, ...]
     picture: bytes
     seconds: float
 
 
-def set_up_host(studio: Studio, name: str, report: Report) -> SetupResult:
+def set_up_host(studio: Studio, name: str, report: Report, waking: bool = False) -> SetupResult:
     started_at, host = time.monotonic(), studio.hosts.get(name)
     # The test runs for a library of its own, so that its picture stays out of the user's.
     library = hash_bytes(f"test {studio.library.id}".encode())[:16]
     job = msgspec.structs.replace(draft_job(studio.library, TEST).job, library=library, priority=1)
     hello = greeting(library, collect=True)
-    with studio.connector.attach(host.name, hello, report, set_up=True) as link:
+    connector = dataclasses.replace(studio.connector, waking=waking)
+    with connector.attach(host.name, hello, report, set_up=True) as link:
         report(Stage.TEST, "Starting the engine")
         if not host.is_local:
             upload_files(link, job.files, lambda: True)

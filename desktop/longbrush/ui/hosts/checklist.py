@@ -1,23 +1,26 @@
 """The stages of a host's set-up, ticked off as they pass."""
 
+from collections.abc import Iterable
+
 from PySide6.QtWidgets import QGridLayout, QPlainTextEdit, QWidget
 
-from longbrush.core.hosts.stages import Stage
+from longbrush.core.hosts.stages import SETUP_STAGES, Stage
 from longbrush.ui.theme import STEP, icon
 from longbrush.ui.widgets import OneLine, Section, column, icon_label, label, named
 
 
 class Checklist(QWidget):
-    def __init__(self) -> None:
+    def __init__(self, stages: Iterable[Stage] = SETUP_STAGES) -> None:
         super().__init__()
+        self._stages = list(stages)
         self._current: Stage | None = None
-        self._marks = {stage: icon_label("waiting") for stage in Stage}
-        self._details = {stage: OneLine("muted") for stage in Stage}
+        self._marks = {stage: icon_label("waiting") for stage in self._stages}
+        self._details = {stage: OneLine("muted") for stage in self._stages}
         self.log = named(QPlainTextEdit(readOnly=True, maximumBlockCount=2000), "Log")
         self.log.setFixedHeight(120)
         grid = QGridLayout()
         grid.setSpacing(3 * STEP)
-        for at, stage in enumerate(Stage):
+        for at, stage in enumerate(self._stages):
             for place, widget in enumerate(
                 (self._marks[stage], label(stage), self._details[stage])
             ):
@@ -29,13 +32,13 @@ class Checklist(QWidget):
 
     def start(self) -> None:
         self._current = None
-        for stage in Stage:
+        for stage in self._stages:
             self._mark(stage, "waiting")
             self._details[stage].setText("")
 
     def report(self, stage: Stage, detail: str) -> None:
         if stage != self._current:
-            for earlier in list(Stage)[: list(Stage).index(stage)]:
+            for earlier in self._stages[: self._stages.index(stage)]:
                 self._mark(earlier, "done")
             self._current = stage
             self._mark(stage, "working")
@@ -45,7 +48,7 @@ class Checklist(QWidget):
             self.log.appendPlainText(f"  {detail}")
 
     def end(self, mark: str) -> None:
-        self._mark(self._current or Stage.CONNECT, mark)
+        self._mark(self._current or self._stages[0], mark)
 
     def _mark(self, stage: Stage, name: str) -> None:
         self._marks[stage].setPixmap(icon(name).pixmap(16))

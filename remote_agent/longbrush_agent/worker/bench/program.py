@@ -25,7 +25,14 @@ log = logging.getLogger(__name__)
 
 
 class Bench(Pipe):
-    def __init__(self, folder: Path, log_file: Path, store_path: Callable[[str], Path]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        log_file: Path,
+        store_path: Callable[[str], Path],
+        show_busy: Callable[[], None],
+    ) -> None:
+        self._show_busy = show_busy
         self._folder, self._log, self._store_path = folder, log_file, store_path
         self._requests: queue.SimpleQueue[Prepare | TimePeer] = queue.SimpleQueue()
         self._heard_at = time.monotonic()
@@ -55,6 +62,7 @@ class Bench(Pipe):
                 self.write(MARKER)
                 self.send(p.Welcome(p.PROTOCOL_VERSION, build_hash(), os.getpid()))
             case p.Ping(number):
+                self._show_busy()
                 self.send(p.Pong(number))
             case p.Stop():
                 self._cleanup.close()

@@ -2,15 +2,11 @@
 
 import contextlib
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from longbrush.core import vault
 from longbrush.core.text import decode_text
-from longbrush_agent.contract.errors import LongbrushError
-
-_TOKEN = re.compile(r"[\w.-]{1,1000}", re.A)  # nothing that could break out of an HTTP header
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,7 @@ def hub_home() -> Path:
 
 class Tokens:
     def __init__(self) -> None:
-        self._memory: dict[Site, str] = {}
+        self._locker = vault.Locker()
 
     def get(self, site: Site) -> str:
         return self._find(site)[0]
@@ -70,32 +66,20 @@ class Tokens:
 
     def keep(self, site: Site, token: str) -> bool:
         """False if there is no keyring, so that it lasts only as long as this process."""
-        token = token.strip("\ufeff \t\r\n\"'").removeprefix("Bearer ")
-        if not _TOKEN.fullmatch(token):
-            message = f"That is not a {site.title} token: one has only letters and digits."
-            raise LongbrushError("bad_value", message, f"Copy it from {site.token_page}.")
-        self._memory.pop(site, None)
-        if not (kept := vault.write(_entry(site), token)):
-            self._memory[site] = token
-        return kept
+        token = vault.tidy_token(token, f"{site.title} token", site.token_page)
+        return self._locker.keep(_entry(site), token)
 
     def forget(self, site: Site) -> None:
-        self._memory.pop(site, None)
-        vault.erase(_entry(site))
+        self._locker.forget(_entry(site))
 
     def _find(self, site: Site) -> tuple[str, str]:
-        places = {
-            "memory": self._memory.get(site),
-            "the keyring": vault.read(_entry(site)),
-            site.token_variable: os.environ.get(site.token_variable),
-        }
-        if site == HUGGING_FACE:
+        found = self._locker.find(_entry(site), site.token_variable)
+        if site == HUGGING_FACE and not found[0]:
             with contextlib.suppress(OSError):
-                places["Hugging Face's own tools"] = decode_text(
-                    (hub_home() / "token").read_bytes()
-                )
-        found = ((text.strip(), place) for place, text in places.items() if text)
-        return next((pair for pair in found if _TOKEN.fullmatch(pair[0])), ("", ""))
+                token = decode_text((hub_home() / "token").read_bytes()).strip()
+                if vault.TOKEN.fullmatch(token):
+                    return token, "Hugging Face's own tools"
+        return found
 
 
 def _entry(site: Site) -> str:

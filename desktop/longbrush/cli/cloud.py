@@ -1,0 +1,288 @@
+"""The `cloud` commands. What imports httpx or paramiko is imported where it is used."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from msgspec.structs import replace
+
+from longbrush.cli import cloud_views as views
+from longbrush.cli.progress import stage_reporter
+from longbrush.cli.shell import JsonFlag, Shell, YesFlag, command
+from longbrush.core.clouds.accounts import company_named
+from longbrush.core.clouds.columns import columns_for
+from longbrush.core.clouds.offers import Limits, Offer, rates_of
+from longbrush.core.clouds.ranking import Need
+from longbrush.core.clouds.workloads import Work
+from longbrush.core.jobs.renting import shop, wording
+from longbrush_agent.contract.errors import LongbrushError, Problem
+
+if TYPE_CHECKING:
+    from longbrush.core.jobs.renting.launch import Launch
+
+app = typer.Typer(help="Rent GPUs from RunPod and Vast.ai.", no_args_is_help=True)
+Name = Annotated[str, typer.Argument(help="The machine's name.")]
+WorkOption = Annotated[Work, typer.Option(help="What it is for.")]
+Model = Annotated[str | None, typer.Option(help="One of your models, or a family such as sdxl.")]
+ProviderOption = Annotated[str | None, typer.Option(help="Only runpod, or only vast.")]
+Disk = Annotated[int | None, typer.Option(help="Gigabytes for models and pictures.")]
+VolumeFlag = Annotated[
+    bool,
+    typer.Option("--volume", help="Use a disk that outlives the machine: yours, or a new one."),
+]
+Idle = Annotated[float | None, typer.Option(help="Minutes without work before it stops itself.")]
+Cap = Annotated[float | None, typer.Option(help="Dollars at which it stops itself.")]
+Destroy = Annotated[
+    bool | None,
+    typer.Option(
+        "--then-destroy/--then-stop", help="What it does at a limit, if it holds no picture."
+    ),
+]
+Wait = Annotated[float, typer.Option(min=0.01, help="Minutes to wait for it to start.")]
+
+
+def _need(shell: Shell, work: Work, model: str | None, disk: int | None, volume: bool) -> Need:
+    terms = shop.usual_terms(workload := shop.workload_of(shell.studio, model), volume)
+    return Need(work, workload, terms if disk is None else replace(terms, disk_gb=disk))
+
+
+def _limits(old: Limits, idle: float | None, cap: float | None, destroy: bool | None) -> Limits:
+    given = {"idle_minutes": idle, "cap": cap, "destroy": destroy}
+    limits = replace(old, **{key: value for key, value in given.items() if value is not None})
+    limits.check()
+    return limits
+
+
+@app.command()
+def key(
+    provider: Annotated[str, typer.Argument(help="runpod or vast.")],
+    forget: Annotated[bool, typer.Option("--forget", help="Take it out of the keyring.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check an API key, which is typed or piped in, and keep it in the keyring."""
+    with command(as_json) as shell:
+        company, clouds = company_named(provider), shell.studio.clouds
+        if forget:
+            clouds.accounts.forget(company)
+            live = [
+                r.name
+                for r in clouds.book.read().rentals
+                if r.is_live and r.provider == company.key
+            ]
+            shell.warn(
+                *(f"{name} goes on billing, and Longbrush cannot stop it now." for name in live)
+            )
+        elif not clouds.sign_in(company, shell.read_hidden(f"{company.title} API key")):
+            message = "The key works, but this computer has no keyring to keep it in."
+            raise LongbrushError("no_keyring", message, f"Set {company.variable} instead.")
+        shell.answer = {"provider": company.key, "kept": not forget}
+        shell.lines = ["Forgot the key." if forget else "The key works, and is in the keyring."]
+
+
+@app.command()
+def offers(
+    work: WorkOption = Work.INTERACTIVE,
+    model: Model = None,
+    provider: ProviderOption = None,
+    disk: Disk = None,
+    volume: VolumeFlag = False,
+    sort: Annotated[str | None, typer.Option(help="A column, in place of value.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many to show.")] = 15,
+    as_json: JsonFlag = False,
+) -> None:
+    """Rank the GPUs that are free now by their value for your work."""
+    with command(as_json) as shell:
+        need = _need(shell, work, model, disk, volume)
+        orders = {column.name: column.order for column in columns_for(need)}
+        if sort and sort not in orders:
+            remedy = f"Choose one of: {', '.join(orders)}."
+            raise LongbrushError("bad_value", f"There is no column {sort}.", remedy)
+        ranking, warnings = shop.find_offers(
+            shell.studio, need, provider and company_named(provider).key
+        )
+        shell.warn(*warnings)
+        choices = sorted(ranking.choices, key=orders[sort]) if sort else ranking.choices
+        views.show_offers(shell, ranking, choices[:limit])
+
+
+@app.command()
+def rent(
+    offer_id: Annotated[
+        str | None,
+        typer.Argument(metavar="[OFFER]", help="From `cloud offers`; or the recommended."),
+    ] = None,
+    work: WorkOption = Work.INTERACTIVE,
+    model: Model = None,
+    provider: ProviderOption = None,
+    disk: Disk = None,
+    volume: VolumeFlag = False,
+    name: Annotated[str | None, typer.Option(help="Its name as a host.")] = None,
+    idle_minutes: Idle = None,
+    cap: Cap = None,
+    destroy: Destroy = None,
+    max_price: Annotated[float | None, typer.Option(help="Refuse a dearer hour.")] = None,
+    wait_minutes: Wait = 15,
+    yes: YesFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Rent a machine, set it up and test it. It bills from now on."""
+    from longbrush.core.jobs.renting.booking import Booking
+    from longbrush.core.jobs.renting.launch import Launch, UnfitError
+
+    with command(as_json) as shell:
+        need, limits = (
+            _need(shell, work, model, disk, volume),
+            _limits(Limits(), idle_minutes, cap, destroy),
+        )
+        only = provider and company_named(provider).key
+        offer = _choose(shell, offer_id, need, only)
+        _agree(shell, offer, need, limits, max_price, yes)
+        try:
+            _run(
+                shell,
+                Launch.new(shell.studio, Booking(offer, need.terms, limits, name)),
+                wait_minutes,
+            )
+        except UnfitError as error:
+            problem = error.problem
+            if choices := shop.find_offers(shell.studio, need, only, fresh=True)[0].choices:
+                shell.answer["next"] = views.offer_summary(choices[0])
+                line = f"`longbrush cloud rent {choices[0].offer.id}`"
+                advice = f"The next best is {choices[0].title}: {line}."
+                problem = replace(problem, remedy=f"{problem.remedy} {advice}")
+            raise LongbrushError.of(problem) from error
+
+
+def _choose(shell: Shell, offer_id: str | None, need: Need, provider: str | None) -> Offer:
+    if offer_id and not need.terms.volume and (shown := shop.shown_offer(shell.studio, offer_id)):
+        return shown
+    ranking, warnings = shop.find_offers(shell.studio, need, provider)
+    shell.warn(*warnings)
+    if offer_id and (shown := shop.shown_offer(shell.studio, offer_id)):
+        return shown
+    if offer_id or not ranking.choices:
+        message = f"There is no offer {offer_id} now." if offer_id else "There is nothing to rent."
+        raise LongbrushError(
+            "no_capacity", message, "`longbrush cloud offers` lists those there are."
+        )
+    shell.say(ranking.reason)
+    return ranking.choices[0].offer
+
+
+def _agree(
+    shell: Shell, offer: Offer, need: Need, limits: Limits, most: float | None, yes: bool
+) -> None:
+    shell.say(f"{offer.gpu}, {offer.vram_gb:g} GB, on {company_named(offer.provider).title}")
+    for what, price in wording.price_lines(offer, need.terms):
+        shell.say(f"  {what}: {price}")
+    shell.say(f"  {wording.promise(limits)}")
+    if most is not None and not rates_of(offer, need.terms).running <= most:
+        raise LongbrushError(
+            "too_dear", f"That is more than ${most:g} an hour.", "Nothing was rented."
+        )
+    shell.agree("Rent it?", yes)
+
+
+def _run(shell: Shell, launch: "Launch", wait_minutes: float) -> None:
+    book = shell.studio.clouds.book
+    name = book.get(launch.label).name
+    remedy = f'`longbrush cloud start "{name}"` goes on with it, and `cloud destroy` ends it.'
+    shell.interrupted = Problem("interrupted", f"Interrupted. {name} may be billing.", remedy)
+    try:
+        result = launch.run(stage_reporter(shell), wait_minutes)
+    finally:
+        shell.answer |= views.rental_summary(book.get(launch.label))
+    shell.warn(*filter(None, (device.warning for device in result.devices)))
+    views.show_rental(shell, book.get(launch.label))
+    shell.lines.append(f'Draw on it with --host "{name}".')
+
+
+@app.command()
+def start(name: Name, cap: Cap = None, wait_minutes: Wait = 15, as_json: JsonFlag = False) -> None:
+    """Start a stopped machine, or go on with a start that was interrupted."""
+    from longbrush.core.jobs.renting import control
+    from longbrush.core.jobs.renting.launch import Launch
+
+    with command(as_json) as shell:
+        rental = shell.studio.clouds.book.find(name)
+        if cap is not None:
+            control.set_limits(shell.studio, rental.label, replace(rental.limits, cap=cap))
+        _run(shell, Launch.again(shell.studio, rental.label), wait_minutes)
+
+
+@app.command()
+def stop(name: Name, as_json: JsonFlag = False) -> None:
+    """Stop a machine. Its disk is kept with its models and pictures, and is still billed."""
+    from longbrush.core.jobs.renting import control
+
+    with command(as_json) as shell:
+        views.show_rental(
+            shell, control.stop(shell.studio, shell.studio.clouds.book.find(name).label)
+        )
+
+
+@app.command("destroy")
+def destroy_one(
+    name: Annotated[str, typer.Argument(help="A machine's name, or a volume's.")],
+    force: Annotated[bool, typer.Option("--force", help="Give up what is only there.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Destroy a machine with its disk, or delete a volume. That ends its bill."""
+    from longbrush.core.jobs.renting import control
+
+    with command(as_json) as shell:
+        book = shell.studio.clouds.book
+        volume = next(
+            (v for v in book.read().volumes if v.is_live and v.name.lower() == name.lower()), None
+        )
+        if volume is None:
+            views.show_rental(shell, control.destroy(shell.studio, book.find(name).label, force))
+            return
+        shell.agree(
+            f"Delete {volume.name}, with the models and any pictures on it?", force, "--force"
+        )
+        control.delete_volume(shell.studio, volume.label)
+        shell.answer, shell.lines = {"name": volume.name}, [f"{volume.name} is deleted."]
+
+
+@app.command()
+def limits(
+    name: Name,
+    idle_minutes: Idle = None,
+    cap: Cap = None,
+    destroy: Destroy = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Change when a machine stops itself."""
+    from longbrush.core.jobs.renting import control
+
+    with command(as_json) as shell:
+        rental = shell.studio.clouds.book.find(name)
+        wanted = _limits(rental.limits, idle_minutes, cap, destroy)
+        shell.warn(*control.set_limits(shell.studio, rental.label, wanted))
+        views.show_rental(shell, shell.studio.clouds.book.get(rental.label))
+        shell.lines.append(f"{wording.promise(wanted)}.")
+
+
+@app.command("list")
+def list_rentals(
+    everything: Annotated[bool, typer.Option("--all", help="Destroyed ones too.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what you rent, asking the providers and looking for forgotten machines."""
+    from longbrush.core.jobs.renting.review import review
+
+    with command(as_json) as shell:
+        shell.warn(*review(shell.studio))
+        pages = shell.studio.clouds.book.read()
+        rentals = [each for each in pages.rentals if each.is_live or everything]
+        views.show_rentals(shell, rentals, [each for each in pages.volumes if each.is_live])
+
+
+@app.command()
+def ledger(as_json: JsonFlag = False) -> None:
+    """Show what was spent, by day and machine."""
+    from longbrush.core.jobs.renting.review import review
+
+    with command(as_json) as shell:
+        shell.warn(*review(shell.studio, everywhere=False))
+        views.show_ledger(shell)

@@ -1,0 +1,118 @@
+"""How the `cloud` commands show offers, machines and the ledger."""
+
+import dataclasses
+import time
+
+import msgspec
+
+from longbrush.cli.shell import Shell, table
+from longbrush.core.clouds.columns import LEGEND, columns_for
+from longbrush.core.clouds.offers import HOURS_A_MONTH, dollars
+from longbrush.core.clouds.ranking import Choice, Ranking
+from longbrush.core.clouds.rental import Rental, Volume
+from longbrush.core.jobs.renting import wording
+
+
+def offer_summary(choice: Choice) -> dict[str, object]:
+    offer, rates = choice.offer, choice.rates
+    facts = ("id", "provider", "gpu", "vram_gb", "tier", "place", "interruptible", "billing")
+    return {name: getattr(offer, name) for name in (*facts, "down_per_gb", "up_per_gb")} | {
+        "price": choice.hourly,
+        "gpu_price": offer.price,
+        "stopped_per_month": (rates.stopped_storage + rates.volume) * HOURS_A_MONTH,
+        "seconds_per_image": choice.seconds,
+        "measured": choice.measured,
+        "images_per_dollar": choice.per_dollar,
+        "first_image_seconds": choice.first_s,
+        "first_image_dollars": choice.first_dollars,
+        "note": choice.note,
+    }
+
+
+def show_offers(shell: Shell, ranking: Ranking, choices: list[Choice]) -> None:
+    columns = columns_for(ranking.need)
+    best = ranking.choices[0].offer.id if ranking.choices else None
+    shell.answer = {"offers": [*map(offer_summary, choices)], "unit": ranking.need.unit}
+    shell.answer |= {"recommended": best, "reason": ranking.reason}
+    if best:
+        rows = [[c.offer.id, *(column.text(c) for column in columns)] for c in choices]
+        notes = [f"{each.offer.id}: {each.note}" for each in choices if each.note]
+        shell.lines = [
+            *table([["OFFER", *(column.title.upper() for column in columns)], *rows]),
+            *("", f"For {ranking.need.basis}. {LEGEND}", *notes),
+            *("", f"Recommended: {best}. {ranking.reason}"),
+        ]
+
+
+def rental_summary(rental: Rental) -> dict[str, object]:
+    guard = wording.guard_words(rental)
+    return {
+        "name": rental.name,
+        "provider": rental.provider,
+        "id": rental.ref or None,
+        "gpu": rental.offer.gpu,
+        "state": wording.state_words(rental),
+        "price": rental.rates.running,
+        "dollars_per_hour": rental.rate,
+        "spent": rental.spent(),
+        "billed": rental.billed,
+        "limits": msgspec.to_builtins(rental.limits),
+        "auto_stop": {True: "on", None: "unconfirmed", False: "failing"}[guard.sure],
+        "note": rental.note,
+    }
+
+
+def show_rental(shell: Shell, rental: Rental) -> None:
+    shell.answer |= rental_summary(rental)
+    facts = (wording.rate_words(rental), wording.spend_words(rental))
+    state = f"{rental.name}, {wording.machine_words(rental)}, is {wording.state_words(rental)}"
+    shell.lines = [f"{state}: {', '.join(filter(None, facts))}. {rental.note}".strip()]
+    _tell_of_guard(shell, rental)
+
+
+def _tell_of_guard(shell: Shell, rental: Rental) -> None:
+    if rental.state.is_on and not (guard := wording.guard_words(rental)).sure:
+        shell.warn(f"{rental.name}: {guard.short}. {guard.long}")
+
+
+def show_rentals(shell: Shell, rentals: list[Rental], volumes: list[Volume]) -> None:
+    rows = [["NAME", "WHAT", "STATE", "PRICE", "SO FAR", ""]]
+    for each in rentals:
+        _tell_of_guard(shell, each)
+        state, rate = wording.state_words(each), wording.rate_words(each)
+        remark = wording.guard_words(each).short if each.state.is_on else each.note
+        rows.append(
+            [each.name, wording.machine_words(each), state, rate, wording.spend_words(each), remark]
+        )
+    for volume in volumes:
+        monthly = f"{dollars(volume.rate * HOURS_A_MONTH)} a month"
+        rows.append(
+            [
+                volume.name,
+                wording.volume_words(volume),
+                "kept",
+                monthly,
+                dollars(volume.spent()),
+                "",
+            ]
+        )
+    shell.answer = {
+        "machines": [*map(rental_summary, rentals)],
+        "volumes": [
+            {"name": v.name, "provider": v.provider, "size_gb": v.size_gb, "place": v.place}
+            | {"dollars_per_hour": v.rate, "spent": v.spent()}
+            for v in volumes
+        ],
+    }
+    shell.lines = table(rows) if rows[1:] else ["Nothing is rented."]
+
+
+def show_ledger(shell: Shell) -> None:
+    from longbrush.core.clouds.ledger import HEADINGS, ledger
+
+    lines = ledger(shell.studio.clouds.book.read(), time.time())
+    total = sum(line.dollars for line in lines)
+    days = [dataclasses.asdict(e) | {"day": str(e.day), "dollars": e.dollars} for e in lines]
+    shell.answer = {"ledger": days, "dollars": total}
+    rows = [[*map(str.upper, HEADINGS)], *(line.cells() for line in lines)]
+    shell.lines = [*table(rows), f"In all: {dollars(total)}."] if lines else ["Nothing was spent."]

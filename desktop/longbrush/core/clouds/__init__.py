@@ -1,0 +1,1 @@
+"""Providers, rentals and costs."""

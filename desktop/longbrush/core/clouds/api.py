@@ -1,0 +1,144 @@
+"""Requests to a provider. Replies are read tolerantly: their documents lag behind them."""
+
+import contextlib
+import functools
+import math
+import re
+import ssl
+import time
+from typing import Any
+
+import httpx
+import msgspec
+
+from longbrush.core.clouds.accounts import Company
+from longbrush_agent.contract.errors import LongbrushError, printable
+
+TIMEOUT_S = 30
+PAUSES_S = (1, 2, 5, 8)  # Vast.ai's longest gap between two calls is 5.5 s
+MAX_PAUSE_S = 30
+
+
+class RefusalError(LongbrushError):
+    """The provider has answered, and has done nothing."""
+
+    def __init__(self, error: LongbrushError, status: int, detail: str) -> None:
+        problem = error.problem
+        super().__init__(problem.code, problem.message, problem.remedy, transient=problem.transient)
+        self.status, self.detail = status, detail
+
+
+@functools.cache
+def _trust() -> ssl.SSLContext:
+    return httpx.create_ssl_context()  # reading the certificates takes longer than a request
+
+
+class Api:
+    def __init__(self, company: Company, key: str) -> None:
+        self._company, self._key = company, key
+
+    def call(
+        self, method: str, path: str, body: object = None, *, once: bool = False, **query: Any
+    ) -> dict[str, Any]:
+        """With `once`, it is repeated only where the provider has said that it did nothing."""
+        for pause_s in (*PAUSES_S, None):
+            reply = None
+            try:
+                reply = self._send(method, path, body, query)
+                return self._read(reply)
+            except LongbrushError as error:
+                is_safe = isinstance(error, RefusalError) or not once
+                is_brief = reply is not None or pause_s == PAUSES_S[0]  # or we are offline
+                if pause_s is None or not (error.problem.transient and is_safe and is_brief):
+                    raise
+                wished_s = number(reply.headers.get("Retry-After"), pause_s) if reply else pause_s
+                if wished_s > MAX_PAUSE_S:
+                    raise
+                time.sleep(wished_s)
+        raise AssertionError
+
+    def odd(self, what: str) -> LongbrushError:
+        message = f"{self._company.title} answered with {what}."
+        return LongbrushError("bad_reply", message, "Try again in a minute.", transient=True)
+
+    def rows(self, answer: dict[str, Any], key: str) -> list[dict[str, Any]]:
+        """A list that is absent is never taken for an empty one."""
+        if not isinstance(rows := answer.get(key), list):
+            raise self.odd(f"no list of {key}")
+        return [row for row in rows if isinstance(row, dict)]
+
+    def _send(self, method: str, path: str, body: object, query: Any) -> httpx.Response:
+        headers = {"User-Agent": "longbrush", "Authorization": f"Bearer {self._key}"}
+        try:
+            return httpx.request(
+                method,
+                self._company.address + path,
+                params={name: value for name, value in query.items() if value is not None},
+                json=body,
+                headers=headers,
+                timeout=TIMEOUT_S,
+                verify=_trust(),
+            )
+        except (httpx.HTTPError, httpx.InvalidURL) as cause:
+            why = self._plain(str(cause) or type(cause).__name__)
+            message = f"{self._company.title} cannot be reached: {why}."
+            error = LongbrushError("offline", message, "Check your connection.", transient=True)
+            unsent = isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
+            raise (RefusalError(error, 0, why) if unsent else error) from None
+
+    def _read(self, reply: httpx.Response) -> dict[str, Any]:
+        answer, status = None, reply.status_code
+        with contextlib.suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            answer = msgspec.json.decode(reply.content) if status != 204 else {}
+        if status >= 500:
+            raise self.odd(f"an error of its own ({status})")
+        if not isinstance(answer, dict):
+            if status != 429:  # a firewall's page, or a hotel's: its status says nothing
+                raise self.odd(f"a web page or other text ({status}), in place of data")
+            answer = {}
+        if reply.is_success and answer.get("success") is not False:
+            return answer
+        words = (answer.get(key) for key in ("error", "msg", "detail", "errors"))
+        detail = self._plain(" ".join(str(each) for each in words if each) or f"status {status}")
+        raise RefusalError(self._refusal(status, detail), status, detail)
+
+    def _refusal(self, status: int, detail: str) -> LongbrushError:
+        company, title = self._company, self._company.title
+        if "search_quota_exceeded" in detail:
+            message = f"{title} allows you no more searches today."
+            return LongbrushError("quota", message, "Its count starts again at midnight UTC.")
+        if status == 429:
+            message = f"{title} says that it is asked too often."
+            return LongbrushError("too_often", message, "Try again in a minute.", transient=True)
+        if status == 401 or re.search("auth_error|invalid user key", detail, re.I):
+            remedy = f"Make a key that may manage machines at {company.key_page}."
+            return LongbrushError("bad_key", f"{title} does not accept that API key.", remedy)
+        if status == 402 or re.search("insufficient.(credit|balance)|lacks credit", detail, re.I):
+            message = f"Your {title} account has too little credit."
+            return LongbrushError("no_credit", message, f"Add some at {company.credit_page}.")
+        remedy = f"Check the key's permissions at {company.key_page}." if status == 403 else ""
+        return LongbrushError("refused", f"{title} refused: {detail}.", remedy)
+
+    def _plain(self, words: str) -> str:
+        return text(words.replace(self._key, "…"), 300).rstrip(".")
+
+
+def text(value: object, limit: int = 60) -> str:
+    return " ".join(printable(str("" if value is None else value)).split())[:limit]
+
+
+def number(value: Any, otherwise: float = 0) -> float:
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(found := float(value)) and found >= 0:
+            return found
+    return otherwise
+
+
+def inner(value: Any, *keys: str | int) -> Any:
+    """What lies at the end of these keys, or None."""
+    for key in keys:
+        try:
+            value = value[key]
+        except (LookupError, TypeError):
+            return None
+    return value

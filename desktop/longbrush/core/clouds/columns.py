@@ -1,0 +1,101 @@
+"""The columns of a table of offers."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.clouds.offers import HOURS_A_MONTH, dollars
+from longbrush.core.clouds.ranking import Choice, Need
+
+LEGEND = "~ marks an estimate; other speeds were measured on your own jobs."
+
+
+class Column(NamedTuple):
+    """`order` sorts the best first."""
+
+    name: str
+    title: str
+    meaning: str
+    text: Callable[[Choice], str]
+    order: Callable[[Choice], float | str]
+
+
+def _speed(choice: Choice, value: float | None, form: str) -> str:
+    return "?" if value is None else "~" * (not choice.measured) + form.format(value)
+
+
+def _kept(choice: Choice) -> float:
+    return (choice.rates.stopped_storage + choice.rates.volume) * HOURS_A_MONTH
+
+
+def _traffic(choice: Choice) -> float:
+    return max(choice.offer.down_per_gb, choice.offer.up_per_gb)
+
+
+def _where(choice: Choice) -> str:
+    return f"{COMPANIES[choice.offer.provider].title} {choice.offer.tier.lower()}"
+
+
+def columns_for(need: Need) -> list[Column]:
+    unit = need.unit
+    return [
+        Column("gpu", "GPU", "The card.", lambda c: c.offer.gpu, lambda c: c.offer.gpu),
+        Column("where", "Where", "The provider, and its kind of machine.", _where, _where),
+        Column(
+            "vram",
+            "VRAM",
+            "The card's memory.",
+            lambda c: f"{c.offer.vram_gb:g} GB",
+            lambda c: -c.offer.vram_gb,
+        ),
+        Column(
+            "price",
+            "An hour",
+            "While it runs, with its disk.",
+            lambda c: dollars(c.hourly),
+            lambda c: c.hourly,
+        ),
+        Column(
+            "speed",
+            f"s/{unit}",
+            f"Seconds for a {unit}.",
+            lambda c: _speed(c, c.seconds, "{:.2f}" if (c.seconds or 0) < 1 else "{:.1f}"),
+            lambda c: c.seconds or math.inf,
+        ),
+        Column(
+            "yield",
+            f"{unit.title()}s/$",
+            f"{unit.title()}s for a dollar, with no pause between them.",
+            lambda c: _speed(c, c.per_dollar, "{:,.0f}"),
+            lambda c: -(c.per_dollar or 0),
+        ),
+        Column(
+            "billing",
+            "Billed by",
+            "The unit of time.",
+            lambda c: c.offer.billing,
+            lambda c: c.offer.billing,
+        ),
+        Column(
+            "storage",
+            "Stopped",
+            "Its disk, for a month.",
+            lambda c: f"{dollars(_kept(c))}/mo",
+            _kept,
+        ),
+        Column(
+            "traffic",
+            "Traffic",
+            "For a gigabyte, in the dearer direction.",
+            lambda c: f"{dollars(_traffic(c))}/GB" if _traffic(c) else "free",
+            _traffic,
+        ),
+        Column(
+            "start",
+            "To start",
+            f"The time and the cost before the first {unit}, with the model's download.",
+            lambda c: f"~{c.first_s / 60:.0f} min, {dollars(c.first_dollars)}",
+            lambda c: c.first_s,
+        ),
+    ]

@@ -1,0 +1,71 @@
+"""The boot hook, which arms the watchdog before anything else has reached the machine."""
+
+import ast
+import base64
+import functools
+import gzip
+
+import msgspec
+
+from longbrush.core.clouds.rental import Rental
+from longbrush_agent.contract.build import PACKAGE
+
+WORK = "/workspace/longbrush"
+TERMS, PROOF = "LONGBRUSH_TERMS", "LONGBRUSH_PROOF"
+MAX_HOOK_CHARS = 4048  # Vast.ai's limit
+
+
+class _Bare(ast.NodeTransformer):
+    """Drops what only readers and type checkers need."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
+        return None if isinstance(node.value, ast.Constant) else node
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.returns = None
+        for argument in node.args.args:
+            argument.annotation = None
+        return self.generic_visit(node)
+
+
+@functools.cache
+def boot_hook() -> str:
+    """One line of shell with no quote in it, since providers pass it through shells of their own.
+    It can be run again: a second watchdog sees the first, and leaves."""
+    tree = _Bare().visit(ast.parse((PACKAGE / "watchdog.py").read_text("utf-8")))
+    source = ast.unparse(tree).replace("    ", "\t")
+    packed = base64.b64encode(gzip.compress(source.encode(), mtime=0)).decode()
+    return (
+        f"(mkdir -p ~/.longbrush; cd ~/.longbrush; echo {packed}|base64 -d|gunzip >w.$$;"
+        " mv w.$$ watchdog.py; PATH=$PATH:/venv/main/bin:/opt/conda/bin;"
+        " until setsid python3 -I watchdog.py; do sleep 5; done) </dev/null >/dev/null 2>&1 &"
+    )
+
+
+def limits_text(rental: Rental) -> str:
+    return msgspec.json.encode(_limits(rental)).decode()
+
+
+def terms_text(rental: Rental, api: str) -> str:
+    """What the watchdog is told, as letters and digits."""
+    rates, offer = rental.rates, rental.offer
+    terms = {
+        "label": rental.label,
+        "provider": offer.provider,
+        "api": api,
+        "work": WORK,
+        "at": rental.created_at,
+        "rate": rates.running,
+        "stopped": rates.stopped_storage,
+        "fees": [offer.down_per_gb, offer.up_per_gb],
+        "volume": rental.terms.volume,
+        "limits": _limits(rental),
+    }
+    text = msgspec.json.encode(terms)
+    return base64.b32encode(text.ljust(-(-len(text) // 5) * 5)).decode()  # so that no = is added
+
+
+def _limits(rental: Rental) -> dict[str, float]:
+    limits = rental.limits
+    destroy = limits.destroy or not rental.was_ready  # it holds nothing that is worth its storage
+    return {"idle_s": limits.idle_minutes * 60, "cap": limits.cap, "destroy": destroy}

@@ -1,0 +1,102 @@
+"""What was spent, by day and machine. It is reckoned here, and corrected by the provider's bill."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+
+from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.clouds.book import Pages
+from longbrush.core.clouds.offers import dollars
+from longbrush.core.clouds.rental import Doubt, Machine, Rental, State
+
+HEADINGS = ("Day", "Machine", "What", "Hours", "GPU", "Storage", "Traffic", "In all")
+UNSEEN_S = 120  # a longer wait between two looks leaves the time of a stop in doubt
+BILLING_LAG_S = 2 * 3600
+
+
+@dataclass
+class Line:
+    day: date
+    name: str
+    provider: str
+    gpu: str
+    gpu_hours: float = 0
+    gpu_dollars: float = 0
+    storage_dollars: float = 0
+    traffic_dollars: float = 0
+
+    @property
+    def dollars(self) -> float:
+        return self.gpu_dollars + self.storage_dollars + self.traffic_dollars
+
+    def cells(self) -> list[str]:
+        amounts = (self.gpu_dollars, self.storage_dollars, self.traffic_dollars, self.dollars)
+        what = f"{self.gpu or 'Storage'} on {COMPANIES[self.provider].title}"
+        hours = f"{self.gpu_hours:.2f}" if self.gpu_hours else "–"
+        return [str(self.day), self.name, what, hours, *(dollars(a) if a else "–" for a in amounts)]
+
+
+def ledger(pages: Pages, now: float) -> list[Line]:
+    """The newest day first. Days are this computer's."""
+    lines: list[Line] = []
+    for each in (*pages.rentals, *pages.volumes):
+        gpu = each.offer.gpu if isinstance(each, Rental) else ""
+        sums: dict[date, list[float]] = defaultdict(lambda: [0, 0, 0, 0])
+        for mark, end in each.spans(now):
+            for day, hours in _days(mark.at, end) if mark.gpu or mark.storage else ():
+                for at, rate in enumerate((bool(mark.gpu), mark.gpu, mark.storage)):
+                    sums[day][at] += hours * rate
+        for moment, amount in each.extras:
+            sums[date.fromtimestamp(moment)][3] += amount
+        lines += [Line(day, each.name, each.provider, gpu, *row) for day, row in sums.items()]
+    return sorted(lines, key=lambda line: line.day, reverse=True)
+
+
+def _days(start: float, end: float) -> Iterator[tuple[date, float]]:
+    while start < end:
+        day = date.fromtimestamp(start)
+        stop = min(end, datetime.combine(day + timedelta(days=1), time()).timestamp())
+        yield day, (stop - start) / 3600
+        start = stop
+
+
+def meter(rental: Rental, machine: Machine | None, now: float, has_work: bool) -> None:
+    """Record the rate at which it is billed now. Call it before `state` and `seen_at` change."""
+    rates, at = rental.rates, now if rental.marks else rental.created_at
+    gpu = (machine.price or rates.gpu) if machine and machine.bills_gpu else 0
+    storage = 0.0
+    if machine and machine.state != State.GONE:
+        storage = rates.stopped_storage if machine.state == State.STOPPED else rates.running_storage
+    if rental.marks and now - rental.seen_at > UNSEEN_S:
+        if gpu and not rental.marks[-1].gpu:
+            at = rental.seen_at if rental.state == State.STARTING else now
+        elif rental.marks[-1].gpu and not gpu:
+            # Its watchdog will have stopped it when it fell idle, and at its cap at the latest.
+            left = max(0, rental.limits.cap - rental.spent(rental.seen_at))
+            run_s = left / rental.rate * 3600
+            if not has_work:
+                run_s = min(run_s, rental.limits.idle_minutes * 60)
+            at = min(now, rental.seen_at + run_s)
+            rental.doubt = Doubt(len(rental.marks), rental.seen_at, now)
+    rental.charge(at, gpu, storage)
+
+
+def settle(rental: Rental, billed: float, now: float) -> None:
+    """Move an unseen stop to where the provider's bill puts it, and take in what else it charges.
+    A bill lags, so it can lower the reckoning only once the machine has been off for a while."""
+    rental.billed = billed
+    if doubt := rental.doubt:
+        before, mark = rental.marks[doubt.mark - 1 : doubt.mark + 1]
+        is_whole = not rental.marks[-1].gpu and (
+            now - max(doubt.latest, rental.marks[-1].at) > BILLING_LAG_S
+        )
+        saving = before.gpu + before.storage - mark.gpu - mark.storage
+        shift_s = (billed - rental.spent(now)) / saving * 3600 if saving > 0 else 0
+        if shift_s > 0 or is_whole:
+            at = min(max(mark.at + shift_s, doubt.earliest), doubt.latest)
+            rental.marks[doubt.mark] = mark._replace(at=at)
+        rental.doubt = None if is_whole else doubt
+    if rental.marks:
+        extras = sum(amount for _, amount in rental.extras) + billed - rental.spent(now)
+        rental.raise_extras(extras, now if rental.is_live else rental.marks[-1].at)

@@ -1,0 +1,103 @@
+"""A machine that a provider offers, the terms on which it is taken, and what that costs."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.recipe import check_range
+
+HOURS_A_MONTH = 720
+MIN_DISK_GB, MAX_DISK_GB = 10, 4000
+MAX_IDLE_MINUTES, MAX_CAP = 24 * 60, 100_000
+
+
+class Offer(msgspec.Struct, frozen=True):
+    """One GPU. `price` is for an hour, and the storage rates for a gigabyte and a month.
+
+    `ref` is the provider's own id. `system_gb` is the disk for the image and the agent, beside the
+    one that the user sizes. A lasting volume can be had in each of `volume_places`.
+    """
+
+    id: str
+    provider: str
+    ref: str
+    gpu: str
+    vram_gb: float
+    price: float
+    tier: str
+    place: str = ""
+    interruptible: bool = False
+    billing: str = "second"
+    running_storage: float = 0
+    stopped_storage: float = 0
+    volume_storage: float = 0
+    system_gb: int = 0
+    system_lasts: bool = False
+    down_per_gb: float = 0
+    up_per_gb: float = 0
+    download_mbps: float = 1000
+    image_gb: float = 0  # to be fetched before it boots
+    bills_loading: bool = True
+    tflops: float | None = None
+    bandwidth_gbs: float | None = None
+    volume_places: tuple[str, ...] = ()
+    volume_ref: str = ""
+
+
+class Terms(msgspec.Struct, frozen=True):
+    """With `volume`, the disk is one that outlives the machine."""
+
+    disk_gb: int = 50
+    volume: bool = False
+
+    def check(self) -> None:
+        check_range("The disk's size in GB", self.disk_gb, MIN_DISK_GB, MAX_DISK_GB)
+
+
+class Limits(msgspec.Struct, frozen=True):
+    """`cap` is in dollars, over the machine's whole life. With `destroy`, a machine that holds no
+    uncollected picture is destroyed at either limit, and not only stopped."""
+
+    idle_minutes: float = 15
+    cap: float = 5
+    destroy: bool = False
+
+    def check(self) -> None:
+        for what, value, high in (
+            ("The idle time in minutes", self.idle_minutes, MAX_IDLE_MINUTES),
+            ("The cap in dollars", self.cap, MAX_CAP),
+        ):
+            if not 0 < value <= high:
+                remedy = f"Give a value above 0, up to {high:,}."
+                raise LongbrushError("bad_value", f"{what} cannot be {value:g}.", remedy)
+
+
+class Rates(NamedTuple):
+    """Dollars an hour. The `volume` is billed apart from the machine, and after it."""
+
+    gpu: float
+    running_storage: float
+    stopped_storage: float
+    volume: float
+
+    @property
+    def running(self) -> float:
+        return self.gpu + self.running_storage
+
+
+def rates_of(offer: Offer, terms: Terms) -> Rates:
+    own_gb = 0 if terms.volume else terms.disk_gb
+    return Rates(
+        offer.price,
+        (own_gb + offer.system_gb) * offer.running_storage / HOURS_A_MONTH,
+        (own_gb + offer.system_gb * offer.system_lasts) * offer.stopped_storage / HOURS_A_MONTH,
+        (terms.disk_gb - own_gb) * offer.volume_storage / HOURS_A_MONTH,
+    )
+
+
+def dollars(amount: float) -> str:
+    """To the cent, and finer where a cent would hide it."""
+    if 0 < amount < 0.0005:
+        return "under $0.001"
+    return f"${amount:,.3f}" if 0 < amount < 0.095 else f"${amount:,.2f}"

@@ -1,0 +1,186 @@
+"""Offers in the order of their value for a kind of work, and why the first is first."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.clouds.cost import cost_of
+from longbrush.core.clouds.offers import Offer, Rates, Terms, dollars, rates_of
+from longbrush.core.clouds.speeds import Measured
+from longbrush.core.clouds.workloads import BULK_BATCH, WORKLOADS, Card, Work, Workload, card_of
+
+BOOT_S, SETUP_S = 60, 90
+LINK_SHARE = 0.5  # of a machine's stated download rate that one transfer gets
+PICTURE_GB_PER_PIXEL = 1.5e-9
+MOST_OF_A_KIND = 3
+FLAGSHIP_TFLOPS = 300
+
+
+class Sitting(NamedTuple):
+    """The job by which offers are compared: so many pictures or steps, with a pause after each,
+    and what an hour of waiting for it is taken to be worth."""
+
+    units: int
+    pause_s: float
+    waiting_dollars: float
+    words: str
+
+
+SITTINGS = {
+    Work.INTERACTIVE: Sitting(100, 20, 3, "100 pictures with a pause to look at each"),
+    Work.BULK: Sitting(2000, 0, 0.02, "2,000 pictures"),
+    Work.TRAINING: Sitting(2000, 0, 0.2, "2,000 training steps"),
+}
+
+
+@dataclass(frozen=True)
+class Need:
+    work: Work = Work.INTERACTIVE
+    workload: str = "sdxl"
+    terms: Terms = field(default_factory=Terms)
+
+    @property
+    def floor_gb(self) -> int:
+        return WORKLOADS[self.workload].floor_for(self.work)
+
+    @property
+    def unit(self) -> str:
+        return "step" if self.work == Work.TRAINING else "picture"
+
+    @property
+    def basis(self) -> str:
+        usual = WORKLOADS[self.workload]
+        steps = "a LoRA" if self.work == Work.TRAINING else f"{usual.steps} steps"
+        return f"{usual.title} at {usual.side}×{usual.side}, {steps}"
+
+
+@dataclass
+class Choice:
+    """`seconds` is for a picture or a training step, and is None for a card that is not known."""
+
+    offer: Offer
+    rates: Rates
+    seconds: float | None
+    measured: bool
+    first_s: float
+    first_dollars: float
+    per_dollar: float | None = None
+    sitting_dollars: float = 0
+    score: float = float("inf")
+    note: str = ""
+
+    @property
+    def hourly(self) -> float:
+        return self.rates.running + self.rates.volume
+
+    @property
+    def title(self) -> str:
+        return f"{self.offer.gpu} on {COMPANIES[self.offer.provider].title}"
+
+
+@dataclass
+class Ranking:
+    """The best first."""
+
+    need: Need
+    choices: list[Choice]
+    reason: str
+
+
+def rank(offers: list[Offer], need: Need, measured: Measured) -> Ranking:
+    fitting = [_weigh(offer, need, measured) for offer in offers if offer.vram_gb >= need.floor_gb]
+    is_interactive = need.work == Work.INTERACTIVE
+    fitting.sort(key=lambda c: (is_interactive and c.offer.interruptible, c.score, c.hourly))
+    choices, kinds = [], Counter[tuple[str, float, str, str]]()
+    for choice in fitting:
+        offer = choice.offer
+        kinds[kind := (offer.gpu, offer.vram_gb, offer.provider, offer.tier)] += 1
+        if kinds[kind] <= MOST_OF_A_KIND:
+            choices.append(choice)
+            choice.note = _note(choice, choices[0], need)
+    return Ranking(need, choices, _reason(choices, need) if choices else "")
+
+
+def _card(offer: Offer) -> Card | None:
+    stated = offer.tflops and offer.bandwidth_gbs and Card(offer.tflops, offer.bandwidth_gbs)
+    return card_of(offer.gpu) or stated or None
+
+
+def _seconds(offer: Offer, need: Need, measured: Measured) -> tuple[float | None, bool]:
+    usual, card = WORKLOADS[need.workload], _card(offer)
+    batch = BULK_BATCH if need.work == Work.BULK else 1
+    is_training = need.work == Work.TRAINING
+    sample = measured.of(offer.gpu, need.workload, batch)
+    if card is None:
+        return (sample.seconds, True) if sample and not is_training else (None, False)
+    wanted: Workload = usual.training_step() if is_training else usual
+    seconds = wanted.seconds(card, offer.vram_gb, batch)
+    if sample:
+        seconds *= sample.seconds / usual.seconds(card, offer.vram_gb, sample.batch)
+    return seconds, bool(sample) and not is_training
+
+
+def _weigh(offer: Offer, need: Need, measured: Measured) -> Choice:
+    usual, sitting, rates = (
+        WORKLOADS[need.workload],
+        SITTINGS[need.work],
+        rates_of(offer, need.terms),
+    )
+    gb_a_second = offer.download_mbps / 8000 * LINK_SHARE
+    loading_s = BOOT_S + offer.image_gb / gb_a_second
+    setup_s = SETUP_S + usual.download_gb / gb_a_second
+    hourly = rates.running + rates.volume
+    first_dollars = (setup_s + loading_s * offer.bills_loading) * hourly / 3600
+    first_dollars += (offer.image_gb + usual.download_gb) * offer.down_per_gb
+    choice = Choice(
+        offer, rates, *_seconds(offer, need, measured), loading_s + setup_s, first_dollars
+    )
+    if seconds := choice.seconds:
+        sending = usual.side**2 * PICTURE_GB_PER_PIXEL * offer.up_per_gb * (need.unit == "picture")
+        choice.per_dollar = 1 / (seconds * hourly / 3600 + sending)
+        drawing = cost_of(sitting.units, seconds + sitting.pause_s, hourly, billing=offer.billing)
+        choice.sitting_dollars = first_dollars + drawing.dollars + sitting.units * sending
+        waiting_h = (choice.first_s + sitting.units * seconds) / 3600
+        choice.score = choice.sitting_dollars + waiting_h * sitting.waiting_dollars
+        choice.score *= 1.15 if offer.interruptible else 1  # for the pauses
+    return choice
+
+
+def _note(choice: Choice, best: Choice, need: Need) -> str:
+    notes, card = [], _card(choice.offer)
+    if choice.offer.interruptible:
+        advice = ": for interactive work, take one on demand" * (need.work == Work.INTERACTIVE)
+        notes.append(f"A higher bid pauses it without notice{advice}.")
+    if not choice.seconds:
+        notes.append("Longbrush does not know this card's speed.")
+    elif card and best.seconds and card.tflops >= FLAGSHIP_TFLOPS:
+        dearer, faster = choice.hourly / best.hourly, best.seconds / choice.seconds
+        if dearer >= 1.5 * max(1, faster):
+            notes.append(
+                f"A flagship card is wasted on this: {dearer:.1f} times the price of the "
+                f"{best.offer.gpu}, for {faster:.1f} times its speed."
+            )
+    if choice.offer.vram_gb < WORKLOADS[need.workload].ample_gb:
+        notes.append("Its memory is tight for this model, which slows it.")
+    return " ".join(notes)
+
+
+def _reason(choices: list[Choice], need: Need) -> str:
+    best = choices[0]
+    if not best.seconds:
+        return f"{best.title} is the cheapest that has the {need.floor_gb} GB that this needs."
+    words = [
+        f"{best.title} is the best value for {SITTINGS[need.work].words}: about "
+        f"{dollars(best.sitting_dollars)} with its start, at {best.seconds:.2g} s a {need.unit}."
+    ]
+    rivals = [c for c in choices if c.seconds and c.offer.interruptible <= best.offer.interruptible]
+    cheapest = min(rivals, key=lambda choice: choice.hourly)
+    if cheapest.seconds and cheapest.seconds > 1.1 * best.seconds:
+        slower = cheapest.seconds / best.seconds
+        words.append(
+            f"The {cheapest.offer.gpu} costs less an hour, but takes {slower:.1f} times as long."
+        )
+    if need.work == Work.INTERACTIVE and not best.offer.interruptible:
+        words.append("It is on demand, so nobody can take it from you while you work.")
+    return " ".join(words)

@@ -1,0 +1,178 @@
+"""RunPod's REST API, version 2."""
+
+import contextlib
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from longbrush.core.clouds.api import RefusalError, inner, number, text
+from longbrush.core.clouds.offers import HOURS_A_MONTH, Offer, Terms
+from longbrush.core.clouds.provider import (
+    MAX_PAGES,
+    MIN_CUDA,
+    MOUNT,
+    Disk,
+    Order,
+    Provider,
+    endpoints,
+)
+from longbrush.core.clouds.rental import Machine, State
+
+IMAGE = "runpod/pytorch:1.0.3-cu1281-torch291-ubuntu2404"
+# Its catalogue has no storage prices. These are from its pricing page, for a gigabyte and a month.
+RUNNING_STORAGE, STOPPED_STORAGE, VOLUME_STORAGE = 0.10, 0.20, 0.07
+CONTAINER_GB = 20
+_STATES = {
+    "RUNNING": State.RUNNING,
+    "EXITED": State.STOPPED,
+    "ERROR": State.FAULTY,
+    "TERMINATED": State.GONE,
+}
+
+
+class RunPod(Provider):
+    def offers(self, vram_gb: float, terms: Terms) -> list[Offer]:
+        with_volumes, found = set(), []
+        if terms.volume:
+            centres = self._api.rows(
+                self._api.call("GET", "/v2/catalog/datacenters"), "dataCenters"
+            )
+            with_volumes = {text(c.get("id")) for c in centres if c.get("networkVolumeTypes")}
+        for tier in ("secure",) if terms.volume else ("secure", "community"):
+            query = {"include": "AVAILABILITY", "product": "POD", "minCudaVersion": MIN_CUDA}
+            answer = self._api.call(
+                "GET", "/v2/catalog/gpus", once=False, cloud=tier.upper(), **query
+            )
+            for gpu in self._api.rows(answer, "gpus"):
+                price = number(inner(gpu, "price", tier))
+                is_nvidia = gpu.get("manufacturer", "NVIDIA") == "NVIDIA"
+                if price and gpu.get(tier) and is_nvidia and gpu.get("availability") != "NONE":
+                    found.append(self._offer(gpu, tier, price, with_volumes))
+        return found
+
+    def _offer(self, gpu: Any, tier: str, price: float, with_volumes: set[str]) -> Offer:
+        name = text(gpu.get("name") or gpu.get("id"))
+        stocked = (c for c in gpu.get("dataCenters") or () if inner(c, "availability") != "NONE")
+        places = [text(inner(centre, "id")) for centre in stocked]
+        return replace(
+            self.usual_offer(name, price),
+            id=re.sub(r"[^a-z0-9]+", "-", f"runpod {name} {tier}".lower()),
+            ref=text(gpu.get("id"), 100),
+            vram_gb=number(gpu.get("memory")),
+            tier=tier.title(),
+            volume_places=tuple(place for place in places if place in with_volumes),
+        )
+
+    def usual_offer(self, gpu: str, price: float) -> Offer:
+        return Offer(
+            *("", self.company.key, "", gpu, 0, price, "Secure"),
+            running_storage=RUNNING_STORAGE,
+            stopped_storage=STOPPED_STORAGE,
+            volume_storage=VOLUME_STORAGE,
+            system_gb=CONTAINER_GB,
+        )
+
+    def create(self, order: Order) -> str:
+        # A stop erases the container's own disk, so the work folder must be on a mount.
+        mounts: dict[str, object] = {"persistent": {"size": order.terms.disk_gb, "path": MOUNT}}
+        try:
+            if volume := order.volume:
+                wish = {"name": volume.label, "size": volume.size_gb, "dataCenter": volume.place}
+                ref = volume.ref or self._ref(
+                    self._api.call("POST", "/v2/network-volumes", wish, once=True).get("id")
+                )
+                mounts = {"network": [{"volumeId": ref, "path": MOUNT}]}
+            body = {
+                "name": order.label,
+                "image": IMAGE,
+                "gpu": {"id": order.offer.ref, "count": 1, "minCudaVersion": MIN_CUDA},
+                "cloud": order.offer.tier.upper(),
+                "disk": CONTAINER_GB,
+                "ports": ["22/tcp"],
+                "env": order.environment | {"PUBLIC_KEY": order.public_key},
+                "args": f"bash -c '{order.hook} exec /start.sh'",  # which starts sshd
+                "mounts": mounts,
+                "dataCenterIds": [volume.place] if volume else [],
+            }
+            return self._ref(self._api.call("POST", "/v2/pods", body, once=True).get("id"))
+        except RefusalError as error:
+            # Only its prose tells a lack of capacity from a broken rule, so that is passed on.
+            if error.status == 400 and error.problem.code == "refused":
+                lack = self._no_capacity(order.offer, error.detail)
+                raise RefusalError(lack, error.status, error.detail) from None
+            raise
+
+    def machine(self, ref: str) -> Machine | None:
+        pod = self._unless_absent("GET", f"/v2/pods/{ref}")
+        return None if pod is None else self._machine(pod)
+
+    def machines(self) -> list[Machine]:
+        found, cursor = [], None
+        for _ in range(MAX_PAGES):
+            answer = self._api.call("GET", "/v2/pods", cursor=cursor)
+            found += [self._machine(pod) for pod in self._api.rows(answer, "pods")]
+            cursor = inner(answer, "pagination", "nextCursor")
+            if not cursor or inner(answer, "pagination", "hasNextPage") is False:
+                return found
+        raise self._api.odd("a list that never ends")
+
+    def start(self, ref: str) -> None:
+        self._api.call("POST", f"/v2/pods/{ref}/action", {"action": "start"})
+
+    def stop(self, ref: str) -> None:
+        self._api.call("POST", f"/v2/pods/{ref}/action", {"action": "stop"})
+
+    def destroy(self, ref: str) -> None:
+        self._unless_absent("DELETE", f"/v2/pods/{ref}")
+
+    def volumes(self) -> list[Disk]:
+        rows = self._api.rows(self._api.call("GET", "/v2/network-volumes"), "networkVolumes")
+        return [
+            Disk(
+                self._ref(row.get("id")),
+                text(row.get("name")),
+                size_gb := int(number(row.get("size"))),
+                text(row.get("dataCenter")),
+                size_gb * VOLUME_STORAGE / HOURS_A_MONTH,
+            )
+            for row in rows
+        ]
+
+    def delete_volume(self, ref: str) -> None:
+        self._unless_absent("DELETE", f"/v2/network-volumes/{ref}")
+
+    def billed(self, ref: str, since: float) -> float | None:
+        start = datetime.fromtimestamp(since, UTC).strftime("%Y-%m-%dT00:00:00Z")
+        answer = self._api.call("GET", "/v2/billing/pods", podId=ref, startTime=start)
+        rows = [row for row in self._api.rows(answer, "records") if row.get("podId", ref) == ref]
+        return sum(number(row.get("totalAmount")) for row in rows) if rows else None
+
+    def _unless_absent(self, method: str, path: str) -> dict[str, Any] | None:
+        try:
+            return self._api.call(method, path)
+        except RefusalError as error:
+            if error.status != 404:
+                raise
+        return None
+
+    def _machine(self, pod: Any) -> Machine:
+        state = _STATES.get(text(pod.get("status")), State.STARTING)
+        direct, created_at = inner(pod, "ssh", "direct"), 0.0
+        with contextlib.suppress(ValueError):
+            created_at = datetime.fromisoformat(text(pod.get("createdAt"))).timestamp()
+        return Machine(
+            self._ref(pod.get("id")),
+            text(pod.get("name")),
+            state,
+            bills_gpu=state.is_on,
+            gpu=text(inner(pod, "gpu", "id")),
+            price=number(pod.get("cost")),
+            disk_gb=int(number(inner(pod, "mounts", "persistent", "size"))),
+            created_at=created_at,
+            # Its proxy runs no commands.
+            endpoints=endpoints((inner(direct, "host"), inner(direct, "port"))),
+            boot=text(pod.get("startedAt")),
+            detail=text(pod.get("status")).capitalize(),
+        )

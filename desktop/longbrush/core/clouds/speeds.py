@@ -1,0 +1,60 @@
+"""How fast each card has drawn for this user, which takes the place of an estimate."""
+
+import statistics
+from pathlib import Path
+
+import msgspec
+
+from longbrush.core.clouds.workloads import WORKLOADS, card_name, workload_key
+from longbrush.core.stored import StoredFile
+from longbrush_agent.contract.recipe import Recipe
+
+SPEEDS_FORMAT = 1
+KEPT = 9
+
+
+class Sample(msgspec.Struct, frozen=True):
+    """`seconds` is scaled to the family's usual picture."""
+
+    seconds: float
+    batch: int
+
+
+class _File(msgspec.Struct):
+    format: int = SPEEDS_FORMAT
+    cards: dict[str, dict[str, list[Sample]]] = {}
+
+
+class Measured:
+    def __init__(self, cards: dict[str, dict[str, list[Sample]]]) -> None:
+        self._cards = cards
+
+    def of(self, gpu: str, workload: str, batch: int) -> Sample | None:
+        """The median of those whose batch was nearest to this one."""
+        samples = self._cards.get(card_name(gpu), {}).get(workload)
+        if not samples:
+            return None
+        nearest = min((each.batch for each in samples), key=lambda size: abs(size - batch))
+        return Sample(statistics.median(s.seconds for s in samples if s.batch == nearest), nearest)
+
+
+class Speeds:
+    def __init__(self, path: Path) -> None:
+        self._file = StoredFile(path, _File, "speeds", "The record of speeds")
+
+    def read(self) -> Measured:
+        return Measured(self._file.read().cards)
+
+    def note(self, gpu: str, recipe: Recipe, batch: int, seconds: float) -> None:
+        """Only a plain picture near the usual size says anything about the usual one."""
+        key = workload_key(recipe.model.family)
+        usual = WORKLOADS[key]
+        area = recipe.width * recipe.height / usual.side**2
+        is_plain = recipe.speed == "exact" and not (recipe.source or recipe.references)
+        if is_plain and 0.5 <= area <= 2 and seconds > 0:
+            passes = recipe.steps * (1 if recipe.cfg == 1 else 2)
+            decode = usual.decode_tflop * usual.passes / usual.step_tflop  # as so many passes
+            share = area * (passes + decode) / (usual.steps * usual.passes + decode)
+            with self._file.changing() as content:
+                samples = content.cards.setdefault(card_name(gpu), {}).setdefault(key, [])
+                samples[:] = [*samples, Sample(seconds / share, batch)][-KEPT:]

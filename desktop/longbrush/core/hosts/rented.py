@@ -1,0 +1,89 @@
+"""Logging in to a machine that Longbrush has rented, and trying its GPU."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from msgspec.structs import replace
+
+from longbrush.core.home import RESOURCES
+from longbrush.core.hosts.secrets import Secrets
+from longbrush.core.hosts.ssh import SshConnection
+from longbrush.core.hosts.store import Host
+from longbrush.core.hosts.trust import UnknownHostKeyError
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import hash_bytes, rename_durably
+
+
+def public_key(path: Path) -> str:
+    """Of the key in this file, which is made if need be. It opens nothing but rented machines."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with filelock.FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            private = Ed25519PrivateKey.generate().private_bytes(
+                serialization.Encoding.PEM,
+                serialization.PrivateFormat.OpenSSH,  # paramiko refuses PKCS8
+                serialization.NoEncryption(),
+            )
+            fresh = path.with_suffix(".new")
+            with os.fdopen(
+                os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb"
+            ) as file:
+                file.write(private)
+            rename_durably(fresh, path)
+    try:
+        key = serialization.load_ssh_private_key(path.read_bytes(), None).public_key()
+    except (ValueError, TypeError) as error:
+        remedy = "Delete it, and a new one is made. Machines that you have now will not know that."
+        raise LongbrushError("bad_ssh_key", f"The SSH key {path} is damaged.", remedy) from error
+    public = key.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
+    return f"{public.decode()} longbrush"
+
+
+@contextlib.contextmanager
+def connected(host: Host, secrets: Secrets) -> Iterator[SshConnection]:
+    with contextlib.closing(SshConnection(host, secrets)) as connection:
+        yield connection
+
+
+def run_quietly(connection: SshConnection, script: str) -> list[str]:
+    return connection.run(script, lambda line: None)[1]
+
+
+def proven_keys(host: Host, secrets: Secrets, variable: str, proof: str) -> dict[str, str]:
+    """The host's pinned keys. A first one is accepted if the machine knows the secret that its
+    provider was given, whose hash is `proof`. Somebody in between cannot fetch that from the real
+    machine, since a login by key is bound to its own connection."""
+    try:
+        with connected(host, secrets):
+            return host.keys
+    except UnknownHostKeyError as offer:
+        keys = {offer.address: offer.key}
+    script = f"cat /proc/1/environ /etc/environment | tr '\\0' '\\n' | grep -a '^{variable}='"
+    with connected(replace(host, keys=keys), secrets) as connection:
+        lines = run_quietly(connection, script)
+    told = {hash_bytes(line.partition("=")[2].strip("\"'").encode()) for line in lines}
+    if proof and proof not in told:
+        message = f"Another machine answers at the address of {host.name}."
+        raise LongbrushError("impostor", message, "Longbrush has sent it nothing.")
+    return keys
+
+
+def try_gpu(connection: SshConnection, name: str) -> str:
+    """Run a kernel with the image's own PyTorch, before any download. Return the device."""
+    program = (RESOURCES / "host" / "kernel.py").read_text()
+    status, lines = connection.run(
+        "PATH=/venv/main/bin:/opt/conda/bin:$PATH:/usr/local/bin\n"
+        f"cd / && timeout 300 python3 -c {shlex.quote(program)}",
+        lambda line: None,
+    )
+    last = lines[-1] if lines else f"exit status {status}"
+    if status or not last.startswith("device="):
+        message = f"The GPU of {name} does not work: {last.rstrip('.')}."
+        raise LongbrushError("self_test", message, "Try another machine.")
+    return last.removeprefix("device=")

@@ -1,0 +1,68 @@
+"""What is well and what is not, on this computer and at the providers. It tells no secret."""
+
+import importlib.metadata
+import platform
+import shutil
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from longbrush.core import vault
+from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.jobs.renting import wording
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.files import format_size
+
+LOW_DISK_BYTES = 1e9
+
+
+class Finding(NamedTuple):
+    question: str
+    passed: bool
+    detail: str = ""
+
+
+def check_up(studio: Studio) -> Iterator[Finding]:
+    system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+    yield Finding("Longbrush", True, f"{_version('longbrush')}, {system}")
+    torch = _version("torch")
+    lack = "not installed, so only other hosts can draw"
+    yield Finding(
+        "Engine",
+        bool(torch),
+        f"PyTorch {torch}, diffusers {_version('diffusers')}" if torch else lack,
+    )
+    free = shutil.disk_usage(studio.home.root).free
+    yield Finding("Disk", free > LOW_DISK_BYTES, f"{format_size(free)} free at {studio.home.root}")
+    verdict = studio.library.database.query("PRAGMA quick_check(1)")[0][0]
+    yield Finding("Library", verdict == "ok", "" if verdict == "ok" else verdict)
+    has_keyring = vault.write("doctor", "probe")
+    vault.erase("doctor")
+    yield Finding("Keyring", has_keyring, "" if has_keyring else "none, so secrets are not kept")
+    for host in studio.hosts.all():
+        if not host.is_local and not host.rental:
+            state = "set up" if host.installation else "not set up yet"
+            yield Finding(f"Host {host.name}", bool(host.installation), f"{state}; no auto-stop")
+    yield from _check_clouds(studio)
+
+
+def _check_clouds(studio: Studio) -> Iterator[Finding]:
+    from longbrush.core.jobs.renting.review import review  # it imports httpx
+
+    for name, place in studio.clouds.accounts.places().items():
+        yield Finding(f"{COMPANIES[name].title} key", True, f"in {place}")
+    for warning in review(studio):
+        yield Finding("Providers", False, warning)
+    for rental in studio.clouds.book.read().rentals:
+        if rental.is_live:
+            guard, is_on = wording.guard_words(rental), rental.state.is_on
+            facts = f"{wording.state_words(rental)}, {wording.rate_words(rental)}"
+            yield Finding(
+                rental.name, bool(guard.sure) or not is_on, f"{facts}. {guard.short * is_on}"
+            )
+
+
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return ""

@@ -1,0 +1,1 @@
+"""Renting machines: choosing, launching, guarding, stopping, and finding forgotten ones."""

@@ -1,0 +1,91 @@
+"""Recording a rental, before its provider hears of it."""
+
+import itertools
+import time
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from longbrush.core.clouds.book import Pages
+from longbrush.core.clouds.offers import Limits, Offer, Terms, rates_of
+from longbrush.core.clouds.rental import Rental, Volume
+from longbrush.core.hosts.store import check_name
+from longbrush.core.jobs.renting.tracking import changing
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import hash_bytes
+
+USUAL_NAME = "Cloud GPU"
+
+
+@dataclass(frozen=True)
+class Booking:
+    offer: Offer
+    terms: Terms
+    limits: Limits
+    name: str | None = None
+
+
+def free_name(studio: Studio) -> str:
+    """That of a destroyed machine that has work waiting, if there is one."""
+    live = {r.name.lower() for r in studio.clouds.book.read().rentals if r.is_live}
+    hosts = studio.hosts.all()
+    taken = live | {host.name.lower() for host in hosts if not host.rental}
+    numbered = (f"{USUAL_NAME} {number}" for number in itertools.count(2))
+    names = itertools.chain((host.name for host in hosts), [USUAL_NAME], numbered)
+    return next(name for name in names if name.lower() not in taken)
+
+
+def record(studio: Studio, booking: Booking, label: str, account: str, secret: str) -> None:
+    with studio.clouds.book.changing() as pages:
+        rental = Rental(
+            label=label,
+            name=_name(studio, pages, booking.name or free_name(studio)),
+            provider=booking.offer.provider,
+            account=account,
+            created_at=time.time(),
+            offer=booking.offer,
+            terms=booking.terms,
+            limits=booking.limits,
+            proof=hash_bytes(secret.encode()),
+        )
+        if booking.terms.volume:
+            volume = _volume(pages, rental)
+            rental.volume, rental.terms = (
+                volume.label,
+                replace(rental.terms, disk_gb=volume.size_gb),
+            )
+        pages.rentals.append(rental)
+    with changing(studio, label):
+        pass  # so that it has a host, for which work can be queued
+
+
+def _name(studio: Studio, pages: Pages, name: str) -> str:
+    check_name(name)
+    host = next((each for each in studio.hosts.all() if each.name.lower() == name.lower()), None)
+    if (host and not host.rental) or ((old := pages.of_host(name)) and old.is_live):
+        message = f"There is already a host called {name}."
+        raise LongbrushError("host_exists", message, "Choose another name.")
+    return host.name if host else name
+
+
+def _volume(pages: Pages, rental: Rental) -> Volume:
+    """The one that is free at its provider, or else a new one."""
+    offer, volume = rental.offer, pages.free_volume(rental.provider)
+    if not (volume.place in offer.volume_places if volume else offer.volume_places):
+        wanted = volume.name if volume else "a lasting volume"
+        message = f"That {offer.gpu} cannot be had with {wanted}."
+        raise LongbrushError("bad_value", message, "Choose among the offers that can.")
+    if volume is None:
+        volume = Volume(
+            label=rental.label,
+            name=f"Volume {len(pages.volumes) + 1}",
+            provider=rental.provider,
+            account=rental.account,
+            created_at=rental.created_at,
+            size_gb=rental.terms.disk_gb,
+            place=offer.volume_places[0],
+            price=rates_of(offer, rental.terms).volume,
+        )
+        pages.volumes.append(volume)
+    return volume

@@ -1,0 +1,154 @@
+"""Stopping and destroying. The wish is recorded first, so that a later look carries it out."""
+
+import contextlib
+import time
+
+from longbrush.core.clouds.api import RefusalError
+from longbrush.core.clouds.offers import Limits
+from longbrush.core.clouds.provider import Provider
+from longbrush.core.clouds.rental import Rental, State, Wish
+from longbrush.core.jobs.renting.guard import visit
+from longbrush.core.jobs.renting.tracking import changing, is_launching, look, observe
+from longbrush.core.library.jobs import JobState
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+
+POLL_S = 2.5  # Vast.ai allows one in two seconds
+CONFIRM_S = 90
+
+
+def stop(studio: Studio, label: str, note: str = "") -> Rental:
+    """Its disk is kept, and billed."""
+    return _wish(studio, label, Wish.STOP, note)
+
+
+def what_would_be_lost(studio: Studio, rental: Rental) -> str:
+    """Why destroying it needs the user's word, if it does."""
+    jobs = [job for job in studio.library.jobs.open(rental.name) if job.sent and job.total]
+    if not (jobs and rental.was_ready and rental.is_live) or rental.volume:
+        return ""
+    count = sum(job.total - job.collected for job in jobs)
+    return f"{rental.name} has unfinished work, and may hold the only copy of {count:,} pictures."
+
+
+def destroy(studio: Studio, label: str, force: bool = False, note: str = "") -> Rental:
+    """With `force` its unfinished jobs are given up. Otherwise they wait for its successor."""
+    rental = studio.clouds.book.get(label)
+    if loss := what_would_be_lost(studio, rental):
+        if not force:
+            remedy = "Let it finish, or stop it, which keeps them; or destroy it with --force."
+            raise LongbrushError("host_busy", loss, remedy)
+        for job in studio.library.jobs.open(rental.name):
+            studio.library.jobs.close(job, JobState.CANCELLED)
+    try:
+        return _wish(studio, label, Wish.DESTROY, note)
+    except LongbrushError as error:
+        if not force or error.problem.code != "other_account":
+            raise
+    with changing(studio, label) as rental:
+        rental.charge(time.time(), 0, 0)
+        rental.state, rental.wish = State.GONE, None
+        rental.note = "Longbrush could not see it, and has only forgotten it."
+    return rental
+
+
+def _wish(studio: Studio, label: str, wish: Wish, note: str) -> Rental:
+    with changing(studio, label) as rental:
+        if rental.is_live and rental.wish != Wish.DESTROY:
+            rental.wish = wish if rental.ref else Wish.DESTROY
+            rental.note = note
+    if not rental.wish:
+        return rental
+    try:
+        return carry_out(studio, studio.clouds.provider(rental.provider), label, CONFIRM_S)
+    except LongbrushError as error:
+        problem = error.problem
+        remedy = f"{problem.remedy} {rental.name} may still be billing; Longbrush will try again."
+        raise LongbrushError(problem.code, problem.message, remedy.strip()) from error
+
+
+def carry_out(studio: Studio, provider: Provider, label: str, wait_s: float = 0) -> Rental:
+    """Ask for what is wished, and wait for the provider to show that it is done."""
+    rental, deadline = studio.clouds.book.get(label), time.monotonic() + wait_s
+    if not rental.ref:
+        asked_at = time.time()
+        found = next((each for each in provider.machines() if each.label == label), None)
+        if found is None and is_launching(studio, label):
+            return rental  # whoever is creating it will see the wish
+        observe(studio, provider, label, found, asked_at)
+    rental, refusal = studio.clouds.book.get(label), None
+    if rental.wish == Wish.DESTROY:
+        provider.destroy(rental.ref)
+    elif rental.wish:
+        try:
+            provider.stop(rental.ref)
+        except RefusalError as error:
+            refusal = error  # it may have stopped by itself meanwhile
+    while rental.wish and (rental := look(studio, provider, label)[0]).wish:
+        if refusal:
+            raise _cannot_stop(rental, refusal)
+        if not wait_s:
+            break
+        if time.monotonic() > deadline:
+            message = f"{provider.company.title} has yet to confirm that it has done it."
+            raise LongbrushError("unconfirmed", message, transient=True)
+        time.sleep(POLL_S)
+    return rental
+
+
+def _cannot_stop(rental: Rental, refusal: RefusalError) -> LongbrushError:
+    if not rental.volume or refusal.problem.code != "refused":
+        return refusal
+    remedy = "Destroy it instead: its volume keeps its models and pictures."
+    return LongbrushError("refused", refusal.problem.message, remedy)
+
+
+def set_limits(studio: Studio, label: str, limits: Limits) -> list[str]:
+    """Return warnings. A machine that is not running is given them when it starts."""
+    limits.check()
+    with changing(studio, label) as rental:
+        rental.limits = limits
+    if rental.state != State.RUNNING or not rental.ready:
+        return []
+    cause = "Its disk cannot be written."
+    try:
+        if (guard := visit(studio, label).guard) and guard.has_limits:
+            return []
+    except LongbrushError as error:
+        cause = error.problem.message
+    return [f"{rental.name} keeps its old limits until it can be given the new ones. {cause}"]
+
+
+def delete_volume(studio: Studio, label: str) -> None:
+    with studio.clouds.book.changing() as pages:
+        volume = pages.volume(label)
+        if user := pages.user_of(volume):
+            message = f"{volume.name} is the disk of {user.name}."
+            raise LongbrushError("host_busy", message, "Destroy that machine first.")
+        volume.wish = Wish.DESTROY
+    provider = studio.clouds.provider(volume.provider)
+    refs = [
+        disk.ref for disk in provider.volumes() if label == disk.label or disk.ref == volume.ref
+    ]
+    for ref in refs:
+        provider.delete_volume(ref)
+    with studio.clouds.book.changing() as pages:
+        volume = pages.volume(label)
+        volume.charge(time.time(), 0, 0)
+        volume.state, volume.wish = State.GONE, None
+
+
+def discard(studio: Studio, label: str, note: str, failed: bool) -> str:
+    """Destroy one that was never ready, with a volume that was made for it. Say how that went."""
+    with changing(studio, label) as rental:
+        rental.failed = failed
+    try:
+        rental = destroy(studio, label, note=note)
+    except LongbrushError as error:
+        return f"It could not be destroyed: {error}"
+    pages = studio.clouds.book.read()
+    if rental.volume and not any(r.was_ready for r in pages.rentals if r.volume == rental.volume):
+        with contextlib.suppress(LongbrushError):  # the wish stays, and the volume is listed
+            if pages.volume(rental.volume).created_at >= rental.created_at:
+                delete_volume(studio, rental.volume)
+    return "It has been destroyed, and bills no more." if rental.ref else "Nothing was rented."

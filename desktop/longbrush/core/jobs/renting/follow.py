@@ -1,0 +1,53 @@
+"""What a host's session does for rentals. None of it may cost the session its link."""
+
+import contextlib
+import time
+
+from longbrush.core.clouds.workloads import BULK_BATCH
+from longbrush.core.hosts.connector import AsleepError
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.plan import ListPlan
+from longbrush_agent.contract.protocol import Device, HostJobState, JobStatus
+
+ASK_INTERVAL_S = 10
+
+
+class Follow:
+    def __init__(self, studio: Studio, host: str) -> None:
+        self._studio, self._host = studio, host
+        self._asked_at = -float("inf")
+        self._timed: set[str] = set()
+        self._loaded = ""
+
+    def explain(self, error: LongbrushError) -> LongbrushError:
+        """A rented machine that does not answer may have stopped, or moved."""
+        if isinstance(error, AsleepError) or time.monotonic() - self._asked_at < ASK_INTERVAL_S:
+            return error
+        with contextlib.suppress(LongbrushError, OSError):
+            if label := self._studio.hosts.get(self._host).rental:
+                from longbrush.core.jobs.renting import tracking  # it imports httpx
+
+                self._asked_at, clouds = time.monotonic(), self._studio.clouds
+                provider = clouds.provider(clouds.book.get(label).provider)
+                if why := tracking.why_asleep(tracking.look(self._studio, provider, label)[0]):
+                    return AsleepError(why)
+        return error
+
+    def note_speed(self, status: JobStatus, devices: tuple[Device, ...]) -> None:
+        """Not from a model's first job, whose time is mostly that of loading it."""
+        if status.state != HostJobState.DONE or status.job in self._timed:
+            return
+        self._timed.add(status.job)
+        with contextlib.suppress(LongbrushError, OSError):
+            job, clouds = self._studio.library.jobs.get(status.job), self._studio.clouds
+            if job is None or not job.total or job.round:
+                return
+            plan, label = job.job.plan, self._studio.hosts.get(self._host).rental
+            loaded, self._loaded = self._loaded, plan.recipe.model.sha256
+            gpus = {device.name for device in devices if device.kind == "cuda"}
+            gpus = {clouds.book.get(label).offer.gpu} if label else gpus
+            is_warm = loaded == self._loaded or job.total >= 100
+            if is_warm and len(gpus) == 1 and not isinstance(plan, ListPlan):
+                batch, seconds = min(job.total, BULK_BATCH), status.usage.busy_s / job.total
+                clouds.speeds.note(gpus.pop(), plan.recipe, batch, seconds)

@@ -1,0 +1,279 @@
+"""From an offer to a host that has drawn its test picture. Every step can be gone through again."""
+
+import contextlib
+import itertools
+import secrets
+import time
+from collections.abc import Iterator
+
+import filelock
+
+from longbrush.core.clouds.api import RefusalError
+from longbrush.core.clouds.hook import PROOF, TERMS, boot_hook, terms_text
+from longbrush.core.clouds.offers import dollars
+from longbrush.core.clouds.provider import Order, Provider
+from longbrush.core.clouds.rental import State, Wish, label_start
+from longbrush.core.hosts.rented import connected, proven_keys, public_key, try_gpu
+from longbrush.core.hosts.stages import Report, Stage
+from longbrush.core.jobs.renting import control
+from longbrush.core.jobs.renting.booking import Booking, record
+from longbrush.core.jobs.renting.guard import visit
+from longbrush.core.jobs.renting.review import review_volumes
+from longbrush.core.jobs.renting.tracking import changing, launch_lock, look, move, observe
+from longbrush.core.jobs.renting.wording import guard_words
+from longbrush.core.jobs.setup import SetupResult, set_up_host
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+
+WAIT_MINUTES = 15.0  # for it to start; a third of that for SSH to answer
+SEARCHES = 4  # for a machine whose creation was not confirmed
+PRICE_SLACK = 1.05
+# These say nothing against the machine, which is kept so that its start can go on.
+_OUR_SIDE = ("offline", "too_often", "bad_reply", "bad_key", "no_key", "other_account", "busy")
+
+
+class UnfitError(LongbrushError):
+    """This offer came to nothing, and another may do."""
+
+
+class Launch:
+    """Holds the rental's lock from its making until `run` ends."""
+
+    def __init__(self, studio: Studio, label: str, provider: Provider) -> None:
+        self.label, self._studio, self._provider = label, studio, provider
+        self._book, self._secret = studio.clouds.book, ""
+        self._lock = launch_lock(studio, label)
+        try:
+            self._lock.acquire(timeout=1)
+        except filelock.Timeout as error:
+            message = f"{self._book.get(label).name} is being started already."
+            raise LongbrushError("busy", message, "Wait for that to end.") from error
+
+    @staticmethod
+    def again(studio: Studio, label: str) -> "Launch":
+        """Of a machine that is stopped, or whose start was interrupted."""
+        return Launch(studio, label, studio.clouds.provider(studio.clouds.book.get(label).provider))
+
+    @staticmethod
+    def new(studio: Studio, booking: Booking) -> "Launch":
+        """Record a rental. Its provider has not heard of it yet."""
+        booking.terms.check()
+        booking.limits.check()
+        provider = studio.clouds.provider(booking.offer.provider)
+        public_key(studio.home.ssh_key)
+        launch = Launch(studio, label_start(studio.library.id) + secrets.token_hex(4), provider)
+        launch._secret = secrets.token_hex(16)
+        with launch._releasing(on_success=False):
+            record(studio, booking, launch.label, provider.account, launch._secret)
+        return launch
+
+    def run(
+        self, report: Report, wait_minutes: float = WAIT_MINUTES, may_start: bool = True
+    ) -> SetupResult:
+        """Without `may_start`, a machine that is found stopped is left so."""
+        self._report, self._wait_s, self._stage = report, wait_minutes * 60, Stage.CREATE
+        with self._releasing(on_success=True):
+            try:
+                self._create() if self._secret else self._start(may_start)
+                self._wait_for_boot()
+                self._connect()
+                return self._prepare()
+            except LongbrushError as error:
+                failure = error
+        raise self._wind_up(failure)
+
+    @contextlib.contextmanager
+    def _releasing(self, on_success: bool) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._lock.release()
+            raise
+        if on_success:
+            self._lock.release()
+
+    def _say(self, stage: Stage, detail: str = "") -> None:
+        if self._book.get(self.label).wish or not self._book.get(self.label).is_live:
+            raise LongbrushError("interrupted", "The start was cancelled.")
+        self._stage = stage
+        self._report(stage, detail)
+
+    def _create(self) -> None:
+        """Never twice: providers have no way to tell a repeated request from a new one."""
+        self._say(Stage.CREATE)
+        pages, provider = self._book.read(), self._provider
+        rental = pages.rental(self.label)
+        environment = {TERMS: terms_text(rental, provider.company.address), PROOF: self._secret}
+        volume = pages.volume(rental.volume) if rental.volume else None
+        key = public_key(self._studio.home.ssh_key)
+        try:
+            ref = provider.create(
+                Order(self.label, rental.offer, rental.terms, volume, boot_hook(), environment, key)
+            )
+        except RefusalError:
+            observe(self._studio, provider, self.label, None, time.time())
+            raise
+        except LongbrushError as error:
+            self._say(Stage.CREATE, f"{error.problem.message} Looking for the machine")
+            self._search(SEARCHES)
+        else:
+            with changing(self._studio, self.label) as rental:
+                rental.ref = ref
+        self._say(Stage.CREATE, f"{rental.offer.gpu} on {provider.company.title}")
+
+    def _search(self, tries: int) -> None:
+        for attempt in range(tries):
+            time.sleep(attempt * control.POLL_S)
+            asked_at = time.time()
+            for machine in self._provider.machines():
+                if machine.label == self.label:
+                    observe(self._studio, self._provider, self.label, machine, asked_at)
+                    return
+        message = f"{self._provider.company.title} has not made the machine."
+        raise LongbrushError("not_created", message, "If it turns up later, it is destroyed.")
+
+    def _start(self, may_start: bool) -> None:
+        if not self._book.get(self.label).ref:
+            self._search(SEARCHES)
+        rental, _ = look(self._studio, self._provider, self.label)
+        if not rental.is_live or rental.wish == Wish.DESTROY:
+            message = f"{rental.name} has been destroyed. {rental.note}".strip()
+            raise LongbrushError("host_gone", message, "Rent another machine.")
+        if rental.state == State.STOPPED and not may_start:
+            raise LongbrushError("interrupted", f"{rental.name} has stopped.")
+        cap = rental.limits.cap
+        if rental.state == State.STOPPED and rental.spent() + rental.rates.running / 30 >= cap:
+            message = (
+                f"{rental.name} has cost {dollars(rental.spent())} of its cap of {dollars(cap)}."
+            )
+            raise LongbrushError("capped", message, "Raise the cap to start it.")
+        with changing(self._studio, self.label) as rental:
+            rental.wish = None if may_start else rental.wish
+        self._say(Stage.CREATE, f"{rental.offer.gpu} on {self._provider.company.title}")
+        if rental.state == State.STOPPED:
+            try:
+                self._provider.start(rental.ref)
+            except RefusalError as error:
+                remedy = error.problem.remedy or (
+                    "Its GPU may have been let to somebody else. Its disk is kept: try later, or "
+                    "rent another machine."
+                )
+                raise LongbrushError("not_started", error.problem.message, remedy) from None
+
+    def _wait_for_boot(self) -> None:
+        self._say(Stage.BOOT)
+        started_at = time.monotonic()
+        while True:
+            rental, machine = look(self._studio, self._provider, self.label)
+            waited_s = time.monotonic() - started_at
+            if machine is None or machine.state == State.GONE:
+                raise LongbrushError("host_gone", f"{rental.name} has vanished at its provider.")
+            self._say(Stage.BOOT, machine.detail)
+            agreed = rental.offer.price
+            if (
+                not rental.was_ready
+                and machine.price > agreed * PRICE_SLACK + rental.rates.running_storage
+            ):
+                message = f"It costs {dollars(machine.price)} an hour, not {dollars(agreed)}."
+                raise LongbrushError("price_changed", message)
+            if rental.state == State.RUNNING and rental.endpoints:
+                return
+            is_down = rental.state == State.FAULTY or (machine.has_exited and not rental.was_ready)
+            if is_down or (rental.state == State.STOPPED and waited_s > min(60, self._wait_s)):
+                raise LongbrushError("no_boot", f"{rental.name} failed to start: {machine.detail}.")
+            if waited_s > self._wait_s:
+                message = f"{rental.name} has not started in {self._wait_s / 60:g} minutes."
+                raise LongbrushError("no_boot", message)
+            time.sleep(control.POLL_S)
+
+    def _connect(self) -> None:
+        """A good key may be refused at first, and the best address may never answer."""
+        self._say(Stage.CONNECT)
+        studio, deadline = self._studio, time.monotonic() + self._wait_s / 3
+        rental = self._book.get(self.label)
+        if not rental.was_ready:
+            self._provider.give_key(rental.ref, public_key(studio.home.ssh_key))
+        cause = "It has no address."
+        for attempt in itertools.count():
+            # The proxy is slower, so the direct address gets a few tries alone.
+            for endpoint in rental.endpoints[: 1 if attempt < 3 else None]:
+                trial = studio.hosts.get(rental.name)
+                trial.keys = {} if rental.rebooted else trial.keys
+                move(studio, trial, endpoint)
+                try:
+                    keys = proven_keys(trial, studio.secrets, PROOF, rental.proof)
+                except LongbrushError as error:
+                    if error.problem.code == "changed_host_key":
+                        raise
+                    self._say(Stage.CONNECT, cause := error.problem.message)
+                    continue
+                with studio.hosts.editing(rental.name) as host:
+                    host.line, host.keys = trial.line, keys
+                with changing(studio, self.label) as rental:
+                    rental.rebooted = False
+                self._say(Stage.CONNECT, f"{endpoint.host}:{endpoint.port}")
+                return
+            if time.monotonic() > deadline:
+                raise LongbrushError("no_answer", f"{rental.name} never answered. {cause}")
+            time.sleep(control.POLL_S)
+            rental, _ = look(studio, self._provider, self.label)
+
+    def _prepare(self) -> SetupResult:
+        studio = self._studio
+        self._say(Stage.GUARD)
+        rental = visit(studio, self.label, is_work=True)
+        self._say(Stage.GUARD, guard_words(rental).short)
+        self._say(Stage.KERNEL)
+        with connected(studio.hosts.get(rental.name), studio.secrets) as connection:
+            self._say(Stage.KERNEL, try_gpu(connection, rental.name))
+
+        def relay(stage: Stage, detail: str) -> None:
+            if stage != Stage.CONNECT:
+                self._say(stage, detail)
+
+        result = set_up_host(studio, rental.name, relay, waking=True)
+        # From here on it may hold something, so its watchdog must no longer destroy it at will.
+        with changing(studio, self.label) as rental:
+            rental.was_ready = True
+        visit(studio, self.label, is_work=True)
+        with changing(studio, self.label) as rental:
+            rental.ready, rental.note = True, ""
+        if rental.volume:
+            with contextlib.suppress(LongbrushError):
+                review_volumes(studio, self._provider)
+        return result
+
+    def _wind_up(self, error: LongbrushError) -> LongbrushError:
+        """Leave nothing billing that cannot be used. Only a new machine is destroyed."""
+        studio, problem = self._studio, error.problem
+        rental = self._book.get(self.label)
+        if rental.wish or (problem.code == "interrupted" and not rental.is_live):
+            with contextlib.suppress(LongbrushError):
+                control.carry_out(studio, self._provider, self.label)
+            return LongbrushError("interrupted", "The start was cancelled.")
+        if problem.code in ("interrupted", "capped", "not_started", "changed_host_key"):
+            return error
+        if rental.is_live and (problem.code in _OUR_SIDE or not self._is_online()):
+            kept = f"{rental.name} is kept, and may be billing: start it again, or destroy it."
+            return LongbrushError(problem.code, problem.message, f"{problem.remedy} {kept}".strip())
+        if not rental.was_ready:
+            is_unfit = bool(rental.ref) or problem.code in ("no_capacity", "not_created")
+            outcome = control.discard(studio, self.label, problem.message, is_unfit)
+            kind, remedy = (UnfitError, "") if is_unfit else (LongbrushError, problem.remedy)
+            return kind(problem.code, problem.message, f"{remedy} {outcome}".strip())
+        if not rental.is_live:
+            return error
+        try:
+            control.stop(studio, self.label, problem.message)
+            outcome = "It has been stopped again, with its disk kept."
+        except LongbrushError as second:
+            outcome = f"It could not be stopped: {second}"
+        return LongbrushError(problem.code, problem.message, outcome)
+
+    def _is_online(self) -> bool:
+        """If the provider cannot be reached either, the fault is probably our own link's."""
+        try:
+            self._provider.machines()
+        except LongbrushError as error:
+            return error.problem.code != "offline"
+        return True

@@ -1,0 +1,194 @@
+"""Bringing the record into agreement with the providers, and doing what a watchdog has not."""
+
+import contextlib
+import time
+
+from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.clouds.ledger import settle
+from longbrush.core.clouds.offers import Limits, Terms, dollars
+from longbrush.core.clouds.provider import Provider
+from longbrush.core.clouds.rental import (
+    LABEL_START,
+    Machine,
+    Rental,
+    State,
+    Volume,
+    Wish,
+    label_start,
+)
+from longbrush.core.jobs.renting import control
+from longbrush.core.jobs.renting.booking import free_name
+from longbrush.core.jobs.renting.guard import visit
+from longbrush.core.jobs.renting.tracking import changing, is_launching, look, observe
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+
+LISTING_LAG_S = 120  # a new machine may be missing from a list for this long
+BILL_INTERVAL_S, BILL_WATCH_S = 1800, 30 * 86_400
+
+
+def review(studio: Studio, everywhere: bool = True) -> list[str]:
+    """Return warnings. With `everywhere`, providers at which nothing is recorded are asked too."""
+    pages, warnings = studio.clouds.book.read(), []
+    names = {each.provider for each in (*pages.rentals, *pages.volumes) if each.is_live}
+    names |= {each.provider for each in pages.rentals if _is_recent(each)}
+    for name in sorted(names | {*studio.clouds.accounts.places()} if everywhere else names):
+        try:
+            provider = studio.clouds.provider(name)
+            warnings += _review_machines(studio, provider)
+            if everywhere or any(v.provider == name and v.is_live for v in pages.volumes):
+                review_volumes(studio, provider)
+        except LongbrushError as error:
+            if everywhere or any(r.provider == name and r.is_live for r in pages.rentals):
+                warnings.append(
+                    f"Your machines at {COMPANIES[name].title} cannot be checked. {error}"
+                )
+    return warnings
+
+
+def _is_recent(rental: Rental) -> bool:
+    """A creation that was given up on may yet bring a machine."""
+    return not rental.ref and time.time() - rental.created_at < 3600
+
+
+def _review_machines(studio: Studio, provider: Provider) -> list[str]:
+    asked_at, listed = time.time(), provider.machines()
+    listed = [each for each in listed if each.state != State.GONE]
+    warnings = [warning for each in listed if (warning := _recognise(studio, provider, each))]
+    by_ref = {each.ref: each for each in listed}
+    for rental in studio.clouds.book.read().rentals:
+        if rental.provider != provider.company.key:
+            continue
+        try:
+            if machine := by_ref.get(rental.ref):
+                rental = observe(studio, provider, rental.label, machine, asked_at)
+            elif rental.is_live:
+                rental = _look_for_missing(studio, provider, rental, asked_at)
+            warnings += _enforce(studio, provider, rental)
+            _settle(studio, provider, rental)
+        except LongbrushError as error:
+            warnings.append(f"{rental.name}: {error}")
+    return warnings
+
+
+def _recognise(studio: Studio, provider: Provider, machine: Machine) -> str | None:
+    """Give a machine that has our label a record, if it lacks one. Others are never touched."""
+    title, pages = provider.company.title, studio.clouds.book.read()
+    if any(r.ref == machine.ref and r.provider == provider.company.key for r in pages.rentals):
+        return None
+    if not machine.label.startswith(label_start(studio.library.id)):
+        if not machine.label.startswith(LABEL_START):
+            return None
+        return (
+            f"Another copy of Longbrush has a machine at {title}, {machine.ref}, which is "
+            f"{machine.state}. This one leaves it alone: stop or destroy it in {title}'s console."
+        )
+    known = next((each for each in pages.rentals if each.label == machine.label), None)
+    if known and not known.ref and known.is_live:
+        observe(studio, provider, known.label, machine, time.time())
+        return None
+    # One with a label that is known came of a request that was given up on, and was never used.
+    rental = Rental(
+        label=f"{machine.label}_{machine.ref}" if known else machine.label,
+        name=free_name(studio),
+        provider=provider.company.key,
+        account=provider.account,
+        created_at=machine.created_at or time.time(),
+        ref=machine.ref,
+        offer=provider.usual_offer(machine.gpu, machine.price),
+        terms=Terms(machine.disk_gb),
+        limits=Limits(),
+        was_ready=not known,
+        wish=Wish.DESTROY if known else None,
+    )
+    with studio.clouds.book.changing() as pages:
+        if all(each.label != rental.label for each in pages.rentals):
+            pages.rentals.append(rental)
+    if known:
+        return f"{title} made a machine late, after it had been given up on. It is being destroyed."
+    return f"A forgotten machine was found at {title}. It is now called {rental.name}."
+
+
+def _look_for_missing(
+    studio: Studio, provider: Provider, rental: Rental, asked_at: float
+) -> Rental:
+    if rental.ref:
+        return look(studio, provider, rental.label)[0]
+    if asked_at - rental.created_at < LISTING_LAG_S or is_launching(studio, rental.label):
+        with changing(studio, rental.label) as rental:
+            return rental
+    return observe(studio, provider, rental.label, None, asked_at)
+
+
+def _enforce(studio: Studio, provider: Provider, rental: Rental) -> list[str]:
+    """The desktop is the second line, for as long as it is on."""
+    note = ""
+    if rental.state.is_on and rental.ref and not rental.wish:
+        if rental.state == State.RUNNING and rental.ready:
+            with contextlib.suppress(LongbrushError):  # the host's own status tells of that
+                rental = visit(studio, rental.label)
+        guard, limits = rental.guard, rental.limits
+        if rental.spent() >= limits.cap:
+            note = f"It reached its cap of {dollars(limits.cap)}."
+        elif (
+            rental.ready
+            and guard
+            and guard.failures >= 1
+            and guard.quiet_s >= limits.idle_minutes * 60
+        ):
+            note = f"It fell idle, and could not stop itself ({guard.error or 'nothing happened'})."
+    if note:
+        with changing(studio, rental.label) as rental:
+            rental.wish, rental.note = rental.wish or Wish.STOP, note
+    if rental.wish and rental.ref:
+        control.carry_out(studio, provider, rental.label)
+    return [f"Longbrush has stopped {rental.name}. {note}"] if note else []
+
+
+def _settle(studio: Studio, provider: Provider, rental: Rental) -> None:
+    now = time.time()
+    is_open = rental.is_live or rental.doubt or rental.billed_at - rental.seen_at < 2 * 3600
+    is_due = now - max(rental.billed_at, rental.created_at) > BILL_INTERVAL_S
+    if rental.marks and is_open and is_due and now - rental.seen_at < BILL_WATCH_S:
+        billed = None
+        with contextlib.suppress(LongbrushError):  # the key may not be allowed to see bills
+            billed = provider.billed(rental.ref, rental.created_at)
+        with studio.clouds.book.editing(rental.label) as rental:
+            rental.billed_at = now
+            if billed is not None:
+                settle(rental, billed, now)
+
+
+def review_volumes(studio: Studio, provider: Provider) -> None:
+    now, name = time.time(), provider.company.key
+    disks = provider.volumes()
+    with studio.clouds.book.changing() as pages:
+        recorded = [each for each in pages.volumes if each.provider == name]
+        for disk in disks:
+            volume = next((v for v in recorded if disk.ref == v.ref or disk.label == v.label), None)
+            if volume is None and disk.label.startswith(label_start(studio.library.id)):
+                volume = Volume(
+                    label=disk.label,
+                    name=f"Volume {len(pages.volumes) + 1}",
+                    provider=name,
+                    account=provider.account,
+                    created_at=now,
+                    size_gb=disk.size_gb,
+                    place=disk.place,
+                    price=disk.price,
+                )
+                pages.volumes.append(volume)
+            if volume and (volume.is_live or now > volume.marks[-1].at + LISTING_LAG_S):
+                volume.charge(
+                    now if volume.marks else volume.created_at, 0, disk.price or volume.price
+                )
+                volume.ref, volume.state = disk.ref, State.STOPPED
+        for volume in recorded:
+            is_missing = volume.is_live and all(disk.ref != volume.ref for disk in disks)
+            is_overdue = now - volume.created_at > LISTING_LAG_S and not pages.user_of(volume)
+            if is_missing and is_overdue and volume.account == provider.account:
+                volume.charge(now, 0, 0)
+                volume.state, volume.wish = State.GONE, None
+    for volume in recorded:
+        if volume.wish and volume.is_live:
+            control.delete_volume(studio, volume.label)

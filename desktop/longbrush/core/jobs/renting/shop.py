@@ -1,0 +1,120 @@
+"""Live offers from every provider that has a key."""
+
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+
+from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.clouds.offers import Offer, Terms
+from longbrush.core.clouds.ranking import Need, Ranking, rank
+from longbrush.core.clouds.workloads import WORKLOADS, workload_key
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import write_durably
+
+FRESH_S = 180  # Vast.ai has a daily quota of searches
+SHOWN_S = 3600  # for which an offer can be rented by its id
+SHUNNED_S = 24 * 3600
+
+
+class _Search(msgspec.Struct):
+    at: float
+    offers: list[Offer]
+
+
+def usual_terms(workload: str, volume: bool = False) -> Terms:
+    """Room for a few models of the kind."""
+    return Terms(max(30, 10 * round(0.3 * WORKLOADS[workload].download_gb + 2)), volume)
+
+
+def workload_of(studio: Studio, model: str | None) -> str:
+    """`model` is a family or one of the library's. With none, the last one used serves."""
+    if model and (key := model.lower().replace(" ", "").replace(".", "")):
+        for name, usual in WORKLOADS.items():
+            if key in (
+                name,
+                usual.title.lower().replace(" ", "").replace(".", ""),
+                name.rstrip("1"),
+            ):
+                return name
+    models = studio.library.models
+    try:
+        known = models.resolve(model or models.last_used())
+    except LongbrushError as error:
+        if not model:
+            return "sdxl"
+        remedy = f"Name one of your models, or a family: {', '.join(WORKLOADS)}."
+        raise LongbrushError(error.problem.code, error.problem.message, remedy) from error
+    return "sdxl" if known.is_practice and not model else workload_key(known.family.name)
+
+
+def find_offers(
+    studio: Studio, need: Need, provider: str | None = None, fresh: bool = False
+) -> tuple[Ranking, list[str]]:
+    """With warnings about providers that did not answer. It fails only if none did."""
+    need.terms.check()
+    names = [provider] if provider else [*studio.clouds.accounts.places()]
+    if not names:
+        remedy = "Give one with `longbrush cloud key runpod` or `longbrush cloud key vast`."
+        raise LongbrushError("no_key", "Longbrush has no API key for RunPod or Vast.ai.", remedy)
+    searches, errors = _remembered(studio), []
+
+    def ask(name: str) -> list[Offer]:
+        key = f"{name} {need.floor_gb} {need.terms.disk_gb} {need.terms.volume}"
+        if fresh or key not in searches or not 0 <= time.time() - searches[key].at < FRESH_S:
+            try:
+                offers = studio.clouds.provider(name).offers(need.floor_gb, need.terms)
+            except LongbrushError as error:
+                errors.append(error)
+                return []
+            searches[key] = _Search(time.time(), offers)
+        return searches[key].offers
+
+    with ThreadPoolExecutor() as pool:
+        offers = [offer for found in pool.map(ask, names) for offer in found]
+    if len(errors) == len(names):
+        raise errors[0]
+    with contextlib.suppress(OSError):
+        write_durably(studio.home.offers, msgspec.json.encode(searches))
+    ranking = rank(_usable(studio, offers, need.terms), need, studio.clouds.speeds.read())
+    warnings = [str(error) for error in errors]
+    if not ranking.choices:
+        place = " where your volume is, or where one can be made" * need.terms.volume
+        titles = " or ".join(COMPANIES[name].title for name in names)
+        warnings.append(f"No GPU of {need.floor_gb} GB or more is free at {titles}{place}.")
+    return ranking, warnings
+
+
+def shown_offer(studio: Studio, offer_id: str) -> Offer | None:
+    """As it was last listed, so that the price which is agreed is the one that was seen."""
+    searches = sorted(_remembered(studio).values(), key=lambda search: -search.at)
+    return next((o for search in searches for o in search.offers if o.id == offer_id), None)
+
+
+def _usable(studio: Studio, offers: list[Offer], terms: Terms) -> list[Offer]:
+    pages, since = studio.clouds.book.read(), time.time() - SHUNNED_S
+    # A RunPod offer is a kind of card, and not one machine, so it soon gets another chance.
+    failed = {
+        (r.provider, r.offer.ref, r.offer.tier if r.provider == "runpod" else "")
+        for r in pages.rentals
+        if r.failed and r.created_at > (time.time() - 600 if r.provider == "runpod" else since)
+    }
+
+    def suits(offer: Offer) -> bool:
+        if {(offer.provider, offer.ref, ""), (offer.provider, offer.ref, offer.tier)} & failed:
+            return False
+        volume = pages.free_volume(offer.provider)
+        places = offer.volume_places
+        return not terms.volume or (volume.place in places if volume else bool(places))
+
+    return [*filter(suits, offers)]
+
+
+def _remembered(studio: Studio) -> dict[str, _Search]:
+    """Only a cache: one that cannot be read is dropped."""
+    with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeError):
+        found = msgspec.json.decode(studio.home.offers.read_bytes(), type=dict[str, _Search])
+        return {key: each for key, each in found.items() if time.time() - each.at < SHOWN_S}
+    return {}

@@ -1,0 +1,145 @@
+"""Taking what a provider says into the record, and keeping a rental's host in step with that."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+import filelock
+
+from longbrush.core.clouds.hook import WORK
+from longbrush.core.clouds.ledger import meter
+from longbrush.core.clouds.offers import dollars
+from longbrush.core.clouds.provider import Provider
+from longbrush.core.clouds.rental import Endpoint, Machine, Rental, State
+from longbrush.core.hosts.store import Host
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError, Problem
+
+STARTING = "host_starting"
+
+
+def look(studio: Studio, provider: Provider, label: str) -> tuple[Rental, Machine | None]:
+    """Ask about one whose id is known."""
+    asked_at = time.time()
+    machine = provider.machine(studio.clouds.book.get(label).ref)
+    return observe(studio, provider, label, machine, asked_at), machine
+
+
+def observe(
+    studio: Studio, provider: Provider, label: str, machine: Machine | None, asked_at: float
+) -> Rental:
+    with changing(studio, label) as rental:
+        if machine is None and rental.account != provider.account:
+            message = (
+                f"{provider.company.title} does not show {rental.name} to your present API key. It "
+                "was rented with another, and may still be billing."
+            )
+            remedy = "Give a key of that account, or look in its console and destroy it by force."
+            raise LongbrushError("other_account", message, remedy)
+        if asked_at >= rental.seen_at:  # or a newer answer has overtaken this one
+            has_work = bool(studio.library.jobs.open(rental.name))
+            _take(rental, machine, asked_at, has_work)
+            rental.account = provider.account
+    return rental
+
+
+def _take(rental: Rental, machine: Machine | None, now: float, has_work: bool) -> None:
+    state = machine.state if machine else State.GONE
+    if rental.ref or machine:
+        meter(rental, machine, now, has_work)
+    if state != rental.state and not state.is_on and not rental.wish and rental.ref:
+        rental.note = _why_off(rental, state, now)
+    elif state.is_on and not rental.state.is_on:
+        rental.note = ""
+    if machine:
+        rebooted = rental.boot and machine.boot and machine.boot != rental.boot
+        if state == State.STOPPED or rebooted or (state == State.STARTING and rental.ready):
+            rental.rebooted, rental.ready = True, False
+        rental.ref, rental.endpoints = machine.ref, machine.endpoints
+        rental.boot = machine.boot or rental.boot
+    if state == State.GONE or (state == State.STOPPED and rental.wish == "stop"):
+        rental.wish = None
+    rental.state, rental.seen_at = state, now
+
+
+def _why_off(rental: Rental, state: State, now: float) -> str:
+    if rental.state == State.STOPPED:
+        return "It was destroyed at its provider."
+    if rental.spent(now) >= 0.98 * rental.limits.cap:
+        return f"It reached its cap of {dollars(rental.limits.cap)}."
+    outbid = ", was outbid" * (rental.offer.interruptible and state == State.STOPPED)
+    verb = "stopped" if state == State.STOPPED else "destroyed"
+    return f"It fell idle{outbid}, or was {verb} at its provider."
+
+
+@contextlib.contextmanager
+def changing(studio: Studio, label: str) -> Iterator[Rental]:
+    """The record is written first. If a crash then costs the host's, the next look mends it."""
+    with filelock.FileLock(studio.home.locks / "rented-hosts.lock"):
+        with studio.clouds.book.editing(label) as rental:
+            yield rental
+        latest = studio.clouds.book.read().of_host(rental.name)
+        if latest and latest.label == label:
+            _align_host(studio, rental)
+
+
+def _align_host(studio: Studio, rental: Rental) -> None:
+    old = next((h for h in studio.hosts.all() if h.name.lower() == rental.name.lower()), None)
+    if old and not old.rental:  # the user has since given the name to a machine of their own
+        return
+    if not rental.is_live and not studio.library.jobs.open(rental.name):
+        if old:
+            studio.hosts.remove(old.name)
+            studio.library.models.holdings.record(old.name, ())
+        return
+    if old is None:
+        studio.hosts.add(Host(rental.name, rental=rental.label, asleep=why_asleep(rental)))
+    with studio.hosts.editing(rental.name) as host:
+        if host.rental != rental.label:
+            host.rental, host.line, host.keys, host.installation = rental.label, "", {}, None
+            studio.library.models.holdings.record(host.name, ())
+        host.folder, host.workdir = str(studio.home.root), WORK
+        host.asleep = why_asleep(rental)
+        host.dollars_per_hour = rental.rates.running
+        known = (line_of(studio, each) for each in rental.endpoints)
+        if rental.ready and rental.endpoints and host.line not in known:
+            move(studio, host, rental.endpoints[0])
+
+
+def line_of(studio: Studio, endpoint: Endpoint) -> str:
+    """The user's own SSH settings have no say. The key's path starts at the host's `folder`."""
+    key = studio.home.ssh_key.relative_to(studio.home.root).as_posix()
+    return f"ssh root@{endpoint.host} -p {endpoint.port} -i {key} -F none -o IdentitiesOnly=yes"
+
+
+def move(studio: Studio, host: Host, endpoint: Endpoint) -> None:
+    """The pinned key is the machine's, and so goes with it to another address."""
+    name = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
+    host.line = line_of(studio, endpoint)
+    host.keys = {f"{name}:{endpoint.port}": key for key in host.keys.values()}
+
+
+def why_asleep(rental: Rental) -> Problem | None:
+    name, kept = rental.name, "Work that is queued for it is kept."
+    start = f'`longbrush cloud start "{name}"`'
+    if rental.state == State.GONE:
+        remedy = f"{kept} Rent another machine, which takes its name and its work."
+        return Problem("host_gone", f"{name} has been destroyed.", remedy)
+    if rental.wish or rental.state == State.STOPPED:
+        message = f"{name} is {'being ' * bool(rental.wish)}stopped. {rental.note}".strip()
+        return Problem("host_stopped", message, f"{kept} Start it in the window, or with {start}.")
+    if not rental.ready:
+        remedy = f"{kept} If its start was interrupted, {start} goes on with it."
+        return Problem(STARTING, f"{name} is starting.", remedy, transient=True)
+    return None
+
+
+def launch_lock(studio: Studio, label: str) -> filelock.BaseFileLock:
+    """Held by whoever is creating or starting the machine."""
+    return filelock.FileLock(studio.home.locks / f"{label}.lock", timeout=0, thread_local=False)
+
+
+def is_launching(studio: Studio, label: str) -> bool:
+    with contextlib.suppress(filelock.Timeout), launch_lock(studio, label):
+        return False
+    return True

@@ -1,0 +1,83 @@
+"""A short paid trial of what only a real account can confirm."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+from longbrush.core.clouds.offers import Limits, Offer, Terms
+from longbrush.core.clouds.ranking import Need
+from longbrush.core.clouds.rental import Rental, State
+from longbrush.core.hosts.stages import Report
+from longbrush.core.jobs.checkup import Finding
+from longbrush.core.jobs.renting import control
+from longbrush.core.jobs.renting.booking import Booking
+from longbrush.core.jobs.renting.launch import Launch
+from longbrush.core.jobs.renting.shop import find_offers
+from longbrush.core.jobs.renting.tracking import look
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+
+CAP = 0.50
+TERMS = Terms(disk_gb=10)
+IDLE_MINUTES = 0.1
+PATIENCE_S = 180
+
+
+def trial_offers(studio: Studio, provider: str) -> list[Offer]:
+    """The cheapest of each tier that is on demand."""
+    ranking, warnings = find_offers(studio, Need(workload="sd15", terms=TERMS), provider, True)
+    dearest_first = sorted(ranking.choices, key=lambda choice: -choice.hourly)
+    tiers = {c.offer.tier: c.offer for c in dearest_first if not c.offer.interruptible}
+    if not tiers:
+        raise LongbrushError("no_capacity", " ".join(warnings), "Try again later.")
+    return [*tiers.values()]
+
+
+def run_trial(
+    studio: Studio, offer: Offer, report: Report, on_finding: Callable[[Finding], None]
+) -> Rental:
+    """The machine is destroyed however it ends."""
+    launch = Launch.new(studio, Booking(offer, TERMS, Limits(cap=CAP)))
+    try:
+        for finding in _findings(studio, launch, report):
+            on_finding(finding)
+    except LongbrushError as error:
+        on_finding(Finding("The trial reaches its end", False, str(error)))
+    finally:
+        control.destroy(studio, launch.label, force=True)
+    return studio.clouds.book.get(launch.label)
+
+
+def _findings(studio: Studio, launch: Launch, report: Report) -> Iterator[Finding]:
+    label, book = launch.label, studio.clouds.book
+    result = launch.run(report)
+    rental = book.get(label)
+    provider = studio.clouds.provider(rental.provider)
+
+    def ends_itself(destroy: bool) -> tuple[State, str]:
+        control.set_limits(studio, label, Limits(IDLE_MINUTES, CAP, destroy))
+        deadline = time.monotonic() + PATIENCE_S
+        while (seen := look(studio, provider, label))[
+            0
+        ].state.is_on and time.monotonic() < deadline:
+            time.sleep(control.POLL_S)
+        control.set_limits(studio, label, Limits(cap=CAP))
+        return seen[0].state, seen[1].detail if seen[1] else ""
+
+    yield Finding(
+        "It starts, takes our key and draws", True, ", ".join(d.name for d in result.devices)
+    )
+    is_direct = f" -p {rental.endpoints[0].port} " in studio.hosts.get(rental.name).line
+    yield Finding("Its first address answers", is_direct)
+    yield Finding("The boot hook arms the watchdog", bool(rental.guard and rental.guard.from_boot))
+    yield Finding(
+        "It is in the list of machines", any(m.label == label for m in provider.machines())
+    )
+    state, detail = ends_itself(destroy=False)
+    yield Finding("It stops itself", state == State.STOPPED, detail)
+    with contextlib.suppress(LongbrushError):
+        control.stop(studio, label)
+    Launch.again(studio, label).run(report)
+    guard = book.get(label).guard
+    yield Finding("It starts again, with its watchdog", bool(guard and guard.from_boot))
+    yield Finding("It destroys itself", ends_itself(destroy=True)[0] == State.GONE)

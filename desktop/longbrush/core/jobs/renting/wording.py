@@ -1,0 +1,101 @@
+"""How a rental stands, in the words that both the window and the command line use."""
+
+from typing import NamedTuple
+
+from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.clouds.offers import HOURS_A_MONTH, Limits, Offer, Terms, dollars, rates_of
+from longbrush.core.clouds.rental import Rental, State, Volume, Wish
+
+UNGUARDED = (
+    "Longbrush cannot stop a machine that it did not rent. If you rent this one, it bills until "
+    "you stop it at its provider."
+)
+
+
+class GuardWords(NamedTuple):
+    """`sure` is None where nothing is known against it, and nothing for it."""
+
+    sure: bool | None
+    short: str
+    long: str
+
+
+def promise(limits: Limits) -> str:
+    verb = "Destroys" if limits.destroy else "Stops"
+    return f"{verb} itself after {limits.idle_minutes:g} idle min, or at {dollars(limits.cap)}"
+
+
+def guard_words(rental: Rental) -> GuardWords:
+    guard, company = rental.guard, COMPANIES[rental.provider]
+    yourself = "Stop it yourself before you leave."
+    if guard is None:
+        return GuardWords(None, "Auto-stop not checked yet", f"It has not been reached. {yourself}")
+    fault = ""
+    if not guard.alive:
+        fault = "Its watchdog does not run."
+    elif guard.key == "missing":
+        fault = f"{company.title} has given it no key with which to stop itself."
+    elif guard.failures >= 1:
+        fault = f"It has tried to stop itself, and failed: {guard.error or 'nothing happened'}."
+    elif not guard.has_limits:
+        fault = "Its limits cannot be written to its disk."
+    if fault:
+        return GuardWords(False, "Auto-stop is not working", f"{fault} {yourself}")
+    words = promise(rental.limits)
+    if guard.proven or (company.documents_self_stop and guard.key == "read"):
+        return GuardWords(True, words, f"{words}, also while this computer is off.")
+    return GuardWords(
+        None,
+        "Auto-stop unconfirmed",
+        f"{words}, if {company.title} lets it. That cannot be known until it has done so once. "
+        f"While Longbrush is open it does that itself. {yourself}",
+    )
+
+
+def state_words(rental: Rental) -> str:
+    if rental.wish:
+        return "stopping" if rental.wish == Wish.STOP else "being destroyed"
+    if rental.state in (State.REQUESTED, State.RUNNING) and not rental.ready:
+        return "starting"
+    return "destroyed" if rental.state == State.GONE else rental.state
+
+
+def rate_words(rental: Rental) -> str:
+    if rental.state == State.STOPPED:
+        return f"{dollars(rental.rate * 24)} a day for its disk"
+    return f"{dollars(max(rental.rate, rental.rates.running))} an hour" if rental.is_live else ""
+
+
+def spend_words(rental: Rental) -> str:
+    about = "about " * bool(rental.doubt)
+    return f"{about}{dollars(rental.spent())} of {dollars(rental.limits.cap)} spent"
+
+
+def machine_words(rental: Rental) -> str:
+    return f"{rental.offer.gpu} on {COMPANIES[rental.provider].title}"
+
+
+def volume_words(volume: Volume) -> str:
+    return f"{volume.size_gb} GB on {COMPANIES[volume.provider].title}"
+
+
+def price_lines(offer: Offer, terms: Terms) -> list[tuple[str, str]]:
+    """Everything that renting it is charged for."""
+    rates = rates_of(offer, terms)
+    lines = [
+        (
+            "Running",
+            f"{dollars(rates.running)} an hour with its disk, billed by the {offer.billing}",
+        ),
+        ("Stopped", f"{dollars(rates.stopped_storage * 24)} a day, until you destroy it"),
+    ]
+    if terms.volume:
+        monthly = dollars(rates.volume * HOURS_A_MONTH)
+        lines.append(("Volume", f"{monthly} a month more, until you delete it"))
+    return [*lines, ("Traffic", traffic_words(offer))]
+
+
+def traffic_words(offer: Offer) -> str:
+    if not (offer.down_per_gb or offer.up_per_gb):
+        return "Free"
+    return f"{dollars(offer.down_per_gb)} a GB in, {dollars(offer.up_per_gb)} out"

@@ -1,0 +1,197 @@
+"""Stops the rented machine that it runs on, when that is idle or has reached its cap.
+
+It runs alone, on the image's own Python and before anything is installed, so it uses only the
+standard library. It travels in the boot hook, which Vast.ai holds to 4,048 characters; comments,
+docstrings and annotations are left behind.
+
+Its files are in the `watchdog` folder on the lasting disk:
+
+- `busy`: whatever is at work touches it;
+- `LABEL.limits`: from the desktop, in place of the limits that it was created with;
+- `LABEL.json`: its record, which carries the spend across a stop and which the desktop reads.
+"""
+
+import base64
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+GRACE_S = 300  # after a start, for the desktop to bring a raised cap
+REFUSALS = 5  # rounds in which no way to stop works, before destroying is tried
+
+
+def variable(name: str) -> str:
+    """A command over SSH does not inherit the container's environment."""
+    text = f"{name}={os.environ.get(name, '')}"
+    for path in ("/proc/1/environ", "/etc/rp_environment", "/etc/environment"):
+        with contextlib.suppress(OSError):
+            text += "\n" + Path(path).read_text(errors="replace")
+    found = re.search(rf"\b{name}=[\"']?([^\s\0\"']+)", text)
+    return found[1] if found else ""
+
+
+def load(path: Path) -> Any:
+    with contextlib.suppress(OSError, ValueError):
+        return json.loads(path.read_text())
+    return {}
+
+
+def traffic() -> list[float]:
+    """Gigabytes in and out."""
+    rows = [row.split(":") for row in Path("/proc/net/dev").read_text().splitlines()[2:]]
+    return [sum(int(r[1].split()[at]) for r in rows if r[0].strip() != "lo") / 1e9 for at in (0, 8)]
+
+
+class Provider:
+    def __init__(self, name: str, api: str) -> None:
+        self.vast, self.api = name == "vast", api
+        self.id = variable("CONTAINER_ID" if self.vast else "RUNPOD_POD_ID")
+        self.key = variable("CONTAINER_API_KEY" if self.vast else "RUNPOD_API_KEY")
+        self.path = f"/api/v0/instances/{self.id}/" if self.vast else f"/v2/pods/{self.id}"
+
+    def call(self, method: str, path: str, body: Any = None) -> None:
+        headers = {
+            "Authorization": f"Bearer {self.key}",
+            "Content-Type": "application/json",
+            "User-Agent": "longbrush",
+        }
+        data = body and json.dumps(body).encode()
+        request = urllib.request.Request(self.api + path, data, headers, method=method)
+        with urllib.request.urlopen(request, timeout=20) as reply:
+            answer = json.loads(reply.read() or "{}")
+        if answer.get("errors") or answer.get("success") is False:
+            raise OSError("refused")
+
+    def ways(self, destroy: bool) -> list[Callable[[], object]]:
+        verb = "podTerminate" if destroy else "podStop"
+        query = f'mutation{{{verb}(input:{{podId:"{self.id}"}}){"" if destroy else "{id}"}}}'
+        stop = ("POST", f"{self.path}/action", {"action": "stop"})
+        tool = ["runpodctl", "remove" if destroy else "stop", "pod", self.id]
+        if self.vast:
+            stop = ("PUT", self.path, {"state": "stopped"})
+            tool = ["vastai", "destroy" if destroy else "stop", "instance", self.id]
+        ways: list[Callable[[], object]] = [
+            lambda: self.call("DELETE", self.path) if destroy else self.call(*stop),
+            lambda: self.call("POST", "/graphql", {"query": query}),
+            lambda: subprocess.run(tool, check=True, timeout=60, stdin=subprocess.DEVNULL),
+        ]
+        return ways[::2] if self.vast else ways
+
+
+class Watchdog:
+    def __init__(self, terms: Any) -> None:
+        self.terms, self.limits = terms, terms["limits"]
+        self.folder = Path(terms["work"], "watchdog")
+        self.file = self.folder / f"{terms['label']}.json"
+        self.provider = Provider(terms["provider"], terms["api"])
+        self.record = {"format": 1, "spent": 0, "traffic": 0, "at": terms["at"], "proven": False}
+        self.record |= load(self.file)
+        self.busy_at = time.monotonic()
+        self.empty_at = self.cap_from = 0.0
+        self.saved = threading.Event()
+        record = self.record
+        # A short gap is a restart, or the first boot, and is billed in full.
+        gap, ended = max(0, time.time() - record["at"]), record.get("ended")
+        running = min(gap, 0 if ended else 120 if record["spent"] else 1800)
+        record["spent"] += (running * terms["rate"] + (gap - running) * terms["stopped"]) / 3600
+        if ended or gap > 20:
+            self.cap_from = self.busy_at + GRACE_S * bool(record.get("pid"))
+        record["proven"] = bool(ended or record["proven"])
+        record.update(pid=os.getpid(), ended="", failures=0, error="", key="unread", quiet_s=0)
+
+    @property
+    def tick(self) -> float:
+        return float(min(5, self.limits["idle_s"] / 10))
+
+    def look(self) -> None:
+        """The disk may be a network's and may hang, so the thread that decides never touches it."""
+        seen, busy = None, self.folder / "busy"
+        while True:
+            with contextlib.suppress(OSError):
+                self.limits = load(self.file.with_suffix(".limits")) or self.limits
+                if not busy.exists():
+                    self.folder.mkdir(0o700, True, True)
+                    busy.touch()
+                if seen != (seen := busy.stat().st_mtime_ns):
+                    self.busy_at = time.monotonic()
+                if not any(self.folder.parent.glob("outbox/*/*/[!.]*")):
+                    self.empty_at = time.monotonic()
+                # In place, which needs no free space.
+                handle = os.open(self.file, os.O_WRONLY | os.O_CREAT, 0o600)
+                with os.fdopen(handle, "w") as file:
+                    file.write(json.dumps(self.record).ljust(800))
+            self.saved.set()
+            time.sleep(self.tick)
+
+    def check_key(self) -> None:
+        """That it can read does not prove that it may stop, but the desktop can say more."""
+        provider = self.provider
+        self.record["key"] = "unread" if provider.key and provider.id else "missing"
+        with contextlib.suppress(Exception):
+            provider.call("GET", provider.path)
+            self.record["key"] = "read"
+
+    def run(self) -> None:
+        for work in (self.look, self.check_key):
+            threading.Thread(target=work, daemon=True).start()
+        record, terms = self.record, self.terms
+        last, moved, retry_at = time.monotonic(), traffic(), 0.0
+        while True:
+            time.sleep(self.tick)
+            now, before, moved = time.monotonic(), moved, traffic()
+            fee = sum(max(0, moved[at] - before[at]) * terms["fees"][at] for at in (0, 1))
+            record["traffic"] += fee
+            record["spent"] += fee + (now - last) * terms["rate"] / 3600
+            last, quiet = now, now - self.busy_at
+            record.update(at=time.time(), quiet_s=quiet)
+            margin = 4 * self.tick * terms["rate"] / 3600
+            capped = now >= self.cap_from and record["spent"] + margin >= self.limits["cap"]
+            if not capped and quiet < self.limits["idle_s"]:
+                record.update(ended="", failures=0)
+            elif now >= retry_at:
+                settled = quiet >= min(60, self.limits["idle_s"])
+                accepted = self.end("cap" if capped else "idle", settled, now)
+                retry_at = time.monotonic() + self.tick * (12 if accepted else 4)
+
+    def end(self, reason: str, settled: bool, now: float) -> bool:
+        record = self.record
+        record["ended"] = reason
+        for _ in range(2):  # the first may be of a write that was under way
+            self.saved.clear()
+            self.saved.wait(2 * self.tick)
+        empty = settled and self.empty_at >= now
+        order = [True, False] if empty and self.limits["destroy"] else [False]
+        if record["failures"] >= REFUSALS and (empty or self.terms["volume"]):
+            order.insert(0, True)
+        for destroy in order:
+            ways = self.provider.ways(destroy)
+            first = int(record["failures"]) % len(ways)  # one may say yes, and do nothing
+            for way in ways[first:] + ways[:first]:
+                try:
+                    way()
+                except Exception as error:  # noqa: BLE001 - whatever it is, try the next way
+                    if not isinstance(error, FileNotFoundError):
+                        record["error"] = str(error)[:80]
+                else:
+                    # If it takes effect, nobody lives to read this.
+                    record["failures"] += 0.5
+                    return True
+        record.update(ended="", failures=record["failures"] + 1)
+        return False
+
+
+if __name__ == "__main__" and sys.platform != "win32":
+    import fcntl
+
+    with contextlib.suppress(BlockingIOError), Path("watchdog.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # or another is on watch already
+        Watchdog(json.loads(base64.b32decode(variable("LONGBRUSH_TERMS")))).run()
