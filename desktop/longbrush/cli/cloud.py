@@ -183,8 +183,7 @@ def _agree(
 
 
 def _run(shell: Shell, launch: "Launch", wait_minutes: float) -> None:
-    book = shell.studio.clouds.book
-    name = book.get(launch.label).name
+    book, name = shell.studio.clouds.book, launch.name
     remedy = f'`longbrush cloud start "{name}"` goes on with it, and `cloud destroy` ends it.'
     shell.interrupted = Problem("interrupted", f"Interrupted. {name} may be billing.", remedy)
     try:

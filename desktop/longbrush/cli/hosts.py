@@ -10,6 +10,7 @@ from longbrush.cli.progress import stage_reporter
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
 from longbrush.core.hosts.store import Host
 from longbrush.core.jobs import manage
+from longbrush.core.jobs.renting.wording import UNGUARDED
 from longbrush.core.jobs.setup import set_up_host
 from longbrush_agent.contract.errors import LongbrushError
 
@@ -87,7 +88,8 @@ def setup(
             "devices": msgspec.to_builtins(result.devices),
             "seconds": round(result.seconds, 1),
         }
-        shell.lines = [f"{name} is ready."]
+        host = shell.studio.hosts.get(name)
+        shell.lines = [f"{name} is ready.", *[UNGUARDED] * (not host.is_local and not host.rental)]
 
 
 @app.command("list")

@@ -59,6 +59,15 @@ class HostsState(QObject):
         self._keep_sessions()
         self.changed.emit()
 
+    def select_new(self, name: str) -> None:
+        """One that may have been added since the hosts were last read."""
+
+        def done(hosts: list[Host]) -> None:
+            self.update(hosts, self._busy)
+            self.select(name if self.host(name) else self.current)
+
+        self._background.run(Lane.LIBRARY, self._studio.hosts.all, done)
+
     def nudge(self, name: str) -> None:
         if name in self._sessions:
             self._sessions[name].nudge()

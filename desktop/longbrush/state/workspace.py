@@ -20,6 +20,7 @@ from longbrush.state.hosts import HostsState
 from longbrush.state.jobs import JobsState
 from longbrush.state.models import Inventory, ModelsState
 from longbrush.state.preferences import Preferences, save_preferences
+from longbrush.state.rentals import RentalsState
 from longbrush.state.upkeep import Upkeep
 from longbrush.state.wishes import Wishes
 from longbrush_agent.contract.errors import LongbrushError
@@ -49,6 +50,7 @@ class Workspace(QObject):
         self.background = Background()
         self.wishes = Wishes()
         self.hosts = HostsState(self.background, preferences.host)
+        self.rentals = RentalsState(self.background, self.hosts)
         self.jobs = JobsState(self.background, self.hosts)
         self.models = ModelsState(self.background)
         self.upkeep = Upkeep(self.background, self.models)
@@ -66,8 +68,9 @@ class Workspace(QObject):
         self.wishes.cover.connect(lambda: self.wishes.room.emit("Library"))
         self.wishes.cover.connect(self.models.cover_wanted)
         self.jobs.stale.connect(self._refresh_soon)
-        self.jobs.warned.connect(self.warned)
-        self.jobs.failed.connect(self.failed)
+        for part in (self.jobs, self.rentals):
+            part.warned.connect(self.warned)
+            part.failed.connect(self.failed)
         self.background.failed.connect(self.failed)
 
     def open(self, build: Callable[[Home], Studio]) -> None:
@@ -95,6 +98,7 @@ class Workspace(QObject):
             )
             self._apply(snapshot)
             self._poll.start()
+            self.rentals.open()
             self.opened.emit(last_model)
             QTimer.singleShot(POLL_MS, self, self.upkeep.rescan)  # once the window has settled
 
@@ -109,6 +113,7 @@ class Workspace(QObject):
         """Call once the window has gone. Jobs go on without us."""
         self._poll.stop()
         self._soon.stop()
+        self.rentals.close()
         self.upkeep.close()
         self.downloads.close()
         self.hosts.close()

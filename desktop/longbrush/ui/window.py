@@ -2,10 +2,12 @@
 
 from PySide6.QtCore import QByteArray, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QKeySequence, QShortcut
-from PySide6.QtWidgets import QMainWindow, QMessageBox
+from PySide6.QtWidgets import QDialog, QMainWindow, QMessageBox
 
 from longbrush.core.jobs.finishing import Finish
 from longbrush.state.workspace import Workspace
+from longbrush.ui.clouds.leaving import LeavingDialog
+from longbrush.ui.clouds.strip import Strip
 from longbrush.ui.create.canvas import Canvas
 from longbrush.ui.create.controls import Controls
 from longbrush.ui.create.history import HistoryStrip
@@ -25,13 +27,14 @@ class MainWindow(QMainWindow):
         self.setWindowTitle("Longbrush")
         self._workspace = workspace
         self.host_bar = HostBar(workspace)
+        self.strip = Strip(workspace.rentals)
         self.controls = Controls(workspace)
         self.canvas = Canvas(workspace)
         self.history = HistoryStrip(workspace.history, workspace.easel)
         self.queue = QueuePanel(workspace.jobs)
         self.models_dialog: ModelsDialog | None = None
         self.finish_dialog: FinishDialog | None = None
-        self.leaving: QMessageBox | None = None
+        self.leaving: QDialog | None = None
         self._may_close = False
         self._lay_out()
         self._restore_layout()
@@ -57,8 +60,8 @@ class MainWindow(QMainWindow):
         top = row(self.rooms.tab_row, self.host_bar, gap=4)
         top.setContentsMargins(12, 0, 0, 0)
         top.setStretch(1, 1)
-        whole = column(top, frame(row(), "rule"), self.rooms, gap=0)
-        whole.setStretch(2, 1)
+        whole = column(top, self.strip, frame(row(), "rule"), self.rooms, gap=0)
+        whole.setStretch(3, 1)
         self.setCentralWidget(frame(whole))
         self.resize(1280, 800)
 
@@ -66,6 +69,7 @@ class MainWindow(QMainWindow):
         workspace, notices = self._workspace, self.canvas.notices
         for keys in ("Ctrl+Return", "Ctrl+Enter"):
             QShortcut(QKeySequence(keys), self, self.controls.generate)
+        self.strip.launch_wanted.connect(self.host_bar.show_launch)
         self.canvas.example_wanted.connect(self.controls.try_example)
         self.canvas.reuse_wanted.connect(self.controls.reuse)
         self.canvas.finish_wanted.connect(self._finish)
@@ -91,23 +95,32 @@ class MainWindow(QMainWindow):
 
     def close_anyway(self) -> None:
         self._may_close = True
+        if self.leaving:
+            self.leaving.hide()
         self.close()
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        if not self._may_close and (reason := self._workspace.jobs.unsent_reason()):
+        if not self._may_close and self._asks_first():
             event.ignore()
-            stay = QMessageBox.StandardButton.Cancel
-            self.leaving = QMessageBox(
-                QMessageBox.Icon.NoIcon, "Close Longbrush?", reason, stay, self
-            )
-            anyway = self.leaving.addButton("Close anyway", QMessageBox.ButtonRole.DestructiveRole)
-            self.leaving.setDefaultButton(stay)
-            anyway.clicked.connect(self.close_anyway)
-            self.leaving.open()
             return
         self._save_timer.stop()
         self._save()
         super().closeEvent(event)
+
+    def _asks_first(self) -> bool:
+        if any(each.state.is_on for each in self._workspace.rentals.live):
+            self.leaving = LeavingDialog(self._workspace, self.close_anyway, self)
+        elif reason := self._workspace.jobs.unsent_reason():
+            stay = QMessageBox.StandardButton.Cancel
+            box = QMessageBox(QMessageBox.Icon.NoIcon, "Close Longbrush?", reason, stay, self)
+            anyway = box.addButton("Close anyway", QMessageBox.ButtonRole.DestructiveRole)
+            box.setDefaultButton(stay)
+            anyway.clicked.connect(self.close_anyway)
+            self.leaving = box
+        else:
+            return False
+        self.leaving.open()
+        return True
 
     def _restore_layout(self) -> None:
         layout = self._workspace.preferences.layout

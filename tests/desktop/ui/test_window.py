@@ -111,7 +111,11 @@ def test_adding_a_host_and_drawing_on_it(open_window, desk, sshd, tmp_path):
     user = open_window(desk)
     bar = user.window.host_bar
     user.click(bar.add)
+    user.click(bar.dialog.have_one)
     dialog = bar.dialog
+    dialog.line.setText("ssh 7h9k-64411eb2@ssh.runpod.io -i ~/.ssh/id_ed25519")
+    user.click(dialog.go)
+    user.wait(lambda: "SSH over exposed TCP" in dialog.outcome.text())
     dialog.line.setText("ssh me@<ip>")
     user.click(dialog.go)
     user.wait(lambda: "where a host's name should be" in dialog.outcome.text())
@@ -127,6 +131,8 @@ def test_adding_a_host_and_drawing_on_it(open_window, desk, sshd, tmp_path):
     user.wait(lambda: "is ready" in dialog.outcome.text())
     user.click(dialog.go)
     assert (dialog.isVisible(), bar.choice.currentText()) == (False, "My GPU")
+    assert bar.unguarded.isVisible()
+    assert "bills until you stop it" in dialog.outcome.text()
     assert "kept in memory" in user.window.canvas.notices.texts()[0]
     user.generate("red triangle on white")
     assert desk.studio.library.jobs.find(user.sees("red triangle on white").job).host == "My GPU"

@@ -169,6 +169,11 @@ class Rental(Billed, kw_only=True):
     def rates(self) -> Rates:
         return rates_of(self.offer, self.terms)
 
+    @property
+    def is_at_cap(self) -> bool:
+        """What is left would not pay for two minutes."""
+        return self.spent() + self.rates.running / 30 >= self.limits.cap
+
 
 def label_start(library: str) -> str:
     return f"{LABEL_START}{library}_"

@@ -14,7 +14,8 @@ from longbrush.core.library.gallery.query import MAX_RATING, REJECTS, TRASH
 from longbrush.core.library.metadata.infotext import write_infotext
 from longbrush.state.background import Lane
 from longbrush.state.gallery.room import GalleryState
-from longbrush.ui.gallery.dialogs import ExportDialog, ask_choice, ask_name, confirm
+from longbrush.ui.asking import confirm
+from longbrush.ui.gallery.dialogs import ExportDialog, ask_choice, ask_name
 from longbrush.ui.gallery.outgoing import Outgoing, open_folder
 
 FLAGS = {Flag.PICK: ("Pick", "P"), Flag.REJECT: ("Reject", "X"), Flag.NONE: ("No flag", "U")}

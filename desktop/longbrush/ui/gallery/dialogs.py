@@ -9,7 +9,6 @@ from PySide6.QtWidgets import (
     QDialog,
     QFileDialog,
     QLineEdit,
-    QMessageBox,
     QPlainTextEdit,
     QWidget,
 )
@@ -115,17 +114,6 @@ def ask_folder(parent: QWidget, title: str, on_folder: Callable[[Path], object])
     dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     dialog.fileSelected.connect(lambda name: on_folder(Path(name)))
     dialog.open()
-
-
-def confirm(parent: QWidget, verb: str, consequence: str, on_yes: Callable[[], object]) -> None:
-    """For what cannot be undone. Enter cancels."""
-    cancel = QMessageBox.StandardButton.Cancel
-    box = QMessageBox(QMessageBox.Icon.NoIcon, f"{verb}?", consequence, cancel, parent)
-    box.setTextFormat(Qt.TextFormat.PlainText)
-    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-    box.addButton(verb, QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: on_yes())
-    box.setDefaultButton(cancel)
-    box.open()
 
 
 def show_lines(parent: QWidget, title: str, lines: Iterable[str]) -> None:

@@ -1,8 +1,13 @@
 """The host that draws and how it is, always in view."""
 
+from typing import TYPE_CHECKING
+
 from PySide6.QtWidgets import QComboBox, QDialog, QFrame, QMenu, QMessageBox, QToolButton
 
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.jobs.renting.wording import UNGUARDED
 from longbrush.core.jobs.session import HostStatus, Phase
+from longbrush.state.rentals import Launching
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.dialog import HostDialog
 from longbrush.ui.hosts.question import QuestionDialog
@@ -20,6 +25,9 @@ from longbrush.ui.widgets import (
 )
 from longbrush_agent.contract.errors import printable
 
+if TYPE_CHECKING:
+    from longbrush.ui.clouds.wizard import Wizard
+
 
 class HostBar(QFrame):
     def __init__(self, workspace: Workspace) -> None:
@@ -31,7 +39,10 @@ class HostBar(QFrame):
         self.choice.setFixedWidth(200)
         self._mark, self.status = icon_label("waiting"), OneLine()
         self.remedy = button("", self._help)
-        self.add = button("Add host…", lambda: self._open(HostDialog(self._hosts, None, self)))
+        self.add = button("Add host…", self._add)
+        self.costs = button("Costs…", self._show_costs)
+        self.unguarded = label("No auto-stop", "muted")
+        self.unguarded.setToolTip(f"<p>{UNGUARDED}</p>")
         more = icon_button("more", "More about this host")
         more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
         self.menu = QMenu(self)
@@ -44,27 +55,53 @@ class HostBar(QFrame):
             self._mark,
             self.status,
             self.remedy,
+            self.unguarded,
+            self.costs,
             self.add,
         )
         content.setContentsMargins(16, 8, 16, 8)
         self.setLayout(content)
         self.choice.activated.connect(lambda: self._hosts.select(self.choice.currentData()))
         self._hosts.changed.connect(self._show)
+        workspace.rentals.changed.connect(self._show)
         self._show()
 
     def fill_menu(self) -> None:
         name, host = self._hosts.current, self._hosts.host(self._hosts.current)
         remote = host is not None and not host.is_local
         self.menu.clear()
-        if remote:
+        rental = self._workspace.rentals.get(host.rental) if host else None
+        if remote and not rental:
             self.menu.addAction("Edit…", lambda: self._open(HostDialog(self._hosts, host, self)))
-        self.menu.addAction("Set up and test…", self._set_up)
+        self.menu.addAction("Set up and test…", lambda: self._set_up(name))
         self.menu.addAction("Measure speed…", self.measure)
         self.menu.addAction("Stop the agent", lambda: self._hosts.stop_agent(name))
         if remote:
             self.menu.addSeparator()
             self.menu.addAction("Forget its host key", lambda: self._hosts.forget_keys(name))
+        if remote and not (rental and rental.is_live):
             self.menu.addAction("Remove…", self._confirm_removal)
+
+    def show_launch(self, launching: Launching) -> None:
+        if wizard := self._wizard():
+            wizard.follow(launching)
+            self._open(wizard)
+
+    def _wizard(self) -> "Wizard | None":
+        from longbrush.ui.clouds.wizard import Wizard  # it imports httpx and paramiko
+
+        return Wizard(self._workspace, studio, self) if (studio := self._workspace.studio) else None
+
+    def _add(self) -> None:
+        if wizard := self._wizard():
+            wizard.line_wanted.connect(lambda: self._open(HostDialog(self._hosts, None, self)))
+            wizard.local_wanted.connect(lambda: self._set_up(LOCAL))
+            self._open(wizard)
+
+    def _show_costs(self) -> None:
+        from longbrush.ui.clouds.costs import CostsDialog
+
+        self._open(CostsDialog(self._workspace.rentals, self))
 
     def measure(self) -> None:
         from longbrush.state.bench import BenchState
@@ -97,6 +134,9 @@ class HostBar(QFrame):
         plain = "Start it" if status.phase == Phase.STOPPED else "Try now"
         self.remedy.setText(QUESTIONS.get(type(status.error), plain))
         self.remedy.setVisible(status.phase in (Phase.STOPPED, Phase.NEEDS_HELP, Phase.RETRYING))
+        host = self._hosts.host(self._hosts.current)
+        self.unguarded.setVisible(bool(host and not host.is_local and not host.rental))
+        self.costs.setVisible(any(each.ref for each in self._workspace.rentals.pages.rentals))
         for warning in {device.warning for device in status.devices} - {"", *self._warned}:
             self._warned.add(warning)
             self._workspace.warned.emit(printable(warning))
@@ -108,15 +148,17 @@ class HostBar(QFrame):
         else:
             self._hosts.nudge(status.host)
 
-    def _set_up(self) -> None:
-        dialog = HostDialog(self._hosts, self._hosts.host(self._hosts.current), self)
+    def _set_up(self, name: str) -> None:
+        dialog = HostDialog(self._hosts, self._hosts.host(name), self)
         dialog.setWindowTitle("Set up and test")
         dialog.set_up()
         self._open(dialog)
 
     def _confirm_removal(self) -> None:
         name, jobs = self._hosts.current, self._workspace.jobs.views()
-        text = f"Remove {name}? The machine is not touched: if you rent it, it goes on billing."
+        text, host = f"Remove {name}?", self._hosts.host(name)
+        if not (host and host.rental):
+            text += " The machine is not touched: if you rent it, it goes on billing."
         if any(view.job.host == name and view.job.state.is_open for view in jobs):
             text += "\n\nIts unfinished jobs are given up, with any pictures that are still there."
         box = QMessageBox(

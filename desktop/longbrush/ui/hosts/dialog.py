@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QDialog, QLabel, QLayout, QLineEdit, QWidget
 
 from longbrush.core.hosts.sshline import EXAMPLE, parse_ssh_line
 from longbrush.core.hosts.store import Host
+from longbrush.core.jobs.renting.wording import UNGUARDED
 from longbrush.core.jobs.setup import SetupResult
 from longbrush.state.hosts import HostsState
 from longbrush.ui.hosts.checklist import Checklist
@@ -152,6 +153,8 @@ class HostDialog(QDialog):
         devices = f" on {describe_devices(result.devices)}" if result.devices else ""
         lines = [f"{host_title(name)} is ready: it drew this blue square{devices}."]
         lines += [device.warning for device in result.devices if device.warning]
+        if (host := self._hosts.host(name)) and not host.is_local and not host.rental:
+            lines.append(UNGUARDED)
         styled(self.outcome, "").setText("\n".join(lines))
         self._show_only(self.checklist, self._proof, self.outcome, self.go)
         self.go.setText("Start drawing")

@@ -34,6 +34,8 @@ def describe_status(status: HostStatus) -> tuple[str, str]:
         return "failed", "Its host key has changed, so Longbrush has not connected."
     if isinstance(error, SecretNeededError):
         return "waiting", str(error)
+    if error and status.phase == Phase.ASLEEP:
+        return "waiting", f"{error.problem.message} What you queue for it is kept."
     if error:
         return "failed", f"Reconnecting. {error}" if status.phase == Phase.RETRYING else str(error)
     if status.phase == Phase.ONLINE and status.devices:

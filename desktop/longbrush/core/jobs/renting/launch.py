@@ -46,8 +46,12 @@ class Launch:
         try:
             self._lock.acquire(timeout=1)
         except filelock.Timeout as error:
-            message = f"{self._book.get(label).name} is being started already."
+            message = f"{self.name} is being started already."
             raise LongbrushError("busy", message, "Wait for that to end.") from error
+
+    @property
+    def name(self) -> str:
+        return self._book.get(self.label).name
 
     @staticmethod
     def again(studio: Studio, label: str) -> "Launch":
@@ -142,7 +146,7 @@ class Launch:
         if rental.state == State.STOPPED and not may_start:
             raise LongbrushError("interrupted", f"{rental.name} has stopped.")
         cap = rental.limits.cap
-        if rental.state == State.STOPPED and rental.spent() + rental.rates.running / 30 >= cap:
+        if rental.state == State.STOPPED and rental.is_at_cap:
             message = (
                 f"{rental.name} has cost {dollars(rental.spent())} of its cap of {dollars(cap)}."
             )

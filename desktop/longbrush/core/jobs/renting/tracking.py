@@ -48,7 +48,7 @@ def _take(rental: Rental, machine: Machine | None, now: float, has_work: bool) -
     if rental.ref or machine:
         meter(rental, machine, now, has_work)
     if state != rental.state and not state.is_on and not rental.wish and rental.ref:
-        rental.note = _why_off(rental, state, now)
+        rental.note = _why_off(rental, state)
     elif state.is_on and not rental.state.is_on:
         rental.note = ""
     if machine:
@@ -62,10 +62,10 @@ def _take(rental: Rental, machine: Machine | None, now: float, has_work: bool) -
     rental.state, rental.seen_at = state, now
 
 
-def _why_off(rental: Rental, state: State, now: float) -> str:
+def _why_off(rental: Rental, state: State) -> str:
     if rental.state == State.STOPPED:
         return "It was destroyed at its provider."
-    if rental.spent(now) >= 0.98 * rental.limits.cap:
+    if rental.is_at_cap:
         return f"It reached its cap of {dollars(rental.limits.cap)}."
     outbid = ", was outbid" * (rental.offer.interruptible and state == State.STOPPED)
     verb = "stopped" if state == State.STOPPED else "destroyed"

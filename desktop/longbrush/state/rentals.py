@@ -1,0 +1,237 @@
+"""What is rented, kept in step with the providers. What imports httpx is imported when needed."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from longbrush.core.clouds.book import Pages
+from longbrush.core.clouds.offers import Limits
+from longbrush.core.clouds.rental import Rental, State
+from longbrush.core.hosts.stages import Stage
+from longbrush.core.jobs.setup import SetupResult
+from longbrush.core.studio import Studio
+from longbrush.state.background import Background, Lane
+from longbrush.state.hosts import HostsState, OnError
+from longbrush_agent.contract.errors import LongbrushError
+
+if TYPE_CHECKING:
+    from longbrush.core.jobs.renting.booking import Booking
+    from longbrush.core.jobs.renting.launch import Launch
+
+READ_MS, REVIEW_MS, FIRST_REVIEW_MS = 2000, 60_000, 500
+
+
+class Launching(QObject):
+    """A start that this window is seeing through. It has no label until it is recorded."""
+
+    reported = Signal(Stage, str)
+    ended = Signal()
+
+    def __init__(self, label: str = "") -> None:
+        super().__init__()
+        self.label = label
+        self.started_at = time.monotonic()
+        self.reports: list[tuple[Stage, str]] = []
+        self.outcome: SetupResult | LongbrushError | None = None
+        self.is_watched = False
+
+    def report(self, stage: Stage, detail: str) -> None:
+        if self.reports[-1:] != [(stage, detail)]:
+            self.reports.append((stage, detail))
+            self.reported.emit(stage, detail)
+
+
+class RentalsState(QObject):
+    changed = Signal()
+    warned = Signal(str)
+    failed = Signal(LongbrushError)
+
+    def __init__(self, background: Background, hosts: HostsState) -> None:
+        super().__init__()
+        self._background, self._hosts = background, hosts
+        self._told: set[str] = set()
+        self._resumed: set[str] = set()
+        self._is_reviewing = False
+        self.pages = Pages()
+        self.launches: dict[str, Launching] = {}
+        self._reads, self._reviews = (
+            QTimer(self, interval=READ_MS),
+            QTimer(self, interval=REVIEW_MS),
+        )
+        self._reads.timeout.connect(self.read)
+        self._reviews.timeout.connect(self.review)
+
+    @property
+    def live(self) -> list[Rental]:
+        """Those that are on come first."""
+        return sorted((r for r in self.pages.rentals if r.is_live), key=lambda r: not r.state.is_on)
+
+    def get(self, label: str) -> Rental | None:
+        return next((each for each in self.pages.rentals if each.label == label), None)
+
+    def open(self) -> None:
+        self.read()
+        self._reads.start()
+        self._reviews.start()
+        QTimer.singleShot(FIRST_REVIEW_MS, self, lambda: self.review(everywhere=True))
+
+    def close(self) -> None:
+        self._reads.stop()
+        self._reviews.stop()
+
+    def read(self, then: Callable[[], object] = lambda: None) -> None:
+        def take(pages: Pages) -> None:
+            gone = {each.label for each in self.live if not each.wish} - self.launches.keys()
+            self.pages = pages
+            for rental in pages.rentals:
+                if rental.label in gone and not rental.is_live and rental.note:
+                    self.warned.emit(f"{rental.name} is gone. {rental.note}")
+            self.changed.emit()
+            then()
+
+        self._background.run(
+            Lane.LIBRARY,
+            self._studio.clouds.book.read,
+            take,
+            lambda error: self._tell([str(error)]),
+        )
+
+    def review(self, everywhere: bool = False) -> None:
+        studio = self._studio
+
+        def work() -> list[str]:
+            pages = studio.clouds.book.read()
+            if not (pages.rentals or (everywhere and studio.clouds.accounts.places())):
+                return []
+            from longbrush.core.jobs.renting.review import review
+
+            return review(studio, everywhere)
+
+        def done(warnings: list[str]) -> None:
+            self._is_reviewing = False
+            self._tell(warnings)
+            self.read(self._resume)
+
+        if self._reviews.isActive() and not self._is_reviewing:
+            self._is_reviewing = True
+            self._background.run(Lane.OWN_THREAD, work, done, lambda error: done([str(error)]))
+
+    def rent(self, booking: "Booking") -> Launching:
+        from longbrush.core.jobs.renting.launch import Launch
+
+        return self._launch(Launching(), functools.partial(Launch.new, self._studio, booking))
+
+    def start(self, label: str, unasked: bool = False) -> Launching:
+        from longbrush.core.jobs.renting.launch import Launch
+
+        if label not in self.launches:
+            self.launches[label] = Launching(label)
+            again = functools.partial(Launch.again, self._studio, label)
+            self._launch(self.launches[label], again, unasked)
+            self.changed.emit()
+        return self.launches[label]
+
+    def stop(
+        self,
+        label: str,
+        on_done: Callable[[], object] = lambda: None,
+        on_error: OnError | None = None,
+    ) -> None:
+        from longbrush.core.jobs.renting import control
+
+        self._act(functools.partial(control.stop, self._studio, label), on_done, on_error)
+
+    def destroy(
+        self, label: str, force: bool, on_done: Callable[[], object], on_error: OnError
+    ) -> None:
+        from longbrush.core.jobs.renting import control
+
+        self._act(functools.partial(control.destroy, self._studio, label, force), on_done, on_error)
+
+    def delete_volume(self, label: str) -> None:
+        from longbrush.core.jobs.renting import control
+
+        self._act(functools.partial(control.delete_volume, self._studio, label))
+
+    def set_limits(self, label: str, limits: Limits, on_done: Callable[[], object]) -> None:
+        from longbrush.core.jobs.renting import control
+
+        def work() -> None:
+            for warning in control.set_limits(self._studio, label, limits):
+                self._background.post(functools.partial(self.warned.emit, warning))
+
+        self._act(work, on_done)
+
+    @property
+    def _studio(self) -> Studio:
+        if self._hosts.studio is None:
+            raise LongbrushError("library", "The library is not open.")
+        return self._hosts.studio
+
+    def _act(
+        self,
+        work: Callable[[], object],
+        on_done: Callable[[], object] = lambda: None,
+        on_error: OnError | None = None,
+    ) -> None:
+        self._background.run(
+            Lane.OWN_THREAD,
+            work,
+            lambda _: self.read(on_done),
+            lambda error: self.read(lambda: (on_error or self.failed.emit)(error)),
+        )
+        QTimer.singleShot(100, self, self.read)  # the wish is recorded at once
+
+    def _launch(
+        self, launching: Launching, make: Callable[[], "Launch"], unasked: bool = False
+    ) -> Launching:
+        post = self._background.post
+
+        def recorded(label: str, name: str) -> None:
+            launching.label, self.launches[label] = label, launching
+            self.read()
+            if not unasked:
+                self._hosts.select_new(name)
+
+        def work() -> SetupResult:
+            launch = make()
+            post(functools.partial(recorded, launch.label, launch.name))
+            return launch.run(
+                lambda stage, detail: post(lambda: launching.report(stage, detail)),
+                may_start=not unasked,
+            )
+
+        def end(outcome: SetupResult | LongbrushError) -> None:
+            self.launches.pop(launching.label, None)
+            launching.outcome = outcome
+            launching.ended.emit()
+            self.changed.emit()
+            if isinstance(outcome, LongbrushError) and not launching.is_watched:
+                is_expected = outcome.problem.code in ("interrupted", "busy" * unasked)
+                if not is_expected:
+                    self.failed.emit(outcome)
+
+        def read_and_end(outcome: SetupResult | LongbrushError) -> None:
+            self.read(lambda: end(outcome))
+
+        self._background.run(Lane.OWN_THREAD, work, read_and_end, read_and_end)
+        return launching
+
+    def _resume(self) -> None:
+        """One that is on is billing, so its start is gone on with unasked, once."""
+        unready = {r.label for r in self.live if r.state.is_on and not r.ready and not r.wish}
+        self._resumed &= unready
+        for label in unready - self._resumed - self.launches.keys():
+            if (rental := self.get(label)) and rental.state != State.REQUESTED:
+                self._resumed.add(label)
+                self.start(label, unasked=True)
+
+    def _tell(self, warnings: list[str]) -> None:
+        """Once, and not at every look."""
+        for warning in warnings:
+            if warning not in self._told:
+                self.warned.emit(warning)
+        self._told = set(warnings)

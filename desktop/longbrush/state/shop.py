@@ -1,0 +1,72 @@
+"""Keys and live offers, for the wizard."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import QObject, Signal
+
+from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.clouds.ranking import Need, Ranking
+from longbrush.core.jobs.renting.shop import find_offers
+from longbrush.core.studio import Studio
+from longbrush.state.background import Background, Lane
+from longbrush.state.hosts import OnError
+from longbrush_agent.contract.errors import LongbrushError
+
+
+class ShopState(QObject):
+    changed = Signal()
+
+    def __init__(self, studio: Studio, background: Background) -> None:
+        super().__init__()
+        self._studio, self._background = studio, background
+        self._searches = 0
+        self.places: dict[str, str] = {}  # of the keys, by provider
+        self.ranking: Ranking | None = None
+        self.notes: list[str] = []
+        self.is_searching = False
+
+    def sign_in(
+        self, keys: dict[str, str | None], on_done: Callable[[], object], on_error: OnError
+    ) -> None:
+        """Check and keep these keys, by provider. None forgets one."""
+        clouds = self._studio.clouds
+
+        def work() -> tuple[dict[str, str], LongbrushError | None]:
+            failure = None
+            for name, key in keys.items():
+                try:
+                    if key is None:
+                        clouds.accounts.forget(COMPANIES[name])
+                    else:
+                        clouds.sign_in(COMPANIES[name], key)
+                except LongbrushError as error:
+                    failure = error
+            return clouds.accounts.places(), failure
+
+        def done(result: tuple[dict[str, str], LongbrushError | None]) -> None:
+            self.places, failure = result
+            self.changed.emit()
+            on_error(failure) if failure else on_done()
+
+        self._background.run(Lane.OWN_THREAD, work, done, on_error)
+
+    def search(
+        self, need: Need, fresh: bool = False, then: Callable[[], object] = lambda: None
+    ) -> None:
+        self._searches += 1
+        number = self._searches
+
+        def take(ranking: Ranking | None, notes: list[str]) -> None:
+            if number == self._searches:
+                self.ranking, self.notes, self.is_searching = ranking, notes, False
+                self.changed.emit()
+                then()
+
+        self.is_searching = True
+        self.changed.emit()
+        self._background.run(
+            Lane.OWN_THREAD,
+            lambda: find_offers(self._studio, need, fresh=fresh),
+            lambda found: take(*found),
+            lambda error: take(None, [str(error)]),
+        )

@@ -1,0 +1,1 @@
+"""Renting a machine, and its bill."""

@@ -1,0 +1,164 @@
+"""The plot of offers, and the chart of the ledger."""
+
+import math
+from collections.abc import Iterable
+from datetime import date, timedelta
+
+from PySide6.QtCore import QPointF, QRectF, Qt, Signal
+from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QWidget
+
+from longbrush.core.clouds.ledger import Line
+from longbrush.core.clouds.offers import dollars
+from longbrush.core.clouds.ranking import Choice
+from longbrush.ui.theme import ACCENT, MUTED, RAISED, SMALL_PX, TEXT, WELL
+
+Align = Qt.AlignmentFlag
+DOT_PX, REACH_PX = 4, 14
+DAYS = 30
+
+
+class _Chart(QWidget):
+    @property
+    def area(self) -> QRectF:
+        return QRectF(self.rect()).adjusted(56, 30, -16, -26)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            font = painter.font()
+            font.setPixelSize(SMALL_PX)
+            painter.setFont(font)
+            painter.setPen(QColor(RAISED))
+            painter.setBrush(QColor(WELL))
+            painter.drawRoundedRect(QRectF(self.rect()).adjusted(0.5, 0.5, -0.5, -0.5), 4, 4)
+            self.draw(painter)
+
+    def draw(self, painter: QPainter) -> None:
+        raise NotImplementedError
+
+    def rule(self, painter: QPainter, y: float, text: str) -> None:
+        painter.setPen(QColor(RAISED))
+        painter.drawLine(QPointF(self.area.left(), y), QPointF(self.area.right(), y))
+        write(painter, QPointF(self.area.left() - 6, y), text, Align.AlignRight)
+
+
+def write(painter: QPainter, at: QPointF, text: str, side: Align, colour: str = MUTED) -> None:
+    left = at.x() - {Align.AlignLeft: 0, Align.AlignHCenter: 200, Align.AlignRight: 400}[side]
+    painter.setPen(QColor(colour))
+    painter.drawText(QRectF(left, at.y() - 10, 400, 20), side | Align.AlignVCenter, text)
+
+
+def _round_numbers(low: float, high: float) -> list[float]:
+    """1, 2 and 5 times the powers of ten, from below `low` to above `high`."""
+    every = [first * 10.0**power for power in range(-4, 7) for first in (1, 2, 5)]
+    start = max((at for at, each in enumerate(every) if each <= low), default=0)
+    stop = min((at for at, each in enumerate(every) if each > high), default=len(every) - 1)
+    return every[start : max(stop, start + 1) + 1]
+
+
+class OfferPlot(_Chart):
+    """Price against speed, both logarithmic. The best value is at the top left."""
+
+    chosen = Signal(str)  # an offer's id
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setAccessibleName("Price against speed")
+        self._choices: list[Choice] = []
+        self._current, self._unit = "", ""
+        self._prices, self._speeds = [1.0, 2.0], [1.0, 2.0]
+
+    def show_choices(self, choices: Iterable[Choice], unit: str) -> None:
+        self._choices, self._unit = [each for each in choices if each.seconds], unit
+        if self._choices:
+            prices, speeds = zip(*map(_place, self._choices), strict=True)
+            self._prices = _round_numbers(min(prices), max(prices))
+            self._speeds = _round_numbers(min(speeds), max(speeds))
+        self.update()
+
+    def set_current(self, offer_id: str) -> None:
+        self._current = offer_id
+        self.update()
+
+    def point(self, choice: Choice) -> QPointF:
+        return self._at(*_place(choice))
+
+    def _at(self, price: float, speed: float) -> QPointF:
+        across, up = (
+            math.log(value / marks[0]) / math.log(marks[-1] / marks[0])
+            for value, marks in ((price, self._prices), (speed, self._speeds))
+        )
+        return self.area.bottomLeft() + QPointF(
+            across * self.area.width(), -up * self.area.height()
+        )
+
+    def draw(self, painter: QPainter) -> None:
+        if not self._choices:
+            return
+        title = f"{self._unit.title()}s a minute, against the price of an hour"
+        write(painter, QPointF(12, 14), title, Align.AlignLeft)
+        for speed in self._speeds:
+            self.rule(painter, self._at(self._prices[0], speed).y(), f"{speed:,g}")
+        for price in self._prices:
+            foot = self._at(price, self._speeds[0]) + QPointF(0, 14)
+            write(
+                painter, foot, f"${price:.2f}" if price < 1 else f"${price:g}", Align.AlignHCenter
+            )
+        for choice in sorted(self._choices, key=lambda each: each.offer.id == self._current):
+            is_current, point = choice.offer.id == self._current, self.point(choice)
+            colour = QColor(ACCENT if is_current else MUTED)
+            painter.setPen(QPen(colour, 1.5))
+            painter.setBrush(QColor(WELL) if choice.offer.interruptible else colour)
+            painter.drawEllipse(point, DOT_PX + is_current, DOT_PX + is_current)
+            if is_current:
+                above = point + QPointF(0, -14)
+                write(painter, above, choice.offer.gpu, Align.AlignHCenter, TEXT)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        def distance(choice: Choice) -> float:
+            return (self.point(choice) - event.position()).manhattanLength()
+
+        if (near := min(self._choices, key=distance, default=None)) and distance(near) < REACH_PX:
+            self.chosen.emit(near.offer.id)
+
+
+def _place(choice: Choice) -> tuple[float, float]:
+    return choice.hourly, 60 / (choice.seconds or 1)
+
+
+class SpendChart(_Chart):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setAccessibleName(f"Spend in the last {DAYS} days")
+        self.days: dict[date, tuple[float, float]] = {}  # for GPUs, and in all
+
+    def show_lines(self, lines: list[Line]) -> None:
+        self.days = {}
+        for ago in reversed(range(DAYS)):
+            day = date.today() - timedelta(ago)
+            own = [line for line in lines if line.day == day]
+            self.days[day] = sum(e.gpu_dollars for e in own), sum(e.dollars for e in own)
+        self.update()
+
+    def draw(self, painter: QPainter) -> None:
+        area, totals = self.area, [total for _, total in self.days.values()]
+        most = max([0.009, *totals])
+        top = _round_numbers(most, most)[-1]
+        title = f"{dollars(sum(totals))} in the last {DAYS} days"
+        write(painter, QPointF(12, 14), title, Align.AlignLeft, TEXT)
+        for left, text, colour in ((190, "■ GPU", ACCENT), (130, "■ Storage and traffic", MUTED)):
+            write(painter, QPointF(area.right() - left, 14), text, Align.AlignLeft, colour)
+        for share in (0, 0.5, 1):
+            self.rule(painter, area.bottom() - share * area.height(), dollars(share * top))
+        width = area.width() / DAYS
+        for at, (day, (gpu, total)) in enumerate(self.days.items()):
+            left = area.left() + at * width
+            for amount, colour in ((total, MUTED), (gpu, ACCENT)):
+                height = amount / top * area.height()
+                painter.fillRect(
+                    QRectF(left + 2, area.bottom() - height, width - 4, height), colour
+                )
+            if (DAYS - 1 - at) % 7 == 0:
+                foot = QPointF(left + width / 2, area.bottom() + 14)
+                write(painter, foot, f"{day.day} {day:%b}", Align.AlignHCenter)

@@ -1,0 +1,61 @@
+"""The page on which the price is agreed."""
+
+from collections.abc import Callable
+
+from PySide6.QtWidgets import QLineEdit
+
+from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.clouds.offers import Limits, Terms, dollars
+from longbrush.core.clouds.ranking import Choice
+from longbrush.core.jobs.renting.booking import USUAL_NAME, Booking
+from longbrush.core.jobs.renting.wording import price_lines
+from longbrush.ui.clouds.limits import LimitsForm
+from longbrush.ui.clouds.page import Page
+from longbrush.ui.widgets import STRETCH, button, column, frame, label, labelled
+
+UNSURE = (
+    "{} does not promise that a machine may stop itself. Until this one has, the window says "
+    "“unconfirmed”: stop it yourself before you leave."
+)
+
+
+class ConfirmPage(Page):
+    def __init__(self, go_back: Callable[[], object], rent: Callable[[Booking], object]) -> None:
+        super().__init__("")
+        self._chosen: tuple[Choice, Terms] | None = None
+        self._prices = column()
+        self.note, self._doubt = label(wrap=True), label(kind="muted", wrap=True)
+        self.form, self.name = LimitsForm(Limits()), QLineEdit(placeholderText=USUAL_NAME)
+        self.rent = button("", lambda: self._chosen and rent(self._booking(*self._chosen)))
+        self.lay_out(
+            self.note,
+            frame(column(self._prices, margin=3), "card"),
+            column(
+                label("It stops itself, with this computer on or off", "heading"),
+                self.form,
+                self._doubt,
+            ),
+            labelled("Name", self.name),
+            STRETCH,
+            back=button("Back", go_back),
+            buttons=[self.rent],
+        )
+
+    def propose(self, choice: Choice, terms: Terms, preface: str = "") -> None:
+        self._chosen, company = (choice, terms), COMPANIES[choice.offer.provider]
+        self.title.setText(f"Rent this {choice.title}?")
+        self.note.setText(f"{preface} {choice.note}".strip())
+        self.note.setVisible(bool(self.note.text()))
+        while (item := self._prices.takeAt(0)) and (old := item.widget()):
+            old.hide()
+            old.deleteLater()
+        start = f"about {choice.first_s / 60:.0f} minutes and {dollars(choice.first_dollars)}"
+        for what, price in (*price_lines(choice.offer, terms), ("To start", start)):
+            self._prices.addWidget(frame(labelled(what, label(price))))
+        self._doubt.setText(UNSURE.format(company.title))
+        self._doubt.setVisible(not company.documents_self_stop)
+        self.rent.setText(f"Rent it for {dollars(choice.hourly)} an hour")
+        self.say("")
+
+    def _booking(self, choice: Choice, terms: Terms) -> Booking:
+        return Booking(choice.offer, terms, self.form.limits, self.name.text().strip() or None)

@@ -1,0 +1,56 @@
+"""The ledger, by day and machine."""
+
+import time
+
+from PySide6.QtWidgets import QDialog, QTreeWidgetItem, QWidget
+
+from longbrush.core.clouds.ledger import HEADINGS, ledger
+from longbrush.core.clouds.offers import dollars
+from longbrush.state.rentals import RentalsState
+from longbrush.ui.clouds.charts import SpendChart
+from longbrush.ui.clouds.table import Table
+from longbrush.ui.widgets import STRETCH, button, column, label, named, row
+
+ABOUT = (
+    "Reckoned here from each machine's price, and corrected by its provider's bill, which lags by "
+    "an hour or two. Machines that you added by their SSH line are not in it."
+)
+
+
+class CostsDialog(QDialog):
+    def __init__(self, rentals: RentalsState, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Costs")
+        self._rentals = rentals
+        self._shown: list[list[str]] | None = None
+        self.chart, self.table = SpendChart(), named(Table(text_columns=3), "Ledger")
+        self.chart.setFixedHeight(180)
+        self.total = label()
+        check = button("Look for forgotten machines", lambda: rentals.review(everywhere=True))
+        self.setLayout(
+            column(
+                row(label("Costs", "title"), STRETCH, self.total),
+                self.chart,
+                self.table,
+                label(ABOUT, "muted", wrap=True),
+                row(check, STRETCH, button("Close", self.reject)),
+                gap=4,
+                margin=5,
+            )
+        )
+        self.resize(860, 600)
+        rentals.changed.connect(self._show)
+        self.finished.connect(self.deleteLater)
+        self._show()
+
+    def _show(self) -> None:
+        pages = self._rentals.pages
+        lines = ledger(pages, time.time())
+        now = sum(each.rate for each in (*pages.rentals, *pages.volumes))
+        billing = f"{dollars(now)} an hour now" if now else "nothing is billing now"
+        self.total.setText(f"{dollars(sum(line.dollars for line in lines))} in all · {billing}")
+        self.chart.show_lines(lines)
+        if self._shown != (cells := [line.cells() for line in lines]):
+            self._shown, place = cells, self.table.verticalScrollBar().value()
+            self.table.fill(HEADINGS, [*map(QTreeWidgetItem, cells)])
+            self.table.verticalScrollBar().setValue(place)

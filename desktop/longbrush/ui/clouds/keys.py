@@ -1,0 +1,83 @@
+"""The page that takes a provider's API key."""
+
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtCore import QUrl
+from PySide6.QtGui import QDesktopServices
+from PySide6.QtWidgets import QLayout, QLineEdit
+
+from longbrush.core.clouds.accounts import COMPANIES, Company
+from longbrush.state.shop import ShopState
+from longbrush.ui.clouds.page import Page
+from longbrush.ui.widgets import STRETCH, button, column, label, named, row
+from longbrush_agent.contract.errors import LongbrushError
+
+ABOUT = (
+    "One is enough; with both, their offers are compared. A key stays in this computer's keyring, "
+    "and is never put on a rented machine."
+)
+NO_KEYRING = (
+    "This computer has no keyring, so the key is kept only until Longbrush closes. Without it, "
+    "Longbrush cannot check or stop your machines."
+)
+
+
+class KeysPage(Page):
+    def __init__(
+        self, shop: ShopState, go_back: Callable[[], object], go_on: Callable[[], object]
+    ) -> None:
+        super().__init__("Your account")
+        self._shop, self._go_on = shop, go_on
+        self.fields = {name: QLineEdit(echoMode=QLineEdit.EchoMode.Password) for name in COMPANIES}
+        self._forget = {
+            name: button("Forget it", partial(self._sign_in, {name: None}), "quiet")
+            for name in COMPANIES
+        }
+        self.next = button("Next", self._check)
+        rows = map(self._row, COMPANIES.values())
+        about = label(ABOUT, "muted", wrap=True)
+        self.lay_out(about, *rows, STRETCH, back=button("Back", go_back), buttons=[self.next])
+        for field in self.fields.values():
+            field.textChanged.connect(self._show)
+            field.returnPressed.connect(self.next.click)
+        shop.changed.connect(self._show)
+
+    def _row(self, company: Company) -> QLayout:
+        page = QUrl(f"https://{company.key_page}")
+        make = button(
+            f"Make one at {company.key_page}", lambda: QDesktopServices.openUrl(page), "quiet"
+        )
+        field = named(self.fields[company.key], f"{company.title} API key")
+        heading = label(f"{company.title} API key", "heading")
+        return column(row(heading, STRETCH, self._forget[company.key], make), field, gap=1)
+
+    def _typed(self) -> dict[str, str | None]:
+        return {name: each.text() for name, each in self.fields.items() if each.text().strip()}
+
+    def _show(self) -> None:
+        for name, field in self.fields.items():
+            place = self._shop.places.get(name)
+            field.setPlaceholderText(f"You have one, in {place}" if place else "Paste it here")
+            self._forget[name].setVisible(place in ("memory", "the keyring"))
+        self.next.setEnabled(bool(self._shop.places or self._typed()))
+
+    def _check(self) -> None:
+        self._sign_in(self._typed(), self._go_on)
+
+    def _sign_in(
+        self, keys: dict[str, str | None], then: Callable[[], object] = lambda: None
+    ) -> None:
+        def done() -> None:
+            self.say("")
+            for field in self.fields.values():
+                field.clear()
+            then()
+
+        def failed(error: LongbrushError) -> None:
+            self.say(error)
+            self._show()
+
+        self.next.setEnabled(False)
+        self.say("Checking…", "muted")
+        self._shop.sign_in(keys, done, failed)

@@ -1,0 +1,156 @@
+"""The page on which an offer is chosen."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QCheckBox, QComboBox, QTreeWidgetItem
+
+from longbrush.core.clouds.columns import LEGEND, columns_for
+from longbrush.core.clouds.offers import MAX_DISK_GB, MIN_DISK_GB, Terms
+from longbrush.core.clouds.ranking import Choice, Need
+from longbrush.core.clouds.workloads import WORKLOADS, Work
+from longbrush.core.jobs.renting.shop import usual_terms
+from longbrush.state.shop import ShopState
+from longbrush.ui.clouds.charts import OfferPlot
+from longbrush.ui.clouds.page import Page
+from longbrush.ui.clouds.table import Table
+from longbrush.ui.widgets import (
+    STRETCH,
+    button,
+    column,
+    ignoring_wheel,
+    label,
+    named,
+    number_box,
+    row,
+)
+
+WORKS = {
+    Work.INTERACTIVE: "Trying prompts",
+    Work.BULK: "A bulk render",
+    Work.TRAINING: "Training",
+}
+VOLUME = "Its models and pictures are there for the next machine. It is billed until you delete it."
+
+
+class _Row(QTreeWidgetItem):
+    def __init__(self, choice: Choice, cells: list[str], orders: list[float | str]) -> None:
+        super().__init__(cells)
+        self.choice, self.orders = choice, orders
+
+    def __lt__(self, other: QTreeWidgetItem) -> bool:
+        assert isinstance(other, _Row)
+        at = self.treeWidget().sortColumn()
+        return (self.orders[at], self.orders[0]) < (other.orders[at], other.orders[0])
+
+
+class OffersPage(Page):
+    def __init__(
+        self,
+        shop: ShopState,
+        workload: str,
+        go_back: Callable[[], object],
+        go_on: Callable[[], object],
+    ) -> None:
+        super().__init__("Choose a GPU")
+        self._shop = shop
+        self.work = ignoring_wheel(named(QComboBox(), "Work"))
+        self.model = ignoring_wheel(named(QComboBox(), "Model"))
+        for work, text in WORKS.items():
+            self.work.addItem(text, work)
+        for key, usual in WORKLOADS.items():
+            self.model.addItem(usual.title, key)
+        self.model.setCurrentIndex(self.model.findData(workload))
+        self.disk = named(number_box(MIN_DISK_GB, MAX_DISK_GB, 10), "Disk")
+        self.disk.setSuffix(" GB")
+        self.disk.setKeyboardTracking(False)
+        self.disk.setValue(usual_terms(workload).disk_gb)
+        self.volume = QCheckBox("Keep the disk when the machine is destroyed", toolTip=VOLUME)
+        self.table, self.plot = named(Table(text_columns=3), "Offers"), OfferPlot()
+        self.plot.setFixedSize(400, 180)
+        self.reason, self.note = label(wrap=True), label(wrap=True)
+        self._heading, self._legend = label(kind="heading"), label(kind="muted", wrap=True)
+        self.next = button("Next", go_on)
+        self._arrange(go_back)
+        self.work.activated.connect(self._ask)
+        self.model.activated.connect(self._suit_disk)
+        self.disk.valueChanged.connect(self._ask)
+        self.volume.toggled.connect(self._ask)
+        self.table.currentItemChanged.connect(self._show_choice)
+        self.table.itemActivated.connect(self.next.click)
+        self.plot.chosen.connect(self.select)
+        shop.changed.connect(self._show)
+
+    def _arrange(self, go_back: Callable[[], object]) -> None:
+        again = button("Look again", lambda: self._shop.search(self.need, fresh=True))
+        pairs = (("Work", self.work), ("Model", self.model), ("Disk", self.disk))
+        wishes = row(
+            *(row(label(text), box) for text, box in pairs), self.volume, STRETCH, again, gap=4
+        )
+        words = column(self._heading, self.reason, self.note, STRETCH, self._legend)
+        below = row(self.plot, words, gap=4)
+        below.setStretch(1, 1)
+        body = column(self.table, below, gap=4)
+        body.setStretch(0, 1)
+        self.lay_out(wishes, body, back=button("Keys…", go_back), buttons=[self.next])
+
+    @property
+    def need(self) -> Need:
+        terms = Terms(int(self.disk.value()), self.volume.isChecked())
+        return Need(Work(self.work.currentData()), self.model.currentData(), terms)
+
+    @property
+    def choice(self) -> Choice | None:
+        return item.choice if isinstance(item := self.table.currentItem(), _Row) else None
+
+    @property
+    def rows(self) -> list[_Row]:
+        items = map(self.table.topLevelItem, range(self.table.topLevelItemCount()))
+        return [each for each in items if isinstance(each, _Row)]
+
+    def select(self, offer_id: str) -> None:
+        self.table.setCurrentItem(next(r for r in self.rows if r.choice.offer.id == offer_id))
+
+    def _ask(self) -> None:
+        self._shop.search(self.need)
+
+    def _suit_disk(self) -> None:
+        usual = usual_terms(self.model.currentData()).disk_gb
+        self._ask() if usual == self.disk.value() else self.disk.setValue(usual)
+
+    def _show(self) -> None:
+        shop, need = self._shop, self.need
+        ranking = None if shop.is_searching else shop.ranking
+        choices, columns = ranking.choices if ranking else [], columns_for(need)
+        self.table.setSortingEnabled(False)
+        self.table.fill(
+            ["Value", *(each.title for each in columns)],
+            [
+                _Row(
+                    c,
+                    [str(place), *(e.text(c) for e in columns)],
+                    [place, *(e.order(c) for e in columns)],
+                )
+                for place, c in enumerate(choices, 1)
+            ],
+            ["Its place in the order of value for this work.", *(e.meaning for e in columns)],
+        )
+        self.table.sortByColumn(0, Qt.SortOrder.AscendingOrder)
+        self.table.setSortingEnabled(True)
+        self.plot.show_choices(choices, need.unit)
+        self._heading.setText(
+            "Asking for offers…" if shop.is_searching else "Recommended" * bool(choices)
+        )
+        self.reason.setText(ranking.reason if ranking else "")
+        self._legend.setText(f"For {need.basis}. {LEGEND} Rings are interruptible." * bool(choices))
+        self.say("" if shop.is_searching else " ".join(shop.notes))
+        if choices:
+            self.select(choices[0].offer.id)
+        self._show_choice()
+
+    def _show_choice(self) -> None:
+        choice = self.choice
+        self.next.setEnabled(choice is not None)
+        self.plot.set_current(choice.offer.id if choice else "")
+        place = f", {choice.offer.place}" if choice and choice.offer.place else ""
+        self.note.setText(f"Chosen: {choice.title}{place}. {choice.note}" if choice else "")

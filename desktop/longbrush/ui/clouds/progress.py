@@ -1,0 +1,81 @@
+"""The page that follows a machine's start."""
+
+import time
+from collections.abc import Callable
+
+from PySide6.QtGui import QPixmap
+from PySide6.QtWidgets import QLabel
+
+from longbrush.core.hosts.stages import Stage
+from longbrush.core.jobs.renting import wording
+from longbrush.state.rentals import Launching, RentalsState
+from longbrush.ui.clouds.page import Page
+from longbrush.ui.hosts.checklist import Checklist
+from longbrush.ui.widgets import STRETCH, button, label, row
+from longbrush_agent.contract.errors import LongbrushError
+
+MEANWHILE = "You can go on working: what you queue is drawn when it is ready."
+
+
+class ProgressPage(Page):
+    def __init__(self, rentals: RentalsState, close: Callable[[], object]) -> None:
+        super().__init__("")
+        self._rentals = rentals
+        self.launching: Launching | None = None
+        self.checklist = Checklist(Stage)
+        self._spend, self._proof, self.outcome = label(kind="muted"), QLabel(), label(wrap=True)
+        self.cancel, self.leave = button("", self._cancel), button("", close)
+        outcome = row(self._proof, self.outcome, gap=4)
+        outcome.setStretch(1, 1)
+        self.lay_out(
+            self._spend, self.checklist, outcome, STRETCH, back=self.cancel, buttons=[self.leave]
+        )
+        rentals.changed.connect(self._show)
+
+    def follow(self, launching: Launching) -> None:
+        self.launching = launching
+        self.checklist.start()
+        for stage, detail in launching.reports:
+            self.checklist.report(stage, detail)
+        launching.reported.connect(self.checklist.report)
+        self._show()
+
+    def _cancel(self) -> None:
+        if self.launching and (rental := self._rentals.get(self.launching.label)):
+            self.cancel.setEnabled(False)
+            if rental.was_ready:
+                self._rentals.stop(rental.label)
+            else:
+                self._rentals.destroy(rental.label, False, lambda: None, self.say)
+
+    def _show(self) -> None:
+        if not (launching := self.launching):
+            return
+        rental, outcome = self._rentals.get(launching.label), launching.outcome
+        self.title.setText(f"Starting {rental.name}" if rental else "Starting")
+        self.cancel.setText(
+            "Cancel, and stop it" if rental and rental.was_ready else "Cancel, and destroy it"
+        )
+        self.cancel.setVisible(outcome is None)
+        self.cancel.setEnabled(bool(rental and not rental.wish))
+        self._proof.hide()
+        if outcome is None:
+            minutes, seconds = divmod(int(time.monotonic() - launching.started_at), 60)
+            money = [wording.rate_words(rental), wording.spend_words(rental)] if rental else []
+            self._spend.setText(" · ".join(filter(None, [f"{minutes}:{seconds:02}", *money])))
+            self.outcome.setText(MEANWHILE)
+            self.leave.setText("Hide")
+        elif isinstance(outcome, LongbrushError):
+            self.checklist.end("failed")
+            self.outcome.setText(str(outcome))
+            self.leave.setText("Close")
+        elif rental:
+            self.checklist.end("done")
+            (picture := QPixmap()).loadFromData(outcome.picture)
+            self._proof.setPixmap(picture)
+            self._proof.show()
+            self.title.setText(f"{rental.name} is ready")
+            warnings = (device.warning for device in outcome.devices if device.warning)
+            lines = ["It drew this blue square.", wording.guard_words(rental).long, *warnings]
+            self.outcome.setText(" ".join(lines))
+            self.leave.setText("Start drawing")

@@ -1,0 +1,36 @@
+"""A flat table of figures."""
+
+from collections.abc import Sequence
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
+
+from longbrush.ui.widgets import styled
+
+
+class Table(QTreeWidget):
+    """The first `text_columns` are words, of which the last takes up the slack."""
+
+    def __init__(self, text_columns: int) -> None:
+        super().__init__()
+        self._text_columns = text_columns
+        self.setRootIsDecorated(False)
+        self.setUniformRowHeights(True)
+        self.header().setStretchLastSection(False)
+        self.header().setSectionsMovable(False)
+        styled(self, "figures")
+
+    def fill(
+        self, headings: Sequence[str], rows: Sequence[QTreeWidgetItem], meanings: Sequence[str] = ()
+    ) -> None:
+        self.clear()
+        self.setHeaderLabels(list(headings))
+        for at, meaning in enumerate(meanings):
+            self.headerItem().setToolTip(at, meaning)
+        right = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+        for item in (self.headerItem(), *rows):
+            for at in range(self._text_columns, len(headings)):
+                item.setTextAlignment(at, right)
+        self.addTopLevelItems(list(rows))
+        self.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        self.header().setSectionResizeMode(self._text_columns - 1, QHeaderView.ResizeMode.Stretch)

@@ -1,0 +1,147 @@
+"""Getting a GPU: this computer's, that of a machine which the user has, or a rented one."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QDialog, QPushButton, QStackedWidget, QWidget
+
+from longbrush.core.clouds.workloads import workload_key
+from longbrush.core.jobs.renting.booking import Booking
+from longbrush.core.jobs.renting.launch import UnfitError
+from longbrush.core.studio import Studio
+from longbrush.state.rentals import Launching
+from longbrush.state.shop import ShopState
+from longbrush.state.workspace import Workspace
+from longbrush.ui.clouds.confirm import ConfirmPage
+from longbrush.ui.clouds.keys import NO_KEYRING, KeysPage
+from longbrush.ui.clouds.offers import OffersPage
+from longbrush.ui.clouds.page import Page
+from longbrush.ui.clouds.progress import ProgressPage
+from longbrush.ui.widgets import STRETCH, button, column, label, named
+from longbrush_agent.contract.errors import LongbrushError
+
+WIDE, NARROW = (1100, 660), (660, 600)
+
+
+def _way(title: str, text: str, on_click: Callable[[], object]) -> QPushButton:
+    way, words = (
+        named(button("", on_click, "way"), title),
+        (label(title, "heading"), label(text, "muted")),
+    )
+    for each in words:
+        each.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+    way.setLayout(column(*words, gap=1, margin=4))
+    return way
+
+
+class Wizard(QDialog):
+    local_wanted = Signal()
+    line_wanted = Signal()
+
+    def __init__(self, workspace: Workspace, studio: Studio, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Add a host")
+        self._workspace, self._shop = workspace, ShopState(studio, workspace.background)
+        model = workspace.models.current
+        workload = workload_key(model.family.name) if model and not model.is_practice else "sdxl"
+        self.ways = self._ways()
+        self.keys = KeysPage(self._shop, lambda: self._turn(self.ways), self._signed_in)
+        self.offers = OffersPage(self._shop, workload, lambda: self._turn(self.keys), self._propose)
+        self.confirm = ConfirmPage(lambda: self._turn(self.offers), self._rent)
+        self.progress = ProgressPage(workspace.rentals, self.accept)
+        self._pages = QStackedWidget()
+        self.setLayout(column(self._pages))
+        self.finished.connect(self._look_away)
+        self._turn(self.ways)
+
+    @property
+    def page(self) -> QWidget:
+        return self._pages.currentWidget()
+
+    def follow(self, launching: Launching) -> None:
+        launching.is_watched = True
+        launching.ended.connect(self._ended)
+        self.progress.follow(launching)
+        self._turn(self.progress)
+
+    def _ways(self) -> Page:
+        def leave_for(wanted: Callable[[], object]) -> Callable[[], object]:
+            return lambda: (self.accept(), wanted())
+
+        page = Page("Where should Longbrush draw?")
+        self.rent_one = _way(
+            "Rent one for me",
+            "From RunPod or Vast.ai, by the second. It stops itself when you are not using it.",
+            self._begin,
+        )
+        self.have_one = _way(
+            "A machine that I already have",
+            "Paste its SSH line: Lambda, AWS, a pod of your own, or a PC in the next room.",
+            leave_for(self.line_wanted.emit),
+        )
+        self.this_one = _way(
+            "This computer", "Free, and slow without a good GPU.", leave_for(self.local_wanted.emit)
+        )
+        ways = column(self.rent_one, self.have_one, self.this_one, gap=3)
+        page.lay_out(ways, STRETCH, back=None, buttons=[button("Cancel", self.reject)])
+        return page
+
+    def _turn(self, page: Page) -> None:
+        """The stack holds one page at a time, or it would be as large as the largest."""
+        if (old := self.page) is not page:
+            self._pages.addWidget(page)
+            if old:
+                self._pages.removeWidget(old)
+        width, height = WIDE if page is self.offers else NARROW
+        is_short, centre = page in (self.ways, self.keys), self.geometry().center()
+        self._pages.updateGeometry()
+        if layout := self.layout():
+            layout.activate()
+        self.resize(width, 380 if is_short else height)
+        if self.isVisible():
+            self.move(self.pos() + centre - self.geometry().center())
+        page.setFocus()
+
+    def _begin(self) -> None:
+        def go_on() -> None:
+            self._signed_in() if self._shop.places else self._turn(self.keys)
+
+        self._shop.sign_in({}, go_on, self.ways.say)
+
+    def _signed_in(self) -> None:
+        if "memory" in self._shop.places.values():
+            self._workspace.warned.emit(NO_KEYRING)
+        self._turn(self.offers)
+        self._shop.search(self.offers.need)
+
+    def _propose(self, preface: str = "") -> None:
+        if choice := self.offers.choice:
+            self.confirm.propose(choice, self.offers.need.terms, preface)
+            self._turn(self.confirm)
+        else:
+            self.offers.say(" ".join([preface, *self._shop.notes]))
+            self._turn(self.offers)
+
+    def _rent(self, booking: Booking) -> None:
+        self.follow(self._workspace.rentals.rent(booking))
+
+    def _ended(self) -> None:
+        launching = self.progress.launching
+        error = launching.outcome if launching else None
+        if not (launching and launching.is_watched and isinstance(error, LongbrushError)):
+            return
+        rental = self._workspace.rentals.get(launching.label)
+        if isinstance(error, UnfitError):
+            preface = f"{error} This is the next best offer."
+            self._shop.search(self.offers.need, fresh=True, then=lambda: self._propose(preface))
+        elif (
+            self.offers.choice
+            and not (rental and rental.ref)
+            and error.problem.code != "interrupted"
+        ):
+            self.confirm.say(error)  # no credit, or a name that is taken
+            self._turn(self.confirm)
+
+    def _look_away(self) -> None:
+        if self.progress.launching:
+            self.progress.launching.is_watched = False

@@ -1,0 +1,160 @@
+"""Renting through the window, from stand-ins whose machines are real sshd processes."""
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QMessageBox
+
+from longbrush.core.clouds.offers import Limits
+from longbrush.core.hosts.stages import Stage
+
+
+def to_offers(user):
+    bar = user.window.host_bar
+    user.click(bar.add)
+    wizard = bar.dialog
+    user.click(wizard.rent_one)
+    user.wait(lambda: wizard.offers.choice)
+    return wizard
+
+
+def rent(user):
+    wizard = to_offers(user)
+    user.click(wizard.offers.next)
+    user.click(wizard.confirm.rent)
+    return wizard
+
+
+def row_of(user):
+    def shown():
+        return [each for each in user.window.strip.machines.values() if each.isVisible()]
+
+    user.wait(shown)
+    return shown()[0]
+
+
+def test_from_a_key_to_a_picture_and_an_idle_stop(open_window, desk, providers, containers):
+    runpod, user = providers["runpod"], open_window(desk)
+    bar, rentals = user.window.host_bar, user.workspace.rentals
+    user.click(bar.add)
+    wizard = bar.dialog
+    user.click(wizard.rent_one)
+    user.wait(lambda: wizard.page is wizard.keys)
+    wizard.keys.fields["runpod"].setText("rpa_mistyped")
+    user.click(wizard.keys.next)
+    user.wait(lambda: "does not accept that API key" in wizard.keys.trouble.text())
+    wizard.keys.fields["runpod"].setText(f" {runpod.key}\n")
+    user.click(wizard.keys.next)
+    user.wait(lambda: wizard.offers.choice)
+    assert "no keyring" in user.window.canvas.notices.texts()[0]
+    user.click(wizard.offers.next)
+    assert not runpod.created
+    assert wizard.confirm.rent.text() == "Rent it for $0.35 an hour"
+
+    runpod.fail(runpod.CREATE, runpod.no_credit)
+    user.click(wizard.confirm.rent)
+    user.wait(lambda: "too little credit" in wizard.confirm.trouble.text())
+    user.click(wizard.confirm.rent)
+    user.wait(lambda: runpod.created and bar.choice.currentText() == "Cloud GPU")
+    user.click(wizard.progress.leave)
+    user.generate("red triangle on white")  # while it is starting
+    row = row_of(user)
+    user.click(row.start)
+    user.wait(lambda: "is ready" in bar.dialog.progress.title.text())
+    assert all(stage in bar.dialog.progress.checklist.log.toPlainText() for stage in Stage)
+    user.click(bar.dialog.progress.leave)
+    assert desk.studio.library.jobs.find(user.sees("red triangle on white").job).host == "Cloud GPU"
+    assert (row.remark.text(), row.stop.isVisible()) == ("Auto-stop unconfirmed", True)
+    assert "$0.35 an hour" in row.money.text()
+
+    # An open window does not keep it awake.
+    label = rentals.live[0].label
+    rentals.set_limits(label, Limits(idle_minutes=0.05), lambda: None)
+    user.wait(lambda: "stopped" in row.what.text() and "is stopped" in bar.status.text())
+    assert runpod.count("OWN POST .*/action") == 1
+    assert "a day for its disk" in row.money.text()
+    user.generate("blue circle on black")
+    user.click(row.limits)
+    row.dialog.form.idle.setValue(20)
+    user.click(row.dialog.save)
+    user.wait(lambda: rentals.get(label).limits.idle_minutes == 20)
+    user.click(row.start)
+    user.sees("blue circle on black")
+    user.wait(lambda: "Stops itself after 20 idle min" in row.remark.text())
+
+    user.click(bar.costs)
+    assert bar.dialog.table.topLevelItem(0).text(2) == "RTX 4090 on RunPod"
+    assert sum(total for _, total in bar.dialog.chart.days.values()) > 0
+    bar.dialog.reject()
+
+    user.window.close()
+    assert "costs $0.35 an hour" in user.window.leaving.text.text()
+    user.click(user.window.leaving.stop)
+    user.wait(lambda: not user.window.isVisible())
+    assert not runpod.only.running
+
+
+def test_offers_are_sorted_plotted_and_explained(open_window, desk, runpod, vast, qtbot):
+    user = open_window(desk)
+    page = to_offers(user).offers
+    assert page.choice.title in page.reason.text()
+    assert {row.choice.offer.provider for row in page.rows} == {"runpod", "vast"}
+    page.table.sortByColumn(4, Qt.SortOrder.DescendingOrder)
+    prices = [row.choice.hourly for row in page.rows]
+    assert prices == sorted(prices, reverse=True)
+    dearest = page.rows[0].choice
+    qtbot.mouseClick(page.plot, Qt.MouseButton.LeftButton, pos=page.plot.point(dearest).toPoint())
+    assert page.choice is dearest
+    assert "flagship card is wasted" in page.note.text()
+
+    vast.fail("POST /api/v0/bundles", (429, {"error": "search_quota_exceeded"}))
+    qtbot.keyClick(page.work, Qt.Key.Key_End)
+    user.wait(lambda: page.choice and "training steps" in page.reason.text())
+    assert min(row.choice.offer.vram_gb for row in page.rows) == 24
+    assert "no more searches today" in page.trouble.text()
+
+
+def test_a_bad_machine_gives_way_to_the_next_and_a_start_can_be_cancelled(
+    open_window, desk, vast, containers
+):
+    vast.next_machines = [{"devices": None}, {"deaf": True}]
+    user = open_window(desk)
+    wizard = rent(user)
+    first = wizard.offers.choice.offer
+    user.wait(lambda: wizard.page is wizard.confirm and "next best" in wizard.confirm.note.text())
+    assert "has been destroyed" in wizard.confirm.note.text()
+    assert (wizard.offers.choice.offer != first, vast.instances) == (True, {})
+    user.click(wizard.confirm.rent)
+    user.wait(lambda: len(vast.created) == 2)
+    user.click(wizard.progress.cancel)
+    user.wait(
+        lambda: "cancelled" in wizard.progress.outcome.text() and not user.window.strip.isVisible()
+    )
+    assert not vast.instances
+
+
+def test_a_start_that_was_killed_is_found_and_gone_on_with(open_window, desk, vast, containers):
+    process = desk.start("cloud", "rent", "--yes")
+    assert any(line.strip() == Stage.BOOT for line in process.stderr)
+    process.kill()
+    process.communicate()
+    user = open_window(desk)
+    row = row_of(user)
+    user.wait(lambda: "running" in row.what.text())
+    user.workspace.hosts.select_new("Cloud GPU")
+    user.wait(lambda: user.workspace.hosts.current == "Cloud GPU")
+    user.generate("red circle", count=1000)
+    user.wait(lambda: user.workspace.history.newest)
+
+    user.click(row.end)
+    user.wait(lambda: row.dialog)
+    assert "may hold the only copy" in row.dialog.text()
+    row.dialog.button(QMessageBox.StandardButton.Cancel).click()
+    user.click(row.stop)
+    user.wait(lambda: "stopped" in row.what.text())
+    assert (len(vast.created), vast.only.running) == (1, False)
+
+
+def test_this_computer_is_tested(user):
+    bar = user.window.host_bar
+    user.click(bar.add)
+    user.click(bar.dialog.this_one)
+    user.wait(lambda: "This computer is ready" in bar.dialog.outcome.text())
