@@ -1,9 +1,13 @@
 """What only a CUDA card can show."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 
-from longbrush.core.home import PRACTICE_FOLDER
+from longbrush.core.home import PRACTICE_FOLDER, RESOURCES
+from longbrush_agent.worker.engine import compiler
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.placement import Placement
 from tests.support.engine import Artist
@@ -51,3 +55,46 @@ def test_really_running_out_shrinks_the_batch(monkeypatch):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert max(artist.batch_sizes()) < 16
+
+
+@pytest.mark.parametrize("family", BUILDERS)
+@pytest.mark.parametrize("speed", ["exact", "fast"])
+def test_no_step_waits_for_the_card(tiny, family, speed):
+    class Moments(list):
+        def append(self, moment):
+            is_midway = moment.stage == "Drawing" and 1 <= moment.step < 7
+            torch.cuda.set_sync_debug_mode("error" if is_midway else "default")
+
+    artist = Artist(tiny(family), "cuda:0")
+    artist.moments = Moments()
+    try:
+        assert len(list(artist.drawings(range(2), steps=8, speed=speed))) == 2
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_compiled_blocks_draw_the_same_picture(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(compiler, "COLD_COMPILE_S", 0)
+    artist = Artist(PRACTICE_FOLDER, "cuda:0")
+    eager, compiled = artist.draw(), artist.draw()  # the first is timed, to see if it repays
+    assert list(tmp_path.glob("shapes/*"))
+    assert difference(eager, compiled) < 1
+
+
+def test_the_benchmark_runs_on_the_card(desk):
+    desk.env["LONGBRUSH_DEVICES"] = ""
+    (result,) = desk.ok("bench", "--family", "sd15", "--count", 4)["results"]
+    assert [each["engine"] for each in result["timings"]] == ["exact", "fast", "stock"]
+    assert result["width"] == 512
+
+
+def test_a_rented_machines_first_kernel():
+    assert (
+        subprocess.check_output(
+            [sys.executable, RESOURCES / "host" / "kernel.py"],
+            env={"LONGBRUSH_DEVICES": "cuda"},
+            text=True,
+        ).strip()
+        == f"device={torch.cuda.get_device_name()}"
+    )

@@ -1,7 +1,5 @@
 """`longbrush gallery`."""
 
-import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -13,7 +11,7 @@ import typer
 
 from longbrush.cli.gallery_labels import boards, tags
 from longbrush.cli.gallery_shell import Pictures, Where, chosen, described, gallery_command, tell
-from longbrush.cli.progress import LOG_INTERVAL_S
+from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, Shell, table
 from longbrush.core.library.gallery.change import pictures as counted
 from longbrush.core.library.gallery.index import Flag, Order, batches
@@ -262,19 +260,8 @@ def _row(entry: "Entry") -> list[str]:
 
 @contextmanager
 def _progress(shell: Shell) -> Iterator[Callable[[str], None]]:
-    """One live line on a terminal, and a line now and then in a log."""
-    live, shown_at = sys.stderr.isatty(), 0.0
-
-    def show(text: str) -> None:
-        nonlocal shown_at
-        if live:
-            print(f"\r{_cell(text)[:78]:78}", end="", file=sys.stderr, flush=True)
-        elif time.monotonic() - shown_at > LOG_INTERVAL_S:
-            shown_at = time.monotonic()
-            shell.say(text)
-
+    line = ProgressLine(shell)
     try:
-        yield show
+        yield lambda text: line.show(_cell(text))
     finally:
-        if live:
-            print(f"\r{'':78}\r", end="", file=sys.stderr, flush=True)
+        line.clear()

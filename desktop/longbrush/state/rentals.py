@@ -46,6 +46,7 @@ class Launching(QObject):
 
 class RentalsState(QObject):
     changed = Signal()
+    reviewed = Signal(list)  # with its warnings
     warned = Signal(str)
     failed = Signal(LongbrushError)
 
@@ -113,6 +114,7 @@ class RentalsState(QObject):
         def done(warnings: list[str]) -> None:
             self._is_reviewing = False
             self._tell(warnings)
+            self.reviewed.emit(warnings)
             self.read(self._resume)
 
         if self._reviews.isActive() and not self._is_reviewing:

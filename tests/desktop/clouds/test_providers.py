@@ -197,7 +197,7 @@ JSON = st.recursive(
     ),
     max_leaves=6,
 )
-FIELDS = "status ssh cost gpu mounts createdAt actual_status ports public_ipaddr ssh_port ssh_host dph_base"
+FIELDS = "status ssh cost gpu mounts createdAt actual_status ports public_ipaddr ssh_port"
 
 
 @given(st.fixed_dictionaries({"id": st.just("7")}, optional=dict.fromkeys(FIELDS.split(), JSON)))

@@ -1,16 +1,15 @@
 """Requests to a provider. Replies are read tolerantly: their documents lag behind them."""
 
 import contextlib
-import functools
 import math
 import re
-import ssl
 import time
 from typing import Any
 
 import httpx
 import msgspec
 
+from longbrush.core.certificates import certificates
 from longbrush.core.clouds.accounts import Company
 from longbrush_agent.contract.errors import LongbrushError, printable
 
@@ -26,11 +25,6 @@ class RefusalError(LongbrushError):
         problem = error.problem
         super().__init__(problem.code, problem.message, problem.remedy, transient=problem.transient)
         self.status, self.detail = status, detail
-
-
-@functools.cache
-def _trust() -> ssl.SSLContext:
-    return httpx.create_ssl_context()  # reading the certificates takes longer than a request
 
 
 class Api:
@@ -77,7 +71,7 @@ class Api:
                 json=body,
                 headers=headers,
                 timeout=TIMEOUT_S,
-                verify=_trust(),
+                verify=certificates(),
             )
         except (httpx.HTTPError, httpx.InvalidURL) as cause:
             why = self._plain(str(cause) or type(cause).__name__)

@@ -9,7 +9,7 @@ from longbrush.core.clouds.offers import dollars
 from longbrush.state.rentals import RentalsState
 from longbrush.ui.clouds.charts import SpendChart
 from longbrush.ui.clouds.table import Table
-from longbrush.ui.widgets import STRETCH, button, column, label, named, row
+from longbrush.ui.widgets import STRETCH, OneLine, button, column, label, named, row
 
 ABOUT = (
     "Reckoned here from each machine's price, and corrected by its provider's bill, which lags by "
@@ -25,23 +25,32 @@ class CostsDialog(QDialog):
         self._shown: list[list[str]] | None = None
         self.chart, self.table = SpendChart(), named(Table(text_columns=3), "Ledger")
         self.chart.setFixedHeight(180)
-        self.total = label()
-        check = button("Look for forgotten machines", lambda: rentals.review(everywhere=True))
+        self.total, self.found = label(), OneLine()
+        check = button("Look for forgotten machines", self._look)
         self.setLayout(
             column(
                 row(label("Costs", "title"), STRETCH, self.total),
                 self.chart,
                 self.table,
                 label(ABOUT, "muted", wrap=True),
-                row(check, STRETCH, button("Close", self.reject)),
+                row(check, self.found, button("Close", self.reject)),
                 gap=4,
                 margin=5,
             )
         )
         self.resize(860, 600)
         rentals.changed.connect(self._show)
+        rentals.reviewed.connect(self._tell)
         self.finished.connect(self.deleteLater)
         self._show()
+
+    def _look(self) -> None:
+        self.found.setText("Asking the providers…")
+        self._rentals.review(everywhere=True)
+
+    def _tell(self, warnings: list[str]) -> None:
+        if self.found.text():
+            self.found.setText(" ".join(warnings) or "Nothing is forgotten.")
 
     def _show(self) -> None:
         pages = self._rentals.pages

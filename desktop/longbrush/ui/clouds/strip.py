@@ -58,10 +58,10 @@ class MachineRow(_Row):
         self.limits = button("Limits…", self._edit_limits, "quiet")
         self.start = button("Start", self._start)
         self.stop = button("Stop", lambda: rentals.stop(key))
-        self.end = button("Destroy", self._destroy)
+        self.end = button("Destroy", self._destroy, "quiet")
         self.stop.setToolTip("Ends the GPU's bill. Its disk is kept, with its models and pictures.")
         self.end.setToolTip("Ends its whole bill. Its disk is erased, unless that is a volume.")
-        self._line.addLayout(row(self.limits, self.end, self.start, self.stop))
+        self._line.addLayout(row(self.end, self.limits, self.start, self.stop))
 
     def show_rental(self, rental: Rental) -> None:
         launching, guard = self._rentals.launches.get(rental.label), wording.guard_words(rental)
@@ -125,7 +125,7 @@ class Strip(QWidget):
         self.hide()
 
     def _show(self) -> None:
-        """A row that is no longer wanted is only hidden, since an answer may be on its way to it."""
+        """A row that is not wanted is only hidden: an answer may be on its way to it."""
         rentals, shown = self._rentals, list[_Row]()
         for rental in rentals.live:
             if rental.label not in self.machines:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
+from longbrush.ui.theme import STEP
 from longbrush.ui.widgets import styled
 
 
@@ -18,6 +19,7 @@ class Table(QTreeWidget):
         self.setUniformRowHeights(True)
         self.header().setStretchLastSection(False)
         self.header().setSectionsMovable(False)
+        self.header().setResizeContentsPrecision(-1)
         styled(self, "figures")
 
     def fill(
@@ -32,5 +34,7 @@ class Table(QTreeWidget):
             for at in range(self._text_columns, len(headings)):
                 item.setTextAlignment(at, right)
         self.addTopLevelItems(list(rows))
-        self.header().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        for at, heading in enumerate(headings):  # Qt would leave room for an arrow in each
+            words_px = self.fontMetrics().horizontalAdvance(heading) + 4 * STEP
+            self.setColumnWidth(at, max(words_px, self.sizeHintForColumn(at)) + 2 * STEP)
         self.header().setSectionResizeMode(self._text_columns - 1, QHeaderView.ResizeMode.Stretch)

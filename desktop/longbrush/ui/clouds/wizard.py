@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtWidgets import QDialog, QPushButton, QStackedWidget, QWidget
 
 from longbrush.core.clouds.workloads import workload_key
@@ -19,8 +19,6 @@ from longbrush.ui.clouds.page import Page
 from longbrush.ui.clouds.progress import ProgressPage
 from longbrush.ui.widgets import STRETCH, button, column, label, named
 from longbrush_agent.contract.errors import LongbrushError
-
-WIDE, NARROW = (1100, 660), (660, 600)
 
 
 def _way(title: str, text: str, on_click: Callable[[], object]) -> QPushButton:
@@ -41,6 +39,7 @@ class Wizard(QDialog):
     def __init__(self, workspace: Workspace, studio: Studio, parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle("Add a host")
+        self._home = parent.window()
         self._workspace, self._shop = workspace, ShopState(studio, workspace.background)
         model = workspace.models.current
         workload = workload_key(model.family.name) if model and not model.is_practice else "sdxl"
@@ -92,14 +91,18 @@ class Wizard(QDialog):
             self._pages.addWidget(page)
             if old:
                 self._pages.removeWidget(old)
-        width, height = WIDE if page is self.offers else NARROW
-        is_short, centre = page in (self.ways, self.keys), self.geometry().center()
         self._pages.updateGeometry()
         if layout := self.layout():
             layout.activate()
-        self.resize(width, 380 if is_short else height)
+        sizes: dict[Page, tuple[int, int]] = {
+            self.offers: (1100, 660),
+            self.confirm: (660, 500),
+            self.progress: (660, 560),
+        }
+        room = self.screen().availableGeometry()
+        self.resize(QSize(*sizes.get(page, (660, 380))).boundedTo(room.size()))
         if self.isVisible():
-            self.move(self.pos() + centre - self.geometry().center())
+            self.move(self.pos() + self._home.geometry().center() - self.geometry().center())
         page.setFocus()
 
     def _begin(self) -> None:

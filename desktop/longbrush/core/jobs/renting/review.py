@@ -60,10 +60,10 @@ def _review_machines(studio: Studio, provider: Provider) -> list[str]:
         if rental.provider != provider.company.key:
             continue
         try:
-            if machine := by_ref.get(rental.ref):
+            if (machine := by_ref.get(rental.ref)) and rental.is_live:
                 rental = observe(studio, provider, rental.label, machine, asked_at)
-            elif rental.is_live:
-                rental = _look_for_missing(studio, provider, rental, asked_at)
+            elif machine or rental.is_live:  # a list can lag, so the machine itself is asked for
+                rental = _look_again(studio, provider, rental, asked_at)
             warnings += _enforce(studio, provider, rental)
             _settle(studio, provider, rental)
         except LongbrushError as error:
@@ -109,9 +109,7 @@ def _recognise(studio: Studio, provider: Provider, machine: Machine) -> str | No
     return f"A forgotten machine was found at {title}. It is now called {rental.name}."
 
 
-def _look_for_missing(
-    studio: Studio, provider: Provider, rental: Rental, asked_at: float
-) -> Rental:
+def _look_again(studio: Studio, provider: Provider, rental: Rental, asked_at: float) -> Rental:
     if rental.ref:
         return look(studio, provider, rental.label)[0]
     if asked_at - rental.created_at < LISTING_LAG_S or is_launching(studio, rental.label):

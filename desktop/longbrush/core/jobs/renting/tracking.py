@@ -37,10 +37,17 @@ def observe(
             remedy = "Give a key of that account, or look in its console and destroy it by force."
             raise LongbrushError("other_account", message, remedy)
         if asked_at >= rental.seen_at:  # or a newer answer has overtaken this one
+            if machine and not rental.is_live and _is_name_taken(studio, rental):
+                rental.name = f"{rental.name[:25].strip()} {machine.ref[:14]}"
             has_work = bool(studio.library.jobs.open(rental.name))
             _take(rental, machine, asked_at, has_work)
             rental.account = provider.account
     return rental
+
+
+def _is_name_taken(studio: Studio, rental: Rental) -> bool:
+    latest = studio.clouds.book.read().of_host(rental.name)
+    return latest is not None and latest.label != rental.label
 
 
 def _take(rental: Rental, machine: Machine | None, now: float, has_work: bool) -> None:

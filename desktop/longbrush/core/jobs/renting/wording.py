@@ -21,8 +21,12 @@ class GuardWords(NamedTuple):
 
 
 def promise(limits: Limits) -> str:
-    verb = "Destroys" if limits.destroy else "Stops"
-    return f"{verb} itself after {limits.idle_minutes:g} idle min, or at {dollars(limits.cap)}"
+    return _aim(limits, "Stops", "Destroys", "min")
+
+
+def _aim(limits: Limits, stop: str, destroy: str, unit: str) -> str:
+    verb = destroy if limits.destroy else stop
+    return f"{verb} itself after {limits.idle_minutes:g} idle {unit}, or at {dollars(limits.cap)}"
 
 
 def guard_words(rental: Rental) -> GuardWords:
@@ -41,14 +45,16 @@ def guard_words(rental: Rental) -> GuardWords:
         fault = "Its limits cannot be written to its disk."
     if fault:
         return GuardWords(False, "Auto-stop is not working", f"{fault} {yourself}")
-    words = promise(rental.limits)
+    aim = _aim(rental.limits, "stop", "destroy", "minutes")
     if guard.proven or (company.documents_self_stop and guard.key == "read"):
-        return GuardWords(True, words, f"{words}, also while this computer is off.")
+        return GuardWords(
+            True, promise(rental.limits), f"It will {aim}, with this computer on or off."
+        )
     return GuardWords(
         None,
         "Auto-stop unconfirmed",
-        f"{words}, if {company.title} lets it. That cannot be known until it has done so once. "
-        f"While Longbrush is open it does that itself. {yourself}",
+        f"It is set to {aim}, but {company.title} may not let it: that is known only once it has "
+        f"worked. Longbrush steps in while it is open. {yourself}",
     )
 
 

@@ -1,9 +1,7 @@
 """Requests to a site. Redirects are followed here, so that the token goes to that site alone."""
 
 import contextlib
-import functools
 import os
-import ssl
 import threading
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -11,6 +9,7 @@ from typing import TypeVar
 import httpx
 import msgspec
 
+from longbrush.core.certificates import certificates
 from longbrush.core.library.about import clean
 from longbrush.core.library.sites.tokens import SITES, Site, Tokens
 from longbrush_agent.contract.errors import LongbrushError
@@ -23,11 +22,6 @@ BACKOFF_S = (1, 2, 4, 8, 15, 30)  # between tries that gain nothing; after the l
 _ONE_BYTE = "0-0"
 # Civitai answers a browser's name with a web page where it would have refused.
 _HEADERS = {"User-Agent": "longbrush"}
-
-
-@functools.cache
-def _trust() -> ssl.SSLContext:
-    return httpx.create_ssl_context()  # reading the certificates takes longer than a request
 
 
 class Web:
@@ -71,7 +65,7 @@ class Web:
         ranged = {"Range": f"bytes={span}", "Accept-Encoding": "identity"} if span else {}
         try:
             with httpx.Client(
-                headers=_HEADERS | ranged, timeout=TIMEOUT_S, verify=_trust()
+                headers=_HEADERS | ranged, timeout=TIMEOUT_S, verify=certificates()
             ) as client:
                 yield self._follow(client, httpx.URL(url), signed_in, body)
         except (httpx.HTTPError, httpx.InvalidURL) as error:

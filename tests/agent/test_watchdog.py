@@ -1,0 +1,103 @@
+"""The watchdog's choices, and what the daemon tells it. tests/e2e runs it on whole machines."""
+
+import os
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from longbrush_agent import watchdog
+from longbrush_agent.contract.protocol import HostJobState, JobStatus
+from longbrush_agent.daemon import activity
+from longbrush_agent.daemon.places import Places
+
+
+def dog_on(cloud, monkeypatch, work, destroy=False, volume=False):
+    instance = cloud.add_stranger()
+    monkeypatch.setenv("PATH", str(work))  # so that no provider's tool is found
+    for name, value in zip(cloud.identity, (instance.id, instance.key), strict=True):
+        monkeypatch.setenv(name, value)
+    terms = {"label": "l", "provider": cloud.name, "api": cloud.url, "work": str(work)}
+    terms |= {"at": time.time(), "rate": 1, "stopped": 0.01, "fees": [0, 0], "volume": volume}
+    limits = {"idle_s": 0.01, "cap": 5, "destroy": destroy}
+    return watchdog.Watchdog(terms | {"limits": limits}), instance
+
+
+def try_to_end(dog, empty, settled=True):
+    dog.empty_at = float(empty)
+    return dog.end("idle", settled, now=1)
+
+
+@pytest.mark.parametrize(
+    ("destroy", "empty", "settled", "is_kept"),
+    [
+        (True, True, True, False),
+        (True, False, True, True),
+        (True, True, False, True),
+        (False, True, True, True),
+    ],
+)
+def test_only_a_quiet_and_empty_machine_is_destroyed(
+    cloud, monkeypatch, tmp_path, destroy, empty, settled, is_kept
+):
+    dog, instance = dog_on(cloud, monkeypatch, tmp_path, destroy)
+    assert try_to_end(dog, empty, settled)
+    assert (instance.running, instance.id in cloud.instances) == (False, is_kept)
+
+
+def test_it_tries_again_after_an_outage_and_falls_back_on_the_providers_tool(
+    cloud, monkeypatch, tmp_path
+):
+    dog, instance = dog_on(cloud, monkeypatch, tmp_path)
+    cloud.fail("OWN", (503, "down"), times=float("inf"))
+    assert not try_to_end(dog, True)
+    assert "503" in dog.record["error"]
+    for tool in ("runpodctl", "vastai"):
+        (tmp_path / tool).write_text(f'#!/bin/sh\necho "$@" >{tmp_path}/asked\n')
+        (tmp_path / tool).chmod(0o755)
+    assert try_to_end(dog, True)
+    assert (tmp_path / "asked").read_text().split()[::2] == ["stop", instance.id]
+
+
+@pytest.mark.parametrize(("empty", "volume"), [(True, False), (False, True), (False, False)])
+def test_one_that_may_not_stop_is_destroyed_only_if_that_loses_nothing(
+    runpod, monkeypatch, tmp_path, empty, volume
+):
+    runpod.own_key_may = {"podTerminate"}
+    dog, instance = dog_on(runpod, monkeypatch, tmp_path, volume=volume)
+    assert not any(try_to_end(dog, empty) for _ in range(watchdog.REFUSALS))
+    assert try_to_end(dog, empty) == (empty or volume) == (instance.id not in runpod.instances)
+
+
+def test_its_spend_goes_on_across_a_stop(vast, monkeypatch, tmp_path):
+    (tmp_path / "watchdog").mkdir()
+    record = f'{{"spent": 2, "at": {time.time() - 36_000}, "ended": "idle", "pid": 7}}'
+    (tmp_path / "watchdog" / "l.json").write_text(record)
+    dog, _ = dog_on(vast, monkeypatch, tmp_path)
+    assert (dog.record["spent"], dog.record["proven"]) == (pytest.approx(2.1, abs=0.001), True)
+
+
+def test_only_progress_counts_as_work(tmp_path, monkeypatch):
+    (busy := tmp_path / "watchdog" / "busy").parent.mkdir()
+    busy.touch()
+    entry = SimpleNamespace(holdups={}, tasks={}, supplied=None, fetched=0)
+    scheduler = SimpleNamespace(
+        entries=lambda: [entry],
+        open_entries=lambda: [entry],
+        status=lambda each: JobStatus(
+            "0" * 16, 0, HostJobState.FETCHING, fetched_bytes=each.fetched
+        ),
+    )
+    watch = activity.Activity(Places(tmp_path, tmp_path), scheduler)
+
+    def is_busy(**changes):
+        vars(entry).update(changes)
+        os.utime(busy, (0, 0))
+        watch.review(engine_is_starting=False)
+        return busy.stat().st_mtime > 0
+
+    assert [is_busy(), is_busy(), is_busy(fetched=9), is_busy()] == [True, False, True, False]
+    assert is_busy(tasks={1: "loading a model"})
+    assert not is_busy(holdups={"outbox": "the disk is full"})
+    monkeypatch.setattr(activity, "SILENT_WORK_S", 0)
+    assert not is_busy(holdups={})
