@@ -147,8 +147,8 @@ class SpendChart(_Chart):
         top = _round_numbers(most, most)[-1]
         title = f"{dollars(sum(totals))} in the last {DAYS} days"
         write(painter, QPointF(12, 14), title, Align.AlignLeft, TEXT)
-        for left, text, colour in ((190, "■ GPU", ACCENT), (130, "■ Storage and traffic", MUTED)):
-            write(painter, QPointF(area.right() - left, 14), text, Align.AlignLeft, colour)
+        for inset, text, colour in ((190, "■ GPU", ACCENT), (130, "■ Storage and traffic", MUTED)):
+            write(painter, QPointF(area.right() - inset, 14), text, Align.AlignLeft, colour)
         for share in (0, 0.5, 1):
             self.rule(painter, area.bottom() - share * area.height(), dollars(share * top))
         width = area.width() / DAYS

@@ -54,7 +54,7 @@ class Wizard(QDialog):
         self._turn(self.ways)
 
     @property
-    def page(self) -> QWidget:
+    def page(self) -> QWidget | None:
         return self._pages.currentWidget()
 
     def follow(self, launching: Launching) -> None:
@@ -65,7 +65,11 @@ class Wizard(QDialog):
 
     def _ways(self) -> Page:
         def leave_for(wanted: Callable[[], object]) -> Callable[[], object]:
-            return lambda: (self.accept(), wanted())
+            def leave() -> None:
+                self.accept()
+                wanted()
+
+            return leave
 
         page = Page("Where should Longbrush draw?")
         self.rent_one = _way(
