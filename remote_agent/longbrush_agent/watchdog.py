@@ -25,8 +25,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-GRACE_S = 300  # after a start, for the desktop to bring a raised cap
-REFUSALS = 5  # rounds in which no way to stop works, before destroying is tried
+GRACE_S = 300  # after a start, or until the desktop has come with its latest limits
+REFUSALS = 5  # rounds in which the provider will not stop it, before destroying is tried
 
 
 def variable(name: str) -> str:
@@ -69,7 +69,7 @@ class Provider:
         with urllib.request.urlopen(request, timeout=20) as reply:
             answer = json.loads(reply.read() or "{}")
         if answer.get("errors") or answer.get("success") is False:
-            raise OSError("refused")
+            raise PermissionError("refused")
 
     def ways(self, destroy: bool) -> list[Callable[[], object]]:
         verb = "podTerminate" if destroy else "podStop"
@@ -96,16 +96,17 @@ class Watchdog:
         self.record = {"format": 1, "spent": 0, "traffic": 0, "at": terms["at"], "proven": False}
         self.record |= load(self.file)
         self.busy_at = time.monotonic()
-        self.empty_at = self.cap_from = 0.0
+        self.empty_at = self.grace_until = self.refusals = 0.0
         self.saved = threading.Event()
         record = self.record
         # A short gap is a restart, or the first boot, and is billed in full.
         gap, ended = max(0, time.time() - record["at"]), record.get("ended")
         running = min(gap, 0 if ended else 120 if record["spent"] else 1800)
         record["spent"] += (running * terms["rate"] + (gap - running) * terms["stopped"]) / 3600
-        if ended or gap > 20:
-            self.cap_from = self.busy_at + GRACE_S * bool(record.get("pid"))
-        record["proven"] = bool(ended or record["proven"])
+        if record.get("pid") and (ended or gap > 20):
+            self.grace_until = self.busy_at + GRACE_S
+        if ended and record.get("failures", 0) < 1:  # or it was somebody else who stopped it
+            record["proven"] = True
         record.update(pid=os.getpid(), ended="", failures=0, error="", key="unread", quiet_s=0)
 
     @property
@@ -117,12 +118,13 @@ class Watchdog:
         seen, busy = None, self.folder / "busy"
         while True:
             with contextlib.suppress(OSError):
-                self.limits = load(self.file.with_suffix(".limits")) or self.limits
                 if not busy.exists():
                     self.folder.mkdir(0o700, True, True)
                     busy.touch()
-                if seen != (seen := busy.stat().st_mtime_ns):
-                    self.busy_at = time.monotonic()
+                before, seen = seen, busy.stat().st_mtime_ns
+                self.limits = load(self.file.with_suffix(".limits")) or self.limits
+                if before not in (None, seen):
+                    self.busy_at, self.grace_until = time.monotonic(), 0
                 if not any(self.folder.parent.glob("outbox/*/*/[!.]*")):
                     self.empty_at = time.monotonic()
                 # In place, which needs no free space.
@@ -154,8 +156,9 @@ class Watchdog:
             last, quiet = now, now - self.busy_at
             record.update(at=time.time(), quiet_s=quiet)
             margin = 4 * self.tick * terms["rate"] / 3600
-            capped = now >= self.cap_from and record["spent"] + margin >= self.limits["cap"]
-            if not capped and quiet < self.limits["idle_s"]:
+            capped = record["spent"] + margin >= self.limits["cap"]
+            if now < self.grace_until or not (capped or quiet >= self.limits["idle_s"]):
+                self.refusals = 0
                 record.update(ended="", failures=0)
             elif now >= retry_at:
                 settled = quiet >= min(60, self.limits["idle_s"])
@@ -170,8 +173,9 @@ class Watchdog:
             self.saved.wait(2 * self.tick)
         empty = settled and self.empty_at >= now
         order = [True, False] if empty and self.limits["destroy"] else [False]
-        if record["failures"] >= REFUSALS and (empty or self.terms["volume"]):
+        if self.refusals >= REFUSALS and (empty or self.terms["volume"]):
             order.insert(0, True)
+        is_refused = False  # an outage is no refusal
         for destroy in order:
             ways = self.provider.ways(destroy)
             first = int(record["failures"]) % len(ways)  # one may say yes, and do nothing
@@ -179,12 +183,17 @@ class Watchdog:
                 try:
                     way()
                 except Exception as error:  # noqa: BLE001 - whatever it is, try the next way
+                    is_refused |= isinstance(error, PermissionError) or getattr(
+                        error, "code", 0
+                    ) in (400, 401, 403, 409)
                     if not isinstance(error, FileNotFoundError):
                         record["error"] = str(error)[:80]
                 else:
                     # If it takes effect, nobody lives to read this.
                     record["failures"] += 0.5
+                    self.refusals += 0.5
                     return True
+        self.refusals += is_refused
         record.update(ended="", failures=record["failures"] + 1)
         return False
 

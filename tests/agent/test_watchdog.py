@@ -1,5 +1,6 @@
 """The watchdog's choices, and what the daemon tells it. tests/e2e runs it on whole machines."""
 
+import json
 import os
 import time
 from types import SimpleNamespace
@@ -50,7 +51,7 @@ def test_it_tries_again_after_an_outage_and_falls_back_on_the_providers_tool(
 ):
     dog, instance = dog_on(cloud, monkeypatch, tmp_path)
     cloud.fail("OWN", (503, "down"), times=float("inf"))
-    assert not try_to_end(dog, True)
+    assert not any(try_to_end(dog, True) for _ in range(2 * watchdog.REFUSALS))
     assert "503" in dog.record["error"]
     for tool in ("runpodctl", "vastai"):
         (tmp_path / tool).write_text(f'#!/bin/sh\necho "$@" >{tmp_path}/asked\n')
@@ -69,12 +70,18 @@ def test_one_that_may_not_stop_is_destroyed_only_if_that_loses_nothing(
     assert try_to_end(dog, empty) == (empty or volume) == (instance.id not in runpod.instances)
 
 
-def test_its_spend_goes_on_across_a_stop(vast, monkeypatch, tmp_path):
+@pytest.mark.parametrize("failures", [0, 1])
+def test_its_spend_goes_on_across_a_stop(vast, monkeypatch, tmp_path, failures):
     (tmp_path / "watchdog").mkdir()
-    record = f'{{"spent": 2, "at": {time.time() - 36_000}, "ended": "idle", "pid": 7}}'
+    record = json.dumps(
+        {"spent": 2, "at": time.time() - 36_000, "ended": "idle", "failures": failures}
+    )
     (tmp_path / "watchdog" / "l.json").write_text(record)
     dog, _ = dog_on(vast, monkeypatch, tmp_path)
-    assert (dog.record["spent"], dog.record["proven"]) == (pytest.approx(2.1, abs=0.001), True)
+    assert (dog.record["spent"], dog.record["proven"]) == (
+        pytest.approx(2.1, abs=0.001),
+        not failures,
+    )
 
 
 def test_only_progress_counts_as_work(tmp_path, monkeypatch):

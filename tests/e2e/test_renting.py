@@ -120,10 +120,12 @@ def test_killed_at_every_step_it_goes_on_with_the_same_machine_and_its_queued_wo
     first = watchdog(vast.only)
     first.kill()
     wait_until(lambda: watchdog(vast.only) not in (None, first), "another watchdog")
+    desk.ok("cloud", "limits", NAME, "--cap", 50)
     desk.home.rentals.unlink()
     listed = desk.ok("cloud", "list")
     assert "forgotten machine" in listed["warnings"][0]
-    desk.ok("cloud", "destroy", listed["machines"][0]["name"])
+    assert desk.ok("cloud", "start", NAME)["limits"]["cap"] == 50
+    desk.ok("cloud", "destroy", NAME)
     assert not vast.instances
 
 

@@ -1,5 +1,6 @@
 """What providers answer when things go wrong. No machine here boots."""
 
+import threading
 import time
 
 import pytest
@@ -15,13 +16,16 @@ from longbrush.core.clouds.rental import State, label_start
 from longbrush.core.clouds.runpod import RunPod
 from longbrush.core.clouds.vast import Vast
 from longbrush.core.hosts.stages import Stage, report_nothing
+from longbrush.core.jobs.draft import draft_job, store_job
 from longbrush.core.jobs.renting import control
 from longbrush.core.jobs.renting.booking import Booking
 from longbrush.core.jobs.renting.launch import Launch, UnfitError
 from longbrush.core.jobs.renting.review import review
 from longbrush.core.jobs.renting.shop import find_offers
+from longbrush.core.jobs.request import Request
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support.providers import HANG_UP, WEB_PAGE
+from tests.support.waiting import wait_until
 
 ALWAYS = float("inf")
 
@@ -208,3 +212,42 @@ def test_any_fields_give_a_machine_with_safe_addresses(row):
         assert all(
             e.host.isascii() and " " not in e.host and e.host[0] != "-" for e in machine.endpoints
         )
+
+
+def test_a_new_machine_that_is_not_shown_yet_is_waited_for(desk, cloud):
+    absent = (404, {"title": "Not Found"}) if cloud.name == "runpod" else (200, {"instances": None})
+    cloud.fail(r"GET .*/\d+/?$", absent, times=3)
+    assert failure(desk, cloud).problem.code in ("no_boot", "no_answer")
+    assert (len(cloud.created), cloud.instances, live(desk)) == (1, {}, [])
+
+
+def test_a_stop_during_the_create_call_waits_for_the_machine_and_destroys_it(desk, cloud):
+    launch, ended = booked(desk, cloud), []
+
+    def stop():
+        ended.append((control.stop(desk.studio, launch.label).state, dict(cloud.instances)))
+
+    def meanwhile():
+        stopping.start()
+        wait_until(lambda: desk.studio.clouds.book.get(launch.label).wish, "the wish")
+        return 200, {"id": cloud.only.id, "new_contract": cloud.only.id}
+
+    stopping = threading.Thread(target=stop)
+    cloud.fail(cloud.CREATE, meanwhile, after=True)
+    with pytest.raises(LongbrushError, match="cancelled"):
+        launch.run(report_nothing)
+    stopping.join()
+    assert ended == [(State.GONE, {})]
+
+
+def test_a_destroy_that_was_put_off_spares_work_that_came_meanwhile(desk, cloud):
+    rental, library = created(desk, cloud), desk.studio.library
+    with desk.studio.clouds.book.editing(rental.label) as stored:
+        stored.was_ready = True
+    cloud.fail("DELETE", (503, WEB_PAGE), ALWAYS)
+    with pytest.raises(LongbrushError, match="will try again"):
+        control.destroy(desk.studio, rental.label)
+    library.jobs.mark_sent(store_job(library, draft_job(library, Request("red")), rental.name).id)
+    cloud.faults.clear()
+    review(desk.studio)
+    assert (cloud.only.running, live(desk)[0].state) == (False, State.STOPPED)

@@ -13,6 +13,7 @@ import msgspec
 from longbrush.core.clouds.offers import Limits, Offer, Rates, Terms, rates_of
 
 LABEL_START = "longbrush_"  # Vast.ai allows a volume's name no dash
+LISTING_LAG_S = 120  # for which a provider may not show a new machine
 
 
 class State(StrEnum):
@@ -83,6 +84,7 @@ class Guard(msgspec.Struct, frozen=True):
     key: str = "unread"
     proven: bool = False
     quiet_s: float = 0
+    spent: float = 0
     traffic: float = 0
     failures: float = 0
     error: str = ""
@@ -158,6 +160,8 @@ class Rental(Billed, kw_only=True):
     boot: str = ""
     rebooted: bool = False
     failed: bool = False
+    adopted: bool = False  # found by its label, and its own limits not yet read
+    unguarded_since: float = 0
     seen_at: float = 0
     note: str = ""  # why it stopped, or what is wrong
     guard: Guard | None = None

@@ -27,7 +27,7 @@ CONTAINER_GB = 20
 _STATES = {
     "RUNNING": State.RUNNING,
     "EXITED": State.STOPPED,
-    "ERROR": State.FAULTY,
+    "ERROR": State.STOPPED,  # it can be started, and cannot be stopped
     "TERMINATED": State.GONE,
 }
 
@@ -166,7 +166,7 @@ class RunPod(Provider):
             self._ref(pod.get("id")),
             text(pod.get("name")),
             state,
-            bills_gpu=state.is_on,
+            bills_gpu=state.is_on or bool(number(pod.get("cost")) and pod.get("status") == "ERROR"),
             gpu=text(inner(pod, "gpu", "id")),
             price=number(pod.get("cost")),
             disk_gb=int(number(inner(pod, "mounts", "persistent", "size"))),
@@ -175,4 +175,5 @@ class RunPod(Provider):
             endpoints=endpoints((inner(direct, "host"), inner(direct, "port"))),
             boot=text(pod.get("startedAt")),
             detail=text(pod.get("status")).capitalize(),
+            has_exited=pod.get("status") == "ERROR",
         )

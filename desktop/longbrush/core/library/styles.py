@@ -127,7 +127,11 @@ def _read_csv(path: Path) -> tuple[list[Style], list[str]]:
         name, prompt, negative = (
             cells[column].strip() if 0 <= column < len(cells) else "" for column in columns
         )
-        if not any(cell.strip() for cell in cells) or name.startswith("#") or cells == header:
+        if (
+            not any(cell.strip() for cell in cells)
+            or name.startswith(("#", "```"))
+            or cells == header
+        ):
             continue
         style = Style(" ".join(name.split()), prompt, negative)
         try:

@@ -143,7 +143,7 @@ class Wizard(QDialog):
             self._shop.search(self.offers.need, fresh=True, then=lambda: self._propose(preface))
         elif (
             self.offers.choice
-            and not (rental and rental.ref)
+            and not (rental and (rental.ref or rental.is_live))
             and error.problem.code != "interrupted"
         ):
             self.confirm.say(error)  # no credit, or a name that is taken

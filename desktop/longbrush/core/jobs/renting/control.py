@@ -70,13 +70,20 @@ def _wish(studio: Studio, label: str, wish: Wish, note: str) -> Rental:
 def carry_out(studio: Studio, provider: Provider, label: str, wait_s: float = 0) -> Rental:
     """Ask for what is wished, and wait for the provider to show that it is done."""
     rental, deadline = studio.clouds.book.get(label), time.monotonic() + wait_s
-    if not rental.ref:
+    while not rental.ref and is_launching(studio, label):
+        if not wait_s:
+            return rental  # whoever is creating it will see the wish
+        _wait(provider, deadline)
+        rental = studio.clouds.book.get(label)
+    if rental.is_live and not rental.ref:
         asked_at = time.time()
         found = next((each for each in provider.machines() if each.label == label), None)
-        if found is None and is_launching(studio, label):
-            return rental  # whoever is creating it will see the wish
         observe(studio, provider, label, found, asked_at)
-    rental, refusal = studio.clouds.book.get(label), None
+    with changing(studio, label) as rental:
+        if rental.wish == Wish.DESTROY and what_would_be_lost(studio, rental):
+            rental.wish = Wish.STOP
+            rental.note = "It was given work before it could be destroyed, so it was only stopped."
+    refusal = None
     if rental.wish == Wish.DESTROY:
         provider.destroy(rental.ref)
     elif rental.wish:
@@ -89,11 +96,15 @@ def carry_out(studio: Studio, provider: Provider, label: str, wait_s: float = 0)
             raise _cannot_stop(rental, refusal)
         if not wait_s:
             break
-        if time.monotonic() > deadline:
-            message = f"{provider.company.title} has yet to confirm that it has done it."
-            raise LongbrushError("unconfirmed", message, transient=True)
-        time.sleep(POLL_S)
+        _wait(provider, deadline)
     return rental
+
+
+def _wait(provider: Provider, deadline: float) -> None:
+    if time.monotonic() > deadline:
+        message = f"{provider.company.title} has yet to confirm that it has done it."
+        raise LongbrushError("unconfirmed", message, transient=True)
+    time.sleep(POLL_S)
 
 
 def _cannot_stop(rental: Rental, refusal: RefusalError) -> LongbrushError:
@@ -130,6 +141,9 @@ def delete_volume(studio: Studio, label: str) -> None:
     refs = [
         disk.ref for disk in provider.volumes() if label == disk.label or disk.ref == volume.ref
     ]
+    if volume.ref and not refs and volume.account != provider.account:
+        message = f"{volume.name} was made with another API key, and this one cannot see it."
+        raise LongbrushError("other_account", message, "Give a key of that account.")
     for ref in refs:
         provider.delete_volume(ref)
     with studio.clouds.book.changing() as pages:

@@ -2,20 +2,31 @@
 
 import contextlib
 import shlex
+import threading
 import time
+from collections.abc import Callable, Iterator
 
 import msgspec
 
 from longbrush.core.clouds.accounts import COMPANIES
 from longbrush.core.clouds.api import text
 from longbrush.core.clouds.hook import TERMS, WORK, boot_hook, limits_text, terms_text
-from longbrush.core.clouds.rental import Guard, Rental
+from longbrush.core.clouds.offers import Limits
+from longbrush.core.clouds.rental import Guard, Mark, Rental
 from longbrush.core.hosts.rented import connected, run_quietly
 from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
 
-ARMING_S = 15
+ARMING_S, VISIT_S = 15, 60
 FOLDER = f"{WORK}/watchdog"
 _WAS_HOOKED = "grep -qa 'watchdog[.]py' /proc/[0-9]*/cmdline && echo hooked"
+Run = Callable[[str], list[str]]
+
+
+class _Limits(msgspec.Struct):
+    idle_s: float
+    cap: float
+    destroy: bool
 
 
 def visit(studio: Studio, label: str, is_work: bool = False) -> Rental:
@@ -24,32 +35,70 @@ def visit(studio: Studio, label: str, is_work: bool = False) -> Rental:
     `is_work` starts its idle time afresh.
     """
     rental = studio.clouds.book.get(label)
-    record, limits = f"{FOLDER}/{label}.json", f"{FOLDER}/{label}.limits"
-    script = (
-        f"mkdir -p {FOLDER}; {f'touch -c {FOLDER}/busy' * is_work or ':'}\n"
-        f"limits={shlex.quote(limits_text(rental))}\n"
-        f'[ "$(cat {limits} 2>/dev/null)" = "$limits" ] ||\n'
-        f'    {{ echo "$limits" >{limits}.$$ && mv {limits}.$$ {limits}; }} || echo unwritten\n'
-        f"""pid=$(sed -n 's/.*"pid": \\([0-9]*\\).*/\\1/p' {record} 2>/dev/null)\n"""
-        f'grep -qa watchdog.py "/proc/$pid/cmdline" 2>/dev/null && cat {record}'
-    )
-    with connected(studio.hosts.get(rental.name), studio.secrets) as connection:
-        guard = _parse(run_quietly(connection, script))
-        from_boot = guard.alive or "hooked" in run_quietly(connection, _WAS_HOOKED)
+    with _shell(studio, rental) as run:
+        if rental.adopted:
+            rental = _take_over(studio, run, label)
+        script = _script(rental, is_work)
+        guard = _parse(run(script))
+        from_boot = guard.alive or "hooked" in run(_WAS_HOOKED)
         if not guard.alive:
+            # In a shell of its own, or it would hold our channel open for ever.
             terms = terms_text(rental, COMPANIES[rental.provider].address)
-            run_quietly(connection, f"export {TERMS}={terms}\n{boot_hook()}")
-        deadline = time.monotonic() + ARMING_S
-        is_new = not guard.alive or rental.guard is None or not rental.ready
-        while is_new and (not guard.alive or guard.key == "unread") and time.monotonic() < deadline:
+            run(f"{TERMS}={terms} sh -c '{boot_hook()}' >/dev/null 2>&1")
+        deadline, was_dead = time.monotonic() + ARMING_S, not guard.alive
+        while (
+            (was_dead or not rental.ready) and guard.key == "unread" and time.monotonic() < deadline
+        ):
             time.sleep(0.5)
-            guard = _parse(run_quietly(connection, script))
+            guard = _parse(run(script))
     with studio.clouds.book.editing(label) as rental:
         if rental.guard and rental.guard.pid == guard.pid:
             from_boot = rental.guard.from_boot
         rental.guard = msgspec.structs.replace(guard, from_boot=from_boot)
         if rental.offer.down_per_gb or rental.offer.up_per_gb:
             rental.raise_extras(min(guard.traffic, rental.limits.cap), time.time())
+    return rental
+
+
+@contextlib.contextmanager
+def _shell(studio: Studio, rental: Rental) -> Iterator[Run]:
+    """A network's disk may hang while the link stays up, and must not hold up the desktop."""
+    with connected(studio.hosts.get(rental.name), studio.secrets) as connection:
+        deadline = threading.Timer(VISIT_S, connection.close)
+        deadline.daemon = True
+        deadline.start()
+        try:
+            yield lambda script: run_quietly(connection, script)
+        finally:
+            deadline.cancel()
+
+
+def _script(rental: Rental, is_work: bool) -> str:
+    """The limits go first: a sign of work ends the grace in which old ones are not enforced."""
+    record, limits = f"{FOLDER}/{rental.label}.json", f"{FOLDER}/{rental.label}.limits"
+    lines = [
+        f"mkdir -p {FOLDER}; limits={shlex.quote(limits_text(rental))}",
+        f'[ "$(cat {limits} 2>/dev/null)" = "$limits" ] ||',
+        f'    {{ echo "$limits" >{limits}.$$ && mv {limits}.$$ {limits}; }} || echo unwritten',
+        f"touch -c {FOLDER}/busy" * is_work,
+        rf"""pid=$(sed -n 's/.*"pid": \([0-9]*\).*/\1/p' {record} 2>/dev/null)""",
+        f'[ "$pid" ] && grep -qa watchdog.py "/proc/$pid/cmdline" 2>/dev/null && cat {record}',
+    ]
+    return "\n".join(lines)
+
+
+def _take_over(studio: Studio, run: Run, label: str) -> Rental:
+    """A machine whose record was lost knows its own limits, and what it has cost."""
+    limits, record = (run(f"cat {FOLDER}/{label}.{kind}")[-1:] for kind in ("limits", "json"))
+    with studio.clouds.book.editing(label) as rental:
+        with contextlib.suppress(IndexError, msgspec.DecodeError, LongbrushError):
+            own = msgspec.json.decode(limits[0], type=_Limits)
+            (found := Limits(own.idle_s / 60, own.cap, own.destroy)).check()
+            rental.limits = found
+        if rental.rate and 0 < (spent := _parse(record).spent) < rental.spent():
+            rental.marks = [Mark(time.time() - spent / rental.rate * 3600, *rental.marks[-1][1:])]
+            rental.doubt = None
+        rental.adopted = False
     return rental
 
 

@@ -170,8 +170,12 @@ class Launch:
         while True:
             rental, machine = look(self._studio, self._provider, self.label)
             waited_s = time.monotonic() - started_at
-            if machine is None or machine.state == State.GONE:
+            if not rental.is_live:
                 raise LongbrushError("host_gone", f"{rental.name} has vanished at its provider.")
+            if machine is None:  # it is too new to be shown
+                self._say(Stage.BOOT)
+                time.sleep(control.POLL_S)
+                continue
             self._say(Stage.BOOT, machine.detail)
             agreed = rental.offer.price
             if (

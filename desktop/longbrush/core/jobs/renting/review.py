@@ -9,6 +9,7 @@ from longbrush.core.clouds.offers import Limits, Terms, dollars
 from longbrush.core.clouds.provider import Provider
 from longbrush.core.clouds.rental import (
     LABEL_START,
+    LISTING_LAG_S,
     Machine,
     Rental,
     State,
@@ -23,7 +24,7 @@ from longbrush.core.jobs.renting.tracking import changing, is_launching, look, o
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 
-LISTING_LAG_S = 120  # a new machine may be missing from a list for this long
+ADOPTING_S = 600  # for a forgotten machine's own cap to be read, before the usual one is enforced
 BILL_INTERVAL_S, BILL_WATCH_S = 1800, 30 * 86_400
 
 
@@ -48,7 +49,7 @@ def review(studio: Studio, everywhere: bool = True) -> list[str]:
 
 def _is_recent(rental: Rental) -> bool:
     """A creation that was given up on may yet bring a machine."""
-    return not rental.ref and time.time() - rental.created_at < 3600
+    return not rental.was_ready and time.time() - rental.created_at < 3600
 
 
 def _review_machines(studio: Studio, provider: Provider) -> list[str]:
@@ -99,6 +100,8 @@ def _recognise(studio: Studio, provider: Provider, machine: Machine) -> str | No
         terms=Terms(machine.disk_gb),
         limits=Limits(),
         was_ready=not known,
+        adopted=not known,
+        unguarded_since=time.time(),
         wish=Wish.DESTROY if known else None,
     )
     with studio.clouds.book.changing() as pages:
@@ -125,22 +128,34 @@ def _enforce(studio: Studio, provider: Provider, rental: Rental) -> list[str]:
         if rental.state == State.RUNNING and rental.ready:
             with contextlib.suppress(LongbrushError):  # the host's own status tells of that
                 rental = visit(studio, rental.label)
-        guard, limits = rental.guard, rental.limits
-        if rental.spent() >= limits.cap:
-            note = f"It reached its cap of {dollars(limits.cap)}."
-        elif (
-            rental.ready
-            and guard
-            and guard.failures >= 1
-            and guard.quiet_s >= limits.idle_minutes * 60
-        ):
-            note = f"It fell idle, and could not stop itself ({guard.error or 'nothing happened'})."
+        note = _why_stop(studio, rental)
     if note:
         with changing(studio, rental.label) as rental:
             rental.wish, rental.note = rental.wish or Wish.STOP, note
     if rental.wish and rental.ref:
         control.carry_out(studio, provider, rental.label)
     return [f"Longbrush has stopped {rental.name}. {note}"] if note else []
+
+
+def _why_stop(studio: Studio, rental: Rental) -> str:
+    guard, limits, now = rental.guard, rental.limits, time.time()
+    is_unread = rental.adopted and now - rental.unguarded_since < ADOPTING_S
+    if rental.spent() >= limits.cap and not is_unread:
+        return f"It reached its cap of {dollars(limits.cap)}."
+    if not (rental.ready and guard):
+        return ""
+    if guard.failures >= 1 and guard.quiet_s >= limits.idle_minutes * 60:
+        return f"It fell idle, and could not stop itself ({guard.error or 'nothing happened'})."
+    jobs = [job for job in studio.library.jobs.recent(20) if job.host == rental.name]
+    with studio.clouds.book.editing(rental.label) as rental:
+        if guard.alive or any(job.state.is_open for job in jobs):
+            rental.unguarded_since = 0
+            return ""
+        rental.unguarded_since = rental.unguarded_since or now
+    since = max([rental.unguarded_since, *(job.created_at.timestamp() for job in jobs)])
+    return "It fell idle, and its watchdog does not run." * (
+        now - since >= limits.idle_minutes * 60
+    )
 
 
 def _settle(studio: Studio, provider: Provider, rental: Rental) -> None:
@@ -176,6 +191,8 @@ def review_volumes(studio: Studio, provider: Provider) -> None:
                     price=disk.price,
                 )
                 pages.volumes.append(volume)
+                for rental in pages.rentals:  # the machine that it was made for
+                    rental.volume = disk.label if rental.label == disk.label else rental.volume
             if volume and (volume.is_live or now > volume.marks[-1].at + LISTING_LAG_S):
                 volume.charge(
                     now if volume.marks else volume.created_at, 0, disk.price or volume.price

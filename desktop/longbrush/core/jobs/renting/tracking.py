@@ -10,7 +10,7 @@ from longbrush.core.clouds.hook import WORK
 from longbrush.core.clouds.ledger import meter
 from longbrush.core.clouds.offers import dollars
 from longbrush.core.clouds.provider import Provider
-from longbrush.core.clouds.rental import Endpoint, Machine, Rental, State
+from longbrush.core.clouds.rental import LISTING_LAG_S, Endpoint, Machine, Rental, State, Wish
 from longbrush.core.hosts.store import Host
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError, Problem
@@ -36,7 +36,10 @@ def observe(
             )
             remedy = "Give a key of that account, or look in its console and destroy it by force."
             raise LongbrushError("other_account", message, remedy)
-        if asked_at >= rental.seen_at:  # or a newer answer has overtaken this one
+        is_new = rental.state == State.REQUESTED and asked_at - rental.created_at < LISTING_LAG_S
+        is_awaited = machine is None and rental.ref and is_new and not rental.wish
+        # A newer answer may have overtaken this one.
+        if asked_at >= rental.seen_at and not is_awaited:
             if machine and not rental.is_live and _is_name_taken(studio, rental):
                 rental.name = f"{rental.name[:25].strip()} {machine.ref[:14]}"
             has_work = bool(studio.library.jobs.open(rental.name))
@@ -58,13 +61,15 @@ def _take(rental: Rental, machine: Machine | None, now: float, has_work: bool) -
         rental.note = _why_off(rental, state)
     elif state.is_on and not rental.state.is_on:
         rental.note = ""
+    if rental.failed and state != State.GONE:
+        rental.wish = Wish.DESTROY
     if machine:
         rebooted = rental.boot and machine.boot and machine.boot != rental.boot
         if state == State.STOPPED or rebooted or (state == State.STARTING and rental.ready):
             rental.rebooted, rental.ready = True, False
         rental.ref, rental.endpoints = machine.ref, machine.endpoints
         rental.boot = machine.boot or rental.boot
-    if state == State.GONE or (state == State.STOPPED and rental.wish == "stop"):
+    if state == State.GONE or (state == State.STOPPED and rental.wish == Wish.STOP):
         rental.wish = None
     rental.state, rental.seen_at = state, now
 
