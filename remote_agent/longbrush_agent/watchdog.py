@@ -183,9 +183,8 @@ class Watchdog:
                 try:
                     way()
                 except Exception as error:  # noqa: BLE001 - whatever it is, try the next way
-                    is_refused |= isinstance(error, PermissionError) or getattr(
-                        error, "code", 0
-                    ) in (400, 401, 403, 409)
+                    status = getattr(error, "code", 0)
+                    is_refused |= isinstance(error, PermissionError) or 400 <= status < 429
                     if not isinstance(error, FileNotFoundError):
                         record["error"] = str(error)[:80]
                 else:

@@ -1,5 +1,9 @@
 """What providers answer when things go wrong. No machine here boots."""
 
+import ast
+import base64
+import gzip
+import re
 import threading
 import time
 
@@ -9,7 +13,7 @@ from hypothesis import strategies as st
 
 from longbrush.core.clouds import api
 from longbrush.core.clouds.accounts import RUNPOD, VAST
-from longbrush.core.clouds.hook import MAX_HOOK_CHARS, boot_hook
+from longbrush.core.clouds.hook import MAX_HOOK_CHARS, bare_watchdog, boot_hook
 from longbrush.core.clouds.offers import Limits
 from longbrush.core.clouds.ranking import Need
 from longbrush.core.clouds.rental import State, label_start
@@ -64,7 +68,9 @@ def live(desk):
 
 
 def test_the_hook_fits_and_needs_no_quoting():
-    assert len(boot_hook()) <= MAX_HOOK_CHARS
+    assert len(boot_hook()) <= MAX_HOOK_CHARS - 100  # another zlib may pack it less tightly
+    sent = gzip.decompress(base64.b64decode(re.search(r"echo (\S+?)\|", boot_hook())[1]))
+    assert ast.dump(ast.parse(sent)) == ast.dump(ast.parse(ast.unparse(bare_watchdog())))
     assert not set(boot_hook()) & set("'\"\\\n")
 
 

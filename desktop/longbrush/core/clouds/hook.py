@@ -4,6 +4,7 @@ import ast
 import base64
 import functools
 import gzip
+import re
 
 import msgspec
 
@@ -21,6 +22,12 @@ class _Bare(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
         return None if isinstance(node.value, ast.Constant) else node
 
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST | None:
+        return None if node.module in ("typing", "collections.abc") else node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST | None:
+        return node.value and ast.copy_location(ast.Assign([node.target], node.value), node)
+
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         node.returns = None
         for argument in node.args.args:
@@ -28,12 +35,17 @@ class _Bare(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
+def bare_watchdog() -> ast.AST:
+    tree: ast.AST = _Bare().visit(ast.parse((PACKAGE / "watchdog.py").read_text("utf-8")))
+    return tree
+
+
 @functools.cache
 def boot_hook() -> str:
     """One line of shell with no quote in it, since providers pass it through shells of their own.
     It can be run again: a second watchdog sees the first, and leaves."""
-    tree = _Bare().visit(ast.parse((PACKAGE / "watchdog.py").read_text("utf-8")))
-    source = ast.unparse(tree).replace("    ", "\t")
+    source = ast.unparse(bare_watchdog()).replace("    ", "\t").replace("\n\n", "\n")
+    source = re.sub(r" ([-+|<>]?=|[-+*/<]) |([,:]) ", r"\1\2", source)  # no string has these
     packed = base64.b64encode(gzip.compress(source.encode(), mtime=0)).decode()
     return (
         f"(mkdir -p ~/.longbrush; cd ~/.longbrush; echo {packed}|base64 -d|gunzip >w.$$;"

@@ -118,7 +118,7 @@ def set_limits(studio: Studio, label: str, limits: Limits) -> list[str]:
     """Return warnings. A machine that is not running is given them when it starts."""
     limits.check()
     with changing(studio, label) as rental:
-        rental.limits = limits
+        rental.limits, rental.adopted = limits, False
     if rental.state != State.RUNNING or not rental.ready:
         return []
     cause = "Its disk cannot be written."
