@@ -1,6 +1,6 @@
 """The desktop's three figures: window on screen, warm reconnect, and idle memory.
 
-    xvfb-run -a .venv/bin/python -m tests.benchmarks.desktop
+    xvfb-run -a -s -noreset .venv/bin/python -m tests.benchmarks.desktop
 
 It needs an X display, xdotool and sshd.
 """

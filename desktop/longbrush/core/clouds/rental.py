@@ -162,6 +162,7 @@ class Rental(Billed, kw_only=True):
     failed: bool = False
     adopted: bool = False  # found by its label, and its own limits not yet read
     unguarded_since: float = 0
+    wishes: int = 0  # ever made, so that a start notices one that is already carried out
     seen_at: float = 0
     note: str = ""  # why it stopped, or what is wrong
     guard: Guard | None = None

@@ -21,7 +21,8 @@ from longbrush_agent.worker.bench.shelf import Shelf
 from longbrush_agent.worker.engine.device import Hardware, available_devices
 
 LORA_RANK = 32
-_LORA_LAYERS = r"attentions.*(attn\d\.to_(q|k|v|out\.0)|ff\.net\.(0\.proj|2))\Z"
+_ATTENTION = r"attentions.*attn\d\.to_(q|k|v|out\.0)\Z"
+_FEED_FORWARD = r"attentions.*ff\.net\.(0\.proj|2)\Z"
 _WEIGHTS = {"sd15": 1.07e9, "sdxl": 3.47e9}
 _VOCABULARY = 49408
 _CLIP_L = {"hidden_size": 768, "intermediate_size": 3072, "num_attention_heads": 12}
@@ -73,7 +74,7 @@ def prepare(request: Prepare, shelf: Shelf, say: Callable[[str], None]) -> Prepa
 def _check_room(family: str, folder: Path, on_cpu: bool) -> None:
     """A CPU holds the weights in fp32, and a system that runs short kills the process."""
     half_bytes = _WEIGHTS[family] * 2
-    memory = half_bytes * (2.6 if on_cpu else 1.2), Hardware.open("cpu").free_bytes()
+    memory = half_bytes * (3 if on_cpu else 1.2), Hardware.open("cpu").free_bytes()
     disk = half_bytes * 1.2, shutil.disk_usage(folder).free
     for what, (needed, free) in (("memory", memory), ("disk", disk)):
         if needed > free:
@@ -127,12 +128,14 @@ def save_model(family: str, folder: Path) -> None:
 
 
 def save_lora(unet_config: dict[str, Any], path: Path) -> None:
-    """In kohya's layout, on the attention and feed-forward layers, as most are trained."""
+    """In kohya's layout, on the attention and feed-forward layers, as most are trained. SDXL's
+    has only the first: the copy that undoes the others would not fit in a host of 24 GB."""
     with torch.device("meta"):
         unet = diffusers.UNet2DConditionModel.from_config(unet_config)
-    tensors = {}
+    is_xl = unet_config.get("addition_embed_type") == "text_time"
+    tensors, layers = {}, _ATTENTION if is_xl else f"{_ATTENTION}|{_FEED_FORWARD}"
     for name, module in unet.named_modules():
-        if re.search(_LORA_LAYERS, name):
+        if re.search(layers, name):
             layer, (rows, columns) = "lora_unet_" + name.replace(".", "_"), module.weight.shape
             tensors[f"{layer}.lora_up.weight"] = _random("", (rows, LORA_RANK)) / 4
             tensors[f"{layer}.lora_down.weight"] = _random("", (LORA_RANK, columns))

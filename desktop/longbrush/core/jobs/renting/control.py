@@ -56,7 +56,7 @@ def _wish(studio: Studio, label: str, wish: Wish, note: str) -> Rental:
     with changing(studio, label) as rental:
         if rental.is_live and rental.wish != Wish.DESTROY:
             rental.wish = wish if rental.ref else Wish.DESTROY
-            rental.note = note
+            rental.note, rental.wishes = note, rental.wishes + 1
     if not rental.wish:
         return rental
     try:

@@ -12,7 +12,7 @@ from longbrush.core.clouds.api import RefusalError
 from longbrush.core.clouds.hook import PROOF, TERMS, boot_hook, terms_text
 from longbrush.core.clouds.offers import dollars
 from longbrush.core.clouds.provider import Order, Provider
-from longbrush.core.clouds.rental import State, Wish, label_start
+from longbrush.core.clouds.rental import Rental, State, Wish, label_start
 from longbrush.core.hosts.rented import connected, proven_keys, public_key, try_gpu
 from longbrush.core.hosts.stages import Report, Stage
 from longbrush.core.jobs.renting import control
@@ -41,7 +41,7 @@ class Launch:
 
     def __init__(self, studio: Studio, label: str, provider: Provider) -> None:
         self.label, self._studio, self._provider = label, studio, provider
-        self._book, self._secret = studio.clouds.book, ""
+        self._book, self._secret, self._wishes = studio.clouds.book, "", 0
         self._lock = launch_lock(studio, label)
         try:
             self._lock.acquire(timeout=1)
@@ -56,7 +56,10 @@ class Launch:
     @staticmethod
     def again(studio: Studio, label: str) -> "Launch":
         """Of a machine that is stopped, or whose start was interrupted."""
-        return Launch(studio, label, studio.clouds.provider(studio.clouds.book.get(label).provider))
+        rental = studio.clouds.book.get(label)
+        launch = Launch(studio, label, studio.clouds.provider(rental.provider))
+        launch._wishes = rental.wishes
+        return launch
 
     @staticmethod
     def new(studio: Studio, booking: Booking) -> "Launch":
@@ -75,7 +78,7 @@ class Launch:
         self, report: Report, wait_minutes: float = WAIT_MINUTES, may_start: bool = True
     ) -> SetupResult:
         """Without `may_start`, a machine that is found stopped is left so."""
-        self._report, self._wait_s, self._stage = report, wait_minutes * 60, Stage.CREATE
+        self._report, self._wait_s = report, wait_minutes * 60
         with self._releasing(on_success=True):
             try:
                 self._create() if self._secret else self._start(may_start)
@@ -96,10 +99,13 @@ class Launch:
         if on_success:
             self._lock.release()
 
+    def _is_cancelled(self, rental: Rental) -> bool:
+        return bool(rental.wish) or rental.wishes > self._wishes
+
     def _say(self, stage: Stage, detail: str = "") -> None:
-        if self._book.get(self.label).wish or not self._book.get(self.label).is_live:
+        rental = self._book.get(self.label)
+        if self._is_cancelled(rental) or not rental.is_live:
             raise LongbrushError("interrupted", "The start was cancelled.")
-        self._stage = stage
         self._report(stage, detail)
 
     def _create(self) -> None:
@@ -255,7 +261,7 @@ class Launch:
         """Leave nothing billing that cannot be used. Only a new machine is destroyed."""
         studio, problem = self._studio, error.problem
         rental = self._book.get(self.label)
-        if rental.wish or (problem.code == "interrupted" and not rental.is_live):
+        if self._is_cancelled(rental) or (problem.code == "interrupted" and not rental.is_live):
             with contextlib.suppress(LongbrushError):
                 control.carry_out(studio, self._provider, self.label)
             return LongbrushError("interrupted", "The start was cancelled.")
