@@ -31,7 +31,7 @@ def test_the_random_models_are_full_size(family, published):
 
 def test_a_host_that_is_short_of_memory_is_refused_before_it_runs_out(monkeypatch, tmp_path):
     monkeypatch.setattr(Hardware, "free_bytes", lambda self: 8e9)
-    with pytest.raises(LongbrushError, match=r"SDXL needs 18\.0 GB of memory"):
+    with pytest.raises(LongbrushError, match=r"SDXL needs 20\.8 GB of memory"):
         weights.prepare(weights.Prepare("sdxl", None), Shelf(tmp_path, tmp_path.joinpath), print)
 
 
