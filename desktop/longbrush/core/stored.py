@@ -1,6 +1,6 @@
 """A versioned JSON file that several processes change."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
@@ -24,22 +24,23 @@ T = TypeVar("T", bound=_Versioned)
 
 
 class StoredFile(Generic[T]):
-    """`shape` made with no arguments is the empty file, at the current format."""
+    """`empty` makes the content of a file that is not there, at the current format."""
 
-    def __init__(self, path: Path, shape: type[T], code: str, title: str) -> None:
-        self._path, self._shape, self._code, self._title = path, shape, code, title
+    def __init__(self, path: Path, empty: Callable[[], T], code: str, title: str) -> None:
+        self._path, self._empty, self._code, self._title = path, empty, code, title
         self._lock = filelock.FileLock(path.with_suffix(".lock"))
 
     def read(self) -> T:
+        empty = self._empty()
         try:
             with self._lock:  # Windows cannot replace a file that is being read
                 text = self._path.read_text("utf-8-sig")
-            if msgspec.json.decode(text, type=_Version).format > self._shape().format:
+            if msgspec.json.decode(text, type=_Version).format > empty.format:
                 message = f"{self._path} was written by a newer Longbrush."
                 raise LongbrushError(f"newer_{self._code}", message, "Update Longbrush to open it.")
-            return msgspec.json.decode(text, type=self._shape)
+            return msgspec.json.decode(text, type=type(empty))
         except FileNotFoundError:
-            return self._shape()
+            return empty
         except (msgspec.DecodeError, UnicodeError) as error:
             message = f"{self._title}, {self._path}, is damaged: {error}."
             remedy = "Correct it, or move it away."

@@ -257,3 +257,9 @@ def test_a_destroy_that_was_put_off_spares_work_that_came_meanwhile(desk, cloud)
     cloud.faults.clear()
     review(desk.studio)
     assert (cloud.only.running, live(desk)[0].state) == (False, State.STOPPED)
+
+
+def test_a_list_of_hosts_that_lacks_its_hosts_is_damaged_and_not_empty(desk):
+    desk.studio.home.hosts.write_text('{"format": 1, "host": [{"name": "pod"}]}')
+    with pytest.raises(LongbrushError, match="is damaged"):
+        desk.studio.hosts.all()

@@ -52,13 +52,13 @@ class Host(msgspec.Struct):
 
 
 class _File(msgspec.Struct):
-    format: int = HOSTS_FORMAT
-    hosts: list[Host] = []
+    format: int
+    hosts: list[Host]
 
 
 class HostStore:
     def __init__(self, path: Path) -> None:
-        self._file = StoredFile(path, _File, "hosts", "The list of hosts")
+        self._file = StoredFile(path, lambda: _File(HOSTS_FORMAT, []), "hosts", "The list of hosts")
 
     def all(self) -> list[Host]:
         return [Host(LOCAL), *self._file.read().hosts]
