@@ -86,11 +86,12 @@ class RentalsState(QObject):
     def read(self, then: Callable[[], object] = lambda: None) -> None:
         def take(pages: Pages) -> None:
             gone = {each.label for each in self.live if not each.wish} - self.launches.keys()
-            self.pages = pages
+            had_any, self.pages = bool(self.pages.rentals or self.pages.volumes), pages
             for rental in pages.rentals:
                 if rental.label in gone and not rental.is_live and rental.note:
                     self.warned.emit(f"{rental.name} is gone. {rental.note}")
-            self.changed.emit()
+            if had_any or pages.rentals or pages.volumes:  # their spend grows with the clock
+                self.changed.emit()
             then()
 
         self._background.run(

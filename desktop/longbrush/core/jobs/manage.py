@@ -41,10 +41,10 @@ def add_host(
 ) -> list[str]:
     """Record a host without connecting to it. Return warnings about its SSH line."""
     host = Host(name, line.strip(), str(Path.cwd()), python or None, workdir or None)
-    parse_ssh_line(line)
+    warnings = parse_ssh_line(line).warnings
     address_of(host)
     studio.hosts.add(host)
-    return parse_ssh_line(line).warnings
+    return warnings
 
 
 def edit_host(
@@ -52,7 +52,7 @@ def edit_host(
 ) -> list[str]:
     """Its jobs stay with it, which is what a pod that comes back on another port needs."""
     _leave_rentals(studio, name)
-    parse_ssh_line(line)
+    warnings = parse_ssh_line(line).warnings
     with studio.hosts.editing(name) as host:
         if (host.python, host.workdir) != (python or None, workdir or None):
             if host.workdir != (workdir or None) and studio.library.jobs.open(host.name):
@@ -67,7 +67,7 @@ def edit_host(
         if host.line != line.strip():
             host.line, host.folder = line.strip(), str(Path.cwd())
         address_of(host)
-    return parse_ssh_line(line).warnings
+    return warnings
 
 
 def remove_host(studio: Studio, name: str, abandon_jobs: bool = False) -> None:

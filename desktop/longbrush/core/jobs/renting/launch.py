@@ -125,14 +125,14 @@ class Launch:
             raise
         except LongbrushError as error:
             self._say(Stage.CREATE, f"{error.problem.message} Looking for the machine")
-            self._search(SEARCHES)
+            self._search()
         else:
             with changing(self._studio, self.label) as rental:
                 rental.ref = ref
         self._say(Stage.CREATE, f"{rental.offer.gpu} on {provider.company.title}")
 
-    def _search(self, tries: int) -> None:
-        for attempt in range(tries):
+    def _search(self) -> None:
+        for attempt in range(SEARCHES):
             time.sleep(attempt * control.POLL_S)
             asked_at = time.time()
             for machine in self._provider.machines():
@@ -144,7 +144,7 @@ class Launch:
 
     def _start(self, may_start: bool) -> None:
         if not self._book.get(self.label).ref:
-            self._search(SEARCHES)
+            self._search()
         rental, _ = look(self._studio, self._provider, self.label)
         if not rental.is_live or rental.wish == Wish.DESTROY:
             message = f"{rental.name} has been destroyed. {rental.note}".strip()

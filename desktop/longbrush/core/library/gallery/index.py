@@ -1,7 +1,6 @@
 """Writing the index: what a picture says, the words that find it, and its labels."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum, StrEnum
@@ -10,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from longbrush.core.library import textfile
 from longbrush.core.library.database import Database
 from longbrush.core.library.metadata.facts import Facts
 
@@ -50,7 +50,7 @@ class Revisions(NamedTuple):
 
 def folded(text: str) -> str:
     """The form in which names and words are compared."""
-    return " ".join(unicodedata.normalize("NFKC", _NOT_TEXT.sub("", text)).casefold().split())
+    return textfile.folded(_NOT_TEXT.sub("", text))
 
 
 def as_words(text: str) -> str:
