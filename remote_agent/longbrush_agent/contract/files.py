@@ -2,25 +2,28 @@
 
 import hashlib
 import os
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".part"
+_TURNS = tuple(threading.Lock() for _ in range(16))  # a path always has the same one
 
 
 def write_durably(path: Path, data: bytes) -> None:
-    """Write, sync and rename. One writer per path at a time: the temporary name is fixed, so a
-    second try overwrites what a killed first try left behind."""
+    """Write, sync and rename. The temporary name is fixed, so that a second try overwrites what a
+    killed first try left behind. Threads therefore take turns; processes must see to their own."""
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
         _sync_folder(path.parent.parent)
     partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
-    try:
-        partial.write_bytes(data)
-        rename_durably(partial, path)
-    except OSError:
-        partial.unlink(missing_ok=True)
-        raise
+    with _TURNS[hash(path) % len(_TURNS)]:
+        try:
+            partial.write_bytes(data)
+            rename_durably(partial, path)
+        except OSError:
+            partial.unlink(missing_ok=True)
+            raise
 
 
 def rename_durably(source: Path, target: Path) -> None:
