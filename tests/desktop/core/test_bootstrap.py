@@ -10,6 +10,7 @@ import pytest
 
 from longbrush.core.hosts import bootstrap
 from longbrush.core.hosts.bootstrap import Machine, Python, choose_base
+from longbrush.core.hosts.stages import SETUP_STAGES
 from tests.support.pictures import describe
 
 ROOT = Path(__file__).parents[3]
@@ -76,7 +77,7 @@ def test_set_up_reuses_pytorch_installs_the_rest_and_resumes(
     outcome = desk.run("hosts", "setup", "pod")
     assert outcome.status == 0, outcome.said
     stages = [line for line in outcome.said.splitlines() if not line.startswith(" ")]
-    assert stages == list(bootstrap.Stage)
+    assert stages == list(SETUP_STAGES)
     assert "that was already there" in outcome.said
     (own,) = sshd.home.glob("my work/agent/env-*/lib/*/site-packages")
     assert {entry.name.split("-")[0] for entry in own.iterdir()} == {"longbrush", "msgspec"}
