@@ -131,6 +131,9 @@ def install_project(extra: str) -> None:
             sys.exit(
                 "The set-up failed, for the reason above. Running it again goes on from there."
             )
+    # pip compiles what it copies, and this source stays in place. Where Python is told to write no
+    # bytecode, every start would compile it again.
+    subprocess.run([PYTHON, "-m", "compileall", "-q", "desktop", "remote_agent"], cwd=ROOT)
     stamp.write_text(" ".join([wanted, *extras]))
 
 

@@ -15,6 +15,8 @@ from tests.support.relay import Relay
 from tests.support.sshd import SSHD, Sshd
 
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # as in a worker, and before torch is loaded
+if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores have tests of their own
+    os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
 )

@@ -44,6 +44,7 @@ class Sshd:
             "HOME": self.home,
             "LONGBRUSH_DEVICES": "cpu",
             "PIP_NO_INDEX": 1,
+            **{name: os.environ[name] for name in ["OMP_NUM_THREADS"] if name in os.environ},
             **(env or {}),
         }
         config = [
