@@ -1,6 +1,7 @@
 """The window's entry point."""
 
 import ctypes
+import gc
 import logging
 import os
 import signal
@@ -27,6 +28,8 @@ def run_window() -> int:
     from longbrush.ui.theme import apply_theme
     from longbrush.ui.window import MainWindow
 
+    gc.freeze()
+    gc.enable()
     home = Home.find()
     log_to_file(home)
     app = QApplication(["Longbrush"])

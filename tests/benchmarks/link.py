@@ -5,6 +5,7 @@
 It needs sshd and scp. The round trip is added by a relay on loopback, which limits no rate.
 """
 
+import functools
 import itertools
 import os
 import statistics
@@ -83,8 +84,9 @@ def upload(desk, sshd, relay, folder):
             previews.append(time.monotonic())
 
     def ours():
-        with studio.connector.attach("pod", greeting(studio.library.id)) as link:
-            return upload_files(link, [file], lambda: True)
+        attach = functools.partial(studio.connector.attach, "pod", greeting(studio.library.id))
+        with attach() as link:
+            return upload_files(link, [file], lambda: True, attach)
 
     def longest_gap_s(work):
         started_at, seconds = time.monotonic(), timed(work)

@@ -1,42 +1,25 @@
 """The command line's entry point."""
 
+import gc
+import importlib
 import io
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from longbrush.cli import (
-    bench,
-    cloud,
-    cost,
-    doctor,
-    gallery,
-    generate,
-    hosts,
-    jobs,
-    models,
-    pictures,
-    prompt,
-    styles,
-    wildcards,
-)
-
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (generate, prompt, pictures, bench, cost, doctor):
-    app.add_typer(commands.app)
-for group in (jobs, hosts, cloud, models, gallery, wildcards, styles):
-    app.add_typer(group.app, name=group.__name__.rpartition(".")[2])
+LOOSE = ("generate", "prompt", "pictures", "bench", "cost", "doctor")  # their commands stand alone
+GROUPS = ("jobs", "hosts", "cloud", "models", "gallery", "wildcards", "styles")
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"longbrush {version('longbrush')}")
         raise typer.Exit
 
 
-@app.callback()
 def longbrush(
     show_version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -45,9 +28,23 @@ def longbrush(
     """Draw diffusion pictures here or over SSH. With no command, the window opens."""
 
 
+def _commands(first_word: str) -> typer.Typer:
+    """A command that is named after its module does not pay for the others."""
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(longbrush)
+    modules = (*LOOSE, *GROUPS)
+    for name in [first_word] if first_word in modules else modules:
+        commands = importlib.import_module(f"longbrush.cli.{name}").app
+        app.add_typer(commands, name=name if name in GROUPS else None)
+    return app
+
+
 def run_command() -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a Windows console cannot show every prompt
             stream.reconfigure(errors="backslashreplace")
+    app = _commands(sys.argv[1])
+    gc.freeze()  # what was imported lives to the end, and need not be searched for garbage
+    gc.enable()
     app(prog_name="longbrush")
     return 0

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,11 +11,15 @@ from longbrush_agent.contract.files import PARTIAL_SUFFIX, format_size, hash_fil
 from longbrush_agent.contract.plan import ModelFile
 from longbrush_agent.contract.protocol import SIGN_FIRST
 
+MAX_EARLY_CHUNKS = 256
+
 
 class ModelStore:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.signed_urls: dict[str, str] = {}  # by hash
+        self._early: dict[tuple[str, int], bytes] = {}  # by hash and offset
+        self._appending = threading.Lock()
 
     def holdings(self) -> tuple[str, ...]:
         names = (path.name for path in self.root.glob("files/*"))
@@ -52,13 +57,18 @@ class ModelStore:
             raise LongbrushError("disk_full", message, "Free some space there.", transient=True)
 
     def append(self, sha256: str, offset: int, data: bytes) -> None:
-        """Add to a file that is arriving. Bytes that it already has are passed over."""
+        """Add to a file that is arriving. Bytes that it already has are passed over, and a chunk
+        that has overtaken another on a second link waits for it."""
         partial = self._partial(sha256)
         partial.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("ab") as file:
-            if offset > file.tell():
+        with self._appending, partial.open("ab") as file:
+            self._early[sha256, offset] = data
+            for start in sorted(start for of, start in self._early if of == sha256):
+                if start <= file.tell():
+                    file.write(self._early.pop((sha256, start))[file.tell() - start :])
+            if len(self._early) > MAX_EARLY_CHUNKS:
+                self._early.clear()
                 raise LongbrushError("transfer", "Part of a file went missing.", transient=True)
-            file.write(data[file.tell() - offset :])
 
     def discard_partial(self, sha256: str) -> None:
         self._partial(sha256).unlink(missing_ok=True)

@@ -1,5 +1,10 @@
 """Sending a job's files to a host: only what it lacks, from where the last try stopped."""
 
+import contextlib
+import queue
+import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -7,45 +12,104 @@ from msgspec.structs import replace
 
 from longbrush.core.hosts.link import Link
 from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.build import build_hash
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import ModelFile
 
 CHUNK_BYTES = 256 << 10
 WINDOW_CHUNKS = 64
+# An SSH server takes 2 MiB on a channel for each round trip, so a fast, long line needs several.
+MORE_LINKS = 2
+WORTH_MORE_BYTES, WORTH_MORE_RATE = 48 << 20, 4e6  # left to send, and bytes a second so far
+
+Opener = Callable[[], Link | None]
 
 
-def upload_files(link: Link, wanted: list[ModelFile], keep_going: Callable[[], bool]) -> int:
-    """Return the number of bytes sent. The link should carry nothing else."""
+def upload_files(
+    link: Link, wanted: list[ModelFile], keep_going: Callable[[], bool], more: Opener | None = None
+) -> int:
+    """Return the number of bytes sent. The link should carry nothing else. `more` opens another."""
     files = {file.sha256: file for file in wanted if file.url is None}
     link.send(p.AskFiles(tuple(replace(file, local=None) for file in files.values())))
     offsets = link.expect(p.FilesWanted).offsets
-    sent = unanswered = seals = 0
+    same_build = link.welcome.build == build_hash()  # another may want its chunks in order
+    with contextlib.closing(_Sender(link, more if same_build else None)) as sender:
+        for file in (file for file in files.values() if file.sha256 in offsets):
+            start = min(offsets[file.sha256], file.size)
+            for offset in range(start, file.size, CHUNK_BYTES) or [start]:
+                if not keep_going():
+                    return sender.sent
+                sender.put(p.PutChunk(file.sha256, offset, _read(file, offset)), file.size - offset)
+            sender.seal(file.sha256)
+        sender.finish()
+        return sender.sent
 
-    def take_answer() -> None:
-        nonlocal unanswered, seals
-        match link.receive(1):
-            case p.ChunkTaken():
-                unanswered -= 1
+
+class _Sender:
+    def __init__(self, link: Link, more: Opener | None) -> None:
+        self._first, self._more = link, more
+        self._links = deque([link])
+        self._unanswered: deque[Link] = deque()
+        self._opened: queue.SimpleQueue[Link] = queue.SimpleQueue()
+        self._closing, self._closed = threading.Lock(), False
+        self._seals = self.sent = 0
+        self._began_at = time.monotonic()
+
+    def put(self, chunk: p.PutChunk, left_bytes: int) -> None:
+        while len(self._unanswered) >= WINDOW_CHUNKS:
+            self._take_answer()
+            self._widen(left_bytes)
+        while not self._opened.empty():
+            self._links.append(self._opened.get())
+        self._links.rotate()
+        self._links[0].send(chunk)
+        self._unanswered.append(self._links[0])
+        self.sent += len(chunk.data)
+
+    def seal(self, sha256: str) -> None:
+        while len(self._links) > 1 and self._unanswered:  # or it could overtake the last chunks
+            self._take_answer()
+        self._first.send(p.SealFile(sha256))
+        self._seals += 1
+
+    def finish(self) -> None:
+        while self._seals > 0:
+            self._take_answer()
+
+    def close(self) -> None:
+        with self._closing:
+            self._closed = True
+        while not self._opened.empty():
+            self._links.append(self._opened.get())
+        for link in self._links:
+            if link is not self._first:
+                link.close()
+
+    def _take_answer(self) -> None:
+        match (self._unanswered[0] if self._unanswered else self._first).receive(1):
+            case p.ChunkTaken() if self._unanswered:
+                self._unanswered.popleft()
             case p.FileSealed():
-                seals -= 1
+                self._seals -= 1
             case p.Refusal(problem):
                 raise LongbrushError.of(problem)
 
-    for file in (file for file in files.values() if file.sha256 in offsets):
-        start = min(offsets[file.sha256], file.size)
-        for offset in range(start, file.size, CHUNK_BYTES) or [start]:
-            while unanswered >= WINDOW_CHUNKS:
-                take_answer()
-            if not keep_going():
-                return sent
-            data = _read(file, offset)
-            link.send(p.PutChunk(file.sha256, offset, data))
-            sent, unanswered = sent + len(data), unanswered + 1
-        link.send(p.SealFile(file.sha256))
-        seals += 1
-    while seals > 0:
-        take_answer()
-    return sent
+    def _widen(self, left_bytes: int) -> None:
+        taken = self.sent - len(self._unanswered) * CHUNK_BYTES
+        is_fast = taken > WORTH_MORE_RATE * (time.monotonic() - self._began_at)
+        if self._more and is_fast and left_bytes > WORTH_MORE_BYTES:
+            for _ in range(MORE_LINKS):
+                threading.Thread(target=self._open, args=(self._more,), daemon=True).start()
+            self._more = None
+
+    def _open(self, more: Opener) -> None:
+        with contextlib.suppress(LongbrushError):  # the first link goes on alone
+            if link := more():
+                with self._closing:
+                    if self._closed:
+                        link.close()
+                    else:
+                        self._opened.put(link)
 
 
 def _read(file: ModelFile, offset: int) -> bytes:

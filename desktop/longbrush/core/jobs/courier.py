@@ -1,6 +1,7 @@
 """Gives a host the models that its jobs are waiting for, or signed addresses to fetch them from,
 on a connection of its own."""
 
+import functools
 import logging
 import threading
 import time
@@ -87,12 +88,13 @@ class Courier:
 
         # The window and a command may both be connected, and one upload is enough.
         lock = self._studio.home.locks / f"upload-{hash_bytes(self._host.encode())[:12]}.lock"
+        attach = self._studio.connector.attach_if_running
+        opener = functools.partial(attach, self._host, greeting(library.id))
         with filelock.FileLock(lock):
-            link = self._studio.connector.attach_if_running(self._host, greeting(library.id))
-            if link:
+            if link := opener():
                 with link:
                     self._sign(link, job.job.files)
-                    upload_files(link, job.job.files, keep_going)
+                    upload_files(link, job.job.files, keep_going, opener)
 
     def _sign(self, link: Link, files: list[ModelFile]) -> None:
         """Only addresses in our own job are signed: the host says no more than which it lacks."""
