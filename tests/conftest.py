@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -17,6 +18,8 @@ from tests.support.sshd import SSHD, Sshd
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # as in a worker, and before torch is loaded
 if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores have tests of their own
     os.environ["OMP_NUM_THREADS"] = "1"
+# A shell's background job ignores Ctrl+C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
 )

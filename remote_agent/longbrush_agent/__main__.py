@@ -1,4 +1,4 @@
-"""The agent's programs: `attach`, `daemon`, `worker` and `bench`."""
+"""The agent's programs: `attach`, `daemon`, `worker`, `bench`, `control` and `lane`."""
 
 import argparse
 import logging
@@ -12,7 +12,11 @@ def main() -> int:
     attach = programs.add_parser("attach", help="relay standard input and output to the daemon")
     attach.add_argument("--no-start", action="store_true", help="do not start a stopped daemon")
     daemon = programs.add_parser("daemon", help="keep the queue")
-    for program in (attach, daemon, programs.add_parser("bench", help="time other programs")):
+    bench = programs.add_parser("bench", help="time other programs")
+    control = programs.add_parser("control", help="launch and guard a bulk render's lanes")
+    control.add_argument("folder", type=Path)
+    lane = programs.add_parser("lane", help="draw a share of a bulk render into its bucket")
+    for program in (attach, daemon, bench, control, lane):
         program.add_argument("--state", type=Path, required=True, help="a folder on local disk")
         program.add_argument("--work", type=Path, required=True, help="a folder that persists")
     programs.add_parser("worker", help="draw on one device").add_argument("--device")
@@ -40,6 +44,14 @@ def main() -> int:
         from longbrush_agent.worker.bench.program import Bench
 
         Bench(places.bench, places.log, ModelStore(places.models).path_of, places.show_busy).run()
+    if options.program == "control":
+        from longbrush_agent.fleet.controller import run_controller
+
+        return run_controller(places, options.folder)
+    if options.program == "lane":
+        from longbrush_agent.fleet.lane import run_lane
+
+        return run_lane(places)
     from longbrush_agent.daemon.server import run_daemon
 
     return run_daemon(places)

@@ -1,5 +1,6 @@
 """The `jobs` commands, and following a job for the commands that make one."""
 
+import dataclasses
 from typing import Annotated
 
 import msgspec
@@ -9,13 +10,14 @@ from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
 from longbrush.core.jobs.draft import Draft, store_job
 from longbrush.core.jobs.follower import Follower
-from longbrush.core.jobs.manage import ask_hosts, retry_job
+from longbrush.core.jobs.manage import ask_hosts, pause_job, retry_job
 from longbrush.core.jobs.wording import job_stage, job_title
 from longbrush.core.library.images import Picture
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush_agent.contract.errors import LongbrushError, Problem
 
-app = typer.Typer(help="List, wait for, cancel and retry jobs.", no_args_is_help=True)
+MAX_TOLD = 100_000
+app = typer.Typer(help="List, wait for, pause, cancel and retry jobs.", no_args_is_help=True)
 JobId = Annotated[str, typer.Argument(metavar="ID", help="A job's id, or its first characters.")]
 HostOption = Annotated[str, typer.Option(help="The host's name.")]
 DetachFlag = Annotated[
@@ -23,13 +25,17 @@ DetachFlag = Annotated[
 ]
 
 
-def run_draft(shell: Shell, line: ProgressLine, draft: Draft, host: str, detach: bool) -> None:
+def run_draft(
+    shell: Shell, line: ProgressLine, draft: Draft, host: str, detach: bool, timed: bool = False
+) -> None:
     line.clear()
     shell.warn(*draft.warnings)
     with Follower(shell.studio, host, line.on_event, collect=not detach) as follower:
         # Connect first: a job stored for a host that cannot be used would surprise the user later.
         shell.asking(follower.connect)
         _follow(shell, line, follower, store_job(shell.studio.library, draft, host), detach)
+        if timed:
+            follower.catch_up()
 
 
 def _follow(
@@ -50,14 +56,29 @@ def _follow(
 
 def _describe(shell: Shell, job_id: str) -> StoredJob:
     library = shell.studio.library
-    job, pictures = library.jobs.find(job_id), library.images.of_job(job_id)
+    job, pictures = library.jobs.find(job_id), library.images.of_job(job_id, MAX_TOLD)
     images = [_picture_summary(shell, each) for each in pictures]
     shell.answer |= {**_summary(job, job.collected), "images": images}
     shell.lines = [str(picture.path) for picture in pictures]
     shell.warn(*job.warnings)
+    if len(pictures) == MAX_TOLD:
+        shell.warn(f"Only the first {MAX_TOLD:,} are listed: search the gallery for job:{job.id}.")
+    if job.job.is_bulk and not job.state.is_open:
+        for line in tell_tally(shell, job):
+            shell.say(line)
     if job.state == JobState.CANCELLED:
         shell.warn(f"The job was cancelled, with {job.collected} of {job.total} pictures drawn.")
     return job
+
+
+def tell_tally(shell: Shell, job: StoredJob) -> list[str]:
+    """Add a bulk render's figures to the answer, and return them as lines."""
+    from longbrush.core.jobs.bulk.estimate import host_rate
+    from longbrush.core.jobs.bulk.tally import tally_of
+
+    tally = tally_of(job, host_rate(shell.studio, job.host))
+    shell.answer["receipt" if tally.is_over else "progress"] = dataclasses.asdict(tally)
+    return table([list(figure) for figure in tally.figures])
 
 
 def _picture_summary(shell: Shell, picture: Picture) -> dict[str, object]:
@@ -102,7 +123,10 @@ def list_jobs(as_json: JsonFlag = False) -> None:
         for job in shell.studio.library.jobs.recent():
             status = statuses.get(job.id)
             done = min(job.total, max(job.collected, status.drawn if status else 0))
-            problem = job.problem or (status and status.problem)
+            if job.is_fleet and job.state.is_open:
+                report = (status and status.report) or job.report
+                done = min(job.total, max(done, report.drawn if report else 0))
+            problem = job.problem or job.holdup or (status and status.problem)
             jobs.append(
                 _summary(job, done)
                 | {"collected": job.collected, "prompt": job.job.plan.recipe.prompt}
@@ -121,12 +145,40 @@ def wait(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag = 
 
 
 @app.command()
-def retry(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
+def retry(
+    job_id: JobId,
+    cap: Annotated[float | None, typer.Option(help="For lanes: a new cap, for all rounds.")] = None,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
     """Draw the pictures that a failed or cancelled job still lacks."""
     with command(as_json, password_stdin) as shell:
         job = shell.studio.library.jobs.find(job_id)
-        retry_job(shell.studio, job)
+        retry_job(shell.studio, job, cap)
         _wait_for(shell, job)
+
+
+@app.command()
+def pause(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
+    """Hold a job after the batch that is being drawn."""
+    _set_paused(job_id, True, password_stdin, as_json)
+
+
+@app.command()
+def resume(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
+    """Let a paused job go on."""
+    _set_paused(job_id, False, password_stdin, as_json)
+
+
+def _set_paused(job_id: str, paused: bool, password_stdin: bool, as_json: bool) -> None:
+    with command(as_json, password_stdin) as shell:
+        job = shell.studio.library.jobs.find(job_id)
+        pause_job(shell.studio, job, paused)
+        with Follower(shell.studio, job.host, collect=False) as follower:
+            shell.asking(follower.connect)
+            job = follower.wait(job.id, held_is_enough=True)
+        shell.answer = _summary(job, job.collected) | {"paused": paused}
+        shell.lines = ["Paused." if paused else "It goes on."]
 
 
 @app.command()
@@ -139,7 +191,8 @@ def cancel(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag 
         if jobs.find(job.id).state.is_open:
             with Follower(shell.studio, job.host) as follower:
                 try:
-                    shell.asking(follower.connect)
+                    if not (job.is_fleet and job.report):  # which its bucket can tell
+                        shell.asking(follower.connect)
                 except LongbrushError as error:
                     remedy = (
                         "It may still be drawing; the job is cancelled when it is next reached."

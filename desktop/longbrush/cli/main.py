@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 LOOSE = ("generate", "prompt", "pictures", "bench", "cost", "doctor")  # their commands stand alone
-GROUPS = ("jobs", "hosts", "cloud", "models", "gallery", "wildcards", "styles")
+GROUPS = ("jobs", "bulk", "hosts", "cloud", "models", "gallery", "wildcards", "styles")
 
 
 def _print_version(wanted: bool) -> None:

@@ -9,7 +9,8 @@ from longbrush.cli.shell import Shell
 from longbrush.core.hosts.stages import Report, Stage
 from longbrush.core.jobs.session import Event, HostStatus, Phase
 from longbrush.core.jobs.wording import hashing_stage, job_stage
-from longbrush_agent.contract.protocol import JobStatus, Progress
+from longbrush_agent.contract.protocol import Device, JobStatus, Progress
+from longbrush_agent.contract.usage import Usage
 
 LOG_INTERVAL_S = 5
 
@@ -23,8 +24,12 @@ class ProgressLine:
         self._told: set[str] = set()
         self._status: JobStatus | None = None
         self._progress: Progress | None = None
-        self._engine_ready = False
+        self.devices: tuple[Device, ...] = ()
         self.job_id: str | None = None
+
+    @property
+    def usage(self) -> Usage | None:
+        return self._status.usage if self._status and self._status.usage.busy_s else None
 
     def on_hashing(self, done: int, total: int) -> None:
         if total > 1e8:
@@ -33,7 +38,7 @@ class ProgressLine:
     def on_event(self, event: Event) -> None:
         match event:
             case HostStatus():
-                self._engine_ready = bool(event.devices)
+                self.devices = event.devices
                 for warning in filter(None, (device.warning for device in event.devices)):
                     self.clear()
                     self._shell.warn(warning)
@@ -51,8 +56,10 @@ class ProgressLine:
             case Progress() if event.job == self.job_id:
                 self._progress = event
         if self.job_id and (job := self._shell.studio.library.jobs.get(self.job_id)):
+            if job.holdup:
+                self._tell_once(str(job.holdup))
             count = f"{job.collected} of {job.total} pictures. " if job.total else ""
-            self.show(count + job_stage(job, self._status, self._progress, self._engine_ready))
+            self.show(count + job_stage(job, self._status, self._progress, bool(self.devices)))
 
     def clear(self) -> None:
         if self._live and self._shown:

@@ -79,7 +79,7 @@ class Shell:
         """Never from the command line, which other programs can read."""
         if sys.stdin.isatty():
             return getpass.getpass(f"{what}: ")
-        return decode_text(sys.stdin.buffer.read(4096))  # PowerShell may pipe UTF-16
+        return decode_text(sys.stdin.buffer.read(16_384))  # PowerShell may pipe UTF-16
 
     def _confirm(self, offer: UnknownHostKeyError) -> bool:
         self.say(f"{offer.address} shows the host key {offer.fingerprint}.")

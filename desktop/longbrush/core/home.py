@@ -71,6 +71,10 @@ class Home:
         return self.root / "inputs"
 
     @property
+    def folios(self) -> Path:
+        return self.root / "folios"
+
+    @property
     def locks(self) -> Path:
         return self.root / "locks"
 

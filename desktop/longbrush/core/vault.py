@@ -1,12 +1,14 @@
 """The system's keyring. A backend may raise anything, which is why so much is caught here."""
 
 import contextlib
+import itertools
 import os
 import re
 
 from longbrush_agent.contract.errors import LongbrushError
 
 SERVICE = "Longbrush"
+PIECE_CHARS = 1000  # Windows keeps about 1,280 in an entry
 TOKEN = re.compile(r"[\w.-]{1,1000}", re.A)  # nothing that could break out of an HTTP header
 
 
@@ -69,3 +71,28 @@ class Locker:
     def forget(self, entry: str) -> None:
         self._memory.pop(entry, None)
         erase(entry)
+
+
+class Safe:
+    """Like a locker, for secrets of any length and alphabet."""
+
+    def __init__(self) -> None:
+        self._memory: dict[str, str] = {}
+
+    def find(self, entry: str, variable: str) -> str:
+        pieces = (read(f"{entry} {number}") or "" for number in itertools.count())
+        kept = self._memory.get(entry) or "".join(itertools.takewhile(bool, pieces))
+        return kept or os.environ.get(variable, "").strip()
+
+    def keep(self, entry: str, secret: str) -> bool:
+        self.forget(entry)
+        pieces = (secret[at : at + PIECE_CHARS] for at in range(0, len(secret), PIECE_CHARS))
+        if not (kept := all(write(f"{entry} {n}", piece) for n, piece in enumerate(pieces))):
+            self.forget(entry)
+            self._memory[entry] = secret
+        return kept
+
+    def forget(self, entry: str) -> None:
+        self._memory.pop(entry, None)
+        for number in itertools.takewhile(lambda n: read(f"{entry} {n}"), itertools.count()):
+            erase(f"{entry} {number}")

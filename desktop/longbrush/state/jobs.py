@@ -46,6 +46,7 @@ class JobsState(QObject):
         self._jobs: dict[str, StoredJob] | None = None
         self._statuses: dict[str, JobStatus] = {}
         self._progress: dict[str, Progress] = {}
+        self._busy_s: dict[str, float] = {}
         self._dismissed: set[str] = set()
         self.preparing: list[Request] = []  # submitted, and not yet stored
         self.preparing_stage = ""
@@ -57,9 +58,9 @@ class JobsState(QObject):
         return self._hosts.studio.library if self._hosts.studio else None
 
     def views(self) -> list[JobView]:
-        """Open jobs, and those that ended badly while this window was open."""
-        jobs = (self._jobs or {}).values()
-        shown = (j for j in jobs if j.state != JobState.DONE and j.id not in self._dismissed)
+        """Open jobs, and those that ended badly, or with a receipt, while this window was open."""
+        jobs = (job for job in (self._jobs or {}).values() if job.id not in self._dismissed)
+        shown = (job for job in jobs if job.state != JobState.DONE or job.job.is_bulk)
         return [self._view(job) for job in shown]
 
     def watched(self) -> list[str]:
@@ -69,13 +70,14 @@ class JobsState(QObject):
     def foremost(self) -> JobView | None:
         """The job whose picture comes next."""
         waiting = [v for v in self.views() if v.job.state == JobState.ACTIVE and v.job.total]
+        waiting = [view for view in waiting if not (view.job.is_fleet or view.job.paused)]
         waiting.sort(key=lambda v: (not v.is_drawing, v.job.host != self._hosts.current))
         return next(iter(waiting), None)
 
     def update(self, jobs: list[StoredJob]) -> None:
         before, self._jobs = self._jobs, {job.id: job for job in jobs}
         if before is None:
-            self._dismissed = {job.id for job in jobs if job.state == JobState.CANCELLED}
+            self._dismissed = {j.id for j in jobs if j.state in (JobState.CANCELLED, JobState.DONE)}
         for job in jobs if before is not None else ():
             old = (before or {}).get(job.id)
             for warning in job.warnings[len(old.warnings) if old else 0 :]:
@@ -98,7 +100,8 @@ class JobsState(QObject):
             return "A job is still being prepared, and would be dropped."
         for job in (self._jobs or {}).values():
             status = self._statuses.get(job.id)
-            if job.state == JobState.ACTIVE and (not job.sent or (status and status.needs_upload)):
+            is_short = (status and status.needs_upload) or (job.is_fleet and not job.report)
+            if job.state == JobState.ACTIVE and (not job.sent or is_short):
                 return (
                     f"A job has not fully reached {job.host}, and would wait until you open "
                     "Longbrush again."
@@ -135,9 +138,26 @@ class JobsState(QObject):
     def cancel(self, job: StoredJob) -> None:
         self._change(job, lambda library: library.jobs.request_cancel(job.id))
 
-    def retry(self, job: StoredJob) -> None:
+    def retry(
+        self, job: StoredJob, cap: float | None = None, on_error: OnError | None = None
+    ) -> None:
         if studio := self._hosts.studio:
-            self._change(job, lambda _: manage.retry_job(studio, job))
+            self._dismissed.discard(job.id)
+            self._change(job, lambda _: manage.retry_job(studio, job, cap), on_error)
+
+    def pause(self, job: StoredJob, paused: bool) -> None:
+        if studio := self._hosts.studio:
+            self._change(job, lambda _: manage.pause_job(studio, job, paused))
+
+    def store(self, draft: Draft, on_done: Callable[[], object], on_error: OnError) -> None:
+        self._store(lambda library, hashing: draft, on_done, on_error)
+
+    def busy_s(self, job_id: str) -> float | None:
+        """The time that a job's devices spent drawing it, if it has ended in this window."""
+        return self._busy_s.get(job_id)
+
+    def view_of(self, job: StoredJob) -> JobView:
+        return self._view((self._jobs or {}).get(job.id, job))
 
     def dismiss(self, job: StoredJob) -> None:
         self._dismissed.add(job.id)
@@ -173,25 +193,28 @@ class JobsState(QObject):
             on_error,
         )
 
-    def _change(self, job: StoredJob, change: Callable[[Library], None]) -> None:
+    def _change(
+        self, job: StoredJob, change: Callable[[Library], None], on_error: OnError | None = None
+    ) -> None:
         def done(_: None) -> None:
             self._hosts.nudge(job.host)
             self.stale.emit()
 
         if studio := self._hosts.studio:
-            self._background.run(Lane.LIBRARY, lambda: change(studio.library), done)
+            self._background.run(Lane.LIBRARY, lambda: change(studio.library), done, on_error)
 
     def _view(self, job: StoredJob) -> JobView:
         host = self._hosts.status(job.host)
         status = self._statuses.get(job.id) if host.phase == Phase.ONLINE else None
         is_drawing = status is not None and status.state == HostJobState.DRAWING
         progress = self._progress.get(job.id) if is_drawing else None
+        holdup = job.holdup or (status.problem if status else None)
         return JobView(
             job,
             wording.job_title(job),
             wording.job_stage(job, status, progress, bool(host.devices)),
             wording.job_share(job, status, progress),
-            job.problem or (status.problem if status and job.state.is_open else None),
+            job.problem or (holdup if job.state.is_open else None),
             is_drawing,
         )
 
@@ -205,5 +228,7 @@ class JobsState(QObject):
             self.stale.emit()
         elif self._statuses.get(event.job) != event:
             self._statuses[event.job] = event
+            if event.state == HostJobState.DONE:
+                self._busy_s[event.job] = event.usage.busy_s
             self.changed.emit()
             self.stale.emit()

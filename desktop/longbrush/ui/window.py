@@ -1,9 +1,12 @@
 """The main window."""
 
+from typing import TYPE_CHECKING
+
 from PySide6.QtCore import QByteArray, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QKeySequence, QShortcut
 from PySide6.QtWidgets import QDialog, QMainWindow, QMessageBox
 
+from longbrush.core.jobs.bulk.wish import BulkWish
 from longbrush.core.jobs.finishing import Finish
 from longbrush.state.workspace import Workspace
 from longbrush.ui.clouds.leaving import LeavingDialog
@@ -18,6 +21,10 @@ from longbrush.ui.queue.panel import QueuePanel
 from longbrush.ui.rooms import Rooms
 from longbrush.ui.widgets import column, frame, label, row, splitter
 
+if TYPE_CHECKING:
+    from longbrush.ui.bulk.dialog import BulkDialog
+    from longbrush.ui.bulk.run import RunDialog
+
 SAVE_DELAY_MS = 1000
 
 
@@ -31,9 +38,11 @@ class MainWindow(QMainWindow):
         self.controls = Controls(workspace)
         self.canvas = Canvas(workspace)
         self.history = HistoryStrip(workspace.history, workspace.easel)
-        self.queue = QueuePanel(workspace.jobs)
+        self.queue = QueuePanel(workspace.jobs, workspace.wishes.bulk_run.emit)
         self.models_dialog: ModelsDialog | None = None
         self.finish_dialog: FinishDialog | None = None
+        self.bulk_dialog: BulkDialog | None = None
+        self.run_dialog: RunDialog | None = None
         self.leaving: QDialog | None = None
         self._may_close = False
         self._lay_out()
@@ -77,6 +86,8 @@ class MainWindow(QMainWindow):
         self.controls.changed.connect(self._save_timer.start)
         workspace.hosts.changed.connect(self._save_timer.start)
         workspace.jobs.submitted.connect(notices.clear)
+        workspace.wishes.bulk.connect(self._plan_bulk)
+        workspace.wishes.bulk_run.connect(self._show_bulk_run)
 
     def show_models(self) -> None:
         if self._workspace.models.index:
@@ -92,6 +103,23 @@ class MainWindow(QMainWindow):
                 self._workspace, Finish(way), easel.picture, easel.image, self
             )
             self.finish_dialog.open()
+
+    def _plan_bulk(self, wish: BulkWish) -> None:
+        from longbrush.ui.bulk.dialog import BulkDialog
+
+        if studio := self._workspace.studio:
+            if self.bulk_dialog:
+                self.bulk_dialog.deleteLater()
+            self.bulk_dialog = BulkDialog(self._workspace, studio, wish, self)
+            self.bulk_dialog.open()
+
+    def _show_bulk_run(self, job_id: str) -> None:
+        from longbrush.ui.bulk.run import RunDialog
+
+        if studio := self._workspace.studio:
+            self.run_dialog = self.run_dialog or RunDialog(self._workspace, studio, self)
+            self.run_dialog.follow(job_id)
+            self.run_dialog.show()
 
     def close_anyway(self) -> None:
         self._may_close = True

@@ -37,6 +37,10 @@ class IndexSet:
             yield from range(at, min(start, total))
             at = stop
 
+    def covers(self, indices: range) -> bool:
+        at = bisect_right(self._edges, indices.start)
+        return not indices or (at % 2 == 1 and self._edges[at] >= indices.stop)
+
     def __contains__(self, index: int) -> bool:
         return bisect_right(self._edges, index) % 2 == 1
 

@@ -7,6 +7,8 @@ import msgspec
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
+from longbrush_agent.contract.fleet import Fleet
+from longbrush_agent.contract.folio import Part, look_up
 from longbrush_agent.contract.prompt.chunks import embedding_pattern
 from longbrush_agent.contract.prompt.expand import Lines, expand
 from longbrush_agent.contract.prompt.parse import parse_recipe, placed_loras, words_of
@@ -116,8 +118,23 @@ class GridPlan(ListPlan, frozen=True, tag="grid"):
             raise LongbrushError("bad_job", "The grid's cells do not match its headings.")
 
 
-# Each kind has `count`, `recipe_at`, `check` and a `recipe` that stands for the rest.
-AnyPlan = Plan | TemplatePlan | ListPlan | GridPlan
+class BulkPlan(Strict, frozen=True, tag="bulk", tag_field="kind"):
+    """Many plans, one after another, in the folio with this hash. Its pictures go to `board`."""
+
+    recipe: Recipe
+    count: Count
+    folio: Sha256
+    board: str
+
+    def check(self) -> None:
+        check_range("The count", self.count, 1, MAX_COUNT)
+        self.recipe.check()
+
+
+# Each kind has `count`, `check` and a `recipe` that stands for the rest.
+PartPlan = Plan | TemplatePlan | ListPlan
+AnyPlan = PartPlan | GridPlan | BulkPlan
+_PART: msgspec.msgpack.Decoder[PartPlan] = msgspec.msgpack.Decoder(PartPlan)
 
 
 class ModelFile(Strict, frozen=True):
@@ -163,7 +180,25 @@ class Job(Strict, frozen=True, omit_defaults=False):
     plan: AnyPlan
     manifests: tuple[Manifest, ...]
     priority: int = 0  # a higher one goes first, between batches
+    fleet: Fleet | None = None  # its host then draws nothing, and controls the lanes that do
     format: int = JOB_FORMAT
+
+    def recipe_at(self, index: int) -> Recipe:
+        if not isinstance(self.plan, BulkPlan):
+            return self.plan.recipe_at(index)
+        part, wildcards = self.part_at(index)
+        plan = _PART.decode(part.plan)
+        if isinstance(plan, TemplatePlan):
+            plan = msgspec.structs.replace(plan, wildcards=wildcards)
+        return plan.recipe_at(index - part.start)
+
+    def part_at(self, index: int) -> tuple[Part, Lines]:
+        """Of a bulk render, whose first file is its folio."""
+        return look_up(self.manifests[0].files[0].local, index)
+
+    @property
+    def is_bulk(self) -> bool:
+        return isinstance(self.plan, BulkPlan)
 
     @property
     def files(self) -> list[ModelFile]:

@@ -9,6 +9,7 @@ from enum import StrEnum
 import msgspec
 
 from longbrush_agent.contract.errors import Problem
+from longbrush_agent.contract.fleet import Keys, Report
 from longbrush_agent.contract.indices import Span
 from longbrush_agent.contract.plan import Count, Id, ModelFile
 from longbrush_agent.contract.recipe import Sha256
@@ -42,9 +43,15 @@ class HostJobState(StrEnum):
     QUEUED = "queued"
     DRAWING = "drawing"
     BLOCKED = "blocked"
+    PAUSED = "paused"
     DONE = "done"
     FAILED = "failed"
     CANCELLED = "cancelled"
+
+    @property
+    def is_supplied(self) -> bool:
+        """Whether the host is known to have all of the job's files."""
+        return self in ("queued", "drawing", "paused", "done")
 
     @property
     def is_final(self) -> bool:
@@ -73,6 +80,19 @@ class Submit(Message, frozen=True):
     body: bytes
     have: list[Span]
     round: Count = 0
+    paused: bool = False
+
+
+class Pause(Message, frozen=True):
+    job: Id
+    paused: bool
+
+
+class GiveKeys(Message, frozen=True):
+    """For the controller of a fleet, with the user's consent. It wipes them after the run."""
+
+    job: Id
+    keys: Keys
 
 
 class Cancel(Message, frozen=True):
@@ -133,6 +153,8 @@ class JobStatus(Message, frozen=True):
     problem: Problem | None = None
     warnings: tuple[str, ...] = ()
     usage: Usage = Usage()
+    needs_keys: bool = False
+    report: Report | None = None  # of a bulk render
 
 
 class Welcome(Message, frozen=True):
@@ -219,6 +241,8 @@ ToDaemon = (
     Hello
     | Ping
     | Submit
+    | Pause
+    | GiveKeys
     | Cancel
     | Forget
     | Ack

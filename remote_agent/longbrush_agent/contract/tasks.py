@@ -26,6 +26,12 @@ class Abort(Message, frozen=True):
     number: int
 
 
+class GiveWay(Message, frozen=True):
+    """End the task before its next batch."""
+
+    number: int
+
+
 class WantPreviews(Message, frozen=True):
     wanted: bool
 
@@ -58,5 +64,5 @@ class TaskEnded(Message, frozen=True):
     usage: Usage = Usage()
 
 
-ToWorker = Order | Abort | WantPreviews
+ToWorker = Order | Abort | GiveWay | WantPreviews
 FromWorker = Ready | WantOrder | Progress | Stored | Stalled | TaskEnded

@@ -28,6 +28,7 @@ class Activity:
         in_hand = any(
             not entry.holdups and (entry.tasks or (engine_is_starting and entry.supplied))
             for entry in self._scheduler.open_entries()
+            if entry.draws_here
         )
         now = time.monotonic()
         if self._advanced_at > self._told_at or (

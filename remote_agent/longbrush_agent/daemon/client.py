@@ -11,6 +11,7 @@ from longbrush_agent.contract import framing
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem
 from longbrush_agent.contract.picture import OutboxName
+from longbrush_agent.daemon.fleets import Fleets
 from longbrush_agent.daemon.outbox import Outbox
 from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.daemon.store import ModelStore
@@ -31,6 +32,7 @@ class Client:
         scheduler: Scheduler,
         outbox: Outbox,
         store: ModelStore,
+        fleets: Fleets,
         review_models: Callable[[], None],
     ) -> None:
         self.hello = hello
@@ -38,6 +40,7 @@ class Client:
         self._scheduler = scheduler
         self._outbox = outbox
         self._store = store
+        self._fleets = fleets
         self._review_models = review_models
         self._collecting = False
         self._wake = asyncio.Event()
@@ -103,6 +106,10 @@ class Client:
                     self.send(
                         p.JobStatus(request.job, request.round, failed, problem=error.problem)
                     )
+            case p.Pause() if entry := self._scheduler.find(library, request.job):
+                self._scheduler.pause(entry, request.paused)
+            case p.GiveKeys() if entry := self._scheduler.find(library, request.job):
+                self._fleets.give_keys(entry, request.keys)
             case p.Cancel() | p.Forget():
                 self._close_job(request)
             case p.Ack():

@@ -11,6 +11,7 @@ import msgspec
 
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.files import write_durably
+from longbrush_agent.contract.fleet import Aside, Report
 from longbrush_agent.contract.indices import Span
 from longbrush_agent.contract.plan import Job, decode_job
 from longbrush_agent.contract.protocol import HostJobState
@@ -30,6 +31,9 @@ class Standing(msgspec.Struct):
     outcome: HostJobState | None = None
     problem: Problem | None = None
     warnings: list[str] = []
+    paused: bool = False
+    aside: Aside = msgspec.field(default_factory=Aside)  # these count as done
+    report: Report | None = None
     format: int = JOURNAL_FORMAT
 
 

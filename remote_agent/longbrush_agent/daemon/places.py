@@ -60,10 +60,19 @@ class Places(NamedTuple):
         """Empty, unless a benchmark is running or was killed."""
         return self.work / "bench"
 
+    @property
+    def fleets(self) -> Path:
+        """A folder for each fleet that is controlled from here, which holds its keys."""
+        return self.state / "fleets"
+
+    @property
+    def watchdog(self) -> Path:
+        return self.work / "watchdog"
+
     def show_busy(self) -> None:
         """The file is there only on a rented machine, whose watchdog has made it."""
         with contextlib.suppress(OSError):
-            os.utime(self.work / "watchdog" / "busy")
+            os.utime(self.watchdog / "busy")
 
     def publish(self, endpoint: Endpoint | None) -> None:
         """Overwrite in place: that needs no free space, and a full outbox must be collectable."""

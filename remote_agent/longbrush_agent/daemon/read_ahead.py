@@ -22,7 +22,7 @@ class ReadAhead:
         self._thread: threading.Thread | None = None
 
     def prepare(self, queue: list[Entry]) -> None:
-        waiting = next((entry for entry in queue if entry.supplied and not entry.tasks), None)
+        waiting = next((e for e in queue if e.supplied and e.draws_here and not e.tasks), None)
         if waiting is self._prepared or (self._thread and self._thread.is_alive()):
             return
         self._prepared = waiting

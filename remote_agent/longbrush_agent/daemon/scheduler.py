@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from longbrush_agent.contract.batching import batch_key, files_agree
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem
+from longbrush_agent.contract.fleet import Report
 from longbrush_agent.contract.indices import IndexSet
 from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.plan import Job, decode_job
@@ -16,6 +17,7 @@ from longbrush_agent.contract.tasks import Task
 from longbrush_agent.contract.usage import Usage
 from longbrush_agent.daemon.journal import Journal, Standing
 from longbrush_agent.daemon.outbox import Outbox
+from longbrush_agent.daemon.triage import Triage
 
 MAX_CRASHES = 4  # in a row, with no picture drawn between them
 MAX_ORDER_PICTURES = 16
@@ -37,6 +39,8 @@ class Entry:
     # Why the job cannot go on for now, by the part of the daemon that is held up.
     holdups: dict[str, Problem] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
+    triage: Triage = field(default_factory=Triage)
+    needs_keys: bool = False
 
     def free_indices(self) -> Iterator[int]:
         busy = {index for task in self.tasks.values() for index in task.indices}
@@ -54,14 +58,29 @@ class Entry:
         return self.standing.outcome is None and (fetch_only or not complete)
 
     @property
+    def draws_here(self) -> bool:
+        return bool(self.job.plan.count) and not self.job.fleet and not self.standing.paused
+
+    @property
+    def problem(self) -> Problem | None:
+        aside = self.standing.aside
+        if aside.count and not self.is_open and not self.standing.outcome:
+            return aside.problem
+        return self.standing.problem or next(iter(self.holdups.values()), None)
+
+    @property
     def state(self) -> HostJobState:
         if not self.is_open and not self.tasks:
+            if self.standing.aside.count:
+                return self.standing.outcome or HostJobState.FAILED
             complete = 0 < self.job.plan.count <= len(self.done)
             return HostJobState.DONE if complete else self.standing.outcome or HostJobState.DONE
         if self.holdups:
             return HostJobState.BLOCKED
         if self.tasks:
             return HostJobState.DRAWING
+        if self.supplied and self.standing.paused:
+            return HostJobState.PAUSED
         return HostJobState.QUEUED if self.supplied else HostJobState.FETCHING
 
 
@@ -69,10 +88,12 @@ def _party(ready: list[Entry]) -> list[Entry]:
     """The first job, and those after it that can fill its batch, up to the first that cannot."""
 
     def key(entry: Entry) -> object:
-        return entry.job.priority, batch_key(entry.job.plan.recipe_at(next(entry.free_indices())))
+        return entry.job.priority, batch_key(entry.job.recipe_at(next(entry.free_indices())))
 
     party = ready[:1]
     for entry in ready[1 : MAX_ORDER_PICTURES * 8]:
+        if party[0].job.is_bulk or entry.job.is_bulk:
+            break
         manifests = (*party[0].job.manifests, *entry.job.manifests)
         if party[0].unstarted >= MAX_ORDER_PICTURES or not files_agree(manifests):
             break
@@ -116,13 +137,15 @@ class Scheduler:
             entry.job.id,
             entry.standing.round,
             entry.state,
-            drawn=len(entry.done),
+            drawn=len(entry.done) - entry.standing.aside.count,
             uncollected=len(self._outbox.of_job(entry.job.library, entry.job.id)),
             needs_upload=entry.needs_upload and entry.is_open,
             fetched_bytes=entry.fetched_bytes,
-            problem=entry.standing.problem or next(iter(entry.holdups.values()), None),
-            warnings=tuple(entry.standing.warnings),
+            problem=entry.problem,
+            warnings=(*entry.standing.aside.reasons, *entry.standing.warnings),
             usage=entry.usage,
+            needs_keys=entry.needs_keys and entry.is_open,
+            report=entry.standing.report,
         )
 
     def submit(self, library: str, request: Submit) -> None:
@@ -130,6 +153,8 @@ class Scheduler:
         if entry is None or request.round > entry.standing.round:
             job = decode_job(request.body)
             job.plan.check()
+            if job.fleet:
+                job.fleet.check()
             if (job.library, job.id) != (library, request.job):
                 raise LongbrushError("bad_job", "The job belongs to another library.")
             self._entries.pop((library, job.id), None)  # its place is at the end of the queue
@@ -138,7 +163,18 @@ class Scheduler:
             self._count_outbox(entry)
         count = entry.job.plan.count
         entry.done.update((max(0, start), min(stop, count)) for start, stop in request.have)
+        self.pause(entry, request.paused)
+
+    def pause(self, entry: Entry, paused: bool) -> None:
+        entry.standing.paused = paused
         self._changed(entry, save=True)
+
+    def announce(self, entry: Entry) -> None:
+        self._on_change(entry.job.library, entry.job.id)
+
+    def take_report(self, entry: Entry, report: Report) -> None:
+        entry.standing.report = report
+        self._changed(entry)
 
     def end(self, entry: Entry, outcome: HostJobState, problem: Problem | None = None) -> None:
         if entry.is_open:
@@ -162,7 +198,8 @@ class Scheduler:
 
     def ready_entries(self) -> list[Entry]:
         """Those with pictures that a worker could start on, in their order."""
-        return [e for e in self.open_entries() if e.supplied and not e.holdups and e.unstarted]
+        here = (entry for entry in self.open_entries() if entry.draws_here)
+        return [entry for entry in here if entry.supplied and not entry.holdups and entry.unstarted]
 
     def is_wary(self) -> bool:
         """After a crash jobs are kept apart, so that the next is laid at the right door."""
@@ -175,7 +212,8 @@ class Scheduler:
             party = ready[:1] if self.is_wary() else _party(ready)
             left = sum(entry.job.plan.count - len(entry.done) for entry in party)
             # The system kills a process that takes too much memory, so after a crash draw singly.
-            room = 1 if party[0].standing.crashes else min(-(-left // workers), MAX_ORDER_PICTURES)
+            singly = party[0].standing.crashes or party[0].triage.suspects
+            room = 1 if singly else min(-(-left // workers), MAX_ORDER_PICTURES)
             started = []
             for entry in party:
                 if room and self._journal_attempt(entry):
@@ -190,26 +228,57 @@ class Scheduler:
         indices = tuple(itertools.islice(entry.free_indices(), size))
         outbox = str(self._outbox.folder(entry.job.library))
         task = Task(next(self._task_numbers), entry.supplied, indices, outbox)
+        self._note_progress(entry)
         entry.tasks[task.number] = task
         self._changed(entry)
         return task
 
     def stored(self, entry: Entry, name: OutboxName, warnings: tuple[str, ...]) -> None:
         self._outbox.add(entry.job.library, name)
+        if name.index in entry.done and entry.standing.aside.count:
+            entry.standing.aside.count -= 1  # another device was already drawing it
         entry.done.add(name.index)
         entry.standing.crashes = 0
+        entry.triage.drawn(name.index)
         entry.standing.warnings = list(dict.fromkeys([*entry.standing.warnings, *warnings]))
         del entry.standing.warnings[MAX_WARNINGS:]
         self.hold(entry, "outbox", None)
         self._changed(entry)
 
     def task_ended(self, entry: Entry, number: int, problem: Problem | None = None) -> None:
-        del entry.tasks[number]
+        self._note_progress(entry)
+        task = entry.tasks.pop(number)
         entry.standing.attempting = bool(entry.tasks)
         self.hold(entry, "outbox", None)
         if problem:
-            self.end(entry, HostJobState.FAILED, problem)
+            self._fail(entry, [index for index in task.indices if index not in entry.done], problem)
         self._changed(entry)
+
+    def _fail(self, entry: Entry, indices: list[int], problem: Problem) -> None:
+        """In a bulk render only those that fail alone are given up."""
+        if not entry.job.is_bulk or entry.triage.is_hopeless:
+            self.end(entry, HostJobState.FAILED, problem)
+        elif len(indices) > 1:
+            entry.triage.suspects.update(indices)
+        elif indices and entry.supplied:
+            try:
+                span, reason = entry.triage.failed(entry.supplied, indices[0], problem)
+            except LongbrushError as error:
+                self.end(entry, HostJobState.FAILED, error.problem)
+                return
+            before = len(entry.done)
+            entry.done.update([span])
+            entry.standing.aside.add(len(entry.done) - before, reason)
+            entry.standing.crashes = 0
+
+    def _note_progress(self, entry: Entry) -> None:
+        """Call before its tasks change."""
+        if entry.job.is_bulk:
+            now, report = time.time(), entry.standing.report or Report()
+            report.active_s += max(0, now - report.at) if entry.tasks else 0
+            report.drawn = len(entry.done) - entry.standing.aside.count
+            report.note(now)
+            entry.standing.report = report
 
     def crashed(self, entry: Entry, cause: str) -> None:
         self._outbox.scan()
@@ -248,7 +317,8 @@ class Scheduler:
         if entry.standing.crashes >= MAX_CRASHES:
             message = f"This job crashed the engine {MAX_CRASHES} times in a row ({cause})."
             remedy = "The host may be short of memory: try a smaller model or another host."
-            self.end(entry, HostJobState.FAILED, Problem("worker_crashed", message, remedy))
+            first = list(itertools.islice(entry.free_indices(), 1))
+            self._fail(entry, first, Problem("worker_crashed", message, remedy))
         self._changed(entry, save=True)
 
     def _changed(self, entry: Entry, save: bool = False) -> None:

@@ -17,6 +17,7 @@ from longbrush_agent.contract.build import build_hash
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.daemon.activity import Activity
 from longbrush_agent.daemon.client import Client, decoder
+from longbrush_agent.daemon.fleets import Fleets
 from longbrush_agent.daemon.journal import Journal
 from longbrush_agent.daemon.outbox import Outbox
 from longbrush_agent.daemon.places import EXIT_ALREADY_RUNNING, SECRET_BYTES, Endpoint, Places
@@ -57,6 +58,7 @@ class Daemon:
         self._scheduler = Scheduler(Journal(places.journal), self._outbox, self._job_changed)
         self._supplier = Supplier(self._scheduler, self._store, self._job_changed)
         self._workers = Workers(places, self._scheduler, self._wake.set, self._show_progress)
+        self._fleets = Fleets(places, self._scheduler)
         self._devices = self._workers.describe()
         self._activity = Activity(places, self._scheduler)
 
@@ -94,6 +96,7 @@ class Daemon:
             now = time.monotonic()
             if now - last_tick >= TICK_S:
                 last_tick = now
+                self._fleets.review()
                 self._activity.review(engine_is_starting=not devices.devices)
                 self._scheduler.save_changes()
             if self._clients or self._scheduler.open_entries():
@@ -126,7 +129,8 @@ class Daemon:
         self, hello: p.Hello, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         review = self._supplier.review
-        client = Client(hello, writer, self._scheduler, self._outbox, self._store, review)
+        parts = self._scheduler, self._outbox, self._store, self._fleets
+        client = Client(hello, writer, *parts, review)
         review()
         jobs = tuple(map(self._scheduler.status, self._scheduler.entries(hello.library)))
         others = sum(other.hello.build == self._build for other in self._clients)

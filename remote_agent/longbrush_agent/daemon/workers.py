@@ -40,6 +40,7 @@ class Worker:
     previews: bool = False
     tasks: dict[int, Entry] = field(default_factory=dict)
     aborted_at: dict[int, float] = field(default_factory=dict)
+    giving_way: set[int] = field(default_factory=set)
 
     def send(self, message: object) -> None:
         if self.process.stdin and not self.process.stdin.is_closing():
@@ -90,7 +91,7 @@ class Workers:
         await asyncio.gather(*running, return_exceptions=True)
 
     def dispatch(self, previews: bool) -> None:
-        if any(entry.job.plan.count for entry in self._scheduler.open_entries()):
+        if any(entry.draws_here for entry in self._scheduler.open_entries()):
             self.start()
         for worker in sorted(self._workers, key=lambda each: len(each.tasks)):
             if worker.previews != previews:
@@ -101,8 +102,18 @@ class Workers:
                     worker.abort(number)
             if worker.wants_order and not (worker.tasks and self._scheduler.is_wary()):
                 self._give_order(worker)
+            self._make_way(worker)
         if any(worker.tasks for worker in self._workers):
             self._reader.prepare(self._scheduler.open_entries())
+
+    def _make_way(self, worker: Worker) -> None:
+        rivals = [*self._scheduler.ready_entries()[:1], *worker.tasks.values()]
+        worker.giving_way &= worker.tasks.keys()
+        for number, entry in worker.tasks.items():
+            is_outranked = any(rival.job.priority > entry.job.priority for rival in rivals)
+            if (is_outranked or entry.standing.paused) and number not in worker.giving_way:
+                worker.giving_way.add(number)
+                worker.send(tasks.GiveWay(number))
 
     def _give_order(self, worker: Worker) -> None:
         if started := self._scheduler.start_order(len(self._workers)):
@@ -128,7 +139,8 @@ class Workers:
         self._problem = Problem("no_engine", f"{message}: {self._places.last_log_line()}", remedy)
         if not self._supervisors:
             for entry in self._scheduler.open_entries():
-                self._scheduler.end(entry, HostJobState.FAILED, self._problem)
+                if not entry.job.fleet:
+                    self._scheduler.end(entry, HostJobState.FAILED, self._problem)
 
     async def _run_once(self, device_id: str | None) -> bool:
         """Run a worker until it dies. Tell whether it ever became ready."""

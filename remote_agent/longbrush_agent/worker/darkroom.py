@@ -71,7 +71,7 @@ class Darkroom:
 
     def _store(self, task: tasks.Task, drawing: Drawing) -> None:
         job, index = task.job, task.indices[drawing.position]
-        recipe = job.plan.recipe_at(index)
+        recipe = job.recipe_at(index)
         record = Record(
             job.library, job.id, index, recipe, self._device_name, drawing.warnings, drawing.loras
         )

@@ -45,6 +45,7 @@ class Painter:
         self._next_preview_at = 0.0
         self._undrawn: dict[int, list[int]] = {}  # the order's places, by the number of their task
         self._has_asked = False
+        self._is_between_batches = True
         pipe.send(tasks.Ready(device, devices))
 
     def run(self) -> NoReturn:
@@ -53,7 +54,7 @@ class Painter:
 
     def fill(self, order: tasks.Order) -> None:
         """One task that is cancelled or fails does not stop those that it was drawn with."""
-        self._has_asked = False
+        self._has_asked, self._is_between_batches = False, True
         self._undrawn = {task.number: list(range(len(task.indices))) for task in order.tasks}
         self._timesheet.begin([task.job.id for task in order.tasks])
         rounds = [list(order.tasks)]
@@ -87,7 +88,7 @@ class Painter:
         slots = [(task, place) for task in together for place in self._undrawn[task.number]]
         manifests = [each for task in together for each in task.job.manifests]
         try:
-            recipes = [task.job.plan.recipe_at(task.indices[place]) for task, place in slots]
+            recipes = [task.job.recipe_at(task.indices[place]) for task, place in slots]
             for drawing in self._engine.draw(
                 recipes, manifests, lambda moment: self._watch(slots, moment), ahead
             ):
@@ -96,6 +97,7 @@ class Painter:
                 self._timesheet.set_busy(False)  # a darkroom that is full makes the device wait
                 self._darkroom.add(task, dataclasses.replace(drawing, position=place))
                 self._timesheet.set_busy(True)
+                self._is_between_batches = True
         except AbortedError:
             raise
         except LongbrushError as error:
@@ -109,6 +111,9 @@ class Painter:
 
     def _watch(self, slots: list[Slot], moment: Moment) -> None:
         self._timesheet.set_busy(moment.stage in (DRAWING, FINISHING))
+        self._is_between_batches &= not moment.step
+        if self._is_between_batches:
+            self._pipe.give_way()
         if moment.stage == FINISHING:  # which is quick, so that a cancel does not throw it away
             undrawn = sum(map(len, self._undrawn.values()))
             if (moment.step, moment.count) == (moment.steps, undrawn):

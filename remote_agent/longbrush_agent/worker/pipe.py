@@ -51,6 +51,7 @@ class Pipe:
 class DaemonPipe(Pipe):
     def __init__(self) -> None:
         self._aborted: set[int] = set()
+        self._giving_way: set[int] = set()
         self.orders: queue.Queue[tasks.Order] = queue.Queue()
         self.previews_wanted = False
         super().__init__(tasks.ToWorker)
@@ -58,11 +59,18 @@ class DaemonPipe(Pipe):
     def is_aborted(self, task_number: int) -> bool:
         return task_number in self._aborted
 
+    def give_way(self) -> None:
+        """Between batches: those that were asked to give way count as aborted from now on."""
+        while self._giving_way:
+            self._aborted.add(self._giving_way.pop())
+
     def take(self, message: object) -> None:
         match message:
             case tasks.Order():
                 self.orders.put(message)
             case tasks.Abort(number):
                 self._aborted.add(number)
+            case tasks.GiveWay(number):
+                self._giving_way.add(number)
             case tasks.WantPreviews(wanted):
                 self.previews_wanted = wanted

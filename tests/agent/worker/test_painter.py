@@ -21,6 +21,9 @@ class Daemon:
         self.heard, self.aborted = queue.SimpleQueue(), set()
         self.send, self.is_aborted = self.heard.put, self.aborted.__contains__
 
+    def give_way(self):
+        pass
+
     def until_ended(self, count):
         messages = []
         while sum(isinstance(each, tasks.TaskEnded) for each in messages) < count:

@@ -15,11 +15,12 @@ if TYPE_CHECKING:
 class Clouds:
     def __init__(self, home: Home) -> None:
         self.accounts = Accounts()
+        self.safe = vault.Safe()
         self.book = Book(home.rentals)
         self.speeds = Speeds(home.speeds)
 
-    def provider(self, name: str) -> "Provider":
-        return _connect(COMPANIES[name], self.accounts.key(COMPANIES[name]))
+    def provider(self, name: str, key: str | None = None) -> "Provider":
+        return _connect(COMPANIES[name], key or self.accounts.key(COMPANIES[name]))
 
     def sign_in(self, company: Company, key: str) -> bool:
         """Keep a key once it has worked. False if there is no keyring to keep it in."""

@@ -8,7 +8,7 @@ from longbrush.core.clouds.accounts import COMPANIES
 from longbrush.core.clouds.cost import cost_of
 from longbrush.core.clouds.offers import Offer, Rates, Terms, dollars, rates_of
 from longbrush.core.clouds.speeds import Measured
-from longbrush.core.clouds.workloads import BULK_BATCH, WORKLOADS, Card, Work, Workload, card_of
+from longbrush.core.clouds.workloads import BULK_BATCH, WORKLOADS, Card, Work, card_of
 
 BOOT_S, SETUP_S = 60, 90
 LINK_SHARE = 0.5  # of a machine's stated download rate that one transfer gets
@@ -112,13 +112,13 @@ def _seconds(offer: Offer, need: Need, measured: Measured) -> tuple[float | None
     batch = BULK_BATCH if need.work == Work.BULK else 1
     is_training = need.work == Work.TRAINING
     sample = measured.of(offer.gpu, need.workload, batch)
-    if card is None:
-        return (sample.seconds, True) if sample and not is_training else (None, False)
-    wanted: Workload = usual.training_step() if is_training else usual
-    seconds = wanted.seconds(card, offer.vram_gb, batch)
-    if sample:
-        seconds *= sample.seconds / usual.seconds(card, offer.vram_gb, sample.batch)
-    return seconds, bool(sample) and not is_training
+    seconds = measured.seconds(offer.gpu, card, offer.vram_gb, need.workload, batch)
+    if not is_training:
+        return seconds, bool(sample)
+    if card is None or seconds is None:
+        return None, False
+    step, picture = (it.seconds(card, offer.vram_gb) for it in (usual.training_step(), usual))
+    return seconds * step / picture, False
 
 
 def _weigh(offer: Offer, need: Need, measured: Measured) -> Choice:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from longbrush.core.clouds.workloads import WORKLOADS, card_name, workload_key
+from longbrush.core.clouds.workloads import WORKLOADS, Card, card_name, workload_key
 from longbrush.core.stored import StoredFile
 from longbrush_agent.contract.recipe import Recipe
 
@@ -37,6 +37,16 @@ class Measured:
         nearest = min((each.batch for each in samples), key=lambda size: abs(size - batch))
         return Sample(statistics.median(s.seconds for s in samples if s.batch == nearest), nearest)
 
+    def seconds(
+        self, gpu: str, card: Card | None, vram_gb: float, workload: str, batch: int
+    ) -> float | None:
+        """For the usual picture: what was measured, or else what the card's figures suggest."""
+        usual, sample = WORKLOADS[workload], self.of(gpu, workload, batch)
+        if card is None:
+            return sample.seconds if sample else None
+        measured = sample.seconds / usual.seconds(card, vram_gb, sample.batch) if sample else 1
+        return usual.seconds(card, vram_gb, batch) * measured
+
 
 class Speeds:
     def __init__(self, path: Path) -> None:
@@ -52,9 +62,6 @@ class Speeds:
         area = recipe.width * recipe.height / usual.side**2
         is_plain = recipe.speed == "exact" and not (recipe.source or recipe.references)
         if is_plain and 0.5 <= area <= 2 and seconds > 0:
-            passes = recipe.steps * (1 if recipe.cfg == 1 else 2)
-            decode = usual.decode_tflop * usual.passes / usual.step_tflop  # as so many passes
-            share = area * (passes + decode) / (usual.steps * usual.passes + decode)
             with self._file.changing() as content:
                 samples = content.cards.setdefault(card_name(gpu), {}).setdefault(key, [])
-                samples[:] = [*samples, Sample(seconds / share, batch)][-KEPT:]
+                samples[:] = [*samples, Sample(seconds / usual.share(recipe), batch)][-KEPT:]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from longbrush.core.home import RESOURCES
+from longbrush_agent.contract.recipe import Recipe
 
 TENSOR_SHARE = 0.7  # of a card's peak that large matrix products reach
 TIGHT_SLOWDOWN = 1.3  # with less than ample memory, parts of a model take turns
@@ -53,6 +54,15 @@ class Workload(NamedTuple):
         shared_s = self.steps * (self.step_gb / card.bandwidth_gbs + self.step_s) / batch
         slowdown = TIGHT_SLOWDOWN if vram_gb < self.ample_gb else 1
         return (tflop / (card.tflops * TENSOR_SHARE) + shared_s) * slowdown
+
+    def share(self, recipe: Recipe) -> float:
+        """The work of this picture, as a multiple of the usual one's."""
+        source = recipe.source
+        steps = recipe.steps * (source.strength if source and source.mode != "hires" else 1)
+        passes = steps * (1 if recipe.cfg == 1 else 2)
+        decode = self.decode_tflop * self.passes / self.step_tflop  # as so many passes
+        area = recipe.pixels / self.side**2
+        return area * (passes + decode) / (self.steps * self.passes + decode)
 
     def training_step(self) -> "Workload":
         """Forward, forward again for checkpointing, and backward past frozen weights."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from longbrush_agent.contract.plan import (
     Job,
     ListPlan,
     Manifest,
+    PartPlan,
     Plan,
     TemplatePlan,
 )
@@ -39,14 +41,17 @@ class Draft:
     job: Job
     model: KnownModel
     warnings: tuple[str, ...]
-    request: Request
+    request: Request | None  # none where nobody typed a prompt
 
 
 def draft_job(library: Library, request: Request, on_hashing: OnHashing | None = None) -> Draft:
     check_range("The count", request.count, 1, MAX_COUNT)
+    return _draft(Stock(library, on_hashing), with_chosen_seeds(request))
+
+
+def with_chosen_seeds(request: Request) -> Request:
     variations = tuple(replace(each, seed=chosen_seed(each.seed)) for each in request.variations)
-    request = dataclasses.replace(request, seed=chosen_seed(request.seed), variations=variations)
-    return _draft(Stock(library, on_hashing), request)
+    return dataclasses.replace(request, seed=chosen_seed(request.seed), variations=variations)
 
 
 def draft_download(library: Library, source: str, on_hashing: OnHashing | None = None) -> Draft:
@@ -56,9 +61,9 @@ def draft_download(library: Library, source: str, on_hashing: OnHashing | None =
 
 def store_job(library: Library, draft: Draft, host: str) -> StoredJob:
     request = draft.request
-    if request.count and not draft.job.plan.recipe.parent:
+    if draft.job.plan.count and not draft.job.plan.recipe.parent:
         library.models.remember_use(draft.model)
-    if request.like is None or request.like.prompt != request.prompt:
+    if request and (request.like is None or request.like.prompt != request.prompt):
         PromptHistory(library.database).add(request.prompt, request.negative, request.styles)
     return library.jobs.add(draft.job, host, draft.warnings)
 
@@ -71,16 +76,22 @@ def _draft(stock: Stock, request: Request) -> Draft:
     else:
         script = writer.script(request.prompt, request.negative, request.styles)
         stock.warnings += script.warnings
-        plan = _seeds(stock, drafter, script, request.count)
+        plan = seeds_plan(stock, drafter, script, request.count)
     plan.check()
-    job = Job(secrets.token_hex(8), stock.library.id, plan, _distinct(stock.manifests))
-    warnings = list(dict.fromkeys(stock.warnings))
+    job = Job(secrets.token_hex(8), stock.library.id, plan, distinct(stock.manifests))
+    return Draft(job, drafter.model, summed_up(stock.warnings), request)
+
+
+def summed_up(every_warning: Iterable[str]) -> tuple[str, ...]:
+    warnings = list(dict.fromkeys(every_warning))
     if (more := len(warnings) - MAX_WARNINGS) > 1:
         warnings[MAX_WARNINGS:] = [f"There are {more} more warnings."]
-    return Draft(job, drafter.model, tuple(warnings), request)
+    return tuple(warnings)
 
 
-def _seeds(stock: Stock, drafter: Drafter, script: Script, count: int) -> AnyPlan:
+def seeds_plan(
+    stock: Stock, drafter: Drafter, script: Script, count: int, listed: int = MAX_LISTED
+) -> PartPlan:
     outline = drafter.outline()
     if not script.has_choices:
         return Plan(
@@ -90,9 +101,9 @@ def _seeds(stock: Stock, drafter: Drafter, script: Script, count: int) -> AnyPla
     # For a large one, these first pictures find most mistakes before it starts.
     recipes = [
         drafter.finished(drafter.worded(each, *script.at(each.seed, stock.warnings)))
-        for each in map(Plan(outline, count).recipe_at, range(min(count, MAX_LISTED)))
+        for each in map(Plan(outline, count).recipe_at, range(min(count, listed)))
     ]
-    if count <= MAX_LISTED:
+    if count <= listed:
         return ListPlan(tuple(recipes))
     words = "\n".join([*script.pieces(), *script.pieces(negative=True)])
     recipe = replace(
@@ -132,7 +143,7 @@ def _grid(stock: Stock, writer: Writer, request: Request) -> GridPlan:
     return grid.plan(recipes)
 
 
-def _distinct(manifests: list[Manifest]) -> tuple[Manifest, ...]:
+def distinct(manifests: Iterable[Manifest]) -> tuple[Manifest, ...]:
     """A checkpoint that one cell needs with a VAE and another without goes once, with it."""
     fullest: dict[str, Manifest] = {}
     for each in dict.fromkeys(manifests):

@@ -12,7 +12,7 @@ from longbrush.core.library.models import Models
 from longbrush.core.library.reader import OnHashing
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_labels
-from longbrush_agent.contract.plan import MAX_LISTED, Manifest
+from longbrush_agent.contract.plan import Manifest
 from longbrush_agent.contract.probe.file import Kind
 from longbrush_agent.contract.probe.header import SUFFIXES
 from longbrush_agent.contract.prompt.chunks import embedding_pattern
@@ -137,7 +137,7 @@ class Extras:
         names: dict[str, LoraTag] = {}
         for piece in (each for each in script.pieces() if ":" in each):
             if (cut := _CUT_TAG.search(piece)) and not cut[1]:
-                message = f"In a job of over {MAX_LISTED} pictures, a LoRA's name cannot be chosen."
+                message = "In a job this large, a LoRA's name cannot be chosen."
                 remedy = "Choose between whole tags, like {<lora:ink:1>|<lora:oil:1>}."
                 raise LongbrushError("bad_prompt", message, remedy)
             whole = f"{piece[: cut.start(1)]}>" if cut else piece  # its weight is a choice

@@ -13,6 +13,7 @@ from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.protocol import HostJobState, JobStatus
 
 PATIENCE_S = 120  # with a lost link or a full disk, before the caller gets its turn back
+STALE_S = 10  # a hold-up that is recorded may be from before it was put right
 
 
 class Follower:
@@ -57,7 +58,16 @@ class Follower:
         blocked: Problem | None = None
         well_at = time.monotonic()
         while (job := self._studio.library.jobs.find(job_id)).state.is_open:
-            match self._next_event():
+            event = self._next_event()
+            if job.is_fleet and job.report:  # the bucket is enough from here on
+                if held_is_enough:
+                    break
+                if not (holdup := job.holdup):
+                    well_at = time.monotonic()
+                elif time.monotonic() - well_at > (patience_s if holdup.transient else STALE_S):
+                    raise _left(job, holdup)
+                continue
+            match event:
                 case HostStatus(phase=Phase.NEEDS_HELP, error=LongbrushError() as error):
                     raise error
                 case HostStatus(phase=Phase.ASLEEP, error=LongbrushError() as error):
@@ -67,12 +77,7 @@ class Follower:
                     raise _left(job, Problem("stopped", f"The agent on {job.host} was stopped."))
                 case JobStatus() as status if status.job == job.id and status.round >= job.round:
                     blocked = status.problem if status.state == HostJobState.BLOCKED else None
-                    held = status.state in (
-                        HostJobState.QUEUED,
-                        HostJobState.DRAWING,
-                        HostJobState.DONE,
-                    )
-                    if held and held_is_enough:
+                    if status.state.is_supplied and held_is_enough and not job.is_fleet:
                         break
                     if not blocked:
                         well_at = time.monotonic()

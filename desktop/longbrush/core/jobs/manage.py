@@ -74,6 +74,7 @@ def remove_host(studio: Studio, name: str, abandon_jobs: bool = False) -> None:
     """Nothing on the machine is touched, and a rented one goes on billing."""
     name = studio.hosts.get(name).name
     _leave_rentals(studio, name)
+    refuse_if_controlling(studio, name)
     unfinished = studio.library.jobs.open(name)
     if unfinished and not abandon_jobs:
         message = f"{name} has {len(unfinished)} unfinished jobs, and may hold their only pictures."
@@ -84,6 +85,15 @@ def remove_host(studio: Studio, name: str, abandon_jobs: bool = False) -> None:
     studio.library.models.holdings.record(name, ())
     for job in unfinished:
         studio.library.jobs.close(job, JobState.CANCELLED)
+
+
+def refuse_if_controlling(studio: Studio, name: str) -> None:
+    """A controller stops last."""
+    for job in studio.library.jobs.open(name):
+        if job.has_lanes:
+            message = f"{name} is guarding the lanes of a bulk render, which would go on billing."
+            remedy = f"Cancel that first, in the queue or with `longbrush jobs cancel {job.id}`."
+            raise LongbrushError("host_busy", message, remedy)
 
 
 def _leave_rentals(studio: Studio, name: str) -> None:
@@ -114,10 +124,27 @@ def stop_agent(studio: Studio, name: str) -> bool:
     return studio.connector.stop_agent(name, greeting(studio.library.id))
 
 
-def retry_job(studio: Studio, job: StoredJob) -> None:
+def retry_job(studio: Studio, job: StoredJob, cap: float | None = None) -> None:
+    """Lanes are launched again under what is left of their cap, or of a new one."""
+    if cap is not None and not job.is_fleet:
+        raise LongbrushError("bad_value", "Only a bulk render on lanes has a cap.", "Leave it out.")
     if job.state in (JobState.FAILED, JobState.CANCELLED):
         studio.hosts.get(job.host)
-        studio.library.jobs.start_again(job)
+        changed = None
+        if job.is_fleet:
+            from longbrush.core.jobs.bulk.launch import next_round
+
+            changed = msgspec.structs.replace(job.job, fleet=next_round(studio, job, cap))
+        studio.library.jobs.start_again(job, changed)
+
+
+def pause_job(studio: Studio, job: StoredJob, paused: bool) -> None:
+    if job.is_fleet:
+        message = "Lanes cannot be paused, since they would go on billing."
+        raise LongbrushError("bad_value", message, "Cancel it, and draw the rest later.")
+    if job.state != JobState.ACTIVE:
+        raise LongbrushError("bad_value", f"The job is {job.state}.")
+    studio.library.jobs.set_paused(job.id, paused)
 
 
 def ask_hosts(studio: Studio) -> tuple[dict[str, JobStatus], list[str]]:

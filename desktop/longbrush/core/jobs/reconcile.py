@@ -24,7 +24,6 @@ from longbrush_agent.contract.plan import Job
 
 MAX_FRESH_STARTS = 5
 MAX_HOST_WARNINGS = 20
-_SUPPLIED = (p.HostJobState.QUEUED, p.HostJobState.DRAWING, p.HostJobState.DONE)
 
 
 def job_body(job: Job, host: str) -> bytes:
@@ -48,7 +47,7 @@ def result_fault(result: p.Result, job: Job) -> str | None:
         return "a picture that was not asked for"
     if hash_bytes(result.data) != result.sha256:
         return "a picture with the wrong checksum"
-    recipe = job.plan.recipe_at(result.index)
+    recipe = job.recipe_at(result.index)
     try:
         with Image.open(io.BytesIO(result.data), formats=["PNG"]) as picture:
             picture.verify()
@@ -66,6 +65,7 @@ class Reconciler:
         self._link = link
         self._said: set[tuple[type, str, int]] = set()
         self._fresh_starts: Counter[str] = Counter()
+        self._paused: dict[str, bool] = {}  # as the daemon was last told
         self._unsaved: list[p.Result] = []
         self.holdups: dict[str, Problem] = {}  # by job: why its pictures cannot be saved for now
         self.statuses = {status.job: status for status in link.welcome.jobs}
@@ -81,9 +81,15 @@ class Reconciler:
         for job in self._library.jobs.open(self._host):
             if job.state == JobState.CANCELLING:
                 self._cancel(job)
+            elif job.report and job.report.outcome:
+                continue  # its lanes have ended, and what is left is in the bucket
             elif self._is_news(p.Submit, job) and self._library.jobs.mark_sent(job.id):
-                have = self._library.images.spans(job.id)
-                self._link.send(p.Submit(job.id, job_body(job.job, self._host), have, job.round))
+                have, body = self._library.images.spans(job.id), job_body(job.job, self._host)
+                self._link.send(p.Submit(job.id, body, have, job.round, job.paused))
+                self._paused[job.id] = job.paused
+            elif self._paused.get(job.id, job.paused) != job.paused:
+                self._link.send(p.Pause(job.id, job.paused))
+                self._paused[job.id] = job.paused
 
     def take_result(self, result: p.Result) -> None:
         job = self._library.jobs.get(result.job)
@@ -123,7 +129,7 @@ class Reconciler:
         if (
             job
             and job.state.is_open
-            and status.state in _SUPPLIED
+            and status.state.is_supplied
             and self._is_news(p.Holdings, job)
         ):
             stored = (file for file in job.job.files if self._host != LOCAL or not file.local)
@@ -132,7 +138,10 @@ class Reconciler:
         if job and job.state.is_open and status.round >= job.round:
             warnings = status.warnings[: max(0, MAX_HOST_WARNINGS - len(job.warnings))]
             self._library.jobs.add_warnings(job, map(printable, warnings))
-            if settled:
+            if status.report:
+                with contextlib.suppress(LongbrushError):  # a full disk must not cost the link
+                    self._library.jobs.take_report(job, status.report)
+            if settled and not (job.is_fleet and (status.report or job.report)):
                 self._conclude(job, status)
                 job = self._library.jobs.get(job.id)
         if job is None:

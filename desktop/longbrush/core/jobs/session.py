@@ -1,5 +1,7 @@
 """Keeps one host connected, on a thread of its own, and tells a listener what happens."""
 
+import contextlib
+import functools
 import logging
 import threading
 import time
@@ -12,16 +14,19 @@ import msgspec
 from longbrush.core.hosts.connector import AsleepError, greeting
 from longbrush.core.hosts.link import Link
 from longbrush.core.hosts.stages import Stage
+from longbrush.core.jobs.bulk.keys import keys_for
 from longbrush.core.jobs.courier import Courier
 from longbrush.core.jobs.reconcile import Reconciler
 from longbrush.core.jobs.renting.follow import Follow
+from longbrush.core.library.jobs import JobState
 from longbrush.core.studio import Studio
 from longbrush_agent.contract import protocol as p
-from longbrush_agent.contract.errors import LongbrushError, as_error
+from longbrush_agent.contract.errors import LongbrushError, Problem, as_error
 
 BACKOFF_S = (0.1, 0.5, 1, 2, 4, 8, 15)
 STEADY_AFTER_S = 10  # a link that has lasted this long starts the back-off afresh
 REVIEW_INTERVAL_S = 0.25
+HARVEST_INTERVAL_S = 2
 ASLEEP_INTERVAL_S = 1  # it costs only a look at the list of hosts
 log = logging.getLogger(__name__)
 
@@ -72,8 +77,11 @@ class HostSession:
         self._nudged = threading.Event()
         self._courier = Courier(studio, host, self._closing)
         self._follow = Follow(studio, host)
+        self._keys_given: set[tuple[str, int]] = set()  # over the present link
         self._thread = threading.Thread(target=self._run, name=f"session {host}", daemon=True)
         self._thread.start()
+        if collect:
+            threading.Thread(target=self._harvest, name=f"harvest {host}", daemon=True).start()
 
     def nudge(self) -> None:
         """Look at the library now; if not connected, try now."""
@@ -96,6 +104,18 @@ class HostSession:
     def _tell(self, event: Event) -> None:
         if not self._closing.is_set():
             self._listener(event)
+
+    def _harvest(self) -> None:
+        """A fleet's pictures are in its bucket, whether or not its controller can be reached."""
+        host, harvester = self._status.host, None
+        while not self._closing.wait(HARVEST_INTERVAL_S):
+            with contextlib.suppress(LongbrushError):  # the library's own fault, told elsewhere
+                if any(job.is_fleet for job in self._studio.library.jobs.open(host)):
+                    from longbrush.core.jobs.bulk.harvest import Harvester  # it imports obstore
+
+                    tell = functools.partial(self._tell, LibraryChanged())
+                    harvester = harvester or Harvester(self._studio, host, self._closing, tell)
+                    harvester.look()
 
     def _run(self) -> None:
         failures = 0
@@ -144,6 +164,7 @@ class HostSession:
         """Return when closed, or when the agent is stopped for good."""
         reconciler = Reconciler(self._studio.library, self._status.host, link)
         reconciler.ask_holdings()
+        self._keys_given.clear()
         review_at = 0.0
         while not self._closing.is_set():
             if self._nudged.is_set() or time.monotonic() >= review_at:
@@ -183,6 +204,22 @@ class HostSession:
         holdup = reconciler.holdups.get(status.job) if status.uncollected else None
         if status.needs_upload:
             holdup = self._courier.deliver(status)
+        if status.needs_keys:
+            holdup = self._give_keys(status)
         if holdup:
             status = msgspec.structs.replace(status, state=p.HostJobState.BLOCKED, problem=holdup)
         self._tell(status)
+
+    def _give_keys(self, status: p.JobStatus) -> Problem | None:
+        """Only for a job of our own with this very host, which the user has agreed to."""
+        job, link = self._studio.library.jobs.get(status.job), self._link
+        is_ours = job and (job.host, job.round) == (self._status.host, status.round)
+        if not (job and link and is_ours and job.job.fleet and job.state == JobState.ACTIVE):
+            return None
+        if (job.id, job.round) not in self._keys_given and not (job.report and job.report.outcome):
+            try:
+                link.send(p.GiveKeys(job.id, keys_for(self._studio, job.job.fleet)))
+            except LongbrushError as error:
+                return error.problem
+            self._keys_given.add((job.id, job.round))
+        return None

@@ -3,7 +3,7 @@
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush_agent.contract.errors import printable
 from longbrush_agent.contract.files import format_size
-from longbrush_agent.contract.plan import GridPlan
+from longbrush_agent.contract.plan import BulkPlan, GridPlan
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Progress
 
 _ENDINGS = {
@@ -18,10 +18,19 @@ def hashing_stage(done: int, total: int) -> str:
     return f"Reading the model: {format_size(done)} of {format_size(total)}"
 
 
+def duration(seconds: float) -> str:
+    for unit, size_s, least in (("days", 86_400, 2), ("hours", 3600, 1.5)):
+        if seconds >= least * size_s:
+            return f"{seconds / size_s:,.1f} {unit}"
+    return f"{seconds / 60:.0f} minutes" if seconds >= 90 else f"{max(2, seconds):.0f} seconds"
+
+
 def job_title(job: StoredJob) -> str:
     recipe = job.job.plan.recipe
     if not job.total:
         return f"Fetch {recipe.model.name}"
+    if isinstance(plan := job.job.plan, BulkPlan):
+        return plan.board
     prompt = printable(" ".join(recipe.prompt.split())) or "(no prompt)"
     return f"Grid: {prompt}" if isinstance(job.job.plan, GridPlan) else prompt
 
@@ -31,16 +40,21 @@ def job_stage(
 ) -> str:
     if job.state in _ENDINGS:
         return _ENDINGS[job.state]
+    if job.is_fleet and job.report:
+        stage = "Collecting" if job.report.outcome else printable(job.report.stage)
+        return "Cannot collect" if job.holdup else stage
     if status is None:
         return "Waiting for the host"
     if status.state == HostJobState.FETCHING:
         verb = "Uploading" if status.needs_upload else "Downloading"
         total = format_size(job.job.size)
         return f"{verb} the model: {format_size(status.fetched_bytes)} of {total}"
-    if status.state == HostJobState.BLOCKED:
+    if status.state in (HostJobState.BLOCKED, HostJobState.PAUSED):
         return "Paused"
+    if job.paused:
+        return "Pausing"
     if status.state == HostJobState.QUEUED:
-        return "Queued" if engine_ready else "Starting the engine"
+        return "Queued" if engine_ready or job.is_fleet else "Starting the engine"
     if status.state.is_final:
         return "Collecting"
     if progress is None or progress.stage != "Drawing" or not progress.step:
@@ -55,6 +69,7 @@ def job_share(job: StoredJob, status: JobStatus | None, progress: Progress | Non
     if status and status.state == HostJobState.FETCHING:
         return min(1, status.fetched_bytes / max(1, job.job.size))
     drawn: float = max(job.collected, status.drawn if status else 0)
+    drawn = max(drawn, job.report.drawn if job.report and job.state.is_open else 0)
     if progress and job.state.is_open:
         drawn = max(drawn, progress.index + progress.batch * progress.step / max(1, progress.steps))
     return min(1, drawn / max(1, job.total))

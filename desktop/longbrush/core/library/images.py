@@ -10,14 +10,17 @@ from pathlib import Path
 import msgspec
 
 from longbrush.core.library.database import Database
-from longbrush.core.library.gallery.index import Index
+from longbrush.core.library.gallery.index import Index, Kind
 from longbrush.core.library.gallery.places import INSIDE, Places, fingerprint
 from longbrush.core.library.jobs import StoredJob
 from longbrush_agent.contract.errors import LongbrushError, disk_problem
 from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.contract.indices import Span
 from longbrush_agent.contract.picture import SUFFIXES, LoraEffect
+from longbrush_agent.contract.plan import BulkPlan
 from longbrush_agent.contract.recipe import Recipe
+
+IN_A_FOLDER = 1000  # of a job that is too large for one
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,10 @@ class Images:
         """
         from longbrush.core.library.metadata.read import facts_of
 
-        recipe = job.job.plan.recipe_at(index)
-        name = f"{job.created_at:%Y-%m-%d/%H%M%S}-{job.id[:8]}-{index:04}-{recipe.seed}"
+        recipe = job.job.recipe_at(index)
+        stem = f"{job.created_at:%H%M%S}-{job.id[:8]}"
+        inner = f"{stem}/{index // IN_A_FOLDER:04}/" if job.total > 10 * IN_A_FOLDER else ""
+        name = f"{job.created_at:%Y-%m-%d}/{inner}{stem}-{index:04}-{recipe.seed}"
         path = f"{INSIDE}{name}.{SUFFIXES[media_type]}"
         facts = msgspec.structs.replace(facts_of(recipe), width=recipe.width, height=recipe.height)
         hashes = fingerprint(io.BytesIO(data)), hash_bytes(data)
@@ -81,6 +86,8 @@ class Images:
                 [job.id, index, *file, int(time.time()), str(recipe.seed), recipe.parent],
             )[0]
             self._index.describe(picture_id, facts)
+            if isinstance(plan := job.job.plan, BulkPlan):
+                self._index.attach(picture_id, Kind.BOARD, plan.board)
             self._db.query(
                 "UPDATE image_details SET media_type = ?, loras = ? WHERE image = ?",
                 [media_type, msgspec.json.encode(loras).decode(), picture_id],
@@ -112,8 +119,8 @@ class Images:
     def get(self, picture_id: int | None) -> Picture | None:
         return next(iter(self._select("id = ?", picture_id)), None)
 
-    def of_job(self, job_id: str) -> list[Picture]:
-        return self._select("job = ? ORDER BY position", job_id)
+    def of_job(self, job_id: str, limit: int = -1) -> list[Picture]:
+        return self._select("job = ? ORDER BY position LIMIT ?", job_id, limit)
 
     def newest(self, limit: int, after_id: int = 0) -> list[Picture]:
         drawn = "FROM images INDEXED BY images_drawn WHERE job IS NOT NULL AND state = 0"

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from longbrush.core.library.database import Database
 from longbrush_agent.contract.errors import LongbrushError, Problem
+from longbrush_agent.contract.fleet import Report
 from longbrush_agent.contract.plan import Job, decode_job
 
 
@@ -28,6 +29,7 @@ class JobState(StrEnum):
 
 
 _OPEN = "state IN ('active', 'cancelling')"
+_decoded = lru_cache(64)(decode_job)  # a job is read again for each of its pictures
 
 
 @dataclass(frozen=True)
@@ -43,10 +45,21 @@ class StoredJob:
     collected: int
     problem: Problem | None
     warnings: tuple[str, ...]
+    is_fleet: bool = False
+    paused: bool = False
+    report: Report | None = None  # of a bulk render's present round
+    holdup: Problem | None = None  # why its bucket cannot be collected from for now
 
-    @cached_property
+    @property
     def job(self) -> Job:
-        return decode_job(self.body)
+        return _decoded(self.body)
+
+    @property
+    def has_lanes(self) -> bool:
+        """Whether machines may be running for it."""
+        return (
+            self.is_fleet and self.state.is_open and bool(self.report and not self.report.outcome)
+        )
 
 
 def _from_row(row: Any) -> StoredJob:
@@ -62,6 +75,10 @@ def _from_row(row: Any) -> StoredJob:
         row["collected"],
         msgspec.json.decode(row["problem"], type=Problem) if row["problem"] else None,
         msgspec.json.decode(row["warnings"], type=tuple[str, ...]),
+        bool(row["is_fleet"]),
+        bool(row["paused"]),
+        msgspec.json.decode(row["report"], type=Report) if row["report"] else None,
+        msgspec.json.decode(row["holdup"], type=Problem) if row["holdup"] else None,
     )
 
 
@@ -76,9 +93,9 @@ class Jobs:
     def add(self, job: Job, host: str, warnings: Iterable[str] = ()) -> StoredJob:
         now = datetime.now().astimezone().isoformat(timespec="seconds")
         self._db.query(
-            "INSERT INTO jobs (id, host, created_at, body, total, state, warnings)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [job.id, host, now, _json(job), job.plan.count, JobState.ACTIVE, _json([*warnings])],
+            "INSERT INTO jobs (id, host, created_at, body, total, state, warnings, is_fleet)"
+            " VALUES (?, ?, ?, ?, ?, 'active', ?, ?)",
+            [job.id, host, now, _json(job), job.plan.count, _json([*warnings]), bool(job.fleet)],
         )
         return self.find(job.id)
 
@@ -98,6 +115,16 @@ class Jobs:
     def is_grid(self, job_id: str) -> bool:
         sql = "SELECT 1 FROM jobs WHERE id = ? AND json_extract(body, '$.plan.kind') = 'grid'"
         return bool(self._db.query(sql, [job_id]))
+
+    def needs(self, folio: str) -> bool:
+        sql = "SELECT 1 FROM jobs WHERE state != 'done' AND json_extract(body, '$.plan.folio') = ?"
+        return bool(self._db.query(sql, [folio]))
+
+    def fleets(self, since: datetime) -> list[StoredJob]:
+        return [job for job in self._select("WHERE is_fleet") if job.created_at >= since]
+
+    def bulk_renders(self) -> list[StoredJob]:
+        return self._select("WHERE json_extract(body, '$.plan.kind') = 'bulk' ORDER BY rowid")
 
     def open(self, host: str | None = None) -> list[StoredJob]:
         return self._select(f"WHERE {_OPEN} AND host = coalesce(?, host) ORDER BY rowid", host)
@@ -122,6 +149,24 @@ class Jobs:
             [job_id],
         )
 
+    def set_paused(self, job_id: str, paused: bool) -> None:
+        self._db.query(f"UPDATE jobs SET paused = ? WHERE id = ? AND {_OPEN}", [paused, job_id])
+
+    def take_report(self, job: StoredJob, report: Report) -> None:
+        """It comes from the host and from the bucket. The later is kept, and an end is final."""
+        if report != job.report:
+            self._db.query(
+                "UPDATE jobs SET report = ? WHERE id = ? AND round = ?"
+                " AND json_extract(report, '$.outcome') IS NULL"
+                " AND (? OR coalesce(json_extract(report, '$.at'), 0) <= ?)",
+                [_json(report), job.id, job.round, bool(report.outcome), report.at],
+            )
+
+    def hold(self, job: StoredJob, problem: Problem | None) -> None:
+        if problem != job.holdup:
+            sql = "UPDATE jobs SET holdup = ? WHERE id = ?"
+            self._db.query(sql, [problem and _json(problem), job.id])
+
     def close(self, job: StoredJob, state: JobState, problem: Problem | None = None) -> None:
         self._db.query(
             f"UPDATE jobs SET state = ?, problem = ? WHERE id = ? AND round = ? AND {_OPEN}",
@@ -129,18 +174,19 @@ class Jobs:
         )
 
     def close_complete(self, host: str) -> None:
-        """Jobs whose pictures are all here need no word from their host."""
-        whole = "total > 0 AND collected >= total"
+        """Jobs whose pictures are all here need no word from their host, unless it has lanes."""
+        whole = "total > 0 AND collected >= total AND NOT is_fleet"
         self._db.query(
             f"UPDATE jobs SET state = 'done' WHERE host = ? AND {_OPEN} AND {whole}", [host]
         )
 
-    def start_again(self, job: StoredJob) -> None:
+    def start_again(self, job: StoredJob, changed: Job | None = None) -> None:
         """Have the host draw whatever the library lacks."""
         self._db.query(
-            "UPDATE jobs SET state = 'active', problem = NULL, round = round + 1"
+            "UPDATE jobs SET state = 'active', problem = NULL, round = round + 1, report = NULL,"
+            " paused = paused AND state = 'active', body = coalesce(?, body)"
             " WHERE id = ? AND round = ? AND state = ?",
-            [job.id, job.round, job.state],
+            [changed and _json(changed), job.id, job.round, job.state],
         )
 
     def add_warnings(self, job: StoredJob, warnings: Iterable[str]) -> None:

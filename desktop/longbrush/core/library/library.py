@@ -16,4 +16,4 @@ class Library:
         self.images = Images(self.database, home.pictures)
         self.models = Models(self.database, home.hub_cache)
         self.inputs = Inputs(home.inputs, self.images.note_hash)
-        self.hub_cache = home.hub_cache
+        self.hub_cache, self.folios = home.hub_cache, home.folios

@@ -30,8 +30,12 @@ def read_text(path: Path, code: str) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise LongbrushError(code, f"{path} is over {format_size(MAX_FILE_BYTES)}.", "Split it up.")
     text = decode_text(data).rstrip("\0\x1a")  # DOS ends a file with Ctrl+Z
+    refuse_other_than_text(path, data, text, code)
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def refuse_other_than_text(path: Path, data: bytes, text: str, code: str) -> None:
     kind = next((kind for start, kind in _NOT_TEXT.items() if data.startswith(start)), None)
     if kind or "\0" in text:
         message = f"{path} is {kind or 'binary data'}, and not plain text."
         raise LongbrushError(code, message, "Save it as text or CSV, in UTF-8.")
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")

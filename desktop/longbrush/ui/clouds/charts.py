@@ -18,7 +18,7 @@ DOT_PX, REACH_PX = 4, 14
 DAYS = 30
 
 
-class _Chart(QWidget):
+class Chart(QWidget):
     @property
     def area(self) -> QRectF:
         return QRectF(self.rect()).adjusted(56, 30, -16, -26)
@@ -49,7 +49,7 @@ def write(painter: QPainter, at: QPointF, text: str, side: Align, colour: str = 
     painter.drawText(QRectF(left, at.y() - 10, 400, 20), side | Align.AlignVCenter, text)
 
 
-def _round_numbers(low: float, high: float) -> list[float]:
+def round_numbers(low: float, high: float) -> list[float]:
     """1, 2 and 5 times the powers of ten, from below `low` to above `high`."""
     every = [first * 10.0**power for power in range(-4, 7) for first in (1, 2, 5)]
     start = max((at for at, each in enumerate(every) if each <= low), default=0)
@@ -57,7 +57,7 @@ def _round_numbers(low: float, high: float) -> list[float]:
     return every[start : max(stop, start + 1) + 1]
 
 
-class OfferPlot(_Chart):
+class OfferPlot(Chart):
     """Price against speed, both logarithmic. The best value is at the top left."""
 
     chosen = Signal(str)  # an offer's id
@@ -73,8 +73,8 @@ class OfferPlot(_Chart):
         self._choices, self._unit = [each for each in choices if each.seconds], unit
         if self._choices:
             prices, speeds = zip(*map(_place, self._choices), strict=True)
-            self._prices = _round_numbers(min(prices), max(prices))
-            self._speeds = _round_numbers(min(speeds), max(speeds))
+            self._prices = round_numbers(min(prices), max(prices))
+            self._speeds = round_numbers(min(speeds), max(speeds))
         self.update()
 
     def set_current(self, offer_id: str) -> None:
@@ -127,7 +127,7 @@ def _place(choice: Choice) -> tuple[float, float]:
     return choice.hourly, 60 / (choice.seconds or 1)
 
 
-class SpendChart(_Chart):
+class SpendChart(Chart):
     def __init__(self) -> None:
         super().__init__()
         self.setAccessibleName(f"Spend in the last {DAYS} days")
@@ -144,7 +144,7 @@ class SpendChart(_Chart):
     def draw(self, painter: QPainter) -> None:
         area, totals = self.area, [total for _, total in self.days.values()]
         most = max([0.009, *totals])
-        top = _round_numbers(most, most)[-1]
+        top = round_numbers(most, most)[-1]
         title = f"{dollars(sum(totals))} in the last {DAYS} days"
         write(painter, QPointF(12, 14), title, Align.AlignLeft, TEXT)
         for inset, text, colour in ((190, "■ GPU", ACCENT), (130, "■ Storage and traffic", MUTED)):

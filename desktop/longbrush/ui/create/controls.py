@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+from pathlib import Path
 
 import msgspec
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QFileDialog, QMenu, QToolButton, QWidget
 
+from longbrush.core.jobs.bulk.wish import BulkWish
 from longbrush.core.jobs.grid import swept
 from longbrush.core.jobs.request import RANDOM_SEED, Request, parse_seed
 from longbrush.core.library.known import KnownModel
@@ -24,6 +26,7 @@ from longbrush.ui.widgets import (
     STRETCH,
     button,
     column,
+    icon_button,
     label,
     named,
     narrow_combo,
@@ -67,6 +70,12 @@ class Controls(QWidget):
         self.grid = GridPanel(self._state)
         self.generate_button = button("Generate", self.generate, "primary")
         self.generate_button.setToolTip("Ctrl+Enter")
+        self.bulk_menu = QMenu(self)
+        self.bulk_menu.addAction("Bulk render this prompt…", self.plan_bulk)
+        self.bulk_menu.addAction("Bulk render a file of jobs…", self._ask_for_jobs)
+        self.bulk_menu.addAction(
+            "Bulk renders and receipts", lambda: workspace.wishes.bulk_run.emit("")
+        )
         self.queue_count = label(kind="muted")
         self.queue_count.setFixedWidth(88)
         self._lay_out()
@@ -105,7 +114,10 @@ class Controls(QWidget):
             gap=4,
             margin=4,
         )
-        foot = row(self.generate_button, self.queue_count, gap=3, margin=4)
+        bulk = icon_button("grid", "Bulk render")
+        bulk.setMenu(self.bulk_menu)
+        bulk.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        foot = row(self.generate_button, bulk, self.queue_count, margin=4)
         self.setLayout(column(scrolling(form), foot, gap=0))
         self.setMinimumWidth(328)
 
@@ -128,6 +140,21 @@ class Controls(QWidget):
             return
         count = 1 if axes else request.count
         self._workspace.jobs.submit(dataclasses.replace(request, axes=axes, count=count))
+
+    def plan_bulk(self, file: Path | None = None) -> None:
+        if request := self._request():
+            with contextlib.suppress(LongbrushError):  # the dialog's own sweeps start empty
+                request = dataclasses.replace(request, axes=() if file else self.grid.axes())
+            if file:
+                request = dataclasses.replace(request, start=None, references=())
+            self._workspace.wishes.bulk.emit(BulkWish(request, file=file))
+
+    def _ask_for_jobs(self) -> None:
+        kinds = "Jobs (*.json *.jsonl *.ndjson *.csv *.tsv *.txt);;All files (*)"
+        picker = QFileDialog(self, "A file of jobs", "", kinds)
+        picker.setFileMode(QFileDialog.FileMode.ExistingFile)
+        picker.fileSelected.connect(lambda name: self.plan_bulk(Path(name)))
+        picker.open()
 
     def sweep(self, name: str) -> None:
         self._workspace.wishes.room.emit(CREATE)

@@ -74,6 +74,10 @@ class Side(QWidget):
         self.setting.setCurrentIndex(max(0, self.setting.findData(key)))
         self.values.setText(values)
 
+    def show_axis(self, axis: Axis) -> None:
+        self.show_side(axis.setting, "")
+        self._add(list(axis.values))
+
     def _suit(self) -> None:
         self._value_row.setVisible(bool(self.key))
         self.pick.setVisible(self.key in (*_KINDS, *_FIXED, "style", "refiner"))
@@ -103,6 +107,10 @@ class Side(QWidget):
         self.values.insert(", ".join(filter(None, typed)))
 
 
+def axes_of(sides: tuple[Side, ...]) -> tuple[Axis, ...]:
+    return tuple(make_axis(side.key, side.values.text()) for side in sides if side.key)
+
+
 class GridPanel(Section):
     changed = Signal()
 
@@ -124,7 +132,7 @@ class GridPanel(Section):
             side.show_side(key, values)
 
     def axes(self) -> tuple[Axis, ...]:
-        return tuple(make_axis(key, values) for key, values in self.typed() if key)
+        return axes_of(self.sides)
 
     def _sum_up(self) -> None:
         keys = [side.key for side in self.sides if side.key]

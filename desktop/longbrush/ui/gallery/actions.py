@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QMenu, QWidget
 
+from longbrush.core.jobs.bulk.wish import BulkWish
 from longbrush.core.library.gallery.catalogue import Entry
 from longbrush.core.library.gallery.change import pictures
 from longbrush.core.library.gallery.index import Flag, Kind
@@ -54,6 +56,7 @@ class Actions(QObject):
         }
         self.finish = one("Open in Create, to vary or enlarge", self._open_in_create)
         self.cover = one("Make it a model's cover…", lambda e: self._wishes.cover.emit(e.path))
+        self.bulk = many("Bulk render…", self._plan_bulk, "Ctrl+B")
         self.board = many("Add to the last board", self._add_to_last_board, "B")
         self.tag = many("Add a tag…", self.tag_wanted.emit, "T")
         self.copy = many("Copy", self.outgoing.copy, "Ctrl+C")
@@ -100,7 +103,7 @@ class Actions(QObject):
     def menu(self) -> QMenu:
         menu = QMenu(self._room)
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        menu.addActions([*self.reuses.values(), self.finish, self.cover])
+        menu.addActions([*self.reuses.values(), self.finish, self.bulk, self.cover])
         menu.addSeparator()
         menu.addMenu("Stars").addActions(self.stars)
         menu.addMenu("Flag").addActions(self.flags)
@@ -162,6 +165,19 @@ class Actions(QObject):
 
     def _reuse(self, what: str, entry: Entry) -> None:
         self._wishes.reuse.emit(entry.path, what)
+
+    def _plan_bulk(self) -> None:
+        workspace, ids = self._state.workspace, self._browser.selected()
+
+        def plan(files: list[Path]) -> None:
+            if lacking := len(ids) - len(files):
+                workspace.warned.emit(f"Left out, since missing: {pictures(lacking)}.")
+            if files:
+                self._wishes.bulk.emit(BulkWish(pictures=tuple(files)))
+
+        workspace.background.run(
+            Lane.LIBRARY, partial(self._browser.gallery.catalogue.files, ids), plan
+        )
 
     def _copy_settings(self, entry: Entry) -> None:
         self.outgoing.copy_text("settings", entry.facts.tool and write_infotext(entry.facts))

@@ -1,10 +1,13 @@
 """The queue: each unfinished job, its stage, and a way to stop it or try it again."""
 
+from collections.abc import Callable
+
 from PySide6.QtWidgets import QWidget
 
 from longbrush.core.library.jobs import JobState
 from longbrush.state.jobs import JobsState, JobView
 from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.theme import icon
 from longbrush.ui.widgets import (
     STRETCH,
     Meter,
@@ -21,7 +24,7 @@ MAX_ROWS = 30
 
 
 class JobRow(QWidget):
-    def __init__(self, jobs: JobsState, view: JobView) -> None:
+    def __init__(self, jobs: JobsState, view: JobView, show_run: Callable[[str], object]) -> None:
         super().__init__()
         self._jobs, self._view = jobs, view
         self._title, self.stage, self._place = OneLine(), OneLine("muted"), OneLine("muted")
@@ -31,7 +34,9 @@ class JobRow(QWidget):
             "retry", "Draw what is missing", lambda: jobs.retry(self._view.job)
         )
         self.close_button = icon_button("close", "Cancel", self._close)
-        head = row(self._title, self.retry, self.close_button, gap=0)
+        self.pause = icon_button("pause", "Pause", self._pause)
+        self.details = icon_button("chart", "Its figures", lambda: show_run(self._view.job.id))
+        head = row(self._title, self.details, self.pause, self.retry, self.close_button, gap=0)
         self.setLayout(column(head, self._meter, self.stage, self._place, self.problem, gap=1))
 
     def show_view(self, view: JobView) -> None:
@@ -45,10 +50,22 @@ class JobRow(QWidget):
         self.problem.setText(str(view.problem or ""))
         self.problem.setVisible(view.problem is not None)
         styled(self.problem, "failure" if job.state == JobState.FAILED else "muted")
-        self.retry.setVisible(not job.state.is_open)
-        meaning = "Cancel" if job.state.is_open else "Dismiss"
-        self.close_button.setToolTip(meaning)
-        self.close_button.setAccessibleName(meaning)
+        # Lanes are launched again from their own view, where the user agrees to the price.
+        can_retry = job.state in (JobState.FAILED, JobState.CANCELLED) and not job.is_fleet
+        self.retry.setVisible(can_retry)
+        self.details.setVisible(job.job.is_bulk)
+        can_pause = job.state == JobState.ACTIVE and not job.is_fleet
+        self.pause.setVisible(can_pause and (job.job.is_bulk or job.paused))
+        self.pause.setIcon(icon("resume" if job.paused else "pause"))
+        for control, meaning in (
+            (self.pause, "Resume" if job.paused else "Pause"),
+            (self.close_button, "Cancel" if job.state.is_open else "Dismiss"),
+        ):
+            control.setToolTip(meaning)
+            control.setAccessibleName(meaning)
+
+    def _pause(self) -> None:
+        self._jobs.pause(self._view.job, not self._view.job.paused)
 
     def _close(self) -> None:
         job = self._view.job
@@ -56,9 +73,9 @@ class JobRow(QWidget):
 
 
 class QueuePanel(QWidget):
-    def __init__(self, jobs: JobsState) -> None:
+    def __init__(self, jobs: JobsState, show_run: Callable[[str], object]) -> None:
         super().__init__()
-        self._jobs = jobs
+        self._jobs, self._show_run = jobs, show_run
         self.rows: dict[str, JobRow] = {}
         self._list = column(gap=3)
         self._note = label(kind="muted", wrap=True)
@@ -80,7 +97,7 @@ class QueuePanel(QWidget):
             gone.deleteLater()
         for position, (job_id, view) in enumerate(shown.items()):
             if job_id not in self.rows:
-                self.rows[job_id] = JobRow(self._jobs, view)
+                self.rows[job_id] = JobRow(self._jobs, view, self._show_run)
             if self._list.indexOf(self.rows[job_id]) != position:
                 self._list.removeWidget(self.rows[job_id])
                 self._list.insertWidget(position, self.rows[job_id])

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.prompt.template import (
@@ -42,6 +42,25 @@ def by_seed(seed: int) -> Pick:
 def in_turn(turn: int) -> Pick:
     """Always that option, so that a few turns show the editor every option."""
     return lambda count, weights: turn % count
+
+
+def every_way() -> Iterator[Pick]:
+    """One for each combination of choices, like an odometer. Use each before taking the next."""
+    wheels: list[list[int]] = []  # each choice so far, and how many options it has
+
+    def pick(count: int, weights: Sequence[float] | None) -> int:
+        if (at := next(places)) == len(wheels):
+            wheels.append([0, count])
+        return wheels[at][0]
+
+    while True:
+        places = itertools.count()
+        yield pick
+        while wheels and wheels[-1][0] + 1 >= wheels[-1][1]:
+            wheels.pop()
+        if not wheels:
+            return
+        wheels[-1][0] += 1
 
 
 def wildcards_in(text: str) -> list[Wildcard]:

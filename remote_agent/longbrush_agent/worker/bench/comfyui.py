@@ -50,7 +50,7 @@ def time_comfyui(
     server.wait_for(server.submit(workflow(plan.recipe, files, 2)))
     started_at = time.perf_counter()
     queued = [
-        server.submit(workflow(plan.recipe_at(index), files, plan.recipe.steps))
+        server.submit(workflow(job.recipe_at(index), files, plan.recipe.steps))
         for index in range(plan.count)
     ]
     for number, each in enumerate(queued, 1):

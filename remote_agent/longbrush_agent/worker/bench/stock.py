@@ -33,7 +33,7 @@ def time_stock(job: Job, files: LaidOut, say: Callable[[str], None]) -> PeerTime
     first, started_at = None, time.perf_counter()
     for index in range(plan.count):
         say(f"Stock diffusers: picture {index + 1} of {plan.count}")
-        picture = _draw(pipe, plan.recipe_at(index), plan.recipe.steps)
+        picture = _draw(pipe, job.recipe_at(index), plan.recipe.steps)
         first = first or picture
     seconds, peak_bytes = (time.perf_counter() - started_at) / plan.count, hardware.peak_bytes()
     assert first

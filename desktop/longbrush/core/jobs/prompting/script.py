@@ -8,7 +8,7 @@ from longbrush.core.library.library import Library
 from longbrush.core.library.styles import Styles, styled
 from longbrush.core.library.wildcards import Catalog, Wildcards
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.prompt.expand import Expansion, Gathering, Lines, by_seed
+from longbrush_agent.contract.prompt.expand import Expansion, Gathering, Lines, Pick, by_seed
 from longbrush_agent.contract.prompt.template import Variable, Wildcard, every_node, parse_template
 from longbrush_agent.contract.prompt.text import Span, Text
 from longbrush_agent.contract.recipe import check_prompt
@@ -30,7 +30,10 @@ class Script:
 
     def at(self, seed: int, warnings: list[str]) -> tuple[str, str]:
         """The prompt and the negative prompt of the picture with this seed."""
-        expansion, texts = Expansion(self.wildcards, by_seed(seed)), []
+        return self.picked(by_seed(seed), warnings)
+
+    def picked(self, pick: Pick, warnings: list[str]) -> tuple[str, str]:
+        expansion, texts = Expansion(self.wildcards, pick), []
         for text in (self.prompt, self.negative):
             texts.append(expansion.of(text).chars)
             warnings += [span.message for span in expansion.spans]

@@ -7,6 +7,7 @@ from longbrush.core.clouds.api import RefusalError
 from longbrush.core.clouds.offers import Limits
 from longbrush.core.clouds.provider import Provider
 from longbrush.core.clouds.rental import Rental, State, Wish
+from longbrush.core.jobs.manage import refuse_if_controlling
 from longbrush.core.jobs.renting.guard import visit
 from longbrush.core.jobs.renting.tracking import changing, is_launching, look, observe
 from longbrush.core.library.jobs import JobState
@@ -19,12 +20,14 @@ CONFIRM_S = 90
 
 def stop(studio: Studio, label: str, note: str = "") -> Rental:
     """Its disk is kept, and billed."""
+    refuse_if_controlling(studio, studio.clouds.book.get(label).name)
     return _wish(studio, label, Wish.STOP, note)
 
 
 def what_would_be_lost(studio: Studio, rental: Rental) -> str:
     """Why destroying it needs the user's word, if it does."""
     jobs = [job for job in studio.library.jobs.open(rental.name) if job.sent and job.total]
+    jobs = [job for job in jobs if not job.is_fleet]  # whose pictures are in their bucket
     if not (jobs and rental.was_ready and rental.is_live) or rental.volume:
         return ""
     count = sum(job.total - job.collected for job in jobs)
@@ -34,12 +37,15 @@ def what_would_be_lost(studio: Studio, rental: Rental) -> str:
 def destroy(studio: Studio, label: str, force: bool = False, note: str = "") -> Rental:
     """With `force` its unfinished jobs are given up. Otherwise they wait for its successor."""
     rental = studio.clouds.book.get(label)
+    if rental.state.is_on:
+        refuse_if_controlling(studio, rental.name)
     if loss := what_would_be_lost(studio, rental):
         if not force:
             remedy = "Let it finish, or stop it, which keeps them; or destroy it with --force."
             raise LongbrushError("host_busy", loss, remedy)
         for job in studio.library.jobs.open(rental.name):
-            studio.library.jobs.close(job, JobState.CANCELLED)
+            if not (job.is_fleet and job.report):
+                studio.library.jobs.close(job, JobState.CANCELLED)
     try:
         return _wish(studio, label, Wish.DESTROY, note)
     except LongbrushError as error:

@@ -7,7 +7,7 @@ from longbrush.core.clouds.workloads import BULK_BATCH
 from longbrush.core.hosts.connector import AsleepError
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.plan import ListPlan
+from longbrush_agent.contract.plan import BulkPlan, ListPlan
 from longbrush_agent.contract.protocol import Device, HostJobState, JobStatus
 
 ASK_INTERVAL_S = 10
@@ -48,6 +48,6 @@ class Follow:
             gpus = {device.name for device in devices if device.kind == "cuda"}
             gpus = {clouds.book.get(label).offer.gpu} if label else gpus
             is_warm = loaded == self._loaded or job.total >= 100
-            if is_warm and len(gpus) == 1 and not isinstance(plan, ListPlan):
+            if is_warm and len(gpus) == 1 and not isinstance(plan, ListPlan | BulkPlan):
                 batch, seconds = min(job.total, BULK_BATCH), status.usage.busy_s / job.total
                 clouds.speeds.note(gpus.pop(), plan.recipe, batch, seconds)

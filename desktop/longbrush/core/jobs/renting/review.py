@@ -17,6 +17,7 @@ from longbrush.core.clouds.rental import (
     Wish,
     label_start,
 )
+from longbrush.core.jobs.bulk.leftovers import sweep_lanes
 from longbrush.core.jobs.renting import control
 from longbrush.core.jobs.renting.booking import free_name
 from longbrush.core.jobs.renting.guard import visit
@@ -44,7 +45,7 @@ def review(studio: Studio, everywhere: bool = True) -> list[str]:
                 warnings.append(
                     f"Your machines at {COMPANIES[name].title} cannot be checked. {error}"
                 )
-    return warnings
+    return warnings + (sweep_lanes(studio) if everywhere else [])
 
 
 def _is_recent(rental: Rental) -> bool:

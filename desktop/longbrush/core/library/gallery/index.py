@@ -103,9 +103,12 @@ class Index:
             [picture_id, as_words("\n".join(words))],
         )
         for kind, name in names:
-            self._db.query(
-                "INSERT OR IGNORE INTO labelled VALUES (?, ?)", [self.label(kind, name), picture_id]
-            )
+            self.attach(picture_id, kind, name)
+
+    def attach(self, picture_id: int, kind: Kind, name: str) -> None:
+        self._db.query(
+            "INSERT OR IGNORE INTO labelled VALUES (?, ?)", [self.label(kind, name), picture_id]
+        )
 
     def undescribe(self, ids: Sequence[int]) -> None:
         """Drop what `describe` stored."""

@@ -40,7 +40,7 @@ class Marks:
 
     def attach(self, kind: Kind, name: str, ids: Sequence[int]) -> Change:
         """Tag pictures or put them on a board, which is made if need be."""
-        name, added = _checked(kind, name), []
+        name, added = checked_name(kind, name), []
         for some in list(batches(ids, MARKED_AT_ONCE)) or [[]]:
             with self._index.changing():
                 rows = self._db.query(
@@ -67,7 +67,7 @@ class Marks:
         return Change(title, taken, lambda: self.attach(kind, name, taken))
 
     def create(self, kind: Kind, name: str, ids: Sequence[int] = ()) -> Change:
-        self._refuse_taken(kind, name := _checked(kind, name))
+        self._refuse_taken(kind, name := checked_name(kind, name))
         added = self.attach(kind, name, ids).ids
         title = f"Made the {kind} “{name}”" + (f" with {pictures(len(added))}" if added else "")
         return Change(title, added, lambda: self.dissolve(kind, name))
@@ -82,7 +82,7 @@ class Marks:
 
     def rename(self, kind: Kind, old: str, new: str) -> Change:
         with self._index.changing():
-            (label, old), new = self._existing(kind, old), _checked(kind, new)
+            (label, old), new = self._existing(kind, old), checked_name(kind, new)
             if folded(new) != folded(old):
                 self._refuse_taken(kind, new)
             sql = "UPDATE labels SET name = ?, folded = ? WHERE id = ?"
@@ -120,7 +120,7 @@ class Marks:
         self._db.query("DELETE FROM labels WHERE id = ?", [label])  # a tag that nothing has
 
 
-def _checked(kind: Kind, name: str) -> str:
+def checked_name(kind: Kind, name: str) -> str:
     # Curly quotes are straightened as the search box does, so that it can find the name.
     name = " ".join(re.sub("[“”„]", '"', name).split())
     if not folded(name) or len(name) > MAX_NAME_CHARS or re.search("[\0-\x1f\ud800-\udfff]", name):

@@ -14,7 +14,11 @@ VERSION_1: tuple[str, ...] = (
         sent INTEGER NOT NULL DEFAULT 0,
         collected INTEGER NOT NULL DEFAULT 0,
         problem TEXT,
-        warnings TEXT NOT NULL
+        warnings TEXT NOT NULL,
+        is_fleet INTEGER NOT NULL DEFAULT 0,
+        paused INTEGER NOT NULL DEFAULT 0,
+        report TEXT,
+        holdup TEXT
     )""",
     "CREATE INDEX jobs_by_state ON jobs (state, host)",
 )

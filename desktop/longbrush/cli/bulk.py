@@ -1,0 +1,271 @@
+"""The `bulk` commands."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+import typer
+
+from longbrush.cli.gallery_shell import Where, chosen
+from longbrush.cli.jobs import DetachFlag, HostOption, JobId, run_draft, tell_tally
+from longbrush.cli.progress import ProgressLine
+from longbrush.cli.prompt import StyleOption
+from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
+from longbrush.core.clouds.spot import LANE_CLOUDS
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.jobs.bulk import estimate, keys
+from longbrush.core.jobs.bulk.launch import terms_of, with_fleet
+from longbrush.core.jobs.bulk.planner import BulkDraft, plan_bulk
+from longbrush.core.jobs.bulk.wish import BulkWish, SpotWish
+from longbrush.core.jobs.finishing import USUAL_SCALE
+from longbrush.core.jobs.grid import parse_axis
+from longbrush.core.jobs.manage import ask_hosts
+from longbrush.core.jobs.request import RANDOM_SEED, Request, parse_size
+from longbrush.core.jobs.wording import job_stage, job_title
+from longbrush_agent.contract.errors import LongbrushError, printable
+from longbrush_agent.contract.fleet import Cloud, Place
+from longbrush_agent.contract.plan import ListPlan
+from longbrush_agent.contract.recipe import Speed
+
+app = typer.Typer(help="Draw many pictures, on one host or on spot lanes.", no_args_is_help=True)
+SAMPLES = 5
+FILLS_IN = "For the jobs that do not say."
+NO_KEYRING = "This computer has no keyring, so the key was not kept. Set {} instead."
+
+
+@app.command()
+def submit(
+    file: Annotated[
+        Path | None, typer.Argument(help="JSON, JSON Lines, CSV, or a prompt a line.")
+    ] = None,
+    prompt: Annotated[str | None, typer.Option(help="One prompt, in place of a file.")] = None,
+    picture: Annotated[
+        list[Path] | None, typer.Option(help="A picture whose recipe to use; repeat it.")
+    ] = None,
+    where: Where = None,
+    seeds: Annotated[int, typer.Option(help="Pictures of each recipe.")] = 1,
+    combinations: Annotated[
+        bool, typer.Option("--combinations", help="Every way that the choices can fall.")
+    ] = False,
+    sweep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SETTING=VALUES", help="As a grid's side, like cfg=3,5; up to two."),
+    ] = None,
+    hires: Annotated[bool, typer.Option("--hires", help="A hires pass of each picture.")] = False,
+    scale: Annotated[float | None, typer.Option(show_default=f"{USUAL_SCALE:g}")] = None,
+    strength: Annotated[float | None, typer.Option(help="Of the hires pass.")] = None,
+    board: Annotated[str, typer.Option(show_default="a new one")] = "",
+    model: Annotated[str | None, typer.Option(show_default="the last used, or each own")] = None,
+    model_config: Annotated[str | None, typer.Option(help="As for generate.")] = None,
+    negative: Annotated[str, typer.Option(help=FILLS_IN)] = "",
+    size: Annotated[str | None, typer.Option(metavar="WxH", help=FILLS_IN)] = None,
+    steps: Annotated[int | None, typer.Option(help=FILLS_IN)] = None,
+    cfg: Annotated[float | None, typer.Option(help=FILLS_IN)] = None,
+    sampler: Annotated[str | None, typer.Option(help=FILLS_IN)] = None,
+    seed: Annotated[int, typer.Option(help="Of the first picture; -1 is random.")] = RANDOM_SEED,
+    style: StyleOption = None,
+    speed: Annotated[Speed, typer.Option(help="Fast may change the pictures.")] = "exact",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check it, show samples and estimates, and stop.")
+    ] = False,
+    proofs: Annotated[int | None, typer.Option(help="Draw only so many, and time them.")] = None,
+    cloud: Annotated[Cloud | None, typer.Option(help="Use lanes; --host controls them.")] = None,
+    lanes: Annotated[int | None, typer.Option(help="How many workers.")] = None,
+    gpu: Annotated[str | None, typer.Option(help="As SkyPilot names it, like RTX4090.")] = None,
+    ceiling: Annotated[float | None, typer.Option(help="Dollars an hour, for a lane.")] = None,
+    cap: Annotated[float | None, typer.Option(help="Dollars, for the whole run.")] = None,
+    anywhere: Annotated[
+        bool, typer.Option("--anywhere", help="On Vast.ai, not only in data centres.")
+    ] = False,
+    lane_python: Annotated[
+        str | None, typer.Option(help="A Python that the workers have, with the engine.")
+    ] = None,
+    yes: YesFlag = False,
+    host: HostOption = LOCAL,
+    detach: DetachFlag = False,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check a file of jobs, a prompt or some pictures' recipes, and draw them all."""
+    with command(as_json, password_stdin) as shell:
+        studio, line = shell.studio, ProgressLine(shell)
+        host = studio.hosts.get(host).name
+        if sum([file is not None, prompt is not None, bool(picture) or where is not None]) != 1:
+            remedy = "Give a file, --prompt, or pictures with --picture or --where."
+            raise LongbrushError("bad_value", "A bulk render has one source of recipes.", remedy)
+        pictures = (*(picture or ()), *_found(shell, where))
+        settings: dict[str, object] = {
+            "--negative": negative or None,
+            "--size": size,
+            "--steps": steps,
+            "--cfg": cfg,
+        }
+        settings |= {"--sampler": sampler, "--style": style or None}
+        _only("without pictures, which have their own", not pictures, settings)
+        _only("with --hires", hires, {"--scale": scale, "--strength": strength})
+        spot: dict[str, object] = {"--lanes": lanes, "--ceiling": ceiling, "--cap": cap}
+        more: dict[str, object] = {
+            "--gpu": gpu,
+            "--anywhere": anywhere or None,
+            "--lane-python": lane_python,
+        }
+        _only("with --cloud", cloud is not None, spot | more)
+        if cloud and (lacking := [flag for flag, value in spot.items() if value is None]):
+            raise LongbrushError("bad_value", f"Lanes need {' and '.join(lacking)}.", "Add that.")
+        request = Request(
+            prompt or "",
+            negative,
+            model,
+            None if size is None else parse_size(size),
+            steps,
+            cfg,
+            sampler,
+            seed,
+            seeds,
+            model_config=model_config,
+            speed=speed,
+            styles=tuple(style or ()),
+            axes=tuple(map(parse_axis, sweep or ())),
+        )
+        scale = USUAL_SCALE if scale is None else scale
+        wish = BulkWish(request, pictures, file, combinations, hires, scale, strength, board)
+        bulk = plan_bulk(
+            studio.library,
+            wish,
+            line.on_hashing,
+            lambda count: line.show(f"Checked {count:,} recipes"),
+        )
+        line.clear()
+        where_to = cloud and SpotWish(
+            cloud,
+            LANE_CLOUDS[cloud].gpus[0] if gpu is None else gpu,
+            lanes or 0,
+            ceiling or 0,
+            cap or 0,
+            anywhere,
+            lane_python,
+        )
+        if dry_run or proofs is not None:
+            _preview(shell, line, bulk, host, where_to, proofs)
+            return
+        draft = with_fleet(studio, bulk, host, where_to) if where_to else bulk.draft
+        if fleet := draft.job.fleet:
+            weighed = _estimates(shell, bulk, host, where_to, line, None)
+            for text in (*weighed, "", *terms_of(studio, fleet, host)):
+                shell.say(text)
+            shell.agree("Launch the lanes?", yes)
+        run_draft(shell, line, draft, host, detach)
+
+
+def _only(when: str, is_so: bool, given: dict[str, object]) -> None:
+    for flag, value in given.items():
+        if value is not None and not is_so:
+            raise LongbrushError("bad_value", f"{flag} has an effect only {when}.", "Leave it out.")
+
+
+def _found(shell: Shell, where: str | None) -> list[Path]:
+    if where is None:
+        return []
+    from longbrush.core.library.gallery.gallery import Gallery
+
+    gallery = Gallery(shell.studio.library.database, shell.studio.home)
+    if not (files := gallery.catalogue.files(chosen(gallery, None, where))):
+        raise LongbrushError("no_pictures", "That search finds no pictures.", "Try another.")
+    return files
+
+
+def _preview(
+    shell: Shell,
+    line: ProgressLine,
+    bulk: BulkDraft,
+    host: str,
+    spot: SpotWish | None,
+    proofs: int | None,
+) -> None:
+    shell.warn(*bulk.draft.warnings)
+    proven_s = None
+    if proofs is not None:
+        run_draft(shell, line, draft := bulk.proofs(proofs), host, detach=False, timed=True)
+        if line.usage and isinstance(plan := draft.job.plan, ListPlan):
+            proven_s = estimate.scaled_from_proofs(bulk, plan, line.usage.busy_s)
+    samples = [recipe.prompt for recipe in bulk.samples(SAMPLES)]
+    shell.answer |= {"count": bulk.count, "recipes": bulk.recipes, "samples": samples}
+    shell.lines += [f"{bulk.count:,} pictures, from {bulk.recipes:,} recipes, such as:"]
+    shell.lines += [printable(f"  {' '.join(sample.split())[:200]}") for sample in samples]
+    shell.lines += ["", *_estimates(shell, bulk, host, spot, line, proven_s)]
+
+
+def _estimates(
+    shell: Shell,
+    bulk: BulkDraft,
+    host: str,
+    spot: SpotWish | None,
+    line: ProgressLine,
+    proven_s: float | None,
+) -> list[str]:
+    options, verdict = [estimate.on_host(shell.studio, bulk, host, line.devices, proven_s)], ""
+    if spot:
+        there = estimate.on_lanes(shell.studio, bulk, host, spot)
+        options, verdict = [*options, there.option], estimate.verdict(options[0], there, spot.cap)
+    shell.answer |= {"estimates": [dataclasses.asdict(it) for it in options], "verdict": verdict}
+    rows = [["WHERE", "TIME", "COST", ""], *([*it.cells, it.basis] for it in options)]
+    return [*table(rows), *filter(None, [verdict])]
+
+
+@app.command()
+def show(job_id: JobId, as_json: JsonFlag = False) -> None:
+    """Show how a bulk render stands, or its receipt."""
+    with command(as_json) as shell:
+        jobs = shell.studio.library.jobs
+        if not (job := jobs.find(job_id)).job.is_bulk:
+            raise LongbrushError("unknown_job", f"{job.id} is not a bulk render.")
+        statuses, warnings = ask_hosts(shell.studio) if job.state.is_open else ({}, [])
+        if (status := statuses.get(job.id)) and status.report and status.round == job.round:
+            jobs.take_report(job, status.report)
+        job = jobs.find(job.id)
+        problem = job.problem or job.holdup or (job.report and job.report.problem)
+        shell.warn(*warnings, *job.warnings, *[str(problem)] * bool(problem))
+        stage = job_stage(job, status, None).replace("Collecting", "Ready to collect")
+        shell.answer = {"job": job.id, "state": job.state, "stage": stage, "board": job_title(job)}
+        shell.lines = [printable(f"{job_title(job)}: {stage}"), *tell_tally(shell, job)]
+
+
+@app.command()
+def bucket(
+    name: Annotated[str | None, typer.Argument(show_default="try the one that is set")] = None,
+    key_id: Annotated[str, typer.Option(help="The access key id, or Azure's account.")] = "",
+    endpoint: Annotated[str, typer.Option(show_default="Amazon's, or Azure's")] = "",
+    region: str = "",
+    kind: Literal["s3", "azure"] = "s3",
+    as_json: JsonFlag = False,
+) -> None:
+    """Try a bucket, and keep it for lanes. Its secret key is asked for, or piped in."""
+    with command(as_json) as shell:
+        place = (
+            Place(kind, name, key_id, endpoint, region) if name else keys.bucket_of(shell.studio)
+        )
+        if place is None:
+            raise LongbrushError("no_bucket", "No bucket is set.", "Give its name and --key-id.")
+        secret = shell.read_hidden("Secret key") if name else ""
+        if not keys.set_bucket(shell.studio, place, secret) and secret.strip():
+            shell.warn(NO_KEYRING.format(keys.BUCKET_VARIABLE))
+        shell.answer = {"bucket": msgspec.to_builtins(keys.bucket_of(shell.studio))}
+        shell.lines = ["The bucket works: it stores once, lists, reads and deletes."]
+
+
+@app.command()
+def key(cloud: Cloud, as_json: JsonFlag = False) -> None:
+    """Keep a cloud's key for lanes. It is asked for, or piped in with each part on a line."""
+    with command(as_json) as shell:
+        facts = LANE_CLOUDS[cloud]
+        shell.say(facts.advice)
+        if facts.fields:
+            typed = shell.read_hidden(f"{', '.join(facts.fields.values())} (with spaces between)")
+            if not keys.set_lane_key(shell.studio, cloud, keys.parts_of(cloud, typed)):
+                message = NO_KEYRING.format(f"LONGBRUSH_{cloud.upper()}_LANES_KEY")
+                raise LongbrushError("no_keyring", message)
+        shell.answer, shell.lines = (
+            {"cloud": cloud},
+            ["Kept." if facts.fields else "It needs none."],
+        )

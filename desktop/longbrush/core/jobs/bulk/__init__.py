@@ -1,0 +1,1 @@
+"""Bulk renders: planning them, weighing where to draw them, and following them."""

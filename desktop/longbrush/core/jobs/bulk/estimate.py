@@ -1,0 +1,151 @@
+"""What a bulk render would take, in time and money, on one host and on lanes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from longbrush.core.clouds.offers import dollars
+from longbrush.core.clouds.spot import (
+    LANE_CLOUDS,
+    STORAGE_PER_GB_MONTH,
+    WRITES_PER_MILLION,
+    bucket_egress,
+)
+from longbrush.core.clouds.workloads import BULK_BATCH, WORKLOADS, card_of, workload_key
+from longbrush.core.jobs.bulk.keys import bucket_of
+from longbrush.core.jobs.bulk.planner import BulkDraft
+from longbrush.core.jobs.bulk.wish import SpotWish
+from longbrush.core.jobs.wording import duration
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.plan import ListPlan
+from longbrush_agent.contract.protocol import Device
+
+PNG_BYTES_A_PIXEL, PNG_TEXT_BYTES = 1.7, 2000
+BOOT_S, INSTALL_S, CONTROLLER_S = (
+    300,
+    120,
+    240,
+)  # assumed, like the rest: no paid run has been timed
+DOWNLOAD_BYTES_S, KEPT_MONTHS = 60e6, 0.25
+CHUNK_S, MAX_CHUNK_BYTES, CHUNKS_A_LANE = 90, 200e6, 4
+AMPLE_GB = 1000
+
+
+@dataclass(frozen=True)
+class Option:
+    """Either figure is None where the speed or the price is not known."""
+
+    title: str
+    seconds: float | None
+    dollars: float | None
+    basis: str
+
+    @property
+    def cells(self) -> tuple[str, str, str]:
+        time = "Not known" if self.seconds is None else duration(self.seconds)
+        return self.title, time, "Not known" if self.dollars is None else dollars(self.dollars)
+
+
+@dataclass(frozen=True)
+class OnLanes:
+    """`extras` are the dollars for storage and traffic, and `cold_dollars` those for starting."""
+
+    option: Option
+    lanes: int
+    chunk: int
+    cold_s: float
+    extras: float
+    cold_dollars: float
+
+
+def picture_bytes(bulk: BulkDraft) -> float:
+    return bulk.pixels * PNG_BYTES_A_PIXEL + bulk.count * PNG_TEXT_BYTES
+
+
+def host_rate(studio: Studio, name: str) -> float | None:
+    """Dollars an hour."""
+    host = next((each for each in studio.hosts.all() if each.name == name), None)
+    if host is None:
+        return None
+    if host.rental:
+        return studio.clouds.book.get(host.rental).rates.running
+    return 0 if host.is_local and host.dollars_per_hour is None else host.dollars_per_hour
+
+
+def scaled_from_proofs(bulk: BulkDraft, proofs: ListPlan, busy_s: float) -> float:
+    """The seconds that one such device would take over all of it."""
+    work = sum(WORKLOADS[workload_key(each.model.family)].share(each) for each in proofs.recipes)
+    return busy_s / work * sum(bulk.work.values())
+
+
+def on_host(
+    studio: Studio, bulk: BulkDraft, name: str, devices: Sequence[Device], proven_s: float | None
+) -> Option:
+    host, rate = studio.hosts.get(name), host_rate(studio, name)
+    gpus = [(each.name, each.memory_bytes / 2**30) for each in devices if each.kind == "cuda"]
+    if host.rental and not gpus:
+        offer = studio.clouds.book.get(host.rental).offer
+        gpus = [(offer.gpu, offer.vram_gb)]
+    alone_s = proven_s or (_gpu_seconds(studio, bulk, *gpus[0]) if gpus else None)
+    seconds = alone_s and alone_s / max(1, len(gpus))
+    basis = "Timed on the proofs." if proven_s else "From its GPU's figures."
+    basis = basis if seconds else "Draw proofs to time it."
+    basis += " Its price is not known." * (rate is None)
+    cost = None if rate is None or (rate and not seconds) else rate * (seconds or 0) / 3600
+    return Option("This computer" if host.is_local else host.name, seconds, cost, basis)
+
+
+def on_lanes(studio: Studio, bulk: BulkDraft, controller: str, wish: SpotWish) -> OnLanes:
+    """At the ceiling, so that it errs on the dear side."""
+    cloud, job, size = LANE_CLOUDS[wish.cloud], bulk.draft.job, picture_bytes(bulk)
+    lanes = max(1, min(wish.lanes, bulk.count))
+    work_s = _gpu_seconds(studio, bulk, wish.gpu.replace("RTX", "RTX "), AMPLE_GB)
+    cold_s = BOOT_S + INSTALL_S * (not wish.python) + job.size / DOWNLOAD_BYTES_S
+    by_time = CHUNK_S * bulk.count / work_s if work_s else 32
+    by_size, by_count = MAX_CHUNK_BYTES * bulk.count / size, bulk.count / lanes / CHUNKS_A_LANE
+    chunk = max(1, int(min(by_time, by_size, by_count, 1000)))
+    starts = lanes + cloud.preemptions * (work_s or 0) / 3600
+    egress = bucket_egress(bucket_of(studio))
+    extras = (size + job.size) / 1e9 * STORAGE_PER_GB_MONTH * KEPT_MONTHS
+    extras += size / 1e9 * (cloud.egress + egress) + starts * job.size / 1e9 * egress
+    extras += 3 * bulk.count / chunk / 1e6 * WRITES_PER_MILLION
+    cold_dollars, seconds, cost = starts * cold_s * wish.ceiling / 3600, None, None
+    basis = f"Longbrush has no figures for {wish.gpu or 'these machines'}."
+    if work_s:
+        lanes_s = work_s + starts * cold_s + (starts - lanes) * CHUNK_S / 2
+        seconds = CONTROLLER_S + lanes_s / lanes
+        own = seconds * (host_rate(studio, controller) or 0)
+        cost = (lanes_s * wish.ceiling + own) / 3600 + extras
+        basis = (
+            f"At the ceiling, with {dollars(cold_dollars)} for cold starts and {dollars(extras)} "
+            "for storage and traffic."
+        )
+    title = f"{lanes:,} lane{'s' * (lanes > 1)} on {cloud.title}"
+    return OnLanes(Option(title, seconds, cost, basis), lanes, chunk, cold_s, extras, cold_dollars)
+
+
+def verdict(here: Option, there: OnLanes, cap: float) -> str:
+    lanes = there.option
+    if lanes.seconds is None or lanes.dollars is None:
+        return ""
+    over = f" The cap of {dollars(cap)} may stop them before the end." * (0 < cap < lanes.dollars)
+    is_dearer = here.dollars is None or lanes.dollars >= here.dollars
+    if here.seconds and is_dearer and lanes.seconds > 0.8 * here.seconds:
+        return f"Spot does not pay: the lanes would save little or no time.{over}"
+    if is_dearer and there.cold_dollars > lanes.dollars / 2:
+        return f"Spot does not pay: most of the bill would be for starting the lanes.{over}"
+    if here.seconds is None or here.dollars is None:
+        return over.strip()
+    gap = f"{dollars(abs(lanes.dollars - here.dollars))} {'more' if is_dearer else 'less'}"
+    when = "sooner" if lanes.seconds < here.seconds else "later"
+    return (
+        f"The lanes finish {duration(abs(here.seconds - lanes.seconds))} {when}, for {gap}.{over}"
+    )
+
+
+def _gpu_seconds(studio: Studio, bulk: BulkDraft, gpu: str, vram_gb: float) -> float | None:
+    measured, total = studio.clouds.speeds.read(), 0.0
+    for key, usual_pictures in bulk.work.items():
+        if (seconds := measured.seconds(gpu, card_of(gpu), vram_gb, key, BULK_BATCH)) is None:
+            return None
+        total += seconds * usual_pictures
+    return total

@@ -1,0 +1,162 @@
+"""Collecting a fleet's pictures from its bucket, and closing its job. It needs no host.
+
+Everything here can be stopped at any point and done again.
+"""
+
+import logging
+import shutil
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import filelock
+import msgspec
+
+from longbrush.core.clouds.spot import LANE_CLOUDS
+from longbrush.core.jobs.bulk.keys import bucket_secret
+from longbrush.core.jobs.reconcile import MAX_HOST_WARNINGS, lora_effects, result_fault
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError, Problem, printable, unexpected
+from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.fleet import TEARDOWN_S, Aside, Report, lane_prefix
+from longbrush_agent.contract.indices import IndexSet
+from longbrush_agent.contract.protocol import Result
+from longbrush_agent.fleet import depot
+from longbrush_agent.fleet.bucket import Bucket
+
+SPARE_BYTES = 200e6  # are left on the disk, for the library itself
+SILENT_S = 30 * 60  # after which a controller is given up on, if its lanes must have ended
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Progress:
+    taken: set[int] = field(default_factory=set)
+    aside: Aside = field(default_factory=Aside)
+    next_at: float = 0
+
+
+class Harvester:
+    """For the fleets that one host controls."""
+
+    def __init__(
+        self, studio: Studio, host: str, closing: threading.Event, on_change: Callable[[], object]
+    ) -> None:
+        self._studio, self._host, self._jobs = studio, host, studio.library.jobs
+        self._closing, self._on_change = closing, on_change
+        self._progress: dict[tuple[str, int], _Progress] = {}
+
+    def look(self) -> None:
+        for job in self._jobs.open(self._host):
+            if job.is_fleet and job.report:
+                lock = filelock.FileLock(self._studio.home.locks / f"harvest-{job.id}.lock", 0)
+                try:
+                    with lock:
+                        self._harvest(job)
+                except filelock.Timeout:
+                    continue  # the window, or a command, is at it
+                except Exception as error:
+                    log.warning("collecting %s failed", job.id, exc_info=True)
+                    self._jobs.hold(job, unexpected(error))
+                self._on_change()
+
+    def _harvest(self, job: StoredJob) -> None:
+        progress = self._progress.setdefault((job.id, job.round), _Progress())
+        secret = bucket_secret(self._studio, depot.fleet_of(job.job).bucket)
+        bucket, split = depot.open_depot(job.job, job.round, secret), depot.Split.of(job.job)
+        if job.state == JobState.CANCELLING:
+            bucket.delete(depot.WANTED)
+        if record := depot.read_record(bucket):
+            self._jobs.take_report(job, record.report)
+        job = self._jobs.find(job.id)
+        report = job.report and _as_it_stands(job, job.report)
+        if report and (report.outcome or time.monotonic() >= progress.next_at):
+            progress.next_at = time.monotonic() + split.listing_interval_s
+            self._collect(job, bucket, split, progress)
+            if report.outcome and not self._closing.is_set():
+                self._jobs.take_report(job, report)
+                bucket.delete(depot.WAVE, depot.WANTED)
+                bucket.delete(*bucket.sizes())
+                self._close(self._jobs.find(job.id), report, progress.aside)
+        self._jobs.hold(job, None)
+
+    def _collect(
+        self, job: StoredJob, bucket: Bucket, split: depot.Split, progress: _Progress
+    ) -> None:
+        images = self._studio.library.images
+        have, stored = IndexSet(images.spans(job.id)), depot.numbered(bucket, depot.CHUNKS)
+        new = {n: stored[n] for n in sorted(stored.keys() - progress.taken) if stored[n]}
+        wanted = {n: size for n, size in new.items() if not have.covers(split.pictures(n))}
+        images.folder.mkdir(parents=True, exist_ok=True)
+        needed, free = sum(wanted.values()), shutil.disk_usage(images.folder).free - SPARE_BYTES
+        if wanted and needed > free:
+            message = (
+                f"The pictures that are waiting need {format_size(needed)}, and {images.folder} "
+                f"has room for {format_size(max(0, free))}."
+            )
+            remedy = "Free some space. They are safe in the bucket."
+            raise LongbrushError("disk_full", message, remedy, transient=True)
+        for chunk in wanted:
+            if self._closing.is_set():
+                return
+            self._take(job, bucket.get(split.key(chunk)) or b"", split.pictures(chunk), progress)
+            progress.taken.add(chunk)
+            self._on_change()
+        progress.taken |= new.keys()
+
+    def _take(self, job: StoredJob, data: bytes, pictures: range, progress: _Progress) -> None:
+        warnings, notes = list[str](), depot.Notes()
+        for found in depot.unpack(data, warnings.append):
+            if isinstance(found, depot.Notes):
+                notes = found
+                continue
+            name, png = found
+            result = Result(job.id, name.index, name.media_type, name.sha256, png)
+            fault = result_fault(result, job.job) if name.index in pictures else "a stray picture"
+            if fault:
+                warnings.append(f"A worker stored {fault}, which was not saved.")
+            else:
+                effects = lora_effects(png)
+                self._studio.library.images.add(job, name.index, name.media_type, png, effects)
+        progress.aside.add(notes.aside.count, *map(printable, notes.aside.reasons))
+        job, warnings = self._jobs.find(job.id), [*notes.aside.reasons, *warnings, *notes.warnings]
+        room = max(0, 2 * MAX_HOST_WARNINGS - len(job.warnings))
+        self._jobs.add_warnings(job, map(printable, warnings[:room]))
+
+    def _close(self, job: StoredJob, report: Report, aside: Aside) -> None:
+        if report.leftovers:
+            self._jobs.add_warnings(job, [leftovers_warning(job)])
+        lacking = job.total - job.collected
+        if not lacking:
+            self._jobs.close(job, JobState.DONE)
+        elif job.state == JobState.CANCELLING or report.outcome == "cancelled":
+            self._jobs.close(job, JobState.CANCELLED)
+        else:
+            lost = Problem("bad_result", f"{lacking:,} pictures did not arrive.", "Draw the rest.")
+            problem = report.problem or (aside.problem if aside.count == lacking else lost)
+            self._jobs.close(job, JobState.FAILED, problem)
+
+
+def leftovers_warning(job: StoredJob) -> str:
+    title = LANE_CLOUDS[depot.fleet_of(job.job).cloud].title
+    return (
+        f"Not every worker was seen to end. Look at {title} for machines whose names start with "
+        f"{lane_prefix(job.id)}, which may still be billing."
+    )
+
+
+def _as_it_stands(job: StoredJob, report: Report) -> Report:
+    """A controller that has died leaves lanes that stop by themselves, at their deadline."""
+    now = time.time()
+    is_over = now > report.deadline + TEARDOWN_S or job.state == JobState.CANCELLING
+    if report.outcome or not (report.at and is_over and now - report.at > SILENT_S):
+        return report
+    problem = Problem("bad_host", f"The controller, {job.host}, fell silent.", "Draw the rest.")
+    fleet, unseen_s = depot.fleet_of(job.job), min(now, report.deadline + TEARDOWN_S) - report.at
+    spent = (
+        report.spent + max(0, unseen_s) * (report.drawing + report.starting) * fleet.ceiling / 3600
+    )
+    changes = {"outcome": "failed", "problem": problem, "leftovers": bool(report.wave)}
+    return msgspec.structs.replace(report, **changes, spent=spent, drawing=0, starting=0)

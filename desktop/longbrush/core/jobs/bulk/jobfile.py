@@ -1,0 +1,166 @@
+"""A job file as numbered rows, in constant memory: JSON, CSV, or a prompt a line."""
+
+import codecs
+import csv
+import io
+import itertools
+import json
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from longbrush.core.library.textfile import refuse_other_than_text
+from longbrush.core.text import wide_encoding
+from longbrush_agent.contract.errors import LongbrushError
+
+MAX_ROW_CHARS = 256 << 10
+_JSON_SUFFIXES, _CSV_SUFFIXES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
+_LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')  # a prompt may start with either
+_LOOKS_LIKE_CSV = re.compile(r'(?i)\s*(sep=.\n)?([\w "]*[,;\t])*"?prompt"?[,;\t][\w ",;\t]*\n')
+_BETWEEN = re.compile(r"[\s,\ufeff\x1a]*")
+
+
+class Row(NamedTuple):
+    """`values` is None for a comment. `item` counts within a line that holds several."""
+
+    line: int
+    values: dict[str, Any] | None
+    item: int = 1
+
+    @property
+    def place(self) -> str:
+        return f"Line {self.line:,}" + (f", job {self.item:,}" if self.item > 1 else "")
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("windows-1252", _as_windows_1252)
+
+
+def read_rows(path: Path) -> Iterator[Row]:
+    """A fault in its syntax ends it, since what follows cannot be trusted."""
+    try:
+        with path.open("rb") as file:
+            head = file.peek(4096)[:4096]
+            wide = wide_encoding(head)
+            encoding, errors = (wide, "replace") if wide else ("utf-8-sig", "windows-1252")
+            start = head.decode(encoding, "ignore").replace("\r\n", "\n").replace("\r", "\n")
+            refuse_other_than_text(path, head, start.rstrip("\0"), "bad_file")
+            text, suffix = io.TextIOWrapper(file, encoding, errors), path.suffix.lower()
+            if suffix in _JSON_SUFFIXES or _LOOKS_LIKE_JSON.match(start):
+                yield from _json_rows(text)
+            elif suffix in _CSV_SUFFIXES or _LOOKS_LIKE_CSV.match(start):
+                yield from _csv_rows(_lines(text))
+            else:
+                yield from _prompt_rows(_lines(text))
+    except OSError as error:
+        message = f"{path} cannot be read: {error.strerror}."
+        raise LongbrushError("bad_file", message, "Check its name and its permissions.") from error
+
+
+def _bad(line: int, fault: str) -> LongbrushError:
+    return LongbrushError("bad_file", f"Line {line:,}: {fault}")
+
+
+def _lines(text: io.TextIOBase) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_CHARS), ""), 1):
+        if len(line) == MAX_ROW_CHARS:
+            raise _bad(number, f"It has over {MAX_ROW_CHARS:,} characters.")
+        yield line.replace("\ufeff", "").rstrip("\x1a")
+
+
+def _json_rows(text: io.TextIOBase) -> Iterator[Row]:
+    """Objects one after another, or in a list, whatever the line breaks."""
+    decoder, buffer, at = json.JSONDecoder(strict=False), "", 0
+    line, last, in_list = 1, Row(0, None), False
+    while True:
+        if len(buffer) - at < MAX_ROW_CHARS and (more := text.read(4 * MAX_ROW_CHARS)):
+            buffer, at = buffer[at:] + more, 0
+        if at == len(buffer):
+            break
+        start = end = _BETWEEN.match(buffer, at).end()  # type: ignore[union-attr]
+        if start == at and buffer[at] == ("]" if in_list else "["):
+            end, in_list = at + 1, not in_list
+        elif start == at:
+            try:
+                value, end = decoder.raw_decode(buffer, at)
+            except (ValueError, RecursionError) as error:
+                read = buffer[at : getattr(error, "pos", at)]
+                # The next line of JSON Lines is no part of a job that lacks its end.
+                lines = read.rstrip().count("\n") if buffer[at + 1 : at + 2] != '"' else 0
+                cause = getattr(error, "msg", "it is too large").removesuffix(" at")
+                raise _bad(line + lines, f"That is not JSON ({cause.lower()}).") from error
+            if not isinstance(value, dict | str):
+                raise _bad(line, 'A job is an object, like {"prompt": "a fox"}.')
+            item = last.item + 1 if last.line == line else 1
+            yield (last := Row(line, {"prompt": value} if isinstance(value, str) else value, item))
+        line, at = line + buffer.count("\n", at, end), end
+    if in_list:
+        raise _bad(line, "The list has no end, so the file may be cut short.")
+
+
+def _csv_rows(lines: Iterator[str]) -> Iterator[Row]:
+    skipped, stated = 0, ""
+    for heading in lines:
+        if found := re.fullmatch(r'"?sep=(.)"?\s*', heading):  # Excel's
+            stated = found[1]
+        elif heading.strip(" \t\n,;"):
+            break
+        skipped += 1
+    else:
+        return
+    delimiter = stated or max(",;\t", key=heading.count)
+    reader = csv.reader(
+        itertools.chain([heading], lines), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
+    line = skipped + 1
+    try:
+        names = [name.strip() for name in next(reader)]
+        named = [name.lower() for name in names if name]
+        if not any("prompt" in name for name in named):
+            raise _bad(line, "The first row must name the columns, and one of them `prompt`.")
+        if len(set(named)) < len(named):
+            raise _bad(line, "Two columns have the same name.")
+        line = skipped + reader.line_num + 1
+        for cells in reader:
+            if len(names) == 1:  # a lone column's commas are the prompt's own
+                cells = [f"{delimiter} ".join(cells)]
+            pairs = [
+                pair for pair in itertools.zip_longest(names, cells) if (pair[1] or "").strip()
+            ]
+            if not all(name for name, _ in pairs):
+                raise _bad(line, "It has more cells than there are columns. Quote its prompt.")
+            if pairs:
+                yield Row(line, {name: cell.strip() for name, cell in pairs})
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise _bad(line, f"Its quotes do not pair up ({error}).") from error
+
+
+def _prompt_rows(lines: Iterator[str]) -> Iterator[Row]:
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line.startswith("#"):
+            yield Row(number, None)
+        elif re.match(r"--\w", line):
+            yield Row(number, _options(number, line))
+        elif line:
+            yield Row(number, {"prompt": line})
+
+
+def _options(number: int, line: str) -> dict[str, Any]:
+    """As A1111's script for prompts from a file has them: --prompt "a fox" --steps 20."""
+    words: dict[str, list[str]] = {}
+    try:
+        for word in shlex.split(line):
+            if word.startswith("--"):
+                current = words[word[2:]] = []
+            else:
+                current.append(word)
+    except ValueError as error:
+        raise _bad(number, "Its quotes do not pair up.") from error
+    return {name: " ".join(parts) for name, parts in words.items()}

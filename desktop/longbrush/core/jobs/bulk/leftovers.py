@@ -1,0 +1,43 @@
+"""Looking for workers that have outlived their bulk render, in case its controller could not."""
+
+from datetime import datetime, timedelta
+
+from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.clouds.rental import State
+from longbrush.core.jobs.bulk.keys import lane_key
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.fleet import Cloud, lane_prefix
+
+WATCHED = timedelta(days=45)
+
+
+def sweep_lanes(studio: Studio) -> list[str]:
+    """Return warnings. Only Vast.ai and RunPod can be asked from here."""
+    prefixes: dict[Cloud, list[str]] = {}
+    doubtful: set[Cloud] = set()
+    for job in studio.library.jobs.fleets(since=datetime.now().astimezone() - WATCHED):
+        report, fleet = job.report, job.job.fleet
+        if (
+            fleet
+            and fleet.cloud in COMPANIES
+            and report
+            and (report.outcome or not job.state.is_open)
+        ):
+            prefixes.setdefault(fleet.cloud, []).append(lane_prefix(job.id))
+            doubtful |= {fleet.cloud} if report.leftovers or not report.outcome else set()
+    warnings = []
+    for cloud, starts in prefixes.items():
+        title = COMPANIES[cloud].title
+        try:
+            provider = studio.clouds.provider(cloud, lane_key(studio, cloud)["key"])
+            for machine in provider.machines():
+                if machine.state != State.GONE and machine.label.startswith(tuple(starts)):
+                    provider.destroy(machine.ref)
+                    warnings.append(
+                        f"A bulk render had left a machine at {title}. It is destroyed."
+                    )
+        except LongbrushError as error:
+            if cloud in doubtful:  # or else its key has been revoked, as the user was told to
+                warnings.append(f"{title} cannot be checked for a bulk render's machines. {error}")
+    return warnings

@@ -1,0 +1,231 @@
+"""From a wish to a bulk job. Every recipe is checked, and written to the folio, before any runs."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from longbrush.core.clouds.workloads import WORKLOADS, workload_key
+from longbrush.core.jobs.bulk.sources import Entry, entries_of
+from longbrush.core.jobs.bulk.wish import BulkWish
+from longbrush.core.jobs.draft import (
+    MAX_WARNINGS,
+    Draft,
+    distinct,
+    seeds_plan,
+    summed_up,
+    with_chosen_seeds,
+)
+from longbrush.core.jobs.drafter import Drafter, Stock
+from longbrush.core.jobs.grid import SETTINGS, Cell, Grid
+from longbrush.core.jobs.prompting.script import Script, Writer
+from longbrush.core.jobs.request import chosen_seed
+from longbrush.core.library.gallery.index import Kind
+from longbrush.core.library.gallery.marks import checked_name
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.library import Library
+from longbrush.core.library.reader import OnHashing
+from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush_agent.contract.files import hash_file, rename_durably
+from longbrush_agent.contract.folio import FolioWriter
+from longbrush_agent.contract.plan import (
+    MAIN,
+    MAX_COUNT,
+    BulkPlan,
+    Job,
+    ListPlan,
+    Manifest,
+    ModelFile,
+    PartPlan,
+    TemplatePlan,
+)
+from longbrush_agent.contract.prompt.expand import every_way
+from longbrush_agent.contract.recipe import Recipe, check_range
+
+BULK_PRIORITY = -1
+MAX_COMBINATIONS, MAX_FAULTS_TOLD, MAX_PROOFS = 100_000, 5, 16
+LISTED = 8  # pictures of each template that are tried beforehand
+_HOPELESS = ("too_many", "stopped")
+UNUSED_S = 86_400  # for which the folio of a plan that was never submitted is kept
+
+
+@dataclass(frozen=True)
+class BulkDraft:
+    """`work` is the number of each family's usual pictures that would take as long."""
+
+    draft: Draft
+    recipes: int
+    work: dict[str, float]
+    pixels: int
+
+    @property
+    def count(self) -> int:
+        return self.draft.job.plan.count
+
+    def samples(self, count: int) -> list[Recipe]:
+        """Spread over the whole plan."""
+        count = min(count, self.count)
+        return [self.draft.job.recipe_at(n * self.count // count) for n in range(count)]
+
+    def proofs(self, count: int) -> Draft:
+        """An ordinary job of a few of its pictures."""
+        check_range("The number of proofs", count, 1, MAX_PROOFS)
+        job, recipes = self.draft.job, self.samples(count)
+        text = repr(recipes)  # a file is needed if any of them names its hash
+        manifests = tuple(each for each in job.manifests if each.sha256 in text)
+        proofs = Job(secrets.token_hex(8), job.library, ListPlan(tuple(recipes)), manifests)
+        return dataclasses.replace(self.draft, job=proofs, request=None)
+
+
+def plan_bulk(
+    library: Library,
+    wish: BulkWish,
+    on_hashing: OnHashing | None = None,
+    on_count: Callable[[int], object] = lambda count: None,
+) -> BulkDraft:
+    """`on_count` is told how many recipes have been checked, and may raise to stop."""
+    check_range("The number of seeds", wish.request.count, 1, MAX_COUNT)
+    board = checked_name(Kind.BOARD, wish.board or f"Bulk {datetime.now():%Y-%m-%d %H:%M}")
+    partial = library.folios / f"{secrets.token_hex(8)}.part"
+    try:
+        library.folios.mkdir(parents=True, exist_ok=True)
+        _drop_unused(library)
+        with partial.open("wb") as file:
+            planner = _Planner(Stock(library, on_hashing), wish, file, on_count)
+            model, recipe = planner.run()
+        path = library.folios / (sha256 := hash_file(partial))
+        rename_durably(partial, path)
+        folio = ModelFile(f"{MAIN}.folio", path.stat().st_size, sha256, local=str(path))
+    except OSError as error:
+        raise LongbrushError.of(disk_problem(error, library.folios, "This computer's")) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    plan = BulkPlan(recipe, planner.folio.count, sha256, board)
+    manifests = (Manifest((folio,)), *distinct(planner.manifests))
+    job = Job(secrets.token_hex(8), library.id, plan, manifests, BULK_PRIORITY)
+    typed = None if wish.pictures or wish.file else wish.request
+    draft = Draft(job, model, summed_up(planner.warnings.values()), typed)
+    return BulkDraft(draft, planner.recipes, dict(planner.work), planner.pixels)
+
+
+class _Planner:
+    def __init__(
+        self, stock: Stock, wish: BulkWish, file: BinaryIO, on_count: Callable[[int], object]
+    ) -> None:
+        self._stock, self._wish, self._on_count = stock, wish, on_count
+        self._script = functools.lru_cache(64)(Writer(stock.library).script)
+        self._first: tuple[KnownModel, Recipe] | None = None
+        self.folio = FolioWriter(file)
+        self.manifests: dict[Manifest, None] = {}
+        self.warnings: dict[str, str] = {}  # each, with the first place that earned it
+        self.recipes = self.pixels = 0
+        self.work: dict[str, float] = defaultdict(float)
+
+    def run(self) -> tuple[KnownModel, Recipe]:
+        axes, faults = self._wish.request.axes, list[LongbrushError]()
+        cells = list(Grid(axes, chosen_seed).cells()) if axes else [Cell(())]
+        try:
+            for entry in entries_of(self._stock.library, self._wish, self._stock.warnings):
+                try:
+                    self._add_entry(entry, cells)
+                except LongbrushError as error:
+                    faults.append(_at(entry.origin, error))
+                    if len(faults) >= MAX_FAULTS_TOLD or error.problem.code in _HOPELESS:
+                        break
+                self._take_stock(entry.origin)
+        except LongbrushError as error:
+            faults.append(error)
+        self._take_stock("")
+        if faults:
+            raise _all_of(faults, self._wish.file)
+        if self._first is None:
+            raise LongbrushError("bad_file", f"{self._wish.file} holds no job.", "Choose another.")
+        self.folio.finish()
+        return self._first
+
+    def _add_entry(self, entry: Entry, cells: list[Cell]) -> None:
+        request = with_chosen_seeds(entry.ask(self.folio.count))  # a sweep's cells share them
+        check_range("The number of pictures", request.count, 1, MAX_COUNT)
+        for cell in cells:
+            own = cell.applied(request)
+            origin = ", ".join(filter(None, [entry.origin, str(cell)])) or "The prompt"
+            script = self._script(own.prompt, own.negative, own.styles)
+            self._stock.warnings += script.warnings
+            for each in self._ways(script):
+                if any(SETTINGS[axis.setting].late for axis, _ in cell.values):
+                    prompt = cell.applied(dataclasses.replace(own, prompt=each.prompt), True).prompt
+                    each = dataclasses.replace(each, prompt=prompt)
+                drafter = Drafter(self._stock, own)
+                plan = seeds_plan(self._stock, drafter, each, own.count, LISTED)
+                self._first = self._first or (drafter.model, plan.recipe_at(0))
+                self._add(plan, origin)
+                self._take_stock(entry.origin)
+
+    def _ways(self, script: Script) -> Iterator[Script]:
+        if not (self._wish.combinations and script.has_choices):
+            yield script
+            return
+        picks = itertools.islice(every_way(), MAX_COMBINATIONS + 1)
+        ways = [script.picked(pick, self._stock.warnings) for pick in picks]
+        if len(ways) > MAX_COMBINATIONS:
+            message = f"Its choices can fall in more than {MAX_COMBINATIONS:,} ways."
+            raise LongbrushError("too_many", message, "Let the seeds choose among them instead.")
+        yield from (Script(*way, {}, ()) for way in dict.fromkeys(ways))
+
+    def _add(self, plan: PartPlan, origin: str) -> None:
+        plan.check()
+        if self.folio.count + plan.count > MAX_COUNT:
+            message = f"With this the bulk render passes {MAX_COUNT:,} pictures."
+            raise LongbrushError("too_many", message, "Split it up.")
+        wildcards = {}
+        if isinstance(plan, TemplatePlan):
+            wildcards, plan = plan.wildcards, replace(plan, wildcards={})
+        self.folio.add(plan, plan.count, origin, wildcards)
+        key = workload_key(plan.recipe.model.family)
+        self.work[key] += plan.count * WORKLOADS[key].share(plan.recipe)
+        self.pixels += plan.count * plan.recipe.pixels
+        self.recipes += 1
+        if self.recipes % 20 == 0:
+            self._on_count(self.recipes)
+
+    def _take_stock(self, origin: str) -> None:
+        """Its lists would otherwise grow with every line."""
+        stock = self._stock
+        self.manifests |= dict.fromkeys(stock.manifests)
+        for warning in stock.warnings:
+            if len(self.warnings) < 50 * MAX_WARNINGS:
+                self.warnings.setdefault(warning, f"{origin}: {warning}" if origin else warning)
+        stock.manifests.clear()
+        stock.warnings.clear()
+
+
+def _at(origin: str, error: LongbrushError) -> LongbrushError:
+    message = f"{origin}: {error.problem.message}"
+    return LongbrushError.of(replace(error.problem, message=message)) if origin else error
+
+
+def _all_of(faults: list[LongbrushError], file: Path | None) -> LongbrushError:
+    if file is None and len(faults) == 1:
+        return faults[0]
+    more = "\nThere may be more." * (len(faults) >= MAX_FAULTS_TOLD)
+    start = f"{file.name} was not accepted" if file else "Some recipes cannot be drawn"
+    message = "\n".join([f"{start}, so nothing was started.", *map(str, faults)]) + more
+    return LongbrushError(faults[0].problem.code, message)
+
+
+def _drop_unused(library: Library) -> None:
+    for path in library.folios.iterdir():
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > UNUSED_S and not library.jobs.needs(path.name):
+                path.unlink()

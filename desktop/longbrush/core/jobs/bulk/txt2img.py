@@ -1,0 +1,131 @@
+"""A job in the words of A1111's txt2img, as a request. What cannot be honoured is named."""
+
+import dataclasses
+import difflib
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from longbrush.core.jobs.request import RANDOM_SEED, Request, parse_size
+from longbrush.core.library.metadata.infotext import split_hash
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.recipe import Variation
+
+_SYNONYMS = {
+    "positive_prompt": "prompt",
+    "negative_prompt": "negative",
+    "sampler_name": "sampler",
+    "sampler_index": "sampler",
+    "scheduler": "schedule",
+    "schedule_type": "schedule",
+    "cfg_scale": "cfg",
+    "distilled_cfg_scale": "guidance",
+    "sd_model_checkpoint": "model",
+    "sd_model": "model",
+    "sd_vae": "vae",
+    "clip_stop_at_last_layers": "clip_skip",
+    "refiner_checkpoint": "refiner",
+    "refiner_switch_at": "refiner_switch",
+    "style": "styles",
+    "count": "n_iter",
+}
+# These change nothing in a picture, or nothing unless a switch that is reported is on.
+_IDLE = re.compile(
+    r"id|(send|save)_images|do_not_save_\w+|override_settings_restore_afterwards|force_task_id"
+    r"|comments|hr_\w+|firstphase_\w+|denoising_strength|script_args"
+)
+_OFF: tuple[object, ...] = (None, "", "None", "false", "False", "FALSE", "0", 0, -1, [], {})
+
+
+def _wrong(name: str, value: object, kind: str) -> LongbrushError:
+    return LongbrushError("bad_value", f"{name} must be {kind}, and is {repr(value)[:40]}.")
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise _wrong(name, value, "text")
+    return value
+
+
+def _whole(name: str, value: object) -> int:
+    """A spreadsheet writes 20 as 20.0, which is harmless, and a seed as 1.2E+09, which is not."""
+    if isinstance(value, bool) or not re.fullmatch(r"[+-]?\d{1,30}([.,]0+)?", str(value).strip()):
+        raise _wrong(name, value, "a whole number")
+    return int(re.split("[.,]", str(value))[0])
+
+
+def _number(name: str, value: object) -> float:
+    text = str(value).strip().replace(",", ".")
+    if isinstance(value, bool) or not re.fullmatch(r"[+-]?(\d{1,20}\.?\d*|\.\d+)(e-\d+)?", text):
+        raise _wrong(name, value, "a number")
+    return float(text)
+
+
+def _file(name: str, value: object) -> str | None:
+    text = split_hash(_text(name, value).strip())[0]
+    return None if text in ("None", "Automatic") else text
+
+
+def _names(name: str, value: object) -> tuple[str, ...]:
+    names = value if isinstance(value, list) else [value]
+    return tuple(_text(name, each) for each in names)
+
+
+_READERS: dict[str, Callable[[str, object], Any]] = {
+    **dict.fromkeys(("prompt", "negative", "sampler", "schedule"), _text),
+    **dict.fromkeys(("steps", "seed", "clip_skip", "width", "height"), _whole),
+    **dict.fromkeys(("batch_size", "n_iter", "subseed"), _whole),
+    **dict.fromkeys(("cfg", "guidance", "refiner_switch", "subseed_strength"), _number),
+    **dict.fromkeys(("model", "vae", "refiner"), _file),
+    "styles": _names,
+    "size": lambda name, value: parse_size(_text(name, value)),
+}
+
+
+@functools.lru_cache(256)
+def _field(name: str) -> str:
+    key = re.sub(r"[\s-]+", "_", name.strip().lower())
+    return _SYNONYMS.get(key, key)
+
+
+def as_request(values: dict[str, Any], base: Request, ignore: Callable[[str], None]) -> Request:
+    """What a job leaves out comes from `base`. `ignore` is told of each setting with no effect."""
+    overrides = values.get("override_settings")
+    if isinstance(overrides, dict):
+        values = {**values, **overrides, "override_settings": None}
+    found: dict[str, Any] = {}
+    for name, value in values.items():
+        if (field := _field(name)) in _READERS:
+            is_stale = name == "sampler_index" and values.get("sampler_name")
+            if (
+                value is not None
+                and not is_stale
+                and (value != "" or field in ("prompt", "negative"))
+            ):
+                found[field] = _READERS[field](name, value)
+        elif value not in _OFF and not _IDLE.fullmatch(field):
+            ignore(name)
+    if "prompt" not in found:
+        raise LongbrushError("bad_prompt", "It has no prompt.")
+    take = found.pop
+    sides = take("width", None), take("height", None)
+    if sides != (None, None):
+        if None in sides and base.size is None:
+            raise LongbrushError("bad_size", "It gives one of width and height.", "Give both.")
+        others = base.size or sides
+        found["size"] = tuple(others[n] if side is None else side for n, side in enumerate(sides))
+    counts = take("batch_size", 1), take("n_iter", 1)
+    if min(counts) < 1:
+        raise _wrong("The number of pictures", min(counts), "1 or more")
+    subseed, strength = take("subseed", RANDOM_SEED), take("subseed_strength", 0)
+    found["variations"] = (Variation(subseed, strength),) if strength else ()
+    return dataclasses.replace(base, count=base.count * counts[0] * counts[1], **found)
+
+
+def why_ignored(name: str) -> str:
+    field = _field(name)
+    if field == "enable_hr":
+        return "Select the finished pictures in the gallery, and give them a hires pass."
+    near = difflib.get_close_matches(field, [*_SYNONYMS, *_READERS], 1, 0.8)
+    return f"Did you mean {near[0]}?" if near else ""

@@ -1,0 +1,40 @@
+"""What the user asks of a bulk render."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from longbrush.core.jobs.finishing import USUAL_SCALE
+from longbrush.core.jobs.request import Request
+from longbrush_agent.contract.fleet import Cloud
+
+
+@dataclass(frozen=True)
+class BulkWish:
+    """Its recipes are the `pictures`' own, a `file`'s jobs, or else the `request` itself.
+
+    The request fills in what a file leaves out. Its count is the seeds for each recipe, and its
+    axes are swept over each. With `combinations`, each way that a prompt's choices can fall is a
+    recipe of its own.
+    """
+
+    request: Request = field(default_factory=lambda: Request(""))
+    pictures: tuple[Path, ...] = ()
+    file: Path | None = None
+    combinations: bool = False
+    hires: bool = False
+    scale: float = USUAL_SCALE
+    strength: float | None = None
+    board: str = ""
+
+
+@dataclass(frozen=True)
+class SpotWish:
+    """The `ceiling` is dollars an hour for one lane, and the `cap` dollars for the whole run."""
+
+    cloud: Cloud
+    gpu: str
+    lanes: int
+    ceiling: float
+    cap: float
+    anywhere: bool = False
+    python: str | None = None

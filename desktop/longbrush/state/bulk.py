@@ -1,0 +1,174 @@
+"""A bulk render while it is being planned and weighed, off the GUI thread."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from longbrush.core.jobs.bulk import estimate, launch
+from longbrush.core.jobs.bulk.planner import BulkDraft, plan_bulk
+from longbrush.core.jobs.bulk.wish import BulkWish, SpotWish
+from longbrush.core.jobs.draft import Draft
+from longbrush.core.library.images import Picture
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.studio import Studio
+from longbrush.state.background import Lane
+from longbrush.state.workspace import Workspace
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.plan import ListPlan
+
+SETTLE_MS = 300  # after a key, before planning again
+SAMPLES, PROOFS = 4, 4
+
+
+class Weighing(NamedTuple):
+    here: estimate.Option
+    lanes: estimate.Option
+    verdict: str
+
+
+class BulkState(QObject):
+    """`bulk` is None while it is being planned, or if that has failed."""
+
+    changed = Signal()
+    started = Signal(str)
+
+    def __init__(self, workspace: Workspace, studio: Studio) -> None:
+        super().__init__()
+        self._workspace, self.studio, self._run = workspace, studio, workspace.background.run
+        self._wish: BulkWish | None = None
+        self._spot: SpotWish | None = None
+        self._asking = 0
+        self._proofs: Draft | None = None
+        self._is_proving = False
+        self.bulk: BulkDraft | None = None
+        self.samples: list[str] = []
+        self.proofs: list[Picture] = []
+        self.weighing: Weighing | None = None
+        self.checked = 0
+        self.error: LongbrushError | None = None
+        self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
+        self._soon.timeout.connect(self._plan)
+        workspace.jobs.changed.connect(self._look_at_proofs)
+        workspace.hosts.changed.connect(self._weigh)
+
+    @property
+    def host(self) -> str:
+        return self._workspace.hosts.current
+
+    @property
+    def proof_stage(self) -> str:
+        """Empty unless proofs are being drawn."""
+        views = self._workspace.jobs.views() if self._is_proving and self._proofs else []
+        own = (view for view in views if self._proofs and view.job.id == self._proofs.job.id)
+        return next((view.stage for view in own), "Sending" * self._is_proving)
+
+    def want(self, wish: BulkWish | LongbrushError) -> None:
+        if wish != self._wish:
+            self.close()
+            self.bulk, self.weighing, self.checked = None, None, 0
+            self._wish, self.error = (wish, None) if isinstance(wish, BulkWish) else (None, wish)
+            self._soon.start()
+            self.changed.emit()
+
+    def want_lanes(self, spot: SpotWish) -> None:
+        self._spot = spot
+        self.error = None if self.bulk else self.error
+        self._weigh()
+
+    def close(self) -> None:
+        self._asking += 1
+        self._soon.stop()
+
+    def prove(self) -> None:
+        if self.bulk and not self._is_proving:
+            self._proofs, self.proofs, self._is_proving = self.bulk.proofs(PROOFS), [], True
+            self._workspace.jobs.store(self._proofs, lambda: None, self._fail)
+            self.changed.emit()
+
+    def prepare_lanes(self, ask: Callable[[Draft, list[str]], object]) -> None:
+        """`ask` is given the job, and the terms that the user must agree to."""
+        bulk, spot, host = self.bulk, self._spot, self.host
+
+        def work() -> tuple[Draft, list[str]]:
+            assert bulk and spot
+            draft = launch.with_fleet(self.studio, bulk, host, spot)
+            assert draft.job.fleet
+            return draft, launch.terms_of(self.studio, draft.job.fleet, host)
+
+        self._run(Lane.OWN_THREAD, work, lambda found: ask(*found), self._fail)
+
+    def start(self, draft: Draft) -> None:
+        self._workspace.jobs.store(draft, lambda: self.started.emit(draft.job.id), self._fail)
+
+    def _fail(self, error: LongbrushError) -> None:
+        self.error, self._is_proving = error, False
+        self.changed.emit()
+
+    def _plan(self) -> None:
+        asking, wish = self._asking, self._wish
+
+        def count(checked: int) -> None:
+            if asking != self._asking:
+                raise LongbrushError("stopped", "It was changed.")
+            self.checked = checked
+            if checked % 500 == 0:
+                self._workspace.background.post(self.changed.emit)
+
+        def work() -> tuple[BulkDraft, list[str]]:
+            assert wish
+            bulk = plan_bulk(self.studio.library, wish, None, count)
+            return bulk, [recipe.prompt for recipe in bulk.samples(SAMPLES)]
+
+        def done(result: tuple[BulkDraft, list[str]]) -> None:
+            if asking == self._asking:
+                self.bulk, self.samples = result
+                self.changed.emit()
+                self._weigh()
+
+        def failed(error: LongbrushError) -> None:
+            if asking == self._asking:
+                self._fail(error)
+
+        if wish:
+            self._run(Lane.OWN_THREAD, work, done, failed)
+
+    def _weigh(self) -> None:
+        bulk, spot, host, proofs = self.bulk, self._spot, self.host, self._proofs
+        devices = self._workspace.hosts.status(host).devices
+        busy_s = proofs and self._workspace.jobs.busy_s(proofs.job.id)
+
+        def work() -> Weighing:
+            assert bulk and spot
+            proven_s = None
+            if busy_s and proofs and isinstance(plan := proofs.job.plan, ListPlan):
+                proven_s = estimate.scaled_from_proofs(bulk, plan, busy_s)
+            here = estimate.on_host(self.studio, bulk, host, devices, proven_s)
+            there = estimate.on_lanes(self.studio, bulk, host, spot)
+            return Weighing(here, there.option, estimate.verdict(here, there, spot.cap))
+
+        def done(weighing: Weighing) -> None:
+            if bulk is self.bulk:
+                self.weighing = weighing
+                self.changed.emit()
+
+        if bulk and spot:
+            self._run(Lane.LIBRARY, work, done, self._fail)
+
+    def _look_at_proofs(self) -> None:
+        if not (self._is_proving and self._proofs):
+            return
+        library, job_id = self.studio.library, self._proofs.job.id
+
+        def done(found: tuple[StoredJob | None, list[Picture]]) -> None:
+            job, self.proofs = found
+            is_timed = self._workspace.jobs.busy_s(job_id) is not None
+            if job and not job.state.is_open and (is_timed or job.state != JobState.DONE):
+                self._is_proving = False
+                self.error = LongbrushError.of(job.problem) if job.problem else self.error
+                self._weigh()
+            self.changed.emit()
+
+        self._run(
+            Lane.LIBRARY, lambda: (library.jobs.get(job_id), library.images.of_job(job_id)), done
+        )

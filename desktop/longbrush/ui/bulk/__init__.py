@@ -1,0 +1,1 @@
+"""Planning a bulk render, and watching it."""

@@ -1,0 +1,50 @@
+"""A bulk render's course."""
+
+from PySide6.QtCore import QPointF, Qt
+from PySide6.QtGui import QColor, QPainter, QPen
+
+from longbrush.core.jobs.wording import duration
+from longbrush.ui.clouds.charts import Align, Chart, write
+from longbrush.ui.theme import ACCENT, MUTED
+from longbrush_agent.contract.fleet import Sample
+
+
+class CourseChart(Chart):
+    """Pictures as a share of all, and spend as a share of the cap, so one scale serves both."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setAccessibleName("Pictures drawn, and money spent, over time")
+        self.setMinimumHeight(180)
+        self.samples: list[Sample] = []
+        self._total, self._cap = 1, 0.0
+
+    def show_course(self, samples: list[Sample], total: int, cap: float | None) -> None:
+        self.samples, self._total, self._cap = samples, max(1, total), cap or 0
+        self.update()
+
+    def draw(self, painter: QPainter) -> None:
+        area = self.area
+        write(painter, QPointF(12, 14), "— Drawn, of all", Align.AlignLeft, ACCENT)
+        if self._cap:
+            write(painter, QPointF(132, 14), "- - Spent, of the cap", Align.AlignLeft)
+        for share in (0, 0.5, 1):
+            self.rule(painter, area.bottom() - share * area.height(), f"{share:.0%}")
+        if len(self.samples) < 2:
+            return
+        start = self.samples[0].at
+        span_s = max(1, self.samples[-1].at - start)
+        write(painter, area.bottomLeft() + QPointF(0, 14), "Start", Align.AlignLeft)
+        write(painter, area.bottomRight() + QPointF(0, 14), duration(span_s), Align.AlignRight)
+        lines = [(ACCENT, Qt.PenStyle.SolidLine, [it.drawn / self._total for it in self.samples])]
+        if self._cap:
+            lines.append(
+                (MUTED, Qt.PenStyle.DashLine, [it.spent / self._cap for it in self.samples])
+            )
+        for colour, style, shares in lines:
+            painter.setPen(QPen(QColor(colour), 2, style))
+            places = (
+                QPointF((it.at - start) / span_s * area.width(), -min(1, share) * area.height())
+                for it, share in zip(self.samples, shares, strict=True)
+            )
+            painter.drawPolyline([area.bottomLeft() + place for place in places])

@@ -1,0 +1,165 @@
+"""Planning a bulk render: what to draw, a look at it, and where."""
+
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QImage, QPixmap
+from PySide6.QtWidgets import QDialog, QGridLayout, QLabel, QMessageBox, QRadioButton, QWidget
+
+from longbrush.core.jobs.bulk.wish import BulkWish
+from longbrush.core.jobs.draft import Draft
+from longbrush.core.library.gallery.change import pictures
+from longbrush.core.studio import Studio
+from longbrush.state.background import Lane
+from longbrush.state.bulk import PROOFS, SAMPLES, BulkState
+from longbrush.state.gallery.decoded import read_image
+from longbrush.state.workspace import Workspace
+from longbrush.ui.asking import confirm
+from longbrush.ui.bulk.lanes import LanesForm
+from longbrush.ui.bulk.what import WhatForm, source_title
+from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.theme import STEP
+from longbrush.ui.widgets import (
+    STRETCH,
+    OneLine,
+    button,
+    column,
+    frame,
+    label,
+    named,
+    row,
+    scrolling,
+    styled,
+)
+from longbrush_agent.contract.errors import LongbrushError
+
+FORM_PX, PROOF_PX = 400, 96
+
+
+class BulkDialog(QDialog):
+    def __init__(
+        self, workspace: Workspace, studio: Studio, wish: BulkWish, parent: QWidget
+    ) -> None:
+        super().__init__(parent)
+        self._workspace, self.state = workspace, BulkState(workspace, studio)
+        self.state.setParent(self)
+        self.what, self.lanes = WhatForm(workspace, wish), LanesForm(studio, workspace.background)
+        self.here, self.spot = QRadioButton(), QRadioButton()
+        self.here.setChecked(True)
+        self.count, self.samples = label(kind="heading"), [OneLine("muted") for _ in range(SAMPLES)]
+        self.prove, self._proof_stage = button("Draw proofs", self.state.prove), OneLine("muted")
+        self.proofs = [named(styled(QLabel(), "well"), f"Proof {n + 1}") for n in range(PROOFS)]
+        self._shown_proofs: list[Path] = []
+        self.options = [[label(), label(), label(), label("", "muted", wrap=True)] for _ in "12"]
+        self.verdict, self.notes = label(wrap=True), label(wrap=True)
+        self.go = button("Start", self._go)
+        self.consent: QMessageBox | None = None
+        self._lay_out(source_title(wish))
+        self.what.changed.connect(self._plan)
+        self.lanes.changed.connect(lambda: self.state.want_lanes(self.lanes.wish()))
+        self.spot.toggled.connect(self._show)
+        self.state.changed.connect(self._show)
+        self.state.started.connect(self._started)
+        self.finished.connect(self.state.close)
+        self.state.want_lanes(self.lanes.wish())
+        self._plan()
+
+    def _lay_out(self, source: str) -> None:
+        self.setWindowTitle("Bulk render")
+        where = column(label("Where", "heading"), self.here, self.spot, self.lanes)
+        forms = column(column(label("What", "heading"), self.what), where, STRETCH, gap=4)
+        forms.setContentsMargins(0, 0, 2 * STEP, 0)
+        (left := scrolling(forms)).setFixedWidth(FORM_PX)
+        for proof in self.proofs:
+            proof.setFixedSize(PROOF_PX, PROOF_PX)
+            proof.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._proof_row = frame(row(*self.proofs, STRETCH))
+        table = QGridLayout()
+        table.setHorizontalSpacing(5 * STEP)
+        table.setVerticalSpacing(STEP)
+        table.setColumnStretch(0, 1)
+        for at, (title, time, cost, basis) in enumerate(self.options):
+            table.addWidget(title, 3 * at, 0)
+            table.addWidget(time, 3 * at, 1, Qt.AlignmentFlag.AlignRight)
+            table.addWidget(cost, 3 * at, 2, Qt.AlignmentFlag.AlignRight)
+            table.addWidget(basis, 3 * at + 1, 0, 1, 3)
+        table.setRowMinimumHeight(2, STEP)
+        self._table = frame(column(table, self.verdict, gap=3, margin=3), "card")
+        right = column(
+            column(self.count, *self.samples, gap=1),
+            self.notes,
+            column(row(self.prove, self._proof_stage), self._proof_row),
+            self._table,
+            STRETCH,
+            gap=4,
+        )
+        head = column(label("Bulk render", "title"), label(source, "muted", wrap=True), gap=1)
+        foot = row(STRETCH, button("Cancel", self.reject), self.go)
+        whole = column(head, row(left, scrolling(right), gap=4), foot, gap=4, margin=5)
+        whole.setStretch(1, 1)
+        self.setLayout(whole)
+        self.resize(940, 660)
+
+    def _plan(self) -> None:
+        try:
+            self.state.want(self.what.wish())
+        except LongbrushError as error:
+            self.state.want(error)
+
+    def _show(self) -> None:
+        state, bulk, host = self.state, self.state.bulk, host_title(self.state.host)
+        self.here.setText(f"On {host}, whenever nothing else is waiting".replace("&", "&&"))
+        self.spot.setText(f"On spot lanes, which {host} controls".replace("&", "&&"))
+        checking = f"Checking… {state.checked:,} recipes" if state.checked else "Checking…"
+        waiting = "It cannot be drawn" if state.error else checking
+        self.count.setText(pictures(bulk.count) if bulk else waiting)
+        samples = list(dict.fromkeys(state.samples)) if bulk else []
+        for at, line in enumerate(self.samples):
+            line.setText(samples[at] or "(no prompt)" if at < len(samples) else "")
+            line.setVisible(at < len(samples))
+        notes = [str(state.error)] if state.error else bulk.draft.warnings if bulk else ()
+        styled(self.notes, "failure" if state.error else "").setText("\n".join(notes))
+        self.notes.setVisible(bool(notes))
+        self.prove.setEnabled(bool(bulk) and not state.proof_stage)
+        self._proof_stage.setText(state.proof_stage or f"{PROOFS} of them, on {host}")
+        self._show_proofs()
+        self._table.setVisible(state.weighing is not None)
+        if weighing := state.weighing:
+            for cells, option in zip(self.options, weighing[:2], strict=True):
+                for cell, text in zip(cells, (*option.cells, option.basis), strict=True):
+                    cell.setText(text)
+            self.verdict.setText(weighing.verdict)
+            self.verdict.setVisible(bool(weighing.verdict))
+        self.go.setEnabled(bulk is not None)
+        self.go.setText("Launch…" if self.spot.isChecked() else "Start")
+
+    def _show_proofs(self) -> None:
+        paths = [picture.path for picture in self.state.proofs]
+        self._proof_row.setVisible(bool(paths or self.state.proof_stage))
+        if paths != self._shown_proofs:
+            self._shown_proofs, side_px = paths, round(PROOF_PX * self.devicePixelRatioF())
+            for proof in self.proofs[len(paths) :]:
+                proof.clear()
+            for proof, path in zip(self.proofs, paths, strict=False):
+                read = partial(read_image, path, side_px)
+                self._workspace.background.run(Lane.PICTURES, read, partial(self._put, proof))
+
+    def _put(self, proof: QLabel, image: QImage) -> None:
+        image.setDevicePixelRatio(self.devicePixelRatioF())
+        proof.setPixmap(QPixmap.fromImage(image))
+
+    def _go(self) -> None:
+        if self.spot.isChecked():
+            self.state.prepare_lanes(self._ask)
+        elif self.state.bulk:
+            self.go.setEnabled(False)
+            self.state.start(self.state.bulk.draft)
+
+    def _ask(self, draft: Draft, terms: list[str]) -> None:
+        start = partial(self.state.start, draft)
+        self.consent = confirm(self, "Agree and launch", "\n\n".join(terms), start)
+
+    def _started(self, job_id: str) -> None:
+        self.accept()
+        self._workspace.wishes.bulk_run.emit(job_id)

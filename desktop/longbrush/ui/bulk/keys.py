@@ -1,0 +1,112 @@
+"""The two short pages on which a bucket, and a key for lanes, are given."""
+
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtWidgets import QDialog, QFormLayout, QLayout, QLineEdit, QWidget
+
+from longbrush.core.clouds.spot import LANE_CLOUDS
+from longbrush.core.jobs.bulk import keys
+from longbrush.core.studio import Studio
+from longbrush.state.background import Background, Lane
+from longbrush.ui.theme import STEP
+from longbrush.ui.widgets import STRETCH, button, column, label, named, narrow_combo, row, styled
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.fleet import Cloud, Place
+
+WIDTH_PX = 480
+ABOUT_BUCKET = (
+    "Lanes store their pictures here until you collect them. Make a private bucket for this alone, "
+    "with a key that opens only it. Cloudflare R2 charges nothing for downloads."
+)
+NO_KEYRING = "This computer has no keyring, so it is kept only until you close Longbrush."
+
+
+def _secret(placeholder: str = "") -> QLineEdit:
+    return QLineEdit(echoMode=QLineEdit.EchoMode.Password, placeholderText=placeholder)
+
+
+class _Page(QDialog):
+    def lay_out(
+        self, background: Background, title: str, about: str, verb: str, fields: dict[str, QWidget]
+    ) -> None:
+        self._background, form = background, QFormLayout()
+        form.setSpacing(2 * STEP)
+        for name, field in fields.items():
+            form.addRow(label(name), named(field, name))
+        self.setWindowTitle(title)
+        self.note, self.go = label(wrap=True), button(verb, self._go)
+        self.go.setDefault(True)
+        self._leave = button("Cancel", self.reject)
+        head = column(label(title, "title"), label(about, "muted", wrap=True))
+        whole = column(head, form, self.note, row(STRETCH, self._leave, self.go), gap=4, margin=5)
+        whole.addStrut(WIDTH_PX)
+        whole.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
+        self.setLayout(whole)
+        self.note.hide()
+
+    def keeping(self) -> Callable[[], bool]:
+        raise NotImplementedError
+
+    def _go(self) -> None:
+        self.go.setEnabled(False)
+        self._say("Trying it…", "muted")
+        self._background.run(Lane.OWN_THREAD, self.keeping(), self._kept, self._failed)
+
+    def _kept(self, has_keyring: bool) -> None:
+        if has_keyring:
+            self.accept()
+        else:
+            self._say(NO_KEYRING, "")
+            self._leave.setText("Close")
+
+    def _failed(self, error: LongbrushError) -> None:
+        self.go.setEnabled(True)
+        self._say(str(error), "failure")
+
+    def _say(self, text: str, kind: str) -> None:
+        styled(self.note, kind).setText(text)
+        self.note.show()
+
+
+class BucketDialog(_Page):
+    def __init__(self, studio: Studio, background: Background, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._studio = studio
+        self.kind = narrow_combo()
+        self.kind.addItem("Cloudflare R2, Amazon S3, or another like them", "s3")
+        self.kind.addItem("Azure Blob Storage", "azure")
+        self.name, self.key_id = QLineEdit(), QLineEdit(placeholderText="On Azure, the account")
+        self.endpoint = QLineEdit(placeholderText="Empty for Amazon and Azure")
+        self.region, self.secret = QLineEdit(placeholderText="Amazon's only"), _secret()
+        fields = {"Kind": self.kind, "Name": self.name, "Endpoint": self.endpoint}
+        fields |= {"Region": self.region, "Key id": self.key_id, "Secret key": self.secret}
+        self.lay_out(background, "Your bucket", ABOUT_BUCKET, "Test and keep", {**fields})
+        background.run(Lane.LIBRARY, partial(keys.bucket_of, studio), self._show)
+
+    def _show(self, place: Place | None) -> None:
+        if place:
+            self.kind.setCurrentIndex(self.kind.findData(place.kind))
+            for field in ("name", "key_id", "endpoint", "region"):
+                getattr(self, field).setText(getattr(place, field))
+            self.secret.setPlaceholderText("As before")
+
+    def keeping(self) -> Callable[[], bool]:
+        texts = (field.text() for field in (self.name, self.key_id, self.endpoint, self.region))
+        place = Place(self.kind.currentData(), *texts)
+        return partial(keys.set_bucket, self._studio, place, self.secret.text())
+
+
+class KeyDialog(_Page):
+    def __init__(
+        self, studio: Studio, background: Background, cloud: Cloud, parent: QWidget
+    ) -> None:
+        super().__init__(parent)
+        self._studio, self._cloud, facts = studio, cloud, LANE_CLOUDS[cloud]
+        self.parts = {name: _secret() for name in facts.fields}
+        fields: dict[str, QWidget] = {facts.fields[name]: it for name, it in self.parts.items()}
+        self.lay_out(background, f"The key for lanes: {facts.title}", facts.advice, "Keep", fields)
+
+    def keeping(self) -> Callable[[], bool]:
+        typed = {name: field.text() for name, field in self.parts.items()}
+        return partial(keys.set_lane_key, self._studio, self._cloud, typed)

@@ -1,0 +1,99 @@
+"""Where lanes would run, and what they may spend."""
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QCheckBox, QDialog, QLineEdit, QWidget
+
+from longbrush.core.clouds.spot import LANE_CLOUDS
+from longbrush.core.jobs.bulk.wish import SpotWish
+from longbrush.core.studio import Studio
+from longbrush.state.background import Background
+from longbrush.ui.bulk.keys import BucketDialog, KeyDialog
+from longbrush.ui.bulk.what import BOX_PX
+from longbrush.ui.widgets import (
+    STRETCH,
+    button,
+    column,
+    frame,
+    label,
+    labelled,
+    narrow_combo,
+    number_box,
+    row,
+)
+from longbrush_agent.contract.fleet import MAX_CAP, MAX_LANES
+
+USUAL_LANES, USUAL_CEILING = 8, 0.35
+
+
+class LanesForm(QWidget):
+    changed = Signal()
+
+    def __init__(self, studio: Studio, background: Background) -> None:
+        super().__init__()
+        self._studio, self._background = studio, background
+        self.asking: QDialog | None = None
+        self.cloud, self.gpu = narrow_combo(), narrow_combo()
+        for key, cloud in LANE_CLOUDS.items():
+            self.cloud.addItem(cloud.title, key)
+        self.gpu.setEditable(True)
+        self.lanes, self.ceiling = (
+            number_box(1, MAX_LANES),
+            number_box(0.001, 100, 0.05, decimals=3),
+        )
+        self.cap = number_box(0, MAX_CAP, decimals=2)
+        self.cap.setSpecialValueText("Required")
+        self.lanes.setValue(USUAL_LANES)
+        self.ceiling.setValue(USUAL_CEILING)
+        self.anywhere = QCheckBox("Outside data centres too")
+        self.python = QLineEdit(placeholderText="One with the engine, or none to install it")
+        self.bucket, self.key = button("Bucket…", self._ask_bucket), button("Key…", self._ask_key)
+        self._python_row = frame(labelled("Python", self.python))
+        self.setLayout(
+            column(
+                row(labelled("Cloud", self.cloud), self.key, self.bucket),
+                row(labelled("GPU", self.gpu), self.anywhere),
+                self._python_row,
+                row(labelled("Lanes", self.lanes), STRETCH),
+                row(labelled("Ceiling", self.ceiling, label("dollars an hour, each", "muted"))),
+                row(labelled("Cap", self.cap, label("dollars, for all of it", "muted"))),
+            )
+        )
+        self._suit()
+        for box in (self.lanes, self.ceiling, self.cap):
+            box.setFixedWidth(BOX_PX)
+            box.valueChanged.connect(self.changed)
+        self.cloud.currentIndexChanged.connect(self._suit)
+        for signal in (self.gpu.currentTextChanged, self.anywhere.toggled, self.python.textChanged):
+            signal.connect(self.changed)
+
+    def wish(self) -> SpotWish:
+        cloud = self.cloud.currentData()
+        return SpotWish(
+            cloud,
+            self.gpu.currentText().replace(" ", ""),
+            int(self.lanes.value()),
+            self.ceiling.value(),
+            self.cap.value(),
+            self.anywhere.isChecked() and cloud == "vast",
+            (self.python.text().strip() or None) if cloud == "slurm" else None,
+        )
+
+    def _suit(self) -> None:
+        key = self.cloud.currentData()
+        self.gpu.clear()
+        self.gpu.addItems(LANE_CLOUDS[key].gpus)
+        self.anywhere.setVisible(key == "vast")
+        self._python_row.setVisible(key == "slurm")
+        self.key.setEnabled(bool(LANE_CLOUDS[key].fields))
+        self.changed.emit()
+
+    def _ask_bucket(self) -> None:
+        self._ask(BucketDialog(self._studio, self._background, self))
+
+    def _ask_key(self) -> None:
+        self._ask(KeyDialog(self._studio, self._background, self.cloud.currentData(), self))
+
+    def _ask(self, dialog: QDialog) -> None:
+        self.asking = dialog
+        dialog.accepted.connect(self.changed)
+        dialog.open()

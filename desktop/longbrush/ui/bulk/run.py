@@ -1,0 +1,170 @@
+"""How a bulk render stands, which ends as its receipt."""
+
+from functools import partial
+
+from msgspec.structs import replace
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QDialog, QGridLayout, QMessageBox, QWidget
+
+from longbrush.core.jobs.bulk.estimate import host_rate
+from longbrush.core.jobs.bulk.launch import terms_of
+from longbrush.core.jobs.bulk.tally import Tally, tally_of
+from longbrush.core.jobs.wording import job_title
+from longbrush.core.library.gallery.query import term
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.studio import Studio
+from longbrush.state.background import Lane
+from longbrush.state.workspace import Workspace
+from longbrush.ui.asking import confirm
+from longbrush.ui.bulk.chart import CourseChart
+from longbrush.ui.bulk.what import BOX_PX
+from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.rooms import GALLERY
+from longbrush.ui.theme import STEP
+from longbrush.ui.widgets import (
+    STRETCH,
+    Meter,
+    OneLine,
+    button,
+    column,
+    frame,
+    label,
+    named,
+    narrow_combo,
+    number_box,
+    row,
+    styled,
+)
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.fleet import MAX_CAP
+
+REFRESH_MS, ACROSS, MAX_FIGURES, MAX_NOTES = 1000, 4, 8, 3
+ESTIMATED = "Lanes are counted at their stated prices; storage and traffic are estimated."
+Found = tuple[list[StoredJob], Tally | None]
+
+
+class RunDialog(QDialog):
+    def __init__(self, workspace: Workspace, studio: Studio, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._workspace, self._studio, self._jobs = workspace, studio, workspace.jobs
+        self._wanted, self._refusal = "", ""
+        self.job: StoredJob | None = None
+        self.consent: QMessageBox | None = None
+        self.choice = named(narrow_combo(), "Bulk render")
+        self.title, self.stage, self._meter = label(kind="title"), OneLine("muted"), Meter()
+        self.figures = [(label(kind="muted"), label(kind="heading")) for _ in range(MAX_FIGURES)]
+        self.chart, self.notes = CourseChart(), label(wrap=True)
+        self.cap = named(number_box(0.01, MAX_CAP, decimals=2), "Cap in dollars")
+        self.cap.setFixedWidth(BOX_PX)
+        self._cap_row = frame(row(label("Cap, in dollars"), self.cap))
+        self.pause, self.cancel = button("Pause", self._pause), button("Stop it", self._cancel)
+        self.retry = button("Draw the rest", self._retry)
+        self.board = button("Show its board", self._show_board)
+        self._lay_out()
+        self.choice.activated.connect(lambda: self.follow(self.choice.currentData()))
+        self._timer = QTimer(self, interval=REFRESH_MS)
+        self._timer.timeout.connect(self._read)
+        self.finished.connect(self._timer.stop)
+
+    def _lay_out(self) -> None:
+        self.setWindowTitle("Bulk renders")
+        grid = QGridLayout()
+        grid.setSpacing(4 * STEP)
+        for at, (name, value) in enumerate(self.figures):
+            grid.addLayout(column(name, value, gap=0), *divmod(at, ACROSS))
+            grid.setColumnStretch(at % ACROSS, 1)
+        foot = row(self.pause, self.cancel, self._cap_row, self.retry, STRETCH, self.board)
+        foot.addWidget(button("Close", self.reject))
+        head = column(row(self.title, self.choice, gap=4), self._meter, self.stage)
+        whole = column(head, grid, self.chart, self.notes, foot, gap=4, margin=5)
+        whole.setStretch(2, 1)
+        self.setLayout(whole)
+        self.resize(720, 520)
+
+    def follow(self, job_id: str) -> None:
+        self._wanted, self._refusal = job_id, ""
+        self._timer.start()
+        self._read()
+
+    def _read(self) -> None:
+        studio, wanted = self._studio, self._wanted
+
+        def work() -> Found:
+            jobs = studio.library.jobs.bulk_renders()[::-1]
+            jobs.sort(key=lambda job: job.id != wanted)
+            return jobs, tally_of(jobs[0], host_rate(studio, jobs[0].host)) if jobs else None
+
+        self._workspace.background.run(Lane.LIBRARY, work, self._show)
+
+    def _show(self, found: Found) -> None:
+        jobs, tally = found
+        before, self.job = self.job, next(iter(jobs), None)
+        self._list(jobs)
+        job, state = self.job, self.job and self.job.state
+        self.pause.setVisible(bool(job and state == JobState.ACTIVE and not job.is_fleet))
+        self.cancel.setVisible(state == JobState.ACTIVE)
+        self.retry.setVisible(can_retry := state in (JobState.FAILED, JobState.CANCELLED))
+        self._cap_row.setVisible(bool(can_retry and job and job.is_fleet))
+        self.board.setEnabled(bool(job and job.collected))
+        if job is None or tally is None:
+            self.title.setText("No bulk render yet")
+            self.stage.setText("Select pictures in the gallery, and choose Bulk render.")
+            return
+        view = self._jobs.view_of(job)
+        self.title.setText("Receipt" if tally.is_over else "Bulk render")
+        role = "controlled by" if job.is_fleet else "on"
+        self.stage.setText(f"{view.stage} · {role} {host_title(job.host)}")
+        self._meter.set_share(tally.drawn / job.total)
+        self.pause.setText("Resume" if job.paused else "Pause")
+        if tally.cap and (before is None or before.id != job.id):
+            self.cap.setValue(tally.cap)
+        for at, cells in enumerate(self.figures):
+            for cell, text in zip(
+                cells, [*tally.figures, *[("", "")] * MAX_FIGURES][at], strict=True
+            ):
+                cell.setText(text)
+        self.chart.show_course(job.report.samples if job.report else [], job.total, tally.cap)
+        problem = self._refusal or str(view.problem or (job.report and job.report.problem) or "")
+        notes = [problem, *job.warnings[-MAX_NOTES:], ESTIMATED * job.is_fleet]
+        is_alarming = self._refusal or job.state == JobState.FAILED
+        styled(self.notes, "failure" if is_alarming else "muted")
+        self.notes.setText("\n".join(filter(None, notes)))
+        self.notes.setVisible(any(notes))
+
+    def _list(self, jobs: list[StoredJob]) -> None:
+        if len(jobs) != self.choice.count():
+            self.choice.clear()
+            for job in sorted(jobs, key=lambda each: each.created_at, reverse=True):
+                self.choice.addItem(job_title(job), job.id)
+        if jobs and not self.choice.view().isVisible():
+            self.choice.setCurrentIndex(self.choice.findData(jobs[0].id))
+        self.choice.setVisible(bool(jobs))
+
+    def _pause(self) -> None:
+        if self.job:
+            self._jobs.pause(self.job, not self.job.paused)
+            self._read()
+
+    def _cancel(self) -> None:
+        if self.job:
+            self._jobs.cancel(self.job)
+            self._read()
+
+    def _retry(self) -> None:
+        def refuse(error: LongbrushError) -> None:
+            self._refusal = str(error)
+
+        job, self._refusal = self.job, ""
+        if job and (fleet := job.job.fleet):
+            fleet = replace(fleet, cap=self.cap.value())
+            terms = "\n\n".join(terms_of(self._studio, fleet, job.host))
+            again = partial(self._jobs.retry, job, fleet.cap, refuse)
+            self.consent = confirm(self, "Agree and launch", terms, again)
+        elif job:
+            self._jobs.retry(job, None, refuse)
+
+    def _show_board(self) -> None:
+        if self.job:
+            self.accept()
+            self._workspace.wishes.room.emit(GALLERY)
+            self._workspace.wishes.search.emit(term("board", job_title(self.job)))

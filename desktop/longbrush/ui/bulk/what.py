@@ -1,0 +1,100 @@
+"""What a bulk render draws."""
+
+import dataclasses
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QCheckBox, QLineEdit, QWidget
+
+from longbrush.core.jobs.bulk.wish import BulkWish
+from longbrush.core.jobs.grid import cell_count
+from longbrush.core.jobs.request import USUAL_STRENGTHS
+from longbrush.core.library.gallery.change import pictures
+from longbrush.state.editor import EditorState
+from longbrush.state.workspace import Workspace
+from longbrush.ui.create.grid import Side, axes_of
+from longbrush.ui.widgets import column, frame, label, labelled, narrow_combo, number_box, row
+from longbrush_agent.contract.plan import MAX_COUNT
+from longbrush_agent.contract.probe.file import Kind
+
+USUAL_SEEDS, BOX_PX = 100, 88
+
+
+def source_title(wish: BulkWish) -> str:
+    if wish.file:
+        return f"From the jobs in {wish.file.name}. Create's settings fill in what they leave out."
+    if wish.pictures:
+        return f"From the recipe{'s' * (len(wish.pictures) > 1)} of {pictures(len(wish.pictures))}."
+    return "From the prompt and the settings in Create."
+
+
+class WhatForm(QWidget):
+    changed = Signal()
+
+    def __init__(self, workspace: Workspace, wish: BulkWish) -> None:
+        super().__init__()
+        self._wish, self._editor = wish, EditorState(workspace)
+        self.way, self.model = narrow_combo(), narrow_combo()
+        self.way.addItems(["New pictures", "A hires pass of each"])
+        self.model.addItem("Each picture's own", None)
+        for model in workspace.models.of_kind(Kind.CHECKPOINT):
+            self.model.addItem(model.name, model.source)
+        self.seeds, self.scale = number_box(1, MAX_COUNT), number_box(1, 8, 0.25, decimals=2)
+        self.strength = number_box(0, 1, 0.05, decimals=2)
+        for box, value in (
+            (self.seeds, 1 if wish.file else USUAL_SEEDS),
+            (self.scale, wish.scale),
+            (self.strength, USUAL_STRENGTHS["hires"]),
+        ):
+            box.setValue(value)
+            box.setFixedWidth(BOX_PX)
+            box.valueChanged.connect(self.changed)
+        self.combinations = QCheckBox("Every combination of wildcards and choices")
+        self.sides = Side("Sweep", self._editor), Side("And", self._editor)
+        for side, axis in zip(self.sides, wish.request.axes, strict=False):
+            side.show_axis(axis)
+        self.board = QLineEdit(placeholderText="A new one, named by the date")
+        self._lay_out()
+        for signal in (
+            *(side.changed for side in self.sides),
+            *(combo.currentIndexChanged for combo in (self.way, self.model)),
+            self.combinations.toggled,
+            self.board.textChanged,
+        ):
+            signal.connect(self.changed)
+        self.way.currentIndexChanged.connect(self._suit)
+
+    def _lay_out(self) -> None:
+        each = "of each job" if self._wish.file else "of each recipe"
+        self._seeds = frame(labelled("Seeds", self.seeds, label(each, "muted")))
+        self._hires = frame(row(labelled("Scale", self.scale), labelled("Strength", self.strength)))
+        of_pictures = frame(column(labelled("Draw", self.way), labelled("Model", self.model)))
+        parts = of_pictures, self._seeds, self._hires, self.combinations, *self.sides
+        self.setLayout(column(*parts, labelled("Board", self.board)))
+        of_pictures.setVisible(bool(self._wish.pictures))
+        self.combinations.setVisible(not self._wish.pictures)
+        self._hires.hide()
+
+    def _suit(self, is_hires: int) -> None:
+        self._seeds.setVisible(not is_hires)
+        self._hires.setVisible(bool(is_hires))
+
+    def wish(self) -> BulkWish:
+        """Raises if a sweep is mistyped."""
+        is_hires, request = bool(self.way.currentIndex()), self._wish.request
+        if axes := axes_of(self.sides):
+            cell_count(axes)
+        request = dataclasses.replace(
+            request,
+            count=1 if is_hires else int(self.seeds.value()),
+            axes=axes,
+            model=self.model.currentData() if self._wish.pictures else request.model,
+        )
+        return dataclasses.replace(
+            self._wish,
+            request=request,
+            combinations=self.combinations.isChecked(),
+            hires=is_hires,
+            scale=self.scale.value(),
+            strength=self.strength.value(),
+            board=self.board.text().strip(),
+        )

@@ -1,0 +1,138 @@
+"""Keeps a controller running for each fleet. It is a process of its own, which outlives the daemon,
+so that nothing that happens here leaves lanes unguarded. The two share only a folder."""
+
+import contextlib
+import os
+import subprocess
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+import msgspec
+
+from longbrush_agent.contract.build import agent_command, detached
+from longbrush_agent.contract.errors import Problem, disk_problem
+from longbrush_agent.contract.files import write_durably
+from longbrush_agent.contract.fleet import Keys, Report
+from longbrush_agent.contract.indices import Span
+from longbrush_agent.contract.plan import Job
+from longbrush_agent.contract.protocol import HostJobState
+from longbrush_agent.daemon.places import Places
+from longbrush_agent.daemon.scheduler import Entry, Scheduler
+
+RESTART_S = 3
+_STRANGERS = Problem(
+    "bad_controller",
+    "This machine is rented from a stranger on Vast.ai, who could read the keys that a controller "
+    "holds.",
+    "Choose your own machine, or one in a provider's own data centre.",
+)
+
+
+class Order(msgspec.Struct, frozen=True):
+    """A round of a job, which is to draw what the library does not `have`."""
+
+    job: Job
+    round: int
+    have: list[Span]
+
+
+class RunFolder(NamedTuple):
+    path: Path
+
+    @property
+    def order(self) -> Path:
+        return self.path / "order.json"
+
+    @property
+    def keys(self) -> Path:
+        return self.path / "keys.json"
+
+    @property
+    def cancel(self) -> Path:
+        return self.path / "cancel"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.json"
+
+    @property
+    def lock(self) -> filelock.BaseFileLock:
+        return filelock.FileLock(self.path / "lock", timeout=0)
+
+    def read_report(self) -> Report | None:
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(self.report.read_bytes(), type=Report)
+        return None
+
+
+class Fleets:
+    def __init__(self, places: Places, scheduler: Scheduler) -> None:
+        self._places, self._scheduler = places, scheduler
+        self._started: dict[RunFolder, tuple[float, subprocess.Popen[bytes]]] = {}
+
+    def give_keys(self, entry: Entry, keys: Keys) -> None:
+        if entry.needs_keys and entry.is_open and entry.supplied:
+            folder = self._folder(entry)
+            folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            order = Order(entry.supplied, entry.standing.round, entry.done.spans())
+            write_durably(folder.order, msgspec.json.encode(order))
+            write_durably(folder.keys, msgspec.json.encode(keys))
+            self.review()
+
+    def review(self) -> None:
+        entries = {self._folder(e): e for e in self._scheduler.entries() if e.job.fleet}
+        for folder, entry in entries.items():
+            self._follow(folder, entry)
+        for folder in (RunFolder(keys.parent) for keys in self._places.fleets.glob("*/keys.json")):
+            try:  # one that has its keys has not ended
+                if folder not in entries or not entries[folder].is_open:
+                    folder.cancel.touch()
+                self._keep_running(folder)
+            except OSError as error:
+                if folder in entries:
+                    self._scheduler.hold(entries[folder], "fleet", disk_problem(error, folder.path))
+            else:
+                if folder in entries:
+                    self._scheduler.hold(entries[folder], "fleet", None)
+
+    def _folder(self, entry: Entry) -> RunFolder:
+        return RunFolder(self._places.fleets / f"{entry.job.id}-{entry.standing.round}")
+
+    def _follow(self, folder: RunFolder, entry: Entry) -> None:
+        has_keys = folder.keys.exists()
+        if report := folder.read_report() or (Report(stage="Starting") if has_keys else None):
+            if report != entry.standing.report:
+                self._scheduler.take_report(entry, report)
+            if report.outcome and entry.is_open:
+                self._scheduler.end(entry, HostJobState(report.outcome), report.problem)
+        elif entry.is_open and _is_on_vast():
+            self._scheduler.end(entry, HostJobState.FAILED, _STRANGERS)
+        if entry.needs_keys != (needed := bool(entry.supplied and entry.is_open) and not has_keys):
+            entry.needs_keys = needed
+            self._scheduler.announce(entry)
+
+    def _keep_running(self, folder: RunFolder) -> None:
+        started_at, process = self._started.get(folder, (-RESTART_S, None))
+        if (process and process.poll() is None) or time.monotonic() - started_at < RESTART_S:
+            return
+        try:
+            with folder.lock:
+                pass
+        except filelock.Timeout:
+            return  # an earlier daemon started it
+        places = ("--state", self._places.state, "--work", self._places.work)
+        with (folder.path / "controller.log").open("ab") as log:
+            process = subprocess.Popen(
+                agent_command("control", folder.path, *places),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                **detached(),
+            )
+        self._started[folder] = time.monotonic(), process
+
+
+def _is_on_vast() -> bool:
+    return "VAST_CONTAINERLABEL" in os.environ or (Path.home() / ".vast_containerlabel").exists()

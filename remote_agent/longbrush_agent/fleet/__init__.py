@@ -1,0 +1,1 @@
+"""Bulk renders beyond one machine. The desktop uses `bucket` and `depot` too."""

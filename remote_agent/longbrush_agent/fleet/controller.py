@@ -1,0 +1,210 @@
+"""The process that sees a fleet through. It stocks the bucket, starts SkyPilot, guards until
+every lane has gone, and wipes the keys. It can be killed and started again at any point."""
+
+import contextlib
+import functools
+import json
+import logging
+import os
+import shutil
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import filelock
+import msgspec
+
+from longbrush_agent.contract.build import source_files
+from longbrush_agent.contract.errors import Problem, unexpected
+from longbrush_agent.contract.files import write_durably
+from longbrush_agent.contract.fleet import TEARDOWN_S, Keys, Report
+from longbrush_agent.contract.indices import IndexSet
+from longbrush_agent.daemon.fleets import Order, RunFolder
+from longbrush_agent.daemon.places import Places
+from longbrush_agent.fleet import depot, skyhome
+from longbrush_agent.fleet.bucket import BucketError, try_bucket
+from longbrush_agent.fleet.guard import GIVE_UP_S, Guard
+from longbrush_agent.fleet.lane import Terms, patiently
+from longbrush_agent.fleet.sky import Sky
+from longbrush_agent.fleet.task import lane_task
+
+STEP_S, QUICK_STEP_S = 10, 2
+log = logging.getLogger(__name__)
+
+
+def run_controller(places: Places, path: Path) -> int:
+    folder = RunFolder(path)
+    with contextlib.suppress(filelock.Timeout, FileNotFoundError), folder.lock:
+        controller = Controller(places, folder)
+        signal.signal(signal.SIGTERM, lambda *frame: controller.shut_down())
+        controller.run()
+    return 0
+
+
+def own_cap_is_near(places: Places, rate: float) -> bool:
+    """Whether this machine's watchdog will stop it before lanes could be torn down."""
+    for limits in places.watchdog.glob("*.limits"):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            record = json.loads(limits.with_suffix(".json").read_text())
+            left = json.loads(limits.read_text())["cap"] - record["spent"]
+            # A volume also holds the records of the machines that had it before.
+            if time.time() - record["at"] < 120 and left <= rate * TEARDOWN_S / 3600:
+                return True
+    return False
+
+
+class Controller:
+    def __init__(self, places: Places, folder: RunFolder) -> None:
+        self._places, self._folder = places, folder
+        self._order = order = msgspec.json.decode(folder.order.read_bytes(), type=Order)
+        self._keys = msgspec.json.decode(folder.keys.read_bytes(), type=Keys)
+        self._fleet = depot.fleet_of(order.job)
+        self._bucket = depot.open_depot(order.job, order.round, self._keys.bucket)
+        self._home = skyhome.SkyHome(folder.path / "home", self._fleet)
+        self._source, self._saved = folder.path / "source", folder.path / depot.RECORD
+        self._record = depot.Record(Report(spent=self._fleet.spent))
+        self._is_shutting_down = False
+
+    def shut_down(self) -> None:
+        self._is_shutting_down = True
+
+    def run(self) -> None:
+        threading.Thread(target=self._stay_busy, daemon=True).start()
+        try:
+            self._recall()
+            if sky := self._prepare():
+                self._guard(sky)
+        except Exception as error:
+            log.exception("the controller failed")
+            record = self._record
+            record.end("failed", time.time(), unexpected(error))
+            if record.lanes and time.time() - record.ending_at < GIVE_UP_S:
+                self._save()
+                return  # the daemon starts another, which ends the lanes
+            record.report.leftovers = bool(record.lanes)
+        self._finish()
+
+    def _stay_busy(self) -> None:
+        while True:
+            self._places.show_busy()
+            time.sleep(0.5)
+
+    def _recall(self) -> None:
+        """The bucket remembers the spend if this machine's disk has been erased."""
+        if self._saved.exists():
+            self._record = msgspec.json.decode(self._saved.read_bytes(), type=depot.Record)
+        else:
+            self._record = patiently(lambda: depot.read_record(self._bucket)) or self._record
+
+    def _prepare(self) -> Sky | None:
+        report, fleet, keys = self._record.report, self._fleet, self._keys
+        if report.outcome:
+            return None
+        if not report.wave:
+            self._announce("Stocking the bucket")
+            self._stock()
+        if self._has_nothing_to_end():
+            return None
+        self._announce("Installing SkyPilot")
+        own = os.environ.get(skyhome.OWN_PYTHON)
+        python = Path(own) if own else skyhome.install(self._places.state, fleet.cloud)
+        for name, content in source_files().items():
+            if not (path := self._source / name).exists():
+                write_durably(path, content)
+        environment = self._home.furnish(python, keys.cloud)
+        sky = Sky(python, environment, fleet.cloud, [keys.bucket, *keys.cloud.values()])
+        self._announce("Starting SkyPilot")
+        sky.start()
+        return sky
+
+    def _has_nothing_to_end(self) -> bool:
+        self._heed()
+        return bool(self._record.ending) and not self._record.report.wave
+
+    def _announce(self, stage: str) -> None:
+        report = self._record.report
+        report.stage = stage
+        if not report.wave:
+            self._meter_own()
+        self._save()
+
+    def _meter_own(self) -> None:
+        report, now = self._record.report, time.time()
+        report.spent += (now - (report.at or now)) * self._fleet.controller_rate / 3600
+        report.note(now)
+
+    def _stock(self) -> None:
+        order, bucket = self._order, self._bucket
+        patiently(lambda: try_bucket(self._fleet.bucket, self._keys.bucket))
+        there = patiently(bucket.sizes)
+        for file in order.job.files:
+            key, path = f"{depot.FILES}/{file.sha256}", Path(str(file.local))
+            if there.get(key) != file.size and not self._has_nothing_to_end():
+                patiently(functools.partial(bucket.put, key, path))
+        split, have = depot.Split.of(order.job), IndexSet(order.have)
+        for chunk in split.chunks if order.have else ():  # an earlier round drew these
+            if split.key(chunk) not in there and have.covers(split.pictures(chunk)):
+                patiently(functools.partial(bucket.put, split.key(chunk), b""))
+        public = Order(order.job.located(lambda file: None), order.round, order.have)
+        patiently(lambda: bucket.put(depot.ORDER, msgspec.json.encode(public)))
+        patiently(lambda: bucket.put(depot.WANTED, b""))
+
+    def _guard(self, sky: Sky) -> None:
+        record = self._record
+        guard = Guard(self._order, record, self._bucket, sky, self._task)
+        while True:
+            self._heed()
+            guard.step(time.time())
+            if record.report.outcome:
+                return  # which is told only once the keys' home is wiped
+            self._save()
+            is_steady = record.report.stage in ("Drawing", "Starting lanes")
+            until = time.monotonic() + (STEP_S if is_steady else QUICK_STEP_S)
+            while time.monotonic() < until:
+                was_ending = record.ending
+                time.sleep(0.25)
+                self._heed()
+                if record.ending != was_ending:
+                    break
+
+    def _heed(self) -> None:
+        """The reasons to end that lie on this machine."""
+        record, now = self._record, time.time()
+        if self._folder.cancel.exists():
+            record.end("cancelled", now)
+        elif self._is_shutting_down:
+            record.end("failed", now, Problem("stopped", "The controller was shut down."))
+        elif own_cap_is_near(self._places, self._fleet.controller_rate):
+            message = "The lanes were ended, since the controller is near its own cap."
+            remedy = "Raise that machine's cap, and draw the rest."
+            record.end("failed", now, Problem("at_cap", message, remedy))
+
+    def _task(self, name: str, share: int) -> dict[str, Any]:
+        order, report = self._order, self._record.report
+        folder = depot.folder_of(order.job, order.round)
+        terms = Terms(self._fleet.bucket, folder, report.wave, share, report.deadline)
+        return lane_task(name, self._fleet, terms, self._keys.bucket, self._source)
+
+    def _save(self) -> None:
+        """Neither a full disk nor an outage may stop the guard."""
+        record, data = self._record, msgspec.json.encode(self._record)
+        with contextlib.suppress(OSError):
+            write_durably(self._saved, data)
+        with contextlib.suppress(BucketError):
+            # Not once the desktop has given this run up, and wiped its folder.
+            if not record.report.wave or self._bucket.get(depot.WAVE) is not None:
+                self._bucket.put(depot.RECORD, data)
+        with contextlib.suppress(OSError):
+            write_durably(self._folder.report, msgspec.json.encode(record.report))
+
+    def _finish(self) -> None:
+        record, report = self._record, self._record.report
+        self._home.wipe()
+        shutil.rmtree(self._source, ignore_errors=True)
+        report.outcome, report.stage = report.outcome or record.ending or "failed", "Ended"
+        report.starting = report.drawing = 0
+        self._meter_own()
+        self._save()
+        self._folder.keys.unlink()

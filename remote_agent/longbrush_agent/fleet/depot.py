@@ -1,0 +1,139 @@
+"""What one round of a bulk render keeps in its folder of the bucket.
+
+order.json               what to draw
+wanted                   empty; the desktop cancels by deleting it
+wave                     the number of the wave that may draw, or 0; it is wiped first
+failure                  why a lane last gave up
+files/SHA256             models, the folio, and pictures to start from
+chunks/SHARE/CHUNK       the pictures, in an uncompressed ZIP, stored once
+record.json              the controller's own, with its report
+claims, spent, helping   see `shares`
+"""
+
+import contextlib
+import io
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from longbrush_agent.contract.errors import Problem
+from longbrush_agent.contract.fleet import Aside, Fleet, Outcome, Report
+from longbrush_agent.contract.picture import OutboxName
+from longbrush_agent.contract.plan import Job
+from longbrush_agent.fleet.bucket import Bucket
+
+ORDER, WAVE, RECORD, CHUNKS, FILES = "order.json", "wave", "record.json", "chunks", "files"
+WANTED, FAILURE, NO_WAVE = "wanted", "failure", b"0"
+_NOTES = "notes.json"
+
+
+class Split(NamedTuple):
+    """Pictures form chunks, and chunk `n` is of share `n % shares`."""
+
+    total: int
+    size: int
+    shares: int
+
+    @staticmethod
+    def of(job: Job) -> "Split":
+        fleet = fleet_of(job)
+        return Split(job.plan.count, fleet.chunk, fleet.lanes)
+
+    @property
+    def chunks(self) -> range:
+        return range(-(-self.total // self.size))
+
+    @property
+    def listing_interval_s(self) -> float:
+        """Listing is billed, by the thousand objects."""
+        return len(self.chunks) / 500
+
+    def share(self, number: int) -> range:
+        return self.chunks[number :: self.shares]
+
+    def pictures(self, chunk: int) -> range:
+        return range(self.total)[chunk * self.size : (chunk + 1) * self.size]
+
+    def key(self, chunk: int, folder: str = CHUNKS) -> str:
+        return f"{folder}/{chunk % self.shares}/{chunk}"
+
+
+class Record(msgspec.Struct):
+    """All that a controller needs to go on after a restart. Lanes are known by their names."""
+
+    report: Report = msgspec.field(default_factory=Report)
+    lanes: dict[str, int] = {}  # those of this wave, with their shares
+    unlaunched: list[str] = []
+    rate: float = 0  # dollars an hour, when it last looked
+    drawn_before: int = 0  # this wave
+    fruitless_waves: int = 0
+    ending: Outcome | None = None
+    ending_at: float = 0
+    last_failure: str = ""
+
+    def end(self, outcome: Outcome, now: float, problem: Problem | None = None) -> None:
+        if self.ending is None:
+            self.ending, self.ending_at, self.report.problem = outcome, now, problem
+
+
+class Notes(msgspec.Struct):
+    aside: Aside = msgspec.field(default_factory=Aside)
+    warnings: list[str] = []
+
+
+def fleet_of(job: Job) -> Fleet:
+    assert job.fleet
+    return job.fleet
+
+
+def folder_of(job: Job, round: int) -> str:
+    return f"{job.library}/{job.id}-{round}"
+
+
+def open_depot(job: Job, round: int, secret: str) -> Bucket:
+    return Bucket(fleet_of(job).bucket, secret, folder_of(job, round))
+
+
+def numbered(bucket: Bucket, folder: str) -> dict[int, int]:
+    """The sizes of the objects whose names are numbers."""
+    names = ((key.rpartition("/")[2], size) for key, size in bucket.sizes(folder).items())
+    return {int(name): size for name, size in names if name.isascii() and name.isdigit()}
+
+
+def read_record(bucket: Bucket) -> Record | None:
+    with contextlib.suppress(msgspec.DecodeError):
+        return msgspec.json.decode(bucket.get(RECORD) or b"", type=Record)
+    return None
+
+
+def pack(pictures: Iterable[Path], notes: Notes) -> bytes:
+    """The pictures have their outbox names."""
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.writestr(_NOTES, msgspec.json.encode(notes))
+        for path in pictures:
+            archive.writestr(path.name, path.read_bytes())
+    return data.getvalue()
+
+
+def unpack(
+    data: bytes, warn: Callable[[str], object]
+) -> Iterator[Notes | tuple[OutboxName, bytes]]:
+    """A worker is not trusted: nothing is decompressed, and no name is used as a path."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = archive.infolist()
+            if sum(each.file_size for each in members) > len(data) or any(
+                each.compress_type != zipfile.ZIP_STORED for each in members
+            ):
+                raise zipfile.BadZipFile("it is compressed")
+            for member in members:
+                if member.filename == _NOTES:
+                    yield msgspec.json.decode(archive.read(member), type=Notes)
+                elif name := OutboxName.parse(member.filename):
+                    yield name, archive.read(member)
+    except (zipfile.BadZipFile, ValueError, EOFError, RuntimeError) as error:
+        warn(f"A worker stored a damaged chunk ({error}).")

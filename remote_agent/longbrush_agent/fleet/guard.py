@@ -1,0 +1,214 @@
+"""The spend guard. SkyPilot provisions and recovers; this decides what may run, and for how long.
+
+Each `step` looks at the lanes, their machines and the bucket, counts the money, and does what
+follows. Everything that it must remember is in the record.
+"""
+
+import contextlib
+import logging
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from longbrush_agent.contract.errors import Problem
+from longbrush_agent.contract.fleet import TEARDOWN_S, lane_prefix
+from longbrush_agent.daemon.fleets import Order
+from longbrush_agent.fleet import depot
+from longbrush_agent.fleet.bucket import Bucket, BucketError
+from longbrush_agent.fleet.sky import LaneJob, Machine, Sky, SkyError
+
+LAUNCH_LIMIT_S = 40 * 60  # on Vast.ai, SkyPilot would wait for a boot for ever
+ORPHAN_S = 90  # SkyPilot is given this long to remove a finished lane's machine itself
+OUTAGE_S, LONG_OUTAGE_S = 5 * 60, 60 * 60  # of the bucket: lanes are ended, and then the run
+GIVE_UP_S = 30 * 60  # on seeing the last machine gone
+LAUNCHED_AT_ONCE, FRUITLESS_WAVES = 16, 2
+OVER_CEILING = 1.25  # a provider's price includes the disk, which a bid does not
+log = logging.getLogger(__name__)
+
+TaskMaker = Callable[[str, int], dict[str, Any]]  # from a lane's name and its share
+
+
+class Guard:
+    def __init__(
+        self, order: Order, record: depot.Record, bucket: Bucket, sky: Sky, task: TaskMaker
+    ) -> None:
+        self._order, self._record, self._bucket, self._sky = order, record, bucket, sky
+        self._task, self._report = task, record.report
+        self._fleet, self._split = depot.fleet_of(order.job), depot.Split.of(order.job)
+        self._prefix = lane_prefix(order.job.id)
+        self._gaps: list[int] | None = None
+        self._listed_at = 0.0
+        self._outage: tuple[float, Problem] | None = None
+        self._since: dict[
+            str, float
+        ] = {}  # by lane that is launching, and by machine that has none
+        self._clean_looks = self._failed_launches = 0
+
+    def step(self, now: float) -> None:
+        self._meter(now)
+        self._look_in_bucket(now)
+        try:
+            lanes, machines = self._sky.lanes(), self._sky.machines(self._prefix)
+            self._count(lanes, machines)
+            self._steer(now, lanes, machines)
+        except SkyError as error:
+            log.warning("%s", error)
+            self._report.stage, self._record.last_failure = str(error), error.problem.message
+            self._clean_looks = 0
+            if now > self._report.deadline:
+                self._record.end("failed", now, error.problem)
+        except BucketError as error:
+            self._outage = self._outage or (now, error.problem)
+        if self._record.ending and now - self._record.ending_at > GIVE_UP_S:
+            self._report.leftovers = not self._report.outcome
+            self._report.outcome = self._record.ending
+        self._report.note(now)
+
+    def _meter(self, now: float) -> None:
+        """While the controller was away, its lanes ran no longer than their own deadline."""
+        report, since = self._report, self._report.at or now
+        lanes_s = max(0, min(now, max(since + GIVE_UP_S, report.deadline + TEARDOWN_S)) - since)
+        own_s = max(0, now - since)
+        report.spent += (lanes_s * self._record.rate + own_s * self._fleet.controller_rate) / 3600
+        report.active_s += own_s
+
+    def _look_in_bucket(self, now: float, at_once: bool = False) -> None:
+        is_due = now - self._listed_at >= self._split.listing_interval_s
+        try:
+            if self._bucket.get(depot.WANTED) is None:
+                self._record.end("cancelled", now)
+            if is_due or at_once:
+                stored, self._listed_at = depot.numbered(self._bucket, depot.CHUNKS), now
+                self._gaps = [chunk for chunk in self._split.chunks if chunk not in stored]
+                lacking = sum(len(self._split.pictures(chunk)) for chunk in self._gaps)
+                self._report.drawn = max(self._report.drawn, self._split.total - lacking)
+            self._outage = None
+        except BucketError as error:
+            log.warning("%s", error)
+            self._outage = self._outage or (now, error.problem)
+            if now - self._outage[0] > LONG_OUTAGE_S:
+                self._record.end("failed", now, error.problem)
+        if self._gaps == []:
+            self._record.end("done", now)
+
+    def _count(self, lanes: list[LaneJob], machines: list[Machine]) -> None:
+        record, report, fleet = self._record, self._report, self._fleet
+        live = [lane for lane in lanes if lane.is_live]
+        report.drawing = sum(lane.status == "RUNNING" for lane in live)
+        report.starting = len(live) - report.drawing + len(record.unlaunched)
+        report.preemptions = max(report.preemptions, sum(lane.recoveries for lane in lanes))
+        record.rate = sum(fleet.ceiling if it.price is None else it.price for it in machines)
+        record.last_failure = next((it.failure for it in lanes if it.failure), record.last_failure)
+        known = {lane.name for lane in lanes}
+        record.unlaunched = [name for name in record.unlaunched if name not in known]
+        # SkyPilot's own record went with the controller's disk. They stop with their wave.
+        lost = record.lanes.keys() - known - {*record.unlaunched}
+        if lost and fleet.cloud not in ("vast", "runpod"):
+            report.spent += len(lost) * fleet.ceiling * TEARDOWN_S / 3600
+            report.leftovers = True
+        record.lanes = {name: share for name, share in record.lanes.items() if name not in lost}
+
+    def _steer(self, now: float, lanes: list[LaneJob], machines: list[Machine]) -> None:
+        record, report = self._record, self._report
+        live = [lane for lane in lanes if lane.is_live]
+        if self._fleet.cap - self._fleet.extras - report.spent <= record.rate * TEARDOWN_S / 3600:
+            record.end("failed", now, self._at_cap())
+        is_cut_off = self._outage is not None and now - self._outage[0] > OUTAGE_S
+        is_over = bool(record.ending) or now >= report.deadline or is_cut_off
+        if is_over:
+            record.unlaunched = []
+        self._sweep(now, live, machines, is_over)
+        is_clean = not (live or machines or record.unlaunched)
+        self._clean_looks = self._clean_looks + 1 if is_clean else 0
+        if record.unlaunched:
+            report.stage = "Launching lanes"
+            self._launch(now)
+        elif not is_clean:
+            report.stage = "Ending the lanes" if is_over or not live else "Drawing"
+            report.stage = (
+                "Starting lanes" if live and not (is_over or report.drawing) else report.stage
+            )
+        elif report.wave and self._clean_looks < 2:  # a provider's list may lag
+            report.stage = "Ending the lanes"
+        elif record.ending:
+            self._look_in_bucket(now, at_once=True)
+            report.outcome, report.stage = record.ending, "Ended"
+        else:
+            self._next_wave(now)
+        if self._outage and not record.ending:
+            report.stage = self._outage[1].message
+
+    def _sweep(self, now: float, live: list[LaneJob], machines: list[Machine], all: bool) -> None:
+        """Cancel the lanes that must go, and destroy the machines that have no lane."""
+        of_lane = {lane.name: lane for lane in live}
+        owners = {it: of_lane.get("-".join(it.name.split("-")[:2])) for it in machines}
+        launching = [lane for lane in live if lane.status != "RUNNING"]
+        orphans = [machine for machine, lane in owners.items() if lane is None or all]
+        waiting = [*(lane.name for lane in launching), *(machine.ref for machine in orphans)]
+        self._since = {name: self._since.get(name, now) for name in waiting}
+        doomed = set(live if all else ())
+        for lane in launching:
+            if now - self._since[lane.name] > LAUNCH_LIMIT_S:
+                self._record.last_failure = "No machine came in time."
+                doomed.add(lane)
+        for machine, owner in owners.items():
+            if owner and (machine.price or 0) > self._fleet.ceiling * OVER_CEILING:
+                self._record.last_failure = f"A machine cost ${machine.price:.2f} an hour."
+                doomed.add(owner)
+        if all and self._report.wave and not self._outage:
+            with contextlib.suppress(BucketError):
+                if self._bucket.get(depot.WAVE) not in (None, depot.NO_WAVE):
+                    self._bucket.put(depot.WAVE, depot.NO_WAVE)
+        try:
+            if ids := sorted(lane.id for lane in doomed if lane.status != "CANCELLING"):
+                self._sky.cancel(ids)
+        finally:
+            for machine in orphans:
+                if now - self._since[machine.ref] >= ORPHAN_S:
+                    self._since[machine.ref] = now
+                    self._sky.destroy(machine)
+
+    def _next_wave(self, now: float) -> None:
+        record, report, fleet = self._record, self._report, self._fleet
+        self._look_in_bucket(now, at_once=True)
+        if record.ending or self._outage or not self._gaps:
+            return
+        if report.wave:
+            is_fruitless = report.drawn == record.drawn_before
+            record.fruitless_waves = record.fruitless_waves + 1 if is_fruitless else 0
+        if record.fruitless_waves >= FRUITLESS_WAVES:
+            said = (self._bucket.get(depot.FAILURE) or b"")[:400].decode(errors="replace")
+            message = f"The lanes draw nothing. {said or record.last_failure}".strip()
+            remedy = "Try another GPU or cloud, or a higher ceiling."
+            record.end("failed", now, Problem("no_lanes", message, remedy))
+            return
+        neediest = Counter(chunk % fleet.lanes for chunk in self._gaps).most_common()
+        shares = [share for share, _ in neediest]
+        while shares and fleet.seconds_left(report.spent, len(shares)) < 2 * fleet.cold_s:
+            shares.pop()
+        if not shares:
+            record.end("failed", now, self._at_cap())
+            return
+        self._bucket.put(depot.WAVE, str(report.wave + 1).encode())
+        report.wave, report.stage = report.wave + 1, "Launching lanes"
+        report.deadline = now + fleet.seconds_left(report.spent, len(shares))
+        start = f"{self._prefix}r{self._order.round}w{report.wave}"
+        record.lanes = {f"{start}-{share}": share for share in sorted(shares)}
+        record.unlaunched, record.drawn_before = list(record.lanes), report.drawn
+        report.starting = len(shares)
+
+    def _launch(self, now: float) -> None:
+        """The record that names them was saved by the step before."""
+        record, names = self._record, self._record.unlaunched[:LAUNCHED_AT_ONCE]
+        try:
+            self._sky.launch([self._task(name, record.lanes[name]) for name in names])
+        except SkyError as error:
+            self._failed_launches += 1
+            if self._failed_launches >= 3:
+                record.end("failed", now, error.problem)
+            raise
+        record.unlaunched, self._failed_launches = record.unlaunched[len(names) :], 0
+
+    def _at_cap(self) -> Problem:
+        message = f"The bulk render was stopped before its cap of ${self._fleet.cap:,.2f}."
+        return Problem("at_cap", message, "Raise the cap to draw the rest.")

@@ -1,0 +1,193 @@
+"""A worker of a fleet: it draws chunks with the ordinary queue and engine, and stores each once."""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+import logging
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.fleet import Place
+from longbrush_agent.contract.plan import Job, ModelFile
+from longbrush_agent.contract.protocol import Submit
+from longbrush_agent.daemon.fleets import Order
+from longbrush_agent.daemon.journal import Journal
+from longbrush_agent.daemon.outbox import Outbox
+from longbrush_agent.daemon.places import Places
+from longbrush_agent.daemon.scheduler import Entry, Scheduler
+from longbrush_agent.daemon.store import ModelStore
+from longbrush_agent.daemon.workers import Workers
+from longbrush_agent.fleet import depot
+from longbrush_agent.fleet.bucket import Bucket, BucketError
+from longbrush_agent.fleet.shares import Sharer
+
+T = TypeVar("T")
+TERMS, SECRET = "LONGBRUSH_LANE", "LONGBRUSH_BUCKET_SECRET"
+OUTAGE_S, RETRY_S = 10 * 60, 2
+UPLOADS = 2  # on their way while the next chunk is drawn
+log = logging.getLogger(__name__)
+
+
+class Terms(msgspec.Struct, frozen=True):
+    bucket: Place
+    folder: str
+    wave: int
+    share: int
+    deadline: float
+
+
+class PatientBucket(Bucket):
+    """It sits out an outage. A write may then have been made although it was not answered."""
+
+    def create(self, key: str, data: bytes) -> bool:
+        tries = itertools.count()
+
+        def attempt() -> bool:
+            is_repeat = next(tries) > 0
+            return Bucket.create(self, key, data) or (is_repeat and Bucket.get(self, key) == data)
+
+        return patiently(attempt)
+
+    def put(self, key: str, data: bytes | Path) -> None:
+        patiently(lambda: Bucket.put(self, key, data))
+
+    def get(self, key: str) -> bytes | None:
+        return patiently(lambda: Bucket.get(self, key))
+
+    def sizes(self, folder: str = "") -> dict[str, int]:
+        return patiently(lambda: Bucket.sizes(self, folder))
+
+
+def patiently(attempt: Callable[[], T]) -> T:
+    give_up_at = time.monotonic() + OUTAGE_S
+    while True:
+        try:
+            return attempt()
+        except BucketError as error:
+            if not error.problem.transient or time.monotonic() > give_up_at:
+                raise
+            log.warning("%s", error)
+            time.sleep(RETRY_S)
+
+
+def run_lane(places: Places) -> int:
+    terms = msgspec.json.decode(bytes.fromhex(os.environ[TERMS]), type=Terms)
+    bucket = PatientBucket(terms.bucket, os.environ.pop(SECRET), terms.folder)
+    status = 0
+    try:
+        asyncio.new_event_loop().run_until_complete(Lane(places, terms, bucket).run())
+    except LongbrushError as error:
+        log.error("%s", error)
+        status = 1
+        with contextlib.suppress(BucketError):
+            Bucket.put(bucket, depot.FAILURE, str(error).encode())
+    os._exit(status)  # past the deadline, a thread may still be waiting for the bucket
+
+
+class Lane:
+    def __init__(self, places: Places, terms: Terms, bucket: Bucket) -> None:
+        for left_by_the_dead in (places.journal, places.outbox):
+            shutil.rmtree(left_by_the_dead, ignore_errors=True)
+        places.state.mkdir(parents=True, exist_ok=True)
+        self._terms, self._bucket = terms, bucket
+        self._store, self._outbox = ModelStore(places.models), Outbox(places.outbox)
+        self._wake = asyncio.Event()
+        journal = Journal(places.journal)
+        self._scheduler = Scheduler(journal, self._outbox, lambda *job: self._wake.set())
+        self._workers = Workers(places, self._scheduler, self._wake.set, lambda *progress: None)
+        self._rounds = itertools.count()
+
+    async def run(self) -> None:
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._terms.deadline - time.time()):
+                    if order := await asyncio.to_thread(self._read_order):
+                        self._workers.start()  # PyTorch loads while the models come
+                        await self._work(order, await asyncio.to_thread(self._fetch, order.job))
+        finally:
+            await self._workers.stop()
+
+    def _is_wanted(self) -> bool:
+        return self._bucket.get(depot.WAVE) == str(self._terms.wave).encode()
+
+    def _read_order(self) -> Order | None:
+        text = self._bucket.get(depot.ORDER) if self._is_wanted() else None
+        return msgspec.json.decode(text, type=Order) if text else None
+
+    def _fetch(self, job: Job) -> Job:
+        for file in self._store.missing(job.files):
+            patiently(functools.partial(self._fetch_one, file))
+        return job.located(lambda file: str(self._store.path_of(file.sha256)))
+
+    def _fetch_one(self, file: ModelFile) -> None:
+        offset = self._store.received(file.sha256)
+        if offset < file.size:
+            for block in self._bucket.blocks(f"{depot.FILES}/{file.sha256}", offset):
+                self._store.append(file.sha256, offset, block)
+                offset += len(block)
+        self._store.append(file.sha256, offset, b"")  # an empty file has had no write yet
+        self._store.seal(file.sha256)
+
+    async def _work(self, order: Order, job: Job) -> None:
+        split, uploads = depot.Split.of(job), list[asyncio.Task[None]]()
+        chunks = Sharer(self._bucket, split, self._terms.wave, self._terms.share).chunks()
+        chunk = await asyncio.to_thread(self._next, chunks)
+        while chunk is not None:
+            entry = self._submit(order, job, split.pictures(chunk))
+            await self._until(entry, lambda it: not it.unstarted or not it.is_open)
+            following = asyncio.create_task(asyncio.to_thread(self._next, chunks))
+            await self._until(entry, lambda it: it.state.is_final)
+            if entry.standing.problem:
+                raise LongbrushError.of(entry.standing.problem)
+            while len(uploads) >= UPLOADS:
+                await uploads.pop(0)
+            uploads.append(asyncio.create_task(self._upload(entry, split, chunk)))
+            chunk = await following
+        await asyncio.gather(*uploads)
+
+    def _next(self, chunks: Iterator[int]) -> int | None:
+        return next(chunks, None) if self._is_wanted() else None
+
+    def _submit(self, order: Order, job: Job, pictures: range) -> Entry:
+        """As a new round of the job, which lacks only these pictures."""
+        here = msgspec.structs.replace(job, fleet=None)
+        have = [*order.have, (0, pictures.start), (pictures.stop, job.plan.count)]
+        request = Submit(job.id, msgspec.json.encode(here), have, next(self._rounds))
+        self._scheduler.submit(job.library, request)
+        entry = self._scheduler.find(job.library, job.id)
+        assert entry
+        entry.supplied = here
+        return entry
+
+    async def _until(self, entry: Entry, is_so: Callable[[Entry], bool]) -> None:
+        while True:
+            self._wake.clear()
+            self._workers.dispatch(previews=False)
+            if is_so(entry):
+                return
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._wake.wait(), 1)
+
+    async def _upload(self, entry: Entry, split: depot.Split, chunk: int) -> None:
+        job, notes = entry.job, depot.Notes(entry.standing.aside, entry.standing.warnings)
+        held = self._outbox.of_job(job.library, job.id)
+        names = [held[index] for index in split.pictures(chunk) if index in held]
+        paths = [self._outbox.folder(job.library) / str(name) for name in names]
+
+        def store() -> None:
+            # After its run, a worker that was thought dead must leave nothing in the bucket.
+            if self._bucket.get(depot.WAVE) is not None:
+                is_new = self._bucket.create(split.key(chunk), depot.pack(paths, notes))
+                log.info("chunk %d %s", chunk, "stored" if is_new else "was there already")
+
+        await asyncio.to_thread(store)
+        for name in names:
+            self._outbox.remove(job.library, job.id, name.index)

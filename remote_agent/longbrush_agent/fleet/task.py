@@ -1,0 +1,83 @@
+"""A lane as SkyPilot's task, and SkyPilot's own settings, for each cloud."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from longbrush_agent.contract.fleet import TEARDOWN_S, Cloud, Fleet
+from longbrush_agent.fleet.lane import SECRET, TERMS, Terms
+
+RESTARTS = 2  # of a lane that fails by itself; preemptions are not counted
+HOME = "$HOME/.longbrush-lane"
+ON_DEMAND = ("runpod", "slurm")  # RunPod has no spot machines
+_VAST_API = "https://console.vast.ai/api/v0"
+# How a machine removes itself if SkyPilot's autodown has not. One that is merely shut down stops
+# billing on GCP, is terminated on AWS, and on Azure goes on billing until it is swept.
+_LAST_RESORTS: dict[Cloud, str] = {
+    "vast": 'curl -X DELETE -H "Authorization: Bearer $CONTAINER_API_KEY" '
+    f'"{_VAST_API}/instances/$CONTAINER_ID/"',
+    "runpod": '. /etc/rp_environment; runpodctl remove pod "$RUNPOD_POD_ID"',
+    "aws": "sudo shutdown -h now",
+    "gcp": "sudo shutdown -h now",
+    "azure": "sudo shutdown -h now",
+}
+
+
+def sky_config(fleet: Fleet) -> dict[str, Any]:
+    return {"allowed_clouds": [fleet.cloud], "jobs": {"controller": {"consolidation_mode": True}}}
+
+
+def lane_task(name: str, fleet: Fleet, terms: Terms, secret: str, source: Path) -> dict[str, Any]:
+    """`source` is a folder that holds the agent's package."""
+    resources: dict[str, Any] = {
+        "infra": fleet.cloud,
+        "use_spot": fleet.cloud not in ON_DEMAND,
+        "job_recovery": {"max_restarts_on_errors": RESTARTS},
+    }
+    resources |= {"accelerators": f"{fleet.gpu}:1"} if fleet.gpu else {"cpus": 1, "memory": 2}
+    if fleet.cloud != "slurm":
+        resources |= {"max_hourly_cost": fleet.ceiling, "disk_size": fleet.disk_gb}
+    python = shlex.quote(fleet.python) if fleet.python else f'"{HOME}/env/bin/python"'
+    places = f'--state "{HOME}/state" --work "{HOME}/work"'
+    task = {
+        "name": name,
+        "resources": resources,
+        "workdir": str(source),
+        "envs": {TERMS: msgspec.json.encode(terms).hex()},  # in hex, so that no shell reads it
+        "secrets": {SECRET: secret},
+        "setup": _setup(fleet, terms.deadline),
+        "run": f"{_unless_late(terms.deadline)}\n"
+        f"exec {python} -P longbrush_agent/__main__.py lane {places}",
+    }
+    if fleet.cloud == "vast":  # SkyPilot takes the first offer, at any price, unless given a bid
+        creation = {"price": fleet.ceiling, "onstart_cmd": _last_resort(fleet, terms.deadline)}
+        settings = {"datacenter_only": not fleet.anywhere, "create_instance_kwargs": creation}
+        task["config"] = {"vast": settings}
+    return task
+
+
+def _unless_late(deadline: float) -> str:
+    return f'left=$(({deadline:.0f} - $(date +%s))); [ "$left" -gt 0 ] || exit 0'
+
+
+def _last_resort(fleet: Fleet, deadline: float) -> str:
+    if fleet.cloud not in _LAST_RESORTS:
+        return ":"
+    wait = f'while [ "$(date +%s)" -lt {deadline + TEARDOWN_S - 60:.0f} ]; do sleep 10; done'
+    script = shlex.quote(f"{wait}; {_LAST_RESORTS[fleet.cloud]}")
+    return f"(setsid nohup bash -c {script} </dev/null >/dev/null 2>&1 &)"
+
+
+def _setup(fleet: Fleet, deadline: float) -> str:
+    """It can be run again over what a dead worker has left. SkyPilot has installed uv."""
+    lines = [_last_resort(fleet, deadline), _unless_late(deadline)]
+    if not fleet.python:
+        uv, env = 'timeout "$left" "$HOME/.local/bin/uv"', f'"{HOME}/env"'
+        install = f"pip install --python {env} --torch-backend auto {shlex.join(fleet.packages)}"
+        lines += [
+            f"{uv} venv --no-project --allow-existing --python 3.11 {env} &&",
+            f"{uv} {install}",
+        ]
+    return "\n".join(lines)
