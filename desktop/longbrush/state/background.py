@@ -1,20 +1,27 @@
 """The one bridge between other threads and the GUI thread."""
 
 import contextlib
+import gc
 import logging
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from enum import Enum
 from typing import TypeVar
 
-from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtCore import QObject, Qt, QThread, Signal
 
 from longbrush_agent.contract.errors import LongbrushError, as_error
 
 T = TypeVar("T")
 TILE_THREADS = min(4, os.cpu_count() or 1)
+# The GUI thread waits this long for the interpreter, each time that it comes back from Qt.
+SWITCH_INTERVAL_S = 0.0005
+# A full search for garbage takes several frames once a gallery's ids are in memory.
+GARBAGE_THRESHOLDS = (10_000, 10, 1000)
+TILE_NICENESS = 10
 log = logging.getLogger(__name__)
 
 
@@ -37,6 +44,8 @@ class Background(QObject):
         super().__init__()
         self._lanes: dict[Lane, queue.SimpleQueue[Callable[[], None]]] = {}
         self._closed = False
+        sys.setswitchinterval(SWITCH_INTERVAL_S)
+        gc.set_threshold(*GARBAGE_THRESHOLDS)
         self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     def post(self, call: Callable[[], object]) -> None:
@@ -70,7 +79,7 @@ class Background(QObject):
             tasks = self._lanes[lane] = queue.SimpleQueue()
             for _ in range(TILE_THREADS if lane == Lane.TILES else 1):
                 threading.Thread(
-                    target=_work_through, args=(tasks,), name=lane.value, daemon=True
+                    target=_work_through, args=(lane, tasks), name=lane.value, daemon=True
                 ).start()
         self._lanes[lane].put(task)
 
@@ -87,6 +96,12 @@ class Background(QObject):
             call()
 
 
-def _work_through(tasks: "queue.SimpleQueue[Callable[[], None]]") -> None:
+def _work_through(lane: Lane, tasks: "queue.SimpleQueue[Callable[[], None]]") -> None:
+    if lane == Lane.TILES:  # they can take every core, and a search or a frame must not wait
+        if sys.platform == "linux":  # where Qt's priorities do nothing
+            with contextlib.suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), TILE_NICENESS)
+        else:
+            QThread.currentThread().setPriority(QThread.Priority.LowPriority)
     while True:
         tasks.get()()

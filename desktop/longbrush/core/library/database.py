@@ -12,6 +12,8 @@ import filelock
 from longbrush.core.library.schema import MIGRATIONS
 from longbrush_agent.contract.errors import LongbrushError
 
+CACHE_KB = 32_000  # holds the indexes that a search of 100,000 pictures reads
+
 
 class Database:
     def __init__(self, path: Path) -> None:
@@ -29,6 +31,7 @@ class Database:
             # FULL, because a commit is what allows a host to delete its copy of a picture.
             for setting in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
                 self.query(f"PRAGMA {setting}")
+            self.query(f"PRAGMA cache_size = -{CACHE_KB}")
             for number, statements in enumerate(MIGRATIONS[version:], version + 1):
                 with self.transaction():
                     for statement in (*statements, f"PRAGMA user_version = {number}"):

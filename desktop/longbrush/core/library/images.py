@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from longbrush.core.library.database import Database
-from longbrush.core.library.gallery.index import Index, Kind
+from longbrush.core.library.gallery.index import Index, Kind, names_of
 from longbrush.core.library.gallery.places import INSIDE, Places, fingerprint
 from longbrush.core.library.jobs import StoredJob
 from longbrush_agent.contract.errors import LongbrushError, disk_problem
@@ -80,10 +80,12 @@ class Images:
             at_path = "SELECT id FROM images WHERE missing = 0 AND path = ? AND job IS NULL"
             self._index.drop(self._index.ids(at_path, [path]))
             file = [path, len(data), modified_ns, *hashes]
+            made = int(time.time()), str(recipe.seed), recipe.parent
             (picture_id,) = self._db.query(
                 "INSERT INTO images (job, position, path, size, modified_ns, fingerprint, sha256,"
-                " made_s, seed, parent_sha256) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
-                [job.id, index, *file, int(time.time()), str(recipe.seed), recipe.parent],
+                " made_s, seed, parent_sha256, model, lora_names)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+                [job.id, index, *file, *made, *names_of(facts)],
             )[0]
             self._index.describe(picture_id, facts)
             if isinstance(plan := job.job.plan, BulkPlan):

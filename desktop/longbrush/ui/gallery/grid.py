@@ -1,11 +1,12 @@
 """The thumbnail grid and the filmstrip. Both are tables, since a list view lays all of its items
 out again at every change."""
 
-from PySide6.QtCore import QPoint, Qt, Signal
+from PySide6.QtCore import QPoint, QRect, Qt, Signal
 from PySide6.QtGui import (
     QHideEvent,
     QKeyEvent,
     QMouseEvent,
+    QPainter,
     QPaintEvent,
     QResizeEvent,
     QShowEvent,
@@ -33,11 +34,10 @@ class Tiles(QTableView):
         styled(named(self, name), "tiles")
         self._browser = browser
         self.cells = TileModel(browser, self)
-        self._painter = TilePainter(browser, self.cells, self)
+        self._painter = TilePainter(browser)
         self._pressed_at: QPoint | None = None
         self._narrows_to: int | None = None
         self.setModel(self.cells)
-        self.setItemDelegate(self._painter)
         self.setSelectionMode(QAbstractItemView.SelectionMode.NoSelection)
         self.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
         self.setHorizontalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
@@ -66,7 +66,14 @@ class Tiles(QTableView):
         ids = [browser.ids[at] for at in (*seen, *(at for at in near if at not in seen))]
         entries = browser.entries.some(ids)
         browser.tiles.want(self, (Wanted.of(each, self._painter.side_px) for each in entries))
-        super().paintEvent(event)
+        (high, wide), damaged = self._cell_px(), event.rect()
+        left, top = self.horizontalScrollBar().value(), self.verticalScrollBar().value()
+        with QPainter(self.viewport()) as painter:
+            for position in seen:
+                row, column = divmod(position, self.cells.columns)
+                cell = QRect(column * wide - left, row * high - top, wide, high)
+                if cell.intersects(damaged):
+                    self._painter.paint(painter, cell, position)
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)

@@ -2,7 +2,6 @@
 
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QObject, QRect, QRectF, QSizeF, Qt
 from PySide6.QtGui import QColor, QImage, QPainter, QPen
-from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem
 
 from longbrush.core.library.gallery.catalogue import Entry
 from longbrush.core.library.gallery.index import Flag
@@ -56,22 +55,22 @@ class TileModel(QAbstractTableModel):
         return None
 
 
-class TilePainter(QStyledItemDelegate):
-    def __init__(self, browser: Browser, model: TileModel, parent: QObject) -> None:
-        super().__init__(parent)
-        self._browser, self._model = browser, model
+class TilePainter:
+    """Not a delegate: Qt would call one for each cell, and each call would wait its turn for the
+    interpreter behind an import or a thumbnail."""
+
+    def __init__(self, browser: Browser) -> None:
+        self._browser = browser
         self.side_px = 1  # of a thumbnail, in the screen's own pixels
 
-    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
-        if (position := self._model.position(index)) is None:
-            return
-        browser, card = self._browser, option.rect.adjusted(2, 2, -2, -2)
+    def paint(self, painter: QPainter, cell: QRect, position: int) -> None:
+        browser, card = self._browser, cell.adjusted(2, 2, -2, -2)
         picture_id = browser.ids[position]
         if picture_id in browser.selection:
             painter.fillRect(card, _RAISED)
             painter.setPen(QPen(QColor(theme.ACCENT), 2 if position == browser.cursor else 1))
             painter.drawRect(card.adjusted(1, 1, -1, -1))
-        place = option.rect.adjusted(PAD_PX, PAD_PX, -PAD_PX, -PAD_PX // 2 - MARKS_PX)
+        place = cell.adjusted(PAD_PX, PAD_PX, -PAD_PX, -PAD_PX // 2 - MARKS_PX)
         entry = browser.entries.get(picture_id)
         image = browser.tiles.closest(Wanted.of(entry, self.side_px)) if entry else None
         if entry and image is not None and not image.isNull():

@@ -1,6 +1,7 @@
 """Reading the index: searches give ids, and details are fetched only for what is looked at."""
 
 import contextlib
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
@@ -66,6 +67,8 @@ class Catalogue:
     def __init__(self, database: Database, index: Index, places: Places) -> None:
         self._db, self._index, self._places = database, index, places
         self._reader = QueryReader(database, places)
+        # As words are typed, the order that they sift stays the same until the library changes.
+        self._in_order = functools.lru_cache(2)(self._sorted)
 
     def search(self, *texts: str, order: Order = Order.NEWEST) -> Found:
         query = self._reader.read(*texts)
@@ -75,6 +78,18 @@ class Catalogue:
         select = (
             f"FROM images INDEXED BY images_in_order WHERE state = ?{where} ORDER BY made_s, id"
         )
+        ids = self._in_order(select, tuple(values), order, self._index.revisions().gallery)
+        # A set is several times quicker than the temporary table that SQLite builds for `IN`.
+        for each in query.conditions:
+            if each.selects and ids:
+                sift = itertools.filterfalse if each.negated else filter
+                ids = [*sift(set(self._index.ids(each.sql, each.values)).__contains__, ids)]
+        in_trash = query.state == State.TRASHED
+        return Found([*ids], query.warnings, bool(query.conditions) or in_trash, in_trash)
+
+    def _sorted(
+        self, select: str, values: tuple[object, ...], order: Order, revision: int
+    ) -> list[int]:
         if order == Order.BEST:  # six buckets are filled in half the time that SQLite sorts in
             buckets: list[list[int]] = [[] for _ in range(MAX_RATING + 1)]
             for both in self._index.ids(f"SELECT id * 8 + rating AS id {select}", values):
@@ -82,15 +97,7 @@ class Catalogue:
             ids = [each for bucket in buckets for each in bucket]
         else:
             ids = self._index.ids(f"SELECT id {select}", values)
-        # A set is several times quicker than the temporary table that SQLite builds for `IN`.
-        for each in query.conditions:
-            if each.selects and ids:
-                sift = itertools.filterfalse if each.negated else filter
-                ids = [*sift(set(self._index.ids(each.sql, each.values)).__contains__, ids)]
-        if order != Order.OLDEST:
-            ids.reverse()
-        in_trash = query.state == State.TRASHED
-        return Found(ids, query.warnings, bool(query.conditions) or in_trash, in_trash)
+        return ids if order == Order.OLDEST else ids[::-1]
 
     def entries(self, ids: Sequence[int]) -> list[Entry]:
         """In the order given, without any that have been deleted."""
@@ -99,7 +106,7 @@ class Catalogue:
             labels: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
             for picture_id, kind, name in self._db.query(
                 "SELECT image, kind, name FROM labelled CROSS JOIN labels ON labels.id = label"
-                f" WHERE image {AMONG} AND kind IN ('tag', 'board') ORDER BY folded",
+                f" WHERE image {AMONG} ORDER BY folded",
                 [listed(some)],
             ):
                 labels[picture_id, kind].append(name)

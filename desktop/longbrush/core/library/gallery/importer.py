@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longbrush.core.library.database import Database
-from longbrush.core.library.gallery.index import AMONG, BATCH, Index, batches, listed
+from longbrush.core.library.gallery.index import AMONG, BATCH, Index, batches, listed, names_of
 from longbrush.core.library.gallery.places import Places, State, fingerprint_at, is_there
 from longbrush.core.library.gallery.relink import UNMARKED, Relinker
 from longbrush.core.library.gallery.walk import File, walk
@@ -251,11 +251,13 @@ class Importer:
             for file, mark, facts, sha256 in found:
                 made_s = min(max(file.modified_ns // 10**9, DAY_S), LATEST_S)
                 seed = None if facts.seed is None else str(facts.seed)
+                parent = facts.recipe and facts.recipe.parent
                 # Ignored if another process has indexed the file meanwhile.
                 rows = self._db.query(
                     "INSERT OR IGNORE INTO images (path, size, modified_ns, fingerprint, made_s,"
-                    " seed, sha256, parent_sha256) VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
-                    [*file, mark, made_s, seed, sha256, facts.recipe and facts.recipe.parent],
+                    " seed, sha256, parent_sha256, model, lora_names)"
+                    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+                    [*file, mark, made_s, seed, sha256, parent, *names_of(facts)],
                 )
                 if rows:
                     self._index.describe(rows[0][0], facts, file.key)

@@ -27,8 +27,6 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff\ufe0f\u200d]")
 class Kind(StrEnum):
     BOARD = "board"
     TAG = "tag"
-    MODEL = "model"
-    LORA = "lora"
 
 
 class Flag(IntEnum):
@@ -51,6 +49,11 @@ class Revisions(NamedTuple):
 def folded(text: str) -> str:
     """The form in which names and words are compared."""
     return textfile.folded(_NOT_TEXT.sub("", text))
+
+
+def names_of(facts: Facts) -> tuple[str, str]:
+    """For the columns `model` and `lora_names`."""
+    return folded(facts.model or ""), "\n".join(folded(lora.name) for lora in facts.loras)
 
 
 def as_words(text: str) -> str:
@@ -94,16 +97,12 @@ class Index:
         self._db.query(
             "INSERT INTO image_details (image, facts) VALUES (?, ?)", [picture_id, encoded]
         )
-        names = [(Kind.LORA, lora.name) for lora in facts.loras if lora.name]
-        names += [(Kind.MODEL, facts.model)] if facts.model else []
-        words = [facts.prompt or "", *(name for _, name in names)]
+        words = [facts.prompt or "", *(lora.name for lora in facts.loras), facts.model or ""]
         words += [PurePosixPath(key).stem] if key else []
         self._db.query(
             "INSERT INTO image_words (rowid, words) VALUES (?, ?)",
             [picture_id, as_words("\n".join(words))],
         )
-        for kind, name in names:
-            self.attach(picture_id, kind, name)
 
     def attach(self, picture_id: int, kind: Kind, name: str) -> None:
         self._db.query(
@@ -111,15 +110,11 @@ class Index:
         )
 
     def undescribe(self, ids: Sequence[int]) -> None:
-        """Drop what `describe` stored."""
+        """Drop what `describe` stored, and the names."""
         among = [listed(ids)]
         self._db.query(f"DELETE FROM image_details WHERE image {AMONG}", among)
         self._db.query(f"DELETE FROM image_words WHERE rowid {AMONG}", among)
-        self._db.query(
-            f"DELETE FROM labelled WHERE image {AMONG} AND"
-            " (SELECT kind FROM labels WHERE id = label) IN ('model', 'lora')",
-            among,
-        )
+        self._db.query(f"UPDATE images SET model = '', lora_names = '' WHERE id {AMONG}", among)
 
     def drop(self, ids: Sequence[int]) -> None:
         """Leave no trace of imported pictures. A drawn picture's row must stay."""

@@ -79,8 +79,8 @@ class QueryReader:
     def __init__(self, database: Database, places: Places) -> None:
         self._db, self._places = database, places
         self._fields: dict[str, Callable[[str], Condition]] = {
-            "model": lambda name: _label("kind = 'model' AND instr(folded, ?)", name),
-            "lora": lambda name: _label("kind = 'lora' AND instr(folded, ?)", name),
+            "model": lambda name: Condition("instr(model, ?)", [folded(name)]),
+            "lora": lambda name: Condition("instr(lora_names, ?)", [folded(name)]),
             "tag": lambda name: _label("kind = 'tag' AND folded = ?", name),
             "board": lambda name: _label("kind = 'board' AND folded = ?", name),
             "seed": lambda text: Condition("seed IS ?", [str(int(text))]),

@@ -88,6 +88,7 @@ class Relinker:
         self._index.drop([found["id"]])
         columns = ["path", "size", "modified_ns", "fingerprint"]
         if lost["job"] is None and lost["state"] != State.DELETED:
+            columns += ["model", "lora_names"]
             columns += ["seed", "sha256", "parent_sha256"] if link.edited else []
             self._index.undescribe([lost["id"]])
             described = msgspec.json.decode(facts[0][0], type=Facts)

@@ -1,5 +1,6 @@
 """Values from other tools' metadata, any of which may be absent, mistyped or absurd."""
 
+import functools
 import json
 import math
 import re
@@ -105,15 +106,16 @@ def lora_use(
     return LoraUse(named, main, as_name(hash), None if text == main else text)
 
 
-def tagged_loras(prompt: str) -> list[LoraUse]:
+@functools.lru_cache(2)  # a picture's prompt is asked about twice
+def tagged_loras(prompt: str) -> tuple[LoraUse, ...]:
     lowered = prompt.lower()
     if "lora:" not in lowered and "lyco:" not in lowered:  # far cheaper than the grammar
-        return []
+        return ()
     tags = take_tags(Text.typed(prompt[:MAX_PROMPT_CHARS]), [])[1]
-    return [
+    return tuple(
         LoraUse(name, weight, None, None if text_weight == weight else text_weight)
         for _, (name, weight, text_weight, _rank) in tags
-    ]
+    )
 
 
 def stated(data: Json, dull: Iterable[str] = ()) -> Json:

@@ -4,6 +4,7 @@ VERSION_1: tuple[str, ...] = (
     # Rows are narrow, since a search reads all of them. `job` is null for an imported picture.
     # `state` is 0 kept, 1 in the trash, 2 deleted: the row stays, so that the picture is neither
     # drawn nor imported again. Seeds are text, since ComfyUI's do not fit in 63 bits.
+    # `model` and `lora_names` are folded, for searching, with a LoRA on each line.
     """CREATE TABLE images (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         job TEXT REFERENCES jobs (id),
@@ -19,7 +20,9 @@ VERSION_1: tuple[str, ...] = (
         rating INTEGER NOT NULL DEFAULT 0,
         flag INTEGER NOT NULL DEFAULT 0,
         state INTEGER NOT NULL DEFAULT 0,
-        missing INTEGER NOT NULL DEFAULT 0
+        missing INTEGER NOT NULL DEFAULT 0,
+        model TEXT NOT NULL DEFAULT '',
+        lora_names TEXT NOT NULL DEFAULT ''
     )""",
     "CREATE UNIQUE INDEX images_by_job ON images (job, position) WHERE job IS NOT NULL",
     "CREATE INDEX images_drawn ON images (id) WHERE job IS NOT NULL AND state = 0",
@@ -27,7 +30,8 @@ VERSION_1: tuple[str, ...] = (
     "CREATE INDEX images_lost ON images (path) WHERE missing = 1",
     "CREATE INDEX images_by_hash ON images (sha256) WHERE sha256 IS NOT NULL",
     "CREATE INDEX images_by_parent ON images (parent_sha256) WHERE parent_sha256 IS NOT NULL",
-    "CREATE INDEX images_in_order ON images (state, made_s, id, rating, flag, missing, seed, job)",
+    """CREATE INDEX images_in_order
+        ON images (state, made_s, id, rating, flag, missing, seed, job, model, lora_names)""",
     """CREATE TABLE image_details (
         image INTEGER PRIMARY KEY REFERENCES images (id) ON DELETE CASCADE,
         facts TEXT NOT NULL,
@@ -38,7 +42,7 @@ VERSION_1: tuple[str, ...] = (
         words, columnsize = 0, prefix = '1 2',
         tokenize = "unicode61 remove_diacritics 2 categories 'L* N* Co So'"
     )""",
-    # The names that pictures share: boards, tags, models and LoRAs.
+    # The names that pictures share: boards and tags.
     """CREATE TABLE labels (
         id INTEGER PRIMARY KEY,
         kind TEXT NOT NULL,
