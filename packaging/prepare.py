@@ -42,7 +42,18 @@ LIBRARIES = {
 TEST_PROGRAMS = {
     "sshd": ("openssh-server", "openssh-server", "openssh"),
     "ssh-agent": ("openssh-client", "openssh-clients", "openssh"),
+    "rsync": ("rsync", "rsync", "rsync"),
 }
+SLOW_PROGRAMS = {
+    "slurmctld": ("slurm-wlm", "slurm-slurmctld slurm-slurmd", "slurm-llnl"),
+    "ip": ("iproute2", "iproute", "iproute2"),
+    "nc": ("netcat-openbsd", "netcat", "openbsd-netcat"),
+    "munged": ("munge",) * 3,
+    "lsof": ("lsof",) * 3,
+    "socat": ("socat",) * 3,
+    "tini": ("tini",) * 3,
+}
+TOOLS = VENV / "tools"  # an S3 server, and the Python that SkyPilot wants on its workers
 VENV_MODULE = ("python{}.{}-venv".format(*sys.version_info), "python3-pip", "python")
 
 
@@ -63,13 +74,13 @@ def can_make_venv() -> bool:
     return PYTHON.exists() or subprocess.run(check, capture_output=True).returncode == 0
 
 
-def missing_packages(window: bool, tests: bool) -> dict[str, tuple[str, str, str]]:
+def missing_packages(purpose: str) -> dict[str, tuple[str, str, str]]:
     missing = {} if can_make_venv() else {"Python's venv module": VENV_MODULE}
-    if window or tests:
+    if purpose != "command":
         missing |= {name: packages for name, packages in LIBRARIES.items() if not loads(name)}
-    if tests:
-        path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])
-        missing |= {n: p for n, p in TEST_PROGRAMS.items() if not shutil.which(n, path=path)}
+    programs = {"check": TEST_PROGRAMS, "slow": TEST_PROGRAMS | SLOW_PROGRAMS}.get(purpose, {})
+    path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])
+    missing |= {name: it for name, it in programs.items() if not shutil.which(name, path=path)}
     return missing
 
 
@@ -137,15 +148,30 @@ def install_project(extra: str) -> None:
     stamp.write_text(" ".join([wanted, *extras]))
 
 
+def install_tools() -> None:
+    """Debian has no SeaweedFS. Without it, the tests that need a bucket are skipped."""
+    maker = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+    if (TOOLS / "bin" / "weed").exists():
+        return
+    if maker is None:
+        say("Install micromamba, or the tests that need an S3 server will be skipped.")
+        return
+    source = ["--override-channels", "-c", "conda-forge"]
+    command = [maker, "create", "-qy", "-p", str(TOOLS), *source, "seaweedfs", "python=3.10", "pip"]
+    if subprocess.run(command, stdout=sys.stderr).returncode:
+        sys.exit("SeaweedFS could not be installed, for the reason above.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("purpose", choices=["window", "command", "check"])
+    parser.add_argument("purpose", choices=["window", "command", "check", "slow"])
     purpose = parser.parse_args().purpose
-    if sys.platform == "linux" and (
-        missing := missing_packages(purpose == "window", purpose == "check")
-    ):
+    if sys.platform == "linux" and (missing := missing_packages(purpose)):
         install_system_packages(missing)
-    install_project("dev" if purpose == "check" else "local")
+    is_for_tests = purpose in ("check", "slow")
+    install_project("dev" if is_for_tests else "local")
+    if is_for_tests and os.name != "nt":
+        install_tools()
 
 
 if __name__ == "__main__":

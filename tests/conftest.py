@@ -14,6 +14,7 @@ from tests.support.hub import Hub
 from tests.support.providers import RunPod, Vast
 from tests.support.relay import Relay
 from tests.support.sshd import SSHD, Sshd
+from tests.support.weed import WEED, Weed
 
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # as in a worker, and before torch is loaded
 if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores have tests of their own
@@ -107,6 +108,15 @@ def relay(sshd):
     relay = Relay(sshd.port)
     yield relay
     relay.close()
+
+
+@pytest.fixture(scope="session")
+def weed(tmp_path_factory):
+    if not WEED.exists():
+        pytest.skip("needs SeaweedFS, which ./check installs with micromamba")
+    server = Weed(tmp_path_factory.mktemp("weed"))
+    yield server
+    server.stop()
 
 
 @pytest.fixture

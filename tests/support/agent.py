@@ -45,3 +45,15 @@ def is_gone(process):
 def kill_agents_under(folder):
     for endpoint in folder.rglob("endpoint.json"):
         Agent(endpoint.parent, endpoint.parent).kill()
+    for run in folder.rglob("fleets/*/controller.log"):
+        for process in processes_in(run.parent):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+def processes_in(run):
+    """A fleet's controller, and all that it has started."""
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if str(run) in process.cmdline() or process.environ().get("HOME") == str(run / "home"):
+                yield process

@@ -14,6 +14,7 @@ class Relay:
         self._open, self._silent = [], set()
         self.port = self._listener.getsockname()[1]
         self.connections = 0
+        self.refusing = False
         self.bytes_up = 0
         self.cut_after_bytes_up = None
         threading.Thread(target=self._accept, daemon=True).start()
@@ -35,6 +36,9 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
+                if self.refusing:
+                    _hang_up(client)
+                    continue
                 server = socket.create_connection(("127.0.0.1", self._target_port))
                 self._open += [client, server]
                 self.connections += 1

@@ -9,6 +9,7 @@ import pytest
 from longbrush.core.jobs.draft import draft_job
 from longbrush.core.jobs.request import Request
 from longbrush_agent.contract import tasks
+from longbrush_agent.contract.plan import ListPlan
 from longbrush_agent.worker import darkroom
 from longbrush_agent.worker.painter import Painter
 from tests.support.pictures import describe
@@ -19,10 +20,11 @@ class Daemon:
 
     def __init__(self):
         self.heard, self.aborted = queue.SimpleQueue(), set()
+        self.giving_way = set()
         self.send, self.is_aborted = self.heard.put, self.aborted.__contains__
 
     def give_way(self):
-        pass
+        self.aborted |= self.giving_way
 
     def until_ended(self, count):
         messages = []
@@ -68,3 +70,22 @@ def test_a_task_that_fails_or_is_cancelled_does_not_harm_its_batch(task, tmp_pat
     assert [bool(ends[number].problem) for number in range(3)] == [False, True, False]
     assert [describe(path) for path in tmp_path.glob("*/*.png")] == ["red circle on black"] * 2
     assert 0 < ends[2].usage.busy_s < ends[2].usage.held_s
+
+
+def test_a_task_gives_way_between_batches_and_loses_nothing(task):
+    painter = Painter(daemon := Daemon(), "cpu")
+    bulk = task(0, "red circle")
+    recipes = [msgspec.structs.replace(bulk.job.plan.recipe, steps=steps) for steps in (4, 5)]
+    job = msgspec.structs.replace(bulk.job, plan=ListPlan(tuple(recipes)))
+    show = painter._progress.show
+
+    def ask_midway(progress, preview):
+        if progress.step == 2:
+            daemon.giving_way.add(0)
+        show(progress, preview)
+
+    painter._progress.show = ask_midway
+    painter.fill(tasks.Order((msgspec.structs.replace(bulk, job=job),)))
+    heard = daemon.until_ended(1)
+    assert sum(isinstance(each, tasks.Stored) for each in heard) == 1
+    assert heard[-1].problem is None

@@ -9,6 +9,7 @@ from longbrush.core.hosts.connector import greeting
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.plan import ModelFile
+from longbrush_agent.contract.protocol import Goodbye
 from longbrush_agent.daemon.store import MAX_EARLY_CHUNKS, ModelStore
 from tests.support.waiting import wait_until
 
@@ -49,4 +50,4 @@ def test_a_large_file_goes_over_several_links(desk, tmp_path, monkeypatch):
     store = ModelStore(desk.agent.places.models)
     assert set(store.holdings()) == {file.sha256 for file in files}
     with pytest.raises(LongbrushError, match="was closed"):
-        opened[0].receive(0)
+        opened[0].expect(Goodbye)

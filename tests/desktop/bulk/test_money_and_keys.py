@@ -1,0 +1,179 @@
+"""What is refused before lanes are launched, and what is done about their leftovers."""
+
+import json
+import time
+
+import msgspec
+import pytest
+
+from longbrush.core.clouds.offers import Limits, Terms
+from longbrush.core.clouds.rental import Rental, State
+from longbrush.core.hosts.store import Host
+from longbrush.core.jobs.bulk import harvest, keys
+from longbrush.core.jobs.bulk.launch import terms_of, with_fleet
+from longbrush.core.jobs.bulk.planner import plan_bulk
+from longbrush.core.jobs.bulk.wish import BulkWish, SpotWish
+from longbrush.core.jobs.draft import store_job
+from longbrush.core.jobs.renting import control
+from longbrush.core.jobs.request import Request
+from longbrush.core.library.jobs import JobState
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import hash_bytes
+from longbrush_agent.contract.fleet import Aside, Report, lane_prefix
+from longbrush_agent.contract.picture import OutboxName
+from longbrush_agent.fleet import depot
+from longbrush_agent.fleet.controller import own_cap_is_near
+from tests.support.loras import picture_bytes
+from tests.support.sshd import free_port
+
+WISH = ["bulk", "submit", "--prompt", "red circle", "--seeds", 500]
+LANES = ["--cloud", "vast", "--lanes", 4, "--ceiling", 0.3, "--cap", 5]
+
+
+@pytest.fixture
+def drafted(desk, weed):
+    def drafted(host="local", count=4, key="lanes-key"):
+        studio = desk.studio
+        keys.set_bucket(studio, weed.place, weed.secret)
+        keys.set_lane_key(studio, "vast", {"key": key})
+        bulk = plan_bulk(studio.library, BulkWish(Request("red circle", count=count)))
+        return with_fleet(studio, bulk, host, SpotWish("vast", "RTX4090", 1, 0.3, 5))
+
+    return drafted
+
+
+def stored(desk, draft, report, host="local"):
+    jobs = desk.studio.library.jobs
+    jobs.take_report(job := store_job(desk.studio.library, draft, host), report)
+    return jobs.find(job.id)
+
+
+def test_a_bucket_is_kept_only_once_it_works(desk, weed, file_keyring):
+    def give(secret, endpoint=weed.place.endpoint):
+        address = ["--key-id", "keyid", "--endpoint", endpoint]
+        return desk.run("bulk", "bucket", "pictures", *address, typed=secret)
+
+    assert "refuses the key" in (said := give("wrong-secret").said)
+    assert "wrong-secret" not in said
+    assert "cannot be reached" in give(weed.secret, f"http://127.0.0.1:{free_port()}").said
+    assert "not an https address" in give(weed.secret, "http://bucket.invalid").said
+    assert "No bucket is set" in desk.refused("bulk", "bucket")
+    assert give(f"{weed.secret}\r\n", f"{weed.place.endpoint}/pictures/").status == 0
+    assert desk.ok("bulk", "bucket")["bucket"]["endpoint"] == weed.place.endpoint
+    files = [path for path in desk.home.root.rglob("*") if path.is_file()]
+    assert not any(weed.secret.encode() in path.read_bytes() for path in files)
+
+
+def test_nothing_is_launched_without_a_cap_a_separate_key_and_consent(
+    desk, weed, file_keyring, vast
+):
+    assert "Lanes need --ceiling and --cap" in desk.refused(*WISH, *LANES[:4])
+    assert "need a bucket" in desk.refused(*WISH, *LANES)
+    weed.give_to(desk)
+    assert "Raise it above $" in desk.refused(*WISH, *LANES[:-1], 0.2)
+    assert "no key for lanes on Vast.ai" in desk.refused(*WISH, *LANES)
+    assert "that you rent machines with" in desk.refused("bulk", "key", "vast", typed=vast.key)
+    desk.ok("bulk", "key", "vast", typed="restricted")
+    said = desk.refused(*WISH, *LANES)
+    assert all(text in said for text in ("every worker's start command", "--yes", "does not pay"))
+    assert desk.ok("jobs", "list")["jobs"] == []
+
+
+def test_a_long_key_is_kept_in_pieces_that_windows_can_hold(desk, file_keyring):
+    text = json.dumps({"project_id": "mine", "private_key": "k" * 2500}, indent=2)
+    desk.ok("bulk", "key", "gcp", typed=text)
+    assert max(map(len, json.loads(file_keyring.read_text()).values())) <= 1000
+    desk.ok("bulk", "key", "aws", typed="AKIA1\r\nsec/ret+\r\n")
+    assert "not AWS's secret key" in desk.refused("bulk", "key", "aws", typed="AKIA1")
+
+
+def rent(desk, provider, tier, cap=50):
+    studio = desk.studio
+    offer = studio.clouds.provider(provider, "key").usual_offer("RTX 4090", 0.4)
+    rental = Rental(
+        **{"label": "label", "name": "pod", "provider": provider, "account": "", "ref": "1"},
+        **{"created_at": time.time(), "state": State.RUNNING, "terms": Terms()},
+        offer=msgspec.structs.replace(offer, tier=tier),
+        limits=Limits(cap=cap),
+    )
+    with studio.clouds.book.changing() as pages:
+        pages.rentals.append(rental)
+    studio.hosts.add(Host("pod", rental="label"))
+
+
+@pytest.mark.parametrize(
+    ("provider", "tier", "cap", "said"),
+    [
+        ("vast", "On demand", 50, "a stranger's machine"),
+        ("runpod", "Community", 50, "a stranger's machine"),
+        ("runpod", "Secure", 0.1, "too near its own cap"),
+    ],
+)
+def test_who_may_not_control_lanes(desk, drafted, providers, provider, tier, cap, said):
+    rent(desk, provider, tier, cap)
+    with pytest.raises(LongbrushError, match=said):
+        drafted("pod")
+
+
+def test_a_rented_controller_is_counted_and_stops_last(desk, drafted, providers):
+    rent(desk, "runpod", "Secure")
+    fleet = (draft := drafted("pod")).job.fleet
+    assert fleet.controller_rate >= 0.4
+    assert "goes to pod and to every worker" in terms_of(desk.studio, fleet, "pod")[1]
+    stored(desk, draft, Report(at=time.time(), wave=1), "pod")
+    for end in (control.stop, control.destroy):
+        with pytest.raises(LongbrushError, match="is guarding the lanes"):
+            end(desk.studio, "label")
+    (folder := desk.agent.places.watchdog).mkdir(parents=True)
+    (folder / "a.limits").write_text('{"cap": 5}')
+    for spent, is_near in ((4.8, False), (4.95, True)):
+        (folder / "a.json").write_text(json.dumps({"spent": spent, "at": time.time()}))
+        assert own_cap_is_near(desk.agent.places, 0.4) == is_near
+
+
+def test_the_desktop_destroys_what_an_ended_run_has_left(desk, drafted, providers):
+    vast = providers["vast"]
+    desk.env["LONGBRUSH_VAST_LANES_KEY"] = vast.key
+    ended = stored(desk, drafted(key=vast.key), Report(outcome="failed", leftovers=True))
+    going = stored(desk, drafted(key=vast.key), Report(at=time.time(), wave=1))
+    labels = [f"{lane_prefix(job.id)}r0w1-0-1-ab-head" for job in (ended, going)]
+    for label in (*labels, "my own training run"):
+        vast.add_stranger(label)
+    assert "had left a machine" in desk.ok("cloud", "list")["warnings"][0]
+    left = desk.studio.clouds.provider("vast", vast.key).machines()
+    assert {machine.label for machine in left} == {labels[1], "my own training run"}
+
+
+def collected(desk, job):
+    harvest.Harvester(desk.studio, "local", harvest.threading.Event(), lambda: None).look()
+    return desk.studio.library.jobs.find(job.id)
+
+
+def test_what_a_worker_stores_is_checked(desk, drafted, weed, tmp_path):
+    job = stored(desk, drafted(), Report(outcome="done"))
+    bucket, png = depot.open_depot(job.job, 0, weed.secret), picture_bytes("red", (64, 64))
+
+    def chunk(index, data, notes=None):
+        (path := tmp_path / str(OutboxName(job.id, index, hash_bytes(data)))).write_bytes(data)
+        return depot.pack([path], notes or depot.Notes())
+
+    bucket.put("chunks/0/0", chunk(0, png, depot.Notes(Aside(), ["It is \x1b[31mslow."])))
+    bucket.put("chunks/0/1", chunk(3, png))
+    bucket.put("chunks/0/2", chunk(2, b"no picture"))
+    bucket.put("chunks/0/3", b"no archive")
+    job = collected(desk, job)
+    assert (job.state, job.collected) == (JobState.FAILED, 1)
+    assert job.problem.message == "3 pictures did not arrive."
+    assert job.warnings[0] == "It is slow."
+    assert [text.split()[4] for text in job.warnings[1:]] == ["stray", "file", "damaged"]
+
+
+def test_a_controller_that_has_died_is_given_up_only_after_its_lanes_deadline(desk, drafted):
+    now = time.time()
+    early = stored(desk, drafted(), Report(at=now - 7200, wave=1, deadline=now + 60, drawing=1))
+    late = stored(desk, drafted(), Report(at=now - 7200, wave=1, deadline=now - 4500, drawing=1))
+    assert collected(desk, early).state == JobState.ACTIVE
+    late = collected(desk, late)
+    assert "fell silent" in late.problem.message
+    assert lane_prefix(late.id) in late.warnings[0]
+    assert late.report.spent == pytest.approx(0.3)

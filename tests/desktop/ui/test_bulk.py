@@ -1,0 +1,97 @@
+"""Bulk renders through the window."""
+
+import sys
+
+from tests.support import pilot
+
+
+def figures(dialog):
+    return {name.text(): value.text() for name, value in dialog.figures}
+
+
+def test_from_a_selection_through_proofs_and_a_pause_to_the_receipt_and_the_board(user):
+    user.generate("green circle on black", count=2)
+    user.sees("green circle on black")
+    room = user.window.rooms.enter("Gallery")
+    user.wait(lambda: len(room.state.browser.ids) >= 2)
+    room.state.browser.select(0)
+    room.state.browser.select(1, extend=True)
+    room.acts.bulk.trigger()
+    user.wait(lambda: user.window.bulk_dialog)
+    dialog = user.window.bulk_dialog
+    user.wait(lambda: dialog.count.text() == "200 pictures")
+    assert dialog.samples[0].text() == "green circle on black"
+    dialog.what.sides[0].show_side("steps", "ten")
+    assert "Steps cannot be 'ten'" in dialog.notes.text()
+    assert not dialog.go.isEnabled()
+    dialog.what.sides[0].values.setText("20, 30")
+    dialog.what.seeds.setValue(20)
+    dialog.what.board.setText("Circles")
+    user.wait(lambda: dialog.count.text() == "80 pictures" and dialog.state.weighing)
+    assert dialog.options[0][1].text() == "Not known"
+    user.click(dialog.prove)
+    user.wait(lambda: "Timed on the proofs" in dialog.options[0][3].text())
+    user.wait(lambda: not dialog.proofs[-1].pixmap().isNull())
+    assert "Spot does not pay" in dialog.verdict.text()
+
+    user.click(dialog.go)
+    user.wait(lambda: user.window.run_dialog and user.window.run_dialog.job)
+    run = user.window.run_dialog
+    user.click(run.pause)
+    user.wait(lambda: run.stage.text().startswith("Paused"))
+    row = user.window.queue.rows[run.job.id]
+    assert row.pause.accessibleName() == "Resume"
+    user.click(run.pause)
+    user.wait(lambda: run.title.text() == "Receipt")
+    assert figures(run)["Drawn"] == "80 of 80"
+    assert run.chart.samples[-1].drawn > 0
+    user.click(run.board)
+    user.wait(lambda: room.state.browser.shown.text == 'board:"Circles"')
+    assert len(room.state.browser.ids) == 80
+
+
+def test_a_file_goes_to_lanes_once_the_bucket_works_and_the_user_agrees(
+    open_window, desk, weed, tmp_path, monkeypatch
+):
+    pilot.install(tmp_path, monkeypatch)
+    user = open_window(desk)
+    (jobs := tmp_path / "jobs.csv").write_text("prompt,steps\nred circle,x\n")
+    user.window.controls.plan_bulk(jobs)
+    user.wait(lambda: "Line 2: steps must be" in user.window.bulk_dialog.notes.text())
+    user.window.bulk_dialog.reject()
+    jobs.write_text("prompt,n_iter\nred circle,6\nblue square,6\n")
+    user.window.controls.plan_bulk(jobs)
+    dialog, lanes = user.window.bulk_dialog, user.window.bulk_dialog.lanes
+    dialog.spot.setChecked(True)
+    lanes.cloud.setCurrentIndex(lanes.cloud.findData("slurm"))
+    lanes.python.setText(sys.executable)
+    lanes.lanes.setValue(1)
+    user.click(dialog.go)
+    user.wait(lambda: "need a bucket" in dialog.notes.text())
+
+    user.click(lanes.bucket)
+    page = lanes.asking
+    for field in ("name", "key_id", "endpoint"):
+        getattr(page, field).setText(getattr(weed.place, field))
+    page.secret.setText("mistyped")
+    user.click(page.go)
+    user.wait(lambda: "refuses the key" in page.note.text())
+    page.secret.setText(weed.secret)
+    user.click(page.go)
+    user.wait(lambda: "no keyring" in page.note.text())
+    page.reject()
+    user.click(dialog.go)
+    user.wait(lambda: "The cap cannot be 0" in dialog.notes.text())
+    lanes.cap.setValue(2)
+    user.click(dialog.go)
+    user.wait(lambda: dialog.consent)
+    assert "goes to this computer and to every worker" in dialog.consent.text()
+    assert not desk.studio.library.jobs.recent()
+    next(it for it in dialog.consent.buttons() if it.text() == "Agree and launch").click()
+
+    user.wait(lambda: user.window.run_dialog and "Lanes" in figures(user.window.run_dialog))
+    run = user.window.run_dialog
+    user.wait(lambda: figures(run)["Collected"] == "12")
+    user.wait(lambda: run.title.text() == "Receipt")
+    assert figures(run)["Spent"].endswith("of $2.00")
+    assert "Pictures per dollar" in figures(run)
