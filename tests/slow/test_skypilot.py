@@ -84,6 +84,7 @@ def test_two_lanes_draw_while_the_desktop_is_away_and_one_is_killed(
         return len(bucket.sizes("claims/1/0")) >= 2 and bucket.sizes("claims/1/1")
 
     wait_until(both_are_drawing, "both lanes to draw", 900, 1)
+    wait_until(lambda: depot.read_record(bucket).rate == 0.6, "both machines to be metered", 60, 1)
     victim = next(line.split()[0] for line in allocations() if "w1-0-" in line)
     subprocess.run(["scancel", "--signal=KILL", "--full", victim], check=True)
     wait_until(lambda: report().outcome, "the run to end", 800, 2)

@@ -21,7 +21,7 @@ def start(cloud: str) -> None:
 
 
 def launch(tasks: list[dict[str, Any]]) -> None:
-    requests = [sky.jobs.launch(sky.Task.from_yaml_config(t), name=t["name"]) for t in tasks]
+    requests = [sky.jobs.launch(sky.Task.from_yaml_config(task)) for task in tasks]
     for request in requests:
         sky.get(request)
 
@@ -61,12 +61,22 @@ def machines(cloud: str, prefix: str) -> list[dict[str, Any]]:
 
         found = [(pod["id"], pod["name"], pod.get("costPerHr")) for pod in _sky_get_pods()]
     else:
-        found = [(it.name, it.name, _price(cloud, it.handle)) for it in sky.get(sky.status())]
+        found = [(it.name, it.name, _price(cloud, it.handle)) for it in _clusters()]
     return [
         {"ref": ref, "name": name, "price": price}
         for ref, name, price in found
         if (name or "").startswith(prefix)
     ]
+
+
+def _clusters() -> Any:
+    """SkyPilot lists the clusters of managed jobs only to a request that is being debugged."""
+    os.environ["SKYPILOT_DEBUG"] = "1"
+    try:
+        request = sky.status()
+    finally:
+        del os.environ["SKYPILOT_DEBUG"]
+    return sky.get(request)
 
 
 def _price(cloud: str, handle: Any) -> float | None:
