@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 import typer
 
-from longbrush.cli.gallery_shell import Where, chosen
+from longbrush.cli.gallery_shell import Where, files_found
 from longbrush.cli.jobs import DetachFlag, HostOption, JobId, run_draft, tell_tally
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.prompt import StyleOption
@@ -94,7 +94,7 @@ def submit(
         if sum([file is not None, prompt is not None, bool(picture) or where is not None]) != 1:
             remedy = "Give a file, --prompt, or pictures with --picture or --where."
             raise LongbrushError("bad_value", "A bulk render has one source of recipes.", remedy)
-        pictures = (*(picture or ()), *_found(shell, where))
+        pictures = (*(picture or ()), *files_found(shell, where))
         settings: dict[str, object] = {
             "--negative": negative or None,
             "--size": size,
@@ -162,17 +162,6 @@ def _only(when: str, is_so: bool, given: dict[str, object]) -> None:
     for flag, value in given.items():
         if value is not None and not is_so:
             raise LongbrushError("bad_value", f"{flag} has an effect only {when}.", "Leave it out.")
-
-
-def _found(shell: Shell, where: str | None) -> list[Path]:
-    if where is None:
-        return []
-    from longbrush.core.library.gallery.gallery import Gallery
-
-    gallery = Gallery(shell.studio.library.database, shell.studio.home)
-    if not (files := gallery.catalogue.files(chosen(gallery, None, where))):
-        raise LongbrushError("no_pictures", "That search finds no pictures.", "Try another.")
-    return files
 
 
 def _preview(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -46,6 +47,17 @@ def chosen(
             raise LongbrushError("bad_query", message, 'Give --where "*" if that is meant.')
         ids += found.ids
     return list(dict.fromkeys(ids))
+
+
+def files_found(shell: Shell, where: str | None) -> list[Path]:
+    if where is None:
+        return []
+    from longbrush.core.library.gallery.gallery import Gallery
+
+    gallery = Gallery(shell.studio.library.database, shell.studio.home)
+    if not (files := gallery.catalogue.files(chosen(gallery, None, where))):
+        raise LongbrushError("no_pictures", "That search finds no pictures.", "Try another.")
+    return files
 
 
 def tell(shell: Shell, change: Change) -> None:

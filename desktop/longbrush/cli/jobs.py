@@ -11,9 +11,10 @@ from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
 from longbrush.core.jobs.draft import Draft, store_job
 from longbrush.core.jobs.follower import Follower
 from longbrush.core.jobs.manage import ask_hosts, pause_job, retry_job
-from longbrush.core.jobs.wording import job_stage, job_title
+from longbrush.core.jobs.wording import job_share, job_stage, job_title
 from longbrush.core.library.images import Picture
 from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.library.trained import plan_of
 from longbrush_agent.contract.errors import LongbrushError, Problem
 
 MAX_TOLD = 100_000
@@ -33,12 +34,12 @@ def run_draft(
     with Follower(shell.studio, host, line.on_event, collect=not detach) as follower:
         # Connect first: a job stored for a host that cannot be used would surprise the user later.
         shell.asking(follower.connect)
-        _follow(shell, line, follower, store_job(shell.studio.library, draft, host), detach)
+        follow(shell, line, follower, store_job(shell.studio.library, draft, host), detach)
         if timed:
             follower.catch_up()
 
 
-def _follow(
+def follow(
     shell: Shell, line: ProgressLine, follower: Follower, job: StoredJob, detach: bool = False
 ) -> None:
     line.job_id = job.id
@@ -66,7 +67,9 @@ def _describe(shell: Shell, job_id: str) -> StoredJob:
     if job.job.is_bulk and not job.state.is_open:
         for line in tell_tally(shell, job):
             shell.say(line)
-    if job.state == JobState.CANCELLED:
+    if job.job.training:
+        tell_run(shell, job)
+    elif job.state == JobState.CANCELLED:
         shell.warn(f"The job was cancelled, with {job.collected} of {job.total} pictures drawn.")
     return job
 
@@ -79,6 +82,28 @@ def tell_tally(shell: Shell, job: StoredJob) -> list[str]:
     tally = tally_of(job, host_rate(shell.studio, job.host))
     shell.answer["receipt" if tally.is_over else "progress"] = dataclasses.asdict(tally)
     return table([list(figure) for figure in tally.figures])
+
+
+def tell_run(shell: Shell, job: StoredJob) -> None:
+    """A training run's answer is its latest checkpoint."""
+    plan, made = plan_of(job), shell.studio.library.trained.of_job(job)
+    kept = [each for each in made if each.path.exists()]
+    shell.answer |= {
+        "path": str(kept[-1].path) if kept else None,
+        "name": plan.name,
+        "trigger": plan.trigger,
+        "settings": msgspec.to_builtins(plan.settings),
+        "step": job.course.step if job.course else 0,
+        "losses": list(job.course.losses) if job.course else [],
+        "checkpoints": [
+            {"step": it.step, "path": str(it.path), "samples": [str(s.path) for s in it.samples]}
+            for it in kept
+        ],
+    }
+    shell.lines = [str(each.path) for each in kept[-1:]]
+    if job.state == JobState.DONE and kept and (model := kept[-1].model):
+        use = f'"{model.words}"' if model.words else f'"{plan.trigger}" --model {model.name}'
+        shell.say(f"Try it: longbrush generate {use}")
 
 
 def _picture_summary(shell: Shell, picture: Picture) -> dict[str, object]:
@@ -103,14 +128,14 @@ def _raise_failure(job: StoredJob) -> None:
         raise LongbrushError.of(job.problem or Problem("failed", "The job failed."))
 
 
-def _wait_for(shell: Shell, job: StoredJob) -> None:
+def wait_for(shell: Shell, job: StoredJob) -> None:
     shell.studio.library.jobs.close_complete(job.host)
     if not shell.studio.library.jobs.find(job.id).state.is_open:
         _raise_failure(_describe(shell, job.id))
         return
     line = ProgressLine(shell)
     with Follower(shell.studio, job.host, line.on_event) as follower:
-        _follow(shell, line, follower, job)
+        follow(shell, line, follower, job)
 
 
 @app.command("list")
@@ -133,7 +158,10 @@ def list_jobs(as_json: JsonFlag = False) -> None:
                 | {"problem": problem and str(problem)}
             )
             stage = job_stage(job, status, None).replace("Collecting", "Ready to collect")
-            rows.append([job.id, job.host, f"{done}/{job.total}", stage, job_title(job)[:50]])
+            share = (
+                f"{job_share(job, None, None):.0%}" if job.job.training else f"{done}/{job.total}"
+            )
+            rows.append([job.id, job.host, share, stage, job_title(job)[:50]])
         shell.answer, shell.lines = {"jobs": jobs}, table(rows) if jobs else ["No jobs yet."]
 
 
@@ -141,7 +169,7 @@ def list_jobs(as_json: JsonFlag = False) -> None:
 def wait(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
     """Collect a job's pictures, reconnecting and restarting the agent as needed."""
     with command(as_json, password_stdin) as shell:
-        _wait_for(shell, shell.studio.library.jobs.find(job_id))
+        wait_for(shell, shell.studio.library.jobs.find(job_id))
 
 
 @app.command()
@@ -155,7 +183,7 @@ def retry(
     with command(as_json, password_stdin) as shell:
         job = shell.studio.library.jobs.find(job_id)
         retry_job(shell.studio, job, cap)
-        _wait_for(shell, job)
+        wait_for(shell, job)
 
 
 @app.command()

@@ -8,8 +8,19 @@ from typing import Annotated
 
 import typer
 
-LOOSE = ("generate", "prompt", "pictures", "bench", "cost", "doctor")  # their commands stand alone
-GROUPS = ("jobs", "bulk", "hosts", "cloud", "models", "gallery", "wildcards", "styles")
+LOOSE = ("generate", "prompt", "pictures", "train", "bench", "cost", "doctor")  # ungrouped
+GROUPS = (
+    "jobs",
+    "bulk",
+    "hosts",
+    "cloud",
+    "models",
+    "gallery",
+    "wildcards",
+    "styles",
+    "datasets",
+    "runs",
+)
 
 
 def _print_version(wanted: bool) -> None:

@@ -133,7 +133,8 @@ def set_card(
             model = models.edit(model, **edits)
         if has_choices or (reset and model.kind == Kind.CHECKPOINT):
             old = Choices() if reset else model.choices
-            choices = Choices(variant or old.variant, prediction or old.prediction, old.config)
+            kept = old.config, old.preset
+            choices = Choices(variant or old.variant, prediction or old.prediction, *kept)
             model = models.choose(model, choices)
         show_card(shell, with_config(models, model, model_config) if model_config else model)
 

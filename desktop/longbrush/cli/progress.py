@@ -59,6 +59,7 @@ class ProgressLine:
             if job.holdup:
                 self._tell_once(str(job.holdup))
             count = f"{job.collected} of {job.total} pictures. " if job.total else ""
+            count = "" if job.job.training else count
             self.show(count + job_stage(job, self._status, self._progress, bool(self.devices)))
 
     def clear(self) -> None:

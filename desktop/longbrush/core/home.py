@@ -75,6 +75,10 @@ class Home:
         return self.root / "folios"
 
     @property
+    def training(self) -> Path:
+        return self.root / "training" / "v1"
+
+    @property
     def locks(self) -> Path:
         return self.root / "locks"
 

@@ -60,7 +60,7 @@ class JobsState(QObject):
     def views(self) -> list[JobView]:
         """Open jobs, and those that ended badly, or with a receipt, while this window was open."""
         jobs = (job for job in (self._jobs or {}).values() if job.id not in self._dismissed)
-        shown = (job for job in jobs if job.state != JobState.DONE or job.job.is_bulk)
+        shown = (job for job in jobs if job.state != JobState.DONE or job.job.is_long)
         return [self._view(job) for job in shown]
 
     def watched(self) -> list[str]:
@@ -70,7 +70,7 @@ class JobsState(QObject):
     def foremost(self) -> JobView | None:
         """The job whose picture comes next."""
         waiting = [v for v in self.views() if v.job.state == JobState.ACTIVE and v.job.total]
-        waiting = [view for view in waiting if not (view.job.is_fleet or view.job.paused)]
+        waiting = [v for v in waiting if not (v.job.is_fleet or v.job.paused or v.job.job.training)]
         waiting.sort(key=lambda v: (not v.is_drawing, v.job.host != self._hosts.current))
         return next(iter(waiting), None)
 
@@ -116,19 +116,33 @@ class JobsState(QObject):
         self._prepare(outline, lambda library: finishing_request(library, wish))
 
     def _prepare(self, outline: Request, ask: Callable[[Library], Request]) -> None:
+        def draft(library: Library, on_hashing: OnHashing) -> Draft:
+            return draft_job(library, ask(library), on_hashing)
+
+        self.prepare(outline, draft, lambda: None, self.failed.emit)
+
+    def prepare(
+        self,
+        outline: Request,
+        draft: Callable[[Library, OnHashing], Draft],
+        on_done: Callable[[], object],
+        on_error: OnError,
+    ) -> None:
+        """Until it is stored, the window asks before it closes."""
+
         def end(error: LongbrushError | None = None) -> None:
             self.preparing.remove(outline)
             self.changed.emit()
             if error:
-                self.failed.emit(error)
+                on_error(error)
+            else:
+                on_done()
 
         self.preparing.append(outline)
         self.preparing_stage = "Preparing"
         self.submitted.emit()
         self.changed.emit()
-        self._store(
-            lambda library, on_hashing: draft_job(library, ask(library), on_hashing), end, end
-        )
+        self._store(draft, end, end)
 
     def fetch_model(self, source: str, on_done: Callable[[], object], on_error: OnError) -> None:
         self._store(
@@ -144,6 +158,13 @@ class JobsState(QObject):
         if studio := self._hosts.studio:
             self._dismissed.discard(job.id)
             self._change(job, lambda _: manage.retry_job(studio, job, cap), on_error)
+
+    def revive(self, job_id: str, host: str) -> None:
+        """It has been given to this host."""
+        self._dismissed.discard(job_id)
+        self._statuses.pop(job_id, None)
+        self._hosts.nudge(host)
+        self.stale.emit()
 
     def pause(self, job: StoredJob, paused: bool) -> None:
         if studio := self._hosts.studio:

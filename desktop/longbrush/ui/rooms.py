@@ -9,7 +9,7 @@ from longbrush.state.workspace import Workspace
 from longbrush.ui.notices import Notices
 from longbrush.ui.widgets import button, column, frame, row
 
-CREATE, GALLERY, LIBRARY = "Create", "Gallery", "Library"
+CREATE, GALLERY, LIBRARY, TRAIN = "Create", "Gallery", "Library", "Train"
 
 
 def _gallery(workspace: Workspace) -> QWidget:
@@ -24,7 +24,17 @@ def _library(workspace: Workspace) -> QWidget:
     return LibraryRoom(workspace)
 
 
-_BUILDERS: dict[str, Callable[[Workspace], QWidget]] = {GALLERY: _gallery, LIBRARY: _library}
+def _train(workspace: Workspace) -> QWidget:
+    from longbrush.ui.train.room import TrainRoom
+
+    return TrainRoom(workspace)
+
+
+_BUILDERS: dict[str, Callable[[Workspace], QWidget]] = {
+    GALLERY: _gallery,
+    LIBRARY: _library,
+    TRAIN: _train,
+}
 
 
 class Rooms(QStackedWidget):

@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QDialog, QMainWindow, QMessageBox
 
 from longbrush.core.jobs.bulk.wish import BulkWish
 from longbrush.core.jobs.finishing import Finish
+from longbrush.core.library.jobs import StoredJob
 from longbrush.state.workspace import Workspace
 from longbrush.ui.clouds.leaving import LeavingDialog
 from longbrush.ui.clouds.strip import Strip
@@ -18,7 +19,7 @@ from longbrush.ui.finish.dialog import FinishDialog
 from longbrush.ui.hosts.bar import HostBar
 from longbrush.ui.models.dialog import ModelsDialog
 from longbrush.ui.queue.panel import QueuePanel
-from longbrush.ui.rooms import Rooms
+from longbrush.ui.rooms import TRAIN, Rooms
 from longbrush.ui.widgets import column, frame, label, row, splitter
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class MainWindow(QMainWindow):
         self.controls = Controls(workspace)
         self.canvas = Canvas(workspace)
         self.history = HistoryStrip(workspace.history, workspace.easel)
-        self.queue = QueuePanel(workspace.jobs, workspace.wishes.bulk_run.emit)
+        self.queue = QueuePanel(workspace.jobs, self._show_run)
         self.models_dialog: ModelsDialog | None = None
         self.finish_dialog: FinishDialog | None = None
         self.bulk_dialog: BulkDialog | None = None
@@ -112,6 +113,12 @@ class MainWindow(QMainWindow):
                 self.bulk_dialog.deleteLater()
             self.bulk_dialog = BulkDialog(self._workspace, studio, wish, self)
             self.bulk_dialog.open()
+
+    def _show_run(self, job: StoredJob) -> None:
+        wishes = self._workspace.wishes
+        if job.job.training:
+            wishes.room.emit(TRAIN)
+        (wishes.training_run if job.job.training else wishes.bulk_run).emit(job.id)
 
     def _show_bulk_run(self, job_id: str) -> None:
         from longbrush.ui.bulk.run import RunDialog

@@ -42,6 +42,15 @@ class Variant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     doubt: str = ""
 
 
+class Training(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Billions of weights: the network's, by how a variant's name starts, and the text encoders'.
+    A `whole` family can also have its text encoders and all of its weights trained."""
+
+    billions: dict[str, float]
+    text_billions: float
+    whole: bool = False
+
+
 class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """`signs` are patterns over a file's or a folder's traits, each with how sure it makes us.
     `components` gives the prefixes under which a single file holds each network.
@@ -57,6 +66,7 @@ class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     optional: tuple[str, ...] = ()
     size_step: int = 8
     flow: bool = False
+    training: Training | None = None
 
     @property
     def network(self) -> str:

@@ -11,7 +11,8 @@ from longbrush_agent.contract.recipe import Recipe
 RECORD_FORMAT = 1
 RECORD_CHUNK = "longbrush"
 PNG = "image/png"
-SUFFIXES = {PNG: "png"}
+WEIGHTS = "application/x-safetensors"
+SUFFIXES = {PNG: "png", WEIGHTS: "safetensors"}
 _OUTBOX_NAME = re.compile(r"([0-9a-f]{16})\.(\d+)\.([0-9a-f]{64})\.(\w+)")
 
 

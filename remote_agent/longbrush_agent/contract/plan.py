@@ -13,6 +13,17 @@ from longbrush_agent.contract.prompt.chunks import embedding_pattern
 from longbrush_agent.contract.prompt.expand import Lines, expand
 from longbrush_agent.contract.prompt.parse import parse_recipe, placed_loras, words_of
 from longbrush_agent.contract.recipe import Lora, Recipe, Sha256, Strict, check_range
+from longbrush_agent.contract.training import (
+    MAX_EXAMPLES,
+    MAX_PRIORS,
+    MAX_REPEATS,
+    MAX_SAMPLES,
+    STATE_PATH,
+    Example,
+    Heft,
+    Saved,
+    Settings,
+)
 
 JOB_FORMAT = 1
 MAX_COUNT = 10_000_000
@@ -131,9 +142,61 @@ class BulkPlan(Strict, frozen=True, tag="bulk", tag_field="kind"):
         self.recipe.check()
 
 
+class TrainPlan(Strict, frozen=True, tag="train", tag_field="kind"):
+    """Each checkpoint has an index for the sample of each of `prompts`, and then one for its
+    weights. `recipe` has the base model, and how to draw. `priors` are the captions of DreamBooth's
+    class pictures, one for each. `resume` is a state among the job's files."""
+
+    recipe: Recipe
+    name: str
+    trigger: str
+    settings: Settings
+    heft: Heft
+    examples: tuple[Example, ...]
+    prompts: tuple[str, ...]
+    priors: tuple[str, ...] = ()
+    resume: Saved | None = None
+
+    @property
+    def count(self) -> int:
+        return len(self.settings.stops) * (len(self.prompts) + 1)
+
+    def step_of(self, index: int) -> int:
+        return self.settings.stops[index // (len(self.prompts) + 1)]
+
+    def checkpoint_of(self, index: int) -> range:
+        start = index - index % (len(self.prompts) + 1)
+        return range(start, start + len(self.prompts) + 1)
+
+    def is_weights(self, index: int) -> bool:
+        return index == self.checkpoint_of(index)[-1]
+
+    def name_at(self, step: int) -> str:
+        return self.name if step == self.settings.steps else f"{self.name}-{step:06}"
+
+    def sample(self, index: int, sha256: str, short_hash: str = "") -> Recipe:
+        """Drawn with the checkpoint's own file, as any later picture is."""
+        replace, name = msgspec.structs.replace, self.name_at(self.step_of(index))
+        place = self.checkpoint_of(index).index(index)
+        recipe = replace(self.recipe, prompt=self.prompts[place], seed=self.recipe.seed + place)
+        if self.settings.is_lora:
+            lora = Lora(name, sha256, 1, 1, None, short_hash)
+            return replace(recipe, prompt=f"{recipe.prompt} <lora:{name}:1>", loras=(lora,))
+        return replace(recipe, model=replace(recipe.model, name=name, sha256=sha256, hub_id=None))
+
+    def check(self) -> None:
+        self.recipe.check()
+        self.settings.check()
+        check_range("The number of pictures", len(self.examples), 1, MAX_EXAMPLES)
+        check_range("The number of samples", len(self.prompts), 0, MAX_SAMPLES)
+        check_range("The number of class pictures", len(self.priors), 0, MAX_PRIORS)
+        for example in self.examples:
+            check_range("A picture's repeats", example.repeats, 1, MAX_REPEATS)
+
+
 # Each kind has `count`, `check` and a `recipe` that stands for the rest.
 PartPlan = Plan | TemplatePlan | ListPlan
-AnyPlan = PartPlan | GridPlan | BulkPlan
+AnyPlan = PartPlan | GridPlan | BulkPlan | TrainPlan
 _PART: msgspec.msgpack.Decoder[PartPlan] = msgspec.msgpack.Decoder(PartPlan)
 
 
@@ -184,6 +247,8 @@ class Job(Strict, frozen=True, omit_defaults=False):
     format: int = JOB_FORMAT
 
     def recipe_at(self, index: int) -> Recipe:
+        if isinstance(self.plan, TrainPlan):
+            return self.plan.recipe  # a sample's own is known only once its checkpoint is made
         if not isinstance(self.plan, BulkPlan):
             return self.plan.recipe_at(index)
         part, wildcards = self.part_at(index)
@@ -199,6 +264,25 @@ class Job(Strict, frozen=True, omit_defaults=False):
     @property
     def is_bulk(self) -> bool:
         return isinstance(self.plan, BulkPlan)
+
+    @property
+    def is_long(self) -> bool:
+        return isinstance(self.plan, BulkPlan | TrainPlan)
+
+    @property
+    def training(self) -> TrainPlan | None:
+        return self.plan if isinstance(self.plan, TrainPlan) else None
+
+    def resuming(self, saved: Saved | None, local: str | None = None) -> "Job":
+        """A training run that goes on from this state, which lies at `local`."""
+        assert self.training
+        manifests = [each for each in self.manifests if each.files[0].path != STATE_PATH]
+        if saved:
+            manifests.append(
+                Manifest((ModelFile(STATE_PATH, saved.size, saved.sha256, None, local),))
+            )
+        plan = msgspec.structs.replace(self.training, resume=saved)
+        return msgspec.structs.replace(self, plan=plan, manifests=tuple(manifests))
 
     @property
     def files(self) -> list[ModelFile]:

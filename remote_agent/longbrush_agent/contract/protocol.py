@@ -1,7 +1,8 @@
 """The messages between a desktop and a daemon.
 
-Hello, Welcome, Ping, Pong, Result, Ack and Stop stay compatible for good, so that any desktop can
-collect from any daemon and stop it: they may gain fields with defaults, and nothing else.
+Hello, Welcome, Ping, Pong, Result, Parcel, AskPiece, Piece, Ack and Stop stay compatible for good,
+so that any desktop can collect from any daemon and stop it: they may gain fields with defaults, and
+nothing else.
 """
 
 from enum import StrEnum
@@ -13,12 +14,14 @@ from longbrush_agent.contract.fleet import Keys, Report
 from longbrush_agent.contract.indices import Span
 from longbrush_agent.contract.plan import Count, Id, ModelFile
 from longbrush_agent.contract.recipe import Sha256
+from longbrush_agent.contract.training import Course
 from longbrush_agent.contract.usage import Usage
 
 PROTOCOL_VERSION = 1
 EXIT_NOT_RUNNING = 4  # of `attach --no-start`
 # Before a file's `url`: the address needs the user's token, so the host waits for a signed one.
 SIGN_FIRST = "sign:"
+PIECE_BYTES = 512 << 10
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):
@@ -155,6 +158,7 @@ class JobStatus(Message, frozen=True):
     usage: Usage = Usage()
     needs_keys: bool = False
     report: Report | None = None  # of a bulk render
+    course: Course | None = None  # of a training run
 
 
 class Welcome(Message, frozen=True):
@@ -196,6 +200,29 @@ class Result(Message, frozen=True):
     index: Count
     media_type: str
     sha256: Sha256
+    data: bytes
+
+
+class Parcel(Message, frozen=True):
+    """A result that may be too large for a message. The desktop asks for it piece by piece."""
+
+    job: Id
+    index: Count
+    sha256: Sha256
+    size: Count
+
+
+class AskPiece(Message, frozen=True):
+    """Of a parcel, or of a training run's state."""
+
+    job: Id
+    sha256: Sha256
+    offset: Count
+
+
+class Piece(Message, frozen=True):
+    """`PIECE_BYTES` unless it is the last, and empty if the file has gone."""
+
     data: bytes
 
 
@@ -253,6 +280,7 @@ ToDaemon = (
     | Stop
     | GiveUrls
     | AskHoldings
+    | AskPiece
 )
 ToDesktop = (
     Welcome
@@ -261,6 +289,8 @@ ToDesktop = (
     | JobStatus
     | Progress
     | Result
+    | Parcel
+    | Piece
     | FilesWanted
     | ChunkTaken
     | FileSealed

@@ -3,16 +3,19 @@
 from longbrush_agent.contract.errors import Problem
 from longbrush_agent.contract.plan import Job
 from longbrush_agent.contract.protocol import Device, Message, Progress
+from longbrush_agent.contract.training import Course
 from longbrush_agent.contract.usage import Usage
 
 
 class Task(Message, frozen=True):
-    """Draw some of a job's pictures. Each of the job's files has its `local` path."""
+    """Draw some of a job's pictures. Each of the job's files has its `local` path. A training
+    run's task is one checkpoint, and `folder` is where the run keeps its state."""
 
     number: int
     job: Job
     indices: tuple[int, ...]
     outbox: str
+    folder: str = ""
 
 
 class Order(Message, frozen=True):
@@ -58,6 +61,11 @@ class Stalled(Message, frozen=True):
     problem: Problem
 
 
+class Trained(Message, frozen=True):
+    number: int
+    course: Course
+
+
 class TaskEnded(Message, frozen=True):
     number: int
     problem: Problem | None = None
@@ -65,4 +73,4 @@ class TaskEnded(Message, frozen=True):
 
 
 ToWorker = Order | Abort | GiveWay | WantPreviews
-FromWorker = Ready | WantOrder | Progress | Stored | Stalled | TaskEnded
+FromWorker = Ready | WantOrder | Progress | Stored | Stalled | Trained | TaskEnded

@@ -10,9 +10,10 @@ import msgspec
 from longbrush_agent.contract import framing
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem
-from longbrush_agent.contract.picture import OutboxName
+from longbrush_agent.contract.picture import PNG, OutboxName
 from longbrush_agent.daemon.fleets import Fleets
 from longbrush_agent.daemon.outbox import Outbox
+from longbrush_agent.daemon.pieces import Pieces
 from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.daemon.store import ModelStore
 from longbrush_agent.daemon.streams import read_frame
@@ -34,6 +35,7 @@ class Client:
         store: ModelStore,
         fleets: Fleets,
         review_models: Callable[[], None],
+        show_busy: Callable[[], None],
     ) -> None:
         self.hello = hello
         self._writer = writer
@@ -42,6 +44,7 @@ class Client:
         self._store = store
         self._fleets = fleets
         self._review_models = review_models
+        self.pieces = Pieces(outbox, hello.library, show_busy)
         self._collecting = False
         self._wake = asyncio.Event()
         self._replies: deque[p.Message] = deque()
@@ -138,6 +141,9 @@ class Client:
             case p.GiveUrls():
                 self._store.signed_urls |= request.urls
                 self._review_models()
+            case p.AskPiece():
+                self.pieces.open(request)
+                self.send(p.Piece(await asyncio.to_thread(self.pieces.read, request.offset)))
             case p.AskHoldings():
                 self.send(p.Holdings(await asyncio.to_thread(self._store.holdings)))
 
@@ -194,8 +200,11 @@ class Client:
         if self._progress:
             return self._progress.pop(next(iter(self._progress)))
         while name := self._next_result():
-            data = await asyncio.to_thread(self._outbox.read, library, name)
-            if data is not None:
+            if name.media_type != PNG:
+                if size := self._outbox.size(library, name):
+                    self._in_flight[name.job, name.index] = 0
+                    return p.Parcel(name.job, name.index, name.sha256, size)
+            elif data := await asyncio.to_thread(self._outbox.read, library, name):
                 self._in_flight[name.job, name.index] = len(data)
                 return p.Result(name.job, name.index, name.media_type, name.sha256, data)
             self._scheduler.result_damaged(library, name)
@@ -203,7 +212,8 @@ class Client:
 
     def _next_result(self) -> OutboxName | None:
         sent = self._in_flight
-        if self._collecting and len(sent) < WINDOW_RESULTS and sum(sent.values()) < WINDOW_BYTES:
+        pictures = sum(map(bool, sent.values()))  # a parcel may take an hour, and holds none up
+        if self._collecting and pictures < WINDOW_RESULTS and sum(sent.values()) < WINDOW_BYTES:
             for name in self._outbox.of_library(self.hello.library):
                 if (key := (name.job, name.index)) not in sent and key not in self._declined:
                     return name

@@ -15,6 +15,7 @@ from longbrush_agent.contract.fleet import Aside, Report
 from longbrush_agent.contract.indices import Span
 from longbrush_agent.contract.plan import Job, decode_job
 from longbrush_agent.contract.protocol import HostJobState
+from longbrush_agent.contract.training import Course
 
 JOURNAL_FORMAT = 1
 log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ class Standing(msgspec.Struct):
     paused: bool = False
     aside: Aside = msgspec.field(default_factory=Aside)  # these count as done
     report: Report | None = None
+    course: Course | None = None
     format: int = JOURNAL_FORMAT
 
 

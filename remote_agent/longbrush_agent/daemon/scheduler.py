@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.plan import Job, decode_job
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Submit
 from longbrush_agent.contract.tasks import Task
+from longbrush_agent.contract.training import Course, states_in
 from longbrush_agent.contract.usage import Usage
 from longbrush_agent.daemon.journal import Journal, Standing
 from longbrush_agent.daemon.outbox import Outbox
@@ -48,6 +50,8 @@ class Entry:
 
     @property
     def unstarted(self) -> int:
+        if self.job.training and self.tasks:
+            return 0  # each checkpoint starts from the one before
         busy = sum(i not in self.done for task in self.tasks.values() for i in task.indices)
         return self.job.plan.count - len(self.done) - busy
 
@@ -92,7 +96,7 @@ def _party(ready: list[Entry]) -> list[Entry]:
 
     party = ready[:1]
     for entry in ready[1 : MAX_ORDER_PICTURES * 8]:
-        if party[0].job.is_bulk or entry.job.is_bulk:
+        if any(each.job.is_bulk or each.job.training for each in (party[0], entry)):
             break
         manifests = (*party[0].job.manifests, *entry.job.manifests)
         if party[0].unstarted >= MAX_ORDER_PICTURES or not files_agree(manifests):
@@ -146,6 +150,7 @@ class Scheduler:
             usage=entry.usage,
             needs_keys=entry.needs_keys and entry.is_open,
             report=entry.standing.report,
+            course=entry.standing.course,
         )
 
     def submit(self, library: str, request: Submit) -> None:
@@ -158,6 +163,9 @@ class Scheduler:
             if (job.library, job.id) != (library, request.job):
                 raise LongbrushError("bad_job", "The job belongs to another library.")
             self._entries.pop((library, job.id), None)  # its place is at the end of the queue
+            if (plan := job.training) and plan.resume:
+                own = states_in(self._outbox.run_folder(library, job.id))
+                job = job.resuming(None) if own and own[-1].step >= plan.resume.step else job
             entry = Entry(job, Standing(time.time_ns(), request.round), IndexSet())
             self._entries[library, job.id] = entry
             self._count_outbox(entry)
@@ -176,6 +184,13 @@ class Scheduler:
         entry.standing.report = report
         self._changed(entry)
 
+    def take_course(self, entry: Entry, course: Course) -> None:
+        if course.saved != (entry.standing.course or Course()).saved:
+            entry.standing.crashes = 0
+        entry.standing.course = course
+        self.hold(entry, "outbox", None)
+        self._changed(entry)
+
     def end(self, entry: Entry, outcome: HostJobState, problem: Problem | None = None) -> None:
         if entry.is_open:
             entry.standing.outcome, entry.standing.problem = outcome, problem
@@ -185,6 +200,11 @@ class Scheduler:
         if entry.state.is_final:
             del self._entries[entry.job.library, entry.job.id]
             self._journal.remove(entry.job)
+            if entry.job.training and entry.state == HostJobState.DONE:
+                shutil.rmtree(self._run_folder(entry), ignore_errors=True)
+
+    def _run_folder(self, entry: Entry) -> str:
+        return str(self._outbox.run_folder(entry.job.library, entry.job.id))
 
     def hold(self, entry: Entry, part: str, problem: Problem | None) -> None:
         """Record that `part` is held up by `problem`, or with None that it no longer is."""
@@ -226,8 +246,11 @@ class Scheduler:
     def _start_task(self, entry: Entry, size: int) -> Task:
         assert entry.supplied
         indices = tuple(itertools.islice(entry.free_indices(), size))
+        if plan := entry.job.training:
+            indices = tuple(i for i in plan.checkpoint_of(indices[0]) if i not in entry.done)
         outbox = str(self._outbox.folder(entry.job.library))
-        task = Task(next(self._task_numbers), entry.supplied, indices, outbox)
+        folder = self._run_folder(entry)
+        task = Task(next(self._task_numbers), entry.supplied, indices, outbox, folder)
         self._note_progress(entry)
         entry.tasks[task.number] = task
         self._changed(entry)

@@ -130,7 +130,7 @@ class Daemon:
     ) -> None:
         review = self._supplier.review
         parts = self._scheduler, self._outbox, self._store, self._fleets
-        client = Client(hello, writer, *parts, review)
+        client = Client(hello, writer, *parts, review, self._places.show_busy)
         review()
         jobs = tuple(map(self._scheduler.status, self._scheduler.entries(hello.library)))
         others = sum(other.hello.build == self._build for other in self._clients)
@@ -145,6 +145,7 @@ class Daemon:
             self._request_stop(await client.serve(reader))
             await asyncio.Future()  # stay listed, for the goodbye that says all is saved
         finally:
+            client.pieces.close()
             self._clients.remove(client)
             self._choose_collectors()
 

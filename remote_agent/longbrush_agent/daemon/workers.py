@@ -196,6 +196,8 @@ class Workers:
                     self._scheduler.stored(worker.tasks[message.number], name, message.warnings)
             case tasks.Stalled():
                 self._scheduler.hold(worker.tasks[message.number], "outbox", message.problem)
+            case tasks.Trained():
+                self._scheduler.take_course(worker.tasks[message.number], message.course)
             case tasks.TaskEnded():
                 entry = worker.tasks.pop(message.number)
                 worker.aborted_at.pop(message.number, None)

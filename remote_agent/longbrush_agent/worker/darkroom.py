@@ -1,5 +1,6 @@
 """Encodes and stores pictures on a thread of its own, while the device draws."""
 
+import functools
 import io
 import logging
 import queue
@@ -13,8 +14,9 @@ from PIL import Image, PngImagePlugin
 
 from longbrush_agent.contract import tasks
 from longbrush_agent.contract.errors import Problem, disk_problem, unexpected
-from longbrush_agent.contract.files import hash_bytes, write_durably
+from longbrush_agent.contract.files import hash_bytes, rename_durably, write_durably
 from longbrush_agent.contract.picture import RECORD_CHUNK, OutboxName, Record, parameters_text
+from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.contract.usage import Usage
 from longbrush_agent.worker.engine.moments import Drawing
 
@@ -44,13 +46,20 @@ class Darkroom:
         self._device_name = device_name
         self._send = send
         self._aborted = aborted
-        self._work: queue.Queue[tuple[tasks.Task, Drawing | tasks.TaskEnded]]
+        self._work: queue.Queue[tuple[tasks.Task, Callable[[], None] | tasks.TaskEnded]]
         self._work = queue.Queue(MAX_WAITING_PICTURES)
         threading.Thread(target=self._run, name="darkroom", daemon=True).start()
 
-    def add(self, task: tasks.Task, drawing: Drawing) -> None:
-        """The drawing's position is in the task's indices."""
-        self._work.put((task, drawing))
+    def add(self, task: tasks.Task, drawing: Drawing, recipe: Recipe | None = None) -> None:
+        """The drawing's position is in the task's indices. A sample brings its own recipe."""
+        self._work.put((task, functools.partial(self._store, task, drawing, recipe)))
+
+    def add_file(
+        self, task: tasks.Task, path: Path, name: OutboxName, warnings: tuple[str, ...]
+    ) -> None:
+        """It is on the outbox's own disk."""
+        move = functools.partial(rename_durably, path)
+        self._work.put((task, functools.partial(self._put, task, name, move, warnings)))
 
     def end(self, task: tasks.Task, problem: Problem | None, usage: Usage) -> None:
         self._work.put((task, tasks.TaskEnded(task.number, problem, usage)))
@@ -64,27 +73,36 @@ class Darkroom:
                 self._send(tasks.TaskEnded(task.number, item.problem or failure, item.usage))
                 continue
             try:
-                self._store(task, item)
+                item()
             except Exception as error:
                 log.exception("cannot store a picture")
                 failures[task.number] = unexpected(error)
 
-    def _store(self, task: tasks.Task, drawing: Drawing) -> None:
+    def _store(self, task: tasks.Task, drawing: Drawing, recipe: Recipe | None) -> None:
         job, index = task.job, task.indices[drawing.position]
-        recipe = job.recipe_at(index)
+        recipe = recipe or job.recipe_at(index)
         record = Record(
             job.library, job.id, index, recipe, self._device_name, drawing.warnings, drawing.loras
         )
         data = encode_png(drawing.picture, record)
-        name = str(OutboxName(job.id, index, hash_bytes(data)))
+        name = OutboxName(job.id, index, hash_bytes(data))
+        self._put(task, name, lambda path: write_durably(path, data), drawing.warnings)
+
+    def _put(
+        self,
+        task: tasks.Task,
+        name: OutboxName,
+        write: Callable[[Path], None],
+        warnings: tuple[str, ...],
+    ) -> None:
         while True:
             try:
-                write_durably(Path(task.outbox, name), data)
+                write(Path(task.outbox, str(name)))
             except OSError as error:
                 if self._aborted(task.number):
                     return
                 self._send(tasks.Stalled(task.number, disk_problem(error, task.outbox)))
                 time.sleep(RETRY_S)
             else:
-                self._send(tasks.Stored(task.number, name, drawing.warnings))
+                self._send(tasks.Stored(task.number, str(name), warnings))
                 return

@@ -16,7 +16,7 @@ from longbrush_agent.worker.darkroom import Darkroom
 from longbrush_agent.worker.engine.device import Hardware, available_devices
 from longbrush_agent.worker.engine.engine import Engine
 from longbrush_agent.worker.engine.moments import DRAWING, FINISHING, Moment
-from longbrush_agent.worker.pipe import DaemonPipe
+from longbrush_agent.worker.pipe import AbortedError, DaemonPipe
 from longbrush_agent.worker.progress import ProgressSender
 from longbrush_agent.worker.timesheet import Timesheet
 
@@ -24,10 +24,6 @@ PREVIEW_INTERVAL_S = 0.15
 log = logging.getLogger(__name__)
 
 Slot = tuple[tasks.Task, int]  # a picture to draw, by its place in a task's indices
-
-
-class AbortedError(Exception):
-    pass
 
 
 class Painter:
@@ -88,6 +84,9 @@ class Painter:
         slots = [(task, place) for task in together for place in self._undrawn[task.number]]
         manifests = [each for task in together for each in task.job.manifests]
         try:
+            if together and together[0].job.training:
+                self._train(together[0])
+                return None
             recipes = [task.job.recipe_at(task.indices[place]) for task, place in slots]
             for drawing in self._engine.draw(
                 recipes, manifests, lambda moment: self._watch(slots, moment), ahead
@@ -108,6 +107,12 @@ class Painter:
             log.exception("the task failed")
             return unexpected(error)
         return None
+
+    def _train(self, task: tasks.Task) -> None:
+        from longbrush_agent.worker.training.coach import Coach  # peft is slow to import
+
+        parts = self._hardware, self._engine, self._pipe, self._darkroom, self._progress
+        Coach(task, *parts).run()
 
     def _watch(self, slots: list[Slot], moment: Moment) -> None:
         self._timesheet.set_busy(moment.stage in (DRAWING, FINISHING))

@@ -11,6 +11,10 @@ import msgspec
 from longbrush_agent.contract import framing, tasks
 
 
+class AbortedError(Exception):
+    pass
+
+
 class Pipe:
     def __init__(self, kinds: Any) -> None:
         # The pipes move to private descriptors: libraries print to standard output, and on

@@ -10,7 +10,7 @@ from longbrush.core.jobs.session import Event, HostSession, HostStatus, Phase
 from longbrush.core.library.jobs import StoredJob
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError, Problem
-from longbrush_agent.contract.protocol import HostJobState, JobStatus
+from longbrush_agent.contract.protocol import Device, HostJobState, JobStatus
 
 PATIENCE_S = 120  # with a lost link or a full disk, before the caller gets its turn back
 STALE_S = 10  # a hold-up that is recorded may be from before it was put right
@@ -48,6 +48,12 @@ class Follower:
                 if _is_starting(event):
                     return
                 raise event.error
+
+    def devices(self) -> tuple[Device, ...]:
+        """Once its engine has started; none if the link is lost first."""
+        while self.status.phase == Phase.ONLINE and not (self.status.devices or self.status.error):
+            self._next_event()
+        return self.status.devices
 
     def wait(
         self, job_id: str, *, held_is_enough: bool = False, patience_s: float = PATIENCE_S

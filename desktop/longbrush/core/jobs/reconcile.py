@@ -13,6 +13,7 @@ from PIL import Image
 
 from longbrush.core.hosts.link import Link
 from longbrush.core.hosts.store import LOCAL
+from longbrush.core.jobs.training.porter import arrived
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
 from longbrush_agent.contract import protocol as p
@@ -20,30 +21,47 @@ from longbrush_agent.contract.build import build_hash
 from longbrush_agent.contract.errors import LongbrushError, Problem, printable
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.picture import PNG, RECORD_CHUNK, LoraEffect, Record
-from longbrush_agent.contract.plan import Job
+from longbrush_agent.contract.plan import Job, TrainPlan
+from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.contract.training import STATE_PATH
 
 MAX_FRESH_STARTS = 5
 MAX_HOST_WARNINGS = 20
 
 
 def job_body(job: Job, host: str) -> bytes:
-    """The job as a host gets it. Only this computer's agent can read a model where it lies."""
-    return msgspec.json.encode(job if host == LOCAL else job.located(lambda file: None))
+    """The job as a host gets it. Only this computer's agent can read a model where it lies. A
+    run's state is sent even to that one, since the next state takes its place here."""
+    in_place = host == LOCAL
+    return msgspec.json.encode(
+        job.located(lambda f: f.local if in_place and f.path != STATE_PATH else None)
+    )
 
 
-def lora_effects(png: bytes) -> tuple[LoraEffect, ...]:
+def _record(png: bytes) -> Record | None:
     """What the worker has recorded in a picture that is known to open."""
     with (
         Image.open(io.BytesIO(png), formats=["PNG"]) as picture,
         contextlib.suppress(msgspec.DecodeError),
     ):
-        return msgspec.json.decode(str(picture.info.get(RECORD_CHUNK)), type=Record).loras
-    return ()
+        return msgspec.json.decode(str(picture.info.get(RECORD_CHUNK)), type=Record)
+    return None
+
+
+def lora_effects(png: bytes) -> tuple[LoraEffect, ...]:
+    return record.loras if (record := _record(png)) else ()
+
+
+def _sample_recipe(plan: TrainPlan, result: p.Result) -> Recipe:
+    """Only the hashes of its checkpoint are taken from the host."""
+    drawn = record.recipe if (record := _record(result.data)) else plan.recipe
+    hashes = [(lora.sha256, printable(lora.short_hash)[:12]) for lora in drawn.loras]
+    return plan.sample(result.index, *next(iter(hashes), (drawn.model.sha256, "")))
 
 
 def result_fault(result: p.Result, job: Job) -> str | None:
     """Why a result cannot be what the job asked for, if it cannot."""
-    if result.index >= job.plan.count:
+    if result.index >= job.plan.count or (job.training and job.training.is_weights(result.index)):
         return "a picture that was not asked for"
     if hash_bytes(result.data) != result.sha256:
         return "a picture with the wrong checksum"
@@ -68,6 +86,7 @@ class Reconciler:
         self._paused: dict[str, bool] = {}  # as the daemon was last told
         self._unsaved: list[p.Result] = []
         self.holdups: dict[str, Problem] = {}  # by job: why its pictures cannot be saved for now
+        self.parcels: dict[tuple[str, int], p.Parcel] = {}  # that have yet to be fetched
         self.statuses = {status.job: status for status in link.welcome.jobs}
 
     def review(self) -> None:
@@ -76,6 +95,8 @@ class Reconciler:
         while waiting and not self._unsaved:
             self.take_result(waiting.pop(0))
         self._unsaved += waiting
+        for parcel in list(self.parcels.values()):
+            self.take_parcel(parcel)
         for status in list(self.statuses.values()):
             self.take_status(status)
         for job in self._library.jobs.open(self._host):
@@ -84,7 +105,7 @@ class Reconciler:
             elif job.report and job.report.outcome:
                 continue  # its lanes have ended, and what is left is in the bucket
             elif self._is_news(p.Submit, job) and self._library.jobs.mark_sent(job.id):
-                have, body = self._library.images.spans(job.id), job_body(job.job, self._host)
+                have, body = arrived(self._library, job.id).spans(), job_body(job.job, self._host)
                 self._link.send(p.Submit(job.id, body, have, job.round, job.paused))
                 self._paused[job.id] = job.paused
             elif self._paused.get(job.id, job.paused) != job.paused:
@@ -95,15 +116,12 @@ class Reconciler:
         job = self._library.jobs.get(result.job)
         fault = job and result_fault(result, job.job)
         if job is None or fault:
-            self._link.send(p.Decline(result.job, result.index, faulty=bool(fault)))
-            if job:
-                message = f"{self._host} sent {fault}, which was not saved."
-                problem = Problem("bad_result", message, "Set the host up again, or use another.")
-                self._library.jobs.close(job, JobState.FAILED, problem)
+            self.decline(result, fault or "")
             return
+        recipe = _sample_recipe(plan, result) if (plan := job.job.training) else None
         try:
             self._library.images.add(
-                job, result.index, result.media_type, result.data, lora_effects(result.data)
+                job, result.index, result.media_type, result.data, lora_effects(result.data), recipe
             )
         except LongbrushError as error:
             if not error.problem.transient:
@@ -114,6 +132,26 @@ class Reconciler:
         else:
             self.holdups.pop(job.id, None)
             self._link.send(p.Ack(result.job, result.index))
+
+    def take_parcel(self, parcel: p.Parcel) -> None:
+        job, key = self._library.jobs.get(parcel.job), (parcel.job, parcel.index)
+        plan = job and job.job.training
+        if not (plan and parcel.index < plan.count and plan.is_weights(parcel.index)):
+            self.decline(parcel, "a file that was not asked for" if job else "")
+        elif parcel.index in self._library.trained.indices(parcel.job):
+            self.parcels.pop(key, None)
+            self._link.send(p.Ack(*key))
+        else:
+            self.parcels[key] = parcel
+
+    def decline(self, result: p.Result | p.Parcel, fault: str) -> None:
+        """With no fault, it is only that its job is not known here."""
+        self.parcels.pop((result.job, result.index), None)
+        self._link.send(p.Decline(result.job, result.index, faulty=bool(fault)))
+        if (job := self._library.jobs.get(result.job)) and job.host == self._host:
+            message = f"{self._host} sent {fault}, which was not saved."
+            problem = Problem("bad_result", message, "Set the host up again, or use another.")
+            self._library.jobs.close(job, JobState.FAILED, problem)
 
     def ask_holdings(self) -> None:
         if self._link.welcome.build == build_hash():  # another build may not know the question
@@ -135,19 +173,24 @@ class Reconciler:
             stored = (file for file in job.job.files if self._host != LOCAL or not file.local)
             self.take_holdings((file.sha256 for file in stored), whole=False)
         settled = status.state.is_final and not status.uncollected
-        if job and job.state.is_open and status.round >= job.round:
+        is_ours = job and job.state.is_open and job.host == self._host  # a run may have moved
+        if job and is_ours and status.round >= job.round:
             warnings = status.warnings[: max(0, MAX_HOST_WARNINGS - len(job.warnings))]
             self._library.jobs.add_warnings(job, map(printable, warnings))
-            if status.report:
-                with contextlib.suppress(LongbrushError):  # a full disk must not cost the link
+            with contextlib.suppress(LongbrushError):  # a full disk must not cost the link
+                if status.report:
                     self._library.jobs.take_report(job, status.report)
+                if status.course and job.job.training:
+                    self._library.jobs.take_course(job, status.course)
             if settled and not (job.is_fleet and (status.report or job.report)):
                 self._conclude(job, status)
                 job = self._library.jobs.get(job.id)
         if job is None:
             del self.statuses[status.job]
-        elif not job.state.is_open:
+        elif not job.state.is_open or job.host != self._host:
             if settled:
+                if job.state == JobState.DONE:
+                    self._library.trained.clear_work(job.id)
                 self._link.send(p.Forget(job.id, job.round))
                 del self.statuses[job.id]
             elif not status.state.is_final:

@@ -18,6 +18,7 @@ from longbrush.core.jobs.bulk.keys import keys_for
 from longbrush.core.jobs.courier import Courier
 from longbrush.core.jobs.reconcile import Reconciler
 from longbrush.core.jobs.renting.follow import Follow
+from longbrush.core.jobs.training.porter import Porter
 from longbrush.core.library.jobs import JobState
 from longbrush.core.studio import Studio
 from longbrush_agent.contract import protocol as p
@@ -76,6 +77,7 @@ class HostSession:
         self._closing = threading.Event()
         self._nudged = threading.Event()
         self._courier = Courier(studio, host, self._closing)
+        self._porter = Porter(studio, host, self._closing, self._fetched)
         self._follow = Follow(studio, host)
         self._keys_given: set[tuple[str, int]] = set()  # over the present link
         self._thread = threading.Thread(target=self._run, name=f"session {host}", daemon=True)
@@ -104,6 +106,11 @@ class HostSession:
     def _tell(self, event: Event) -> None:
         if not self._closing.is_set():
             self._listener(event)
+
+    def _fetched(self) -> None:
+        self._tell(LibraryChanged())
+        if link := self._link:
+            link.wake()
 
     def _harvest(self) -> None:
         """A fleet's pictures are in its bucket, whether or not its controller can be reached."""
@@ -171,13 +178,19 @@ class HostSession:
                 self._nudged.clear()
                 review_at = time.monotonic() + REVIEW_INTERVAL_S
                 before = list(reconciler.statuses.values())
+                while self._porter.faulty:
+                    reconciler.decline(self._porter.faulty.popleft(), "a damaged checkpoint")
                 reconciler.review()
+                if self._collect:
+                    self._porter.review(reconciler.parcels.values(), reconciler.statuses.values())
                 for status in before:
                     self._follow_up(status, reconciler)
             match link.receive(REVIEW_INTERVAL_S):
                 case p.Result() as result:
                     reconciler.take_result(result)
                     self._tell(LibraryChanged())
+                case p.Parcel() as parcel:
+                    reconciler.take_parcel(parcel)
                 case p.JobStatus() as status:
                     self._follow.note_speed(status, self._status.devices)
                     reconciler.take_status(status)
@@ -201,7 +214,8 @@ class HostSession:
         link.flush()
 
     def _follow_up(self, status: p.JobStatus, reconciler: Reconciler) -> None:
-        holdup = reconciler.holdups.get(status.job) if status.uncollected else None
+        holdups = reconciler.holdups | self._porter.holdups
+        holdup = holdups.get(status.job) if status.uncollected else None
         if status.needs_upload:
             holdup = self._courier.deliver(status)
         if status.needs_keys:

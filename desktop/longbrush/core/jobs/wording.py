@@ -5,6 +5,7 @@ from longbrush_agent.contract.errors import printable
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.plan import BulkPlan, GridPlan
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Progress
+from longbrush_agent.contract.training import TRAINING
 
 _ENDINGS = {
     JobState.CANCELLING: "Cancelling",
@@ -29,6 +30,8 @@ def job_title(job: StoredJob) -> str:
     recipe = job.job.plan.recipe
     if not job.total:
         return f"Fetch {recipe.model.name}"
+    if training := job.job.training:
+        return f"Train {training.name}"
     if isinstance(plan := job.job.plan, BulkPlan):
         return plan.board
     prompt = printable(" ".join(recipe.prompt.split())) or "(no prompt)"
@@ -48,7 +51,8 @@ def job_stage(
     if status.state == HostJobState.FETCHING:
         verb = "Uploading" if status.needs_upload else "Downloading"
         total = format_size(job.job.size)
-        return f"{verb} the model: {format_size(status.fetched_bytes)} of {total}"
+        what = "its files" if job.job.training else "the model"
+        return f"{verb} {what}: {format_size(status.fetched_bytes)} of {total}"
     if status.state in (HostJobState.BLOCKED, HostJobState.PAUSED):
         return "Paused"
     if job.paused:
@@ -57,6 +61,11 @@ def job_stage(
         return "Queued" if engine_ready or job.is_fleet else "Starting the engine"
     if status.state.is_final:
         return "Collecting"
+    if job.job.training:
+        if progress and progress.steps:
+            unit = "step " * (progress.stage == TRAINING)
+            return f"{printable(progress.stage)}: {unit}{progress.step:,} of {progress.steps:,}"
+        return printable(progress.stage) if progress else TRAINING
     if progress is None or progress.stage != "Drawing" or not progress.step:
         return printable(progress.stage) if progress else "Drawing"
     return f"Drawing: step {progress.step} of {progress.steps}"
@@ -68,6 +77,8 @@ def job_share(job: StoredJob, status: JobStatus | None, progress: Progress | Non
         return 1
     if status and status.state == HostJobState.FETCHING:
         return min(1, status.fetched_bytes / max(1, job.job.size))
+    if plan := job.job.training:
+        return min(1, (job.course.step if job.course else 0) / plan.settings.steps)
     drawn: float = max(job.collected, status.drawn if status else 0)
     drawn = max(drawn, job.report.drawn if job.report and job.state.is_open else 0)
     if progress and job.state.is_open:

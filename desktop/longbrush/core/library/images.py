@@ -50,15 +50,17 @@ class Images:
         media_type: str,
         data: bytes,
         loras: tuple[LoraEffect, ...] = (),
+        recipe: Recipe | None = None,
     ) -> None:
         """On return the picture is on disk for good, and once, however often this is called.
 
         The name depends only on the job, so the file of an attempt that died before its commit
-        is replaced, and the write lock keeps two processes from doing it together.
+        is replaced, and the write lock keeps two processes from doing it together. A training
+        run's sample brings its own `recipe`.
         """
         from longbrush.core.library.metadata.read import facts_of
 
-        recipe = job.job.recipe_at(index)
+        recipe = recipe or job.job.recipe_at(index)
         stem = f"{job.created_at:%H%M%S}-{job.id[:8]}"
         inner = f"{stem}/{index // IN_A_FOLDER:04}/" if job.total > 10 * IN_A_FOLDER else ""
         name = f"{job.created_at:%Y-%m-%d}/{inner}{stem}-{index:04}-{recipe.seed}"

@@ -1,5 +1,6 @@
 """Pictures that jobs start from. Each is copied, so that a job outlives the file it was given."""
 
+import contextlib
 import io
 from collections.abc import Callable
 from pathlib import Path
@@ -31,14 +32,15 @@ class Inputs:
         return self._folder / f"{sha256}.png"
 
     def picture(self, source: Path) -> Input:
-        """Upright, in RGB, and with any transparency laid over white."""
-        picture, origin = _open(source)
+        picture, origin = open_flat(source)
         self._note_hash(source, origin)
-        if picture.has_transparency_data:
-            picture = Image.alpha_composite(
-                Image.new("RGBA", picture.size, "white"), picture.convert("RGBA")
-            )
-        return self._keep(picture.convert("RGB"), origin)
+        return self._keep(picture, origin)
+
+    def fitted(self, source: Path, size_for: Callable[[tuple[int, int]], tuple[int, int]]) -> Input:
+        """Scaled to fill a size, and cropped about its middle."""
+        picture, origin = open_flat(source)
+        size = size_for(picture.size)
+        return self._keep(ImageOps.fit(picture, size, Image.Resampling.LANCZOS), origin)
 
     def mask(self, source: Path | bytes, size: tuple[int, int]) -> Input:
         picture, origin = _open(source)
@@ -64,6 +66,25 @@ class Inputs:
             picture.size,
             origin,
         )
+
+
+def open_flat(source: Path) -> tuple[Image.Image, str]:
+    """Upright, in sRGB, and with any transparency laid over white; and the file's hash."""
+    picture, origin = _open(source)
+    profile = picture.info.get("icc_profile")
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
+    if profile:
+        from PIL import ImageCms
+
+        with contextlib.suppress(ImageCms.PyCMSError):  # a damaged one counts as none
+            usual = ImageCms.createProfile("sRGB")
+            changed = ImageCms.profileToProfile(
+                picture, io.BytesIO(profile), usual, outputMode="RGB"
+            )
+            picture = changed or picture
+    return picture.convert("RGB"), origin
 
 
 def _area_to_redraw(picture: Image.Image) -> Image.Image:

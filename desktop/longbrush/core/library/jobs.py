@@ -14,6 +14,7 @@ from longbrush.core.library.database import Database
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.fleet import Report
 from longbrush_agent.contract.plan import Job, decode_job
+from longbrush_agent.contract.training import Course, Saved
 
 
 class JobState(StrEnum):
@@ -49,6 +50,7 @@ class StoredJob:
     paused: bool = False
     report: Report | None = None  # of a bulk render's present round
     holdup: Problem | None = None  # why its bucket cannot be collected from for now
+    course: Course | None = None  # of a training run
 
     @property
     def job(self) -> Job:
@@ -79,6 +81,7 @@ def _from_row(row: Any) -> StoredJob:
         bool(row["paused"]),
         msgspec.json.decode(row["report"], type=Report) if row["report"] else None,
         msgspec.json.decode(row["holdup"], type=Problem) if row["holdup"] else None,
+        msgspec.json.decode(row["course"], type=Course) if row["course"] else None,
     )
 
 
@@ -124,7 +127,13 @@ class Jobs:
         return [job for job in self._select("WHERE is_fleet") if job.created_at >= since]
 
     def bulk_renders(self) -> list[StoredJob]:
-        return self._select("WHERE json_extract(body, '$.plan.kind') = 'bulk' ORDER BY rowid")
+        return self._of_kind("bulk")
+
+    def training_runs(self) -> list[StoredJob]:
+        return self._of_kind("train")
+
+    def _of_kind(self, kind: str) -> list[StoredJob]:
+        return self._select("WHERE json_extract(body, '$.plan.kind') = ? ORDER BY rowid", kind)
 
     def open(self, host: str | None = None) -> list[StoredJob]:
         return self._select(f"WHERE {_OPEN} AND host = coalesce(?, host) ORDER BY rowid", host)
@@ -161,6 +170,23 @@ class Jobs:
                 " AND (? OR coalesce(json_extract(report, '$.at'), 0) <= ?)",
                 [_json(report), job.id, job.round, bool(report.outcome), report.at],
             )
+
+    def take_course(self, job: StoredJob, course: Course) -> None:
+        if course != job.course:
+            self._db.query("UPDATE jobs SET course = ? WHERE id = ?", [_json(course), job.id])
+
+    def resume_from(self, job_id: str, saved: Saved, local: str) -> None:
+        """Whichever host is next sent the run goes on from this state."""
+        with self._db.transaction():
+            body = _json(self.find(job_id).job.resuming(saved, local))
+            self._db.query("UPDATE jobs SET body = ? WHERE id = ?", [body, job_id])
+
+    def move(self, job: StoredJob, host: str) -> None:
+        self._db.query(
+            "UPDATE jobs SET host = ?, state = 'active', problem = NULL, round = round + 1,"
+            " sent = 0, paused = 0 WHERE id = ? AND state != 'done'",
+            [host, job.id],
+        )
 
     def hold(self, job: StoredJob, problem: Problem | None) -> None:
         if problem != job.holdup:

@@ -29,11 +29,13 @@ KIND_LABELS = {
 
 
 class Choices(msgspec.Struct, frozen=True):
-    """What the user has said about a checkpoint, which outranks what its files show."""
+    """What the user has said about a checkpoint, which outranks what its files show. One that was
+    trained here has the `preset` of its base, if that is not its variant's."""
 
     variant: str | None = None
     prediction: Prediction | None = None
     config: str | None = None
+    preset: Preset | None = None
 
 
 class KnownModel(msgspec.Struct, frozen=True, dict=True):
@@ -124,7 +126,7 @@ class KnownModel(msgspec.Struct, frozen=True, dict=True):
 
     @property
     def preset(self) -> Preset:
-        usual = self.variant.preset
+        usual = self.choices.preset or self.variant.preset
         return (
             PRACTICE_PRESET
             if self.is_practice

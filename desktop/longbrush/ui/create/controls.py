@@ -244,6 +244,7 @@ class Controls(QWidget):
 
     def _count_queue(self) -> None:
         jobs = self._workspace.jobs
-        left = sum(v.job.total - v.job.collected for v in jobs.views() if v.job.state.is_open)
+        drawing = (v.job for v in jobs.views() if v.job.state.is_open and not v.job.job.training)
+        left = sum(job.total - job.collected for job in drawing)
         left += sum(request.count for request in jobs.preparing)
         self.queue_count.setText(f"{left:,} to draw" if left else "Ctrl+Enter")

@@ -57,6 +57,7 @@ class Actions(QObject):
         self.finish = one("Open in Create, to vary or enlarge", self._open_in_create)
         self.cover = one("Make it a model's cover…", lambda e: self._wishes.cover.emit(e.path))
         self.bulk = many("Bulk render…", self._plan_bulk, "Ctrl+B")
+        self.train = many("Train on these…", self._train, "Ctrl+T")
         self.board = many("Add to the last board", self._add_to_last_board, "B")
         self.tag = many("Add a tag…", self.tag_wanted.emit, "T")
         self.copy = many("Copy", self.outgoing.copy, "Ctrl+C")
@@ -103,7 +104,7 @@ class Actions(QObject):
     def menu(self) -> QMenu:
         menu = QMenu(self._room)
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        menu.addActions([*self.reuses.values(), self.finish, self.bulk, self.cover])
+        menu.addActions([*self.reuses.values(), self.finish, self.bulk, self.train, self.cover])
         menu.addSeparator()
         menu.addMenu("Stars").addActions(self.stars)
         menu.addMenu("Flag").addActions(self.flags)
@@ -167,13 +168,23 @@ class Actions(QObject):
         self._wishes.reuse.emit(entry.path, what)
 
     def _plan_bulk(self) -> None:
+        self._with_files(lambda files: self._wishes.bulk.emit(BulkWish(pictures=tuple(files))))
+
+    def _train(self) -> None:
+        def go(files: list[Path]) -> None:
+            self._wishes.room.emit("Train")
+            self._wishes.train.emit(files)
+
+        self._with_files(go)
+
+    def _with_files(self, then: Callable[[list[Path]], object]) -> None:
         workspace, ids = self._state.workspace, self._browser.selected()
 
         def plan(files: list[Path]) -> None:
             if lacking := len(ids) - len(files):
                 workspace.warned.emit(f"Left out, since missing: {pictures(lacking)}.")
             if files:
-                self._wishes.bulk.emit(BulkWish(pictures=tuple(files)))
+                then(files)
 
         workspace.background.run(
             Lane.LIBRARY, partial(self._browser.gallery.catalogue.files, ids), plan

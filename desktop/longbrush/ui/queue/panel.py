@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from PySide6.QtWidgets import QWidget
 
-from longbrush.core.library.jobs import JobState
+from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.state.jobs import JobsState, JobView
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.theme import icon
@@ -24,7 +24,9 @@ MAX_ROWS = 30
 
 
 class JobRow(QWidget):
-    def __init__(self, jobs: JobsState, view: JobView, show_run: Callable[[str], object]) -> None:
+    def __init__(
+        self, jobs: JobsState, view: JobView, show_run: Callable[[StoredJob], object]
+    ) -> None:
         super().__init__()
         self._jobs, self._view = jobs, view
         self._title, self.stage, self._place = OneLine(), OneLine("muted"), OneLine("muted")
@@ -35,7 +37,7 @@ class JobRow(QWidget):
         )
         self.close_button = icon_button("close", "Cancel", self._close)
         self.pause = icon_button("pause", "Pause", self._pause)
-        self.details = icon_button("chart", "Its figures", lambda: show_run(self._view.job.id))
+        self.details = icon_button("chart", "Its figures", lambda: show_run(self._view.job))
         head = row(self._title, self.details, self.pause, self.retry, self.close_button, gap=0)
         self.setLayout(column(head, self._meter, self.stage, self._place, self.problem, gap=1))
 
@@ -44,6 +46,7 @@ class JobRow(QWidget):
         self._title.setText(view.title)
         self.stage.setText(view.stage)
         count = f"{job.collected:,} of {job.total:,} · " if job.total else ""
+        count = "" if job.job.training else count
         self._place.setText(count + host_title(job.host))
         self._meter.set_share(view.share)
         self._meter.setVisible(job.state.is_open)
@@ -53,9 +56,9 @@ class JobRow(QWidget):
         # Lanes are launched again from their own view, where the user agrees to the price.
         can_retry = job.state in (JobState.FAILED, JobState.CANCELLED) and not job.is_fleet
         self.retry.setVisible(can_retry)
-        self.details.setVisible(job.job.is_bulk)
+        self.details.setVisible(job.job.is_long)
         can_pause = job.state == JobState.ACTIVE and not job.is_fleet
-        self.pause.setVisible(can_pause and (job.job.is_bulk or job.paused))
+        self.pause.setVisible(can_pause and (job.job.is_long or job.paused))
         self.pause.setIcon(icon("resume" if job.paused else "pause"))
         for control, meaning in (
             (self.pause, "Resume" if job.paused else "Pause"),
@@ -73,7 +76,7 @@ class JobRow(QWidget):
 
 
 class QueuePanel(QWidget):
-    def __init__(self, jobs: JobsState, show_run: Callable[[str], object]) -> None:
+    def __init__(self, jobs: JobsState, show_run: Callable[[StoredJob], object]) -> None:
         super().__init__()
         self._jobs, self._show_run = jobs, show_run
         self.rows: dict[str, JobRow] = {}

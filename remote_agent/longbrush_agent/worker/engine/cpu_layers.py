@@ -44,8 +44,11 @@ def _is_plain(conv: object, sides: tuple[int, ...] = (1, 3)) -> bool:
 
 
 def _multiply(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
-    if not _HAS_ONEDNN or x.dtype != torch.float32 or torch.is_grad_enabled():
+    if not _HAS_ONEDNN or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return functional.linear(x, matrix, bias)
+    if torch.is_grad_enabled():
+        learning: Tensor = _Product.apply(x, matrix, bias)  # type: ignore[no-untyped-call]
+        return learning
     rows, multiply = x.reshape(-1, x.shape[-1]), torch.ops.mkldnn._linear_pointwise
     if len(rows) > FEW_ROWS:
         product = multiply(rows, matrix, bias, "none", [], "")
@@ -53,6 +56,25 @@ def _multiply(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
         product = multiply(matrix, rows.contiguous(), None, "none", [], "").T.contiguous()
         product = product if bias is None else product.add_(bias)
     return torch.unflatten(product, 0, x.shape[:-1])
+
+
+class _Product(torch.autograd.Function):
+    """oneDNN's product has no gradient of its own."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x if matrix.requires_grad else None, matrix)
+        return _multiply(x, matrix, bias)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (x, matrix), wanted = context.saved_tensors, context.needs_input_grad
+        rows = gradients[0].reshape(-1, len(matrix))
+        return (
+            _multiply(gradients[0], matrix.T, None) if wanted[0] else None,
+            _multiply(rows.T, x.reshape(len(rows), -1).T, None) if wanted[1] else None,
+            rows.sum(0) if wanted[2] else None,
+        )
 
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -88,7 +110,7 @@ class FoldedUpsample(Upsample2D):  # type: ignore[misc]
     def forward(self, x: Tensor, output_size: Any = None) -> Any:
         count, channels, height, width = x.shape
         doubles = output_size is None or tuple(output_size) == (2 * height, 2 * width)
-        if not doubles or channels < MIN_PRODUCT_CHANNELS:
+        if not doubles or channels < MIN_PRODUCT_CHANNELS or torch.is_grad_enabled():
             return super().forward(x, output_size)
         out = x.new_empty(count, 2 * height, 2 * width, self.out_channels).permute(0, 3, 1, 2)
         for (down, across), kernel in self._kernels().items():

@@ -42,6 +42,10 @@ class Engine:
             its_share = ahead * len(group) // len(recipes)
             yield from self.easel.draw(group, _opener(files), watch, its_share)
 
+    def unload(self) -> None:
+        self.easel = None
+        self._hardware.release_memory()
+
     def _set_up(self, group: dict[int, Recipe], files: Files, watch: Watcher) -> None:
         def say(stage: str) -> None:
             watch(Moment(tuple(group), stage))
@@ -51,8 +55,7 @@ class Engine:
         # Offloading cannot be undone, so a picture smaller than the one that forced it reloads.
         if self.easel is None or key != self._key or recipe.pixels < self.easel.strained_at_pixels:
             say("Loading the model")
-            self.easel = None
-            self._hardware.release_memory()
+            self.unload()
             kit = Kit(
                 load_model(recipe.model, files[recipe.model.sha256], self._hardware), self._hardware
             )

@@ -62,6 +62,16 @@ class Scene:
     run: Runner = run_directly
 
 
+@dataclass(frozen=True)
+class Exercise:
+    """A batch to learn from. Each row's `chance`, from 0 to 1, decides how much noise it gets."""
+
+    clean: Tensor
+    noise: Tensor
+    chance: Tensor
+    texts: list[Conditioning]
+
+
 class Model(ABC):
     """A loaded model. Its networks start on the CPU; the engine places them.
 
@@ -70,6 +80,7 @@ class Model(ABC):
     """
 
     VAE: ClassVar[Any] = AutoencoderKL
+    LORA_LAYERS: ClassVar[str]  # a pattern for the linear layers that a new LoRA changes
     text_encoders: dict[str, Any]  # by a LoRA's name for each: te1, te2, te3
     network: Any
     vae: Any = None
@@ -95,6 +106,15 @@ class Model(ABC):
     @abstractmethod
     def step_bytes(self, size: Size) -> int:
         """A generous estimate of the working memory that one picture needs in a step."""
+
+    @abstractmethod
+    def attempt(self, exercise: Exercise, scene: Scene) -> tuple[Tensor, Tensor]:
+        """The network's answer, and the right one, as the family was trained."""
+
+    @abstractmethod
+    def lora_key(self, path: str) -> str:
+        """A layer's name in a LoRA file that ComfyUI and diffusers read. Layers that come out with
+        one name are trained as one."""
 
     @functools.cached_property
     def network_bytes(self) -> int:

@@ -48,6 +48,7 @@ FACTS = {
     "abilities": ["weights"],
     "size_step": 16,
     "flow": True,
+    "training": {"billions": {"": 11.9}, "text_billions": 4.9},
     "variants": {
         "dev": {
             "label": "FLUX.1 dev",

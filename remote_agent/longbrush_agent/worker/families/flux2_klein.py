@@ -35,6 +35,7 @@ FACTS = {
     "abilities": ["references"],
     "size_step": 16,
     "flow": True,
+    "training": {"billions": {"9b": 9.1, "": 3.9}, "text_billions": 4.0},
     "variants": {
         "9b-base": {
             "label": "FLUX.2 klein 9B base",
@@ -119,6 +120,9 @@ class Klein(FlowModel):
         return Conditioning(
             torch.cat([layers[at] for at in TEXT_LAYERS], dim=-1), warnings=warnings
         )
+
+    def lora_key(self, path: str) -> str:
+        return f"diffusion_model.{FLUX_NAMING(path)}"
 
     def _places(self, first: int, *lengths: int) -> Tensor:
         grid = torch.cartesian_prod(torch.tensor([first]), *map(torch.arange, lengths))

@@ -21,6 +21,7 @@ FACTS = {
         "text_encoder": ["cond_stage_model.transformer."],
     },
     "abilities": ["weights", "break", "embeddings", "clip_skip"],
+    "training": {"billions": {"": 0.86}, "text_billions": 0.12, "whole": True},
     "variants": {
         "base": {
             "label": "SD 1.5",

@@ -20,6 +20,7 @@ FACTS = {
         "text_encoder": ["cond_stage_model.model."],
     },
     "abilities": ["weights", "break", "embeddings"],
+    "training": {"billions": {"": 0.87}, "text_billions": 0.34},
     "variants": {
         "512": {
             "label": "SD 2 base, 512",

@@ -34,6 +34,7 @@ FACTS = {
     "abilities": ["weights", "break", "embeddings", "clip_skip"],
     "size_step": 16,
     "flow": True,
+    "training": {"billions": {"3.5-large": 8.1, "": 2.3}, "text_billions": 5.6},
     "variants": {
         "3.5-large-turbo": {
             "label": "SD 3.5 Large Turbo",

@@ -22,6 +22,7 @@ FACTS = {
         "text_encoder_2": ["conditioner.embedders.1.model."],
     },
     "abilities": ["weights", "break", "embeddings", "clip_skip", "refiner"],
+    "training": {"billions": {"": 2.57}, "text_billions": 0.82, "whole": True},
     "variants": {
         "few-step": {
             "label": "SDXL Lightning, Turbo",

@@ -24,6 +24,7 @@ FACTS = {
     },
     "size_step": 16,
     "flow": True,
+    "training": {"billions": {"": 6.2}, "text_billions": 4.0},
     "variants": {
         "base": {
             "label": "Z-Image",
@@ -62,6 +63,9 @@ class ZImage(FlowModel):
     def encode_text(self, words: Words) -> Conditioning:
         layers, warnings = self._qwen.layers(words, thinking=True)
         return Conditioning(layers[-2], warnings=warnings)
+
+    def lora_key(self, path: str) -> str:
+        return f"diffusion_model.{path}"
 
     def velocity(self, texts: list[Conditioning], scene: Scene) -> Velocity:
         states = [text.states for text in texts]

@@ -55,13 +55,13 @@ def layer_table(network: Any, namings: Iterable[Naming]) -> dict[str, Layer]:
         for name, group in groups.items():
             parent = network.get_submodule(group[0].rpartition(".")[0])
             layer = Layer(
-                tuple(sorted(group, key=_stack_order)), isinstance(parent, AdaLayerNormContinuous)
+                tuple(sorted(group, key=stack_order)), isinstance(parent, AdaLayerNormContinuous)
             )
             table.setdefault(name, layer)
     return table
 
 
-def _stack_order(path: str) -> int:
+def stack_order(path: str) -> int:
     role = re.search(r"[._]([qkv])(_proj)?\Z", path)
     return "qkv".index(role[1]) if role else 3
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import Family
+from longbrush_agent.contract.fitting import DENSE_SHARE
 from longbrush_agent.contract.plan import Manifest, ModelFile
 from longbrush_agent.contract.probe.file import network_prefix
 from longbrush_agent.contract.probe.folder import weights_form
@@ -26,7 +27,6 @@ from longbrush_agent.worker.loading.tensors import open_weights
 
 Weights = dict[str, Tensor | Packed]
 UNPACKED_SHARE = 0.5  # of free memory: a quantised network is unpacked if it then takes less
-DENSE_SHARE = 0.8  # of a GPU's memory: a larger network would leave no room to draw
 MIN_SQUEEZED_WEIGHTS = 1 << 16  # the small layers at a network's ends are the most sensitive
 _NEVER_NEEDED = r"num_batches_tracked|pos_embed\.pos_embed"
 

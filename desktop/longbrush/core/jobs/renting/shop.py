@@ -9,7 +9,7 @@ import msgspec
 from longbrush.core.clouds.accounts import COMPANIES
 from longbrush.core.clouds.offers import Offer, Terms
 from longbrush.core.clouds.ranking import Need, Ranking, rank
-from longbrush.core.clouds.workloads import WORKLOADS, workload_key
+from longbrush.core.clouds.workloads import WORKLOADS, card_name, workload_key
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import write_durably
@@ -91,6 +91,12 @@ def shown_offer(studio: Studio, offer_id: str) -> Offer | None:
     """As it was last listed, so that the price which is agreed is the one that was seen."""
     searches = sorted(_remembered(studio).values(), key=lambda search: -search.at)
     return next((o for search in searches for o in search.offers if o.id == offer_id), None)
+
+
+def lowest_price(studio: Studio, card: str) -> float | None:
+    """For an hour, among the offers that were last listed."""
+    offers = (offer for search in _remembered(studio).values() for offer in search.offers)
+    return min((it.price for it in offers if card_name(it.gpu) == card), default=None)
 
 
 def _usable(studio: Studio, offers: list[Offer], terms: Terms) -> list[Offer]:

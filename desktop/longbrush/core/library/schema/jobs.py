@@ -1,4 +1,4 @@
-"""The tables of settings and jobs."""
+"""The tables of settings, jobs and training."""
 
 VERSION_1: tuple[str, ...] = (
     "CREATE TABLE settings (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -18,7 +18,16 @@ VERSION_1: tuple[str, ...] = (
         is_fleet INTEGER NOT NULL DEFAULT 0,
         paused INTEGER NOT NULL DEFAULT 0,
         report TEXT,
-        holdup TEXT
+        holdup TEXT,
+        course TEXT
     )""",
     "CREATE INDEX jobs_by_state ON jobs (state, host)",
+    # A checkpoint's row outlives its file, so that it is not trained again.
+    """CREATE TABLE checkpoints (
+        job TEXT NOT NULL REFERENCES jobs (id),
+        position INTEGER NOT NULL,
+        path TEXT NOT NULL,
+        PRIMARY KEY (job, position)
+    )""",
+    "CREATE TABLE datasets (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
 )

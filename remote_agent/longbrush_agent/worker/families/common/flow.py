@@ -13,13 +13,22 @@ import torch
 from torch import Tensor
 
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.engine.model import Conditioning, Model, Predictor, Scene, Size
+from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.engine.model import (
+    Conditioning,
+    Exercise,
+    Model,
+    Predictor,
+    Scene,
+    Size,
+)
 from longbrush_agent.worker.engine.schedules import Levels, finished, schedule_levels
 from longbrush_agent.worker.families.common.block_pass import BlockPass
 from longbrush_agent.worker.loading.parts import Parts
 
 Velocity = Callable[[Tensor, Tensor], Tensor]  # (latents, t for each row) -> noise - clean
 LATEST_TIME = 1 - 1e-5
+TRAINED_STEPS = 50  # where the shift depends on the number of steps
 
 
 def shifted(times: Levels, shift: float) -> Levels:
@@ -28,6 +37,7 @@ def shifted(times: Levels, shift: float) -> Levels:
 
 class FlowModel(Model):
     STACKS: tuple[str, ...] = ("transformer_blocks", "single_transformer_blocks")
+    LORA_LAYERS = r"^\w*(blocks|layers)\.\d+\.(?!norm|adaLN)"
 
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
@@ -85,3 +95,15 @@ class FlowModel(Model):
                 return seen - velocity(seen.to(self.dtype), times).float() * time
 
         return predict
+
+    def attempt(self, exercise: Exercise, scene: Scene) -> tuple[Tensor, Tensor]:
+        """Times are logit-normal, and shifted as they are for drawing at this size."""
+        logits = torch.special.ndtri(exercise.chance.clamp(1e-6, 1 - 1e-6))
+        times = (logits + math.log(self.shift(TRAINED_STEPS, scene.size))).sigmoid()
+        times = upload(times, self.device)
+        seen = exercise.clean.lerp(exercise.noise, times.view(-1, 1, 1, 1))
+        guess = self.velocity(exercise.texts, scene)(seen.to(self.dtype), times)
+        return guess, exercise.noise - exercise.clean
+
+    def lora_key(self, path: str) -> str:
+        return f"transformer.{path}"

@@ -10,8 +10,17 @@ from diffusers import EulerDiscreteScheduler, UNet2DConditionModel
 from torch import Tensor
 
 from longbrush_agent.contract.families import Prediction
+from longbrush_agent.contract.probe.lora_names import flatten
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.engine.model import Conditioning, Model, Predictor, Scene, Size
+from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.engine.model import (
+    Conditioning,
+    Exercise,
+    Model,
+    Predictor,
+    Scene,
+    Size,
+)
 from longbrush_agent.worker.engine.schedules import Levels, finished, schedule_levels
 from longbrush_agent.worker.families.common.clip import ClipStack
 from longbrush_agent.worker.families.common.unet_pass import UNetPass, is_usual
@@ -73,6 +82,7 @@ def _input_channels(weights: Weights) -> dict[str, Any]:
 
 class UNetModel(Model):
     AYS_TABLE = "StableDiffusionSigmas"
+    LORA_LAYERS = r"\.transformer_blocks\."
 
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
@@ -94,7 +104,7 @@ class UNetModel(Model):
     def extra_conditions(self, texts: list[Conditioning], scene: Scene) -> dict[str, Any]:
         return {}
 
-    def _prediction(self, recipe: Recipe) -> Prediction:
+    def prediction(self, recipe: Recipe) -> Prediction:
         ref = (
             recipe.refiner.model
             if recipe.refiner and recipe.refiner.model.family == self.parts.family.name
@@ -103,7 +113,7 @@ class UNetModel(Model):
         return ref.prediction or self._configured
 
     def _trained(self, recipe: Recipe) -> Levels:
-        return self._levels[self._prediction(recipe) == "v-ztsnr"]
+        return self._levels[self.prediction(recipe) == "v-ztsnr"]
 
     def _timestep(self, recipe: Recipe, sigma: float) -> float:
         trained = self._trained(recipe)
@@ -114,7 +124,7 @@ class UNetModel(Model):
 
     def sigmas(self, recipe: Recipe, steps: int, size: Size) -> list[float]:
         schedule = recipe.schedule
-        if self._prediction(recipe) == "v-ztsnr" and schedule in ("Uniform", "DDIM"):
+        if self.prediction(recipe) == "v-ztsnr" and schedule in ("Uniform", "DDIM"):
             schedule = "Simple"  # "trailing", which such models need
         return finished(schedule_levels(schedule, steps, self._trained(recipe), self.AYS_TABLE))
 
@@ -139,11 +149,32 @@ class UNetModel(Model):
             guess: Tensor = (
                 own(rows, time, reuse) if own else unet(rows, time, states, **extras).sample
             ).float()
-            if self._prediction(recipe) == "epsilon":
+            if self.prediction(recipe) == "epsilon":
                 return x - guess * sigma
             return x * scale**2 - guess * (sigma * scale)
 
         return predict
+
+    def attempt(self, exercise: Exercise, scene: Scene) -> tuple[Tensor, Tensor]:
+        clean, noise, unet = exercise.clean, exercise.noise, self.network
+        levels = torch.from_numpy(self._trained(scene.recipe)).float()
+        times = (exercise.chance * len(levels)).long().clamp(max=len(levels) - 1)
+        sigma = upload(levels[times], self.device).view(-1, 1, 1, 1)
+        scale, times = (sigma**2 + 1).rsqrt(), upload(times.float(), self.device)
+        rows = ((clean + noise * sigma) * scale).to(unet.dtype)
+        states = torch.stack([text.states for text in exercise.texts])
+        extras = self.extra_conditions(exercise.texts, scene)
+        if self.reuses_features:
+            guess = UNetPass(unet, states, [*range(len(rows))], extras, scene.run)(
+                rows, times, False
+            )
+        else:
+            guess = unet(rows, times, states, **extras).sample
+        is_epsilon = self.prediction(scene.recipe) == "epsilon"
+        return guess, noise if is_epsilon else (noise - clean * sigma) * scale
+
+    def lora_key(self, path: str) -> str:
+        return f"lora_unet_{flatten(path)}"
 
 
 def _trained_sigmas(config: dict[str, Any], zero_snr: bool) -> Levels:

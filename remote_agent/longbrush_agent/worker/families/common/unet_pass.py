@@ -69,7 +69,8 @@ class UNetPass:
         return self._wide(guess)
 
     def _embed(self, rows: Tensor, timestep: Tensor) -> Tensor:
-        time: Tensor = self._unet.time_embedding(self._unet.get_time_embed(rows[:1], timestep))
+        seen = self._unet.get_time_embed(rows[: len(timestep)], timestep)  # one for all, or each
+        time: Tensor = self._unet.time_embedding(seen)
         added = self._unet.get_aug_embed(time, self._texts, self._added)
         return time if added is None else time + added
 

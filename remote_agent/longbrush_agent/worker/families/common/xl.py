@@ -8,7 +8,7 @@ import torch
 from longbrush_agent.contract.probe.folder import INDEX
 from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.model import Conditioning, Scene, Words, stack_pooled
-from longbrush_agent.worker.families.common.unet import UNetModel
+from longbrush_agent.worker.families.common.unet import UNetModel, original_naming
 from longbrush_agent.worker.loading.parts import Parts
 
 
@@ -30,6 +30,9 @@ class XLModel(UNetModel):
         if words.is_negative and empty and self._zero_empty_negative:
             text.states, text.pooled = torch.zeros_like(text.states), torch.zeros_like(text.pooled)
         return text
+
+    def lora_key(self, path: str) -> str:
+        return super().lora_key(original_naming(self.network)[0](path))
 
     def extra_conditions(self, texts: list[Conditioning], scene: Scene) -> dict[str, Any]:
         numbers = torch.tensor(

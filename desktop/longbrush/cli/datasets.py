@@ -1,0 +1,187 @@
+"""The `datasets` commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from longbrush.cli.gallery_shell import Where, files_found
+from longbrush.cli.progress import ProgressLine
+from longbrush.cli.shell import JsonFlag, Shell, command, table
+from longbrush.core.jobs.draft import summed_up
+from longbrush.core.jobs.training import captions, gather
+from longbrush.core.library.datasets import Dataset
+from longbrush.core.library.models import typed_path
+from longbrush_agent.contract.errors import LongbrushError
+
+app = typer.Typer(help="Prepare pictures and captions for training.", no_args_is_help=True)
+Name = Annotated[str, typer.Argument(metavar="NAME", help="A dataset's name.")]
+TOP_TAGS = 12
+
+
+def dataset_at(shell: Shell, source: str) -> Dataset:
+    """A folder as it is now, or one of the library's."""
+    folder, datasets = typed_path(source), shell.studio.library.datasets
+    stored = datasets.get(captions.tidy(source))
+    if stored and folder and folder.is_dir():
+        shell.warn(
+            f"The dataset {stored.name} is used, and not the folder: for that, write ./{source}."
+        )
+    return stored or _read_folder(shell, folder or Path(source))
+
+
+def _read_folder(shell: Shell, folder: Path) -> Dataset:
+    line = ProgressLine(shell)
+    dataset = gather.from_folder(folder, lambda done, of: line.show(f"Reading {done:,} of {of:,}"))
+    line.clear()
+    shell.warn(*summed_up(dataset.faults))
+    return dataset
+
+
+def _tell(shell: Shell, dataset: Dataset, resolution: int | None = None) -> None:
+    if resolution is None:
+        models = shell.studio.library.models
+        resolution = models.find(models.last_used()).preset.side
+    flags = captions.flags(dataset, resolution)
+    tags = captions.tag_counts(item.caption for item in dataset.items)
+    pictures = [
+        {
+            "path": it.path,
+            "size": it.size,
+            "caption": it.caption,
+            "repeats": it.repeats,
+            "flags": flags.get(it.path, []),
+        }
+        for it in dataset.items
+    ]
+    shell.answer |= {
+        "name": dataset.name,
+        "trigger": dataset.trigger,
+        "pictures": pictures,
+        "tags": dict(tags),
+    }
+    rows = [
+        [str(number), Path(it.path).name, it.caption[:60], "; ".join(flags.get(it.path, []))]
+        for number, it in enumerate(dataset.items, 1)
+    ]
+    shell.lines = [
+        f"{dataset.name}, with the trigger word {dataset.trigger or '(none)'}",
+        *table([["", "PICTURE", "CAPTION", "FLAGS"], *rows]),
+        "Tags: " + ", ".join(f"{tag[:40]} ({count})" for tag, count in tags[:TOP_TAGS]),
+    ]
+
+
+def _path_of(dataset: Dataset, picture: str) -> str:
+    found = [
+        item.path
+        for number, item in enumerate(dataset.items, 1)
+        if picture in (str(number), Path(item.path).name) or typed_path(picture) == Path(item.path)
+    ]
+    if len(found) != 1:
+        message = f"{dataset.name} has {'more than one' if found else 'no'} picture {picture}."
+        raise LongbrushError("bad_value", message, "Give its number, as `datasets show` has it.")
+    return found[0]
+
+
+@app.command()
+def add(
+    name: Name,
+    folder: Annotated[str | None, typer.Argument(help="A folder of pictures and captions.")] = None,
+    where: Where = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Add a folder, or pictures from the gallery, to a dataset, which is made if need be."""
+    with command(as_json) as shell:
+        if (folder is None) == (where is None) or not (name := captions.tidy(name)):
+            message = "A dataset needs a name, and either a folder or a search."
+            raise LongbrushError("bad_value", message, "Give a folder, or --where.")
+        if folder is None:
+            more = gather.from_pictures(name, files_found(shell, where))
+            shell.warn(*summed_up(more.faults))
+        else:
+            more = _read_folder(shell, typed_path(folder) or Path(folder))
+        datasets = shell.studio.library.datasets
+        if datasets.get(name) is None:
+            datasets.add(Dataset(name, trigger=more.trigger, kind=more.kind))
+        _tell(shell, datasets.change(name, lambda dataset: gather.joined(dataset, more)))
+
+
+@app.command("list")
+def list_datasets(as_json: JsonFlag = False) -> None:
+    """Show every dataset."""
+    with command(as_json) as shell:
+        datasets = shell.studio.library.datasets
+        found = [datasets.find(name) for name in datasets.names()]
+        shell.answer["datasets"] = [
+            {"name": it.name, "trigger": it.trigger, "count": len(it.items)} for it in found
+        ]
+        rows = [[it.name, str(len(it.items)), it.trigger] for it in found]
+        shell.lines = table([["NAME", "PICTURES", "TRIGGER"], *rows]) if rows else ["None yet."]
+
+
+@app.command()
+def show(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A dataset's name, or a folder.")],
+    resolution: Annotated[int | None, typer.Option(help="What counts as small.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show its captions, their tags, and what is flagged."""
+    with command(as_json) as shell:
+        _tell(shell, dataset_at(shell, name), resolution)
+
+
+@app.command()
+def trigger(name: Name, words: str, as_json: JsonFlag = False) -> None:
+    """Set the word that calls on what is learnt."""
+    with command(as_json) as shell:
+        datasets = shell.studio.library.datasets
+        _tell(shell, datasets.change(name, lambda it: captions.with_trigger(it, words)))
+
+
+@app.command()
+def caption(name: Name, picture: str, text: str, as_json: JsonFlag = False) -> None:
+    """Set the caption of a picture, given by its number, its name or its path."""
+    with command(as_json) as shell:
+        change = shell.studio.library.datasets.change
+        _tell(
+            shell, change(name, lambda it: captions.with_caption(it, _path_of(it, picture), text))
+        )
+
+
+@app.command()
+def replace(name: Name, old: str, new: str, as_json: JsonFlag = False) -> None:
+    """Replace whole words in every caption."""
+    with command(as_json) as shell:
+        datasets = shell.studio.library.datasets
+        shell.answer["changed"] = len(captions.holding(datasets.find(name), old))
+        _tell(shell, datasets.change(name, lambda it: captions.replaced(it, old, new)))
+        if not shell.answer["changed"]:
+            shell.warn(f"No caption has the whole words {old}.")
+
+
+@app.command()
+def drop(name: Name, pictures: list[str], as_json: JsonFlag = False) -> None:
+    """Take pictures out of it. Their files stay."""
+    with command(as_json) as shell:
+        change = shell.studio.library.datasets.change
+        _tell(
+            shell,
+            change(
+                name, lambda it: captions.without(it, [_path_of(it, each) for each in pictures])
+            ),
+        )
+
+
+@app.command()
+def rename(name: Name, new: str, as_json: JsonFlag = False) -> None:
+    """Give a dataset another name."""
+    with command(as_json) as shell:
+        _tell(shell, shell.studio.library.datasets.rename(name, captions.tidy(new)))
+
+
+@app.command()
+def remove(name: Name, as_json: JsonFlag = False) -> None:
+    """Forget a dataset and its captions. No file is touched."""
+    with command(as_json) as shell:
+        shell.studio.library.datasets.remove(name)
+        shell.answer, shell.lines = {"removed": name}, ["Removed."]

@@ -1,0 +1,103 @@
+"""The `runs` commands. A run is also a job, so `jobs` waits for, pauses and cancels one."""
+
+from typing import Annotated
+
+import typer
+
+from longbrush.cli.jobs import DetachFlag, HostOption, JobId, follow, run_draft, tell_run
+from longbrush.cli.progress import ProgressLine
+from longbrush.cli.sheet import add_sheet
+from longbrush.cli.shell import JsonFlag, SecretFlag, YesFlag, command, table
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.jobs.draft import draft_job
+from longbrush.core.jobs.follower import Follower
+from longbrush.core.jobs.training.runs import earlier_checkpoints, grid_request, move_run
+from longbrush.core.library.trained import plan_of
+
+app = typer.Typer(
+    help="Look at training runs, move them, and compare their checkpoints.", no_args_is_help=True
+)
+
+
+@app.command("list")
+def list_runs(as_json: JsonFlag = False) -> None:
+    """Show every run, as it was last heard of."""
+    with command(as_json) as shell:
+        runs = [
+            {
+                "job": job.id,
+                "name": plan_of(job).name,
+                "host": job.host,
+                "state": job.state,
+                "step": job.course.step if job.course else 0,
+                "steps": plan_of(job).settings.steps,
+            }
+            for job in shell.studio.library.jobs.training_runs()
+        ]
+        rows = [[*map(str, run.values())] for run in runs]
+        shell.answer["runs"] = runs
+        shell.lines = table([[key.upper() for key in runs[0]], *rows]) if runs else ["None yet."]
+
+
+@app.command()
+def show(job_id: JobId, as_json: JsonFlag = False) -> None:
+    """Show a run's checkpoints, samples and loss."""
+    with command(as_json) as shell:
+        job = shell.studio.library.jobs.find(job_id)
+        shell.answer |= {"job": job.id, "host": job.host, "state": job.state}
+        tell_run(shell, job)
+        told, steps = shell.answer, plan_of(job).settings.steps
+        loss = f", loss {told['losses'][-1]:.3g}" if told["losses"] else ""
+        head = f"{told['name']}: {job.state}, step {told['step']:,} of {steps:,}{loss}"
+        shell.lines = [head, *(each["path"] for each in told["checkpoints"])]
+
+
+@app.command()
+def move(
+    job_id: JobId,
+    host: Annotated[str, typer.Argument(help="The host's name.")],
+    detach: DetachFlag = False,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Go on with a run on another host, from the last state that has come here."""
+    with command(as_json, password_stdin) as shell:
+        job, line = shell.studio.library.jobs.find(job_id), ProgressLine(shell)
+        plan_of(job)
+        with Follower(shell.studio, shell.studio.hosts.get(host).name, line.on_event) as follower:
+            shell.asking(follower.connect)
+            said, *warnings = move_run(shell.studio, job, host)
+            shell.say(said)
+            shell.warn(*warnings)
+            follow(shell, line, follower, shell.studio.library.jobs.find(job.id), detach)
+
+
+@app.command()
+def grid(
+    job_id: JobId,
+    prompt: Annotated[str | None, typer.Option(help="In place of the first sample's.")] = None,
+    host: HostOption = LOCAL,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Draw its checkpoints against strength."""
+    with command(as_json, password_stdin) as shell:
+        library, line = shell.studio.library, ProgressLine(shell)
+        draft = draft_job(
+            library, grid_request(library, library.jobs.find(job_id), prompt), line.on_hashing
+        )
+        run_draft(shell, line, draft, shell.studio.hosts.get(host).name, detach=False)
+        add_sheet(shell, library.jobs.find(draft.job.id))
+
+
+@app.command()
+def tidy(job_id: JobId, yes: YesFlag = False, as_json: JsonFlag = False) -> None:
+    """Delete its earlier checkpoints. The latest, and favourites, stay."""
+    with command(as_json) as shell:
+        library = shell.studio.library
+        if doomed := earlier_checkpoints(library, library.jobs.find(job_id)):
+            shell.agree(f"Delete {', '.join(each.path.stem for each in doomed)} for good?", yes)
+        for checkpoint in doomed:
+            library.trained.delete(checkpoint)
+        shell.answer["deleted"] = [str(each.path) for each in doomed]
+        shell.lines = [f"Deleted: {len(doomed)}."]

@@ -1,0 +1,119 @@
+"""The `train` command."""
+
+import dataclasses
+from typing import Annotated
+
+import msgspec
+import typer
+
+from longbrush.cli.datasets import dataset_at
+from longbrush.cli.jobs import DetachFlag, HostOption, follow
+from longbrush.cli.progress import ProgressLine
+from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.jobs.draft import store_job
+from longbrush.core.jobs.follower import Follower
+from longbrush.core.jobs.training import estimate
+from longbrush.core.jobs.training.captions import flag_warnings, with_trigger
+from longbrush.core.jobs.training.outline import Outline, outline_run
+from longbrush.core.jobs.training.planner import USUAL_SAMPLES, draft_run
+from longbrush.core.jobs.training.wish import PresetName, TrainWish
+from longbrush_agent.contract.protocol import Device
+from longbrush_agent.contract.training import METHODS, Method
+
+app = typer.Typer()
+Option = typer.Option
+
+
+@app.command()
+def train(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="DIR", help="A folder of pictures with .txt captions, or a dataset's name."
+        ),
+    ],
+    model: Annotated[str | None, Option(help="The model to train on.")] = None,
+    name: Annotated[str, Option(help="What the result is called.")] = "",
+    preset: Annotated[PresetName, Option(help="What it learns.")] = "character",
+    method: Annotated[Method, Option(help="dreambooth and full make a whole model.")] = "lora",
+    trigger: Annotated[str | None, Option(help="Put before each caption that lacks it.")] = None,
+    resolution: Annotated[int | None, Option(help="The side of a square picture.")] = None,
+    steps: int | None = None,
+    rank: int | None = None,
+    lr: Annotated[float | None, Option(help="The learning rate.")] = None,
+    batch: int | None = None,
+    accumulation: Annotated[int, Option(help="Batches in a step.")] = 1,
+    text_encoder: Annotated[bool | None, Option(help="Train that too.")] = None,
+    checkpointing: Annotated[bool | None, Option(help="Trade speed for memory.")] = None,
+    checkpoints: Annotated[int | None, Option(help="How many, the result included.")] = None,
+    seed: int = 0,
+    sample: Annotated[
+        list[str] | None, Option(help="A prompt for each checkpoint to draw.")
+    ] = None,
+    class_prompt: Annotated[str | None, Option(help="What DreamBooth must not forget.")] = None,
+    class_count: Annotated[int | None, Option(help="How many class pictures to draw.")] = None,
+    prior_weight: Annotated[float | None, Option(help="How much they count.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only check it, and estimate it.")] = False,
+    host: HostOption = LOCAL,
+    detach: DetachFlag = False,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a LoRA, or a whole model. The result enters the library."""
+    wish = TrainWish(
+        name=name,
+        model=model,
+        preset=preset,
+        method=method,
+        resolution=resolution,
+        steps=steps,
+        rank=rank,
+        lr=lr,
+        batch=batch,
+        accumulation=accumulation,
+        text_encoder=text_encoder,
+        checkpointing=checkpointing,
+        checkpoints=checkpoints,
+        seed=seed,
+        samples=tuple(sample) if sample else None,
+        class_prompt=class_prompt,
+        class_count=class_count,
+        prior_weight=prior_weight,
+    )
+    with command(as_json, password_stdin) as shell:
+        studio, line = shell.studio, ProgressLine(shell)
+        host, library = studio.hosts.get(host).name, studio.library
+        dataset = dataset_at(shell, source)
+        dataset = dataset if trigger is None else with_trigger(dataset, trigger)
+        base = library.models.resolve(model, line.on_hashing)
+        outline_run(base, dataset, wish, None)  # mistakes are told before the engine is waited for
+        with Follower(studio, host, line.on_event) as follower:
+            shell.asking(follower.connect)
+            device = estimate.device_of(studio, host, follower.devices())
+            outline = outline_run(base, dataset, wish, device)
+            line.clear()
+            _tell_estimate(shell, outline, len(sample or [""] * USUAL_SAMPLES), host, device)
+            if dry_run:
+                shell.warn(*outline.warnings, *flag_warnings(dataset, outline.settings.resolution))
+                return
+            for said in shell.lines:
+                shell.say(said)
+            shell.lines = []
+            draft = draft_run(library, dataset, wish, outline, line.on_hashing)
+            shell.warn(*draft.warnings)
+            follow(shell, line, follower, store_job(library, draft, host), detach)
+
+
+def _tell_estimate(
+    shell: Shell, outline: Outline, samples: int, host: str, device: Device | None
+) -> None:
+    settings = outline.settings
+    options = estimate.options(shell.studio, outline, samples, host, device)
+    shell.answer["settings"] = msgspec.to_builtins(settings)
+    shell.answer["estimates"] = [dataclasses.asdict(option) for option in options]
+    shell.lines = [
+        f"{METHODS[settings.method]} on {outline.model.name}: {settings.steps:,} steps of "
+        f"{settings.batch} at {settings.resolution} pixels, learning rate {settings.lr:g}.",
+        *table([[*option.cells, option.basis] for option in options]),
+    ]

@@ -1,0 +1,27 @@
+"""Fetching a large file from a host, from where the last try stopped."""
+
+import threading
+from pathlib import Path
+
+from longbrush.core.hosts.link import Link
+from longbrush_agent.contract.protocol import PIECE_BYTES, AskPiece, Piece
+
+WINDOW_PIECES = 16
+
+
+def download_file(
+    link: Link, job: str, sha256: str, size: int, partial: Path, stop: threading.Event
+) -> bool:
+    """Whether all of it has come. The link should carry nothing else."""
+    with partial.open("ab") as file:
+        offsets = range(file.tell(), size, PIECE_BYTES)
+        for offset in offsets[:WINDOW_PIECES]:
+            link.send(AskPiece(job, sha256, offset))
+        for offset in offsets:
+            data = link.expect(Piece).data
+            if stop.is_set() or len(data) != min(PIECE_BYTES, size - offset):
+                return False
+            file.write(data)
+            if (later := offset + WINDOW_PIECES * PIECE_BYTES) < size:
+                link.send(AskPiece(job, sha256, later))
+    return True

@@ -1,0 +1,1 @@
+"""Training: datasets, planning a run, and what comes back."""

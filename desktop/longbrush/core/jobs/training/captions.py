@@ -1,0 +1,133 @@
+"""Editing a dataset's captions, and finding what would spoil a run."""
+
+import functools
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from longbrush.core.library.datasets import Dataset, Item
+from longbrush_agent.contract.errors import LongbrushError, printable
+from longbrush_agent.contract.recipe import same_shape
+from longbrush_agent.contract.training import MAX_CAPTION_CHARS
+
+LOOK_PX, LOOK_TOLERANCE = 12, 6
+SMALL_SHARE = 0.75  # of the resolution: a smaller picture teaches blur
+_FILLERS = re.compile(
+    r"(?i)an?|the|of|on|in|at|with|and|photo|picture|image|painting|drawing|masterpiece|best"
+    r"|quality|1girl|1boy|solo"
+)
+
+
+def tidy(text: str) -> str:
+    """On one line, with no empty tag, and short enough."""
+    text = printable(text.replace("\ufeff", "")).encode(errors="replace").decode()
+    return re.sub(r"\s*,(\s*,)*", ",", " ".join(text.split())).strip(", ")[:MAX_CAPTION_CHARS]
+
+
+def _whole(words: str) -> re.Pattern[str]:
+    start = r"(?<![a-z0-9_])" * words[:1].isalnum()
+    return re.compile(start + re.escape(words) + r"(?![a-z0-9_])" * words[-1:].isalnum(), re.I)
+
+
+def as_trained(caption: str, trigger: str) -> str:
+    """With the trigger first, unless it has that already."""
+    return caption if _whole(trigger).search(caption) else tidy(f"{trigger}, {caption}")
+
+
+def without_trigger(caption: str, trigger: str, kind: str = "") -> str:
+    stand_in = "" if kind and _whole(kind).search(caption) else kind
+    return tidy(_whole(trigger).sub(lambda _: stand_in, caption)) if trigger else caption
+
+
+def guess_trigger(captions: list[str]) -> str:
+    """The first word that every caption has."""
+    said = [caption for caption in captions if caption]
+    for word in re.findall(r"[^\s,.;]+", said[0]) if said else ():
+        if not _FILLERS.fullmatch(word) and all(map(_whole(word).search, said)):
+            return str(word)
+    return ""
+
+
+def with_trigger(dataset: Dataset, trigger: str) -> Dataset:
+    return replace(dataset, trigger=tidy(trigger))
+
+
+def with_caption(dataset: Dataset, path: str, caption: str) -> Dataset:
+    items = (replace(it, caption=tidy(caption)) if it.path == path else it for it in dataset.items)
+    return replace(dataset, items=tuple(items))
+
+
+def replaced(dataset: Dataset, old: str, new: str) -> Dataset:
+    """Whole words, in any letter case."""
+    if not old.strip():
+        raise LongbrushError("bad_value", "There is nothing to find.", "Type the words to replace.")
+    swap = functools.partial(_whole(old.strip()).sub, lambda _: new)
+    items = (replace(item, caption=tidy(swap(item.caption))) for item in dataset.items)
+    return replace(dataset, items=tuple(items))
+
+
+def holding(dataset: Dataset, words: str) -> list[Item]:
+    return [item for item in dataset.items if _whole(words.strip()).search(item.caption)]
+
+
+def without(dataset: Dataset, paths: Collection[str]) -> Dataset:
+    return replace(dataset, items=tuple(item for item in dataset.items if item.path not in paths))
+
+
+def tag_counts(captions: Iterable[str]) -> list[tuple[str, int]]:
+    """How many captions have each of the phrases between commas."""
+    tags = (dict.fromkeys(tag.strip().lower() for tag in each.split(",")) for each in captions)
+    return Counter(tag for own in tags for tag in own if tag).most_common()
+
+
+def flags(dataset: Dataset, resolution: int) -> dict[str, list[str]]:
+    """By path, for the pictures that have any."""
+    twins = _twins(tuple((item.path, item.size, item.look) for item in dataset.items))
+    found = {}
+    for item in dataset.items:
+        own = [f"Duplicate of {Path(twins[item.path]).name}"] if item.path in twins else []
+        if math.sqrt(math.prod(item.size)) < resolution * SMALL_SHARE:
+            own.append("Small: {}×{}".format(*item.size))
+        if own := own + ["No caption"] * (not item.caption):
+            found[item.path] = own
+    return found
+
+
+def flag_warnings(dataset: Dataset, resolution: int) -> list[str]:
+    named: dict[str, list[str]] = {"Duplicate": [], "Small": [], "No": []}
+    for path, own in flags(dataset, resolution).items():
+        for flag in own:
+            named[re.split("[ :]", flag)[0]].append(Path(path).name)
+    sentences = {
+        "Duplicate": "Duplicates, which count twice",
+        "Small": f"Small for {resolution} pixels, so enlarged and blurred",
+        "No": "With no caption, so trained on the trigger word alone",
+    }
+    return [f"{sentences[kind]}: {_some(names)}." for kind, names in named.items() if names]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
+
+
+@functools.lru_cache(4)
+def _twins(looks: tuple[tuple[str, tuple[int, int], bytes], ...]) -> dict[str, str]:
+    """Each copy's original, which is the largest of them."""
+    twins, originals = {}, list[tuple[str, tuple[int, int], bytes, int]]()
+    for path, size, look in sorted(looks, key=lambda each: -math.prod(each[1])):
+        light = sum(look)
+        for other, its_size, its_look, its_light in originals:
+            if (
+                abs(light - its_light) <= 2 * len(look)
+                and same_shape(size, its_size)
+                and all(abs(a - b) <= LOOK_TOLERANCE for a, b in zip(look, its_look, strict=True))
+            ):
+                twins[path] = other
+                break
+        else:
+            originals.append((path, size, look, light))
+    return twins

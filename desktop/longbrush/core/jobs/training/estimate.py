@@ -1,0 +1,78 @@
+"""What a run would take, in time and money. None of it has been checked on a GPU."""
+
+from collections.abc import Sequence
+
+from longbrush.core.clouds.workloads import WORKLOADS, Card, card_name, card_of, workload_key
+from longbrush.core.jobs.bulk.estimate import Option, host_rate
+from longbrush.core.jobs.renting.shop import lowest_price
+from longbrush.core.jobs.training.outline import Outline
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.fitting import card, fit_in, smallest_card
+from longbrush_agent.contract.protocol import Device
+
+A_CPU = Card(tflops=0.15, bandwidth_gbs=40)
+LEAST_STEP_S, LOADED_BYTES_S, START_S = 0.06, 500e6, 10
+WORTH_RENTING_BYTES = 20e9
+
+
+def device_of(studio: Studio, host: str, devices: Sequence[Device]) -> Device | None:
+    """The smallest that could be given the run, if the host has said or was rented."""
+    if not devices and (label := studio.hosts.get(host).rental):
+        offer = studio.clouds.book.get(label).offer
+        return Device("cuda:0", offer.gpu, int(offer.vram_gb * 1.05e9))
+    return min(devices, key=lambda device: device.memory_bytes, default=None)
+
+
+def options(
+    studio: Studio, outline: Outline, samples: int, host: str, device: Device | None
+) -> list[Option]:
+    """On the host; and on a rented card too, if the host has no GPU and the model needs one."""
+    is_slow = (device is None or device.kind != "cuda") and outline.heft.network > 1e8
+    rented = on_a_rental(studio, outline, samples) if is_slow else None
+    return [_on_host(studio, outline, samples, host, device), *filter(None, [rented])]
+
+
+def _on_host(
+    studio: Studio, outline: Outline, samples: int, host: str, device: Device | None
+) -> Option:
+    known, rate = studio.hosts.get(host), host_rate(studio, host)
+    seconds = _seconds(outline, samples, device) if device else None
+    basis = (
+        "A rough guess for a CPU." if device and device.kind == "cpu" else "From its GPU's figures."
+    )
+    basis = (
+        basis if seconds else "Its speed shows once it runs." if device else "It is not connected."
+    )
+    basis += " Its price is not known." * (rate is None)
+    cost = None if rate is None or (rate and not seconds) else rate * (seconds or 0) / 3600
+    return Option("This computer" if known.is_local else known.name, seconds, cost, basis)
+
+
+def on_a_rental(studio: Studio, outline: Outline, samples: int) -> Option | None:
+    """On the smallest card that trainers commonly rent, at the lowest price last seen for it."""
+    name = smallest_card(outline.heft, outline.settings, WORTH_RENTING_BYTES)
+    if name is None or not (seconds := _seconds(outline, samples, card(name))):
+        return None
+    price = lowest_price(studio, card_name(name))
+    basis = "At the lowest price last seen." if price else "Add host… shows today's prices."
+    return Option(f"A rented {name}", seconds, price and price * seconds / 3600, basis)
+
+
+def _seconds(outline: Outline, samples: int, device: Device) -> float | None:
+    settings, heft, model = outline.settings, outline.heft, outline.model
+    figures = A_CPU if device.kind == "cpu" else card_of(device.name)
+    if figures is None or (fit := fit_in(heft, settings, device)) is None:
+        return None
+    usual = WORKLOADS[workload_key(model.family.name)]
+    billions = min(model.family.training.billions.values()) if model.family.training else 1
+    scale = heft.network / 1e9 / billions * (settings.resolution / usual.side) ** 2
+    passes = 2 + fit.checkpointing + (not settings.is_lora)  # the last for the weights' gradients
+    shown = settings.batch * settings.accumulation * (1 + bool(outline.priors))
+    picture_s = usual.training_step().seconds(figures, usual.ample_gb, fit.at_once) * passes / 3
+    step_s = max(LEAST_STEP_S, picture_s * scale * shown * (1 + 0.2 * settings.text_encoder))
+    drawn = outline.priors + samples * len(settings.stops)
+    drawing_s = (
+        drawn * usual.seconds(figures, usual.ample_gb) * scale * model.preset.steps / usual.steps
+    )
+    loading_s = 2 * len(settings.stops) * 2 * (heft.network + heft.text) / LOADED_BYTES_S
+    return START_S + settings.steps * step_s + drawing_s + loading_s

@@ -1,0 +1,154 @@
+"""From a wish to settings that suit the model, the dataset and the card. It reads no picture."""
+
+import math
+from dataclasses import dataclass
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from longbrush.core.jobs.training.wish import (
+    PRACTICE_BATCH,
+    PRACTICE_RATES,
+    PRACTICE_STEPS,
+    PRESETS,
+    RATES,
+    TrainWish,
+)
+from longbrush.core.library.datasets import Dataset
+from longbrush.core.library.known import KnownModel
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.families import Training, families, family_labels
+from longbrush_agent.contract.fitting import fit_in, too_large
+from longbrush_agent.contract.protocol import Device
+from longbrush_agent.contract.recipe import check_range
+from longbrush_agent.contract.training import MAX_PRIORS, METHODS, Heft, Settings
+
+T = TypeVar("T")
+PRIORS_A_PICTURE, USUAL_PRIORS = 10, (32, 200)
+FEW_STEPS = 8  # a model that draws in so few has been distilled
+WIDEST = 2.5  # a bucket's longer side, over its shorter
+
+
+@dataclass(frozen=True)
+class Outline:
+    model: KnownModel
+    settings: Settings
+    heft: Heft
+    priors: int
+    warnings: tuple[str, ...]
+
+
+def _given(value: T | None, usual: T) -> T:
+    return usual if value is None else value
+
+
+def outline_run(
+    model: KnownModel, dataset: Dataset, wish: TrainWish, device: Device | None
+) -> Outline:
+    """With no device, nothing is refused for its size."""
+    training = _training_of(model, wish)
+    if not dataset.items:
+        raise LongbrushError("bad_dataset", f"{dataset.name} has no pictures.", "Add some.")
+    heft, warnings = _heft(model, training), _unused(wish)
+    settings = _settings(model, len(dataset.items), wish, training)
+    settings.check()
+    if settings.resolution % (step := model.family.size_step):
+        message = f"The resolution must be a multiple of {step} for {model.family.label}."
+        raise LongbrushError("bad_size", message, f"Try {settings.resolution // step * step}.")
+    if device:
+        settings = _fitted(settings, heft, wish, device, warnings)
+    if model.preset.steps <= FEW_STEPS:
+        warnings.append(
+            f"{model.label} is distilled, and long training wears that away. A LoRA that is "
+            "trained on its base model works on it too."
+        )
+    usual = min(max(PRIORS_A_PICTURE * len(dataset.items), USUAL_PRIORS[0]), USUAL_PRIORS[1])
+    priors = _given(wish.class_count, usual) * (wish.method == "dreambooth")
+    check_range("The number of class pictures", priors, wish.method == "dreambooth", MAX_PRIORS)
+    return Outline(model, settings, heft, priors, tuple(warnings))
+
+
+def bucket_for(size: tuple[int, int], resolution: int, size_step: int) -> tuple[int, int]:
+    """The size nearest in shape, of about the resolution squared."""
+    step = 64 if resolution >= 512 and resolution % 64 == 0 else size_step
+    shape = min(max(size[0] / size[1], 1 / WIDEST), WIDEST)
+    long = round(resolution * math.sqrt(max(shape, 1 / shape)) / step) * step
+    short = max(step, resolution**2 // long // step * step)
+    return (long, short) if shape >= 1 else (short, long)
+
+
+def _training_of(model: KnownModel, wish: TrainWish) -> Training:
+    training, label = model.family.training, model.family.label
+    if training is None:
+        message = f"{model.name} is {label}, which cannot be trained."
+        raise LongbrushError("unsupported", message, "Choose another model.")
+    if not training.whole and (wish.method != "lora" or wish.text_encoder):
+        what = "Training the text encoder" if wish.method == "lora" else METHODS[wish.method]
+        able = tuple(name for name, it in families().items() if it.training and it.training.whole)
+        message = f"{what} is for {family_labels(able)}, and {model.name} is {label}."
+        raise LongbrushError("unsupported", message, "Train a plain LoRA on it.")
+    return training
+
+
+def _heft(model: KnownModel, training: Training) -> Heft:
+    """The family's, unless its files are too small to hold that at half a byte a weight."""
+    network = next(
+        n for start, n in training.billions.items() if model.variant_name.startswith(start)
+    )
+    scale = min(1e9, 2 * model.files.size / network) if model.files.size else 1e9
+    return Heft(int(network * scale), int(training.text_billions * scale))
+
+
+def _unused(wish: TrainWish) -> list[str]:
+    of_priors = (wish.class_prompt, wish.class_count, wish.prior_weight)
+    said = {
+        "Only a LoRA has a rank, so that has no effect.": wish.method != "lora" and wish.rank,
+        "Only DreamBooth uses class pictures, so their settings have no effect.": (
+            wish.method != "dreambooth" and any(each is not None for each in of_priors)
+        ),
+    }
+    return [warning for warning, applies in said.items() if applies]
+
+
+def _settings(model: KnownModel, pictures: int, wish: TrainWish, training: Training) -> Settings:
+    preset, is_lora = PRESETS[wish.preset], wish.method == "lora"
+    is_practice = model.files.size < 50e6
+    batch = _given(wish.batch, PRACTICE_BATCH if is_practice else 1)
+    showings = min(max(pictures * preset.showings, preset.limits[0]), preset.limits[1])
+    # Unless its text encoder learns, DreamBooth can hardly tell its captions from the class's.
+    reads_anew = preset.text_encoder if is_lora else wish.method == "dreambooth"
+    steps = math.ceil(showings / max(1, batch * wish.accumulation))
+    return Settings(
+        method=wish.method,
+        resolution=_given(wish.resolution, model.preset.side),
+        steps=_given(wish.steps, PRACTICE_STEPS if is_practice else steps),
+        lr=_given(wish.lr, (PRACTICE_RATES if is_practice else RATES)[wish.method]),
+        rank=_given(wish.rank, preset.rank),
+        batch=batch,
+        accumulation=wish.accumulation,
+        text_encoder=_given(wish.text_encoder, reads_anew and training.whole),
+        checkpointing=wish.checkpointing,
+        checkpoints=_given(wish.checkpoints, 4 if is_lora else 2),  # a whole model is gigabytes
+        seed=wish.seed,
+        prior_weight=_given(wish.prior_weight, 1),
+    )
+
+
+def _fitted(
+    wanted: Settings, heft: Heft, wish: TrainWish, device: Device, warnings: list[str]
+) -> Settings:
+    """Only what the preset chose gives way."""
+    text_encoder = _given(wish.text_encoder, False)
+    smaller = _given(wish.resolution, max(64, wanted.resolution * 3 // 4 // 64 * 64))
+    for settings in (
+        wanted,
+        replace(wanted, text_encoder=text_encoder),
+        replace(wanted, text_encoder=text_encoder, resolution=smaller),
+    ):
+        if fit_in(heft, settings, device):
+            if settings.text_encoder != wanted.text_encoder:
+                warnings.append(f"To fit {device.name}, the text encoder is not trained.")
+            if settings.resolution != wanted.resolution:
+                warnings.append(f"To fit {device.name}, it trains at {smaller} pixels.")
+            return settings
+    raise too_large(heft, wanted, device)

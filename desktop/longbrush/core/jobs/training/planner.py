@@ -1,0 +1,122 @@
+"""From a dataset and an outline to a job, with its pictures cut to their buckets."""
+
+import functools
+import itertools
+import os
+import re
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from longbrush.core.jobs.draft import Draft, distinct, summed_up
+from longbrush.core.jobs.drafter import Drafter, Stock
+from longbrush.core.jobs.request import Request
+from longbrush.core.jobs.training.captions import as_trained, flag_warnings, tidy, without_trigger
+from longbrush.core.jobs.training.gather import OnEach
+from longbrush.core.jobs.training.outline import Outline, bucket_for
+from longbrush.core.jobs.training.wish import TrainWish
+from longbrush.core.library.datasets import Dataset
+from longbrush.core.library.known import PRACTICE
+from longbrush.core.library.library import Library
+from longbrush.core.library.reader import OnHashing
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.plan import Job, TrainPlan
+from longbrush_agent.contract.training import Example, as_prompt
+
+TRAINING_PRIORITY = -1  # pictures that the user is waiting for go first
+USUAL_SAMPLES, MAX_NAME_CHARS = 2, 60
+_RESERVED = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?")  # on Windows
+
+
+def file_name(typed: str) -> str:
+    """One that serves as a file's name anywhere, and in a `<lora:name:1>` tag."""
+    name = re.sub(r"[^\w.-]+", "-", tidy(typed).removesuffix(".safetensors"))
+    name = name[:MAX_NAME_CHARS].strip(".-") or "trained"
+    return f"my-{name}" if _RESERVED.fullmatch(name) else name
+
+
+def sample_prompts(dataset: Dataset, trigger: str, wish: TrainWish) -> tuple[str, ...]:
+    if wish.samples is not None:
+        return wish.samples
+    captions = list(dict.fromkeys(as_trained(item.caption, trigger) for item in dataset.items))
+    return tuple(map(as_prompt, captions[:: -(-len(captions) // USUAL_SAMPLES)]))
+
+
+def draft_run(
+    library: Library,
+    dataset: Dataset,
+    wish: TrainWish,
+    outline: Outline,
+    on_hashing: OnHashing | None = None,
+    on_each: OnEach | None = None,
+) -> Draft:
+    stock, settings = Stock(library, on_hashing), outline.settings
+    stock.warnings += [*outline.warnings, *flag_warnings(dataset, settings.resolution)]
+    wanted = file_name(wish.name or dataset.trigger or dataset.name)
+    if (name := _free_name(library, wanted)) != wanted or wish.name not in ("", wanted):
+        why = "is taken" if name != wanted else "cannot be a file's name"
+        stock.warnings.append(f"The name {tidy(wish.name) or wanted} {why}, so this one is {name}.")
+    trigger = dataset.trigger
+    if not trigger and not any(item.caption for item in dataset.items):
+        trigger = wanted
+        stock.warnings.append(f"With no captions and no trigger word, {trigger} is the trigger.")
+    side = settings.resolution
+    drafter = Drafter(
+        stock, Request("", "", outline.model.source, (side, side), seed=settings.seed)
+    )
+    recipe, prompts = drafter.finished(drafter.outline()), sample_prompts(dataset, trigger, wish)
+    for prompt in prompts:
+        if (worded := drafter.worded(recipe, prompt, "")).loras or (
+            wish.samples and worded.embeddings
+        ):
+            message = "A sample shows only what is being trained, so it takes no LoRA or embedding."
+            raise LongbrushError("bad_prompt", message, "Take those out of its prompt.")
+        worded.check()
+    captions = [as_trained(item.caption, trigger) or wanted for item in dataset.items]
+    priors = _priors(dataset, captions, trigger, wish, outline.priors)
+    examples = _examples(stock, dataset, captions, outline, on_each)
+    plan = TrainPlan(recipe, name, trigger, settings, outline.heft, examples, prompts, priors)
+    plan.check()
+    job = Job(secrets.token_hex(8), library.id, plan, distinct(stock.manifests), TRAINING_PRIORITY)
+    return Draft(job, drafter.model, summed_up(stock.warnings), None)
+
+
+def _free_name(library: Library, wanted: str) -> str:
+    runs = (job for job in library.jobs.training_runs() if job.state.is_open or job.collected)
+    taken = {plan.name.lower() for job in runs if (plan := job.job.training)} | {PRACTICE}
+    taken |= {model.name.lower() for model in library.models.all()}
+    taken |= {path.stem.lower() for path in library.trained.folder.glob("*")}
+    names = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
+    return next(name for name in names if name.lower() not in taken)
+
+
+def _priors(
+    dataset: Dataset, captions: list[str], trigger: str, wish: TrainWish, count: int
+) -> tuple[str, ...]:
+    """Unless told, they are the captions without the trigger: what the model should not forget."""
+    if count and not (trigger or wish.class_prompt):
+        message = "DreamBooth needs a trigger word, or a class prompt such as `a photo of a dog`."
+        raise LongbrushError("bad_value", message, "Give either.")
+    own = [without_trigger(caption, trigger, dataset.kind) for caption in captions]
+    each = itertools.cycle([tidy(wish.class_prompt)] if wish.class_prompt else own)
+    return tuple(itertools.islice(each, count))
+
+
+def _examples(
+    stock: Stock, dataset: Dataset, captions: list[str], outline: Outline, on_each: OnEach | None
+) -> tuple[Example, ...]:
+    side, step = outline.settings.resolution, outline.model.family.size_step
+    size_for = functools.partial(bucket_for, resolution=side, size_step=step)
+    examples, inputs = list[Example](), stock.library.inputs
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        cut = pool.map(lambda item: inputs.fitted(Path(item.path), size_for), dataset.items)
+        try:
+            for item, caption, picture in zip(dataset.items, captions, cut, strict=True):
+                stock.manifests.append(picture.files)
+                examples.append(Example(picture.files.sha256, picture.size, caption, item.repeats))
+                if on_each:
+                    on_each(len(examples), len(captions))
+        except LongbrushError as error:
+            remedy = "Put it back, or take it out of the dataset."
+            raise LongbrushError("bad_picture", error.problem.message, remedy) from error
+    return tuple(examples)

@@ -1,0 +1,154 @@
+"""Brings a run's checkpoints and its state home, on a connection of its own."""
+
+import logging
+import shutil
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import filelock
+
+from longbrush.core.hosts.connector import greeting
+from longbrush.core.hosts.download import download_file
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.library.library import Library
+from longbrush.core.library.trained import plan_of
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem, unexpected
+from longbrush_agent.contract.files import PARTIAL_SUFFIX, format_size, hash_file, rename_durably
+from longbrush_agent.contract.indices import IndexSet
+from longbrush_agent.contract.protocol import HostJobState, JobStatus, Parcel
+from longbrush_agent.contract.training import Saved
+
+RETRY_S = 2
+SPARE_BYTES = 200e6  # left free, so that the library itself can still be written
+MAX_BYTES = 128 << 30
+log = logging.getLogger(__name__)
+
+
+def arrived(library: Library, job_id: str) -> IndexSet:
+    """The results that the library has: pictures and checkpoints."""
+    have = IndexSet(library.images.spans(job_id))
+    have.update((index, index + 1) for index in library.trained.indices(job_id))
+    return have
+
+
+def state_wanted(library: Library, job: StoredJob, status: JobStatus) -> Saved | None:
+    """The state of each checkpoint, and of a pause. One that is past a result which has not
+    arrived could not give another host that result."""
+    plan, saved = job.job.training, status.course and status.course.saved
+    if not (plan and saved and job.state == JobState.ACTIVE and status.round == job.round):
+        return None
+    own = plan.resume.step if plan.resume else 0
+    is_news = any(own < stop <= saved.step for stop in plan.settings.stops)
+    is_news |= status.state == HostJobState.PAUSED and own < saved.step
+    lacking = next(arrived(library, job.id).missing(plan.count), None) if is_news else None
+    is_useful = lacking is not None and saved.step <= plan.step_of(lacking)
+    return saved if is_useful and saved.step < plan.settings.steps else None
+
+
+class Porter:
+    """`faulty` are the parcels that came damaged."""
+
+    def __init__(
+        self, studio: Studio, host: str, closing: threading.Event, on_change: Callable[[], None]
+    ) -> None:
+        self._studio, self._library, self._host = studio, studio.library, host
+        self._closing, self._on_change = closing, on_change
+        self._thread: threading.Thread | None = None
+        self._next_at = 0.0
+        self._given_up: set[Saved] = set()
+        self.faulty: deque[Parcel] = deque()
+        self.holdups: dict[str, Problem] = {}
+
+    def review(self, parcels: Iterable[Parcel], statuses: Iterable[JobStatus]) -> None:
+        """Start on the next file, unless one is on its way. Checkpoints go first."""
+        if (
+            (self._thread and self._thread.is_alive())
+            or time.monotonic() < self._next_at
+            or self.faulty
+        ):
+            return
+        wanted: list[tuple[str, Parcel | Saved]] = [(parcel.job, parcel) for parcel in parcels]
+        for status in statuses:
+            job = self._library.jobs.get(status.job) if status.course else None
+            if job and (saved := state_wanted(self._library, job, status)):
+                wanted += [(job.id, saved)] * (saved not in self._given_up)
+        if wanted:
+            self._thread = threading.Thread(
+                target=self._run, args=wanted[0], name=f"fetch {self._host}", daemon=True
+            )
+            self._thread.start()
+
+    def _run(self, job_id: str, file: Parcel | Saved) -> None:
+        folder = self._library.trained.work_folder(job_id)
+        try:
+            # The window and a command may both be connected.
+            with filelock.FileLock(self._studio.home.locks / f"fetch-{job_id}.lock"):
+                self._fetch(self._library.jobs.find(job_id), file, folder)
+            self.holdups.pop(job_id, None)
+        except Exception as error:
+            log.warning("fetching from %s failed", self._host, exc_info=True)
+            problem = (
+                disk_problem(error, folder, "This computer's")
+                if isinstance(error, OSError)
+                else unexpected(error)
+            )
+            if problem.code in ("bad_result", "bad_model", "unsupported_model"):
+                self._give_up(file)
+            else:
+                self.holdups[job_id], self._next_at = problem, time.monotonic() + RETRY_S
+        self._on_change()
+
+    def _give_up(self, file: Parcel | Saved) -> None:
+        if isinstance(file, Parcel):
+            self.faulty.append(file)
+        else:
+            self._given_up.add(file)
+
+    def _fetch(self, job: StoredJob, file: Parcel | Saved, folder: Path) -> None:
+        library, kind = self._library, "weights" if isinstance(file, Parcel) else "state"
+        is_here = (
+            file.index in library.trained.indices(job.id)
+            if isinstance(file, Parcel)
+            else file == plan_of(job).resume
+        )
+        if is_here:
+            return
+        partial = folder / f"{file.sha256}.{kind}{PARTIAL_SUFFIX}"
+        for stale in set(folder.glob(f"*.{kind}{PARTIAL_SUFFIX}")) - {partial}:
+            stale.unlink()
+        if not self._download(job, file, partial):
+            return
+        if isinstance(file, Parcel):
+            library.trained.add(job, file.index, partial, file.sha256)
+        else:
+            rename_durably(partial, folder / file.name)
+            library.jobs.resume_from(job.id, file, str(folder / file.name))
+            for old in set(folder.glob("*.state")) - {folder / file.name}:
+                old.unlink()
+
+    def _download(self, job: StoredJob, file: Parcel | Saved, partial: Path) -> bool:
+        if file.size > MAX_BYTES:
+            raise LongbrushError("bad_result", "It is larger than any model.")
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch()
+        if (owed := file.size - partial.stat().st_size) + SPARE_BYTES > shutil.disk_usage(
+            partial
+        ).free:
+            message = f"This computer's disk lacks the {format_size(owed)} that a checkpoint needs."
+            remedy = "Free some space; nothing is lost."
+            raise LongbrushError("disk_full", message, remedy, transient=True)
+        link = self._studio.connector.attach_if_running(self._host, greeting(self._library.id))
+        if link is None:
+            raise LongbrushError("link_lost", "The agent is not running.", transient=True)
+        with link:
+            is_whole = download_file(link, job.id, file.sha256, file.size, partial, self._closing)
+        if self._closing.is_set():
+            return False
+        if not is_whole or hash_file(partial) != file.sha256:
+            partial.unlink()
+            raise LongbrushError("bad_result", "It has gone, or has the wrong checksum.")
+        return True

@@ -1,0 +1,114 @@
+"""The datasets, and the one that is being edited."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+
+from longbrush.core.jobs.training import gather
+from longbrush.core.library.datasets import Dataset, Datasets
+from longbrush.state.background import Background, Lane
+from longbrush_agent.contract.errors import LongbrushError
+
+Change = Callable[[Dataset], Dataset]
+
+
+class DatasetsState(QObject):
+    """An edit shows at once, and is stored behind it."""
+
+    changed = Signal()
+    opened = Signal()
+    reading_changed = Signal()
+
+    def __init__(self, background: Background, datasets: Datasets) -> None:
+        super().__init__()
+        self._background, self._datasets = background, datasets
+        self._edits = 0
+        self._before: list[Dataset] = []
+        self.names: list[str] | None = None
+        self.current: Dataset | None = None
+        self.reading = ""
+
+    @property
+    def can_undo(self) -> bool:
+        return bool(self._before)
+
+    def refresh(self, wanted: str | None = None) -> None:
+        """A reading that was overtaken by an edit is dropped."""
+        self._edits += wanted is not None
+        edits, name = self._edits, wanted or (self.current.name if self.current else "")
+
+        def work() -> tuple[list[str], Dataset | None]:
+            names = self._datasets.names()
+            return names, self._datasets.get(name if name in names else next(iter(names), ""))
+
+        def done(found: tuple[list[str], Dataset | None]) -> None:
+            if edits == self._edits or wanted:
+                if found != (self.names, self.current):
+                    self._before.clear()
+                    self.names, self.current = found
+                    self.changed.emit()
+                if wanted:
+                    self.opened.emit()
+
+        self._background.run(Lane.LIBRARY, work, done)
+
+    def edit(self, change: Change) -> None:
+        if (before := self.current) and change(before) != before:
+            self._before.append(before)
+            self._apply(before, change)
+
+    def undo(self) -> None:
+        if self._before and self.current:
+            before = self._before.pop()
+            self._apply(self.current, lambda _: before)
+
+    def _apply(self, before: Dataset, change: Change) -> None:
+        self._edits += 1
+        self.current = change(before)
+        self._background.run(Lane.LIBRARY, lambda: self._datasets.change(before.name, change))
+        self.changed.emit()
+
+    def add_folder(self, folder: Path, into: str | None = None) -> None:
+        self._gather(lambda on_each: gather.from_folder(folder, on_each), into)
+
+    def add_pictures(self, paths: list[Path], into: str | None = None) -> None:
+        self._gather(lambda on_each: gather.from_pictures("From the gallery", paths, on_each), into)
+
+    def rename(self, name: str) -> None:
+        if current := self.current:
+            self._background.run(
+                Lane.LIBRARY,
+                lambda: self._datasets.rename(current.name, name),
+                lambda it: self.refresh(it.name),
+            )
+
+    def remove(self) -> None:
+        if current := self.current:
+            self._background.run(
+                Lane.LIBRARY, lambda: self._datasets.remove(current.name), lambda _: self.refresh()
+            )
+
+    def _gather(self, read: Callable[[gather.OnEach], Dataset], into: str | None) -> None:
+        def show(text: str) -> None:
+            self.reading = text
+            self.reading_changed.emit()
+
+        def work() -> Dataset:
+            more = read(
+                lambda n, of: self._background.post(lambda: show(f"Reading {n:,} of {of:,}"))
+            )
+            if into:
+                return self._datasets.change(into, lambda dataset: gather.joined(dataset, more))
+            return self._datasets.add(more)
+
+        def done(dataset: Dataset) -> None:
+            show("")
+            self.refresh(dataset.name)
+
+        def failed(error: LongbrushError) -> None:
+            show("")
+            self._background.failed.emit(error)
+
+        show("Reading")
+        self._background.run(Lane.OWN_THREAD, work, done, failed)

@@ -1,0 +1,1 @@
+"""The Train room: datasets, setting a run up, and watching it."""

@@ -1,0 +1,234 @@
+"""The caption editor."""
+
+from functools import partial
+
+from PySide6.QtCore import QRect, Qt, QTimer
+from PySide6.QtGui import QHideEvent, QPainter, QPaintEvent
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QLineEdit,
+    QMenu,
+    QPlainTextEdit,
+    QToolButton,
+    QTreeWidget,
+    QTreeWidgetItem,
+    QWidget,
+)
+
+from longbrush.core.jobs.training import captions
+from longbrush.core.library.gallery.change import pictures
+from longbrush.state.datasets import DatasetsState
+from longbrush.ui.asking import confirm
+from longbrush.ui.gallery.actions import keyed
+from longbrush.ui.gallery.dialogs import ask_folder, ask_name, show_lines
+from longbrush.ui.train.table import ItemTable
+from longbrush.ui.train.thumbnails import Thumbnails
+from longbrush.ui.widgets import OneLine, button, column, icon_button, label, labelled, named, row
+
+SETTLE_MS, PREVIEW_PX, TAGS_PX, MAX_TAGS = 600, 132, 200, 300
+
+
+class _Preview(QWidget):
+    def __init__(self, thumbnails: Thumbnails) -> None:
+        super().__init__()
+        self._thumbnails, self.path = thumbnails, ""
+        self.setFixedSize(PREVIEW_PX, PREVIEW_PX)
+        thumbnails.ready.connect(self.update)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if self.path:
+            self._thumbnails.need(self, [self.path], PREVIEW_PX)
+            with QPainter(self) as painter:
+                self._thumbnails.paint(painter, QRect(self.rect()), self.path)
+
+
+class DatasetPage(QWidget):
+    def __init__(self, state: DatasetsState, thumbnails: Thumbnails) -> None:
+        super().__init__()
+        self._state, self._resolution = state, 0
+        self._typed: tuple[str, str] | None = None  # a path, and its caption as it is being typed
+        self._is_typing = False
+        self._tags: list[tuple[str, int]] = []
+        self.title, self.count = OneLine("title"), label(kind="muted")
+        self.trigger = QLineEdit(
+            placeholderText="A made-up word, which goes before each caption that lacks it"
+        )
+        self.table, self._preview = ItemTable(thumbnails), _Preview(thumbnails)
+        self.caption = named(QPlainTextEdit(tabChangesFocus=True), "Caption")
+        self.caption.setPlaceholderText("Describe what should not be learnt: pose, clothes, place")
+        self.find_box = named(
+            QLineEdit(placeholderText="Find words", clearButtonEnabled=True), "Find"
+        )
+        self.instead = named(QLineEdit(placeholderText="Replace them with"), "Replace with")
+        self.replace_all = button("Replace", self._replace)
+        self.flagged, self.faults = QCheckBox(), button("", self._show_faults, "quiet")
+        self.undo = button("Undo", self._undo, "quiet")
+        self.drop = icon_button("trash", "Take the selected pictures out", self._drop)
+        self.tags = named(QTreeWidget(columnCount=2), "Tags")
+        self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
+        self._lay_out()
+        self._wire()
+
+    def _lay_out(self) -> None:
+        more, menu = icon_button("more", "More about this dataset"), QMenu(self)
+        menu.addAction("Add a folder…", self._add_folder)
+        menu.addAction("Rename…", self._rename)
+        menu.addAction("Remove…", self._remove)
+        more.setMenu(menu)
+        more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        self.tags.setRootIsDecorated(False)
+        self.tags.setHeaderLabels(["Tag", "In"])
+        self.tags.setFixedWidth(TAGS_PX)
+        self.tags.header().setDefaultSectionSize(40)
+        self.tags.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.tags.setColumnWidth(0, TAGS_PX - 64)
+        self.caption.setFixedHeight(PREVIEW_PX)
+        whole = column(
+            row(self.title, self.undo, self.faults, self.count, self.drop, more),
+            labelled("Trigger", self.trigger),
+            row(self.find_box, self.instead, self.replace_all, self.flagged),
+            row(self.table, self.tags),
+            row(self._preview, self.caption),
+            margin=4,
+        )
+        whole.setStretch(3, 1)
+        self.setLayout(whole)
+
+    def _wire(self) -> None:
+        self._state.changed.connect(self._show)
+        self._soon.timeout.connect(self.flush)
+        self.trigger.textEdited.connect(self._settle)
+        self.caption.textChanged.connect(self._note_typing)
+        self.table.selectionModel().currentChanged.connect(self._turn)
+        self.table.activated.connect(lambda: self.caption.setFocus())
+        self.find_box.textChanged.connect(self._narrow)
+        self.flagged.toggled.connect(self._narrow)
+        self.instead.returnPressed.connect(self.replace_all.click)
+        self.tags.itemClicked.connect(lambda item: self.find_box.setText(item.text(0)))
+        self.tags.itemActivated.connect(lambda item: self.find_box.setText(item.text(0)))
+        keyed(self.table, "Take out", self._drop, "Delete", "Backspace")
+        keyed(self.table, "Undo", self._undo, "Ctrl+Z")
+        keyed(self, "Find", self.find_box.setFocus, "Ctrl+F")
+        for keys, by in (("Alt+Down", 1), ("Alt+Up", -1)):
+            keyed(self, "Another picture", partial(self._step, by), keys)
+
+    def set_resolution(self, resolution: int) -> None:
+        if resolution != self._resolution:
+            self._resolution = resolution
+            self._show()
+
+    def flush(self) -> None:
+        """Store what is being typed."""
+        if self._is_typing:
+            self._is_typing = False
+            typed, self._typed, trigger = self._typed, None, self.trigger.text()
+            self._state.edit(
+                lambda it: captions.with_trigger(
+                    captions.with_caption(it, *typed) if typed else it, trigger
+                )
+            )
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self.flush()
+
+    def _note_typing(self) -> None:
+        if self._preview.path:
+            self._typed = self._preview.path, self.caption.toPlainText()
+            self._settle()
+
+    def _settle(self) -> None:
+        self._is_typing = True
+        self._soon.start()
+
+    def _step(self, by: int) -> None:
+        if (index := self.table.rows.index(self.table.currentIndex().row() + by)).isValid():
+            self.table.setCurrentIndex(index)
+
+    def _turn(self) -> None:
+        self.flush()
+        self._show_caption()
+
+    def _narrow(self) -> None:
+        self.flush()
+        self._show(afresh=True)
+
+    def _show(self, afresh: bool = False) -> None:
+        """A picture that is being edited stays in the list, though it may no longer match."""
+        if (dataset := self._state.current) is None:
+            return
+        flags, words = captions.flags(dataset, self._resolution), self.find_box.text().strip()
+        matching = {item.path for item in captions.holding(dataset, words)}
+        shown = matching & flags.keys() if self.flagged.isChecked() else set(matching)
+        shown |= {self._preview.path} if self.caption.hasFocus() and not afresh else set()
+        self.table.show_items([item for item in dataset.items if item.path in shown], flags)
+        self.title.setText(dataset.name)
+        whole = pictures(len(dataset.items))
+        self.count.setText(
+            whole if len(shown) == len(dataset.items) else f"{len(shown):,} of {whole}"
+        )
+        self.flagged.setText(f"Flagged: {len(flags):,}")
+        self.flagged.setVisible(bool(flags) or self.flagged.isChecked())
+        self.faults.setText(f"Files to check: {len(dataset.faults):,}")
+        self.faults.setVisible(bool(dataset.faults))
+        self.undo.setVisible(self._state.can_undo)
+        self.replace_all.setEnabled(bool(words and matching))
+        if not self._is_typing and captions.tidy(self.trigger.text()) != dataset.trigger:
+            self.trigger.setText(dataset.trigger)
+        if self._tags != (
+            tags := captions.tag_counts(it.caption for it in dataset.items)[:MAX_TAGS]
+        ):
+            self._tags = tags
+            self.tags.clear()
+            self.tags.addTopLevelItems([QTreeWidgetItem([tag, f"{n:,}"]) for tag, n in tags])
+        self._show_caption()
+
+    def _show_caption(self) -> None:
+        item = self.table.current
+        path, text = (item.path, item.caption) if item else ("", "")
+        is_stale = not self._typed and captions.tidy(self.caption.toPlainText()) != text
+        if path != self._preview.path or is_stale:
+            self.caption.blockSignals(True)
+            self.caption.setPlainText(text)
+            self.caption.blockSignals(False)
+        self._preview.path = path
+        self._preview.update()
+        self.caption.setEnabled(bool(path))
+        self.drop.setEnabled(bool(path))
+
+    def _replace(self) -> None:
+        self.flush()
+        self._state.edit(
+            partial(captions.replaced, old=self.find_box.text(), new=self.instead.text())
+        )
+        self.find_box.clear()
+        self.instead.clear()
+
+    def _drop(self) -> None:
+        self.flush()
+        self._state.edit(partial(captions.without, paths=self.table.selected()))
+
+    def _undo(self) -> None:
+        self.flush()
+        self._state.undo()
+
+    def _show_faults(self) -> None:
+        if dataset := self._state.current:
+            show_lines(self, "Files to check", dataset.faults)
+
+    def _add_folder(self) -> None:
+        if dataset := self._state.current:
+            ask_folder(self, "Add a folder", partial(self._state.add_folder, into=dataset.name))
+
+    def _rename(self) -> None:
+        rename = self._state.rename
+        ask_name(
+            self,
+            "Rename the dataset",
+            "Rename",
+            lambda it: rename(captions.tidy(it)),
+            self.title.text(),
+        )
+
+    def _remove(self) -> None:
+        consequence = "Its captions will be lost. No picture, file or trained model is touched."
+        confirm(self, "Remove the dataset", consequence, self._state.remove)

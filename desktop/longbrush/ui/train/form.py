@@ -1,0 +1,228 @@
+"""Setting a run up: the model, the preset, and what it would take."""
+
+from collections.abc import Callable
+from typing import Any
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QCheckBox, QLineEdit, QPlainTextEdit, QWidget
+
+from longbrush.core.jobs.training.planner import file_name
+from longbrush.core.jobs.training.wish import PRESETS, TrainWish
+from longbrush.state.datasets import DatasetsState
+from longbrush.state.training import Setup
+from longbrush.state.workspace import Workspace
+from longbrush.ui.create.controls import model_title
+from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.widgets import (
+    STRETCH,
+    Section,
+    button,
+    column,
+    frame,
+    label,
+    labelled,
+    named,
+    narrow_combo,
+    row,
+    scrolling,
+    styled,
+)
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.training import METHODS
+
+BOX_PX = 88
+NUMBERS: dict[str, tuple[str, type[int] | type[float]]] = {
+    "steps": ("Steps", int),
+    "resolution": ("Resolution", int),
+    "lr": ("Learning rate", float),
+    "rank": ("Rank", int),
+    "batch": ("Batch", int),
+    "accumulation": ("Batches in a step", int),
+    "checkpoints": ("Checkpoints", int),
+    "seed": ("Seed", int),
+    "class_count": ("Class pictures", int),
+    "prior_weight": ("Their weight", float),
+}
+_ONLY_FOR = {"rank": "lora", "class_count": "dreambooth", "prior_weight": "dreambooth"}
+_NOTES = {
+    "lora": "A small file that works on this model and its relatives.",
+    "dreambooth": "A whole new model, which is kept from forgetting similar things.",
+    "full": "A whole new model, for hundreds of pictures.",
+}
+
+
+class SetupForm(QWidget):
+    """A box that is left empty shows the preset's value."""
+
+    def __init__(
+        self, workspace: Workspace, datasets: DatasetsState, setup: Setup, flush: Callable[[], None]
+    ) -> None:
+        super().__init__()
+        self._workspace, self._datasets, self._setup, self._flush = (
+            workspace,
+            datasets,
+            setup,
+            flush,
+        )
+        self.model, self.preset, self.method = narrow_combo(), narrow_combo(), narrow_combo()
+        for key, preset in PRESETS.items():
+            self.preset.addItem(preset.title, key)
+        for method, title in METHODS.items():
+            self.method.addItem(title, method)
+        self.name, self._note = QLineEdit(), label(kind="muted", wrap=True)
+        self.numbers = {key: named(QLineEdit(), title) for key, (title, _) in NUMBERS.items()}
+        self.class_prompt = named(
+            QLineEdit(placeholderText="Class prompt, if not the captions"), "Class prompt"
+        )
+        self.text_encoder, self.checkpointing = (
+            QCheckBox("Train the text encoder too"),
+            QCheckBox("Always trade speed for memory"),
+        )
+        self.samples = named(QPlainTextEdit(tabChangesFocus=True), "Sample prompts")
+        self.samples.setPlaceholderText("Sample prompts, one a line, if not two of the captions")
+        self.options = [(label(), label(), label(kind="muted", wrap=True)) for _ in "12"]
+        self.notes, self.go = label(wrap=True), button("Train", self._go, "primary")
+        self._chosen_text: bool | None = None
+        self._mistake: LongbrushError | None = None
+        self._lay_out()
+        self._wire()
+        self._list_models()
+
+    @property
+    def resolution(self) -> int:
+        outline = self._setup.weighed.outline
+        return outline.settings.resolution if outline else 0
+
+    def _lay_out(self) -> None:
+        self._rows = {}
+        for key, box in self.numbers.items():
+            box.setFixedWidth(BOX_PX)
+            box.setAlignment(Qt.AlignmentFlag.AlignRight)
+            self._rows[key] = frame(row(label(NUMBERS[key][0]), STRETCH, box))
+        self.samples.setFixedHeight(64)
+        rest = self.class_prompt, self.text_encoder, self.checkpointing, self.samples
+        self.section = Section("Settings", column(*self._rows.values(), *rest))
+        choices = [
+            labelled(*it)
+            for it in (("Model", self.model), ("Learns", self.preset), ("Method", self.method))
+        ]
+        form = column(
+            column(label("Training", "heading"), *choices, self._note, labelled("Name", self.name)),
+            self.section,
+            STRETCH,
+            gap=4,
+            margin=4,
+        )
+        self._lines = [frame(column(row(a, STRETCH, b), c, gap=0)) for a, b, c in self.options]
+        self._card = frame(column(*self._lines, margin=3), "card")
+        self.setLayout(
+            column(scrolling(form), column(self.notes, self._card, self.go, margin=4), gap=0)
+        )
+        self.setMinimumWidth(300)
+
+    def _wire(self) -> None:
+        for combo in (self.model, self.preset, self.method):
+            combo.currentIndexChanged.connect(self._want)
+        for box in (self.name, self.class_prompt, *self.numbers.values()):
+            box.textChanged.connect(self._want)
+        self.samples.textChanged.connect(self._want)
+        self.checkpointing.toggled.connect(self._want)
+        self.text_encoder.clicked.connect(self._choose_text)
+        self._datasets.changed.connect(self._want)
+        self._workspace.models.changed.connect(self._list_models)
+        self._setup.changed.connect(self._show)
+
+    def _list_models(self) -> None:
+        models = self._workspace.models
+        chosen = self.model.currentData() or (models.current and models.current.source)
+        self.model.blockSignals(True)
+        self.model.clear()
+        for model in models.of_kind(Kind.CHECKPOINT):
+            self.model.addItem(model_title(model), model.source)
+        self.model.setCurrentIndex(max(0, self.model.findData(chosen)))
+        self.model.blockSignals(False)
+        self._want()
+
+    def _choose_text(self, checked: bool) -> None:
+        self._chosen_text = checked
+        self._want()
+
+    def _is_whole(self) -> bool:
+        model = self._workspace.models.find(self.model.currentData() or "")
+        return bool(model and model.family.training and model.family.training.whole)
+
+    def wish(self) -> TrainWish:
+        """Raises if a number is mistyped."""
+        method = self.method.currentData()
+        typed: dict[str, Any] = {}
+        for key, (title, kind) in NUMBERS.items():
+            if (text := self.numbers[key].text().strip()) and _ONLY_FOR.get(key, method) == method:
+                try:
+                    typed[key] = kind(text.replace(",", "." if kind is float else ""))
+                except ValueError as error:
+                    raise LongbrushError(
+                        "bad_value", f"{title} cannot be {text!r}.", "Type a number."
+                    ) from error
+        return TrainWish(
+            name=self.name.text().strip(),
+            model=self.model.currentData(),
+            preset=self.preset.currentData(),
+            method=method,
+            text_encoder=self._chosen_text if self._is_whole() else None,
+            checkpointing=self.checkpointing.isChecked() or None,
+            samples=tuple(filter(str.strip, self.samples.toPlainText().splitlines())) or None,
+            class_prompt=(method == "dreambooth" and self.class_prompt.text().strip()) or None,
+            **typed,
+        )
+
+    def _want(self) -> None:
+        try:
+            self._mistake = None
+            if dataset := self._datasets.current:
+                self.name.setPlaceholderText(file_name(dataset.trigger or dataset.name))
+                self._setup.want(dataset, self.wish())
+        except LongbrushError as error:
+            self._mistake = error
+        self._show()
+
+    def _show(self) -> None:
+        (outline, options, error), method = self._setup.weighed, self.method.currentData()
+        error = self._mistake or error
+        self._note.setText(_NOTES[method])
+        for key, line in self._rows.items():
+            line.setVisible(_ONLY_FOR.get(key, method) == method)
+        self.class_prompt.setVisible(method == "dreambooth")
+        self.text_encoder.setVisible(self._is_whole())
+        if outline:
+            settings = outline.settings
+            for key, box in self.numbers.items():
+                value = getattr(settings, key, outline.priors)
+                box.setPlaceholderText(f"{value:g}" if isinstance(value, float) else str(value))
+            self.text_encoder.setChecked(settings.text_encoder)
+            rank = f", rank {settings.rank}" * settings.is_lora
+            self.section.summary.setText(
+                f"{settings.steps:,} steps at {settings.resolution} pixels{rank}"
+            )
+        for at, (line, cells) in enumerate(zip(self._lines, self.options, strict=True)):
+            line.setVisible(at < len(options))
+            for option in options[at : at + 1]:
+                title, time, cost = option.cells
+                figures = [time] * (option.seconds is not None) + [cost] * bool(option.dollars)
+                for cell, text in zip(
+                    cells, (title, " · ".join(figures), option.basis), strict=True
+                ):
+                    cell.setText(text)
+        self._card.setVisible(bool(options))
+        notes = [str(error)] if error else outline.warnings if outline else ()
+        styled(self.notes, "failure" if error else "muted").setText("\n".join(notes))
+        self.notes.setVisible(bool(notes))
+        host = (
+            host_title(self._workspace.hosts.current).replace("&", "&&").replace("This c", "this c")
+        )
+        self.go.setText(self._setup.stage or f"Train on {host[:24]}")
+        self.go.setEnabled(bool(outline) and not error and not self._setup.stage)
+
+    def _go(self) -> None:
+        self._flush()
+        self._setup.start()

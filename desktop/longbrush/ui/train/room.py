@@ -1,0 +1,150 @@
+"""The Train room: a list of datasets and runs, and the one that is chosen."""
+
+from functools import partial
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QHideEvent, QShowEvent
+from PySide6.QtWidgets import QStackedWidget, QTreeWidget, QTreeWidgetItem, QWidget
+
+from longbrush.core.library.jobs import JobState
+from longbrush.core.library.trained import plan_of
+from longbrush.state.datasets import DatasetsState
+from longbrush.state.training import Runs, Setup
+from longbrush.state.workspace import Workspace
+from longbrush.ui.gallery.dialogs import ask_folder
+from longbrush.ui.rooms import GALLERY
+from longbrush.ui.theme import icon
+from longbrush.ui.train.dataset import DatasetPage
+from longbrush.ui.train.form import SetupForm
+from longbrush.ui.train.run import RunPage
+from longbrush.ui.train.thumbnails import Thumbnails
+from longbrush.ui.widgets import (
+    STRETCH,
+    OneLine,
+    button,
+    column,
+    frame,
+    label,
+    named,
+    row,
+    splitter,
+    styled,
+)
+
+REFRESH_MS = 1000
+_KEY = Qt.ItemDataRole.UserRole
+_MARKS = {JobState.DONE: "done", JobState.FAILED: "failed", JobState.CANCELLED: "close"}
+
+
+class TrainRoom(QWidget):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        studio = workspace.studio
+        assert studio
+        self.datasets = DatasetsState(workspace.background, studio.library.datasets)
+        self.setup, self.runs = Setup(workspace, studio), Runs(workspace, studio)
+        thumbnails = Thumbnails(workspace.background, self)
+        self.page = DatasetPage(self.datasets, thumbnails)
+        self.form = SetupForm(workspace, self.datasets, self.setup, self.page.flush)
+        self.run = RunPage(workspace, self.runs, thumbnails)
+        self.list = styled(named(QTreeWidget(), "Datasets and runs"), "shelves")
+        self.new, self.reading = button("New from a folder…", self._ask_folder), OneLine("muted")
+        self._listed: object = None
+        self._shows_run = False
+        self._lay_out(workspace)
+        self._timer = QTimer(self, interval=REFRESH_MS)
+        self._wire(workspace)
+
+    def _lay_out(self, workspace: Workspace) -> None:
+        self.list.setHeaderHidden(True)
+        self.list.setRootIsDecorated(False)
+        title = label("Teach a model a character, a style or an object", "title")
+        advice = label(
+            "Select about twenty pictures in the gallery and choose Train on these, or "
+            "start from a folder of pictures and captions.",
+            "muted",
+            wrap=True,
+        )
+        for line in (title, advice):
+            line.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        gallery = button("Go to the gallery", partial(workspace.wishes.room.emit, GALLERY))
+        ways = row(STRETCH, gallery, button("Choose a folder…", self._ask_folder), STRETCH)
+        self._empty = frame(column(STRETCH, title, advice, ways, STRETCH, gap=3), "well")
+        self._editing = splitter(Qt.Orientation.Horizontal, (self.page, 760), (self.form, 328))
+        self._editing.setStretchFactor(0, 1)
+        self.pages = QStackedWidget()
+        for page in (self._empty, self._editing, self.run):
+            self.pages.addWidget(page)
+        side = frame(column(self.list, column(self.reading, self.new, margin=3), gap=0))
+        whole = splitter(Qt.Orientation.Horizontal, (side, 190), (self.pages, 1090))
+        whole.setStretchFactor(1, 1)
+        self.setLayout(row(whole))
+
+    def _wire(self, workspace: Workspace) -> None:
+        self._timer.timeout.connect(self._refresh)
+        self.list.itemSelectionChanged.connect(self._choose)
+        self.datasets.changed.connect(self._show)
+        self.datasets.opened.connect(partial(self._turn, False))
+        self.datasets.reading_changed.connect(lambda: self.reading.setText(self.datasets.reading))
+        self.runs.changed.connect(self._show)
+        self.setup.changed.connect(lambda: self.page.set_resolution(self.form.resolution))
+        self.setup.started.connect(self.show_run)
+        workspace.wishes.training_run.connect(self.show_run)
+        workspace.wishes.train.connect(self.datasets.add_pictures)
+
+    def show_run(self, job_id: str) -> None:
+        self.runs.follow(job_id)
+        self._turn(True)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._timer.start()
+        self._refresh()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self._timer.stop()
+
+    def _refresh(self) -> None:
+        self.datasets.refresh()
+        self.runs.refresh()
+
+    def _ask_folder(self) -> None:
+        ask_folder(self, "A folder of pictures and captions", self.datasets.add_folder)
+
+    def _turn(self, to_run: bool) -> None:
+        self._shows_run = to_run
+        self._show()
+
+    def _choose(self) -> None:
+        for item in self.list.selectedItems():
+            is_run, name = item.data(0, _KEY)
+            self.page.flush()
+            (self.show_run if is_run else self.datasets.refresh)(name)
+
+    def _show(self) -> None:
+        dataset, job = self.datasets.current, self.runs.job
+        self.pages.setCurrentWidget(
+            self.run if self._shows_run else self._editing if dataset else self._empty
+        )
+        groups = {
+            "Datasets": [((False, name), name, "folder") for name in self.datasets.names or ()],
+            "Runs": [
+                ((True, it.id), plan_of(it).name, _MARKS.get(it.state, "working"))
+                for it in self.runs.jobs
+            ],
+        }
+        chosen = (True, job and job.id) if self._shows_run else (False, dataset and dataset.name)
+        if self._listed == (groups, chosen):
+            return
+        self._listed = groups, chosen
+        self.list.blockSignals(True)
+        self.list.clear()
+        for title, members in groups.items():
+            if members:
+                QTreeWidgetItem(self.list, [title]).setFlags(Qt.ItemFlag.NoItemFlags)
+            for key, text, mark in members:
+                item = QTreeWidgetItem(self.list, [text])
+                item.setIcon(0, icon(mark))
+                item.setData(0, _KEY, key)
+                if key == chosen:
+                    self.list.setCurrentItem(item)
+        self.list.blockSignals(False)

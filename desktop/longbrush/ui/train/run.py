@@ -1,0 +1,179 @@
+"""How a run stands: its loss, and each checkpoint with its samples."""
+
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtCore import QRect, Qt
+from PySide6.QtGui import QPainter, QPaintEvent
+from PySide6.QtWidgets import QMenu, QScrollArea, QWidget
+
+from longbrush.core.jobs.training.runs import seconds_left
+from longbrush.core.jobs.wording import duration
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.library.trained import Checkpoint, plan_of
+from longbrush.state.training import Runs
+from longbrush.state.workspace import Workspace
+from longbrush.ui.asking import confirm
+from longbrush.ui.gallery.outgoing import open_folder
+from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.theme import STEP
+from longbrush.ui.train.loss import LossChart
+from longbrush.ui.train.thumbnails import Thumbnails
+from longbrush.ui.widgets import (
+    STRETCH,
+    Meter,
+    OneLine,
+    button,
+    column,
+    frame,
+    label,
+    named,
+    row,
+    styled,
+)
+from longbrush_agent.contract.training import METHODS, Course
+
+SAMPLE_PX, MAX_NOTES = 144, 3
+
+
+class _Samples(QWidget):
+    def __init__(self, checkpoint: Checkpoint, thumbnails: Thumbnails) -> None:
+        super().__init__()
+        self._paths, self._thumbnails = [it.path for it in checkpoint.samples], thumbnails
+        self.setAccessibleName(f"Samples at step {checkpoint.step}")
+        self.setFixedSize(SAMPLE_PX, len(self._paths) * (SAMPLE_PX + STEP))
+        thumbnails.ready.connect(self.update)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        self._thumbnails.need(id(self), self._paths, SAMPLE_PX)
+        with QPainter(self) as painter:
+            for at, path in enumerate(self._paths):
+                square = QRect(0, at * (SAMPLE_PX + STEP), SAMPLE_PX, SAMPLE_PX)
+                self._thumbnails.paint(painter, square, path)
+
+
+class RunPage(QWidget):
+    def __init__(self, workspace: Workspace, runs: Runs, thumbnails: Thumbnails) -> None:
+        super().__init__()
+        self._workspace, self._runs, self._thumbnails = workspace, runs, thumbnails
+        self._shown: object = None
+        jobs = workspace.jobs
+        self.title, self.about, self.stage = OneLine("title"), OneLine("muted"), OneLine()
+        self._meter, self.chart, self.notes = Meter(), LossChart(), label(wrap=True)
+        self.pause = button("Pause", self._on_job(lambda it: jobs.pause(it, not it.paused)))
+        self.stop = button("Stop it", self._on_job(jobs.cancel))
+        self.retry = button("Go on", self._on_job(jobs.retry))
+        self.move_to, self.hosts = button("Go on elsewhere", lambda: None), QMenu(self)
+        self.move_to.setMenu(self.hosts)
+        self.grid = button("Draw a grid of checkpoints", runs.draw_grid)
+        self.folder = button(
+            "Open the folder", lambda: open_folder(runs.checkpoints[-1].path.parent)
+        )
+        self.tidy = button("Delete earlier ones…", self._tidy)
+        self.uses: list[QWidget] = []
+        self._shelf = named(QScrollArea(widgetResizable=True), "Checkpoints")
+        head = column(
+            row(self.title, self.pause, self.stop, self.retry, self.move_to), self.about, gap=0
+        )
+        heading = row(label("Checkpoints", "heading"), STRETCH, self.tidy, self.folder, self.grid)
+        whole = column(
+            head,
+            column(self._meter, self.stage, self.notes),
+            self.chart,
+            heading,
+            self._shelf,
+            gap=3,
+            margin=4,
+        )
+        whole.setStretch(2, 1)
+        whole.setStretch(4, 3)
+        self.setLayout(whole)
+        self.hosts.aboutToShow.connect(self.list_hosts)
+        runs.changed.connect(self._show)
+
+    def _on_job(self, act: Callable[[StoredJob], None]) -> Callable[[], None]:
+        return lambda: act(self._runs.job) if self._runs.job else None
+
+    def list_hosts(self) -> None:
+        self.hosts.clear()
+        for name in self._other_hosts():
+            self.hosts.addAction(
+                host_title(name).replace("&", "&&"), partial(self._runs.move, name)
+            )
+
+    def _other_hosts(self) -> list[str]:
+        job = self._runs.job
+        return [host.name for host in self._workspace.hosts.hosts if job and host.name != job.host]
+
+    def _show(self) -> None:
+        if (job := self._runs.job) is None:
+            return
+        plan, view, course = plan_of(job), self._workspace.jobs.view_of(job), job.course or Course()
+        settings, kept = plan.settings, [it for it in self._runs.checkpoints if it.model]
+        self.title.setText(plan.name)
+        facts = [
+            f"{METHODS[settings.method]} on {plan.recipe.model.name}",
+            f"{len(plan.examples):,} pictures at {settings.resolution} pixels",
+            f"learning rate {settings.lr:g}",
+            f"trigger {plan.trigger}" * bool(plan.trigger),
+        ]
+        self.about.setText(" · ".join(filter(None, facts)))
+        self.stage.setText(
+            " · ".join(filter(None, [view.stage, *_pace(job, course), host_title(job.host)]))
+        )
+        self._meter.set_share(view.share)
+        self.chart.show_course(course, settings.stops)
+        notes = [str(view.problem)] if view.problem else job.warnings[-MAX_NOTES:]
+        styled(self.notes, "failure" if job.state == JobState.FAILED else "muted")
+        self.notes.setText("\n".join(notes))
+        self.notes.setVisible(bool(notes))
+        can_go_on = job.state != JobState.DONE and not (job.problem and job.problem.code == "nan")
+        self.pause.setText("Resume" if job.paused else "Pause")
+        for control, applies in (
+            (self.pause, job.state == JobState.ACTIVE),
+            (self.stop, job.state == JobState.ACTIVE),
+            (self.retry, can_go_on and not job.state.is_open),
+            (self.move_to, can_go_on and self._other_hosts()),
+            (self.tidy, kept[1:]),
+            (self.folder, kept),
+        ):
+            control.setVisible(bool(applies))
+        self.grid.setEnabled(bool(kept))
+        if self._shown != (shown := (job.id, [(it.step, len(it.samples)) for it in kept])):
+            self._shown = shown
+            self._show_checkpoints(kept, settings.stops[0])
+
+    def _show_checkpoints(self, kept: list[Checkpoint], first_step: int) -> None:
+        self.uses = [
+            named(button("Use", partial(self._runs.use, it), "quiet"), f"Use step {it.step}")
+            for it in kept
+        ]
+        cards = [
+            frame(
+                column(
+                    row(label(f"Step {it.step:,}"), STRETCH, use),
+                    _Samples(it, self._thumbnails),
+                    STRETCH,
+                    gap=1,
+                )
+            )
+            for it, use in zip(kept, self.uses, strict=True)
+        ]
+        waiting = label(
+            f"The first comes at step {first_step:,}. The run goes on if you close the window.",
+            "muted",
+        )
+        waiting.setAlignment(Qt.AlignmentFlag.AlignTop)
+        self._shelf.setWidget(frame(row(*cards or [waiting], STRETCH, gap=3)))
+
+    def _tidy(self) -> None:
+        consequence = "Their files will be deleted for good. The latest, and favourites, stay."
+        confirm(self, "Delete the earlier checkpoints", consequence, self._runs.tidy)
+
+
+def _pace(job: StoredJob, course: Course) -> list[str]:
+    if (left_s := seconds_left(job)) is None:
+        return [f"at step {course.step:,}"] * (job.state != JobState.DONE and course.step > 0)
+    each_s = course.step_s
+    pace = f"{each_s:.1f} s a step" if each_s > 1 else f"{1 / each_s:.1f} steps a second"
+    return [pace, f"about {duration(left_s)} left"]

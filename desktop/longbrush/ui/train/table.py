@@ -1,0 +1,111 @@
+"""A dataset's pictures, a row each, with caption and flags."""
+
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import QAbstractListModel, QModelIndex, QPersistentModelIndex, QRect, Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent
+from PySide6.QtWidgets import QStyle, QStyledItemDelegate, QTableView
+
+from longbrush.core.library.datasets import Item
+from longbrush.ui.theme import ACCENT, MUTED, RAISED, SMALL_PX, TEXT, icon
+from longbrush.ui.train.thumbnails import Thumbnails
+from longbrush.ui.widgets import named, styled
+
+PICTURE_PX, PAD_PX = 64, 6
+Index = QModelIndex | QPersistentModelIndex
+_ELIDED = Qt.TextElideMode.ElideRight
+
+
+class _Rows(QAbstractListModel):
+    def __init__(self) -> None:
+        super().__init__()
+        self.items: list[Item] = []
+        self.flagged: dict[str, list[str]] = {}
+
+    def rowCount(self, parent: Index = QModelIndex()) -> int:  # noqa: B008
+        return len(self.items)
+
+    def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
+        if role == Qt.ItemDataRole.AccessibleTextRole:
+            item = self.items[index.row()]
+            return ". ".join([Path(item.path).name, item.caption, *self.flagged.get(item.path, [])])
+        return None
+
+
+class _Painter(QStyledItemDelegate):
+    def __init__(self, rows: _Rows, thumbnails: Thumbnails) -> None:
+        super().__init__()
+        self._rows, self._thumbnails = rows, thumbnails
+
+    def paint(self, painter: QPainter, option: Any, index: Index) -> None:
+        item, inner = (
+            self._rows.items[index.row()],
+            option.rect.adjusted(PAD_PX, PAD_PX, -PAD_PX, -PAD_PX),
+        )
+        painter.save()
+        if option.state & QStyle.StateFlag.State_Selected:
+            painter.fillRect(option.rect, QColor(RAISED))
+            painter.fillRect(option.rect.adjusted(0, 0, 2 - option.rect.width(), 0), QColor(ACCENT))
+        self._thumbnails.paint(
+            painter, QRect(inner.x(), inner.y(), PICTURE_PX, PICTURE_PX), item.path
+        )
+        words = inner.adjusted(PICTURE_PX + 2 * PAD_PX, 2, 0, -2)
+        two_lines = QRect(words.x(), words.y(), words.width(), 2 * option.fontMetrics.lineSpacing())
+        painter.setPen(QColor(TEXT))
+        caption = option.fontMetrics.elidedText(item.caption, _ELIDED, int(1.8 * words.width()))
+        painter.drawText(two_lines, Qt.TextFlag.TextWordWrap, caption)
+        (font := painter.font()).setPixelSize(SMALL_PX)
+        painter.setFont(font)
+        said = Path(item.path).name + f" · shown {item.repeats} times" * (item.repeats > 1)
+        if flags := self._rows.flagged.get(item.path):
+            icon("note").paint(painter, QRect(words.x(), words.bottom() - 14, 14, 14))
+            words, said = words.adjusted(18, 0, 0, 0), " · ".join([*flags, said])
+        painter.setPen(QColor(TEXT if flags else MUTED))
+        said = painter.fontMetrics().elidedText(said, _ELIDED, words.width())
+        painter.drawText(words, Qt.AlignmentFlag.AlignBottom, said)
+        painter.restore()
+
+
+class ItemTable(QTableView):
+    def __init__(self, thumbnails: Thumbnails) -> None:
+        super().__init__(showGrid=False)
+        self.setTabKeyNavigation(False)
+        styled(named(self, "Pictures"), "tiles")
+        self.rows, self._thumbnails = _Rows(), thumbnails
+        self._painter = _Painter(self.rows, thumbnails)
+        self.setModel(self.rows)
+        self.setItemDelegate(self._painter)
+        self.setVerticalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        self.horizontalHeader().setStretchLastSection(True)
+        self.verticalHeader().setDefaultSectionSize(PICTURE_PX + 2 * PAD_PX)
+        for header in (self.horizontalHeader(), self.verticalHeader()):
+            header.hide()
+        thumbnails.ready.connect(self.viewport().update)
+
+    @property
+    def current(self) -> Item | None:
+        index = self.currentIndex()
+        return self.rows.items[index.row()] if index.isValid() else None
+
+    def selected(self) -> list[str]:
+        return [self.rows.items[index.row()].path for index in self.selectedIndexes()]
+
+    def show_items(self, items: list[Item], flagged: dict[str, list[str]]) -> None:
+        paths, current, row = [it.path for it in items], self.current, self.currentIndex().row()
+        self.rows.flagged = flagged
+        if paths == [item.path for item in self.rows.items]:
+            self.rows.items = items
+        else:
+            self.rows.beginResetModel()
+            self.rows.items = items
+            self.rows.endResetModel()
+            row = paths.index(current.path) if current and current.path in paths else row
+            self.setCurrentIndex(self.rows.index(min(max(row, 0), len(items) - 1)))
+        self.viewport().update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        first = max(0, self.rowAt(0))
+        seen = self.rows.items[first : first + self.height() // PICTURE_PX + 2]
+        self._thumbnails.need(self, (item.path for item in seen), PICTURE_PX)
+        super().paintEvent(event)

@@ -1,0 +1,40 @@
+"""Small pictures for the Train room, decoded as they come into view."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from PySide6.QtCore import QRect, Qt
+from PySide6.QtGui import QColor, QPainter
+from PySide6.QtWidgets import QWidget
+
+from longbrush.state.background import Background, Lane
+from longbrush.state.gallery.decoded import Decoded, Wanted, read_image
+from longbrush.ui.theme import WELL
+
+CACHE_BYTES = 48 << 20
+
+
+class Thumbnails(Decoded):
+    def __init__(self, background: Background, room: QWidget) -> None:
+        super().__init__(
+            background, Lane.TILES, lambda it: read_image(it.path, it.side_px), CACHE_BYTES
+        )
+        self._room = room
+
+    def _key(self, path: str | Path, side_px: int) -> Wanted:
+        return Wanted(Path(path), hash(str(path)), round(side_px * self._room.devicePixelRatioF()))
+
+    def need(self, view: object, paths: Iterable[str | Path], side_px: int) -> None:
+        self.want(view, (self._key(path, side_px) for path in paths))
+
+    def paint(self, painter: QPainter, square: QRect, path: str | Path) -> None:
+        image = self.closest(self._key(path, square.width()))
+        if image is None or image.isNull():
+            painter.fillRect(square, QColor(WELL))
+            return
+        place = QRect(
+            square.topLeft(), image.size().scaled(square.size(), Qt.AspectRatioMode.KeepAspectRatio)
+        )
+        place.moveCenter(square.center())
+        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+        painter.drawImage(place, image)

@@ -1,0 +1,36 @@
+"""Handing a client large files, piece by piece."""
+
+from collections.abc import Callable
+from typing import BinaryIO
+
+from longbrush_agent.contract.protocol import PIECE_BYTES, AskPiece
+from longbrush_agent.daemon.outbox import Outbox
+
+
+class Pieces:
+    """A file stays open until its end is read, so a state that is replaced meanwhile still comes
+    whole. `show_busy` keeps a rented machine from idling out."""
+
+    def __init__(self, outbox: Outbox, library: str, show_busy: Callable[[], None]) -> None:
+        self._outbox, self._library, self._show_busy = outbox, library, show_busy
+        self._open: tuple[str, BinaryIO] | None = None
+
+    def open(self, request: AskPiece) -> None:
+        if self._open is None or self._open[0] != request.sha256:
+            self.close()
+            if path := self._outbox.find(self._library, request.job, request.sha256):
+                self._open = request.sha256, path.open("rb")
+
+    def read(self, offset: int) -> bytes:
+        if self._open is None:
+            return b""
+        self._show_busy()
+        (file := self._open[1]).seek(offset)
+        if len(data := file.read(PIECE_BYTES)) < PIECE_BYTES:
+            self.close()
+        return data
+
+    def close(self) -> None:
+        if self._open:
+            self._open[1].close()
+            self._open = None

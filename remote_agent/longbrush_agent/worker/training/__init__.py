@@ -1,0 +1,1 @@
+"""Training: LoRA, DreamBooth and full fine-tuning."""

@@ -1,0 +1,89 @@
+"""Latents and encoded captions, made once and kept in the run's folder."""
+
+import functools
+import io
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from PIL import Image
+from torch import Tensor
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import hash_bytes, write_durably
+from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.engine.diffusion import to_tensor
+from longbrush_agent.worker.engine.model import Conditioning, Model, Words
+
+IN_MEMORY = 256
+OnEach = Callable[[int, int], None]  # how many are done, and of how many
+
+
+def words_of(caption: str) -> Words:
+    return Words(((caption, 1.0),))
+
+
+class Cache:
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self._folder, self._device = folder, device
+        self._read = functools.lru_cache(IN_MEMORY)(
+            lambda name: safetensors.torch.load((folder / name).read_bytes())
+        )
+
+    def latents(self, picture: str) -> Tensor:
+        latents: Tensor = self._read(f"{picture}.latents")["latents"]
+        return latents
+
+    def text(self, caption: str) -> Conditioning:
+        saved = self._read(_text_name(caption))
+        there = {name: upload(each, self._device) for name, each in saved.items()}
+        return Conditioning(there["states"], there.get("pooled"))
+
+    def lacking(self, pictures: Iterable[str]) -> list[str]:
+        return [each for each in pictures if not (self._folder / f"{each}.latents").exists()]
+
+    @torch.no_grad()
+    def add_pictures(self, model: Model, pictures: Mapping[str, Path], on_each: OnEach) -> None:
+        if not (lacking := self.lacking(pictures)):
+            return
+        model.vae.to(self._device)
+        for done, name in enumerate(lacking):
+            on_each(done, len(lacking))
+            with Image.open(io.BytesIO(pictures[name].read_bytes()), formats=["PNG"]) as picture:
+                pixels = to_tensor(picture.convert("RGB"))[None].to(self._device)
+            if not (latents := model.encode(pixels)[0]).isfinite().all():
+                model.vae.float()  # half precision overflowed
+                latents = model.encode(pixels)[0]
+            if not latents.isfinite().all():
+                message = f"The VAE of {model.parts.name} produces NaNs."
+                raise LongbrushError("nan", message, "It is damaged: download it again.")
+            self._write(f"{name}.latents", {"latents": latents})
+        model.vae.to("cpu")
+
+    @torch.no_grad()
+    def add_texts(self, model: Model, captions: Iterable[str], on_each: OnEach) -> list[str]:
+        """Return warnings."""
+        lacking = [
+            it for it in dict.fromkeys(captions) if not (self._folder / _text_name(it)).exists()
+        ]
+        encoders, warnings = model.text_encoders.values() if lacking else (), list[str]()
+        for encoder in encoders:
+            encoder.to(self._device)
+        for done, caption in enumerate(lacking):
+            on_each(done, len(lacking))
+            text = model.encode_text(words_of(caption))
+            pooled = {} if text.pooled is None else {"pooled": text.pooled}
+            self._write(_text_name(caption), {"states": text.states, **pooled})
+            warnings += text.warnings
+        for encoder in encoders:
+            encoder.to("cpu")
+        return warnings
+
+    def _write(self, name: str, tensors: dict[str, Tensor]) -> None:
+        copies = {key: tensor.cpu().contiguous().clone() for key, tensor in tensors.items()}
+        write_durably(self._folder / name, safetensors.torch.save(copies))
+
+
+def _text_name(caption: str) -> str:
+    return f"{hash_bytes(caption.encode())}.text"

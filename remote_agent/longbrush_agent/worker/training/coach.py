@@ -1,0 +1,264 @@
+"""One task of a training run: from the last saved state to the next checkpoint, and its samples.
+
+The trainer and the engine never hold a model at the same time. Every task therefore resumes, just
+as one does after a crash, and every sample comes from the very file that the user gets.
+"""
+
+import contextlib
+import functools
+import io
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from longbrush_agent.contract import tasks
+from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush_agent.contract.files import PARTIAL_SUFFIX, rename_durably, write_durably
+from longbrush_agent.contract.fitting import fit_in, leaner, too_large
+from longbrush_agent.contract.picture import WEIGHTS, OutboxName
+from longbrush_agent.contract.plan import MAIN, Manifest, ModelFile
+from longbrush_agent.contract.probe.folder import weights_form
+from longbrush_agent.contract.protocol import Progress
+from longbrush_agent.contract.training import (
+    STATE_PATH,
+    TRAINING,
+    Course,
+    Example,
+    Saved,
+    as_prompt,
+    curve_of,
+    states_in,
+)
+from longbrush_agent.worker.darkroom import RETRY_S, Darkroom
+from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
+from longbrush_agent.worker.engine.engine import Engine
+from longbrush_agent.worker.engine.kit import load_model
+from longbrush_agent.worker.engine.moments import Moment
+from longbrush_agent.worker.loading.parts import path_of
+from longbrush_agent.worker.pipe import AbortedError, DaemonPipe
+from longbrush_agent.worker.progress import ProgressSender
+from longbrush_agent.worker.training.cache import Cache
+from longbrush_agent.worker.training.export import export
+from longbrush_agent.worker.training.pupil import Pupil
+from longbrush_agent.worker.training.trainer import Trainer, diverged
+from longbrush_agent.worker.training.writer import Written
+
+T = TypeVar("T")
+REPORT_S = 1
+SAVE_S, SAVING_SHARE = 120, 0.05  # between saves, and the most of the time that they may take
+PRIORS_AT_ONCE = 16
+log = logging.getLogger(__name__)
+
+
+class Coach:
+    def __init__(
+        self,
+        task: tasks.Task,
+        hardware: Hardware,
+        engine: Engine,
+        pipe: DaemonPipe,
+        darkroom: Darkroom,
+        progress: ProgressSender,
+    ) -> None:
+        assert task.job.training
+        self._task, self._plan, self._settings = task, task.job.training, task.job.training.settings
+        self._hardware, self._engine = hardware, engine
+        self._pipe, self._darkroom, self._progress = pipe, darkroom, progress
+        self._folder, self._stop = Path(task.folder), self._plan.step_of(task.indices[0])
+        self._files = {each.sha256: each for each in task.job.manifests}
+        self._cache = Cache(self._folder / "cache", hardware.device)
+        self._warnings: list[str] = []
+        self._saved: Saved | None = None
+        self._step_s, self._save_at = 0.0, time.monotonic() + SAVE_S
+
+    def run(self) -> None:
+        try:
+            made = self._train()
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise too_large(self._plan.heft, self._settings, self._hardware.describe()) from None
+        self._hardware.release_memory()
+        self._draw_samples(made)
+        if self._plan.is_weights(index := self._task.indices[-1]):
+            name = OutboxName(self._task.job.id, index, made.sha256, WEIGHTS)
+            self._darkroom.add_file(self._task, made.path, name, tuple(self._warnings))
+
+    def _train(self) -> Written:
+        plan, device = self._plan, self._hardware.describe()
+        if (fit := fit_in(plan.heft, self._settings, device)) is None:
+            raise too_large(plan.heft, self._settings, device)
+        self._patiently(lambda: self._folder.mkdir(parents=True, exist_ok=True))
+        trainer = self._prepare()
+        trainer.use(fit)
+        self._resume(trainer)
+        with contextlib.suppress(AbortedError):
+            self._step_on(trainer)
+        self._save(trainer)
+        self._say("Saving a checkpoint")
+        # The darkroom may not have moved the checkpoint before yet.
+        path = self._folder / f"{self._stop}.safetensors"
+        try:
+            return self._patiently(lambda: export(trainer.pupil, plan, self._stop, path))
+        except OverflowError as error:
+            raise diverged(self._stop) from error
+
+    def _prepare(self) -> Trainer:
+        plan, recipe, cache = self._plan, self._plan.recipe, self._cache
+        priors, pictures = self._class_pictures()
+        pictures |= {it.picture: path_of(self._files[it.picture].files[0]) for it in plan.examples}
+        self._say("Loading the model")
+        self._engine.unload()
+        model = load_model(recipe.model, self._files[recipe.model.sha256], self._hardware)
+        if model.takes_holes:
+            message = f"{recipe.model.name} is an inpainting model, which cannot be trained."
+            raise LongbrushError(
+                "unsupported", message, "Train on the model that it was made from."
+            )
+        vae = recipe.vae
+        model.load_vae((f"The VAE {vae.name}", self._files[vae.sha256]) if vae else None)
+        self._warnings += [*model.warnings, *model.parts.warnings]
+        on_each = functools.partial(self._say, "Encoding pictures")
+        self._patiently(lambda: cache.add_pictures(model, pictures, on_each))
+        if not self._settings.text_encoder:
+            captions = [each.caption for each in (*plan.examples, *priors)]
+            on_each = functools.partial(self._say, "Encoding captions")
+            self._warnings += self._patiently(lambda: cache.add_texts(model, captions, on_each))
+        if self._settings.is_lora:  # whose file needs neither
+            model.vae.to("meta")
+            for encoder in () if self._settings.text_encoder else model.text_encoders.values():
+                encoder.to("meta")
+        self._hardware.release_memory()
+        return Trainer(Pupil(model, self._settings), plan, priors, cache)
+
+    def _class_pictures(self) -> tuple[list[Example], dict[str, Path]]:
+        """What the untaught model draws for these captions, so that it goes on drawing it."""
+        plan, side = self._plan, self._settings.resolution
+        priors = [Example(f"class-{n}", (side, side), it) for n, it in enumerate(plan.priors)]
+        paths = {each.picture: self._folder / f"{each.picture}.png" for each in priors}
+        lacking = [number for number, it in enumerate(priors) if not paths[it.picture].exists()]
+        done = len(priors) - len(lacking)
+
+        def watch(moment: Moment) -> None:
+            self._say("Drawing class pictures", done, len(priors))
+
+        for start in range(0, len(lacking), PRIORS_AT_ONCE):
+            numbers = lacking[start : start + PRIORS_AT_ONCE]
+            recipes = [
+                replace(
+                    plan.recipe,
+                    prompt=as_prompt(plan.priors[n]),
+                    seed=plan.recipe.seed + n,
+                    width=side,
+                    height=side,
+                )
+                for n in numbers
+            ]
+            for drawing in self._engine.draw(recipes, self._files.values(), watch):
+                done += 1
+                drawing.picture.save(file := io.BytesIO(), "PNG", compress_level=1)
+                path = paths[priors[numbers[drawing.position]].picture]
+                self._patiently(functools.partial(write_durably, path, file.getvalue()))
+        return priors, paths
+
+    def _resume(self, trainer: Trainer) -> None:
+        """A state past this checkpoint is no use. With none, the same steps are taken again."""
+        states = {each: self._folder / each.name for each in states_in(self._folder)}
+        if brought := self._plan.resume:
+            states.setdefault(
+                brought, next(path_of(it) for it in self._task.job.files if it.path == STATE_PATH)
+            )
+        if usable := [each for each in states if each.step <= self._stop]:
+            self._saved = max(usable, key=lambda each: each.step)
+            log.info("%s: resuming at step %d", self._plan.name, self._saved.step)
+            trainer.restore(states[self._saved])
+
+    def _step_on(self, trainer: Trainer) -> None:
+        told_at, told_step = time.monotonic(), trainer.step
+        self._report(trainer)
+        while trainer.step < self._stop:
+            self._say(TRAINING, trainer.step, self._settings.steps)
+            self._take_step(trainer)
+            if (now := time.monotonic()) - told_at >= REPORT_S:
+                self._step_s = (now - told_at) / (trainer.step - told_step)
+                (self._save if now >= self._save_at else self._report)(trainer)
+                told_at, told_step = time.monotonic(), trainer.step
+
+    def _take_step(self, trainer: Trainer) -> None:
+        while True:
+            try:
+                return trainer.take_step()
+            except LongbrushError:
+                self._report(trainer)
+                raise
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or not (fit := leaner(trainer.fit, self._settings)):
+                    raise
+            trainer.use(fit)
+            self._hardware.release_memory()
+
+    def _save(self, trainer: Trainer) -> None:
+        if trainer.step != (self._saved.step if self._saved else 0):
+            began_at = time.monotonic()
+            file = self._patiently(lambda: trainer.save(self._folder / f"state{PARTIAL_SUFFIX}"))
+            self._saved = Saved(trainer.step, file.sha256, file.size)
+            rename_durably(file.path, self._folder / self._saved.name)
+            for old in set(states_in(self._folder)) - {self._saved}:
+                with contextlib.suppress(OSError):  # on Windows, one that is being fetched
+                    (self._folder / old.name).unlink()
+            now = time.monotonic()
+            self._save_at = now + max(SAVE_S, (now - began_at) / SAVING_SHARE)
+        self._report(trainer)
+
+    def _report(self, trainer: Trainer) -> None:
+        course = Course(trainer.step, curve_of(trainer.losses), self._step_s, self._saved)
+        self._pipe.send(tasks.Trained(self._task.number, course))
+
+    def _draw_samples(self, made: Written) -> None:
+        plan, task = self._plan, self._task
+        indices = [index for index in task.indices if not plan.is_weights(index)]
+        recipes = [plan.sample(index, made.sha256, made.short_hash) for index in indices]
+        files = [ModelFile(f"{MAIN}.safetensors", made.size, made.sha256, local=str(made.path))]
+        if not self._settings.is_lora:
+            base = self._files[plan.recipe.model.sha256]
+            files += [
+                each for each in base.files if each != base.main and not weights_form(each.path)
+            ]
+
+        def watch(moment: Moment) -> None:
+            self._say("Drawing samples", moment.step, moment.steps, gives_way=False)
+
+        try:
+            for drawing in self._engine.draw(
+                recipes, [*task.job.manifests, Manifest(tuple(files))], watch
+            ):
+                self._darkroom.add(task, drawing, recipes[drawing.position])
+        except LongbrushError as error:
+            raise (diverged(self._stop) if error.problem.code == "nan" else error) from None
+
+    def _say(self, stage: str, step: int = 0, steps: int = 0, gives_way: bool = True) -> None:
+        """Raises if the task should end here."""
+        if gives_way:
+            self._pipe.give_way()
+        if self._pipe.is_aborted(self._task.number):
+            raise AbortedError
+        self._progress.show(
+            Progress(self._task.job.id, self._task.indices[0], 0, stage, step, steps), None
+        )
+
+    def _patiently(self, write: Callable[[], T]) -> T:
+        """A full disk holds the run up, and loses nothing."""
+        while True:
+            try:
+                return write()
+            except OSError as error:
+                if (problem := disk_problem(error, self._folder)).code != "disk_full":
+                    raise
+                if self._pipe.is_aborted(self._task.number):
+                    raise AbortedError from error
+                self._pipe.send(tasks.Stalled(self._task.number, problem))
+                time.sleep(10 * RETRY_S)

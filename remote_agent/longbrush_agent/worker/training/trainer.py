@@ -1,0 +1,175 @@
+"""The steps of a run, and the state between them."""
+
+import functools
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import torch
+from msgspec.structs import replace
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.fitting import Fit
+from longbrush_agent.contract.plan import TrainPlan
+from longbrush_agent.contract.probe.lora_names import NETWORK
+from longbrush_agent.contract.training import Example
+from longbrush_agent.worker.engine.compiler import run_directly
+from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.engine.model import Conditioning, Exercise, Scene
+from longbrush_agent.worker.training.cache import Cache, words_of
+from longbrush_agent.worker.training.order import Order, dice_for
+from longbrush_agent.worker.training.pupil import Pupil
+from longbrush_agent.worker.training.writer import Written, write_tensors
+
+STATE_FORMAT = 1
+WARM_UP, WIND_DOWN, LAST_RATE = 0.03, 0.3, 0.1  # shares of the steps, and of the rate
+TEXT_RATE = 0.5  # of the network's, in a LoRA
+MAX_NORM, WEIGHT_DECAY = 1.0, 0.01
+TRAINING_GUIDANCE = 1.0  # for a network that takes its guidance as an input
+_checkpointed = functools.partial(checkpoint, use_reentrant=False, preserve_rng_state=False)
+
+
+def rate_share(step: int, steps: int) -> float:
+    """It rises, holds, and winds down."""
+    rising, left = (step + 1) / max(1, steps * WARM_UP), 1 - step / steps
+    return min(1, rising, LAST_RATE + (1 - LAST_RATE) * left / WIND_DOWN)
+
+
+def diverged(step: int) -> LongbrushError:
+    message = f"The loss stopped being a number (NaN) at step {step:,}, so the run was stopped."
+    remedy = "Its earlier checkpoints are kept. Train again with a lower learning rate."
+    return LongbrushError("nan", message, remedy)
+
+
+class Trainer:
+    def __init__(
+        self, pupil: Pupil, plan: TrainPlan, priors: Sequence[Example], cache: Cache
+    ) -> None:
+        self.pupil, self._cache, self._model = pupil, cache, pupil.model
+        self._settings = settings = plan.settings
+        self._recipe = replace(plan.recipe, guidance=TRAINING_GUIDANCE)
+        sources = ((plan.examples, 1.0), (priors, settings.prior_weight))
+        self._orders = [(Order(of, settings.batch, settings.seed), w) for of, w in sources if of]
+        by_rate = defaultdict(list)
+        for name, parameter in pupil.parameters.items():
+            is_slower = settings.is_lora and not name.startswith(NETWORK)
+            by_rate[settings.lr * (TEXT_RATE if is_slower else 1)].append(parameter)
+        groups = [{"params": members, "top": rate} for rate, members in by_rate.items()]
+        self._optimiser = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
+        kind = self._model.device.type
+        self._scaler = torch.GradScaler(kind, enabled=pupil.dtype == torch.float16)
+        is_mixed = pupil.dtype != torch.float32
+        self._mixed = functools.partial(
+            torch.autocast, kind, pupil.dtype if is_mixed else None, is_mixed
+        )
+        self.losses: list[float] = []
+        self.use(Fit(settings.batch, False))
+
+    @property
+    def step(self) -> int:
+        return len(self.losses)
+
+    def use(self, fit: Fit) -> None:
+        self.fit, network = fit, self._model.network
+        if fit.checkpointing:  # for a network that runs its own blocks
+            network.enable_gradient_checkpointing(_checkpointed)
+
+    def take_step(self) -> None:
+        """If it raises, the state is as it was."""
+        settings, loss = self._settings, torch.zeros((), device=self._model.device)
+        self._optimiser.zero_grad()
+        for examples, exercise, weight in self._exercises():
+            scene = Scene(
+                self._recipe,
+                examples[0].size,
+                run=_checkpointed if self.fit.checkpointing else run_directly,
+            )
+            with self._mixed():
+                guess, right = self._model.attempt(exercise, scene)
+            share = torch.nn.functional.mse_loss(guess.float(), right) * weight
+            torch.autograd.backward(self._scaler.scale(share))
+            loss += share.detach()
+        self._scaler.unscale_(self._optimiser)
+        norm = torch.nn.utils.clip_grad_norm_(
+            self.pupil.parameters.values(), MAX_NORM, foreach=self._model.device.type != "mps"
+        )
+        total, length = torch.stack([loss, norm]).tolist()
+        # In fp16 a gradient overflows now and then, and the scaler passes over that step.
+        if not math.isfinite(total) or not (math.isfinite(length) or self._scaler.is_enabled()):
+            raise diverged(self.step + 1)
+        for group in self._optimiser.param_groups:
+            group["lr"] = group["top"] * rate_share(self.step, settings.steps)
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        self.losses.append(total)
+
+    def _exercises(self) -> Iterator[tuple[list[Example], Exercise, float]]:
+        """Each with its share of the step. How a batch is split does not change their sum."""
+        count, device = self._settings.accumulation, self._model.device
+        dice = dice_for(self._settings.seed, self.step)
+        for number in range(self.step * count, (self.step + 1) * count):
+            for order, weight in self._orders:
+                batch = order.batch(number)
+                clean = torch.stack([self._cache.latents(each.picture) for each in batch])
+                noise = torch.randn(clean.shape, generator=dice)
+                chance = torch.rand(len(batch), generator=dice)
+                for rows, texts in self._parts(batch):
+                    both = upload(clean[rows], device), upload(noise[rows], device)
+                    share = weight * len(rows) / len(batch) / count
+                    yield batch, Exercise(*both, chance[rows], texts), share
+
+    def _parts(self, batch: list[Example]) -> Iterator[tuple[list[int], list[Conditioning]]]:
+        """Texts of different lengths go through the network apart, as they do when drawing."""
+        for start in range(0, len(batch), self.fit.at_once):
+            some = range(start, min(start + self.fit.at_once, len(batch)))
+            texts, by_length = {}, defaultdict(list)
+            for row in some:
+                if (caption := batch[row].caption) not in texts:
+                    texts[caption] = self._text(caption)
+                by_length[len(texts[caption].states)].append(row)
+            for rows in by_length.values():
+                yield rows, [texts[batch[row].caption] for row in rows]
+
+    def _text(self, caption: str) -> Conditioning:
+        if not self._settings.text_encoder:
+            return self._cache.text(caption)
+        with self._mixed():
+            return self._model.encode_text(words_of(caption))
+
+    def save(self, path: Path) -> Written:
+        tensors: dict[str, Tensor] = {"losses": torch.tensor(self.losses, dtype=torch.float64)}
+        for name, parameter in self.pupil.parameters.items():
+            kept = {"weight": parameter, **self._optimiser.state.get(parameter, {})}
+            tensors |= {f"{role}/{name}": tensor for role, tensor in kept.items()}
+        said = {"format": str(STATE_FORMAT), "scaler": json.dumps(self._scaler.state_dict())}
+        return write_tensors(path, tensors, said)
+
+    @torch.no_grad()
+    def restore(self, path: Path) -> None:
+        file: Any
+        with safetensors.safe_open(path, "pt") as file:
+            if int(file.metadata()["format"]) > STATE_FORMAT:
+                message = "This run's state was saved by a newer Longbrush."
+                raise LongbrushError("bad_job", message, "Update Longbrush.")
+            names = set(file.keys())
+            for name, parameter in self.pupil.parameters.items():
+                parameter.copy_(file.get_tensor(f"weight/{name}"))
+                if f"step/{name}" in names:  # a layer that is never reached has no moments
+                    self._optimiser.state[parameter] = {
+                        "step": file.get_tensor(f"step/{name}").to(parameter.device, copy=True),
+                        **{
+                            role: torch.empty_like(parameter).copy_(
+                                file.get_tensor(f"{role}/{name}")
+                            )
+                            for role in ("exp_avg", "exp_avg_sq")
+                        },
+                    }
+            self.losses = file.get_tensor("losses").tolist()
+            if scaler := json.loads(file.metadata()["scaler"]):
+                self._scaler.load_state_dict(scaler)

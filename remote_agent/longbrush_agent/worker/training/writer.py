@@ -1,0 +1,65 @@
+"""Writing safetensors one tensor at a time.
+
+The library's own writer copies them all to the CPU first, which for a fine-tune's state is 30 GB,
+and orders its header at random, so that equal weights would get different hashes.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_DTYPES = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16"}
+
+
+class Written(NamedTuple):
+    """`short_hash` is of the data alone, as A1111 and Civitai have it."""
+
+    path: Path
+    size: int
+    sha256: str
+    short_hash: str
+
+
+def write_tensors(
+    path: Path,
+    tensors: Mapping[str, Tensor],
+    metadata: Mapping[str, str],
+    dtype: torch.dtype | None = None,
+) -> Written:
+    """The file is synced, and gone again if it could not be finished. With a `dtype`, a tensor
+    that is not finite in it is an OverflowError."""
+    header: dict[str, object] = {"__metadata__": dict(metadata)}
+    size = 0
+    for name, tensor in tensors.items():
+        kind, start = dtype or tensor.dtype, size
+        size += tensor.numel() * kind.itemsize
+        header[name] = {
+            "dtype": _DTYPES[kind],
+            "shape": [*tensor.shape],
+            "data_offsets": [start, size],
+        }
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    head = len(text).to_bytes(8, "little") + text
+    whole, data = hashlib.sha256(head), hashlib.sha256()
+    try:
+        with path.open("wb") as file:
+            file.write(head)
+            for name, tensor in tensors.items():
+                flat = tensor.detach().to(dtype or tensor.dtype).contiguous().view(-1).cpu()
+                if dtype and not flat.isfinite().all():
+                    raise OverflowError(name)
+                for take in (file.write, whole.update, data.update):
+                    take(flat.numpy().data)
+            file.flush()
+            os.fsync(file.fileno())
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+    return Written(path, len(head) + size, whole.hexdigest(), data.hexdigest()[:12])
