@@ -120,7 +120,7 @@ def test_a_run_gives_way_to_a_picture_pauses_and_keeps_its_machine_busy(desk, pi
 
 
 def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(desk, pictures):
-    wish = "--method", "full", "--lr", 1e3, "--steps", 50, "--checkpoints", 50
+    wish = "--lr", 300, "--steps", 50, "--checkpoints", 50
     outcome = desk.run("train", pictures, *wish)
     assert outcome.status == 1
     assert "(NaN) at step" in outcome.said

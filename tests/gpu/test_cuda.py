@@ -13,6 +13,7 @@ from longbrush_agent.worker.engine.placement import Placement
 from tests.support.engine import Artist
 from tests.support.pictures import describe, difference
 from tests.support.tiny import BUILDERS
+from tests.support.training import Lesson, concept_folder, draft_of, showing_the_concept
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -98,3 +99,25 @@ def test_a_rented_machines_first_kernel():
         ).strip()
         == f"device={torch.cuda.get_device_name()}"
     )
+
+
+@pytest.mark.parametrize("method", ["lora", "dreambooth", "full"])
+def test_mixed_precision_teaches_a_new_word(desk, tmp_path, method):
+    desk.env["LONGBRUSH_DEVICES"] = ""
+    desk.ok("train", concept_folder(tmp_path / "in"), "--name", "taught", "--method", method)
+    use = (
+        ["zork on white <lora:taught:1>"]
+        if method == "lora"
+        else ["zork on white", "--model", "taught"]
+    )
+    drawn = desk.ok("generate", *use, "--seed", 1, "--count", 8)["images"]
+    assert showing_the_concept(each["path"] for each in drawn) >= 7
+
+
+@pytest.mark.parametrize("family", [name for name in BUILDERS if name != "sdxl_refiner"])
+def test_each_family_trains_with_checkpointing(tiny, tmp_path, family):
+    artist, pictures = Artist(tiny(family), "cuda:0"), concept_folder(tmp_path / "in", 4)
+    draft = draft_of(
+        artist.library, tiny(family), pictures, steps=8, checkpoints=1, checkpointing=True
+    )
+    assert artist.add(Lesson(artist, draft.job, tmp_path, "cuda:0").teach()).fits(family)

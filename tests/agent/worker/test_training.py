@@ -183,7 +183,9 @@ def test_a_fine_tune_has_the_published_names_and_stock_diffusers_loads_it(
         else diffusers.StableDiffusionPipeline
     )
     options = {"safety_checker": None, "feature_extractor": None} if family == "sd15" else {}
-    pipe = kind.from_single_file(str(path), config=str(config), local_files_only=True, **options)
+    pipe = kind.from_single_file(
+        str(path), config=str(config), local_files_only=True, dtype=torch.float32, **options
+    )
     assert difference(stock(pipeline(pipe), num_inference_steps=2), base[0]) < 2
 
 

@@ -51,7 +51,7 @@ def outline(desk, folder):
 def test_a_preset_fits_the_card(outline):
     roomy, tight = (
         outline("sdxl", card("RTX 4090"), batch=4),
-        outline("sdxl", p.Device("cuda:0", "RTX 3070", int(8.4e9))),
+        outline("sdxl", p.Device("cuda:0", "RTX 3070", int(8.2e9))),
     )
     assert (roomy.settings.resolution, roomy.settings.text_encoder, roomy.settings.steps) == (
         1024,
@@ -89,10 +89,11 @@ def test_what_cannot_be_trained_is_refused_beforehand(outline, family, wishes, s
 
 
 def test_the_time_and_the_price_follow_the_steps_and_the_hosts_rate(desk, outline):
-    with desk.studio.hosts.editing("local") as host:
+    desk.ok("hosts", "add", "pod", "ssh root@127.0.0.1")
+    with desk.studio.hosts.editing("pod") as host:
         host.dollars_per_hour = 0.36
     short, long = (
-        estimate.options(desk.studio, outline("sdxl", None, steps=n), 2, "local", card("RTX 4090"))
+        estimate.options(desk.studio, outline("sdxl", None, steps=n), 2, "pod", card("RTX 4090"))
         for n in (1000, 3000)
     )
     assert 2 < long[0].seconds / short[0].seconds < 3

@@ -30,8 +30,10 @@ def what_would_be_lost(studio: Studio, rental: Rental) -> str:
     jobs = [job for job in jobs if not job.is_fleet]  # whose pictures are in their bucket
     if not (jobs and rental.was_ready and rental.is_live) or rental.volume:
         return ""
-    count = sum(job.total - job.collected for job in jobs)
-    return f"{rental.name} has unfinished work, and may hold the only copy of {count:,} pictures."
+    count = sum(job.total - job.collected for job in jobs if not job.job.training)
+    held = [f"{count:,} pictures"] * bool(count)
+    held += ["a training run's latest steps"] * any(job.job.training for job in jobs)
+    return f"{rental.name} has unfinished work, and may hold the only copy of {' and '.join(held)}."
 
 
 def destroy(studio: Studio, label: str, force: bool = False, note: str = "") -> Rental:
