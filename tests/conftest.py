@@ -25,6 +25,9 @@ settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
 )
 settings.load_profile("seeded")
+if os.name == "nt":  # these are about signals, sh, and Linux hosts
+    collect_ignore = ["setup", "agent/test_watchdog.py"]
+    collect_ignore += [f"e2e/test_{name}.py" for name in ("faults", "lanes", "renting")]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,6 +43,7 @@ def _cut_off_from_the_user(tmp_path_factory):
         ]:
             patch.delenv(name)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("user")))
+        patch.setenv("USERPROFILE", os.environ["HOME"])
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         patch.setenv("LONGBRUSH_DEVICES", "cpu")
@@ -79,6 +83,7 @@ def warm_desk(tmp_path_factory):
 def user_home(tmp_path, monkeypatch):
     (tmp_path / "user" / ".ssh").mkdir(parents=True)
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path / "user"))
     return tmp_path / "user"
 
 

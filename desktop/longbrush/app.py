@@ -25,16 +25,20 @@ def run_window() -> int:
         return _refuse(f"{error}.", "Delete .venv, and start it again with ./run or run.bat.")
     from longbrush.state.preferences import load_preferences
     from longbrush.state.workspace import Workspace
+    from longbrush.ui import scheme
+
+    home = Home.find()
+    log_to_file(home)
+    app, preferences = QApplication(["Longbrush"]), load_preferences(home.window)
+    app.setDesktopFileName("longbrush")
+    scheme.choose(preferences.scheme)
     from longbrush.ui.theme import apply_theme
     from longbrush.ui.window import MainWindow
 
     gc.freeze()
     gc.enable()
-    home = Home.find()
-    log_to_file(home)
-    app = QApplication(["Longbrush"])
     apply_theme(app)
-    workspace = Workspace(home, load_preferences(home.window))
+    workspace = Workspace(home, preferences)
     window = MainWindow(workspace)
 
     def show_bug(

@@ -75,7 +75,7 @@ def test_a_run_that_is_killed_or_loses_its_host_ends_as_an_unbroken_one(
     killed = desk.ok(*wish, "--name", "killed", "--detach")
     wait_until(lambda: [*desk.agent.places.outbox.glob("*/*.safetensors")], "a checkpoint")
     desk.agent.kill()
-    (folder,) = desk.agent.places.outbox.glob("*/.*.run")
+    (folder,) = desk.agent.places.outbox.glob("*/*.run")
     assert 0 < states_in(folder)[-1].step < 120
     assert same_weights(desk.ok("jobs", "wait", killed["job"]), unbroken)
 
@@ -99,7 +99,9 @@ def test_a_run_that_is_killed_or_loses_its_host_ends_as_an_unbroken_one(
     assert [len(each["samples"]) for each in outcome.answer["checkpoints"]] == [1, 1, 1]
 
 
-def test_a_run_gives_way_to_a_picture_pauses_and_keeps_its_machine_busy(desk, pictures):
+def test_a_run_gives_way_to_a_picture_pauses_moves_and_keeps_its_machine_busy(
+    desk, pictures, sshd, tmp_path
+):
     (busy := desk.agent.places.watchdog / "busy").parent.mkdir(parents=True)
     busy.touch()
     run = desk.ok("train", pictures, "--steps", 100_000, "--detach")
@@ -108,6 +110,8 @@ def test_a_run_gives_way_to_a_picture_pauses_and_keeps_its_machine_busy(desk, pi
     before = busy.stat().st_mtime
     wait_until(lambda: busy.stat().st_mtime > before, "the watchdog to be told")
     assert len(desk.ok("generate", "red circle on black")["images"]) == 1
+    desk.add_host("pod", sshd.line(), tmp_path / "work")
+    desk.ok("hosts", "setup", "pod", "--trust")
     desk.ok("jobs", "pause", run["job"])
 
     def is_home():
@@ -115,8 +119,14 @@ def test_a_run_gives_way_to_a_picture_pauses_and_keeps_its_machine_busy(desk, pi
         return job.job.plan.resume and job.job.plan.resume.step == job.course.step
 
     wait_until(is_home, "the paused state to come home")
-    assert desk.ok("jobs", "cancel", run["job"])["state"] == "cancelled"
-    assert desk.finish(waiting).answer["path"] is None
+    paused_at = job_of(desk, run).course.step
+    desk.ok("jobs", "resume", run["job"])
+    wait_until(lambda: job_of(desk, run).course.step > paused_at, "more steps")
+    waiting.kill()
+    desk.ok("runs", "move", run["job"], "pod", "--detach")
+    assert job_of(desk, run).job.plan.resume.step > paused_at
+    answer = desk.ok("jobs", "cancel", run["job"])
+    assert (answer["state"], answer["host"], answer["path"]) == ("cancelled", "pod", None)
 
 
 def test_a_nan_stops_the_run_and_keeps_the_last_good_checkpoint(desk, pictures):

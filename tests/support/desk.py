@@ -38,7 +38,7 @@ class Desk:
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            text=True,
+            encoding="utf-8",
         )
 
     def finish(self, process, typed=None):

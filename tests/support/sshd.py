@@ -12,6 +12,7 @@ import psutil
 from tests.support.waiting import wait_until
 
 SSHD = shutil.which("sshd", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
+SSHD = SSHD if os.name == "posix" else None
 
 
 def free_port():

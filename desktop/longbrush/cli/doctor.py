@@ -1,4 +1,4 @@
-"""The `doctor` command."""
+"""The `doctor` and `backup` commands."""
 
 from typing import Annotated
 
@@ -56,3 +56,11 @@ def _try(shell: Shell, provider: str, yes: bool, findings: list[Finding]) -> Non
             findings += [f._replace(question=f"{offer.tier}: {f.question}") for f in found]
     shell.answer["dollars"] = spent
     shell.say(f"The trial cost {dollars(spent)}, and its machines are destroyed.")
+
+
+@app.command()
+def backup(as_json: JsonFlag = False) -> None:
+    """Back the library's database up now. It is also done daily."""
+    with command(as_json) as shell:
+        path = shell.studio.library.database.backups.daily(again=True)
+        shell.answer, shell.lines = {"path": str(path)}, [str(path)]

@@ -53,9 +53,11 @@ def _commands(first_word: str) -> typer.Typer:
 def run_command() -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a Windows console cannot show every prompt
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(
+                encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
+            )
     app = _commands(sys.argv[1])
     gc.freeze()  # what was imported lives to the end, and need not be searched for garbage
     gc.enable()
-    app(prog_name="longbrush")
+    app(prog_name="longbrush", windows_expand_args=False)  # a prompt's * and $$ are its own
     return 0

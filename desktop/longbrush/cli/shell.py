@@ -77,7 +77,7 @@ class Shell:
 
     def read_hidden(self, what: str) -> str:
         """Never from the command line, which other programs can read."""
-        if sys.stdin.isatty():
+        if _is_interactive():
             return getpass.getpass(f"{what}: ")
         return decode_text(sys.stdin.buffer.read(16_384))  # PowerShell may pipe UTF-16
 
@@ -87,8 +87,8 @@ class Shell:
 
     def _read_secret(self, need: SecretNeededError, again: bool) -> str:
         if self._secrets_on_stdin:
-            if line := sys.stdin.readline():
-                return line.rstrip("\r\n")
+            if line := sys.stdin.buffer.readline():
+                return decode_text(line).rstrip("\r\n")
         elif _is_interactive():
             self.say(need.problem.message)
             return getpass.getpass(f"{need.question}: ")
@@ -109,7 +109,9 @@ def command(as_json: bool, secrets_on_stdin: bool = False) -> Iterator[Shell]:
         home = Home.find()
         log_to_file(home)
         shell = Shell(Studio(home), secrets_on_stdin)
+        shell.warn(*shell.studio.library.notices)
         yield shell
+        _back_up(shell)
     except (KeyboardInterrupt, typer.Abort):
         problem = shell.interrupted if shell else Problem("interrupted", "Interrupted.")
     except Exception as error:
@@ -126,6 +128,13 @@ def command(as_json: bool, secrets_on_stdin: bool = False) -> Iterator[Shell]:
     if problem:
         print(problem, file=sys.stderr)
         raise typer.Exit(1)
+
+
+def _back_up(shell: Shell) -> None:
+    try:
+        shell.studio.library.database.backups.daily()
+    except LongbrushError as error:
+        shell.warn(str(error))
 
 
 def table(rows: list[list[str]]) -> list[str]:

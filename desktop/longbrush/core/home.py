@@ -1,11 +1,13 @@
 """Where Longbrush keeps things on this computer."""
 
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
+IS_APP = bool(getattr(sys, "frozen", False))  # the double-click one
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the resources inside the package; a checkout has them at its top.
 RESOURCES = _PACKAGE / "resources"

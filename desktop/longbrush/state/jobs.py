@@ -35,6 +35,7 @@ class JobsState(QObject):
     submitted = Signal()
     stored = Signal()
     ended = Signal(str)  # a job's id, if it has a picture
+    closed = Signal(object)  # the job, however it ended
     previewed = Signal(Progress)
     warned = Signal(str)
     failed = Signal(LongbrushError)
@@ -84,8 +85,10 @@ class JobsState(QObject):
                 self.warned.emit(warning)
             if job.problem and (old is None or old.state != job.state):
                 self.failed.emit(LongbrushError.of(job.problem))
-            if old and old.state.is_open and not job.state.is_open and job.collected:
-                self.ended.emit(job.id)
+            if old and old.state.is_open and not job.state.is_open:
+                self.closed.emit(job)
+                if job.collected:
+                    self.ended.emit(job.id)
         for table in (self._statuses, self._progress):
             for job_id in [
                 key for key in table if key in self._jobs and not self._jobs[key].state.is_open

@@ -40,6 +40,9 @@ class Preferences(msgspec.Struct):
     host: str = "local"
     form: Form | None = None
     layout: dict[str, bytes] = {}
+    room: str = "Create"
+    scheme: str = "system"  # or dark, or light
+    notify: bool = True
 
 
 def load_preferences(path: Path) -> Preferences:

@@ -15,3 +15,4 @@ class Wishes(QObject):
     search = Signal(str)  # show this query in the gallery
     train = Signal(list)  # make a dataset of these pictures
     training_run = Signal(str)  # show how the run with this id stands
+    folder = Signal(str)  # have the room of this name ask for a folder to take in

@@ -28,6 +28,7 @@ from longbrush_agent.contract.errors import LongbrushError
 POLL_MS = 1500  # for what other processes do
 SETTLE_MS = 40  # between a change and the read, so that a burst costs one read
 RECENT_JOBS = 20
+BACKUP_MS = 3_600_000  # between looks at whether today has its backup
 
 
 class _Snapshot(NamedTuple):
@@ -65,6 +66,8 @@ class Workspace(QObject):
         self._soon.timeout.connect(self._refresh)
         self._poll = QTimer(self, interval=POLL_MS)
         self._poll.timeout.connect(self._refresh_all)
+        self._backups = QTimer(self, interval=BACKUP_MS)
+        self._backups.timeout.connect(self._back_up)
         self.wishes.cover.connect(lambda: self.wishes.room.emit("Library"))
         self.wishes.cover.connect(self.models.cover_wanted)
         self.jobs.stale.connect(self._refresh_soon)
@@ -101,8 +104,16 @@ class Workspace(QObject):
             self.rentals.open()
             self.opened.emit(last_model)
             QTimer.singleShot(POLL_MS, self, self.upkeep.rescan)  # once the window has settled
+            QTimer.singleShot(2 * POLL_MS, self, self._back_up)
+            self._backups.start()
+            for notice in studio.library.notices:
+                self.warned.emit(notice)
 
         self.background.run(Lane.LIBRARY, work, done, failed)
+
+    def _back_up(self) -> None:
+        if self.studio and self._poll.isActive():
+            self.background.run(Lane.OWN_THREAD, self.studio.library.database.backups.daily)
 
     def save_preferences(self) -> None:
         self.preferences.host = self.hosts.current

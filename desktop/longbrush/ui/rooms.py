@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from PySide6.QtGui import QKeySequence, QShortcut
-from PySide6.QtWidgets import QPushButton, QStackedWidget, QWidget
+from PySide6.QtCore import QByteArray
+from PySide6.QtWidgets import QPushButton, QSplitter, QStackedWidget, QWidget
 
 from longbrush.state.workspace import Workspace
 from longbrush.ui.notices import Notices
@@ -50,6 +50,8 @@ class Rooms(QStackedWidget):
         self.tabs = {name: self._tab(name, n) for n, name in enumerate((CREATE, *_BUILDERS), 1)}
         self.tab_row = frame(row(*self.tabs.values(), gap=1))
         self.tabs[CREATE].setChecked(True)
+        self._splitters: dict[str, QSplitter] = {}
+        self._restore(CREATE)
         workspace.wishes.room.connect(self.enter)
         workspace.opened.connect(self._unlock)
         workspace.warned.connect(lambda text: self.notices.warn(text))
@@ -66,20 +68,32 @@ class Rooms(QStackedWidget):
             page = column(self._notices[name], self._rooms[name], gap=0)
             page.setStretch(1, 1)
             self._pages[name] = self.addWidget(frame(page))
+            self._restore(name)
         self.current = name
         self.tabs[name].setChecked(True)
         self.setCurrentIndex(self._pages[name])
         return self._rooms[name]
+
+    def splits(self) -> dict[str, bytes]:
+        return {name: bytes(it.saveState().data()) for name, it in self._splitters.items()}
+
+    def _restore(self, name: str) -> None:
+        room, layout = self._rooms[name], self._workspace.preferences.layout
+        own = [room] if isinstance(room, QSplitter) else []
+        for number, each in enumerate([*own, *room.findChildren(QSplitter)]):
+            self._splitters[key := f"{name} {number}"] = each
+            each.restoreState(QByteArray(layout.get(key, b"")))
 
     def _tab(self, name: str, number: int) -> QPushButton:
         tab = button(name, lambda: self.enter(name), "room")
         tab.setCheckable(True)
         tab.setAutoExclusive(True)
         tab.setEnabled(name == CREATE)
-        tab.setToolTip(keys := f"Ctrl+{number}")
-        QShortcut(QKeySequence(keys), self, tab.click)
+        tab.setToolTip(f"Ctrl+{number}")
         return tab
 
     def _unlock(self) -> None:
         for tab in self.tabs.values():
             tab.setEnabled(True)
+        if self.current == CREATE and (last := self._workspace.preferences.room) in _BUILDERS:
+            self.enter(last)

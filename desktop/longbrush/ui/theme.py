@@ -1,24 +1,43 @@
 """The design tokens, and the palette and style sheet that are made from them."""
 
+import atexit
 import functools
+import re
+import shutil
+import tempfile
+from pathlib import Path
 from string import Template
 
 from PySide6.QtGui import QColor, QIcon, QPalette
 from PySide6.QtWidgets import QApplication
 
 from longbrush.core.home import RESOURCES
+from longbrush.ui import scheme
 
-WELL, PANEL, RAISED = "#191a1d", "#26282d", "#3a3d44"
-TEXT, MUTED = "#e9eaed", "#a9adb6"
-ACCENT, FAILURE = "#7cb8ff", "#ff8a80"
+DARK = "#191a1d", "#26282d", "#3a3d44", "#e9eaed", "#a9adb6", "#7cb8ff", "#ff8a80"
+LIGHT = "#ffffff", "#f0f1f3", "#d3d6dc", "#1b1d21", "#50555f", "#0b57a8", "#a82018"
+WELL, PANEL, RAISED, TEXT, MUTED, ACCENT, FAILURE = LIGHT if scheme.is_light else DARK
 STEP = 4  # every gap is a multiple of this
 CONTROL_PX = 28
 SMALL_PX, BODY_PX, TITLE_PX = 12, 13, 16
 
 
 @functools.cache
+def _icons() -> Path:
+    """They are drawn in the dark colours. A style sheet can only name files, hence the copies."""
+    if not scheme.is_light:
+        return RESOURCES / "icons"
+    folder, light = Path(tempfile.mkdtemp(prefix="longbrush-")), dict(zip(DARK, LIGHT, strict=True))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for path in RESOURCES.glob("icons/*.svg"):
+        drawing = re.sub("|".join(DARK), lambda it: light[it[0]], path.read_text("utf-8"))
+        (folder / path.name).write_text(drawing, "utf-8")
+    return folder
+
+
+@functools.cache
 def icon(name: str) -> QIcon:
-    return QIcon(str(RESOURCES / "icons" / f"{name}.svg"))
+    return QIcon(str(_icons() / f"{name}.svg"))
 
 
 def apply_theme(app: QApplication) -> None:
@@ -51,7 +70,7 @@ def apply_theme(app: QApplication) -> None:
         inner=CONTROL_PX - 2,
         small=SMALL_PX,
         title=TITLE_PX,
-        icons=(RESOURCES / "icons").as_posix(),
+        icons=_icons().as_posix(),
     )
     app.setStyleSheet(sheet)
-    app.setWindowIcon(icon("longbrush"))
+    app.setWindowIcon(QIcon(str(RESOURCES / "icons" / "longbrush.svg")))

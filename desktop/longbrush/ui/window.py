@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QByteArray, Qt, QTimer
-from PySide6.QtGui import QCloseEvent, QKeySequence, QShortcut
+from PySide6.QtCore import QByteArray, QSize, Qt, QTimer
+from PySide6.QtGui import QCloseEvent
 from PySide6.QtWidgets import QDialog, QMainWindow, QMessageBox
 
 from longbrush.core.jobs.bulk.wish import BulkWish
@@ -16,7 +16,9 @@ from longbrush.ui.create.canvas import Canvas
 from longbrush.ui.create.controls import Controls
 from longbrush.ui.create.history import HistoryStrip
 from longbrush.ui.finish.dialog import FinishDialog
+from longbrush.ui.herald import Herald
 from longbrush.ui.hosts.bar import HostBar
+from longbrush.ui.menus import add_menus
 from longbrush.ui.models.dialog import ModelsDialog
 from longbrush.ui.queue.panel import QueuePanel
 from longbrush.ui.rooms import TRAIN, Rooms
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from longbrush.ui.bulk.run import RunDialog
 
 SAVE_DELAY_MS = 1000
+SMALLEST = QSize(1280, 680)  # that it starts at; a smaller screen's own rules then apply
 
 
 class MainWindow(QMainWindow):
@@ -44,10 +47,11 @@ class MainWindow(QMainWindow):
         self.finish_dialog: FinishDialog | None = None
         self.bulk_dialog: BulkDialog | None = None
         self.run_dialog: RunDialog | None = None
+        self.settings: QDialog | None = None
         self.leaving: QDialog | None = None
         self._may_close = False
         self._lay_out()
-        self._restore_layout()
+        self.restoreGeometry(QByteArray(workspace.preferences.layout.get("window", b"")))
         self._save_timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS)
         self._save_timer.timeout.connect(self._save)
         self._wire()
@@ -65,7 +69,6 @@ class MainWindow(QMainWindow):
             Qt.Orientation.Horizontal, (self.controls, 328), (self.canvas, 712), (side, 240)
         )
         main.setStretchFactor(1, 1)
-        self._splitters = {"main": main, "side": side}
         self.rooms = Rooms(self._workspace, main, self.canvas.notices)
         top = row(self.rooms.tab_row, self.host_bar, gap=4)
         top.setContentsMargins(12, 0, 0, 0)
@@ -73,12 +76,12 @@ class MainWindow(QMainWindow):
         whole = column(top, self.strip, frame(row(), "rule"), self.rooms, gap=0)
         whole.setStretch(3, 1)
         self.setCentralWidget(frame(whole))
-        self.resize(1280, 800)
+        self.resize(QSize(1280, 800).boundedTo(self.screen().availableSize().expandedTo(SMALLEST)))
 
     def _wire(self) -> None:
         workspace, notices = self._workspace, self.canvas.notices
-        for keys in ("Ctrl+Return", "Ctrl+Enter"):
-            QShortcut(QKeySequence(keys), self, self.controls.generate)
+        add_menus(self, workspace)
+        Herald(workspace, self)
         self.strip.launch_wanted.connect(self.host_bar.show_launch)
         self.canvas.example_wanted.connect(self.controls.try_example)
         self.canvas.reuse_wanted.connect(self.controls.reuse)
@@ -94,6 +97,12 @@ class MainWindow(QMainWindow):
         if self._workspace.models.index:
             self.models_dialog = self.models_dialog or ModelsDialog(self._workspace, self)
             self.models_dialog.open()
+
+    def show_settings(self) -> None:
+        from longbrush.ui.settings import SettingsDialog
+
+        self.settings = self.settings or SettingsDialog(self._workspace, self)
+        self.settings.open()
 
     def _finish(self, way: Finish) -> None:
         easel = self._workspace.easel
@@ -157,16 +166,9 @@ class MainWindow(QMainWindow):
         self.leaving.open()
         return True
 
-    def _restore_layout(self) -> None:
-        layout = self._workspace.preferences.layout
-        self.restoreGeometry(QByteArray(layout.get("window", b"")))
-        for name, each in self._splitters.items():
-            each.restoreState(QByteArray(layout.get(name, b"")))
-
     def _save(self) -> None:
         preferences = self._workspace.preferences
         preferences.form = self.controls.form() or preferences.form
-        states = {name: each.saveState() for name, each in self._splitters.items()}
-        states["window"] = self.saveGeometry()
-        preferences.layout |= {name: bytes(state.data()) for name, state in states.items()}
+        preferences.layout |= self.rooms.splits() | {"window": bytes(self.saveGeometry().data())}
+        preferences.room = self.rooms.current if self._workspace.studio else preferences.room
         self._workspace.save_preferences()

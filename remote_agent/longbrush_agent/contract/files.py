@@ -3,10 +3,12 @@
 import hashlib
 import os
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".part"
+HELD_TRIES = 30 if os.name == "nt" else 1  # a virus scanner may have a new file open
 _TURNS = tuple(threading.Lock() for _ in range(16))  # a path always has the same one
 
 
@@ -29,7 +31,14 @@ def write_durably(path: Path, data: bytes) -> None:
 def rename_durably(source: Path, target: Path) -> None:
     with source.open("rb+") as file:
         os.fsync(file.fileno())
-    source.replace(target)
+    for tries_left in reversed(range(HELD_TRIES)):
+        try:
+            source.replace(target)
+            break
+        except PermissionError:
+            if not tries_left:
+                raise
+            time.sleep(0.1)
     _sync_folder(target.parent)
 
 

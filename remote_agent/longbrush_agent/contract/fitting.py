@@ -53,6 +53,17 @@ def needed_bytes(heft: Heft, settings: Settings, fit: Fit, device: Device) -> fl
     return OVERHEAD_BYTES + max(loading, weights + working)
 
 
+def state_bytes(heft: Heft, settings: Settings) -> float:
+    taught = heft.network + heft.text * settings.text_encoder
+    return taught * (LORA_SHARE * settings.rank if settings.is_lora else 1) * (LEARNING_BYTES - 4)
+
+
+def disk_bytes(heft: Heft, settings: Settings) -> float:
+    """A state, the one that is replacing it, and a checkpoint."""
+    state = state_bytes(heft, settings)
+    return 2 * state + (state / 6 if settings.is_lora else 2 * (heft.network + heft.text))
+
+
 def leaner(fit: Fit, settings: Settings) -> Fit | None:
     """Splitting a batch costs less time than checkpointing, which does a third more work."""
     if fit.at_once > 1:

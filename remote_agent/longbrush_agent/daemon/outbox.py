@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import shutil
 import time
 from collections import defaultdict
@@ -33,8 +34,16 @@ class Outbox:
         return self._root / library
 
     def run_folder(self, library: str, job: str) -> Path:
-        """A training run's own, from which its checkpoints are renamed into the outbox."""
-        return self.folder(library) / f".{job}.run"
+        """A training run's own, from which its checkpoints are renamed into the outbox. While it
+        is there, a watchdog does not take the outbox for empty."""
+        return self.folder(library) / f"{job}.run"
+
+    def shelve_run(self, library: str, job: str, shelved: bool) -> None:
+        """The state of a run that has ended badly is hidden, and kept for a time."""
+        folder = self.run_folder(library, job)
+        shelf = folder.with_name(f".{folder.name}")
+        with contextlib.suppress(OSError):
+            os.utime(folder.rename(shelf) if shelved else shelf.rename(folder))
 
     def find(self, library: str, job: str, sha256: str) -> Path | None:
         """One of a job's results or states."""

@@ -6,6 +6,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from longbrush_agent.contract.batching import batch_key, files_agree
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem
@@ -15,7 +16,7 @@ from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.plan import Job, decode_job
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Submit
 from longbrush_agent.contract.tasks import Task
-from longbrush_agent.contract.training import Course, states_in
+from longbrush_agent.contract.training import STATE_PATH, Course, states_in
 from longbrush_agent.contract.usage import Usage
 from longbrush_agent.daemon.journal import Journal, Standing
 from longbrush_agent.daemon.outbox import Outbox
@@ -163,15 +164,26 @@ class Scheduler:
             if (job.library, job.id) != (library, request.job):
                 raise LongbrushError("bad_job", "The job belongs to another library.")
             self._entries.pop((library, job.id), None)  # its place is at the end of the queue
-            if (plan := job.training) and plan.resume:
-                own = states_in(self._outbox.run_folder(library, job.id))
-                job = job.resuming(None) if own and own[-1].step >= plan.resume.step else job
-            entry = Entry(job, Standing(time.time_ns(), request.round), IndexSet())
+            order = max([time.time_ns(), *(it.standing.order + 1 for it in self.entries())])
+            entry = Entry(
+                job, Standing(order, request.round), IndexSet(request.have if job.training else ())
+            )
             self._entries[library, job.id] = entry
             self._count_outbox(entry)
+            if job.training:
+                self._take_up_run(entry)
         count = entry.job.plan.count
         entry.done.update((max(0, start), min(stop, count)) for start, stop in request.have)
         self.pause(entry, request.paused)
+
+    def _take_up_run(self, entry: Entry) -> None:
+        """The desktop's state is not waited for, if one that is here serves as well."""
+        job, plan = entry.job, entry.job.training
+        self._outbox.shelve_run(job.library, job.id, False)
+        if plan and plan.resume and (lacking := next(entry.free_indices(), None)) is not None:
+            own = states_in(self._outbox.run_folder(job.library, job.id))
+            if any(plan.resume.step <= each.step <= plan.step_of(lacking) for each in own):
+                entry.job = job.resuming(None)
 
     def pause(self, entry: Entry, paused: bool) -> None:
         entry.standing.paused = paused
@@ -200,8 +212,17 @@ class Scheduler:
         if entry.state.is_final:
             del self._entries[entry.job.library, entry.job.id]
             self._journal.remove(entry.job)
-            if entry.job.training and entry.state == HostJobState.DONE:
-                shutil.rmtree(self._run_folder(entry), ignore_errors=True)
+            if entry.job.training:
+                self._clear_run(entry)
+
+    def _clear_run(self, entry: Entry) -> None:
+        if entry.state == HostJobState.DONE or (entry.problem and entry.problem.code == "nan"):
+            shutil.rmtree(self._run_folder(entry), ignore_errors=True)
+        self._outbox.shelve_run(entry.job.library, entry.job.id, True)
+        for file in entry.supplied.files if entry.supplied else ():
+            if file.path == STATE_PATH:  # the copy that it was sent
+                with contextlib.suppress(OSError):
+                    Path(str(file.local)).unlink()
 
     def _run_folder(self, entry: Entry) -> str:
         return str(self._outbox.run_folder(entry.job.library, entry.job.id))

@@ -67,6 +67,8 @@ class Painter:
                 rounds += [[task] for task in wanted]
             else:
                 self._end(wanted, problem)
+        if order.tasks[0].job.training:  # one that was paused or failed has left its weights
+            self._hardware.release_memory()
         self._ask()
 
     def _end(self, ended: list[tasks.Task], problem: Problem | None = None) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from longbrush.core.hosts import bootstrap
+from longbrush.core.hosts import needs
 from longbrush.core.hosts.bootstrap import Machine, Python, choose_base
 from longbrush.core.hosts.stages import SETUP_STAGES
 from tests.support.pictures import describe
@@ -39,7 +39,7 @@ def test_pytorch_is_reused_when_it_will_do(pythons, cuda, base, torch):
 
 def test_hosts_get_the_versions_that_are_tested():
     pins = (ROOT / "packaging" / "constraints.txt").read_text().splitlines()
-    assert {*bootstrap.requirements(), bootstrap.TORCH} <= set(pins)
+    assert {*needs.requirements(), needs.TORCH} <= set(pins)
 
 
 @pytest.fixture

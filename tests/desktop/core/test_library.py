@@ -1,3 +1,4 @@
+import contextlib
 import io
 import shutil
 import sqlite3
@@ -97,7 +98,7 @@ def test_a_job_is_sent_with_what_has_arrived_and_one_never_sent_is_cancelled_at_
 
 def test_stores_from_a_newer_version_are_refused_untouched(desk):
     desk.home.root.mkdir()
-    with sqlite3.connect(desk.home.database) as newer:
+    with contextlib.closing(sqlite3.connect(desk.home.database)) as newer:
         newer.execute("PRAGMA user_version = 99")
     before = desk.home.database.read_bytes()
     assert "newer Longbrush" in desk.refused("jobs", "list")

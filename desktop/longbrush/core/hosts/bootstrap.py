@@ -10,16 +10,14 @@ from collections import defaultdict
 import msgspec
 
 from longbrush.core.home import RESOURCES
+from longbrush.core.hosts.needs import digest, requirements, torch_for
 from longbrush.core.hosts.ssh import SshConnection
 from longbrush.core.hosts.stages import Report, Stage
 from longbrush.core.hosts.store import Host, Installation
 from longbrush_agent.contract.build import build_hash, source_files
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.files import hash_bytes
 
 MIN_PYTHON, MIN_TORCH = (3, 11), (2, 6)
-TORCH = "torch==2.13.0"
-TORCH_FOR_CUDA_12 = "torch==2.9.1"  # its default build still runs on a CUDA 12 driver
 # Locks are unreliable on these, and installing thousands of small files takes many minutes.
 _NETWORK_FILESYSTEMS = re.compile("fuse|nfs|cifs|smb|ceph|lustre|gpfs|v9fs|afs")
 _UNPACK = """
@@ -58,15 +56,10 @@ class Machine(msgspec.Struct, frozen=True):
     pythons: list[Python]
 
 
-def requirements() -> list[str]:
-    lines = (RESOURCES / "host" / "requirements.txt").read_text().splitlines()
-    return [line for line in lines if line and not line.startswith("#")]
-
-
 def is_current(installation: Installation) -> bool:
     return not installation.outdated and (installation.build, installation.requirements) == (
         build_hash(),
-        _digest(requirements()),
+        digest(requirements()),
     )
 
 
@@ -76,8 +69,7 @@ def choose_base(machine: Machine) -> tuple[Python | None, str]:
         if python.has_usable_torch(bool(machine.gpus)):
             return python, f"torch=={python.packages['torch']}"
     recent = (python for python in machine.pythons if python.version >= MIN_PYTHON)
-    old_driver = machine.cuda_major is not None and machine.cuda_major < 13
-    return next(recent, None), TORCH_FOR_CUDA_12 if old_driver else TORCH
+    return next(recent, None), torch_for(machine.cuda_major)
 
 
 class Bootstrap:
@@ -91,7 +83,7 @@ class Bootstrap:
         machine = self._probe()
         python = self._check_given(machine) if self._host.python else self._build(machine)
         installation = Installation(
-            python, machine.state, machine.work, build_hash(), _digest(requirements())
+            python, machine.state, machine.work, build_hash(), digest(requirements())
         )
         self._upload_agent(installation)
         return installation
@@ -113,7 +105,7 @@ class Bootstrap:
         state = f"{work}/agent"
         if _NETWORK_FILESYSTEMS.search("".join(facts["filesystem"])):
             # By machine too, since the machines of a cluster share their home folders.
-            state = f"{home}/.longbrush/agent-{_digest([work, *facts['machine']])}"
+            state = f"{home}/.longbrush/agent-{digest([work, *facts['machine']])}"
         gpus = ", ".join(facts["gpu"]) or "No NVIDIA GPU"
         self._report(Stage.PROBE, f"{gpus}; working in {work}")
         return Machine(work, state, facts["gpu"], cuda_major, "".join(facts["conda"][:1]), pythons)
@@ -137,7 +129,7 @@ class Bootstrap:
     def _build(self, machine: Machine) -> str:
         base, torch = choose_base(machine)
         lends_torch = base is not None and base.has_usable_torch(bool(machine.gpus))
-        environment = f"{machine.state}/env-{_digest([base.label if base else '', torch])}"
+        environment = f"{machine.state}/env-{digest([base.label if base else '', torch])}"
         helper = base or next(iter(machine.pythons), None)  # even an old one can fetch tools
         functions = _script(
             "environment.sh",
@@ -157,7 +149,7 @@ class Bootstrap:
         self._report(Stage.PYTHON, base.label if base else "A Python 3.11 of the agent's own")
         wanted = [torch, *requirements()]
         self._shell(
-            Stage.PACKAGES, functions + shlex.join(["install_packages", _digest(wanted), *wanted])
+            Stage.PACKAGES, functions + shlex.join(["install_packages", digest(wanted), *wanted])
         )
         source = "that was already there" if lends_torch else "of the agent's own"
         self._report(Stage.PACKAGES, f"Using a PyTorch {torch.partition('==')[2]} {source}")
@@ -194,8 +186,4 @@ class Bootstrap:
 
 def _script(name: str, **variables: str) -> str:
     settings = "".join(f"{key}={shlex.quote(value)}\n" for key, value in variables.items())
-    return settings + (RESOURCES / "host" / name).read_text()
-
-
-def _digest(parts: list[str]) -> str:
-    return hash_bytes("\n".join(parts).encode())[:12]
+    return settings + (RESOURCES / "host" / name).read_text("utf-8")

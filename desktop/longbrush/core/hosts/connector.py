@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from longbrush.core.home import Home
+from longbrush.core.hosts.engine import LocalEngine, NoEngineError, is_built_in
 from longbrush.core.hosts.link import AttachError, ByteStream, Link
 from longbrush.core.hosts.local import LocalStream
 from longbrush.core.hosts.secrets import Secrets
 from longbrush.core.hosts.stages import Report, Stage, report_nothing
 from longbrush.core.hosts.store import Host, HostStore
 from longbrush_agent.contract import protocol as p
-from longbrush_agent.contract.build import build_hash
+from longbrush_agent.contract.build import agent_command, build_hash
 from longbrush_agent.contract.errors import LongbrushError, Problem
 
 _NOT_INSTALLED = (2, 126, 127)  # exit statuses: no such script, and no such interpreter
@@ -73,6 +74,8 @@ class Connector:
             return None
         try:
             return Link(host.name, self._stream(host, ["attach", "--no-start"]), hello)
+        except NoEngineError:
+            return None
         except AttachError as error:
             if error.status in (p.EXIT_NOT_RUNNING, *_NOT_INSTALLED):
                 return None
@@ -103,7 +106,18 @@ class Connector:
             from longbrush.core.hosts.bootstrap import is_current
 
             install = install or host.installation is None or not is_current(host.installation)
+        elif not is_built_in():  # the first download is the user's to ask for
+            engine = LocalEngine(self.home.agent)
+            if install or (engine.was_installed and not engine.is_current):
+                engine.install(report)
         return Link(host.name, self._stream(host, ["attach"], report, install), hello)
+
+    def _local_program(self) -> list[str]:
+        if is_built_in():
+            return agent_command()
+        if not (engine := LocalEngine(self.home.agent)).is_current:
+            raise NoEngineError
+        return engine.program()
 
     def _stream(
         self,
@@ -116,7 +130,7 @@ class Connector:
             raise AsleepError(host.asleep)
         report(Stage.CONNECT, "")
         if host.is_local:
-            return LocalStream(self.home.agent, arguments)
+            return LocalStream(self.home.agent, [*self._local_program(), *arguments])
         from longbrush.core.hosts.bootstrap import Bootstrap
         from longbrush.core.hosts.ssh import SshConnection
 

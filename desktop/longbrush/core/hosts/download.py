@@ -1,6 +1,6 @@
 """Fetching a large file from a host, from where the last try stopped."""
 
-import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from longbrush.core.hosts.link import Link
@@ -10,7 +10,7 @@ WINDOW_PIECES = 16
 
 
 def download_file(
-    link: Link, job: str, sha256: str, size: int, partial: Path, stop: threading.Event
+    link: Link, job: str, sha256: str, size: int, partial: Path, keep_going: Callable[[], bool]
 ) -> bool:
     """Whether all of it has come. The link should carry nothing else."""
     with partial.open("ab") as file:
@@ -19,7 +19,7 @@ def download_file(
             link.send(AskPiece(job, sha256, offset))
         for offset in offsets:
             data = link.expect(Piece).data
-            if stop.is_set() or len(data) != min(PIECE_BYTES, size - offset):
+            if not keep_going() or len(data) != min(PIECE_BYTES, size - offset):
                 return False
             file.write(data)
             if (later := offset + WINDOW_PIECES * PIECE_BYTES) < size:

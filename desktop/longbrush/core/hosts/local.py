@@ -5,12 +5,12 @@ import os
 import subprocess
 from pathlib import Path
 
-from longbrush_agent.contract.build import agent_command, detached
+from longbrush_agent.contract.build import detached
 
 
 class LocalStream:
-    def __init__(self, folder: Path, arguments: list[str]) -> None:
-        command = agent_command(*arguments, "--state", folder, "--work", folder)
+    def __init__(self, folder: Path, command: list[str]) -> None:
+        command = [*command, "--state", str(folder), "--work", str(folder)]
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=pipe, **detached()

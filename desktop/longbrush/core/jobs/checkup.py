@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from longbrush.core import vault
 from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.hosts.engine import LocalEngine, is_built_in
 from longbrush.core.jobs.renting import wording
+from longbrush.core.library.backups import is_sound
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.files import format_size
 
@@ -24,17 +26,21 @@ class Finding(NamedTuple):
 def check_up(studio: Studio) -> Iterator[Finding]:
     system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
     yield Finding("Longbrush", True, f"{_version('longbrush')}, {system}")
-    torch = _version("torch")
-    lack = "not installed, so only other hosts can draw"
-    yield Finding(
-        "Engine",
-        bool(torch),
-        f"PyTorch {torch}, diffusers {_version('diffusers')}" if torch else lack,
-    )
+    if is_built_in():
+        yield Finding(
+            "Engine", True, f"PyTorch {_version('torch')}, diffusers {_version('diffusers')}"
+        )
+    else:
+        has_one = LocalEngine(studio.home.agent).was_installed
+        lack = "not installed, so only other hosts can draw"
+        yield Finding("Engine", has_one, "in an environment of its own" if has_one else lack)
     free = shutil.disk_usage(studio.home.root).free
     yield Finding("Disk", free > LOW_DISK_BYTES, f"{format_size(free)} free at {studio.home.root}")
-    verdict = studio.library.database.query("PRAGMA quick_check(1)")[0][0]
-    yield Finding("Library", verdict == "ok", "" if verdict == "ok" else verdict)
+    backups = studio.library.database.backups
+    if is_sound(studio.library.database.path):
+        yield Finding("Library", True, f"{len(backups.all())} backups in {backups.folder}")
+    else:
+        yield Finding("Library", False, str(backups.suspect()))
     has_keyring = vault.write("doctor", "probe")
     vault.erase("doctor")
     yield Finding("Keyring", has_keyring, "" if has_keyring else "none, so secrets are not kept")

@@ -1,5 +1,6 @@
 """From a request to a job, with its styles, wildcards and random seeds frozen into it."""
 
+import contextlib
 import dataclasses
 import secrets
 from collections.abc import Iterable
@@ -65,7 +66,11 @@ def store_job(library: Library, draft: Draft, host: str) -> StoredJob:
         library.models.remember_use(draft.model)
     if request and (request.like is None or request.like.prompt != request.prompt):
         PromptHistory(library.database).add(request.prompt, request.negative, request.styles)
-    return library.jobs.add(draft.job, host, draft.warnings)
+    job = library.jobs.add(draft.job, host, draft.warnings)
+    if draft.job.is_long:  # its pictures alone could not bring it back
+        with contextlib.suppress(LongbrushError):
+            library.database.backups.daily(again=True)
+    return job
 
 
 def _draft(stock: Stock, request: Request) -> Draft:

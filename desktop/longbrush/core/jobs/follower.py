@@ -93,6 +93,19 @@ class Follower:
                 raise _left(job, trouble)
         return self._studio.library.jobs.find(job_id)
 
+    def status_when(self, job_id: str, is_awaited: Callable[[JobStatus], bool]) -> JobStatus | None:
+        """None if the job ends first, or the link is lost."""
+        status = None
+        while (
+            self.status.phase == Phase.ONLINE
+            and self._studio.library.jobs.find(job_id).state.is_open
+        ):
+            event = self._next_event()
+            status = event if isinstance(event, JobStatus) and event.job == job_id else status
+            if status and is_awaited(status):
+                return status
+        return None
+
     def catch_up(self) -> None:
         """Pass on the events that are on their way. A job's last comes just after it is closed."""
         while self._next_event():

@@ -128,6 +128,8 @@ def retry_job(studio: Studio, job: StoredJob, cap: float | None = None) -> None:
     """Lanes are launched again under what is left of their cap, or of a new one."""
     if cap is not None and not job.is_fleet:
         raise LongbrushError("bad_value", "Only a bulk render on lanes has a cap.", "Leave it out.")
+    if job.has_diverged and job.problem:
+        raise LongbrushError.of(job.problem)
     if job.state in (JobState.FAILED, JobState.CANCELLED):
         studio.hosts.get(job.host)
         changed = None

@@ -5,6 +5,7 @@ Every rule here is safe to apply twice, and by two processes at once.
 
 import contextlib
 import io
+import time
 from collections import Counter
 from collections.abc import Iterable
 
@@ -14,14 +15,16 @@ from PIL import Image
 from longbrush.core.hosts.link import Link
 from longbrush.core.hosts.store import LOCAL
 from longbrush.core.jobs.training.porter import arrived
+from longbrush.core.library.images import record_in
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
+from longbrush.core.library.rebuild import REBUILT
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import build_hash
 from longbrush_agent.contract.errors import LongbrushError, Problem, printable
 from longbrush_agent.contract.files import hash_bytes
-from longbrush_agent.contract.picture import PNG, RECORD_CHUNK, LoraEffect, Record
-from longbrush_agent.contract.plan import Job, TrainPlan
+from longbrush_agent.contract.picture import PNG, LoraEffect
+from longbrush_agent.contract.plan import Job, Plan, TrainPlan
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.contract.training import STATE_PATH
 
@@ -38,23 +41,13 @@ def job_body(job: Job, host: str) -> bytes:
     )
 
 
-def _record(png: bytes) -> Record | None:
-    """What the worker has recorded in a picture that is known to open."""
-    with (
-        Image.open(io.BytesIO(png), formats=["PNG"]) as picture,
-        contextlib.suppress(msgspec.DecodeError),
-    ):
-        return msgspec.json.decode(str(picture.info.get(RECORD_CHUNK)), type=Record)
-    return None
-
-
 def lora_effects(png: bytes) -> tuple[LoraEffect, ...]:
-    return record.loras if (record := _record(png)) else ()
+    return record.loras if (record := record_in(png)) else ()
 
 
 def _sample_recipe(plan: TrainPlan, result: p.Result) -> Recipe:
     """Only the hashes of its checkpoint are taken from the host."""
-    drawn = record.recipe if (record := _record(result.data)) else plan.recipe
+    drawn = record.recipe if (record := record_in(result.data)) else plan.recipe
     hashes = [(lora.sha256, printable(lora.short_hash)[:12]) for lora in drawn.loras]
     return plan.sample(result.index, *next(iter(hashes), (drawn.model.sha256, "")))
 
@@ -113,12 +106,15 @@ class Reconciler:
                 self._paused[job.id] = job.paused
 
     def take_result(self, result: p.Result) -> None:
-        job = self._library.jobs.get(result.job)
-        fault = job and result_fault(result, job.job)
+        job, recipe = self._library.jobs.get(result.job), None
+        if job and job.host:
+            fault = result_fault(result, job.job)
+            recipe = _sample_recipe(plan, result) if (plan := job.job.training) else None
+        else:
+            fault, (job, recipe) = None, self._of_forgotten_job(result)
         if job is None or fault:
             self.decline(result, fault or "")
             return
-        recipe = _sample_recipe(plan, result) if (plan := job.job.training) else None
         try:
             self._library.images.add(
                 job, result.index, result.media_type, result.data, lora_effects(result.data), recipe
@@ -132,6 +128,20 @@ class Reconciler:
         else:
             self.holdups.pop(job.id, None)
             self._link.send(p.Ack(result.job, result.index))
+
+    def _of_forgotten_job(self, result: p.Result) -> tuple[StoredJob | None, Recipe | None]:
+        """A library that was rebuilt takes a picture's own word for what it is."""
+        library = self._library
+        record = record_in(result.data) if library.database.setting(REBUILT) else None
+        if record and (record.library, record.job, record.index) == (
+            library.id,
+            result.job,
+            result.index,
+        ):
+            claimed = Job(record.job, library.id, Plan(record.recipe, record.index + 1), ())
+            if not result_fault(result, claimed):
+                return library.jobs.recall(record, time.time()), record.recipe
+        return None, None
 
     def take_parcel(self, parcel: p.Parcel) -> None:
         job, key = self._library.jobs.get(parcel.job), (parcel.job, parcel.index)
@@ -185,11 +195,11 @@ class Reconciler:
             if settled and not (job.is_fleet and (status.report or job.report)):
                 self._conclude(job, status)
                 job = self._library.jobs.get(job.id)
-        if job is None:
+        if job is None or not (job.host or settled):  # a forgotten one is left to finish
             del self.statuses[status.job]
         elif not job.state.is_open or job.host != self._host:
             if settled:
-                if job.state == JobState.DONE:
+                if job.state == JobState.DONE or job.has_diverged:
                     self._library.trained.clear_work(job.id)
                 self._link.send(p.Forget(job.id, job.round))
                 del self.statuses[job.id]

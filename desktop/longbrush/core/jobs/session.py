@@ -215,7 +215,8 @@ class HostSession:
 
     def _follow_up(self, status: p.JobStatus, reconciler: Reconciler) -> None:
         holdups = reconciler.holdups | self._porter.holdups
-        holdup = holdups.get(status.job) if status.uncollected else None
+        is_waiting = status.uncollected or status.state == p.HostJobState.PAUSED  # for its state
+        holdup = holdups.get(status.job) if is_waiting else None
         if status.needs_upload:
             holdup = self._courier.deliver(status)
         if status.needs_keys:

@@ -3,12 +3,11 @@
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
+from longbrush.core.library.backups import Backups, is_damage
 from longbrush.core.library.schema import MIGRATIONS
 from longbrush_agent.contract.errors import LongbrushError
 
@@ -17,12 +16,14 @@ CACHE_KB = 32_000  # holds the indexes that a search of 100,000 pictures reads
 
 class Database:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        """Only one process at a time may be opening it."""
+        self.path, self.backups = path, Backups(path)
         self._lock = threading.RLock()
-        with self._guarded(), filelock.FileLock(path.with_suffix(".lock")):
+        with self._guarded(), ExitStack() as on_failure:
             self._connection = sqlite3.connect(
                 path, timeout=30, isolation_level=None, check_same_thread=False
             )
+            on_failure.callback(self._connection.close)
             self._connection.row_factory = sqlite3.Row
             version = self.query("PRAGMA user_version")[0][0]
             if version > len(MIGRATIONS):
@@ -32,10 +33,14 @@ class Database:
             for setting in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
                 self.query(f"PRAGMA {setting}")
             self.query(f"PRAGMA cache_size = -{CACHE_KB}")
+            if 0 < version < len(MIGRATIONS):
+                self.backups.before_migration(version)
             for number, statements in enumerate(MIGRATIONS[version:], version + 1):
                 with self.transaction():
                     for statement in (*statements, f"PRAGMA user_version = {number}"):
                         self.query(statement)
+            self.query("SELECT count(*) FROM settings")
+            on_failure.pop_all()
 
     def query(self, sql: str, values: Sequence[object] = ()) -> list[Any]:
         with self._guarded():
@@ -70,9 +75,10 @@ class Database:
             try:
                 yield
             except sqlite3.DatabaseError as error:
+                if is_damage(error):
+                    raise self.backups.suspect() from error
                 message = f"The library {self.path} cannot be used: {error}."
                 if isinstance(error, sqlite3.OperationalError):
                     remedy = "Check that its disk has free space and can be written."
                     raise LongbrushError("library", message, remedy, transient=True) from error
-                remedy = "If the file is damaged, move it away; your pictures are not in it."
-                raise LongbrushError("library", message, remedy) from error
+                raise LongbrushError("library", message, "Please report it.") from error

@@ -2,22 +2,24 @@
 
 import contextlib
 import io
-import time
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
+from PIL import Image
 
 from longbrush.core.library.database import Database
 from longbrush.core.library.gallery.index import Index, Kind, names_of
 from longbrush.core.library.gallery.places import INSIDE, Places, fingerprint
 from longbrush.core.library.jobs import StoredJob
+from longbrush.core.library.metadata.facts import Facts
 from longbrush_agent.contract.errors import LongbrushError, disk_problem
 from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.contract.indices import Span
-from longbrush_agent.contract.picture import SUFFIXES, LoraEffect
-from longbrush_agent.contract.plan import BulkPlan
+from longbrush_agent.contract.picture import PNG, RECORD_CHUNK, SUFFIXES, LoraEffect, Record
+from longbrush_agent.contract.plan import BulkPlan, Count, Id
 from longbrush_agent.contract.recipe import Recipe
 
 IN_A_FOLDER = 1000  # of a job that is too large for one
@@ -33,6 +35,48 @@ class Picture:
     recipe: Recipe
     loras: tuple[LoraEffect, ...]
     parent: int | None
+
+
+class _Arrival(NamedTuple):
+    """What is worked out before the write lock is taken."""
+
+    position: int
+    key: str
+    size: int
+    hashes: tuple[int, str]
+    media_type: str
+    recipe: Recipe
+    loras: tuple[LoraEffect, ...]
+    facts: Facts
+
+    @staticmethod
+    def of(
+        index: int,
+        key: str,
+        data: bytes,
+        media_type: str,
+        recipe: Recipe,
+        loras: tuple[LoraEffect, ...],
+    ) -> "_Arrival":
+        from longbrush.core.library.metadata.read import facts_of
+
+        facts = msgspec.structs.replace(facts_of(recipe), width=recipe.width, height=recipe.height)
+        hashes = fingerprint(io.BytesIO(data)), hash_bytes(data)
+        return _Arrival(index, key, len(data), hashes, media_type, recipe, loras, facts)
+
+
+def record_in(png: bytes) -> Record | None:
+    """What the worker has recorded in a picture, if it is one of ours and makes sense."""
+    unreadable = OSError, SyntaxError, ValueError, Image.DecompressionBombError, LongbrushError
+    with (
+        contextlib.suppress(msgspec.DecodeError, *unreadable),
+        Image.open(io.BytesIO(png), formats=["PNG"]) as picture,
+    ):
+        record = msgspec.json.decode(str(picture.info.get(RECORD_CHUNK)), type=Record)
+        msgspec.convert((record.library, record.job, record.index), tuple[Id, Id, Count])
+        record.recipe.check()
+        return record
+    return None
 
 
 class Images:
@@ -55,48 +99,65 @@ class Images:
         """On return the picture is on disk for good, and once, however often this is called.
 
         The name depends only on the job, so the file of an attempt that died before its commit
-        is replaced, and the write lock keeps two processes from doing it together. A training
-        run's sample brings its own `recipe`.
+        is replaced, and the write lock keeps two processes from doing it together. A picture
+        whose job cannot tell its `recipe` brings its own.
         """
-        from longbrush.core.library.metadata.read import facts_of
-
         recipe = recipe or job.job.recipe_at(index)
         stem = f"{job.created_at:%H%M%S}-{job.id[:8]}"
         inner = f"{stem}/{index // IN_A_FOLDER:04}/" if job.total > 10 * IN_A_FOLDER else ""
         name = f"{job.created_at:%Y-%m-%d}/{inner}{stem}-{index:04}-{recipe.seed}"
-        path = f"{INSIDE}{name}.{SUFFIXES[media_type]}"
-        facts = msgspec.structs.replace(facts_of(recipe), width=recipe.width, height=recipe.height)
-        hashes = fingerprint(io.BytesIO(data)), hash_bytes(data)
+        key = f"{INSIDE}{name}.{SUFFIXES[media_type]}"
+        arrival = _Arrival.of(index, key, data, media_type, recipe, loras)
         with self._index.changing():
-            if self._db.query(
-                "SELECT 1 FROM images WHERE job = ? AND position = ?", [job.id, index]
-            ):
+            if self._key_of(job, index):
                 return
             try:
-                write_durably(self.folder / path, data)
-                modified_ns = (self.folder / path).stat().st_mtime_ns
+                write_durably(self.folder / key, data)
+                self._insert(job, arrival)
             except OSError as error:
                 problem = disk_problem(error, self.folder, whose="This computer's")
                 raise LongbrushError.of(problem) from error
-            # An import may have come upon the file of that earlier attempt.
-            at_path = "SELECT id FROM images WHERE missing = 0 AND path = ? AND job IS NULL"
-            self._index.drop(self._index.ids(at_path, [path]))
-            file = [path, len(data), modified_ns, *hashes]
-            made = int(time.time()), str(recipe.seed), recipe.parent
-            (picture_id,) = self._db.query(
-                "INSERT INTO images (job, position, path, size, modified_ns, fingerprint, sha256,"
-                " made_s, seed, parent_sha256, model, lora_names)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
-                [job.id, index, *file, *made, *names_of(facts)],
-            )[0]
-            self._index.describe(picture_id, facts)
-            if isinstance(plan := job.job.plan, BulkPlan):
-                self._index.attach(picture_id, Kind.BOARD, plan.board)
-            self._db.query(
-                "UPDATE image_details SET media_type = ?, loras = ? WHERE image = ?",
-                [media_type, msgspec.json.encode(loras).decode(), picture_id],
-            )
-            self._db.query("UPDATE jobs SET collected = collected + 1 WHERE id = ?", [job.id])
+
+    def adopt(self, job: StoredJob, record: Record, path: Path, data: bytes) -> bool:
+        """List a picture that is in the folder already. False if it is only a copy."""
+        key = INSIDE + path.relative_to(self.folder).as_posix()
+        arrival = _Arrival.of(record.index, key, data, PNG, record.recipe, record.loras)
+        with self._index.changing(history=True):
+            if (listed := self._key_of(job, record.index)) is None:
+                self._insert(job, arrival)
+            elif listed == key or not self._places.path(listed).exists():
+                sql = "UPDATE OR IGNORE images SET path = ?, state = 0, missing = 0"
+                self._db.query(f"{sql} WHERE job = ? AND position = ?", [key, job.id, record.index])
+            else:
+                return False
+        return True
+
+    def _key_of(self, job: StoredJob, index: int) -> str | None:
+        sql = "SELECT path FROM images WHERE job = ? AND position = ?"
+        return next((row[0] for row in self._db.query(sql, [job.id, index])), None)
+
+    def _insert(self, job: StoredJob, it: _Arrival) -> None:
+        modified_ns = (self.folder / it.key).stat().st_mtime_ns
+        # An import may have come upon the file of an earlier attempt.
+        at_path = "SELECT id FROM images WHERE missing = 0 AND path = ? AND job IS NULL"
+        self._index.drop(self._index.ids(at_path, [it.key]))
+        file = [it.key, it.size, modified_ns, *it.hashes]
+        made = modified_ns // 10**9, str(it.recipe.seed), it.recipe.parent
+        (picture_id,) = self._db.query(
+            "INSERT INTO images (job, position, path, size, modified_ns, fingerprint, sha256,"
+            " made_s, seed, parent_sha256, model, lora_names)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+            [job.id, it.position, *file, *made, *names_of(it.facts)],
+        )[0]
+        self._index.describe(picture_id, it.facts)
+        if isinstance(plan := job.job.plan, BulkPlan):
+            self._index.attach(picture_id, Kind.BOARD, plan.board)
+        self._db.query(
+            "UPDATE image_details SET media_type = ?, loras = ? WHERE image = ?",
+            [it.media_type, msgspec.json.encode(it.loras).decode(), picture_id],
+        )
+        counted = "collected = collected + 1, total = max(total, collected + 1)"
+        self._db.query(f"UPDATE jobs SET {counted} WHERE id = ?", [job.id])
 
     def note_hash(self, path: Path, sha256: str) -> None:
         """Imports hash few files. Call this for one that a job starts from, to link the two."""

@@ -13,7 +13,8 @@ import msgspec
 from longbrush.core.library.database import Database
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.fleet import Report
-from longbrush_agent.contract.plan import Job, decode_job
+from longbrush_agent.contract.picture import Record
+from longbrush_agent.contract.plan import Job, Plan, decode_job
 from longbrush_agent.contract.training import Course, Saved
 
 
@@ -55,6 +56,11 @@ class StoredJob:
     @property
     def job(self) -> Job:
         return _decoded(self.body)
+
+    @property
+    def has_diverged(self) -> bool:
+        """Whether it is a training run that would only fail at the same step again."""
+        return bool(self.problem and self.problem.code == "nan" and self.job.training)
 
     @property
     def has_lanes(self) -> bool:
@@ -101,6 +107,17 @@ class Jobs:
             [job.id, host, now, _json(job), job.plan.count, _json([*warnings]), bool(job.fleet)],
         )
         return self.find(job.id)
+
+    def recall(self, record: Record, made_s: float) -> StoredJob:
+        """A stand-in, with no host, for a job that only its pictures still tell of."""
+        when = datetime.fromtimestamp(made_s).astimezone().isoformat(timespec="seconds")
+        body = _json(Job(record.job, record.library, Plan(record.recipe, 1), ()))
+        self._db.query(
+            "INSERT OR IGNORE INTO jobs (id, host, created_at, body, total, state, warnings)"
+            " VALUES (?, '', ?, ?, 1, 'done', '[]')",
+            [record.job, when, body],
+        )
+        return self.find(record.job)
 
     def get(self, job_id: str) -> StoredJob | None:
         return next(iter(self._select("WHERE id = ?", job_id)), None)
@@ -175,11 +192,11 @@ class Jobs:
         if course != job.course:
             self._db.query("UPDATE jobs SET course = ? WHERE id = ?", [_json(course), job.id])
 
-    def resume_from(self, job_id: str, saved: Saved, local: str) -> None:
-        """Whichever host is next sent the run goes on from this state."""
-        with self._db.transaction():
-            body = _json(self.find(job_id).job.resuming(saved, local))
-            self._db.query("UPDATE jobs SET body = ? WHERE id = ?", [body, job_id])
+    def resume_from(self, job: StoredJob, saved: Saved, local: str) -> bool:
+        """Whichever host is next sent the run goes on from this state. False if it has been sent
+        to one meanwhile, which is waiting for the state before."""
+        sql = "UPDATE jobs SET body = ? WHERE id = ? AND round = ? RETURNING id"
+        return bool(self._db.query(sql, [_json(job.job.resuming(saved, local)), job.id, job.round]))
 
     def move(self, job: StoredJob, host: str) -> None:
         self._db.query(

@@ -1,22 +1,38 @@
 """One user's library."""
 
+import contextlib
+
 from longbrush.core.home import Home
-from longbrush.core.library.database import Database
 from longbrush.core.library.datasets import Datasets
+from longbrush.core.library.folders import Watch
 from longbrush.core.library.images import Images
 from longbrush.core.library.inputs import Inputs
 from longbrush.core.library.jobs import Jobs
 from longbrush.core.library.models import Models
+from longbrush.core.library.opening import Opening
+from longbrush.core.library.rebuild import rebuild
 from longbrush.core.library.trained import Trained
+from longbrush_agent.contract.errors import LongbrushError
 
 
 class Library:
+    """`notices` are what the user should be told about opening it."""
+
     def __init__(self, home: Home) -> None:
-        self.database = Database(home.database)
+        self._opening = opening = Opening(home)
+        self.notices: list[str] = []
+        with opening.turn:
+            self.database = opening.open()
+            self.jobs = Jobs(self.database)
+            self.images = Images(self.database, home.pictures)
+            self.models = Models(self.database, home.hub_cache)
+            if opening.unfinished.exists():
+                backed_up = opening.unfinished.read_text("utf-8")
+                self.notices.append(rebuild(self.database, self.jobs, self.images, backed_up))
+                with contextlib.suppress(LongbrushError):  # downloaded and trained ones, if any
+                    self.models.scan(str(self.models.own_folder), Watch(), quick=True)
+                opening.unfinished.unlink()
         self.id = str(self.database.setting("library_id"))
-        self.jobs = Jobs(self.database)
-        self.images = Images(self.database, home.pictures)
-        self.models = Models(self.database, home.hub_cache)
         self.inputs = Inputs(home.inputs, self.images.note_hash)
         self.datasets = Datasets(self.database)
         self.trained = Trained(self.database, self.models, self.images, home.training)

@@ -20,6 +20,7 @@ from longbrush.ui.gallery.inspector import Inspector
 from longbrush.ui.gallery.lightbox import Lightbox
 from longbrush.ui.gallery.shelves import Shelves
 from longbrush.ui.gallery.viewer import ZOOM_STEP
+from longbrush.ui.rooms import GALLERY
 from longbrush.ui.widgets import column, frame, row, splitter, styled
 
 SPLITTER_KEY = "gallery.splitter"
@@ -43,6 +44,7 @@ class GalleryRoom(QWidget):
         self._bind_keys()
         self.setAcceptDrops(True)
         workspace.wishes.search.connect(self.search)
+        workspace.wishes.folder.connect(lambda it: self.import_folder() if it == GALLERY else None)
         self._rescan_soon = QTimer(self, singleShot=True, interval=RESCAN_DELAY_MS)
         self._rescan_soon.timeout.connect(state.chores.keep_up)
 
@@ -158,7 +160,6 @@ class GalleryRoom(QWidget):
         key("Smaller", lambda: self._magnify(-1), "-")
         key("Auto-advance", self.status.advance.toggle, "A")
         key("Hide the panels", self._toggle_panels, "F")
-        key("Import a folder", self.import_folder, "Ctrl+I")
         key("Rescan", self.state.chores.rescan, "F5")
 
     def _show_page(self) -> None:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QComboBox, QDialog, QFrame, QMenu, QMessageBox, QToolButton
 
+from longbrush.core.hosts.engine import NoEngineError
 from longbrush.core.hosts.store import LOCAL
 from longbrush.core.jobs.renting.wording import UNGUARDED
 from longbrush.core.jobs.session import HostStatus, Phase
@@ -143,7 +144,9 @@ class HostBar(QFrame):
 
     def _help(self) -> None:
         status = self._foremost()
-        if status.error and type(status.error) in QUESTIONS:
+        if isinstance(status.error, NoEngineError):
+            self._set_up(LOCAL)
+        elif status.error and type(status.error) in QUESTIONS:
             self._open(QuestionDialog(self._hosts, status.host, status.error, self))
         else:
             self._hosts.nudge(status.host)

@@ -1,5 +1,6 @@
 """A host and its status, in a few words."""
 
+from longbrush.core.hosts.engine import NoEngineError
 from longbrush.core.hosts.secrets import SecretNeededError
 from longbrush.core.hosts.store import LOCAL
 from longbrush.core.hosts.trust import ChangedHostKeyError, UnknownHostKeyError
@@ -12,6 +13,7 @@ QUESTIONS: dict[type, str] = {
     UnknownHostKeyError: "Review its key…",
     ChangedHostKeyError: "Review its key…",
     SecretNeededError: "Sign in…",
+    NoEngineError: "Install it here",
 }
 
 
@@ -32,6 +34,8 @@ def describe_status(status: HostStatus) -> tuple[str, str]:
         return "waiting", "Its host key needs your approval."
     if isinstance(error, ChangedHostKeyError):
         return "failed", "Its host key has changed, so Longbrush has not connected."
+    if isinstance(error, NoEngineError):
+        return "waiting", "No engine yet. Add a host, or install one here (up to 4 GB)."
     if isinstance(error, SecretNeededError):
         return "waiting", str(error)
     if error and status.phase == Phase.ASLEEP:

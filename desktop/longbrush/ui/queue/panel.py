@@ -55,7 +55,7 @@ class JobRow(QWidget):
         styled(self.problem, "failure" if job.state == JobState.FAILED else "muted")
         # Lanes are launched again from their own view, where the user agrees to the price.
         can_retry = job.state in (JobState.FAILED, JobState.CANCELLED) and not job.is_fleet
-        self.retry.setVisible(can_retry)
+        self.retry.setVisible(can_retry and not job.has_diverged)
         self.details.setVisible(job.job.is_long)
         can_pause = job.state == JobState.ACTIVE and not job.is_fleet
         self.pause.setVisible(can_pause and (job.job.is_long or job.paused))

@@ -12,7 +12,7 @@ from longbrush.state.datasets import DatasetsState
 from longbrush.state.training import Runs, Setup
 from longbrush.state.workspace import Workspace
 from longbrush.ui.gallery.dialogs import ask_folder
-from longbrush.ui.rooms import GALLERY
+from longbrush.ui.rooms import GALLERY, TRAIN
 from longbrush.ui.theme import icon
 from longbrush.ui.train.dataset import DatasetPage
 from longbrush.ui.train.form import SetupForm
@@ -90,6 +90,7 @@ class TrainRoom(QWidget):
         self.setup.changed.connect(lambda: self.page.set_resolution(self.form.resolution))
         self.setup.started.connect(self.show_run)
         workspace.wishes.training_run.connect(self.show_run)
+        workspace.wishes.folder.connect(lambda room: self._ask_folder() if room == TRAIN else None)
         workspace.wishes.train.connect(self.datasets.add_pictures)
 
     def show_run(self, job_id: str) -> None:

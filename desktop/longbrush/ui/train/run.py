@@ -127,7 +127,7 @@ class RunPage(QWidget):
         styled(self.notes, "failure" if job.state == JobState.FAILED else "muted")
         self.notes.setText("\n".join(notes))
         self.notes.setVisible(bool(notes))
-        can_go_on = job.state != JobState.DONE and not (job.problem and job.problem.code == "nan")
+        can_go_on = job.state != JobState.DONE and not job.has_diverged
         self.pause.setText("Resume" if job.paused else "Pause")
         for control, applies in (
             (self.pause, job.state == JobState.ACTIVE),

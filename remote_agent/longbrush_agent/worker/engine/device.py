@@ -46,6 +46,8 @@ class Hardware:
         if device.type != "cuda":
             return Hardware(device)
         torch.cuda.set_device(device.index or 0)
+        if sys.platform == "win32":  # which would page, slowly, where we want to be refused
+            torch.cuda.set_per_process_memory_fraction(0.95, device)
         generation = torch.cuda.get_device_capability(device)[0]
         return Hardware(device, generation >= 8, generation >= 7 and _has_compilers())
 

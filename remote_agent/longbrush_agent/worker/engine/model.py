@@ -128,8 +128,11 @@ class Model(ABC):
     def vae_dtype(self) -> torch.dtype:
         return self.parts.hardware.wide_dtype
 
-    def load_vae(self, instead: tuple[str, Manifest] | None) -> None:
-        self.vae = self.parts.network(self.VAE, "vae", self.vae_dtype, vae_namings, instead=instead)
+    def load_vae(
+        self, instead: tuple[str, Manifest] | None, dtype: torch.dtype | None = None
+    ) -> None:
+        dtype = dtype or self.vae_dtype
+        self.vae = self.parts.network(self.VAE, "vae", dtype, vae_namings, instead=instead)
         self.tune_layers(self.vae)
 
     def tune_layers(self, network: Any) -> None:

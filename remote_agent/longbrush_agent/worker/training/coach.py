@@ -8,17 +8,24 @@ import contextlib
 import functools
 import io
 import logging
+import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+import torch
 from msgspec.structs import replace
 
 from longbrush_agent.contract import tasks
 from longbrush_agent.contract.errors import LongbrushError, disk_problem
-from longbrush_agent.contract.files import PARTIAL_SUFFIX, rename_durably, write_durably
-from longbrush_agent.contract.fitting import fit_in, leaner, too_large
+from longbrush_agent.contract.files import (
+    PARTIAL_SUFFIX,
+    format_size,
+    rename_durably,
+    write_durably,
+)
+from longbrush_agent.contract.fitting import disk_bytes, fit_in, leaner, too_large
 from longbrush_agent.contract.picture import WEIGHTS, OutboxName
 from longbrush_agent.contract.plan import MAIN, Manifest, ModelFile
 from longbrush_agent.contract.probe.folder import weights_form
@@ -83,16 +90,34 @@ class Coach:
                 raise
             raise too_large(self._plan.heft, self._settings, self._hardware.describe()) from None
         self._hardware.release_memory()
-        self._draw_samples(made)
+        try:
+            self._draw_samples(made)
+        except LongbrushError as error:
+            if error.problem.code == "nan":
+                raise diverged(self._stop, "Its samples") from None
+            self._hand_over(made)  # the checkpoint is sound all the same
+            raise
+        self._hand_over(made)
+
+    def _hand_over(self, made: Written) -> None:
         if self._plan.is_weights(index := self._task.indices[-1]):
             name = OutboxName(self._task.job.id, index, made.sha256, WEIGHTS)
             self._darkroom.add_file(self._task, made.path, name, tuple(self._warnings))
+
+    def _check_room(self) -> None:
+        held = sum(path.stat().st_size for path in self._folder.glob("*.state"))
+        needed = disk_bytes(self._plan.heft, self._settings) - held
+        if needed > (free := shutil.disk_usage(self._folder).free):
+            sizes = f"{format_size(needed)} more of the host's disk, which has {format_size(free)}"
+            remedy = "Free some space and go on, or go on with it on a host with a larger disk."
+            raise LongbrushError("no_room", f"The run needs {sizes} free.", remedy)
 
     def _train(self) -> Written:
         plan, device = self._plan, self._hardware.describe()
         if (fit := fit_in(plan.heft, self._settings, device)) is None:
             raise too_large(plan.heft, self._settings, device)
         self._patiently(lambda: self._folder.mkdir(parents=True, exist_ok=True))
+        self._check_room()
         trainer = self._prepare()
         trainer.use(fit)
         self._resume(trainer)
@@ -105,7 +130,7 @@ class Coach:
         try:
             return self._patiently(lambda: export(trainer.pupil, plan, self._stop, path))
         except OverflowError as error:
-            raise diverged(self._stop) from error
+            raise diverged(self._stop, "Its weights") from error
 
     def _prepare(self) -> Trainer:
         plan, recipe, cache = self._plan, self._plan.recipe, self._cache
@@ -119,8 +144,9 @@ class Coach:
             raise LongbrushError(
                 "unsupported", message, "Train on the model that it was made from."
             )
-        vae = recipe.vae
-        model.load_vae((f"The VAE {vae.name}", self._files[vae.sha256]) if vae else None)
+        # A whole model's file takes its VAE from this copy, and bf16 would round that.
+        vae, dtype = recipe.vae, None if self._settings.is_lora else torch.float32
+        model.load_vae((f"The VAE {vae.name}", self._files[vae.sha256]) if vae else None, dtype)
         self._warnings += [*model.warnings, *model.parts.warnings]
         on_each = functools.partial(self._say, "Encoding pictures")
         self._patiently(lambda: cache.add_pictures(model, pictures, on_each))
@@ -232,13 +258,9 @@ class Coach:
         def watch(moment: Moment) -> None:
             self._say("Drawing samples", moment.step, moment.steps, gives_way=False)
 
-        try:
-            for drawing in self._engine.draw(
-                recipes, [*task.job.manifests, Manifest(tuple(files))], watch
-            ):
-                self._darkroom.add(task, drawing, recipes[drawing.position])
-        except LongbrushError as error:
-            raise (diverged(self._stop) if error.problem.code == "nan" else error) from None
+        manifests = [*task.job.manifests, Manifest(tuple(files))]
+        for drawing in self._engine.draw(recipes, manifests, watch):
+            self._darkroom.add(task, drawing, recipes[drawing.position])
 
     def _say(self, stage: str, step: int = 0, steps: int = 0, gives_way: bool = True) -> None:
         """Raises if the task should end here."""

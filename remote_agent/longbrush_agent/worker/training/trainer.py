@@ -41,8 +41,8 @@ def rate_share(step: int, steps: int) -> float:
     return min(1, rising, LAST_RATE + (1 - LAST_RATE) * left / WIND_DOWN)
 
 
-def diverged(step: int) -> LongbrushError:
-    message = f"The loss stopped being a number (NaN) at step {step:,}, so the run was stopped."
+def diverged(step: int, what: str = "The loss") -> LongbrushError:
+    message = f"{what} became not-a-number (NaN) at step {step:,}, so the run was stopped."
     remedy = "Its earlier checkpoints are kept. Train again with a lower learning rate."
     return LongbrushError("nan", message, remedy)
 
@@ -62,6 +62,9 @@ class Trainer:
             by_rate[settings.lr * (TEXT_RATE if is_slower else 1)].append(parameter)
         groups = [{"params": members, "top": rate} for rate, members in by_rate.items()]
         self._optimiser = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
+        for parameter in pupil.parameters.values():  # now, so that no step runs out half way
+            moments = {role: torch.zeros_like(parameter) for role in ("exp_avg", "exp_avg_sq")}
+            self._optimiser.state[parameter] = {"step": parameter.new_zeros(()), **moments}
         kind = self._model.device.type
         self._scaler = torch.GradScaler(kind, enabled=pupil.dtype == torch.float16)
         is_mixed = pupil.dtype != torch.float32
@@ -142,11 +145,16 @@ class Trainer:
         with self._mixed():
             return self._model.encode_text(words_of(caption))
 
+    def _state(self) -> dict[str, Tensor]:
+        return {
+            f"{role}/{name}": tensor
+            for name, parameter in self.pupil.parameters.items()
+            for role, tensor in {"weight": parameter, **self._optimiser.state[parameter]}.items()
+        }
+
     def save(self, path: Path) -> Written:
         tensors: dict[str, Tensor] = {"losses": torch.tensor(self.losses, dtype=torch.float64)}
-        for name, parameter in self.pupil.parameters.items():
-            kept = {"weight": parameter, **self._optimiser.state.get(parameter, {})}
-            tensors |= {f"{role}/{name}": tensor for role, tensor in kept.items()}
+        tensors |= self._state()
         said = {"format": str(STATE_FORMAT), "scaler": json.dumps(self._scaler.state_dict())}
         return write_tensors(path, tensors, said)
 
@@ -157,19 +165,8 @@ class Trainer:
             if int(file.metadata()["format"]) > STATE_FORMAT:
                 message = "This run's state was saved by a newer Longbrush."
                 raise LongbrushError("bad_job", message, "Update Longbrush.")
-            names = set(file.keys())
-            for name, parameter in self.pupil.parameters.items():
-                parameter.copy_(file.get_tensor(f"weight/{name}"))
-                if f"step/{name}" in names:  # a layer that is never reached has no moments
-                    self._optimiser.state[parameter] = {
-                        "step": file.get_tensor(f"step/{name}").to(parameter.device, copy=True),
-                        **{
-                            role: torch.empty_like(parameter).copy_(
-                                file.get_tensor(f"{role}/{name}")
-                            )
-                            for role in ("exp_avg", "exp_avg_sq")
-                        },
-                    }
+            for name, tensor in self._state().items():
+                tensor.copy_(file.get_tensor(name))
             self.losses = file.get_tensor("losses").tolist()
             if scaler := json.loads(file.metadata()["scaler"]):
                 self._scaler.load_state_dict(scaler)

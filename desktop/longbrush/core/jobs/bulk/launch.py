@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from longbrush.core.clouds.offers import dollars
 from longbrush.core.clouds.spot import LANE_CLOUDS
+from longbrush.core.hosts.needs import TORCH, requirements
 from longbrush.core.jobs.bulk.estimate import host_rate, on_lanes
 from longbrush.core.jobs.bulk.keys import bucket_of, keys_for
 from longbrush.core.jobs.bulk.planner import BulkDraft
@@ -25,8 +26,6 @@ SYSTEM_GB = 50  # for the image, PyTorch and SkyPilot
 
 
 def with_fleet(studio: Studio, bulk: BulkDraft, controller: str, wish: SpotWish) -> Draft:
-    from longbrush.core.hosts.bootstrap import TORCH, requirements  # it imports paramiko
-
     check_range("The number of lanes", wish.lanes, 1, MAX_LANES)
     if not re.fullmatch(r"[\w.-]{1,40}" if wish.cloud != "slurm" else r"[\w.-]{0,40}", wish.gpu):
         remedy = f"Name it as SkyPilot does, like {LANE_CLOUDS[wish.cloud].gpus[0] or 'A100'}."

@@ -18,13 +18,15 @@ from longbrush.core.library.datasets import Dataset
 from longbrush.core.library.known import KnownModel
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import Training, families, family_labels
-from longbrush_agent.contract.fitting import fit_in, too_large
+from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.fitting import disk_bytes, fit_in, state_bytes, too_large
 from longbrush_agent.contract.protocol import Device
 from longbrush_agent.contract.recipe import check_range
 from longbrush_agent.contract.training import MAX_PRIORS, METHODS, Heft, Settings
 
 T = TypeVar("T")
 PRIORS_A_PICTURE, USUAL_PRIORS = 10, (32, 200)
+NOTABLE_BYTES = 10e9
 FEW_STEPS = 8  # a model that draws in so few has been distilled
 WIDEST = 2.5  # a bucket's longer side, over its shorter
 
@@ -61,6 +63,11 @@ def outline_run(
         warnings.append(
             f"{model.label} is distilled, and long training wears that away. A LoRA that is "
             "trained on its base model works on it too."
+        )
+    if (disk := disk_bytes(heft, settings)) > NOTABLE_BYTES:
+        warnings.append(
+            f"It needs {format_size(disk)} of the host's disk besides the model, and "
+            f"{format_size(state_bytes(heft, settings))} of state comes home with each checkpoint."
         )
     usual = min(max(PRIORS_A_PICTURE * len(dataset.items), USUAL_PRIORS[0]), USUAL_PRIORS[1])
     priors = _given(wish.class_count, usual) * (wish.method == "dreambooth")

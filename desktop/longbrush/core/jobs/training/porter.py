@@ -58,13 +58,14 @@ class Porter:
         self._studio, self._library, self._host = studio, studio.library, host
         self._closing, self._on_change = closing, on_change
         self._thread: threading.Thread | None = None
-        self._next_at = 0.0
+        self._next_at, self._is_checkpoint_waiting = 0.0, False
         self._given_up: set[Saved] = set()
         self.faulty: deque[Parcel] = deque()
         self.holdups: dict[str, Problem] = {}
 
     def review(self, parcels: Iterable[Parcel], statuses: Iterable[JobStatus]) -> None:
-        """Start on the next file, unless one is on its way. Checkpoints go first."""
+        """Start on the next file, unless one is on its way. A state gives way to a checkpoint."""
+        self._is_checkpoint_waiting = bool(parcels := list(parcels))
         if (
             (self._thread and self._thread.is_alive())
             or time.monotonic() < self._next_at
@@ -97,16 +98,17 @@ class Porter:
                 else unexpected(error)
             )
             if problem.code in ("bad_result", "bad_model", "unsupported_model"):
-                self._give_up(file)
+                self._give_up(job_id, file)
             else:
                 self.holdups[job_id], self._next_at = problem, time.monotonic() + RETRY_S
         self._on_change()
 
-    def _give_up(self, file: Parcel | Saved) -> None:
+    def _give_up(self, job_id: str, file: Parcel | Saved) -> None:
         if isinstance(file, Parcel):
             self.faulty.append(file)
         else:
             self._given_up.add(file)
+            self.holdups[job_id] = Problem("bad_result", "The run's latest state came damaged.")
 
     def _fetch(self, job: StoredJob, file: Parcel | Saved, folder: Path) -> None:
         library, kind = self._library, "weights" if isinstance(file, Parcel) else "state"
@@ -115,7 +117,7 @@ class Porter:
             if isinstance(file, Parcel)
             else file == plan_of(job).resume
         )
-        if is_here:
+        if is_here or (job.host != self._host and isinstance(file, Saved)):
             return
         partial = folder / f"{file.sha256}.{kind}{PARTIAL_SUFFIX}"
         for stale in set(folder.glob(f"*.{kind}{PARTIAL_SUFFIX}")) - {partial}:
@@ -126,9 +128,9 @@ class Porter:
             library.trained.add(job, file.index, partial, file.sha256)
         else:
             rename_durably(partial, folder / file.name)
-            library.jobs.resume_from(job.id, file, str(folder / file.name))
-            for old in set(folder.glob("*.state")) - {folder / file.name}:
-                old.unlink()
+            if library.jobs.resume_from(job, file, str(folder / file.name)):
+                for old in set(folder.glob("*.state")) - {folder / file.name}:
+                    old.unlink()
 
     def _download(self, job: StoredJob, file: Parcel | Saved, partial: Path) -> bool:
         if file.size > MAX_BYTES:
@@ -144,9 +146,14 @@ class Porter:
         link = self._studio.connector.attach_if_running(self._host, greeting(self._library.id))
         if link is None:
             raise LongbrushError("link_lost", "The agent is not running.", transient=True)
+
+        def keep_going() -> bool:
+            gives_way = self._is_checkpoint_waiting and isinstance(file, Saved)
+            return not (self._closing.is_set() or gives_way)
+
         with link:
-            is_whole = download_file(link, job.id, file.sha256, file.size, partial, self._closing)
-        if self._closing.is_set():
+            is_whole = download_file(link, job.id, file.sha256, file.size, partial, keep_going)
+        if not (is_whole or keep_going()):
             return False
         if not is_whole or hash_file(partial) != file.sha256:
             partial.unlink()

@@ -1,13 +1,17 @@
 """What can be done with a run: moving it, comparing its checkpoints, and clearing up."""
 
+import contextlib
+
 from longbrush.core.hosts.connector import greeting
+from longbrush.core.jobs.follower import Follower
 from longbrush.core.jobs.request import Axis, Request
+from longbrush.core.jobs.training.porter import state_wanted
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
 from longbrush.core.library.trained import Checkpoint, plan_of
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.protocol import Cancel
+from longbrush_agent.contract.protocol import Cancel, HostJobState, JobStatus
 from longbrush_agent.contract.training import as_prompt
 
 STRENGTHS = ("0", "0.4", "0.6", "0.8", "1", "1.2")
@@ -15,23 +19,45 @@ SEEDS = 4
 
 
 def move_run(studio: Studio, job: StoredJob, host: str) -> list[str]:
-    """It goes on from the last state that has come here. Return what the user should know."""
-    plan, host = plan_of(job), studio.hosts.get(host).name
-    if job.state == JobState.DONE:
-        raise LongbrushError("bad_value", "The run is finished.", "Start another.")
+    """A host that can be reached hands over its very step. Otherwise the run goes on from the last
+    state that has come here. Return what the user should know."""
+    jobs, host, warnings = studio.library.jobs, studio.hosts.get(host).name, []
+    plan_of(job)
+    if job.has_diverged and job.problem:
+        raise LongbrushError.of(job.problem)
     if host == job.host:
         raise LongbrushError("bad_value", f"The run is on {host} already.", "Choose another host.")
-    studio.library.jobs.move(job, host)
-    notes = [f"It goes on from step {plan.resume.step if plan.resume else 0:,}."]
-    if job.state.is_open and job.sent:
+    with contextlib.ExitStack() as stack:
+        link = None
         try:
-            if link := studio.connector.attach_if_running(job.host, greeting(studio.library.id)):
-                with link:
-                    link.send(Cancel(job.id, job.round))
-                    link.flush()
+            if job.state == JobState.ACTIVE and job.sent:
+                link = studio.connector.attach_if_running(job.host, greeting(studio.library.id))
+            if link:
+                stack.enter_context(link)
+                warnings += _bring_home(studio, job)
         except LongbrushError:
-            notes.append(f"{job.host} could not be told to stop. If it is still on, stop it.")
-    return notes
+            warnings.append(f"{job.host} could not be told to stop. If it is still on, stop it.")
+        if (job := jobs.find(job.id)).state == JobState.DONE:
+            raise LongbrushError("bad_value", "The run is finished.", "Start another.")
+        jobs.move(job, host)
+        if link:
+            link.send(Cancel(job.id, job.round))
+            link.flush()
+    saved = plan_of(jobs.find(job.id)).resume
+    return [f"It goes on from step {saved.step if saved else 0:,}.", *warnings]
+
+
+def _bring_home(studio: Studio, job: StoredJob) -> list[str]:
+    def is_settled(status: JobStatus) -> bool:
+        if status.state != HostJobState.PAUSED:
+            return status.state in (HostJobState.FETCHING, HostJobState.BLOCKED)
+        return not (status.uncollected or state_wanted(library, library.jobs.find(job.id), status))
+
+    (library := studio.library).jobs.set_paused(job.id, True)
+    with Follower(studio, job.host) as follower:
+        follower.connect()
+        status = follower.status_when(job.id, is_settled)
+    return [status.problem.message] if status and status.problem else []
 
 
 def grid_request(library: Library, job: StoredJob, prompt: str | None = None) -> Request:

@@ -1,0 +1,170 @@
+"""The engine on a computer whose Longbrush came without one.
+
+It is a host's set-up, with the same stages and packages. It runs uv where that runs a shell, since
+Windows has none, and uv can also fetch a Python and tell which PyTorch suits the card.
+"""
+
+import contextlib
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import filelock
+
+from longbrush.core.home import IS_APP
+from longbrush.core.hosts.needs import TORCH, digest, requirements, torch_for
+from longbrush.core.hosts.stages import Report, Stage
+from longbrush_agent.contract.build import build_hash, detached, source_files
+from longbrush_agent.contract.errors import LongbrushError, printable
+from longbrush_agent.contract.files import format_size
+
+PYTHONS = ">=3.11,<3.14"
+ROOM_BYTES, ROOM_WITH_CUDA_BYTES = 3e9, 10e9
+
+
+class NoEngineError(LongbrushError):
+    def __init__(self) -> None:
+        message = "This computer has no engine yet, which is a download of up to 4 GB."
+        remedy = "Add a host with a GPU, or install it here (`longbrush hosts setup local`)."
+        super().__init__("engine_missing", message, remedy)
+
+
+def is_built_in() -> bool:
+    """Whether the `local` extra is installed beside Longbrush."""
+    return not IS_APP and all(map(importlib.util.find_spec, ("torch", "diffusers", "peft")))
+
+
+def torch_arguments(system: str, cuda_major: int | None) -> list[str]:
+    """The usual build has CUDA on Linux, and none on Windows."""
+    if system == "win32" and cuda_major:
+        return ["--torch-backend", "auto", TORCH if cuda_major >= 13 else "torch>=2.6"]
+    return [torch_for(cuda_major)]
+
+
+class LocalEngine:
+    def __init__(self, state: Path) -> None:
+        self._state, self._environment = state, state / "env"
+        self._python = self._environment / (
+            "Scripts/python.exe" if os.name == "nt" else "bin/python"
+        )
+        self._marker = self._environment / f".installed-{digest([TORCH, *requirements()])}"
+
+    @property
+    def was_installed(self) -> bool:
+        return any(self._environment.glob(".installed-*"))
+
+    @property
+    def is_current(self) -> bool:
+        return self._marker.exists() and self._python.exists()
+
+    def program(self) -> list[str]:
+        """The agent runs from a copy, since it outlives this program and its updates."""
+        source = self._state / "source" / build_hash()
+        with filelock.FileLock(self._state / "source.lock"):
+            if not source.is_dir():
+                for name, content in source_files().items():
+                    (path := source.with_suffix(".new") / name).parent.mkdir(
+                        parents=True, exist_ok=True
+                    )
+                    path.write_bytes(content)
+                source.with_suffix(".new").rename(source)
+        return [str(self._python), "-P", str(source / "longbrush_agent" / "__main__.py")]
+
+    def install(self, report: Report) -> None:
+        """Each stage finds what is already done, so a second run resumes."""
+        self._state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with filelock.FileLock(self._state / "setup.lock"):
+            cuda_major = _cuda_major()
+            report(Stage.PROBE, f"CUDA {cuda_major}" if cuda_major else "No NVIDIA GPU")
+            if not self.is_current:
+                self._check_room(ROOM_WITH_CUDA_BYTES if cuda_major else ROOM_BYTES)
+                base = PYTHONS if IS_APP else sys.executable
+                self._uv(
+                    Stage.PYTHON,
+                    report,
+                    "venv",
+                    "--no-project",
+                    "--allow-existing",
+                    "--python",
+                    base,
+                    self._environment,
+                )
+                wanted = [*torch_arguments(sys.platform, cuda_major), *requirements()]
+                self._uv(
+                    Stage.PACKAGES,
+                    report,
+                    "pip",
+                    "install",
+                    "--compile-bytecode",
+                    "--python",
+                    self._python,
+                    *wanted,
+                )
+                self._marker.touch()
+                shutil.rmtree(self._state / "downloads", ignore_errors=True)
+            report(Stage.PACKAGES, f"In {self._environment}")
+            report(Stage.AGENT, f"Build {build_hash()}")
+
+    def _check_room(self, needed: float) -> None:
+        is_begun = (self._state / "downloads").exists() or self.was_installed
+        if not is_begun and (free := shutil.disk_usage(self._state).free) < needed:
+            room = f"{self._state} has {format_size(free)} free"
+            message = f"The engine needs {format_size(needed)}, and {room}."
+            raise LongbrushError("setup_failed", message, "Free some space, or use another host.")
+
+    def _uv(self, stage: Stage, report: Report, *arguments: str | Path) -> None:
+        from uv import find_uv_bin
+
+        report(stage, "")
+        uv = shutil.which("uv", path=Path(__file__).parents[3]) if IS_APP else find_uv_bin()
+        own = {"UV_CACHE_DIR": "downloads", "UV_PYTHON_INSTALL_DIR": "python"}
+        environment = {name: str(self._state / folder) for name, folder in own.items()}
+        environment |= {"UV_SYSTEM_CERTS": "1", "NO_COLOR": "1", **_pips_sources()} | dict(
+            os.environ
+        )
+        lines = [""]
+        with subprocess.Popen(
+            [str(uv), *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd=self._state,
+            env=environment,
+            **detached(),
+        ) as process:
+            assert process.stdout
+            try:
+                for line in process.stdout:
+                    if said := printable(line.decode(errors="replace")).strip():
+                        lines.append(said)
+                        report(stage, said)
+            except BaseException:
+                process.kill()
+                raise
+        if process.returncode:
+            cause = " ".join(lines[-3:]).strip(" .")
+            message = f'Setting this computer up failed at "{stage}": {cause}.'
+            remedy = "Check the connection, and set it up again; it goes on from where it stopped."
+            raise LongbrushError("setup_failed", message, remedy)
+
+
+def _pips_sources() -> dict[str, str]:
+    """A host's set-up heeds these, and uv has other names for them."""
+    names = {"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_FIND_LINKS": "UV_FIND_LINKS"}
+    return {
+        ours: ",".join(os.environ[it].split()) for it, ours in names.items() if os.environ.get(it)
+    }
+
+
+def _cuda_major() -> int | None:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        said = subprocess.run(
+            ["nvidia-smi"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30, **detached()
+        ).stdout
+        if found := re.search(rb"CUDA[A-Z ]* Version: *(\d+)", said):
+            return int(found[1])
+    return None

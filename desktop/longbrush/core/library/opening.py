@@ -1,0 +1,83 @@
+"""Opening the database, and putting a backup in the place of one that is lost or damaged."""
+
+import contextlib
+import secrets
+import shutil
+import sqlite3
+from datetime import datetime
+from pathlib import Path
+
+import filelock
+
+from longbrush.core.home import Home
+from longbrush.core.library.backups import Backups, is_sound
+from longbrush.core.library.database import Database
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import PARTIAL_SUFFIX, rename_durably, write_durably
+
+
+class Opening:
+    """Each process holds a lock for as long as it has the library open, so that the file is never
+    replaced under another. `unfinished` lasts until the pictures have been read again."""
+
+    def __init__(self, home: Home) -> None:
+        self._home, self._path, self._backups = home, home.database, Backups(home.database)
+        self.unfinished = home.database.with_suffix(".rebuilding")
+        self.turn = filelock.FileLock(home.database.with_suffix(".lock"))
+        self._presence = filelock.FileLock(
+            home.locks / f"open-{secrets.token_hex(8)}.lock", thread_local=False
+        )
+
+    def open(self) -> Database:
+        """Call it with the `turn`."""
+        self._home.locks.mkdir(exist_ok=True)
+        is_shared = self._is_open_elsewhere()
+        try:
+            if self._is_lost() or (self._backups.suspicion.exists() and not self._is_sound()):
+                self._replace(is_shared)
+            database = Database(self._path)
+        except LongbrushError as error:
+            if error.problem.code != "damaged_library":
+                raise
+            self._replace(is_shared)
+            database = Database(self._path)
+        self._backups.suspicion.unlink(missing_ok=True)
+        self._presence.acquire()
+        return database
+
+    def _is_lost(self) -> bool:
+        if self._path.exists() and self._path.stat().st_size:
+            return False
+        return bool(self._backups.all()) or any(self._home.pictures.glob("????-??-??"))
+
+    def _is_sound(self) -> bool:
+        with contextlib.suppress(sqlite3.OperationalError):  # opening it will tell of that
+            return is_sound(self._path)
+        return True
+
+    def _is_open_elsewhere(self) -> bool:
+        found = False
+        for path in self._home.locks.glob("open-*.lock"):
+            try:
+                with filelock.FileLock(path, blocking=False):
+                    pass
+                path.unlink(missing_ok=True)
+            except OSError:  # which a lock's Timeout is
+                found = True
+        return found
+
+    def _replace(self, is_shared: bool) -> None:
+        if is_shared:
+            message = f"The library {self._path} is lost or damaged, and Longbrush has it open."
+            remedy = "Close Longbrush's window and commands. It is rebuilt at the next start."
+            raise LongbrushError("library_in_use", message, remedy)
+        backup = next(filter(is_sound, self._backups.all()), None)
+        made = datetime.fromtimestamp(backup.stat().st_mtime) if backup else None
+        write_durably(self.unfinished, f"{made:%Y-%m-%d %H:%M}".encode() if made else b"")
+        aside = self._path.with_name(f"damaged-{datetime.now():%Y%m%d-%H%M%S}.sqlite")
+        for ending in ("-wal", "-shm", ""):
+            with contextlib.suppress(FileNotFoundError):
+                Path(f"{self._path}{ending}").replace(f"{aside}{ending}")
+        if backup:
+            partial = shutil.copyfile(backup, self._path.with_suffix(PARTIAL_SUFFIX))
+            rename_durably(partial, self._path)

@@ -1,0 +1,45 @@
+"""What the Help menu shows."""
+
+from importlib.metadata import version
+
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QMessageBox, QWidget
+
+from longbrush.core.jobs.checkup import Finding, check_up
+from longbrush.state.background import Lane
+from longbrush.state.workspace import Workspace
+from longbrush.ui.gallery.dialogs import show_lines
+
+
+def show_keys(window: QWidget) -> None:
+    """Those of the menus, and of the room that the user is in."""
+    native, lines = QKeySequence.SequenceFormat.NativeText, dict[str, None]()
+    for owner in filter(QWidget.isVisible, [window, *window.findChildren(QWidget)]):
+        menus = (action.menu() for action in owner.actions())
+        inner: list[QAction] = [
+            it for menu in menus if isinstance(menu, QWidget) for it in menu.actions()
+        ]
+        for action in (*owner.actions(), *inner):
+            if keys := ", ".join(each.toString(native) for each in action.shortcuts()[:2]):
+                lines[f"{keys}\t\t{action.text().replace('&', '')}"] = None
+    show_lines(window, "Keys, here and everywhere", lines)
+
+
+def show_check_up(workspace: Workspace, window: QWidget) -> None:
+    def show(findings: list[Finding]) -> None:
+        lines = (
+            f"{'✓' if it.passed else '✗'} {it.question}: {it.detail or 'yes'}" for it in findings
+        )
+        show_lines(window, "Check-up", [*lines, "", "This report holds no secret."])
+
+    if studio := workspace.studio:
+        workspace.background.run(Lane.OWN_THREAD, lambda: list(check_up(studio)), show)
+
+
+def show_about(window: QWidget) -> None:
+    lines = [
+        "A desktop studio for diffusion pictures.",
+        "MIT licence. It uses Qt through PySide6, under the LGPL. Models have their own licences.",
+    ]
+    title = f"Longbrush {version('longbrush')}"
+    QMessageBox(QMessageBox.Icon.NoIcon, title, "\n\n".join([title, *lines]), parent=window).open()

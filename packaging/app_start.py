@@ -1,0 +1,12 @@
+"""Where the double-click app starts."""
+
+import os
+
+from longbrush.__main__ import main
+
+# PyInstaller points this at its own libraries, which the programs that we start must not load.
+if original := os.environ.pop("LD_LIBRARY_PATH_ORIG", None):
+    os.environ["LD_LIBRARY_PATH"] = original
+else:
+    os.environ.pop("LD_LIBRARY_PATH", None)
+main()

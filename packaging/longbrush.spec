@@ -1,0 +1,41 @@
+# PyInstaller's recipe for the double-click app. build_app.py runs it, and makes its icons first.
+import importlib.metadata
+import sys
+from pathlib import Path
+
+from PyInstaller.utils.hooks import collect_submodules, copy_metadata
+from uv import find_uv_bin
+
+root = Path(SPECPATH).parent
+icon = str(root / "build" / ("icon.icns" if sys.platform == "darwin" else "icon.ico"))
+agent = root / "remote_agent"
+# The agent's source is data too: it is what hosts are sent.
+datas = [(str(path), str(path.parent.relative_to(agent))) for path in agent.rglob("*.py")]
+datas += [(str(root / "resources"), "longbrush/resources"), *copy_metadata("longbrush")]
+engine = ["torch", "diffusers", "transformers", "accelerate", "peft", "safetensors", "gguf", "numpy"]
+unused = ["tkinter", "huggingface_hub", "hypothesis", "pytest", "mypy", "setuptools"]
+
+analysis = Analysis(
+    [str(root / "packaging" / "app_start.py")],
+    pathex=[str(root / "desktop"), str(agent)],
+    binaries=[(find_uv_bin(), ".")],
+    datas=datas,
+    hiddenimports=[*collect_submodules("longbrush"), "PySide6.QtSvg"],
+    excludes=[*engine, *unused],
+)
+code = PYZ(analysis.pure)
+# Windows needs one program with no console for the window, and one with a console for commands.
+programs = [
+    EXE(code, analysis.scripts, exclude_binaries=True, name=name, console=console, icon=icon)
+    for name, console in (("longbrush-cli", True), ("Longbrush", False))
+]
+folder = COLLECT(*programs[::-1], analysis.binaries, analysis.datas, name="Longbrush")
+if sys.platform == "darwin":
+    BUNDLE(
+        folder,
+        name="Longbrush.app",
+        icon=icon,
+        bundle_identifier="app.longbrush.Longbrush",
+        version=importlib.metadata.version("longbrush"),
+        info_plist={"CFBundleExecutable": "Longbrush", "LSBackgroundOnly": False},
+    )

@@ -1,0 +1,76 @@
+"""A Longbrush that came without the engine. uv is real, and is given wheels that the test makes."""
+
+import sys
+import zipfile
+
+import pytest
+
+from longbrush.core.hosts import connector, engine
+from longbrush.core.hosts.connector import greeting
+from longbrush.core.hosts.stages import Stage
+from longbrush.core.launcher import desktop_entry
+from longbrush_agent.contract.errors import LongbrushError
+
+
+def make_wheel(folder, name, version, files=()):
+    info = f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        )
+        wheel.writestr(
+            f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        wheel.writestr(f"{info}/RECORD", "")
+        for path, text in files:
+            wheel.writestr(path, text)
+
+
+def test_it_is_installed_when_asked_for_resumes_and_follows_updates(desk, tmp_path, monkeypatch):
+    (wheels := tmp_path / "wheels").mkdir()
+    for name, value in {
+        "UV_OFFLINE": "1",
+        "UV_NO_CONFIG": "1",
+        "PIP_FIND_LINKS": str(wheels),
+    }.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(connector, "is_built_in", lambda: False)
+    monkeypatch.setattr(engine, "_cuda_major", lambda: None)
+    monkeypatch.setattr(engine, "ROOM_BYTES", 0)
+    monkeypatch.setattr(engine, "requirements", lambda: ["lent==1"])
+    links, hello, stages = desk.studio.connector, greeting(desk.studio.library.id), []
+    with pytest.raises(engine.NoEngineError, match="hosts setup local"):
+        links.attach("local", hello)
+    assert links.attach_if_running("local", hello) is None
+    with pytest.raises(LongbrushError, match='failed at "Install what is missing"'):
+        links.attach("local", hello, set_up=True)
+
+    lent = "\n".join(each for each in sys.path if each.endswith("site-packages"))
+    make_wheel(wheels, "torch", "2.13.0")
+    for version in "12":
+        make_wheel(wheels, "lent", version, [("lent.pth", lent)])
+    with links.attach("local", hello, lambda stage, line: stages.append(stage), set_up=True):
+        program = desk.agent.daemon.cmdline()
+    assert {Stage.PROBE, Stage.PYTHON, Stage.PACKAGES, Stage.AGENT} <= set(stages)
+    assert all(str(desk.home.agent) in program[at] for at in (0, 2))
+
+    monkeypatch.setattr(engine, "requirements", lambda: ["lent==2"])
+    links.attach("local", hello).close()
+    assert [*desk.home.agent.glob("env/**/lent-2.dist-info")]
+
+
+def test_the_build_of_pytorch_suits_the_card():
+    assert engine.torch_arguments("win32", 13) == ["--torch-backend", "auto", "torch==2.13.0"]
+    assert engine.torch_arguments("win32", 12)[:2] == ["--torch-backend", "auto"]
+    assert (
+        engine.torch_arguments("win32", None)
+        == engine.torch_arguments("linux", 13)
+        == ["torch==2.13.0"]
+    )
+    assert engine.torch_arguments("linux", 12) == ["torch==2.9.1"]
+
+
+def test_a_desktop_entry_quotes_its_program():
+    assert 'Exec="/opt/my apps/100%% \\\\$x" "-m"\n' in desktop_entry(
+        ["/opt/my apps/100% $x", "-m"], "icon"
+    )
