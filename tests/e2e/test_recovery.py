@@ -78,8 +78,10 @@ def test_a_rented_machine_is_found_again_by_its_label(desk, vast, containers):
     for record in (desk.home.rentals, desk.home.hosts):
         record.unlink()
     answer = desk.ok("cloud", "list")
-    assert [each["state"] for each in answer["machines"]] == ["running"]
+    assert [each["id"] for each in answer["machines"]] == [vast.only.id]
     assert any("A forgotten machine was found" in each for each in answer["warnings"])
+    desk.ok("cloud", "stop", answer["machines"][0]["name"])
+    assert not vast.only.running
 
 
 def test_it_is_not_replaced_under_a_window_that_has_it_open(desk):

@@ -50,7 +50,11 @@ def test_every_control_has_a_name_and_tab_goes_down_a_form(user, tmp_path):
         window.rooms.enter(room)
         user._qtbot.wait(200)
         stops = reached_by_tab(window)
-        unnamed += [(room, type(it).__name__) for it in stops if not name_of(it)]
+        unnamed += [
+            (room, type(it).__name__, type(it.parent().parent()).__name__)
+            for it in stops
+            if not name_of(it)
+        ]
         inside = [
             it
             for it in stops

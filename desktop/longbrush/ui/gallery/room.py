@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QByteArray, QEvent, QPoint, Qt, QTimer
+from PySide6.QtCore import QEvent, QPoint, Qt, QTimer
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QHideEvent, QKeyEvent, QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
@@ -21,9 +21,8 @@ from longbrush.ui.gallery.lightbox import Lightbox
 from longbrush.ui.gallery.shelves import Shelves
 from longbrush.ui.gallery.viewer import ZOOM_STEP
 from longbrush.ui.rooms import GALLERY
-from longbrush.ui.widgets import column, frame, row, splitter, styled
+from longbrush.ui.widgets import column, frame, named, row, splitter, styled
 
-SPLITTER_KEY = "gallery.splitter"
 RESCAN_DELAY_MS = 3000  # the first thumbnails have the disk to themselves
 Key = Qt.Key
 
@@ -115,7 +114,7 @@ class GalleryRoom(QWidget):
             self.state.workspace.warned.emit(text)
 
     def _lay_out(self) -> None:
-        self._pages = styled(QStackedWidget(), "well")
+        self._pages = styled(named(QStackedWidget(), "Pictures"), "well")
         self._pages.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         for page in (self.grid, self.lightbox, self.empty):
             self._pages.addWidget(page)
@@ -123,9 +122,6 @@ class GalleryRoom(QWidget):
         parts = (self.shelves, 200), (middle, 792), (self.inspector, 288)
         self._splitter = splitter(Qt.Orientation.Horizontal, *parts)
         self._splitter.setStretchFactor(1, 1)
-        layout = self.state.workspace.preferences.layout
-        self._splitter.restoreState(QByteArray(layout.get(SPLITTER_KEY, b"")))
-        self._splitter.splitterMoved.connect(self._remember_splitter)
         self.setLayout(whole := column(self._splitter, frame(row(), "rule"), self.status, gap=0))
         whole.setStretch(0, 1)
 
@@ -220,7 +216,3 @@ class GalleryRoom(QWidget):
     def _offer_menu(self, at: QPoint) -> None:
         if self._browser.selection:
             self.acts.menu().popup(self._pages.mapToGlobal(at))
-
-    def _remember_splitter(self) -> None:
-        state = bytes(self._splitter.saveState().data())
-        self.state.workspace.preferences.layout[SPLITTER_KEY] = state

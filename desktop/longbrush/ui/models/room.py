@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import QByteArray, QEvent, QPoint, Qt
+from PySide6.QtCore import QEvent, QPoint, Qt
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QKeySequence, QShortcut, QShowEvent
 from PySide6.QtWidgets import QMenu, QSplitter, QWidget
 
@@ -25,8 +25,6 @@ from longbrush.ui.models.sidebar import Sidebar
 from longbrush.ui.models.stage import Stage
 from longbrush.ui.widgets import OneLine, button, column, frame, icon_button, row
 from longbrush_agent.contract.files import format_size
-
-_LAYOUT_KEY = "library"
 
 
 class LibraryRoom(QWidget):
@@ -73,13 +71,6 @@ class LibraryRoom(QWidget):
             self._splitter.addWidget(part)
         self._splitter.setStretchFactor(1, 1)
         self._splitter.setSizes([200, 778, 300])
-        layout = self._workspace.preferences.layout
-        self._splitter.restoreState(QByteArray(layout.get(_LAYOUT_KEY, b"")))
-        self._splitter.splitterMoved.connect(
-            lambda: self._workspace.preferences.layout.update(
-                {_LAYOUT_KEY: bytes(self._splitter.saveState().data())}
-            )
-        )
         self.setLayout(column(self._splitter))
 
     def _wire_cards(self) -> None:

@@ -50,7 +50,7 @@ def _multiply(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
         learning: Tensor = _Product.apply(x, matrix, bias)  # type: ignore[no-untyped-call]
         return learning
     rows, multiply = x.reshape(-1, x.shape[-1]), torch.ops.mkldnn._linear_pointwise
-    if len(rows) > FEW_ROWS:
+    if len(rows) > FEW_ROWS or not matrix.is_contiguous():
         product = multiply(rows, matrix, bias, "none", [], "")
     else:  # oneDNN rearranges its second matrix, so that should be the smaller
         product = multiply(matrix, rows.contiguous(), None, "none", [], "").T.contiguous()

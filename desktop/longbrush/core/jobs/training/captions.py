@@ -14,7 +14,7 @@ from longbrush_agent.contract.errors import LongbrushError, printable
 from longbrush_agent.contract.recipe import same_shape
 from longbrush_agent.contract.training import MAX_CAPTION_CHARS
 
-LOOK_PX, LOOK_TOLERANCE = 12, 12
+LOOK_PX, LOOK_TOLERANCE = 12, 6
 SMALL_SHARE = 0.75  # of the resolution: a smaller picture teaches blur
 _FILLERS = re.compile(
     r"(?i)an?|the|of|on|in|at|with|and|photo|picture|image|painting|drawing|masterpiece|best"

@@ -202,5 +202,5 @@ def _item(source: _Source) -> Item | str:
         picture, _ = open_flat(path)
     except LongbrushError as error:
         return f"{error.problem.message} It is left out."
-    look = picture.resize((LOOK_PX, LOOK_PX), Image.Resampling.BOX).tobytes()
+    look = picture.resize((LOOK_PX, LOOK_PX), Image.Resampling.BILINEAR).tobytes()
     return Item(str(path), picture.size, look, source.caption, source.repeats)
