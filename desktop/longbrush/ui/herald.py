@@ -27,14 +27,13 @@ class Herald(QObject):
         if not is_long or job.state == JobState.CANCELLED:
             return
         text = f"{'Done' if job.state == JobState.DONE else 'Failed'}: {job_title(job)[:80]}."
-        if any(each.state.is_on for each in self._workspace.rentals.live):
-            text += " A rented machine is still on."
         if job.state == JobState.DONE:  # a failure has its own notice
             self._workspace.warned.emit(text)
         if self._workspace.preferences.notify and not self._window.isActiveWindow():
             QApplication.alert(self._window)
             if QSystemTrayIcon.isSystemTrayAvailable():
-                self._show_in_tray(text)
+                is_billing = any(each.state.is_on for each in self._workspace.rentals.live)
+                self._show_in_tray(text + " A rented machine is still on." * is_billing)
 
     def _show_in_tray(self, text: str) -> None:
         if self._tray is None:

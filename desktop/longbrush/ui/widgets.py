@@ -28,7 +28,7 @@ from longbrush.ui.theme import CONTROL_PX, STEP, icon
 
 W = TypeVar("W", bound=QWidget)
 STRETCH = None
-LABEL_PX = 64
+LABEL_PX, TITLE_BAR_PX = 64, 40
 Item = QWidget | QLayout | None
 
 
@@ -129,7 +129,7 @@ def splitter(orientation: Qt.Orientation, *parts: tuple[QWidget, int]) -> QSplit
 def labelled(text: str, *controls: QWidget) -> QBoxLayout:
     name = label(text)
     name.setFixedWidth(LABEL_PX)
-    controls[0].setAccessibleName(text)
+    controls[0].setAccessibleName(controls[0].accessibleName() or text)
     return row(name, *controls)
 
 
@@ -159,6 +159,12 @@ def narrow_combo() -> QComboBox:
     combo.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
     combo.setMaxVisibleItems(20)
     return combo
+
+
+def size_window(window: QWidget, width: int, height: int) -> None:
+    """No larger than the screen leaves room for, with a title bar."""
+    room = window.screen().availableSize() - QSize(0, TITLE_BAR_PX)
+    window.resize(QSize(width, height).boundedTo(room))
 
 
 def keeping_its_place(widget: W) -> W:

@@ -18,8 +18,9 @@ from longbrush_agent.contract.fleet import Keys, Report
 from longbrush_agent.contract.indices import Span
 from longbrush_agent.contract.plan import Job
 from longbrush_agent.contract.protocol import HostJobState
+from longbrush_agent.daemon.entry import Entry
 from longbrush_agent.daemon.places import Places
-from longbrush_agent.daemon.scheduler import Entry, Scheduler
+from longbrush_agent.daemon.scheduler import Scheduler
 
 RESTART_S = 3
 _STRANGERS = Problem(

@@ -2,18 +2,13 @@
 
 import contextlib
 import logging
-import os
-import shutil
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, hash_bytes
 from longbrush_agent.contract.picture import OutboxName
-from longbrush_agent.contract.training import states_in
 
-RUNS_KEPT_S = 14 * 86_400  # the state of a run that was cancelled or failed
 log = logging.getLogger(__name__)
 
 
@@ -24,34 +19,10 @@ class Outbox:
         for partial in root.glob(f"*/.*{PARTIAL_SUFFIX}"):
             with contextlib.suppress(OSError):
                 partial.unlink()
-        for folder in root.glob("*/.*.run"):
-            with contextlib.suppress(OSError):
-                if time.time() - folder.stat().st_mtime > RUNS_KEPT_S:
-                    shutil.rmtree(folder)
         self.scan()
 
     def folder(self, library: str) -> Path:
         return self._root / library
-
-    def run_folder(self, library: str, job: str) -> Path:
-        """A training run's own, from which its checkpoints are renamed into the outbox. While it
-        is there, a watchdog does not take the outbox for empty."""
-        return self.folder(library) / f"{job}.run"
-
-    def shelve_run(self, library: str, job: str, shelved: bool) -> None:
-        """The state of a run that has ended badly is hidden, and kept for a time."""
-        folder = self.run_folder(library, job)
-        shelf = folder.with_name(f".{folder.name}")
-        with contextlib.suppress(OSError):
-            os.utime(folder.rename(shelf) if shelved else shelf.rename(folder))
-
-    def find(self, library: str, job: str, sha256: str) -> Path | None:
-        """One of a job's results or states."""
-        results = (name for name in self.of_job(library, job).values() if name.sha256 == sha256)
-        if name := next(results, None):
-            return self.folder(library) / str(name)
-        folder = self.run_folder(library, job)
-        return next((folder / it.name for it in states_in(folder) if it.sha256 == sha256), None)
 
     def size(self, library: str, name: OutboxName) -> int:
         """0 if it has gone."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from longbrush_agent.daemon.scheduler import Entry
+from longbrush_agent.daemon.entry import Entry
 
 MEMORY_SHARE = 0.5  # of what is free: any more, and the files would push one another out again
 _PIECE_BYTES = 8 << 20

@@ -2,91 +2,26 @@
 
 import contextlib
 import itertools
-import shutil
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable
 
 from longbrush_agent.contract.batching import batch_key, files_agree
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem
 from longbrush_agent.contract.fleet import Report
 from longbrush_agent.contract.indices import IndexSet
 from longbrush_agent.contract.picture import OutboxName
-from longbrush_agent.contract.plan import Job, decode_job
+from longbrush_agent.contract.plan import decode_job
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Submit
 from longbrush_agent.contract.tasks import Task
-from longbrush_agent.contract.training import STATE_PATH, Course, states_in
-from longbrush_agent.contract.usage import Usage
+from longbrush_agent.contract.training import Course
+from longbrush_agent.daemon import runs
+from longbrush_agent.daemon.entry import Entry
 from longbrush_agent.daemon.journal import Journal, Standing
 from longbrush_agent.daemon.outbox import Outbox
-from longbrush_agent.daemon.triage import Triage
 
 MAX_CRASHES = 4  # in a row, with no picture drawn between them
 MAX_ORDER_PICTURES = 16
 MAX_WARNINGS = 20
-
-
-@dataclass(eq=False)
-class Entry:
-    job: Job
-    standing: Standing
-    done: IndexSet
-    tasks: dict[int, Task] = field(default_factory=dict)
-    journalled: bool = False
-    unsaved: bool = True
-    supplied: Job | None = None  # the job with the places of its files, once all are here
-    needs_upload: bool = False
-    fetched_bytes: int = 0
-    download_at: float = 0  # not before, so that one which is held up lets others have a turn
-    # Why the job cannot go on for now, by the part of the daemon that is held up.
-    holdups: dict[str, Problem] = field(default_factory=dict)
-    usage: Usage = field(default_factory=Usage)
-    triage: Triage = field(default_factory=Triage)
-    needs_keys: bool = False
-
-    def free_indices(self) -> Iterator[int]:
-        busy = {index for task in self.tasks.values() for index in task.indices}
-        return (index for index in self.done.missing(self.job.plan.count) if index not in busy)
-
-    @property
-    def unstarted(self) -> int:
-        if self.job.training and self.tasks:
-            return 0  # each checkpoint starts from the one before
-        busy = sum(i not in self.done for task in self.tasks.values() for i in task.indices)
-        return self.job.plan.count - len(self.done) - busy
-
-    @property
-    def is_open(self) -> bool:
-        complete = len(self.done) >= self.job.plan.count
-        fetch_only = self.job.plan.count == 0 and self.supplied is None
-        return self.standing.outcome is None and (fetch_only or not complete)
-
-    @property
-    def draws_here(self) -> bool:
-        return bool(self.job.plan.count) and not self.job.fleet and not self.standing.paused
-
-    @property
-    def problem(self) -> Problem | None:
-        aside = self.standing.aside
-        if aside.count and not self.is_open and not self.standing.outcome:
-            return aside.problem
-        return self.standing.problem or next(iter(self.holdups.values()), None)
-
-    @property
-    def state(self) -> HostJobState:
-        if not self.is_open and not self.tasks:
-            if self.standing.aside.count:
-                return self.standing.outcome or HostJobState.FAILED
-            complete = 0 < self.job.plan.count <= len(self.done)
-            return HostJobState.DONE if complete else self.standing.outcome or HostJobState.DONE
-        if self.holdups:
-            return HostJobState.BLOCKED
-        if self.tasks:
-            return HostJobState.DRAWING
-        if self.supplied and self.standing.paused:
-            return HostJobState.PAUSED
-        return HostJobState.QUEUED if self.supplied else HostJobState.FETCHING
 
 
 def _party(ready: list[Entry]) -> list[Entry]:
@@ -171,19 +106,10 @@ class Scheduler:
             self._entries[library, job.id] = entry
             self._count_outbox(entry)
             if job.training:
-                self._take_up_run(entry)
+                runs.take_up(self._outbox, entry)
         count = entry.job.plan.count
         entry.done.update((max(0, start), min(stop, count)) for start, stop in request.have)
         self.pause(entry, request.paused)
-
-    def _take_up_run(self, entry: Entry) -> None:
-        """The desktop's state is not waited for, if one that is here serves as well."""
-        job, plan = entry.job, entry.job.training
-        self._outbox.shelve_run(job.library, job.id, False)
-        if plan and plan.resume and (lacking := next(entry.free_indices(), None)) is not None:
-            own = states_in(self._outbox.run_folder(job.library, job.id))
-            if any(plan.resume.step <= each.step <= plan.step_of(lacking) for each in own):
-                entry.job = job.resuming(None)
 
     def pause(self, entry: Entry, paused: bool) -> None:
         entry.standing.paused = paused
@@ -213,19 +139,7 @@ class Scheduler:
             del self._entries[entry.job.library, entry.job.id]
             self._journal.remove(entry.job)
             if entry.job.training:
-                self._clear_run(entry)
-
-    def _clear_run(self, entry: Entry) -> None:
-        if entry.state == HostJobState.DONE or (entry.problem and entry.problem.code == "nan"):
-            shutil.rmtree(self._run_folder(entry), ignore_errors=True)
-        self._outbox.shelve_run(entry.job.library, entry.job.id, True)
-        for file in entry.supplied.files if entry.supplied else ():
-            if file.path == STATE_PATH:  # the copy that it was sent
-                with contextlib.suppress(OSError):
-                    Path(str(file.local)).unlink()
-
-    def _run_folder(self, entry: Entry) -> str:
-        return str(self._outbox.run_folder(entry.job.library, entry.job.id))
+                runs.put_away(self._outbox, entry)
 
     def hold(self, entry: Entry, part: str, problem: Problem | None) -> None:
         """Record that `part` is held up by `problem`, or with None that it no longer is."""
@@ -270,7 +184,7 @@ class Scheduler:
         if plan := entry.job.training:
             indices = tuple(i for i in plan.checkpoint_of(indices[0]) if i not in entry.done)
         outbox = str(self._outbox.folder(entry.job.library))
-        folder = self._run_folder(entry)
+        folder = str(runs.run_folder(self._outbox, entry.job.library, entry.job.id))
         task = Task(next(self._task_numbers), entry.supplied, indices, outbox, folder)
         self._note_progress(entry)
         entry.tasks[task.number] = task

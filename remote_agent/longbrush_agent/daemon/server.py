@@ -21,6 +21,7 @@ from longbrush_agent.daemon.fleets import Fleets
 from longbrush_agent.daemon.journal import Journal
 from longbrush_agent.daemon.outbox import Outbox
 from longbrush_agent.daemon.places import EXIT_ALREADY_RUNNING, SECRET_BYTES, Endpoint, Places
+from longbrush_agent.daemon.runs import clear_old_runs
 from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.daemon.store import ModelStore
 from longbrush_agent.daemon.streams import read_frame
@@ -41,6 +42,7 @@ def run_daemon(places: Places) -> int:
     except filelock.Timeout:
         return EXIT_ALREADY_RUNNING
     places.work.mkdir(mode=0o700, parents=True, exist_ok=True)
+    clear_old_runs(places.outbox)
     asyncio.new_event_loop().run_until_complete(Daemon(places).run())
     os._exit(0)  # a download's thread may be waiting on the network; its file resumes later
 

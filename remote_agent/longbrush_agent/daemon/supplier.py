@@ -12,7 +12,8 @@ from longbrush_agent.contract.errors import LongbrushError, Problem, disk_proble
 from longbrush_agent.contract.plan import ModelFile
 from longbrush_agent.contract.protocol import HostJobState
 from longbrush_agent.daemon.download import RefusedError, download
-from longbrush_agent.daemon.scheduler import Entry, Scheduler
+from longbrush_agent.daemon.entry import Entry
+from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.daemon.store import ModelStore
 
 RETRY_S = 2

@@ -15,9 +15,10 @@ from longbrush_agent.contract.build import agent_command, detached
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.protocol import Device, Devices, HostJobState, Progress
+from longbrush_agent.daemon.entry import Entry
 from longbrush_agent.daemon.places import Places
 from longbrush_agent.daemon.read_ahead import ReadAhead
-from longbrush_agent.daemon.scheduler import Entry, Scheduler
+from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.daemon.streams import read_frame
 
 MAX_FAILED_STARTS = 3

@@ -18,11 +18,12 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import Place
 from longbrush_agent.contract.plan import Job, ModelFile
 from longbrush_agent.contract.protocol import Submit
+from longbrush_agent.daemon.entry import Entry
 from longbrush_agent.daemon.fleets import Order
 from longbrush_agent.daemon.journal import Journal
 from longbrush_agent.daemon.outbox import Outbox
 from longbrush_agent.daemon.places import Places
-from longbrush_agent.daemon.scheduler import Entry, Scheduler
+from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.daemon.store import ModelStore
 from longbrush_agent.daemon.workers import Workers
 from longbrush_agent.fleet import depot

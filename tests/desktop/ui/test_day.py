@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QDialog
 
 from longbrush.core.jobs.finishing import Finish
+from longbrush.state.gallery.stage import Mode
 from longbrush.ui.gallery.dialogs import ExportDialog
 from tests.desktop.ui.test_finish import finish
 from tests.desktop.ui.test_wizard import row_of, to_offers
@@ -60,6 +61,13 @@ def test_a_day(open_window, desk, vast, containers, qtbot, tmp_path):
     look("empty-train")
 
     window.rooms.enter("Create")
+    for name, opener in window.controls.heading.buttons.items():
+        user.click(opener)
+        look(name.lower())
+        window.controls.heading.books[name].reject()
+    window.show_models()
+    look("models")
+    window.models_dialog.reject()
     wizard = to_offers(user)
     look("offers")
     user.click(wizard.offers.next)
@@ -117,9 +125,11 @@ def test_a_day(open_window, desk, vast, containers, qtbot, tmp_path):
     user.click(bulk.prove)
     user.wait(lambda: "Timed" in bulk.options[0][3].text())
     look("bulk")
+    bulk.spot.setChecked(True)
     user.click(bulk.lanes.bucket)
     look("bucket")
     bulk.lanes.asking.reject()
+    bulk.here.setChecked(True)
     user.click(bulk.go)
     user.wait(lambda: window.run_dialog and window.run_dialog.title.text() == "Receipt")
     look("receipt")
@@ -128,11 +138,13 @@ def test_a_day(open_window, desk, vast, containers, qtbot, tmp_path):
     browser = gallery.state.browser
     user.wait(lambda: len(browser.ids) == 24)
     browser.select(0)
-    qtbot.keyClick(gallery, Qt.Key.Key_Return)
+    gallery.state.stage.enter(Mode.LOUPE)
     for act in (gallery.acts.flags[0], gallery.acts.flags[1], gallery.acts.stars[4]):
         act.trigger()
         qtbot.keyClick(gallery, Qt.Key.Key_Right)
     look("loupe")
+    gallery.state.stage.enter(Mode.COMPARE)
+    look("compare")
     gallery.search("is:pick")
     user.wait(lambda: len(browser.ids) == 1)
     browser.select(0)

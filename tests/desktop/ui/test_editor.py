@@ -228,7 +228,7 @@ def test_a_grid_ends_in_its_sheet_whose_cells_open(user, qtbot):
     user.generate("red circle", count=3)
     assert "CFG cannot be 'x'" in user.window.canvas.notices.texts()[0]
     controls.grid.show_typed((("cfg", "2, 4"), ("replace", "red, blue")))
-    assert controls.generate_button.text() == "Generate a grid of 4"
+    assert controls.generate_button.text() == "Generate 4 cells"
     user.click(controls.generate_button)
     user.wait(lambda: easel.sheet)
     qtbot.mouseClick(

@@ -30,6 +30,7 @@ from longbrush.ui.widgets import (
     named,
     row,
     scrolling,
+    size_window,
     styled,
 )
 from longbrush_agent.contract.errors import LongbrushError
@@ -99,7 +100,7 @@ class BulkDialog(QDialog):
         whole = column(head, row(left, scrolling(right), gap=4), foot, gap=4, margin=5)
         whole.setStretch(1, 1)
         self.setLayout(whole)
-        self.resize(940, 660)
+        size_window(self, 940, 660)
 
     def _plan(self) -> None:
         try:
@@ -131,6 +132,7 @@ class BulkDialog(QDialog):
                     cell.setText(text)
             self.verdict.setText(weighing.verdict)
             self.verdict.setVisible(bool(weighing.verdict))
+        self.lanes.set_chosen(self.spot.isChecked())
         self.go.setEnabled(bulk is not None)
         self.go.setText("Launch…" if self.spot.isChecked() else "Start")
 

@@ -48,6 +48,7 @@ class LanesForm(QWidget):
         self.python = QLineEdit(placeholderText="One with the engine, or none to install it")
         self.bucket, self.key = button("Bucket…", self._ask_bucket), button("Key…", self._ask_key)
         self._python_row = frame(labelled("Python", self.python))
+        self._cap_row = frame(labelled("Cap", self.cap, label("dollars, for all of it", "muted")))
         self.setLayout(
             column(
                 row(labelled("Cloud", self.cloud), self.key, self.bucket),
@@ -55,7 +56,7 @@ class LanesForm(QWidget):
                 self._python_row,
                 row(labelled("Lanes", self.lanes), STRETCH),
                 row(labelled("Ceiling", self.ceiling, label("dollars an hour, each", "muted"))),
-                row(labelled("Cap", self.cap, label("dollars, for all of it", "muted"))),
+                self._cap_row,
             )
         )
         self._suit()
@@ -65,6 +66,11 @@ class LanesForm(QWidget):
         self.cloud.currentIndexChanged.connect(self._suit)
         for signal in (self.gpu.currentTextChanged, self.anywhere.toggled, self.python.textChanged):
             signal.connect(self.changed)
+
+    def set_chosen(self, chosen: bool) -> None:
+        """Until then it only feeds the comparison."""
+        for part in (self._cap_row, self.key, self.bucket):
+            part.setVisible(chosen)
 
     def wish(self) -> SpotWish:
         cloud = self.cloud.currentData()

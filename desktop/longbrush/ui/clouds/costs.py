@@ -9,7 +9,7 @@ from longbrush.core.clouds.offers import dollars
 from longbrush.state.rentals import RentalsState
 from longbrush.ui.clouds.charts import SpendChart
 from longbrush.ui.clouds.table import Table
-from longbrush.ui.widgets import STRETCH, OneLine, button, column, label, named, row
+from longbrush.ui.widgets import STRETCH, OneLine, button, column, label, named, row, size_window
 
 ABOUT = (
     "Reckoned here from each machine's price, and corrected by its provider's bill, which lags by "
@@ -38,7 +38,7 @@ class CostsDialog(QDialog):
                 margin=5,
             )
         )
-        self.resize(860, 600)
+        size_window(self, 860, 600)
         rentals.changed.connect(self._show)
         rentals.reviewed.connect(self._tell)
         self.finished.connect(self.deleteLater)

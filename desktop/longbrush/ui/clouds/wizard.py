@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from PySide6.QtCore import QSize, Qt, Signal
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QDialog, QPushButton, QStackedWidget, QWidget
 
 from longbrush.core.clouds.workloads import workload_key
@@ -17,7 +17,7 @@ from longbrush.ui.clouds.keys import NO_KEYRING, KeysPage
 from longbrush.ui.clouds.offers import OffersPage
 from longbrush.ui.clouds.page import Page
 from longbrush.ui.clouds.progress import ProgressPage
-from longbrush.ui.widgets import STRETCH, button, column, label, named
+from longbrush.ui.widgets import STRETCH, button, column, label, named, size_window
 from longbrush_agent.contract.errors import LongbrushError
 
 
@@ -103,8 +103,7 @@ class Wizard(QDialog):
             self.confirm: (660, 500),
             self.progress: (660, 560),
         }
-        room = self.screen().availableGeometry()
-        self.resize(QSize(*sizes.get(page, (660, 380))).boundedTo(room.size()))
+        size_window(self, *sizes.get(page, (660, 380)))
         if self.isVisible():
             self.move(self.pos() + self._home.geometry().center() - self.geometry().center())
         page.setFocus()

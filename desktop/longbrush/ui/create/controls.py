@@ -231,7 +231,7 @@ class Controls(QWidget):
 
     def _show_grid(self) -> None:
         cells = self.grid.cells
-        self.generate_button.setText(f"Generate a grid of {cells}" if cells else "Generate")
+        self.generate_button.setText(f"Generate {cells} cells" if cells else "Generate")
         self.settings.count.setVisible(not cells)
 
     def _list_models(self) -> None:

@@ -53,7 +53,7 @@ class Side(QWidget):
         super().__init__()
         self._state = state
         self.setting = narrow_combo()
-        self.setting.addItem("The same", "")
+        self.setting.addItem("No setting", "")
         for key, setting in SETTINGS.items():
             self.setting.addItem(setting.title, key)
         self.values = QLineEdit()

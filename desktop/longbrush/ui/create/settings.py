@@ -18,6 +18,7 @@ from longbrush.ui.widgets import (
     frame,
     label,
     labelled,
+    named,
     narrow_combo,
     number_box,
     row,
@@ -51,7 +52,7 @@ class Settings(QWidget):
         self.shapes = {name: self._shape_button(name) for name in SHAPES}
         self.count = NumberRow("Pictures", 1, 16, MAX_COUNT)
         self.width_px, self.height_px = (
-            number_box(recipe.MIN_SIDE, recipe.MAX_SIDE, 8) for _ in range(2)
+            named(number_box(recipe.MIN_SIDE, recipe.MAX_SIDE, 8), it) for it in ("Width", "Height")
         )
         self.steps = NumberRow("Steps", 1, 60, recipe.MAX_STEPS)
         self.cfg = NumberRow("CFG", recipe.MIN_CFG, 15, recipe.MAX_CFG, 0.5)

@@ -24,6 +24,7 @@ from longbrush.ui.widgets import (
     labelled,
     narrow_combo,
     row,
+    size_window,
 )
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.probe.file import Kind
@@ -70,7 +71,7 @@ class FinishDialog(QDialog):
         panel = frame(side)
         panel.setFixedWidth(328)
         self.setLayout(row(frame(column(self.view, margin=4), "well"), panel, gap=0))
-        self.resize(*((1040, 700) if way == Finish.INPAINT else (760, 432)))
+        size_window(self, *((1040, 700) if way == Finish.INPAINT else (760, 432)))
         for keys in ("Ctrl+Return", "Ctrl+Enter"):
             QShortcut(QKeySequence(keys), self, self.go.click)
         (self.prompt if way == Finish.EDIT else self.go).setFocus()

@@ -40,6 +40,8 @@ KEYS = {
     "G": "Back to the grid",
     "T, B": "Tag, add to a board",
     "R": "Reuse the recipe",
+    "Ctrl+B": "Bulk render",
+    "Ctrl+T": "Train on them",
     "F": "Hide the side panels",
     "Ctrl+Z": "Undo",
 }
@@ -128,6 +130,9 @@ class Inspector(QFrame):
             lambda: self._actions.menu().popup(more.mapToGlobal(more.rect().bottomLeft())),
         )
         self.restore = _mirror("Restore", self._actions.restore)
+        self._for_one = frame(row(*self.reuses.values(), gap=1))
+        many = _mirror("Bulk render…", self._actions.bulk), _mirror("Train…", self._actions.train)
+        self._for_many = frame(row(*many, gap=1))
         body = column(
             row(self._title, more),
             row(*self.stars, STRETCH, *self.flags.values(), gap=0),
@@ -135,7 +140,8 @@ class Inspector(QFrame):
             self.tags,
             self.family,
             self.sheet,
-            row(*self.reuses.values(), gap=1),
+            self._for_one,
+            self._for_many,
         )
         body.setStretchFactor(self.sheet, 1)
         self._body = frame(body)
@@ -173,6 +179,8 @@ class Inspector(QFrame):
     def _refresh(self) -> None:
         browser, count = self._browser, len(self._browser.selection)
         entry = browser.entries.get(browser.current) if count else None
+        self._for_one.setVisible(count == 1)
+        self._for_many.setVisible(count > 1)
         self._hint.setVisible(not count)
         self._body.setVisible(bool(count))
         if entry:

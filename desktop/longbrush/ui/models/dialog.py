@@ -7,7 +7,7 @@ from longbrush.ui.hosts.wording import describe_devices, host_title
 from longbrush.ui.models.links import LinkPage
 from longbrush.ui.models.own import OwnModels
 from longbrush.ui.models.starter import StarterCard
-from longbrush.ui.widgets import STRETCH, button, column, label, row, scrolling
+from longbrush.ui.widgets import STRETCH, button, column, label, row, scrolling, size_window
 
 STARTERS, LINK, OWN = "Starters", "From a link", "Your models"
 
@@ -32,7 +32,7 @@ class ModelsDialog(QDialog):
             button("Browse the Library", self._browse), STRETCH, button("Close", self.accept)
         )
         self.setLayout(column(head, self._pages, foot, gap=4, margin=5))
-        self.resize(760, 600)
+        size_window(self, 760, 600)
         self.tabs[OWN if len(workspace.models.models) > 1 else STARTERS].click()
         self._hosts.changed.connect(self._name_host)
         self._name_host()

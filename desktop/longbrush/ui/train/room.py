@@ -3,7 +3,7 @@
 from functools import partial
 
 from PySide6.QtCore import Qt, QTimer
-from PySide6.QtGui import QHideEvent, QShowEvent
+from PySide6.QtGui import QColor, QHideEvent, QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QTreeWidget, QTreeWidgetItem, QWidget
 
 from longbrush.core.library.jobs import JobState
@@ -13,7 +13,7 @@ from longbrush.state.training import Runs, Setup
 from longbrush.state.workspace import Workspace
 from longbrush.ui.gallery.dialogs import ask_folder
 from longbrush.ui.rooms import GALLERY, TRAIN
-from longbrush.ui.theme import icon
+from longbrush.ui.theme import MUTED, icon
 from longbrush.ui.train.dataset import DatasetPage
 from longbrush.ui.train.form import SetupForm
 from longbrush.ui.train.run import RunPage
@@ -141,7 +141,10 @@ class TrainRoom(QWidget):
         self.list.clear()
         for title, members in groups.items():
             if members:
-                QTreeWidgetItem(self.list, [title]).setFlags(Qt.ItemFlag.NoItemFlags)
+                (heading := QTreeWidgetItem(self.list, [title])).setFlags(Qt.ItemFlag.NoItemFlags)
+                (bold := self.font()).setBold(True)
+                heading.setFont(0, bold)
+                heading.setForeground(0, QColor(MUTED))
             for key, text, mark in members:
                 item = QTreeWidgetItem(self.list, [text])
                 item.setIcon(0, icon(mark))

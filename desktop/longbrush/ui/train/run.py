@@ -33,7 +33,7 @@ from longbrush.ui.widgets import (
 )
 from longbrush_agent.contract.training import METHODS, Course
 
-SAMPLE_PX, MAX_NOTES = 144, 3
+SAMPLE_PX, MAX_NOTES = 120, 3
 
 
 class _Samples(QWidget):
