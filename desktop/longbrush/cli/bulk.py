@@ -180,7 +180,7 @@ def _preview(
             proven_s = estimate.scaled_from_proofs(bulk, plan, line.usage.busy_s)
     samples = [recipe.prompt for recipe in bulk.samples(SAMPLES)]
     shell.answer |= {"count": bulk.count, "recipes": bulk.recipes, "samples": samples}
-    shell.lines += [f"{bulk.count:,} pictures, from {bulk.recipes:,} recipes, such as:"]
+    shell.lines += [f"Pictures: {bulk.count:,}. Recipes: {bulk.recipes:,}. Such as:"]
     shell.lines += [printable(f"  {' '.join(sample.split())[:200]}") for sample in samples]
     shell.lines += ["", *_estimates(shell, bulk, host, spot, line, proven_s)]
 

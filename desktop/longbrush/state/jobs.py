@@ -233,6 +233,8 @@ class JobsState(QObject):
         is_drawing = status is not None and status.state == HostJobState.DRAWING
         progress = self._progress.get(job.id) if is_drawing else None
         holdup = job.holdup or (status.problem if status else None)
+        if not holdup and host.phase == Phase.NEEDS_HELP and host.error and not job.report:
+            holdup = host.error.problem
         return JobView(
             job,
             wording.job_title(job),

@@ -38,7 +38,7 @@ def check_up(studio: Studio) -> Iterator[Finding]:
     yield Finding("Disk", free > LOW_DISK_BYTES, f"{format_size(free)} free at {studio.home.root}")
     backups = studio.library.database.backups
     if is_sound(studio.library.database.path):
-        yield Finding("Library", True, f"{len(backups.all())} backups in {backups.folder}")
+        yield Finding("Library", True, f"backups in {backups.folder}: {len(backups.all())}")
     else:
         yield Finding("Library", False, str(backups.suspect()))
     has_keyring = vault.write("doctor", "probe")

@@ -68,7 +68,7 @@ class Canvas(QFrame):
     def _welcome(self) -> QWidget:
         lines = [
             label("Your pictures appear here", "title"),
-            label("The practice model needs no download and no GPU.", "muted"),
+            label("The practice model is built in, and needs no GPU.", "muted"),
             label("Drop a picture here, or paste its parameters, to take up its recipe.", "muted"),
         ]
         for line in lines:
