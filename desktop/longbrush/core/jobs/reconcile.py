@@ -42,7 +42,7 @@ def _record(png: bytes) -> Record | None:
     """What the worker has recorded in a picture that is known to open."""
     with (
         Image.open(io.BytesIO(png), formats=["PNG"]) as picture,
-        contextlib.suppress(msgspec.DecodeError),
+        contextlib.suppress(msgspec.DecodeError, RecursionError),
     ):
         return msgspec.json.decode(str(picture.info.get(RECORD_CHUNK)), type=Record)
     return None

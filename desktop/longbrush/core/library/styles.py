@@ -24,7 +24,7 @@ _COLUMNS = (
     ("negativeprompt", "negative"),
 )
 _MAX_TITLE_LINES = 20
-_FORMULA = r"(?=[=+\-@])"  # what a spreadsheet would run
+_FORMULA = r"(?=[=+\-@＝＋－＠])"  # what a spreadsheet would run
 
 
 class Style(NamedTuple):
@@ -98,7 +98,8 @@ class Styles:
             raise LongbrushError("bad_style", message, "Choose another name, or add --force.")
         styles, text = self.all(), io.StringIO()
         # A space first keeps a spreadsheet from running a cell, and A1111 skips it.
-        rows = [[re.sub(rf"\A{_FORMULA}", " ", cell) for cell in style] for style in styles]
+        # Some spreadsheets skip a tab or a line break to find a formula, so those go.
+        rows = [[re.sub(rf"\A{_FORMULA}", " ", x.lstrip()) for x in style] for style in styles]
         csv.writer(text).writerows([_HEADER, *rows])
         write_durably(path, text.getvalue().encode("utf-8-sig"))
         return len(styles)
@@ -129,7 +130,8 @@ def _read_csv(path: Path) -> tuple[list[Style], list[str]]:
         )
         if (
             not any(cell.strip() for cell in cells)
-            or name.startswith(("#", "```"))
+            or name.startswith("#")
+            or (name.startswith("```") and not prompt and not negative)  # a chat's fence
             or cells == header
         ):
             continue

@@ -7,17 +7,20 @@ import math
 import pickletools
 import struct
 import zipfile
+import zlib
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Annotated, Any, NamedTuple
 
 import msgspec
 
 from longbrush_agent.contract.errors import LongbrushError
 
 MAX_HEADER_BYTES = 100_000_000  # the safetensors format's own limit
+MAX_HEADER_ITEMS = 2_000_000  # names, numbers and lists: each takes far more memory than bytes
 SUFFIXES = (".safetensors", ".sft", ".gguf", ".ckpt", ".pt", ".pth", ".bin")
 GGUF_SHAPE_PREFIX = "comfy.gguf.orig_shape."  # of a tensor that was regrouped to fill its blocks
 Shape = tuple[int, ...]
+_Whole = Annotated[int, msgspec.Meta(ge=0)]
 
 _GGUF_SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 _GGUF_STRING, _GGUF_ARRAY = 8, 9
@@ -34,6 +37,11 @@ _GGUF_BLOCKS = {
         23: (256, 136),
     },
 }
+# zipfile raises RuntimeError for a password, and for a feature that it lacks.
+_DAMAGE = (
+    *(ValueError, TypeError, LookupError, AttributeError),
+    *(RuntimeError, OverflowError, zlib.error),
+)
 
 
 class Header(NamedTuple):
@@ -46,8 +54,8 @@ class Header(NamedTuple):
 
 
 class _Tensor(msgspec.Struct, gc=False):
-    shape: Shape
-    data_offsets: tuple[int, int]
+    shape: tuple[_Whole, ...]
+    data_offsets: tuple[_Whole, _Whole]
 
 
 _tensor_decoder = msgspec.json.Decoder(_Tensor)
@@ -55,6 +63,31 @@ _tensor_decoder = msgspec.json.Decoder(_Tensor)
 
 class _Fault(Exception):
     pass
+
+
+def _check_size(size: int, items: int = 0) -> None:
+    if size > MAX_HEADER_BYTES or items > MAX_HEADER_ITEMS:
+        limits = f"{MAX_HEADER_BYTES // 10**6} MB or {MAX_HEADER_ITEMS:,} entries"
+        raise _Fault(f"is damaged, or has a header that is too large: over {limits}")
+
+
+class _Metered:
+    """A header that states its own lengths, which are checked before memory is set aside."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._size, self._reads = file, 0, 0
+
+    def read(self, size: int) -> bytes:
+        self._spend(size)
+        return self._file.read(size)
+
+    def readline(self) -> bytes:
+        self._spend(len(line := self._file.readline(MAX_HEADER_BYTES)))
+        return line
+
+    def _spend(self, size: int) -> None:
+        self._size, self._reads = self._size + size, self._reads + 1
+        _check_size(self._size, self._reads)
 
 
 def read_header(path: Path, whole_size: int | None = None) -> Header:
@@ -76,7 +109,7 @@ def read_header(path: Path, whole_size: int | None = None) -> Header:
         fault = str(error)
     except (EOFError, struct.error, zipfile.BadZipFile):
         fault = "is cut short"
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError):
+    except _DAMAGE:
         fault = "is damaged: its list of tensors cannot be read"
     raise LongbrushError("bad_model", f"{path} {fault}.", "Download it again.")
 
@@ -99,10 +132,12 @@ def _check_whole(size: int, expected: int) -> None:
 
 def _safetensors(file: IO[bytes], size: int) -> Header:
     length = int.from_bytes(file.read(8), "little")
-    if length > MAX_HEADER_BYTES:
-        raise ValueError(length)
+    _check_size(length)
     _check_whole(size, 8 + length)
-    entries = msgspec.json.decode(file.read(length), type=dict[str, msgspec.Raw])
+    text = file.read(length)
+    if length > MAX_HEADER_ITEMS:
+        _check_size(length, sum(map(text.count, b",[{")))
+    entries = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     told = json.loads(bytes(entries.pop("__metadata__", b"null"))) or {}
     metadata = {str(key): str(value) for key, value in told.items()}
     tensors = {name: _tensor_decoder.decode(entry) for name, entry in entries.items()}
@@ -113,8 +148,10 @@ def _safetensors(file: IO[bytes], size: int) -> Header:
 
 
 def _gguf(file: IO[bytes], size: int) -> Header:
+    read = _Metered(file).read
+
     def number(code: str) -> Any:
-        return struct.unpack(f"<{code}", file.read(struct.calcsize(code)))[0]
+        return struct.unpack(f"<{code}", read(struct.calcsize(code)))[0]
 
     def count() -> int:
         if (value := int(number("Q"))) > MAX_HEADER_BYTES:
@@ -123,10 +160,11 @@ def _gguf(file: IO[bytes], size: int) -> Header:
 
     def value(kind: int) -> Any:
         if kind == _GGUF_STRING:
-            return file.read(count()).decode(errors="replace")
+            return read(count()).decode(errors="replace")
         if kind == _GGUF_ARRAY:
-            inner = number("I")
-            return [value(inner) for _ in range(count())]
+            inner, length = number("I"), count()
+            _check_size(0, length)
+            return [value(inner) for _ in range(length)]
         return number(_GGUF_SCALARS[kind])
 
     file.seek(8)
@@ -143,8 +181,10 @@ def _gguf(file: IO[bytes], size: int) -> Header:
         end = max(end, number("Q") + math.prod(shapes[name]) // weights * block_bytes)
     for name in shapes:
         if regrouped := metadata.get(GGUF_SHAPE_PREFIX + name):
-            shapes[name] = tuple(json.loads(regrouped))
-    start = file.tell() + -file.tell() % int(metadata.get("general.alignment", 32))
+            shapes[name] = msgspec.json.decode(regrouped, type=tuple[_Whole, ...])
+    if (alignment := int(metadata.get("general.alignment", 32))) < 1:
+        raise ValueError(alignment)
+    start = file.tell() + -file.tell() % alignment
     _check_whole(size, start + end)
     return Header("gguf", shapes, metadata, start)
 
@@ -156,10 +196,19 @@ def _pickle(file: IO[bytes], zipped: bool) -> Header:
             inner = [name for name in archive.namelist() if name.endswith("/data.pkl")]
             if not inner:
                 raise _Fault("is a zip archive, not a model: unpack it")
-            with archive.open(inner[0]) as member:
-                file = io.BytesIO(member.read(MAX_HEADER_BYTES))
+            entry = archive.getinfo(inner[0])
+            # PyTorch reads no other kind of packing, and zipfile unpacks those without a bound.
+            is_usual = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+            if not is_usual or not 0 <= entry.header_offset <= archive.start_dir:
+                raise ValueError(entry)
+            with archive.open(entry) as member:
+                file = io.BytesIO(member.read(MAX_HEADER_BYTES + 1))
+                _check_size(len(file.getvalue()))
     names: dict[str, Shape] = {}
+    metered: Any = _Metered(file)
     with contextlib.suppress(ValueError) if not zipped else contextlib.nullcontext():
         for _ in range(1 if zipped else 4):  # the old format starts with three small pickles
-            names |= {word: () for _, word, _ in pickletools.genops(file) if isinstance(word, str)}
+            words = (word for _, word, _ in pickletools.genops(metered) if isinstance(word, str))
+            # A pickle can spell half of a character, which is not text that can be stored.
+            names |= {word.encode(errors="replace").decode(): () for word in words}
     return Header("pickle", names, {})

@@ -1,5 +1,6 @@
 """Brackets and BREAK, to runs of text with weights. Each kind of bracket has its own stack."""
 
+import math
 import re
 
 from longbrush_agent.contract.prompt.text import MAX_NESTING, Span, Text
@@ -78,6 +79,9 @@ def weigh(text: Text, spans: list[Span], origins: list[int] | None = None) -> tu
                 text.span(opened[bracket][-1][1], opened[bracket][-1][1] + 1, "warning", message)
             )
             close(bracket, factor)
+    if not all(math.isfinite(run[1]) for run in runs):
+        message = "Its weights multiply to a number that is too large."
+        spans.append(text.span(0, len(text.chars), "error", message))
     return _merged(runs)
 
 

@@ -63,6 +63,17 @@ def every_way() -> Iterator[Pick]:
         wheels[-1][0] += 1
 
 
+def fewest_ways(typed: str, lines: Lines) -> int:
+    """`every_way` gives at least so many. It counts only the outermost, so it is quick."""
+    ways = 1
+    for node in parse_template(typed).nodes:
+        if isinstance(node, Wildcard):
+            ways *= len(lines.get(node.name, ())) or 1
+        elif isinstance(node, Choice) and node.most != 0:
+            ways *= sum(map(bool, node.weights)) or 1
+    return ways
+
+
 def wildcards_in(text: str) -> list[Wildcard]:
     nodes = parse_template(text).nodes if "__" in text else ()
     return [node for node in every_node(nodes) if isinstance(node, Wildcard)]

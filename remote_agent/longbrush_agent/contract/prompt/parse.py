@@ -75,8 +75,9 @@ def parse_prompt(
     else:
         text, loras = take_tags(text, spans)
         pieces = _split_on_and(text, spans)
-    parts = tuple(_part(piece, weight, clock, spans) for piece, weight in pieces)
-    if len({stretch.text for part in parts for stretch in part.stretches}) > MAX_TEXTS:
+    texts: set[str] = set()
+    parts = tuple(_part(piece, weight, clock, spans, texts) for piece, weight in pieces)
+    if len(texts) > MAX_TEXTS:
         message = f"With its ANDs and schedules the prompt makes over {MAX_TEXTS} different texts."
         spans.append(Span(0, len(typed), "error", message))
     return Prompt(text.chars, parts, tuple(tag for _, tag in loras), tuple(sorted(set(spans))))
@@ -141,7 +142,8 @@ def _split_on_and(text: Text, spans: list[Span]) -> list[tuple[Text, float]]:
     return pieces
 
 
-def _part(text: Text, weight: float, clock: Clock, spans: list[Span]) -> Part:
+def _part(text: Text, weight: float, clock: Clock, spans: list[Span], texts: set[str]) -> Part:
+    """`texts` gathers the whole prompt's. Past their limit a part keeps only one."""
     nodes = parse_schedule(text, spans)
     for node in walk(nodes):
         if isinstance(node, Switch) and node.after and node.last_step(clock) >= clock.steps:
@@ -150,9 +152,16 @@ def _part(text: Text, weight: float, clock: Clock, spans: list[Span]) -> Part:
                 "weight, use round brackets."
             )
             spans.append(node.whole.span(0, len(node.whole.chars), "warning", message))
+    timed = []
+    for last_step, each in timeline(nodes, clock):
+        texts.add(each.chars)
+        if len(texts) > MAX_TEXTS:  # weighing thousands would take minutes
+            timed = [(clock.steps, each)]
+            break
+        timed.append((last_step, each))
     weighed: dict[str, tuple[tuple[Run, ...], list[int]]] = {}
     stretches = []
-    for last_step, each in timeline(nodes, clock):
+    for last_step, each in timed:
         if each.chars not in weighed:
             origins: list[int] = []
             weighed[each.chars] = weigh(each, spans, origins), origins

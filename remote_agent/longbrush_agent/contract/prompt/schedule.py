@@ -135,7 +135,7 @@ def _pieces(nodes: list[Node], step: int, clock: Clock) -> Iterator[Text]:
             )
 
 
-def timeline(nodes: list[Node], clock: Clock) -> list[tuple[int, Text]]:
+def timeline(nodes: list[Node], clock: Clock) -> Iterator[tuple[int, Text]]:
     """Each text with the last step, counted from 1, that it is meant for."""
     ends = {clock.steps}
     for node in walk(nodes):
@@ -144,10 +144,8 @@ def timeline(nodes: list[Node], clock: Clock) -> list[tuple[int, Text]]:
         elif isinstance(node, Switch) and 1 <= node.last_step(clock) < clock.steps:
             ends.add(node.last_step(clock))
     texts: dict[str, Text] = {}  # a cycle repeats its few texts
-    stretches = []
     for end in sorted(ends):
         pieces = list(_pieces(nodes, end, clock))
         if (chars := "".join(piece.chars for piece in pieces)) not in texts:
             texts[chars] = Text.joined(pieces)
-        stretches.append((end, texts[chars]))
-    return stretches
+        yield end, texts[chars]

@@ -19,6 +19,7 @@ MAX_ROW_CHARS = 256 << 10
 _JSON_SUFFIXES, _CSV_SUFFIXES = (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
 _LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')  # a prompt may start with either
 _LOOKS_LIKE_CSV = re.compile(r'(?i)\s*(sep=.\n)?([\w "]*[,;\t])*"?prompt"?[,;\t][\w ",;\t]*\n')
+_OPEN_QUOTE = ", or a quote that is never closed"
 _BETWEEN = re.compile(r"[\s,\ufeff\x1a]*")
 
 
@@ -67,10 +68,14 @@ def _bad(line: int, fault: str) -> LongbrushError:
     return LongbrushError("bad_file", f"Line {line:,}: {fault}")
 
 
+def _too_long(line: int, hint: str = "") -> LongbrushError:
+    return _bad(line, f"It has over {MAX_ROW_CHARS:,} characters{hint}.")
+
+
 def _lines(text: io.TextIOBase) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_CHARS), ""), 1):
         if len(line) == MAX_ROW_CHARS:
-            raise _bad(number, f"It has over {MAX_ROW_CHARS:,} characters.")
+            raise _too_long(number)
         yield line.replace("\ufeff", "").rstrip("\x1a")
 
 
@@ -90,11 +95,16 @@ def _json_rows(text: io.TextIOBase) -> Iterator[Row]:
             try:
                 value, end = decoder.raw_decode(buffer, at)
             except (ValueError, RecursionError) as error:
+                is_cut = getattr(error, "msg", "").startswith("Unterminated")
+                if (len(buffer) if is_cut else getattr(error, "pos", at)) - at >= MAX_ROW_CHARS:
+                    raise _too_long(line, _OPEN_QUOTE) from error
                 read = buffer[at : getattr(error, "pos", at)]
                 # The next line of JSON Lines is no part of a job that lacks its end.
                 lines = read.rstrip().count("\n") if buffer[at + 1 : at + 2] != '"' else 0
                 cause = getattr(error, "msg", "it is too large").removesuffix(" at")
                 raise _bad(line + lines, f"That is not JSON ({cause.lower()}).") from error
+            if end - at > MAX_ROW_CHARS:
+                raise _too_long(line)
             if not isinstance(value, dict | str):
                 raise _bad(line, 'A job is an object, like {"prompt": "a fox"}.')
             item = last.item + 1 if last.line == line else 1
@@ -115,10 +125,19 @@ def _csv_rows(lines: Iterator[str]) -> Iterator[Row]:
     else:
         return
     delimiter = stated or max(",;\t", key=heading.count)
-    reader = csv.reader(
-        itertools.chain([heading], lines), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
     line = skipped + 1
+
+    def measured() -> Iterator[str]:
+        """A row may have many lines, and `line` moves on only when it ends."""
+        row, size = line, 0
+        for text in itertools.chain([heading], lines):
+            row, size = line, len(text) + (size if row == line else 0)
+            if size > MAX_ROW_CHARS:
+                raise _too_long(line, _OPEN_QUOTE)
+            yield text
+
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARS))  # the whole process shares it
+    reader = csv.reader(measured(), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         names = [name.strip() for name in next(reader)]
         named = [name.lower() for name in names if name]

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import math
 import secrets
 import time
 from collections import defaultdict
@@ -49,7 +50,7 @@ from longbrush_agent.contract.plan import (
     PartPlan,
     TemplatePlan,
 )
-from longbrush_agent.contract.prompt.expand import every_way
+from longbrush_agent.contract.prompt.expand import every_way, fewest_ways
 from longbrush_agent.contract.recipe import Recipe, check_range
 
 BULK_PRIORITY = -1
@@ -176,9 +177,11 @@ class _Planner:
         if not (self._wish.combinations and script.has_choices):
             yield script
             return
-        picks = itertools.islice(every_way(), MAX_COMBINATIONS + 1)
+        texts = script.prompt, script.negative
+        is_hopeless = math.prod(fewest_ways(t, script.wildcards) for t in texts) > MAX_COMBINATIONS
+        picks = itertools.islice(every_way(), 0 if is_hopeless else MAX_COMBINATIONS + 1)
         ways = [script.picked(pick, self._stock.warnings) for pick in picks]
-        if len(ways) > MAX_COMBINATIONS:
+        if is_hopeless or len(ways) > MAX_COMBINATIONS:
             message = f"Its choices can fall in more than {MAX_COMBINATIONS:,} ways."
             raise LongbrushError("too_many", message, "Let the seeds choose among them instead.")
         yield from (Script(*way, {}, ()) for way in dict.fromkeys(ways))

@@ -56,8 +56,8 @@ def _whole(name: str, value: object) -> int:
 
 
 def _number(name: str, value: object) -> float:
-    text = str(value).strip().replace(",", ".")
-    if isinstance(value, bool) or not re.fullmatch(r"[+-]?(\d{1,20}\.?\d*|\.\d+)(e-\d+)?", text):
+    text = str(value).strip().replace(",", ".").lower()
+    if not re.fullmatch(r"[+-]?(\d{1,20}\.?\d*|\.\d+)(e-\d+|e\+?\d\d?)?", text):
         raise _wrong(name, value, "a number")
     return float(text)
 

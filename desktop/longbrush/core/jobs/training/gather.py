@@ -129,8 +129,13 @@ def _key(name: str) -> str:
 
 def _caption(path: Path, faults: list[str]) -> str:
     try:
+        if path.is_fifo():  # reading it would wait for ever
+            raise LongbrushError("bad_dataset", f"{path} is a pipe, and not a file.")
         with path.open("rb") as file:
-            data = file.read(4 * MAX_CAPTION_CHARS + 4)
+            data = file.read(4 * MAX_CAPTION_CHARS + 8)
+            if file.read(1) and not wide_encoding(data):
+                # Half of a character at the cut would make all of it look like Windows-1252.
+                data = re.sub(rb"[\xc0-\xff][\x80-\xbf]{0,3}\Z", b"", data)
         text = decode_text(data).rstrip("\0\x1a")
         refuse_other_than_text(path, data, text, "bad_dataset")
     except OSError as error:
@@ -144,7 +149,7 @@ def _caption(path: Path, faults: list[str]) -> str:
     elif not wide_encoding(data) and "\ufffd" in data.decode(errors="replace"):
         text, encoding = _in_old_encoding(data) or (text, "Windows-1252")
         faults.append(f"{path} is not Unicode, and was read as {encoding}. Check its caption.")
-    return tidy(text)
+    return tidy(unicodedata.normalize("NFC", " ".join(text.splitlines())))
 
 
 def _in_old_encoding(data: bytes) -> tuple[str, str] | None:
