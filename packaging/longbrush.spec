@@ -13,7 +13,7 @@ agent = root / "remote_agent"
 datas = [(str(path), str(path.parent.relative_to(agent))) for path in agent.rglob("*.py")]
 datas += [(str(root / "resources"), "longbrush/resources"), *copy_metadata("longbrush")]
 engine = ["torch", "diffusers", "transformers", "accelerate", "peft", "safetensors", "gguf", "numpy"]
-unused = ["tkinter", "huggingface_hub", "hypothesis", "pytest", "mypy", "setuptools"]
+unused = ["tkinter", "huggingface_hub", "hypothesis", "pytest", "mypy", "setuptools", "uv"]
 
 analysis = Analysis(
     [str(root / "packaging" / "app_start.py")],

@@ -17,6 +17,7 @@ from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.framing import MARKER, pack
 from longbrush_agent.contract.picture import RECORD_CHUNK, Record
 from tests.support.models import job
+from tests.support.waiting import wait_until
 
 JOB, HASH, OUTSIDE = "a" * 16, "b" * 64, "../../outside"
 STATUS = {"type": "JobStatus", "job": JOB, "round": 0, "state": "paused"}
@@ -75,3 +76,13 @@ def test_nothing_in_a_result_decides_where_it_is_saved(desk, tmp_path):
 def test_a_record_nested_without_end_is_passed_over(desk):
     library = desk.studio.library
     assert take(library, library.jobs.add(job(1), "pod"), '{"a":' + "[" * 100_000)
+
+
+def test_a_flood_of_messages_ends_the_link(monkeypatch):
+    monkeypatch.setattr("longbrush.core.hosts.link.MAX_UNREAD_BYTES", 100_000)
+    said, closed = io.BytesIO(MARKER + pack(p.Welcome(1, "", 1)) + pack(RESULT) * 5000), []
+    stream = SimpleNamespace(read=said.read, write=len, close=lambda: closed.append(True))
+    with Link("pod", stream, greeting(JOB)) as link:
+        wait_until(lambda: closed, "the link to end")
+        with pytest.raises(LongbrushError, match="far more than it was asked for"):
+            link.expect(p.Parcel)

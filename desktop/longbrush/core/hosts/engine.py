@@ -117,10 +117,7 @@ class LocalEngine:
             raise LongbrushError("setup_failed", message, "Free some space, or use another host.")
 
     def _uv(self, stage: Stage, report: Report, *arguments: str | Path) -> None:
-        from uv import find_uv_bin
-
         report(stage, "")
-        uv = shutil.which("uv", path=Path(__file__).parents[3]) if IS_APP else find_uv_bin()
         own = {"UV_CACHE_DIR": "downloads", "UV_PYTHON_INSTALL_DIR": "python"}
         environment = {name: str(self._state / folder) for name, folder in own.items()}
         environment |= {"UV_SYSTEM_CERTS": "1", "NO_COLOR": "1", **_pips_sources()} | dict(
@@ -128,7 +125,7 @@ class LocalEngine:
         )
         lines = [""]
         with subprocess.Popen(
-            [str(uv), *arguments],
+            [_find_uv(), *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -150,6 +147,14 @@ class LocalEngine:
             message = f'Setting this computer up failed at "{stage}": {cause}.'
             remedy = "Check the connection, and set it up again; it goes on from where it stopped."
             raise LongbrushError("setup_failed", message, remedy)
+
+
+def _find_uv() -> str:
+    if IS_APP:  # beside the app's packages
+        return str(Path(__file__).parents[3] / ("uv.exe" if os.name == "nt" else "uv"))
+    from uv import find_uv_bin
+
+    return find_uv_bin()
 
 
 def _pips_sources() -> dict[str, str]:

@@ -18,6 +18,8 @@ from longbrush_agent.contract.errors import LongbrushError, printable
 PING_INTERVAL_S = 2.0
 SILENCE_LIMIT_S = 12.0
 START_LIMIT_S = 45.0  # the daemon may have to start first
+MAX_UNREAD_BYTES = 2 * framing.MAX_FRAME_BYTES
+MESSAGE_BYTES = 256  # of memory, however small it is
 _decoder: msgspec.msgpack.Decoder[p.Message] = msgspec.msgpack.Decoder(p.ToDesktop | FromBench)
 M = TypeVar("M", bound=p.Message)
 
@@ -51,7 +53,8 @@ class Link:
         self._stream = stream
         self._limit_s = START_LIMIT_S
         self._heard_at = time.monotonic()
-        self._inbox: queue.SimpleQueue[p.Message | None] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[tuple[p.Message | None, int]] = queue.SimpleQueue()
+        self._taken_bytes = 0
         self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._closed = threading.Event()
         self._failure: LongbrushError | None = None
@@ -78,7 +81,9 @@ class Link:
     def receive(self, timeout_s: float) -> p.Message | None:
         """The next message, or None after the timeout or `wake`. Raises once the link is lost."""
         with contextlib.suppress(queue.Empty):
-            if message := self._inbox.get(timeout=0 if self._failure else timeout_s):
+            message, size = self._inbox.get(timeout=0 if self._failure else timeout_s)
+            self._taken_bytes += size
+            if message:
                 return message
         if self._failure and self._inbox.empty():
             raise self._failure
@@ -92,7 +97,7 @@ class Link:
         return message
 
     def wake(self) -> None:
-        self._inbox.put(None)
+        self._inbox.put((None, 0))
 
     def flush(self, timeout_s: float = 2) -> None:
         """Wait until the daemon has dealt with all that was sent, dropping what it says."""
@@ -121,12 +126,15 @@ class Link:
             self._heard_at = time.monotonic()  # part of a large picture is a sign of life too
             return data
 
-        frames, attached = framing.FrameReader(read), False
+        frames, attached, read_bytes = framing.FrameReader(read), False, 0
         try:
             frames.skip_banner()
             attached = True
             while True:
-                self._inbox.put(_decoder.decode(frames.next_frame()))
+                size = len(frame := frames.next_frame()) + MESSAGE_BYTES
+                if (read_bytes := read_bytes + size) - self._taken_bytes > MAX_UNREAD_BYTES:
+                    raise framing.protocol_error("far more than it was asked for")
+                self._inbox.put((_decoder.decode(frame), size))
         except (EOFError, OSError):
             status, said = (None, "") if attached else self._stream.last_words()
             lost = self._lost("was cut")

@@ -69,7 +69,7 @@ def record_in(png: bytes) -> Record | None:
     """What the worker has recorded in a picture, if it is one of ours and makes sense."""
     unreadable = OSError, SyntaxError, ValueError, Image.DecompressionBombError, LongbrushError
     with (
-        contextlib.suppress(msgspec.DecodeError, *unreadable),
+        contextlib.suppress(msgspec.DecodeError, RecursionError, *unreadable),
         Image.open(io.BytesIO(png), formats=["PNG"]) as picture,
     ):
         record = msgspec.json.decode(str(picture.info.get(RECORD_CHUNK)), type=Record)

@@ -115,6 +115,7 @@ def _open(source: Path | bytes) -> tuple[Image.Image, str]:
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         unknown = isinstance(error, UnidentifiedImageError)
         cause = "it is not a picture" if unknown else getattr(error, "strerror", None) or error
+        cause = "it is too large" if isinstance(error, Image.DecompressionBombError) else cause
         raise LongbrushError(
             "bad_picture", f"{name} cannot be read: {cause}.", "Choose a PNG, JPEG or WebP file."
         ) from error

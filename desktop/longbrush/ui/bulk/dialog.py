@@ -148,7 +148,7 @@ class BulkDialog(QDialog):
                 self._workspace.background.run(Lane.PICTURES, read, partial(self._put, proof))
 
     def _put(self, proof: QLabel, image: QImage) -> None:
-        image.setDevicePixelRatio(self.devicePixelRatioF())
+        image.setDevicePixelRatio(max(1, image.width(), image.height()) / PROOF_PX)
         proof.setPixmap(QPixmap.fromImage(image))
 
     def _go(self) -> None:

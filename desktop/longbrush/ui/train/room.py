@@ -87,6 +87,7 @@ class TrainRoom(QWidget):
         self.datasets.opened.connect(partial(self._turn, False))
         self.datasets.reading_changed.connect(lambda: self.reading.setText(self.datasets.reading))
         self.runs.changed.connect(self._show)
+        workspace.jobs.closed.connect(self.runs.refresh)
         self.setup.changed.connect(lambda: self.page.set_resolution(self.form.resolution))
         self.setup.started.connect(self.show_run)
         workspace.wishes.training_run.connect(self.show_run)

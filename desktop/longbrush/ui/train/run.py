@@ -172,8 +172,9 @@ class RunPage(QWidget):
 
 
 def _pace(job: StoredJob, course: Course) -> list[str]:
-    if (left_s := seconds_left(job)) is None:
-        return [f"at step {course.step:,}"] * (job.state != JobState.DONE and course.step > 0)
+    if not (left_s := seconds_left(job)):
+        is_halted = job.paused or job.state in (JobState.FAILED, JobState.CANCELLED)
+        return [f"at step {course.step:,}"] * bool(is_halted and course.step)
     each_s = course.step_s
     pace = f"{each_s:.1f} s a step" if each_s > 1 else f"{1 / each_s:.1f} steps a second"
     return [pace, f"about {duration(left_s)} left"]
