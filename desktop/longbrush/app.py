@@ -32,14 +32,15 @@ def run_window() -> int:
     app, preferences = QApplication(["Longbrush"]), load_preferences(home.window)
     app.setDesktopFileName("longbrush")
     scheme.choose(preferences.scheme)
-    from longbrush.ui.theme import apply_theme
+    from longbrush.ui.theme import apply_palette, apply_style_sheet
     from longbrush.ui.window import MainWindow
 
     gc.freeze()
     gc.enable()
-    apply_theme(app)
+    apply_palette(app)
     workspace = Workspace(home, preferences)
     window = MainWindow(workspace)
+    apply_style_sheet(app)
 
     def show_bug(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None

@@ -16,7 +16,7 @@ from longbrush.state.gallery.decoded import Wanted
 from longbrush.state.gallery.stage import Mode
 from longbrush.state.preferences import Preferences
 from longbrush.state.workspace import Workspace
-from longbrush.ui.theme import apply_theme
+from longbrush.ui.theme import apply_palette, apply_style_sheet
 from longbrush.ui.window import MainWindow
 from tests.benchmarks.gallery_corpus import WORDS
 
@@ -112,7 +112,8 @@ def cull(room):
 def measure(folder):
     shutil.copytree(folder / "home", scratch := folder / "scratch", dirs_exist_ok=True)
     app = QApplication(["Longbrush"])
-    apply_theme(app)
+    apply_palette(app)
+    apply_style_sheet(app)
     workspace = Workspace(Home.at(scratch), Preferences())
     window = MainWindow(workspace)
     window.resize(app.primaryScreen().size())

@@ -28,7 +28,7 @@ from longbrush.core.studio import Studio
 from longbrush.state.models import Inventory
 from longbrush.state.preferences import Preferences
 from longbrush.state.workspace import Workspace
-from longbrush.ui.theme import apply_theme
+from longbrush.ui.theme import apply_palette, apply_style_sheet
 from longbrush.ui.window import MainWindow
 from tests.support.agent import kill_agents_under
 
@@ -134,7 +134,8 @@ def scroll(room, what, frames=420):
 
 def measure_window(home):
     app = QApplication([])
-    apply_theme(app)
+    apply_palette(app)
+    apply_style_sheet(app)
     workspace = Workspace(home, Preferences())
     workspace.upkeep.close()  # no hashing
     window = MainWindow(workspace)

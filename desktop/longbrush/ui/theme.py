@@ -40,7 +40,7 @@ def icon(name: str) -> QIcon:
     return QIcon(str(_icons() / f"{name}.svg"))
 
 
-def apply_theme(app: QApplication) -> None:
+def apply_palette(app: QApplication) -> None:
     app.setStyle("Fusion")
     role = QPalette.ColorRole
     colours = {
@@ -58,6 +58,12 @@ def apply_theme(app: QApplication) -> None:
     font = app.font()
     font.setPixelSize(BODY_PX)
     app.setFont(font)
+    app.setWindowIcon(QIcon(str(RESOURCES / "icons" / "longbrush.svg")))
+
+
+def apply_style_sheet(app: QApplication) -> None:
+    """Once the window is built: with a sheet, each widget is styled again whenever it is moved
+    into a layout, which doubles the time that building takes."""
     files = [RESOURCES / "theme.qss", *sorted(RESOURCES.glob("theme-*.qss"))]
     sheet = Template("".join(file.read_text("utf-8") for file in files)).substitute(
         well=WELL,
@@ -73,4 +79,3 @@ def apply_theme(app: QApplication) -> None:
         icons=_icons().as_posix(),
     )
     app.setStyleSheet(sheet)
-    app.setWindowIcon(QIcon(str(RESOURCES / "icons" / "longbrush.svg")))

@@ -4,7 +4,7 @@ from PySide6.QtCore import Qt
 from longbrush.core.studio import Studio
 from longbrush.state.preferences import load_preferences
 from longbrush.state.workspace import Workspace
-from longbrush.ui.theme import apply_theme
+from longbrush.ui.theme import apply_palette, apply_style_sheet
 from longbrush.ui.window import MainWindow
 
 
@@ -47,7 +47,8 @@ class User:
 
 @pytest.fixture
 def open_window(qtbot, qapp):
-    apply_theme(qapp)
+    apply_palette(qapp)
+    apply_style_sheet(qapp)
     users = []
 
     def open_window(desk):
