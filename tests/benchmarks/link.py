@@ -18,8 +18,9 @@ from pathlib import Path
 from longbrush.core.home import PRACTICE_FOLDER
 from longbrush.core.hosts.connector import greeting
 from longbrush.core.hosts.upload import upload_files
-from longbrush.core.jobs.draft import draft_job, store_job
+from longbrush.core.jobs.draft import draft_job
 from longbrush.core.jobs.follower import Follower
+from longbrush.core.jobs.queueing import store_job
 from longbrush.core.jobs.request import Request
 from longbrush.core.jobs.session import HostSession
 from longbrush_agent.contract.files import hash_file

@@ -9,7 +9,7 @@ from collections import namedtuple
 
 import pytest
 
-from longbrush.core.jobs.bulk import harvest
+from longbrush.core.disk import SPARE_BYTES
 from longbrush.core.jobs.follower import Follower
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support import pilot
@@ -64,9 +64,9 @@ def test_through_an_outage_a_preemption_and_a_killed_controller_each_picture_com
     shutil.rmtree(desk.agent.places.state)
     with monkeypatch.context() as patch, Follower(desk.studio, "local") as follower:
         patch.setenv("LONGBRUSH_BUCKET_SECRET", weed.secret)
-        usage = namedtuple("usage", "free")(harvest.SPARE_BYTES + 1000)
-        patch.setattr(harvest.shutil, "disk_usage", lambda path: usage)
-        with pytest.raises(LongbrushError, match="They are safe in the bucket"):
+        usage = namedtuple("usage", "free")(SPARE_BYTES + 1000)
+        patch.setattr(shutil, "disk_usage", lambda path: usage)
+        with pytest.raises(LongbrushError, match="are safe in the bucket"):
             follower.wait(run.id, patience_s=1)
     command = desk.start("jobs", "wait", run.id)
     wait_until(lambda: desk.studio.library.jobs.find(run.id).collected, "a picture")

@@ -5,6 +5,7 @@ import gc
 import os
 import shutil
 import sqlite3
+from pathlib import Path
 
 import pytest
 
@@ -122,3 +123,63 @@ def test_a_migration_is_backed_up_first_and_the_older_version_then_refuses_it(de
     newer = desk.home.database.read_bytes()
     assert "newer Longbrush" in desk.refused("styles", "list")
     assert desk.home.database.read_bytes() == newer
+
+
+def test_a_job_that_ended_since_the_backup_is_not_drawn_again_unasked(desk):
+    job = desk.ok("generate", "red circle", "--count", 400, "--detach")["job"]
+    desk.ok("backup")
+    desk.ok("jobs", "cancel", job)
+    desk.ok("generate", "blue square")
+    drawn = found(desk, f"job:{job}")
+    lose(desk, "missing")
+    assert "This job is from a backup" in desk.refused("jobs", "wait", job)
+    assert found(desk, f"job:{job}") == drawn
+
+
+def test_a_job_that_was_retried_since_the_backup_can_still_be_cancelled(desk):
+    job = desk.ok("generate", "red circle", "--count", 5000, "--detach")["job"]
+    desk.ok("backup")
+    jobs = desk.studio.library.jobs
+    jobs.start_again(jobs.find(job))
+    desk.ok("jobs", "resume", job)
+    desk.studio.library.database.close()
+    del jobs, desk.studio
+    gc.collect()
+    lose(desk, "missing")
+    assert desk.ok("jobs", "cancel", job)["state"] == "cancelled"
+
+
+def test_a_library_that_has_gone_is_not_backed_up_over_a_good_backup(desk):
+    backups = desk.studio.library.database.backups
+    good = backups.daily().read_bytes()
+    desk.studio.library.database.close()
+    lose(desk, "missing")
+    with pytest.raises(LongbrushError, match="is damaged"):
+        backups.daily(again=True)
+    assert backups.daily().read_bytes() == good
+
+
+def test_copies_in_the_pictures_folder_take_the_place_of_no_original(desk):
+    kept, deleted = (it["path"] for it in desk.ok("generate", "red circle", "--count", 2)["images"])
+    (copies := desk.home.pictures / "shared").mkdir()
+    for path in (kept, deleted):
+        shutil.copy(path, copies)
+    desk.ok("gallery", "delete", deleted)
+    desk.ok("backup")
+    lose(desk, "missing")
+    assert found(desk) == [kept]
+    lose(desk, "missing")
+    shutil.rmtree(desk.home.root / "backups")
+    assert sorted(Path(it).parent.name for it in found(desk)) == [
+        Path(kept).parent.name,
+        "recovered",
+    ]
+
+
+def test_a_machine_not_visited_since_a_rebuild_is_not_destroyed_unwarned(desk, vast, containers):
+    name = desk.ok("cloud", "rent", "--model", "sd15", "--yes")["name"]
+    desk.ok("backup")
+    lose(desk, "missing")
+    assert "may hold pictures that it lacks" in desk.refused("cloud", "destroy", name)
+    desk.ok("generate", "red circle", "--host", name)
+    desk.ok("cloud", "destroy", name)

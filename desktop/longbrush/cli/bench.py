@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from longbrush.cli.jobs import HostOption
+from longbrush.cli.following import HostOption
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, SecretFlag, command, table
 from longbrush.core.hosts.store import LOCAL

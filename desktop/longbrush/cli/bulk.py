@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 import msgspec
 import typer
 
+from longbrush.cli.following import DetachFlag, HostOption, JobId, run_draft, tell_tally
 from longbrush.cli.gallery_shell import Where, files_found
-from longbrush.cli.jobs import DetachFlag, HostOption, JobId, run_draft, tell_tally
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.prompt import StyleOption
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
@@ -20,7 +20,7 @@ from longbrush.core.jobs.bulk.planner import BulkDraft, plan_bulk
 from longbrush.core.jobs.bulk.wish import BulkWish, SpotWish
 from longbrush.core.jobs.finishing import USUAL_SCALE
 from longbrush.core.jobs.grid import parse_axis
-from longbrush.core.jobs.manage import ask_hosts
+from longbrush.core.jobs.queueing import ask_hosts
 from longbrush.core.jobs.request import RANDOM_SEED, Request, parse_size
 from longbrush.core.jobs.wording import job_stage, job_title
 from longbrush_agent.contract.errors import LongbrushError, printable

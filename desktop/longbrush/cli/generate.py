@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from longbrush.cli.jobs import DetachFlag, HostOption, JobId, run_draft
+from longbrush.cli.following import DetachFlag, HostOption, JobId, run_draft
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.prompt import StyleOption
 from longbrush.cli.sheet import add_sheet

@@ -1,141 +1,23 @@
-"""The `jobs` commands, and following a job for the commands that make one."""
+"""The `jobs` commands."""
 
-import dataclasses
 from typing import Annotated
 
-import msgspec
 import typer
 
-from longbrush.cli.progress import ProgressLine
-from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
-from longbrush.core.jobs.draft import Draft, store_job
+from longbrush.cli.following import (
+    JobId,
+    describe,
+    summary,
+    wait_for,
+)
+from longbrush.cli.shell import JsonFlag, SecretFlag, command, table
 from longbrush.core.jobs.follower import Follower
-from longbrush.core.jobs.manage import ask_hosts, pause_job, retry_job
+from longbrush.core.jobs.queueing import ask_hosts, pause_job, retry_job
 from longbrush.core.jobs.wording import job_share, job_stage, job_title
-from longbrush.core.library.images import Picture
-from longbrush.core.library.jobs import JobState, StoredJob
-from longbrush.core.library.trained import plan_of
-from longbrush_agent.contract.errors import LongbrushError, Problem
+from longbrush.core.library.jobs import JobState
+from longbrush_agent.contract.errors import LongbrushError
 
-MAX_TOLD = 100_000
 app = typer.Typer(help="List, wait for, pause, cancel and retry jobs.", no_args_is_help=True)
-JobId = Annotated[str, typer.Argument(metavar="ID", help="A job's id, or its first characters.")]
-HostOption = Annotated[str, typer.Option(help="The host's name.")]
-DetachFlag = Annotated[
-    bool, typer.Option("--detach", help="Return once the host holds the job and its model.")
-]
-
-
-def run_draft(
-    shell: Shell, line: ProgressLine, draft: Draft, host: str, detach: bool, timed: bool = False
-) -> None:
-    line.clear()
-    shell.warn(*draft.warnings)
-    with Follower(shell.studio, host, line.on_event, collect=not detach) as follower:
-        # Connect first: a job stored for a host that cannot be used would surprise the user later.
-        shell.asking(follower.connect)
-        follow(shell, line, follower, store_job(shell.studio.library, draft, host), detach)
-        if timed:
-            follower.catch_up()
-
-
-def follow(
-    shell: Shell, line: ProgressLine, follower: Follower, job: StoredJob, detach: bool = False
-) -> None:
-    line.job_id = job.id
-    remedy = f"`longbrush jobs wait {job.id}` collects it, and `jobs cancel` stops it."
-    shell.interrupted = Problem("interrupted", f"The job goes on on {job.host}:", remedy)
-    try:
-        shell.asking(lambda: follower.wait(job.id, held_is_enough=detach))
-    finally:
-        line.clear()
-        job = _describe(shell, job.id)
-    if detach and job.state != JobState.FAILED:
-        shell.lines = [job.id]
-    _raise_failure(job)
-
-
-def _describe(shell: Shell, job_id: str) -> StoredJob:
-    library = shell.studio.library
-    job, pictures = library.jobs.find(job_id), library.images.of_job(job_id, MAX_TOLD)
-    images = [_picture_summary(shell, each) for each in pictures]
-    shell.answer |= {**_summary(job, job.collected), "images": images}
-    shell.lines = [str(picture.path) for picture in pictures]
-    shell.warn(*job.warnings)
-    if len(pictures) == MAX_TOLD:
-        shell.warn(f"Only the first {MAX_TOLD:,} are listed: search the gallery for job:{job.id}.")
-    if job.job.is_bulk and not job.state.is_open:
-        for line in tell_tally(shell, job):
-            shell.say(line)
-    if job.job.training:
-        tell_run(shell, job)
-    elif job.state == JobState.CANCELLED:
-        shell.warn(f"The job was cancelled, with {job.collected} of {job.total} pictures drawn.")
-    return job
-
-
-def tell_tally(shell: Shell, job: StoredJob) -> list[str]:
-    """Add a bulk render's figures to the answer, and return them as lines."""
-    from longbrush.core.jobs.bulk.estimate import host_rate
-    from longbrush.core.jobs.bulk.tally import tally_of
-
-    tally = tally_of(job, host_rate(shell.studio, job.host))
-    shell.answer["receipt" if tally.is_over else "progress"] = dataclasses.asdict(tally)
-    return table([list(figure) for figure in tally.figures])
-
-
-def tell_run(shell: Shell, job: StoredJob) -> None:
-    """A training run's answer is its latest checkpoint."""
-    plan, made = plan_of(job), shell.studio.library.trained.of_job(job)
-    kept = [each for each in made if each.path.exists()]
-    shell.answer |= {
-        "path": str(kept[-1].path) if kept else None,
-        "name": plan.name,
-        "trigger": plan.trigger,
-        "settings": msgspec.to_builtins(plan.settings),
-        "step": job.course.step if job.course else 0,
-        "losses": list(job.course.losses) if job.course else [],
-        "checkpoints": [
-            {"step": it.step, "path": str(it.path), "samples": [str(s.path) for s in it.samples]}
-            for it in kept
-        ],
-    }
-    shell.lines = [str(each.path) for each in kept[-1:]]
-    if job.state == JobState.DONE and kept and (model := kept[-1].model):
-        use = f'"{model.words}"' if model.words else f'"{plan.trigger}" --model {model.name}'
-        shell.say(f"Try it: longbrush generate {use}")
-
-
-def _picture_summary(shell: Shell, picture: Picture) -> dict[str, object]:
-    recipe = picture.recipe
-    parent = shell.studio.library.images.get(picture.parent) if picture.parent else None
-    return {
-        "path": str(picture.path),
-        "seed": recipe.seed,
-        "prompt": recipe.prompt,
-        "variation_seed": recipe.variations[-1].seed if recipe.variations else None,
-        "loras": msgspec.to_builtins(picture.loras),
-        "parent": str(parent.path) if parent else None,
-    }
-
-
-def _summary(job: StoredJob, done: int) -> dict[str, object]:
-    return {"job": job.id, "host": job.host, "state": job.state, "done": done, "total": job.total}
-
-
-def _raise_failure(job: StoredJob) -> None:
-    if job.state == JobState.FAILED:
-        raise LongbrushError.of(job.problem or Problem("failed", "The job failed."))
-
-
-def wait_for(shell: Shell, job: StoredJob) -> None:
-    shell.studio.library.jobs.close_complete(job.host)
-    if not shell.studio.library.jobs.find(job.id).state.is_open:
-        _raise_failure(_describe(shell, job.id))
-        return
-    line = ProgressLine(shell)
-    with Follower(shell.studio, job.host, line.on_event) as follower:
-        follow(shell, line, follower, job)
 
 
 @app.command("list")
@@ -153,7 +35,7 @@ def list_jobs(as_json: JsonFlag = False) -> None:
                 done = min(job.total, max(done, report.drawn if report else 0))
             problem = job.problem or job.holdup or (status and status.problem)
             jobs.append(
-                _summary(job, done)
+                summary(job, done)
                 | {"collected": job.collected, "prompt": job.job.plan.recipe.prompt}
                 | {"problem": problem and str(problem)}
             )
@@ -205,7 +87,7 @@ def _set_paused(job_id: str, paused: bool, password_stdin: bool, as_json: bool) 
         with Follower(shell.studio, job.host, collect=False) as follower:
             shell.asking(follower.connect)
             job = follower.wait(job.id, held_is_enough=True)
-        shell.answer = _summary(job, job.collected) | {"paused": paused}
+        shell.answer = summary(job, job.collected) | {"paused": paused}
         shell.lines = ["Paused." if paused else "It goes on."]
 
 
@@ -229,6 +111,6 @@ def cancel(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag 
                         error.problem.code, error.problem.message, remedy
                     ) from error
                 follower.wait(job.id)
-        job = _describe(shell, job.id)
+        job = describe(shell, job.id)
         if job.state != JobState.CANCELLED:
             shell.warn(f"The job had already ended: it is {job.state}.")

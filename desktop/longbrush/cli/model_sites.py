@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from longbrush.cli.jobs import HostOption, run_draft
+from longbrush.cli.following import HostOption, run_draft
 from longbrush.cli.model_views import ModelProgress, show_card, show_models
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
 from longbrush.core.hosts.store import LOCAL

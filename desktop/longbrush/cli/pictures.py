@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import typer
 
-from longbrush.cli.jobs import DetachFlag, HostOption, run_draft
+from longbrush.cli.following import DetachFlag, HostOption, run_draft
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, SecretFlag, command, table
 from longbrush.core.hosts.store import LOCAL

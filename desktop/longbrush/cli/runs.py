@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from longbrush.cli.jobs import DetachFlag, HostOption, JobId, follow, run_draft, tell_run
+from longbrush.cli.following import DetachFlag, HostOption, JobId, follow, run_draft, tell_run
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.sheet import add_sheet
 from longbrush.cli.shell import JsonFlag, SecretFlag, YesFlag, command, table

@@ -7,12 +7,12 @@ import msgspec
 import typer
 
 from longbrush.cli.datasets import dataset_at
-from longbrush.cli.jobs import DetachFlag, HostOption, follow
+from longbrush.cli.following import DetachFlag, HostOption, follow
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
 from longbrush.core.hosts.store import LOCAL
-from longbrush.core.jobs.draft import store_job
 from longbrush.core.jobs.follower import Follower
+from longbrush.core.jobs.queueing import store_job
 from longbrush.core.jobs.training import estimate
 from longbrush.core.jobs.training.captions import flag_warnings, with_trigger
 from longbrush.core.jobs.training.outline import Outline, outline_run

@@ -8,6 +8,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from longbrush.core.jobs.bulk import estimate, launch
 from longbrush.core.jobs.bulk.planner import BulkDraft, plan_bulk
 from longbrush.core.jobs.bulk.wish import BulkWish, SpotWish
+from longbrush.core.jobs.costing import Option
 from longbrush.core.jobs.draft import Draft
 from longbrush.core.library.images import Picture
 from longbrush.core.library.jobs import JobState, StoredJob
@@ -22,8 +23,8 @@ SAMPLES, PROOFS = 4, 4
 
 
 class Weighing(NamedTuple):
-    here: estimate.Option
-    lanes: estimate.Option
+    here: Option
+    lanes: Option
     verdict: str
 
 

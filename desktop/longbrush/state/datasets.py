@@ -1,6 +1,7 @@
 """The datasets, and the one that is being edited."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
@@ -10,6 +11,7 @@ from longbrush.core.library.datasets import Dataset, Datasets
 from longbrush.state.background import Background, Lane
 from longbrush_agent.contract.errors import LongbrushError
 
+FROM_THE_GALLERY = "From the gallery"
 Change = Callable[[Dataset], Dataset]
 
 
@@ -18,6 +20,7 @@ class DatasetsState(QObject):
 
     changed = Signal()
     opened = Signal()
+    leaving = Signal()  # before another becomes the current one
     reading_changed = Signal()
 
     def __init__(self, background: Background, datasets: Datasets) -> None:
@@ -44,6 +47,9 @@ class DatasetsState(QObject):
 
         def done(found: tuple[list[str], Dataset | None]) -> None:
             if edits == self._edits or wanted:
+                if wanted and self.current and self.current.name != wanted:
+                    self.leaving.emit()
+                self._edits += bool(wanted)
                 if found != (self.names, self.current):
                     self._before.clear()
                     self.names, self.current = found
@@ -72,8 +78,13 @@ class DatasetsState(QObject):
     def add_folder(self, folder: Path, into: str | None = None) -> None:
         self._gather(lambda on_each: gather.from_folder(folder, on_each), into)
 
-    def add_pictures(self, paths: list[Path], into: str | None = None) -> None:
-        self._gather(lambda on_each: gather.from_pictures("From the gallery", paths, on_each), into)
+    def add_pictures(self, paths: list[Path], name: str | None = None) -> None:
+        """To the dataset of that name, or else to a new one."""
+        read = partial(gather.from_pictures, name or FROM_THE_GALLERY, paths)
+        self.with_names(lambda names: self._gather(read, name if name in names else None))
+
+    def with_names(self, then: Callable[[list[str]], object]) -> None:
+        self._background.run(Lane.LIBRARY, self._datasets.names, then)
 
     def rename(self, name: str) -> None:
         if current := self.current:

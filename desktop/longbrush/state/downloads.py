@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from longbrush.core.jobs.draft import store_job
 from longbrush.core.jobs.fetching import draft_fetch
+from longbrush.core.jobs.queueing import store_job
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.library import Library
 from longbrush.core.library.sites.offers import Offer

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.jobs import manage, wording
-from longbrush.core.jobs.draft import Draft, draft_download, draft_job, store_job
+from longbrush.core.jobs import queueing, wording
+from longbrush.core.jobs.draft import Draft, draft_download, draft_job
 from longbrush.core.jobs.finishing import Finishing, finishing_request
+from longbrush.core.jobs.queueing import store_job
 from longbrush.core.jobs.request import Request
 from longbrush.core.jobs.session import Event, Phase
 from longbrush.core.library.jobs import JobState, StoredJob
@@ -42,6 +43,7 @@ class JobsState(QObject):
 
     def __init__(self, background: Background, hosts: HostsState) -> None:
         super().__init__()
+        self.moving: dict[str, str] = {}  # by run: the host that it is on its way to
         self._background = background
         self._hosts = hosts
         self._jobs: dict[str, StoredJob] | None = None
@@ -101,6 +103,8 @@ class JobsState(QObject):
         """Why closing the window now would hold work up, if it would."""
         if self.preparing:
             return "A job is still being prepared, and would be dropped."
+        if self.moving:
+            return "A run is on its way to another host, and would be left paused."
         for job in (self._jobs or {}).values():
             status = self._statuses.get(job.id)
             is_short = (status and status.needs_upload) or (job.is_fleet and not job.report)
@@ -160,7 +164,7 @@ class JobsState(QObject):
     ) -> None:
         if studio := self._hosts.studio:
             self._dismissed.discard(job.id)
-            self._change(job, lambda _: manage.retry_job(studio, job, cap), on_error)
+            self._change(job, lambda _: queueing.retry_job(studio, job, cap), on_error)
 
     def revive(self, job_id: str, host: str) -> None:
         """It has been given to this host."""
@@ -171,7 +175,7 @@ class JobsState(QObject):
 
     def pause(self, job: StoredJob, paused: bool) -> None:
         if studio := self._hosts.studio:
-            self._change(job, lambda _: manage.pause_job(studio, job, paused))
+            self._change(job, lambda _: queueing.pause_job(studio, job, paused))
 
     def store(self, draft: Draft, on_done: Callable[[], object], on_error: OnError) -> None:
         self._store(lambda library, hashing: draft, on_done, on_error)

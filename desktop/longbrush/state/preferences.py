@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from longbrush.core.jobs.request import USUAL_REFINER_SWITCH
+from longbrush.state.wishes import CREATE
 from longbrush_agent.contract.files import write_durably
 from longbrush_agent.contract.recipe import Speed
 
@@ -40,7 +41,7 @@ class Preferences(msgspec.Struct):
     host: str = "local"
     form: Form | None = None
     layout: dict[str, bytes] = {}
-    room: str = "Create"
+    room: str = CREATE
     scheme: str = "system"  # or dark, or light
     notify: bool = True
 

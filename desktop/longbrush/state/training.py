@@ -2,12 +2,12 @@
 
 import contextlib
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.jobs.bulk.estimate import Option
+from longbrush.core.jobs.costing import Option
 from longbrush.core.jobs.draft import Draft
 from longbrush.core.jobs.request import Request
 from longbrush.core.jobs.training import estimate, runs
@@ -21,6 +21,8 @@ from longbrush.core.library.reader import OnHashing
 from longbrush.core.library.trained import Checkpoint
 from longbrush.core.studio import Studio
 from longbrush.state.background import Lane
+from longbrush.state.usage import without_model
+from longbrush.state.wishes import CREATE
 from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.training import as_prompt
@@ -161,15 +163,23 @@ class Runs(QObject):
         def done(notes: list[str]) -> None:
             self._workspace.warned.emit(" ".join(notes))
             self._workspace.jobs.revive(job_id, host)
-            self.refresh()
+            end()
 
-        if job := self.job:
-            job_id = job.id
-            self._run(Lane.OWN_THREAD, lambda: runs.move_run(self._studio, job, host), done)
+        def end(error: LongbrushError | None = None) -> None:
+            moving.pop(job_id)
+            self.refresh()
+            if error:
+                self._workspace.failed.emit(error)
+
+        moving = self._workspace.jobs.moving
+        if (job := self.job) and (job_id := job.id) not in moving:
+            moving[job_id] = host
+            self.changed.emit()
+            self._run(Lane.OWN_THREAD, lambda: runs.move_run(self._studio, job, host), done, end)
 
     def draw_grid(self) -> None:
         def submit(request: Request) -> None:
-            self._workspace.wishes.room.emit("Create")
+            self._workspace.wishes.room.emit(CREATE)
             self._workspace.jobs.submit(request)
 
         if job := self.job:
@@ -190,9 +200,12 @@ class Runs(QObject):
         def put() -> None:
             assert model and plan
             base = models.with_hash(plan.recipe.model.sha256) if plan.settings.is_lora else model
-            self._workspace.wishes.room.emit("Create")
+            self._workspace.wishes.room.emit(CREATE)
             if base:
                 models.chosen.emit(base.source)
+            others = (it.model for it in self.checkpoints if it.model and plan.settings.is_lora)
+            if (bare := reduce(without_model, others, models.prompt)) != models.prompt:
+                models.rewritten.emit(bare)
             if words := model.words or as_prompt(plan.trigger):
                 models.inserted.emit(words)
 

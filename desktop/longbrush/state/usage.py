@@ -44,7 +44,7 @@ class Usage(QObject):
             self._inserted[model.source] = before, self._models.prompt
             return
         earlier, after = self._inserted.pop(model.source, ("", None))
-        self._models.rewritten.emit(earlier if after == before else _without(before, model))
+        self._models.rewritten.emit(earlier if after == before else without_model(before, model))
 
     def reweigh(self, model: KnownModel, weight: float) -> None:
         if self.weight(model) not in (None, weight):
@@ -63,7 +63,7 @@ def _whole(words: str) -> str:
     return rf"(?i)(?<![\w:]){re.escape(words)}(?!\w)"
 
 
-def _without(prompt: str, model: KnownModel) -> str:
+def without_model(prompt: str, model: KnownModel) -> str:
     """Trigger words go only if they still stand right after the tag, where a click put them."""
     if model.kind == Kind.EMBEDDING:
         return re.sub(rf"{_whole(model.name)},? ?", "", prompt).rstrip(" ,")

@@ -4,9 +4,11 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
+CREATE, GALLERY, LIBRARY, TRAIN = "Create", "Gallery", "Library", "Train"
+
 
 class Wishes(QObject):
-    room = Signal(str)  # show the room of this name: Create, Gallery, Library or Train
+    room = Signal(str)  # show the room of this name
     reuse = Signal(Path, str)  # put a picture's `all`, `prompt` or `seed` into the editor
     sweep = Signal(str)  # draw the editor's prompt with the LoRA of this name at rising strengths
     cover = Signal(Path)  # make this picture the cover of a model, which the user then chooses

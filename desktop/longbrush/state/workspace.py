@@ -22,7 +22,7 @@ from longbrush.state.models import Inventory, ModelsState
 from longbrush.state.preferences import Preferences, save_preferences
 from longbrush.state.rentals import RentalsState
 from longbrush.state.upkeep import Upkeep
-from longbrush.state.wishes import Wishes
+from longbrush.state.wishes import LIBRARY, Wishes
 from longbrush_agent.contract.errors import LongbrushError
 
 POLL_MS = 1500  # for what other processes do
@@ -33,6 +33,7 @@ BACKUP_MS = 3_600_000  # between looks at whether today has its backup
 
 class _Snapshot(NamedTuple):
     hosts: list[Host]
+    unvisited: set[str]  # since the library was rebuilt
     jobs: list[StoredJob]
     pictures: list[Picture]
     revision: int  # of the history, which rises when a picture leaves it, returns or moves
@@ -68,7 +69,7 @@ class Workspace(QObject):
         self._poll.timeout.connect(self._refresh_all)
         self._backups = QTimer(self, interval=BACKUP_MS)
         self._backups.timeout.connect(self._back_up)
-        self.wishes.cover.connect(lambda: self.wishes.room.emit("Library"))
+        self.wishes.cover.connect(lambda: self.wishes.room.emit(LIBRARY))
         self.wishes.cover.connect(self.models.cover_wanted)
         self.jobs.stale.connect(self._refresh_soon)
         for part in (self.jobs, self.rentals):
@@ -154,7 +155,8 @@ class Workspace(QObject):
         self._last_error = ""
         if snapshot.models is not None:
             self.models.update(snapshot.models)
-        self.hosts.update(snapshot.hosts, {job.host for job in snapshot.jobs if job.state.is_open})
+        busy = {job.host for job in snapshot.jobs if job.state.is_open}
+        self.hosts.update(snapshot.hosts, busy | snapshot.unvisited)
         if self._revision not in (None, snapshot.revision):
             self.history.replace(snapshot.pictures)
         else:
@@ -172,10 +174,14 @@ def _read(
     studio: Studio, after_id: int, revision: int | None, with_models: bool, watched: list[str]
 ) -> _Snapshot:
     library = studio.library
-    now = library.images.revision()
+    now, hosts = library.images.revision(), studio.hosts.all()
+    used = (
+        it.name for it in hosts if (studio.home.agent.exists() if it.is_local else it.installation)
+    )
     # Jobs before pictures, so that a job which is seen to have ended has all of them here.
     return _Snapshot(
-        studio.hosts.all(),
+        hosts,
+        set(filter(library.aftermath.awaits_visit, used)),
         library.jobs.recent(RECENT_JOBS, watched),
         library.images.newest(HISTORY_PICTURES, after_id if now == revision else 0),
         now,

@@ -1,9 +1,29 @@
-"""Asking before something is lost."""
+"""Small questions. None blocks the window's other work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QMessageBox, QWidget
+from PySide6.QtWidgets import (
+    QDialog,
+    QFileDialog,
+    QLineEdit,
+    QMessageBox,
+    QPlainTextEdit,
+    QWidget,
+)
+
+from longbrush.core.library.gallery.marks import MAX_NAME_CHARS
+from longbrush.ui.widgets import (
+    STRETCH,
+    Item,
+    button,
+    column,
+    label,
+    named,
+    narrow_combo,
+    row,
+)
 
 
 def confirm(
@@ -18,3 +38,61 @@ def confirm(
     box.setDefaultButton(cancel)
     box.open()
     return box
+
+
+class Question(QDialog):
+    def __init__(self, parent: QWidget, title: str, verb: str, *body: Item) -> None:
+        super().__init__(parent)
+        self.setWindowTitle(title)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.go, self.cancel = button(verb, self.accept), button("Cancel", self.reject)
+        self.go.setDefault(True)
+        buttons = row(STRETCH, self.cancel, self.go)
+        self.setLayout(column(label(title, "title"), *body, buttons, gap=3, margin=4))
+        self.setMinimumWidth(440)
+
+    def require(self, field: QLineEdit) -> None:
+        field.textChanged.connect(lambda text: self.go.setEnabled(bool(text.strip())))
+        self.go.setEnabled(bool(field.text().strip()))
+
+
+def ask_name(
+    parent: QWidget, title: str, verb: str, on_name: Callable[[str], object], start: str = ""
+) -> None:
+    field = named(QLineEdit(start, maxLength=MAX_NAME_CHARS), "Name")
+    field.selectAll()
+    dialog = Question(parent, title, verb, field)
+    dialog.require(field)
+    dialog.accepted.connect(lambda: on_name(field.text()))
+    dialog.open()
+
+
+def ask_choice(
+    parent: QWidget, title: str, verb: str, on_name: Callable[[str], object], names: list[str]
+) -> None:
+    """One of the names, or a new one."""
+    choice, field = named(narrow_combo(), "Name"), QLineEdit(maxLength=MAX_NAME_CHARS)
+    choice.setLineEdit(field)
+    choice.addItems(names)
+    dialog = Question(
+        parent, title, verb, label("Choose one, or type a new name.", "muted"), choice
+    )
+    dialog.require(field)
+    dialog.accepted.connect(lambda: on_name(field.text()))
+    dialog.open()
+
+
+def ask_folder(parent: QWidget, title: str, on_folder: Callable[[Path], object]) -> None:
+    dialog = QFileDialog(parent, title, fileMode=QFileDialog.FileMode.Directory)
+    dialog.setOption(QFileDialog.Option.ShowDirsOnly)
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog.fileSelected.connect(lambda name: on_folder(Path(name)))
+    dialog.open()
+
+
+def show_lines(parent: QWidget, title: str, lines: Iterable[str]) -> None:
+    text = named(QPlainTextEdit("\n".join(lines), readOnly=True), title)
+    dialog = Question(parent, title, "Close", text)
+    dialog.cancel.hide()
+    dialog.resize(760, 440)
+    dialog.open()

@@ -8,7 +8,14 @@ from PySide6.QtWidgets import QMessageBox, QWidget
 from longbrush.core.jobs.checkup import Finding, check_up
 from longbrush.state.background import Lane
 from longbrush.state.workspace import Workspace
-from longbrush.ui.gallery.dialogs import show_lines
+from longbrush.ui.asking import show_lines
+from longbrush.ui.create.prompt import PromptEdit
+
+_IN_A_PROMPT = (
+    "Ctrl+Up, Ctrl+Down\t\tWeight the selection",
+    "Ctrl+Space\t\tComplete",
+    "Ctrl+Shift+V\t\tPaste as plain words",
+)
 
 
 def show_keys(window: QWidget) -> None:
@@ -22,6 +29,8 @@ def show_keys(window: QWidget) -> None:
         for action in (*owner.actions(), *inner):
             if keys := ", ".join(each.toString(native) for each in action.shortcuts()[:2]):
                 lines[f"{keys}\t\t{action.text().replace('&', '')}"] = None
+        if isinstance(owner, PromptEdit):
+            lines |= dict.fromkeys(_IN_A_PROMPT)
     show_lines(window, "Keys, here and everywhere", lines)
 
 

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QMenu
 
+from longbrush.state.wishes import CREATE, GALLERY, TRAIN
 from longbrush.state.workspace import Workspace
-from longbrush.ui.rooms import GALLERY, TRAIN
+from longbrush.ui.models.dialog import OWN
 
 if TYPE_CHECKING:
     from longbrush.ui.window import MainWindow
@@ -27,6 +28,15 @@ def add_menus(window: "MainWindow", workspace: Workspace) -> None:
             window.rooms.enter(room)
             workspace.wishes.folder.emit(room)
 
+    def generate() -> None:
+        window.rooms.enter(CREATE)
+        window.controls.generate()
+
+    def add_models() -> None:
+        window.show_models()
+        if window.models_dialog:
+            window.models_dialog.tabs[OWN].click()
+
     def show(what: str) -> None:
         from longbrush.ui import help  # it is seldom wanted, and the window should open soon
 
@@ -39,7 +49,7 @@ def add_menus(window: "MainWindow", workspace: Workspace) -> None:
     bar = window.menuBar()
     file = bar.addMenu("&File")
     _add(file, "&Import pictures…", partial(ask_in, GALLERY), "Ctrl+I")
-    _add(file, "Add &models…", window.show_models, "Ctrl+M")
+    _add(file, "Add &models…", add_models, "Ctrl+M")
     _add(file, "&Train on a folder…", partial(ask_in, TRAIN))
     file.addSeparator()
     _add(file, "&Settings…", window.show_settings, "Ctrl+,").setMenuRole(
@@ -47,7 +57,7 @@ def add_menus(window: "MainWindow", workspace: Workspace) -> None:
     )
     _add(file, "&Quit", window.close, "Ctrl+Q")
     draw = bar.addMenu("&Draw")
-    _add(draw, "&Generate", window.controls.generate, "Ctrl+Return", "Ctrl+Enter")
+    _add(draw, "&Generate", generate, "Ctrl+Return", "Ctrl+Enter")
     draw.addActions(window.controls.bulk_menu.actions())
     view = bar.addMenu("&View")
     for number, (name, tab) in enumerate(window.rooms.tabs.items(), 1):

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from PySide6.QtCore import QByteArray
 from PySide6.QtWidgets import QPushButton, QSplitter, QStackedWidget, QWidget
 
+from longbrush.state.wishes import CREATE, GALLERY, LIBRARY, TRAIN
 from longbrush.state.workspace import Workspace
 from longbrush.ui.notices import Notices
 from longbrush.ui.widgets import button, column, frame, row
-
-CREATE, GALLERY, LIBRARY, TRAIN = "Create", "Gallery", "Library", "Train"
 
 
 def _gallery(workspace: Workspace) -> QWidget:

@@ -9,7 +9,6 @@ from PySide6.QtWidgets import QCheckBox, QDialog, QLayout, QWidget
 from longbrush.core.launcher import add_to_menu
 from longbrush.state.background import Lane
 from longbrush.state.workspace import Workspace
-from longbrush.ui.gallery.outgoing import open_folder
 from longbrush.ui.widgets import (
     STRETCH,
     OneLine,
@@ -19,6 +18,7 @@ from longbrush.ui.widgets import (
     labelled,
     named,
     narrow_combo,
+    open_folder,
     row,
 )
 
@@ -38,6 +38,7 @@ class SettingsDialog(QDialog):
         self.notify.setChecked(preferences.notify)
         self.back_up = button("Back up now", self._back_up)
         self.back_up.setEnabled(workspace.studio is not None)
+        workspace.opened.connect(lambda: self.back_up.setEnabled(True))
         chores = [self.back_up]
         if sys.platform == "linux":
             chores.append(button("Add to the applications menu", lambda: self._do(add_to_menu)))

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QDialog, QMainWindow, QMessageBox
 from longbrush.core.jobs.bulk.wish import BulkWish
 from longbrush.core.jobs.finishing import Finish
 from longbrush.core.library.jobs import StoredJob
+from longbrush.state.wishes import TRAIN
 from longbrush.state.workspace import Workspace
 from longbrush.ui.clouds.leaving import LeavingDialog
 from longbrush.ui.clouds.strip import Strip
@@ -21,7 +22,7 @@ from longbrush.ui.hosts.bar import HostBar
 from longbrush.ui.menus import add_menus
 from longbrush.ui.models.dialog import ModelsDialog
 from longbrush.ui.queue.panel import QueuePanel
-from longbrush.ui.rooms import TRAIN, Rooms
+from longbrush.ui.rooms import Rooms
 from longbrush.ui.widgets import column, frame, label, row, splitter
 
 if TYPE_CHECKING:

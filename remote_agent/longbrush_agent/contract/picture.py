@@ -76,7 +76,7 @@ def parameters_text(recipe: Recipe) -> str:
     lines = [recipe.prompt]
     if recipe.negative:
         lines.append(f"Negative prompt: {recipe.negative}")
-    lines.append(", ".join(f"{key}: {_quoted(value)}" for key, value in settings.items()))
+    lines.append(", ".join(f"{key}: {quoted(value)}" for key, value in settings.items()))
     return "\n".join(lines)
 
 
@@ -105,5 +105,5 @@ def _further_settings(recipe: Recipe) -> dict[str, str]:
     return settings
 
 
-def _quoted(value: str) -> str:
-    return json.dumps(value, ensure_ascii=False) if re.search('[,:\n"]', value) else value
+def quoted(value: str) -> str:
+    return json.dumps(value, ensure_ascii=False) if re.search(r'[,:\n"\[{]', value) else value

@@ -13,7 +13,7 @@ from longbrush.core.jobs.bulk import harvest, keys
 from longbrush.core.jobs.bulk.launch import terms_of, with_fleet
 from longbrush.core.jobs.bulk.planner import plan_bulk
 from longbrush.core.jobs.bulk.wish import BulkWish, SpotWish
-from longbrush.core.jobs.draft import store_job
+from longbrush.core.jobs.queueing import store_job
 from longbrush.core.jobs.renting import control
 from longbrush.core.jobs.request import Request
 from longbrush.core.library.jobs import JobState

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from longbrush.core.jobs.bulk import estimate, jobfile
 from longbrush.core.jobs.bulk.planner import plan_bulk
 from longbrush.core.jobs.bulk.wish import BulkWish, SpotWish
-from longbrush.core.jobs.draft import draft_job, store_job
+from longbrush.core.jobs.draft import draft_job
 from longbrush.core.jobs.grid import parse_axis
+from longbrush.core.jobs.queueing import store_job
 from longbrush.core.jobs.request import Request
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import MAX_COUNT

@@ -20,7 +20,8 @@ from longbrush.core.clouds.rental import State, label_start
 from longbrush.core.clouds.runpod import RunPod
 from longbrush.core.clouds.vast import Vast
 from longbrush.core.hosts.stages import Stage, report_nothing
-from longbrush.core.jobs.draft import draft_job, store_job
+from longbrush.core.jobs.draft import draft_job
+from longbrush.core.jobs.queueing import store_job
 from longbrush.core.jobs.renting import control
 from longbrush.core.jobs.renting.booking import Booking
 from longbrush.core.jobs.renting.launch import Launch, UnfitError

@@ -13,7 +13,8 @@ from longbrush.core.clouds.ranking import Need, rank
 from longbrush.core.clouds.rental import Machine, Rental, State
 from longbrush.core.clouds.speeds import Measured
 from longbrush.core.clouds.workloads import WORKLOADS, Work, card_name, card_of
-from longbrush.core.jobs.draft import draft_job, store_job
+from longbrush.core.jobs.draft import draft_job
+from longbrush.core.jobs.queueing import store_job
 from longbrush.core.jobs.renting.follow import Follow
 from longbrush.core.jobs.request import Request
 from longbrush_agent.contract.protocol import Device, HostJobState, JobStatus

@@ -4,11 +4,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from longbrush.core.home import PRACTICE_FOLDER
-from longbrush.core.jobs.draft import draft_job, store_job
+from longbrush.core.jobs.draft import draft_job
 from longbrush.core.jobs.prompting import edits
 from longbrush.core.jobs.prompting.completion import Completer
 from longbrush.core.jobs.prompting.review import Question, Reviewer
 from longbrush.core.jobs.prompting.tokens import vocabulary_of
+from longbrush.core.jobs.queueing import store_job
 from longbrush.core.jobs.request import Request
 from longbrush.core.library.known import Choices
 from longbrush.core.library.prompts import PromptHistory

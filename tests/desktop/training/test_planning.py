@@ -4,7 +4,7 @@ import threading
 import pytest
 from msgspec.structs import replace
 
-from longbrush.core.jobs.draft import store_job
+from longbrush.core.jobs.queueing import store_job
 from longbrush.core.jobs.training import estimate
 from longbrush.core.jobs.training.gather import from_folder
 from longbrush.core.jobs.training.outline import bucket_for, outline_run

@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QApplication, QDialog
 
 from longbrush.core.jobs.finishing import Finish
 from longbrush.state.gallery.stage import Mode
-from longbrush.ui.gallery.dialogs import ExportDialog
+from longbrush.ui.gallery.export import ExportDialog
 from tests.desktop.ui.test_finish import finish
 from tests.desktop.ui.test_wizard import row_of, to_offers
 from tests.support.gallery import foreign

@@ -108,14 +108,16 @@ class Connector:
             install = install or host.installation is None or not is_current(host.installation)
         elif not is_built_in():  # the first download is the user's to ask for
             engine = LocalEngine(self.home.agent)
-            if install or (engine.was_installed and not engine.is_current):
+            if is_outdated := engine.was_installed and not engine.is_current:
+                self.stop_agent(name, greeting(hello.library), restart=True)  # it holds the files
+            if install or is_outdated:
                 engine.install(report)
         return Link(host.name, self._stream(host, ["attach"], report, install), hello)
 
     def _local_program(self) -> list[str]:
         if is_built_in():
             return agent_command()
-        if not (engine := LocalEngine(self.home.agent)).is_current:
+        if not (engine := LocalEngine(self.home.agent)).can_run:
             raise NoEngineError
         return engine.program()
 

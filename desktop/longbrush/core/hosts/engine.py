@@ -58,6 +58,11 @@ class LocalEngine:
         return any(self._environment.glob(".installed-*"))
 
     @property
+    def can_run(self) -> bool:
+        """Even an outdated one can still reach its daemon."""
+        return self.was_installed and self._python.exists()
+
+    @property
     def is_current(self) -> bool:
         return self._marker.exists() and self._python.exists()
 

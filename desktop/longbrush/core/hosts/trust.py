@@ -22,7 +22,8 @@ class UnknownHostKeyError(LongbrushError):
         super().__init__(
             "unknown_host_key",
             f"{address} shows a host key that you have not approved yet: {self.fingerprint}.",
-            f'If it is the right machine, trust it with `longbrush hosts setup "{host}" --trust`.',
+            "If it is the right machine, trust it when the window asks, or with "
+            f'`longbrush hosts setup "{host}" --trust`.',
         )
 
 
@@ -32,7 +33,8 @@ class ChangedHostKeyError(LongbrushError):
             "changed_host_key",
             f"The host key of {address} has changed, to {fingerprint(key)}: the machine was "
             "rebuilt, or another is answering in its place, so Longbrush sent it nothing.",
-            f'If you expected this, forget the old key with `longbrush hosts forget-key "{host}"`.',
+            "If you expected this, forget the old key in the host's menu, or with "
+            f'`longbrush hosts forget-key "{host}"`.',
         )
 
 

@@ -1,6 +1,5 @@
 """From a request to a job, with its styles, wildcards and random seeds frozen into it."""
 
-import contextlib
 import dataclasses
 import secrets
 from collections.abc import Iterable
@@ -12,10 +11,8 @@ from longbrush.core.jobs.drafter import Drafter, Stock
 from longbrush.core.jobs.grid import Grid
 from longbrush.core.jobs.prompting.script import Script, Writer
 from longbrush.core.jobs.request import Request, chosen_seed
-from longbrush.core.library.jobs import StoredJob
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.library import Library
-from longbrush.core.library.prompts import PromptHistory
 from longbrush.core.library.reader import OnHashing
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import (
@@ -58,19 +55,6 @@ def with_chosen_seeds(request: Request) -> Request:
 def draft_download(library: Library, source: str, on_hashing: OnHashing | None = None) -> Draft:
     """A job with no pictures, which brings a model to a host."""
     return _draft(Stock(library, on_hashing), Request("", model=source, seed=0, count=0))
-
-
-def store_job(library: Library, draft: Draft, host: str) -> StoredJob:
-    request = draft.request
-    if draft.job.plan.count and not draft.job.plan.recipe.parent:
-        library.models.remember_use(draft.model)
-    if request and (request.like is None or request.like.prompt != request.prompt):
-        PromptHistory(library.database).add(request.prompt, request.negative, request.styles)
-    job = library.jobs.add(draft.job, host, draft.warnings)
-    if draft.job.is_long:  # its pictures alone could not bring it back
-        with contextlib.suppress(LongbrushError):
-            library.database.backups.daily(again=True)
-    return job
 
 
 def _draft(stock: Stock, request: Request) -> Draft:

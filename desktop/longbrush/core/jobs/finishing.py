@@ -147,20 +147,8 @@ def _as_before(library: Library, recipe: Recipe) -> Request:
             raise LongbrushError("missing_model", message, "Add its file to your models.")
         return found.source if found else str(getattr(ref, "hub_id", ""))
 
-    kept, start = library.inputs.path_of, None
-    if source := recipe.source:
-        mode = "img2img" if source.mode == "inpaint" else source.mode
-        mask = kept(source.mask) if source.mask else None
-        start = Start(
-            kept(source.picture),
-            mode,
-            source.strength,
-            mask,
-            source.feather_px,
-            None,
-            source.first_steps,
-            source.dpi,
-        )
+    kept = library.inputs.path_of
+    start = Start.of(recipe.source, kept) if recipe.source else None
     return Request(
         recipe.prompt,
         recipe.negative,

@@ -52,7 +52,10 @@ def _speed(value: str) -> str:
 
 def _strength(request: Request, value: str, axis: Axis) -> Request:
     if request.start is None:
-        raise _bad("Strength has no effect without a picture to start from.", "Give --init.")
+        raise _bad(
+            "Strength has no effect without a picture to start from.",
+            "Choose another setting, or give --init.",
+        )
     start = dataclasses.replace(request.start, strength=float(value))
     return dataclasses.replace(request, start=start)
 

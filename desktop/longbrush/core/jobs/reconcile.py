@@ -4,45 +4,30 @@ Every rule here is safe to apply twice, and by two processes at once.
 """
 
 import contextlib
-import io
 import time
 from collections import Counter
 from collections.abc import Iterable
 
-import msgspec
-from PIL import Image
-
 from longbrush.core.hosts.link import Link
 from longbrush.core.hosts.store import LOCAL
-from longbrush.core.jobs.training.porter import arrived
+from longbrush.core.jobs.results import arrived, job_body, lora_effects, result_fault
 from longbrush.core.library.images import record_in
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
-from longbrush.core.library.rebuild import REBUILT
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import build_hash
 from longbrush_agent.contract.errors import LongbrushError, Problem, printable
-from longbrush_agent.contract.files import hash_bytes
-from longbrush_agent.contract.picture import PNG, LoraEffect
 from longbrush_agent.contract.plan import Job, Plan, TrainPlan
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.contract.training import STATE_PATH
 
 MAX_FRESH_STARTS = 5
+MAX_ROUND = 2**31
 MAX_HOST_WARNINGS = 20
-
-
-def job_body(job: Job, host: str) -> bytes:
-    """The job as a host gets it. Only this computer's agent can read a model where it lies. A
-    run's state is sent even to that one, since the next state takes its place here."""
-    in_place = host == LOCAL
-    return msgspec.json.encode(
-        job.located(lambda f: f.local if in_place and f.path != STATE_PATH else None)
-    )
-
-
-def lora_effects(png: bytes) -> tuple[LoraEffect, ...]:
-    return record.loras if (record := record_in(png)) else ()
+_NOT_REVIVED = Problem(
+    "restored",
+    "This job is from a backup, and its host does not know it. It may have ended since.",
+    "Retry it if you want what it lacks.",
+)
 
 
 def _sample_recipe(plan: TrainPlan, result: p.Result) -> Recipe:
@@ -50,23 +35,6 @@ def _sample_recipe(plan: TrainPlan, result: p.Result) -> Recipe:
     drawn = record.recipe if (record := record_in(result.data)) else plan.recipe
     hashes = [(lora.sha256, printable(lora.short_hash)[:12]) for lora in drawn.loras]
     return plan.sample(result.index, *next(iter(hashes), (drawn.model.sha256, "")))
-
-
-def result_fault(result: p.Result, job: Job) -> str | None:
-    """Why a result cannot be what the job asked for, if it cannot."""
-    if result.index >= job.plan.count or (job.training and job.training.is_weights(result.index)):
-        return "a picture that was not asked for"
-    if hash_bytes(result.data) != result.sha256:
-        return "a picture with the wrong checksum"
-    recipe = job.recipe_at(result.index)
-    try:
-        with Image.open(io.BytesIO(result.data), formats=["PNG"]) as picture:
-            picture.verify()
-    except (OSError, SyntaxError, ValueError, IndexError, Image.DecompressionBombError):
-        return "a file that is not a picture"
-    if result.media_type != PNG or picture.size != (recipe.width, recipe.height):
-        return "a picture of the wrong kind or size"
-    return None
 
 
 class Reconciler:
@@ -80,6 +48,7 @@ class Reconciler:
         self._unsaved: list[p.Result] = []
         self.holdups: dict[str, Problem] = {}  # by job: why its pictures cannot be saved for now
         self.parcels: dict[tuple[str, int], p.Parcel] = {}  # that have yet to be fetched
+        self._unsettled: set[str] = set()  # jobs that the host has more of, known here or not
         self.statuses = {status.job: status for status in link.welcome.jobs}
 
     def review(self) -> None:
@@ -92,11 +61,16 @@ class Reconciler:
             self.take_parcel(parcel)
         for status in list(self.statuses.values()):
             self.take_status(status)
+        if not self._unsettled:
+            with contextlib.suppress(LongbrushError):  # a full disk must not cost the link
+                self._library.aftermath.note_visit(self._host)
         for job in self._library.jobs.open(self._host):
             if job.state == JobState.CANCELLING:
                 self._cancel(job)
             elif job.report and job.report.outcome:
                 continue  # its lanes have ended, and what is left is in the bucket
+            elif job.doubted:
+                self._library.jobs.close(job, JobState.FAILED, _NOT_REVIVED)
             elif self._is_news(p.Submit, job) and self._library.jobs.mark_sent(job.id):
                 have, body = arrived(self._library, job.id).spans(), job_body(job.job, self._host)
                 self._link.send(p.Submit(job.id, body, have, job.round, job.paused))
@@ -132,7 +106,7 @@ class Reconciler:
     def _of_forgotten_job(self, result: p.Result) -> tuple[StoredJob | None, Recipe | None]:
         """A library that was rebuilt takes a picture's own word for what it is."""
         library = self._library
-        record = record_in(result.data) if library.database.setting(REBUILT) else None
+        record = record_in(result.data) if library.aftermath.is_rebuilt else None
         if record and (record.library, record.job, record.index) == (
             library.id,
             result.job,
@@ -147,7 +121,7 @@ class Reconciler:
         job, key = self._library.jobs.get(parcel.job), (parcel.job, parcel.index)
         plan = job and job.job.training
         if not (plan and parcel.index < plan.count and plan.is_weights(parcel.index)):
-            self.decline(parcel, "a file that was not asked for" if job else "")
+            self.decline(parcel, "a file that was not asked for" if job and job.host else "")
         elif parcel.index in self._library.trained.indices(parcel.job):
             self.parcels.pop(key, None)
             self._link.send(p.Ack(*key))
@@ -174,6 +148,10 @@ class Reconciler:
     def take_status(self, status: p.JobStatus) -> None:
         self.statuses[status.job] = status
         job = self._library.jobs.get(status.job)
+        is_behind = job and (job.doubted or job.round < status.round)
+        if job and is_behind and self._library.aftermath.is_rebuilt:
+            self._library.jobs.catch_up(job, min(status.round, MAX_ROUND))
+            job = self._library.jobs.get(job.id)
         if (
             job
             and job.state.is_open
@@ -183,6 +161,7 @@ class Reconciler:
             stored = (file for file in job.job.files if self._host != LOCAL or not file.local)
             self.take_holdings((file.sha256 for file in stored), whole=False)
         settled = status.state.is_final and not status.uncollected
+        (self._unsettled.discard if settled else self._unsettled.add)(status.job)
         is_ours = job and job.state.is_open and job.host == self._host  # a run may have moved
         if job and is_ours and status.round >= job.round:
             warnings = status.warnings[: max(0, MAX_HOST_WARNINGS - len(job.warnings))]

@@ -2,12 +2,13 @@
 
 import re
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.recipe import Recipe, Speed, Variation
+from longbrush_agent.contract.recipe import Recipe, Source, Speed, Variation
 
 RANDOM_SEED = -1
 _RANDOM_SEEDS = 4294967294  # as in A1111, whose seed boxes hold 32 bits
@@ -27,6 +28,19 @@ class Start:
     scale: float | None = None  # in place of a size
     first_steps: int = 0
     dpi: int = 0
+
+    @classmethod
+    def of(cls, source: Source, kept: Callable[[str], Path]) -> "Start":
+        """`kept` finds a picture by its hash."""
+        return cls(
+            kept(source.picture),
+            "img2img" if source.mode == "inpaint" else source.mode,
+            source.strength,
+            kept(source.mask) if source.mask else None,
+            source.feather_px,
+            first_steps=source.first_steps,
+            dpi=source.dpi,
+        )
 
 
 @dataclass(frozen=True)

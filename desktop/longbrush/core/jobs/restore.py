@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from longbrush.core.jobs.request import RANDOM_SEED, USUAL_REFINER_SWITCH, Request, Start
@@ -224,11 +225,8 @@ class _Restorer:
     def _start(self, recipe: Recipe) -> Start | None:
         if not (source := recipe.source):
             return None
-        kept = self._library.inputs.path_of
-        picture, mask = kept(source.picture), kept(source.mask) if source.mask else None
-        if not picture.is_file() or (mask and not mask.is_file()):
+        start = Start.of(source, self._library.inputs.path_of)
+        if not all(it.is_file() for it in (start.picture, start.mask) if isinstance(it, Path)):
             self.missing.append("It was drawn over another picture, which is not in this library.")
             return None
-        mode = "img2img" if source.mode == "inpaint" else source.mode
-        start = Start(picture, mode, source.strength, mask, source.feather_px)
-        return dataclasses.replace(start, first_steps=source.first_steps, dpi=source.dpi)
+        return start

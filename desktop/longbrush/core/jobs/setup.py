@@ -12,8 +12,8 @@ from longbrush.core.hosts.link import Link
 from longbrush.core.hosts.stages import Report, Stage
 from longbrush.core.hosts.upload import upload_files
 from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.reconcile import job_body, result_fault
 from longbrush.core.jobs.request import Request
+from longbrush.core.jobs.results import job_body, result_fault
 from longbrush.core.library.known import PRACTICE
 from longbrush.core.studio import Studio
 from longbrush_agent.contract import protocol as p

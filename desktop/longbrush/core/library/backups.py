@@ -18,10 +18,12 @@ def is_damage(error: sqlite3.Error) -> bool:
     return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-def is_sound(path: Path) -> bool:
+def is_sound(path: Path, check: str = "integrity_check") -> bool:
+    """An empty file is not. Only the full check compares the indexes with their tables."""
     try:
         with contextlib.closing(sqlite3.connect(path, timeout=30)) as connection:
-            return bool(connection.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok")
+            version = connection.execute("PRAGMA user_version").fetchone()[0]
+            return bool(version and connection.execute(f"PRAGMA {check}(1)").fetchone()[0] == "ok")
     except sqlite3.DatabaseError as error:
         if is_damage(error):
             return False
@@ -54,6 +56,11 @@ class Backups:
                 old.unlink(missing_ok=True)
         return path
 
+    def renew(self) -> None:
+        """After work that its pictures alone could not bring back. A failure is told of daily."""
+        with contextlib.suppress(LongbrushError):
+            self.daily(again=True)
+
     def before_migration(self, version: int) -> None:
         self._copy_to(self.folder / f"format-{version}.sqlite")
 
@@ -67,7 +74,7 @@ class Backups:
                 partial.unlink(missing_ok=True)
                 with contextlib.closing(sqlite3.connect(self._database, timeout=30)) as source:
                     source.execute("VACUUM INTO ?", [str(partial)])
-                if not is_sound(partial):
+                if not is_sound(partial, "quick_check"):  # its indexes are new
                     raise self.suspect()
                 rename_durably(partial, path)
         except OSError as error:

@@ -6,6 +6,7 @@ import io
 from pathlib import Path
 
 from longbrush.core.library.hashes import key_of
+from longbrush.core.library.metadata.pixels import eight_bit, upright
 from longbrush.core.library.sidecars import THUMBNAIL_KEY
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
@@ -56,7 +57,7 @@ def _thumbnail_in(model: Path) -> bytes:
 
 
 def _shrunk(picture: Path | bytes) -> bytes:
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     Image.init()
     source = picture if isinstance(picture, Path) else io.BytesIO(picture)
@@ -65,8 +66,9 @@ def _shrunk(picture: Path | bytes) -> bytes:
             source, formats=[name for name in _FORMATS if name in Image.OPEN]
         ) as opened:
             opened.draft("RGB", (COVER_PX, COVER_PX))
-            upright = ImageOps.exif_transpose(opened)
-            image = upright.convert("RGBA" if upright.has_transparency_data else "RGB")
+            opened.load()
+            plain = eight_bit(upright(opened))
+            image = plain.convert("RGBA" if plain.has_transparency_data else "RGB")
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         name = picture if isinstance(picture, Path) else "The preview"
         fault = getattr(error, "strerror", None) or "it is damaged, or is not a picture"

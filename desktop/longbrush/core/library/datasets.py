@@ -5,7 +5,7 @@ from collections.abc import Callable
 import msgspec
 
 from longbrush.core.library.database import Database
-from longbrush.core.library.textfile import folded
+from longbrush.core.library.spelling import folded
 from longbrush_agent.contract.errors import LongbrushError
 
 

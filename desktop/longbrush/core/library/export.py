@@ -7,12 +7,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageCms, ImageOps, PngImagePlugin
+from PIL import Image, PngImagePlugin
 
 from longbrush.core.library.metadata import exif, stealth
 from longbrush.core.library.metadata.containers import Contents, DamageError, read_contents
 from longbrush.core.library.metadata.infotext import read_infotext, write_infotext
-from longbrush.core.library.metadata.pixels import decoded
+from longbrush.core.library.metadata.pixels import decoded, eight_bit, in_srgb, upright
 from longbrush.core.library.metadata.read import PARAMETER_TEXTS, read_picture, unreadable
 from longbrush.core.library.metadata.values import TooMuchError, as_object
 from longbrush_agent.contract.errors import LongbrushError, disk_problem
@@ -119,14 +119,12 @@ def _plain(picture: Image.Image, kind: str, with_metadata: bool) -> Image.Image:
     """Upright, in sRGB, and carrying nothing that Pillow would write out again."""
     hides_in_colours = "RGB" in stealth.hiding_places(picture)
     profile = picture.info.get("icc_profile")
-    with contextlib.suppress(ValueError, SyntaxError, TypeError, OSError):  # damaged EXIF
-        picture = ImageOps.exif_transpose(picture)
-    if picture.mode.startswith("I"):  # 16-bit grey, which Pillow would clip and not scale
-        if kind == "png" and not picture.has_transparency_data:
-            return Image.frombytes(picture.mode, picture.size, picture.tobytes())
-        picture = picture.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
+    picture = upright(picture)
+    if picture.mode.startswith("I") and kind == "png" and not picture.has_transparency_data:
+        return Image.frombytes(picture.mode, picture.size, picture.tobytes())  # 16-bit grey
+    picture = eight_bit(picture)
     alpha = picture.convert("RGBA").getchannel("A") if picture.has_transparency_data else None
-    colours = _in_srgb(picture, profile)
+    colours = in_srgb(picture, profile)
     if not with_metadata:
         alpha = alpha and alpha.point(_WITHOUT_LOW_BIT)
         colours = colours.point(_WITHOUT_LOW_BIT * 3) if hides_in_colours else colours
@@ -137,16 +135,6 @@ def _plain(picture: Image.Image, kind: str, with_metadata: bool) -> Image.Image:
             colours.putalpha(alpha)
     colours.info.clear()
     return colours
-
-
-def _in_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
-    if picture.mode not in ("L", "CMYK", "RGB"):
-        picture = picture.convert("RGBA").convert("L" if picture.mode == "LA" else "RGB")
-    if profile:
-        with contextlib.suppress(ImageCms.PyCMSError, OSError):  # viewers pass over a bad one too
-            own, srgb = io.BytesIO(profile), ImageCms.createProfile("sRGB")
-            picture = ImageCms.profileToProfile(picture, own, srgb, outputMode="RGB") or picture
-    return picture.convert("RGB")
 
 
 def _write_new(folder: Path, stem: str, suffix: str, data: bytes) -> Path:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from longbrush.core.library.database import Database
 from longbrush.core.library.gallery.index import Index, Kind, names_of
-from longbrush.core.library.gallery.places import INSIDE, Places, fingerprint
+from longbrush.core.library.gallery.places import INSIDE, Places, State, fingerprint
 from longbrush.core.library.jobs import StoredJob
 from longbrush.core.library.metadata.facts import Facts
 from longbrush_agent.contract.errors import LongbrushError, disk_problem
@@ -123,14 +123,20 @@ class Images:
         key = INSIDE + path.relative_to(self.folder).as_posix()
         arrival = _Arrival.of(record.index, key, data, PNG, record.recipe, record.loras)
         with self._index.changing(history=True):
-            if (listed := self._key_of(job, record.index)) is None:
+            sql = "SELECT id, path, state FROM images WHERE job = ? AND position = ?"
+            if not (rows := self._db.query(sql, [job.id, record.index])):
                 self._insert(job, arrival)
-            elif listed == key or not self._places.path(listed).exists():
+            elif self._has_lost_its_file(key, *rows[0]):
                 sql = "UPDATE OR IGNORE images SET path = ?, state = 0, missing = 0"
                 self._db.query(f"{sql} WHERE job = ? AND position = ?", [key, job.id, record.index])
             else:
                 return False
         return True
+
+    def _has_lost_its_file(self, found: str, number: int, listed: str, state: int) -> bool:
+        if state == State.TRASHED:
+            return not self._places.in_trash(number, listed).exists()
+        return state == State.KEPT and (listed == found or not self._places.path(listed).exists())
 
     def _key_of(self, job: StoredJob, index: int) -> str | None:
         sql = "SELECT path FROM images WHERE job = ? AND position = ?"

@@ -1,6 +1,5 @@
 """Pictures that jobs start from. Each is copied, so that a job outlives the file it was given."""
 
-import contextlib
 import io
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageChops, ImageOps, UnidentifiedImageError
 
+from longbrush.core.library.metadata.pixels import eight_bit, in_srgb, upright
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.contract.plan import MAIN, Manifest, ModelFile
@@ -75,16 +75,7 @@ def open_flat(source: Path) -> tuple[Image.Image, str]:
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
-    if profile:
-        from PIL import ImageCms
-
-        with contextlib.suppress(ImageCms.PyCMSError):  # a damaged one counts as none
-            usual = ImageCms.createProfile("sRGB")
-            changed = ImageCms.profileToProfile(
-                picture, io.BytesIO(profile), usual, outputMode="RGB"
-            )
-            picture = changed or picture
-    return picture.convert("RGB"), origin
+    return in_srgb(picture, profile), origin
 
 
 def _area_to_redraw(picture: Image.Image) -> Image.Image:
@@ -109,9 +100,8 @@ def _open(source: Path | bytes) -> tuple[Image.Image, str]:
         )
         if picture.width * picture.height > MAX_PRINT_PIXELS:
             raise ValueError(f"at {picture.width}x{picture.height} it is too large")
-        picture = ImageOps.exif_transpose(picture)
-        if picture.mode.startswith("I"):  # 16 bits, which Pillow would clip and not scale
-            picture = picture.convert("I").point(lambda value: value / 257).convert("L")
+        picture.load()
+        picture = eight_bit(upright(picture))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         unknown = isinstance(error, UnidentifiedImageError)
         cause = "it is not a picture" if unknown else getattr(error, "strerror", None) or error

@@ -52,6 +52,7 @@ class StoredJob:
     report: Report | None = None  # of a bulk render's present round
     holdup: Problem | None = None  # why its bucket cannot be collected from for now
     course: Course | None = None  # of a training run
+    doubted: bool = False  # it was open in a backup, and its host has not yet told of it
 
     @property
     def job(self) -> Job:
@@ -88,6 +89,7 @@ def _from_row(row: Any) -> StoredJob:
         msgspec.json.decode(row["report"], type=Report) if row["report"] else None,
         msgspec.json.decode(row["holdup"], type=Problem) if row["holdup"] else None,
         msgspec.json.decode(row["course"], type=Course) if row["course"] else None,
+        bool(row["doubted"]),
     )
 
 
@@ -168,6 +170,17 @@ class Jobs:
         sql = "UPDATE jobs SET sent = 1 WHERE id = ? AND state = 'active' RETURNING id"
         return bool(self._db.query(sql, [job_id]))
 
+    def doubt_open_ones(self) -> None:
+        self._db.query(f"UPDATE jobs SET doubted = 1, sent = 1 WHERE {_OPEN}")
+
+    def catch_up(self, job: StoredJob, host_round: int) -> None:
+        """After a rebuild. A host heeds nothing that is said of an earlier round than its own."""
+        self._db.query(
+            "UPDATE jobs SET doubted = 0, round = max(round, ?),"
+            " report = CASE WHEN round < ? THEN NULL ELSE report END WHERE id = ?",
+            [host_round, host_round, job.id],
+        )
+
     def request_cancel(self, job_id: str) -> None:
         self._db.query(
             "UPDATE jobs SET state = CASE WHEN sent THEN 'cancelling' ELSE 'cancelled' END"
@@ -201,7 +214,7 @@ class Jobs:
     def move(self, job: StoredJob, host: str) -> None:
         self._db.query(
             "UPDATE jobs SET host = ?, state = 'active', problem = NULL, round = round + 1,"
-            " sent = 0, paused = 0 WHERE id = ? AND state != 'done'",
+            " sent = 0, doubted = 0, paused = 0 WHERE id = ? AND state != 'done'",
             [host, job.id],
         )
 
@@ -227,7 +240,7 @@ class Jobs:
         """Have the host draw whatever the library lacks."""
         self._db.query(
             "UPDATE jobs SET state = 'active', problem = NULL, round = round + 1, report = NULL,"
-            " paused = paused AND state = 'active', body = coalesce(?, body)"
+            " doubted = 0, paused = paused AND state = 'active', body = coalesce(?, body)"
             " WHERE id = ? AND round = ? AND state = ?",
             [changed and _json(changed), job.id, job.round, job.state],
         )

@@ -10,7 +10,7 @@ from longbrush.core.library.inputs import Inputs
 from longbrush.core.library.jobs import Jobs
 from longbrush.core.library.models import Models
 from longbrush.core.library.opening import Opening
-from longbrush.core.library.rebuild import rebuild
+from longbrush.core.library.rebuild import Aftermath, begin_rebuild, read_again
 from longbrush.core.library.trained import Trained
 from longbrush_agent.contract.errors import LongbrushError
 
@@ -24,14 +24,16 @@ class Library:
         with opening.turn:
             self.database = opening.open()
             self.jobs = Jobs(self.database)
-            self.images = Images(self.database, home.pictures)
-            self.models = Models(self.database, home.hub_cache)
-            if opening.unfinished.exists():
-                backed_up = opening.unfinished.read_text("utf-8")
-                self.notices.append(rebuild(self.database, self.jobs, self.images, backed_up))
-                with contextlib.suppress(LongbrushError):  # downloaded and trained ones, if any
-                    self.models.scan(str(self.models.own_folder), Watch(), quick=True)
-                opening.unfinished.unlink()
+            if (backed_up := opening.take_rebuild()) is not None:
+                begin_rebuild(self.database, self.jobs, home.pictures, bool(backed_up))
+        self.images = Images(self.database, home.pictures)
+        self.models = Models(self.database, home.hub_cache)
+        self.aftermath = Aftermath(self.database)
+        if backed_up is not None:  # it may take long, and other commands need not wait for it
+            self.notices.append(read_again(self.database, self.jobs, self.images, backed_up))
+            with contextlib.suppress(LongbrushError):  # downloaded and trained ones, if any
+                self.models.scan(str(self.models.own_folder), Watch(), quick=True)
+            opening.end_rebuild()
         self.id = str(self.database.setting("library_id"))
         self.inputs = Inputs(home.inputs, self.images.note_hash)
         self.datasets = Datasets(self.database)

@@ -12,18 +12,20 @@ import filelock
 from longbrush.core.home import Home
 from longbrush.core.library.backups import Backups, is_sound
 from longbrush.core.library.database import Database
+from longbrush.core.library.gallery.places import DAY_FOLDERS
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, rename_durably, write_durably
 
 
 class Opening:
     """Each process holds a lock for as long as it has the library open, so that the file is never
-    replaced under another. `unfinished` lasts until the pictures have been read again."""
+    replaced under another."""
 
     def __init__(self, home: Home) -> None:
         self._home, self._path, self._backups = home, home.database, Backups(home.database)
-        self.unfinished = home.database.with_suffix(".rebuilding")
+        self._unfinished = home.database.with_suffix(".rebuilding")
         self.turn = filelock.FileLock(home.database.with_suffix(".lock"))
+        self._rebuilder = filelock.FileLock(home.locks / "rebuild.lock", blocking=False)
         self._presence = filelock.FileLock(
             home.locks / f"open-{secrets.token_hex(8)}.lock", thread_local=False
         )
@@ -45,10 +47,22 @@ class Opening:
         self._presence.acquire()
         return database
 
+    def take_rebuild(self) -> str | None:
+        """If one is unfinished and nobody is at it: the time of its backup, or nothing for none."""
+        with contextlib.suppress(filelock.Timeout):
+            if self._unfinished.exists() and self._rebuilder.acquire():
+                return self._unfinished.read_text("utf-8")
+        return None
+
+    def end_rebuild(self) -> None:
+        with self.turn:
+            self._unfinished.unlink()
+            self._rebuilder.release()
+
     def _is_lost(self) -> bool:
         if self._path.exists() and self._path.stat().st_size:
             return False
-        return bool(self._backups.all()) or any(self._home.pictures.glob("????-??-??"))
+        return bool(self._backups.all()) or any(self._home.pictures.glob(DAY_FOLDERS))
 
     def _is_sound(self) -> bool:
         with contextlib.suppress(sqlite3.OperationalError):  # opening it will tell of that
@@ -73,7 +87,7 @@ class Opening:
             raise LongbrushError("library_in_use", message, remedy)
         backup = next(filter(is_sound, self._backups.all()), None)
         made = datetime.fromtimestamp(backup.stat().st_mtime) if backup else None
-        write_durably(self.unfinished, f"{made:%Y-%m-%d %H:%M}".encode() if made else b"")
+        write_durably(self._unfinished, f"{made:%Y-%m-%d %H:%M}".encode() if made else b"")
         aside = self._path.with_name(f"damaged-{datetime.now():%Y%m%d-%H%M%S}.sqlite")
         for ending in ("-wal", "-shm", ""):
             with contextlib.suppress(FileNotFoundError):

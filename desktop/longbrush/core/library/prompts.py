@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from longbrush.core.library.database import Database
-from longbrush.core.library.textfile import folded
+from longbrush.core.library.spelling import folded
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.prompt.parse import parse_prompt
 from longbrush_agent.contract.recipe import check_prompt

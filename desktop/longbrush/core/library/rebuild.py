@@ -1,30 +1,57 @@
 """Giving a restored or empty library the pictures that were drawn since. Each says what it is."""
 
 import contextlib
-from collections.abc import Iterator
+import secrets
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from longbrush.core.library.database import Database
-from longbrush.core.library.gallery.places import INSIDE, Places, State
+from longbrush.core.library.gallery.places import DAY_FOLDERS, INSIDE, Places, State
 from longbrush.core.library.images import Images, record_in
 from longbrush.core.library.jobs import Jobs
 
-REBUILT = "rebuilt"  # a setting: hosts may hold pictures of jobs that this library has forgotten
+_REBUILT, _VISITED = "rebuilt", "visited "  # settings, the second with a host's name
 
 
-def rebuild(database: Database, jobs: Jobs, images: Images, backed_up: str) -> str:
+class Aftermath:
+    """Hosts may hold pictures of jobs that a rebuilt library has forgotten."""
+
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    @property
+    def is_rebuilt(self) -> bool:
+        return bool(self._db.setting(_REBUILT))
+
+    def awaits_visit(self, host: str) -> bool:
+        return self._db.setting(_REBUILT) != self._db.setting(_VISITED + host)
+
+    def note_visit(self, host: str) -> None:
+        """It holds nothing more."""
+        if self.awaits_visit(host):
+            self._db.set_setting(_VISITED + host, self._db.setting(_REBUILT) or "")
+
+
+def begin_rebuild(database: Database, jobs: Jobs, pictures: Path, has_backup: bool) -> None:
+    """What must be done before any host is spoken to."""
+    if not has_backup:  # hosts and rented machines know the library by its id
+        for path in _newest_first(pictures.glob(f"{DAY_FOLDERS}/**/*.png")):
+            with contextlib.suppress(OSError):
+                if record := record_in(path.read_bytes()):
+                    database.set_setting("library_id", record.library)
+                    break
+    jobs.doubt_open_ones()
+    database.set_setting(_REBUILT, secrets.token_hex(4))
+
+
+def read_again(database: Database, jobs: Jobs, images: Images, backed_up: str) -> str:
     """It can be done again after an interruption. Return what to tell the user."""
-    found, is_named = 0, bool(backed_up)
-    database.set_setting(REBUILT, "yes")
+    found = 0
     for path in _unlisted(database, Places(images.folder)):
         with contextlib.suppress(OSError):
-            if not (record := record_in(data := path.read_bytes())):
-                continue
-            if not is_named:  # hosts and rented machines know the library by this
-                database.set_setting("library_id", record.library)
-                is_named = True
-            job = jobs.get(record.job) or jobs.recall(record, path.stat().st_mtime)
-            found += images.adopt(job, record, _out_of_trash(path, images.folder), data)
+            if record := record_in(data := path.read_bytes()):
+                job = jobs.get(record.job) or jobs.recall(record, path.stat().st_mtime)
+                found += images.adopt(job, record, _out_of_trash(path, images.folder), data)
     source = f"its backup of {backed_up}" if backed_up else "nothing but its pictures"
     lost = "since then" if backed_up else "and your list of models"
     return (
@@ -34,15 +61,19 @@ def rebuild(database: Database, jobs: Jobs, images: Images, backed_up: str) -> s
 
 
 def _unlisted(database: Database, places: Places) -> Iterator[Path]:
-    """The newest first."""
+    """Originals come before any copies that the user keeps in other folders there."""
     rows = database.query("SELECT id, path, state FROM images WHERE path LIKE ?", [f"{INSIDE}%"])
     listed = {
         places.in_trash(number, key) if state == State.TRASHED else places.path(key)
         for number, key, state in rows
     }
-    return (
-        path for path in sorted(places.pictures.rglob("*.png"), reverse=True) if path not in listed
-    )
+    patterns = f"{DAY_FOLDERS}/**/*.png", f"{places.trash.name}/**/*.png", "**/*.png"
+    paths = [path for each in patterns for path in _newest_first(places.pictures.glob(each))]
+    return (path for path in dict.fromkeys(paths) if path not in listed)
+
+
+def _newest_first(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, reverse=True)
 
 
 def _out_of_trash(path: Path, pictures: Path) -> Path:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longbrush.core.library.database import Database
-from longbrush.core.library.textfile import MAX_FILE_BYTES, folded, read_text
+from longbrush.core.library.spelling import folded
+from longbrush.core.text import MAX_FILE_BYTES, read_text
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import write_durably
 from longbrush_agent.contract.prompt.parse import ends_in_comment

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from longbrush.core.library.database import Database
 from longbrush.core.library.models import typed_path
-from longbrush.core.library.textfile import read_text
+from longbrush.core.text import read_text
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.prompt.expand import Gathering, Lines, wildcards_in
 from longbrush_agent.contract.prompt.template import WILDCARD_NAME, wildcard_key

@@ -4,7 +4,7 @@ from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
 from longbrush.core.jobs.wording import duration
-from longbrush.ui.clouds.charts import Align, Chart, write
+from longbrush.ui.chart import Align, Chart, write
 from longbrush.ui.theme import ACCENT, MUTED
 from longbrush_agent.contract.fleet import Sample
 

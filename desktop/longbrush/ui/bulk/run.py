@@ -6,20 +6,20 @@ from msgspec.structs import replace
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QDialog, QGridLayout, QMessageBox, QWidget
 
-from longbrush.core.jobs.bulk.estimate import host_rate
 from longbrush.core.jobs.bulk.launch import terms_of
 from longbrush.core.jobs.bulk.tally import Tally, tally_of
+from longbrush.core.jobs.costing import host_rate
 from longbrush.core.jobs.wording import job_title
 from longbrush.core.library.gallery.query import term
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.studio import Studio
 from longbrush.state.background import Lane
+from longbrush.state.wishes import GALLERY
 from longbrush.state.workspace import Workspace
 from longbrush.ui.asking import confirm
 from longbrush.ui.bulk.chart import CourseChart
 from longbrush.ui.bulk.what import BOX_PX
 from longbrush.ui.hosts.wording import host_title
-from longbrush.ui.rooms import GALLERY
 from longbrush.ui.theme import STEP
 from longbrush.ui.widgets import (
     STRETCH,

@@ -4,49 +4,17 @@ import math
 from collections.abc import Iterable
 from datetime import date, timedelta
 
-from PySide6.QtCore import QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPen
-from PySide6.QtWidgets import QWidget
+from PySide6.QtCore import QPointF, QRectF, Signal
+from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPen
 
 from longbrush.core.clouds.ledger import Line
 from longbrush.core.clouds.offers import dollars
 from longbrush.core.clouds.ranking import Choice
-from longbrush.ui.theme import ACCENT, MUTED, RAISED, SMALL_PX, TEXT, WELL
+from longbrush.ui.chart import Align, Chart, write
+from longbrush.ui.theme import ACCENT, MUTED, TEXT, WELL
 
-Align = Qt.AlignmentFlag
 DOT_PX, REACH_PX = 4, 14
 DAYS = 30
-
-
-class Chart(QWidget):
-    @property
-    def area(self) -> QRectF:
-        return QRectF(self.rect()).adjusted(56, 30, -16, -26)
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        with QPainter(self) as painter:
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            font = painter.font()
-            font.setPixelSize(SMALL_PX)
-            painter.setFont(font)
-            painter.setPen(QColor(RAISED))
-            painter.setBrush(QColor(WELL))
-            painter.drawRoundedRect(QRectF(self.rect()).adjusted(0.5, 0.5, -0.5, -0.5), 4, 4)
-            self.draw(painter)
-
-    def draw(self, painter: QPainter) -> None:
-        raise NotImplementedError
-
-    def rule(self, painter: QPainter, y: float, text: str) -> None:
-        painter.setPen(QColor(RAISED))
-        painter.drawLine(QPointF(self.area.left(), y), QPointF(self.area.right(), y))
-        write(painter, QPointF(self.area.left() - 6, y), text, Align.AlignRight)
-
-
-def write(painter: QPainter, at: QPointF, text: str, side: Align, colour: str = MUTED) -> None:
-    left = at.x() - {Align.AlignLeft: 0, Align.AlignHCenter: 200, Align.AlignRight: 400}[side]
-    painter.setPen(QColor(colour))
-    painter.drawText(QRectF(left, at.y() - 10, 400, 20), side | Align.AlignVCenter, text)
 
 
 def round_numbers(low: float, high: float) -> list[float]:

@@ -16,7 +16,7 @@ from PySide6.QtWidgets import (
 )
 
 from longbrush.core.library.library import Library
-from longbrush.core.library.textfile import folded
+from longbrush.core.library.spelling import folded
 from longbrush.state.background import Lane
 from longbrush.state.editor import EditorState
 from longbrush.ui.create.editor import Editor

@@ -1,7 +1,6 @@
 """The large picture, with what it is and how far it has come."""
 
-from PySide6.QtCore import QPoint, QRect, Qt, QUrl, Signal
-from PySide6.QtGui import QDesktopServices
+from PySide6.QtCore import QPoint, QRect, Qt, Signal
 from PySide6.QtWidgets import QFrame, QPushButton, QStackedWidget, QWidget
 
 from longbrush.core.jobs.finishing import Finish
@@ -21,6 +20,7 @@ from longbrush.ui.widgets import (
     icon_button,
     keeping_its_place,
     label,
+    open_folder,
     row,
     styled,
 )
@@ -122,7 +122,7 @@ class Canvas(QFrame):
 
     def _open_folder(self) -> None:
         if shown := self._easel.picture or self._easel.sheet:
-            QDesktopServices.openUrl(QUrl.fromLocalFile(shown.path.parent))
+            open_folder(shown.path.parent)
 
     def _open_cell(self, point: QPoint) -> None:
         for box, picture in self._easel.sheet.cells if self._easel.sheet else ():

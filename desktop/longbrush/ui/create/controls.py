@@ -14,6 +14,7 @@ from longbrush.core.jobs.request import RANDOM_SEED, Request, parse_seed
 from longbrush.core.library.known import KnownModel
 from longbrush.state.editor import EditorState
 from longbrush.state.preferences import Form
+from longbrush.state.wishes import CREATE
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.drops import DropZone
 from longbrush.ui.create.editor import Editor
@@ -21,7 +22,6 @@ from longbrush.ui.create.grid import GridPanel
 from longbrush.ui.create.heading import PromptHeading
 from longbrush.ui.create.restoring import Restoring
 from longbrush.ui.create.settings import Settings
-from longbrush.ui.rooms import CREATE
 from longbrush.ui.widgets import (
     STRETCH,
     button,

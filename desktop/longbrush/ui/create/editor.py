@@ -1,7 +1,6 @@
 """The two prompt boxes, and all that follows from what is typed in them."""
 
-from PySide6.QtCore import Qt, QTimer, Signal
-from PySide6.QtGui import QKeySequence, QShortcut
+from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
 from longbrush.core.jobs.prompting.edits import appended, as_typed
@@ -11,6 +10,7 @@ from longbrush.core.library.known import KnownModel
 from longbrush.state.editor import EditorState
 from longbrush.ui.create.loras import LoraRows
 from longbrush.ui.create.prompt import PromptEdit
+from longbrush.ui.keys import keyed
 from longbrush.ui.widgets import (
     STRETCH,
     OneLine,
@@ -67,7 +67,7 @@ class Editor(QWidget):
             box.edited.connect(self.changed)
             box.cursorPositionChanged.connect(self._idle.start)
         self.changed.connect(self._soon.start)
-        QShortcut(QKeySequence(Qt.Key.Key_F8), self, self._select_next_mistake)
+        keyed(self, "Next mistake", self._select_next_mistake, "F8", anywhere=True)
 
     def set_setting(self, model: KnownModel, steps: int, seed: int | None) -> None:
         """What a prompt's meaning depends on."""

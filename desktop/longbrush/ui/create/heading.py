@@ -2,7 +2,6 @@
 
 import functools
 
-from PySide6.QtGui import QKeySequence, QShortcut
 from PySide6.QtWidgets import QWidget
 
 from longbrush.state.editor import EditorState
@@ -11,6 +10,7 @@ from longbrush.ui.create.editor import Editor
 from longbrush.ui.create.past import PastPrompts
 from longbrush.ui.create.styles import StyleBook
 from longbrush.ui.create.wildcards import WildcardBook
+from longbrush.ui.keys import keyed
 from longbrush.ui.widgets import STRETCH, button, label, row
 
 _BOOKS: dict[str, tuple[type[Book], str]] = {
@@ -29,7 +29,7 @@ class PromptHeading(QWidget):
         for name, (_, meaning) in _BOOKS.items():
             self.buttons[name].setToolTip(meaning)
         self.setLayout(row(label("Prompt", "heading"), STRETCH, *self.buttons.values(), gap=0))
-        QShortcut(QKeySequence("Ctrl+R"), self, self.buttons["History"].click)
+        keyed(self, "Earlier prompts", self.buttons["History"].click, "Ctrl+R", anywhere=True)
 
     def _open(self, name: str) -> None:
         if name not in self.books:

@@ -16,10 +16,10 @@ from longbrush.core.library.metadata.read import facts_of, read_file, read_param
 from longbrush.state.background import Lane
 from longbrush.state.editor import EditorState
 from longbrush.state.preferences import Form
+from longbrush.state.wishes import CREATE
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.drops import take_files
 from longbrush.ui.create.prompt import PromptEdit
-from longbrush.ui.rooms import CREATE
 from longbrush.ui.widgets import OneLine, button, column, frame, icon_button, row
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.contract.samplers import resolve_sampler
@@ -140,7 +140,7 @@ class Restoring(QWidget):
             missing = [each for each in missing if not (model in each and "download" in each)]
             missing.append(f"To draw with it, add {model} to your models.")
         if (more := len(missing) - MAX_MISSING) > 1:
-            missing[MAX_MISSING:] = [f"And {more} more, which `longbrush restore` lists."]
+            missing[MAX_MISSING:] = [f"And {more} more."]
         if missing:
             heading = f"Restored from {origin}, with these differences:"
             self._workspace.warned.emit("\n•  ".join([heading, *missing]))

@@ -8,8 +8,8 @@ from PySide6.QtWidgets import QFileDialog, QLineEdit, QPlainTextEdit, QTreeWidge
 
 from longbrush.core.jobs.prompting.script import Writer
 from longbrush.core.library.library import Library
+from longbrush.core.library.spelling import folded
 from longbrush.core.library.styles import Style, Styles
-from longbrush.core.library.textfile import folded
 from longbrush.state.editor import EditorState
 from longbrush.ui.create.book import Book, holds_all
 from longbrush.ui.create.editor import Editor

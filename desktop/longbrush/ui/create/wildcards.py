@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import QUrl
-from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QFileDialog, QPlainTextEdit, QTreeWidgetItem
 
 from longbrush.core.library.library import Library
@@ -12,7 +10,16 @@ from longbrush.state.background import Lane
 from longbrush.state.editor import EditorState
 from longbrush.ui.create.book import Book, holds_all
 from longbrush.ui.create.editor import Editor
-from longbrush.ui.widgets import STRETCH, button, column, label, named, narrow_combo, row
+from longbrush.ui.widgets import (
+    STRETCH,
+    button,
+    column,
+    label,
+    named,
+    narrow_combo,
+    open_folder,
+    row,
+)
 
 MAX_LISTED, MAX_LINES = 2000, 1000
 _HINT = (
@@ -106,7 +113,7 @@ class WildcardBook(Book):
         self._run(lambda library: Wildcards(library.database).remove(path), lambda _: self._look())
 
     def _open_folder(self) -> None:
-        QDesktopServices.openUrl(QUrl.fromLocalFile(self.folders.currentText()))
+        open_folder(Path(self.folders.currentText()))
 
     def _ask_folder(self) -> None:
         chooser = self._choose("Add a folder of wildcards", self.add_folder)

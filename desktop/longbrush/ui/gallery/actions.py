@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QObject, Qt, Signal
-from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QMenu, QWidget
 
 from longbrush.core.jobs.bulk.wish import BulkWish
@@ -16,23 +16,15 @@ from longbrush.core.library.gallery.query import MAX_RATING, REJECTS, TRASH
 from longbrush.core.library.metadata.infotext import write_infotext
 from longbrush.state.background import Lane
 from longbrush.state.gallery.room import GalleryState
-from longbrush.ui.asking import confirm
-from longbrush.ui.gallery.dialogs import ExportDialog, ask_choice, ask_name
-from longbrush.ui.gallery.outgoing import Outgoing, open_folder
+from longbrush.state.wishes import CREATE, TRAIN
+from longbrush.ui.asking import ask_choice, ask_name, confirm
+from longbrush.ui.gallery.export import ExportDialog
+from longbrush.ui.gallery.outgoing import Outgoing
+from longbrush.ui.keys import keyed
+from longbrush.ui.widgets import open_folder
 
 FLAGS = {Flag.PICK: ("Pick", "P"), Flag.REJECT: ("Reject", "X"), Flag.NONE: ("No flag", "U")}
 REUSES = {"all": "Reuse everything", "prompt": "Reuse the prompt", "seed": "Reuse the seed"}
-
-
-def keyed(room: QWidget, text: str, on_trigger: Callable[[], object], *keys: str) -> QAction:
-    """Its keys work anywhere in the room, except where they are being typed as text."""
-    action = QAction(text, room)
-    action.setShortcuts([QKeySequence(each) for each in keys])
-    action.setShortcutContext(Qt.ShortcutContext.WidgetWithChildrenShortcut)
-    action.setShortcutVisibleInContextMenu(True)
-    action.triggered.connect(lambda: on_trigger())
-    room.addAction(action)
-    return action
 
 
 class Actions(QObject):
@@ -172,7 +164,7 @@ class Actions(QObject):
 
     def _train(self) -> None:
         def go(files: list[Path]) -> None:
-            self._wishes.room.emit("Train")
+            self._wishes.room.emit(TRAIN)
             self._wishes.train.emit(files)
 
         self._with_files(go)
@@ -206,7 +198,7 @@ class Actions(QObject):
     def _open_in_create(self, entry: Entry) -> None:
         workspace = self._state.workspace
         if studio := workspace.studio:
-            self._wishes.room.emit("Create")
+            self._wishes.room.emit(CREATE)
             workspace.background.run(
                 Lane.LIBRARY,
                 lambda: studio.library.images.get(entry.id),

@@ -11,7 +11,7 @@ from longbrush.core.library.gallery.index import Order
 from longbrush.state.gallery.browser import Search
 from longbrush.state.gallery.room import GalleryState
 from longbrush.state.gallery.stage import MAX_TILE_PX, MIN_TILE_PX, Mode
-from longbrush.ui.gallery.dialogs import show_lines
+from longbrush.ui.asking import show_lines
 from longbrush.ui.widgets import (
     Meter,
     OneLine,

@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QFrame
 
 from longbrush.state.gallery.browser import Search
 from longbrush.state.gallery.room import GalleryState
+from longbrush.state.wishes import CREATE
 from longbrush.ui.widgets import STRETCH, button, column, label, row
 
 _SHELF_WORDS = {
@@ -34,7 +35,7 @@ class EmptyPage(QFrame):
         )
         self._starts = [
             button("Import a folder…", import_folder),
-            button("Draw a picture", lambda: state.workspace.wishes.room.emit("Create")),
+            button("Draw a picture", lambda: state.workspace.wishes.room.emit(CREATE)),
         ]
         for line in (self.title, self._advice):
             line.setAlignment(Qt.AlignmentFlag.AlignCenter)

@@ -10,17 +10,18 @@ from PySide6.QtWidgets import QStackedWidget, QWidget
 from longbrush.state.gallery.browser import Search
 from longbrush.state.gallery.room import GalleryState
 from longbrush.state.gallery.stage import Mode
+from longbrush.state.wishes import GALLERY
 from longbrush.state.workspace import Workspace
-from longbrush.ui.gallery.actions import Actions, keyed
+from longbrush.ui.asking import ask_folder
+from longbrush.ui.gallery.actions import Actions
 from longbrush.ui.gallery.bars import MODE_KEYS, SearchBar, StatusBar
-from longbrush.ui.gallery.dialogs import ask_folder
 from longbrush.ui.gallery.empty import EmptyPage
 from longbrush.ui.gallery.grid import Grid
 from longbrush.ui.gallery.inspector import Inspector
 from longbrush.ui.gallery.lightbox import Lightbox
 from longbrush.ui.gallery.shelves import Shelves
 from longbrush.ui.gallery.viewer import ZOOM_STEP
-from longbrush.ui.rooms import GALLERY
+from longbrush.ui.keys import keyed
 from longbrush.ui.widgets import column, frame, named, row, splitter, styled
 
 RESCAN_DELAY_MS = 3000  # the first thumbnails have the disk to themselves

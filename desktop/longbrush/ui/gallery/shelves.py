@@ -14,11 +14,10 @@ from longbrush.core.library.gallery.index import Flag, Kind
 from longbrush.core.library.gallery.query import REJECTS, TRASH, term
 from longbrush.state.gallery.room import GalleryState
 from longbrush.ui import theme
-from longbrush.ui.asking import confirm
+from longbrush.ui.asking import ask_name, confirm
 from longbrush.ui.gallery.actions import Actions
-from longbrush.ui.gallery.dialogs import ask_name
-from longbrush.ui.gallery.outgoing import SELECTION_TYPE, open_folder
-from longbrush.ui.widgets import named, styled
+from longbrush.ui.gallery.outgoing import SELECTION_TYPE
+from longbrush.ui.widgets import named, open_folder, styled
 
 PICKS, MISSING = "is:pick", "is:missing"
 FIXED = {

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from PySide6.QtWidgets import QComboBox, QDialog, QFrame, QMenu, QMessageBox, QToolButton
+from PySide6.QtWidgets import QComboBox, QDialog, QFrame, QMenu, QToolButton
 
 from longbrush.core.hosts.engine import NoEngineError
 from longbrush.core.hosts.store import LOCAL
@@ -10,6 +10,7 @@ from longbrush.core.jobs.renting.wording import UNGUARDED
 from longbrush.core.jobs.session import HostStatus, Phase
 from longbrush.state.rentals import Launching
 from longbrush.state.workspace import Workspace
+from longbrush.ui.asking import confirm
 from longbrush.ui.hosts.dialog import HostDialog
 from longbrush.ui.hosts.question import QuestionDialog
 from longbrush.ui.hosts.wording import QUESTIONS, describe_status, host_title
@@ -164,13 +165,7 @@ class HostBar(QFrame):
             text += " The machine is not touched: if you rent it, it goes on billing."
         if any(view.job.host == name and view.job.state.is_open for view in jobs):
             text += "\n\nIts unfinished jobs are given up, with any pictures that are still there."
-        box = QMessageBox(
-            QMessageBox.Icon.NoIcon, "Remove host", text, QMessageBox.StandardButton.Cancel, self
-        )
-        remove = box.addButton("Remove", QMessageBox.ButtonRole.DestructiveRole)
-        box.setDefaultButton(QMessageBox.StandardButton.Cancel)
-        remove.clicked.connect(lambda: self._hosts.remove(name))
-        self._open(box)
+        self.dialog = confirm(self, "Remove", text, lambda: self._hosts.remove(name))
 
     def _open(self, dialog: QDialog) -> None:
         self.dialog = dialog  # a closed one lives on, since a set-up may still be reporting to it

@@ -13,8 +13,10 @@ from longbrush.core.library.gallery.query import term
 from longbrush.core.library.holdings import holders
 from longbrush.core.library.known import KnownModel
 from longbrush.state.usage import Usage
+from longbrush.state.wishes import GALLERY
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.widgets import open_folder
 from longbrush_agent.contract.probe.file import Kind
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
@@ -99,8 +101,7 @@ class Actions(QObject):
                 title = host_title(host.name).replace("&", "&&")
                 menu.addAction(f"Send to {title}", partial(self.send, model, host.name))
         if model.is_here:
-            folder = QUrl.fromLocalFile(Path(model.source).parent)
-            menu.addAction("Show in its folder", lambda: QDesktopServices.openUrl(folder))
+            menu.addAction("Show in its folder", partial(open_folder, Path(model.source).parent))
             menu.addAction(
                 "Copy its path", lambda: QGuiApplication.clipboard().setText(model.source)
             )
@@ -108,7 +109,7 @@ class Actions(QObject):
 
     def _show_pictures(self, model: KnownModel) -> None:
         wishes = self._workspace.wishes
-        wishes.room.emit("Gallery")
+        wishes.room.emit(GALLERY)
         wishes.search.emit(term("lora" if model.kind == Kind.LORA else "model", model.name))
 
     def _remove(self, model: KnownModel) -> None:

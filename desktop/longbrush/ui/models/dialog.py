@@ -2,6 +2,7 @@
 
 from PySide6.QtWidgets import QDialog, QPushButton, QStackedWidget, QWidget
 
+from longbrush.state.wishes import LIBRARY
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import describe_devices, host_title
 from longbrush.ui.models.links import LinkPage
@@ -46,7 +47,7 @@ class ModelsDialog(QDialog):
 
     def _browse(self) -> None:
         self.accept()
-        self._wishes.room.emit("Library")
+        self._wishes.room.emit(LIBRARY)
 
     def _name_host(self) -> None:
         status = self._hosts.status()

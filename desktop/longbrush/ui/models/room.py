@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from PySide6.QtCore import QEvent, QPoint, Qt
-from PySide6.QtGui import QDragEnterEvent, QDropEvent, QKeySequence, QShortcut, QShowEvent
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShowEvent
 from PySide6.QtWidgets import QMenu, QSplitter, QWidget
 
 from longbrush.core.library import catalogue, shelves
@@ -12,7 +12,9 @@ from longbrush.core.library.known import KnownModel
 from longbrush.core.library.shelves import Card, Group
 from longbrush.state.cards import CardsModel, Previews
 from longbrush.state.usage import Usage
+from longbrush.state.wishes import CREATE
 from longbrush.state.workspace import Workspace
+from longbrush.ui.keys import keyed
 from longbrush.ui.models.actions import PICTURE_SUFFIXES, Actions
 from longbrush.ui.models.activity import Activity
 from longbrush.ui.models.bars import Banner, Filters
@@ -61,7 +63,7 @@ class LibraryRoom(QWidget):
         adding = row(add, icon_button("retry", "Rescan (F5)", lambda: upkeep.rescan(True)), gap=1)
         get = button("Get models…", self.get_models)
         left = column(self.sidebar, self.problems, adding, get, self.look_up, margin=3)
-        back = button("To Create", lambda: self._workspace.wishes.room.emit("Create"))
+        back = button("To Create", lambda: self._workspace.wishes.room.emit(CREATE))
         foot = row(column(self.prompt, self.count, gap=0), back, margin=3)
         middle = column(row(self.filters, margin=3), self.stage, self.activity, foot, gap=0)
         middle.setStretch(1, 1)
@@ -84,12 +86,12 @@ class LibraryRoom(QWidget):
         self.does.told.connect(self._tell)
         self.does.removed.connect(self._offer_undo)
         self.banner.dismissed.connect(self._end_cover)
-        for keys, act in (
-            ("Ctrl+F", self._focus_search),
-            ("F5", lambda: self._workspace.upkeep.rescan(asked=True)),
-            ("Esc", self.banner.dismiss),
+        for name, keys, act in (
+            ("Search", "Ctrl+F", self._focus_search),
+            ("Rescan", "F5", lambda: self._workspace.upkeep.rescan(asked=True)),
+            ("Dismiss the banner", "Esc", self.banner.dismiss),
         ):
-            QShortcut(QKeySequence(keys), self, act)
+            keyed(self, name, act, keys, anywhere=True)
 
     def _wire_state(self) -> None:
         models, workspace = self._models, self._workspace

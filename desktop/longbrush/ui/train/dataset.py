@@ -18,9 +18,8 @@ from PySide6.QtWidgets import (
 from longbrush.core.jobs.training import captions
 from longbrush.core.library.gallery.change import pictures
 from longbrush.state.datasets import DatasetsState
-from longbrush.ui.asking import confirm
-from longbrush.ui.gallery.actions import keyed
-from longbrush.ui.gallery.dialogs import ask_folder, ask_name, show_lines
+from longbrush.ui.asking import ask_folder, ask_name, confirm, show_lines
+from longbrush.ui.keys import keyed
 from longbrush.ui.train.table import ItemTable
 from longbrush.ui.train.thumbnails import Thumbnails
 from longbrush.ui.widgets import OneLine, button, column, icon_button, label, labelled, named, row
@@ -97,6 +96,7 @@ class DatasetPage(QWidget):
     def _wire(self) -> None:
         self._state.changed.connect(self._show)
         self._soon.timeout.connect(self.flush)
+        self._state.leaving.connect(self.flush)
         self.trigger.textEdited.connect(self._settle)
         self.caption.textChanged.connect(self._note_typing)
         self.table.selectionModel().currentChanged.connect(self._turn)

@@ -130,6 +130,8 @@ class SetupForm(QWidget):
         self.checkpointing.toggled.connect(self._want)
         self.text_encoder.clicked.connect(self._choose_text)
         self._datasets.changed.connect(self._want)
+        for words in (self.name, self.class_prompt, self.samples):
+            self._datasets.leaving.connect(words.clear)
         self._workspace.models.changed.connect(self._list_models)
         self._setup.changed.connect(self._show)
 

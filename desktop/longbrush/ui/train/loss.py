@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
-from longbrush.ui.clouds.charts import Align, Chart, write
+from longbrush.ui.chart import Align, Chart, write
 from longbrush.ui.theme import ACCENT, MUTED, RAISED
 from longbrush_agent.contract.training import Course
 

@@ -1,6 +1,7 @@
 """The Train room: a list of datasets and runs, and the one that is chosen."""
 
 from functools import partial
+from pathlib import Path
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QColor, QHideEvent, QShowEvent
@@ -10,9 +11,9 @@ from longbrush.core.library.jobs import JobState
 from longbrush.core.library.trained import plan_of
 from longbrush.state.datasets import DatasetsState
 from longbrush.state.training import Runs, Setup
+from longbrush.state.wishes import GALLERY, TRAIN
 from longbrush.state.workspace import Workspace
-from longbrush.ui.gallery.dialogs import ask_folder
-from longbrush.ui.rooms import GALLERY, TRAIN
+from longbrush.ui.asking import ask_choice, ask_folder
 from longbrush.ui.theme import MUTED, icon
 from longbrush.ui.train.dataset import DatasetPage
 from longbrush.ui.train.form import SetupForm
@@ -92,7 +93,17 @@ class TrainRoom(QWidget):
         self.setup.started.connect(self.show_run)
         workspace.wishes.training_run.connect(self.show_run)
         workspace.wishes.folder.connect(lambda room: self._ask_folder() if room == TRAIN else None)
-        workspace.wishes.train.connect(self.datasets.add_pictures)
+        workspace.wishes.train.connect(self._take_pictures)
+
+    def _take_pictures(self, paths: list[Path]) -> None:
+        def ask(names: list[str]) -> None:
+            add = partial(self.datasets.add_pictures, paths)
+            if names:
+                ask_choice(self, "Which dataset?", "Add the pictures", add, ["", *names])
+            else:
+                add()
+
+        self.datasets.with_names(ask)
 
     def show_run(self, job_id: str) -> None:
         self.runs.follow(job_id)

@@ -14,7 +14,6 @@ from longbrush.core.library.trained import Checkpoint, plan_of
 from longbrush.state.training import Runs
 from longbrush.state.workspace import Workspace
 from longbrush.ui.asking import confirm
-from longbrush.ui.gallery.outgoing import open_folder
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.theme import STEP
 from longbrush.ui.train.loss import LossChart
@@ -28,6 +27,7 @@ from longbrush.ui.widgets import (
     frame,
     label,
     named,
+    open_folder,
     row,
     styled,
 )
@@ -121,6 +121,10 @@ class RunPage(QWidget):
         self.stage.setText(
             " · ".join(filter(None, [view.stage, *_pace(job, course), host_title(job.host)]))
         )
+        if target := self._workspace.jobs.moving.get(job.id):
+            self.stage.setText(f"Fetching its state, to go on with on {host_title(target)}")
+        for each in (self.pause, self.stop, self.retry, self.move_to):
+            each.setEnabled(not target)
         self._meter.set_share(view.share)
         self.chart.show_course(course, settings.stops)
         notes = [str(view.problem)] if view.problem else job.warnings[-MAX_NOTES:]

@@ -21,8 +21,8 @@ from longbrush.core.jobs.bench.figures import Measurement
 from longbrush.core.jobs.bench.standard import BenchWish, standard_plan
 from longbrush.core.jobs.draft import draft_job
 from longbrush.core.jobs.follower import PATIENCE_S, Follower
-from longbrush.core.jobs.reconcile import job_body
 from longbrush.core.jobs.request import Request
+from longbrush.core.jobs.results import job_body
 from longbrush.core.jobs.session import Event
 from longbrush.core.jobs.wording import job_stage
 from longbrush.core.library.jobs import JobState

@@ -14,6 +14,7 @@ from longbrush.core.clouds.workloads import BULK_BATCH, WORKLOADS, card_of, work
 from longbrush.core.jobs.bulk.keys import bucket_of
 from longbrush.core.jobs.bulk.planner import BulkDraft
 from longbrush.core.jobs.bulk.wish import SpotWish
+from longbrush.core.jobs.costing import Option, host_option, host_rate
 from longbrush.core.jobs.wording import duration
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.plan import ListPlan
@@ -28,21 +29,6 @@ BOOT_S, INSTALL_S, CONTROLLER_S = (
 DOWNLOAD_BYTES_S, KEPT_MONTHS = 60e6, 0.25
 CHUNK_S, MAX_CHUNK_BYTES, CHUNKS_A_LANE = 90, 200e6, 4
 AMPLE_GB = 1000
-
-
-@dataclass(frozen=True)
-class Option:
-    """Either figure is None where the speed or the price is not known."""
-
-    title: str
-    seconds: float | None
-    dollars: float | None
-    basis: str
-
-    @property
-    def cells(self) -> tuple[str, str, str]:
-        time = "Not known" if self.seconds is None else duration(self.seconds)
-        return self.title, time, "Not known" if self.dollars is None else dollars(self.dollars)
 
 
 @dataclass(frozen=True)
@@ -61,16 +47,6 @@ def picture_bytes(bulk: BulkDraft) -> float:
     return bulk.pixels * PNG_BYTES_A_PIXEL + bulk.count * PNG_TEXT_BYTES
 
 
-def host_rate(studio: Studio, name: str) -> float | None:
-    """Dollars an hour."""
-    host = next((each for each in studio.hosts.all() if each.name == name), None)
-    if host is None:
-        return None
-    if host.rental:
-        return studio.clouds.book.get(host.rental).rates.running
-    return 0 if host.is_local and host.dollars_per_hour is None else host.dollars_per_hour
-
-
 def scaled_from_proofs(bulk: BulkDraft, proofs: ListPlan, busy_s: float) -> float:
     """The seconds that one such device would take over all of it."""
     work = sum(WORKLOADS[workload_key(each.model.family)].share(each) for each in proofs.recipes)
@@ -80,7 +56,7 @@ def scaled_from_proofs(bulk: BulkDraft, proofs: ListPlan, busy_s: float) -> floa
 def on_host(
     studio: Studio, bulk: BulkDraft, name: str, devices: Sequence[Device], proven_s: float | None
 ) -> Option:
-    host, rate = studio.hosts.get(name), host_rate(studio, name)
+    host = studio.hosts.get(name)
     gpus = [(each.name, each.memory_bytes / 2**30) for each in devices if each.kind == "cuda"]
     if host.rental and not gpus:
         offer = studio.clouds.book.get(host.rental).offer
@@ -89,9 +65,7 @@ def on_host(
     seconds = alone_s and alone_s / max(1, len(gpus))
     basis = "Timed on the proofs." if proven_s else "From its GPU's figures."
     basis = basis if seconds else "Draw proofs to time it."
-    basis += " Its price is not known." * (rate is None)
-    cost = None if rate is None or (rate and not seconds) else rate * (seconds or 0) / 3600
-    return Option("This computer" if host.is_local else host.name, seconds, cost, basis)
+    return host_option(studio, name, seconds, basis)
 
 
 def on_lanes(studio: Studio, bulk: BulkDraft, controller: str, wish: SpotWish) -> OnLanes:

@@ -4,7 +4,6 @@ Everything here can be stopped at any point and done again.
 """
 
 import logging
-import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -13,20 +12,20 @@ from dataclasses import dataclass, field
 import filelock
 import msgspec
 
-from longbrush.core.clouds.spot import LANE_CLOUDS
+from longbrush.core.disk import check_room
 from longbrush.core.jobs.bulk.keys import bucket_secret
-from longbrush.core.jobs.reconcile import MAX_HOST_WARNINGS, lora_effects, result_fault
+from longbrush.core.jobs.bulk.leftovers import leftovers_warning
+from longbrush.core.jobs.reconcile import MAX_HOST_WARNINGS
+from longbrush.core.jobs.results import lora_effects, result_fault
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.studio import Studio
-from longbrush_agent.contract.errors import LongbrushError, Problem, printable, unexpected
-from longbrush_agent.contract.files import format_size
-from longbrush_agent.contract.fleet import TEARDOWN_S, Aside, Report, lane_prefix
+from longbrush_agent.contract.errors import Problem, printable, unexpected
+from longbrush_agent.contract.fleet import TEARDOWN_S, Aside, Report
 from longbrush_agent.contract.indices import IndexSet
 from longbrush_agent.contract.protocol import Result
 from longbrush_agent.fleet import depot
 from longbrush_agent.fleet.bucket import Bucket
 
-SPARE_BYTES = 200e6  # are left on the disk, for the library itself
 SILENT_S = 30 * 60  # after which a controller is given up on, if its lanes must have ended
 log = logging.getLogger(__name__)
 
@@ -90,14 +89,8 @@ class Harvester:
         new = {n: stored[n] for n in sorted(stored.keys() - progress.taken) if stored[n]}
         wanted = {n: size for n, size in new.items() if not have.covers(split.pictures(n))}
         images.folder.mkdir(parents=True, exist_ok=True)
-        needed, free = sum(wanted.values()), shutil.disk_usage(images.folder).free - SPARE_BYTES
-        if wanted and needed > free:
-            message = (
-                f"The pictures that are waiting need {format_size(needed)}, and {images.folder} "
-                f"has room for {format_size(max(0, free))}."
-            )
-            remedy = "Free some space. They are safe in the bucket."
-            raise LongbrushError("disk_full", message, remedy, transient=True)
+        remedy = "Free some space. The pictures are safe in the bucket."
+        check_room(images.folder, sum(wanted.values()), "What is waiting", remedy)
         for chunk in wanted:
             if self._closing.is_set():
                 return
@@ -137,14 +130,6 @@ class Harvester:
             lost = Problem("bad_result", f"{lacking:,} pictures did not arrive.", "Draw the rest.")
             problem = report.problem or (aside.problem if aside.count == lacking else lost)
             self._jobs.close(job, JobState.FAILED, problem)
-
-
-def leftovers_warning(job: StoredJob) -> str:
-    title = LANE_CLOUDS[depot.fleet_of(job.job).cloud].title
-    return (
-        f"Not every worker was seen to end. Look at {title} for machines whose names start with "
-        f"{lane_prefix(job.id)}, which may still be billing."
-    )
 
 
 def _as_it_stands(job: StoredJob, report: Report) -> Report:

@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from longbrush.core.library.textfile import refuse_other_than_text
-from longbrush.core.text import wide_encoding
+from longbrush.core.text import refuse_other_than_text, wide_encoding
 from longbrush_agent.contract.errors import LongbrushError
 
 MAX_ROW_CHARS = 256 << 10

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from longbrush.core.clouds.offers import dollars
 from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.hosts.needs import TORCH, requirements
-from longbrush.core.jobs.bulk.estimate import host_rate, on_lanes
+from longbrush.core.jobs.bulk.estimate import on_lanes
 from longbrush.core.jobs.bulk.keys import bucket_of, keys_for
 from longbrush.core.jobs.bulk.planner import BulkDraft
 from longbrush.core.jobs.bulk.wish import SpotWish
+from longbrush.core.jobs.costing import host_rate
 from longbrush.core.jobs.draft import Draft
 from longbrush.core.jobs.wording import duration
 from longbrush.core.library.jobs import StoredJob

@@ -4,10 +4,13 @@ from datetime import datetime, timedelta
 
 from longbrush.core.clouds.accounts import COMPANIES
 from longbrush.core.clouds.rental import State
+from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.jobs.bulk.keys import lane_key
+from longbrush.core.library.jobs import StoredJob
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import Cloud, lane_prefix
+from longbrush_agent.fleet import depot
 
 WATCHED = timedelta(days=45)
 
@@ -41,3 +44,11 @@ def sweep_lanes(studio: Studio) -> list[str]:
             if cloud in doubtful:  # or else its key has been revoked, as the user was told to
                 warnings.append(f"{title} cannot be checked for a bulk render's machines. {error}")
     return warnings
+
+
+def leftovers_warning(job: StoredJob) -> str:
+    title = LANE_CLOUDS[depot.fleet_of(job.job).cloud].title
+    return (
+        f"Not every worker was seen to end. Look at {title} for machines whose names start with "
+        f"{lane_prefix(job.id)}, which may still be billing."
+    )

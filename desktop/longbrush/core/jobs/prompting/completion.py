@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from longbrush.core.jobs.prompting.edits import as_typed
 from longbrush.core.library.known import KnownModel
-from longbrush.core.library.textfile import folded
+from longbrush.core.library.spelling import folded
 from longbrush_agent.contract.probe.file import Kind
 from longbrush_agent.contract.prompt.parse import ends_in_comment, placed_loras
 

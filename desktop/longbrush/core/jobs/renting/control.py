@@ -28,8 +28,11 @@ def what_would_be_lost(studio: Studio, rental: Rental) -> str:
     """Why destroying it needs the user's word, if it does."""
     jobs = [job for job in studio.library.jobs.open(rental.name) if job.sent and job.total]
     jobs = [job for job in jobs if not job.is_fleet]  # whose pictures are in their bucket
-    if not (jobs and rental.was_ready and rental.is_live) or rental.volume:
+    if not (rental.was_ready and rental.is_live) or rental.volume:
         return ""
+    if not jobs:
+        doubt = f"The library has been rebuilt, and {rental.name} may hold pictures that it lacks."
+        return doubt * studio.library.aftermath.awaits_visit(rental.name)
     count = sum(job.total - job.collected for job in jobs if not job.job.training)
     held = [f"{count:,} pictures"] * bool(count)
     held += ["a training run's latest steps"] * any(job.job.training for job in jobs)

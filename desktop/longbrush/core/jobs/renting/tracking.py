@@ -141,7 +141,7 @@ def why_asleep(rental: Rental) -> Problem | None:
         message = f"{name} is {'being ' * bool(rental.wish)}stopped. {rental.note}".strip()
         return Problem("host_stopped", message, f"{kept} Start it in the window, or with {start}.")
     if not rental.ready:
-        remedy = f"{kept} If its start was interrupted, {start} goes on with it."
+        remedy = f"{kept} If its start was interrupted, go on in the window, or with {start}."
         return Problem(STARTING, f"{name} is starting.", remedy, transient=True)
     return None
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from longbrush.core.clouds.workloads import WORKLOADS, Card, card_name, card_of, workload_key
-from longbrush.core.jobs.bulk.estimate import Option, host_rate
+from longbrush.core.jobs.costing import Option, host_option
 from longbrush.core.jobs.renting.shop import lowest_price
 from longbrush.core.jobs.training.outline import Outline
 from longbrush.core.studio import Studio
@@ -35,7 +35,6 @@ def options(
 def _on_host(
     studio: Studio, outline: Outline, samples: int, host: str, device: Device | None
 ) -> Option:
-    known, rate = studio.hosts.get(host), host_rate(studio, host)
     seconds = _seconds(outline, samples, device) if device else None
     basis = (
         "A rough guess for a CPU." if device and device.kind == "cpu" else "From its GPU's figures."
@@ -43,9 +42,7 @@ def _on_host(
     basis = (
         basis if seconds else "Its speed shows once it runs." if device else "It is not connected."
     )
-    basis += " Its price is not known." * (rate is None)
-    cost = None if rate is None or (rate and not seconds) else rate * (seconds or 0) / 3600
-    return Option("This computer" if known.is_local else known.name, seconds, cost, basis)
+    return host_option(studio, host, seconds, basis)
 
 
 def on_a_rental(studio: Studio, outline: Outline, samples: int) -> Option | None:

@@ -17,8 +17,7 @@ from longbrush.core.library.datasets import Dataset, Item
 from longbrush.core.library.inputs import open_flat
 from longbrush.core.library.metadata.read import read_picture
 from longbrush.core.library.reader import is_valid_text
-from longbrush.core.library.textfile import refuse_other_than_text
-from longbrush.core.text import decode_text, wide_encoding
+from longbrush.core.text import decode_text, refuse_other_than_text, wide_encoding
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.prompt.emphasis import BREAK
 from longbrush_agent.contract.prompt.parse import parse_prompt
@@ -81,7 +80,7 @@ def joined(dataset: Dataset, more: Dataset) -> Dataset:
     known = {item.path for item in dataset.items}
     items = (*dataset.items, *(item for item in more.items if item.path not in known))
     _check_count(len(items), dataset.name)
-    return replace(dataset, items=items, faults=more.faults)
+    return replace(dataset, items=items, faults=(*dict.fromkeys((*dataset.faults, *more.faults)),))
 
 
 def _check_count(count: int, what: str) -> None:

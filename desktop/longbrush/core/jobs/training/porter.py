@@ -1,7 +1,6 @@
 """Brings a run's checkpoints and its state home, on a connection of its own."""
 
 import logging
-import shutil
 import threading
 import time
 from collections import deque
@@ -10,29 +9,22 @@ from pathlib import Path
 
 import filelock
 
+from longbrush.core.disk import check_room
 from longbrush.core.hosts.connector import greeting
 from longbrush.core.hosts.download import download_file
+from longbrush.core.jobs.results import arrived
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
 from longbrush.core.library.trained import plan_of
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem, unexpected
-from longbrush_agent.contract.files import PARTIAL_SUFFIX, format_size, hash_file, rename_durably
-from longbrush_agent.contract.indices import IndexSet
+from longbrush_agent.contract.files import PARTIAL_SUFFIX, hash_file, rename_durably
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Parcel
 from longbrush_agent.contract.training import Saved
 
 RETRY_S = 2
-SPARE_BYTES = 200e6  # left free, so that the library itself can still be written
 MAX_BYTES = 128 << 30
 log = logging.getLogger(__name__)
-
-
-def arrived(library: Library, job_id: str) -> IndexSet:
-    """The results that the library has: pictures and checkpoints."""
-    have = IndexSet(library.images.spans(job_id))
-    have.update((index, index + 1) for index in library.trained.indices(job_id))
-    return have
 
 
 def state_wanted(library: Library, job: StoredJob, status: JobStatus) -> Saved | None:
@@ -126,6 +118,7 @@ class Porter:
             return
         if isinstance(file, Parcel):
             library.trained.add(job, file.index, partial, file.sha256)
+            library.database.backups.renew()
         else:
             rename_durably(partial, folder / file.name)
             if library.jobs.resume_from(job, file, str(folder / file.name)):
@@ -137,12 +130,10 @@ class Porter:
             raise LongbrushError("bad_result", "It is larger than any model.")
         partial.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
-        if (owed := file.size - partial.stat().st_size) + SPARE_BYTES > shutil.disk_usage(
-            partial
-        ).free:
-            message = f"This computer's disk lacks the {format_size(owed)} that a checkpoint needs."
-            remedy = "Free some space; nothing is lost."
-            raise LongbrushError("disk_full", message, remedy, transient=True)
+        begun = partial.stat().st_size
+        check_room(
+            partial.parent, file.size - begun, "A checkpoint", "Free some space; nothing is lost."
+        )
         link = self._studio.connector.attach_if_running(self._host, greeting(self._library.id))
         if link is None:
             raise LongbrushError("link_lost", "The agent is not running.", transient=True)
@@ -157,5 +148,7 @@ class Porter:
             return False
         if not is_whole or hash_file(partial) != file.sha256:
             partial.unlink()
+            if begun:  # the fault may lie in the part that was here, as after a power cut
+                return False
             raise LongbrushError("bad_result", "It has gone, or has the wrong checksum.")
         return True

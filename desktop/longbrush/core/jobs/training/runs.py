@@ -80,7 +80,7 @@ def grid_request(library: Library, job: StoredJob, prompt: str | None = None) ->
 
 def earlier_checkpoints(library: Library, job: StoredJob) -> list[Checkpoint]:
     """All but the latest, and but those that the user has made favourites."""
-    kept = [each for each in library.trained.of_job(job) if each.path.exists()][:-1]
+    kept = [each for each in library.trained.of_job(job) if each.model][:-1]
     return [each for each in kept if not (each.model and each.model.edits.favourite)]
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from longbrush.core.library import textfile
+from longbrush.core.library import spelling
 from longbrush.core.library.database import Database
 from longbrush.core.library.metadata.facts import Facts
 
@@ -48,7 +48,7 @@ class Revisions(NamedTuple):
 
 def folded(text: str) -> str:
     """The form in which names and words are compared."""
-    return textfile.folded(_NOT_TEXT.sub("", text))
+    return spelling.folded(_NOT_TEXT.sub("", text))
 
 
 def names_of(facts: Facts) -> tuple[str, str]:

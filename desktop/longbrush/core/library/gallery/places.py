@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 INSIDE = "./"
+DAY_FOLDERS = "????-??-??"  # in the pictures folder, where drawn pictures are put
 SAMPLE_BYTES = 4096
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longbrush.core.library.metadata.containers import DamageError, read_contents
-from longbrush.core.library.metadata.pixels import decoded
+from longbrush.core.library.metadata.pixels import decoded, eight_bit, upright
 
 SIDES_PX = (320, 640)  # what is kept on disk; a tile is made from the first that is large enough
 CACHE_BYTES = 1 << 30
@@ -76,16 +76,12 @@ class Thumbnails:
 
 def read_pixels(path: Path, longest_px: int) -> Pixels | None:
     """Upright, and no larger than a square of that side."""
-    from PIL import ImageOps
 
     try:
         picture = decoded(path, read_contents(path))
     except (OSError, DamageError):
         return None
-    with contextlib.suppress(OSError, ValueError, SyntaxError, TypeError):  # damaged EXIF
-        ImageOps.exif_transpose(picture, in_place=True)
-    if picture.mode.startswith("I"):  # 16 bits, which Pillow would clip and not scale
-        picture = picture.convert("I").point(lambda value: value / 257).convert("L")
+    picture = eight_bit(upright(picture))
     if picture.mode not in ("RGB", "RGBA"):
         picture = picture.convert("RGBA")
     picture.thumbnail((longest_px, longest_px), reducing_gap=1.5)

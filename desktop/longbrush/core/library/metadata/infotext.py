@@ -32,7 +32,7 @@ from longbrush.core.library.metadata.values import (
     lora_use,
     tagged_loras,
 )
-from longbrush_agent.contract.picture import parameters_text
+from longbrush_agent.contract.picture import parameters_text, quoted
 from longbrush_agent.contract.prompt.tags import LoraTag
 
 FIELDS = {
@@ -256,9 +256,5 @@ def write_infotext(facts: Facts) -> str:
     lines = [" ".join([prompt, *tags]).strip()]
     if facts.negative_prompt:
         lines.append(f"Negative prompt: {facts.negative_prompt}")
-    pairs = (f"{key}: {_quoted(str(each))}" for key, each in settings.items() if each is not None)
+    pairs = (f"{key}: {quoted(str(each))}" for key, each in settings.items() if each is not None)
     return "\n".join([*lines, ", ".join(pairs)])
-
-
-def _quoted(value: str) -> str:
-    return json.dumps(value, ensure_ascii=False) if re.search(r'[,:\n"\[{]', value) else value

@@ -1,10 +1,16 @@
-"""Decoding a picture whose file has been looked over."""
+"""Decoding a picture whose file has been looked over, and making it plain."""
 
+import contextlib
 import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from longbrush.core.library.metadata.containers import PNG_MARK, TEXT_CHUNKS, Contents, DamageError
+from longbrush.core.library.metadata.containers import (
+    PNG_MARK,
+    TEXT_CHUNKS,
+    Contents,
+    DamageError,
+)
 from longbrush_agent.contract.recipe import MAX_PRINT_PIXELS
 
 if TYPE_CHECKING:
@@ -48,3 +54,30 @@ def _without_texts(data: bytes) -> bytes:
             start = end
         at = end
     return b"".join([*kept, view[start:]])
+
+
+def upright(picture: "Image") -> "Image":
+    from PIL import ImageOps
+
+    with contextlib.suppress(OSError, ValueError, SyntaxError, TypeError):  # damaged EXIF
+        ImageOps.exif_transpose(picture, in_place=True)
+    return picture
+
+
+def eight_bit(picture: "Image") -> "Image":
+    """Pillow would clip 16 bits, and not scale them."""
+    if not picture.mode.startswith("I"):
+        return picture
+    return picture.convert("I").point(lambda value: value / 257 + 0.5).convert("L")
+
+
+def in_srgb(picture: "Image", profile: bytes | None) -> "Image":
+    from PIL import ImageCms
+
+    if picture.mode not in ("L", "CMYK", "RGB"):
+        picture = picture.convert("RGBA").convert("L" if picture.mode == "LA" else "RGB")
+    if profile:
+        with contextlib.suppress(ImageCms.PyCMSError, OSError):  # viewers pass over a bad one too
+            own, srgb = io.BytesIO(profile), ImageCms.createProfile("sRGB")
+            picture = ImageCms.profileToProfile(picture, own, srgb, outputMode="RGB") or picture
+    return picture.convert("RGB")

@@ -12,6 +12,7 @@ VERSION_1: tuple[str, ...] = (
         state TEXT NOT NULL,
         round INTEGER NOT NULL DEFAULT 0,
         sent INTEGER NOT NULL DEFAULT 0,
+        doubted INTEGER NOT NULL DEFAULT 0,
         collected INTEGER NOT NULL DEFAULT 0,
         problem TEXT,
         warnings TEXT NOT NULL,

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import shutil
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ import filelock
 import httpx
 from msgspec.structs import replace
 
+from longbrush.core.disk import check_room
 from longbrush.core.library.hashes import digests_of, key_of
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.models import Models
@@ -21,7 +21,7 @@ from longbrush.core.library.sites.pending import Download
 from longbrush.core.library.sites.remote import glimpse
 from longbrush.core.library.sites.web import BACKOFF_S, Web, web_for
 from longbrush_agent.contract.errors import LongbrushError, disk_problem
-from longbrush_agent.contract.files import format_size, rename_durably
+from longbrush_agent.contract.files import rename_durably
 from longbrush_agent.contract.probe.file import Kind, probe_file
 
 OnStage = Callable[[str, int], None]  # what is being done, and how many bytes of it are done
@@ -141,13 +141,8 @@ def _checked(models: Models, download: Download, on_stage: OnStage) -> Path:
 
 
 def _check_room(download: Download) -> None:
-    needed, free = download.size - download.received, shutil.disk_usage(download.folder).free
-    if needed > free:
-        message = (
-            f"{download.offer.name} needs {format_size(needed)}, and {download.folder} has "
-            f"{format_size(free)} free."
-        )
-        raise LongbrushError("disk_full", message, "Free some space, or choose another folder.")
+    needed, remedy = download.size - download.received, "Free some space, or choose another folder."
+    check_room(Path(download.folder), needed, download.offer.name, remedy, transient=False)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,39 @@
+"""What work on a host would cost."""
+
+from dataclasses import dataclass
+
+from longbrush.core.clouds.offers import dollars
+from longbrush.core.jobs.wording import duration
+from longbrush.core.studio import Studio
+
+
+@dataclass(frozen=True)
+class Option:
+    """Either figure is None where the speed or the price is not known."""
+
+    title: str
+    seconds: float | None
+    dollars: float | None
+    basis: str
+
+    @property
+    def cells(self) -> tuple[str, str, str]:
+        time = "Not known" if self.seconds is None else duration(self.seconds)
+        return self.title, time, "Not known" if self.dollars is None else dollars(self.dollars)
+
+
+def host_rate(studio: Studio, name: str) -> float | None:
+    """Dollars an hour."""
+    host = next((each for each in studio.hosts.all() if each.name == name), None)
+    if host is None:
+        return None
+    if host.rental:
+        return studio.clouds.book.get(host.rental).rates.running
+    return 0 if host.is_local and host.dollars_per_hour is None else host.dollars_per_hour
+
+
+def host_option(studio: Studio, name: str, seconds: float | None, basis: str) -> Option:
+    host, rate = studio.hosts.get(name), host_rate(studio, name)
+    basis += " Its price is not known." * (rate is None)
+    cost = None if rate is None or (rate and not seconds) else rate * (seconds or 0) / 3600
+    return Option("This computer" if host.is_local else host.name, seconds, cost, basis)

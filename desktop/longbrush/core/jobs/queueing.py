@@ -1,0 +1,71 @@
+"""Storing a job, and changes to it that the window and the command line both offer."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+
+from longbrush.core.hosts.connector import greeting
+from longbrush.core.jobs.draft import Draft
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.library.library import Library
+from longbrush.core.library.prompts import PromptHistory
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.protocol import JobStatus
+
+
+def store_job(library: Library, draft: Draft, host: str) -> StoredJob:
+    request = draft.request
+    if draft.job.plan.count and not draft.job.plan.recipe.parent:
+        library.models.remember_use(draft.model)
+    if request and (request.like is None or request.like.prompt != request.prompt):
+        PromptHistory(library.database).add(request.prompt, request.negative, request.styles)
+    job = library.jobs.add(draft.job, host, draft.warnings)
+    if draft.job.is_long:
+        library.database.backups.renew()
+    return job
+
+
+def retry_job(studio: Studio, job: StoredJob, cap: float | None = None) -> None:
+    """Lanes are launched again under what is left of their cap, or of a new one."""
+    if cap is not None and not job.is_fleet:
+        raise LongbrushError("bad_value", "Only a bulk render on lanes has a cap.", "Leave it out.")
+    if job.has_diverged and job.problem:
+        raise LongbrushError.of(job.problem)
+    if job.state in (JobState.FAILED, JobState.CANCELLED):
+        studio.hosts.get(job.host)
+        changed = None
+        if job.is_fleet:
+            from longbrush.core.jobs.bulk.launch import next_round
+
+            changed = msgspec.structs.replace(job.job, fleet=next_round(studio, job, cap))
+        studio.library.jobs.start_again(job, changed)
+
+
+def pause_job(studio: Studio, job: StoredJob, paused: bool) -> None:
+    if job.is_fleet:
+        message = "Lanes cannot be paused, since they would go on billing."
+        raise LongbrushError("bad_value", message, "Cancel it, and draw the rest later.")
+    if job.state != JobState.ACTIVE:
+        raise LongbrushError("bad_value", f"The job is {job.state}.")
+    studio.library.jobs.set_paused(job.id, paused)
+
+
+def ask_hosts(studio: Studio) -> tuple[dict[str, JobStatus], list[str]]:
+    """How unfinished jobs stand on their hosts, and warnings about hosts that did not say."""
+    statuses: dict[str, JobStatus] = {}
+
+    def ask(name: str) -> str | None:
+        try:
+            link = studio.connector.attach_if_running(name, greeting(studio.library.id))
+        except LongbrushError as error:
+            return f"{name} could not be asked. {error}"
+        if link is None:
+            return f"The agent on {name} is not running; waiting for one of its jobs starts it."
+        with link:
+            statuses.update((status.job, status) for status in link.welcome.jobs)
+        return None
+
+    with ThreadPoolExecutor(8) as pool:
+        warnings = pool.map(ask, sorted({job.host for job in studio.library.jobs.open()}))
+        return statuses, list(filter(None, warnings))

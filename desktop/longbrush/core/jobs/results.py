@@ -1,0 +1,53 @@
+"""What a host is sent of a job, and what is made of the results that it sends back."""
+
+import io
+
+import msgspec
+from PIL import Image
+
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.library.images import record_in
+from longbrush.core.library.library import Library
+from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.files import hash_bytes
+from longbrush_agent.contract.indices import IndexSet
+from longbrush_agent.contract.picture import PNG, LoraEffect
+from longbrush_agent.contract.plan import Job
+from longbrush_agent.contract.training import STATE_PATH
+
+
+def job_body(job: Job, host: str) -> bytes:
+    """The job as a host gets it. Only this computer's agent can read a model where it lies. A
+    run's state is sent even to that one, since the next state takes its place here."""
+    in_place = host == LOCAL
+    return msgspec.json.encode(
+        job.located(lambda f: f.local if in_place and f.path != STATE_PATH else None)
+    )
+
+
+def lora_effects(png: bytes) -> tuple[LoraEffect, ...]:
+    return record.loras if (record := record_in(png)) else ()
+
+
+def result_fault(result: p.Result, job: Job) -> str | None:
+    """Why a result cannot be what the job asked for, if it cannot."""
+    if result.index >= job.plan.count or (job.training and job.training.is_weights(result.index)):
+        return "a picture that was not asked for"
+    if hash_bytes(result.data) != result.sha256:
+        return "a picture with the wrong checksum"
+    recipe = job.recipe_at(result.index)
+    try:
+        with Image.open(io.BytesIO(result.data), formats=["PNG"]) as picture:
+            picture.verify()
+    except (OSError, SyntaxError, ValueError, IndexError, Image.DecompressionBombError):
+        return "a file that is not a picture"
+    if result.media_type != PNG or picture.size != (recipe.width, recipe.height):
+        return "a picture of the wrong kind or size"
+    return None
+
+
+def arrived(library: Library, job_id: str) -> IndexSet:
+    """The results that the library has: pictures and checkpoints."""
+    have = IndexSet(library.images.spans(job_id))
+    have.update((index, index + 1) for index in library.trained.indices(job_id))
+    return have

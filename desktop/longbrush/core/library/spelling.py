@@ -1,0 +1,7 @@
+"""Folding text so that spellings compare."""
+
+import unicodedata
+
+
+def folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

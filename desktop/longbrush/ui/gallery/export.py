@@ -1,0 +1,58 @@
+"""Asking how pictures are to be exported."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QStandardPaths
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QLineEdit,
+    QWidget,
+)
+
+from longbrush.core.library.gallery.change import pictures
+from longbrush.core.library.gallery.exports import Export
+from longbrush.state.gallery.room import GalleryState
+from longbrush.ui.asking import Question, ask_folder
+from longbrush.ui.widgets import (
+    icon_button,
+    label,
+    labelled,
+    narrow_combo,
+)
+
+FORMATS = {"png": "PNG, lossless", "jpeg": "JPEG, opens anywhere", "webp": "WebP, small"}
+
+
+class ExportDialog(Question):
+    def __init__(self, state: GalleryState, parent: QWidget) -> None:
+        ids, habits = state.browser.selected(), state.habits
+        usual = QStandardPaths.writableLocation(QStandardPaths.StandardLocation.PicturesLocation)
+        self.folder = QLineEdit(habits.export_folder or str(Path(usual, "Longbrush exports")))
+        self.format = narrow_combo()
+        for kind, words in FORMATS.items():
+            self.format.addItem(words, kind)
+        self.format.setCurrentIndex(max(0, self.format.findData(habits.export_format)))
+        self.metadata = QCheckBox("Keep the prompt and settings in the files")
+        self.metadata.setChecked(habits.export_metadata)
+        browse = icon_button(
+            "folder",
+            "Choose a folder",
+            lambda: ask_folder(self, "Export to", lambda path: self.folder.setText(str(path))),
+        )
+        body = (
+            labelled("Folder", self.folder, browse),
+            labelled("Format", self.format),
+            self.metadata,
+            label("These are copies, and no file is overwritten.", "muted"),
+        )
+        super().__init__(parent, f"Export {pictures(len(ids))}", "Export", *body)
+        self.require(self.folder)
+        self.accepted.connect(lambda: self._export(state, ids))
+
+    def _export(self, state: GalleryState, ids: list[int]) -> None:
+        folder = self.folder.text().strip().strip('"')  # Windows copies a path in quotes
+        kind, with_metadata = self.format.currentData(), self.metadata.isChecked()
+        state.remember(export_folder=folder, export_format=kind, export_metadata=with_metadata)
+        state.chores.export(
+            ids, Export(Path.home() / Path(folder).expanduser(), kind, with_metadata)
+        )
