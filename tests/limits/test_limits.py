@@ -155,7 +155,7 @@ def test_a_pictures_size(capped, tmp_path):
     path = write_png(tmp_path / "a.png", 60_000)
     assert "over 67 megapixels" in capped("inspect", path)
     assert "over 67 megapixels" in capped("export", path, "--to", tmp_path / "out")
-    assert "exceeds limit" in capped("datasets", "show", tmp_path)
+    assert "it is too large" in capped("datasets", "show", tmp_path)
     write_png(path, 8193)
     assert "8193x8193 it is too large" in capped("datasets", "show", tmp_path)
     os.truncate(path, 10**9 + 1)

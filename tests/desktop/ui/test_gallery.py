@@ -221,6 +221,7 @@ def test_pictures_are_copied_exported_and_reused(me, folder, tmp_path, qtbot):
     dialog.accept()
     me.wait(lambda: "Exported 2" in me.room.status.news.text())
     assert [read_picture(tmp_path / "out" / f"{name}.jpg").tool for name in "ab"] == [None, None]
+    me.browser.select(1)
     with qtbot.waitSignal(me.user.workspace.wishes.reuse) as wish:
         me.user.click(me.room.inspector.reuses["seed"])
     assert wish.args == [folder / "b.png", "seed"]

@@ -1,6 +1,7 @@
 """Training through the window."""
 
 from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QApplication, QComboBox
 
 from tests.support.training import concept_folder
 
@@ -55,8 +56,23 @@ def test_from_a_selection_through_its_captions_to_a_lora_and_its_grid(open_windo
     assert user.window.rooms.current == "Create"
     user.window.controls.prompt.setPlainText("")
     user.click(user.window.queue.rows[room.runs.job.id].details)
+    user.click(run.uses[0])
+    user.wait(lambda: "<lora:zork-" in user.window.controls.prompt.text)
+    user.window.rooms.enter("Train")
     user.click(run.uses[-1])
     user.wait(lambda: user.window.controls.prompt.text == "<lora:zork:1> zork")
+
+    # More pictures can join the dataset.
+    user.window.rooms.enter("Gallery")
+    user.wait(lambda: len(gallery.state.browser.ids) > 4)
+    gallery.state.browser.select(0)
+    gallery.acts.train.trigger()
+    user.wait(QApplication.activeModalWidget)
+    question = QApplication.activeModalWidget()
+    question.findChild(QComboBox).setCurrentIndex(1)
+    question.accept()
+    user.wait(lambda: page.count.text() == "5 pictures")
+    assert len(room.datasets.names) == 1
 
 
 def test_a_folder_is_edited_and_kept_when_the_window_closes_at_once(
