@@ -32,11 +32,10 @@ def soak(desk, agent, relay, count, faults):
     job, dice = desk.ok("generate", *wish, "--detach")["job"], random.Random(0)
     session = HostSession(desk.studio, "pod", lambda event: None)
     waiting, done, memory = desk.start("jobs", "wait", job), Counter(), defaultdict(list)
-    for mark in sorted(dice.sample(range(int(count * 0.95)), faults)):
-        # A host gives a job up after four crashes with no picture between them.
-        floor = max(mark, desk.studio.library.jobs.find(job).collected + len(agent.outbox()))
-        while (stored := desk.studio.library.jobs.find(job)).collected <= floor:
-            assert stored.state.is_open, stored
+    drawn_at_crash = 0  # a host gives a job up after four crashes with no picture between them
+    for mark in sorted(dice.sample(range(int(count * 0.9)), faults)):
+        while (stored := desk.studio.library.jobs.find(job)).collected <= max(mark, drawn_at_crash):
+            assert stored.state.is_open, stored.problem or f"It ended after {done.total()} faults."
             time.sleep(0.02)
         time.sleep(dice.uniform(0, 0.3))
         watched = {"desktop": [psutil.Process()], "daemon": [agent.daemon], "worker": agent.workers}
@@ -52,6 +51,7 @@ def soak(desk, agent, relay, count, faults):
         for process in watched.get(victim, ()):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
+            drawn_at_crash = desk.studio.library.jobs.find(job).collected + len(agent.outbox())
     outcome = desk.finish(waiting)
     session.close(5)
     assert outcome.status == 0, outcome.said
