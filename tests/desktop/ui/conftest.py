@@ -58,6 +58,8 @@ def open_window(qtbot, qapp):
     yield open_window
     for user in users:
         user.leave()
+    while dialog := qapp.activeModalWidget():  # or a later test would take it for its own
+        dialog.hide()
 
 
 @pytest.fixture
