@@ -47,6 +47,7 @@ class JobsState(QObject):
         self._background = background
         self._hosts = hosts
         self._jobs: dict[str, StoredJob] | None = None
+        self._unread: dict[str, StoredJob] = {}  # stored, and in no read of the library yet
         self._statuses: dict[str, JobStatus] = {}
         self._progress: dict[str, Progress] = {}
         self._busy_s: dict[str, float] = {}
@@ -78,6 +79,12 @@ class JobsState(QObject):
         return next(iter(waiting), None)
 
     def update(self, jobs: list[StoredJob]) -> None:
+        """Take a read of the library, which may have begun before the newest jobs were stored."""
+        for job in jobs:
+            self._unread.pop(job.id, None)
+        self._show([*jobs, *self._unread.values()])
+
+    def _show(self, jobs: list[StoredJob]) -> None:
         before, self._jobs = self._jobs, {job.id: job for job in jobs}
         if before is None:
             self._dismissed = {j.id for j in jobs if j.state in (JobState.CANCELLED, JobState.DONE)}
@@ -207,7 +214,8 @@ class JobsState(QObject):
             self._background.post(self.changed.emit)
 
         def stored(job: StoredJob) -> None:
-            self.update([*{**(self._jobs or {}), job.id: job}.values()])
+            self._unread[job.id] = job
+            self._show([*{**(self._jobs or {}), job.id: job}.values()])
             on_done()
             self.stored.emit()
             self._hosts.nudge(host)

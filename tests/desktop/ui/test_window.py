@@ -31,6 +31,21 @@ def test_type_a_prompt_and_get_pictures_with_no_waiting_on_the_gui_thread(user, 
     assert threading.main_thread() not in threads
 
 
+def test_a_new_job_outlasts_a_read_that_began_before_it_was_stored(user, warm_desk, qtbot):
+    jobs, earlier = user.workspace.jobs, warm_desk.studio.library.jobs.recent()
+    queues = []
+
+    def read_arrives_late():
+        queues.append(jobs.watched())
+        jobs.update(earlier)
+        queues.append(jobs.watched())
+
+    jobs.stored.connect(read_arrives_late)
+    with qtbot.waitSignal(jobs.ended, timeout=120_000) as ended:
+        user.generate("blue triangle")
+    assert [ended.args[0] in queue for queue in queues] == [True, True]
+
+
 def test_previews_cancel_and_retry(user):
     user.window.controls.settings.steps.box.setValue(1000)
     user.generate("red circle", count=500)
