@@ -13,7 +13,7 @@ from longbrush.core.disk import SPARE_BYTES
 from longbrush.core.jobs.follower import Follower
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support import pilot
-from tests.support.agent import processes_in
+from tests.support.agent import command_of, processes_in
 from tests.support.lanes import FLAGS, Watch
 from tests.support.relay import Relay
 from tests.support.waiting import wait_until
@@ -37,7 +37,7 @@ def launch(desk, weed, file_keyring, tmp_path, monkeypatch):
 
 
 def controller_of(run):
-    return next((it for it in processes_in(run.folder) if "control" in it.cmdline()), None)
+    return next((it for it in processes_in(run.folder) if "control" in command_of(it)), None)
 
 
 def test_through_an_outage_a_preemption_and_a_killed_controller_each_picture_comes_once(

@@ -3,11 +3,11 @@
 import json
 import threading
 
-import psutil
 import pytest
 
 from longbrush.core.hosts.stages import Stage
 from longbrush_agent.daemon.places import Places
+from tests.support.agent import command_of
 from tests.support.providers import HANG_UP
 from tests.support.waiting import wait_until
 
@@ -30,7 +30,7 @@ def outbox(instance):
 
 
 def watchdog(instance):
-    found = (each for each in instance.container.processes() if "watchdog.py" in each.cmdline())
+    found = (each for each in instance.container.processes() if "watchdog.py" in command_of(each))
     return next(found, None)
 
 
@@ -202,11 +202,10 @@ def test_the_desktop_stops_a_machine_that_cannot_stop_itself(desk, vast):
     rent(desk)
     instance = vast.only
     vast.own_key_may = set()
-    for process in instance.container.processes():  # the watchdog, and the loop that keeps it
-        if process.pid != instance.container.processes()[0].pid and "watchdog.py" in " ".join(
-            process.cmdline()
-        ):
-            psutil.Process(process.pid).kill()
+    _, *started = instance.container.processes()
+    for process in started:  # the watchdog, and the loop that keeps it
+        if "watchdog.py" in " ".join(command_of(process)):
+            process.kill()
     assert machines(desk)[0]["auto_stop"] == "unconfirmed"
     assert not desk.studio.clouds.book.find(NAME).guard.from_boot
 

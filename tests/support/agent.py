@@ -22,13 +22,16 @@ class Agent:
 
     @property
     def workers(self):
-        return self.daemon.children() if self.daemon else []
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if daemon := self.daemon:
+                return daemon.children()
+        return []
 
     def outbox(self):
         return sorted(self.places.outbox.glob("*/*.png"))
 
     def kill(self):
-        processes = [self.daemon, *self.workers] if self.daemon else []
+        processes = [daemon, *self.workers] if (daemon := self.daemon) else []
         for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
@@ -40,6 +43,14 @@ def is_gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def command_of(process):
+    """Empty if it has ended since it was listed."""
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
 
 
 def kill_agents_under(folder):

@@ -3,6 +3,7 @@
 A lane is its task's own commands, in a process here. One that is killed is started again.
 """
 
+import contextlib
 import json
 import os
 import signal
@@ -73,7 +74,8 @@ def cancel(ids):
     for job in lanes():
         if job["id"] in ids and job["is_live"]:
             (JOBS / job["name"] / "status").touch()
-            os.killpg(job["pid"], signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(job["pid"], signal.SIGKILL)
 
 
 def machines(cloud, prefix):
