@@ -127,7 +127,7 @@ def measure(folder):
     filled_ms = shown_ms + timed_ms(lambda: None, lambda: has_thumbnails(room))
     print(f"{len(room.state.browser.ids):,} pictures show in {shown_ms:.0f} ms;", end=" ")
     print(f"{len(room.grid.in_view())} new thumbnails are there at {filled_ms:.0f} ms")
-    repeat(lambda: room.state.chores.busy, 10)
+    room.state.chores.rescan()
     scroll(room, "Scrolling during the rescan", 40)
     repeat(lambda: not room.state.chores.busy, 100)
     search(room)
