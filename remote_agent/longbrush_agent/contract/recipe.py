@@ -43,6 +43,14 @@ class FileRef(Strict, frozen=True):
     sha256: Sha256
 
 
+class Encoder(Strict, frozen=True):
+    """A text encoder in a file of its own. It stands in for this `component` of the model."""
+
+    name: str
+    sha256: Sha256
+    component: str
+
+
 class Lora(Strict, frozen=True):
     """`short_hash` is what A1111 and Civitai know the file by. `rank` is the tag's `dyn`."""
 
@@ -108,6 +116,7 @@ class Recipe(Strict, frozen=True):
     references: tuple[Sha256, ...] = ()
     parent: Sha256 | None = None
     speed: Speed = "exact"
+    encoders: tuple[Encoder, ...] = ()
 
     def check(self) -> None:
         """Raise unless the engine can draw this as it is written."""

@@ -13,7 +13,7 @@ from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.engine.compiler import Compiler
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.easel import Easel
-from longbrush_agent.worker.engine.kit import Files, Kit, load_model
+from longbrush_agent.worker.engine.kit import Files, Kit, encoders_of, load_model
 from longbrush_agent.worker.engine.moments import Drawing, Moment, Watcher
 from longbrush_agent.worker.engine.sheets import Open
 from longbrush_agent.worker.loading.parts import path_of
@@ -51,14 +51,13 @@ class Engine:
             watch(Moment(tuple(group), stage))
 
         recipe = next(iter(group.values()))
-        key = f"{recipe.model.family} {files[recipe.model.sha256].digest}"
+        key = f"{recipe.model.family} {files[recipe.model.sha256].digest} {recipe.encoders}"
         # Offloading cannot be undone, so a picture smaller than the one that forced it reloads.
         if self.easel is None or key != self._key or recipe.pixels < self.easel.strained_at_pixels:
             say("Loading the model")
             self.unload()
-            kit = Kit(
-                load_model(recipe.model, files[recipe.model.sha256], self._hardware), self._hardware
-            )
+            own, encoders = files[recipe.model.sha256], encoders_of(recipe, files)
+            kit = Kit(load_model(recipe.model, own, self._hardware, encoders), self._hardware)
             self._key, self.easel = key, Easel(kit, self._hardware, self._compiler)
         self.easel.fit(recipe, files, say)
 

@@ -22,10 +22,19 @@ MAX_CACHED_TEXTS = 64  # twice the texts of a batch whose prompts all differ
 _NOTHING_YET = object()
 
 
-def load_model(ref: ModelRef, files: Manifest, hardware: Hardware) -> Model:
+def encoders_of(recipe: Recipe, files: Files) -> dict[str, tuple[str, Manifest]]:
+    return {e.component: (f"The text encoder {e.name}", files[e.sha256]) for e in recipe.encoders}
+
+
+def load_model(
+    ref: ModelRef,
+    files: Manifest,
+    hardware: Hardware,
+    encoders: Mapping[str, tuple[str, Manifest]] | None = None,
+) -> Model:
     family = family_named(ref.family)
     module = importlib.import_module(f"longbrush_agent.worker.families.{family.name}")
-    model: Model = module.MODEL(Parts(ref.name, family, files, hardware))
+    model: Model = module.MODEL(Parts(ref.name, family, files, hardware, encoders))
     return model
 
 

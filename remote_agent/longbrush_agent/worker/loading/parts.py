@@ -5,7 +5,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,10 @@ from longbrush_agent.contract.probe.file import network_prefix
 from longbrush_agent.contract.probe.folder import weights_form
 from longbrush_agent.worker.engine import placement
 from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
+from longbrush_agent.worker.loading.leftovers import unexplained
 from longbrush_agent.worker.loading.names import Layer, Naming, layer_table, own_tensors, plain
 from longbrush_agent.worker.loading.packed import Packed, PackedLinear
-from longbrush_agent.worker.loading.tensors import open_weights
+from longbrush_agent.worker.loading.tensors import open_shards, open_weights
 
 Weights = dict[str, Tensor | Packed]
 UNPACKED_SHARE = 0.5  # of free memory: a quantised network is unpacked if it then takes less
@@ -54,7 +55,16 @@ def reading(what: str) -> Iterator[None]:
 
 
 class Parts:
-    def __init__(self, name: str, family: Family, files: Manifest, hardware: Hardware) -> None:
+    def __init__(
+        self,
+        name: str,
+        family: Family,
+        files: Manifest,
+        hardware: Hardware,
+        encoders: Mapping[str, tuple[str, Manifest]] | None = None,
+    ) -> None:
+        """`encoders` has separate text encoders by component, each with a name for messages."""
+        self._encoders = encoders or {}
         self.name = name
         self.family = family
         self.hardware = hardware
@@ -88,6 +98,7 @@ class Parts:
     ) -> Any:
         """`adjust` gives settings that the weights know better than the config. `unused` is a
         pattern for tensors that may be absent. `instead` names a file to take the weights from."""
+        instead = instead or self._encoders.get(component)
         with reading(f"The {component} of {self.name}" if instead is None else instead[0]):
             weights = self._weights(component, instead[1] if instead else self._files)
             config = self.config(f"{component}/config.json") | adjust(weights)
@@ -104,13 +115,7 @@ class Parts:
             table = layer_table(network, namings(network))
             filler = _Filler(network, weights, dtype, unpack and not squeeze, squeeze)
             filler.fill(table, unused(network))
-            left = [
-                n
-                for n in weights
-                if re.search(r"(blocks|layers)_\d+_.*_(weight|bias)\Z", n)
-                and "scale_weight" not in n
-            ]
-            if left and component == self.family.network:
+            if left := unexplained(weights, self.family, component):
                 raise _misfit(
                     f"has {len(left)} tensors that its config has no place for, such as {left[0]}"
                 )
@@ -136,7 +141,7 @@ class Parts:
     def _weights(self, component: str, files: Manifest) -> Weights:
         shards = [file for file in self._inside(component, files) if weights_form(file.path)]
         if shards or files.main is None:
-            found = {n: t for file in shards for n, t in open_weights(path_of(file)).items()}
+            found = open_shards([*map(path_of, shards)], self.config(f"{component}/config.json"))
             return {plain(name): tensor for name, tensor in found.items()}
         found = open_weights(path_of(files.main))
         prefix = network_prefix(self.family, component, set(found)) or ""

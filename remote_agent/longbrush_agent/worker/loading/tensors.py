@@ -13,7 +13,7 @@ from torch import Tensor
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.header import read_header
-from longbrush_agent.worker.loading.packed import Packed
+from longbrush_agent.worker.loading.quantised import Packed
 
 _EIGHT_BIT = (torch.float8_e4m3fn, torch.float8_e5m2, torch.int8)
 
@@ -34,6 +34,11 @@ _BOOKKEEPING = (
     "numpy._core.multiarray.scalar",
     "numpy.dtype",
 )
+
+
+def open_shards(paths: list[Path], config: dict[str, Any]) -> dict[str, Tensor | Packed]:
+    """The weights of a diffusers folder's component, which has this config."""
+    return {name: weight for path in paths for name, weight in open_weights(path).items()}
 
 
 def open_weights(path: Path) -> dict[str, Tensor | Packed]:

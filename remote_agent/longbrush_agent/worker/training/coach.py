@@ -43,7 +43,7 @@ from longbrush_agent.contract.training import (
 from longbrush_agent.worker.darkroom import RETRY_S, Darkroom
 from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
 from longbrush_agent.worker.engine.engine import Engine
-from longbrush_agent.worker.engine.kit import load_model
+from longbrush_agent.worker.engine.kit import encoders_of, load_model
 from longbrush_agent.worker.engine.moments import Moment
 from longbrush_agent.worker.loading.parts import path_of
 from longbrush_agent.worker.pipe import AbortedError, DaemonPipe
@@ -138,7 +138,8 @@ class Coach:
         pictures |= {it.picture: path_of(self._files[it.picture].files[0]) for it in plan.examples}
         self._say("Loading the model")
         self._engine.unload()
-        model = load_model(recipe.model, self._files[recipe.model.sha256], self._hardware)
+        own, encoders = self._files[recipe.model.sha256], encoders_of(recipe, self._files)
+        model = load_model(recipe.model, own, self._hardware, encoders)
         if model.takes_holes:
             message = f"{recipe.model.name} is an inpainting model, which cannot be trained."
             raise LongbrushError(
