@@ -29,12 +29,14 @@ class Message(msgspec.Struct, frozen=True, tag=True):
 
 
 class Device(msgspec.Struct, frozen=True):
-    """`id` is torch's name for it: cpu, mps or cuda:N."""
+    """`id` is torch's name for it: cpu, mps or cuda:N. `ram_bytes` is its machine's RAM, or the
+    limit of its container, and 0 if that is not known."""
 
     id: str
     name: str
     memory_bytes: Count
     warning: str = ""
+    ram_bytes: Count = 0
 
     @property
     def kind(self) -> str:
