@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import Family, Prediction, families, likeliest_families
+from longbrush_agent.contract.probe import encoders
 from longbrush_agent.contract.probe.header import Header, Shape, read_header
 from longbrush_agent.contract.probe.lora_names import UNSUPPORTED, flatten, read_key
 
@@ -19,6 +20,7 @@ class Kind(StrEnum):
     LORA = "lora"
     VAE = "vae"
     EMBEDDING = "embedding"
+    ENCODER = "encoder"
 
 
 class FileFacts(NamedTuple):
@@ -49,9 +51,11 @@ def probe_file(path: Path, whole_size: int | None = None) -> FileFacts:
         re.match(r"(first_stage_model\.|vae\.)?decoder\.conv_in\.weight", name) for name in names
     ):
         return FileFacts(Kind.VAE, header)
+    if role := encoders.role_of(header):
+        return FileFacts(Kind.ENCODER, header, traits=f"encoder={role}")
     what = "holds no model that Longbrush knows" if names else "holds no tensors"
     if any(re.search(r"token_embedding|embed_tokens|SelfAttention|token_embd", n) for n in names):
-        what = "is a text encoder, and Longbrush takes those from a model's folder or the hub"
+        what = "is a text encoder that no family of Longbrush uses"
     raise unsupported(path, what)
 
 

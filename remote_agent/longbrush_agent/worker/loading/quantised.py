@@ -28,6 +28,16 @@ class Packed(NamedTuple):
         data = (weight / scale).round().to(torch.int8).view(torch.uint8)
         return Packed(data, torch.int8, tuple(weight.shape), scale)
 
+    @property
+    def is_row_scaled(self) -> bool:
+        """Whether the weight is plain fp8 or int8 times one fp32 scale a row, perhaps rotated."""
+        return (
+            self.kind in (torch.int8, torch.float8_e4m3fn, torch.float8_e5m2)
+            and self.scale.dtype == torch.float32
+            and self.scale.shape == (len(self.data), 1)
+            and self.tensors().keys() <= {"data", "scale", "rotation"}
+        )
+
     def unpack(self, dtype: torch.dtype) -> Tensor:
         if self.kind == torch.int8:  # in one pass over memory, with no fp32 copy between
             dense = torch.empty_like(self.data, dtype=dtype)
