@@ -1,10 +1,13 @@
 import json
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.worker.bench import weights
 from longbrush_agent.worker.bench.comfyui import find_installation
+from longbrush_agent.worker.bench.random_file import save_random
 from longbrush_agent.worker.bench.shelf import Shelf
 from longbrush_agent.worker.engine.device import Hardware
 
@@ -22,11 +25,35 @@ from longbrush_agent.worker.engine.device import Hardware
                 "vae": 83_653_863,
             },
         ),
+        (
+            "flux1",
+            {
+                "text_encoder": 123_060_480,
+                "text_encoder_2": 4_762_310_656,
+                "transformer": 11_901_408_320,
+                "vae": 83_819_683,
+            },
+        ),
     ],
 )
 def test_the_random_models_are_full_size(family, published):
     networks = weights.empty_networks(family)
     assert {name: each.num_parameters() for name, each in networks.items()} == published
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float8_e4m3fn])
+def test_a_matrix_larger_than_the_pool_has_a_new_layers_range_and_no_repeated_row(tmp_path, dtype):
+    shapes = {"a.weight": (3000, 1024), "norm.weight": (5,), "a.bias": (3000,)}
+    save_random(tmp_path / "file", shapes, dtype)
+    tensors = load_file(tmp_path / "file")
+    assert {name: (each.shape, each.dtype) for name, each in tensors.items()} == {
+        name: (shape, dtype) for name, shape in shapes.items()
+    }
+    matrix, norm, bias = (tensors[name].float() for name in shapes)
+    assert matrix.std().item() == pytest.approx((3 * 1024) ** -0.5, rel=0.02)
+    assert len(matrix.unique(dim=0)) == 3000
+    assert norm.eq(1).all()
+    assert not bias.any()
 
 
 def test_a_host_that_is_short_of_memory_is_refused_before_it_runs_out(monkeypatch, tmp_path):

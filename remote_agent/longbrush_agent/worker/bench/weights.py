@@ -1,8 +1,9 @@
-"""Full-size SD 1.5 and SDXL with random weights, which take as long to draw with as real ones."""
+"""Full-size models with random weights, which take as long to draw with as real ones."""
 
 import json
 import re
 import shutil
+import string
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,21 +11,26 @@ from typing import Any
 import diffusers
 import torch
 import transformers
-from safetensors.torch import save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
 from longbrush_agent.contract.bench import Prepare, Prepared
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.files import format_size
+from longbrush_agent.worker.bench.random_file import save_random
 from longbrush_agent.worker.bench.shelf import Shelf
 from longbrush_agent.worker.engine.device import Hardware, available_devices
 
-LORA_RANK = 32
+LORA_RANK, LORA_SCALE = 32, 0.5
+NOISE_SCHEDULE = {
+    "beta_start": 0.00085,
+    "beta_end": 0.012,
+    "beta_schedule": "scaled_linear",
+    "steps_offset": 1,
+}
 _ATTENTION = r"attentions.*attn\d\.to_(q|k|v|out\.0)\Z"
 _FEED_FORWARD = r"attentions.*ff\.net\.(0\.proj|2)\Z"
 _WEIGHTS = {"sd15": 1.07e9, "sdxl": 3.47e9}
-_VOCABULARY = 49408
 _CLIP_L = {"hidden_size": 768, "intermediate_size": 3072, "num_attention_heads": 12}
 _CLIP_G = {
     "hidden_size": 1280,
@@ -39,6 +45,26 @@ _VAE = {
     "down_block_types": ("DownEncoderBlock2D",) * 4,
     "up_block_types": ("UpDecoderBlock2D",) * 4,
     "layers_per_block": 2,
+}
+_FLUX_VAE = {
+    "latent_channels": 16,
+    "sample_size": 1024,
+    "scaling_factor": 0.3611,
+    "shift_factor": 0.1159,
+    "use_quant_conv": False,
+    "use_post_quant_conv": False,
+}
+_T5_XXL = {
+    "d_model": 4096,
+    "d_ff": 10240,
+    "num_layers": 24,
+    "num_heads": 64,
+    "feed_forward_proj": "gated-gelu",
+}
+_PIPELINES = {
+    "sd15": "StableDiffusionPipeline",
+    "sdxl": "StableDiffusionXLPipeline",
+    "flux1": "FluxPipeline",
 }
 _XL_UNET = {
     "sample_size": 128,
@@ -86,9 +112,16 @@ def _check_room(family: str, folder: Path, on_cpu: bool) -> None:
 
 
 def empty_networks(family: str) -> dict[str, Any]:
+    """The networks of `sd15`, `sdxl` or `flux1` (dev) on the meta device, by component."""
     text = transformers.CLIPTextConfig
     with torch.device("meta"):
         networks = {"text_encoder": transformers.CLIPTextModel(text(**_CLIP_L))}
+        if family == "flux1":
+            return networks | {
+                "text_encoder_2": transformers.T5EncoderModel(transformers.T5Config(**_T5_XXL)),
+                "transformer": diffusers.FluxTransformer2DModel(guidance_embeds=True),
+                "vae": diffusers.AutoencoderKL(**_VAE, **_FLUX_VAE),
+            }
         if family == "sdxl":
             return networks | {
                 "text_encoder_2": transformers.CLIPTextModelWithProjection(text(**_CLIP_G)),
@@ -101,30 +134,45 @@ def empty_networks(family: str) -> dict[str, Any]:
         }
 
 
-def save_model(family: str, folder: Path) -> None:
-    torch.manual_seed(0)
-    parts = empty_networks(family)
+def save_configs(family: str, folder: Path, networks: dict[str, Any] | None = None) -> None:
+    """Write a diffusers folder without its weights. `networks` replace the full-size ones."""
+    parts = dict(networks or empty_networks(family))
     for name, network in list(parts.items()):
-        tensors = {key: _random(key, each.shape) for key, each in network.state_dict().items()}
         if name.startswith("text_encoder"):
             network.config.save_pretrained(folder / name)
-            named = {_published(key): tensor for key, tensor in tensors.items()}
-            save_file(named, folder / name / "model.safetensors", {"format": "pt"})
-            parts[name.replace("text_encoder", "tokenizer")] = _tokenizer()
+            tokenizer = t5_tokenizer() if _is_t5(network) else clip_tokenizer(network.config)
+            parts[name.replace("text_encoder", "tokenizer")] = tokenizer
         else:
             network.save_config(folder / name)
-            save_file(tensors, folder / name / "diffusion_pytorch_model.safetensors")
-    parts["scheduler"] = diffusers.EulerDiscreteScheduler(
-        beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", steps_offset=1
+    parts["scheduler"] = (
+        diffusers.FlowMatchEulerDiscreteScheduler(shift=3.0, use_dynamic_shifting=True)
+        if family_named(family).flow
+        else diffusers.EulerDiscreteScheduler(**NOISE_SCHEDULE)
     )
-    index: dict[str, object] = {
-        "_class_name": f"StableDiffusion{'XL' if family == 'sdxl' else ''}Pipeline"
-    }
+    index: dict[str, object] = {"_class_name": _PIPELINES[family]}
     for name, part in parts.items():
         index[name] = [type(part).__module__.partition(".")[0], type(part).__name__]
         if not isinstance(part, torch.nn.Module):
             part.save_pretrained(folder / name)
     (folder / "model_index.json").write_text(json.dumps(index))
+
+
+def save_model(
+    family: str, folder: Path, networks: dict[str, Any] | None = None, fp8: bool = False
+) -> None:
+    """Write a diffusers folder in half precision. With `fp8`, its transformer has eight bits."""
+    networks = networks or empty_networks(family)
+    save_configs(family, folder, networks)
+    half = torch.bfloat16 if family_named(family).flow else torch.float16
+    for name, network in networks.items():
+        shapes = {key: tuple(each.shape) for key, each in network.state_dict().items()}
+        if _is_t5(network):
+            del shapes["encoder.embed_tokens.weight"]  # which is tied to `shared`
+        elif name.startswith("text_encoder"):
+            shapes = {_published(key): shape for key, shape in shapes.items()}
+        stem = "model" if name.startswith("text_encoder") else "diffusion_pytorch_model"
+        dtype = torch.float8_e4m3fn if fp8 and name == "transformer" else half
+        save_random(folder / name / f"{stem}.safetensors", shapes, dtype)
 
 
 def save_lora(unet_config: dict[str, Any], path: Path) -> None:
@@ -133,24 +181,30 @@ def save_lora(unet_config: dict[str, Any], path: Path) -> None:
     with torch.device("meta"):
         unet = diffusers.UNet2DConditionModel.from_config(unet_config)
     is_xl = unet_config.get("addition_embed_type") == "text_time"
-    tensors, layers = {}, _ATTENTION if is_xl else f"{_ATTENTION}|{_FEED_FORWARD}"
+    shapes: dict[str, tuple[int, ...]] = {}
+    layers = _ATTENTION if is_xl else f"{_ATTENTION}|{_FEED_FORWARD}"
     for name, module in unet.named_modules():
         if re.search(layers, name):
             layer, (rows, columns) = "lora_unet_" + name.replace(".", "_"), module.weight.shape
-            tensors[f"{layer}.lora_up.weight"] = _random("", (rows, LORA_RANK)) / 4
-            tensors[f"{layer}.lora_down.weight"] = _random("", (LORA_RANK, columns))
-            tensors[f"{layer}.alpha"] = torch.tensor(float(LORA_RANK))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    save_file(tensors, path)
+            shapes[f"{layer}.lora_up.weight"] = rows, LORA_RANK
+            shapes[f"{layer}.lora_down.weight"] = LORA_RANK, columns
+    save_random(path, shapes, torch.float16, LORA_SCALE)
 
 
-def _random(name: str, shape: tuple[int, ...]) -> torch.Tensor:
-    """PyTorch's own scale for a new layer, which keeps activations within half precision."""
-    tensor = torch.empty(shape, dtype=torch.float16)
-    if len(shape) == 1:
-        return tensor.fill_(name.endswith("weight"))
-    bound = tensor[0].numel() ** -0.5
-    return tensor.uniform_(-bound, bound)
+def save_flux_lora(transformer_config: dict[str, Any], path: Path) -> None:
+    """In diffusers' layout, on every linear layer of the blocks, as ai-toolkit trains them."""
+    with torch.device("meta"):
+        transformer = diffusers.FluxTransformer2DModel.from_config(transformer_config)
+    shapes: dict[str, tuple[int, ...]] = {}
+    for name, module in transformer.named_modules():
+        if "transformer_blocks." in name and isinstance(module, torch.nn.Linear):
+            shapes[f"transformer.{name}.lora_A.weight"] = LORA_RANK, module.in_features
+            shapes[f"transformer.{name}.lora_B.weight"] = module.out_features, LORA_RANK
+    save_random(path, shapes, torch.bfloat16, LORA_SCALE)
+
+
+def _is_t5(network: Any) -> bool:
+    return isinstance(network, transformers.T5EncoderModel)
 
 
 def _published(key: str) -> str:
@@ -158,10 +212,16 @@ def _published(key: str) -> str:
     return key if key.startswith(("text_model.", "text_projection.")) else f"text_model.{key}"
 
 
-def _tokenizer() -> Any:
-    """A token for each letter, with CLIP's two marks at their usual numbers."""
+def clip_tokenizer(config: Any) -> Any:
+    """A token for each letter, with CLIP's two marks at the end of the encoder's vocabulary."""
     letters = [each + end for end in ("", "</w>") for each in sorted(ByteLevel.alphabet())]
-    unused = [f"unused{number}" for number in range(_VOCABULARY - len(letters) - 2)]
+    unused = [f"unused{number}" for number in range(config.vocab_size - len(letters) - 2)]
     tokens = [*letters, *unused, "<|startoftext|>", "<|endoftext|>"]
     vocabulary = {token: number for number, token in enumerate(tokens)}
     return transformers.CLIPTokenizer(vocab=vocabulary, merges=[], model_max_length=77)
+
+
+def t5_tokenizer() -> Any:
+    """A token for each lower-case letter."""
+    pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_lowercase, ","]
+    return transformers.T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)
