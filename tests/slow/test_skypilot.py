@@ -33,7 +33,7 @@ def test_each_clouds_task_is_one_that_skypilot_accepts(sky_python, tmp_path):
     place, cases = Place("s3", "pictures", "id"), []
     for cloud, facts in LANE_CLOUDS.items():
         fleet = Fleet(cloud, facts.gpus[0], 2, 0.4, 10, place, 8, 400, ("torch",))
-        task = lane_task("lb0-0", fleet, Terms(place, "a/b", 1, 0, 2e9), "secret", tmp_path)
+        task = lane_task("lb0-0", fleet, Terms(place, "a/b", 1, 0, 2e9), "secret", tmp_path, 12)
         cases.append((sky_config(fleet), task))
     quiet = {name: str(value) for name, value in QUIET.items()} | {"HOME": str(tmp_path)}
     parsed = subprocess.run(

@@ -161,6 +161,7 @@ class JobStatus(Message, frozen=True):
     needs_keys: bool = False
     report: Report | None = None  # of a bulk render
     course: Course | None = None  # of a training run
+    awaits_check: bool = False  # an upload should wait: the job may not fit the host's memory
 
 
 class Welcome(Message, frozen=True):

@@ -30,6 +30,7 @@ class Entry:
     usage: Usage = field(default_factory=Usage)
     triage: Triage = field(default_factory=Triage)
     needs_keys: bool = False
+    fits: bool = False  # it has been checked against the host's memory
 
     def free_indices(self) -> Iterator[int]:
         busy = {index for task in self.tasks.values() for index in task.indices}
@@ -51,6 +52,10 @@ class Entry:
     @property
     def draws_here(self) -> bool:
         return bool(self.job.plan.count) and not self.job.fleet and not self.standing.paused
+
+    @property
+    def awaits_check(self) -> bool:
+        return self.is_open and self.draws_here and not self.fits
 
     @property
     def problem(self) -> Problem | None:

@@ -3,15 +3,16 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from longbrush_agent.contract.batching import batch_key, files_agree
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem
 from longbrush_agent.contract.fleet import Report
 from longbrush_agent.contract.indices import IndexSet
+from longbrush_agent.contract.memory import check_memory
 from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.plan import decode_job
-from longbrush_agent.contract.protocol import HostJobState, JobStatus, Submit
+from longbrush_agent.contract.protocol import Device, HostJobState, JobStatus, Submit
 from longbrush_agent.contract.tasks import Task
 from longbrush_agent.contract.training import Course
 from longbrush_agent.daemon import runs
@@ -43,6 +44,11 @@ def _party(ready: list[Entry]) -> list[Entry]:
         if party[-1] is not entry:
             break
     return party
+
+
+def _add_warnings(entry: Entry, warnings: Iterable[str]) -> None:
+    entry.standing.warnings = list(dict.fromkeys([*entry.standing.warnings, *warnings]))
+    del entry.standing.warnings[MAX_WARNINGS:]
 
 
 class Scheduler:
@@ -87,6 +93,7 @@ class Scheduler:
             needs_keys=entry.needs_keys and entry.is_open,
             report=entry.standing.report,
             course=entry.standing.course,
+            awaits_check=entry.awaits_check,
         )
 
     def submit(self, library: str, request: Submit) -> None:
@@ -110,6 +117,19 @@ class Scheduler:
         count = entry.job.plan.count
         entry.done.update((max(0, start), min(stop, count)) for start, stop in request.have)
         self.pause(entry, request.paused)
+
+    def check_memory(self, devices: tuple[Device, ...]) -> None:
+        """Fail the new jobs that even the largest device cannot run. With no device, they wait."""
+        largest = max(devices, key=lambda device: device.memory_bytes, default=None)
+        for entry in self.entries():
+            if largest and entry.awaits_check:
+                try:
+                    _add_warnings(entry, check_memory(entry.job, largest))
+                except LongbrushError as error:
+                    self.end(entry, HostJobState.FAILED, error.problem)
+                else:
+                    entry.fits = True
+                    self._changed(entry)
 
     def pause(self, entry: Entry, paused: bool) -> None:
         entry.standing.paused = paused
@@ -198,8 +218,7 @@ class Scheduler:
         entry.done.add(name.index)
         entry.standing.crashes = 0
         entry.triage.drawn(name.index)
-        entry.standing.warnings = list(dict.fromkeys([*entry.standing.warnings, *warnings]))
-        del entry.standing.warnings[MAX_WARNINGS:]
+        _add_warnings(entry, warnings)
         self.hold(entry, "outbox", None)
         self._changed(entry)
 

@@ -89,7 +89,7 @@ class Daemon:
         last_tick = last_busy = time.monotonic()
         while self._stop is None and self._places.state.is_dir():
             self._wake.clear()
-            self._supplier.review()
+            self._review_jobs()
             self._workers.dispatch(any(client.hello.previews for client in self._clients))
             if self._devices != (devices := self._workers.describe()):
                 self._devices = devices
@@ -107,6 +107,10 @@ class Daemon:
                 await self._workers.stop()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), TICK_S)
+
+    def _review_jobs(self) -> None:
+        self._scheduler.check_memory(self._workers.describe().devices)
+        self._supplier.review()
 
     def _request_stop(self, request: p.Stop) -> None:
         self._stop = request
@@ -130,7 +134,7 @@ class Daemon:
     async def _serve(
         self, hello: p.Hello, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        review = self._supplier.review
+        review = self._review_jobs
         parts = self._scheduler, self._outbox, self._store, self._fleets
         client = Client(hello, writer, *parts, review, self._places.show_busy)
         review()

@@ -58,6 +58,7 @@ class Supplier:
             self._scheduler.hold(entry, "model", None)
         elif (
             self._download is None
+            and not entry.awaits_check
             and time.monotonic() >= entry.download_at
             and (files := [file for file in missing if self._store.url_of(file)])
         ):

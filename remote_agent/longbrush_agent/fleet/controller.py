@@ -28,7 +28,7 @@ from longbrush_agent.fleet.bucket import BucketError, try_bucket
 from longbrush_agent.fleet.guard import GIVE_UP_S, Guard
 from longbrush_agent.fleet.lane import Terms, patiently
 from longbrush_agent.fleet.sky import Sky
-from longbrush_agent.fleet.task import lane_task
+from longbrush_agent.fleet.task import lane_ram_gb, lane_task
 
 STEP_S, QUICK_STEP_S = 10, 2
 log = logging.getLogger(__name__)
@@ -185,7 +185,8 @@ class Controller:
         order, report = self._order, self._record.report
         folder = depot.folder_of(order.job, order.round)
         terms = Terms(self._fleet.bucket, folder, report.wave, share, report.deadline)
-        return lane_task(name, self._fleet, terms, self._keys.bucket, self._source)
+        ram_gb = lane_ram_gb(order.job)
+        return lane_task(name, self._fleet, terms, self._keys.bucket, self._source, ram_gb)
 
     def _save(self) -> None:
         """Neither a full disk nor an outage may stop the guard."""

@@ -1,5 +1,6 @@
 """A lane as SkyPilot's task, and SkyPilot's own settings, for each cloud."""
 
+import math
 import shlex
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,12 @@ from typing import Any
 import msgspec
 
 from longbrush_agent.contract.fleet import TEARDOWN_S, Cloud, Fleet
+from longbrush_agent.contract.memory import footprints
+from longbrush_agent.contract.plan import Job
 from longbrush_agent.fleet.lane import SECRET, TERMS, Terms
 
 RESTARTS = 2  # of a lane that fails by itself; preemptions are not counted
+SMALL_CARD_BYTES = 16 << 30
 HOME = "$HOME/.longbrush-lane"
 ON_DEMAND = ("runpod", "slurm")  # RunPod has no spot machines
 _VAST_API = "https://console.vast.ai/api/v0"
@@ -29,8 +33,15 @@ def sky_config(fleet: Fleet) -> dict[str, Any]:
     return {"allowed_clouds": [fleet.cloud], "jobs": {"controller": {"consolidation_mode": True}}}
 
 
-def lane_task(name: str, fleet: Fleet, terms: Terms, secret: str, source: Path) -> dict[str, Any]:
-    """`source` is a folder that holds the agent's package."""
+def lane_ram_gb(job: Job) -> int:
+    """A card is known here only by its name, so a small one is allowed for."""
+    return math.ceil(max(each.ample_ram(SMALL_CARD_BYTES) for each in footprints(job)) / 1e9)
+
+
+def lane_task(
+    name: str, fleet: Fleet, terms: Terms, secret: str, source: Path, ram_gb: int = 0
+) -> dict[str, Any]:
+    """`source` is a folder that holds the agent's package. `ram_gb` is the least beside a GPU."""
     resources: dict[str, Any] = {
         "infra": fleet.cloud,
         "use_spot": fleet.cloud not in ON_DEMAND,
@@ -39,6 +50,8 @@ def lane_task(name: str, fleet: Fleet, terms: Terms, secret: str, source: Path) 
     resources |= {"accelerators": f"{fleet.gpu}:1"} if fleet.gpu else {"cpus": 1, "memory": 2}
     if fleet.cloud != "slurm":
         resources |= {"max_hourly_cost": fleet.ceiling, "disk_size": fleet.disk_gb}
+        if fleet.gpu and ram_gb and fleet.cloud != "runpod":  # SkyPilot cannot choose by it there
+            resources["memory"] = f"{ram_gb}+"
     python = shlex.quote(fleet.python) if fleet.python else f'"{HOME}/env/bin/python"'
     places = f'--state "{HOME}/state" --work "{HOME}/work"'
     task = {

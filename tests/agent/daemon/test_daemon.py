@@ -1,19 +1,26 @@
 """The real daemon, spoken to in its protocol."""
 
+import dataclasses
 import io
+import select
 import socket
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 from PIL import Image
 
 from longbrush.core.hosts.connector import greeting
 from longbrush.core.jobs.draft import draft_job
+from longbrush.core.jobs.queueing import store_job
 from longbrush.core.jobs.request import Request
+from longbrush.core.jobs.session import HostSession
 from longbrush_agent.contract import framing
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.daemon.scheduler import MAX_CRASHES
+from tests.support.models import LIBRARY
+from tests.support.sized import sized_job
 from tests.support.waiting import wait_until
 
 OTHER_LIBRARY = "2" * 16
@@ -77,6 +84,32 @@ def test_a_job_that_is_not_understood_fails_alone(warm_desk):
         status = until(link, p.JobStatus, lambda status: status.job == "3" * 16)
         assert "video" in status.problem.message
         heard_up_to_a_pong(link)
+
+
+def test_a_job_that_cannot_fit_fails_before_anything_is_downloaded(desk):
+    with socket.create_server(("127.0.0.1", 0)) as site, attach(desk, LIBRARY) as link:
+        url = f"http://127.0.0.1:{site.getsockname()[1]}/model"
+        job = sized_job("flux1", 0.001, lora_gb=100_000, url=url)
+        link.send(p.Submit(job.id, msgspec.json.encode(job), []))
+        assert link.expect(p.JobStatus).awaits_check  # no worker has described its device yet
+        status = until(link, p.JobStatus, lambda status: not status.awaits_check)
+        assert (status.state, status.problem.code) == (p.HostJobState.FAILED, "does_not_fit")
+        assert "100001.0 GB of RAM on a CPU" in status.problem.message
+        assert not select.select([site], [], [], 0)[0]
+
+
+def test_a_job_that_cannot_fit_fails_before_anything_is_uploaded(desk, caplog):
+    library = desk.studio.library
+    job = replace(sized_job("flux1", 0.001, lora_gb=100_000), library=library.id)
+    draft = dataclasses.replace(draft_job(library, Request("red")), job=job)
+    store_job(library, draft, "local")
+    session = HostSession(desk.studio, "local", lambda event: None)
+    try:
+        wait_until(lambda: library.jobs.get(job.id).problem, "the job to fail")
+    finally:
+        session.close(5)
+    assert library.jobs.get(job.id).problem.code == "does_not_fit"
+    assert "upload" not in caplog.text  # one that was tried would have failed, for want of files
 
 
 def test_without_the_secret_nothing_is_answered(warm_desk):

@@ -217,7 +217,7 @@ class HostSession:
         holdups = reconciler.holdups | self._porter.holdups
         is_waiting = status.uncollected or status.state == p.HostJobState.PAUSED  # for its state
         holdup = holdups.get(status.job) if is_waiting else None
-        if status.needs_upload:
+        if status.needs_upload and not status.awaits_check:
             holdup = self._courier.deliver(status)
         if status.needs_keys:
             holdup = self._give_keys(status)

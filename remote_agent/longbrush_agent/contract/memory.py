@@ -1,0 +1,172 @@
+"""The memory that drawing needs, on a card and in RAM, estimated before a host has the files.
+
+A job gives only its models' families and its files' sizes. Where those leave a doubt the smaller
+figure is taken, so that nothing which could run is refused. The engine checks again as it loads.
+"""
+
+import math
+from typing import NamedTuple
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.families import family_named
+from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.fitting import DENSE_SHARE
+from longbrush_agent.contract.plan import Job, ListPlan, Manifest
+from longbrush_agent.contract.protocol import Device
+from longbrush_agent.contract.recipe import Recipe
+
+GPU_PROCESS_BYTES, CPU_PROCESS_BYTES = 4e9, 1e9  # of RAM, with no model loaded
+USUAL_LORA_BYTES = 1e9
+CARD_BYTES = 0.8e9  # the driver's own, and the VAE
+TWO_BLOCKS_SHARE = 0.05  # of a network
+LEAST_PIXEL_BYTES, USUAL_PIXEL_BYTES = 100, 1700  # of working memory, for each pixel of a picture
+DENSE_BYTES = 1.95  # a file with this much for each weight is not quantised
+
+
+class Weights(NamedTuple):
+    """A network's weights: `size` bytes of them, which are `dense` 16-bit ones or quantised."""
+
+    size: float
+    dense: bool
+
+    @classmethod
+    def in_file(cls, file_bytes: float, count: float) -> "Weights":
+        """A file may also hold fp32 or EMA weights, or other networks, so `count` bounds it."""
+        if file_bytes >= DENSE_BYTES * count:
+            return cls(2 * count, dense=True)
+        return cls(min(file_bytes, count), dense=False)
+
+    @property
+    def on_cpu(self) -> float:
+        return 2 * self.size if self.dense else self.size
+
+    def on_card(self, card_bytes: float) -> float:
+        is_squeezed = self.dense and self.size > card_bytes * DENSE_SHARE
+        return self.size / 2 if is_squeezed else self.size
+
+
+class Footprint(NamedTuple):
+    """What one picture needs in memory. `pixels` are those that are drawn at once."""
+
+    network: Weights
+    text: Weights
+    lora_bytes: float
+    pixels: int
+
+    def least_ram(self, device: Device) -> float:
+        if device.kind == "cpu":
+            return CPU_PROCESS_BYTES + self.network.on_cpu + self.text.on_cpu + self.lora_bytes
+        return GPU_PROCESS_BYTES + self.lora_bytes
+
+    def least_card(self, card_bytes: float) -> float:
+        blocks = self.network.on_card(card_bytes) * TWO_BLOCKS_SHARE
+        return CARD_BYTES + blocks + self.pixels * LEAST_PIXEL_BYTES
+
+    def streamed(self, card_bytes: float) -> float:
+        """The bytes of its file that the network reads at every step."""
+        held = self.network.on_card(card_bytes)
+        missing = held - self._room(card_bytes)
+        return self.network.size * missing / held if missing > 0 else 0
+
+    def ample_ram(self, card_bytes: float) -> float:
+        """With this much, neither a step nor a new prompt reads the disk."""
+        spare = max(0, self._room(card_bytes) - self.network.on_card(card_bytes))
+        text = max(0, self.text.size - spare)
+        return GPU_PROCESS_BYTES + self.lora_bytes + self.streamed(card_bytes) + text
+
+    def _room(self, card_bytes: float) -> float:
+        return max(0, card_bytes - CARD_BYTES - self.pixels * USUAL_PIXEL_BYTES)
+
+
+def _counts(family: str) -> list[tuple[float, float]]:
+    """The weights of the network and of the text encoders, for each size that a family has."""
+    facts = family_named(family).training
+    if facts is None:
+        return [(0, 0)]
+    return [(billions * 1e9, facts.text_billions * 1e9) for billions in facts.billions.values()]
+
+
+def usual_ram_gb(family: str, side: int, vram_gb: float) -> int:
+    """Ample RAM on such a card for any of the family's models in 16 bits, with some LoRAs."""
+    models = (
+        Footprint(Weights(2 * network, True), Weights(2 * text, True), USUAL_LORA_BYTES, side**2)
+        for network, text in _counts(family)
+    )
+    return math.ceil(max(model.ample_ram(vram_gb * 2**30) for model in models) / 1e9)
+
+
+def footprint(recipe: Recipe, manifests: dict[str, Manifest]) -> Footprint:
+    """`manifests` are a job's, by their hashes. The family's lightest size that fits is taken."""
+
+    def size_of(sha256: str) -> int:
+        return manifests[sha256].size if sha256 in manifests else 0
+
+    model = manifests.get(recipe.model.sha256, Manifest(()))
+    folder = f"{family_named(recipe.model.family).network}/"
+    replaced = tuple(f"{encoder.component}/" for encoder in recipe.encoders)
+    network_bytes = sum(f.size for f in model.files if f is model.main or f.path.startswith(folder))
+    text_bytes = sum(size_of(encoder.sha256) for encoder in recipe.encoders) + sum(
+        file.size
+        for file in model.files
+        if file.path.startswith("text_encoder")
+        and not file.path.startswith(replaced)
+        and not file.path.endswith(".json")
+    )
+
+    def split(network: float, text: float) -> tuple[Weights, Weights]:
+        if text_bytes:
+            return Weights.in_file(network_bytes, network), Weights.in_file(text_bytes, text)
+        both = Weights.in_file(network_bytes, network + text)  # one file holds them all
+        own = min(both.size, 2 * network if both.dense else network)
+        return both._replace(size=own), both._replace(size=both.size - own)
+
+    sizes = (split(*counts) for counts in _counts(recipe.model.family))
+    network, text = min(sizes, key=lambda pair: pair[0].on_cpu + pair[1].on_cpu)
+    loras = sum(map(size_of, {lora.sha256 for lora in recipe.loras}))
+    source = recipe.source
+    pixels = source.part_side**2 if source and source.in_parts else recipe.pixels
+    return Footprint(network, text, loras, pixels)
+
+
+def footprints(job: Job) -> dict[Footprint, Recipe]:
+    """Each with a recipe that has it. A bulk render is judged by its first recipe."""
+    manifests = {manifest.sha256: manifest for manifest in job.manifests}
+    recipes = job.plan.recipes if isinstance(job.plan, ListPlan) else (job.plan.recipe,)
+    return {footprint(recipe, manifests): recipe for recipe in recipes}
+
+
+def check_memory(job: Job, device: Device) -> list[str]:
+    """Raise if the job cannot run on this device. Return warnings if it will only be slow."""
+    warnings = []
+    card = device.memory_bytes
+    ram = device.ram_bytes or (card if device.kind == "cpu" else math.inf)
+    for needs, recipe in footprints(job).items():
+        if needs.least_ram(device) > ram:
+            raise _short_of_ram(recipe, needs, device, ram)
+        if device.kind == "cpu":
+            continue
+        if (least := needs.least_card(card)) > card:
+            message = (
+                f"{recipe.model.name} needs at least {format_size(least)} of GPU memory at "
+                f"{recipe.width}x{recipe.height}, and the {device.name} has {format_size(card)}."
+            )
+            raise LongbrushError("does_not_fit", message, "Draw smaller, or use a larger card.")
+        if (wanted := needs.least_ram(device) + needs.streamed(card)) > ram:
+            warnings.append(
+                f"{recipe.model.name} will be slow on this host: part of it does not fit the "
+                f"{device.name}, and is read from the disk at every step. That would take "
+                f"{format_size(wanted)} of RAM to avoid, and the host has {format_size(ram)}."
+            )
+    return warnings
+
+
+def _short_of_ram(recipe: Recipe, needs: Footprint, device: Device, ram: float) -> LongbrushError:
+    name = f"{recipe.model.name} with its LoRAs" if needs.lora_bytes else recipe.model.name
+    where, remedy = "", "Use a host with more RAM."
+    if device.kind == "cpu":
+        where, remedy = " on a CPU", "Draw it on a host with a GPU, or choose a smaller model."
+    elif ram > GPU_PROCESS_BYTES:
+        remedy = "Use fewer LoRAs, or a host with more RAM."
+    least = format_size(needs.least_ram(device))
+    message = f"{name} needs at least {least} of RAM{where}, and the host has {format_size(ram)}."
+    return LongbrushError("does_not_fit", message, remedy)

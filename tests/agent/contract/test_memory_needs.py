@@ -1,0 +1,103 @@
+"""The estimate of memory, held against the sizes of published files."""
+
+import pytest
+from msgspec.structs import replace
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.fleet import Fleet, Place
+from longbrush_agent.contract.memory import check_memory, footprints, usual_ram_gb
+from longbrush_agent.contract.plan import ListPlan
+from longbrush_agent.contract.protocol import Device
+from longbrush_agent.contract.recipe import Source
+from longbrush_agent.fleet.lane import Terms
+from longbrush_agent.fleet.task import lane_ram_gb, lane_task
+from tests.support.sized import sized_job
+
+
+def cpu(ram_gb):
+    return Device("cpu", "CPU", ram_gb << 30)
+
+
+def card(vram_gb, ram_gb):
+    return Device("cuda:0", "RTX", vram_gb << 30, ram_bytes=ram_gb << 30)
+
+
+def refusal(job, device):
+    with pytest.raises(LongbrushError) as caught:
+        check_memory(job, device)
+    assert caught.value.problem.code == "does_not_fit"
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("family", "files", "ram_gb"),
+    [
+        ("sd15", {"main_gb": 2.13}, 4.9),
+        ("sd15", {"main_gb": 7.7}, 4.9),  # fp32, with EMA weights
+        ("sdxl", {"main_gb": 6.94}, 14.6),
+        ("flux1", {"main_gb": 23.8, "hub_text_gb": 9.8}, 68.2),
+        ("flux1", {"main_gb": 17.2}, 17.8),  # all in one, in fp8
+        ("flux1", {"main_gb": 11.9, "hub_text_gb": 9.8}, 32.5),
+        ("flux1", {"main_gb": 11.9, "hub_text_gb": 9.8, "encoder_gb": 4.9}, 17.8),
+        ("flux1", {"main_gb": 6.8, "encoder_gb": 2.9}, 10.7),  # GGUF
+        ("flux2_klein", {"main_gb": 9.4, "encoder_gb": 8.7}, 26.1),  # 9B in fp8, not 4B in bf16
+        ("flux1", {"main_gb": 0.002}, 1),
+        ("sdxl_refiner", {"main_gb": 6.1}, 1),  # its weights are not counted anywhere
+    ],
+)
+def test_a_cpu_holds_dense_weights_in_fp32_and_the_rest_as_stored(family, files, ram_gb):
+    (needs,) = footprints(sized_job(family, **files))
+    assert needs.least_ram(cpu(16)) / 1e9 == pytest.approx(ram_gb, abs=0.05)
+
+
+def test_flux_is_refused_on_a_cpu_with_16_gb_and_sdxl_is_not():
+    assert refusal(sized_job("flux1", 17.2), cpu(16)) == (
+        "big needs at least 17.8 GB of RAM on a CPU, and the host has 17.2 GB. "
+        "Draw it on a host with a GPU, or choose a smaller model."
+    )
+    assert check_memory(sized_job("sdxl", 6.94), cpu(16)) == []
+    assert "8.6 GB" in refusal(sized_job("sdxl", 6.94), replace(cpu(64), ram_bytes=8 << 30))
+
+
+def test_a_gpu_host_needs_ram_for_its_process_and_its_loras():
+    job = sized_job("flux1", 17.2, lora_gb=2.6)
+    assert "with its LoRAs needs at least 6.6 GB" in refusal(job, card(24, 6))
+    assert "fewer LoRAs" in refusal(job, card(24, 6))
+    for ram_gb in (8, 0):  # 0 is unknown
+        assert check_memory(job, card(24, ram_gb)) == []
+
+
+def test_streaming_from_the_disk_is_only_warned_of():
+    job = sized_job("flux1", 23.8, hub_text_gb=9.8)
+    (warning,) = check_memory(job, card(8, 8))
+    assert "15.8 GB of RAM to avoid, and the host has 8.6 GB" in warning
+    assert check_memory(job, card(8, 16)) == check_memory(job, card(16, 8)) == []
+
+
+def test_a_card_must_hold_the_part_of_a_picture_that_is_drawn_at_once():
+    huge = {"width": 4096, "height": 4096}
+    assert "2.6 GB of GPU memory at 4096x4096" in refusal(
+        sized_job("sdxl", 6.94, **huge), card(2, 32)
+    )
+    tiles = Source("tiles", "1" * 64, 0.3, part_side=1024)
+    assert check_memory(sized_job("sdxl", 6.94, source=tiles, **huge), card(2, 32)) == []
+
+
+def test_every_model_of_a_grid_is_checked():
+    small, large = sized_job("sd15", 2.13), sized_job("flux1", 17.2)
+    plan = ListPlan((small.plan.recipe, large.plan.recipe))
+    both = replace(small, plan=plan, manifests=small.manifests + large.manifests)
+    assert "17.8 GB" in refusal(both, cpu(16))
+
+
+def test_what_a_card_cannot_hold_is_wanted_in_ram():
+    assert [usual_ram_gb("flux1", 1024, vram_gb) for vram_gb in (12, 16, 24)] == [18, 13, 5]
+    assert lane_ram_gb(sized_job("flux1", 23.8, hub_text_gb=9.8)) == 12
+    assert lane_ram_gb(sized_job("sd15", 2.13)) == 4
+
+
+@pytest.mark.parametrize(("cloud", "memory"), [("vast", "12+"), ("aws", "12+"), ("runpod", None)])
+def test_lanes_ask_for_their_ram(cloud, memory, tmp_path):
+    place = Place("s3", "pictures", "id")
+    fleet, terms = Fleet(cloud, "L4", 2, 0.4, 10, place, 8, 400), Terms(place, "a/b", 1, 0, 2e9)
+    assert lane_task("lb0-0", fleet, terms, "", tmp_path, 12)["resources"].get("memory") == memory
