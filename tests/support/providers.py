@@ -172,6 +172,8 @@ class RunPod(StandIn):
         ("NVIDIA H100 80GB HBM3", "H100 SXM", 80, 2.99, 2.69, "HIGH"),
     )
     _FIELDS = "name image gpu cloud disk ports env args mounts dataCenterIds startSsh"
+    gpu_fields = "id count allowedCudaVersions minCudaVersion minRamPerGpu"
+    ram_gb = 31  # beside each GPU. The catalogue does not show it
 
     def route(self, method, path, query, body, owner):
         if path == "/graphql":
@@ -210,8 +212,11 @@ class RunPod(StandIn):
         }
 
     def _create(self, body):
-        if unknown := set(body) - set(self._FIELDS.split()):
+        unknown = set(body) - set(self._FIELDS.split())
+        if unknown := unknown | (set(body["gpu"]) - set(self.gpu_fields.split())):
             return _problem(422, "Unprocessable Entity", f"unknown fields {unknown}")
+        if body["gpu"].get("minRamPerGpu", 0) > self.ram_gb:
+            return self.no_capacity
         volume = body["mounts"].get("network", [{}])[0].get("volumeId")
         if volume and [self.volumes[volume]["dataCenter"]] != body["dataCenterIds"]:
             return _problem(400, "Bad Request", "the volume is in another data center")
@@ -290,6 +295,17 @@ class Vast(StandIn):
     )
     direct_works = True
 
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.ram_mb = {
+            101: 15_870,
+            102: 32_098,
+            103: 64_393,
+            104: 48_231,
+            105: 61_912,
+            106: 257_572,
+        }
+
     def route(self, method, path, query, body, owner):
         if match := re.fullmatch(r"/api/v0/instances/(\d+)/(ssh/)?", path):
             instance = self.instances.get(match[1])
@@ -320,6 +336,7 @@ class Vast(StandIn):
     def _offer(self, number, name, memory, price, place, kind):
         return {
             **{"id": number, "machine_id": number + 500, "gpu_name": name, "gpu_ram": memory},
+            **{"cpu_ram": self.ram_mb.get(number), "gpu_frac": 0.25},
             **{"dph_base": price, "dph_total": price + 0.01, "min_bid": round(price * 0.6, 3)},
             **{"storage_cost": 0.15, "inet_down_cost": 0.003, "inet_up_cost": 0.004},
             **{"inet_down": 850.5, "geolocation": place, "is_bid": kind == "bid"},

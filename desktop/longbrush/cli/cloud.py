@@ -9,7 +9,7 @@ from longbrush.cli import cloud_views as views
 from longbrush.cli.progress import stage_reporter
 from longbrush.cli.shell import JsonFlag, Shell, YesFlag, command
 from longbrush.core.clouds.accounts import company_named
-from longbrush.core.clouds.columns import columns_for
+from longbrush.core.clouds.columns import columns_for, ram_words
 from longbrush.core.clouds.offers import Limits, Offer, rates_of
 from longbrush.core.clouds.ranking import Need
 from longbrush.core.clouds.workloads import Work
@@ -134,7 +134,9 @@ def rent(
             _limits(Limits(), idle_minutes, cap, destroy),
         )
         only = provider and company_named(provider).key
-        offer = _choose(shell, offer_id, need, only)
+        offer = need.applied_to(_choose(shell, offer_id, need, only))
+        if offer.lacks_ram:
+            shell.warn(f"{shop.ram_shortage(offer, need)} It will be slow, or will not run.")
         _agree(shell, offer, need, limits, max_price, yes)
         try:
             _run(
@@ -172,6 +174,7 @@ def _agree(
     shell: Shell, offer: Offer, need: Need, limits: Limits, most: float | None, yes: bool
 ) -> None:
     shell.say(f"{offer.gpu}, {offer.vram_gb:g} GB, on {company_named(offer.provider).title}")
+    shell.say(f"  RAM: {ram_words(offer)}")
     for what, price in wording.price_lines(offer, need.terms):
         shell.say(f"  {what}: {price}")
     shell.say(f"  {wording.promise(limits)}")

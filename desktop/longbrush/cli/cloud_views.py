@@ -17,6 +17,8 @@ def offer_summary(choice: Choice) -> dict[str, object]:
     offer, rates = choice.offer, choice.rates
     facts = ("id", "provider", "gpu", "vram_gb", "tier", "place", "interruptible", "billing")
     return {name: getattr(offer, name) for name in (*facts, "down_per_gb", "up_per_gb")} | {
+        "ram_gb": offer.ram_gb or None,
+        "least_ram_gb": offer.least_ram_gb,
         "price": choice.hourly,
         "gpu_price": offer.price,
         "stopped_per_month": (rates.stopped_storage + rates.volume) * HOURS_A_MONTH,

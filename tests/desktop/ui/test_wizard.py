@@ -97,7 +97,9 @@ def test_offers_are_sorted_plotted_and_explained(open_window, desk, runpod, vast
     page = to_offers(user).offers
     assert page.choice.title in page.reason.text()
     assert {row.choice.offer.provider for row in page.rows} == {"runpod", "vast"}
-    page.table.sortByColumn(4, Qt.SortOrder.DescendingOrder)
+    assert page.table.columnWidth(2) >= page.table.sizeHintForColumn(2)  # on a narrow screen too
+    assert {"5+ GB", "63 GB"} <= {row.text(4) for row in page.rows}
+    page.table.sortByColumn(5, Qt.SortOrder.DescendingOrder)
     prices = [row.choice.hourly for row in page.rows]
     assert prices == sorted(prices, reverse=True)
     dearest = page.rows[0].choice

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from longbrush.core.clouds.accounts import COMPANIES
-from longbrush.core.clouds.offers import HOURS_A_MONTH, dollars
+from longbrush.core.clouds.offers import HOURS_A_MONTH, Offer, dollars
 from longbrush.core.clouds.ranking import Choice, Need
 
 LEGEND = "~ marks an estimate; other speeds were measured on your own jobs."
@@ -33,6 +33,13 @@ def _traffic(choice: Choice) -> float:
     return max(choice.offer.down_per_gb, choice.offer.up_per_gb)
 
 
+def ram_words(offer: Offer) -> str:
+    """RunPod lists no RAM, and is asked for the least that will do."""
+    if offer.ram_gb:
+        return f"{offer.ram_gb:g} GB"
+    return f"{offer.least_ram_gb}+ GB" if offer.provider == "runpod" else "?"
+
+
 def _where(choice: Choice) -> str:
     return f"{COMPANIES[choice.offer.provider].title} {choice.offer.tier.lower()}"
 
@@ -48,6 +55,13 @@ def columns_for(need: Need) -> list[Column]:
             "The card's memory.",
             lambda c: f"{c.offer.vram_gb:g} GB",
             lambda c: -c.offer.vram_gb,
+        ),
+        Column(
+            "ram",
+            "RAM",
+            "The machine's memory. A + marks the least that the provider will be asked for.",
+            lambda c: ram_words(c.offer),
+            lambda c: -(c.offer.ram_gb or c.offer.least_ram_gb),
         ),
         Column(
             "price",

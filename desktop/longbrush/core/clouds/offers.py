@@ -43,6 +43,12 @@ class Offer(msgspec.Struct, frozen=True):
     bandwidth_gbs: float | None = None
     volume_places: tuple[str, ...] = ()
     volume_ref: str = ""
+    ram_gb: float = 0  # 0 where the provider does not say
+    least_ram_gb: int = 0  # that the chosen model needs beside this card
+
+    @property
+    def lacks_ram(self) -> bool:
+        return 0 < self.ram_gb < self.least_ram_gb
 
 
 class Terms(msgspec.Struct, frozen=True):

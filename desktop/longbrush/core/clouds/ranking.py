@@ -4,11 +4,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from longbrush.core.clouds.accounts import COMPANIES
 from longbrush.core.clouds.cost import cost_of
 from longbrush.core.clouds.offers import Offer, Rates, Terms, dollars, rates_of
 from longbrush.core.clouds.speeds import Measured
 from longbrush.core.clouds.workloads import BULK_BATCH, WORKLOADS, Card, Work, card_of
+from longbrush_agent.contract.memory import usual_ram_gb
 
 BOOT_S, SETUP_S = 60, 90
 LINK_SHARE = 0.5  # of a machine's stated download rate that one transfer gets
@@ -43,6 +46,11 @@ class Need:
     @property
     def floor_gb(self) -> int:
         return WORKLOADS[self.workload].floor_for(self.work)
+
+    def applied_to(self, offer: Offer) -> Offer:
+        """The offer, with the RAM that this model needs beside its card."""
+        least = usual_ram_gb(self.workload, WORKLOADS[self.workload].side, offer.vram_gb)
+        return replace(offer, least_ram_gb=least)
 
     @property
     def unit(self) -> str:
@@ -81,15 +89,17 @@ class Choice:
 
 @dataclass
 class Ranking:
-    """The best first."""
+    """The best first. Offers that are `short_of_ram` would do, but for that."""
 
     need: Need
     choices: list[Choice]
     reason: str
+    short_of_ram: list[Offer] = field(default_factory=list)
 
 
 def rank(offers: list[Offer], need: Need, measured: Measured) -> Ranking:
-    fitting = [_weigh(offer, need, measured) for offer in offers if offer.vram_gb >= need.floor_gb]
+    offers = [need.applied_to(offer) for offer in offers if offer.vram_gb >= need.floor_gb]
+    fitting = [_weigh(offer, need, measured) for offer in offers if not offer.lacks_ram]
     is_interactive = need.work == Work.INTERACTIVE
     fitting.sort(key=lambda c: (is_interactive and c.offer.interruptible, c.score, c.hourly))
     choices, kinds = [], Counter[tuple[str, float, str, str]]()
@@ -99,7 +109,8 @@ def rank(offers: list[Offer], need: Need, measured: Measured) -> Ranking:
         if kinds[kind] <= MOST_OF_A_KIND:
             choices.append(choice)
             choice.note = _note(choice, choices[0], need)
-    return Ranking(need, choices, _reason(choices, need) if choices else "")
+    short_of_ram = [offer for offer in offers if offer.lacks_ram]
+    return Ranking(need, choices, _reason(choices, need) if choices else "", short_of_ram)
 
 
 def _card(offer: Offer) -> Card | None:

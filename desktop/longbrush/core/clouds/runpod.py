@@ -87,7 +87,6 @@ class RunPod(Provider):
             body = {
                 "name": order.label,
                 "image": IMAGE,
-                "gpu": {"id": order.offer.ref, "count": 1, "minCudaVersion": MIN_CUDA},
                 "cloud": order.offer.tier.upper(),
                 "disk": CONTAINER_GB,
                 "ports": ["22/tcp"],
@@ -96,13 +95,25 @@ class RunPod(Provider):
                 "mounts": mounts,
                 "dataCenterIds": [volume.place] if volume else [],
             }
-            return self._ref(self._api.call("POST", "/v2/pods", body, once=True).get("id"))
+            return self._ref(self._create_pod(body, order.offer).get("id"))
         except RefusalError as error:
             # Only its prose tells a lack of capacity from a broken rule, so that is passed on.
             if error.status == 400 and error.problem.code == "refused":
                 lack = self._no_capacity(order.offer, error.detail)
                 raise RefusalError(lack, error.status, error.detail) from None
             raise
+
+    def _create_pod(self, body: dict[str, Any], offer: Offer) -> dict[str, Any]:
+        """`minRamPerGpu` is newer than the published spec. A 422 says that no pod was made."""
+        gpu = {"id": offer.ref, "count": 1, "minCudaVersion": MIN_CUDA}
+        if offer.least_ram_gb:
+            with_ram = gpu | {"minRamPerGpu": offer.least_ram_gb}
+            try:
+                return self._api.call("POST", "/v2/pods", body | {"gpu": with_ram}, once=True)
+            except RefusalError as error:
+                if error.status != 422:
+                    raise
+        return self._api.call("POST", "/v2/pods", body | {"gpu": gpu}, once=True)
 
     def machine(self, ref: str) -> Machine | None:
         pod = self._unless_absent("GET", f"/v2/pods/{ref}")

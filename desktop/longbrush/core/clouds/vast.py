@@ -66,6 +66,8 @@ class Vast(Provider):
             id=f"vast-{ref}" + "-bid" * is_bid,
             ref=ref,
             vram_gb=round(number(row.get("gpu_ram")) / 1024),
+            # In an offer this is the GPU's own share, though in an instance it is the machine's.
+            ram_gb=round(number(row.get("cpu_ram")) / 1024),
             tier="Interruptible" if is_bid else "On demand",
             place=text(row.get("geolocation")).strip(", "),
             interruptible=is_bid,

@@ -123,6 +123,8 @@ class OffersPage(Page):
         shop, need = self._shop, self.need
         ranking = None if shop.is_searching else shop.ranking
         choices, columns = ranking.choices if ranking else [], columns_for(need)
+        if all(choice.offer.billing == "second" for choice in choices):  # it would say nothing
+            columns = [each for each in columns if each.name != "billing"]
         self.table.setSortingEnabled(False)
         self.table.fill(
             ["Value", *(each.title for each in columns)],

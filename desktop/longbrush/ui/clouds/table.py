@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
+from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QTreeWidget, QTreeWidgetItem
 
 from longbrush.ui.theme import STEP
 from longbrush.ui.widgets import styled
@@ -14,7 +15,7 @@ class Table(QTreeWidget):
 
     def __init__(self, text_columns: int) -> None:
         super().__init__()
-        self._text_columns = text_columns
+        self._text_columns, self._least_px = text_columns, 0
         self.setRootIsDecorated(False)
         self.setUniformRowHeights(True)
         self.header().setStretchLastSection(False)
@@ -26,6 +27,7 @@ class Table(QTreeWidget):
         self, headings: Sequence[str], rows: Sequence[QTreeWidgetItem], meanings: Sequence[str] = ()
     ) -> None:
         self.clear()
+        self.setColumnCount(len(headings))
         self.setHeaderLabels(list(headings))
         for at, meaning in enumerate(meanings):
             self.headerItem().setToolTip(at, meaning)
@@ -37,4 +39,14 @@ class Table(QTreeWidget):
         for at, heading in enumerate(headings):  # Qt would leave room for an arrow in each
             words_px = self.fontMetrics().horizontalAdvance(heading) + 4 * STEP
             self.setColumnWidth(at, max(words_px, self.sizeHintForColumn(at)) + 2 * STEP)
-        self.header().setSectionResizeMode(self._text_columns - 1, QHeaderView.ResizeMode.Stretch)
+        self._least_px = self.columnWidth(self._text_columns - 1)
+        self._take_up_slack()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._take_up_slack()
+
+    def _take_up_slack(self) -> None:
+        """Qt's own stretching would squeeze the column to nothing before the table scrolled."""
+        at, slack_px = self._text_columns - 1, self.viewport().width() - self.header().length()
+        self.setColumnWidth(at, max(self._least_px, self.columnWidth(at) + slack_px))

@@ -80,11 +80,24 @@ def find_offers(
         write_durably(studio.home.offers, msgspec.json.encode(searches))
     ranking = rank(_usable(studio, offers, need.terms), need, studio.clouds.speeds.read())
     warnings = [str(error) for error in errors]
-    if not ranking.choices:
+    if ranking.short_of_ram and not ranking.choices:
+        nearest = min(ranking.short_of_ram, key=lambda offer: offer.least_ram_gb - offer.ram_gb)
+        warnings.append(
+            f"Every free GPU of {need.floor_gb} GB or more has too little RAM beside it. "
+            f"{ram_shortage(nearest, need)} Look again later, or choose a smaller model."
+        )
+    elif not ranking.choices:
         place = " where your volume is, or where one can be made" * need.terms.volume
         titles = " or ".join(COMPANIES[name].title for name in names)
         warnings.append(f"No GPU of {need.floor_gb} GB or more is free at {titles}{place}.")
     return ranking, warnings
+
+
+def ram_shortage(offer: Offer, need: Need) -> str:
+    return (
+        f"{WORKLOADS[need.workload].title} needs {offer.least_ram_gb} GB of RAM with the "
+        f"{offer.gpu}, and that machine has {offer.ram_gb:g} GB."
+    )
 
 
 def shown_offer(studio: Studio, offer_id: str) -> Offer | None:
