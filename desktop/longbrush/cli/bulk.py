@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 import msgspec
 import typer
 
-from longbrush.cli.following import DetachFlag, HostOption, JobId, run_draft, tell_tally
+from longbrush.cli.following import DetachFlag, HostOption, JobId, run_draft, tell_draft, tell_tally
 from longbrush.cli.gallery_shell import Where, files_found
+from longbrush.cli.generate import EncoderOption, FromLibraryFlag, VaeOption
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.prompt import StyleOption
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
@@ -86,6 +87,9 @@ def submit(
     detach: DetachFlag = False,
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
+    encoder: EncoderOption = None,
+    vae: VaeOption = None,
+    from_library: FromLibraryFlag = True,
 ) -> None:
     """Check a file of jobs, a prompt or some pictures' recipes, and draw them all."""
     with command(as_json, password_stdin) as shell:
@@ -102,6 +106,8 @@ def submit(
             "--cfg": cfg,
         }
         settings |= {"--sampler": sampler, "--style": style or None}
+        settings |= {"--encoder": encoder or None, "--vae": vae}
+        settings["--parts-from-hub"] = None if from_library else True
         _only("without pictures, which have their own", not pictures, settings)
         _only("with --hires", hires, {"--scale": scale, "--strength": strength})
         spot: dict[str, object] = {"--lanes": lanes, "--ceiling": ceiling, "--cap": cap}
@@ -127,6 +133,9 @@ def submit(
             speed=speed,
             styles=tuple(style or ()),
             axes=tuple(map(parse_axis, sweep or ())),
+            encoders=tuple(encoder or ()),
+            vae=vae,
+            from_library=from_library,
         )
         scale = USUAL_SCALE if scale is None else scale
         wish = BulkWish(request, pictures, file, combinations, hires, scale, strength, board)
@@ -172,7 +181,8 @@ def _preview(
     spot: SpotWish | None,
     proofs: int | None,
 ) -> None:
-    shell.warn(*bulk.draft.warnings)
+    if proofs is None:
+        tell_draft(shell, bulk.draft)
     proven_s = None
     if proofs is not None:
         run_draft(shell, line, draft := bulk.proofs(proofs), host, detach=False, timed=True)

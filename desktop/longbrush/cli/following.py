@@ -24,11 +24,17 @@ DetachFlag = Annotated[
 ]
 
 
+def tell_draft(shell: Shell, draft: Draft) -> None:
+    for note in draft.notes:
+        shell.say(note)
+    shell.warn(*draft.warnings)
+
+
 def run_draft(
     shell: Shell, line: ProgressLine, draft: Draft, host: str, detach: bool, timed: bool = False
 ) -> None:
     line.clear()
-    shell.warn(*draft.warnings)
+    tell_draft(shell, draft)
     with Follower(shell.studio, host, line.on_event, collect=not detach) as follower:
         # Connect first: a job stored for a host that cannot be used would surprise the user later.
         shell.asking(follower.connect)
@@ -113,6 +119,8 @@ def _picture_summary(shell: Shell, picture: Picture) -> dict[str, object]:
         "prompt": recipe.prompt,
         "variation_seed": recipe.variations[-1].seed if recipe.variations else None,
         "loras": msgspec.to_builtins(picture.loras),
+        "encoders": msgspec.to_builtins(picture.recipe.encoders),
+        "vae": msgspec.to_builtins(picture.recipe.vae),
         "parent": str(parent.path) if parent else None,
     }
 

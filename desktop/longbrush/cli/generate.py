@@ -41,6 +41,22 @@ PRESET = "the model's preset"
 Picture = Annotated[Path, typer.Argument(help="The picture to start from.")]
 Count = Annotated[int, typer.Option(help="Pictures to draw, at rising seeds.")]
 Strength = Annotated[float, typer.Option(help="From 0, no change, to 1.")]
+VaeOption = Annotated[str | None, typer.Option(help="A VAE to use in place of the model's.")]
+EncoderOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="MODEL",
+        help="A separate text encoder: a library name or a path. Repeat it for more.",
+        show_default="the model's own, or else the library's",
+    ),
+]
+FromLibraryFlag = Annotated[
+    bool,
+    typer.Option(
+        "--parts-from-library/--parts-from-hub",
+        help="Where to look first for the text encoders and VAE that the model lacks.",
+    ),
+]
 OwnPrompt = Annotated[str | None, typer.Option(show_default="the picture's own")]
 OwnNumber = Annotated[int | None, typer.Option(show_default="the picture's own")]
 
@@ -86,7 +102,7 @@ def generate(
     seed: Annotated[int, typer.Option(help="Of the first picture; -1 is random.")] = RANDOM_SEED,
     count: Count = 1,
     clip_skip: Annotated[int, typer.Option(help="As A1111 counts it.")] = 1,
-    vae: Annotated[str | None, typer.Option(help="A VAE to use in place of the model's.")] = None,
+    vae: VaeOption = None,
     refiner: Annotated[str | None, typer.Option(help="SDXL's refiner.")] = None,
     refiner_switch: Annotated[
         float | None, typer.Option(show_default=str(USUAL_REFINER_SWITCH))
@@ -126,6 +142,8 @@ def generate(
     detach: DetachFlag = False,
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
+    encoder: EncoderOption = None,
+    from_library: FromLibraryFlag = True,
 ) -> None:
     """Draw pictures, and print their paths."""
 
@@ -161,6 +179,8 @@ def generate(
             speed=speed,
             styles=tuple(style or ()),
             axes=tuple(parse_axis(axis) for axis in (across, down) if axis is not None),
+            encoders=tuple(encoder or ()),
+            from_library=from_library,
         )
         return swept(request, sweep, library.models.of_kind(Kind.LORA)) if sweep else request
 

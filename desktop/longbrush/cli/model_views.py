@@ -91,4 +91,6 @@ def _file_summary(model: KnownModel) -> dict[str, object]:
             "config": model.choices.config,
         }
         summary |= {"preset": msgspec.to_builtins(model.preset), "vram_gb": model.variant.vram_gb}
+    if model.encoder:
+        summary["encoder"] = model.encoder.label
     return summary

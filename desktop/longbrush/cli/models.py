@@ -37,12 +37,12 @@ def add(
     path: Annotated[str, typer.Argument(help="A file, a folder of models, or a hub id.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Index checkpoints, LoRAs, VAEs and embeddings where they lie. A bad file stops nothing."""
+    """Index models, text encoders, VAEs, LoRAs and embeddings in place. Bad files stop nothing."""
     with command(as_json) as shell:
         line = ModelProgress(shell)
         scan = shell.studio.library.models.scan(path, line.watch("Reading"))
         line.clear()
-        shell.warn(*scan.warnings)
+        shell.warn(*scan.warnings, *filter(None, [scan.left_out_text]))
         show_models(shell, scan.models)
 
 

@@ -7,7 +7,8 @@ import msgspec
 import typer
 
 from longbrush.cli.datasets import dataset_at
-from longbrush.cli.following import DetachFlag, HostOption, follow
+from longbrush.cli.following import DetachFlag, HostOption, follow, tell_draft
+from longbrush.cli.generate import EncoderOption, FromLibraryFlag, VaeOption
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
 from longbrush.core.hosts.store import LOCAL
@@ -59,6 +60,9 @@ def train(
     detach: DetachFlag = False,
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
+    encoder: EncoderOption = None,
+    vae: VaeOption = None,
+    from_library: FromLibraryFlag = True,
 ) -> None:
     """Train a LoRA, or a whole model. The result enters the library."""
     wish = TrainWish(
@@ -80,6 +84,9 @@ def train(
         class_prompt=class_prompt,
         class_count=class_count,
         prior_weight=prior_weight,
+        encoders=tuple(encoder or ()),
+        vae=vae,
+        from_library=from_library,
     )
     with command(as_json, password_stdin) as shell:
         studio, line = shell.studio, ProgressLine(shell)
@@ -101,7 +108,7 @@ def train(
                 shell.say(said)
             shell.lines = []
             draft = draft_run(library, dataset, wish, outline, line.on_hashing)
-            shell.warn(*draft.warnings)
+            tell_draft(shell, draft)
             follow(shell, line, follower, store_job(library, draft, host), detach)
 
 

@@ -12,6 +12,7 @@ from longbrush.core.library.known import Choices, KnownModel
 from longbrush.core.library.metadata import matching
 from longbrush.core.library.metadata.read import read_picture
 from longbrush.core.library.models import Models
+from longbrush.core.library.needs import Needs
 from longbrush.core.library.sites.pending import Download
 from longbrush.core.library.starters import Starter
 from longbrush.state.background import Background, Lane
@@ -36,6 +37,7 @@ class ModelsState(QObject):
     changed = Signal()  # the models themselves
     places_changed = Signal()  # the folders, the downloads, or what the hosts hold
     chosen = Signal(str)  # a model's source, to draw with from now on
+    part_chosen = Signal(KnownModel)  # a text encoder or a VAE, to draw with from now on
     inserted = Signal(str)  # a LoRA's tag or an embedding's name, to add to the prompt
     rewritten = Signal(str)  # the whole prompt, with a LoRA taken out or given another weight
     cover_wanted = Signal(Path)  # once the Library room is there to hear it
@@ -94,6 +96,10 @@ class ModelsState(QObject):
 
         if index := self.index:
             self._background.run(Lane.LIBRARY, lambda: Inventory.of(index), done)
+
+    def read_needs(self, model: KnownModel, on_done: Callable[[Needs], object]) -> None:
+        if index := self.index:
+            self._background.run(Lane.OWN_THREAD, lambda: index.needs(model), on_done)
 
     def used_in(self, picture: Path, on_done: Callable[[frozenset[str]], object]) -> None:
         """The sources of the models that a picture's metadata names."""

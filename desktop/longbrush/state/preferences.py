@@ -34,6 +34,8 @@ class Form(msgspec.Struct, frozen=True):
     grid: tuple[
         tuple[str, str], ...
     ] = ()  # for columns and rows: a setting, and its values as typed
+    encoders: tuple[str, ...] = ()
+    from_library: bool = True
 
 
 class Preferences(msgspec.Struct):

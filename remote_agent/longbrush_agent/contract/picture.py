@@ -88,6 +88,9 @@ def _further_settings(recipe: Recipe) -> dict[str, str]:
         settings["Clip skip"] = str(recipe.clip_skip)
     if recipe.vae:
         settings |= {"VAE hash": recipe.vae.sha256[:10], "VAE": recipe.vae.name}
+    if recipe.encoders:  # Forge lists the VAE among them
+        names = [each.name for each in recipe.encoders] + ([recipe.vae.name] if recipe.vae else [])
+        settings |= {f"Module {number}": name for number, name in enumerate(names, 1)}
     for variation in recipe.variations[-1:]:
         settings["Variation seed"] = str(variation.seed)
         settings["Variation seed strength"] = f"{variation.strength:g}"

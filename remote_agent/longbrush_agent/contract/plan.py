@@ -182,7 +182,8 @@ class TrainPlan(Strict, frozen=True, tag="train", tag_field="kind"):
         if self.settings.is_lora:
             lora = Lora(name, sha256, 1, 1, None, short_hash)
             return replace(recipe, prompt=f"{recipe.prompt} <lora:{name}:1>", loras=(lora,))
-        return replace(recipe, model=replace(recipe.model, name=name, sha256=sha256, hub_id=None))
+        model = replace(recipe.model, name=name, sha256=sha256, hub_id=None)
+        return replace(recipe, model=model, encoders=())  # the file holds its own, as trained
 
     def check(self) -> None:
         self.recipe.check()

@@ -1,5 +1,7 @@
 """Giving a single-file checkpoint what it lacks: configs, a tokenizer, and any missing networks."""
 
+from collections.abc import Collection
+
 import msgspec
 
 from longbrush.core.library.known import KnownModel
@@ -28,13 +30,18 @@ def with_config(models: Models, model: KnownModel, config: str) -> KnownModel:
 
 
 def complete(
-    models: Models, model: KnownModel, on_hashing: OnHashing | None, needs_vae: bool = True
+    models: Models,
+    model: KnownModel,
+    on_hashing: OnHashing | None,
+    needs_vae: bool = True,
+    separate: Collection[str] = (),
 ) -> tuple[Manifest, list[str]]:
-    """All the files that the model needs, and warnings about where they come from."""
+    """All the files that the model needs, and warnings about where they come from. The
+    components that are `separate` have files of their own, and need only their configs."""
     if model.files.main is None:
         return model.files, []
     family, config = model.family, model.choices.config or model.variant.hub_id
-    supplied = {*model.holds, *([] if needs_vae else ["vae"])}
+    supplied = {*model.holds, *separate, *([] if needs_vae else ["vae"])}
     lacking = [part for part in family.components if part not in supplied]
     names = " and ".join(dict.fromkeys(_LABELS[part.rstrip("_23")] for part in lacking))
     path, hub_id = typed_path(config) if model.choices.config else None, typed_hub_id(config)

@@ -23,6 +23,7 @@ from longbrush_agent.contract.plan import (
     Job,
     ListPlan,
     Manifest,
+    ModelFile,
     PartPlan,
     Plan,
     TemplatePlan,
@@ -40,6 +41,7 @@ class Draft:
     model: KnownModel
     warnings: tuple[str, ...]
     request: Request | None  # none where nobody typed a prompt
+    notes: tuple[str, ...] = ()  # on the files that were chosen automatically
 
 
 def draft_job(library: Library, request: Request, on_hashing: OnHashing | None = None) -> Draft:
@@ -68,7 +70,7 @@ def _draft(stock: Stock, request: Request) -> Draft:
         plan = seeds_plan(stock, drafter, script, request.count)
     plan.check()
     job = Job(secrets.token_hex(8), stock.library.id, plan, distinct(stock.manifests))
-    return Draft(job, drafter.model, summed_up(stock.warnings), request)
+    return Draft(job, drafter.model, summed_up(stock.warnings), request, tuple(stock.notes))
 
 
 def summed_up(every_warning: Iterable[str]) -> tuple[str, ...]:
@@ -133,8 +135,9 @@ def _grid(stock: Stock, writer: Writer, request: Request) -> GridPlan:
 
 
 def distinct(manifests: Iterable[Manifest]) -> tuple[Manifest, ...]:
-    """A checkpoint that one cell needs with a VAE and another without goes once, with it."""
-    fullest: dict[str, Manifest] = {}
+    """A checkpoint goes once, with every part that any of the job's recipes borrows for it."""
+    merged: dict[str, dict[str, ModelFile]] = {}
     for each in dict.fromkeys(manifests):
-        fullest[each.sha256] = max(fullest.get(each.sha256, each), each, key=lambda m: len(m.files))
-    return tuple(fullest.values())
+        for file in each.files:
+            merged.setdefault(each.sha256, {}).setdefault(file.path, file)
+    return tuple(Manifest(tuple(files.values())) for files in merged.values())

@@ -2,23 +2,24 @@
 
 import functools
 import math
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from longbrush.core.jobs.checkpoints import complete, with_config
 from longbrush.core.jobs.extras import Extras, syntax_warnings
+from longbrush.core.jobs.parts import choose_parts, vae_beside
 from longbrush.core.jobs.request import USUAL_STRENGTHS, Request, Start
 from longbrush.core.library.inputs import Input
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.library import Library
+from longbrush.core.library.needs import VAE
 from longbrush.core.library.reader import OnHashing
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import Manifest, Plan
 from longbrush_agent.contract.probe.file import Kind
-from longbrush_agent.contract.probe.header import SUFFIXES
 from longbrush_agent.contract.prompt.parse import parse_recipe, words_of
 from longbrush_agent.contract.recipe import (
+    Encoder,
     Recipe,
     Refiner,
     Source,
@@ -39,9 +40,15 @@ class Stock:
         self.library, models = library, library.models
         self.manifests: list[Manifest] = []
         self.warnings: list[str] = []
+        self.notes: dict[str, None] = {}
         cache = functools.cache
         self.resolve = cache(lambda text, kind: models.resolve(text, on_hashing, kind))
-        self.complete = cache(lambda model, vae: complete(models, model, on_hashing, vae))
+        self.complete = cache(
+            lambda model, vae, separate=(): complete(models, model, on_hashing, vae, separate)
+        )
+        self.parts = cache(
+            lambda model, named, search: choose_parts(models, model, named, search, on_hashing)
+        )
         self.extras = cache(
             lambda model: Extras(models, model, on_hashing, self.manifests, self.warnings)
         )
@@ -206,12 +213,7 @@ class Drafter:
 
     def _with_networks(self, recipe: Recipe) -> Recipe:
         request, model = self._request, self.model
-        chosen_vae = request.vae or self._vae_beside(model)
-        self._add_checkpoint(model, needs_vae=not chosen_vae)
-        if chosen_vae:
-            vae = self._stock.resolve(chosen_vae, Kind.VAE)
-            self._manifests.append(vae.files)
-            recipe = replace(recipe, vae=vae.file_ref)
+        recipe = self._with_parts(recipe)
         if request.refiner:
             refiner = self._stock.resolve(request.refiner, Kind.CHECKPOINT)
             if "refiner" not in model.family.abilities or refiner.family.name != REFINER_FAMILY:
@@ -224,15 +226,25 @@ class Drafter:
             recipe = replace(recipe, refiner=Refiner(refiner.ref, request.refiner_switch))
         return recipe
 
-    def _vae_beside(self, model: KnownModel) -> str | None:
-        """As in A1111, `name.vae.pt` belongs to `name.safetensors`."""
-        for suffix in SUFFIXES if model.files.main else ():
-            if (path := Path(model.source).with_suffix(f".vae{suffix}")).is_file():
-                return str(path)
-        return None
+    def _with_parts(self, recipe: Recipe) -> Recipe:
+        """Add the model's files, and its separate text encoders and VAE."""
+        request, stock = self._request, self._stock
+        named = [stock.resolve(each, Kind.ENCODER) for each in request.encoders if each.strip()]
+        if chosen_vae := request.vae or vae_beside(self.model):
+            named.append(stock.resolve(chosen_vae, Kind.VAE))
+        chosen, notes, warnings = stock.parts(self.model, tuple(named), request.from_library)
+        self._add_checkpoint(self.model, VAE not in chosen, tuple(chosen))
+        self._manifests += [part.files for part in chosen.values()]
+        self._warnings += warnings
+        stock.notes |= dict.fromkeys(notes)
+        encoders = (Encoder(p.name, p.files.sha256, c) for c, p in chosen.items() if c != VAE)
+        vae = chosen[VAE].file_ref if VAE in chosen else None
+        return replace(recipe, encoders=tuple(encoders), vae=vae)
 
-    def _add_checkpoint(self, model: KnownModel, needs_vae: bool) -> None:
-        files, warnings = self._stock.complete(model, needs_vae)
+    def _add_checkpoint(
+        self, model: KnownModel, needs_vae: bool, separate: tuple[str, ...] = ()
+    ) -> None:
+        files, warnings = self._stock.complete(model, needs_vae, separate)
         self._manifests.append(files)
         self._warnings += warnings
 

@@ -9,13 +9,14 @@ from pathlib import Path
 import msgspec
 from PIL import Image
 
+from longbrush.core.jobs.parts import parts_as_before
 from longbrush.core.jobs.request import RANDOM_SEED, USUAL_REFINER_SWITCH, Request, Start
 from longbrush.core.library.library import Library
 from longbrush.core.library.metadata.read import read_picture
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.picture import RECORD_CHUNK, Record
-from longbrush_agent.contract.recipe import FileRef, ModelRef, Recipe, Variation
+from longbrush_agent.contract.recipe import ModelRef, Recipe, Variation
 
 PAPERS_MM = {
     "A5": 210,
@@ -140,15 +141,16 @@ def _examine(path: Path) -> tuple[Recipe | None, str, tuple[int, int]]:
 def _as_before(library: Library, recipe: Recipe) -> Request:
     """The request that draws this recipe again."""
 
-    def source_of(ref: ModelRef | FileRef) -> str:
+    def source_of(ref: ModelRef) -> str:
         found = library.models.with_hash(ref.sha256)
-        if found is None and not (isinstance(ref, ModelRef) and ref.hub_id):
+        if found is None and not ref.hub_id:
             message = f"{ref.name}, which drew this picture, is not in the library."
             raise LongbrushError("missing_model", message, "Add its file to your models.")
-        return found.source if found else str(getattr(ref, "hub_id", ""))
+        return found.source if found else str(ref.hub_id)
 
     kept = library.inputs.path_of
     start = Start.of(recipe.source, kept) if recipe.source else None
+    vae, encoders = parts_as_before(library.models, recipe)
     return Request(
         recipe.prompt,
         recipe.negative,
@@ -161,7 +163,7 @@ def _as_before(library: Library, recipe: Recipe) -> Request:
         schedule=recipe.schedule,
         guidance=recipe.guidance,
         clip_skip=recipe.clip_skip,
-        vae=source_of(recipe.vae) if recipe.vae else None,
+        vae=vae,
         refiner=source_of(recipe.refiner.model) if recipe.refiner else None,
         refiner_switch=recipe.refiner.switch_at if recipe.refiner else USUAL_REFINER_SWITCH,
         variations=recipe.variations,
@@ -169,4 +171,6 @@ def _as_before(library: Library, recipe: Recipe) -> Request:
         references=tuple(map(kept, recipe.references)),
         like=recipe,
         speed=recipe.speed,
+        encoders=encoders,
+        from_library=False,  # what came from the hub does so again
     )

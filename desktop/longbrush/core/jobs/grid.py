@@ -65,6 +65,11 @@ def _style(request: Request, value: str, axis: Axis) -> Request:
     return dataclasses.replace(request, styles=(*others, *filter(None, [_optional(value)])))
 
 
+def _encoder(request: Request, value: str, axis: Axis) -> Request:
+    others = tuple(each for each in request.encoders if each not in axis.values)
+    return dataclasses.replace(request, encoders=(*others, *filter(None, [_optional(value)])))
+
+
 def _replace(request: Request, value: str, axis: Axis) -> Request:
     sought = axis.values[0]
     if not sought or (sought not in request.prompt and sought not in request.negative):
@@ -98,6 +103,7 @@ SETTINGS = {
     "size": Setting("Size", "512x768, 768x512", _field("size", parse_size)),
     "model": Setting("Model", "one model, another", _field("model"), cost=3),
     "vae": Setting("VAE", "none, a VAE", _field("vae", _optional), cost=2),
+    "encoder": Setting("Text encoder", "one encoder, another", _encoder, cost=3),
     "clip-skip": Setting("Clip skip", "1, 2", _field("clip_skip", int), int),
     "guidance": Setting("Guidance", "2-5 [4]", _field("guidance", float), float),
     "speed": Setting("Speed", "exact, fast", _field("speed", _speed)),

@@ -55,7 +55,8 @@ class Axis:
 @dataclass(frozen=True)
 class Request:
     """What is None comes from the model's preset. `like` is the recipe of the picture that is
-    being finished, and `parent` the hash of that picture."""
+    being finished, and `parent` the hash of that picture. The text encoders and VAE that the model
+    lacks, and that are not named here, come `from_library` if they can, or else from the hub."""
 
     prompt: str
     negative: str = ""
@@ -81,6 +82,8 @@ class Request:
     speed: Speed = "exact"
     styles: tuple[str, ...] = ()
     axes: tuple[Axis, ...] = ()  # a grid's columns, and perhaps its rows
+    encoders: tuple[str, ...] = ()
+    from_library: bool = True
 
 
 def chosen_seed(seed: int = RANDOM_SEED) -> int:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from longbrush.core.jobs.request import RANDOM_SEED, USUAL_REFINER_SWITCH, Request, Start
-from longbrush.core.library.known import KnownModel
+from longbrush.core.library.catalogue import misfit
+from longbrush.core.library.known import KIND_LABELS, KnownModel
 from longbrush.core.library.library import Library
 from longbrush.core.library.metadata.dialects import has_choices, settled, translated
 from longbrush.core.library.metadata.facts import A1111, COMFYUI, NOVELAI, STABILITY_MATRIX, Facts
@@ -18,6 +19,8 @@ from longbrush.core.library.metadata.tagging import Tagger
 from longbrush.core.library.metadata.unhonoured import unhonoured
 from longbrush.core.library.metadata.values import as_number, as_whole, bare_name
 from longbrush.core.library.models import typed_hub_id
+from longbrush.core.library.needs import VAE
+from longbrush.core.library.parts import lacking
 from longbrush_agent.contract import recipe as limits
 from longbrush_agent.contract.probe.file import Kind
 from longbrush_agent.contract.recipe import Recipe, Variation
@@ -83,6 +86,30 @@ class _Restorer:
 
     def _source(self, kind: Kind, name: str | None, stated_hash: str | None) -> str | None:
         return model.source if (model := self._find(kind, name, stated_hash)) else None
+
+    def _part(self, kind: Kind, name: str | None, stated_hash: str | None) -> str | None:
+        """The source of a text encoder or VAE, unless the model is another and cannot use it."""
+        part, model, recipe = self._find(kind, name, stated_hash), self._model, self._facts.recipe
+        is_same_model = model and recipe and model.files.sha256 == recipe.model.sha256
+        if part and not is_same_model and (reason := misfit(part, model)):
+            self.missing.append(f"The {KIND_LABELS[kind]} {part.name} is left out. {reason}")
+            return None
+        return part.source if part else None
+
+    def _modules(self) -> tuple[str | None, tuple[str, ...]]:
+        """The VAE and text encoders among Forge's `Module 1`, `Module 2` and so on."""
+        vae, encoders = None, []
+        for key in [key for key in self._left if re.fullmatch(r"Module \d+", key)]:
+            name = self._left.pop(key)
+            if find(self._known, Kind.VAE, name, None).model:
+                vae = self._part(Kind.VAE, name, None)
+            elif find(self._known, Kind.ENCODER, name, None).model:
+                encoders.append(self._part(Kind.ENCODER, name, None))
+            else:
+                self.missing.append(
+                    f"The text encoder or VAE {bare_name(name)} is not in the library."
+                )
+        return vae, tuple(dict.fromkeys(filter(None, encoders)))
 
     def _hub_id(self) -> str | None:
         """Checked, since a stranger's picture could give a path here."""
@@ -180,10 +207,12 @@ class _Restorer:
         strength = self._within("The variation's strength", strength, 0, 1)
         guidance = self._within("Guidance", as_number(take("Distilled CFG Scale", None)), 0, 100)
         takes_guidance = not self._model or self._model.preset.guidance is not None
+        module_vae, encoders = self._modules()
         request = dataclasses.replace(
             request,
             guidance=guidance if takes_guidance else None,  # Forge writes it for every model
-            vae=self._source(Kind.VAE, vae, take("VAE hash", None)),
+            vae=self._source(Kind.VAE, vae, take("VAE hash", None)) or module_vae,
+            encoders=encoders,
             refiner=self._source(Kind.CHECKPOINT, refiner, take("Refiner hash", refiner_hash)),
             refiner_switch=USUAL_REFINER_SWITCH if switch is None else switch,
             variations=(Variation(self._seed(seed), strength),) if strength else (),
@@ -207,10 +236,13 @@ class _Restorer:
             self.missing.append(
                 "A reference picture that it was drawn from is not in this library."
             )
+        encoders = [self._part(Kind.ENCODER, each.name, each.sha256) for each in recipe.encoders]
         return dataclasses.replace(
             request,
             guidance=recipe.guidance,
-            vae=self._source(Kind.VAE, vae.name, vae.sha256) if vae else None,
+            vae=self._part(Kind.VAE, vae.name, vae.sha256) if vae else None,
+            encoders=tuple(filter(None, encoders)),
+            from_library=not self._borrowed_from_hub(recipe),
             refiner=self._source(Kind.CHECKPOINT, refiner.model.name, refiner.model.sha256)
             if refiner
             else None,
@@ -221,6 +253,14 @@ class _Restorer:
             parent=recipe.parent,
             speed=recipe.speed,
         )
+
+    def _borrowed_from_hub(self, recipe: Recipe) -> bool:
+        """Whether a part came from the hub. The library's would now give another picture."""
+        model = self._model
+        if model is None or model.files.sha256 != recipe.model.sha256:
+            return False
+        separate = {each.component for each in recipe.encoders} | ({VAE} if recipe.vae else set())
+        return not separate.issuperset(lacking(model))
 
     def _start(self, recipe: Recipe) -> Start | None:
         if not (source := recipe.source):

@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from longbrush.core.library.known import KnownModel
+from longbrush.core.library.needs import published_needs
+from longbrush.core.library.parts import listed
 from longbrush_agent.contract.families import family_labels
 from longbrush_agent.contract.files import hash_bytes
+from longbrush_agent.contract.probe.encoders import EncoderShape
 from longbrush_agent.contract.probe.file import Kind
 
 _NO_DATA = hash_bytes(b"")[:12]
@@ -16,6 +19,8 @@ def family_title(model: KnownModel) -> str:
     """Such as `Pony`. Only a sidecar or a site can tell a Pony LoRA from another SDXL one."""
     if model.kind == Kind.CHECKPOINT:
         return model.label
+    if model.encoder:
+        return model.encoder.label
     return model.about.base[:40] or family_labels(model.families)
 
 
@@ -30,7 +35,19 @@ def misfit(model: KnownModel, checkpoint: KnownModel | None) -> str:
         return f"For {family_labels(model.families)}, but {checkpoint.name} is {family.label}."
     if model.kind == Kind.EMBEDDING and "embeddings" not in family.abilities:
         return f"{family.label} takes no embeddings."
-    return ""
+    return _encoder_misfit(model.encoder, checkpoint) if model.encoder else ""
+
+
+def _encoder_misfit(shape: EncoderShape, checkpoint: KnownModel) -> str:
+    """A size that has no name may suit a config of the user's, so only a job can judge it."""
+    needs = [
+        each for each in published_needs(checkpoint).values() if isinstance(each, EncoderShape)
+    ]
+    if shape.published_name:
+        is_used = any(map(shape.fits, needs))
+    else:
+        is_used = any(shape.architecture == need.architecture for need in needs)
+    return "" if is_used else f"{checkpoint.label} takes {listed(need.label for need in needs)}."
 
 
 def search(models: Iterable[KnownModel], query: str) -> list[KnownModel]:

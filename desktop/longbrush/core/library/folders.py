@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,21 +12,34 @@ from msgspec.structs import replace
 
 from longbrush.core.library.database import Database
 from longbrush.core.library.known import KnownModel
+from longbrush.core.library.layouts import unused_folder
+from longbrush.core.library.parts import listed
 from longbrush.core.library.reader import OnHashing, Reader, candidates, is_valid_text
 from longbrush.core.library.records import Records, Standing
 from longbrush_agent.contract.errors import LongbrushError
 
 SAVE_INTERVAL_S = 0.4  # a commit waits for the disk, so models are saved some at a time
+MAX_NAMED = 8  # folders in one sentence
 OnCount = Callable[[int, int], None]  # models done, and in all
 
 
 @dataclass
 class Scan:
-    """`models` are all that were found, and `fresh` those of them that the library lacked."""
+    """`models` are all that were found, and `fresh` those of them that the library lacked.
+    `left_out` counts the files in each folder of things that Longbrush does not run."""
 
     models: list[KnownModel] = field(default_factory=list)
     fresh: list[KnownModel] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def left_out_text(self) -> str:
+        if not (count := self.left_out.total()):
+            return ""
+        files = "1 file" if count == 1 else f"{count:,} files"
+        folders = _some_of([name for name, _ in self.left_out.most_common()])
+        return f"Left out {files} of kinds that Longbrush does not run, in {folders}."
 
 
 @dataclass(frozen=True)
@@ -57,11 +71,12 @@ class Folders:
 
     def add(self, root: Path, watch: Watch, quick: bool = False) -> Scan:
         """Index all that is under `root`. If `quick`, large files are left to be hashed later."""
-        paths = list(candidates(root))
+        paths, left_out = _sorted_out(root)
         if root.is_dir() and paths != [root] and is_valid_text(root):
             self._keep(root)
         scan = self._index(paths, watch, quick, unless=())
-        if not paths:
+        scan.left_out = left_out
+        if not paths and not left_out:
             scan.warnings.append(f"There is no model file or diffusers folder under {root}.")
         return scan
 
@@ -72,7 +87,9 @@ class Folders:
         gone = {model.source for model in here if not os.path.exists(model.source)}  # noqa: PTH110
         paths = dict.fromkeys(Path(model.source) for model in here if model.source not in gone)
         for root in filter(os.path.isdir, roots):
-            paths |= dict.fromkeys(path for path in candidates(root) if str(path) not in removed)
+            paths |= dict.fromkeys(
+                path for path in _sorted_out(root)[0] if str(path) not in removed
+            )
         if newly_gone := [m.source for m in here if m.source in gone and not m.missing]:
             self._records.change(newly_gone, lambda model: replace(model, missing=True))
         scan = self._index(list(paths), watch, quick, unless=(Standing.REMOVED,))
@@ -121,6 +138,7 @@ class Folders:
         reader, known = self._reader(on_hashing, quick), self._records.listed()
         scan, saved_at = Scan(), time.monotonic()
         unsaved: list[KnownModel] = []
+        refused: dict[Path, LongbrushError] = {}
         try:
             for done, path in enumerate(paths):
                 if watch.stop.is_set():
@@ -133,7 +151,7 @@ class Folders:
                 try:
                     model = old if old and reader.is_current(old) else reader.model(path)
                 except LongbrushError as error:
-                    scan.warnings.append(str(error))
+                    refused[path] = error
                     continue
                 scan.warnings += model.problems
                 if model.files.sha256 == self._practice().files.sha256:
@@ -144,6 +162,7 @@ class Folders:
             pass
         finally:
             self._save(unsaved, scan, unless)
+        scan.warnings[:0] = _refusals(refused)
         scan.fresh = [m for m in scan.models if m.source not in known and not m.is_practice]
         return scan
 
@@ -151,3 +170,33 @@ class Folders:
         if unsaved:
             scan.models += self._records.save(unsaved, unless)
             unsaved.clear()
+
+
+def _sorted_out(root: Path) -> tuple[list[Path], Counter[str]]:
+    """The paths that are worth reading, and how many others each folder has."""
+    paths, left_out = [], Counter[str]()
+    for path in candidates(root):
+        if folder := unused_folder(root, path):
+            left_out[folder] += 1
+        else:
+            paths.append(path)
+    return paths, left_out
+
+
+def _refusals(refused: dict[Path, LongbrushError]) -> list[str]:
+    """A warning for each bad file. Sound files that are refused for one reason share one."""
+    groups: dict[str, list[Path]] = defaultdict(list)
+    for path, error in refused.items():
+        is_sound = error.problem.code == "unsupported_model"
+        groups[str(error).removeprefix(f"{path} ") if is_sound else str(path)].append(path)
+    return [
+        f"Each of {len(paths):,} files ({', '.join(path.name for path in paths)}) {reason}"
+        if paths[1:]
+        else str(refused[paths[0]])
+        for reason, paths in groups.items()
+    ]
+
+
+def _some_of(names: list[str]) -> str:
+    more = len(names) - MAX_NAMED
+    return listed([*names[:MAX_NAMED], f"{more} more"] if more > 1 else names)

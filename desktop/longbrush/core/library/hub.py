@@ -80,7 +80,7 @@ class HubModel:
 
     def __init__(self, hub_id: str, cache: Path, tokens: Tokens) -> None:
         self._hub_id = hub_id
-        self._folder = cache / hub_id.replace("/", "--")
+        self._folder = cache_folder(cache, hub_id)
         self._web = Web(HUGGING_FACE, tokens)
         saved = self._folder / ".listing.json"
         try:
@@ -137,6 +137,10 @@ class HubModel:
         )
         remedy = f"Accept it at huggingface.co/{self._hub_id}. {HUGGING_FACE.how_to_sign_in}"
         return LongbrushError("gated_model", message, remedy)
+
+
+def cache_folder(cache: Path, hub_id: str) -> Path:
+    return cache / hub_id.replace("/", "--")
 
 
 def cached_snapshot(hub_id: str) -> Path | None:

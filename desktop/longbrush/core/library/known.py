@@ -1,4 +1,4 @@
-"""What the library knows about a checkpoint, LoRA, VAE or embedding."""
+"""What the library knows about a checkpoint, LoRA, VAE, embedding or text encoder."""
 
 import functools
 import re
@@ -6,6 +6,7 @@ import re
 import msgspec
 
 from longbrush.core.library.about import About, Edits, merged
+from longbrush.core.library.vaes import VaeShape
 from longbrush_agent.contract.families import (
     Family,
     Prediction,
@@ -15,6 +16,7 @@ from longbrush_agent.contract.families import (
     family_named,
 )
 from longbrush_agent.contract.plan import Manifest
+from longbrush_agent.contract.probe.encoders import EncoderShape
 from longbrush_agent.contract.probe.file import Kind
 from longbrush_agent.contract.recipe import FileRef, ModelRef
 
@@ -25,6 +27,7 @@ KIND_LABELS = {
     Kind.LORA: "LoRA",
     Kind.VAE: "VAE",
     Kind.EMBEDDING: "embedding",
+    Kind.ENCODER: "text encoder",
 }
 
 
@@ -68,6 +71,8 @@ class KnownModel(msgspec.Struct, frozen=True, dict=True):
     from_site: About | None = None
     edits: Edits = Edits()
     problems: tuple[str, ...] = ()  # with its sidecars
+    encoder: EncoderShape | None = None
+    vae: VaeShape | None = None
 
     @property
     def is_practice(self) -> bool:
@@ -154,6 +159,8 @@ class KnownModel(msgspec.Struct, frozen=True, dict=True):
         """Such as `Pony` or `SDXL LoRA`."""
         if self.kind == Kind.CHECKPOINT:
             return self.variant.label
+        if self.encoder:
+            return f"{self.encoder.label} {KIND_LABELS[self.kind]}"
         return f"{family_labels(self.families)} {KIND_LABELS[self.kind]}".strip()
 
     def fits(self, family: str) -> bool:

@@ -1,4 +1,4 @@
-"""The index of the user's checkpoints, LoRAs, VAEs and embeddings."""
+"""The index of the user's checkpoints, LoRAs, VAEs, embeddings and text encoders."""
 
 import os
 import re
@@ -15,6 +15,7 @@ from longbrush.core.library.folders import Folders, Scan, Watch
 from longbrush.core.library.hashes import Hashes
 from longbrush.core.library.holdings import Holdings
 from longbrush.core.library.known import KIND_LABELS, PRACTICE, Choices, KnownModel
+from longbrush.core.library.needs import Needs, read_needs
 from longbrush.core.library.reader import OnHashing, Reader, known_folder
 from longbrush.core.library.records import Records, Standing
 from longbrush.core.library.sites.pending import Pending
@@ -31,6 +32,7 @@ _USES = {
     Kind.LORA: "Use it by writing <lora:{}:1> in the prompt.",
     Kind.VAE: "Choose it as the VAE.",
     Kind.EMBEDDING: "Use it by writing {} in a prompt.",
+    Kind.ENCODER: "Choose it as a text encoder.",
 }
 
 
@@ -112,6 +114,15 @@ class Models:
         if self._practice is None:
             self._practice = known_folder(PRACTICE, PRACTICE, self.reader().folder(PRACTICE_FOLDER))
         return self._practice
+
+    def needs(self, model: KnownModel) -> Needs:
+        """The shapes of a checkpoint's text encoders and VAE. Nothing is downloaded for this."""
+        if model.files.main is None:
+            return read_needs(model, [])
+        config = model.choices.config or model.variant.hub_id
+        path = typed_path(config) if model.choices.config else None
+        folders = [path] if path else self.reader().hub_folders(typed_hub_id(config) or config)
+        return read_needs(model, folders)
 
     def last_used(self) -> str:
         source = self._db.setting("last_model")

@@ -12,12 +12,15 @@ from msgspec.structs import replace
 from longbrush.core.library.about import clean, merged
 from longbrush.core.library.hashes import Digests, Hashes, digests_of, key_of
 from longbrush.core.library.known import KnownModel
+from longbrush.core.library.layouts import PROGRAM_FOLDERS
 from longbrush.core.library.sidecars import Neighbours, header_about, read_sidecars
 from longbrush.core.library.sites.tokens import Tokens
+from longbrush.core.library.vaes import vae_families, vae_shape
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.plan import MAIN, Manifest, ModelFile
+from longbrush_agent.contract.probe.encoders import encoder_shape
 from longbrush_agent.contract.probe.file import FileFacts, Kind, probe_file
 from longbrush_agent.contract.probe.folder import INDEX, Layout, probe_folder, weights_form
 from longbrush_agent.contract.probe.header import SUFFIXES, read_header
@@ -123,6 +126,13 @@ class Reader:
                     return self.folder(snapshot, supplied)
             raise
 
+    def hub_folders(self, hub_id: str) -> list[Path]:
+        """Where this computer may have a repository's configs already."""
+        from longbrush.core.library import hub
+
+        folders = (hub.cache_folder(self._hub_cache, hub_id), hub.cached_snapshot(hub_id))
+        return [folder for folder in folders if folder]
+
     def is_unchanged(self, files: Manifest) -> bool:
         try:
             known = (self._hashes.known(key_of(Path(str(file.local)))) for file in files.files)
@@ -138,7 +148,7 @@ class Reader:
         return hash_bytes(ascii(keys).encode())[:16]
 
     def _single_file(self, path: Path) -> KnownModel:
-        facts = probe_file(path)
+        facts = probe_usable(path)
         places = {main_path(facts): path}
         is_lora = facts.kind == Kind.LORA
         if is_lora and path.stem in _GENERIC_STEMS and path.with_name(PEFT_CONFIG).is_file():
@@ -175,6 +185,14 @@ class Reader:
         return _Measured(files, hashed, "".join(shorts[:1]))
 
 
+def probe_usable(path: Path, whole_size: int | None = None) -> FileFacts:
+    """As `probe_file`, but a text encoder that no family can load is refused too."""
+    facts = probe_file(path, whole_size)
+    if facts.kind == Kind.ENCODER:
+        encoder_shape(path, facts.header)
+    return facts
+
+
 def is_valid_text(path: Path) -> bool:
     return not re.search("[\ud800-\udfff]", str(path))
 
@@ -190,7 +208,10 @@ def file_title(path: PurePath) -> str:
 
 
 def known_file(path: Path, facts: FileFacts, files: Manifest) -> KnownModel:
+    is_encoder, is_vae = facts.kind == Kind.ENCODER, facts.kind == Kind.VAE
     name = file_title(path)
+    if is_encoder and name == "model":  # as transformers saves it
+        name = path.parent.name or name
     aliases = (name, path.stem, clean(facts.header.metadata.get("ss_output_name", "")))
     is_checkpoint = facts.kind == Kind.CHECKPOINT
     variant = family_named(facts.families[0]).variant_of(facts.traits) if is_checkpoint else ""
@@ -199,12 +220,14 @@ def known_file(path: Path, facts: FileFacts, files: Manifest) -> KnownModel:
         facts.kind,
         name,
         files,
-        facts.families,
+        vae_families(path, facts.header) if is_vae else facts.families,
         seen_variant=variant,
         seen_prediction=facts.prediction,
         holds=facts.holds,
         aliases=tuple(dict.fromkeys(alias.lower() for alias in aliases if alias)),
         from_files=header_about(path, facts.header.metadata),
+        encoder=encoder_shape(path, facts.header) if is_encoder else None,
+        vae=vae_shape(facts.header) if is_vae else None,
     )
 
 
@@ -230,7 +253,9 @@ def candidates(root: Path) -> Iterator[Path]:
         yield root
     seen = set()
     for folder, subfolders, files in os.walk(root, followlinks=True):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        subfolders[:] = sorted(
+            name for name in subfolders if not name.startswith(".") and name not in PROGRAM_FOLDERS
+        )
         if (real := Path(folder).resolve()) in seen:
             subfolders.clear()
         elif INDEX in files:

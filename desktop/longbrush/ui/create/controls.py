@@ -61,6 +61,7 @@ class Controls(QWidget):
         self._suited: tuple[str, str] | None = None
         self.model = named(narrow_combo(), "Model")
         self._model_note = label(kind="muted", wrap=True)
+        self.parts_note = label(kind="muted", wrap=True)
         self._state = EditorState(workspace)
         self.editor = Editor(self._state)
         self.heading = PromptHeading(self._state, self.editor)
@@ -84,6 +85,7 @@ class Controls(QWidget):
             self.prompt.setPlainText(form.prompt)
             self.negative.setPlainText(form.negative)
         self._count_queue()
+        self._show_parts()
 
     def _wire(self) -> None:
         workspace, models = self._workspace, self._workspace.models
@@ -95,6 +97,9 @@ class Controls(QWidget):
         self.prompt.edited.connect(lambda: models.set_prompt(self.prompt.text))
         models.changed.connect(self._list_models)
         models.chosen.connect(self.choose_model)
+        models.part_chosen.connect(self._choose_part)
+        self.settings.parts.changed.connect(self._show_parts)
+        workspace.jobs.stored.connect(self._follow_model)  # a job may have brought its configs
         models.inserted.connect(self.editor.append)
         models.rewritten.connect(lambda text: self.prompt.rewrite(text))
         workspace.wishes.sweep.connect(self.sweep)
@@ -106,7 +111,7 @@ class Controls(QWidget):
         choice = row(self.model, button("Models…", self.models_wanted.emit))
         choice.setStretch(0, 1)
         form = column(
-            column(label("Model", "heading"), choice, self._model_note),
+            column(label("Model", "heading"), choice, self._model_note, self.parts_note),
             column(self.heading, self.editor, self.restoring, gap=1),
             self.settings,
             self.grid,
@@ -195,6 +200,7 @@ class Controls(QWidget):
         if self._suited != (suited := (model.source, model.variant_name)):
             self._suited = suited
             self.settings.suit(model)
+        self._follow_model()
         note = f"{model.label}, for a GPU with about {model.variant.vram_gb} GB"
         self._model_note.setText(PRACTICE_NOTE if model.is_practice else note)
         self.prompt.setPlaceholderText(
@@ -228,6 +234,19 @@ class Controls(QWidget):
         calls = int(settings.steps.box.value()) * SAMPLERS[settings.sampler.currentText()].calls
         if model := self._workspace.models.current:
             self.editor.set_setting(model, calls, None if seed < 0 else seed)
+
+    def _follow_model(self) -> None:
+        if model := self._workspace.models.current:
+            self.settings.parts.follow(self._workspace.models, model)
+
+    def _show_parts(self) -> None:
+        self.parts_note.setText(self.settings.parts.summary)
+        self.parts_note.setVisible(bool(self.settings.parts.summary))
+
+    def _choose_part(self, part: KnownModel) -> None:
+        self._workspace.wishes.room.emit(CREATE)
+        if not self.settings.parts.choose(part.source):
+            self._workspace.warned.emit(f"{part.name} does not fit {self.model.currentText()}.")
 
     def _show_grid(self) -> None:
         cells = self.grid.cells

@@ -29,7 +29,7 @@ from longbrush_agent.contract.probe.file import Kind
 from longbrush_agent.contract.samplers import SAMPLERS, SCHEDULES
 
 MAX_CHOICES = 200
-_KINDS = {"model": Kind.CHECKPOINT, "vae": Kind.VAE, "lora": Kind.LORA}
+_KINDS = {"model": Kind.CHECKPOINT, "vae": Kind.VAE, "encoder": Kind.ENCODER, "lora": Kind.LORA}
 _FIXED = {"sampler": [*SAMPLERS], "schedule": [*SCHEDULES], "speed": ["exact", "fast"]}
 _HINTS = {"replace": "The first is sought in the prompt, and each of the others takes its place."}
 

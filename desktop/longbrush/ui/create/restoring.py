@@ -26,6 +26,11 @@ from longbrush_agent.contract.samplers import resolve_sampler
 
 _NOTHING = Request("")
 MAX_MISSING = 12
+# These are restored even when they are empty.
+_ALWAYS = (
+    *("count", "clip_skip", "refiner", "refiner_switch", "speed"),
+    *("vae", "encoders", "from_library"),
+)
 
 
 class _Controls(Protocol):
@@ -127,9 +132,8 @@ class Restoring(QWidget):
             "sampler": (request.sampler or request.schedule)
             and f"{sampler} {request.schedule or ''}",
         }
-        always = ("count", "clip_skip", "vae", "refiner", "refiner_switch", "speed")
-        stated |= {name: getattr(request, name) for name in always}
-        changes = {k: value for k, value in stated.items() if value is not None or k in always}
+        stated |= {name: getattr(request, name) for name in _ALWAYS}
+        changes = {k: value for k, value in stated.items() if value is not None or k in _ALWAYS}
         return replace(form, **changes, grid=())
 
     def _name_missing(self, restored: Restored, origin: str) -> None:

@@ -10,6 +10,7 @@ from longbrush.core.jobs.drafter import REFINER_FAMILY
 from longbrush.core.jobs.request import USUAL_REFINER_SWITCH
 from longbrush.core.library.known import KnownModel
 from longbrush.state.preferences import Form
+from longbrush.ui.create.parts import PartsChoice
 from longbrush.ui.widgets import (
     NumberRow,
     Section,
@@ -65,7 +66,8 @@ class Settings(QWidget):
         self.seed = QLineEdit(placeholderText="Random")
         self.guidance = NumberRow("Guidance", 0, 10, 100, 0.1)
         self.clip_skip = NumberRow("Clip skip", 1, 4, recipe.MAX_CLIP_SKIP)
-        self.vae, self.refiner = (narrow_combo() for _ in range(2))
+        self.parts = PartsChoice()
+        self.vae, self.refiner = self.parts.vae, narrow_combo()
         self.refiner_switch = NumberRow("Switch at", 0, 1, 1, 0.05)
         self.refiner_switch.box.setValue(USUAL_REFINER_SWITCH)
         self._refiner_rows = frame(column(labelled("Refiner", self.refiner), self.refiner_switch))
@@ -82,7 +84,7 @@ class Settings(QWidget):
             labelled("Schedule", self.schedule),
             labelled("Speed", self.speed),
             self.clip_skip,
-            labelled("VAE", self.vae),
+            self.parts,
             self._refiner_rows,
         )
         self.section = Section("Settings", details)
@@ -94,6 +96,7 @@ class Settings(QWidget):
             *(number.changed for number in self.findChildren(NumberRow)),
             *(combo.currentTextChanged for combo in self.findChildren(QComboBox)),
             self.seed.textChanged,
+            self.parts.changed,
         ):
             signal.connect(self._sum_up)
 
@@ -129,10 +132,12 @@ class Settings(QWidget):
             int(self.count.box.value()),
             None if self.guidance.isHidden() else self.guidance.box.value(),
             1 if self.clip_skip.isHidden() else int(self.clip_skip.box.value()),
-            self.vae.currentData(),
+            self.parts.chosen_vae,
             None if self._refiner_rows.isHidden() else self.refiner.currentData(),
             self.refiner_switch.box.value(),
             self.speed.currentData(),
+            encoders=self.parts.encoders,
+            from_library=self.parts.from_library.isChecked(),
         )
 
     def show_form(self, form: Form) -> None:
@@ -157,24 +162,19 @@ class Settings(QWidget):
             number.box.setValue(value)
         self.seed.setText(form.seed)
         self.speed.setCurrentIndex(self.speed.findData(form.speed))
-        for combo, source in ((self.vae, form.vae), (self.refiner, form.refiner)):
-            combo.setCurrentIndex(max(0, combo.findData(source)))
+        self.parts.set_choice(form.encoders, form.vae, form.from_library)
+        self.refiner.setCurrentIndex(max(0, self.refiner.findData(form.refiner)))
         with contextlib.suppress(LongbrushError):  # one that only a newer Longbrush has
             self.set_sampler(form.sampler)
 
     def list_models(self, models: list[KnownModel]) -> None:
-        vaes = [model for model in models if model.kind == Kind.VAE]
-        refiners = list(filter(is_refiner, models))
-        for combo, neither, choices in (
-            (self.vae, "The model's own", vaes),
-            (self.refiner, "None", refiners),
-        ):
-            chosen = combo.currentData()
-            combo.clear()
-            combo.addItem(neither, None)
-            for model in choices:
-                combo.addItem(model.name, model.source)
-            combo.setCurrentIndex(max(0, combo.findData(chosen)))
+        self.parts.list_models(models)
+        chosen = self.refiner.currentData()
+        self.refiner.clear()
+        self.refiner.addItem("None", None)
+        for model in filter(is_refiner, models):
+            self.refiner.addItem(model.name, model.source)
+        self.refiner.setCurrentIndex(max(0, self.refiner.findData(chosen)))
 
     def suit(self, model: KnownModel) -> None:
         """Take the model's preset. The shape that was chosen stays, at the new model's size."""
@@ -183,7 +183,7 @@ class Settings(QWidget):
         self.guidance.box.setValue(preset.guidance or 0)
         self.clip_skip.setVisible("clip_skip" in model.family.abilities)
         self._refiner_rows.setVisible("refiner" in model.family.abilities)
-        self.vae.setCurrentIndex(0)  # another family's VAE would load, and draw nonsense
+        self.parts.set_choice()  # another family's VAE would load, and draw nonsense
         chosen = next((name for name, each in self.shapes.items() if each.isChecked()), "Square")
         self._side = preset.side
         self.set_picture_size(shaped(preset.side, SHAPES[chosen]))
@@ -208,6 +208,7 @@ class Settings(QWidget):
         unusual = (
             (form.speed == "fast", "Fast"),
             (form.clip_skip > 1, f"Clip skip {form.clip_skip}"),
+            (form.encoders, "Own text encoder"),
             (form.vae, "Own VAE"),
             (form.refiner, "Refiner"),
         )

@@ -32,7 +32,7 @@ class Actions(QObject):
         self._usage, self._parent = usage, parent
 
     def use_title(self, model: KnownModel) -> str:
-        if model.kind == Kind.CHECKPOINT:
+        if model.kind in (Kind.CHECKPOINT, Kind.ENCODER, Kind.VAE):
             return "Draw with it"
         return "Take out of the prompt" if self._usage.mark(model) else "Add to the prompt"
 
@@ -46,8 +46,8 @@ class Actions(QObject):
             self.told.emit(f"{model.name} cannot be used. {reason}")
         elif model.kind == Kind.CHECKPOINT:
             self._models.chosen.emit(model.source)
-        elif model.kind == Kind.VAE:
-            self.told.emit("Choose a VAE under Settings, in the Create room.")
+        elif model.kind in (Kind.ENCODER, Kind.VAE):
+            self._models.part_chosen.emit(model)
         else:
             self._usage.toggle(model)
 
@@ -66,8 +66,7 @@ class Actions(QObject):
     def fill_menu(self, menu: QMenu, model: KnownModel) -> None:
         menu.clear()
         is_usable = not self.refusal(model)
-        if model.kind != Kind.VAE:
-            menu.addAction(self.use_title(model), lambda: self.use(model)).setEnabled(is_usable)
+        menu.addAction(self.use_title(model), lambda: self.use(model)).setEnabled(is_usable)
         if model.kind == Kind.LORA:
             menu.addAction("Sweep its strength", lambda: self.sweep(model)).setEnabled(is_usable)
         if model.kind in (Kind.LORA, Kind.CHECKPOINT):

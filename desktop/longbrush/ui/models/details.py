@@ -172,7 +172,6 @@ class Details(QWidget):
         self._words.setVisible(model.kind == Kind.LORA or bool(about.triggers))
         for each in (self.weight, self.sweep):
             each.setVisible(model.kind == Kind.LORA)
-        self.use.setVisible(model.kind != Kind.VAE)
         self.choices.setVisible(
             has_choices := model.kind == Kind.CHECKPOINT and not model.is_practice
         )

@@ -15,7 +15,8 @@ from longbrush_agent.contract.probe.header import SUFFIXES
 def added_text(scan: Scan) -> str:
     counts = Counter(KIND_LABELS[model.kind] for model in scan.models)
     what = ", ".join(f"{count:,} {kind}{'s' * (count > 1)}" for kind, count in counts.items())
-    return f"Added {scan.models[0].name if len(scan.models) == 1 else what or 'nothing'}."
+    added = scan.models[0].name if len(scan.models) == 1 else what or "nothing"
+    return f"Added {added}. {scan.left_out_text}".strip()
 
 
 def ask_for_folder(parent: QWidget) -> str:

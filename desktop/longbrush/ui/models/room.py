@@ -129,7 +129,7 @@ class LibraryRoom(QWidget):
     def add(self, path: str) -> None:
         def added(scan: Scan) -> None:
             if len(scan.warnings) > 1:
-                text = f"{added_text(scan)} There are problems with {len(scan.warnings)} files."
+                text = f"{added_text(scan)} Some files have problems."
                 self.banner.tell(text, "Show them", lambda: self.get_models(OWN))
             else:
                 self._tell(" ".join([added_text(scan), *scan.warnings]))

@@ -17,6 +17,7 @@ KIND_TITLES = {
     Kind.LORA: "LoRAs",
     Kind.CHECKPOINT: "Models",
     Kind.EMBEDDING: "Embeddings",
+    Kind.ENCODER: "Text encoders",
     Kind.VAE: "VAEs",
 }
 

@@ -48,7 +48,7 @@ class Stage(QFrame):
 
     def show_for(self, shelf: Shelf, shelved: int, shown: int) -> None:
         what = KIND_TITLES[shelf] if isinstance(shelf, Kind) else "models"
-        what = what.lower() if what.istitle() else what
+        what = what.lower() if what[1:].islower() else what
         title, advice = _EMPTY.get(shelf, (f"No {what} yet", _HOW_TO_ADD))
         if shelved:
             title, advice = "Nothing matches", f"The search and filters hide all {shelved:,} here."

@@ -12,6 +12,7 @@ from longbrush.state.datasets import DatasetsState
 from longbrush.state.training import Setup
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.controls import model_title
+from longbrush.ui.create.parts import PartsChoice
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.widgets import (
     STRETCH,
@@ -83,6 +84,7 @@ class SetupForm(QWidget):
         self.samples.setPlaceholderText("Sample prompts, one a line, if not two of the captions")
         self.options = [(label(), label(), label(kind="muted", wrap=True)) for _ in "12"]
         self.notes, self.go = label(wrap=True), button("Train", self._go, "primary")
+        self.parts = PartsChoice()
         self._chosen_text: bool | None = None
         self._mistake: LongbrushError | None = None
         self._lay_out()
@@ -101,7 +103,7 @@ class SetupForm(QWidget):
             box.setAlignment(Qt.AlignmentFlag.AlignRight)
             self._rows[key] = frame(row(label(NUMBERS[key][0]), STRETCH, box))
         self.samples.setFixedHeight(64)
-        rest = self.class_prompt, self.text_encoder, self.checkpointing, self.samples
+        rest = self.class_prompt, self.text_encoder, self.checkpointing, self.samples, self.parts
         self.section = Section("Settings", column(*self._rows.values(), *rest))
         choices = [
             labelled(*it)
@@ -122,6 +124,8 @@ class SetupForm(QWidget):
         self.setMinimumWidth(300)
 
     def _wire(self) -> None:
+        self.model.currentIndexChanged.connect(self._change_model)
+        self.parts.changed.connect(self._want)
         for combo in (self.model, self.preset, self.method):
             combo.currentIndexChanged.connect(self._want)
         for box in (self.name, self.class_prompt, *self.numbers.values()):
@@ -144,7 +148,17 @@ class SetupForm(QWidget):
             self.model.addItem(model_title(model), model.source)
         self.model.setCurrentIndex(max(0, self.model.findData(chosen)))
         self.model.blockSignals(False)
+        self.parts.list_models(models.models)
+        self._follow_model()
         self._want()
+
+    def _change_model(self) -> None:
+        self.parts.set_choice()
+        self._follow_model()
+
+    def _follow_model(self) -> None:
+        if model := self._workspace.models.find(self.model.currentData() or ""):
+            self.parts.follow(self._workspace.models, model)
 
     def _choose_text(self, checked: bool) -> None:
         self._chosen_text = checked
@@ -175,6 +189,9 @@ class SetupForm(QWidget):
             checkpointing=self.checkpointing.isChecked() or None,
             samples=tuple(filter(str.strip, self.samples.toPlainText().splitlines())) or None,
             class_prompt=(method == "dreambooth" and self.class_prompt.text().strip()) or None,
+            encoders=self.parts.encoders,
+            vae=self.parts.chosen_vae,
+            from_library=self.parts.from_library.isChecked(),
             **typed,
         )
 

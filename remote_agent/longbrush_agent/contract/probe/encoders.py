@@ -1,22 +1,141 @@
-"""Which text encoder a single file holds."""
+"""Which text encoder a single file holds, under transformers' names or llama.cpp's."""
 
 import re
 
-from longbrush_agent.contract.probe.header import Header
+import msgspec
 
-# The role, a pattern for the name of a matrix that only such an encoder has, and its input width.
-_SIGNS = (
-    ("clip_l", r"(text_model\.)?embeddings\.token_embedding\.weight", 768),
-    ("clip_g", r"(text_model\.)?embeddings\.token_embedding\.weight", 1280),
-    ("t5", r"encoder\.block\.0\.layer\.0\.SelfAttention\.relative_attention_bias\.weight", None),
-    ("qwen3", r"(model\.)?layers\.0\.self_attn\.q_norm\.weight", None),
-)
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.probe.header import Header, Shape
+
+
+class EncoderShape(msgspec.Struct, frozen=True):
+    """What must agree between a text encoder's file and the config that it is loaded under.
+    `architecture` is clip, t5 or qwen3. Only CLIP has `positions`, and perhaps a `projection`."""
+
+    architecture: str
+    width: int
+    layers: int
+    vocabulary: int
+    positions: int = 0
+    projection: bool = False
+
+    @property
+    def published_name(self) -> str | None:
+        return next((name for name, each in PUBLISHED.items() if self._has_sizes_of(each)), None)
+
+    @property
+    def label(self) -> str:
+        """Such as `T5-XXL`, or only the architecture for a size that has no name."""
+        return self.published_name or _ARCHITECTURES[self.architecture]
+
+    def fits(self, needed: "EncoderShape") -> bool:
+        return self._has_sizes_of(needed) and (self.projection or not needed.projection)
+
+    def _has_sizes_of(self, other: "EncoderShape") -> bool:
+        return msgspec.structs.replace(self, projection=other.projection) == other
+
+
+_ARCHITECTURES = {"clip": "CLIP", "t5": "T5", "qwen3": "Qwen3"}
+PUBLISHED = {
+    "CLIP-L": EncoderShape("clip", 768, 12, 49408, 77),
+    "CLIP-H": EncoderShape("clip", 1024, 23, 49408, 77),
+    "CLIP-G": EncoderShape("clip", 1280, 32, 49408, 77, projection=True),
+    "Long-CLIP": EncoderShape("clip", 768, 12, 49408, 248),
+    "T5-Base": EncoderShape("t5", 768, 12, 32128),
+    "T5-XL": EncoderShape("t5", 2048, 24, 32128),
+    "T5-XXL": EncoderShape("t5", 4096, 24, 32128),
+    "Qwen3 0.6B": EncoderShape("qwen3", 1024, 28, 151936),
+    "Qwen3 4B": EncoderShape("qwen3", 2560, 36, 151936),
+    "Qwen3 8B": EncoderShape("qwen3", 4096, 36, 151936),
+}
+
+_TOKENS = r"(embeddings\.token_embedding|shared|(encoder\.)?embed_tokens|token_embd)\.weight"
+_FINAL_NORM = r"((encoder\.)?final_layer_norm|norm|(enc\.)?output_norm)\.weight"
+_LAYER = r"(?:encoder\.layers|encoder\.block|enc\.blk|layers|blk)\.(\d{1,4})\."
+# Patterns for a tensor's name, without `text_model.` or `model.` before it.
+_SIGNS = {
+    "clip": r"embeddings\.token_embedding\.weight",
+    "t5": r"encoder\.block\.0\.layer\.0\.SelfAttention\.relative_attention_bias|enc\.blk\.0\.",
+    "qwen3": r"layers\.0\.self_attn\.q_norm\.|blk\.0\.attn_q_norm\.",
+}
+# Relatives that no family can load. The first that matches names the file.
+_LOOK_ALIKES = {
+    "Qwen3-VL": r"visual\.deepstack",
+    "Qwen2.5-VL": r"visual\.(blocks|merger)\.",
+    "CLIP vision": r"vision_model\.|visual\.(transformer|conv1)\.",
+    "UMT5": r"(encoder\.block|enc\.blk)\.1\..*(relative_attention_bias|attn_rel_b)",
+    "T5 with its decoder": r"decoder\.block\.0\.|dec\.blk\.0\.",
+    "T5 1.0": r"encoder\.block\.0\.layer\.1\.DenseReluDense\.wi\.",
+    "Gemma": r"layers\.0\.post_feedforward_layernorm\.",
+    "a later or larger Qwen": r"layers\.0\.(linear_attn|mlp\.experts)\.",
+    "Qwen2.5": r"layers\.0\.self_attn\.k_proj\.bias",
+}
+_GGUF_LOOK_ALIKES = {"qwen3vl": "Qwen3-VL", "qwen2vl": "Qwen2.5-VL", "clip": "CLIP vision"}
 
 
 def role_of(header: Header) -> str | None:
-    """None if the file is no text encoder that a family uses."""
-    for role, pattern, width in _SIGNS:
-        for name, shape in header.shapes.items():
-            if re.fullmatch(pattern, name) and (width is None or shape[-1:] == (width,)):
-                return role
+    """`clip_l`, `clip_g`, `clip`, `t5` or `qwen3`; `other` for a relative that `encoder_shape`
+    refuses by name; None if the file is no text encoder."""
+    shapes = _bare(header)
+    if _look_alike(header, shapes):
+        return "other"
+    architecture = _architecture(shapes)
+    if architecture == "clip":
+        widths: dict[Shape, str] = {(768,): "clip_l", (1280,): "clip_g"}
+        return widths.get(_shape(shapes, _TOKENS)[1:], "clip")
+    return architecture
+
+
+def encoder_shape(name: object, header: Header) -> EncoderShape:
+    """The shape of a file that has a role. Raise if no config could load it."""
+    shapes = _bare(header)
+    if what := _look_alike(header, shapes):
+        message = f"{name} is {what}, which no family of Longbrush uses as a text encoder."
+        remedy = "Longbrush uses CLIP-L, CLIP-G, CLIP-H, T5-XXL and Qwen3, each alone in its file."
+        raise LongbrushError("unsupported_model", message, remedy)
+    if header.form == "pickle":
+        message = f"{name} is a text encoder in a PyTorch file, which does not show its size."
+        raise LongbrushError("unsupported_model", message, "Use its .safetensors version.")
+    # Quantising can change a matrix's width, so the width is that of a norm.
+    tokens, norm = _shape(shapes, _TOKENS), _shape(shapes, _FINAL_NORM)
+    if not tokens or not norm:
+        message = f"{name} is only a part of a text encoder."
+        raise LongbrushError("unsupported_model", message, "Use a version that is one file.")
+    layers = {match[1] for each in shapes if (match := re.match(_LAYER, each))}
+    positions = _shape(shapes, r"embeddings\.position_embedding\.weight")
+    return EncoderShape(
+        str(_architecture(shapes)),
+        norm[0],
+        len(layers),
+        tokens[0],
+        positions[0] if positions else 0,
+        projection=bool(_shape(shapes, r"text_projection(\.weight)?")),
+    )
+
+
+def _bare(header: Header) -> dict[str, Shape]:
+    return {re.sub(r"\A(text_)?model\.", "", name): s for name, s in header.shapes.items()}
+
+
+def _shape(shapes: dict[str, Shape], pattern: str) -> Shape:
+    return next((shape for name, shape in shapes.items() if re.fullmatch(pattern, name)), ())
+
+
+def _first_match(signs: dict[str, str], shapes: dict[str, Shape]) -> str | None:
+    for what, sign in signs.items():
+        if any(map(re.compile(sign).match, shapes)):
+            return what
     return None
+
+
+def _architecture(shapes: dict[str, Shape]) -> str | None:
+    return _first_match(_SIGNS, shapes)
+
+
+def _look_alike(header: Header, shapes: dict[str, Shape]) -> str | None:
+    stated = header.metadata.get("general.architecture", "")
+    if stated in _GGUF_LOOK_ALIKES and _architecture(shapes) != "clip":
+        return _GGUF_LOOK_ALIKES[stated]
+    if "token_embd.weight" in shapes and stated not in ("t5", "t5encoder", "qwen3"):
+        return "another language model"
+    return _first_match(_LOOK_ALIKES, shapes)

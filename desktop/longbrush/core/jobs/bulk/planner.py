@@ -102,7 +102,7 @@ def plan_bulk(
         library.folios.mkdir(parents=True, exist_ok=True)
         _drop_unused(library)
         with partial.open("wb") as file:
-            planner = _Planner(Stock(library, on_hashing), wish, file, on_count)
+            planner = _Planner(stock := Stock(library, on_hashing), wish, file, on_count)
             model, recipe = planner.run()
         path = library.folios / (sha256 := hash_file(partial))
         rename_durably(partial, path)
@@ -116,7 +116,7 @@ def plan_bulk(
     manifests = (Manifest((folio,)), *distinct(planner.manifests))
     job = Job(secrets.token_hex(8), library.id, plan, manifests, BULK_PRIORITY)
     typed = None if wish.pictures or wish.file else wish.request
-    draft = Draft(job, model, summed_up(planner.warnings.values()), typed)
+    draft = Draft(job, model, summed_up(planner.warnings.values()), typed, tuple(stock.notes))
     return BulkDraft(draft, planner.recipes, dict(planner.work), planner.pixels)
 
 

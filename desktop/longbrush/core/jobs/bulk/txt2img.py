@@ -29,6 +29,7 @@ _SYNONYMS = {
     "refiner_switch_at": "refiner_switch",
     "style": "styles",
     "count": "n_iter",
+    "encoder": "encoders",
 }
 # These change nothing in a picture, or nothing unless a switch that is reported is on.
 _IDLE = re.compile(
@@ -78,7 +79,7 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     **dict.fromkeys(("batch_size", "n_iter", "subseed"), _whole),
     **dict.fromkeys(("cfg", "guidance", "refiner_switch", "subseed_strength"), _number),
     **dict.fromkeys(("model", "vae", "refiner"), _file),
-    "styles": _names,
+    **dict.fromkeys(("styles", "encoders"), _names),
     "size": lambda name, value: parse_size(_text(name, value)),
 }
 

@@ -61,9 +61,16 @@ def draft_run(
         trigger = wanted
         stock.warnings.append(f"With no captions and no trigger word, {trigger} is the trigger.")
     side = settings.resolution
-    drafter = Drafter(
-        stock, Request("", "", outline.model.source, (side, side), seed=settings.seed)
+    request = Request(
+        "",
+        model=outline.model.source,
+        size=(side, side),
+        seed=settings.seed,
+        vae=wish.vae,
+        encoders=wish.encoders,
+        from_library=wish.from_library,
     )
+    drafter = Drafter(stock, request)
     recipe, prompts = drafter.finished(drafter.outline()), sample_prompts(dataset, trigger, wish)
     for prompt in prompts:
         if (worded := drafter.worded(recipe, prompt, "")).loras or (
@@ -78,7 +85,7 @@ def draft_run(
     plan = TrainPlan(recipe, name, trigger, settings, outline.heft, examples, prompts, priors)
     plan.check()
     job = Job(secrets.token_hex(8), library.id, plan, distinct(stock.manifests), TRAINING_PRIORITY)
-    return Draft(job, drafter.model, summed_up(stock.warnings), None)
+    return Draft(job, drafter.model, summed_up(stock.warnings), None, tuple(stock.notes))
 
 
 def _free_name(library: Library, wanted: str) -> str:

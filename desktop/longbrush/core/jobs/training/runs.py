@@ -1,9 +1,11 @@
 """What can be done with a run: moving it, comparing its checkpoints, and clearing up."""
 
 import contextlib
+import dataclasses
 
 from longbrush.core.hosts.connector import greeting
 from longbrush.core.jobs.follower import Follower
+from longbrush.core.jobs.parts import parts_as_before
 from longbrush.core.jobs.request import Axis, Request
 from longbrush.core.jobs.training.porter import state_wanted
 from longbrush.core.library.jobs import JobState, StoredJob
@@ -75,7 +77,9 @@ def grid_request(library: Library, job: StoredJob, prompt: str | None = None) ->
         message = f"{recipe.model.name}, which it was trained on, is no longer in the library."
         raise LongbrushError("missing_model", message, "Add it again.")
     axes = Axis("weight", STRENGTHS), Axis("lora", names)
-    return Request(prompt, "", base.source, size, seed=recipe.seed, axes=axes)
+    vae, encoders = parts_as_before(library.models, recipe)
+    request = Request(prompt, "", base.source, size, seed=recipe.seed, axes=axes)
+    return dataclasses.replace(request, vae=vae, encoders=encoders, from_library=False)
 
 
 def earlier_checkpoints(library: Library, job: StoredJob) -> list[Checkpoint]:

@@ -52,3 +52,6 @@ class TrainWish:
     class_prompt: str | None = None
     class_count: int | None = None
     prior_weight: float | None = None
+    encoders: tuple[str, ...] = ()
+    vae: str | None = None
+    from_library: bool = True

@@ -21,9 +21,11 @@ class Comparison(NamedTuple):
 def settings_of(facts: Facts) -> dict[str, str]:
     """Those that the file gives, the usual ones first and the prompts last."""
     pixels = (facts.width, facts.height)
+    encoders = facts.recipe.encoders if facts.recipe else ()
     usual = {
         "Model": facts.model,
         "LoRAs": ", ".join(f"{lora.name} {lora.weight:g}" for lora in facts.loras),
+        "Text encoders": ", ".join(each.name for each in encoders),
         "Seed": facts.seed,
         "Size": "{}×{}".format(*pixels),
         "Drawn at": "{}×{}".format(*facts.size) if facts.size and facts.size != pixels else None,
@@ -36,6 +38,8 @@ def settings_of(facts: Facts) -> dict[str, str]:
         "Model hash": facts.model_hash and facts.model_hash[:12],
     }
     further = {name: value for name, value in facts.settings.items() if name not in usual}
+    if encoders:
+        further = {name: value for name, value in further.items() if not name.startswith("Module ")}
     prompts = dict(zip(PROMPTS, (facts.prompt, facts.negative_prompt), strict=True))
     whole = {**usual, **further, **prompts}
     return {name: str(value) for name, value in whole.items() if value not in (None, "")}

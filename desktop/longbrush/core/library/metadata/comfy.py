@@ -3,7 +3,7 @@
 import re
 
 from longbrush.core.library.metadata.facts import COMFYUI, Facts, LoraUse
-from longbrush.core.library.metadata.graph import MAX_DEPTH, Graph, Node
+from longbrush.core.library.metadata.graph import CLIP_INPUTS, MAX_DEPTH, Graph, Node
 from longbrush.core.library.metadata.values import (
     Json,
     as_name,
@@ -203,6 +203,10 @@ class _Reading:
         for node in used:
             if node.kind == "VAELoader":
                 self._settings["VAE"] = as_name(graph.value(node, "vae_name"))
+        loaders = [node for node in used if re.fullmatch(r"\w*CLIPLoader(GGUF)?", node.kind)]
+        names = [as_name(graph.value(node, key)) for node in loaders for key in CLIP_INPUTS]
+        for number, name in enumerate(dict.fromkeys(filter(None, names)), 1):
+            self._settings[f"Module {number}"] = name  # as Forge calls them
         others = [
             node.kind
             for node in used

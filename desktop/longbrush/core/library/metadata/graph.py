@@ -19,6 +19,7 @@ MAX_VISITS = 100_000
 _HOLDERS = ("value", "Value", "text", "string", "prompt", "seed", "noise_seed", "int", "float")
 _CONTROLS = ("control_after_generate", "text_0")
 # The editor's layout has values by position only. None is a control that is not an input.
+CLIP_INPUTS = ("clip_name", "clip_name1", "clip_name2", "clip_name3")
 _SAMPLING = ("steps", "cfg", "sampler_name", "scheduler")
 _WIDGETS: dict[str, tuple[str | None, ...]] = {
     "KSampler": ("seed", None, *_SAMPLING, "denoise"),
@@ -35,6 +36,9 @@ _WIDGETS: dict[str, tuple[str | None, ...]] = {
     "CheckpointLoaderSimple": ("ckpt_name",),
     "UNETLoader": ("unet_name",),
     "VAELoader": ("vae_name",),
+    "CLIPLoader": CLIP_INPUTS[:1],
+    "DualCLIPLoader": CLIP_INPUTS[1:3],
+    "TripleCLIPLoader": CLIP_INPUTS[1:],
     "LoraLoader": ("lora_name", "strength_model", "strength_clip"),
     "LoraLoaderModelOnly": ("lora_name", "strength_model"),
     "EmptyLatentImage": ("width", "height", "batch_size"),

@@ -5,4 +5,5 @@ from longbrush.core.library.schema import images, jobs, models, prompts
 # The format's version is the number of entries applied. Add to the end; never edit a released one.
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (*jobs.VERSION_1, *images.VERSION_1, *models.VERSION_1, *prompts.VERSION_1),
+    models.VERSION_2,
 )

@@ -25,3 +25,9 @@ VERSION_1: tuple[str, ...] = (
     "CREATE TABLE host_files (host TEXT PRIMARY KEY, hashes TEXT NOT NULL)",
     "CREATE TABLE downloads (sha256 TEXT PRIMARY KEY, record TEXT NOT NULL)",
 )
+
+# Text encoders became a kind of model, and recipes name them, which version 1 cannot read. A VAE's
+# record gained its shape, so its stamp is cleared and the next rescan reads its header again.
+VERSION_2: tuple[str, ...] = (
+    "UPDATE models SET record = json_set(record, '$.stamp', '') WHERE kind = 'vae'",
+)

@@ -10,17 +10,18 @@ from msgspec.structs import replace
 
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.models import Models
-from longbrush.core.library.reader import known_file, main_path
+from longbrush.core.library.reader import known_file, main_path, probe_usable
 from longbrush.core.library.sites.lookup import site_about
 from longbrush.core.library.sites.offers import Offer
 from longbrush.core.library.sites.web import MAX_REPLY_BYTES, Web, web_for
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import Manifest, ModelFile
-from longbrush_agent.contract.probe.file import FileFacts, probe_file
+from longbrush_agent.contract.probe.file import FileFacts
 from longbrush_agent.contract.protocol import SIGN_FIRST
 
 FIRST_BYTES = 1 << 20
 SMALL_PICKLE_BYTES = 8 << 20
+GGUF_HEADER_BYTES = 16 << 20  # a text encoder's holds its whole vocabulary: 6 MB for Qwen3
 
 
 class Glimpse(NamedTuple):
@@ -39,12 +40,14 @@ def glimpse(web: Web, offer: Offer) -> Glimpse:
             return Glimpse(size, None)
     elif start[8:9] == b"{" and b"\0" in start[:8]:
         needed = min(8 + int.from_bytes(start[:8], "little"), size, MAX_REPLY_BYTES)
+    elif start.startswith(b"GGUF"):
+        needed = min(GGUF_HEADER_BYTES, size)
     if needed > len(start):
         start, size = _start_of(web, offer, needed)
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, offer.name)).write_bytes(start)
         try:
-            return Glimpse(size, probe_file(path, size))
+            return Glimpse(size, probe_usable(path, size))
         except LongbrushError as error:
             message = error.problem.message.replace(str(path), offer.name)
             raise LongbrushError.of(replace(error.problem, message=message)) from None

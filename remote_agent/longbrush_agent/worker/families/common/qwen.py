@@ -8,16 +8,29 @@ from transformers import Qwen2Tokenizer, Qwen3Model
 
 from longbrush_agent.contract.prompt.emphasis import BREAK
 from longbrush_agent.worker.engine.model import Words
+from longbrush_agent.worker.loading.names import rules
 from longbrush_agent.worker.loading.parts import Parts
 
 MAX_TOKENS = 1024
+LLAMA_CPP_NAMING = rules(  # that of GGUF files
+    (r"^embed_tokens", "token_embd"),
+    (r"^norm", "output_norm"),
+    (r"^layers", "blk"),
+    (r"self_attn\.o_proj", "attn_output"),
+    (r"self_attn\.([qkv])(?:_proj)?", r"attn_\1"),
+    (r"mlp\.(gate|up|down)_proj", r"ffn_\1"),
+    (r"input_layernorm", "attn_norm"),
+    (r"post_attention_layernorm", "ffn_norm"),
+)
 
 
 class Qwen:
     def __init__(self, parts: Parts, dtype: torch.dtype) -> None:
         self._parts = parts
         self._tokenizer = parts.tokenizer(Qwen2Tokenizer, "tokenizer")
-        self.encoder: Any = parts.network(Qwen3Model, "text_encoder", dtype)
+        self.encoder: Any = parts.network(
+            Qwen3Model, "text_encoder", dtype, lambda _: [LLAMA_CPP_NAMING]
+        )
 
     def layers(
         self, words: Words, thinking: bool, length: int = 0

@@ -7,7 +7,21 @@ from transformers import T5EncoderModel, T5Tokenizer
 from longbrush_agent.contract.prompt.emphasis import BREAK
 from longbrush_agent.worker.engine.model import Words
 from longbrush_agent.worker.families.common.clip import apply_weights
+from longbrush_agent.worker.loading.names import rules
 from longbrush_agent.worker.loading.parts import Parts
+
+LLAMA_CPP_NAMING = rules(  # that of GGUF files
+    (r"^shared", "token_embd"),
+    (r"^encoder\.final_layer_norm", "enc.output_norm"),
+    (r"^encoder\.block", "enc.blk"),
+    (r"layer\.0\.SelfAttention\.relative_attention_bias", "attn_rel_b"),
+    (r"layer\.0\.SelfAttention\.", "attn_"),
+    (r"layer\.0\.layer_norm", "attn_norm"),
+    (r"layer\.1\.DenseReluDense\.wi_0", "ffn_gate"),
+    (r"layer\.1\.DenseReluDense\.wi_1", "ffn_up"),
+    (r"layer\.1\.DenseReluDense\.wo", "ffn_down"),
+    (r"layer\.1\.layer_norm", "ffn_norm"),
+)
 
 
 class T5:
@@ -16,7 +30,7 @@ class T5:
         self._tokenizer = parts.tokenizer(
             T5Tokenizer, component.replace("text_encoder", "tokenizer")
         )
-        self.encoder = parts.network(T5EncoderModel, component, dtype)
+        self.encoder = parts.network(T5EncoderModel, component, dtype, lambda _: [LLAMA_CPP_NAMING])
 
     def encode(self, words: Words, length: int) -> Tensor:
         """Padded to `length`, as the model was trained."""

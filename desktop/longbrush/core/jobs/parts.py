@@ -1,0 +1,87 @@
+"""The separate text encoders and VAE that a job draws with, as their files are now."""
+
+import contextlib
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from longbrush.core.jobs.checkpoints import complete
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.models import Models
+from longbrush.core.library.needs import VAE, need_title
+from longbrush.core.library.parts import Chosen, assign, automatic, fits, lacking, listed
+from longbrush.core.library.reader import OnHashing
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.families import family_labels
+from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.header import SUFFIXES
+from longbrush_agent.contract.recipe import Encoder, FileRef, Recipe
+
+
+class JobParts(NamedTuple):
+    """`notes` say which files were chosen automatically."""
+
+    chosen: Chosen
+    notes: list[str]
+    warnings: list[str]
+
+
+def vae_beside(model: KnownModel) -> str | None:
+    """As in A1111, `name.vae.pt` belongs to `name.safetensors`."""
+    for suffix in SUFFIXES if model.files.main else ():
+        if (path := Path(model.source).with_suffix(f".vae{suffix}")).is_file():
+            return str(path)
+    return None
+
+
+def parts_as_before(models: Models, recipe: Recipe) -> tuple[str | None, tuple[str, ...]]:
+    """The sources of a recipe's VAE and text encoders. Raise if one has left the library."""
+
+    def source_of(ref: FileRef | Encoder) -> str:
+        if found := models.with_hash(ref.sha256):
+            return found.source
+        message = f"{ref.name}, which drew this picture, is not in the library."
+        raise LongbrushError("missing_model", message, "Add its file to your models.")
+
+    return source_of(recipe.vae) if recipe.vae else None, tuple(map(source_of, recipe.encoders))
+
+
+def choose_parts(
+    models: Models,
+    model: KnownModel,
+    named: tuple[KnownModel, ...],
+    from_library: bool,
+    on_hashing: OnHashing | None,
+) -> JobParts:
+    """Those that the user has `named`, and then the library's for what the model lacks."""
+    library = []
+    if from_library and lacking(model):
+        library = [*models.of_kind(Kind.ENCODER), *models.of_kind(Kind.VAE)]
+        library = [each for each in library if not each.is_here or Path(each.source).exists()]
+    if not named and not library:
+        return JobParts({}, [], [])
+    with contextlib.suppress(LongbrushError):  # it is raised again, with all that is lacking
+        complete(models, replace(model, holds=tuple(model.family.components)), on_hashing)
+    needs = models.needs(model)
+    chosen = assign(model, needs, named)
+    found = automatic(model, needs, chosen, library)
+    found = {component: models.refreshed(each, on_hashing) for component, each in found.items()}
+    assign(model, needs, found.values())  # a file may have been replaced since it was listed
+    notes, warnings = [], []
+    if found:
+        names = listed(f"{found[c].name} ({need_title(model, c)})" for c in needs if c in found)
+        notes.append(f"{model.name} draws with {names} from your library.")
+    chosen = {c: each for c in needs if (each := chosen.get(c) or found.get(c))}
+    if (vae := chosen.get(VAE)) and not vae.fits(model.family.name):
+        warnings.append(
+            f"The VAE {vae.name} seems to be for {family_labels(vae.families)}, and "
+            f"{model.name} is {model.family.label}, so its colours may be wrong."
+        )
+    unknown = [e.name for e in library if e.vae and not e.families and fits(e, needs[VAE])]
+    if unknown and VAE in lacking(model) and not vae:
+        warnings.append(
+            f"The VAE {unknown[0]} does not say which family it is for, so it is not used. If it "
+            f"is for {model.family.label}, choose it as the VAE."
+        )
+    return JobParts(chosen, notes, warnings)

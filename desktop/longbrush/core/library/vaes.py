@@ -1,0 +1,52 @@
+"""What a VAE's file shows: its shape, and perhaps the families that it was made for."""
+
+import re
+from pathlib import Path
+
+import msgspec
+
+from longbrush_agent.contract.probe.header import Header
+
+# VAEs with as many channels have the same tensors and yet other latents, so only words tell them
+# apart: a pattern for those words, by the number of channels.
+_NAMED = {
+    4: {
+        ("sdxl", "sdxl_refiner"): r"xl|pony|illustrious|noob",
+        ("sd15", "sd2"): r"ft.?(mse|ema)|840000|kl.?f8|sd.?(1.?5|2)|stable.diffusion.v?[12]",
+    },
+    16: {
+        ("sd3",): r"sd.?3|stable.diffusion.v?3",
+        ("flux1", "z_image"): r"flux|z.?image|(?<![a-z])ae(?![a-z])",
+    },
+}
+
+
+class VaeShape(msgspec.Struct, frozen=True):
+    """The latents' channels, and the width of the decoder's last layer."""
+
+    channels: int
+    width: int
+
+    def fits(self, needed: "VaeShape") -> bool:
+        return self == needed
+
+
+def vae_shape(header: Header) -> VaeShape | None:
+    """None for a PyTorch file, which does not show its shapes."""
+    shapes = {name.partition("decoder.")[2]: shape for name, shape in header.shapes.items()}
+    first, last = shapes.get("conv_in.weight", ()), shapes.get("conv_out.weight", ())
+    return VaeShape(first[1], last[1]) if len(first) > 1 and len(last) > 1 else None
+
+
+def vae_families(path: Path, header: Header) -> tuple[str, ...]:
+    """From its tensors, its header, its name or its folder's name: the first that tells."""
+    if any(name.endswith("bn.running_mean") for name in header.shapes):
+        return ("flux2_klein",)
+    shape = vae_shape(header)
+    if shape is None or any("time_" in name for name in header.shapes):  # a video model's
+        return ()
+    for words in (header.metadata.get("modelspec.architecture", ""), path.stem, path.parent.name):
+        for families, pattern in _NAMED.get(shape.channels, {}).items():
+            if re.search(pattern, words.lower()):
+                return families
+    return ()
