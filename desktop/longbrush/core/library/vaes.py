@@ -9,7 +9,7 @@ from longbrush_agent.contract.probe.header import Header
 
 # VAEs with as many channels have the same tensors and yet other latents, so only words tell them
 # apart: a pattern for those words, by the number of channels.
-_NAMED = {
+_NAMED: dict[int, dict[tuple[str, ...], str]] = {
     4: {
         ("sdxl", "sdxl_refiner"): r"xl|pony|illustrious|noob",
         ("sd15", "sd2"): r"ft.?(mse|ema)|840000|kl.?f8|sd.?(1.?5|2)|stable.diffusion.v?[12]",

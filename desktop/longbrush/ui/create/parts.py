@@ -38,7 +38,8 @@ class PartsChoice(QWidget):
         self._rows = [
             frame(row(*pair)) for pair in zip(self._titles, self.encoder_combos, strict=True)
         ]
-        self.from_library = QCheckBox("Look in my library before downloading", checked=True)
+        self.from_library = QCheckBox("Look in my library before downloading")
+        self.from_library.setChecked(True)
         self.setLayout(column(*self._rows, labelled("VAE", self.vae), self.from_library))
         for title in self._titles:
             title.setMinimumWidth(LABEL_PX)

@@ -1,0 +1,103 @@
+"""A tiny model as ComfyUI keeps one: its network, text encoders and VAE in files of their own."""
+
+import json
+import math
+
+import gguf
+import numpy as np
+import torch
+
+from longbrush_agent.contract.families import family_named
+from longbrush_agent.worker.loading.names import vae_namings
+from tests.support.engine import pipeline
+from tests.support.originals import in_original_names, save, single_file_tensors
+
+FILE_NAMES = {
+    "sd15": {"text_encoder": "clip_l", "vae": "vae-ft-mse-840000-ema-pruned"},
+    "sdxl": {"text_encoder": "clip_l", "text_encoder_2": "clip_g", "vae": "sdxl_vae"},
+    "sd3": {
+        "text_encoder": "clip_l",
+        "text_encoder_2": "clip_g",
+        "text_encoder_3": "t5xxl_fp16",
+        "vae": "sd3_vae",
+    },
+    "flux1": {"text_encoder": "clip_l", "text_encoder_2": "t5xxl_fp16", "vae": "ae"},
+    "flux2_klein": {"text_encoder": "qwen_3_4b", "vae": "flux2-vae"},
+    "z_image": {"text_encoder": "qwen_3_4b", "vae": "ae"},
+}
+
+
+def encoder_tensors(encoder):
+    """Under the names that ComfyUI's files have."""
+    kind = encoder.config.model_type
+    prefix = {"clip_text_model": "text_model.", "qwen3": "model."}.get(kind, "")
+    return {
+        name
+        if name.startswith((prefix, "text_projection", "lm_head"))
+        else prefix + name: t.clone()
+        for name, t in encoder.state_dict().items()
+    }
+
+
+def comfy_folder(family, folder, root):
+    """Write the files under `root`, and return each one's path by its component."""
+    pipe, network = pipeline(folder), family_named(family).network
+    lone = single_file_tensors(family, folder, only_network=True)
+    paths = {network: save(root / "diffusion_models" / f"{family}.safetensors", lone)}
+    for component, name in FILE_NAMES[family].items():
+        part = getattr(pipe, component)
+        if component == "vae":
+            place, tensors = "vae", in_original_names(part, vae_namings(part)[0])
+        else:
+            place, tensors = "text_encoders", encoder_tensors(part)
+        paths[component] = save(root / place / f"{name}.safetensors", tensors)
+    return paths
+
+
+def nudged(path, target):
+    """A copy with other weights, as a fine-tune has."""
+    from safetensors.torch import load_file
+
+    torch.manual_seed(1)
+    return save(target, {name: t + torch.randn_like(t) / 4 for name, t in load_file(path).items()})
+
+
+def as_llama_cpp(path, tensors, architecture, tokens=0):
+    """A GGUF with the names that llama.cpp's own table gives, and `tokens` in its vocabulary.
+    Return the weights that it holds once quantised."""
+    key = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
+    names, kind = gguf.get_tensor_name_map(key, 64), gguf.GGMLQuantizationType.Q8_0
+    writer, held = gguf.GGUFWriter(path, architecture), dict(tensors)
+    if tokens:
+        writer.add_token_list([f"token{number}" for number in range(tokens)])
+        writer.add_token_types([1] * tokens)
+        writer.add_token_merges([f"to ken{number}" for number in range(tokens)])
+    for name, tensor in tensors.items():
+        if name == "encoder.embed_tokens.weight":  # the same as T5's `shared`
+            held[name] = held["shared.weight"]
+            continue
+        short = names.get_name(name, try_suffixes=(".weight",))
+        if tensor.dim() == 2 and tensor.shape[1] % 32 == 0:
+            writer.add_tensor(short, packed := gguf.quantize(tensor.numpy(), kind), raw_dtype=kind)
+            held[name] = torch.from_numpy(np.array(gguf.dequantize(packed, kind)))
+        else:
+            writer.add_tensor(short, tensor.numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return held
+
+
+def hollow(path, shapes, metadata=None):
+    """A safetensors file of these shapes in fp16, all zeros, which takes no room on disk."""
+    header, end = {"__metadata__": metadata or {}}, 0
+    for name, shape in shapes.items():
+        span = [end, end := end + 2 * math.prod(shape)]
+        header[name] = {"dtype": "F16", "shape": list(shape), "data_offsets": span}
+    text = json.dumps(header).encode()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(8 + len(text) + end)
+    return path
