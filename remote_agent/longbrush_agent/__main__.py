@@ -1,4 +1,4 @@
-"""The agent's programs: `attach`, `daemon`, `worker`, `bench`, `control` and `lane`."""
+"""The agent's programs: `attach`, `daemon`, `worker`, `bench`, `check`, `control` and `lane`."""
 
 import argparse
 import logging
@@ -20,6 +20,10 @@ def main() -> int:
         program.add_argument("--state", type=Path, required=True, help="a folder on local disk")
         program.add_argument("--work", type=Path, required=True, help="a folder that persists")
     programs.add_parser("worker", help="draw on one device").add_argument("--device")
+    check = programs.add_parser("check", help="run one part of the GPU check")
+    check.add_argument("part")
+    check.add_argument("--folder", type=Path, required=True, help="for its models")
+    check.add_argument("--tiny", action="store_true", help="use tiny models, even on a GPU")
     options = parser.parse_args()
     logging.basicConfig(format=f"%(asctime)s {options.program} %(message)s", level=logging.INFO)
     logging.raiseExceptions = False  # the log's disk may be full
@@ -32,6 +36,13 @@ def main() -> int:
         from longbrush_agent.worker.painter import Painter
 
         Painter(pipe, options.device).run()
+    if options.program == "check":
+        from longbrush_agent.worker.check.reporter import Reporter
+
+        reporter = Reporter(options.folder)  # before torch, likewise
+        from longbrush_agent.worker.check.program import run_part
+
+        run_part(options.part, options.folder, options.tiny, reporter)
     from longbrush_agent.daemon.places import Places
 
     places = Places(options.state.absolute(), options.work.absolute())

@@ -1,16 +1,21 @@
 """The `doctor` and `backup` commands."""
 
+import threading
 from typing import Annotated
 
+import msgspec
 import typer
 
-from longbrush.cli.progress import stage_reporter
-from longbrush.cli.shell import JsonFlag, Shell, YesFlag, command, table
+from longbrush.cli.progress import ProgressLine, stage_reporter
+from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
 from longbrush.core.clouds.accounts import company_named
 from longbrush.core.clouds.offers import dollars
 from longbrush.core.jobs.checkup import Finding, check_up
+from longbrush_agent.contract.check import PARTS, CheckEvent, Part, PartBegan, parts_named
+from longbrush_agent.contract.check_report import Report, describe_machine
 from longbrush_agent.contract.errors import LongbrushError
 
+MARKS = {"passed": "ok", "missed": "short", "skipped": "-", "failed": "NO"}
 app = typer.Typer()
 
 
@@ -22,9 +27,25 @@ def doctor(
     ] = None,
     yes: YesFlag = False,
     as_json: JsonFlag = False,
+    host: Annotated[
+        str | None, typer.Option(help="Run the GPU check on this host instead. It takes minutes.")
+    ] = None,
+    part: Annotated[
+        list[str] | None,
+        typer.Option(help=f"Only this part of the GPU check: {', '.join(PARTS)}. Repeat for more."),
+    ] = None,
+    password_stdin: SecretFlag = False,
 ) -> None:
     """Check this computer, the library and your providers. The report holds no secret."""
-    with command(as_json) as shell:
+    with command(as_json, password_stdin) as shell:
+        if host is not None and trial:
+            message = "A trial rents its own machines, so it takes no host."
+            raise LongbrushError("bad_value", message, "Give --host or --trial.")
+        if host is not None:
+            _check_gpu(shell, shell.studio.hosts.get(host).name, parts_named(part or ()))
+            return
+        if part:
+            raise LongbrushError("bad_value", "Only the GPU check has parts.", "Add --host NAME.")
         findings: list[Finding] = []
         try:
             if trial:
@@ -38,6 +59,42 @@ def doctor(
         if trial and not all(each.passed for each in findings):
             remedy = "Do not rely on what failed, and please report it."
             raise LongbrushError("trial_failed", "The trial found a fault.", remedy)
+
+
+def _check_gpu(shell: Shell, host: str, parts: list[Part]) -> None:
+    from longbrush.core.jobs.bench.gpu_check import describe_cost, run_gpu_check
+
+    line, report = ProgressLine(shell), Report()
+
+    def take(event: CheckEvent) -> None:
+        report.add(event, parts)
+        if isinstance(event, PartBegan):
+            line.clear()
+            shell.say(f"Part {len(report.parts)} of {len(parts)}: {PARTS[event.name].title}")
+
+    shell.say(f"{describe_cost(parts)} Ctrl+C stops it.")
+    try:
+        shell.asking(
+            lambda: run_gpu_check(shell.studio, host, parts, line.show, take, threading.Event())
+        )
+    finally:
+        line.clear()
+        _answer_with(shell, report)
+    if report.has_failed:
+        remedy = "Do not rely on what failed, and please report it, with the host's agent.log."
+        raise LongbrushError("check_failed", f"The check found a fault on {host}.", remedy)
+
+
+def _answer_with(shell: Shell, report: Report) -> None:
+    found = [(name, each) for name, part in report.parts.items() for each in part.results]
+    shell.answer["checks"] = [
+        Finding(each.name, each.outcome != "failed", each.detail)._asdict()
+        | {"part": name, "outcome": each.outcome, "figures": each.figures}
+        for name, each in found
+    ]
+    shell.answer["machine"] = next(map(msgspec.structs.asdict, report.machines), None)
+    rows = [[MARKS[each.outcome], name, each.name, each.detail] for name, each in found]
+    shell.lines = [*map(describe_machine, report.machines), *table(rows)]
 
 
 def _try(shell: Shell, provider: str, yes: bool, findings: list[Finding]) -> None:

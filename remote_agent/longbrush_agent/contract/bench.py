@@ -7,11 +7,21 @@ from typing import Annotated
 
 import msgspec
 
+from longbrush_agent.contract.check import CheckEnded, CheckEvent, RunCheck
 from longbrush_agent.contract.plan import Count, Job, Manifest
 from longbrush_agent.contract.protocol import Hello, Message, Ping, Stop
+from longbrush_agent.contract.recipe import ModelRef, Recipe
 
 Positive = Annotated[float, msgspec.Meta(ge=1e-9, le=1e20)]
 BUILT_FAMILIES = ("sd15", "sdxl")
+PROMPT, NEGATIVE = "blue square on white", "blurry"
+STEPS, CFG, LORA_WEIGHT = 15, 7.0, 0.35
+SIDES = {"sd15": 512, "sdxl": 1024, "flux1": 1024}
+
+
+def standard_recipe(model: ModelRef, side: int) -> Recipe:
+    """The recipe of SaladCloud's public benchmark, before its LoRA is added."""
+    return Recipe(model, PROMPT, NEGATIVE, side, side, STEPS, CFG, "Euler a", "Uniform", 1)
 
 
 class Prepare(Message, frozen=True):
@@ -51,5 +61,5 @@ class PeerTimed(Message, frozen=True):
     matrix_flops: Positive | None = None
 
 
-ToBench = Hello | Ping | Stop | Prepare | TimePeer
-FromBench = Note | Prepared | PeerTimed
+ToBench = Hello | Ping | Stop | Prepare | TimePeer | RunCheck
+FromBench = Note | Prepared | PeerTimed | CheckEvent | CheckEnded

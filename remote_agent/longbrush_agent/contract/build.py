@@ -2,12 +2,19 @@
 
 import functools
 import hashlib
+import os
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 PACKAGE = Path(__file__).resolve().parent.parent
+# OpenMP's threads spin while they wait for one another. At the default length, a CPU that is
+# shared with other work draws many times more slowly.
+_DEFAULT_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
+_DEFAULT_ENVIRONMENT["THP_MEM_ALLOC_ENABLE"] = "1"  # huge pages halve the time spent in faults
+# The engine reads only local files, so it has no business on the network.
+_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 def source_files() -> dict[str, bytes]:
@@ -26,6 +33,12 @@ def build_hash() -> str:
 def agent_command(*arguments: str | Path) -> list[str]:
     """Run this very copy of the agent, whatever else the interpreter has installed."""
     return [sys.executable, "-P", str(PACKAGE / "__main__.py"), *map(str, arguments)]
+
+
+def worker_environment(compile_cache: Path) -> dict[str, str]:
+    """The environment of a process that draws."""
+    cache = {"TORCHINDUCTOR_CACHE_DIR": str(compile_cache)}
+    return _DEFAULT_ENVIRONMENT | cache | dict(os.environ) | _OFFLINE
 
 
 def detached() -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from longbrush_agent.contract import framing, tasks
-from longbrush_agent.contract.build import agent_command, detached
+from longbrush_agent.contract.build import agent_command, detached, worker_environment
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.protocol import Device, Devices, HostJobState, Progress
@@ -23,12 +22,6 @@ from longbrush_agent.daemon.streams import read_frame
 
 MAX_FAILED_STARTS = 3
 ABORT_LIMIT_S = 20
-# OpenMP's threads spin while they wait for one another. At the default length, a CPU that is
-# shared with other work draws many times more slowly.
-_DEFAULT_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
-_DEFAULT_ENVIRONMENT["THP_MEM_ALLOC_ENABLE"] = "1"  # huge pages halve the time spent in faults
-# The engine reads only local files, so it has no business on the network.
-_OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 log = logging.getLogger(__name__)
 _decoder: msgspec.msgpack.Decoder[tasks.FromWorker] = msgspec.msgpack.Decoder(tasks.FromWorker)
 
@@ -147,8 +140,7 @@ class Workers:
         """Run a worker until it dies. Tell whether it ever became ready."""
         command = agent_command("worker", *(["--device", device_id] if device_id else []))
         pipe = asyncio.subprocess.PIPE
-        cache = {"TORCHINDUCTOR_CACHE_DIR": str(self._places.compiled)}
-        environment = _DEFAULT_ENVIRONMENT | cache | dict(os.environ) | _OFFLINE
+        environment = worker_environment(self._places.compiled)
         try:
             process = await asyncio.create_subprocess_exec(
                 *command, stdin=pipe, stdout=pipe, env=environment, **detached()

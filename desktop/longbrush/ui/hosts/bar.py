@@ -77,6 +77,7 @@ class HostBar(QFrame):
             self.menu.addAction("Edit…", lambda: self._open(HostDialog(self._hosts, host, self)))
         self.menu.addAction("Set up and test…", lambda: self._set_up(name))
         self.menu.addAction("Measure speed…", self.measure)
+        self.menu.addAction("Check the GPU…", self.check_gpu)
         self.menu.addAction("Stop the agent", lambda: self._hosts.stop_agent(name))
         if remote:
             self.menu.addSeparator()
@@ -114,6 +115,14 @@ class HostBar(QFrame):
             bench = BenchState(workspace.studio, workspace.background)
             model = workspace.models.current
             self._open(BenchDialog(bench, host, model.source if model else None, self))
+
+    def check_gpu(self) -> None:
+        from longbrush.state.gpu_check import GpuCheckState
+        from longbrush.ui.hosts.gpu_check import GpuCheckDialog
+
+        if studio := self._workspace.studio:
+            check = GpuCheckState(studio, self._workspace.background)
+            self._open(GpuCheckDialog(check, self._hosts.current, self))
 
     def _foremost(self) -> HostStatus:
         """The current host's status, unless all is well there and another host needs the user."""

@@ -15,9 +15,11 @@ from typing import NoReturn
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.bench import Note, Prepare, TimePeer, ToBench
 from longbrush_agent.contract.build import build_hash
+from longbrush_agent.contract.check import CheckEnded, RunCheck, parts_named
 from longbrush_agent.contract.errors import unexpected
 from longbrush_agent.contract.framing import MARKER
 from longbrush_agent.worker.bench.shelf import Shelf
+from longbrush_agent.worker.check.runner import PartRunner
 from longbrush_agent.worker.pipe import Pipe
 
 SILENCE_LIMIT_S = 60  # a desktop pings every few seconds
@@ -34,7 +36,7 @@ class Bench(Pipe):
     ) -> None:
         self._show_busy = show_busy
         self._folder, self._log, self._store_path = folder, log_file, store_path
-        self._requests: queue.SimpleQueue[Prepare | TimePeer] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[Prepare | TimePeer | RunCheck] = queue.SimpleQueue()
         self._heard_at = time.monotonic()
         self._cleanup, self._ending = contextlib.ExitStack(), threading.Lock()
         super().__init__(ToBench)
@@ -67,7 +69,7 @@ class Bench(Pipe):
             case p.Stop():
                 self._cleanup.close()
                 self.send(p.Goodbye())
-            case Prepare() | TimePeer():
+            case Prepare() | TimePeer() | RunCheck():
                 self._requests.put(message)
 
     def end(self) -> NoReturn:
@@ -77,11 +79,14 @@ class Bench(Pipe):
             finally:
                 os._exit(0)
 
-    def _answer(self, request: Prepare | TimePeer) -> p.Message:
+    def _answer(self, request: Prepare | TimePeer | RunCheck) -> p.Message:
         def say(text: str) -> None:
             self.send(Note(text))
 
         shelf = Shelf(self._folder, self._store_path)
+        if isinstance(request, RunCheck):
+            shelf.clear()
+            return self._check(request)
         if isinstance(request, Prepare):
             shelf.clear()  # of a run that was killed
             self._cleanup.callback(shelf.clear)
@@ -98,6 +103,14 @@ class Bench(Pipe):
         from longbrush_agent.worker.bench.stock import time_stock
 
         return time_stock(request.job, files, say)
+
+    def _check(self, request: RunCheck) -> CheckEnded:
+        runner = PartRunner(self._folder)
+        self._cleanup.callback(runner.close)
+        for part in parts_named(request.parts):
+            for event in runner.run(part.name):
+                self.send(event)
+        return CheckEnded()
 
     def _watch(self) -> None:
         while time.monotonic() - self._heard_at < SILENCE_LIMIT_S:

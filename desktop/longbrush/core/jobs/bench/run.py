@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-import filelock
 from msgspec.structs import replace
 
 from longbrush.core.home import Home
 from longbrush.core.hosts.connector import greeting
 from longbrush.core.hosts.link import Link
+from longbrush.core.jobs.bench.claim import measuring_lock, require_idle
 from longbrush.core.jobs.bench.compare import Drawn, compare
 from longbrush.core.jobs.bench.figures import Measurement
 from longbrush.core.jobs.bench.standard import BenchWish, standard_plan
@@ -79,12 +79,8 @@ def run_bench(studio: Studio, wish: BenchWish, listener: Listener) -> None:
 def _scratch(studio: Studio) -> Iterator[Studio]:
     """A library of its own keeps these pictures out of the user's. It stays, so that the next run
     can clear from the host what a killed one left."""
-    lock, scratch = filelock.FileLock(studio.home.locks / "bench.lock"), copy.copy(studio)
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout as error:
-        raise LongbrushError("busy", "A benchmark is already running.", "Let it end.") from error
-    try:
+    scratch = copy.copy(studio)
+    with measuring_lock(studio):
         home = Home.at(studio.home.root / "bench")
         home.root.mkdir(exist_ok=True)
         scratch.library = Library(home)
@@ -92,8 +88,6 @@ def _scratch(studio: Studio) -> Iterator[Studio]:
             yield scratch
         finally:
             shutil.rmtree(home.pictures, ignore_errors=True)
-    finally:
-        lock.release()
 
 
 class _Trial:
@@ -111,10 +105,7 @@ class _Trial:
         self._say(f"Connecting to {self._host}")
         with self._following() as follower:
             self._cancel_open(follower)
-        with self._studio.connector.attach(self._host, self._hello) as link:
-            if link.welcome.busy:
-                message = f"{self._host} has jobs to draw, which would spoil the figures."
-                raise LongbrushError("host_busy", message, "Wait for them, or cancel them.")
+        require_idle(self._studio, self._host, self._hello)
 
     def measure(self, family: str, given: Job | None) -> Measurement:
         self._free_memory()

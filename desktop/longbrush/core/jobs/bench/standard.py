@@ -5,15 +5,22 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from longbrush.core.hosts.store import LOCAL
-from longbrush_agent.contract.bench import BUILT_FAMILIES, Prepared
+from longbrush_agent.contract.bench import (
+    BUILT_FAMILIES,
+    LORA_WEIGHT,
+    PROMPT,
+    SIDES,
+    Prepared,
+    standard_recipe,
+)
+from longbrush_agent.contract.bench import CFG as CFG
+from longbrush_agent.contract.bench import NEGATIVE as NEGATIVE
+from longbrush_agent.contract.bench import STEPS as STEPS
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.plan import Plan
 from longbrush_agent.contract.recipe import MAX_STEPS, Lora, ModelRef, Recipe, check_range
 
-PROMPT, NEGATIVE = "blue square on white", "blurry"
-STEPS, CFG, LORA_WEIGHT = 15, 7.0, 0.35
-SIDES = {"sd15": 512, "sdxl": 1024}
 CPU_SIDE = 256
 # Pictures enough for a full batch on a CPU, and for a few on each GPU.
 CPU_PIXELS, GPU_PIXELS = 4 * 256 * 256, 48 * 512 * 512
@@ -54,7 +61,7 @@ def standard_plan(wish: BenchWish, family: str, given: Recipe | None, host: Prep
     model = ModelRef(f"{facts.label}, random weights", family, host.model.sha256)
     side = given.width if given else SIDES[family]
     side = min(side, CPU_SIDE) if on_cpu else side
-    recipe = Recipe(model, PROMPT, NEGATIVE, side, side, STEPS, CFG, "Euler a", "Uniform", 1)
+    recipe = standard_recipe(model, side)
     if given and facts.flow:
         recipe = replace(given, prompt=PROMPT, width=side, height=side, seed=1)
     elif given:

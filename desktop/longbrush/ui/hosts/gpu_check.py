@@ -1,0 +1,135 @@
+"""Checking that a host's GPU draws and trains rightly, and how fast."""
+
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QCheckBox, QDialog, QWidget
+
+from longbrush.core.jobs.bench.gpu_check import describe_cost
+from longbrush.state.gpu_check import GpuCheckState
+from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.theme import STEP, icon
+from longbrush.ui.widgets import (
+    STRETCH,
+    Meter,
+    OneLine,
+    button,
+    column,
+    frame,
+    icon_label,
+    label,
+    row,
+    scrolling,
+    size_window,
+    styled,
+)
+from longbrush_agent.contract.check import PARTS, Part
+from longbrush_agent.contract.check_report import PartReport, describe_machine
+
+ABOUT = "Draws and trains with random weights, so nothing is downloaded and no picture is kept."
+OUTCOMES = {
+    "passed": ("done", "Passed"),
+    "missed": ("note", "Works, but misses a target"),
+    "skipped": ("pause", "Skipped"),
+    "failed": ("failed", "Failed"),
+}
+
+
+class PartRow(QWidget):
+    """A part's tick box and state, above what it has found."""
+
+    def __init__(self, part: Part) -> None:
+        super().__init__()
+        self.part, self.box = part, QCheckBox(part.title)
+        self.box.setChecked(True)
+        self.state, self._mark = label(kind="muted"), icon_label("waiting")
+        self.details = label(kind="muted", wrap=True)
+        self.details.setContentsMargins(6 * STEP, 0, 0, 0)
+        self.setLayout(column(row(self.box, STRETCH, self.state, self._mark), self.details, gap=1))
+
+    def show_report(self, report: PartReport | None, is_running: bool) -> None:
+        if report is None:
+            needs = f"Needs a {self.part.card_gb} GB card" if self.part.card_gb else ""
+            mark, state = "waiting", needs
+        elif report.seconds is None:
+            mark, state = ("working", "Running") if is_running else ("pause", "Stopped")
+        else:
+            mark, state = OUTCOMES[report.outcome]
+        self._mark.setPixmap(icon(mark).pixmap(16))
+        self.state.setText(state)
+        styled(self.state, "failure" if mark == "failed" else "muted")
+        lines = [
+            f"{'✗ ' if each.outcome == 'failed' else ''}{each.name}: {each.detail}"
+            for each in (report.results if report else ())
+        ]
+        self.details.setText("\n".join(lines))
+        self.details.setVisible(bool(lines))
+        self.box.setEnabled(not is_running)
+
+
+class GpuCheckDialog(QDialog):
+    def __init__(self, check: GpuCheckState, host: str, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._check, self._host = check, host
+        self.rows = {name: PartRow(part) for name, part in PARTS.items()}
+        self.cost, self.machine = label(kind="muted", wrap=True), label(wrap=True)
+        self.stage, self.failure = OneLine("muted"), label(kind="failure", wrap=True)
+        self.go, self.copy = button("Check", self._go), button("Copy the report", self._copy)
+        self.go.setDefault(True)
+        self._lay_out()
+        for each in self.rows.values():
+            each.box.toggled.connect(self._show)
+        check.stage.connect(self.stage.setText)
+        check.changed.connect(self._show)
+        check.failed.connect(self._fail)
+        self.finished.connect(check.stop)
+        self._show()
+
+    def _lay_out(self) -> None:
+        self.setWindowTitle(title := f"Check the GPU of {host_title(self._host)}")
+        meter = Meter()
+        meter.setRange(0, 0)
+        self._progress = frame(column(meter, self.stage))
+        parts = column(*self.rows.values(), STRETCH, gap=3)
+        parts.setContentsMargins(0, 0, 2 * STEP, 0)
+        content = column(
+            column(label(title, "title"), self.cost),
+            self.machine,
+            area := scrolling(parts),
+            self._progress,
+            self.failure,
+            row(self.copy, STRETCH, button("Close", self.reject), self.go),
+            gap=4,
+            margin=5,
+        )
+        content.setStretchFactor(area, 1)
+        self.setLayout(content)
+        size_window(self, 760, 600)
+
+    def _chosen(self) -> list[Part]:
+        return [each.part for each in self.rows.values() if each.box.isChecked()]
+
+    def _go(self) -> None:
+        if self._check.is_running:
+            self._check.stop()
+        else:
+            self.failure.clear()
+            self._check.start(self._host, self._chosen())
+
+    def _copy(self) -> None:
+        QGuiApplication.clipboard().setText(self._check.report.markdown())
+
+    def _fail(self, text: str) -> None:
+        self.failure.setText(text)
+        self._show()
+
+    def _show(self) -> None:
+        report, is_running, chosen = self._check.report, self._check.is_running, self._chosen()
+        for name, each in self.rows.items():
+            each.show_report(report.parts.get(name), is_running)
+        self.cost.setText(f"{ABOUT} {describe_cost(chosen) if chosen else 'Tick a part to run.'}")
+        self.machine.setText(" ".join(map(describe_machine, report.machines)))
+        for each_label in (self.machine, self.failure):
+            each_label.setVisible(bool(each_label.text()))
+        self._progress.setVisible(is_running)
+        self.go.setText("Stop" if is_running else "Check")
+        self.go.setEnabled(bool(chosen))
+        self.copy.setEnabled(bool(report.parts))

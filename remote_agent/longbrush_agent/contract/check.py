@@ -1,0 +1,87 @@
+"""The GPU check: its parts, and the messages in which a host reports on them."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.plan import Count
+from longbrush_agent.contract.protocol import Message
+
+PART_LIMIT_S = 540
+Outcome = Literal["passed", "missed", "skipped", "failed"]  # `missed` works, but is short of target
+Figure = Annotated[float, msgspec.Meta(ge=-1e20, le=1e20)]
+
+
+class Part(NamedTuple):
+    """What a part needs at full size. `minutes` is an estimate."""
+
+    name: str
+    title: str
+    minutes: int
+    card_gb: int = 0
+    ram_gb: int = 0
+    disk_gb: int = 0
+
+
+# Neighbours share a model, which is then built once.
+PARTS = {
+    part.name: part
+    for part in (
+        Part("families", "Every model family, at tiny size", 1),
+        Part("training", "A short LoRA training run on SD 1.5", 1, 6, 6, 3),
+        Part("sd15", "SD 1.5 beside stock diffusers", 4, 6, 6, 3),
+        Part("sdxl", "SDXL beside stock diffusers", 6, 12, 12, 8),
+        Part("flux1", "FLUX.1 beside stock diffusers", 7, 40, 36, 36),
+        Part("flux-12gb", "FLUX.1 fp8 with a LoRA, in 12 GB", 3, 12, 10, 23),
+        Part("flux-16gb", "FLUX.1 fp8 with a LoRA, in 16 GB", 2, 16, 10, 23),
+        Part("flux-24gb", "FLUX.1 fp8 with a LoRA, in 24 GB", 2, 24, 10, 23),
+    )
+}
+
+
+def parts_named(names: Iterable[str], known: dict[str, Part] = PARTS) -> list[Part]:
+    """These parts in their usual order, or all of them if none is named."""
+    wanted = set(names)
+    if unknown := wanted - set(known):
+        message = f"The check has no part called {min(unknown)}."
+        raise LongbrushError("bad_value", message, f"Choose from {', '.join(known)}.")
+    return [part for name, part in known.items() if name in wanted or not wanted]
+
+
+class RunCheck(Message, frozen=True):
+    parts: tuple[str, ...]
+
+
+class Machine(Message, frozen=True):
+    """What a part ran on. Where it `is_tiny`, the models are tiny and no target is judged."""
+
+    device: str
+    memory_bytes: Count
+    software: str
+    is_tiny: bool
+
+
+class CheckResult(Message, frozen=True):
+    """One thing that a part found. `detail` gives the `figures` in words."""
+
+    name: str
+    outcome: Outcome
+    detail: str = ""
+    figures: dict[str, Figure] = msgspec.field(default_factory=dict)
+
+
+class PartBegan(Message, frozen=True):
+    name: str
+
+
+class PartEnded(Message, frozen=True):
+    seconds: Figure
+
+
+class CheckEnded(Message, frozen=True):
+    pass
+
+
+CheckEvent = PartBegan | Machine | CheckResult | PartEnded

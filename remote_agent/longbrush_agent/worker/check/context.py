@@ -1,0 +1,122 @@
+"""What the parts share: the device, the random models, and drawing with them."""
+
+import json
+import shutil
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from PIL import Image
+
+from longbrush_agent.contract.bench import LORA_WEIGHT, PROMPT, SIDES, standard_recipe
+from longbrush_agent.contract.check import Part
+from longbrush_agent.contract.families import family_named
+from longbrush_agent.contract.files import format_size, hash_bytes
+from longbrush_agent.contract.plan import MAIN, Job, Manifest, ModelFile, Plan
+from longbrush_agent.contract.recipe import MIN_FAST_STEPS, Lora, ModelRef, Recipe
+from longbrush_agent.worker.bench import weights
+from longbrush_agent.worker.check.reporter import NoRoomError, Reporter
+from longbrush_agent.worker.check.tiny import BUILDERS
+from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.engine.engine import Engine
+from longbrush_agent.worker.engine.moments import Watcher
+
+JOB_ID = "0" * 16
+TINY_SIDE = 64
+FLUX_STEPS, FLUX_GUIDANCE = 24, 3.5
+
+
+class Drawn(NamedTuple):
+    seconds: float
+    first: Image.Image
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Context:
+    part: Part
+    hardware: Hardware
+    folder: Path
+    is_tiny: bool
+    reporter: Reporter
+
+    def networks(self, family: str) -> dict[str, Any]:
+        if not self.is_tiny:
+            return weights.empty_networks(family)
+        parts = BUILDERS[family]().components
+        return {name: each for name, each in parts.items() if isinstance(each, torch.nn.Module)}
+
+    def standard_job(self, family: str, count: int, fp8: bool = False) -> Job:
+        """The benchmark's job, on a model and a LoRA with random weights."""
+        folder = self._build(family, fp8)
+        model, lora = manifest_of(folder / "model"), manifest_of(folder / "lora")
+        ref = ModelRef(f"{family_named(family).label}, random weights", family, model.sha256)
+        side = TINY_SIDE if self.is_tiny else SIDES[family]
+        recipe = standard_recipe(ref, side)
+        if family == "flux1":
+            recipe = Recipe(
+                ref, PROMPT, "", side, side, FLUX_STEPS, 1, "Euler", "Uniform", 1, FLUX_GUIDANCE
+            )
+        loras = (Lora("bench", lora.sha256, LORA_WEIGHT, LORA_WEIGHT),)
+        recipe = replace(
+            recipe, loras=loras, steps=MIN_FAST_STEPS if self.is_tiny else recipe.steps
+        )
+        return Job(JOB_ID, JOB_ID, Plan(recipe, count), (model, lora))
+
+    def _build(self, family: str, fp8: bool) -> Path:
+        """Only one model is on the disk at a time. It stays there for the next part."""
+        models = self.folder / "models"
+        folder = models / (f"{family}-fp8" if fp8 else family)
+        if (folder / "complete").exists():
+            return folder
+        shutil.rmtree(models, ignore_errors=True)
+        needed, free = self.part.disk_gb * 1e9, shutil.disk_usage(self.folder).free
+        if not self.is_tiny and free < needed:
+            sizes = f"{self.part.disk_gb} GB of disk, and the host has {format_size(free)} free"
+            raise NoRoomError(f"It needs {sizes}.")
+        self.reporter.say(f"Building {family_named(family).label} with random weights")
+        weights.save_model(family, folder / "model", self.networks(family), fp8)
+        network = family_named(family).network
+        config = json.loads((folder / "model" / network / "config.json").read_bytes())
+        save_lora = weights.save_flux_lora if family == "flux1" else weights.save_lora
+        save_lora(config, folder / "lora" / f"{MAIN}.safetensors")
+        (folder / "complete").touch()
+        return folder
+
+
+def manifest_of(folder: Path) -> Manifest:
+    """The hashes are of the files' paths: reading 34 GB to name it would take minutes."""
+    return Manifest(
+        tuple(
+            ModelFile(
+                path.relative_to(folder).as_posix(),
+                path.stat().st_size,
+                hash_bytes(bytes(path)),
+                local=str(path),
+            )
+            for path in sorted(folder.rglob("*"))
+            if path.is_file()
+        )
+    )
+
+
+def draw(
+    engine: Engine,
+    recipes: list[Recipe],
+    manifests: Iterable[Manifest],
+    watch: Watcher = lambda moment: None,
+) -> Drawn:
+    started_at = time.perf_counter()
+    drawings = sorted(engine.draw(recipes, manifests, watch), key=lambda each: each.position)
+    warnings = tuple(dict.fromkeys(text for each in drawings for text in each.warnings))
+    return Drawn(time.perf_counter() - started_at, drawings[0].picture, warnings)
+
+
+def difference(first: Image.Image, second: Image.Image) -> float:
+    """The mean difference between two pictures' values, of 255."""
+    return float(np.abs(np.asarray(first, np.float32) - np.asarray(second, np.float32)).mean())

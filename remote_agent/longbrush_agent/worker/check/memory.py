@@ -1,0 +1,61 @@
+"""Draws FLUX.1 in fp8 with a LoRA on a card that is limited in size, and counts what it costs."""
+
+import time
+
+from msgspec.structs import replace
+
+from longbrush_agent.contract.check import CheckResult, Outcome
+from longbrush_agent.contract.files import format_size
+from longbrush_agent.worker.check.context import Context, draw
+from longbrush_agent.worker.check.limits import LimitedHardware, RamMeter
+from longbrush_agent.worker.engine.engine import Engine
+from longbrush_agent.worker.engine.moments import DRAWING, Moment
+
+STEPS = 8
+REPORTED_BYTES_A_GB = 1.05e9  # what a driver reports for each GB of a card's nominal size
+RAM_TARGET_BYTES = 8e9
+
+
+def check_memory(context: Context, card_gb: int) -> None:
+    job, reporter = context.standard_job("flux1", 2, fp8=True), context.reporter
+    first, second = ([replace(job.recipe_at(index), steps=STEPS)] for index in range(2))
+    hardware = LimitedHardware.of(context.hardware, int(card_gb * REPORTED_BYTES_A_GB))
+    engine, times = Engine(hardware), {}
+
+    def watch(moment: Moment) -> None:
+        if moment.stage == DRAWING and moment.step in (1, STEPS):
+            hardware.wait()
+            times[moment.step] = time.perf_counter()
+
+    with RamMeter() as ram:
+        reporter.say("Loading, and drawing the first picture")
+        loading = draw(engine, first, job.manifests)
+        reporter.say("Drawing the second picture")
+        drawn = draw(engine, second, job.manifests, watch)
+    step_s = (times[STEPS] - times[1]) / (STEPS - 1)
+    figures = {
+        "seconds_per_step": step_s,
+        "first_picture_seconds": loading.seconds,
+        "second_picture_seconds": drawn.seconds,
+        "peak_bytes": hardware.peak_bytes(),
+    }
+    detail = (
+        f"{step_s:.3g} s a step; {loading.seconds:.1f} s for the first picture of {STEPS} steps, "
+        f"with loading, and {drawn.seconds:.1f} s for the second; "
+        f"{format_size(hardware.peak_bytes())} of the device at the peak."
+    )
+    reporter.send(CheckResult("Speed", "passed", " ".join([detail, *drawn.warnings]), figures))
+    reporter.send(
+        _judged(context, "Peak RAM", "file mappings aside", ram.peak_bytes, RAM_TARGET_BYTES)
+    )
+
+
+def _judged(context: Context, name: str, words: str, size_bytes: float, most: float) -> CheckResult:
+    detail, figures = f"{format_size(size_bytes)} {words}", {"bytes": size_bytes}
+    if context.is_tiny:
+        return CheckResult(name, "passed", f"{detail}.", figures)
+    target = f"at most {format_size(most)}" if most else "none"
+    outcome: Outcome = "passed" if size_bytes <= most else "missed"
+    return CheckResult(
+        name, outcome, f"{detail}; the target is {target}.", figures | {"target": most}
+    )

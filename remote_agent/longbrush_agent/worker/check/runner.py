@@ -1,0 +1,101 @@
+"""Runs each part of the check in a process of its own, within a time limit. It needs no torch."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import msgspec
+import psutil
+
+from longbrush_agent.contract import framing
+from longbrush_agent.contract.bench import Note
+from longbrush_agent.contract.build import agent_command, detached, worker_environment
+from longbrush_agent.contract.check import (
+    PART_LIMIT_S,
+    CheckEvent,
+    CheckResult,
+    Machine,
+    PartBegan,
+    PartEnded,
+)
+
+_decoder: msgspec.msgpack.Decoder[Note | Machine | CheckResult]
+_decoder = msgspec.msgpack.Decoder(Note | Machine | CheckResult)
+
+
+class PartRunner:
+    """It owns `folder`, where the parts keep their models, and deletes it on `close`."""
+
+    def __init__(
+        self,
+        folder: Path,
+        limit_s: float = PART_LIMIT_S,
+        tiny: bool = False,
+        log: IO[bytes] | None = None,
+    ) -> None:
+        self._folder, self._limit_s, self._tiny, self._log = folder, limit_s, tiny, log
+        self._lock, self._is_closed = threading.Lock(), False
+        self._process: psutil.Popen | None = None
+        shutil.rmtree(folder, ignore_errors=True)  # what a killed check left
+
+    def run(self, name: str, command: list[str] | None = None) -> Iterator[CheckEvent | Note]:
+        """What the part reports, as it comes. `command` is for a part that is not the agent's."""
+        options = ["--folder", str(self._folder), *(["--tiny"] if self._tiny else [])]
+        command = [*(command or agent_command("check", name)), *options]
+        # An empty cache, so that every speed-up checks itself anew and compiling is timed whole.
+        cache = self._folder / f"compiled-{name}"
+        yield PartBegan(name)
+        with self._lock:
+            if self._is_closed:
+                return
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._process = process = psutil.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                env=worker_environment(cache) | {"TORCHINDUCTOR_CACHE_DIR": str(cache)},
+                **detached(),
+            )
+        started_at, stage = time.monotonic(), "Starting"
+        timer = threading.Timer(self._limit_s, _kill, [process])
+        timer.daemon = True
+        timer.start()
+        frames = framing.FrameReader(lambda size: os.read(process.stdout.fileno(), size))
+        with process, contextlib.suppress(EOFError):
+            while True:
+                message = _decoder.decode(frames.next_frame())
+                stage = message.text if isinstance(message, Note) else stage
+                yield message
+        timer.cancel()
+        seconds = time.monotonic() - started_at
+        if process.returncode and seconds >= self._limit_s:
+            detail = f"It was stopped after {self._limit_s:g} seconds, at: {stage}."
+            yield CheckResult("Time limit", "failed", detail)
+        elif process.returncode:
+            detail = f"Its process ended with status {process.returncode:d}, at: {stage}."
+            yield CheckResult("Crash", "failed", detail)
+        shutil.rmtree(cache, ignore_errors=True)
+        yield PartEnded(seconds)
+
+    def close(self) -> None:
+        """Any thread may call it."""
+        with self._lock:
+            self._is_closed = True
+            if self._process:
+                _kill(self._process)
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _kill(process: psutil.Popen) -> None:
+    with contextlib.suppress(psutil.Error):
+        for each in [*process.children(recursive=True), process]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.kill()
+        process.wait()

@@ -1,0 +1,100 @@
+"""Times the engine beside stock diffusers, on the same weights, uncompiled and compiled."""
+
+import io
+import os
+import time
+
+import torch
+from msgspec.structs import replace
+from PIL import Image
+
+from longbrush_agent.contract.bench import PeerTimed
+from longbrush_agent.contract.check import PART_LIMIT_S, CheckResult
+from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.plan import Job
+from longbrush_agent.contract.recipe import Speed
+from longbrush_agent.worker.bench.shelf import Shelf
+from longbrush_agent.worker.bench.stock import time_stock
+from longbrush_agent.worker.check.context import Context, difference, draw
+from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.engine.engine import Engine
+
+TARGETS: dict[str, dict[Speed, float]] = {
+    "sd15": {"exact": 2.5, "fast": 2.5},
+    "sdxl": {"exact": 1.4, "fast": 2.5},
+    "flux1": {"exact": 1.4, "fast": 2.5},
+}
+COUNTS, TINY_COUNT = {"sd15": 16, "sdxl": 4, "flux1": 2}, 2
+LATEST_COMPILE_S = PART_LIMIT_S * 0.6  # into the part; a later start might not end in time
+
+
+def check_speed(context: Context, family: str) -> None:
+    started_at, reporter, stock = time.monotonic(), context.reporter, None
+    job = context.standard_job(family, TINY_COUNT if context.is_tiny else COUNTS[family])
+    # Stock goes first, before the engine has set any of PyTorch's global switches.
+    with reporter.step("Stock diffusers"):
+        stock = _time_stock(context, job)
+    can_compile = context.hardware.can_compile
+    for compiles in (False, True):
+        os.environ["LONGBRUSH_COMPILE"] = str(int(compiles))
+        hardware = Hardware.open(str(context.hardware.device))
+        engine = Engine(hardware)
+        for speed in TARGETS[family]:
+            name = f"Longbrush, {speed}, compiled" if compiles else f"Longbrush, {speed}"
+            if compiles and not can_compile:
+                reason = "Compiling needs a recent NVIDIA card, Triton and a C compiler."
+                reporter.send(CheckResult(name, "skipped", reason))
+            elif compiles and time.monotonic() - started_at > LATEST_COMPILE_S:
+                reporter.send(
+                    CheckResult(name, "skipped", "Too little of the part's time was left.")
+                )
+            else:
+                with reporter.step(name):
+                    reporter.send(_time_ours(context, engine, job, speed, name, stock))
+        engine.unload()
+
+
+def _time_stock(context: Context, job: Job) -> PeerTimed:
+    folder, recipe = context.folder / "models" / "stock", job.plan.recipe
+    files = Shelf(folder, folder.joinpath).lay_out(job, folder)
+    timed = time_stock(job, files, context.reporter.say)
+    figures = {"seconds_per_picture": timed.seconds_per_picture, "peak_bytes": timed.peak_bytes}
+    detail = (
+        f"{timed.seconds_per_picture:.3g} s a picture, over {job.plan.count} of "
+        f"{recipe.width}×{recipe.height} with {recipe.steps} steps and a LoRA; "
+        f"{format_size(timed.peak_bytes)} at the peak."
+    )
+    context.reporter.send(CheckResult("Stock diffusers", "passed", detail, figures))
+    return timed
+
+
+def _time_ours(
+    context: Context, engine: Engine, job: Job, speed: Speed, name: str, stock: PeerTimed | None
+) -> CheckResult:
+    """The job is drawn twice, since the first batch of a shape loads, self-checks and compiles."""
+    hardware, count = context.hardware, job.plan.count
+    recipes = [replace(job.recipe_at(index), speed=speed) for index in range(count)]
+    hardware.release_memory()
+    if hardware.device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(hardware.device)
+    first = draw(engine, recipes, job.manifests)
+    drawn = draw(engine, recipes, job.manifests)
+    seconds, start_up_s = drawn.seconds / count, max(0, first.seconds - drawn.seconds)
+    figures = {
+        "seconds_per_picture": seconds,
+        "start_up_seconds": start_up_s,
+        "peak_bytes": hardware.peak_bytes(),
+    }
+    facts, is_short = [f"{seconds:.3g} s a picture"], False
+    if stock:
+        figures["speedup"] = speedup = stock.seconds_per_picture / seconds
+        figures["difference"] = difference(drawn.first, Image.open(io.BytesIO(stock.picture)))
+        facts.append(f"{speedup:.2f} times stock's speed")
+        if not context.is_tiny:
+            figures["target"] = target = TARGETS[job.plan.recipe.model.family][speed]
+            facts[-1] += f", against a target of {target}"
+            is_short = speedup < target
+        facts.append(f"{figures['difference']:.2f} of 255 from its picture")
+    facts += [f"{start_up_s:.0f} s to start", f"{format_size(figures['peak_bytes'])} at the peak."]
+    detail = " ".join(["; ".join(facts), *drawn.warnings])
+    return CheckResult(name, "missed" if is_short else "passed", detail, figures)

@@ -1,0 +1,128 @@
+"""The GPU check's bundle, rehearsed on the CPU in a Python without Qt, paramiko or the project."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from longbrush_agent.contract.check import PARTS
+from tests.support.waiting import wait_until
+
+PACK = Path(__file__).parents[2] / "packaging" / "gpu_check"
+# By how their files' names begin: the project, what the bundle brings, and what nothing brings.
+ABSENT = (
+    *("longbrush", "_longbrush", "_editable"),
+    *("diffusers", "gguf", "importlib_metadata", "msgspec", "obstore", "platformdirs"),
+    *("pyside6", "shiboken6", "pytestqt", "pytest_qt", "paramiko", "keyring", "cryptography", "uv"),
+)
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    path = tmp_path_factory.mktemp("bundle") / "gpu_check.pyz"
+    subprocess.run([sys.executable, PACK, "--installed", "--output", path], check=True)
+    return path
+
+
+@pytest.fixture(scope="module")
+def bare_python(tmp_path_factory):
+    venv.create(folder := tmp_path_factory.mktemp("python"), symlinks=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    for path in Path(sysconfig.get_path("purelib")).iterdir():
+        if not path.name.lower().startswith(ABSENT) and path.suffix != ".pth":
+            (site / path.name).symlink_to(path)
+    return folder / "bin" / "python"
+
+
+@pytest.fixture
+def start(bundle, bare_python, tmp_path):
+    def start(*arguments):
+        # Without its bytecode, every part would compile diffusers again.
+        unset = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+        return subprocess.Popen(
+            [bare_python, bundle, *arguments],
+            cwd=tmp_path,
+            env={name: value for name, value in os.environ.items() if name not in unset},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    return start
+
+
+def finish(process, status):
+    said = process.communicate()[0]
+    assert process.returncode == status, said
+    assert "Traceback" not in said
+    return said
+
+
+def parts_in(folder):
+    return json.loads((folder / "report" / "report.json").read_text())["parts"]
+
+
+def test_every_part_runs_from_the_bundle_alone_and_adds_to_one_report(
+    start, bundle, bare_python, tmp_path
+):
+    assert bundle.stat().st_size <= 64 * 2**20
+    assert subprocess.run([bare_python, "-Ic", "import longbrush_agent"]).returncode
+
+    finish(start("tests"), 0)
+    finish(start(*PARTS), 0)
+
+    parts = parts_in(tmp_path)
+    assert list(parts) == ["tests", *PARTS]
+    found = {name: {each["name"]: each for each in it["results"]} for name, it in parts.items()}
+    (tests,) = found["tests"].values()
+    assert tests["detail"] == "needs a CUDA GPU"
+    assert tests["figures"]["tests"] > 30
+    assert {"SD 1.5", "SDXL", "FLUX.1", "Z-Image"} <= set(found["families"])
+    assert found["training"]["LoRA"]["figures"]["layers"] == 60
+    for family in ("sd15", "sdxl", "flux1"):
+        stock, exact, fast = (
+            found[family][name]["figures"]
+            for name in ("Stock diffusers", "Longbrush, exact", "Longbrush, fast")
+        )
+        assert exact["speedup"] == stock["seconds_per_picture"] / exact["seconds_per_picture"]
+        assert exact["difference"] < 0.01 < fast["difference"]
+        assert "target" not in exact
+    for size in (12, 16, 24):
+        assert found[f"flux-{size}gb"]["Speed"]["figures"]["seconds_per_step"] > 0
+        assert 1e8 < found[f"flux-{size}gb"]["Peak RAM"]["figures"]["bytes"] < 2e9
+    text = (tmp_path / "report" / "report.md").read_text()
+    assert "The models were tiny" in text
+    assert all(f"### {part.title}" in text for part in PARTS.values())
+    assert sorted(path.name for path in tmp_path.rglob("*")) == [
+        "log.txt",
+        "report",
+        "report.json",
+        "report.md",
+    ]
+
+
+def test_a_part_that_runs_out_of_time_does_not_stop_the_next(start, tmp_path):
+    assert "It was stopped after 0.01 seconds" in finish(start("sdxl", "--limit=0.01", "sd15"), 1)
+    assert {name: part["results"][0]["name"] for name, part in parts_in(tmp_path).items()} == {
+        "sd15": "Time limit",
+        "sdxl": "Time limit",
+    }
+
+
+def test_a_run_that_is_ended_leaves_its_report_and_nothing_else(start, tmp_path):
+    process = start("families")
+    wait_until((tmp_path / "gpu_check.work" / "parts").exists, "the part to begin")
+    process.terminate()
+    assert "Interrupted" in finish(process, 1)
+    assert "| `families` | failed | did not end |" in (tmp_path / "report/report.md").read_text()
+    assert [path.name for path in tmp_path.iterdir()] == ["report"]
+
+
+def test_an_unknown_part_is_refused(start, tmp_path):
+    assert "no part called flux. Choose from tests, families" in finish(start("flux"), 2)
+    assert not list(tmp_path.iterdir())
