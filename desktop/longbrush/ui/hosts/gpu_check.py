@@ -21,7 +21,7 @@ from longbrush.ui.widgets import (
     size_window,
     styled,
 )
-from longbrush_agent.contract.check import PARTS, Part
+from longbrush_agent.contract.check import PARTS, CheckResult, Part
 from longbrush_agent.contract.check_report import PartReport, describe_machine
 
 ABOUT = "Draws and trains with random weights, so nothing is downloaded and no picture is kept."
@@ -56,13 +56,15 @@ class PartRow(QWidget):
         self._mark.setPixmap(icon(mark).pixmap(16))
         self.state.setText(state)
         styled(self.state, "failure" if mark == "failed" else "muted")
-        lines = [
-            f"{'✗ ' if each.outcome == 'failed' else ''}{each.name}: {each.detail}"
-            for each in (report.results if report else ())
-        ]
+        lines = [self._line(each) for each in report.results] if report else []
         self.details.setText("\n".join(lines))
         self.details.setVisible(bool(lines))
         self.box.setEnabled(not is_running)
+
+    def _line(self, result: CheckResult) -> str:
+        if result.name == self.part.title:
+            return result.detail
+        return f"{'✗ ' if result.outcome == 'failed' else ''}{result.name}: {result.detail}"
 
 
 class GpuCheckDialog(QDialog):
