@@ -1,7 +1,8 @@
 """The change that one layer of a LoRA file makes to a weight, for each kind of LoRA."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -23,6 +24,11 @@ class Change:
     @property
     def is_low_rank(self) -> bool:
         return self.tensors.keys() - {"alpha", "diff_b", "up_b"} == {"up", "down"}
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Change":
+        """Alpha stays as it is, since reading it back from a card would make the CPU wait."""
+        tensors = {role: t if role == "alpha" else change(t) for role, t in self.tensors.items()}
+        return replace(self, tensors=tensors)
 
     def cut_rank(self, rank: int) -> bool:
         if self.is_low_rank:
@@ -74,7 +80,7 @@ class Change:
 
     def delta(self, weight: Tensor) -> Tensor:
         """The change at full strength to `weight`, which is [rows, columns] in fp32."""
-        t = {role: each.to(weight.device, torch.float32) for role, each in self.tensors.items()}
+        t = self.map(lambda each: each.to(weight.device, torch.float32)).tensors
         if "diff" in t:
             delta = t["diff"]
         elif any(role.startswith("hada") for role in t):

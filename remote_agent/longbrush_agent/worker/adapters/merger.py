@@ -1,102 +1,118 @@
-"""Merges LoRAs into a model's weights, so that a step costs nothing more.
+"""Puts LoRAs into a model's layers, and takes them out again.
 
-Every merge starts from a copy of the untouched weight, kept on the CPU. Subtracting a change again
-would not do: in bf16 it drifts by 1.7% over a hundred swaps.
+A dense layer is loaded again from its file and merged on its device, so that a step costs nothing
+more. Subtracting a change would not do: in bf16 it drifts by 1.7% over a hundred swaps. A layer
+that is not loaded gets its LoRAs when it is.
 """
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from longbrush_agent.worker.adapters.changes import Change
 from longbrush_agent.worker.adapters.lora_file import Edit, weight_shape
-from longbrush_agent.worker.loading.packed import Packed, PackedLinear
+from longbrush_agent.worker.loading import sources
+from longbrush_agent.worker.loading.packed import Factors
+from longbrush_agent.worker.loading.sources import Move
+
+RANK_STEP = 8  # half-precision products are fastest in multiples of this
 
 
-class _Original(NamedTuple):
-    weight: Tensor | Packed
-    bias: Tensor | None
+class LayerPatch:
+    """The edits that reach one layer. An edit may span several layers, whose rows it stacks."""
 
-    def matrix(self, device: torch.device) -> Tensor:
-        weight = self.weight
-        dense = (
-            weight.copied_to(device).unpack(torch.float32) if isinstance(weight, Packed) else weight
-        )
-        return dense.to(device, torch.float32).reshape(len(dense), -1)
+    def __init__(self, layer: Any, edits: list[Edit]) -> None:
+        self._layer, self.edits = layer, edits
+        self.is_low_rank = all(edit.change.is_low_rank for edit in edits)
+
+    @property
+    def nbytes(self) -> int:
+        """On the device, for a layer that keeps its LoRAs apart from its weight."""
+        if self.is_low_rank:
+            rank = sum(len(edit.change.tensors["down"]) for edit in self.edits)
+            return 2 * (rank + -rank % RANK_STEP) * sum(weight_shape(self._layer))
+        return sum(each.nbytes for edit in self.edits for each in edit.change.tensors.values())
+
+    def moved(self, move: Move) -> "LayerPatch":
+        edits = [replace(edit, change=edit.change.map(move)) for edit in self.edits]
+        return LayerPatch(self._layer, edits)
+
+    def factors(self, move: Move, dtype: torch.dtype) -> Factors:
+        """One pair for all the edits, side by side."""
+        downs, ups = zip(*(self._factors(edit, move) for edit in self.edits), strict=True)
+        down, up, pad = torch.cat(downs), torch.cat(ups, 1), torch.nn.functional.pad
+        spare = -len(down) % RANK_STEP
+        return pad(down, (0, 0, 0, spare)).to(dtype), pad(up, (0, spare)).to(dtype)
+
+    def add_to_weight(self, matrix: Tensor, move: Move) -> Tensor:
+        """Change `matrix`, which is the layer's own weight in fp32, in place."""
+        for edit in self.edits:
+            if edit.change.is_low_rank:
+                down, up = self._factors(edit, move)
+                matrix.addmm_(up, down)
+            else:
+                change = edit.change.map(move)
+                delta = change.delta(self._stacked(edit, change, matrix, move))
+                matrix.add_(self._own_rows(delta, edit), alpha=edit.strength)
+        return matrix
+
+    def add_to_bias(self, bias: Tensor, move: Move) -> Tensor:
+        for edit in self.edits:
+            if (shift := edit.change.bias()) is not None:
+                bias.add_(move(self._own_rows(shift, edit)), alpha=edit.strength)
+        return bias
+
+    def _factors(self, edit: Edit, move: Move) -> Factors:
+        down, up = edit.change.tensors["down"], self._own_rows(edit.change.tensors["up"], edit)
+        own = replace(edit.change, tensors=edit.change.tensors | {"up": move(up), "down": move(down)})
+        up, down, scale = own.factors(own.tensors["up"].device)
+        return down, up * (scale * edit.strength)
+
+    def _stacked(self, edit: Edit, change: Change, like: Tensor, move: Move) -> Tensor:
+        """The weight as the LoRA's file sees it. Only DoRA reads more than its shape."""
+        if "dora_scale" not in change.tensors:
+            return like.new_zeros(()).expand(change.rows, change.columns)
+        stacked = torch.cat([sources.original_matrix(each, move) for each in edit.modules])
+        return _in_model_order(stacked, edit)
+
+    def _own_rows(self, rows: Tensor, edit: Edit) -> Tensor:
+        before = edit.modules[: edit.modules.index(self._layer)]
+        start = sum(weight_shape(each)[0] for each in before)
+        return _in_model_order(rows, edit)[start : start + weight_shape(self._layer)[0]]
 
 
 class Merger:
     def __init__(self) -> None:
-        self._originals: dict[Any, _Original] = {}
+        self._edits: dict[Any, list[Edit]] = {}  # by layer
 
-    @torch.no_grad()
     def merge(self, edits: list[Edit]) -> None:
         """Make these the only edits in the model. If that fails, it is left with none."""
-        by_module = defaultdict(list)
+        by_layer = defaultdict(list)
         for edit in edits:
-            for module in edit.modules:
-                by_module[module].append(edit)
-        self._restore(self._originals.keys() - by_module.keys())
+            for layer in edit.modules:
+                by_layer[layer].append(edit)
         try:
-            for module in by_module.keys() - self._originals.keys():
-                self._originals[module] = _copy_of(module)
-            for module, its_edits in by_module.items():
-                self._write(module, its_edits)
+            self._restore(self._edits.keys() - by_layer.keys())
+            for layer, its_edits in by_layer.items():
+                if [*map(id, self._edits.get(layer, ()))] != [*map(id, its_edits)]:
+                    self._edits[layer] = its_edits
+                    self._write(layer, its_edits)
         except BaseException:
-            self._restore(set(self._originals))
+            self._restore(set(self._edits))
             raise
 
-    def _restore(self, modules: set[Any]) -> None:
-        for module in modules:
-            weight, bias = self._originals.pop(module)
-            if isinstance(weight, Packed):
-                module.store(weight.copied_to(module.data.device))
-            else:
-                module.weight.copy_(weight)
-            if bias is not None:
-                module.bias.copy_(bias)
+    def _restore(self, layers: set[Any]) -> None:
+        for layer in layers:
+            sources.source_of(layer).patch = None
+            sources.refresh(layer)
+            del self._edits[layer]
 
-    def _write(self, module: Any, edits: list[Edit]) -> None:
-        original, packed = self._originals[module], isinstance(module, PackedLinear)
-        target = module.data if packed else module.weight
-        device, in_place = target.device, target.dtype == torch.float32 and target.is_contiguous()
-        start = original.matrix(device)
-        total = target.view(len(target), -1) if in_place else torch.empty_like(start)
-        bias = None if original.bias is None else original.bias.to(torch.float32, copy=True)
-        for edit in edits:
-            rows, change = _rows_of(module, edit), edit.change
-            if change.is_low_rank:
-                up, down, scale = change.factors(device)
-                up = _in_model_order(up, edit)[rows]
-                torch.addmm(start, up, down, alpha=scale * edit.strength, out=total)
-            else:
-                stacked = torch.cat([self._originals[each].matrix(device) for each in edit.modules])
-                delta = change.delta(_in_model_order(stacked, edit))
-                torch.add(start, _in_model_order(delta, edit)[rows], alpha=edit.strength, out=total)
-            start = total
-            if bias is not None and (shift := change.bias()) is not None:
-                bias.add_(_in_model_order(shift, edit)[rows], alpha=edit.strength)
-        if packed:
-            module.store(Packed.of(total))
-        elif not in_place:
-            target.copy_(total.view(target.shape))
-        if bias is not None:
-            module.bias.copy_(bias)
-
-
-def _copy_of(module: Any) -> _Original:
-    bias = None if getattr(module, "bias", None) is None else module.bias.to("cpu", copy=True)
-    if isinstance(module, PackedLinear):
-        return _Original(module.packed.copied_to("cpu"), bias)
-    return _Original(
-        module.weight.to("cpu", copy=True, memory_format=torch.contiguous_format), bias
-    )
-
-
-def _rows_of(module: Any, edit: Edit) -> slice:
-    start = sum(weight_shape(each)[0] for each in edit.modules[: edit.modules.index(module)])
-    return slice(start, start + weight_shape(module)[0])
+    def _write(self, layer: Any, edits: list[Edit]) -> None:
+        sources.source_of(layer).patch = LayerPatch(layer, edits)
+        sources.refresh(layer)
 
 
 def _in_model_order(rows: Tensor, edit: Edit) -> Tensor:

@@ -1,13 +1,16 @@
-"""torch.compile, for the jobs that are long enough to repay it.
+"""torch.compile, once there has been enough work to repay it.
 
 Only a network's repeated blocks are compiled, which takes a fraction of the time that the whole
-would. Their weights stay inputs of the compiled code, so a LoRA swap recompiles nothing.
+would. Their weights stay inputs of the compiled code, and a LoRA's rank and a prompt's length are
+variables of it. What is new all the same is compiled when it is met, and never silently left slow.
 """
 
 import contextlib
 import functools
 import logging
 import os
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,9 +22,11 @@ from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
 
 Runner = Callable[..., Any]  # (block, *its arguments) -> its result
 
-# Estimates, until a GPU has been measured. PyTorch publishes a saving of 23% for SDXL on an A100.
-SAVED_SHARE = 0.2
-COLD_COMPILE_S, CACHED_COMPILE_S = 90, 20
+# From PyTorch's published figures, until a GPU has been measured: 23% saved for SDXL on an A100,
+# and 33% for FLUX on an H100, whose blocks took 10 s to compile.
+SAVED_SHARE = 0.25
+COLD_COMPILE_S, CACHED_COMPILE_S = 90, 20  # for a UNet, which has some twenty kinds of block
+TRANSFORMER_COST_SHARE = 0.25  # it has two
 MAX_VARIANTS = 512  # of blocks and shapes together
 FAILED = "The model could not be compiled on this host, so a long job is a little slower."
 log = logging.getLogger(__name__)
@@ -37,30 +42,39 @@ class Compiler:
     def __init__(self, hardware: Hardware) -> None:
         self._hardware = hardware
         self._shapes: set[str] = set()
+        self._spent_s: dict[str, float] = defaultdict(float)  # on each shape, not compiled
         self.warnings: tuple[str, ...] = ()
 
     @contextlib.contextmanager
-    def running(self, shape: str, seconds_left: float) -> Iterator[Runner]:
-        """How to run one batch's blocks, given what the job's remaining ones would take."""
-        is_new = shape not in self._shapes
-        if self.warnings or (is_new and not self._repays(shape, seconds_left)):
+    def running(
+        self, shape: str, seconds_left: float, is_transformer: bool = False
+    ) -> Iterator[Runner]:
+        """How to run one batch's blocks, given what the job's remaining ones would take.
+
+        The time already spent on a shape counts as well, so that a sitting of single pictures
+        compiles too. A transformer's code serves every size of picture and batch.
+        """
+        is_new, started_at = shape not in self._shapes, time.monotonic()
+        seconds = self._spent_s[shape] + seconds_left
+        if self.warnings or (is_new and not self._repays(shape, seconds, is_transformer)):
             yield run_directly
+            self._spent_s[shape] += time.monotonic() - started_at
             return
-        # After the first batch a surprise, such as a longer prompt, runs as it is: no stall.
-        with torch.compiler.set_stance("default" if is_new else "eager_on_recompile"):
-            yield self._run
+        yield functools.partial(self._run, is_transformer)
         self._shapes.add(shape)
         if is_new and not self.warnings and (mark := self._mark(shape)):
             with contextlib.suppress(OSError):
                 mark.parent.mkdir(parents=True, exist_ok=True)
                 mark.touch()
 
-    def _repays(self, shape: str, seconds_left: float) -> bool:
+    def _repays(self, shape: str, seconds: float, is_transformer: bool) -> bool:
         if not self._hardware.can_compile:
             return False
+        if os.environ.get("LONGBRUSH_COMPILE") == "1":
+            return True
         mark = self._mark(shape)
         cost_s = CACHED_COMPILE_S if mark and mark.exists() else COLD_COMPILE_S
-        return seconds_left * SAVED_SHARE > cost_s
+        return seconds * SAVED_SHARE > cost_s * (TRANSFORMER_COST_SHARE if is_transformer else 1)
 
     def _mark(self, shape: str) -> Path | None:
         """A file in the cache, which says that it holds this shape."""
@@ -69,16 +83,19 @@ class Compiler:
         return Path(folder, "shapes", hash_bytes(made_for.encode())) if folder else None
 
     @functools.cached_property
-    def _compiled(self) -> Runner:
+    def _compiled(self) -> dict[bool, Runner]:
+        """By whether every size is a variable. Convolutions are faster where none is."""
         from torch._dynamo import config
+        from torch.fx.experimental import _config as shapes
 
         config.cache_size_limit = config.accumulated_cache_size_limit = MAX_VARIANTS
-        return torch.compile(run_directly, dynamic=False)
+        shapes.use_duck_shape = False  # sizes that happen to be equal are still two variables
+        return {each: torch.compile(run_directly, dynamic=each) for each in (False, True)}
 
-    def _run(self, block: Any, *arguments: Any, **options: Any) -> Any:
+    def _run(self, is_dynamic: bool, block: Any, /, *arguments: Any, **options: Any) -> Any:
         if not self.warnings:
             try:
-                return self._compiled(block, *arguments, **options)
+                return self._compiled[is_dynamic](block, *arguments, **options)
             except Exception as error:
                 if is_out_of_memory(error):
                     raise

@@ -23,6 +23,8 @@ _CGROUPS = (
         "total_rss",
     ),
 )
+WINDOWS_SHARE = 0.95  # of a card's memory
+_PRODUCTS_FROM = {torch.int8: (8, 0), torch.float8_e4m3fn: (8, 9)}  # CUDA's compute capability
 
 
 def available_devices() -> tuple[str, ...]:
@@ -39,6 +41,8 @@ class Hardware:
     device: torch.device
     has_bf16: bool = False
     can_compile: bool = False
+    is_tuned: bool = False  # whether CUDA graphs, fp16 sums and 8-bit products may be tried
+    product_kinds: tuple[torch.dtype, ...] = ()  # the 8-bit types that it has matrix products for
 
     @staticmethod
     def open(device_id: str) -> "Hardware":
@@ -47,9 +51,13 @@ class Hardware:
             return Hardware(device)
         torch.cuda.set_device(device.index or 0)
         if sys.platform == "win32":  # which would page, slowly, where we want to be refused
-            torch.cuda.set_per_process_memory_fraction(0.95, device)
-        generation = torch.cuda.get_device_capability(device)[0]
-        return Hardware(device, generation >= 8, generation >= 7 and _has_compilers())
+            torch.cuda.set_per_process_memory_fraction(WINDOWS_SHARE, device)
+        generation = torch.cuda.get_device_capability(device)
+        # Before 2.7, PyTorch has no switch for fp16 sums.
+        is_tuned = os.environ.get("LONGBRUSH_TUNING") != "0" and torch.__version__ >= "2.7"
+        kinds = [kind for kind, first in _PRODUCTS_FROM.items() if is_tuned and generation >= first]
+        can_compile = generation >= (7, 0) and _has_compilers()
+        return Hardware(device, generation >= (8, 0), can_compile, is_tuned, tuple(kinds))
 
     @property
     def dtype(self) -> torch.dtype:
@@ -65,10 +73,14 @@ class Hardware:
             idle = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(
                 self.device
             )
-            return torch.cuda.mem_get_info(self.device)[0] + idle
+            free, total = torch.cuda.mem_get_info(self.device)
+            if sys.platform == "win32":
+                allowed = int(total * WINDOWS_SHARE) - torch.cuda.memory_reserved(self.device)
+                free = min(free, allowed)
+            return free + idle
         if self.device.type == "mps":
             return max(0, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
-        return min([psutil.virtual_memory().available, *_container_headroom()])
+        return free_ram_bytes()
 
     def peak_bytes(self) -> int:
         """The most memory that this process has held for its device."""
@@ -100,9 +112,9 @@ class Hardware:
     def describe(self) -> Device:
         if self.device.type == "cuda":
             card = torch.cuda.get_device_properties(self.device)
-            return Device(str(self.device), card.name, card.total_memory)
+            return Device(str(self.device), card.name, card.total_memory, ram_bytes=ram_bytes())
         if self.device.type == "mps":
-            return Device("mps", "Apple GPU", torch.mps.recommended_max_memory())
+            return Device("mps", "Apple GPU", torch.mps.recommended_max_memory(), "", ram_bytes())
         warning = ""
         if shutil.which("nvidia-smi") and "LONGBRUSH_DEVICES" not in os.environ:
             warning = (
@@ -111,12 +123,12 @@ class Hardware:
                 "install a CUDA build of PyTorch that suits it."
             )
         name = f"CPU ({platform.machine()})"
-        return Device(str(self.device), name, psutil.virtual_memory().total, warning)
+        return Device(str(self.device), name, psutil.virtual_memory().total, warning, ram_bytes())
 
 
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """A plain copy to a CUDA card first waits for all the work that is queued there."""
-    if device.type == "cuda":
+    if device.type == "cuda" and tensor.device.type == "cpu":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
@@ -136,12 +148,22 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def _container_headroom() -> list[int]:
-    """A container sees the whole machine's memory, but is killed at its own limit."""
+def ram_bytes() -> int:
+    return min([psutil.virtual_memory().total, *(limit for limit, _ in _container_memory())])
+
+
+def free_ram_bytes() -> int:
+    headroom = (max(0, limit - used) for limit, used in _container_memory())
+    return min([psutil.virtual_memory().available, *headroom])
+
+
+def _container_memory() -> list[tuple[int, int]]:
+    """The limit and the use of a container, which sees the whole machine's memory, but is killed
+    at its own limit."""
     for limit, statistics, key in _CGROUPS:
         try:
             used = dict(line.split() for line in Path(statistics).read_text().splitlines())[key]
-            return [max(0, int(Path(limit).read_text()) - int(used))]
+            return [(int(Path(limit).read_text()), int(used))]
         except (OSError, ValueError, KeyError):
             continue
     return []

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.engine.compiler import Runner
+from longbrush_agent.worker.engine.graphs import Replayer, call_directly
 from longbrush_agent.worker.engine.guidance import Guide, counting_calls
 from longbrush_agent.worker.engine.kit import Kit
 from longbrush_agent.worker.engine.model import Model, Scene, Size
@@ -48,6 +49,7 @@ class Diffusion:
         references: list[Image.Image],
         encode: Encode,
         run: Runner,
+        replay: Replayer = call_directly,
     ) -> None:
         self._kit, self._batch, self._encode = kit, batch, encode
         self._recipe, self._size = batch[0][0], batch[0][1].size
@@ -59,7 +61,7 @@ class Diffusion:
         )
         holes = self._each(patches, self._hole) if model.takes_holes else None
         seen = tuple(encode(to_tensor(self._reference(picture))) for picture in references)
-        scene = Scene(self._recipe, self._size, holes, seen, run)
+        scene = Scene(self._recipe, self._size, holes, seen, run, replay)
         recipes = [recipe for recipe, _ in batch]
         self._guides = [
             Guide(each, recipes, scene, functools.partial(kit.encode, each)) for each in kit.models
@@ -84,12 +86,17 @@ class Diffusion:
             x = x * (math.hypot(top, 1) if recipe.sampler in UNIT_START else top)
         return SOLVERS[recipe.sampler](counting_calls(self._denoise), x, self.sigmas, noise)
 
+    def probe(self, seed: int) -> Tensor:
+        """One pass of the whole batch on made-up latents, to compare two ways of running it."""
+        seeds = [seed * len(self._batch) + number for number in range(len(self._batch))]
+        x = BatchNoise(seeds, self._shape, self._kit.model.device)() * math.sqrt(2)
+        return torch.cat([guide.probe(x) for guide in self._guides])
+
     def _denoise(self, x: Tensor, sigma: float, call: int) -> Tensor:
         kit, refiner = self._kit, self._recipe.refiner
         late = int(
             refiner is not None and kit.model.progress_at(self._recipe, sigma) > refiner.switch_at
         )
-        kit.placement.bring(kit.models[late].network)
         clean = self._guides[late].denoise(x, sigma, call, self._pace.stride(sigma, call))
         return (
             clean

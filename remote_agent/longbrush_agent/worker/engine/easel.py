@@ -12,13 +12,17 @@ from torch import Tensor
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.engine.compiler import Compiler, Runner, run_directly
+from longbrush_agent.worker.engine.compiler import Compiler
+from longbrush_agent.worker.engine.decoding import VaeRunner
+from longbrush_agent.worker.engine.graphs import Graphs
+from longbrush_agent.worker.engine.speedups import Speedup, Speedups
+from longbrush_agent.worker.engine.tuner import Tuner
 from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory, upload
 from longbrush_agent.worker.engine.diffusion import Diffusion
 from longbrush_agent.worker.engine.kit import Files, Kit
 from longbrush_agent.worker.engine.model import Size
 from longbrush_agent.worker.engine.moments import DRAWING, FINISHING, Drawing, Moment, Watcher
-from longbrush_agent.worker.engine.placement import Offload
+from longbrush_agent.worker.engine.placement import Demand, Offload
 from longbrush_agent.worker.engine.preview import Previewer, to_bytes
 from longbrush_agent.worker.engine.sheets import Open, Patch, Sheet, open_sheet
 
@@ -31,7 +35,8 @@ MAX_BATCH = 16
 DECODE_PIXELS = 256 * 256  # at once; a larger picture fills any device alone
 USABLE_MEMORY_SHARE = 0.8
 TILED = "Memory was short, so pictures were decoded in tiles, which can change them slightly."
-OFFLOADED = "The model does not fit the GPU's memory, so parts are moved in and out: it is slower."
+OFFLOADED = "The model does not fit the GPU's memory, so part of it is sent at each step: it is slower."
+LOADING, CHECKING = "Loading the weights", "Checking speed-ups"
 
 
 class _Work(NamedTuple):
@@ -43,20 +48,27 @@ class _Work(NamedTuple):
 class Easel:
     """A kit on its device, with what has been learnt about the memory that it needs."""
 
-    def __init__(self, kit: Kit, hardware: Hardware, compiler: Compiler) -> None:
+    def __init__(self, kit: Kit, hardware: Hardware, compiler: Compiler, tuner: Tuner | None = None) -> None:
         self.kit = kit
         self._model, self._placement = kit.model, kit.placement
         self._hardware, self._compiler = hardware, compiler
+        self._tuner, self._graphs = tuner or Tuner(hardware), Graphs()
+        self._vae = VaeRunner(kit.model, kit.placement, hardware)
+        self._no_room_for_graphs: set[int] = set()  # by a picture's pixels
         self._step_s: dict[str, float] = {}  # for one picture, by the shape of its batch
         self._batch_limits: dict[Size, int] = {}  # after running out
         self._previewer: Previewer | None = None
         self._warnings: dict[str, None] = {}
-        self.strained_at_pixels = 0
+        self.strained_at_pixels = 0  # of the last picture that ran out
 
     def fit(self, recipe: Recipe, files: Files, say: Callable[[str], None]) -> None:
         self._with_less_memory(
             lambda: self.kit.fit(recipe, files, say), self._placement.offload_more, recipe
         )
+
+    def set_aside(self) -> None:
+        self._graphs.clear()
+        self.kit.set_aside()
 
     def draw(
         self, recipes: dict[int, Recipe], open_picture: Open, watch: Watcher, ahead: int
@@ -88,16 +100,16 @@ class Easel:
         def attempt() -> Tensor:
             nonlocal size
             size = 1  # if the weights themselves do not fit, no smaller batch will help
-            self._prepare()
+            self._prepare(area, lambda: report(Moment(_positions(work[:1]), LOADING)))
             size = min(len(work), self._batch_size(area))
-            shape = f"{self.kit.architecture} {size} x {area} {recipe.speed}"
-            step_s = 0 if self._placement.offload else self._step_s.get(shape, 0)
-            started_at = time.monotonic()
-            with self._compiler.running(shape, step_s * recipe.steps * (len(work) + later)) as run:
-                blocks_run = run_directly if self._placement.offload else run
-                latents = self._denoise(work[:size], references, report, blocks_run)
-            self._hardware.wait()
-            self._step_s[shape] = (time.monotonic() - started_at) / recipe.steps / size
+            batch = f"{self.kit.architecture} {size} x {area} {recipe.speed}"
+            seconds_left = self._step_s.get(batch, 0) * recipe.steps * (len(work) + later)
+            is_flow = self._model.parts.family.flow
+            shape = self.kit.architecture if is_flow else batch
+            with self._compiler.running(shape, seconds_left, is_flow) as compiled:
+                switches = Speedups(self.kit, self._hardware, compiled, self._graphs)
+                latents, seconds = self._denoise(work[:size], references, report, switches)
+            self._step_s[batch] = seconds / recipe.steps / size
             self._warnings |= dict.fromkeys(self._compiler.warnings)
             return latents
 
@@ -108,46 +120,80 @@ class Easel:
 
         return self._with_less_memory(attempt, economise, recipe)
 
-    def _prepare(self) -> None:
-        model = self._model
+    def _prepare(self, area: Size, on_load: Callable[[], None]) -> None:
+        model, step_bytes = self._model, self._step_bytes(area)
+        batch_bytes = int(step_bytes * self._useful_batch(area) / USABLE_MEMORY_SHARE)
+        demand = Demand(area[0] * area[1], step_bytes, model.decode_bytes(area), batch_bytes)
+        self.kit.place(demand, on_load)
         if self._previewer is None or self._previewer.vae is not model.vae:
-            self._placement.bring(model.vae, whole=True)
             self._previewer = Previewer(model, self._hardware.device)
-        if self._placement.offload == Offload.NONE:
-            self._placement.bring(*self.kit.networks(), model.vae)
+
+    def _step_bytes(self, area: Size) -> int:
+        return max(model.step_bytes(area) for model in self.kit.models)
+
+    def _useful_batch(self, area: Size) -> int:
+        pixels = BATCH_PIXELS.get(self._hardware.device.type, DEFAULT_BATCH_PIXELS)
+        return max(1, min(pixels // (area[0] * area[1]), self._batch_limits.get(area, MAX_BATCH)))
 
     def _batch_size(self, area: Size) -> int:
-        usable = self._hardware.free_bytes() * USABLE_MEMORY_SHARE
-        pixels = BATCH_PIXELS.get(self._hardware.device.type, DEFAULT_BATCH_PIXELS)
-        each = max(model.step_bytes(area) for model in self.kit.models)
-        limits = (
-            int(usable // each),
-            pixels // (area[0] * area[1]),
-            self._batch_limits.get(area, MAX_BATCH),
-        )
-        return max(1, min(limits))
+        usable = (self._hardware.free_bytes() - self._placement.buffer_bytes) * USABLE_MEMORY_SHARE
+        return max(1, min(int(usable // self._step_bytes(area)), self._useful_batch(area)))
 
     def _denoise(
-        self, work: list[_Work], references: list[Image.Image], report: Watcher, run: Runner
-    ) -> Tensor:
+        self, work: list[_Work], references: list[Image.Image], report: Watcher, switches: Speedups
+    ) -> tuple[Tensor, float]:
+        """The finished latents, and the seconds that the steps took."""
         recipe, positions = work[0].sheet.recipe, _positions(work)
         report(Moment(positions, DRAWING))
 
         def encode(pixels: Tensor) -> Tensor:
-            batch = upload(pixels[None], self._hardware.device)
-            return self._with_vae(lambda: self._model.encode(batch)[0], pixels.shape[:0:-1], recipe)
+            batch, (_, height, width) = upload(pixels[None], self._hardware.device), pixels.shape
+            return self._with_vae(lambda: self._model.encode(batch)[0], (width, height), recipe)
 
-        def preview() -> Tensor:
+        def begin() -> Diffusion:
+            batch = [(each.sheet.recipe, each.patch) for each in work]
+            return Diffusion(self.kit, batch, references, encode, switches.run, switches.replay)
+
+        def finish(diffusion: Diffusion) -> Tensor:
             assert self._previewer
-            return self._previewer.pixels(clean[0], self._placement.offload == Offload.NONE)
+            for step, clean in enumerate(diffusion.guesses(), 1):
+                preview = functools.partial(self._previewer.pixels, clean[0], True)
+                report(Moment(positions, DRAWING, step, len(diffusion.sigmas) - 1, preview))
+            self._hardware.wait()
+            return clean
 
-        diffusion = Diffusion(
-            self.kit, [(w.sheet.recipe, w.patch) for w in work], references, encode, run
+        diffusion = begin()
+        choice = self._tuner.choose(
+            self._cases(switches, recipe, len(work), work[0].patch.size),
+            switches,
+            diffusion.probe,
+            lambda: report(Moment(positions, CHECKING)),
         )
-        self._warnings |= dict.fromkeys(diffusion.warnings)
-        for step, clean in enumerate(diffusion.guesses(), 1):  # noqa: B007 - `preview` reads it
-            report(Moment(positions, DRAWING, step, len(diffusion.sigmas) - 1, preview))
-        return clean
+        self._warnings |= dict.fromkeys((*diffusion.warnings, *choice.notes))
+        started_at = time.monotonic()
+        with switches.switched_on(choice.cases):
+            latents = finish(diffusion)
+        seconds = time.monotonic() - started_at
+        if choice.cases and (spoilt := int((~_are_finite(latents)).sum())):
+            latents = finish(begin())
+            if int((~_are_finite(latents)).sum()) < spoilt:
+                self._warnings |= dict.fromkeys(self._tuner.blame(choice))
+        return latents, seconds
+
+    def _cases(
+        self, switches: Speedups, recipe: Recipe, count: int, area: Size
+    ) -> dict[Speedup, str]:
+        """The possible speed-ups, each with what its verdict depends on. Whether rounding is safe
+        depends on the weights' values, and whether a graph helps on the amount of work."""
+        pixels = count * area[0] * area[1]
+        has_room = recipe.pixels not in self._no_room_for_graphs
+        own = {
+            Speedup.EIGHT_BITS: recipe.model.sha256,
+            Speedup.FP16_SUMS: recipe.model.sha256,
+            Speedup.GRAPHS: f"2^{pixels.bit_length()} pixels",
+        }
+        possible = switches.possible(recipe.speed == "fast", pixels if has_room else None)
+        return {each: f"{self.kit.architecture} {own.get(each, '')}" for each in possible}
 
     def _develop(self, work: list[_Work], latents: Tensor) -> Iterator[Drawing]:
         spoilt: list[Recipe] = []
@@ -160,7 +206,8 @@ class Easel:
             elif recipe not in spoilt:
                 sheet.take(patch, drawn)
             if sheet.picture:
-                warnings = (*self._warnings, *[OFFLOADED] * bool(self._placement.offload))
+                is_streamed = self._placement.offload == Offload.LAYERS
+                warnings = (*self._warnings, *([OFFLOADED] if is_streamed else []))
                 yield Drawing(position, sheet.picture, warnings, self.kit.lora_effects)
         if spoilt:
             raise LongbrushError(
@@ -189,30 +236,10 @@ class Easel:
     def _decode(self, parts: tuple[Tensor, ...], size: Size, recipe: Recipe) -> Tensor:
         return self._with_vae(lambda: torch.cat([*map(self._model.decode, parts)]), size, recipe)
 
-    def _with_vae(
-        self, work: Callable[[], Tensor], size: tuple[int, ...], recipe: Recipe
-    ) -> Tensor:
-        model, vae = self._model, self._model.vae
-        # Without a GPU, running out raises nothing: the system kills the process.
-        on_cpu = self._hardware.device.type == "cpu"
-        vae.use_tiling = (
-            on_cpu and model.decode_bytes((size[0], size[1])) > self._hardware.free_bytes()
-        )
-
-        def attempt() -> Tensor:
-            self._placement.bring(vae, whole=True)
-            result = work()
-            if vae.dtype != torch.float32 and not result.isfinite().all():
-                vae.float()  # half precision overflowed
-                result = work()
-            return result
-
-        def economise() -> bool:
-            was_tiling, vae.use_tiling = vae.use_tiling, True
-            return not was_tiling or self._placement.offload_more()
-
-        result = self._with_less_memory(attempt, economise, recipe)
-        if vae.use_tiling:
+    def _with_vae(self, work: Callable[[], Tensor], size: Size, recipe: Recipe) -> Tensor:
+        retry = functools.partial(self._with_less_memory, recipe=recipe)
+        result, was_tiled = self._vae.run(work, size, retry)
+        if was_tiled:
             self._warnings[TILED] = None
         return result
 
@@ -226,9 +253,10 @@ class Easel:
                 if not is_out_of_memory(error):
                     raise
             # Outside the handler, whose traceback keeps the failed attempt's tensors alive.
-            before, can_retry = self._placement.offload, economise()
-            if self._placement.offload > before:
-                self.strained_at_pixels = recipe.pixels
+            self.strained_at_pixels = recipe.pixels
+            if can_retry := self._graphs.clear():
+                self._no_room_for_graphs.add(recipe.pixels)
+            can_retry = can_retry or economise()
             self._hardware.release_memory()
             if not can_retry:
                 raise LongbrushError(

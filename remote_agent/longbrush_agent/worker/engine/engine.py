@@ -1,4 +1,4 @@
-"""Draws any recipes, keeping one model loaded."""
+"""Draws any recipes, keeping the last two models loaded where there is room."""
 
 import functools
 from collections import defaultdict
@@ -16,14 +16,18 @@ from longbrush_agent.worker.engine.easel import Easel
 from longbrush_agent.worker.engine.kit import Files, Kit, encoders_of, load_model
 from longbrush_agent.worker.engine.moments import Drawing, Moment, Watcher
 from longbrush_agent.worker.engine.sheets import Open
-from longbrush_agent.worker.loading.parts import path_of
+from longbrush_agent.worker.engine.placement import loaded_bytes
+from longbrush_agent.worker.engine.tuner import Tuner
+from longbrush_agent.worker.loading.parts import Loaded, identity_of, path_of
 
 
 class Engine:
     def __init__(self, hardware: Hardware) -> None:
         self._hardware = hardware
         self._compiler = Compiler(hardware)
-        self._key = ""
+        self._loaded = Loaded()
+        self._easels: dict[object, Easel] = {}  # the one in use comes last
+        self.tuner = Tuner(hardware)
         self.easel: Easel | None = None
 
     @torch.no_grad()
@@ -44,6 +48,8 @@ class Engine:
 
     def unload(self) -> None:
         self.easel = None
+        self._easels.clear()
+        self._loaded = Loaded()
         self._hardware.release_memory()
 
     def _set_up(self, group: dict[int, Recipe], files: Files, watch: Watcher) -> None:
@@ -51,15 +57,32 @@ class Engine:
             watch(Moment(tuple(group), stage))
 
         recipe = next(iter(group.values()))
-        key = f"{recipe.model.family} {files[recipe.model.sha256].digest} {recipe.encoders}"
-        # Offloading cannot be undone, so a picture smaller than the one that forced it reloads.
-        if self.easel is None or key != self._key or recipe.pixels < self.easel.strained_at_pixels:
+        refs = (recipe.model.sha256, *(each.sha256 for each in recipe.encoders))
+        stored = (identity_of(file) for each in refs for file in files[each].files)
+        key = (recipe.model.family, files[refs[0]].digest, recipe.encoders, *stored)
+        if self.easel is None or self._easels.get(key) is not self.easel:
             say("Loading the model")
-            self.unload()
-            own, encoders = files[recipe.model.sha256], encoders_of(recipe, files)
-            kit = Kit(load_model(recipe.model, own, self._hardware, encoders), self._hardware)
-            self._key, self.easel = key, Easel(kit, self._hardware, self._compiler)
+            self._switch_to(key, recipe, files)
+        assert self.easel
         self.easel.fit(recipe, files, say)
+
+    def _switch_to(self, key: object, recipe: Recipe, files: Files) -> None:
+        """A model that fails to load changes nothing."""
+        easel = self._easels.get(key) or self._open(recipe, files)
+        last, self.easel = self.easel, None
+        if last:
+            last.set_aside()
+        self._easels = {k: each for k, each in self._easels.items() if each is last} | {key: easel}
+        easel.kit.placement.spare = [*last.kit.networks(), last.kit.model.vae] if last else []
+        self.easel = easel
+        self._hardware.release_memory()
+
+    def _open(self, recipe: Recipe, files: Files) -> Easel:
+        hardware, loaded, ref = self._hardware, self._loaded, recipe.model
+        kits = [each.kit for each in self._easels.values()]
+        loaded.held_bytes = loaded_bytes(network for kit in kits for network in kit.networks())
+        model = load_model(ref, files[ref.sha256], hardware, encoders_of(recipe, files), loaded)
+        return Easel(Kit(model, hardware, loaded), hardware, self._compiler, self.tuner)
 
 
 def _opener(files: Files) -> Open:

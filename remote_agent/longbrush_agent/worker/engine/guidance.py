@@ -49,7 +49,7 @@ class Guide:
         scene: Scene,
         encode: Callable[[Words], Conditioning],
     ) -> None:
-        """All the texts are encoded here, so that the text encoders can then leave the device."""
+        """All the texts are encoded here, so that no step waits for a text encoder."""
         self._model, self._scene, self._count = model, scene, len(recipes)
         self._terms = {
             guided: [term for at, each in enumerate(recipes) for term in terms_of(at, each, guided)]
@@ -74,6 +74,14 @@ class Guide:
         for predict, pictures, shares in self._bound:
             total.index_add_(0, pictures, predict(x[pictures], sigma, stride.reuse) * shares)
         return total
+
+    def probe(self, x: Tensor) -> Tensor:
+        """The noise that each text predicts at sigma 1, flattened. It leaves nothing behind."""
+        terms = self._terms[True]
+        texts = [self._texts[term.part.at_call(0).runs, term.is_negative] for term in terms]
+        bound = self._bind(terms, texts)
+        noises = (x[rows.pictures] - rows.predict(x[rows.pictures], 1.0, False) for rows in bound)
+        return torch.cat([each.flatten() for each in noises])
 
     def _bind(self, terms: list[Term], texts: list[Conditioning]) -> list[_Rows]:
         """As in A1111, texts of different lengths go through the network apart, and unpadded."""

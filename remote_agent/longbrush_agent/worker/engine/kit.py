@@ -5,17 +5,20 @@ import importlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
+
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.picture import LoraEffect
 from longbrush_agent.contract.plan import Manifest
 from longbrush_agent.contract.recipe import ModelRef, Recipe
 from longbrush_agent.worker.adapters.embeddings import Embedding, load_embedding
-from longbrush_agent.worker.adapters.lora_file import match_lora
+from longbrush_agent.worker.adapters.lora_file import Edit, match_lora
 from longbrush_agent.worker.adapters.merger import Merger
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.model import Conditioning, Model, Words
-from longbrush_agent.worker.engine.placement import Placement
-from longbrush_agent.worker.loading.parts import Parts
+from longbrush_agent.worker.engine.placement import Demand, Placement
+from longbrush_agent.worker.loading import sources
+from longbrush_agent.worker.loading.parts import Loaded, Parts
 
 Files = Mapping[str, Manifest]  # by the hash that a recipe names
 MAX_CACHED_TEXTS = 64  # twice the texts of a batch whose prompts all differ
@@ -31,22 +34,25 @@ def load_model(
     files: Manifest,
     hardware: Hardware,
     encoders: Mapping[str, tuple[str, Manifest]] | None = None,
+    loaded: Loaded | None = None,
 ) -> Model:
     family = family_named(ref.family)
     module = importlib.import_module(f"longbrush_agent.worker.families.{family.name}")
-    model: Model = module.MODEL(Parts(ref.name, family, files, hardware, encoders))
+    model: Model = module.MODEL(Parts(ref.name, family, files, hardware, encoders, loaded))
     return model
 
 
 class Kit:
-    def __init__(self, model: Model, hardware: Hardware) -> None:
+    def __init__(self, model: Model, hardware: Hardware, loaded: Loaded | None = None) -> None:
         self.model = model
         self.placement = Placement(hardware)
         self.refiner: Model | None = None
         self.lora_effects: tuple[LoraEffect, ...] = ()
         self.lora_warnings: tuple[str, ...] = ()
-        self._hardware = hardware
+        self._hardware, self._loaded = hardware, loaded
         self._merger = Merger()
+        self._edits: list[Edit] = []
+        self._is_set_aside = False
         self._bundled: dict[str, Embedding] = {}
         self._embeddings: dict[str, Embedding] = {}
         self._texts: dict[tuple[Model, Words], Conditioning] = {}
@@ -68,20 +74,37 @@ class Kit:
     def networks(self) -> list[Any]:
         return [n for each in self.models for n in (each.network, *each.text_encoders.values())]
 
+    def place(self, demand: Demand, on_load: Callable[[], None] = lambda: None) -> None:
+        """Make every network ready for pictures that need this much working memory."""
+        encoders = dict.fromkeys(it for each in self.models for it in each.text_encoders.values())
+        denoisers = [each.network for each in self.models]
+        self.placement.plan_for(denoisers, [*encoders], [self.model.vae], demand, on_load)
+
+    def set_aside(self) -> None:
+        """Make way for another model, which may share the text encoders: they lose their LoRAs
+        until the next `fit`."""
+        self.placement.release()
+        self._texts.clear()
+        own = set(self.model.network.modules())
+        self._is_set_aside = True
+        self._merger.merge([edit for edit in self._edits if edit.modules[0] in own])
+
     def fit(self, recipe: Recipe, files: Files, say: Callable[[str], None]) -> None:
         """Change only what differs from the last recipe. What fails to load changes nothing."""
-        before = dict(self._fitted)
         vae, refiner = recipe.vae, recipe.refiner and recipe.refiner.model
         if self._differs("vae", vae):
             self.model.load_vae((f"The VAE {vae.name}", files[vae.sha256]) if vae else None)
             self._fitted["vae"] = vae
         if self._differs("refiner", key := refiner and files[refiner.sha256].digest):
+            self.placement.suspend()
+            if self.refiner:
+                sources.unload(self.refiner.network)
             self.refiner, self._fitted["refiner"] = None, None
             self._texts.clear()
             if recipe.refiner:
                 say("Loading the refiner")
                 ref = recipe.refiner.model
-                self.refiner = load_model(ref, files[ref.sha256], self._hardware)
+                self.refiner = load_model(ref, files[ref.sha256], self._hardware, None, self._loaded)
             self._fitted["refiner"] = key
         if self._differs(
             "loras", loras := [(each, files[each.sha256].digest) for each in recipe.loras]
@@ -90,14 +113,17 @@ class Kit:
                 say("Merging LoRAs")
             self._merge(recipe, files)
             self._fitted["loras"] = loras
+        elif self._is_set_aside:
+            del self._fitted["loras"]  # since a merge that fails leaves none
+            self._merger.merge(self._edits)
+            self._fitted["loras"] = loras
+        self._is_set_aside = False
         if self._differs("embeddings", recipe.embeddings):
             self._embeddings = {
                 e.name.lower(): load_embedding(e.name, files[e.sha256]) for e in recipe.embeddings
             }
             self._fitted["embeddings"] = recipe.embeddings
             self._texts.clear()
-        if self._fitted != before:
-            self.placement.plan_for([*self.networks(), self.model.vae])
 
     def encode(self, model: Model, words: Words) -> Conditioning:
         text = self._texts.pop((model, words), None)
@@ -119,7 +145,15 @@ class Kit:
         matched = [match_lora(lora, files[lora.sha256], self.model) for lora in recipe.loras]
         self._fitted.pop("loras", None)
         self._texts.clear()
-        self._merger.merge([edit for each in matched for edit in each.edits])
+        self.placement.suspend()
+        # Copies, since they are needed whenever a layer is loaded, and a trainer may be about to
+        # write the file again.
+        self._edits = [
+            dataclasses.replace(edit, change=edit.change.map(torch.clone))
+            for each in matched
+            for edit in each.edits
+        ]
+        self._merger.merge(self._edits)
         self.lora_effects = tuple(each.effect for each in matched)
         self.lora_warnings = tuple(warning for each in matched for warning in each.warnings)
         self._bundled = {

@@ -17,6 +17,7 @@ from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.adapters.embeddings import Embedding
 from longbrush_agent.worker.engine.compiler import Runner, run_directly
 from longbrush_agent.worker.engine.cpu_layers import tune_for_cpu
+from longbrush_agent.worker.engine.graphs import Replayer, call_directly
 from longbrush_agent.worker.engine.placement import size_bytes
 from longbrush_agent.worker.loading.names import vae_namings
 from longbrush_agent.worker.loading.parts import Parts
@@ -24,6 +25,7 @@ from longbrush_agent.worker.loading.parts import Parts
 Size = tuple[int, int]
 # (noisy latents, sigma, whether to reuse the last whole pass's deep features) -> clean latents
 Predictor = Callable[[Tensor, float, bool], Tensor]
+MAX_TILE_PX = 512
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,15 @@ def stack_pooled(texts: list[Conditioning]) -> Tensor:
 @dataclass(frozen=True)
 class Scene:
     """What a batch is drawn with, besides its texts. `holes` is for an inpainting network: each
-    picture's mask, and the latents of what lies around it. `run` runs the network's blocks."""
+    picture's mask, and the latents of what lies around it. `run` runs the network's blocks,
+    and `replay` a whole pass that can be recorded as a CUDA graph."""
 
     recipe: Recipe
     size: Size
     holes: Tensor | None = None
     references: tuple[Tensor, ...] = ()
     run: Runner = run_directly
+    replay: Replayer = call_directly
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ class Exercise:
 
 
 class Model(ABC):
-    """A loaded model. Its networks start on the CPU; the engine places them.
+    """A loaded model. Its networks start in their files; a `Placement` loads them.
 
     Latents cross this interface in fp32 and at a noise level sigma, as in `sampling.py`, whatever
     the network itself computes in and was trained on.
@@ -133,6 +137,10 @@ class Model(ABC):
     ) -> None:
         dtype = dtype or self.vae_dtype
         self.vae = self.parts.network(self.VAE, "vae", dtype, vae_namings, instead=instead)
+        # diffusers' tile is the whole of SDXL's and FLUX's usual picture, which saves nothing.
+        shrink = max(1, self.vae.tile_sample_min_size // MAX_TILE_PX)
+        self.vae.tile_sample_min_size //= shrink
+        self.vae.tile_latent_min_size //= shrink
         self.tune_layers(self.vae)
 
     def tune_layers(self, network: Any) -> None:

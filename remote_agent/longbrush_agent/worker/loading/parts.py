@@ -2,16 +2,16 @@
 
 import contextlib
 import json
-import re
 import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import init_empty_weights
-from torch import Tensor, nn
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import Family
@@ -21,19 +21,28 @@ from longbrush_agent.contract.probe.file import network_prefix
 from longbrush_agent.contract.probe.folder import weights_form
 from longbrush_agent.worker.engine import placement
 from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
+from longbrush_agent.worker.loading import sources
+from longbrush_agent.worker.loading.clamping import clamp_activations
+from longbrush_agent.worker.loading.filler import Filler, Storage, misfit
 from longbrush_agent.worker.loading.leftovers import unexplained
-from longbrush_agent.worker.loading.names import Layer, Naming, layer_table, own_tensors, plain
-from longbrush_agent.worker.loading.packed import Packed, PackedLinear
+from longbrush_agent.worker.loading.names import Layer, Naming, layer_table, plain
+from longbrush_agent.worker.loading.quantised import Packed
 from longbrush_agent.worker.loading.tensors import open_shards, open_weights
 
-Weights = dict[str, Tensor | Packed]
+Weights = dict[str, torch.Tensor | Packed]
 UNPACKED_SHARE = 0.5  # of free memory: a quantised network is unpacked if it then takes less
 MIN_SQUEEZED_WEIGHTS = 1 << 16  # the small layers at a network's ends are the most sensitive
-_NEVER_NEEDED = r"num_batches_tracked|pos_embed\.pos_embed"
+_IDLE_SETTINGS = ("_name_or_path", "architectures", "dtype", "torch_dtype", "transformers_version")
 
 
 def path_of(file: ModelFile) -> Path:
     return Path(str(file.local))
+
+
+def identity_of(file: ModelFile) -> tuple[object, ...]:
+    """Equal for as long as a mapping of the file holds the same bytes."""
+    status = path_of(file).stat()
+    return file.sha256, file.local, status.st_size, status.st_mtime_ns
 
 
 @contextlib.contextmanager
@@ -54,6 +63,17 @@ def reading(what: str) -> Iterator[None]:
         raise LongbrushError("bad_model", message, "Download it again.") from error
 
 
+@dataclass
+class Loaded:
+    """What an engine holds already: text encoders that another model can share, and the bytes of
+    weights on the device, which it would give up for a new model."""
+
+    encoders: weakref.WeakValueDictionary[str, Any] = field(
+        default_factory=weakref.WeakValueDictionary
+    )
+    held_bytes: int = 0
+
+
 class Parts:
     def __init__(
         self,
@@ -62,13 +82,20 @@ class Parts:
         files: Manifest,
         hardware: Hardware,
         encoders: Mapping[str, tuple[str, Manifest]] | None = None,
+        loaded: Loaded | None = None,
     ) -> None:
-        """`encoders` has separate text encoders by component, each with a name for messages."""
-        self._encoders = encoders or {}
+        """`encoders` has separate text encoders by component, each with a name for messages.
+
+        Networks are built unloaded, and a `Placement` loads them. Only on a CPU, and outside an
+        engine (which gives `loaded`), are they loaded at once.
+        """
         self.name = name
         self.family = family
         self.hardware = hardware
-        self._files = files
+        self._files, self._encoders = files, encoders or {}
+        self._loads_at_once = loaded is None and hardware.device.type == "cpu"
+        loaded = loaded or Loaded()
+        self._shared, self._room_bytes = loaded.encoders, hardware.free_bytes() + loaded.held_bytes
         self.warnings: list[str] = []
         self.tables: dict[Any, dict[str, Layer]] = {}  # of each network that has been built
 
@@ -99,34 +126,68 @@ class Parts:
         """`adjust` gives settings that the weights know better than the config. `unused` is a
         pattern for tensors that may be absent. `instead` names a file to take the weights from."""
         instead = instead or self._encoders.get(component)
+        files, is_encoder = instead[1] if instead else self._files, "text_encoder" in component
+        if is_encoder and self.family.flow and dtype == torch.float16:
+            dtype = torch.float32  # T5 and Qwen overflow fp16, and run only once for a prompt
         with reading(f"The {component} of {self.name}" if instead is None else instead[0]):
-            weights = self._weights(component, instead[1] if instead else self._files)
+            weights = self._weights(component, files)
             config = self.config(f"{component}/config.json") | adjust(weights)
             config.pop("quantization_config", None)
-            with init_empty_weights(include_buffers=False):
-                network = (
-                    kind(kind.config_class.from_dict(config))
-                    if hasattr(kind, "config_class")
-                    else kind.from_config(config)
-                )
-            size = sum(weight.numel() for weight in network.parameters()) * dtype.itemsize
-            unpack = size < self.hardware.free_bytes() * UNPACKED_SHARE
-            squeeze = component != "vae" and self._is_too_large(size)
+            settings = sorted((k, v) for k, v in config.items() if k not in _IDLE_SETTINGS)
+            holders = self._shards(component, files) or [files.main]
+            stored = [identity_of(file) for file in holders if file]
+            key = f"{kind} {dtype} {settings} {stored} {list(weights)}"
+            network = self._shared.get(key) if is_encoder else None
+            is_new = network is None
+            if is_new:
+                network = _empty(kind, config)
             table = layer_table(network, namings(network))
-            filler = _Filler(network, weights, dtype, unpack and not squeeze, squeeze)
-            filler.fill(table, unused(network))
-            if left := unexplained(weights, self.family, component):
-                raise _misfit(
-                    f"has {len(left)} tensors that its config has no place for, such as {left[0]}"
-                )
+            if is_new:
+                filler = self._fill(network, component, weights, dtype, table, unused(network))
+                if is_encoder and not filler.has_stand_ins:
+                    self._shared[key] = network
+        if component != "vae":
+            self.tables[network] = table
+            self._room_bytes -= placement.size_bytes(network)
+        return network
+
+    def _fill(
+        self,
+        network: Any,
+        component: str,
+        weights: Weights,
+        dtype: torch.dtype,
+        table: dict[str, Layer],
+        unused: str,
+    ) -> Filler:
+        filler = Filler(network, weights, self._storage(network, component, dtype))
+        filler.fill(table, unused)
+        if left := unexplained(weights, self.family, component):
+            raise misfit(
+                f"has {len(left)} tensors that its config has no place for, such as {left[0]}"
+            )
         if filler.has_squeezed:
             self.warnings.append(
                 f"The {component} of {self.name} is too large for this GPU, so its weights are "
                 "held in 8 bits, which changes pictures slightly."
             )
-        if component != "vae":
-            self.tables[network] = table
-        return network.eval().requires_grad_(False)
+        if self.family.flow and component == self.family.network and dtype == torch.float16:
+            clamp_activations(network)
+        network.eval()
+        if self._loads_at_once:
+            sources.load(network, sources.mover(self.hardware.device))
+        return filler
+
+    def _storage(self, network: Any, component: str, dtype: torch.dtype) -> Storage:
+        size = sum(weight.numel() for weight in network.parameters()) * dtype.itemsize
+        unpack = size < self._room_bytes * UNPACKED_SHARE
+        if component == "vae":
+            return Storage(dtype, unpack=True)
+        if component != self.family.network:  # a card has better uses for its memory
+            return Storage(dtype, unpack and self.hardware.device.type == "cpu")
+        if self._is_too_large(size):
+            return Storage(dtype, unpack=False, squeeze_from=MIN_SQUEEZED_WEIGHTS)
+        return Storage(dtype, unpack, product_kinds=self.hardware.product_kinds)
 
     def _is_too_large(self, size_bytes: int) -> bool:
         """Eight bits a weight are far quicker than streaming layers to the card at every step."""
@@ -138,8 +199,11 @@ class Parts:
             file for file in (files or self._files).files if file.path.startswith(component + "/")
         ]
 
+    def _shards(self, component: str, files: Manifest) -> list[ModelFile]:
+        return [file for file in self._inside(component, files) if weights_form(file.path)]
+
     def _weights(self, component: str, files: Manifest) -> Weights:
-        shards = [file for file in self._inside(component, files) if weights_form(file.path)]
+        shards = self._shards(component, files)
         if shards or files.main is None:
             found = open_shards([*map(path_of, shards)], self.config(f"{component}/config.json"))
             return {plain(name): tensor for name, tensor in found.items()}
@@ -148,93 +212,8 @@ class Parts:
         return {plain(n.removeprefix(prefix)): t for n, t in found.items() if n.startswith(prefix)}
 
 
-class _Filler:
-    """Moves weights into an empty network, taking each out of `weights` as it goes."""
-
-    def __init__(
-        self, network: Any, weights: Weights, dtype: torch.dtype, unpack: bool, squeeze: bool
-    ) -> None:
-        self._network, self._weights, self._dtype, self._unpack = network, weights, dtype, unpack
-        self._missing = set(network.state_dict())
-        self._squeeze, self.has_squeezed = squeeze, False
-
-    def fill(self, table: dict[str, Layer], unused: str) -> None:
-        for name, layer in table.items():
-            module = self._network.get_submodule(layer.paths[0])
-            for leaf in list(own_tensors(module)):
-                if (value := self._take(name, leaf, module)) is not None:
-                    self._spread(name, layer, leaf, value)
-        for key in sorted(self._missing):
-            path, _, leaf = key.rpartition(".")
-            module = self._network.get_submodule(path)
-            if path in ("shared", "encoder.embed_tokens"):  # T5 ties these two, and saves one
-                twin = self._network.get_submodule(
-                    "encoder.embed_tokens" if path == "shared" else "shared"
-                )
-                if not twin.weight.is_meta:
-                    module.weight = twin.weight
-                    continue
-            if re.search(unused, key):
-                shape = getattr(module, leaf).shape
-                self._set(path, leaf, torch.eye(*shape) if len(shape) == 2 else torch.zeros(shape))
-            elif not re.search(_NEVER_NEEDED, key):
-                raise _misfit(f"lacks {len(self._missing)} tensors, such as {key}")
-
-    def _take(self, name: str, leaf: str, module: Any) -> Tensor | Packed | None:
-        spellings = [f"{name}_{leaf}".lstrip("_"), *([f"{name}_scale"] if leaf == "weight" else [])]
-        for spelling in spellings:
-            if spelling in self._weights:
-                return self._weights.pop(spelling)
-        value = self._weights.pop(name, None) if leaf != "bias" else None
-        if value is not None and isinstance(module, nn.Linear):  # OpenCLIP's bare projection
-            return self._dense(value).T
-        return value
-
-    def _spread(self, name: str, layer: Layer, leaf: str, value: Tensor | Packed) -> None:
-        shapes = [getattr(self._network.get_submodule(path), leaf).shape for path in layer.paths]
-        whole = (sum(shape[0] for shape in shapes), *shapes[0][1:]) if shapes[0] else ()
-        if tuple(value.shape) != whole or layer.swapped:
-            # A 1x1 convolution serves as a linear layer.
-            if [size for size in value.shape if size > 1] != [size for size in whole if size > 1]:
-                raise _misfit(
-                    f"has {name} in the shape {[*value.shape]}, where {[*whole]} is needed"
-                )
-            value = self._dense(value).reshape(whole)
-            value = value.roll(len(value) // 2, 0) if layer.swapped else value
-        start = 0
-        for path, shape in zip(layer.paths, shapes, strict=True):
-            piece = value
-            if len(layer.paths) > 1:
-                stop = start + shape[0]
-                piece = value.rows(start, stop) if isinstance(value, Packed) else value[start:stop]
-                start = stop
-            self._set(path, leaf, piece)
-
-    def _dense(self, value: Tensor | Packed) -> Tensor:
-        return value.unpack(self._dtype) if isinstance(value, Packed) else value
-
-    def _set(self, path: str, leaf: str, value: Tensor | Packed) -> None:
-        module = self._network.get_submodule(path)
-        self._missing.discard(f"{path}.{leaf}".lstrip("."))
-        if self._squeeze and type(module) is nn.Linear and _is_large_matrix(value):
-            value, self.has_squeezed = Packed.of(self._dense(value).float()), True
-        if isinstance(value, Packed) and isinstance(module, nn.Linear) and not self._unpack:
-            self._network.set_submodule(
-                path, PackedLinear(value.copied_to("cpu"), module.bias, self._dtype)
-            )
-            return
-        old = getattr(module, leaf)
-        dtype = self._dtype if isinstance(old, nn.Parameter) else old.dtype
-        tensor = self._dense(value).to(dtype, copy=True, memory_format=torch.contiguous_format)
-        setattr(
-            module, leaf, nn.Parameter(tensor, False) if isinstance(old, nn.Parameter) else tensor
-        )
-
-
-def _is_large_matrix(value: Tensor | Packed) -> bool:
-    return isinstance(value, Tensor) and value.dim() == 2 and value.numel() >= MIN_SQUEEZED_WEIGHTS
-
-
-def _misfit(fault: str) -> LongbrushError:
-    remedy = "It may be damaged, be meant for another family, or need a model config of its own."
-    return LongbrushError("bad_model", f"It {fault}.", remedy)
+def _empty(kind: Any, config: dict[str, Any]) -> Any:
+    with init_empty_weights(include_buffers=False):
+        if hasattr(kind, "config_class"):
+            return kind(kind.config_class.from_dict(config))
+        return kind.from_config(config)

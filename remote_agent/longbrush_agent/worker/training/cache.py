@@ -15,6 +15,8 @@ from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.diffusion import to_tensor
 from longbrush_agent.worker.engine.model import Conditioning, Model, Words
+from longbrush_agent.worker.engine.placement import Placement
+from longbrush_agent.worker.loading import sources
 
 IN_MEMORY = 256
 OnEach = Callable[[int, int], None]  # how many are done, and of how many
@@ -47,7 +49,7 @@ class Cache:
     def add_pictures(self, model: Model, pictures: Mapping[str, Path], on_each: OnEach) -> None:
         if not (lacking := self.lacking(pictures)):
             return
-        model.vae.to(self._device)
+        sources.load(model.vae, sources.mover(self._device))
         for done, name in enumerate(lacking):
             on_each(done, len(lacking))
             with Image.open(io.BytesIO(pictures[name].read_bytes()), formats=["PNG"]) as picture:
@@ -59,7 +61,7 @@ class Cache:
                 message = f"The VAE of {model.parts.name} produces NaNs."
                 raise LongbrushError("nan", message, "It is damaged: download it again.")
             self._write(f"{name}.latents", {"latents": latents})
-        model.vae.to("cpu")
+        sources.unload(model.vae)
 
     @torch.no_grad()
     def add_texts(self, model: Model, captions: Iterable[str], on_each: OnEach) -> list[str]:
@@ -67,17 +69,18 @@ class Cache:
         lacking = [
             it for it in dict.fromkeys(captions) if not (self._folder / _text_name(it)).exists()
         ]
-        encoders, warnings = model.text_encoders.values() if lacking else (), list[str]()
-        for encoder in encoders:
-            encoder.to(self._device)
+        encoders, warnings = [*model.text_encoders.values()] if lacking else [], list[str]()
+        placement = Placement(model.parts.hardware)
+        placement.plan_for([], encoders)
         for done, caption in enumerate(lacking):
             on_each(done, len(lacking))
             text = model.encode_text(words_of(caption))
             pooled = {} if text.pooled is None else {"pooled": text.pooled}
             self._write(_text_name(caption), {"states": text.states, **pooled})
             warnings += text.warnings
+        placement.release()
         for encoder in encoders:
-            encoder.to("cpu")
+            sources.unload(encoder)
         return warnings
 
     def _write(self, name: str, tensors: dict[str, Tensor]) -> None:

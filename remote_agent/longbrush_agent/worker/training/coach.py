@@ -45,7 +45,7 @@ from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
 from longbrush_agent.worker.engine.engine import Engine
 from longbrush_agent.worker.engine.kit import encoders_of, load_model
 from longbrush_agent.worker.engine.moments import Moment
-from longbrush_agent.worker.loading.parts import path_of
+from longbrush_agent.worker.loading.parts import Loaded, path_of
 from longbrush_agent.worker.pipe import AbortedError, DaemonPipe
 from longbrush_agent.worker.progress import ProgressSender
 from longbrush_agent.worker.training.cache import Cache
@@ -139,7 +139,7 @@ class Coach:
         self._say("Loading the model")
         self._engine.unload()
         own, encoders = self._files[recipe.model.sha256], encoders_of(recipe, self._files)
-        model = load_model(recipe.model, own, self._hardware, encoders)
+        model = load_model(recipe.model, own, self._hardware, encoders, Loaded())
         if model.takes_holes:
             message = f"{recipe.model.name} is an inpainting model, which cannot be trained."
             raise LongbrushError(
@@ -155,10 +155,6 @@ class Coach:
             captions = [each.caption for each in (*plan.examples, *priors)]
             on_each = functools.partial(self._say, "Encoding captions")
             self._warnings += self._patiently(lambda: cache.add_texts(model, captions, on_each))
-        if self._settings.is_lora:  # whose file needs neither
-            model.vae.to("meta")
-            for encoder in () if self._settings.text_encoder else model.text_encoders.values():
-                encoder.to("meta")
         self._hardware.release_memory()
         return Trainer(Pupil(model, self._settings), plan, priors, cache)
 
@@ -262,6 +258,8 @@ class Coach:
         manifests = [*task.job.manifests, Manifest(tuple(files))]
         for drawing in self._engine.draw(recipes, manifests, watch):
             self._darkroom.add(task, drawing, recipes[drawing.position])
+        if not self._settings.is_lora:  # Windows cannot move a file that is mapped
+            self._engine.unload()
 
     def _say(self, stage: str, step: int = 0, steps: int = 0, gives_way: bool = True) -> None:
         """Raises if the task should end here."""

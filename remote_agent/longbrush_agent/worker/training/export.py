@@ -11,6 +11,7 @@ from torch import Tensor
 
 from longbrush_agent.contract.plan import TrainPlan
 from longbrush_agent.worker.families.common.unet import UNetModel, original_naming
+from longbrush_agent.worker.loading import sources
 from longbrush_agent.worker.loading.names import OPEN_CLIP, Naming, stack_order, vae_namings
 from longbrush_agent.worker.training.pupil import Pupil
 from longbrush_agent.worker.training.writer import Written, write_tensors
@@ -51,6 +52,8 @@ def _lora_tensors(pupil: Pupil) -> dict[str, Tensor]:
 
 
 def _whole_tensors(model: Any) -> dict[str, Tensor]:
+    for network in (model.vae, *model.text_encoders.values()):  # those that did not learn
+        sources.load(network, sources.mover(torch.device("cpu")))
     encoders = iter(model.text_encoders.values())
     tensors: dict[str, Tensor] = {}
     for component, (prefix, *_) in model.parts.family.components.items():

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from longbrush_agent.contract.probe.lora_names import NETWORK, flatten
 from longbrush_agent.contract.training import Settings
 from longbrush_agent.worker.engine.model import Model
+from longbrush_agent.worker.loading import sources
 from longbrush_agent.worker.loading.names import stack_order
 
 ADAPTER = "default"
@@ -38,15 +39,15 @@ class Pupil:
         self.networks = {NETWORK: model.network}
         self.networks |= model.text_encoders if settings.text_encoder else {}
         self.layers: dict[str, list[LeanLinear]] = defaultdict(list)  # by their names in the file
+        move = sources.mover(model.device)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(settings.seed)
             for target, network in self.networks.items():
+                sources.load(network if settings.is_lora else network.float(), move)
                 if settings.is_lora:
                     self._adapt(target, network, settings.rank)
                 else:
-                    network.float().requires_grad_(True)
-        for network in self.networks.values():
-            network.to(model.device)
+                    network.requires_grad_(True)
         self.parameters: dict[str, nn.Parameter] = {
             f"{target}.{name}": parameter
             for target, network in self.networks.items()

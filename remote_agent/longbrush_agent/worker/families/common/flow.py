@@ -24,6 +24,7 @@ from longbrush_agent.worker.engine.model import (
 )
 from longbrush_agent.worker.engine.schedules import Levels, finished, schedule_levels
 from longbrush_agent.worker.families.common.block_pass import BlockPass
+from longbrush_agent.worker.loading.clamping import clamped
 from longbrush_agent.worker.loading.parts import Parts
 
 Velocity = Callable[[Tensor, Tensor], Tensor]  # (latents, t for each row) -> noise - clean
@@ -41,11 +42,12 @@ class FlowModel(Model):
 
     def __init__(self, parts: Parts) -> None:
         super().__init__(parts)
-        # Their activations overflow fp16.
         self.dtype = torch.float32 if self.device.type == "cpu" else torch.bfloat16
         if self.device.type == "cuda" and not parts.hardware.has_bf16:
+            self.dtype = torch.float16  # with its overflows clamped; bf16 would be emulated, slowly
             self.warnings = (
-                f"This GPU has no bf16, which {parts.family.label} needs: it is emulated, slowly.",
+                f"This GPU has no bf16, so {parts.family.label} runs in fp16, which changes "
+                "pictures slightly.",
             )
         self.scheduler = parts.config("scheduler/scheduler_config.json")
 
@@ -85,7 +87,7 @@ class FlowModel(Model):
         return int((self.tokens(size) + 512) * width * 64 * self.dtype.itemsize)
 
     def predictor(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Predictor:
-        velocity = self.velocity(texts, scene)
+        velocity = self.velocity(self._in_own_format(texts), scene)
         blocks = BlockPass(self.network, self.STACKS, scene.run)
 
         def predict(x: Tensor, sigma: float, reuse: bool) -> Tensor:
@@ -102,8 +104,19 @@ class FlowModel(Model):
         times = (logits + math.log(self.shift(TRAINED_STEPS, scene.size))).sigmoid()
         times = upload(times, self.device)
         seen = exercise.clean.lerp(exercise.noise, times.view(-1, 1, 1, 1))
-        guess = self.velocity(exercise.texts, scene)(seen.to(self.dtype), times)
+        guess = self.velocity(self._in_own_format(exercise.texts), scene)(seen.to(self.dtype), times)
         return guess, exercise.noise - exercise.clean
+
+    def _in_own_format(self, texts: list[Conditioning]) -> list[Conditioning]:
+        """Beside a transformer in fp16, the text encoders run in fp32."""
+        if self.dtype != torch.float16:
+            return texts
+        return [
+            Conditioning(
+                clamped(text.states).half(), None if text.pooled is None else text.pooled.half()
+            )
+            for text in texts
+        ]
 
     def lora_key(self, path: str) -> str:
         return f"transformer.{path}"

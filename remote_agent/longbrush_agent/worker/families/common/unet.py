@@ -140,7 +140,9 @@ class UNetModel(Model):
         holes = []
         if self.takes_holes and scene.holes is not None:
             holes.append(torch.stack([scene.holes[picture] for picture in pictures]))
-        own = UNetPass(unet, states, pictures, extras, scene.run) if self.reuses_features else None
+        own = None
+        if self.reuses_features:
+            own = UNetPass(unet, states, pictures, extras, scene.run, scene.replay)
 
         def predict(x: Tensor, sigma: float, reuse: bool) -> Tensor:
             scale = 1 / math.hypot(sigma, 1)

@@ -5,6 +5,7 @@ picture's guided and unguided rows are the same too. Neither saving changes the 
 deep layers' features from an earlier step does (DeepCache, Ma and others, 2023).
 """
 
+import copy
 from typing import Any
 
 import torch
@@ -13,8 +14,10 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from longbrush_agent.worker.engine.compiler import Runner
 from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.engine.graphs import Replayer, call_directly
 
 SHALLOW_LAYERS = 2  # the last of the way up, which are run at every step
+_OF_THE_BATCH = ("_texts", "_added", "_keys_and_values", "_firsts", "_spread")
 _USUAL_BLOCKS = {"CrossAttnDownBlock2D", "DownBlock2D", "CrossAttnUpBlock2D", "UpBlock2D"}
 _USUAL_SETTINGS = {
     "mid_block_type": "UNetMidBlock2DCrossAttn",
@@ -39,10 +42,10 @@ def is_usual(unet: Any) -> bool:
 
 class UNetPass:
     def __init__(
-        self, unet: Any, texts: Tensor, pictures: list[int], extras: dict[str, Any], run: Runner
+        self, unet: Any, texts: Tensor, pictures: list[int], extras: dict[str, Any], run: Runner, replay: Replayer = call_directly
     ) -> None:
         """Row i has `texts[i]`, and the latents of the batch's `pictures[i]`."""
-        self._unet, self._texts, self._run = unet, texts, run
+        self._unet, self._texts, self._run, self._replay = unet, texts, run, replay
         self._added = extras.get("added_cond_kwargs")
         self._keys_and_values: dict[Any, tuple[Tensor, Tensor]] = {}
         self._deep: Tensor | None = None
@@ -55,18 +58,38 @@ class UNetPass:
         )
 
     def __call__(self, rows: Tensor, timestep: Tensor, reuse: bool) -> Tensor:
+        if not self._keys_and_values:
+            self._keys_and_values = {
+                module.attn2: (module.attn2.to_k(self._texts), module.attn2.to_v(self._texts))
+                for module in self._unet.modules()
+                if hasattr(module, "attn2")
+            }
+        batch = {name: vars(self)[name] for name in _OF_THE_BATCH}
+        deep = self._deep if reuse else None
+        guess: Tensor
+        guess, self._deep = self._replay(self._pass_with, id(self._unet), batch, rows, timestep, deep)
+        return guess
+
+    def _pass_with(self, batch: dict[str, Any], *arguments: Any) -> tuple[Tensor, Tensor]:
+        """A pass that reads only its arguments, so that one CUDA graph serves every like batch."""
+        twin = copy.copy(self)
+        vars(twin).update(batch)
+        return twin._pass(*arguments)
+
+    def _pass(self, rows: Tensor, timestep: Tensor, deep: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The guess and the deep features, which are computed unless they are given."""
         unet, time = self._unet, self._embed(rows, timestep)
         top = _layers(unet.up_blocks[-1])
         shallow = min(SHALLOW_LAYERS, len(top))
         x = unet.conv_in(rows[self._firsts].contiguous(memory_format=torch.channels_last))
         skips = [x]
-        if reuse and self._deep is not None:
+        if deep is not None:
             self._down(_layers(unet.down_blocks[0])[: shallow - 1], skips, time)
         else:
-            self._deep = self._up(top[:-shallow], self._through_depths(skips, time), skips, time)
-        x = self._up(top[-shallow:], self._deep, skips, time)
+            deep = self._up(top[:-shallow], self._through_depths(skips, time), skips, time)
+        x = self._up(top[-shallow:], deep, skips, time)
         guess: Tensor = unet.conv_out(unet.conv_act(unet.conv_norm_out(x)))
-        return self._wide(guess)
+        return self._wide(guess), deep
 
     def _embed(self, rows: Tensor, timestep: Tensor) -> Tensor:
         seen = self._unet.get_time_embed(rows[: len(timestep)], timestep)  # one for all, or each
@@ -119,9 +142,8 @@ class UNetPass:
         return x if len(x) == len(self._texts) else x[self._spread]
 
     def _text_for(self, attention: Any) -> tuple[Tensor, Tensor]:
-        if attention not in self._keys_and_values:
-            texts = self._texts
-            self._keys_and_values[attention] = attention.to_k(texts), attention.to_v(texts)
+        for each in self._keys_and_values[attention]:  # a longer prompt needs no other code
+            torch._dynamo.maybe_mark_dynamic(each, 1)
         return self._keys_and_values[attention]
 
 

@@ -1,0 +1,89 @@
+"""The switches of a card's speed-ups, for one batch."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from enum import StrEnum
+from typing import Any
+
+import torch
+
+from longbrush_agent.worker.engine.compiler import Runner, run_directly
+from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.engine.graphs import Graphs
+from longbrush_agent.worker.engine.kit import Kit
+from longbrush_agent.worker.loading.packed import PackedLinear
+
+MAX_GRAPH_PIXELS = 4 * 512 * 512  # a larger batch keeps the card busy without, and needs the memory
+
+
+class Speedup(StrEnum):
+    """In the order in which they are checked. The values are their names in messages."""
+
+    COMPILE = "Compiling"
+    EIGHT_BITS = "Multiplying in 8 bits"
+    FP16_SUMS = "Adding up in fp16"
+    GRAPHS = "Replaying CUDA graphs"
+
+
+class Speedups:
+    """`run` and `replay` are given to the model, and follow whatever is switched on."""
+
+    def __init__(self, kit: Kit, hardware: Hardware, compiled: Runner, graphs: Graphs) -> None:
+        self._kit, self._hardware, self._compiled, self._graphs = kit, hardware, compiled, graphs
+        self._packed = [
+            layer
+            for model in kit.models
+            for layer in model.network.modules()
+            if isinstance(layer, PackedLinear)
+        ]
+        self._is_unet = not kit.model.parts.family.flow
+        self._on: frozenset[Speedup] = frozenset()
+
+    def possible(self, is_fast: bool, graph_pixels: int | None) -> list[Speedup]:
+        """`graph_pixels` are those of the whole batch, or None if graphs may not be used."""
+        hardware, kinds = self._hardware, {layer.product_kind for layer in self._packed}
+        is_tuned = hardware.is_tuned
+        suits = {
+            Speedup.COMPILE: self._compiled is not run_directly,
+            Speedup.EIGHT_BITS: is_tuned and not kinds.isdisjoint(hardware.product_kinds),
+            Speedup.FP16_SUMS: is_tuned and is_fast and self._kit.model.network.dtype == torch.half,
+            # A graph would keep the tensors of a LoRA that is added at each use, past its swap.
+            Speedup.GRAPHS: is_tuned
+            and self._is_unet
+            and graph_pixels is not None
+            and graph_pixels <= MAX_GRAPH_PIXELS
+            and not self._kit.placement.streamed_bytes
+            and not any(layer.change for layer in self._packed),
+        }
+        return [speedup for speedup, is_possible in suits.items() if is_possible]
+
+    @contextlib.contextmanager
+    def switched_on(self, speedups: Iterable[Speedup]) -> Iterator[None]:
+        self._switch(frozenset(speedups))
+        try:
+            yield
+        finally:
+            self._switch(frozenset())
+
+    def run(self, block: Any, *arguments: Any, **options: Any) -> Any:
+        """A streamed block loads itself in a hook, which cannot be compiled."""
+        placement = self._kit.placement
+        is_streamed = placement.streamed_bytes if self._is_unet else placement.is_streamed(block)
+        if Speedup.COMPILE in self._on and not is_streamed:
+            return self._compiled(block, *arguments, **options)
+        return block(*arguments, **options)
+
+    def replay(self, function: Callable[..., Any], key: Hashable, *arguments: Any) -> Any:
+        if Speedup.GRAPHS in self._on:
+            return self._graphs.replay(function, (key, self._on), *arguments)
+        return function(*arguments)
+
+    def _switch(self, speedups: frozenset[Speedup]) -> None:
+        self._on = speedups
+        kinds = self._hardware.product_kinds if Speedup.EIGHT_BITS in speedups else ()
+        for layer in self._packed:
+            layer.in_eight_bits = layer.product_kind in kinds
+        if self._hardware.is_tuned:
+            torch.backends.cuda.matmul.allow_fp16_accumulation = Speedup.FP16_SUMS in speedups
+        if Speedup.GRAPHS in speedups:
+            self._graphs.follow([model.network for model in self._kit.models])

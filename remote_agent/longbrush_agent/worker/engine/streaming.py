@@ -1,0 +1,137 @@
+"""Streaming the blocks that do not fit on a card: each is fetched while the ones before it run."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from longbrush_agent.worker.engine.device import Hardware, free_ram_bytes, is_out_of_memory, upload
+from longbrush_agent.worker.loading import sources
+
+MAX_PINNED_BYTES = 4 << 30
+PINNED_SHARE = 0.5  # of free RAM
+SLAB_BYTES = 512 << 20  # PyTorch rounds each pinned allocation up to a power of two
+_ALIGNMENT = 256
+
+
+class Uploader:
+    """Sends weights to the device, and counts them."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        self._device = hardware.device
+        self._pinned: dict[int, tuple[Tensor, Tensor]] = {}  # the file's tensor, and its copy
+        self._slab, self._slab_bytes = torch.empty(0, dtype=torch.uint8), 0
+        self.uploaded_bytes = 0
+
+    def move(self, tensor: Tensor) -> Tensor:
+        """Copy straight from the file's mapping, and wait for it."""
+        self._count(tensor)
+        return tensor.to(self._device)
+
+    def move_without_waiting(self, tensor: Tensor) -> Tensor:
+        self._count(tensor)
+        _, pinned = self._pinned.get(id(tensor), (tensor, tensor))
+        return upload(pinned.contiguous(), self._device)
+
+    def pin(self, blocks: list[Any]) -> None:
+        """Keep copies of these blocks' files in pinned RAM, as far as it can be spared. The card
+        reads those by itself, where the rest are first copied by the CPU at every step."""
+        if self._device.type != "cuda":
+            return
+        spare = (free_ram_bytes() + self._slab_bytes) * PINNED_SHARE
+        for tensor in itertools.chain.from_iterable(map(_stored_tensors, blocks)):
+            if id(tensor) in self._pinned or not 0 < tensor.nbytes <= SLAB_BYTES:
+                continue
+            if tensor.nbytes > len(self._slab) and not self._add_slab(min(spare, MAX_PINNED_BYTES)):
+                return
+            copy = self._slab[: tensor.nbytes].view(tensor.dtype).view(tensor.shape).copy_(tensor)
+            self._slab = self._slab[tensor.nbytes + -tensor.nbytes % _ALIGNMENT :]
+            self._pinned[id(tensor)] = tensor, copy
+
+    def unpin(self) -> None:
+        self._pinned.clear()
+        self._slab, self._slab_bytes = torch.empty(0, dtype=torch.uint8), 0
+
+    def _add_slab(self, most_bytes: float) -> bool:
+        if self._slab_bytes + SLAB_BYTES > most_bytes:
+            return False
+        try:
+            self._slab = torch.empty(SLAB_BYTES, dtype=torch.uint8, pin_memory=True)
+        except RuntimeError as error:  # Windows limits what may be pinned
+            if not is_out_of_memory(error):
+                raise
+            return False
+        self._slab_bytes += SLAB_BYTES
+        return True
+
+    def _count(self, tensor: Tensor) -> None:
+        if tensor.device.type != self._device.type:
+            self.uploaded_bytes += tensor.nbytes
+
+
+def _stored_tensors(block: Any) -> Iterator[Tensor]:
+    for layer in sources.layers_of(block):
+        for source in sources.source_of(layer).tensors.values():
+            yield from source.tensors()
+
+
+class Streamer:
+    """Loads each of one network's streamed blocks before its call, and unloads it afterwards.
+
+    At most two are on the card: the one at work, and the one that came next the last time. A
+    network that `repeats`, as a denoiser does, also has its first block fetched after its last.
+    """
+
+    def __init__(self, blocks: list[Any], repeats: bool, uploader: Uploader, stream: Any) -> None:
+        """`stream` is the CUDA stream to copy on, or None on another device."""
+        self._repeats, self._uploader, self._stream = repeats, uploader, stream
+        self._next = dict(itertools.pairwise([*blocks, blocks[0]] if repeats else blocks))
+        self._last: Any = None
+        self._fetched: Any = None
+        self._hooks = [block.register_forward_pre_hook(self._before) for block in blocks]
+        self._hooks += [b.register_forward_hook(self._after, always_call=True) for b in blocks]
+
+    def close(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+        self._drop_fetched()
+
+    def _before(self, block: Any, inputs: Any) -> None:
+        if self._repeats and self._last is not None:
+            self._next[self._last] = block
+        if self._fetched is not block:
+            self._drop_fetched()
+            self._fetch(block)
+        self._last, self._fetched = block, None
+        if self._stream:
+            torch.cuda.current_stream().wait_stream(self._stream)
+        if (following := self._next.get(block, block)) is not block:
+            self._fetch(following)
+
+    def _after(self, block: Any, inputs: Any, output: Any) -> None:
+        sources.unload(block)
+
+    def _fetch(self, block: Any) -> None:
+        self._fetched = block
+        try:
+            with self._on_the_copy_stream():
+                sources.load(block, self._uploader.move_without_waiting)
+        except BaseException:
+            self._drop_fetched()
+            raise
+
+    def _drop_fetched(self) -> None:
+        if self._fetched is not None:
+            sources.unload(self._fetched)
+            self._fetched = None
+
+    def _on_the_copy_stream(self) -> contextlib.AbstractContextManager[Any]:
+        """The copy reuses the memory of blocks that were unloaded, so it must wait for their work.
+        That also keeps it from running further ahead than one block."""
+        if not self._stream:
+            return contextlib.nullcontext()
+        self._stream.wait_stream(torch.cuda.current_stream())
+        return torch.cuda.stream(self._stream)

@@ -1,0 +1,220 @@
+"""Loading a layer's weights from their mapped file onto a device, and letting go of them again.
+
+A layer that is not loaded holds meta tensors. Its file is the only other copy of its weights, so
+nothing is ever copied back from a card, and unloading costs nothing. Unpacking, converting and
+merging all run on the device that the layer is loaded to.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from longbrush_agent.worker.loading.packed import Factors, PackedLinear
+from longbrush_agent.worker.loading.quantised import Packed
+
+Move = Callable[[Tensor], Tensor]  # to the device; a tensor that is there already stays as it is
+
+
+class Source(NamedTuple):
+    """One tensor as its file stores it, and the `shape` that the layer wants. With `swapped`, the
+    file has the two halves of the rows the other way round."""
+
+    stored: Tensor | Packed
+    shape: tuple[int, ...]
+    transposed: bool = False
+    swapped: bool = False
+
+    @property
+    def is_packed_matrix(self) -> bool:
+        """Whether a layer can use it without unpacking it first."""
+        in_order = not self.transposed and not self.swapped
+        return isinstance(self.stored, Packed) and self.stored.shape == self.shape and in_order
+
+    def tensors(self) -> list[Tensor]:
+        stored = self.stored
+        return list(stored.tensors().values()) if isinstance(stored, Packed) else [stored]
+
+    def dense(self, move: Move, unpacked_dtype: torch.dtype) -> Tensor:
+        """The tensor on the device. On a CPU it may still be a view of the read-only file."""
+        stored = self.stored
+        value = stored.map(move).unpack(unpacked_dtype) if isinstance(stored, Packed) else move(stored)
+        value = (value.T if self.transposed else value).reshape(self.shape)
+        return value.roll(len(value) // 2, 0) if self.swapped else value
+
+
+class LoraPatch(Protocol):
+    """What LoRAs change in one layer. `adapters/merger.py` makes them."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+    @property
+    def is_low_rank(self) -> bool: ...
+
+    def moved(self, move: Move) -> "LoraPatch": ...
+
+    def factors(self, move: Move, dtype: torch.dtype) -> Factors: ...
+
+    def add_to_weight(self, matrix: Tensor, move: Move) -> Tensor: ...
+
+    def add_to_bias(self, bias: Tensor, move: Move) -> Tensor: ...
+
+
+@dataclass
+class LayerSource:
+    """All that is needed to load a layer again. `is_requantised` says that a packed layer now
+    holds other bytes than its file, because a LoRA has been merged into it."""
+
+    tensors: dict[str, Source] = field(default_factory=dict)
+    patch: LoraPatch | None = None
+    is_requantised: bool = False
+
+
+def source_of(layer: Any) -> LayerSource:
+    """A layer that did not come from a file gets a copy of its weights as its source."""
+    if "source" not in vars(layer):
+        layer.source = LayerSource()
+        for name, tensor in _own(layer).items():
+            layer.source.tensors[name] = Source(tensor.detach().to("cpu", copy=True), tensor.shape)
+        if isinstance(layer, PackedLinear):
+            layer.source.tensors["weight"] = Source(layer.packed.copied_to("cpu"), layer.packed.shape)
+    source: LayerSource = layer.source
+    return source
+
+
+def layers_of(module: Any) -> Iterator[Any]:
+    """The modules within this one that have tensors of their own."""
+    return (each for each in module.modules() if _tensors(each))
+
+
+def is_loaded(layer: Any) -> bool:
+    return not any(tensor.is_meta for tensor in _tensors(layer))
+
+
+def layer_bytes(layer: Any) -> int:
+    """What the layer takes on its device when it is loaded."""
+    patch = source_of(layer).patch if isinstance(layer, PackedLinear) else None
+    return sum(tensor.nbytes for tensor in _tensors(layer)) + (patch.nbytes if patch else 0)
+
+
+def mover(device: torch.device) -> Move:
+    return lambda tensor: tensor.to(device)
+
+
+def load(module: Any, move: Move) -> None:
+    """Load those of the module's layers that are not loaded."""
+    for layer in layers_of(module):
+        if not is_loaded(layer):
+            load_layer(layer, move)
+
+
+def load_layer(layer: Any, move: Move) -> None:
+    try:
+        _fill(layer, move)
+    except BaseException:
+        unload_layer(layer)
+        raise
+
+
+def refresh(layer: Any) -> None:
+    """Make a loaded layer agree with its patch. Dense tensors keep their addresses."""
+    if is_loaded(layer):
+        _fill(layer, mover(_tensors(layer)[0].device))
+
+
+def unload(module: Any) -> None:
+    for layer in layers_of(module):
+        unload_layer(layer)
+
+
+def unload_layer(layer: Any) -> None:
+    source_of(layer)
+    for name, tensor in _own(layer).items():
+        _put(layer, name, torch.empty_like(tensor, device="meta"))
+    if isinstance(layer, PackedLinear):
+        layer.store(layer.packed.map(lambda tensor: torch.empty_like(tensor, device="meta")))
+        layer.factors = layer.change = None
+
+
+def original_matrix(layer: Any, move: Move) -> Tensor:
+    """The layer's weight in fp32 without any LoRA, with one row for each output."""
+    source = source_of(layer)
+    if isinstance(layer, PackedLinear) and not layer.data.is_meta and not source.is_requantised:
+        return layer.packed.unpack(torch.float32)
+    weight = source.tensors["weight"].dense(move, torch.float32)
+    return weight.float().reshape(len(weight), -1)
+
+
+def _tensors(layer: Any) -> list[Tensor]:
+    both = (*layer._parameters.values(), *layer._buffers.values())
+    return [tensor for tensor in both if tensor is not None]
+
+
+def _own(layer: Any) -> dict[str, Tensor]:
+    """A layer's dense tensors, by name."""
+    buffers = {} if isinstance(layer, PackedLinear) else layer._buffers
+    return {name: each for name, each in (layer._parameters | buffers).items() if each is not None}
+
+
+def _put(layer: Any, name: str, tensor: Tensor) -> None:
+    if name in layer._parameters:
+        layer._parameters[name] = nn.Parameter(tensor, requires_grad=False)
+    else:
+        layer._buffers[name] = tensor
+
+
+@torch.no_grad()
+def _fill(layer: Any, move: Move) -> None:
+    source = source_of(layer)
+    if isinstance(layer, PackedLinear):
+        _fill_packed(layer, source, move)
+    for name, target in _own(layer).items():
+        patch = source.patch if name in ("weight", "bias") else None
+        value = source.tensors[name].dense(move, torch.float32 if patch else target.dtype)
+        if target.is_meta:
+            is_as_wanted = (value.dtype, value.stride()) == (target.dtype, target.stride())
+            if is_as_wanted and not patch and value.device.type != "cpu":
+                _put(layer, name, value)
+                continue
+            _put(layer, name, target := torch.empty_like(target, device=value.device))
+        if patch is None:
+            target.copy_(value)
+            continue
+        in_place = target.dtype == torch.float32 and target.is_contiguous()
+        total = target if in_place else torch.empty_like(target, **_PLAIN_FP32)
+        total.copy_(value)
+        if name == "weight":
+            patch.add_to_weight(total.view(len(total), -1), move)
+        else:
+            patch.add_to_bias(total, move)
+        if not in_place:
+            target.copy_(total)
+
+
+_PLAIN_FP32: dict[str, Any] = {"dtype": torch.float32, "memory_format": torch.contiguous_format}
+
+
+def _fill_packed(layer: PackedLinear, source: LayerSource, move: Move) -> None:
+    """A LoRA never makes a quantised layer larger. A low-rank one runs beside the weight, since
+    rounding to the weight's grid would undo most of its small change. Other kinds are merged
+    into a layer of 8 bits, and added at every use to a smaller one."""
+    weight, patch = source.tensors["weight"], source.patch
+    merges = patch is not None and not patch.is_low_rank and layer.packed.is_row_scaled
+    layer.factors = layer.change = None
+    if layer.data.is_meta or merges or source.is_requantised:
+        if weight.is_packed_matrix and not merges:
+            assert isinstance(weight.stored, Packed)
+            packed = weight.stored.map(move)
+        else:
+            matrix = weight.dense(move, torch.float32).to(copy=True, **_PLAIN_FP32)
+            packed = Packed.of(patch.add_to_weight(matrix, move) if patch and merges else matrix)
+        layer.store(packed)
+        source.is_requantised = merges
+    if patch and patch.is_low_rank:
+        layer.factors = patch.factors(move, layer.compute_dtype)
+    elif patch and not merges:
+        here = patch.moved(move)
+        layer.change = torch.compiler.disable(lambda matrix: here.add_to_weight(matrix, move))
