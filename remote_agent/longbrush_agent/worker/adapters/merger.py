@@ -67,7 +67,9 @@ class LayerPatch:
 
     def _factors(self, edit: Edit, move: Move) -> Factors:
         down, up = edit.change.tensors["down"], self._own_rows(edit.change.tensors["up"], edit)
-        own = replace(edit.change, tensors=edit.change.tensors | {"up": move(up), "down": move(down)})
+        own = replace(
+            edit.change, tensors=edit.change.tensors | {"up": move(up), "down": move(down)}
+        )
         up, down, scale = own.factors(own.tensors["up"].device)
         return down, up * (scale * edit.strength)
 

@@ -54,6 +54,7 @@ class Diffusion:
         self._kit, self._batch, self._encode = kit, batch, encode
         self._recipe, self._size = batch[0][0], batch[0][1].size
         model, patches = kit.model, [patch for _, patch in batch]
+        kit.placement.bring(*(each.network for each in kit.models))
         self._shape = model.latent_shape(self._size)
         self._start = self._each(patches, lambda p: encode(to_tensor(p.start)) if p.start else None)
         self._mask = self._each(

@@ -14,17 +14,17 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.engine.compiler import Compiler
 from longbrush_agent.worker.engine.decoding import VaeRunner
-from longbrush_agent.worker.engine.graphs import Graphs
-from longbrush_agent.worker.engine.speedups import Speedup, Speedups
-from longbrush_agent.worker.engine.tuner import Tuner
 from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory, upload
 from longbrush_agent.worker.engine.diffusion import Diffusion
+from longbrush_agent.worker.engine.graphs import Graphs
 from longbrush_agent.worker.engine.kit import Files, Kit
 from longbrush_agent.worker.engine.model import Size
 from longbrush_agent.worker.engine.moments import DRAWING, FINISHING, Drawing, Moment, Watcher
 from longbrush_agent.worker.engine.placement import Demand, Offload
 from longbrush_agent.worker.engine.preview import Previewer, to_bytes
 from longbrush_agent.worker.engine.sheets import Open, Patch, Sheet, open_sheet
+from longbrush_agent.worker.engine.speedups import Speedup, Speedups
+from longbrush_agent.worker.engine.tuner import Tuner
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ MAX_BATCH = 16
 DECODE_PIXELS = 256 * 256  # at once; a larger picture fills any device alone
 USABLE_MEMORY_SHARE = 0.8
 TILED = "Memory was short, so pictures were decoded in tiles, which can change them slightly."
-OFFLOADED = "The model does not fit the GPU's memory, so part of it is sent at each step: it is slower."
+OFFLOADED = "The model does not fit the GPU's memory, so parts are sent at each step: it is slower."
 LOADING, CHECKING = "Loading the weights", "Checking speed-ups"
 
 
@@ -48,7 +48,9 @@ class _Work(NamedTuple):
 class Easel:
     """A kit on its device, with what has been learnt about the memory that it needs."""
 
-    def __init__(self, kit: Kit, hardware: Hardware, compiler: Compiler, tuner: Tuner | None = None) -> None:
+    def __init__(
+        self, kit: Kit, hardware: Hardware, compiler: Compiler, tuner: Tuner | None = None
+    ) -> None:
         self.kit = kit
         self._model, self._placement = kit.model, kit.placement
         self._hardware, self._compiler = hardware, compiler
@@ -174,9 +176,9 @@ class Easel:
         with switches.switched_on(choice.cases):
             latents = finish(diffusion)
         seconds = time.monotonic() - started_at
-        if choice.cases and (spoilt := int((~_are_finite(latents)).sum())):
+        if choice.cases and not (sound := _are_finite(latents)).all():
             latents = finish(begin())
-            if int((~_are_finite(latents)).sum()) < spoilt:
+            if _are_finite(latents).sum() > sound.sum():
                 self._warnings |= dict.fromkeys(self._tuner.blame(choice))
         return latents, seconds
 

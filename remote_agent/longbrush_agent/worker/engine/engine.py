@@ -15,8 +15,8 @@ from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.easel import Easel
 from longbrush_agent.worker.engine.kit import Files, Kit, encoders_of, load_model
 from longbrush_agent.worker.engine.moments import Drawing, Moment, Watcher
-from longbrush_agent.worker.engine.sheets import Open
 from longbrush_agent.worker.engine.placement import loaded_bytes
+from longbrush_agent.worker.engine.sheets import Open
 from longbrush_agent.worker.engine.tuner import Tuner
 from longbrush_agent.worker.loading.parts import Loaded, identity_of, path_of
 
@@ -82,7 +82,7 @@ class Engine:
         kits = [each.kit for each in self._easels.values()]
         loaded.held_bytes = loaded_bytes(network for kit in kits for network in kit.networks())
         model = load_model(ref, files[ref.sha256], hardware, encoders_of(recipe, files), loaded)
-        return Easel(Kit(model, hardware, loaded), hardware, self._compiler, self.tuner)
+        return Easel(Kit(model, hardware), hardware, self._compiler, self.tuner)
 
 
 def _opener(files: Files) -> Open:

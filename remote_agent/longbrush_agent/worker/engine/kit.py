@@ -43,13 +43,13 @@ def load_model(
 
 
 class Kit:
-    def __init__(self, model: Model, hardware: Hardware, loaded: Loaded | None = None) -> None:
+    def __init__(self, model: Model, hardware: Hardware) -> None:
         self.model = model
         self.placement = Placement(hardware)
         self.refiner: Model | None = None
         self.lora_effects: tuple[LoraEffect, ...] = ()
         self.lora_warnings: tuple[str, ...] = ()
-        self._hardware, self._loaded = hardware, loaded
+        self._hardware = hardware
         self._merger = Merger()
         self._edits: list[Edit] = []
         self._is_set_aside = False
@@ -104,7 +104,8 @@ class Kit:
             if recipe.refiner:
                 say("Loading the refiner")
                 ref = recipe.refiner.model
-                self.refiner = load_model(ref, files[ref.sha256], self._hardware, None, self._loaded)
+                # It shares no text encoder, since the base model's may have LoRAs.
+                self.refiner = load_model(ref, files[ref.sha256], self._hardware, None, Loaded())
             self._fitted["refiner"] = key
         if self._differs(
             "loras", loras := [(each, files[each.sha256].digest) for each in recipe.loras]
@@ -148,12 +149,14 @@ class Kit:
         self.placement.suspend()
         # Copies, since they are needed whenever a layer is loaded, and a trainer may be about to
         # write the file again.
-        self._edits = [
+        edits = [
             dataclasses.replace(edit, change=edit.change.map(torch.clone))
             for each in matched
             for edit in each.edits
         ]
-        self._merger.merge(self._edits)
+        self._edits = []
+        self._merger.merge(edits)
+        self._edits = edits
         self.lora_effects = tuple(each.effect for each in matched)
         self.lora_warnings = tuple(warning for each in matched for warning in each.warnings)
         self._bundled = {

@@ -129,12 +129,18 @@ class Placement:
         known = (*self._networks, *self._encoders, *self._whole)
         new = [network for network in needed if network not in known]
         networks = [*self._networks, *([] if whole else new)]
-        self.plan_for(networks, self._encoders, [*self._whole, *(new if whole else [])], self._demand)
+        self.plan_for(
+            networks, self._encoders, [*self._whole, *(new if whole else [])], self._demand
+        )
 
     def evict_idle(self) -> bool:
         """After running out, give up the text encoders and the spare model, if any is there."""
         blocks = [block for each in self._encoders for block in blocks_of(each)]
-        return not self._shortage and bool(loaded_bytes([*blocks, *self._spare])) and self.offload_more()
+        return (
+            not self._shortage
+            and bool(loaded_bytes([*blocks, *self._spare]))
+            and self.offload_more()
+        )
 
     def offload_more(self) -> bool:
         """After running out, keep less on the device, if there is anything left to give up. It
@@ -206,7 +212,11 @@ class Placement:
         left, streamed, self.buffer_bytes = room * WEIGHTS_SHARE - fixed, set(), 0
         if has_own_memory(self._hardware.device):
             denoising, encoding = (
-                [block for network in networks for block in _by_keeping_order(blocks[network], sizes)]
+                [
+                    block
+                    for network in networks
+                    for block in _by_keeping_order(blocks[network], sizes)
+                ]
                 for networks in (self._networks, sorted(self._encoders, key=_bytes))
             )
             buffers, encoder_buffers = (

@@ -85,7 +85,9 @@ class Tuner:
         Those that round are suspected first. Return the notes."""
         rounding = [it for it in choice.cases if it in (Speedup.EIGHT_BITS, Speedup.FP16_SUMS)]
         return [
-            self._turn_off(choice.cases[each], each, "it spoilt a picture, which was drawn again").note
+            self._turn_off(
+                choice.cases[each], each, "it spoilt a picture, which was drawn again"
+            ).note
             for each in rounding or choice.cases
         ]
 

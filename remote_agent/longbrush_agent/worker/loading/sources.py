@@ -40,7 +40,9 @@ class Source(NamedTuple):
     def dense(self, move: Move, unpacked_dtype: torch.dtype) -> Tensor:
         """The tensor on the device. On a CPU it may still be a view of the read-only file."""
         stored = self.stored
-        value = stored.map(move).unpack(unpacked_dtype) if isinstance(stored, Packed) else move(stored)
+        value = (
+            stored.map(move).unpack(unpacked_dtype) if isinstance(stored, Packed) else move(stored)
+        )
         value = (value.T if self.transposed else value).reshape(self.shape)
         return value.roll(len(value) // 2, 0) if self.swapped else value
 
@@ -80,7 +82,9 @@ def source_of(layer: Any) -> LayerSource:
         for name, tensor in _own(layer).items():
             layer.source.tensors[name] = Source(tensor.detach().to("cpu", copy=True), tensor.shape)
         if isinstance(layer, PackedLinear):
-            layer.source.tensors["weight"] = Source(layer.packed.copied_to("cpu"), layer.packed.shape)
+            layer.source.tensors["weight"] = Source(
+                layer.packed.copied_to("cpu"), layer.packed.shape
+            )
     source: LayerSource = layer.source
     return source
 

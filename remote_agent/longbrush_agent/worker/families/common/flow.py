@@ -104,7 +104,9 @@ class FlowModel(Model):
         times = (logits + math.log(self.shift(TRAINED_STEPS, scene.size))).sigmoid()
         times = upload(times, self.device)
         seen = exercise.clean.lerp(exercise.noise, times.view(-1, 1, 1, 1))
-        guess = self.velocity(self._in_own_format(exercise.texts), scene)(seen.to(self.dtype), times)
+        guess = self.velocity(self._in_own_format(exercise.texts), scene)(
+            seen.to(self.dtype), times
+        )
         return guess, exercise.noise - exercise.clean
 
     def _in_own_format(self, texts: list[Conditioning]) -> list[Conditioning]:

@@ -42,7 +42,13 @@ def is_usual(unet: Any) -> bool:
 
 class UNetPass:
     def __init__(
-        self, unet: Any, texts: Tensor, pictures: list[int], extras: dict[str, Any], run: Runner, replay: Replayer = call_directly
+        self,
+        unet: Any,
+        texts: Tensor,
+        pictures: list[int],
+        extras: dict[str, Any],
+        run: Runner,
+        replay: Replayer = call_directly,
     ) -> None:
         """Row i has `texts[i]`, and the latents of the batch's `pictures[i]`."""
         self._unet, self._texts, self._run, self._replay = unet, texts, run, replay
@@ -67,7 +73,9 @@ class UNetPass:
         batch = {name: vars(self)[name] for name in _OF_THE_BATCH}
         deep = self._deep if reuse else None
         guess: Tensor
-        guess, self._deep = self._replay(self._pass_with, id(self._unet), batch, rows, timestep, deep)
+        guess, self._deep = self._replay(
+            self._pass_with, id(self._unet), batch, rows, timestep, deep
+        )
         return guess
 
     def _pass_with(self, batch: dict[str, Any], *arguments: Any) -> tuple[Tensor, Tensor]:
