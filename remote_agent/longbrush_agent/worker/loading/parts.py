@@ -130,13 +130,11 @@ class Parts:
         if is_encoder and self.family.flow and dtype == torch.float16:
             dtype = torch.float32  # T5 and Qwen overflow fp16, and run only once for a prompt
         with reading(f"The {component} of {self.name}" if instead is None else instead[0]):
-            weights = self._weights(component, files)
+            weights, origin = self._weights(component, files)
             config = self.config(f"{component}/config.json") | adjust(weights)
             config.pop("quantization_config", None)
             settings = sorted((k, v) for k, v in config.items() if k not in _IDLE_SETTINGS)
-            holders = self._shards(component, files) or [files.main]
-            stored = [identity_of(file) for file in holders if file]
-            key = f"{kind} {dtype} {settings} {stored} {list(weights)}"
+            key = f"{kind} {dtype} {settings} {origin}"
             network = self._shared.get(key) if is_encoder else None
             is_new = network is None
             if is_new:
@@ -199,17 +197,18 @@ class Parts:
             file for file in (files or self._files).files if file.path.startswith(component + "/")
         ]
 
-    def _shards(self, component: str, files: Manifest) -> list[ModelFile]:
-        return [file for file in self._inside(component, files) if weights_form(file.path)]
-
-    def _weights(self, component: str, files: Manifest) -> Weights:
-        shards = self._shards(component, files)
+    def _weights(self, component: str, files: Manifest) -> tuple[Weights, object]:
+        """The component's tensors, and a value that says where they lie."""
+        shards = [file for file in self._inside(component, files) if weights_form(file.path)]
         if shards or files.main is None:
             found = open_shards([*map(path_of, shards)], self.config(f"{component}/config.json"))
-            return {plain(name): tensor for name, tensor in found.items()}
+            return {plain(name): tensor for name, tensor in found.items()}, [
+                *map(identity_of, shards)
+            ]
         found = open_weights(path_of(files.main))
         prefix = network_prefix(self.family, component, set(found)) or ""
-        return {plain(n.removeprefix(prefix)): t for n, t in found.items() if n.startswith(prefix)}
+        own = {plain(n.removeprefix(prefix)): t for n, t in found.items() if n.startswith(prefix)}
+        return own, (identity_of(files.main), prefix)
 
 
 def _empty(kind: Any, config: dict[str, Any]) -> Any:

@@ -215,7 +215,8 @@ def _fill_packed(layer: PackedLinear, source: LayerSource, move: Move) -> None:
         else:
             matrix = weight.dense(move, torch.float32).to(copy=True, **_PLAIN_FP32)
             packed = Packed.of(patch.add_to_weight(matrix, move) if patch and merges else matrix)
-        layer.store(packed)
+        # A merged layer is no longer the one whose 8-bit products were checked.
+        layer.store(packed._replace(full_precision=True) if merges else packed)
         source.is_requantised = merges
     if patch and patch.is_low_rank:
         layer.factors = patch.factors(move, layer.compute_dtype)
