@@ -1,17 +1,20 @@
 """Drawing in the test's own process, with Longbrush's engine and with stock diffusers."""
 
 import dataclasses
+import re
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import diffusers
 import torch
+from safetensors.torch import save_file
 
 from longbrush.core.home import Home
 from longbrush.core.jobs.draft import draft_job
 from longbrush.core.jobs.request import Request
 from longbrush.core.library.library import Library
+from longbrush_agent.contract.probe.lora_names import flatten
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
 from longbrush_agent.worker.families.common.unet_pass import UNetPass
@@ -106,3 +109,25 @@ def stock(folder, scheduler="EulerDiscreteScheduler", flags=None, seed=1, **opti
     }
     generator = torch.Generator().manual_seed(seed)
     return pipeline(folder, scheduler, flags)(generator=generator, **usual | options).images[0]
+
+
+def lora_on_every_block(model, folder, kind="lora", rank=2, name="ink", layers="."):
+    """A file that changes the linear layers of the denoiser's blocks, or those that match."""
+    dice, tensors = torch.Generator().manual_seed(rank), {}
+
+    def noise(*shape):
+        return torch.randn(shape, generator=dice) * 0.2
+
+    for path, layer in model.network.named_modules():
+        in_a_block = re.search(model.LORA_LAYERS, path) and re.search(layers, path)
+        if not isinstance(layer, torch.nn.Linear) or not in_a_block:
+            continue
+        rows, columns = layer.out_features, layer.in_features
+        own = {"lora_up.weight": noise(rows, rank), "lora_down.weight": noise(rank, columns)}
+        if kind == "lokr":
+            own = {"lokr_w1": noise(2, 2), "lokr_w2": noise(rows // 2, columns // 2)}
+        elif kind == "dora":
+            own["dora_scale"] = noise(rows, 1).abs() + 0.5
+        tensors |= {f"lora_unet_{flatten(path)}.{role}": each for role, each in own.items()}
+    save_file(tensors, folder / f"{name}.safetensors")
+    return folder / f"{name}.safetensors"
