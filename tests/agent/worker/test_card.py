@@ -16,8 +16,9 @@ from longbrush_agent.worker.engine.placement import loaded_bytes, size_bytes
 from longbrush_agent.worker.families.common.flow import FlowModel
 from longbrush_agent.worker.loading import parts
 from longbrush_agent.worker.training.trainer import Trainer
+from tests.agent.worker.test_files import as_gguf
 from tests.support.card import Card, Steps
-from tests.support.engine import PROMPT, Artist, as_gguf, lora_on_every_block
+from tests.support.engine import PROMPT, Artist, lora_on_every_block
 from tests.support.full_size import count_two_pictures, sparse_flux
 from tests.support.models import UNET, edit_weights, practice_copy
 from tests.support.originals import save, single_file_tensors
