@@ -54,7 +54,9 @@ class Training(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """`signs` are patterns over a file's or a folder's traits, each with how sure it makes us.
     `components` gives the prefixes under which a single file holds each network.
-    `refusals` are patterns for relatives that cannot be run, each with what the file then is."""
+    `refusals` are patterns for relatives that cannot be run, each with what the file then is.
+    `layers` are patterns for the flattened name of every layer that its transformer can have, and
+    `depths` has the most blocks in its published models, by a pattern for the name of a stack."""
 
     name: str
     label: str
@@ -67,6 +69,8 @@ class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     size_step: int = 8
     flow: bool = False
     training: Training | None = None
+    layers: tuple[str, ...] = ()
+    depths: dict[str, int] = {}
 
     @property
     def network(self) -> str:

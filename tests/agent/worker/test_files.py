@@ -155,18 +155,58 @@ def test_a_separate_vae_replaces_or_completes_a_checkpoints(
         artist.draw(vae=str(wide))
 
 
-def test_a_config_with_fewer_blocks_than_the_file_is_refused(tiny, tmp_path):
-    tensors = single_file_tensors("flux1", tiny("flux1"), only_network=True)
+def deepened(tiny, family, path):
+    """With a copy of the last block of its deepest stack."""
+    tensors = single_file_tensors(family, tiny(family), only_network=True)
     tensors |= {
         n.replace("blocks.1.", "blocks.2."): t.clone()
         for n, t in tensors.items()
         if "blocks.1." in n
     }
-    artist = Artist(save(tmp_path / "deep.safetensors", tensors), model_config=str(tiny("flux1")))
+    return Artist(save(path, tensors), steps=1, model_config=str(tiny(family)))
+
+
+def test_a_config_with_fewer_blocks_than_the_file_is_refused(tiny, tmp_path):
+    artist = deepened(tiny, "flux2_klein", tmp_path / "deep.safetensors")
     with pytest.raises(LongbrushError, match="its config has no place for"):
         artist.draw()
-    with pytest.raises(LongbrushError, match=r"is FLUX\.1, but the config .* is for SDXL"):
+    with pytest.raises(LongbrushError, match=r"is FLUX\.2 klein, but the config .* is for SDXL"):
         artist.draw(model_config=str(tiny("sdxl")))
+
+
+def test_flux_has_as_many_blocks_as_its_file(tiny, tmp_path):
+    artist = deepened(tiny, "flux1", tmp_path / "deep.safetensors")
+    assert difference(artist.draw(), Artist(tiny("flux1"), steps=1).draw()) > 0
+    assert len(artist.model.network.single_transformer_blocks) == 3
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [
+        "model.diffusion_model.label_emb.0.0.weight",
+        "first_stage_model.encoder.down.0.block.7.conv1.weight",
+        "cond_stage_model.transformer.text_model.encoder.layers.7.mlp.fc1.weight",
+    ],
+)
+def test_a_layer_that_only_another_config_has_is_refused_in_any_component(
+    tmp_path, practice_tensors, practice_config, stray
+):
+    file = save(tmp_path / "x.safetensors", practice_tensors | {stray: torch.ones(2, 2)})
+    with pytest.raises(LongbrushError, match="1 tensors that its config has no place for"):
+        Artist(file, model_config=practice_config).draw()
+
+
+def test_what_published_checkpoints_carry_besides_their_weights_is_passed_over(
+    tmp_path, practice_tensors, practice_config
+):
+    spare = (
+        *("alphas_cumprod", "model_ema.decay", "model_ema.diffusion_modelout0weight"),
+        *("first_stage_model.loss.logvar", "first_stage_model.model_ema.num_updates"),
+        *("cond_stage_model.logit_scale", "cond_stage_model.transformer.text_projection.weight"),
+        "cond_stage_model.transformer.text_model.embeddings.position_ids",
+    )
+    file = save(tmp_path / "x.safetensors", practice_tensors | {n: torch.ones(1) for n in spare})
+    assert describe(Artist(file, model_config=practice_config).draw()) == "blue square on white"
 
 
 def is_matrix(name, tensor):

@@ -1,5 +1,6 @@
 import json
 import weakref
+from functools import partial
 
 import pytest
 import torch
@@ -38,23 +39,23 @@ def _seeded():
     torch.manual_seed(0)
 
 
+def weight_changes(artist, folder, tensors, tag="<lora:ink:0.5>", metadata=None):
+    """Draw with a LoRA, and give the change to each weight that has one."""
+    artist.draw(steps=1)
+    before = artist.weights()
+    artist.add(save(folder / "ink.safetensors", tensors, metadata))
+    artist.draw(steps=1, prompt=tag)
+    moved = {
+        name: t - before[name]
+        for name, t in artist.weights().items()
+        if not torch.equal(t, before[name])
+    }
+    return {name.split(".", 1)[1].removesuffix(".weight"): t for name, t in moved.items()}
+
+
 @pytest.fixture
 def changes(artist, tmp_path):
-    """Draw with a LoRA, and give the change to each weight that has one."""
-
-    def changes(tensors, tag="<lora:ink:0.5>", metadata=None):
-        artist.draw(steps=1)
-        before = artist.weights()
-        artist.add(save(tmp_path / "ink.safetensors", tensors, metadata))
-        artist.draw(steps=1, prompt=tag)
-        moved = {
-            name: t - before[name]
-            for name, t in artist.weights().items()
-            if not torch.equal(t, before[name])
-        }
-        return {name.split(".", 1)[1].removesuffix(".weight"): t for name, t in moved.items()}
-
-    return changes
+    return partial(weight_changes, artist, tmp_path)
 
 
 def assert_close(found, expected):
@@ -210,6 +211,58 @@ def test_a_lora_in_the_makers_names_changes_every_layer_rightly(tiny, tmp_path, 
     assert artist.loras[0].layers == len(expected)
     assert difference(artist.draw(), plain) == 0
     assert all(torch.equal(tensor, before[name]) for name, tensor in artist.weights().items())
+
+
+def low_rank(layer, rows, columns=32, endings=("lora_up.weight", "lora_down.weight")):
+    """A layer's tensors, and the change that they make."""
+    up, down = noise(rows, 2), noise(2, columns)
+    return {f"{layer}.{endings[0]}": up, f"{layer}.{endings[1]}": down}, up @ down
+
+
+@pytest.mark.parametrize("split", ["qkv", "k"])
+def test_a_layer_under_fused_and_split_names_is_changed_once(tiny, tmp_path, split):
+    artist, start = Artist(tiny("z_image"), steps=1), "lora_unet__layers_0_attention"
+    file, fused = low_rank(f"{start}_qkv", 96)
+    expected = {f"to_{letter}": rows for letter, rows in zip("qkv", fused.chunk(3), strict=True)}
+    file |= low_rank(f"{start}_out", 32)[0]
+    for name in (*(f"to_{letter}" for letter in split), "to_out.0"):
+        tensors, expected[name] = low_rank(f"{start}_{name.replace('.', '_')}", 32)
+        file |= tensors
+    found = weight_changes(artist, tmp_path, file, "<lora:ink:1>")
+    assert_close(found, {f"layers.0.attention.{name}": each for name, each in expected.items()})
+    assert "each layer is changed only once" in artist.warnings[0]
+    assert artist.loras[0].layers == artist.loras[0].layers_in_file
+
+
+def test_a_layer_in_two_layouts_does_not_take_the_others_alpha(changes):
+    file, change = low_rank(f"diffusion_model.{LINEAR}", 32)
+    assert_close(changes(file | simple() | kohya(LINEAR, alpha=64.0)), {LINEAR: change * 0.5})
+
+
+def test_xlabs_single_blocks_change_attention_and_not_the_mlp_beside_it(tiny, tmp_path):
+    start, endings = "single_blocks.1.processor", ("up.weight", "down.weight")
+    qkv, fused = low_rank(f"{start}.qkv_lora", 96, 32, endings)
+    proj, out = low_rank(f"{start}.proj_lora", 32, 160, endings)
+    artist = Artist(tiny("flux1"), steps=1)
+    expected = dict(zip(("attn.to_q", "attn.to_k", "attn.to_v"), fused.chunk(3), strict=True))
+    assert_close(
+        weight_changes(artist, tmp_path, qkv | proj, "<lora:ink:1>"),
+        {f"single_transformer_blocks.1.{n}": t for n, t in (expected | {"proj_out": out}).items()},
+    )
+    assert artist.warnings == []
+
+
+def test_a_lora_with_blocks_past_the_models_last_is_refused(tiny, tmp_path):
+    first, second = (low_rank(f"diffusion_model.double_blocks.{n}.img_attn.proj", 32) for n in "01")
+    with pytest.raises(LongbrushError, match=r"double_blocks_1_\w+ is past the model's last"):
+        weight_changes(Artist(tiny("flux1"), steps=1), tmp_path, first[0] | second[0], "<lora:ink>")
+
+
+def test_trained_norms_are_plain_differences(changes):
+    norm, scale, shift = "down_blocks.1.resnets.0.norm1", noise(32), noise(32)
+    name = f"lora_unet_{norm.replace('.', '_')}"
+    found = changes({f"{name}.w_norm": scale, f"{name}.b_norm": shift})
+    assert_close(found, {norm: scale * 0.5, f"{norm}.bias": shift * 0.5})
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """What kind of model a single file is, and of which family."""
 
+import contextlib
 import functools
+import json
 import math
 import re
 from collections import defaultdict
@@ -11,8 +13,15 @@ from typing import NamedTuple
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import Family, Prediction, families, likeliest_families
 from longbrush_agent.contract.probe import encoders
-from longbrush_agent.contract.probe.header import Header, Shape, read_header
+from longbrush_agent.contract.probe.header import Fetch, Header, Shape, read_header
+from longbrush_agent.contract.probe.layers import (
+    refuse_strangers,
+    strangers,
+    strangers_in_checkpoint,
+)
 from longbrush_agent.contract.probe.lora_names import UNSUPPORTED, flatten, read_key
+from longbrush_agent.contract.probe.marks import UnreadableError, check_config, shown
+from longbrush_agent.contract.probe.quantisation import Contents, read_contents
 
 
 class Kind(StrEnum):
@@ -24,7 +33,8 @@ class Kind(StrEnum):
 
 
 class FileFacts(NamedTuple):
-    """`families` is empty if the file does not show. `holds` are a checkpoint's components."""
+    """`families` is empty if the file does not show. `holds` are a checkpoint's components.
+    The header's `shapes` are those of the unpacked weights, without their scales and marks."""
 
     kind: Kind
     header: Header
@@ -34,11 +44,52 @@ class FileFacts(NamedTuple):
     prediction: Prediction | None = None
 
 
-def probe_file(path: Path, whole_size: int | None = None) -> FileFacts:
-    header = read_header(path, whole_size)
+def probe_file(path: Path, whole_size: int | None = None, fetch: Fetch | None = None) -> FileFacts:
+    """Raise unless every tensor and every quantisation mark is understood. The other arguments
+    are `read_header`'s."""
+    header = read_header(path, whole_size, fetch)
+    try:
+        contents = read_contents([header])
+        _check_lone_sdnq(path, contents)
+        facts = _facts(path, header._replace(shapes=contents.shapes))
+        if facts.kind in (Kind.LORA, Kind.EMBEDDING):
+            _check_unscaled(contents)
+    except UnreadableError as error:
+        raise error.naming(path) from None
+    return facts
+
+
+def tensor_names(header: Header) -> list[str]:
+    """A pickle's other strings cannot be told from the names of tensors, so they are left out."""
+    if header.form == "pickle":
+        return [name for name in header.shapes if name.endswith((".weight", ".bias"))]
+    return list(header.shapes)
+
+
+def _check_lone_sdnq(path: Path, contents: Contents) -> None:
+    """Only its config says that SDNQ rotated a model, and a single file goes without that."""
+    if all(each.format != "sdnq" for each in contents.quantised.values()):
+        return
+    for name in ("config.json", "quantization_config.json"):
+        with contextlib.suppress(OSError, ValueError, AttributeError, RecursionError):
+            config = json.loads(path.with_name(name).read_bytes())
+            if check_config(config.get("quantization_config") if name == "config.json" else config):
+                fault = "has SDNQ's Hadamard rotation, which is read only in a diffusers folder"
+                raise UnreadableError(fault, "Add the model's whole folder.")
+
+
+def _check_unscaled(contents: Contents) -> None:
+    if scaled := [name for name, each in contents.quantised.items() if each.parts]:
+        fault = f"is an adapter with quantised weights, such as {shown(scaled[0])}"
+        raise UnreadableError(fault, "Choose its fp16 or bf16 version.")
+
+
+def _facts(path: Path, header: Header) -> FileFacts:
     names = header.shapes
     if (traits := _lora_traits(path, header)) is not None:
-        return FileFacts(Kind.LORA, header, _lora_families(traits), traits)
+        if not (found := _lora_families(traits)) and likeliest_families(traits):
+            raise unsupported(path, f"is a LoRA for {_too_deep(traits)}")
+        return FileFacts(Kind.LORA, header, found, traits)
     if {"emb_params", "string_to_param", "clip_l", "clip_g"} & names.keys() or _is_one_token(
         header
     ):
@@ -50,8 +101,12 @@ def probe_file(path: Path, whole_size: int | None = None) -> FileFacts:
     if any(
         re.match(r"(first_stage_model\.|vae\.)?decoder\.conv_in\.weight", name) for name in names
     ):
+        bare = (re.sub(r"\A(first_stage_model|vae)\.", "", name) for name in tensor_names(header))
+        refuse_strangers(strangers(bare, "vae"), "a VAE")
         return FileFacts(Kind.VAE, header)
     if role := encoders.role_of(header):
+        if role != "other":  # which is refused by its own name
+            refuse_strangers(strangers(tensor_names(header), "text_encoder"), "a text encoder")
         return FileFacts(Kind.ENCODER, header, traits=f"encoder={role}")
     what = "holds no model that Longbrush knows" if names else "holds no tensors"
     if any(re.search(r"token_embedding|embed_tokens|SelfAttention|token_embd", n) for n in names):
@@ -105,7 +160,26 @@ def _lora_traits(path: Path, header: Header) -> str | None:
 
 
 # The LoRAs in a folder come from a few trainers at a few ranks, so most repeat one seen before.
-_lora_families = functools.lru_cache(32)(likeliest_families)
+@functools.lru_cache(32)
+def _lora_families(traits: str) -> tuple[str, ...]:
+    """Of those whose names it shares, the ones that have all its blocks."""
+    return tuple(
+        name
+        for name in likeliest_families(traits)
+        if all(_depth(traits, stack) <= most for stack, most in families()[name].depths.items())
+    )
+
+
+def _depth(traits: str, stack: str) -> int:
+    numbers = re.findall(rf"^network_(?:{stack})_(\d{{1,9}})_", traits, re.M)
+    return max(map(int, numbers), default=-1) + 1
+
+
+def _too_deep(traits: str) -> str:
+    depth = _depth(traits, r"\w*?(?:blocks|layers)")
+    is_qwen = depth == 60 and re.search(r"^network_transformer_blocks_\w+:3072$", traits, re.M)
+    name = "Qwen-Image" if is_qwen else "a family that Longbrush does not know"
+    return f"{name}: it has {depth} blocks, more than any model here with such layers"
 
 
 @functools.lru_cache(12)
@@ -142,16 +216,20 @@ def _checkpoint(path: Path, header: Header) -> FileFacts:
         raise unsupported(path, "is a model of a family that Longbrush does not know")
     if any(name.startswith(("edm_vpred.", "edm_mean")) for name in names):
         raise unsupported(path, "is an EDM model, which needs a noise schedule of its own")
-    if any(re.search(r"\.(absmax|weight_scale_2|qweight)\Z", name) for name in names):
-        message = f"{path} is quantised to NF4 or FP4, which Longbrush cannot unpack."
-        raise LongbrushError("unsupported_model", message, "Choose its fp8 or GGUF version.")
     family = families()[found[0]]
     refusals = {r"_input_blocks_0_0:(?![049]$)": "takes inputs that Longbrush cannot give it"}
     for sign, fault in (refusals | family.refusals).items():
         if re.search(sign, traits, re.M):
             raise unsupported(path, fault)
-    holds = tuple(c for c in family.components if network_prefix(family, c, names) is not None)
-    return FileFacts(Kind.CHECKPOINT, header, found, traits, holds, _prediction(path, header))
+    prefixes = {
+        component: prefix
+        for component in family.components
+        if (prefix := network_prefix(family, component, names)) is not None
+    }
+    refuse_strangers(strangers_in_checkpoint(tensor_names(header), prefixes, family), family.label)
+    return FileFacts(
+        Kind.CHECKPOINT, header, found, traits, tuple(prefixes), _prediction(path, header)
+    )
 
 
 def _prediction(path: Path, header: Header) -> Prediction | None:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -10,7 +11,11 @@ import msgspec
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import Family, families, likeliest_families
 from longbrush_agent.contract.plan import MODEL_PATH_PATTERN
-from longbrush_agent.contract.probe.file import unsupported
+from longbrush_agent.contract.probe.file import tensor_names, unsupported
+from longbrush_agent.contract.probe.header import Header, read_header
+from longbrush_agent.contract.probe.layers import refuse_strangers, strangers
+from longbrush_agent.contract.probe.marks import UnreadableError, check_config
+from longbrush_agent.contract.probe.quantisation import read_contents
 
 INDEX = "model_index.json"
 _WEIGHTS = re.compile(
@@ -46,8 +51,11 @@ def probe_folder(
     *,
     prefer_half: bool = False,
     supplied: Collection[str] = (),
+    header_of: Callable[[str], Header | None] | None = None,
 ) -> Layout:
-    """Choose one set of weights for each component, but none for those that are `supplied`."""
+    """Choose one set of weights for each component, but none for those that are `supplied`, and
+    refuse any that cannot be read rightly. `header_of` gives the header of a file of weights, if
+    it can be had. It is not needed where `name` is the folder's absolute path."""
     paths = sorted(path for path in listing if re.match(MODEL_PATH_PATTERN, path))
 
     def config(path: str) -> dict[str, Any]:
@@ -67,7 +75,7 @@ def probe_folder(
     found = likeliest_families(traits)
     if len(found) != 1:
         raise unsupported(name, f"is a {configs['index'].get('_class_name')}")
-    family, chosen = families()[found[0]], [INDEX]
+    family, chosen, weights = families()[found[0]], [INDEX], {}
     for component in ("scheduler", *family.components):
         absent = configs["index"].get(component) == [None, None]
         tokenizer = component.replace("text_encoder", "tokenizer")
@@ -88,11 +96,39 @@ def probe_folder(
                 raise _incomplete(name, f"has no {folder} folder")
             chosen += small
         if component != "scheduler" and component not in supplied:
-            chosen += _weights(name, component, inside, prefer_half)
+            weights[component] = _weights(name, component, inside, prefer_half)
+            chosen += weights[component]
     _check_supported(name, family, configs)
+    for component, files in weights.items():
+        headers = [header_of(path) if header_of else _local_header(name, path) for path in files]
+        try:
+            _check_component(family, component, config, headers)
+        except UnreadableError as error:
+            raise error.naming(f"The {component} of {name}") from None
     return Layout(
         family, traits, _native_side(configs["unet"], configs["vae"]), tuple(sorted(chosen))
     )
+
+
+def _local_header(name: str, path: str) -> Header | None:
+    file = Path(name, path)
+    return read_header(file) if file.is_absolute() and file.is_file() else None
+
+
+def _check_component(
+    family: Family,
+    component: str,
+    config: Callable[[str], dict[str, Any]],
+    headers: list[Header | None],
+) -> None:
+    told = config(f"{component}/config.json").get("quantization_config")
+    rotation, apart = check_config(told), config(f"{component}/quantization_config.json")
+    if apart and check_config(apart) != rotation:
+        fault = "has a Hadamard rotation on which its two configs disagree"
+        raise UnreadableError(fault, "Copy quantization_config.json into its config.json.")
+    if len(found := [each for each in headers if each]) == len(headers):
+        names = tensor_names(found[0]._replace(shapes=read_contents(found, told).shapes))
+        refuse_strangers(strangers(names, component, family), family.label)
 
 
 def _last_name(name: str) -> str:

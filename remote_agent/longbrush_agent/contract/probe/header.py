@@ -8,6 +8,7 @@ import pickletools
 import struct
 import zipfile
 import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Annotated, Any, NamedTuple
 
@@ -19,13 +20,17 @@ MAX_HEADER_BYTES = 100_000_000  # the safetensors format's own limit
 MAX_HEADER_ITEMS = 2_000_000  # names, numbers and lists: each takes far more memory than bytes
 SUFFIXES = (".safetensors", ".sft", ".gguf", ".ckpt", ".pt", ".pth", ".bin")
 GGUF_SHAPE_PREFIX = "comfy.gguf.orig_shape."  # of a tensor that was regrouped to fill its blocks
+MARK = ".comfy_quant"  # ends the name of a tensor of JSON that says how its layer is quantised
+MAX_MARK_BYTES = 4096
+MAX_FETCHES = 16
 Shape = tuple[int, ...]
+Fetch = Callable[[int, int], bytes]  # a file's bytes from one place up to another
 _Whole = Annotated[int, msgspec.Meta(ge=0)]
 
 _GGUF_SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 _GGUF_STRING, _GGUF_ARRAY = 8, 9
 # The types that the engine can unpack: weights in a block, and the block's bytes.
-_GGUF_BLOCKS = {
+GGUF_BLOCKS = {
     **{0: (1, 4), 1: (1, 2), 30: (1, 2)},  # F32, F16, BF16
     **{2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34), 20: (32, 18)},
     **{
@@ -44,21 +49,28 @@ _DAMAGE = (
 )
 
 
+class Stored(msgspec.Struct, gc=False):
+    """A tensor as its file holds it. `dtype` is safetensors' name, or the number of a GGUF type.
+    The offsets count from the header's `data_start`."""
+
+    shape: tuple[_Whole, ...]
+    data_offsets: tuple[_Whole, _Whole]
+    dtype: str = ""
+
+
 class Header(NamedTuple):
-    """`form` is safetensors, gguf or pickle. A pickle shows its names, but not their shapes."""
+    """`form` is safetensors, gguf or pickle. A pickle shows its names, but not their shapes.
+    `marks` has the text of each quantisation mark that was within reach, by its tensor's name."""
 
     form: str
     shapes: dict[str, Shape]
     metadata: dict[str, str]
     data_start: int = 0
+    stored: Mapping[str, Stored] = {}
+    marks: Mapping[str, str] = {}
 
 
-class _Tensor(msgspec.Struct, gc=False):
-    shape: tuple[_Whole, ...]
-    data_offsets: tuple[_Whole, _Whole]
-
-
-_tensor_decoder = msgspec.json.Decoder(_Tensor)
+_tensor_decoder = msgspec.json.Decoder(Stored)
 
 
 class _Fault(Exception):
@@ -90,16 +102,16 @@ class _Metered:
         _check_size(self._size, self._reads)
 
 
-def read_header(path: Path, whole_size: int | None = None) -> Header:
+def read_header(path: Path, whole_size: int | None = None, fetch: Fetch | None = None) -> Header:
     """Raise if the file is not whole, saying what it is instead. With `whole_size`, the file is
-    only the start of one of that size."""
+    only the start of one of that size, and `fetch` may give other parts of that one."""
     size = whole_size or path.stat().st_size
     try:
         with path.open("rb") as file:
             start = file.read(256)
             file.seek(0)
             if start[8:9] == b"{" and b"\0" in start[:8]:
-                return _safetensors(file, size)
+                return _with_marks(_safetensors(file, size), file, fetch)
             if start.startswith(b"GGUF"):
                 return _gguf(file, size)
             if start.startswith((b"PK\x03\x04", b"\x80")):
@@ -144,7 +156,24 @@ def _safetensors(file: IO[bytes], size: int) -> Header:
     end = max((tensor.data_offsets[1] for tensor in tensors.values()), default=0)
     _check_whole(size, 8 + length + end)
     shapes = {name: tensor.shape for name, tensor in tensors.items()}
-    return Header("safetensors", shapes, metadata, 8 + length)
+    return Header("safetensors", shapes, metadata, 8 + length, tensors)
+
+
+def _with_marks(header: Header, file: IO[bytes], fetch: Fetch | None) -> Header:
+    """Marks of one length nearly always say the same, so only one of each length is fetched."""
+    marks, lengths = {}, set()
+    for name in (name for name in header.stored if name.endswith(MARK)):
+        start, stop = (header.data_start + at for at in header.stored[name].data_offsets)
+        if not 0 <= (length := stop - start) <= MAX_MARK_BYTES:
+            raise ValueError(name)
+        file.seek(start)
+        text = file.read(length)
+        if len(text) < length and fetch and length not in lengths and len(lengths) < MAX_FETCHES:
+            text = fetch(start, stop)
+            lengths.add(length)
+        if len(text) == length:
+            marks[name] = text.decode(errors="replace")
+    return header._replace(marks=marks)
 
 
 def _gguf(file: IO[bytes], size: int) -> Header:
@@ -170,15 +199,16 @@ def _gguf(file: IO[bytes], size: int) -> Header:
     file.seek(8)
     tensors, settings = count(), count()
     metadata = {value(_GGUF_STRING): str(value(number("I")))[:1000] for _ in range(settings)}
-    shapes, end = {}, 0
+    shapes, stored, end = {}, {}, 0
     for _ in range(tensors):
         name = value(_GGUF_STRING)
         shapes[name] = tuple(reversed([count() for _ in range(min(number("I"), 8))]))
-        if (kind := number("I")) not in _GGUF_BLOCKS:
+        if (kind := number("I")) not in GGUF_BLOCKS:
             message = f"{file.name} uses GGUF type {kind}, which Longbrush cannot unpack."
             raise LongbrushError("unsupported_model", message, "Choose a Q2 to Q8 or an IQ4 file.")
-        weights, block_bytes = _GGUF_BLOCKS[kind]
-        end = max(end, number("Q") + math.prod(shapes[name]) // weights * block_bytes)
+        weights, block_bytes = GGUF_BLOCKS[kind]
+        stop = (offset := number("Q")) + math.prod(shapes[name]) // weights * block_bytes
+        stored[name], end = Stored(shapes[name], (offset, stop), str(kind)), max(end, stop)
     for name in shapes:
         if regrouped := metadata.get(GGUF_SHAPE_PREFIX + name):
             shapes[name] = msgspec.json.decode(regrouped, type=tuple[_Whole, ...])
@@ -186,7 +216,7 @@ def _gguf(file: IO[bytes], size: int) -> Header:
         raise ValueError(alignment)
     start = file.tell() + -file.tell() % alignment
     _check_whole(size, start + end)
-    return Header("gguf", shapes, metadata, start)
+    return Header("gguf", shapes, metadata, start, stored)
 
 
 def _pickle(file: IO[bytes], zipped: bool) -> Header:

@@ -6,22 +6,23 @@ from typing import NamedTuple
 
 NETWORK = "network"
 BUNDLE_PREFIX = "bundle_emb."
+ATTENTION_ROWS = "_qkv"  # after a fused layer's name: only its rows for queries, keys and values
 
 # What a tensor is for, by how its name ends.
 _ROLES = {
     "down": r"(?:lora[._]down|lora_A(?:\.\w+)?|lora_linear_layer\.down|down)\.weight|lora_A",
     "up": r"(?:lora[._]up|lora_B(?:\.\w+)?|lora_linear_layer\.up|up)\.weight|lora_B",
     "mid": r"lora_mid\.weight",
-    "diff_b": r"diff_b",
+    "diff": r"diff|w_norm",
+    "diff_b": r"diff_b|b_norm",
     "up_b": r"lora_B(?:\.\w+)?\.bias",
     "magnitude": r"lora_magnitude_vector(?:\.\w+)?(?:\.weight)?|magnitude",
-    "itself": r"alpha|diff|dora_scale|hada_(?:w[12]_[ab]|t[12])|lokr_(?:w[12](?:_[ab])?|t2)",
+    "itself": r"alpha|dora_scale|hada_(?:w[12]_[ab]|t[12])|lokr_(?:w[12](?:_[ab])?|t2)",
     "OFT": r"oft_blocks|oft_diag|oft_R(?:\.weight)?",
     "IA3": r"on_input|ia3_l",
     "GLoRA": r"[ab][12]\.weight",
-    "Norm": r"[wb]_norm",
 }
-UNSUPPORTED = ("OFT", "IA3", "GLoRA", "Norm")
+UNSUPPORTED = ("OFT", "IA3", "GLoRA")
 _ENDING = re.compile(
     r"\.(?:" + "|".join(f"(?P<{role}>{end})" for role, end in _ROLES.items()) + r")\Z"
 )
@@ -43,6 +44,8 @@ _OLD_NAMES = (
     # XLabs
     (r"_processor_(qkv|proj)_lora1\Z", r"_img_attn_\1"),
     (r"_processor_(qkv|proj)_lora2\Z", r"_txt_attn_\1"),
+    (r"_processor_qkv_lora\Z", "_linear1" + ATTENTION_ROWS),
+    (r"_processor_proj_lora\Z", "_linear2"),
 )
 
 
@@ -58,6 +61,16 @@ def flatten(name: str) -> str:
     return name.replace(".", "_")
 
 
+def plain(name: str) -> str:
+    """Flattened, and without the wrappers that come and go between versions of transformers."""
+    return flatten(name).removeprefix("text_model_").removeprefix("model_")
+
+
+def spelling_of(key: str) -> str:
+    """The name of a tensor's layer as the file writes it."""
+    return _ENDING.sub("", key)
+
+
 @functools.lru_cache(1 << 15)  # a folder of LoRAs has the same few thousand names over and over
 def read_key(key: str) -> LoraKey | None:
     ending = None if key.startswith(BUNDLE_PREFIX) else _ENDING.search(key)
@@ -66,7 +79,7 @@ def read_key(key: str) -> LoraKey | None:
     role = ending[0][1:] if ending.lastgroup == "itself" else str(ending.lastgroup)
     name = flatten(key[: ending.start()]).removeprefix("base_model_model_")
     target, prefix = next((t, m) for t, start in _TARGETS if (m := re.match(start, name)))
-    layer = name[prefix.end() :].removeprefix("base_model_model_")
+    layer = name[prefix.end() :].lstrip("_").removeprefix("base_model_model_")
     if "_lora" in layer:
         for old, new in _OLD_NAMES:
             layer = re.sub(old, new, layer)

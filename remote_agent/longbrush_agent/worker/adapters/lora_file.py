@@ -5,8 +5,9 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from longbrush_agent.contract.errors import LongbrushError
@@ -14,20 +15,24 @@ from longbrush_agent.contract.picture import LoraEffect
 from longbrush_agent.contract.plan import Manifest
 from longbrush_agent.contract.probe.header import read_header
 from longbrush_agent.contract.probe.lora_names import (
+    ATTENTION_ROWS,
     BUNDLE_PREFIX,
     NETWORK,
-    LoraKey,
     flatten,
     read_key,
+    spelling_of,
 )
 from longbrush_agent.contract.recipe import Lora
 from longbrush_agent.worker.adapters.changes import Change
 from longbrush_agent.worker.adapters.embeddings import Embedding, embedding_from
 from longbrush_agent.worker.engine.model import Model
-from longbrush_agent.worker.loading.names import plain
+from longbrush_agent.worker.loading.names import Layer, plain
 from longbrush_agent.worker.loading.packed import PackedLinear
 from longbrush_agent.worker.loading.parts import path_of, reading
 from longbrush_agent.worker.loading.tensors import open_tensors
+
+# The tensors of a change that can be cut by rows: those that have the weight's rows, and the rest.
+_BY_ROW, _FOR_ALL_ROWS = {"up", "up_b", "diff", "diff_b"}, {"down", "alpha"}
 
 
 @dataclass
@@ -48,44 +53,53 @@ class MatchedLora:
     warnings: list[str] = field(default_factory=list)
 
 
+class _Entry(NamedTuple):
+    """One layer of a LoRA file, under one name. `tensors` are by role."""
+
+    target: str
+    name: str
+    tensors: dict[str, Tensor]
+
+
 def weight_shape(module: Any) -> tuple[int, ...]:
     return module.packed.shape if isinstance(module, PackedLinear) else tuple(module.weight.shape)
 
 
 def match_lora(lora: Lora, files: Manifest, model: Model) -> MatchedLora:
+    """Each of the model's layers gets one edit at most, however often the file names it."""
     assert files.main
     with reading(f"The LoRA {lora.name}"):
         layers, bundled, strays = _sorted_out(open_tensors(path_of(files.main)))
         config = _peft_config(files)
         embeddings = {name.lower(): embedding_from(tensors) for name, tensors in bundled.items()}
-    edits, unmatched, uncut, matched = [], [], 0, 0
-    for (target, name), tensors in layers.items():
-        network = model.lora_target(target)
-        layer = model.parts.tables.get(network, {}).get(plain(name))
-        modules = [network.get_submodule(path) for path in layer.paths] if layer else []
-        if not layer or not all(
-            hasattr(type(m), "weight") or "weight" in m._parameters for m in modules
-        ):
-            unmatched.append(name)
+    edits, unmatched, repeated, uncut, taken = [], [], [], 0, set[Any]()
+    places = [(entry, *_place_of(entry, model)) for entry in layers]
+    for entry, modules, swapped in sorted(places, key=lambda place: len(place[1])):  # split first
+        if not modules:
+            unmatched.append(entry.name)
             continue
-        shapes = [weight_shape(module) for module in modules]
-        change = Change(tensors, (sum(shape[0] for shape in shapes), *shapes[0][1:]))
-        change.scale = _peft_scale(config, target, name, tensors)
+        free = [module for module in modules if module not in taken]
+        if not free:
+            repeated.append(entry.name)
+            continue
         try:
-            change.check()
-            if change.bias() is not None and any(m.bias is None for m in modules):
-                raise ValueError("changes a bias that the model does not have")
+            change = _checked_change(entry.tensors, modules)
+            if free != modules:
+                change = _checked_change(_rows_for(free, modules, entry.tensors), free)
         except ValueError as error:
-            raise _misfit(lora, model, f"its layer {name} {error}") from error
+            raise _misfit(lora, model, f"its layer {entry.name} {error}") from error
+        taken.update(free)
+        change.scale = _peft_scale(config, *entry)
         uncut += lora.rank is not None and not change.cut_rank(lora.rank)
-        strength, matched = lora.weight if target == NETWORK else lora.text_weight, matched + 1
+        strength = lora.weight if entry.target == NETWORK else lora.text_weight
         if strength and not change.is_zero():
-            edits.append(Edit(modules, layer.swapped, change, strength))
-    if not matched:
+            edits.append(Edit(free, swapped, change, strength))
+    if not taken:
         raise _misfit(lora, model, f"none of its {len(layers)} layers is in the model")
-    result = MatchedLora(
-        LoraEffect(lora.name, lora.weight, len(edits), len(layers)), edits, embeddings
-    )
+    if beyond := _past_the_last_block(unmatched, model):
+        raise _misfit(lora, model, f"its layer {beyond} is past the model's last block")
+    effect = LoraEffect(lora.name, lora.weight, len(edits), len(layers) - len(repeated))
+    result = MatchedLora(effect, edits, embeddings)
     faults = (
         (
             unmatched,
@@ -99,6 +113,13 @@ def match_lora(lora: Lora, files: Manifest, model: Model) -> MatchedLora:
             (
                 f"has {len(strays)} tensors that Longbrush does not use, such as "
                 f"{strays[:1] and strays[0]}"
+            ),
+        ),
+        (
+            repeated,
+            (
+                f"repeats {len(repeated)} of its layers under other names, such as "
+                f"{repeated[:1] and repeated[0]}, and each layer is changed only once"
             ),
         ),
         (uncut, f"has {uncut} layers of a kind whose rank dyn cannot limit"),
@@ -117,21 +138,74 @@ def match_lora(lora: Lora, files: Manifest, model: Model) -> MatchedLora:
 
 def _sorted_out(
     tensors: dict[str, Tensor],
-) -> tuple[dict[tuple[str, str], dict[str, Tensor]], dict[str, dict[str, Tensor]], list[str]]:
+) -> tuple[list[_Entry], dict[str, dict[str, Tensor]], list[str]]:
     """Layers, bundled embeddings, and the names of tensors that are neither."""
-    layers: dict[tuple[str, str], dict[str, Tensor]] = defaultdict(dict)
+    spellings: dict[str, _Entry] = {}
     bundled: dict[str, dict[str, Tensor]] = defaultdict(dict)
     strays = []
-    for name, tensor in tensors.items():
-        key: LoraKey | None = read_key(name)
-        bundle = re.fullmatch(rf"{BUNDLE_PREFIX}(.+?)\.(string_to_param\..*|\w+)", name)
-        if key and key.role not in layers[key.target, key.layer]:
-            layers[key.target, key.layer][key.role] = tensor
-        elif bundle:
+    for name, tensor in sorted(tensors.items()):
+        if key := read_key(name):
+            entry = spellings.setdefault(spelling_of(name), _Entry(key.target, key.layer, {}))
+            if entry.tensors.setdefault(key.role, tensor) is not tensor:
+                strays.append(name)
+        elif bundle := re.fullmatch(rf"{BUNDLE_PREFIX}(.+?)\.(string_to_param\..*|\w+)", name):
             bundled[bundle[1]][bundle[2]] = tensor
         else:
             strays.append(name)
+    # Some trainers spell a layer's name in another way for its alpha. That is no second layer.
+    layers, firsts = [], dict[tuple[str, str], _Entry]()
+    for entry in spellings.values():
+        first = firsts.setdefault((entry.target, entry.name), entry)
+        if first.tensors.keys() & entry.tensors.keys():
+            layers.append(entry)
+        else:
+            first.tensors.update(entry.tensors)
     return layers, bundled, strays
+
+
+def _place_of(entry: _Entry, model: Model) -> tuple[list[Any], bool]:
+    """The modules whose rows the entry stacks, if any, and whether its halves are swapped."""
+    network, name = model.lora_target(entry.target), plain(entry.name)
+    table = model.parts.tables.get(network, {})
+    layer = table.get(name, Layer(()))
+    if not layer.paths and name.endswith(ATTENTION_ROWS):
+        layer = Layer(table.get(name.removesuffix(ATTENTION_ROWS), layer).paths[:3])
+    modules = [network.get_submodule(path) for path in layer.paths]
+    has_weights = all(hasattr(type(m), "weight") or "weight" in m._parameters for m in modules)
+    return modules if has_weights else [], layer.swapped
+
+
+def _checked_change(tensors: dict[str, Tensor], modules: list[Any]) -> Change:
+    shapes = [weight_shape(module) for module in modules]
+    change = Change(tensors, (sum(shape[0] for shape in shapes), *shapes[0][1:]))
+    change.check()
+    if change.bias() is not None and any(getattr(m, "bias", None) is None for m in modules):
+        raise ValueError("changes a bias that the model does not have")
+    return change
+
+
+def _rows_for(free: list[Any], modules: list[Any], tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A fused layer's change, without the rows of modules that have one under their own names."""
+    if not tensors.keys() <= _BY_ROW | _FOR_ALL_ROWS:
+        raise ValueError("overlaps another of its layers, and cannot be cut to fit")
+    sizes = [weight_shape(module)[0] for module in modules]
+
+    def cut(tensor: Tensor) -> Tensor:
+        pieces = zip(modules, tensor.split(sizes), strict=True)
+        return torch.cat([piece for module, piece in pieces if module in free])
+
+    return {role: cut(each) if role in _BY_ROW else each for role, each in tensors.items()}
+
+
+def _past_the_last_block(unmatched: list[str], model: Model) -> str | None:
+    """Such a layer shows that the LoRA is for another model, whose other blocks differ too."""
+    table, stacks = model.parts.tables[model.network], "|".join(model.parts.family.depths)
+    blocks = {block[0] for name in table if (block := re.match(rf"({stacks})_\d+_", name))}
+    for name in unmatched:
+        block = re.match(rf"({stacks})_\d+_", name)
+        if block and block[0] not in blocks and f"{block[1]}_0_" in blocks:
+            return name
+    return None
 
 
 def _peft_config(files: Manifest) -> dict[str, Any]:

@@ -5,6 +5,7 @@ schnell, which is under Apache-2.0 and has the same encoders and VAE as dev.
 """
 
 import dataclasses
+import re
 from typing import Any
 
 import torch
@@ -41,10 +42,23 @@ FACTS = {
         "text_encoder_2": ["text_encoders.t5xxl.transformer."],
     },
     "refusals": {
-        r"_img_in:(128|384)$": "is FLUX.1 Fill, Canny or Depth, which needs a control picture",
+        r"_(img_in|x_embedder):(128|384)$": "is FLUX.1 Fill, Canny or Depth, which needs a control picture",  # noqa: E501
+        r"_(img_in|x_embedder):(?!(0|64)$)": "takes inputs that Longbrush cannot give it",
         r"_distilled_guidance_layer_": "is Chroma",
         r"_txt_in_individual_token_refiner_": "is a video model",
     },
+    "layers": [
+        r"(img|txt)_in|(time|vector|guidance)_in_(in|out)_layer",
+        r"final_layer_(linear|adaLN_modulation_1)",
+        r"double_blocks_\d+_(img|txt)_(mod_lin|mlp_[02]|attn_(qkv|proj|norm_(query|key)_norm))",
+        r"single_blocks_\d+_(linear[12]|modulation_lin|norm_(query|key)_norm)",
+        r"(x|context)_embedder|time_text_embed_(timestep|text|guidance)_embedder_linear_[12]",
+        r"norm_out_linear|proj_out",
+        r"transformer_blocks_\d+_(norm1(_context)?_linear|ff(_context)?_net_(0_proj|2))",
+        r"transformer_blocks_\d+_attn_(to_([qkv]|out_0|add_out)|add_[qkv]_proj|norm_(added_)?[qk])",
+        r"single_transformer_blocks_\d+_(norm_linear|proj_(mlp|out)|attn_(to_[qkv]|norm_[qk]))",
+    ],
+    "depths": {"double_blocks|transformer_blocks": 19, "single_(?:transformer_)?blocks": 38},
     "abilities": ["weights"],
     "size_step": 16,
     "flow": True,
@@ -69,8 +83,18 @@ T5_TOKENS = 512
 USUAL_GUIDANCE = 3.5
 
 
-def _has_guidance(weights: Weights) -> dict[str, Any]:
-    return {"guidance_embeds": any("guidance" in name for name in weights)}
+def _settings_from(weights: Weights) -> dict[str, Any]:
+    """Dev, schnell and their pruned relatives share one config, and differ in these."""
+
+    def count(stack: str) -> int:
+        blocks = filter(None, map(re.compile(rf"(?:{stack})_(\d+)_").match, weights))
+        return len({block[1] for block in blocks})
+
+    return {
+        "guidance_embeds": any("guidance" in name for name in weights),
+        "num_layers": count("double_blocks|transformer_blocks") or 1,
+        "num_single_layers": count("single_blocks|single_transformer_blocks") or 1,
+    }
 
 
 class Flux(FlowModel):
@@ -81,7 +105,7 @@ class Flux(FlowModel):
             "transformer",
             self.dtype,
             lambda _: [FLUX_NAMING],
-            adjust=_has_guidance,
+            adjust=_settings_from,
         )
         is_dev = self.network.config.guidance_embeds
         if is_dev != parts.config("transformer/config.json").get("guidance_embeds", False):

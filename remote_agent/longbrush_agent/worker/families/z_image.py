@@ -22,13 +22,25 @@ FACTS = {
         "vae": ["vae.", "first_stage_model."],
         "text_encoder": ["text_encoders.qwen3_4b.transformer."],
     },
+    "layers": [
+        r"(x|cap)_pad_token|cap_embedder_[01]|t_embedder_mlp_[02]|x_embedder|all_x_embedder_2-1",
+        r"(final_layer|all_final_layer_2-1)_(linear|adaLN_modulation_1)",
+        r"(layers|(noise|context)_refiner)_\d+_(adaLN_modulation_0|feed_forward_w[123])",
+        r"(layers|(noise|context)_refiner)_\d+_(attention|ffn)_norm[12]",
+        r"(layers|(noise|context)_refiner)_\d+_attention_(qkv|out|[qk]_norm)",
+        r"(layers|(noise|context)_refiner)_\d+_attention_(to_([qkv]|out_0)|norm_[qk])",
+    ],
+    "depths": {"layers": 30, "noise_refiner|context_refiner": 2},
     "size_step": 16,
     "flow": True,
     "training": {"billions": {"": 6.2}, "text_billions": 4.0},
     "variants": {
         "base": {
             "label": "Z-Image",
-            "when": r"^name=(.*base.*|z[-_]?image([-_](b?fp?\d+|q\d).*)?)$",
+            "when": (
+                r"^name=(.*base|(?!.*turbo)(.*zib(v\d|[^a-z\n]|$)|z[-_ ]?image($|[-_. ]"
+                r"((b|mx|nv)?fp?\d|i?q\d|u?int\d|w\da\d|e[45]m\d|convrot|sdnq|scaled))))"
+            ),
             "preset": {"side": 1024, "steps": 30, "cfg": 4},
             "vram_gb": 20,
             "hub_id": "Tongyi-MAI/Z-Image",

@@ -11,7 +11,19 @@ from typing import Any, NamedTuple
 
 from diffusers.models.normalization import AdaLayerNormContinuous
 
-from longbrush_agent.contract.probe.lora_names import flatten
+from longbrush_agent.contract.probe.lora_names import plain
+
+__all__ = [
+    "OPEN_CLIP",
+    "Layer",
+    "Naming",
+    "layer_table",
+    "own_tensors",
+    "plain",
+    "rules",
+    "stack_order",
+    "vae_namings",
+]
 
 Naming = Callable[[str], str]
 
@@ -38,11 +50,6 @@ def own_tensors(module: Any) -> dict[str, Any]:
         n: b for n, b in module._buffers.items() if n not in module._non_persistent_buffers_set
     }
     return {name: t for name, t in (module._parameters | buffers).items() if t is not None}
-
-
-def plain(name: str) -> str:
-    """Flattened, and without the wrappers that come and go between versions of transformers."""
-    return flatten(name).removeprefix("text_model_").removeprefix("model_")
 
 
 def layer_table(network: Any, namings: Iterable[Naming]) -> dict[str, Layer]:

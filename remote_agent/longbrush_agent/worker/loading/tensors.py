@@ -1,5 +1,7 @@
-"""The tensors in a file, mapped rather than read. Whoever keeps one must copy it."""
+"""The tensors in a file, as views of a read-only mapping. Writing to one ends the process."""
 
+import math
+import mmap
 import pickle
 import re
 import warnings
@@ -7,15 +9,24 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.probe.header import read_header
-from longbrush_agent.worker.loading.quantised import Packed
+from longbrush_agent.contract.probe.header import GGUF_BLOCKS, MARK, Header, Stored, read_header
+from longbrush_agent.contract.probe.marks import UnreadableError
+from longbrush_agent.contract.probe.quantisation import TILE_ROWS, Quantised, read_contents
+from longbrush_agent.worker.loading import ggml
+from longbrush_agent.worker.loading.quantised import FP4, FP8, Packed, hadamard
 
-_EIGHT_BIT = (torch.float8_e4m3fn, torch.float8_e5m2, torch.int8)
+_DTYPES = {
+    **{"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16},
+    **{"F8_E4M3": FP8[0], "F8_E5M2": FP8[1], "F8_E8M0": torch.uint8, "BOOL": torch.bool},
+    **{"I64": torch.int64, "I32": torch.int32, "I16": torch.int16, "I8": torch.int8},
+    **{"U64": torch.uint64, "U32": torch.uint32, "U16": torch.uint16, "U8": torch.uint8},
+}
+_DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_GGUF_FLOATS = {"0": torch.float32, "1": torch.float16, "30": torch.bfloat16}
 
 
 class _TrainingState:
@@ -37,20 +48,116 @@ _BOOKKEEPING = (
 
 
 def open_shards(paths: list[Path], config: dict[str, Any]) -> dict[str, Tensor | Packed]:
-    """The weights of a diffusers folder's component, which has this config."""
-    return {name: weight for path in paths for name, weight in open_weights(path).items()}
+    """The weights of a diffusers folder's component, which has this config. Scales and marks have
+    become part of the weights that they belong to."""
+    headers, tensors = [], {}
+    for path in paths:
+        header, own = _open(path)
+        headers.append(header)
+        tensors |= own
+    contents = read_contents(headers, config.get("quantization_config"))
+    weights = {name: tensors[name] for name in contents.shapes}
+    plain = {name: each for name, each in tensors.items() if isinstance(each, Tensor)}
+    return weights | {name: _packed(name, how, plain) for name, how in contents.quantised.items()}
 
 
 def open_weights(path: Path) -> dict[str, Tensor | Packed]:
-    if (header := read_header(path)).form == "gguf":
-        return _gguf(path, header.shapes)
-    tensors = open_tensors(path)
-    return {name: _with_scale(name, tensor, tensors) for name, tensor in tensors.items()}
+    return open_shards([path], {})
 
 
 def open_tensors(path: Path) -> dict[str, Tensor]:
-    if read_header(path).form == "safetensors":
-        return safetensors.torch.load_file(path)
+    """Every tensor as it is stored. Only a GGUF file's are unpacked."""
+    return {
+        name: each.unpack(torch.float32) if isinstance(each, Packed) else each
+        for name, each in _open(path)[1].items()
+    }
+
+
+def _open(path: Path) -> tuple[Header, dict[str, Tensor | Packed]]:
+    header = read_header(path)
+    if header.form == "pickle":
+        tensors = _unpickled(path)
+        return _described(tensors), dict(tensors)
+    # A writable mapping, even a private one, is charged against RAM or Windows' page file.
+    with path.open("rb") as file:
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    read = _gguf_tensor if header.form == "gguf" else _safetensor
+    with warnings.catch_warnings(action="ignore"):  # that the mapping is read-only
+        return header, {name: read(mapping, header, name) for name in header.stored}
+
+
+def _view(mapping: mmap.mmap, header: Header, name: str, dtype: torch.dtype) -> Tensor:
+    start, stop = header.stored[name].data_offsets
+    if start == stop:
+        return torch.empty(0, dtype=dtype)
+    count = (stop - start) // dtype.itemsize
+    return torch.frombuffer(mapping, dtype=dtype, count=count, offset=header.data_start + start)
+
+
+def _safetensor(mapping: mmap.mmap, header: Header, name: str) -> Tensor:
+    stored = header.stored[name]
+    if stored.dtype not in _DTYPES:
+        raise UnreadableError(f"holds {name} as {stored.dtype}, which Longbrush cannot read")
+    dtype, (start, stop) = _DTYPES[stored.dtype], stored.data_offsets
+    if stop - start != math.prod(stored.shape) * dtype.itemsize:
+        raise ValueError(f"the size of its {name} does not fit its shape")
+    return _view(mapping, header, name, dtype).view(stored.shape)
+
+
+def _gguf_tensor(mapping: mmap.mmap, header: Header, name: str) -> Tensor | Packed:
+    shape, kind = header.shapes[name], header.stored[name].dtype
+    if kind in _GGUF_FLOATS:
+        return _view(mapping, header, name, _GGUF_FLOATS[kind]).view(shape)
+    has_whole_rows = len(shape) > 1 and math.prod(shape[1:]) % GGUF_BLOCKS[int(kind)][0] == 0
+    data = _view(mapping, header, name, torch.uint8).view(shape[0] if has_whole_rows else 1, -1)
+    table = torch.tensor(ggml.IQ4_VALUES, dtype=torch.int8) if int(kind) in ggml.IQ4_KINDS else None
+    packed = Packed(data, int(kind), shape, torch.ones(len(data), 1), table=table)
+    return packed if has_whole_rows else packed.unpack(torch.float16)
+
+
+def _described(tensors: dict[str, Tensor]) -> Header:
+    """What a pickle's header would say if it had one."""
+    shapes = {name: tuple(each.shape) for name, each in tensors.items()}
+    stored = {
+        name: Stored(shapes[name], (0, 0), _DTYPE_NAMES.get(each.dtype, str(each.dtype)))
+        for name, each in tensors.items()
+    }
+    marks = {
+        name: each.numpy().tobytes().decode(errors="replace")
+        for name, each in tensors.items()
+        if name.endswith(MARK)
+    }
+    return Header("pickle", shapes, {}, 0, stored, marks)
+
+
+def _packed(name: str, how: Quantised, tensors: dict[str, Tensor]) -> Tensor | Packed:
+    weight, rows = tensors[name], how.shape[0]
+    parts: dict[str, Any] = {role: tensors[part] for role, part in how.parts.items()}
+    scale = parts.pop("scale", torch.ones(())).float()
+    if len(how.shape) == 1:
+        return weight.float() * scale.flatten()
+    if weight.itemsize > 1 and not how.rotation and not parts and scale.eq(1).all():
+        return weight
+    if how.format == "sdnq":
+        weight = weight if scale.shape[0] == len(weight) else weight.T
+        places = math.prod(how.shape[2:])
+        grouped = (rows, 1) if scale.numel() == rows else (rows, -1, 1, places)
+        scale = scale.reshape(grouped)
+        if "offset" in parts:
+            parts["offset"] = parts["offset"].float().reshape(grouped)
+        if "low_up" in parts and len(parts["low_up"]) != rows:
+            parts["low_up"], parts["low_down"] = parts["low_up"].T, parts["low_down"].T
+    else:
+        scale = scale.reshape(-1, 1).expand(rows, 1).contiguous()
+    if "block_scale" in parts:
+        padded_rows = math.ceil(rows / TILE_ROWS) * TILE_ROWS
+        parts["block_scale"] = parts["block_scale"].view(torch.uint8).reshape(padded_rows, -1)
+    data, kind = weight.flatten(1).view(torch.uint8), FP4 if how.format == "nvfp4" else weight.dtype
+    rotation = hadamard(how.rotation) if how.rotation else None
+    return Packed(data, kind, how.shape, scale, rotation, how.full_precision, **parts)
+
+
+def _unpickled(path: Path) -> dict[str, Tensor]:
     harmless = [(_TrainingState, name) for name in _BOOKKEEPING]
     try:
         with torch.serialization.safe_globals([*harmless, torch.nn.ParameterDict]):
@@ -69,40 +176,4 @@ def _flattened(nested: Any, prefix: str = "") -> dict[str, Tensor]:
             tensors[f"{prefix}{name}"] = value.detach()
         elif isinstance(inner := getattr(value, "_parameters", value), dict):
             tensors |= _flattened(inner, f"{prefix}{name}.")
-    return tensors
-
-
-def _with_scale(name: str, tensor: Tensor, all_tensors: dict[str, Tensor]) -> Tensor | Packed:
-    layer = name.removesuffix("weight")
-    scales = (all_tensors.get(layer + ending) for ending in ("weight_scale", "scale_weight"))
-    scale = next((each.float() for each in scales if each is not None), None)
-    if tensor.dtype not in _EIGHT_BIT or tensor.dim() < 2:
-        return tensor if scale is None else tensor.float() * scale
-    rows = len(tensor)
-    if scale is not None and scale.numel() not in (1, rows):
-        message = f"Its {name} is scaled block by block, which Longbrush cannot unpack."
-        raise LongbrushError("unsupported_model", message, "Choose a plain fp8 or a GGUF version.")
-    per_row = (torch.ones(1) if scale is None else scale).reshape(-1, 1).expand(rows, 1)
-    return Packed(
-        tensor.reshape(rows, -1).view(torch.uint8), tensor.dtype, tuple(tensor.shape), per_row
-    )
-
-
-def _gguf(path: Path, true_shapes: dict[str, tuple[int, ...]]) -> dict[str, Tensor | Packed]:
-    import gguf
-
-    tensors: dict[str, Tensor | Packed] = {}
-    with warnings.catch_warnings(action="ignore"):  # that the mapping is read-only
-        for each in gguf.GGUFReader(path).tensors:
-            data, shape = torch.from_numpy(each.data), tuple(map(int, reversed(each.shape)))
-            if each.tensor_type == gguf.GGMLQuantizationType.BF16:
-                data = data.view(torch.bfloat16)
-            found: Tensor | Packed = data
-            if not data.is_floating_point():
-                found = Packed(data, int(each.tensor_type), shape, torch.ones(len(data), 1))
-                if shape != true_shapes[each.name]:  # its rows are not the layer's
-                    found = found.unpack(torch.float16)
-            tensors[each.name] = (
-                found if isinstance(found, Packed) else found.reshape(true_shapes[each.name])
-            )
     return tensors

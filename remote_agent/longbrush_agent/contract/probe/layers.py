@@ -1,0 +1,138 @@
+"""Whether a model has a place for each of a file's tensors, from their names alone.
+
+Patterns are over `plain` names, as the makers and as diffusers spell them. A transformer's are in
+its family's `FACTS`. Which layers a particular config has is left to the loader.
+"""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from longbrush_agent.contract.families import Family
+from longbrush_agent.contract.probe.lora_names import plain
+from longbrush_agent.contract.probe.marks import UnreadableError, shown
+
+_ATTENTION = (
+    r"norm|group_norm|norm_cross|proj_(in|out)|to_([qkv]|out_0)|add_[kv]_proj"
+    r"|transformer_blocks_\d+_(norm[123]|attn[12]_to_([qkv]|out_0)|ff_net_(0_proj|2))"
+)
+_UNET = (
+    r"input_blocks_0_0|(time_embed|label_emb_0|out)_[02]",
+    r"((input|output)_blocks_\d+|middle_block)_\d_"
+    rf"(in_layers_[02]|out_layers_[03]|emb_layers_1|skip_connection|op|conv|{_ATTENTION})",
+    r"conv_(in|out|norm_out)|time_proj|(time|add)_embedding_linear_[12]",
+    r"((down|up)_blocks_\d+|mid_block)_((resnets|downsamplers|upsamplers)_\d+_"
+    rf"(norm[12]|conv[12]?|conv_shortcut|time_emb_proj)|attentions_\d+_({_ATTENTION}))",
+)
+_VAE = (
+    r"(encoder_|decoder_)?(post_)?quant_conv|bn(_running_(mean|var))?",
+    r"(en|de)coder_(conv_(in|out)|(conv_)?norm_out)",
+    r"(en|de)coder_((down|up)(_blocks)?_\d+|mid(_block)?)_("
+    r"(block|resnets)_\d+_(norm[12]|conv[12]|(nin|conv)_shortcut)|(down|up)sample(rs_0)?_conv"
+    r"|(attn|attentions)_\d+_((group_)?norm|(to_)?[qkv]|query|key|value|proj_(out|attn)|to_out_0))",
+)
+_TEXT_ENCODERS = (
+    # CLIP, and OpenCLIP
+    r"embeddings_(token|position)_embedding|final_layer_norm",
+    r"encoder_layers_\d+_(layer_norm[12]|self_attn_([qkv]|out)_proj|mlp_fc[12])",
+    r"(token|positional)_embedding|ln_final",
+    r"transformer_resblocks_\d+_(ln_[12]|attn_(in|out)_proj|mlp_c_(fc|proj))",
+    # T5
+    r"shared|encoder_final_layer_norm",
+    r"encoder_block_\d+_layer_[01]_"
+    r"(layer_norm|SelfAttention_([qkvo]|relative_attention_bias)|DenseReluDense_(wi(_[01])?|wo))",
+    # Qwen3
+    r"embed_tokens|norm",
+    r"layers_\d+_"
+    r"((input|post_attention)_layernorm|self_attn_([qkvo]_proj|[qk]_norm)|mlp_(gate|up|down)_proj)",
+    # T5 and Qwen3 under llama.cpp's names
+    r"token_embd|(enc_)?output_norm",
+    r"(enc_)?blk_\d+_(attn_([qkvo]|output|rel_b|([qk]_)?norm)|ffn_(gate|up|down|norm))",
+)
+# What published files carry, and no picture depends on.
+_SPARE = (
+    r"ema_.*|.*_num_batches_tracked|global_step",  # left from training
+    r"(sqrt_|log_)?(one_minus_|recip_|recipm1_)?alphas_cumprod(_prev)?|betas|posterior_\w+",
+    r"logvar|lvlb_weights|ddim_\w+|(denoiser_|sampling_)?(log_)?sigmas",  # the noise schedule
+    r"v_pred|ztsnr",  # read by the probe
+    r"embedding_manager_.*",  # textual inversion's copy of the text encoder
+    r"(.*_)?(position_ids|logit_scale|text_projection(_weight)?|spiece_model)",
+)
+_SPARE_IN = {
+    "vae": (r"loss_.*",),
+    "transformer": (r"norm_final_weight",),  # Lumina's, which Z-Image's exports keep
+    "text_encoder": (
+        r"attn_mask|(.*_)?rotary_emb_inv_freq|rope_freqs_weight|encoder_embed_tokens_weight",
+        r"lm_head_weight|output_weight|decoder_.*|vision_model_.*|visual_projection_weight",
+    ),
+}
+
+
+@functools.cache
+def _any_of(patterns: tuple[str, ...], ending: str = "") -> re.Pattern[str]:
+    return re.compile(f"(?:{'|'.join(patterns)}){ending}")
+
+
+def _kind_of(component: str) -> str:
+    return component.rstrip("_0123456789")
+
+
+def is_spare(name: str, component: str = "") -> bool:
+    """Whether a tensor with this plain name is known to play no part in drawing."""
+    return bool(_any_of(_SPARE + _SPARE_IN.get(_kind_of(component), ())).fullmatch(name))
+
+
+def strangers(names: Iterable[str], component: str, family: Family | None = None) -> list[str]:
+    """Those of a component's tensors for which it has no place. A transformer needs its family."""
+    known = {"unet": _UNET, "vae": _VAE, "text_encoder": _TEXT_ENCODERS}
+    patterns = known.get(_kind_of(component), family.layers if family else ())
+    if not patterns:
+        return []
+    layer = _any_of(patterns, r"(?:_weight|_bias|_scale)?")
+    flat = {name: plain(name) for name in names}
+    strays = _stray_blocks(flat.values(), family) if family and component == "transformer" else ()
+    return [
+        name
+        for name, each in flat.items()
+        if each.startswith(strays) or not (layer.fullmatch(each) or is_spare(each, component))
+    ]
+
+
+def _stray_blocks(names: Collection[str], family: Family) -> tuple[str, ...]:
+    """How the names start of blocks that are past the family's last, and are not whole. A whole
+    one may be that of a deeper model."""
+    strays = []
+    for stack, depth in family.depths.items():
+        blocks = defaultdict(set)
+        for match in filter(None, map(re.compile(rf"({stack})_(\d{{1,9}})_(.*)").match, names)):
+            blocks[match[1], int(match[2])].add(match[3])
+        strays += [
+            f"{start}_{at}_"
+            for (start, at), layers in blocks.items()
+            if at >= depth and layers != blocks.get((start, at - 1))
+        ]
+    return tuple(strays)
+
+
+def strangers_in_checkpoint(
+    names: Iterable[str], prefixes: dict[str, str], family: Family
+) -> list[str]:
+    """`prefixes` are those of the components that the file holds. One may be empty."""
+    found, rest = [], list(names)
+    for component, prefix in sorted(prefixes.items(), key=lambda each: -len(each[1])):
+        own = [name.removeprefix(prefix) for name in rest if name.startswith(prefix)]
+        found += [prefix + name for name in strangers(own, component, family)]
+        rest = [name for name in rest if not name.startswith(prefix)]
+    return found + [name for name in rest if not is_spare(plain(name))]
+
+
+def refuse_strangers(names: list[str], what: str) -> None:
+    if names:
+        count = f"{len(names)} tensors" if len(names) > 1 else "a tensor"
+        example = f"{'such as ' if len(names) > 1 else 'namely '}{shown(min(names))}"
+        raise UnreadableError(
+            f"has {count} for which {what} has no place, {example}",
+            "It may be a relative that Longbrush cannot run, or have an adapter built in. "
+            "Choose a plain or pruned version.",
+        )
