@@ -243,7 +243,7 @@ def test_xlabs_single_blocks_change_attention_and_not_the_mlp_beside_it(tiny, tm
     start, endings = "single_blocks.1.processor", ("up.weight", "down.weight")
     qkv, fused = low_rank(f"{start}.qkv_lora", 96, 32, endings)
     proj, out = low_rank(f"{start}.proj_lora", 32, 160, endings)
-    artist = Artist(tiny("flux1"), steps=1)
+    artist = Artist(tiny("flux1"), steps=1, cfg=1)
     expected = dict(zip(("attn.to_q", "attn.to_k", "attn.to_v"), fused.chunk(3), strict=True))
     assert_close(
         weight_changes(artist, tmp_path, qkv | proj, "<lora:ink:1>"),

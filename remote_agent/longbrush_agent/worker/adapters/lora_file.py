@@ -74,7 +74,11 @@ def match_lora(lora: Lora, files: Manifest, model: Model) -> MatchedLora:
         embeddings = {name.lower(): embedding_from(tensors) for name, tensors in bundled.items()}
     edits, unmatched, repeated, uncut, taken = [], [], [], 0, set[Any]()
     places = [(entry, *_place_of(entry, model)) for entry in layers]
-    for entry, modules, swapped in sorted(places, key=lambda place: len(place[1])):  # split first
+    # Split names come before fused ones, and the model's own before the makers'.
+    places.sort(
+        key=lambda each: (len(each[1]), plain(each[0].name) not in map(plain, each[2].paths))
+    )
+    for entry, modules, layer in places:
         if not modules:
             unmatched.append(entry.name)
             continue
@@ -93,7 +97,7 @@ def match_lora(lora: Lora, files: Manifest, model: Model) -> MatchedLora:
         uncut += lora.rank is not None and not change.cut_rank(lora.rank)
         strength = lora.weight if entry.target == NETWORK else lora.text_weight
         if strength and not change.is_zero():
-            edits.append(Edit(free, swapped, change, strength))
+            edits.append(Edit(free, layer.swapped, change, strength))
     if not taken:
         raise _misfit(lora, model, f"none of its {len(layers)} layers is in the model")
     if beyond := _past_the_last_block(unmatched, model):
@@ -163,8 +167,8 @@ def _sorted_out(
     return layers, bundled, strays
 
 
-def _place_of(entry: _Entry, model: Model) -> tuple[list[Any], bool]:
-    """The modules whose rows the entry stacks, if any, and whether its halves are swapped."""
+def _place_of(entry: _Entry, model: Model) -> tuple[list[Any], Layer]:
+    """The modules whose rows the entry stacks, if the model has them, and their layer."""
     network, name = model.lora_target(entry.target), plain(entry.name)
     table = model.parts.tables.get(network, {})
     layer = table.get(name, Layer(()))
@@ -172,7 +176,7 @@ def _place_of(entry: _Entry, model: Model) -> tuple[list[Any], bool]:
         layer = Layer(table.get(name.removesuffix(ATTENTION_ROWS), layer).paths[:3])
     modules = [network.get_submodule(path) for path in layer.paths]
     has_weights = all(hasattr(type(m), "weight") or "weight" in m._parameters for m in modules)
-    return modules if has_weights else [], layer.swapped
+    return modules if has_weights else [], layer
 
 
 def _checked_change(tensors: dict[str, Tensor], modules: list[Any]) -> Change:
