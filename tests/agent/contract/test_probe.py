@@ -88,12 +88,26 @@ def test_published_files(tmp_path, name, kind, family):
         (lora("diffusion_model.double_blocks.0.img_attn.qkv", 3072), {"flux1", "flux2_klein"}),
         (lora("transformer.transformer_blocks.0.attn.to_q", 1536), {"sd3"}),
         (lora("diffusion_model.layers.0.attention.to_q", 3840), {"z_image"}),
+        (lora("lora_unet__layers_0_attention_to_q", 3840), {"z_image"}),
+        (lora("transformer.transformer_blocks.18.attn.to_q", 3072), {"flux1", "sd3"}),
         ({"emb_params": [2, 768]}, {"sd15"}),
         ({"decoder.conv_in.weight": [512, 4, 3, 3]}, set()),
     ],
 )
 def test_families_from_names_and_widths(tmp_path, shapes, families):
     assert set(probe_file(header_only(tmp_path / "x", shapes)).families) == families
+
+
+@pytest.mark.parametrize(
+    ("variant", "names"),
+    [
+        ("base", ["z_image", "z_image_bf16", "z-image-q4_k_m", "z_image_int8_convrot"]),
+        ("base", ["z_image_nvfp4", "z-image-sdnq-int8", "portraits_zib", "mix_zibv10", "zi_base"]),
+        ("turbo", ["z_image_turbo_int8_convrot", "z_image_fp8_turbo", "portraits_zit", "zibeline"]),
+    ],
+)
+def test_z_images_variant_is_read_from_its_name(variant, names):
+    assert {family_named("z_image").variant_of(f"name={name}") for name in names} == {variant}
 
 
 def test_v_prediction_from_a_marker_the_header_or_a_yaml(tmp_path):
@@ -129,6 +143,9 @@ def test_v_prediction_from_a_marker_the_header_or_a_yaml(tmp_path):
         ),
         ({f"{UNET}input_blocks.0.0.weight": [320, 8, 3, 3], UNET + CROSS: [640, 768]}, "inputs"),
         ({"img_in.weight": [3072, 384], "vector_in.in_layer.weight": [3072, 768]}, "Fill"),
+        ({"img_in.weight": [3072, 196], "vector_in.in_layer.weight": [3072, 768]}, "inputs"),
+        (lora("transformer.transformer_blocks.59.attn.to_q", 3072), "LoRA for Qwen-Image"),
+        (lora("diffusion_model.single_blocks.47.linear2", 24576), "it has 48 blocks"),
         ({}, "no tensors"),
     ],
 )
