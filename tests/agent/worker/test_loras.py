@@ -221,7 +221,7 @@ def low_rank(layer, rows, columns=32, endings=("lora_up.weight", "lora_down.weig
 
 @pytest.mark.parametrize("split", ["qkv", "k"])
 def test_a_layer_under_fused_and_split_names_is_changed_once(tiny, tmp_path, split):
-    artist, start = Artist(tiny("z_image"), steps=1), "lora_unet__layers_0_attention"
+    artist, start = Artist(tiny("z_image"), steps=1, cfg=1), "lora_unet__layers_0_attention"
     file, fused = low_rank(f"{start}_qkv", 96)
     expected = {f"to_{letter}": rows for letter, rows in zip("qkv", fused.chunk(3), strict=True)}
     file |= low_rank(f"{start}_out", 32)[0]
