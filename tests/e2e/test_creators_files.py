@@ -7,6 +7,7 @@ from PIL import Image
 from longbrush.core.home import PRACTICE_FOLDER
 from tests.support.originals import configs_only, save, single_file_tensors
 from tests.support.pictures import describe, difference, record_of
+from tests.support.split import comfy_folder, nudged
 
 LAYER = "lora_unet_down_blocks_0_attentions_0_transformer_blocks_0_attn2_to_v"
 PROMPT = "blue square on white"
@@ -185,3 +186,24 @@ def test_a_file_name_that_is_not_text_stops_nothing(desk, tmp_path):
     (tmp_path / "m" / "caf\udce9.safetensors").write_bytes(good.read_bytes())
     added = desk.ok("models", "add", tmp_path / "m")
     assert (len(added["models"]), "Rename it" in added["warnings"][0]) == (1, True)
+
+
+def test_split_files_from_the_command_line(desk, tiny, tmp_path):
+    paths = comfy_folder("flux1", tiny("flux1"), tmp_path / "models")
+    lora_file(tmp_path / "models" / "controlnet" / "canny.safetensors")
+    added = desk.ok("models", "add", tmp_path / "models")
+    assert added["warnings"] == [
+        "Left out 1 file of kinds that Longbrush does not run, in controlnet."
+    ]
+    listed = desk.ok("models", "list", "--kind", "encoder")["models"]
+    assert [(m["name"], m["encoder"]) for m in listed] == [("clip_l", "CLIP"), ("t5xxl_fp16", "T5")]
+    tuned = nudged(paths["text_encoder"], tmp_path / "tuned.safetensors")
+    config = configs_only(tiny("flux1"), tmp_path / "config")
+    draw = ("generate", "x", "--model", "flux1", "--model-config", config, "--size", "64x64")
+    outcome = desk.run(*draw, "--steps", 1, "--encoder", tuned)
+    assert "draws with t5xxl_fp16 (T5-XXL) and ae (VAE) from your library" in outcome.said
+    (image,) = outcome.answer["images"]
+    assert [each["name"] for each in image["encoders"]] == ["tuned", "t5xxl_fp16"]
+    assert difference(desk.ok("redraw", image["path"])["images"][0]["path"], image["path"]) == 0
+    assert "would both be" in desk.refused(*draw, "--encoder", "tuned", "--encoder", "clip_l")
+    assert "no weights to lend" in desk.refused(*draw, "--parts-from-hub")

@@ -118,7 +118,8 @@ def test_a_migration_is_backed_up_first_and_the_older_version_then_refuses_it(de
     desk.ok("styles", "save", "ink", "in ink")
     monkeypatch.setattr(database, "MIGRATIONS", (*schema.MIGRATIONS, ("DELETE FROM styles",)))
     Library(desk.home).database.close()
-    with contextlib.closing(sqlite3.connect(desk.home.root / "backups" / "format-1.sqlite")) as old:
+    backup = desk.home.root / "backups" / f"format-{len(schema.MIGRATIONS)}.sqlite"
+    with contextlib.closing(sqlite3.connect(backup)) as old:
         assert old.execute("SELECT name FROM styles").fetchall() == [("ink",)]
     newer = desk.home.database.read_bytes()
     assert "newer Longbrush" in desk.refused("styles", "list")

@@ -107,15 +107,18 @@ class Site:
 class Hub(Site):
     def __init__(self, hub_id, folder):
         super().__init__()
+        self.gated = False
+        self.private = False
+        self.card = {"license": "mit"}
+        self.serve(hub_id, folder)
+
+    def serve(self, hub_id, folder):
         self.hub_id = hub_id
         self.files = {
             path.relative_to(folder).as_posix(): path.read_bytes()
             for path in folder.rglob("*")
             if path.is_file()
         }
-        self.gated = False
-        self.private = False
-        self.card = {"license": "mit"}
 
     def _listing(self):
         siblings = [{"rfilename": path, "size": len(data)} for path, data in self.files.items()]

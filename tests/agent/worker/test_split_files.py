@@ -13,6 +13,7 @@ from tests.support.engine import Artist
 from tests.support.originals import configs_only, save, single_file_tensors
 from tests.support.pictures import difference
 from tests.support.split import FILE_NAMES, as_llama_cpp, comfy_folder, nudged
+from tests.support.training import Lesson, concept_folder, draft_of
 
 QUICK = {"steps": 2, "cfg": 1, "guidance": None}
 
@@ -130,3 +131,17 @@ def test_what_a_clip_file_holds_beside_its_encoder_changes_nothing(tiny, tmp_pat
     }
     fuller = save(tmp_path / "fuller.safetensors", tensors)
     assert pixels(artist, encoders=(str(fuller),)) == pixels(artist, encoders=("clip_l",))
+
+
+def test_a_lora_is_trained_with_the_chosen_encoder(tiny, tmp_path):
+    artist, paths = split_artist("z_image", tiny, tmp_path)
+    artist.draw()  # which has its config remembered
+    tuned = nudged(paths["text_encoder"], tmp_path / "tuned.safetensors")
+    pictures, learned = concept_folder(tmp_path / "pictures", 2), []
+    for number, encoders in enumerate([(), (str(tuned),)]):
+        wishes = {"steps": 2, "batch": 1, "checkpoints": 1, "samples": (), "encoders": encoders}
+        job = draft_of(artist.library, "z_image", pictures, **wishes).job
+        (folder := tmp_path / f"run{number}").mkdir()
+        learned.append(load_file(Lesson(artist, job, folder).teach()))
+    assert [each.name for each in job.plan.recipe.encoders] == ["tuned"]
+    assert any(not torch.equal(tensor, learned[1][name]) for name, tensor in learned[0].items())

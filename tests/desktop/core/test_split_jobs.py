@@ -6,6 +6,7 @@ import msgspec
 import pytest
 from PIL import Image, PngImagePlugin
 
+from longbrush.core.home import PRACTICE_FOLDER
 from longbrush.core.jobs.bulk.planner import plan_bulk
 from longbrush.core.jobs.bulk.wish import BulkWish
 from longbrush.core.jobs.draft import draft_job
@@ -18,6 +19,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.picture import RECORD_CHUNK, Record, parameters_text
 from tests.support.split import comfy_folder, nudged
+from tests.support.training import concept_folder, draft_of
 
 REQUEST = Request("a fox", model="flux1", size=(64, 64), seed=1)
 
@@ -31,9 +33,7 @@ def paths(tiny, tmp_path):
 @pytest.fixture
 def library(desk, hub, tiny, paths, tmp_path):
     """The split files, and their family's repository on the hub."""
-    folder, hub.hub_id = tiny("flux1"), family_named("flux1").variants["dev"].hub_id
-    files = filter(lambda path: path.is_file(), folder.rglob("*"))
-    hub.files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+    hub.serve(family_named("flux1").variants["dev"].hub_id, tiny("flux1"))
     desk.studio.library.models.add(str(tmp_path / "models"))
     return desk.studio.library
 
@@ -161,3 +161,14 @@ def test_a_file_of_jobs_names_its_encoders(library, tmp_path):
     (file := tmp_path / "jobs.csv").write_text("prompt,encoder\na fox,tuned\nan owl,\n")
     bulk = plan_bulk(library, BulkWish(REQUEST, file=file))
     assert [names(each)[0] for each in bulk.samples(2)] == ["tuned", "clip_l"]
+
+
+def test_a_whole_fine_tunes_samples_use_the_encoder_that_it_trained(desk, tmp_path):
+    library, pictures = desk.studio.library, concept_folder(tmp_path / "pictures", 2)
+    encoder = str(PRACTICE_FOLDER / "text_encoder" / "model.safetensors")
+    lora, whole = (
+        draft_of(library, "practice", pictures, method=method, encoders=(encoder,)).job.plan
+        for method in ("lora", "full")
+    )
+    assert names(whole.recipe) == names(lora.sample(0, "0" * 64)) == ["text_encoder"]
+    assert names(whole.sample(0, "0" * 64)) == []

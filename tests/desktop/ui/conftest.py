@@ -12,7 +12,7 @@ class User:
     """Somebody at the window."""
 
     def __init__(self, qtbot, home):
-        self._qtbot = qtbot
+        self._qtbot, self.patience_s = qtbot, 120
         self.workspace = Workspace(home, load_preferences(home.window))
         self.window = MainWindow(self.workspace)
         self.window.show()
@@ -20,7 +20,7 @@ class User:
             self.workspace.open(Studio)
 
     def wait(self, condition):
-        self._qtbot.waitUntil(lambda: bool(condition()), timeout=120_000)
+        self._qtbot.waitUntil(lambda: bool(condition()), timeout=self.patience_s * 1000)
 
     def click(self, button):
         self.wait(lambda: button.isVisible() and button.isEnabled())
