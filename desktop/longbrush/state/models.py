@@ -43,6 +43,7 @@ class ModelsState(QObject):
     cover_wanted = Signal(Path)  # once the Library room is there to hear it
     prompt_changed = Signal()
     current_changed = Signal()
+    parts_changed = Signal()
 
     def __init__(self, background: Background) -> None:
         super().__init__()
@@ -55,6 +56,7 @@ class ModelsState(QObject):
         self.downloads: list[Download] = []
         self.starters: list[Starter] = []
         self.current: KnownModel | None = None  # the checkpoint that Generate draws with
+        self.parts_in_use: frozenset[str] = frozenset()  # its separate text encoders and VAE
         self.prompt = ""
 
     def set_prompt(self, text: str) -> None:
@@ -66,6 +68,11 @@ class ModelsState(QObject):
         if model != self.current:
             self.current = model
             self.current_changed.emit()
+
+    def set_parts_in_use(self, sources: frozenset[str]) -> None:
+        if sources != self.parts_in_use:
+            self.parts_in_use = sources
+            self.parts_changed.emit()
 
     def find(self, source: str) -> KnownModel | None:
         return self._by_source.get(source)

@@ -21,6 +21,7 @@ class Usage(QObject):
         self._inserted: dict[str, tuple[str, str]] = {}  # by source: the prompt before, and after
         models.prompt_changed.connect(self._forget)
         models.current_changed.connect(self.changed)
+        models.parts_changed.connect(self.changed)
 
     def weight(self, model: KnownModel) -> float | None:
         """That of a LoRA in the prompt."""
@@ -34,6 +35,8 @@ class Usage(QObject):
             return f"In the prompt at {weight:g}"
         if model.kind == Kind.EMBEDDING and re.search(_whole(model.name), self._models.prompt):
             return "In the prompt"
+        if model.source in self._models.parts_in_use:
+            return "In use"
         current = self._models.current
         return "Chosen" if current and current.source == model.source else ""
 

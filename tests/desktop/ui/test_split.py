@@ -69,7 +69,6 @@ def walk(open_window, desk, tiny, qtbot, tmp_path):
     walk.found = walk.add_folder(tmp_path / "models", 5)
     walk.choose(walk.found["flux1"])
     controls = walk.window.controls
-    controls.settings.section.heading.setChecked(True)
     walk.user.wait(lambda: controls.parts_note.text() == "It draws with clip_l, t5xxl_fp16 and ae.")
     return walk
 
@@ -81,10 +80,17 @@ def shown(parts):
 def test_another_encoder_is_chosen_drawn_with_restored_and_remembered(walk, open_window, desk):
     controls, user = walk.window.controls, walk.user
     parts, detail = controls.settings.parts, walk.found["clip_detail"]
+    walk.look("chosen")
+    user.click(controls.change_parts)
     assert shown(parts) == ["Automatic: clip_l", "Automatic: t5xxl_fp16", "Automatic: ae"]
+    user.wait(lambda: not parts.vae.visibleRegion().isEmpty())
     walk.look("automatic")
     walk.choose(detail)
     assert controls.parts_note.text() == "It draws with clip_detail, t5xxl_fp16 and ae."
+    usage = walk.window.rooms.enter("Library").usage
+    assert [usage.mark(each) for each in (detail, walk.found["clip_l"])] == ["In use", ""]
+    walk.look("in-use")
+    walk.window.rooms.enter("Create")
     controls.prompt.setPlainText("a heron")
     recipe = walk.draw(side=64, steps=1).recipe
     assert [each.name for each in recipe.encoders] == ["clip_detail", "t5xxl_fp16"]

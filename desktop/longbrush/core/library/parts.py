@@ -1,7 +1,8 @@
 """Choosing text encoders and a VAE for a checkpoint, from the files in the library."""
 
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.needs import VAE, Need, Needs, need_title
@@ -54,7 +55,7 @@ def automatic(
     """The best file for each component that the model lacks and the user has not chosen.
 
     A favourite is best, then one with the makers' own name, then the largest, which is the least
-    quantised. A VAE must also be known to be of the model's family.
+    quantised. A VAE must lie beside the model under its name, or be known to be of its family.
     """
     ranked = sorted(
         (each for each in library if (each.encoder or each.vae) and not each.missing),
@@ -65,12 +66,15 @@ def automatic(
             each.name.lower(),
         ),
     )
+    stem = model.source.rpartition(".")[0]
+    beside = [each for each in ranked if each.vae and each.source.startswith(f"{stem}.vae.")]
     found: Chosen = {}
     for component in lacking(model):
         taken = [each.source for each in (chosen | found).values()]
-        fitting = (each for each in ranked if fits(each, needs[component]))
+        fitting: Iterator[KnownModel] = (each for each in ranked if fits(each, needs[component]))
         if component == VAE:
             fitting = (each for each in fitting if model.family.name in each.families)
+            fitting = itertools.chain(beside, fitting)
         best = next((each for each in fitting if each.source not in taken), None)
         if best and component not in chosen:
             found[component] = best

@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 
 import msgspec
-from PySide6.QtCore import Signal
+from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QFileDialog, QMenu, QToolButton, QWidget
 
 from longbrush.core.jobs.bulk.wish import BulkWish
@@ -26,6 +26,7 @@ from longbrush.ui.widgets import (
     STRETCH,
     button,
     column,
+    frame,
     icon_button,
     label,
     named,
@@ -62,6 +63,9 @@ class Controls(QWidget):
         self.model = named(narrow_combo(), "Model")
         self._model_note = label(kind="muted", wrap=True)
         self.parts_note = label(kind="muted", wrap=True)
+        self.change_parts = named(
+            button("Change", self._reveal_parts, "quiet"), "Change the text encoders or the VAE"
+        )
         self._state = EditorState(workspace)
         self.editor = Editor(self._state)
         self.heading = PromptHeading(self._state, self.editor)
@@ -110,8 +114,11 @@ class Controls(QWidget):
     def _lay_out(self) -> None:
         choice = row(self.model, button("Models…", self.models_wanted.emit))
         choice.setStretch(0, 1)
+        parts = row(self.parts_note, self.change_parts, gap=1)
+        parts.setStretch(0, 1)
+        self._parts_row = frame(parts)
         form = column(
-            column(label("Model", "heading"), choice, self._model_note, self.parts_note),
+            column(label("Model", "heading"), choice, self._model_note, self._parts_row),
             column(self.heading, self.editor, self.restoring, gap=1),
             self.settings,
             self.grid,
@@ -123,7 +130,8 @@ class Controls(QWidget):
         bulk.setMenu(self.bulk_menu)
         bulk.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
         foot = row(self.generate_button, bulk, self.queue_count, margin=4)
-        self.setLayout(column(scrolling(form), foot, gap=0))
+        self._scroller = scrolling(form)
+        self.setLayout(column(self._scroller, foot, gap=0))
         self.setMinimumWidth(328)
 
     def form(self) -> Form | None:
@@ -240,8 +248,15 @@ class Controls(QWidget):
             self.settings.parts.follow(self._workspace.models, model)
 
     def _show_parts(self) -> None:
-        self.parts_note.setText(self.settings.parts.summary)
-        self.parts_note.setVisible(bool(self.settings.parts.summary))
+        parts = self.settings.parts
+        self.parts_note.setText(parts.summary)
+        self._parts_row.setVisible(bool(parts.summary))
+        self._workspace.models.set_parts_in_use(parts.in_use)
+
+    def _reveal_parts(self) -> None:
+        self.settings.section.heading.setChecked(True)
+        # Only once the section has been laid out is there somewhere to scroll to.
+        QTimer.singleShot(50, self, lambda: self._scroller.ensureWidgetVisible(self.settings.parts))
 
     def _choose_part(self, part: KnownModel) -> None:
         self._workspace.wishes.room.emit(CREATE)

@@ -32,6 +32,7 @@ class PartsChoice(QWidget):
         self.encoders: tuple[str, ...] = ()
         self.chosen_vae: str | None = None
         self.summary = ""
+        self.in_use: frozenset[str] = frozenset()  # the sources of the files, however chosen
         self.vae = narrow_combo()
         self.encoder_combos = [narrow_combo() for _ in range(MOST_ENCODERS)]
         self._titles = [label() for _ in self.encoder_combos]
@@ -111,6 +112,7 @@ class PartsChoice(QWidget):
                 named(combo, f"{title} text encoder")
         self.from_library.setVisible(bool(lacking(model)))
         self.summary = _summary(model, needs, found | chosen)
+        self.in_use = frozenset(each.source for each in (found | chosen).values())
         self.changed.emit()
 
     def _chosen(self, needs: Needs) -> Chosen:

@@ -11,6 +11,7 @@ from longbrush.core.library.known import KnownModel
 from longbrush.core.library.shelves import Card
 from longbrush.state.cards import Previews
 from longbrush.ui import theme
+from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.probe.file import Kind
 
 CARD_PX, CARD_HEIGHT_PX = 184, 312
@@ -31,6 +32,14 @@ def info_rect(cell: QRect) -> QRect:
     """Where a click shows the card's details and leaves the prompt alone."""
     card = card_rect(cell)
     return QRect(card.right() - 30, card.top() + PICTURE_PX + 2, 28, 28)
+
+
+def _without_preview(model: KnownModel) -> str:
+    """Nobody expects a picture of a text encoder or a VAE, and their versions differ in size."""
+    if model.about.preview:
+        return "Unreadable preview"
+    what = {Kind.ENCODER: "Text encoder", Kind.VAE: "VAE"}.get(model.kind)
+    return f"{what}\n{format_size(model.files.size)}" if what else "No preview"
 
 
 class Faces:
@@ -81,8 +90,7 @@ class Faces:
         elif image is not None and not card.misfit:
             painter.setFont(self._small)
             painter.setPen(_MUTED)
-            unreadable = bool(card.model.about.preview)
-            painter.drawText(place, _CENTRED, "Unreadable preview" if unreadable else "No preview")
+            painter.drawText(place, _CENTRED, _without_preview(card.model))
         if card.misfit:
             painter.setFont(self._small)
             painter.setPen(_TEXT)

@@ -72,7 +72,7 @@ class LibraryRoom(QWidget):
             part.setMinimumWidth(least_px)
             self._splitter.addWidget(part)
         self._splitter.setStretchFactor(1, 1)
-        self._splitter.setSizes([200, 778, 300])
+        self._splitter.setSizes([220, 758, 300])
         self.setLayout(column(self._splitter))
 
     def _wire_cards(self) -> None:

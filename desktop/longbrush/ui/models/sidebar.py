@@ -35,7 +35,8 @@ class Sidebar(QTreeWidget):
         self.setIndentation(12)
         self.header().setStretchLastSection(False)
         self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        self.setColumnWidth(1, 48)
+        self.header().setMinimumSectionSize(0)
+        self.header().setSectionResizeMode(1, QHeaderView.ResizeMode.ResizeToContents)
         self.currentItemChanged.connect(self._follow)
 
     @property
