@@ -94,7 +94,9 @@ def test_every_part_runs_from_the_bundle_alone_and_adds_to_one_report(
         assert "target" not in exact
     for size in (12, 16, 24):
         assert found[f"flux-{size}gb"]["Speed"]["figures"]["seconds_per_step"] > 0
-        assert 1e8 < found[f"flux-{size}gb"]["Peak RAM"]["figures"]["bytes"] < 2e9
+        assert (
+            1e8 < found[f"flux-{size}gb"]["Peak RAM, file mappings aside"]["figures"]["bytes"] < 2e9
+        )
     text = (tmp_path / "report" / "report.md").read_text()
     assert "The models were tiny" in text
     assert all(f"### {part.title}" in text for part in PARTS.values())

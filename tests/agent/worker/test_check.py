@@ -13,7 +13,7 @@ from longbrush_agent.worker.bench import weights
 from longbrush_agent.worker.check.context import Context
 from longbrush_agent.worker.check.limits import CONTEXT_BYTES, LimitedHardware, RamMeter
 from longbrush_agent.worker.check.program import require_room
-from longbrush_agent.worker.check.reporter import NoRoomError
+from longbrush_agent.worker.check.reporter import SkippedError
 from longbrush_agent.worker.check.runner import PartRunner
 from longbrush_agent.worker.engine.device import Hardware
 
@@ -27,14 +27,14 @@ from longbrush_agent.worker.engine.device import Hardware
     ],
 )
 def test_what_does_not_fit_is_skipped_with_the_reason(part, card_bytes, ram_bytes, reason):
-    with pytest.raises(NoRoomError, match=reason):
+    with pytest.raises(SkippedError, match=reason):
         require_room(PARTS[part], card_bytes, ram_bytes)
 
 
 def test_no_model_is_built_on_a_disk_that_is_too_small(tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=20e9))
     context = Context(PARTS["flux1"], Hardware.open("cpu"), tmp_path, False, None)
-    with pytest.raises(NoRoomError, match=r"36 GB of disk, and the host has 20\.0 GB free"):
+    with pytest.raises(SkippedError, match=r"36 GB of disk, and the host has 20\.0 GB free"):
         context.standard_job("flux1", 1)
     assert not list(tmp_path.iterdir())
 

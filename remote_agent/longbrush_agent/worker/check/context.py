@@ -20,7 +20,7 @@ from longbrush_agent.contract.files import format_size, hash_bytes
 from longbrush_agent.contract.plan import MAIN, Job, Manifest, ModelFile, Plan
 from longbrush_agent.contract.recipe import MIN_FAST_STEPS, Lora, ModelRef, Recipe
 from longbrush_agent.worker.bench import weights
-from longbrush_agent.worker.check.reporter import NoRoomError, Reporter
+from longbrush_agent.worker.check.reporter import Reporter, SkippedError
 from longbrush_agent.worker.check.tiny import BUILDERS
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
@@ -78,7 +78,7 @@ class Context:
         needed, free = self.part.disk_gb * 1e9, shutil.disk_usage(self.folder).free
         if not self.is_tiny and free < needed:
             sizes = f"{self.part.disk_gb} GB of disk, and the host has {format_size(free)} free"
-            raise NoRoomError(f"It needs {sizes}.")
+            raise SkippedError(f"It needs {sizes}.")
         self.reporter.say(f"Building {family_named(family).label} with random weights")
         weights.save_model(family, folder / "model", self.networks(family), fp8)
         network = family_named(family).network

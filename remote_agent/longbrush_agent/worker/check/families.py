@@ -1,4 +1,4 @@
-"""Draws each family's tiny model on the card, and compares the picture with the CPU's."""
+"""Draws each family's tiny model on the card, resident and streamed, and compares the pictures."""
 
 from longbrush_agent.contract.bench import PROMPT
 from longbrush_agent.contract.check import CheckResult
@@ -6,11 +6,12 @@ from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.recipe import ModelRef, Recipe
 from longbrush_agent.worker.check.context import TINY_SIDE, Context, difference, draw, manifest_of
 from longbrush_agent.worker.check.tiny import BUILDERS, save_tiny
+from longbrush_agent.worker.check.verdicts import report_verdicts
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
 
 STEPS, CFG = 15, 3
-HALF_PRECISION_LIMIT = 4  # of 255
+HALF_PRECISION_LIMIT, STREAMING_LIMIT = 4, 1  # of 255
 
 
 def check_families(context: Context) -> None:
@@ -25,10 +26,19 @@ def _check_family(context: Context, family: str) -> None:
     model = ModelRef(label, family, files.sha256)
     recipes = [Recipe(model, PROMPT, "", TINY_SIDE, TINY_SIDE, STEPS, CFG, "Euler", "Uniform", 1)]
     reference = draw(Engine(Hardware.open("cpu")), recipes, [files]).first
-    resident = draw(Engine(hardware), recipes, [files]).first
-    against = "a second one" if hardware.device.type == "cpu" else "the CPU's"
-    change = difference(resident, reference)
-    context.reporter.send(_compared(label, against, change, HALF_PRECISION_LIMIT))
+    engine, reporter = Engine(hardware), context.reporter
+    resident = draw(engine, recipes, [files]).first
+    on_cpu = hardware.device.type == "cpu"
+    against, change = "a second one" if on_cpu else "the CPU's", difference(resident, reference)
+    reporter.send(_compared(label, against, change, HALF_PRECISION_LIMIT))
+    report_verdicts(reporter, label, engine.tuner.verdicts())
+    assert engine.easel
+    placement = engine.easel.kit.placement
+    while placement.offload_more():
+        pass
+    if placement.streamed_bytes:  # which a CPU never has
+        change = difference(draw(engine, recipes, [files]).first, resident)
+        reporter.send(_compared(f"{label}, streamed", "the resident one", change, STREAMING_LIMIT))
 
 
 def _compared(name: str, against: str, change: float, limit: float) -> CheckResult:

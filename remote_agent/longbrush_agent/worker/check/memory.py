@@ -1,5 +1,6 @@
 """Draws FLUX.1 in fp8 with a LoRA on a card that is limited in size, and counts what it costs."""
 
+import dataclasses
 import time
 
 from msgspec.structs import replace
@@ -8,29 +9,38 @@ from longbrush_agent.contract.check import CheckResult, Outcome
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.worker.check.context import Context, draw
 from longbrush_agent.worker.check.limits import LimitedHardware, RamMeter
+from longbrush_agent.worker.check.verdicts import report_verdicts
 from longbrush_agent.worker.engine.engine import Engine
 from longbrush_agent.worker.engine.moments import DRAWING, Moment
 
 STEPS = 8
 REPORTED_BYTES_A_GB = 1.05e9  # what a driver reports for each GB of a card's nominal size
 RAM_TARGET_BYTES = 8e9
+STEP_UPLOAD_TARGET_BYTES = 4e9  # on a smaller card than this:
+RESIDENT_FROM_GB = 16
 
 
 def check_memory(context: Context, card_gb: int) -> None:
     job, reporter = context.standard_job("flux1", 2, fp8=True), context.reporter
     first, second = ([replace(job.recipe_at(index), steps=STEPS)] for index in range(2))
-    hardware = LimitedHardware.of(context.hardware, int(card_gb * REPORTED_BYTES_A_GB))
-    engine, times = Engine(hardware), {}
+    uncompiled = dataclasses.replace(context.hardware, can_compile=False)
+    hardware = LimitedHardware.of(uncompiled, int(card_gb * REPORTED_BYTES_A_GB))
+    engine, times, uploads = Engine(hardware), {}, {}
+
+    def uploaded_bytes() -> int:
+        assert engine.easel
+        return engine.easel.kit.placement.uploaded_bytes
 
     def watch(moment: Moment) -> None:
         if moment.stage == DRAWING and moment.step in (1, STEPS):
             hardware.wait()
-            times[moment.step] = time.perf_counter()
+            times[moment.step], uploads[moment.step] = time.perf_counter(), uploaded_bytes()
 
     with RamMeter() as ram:
         reporter.say("Loading, and drawing the first picture")
         loading = draw(engine, first, job.manifests)
         reporter.say("Drawing the second picture")
+        uploaded_before = uploaded_bytes()
         drawn = draw(engine, second, job.manifests, watch)
     step_s = (times[STEPS] - times[1]) / (STEPS - 1)
     figures = {
@@ -45,17 +55,21 @@ def check_memory(context: Context, card_gb: int) -> None:
         f"{format_size(hardware.peak_bytes())} of the device at the peak."
     )
     reporter.send(CheckResult("Speed", "passed", " ".join([detail, *drawn.warnings]), figures))
-    reporter.send(
-        _judged(context, "Peak RAM", "file mappings aside", ram.peak_bytes, RAM_TARGET_BYTES)
-    )
+    step_bytes = (uploads[STEPS] - uploads[1]) / (STEPS - 1)
+    picture_bytes, fits = uploaded_bytes() - uploaded_before, card_gb >= RESIDENT_FROM_GB
+    for name, size_bytes, target in (
+        ("Peak RAM, file mappings aside", ram.peak_bytes, RAM_TARGET_BYTES),
+        ("Weights uploaded in a step", step_bytes, 0 if fits else STEP_UPLOAD_TARGET_BYTES),
+        ("Weights uploaded for the second picture", picture_bytes, 0 if fits else None),
+    ):
+        reporter.send(_judged(name, size_bytes, None if context.is_tiny else target))
+    report_verdicts(reporter, "FLUX.1 fp8", engine.tuner.verdicts())
 
 
-def _judged(context: Context, name: str, words: str, size_bytes: float, most: float) -> CheckResult:
-    detail, figures = f"{format_size(size_bytes)} {words}", {"bytes": size_bytes}
-    if context.is_tiny:
-        return CheckResult(name, "passed", f"{detail}.", figures)
-    target = f"at most {format_size(most)}" if most else "none"
+def _judged(name: str, size_bytes: float, most: float | None) -> CheckResult:
+    size, figures = format_size(size_bytes), {"bytes": size_bytes}
+    if most is None:
+        return CheckResult(name, "passed", f"{size}.", figures)
+    detail = f"{size}; the target is {f'at most {format_size(most)}' if most else 'none at all'}."
     outcome: Outcome = "passed" if size_bytes <= most else "missed"
-    return CheckResult(
-        name, outcome, f"{detail}; the target is {target}.", figures | {"target": most}
-    )
+    return CheckResult(name, outcome, detail, figures | {"target": most})

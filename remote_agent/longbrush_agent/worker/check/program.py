@@ -14,7 +14,7 @@ from longbrush_agent.contract.files import format_size
 from longbrush_agent.worker.check.context import Context
 from longbrush_agent.worker.check.families import check_families
 from longbrush_agent.worker.check.memory import check_memory
-from longbrush_agent.worker.check.reporter import NoRoomError, Reporter
+from longbrush_agent.worker.check.reporter import Reporter, SkippedError
 from longbrush_agent.worker.check.speed import check_speed
 from longbrush_agent.worker.check.training import check_training
 from longbrush_agent.worker.engine.device import Hardware, available_devices
@@ -50,10 +50,10 @@ def run_part(name: str, folder: Path, tiny: bool, reporter: Reporter) -> NoRetur
 def require_room(part: Part, card_bytes: int, free_ram_bytes: int) -> None:
     if card_bytes < part.card_gb * 1e9 * REPORTED_SHARE:
         has = format_size(card_bytes)
-        raise NoRoomError(f"It needs a card with {part.card_gb} GB, and this one has {has}.")
+        raise SkippedError(f"It needs a card with {part.card_gb} GB, and this one has {has}.")
     if free_ram_bytes < part.ram_gb * 1e9:
         has = format_size(free_ram_bytes)
-        raise NoRoomError(f"It needs {part.ram_gb} GB of RAM, and the host has {has} free.")
+        raise SkippedError(f"It needs {part.ram_gb} GB of RAM, and the host has {has} free.")
 
 
 def _software() -> str:

@@ -17,8 +17,8 @@ from longbrush_agent.worker.pipe import Pipe
 log = logging.getLogger(__name__)
 
 
-class NoRoomError(Exception):
-    """The host is too small for a step, which is skipped with this reason."""
+class SkippedError(Exception):
+    """A step cannot be done on this host, for this reason."""
 
 
 class Reporter(Pipe):
@@ -36,7 +36,7 @@ class Reporter(Pipe):
         self.say(name)
         try:
             yield
-        except NoRoomError as error:
+        except SkippedError as error:
             self.send(CheckResult(name, "skipped", str(error)))
         except Exception as error:
             log.exception("%s failed", name)

@@ -3,6 +3,7 @@
 import io
 import os
 import time
+from typing import NamedTuple
 
 import torch
 from msgspec.structs import replace
@@ -10,12 +11,15 @@ from PIL import Image
 
 from longbrush_agent.contract.bench import PeerTimed
 from longbrush_agent.contract.check import PART_LIMIT_S, CheckResult
+from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.plan import Job
 from longbrush_agent.contract.recipe import Speed
 from longbrush_agent.worker.bench.shelf import Shelf
 from longbrush_agent.worker.bench.stock import time_stock
 from longbrush_agent.worker.check.context import Context, difference, draw
+from longbrush_agent.worker.check.reporter import SkippedError
+from longbrush_agent.worker.check.verdicts import report_verdicts
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
 
@@ -28,29 +32,40 @@ COUNTS, TINY_COUNT = {"sd15": 16, "sdxl": 4, "flux1": 2}, 2
 LATEST_COMPILE_S = PART_LIMIT_S * 0.6  # into the part; a later start might not end in time
 
 
+class _Case(NamedTuple):
+    """A case that is drawn `singly` has no target."""
+
+    speed: Speed
+    compiles: bool = False
+    singly: bool = False
+
+    @property
+    def name(self) -> str:
+        how = ", compiled" if self.compiles else ", one at a time" if self.singly else ""
+        return f"Longbrush, {self.speed}{how}"
+
+
 def check_speed(context: Context, family: str) -> None:
     started_at, reporter, stock = time.monotonic(), context.reporter, None
     job = context.standard_job(family, TINY_COUNT if context.is_tiny else COUNTS[family])
     # Stock goes first, before the engine has set any of PyTorch's global switches.
     with reporter.step("Stock diffusers"):
         stock = _time_stock(context, job)
-    can_compile = context.hardware.can_compile
-    for compiles in (False, True):
-        os.environ["LONGBRUSH_COMPILE"] = str(int(compiles))
-        hardware = Hardware.open(str(context.hardware.device))
-        engine = Engine(hardware)
-        for speed in TARGETS[family]:
-            name = f"Longbrush, {speed}, compiled" if compiles else f"Longbrush, {speed}"
-            if compiles and not can_compile:
-                reason = "Compiling needs a recent NVIDIA card, Triton and a C compiler."
-                reporter.send(CheckResult(name, "skipped", reason))
-            elif compiles and time.monotonic() - started_at > LATEST_COMPILE_S:
-                reporter.send(
-                    CheckResult(name, "skipped", "Too little of the part's time was left.")
-                )
-            else:
-                with reporter.step(name):
-                    reporter.send(_time_ours(context, engine, job, speed, name, stock))
+    uncompiled = [_Case("exact"), _Case("fast")]
+    if not family_named(family).flow:  # a UNet's single pictures are replayed as CUDA graphs
+        uncompiled.append(_Case("exact", singly=True))
+    for cases in (uncompiled, [_Case("exact", compiles=True), _Case("fast", compiles=True)]):
+        os.environ["LONGBRUSH_COMPILE"] = "1" if cases[0].compiles else "0"
+        engine = Engine(Hardware.open(str(context.hardware.device)))
+        for case in cases:
+            with reporter.step(case.name):
+                if case.compiles and not context.hardware.can_compile:
+                    raise SkippedError("Compiling needs an NVIDIA card, Triton and a C compiler.")
+                if case.compiles and time.monotonic() - started_at > LATEST_COMPILE_S:
+                    raise SkippedError("Too little of the part's time was left.")
+                earlier = len(engine.tuner.verdicts())
+                reporter.send(_time_ours(context, engine, job, case, stock))
+                report_verdicts(reporter, case.name, engine.tuner.verdicts()[earlier:])
         engine.unload()
 
 
@@ -69,11 +84,11 @@ def _time_stock(context: Context, job: Job) -> PeerTimed:
 
 
 def _time_ours(
-    context: Context, engine: Engine, job: Job, speed: Speed, name: str, stock: PeerTimed | None
+    context: Context, engine: Engine, job: Job, case: _Case, stock: PeerTimed | None
 ) -> CheckResult:
     """The job is drawn twice, since the first batch of a shape loads, self-checks and compiles."""
-    hardware, count = context.hardware, job.plan.count
-    recipes = [replace(job.recipe_at(index), speed=speed) for index in range(count)]
+    hardware, count = context.hardware, 1 if case.singly else job.plan.count
+    recipes = [replace(job.recipe_at(index), speed=case.speed) for index in range(count)]
     hardware.release_memory()
     if hardware.device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(hardware.device)
@@ -90,11 +105,11 @@ def _time_ours(
         figures["speedup"] = speedup = stock.seconds_per_picture / seconds
         figures["difference"] = difference(drawn.first, Image.open(io.BytesIO(stock.picture)))
         facts.append(f"{speedup:.2f} times stock's speed")
-        if not context.is_tiny:
-            figures["target"] = target = TARGETS[job.plan.recipe.model.family][speed]
+        if not context.is_tiny and not case.singly:
+            figures["target"] = target = TARGETS[job.plan.recipe.model.family][case.speed]
             facts[-1] += f", against a target of {target}"
             is_short = speedup < target
         facts.append(f"{figures['difference']:.2f} of 255 from its picture")
     facts += [f"{start_up_s:.0f} s to start", f"{format_size(figures['peak_bytes'])} at the peak."]
     detail = " ".join(["; ".join(facts), *drawn.warnings])
-    return CheckResult(name, "missed" if is_short else "passed", detail, figures)
+    return CheckResult(case.name, "missed" if is_short else "passed", detail, figures)

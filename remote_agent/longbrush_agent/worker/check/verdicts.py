@@ -1,0 +1,20 @@
+"""Reporting what the speed-ups' self-checks said."""
+
+from longbrush_agent.contract.check import CheckResult, Outcome
+from longbrush_agent.worker.check.reporter import Reporter
+from longbrush_agent.worker.engine.tuner import MIN_RATIO
+from longbrush_agent.worker.engine.verdicts import Verdict
+
+
+def report_verdicts(reporter: Reporter, name: str, verdicts: list[Verdict]) -> None:
+    """A speed-up that is merely slower on this card is no fault. One that is wrong or fails is."""
+    if not verdicts:
+        return
+    is_faulty = any(not it.is_on and (it.ratio or MIN_RATIO) >= MIN_RATIO for it in verdicts)
+    detail = " ".join(
+        f"{it.name} is on, at {it.ratio:.2f} times the speed." if it.is_on else it.note
+        for it in verdicts
+    )
+    figures = {str(it.name): it.ratio for it in verdicts if it.ratio}
+    outcome: Outcome = "missed" if is_faulty else "passed"
+    reporter.send(CheckResult(f"{name}: speed-ups", outcome, detail, figures))

@@ -1,0 +1,86 @@
+"""The GPU check's CUDA paths, on the simulated card."""
+
+import contextlib
+
+import pytest
+import torch
+from longbrush_agent.worker.engine.verdicts import Verdict
+from tests.support.card import Card
+
+from longbrush_agent.contract.check import PARTS
+from longbrush_agent.worker.bench import stock
+from longbrush_agent.worker.check import families, memory, speed, training
+from longbrush_agent.worker.check.context import Context
+from longbrush_agent.worker.check.tiny import BUILDERS
+from longbrush_agent.worker.check.verdicts import report_verdicts
+from longbrush_agent.worker.engine.device import Hardware
+
+
+class Results(dict):
+    """A reporter that keeps results by name, and lets errors through."""
+
+    def send(self, result):
+        self[result.name] = result
+
+    def say(self, stage):
+        pass
+
+    def step(self, name):
+        return contextlib.suppress(speed.SkippedError)
+
+
+@pytest.fixture
+def context(tmp_path, monkeypatch):
+    monkeypatch.setenv("LONGBRUSH_DEVICES", "cuda:0")
+    monkeypatch.setenv("LONGBRUSH_COMPILE", "0")
+    monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda device: None)
+    with Card(80 * 10**9):
+        yield Context(PARTS["families"], Hardware.open("cuda:0"), tmp_path, True, Results())
+
+
+def test_a_family_is_compared_with_the_cpu_and_with_itself_streamed(context, monkeypatch):
+    monkeypatch.setattr(families, "BUILDERS", {"sd15": BUILDERS["sd15"]})
+    monkeypatch.setattr(families, "STEPS", 3)
+    families.check_families(context)
+    results = context.reporter
+    assert list(results) == ["SD 1.5", "SD 1.5: speed-ups", "SD 1.5, streamed"]
+    assert {each.outcome for each in results.values()} == {"passed"}
+    assert results["SD 1.5"].figures["difference"] > 0
+    assert "Replaying CUDA graphs" in results["SD 1.5: speed-ups"].detail
+
+
+def test_flux_is_timed_beside_stock(context, monkeypatch):
+    monkeypatch.setattr(stock, "matrix_peak_flops", lambda hardware: 1)
+    monkeypatch.setattr(stock, "_count_flop", lambda pipe, recipe: 1)
+    speed.check_speed(context, "flux1")
+    assert context.reporter["Longbrush, exact"].figures["difference"] < 2
+
+
+def test_a_limited_card_limits_the_allocator_too(context, monkeypatch):
+    shares = []
+    monkeypatch.setattr(
+        torch.cuda, "set_per_process_memory_fraction", lambda share, device: shares.append(share)
+    )
+    memory.check_memory(context, 12)
+    assert shares == [12.1 / 80]
+    assert context.reporter["Weights uploaded for the second picture"].figures == {"bytes": 0}
+
+
+def test_a_lora_is_trained(context):
+    training.check_training(context)
+    assert context.reporter["LoRA"].figures["layers"] == 60
+
+
+@pytest.mark.parametrize(
+    ("verdict", "outcome", "detail"),
+    [
+        (Verdict("Compiling", True, ratio=1.3), "passed", "Compiling is on, at 1.30 times"),
+        (Verdict("Compiling", False, "It is slower.", 0.5), "passed", "It is slower."),
+        (Verdict("Compiling", False, "It is wrong.", 1.3), "missed", "It is wrong."),
+        (Verdict("Compiling", False, "It failed."), "missed", "It failed."),
+    ],
+)
+def test_only_a_speed_up_that_is_wrong_or_fails_counts_against_a_host(verdict, outcome, detail):
+    report_verdicts(results := Results(), "SDXL", [verdict])
+    assert results["SDXL: speed-ups"].outcome == outcome
+    assert results["SDXL: speed-ups"].detail.startswith(detail)
