@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from longbrush_agent.contract.check import CheckResult
+from longbrush_agent.contract.check import CheckResult, Outcome
 from longbrush_agent.worker.check.reporter import Reporter
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -42,6 +42,10 @@ class Tally:
             self._reporter.send(CheckResult(report.nodeid, "failed", report.longreprtext[-500:]))
 
 
+def _counted(outcome: Outcome, count: int, reason: str = "") -> CheckResult:
+    return CheckResult("Tests", outcome, f"{count} {outcome}{reason}", {"tests": count})
+
+
 def pytest_arguments(folder: Path) -> list[str]:
     arguments = ["tests/gpu", "-q", "--tb=short", f"--basetemp={folder / 'pytest'}"]
     if importlib.util.find_spec("pytest_timeout"):
@@ -64,11 +68,9 @@ def main() -> None:
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # the machine's own may be anything
         status = pytest.main(pytest_arguments(folder), [tally := Tally(reporter)])
         for reason, count in tally.skipped.items():
-            reporter.send(CheckResult(f"{count} tests", "skipped", reason, {"tests": count}))
+            reporter.send(_counted("skipped", count, f": {reason}"))
         if tally.passed:
-            reporter.send(
-                CheckResult(f"{tally.passed} tests", "passed", "", {"tests": tally.passed})
-            )
+            reporter.send(_counted("passed", tally.passed))
         if status:
             detail = f"It ended with status {status:d}; log.txt has the details."
             reporter.send(CheckResult("pytest", "failed", detail))

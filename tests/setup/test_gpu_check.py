@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,13 @@ ABSENT = (
     *("diffusers", "gguf", "importlib_metadata", "msgspec", "obstore", "platformdirs"),
     *("pyside6", "shiboken6", "pytestqt", "pytest_qt", "paramiko", "keyring", "cryptography", "uv"),
 )
+TESTS_FOR_A_CPU = """
+def test_the_command_line_draws(desk):
+    assert desk.ok("generate", "red", "--steps", 1)["images"]
+
+def test_that_fails():
+    assert 1 + 1 == 3
+"""
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +50,7 @@ def bare_python(tmp_path_factory):
 
 @pytest.fixture
 def start(bundle, bare_python, tmp_path):
-    def start(*arguments):
+    def start(*arguments, bundle=bundle):
         # Without its bytecode, every part would compile diffusers again.
         unset = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
         return subprocess.Popen(
@@ -72,16 +81,20 @@ def test_every_part_runs_from_the_bundle_alone_and_adds_to_one_report(
 ):
     assert bundle.stat().st_size <= 64 * 2**20
     assert subprocess.run([bare_python, "-Ic", "import longbrush_agent"]).returncode
+    with zipfile.ZipFile(extended := shutil.copy(bundle, bundle.with_stem("more")), "a") as file:
+        file.writestr("tests/gpu/test_more.py", TESTS_FOR_A_CPU)
 
-    finish(start("tests"), 0)
-    finish(start(*PARTS), 0)
+    finish(start("tests", "families", bundle=extended), 1)
+    finish(start(*list(PARTS)[1:]), 0)
 
     parts = parts_in(tmp_path)
     assert list(parts) == ["tests", *PARTS]
     found = {name: {each["name"]: each for each in it["results"]} for name, it in parts.items()}
-    (tests,) = found["tests"].values()
-    assert tests["detail"] == "needs a CUDA GPU"
-    assert tests["figures"]["tests"] > 30
+    failed, skipped, passed, _ = parts["tests"]["results"]
+    assert failed["name"] == "tests/gpu/test_more.py::test_that_fails"
+    assert failed["detail"] == "assert (1 + 1) == 3"
+    assert skipped["detail"].endswith("skipped: needs a CUDA GPU")
+    assert passed["detail"] == "1 passed"
     assert {"SD 1.5", "SDXL", "FLUX.1", "Z-Image"} <= set(found["families"])
     assert found["training"]["LoRA"]["figures"]["layers"] == 60
     for family in ("sd15", "sdxl", "flux1"):

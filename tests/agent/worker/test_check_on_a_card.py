@@ -4,8 +4,6 @@ import contextlib
 
 import pytest
 import torch
-from longbrush_agent.worker.engine.verdicts import Verdict
-from tests.support.card import Card
 
 from longbrush_agent.contract.check import PARTS
 from longbrush_agent.worker.bench import stock
@@ -14,6 +12,8 @@ from longbrush_agent.worker.check.context import Context
 from longbrush_agent.worker.check.tiny import BUILDERS
 from longbrush_agent.worker.check.verdicts import report_verdicts
 from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.engine.verdicts import Verdict
+from tests.support.card import Card
 
 
 class Results(dict):
