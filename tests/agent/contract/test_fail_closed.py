@@ -152,6 +152,7 @@ def test_a_lora_with_whole_numbers_or_scales_is_refused(tmp_path):
         ("checkpoint", "layers.0.attention.out.lora_down.weight"),
         ("checkpoint", "layers.30.attention.out.weight"),
         ("checkpoint", "layers.1.attention.out.weight_scale"),
+        ("checkpoint", "x_embedder.scale"),
         ("checkpoint", "__x0__"),
         ("checkpoint", "vae.decoder.time_conv.weight"),
         ("checkpoint", "text_encoders.gemma2_2b.transformer.model.norm.weight"),

@@ -18,6 +18,7 @@ from longbrush_agent.contract.probe.header import GGUF_BLOCKS
 from longbrush_agent.worker.loading import parts
 from longbrush_agent.worker.loading.packed import PackedLinear
 from longbrush_agent.worker.loading.tensors import open_shards, open_weights
+from tests.support.card import Card
 from tests.support.engine import Artist
 from tests.support.originals import save, single_file_tensors
 from tests.support.pictures import difference
@@ -87,6 +88,11 @@ def check_packed(packed, worth):
     on_meta = packed.copied_to("meta")
     with OnlyMeta():
         assert on_meta.unpack(torch.bfloat16).shape == worth.shape
+    with Card() as card:
+        on_card = packed.copied_to("cuda:0")
+        up, waits = card.up, card.waits.total()
+        on_card.rows(8, 24).unpack(torch.float16)
+        assert (card.up, card.waits.total()) == (up, waits)
     torch.compiler.reset()
     compiled = torch.compile(lambda: before.unpack(torch.float32), backend="eager", fullgraph=True)
     assert error(compiled(), worth) < 1e-6

@@ -89,7 +89,7 @@ def strangers(names: Iterable[str], component: str, family: Family | None = None
     patterns = known.get(_kind_of(component), family.layers if family else ())
     if not patterns:
         return []
-    layer = _any_of(patterns, r"(?:_weight|_bias|_scale)?")
+    layer = _any_of(patterns, r"(?:_weight|_bias|(?<=norm)_scale)?")
     flat = {name: plain(name) for name in names}
     strays = _stray_blocks(flat.values(), family) if family and component == "transformer" else ()
     return [
