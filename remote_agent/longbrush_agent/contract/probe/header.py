@@ -161,7 +161,7 @@ def _safetensors(file: IO[bytes], size: int) -> Header:
 
 def _with_marks(header: Header, file: IO[bytes], fetch: Fetch | None) -> Header:
     """Marks of one length nearly always say the same, so only one of each length is fetched."""
-    marks, lengths = {}, set()
+    marks, lengths = {}, set[int]()
     for name in (name for name in header.stored if name.endswith(MARK)):
         start, stop = (header.data_start + at for at in header.stored[name].data_offsets)
         if not 0 <= (length := stop - start) <= MAX_MARK_BYTES:

@@ -195,7 +195,7 @@ def _rows_for(free: list[Any], modules: list[Any], tensors: dict[str, Tensor]) -
     sizes = [weight_shape(module)[0] for module in modules]
 
     def cut(tensor: Tensor) -> Tensor:
-        pieces = zip(modules, tensor.split(sizes), strict=True)
+        pieces = zip(modules, torch.split(tensor, sizes), strict=True)
         return torch.cat([piece for module, piece in pieces if module in free])
 
     return {role: cut(each) if role in _BY_ROW else each for role, each in tensors.items()}

@@ -50,12 +50,9 @@ _BOOKKEEPING = (
 def open_shards(paths: list[Path], config: dict[str, Any]) -> dict[str, Tensor | Packed]:
     """The weights of a diffusers folder's component, which has this config. Scales and marks have
     become part of the weights that they belong to."""
-    headers, tensors = [], {}
-    for path in paths:
-        header, own = _open(path)
-        headers.append(header)
-        tensors |= own
-    contents = read_contents(headers, config.get("quantization_config"))
+    opened = [_open(path) for path in paths]
+    tensors = {name: each for _, own in opened for name, each in own.items()}
+    contents = read_contents((header for header, _ in opened), config.get("quantization_config"))
     weights = {name: tensors[name] for name in contents.shapes}
     plain = {name: each for name, each in tensors.items() if isinstance(each, Tensor)}
     return weights | {name: _packed(name, how, plain) for name, how in contents.quantised.items()}
@@ -133,7 +130,7 @@ def _described(tensors: dict[str, Tensor]) -> Header:
 def _packed(name: str, how: Quantised, tensors: dict[str, Tensor]) -> Tensor | Packed:
     weight, rows = tensors[name], how.shape[0]
     parts: dict[str, Any] = {role: tensors[part] for role, part in how.parts.items()}
-    scale = parts.pop("scale", torch.ones(())).float()
+    scale: Tensor = parts.pop("scale", torch.ones(())).float()
     if len(how.shape) == 1:
         return weight.float() * scale.flatten()
     if weight.itemsize > 1 and not how.rotation and not parts and scale.eq(1).all():
