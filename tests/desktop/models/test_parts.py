@@ -18,9 +18,11 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import families, family_named
 from longbrush_agent.contract.plan import Manifest, ModelFile
 from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.worker.check.tiny import qwen
 from tests.support.loras import write_lora
+from tests.support.originals import save
+from tests.support.quantisers import convrot, mark, quantise
 from tests.support.split import as_llama_cpp, encoder_tensors, hollow
-from tests.support.tiny import qwen
 
 
 @functools.cache
@@ -174,6 +176,20 @@ def test_a_gguf_with_a_whole_vocabulary_in_its_header_is_known_from_its_link(mod
     assert (model.label, model.encoder.layers) == ("Qwen3 text encoder", 3)
     with pytest.raises(LongbrushError, match="is Qwen3-VL"):
         add_for_hosts(models, offers["vl.safetensors"])
+
+
+def test_an_unknown_quantisation_is_refused_from_its_link(models, hub, tmp_path):
+    tensors = encoder_tensors(qwen(3, transformers.Qwen3Model)[0])
+    del tensors["model.embed_tokens.weight"]
+    stored = quantise(tensors, convrot, multiple=16)[0]
+    stored["model.embed_tokens.weight"] = torch.zeros(20_000, 16)  # the marks come after 1 MB
+    odd = {name: mark(format="convrot_w4a4") for name in stored if name.endswith("comfy_quant")}
+    for name, held in (("int8", stored), ("odd", stored | odd)):
+        hub.files[f"{name}.safetensors"] = save(tmp_path / name, held).read_bytes()
+    offers = {each.name: each for each in offers_at(f"hf.co/{hub.hub_id}", models.tokens)}
+    assert add_for_hosts(models, offers["int8.safetensors"]).label == "Qwen3 text encoder"
+    with pytest.raises(LongbrushError, match="convrot_w4a4"):
+        add_for_hosts(models, offers["odd.safetensors"])
 
 
 LAYOUTS = {

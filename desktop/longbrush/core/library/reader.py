@@ -23,7 +23,7 @@ from longbrush_agent.contract.plan import MAIN, Manifest, ModelFile
 from longbrush_agent.contract.probe.encoders import encoder_shape
 from longbrush_agent.contract.probe.file import FileFacts, Kind, probe_file
 from longbrush_agent.contract.probe.folder import INDEX, Layout, probe_folder, weights_form
-from longbrush_agent.contract.probe.header import SUFFIXES, read_header
+from longbrush_agent.contract.probe.header import SUFFIXES, Fetch, read_header
 
 OnHashing = Callable[[int, int], None]  # bytes done, and in all
 QUICK_BYTES = 4 << 20  # a smaller file is hashed even in a quick scan
@@ -185,9 +185,11 @@ class Reader:
         return _Measured(files, hashed, "".join(shorts[:1]))
 
 
-def probe_usable(path: Path, whole_size: int | None = None) -> FileFacts:
+def probe_usable(
+    path: Path, whole_size: int | None = None, fetch: Fetch | None = None
+) -> FileFacts:
     """As `probe_file`, but a text encoder that no family can load is refused too."""
-    facts = probe_file(path, whole_size)
+    facts = probe_file(path, whole_size, fetch)
     if facts.kind == Kind.ENCODER:
         encoder_shape(path, facts.header)
     return facts

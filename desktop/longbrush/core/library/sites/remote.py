@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ def glimpse(web: Web, offer: Offer) -> Glimpse:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, offer.name)).write_bytes(start)
         try:
-            return Glimpse(size, probe_usable(path, size))
+            return Glimpse(size, probe_usable(path, size, partial(_part_of, web, offer)))
         except LongbrushError as error:
             message = error.problem.message.replace(str(path), offer.name)
             raise LongbrushError.of(replace(error.problem, message=message)) from None
@@ -83,6 +84,14 @@ def whole_size(reply: httpx.Response) -> int | None:
     stated = reply.headers.get("Content-Range" if is_part else "Content-Length", "")
     number = re.search(r"(?:\A|/)([0-9]{1,15})\Z", stated)
     return int(number[1]) if number else None
+
+
+def _part_of(web: Web, offer: Offer, start: int, stop: int) -> bytes:
+    """A few bytes, such as a quantisation mark's. Empty if the site only sends the whole file."""
+    with web.open(offer.address, offer.closed, f"{start}-{stop - 1}") as reply:
+        if not reply.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
+            return b""
+        return next(reply.iter_bytes(stop - start), b"")
 
 
 def _start_of(web: Web, offer: Offer, length: int) -> tuple[bytes, int]:
