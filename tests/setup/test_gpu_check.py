@@ -76,7 +76,7 @@ def parts_in(folder):
     return json.loads((folder / "report" / "report.json").read_text())["parts"]
 
 
-def test_every_part_runs_from_the_bundle_alone_and_adds_to_one_report(
+def test_every_part_runs_from_the_bundle_alone_even_after_one_has_failed(
     start, bundle, bare_python, tmp_path
 ):
     assert bundle.stat().st_size <= 64 * 2**20
@@ -84,8 +84,7 @@ def test_every_part_runs_from_the_bundle_alone_and_adds_to_one_report(
     with zipfile.ZipFile(extended := shutil.copy(bundle, bundle.with_stem("more")), "a") as file:
         file.writestr("tests/gpu/test_more.py", TESTS_FOR_A_CPU)
 
-    finish(start("tests", "families", bundle=extended), 1)
-    finish(start(*list(PARTS)[1:]), 0)
+    finish(start(bundle=extended), 1)
 
     parts = parts_in(tmp_path)
     assert list(parts) == ["tests", *PARTS]
@@ -97,6 +96,7 @@ def test_every_part_runs_from_the_bundle_alone_and_adds_to_one_report(
     assert passed["detail"] == "1 passed"
     assert {"SD 1.5", "SDXL", "FLUX.1", "Z-Image"} <= set(found["families"])
     assert found["training"]["LoRA"]["figures"]["layers"] == 60
+    assert all(it["outcome"] != "failed" for name in PARTS for it in found[name].values())
     for family in ("sd15", "sdxl", "flux1"):
         stock, exact, fast = (
             found[family][name]["figures"]
@@ -121,9 +121,11 @@ def test_every_part_runs_from_the_bundle_alone_and_adds_to_one_report(
     ]
 
 
-def test_a_part_that_runs_out_of_time_does_not_stop_the_next(start, tmp_path):
+def test_parts_that_run_out_of_time_add_to_one_report(start, tmp_path):
+    finish(start("flux1", "--limit=0.01"), 1)
     assert "It was stopped after 0.01 seconds" in finish(start("sdxl", "--limit=0.01", "sd15"), 1)
     assert {name: part["results"][0]["name"] for name, part in parts_in(tmp_path).items()} == {
+        "flux1": "Time limit",
         "sd15": "Time limit",
         "sdxl": "Time limit",
     }
