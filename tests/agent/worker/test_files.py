@@ -151,7 +151,7 @@ def test_a_separate_vae_replaces_or_completes_a_checkpoints(
     wide = save(
         tmp_path / "wide.safetensors", vae | {"decoder.conv_in.weight": torch.zeros(32, 16, 3, 3)}
     )
-    with pytest.raises(LongbrushError, match=r"The VAE wide cannot be loaded.*another family"):
+    with pytest.raises(LongbrushError, match="The VAE wide has 16 channels"):
         artist.draw(vae=str(wide))
 
 
