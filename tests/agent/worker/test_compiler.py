@@ -1,5 +1,6 @@
 """When blocks are compiled. The tracing is real; only the making of kernels is left out."""
 
+import itertools
 import json
 
 import pytest
@@ -11,19 +12,33 @@ from longbrush_agent.worker.engine import compiler
 from longbrush_agent.worker.engine.compiler import FAILED, Compiler, run_directly
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
-from tests.support.engine import PROMPT, Artist
+from longbrush_agent.worker.loading import parts
+from tests.support import quantisers
+from tests.support.engine import PROMPT, Artist, lora_on_every_block
+from tests.support.originals import save, single_file_tensors
 from tests.support.pictures import difference
 
 CARD = Hardware(torch.device("cpu"), can_compile=True)
+pytestmark = pytest.mark.usefixtures("even_clock")
 
 
 @pytest.fixture
-def graphs(monkeypatch, tmp_path):
+def runs():
+    return []
+
+
+@pytest.fixture
+def graphs(monkeypatch, tmp_path, runs):
     made, real = [], torch.compile
 
     def backend(graph, inputs):
         made.append(graph)
-        return graph.forward
+
+        def run(*arguments):
+            runs.append(graph)
+            return graph.forward(*arguments)
+
+        return run
 
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "compiled"))
     monkeypatch.setattr(torch, "compile", lambda work, **how: real(work, backend=backend, **how))
@@ -36,10 +51,10 @@ def compiles(compiler, seconds_left, shape="sd15 4 x 512"):
         return run is not run_directly
 
 
-def eager_to_compile(monkeypatch, model=PRACTICE_FOLDER):
+def eager_to_compile(monkeypatch, model=PRACTICE_FOLDER, **usual):
     """An artist for whom any job repays it, once a first batch has been timed."""
     monkeypatch.setattr(compiler, "COLD_COMPILE_S", 0)
-    artist = Artist(model, steps=2)
+    artist = Artist(model, steps=2, **usual)
     artist.engine = Engine(CARD)
     return artist
 
@@ -51,6 +66,54 @@ def test_only_a_job_that_repays_it_is_compiled_and_the_cache_lowers_the_price(gr
     assert compiles(first, 1)
     assert compiles(Compiler(CARD), 200)
     assert not compiles(Compiler(CARD), 200, "another shape")
+
+
+def test_a_sitting_of_single_pictures_adds_up_to_a_job_that_repays_it(graphs, monkeypatch):
+    monkeypatch.setattr(compiler, "monotonic", itertools.count(step=20).__next__)
+    sitting, compiled = Compiler(CARD), []
+    for _ in range(8):
+        with sitting.running("flux1", 0, is_transformer=True) as run:
+            compiled.append(run is not run_directly)
+    assert compiled == [False] * 5 + [True] * 3
+
+
+@pytest.mark.parametrize("quantiser", [quantisers.fp8, quantisers.convrot])
+def test_quantised_blocks_stay_compiled_through_loras(
+    graphs, runs, monkeypatch, tiny, tmp_path, quantiser
+):
+    monkeypatch.setattr(parts, "UNPACKED_SHARE", 0)
+    monkeypatch.setenv("LONGBRUSH_COMPILE", "1")
+    tensors = single_file_tensors("flux1", tiny("flux1"), only_network=True)
+    file = save(tmp_path / "small.safetensors", quantisers.quantise(tensors, quantiser)[0])
+    usual = {"model_config": str(tiny("flux1")), "cfg": 1}
+    artist, plain = eager_to_compile(monkeypatch, file, **usual), Artist(file, steps=2, **usual)
+    plain.draw()
+    counts = []
+    for name, kind, rank in (("a", "lora", 4), ("b", "lora", 24), ("c", "lokr", 2)):
+        for each in (artist, plain):
+            each.add(lora_on_every_block(plain.model, tmp_path, kind, rank, name))
+        artist.draw(prompt=f"<lora:{name}:1>")
+        runs.clear()
+        prompt = f"{PROMPT} <lora:{name}:0.5>"
+        assert difference(artist.draw(prompt=prompt), plain.draw(prompt=prompt)) < 0.01
+        assert len(runs) == 2 * 3  # steps, and blocks
+        counts.append(len(graphs))
+    assert counts[0] == counts[1]  # another rank needs no other code
+
+
+@pytest.mark.parametrize(("family", "guided"), [("z_image", 1), ("sd15", 3)])
+def test_a_longer_prompt_runs_the_same_compiled_code(
+    graphs, runs, monkeypatch, tiny, family, guided
+):
+    monkeypatch.setenv("LONGBRUSH_COMPILE", "1")
+    artist = eager_to_compile(monkeypatch, tiny(family), cfg=guided)
+    artist.draw()
+    runs.clear()
+    artist.draw()
+    made, ran = len(graphs), len(runs)
+    long = "red circle on black " * 30
+    artist.draw(prompt=long, negative=long)
+    assert (len(graphs), len(runs)) == (made, 2 * ran)
 
 
 def test_a_lora_swap_recompiles_nothing_and_still_takes_effect(graphs, monkeypatch, tmp_path):
@@ -65,12 +128,7 @@ def test_a_lora_swap_recompiles_nothing_and_still_takes_effect(graphs, monkeypat
     bare, count = artist.draw(), len(graphs)
     assert count
     for name in "ab":
-        with monkeypatch.context() as patch:  # so that a miss raises, and does not just run slowly
-            real = torch.compiler.set_stance
-            patch.setattr(
-                torch.compiler, "set_stance", lambda _, real=real: real("fail_on_recompile")
-            )
-            picture = artist.draw(prompt=f"{PROMPT}<lora:{name}:3>")
+        picture = artist.draw(prompt=f"{PROMPT}<lora:{name}:3>")
         assert difference(picture, plain.draw(prompt=f"{PROMPT}<lora:{name}:3>")) < 0.01
         assert difference(picture, bare) > 0.1
         assert (len(graphs), FAILED in artist.warnings) == (count, False)

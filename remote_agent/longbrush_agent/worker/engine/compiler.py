@@ -9,10 +9,10 @@ import contextlib
 import functools
 import logging
 import os
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import torch
@@ -54,11 +54,11 @@ class Compiler:
         The time already spent on a shape counts as well, so that a sitting of single pictures
         compiles too. A transformer's code serves every size of picture and batch.
         """
-        is_new, started_at = shape not in self._shapes, time.monotonic()
+        is_new, started_at = shape not in self._shapes, monotonic()
         seconds = self._spent_s[shape] + seconds_left
         if self.warnings or (is_new and not self._repays(shape, seconds, is_transformer)):
             yield run_directly
-            self._spent_s[shape] += time.monotonic() - started_at
+            self._spent_s[shape] += monotonic() - started_at
             return
         yield functools.partial(self._run, is_transformer)
         self._shapes.add(shape)

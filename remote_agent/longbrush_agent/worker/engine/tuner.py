@@ -6,8 +6,8 @@ fails, gives another result or is slower is turned off, with a note.
 
 import functools
 import logging
-import time
 from collections.abc import Callable
+from time import perf_counter
 from typing import NamedTuple
 
 import torch
@@ -139,8 +139,8 @@ class Tuner:
         self._hardware.wait()
         times: list[float] = []
         while sum(times) < TIMING_S and len(times) < MAX_TIMED_PASSES:
-            started_at = time.perf_counter()
+            started_at = perf_counter()
             result = probe(1)
             self._hardware.wait()
-            times.append(time.perf_counter() - started_at)
+            times.append(perf_counter() - started_at)
         return _Measure(result, min(times))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.worker.loading.names import Layer, own_tensors
-from longbrush_agent.worker.loading.packed import PackedLinear, product_kind
+from longbrush_agent.worker.loading.packed import PackedLinear, product_kind, squeezed
 from longbrush_agent.worker.loading.quantised import Packed
 from longbrush_agent.worker.loading.sources import LayerSource, Source, layers_of, unload_layer
 
@@ -117,7 +117,7 @@ class Filler:
         if storage.squeeze_from is None or stored.numel() < storage.squeeze_from:
             return None
         self.has_squeezed = True
-        return Packed.of(torch.empty(weight.shape, device="meta"))
+        return squeezed(torch.empty(weight.shape, device="meta"), lambda each: each.to("meta"))
 
 
 def misfit(fault: str) -> LongbrushError:

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from longbrush_agent.worker.loading.quantised import Packed
+from longbrush_agent.worker.loading.quantised import Packed, hadamard
 
 __all__ = ["Factors", "Packed", "PackedLinear"]
 
 Factors = tuple[Tensor, Tensor]  # a LoRA's down and up matrices, with its strength in the second
 PRODUCT_STEP = 16  # the cards' 8-bit kernels want sides in multiples of this, and more rows
+ROTATION_GROUP = 256
 FP8_LARGEST, INT8_LARGEST = 448, 127
 
 
@@ -69,6 +70,16 @@ class PackedLinear(nn.Linear):
         if self.change is None:
             return self.packed.unpack(self.compute_dtype)
         return self.change(self.packed.unpack(torch.float32)).to(self.compute_dtype)
+
+
+def squeezed(matrix: Tensor, move: Callable[[Tensor], Tensor]) -> Packed:
+    """An fp32 matrix in int8. As in ConvRot, groups of inputs are rotated first where they can be,
+    which spreads outliers out so that both the weight and its inputs round well."""
+    if matrix.shape[1] % ROTATION_GROUP:
+        return Packed.of(matrix)
+    rotation = move(hadamard(ROTATION_GROUP))
+    rotated = (matrix.view(-1, ROTATION_GROUP) @ rotation).view(matrix.shape)
+    return Packed.of(rotated)._replace(rotation=rotation)
 
 
 def product_kind(packed: Packed) -> torch.dtype | None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
-from longbrush_agent.worker.loading.packed import Factors, PackedLinear
+from longbrush_agent.worker.loading.packed import Factors, PackedLinear, squeezed
 from longbrush_agent.worker.loading.quantised import Packed
 
 Move = Callable[[Tensor], Tensor]  # to the device; a tensor that is there already stays as it is
@@ -214,7 +214,9 @@ def _fill_packed(layer: PackedLinear, source: LayerSource, move: Move) -> None:
             packed = weight.stored.map(move)
         else:
             matrix = weight.dense(move, torch.float32).to(copy=True, **_PLAIN_FP32)
-            packed = Packed.of(patch.add_to_weight(matrix, move) if patch and merges else matrix)
+            packed = squeezed(
+                patch.add_to_weight(matrix, move) if patch and merges else matrix, move
+            )
         # A merged layer is no longer the one whose 8-bit products were checked.
         layer.store(packed._replace(full_precision=True) if merges else packed)
         source.is_requantised = merges
