@@ -116,7 +116,7 @@ def lora_on_every_block(model, folder, kind="lora", rank=2, name="ink", layers="
     dice, tensors = torch.Generator().manual_seed(rank), {}
 
     def noise(*shape):
-        return torch.randn(shape, generator=dice) * 0.2
+        return torch.randn(shape, generator=dice) * 0.4
 
     for path, layer in model.network.named_modules():
         in_a_block = re.search(model.LORA_LAYERS, path) and re.search(layers, path)

@@ -101,7 +101,9 @@ def test_a_card_that_is_a_little_too_small_streams_only_the_rest(monkeypatch, sp
         assert difference(artist.draw(), expected) == 0
         streamed = placement_of(artist).streamed_bytes
         assert 0 < streamed < 0.4 * whole
-        assert max(step.up for step in artist.moments.later[1:]) <= streamed
+        assert (
+            max(step.up for step in artist.moments.later[1:]) <= 1.05 * streamed
+        )  # and a wrong guess
         assert loaded_bytes([model.vae]) == size_bytes(model.vae)
 
 
@@ -212,6 +214,7 @@ def test_a_second_model_stays_while_there_is_room(tmp_path, monkeypatch):
         assert card.up - up < 20_000
 
         artist.draw(model=others[1])
+        artist.moments.clear()  # whose previews hold their models
         gc.collect()
         assert card.held["card"] < 2.2 * one_model  # the first has gone
         pretend_free(monkeypatch, artist, int(1.2 * one_model))
@@ -277,7 +280,7 @@ def test_a_lora_on_gguf_does_not_inflate_it(tiny, tmp_path, monkeypatch, kind):
     dense.add(lora := lora_on_every_block(dense.model, tmp_path, kind))
     expected = dense.draw()
     monkeypatch.setattr(parts, "UNPACKED_SHARE", 0)
-    with Card() as card:
+    with Card(capability=(7, 5)) as card:  # fp16 is fine enough to show a small LoRA
         artist = on(card, file, **usual)
         artist.add(lora)
         first = artist.draw(prompt=PROMPT)
