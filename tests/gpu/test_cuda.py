@@ -1,5 +1,6 @@
 """What only a CUDA card can show."""
 
+import contextlib
 import subprocess
 import sys
 
@@ -7,15 +8,36 @@ import pytest
 import torch
 
 from longbrush.core.home import PRACTICE_FOLDER, RESOURCES
-from longbrush_agent.worker.engine import compiler
+from longbrush_agent.worker.engine import compiler, tuner
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.placement import Placement
-from tests.support.engine import Artist
+from longbrush_agent.worker.engine.speedups import Speedup
+from longbrush_agent.worker.loading import parts
+from tests.support import quantisers
+from tests.support.engine import Artist, lora_on_every_block
+from tests.support.originals import save, single_file_tensors
 from tests.support.pictures import describe, difference
 from tests.support.tiny import BUILDERS
 from tests.support.training import Lesson, concept_folder, draft_of, showing_the_concept
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@contextlib.contextmanager
+def refusing_waits(artist):
+    """Between the first and the last of eight steps."""
+
+    class Moments(list):
+        def append(self, moment):
+            is_midway = moment.stage == "Drawing" and 1 <= moment.step < 7
+            torch.cuda.set_sync_debug_mode("error" if is_midway else "default")
+
+    artist.moments = Moments()
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert not any("spoilt" in warning for warning in artist.warnings)
 
 
 def test_the_agent_finds_the_card_and_passes_its_own_test(desk):
@@ -29,7 +51,7 @@ def test_half_precision_draws_nearly_the_cpus_picture(tiny, family):
     assert difference(Artist(folder, "cuda:0").draw(), Artist(folder).draw()) < 4
 
 
-@pytest.mark.parametrize("levels", [1, 2])
+@pytest.mark.parametrize("levels", [1, 2, 5])
 def test_offloading_draws_the_same_picture(monkeypatch, levels):
     resident, real = Artist(PRACTICE_FOLDER, "cuda:0").draw(), Placement.__init__
 
@@ -42,7 +64,57 @@ def test_offloading_draws_the_same_picture(monkeypatch, levels):
     assert difference(Artist(PRACTICE_FOLDER, "cuda:0").draw(), resident) < 1
 
 
+@pytest.mark.parametrize("family", BUILDERS)
+def test_streamed_blocks_with_a_lora_draw_the_same_and_never_wait(
+    tiny, tmp_path, monkeypatch, family
+):
+    monkeypatch.setenv("LONGBRUSH_TUNING", "0")
+    artist, prompt = Artist(tiny(family), "cuda:0", steps=8), "red circle <lora:ink:1>"
+    artist.draw()
+    artist.add(lora_on_every_block(artist.model, tmp_path))
+    resident = artist.draw(prompt=prompt)
+    while artist.engine.easel.kit.placement.offload_more():
+        pass
+    with refusing_waits(artist):
+        assert difference(artist.draw(prompt=prompt), resident) < 0.1
+
+
+@pytest.mark.parametrize("family", ["sd15", "sdxl"])
+@pytest.mark.parametrize("speed", ["exact", "fast"])
+def test_graphs_follow_prompts_and_loras(tiny, tmp_path, monkeypatch, family, speed):
+    monkeypatch.setattr(tuner, "MIN_RATIO", 0)  # a tiny model's times say nothing
+    tuned = Artist(tiny(family), "cuda:0", steps=8, speed=speed)
+    monkeypatch.setenv("LONGBRUSH_TUNING", "0")
+    plain = Artist(tiny(family), "cuda:0", steps=8, speed=speed)
+    plain.draw()
+    for each in (tuned, plain):
+        each.add(lora_on_every_block(plain.model, tmp_path))
+    for prompt in ("red circle", "blue square <lora:ink:1>", "green triangle"):
+        assert difference(tuned.draw(prompt=prompt), plain.draw(prompt=prompt)) < 1
+    assert [each.note for each in tuned.engine.tuner.verdicts() if not each.is_on] == []
+    assert Speedup.GRAPHS in {each.name for each in tuned.engine.tuner.verdicts()}
+
+
+@pytest.mark.parametrize("form", ["fp8", "convrot", "sdnq", "mxfp8", "nvfp4"])
+@pytest.mark.parametrize("compiles", ["0", "1"])
+def test_a_quantised_transformer_draws_nearly_the_cpus_picture(
+    tiny, tmp_path, monkeypatch, form, compiles
+):
+    monkeypatch.setenv("LONGBRUSH_COMPILE", compiles)
+    monkeypatch.setattr(tuner, "MIN_RATIO", 0)
+    monkeypatch.setattr(parts, "UNPACKED_SHARE", 0)
+    tensors = single_file_tensors("z_image", tiny("z_image"), only_network=True)
+    stored, _ = quantisers.quantise(tensors, getattr(quantisers, form))
+    file = save(tmp_path / "small.safetensors", stored)
+    usual = {"model_config": str(tiny("z_image")), "steps": 4, "cfg": 1}
+    artist = Artist(file, "cuda:0", **usual)
+    assert difference(artist.draw(), Artist(file, **usual).draw()) < 4
+    assert [each.note for each in artist.engine.tuner.verdicts() if not each.is_on] == []
+    assert compiler.FAILED not in artist.warnings
+
+
 def test_really_running_out_shrinks_the_batch(monkeypatch):
+    monkeypatch.setenv("LONGBRUSH_TUNING", "0")  # a graph's memory would count towards the limit
     artist, big = Artist(PRACTICE_FOLDER, "cuda:0"), {"width": 512, "height": 512, "steps": 2}
     assert describe(artist.draw()) == "blue square on white"
     torch.cuda.empty_cache()
@@ -61,17 +133,10 @@ def test_really_running_out_shrinks_the_batch(monkeypatch):
 @pytest.mark.parametrize("family", BUILDERS)
 @pytest.mark.parametrize("speed", ["exact", "fast"])
 def test_no_step_waits_for_the_card(tiny, family, speed):
-    class Moments(list):
-        def append(self, moment):
-            is_midway = moment.stage == "Drawing" and 1 <= moment.step < 7
-            torch.cuda.set_sync_debug_mode("error" if is_midway else "default")
-
-    artist = Artist(tiny(family), "cuda:0")
-    artist.moments = Moments()
-    try:
-        assert len(list(artist.drawings(range(2), steps=8, speed=speed))) == 2
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+    artist = Artist(tiny(family), "cuda:0", steps=8, speed=speed)
+    list(artist.drawings(range(2)))  # which records any graphs
+    with refusing_waits(artist):
+        assert len(list(artist.drawings(range(2)))) == 2
 
 
 def test_compiled_blocks_draw_the_same_picture(monkeypatch, tmp_path):

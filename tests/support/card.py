@@ -67,10 +67,14 @@ class Graph:
 
     def replay(self):
         self._card.replays += 1
+        new = {}
+
+        def renewed(value):
+            return new.get(id(value), value)
+
         with torch._C.DisableTorchFunction():
-            new = {}
             for function, arguments, options, result in self.calls:
-                arguments, options = tree_map(lambda x: new.get(id(x), x), (arguments, options))
+                arguments, options = tree_map(renewed, (arguments, options))
                 again = function(*arguments, **options)
                 new |= zip(map(id, tree_leaves(result)), tree_leaves(again), strict=True)
             for tensor in self.results():

@@ -226,12 +226,15 @@ def test_a_check_that_kills_the_worker_twice_is_not_made_again(card, monkeypatch
     assert "its check stopped the engine" in artist.warnings[0]
 
 
-def test_a_picture_that_a_speed_up_spoils_is_drawn_again_without_it(card, monkeypatch):
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_picture_that_a_speed_up_spoils_is_drawn_again_without_it(card, monkeypatch, raises):
     artist, real = on_the_card(steps=8, speed="fast"), UNetPass.__call__
     expected = artist.draw()
 
     def overflowing(*arguments):
         overflows = torch.backends.cuda.matmul.allow_fp16_accumulation
+        if overflows and raises:
+            raise RuntimeError("CUBLAS_STATUS_NOT_SUPPORTED")
         return real(*arguments) * (torch.nan if overflows else 1)
 
     monkeypatch.setattr(UNetPass, "__call__", overflowing)

@@ -1,6 +1,7 @@
 """Draws like recipes in the largest batches that fit."""
 
 import functools
+import logging
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.worker.engine.budget import Demand
 from longbrush_agent.worker.engine.compiler import Compiler
 from longbrush_agent.worker.engine.decoding import VaeRunner
 from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory, upload
@@ -20,7 +22,7 @@ from longbrush_agent.worker.engine.graphs import Graphs
 from longbrush_agent.worker.engine.kit import Files, Kit
 from longbrush_agent.worker.engine.model import Size
 from longbrush_agent.worker.engine.moments import DRAWING, FINISHING, Drawing, Moment, Watcher
-from longbrush_agent.worker.engine.placement import Demand, Offload
+from longbrush_agent.worker.engine.placement import Offload
 from longbrush_agent.worker.engine.preview import Previewer, to_bytes
 from longbrush_agent.worker.engine.sheets import Open, Patch, Sheet, open_sheet
 from longbrush_agent.worker.engine.speedups import Speedup, Speedups
@@ -37,6 +39,7 @@ USABLE_MEMORY_SHARE = 0.8
 TILED = "Memory was short, so pictures were decoded in tiles, which can change them slightly."
 OFFLOADED = "The model does not fit the GPU's memory, so parts are sent at each step: it is slower."
 LOADING, CHECKING = "Loading the weights", "Checking speed-ups"
+log = logging.getLogger(__name__)
 
 
 class _Work(NamedTuple):
@@ -173,14 +176,21 @@ class Easel:
         )
         self._warnings |= dict.fromkeys((*diffusion.warnings, *choice.notes))
         started_at = time.monotonic()
-        with switches.switched_on(choice.cases):
-            latents = finish(diffusion)
+        tuned = None
+        try:
+            with switches.switched_on(choice.cases):
+                tuned = finish(diffusion)
+        except RuntimeError as error:
+            if not choice.cases or is_out_of_memory(error):
+                raise
+            log.exception("a batch failed with its speed-ups")
         seconds = time.monotonic() - started_at
-        if choice.cases and not (sound := _are_finite(latents)).all():
-            latents = finish(begin())
-            if _are_finite(latents).sum() > sound.sum():
-                self._warnings |= dict.fromkeys(self._tuner.blame(choice))
-        return latents, seconds
+        if tuned is not None and (not choice.cases or _are_finite(tuned).all()):
+            return tuned, seconds
+        plain = finish(begin())
+        if tuned is None or _are_finite(plain).sum() > _are_finite(tuned).sum():
+            self._warnings |= dict.fromkeys(self._tuner.blame(choice, tuned is None))
+        return plain, seconds
 
     def _cases(
         self, switches: Speedups, recipe: Recipe, count: int, area: Size

@@ -14,9 +14,10 @@ from longbrush_agent.contract.recipe import ModelRef, Recipe
 from longbrush_agent.worker.adapters.embeddings import Embedding, load_embedding
 from longbrush_agent.worker.adapters.lora_file import Edit, match_lora
 from longbrush_agent.worker.adapters.merger import Merger
+from longbrush_agent.worker.engine.budget import Demand
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.model import Conditioning, Model, Words
-from longbrush_agent.worker.engine.placement import Demand, Placement
+from longbrush_agent.worker.engine.placement import Placement
 from longbrush_agent.worker.loading import sources
 from longbrush_agent.worker.loading.parts import Loaded, Parts
 

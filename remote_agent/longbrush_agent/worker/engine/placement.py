@@ -1,49 +1,31 @@
-"""Which weights stay on the device, and which are streamed to it from their files.
-
-Memory goes first to the VAE and to one picture's work, then to the denoiser's blocks, then to the
-text encoders, and last to the model that was used before. A text encoder runs once for a prompt,
-so streaming it costs no more than loading it would, and the denoiser never has to make way.
-"""
+"""Keeps the weights that fit on the device, and has the others streamed to it from their files."""
 
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
+from longbrush_agent.worker.engine import budget
+from longbrush_agent.worker.engine.budget import KEPT_SHARES, Demand, Sizes
 from longbrush_agent.worker.engine.device import Hardware, ram_bytes
 from longbrush_agent.worker.engine.streaming import Streamer, Uploader
 from longbrush_agent.worker.loading import sources
 
 WEIGHTS_SHARE = 0.96  # of the device's memory; the rest is for kernels, texts and fragmentation
-# The share of the denoiser's resident bytes that stays, after running out this many times.
-KEPT_SHARES = (1, 1, 0.85, 0.6, 0.3, 0)
-SMALL_BLOCK_BYTES = 1 << 18  # streaming one saves too little to repay its calls
+_NO_DEMAND = Demand()
 
 
 class Offload(IntEnum):
     NONE = 0
     NETWORKS = 1  # text encoders are streamed
     LAYERS = 2  # so are some of the denoiser's blocks
-
-
-class Demand(NamedTuple):
-    """Generous estimates of the working memory for pictures of this many pixels: for a step of
-    one, for decoding one, and for a step of the largest batch that is of use."""
-
-    pixels: int = 0
-    step_bytes: int = 0
-    decode_bytes: int = 0
-    batch_bytes: int = 0
-
-
-_NO_DEMAND = Demand()
 
 
 def has_own_memory(device: torch.device) -> bool:
@@ -62,7 +44,7 @@ def loaded_bytes(networks: Iterable[Any]) -> int:
 def blocks_of(network: Any) -> list[Any]:
     """The modules that are streamed whole, in their order. A UNet's are its single layers, because
     `UNetPass` calls into the middle of its blocks."""
-    is_unet, found = hasattr(network, "down_blocks"), []
+    is_unet, found = hasattr(network, "down_blocks"), list[Any]()
 
     def look_in(module: Any) -> None:
         if isinstance(module, nn.Linear | nn.Conv2d | nn.Embedding):
@@ -203,45 +185,33 @@ class Placement:
                     self._uploader.pin(own)
         self._streamed, self._is_arranged = streamed, True
 
-    def _choose(self, blocks: dict[Any, list[Any]]) -> tuple[set[Any], list[Any]]:
+    def _choose(self, blocks: dict[Any, list[Any]]) -> tuple[set[Any], set[Any]]:
         """The blocks to stream, and the spare model's layers to unload."""
+
+        def sizes_in(networks: Iterable[Any]) -> Sizes:
+            each = (budget.in_keeping_order({b: _bytes(b) for b in blocks[it]}) for it in networks)
+            return {block: size for sizes in each for block, size in sizes.items()}
+
         demand, everything = self._demand, (*self._whole, *blocks)
-        sizes = {block: _bytes(block) for each in blocks.values() for block in each}
-        fixed = sum(map(_bytes, everything)) - sum(sizes.values())
+        denoising, encoding = sizes_in(self._networks), sizes_in(sorted(self._encoders, key=_bytes))
+        total = sum(map(_bytes, everything))
         room = self._hardware.free_bytes() + loaded_bytes([*everything, *self._spare])
-        left, streamed, self.buffer_bytes = room * WEIGHTS_SHARE - fixed, set(), 0
         if has_own_memory(self._hardware.device):
-            denoising, encoding = (
-                [
-                    block
-                    for network in networks
-                    for block in _by_keeping_order(blocks[network], sizes)
-                ]
-                for networks in (self._networks, sorted(self._encoders, key=_bytes))
-            )
-            buffers, encoder_buffers = (
-                2 * max(map(sizes.__getitem__, each), default=0) for each in (denoising, encoding)
-            )
-            self._check_room(fixed + max(demand.step_bytes // 2 + buffers, encoder_buffers), room)
-            whole = sum(map(sizes.__getitem__, denoising))
-            budget = left - max(demand.step_bytes, encoder_buffers)
-            if whole > budget or KEPT_SHARES[self._shortage] < 1:
-                budget = min(whole, budget, left - demand.step_bytes - buffers)
-                budget, self.buffer_bytes = budget * KEPT_SHARES[self._shortage], buffers
-            streamed = _beyond(budget, denoising, sizes)
-            left -= whole - sum(map(sizes.__getitem__, streamed))
-            working = max(demand.step_bytes + self.buffer_bytes, demand.decode_bytes)
-            if self._shortage or sum(map(sizes.__getitem__, encoding)) > left - working:
-                budget = 0 if self._shortage else left - max(working, encoder_buffers)
-                streamed |= _beyond(budget, encoding, sizes)
-            left -= sum(sizes[block] for block in encoding if block not in streamed)
+            fixed = total - sum(denoising.values()) - sum(encoding.values())
+            self._check_room(fixed + budget.least_bytes(demand, denoising, encoding), room)
+            usable = room * WEIGHTS_SHARE - fixed
+            shares = budget.share_out(usable, demand, denoising, encoding, self._shortage)
         else:
-            self._check_room(fixed + sum(sizes.values()), ram_bytes())
-            left -= sum(sizes.values())
+            self._check_room(total, ram_bytes())
+            shares = budget.Shares(set(), 0, room * WEIGHTS_SHARE - total)
+        self.buffer_bytes = shares.buffer_bytes
         spare = [layer for each in self._spare for layer in sources.layers_of(each)]
         held = {layer: sources.layer_bytes(layer) for layer in spare if sources.is_loaded(layer)}
-        budget = left - max(demand.batch_bytes, demand.decode_bytes)
-        return streamed, [*_beyond(0 if streamed or self._shortage else budget, [*held], held)]
+        if shares.streamed or self._shortage:
+            return shares.streamed, set(held)
+        return set(), budget.beyond(
+            shares.left_bytes - max(demand.batch_bytes, demand.decode_bytes), held
+        )
 
     def _check_room(self, needed_bytes: int, room_bytes: int) -> None:
         if needed_bytes <= room_bytes:
@@ -259,19 +229,3 @@ class Placement:
 
 def _bytes(module: Any) -> int:
     return sum(map(sources.layer_bytes, sources.layers_of(module)))
-
-
-def _by_keeping_order(blocks: list[Any], sizes: dict[Any, int]) -> list[Any]:
-    """Those to keep first. Sorting by the reversed bits of their numbers spreads any tail of the
-    list evenly through the network, which gives each copy the most work to hide behind."""
-    numbers = {block: f"{number:016b}"[::-1] for number, block in enumerate(blocks)}
-    return sorted(blocks, key=lambda block: (sizes[block] >= SMALL_BLOCK_BYTES, numbers[block]))
-
-
-def _beyond(budget_bytes: float, blocks: list[Any], sizes: dict[Any, int]) -> set[Any]:
-    """The blocks that are left over once the first ones have used the budget up."""
-    for number, block in enumerate(blocks):
-        budget_bytes -= sizes[block]
-        if budget_bytes < 0:
-            return set(blocks[number:])
-    return set()

@@ -6,12 +6,13 @@ from enum import StrEnum
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from longbrush_agent.worker.engine.compiler import Runner, run_directly
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.graphs import Graphs
 from longbrush_agent.worker.engine.kit import Kit
-from longbrush_agent.worker.loading.packed import PackedLinear
+from longbrush_agent.worker.loading.packed import PRODUCT_STEP, PackedLinear, eight_bit_product
 
 MAX_GRAPH_PIXELS = 4 * 512 * 512  # a larger batch keeps the card busy without, and needs the memory
 
@@ -64,6 +65,24 @@ class Speedups:
             yield
         finally:
             self._switch(frozenset())
+
+    def worst_product_error(self, plain_pass: Callable[[], object]) -> float:
+        """The largest share by which multiplying in 8 bits would change one layer's result, on the
+        inputs that it gets in this pass. A whole pass hides much: its blocks only add to it."""
+        errors = [torch.zeros((), device=self._hardware.device)]
+
+        def compare(layer: PackedLinear, inputs: tuple[Tensor]) -> None:
+            rows = inputs[0].flatten(0, -2)
+            if layer.product_kind in self._hardware.product_kinds and len(rows) > PRODUCT_STEP:
+                plain = (rows @ layer.packed.unpack(rows.dtype).T).float()
+                wrong = eight_bit_product(rows, layer.packed, None) - plain
+                errors.append(wrong.norm() / plain.norm().clamp(min=1e-12))
+
+        with contextlib.ExitStack() as hooks:
+            for layer in self._packed:
+                hooks.enter_context(layer.register_forward_pre_hook(compare))
+            plain_pass()
+        return float(torch.stack(errors).max())
 
     def run(self, block: Any, *arguments: Any, **options: Any) -> Any:
         """A streamed block loads itself in a hook, which cannot be compiled."""

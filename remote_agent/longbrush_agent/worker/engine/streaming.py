@@ -106,7 +106,7 @@ class Streamer:
             self._drop_fetched()
             self._fetch(block)
         self._last, self._fetched = block, None
-        if self._stream:
+        if self._stream is not None:
             torch.cuda.current_stream().wait_stream(self._stream)
         if (following := self._next.get(block, block)) is not block:
             self._fetch(following)
@@ -131,7 +131,7 @@ class Streamer:
     def _on_the_copy_stream(self) -> contextlib.AbstractContextManager[Any]:
         """The copy reuses the memory of blocks that were unloaded, so it must wait for their work.
         That also keeps it from running further ahead than one block."""
-        if not self._stream:
+        if self._stream is None:
             return contextlib.nullcontext()
         self._stream.wait_stream(torch.cuda.current_stream())
         return torch.cuda.stream(self._stream)

@@ -17,14 +17,15 @@ from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
 from longbrush_agent.worker.engine.speedups import Speedup, Speedups
 from longbrush_agent.worker.engine.verdicts import Verdict, Verdicts
 
-# The most that each may change the predicted noise, as a share of its length. Rounding to 8 bits
-# changes one layer's result by about 1% in int8, and 3% in fp8.
+# The most that each may change the predicted noise, as a share of its length.
 TOLERANCES = {
     Speedup.COMPILE: 0.02,
-    Speedup.EIGHT_BITS: 0.06,
+    Speedup.EIGHT_BITS: 0.04,
     Speedup.FP16_SUMS: 0.03,
     Speedup.GRAPHS: 0.005,
 }
+# Of one layer's result, which rounding its inputs changes by about 1% in int8, and 3% in fp8.
+PRODUCT_TOLERANCE = 0.1
 MIN_RATIO = 0.97  # of the speed without it; a smaller loss is within the noise of timing
 TIMING_S, MAX_TIMED_PASSES = 0.5, 5
 MAX_UNFINISHED = 2  # one may be a cancel, or a machine that was stopped
@@ -68,28 +69,31 @@ class Tuner:
             with switches.switched_on(speedups):
                 return self._measure(probe)
 
+        def are_layers_right(speedup: Speedup) -> bool:
+            if speedup != Speedup.EIGHT_BITS:
+                return True
+            return switches.worst_product_error(lambda: probe(1)) <= PRODUCT_TOLERANCE
+
         for speedup, its_case in cases.items():
             case = f"{speedup} with {[*choice.cases]} for {its_case}"
             verdict = self._verdicts.get(case) or Verdict(speedup, False)
             if not verdict.is_on and not verdict.note:
                 on_check()
                 measure(), measure(*choice.cases)  # a failure of these is not the speed-up's
-                verdict = self._check(case, verdict, speedup, tuple(choice.cases), measure)
+                others = tuple(choice.cases)
+                verdict = self._check(case, verdict, speedup, others, measure, are_layers_right)
                 choice.notes.extend([] if verdict.is_on else [verdict.note])
             if verdict.is_on:
                 choice.cases[speedup] = case
         return choice
 
-    def blame(self, choice: Choice) -> list[str]:
-        """Turn off the speed-ups of a batch that came out as NaNs, where the plain path did not.
-        Those that round are suspected first. Return the notes."""
+    def blame(self, choice: Choice, has_failed: bool) -> list[str]:
+        """Turn off the speed-ups of a batch that failed, or else came out as NaNs, where the plain
+        path did not. NaNs are put down to those that round, if any. Return the notes."""
         rounding = [it for it in choice.cases if it in (Speedup.EIGHT_BITS, Speedup.FP16_SUMS)]
-        return [
-            self._turn_off(
-                choice.cases[each], each, "it spoilt a picture, which was drawn again"
-            ).note
-            for each in rounding or choice.cases
-        ]
+        suspects = rounding if rounding and not has_failed else choice.cases
+        reason = "it spoilt a picture, which was drawn again"
+        return [self._turn_off(choice.cases[each], each, reason).note for each in suspects]
 
     def _check(
         self,
@@ -98,12 +102,13 @@ class Tuner:
         speedup: Speedup,
         others: tuple[Speedup, ...],
         measure: Callable[..., _Measure],
+        are_layers_right: Callable[[Speedup], bool],
     ) -> Verdict:
         if earlier.unfinished >= MAX_UNFINISHED:
             return self._turn_off(case, speedup, "its check stopped the engine")
         self._verdicts.put(case, Verdict(speedup, False, unfinished=earlier.unfinished + 1))
         try:
-            tried = measure(*others, speedup)
+            tried, is_right = measure(*others, speedup), are_layers_right(speedup)
         except Exception as error:
             if is_out_of_memory(error):
                 self._verdicts.put(case, earlier)
@@ -117,7 +122,7 @@ class Tuner:
         if not plain.isfinite().all():  # the model itself is at fault, and will be reported
             self._verdicts.put(case, earlier)
             return Verdict(speedup, False, f"{speedup} could not be checked, and is not used.")
-        if not error_share <= sum(TOLERANCES[each] for each in (*others, speedup)):
+        if not (is_right and error_share <= sum(TOLERANCES[each] for each in (*others, speedup))):
             return self._turn_off(case, speedup, "it changed the result too much", ratio)
         if ratio < MIN_RATIO:
             return self._turn_off(case, speedup, f"it took {1 / ratio:.2f} times as long", ratio)

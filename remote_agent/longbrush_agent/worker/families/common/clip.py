@@ -9,6 +9,7 @@ from transformers import CLIPTextModel, CLIPTextModelWithProjection, CLIPTokeniz
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.prompt.chunks import Slot, cut_into_chunks, embedding_pattern
 from longbrush_agent.worker.adapters.embeddings import ONLY, Embedding
+from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.model import Conditioning, Words
 from longbrush_agent.worker.loading.names import OPEN_CLIP
 from longbrush_agent.worker.loading.parts import Parts
@@ -32,10 +33,8 @@ class Clip(NamedTuple):
         return getattr(self.encoder, "text_model", self.encoder)
 
     def normed(self, states: Tensor) -> Tensor:
-        """Outside the encoder's own forward pass, an offloaded norm is not on the device."""
-        norm = self.core.final_layer_norm
-        scale, shift = norm.weight.to(states.device), norm.bias.to(states.device)
-        return torch.nn.functional.layer_norm(states, norm.normalized_shape, scale, shift, norm.eps)
+        normed: Tensor = self.core.final_layer_norm(states)
+        return normed
 
     def vectors(self, embedding: Embedding, alone: bool) -> Tensor | None:
         vectors = embedding.get(self.role, embedding.get(ONLY) if alone else None)
@@ -154,5 +153,5 @@ class ClipStack:
 
         with clip.core.embeddings.token_embedding.register_forward_hook(insert):
             return clip.encoder(
-                torch.tensor(ids).to(self._parts.hardware.device), output_hidden_states=True
+                upload(torch.tensor(ids), self._parts.hardware.device), output_hidden_states=True
             )

@@ -66,9 +66,8 @@ class UNetPass:
     def __call__(self, rows: Tensor, timestep: Tensor, reuse: bool) -> Tensor:
         if not self._keys_and_values:
             self._keys_and_values = {
-                module.attn2: (module.attn2.to_k(self._texts), module.attn2.to_v(self._texts))
-                for module in self._unet.modules()
-                if hasattr(module, "attn2")
+                each: (each.to_k(self._texts), each.to_v(self._texts))
+                for each in _text_attentions(self._unet)
             }
         batch = {name: vars(self)[name] for name in _OF_THE_BATCH}
         deep = self._deep if reuse else None
@@ -159,6 +158,15 @@ def _layers(block: Any) -> list[tuple[Any, Any]]:
     """Each resnet, with the transformer that follows it if there is one."""
     transformers = [*getattr(block, "attentions", ()), *[None] * len(block.resnets)]
     return list(zip(block.resnets, transformers, strict=False))
+
+
+def _text_attentions(unet: Any) -> list[Any]:
+    return [
+        block.attn2
+        for level in (*unet.down_blocks, unet.mid_block, *unet.up_blocks)
+        for transformer in getattr(level, "attentions", ())
+        for block in transformer.transformer_blocks
+    ]
 
 
 def _project(layer: Any, x: Tensor) -> Tensor:
