@@ -313,9 +313,9 @@ def test_several_add_up_and_fifty_swaps_leave_nothing_behind(artist, tmp_path):
     copies = []
     for swap in range(50):
         artist.draw(steps=1, prompt=f"<lora:{'ab'[swap % 2]}:1>")
-        copies += [
-            weakref.ref(each.weight) for each in artist.engine.easel.kit._merger._originals.values()
-        ]
+        edits = artist.engine.easel.kit._edits
+        copies += [weakref.ref(each.change.tensors["up"]) for each in edits]
+    del edits
     assert difference(artist.draw(steps=2), plain) == 0
     assert all(torch.equal(tensor, before[name]) for name, tensor in artist.weights().items())
     assert [copy for copy in copies if copy() is not None] == []

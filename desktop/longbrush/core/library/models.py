@@ -177,7 +177,7 @@ class Models:
             raise LongbrushError(
                 "missing_model", message, "Put it back, or add it from its new place."
             )
-        if not model.missing and self.reader().is_unchanged(model.files):
+        if self.reader().is_current(model):
             return model
         return self._add_path(Path(model.source), on_hashing)
 

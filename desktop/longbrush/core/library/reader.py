@@ -27,6 +27,7 @@ from longbrush_agent.contract.probe.header import SUFFIXES, Fetch, read_header
 
 OnHashing = Callable[[int, int], None]  # bytes done, and in all
 QUICK_BYTES = 4 << 20  # a smaller file is hashed even in a quick scan
+PROBE_VERSION = 2  # raise it to have every model read again, with no hashing, before its next use
 PEFT_CONFIG = "adapter_config.json"
 # Libraries save under these names, so it is the folder that has the real one.
 _GENERIC_STEMS = (
@@ -145,7 +146,7 @@ class Reader:
         for sidecar in self._neighbours.of(path, path.is_dir()).values():
             with contextlib.suppress(OSError):
                 keys.append(key_of(sidecar))
-        return hash_bytes(ascii(keys).encode())[:16]
+        return hash_bytes(ascii((PROBE_VERSION, keys)).encode())[:16]
 
     def _single_file(self, path: Path) -> KnownModel:
         facts = probe_usable(path)

@@ -111,5 +111,5 @@ def eight_bit_product(rows: Tensor, packed: Packed, bias: Tensor | None) -> Tens
         product = torch._scaled_mm(
             rounded, packed.data.view(kind).T, one, one, out_dtype=torch.bfloat16
         )
-    result = (product * scale).mul_(packed.scale.T)
+    result: Tensor = (product * scale).mul_(packed.scale.T)
     return (result if bias is None else result.add_(bias)).to(rows.dtype)

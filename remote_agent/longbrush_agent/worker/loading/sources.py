@@ -5,6 +5,7 @@ nothing is ever copied back from a card, and unloading costs nothing. Unpacking,
 merging all run on the device that the layer is loaded to.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -223,5 +224,5 @@ def _fill_packed(layer: PackedLinear, source: LayerSource, move: Move) -> None:
     if patch and patch.is_low_rank:
         layer.factors = patch.factors(move, layer.compute_dtype)
     elif patch and not merges:
-        here = patch.moved(move)
-        layer.change = torch.compiler.disable(lambda matrix: here.add_to_weight(matrix, move))
+        change = functools.partial(patch.moved(move).add_to_weight, move=move)
+        layer.change = torch.compiler.disable(change)  # type: ignore[no-untyped-call]

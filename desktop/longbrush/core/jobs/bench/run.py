@@ -61,7 +61,11 @@ def run_bench(studio: Studio, wish: BenchWish, listener: Listener) -> None:
         with studio.hosts.editing(host.name) as stored:
             stored.dollars_per_hour = wish.price
     price = host.dollars_per_hour if wish.price is None else wish.price
-    given = draft_job(studio.library, Request("", model=wish.model)).job if wish.model else None
+    given = (
+        draft_job(studio.library, Request("", model=wish.model, from_library=False)).job
+        if wish.model
+        else None
+    )
     families = [wish.family] if wish.family else BUILT_FAMILIES
     with _scratch(studio) as scratch:
         trial = _Trial(scratch, host.name, wish, price, listener)

@@ -71,10 +71,10 @@ class UNetPass:
             }
         batch = {name: vars(self)[name] for name in _OF_THE_BATCH}
         deep = self._deep if reuse else None
-        guess: Tensor
-        guess, self._deep = self._replay(
+        result: tuple[Tensor, Tensor] = self._replay(
             self._pass_with, id(self._unet), batch, rows, timestep, deep
         )
+        guess, self._deep = result
         return guess
 
     def _pass_with(self, batch: dict[str, Any], *arguments: Any) -> tuple[Tensor, Tensor]:
