@@ -50,6 +50,7 @@ def caller():
 class Stream:
     def __init__(self, device=None):
         self.turn, self.seen = 0, {}
+        self.synchronize = lambda: None
 
     def wait_stream(self, other):
         self.seen[other] = other.turn
@@ -208,6 +209,11 @@ class Card(TorchFunctionMode):
             raise RuntimeError(f"two devices in {name} at {caller()}")
         if name in READS or (indexes and (here or any(t.dtype == torch.bool for t in tensors[1:]))):
             self._wait(name)
+        if name in ("_scaled_mm", "_int_mm") and (tensors[0].stride(1), tensors[1].stride(0)) != (
+            1,
+            1,
+        ):
+            raise RuntimeError(f"{name} needs a row-major and a column-major matrix, at {caller()}")
         for each in there:
             stream, turn = marks(each)["stream"]
             if stream is not self._stream and self._stream.seen.get(stream, -1) < turn:
@@ -264,6 +270,7 @@ class Card(TorchFunctionMode):
 
     def _new_stream(self, device=None):
         self._streams.add(stream := Stream())
+        stream.synchronize = functools.partial(self._wait, "a copy")
         return stream
 
     @contextlib.contextmanager

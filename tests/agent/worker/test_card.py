@@ -6,6 +6,7 @@ import shutil
 import pytest
 import torch
 from diffusers import AutoencoderKL
+from safetensors.torch import load_file
 
 from longbrush.core.home import PRACTICE_FOLDER
 from longbrush_agent.contract.errors import LongbrushError
@@ -14,7 +15,7 @@ from longbrush_agent.worker.engine import placement, streaming
 from longbrush_agent.worker.engine.easel import OFFLOADED, TILED
 from longbrush_agent.worker.engine.placement import loaded_bytes, size_bytes
 from longbrush_agent.worker.families.common.flow import FlowModel
-from longbrush_agent.worker.loading import parts
+from longbrush_agent.worker.loading import parts, sources
 from longbrush_agent.worker.training.trainer import Trainer
 from tests.agent.worker.test_files import as_gguf
 from tests.support.card import Card, Steps
@@ -150,6 +151,34 @@ def test_really_running_out_streams_and_a_smaller_picture_has_the_memory_back(mo
         assert [moment.stage for moment in artist.moments].count("Loading the model") == 1
 
 
+def test_running_out_while_loading_goes_on_to_stream(monkeypatch):
+    with Card() as card:
+        first = on(card, PRACTICE_FOLDER)
+        expected, whole, real = first.draw(), size_bytes(first.model.network), sources.load_layer
+        artist = on(card, PRACTICE_FOLDER)
+
+        def load_layer(layer, move):
+            if loaded_bytes([artist.model.network]) > 0.8 * whole:
+                raise torch.OutOfMemoryError("CUDA out of memory")
+            real(layer, move)
+
+        monkeypatch.setattr(sources, "load_layer", load_layer)
+        assert (difference(artist.draw(), expected), artist.warnings) == (0, [OFFLOADED])
+
+
+def test_with_no_ram_to_pin_the_cpu_stays_one_copy_ahead(tiny, monkeypatch):
+    monkeypatch.setattr(streaming, "free_ram_bytes", lambda: 0)
+    with Card() as card:
+        artist = on(card, tiny("flux1"))
+        expected = artist.draw()
+        while placement_of(artist).offload_more():
+            pass
+        assert difference(artist.draw(), expected) == 0
+    waits = artist.moments.later[-1].waits
+    assert {place.split(" at ")[0] for place in waits} == {"a copy"}
+    assert waits.total() == len(placement.blocks_of(artist.model.network))
+
+
 def test_a_decode_that_runs_out_evicts_the_encoders_and_then_uses_real_tiles(tmp_path, monkeypatch):
     monkeypatch.setattr(model_module, "MAX_TILE_PX", 32)  # half of the VAE's own, as SDXL's 512 is
     real, sides = AutoencoderKL._decode, []
@@ -260,8 +289,8 @@ def test_files_that_change_on_the_disk_do_not_change_a_loaded_model(tmp_path):
             file.write(bytes(lora.stat().st_size // 2))
         weight = kit.model.network.mid_block.attentions[0].transformer_blocks[0].attn1.to_q
         merged = weight.weight.clone()
-        placement.sources.unload(weight)
-        placement.sources.load(weight, placement.sources.mover(merged.device))
+        sources.unload(weight)
+        sources.load(weight, sources.mover(merged.device))
         assert torch.equal(weight.weight, merged)
 
         shutil.copyfile(PRACTICE_FOLDER / UNET, folder / UNET)
@@ -346,6 +375,25 @@ def test_a_training_step_sends_only_its_batch(tiny, tmp_path, monkeypatch, famil
     assert artist.add(file).fits(family)
     sent, waits = steps[-1]
     assert (sent < 100_000, waits) == (True, [])
+
+
+def test_a_whole_model_is_trained_dense_whatever_its_file_holds(tmp_path):
+    def to_fp8(tensors):
+        tensors |= {
+            n: t.to(torch.float8_e4m3fn)
+            for n, t in tensors.items()
+            if ".to_q." in n or ".q_proj.w" in n
+        }
+
+    folder, pictures = practice_copy(tmp_path / "fp8"), concept_folder(tmp_path / "in", 2)
+    for weights in (UNET, "text_encoder/model.safetensors"):
+        edit_weights(folder / weights, to_fp8)
+    with Card() as card:
+        artist = on(card, folder)
+        wishes = {"steps": 1, "batch": 1, "checkpoints": 1, "samples": (), "method": "full"}
+        job = draft_of(artist.library, folder, pictures, **wishes).job
+        names = load_file(Lesson(artist, job, tmp_path, "cuda:0").teach())
+    assert {name.rpartition(".")[2] for name in names} == {"weight", "bias"}
 
 
 @pytest.fixture(scope="module")

@@ -105,6 +105,14 @@ def test_sdxl_reads_the_penultimate_layer_at_clip_skip_1_and_2(tiny, artist):
         artist.draw(clip_skip=3)
 
 
+def test_a_merge_with_dead_lora_tensors_draws_as_in_other_programs(
+    tmp_path, practice_tensors, practice_config, artist
+):
+    dead = {"lora_te_text_model_encoder_layers_0_mlp_fc1.lora_up.weight": torch.ones(64, 4)}
+    merge = save(tmp_path / "merge.safetensors", practice_tensors | dead)
+    assert difference(Artist(merge, model_config=practice_config).draw(), artist.draw()) == 0
+
+
 def test_a_pickle_loads_only_as_weights(tmp_path, practice_tensors, practice_config):
     torch.save({"state_dict": practice_tensors, "best": np.float64(0.1)}, tmp_path / "old.ckpt")
     artist = Artist(tmp_path / "old.ckpt", model_config=practice_config)

@@ -1,6 +1,7 @@
 """The speed-ups of a card, and their checks, on the simulated card. Its clock is made up."""
 
 import itertools
+from functools import partial
 
 import pytest
 import torch
@@ -153,6 +154,14 @@ def test_eight_bit_products_are_used_where_the_card_has_them(
         assert difference(artist.draw(prompt=prompt), expected) < difference(bare, expected) / 2
     assert card.calls.keys() & {"_scaled_mm", "_int_mm"} == ({product} if product else set())
     assert not any(step.waits or step.up for step in artist.moments.later)
+
+
+@pytest.mark.parametrize("quantiser", [quantisers.fp8, partial(quantisers.sdnq, transposed=True)])
+def test_products_get_the_layouts_that_a_card_needs(card, tiny, tmp_path, quantiser):
+    """One FLUX picture's tokens are a transposed view, and so may a weight be."""
+    artist = on_the_card(**quantised("flux1", tiny, tmp_path, quantiser))
+    artist.draw(width=128, height=128)
+    assert (switched_on(artist), artist.warnings) == ({Speedup.EIGHT_BITS}, [])
 
 
 def test_a_network_that_is_squeezed_is_rotated_for_its_products(card, tiny, monkeypatch):

@@ -60,6 +60,9 @@ _SPARE = (
     r"(.*_)?(position_ids|logit_scale|text_projection(_weight)?|spiece_model)",
 )
 _SPARE_IN = {
+    # Left outside every network by old merging tools. No program applies them, so the makers
+    # of those merges drew without them too.
+    "": (r"lora_(te[12]?|unet)_.*",),
     "vae": (r"loss_.*",),
     "transformer": (r"norm_final_weight",),  # Lumina's, which Z-Image's exports keep
     "text_encoder": (

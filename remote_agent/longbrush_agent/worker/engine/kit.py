@@ -36,10 +36,11 @@ def load_model(
     hardware: Hardware,
     encoders: Mapping[str, tuple[str, Manifest]] | None = None,
     loaded: Loaded | None = None,
+    dense: bool = False,
 ) -> Model:
     family = family_named(ref.family)
     module = importlib.import_module(f"longbrush_agent.worker.families.{family.name}")
-    model: Model = module.MODEL(Parts(ref.name, family, files, hardware, encoders, loaded))
+    model: Model = module.MODEL(Parts(ref.name, family, files, hardware, encoders, loaded, dense))
     return model
 
 

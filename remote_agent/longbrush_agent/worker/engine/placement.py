@@ -14,7 +14,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.worker.engine import budget
 from longbrush_agent.worker.engine.budget import KEPT_SHARES, Demand, Sizes
-from longbrush_agent.worker.engine.device import Hardware, ram_bytes
+from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory, ram_bytes
 from longbrush_agent.worker.engine.streaming import Streamer, Uploader
 from longbrush_agent.worker.loading import sources
 
@@ -127,13 +127,18 @@ class Placement:
     def offload_more(self) -> bool:
         """After running out, keep less on the device, if there is anything left to give up. It
         holds for pictures of this size or larger, so a smaller one has its memory back."""
-        if self._shortage == len(KEPT_SHARES) - 1:
-            return False
         if not has_own_memory(self._hardware.device) and not loaded_bytes(self._spare):
             return False
-        self._shortages[self._demand.pixels] = self._shortage + 1
-        self._arrange()
-        return True
+        while self._shortage < len(KEPT_SHARES) - 1:
+            self._shortages[self._demand.pixels] = self._shortage + 1
+            try:
+                self._arrange()
+                return True
+            except (RuntimeError, MemoryError) as error:  # it ran out while loading, and does again
+                if not is_out_of_memory(error):
+                    raise
+            self._hardware.release_memory()
+        return False
 
     def suspend(self) -> None:
         """Stop streaming, so that layers can be changed or shared. What is resident stays."""

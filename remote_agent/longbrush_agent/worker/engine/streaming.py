@@ -29,12 +29,12 @@ class Uploader:
     def move(self, tensor: Tensor) -> Tensor:
         """Copy straight from the file's mapping, and wait for it."""
         self._count(tensor)
-        return tensor.to(self._device)
+        return sources.mover(self._device)(tensor)
 
     def move_without_waiting(self, tensor: Tensor) -> Tensor:
         self._count(tensor)
         _, pinned = self._pinned.get(id(tensor), (tensor, tensor))
-        return upload(pinned.contiguous(), self._device)
+        return upload(sources.in_a_format_of(self._device, pinned).contiguous(), self._device)
 
     def pin(self, blocks: list[Any]) -> None:
         """Keep copies of these blocks' files in pinned RAM, as far as it can be spared. The card
@@ -51,9 +51,15 @@ class Uploader:
             self._slab = self._slab[tensor.nbytes + -tensor.nbytes % _ALIGNMENT :]
             self._pinned[id(tensor)] = tensor, copy
 
+    def is_pinned(self, block: Any) -> bool:
+        return all(id(each) in self._pinned or not each.nbytes for each in _stored_tensors(block))
+
     def unpin(self) -> None:
         self._pinned.clear()
         self._slab, self._slab_bytes = torch.empty(0, dtype=torch.uint8), 0
+        # Otherwise PyTorch keeps the slabs, and they count as used when the next model is pinned.
+        if self._device.type == "cuda" and hasattr(torch._C, "_host_emptyCache"):
+            torch._C._host_emptyCache()
 
     def _add_slab(self, most_bytes: float) -> bool:
         if self._slab_bytes + SLAB_BYTES > most_bytes:
@@ -116,6 +122,10 @@ class Streamer:
 
     def _fetch(self, block: Any) -> None:
         self._fetched = block
+        if self._stream is not None and not self._uploader.is_pinned(block):
+            # Such a block passes through pinned RAM of its own until its copy has finished. The
+            # card has work queued meanwhile, and the CPU cannot fill the RAM by running ahead.
+            self._stream.synchronize()
         try:
             with self._on_the_copy_stream():
                 sources.load(block, self._uploader.move_without_waiting)

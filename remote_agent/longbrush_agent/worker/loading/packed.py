@@ -96,6 +96,7 @@ def eight_bit_product(rows: Tensor, packed: Packed, bias: Tensor | None) -> Tens
     Each row has its own scale, so a picture does not depend on the others in its batch. The scales
     are applied afterwards, because only some cards' kernels take one for each row.
     """
+    rows = rows.contiguous()  # the kernels take no other layout
     if packed.rotation is not None:  # which spreads a row's outliers, as it did the weight's
         groups = rows.reshape(-1, len(packed.rotation))
         rows = (groups @ packed.rotation.to(rows.dtype)).view(rows.shape)

@@ -31,7 +31,7 @@ from longbrush_agent.worker.loading.tensors import open_shards, open_weights
 
 Weights = dict[str, torch.Tensor | Packed]
 UNPACKED_SHARE = 0.5  # of free memory: a quantised network is unpacked if it then takes less
-MIN_SQUEEZED_WEIGHTS = 1 << 16  # the small layers at a network's ends are the most sensitive
+MIN_SQUEEZED_WEIGHTS = 1 << 19  # the small layers at a network's ends are the most sensitive
 _IDLE_SETTINGS = ("_name_or_path", "architectures", "dtype", "torch_dtype", "transformers_version")
 
 
@@ -83,16 +83,19 @@ class Parts:
         hardware: Hardware,
         encoders: Mapping[str, tuple[str, Manifest]] | None = None,
         loaded: Loaded | None = None,
+        dense: bool = False,
     ) -> None:
         """`encoders` has separate text encoders by component, each with a name for messages.
 
         Networks are built unloaded, and a `Placement` loads them. Only on a CPU, and outside an
-        engine (which gives `loaded`), are they loaded at once.
+        engine (which gives `loaded`), are they loaded at once. With `dense`, no layer stays
+        quantised, so that all of them can be trained.
         """
         self.name = name
         self.family = family
         self.hardware = hardware
         self._files, self._encoders = files, encoders or {}
+        self._is_dense = dense
         self._loads_at_once = loaded is None and hardware.device.type == "cpu"
         loaded = loaded or Loaded()
         self._shared, self._room_bytes = loaded.encoders, hardware.free_bytes() + loaded.held_bytes
@@ -179,7 +182,7 @@ class Parts:
     def _storage(self, network: Any, component: str, dtype: torch.dtype) -> Storage:
         size = sum(weight.numel() for weight in network.parameters()) * dtype.itemsize
         unpack = size < self._room_bytes * UNPACKED_SHARE
-        if component == "vae":
+        if component == "vae" or self._is_dense:
             return Storage(dtype, unpack=True)
         if component != self.family.network:  # a card has better uses for its memory
             return Storage(dtype, unpack and self.hardware.device.type == "cpu")

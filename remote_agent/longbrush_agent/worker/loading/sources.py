@@ -106,7 +106,13 @@ def layer_bytes(layer: Any) -> int:
 
 
 def mover(device: torch.device) -> Move:
-    return lambda tensor: tensor.to(device)
+    return lambda tensor: in_a_format_of(device, tensor).to(device)
+
+
+def in_a_format_of(device: torch.device, tensor: Tensor) -> Tensor:
+    """Apple's GPUs have neither fp8 nor fp64."""
+    is_unknown = tensor.is_floating_point() and tensor.dtype.itemsize in (1, 8)
+    return tensor.float() if is_unknown and device.type == "mps" else tensor
 
 
 def load(module: Any, move: Move) -> None:
@@ -212,7 +218,7 @@ def _fill_packed(layer: PackedLinear, source: LayerSource, move: Move) -> None:
     if layer.data.is_meta or merges or source.is_requantised:
         if weight.is_packed_matrix and not merges:
             assert isinstance(weight.stored, Packed)
-            packed = weight.stored.map(move)
+            packed = weight.stored.map(lambda tensor: move(tensor).contiguous())
         else:
             matrix = weight.dense(move, torch.float32).to(copy=True, **_PLAIN_FP32)
             packed = squeezed(

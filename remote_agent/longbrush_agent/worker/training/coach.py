@@ -5,6 +5,7 @@ as one does after a crash, and every sample comes from the very file that the us
 """
 
 import contextlib
+import dataclasses
 import functools
 import io
 import logging
@@ -139,7 +140,9 @@ class Coach:
         self._say("Loading the model")
         self._engine.unload()
         own, encoders = self._files[recipe.model.sha256], encoders_of(recipe, self._files)
-        model = load_model(recipe.model, own, self._hardware, encoders, Loaded())
+        hardware = dataclasses.replace(self._hardware, product_kinds=())  # they have no gradients
+        dense = not self._settings.is_lora
+        model = load_model(recipe.model, own, hardware, encoders, Loaded(), dense)
         if model.takes_holes:
             message = f"{recipe.model.name} is an inpainting model, which cannot be trained."
             raise LongbrushError(
