@@ -127,6 +127,7 @@ class Card(TorchFunctionMode):
         }
         self._patches = contextlib.ExitStack()
         self._patches.enter_context(mock.patch.multiple(torch.cuda, **cuda))
+        self._patches.enter_context(mock.patch.object(torch._C, "_host_emptyCache", create=True))
         self._patches.enter_context(
             mock.patch.multiple(
                 torch,
