@@ -130,7 +130,7 @@ def test_two_commands_wait_for_one_job(rig):
 def test_a_model_goes_up_once_and_resumes_after_a_cut(rig):
     folder = practice_copy(rig.folder / "my model")
     # Large enough that what is in flight at the cut is a small part of it.
-    edit_weights(folder / UNET, lambda tensors: tensors.update(ballast=torch.zeros(10_000_000)))
+    edit_weights(folder / UNET, lambda tensors: tensors.update(ema_ballast=torch.zeros(10_000_000)))
     fresh_bytes, before = (folder / UNET).stat().st_size, rig.relay.bytes_up
     rig.relay.cut_after_bytes_up = before + fresh_bytes * 0.8
     draw = ("generate", "green square on white", "--host", "pod", "--model", folder, "--seed", 3)

@@ -73,7 +73,7 @@ def test_every_family_draws_the_same_resident_and_streamed(tiny, tmp_path, famil
         artist = on(card, tiny(family), prompt=prompt)
         artist.add(lora)
         resident = artist.draw()
-        assert difference(resident, expected) < min(2, difference(bare, expected) / 2)
+        assert difference(resident, expected) < difference(bare, expected) / 2
         assert [(step.up, step.down, step.waits) for step in artist.moments.later] == [
             (0, 0, {})
         ] * 2

@@ -47,8 +47,10 @@ class User:
 
 @pytest.fixture
 def open_window(qtbot, qapp):
-    apply_palette(qapp)
-    apply_style_sheet(qapp)
+    if qapp.styleSheet() != qapp.property("usual_sheet"):  # restyling every earlier widget is slow
+        apply_palette(qapp)
+        apply_style_sheet(qapp)
+        qapp.setProperty("usual_sheet", qapp.styleSheet())
     users = []
 
     def open_window(desk):

@@ -15,7 +15,7 @@ from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.diffusion import to_tensor
 from longbrush_agent.worker.engine.model import Conditioning, Model, Words
-from longbrush_agent.worker.engine.placement import Placement
+from longbrush_agent.worker.engine.placement import Placement, has_own_memory
 from longbrush_agent.worker.loading import sources
 
 IN_MEMORY = 256
@@ -79,7 +79,7 @@ class Cache:
             self._write(_text_name(caption), {"states": text.states, **pooled})
             warnings += text.warnings
         placement.release()
-        for encoder in encoders:
+        for encoder in encoders if has_own_memory(self._device) else ():
             sources.unload(encoder)
         return warnings
 

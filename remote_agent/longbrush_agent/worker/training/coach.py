@@ -158,6 +158,9 @@ class Coach:
             captions = [each.caption for each in (*plan.examples, *priors)]
             on_each = functools.partial(self._say, "Encoding captions")
             self._warnings += self._patiently(lambda: cache.add_texts(model, captions, on_each))
+        if self._settings.is_lora and not self._settings.text_encoder:  # they are done with
+            for encoder in model.text_encoders.values():
+                encoder.to("meta")
         self._hardware.release_memory()
         return Trainer(Pupil(model, self._settings), plan, priors, cache)
 
