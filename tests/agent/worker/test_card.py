@@ -33,7 +33,7 @@ QUICK = {"steps": 3, "cfg": 1}
 @pytest.fixture(autouse=True)
 def _only_placement(monkeypatch):
     monkeypatch.setenv("LONGBRUSH_TUNING", "0")
-    monkeypatch.setattr(streaming, "SLAB_BYTES", 1 << 18)
+    monkeypatch.setattr(streaming, "SLAB_BYTES", 1 << 20)
 
 
 def on(card, model, **usual):
@@ -69,11 +69,16 @@ def test_every_family_draws_the_same_resident_and_streamed(tiny, tmp_path, famil
     lora, prompt = lora_on_every_block(on_the_cpu.model, tmp_path), f"{PROMPT} <lora:ink:1>"
     on_the_cpu.add(lora)
     expected = on_the_cpu.draw(prompt=prompt)
-    with Card() as card:
+    with Card(capability=(7, 5)) as card:  # in fp16, since bf16's noise would hide a LoRA
         artist = on(card, tiny(family), prompt=prompt)
         artist.add(lora)
+        assert difference(artist.draw(), expected) < min(1, difference(bare, expected) / 4)
+    with Card() as card:
+        artist = on(card, tiny(family), prompt=prompt)
+        assert difference(artist.draw(prompt=PROMPT), bare) < 2
+        artist.add(lora)
+        artist.moments.later.clear()
         resident = artist.draw()
-        assert difference(resident, expected) < difference(bare, expected) / 2
         assert [(step.up, step.down, step.waits) for step in artist.moments.later] == [
             (0, 0, {})
         ] * 2
@@ -327,11 +332,10 @@ def test_a_lora_on_gguf_does_not_inflate_it(tiny, tmp_path, monkeypatch, kind):
 def test_a_card_without_bf16_runs_transformers_in_fp16(tiny, family):
     with Card(capability=(7, 5)) as card:
         artist = on(card, tiny(family))
-        picture = artist.draw()
+        artist.draw()
         assert isinstance(artist.model, FlowModel)
         assert artist.model.network.dtype == torch.float16
         assert any("runs in fp16" in warning for warning in artist.warnings)
-    assert difference(picture, Artist(tiny(family), **QUICK).draw()) < 1
 
 
 def test_an_overflow_of_fp16_is_clamped(tiny, tmp_path):
