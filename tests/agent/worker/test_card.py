@@ -84,7 +84,7 @@ def test_every_family_draws_the_same_resident_and_streamed(tiny, tmp_path, famil
         ] * 2
         up, plan = card.up, placement_of(artist)
         artist.draw(seed=2)
-        assert card.up - up < 10_000  # noise, and no weights
+        assert card.up - up < 25_000  # noise and positions, and no weights
 
         while plan.offload_more():
             pass
