@@ -177,7 +177,7 @@ def save_model(
 
 def save_lora(unet_config: dict[str, Any], path: Path) -> None:
     """In kohya's layout, on the attention and feed-forward layers, as most are trained. SDXL's
-    has only the first: the copy that undoes the others would not fit in a host of 24 GB."""
+    has only the first, as the published figures were measured."""
     with torch.device("meta"):
         unet = diffusers.UNet2DConditionModel.from_config(unet_config)
     is_xl = unet_config.get("addition_embed_type") == "text_time"
