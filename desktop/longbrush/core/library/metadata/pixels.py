@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from longbrush.core.library.metadata.containers import PICTURE_SUFFIXES as PICTURE_SUFFIXES
 from longbrush.core.library.metadata.containers import (
     PNG_MARK,
     TEXT_CHUNKS,
