@@ -112,7 +112,9 @@ def generate(
     ] = None,
     variation_strength: Annotated[float | None, typer.Option(help="From 0 to 1.")] = None,
     init: Annotated[Path | None, typer.Option(help="A picture to start from.")] = None,
-    mask: Annotated[Path | None, typer.Option(help="Redraw only where this is white.")] = None,
+    mask: Annotated[
+        Path | None, typer.Option(help="Redraw only its white part, holes or paint.")
+    ] = None,
     feather: Annotated[int | None, typer.Option(help="The mask's fade, in pixels.")] = None,
     strength: Annotated[
         float | None, typer.Option(help="How much of --init is redrawn, from 0 to 1.")

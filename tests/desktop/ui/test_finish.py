@@ -1,8 +1,12 @@
 """LoRAs, single files and finishing, through the window."""
 
+import io
+
 import pytest
 import torch
+from PIL import Image
 from PySide6.QtCore import QPoint, Qt
+from PySide6.QtWidgets import QFileDialog
 
 from longbrush.core.jobs.finishing import Finish
 from tests.support.originals import save, single_file_tensors
@@ -51,6 +55,32 @@ def test_inpainting_with_the_brush(user, first, qtbot):
     child, before = pixels_of(user.sees("red square on white").path), pixels_of(first.path)
     assert child[32, 32].argmax() == 0
     assert difference(child[:12], before[:12]) == difference(child[52:], before[52:]) == 0
+
+
+def test_inpainting_with_a_mask_file(user, first, tmp_path, monkeypatch, shot):
+    def choose(mask):
+        mask.save(path := tmp_path / "mask.png")
+        monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_, **__: (str(path), ""))
+        user.click(dialog.open_mask)
+
+    dialog = finish(user, Finish.INPAINT)
+    choose(Image.new("L", (64, 32), 255))
+    user.wait(lambda: "The mask is 64x32" in dialog.mask_note.text())
+    assert not dialog.go.isEnabled()
+    (layer := Image.new("RGBA", (64, 64))).paste("red", (20, 20, 30, 44))
+    layer.paste("green", (30, 20, 44, 44))
+    choose(layer)
+    user.wait(lambda: "painted part" in dialog.mask_note.text())
+    shot(dialog)
+    (holes := Image.open(first.path).convert("RGBA")).paste(0, (16, 16, 48, 48))
+    choose(holes)
+    user.wait(lambda: not dialog.mask_note.text())
+    sent = Image.open(io.BytesIO(dialog.view.png()))
+    assert sent.convert("L").getbbox() == (16, 16, 48, 48)
+    dialog.prompt.setPlainText("red square on white")
+    user.click(dialog.go)
+    child, before = pixels_of(user.sees("red square on white").path), pixels_of(first.path)
+    assert difference(child[:12], before[:12]) == 0 < difference(child, before)
 
 
 def test_editing_needs_klein_and_then_works(user, first, tiny):

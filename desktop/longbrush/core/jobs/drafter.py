@@ -125,7 +125,9 @@ class Drafter:
         if start is None:
             return recipe
         picture = inputs.picture(start.picture)
-        mask = None if start.mask is None else inputs.mask(start.mask, picture.size)
+        mask = None
+        if start.mask is not None:
+            mask = inputs.mask(start.mask, picture.size, start.picture, self._warnings.append)
         self._manifests += [each.files for each in (picture, mask) if each]
         mode = start.mode if mask is None else "inpaint"
         source = Source(

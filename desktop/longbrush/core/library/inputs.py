@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, ImageChops, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
+from longbrush.core.library.masks import area_to_redraw
 from longbrush.core.library.metadata.pixels import eight_bit, in_srgb, upright
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
@@ -42,15 +43,16 @@ class Inputs:
         size = size_for(picture.size)
         return self._keep(ImageOps.fit(picture, size, Image.Resampling.LANCZOS), origin)
 
-    def mask(self, source: Path | bytes, size: tuple[int, int]) -> Input:
-        picture, origin = _open(source)
-        mask = _area_to_redraw(picture.convert("RGBA"))
-        mask = mask.point(lambda value: value if value > 8 else 0)  # a JPEG's black is not quite 0
-        if not same_shape(mask.size, size):
-            message = "The mask is {}x{} and the picture {}x{}.".format(*mask.size, *size)
-            raise LongbrushError("bad_mask", message, "Give a mask of the picture's size.")
-        if mask.getbbox() is None:
-            raise LongbrushError("bad_mask", "The mask is empty.", "Paint white where to redraw.")
+    def mask(
+        self,
+        source: Path | bytes,
+        size: tuple[int, int],
+        start: Path | None = None,
+        warn: Callable[[str], object] | None = None,
+    ) -> Input:
+        mask, origin, warning = open_mask(source, size, start)
+        if warn and warning:
+            warn(warning)
         return self._keep(mask, origin)
 
     def _keep(self, picture: Image.Image, origin: str) -> Input:
@@ -78,17 +80,20 @@ def open_flat(source: Path) -> tuple[Image.Image, str]:
     return in_srgb(picture, profile), origin
 
 
-def _area_to_redraw(picture: Image.Image) -> Image.Image:
-    """White on black; or one colour painted on a clear layer; or holes erased in a picture."""
-    alpha, grey = picture.getchannel("A"), picture.convert("L")
-    opaque = grey.histogram(alpha.point(lambda value: 255 * (value > 127)))
-    if sum(opaque) > 0.999 * picture.width * picture.height:
-        return grey
-    shades = [shade for shade, count in enumerate(opaque) if count]
-    if not shades or shades[-1] - shades[0] < 16:
-        return alpha
-    black_and_white = sum(opaque[:16] + opaque[-16:]) > 0.9 * sum(opaque)
-    return ImageChops.multiply(grey, alpha) if black_and_white else ImageChops.invert(alpha)
+def open_mask(
+    source: Path | bytes, size: tuple[int, int], start: Path | None
+) -> tuple[Image.Image, str, str]:
+    """The area to redraw as white on black, the file's hash, and a warning if it is ambiguous."""
+    file, origin = _open(source)
+    if not same_shape(file.size, size):
+        message = "The mask is {}x{} and the picture {}x{}.".format(*file.size, *size)
+        raise LongbrushError("bad_mask", message, "Give a mask of the picture's size.")
+    mask, doubt = area_to_redraw(file, open_flat(start)[0] if start else None)
+    mask = mask.point(lambda value: value if value > 8 else 0)  # a JPEG's black is not quite 0
+    if mask.getbbox() is None:
+        raise LongbrushError("bad_mask", "The mask is empty.", "Paint white where to redraw.")
+    name = f"The mask {source.name}" if isinstance(source, Path) else "The mask"
+    return mask, origin, doubt and f"{name} {doubt}"
 
 
 def _open(source: Path | bytes) -> tuple[Image.Image, str]:

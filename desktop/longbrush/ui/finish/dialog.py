@@ -4,9 +4,12 @@ from pathlib import Path
 
 from PySide6.QtGui import QImage, QKeySequence, QShortcut
 from PySide6.QtWidgets import QDialog, QFileDialog, QLayout, QWidget
+from shiboken6 import isValid
 
 from longbrush.core.jobs.finishing import PAPERS_MM, USUAL_DPI, Finish, Finishing, print_scale
 from longbrush.core.library.images import Picture
+from longbrush.core.library.inputs import open_mask
+from longbrush.state.background import Lane
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.picture import PictureView
 from longbrush.ui.create.prompt import LonePrompt
@@ -35,6 +38,7 @@ from longbrush_agent.contract.recipe import (
     to_multiple,
 )
 
+PICTURE_FILTER = "Pictures (*.png *.jpg *.jpeg *.webp)"
 SCALES = {Finish.HIRES: (1.5, 2, 1.25, 3), Finish.UPSCALE: (2, 3, 4, 8)}
 
 
@@ -128,9 +132,7 @@ class FinishDialog(QDialog):
 
     def _browse_references(self) -> None:
         title = f"Choose up to {MAX_REFERENCES - 1} more pictures"
-        names, _ = QFileDialog.getOpenFileNames(
-            self, title, filter="Pictures (*.png *.jpg *.jpeg *.webp)"
-        )
+        names, _ = QFileDialog.getOpenFileNames(self, title, filter=PICTURE_FILTER)
         self._references = tuple(map(Path, names))
         self._reference_names.setText(", ".join(path.name for path in self._references))
 
@@ -145,8 +147,31 @@ class FinishDialog(QDialog):
         QShortcut(QKeySequence.StandardKey.Undo, self, view.undo)
         self.go.setEnabled(False)
         view.changed.connect(lambda: self.go.setEnabled(view.is_painted))
-        return column(
-            size, row(erase, button("Undo", view.undo), button("Clear", view.clear), gap=1)
+        self.mask_note = label(wrap=True)
+        clear = button("Clear", view.clear)
+        clear.clicked.connect(self.mask_note.clear)
+        self.open_mask = button("Open a mask…", lambda: self._browse_mask(view))
+        tools = row(erase, button("Undo", view.undo), clear, gap=1)
+        return column(size, tools, self.open_mask, self.mask_note)
+
+    def _browse_mask(self, view: MaskView) -> None:
+        name, _ = QFileDialog.getOpenFileName(self, "Choose a mask", filter=PICTURE_FILTER)
+        if not name:
+            return
+
+        def read() -> tuple[QImage, str]:
+            mask, _, warning = open_mask(Path(name), self._size, self._picture.path)
+            alpha = QImage(mask.tobytes(), *mask.size, mask.width, QImage.Format.Format_Alpha8)
+            return alpha.copy(), warning
+
+        def show(mask: QImage | None, note: str) -> None:
+            if isValid(self):
+                self.mask_note.setText(note)
+                if mask is not None:
+                    view.load(mask)
+
+        self._workspace.background.run(
+            Lane.PICTURES, read, lambda found: show(*found), lambda error: show(None, str(error))
         )
 
     def _submit(self) -> None:

@@ -32,26 +32,36 @@ class MaskView(PictureView):
         self.setCursor(Qt.CursorShape.CrossCursor)
         self._picture_size = QSize(*size)
         self._strokes: list[_Stroke] = []
+        self._loaded: QImage | None = None  # lies under the strokes
         self._pointer: QPointF | None = None
         self.brush_share = 0.1
         self.erasing = False
 
     @property
     def is_painted(self) -> bool:
-        return any(not stroke.erases for stroke in self._strokes)
+        return self._loaded is not None or any(not stroke.erases for stroke in self._strokes)
+
+    def load(self, mask: QImage) -> None:
+        """Start again from a mask in the Alpha8 format."""
+        self._loaded = mask
+        self._set_strokes([])
 
     def undo(self) -> None:
         self._set_strokes(self._strokes[:-1])
 
     def clear(self) -> None:
+        self._loaded = None
         self._set_strokes([])
 
     def png(self) -> bytes:
         size = self._picture_size
         if max(size.width(), size.height()) > MAX_MASK_PX:
             size = size.scaled(MAX_MASK_PX, MAX_MASK_PX, Qt.AspectRatioMode.KeepAspectRatio)
-        buffer = QBuffer()
-        self._layer(size, QColor("white")).save(buffer, "PNG")  # type: ignore[call-overload]
+        buffer, mask = QBuffer(), self._layer(size, QColor("white"))
+        with QPainter(mask) as painter:  # white on black is the form that is never ambiguous
+            painter.setCompositionMode(QPainter.CompositionMode.CompositionMode_DestinationOver)
+            painter.fillRect(mask.rect(), QColor("black"))
+        mask.save(buffer, "PNG")  # type: ignore[call-overload]
         return bytes(buffer.data().data())
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
@@ -100,6 +110,11 @@ class MaskView(PictureView):
         modes = QPainter.CompositionMode
         with QPainter(layer) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            if self._loaded is not None:
+                painter.fillRect(layer.rect(), colour)
+                painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+                painter.setCompositionMode(modes.CompositionMode_DestinationIn)
+                painter.drawImage(layer.rect(), self._loaded)
             for stroke in self._strokes:
                 painter.setCompositionMode(
                     modes.CompositionMode_Clear

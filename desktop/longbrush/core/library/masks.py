@@ -1,0 +1,65 @@
+"""The area that a mask file marks.
+
+Without transparency, white is redrawn. With it, a copy of the start picture marks its holes, and a
+layer of one colour marks its paint. A file that is both, or neither, is ambiguous.
+"""
+
+from typing import NamedTuple
+
+from PIL import Image, ImageChops, ImageStat
+
+from longbrush.core.library.metadata.pixels import in_srgb
+
+TOLERANCE = 16  # of 255: what compression, resizing and colour profiles may change
+_REMEDY = "To be certain, save it as white on black, with white where to redraw."
+
+
+class Area(NamedTuple):
+    """`doubt` says why the file is ambiguous and how it was read, in words that follow its name."""
+
+    mask: Image.Image
+    doubt: str = ""
+
+
+def area_to_redraw(file: Image.Image, start: Image.Image | None) -> Area:
+    alpha = file.convert("RGBA").getchannel("A")
+    colours = in_srgb(file, file.info.get("icc_profile"))
+    grey = file.convert("RGBA").convert("L")
+    least, most = ImageStat.Stat(alpha).extrema[0]
+    solid = alpha.point(lambda value: 255 * (value >= 0.9 * most))
+    is_copy = start is not None and _matches(colours, start.resize(file.size), solid)
+    is_grey = _matches(colours, colours.convert("L").convert("RGB"), solid, everywhere=True)
+    shades = grey.histogram(solid)
+    is_two_tone = is_grey and sum(shades[TOLERANCE:-TOLERANCE]) < 0.1 * sum(shades)
+    if least > 255 - TOLERANCE:
+        if is_two_tone or (is_grey and not is_copy):
+            return Area(grey)
+        cause = "looks like the picture itself" if is_copy else "is in colour"
+        reading = "each part is redrawn as much as it is bright"
+        return Area(grey, f"{cause} and has no transparency, so {reading}. {_REMEDY}")
+    holes = ImageChops.invert(alpha)
+    is_plain = all(high - low < TOLERANCE for low, high in ImageStat.Stat(colours, solid).extrema)
+    if is_copy != is_plain:
+        return Area(holes if is_copy else alpha)
+    if is_two_tone and not is_plain:
+        mask, part = ImageChops.multiply(grey, alpha), "white part"
+    elif ImageStat.Stat(alpha).mean[0] > 127:
+        mask, part = holes, "transparent part, which is the smaller,"
+    else:
+        mask, part = alpha, "painted part, which is the smaller,"
+    cause = (
+        "could be one colour of paint on a transparent layer, or the picture with holes erased"
+        if is_copy
+        else "has transparency, but is neither the picture with holes nor one colour of paint"
+    )
+    return Area(mask, f"{cause}. Its {part} is redrawn. {_REMEDY}")
+
+
+def _matches(
+    one: Image.Image, other: Image.Image, where: Image.Image, everywhere: bool = False
+) -> bool:
+    """Whether they are alike there: on average, or else in every pixel."""
+    difference = ImageStat.Stat(ImageChops.difference(one, other), where)
+    if everywhere:
+        return max(high for _, high in difference.extrema) < 2 * TOLERANCE
+    return max(difference.mean) < TOLERANCE / 2
