@@ -2,217 +2,214 @@
 
 import re
 
+from longbrush.core.library.metadata.comfy_loras import loras_of
+from longbrush.core.library.metadata.comfy_passes import Drawing, drawings
+from longbrush.core.library.metadata.comfy_prompts import PIPES, Prompts
 from longbrush.core.library.metadata.facts import COMFYUI, Facts, LoraUse
-from longbrush.core.library.metadata.graph import CLIP_INPUTS, MAX_DEPTH, Graph, Node
-from longbrush.core.library.metadata.values import (
-    Json,
-    as_name,
-    as_number,
-    as_object,
-    as_whole,
-    gather,
-    lora_use,
-)
+from longbrush.core.library.metadata.graph import CLIP_INPUTS, Graph, Node, Unknown
+from longbrush.core.library.metadata.values import Json, as_name, as_number, as_whole, gather
 
 OTHER_NODES = "Other nodes"
-_TEXTS = ("populated_text", "text", "text_g", "t5xxl", "prompt", "text_l", "clip_l")
-_NOT_PICTURES = ("positive", "negative", "model", "guider", "sigmas", "clip")
-_JOINS = (("conditioning_to", "conditioning_from"), ("conditioning_1", "conditioning_2"))
+_LABELS = {
+    "prompt": "positive prompt",
+    "negative_prompt": "negative prompt",
+    "steps": "number of steps",
+    "cfg": "CFG",
+    "clip_skip": "clip skip",
+    "loras": "list of LoRAs",
+}
+_LATENTS = ("latent_image", "samples", "latent", "video_latent", "av_latent", *PIPES)
+_PICTURES = {"pixels", "image"}
+_DIMENSIONS = re.compile(r"\s*(\d{2,5}) ?[x×] ?(\d{2,5})\b")
+_CHOICE = re.compile(r"(?<!\\)\{[^{}|]*\|[^{}]*\}")
 # Nodes that Longbrush has its own form of, so that there is nothing to say about them.
 _ORDINARY = re.compile(
     r"(KSampler(Advanced|Select)?|SamplerCustom(Advanced)?|RandomNoise|Basic(Guider|Scheduler)"
     r"|CFGGuider|FluxGuidance|CLIPTextEncode(SDXL(Refiner)?|Flux|SD3)?|CLIPSetLastLayer"
     r"|Conditioning(ZeroOut|Concat)|CheckpointLoader(Simple)?|UNETLoader|UnetLoaderGGUF"
-    r"|(Dual|Triple)?CLIPLoader(GGUF)?|VAE(Loader|(De|En)code(Tiled)?)|Empty\w*LatentImage"
-    r"|LoadImage|Reroute)\Z"
+    r"|(Dual|Triple|Quadruple)?CLIPLoader(GGUF)?|VAE(Loader|(De|En)code(Tiled)?)"
+    r"|Empty\w*LatentImage|LoadImage)\Z"
 )
 
 
 def read_graph(data: Json) -> Facts:
-    return _Reading(Graph(data)).facts()
+    """What the graph does not settle is None, with a warning that gives the reason."""
+    graph = Graph(data)
+    prompts = Prompts(graph)
+    readings = [_Reading(graph, prompts, drawing) for drawing in drawings(graph)]
+    if not readings:
+        message = "The ComfyUI graph has no sampler that Longbrush knows how to read."
+        return gather(COMFYUI, {}, {}, warnings=[message])
+    first = readings[0]
+    several = Unknown("the ComfyUI graph draws several separate pictures, which differ in this")
+    values = {
+        name: value if all(each.values[name] == value for each in readings) else several
+        for name, value in first.values.items()
+    }
+    settings = {
+        key: value
+        for key, value in first.settings.items()
+        if all(each.settings.get(key) == value for each in readings)
+    }
+    if others := sorted({kind for each in readings for kind in each.other_nodes}):
+        settings[OTHER_NODES] = ", ".join(others)
+    remarks = dict.fromkeys(remark for each in readings for remark in each.remarks)
+    warnings = [*_reasons(values), *remarks]
+    known = {name: value for name, value in values.items() if not isinstance(value, Unknown)}
+    return gather(COMFYUI, known, settings, known.pop("loras", ()), warnings)
 
 
-def _is_sampler(node: Node) -> bool:
-    inputs = node.inputs
-    if "sigmas" in inputs:
-        return "latent_image" in inputs
-    return "steps" in inputs and "cfg" in inputs and ("positive" in inputs or "model" in inputs)
+def _reasons(values: Json) -> list[str]:
+    """A sentence for each reason why values are unknown."""
+    labels: dict[str, list[str]] = {}
+    computed = []
+    for name, value in values.items():
+        if isinstance(value, Unknown) and value.maker and name.endswith("prompt"):
+            computed.append(
+                f"The {_LABELS[name]} comes from a custom node or a calculation ({value.maker}), "
+                "and is not in the file as text."
+            )
+        elif isinstance(value, Unknown):
+            labels.setdefault(value.reason, []).append(_LABELS.get(name, name))
+    return computed + [
+        f"The {' and '.join(filter(None, (', '.join(names[:-1]), names[-1])))} cannot be read: "
+        f"{reason}."
+        for reason, names in labels.items()
+    ]
 
 
 class _Reading:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._settings: Json = {}
-        self._warnings: list[str] = []
-        self._encoders: list[Node] = []
+    """One first pass. `values` are under the names of the fields of `Facts`, or `Unknown`."""
 
-    def facts(self) -> Facts:
-        graph = self._graph
-        passes, used = self._passes()
-        if not passes:
-            message = "The ComfyUI graph has no sampler that Longbrush knows how to read."
-            return gather(COMFYUI, {}, {}, warnings=[message])
-        first = passes[0]
-        guider, sigmas = graph.behind(first, "guider") or first, graph.behind(first, "sigmas")
-        model, loras = self._model(first)
-        values = {
-            "prompt": self._prompt(guider, "positive", "conditioning", "cond1"),
-            "negative_prompt": self._prompt(guider, "negative"),
-            "seed": graph.value(graph.behind(first, "noise") or first, "seed", "noise_seed"),
-            "steps": graph.value(sigmas or first, "steps"),
-            "cfg": graph.value(guider, "cfg"),
-            "sampler": graph.value(graph.behind(first, "sampler") or first, "sampler_name"),
-            "schedule": graph.value(sigmas or first, "scheduler"),
-            "model": model,
-            "size": self._size(first, sigmas),
-            "clip_skip": self._clip_skip(),
+    def __init__(self, graph: Graph, prompts: Prompts, drawing: Drawing) -> None:
+        self._graph, first = graph, drawing.first
+        self.remarks: list[str] = []
+        guider = graph.behind(first, "guider") or first
+        scheduler = graph.chain(first, "sigmas")[-1]
+        prompt, negative = prompts.read(guider)
+        self.settings = dict(prompts.settings)
+        has_cfg = negative is not None or "cfg" in guider.inputs
+        self.values: Json = {
+            "prompt": prompt,
+            "negative_prompt": negative,
+            "seed": self._seed(graph.behind(first, "noise") or first),
+            "steps": self._steps(scheduler),
+            "cfg": graph.lookup(guider, "cfg_conds", "video_cfg", "cfg") if has_cfg else None,
+            "sampler": self._sampler(first),
+            "schedule": self._schedule(scheduler),
+            "model": self._model(first),
+            "loras": self._loras(first),
+            "size": self._size(first, scheduler),
+            "clip_skip": self._clip_skip(prompts.encoders),
         }
-        self._later_passes(passes, model, values["steps"])
-        self._the_rest(used)
-        return gather(COMFYUI, values, self._settings, loras, self._warnings)
-
-    def _passes(self) -> tuple[list[Node], list[Node]]:
-        """The samplers that led to the picture, first to last, and all the nodes that did."""
-        graph, nodes = self._graph, list(self._graph.nodes.values())
-        outputs = [node for node in nodes if graph.behind(node, "images")]
-        saved = [node for node in outputs if "save" in node.kind.lower()]
-        for ends in (saved, [node for node in outputs if "preview" in node.kind.lower()]):
-            lines = [passes for end in ends if (passes := self._passes_behind(end))]
-            if lines:
-                used = list(graph.upstream(ends))
-                break
-        else:
-            used = nodes
-            lines = [[*self._passes_behind(node), node] for node in nodes if _is_sampler(node)]
-        if len({passes[0] for passes in lines}) > 1:
-            self._warnings.append(
-                "The ComfyUI graph draws several separate pictures and does not say which this "
-                "is, so these settings may be another's."
+        if drawing.is_combined:
+            self.remarks.append(
+                "The picture combines several that the ComfyUI graph drew separately, and these "
+                "are the settings of the first."
             )
-        return max(lines, key=len, default=[]), used
-
-    def _passes_behind(self, node: Node) -> list[Node]:
-        passes = [node]
-        while earlier := next(
-            filter(_is_sampler, self._graph.upstream(passes[:1], _NOT_PICTURES)), None
-        ):
-            if earlier in passes:
-                break
-            passes.insert(0, earlier)
-        return passes[:-1]
-
-    def _prompt(self, guider: Node, role: str, *other_names: str) -> object:
-        source = self._graph.behind(guider, role, *other_names)
-        text = self._text(source, role, ()) if source else self._graph.value(guider, role)
-        if source and text is None:
-            self._warnings.append(
-                f"The {role} prompt comes from a custom node, and is not in the file as text."
+        texts = [text for text in (prompt, negative) if isinstance(text, str)]
+        if first.is_unnamed is not None and any(map(_CHOICE.search, texts)):
+            self.remarks.append(
+                "The saved workflow does not say which of the choices in {a|b} ComfyUI took."
             )
-        return text
+        self._later_passes(drawing)
+        self.other_nodes = self._the_rest([first, *graph.upstream(drawing.ends)])
 
-    def _text(self, node: Node | None, role: str, path: tuple[Node, ...]) -> str | None:
+    def _seed(self, node: Node) -> object:
+        seed = self._graph.lookup(node, "seed", "noise_seed")
+        is_random = type(seed) is int and seed < 0
+        return Unknown("it is chosen anew each time the graph runs") if is_random else seed
+
+    def _steps(self, scheduler: Node) -> object:
+        if isinstance(sigmas := self._graph.value(scheduler, "sigmas"), str) and "," in sigmas:
+            return sigmas.strip(", \n").count(",")
+        return self._graph.lookup(scheduler, "steps")
+
+    def _sampler(self, first: Node) -> object:
         graph = self._graph
-        if node is None or node in path or len(path) > MAX_DEPTH:
-            return None
-        path = (*path, node)
-        graph.visit(len(path))
-        if node.kind == "ConditioningZeroOut":
-            return ""
-        if "guidance" in node.inputs and role == "positive":
-            self._settings["Distilled CFG Scale"] = graph.value(node, "guidance")
-        for names in _JOINS:
-            if names[0] in node.inputs:
-                texts = [self._text(graph.behind(node, name), role, path) for name in names]
-                parts = dict.fromkeys(text for text in texts if text)
-                graph.visit(sum(map(len, parts)) // 100)
-                joint = " BREAK " if node.kind == "ConditioningConcat" else "\n"
-                return None if None in texts else joint.join(parts)
-        if onward := graph.behind(node, role, "conditioning"):
-            return self._text(onward, role, path)
-        self._encoders.append(node)
-        given = (graph.value(node, name) for name in (role, *_TEXTS) if name in node.inputs)
-        found = list(dict.fromkeys(each.strip() for each in given if isinstance(each, str)))
-        filled = [text for text in found if text] or found
-        if len(filled) > 1 and "populated_text" not in node.inputs:
-            self._settings[f"Second {role} prompt"] = filled[1]
-        return next(iter(filled), None)
+        return graph.lookup(graph.behind(first, "sampler") or first, "sampler_name", "sampler")
 
-    def _model(self, sampler: Node) -> tuple[object, list[LoraUse | None]]:
-        graph, name = self._graph, None
-        loras: list[LoraUse | None] = []
-        for node in reversed(graph.chain(sampler, "guider", "model", "model1")):
-            name = name or graph.value(node, "ckpt_name", "unet_name")
-            if found := self._loras(node):
-                graph.understood.add(node)
-                loras += [lora for lora in found if lora and (lora.weight or lora.text_weight)]
-        return name, loras
+    def _schedule(self, node: Node) -> object:
+        """None for a node with a schedule of its own that has no usual name."""
+        if match := re.fullmatch("(Karras|Exponential|Polyexponential)Scheduler", node.kind):
+            return match[1].lower()
+        is_stated = "scheduler" in node.inputs or node.is_unnamed
+        return self._graph.lookup(node, "scheduler") if is_stated else None
 
-    def _loras(self, node: Node) -> list[LoraUse | None]:
-        value = self._graph.value
-        if "lora_name" in node.inputs:
-            weight = value(node, "strength_model", "lora_model_strength")
-            text_weight = value(node, "strength_clip", "lora_clip_strength")
-            if node.kind == "LoraLoaderModelOnly":
-                text_weight = 0
-            return [lora_use(value(node, "lora_name"), weight, None, text_weight)]
-        loras = []
-        for key, each in node.inputs.items():  # the stacks of several in one node
-            if not key.startswith("lora_"):
-                continue
-            if not (row := as_object(each)):
-                weight = node.inputs.get(f"strength_{key[5:]}")
-                loras += [] if weight is None else [lora_use(each, weight)]
-            elif row.get("on"):
-                weights = row.get("strength"), None, row.get("strengthTwo")
-                loras.append(lora_use(row.get("lora"), *weights))
-        return loras
+    def _model_path(self, sampler: Node) -> list[Node]:
+        """From the loader to the sampler. Of a merge, the first model is taken."""
+        return self._graph.chain(sampler, "guider", "model", "model1", *PIPES)[::-1]
 
-    def _size(self, sampler: Node, sigmas: Node | None) -> tuple[object, object] | None:
+    def _model(self, sampler: Node) -> object:
+        loader = self._model_path(sampler)[0]
+        names = ("ckpt_name", "unet_name", "model_name", "model_path", "model")
+        return self._graph.lookup(loader, *names)
+
+    def _loras(self, sampler: Node) -> list[LoraUse]:
+        found = [x for node in self._model_path(sampler) for x in loras_of(self._graph, node)]
+        reasons = [each.reason for each in found if isinstance(each, Unknown)]
+        self.remarks += [f"A LoRA may be missing: {reason}." for reason in reasons]
+        return [each for each in found if isinstance(each, LoraUse)]
+
+    def _size(self, sampler: Node, scheduler: Node) -> object:
+        """None where the size is that of a start picture."""
         graph = self._graph
-        latent = graph.chain(sampler, "latent_image", "samples")[-1]
-        denoise = as_number(graph.value(sigmas or sampler, "denoise"))
-        if "pixels" in latent.inputs or (denoise is not None and denoise < 1):
-            self._settings["Denoising strength"] = f"{1 if denoise is None else denoise:g}"
-        if (as_whole(graph.value(latent, "batch_size")) or 1) > 1:
-            self._settings["Batch size"] = graph.value(latent, "batch_size")
-        width, height = (
-            graph.value(latent, side, f"empty_latent_{side}") for side in ("width", "height")
-        )
-        return None if width is None or height is None else (width, height)
+        path = graph.chain(sampler, *_LATENTS)
+        denoise = as_number(graph.value(scheduler, "denoise"))
+        if "pixels" in path[-1].inputs or (denoise is not None and denoise < 1):
+            self.settings["Denoising strength"] = f"{1 if denoise is None else denoise:g}"
+        if (batch := as_whole(graph.value(path[-1], "batch_size")) or 1) > 1:
+            self.settings["Batch size"] = batch
+        for node in path:
+            stated = graph.value(node, "dimensions", "resolution")
+            if isinstance(stated, str) and (match := _DIMENSIONS.match(stated[:80])):
+                return Unknown.at(node) if "width" in node.inputs else match.groups()
+            if "width" in node.inputs or "empty_latent_width" in node.inputs:
+                size = [graph.lookup(node, x, f"empty_latent_{x}") for x in ("width", "height")]
+                unknown = next((side for side in size if isinstance(side, Unknown)), None)
+                return unknown or (Unknown.at(node) if 0 in size else tuple(size))
+            if node is not sampler and re.search("(?i)scale|resize|crop$|rotate", node.kind):
+                return Unknown.at(node)
+        return None if _PICTURES & path[-1].inputs.keys() else Unknown.at(path[-1])
 
-    def _clip_skip(self) -> int | None:
-        for node in self._graph.chain(next(iter(self._encoders), None), "clip"):
-            if layer := as_number(self._graph.value(node, "stop_at_clip_layer", "clip_skip")):
-                return int(abs(layer))
+    def _clip_skip(self, encoders: list[Node]) -> object:
+        names = ("stop_at_clip_layer", "clip_skip")
+        for node in self._graph.chain(next(iter(encoders), None), "clip", "opt_clip"):
+            if node.inputs.keys() & names:
+                layer = self._graph.lookup(node, *names)
+                return int(abs(number)) if (number := as_number(layer)) else layer or None
         return None
 
-    def _later_passes(self, passes: list[Node], model: object, steps: object) -> None:
+    def _later_passes(self, drawing: Drawing) -> None:
         """A second sampler that carries on with another model is a refiner."""
-        graph, later = self._graph, passes[1:]
-        switch, total = as_whole(graph.value(passes[0], "end_at_step")), as_whole(steps)
+        later = drawing.later
+        switch = as_whole(self._graph.value(drawing.first, "end_at_step"))
+        total = as_whole(self.values["steps"])
         if later and switch and total and switch < total:
-            refiner = as_name(self._model(later[0])[0])
-            if refiner and refiner != model:
-                self._settings |= {"Refiner": refiner, "Refiner switch at": f"{switch / total:g}"}
+            refiner = as_name(self._model(later[0]))
+            if refiner and refiner != self.values["model"]:
+                self.settings |= {"Refiner": refiner, "Refiner switch at": f"{switch / total:g}"}
                 later = later[1:]
         if later:
-            self._settings["Later passes"] = len(later)
+            self.settings["Later passes"] = len(later)
 
-    def _the_rest(self, used: list[Node]) -> None:
+    def _the_rest(self, used: list[Node]) -> set[str]:
+        """Notes the VAE and text encoders, and returns the kinds of node that were not read."""
         graph = self._graph
         for node in used:
-            if node.kind == "VAELoader":
-                self._settings["VAE"] = as_name(graph.value(node, "vae_name"))
+            if node.kind == "VAELoader" and "audio" not in (vae := self._file(node, "vae_name")):
+                self.settings["VAE"] = vae or None
         loaders = [node for node in used if re.fullmatch(r"\w*CLIPLoader(GGUF)?", node.kind)]
-        names = [as_name(graph.value(node, key)) for node in loaders for key in CLIP_INPUTS]
+        names = [self._file(node, key) for node in loaders for key in CLIP_INPUTS]
         for number, name in enumerate(dict.fromkeys(filter(None, names)), 1):
-            self._settings[f"Module {number}"] = name  # as Forge calls them
-        others = [
+            self.settings[f"Module {number}"] = name  # as Forge calls them
+        return {
             node.kind
             for node in used
             if node not in graph.understood
             and not _ORDINARY.match(node.kind)
             and "images" not in node.inputs
-        ]
-        if others:
-            self._settings[OTHER_NODES] = ", ".join(sorted(set(others)))
+        }
+
+    def _file(self, node: Node, key: str) -> str:
+        return as_name(self._graph.value(node, key)) or ""

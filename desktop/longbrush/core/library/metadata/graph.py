@@ -1,69 +1,87 @@
 """A ComfyUI graph, and ways to walk it that end whatever its links are."""
 
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from longbrush.core.library.metadata.values import (
     MAX_METADATA_BYTES,
     Json,
     TooMuchError,
-    as_list,
-    as_name,
     as_object,
+    as_text,
 )
+from longbrush.core.library.metadata.widgets import CLIP_INPUTS as _ALL_CLIP_INPUTS
+from longbrush.core.library.metadata.workflow import UNNAMED
+from longbrush.core.library.metadata.workflow import from_layout as from_layout
 
 MAX_NODES = 5000
 MAX_DEPTH = 100
 MAX_VISITS = 100_000
-_HOLDERS = ("value", "Value", "text", "string", "prompt", "seed", "noise_seed", "int", "float")
+CLIP_INPUTS = _ALL_CLIP_INPUTS
+_HOLDERS = re.compile(r"(?i)_?(value|(\w+_)?(text|string|prompt|seed)|int|float|number|bool(ean)?)")
 _CONTROLS = ("control_after_generate", "text_0")
-# The editor's layout has values by position only. None is a control that is not an input.
-CLIP_INPUTS = ("clip_name", "clip_name1", "clip_name2", "clip_name3")
-_SAMPLING = ("steps", "cfg", "sampler_name", "scheduler")
-_WIDGETS: dict[str, tuple[str | None, ...]] = {
-    "KSampler": ("seed", None, *_SAMPLING, "denoise"),
-    "KSamplerAdvanced": (None, "noise_seed", None, *_SAMPLING, "start_at_step", "end_at_step"),
-    "SamplerCustom": (None, "noise_seed", None, "cfg"),
-    "RandomNoise": ("noise_seed",),
-    "KSamplerSelect": ("sampler_name",),
-    "BasicScheduler": ("scheduler", "steps", "denoise"),
-    "SDTurboScheduler": ("steps",),
-    "CFGGuider": ("cfg",),
-    "FluxGuidance": ("guidance",),
-    "CLIPTextEncode": ("text",),
-    "CLIPSetLastLayer": ("stop_at_clip_layer",),
-    "CheckpointLoaderSimple": ("ckpt_name",),
-    "UNETLoader": ("unet_name",),
-    "VAELoader": ("vae_name",),
-    "CLIPLoader": CLIP_INPUTS[:1],
-    "DualCLIPLoader": CLIP_INPUTS[1:3],
-    "TripleCLIPLoader": CLIP_INPUTS[1:],
-    "LoraLoader": ("lora_name", "strength_model", "strength_clip"),
-    "LoraLoaderModelOnly": ("lora_name", "strength_model"),
-    "EmptyLatentImage": ("width", "height", "batch_size"),
-    "EmptySD3LatentImage": ("width", "height", "batch_size"),
-    "PrimitiveNode": ("value",),
-}
-_MUTED, _BYPASSED = 2, 4
+_SETTINGS = {"seed", "noise_seed", "steps", "cfg", "sampler_name", "scheduler", "ckpt_name"}
+_SELECTORS = ("switch", "boolean", "select", "Input", "index")
+_RELAYS = re.compile(r"(?i)show|display|previewany|reroute")
 
 
 @dataclass(eq=False, slots=True)
 class Node:
+    """`is_unnamed` is None in a graph that ran. In a saved workflow it tells whether the node has
+    values that are missing from `inputs` for want of their names."""
+
     kind: str
     inputs: Json
+    is_unnamed: bool | None = None
+
+    @property
+    def title(self) -> str:
+        return as_text(self.kind[:80]) or "with no name"
+
+
+class Link(NamedTuple):
+    node: Node
+    slot: object
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A value that the graph does not settle. `reason` completes `… cannot be read: `, and
+    `maker` names the node that works the value out as it runs, if that is the reason."""
+
+    reason: str
+    maker: str | None = None
+
+    @classmethod
+    def at(cls, node: Node) -> "Unknown":
+        """For a value that would have to come from this node."""
+        if node.is_unnamed:
+            return cls(f"the saved workflow does not name the values of the node {node.title}")
+        if is_switch(node):
+            return cls(f"the graph does not say which way the node {node.title} is switched")
+        return cls(f"the ComfyUI node {node.title} does not give a plain value", node.title)
+
+
+def is_switch(node: Node) -> bool:
+    return "switch" in node.kind[:200].lower() or "on_true" in node.inputs
 
 
 class Graph:
+    """Every walk steps over switches whose position is known, and nodes that only relay."""
+
     def __init__(self, data: Json) -> None:
         if len(data) > MAX_NODES:
             raise TooMuchError(f"its ComfyUI graph has over {MAX_NODES:,} nodes")
         self.nodes = {
-            key: Node(each["class_type"], as_object(each.get("inputs")))
+            key: Node(each["class_type"][:200], as_object(each.get("inputs")), each.get(UNNAMED))
             for key, each in data.items()
             if is_node(each)
         }
         self.understood: set[Node] = set()
+        self._relayed: dict[Node, str | None] = {}
         self._visits = 0
 
     def visit(self, count: int = 1) -> None:
@@ -72,17 +90,64 @@ class Graph:
         if self._visits > MAX_VISITS:
             raise TooMuchError("its ComfyUI graph is too tangled to follow")
 
-    def _target(self, value: object) -> Node | None:
+    def target(self, value: object) -> Node | None:
+        """The node that a link starts at, be it a switch."""
         if type(value) is list and len(value) == 2 and type(value[0]) in (str, int):
             return self.nodes.get(str(value[0]))
         return None
 
+    def follow(self, value: object, depth: int = 0) -> object:
+        """A `Link` to the node that makes an input's value, or the value if it is plain."""
+        while isinstance(value, list) and (node := self.target(value)):
+            if node not in self._relayed:
+                self._relayed[node] = None  # for a switch that selects by its own output
+                self._relayed[node] = self._relay(node, depth + 1)
+            if (name := self._relayed[node]) is None:
+                return Link(node, value[1])
+            self.visit()
+            value = node.inputs[name]
+        return value
+
+    def _relay(self, node: Node, depth: int) -> str | None:
+        """The input that a node hands on unchanged, if that is all it does."""
+        if not is_switch(node):
+            names = [name for name in node.inputs if name not in _CONTROLS]
+            is_relay = len(names) == 1 and (names[0] == "anything" or _RELAYS.search(node.kind))
+            return names[0] if is_relay and not node.is_unnamed else None
+        selector = next((name for name in _SELECTORS if name in node.inputs), None)
+        options = [name for name in node.inputs if name != selector]
+        if selector is None:  # it takes the first input that is connected
+            is_plain = all(name.startswith("any_") for name in options)
+            return min(options, default=None) if is_plain else None
+        position = self.lookup(node, selector, depth=depth)
+        if isinstance(position, bool):
+            chosen = [name for name in options if name.lower().endswith(str(position).lower())]
+            if not chosen and node.kind == "ComfySwitchNode":  # it makes do with one input
+                chosen = options
+        else:
+            number = str(position) if type(position) is int else None
+            chosen = [name for name in options if re.sub(r"\D", "", name) == number]
+        return chosen[0] if len(chosen) == 1 else None
+
+    def link(self, node: Node | None, *names: str) -> Link | None:
+        """The link to the first of these inputs that has one. An unsettled switch has none."""
+        inputs = node.inputs if node and not is_switch(node) else {}
+        for name in names:
+            if name in inputs and isinstance(link := self.follow(inputs[name]), Link):
+                return link
+        return None
+
     def behind(self, node: Node | None, *names: str) -> Node | None:
         """The node that feeds the first of these inputs that is linked."""
-        for name in names if node else ():
-            if node and (target := self._target(node.inputs.get(name))):
-                return target
-        return None
+        link = self.link(node, *names)
+        return link.node if link else None
+
+    def feeders(self, node: Node) -> Iterator[tuple[str, Node]]:
+        """Each linked input's name, and the node that feeds it."""
+        self.visit(1 + len(node.inputs) // 8)
+        for name, value in node.inputs.items():
+            if type(value) is list and isinstance(link := self.follow(value), Link):
+                yield name, link.node
 
     def chain(self, node: Node | None, *names: str) -> list[Node]:
         """The node, and those behind it along these inputs."""
@@ -98,77 +163,63 @@ class Graph:
         waiting = deque(starts)
         seen = set(waiting)
         while waiting:
-            inputs = waiting.popleft().inputs
-            self.visit(1 + len(inputs) // 8)
-            for name, value in inputs.items():
-                if type(value) is not list or name in apart_from:
-                    continue
-                if (target := self._target(value)) and target not in seen:
+            for name, target in self.feeders(waiting.popleft()):
+                if name not in apart_from and target not in seen:
                     seen.add(target)
                     waiting.append(target)
                     yield target
 
     def value(self, node: Node | None, *names: str, depth: int = 0) -> object:
         """An input's value, through nodes that only hold one. None where a node computes it."""
-        name = next((name for name in names if node and name in node.inputs), None)
-        if node is None or name is None or depth > MAX_DEPTH:
-            return None
-        if not isinstance(value := node.inputs[name], list):
-            return value
-        self.visit()
-        source = self._target(value)
-        found = source and self._held(source, name, depth + 1)
-        if source and found is not None:
-            self.understood.add(source)
+        found = node and self.lookup(node, *names, depth=depth)
+        return None if isinstance(found, Unknown) else found
+
+    def lookup(self, node: Node, *names: str, depth: int = 0) -> object:
+        """The value of the first of these inputs that the node has, or an `Unknown`."""
+        name = next((name for name in names if name in node.inputs), None)
+        if name is None or depth > MAX_DEPTH:
+            return Unknown.at(node)
+        value = self.follow(node.inputs[name], depth)
+        if not isinstance(value, Link):
+            return Unknown.at(node) if value is None or isinstance(value, list) else value
+        self.visit(1 + len(value.node.inputs) // 8)
+        found = self._held(value.node, name, depth + 1)
+        if not isinstance(found, Unknown):
+            self.understood.add(value.node)
         return found
 
     def _held(self, source: Node, name: str, depth: int) -> object:
-        if source.kind == "StringConcatenate":
-            keys = ("string_a", "delimiter", "string_b")
-            parts = [self.value(source, key, depth=depth) for key in keys]
-            texts = [part for part in parts if isinstance(part, str)]
-            if sum(map(len, texts)) > MAX_METADATA_BYTES // 64:
-                raise TooMuchError("its ComfyUI graph builds too long a prompt")
-            return "".join(texts) if len(texts) == len(keys) else None
+        """What a node gives to the input `name`."""
+        if source.kind in ("StringConcatenate", "StringReplace"):
+            return self._built(source, depth)
         if "populated_text" in source.inputs:  # a wildcard node keeps what it chose
-            return self.value(source, "populated_text", depth=depth)
-        if len(source.inputs) <= 1 + sum(control in source.inputs for control in _CONTROLS):
-            return self.value(source, name, *_HOLDERS, depth=depth)
-        is_setting = name in (*_SAMPLING, "seed", "noise_seed", "ckpt_name")
-        return self.value(source, name, depth=depth) if is_setting else None
+            return self.lookup(source, "populated_text", depth=depth)
+        keys = [key for key in source.inputs if key not in _CONTROLS]
+        if len(keys) == 1 and not source.is_unnamed:
+            is_plain = not isinstance(source.inputs[keys[0]], list) or keys[0] == "value"
+            if is_plain and (keys[0] == name or _HOLDERS.fullmatch(keys[0][:80])):
+                return self.lookup(source, keys[0], depth=depth)
+        is_panel = len(_SETTINGS.intersection(keys)) > 1 or name in source.kind.lower()
+        if (name in _SETTINGS and is_panel) or source.kind == "WanCameraEmbedding":
+            return self.lookup(source, name, depth=depth)
+        return Unknown.at(source)
+
+    def _built(self, source: Node, depth: int) -> object:
+        """The text of a node that joins texts or replaces a part of one."""
+        is_join = source.kind == "StringConcatenate"
+        keys = ("string_a", "delimiter", "string_b") if is_join else ("string", "find", "replace")
+        parts = []
+        for key in keys:
+            if not isinstance(part := self.lookup(source, key, depth=depth), str):
+                return part if isinstance(part, Unknown) else Unknown.at(source)
+            parts.append(part)
+        first, second, third = parts
+        length = len(first) + len(second) + len(third) * (1 if is_join else first.count(second))
+        if length > MAX_METADATA_BYTES // 64:
+            raise TooMuchError("its ComfyUI graph builds too long a prompt")
+        self.visit(length // 1000)
+        return "".join(parts) if is_join else first.replace(second, third)
 
 
 def is_node(value: object) -> bool:
     return isinstance(value, dict) and isinstance(value.get("class_type"), str)
-
-
-def from_layout(workflow: Json) -> Json:
-    """The editor's layout as a graph, as far as ComfyUI's own nodes go."""
-    nodes = [as_object(node) for node in as_list(workflow.get("nodes"))]
-    links = {
-        str(x[0]): [str(x[1]), x[2]] for x in map(as_list, as_list(workflow.get("links"))) if x[2:]
-    }
-    graph: Json = {}
-    passes: Json = {}  # what a bypassed node or a reroute hands on, by its outputs
-    for node in nodes:
-        kind, key = as_name(node.get("type")) or "", str(node.get("id"))
-        linked = [
-            (each, links[str(each.get("link"))])
-            for each in map(as_object, as_list(node.get("inputs")))
-            if str(each.get("link")) in links
-        ]
-        if kind == "Reroute" or node.get("mode") == _BYPASSED:
-            by_type = {str(each.get("type")): link for each, link in reversed(linked)}
-            for slot, output in enumerate(map(as_object, as_list(node.get("outputs")))):
-                passes[f"{key} {slot}"] = by_type.get(str(output.get("type")), by_type.get("*"))
-        elif node.get("mode") != _MUTED:
-            values = zip(_WIDGETS.get(kind, ()), as_list(node.get("widgets_values")), strict=False)
-            inputs = {name: value for name, value in values if name}
-            inputs |= {str(each.get("name")): link for each, link in linked}
-            graph[key] = {"class_type": kind, "inputs": inputs}
-    for link in links.values():  # in place, since the inputs hold these very lists
-        for _ in range(MAX_DEPTH):
-            if not (onward := passes.get(f"{link[0]} {link[1]}")):
-                break
-            link[:] = onward
-    return graph

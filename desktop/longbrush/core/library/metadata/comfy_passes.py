@@ -1,0 +1,105 @@
+"""The samplers of a ComfyUI graph that led to what was saved, and their order."""
+
+import re
+from dataclasses import dataclass
+
+from longbrush.core.library.metadata.comfy_prompts import CONDITIONING
+from longbrush.core.library.metadata.graph import Graph, Node, is_switch
+
+_NOT_PICTURES = ("model", "sigmas", "clip", "vae", "width", "height")
+_BENEATH = ("latent_image", "samples_to", "destination")  # what other pictures are laid over
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """One picture's samplers. `is_combined` where it has other first passes besides `first`."""
+
+    first: Node
+    later: tuple[Node, ...]
+    is_combined: bool
+    ends: tuple[Node, ...]
+
+
+def is_sampler(node: Node) -> bool:
+    inputs = node.inputs
+    if "images" in inputs:  # a node that saves may be told the settings, to write them
+        return False
+    if "latent_image" in inputs and ("sigmas" in inputs or "model" in inputs):
+        return True
+    if node.is_unnamed:
+        return "model" in inputs and "sampler" in node.kind.lower()
+    return "steps" in inputs and "cfg" in inputs and ("positive" in inputs or "model" in inputs)
+
+
+def drawings(graph: Graph) -> list[Drawing]:
+    """One for each first pass that the saved picture may have come from."""
+    nodes = list(graph.nodes.values())
+    saved = [x for x in nodes if "filename_prefix" in x.inputs or re.search("(?i)save", x.kind)]
+    previewed = [node for node in nodes if "images" in node.inputs]
+    search = _Search(graph)
+    found = search.behind(saved) or search.behind(previewed)
+    if not found:
+        used = {graph.target(value) for node in nodes for value in node.inputs.values()}
+        found = search.behind([node for node in nodes if node not in used])
+    return found
+
+
+class _Search:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._earlier: dict[Node, tuple[list[Node], bool]] = {}
+
+    def behind(self, ends: list[Node]) -> list[Drawing]:
+        found: dict[Node, Drawing] = {}
+        for end in ends:
+            passes, is_unsettled = self._passes(end)
+            firsts = [node for node in passes if not self._before(node)[0]]
+            later = tuple(node for node in reversed(passes) if self._before(node)[0])
+            for first in firsts if is_unsettled else firsts[:1]:
+                known = found.get(first) or Drawing(first, (), False, ())
+                is_combined = known.is_combined or (len(firsts) > 1 and not is_unsettled)
+                longest = max(known.later, later, key=len)
+                found[first] = Drawing(first, longest, is_combined, (*known.ends, end))
+        return list(found.values())
+
+    def _passes(self, end: Node) -> tuple[list[Node], bool]:
+        """The samplers behind a node, last first, and whether an unsettled switch is on the way."""
+        waiting, is_unsettled = [end], False
+        seen: dict[Node, None] = {}
+        while waiting:
+            self._graph.visit()
+            if (node := waiting.pop()) not in seen:
+                seen[node] = None
+                earlier, is_switched = self._before(node)
+                is_unsettled |= is_switched
+                waiting += reversed(earlier)
+        return list(filter(is_sampler, seen)), is_unsettled
+
+    def _before(self, start: Node) -> tuple[list[Node], bool]:
+        """The nearest samplers that feed a node, and whether an unsettled switch is on the way.
+
+        A latent that comes through conditioning counts, as in Stable Cascade. A finished picture
+        that comes that way, as for ControlNet, only guides.
+        """
+        if start in self._earlier:
+            return self._earlier[start]
+        waiting, seen = [(start, False)], set()
+        samplers: dict[Node, None] = {}
+        is_unsettled = False
+        while waiting:
+            node, guides = step = waiting.pop()
+            if step in seen or (guides and "decode" in node.kind.lower()):
+                continue
+            seen.add(step)
+            if node is not start and is_sampler(node):
+                samplers[node] = None
+                continue
+            is_unsettled |= is_switch(node)
+            feeders = sorted(self._graph.feeders(node), key=lambda each: each[0] not in _BENEATH)
+            waiting += [
+                (feeder, guides or name == "guider" or bool(CONDITIONING.fullmatch(name[:80])))
+                for name, feeder in reversed(feeders)
+                if name not in _NOT_PICTURES
+            ]
+        self._earlier[start] = list(samplers), is_unsettled
+        return self._earlier[start]

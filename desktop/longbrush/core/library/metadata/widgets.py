@@ -1,0 +1,169 @@
+"""Names for the values of a node in a saved ComfyUI workflow, which lists them by position."""
+
+import re
+from typing import Any
+
+from longbrush.core.library.metadata.values import Json
+
+CLIP_INPUTS = ("clip_name", "clip_name1", "clip_name2", "clip_name3", "clip_name4")
+_CONTROLS = ("fixed", "increment", "decrement", "randomize", "increment-wrap")
+_SAMPLING = "steps cfg sampler_name scheduler"
+# Nodes whose slots do not show what their values mean.
+_NAMES = {
+    "KSampler": f"seed {_SAMPLING} denoise",
+    "KSamplerAdvanced": f"add_noise noise_seed {_SAMPLING} start_at_step end_at_step",
+    "SamplerCustom": "add_noise noise_seed cfg",
+    "RandomNoise": "noise_seed",
+    "KSamplerSelect": "sampler_name",
+    "BasicScheduler": "scheduler steps denoise",
+    "SDTurboScheduler": "steps denoise",
+    "AlignYourStepsScheduler": "model_type steps denoise",
+    "OptimalStepsScheduler": "model_type steps denoise",
+    "GITSScheduler": "coeff steps denoise",
+    "ManualSigmas": "sigmas",
+    "FluxGuidance": "guidance",
+    "CLIPTextEncode": "text",
+    "CLIPTextEncodeFlux": "clip_l t5xxl guidance",
+    "CLIPTextEncodeSD3": "clip_l clip_g t5xxl",
+    "CLIPTextEncodeHiDream": "clip_l clip_g t5xxl llama",
+    "CLIPTextEncodeLumina2": "system_prompt user_prompt",
+    "CLIPTextEncodeSDXL": "width height crop_w crop_h target_width target_height text_g text_l",
+    "CLIPSetLastLayer": "stop_at_clip_layer",
+    "CheckpointLoaderSimple": "ckpt_name",
+    "UNETLoader": "unet_name",
+    "VAELoader": "vae_name",
+    "LoraLoader": "lora_name strength_model strength_clip",
+    "LoraLoaderModelOnly": "lora_name strength_model",
+    "EmptyLatentImage": "width height batch_size",
+    "LatentUpscale": "upscale_method width height",
+    "StringConcatenate": "string_a string_b delimiter",
+    "StringReplace": "string find replace",
+    "WanCameraEmbedding": "camera_pose width height",
+    "SDXL Empty Latent Image (rgthree)": "dimensions clip_scale batch_size",
+}
+_MODEL_FILES = (".safetensors", ".sft", ".ckpt", ".pt", ".pth", ".bin", ".gguf")
+_VALUE_TYPES = {"STRING", "INT", "FLOAT", "BOOLEAN", "COMBO"}
+
+
+def objects(value: object) -> list[Json]:
+    """The members of a list, with an empty object for each that is not one."""
+    return [mapping(each) for each in sequence(value)]
+
+
+def mapping(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def sequence(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def label(value: object) -> str:
+    """An id, name or type as short text."""
+    return str(value)[:200] if isinstance(value, str | int) else ""
+
+
+def widget_values(node: Json) -> list[Any]:
+    """The node's values, less the editor's choice of what happens to a seed after a run."""
+    values = sequence(node.get("widgets_values"))
+    return [
+        value
+        for before, value in zip([None, *values], values, strict=False)
+        if not (type(before) in (int, float) and value in _CONTROLS)
+    ]
+
+
+def named_values(node: Json) -> Json:
+    """The node's values by name; empty where the names are not certain."""
+    kind, values = label(node.get("type")), widget_values(node)
+    if isinstance(node.get("widgets_values"), dict):
+        return dict(node["widgets_values"])
+    if kind in _NAMES:
+        names = _NAMES[kind].split()
+        after = next((at + 1 for at, name in enumerate(names) if "seed" in name), len(values))
+        if after < len(values) and type(values[after]) not in (int, float):
+            del values[after]  # early versions' form of the choice after a run
+        return dict(zip(names, values, strict=False))
+    if named := mapping(node.get("widgets_values_named")):
+        return dict(named)
+    slots = [each for each in objects(node.get("inputs")) if "widget" in each]
+    listed = {label(each.get("name")): each.get("type") for each in slots}
+    if len(listed) == len(values):
+        return dict(zip(listed, values, strict=True))
+    names = _inferred(node, values, list(listed)) if values else []
+    if any(listed[name] in ("STRING", "COMBO") for name in listed.keys() - names):
+        names = [  # a link may replace one of these texts, under another name
+            "" if isinstance(value, str) else name
+            for name, value in zip(names, values, strict=False)
+        ]
+    return {name: value for name, value in zip(names, values, strict=False) if name}
+
+
+def _inferred(node: Json, values: list[Any], listed: list[str]) -> list[str]:
+    """Names that follow from the node's slot types and the types of its values."""
+    kind = label(node.get("type"))
+    slots = [each for each in objects(node.get("inputs")) if "widget" not in each]
+    takes = {label(each.get("type")) for each in slots}
+    outputs = objects(node.get("outputs"))
+    gives = {label(each.get("type")) for each in outputs}
+    texts = [isinstance(value, str) for value in values]
+    files = [isinstance(value, str) and value.endswith(_MODEL_FILES) for value in values]
+    if "lora" in kind.lower():
+        return _lora_names(values, files)
+    if "switch" in kind.lower() and not listed and isinstance(values[0], int):
+        return ["switch" if isinstance(values[0], bool) else "select"]
+    if "CLIP" in takes and "CONDITIONING" in gives and "CONDITIONING" not in takes:
+        if sum(texts) == 1:
+            name = "text" if "text" in listed else "prompt"
+            return [name if is_text else "" for is_text in texts]
+        if kind == "Power Prompt (rgthree)":
+            return ["prompt"]
+    if "MODEL" in gives and "MODEL" not in takes and sum(files) == 1 and "LATENT" not in gives:
+        return ["ckpt_name" if is_file else "" for is_file in files]
+    if re.fullmatch(r"\w*CLIPLoader(GGUF)?", kind):
+        return list(CLIP_INPUTS[1 : sum(files) + 1] if sum(files) > 1 else CLIP_INPUTS[:1])
+    is_held = len(values) == 1 and not slots and gives and gives <= _VALUE_TYPES
+    if is_held and not re.search(r"(?i)load|file|path|url|random", kind):
+        return ["value"]
+    package = mapping(node.get("properties"))
+    is_core = package.get("cnr_id", package.get("aux_id")) in (None, "comfy-core")
+    return _core_names(kind, values, gives) if is_core else []
+
+
+def _core_names(kind: str, values: list[Any], gives: set[str]) -> list[str]:
+    """ComfyUI's own schedulers, guiders and latents each begin with the same values."""
+    if re.fullmatch(r"\w+Scheduler", kind) and type(values[0]) is int:
+        return ["steps"]
+    if re.fullmatch(r"\w+Guider", kind) and type(values[0]) in (int, float):
+        return ["cfg"]
+    is_sized = len(values) > 1 and all(type(x) is int and x >= 64 for x in values[:2])
+    if "LATENT" in gives and is_sized and re.search("Empty|ToVideo|Conditioning", kind):
+        has_batch = "Empty" in kind and "Image" in kind
+        return [
+            "width",
+            "height",
+            *([*[""] * (len(values) - 3), "batch_size"] if has_batch else []),
+        ]
+    return []
+
+
+def _lora_names(values: list[Any], files: list[bool]) -> list[str]:
+    """Rows as objects, or a run of `[switch] file weight [text weight]` with nothing between."""
+    if any(isinstance(value, dict | list) for value in values):
+        return [f"lora_{at}" if isinstance(x, dict | list) else "" for at, x in enumerate(values)]
+
+    def letter(value: object, is_file: bool) -> str:
+        if value in ("On", "Off"):
+            return "s"
+        return "f" if is_file or value == "None" else "w" if type(value) in (int, float) else "?"
+
+    shape = "".join(map(letter, values, files))
+    rows = {
+        "sfww": ("switch", "lora_name", "strength_model", "strength_clip"),
+        "fww": ("lora_name", "strength_model", "strength_clip"),
+        "fw": ("lora_name", "strength"),
+    }
+    for row, names in rows.items():
+        if shape == row * (count := len(shape) // len(row)):
+            return [f"{name}_{number}" for number in range(count) for name in names]
+    return []
