@@ -1,0 +1,68 @@
+"""The picture formats that Longbrush reads, and how each is recognised and opened."""
+
+import re
+import struct
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+class Format(NamedTuple):
+    """`mark` is a pattern for the start of the file."""
+
+    title: str
+    suffixes: tuple[str, ...]
+    mark: bytes
+
+
+PNG_MARK = b"\x89PNG\r\n\x1a\n"
+FORMATS = {
+    "png": Format("PNG", (".png",), PNG_MARK),
+    "jpeg": Format("JPEG", (".jpg", ".jpeg", ".jfif"), b"\xff\xd8\xff"),
+    "webp": Format("WebP", (".webp",), b"RIFF....WEBP"),
+    "avif": Format("AVIF", (".avif",), b"....ftyp.{0,28}avi[fs]"),
+    "heif": Format("HEIC", (".heic", ".heif", ".hif"), b"....ftyp.{0,28}he[iv][cxms]"),
+    "gif": Format("GIF", (".gif",), b"GIF8[79]a"),
+    "tiff": Format("TIFF", (".tif", ".tiff"), b"II[*+]\0|MM\0[*+]"),
+    "bmp": Format("BMP", (".bmp",), b"BM.{12}.\0\0\0"),
+}
+PICTURE_SUFFIXES = tuple(suffix for each in FORMATS.values() for suffix in each.suffixes)
+PICTURE_FILTER = f"Pictures (*{' *'.join(PICTURE_SUFFIXES)})"  # for file dialogs
+FORMAT_TITLES = " or ".join(", ".join(each.title for each in FORMATS.values()).rsplit(", ", 1))
+# What Pillow's plugins raise for a damaged file.
+DECODER_ERRORS = (
+    *(OSError, SyntaxError, EOFError, ValueError, RuntimeError),
+    *(LookupError, TypeError, OverflowError, struct.error),
+)
+
+
+class DamageError(Exception):
+    """Its text completes the sentence `The file cannot be read: …`."""
+
+
+def format_of(head: bytes) -> str:
+    """The key in FORMATS for a file that starts so. Raises DamageError if there is none."""
+    for name, each in FORMATS.items():
+        if re.match(each.mark, head, re.S):
+            return name
+    raise DamageError(f"it is not a {FORMAT_TITLES} picture" if head else "it is empty")
+
+
+def open_header(file: BinaryIO, format: str) -> "Image":
+    """Open a picture, however large, without decoding its pixels. Raises DamageError."""
+    from PIL import Image
+
+    try:
+        if format == "heif":
+            from pillow_heif import HeifImageFile
+
+            return HeifImageFile(file)  # type: ignore[no-untyped-call]
+        Image.preinit()
+        if format.upper() not in Image.OPEN:
+            Image.init()
+        return Image.OPEN[format.upper()][0](file, "")
+    except Image.DecompressionBombError:
+        raise DamageError("it is too large") from None
+    except DECODER_ERRORS:
+        raise DamageError("it is damaged") from None
