@@ -17,6 +17,7 @@ class Civitai(Site):
         super().__init__()
         self.token = "0123456789abcdef"
         self.needs_token = True
+        self.title = "Ink Wash"
         self.versions = []
         self.refusals = []  # statuses for its next requests
         self.hashes_heard = []
@@ -82,7 +83,7 @@ class Civitai(Site):
             reply(request, 200, numbered[0])
         elif address.path == f"/api/v1/models/{MODEL_ID}":
             bare = [{k: v[k] for k in v.keys() - {"model", "modelId"}} for v in self.versions]
-            reply(request, 200, {"id": MODEL_ID, "name": "Ink Wash", "modelVersions": bare})
+            reply(request, 200, {"id": MODEL_ID, "name": self.title, "modelVersions": bare})
         elif route == "/api/download/models" and numbered:
             self._download(request, signed_in, numbered[0], parse_qs(address.query)["fileId"])
         else:

@@ -54,7 +54,7 @@ def lookup(
 
 @app.command()
 def download(
-    link: Annotated[str, typer.Argument(help="A page or a file on Civitai or Hugging Face.")],
+    link: Annotated[str, typer.Argument(help="A link to Civitai or Hugging Face, or an AIR.")],
     file: Annotated[
         str | None, typer.Option(help="Which of its files: a name, or a number from --list.")
     ] = None,

@@ -70,7 +70,29 @@ def test_a_preview_is_taken_only_from_civitais_servers(models, civitai):
         (" civitai.red/models/40?modelVersionId=101 ", "old"),
         ("https://www.civitai.com/api/download/models/102?type=Model&fp=fp32&token=x", "full"),
         ("https://civitai.com/api/download/models/102?fileId=903", "full"),
+        ("civitai.com/models/40/101", "old"),
+        ("https://civitai.green/models/40/101/", "old"),
+        ("civitai.com/models/40/101-dalmatians", "new"),
+        ("civitai.com/models/40/102?modelVersionId=101", "old"),
+        ("<http://CIVITAI.blue/models/40/ink?dialog=a&MODELVERSIONID=101#top>", "old"),
+        ("civitai.com/models/40/reviews?from=https://a.example&amp;modelVersionId=101.", "old"),
+        ("civitai.com/models/40?modelVersionId=101&modelVersionId=102", "old"),
+        ("civitai.com/models/40/model-versions/101/edit", "old"),
+        ("civitai.com/models/license/101", "old"),
+        ("civitai.com/model-versions/101", "old"),
+        ("civitai.com/api/v1/models/40", "new"),
+        ("civitai.com/api/v1/model-versions/101", "old"),
+        ("civitai.com/api/v1/model-versions/mini/101", "old"),
+        ("civitai.com/api/v1/model-versions/by-hash/{hash}", "old"),
+        ("civitai.com/api/download/models/101?type=Model&format=SafeTensor", "old"),
+        ("civitai.com/api/download/models/102?size=pruned&fp=fp32", "full"),
         ("urn:air:sd1:lora:civitai:40@101", "old"),
+        ("urn%3Aair%3Asd1%3Alora%3Acivitai%3A40%40101", "old"),
+        ("urn:air:sd1:lora:civitai:40@102+903.safetensors", "full"),
+        ("sd1:lora:civitai:40@101", "old"),
+        ("civitai:40@101", "old"),
+        ("civitai:40", "new"),
+        ("40@101", "old"),
     ],
 )
 def test_every_form_of_civitai_link_leads_to_its_file(models, civitai, link, name):
@@ -78,10 +100,45 @@ def test_every_form_of_civitai_link_leads_to_its_file(models, civitai, link, nam
     civitai.publish("new.safetensors", lora_bytes(2))
     civitai.attach("full.safetensors", lora_bytes(3), fp="fp32")
     civitai.attach("pictures.zip", b"PK")
+    link = link.format(hash=civitai.versions[1]["files"][0]["hashes"]["SHA256"])
     offers = offers_at(link, models.tokens)
     assert (offers[0].name, offers[0].about.title[:8]) == (f"{name}.safetensors", "Ink Wash")
     assert choose_offer(offers, name.upper()) == choose_offer(offers, "1") == offers[0]
     assert "pictures.zip" not in [offer.name for offer in offers]
+
+
+def test_a_slug_of_digits_may_be_the_models_name(models, civitai):
+    civitai.title = "2.077"
+    civitai.publish("old.safetensors", lora_bytes(1))
+    civitai.publish("new.safetensors", lora_bytes(2))
+    assert offers_at("civitai.com/models/40/2077", models.tokens)[0].name == "new.safetensors"
+
+
+@pytest.mark.parametrize(
+    ("link", "cause"),
+    [
+        ("civitai.com/models/40/999", "no version 999 of model 40"),
+        ("civitai.com/models/40?modelVersionId=999", "no version 999 of model 40"),
+        ("civitai.com/api/download/models/999", "no version 999"),
+        ("civitai.com/models/40/102", "model 40 has no version 102: that is model 41's"),
+        ("41@101", "model 41 has no version 101: .*give 40@101"),
+        ("40@101+999", "names by its id or its type"),
+        ("civitai.com/api/download/models/101?type=Training%20Data", "its id or its type"),
+        ("101", "a model or of a version"),
+    ],
+)
+def test_what_a_link_names_and_civitai_lacks_is_an_error(models, civitai, link, cause):
+    civitai.publish("old.safetensors", lora_bytes(1))
+    civitai.publish("other.safetensors", lora_bytes(2), modelId=41)
+    with pytest.raises(LongbrushError, match=cause):
+        offers_at(link, models.tokens)
+
+
+def test_the_command_downloads_the_version_that_an_id_names(desk, models, civitai):
+    civitai.publish("old.safetensors", lora_bytes(1))
+    civitai.publish("new.safetensors", lora_bytes(2))
+    assert desk.ok("models", "download", "40@101")["models"][0]["name"] == "old"
+    assert "no version 7" in desk.refused("models", "download", "civitai.com/models/40/7")
 
 
 @pytest.mark.parametrize(

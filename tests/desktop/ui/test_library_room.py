@@ -214,6 +214,18 @@ def test_a_look_up_and_a_download_that_is_paused_and_resumed(civitai, visit, mon
     assert civitai.weight_requests()[-1][1] != "bytes=0-"
 
 
+def test_a_link_offers_the_version_that_it_names(civitai, visit):
+    civitai.publish("old.safetensors", lora_bytes(1))
+    civitai.publish("new.safetensors", lora_bytes(2))
+    visitor = visit()
+    page = visitor.room.get_models().links
+    page.offer_link("civitai.com/models/40/101")
+    visitor.user.wait(lambda: page.file.currentText().startswith("old.safetensors"))
+    page.offer_link("civitai:40@7")
+    visitor.user.wait(lambda: "no version 7 of model 40" in page.outcome.text())
+    assert not page.download.isVisible()
+
+
 def test_a_link_goes_straight_to_a_host(civitai, visit, desk, sshd, tmp_path):
     desk.add_host("pod", sshd.line(), tmp_path / "work")
     host_key = sshd.host_key.with_name("host_key.pub").read_text().split()[:2]

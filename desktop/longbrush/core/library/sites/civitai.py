@@ -39,16 +39,43 @@ class Civitai:
             raise
         return next(iter(_offers(Fields(version))), None)
 
-    def offers(self, model: str | None, version: str | None, query: dict[str, str]) -> list[Offer]:
-        """The files of a version, or of all of a model's versions, with the likeliest first."""
-        if version:
-            versions = [self._web.json(_api(f"model-versions/{version}"), Record)]
-        else:
+    def offers(
+        self, model: str | None, version: str | None, query: dict[str, str], slug: str | None = None
+    ) -> list[Offer]:
+        """The files of a version, or of all of a model's versions, with the likeliest first.
+        A `slug` of digits is a version's id, unless it is the model's name."""
+        if not version:
             whole = self._web.json(_api(f"models/{model}"), Record)
+            if slug != re.sub("[^0-9a-z]", "", Fields(whole).text("name").lower()):
+                version = slug
+        if version:
+            versions = [self._version(model, version)]
+        else:
             listed = Fields(whole).items("modelversions")
             told = {"model": whole, "modelId": model}
             versions = [each | told for each in listed if isinstance(each, dict)]
+        if query.get("fileid") or query.get("type", "model").lower() != "model":
+            versions = _with_named_file(versions, query)
         return [offer for each in versions for offer in _offers(Fields(each), query)]
+
+    def _version(self, model: str | None, version: str) -> Record:
+        try:
+            record = self._web.json(_api(f"model-versions/{version}"), Record)
+        except LongbrushError as error:
+            if error.problem.code != "not_found":
+                raise
+            message = f"Civitai has no version {version}{f' of model {model}' if model else ''}."
+            remedy = (
+                "It may be deleted, archived or private. Choose a version on the model's page, "
+                "and paste that link."
+            )
+            raise LongbrushError("not_found", message, remedy) from error
+        owner = Fields(record).text("modelid")
+        if model and owner and owner != model.lstrip("0"):
+            message = f"Civitai's model {model} has no version {version}: that is model {owner}'s."
+            remedy = f"Check the link. If you want that version, give {owner}@{version}."
+            raise LongbrushError("not_found", message, remedy)
+        return record
 
 
 def picture_of(offer: Offer, tokens: Tokens) -> bytes | None:
@@ -59,18 +86,37 @@ def picture_of(offer: Offer, tokens: Tokens) -> bytes | None:
     return None
 
 
+def _is_named(file: Fields, query: dict[str, str]) -> bool:
+    """On Civitai a file's id, or else its type, must match. Its precision is only a preference."""
+    if wanted := query.get("fileid"):
+        return file.text("id") == wanted
+    return query.get("type", "").lower() in ("", file.text("type").lower())
+
+
+def _with_named_file(versions: list[Record], query: dict[str, str]) -> list[Record]:
+    def has_it(version: Record) -> bool:
+        files = map(Fields, Fields(version).items("files"))
+        return any(_is_named(x, query) and _offer(Fields(version), x, About(), ()) for x in files)
+
+    if found := [*filter(has_it, versions)]:
+        return found
+    message = "The file that the link names by its id or its type is not a model that Civitai has."
+    remedy = "Paste the link of the version's page, which lists its model files."
+    raise LongbrushError("not_found", message, remedy)
+
+
 def _api(path: str) -> str:
     return f"{CIVITAI.endpoint}/api/v1/{path}"
 
 
 def _offers(version: Fields, query: dict[str, str] | None = None) -> list[Offer]:
-    def distance(file: Fields) -> tuple[bool, bool, bool]:
+    def distance(file: Fields) -> tuple[bool, int, bool, bool]:
         form = Fields(file.get("metadata"))
-        facts = {"fileid": file.text("id"), "type": file.text("type")}
-        facts |= {key: form.text(key) for key in ("format", "size", "fp")}
+        facts = {key: form.text(key) for key in ("format", "size", "fp", "quanttype")}
         asked = ((facts[key], value) for key, value in (query or {}).items() if key in facts)
-        differs = any(fact.lower() != value.lower() for fact, value in asked)
-        return differs, file.get("primary") is not True, facts["format"] != "SafeTensor"
+        differs = sum(fact.lower() != value.lower() for fact, value in asked)
+        is_other, is_primary = not _is_named(file, query or {}), file.get("primary") is True
+        return is_other, differs, not is_primary, facts["format"] != "SafeTensor"
 
     about, pictures = civitai_about(version), _pictures(map(Fields, version.items("images")))
     files = sorted(map(Fields, version.items("files")), key=distance)

@@ -8,6 +8,7 @@ from longbrush.core.library.about import About, clean
 from longbrush.core.library.hub import Listing, ask_listing
 from longbrush.core.library.reader import file_title
 from longbrush.core.library.sites.civitai import Civitai
+from longbrush.core.library.sites.civitai_links import air_as_link, named_ids
 from longbrush.core.library.sites.offers import Offer, safe_name
 from longbrush.core.library.sites.tokens import CIVITAI, HUGGING_FACE, Site, Tokens
 from longbrush.core.library.sites.web import Web
@@ -16,12 +17,9 @@ from longbrush_agent.contract.probe.folder import INDEX
 from longbrush_agent.contract.probe.header import SUFFIXES
 
 _DOMAINS = {
-    CIVITAI: ("civitai.com", "civitai.red", "civitai.green"),
+    CIVITAI: ("civitai.com", "civitai.red", "civitai.green", "civitai.blue"),
     HUGGING_FACE: ("huggingface.co", "hf.co"),
 }
-_AIR = re.compile(r"(?i)urn:air:[\w.-]+:[\w.-]+:civitai:(\d+)(?:@(\d+))?(?:\+(\d+))?\S*", re.A)
-_CIVITAI_MODEL = re.compile(r"/(?:api/v1/)?models/(\d+)(?:/.*)?", re.A)
-_CIVITAI_VERSION = re.compile(r"/(?:api/download/models|(?:api/v1/)?model-versions)/(\d+)/?", re.A)
 _HUB_PATH = re.compile(
     r"/(?!datasets/|spaces/)(\w[\w.-]*/\w[\w.-]*)"
     r"(?:/(?:blob|resolve|tree)/(refs/pr/\d+|[^/]+)(?:/(.*))?|/)?",
@@ -31,7 +29,7 @@ _HUB_PATH = re.compile(
 
 def offers_at(link: str, tokens: Tokens) -> list[Offer]:
     """At least one, with the likeliest first. No message repeats the link: it may hold a token."""
-    site, path, query = _parts(link.strip().strip("\"'<>"))
+    site, path, query = _parts(link.strip().strip("\"'`<>").rstrip(".,"))
     if site == CIVITAI:
         offers = _on_civitai(path, query, tokens)
     elif match := _HUB_PATH.fullmatch(path):
@@ -61,14 +59,19 @@ def choose_offer(offers: list[Offer], name: str | None) -> Offer:
 
 
 def _parts(link: str) -> tuple[Site, str, dict[str, str]]:
-    if air := _AIR.fullmatch(link):
-        query = {"modelversionid": air[2], "fileid": air[3]}
-        return CIVITAI, f"/models/{air[1]}", {key: each for key, each in query.items() if each}
+    if air := air_as_link(link):
+        return CIVITAI, *air
+    if link.isdecimal():
+        message = "A number alone could be the id of a model or of a version on Civitai."
+        remedy = "Write it as civitai.com/models/12 or as civitai.com/model-versions/12."
+        raise LongbrushError("bad_link", message, remedy)
     try:
-        parts = urlsplit(link if "://" in link else f"https://{link}")
+        parts = urlsplit(link if re.match(r"(\w+:)?//", link) else f"//{link}")
     except ValueError:
         raise _no_model_link() from None
-    query = {key.lower(): value for key, value in parse_qsl(parts.query)}
+    # Of two values the first counts, as on Civitai. A web page's source has &amp; for &.
+    pairs = parse_qsl(parts.query.replace("&amp;", "&"))
+    query = {key.lower(): value for key, value in reversed(pairs)}
     place = parts.netloc.lower().removeprefix("www.")
     for site, domains in _DOMAINS.items():
         if place in (*domains, urlsplit(site.endpoint).netloc):
@@ -85,12 +88,10 @@ def _no_model_link() -> LongbrushError:
 
 
 def _on_civitai(path: str, query: dict[str, str], tokens: Tokens) -> list[Offer]:
-    if version := _CIVITAI_VERSION.fullmatch(path):
-        return Civitai(tokens).offers(None, version[1], query)
-    model, number = _CIVITAI_MODEL.fullmatch(path), query.get("modelversionid")
-    if not model or not re.fullmatch("[0-9]*", number or ""):
+    if not (ids := named_ids(path, query)):
         raise _no_model_link()
-    return Civitai(tokens).offers(model[1], number, query)
+    model, version, slug = ids
+    return Civitai(tokens).offers(model, version, query, slug)
 
 
 def _on_the_hub(hub_id: str, revision: str, inside: str, tokens: Tokens) -> list[Offer]:
