@@ -1,13 +1,23 @@
-"""Text files as people's editors save them."""
+"""Text files as people's editors save them. Their bytes become text here, and nowhere else."""
 
 import codecs
+import contextlib
+import io
 import re
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 
+Warn = Callable[[str], object]
 MAX_FILE_BYTES = 32_000_000
+UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+# Given other alphabets of one byte a letter, chardet takes some short Western texts for them.
+USUAL_ENCODINGS = (*UNICODE, "cp1252", "cp932", "gb18030")
+_BLOCK_BYTES = 1 << 16
+_TITLES = {"cp932": "Shift-JIS", "gb18030": "GB 2312"}
+_UNREADABLE = re.compile("[\x01-\x08\x0e-\x19\ufffd]")
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or an archive",
     b"\xd0\xcf\x11\xe0": "a workbook",
@@ -15,42 +25,91 @@ _NOT_TEXT = {
 }
 
 
+def encoding_of(data: bytes, among: Sequence[str] = USUAL_ENCODINGS) -> str:
+    """Python's name for the encoding that chardet finds. It names none for binary data."""
+    import chardet
+
+    sample = data * 5 if len(data) < 10 and 0 in data else data  # it needs ten bytes for UTF-16
+    found = chardet.detect(sample, max_bytes=len(sample) or 1, include_encodings=among)
+    return codecs.lookup(found["encoding"] or "utf-8").name.replace("ascii", "utf-8")
+
+
 def wide_encoding(start: bytes) -> str | None:
     """The kind of UTF-16 that a file is in, if it is."""
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    head = start[:200]
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    # A few zeros in what is otherwise readable are damage or padding.
-    is_readable = not re.search("[\x01-\x08\x0e-\x19\ufffd]", head.decode(errors="replace")[:-1])
-    if not even + odd or (is_readable and 4 * abs(even - odd) < len(head)):
-        return None
-    return "utf-16-be" if even > odd else "utf-16-le"
+    return encoding if (encoding := encoding_of(start)).startswith("utf-16") else None
 
 
-def decode_text(data: bytes) -> str:
-    """UTF-8 or UTF-16, with or without a byte-order mark, or else Windows-1252."""
-    if wide := wide_encoding(data):
-        return data.decode(wide, errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+def doubt_about(name: object, encoding: str, text: str) -> str:
+    """Why a file's text may not be what was written, or nothing."""
+    if encoding not in UNICODE:
+        title = _TITLES.get(encoding, encoding.replace("cp", "Windows-"))
+        cause = f"is not all Unicode, and was read as {title}, so some letters may be wrong"
+    elif _UNREADABLE.search(text):
+        cause = "holds characters that cannot be read, so it may be damaged or in another encoding"
+    else:
+        return ""
+    return f"{name} {cause}. Check it, and save it as UTF-8."
 
 
-def read_text(path: Path, code: str) -> str:
-    """With every line ending in a line feed."""
+def decode_text(
+    data: bytes,
+    name: object = "The text",
+    warn: Warn | None = None,
+    among: Sequence[str] = USUAL_ENCODINGS,
+) -> str:
+    """The bytes as text. `warn` is given a sentence that names them, if that took a guess."""
+    text = data.decode(encoding := encoding_of(data, among), errors="replace")
+    if warn and (doubt := doubt_about(name, encoding, text)):
+        warn(doubt)
+    return text
+
+
+def read_text(
+    path: Path, code: str, warn: Warn | None = None, among: Sequence[str] = USUAL_ENCODINGS
+) -> str:
+    """A file's text, with every line ending in a line feed."""
+    with _opened(path, code) as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise LongbrushError(code, f"{path} is over {format_size(MAX_FILE_BYTES)}.", "Split it up.")
+    doubts: list[str] = []
+    text = decode_text(data, path, doubts.append, among).rstrip("\0\x1a")  # DOS ends with Ctrl+Z
+    refuse_other_than_text(path, data, text, code)
+    if warn and doubts:
+        warn(*doubts)
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextlib.contextmanager
+def open_text(
+    path: Path, code: str, warn: Warn | None = None
+) -> Iterator[tuple[io.TextIOBase, str]]:
+    """A file of any length as a stream of text, and how it starts."""
+    with _opened(path, code) as file:
+        sample = head = file.peek(_BLOCK_BYTES)
+        if file.seekable():  # ASCII says nothing of the encoding
+            blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
+            sample = next((b for b in blocks if not b.isascii() or b"\0" in b), head)
+            file.seek(0)
+        encoding = encoding_of(sample)
+        start = head.decode(encoding, "ignore").replace("\r\n", "\n").replace("\r", "\n")
+        refuse_other_than_text(path, head, start.rstrip("\0"), code)
+        yield (text := io.TextIOWrapper(file, encoding, "replace")), start
+        if warn and file.seekable():
+            text.seek(0)
+            parts = iter(lambda: text.read(_BLOCK_BYTES), "")
+            if doubt := next(filter(None, (doubt_about(path, encoding, p) for p in parts)), ""):
+                warn(doubt)
+
+
+@contextlib.contextmanager
+def _opened(path: Path, code: str) -> Iterator[io.BufferedReader]:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            yield file
     except OSError as error:
         message = f"{path} cannot be read: {error.strerror}."
         raise LongbrushError(code, message, "Check its name and its permissions.") from error
-    if len(data) > MAX_FILE_BYTES:
-        raise LongbrushError(code, f"{path} is over {format_size(MAX_FILE_BYTES)}.", "Split it up.")
-    text = decode_text(data).rstrip("\0\x1a")  # DOS ends a file with Ctrl+Z
-    refuse_other_than_text(path, data, text, code)
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def refuse_other_than_text(path: Path, data: bytes, text: str, code: str) -> None:

@@ -47,7 +47,8 @@ def test_any_encoding_and_line_ending_reads_the_same(read, encoding, ending):
     text = json.dumps(A1111, indent=1, ensure_ascii=False).replace("\n", ending)
     model, warnings = read({"ink.json": (ending + text + ending).encode(encoding)})
     assert model.words == "<lora:ink:0.7> café ink, (wet paper:1.2)"
-    assert (model.about.notes, model.about.negative, warnings) == (A1111["notes"], "photo", [])
+    assert (model.about.notes, model.about.negative) == (A1111["notes"], "photo")
+    assert ["Windows-1252" in each for each in warnings] == ([True] if encoding == "cp1252" else [])
 
 
 def test_letter_case_semicolons_and_a_decimal_comma_change_nothing(read):

@@ -10,16 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from longbrush.core.library.about import MAX_WEIGHT, About, clean, merged, phrases
-from longbrush.core.text import decode_text
+from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES
+from longbrush.core.text import Warn, decode_text
 
 MAX_SIDECAR_BYTES = 8 << 20
 MAX_SUGGESTIONS = 8
 THUMBNAIL_KEY = "modelspec.thumbnail"
-_PREVIEWS = tuple(
-    f"{middle}.{suffix}"
-    for middle in (".preview", "")
-    for suffix in ("png", "jpg", "jpeg", "webp", "gif", "avif")
-)
+_PREVIEWS = tuple(middle + suffix for middle in (".preview", "") for suffix in PICTURE_SUFFIXES)
 
 
 class Fields:
@@ -64,13 +61,12 @@ class Neighbours:
 
 def read_sidecars(sidecars: dict[str, Path]) -> tuple[About, tuple[str, ...]]:
     """What they say, and a sentence for each one that could not be read."""
-    abouts, problems = [], []
+    abouts, problems = [], list[str]()
     for ending, read in _READERS.items():
         if path := sidecars.get(ending):
             try:
-                abouts.append(
-                    read(_text_of(path), lambda fault: problems.append(f"{path} {fault}"))
-                )
+                text = _text_of(path, problems.append)
+                abouts.append(read(text, lambda fault: problems.append(f"{path} {fault}")))
             except OSError as error:
                 problems.append(f"{path} cannot be read: {error.strerror}.")
             except ValueError as error:
@@ -100,10 +96,10 @@ def civitai_about(version: Fields) -> About:
     )
 
 
-def _text_of(path: Path) -> str:
+def _text_of(path: Path, warn: Warn) -> str:
     if path.stat().st_size > MAX_SIDECAR_BYTES:
         raise ValueError("it is too large to be notes on a model")
-    return decode_text(path.read_bytes()).lstrip("\ufeff").rstrip("\x1a\0")
+    return decode_text(path.read_bytes(), path, warn).lstrip("\ufeff").rstrip("\x1a\0")
 
 
 def _object(text: str) -> Fields:

@@ -119,12 +119,12 @@ def _check(style: Style) -> None:
 
 
 def _read_csv(path: Path) -> tuple[list[Style], list[str]]:
-    lines = [f"{line}\n" for line in read_text(path, "bad_style").split("\n")]
+    warnings: list[str] = []
+    lines = [f"{line}\n" for line in read_text(path, "bad_style", warnings.append).split("\n")]
     csv.field_size_limit(MAX_FILE_BYTES)  # so that an open quote is found by its line
     at, delimiter, header = _find_header(path, lines)
     columns = _columns(header)
     styles: dict[str, Style] = {}
-    warnings = []
     for number, cells in _rows(path, lines, at + 1, delimiter):
         name, prompt, negative = (
             cells[column].strip() if 0 <= column < len(cells) else "" for column in columns
