@@ -48,13 +48,21 @@ def plan(folder):
 
 
 def file(folder):
-    for count in (10_000, 1_000_000):
+    emphasis, choice = "a (red:1.2) circle", "a {red|blue} circle"
+    for count, prompt, mixes in (
+        (10_000, emphasis, 1),
+        (1_000_000, emphasis, 1),
+        (1_000_000, emphasis, 1000),
+        (100_000, choice, 1),
+    ):
         with (path := folder / "jobs.jsonl").open("w") as jobs:
             for number in range(count):
-                job = {"prompt": f"a (red:1.2) circle, number {number}", "negative_prompt": "blur"}
-                job |= {"sampler_name": "Euler a", "steps": 15, "cfg_scale": 7, "seed": number}
-                print(json.dumps(job), file=jobs)
-        print(f"{count:,} lines: {command(folder, 'bulk', 'submit', path, '--dry-run')}")
+                steps, tenths = divmod(number % mixes, 50)
+                job = {"prompt": f"{prompt}, number {number}", "negative_prompt": "blur"}
+                job |= {"sampler_name": "Euler a", "steps": 15 + steps, "seed": number}
+                print(json.dumps(job | {"cfg_scale": 7 + tenths / 10}), file=jobs)
+        took = command(folder, "bulk", "submit", path, "--dry-run")
+        print(f"{count:,} lines of {prompt!r}, in {mixes:,} mixes of settings: {took}")
 
 
 def lanes(folder):

@@ -77,7 +77,8 @@ def test_every_way_of_saving_gives_the_same_pictures(of_file, name, content):
         ("café, red circle", 7, 2.5, 10),
         ("blue square", 9, 3, 20),
     ]
-    assert bulk.draft.warnings == ()
+    guesses = [True] if content == CSV.encode("cp1252") else []
+    assert ["Windows-1252" in each for each in bulk.draft.warnings] == guesses
 
 
 def test_a_prompt_a_line_may_start_with_brackets_and_takes_the_given_settings(of_file):

@@ -1,17 +1,17 @@
 """A job file as numbered rows, in constant memory: JSON, CSV, or a prompt a line."""
 
-import codecs
 import csv
 import io
 import itertools
 import json
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from longbrush.core.text import refuse_other_than_text, wide_encoding
+from longbrush.core.jobs.bulk.options import first_option, read_options
+from longbrush.core.jobs.bulk.txt2img import is_setting
+from longbrush.core.text import Warn, open_text
 from longbrush_agent.contract.errors import LongbrushError
 
 MAX_ROW_CHARS = 256 << 10
@@ -34,33 +34,16 @@ class Row(NamedTuple):
         return f"Line {self.line:,}" + (f", job {self.item:,}" if self.item > 1 else "")
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("windows-1252", _as_windows_1252)
-
-
-def read_rows(path: Path) -> Iterator[Row]:
+def read_rows(path: Path, warn: Warn | None = None) -> Iterator[Row]:
     """A fault in its syntax ends it, since what follows cannot be trusted."""
-    try:
-        with path.open("rb") as file:
-            head = file.peek(4096)[:4096]
-            wide = wide_encoding(head)
-            encoding, errors = (wide, "replace") if wide else ("utf-8-sig", "windows-1252")
-            start = head.decode(encoding, "ignore").replace("\r\n", "\n").replace("\r", "\n")
-            refuse_other_than_text(path, head, start.rstrip("\0"), "bad_file")
-            text, suffix = io.TextIOWrapper(file, encoding, errors), path.suffix.lower()
-            if suffix in _JSON_SUFFIXES or _LOOKS_LIKE_JSON.match(start):
-                yield from _json_rows(text)
-            elif suffix in _CSV_SUFFIXES or _LOOKS_LIKE_CSV.match(start):
-                yield from _csv_rows(_lines(text))
-            else:
-                yield from _prompt_rows(_lines(text))
-    except OSError as error:
-        message = f"{path} cannot be read: {error.strerror}."
-        raise LongbrushError("bad_file", message, "Check its name and its permissions.") from error
+    with open_text(path, "bad_file", warn) as (text, start):
+        suffix = path.suffix.lower()
+        if suffix in _JSON_SUFFIXES or _LOOKS_LIKE_JSON.match(start):
+            yield from _json_rows(text)
+        elif suffix in _CSV_SUFFIXES or _LOOKS_LIKE_CSV.match(start):
+            yield from _csv_rows(_lines(text))
+        else:
+            yield from _prompt_rows(_lines(text))
 
 
 def _bad(line: int, fault: str) -> LongbrushError:
@@ -164,21 +147,10 @@ def _prompt_rows(lines: Iterator[str]) -> Iterator[Row]:
     for number, line in enumerate(map(str.strip, lines), 1):
         if line.startswith("#"):
             yield Row(number, None)
-        elif re.match(r"--\w", line):
-            yield Row(number, _options(number, line))
+        elif (option := first_option(line)) and (option.start() == 0 or is_setting(option[1])):
+            try:
+                yield Row(number, read_options(line))
+            except ValueError as error:
+                raise _bad(number, str(error)) from error
         elif line:
             yield Row(number, {"prompt": line})
-
-
-def _options(number: int, line: str) -> dict[str, Any]:
-    """As A1111's script for prompts from a file has them: --prompt "a fox" --steps 20."""
-    words: dict[str, list[str]] = {}
-    try:
-        for word in shlex.split(line):
-            if word.startswith("--"):
-                current = words[word[2:]] = []
-            else:
-                current.append(word)
-    except ValueError as error:
-        raise _bad(number, "Its quotes do not pair up.") from error
-    return {name: " ".join(parts) for name, parts in words.items()}

@@ -17,6 +17,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from longbrush.core.clouds.workloads import WORKLOADS, workload_key
+from longbrush.core.jobs.bulk.checked import CheckedJobs
 from longbrush.core.jobs.bulk.sources import Entry, entries_of
 from longbrush.core.jobs.bulk.wish import BulkWish
 from longbrush.core.jobs.draft import (
@@ -48,6 +49,7 @@ from longbrush_agent.contract.plan import (
     Manifest,
     ModelFile,
     PartPlan,
+    Plan,
     TemplatePlan,
 )
 from longbrush_agent.contract.prompt.expand import every_way, fewest_ways
@@ -126,6 +128,7 @@ class _Planner:
     ) -> None:
         self._stock, self._wish, self._on_count = stock, wish, on_count
         self._script = functools.lru_cache(64)(Writer(stock.library).script)
+        self._checked = CheckedJobs(stock.library, wish.request)
         self._first: tuple[KnownModel, Recipe] | None = None
         self.folio = FolioWriter(file)
         self.manifests: dict[Manifest, None] = {}
@@ -144,7 +147,7 @@ class _Planner:
                     faults.append(_at(entry.origin, error))
                     if len(faults) >= MAX_FAULTS_TOLD or error.problem.code in _HOPELESS:
                         break
-                self._take_stock(entry.origin)
+                    self._take_stock(entry.origin)
         except LongbrushError as error:
             faults.append(error)
         self._take_stock("")
@@ -156,6 +159,10 @@ class _Planner:
         return self._first
 
     def _add_entry(self, entry: Entry, cells: list[Cell]) -> None:
+        job = None if self._wish.request.axes else entry.values
+        if job and (found := self._checked.like(job, self.folio.count)):
+            self._add(found[0], entry.origin, found[1])
+            return
         request = with_chosen_seeds(entry.ask(self.folio.count))  # a sweep's cells share them
         check_range("The number of pictures", request.count, 1, MAX_COUNT)
         for cell in cells:
@@ -170,8 +177,11 @@ class _Planner:
                 drafter = Drafter(self._stock, own)
                 plan = seeds_plan(self._stock, drafter, each, own.count, LISTED)
                 self._first = self._first or (drafter.model, plan.recipe_at(0))
+                plan.check()
                 self._add(plan, origin, drafter.model)
                 self._take_stock(entry.origin)
+                if job and type(plan) is Plan and not script.has_choices:
+                    self._checked.remember(job, own, plan, drafter.model)
 
     def _ways(self, script: Script) -> Iterator[Script]:
         if not (self._wish.combinations and script.has_choices):
@@ -187,7 +197,6 @@ class _Planner:
         yield from (Script(*way, {}, ()) for way in dict.fromkeys(ways))
 
     def _add(self, plan: PartPlan, origin: str, model: KnownModel) -> None:
-        plan.check()
         if self.folio.count + plan.count > MAX_COUNT:
             message = f"With this the bulk render passes {MAX_COUNT:,} pictures."
             raise LongbrushError("too_many", message, "Split it up.")

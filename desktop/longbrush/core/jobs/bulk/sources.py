@@ -20,10 +20,11 @@ MAX_HIRES_PICTURES = 2000  # each is a file of the job, which every batch's orde
 
 
 class Entry(NamedTuple):
-    """`ask` is given the number of pictures before it, and may raise."""
+    """`ask` is given the number of pictures before it, and may raise. A file's has `values`."""
 
     origin: str
     ask: Callable[[int], Request]
+    values: dict[str, Any] | None = None
 
 
 def entries_of(library: Library, wish: BulkWish, warnings: list[str]) -> Iterator[Entry]:
@@ -51,11 +52,11 @@ def _of_file(path: Path, base: Request, warnings: list[str]) -> Iterator[Entry]:
         )
 
     comments = 0
-    for row in read_rows(path):
+    for row in read_rows(path, warnings.append):
         if row.values is None:
             comments += 1
         else:
-            yield Entry(row.place, functools.partial(ask, row.values))
+            yield Entry(row.place, functools.partial(ask, row.values), row.values)
     if comments:
         warnings.append(f"Lines that start with # are comments, and were left out: {comments:,}.")
 

@@ -3,9 +3,11 @@
 import dataclasses
 import difflib
 import functools
+import marshal
 import re
 from collections.abc import Callable
-from typing import Any
+from types import NoneType
+from typing import Any, NamedTuple
 
 from longbrush.core.jobs.request import RANDOM_SEED, Request, parse_size
 from longbrush.core.library.metadata.infotext import split_hash
@@ -36,7 +38,15 @@ _IDLE = re.compile(
     r"id|(send|save)_images|do_not_save_\w+|override_settings_restore_afterwards|force_task_id"
     r"|comments|hr_\w+|firstphase_\w+|denoising_strength|script_args"
 )
-_OFF: tuple[object, ...] = (None, "", "None", "false", "False", "FALSE", "0", 0, -1, [], {})
+# Settings that Longbrush lacks, with the values at which A1111 draws as Longbrush does.
+_NEUTRAL = {
+    r"enable_hr|restore_faces|tiling|disable_extra_networks": r"false|no|none|0",
+    r"s_(churn|tmin|min_uncond)|eta_noise_seed_delta|token_merging_ratio\w*": "0",
+    r"seed_resize_from_[hw]": "0|-1",
+    "s_tmax": "0|inf",
+    "s_noise": "1",
+    "script_name": "none",
+}
 
 
 def _wrong(name: str, value: object, kind: str) -> LongbrushError:
@@ -90,6 +100,54 @@ def _field(name: str) -> str:
     return _SYNONYMS.get(key, key)
 
 
+def is_setting(name: str) -> bool:
+    return _field(name) in _READERS
+
+
+def _changes_nothing(field: str, value: object) -> bool:
+    if value in (None, "", [], {}) or _IDLE.fullmatch(field):
+        return True
+    text = re.sub(r"[.,]0+\Z", "", str(value).strip().lower())
+    return any(re.fullmatch(n, field) and re.fullmatch(off, text) for n, off in _NEUTRAL.items())
+
+
+class SplitJob(NamedTuple):
+    """`settings` is the same for jobs that differ in nothing but the other three, or an id."""
+
+    prompt: str
+    negative: str | None
+    seed: int | None
+    settings: bytes
+
+
+def split_job(values: dict[str, Any]) -> SplitJob | None:
+    """None unless the three are written in the plainest way."""
+    prompt_name, negative_name, seed_name, others = _roles(tuple(values))
+    prompt, negative, seed = map(values.get, (prompt_name, negative_name, seed_name))
+    if type(seed) is str and seed.isdecimal() and len(seed) < 20:
+        seed = int(seed)
+    if type(prompt) is not str or type(negative) not in (str, NoneType):
+        return None
+    overrides = values.get("override_settings")
+    if type(seed) not in (int, NoneType) or (
+        type(overrides) is dict and any(_roles(tuple(overrides))[:3])
+    ):
+        return None
+    return SplitJob(prompt, negative, seed, marshal.dumps([others, *map(values.get, others)], 2))
+
+
+@functools.lru_cache(256)
+def _roles(names: tuple[str, ...]) -> tuple[Any, Any, Any, tuple[str, ...]]:
+    """The names that the prompt, the negative prompt and the seed go by, and the other settings."""
+    fields = [_field(name) for name in names]
+    own = ("prompt", "negative", "seed")
+    if any(fields.count(each) > 1 for each in own):
+        return ..., ..., ..., names  # which no job holds
+    prompt, negative, seed = (names[fields.index(f)] if f in fields else None for f in own)
+    others = (n for n in names if _field(n) not in own and not _IDLE.fullmatch(_field(n)))
+    return prompt, negative, seed, tuple(others)
+
+
 def as_request(values: dict[str, Any], base: Request, ignore: Callable[[str], None]) -> Request:
     """What a job leaves out comes from `base`. `ignore` is told of each setting with no effect."""
     overrides = values.get("override_settings")
@@ -105,7 +163,7 @@ def as_request(values: dict[str, Any], base: Request, ignore: Callable[[str], No
                 and (value != "" or field in ("prompt", "negative"))
             ):
                 found[field] = _READERS[field](name, value)
-        elif value not in _OFF and not _IDLE.fullmatch(field):
+        elif not _changes_nothing(field, value):
             ignore(name)
     if "prompt" not in found:
         raise LongbrushError("bad_prompt", "It has no prompt.")

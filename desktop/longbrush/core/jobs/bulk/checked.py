@@ -1,0 +1,105 @@
+"""Remembers checked jobs of a job file, so that one that differs only in its words and its seed
+needs no check of its own. That makes a long file about ten times as quick to read."""
+
+import functools
+import re
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from longbrush.core.jobs.bulk.txt2img import split_job
+from longbrush.core.jobs.extras import Shelf
+from longbrush.core.jobs.request import RANDOM_SEED, Request, chosen_seed
+from longbrush.core.library.known import KnownModel
+from longbrush.core.library.library import Library
+from longbrush.core.library.styles import Style, Styles, styled
+from longbrush_agent.contract.plan import Plan
+from longbrush_agent.contract.prompt.emphasis import BREAK
+from longbrush_agent.contract.prompt.parse import parse_prompt
+from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS, MAX_SEED
+
+MAX_REMEMBERED = 20_000
+# A simple prompt has words, brackets up to three deep with modest weights, BREAK and LoRA tags.
+# Its words cannot earn an error or a warning.
+_WORDS = (
+    r"[^()\[\]{}<>:#|\\$&_AB\0\ud800-\udfff]++"
+    r"|A(?!ND\b)|B(?!REAK\b)|_(?!_)|&(?!lt;)|: (?=[^\W\d])|\\[()]"
+)
+_TAG = r"<lora:(?:[^<>{}#\\_\0\ud800-\udfff]|_(?!_)){1,400}+>"
+_NESTED = functools.reduce(
+    lambda inner, _: rf"{_WORDS}|\((?:{inner})*+(?:: ?[0-3](?:\.\d+)?)?\)|\[(?:{inner})*+\]",
+    range(3),
+    _WORDS,
+)
+_SIMPLE = re.compile(rf"(?:{_NESTED}|(?<!\w)BREAK|{_TAG})*+")
+_TAGS = re.compile(_TAG)
+
+
+class _Settings(NamedTuple):
+    styles: tuple[Style, ...]
+    model: KnownModel
+    plans: dict[object, Plan]  # by the syntax of both prompts
+
+
+class CheckedJobs:
+    def __init__(self, library: Library, base: Request) -> None:
+        self._library, self._base = library, base
+        self._style = functools.cache(Styles(library.database).find)
+        self._settings: dict[bytes, _Settings] = {}
+        self._remembered = 0
+        self._embeddings: re.Pattern[str] | None = None
+        self._negative_syntax = functools.lru_cache(64)(self._syntax)
+
+    def like(self, values: dict[str, Any], before: int) -> tuple[Plan, KnownModel] | None:
+        """The job's plan and model, if one like it was checked. `before` counts the pictures."""
+        if not (job := split_job(values)) or not (known := self._settings.get(job.settings)):
+            return None
+        prompt, negative = job.prompt, self._base.negative if job.negative is None else job.negative
+        for style in known.styles:
+            prompt, negative = styled(prompt, style.prompt), styled(negative, style.negative)
+        plan = known.plans.get((self._syntax(prompt), self._negative_syntax(negative)))
+        seed = job.seed
+        if seed is None:
+            seed = RANDOM_SEED if self._base.seed == RANDOM_SEED else self._base.seed + before
+        if plan is None or not 0 <= (seed := chosen_seed(seed)) <= MAX_SEED - plan.count:
+            return None
+        recipe = replace(plan.recipe, prompt=prompt, negative=negative, seed=seed)
+        return Plan(recipe, plan.count), known.model
+
+    def remember(
+        self, values: dict[str, Any], request: Request, plan: Plan, model: KnownModel
+    ) -> None:
+        """`plan` is what the job's full check gave, and has no choices."""
+        texts = plan.recipe.prompt, plan.recipe.negative
+        if not (job := split_job(values)) or request.variations:
+            return
+        if "weights" not in model.family.abilities and any(map(_has_idle_brackets, texts)):
+            return  # the next one's brackets may earn the warning that these did not
+        if self._remembered == 0:
+            shelf = Shelf(self._library.models.of_kind, model)
+            self._embeddings = shelf.embedding_pattern if shelf.embeddings else None
+        # Long texts count for more, so that memory stays bounded.
+        self._remembered += 1 + (len(job.settings) + sum(map(len, texts))) // 1000
+        if self._remembered > MAX_REMEMBERED:
+            self._settings, self._remembered = {}, 1
+        first = _Settings(tuple(map(self._style, request.styles)), model, {})
+        self._settings.setdefault(job.settings, first).plans[tuple(map(self._syntax, texts))] = plan
+
+    def _syntax(self, text: str) -> object:
+        """All that a check can find in a simple prompt. Any other stands only for itself."""
+        if len(text) > MAX_PROMPT_CHARS or not _SIMPLE.fullmatch(text):
+            return text
+        tags = tuple(_TAGS.findall(text)) if "<" in text else ()
+        words = _TAGS.sub("", text) if tags else text
+        named = self._embeddings.findall(words.replace("\\", "")) if self._embeddings else ()
+        return tags, tuple(named), _has_brackets(words), "BREAK" in words, not text.strip()
+
+
+def _has_brackets(text: str) -> bool:
+    return "[" in text or text.count("(") > text.count("\\(")
+
+
+def _has_idle_brackets(text: str) -> bool:
+    """Whether they all come to a weight of 1."""
+    runs = parse_prompt(text).runs
+    return _has_brackets(text) and all(run == BREAK or run[1] == 1 for run in runs)
