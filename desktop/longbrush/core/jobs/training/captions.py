@@ -16,6 +16,7 @@ from longbrush_agent.contract.training import MAX_CAPTION_CHARS
 
 LOOK_PX, LOOK_TOLERANCE = 12, 6
 SMALL_SHARE = 0.75  # of the resolution: a smaller picture teaches blur
+TRIGGER_PLACE = "[trigger]"  # as ai-toolkit's captions have it
 _FILLERS = re.compile(
     r"(?i)an?|the|of|on|in|at|with|and|photo|picture|image|painting|drawing|masterpiece|best"
     r"|quality|1girl|1boy|solo"
@@ -34,7 +35,9 @@ def _whole(words: str) -> re.Pattern[str]:
 
 
 def as_trained(caption: str, trigger: str) -> str:
-    """With the trigger first, unless it has that already."""
+    """With the trigger first, unless it has that already, or a place for it."""
+    if TRIGGER_PLACE in caption:
+        return tidy(caption.replace(TRIGGER_PLACE, trigger))
     return caption if _whole(trigger).search(caption) else tidy(f"{trigger}, {caption}")
 
 
@@ -46,6 +49,8 @@ def without_trigger(caption: str, trigger: str, kind: str = "") -> str:
 def guess_trigger(captions: list[str]) -> str:
     """The first word that every caption has."""
     said = [caption for caption in captions if caption]
+    if any(TRIGGER_PLACE in caption for caption in said):
+        return ""  # it is yet to be chosen
     for word in re.findall(r"[^\s,.;]+", said[0]) if said else ():
         if not _FILLERS.fullmatch(word) and all(map(_whole(word).search, said)):
             return str(word)

@@ -11,7 +11,13 @@ from pathlib import Path
 from longbrush.core.jobs.draft import Draft, distinct, summed_up
 from longbrush.core.jobs.drafter import Drafter, Stock
 from longbrush.core.jobs.request import Request
-from longbrush.core.jobs.training.captions import as_trained, flag_warnings, tidy, without_trigger
+from longbrush.core.jobs.training.captions import (
+    TRIGGER_PLACE,
+    as_trained,
+    flag_warnings,
+    tidy,
+    without_trigger,
+)
 from longbrush.core.jobs.training.gather import OnEach
 from longbrush.core.jobs.training.outline import Outline, bucket_for
 from longbrush.core.jobs.training.wish import TrainWish
@@ -60,6 +66,9 @@ def draft_run(
     if not trigger and not any(item.caption for item in dataset.items):
         trigger = wanted
         stock.warnings.append(f"With no captions and no trigger word, {trigger} is the trigger.")
+    elif not trigger and any(TRIGGER_PLACE in item.caption for item in dataset.items):
+        trigger = wanted
+        stock.warnings.append(f"With no trigger word, {trigger} is put for {TRIGGER_PLACE}.")
     side = settings.resolution
     request = Request(
         "",

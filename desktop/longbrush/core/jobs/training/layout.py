@@ -1,0 +1,168 @@
+"""Which folders of another trainer's project hold pictures to learn from, and how often."""
+
+import os
+import re
+import tomllib
+import unicodedata
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+import msgspec
+
+from longbrush.core.jobs.training.captions import tidy
+from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES
+from longbrush.core.text import read_text
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.training import MAX_REPEATS
+
+_SUFFIXES = (*PICTURE_SUFFIXES, ".jxl", ".psd")  # those two are named as unreadable
+_KOHYA = re.compile(r"(\d{1,9})_(.+)")
+_LITTER = ("__macosx", "@eadir", "$recycle.bin")
+_NOT_TO_LEARN = {
+    r"reg|regulari[sz]ation(_?images)?": "DreamBooth draws its own class pictures",
+    r"_controls?|conditioning(_images|_data)?": "Longbrush does not train with control pictures",
+}
+# These names are left out only beside other pictures.
+_BESIDE_A_DATASET = {
+    r"samples?": "it seems to hold an earlier run's samples",
+    r"masks?": "it seems to hold masks, and Longbrush does not train with masks",
+    r"test|val|validation": "it seems to hold pictures that are kept back for testing",
+}
+
+
+class Folder(NamedTuple):
+    """`concept` is the caption of a picture that has none. `ending` is that of its captions."""
+
+    path: Path
+    pictures: list[str]
+    others: list[str]
+    repeats: int = 1
+    concept: str = ""
+    is_kohyas: bool = False
+    ending: str = ""
+
+
+class _Subset(msgspec.Struct):
+    """A table of kohya's or musubi-tuner's dataset file, with what it inherits."""
+
+    image_dir: str = ""
+    image_directory: str = ""
+    num_repeats: int = 1
+    class_tokens: str = ""
+    caption_extension: str = ""
+    is_reg: bool = False
+
+
+def name_key(name: str) -> str:
+    return unicodedata.normalize("NFC", name).lower()
+
+
+def meant_by(written: str, base: Path, paths: Iterable[Path]) -> Path | None:
+    """The one path that a file in `base` names. It may have been written on another computer, so
+    failing an exact match it is the path that ends most like it."""
+    parts = [name_key(part) for part in PureWindowsPath(written).parts]
+
+    def likeness(path: Path) -> tuple[bool, int]:
+        own = [name_key(part) for part in path.parts]
+        shared = sum(
+            own[-count:] == parts[-count:] for count in range(1, len(own[: len(parts)]) + 1)
+        )
+        return own[len(base.parts) :] == parts, shared
+
+    ranked = sorted(((likeness(path), path) for path in paths), reverse=True)
+    if not ranked or not any(best := ranked[0][0]) or [r for r, _ in ranked[1:2]] == [best]:
+        return None
+    return ranked[0][1]
+
+
+def walk(root: Path, faults: list[str]) -> Iterator[Folder]:
+    def complain(error: OSError) -> None:
+        faults.append(f"{error.filename} cannot be read: {error.strerror}.")
+
+    seen = set()
+    for place, inner, names in os.walk(root, onerror=complain, followlinks=True):
+        inner[:] = sorted(n for n in inner if not n.startswith(".") and n.lower() not in _LITTER)
+        if (real := Path(place).resolve()) in seen:
+            inner.clear()
+            continue
+        seen.add(real)
+        folder = Folder(Path(place), [], [])
+        for name in sorted(name for name in names if not name.startswith(".")):
+            (folder.pictures if name.lower().endswith(_SUFFIXES) else folder.others).append(name)
+        yield folder
+
+
+def to_learn_from(folders: list[Folder], faults: list[str]) -> list[Folder]:
+    """The first of `folders` is the one that was chosen. `faults` are told what is left out."""
+    root = folders[0].path
+    full = [folder for folder in folders if folder.pictures]
+
+    def without(left_out: dict[Path, str]) -> list[Folder]:
+        faults.extend(f"{path} is left out: {why}." for path, why in left_out.items())
+        return [f for f in full if not any(map(f.path.is_relative_to, left_out))]
+
+    for name in (name for name in folders[0].others if name.lower().endswith(".toml")):
+        if listed := _listed_in(root / name, full, faults):
+            why = f"{name} does not list it as pictures to learn from"
+            faults += [f"{f.path} is left out: {why}." for f in full if f.path not in listed]
+            return list(listed.values())
+    full = [_with_kohyas_name(root, f) for f in without(_named(root, full, _NOT_TO_LEARN))]
+    if homes := {_numbered(root, f.path).parent for f in full if f.is_kohyas} - {root.parent}:
+        outside = (f.path for f in full if not any(map(f.path.is_relative_to, homes)))
+        why = "only the folder that holds kohya's numbered folders is learnt from"
+        faults += [f"{path} is left out: {why}." for path in outside]
+        full = [f for f in full if any(map(f.path.is_relative_to, homes))]
+    beside = _named(root, full, _BESIDE_A_DATASET)
+    if any(not any(map(f.path.is_relative_to, beside)) for f in full):
+        full = without({path: f"{why}. Add it by itself to use it" for path, why in beside.items()})
+    return without({f.path: "its name asks for 0 repeats" for f in full if not f.repeats})
+
+
+def _named(root: Path, folders: list[Folder], reasons: dict[str, str]) -> dict[Path, str]:
+    places = (p for f in folders for p in (f.path, *f.path.parents) if root in p.parents)
+    return {
+        place: why
+        for place in places
+        for pattern, why in reasons.items()
+        if re.fullmatch(pattern, place.name, re.I)
+    }
+
+
+def _numbered(root: Path, path: Path) -> Path:
+    """The nearest folder with a name like `10_name class`, or else the root."""
+    places = (place for place in (path, *path.parents) if root in place.parents)
+    return next((place for place in places if _KOHYA.fullmatch(place.name)), root)
+
+
+def _with_kohyas_name(root: Path, folder: Folder) -> Folder:
+    kohya = _KOHYA.fullmatch(_numbered(root, folder.path).name)
+    if not kohya or int(kohya[1]) > MAX_REPEATS:  # a date, and no count
+        return folder
+    return folder._replace(repeats=int(kohya[1]), concept=tidy(kohya[2]), is_kohyas=True)
+
+
+def _listed_in(path: Path, folders: list[Folder], faults: list[str]) -> dict[Path, Folder]:
+    try:
+        config = tomllib.loads(read_text(path, "bad_dataset", faults.append))
+        subsets = [
+            msgspec.convert({**config.get("general", {}), **dataset, **subset}, _Subset)
+            for dataset in config.get("datasets", [])
+            for subset in dataset.get("subsets", [{}])
+        ]
+    except (LongbrushError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        faults.append(f"{path} is passed over, since it cannot be read as a dataset file: {error}")
+        return {}
+    by_path, listed = {folder.path: folder for folder in folders}, {}
+    for subset in subsets:
+        written = subset.image_dir or subset.image_directory
+        if not (place := meant_by(written, path.parent, by_path)):
+            faults.append(f"{path} lists {written or 'pictures'}, which cannot be found here.")
+        elif subset.num_repeats > 0 and not subset.is_reg:
+            listed[place] = by_path[place]._replace(
+                repeats=subset.num_repeats,
+                concept=tidy(subset.class_tokens),
+                is_kohyas=bool(subset.image_dir),
+                ending=subset.caption_extension,
+            )
+    return listed
