@@ -50,7 +50,7 @@ ROWS = [{"file_name": "a.png", "text": "a cat, grey"}, {"file_name": "in/b.png",
     [
         {"metadata.jsonl": "\n".join(map(json.dumps, ROWS))},
         {"metadata.csv": 'file_name,text\na.png,"a cat, grey"\nin\\b.png,a dog\n'},
-        {"metadata.csv": "File_Name;Caption;\nA.PNG;a cat, grey;\n;;\n./in/b.png;a dog;\n"},
+        {"metadata.csv": "sep=;\nFile Name;Caption;\nA.PNG;a cat, grey;\n;;\n./in/b.png;a dog;\n"},
         {"captions.json": ROWS},
         {"captions.json": {"a.png": "a cat, grey", "b.png": "a dog"}},
         {"meta_cap.json": {"a": {"caption": "a cat", "tags": "grey"}, "b": {"tags": "a dog"}}},

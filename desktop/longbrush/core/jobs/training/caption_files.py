@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -86,7 +87,7 @@ def _entries(table: Path, faults: list[str]) -> list[tuple[str, str]]:
         return []
     entries = []
     for name, record in records:
-        fields = {str(key).strip().lower(): value for key, value in record.items()}
+        fields = {"_".join(str(key).lower().split()): value for key, value in record.items()}
         caption = next(filter(None, map(fields.get, _CAPTION_KEYS)), "")
         parts = [caption[0] if isinstance(caption, list) else caption, fields.get("tags", "")]
         parts[1:] = parts[1] if isinstance(parts[1], list) else parts[1:]
@@ -101,8 +102,8 @@ def _records(table: Path, text: str) -> list[tuple[str, dict[Any, Any]]]:
     """Each with the name of its picture, for if it does not give that itself."""
     suffix, rows = table.suffix.lower(), list[Any]()
     if suffix in (".csv", ".tsv"):
-        delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-        lines = io.StringIO(text.lstrip())
+        text = re.sub(r"\A\s*(sep=.\n)?", "", text)  # Excel's
+        delimiter, lines = max(",;\t", key=text.partition("\n")[0].count), io.StringIO(text)
         rows += csv.DictReader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         if any(any(row.get(None, ())) for row in rows):
             raise ValueError("a row has more cells than there are columns, so quote its caption")
