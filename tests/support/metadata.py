@@ -5,6 +5,7 @@ import io
 import json
 import struct
 import zlib
+from xml.sax.saxutils import escape
 
 import msgspec
 from PIL import Image
@@ -15,6 +16,8 @@ from tests.support.models import LIBRARY
 SETTINGS = "Steps: 20, Sampler: Euler a, CFG scale: 7, Seed: 42, Size: 512x768, Model: practice"
 INFOTEXT = f"a red kite\nNegative prompt: blurry\n{SETTINGS}"
 WORLDLY = "桜, café 🌸"
+P3 = {"color_primaries": 12, "transfer_characteristics": 13}
+IN_P3, IN_SRGB = (200, 100, 60), (215, 93, 46)  # one colour, by the two spaces' matrices
 
 
 def encoded(kind="png", picture=None, **options):
@@ -50,6 +53,42 @@ def commented(kind, comment, picture=None, **tags):
     body = b"UNICODE\0" + comment.encode("utf-16-be") if isinstance(comment, str) else comment
     exif.get_ifd(0x8769)[0x9286] = body
     return encoded(kind, picture, exif=exif.tobytes())
+
+
+def xmp(**properties):
+    """A packet as Apple's ImageIO writes it. `dc_description` is `dc:description`."""
+    body = "".join(
+        f'<{name}><rdf:Alt><rdf:li xml:lang="x-default">{escape(text)}</rdf:li></rdf:Alt></{name}>'
+        for name, text in ((key.replace("_", ":"), text) for key, text in properties.items())
+    )
+    return (
+        '<?xpacket begin="\ufeff"?><x:xmpmeta xmlns:x="adobe:ns:meta/">'
+        '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
+        f'<rdf:Description rdf:about="">{body}</rdf:Description></rdf:RDF></x:xmpmeta>'
+        '<?xpacket end="r"?>'
+    ).encode()
+
+
+def heic(picture=None, bits=8, **options):
+    """With an EXIF orientation, the encoder also writes HEIF's own rotation, as an iPhone does."""
+    import pillow_heif
+
+    picture = picture or Image.new("RGB", (48, 32), "teal")
+    file, mode, data = io.BytesIO(), picture.mode, picture.tobytes()
+    if bits == 10:
+        mode, data = f"{mode};16", bytes(value for value in data for _ in range(2))
+    pillow_heif.encode(mode, picture.size, data, file, quality=95, **options)
+    return file.getvalue()
+
+
+def photo(kind, orientation=6, **options):
+    """Black, with a colour in the corner that is stored first."""
+    picture, exif = Image.new("RGB", (96, 64)), Image.Exif()
+    picture.paste(IN_P3, (0, 0, 32, 32))
+    exif[0x0112] = orientation
+    if kind == "heif":
+        return heic(picture, exif=exif.tobytes(), **options)
+    return encoded(kind, picture, exif=exif.tobytes(), lossless=True, **options)
 
 
 def hiding(text, bands="A", packed=True, over=None):

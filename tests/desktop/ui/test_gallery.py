@@ -8,12 +8,14 @@ from PySide6.QtGui import QDropEvent, QGuiApplication, QKeySequence
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QLineEdit, QMessageBox
 
+from longbrush.core.library.metadata.profiles import nclx_profile
 from longbrush.core.library.metadata.read import read_picture
-from longbrush.state.gallery.decoded import Wanted
+from longbrush.state.gallery.decoded import Wanted, read_image
 from longbrush.state.gallery.stage import Mode
 from longbrush.ui.gallery.outgoing import file_data
 from longbrush_agent.contract.files import hash_file
 from tests.support.gallery import drawn, foreign
+from tests.support.metadata import IN_SRGB, P3, photo
 
 LEFT, KEYS = Qt.MouseButton.LeftButton, Qt.KeyboardModifier
 
@@ -105,6 +107,21 @@ def test_an_empty_gallery_offers_an_import_which_names_bad_files(newcomer, folde
     assert "5 added, 1 unreadable" in newcomer.room.status.news.text()
     assert any("bad.png" in text for text in newcomer.room.status.warnings)
     newcomer.dialog().accept()
+
+
+def test_an_iphones_photo_is_shown_upright_and_in_its_colours(newcomer, tmp_path, shot):
+    (tmp_path / "phone").mkdir()
+    for name, kind in (("a.HEIC", "heif"), ("b.jpg", "jpeg")):
+        path = tmp_path / "phone" / name
+        path.write_bytes(photo(kind, icc_profile=nclx_profile(P3)))
+        image = read_image(path)
+        assert image.size().toTuple() == (64, 96)
+        assert image.pixelColor(56, 8).getRgb()[:3] == pytest.approx(IN_SRGB, abs=4)
+    newcomer.drop(tmp_path / "phone")
+    newcomer.wait(lambda: sorted(newcomer.names(newcomer.browser.ids)) == ["a", "b"])
+    shot(newcomer.user.window)
+    newcomer.press("Right", "Shift+Right", "C")
+    shot(newcomer.user.window)
 
 
 def test_culling_by_keyboard_with_auto_advance_and_undo(me):

@@ -6,14 +6,14 @@ import io
 from pathlib import Path
 
 from longbrush.core.library.hashes import key_of
-from longbrush.core.library.metadata.pixels import eight_bit, upright
+from longbrush.core.library.metadata.formats import FORMAT_TITLES, DamageError
+from longbrush.core.library.metadata.pixels import decode_picture, picture_bytes, shrunk
 from longbrush.core.library.sidecars import THUMBNAIL_KEY
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.contract.probe.header import SUFFIXES, read_header
 
 COVER_PX = 640
-_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _BACKDROP = (38, 40, 45)
 
 
@@ -59,23 +59,15 @@ def _thumbnail_in(model: Path) -> bytes:
 def _shrunk(picture: Path | bytes) -> bytes:
     from PIL import Image
 
-    Image.init()
-    source = picture if isinstance(picture, Path) else io.BytesIO(picture)
     try:
-        with Image.open(
-            source, formats=[name for name in _FORMATS if name in Image.OPEN]
-        ) as opened:
-            opened.draft("RGB", (COVER_PX, COVER_PX))
-            opened.load()
-            plain = eight_bit(upright(opened))
-            image = plain.convert("RGBA" if plain.has_transparency_data else "RGB")
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        encoded = picture_bytes(picture) if isinstance(picture, Path) else picture
+        image = shrunk(decode_picture(encoded, COVER_PX), COVER_PX)
+    except (OSError, DamageError) as error:
         name = picture if isinstance(picture, Path) else "The preview"
-        fault = getattr(error, "strerror", None) or "it is damaged, or is not a picture"
+        fault = getattr(error, "strerror", None) or error
         message = f"{name} cannot be a cover: {fault}."
-        raise LongbrushError("bad_picture", message, "Choose a PNG, JPEG or WebP.") from error
-    image.thumbnail((COVER_PX, COVER_PX))
+        raise LongbrushError("bad_picture", message, f"Choose a {FORMAT_TITLES}.") from error
     flat, data = Image.new("RGB", image.size, _BACKDROP), io.BytesIO()
-    flat.paste(image, mask=image if image.mode == "RGBA" else None)
+    flat.paste(image, mask=image)
     flat.save(data, "JPEG", quality=88)
     return data.getvalue()

@@ -11,6 +11,8 @@ from PIL import Image, PngImagePlugin
 
 from longbrush.core.library.metadata import exif, stealth
 from longbrush.core.library.metadata.containers import Contents, DamageError, read_contents
+from longbrush.core.library.metadata.facts import Facts
+from longbrush.core.library.metadata.formats import DECODER_ERRORS
 from longbrush.core.library.metadata.infotext import read_infotext, write_infotext
 from longbrush.core.library.metadata.pixels import decoded, eight_bit, in_srgb, upright
 from longbrush.core.library.metadata.read import PARAMETER_TEXTS, read_picture, unreadable
@@ -28,7 +30,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 _MAX_SIDES = {"jpeg": 65500, "webp": 16383}
 _MAX_JPEG_EXIF_BYTES = 65533
 # These describe the old `parameters`, or turn pixels that have now been turned.
-_STALE = ("fooocus_scheme", "XML:com.adobe.xmp", "Raw profile type exif", "exif", "UserComment")
+_STALE = ("fooocus_scheme", "Raw profile type exif", "exif", "UserComment")
 # Each copies the top bit into the lowest, so that 0 and 255 stay as they are.
 _WITHOUT_LOW_BIT = [value & 0xFE | value >> 7 for value in range(256)]
 
@@ -44,7 +46,7 @@ def export_picture(source: Path, folder: Path, format: str, with_metadata: bool)
     try:
         contents = read_contents(source, every_text=True)
         picture = decoded(source, contents)
-        written = _parameter_text(contents.texts)
+        written = _parameter_text(contents.texts, facts)
         # A copy loses nothing, so it is made wherever the file is already what was asked for.
         is_copy = with_metadata and contents.format == kind and (written or not facts.tool)
         data = source.read_bytes() if is_copy else None
@@ -65,17 +67,23 @@ def export_picture(source: Path, folder: Path, format: str, with_metadata: bool)
     return _write_new(folder, source.stem, SUFFIXES[kind], data)
 
 
-def _parameter_text(texts: dict[str, str]) -> str | None:
-    """The file's own, if it has one that A1111 can read."""
+def _parameter_text(texts: dict[str, str], facts: Facts) -> str | None:
+    """The file's own, if it has one that A1111 can read and that agrees with the facts."""
+    compared = () if facts.recipe else ("prompt", "negative_prompt", "seed", "steps", "cfg")
     for text in filter(None, map(texts.get, PARAMETER_TEXTS)):
         with contextlib.suppress(TooMuchError):
-            if not as_object(text) and read_infotext(text):
+            own = not as_object(text) and read_infotext(text)
+            if own and all(getattr(facts, x) in (None, getattr(own, x)) for x in compared):
                 return text
     return None
 
 
 def _check_fits(source: Path, picture: Image.Image, kind: str) -> None:
-    if getattr(picture, "is_animated", False) and picture.format != "MPO":
+    try:
+        has_frames = getattr(picture, "is_animated", False)
+    except DECODER_ERRORS:
+        raise unreadable(source, "it is damaged", "Check the file.") from None
+    if has_frames and picture.format not in ("MPO", "HEIF"):  # a photo's other views
         message = f"{source.name} is an animation, and only its first frame would be exported."
         raise LongbrushError("unsupported", message, "Copy the file itself instead.")
     if max(picture.size) > (limit := _MAX_SIDES.get(kind, max(picture.size))):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Qt, Signal
-from PySide6.QtGui import QImage, QImageReader
+from PySide6.QtGui import QColorSpace, QImage, QImageReader
 
 from longbrush.core.library.gallery.catalogue import Entry
 from longbrush.core.library.gallery.thumbnails import Pixels, read_pixels
@@ -100,8 +100,8 @@ def as_image(pixels: Pixels | None) -> QImage:
 
 
 def read_image(path: Path | None, longest_px: int = MAX_DECODED_PX) -> QImage:
-    """Upright, and null if the file is gone or damaged. The reader does the scaling, since
-    `QImage.scaled` holds the interpreter."""
+    """Upright and in sRGB; null if the file is gone or damaged. The reader does the scaling,
+    since `QImage.scaled` holds the interpreter."""
     if path is None:
         return QImage()
     QImageReader.setAllocationLimit(MAX_DECODED_MB)
@@ -115,4 +115,6 @@ def read_image(path: Path | None, longest_px: int = MAX_DECODED_PX) -> QImage:
             size.scaled(longest_px, longest_px, Qt.AspectRatioMode.KeepAspectRatio)
         )
     image = reader.read()
+    if (space := image.colorSpace()).isValid() and space.primaries() != QColorSpace.Primaries.SRgb:
+        image.convertToColorSpace(QColorSpace(QColorSpace.NamedColorSpace.SRgb))
     return as_image(read_pixels(path, longest_px)) if image.isNull() else image

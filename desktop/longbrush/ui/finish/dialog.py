@@ -9,6 +9,8 @@ from shiboken6 import isValid
 from longbrush.core.jobs.finishing import PAPERS_MM, USUAL_DPI, Finish, Finishing, print_scale
 from longbrush.core.library.images import Picture
 from longbrush.core.library.inputs import open_mask
+from longbrush.core.library.metadata.dialects import settled
+from longbrush.core.library.metadata.formats import PICTURE_FILTER
 from longbrush.state.background import Lane
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.picture import PictureView
@@ -38,7 +40,6 @@ from longbrush_agent.contract.recipe import (
     to_multiple,
 )
 
-PICTURE_FILTER = "Pictures (*.png *.jpg *.jpeg *.webp)"
 SCALES = {Finish.HIRES: (1.5, 2, 1.25, 3), Finish.UPSCALE: (2, 3, 4, 8)}
 
 
@@ -53,7 +54,7 @@ class FinishDialog(QDialog):
         words = WAYS[way]
         self.setWindowTitle(words.name)
         self.prompt = LonePrompt(workspace, picture.recipe)
-        self.prompt.setPlainText("" if way == Finish.EDIT else picture.recipe.prompt)
+        self.prompt.setPlainText("" if way == Finish.EDIT else settled(picture.recipe.prompt))
         self.strength = NumberRow("Strength", 0, 1, 1, 0.05)
         self.strength.box.setValue(words.strength or 0)
         self.count = NumberRow("Pictures", 1, 16, 1000)

@@ -12,14 +12,14 @@ from longbrush.core.library.catalogue import misfit
 from longbrush.core.library.gallery.query import term
 from longbrush.core.library.holdings import holders
 from longbrush.core.library.known import KnownModel
+from longbrush.core.library.metadata.formats import PICTURE_FILTER
+from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES as PICTURE_SUFFIXES
 from longbrush.state.usage import Usage
 from longbrush.state.wishes import GALLERY
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.widgets import open_folder
 from longbrush_agent.contract.probe.file import Kind
-
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
 
 
 class Actions(QObject):
@@ -116,9 +116,9 @@ class Actions(QObject):
         self.removed.emit(model)
 
     def _browse_cover(self, model: KnownModel) -> None:
-        kinds = f"Pictures ({' '.join(f'*{suffix}' for suffix in PICTURE_SUFFIXES)})"
+        title = "Choose a cover"
         start = str(self._workspace.home.pictures)
-        if path := QFileDialog.getOpenFileName(self._parent, "Choose a cover", start, kinds)[0]:
+        if path := QFileDialog.getOpenFileName(self._parent, title, start, PICTURE_FILTER)[0]:
             self._models.set_cover(model, Path(path))
 
     def _paste_cover(self, model: KnownModel) -> None:

@@ -15,16 +15,23 @@ from tests.support.metadata import (
     hiding,
     own_png,
     png,
+    text_chunk,
+    xmp,
 )
 from tests.support.models import recipe
 from tests.support.pictures import difference
 from tests.support.shared import shared, shared_json
 
+XMP = xmp(dc_description=INFOTEXT)
 SECRETIVE = {
     "own": own_png(recipe(prompt="a red kite")),
     "graph": png(prompt=graph()),
     "EXIF": commented("jpeg", INFOTEXT, _010F="a red kite"),
     "comment": encoded("jpeg", comment=INFOTEXT, xmp=b"a red kite"),
+    "XMP in PNG": png(text_chunk("XML:com.adobe.xmp", XMP.decode())),
+    "XMP in WebP": encoded("webp", xmp=XMP),
+    "XMP in AVIF": encoded("avif", xmp=XMP),
+    "XMP in TIFF": encoded("tiff", tiffinfo={700: XMP}),
     "alpha": encoded("png", hiding(INFOTEXT)),
     "colours": encoded("png", hiding(INFOTEXT, "RGB")),
 }
@@ -120,6 +127,7 @@ def test_a_photograph_stays_upright_and_keeps_its_print_size(export):
     [
         (png(), "tiff", "Choose PNG, JPEG or WebP"),
         (png()[:-20], "png", "cut short"),
+        (encoded("gif")[:-1] + b"!\xf9\1\0\0;", "png", "it is damaged"),
         (png(prompt='{"1": {'), "jpeg", "would lose its metadata"),
         (png(parameters="x" * 40_000 + INFOTEXT), "jpeg", "64 kB"),
         (png(picture=Image.new("L", (17000, 1))), "webp", "over 16,383 pixels"),

@@ -4,12 +4,14 @@ import os
 import random
 import struct
 import zlib
+from xml.sax.saxutils import quoteattr
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from longbrush.core.library.metadata.exif import write_exif
 from longbrush.core.library.metadata.read import read_file, read_picture
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support.metadata import (
@@ -20,16 +22,36 @@ from tests.support.metadata import (
     commented,
     encoded,
     graph,
+    heic,
     hiding,
     own_png,
     png,
     text_chunk,
+    xmp,
 )
 from tests.support.models import recipe
 from tests.support.sparse import pad_with_hole
 
 TEXT = f"{WORLDLY}\n{SETTINGS}"
 UTF8 = TEXT.encode()
+XMP = xmp(exif_UserComment=TEXT)
+
+
+def extended_jpeg(packet, parts=(1, 0)):
+    """With the packet in two further segments, and a first one that names them."""
+    digest, half = b"A" * 32, len(packet) // 2
+    main = b'<rdf:RDF><rdf:Description xmpNote:HasExtendedXMP="%s"/></rdf:RDF>' % digest
+    data = encoded("jpeg", xmp=main)
+    for part in parts:
+        body = b"http://ns.adobe.com/xmp/extension/\0" + digest
+        body += struct.pack(">II", len(packet), part * half)
+        body += packet[half:] if part else packet[:half]
+        at = data.index(b"\xff\xdb")
+        data = data[:at] + struct.pack(">HH", 0xFFE1, len(body) + 2) + body + data[at:]
+    return data
+
+
+GIF_XMP = b"!\xff\x0bXMP DataXMP" + XMP + bytes([1, *range(255, -1, -1), 0])
 PLACES = {
     "iTXt": png(parameters=TEXT),
     "UTF-8 in tEXt": png(chunk(b"tEXt", b"parameters\0" + UTF8)),
@@ -47,6 +69,23 @@ PLACES = {
     "WebP": commented("webp", TEXT),
     "AVIF": commented("avif", TEXT),
     "GIF": encoded("gif", comment=UTF8),
+    "HEIC": heic(exif=write_exif(TEXT, None)),
+    "TIFF": encoded("tiff", tiffinfo={0x010E: UTF8}),
+    "XMP in PNG": png(text_chunk("XML:com.adobe.xmp", XMP.decode())),
+    "XMP in hex": png(
+        text_chunk("Raw profile type xmp", f"\nxmp\n {len(XMP)}\n{XMP.hex(' ', 36)}\n")
+    ),
+    "XMP in JPEG": encoded("jpeg", xmp=XMP),
+    "extended XMP": extended_jpeg(XMP),
+    "XMP in WebP": encoded("webp", xmp=xmp(dc_description=TEXT)),
+    "XMP in AVIF": encoded("avif", xmp=XMP),
+    "XMP in HEIC": heic(xmp=XMP),
+    "XMP in TIFF": encoded("tiff", tiffinfo={700: XMP}),
+    "XMP in GIF": encoded("gif")[:-1] + GIF_XMP + b";",
+    "XMP attribute": encoded(
+        "jpeg",
+        xmp=f"<rdf:RDF><rdf:Description sd:parameters={quoteattr(TEXT)}/></rdf:RDF>".encode(),
+    ),
     "alpha": encoded("png", hiding(TEXT)),
     "alpha, not packed": encoded("png", hiding(TEXT, packed=False)),
     "colours": encoded("png", hiding(TEXT, "RGB")),
@@ -60,6 +99,27 @@ def test_text_in_any_script_is_found_wherever_tools_put_it(read, place):
     facts = read(PLACES[place])
     assert (facts.prompt, facts.seed, facts.warnings) == (WORLDLY, 42, ())
     assert (facts.width, facts.height) in ((48, 32), (64, 64))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        encoded("webp", xmp=XMP[:-40]),
+        encoded("webp", xmp=b'<!DOCTYPE x [<!ENTITY a "b">]>' + XMP.replace(b"caf", b"&a;")),
+        encoded("webp", xmp=f'<!DOCTYPE x [<!ENTITY a "b">]>{XMP.decode()}'.encode("utf-16-le")),
+        extended_jpeg(XMP, parts=[0]),
+    ],
+    ids=["cut short", "entities", "entities in UTF-16", "a missing segment"],
+)
+def test_xmp_that_is_damaged_or_declares_entities_is_a_warning(read, data):
+    facts = read(data)
+    assert (facts.prompt, "XMP data is damaged" in facts.warnings[0]) == (None, True)
+
+
+def test_a_photographers_xmp_is_not_a_prompt_and_hides_no_parameters(read):
+    caption = text_chunk("XML:com.adobe.xmp", xmp(dc_description="Our kite").decode())
+    assert (read(png(caption)).tool, read(png(caption)).warnings) == (None, ())
+    assert read(png(caption, parameters=INFOTEXT)).prompt == "a red kite"
 
 
 def test_real_latin_1_stays_latin_1(read):
@@ -125,7 +185,7 @@ def test_what_is_not_a_picture_is_refused_with_the_cause(read, data, cause):
         read(data)
 
 
-@pytest.mark.parametrize("place", ["iTXt", "JPEG", "WebP", "AVIF", "GIF"])
+@pytest.mark.parametrize("place", ["iTXt", "JPEG", "WebP", "AVIF", "HEIC", "GIF"])
 def test_a_file_cut_short_anywhere_is_refused(read, place):
     for length in range(0, len(PLACES[place]) - 1, 3):
         with pytest.raises(LongbrushError):

@@ -8,6 +8,7 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from longbrush.core.library.metadata.facts import A1111, Facts, LoraUse
 from longbrush.core.library.metadata.infotext import read_infotext, write_infotext
@@ -66,7 +67,10 @@ def test_a_paste_gives_the_same_however_it_travelled(way):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_a_text_file_in_any_editors_encoding(saved, encoding):
     path = saved(PASTES["CRLF"].encode(encoding), "recipe.TXT")
-    assert read_file(path) == read_parameters(RICH)
+    facts = read_file(path)
+    assert replace(facts, warnings=()) == read_parameters(RICH)
+    doubts = ["recipe.TXT is not all Unicode" in each for each in facts.warnings]
+    assert doubts == ([True] if encoding == "cp1252" else [])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longbrush.core.library.metadata.containers import DamageError, read_contents
-from longbrush.core.library.metadata.pixels import decoded, eight_bit, upright
+from longbrush.core.library.metadata.pixels import decoded, shrunk
 
 SIDES_PX = (320, 640)  # what is kept on disk; a tile is made from the first that is large enough
 CACHE_BYTES = 1 << 30
@@ -75,17 +75,12 @@ class Thumbnails:
 
 
 def read_pixels(path: Path, longest_px: int) -> Pixels | None:
-    """Upright, and no larger than a square of that side."""
-
+    """Upright, in sRGB, and no larger than a square of that side."""
     try:
-        picture = decoded(path, read_contents(path))
+        picture = shrunk(decoded(path, read_contents(path), longest_px), longest_px)
     except (OSError, DamageError):
         return None
-    picture = eight_bit(upright(picture))
-    if picture.mode not in ("RGB", "RGBA"):
-        picture = picture.convert("RGBA")
-    picture.thumbnail((longest_px, longest_px), reducing_gap=1.5)
-    return Pixels(*picture.size, picture.convert("RGBA").tobytes())
+    return Pixels(*picture.size, picture.tobytes())
 
 
 def _keep(path: Path, data: bytes) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longbrush.core.library.gallery.places import Places, folder_prefix
-from longbrush.core.library.metadata.containers import PICTURE_SUFFIXES
+from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES
 
 _SYSTEM_FOLDERS = {"$recycle.bin", "system volume information", "__macosx", "@eadir"}
 

@@ -1,5 +1,6 @@
 """The texts in a picture's file, found by stepping over its pixels."""
 
+import contextlib
 import io
 import os
 import stat
@@ -8,29 +9,35 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from longbrush.core.library.metadata.exif import HEADER, read_exif
+from longbrush.core.library.metadata import xmp
+from longbrush.core.library.metadata.exif import HEADER, read_exif, tiff_texts
+from longbrush.core.library.metadata.formats import (
+    DECODER_ERRORS,
+    FORMAT_TITLES,
+    format_of,
+    open_header,
+)
+from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES as PICTURE_SUFFIXES
+from longbrush.core.library.metadata.formats import PNG_MARK as PNG_MARK
+from longbrush.core.library.metadata.formats import DamageError as DamageError
 from longbrush.core.library.metadata.values import MAX_METADATA_BYTES, decode
 
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".gif")
 MAX_FILE_BYTES = 10**9
 MAX_PARTS = 50_000  # chunks or segments; a run of equal pixel chunks counts as a few
 _HEAD_BYTES = 32 << 10
-PNG_MARK = b"\x89PNG\r\n\x1a\n"
 TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 # Large, and never needed. So is `workflow`, once there is a `prompt`.
-_PASSED_OVER = ("invokeai_graph", "invokeai_workflow", "smproj", "XML:com.adobe.xmp")
+_PASSED_OVER = ("invokeai_graph", "invokeai_workflow", "smproj")
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _CUT_SHORT = "it is cut short"
+_BAD_EXIF = "The EXIF data is damaged, and was not read."
 _IN_PIECES = f"it is in over {MAX_PARTS:,} parts"
-
-
-class DamageError(Exception):
-    """Its text completes the sentence `The file cannot be read: …`."""
 
 
 @dataclass
 class Contents:
-    """`first_pixels` is the start of a PNG's compressed rows, if they are plain 8-bit colour."""
+    """`first_pixels` is the start of a PNG's compressed rows, if they are plain 8-bit colour.
+    `xmp` is the XMP packet, and `xmp_extensions` are the further segments that a JPEG's needs."""
 
     format: str = ""
     width: int = 0
@@ -41,6 +48,8 @@ class Contents:
     texts: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     damage: str = ""
+    xmp: bytes = b""
+    xmp_extensions: list[bytes] = field(default_factory=list)
 
 
 def read_contents(path: Path, every_text: bool = False) -> Contents:
@@ -68,21 +77,15 @@ class _Walk:
         self._found = Contents()
 
     def run(self) -> Contents:
-        head, found = self._head, self._found
+        found = self._found
+        walks = {"png": self._png, "jpeg": self._jpeg, "webp": self._webp, "gif": self._gif}
+        walks |= {"avif": self._boxes, "heif": self._boxes}
+        found.format = format_of(self._head)
+        if not found.format:
+            cause = f"it is not a {FORMAT_TITLES} picture" if self._head else "it is empty"
+            return Contents(damage=cause)
         try:
-            if head.startswith(PNG_MARK):
-                self._png()
-            elif head.startswith(b"\xff\xd8\xff"):
-                self._jpeg()
-            elif head.startswith(b"RIFF") and head[8:12] == b"WEBP":
-                self._webp()
-            elif head.startswith((b"GIF87a", b"GIF89a")):
-                self._gif()
-            elif head[4:8] == b"ftyp" and b"avif" in head[8:40]:
-                self._avif()
-            else:
-                kinds = "PNG, JPEG, WebP, AVIF or GIF"
-                raise DamageError(f"it is not a {kinds} picture" if head else "it is empty")
+            walks.get(found.format, self._by_pillow)()
             if not found.width or not found.height:
                 raise DamageError("it holds no picture")
         except DamageError as error:
@@ -115,13 +118,12 @@ class _Walk:
         try:
             texts, self._found.on_its_side = read_exif(data)
         except ValueError:
-            self._warn("The EXIF data is damaged, and was not read.")
+            self._warn(_BAD_EXIF)
         else:
             self._found.texts = texts | self._found.texts
 
     def _png(self) -> None:
         found, at, before, has_pixels = self._found, len(PNG_MARK), b"", False
-        found.format = "png"
         if self._read(at, 8) != b"\0\0\0\x0dIHDR" or not self._is_sound(at, 13):
             raise DamageError("its header is damaged")
         header = struct.unpack(">IIBBxxB", self._read(at + 8, 13))
@@ -192,15 +194,24 @@ class _Walk:
             is_sound = False
         else:
             if not packed or self._affords(len(body)):
-                texts.setdefault(name, decode(body))
+                self._keep_png_text(name, body)
             else:  # halved, so that a file of many such chunks is not unpacked over and over
                 self._room //= 2
         if not is_sound:
             self._warn("Some of the metadata is damaged, and may be wrong or missing.")
 
+    def _keep_png_text(self, name: str, body: bytes) -> None:
+        if name == xmp.PNG_NAME:
+            self._found.xmp = body
+        elif name == xmp.PNG_HEX_NAME:  # a name, a length, and lines of digits
+            with contextlib.suppress(ValueError):
+                body = bytes.fromhex(decode(b"".join(body.split()[2:])))
+            self._found.xmp = body
+        else:
+            self._found.texts.setdefault(name, decode(body))
+
     def _jpeg(self) -> None:
         found, at = self._found, 2
-        found.format = "jpeg"
         for _ in range(MAX_PARTS):
             lead, marker, length = struct.unpack(">BBH", self._read(at, 4))
             if lead != 0xFF or marker in (0, 0xFF):  # padding, which decoders step over
@@ -212,14 +223,21 @@ class _Walk:
                 raise DamageError("it is damaged")
             if marker in _JPEG_FRAMES:
                 found.height, found.width = struct.unpack(">HH", self._read(at + 5, 4))
-            elif marker == 0xE1 and self._read(at + 4, len(HEADER)) == HEADER:
-                if self._affords(length):
-                    self._exif(self._read(at + 4, length - 2))
+            elif marker == 0xE1 and self._affords(length):
+                self._jpeg_metadata(self._read(at + 4, length - 2))
             elif marker == 0xFE and self._affords(length):
                 comment = self._read(at + 4, length - 2)
                 found.texts.setdefault("Comment", decode(comment.rstrip(b"\0")))
             at += 2 + length
         raise DamageError("it is damaged")
+
+    def _jpeg_metadata(self, segment: bytes) -> None:
+        if segment.startswith(HEADER):
+            self._exif(segment)
+        elif segment.startswith(xmp.JPEG_HEADER):
+            self._found.xmp = self._found.xmp or segment.removeprefix(xmp.JPEG_HEADER)
+        elif segment.startswith(xmp.JPEG_EXTENSION_HEADER):
+            self._found.xmp_extensions.append(segment.removeprefix(xmp.JPEG_EXTENSION_HEADER))
 
     def _jpeg_end(self, pixels_at: int) -> None:
         """Look backwards for the end mark: phones add data after it."""
@@ -233,7 +251,6 @@ class _Walk:
 
     def _webp(self) -> None:
         found, at, has_pixels = self._found, 12, False
-        found.format = "webp"
         end = 8 + int.from_bytes(self._head[4:8], "little")
         for _ in range(MAX_PARTS):
             if at + 8 > end:
@@ -247,6 +264,8 @@ class _Walk:
                 self._webp_size(kind, self._read(at + 8, min(length, 10)))
             elif kind == b"EXIF" and self._affords(length):
                 self._exif(self._read(at + 8, length))
+            elif kind == b"XMP " and self._affords(length):
+                found.xmp = self._read(at + 8, length)
             has_pixels = has_pixels or kind in (b"VP8 ", b"VP8L", b"ANMF")
             at += 8 + length + length % 2
         raise DamageError(_IN_PIECES)
@@ -267,43 +286,41 @@ class _Walk:
         found.width, found.height = found.width or width, found.height or height
 
     def _gif(self) -> None:
-        self._found.format = "gif"
         self._by_pillow()
+        self._found.xmp = xmp.gif_packet(self._read(0, min(self._size, MAX_METADATA_BYTES)))
         tail = min(self._size, 64)
         if b"\0;" not in self._read(self._size - tail, tail):
             raise DamageError(_CUT_SHORT)
 
-    def _avif(self) -> None:
-        self._found.format, at = "avif", 0
+    def _boxes(self) -> None:
+        """Step to the end of the pixels' box. Phones add data after it."""
+        at = 0
         for _ in range(MAX_PARTS):
-            if at == self._size:
+            if at == self._size and b"idat" in self._head:  # the pixels may lie with the metadata
                 return self._by_pillow()
-            length = int.from_bytes(self._read(at, 4)) or self._size - at
+            length, kind = struct.unpack(">I4s", self._read(at, 8))
+            length = length or self._size - at
             at += int.from_bytes(self._read(at + 8, 8)) if length == 1 else length
+            if kind == b"mdat" and at <= self._size:
+                return self._by_pillow()
         raise DamageError(_IN_PIECES)
 
     def _by_pillow(self) -> None:
-        """These formats are rare, so its slower way will do. Opening decodes no pixels."""
-        from PIL import AvifImagePlugin, GifImagePlugin, Image
-
+        """For the rarer formats its slower way will do. Opening decodes no pixels."""
         found = self._found
-        opener = (
-            GifImagePlugin.GifImageFile if found.format == "gif" else AvifImagePlugin.AvifImageFile
-        )
         self._file.seek(0)
-        try:
-            with opener(self._file) as picture:
-                (found.width, found.height), info = picture.size, picture.info
-        except (
-            OSError,
-            SyntaxError,
-            EOFError,
-            ValueError,
-            RuntimeError,
-            Image.DecompressionBombError,
-        ):
-            raise DamageError("it is damaged") from None
+        picture = open_header(self._file, found.format)
+        (found.width, found.height), info = picture.size, picture.info
+        if found.format == "tiff":
+            try:
+                texts = tiff_texts(picture.getexif())
+            except DECODER_ERRORS:
+                self._warn(_BAD_EXIF)
+            else:
+                found.texts = {name: x for name, x in texts.items() if self._affords(len(x))}
         if (tags := info.get("exif")) and self._affords(len(tags)):
             self._exif(tags)
         if (comment := info.get("comment")) and self._affords(len(comment)):
             found.texts["Comment"] = decode(comment)
+        if isinstance(packet := info.get("xmp"), bytes) and self._affords(len(packet)):
+            found.xmp = packet

@@ -4,10 +4,13 @@ import re
 
 from longbrush.core.library.metadata.facts import (
     COMFYUI,
+    DRAW_THINGS,
+    EASY_DIFFUSION,
     FOOOCUS,
     INVOKEAI,
     LONGBRUSH,
     NOVELAI,
+    RUINED_FOOOCUS,
     STABILITY_MATRIX,
     SWARMUI,
 )
@@ -15,7 +18,8 @@ from longbrush_agent.contract.prompt.parse import placed_loras
 from longbrush_agent.contract.prompt.template import parse_template
 from longbrush_agent.contract.prompt.text import Text
 
-_WITHOUT_AND = (COMFYUI, FOOOCUS, INVOKEAI, NOVELAI, SWARMUI)
+_OWN_BRACKETS = (COMFYUI, DRAW_THINGS, FOOOCUS, RUINED_FOOOCUS, SWARMUI)
+_WITHOUT_AND = (*_OWN_BRACKETS, INVOKEAI, NOVELAI)
 _NOVELAI_MARK = re.compile(r"((?<![\w.])-?\d{0,3}\.?\d{1,4}::|::|[{}\[\]])")
 _NOVELAI_STEPS = {"{": 1, "]": 1, "}": -1, "[": -1}
 _COMPEL_AMOUNT = r"(\+{1,20}|-{1,20}|\d{0,3}\.?\d{1,4})(?![\w+-])"
@@ -31,9 +35,9 @@ def translated(typed: str, tool: str | None) -> tuple[str, list[str]]:
     remarks = []
     if tool == NOVELAI:
         prompt = _from_novelai(typed)
-    elif tool == INVOKEAI:
+    elif tool in (INVOKEAI, EASY_DIFFUSION):
         prompt = _from_compel(typed)
-    elif tool in (COMFYUI, FOOOCUS, SWARMUI) and re.search(r"(?<!\\)[(\[]", typed):
+    elif tool in _OWN_BRACKETS and re.search(r"(?<!\\)[(\[]", typed):
         remarks.append(f"Brackets weigh words as in A1111, which is not quite as in {tool}.")
     if _NOVELAI_MARK.search(typed) if tool == NOVELAI else prompt != typed:
         remarks.append(

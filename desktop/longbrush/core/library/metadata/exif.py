@@ -4,9 +4,13 @@ import codecs
 import re
 import struct
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from longbrush.core.library.metadata.values import decode
 from longbrush_agent.contract.picture import RECORD_CHUNK
+
+if TYPE_CHECKING:
+    from PIL.Image import Exif
 
 HEADER = b"Exif\0\0"
 _USER_COMMENT, _MAKER_NOTE, _SUB_IFD, _ORIENTATION = 0x9286, 0x927C, 0x8769, 0x0112
@@ -31,19 +35,36 @@ def read_exif(data: bytes) -> tuple[dict[str, str], bool]:
             entries |= _entries(data, order, struct.unpack(f"{order}I", entries[_SUB_IFD][1])[0])
     except struct.error as error:
         raise ValueError("cut short") from error
-    texts = {}
-    for tag in sorted(entries.keys() & _TEXT_TAGS):
+    values = {}
+    for tag in entries.keys() & _TEXT_TAGS:
         count, field = entries[tag]
         start = struct.unpack(f"{order}I", field)[0]
-        value = field[:count] if count <= 4 else data[start : start + count]
+        values[tag] = field[:count] if count <= 4 else data[start : start + count]
+    turn = entries.get(_ORIENTATION, (0, b"\0\0\0\0"))[1]
+    return _texts(values), 5 <= struct.unpack_from(f"{order}H", turn)[0] <= 8
+
+
+def tiff_texts(tags: "Exif") -> dict[str, str]:
+    """The same texts from a TIFF's own tags, whose bytes Pillow has decoded as Latin-1."""
+    return _texts(
+        {
+            tag: value.encode("latin-1", errors="replace") if isinstance(value, str) else value
+            for tag, value in {**tags, **tags.get_ifd(_SUB_IFD)}.items()
+            if tag in _TEXT_TAGS and isinstance(value, str | bytes)
+        }
+    )
+
+
+def _texts(values: dict[int, bytes]) -> dict[str, str]:
+    texts = {}
+    for tag, value in sorted(values.items()):
         if label := _LABEL.match(value):
             texts[label[1].decode().lower()] = decode(value[label.end() :].rstrip(b"\0"))
         elif tag == _WINDOWS_COMMENT:
             texts["Comment"] = value.decode("utf-16-le", errors="replace").rstrip("\0")
         elif tag in _NAMES:
             texts[_NAMES[tag]] = _comment(value)
-    turn = entries.get(_ORIENTATION, (0, b"\0\0\0\0"))[1]
-    return texts, 5 <= struct.unpack_from(f"{order}H", turn)[0] <= 8
+    return texts
 
 
 def write_exif(parameters: str, record: str | None) -> bytes:

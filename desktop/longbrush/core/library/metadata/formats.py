@@ -42,11 +42,8 @@ class DamageError(Exception):
 
 
 def format_of(head: bytes) -> str:
-    """The key in FORMATS for a file that starts so. Raises DamageError if there is none."""
-    for name, each in FORMATS.items():
-        if re.match(each.mark, head, re.S):
-            return name
-    raise DamageError(f"it is not a {FORMAT_TITLES} picture" if head else "it is empty")
+    """The key in FORMATS for a file that starts so, or nothing."""
+    return next((name for name, each in FORMATS.items() if re.match(each.mark, head, re.S)), "")
 
 
 def open_header(file: BinaryIO, format: str) -> "Image":

@@ -9,10 +9,13 @@ from longbrush.core.library.metadata.facts import (
     A1111,
     CIVITAI,
     COMFYUI,
+    DRAW_THINGS,
+    EASY_DIFFUSION,
     FOOOCUS,
     INVOKEAI,
     LONGBRUSH,
     NOVELAI,
+    RUINED_FOOOCUS,
     STABILITY_MATRIX,
     SWARMUI,
     Facts,
@@ -50,8 +53,9 @@ FIELDS = {
     "clip skip": "clip_skip",
 }
 NEGATIVE_LABEL = re.compile(r"^[ \t]*+negative prompt ?:", re.I | re.M)
-_SIGNED: tuple[str, ...] = (LONGBRUSH, FOOOCUS, COMFYUI, INVOKEAI, NOVELAI, SWARMUI, CIVITAI)
-_SIGNED += (STABILITY_MATRIX, "SD.Next", "Forge Classic", "Forge")
+_SIGNED: tuple[str, ...] = (LONGBRUSH, RUINED_FOOOCUS, FOOOCUS, COMFYUI, INVOKEAI, NOVELAI, SWARMUI)
+_SIGNED += (CIVITAI, STABILITY_MATRIX, DRAW_THINGS, EASY_DIFFUSION)
+_SIGNED += ("SD.Next", "Forge Classic", "Forge")
 _KEY = re.compile(r"\s*+(\w[\w /+.()-]{0,80}):[ \t]*+")
 _QUOTED = r'"(?:[^"\\]++|\\.)*+"'
 _STRING = re.compile(_QUOTED, re.S)

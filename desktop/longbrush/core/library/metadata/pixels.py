@@ -1,17 +1,20 @@
-"""Decoding a picture whose file has been looked over, and making it plain."""
+"""Decoding a picture of any format, and making it plain."""
 
 import contextlib
 import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from longbrush.core.library.metadata.containers import PICTURE_SUFFIXES as PICTURE_SUFFIXES
-from longbrush.core.library.metadata.containers import (
+from longbrush.core.library.metadata.containers import TEXT_CHUNKS, Contents
+from longbrush.core.library.metadata.formats import (
+    DECODER_ERRORS,
     PNG_MARK,
-    TEXT_CHUNKS,
-    Contents,
     DamageError,
+    format_of,
+    open_header,
 )
+from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES as PICTURE_SUFFIXES
+from longbrush.core.library.metadata.profiles import nclx_profile
 from longbrush_agent.contract.recipe import MAX_PRINT_PIXELS
 
 if TYPE_CHECKING:
@@ -27,28 +30,59 @@ def too_large(contents: Contents) -> str:
     )
 
 
-def decoded(path: Path, contents: Contents) -> "Image":
-    """Raises DamageError, or OSError if the file cannot be opened."""
-    from PIL import Image
-
+def decoded(path: Path, contents: Contents, least_px: int = 0) -> "Image":
+    """Decode a file that has been looked over. Raises DamageError, or OSError."""
     if cause := contents.damage or too_large(contents):
         raise DamageError(cause)
-    data = path.read_bytes()
-    file = io.BytesIO(_without_texts(data) if contents.format == "png" else data)
+    return decode_picture(path.read_bytes(), least_px)
+
+
+def picture_bytes(path: Path) -> bytes:
+    """A picture's whole file. Of any other, which may be a model, only the start is read."""
+    with path.open("rb") as file:
+        head = file.read(64)
+        return head + file.read() if format_of(head) else head
+
+
+def decode_picture(data: bytes, least_px: int = 0) -> "Image":
+    """Decode a picture's bytes, or raise DamageError. With `least_px`, a smaller version whose long
+    side is at least that may be decoded, which is quicker."""
+    from PIL import Image
+
+    if not (kind := format_of(data)):
+        raise DamageError("it is not a picture")
+    picture = open_header(io.BytesIO(_without_texts(data) if kind == "png" else data), kind)
     try:
-        picture = Image.open(file, formats=[contents.format.upper()])
-        if picture.width * picture.height > MAX_PRINT_PIXELS:
-            raise ValueError("its headers disagree")
+        if least_px:
+            width, height = (max(1, side * least_px // max(picture.size)) for side in picture.size)
+            picture.draft(None, (width, height))
+        if cause := too_large(Contents(kind, *picture.size)):
+            raise DamageError(cause)
         picture.load()
-    except (OSError, SyntaxError, EOFError, ValueError, RuntimeError, Image.DecompressionBombError):
+    except (*DECODER_ERRORS, Image.DecompressionBombError):
         raise DamageError("its pixels are damaged") from None
+    if nclx := picture.info.get("nclx_profile"):
+        picture.info["icc_profile"] = picture.info.get("icc_profile") or nclx_profile(nclx)
     return picture
+
+
+def shrunk(picture: "Image", longest_px: int) -> "Image":
+    """RGBA to show: upright, in sRGB, and no larger than a square of that side."""
+    profile, picture = picture.info.get("icc_profile"), eight_bit(upright(picture))
+    if picture.has_transparency_data or picture.mode not in ("L", "CMYK", "RGB"):
+        picture = picture.convert("RGBA")
+    picture.thumbnail((longest_px, longest_px), reducing_gap=1.5)
+    if not profile:
+        return picture.convert("RGBA")
+    colours = in_srgb(picture, profile)
+    colours.putalpha(picture.getchannel("A") if picture.mode == "RGBA" else 255)
+    return colours
 
 
 def _without_texts(data: bytes) -> bytes:
     """Pillow refuses a whole PNG for a text that is damaged, or that unpacks to over 1 MB."""
     view, kept, start, at = memoryview(data), [], 0, len(PNG_MARK)
-    while at < len(data) and (kind := data[at + 4 : at + 8]) != b"IEND":
+    while (kind := data[at + 4 : at + 8]).isalpha() and kind != b"IEND":
         end = at + 12 + int.from_bytes(data[at : at + 4])
         if kind in TEXT_CHUNKS:
             kept.append(view[start:at])

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import msgspec
 from msgspec.structs import replace
 
-from longbrush.core.library.metadata import stealth, tools
+from longbrush.core.library.metadata import apps, savers, stealth, tools, xmp
 from longbrush.core.library.metadata.comfy import read_graph
 from longbrush.core.library.metadata.containers import Contents, DamageError, read_contents
 from longbrush.core.library.metadata.facts import (
@@ -77,7 +77,11 @@ def read_parameters(text: str) -> Facts | None:
         return None
     text = unwrapped(text)
     try:
-        return _read_json(as_object(text)) or read_infotext(tidied(text))
+        return (
+            _read_json(as_object(text))
+            or apps.read_easy_diffusion_text(text)
+            or _read_text(tidied(text), {})
+        )
     except TooMuchError:
         return None
 
@@ -97,8 +101,9 @@ def read_stream(file: BinaryIO, name: str) -> Facts:
     data = file.read(MAX_PASTED_CHARS + 1)
     if len(data) > MAX_PASTED_CHARS:
         raise unreadable(name, f"it is over {MAX_PASTED_CHARS >> 20} MB", "Choose another file.")
-    if facts := read_parameters(text := decode_text(data)):
-        return facts
+    doubts: list[str] = []
+    if facts := read_parameters(text := decode_text(data, name, doubts.append)):
+        return replace(facts, warnings=(*doubts, *facts.warnings))
     remedy = "It needs a line like `Steps: 20, Sampler: Euler`, or a tool's JSON."
     raise unreadable(name, _fault_of(text), remedy)
 
@@ -122,6 +127,9 @@ def unreadable(path: Path | str, cause: object, remedy: str) -> LongbrushError:
 def _facts_of(path: Path, contents: Contents, pixels: bool | None) -> Facts:
     """Damage that decoding finds is noted in `contents`."""
     facts = _read_texts(contents.texts)
+    if not facts.tool and contents.xmp:
+        in_xmp = _read_texts(_xmp_texts(contents))
+        facts = replace(in_xmp, warnings=(*facts.warnings, *in_xmp.warnings))
     wanted = pixels or (pixels is None and not facts.tool and stealth.may_hide_text(contents))
     if not wanted or too_large(contents):
         return facts
@@ -137,6 +145,17 @@ def _facts_of(path: Path, contents: Contents, pixels: bool | None) -> Facts:
     return _read_texts({"parameters": hidden}) if hidden else facts
 
 
+def _xmp_texts(contents: Contents) -> dict[str, str]:
+    texts: dict[str, str] = {}
+    try:
+        texts = xmp.read_xmp(contents.xmp)
+        if extension := xmp.jpeg_extension(contents.xmp_extensions, contents.xmp):
+            texts |= xmp.read_xmp(extension)
+    except ValueError:
+        contents.warnings.append("The XMP data is damaged, and may be missing from what was read.")
+    return texts
+
+
 def _read_texts(texts: dict[str, str]) -> Facts:
     warnings = []
     if RECORD_CHUNK in texts:
@@ -147,10 +166,13 @@ def _read_texts(texts: dict[str, str]) -> Facts:
             "plain settings are read."
         )
     facts = _read_novelai(texts)
+    has_easy_keys = texts.keys() & {"num_inference_steps", *apps.EASY_DIFFUSION_MARKS}
+    if facts is None and has_easy_keys and "parameters" not in texts:
+        facts = apps.read_easy_diffusion(texts)
     for place in (*_PLACES, *_COMMENTS):
         if facts is None and (text := texts.get(place, "").strip()):
             data = as_object(text)
-            facts = _read_json(data) if data else read_infotext(text)
+            facts = _read_json(data) if data else _read_text(text, texts)
             if facts is None and place in _PLACES and text.startswith('{"'):
                 warnings.append(f"The {place} metadata is damaged, or in a layout that is unknown.")
     if facts is None and "Dream" in texts:
@@ -160,7 +182,21 @@ def _read_texts(texts: dict[str, str]) -> Facts:
     facts = facts or Facts()
     if facts.tool == A1111 and "smproj" in texts:
         facts = replace(facts, tool=STABILITY_MATRIX)
+    if facts.tool and "generation_data" in texts:
+        facts = apps.with_tensorart_model(facts, texts["generation_data"])
     return replace(facts, warnings=(*warnings, *facts.warnings)) if warnings else facts
+
+
+def _read_text(text: str, beside: dict[str, str]) -> Facts | None:
+    """Parameter text. A save node's is checked against any graph `beside` it."""
+    facts = apps.read_draw_things_text(text) or read_infotext(text)
+    if facts is None or not savers.is_from_save_node(facts):
+        return facts
+    try:
+        graph = _read_json(as_object(beside.get("prompt") or beside.get("workflow")))
+    except TooMuchError:
+        graph = None
+    return savers.checked(facts, graph if graph and graph.steps is not None else None)
 
 
 def _recipe(text: str) -> Recipe | None:
@@ -195,7 +231,8 @@ def facts_of(recipe: Recipe) -> Facts:
 
 def _read_novelai(texts: Json) -> Facts | None:
     comment = as_object(texts.get("Comment"))
-    is_novelai = "uc" in comment or (comment and texts.get("Software") == "NovelAI")
+    has_its_keys = "uc" in comment and "c" not in comment  # Draw Things writes both
+    is_novelai = has_its_keys or (comment and texts.get("Software") == "NovelAI")
     return tools.read_novelai(comment, texts) if is_novelai else None
 
 
@@ -209,6 +246,12 @@ def _read_json(data: Json) -> Facts | None:
         return tools.read_invokeai_2(data)
     if "base_model" in data and "prompt" in data:
         return tools.read_fooocus(data)
+    if "c" in data and "uc" in data:
+        return apps.read_draw_things(data)
+    if "Prompt" in data and "Negative" in data:
+        return apps.read_ruined_fooocus(data)
+    if data.keys() & apps.EASY_DIFFUSION_MARKS:
+        return apps.read_easy_diffusion(data)
     if novelai := _read_novelai({"Comment": data} if "uc" in data else data):
         return novelai
     if "recipe" in data and (recipe := _recipe(msgspec.json.encode(data).decode())):

@@ -1,8 +1,17 @@
 """The JSON that InvokeAI, Fooocus, NovelAI, SwarmUI and A1111's API write."""
 
 import re
+from collections.abc import Iterable
 
-from longbrush.core.library.metadata.facts import A1111, FOOOCUS, INVOKEAI, NOVELAI, SWARMUI, Facts
+from longbrush.core.library.metadata.facts import (
+    A1111,
+    FOOOCUS,
+    INVOKEAI,
+    NOVELAI,
+    SWARMUI,
+    Facts,
+    LoraUse,
+)
 from longbrush.core.library.metadata.values import (
     Json,
     as_list,
@@ -190,7 +199,7 @@ def read_swarmui(document: Json) -> Facts:
     return gather(SWARMUI, values, _rename(stated(data, _DULL_SWARM), labels), loras)
 
 
-def read_plain(data: Json, tool: str = A1111) -> Facts:
+def read_plain(data: Json, tool: str = A1111, loras: Iterable[LoraUse | None] = ()) -> Facts:
     """Flat JSON, as in a request to A1111's API, and in Civitai's own API."""
     spellings = {
         "prompt": ("prompt", "PositivePrompt"),
@@ -207,6 +216,8 @@ def read_plain(data: Json, tool: str = A1111) -> Facts:
     }
     data |= as_object(data.pop("override_settings", None))
     values = _take_size(data)
+    if values["size"] == (None, None):
+        values["size"] = data.pop("resolution", None)
     for name, keys in spellings.items():
         if given := [data.pop(key) for key in keys if key in data]:
             values[name] = given[0]
@@ -219,4 +230,4 @@ def read_plain(data: Json, tool: str = A1111) -> Facts:
         "enable_hr": "Hires fix",
     }
     rest = {key: value for key, value in stated(data, _DULL_API).items() if value != -1}
-    return gather(tool, values, _rename(rest, names))
+    return gather(tool, values, _rename(rest, names), loras)

@@ -6,17 +6,28 @@ from longbrush.core.library.metadata.comfy import OTHER_NODES
 from longbrush.core.library.metadata.facts import (
     CIVITAI,
     COMFYUI,
+    DRAW_THINGS,
     FOOOCUS,
     INVOKEAI,
     LONGBRUSH,
     NOVELAI,
+    RUINED_FOOOCUS,
     STABILITY_MATRIX,
     SWARMUI,
     Facts,
 )
 
 MAX_LISTED = 12
-_CPU_NOISE = (CIVITAI, COMFYUI, FOOOCUS, INVOKEAI, LONGBRUSH, SWARMUI, STABILITY_MATRIX)
+_CPU_NOISE = (
+    CIVITAI,
+    COMFYUI,
+    FOOOCUS,
+    INVOKEAI,
+    LONGBRUSH,
+    RUINED_FOOOCUS,
+    SWARMUI,
+    STABILITY_MATRIX,
+)
 # They record where a picture came from, and did not change it.
 _RECORDS = re.compile(
     r"(?i)version|app|user|created date|pipeline|operations|backend|parser|performance|rng"
@@ -69,10 +80,11 @@ def unhonoured(facts: Facts, settings: dict[str, str]) -> list[str]:
 def _noise(facts: Facts) -> list[str]:
     if facts.seed is None:
         return []
-    if facts.tool == NOVELAI:
-        return ["NovelAI makes its noise in its own way, so the seed gives another picture here."]
-    usual = "cpu" if facts.tool in _CPU_NOISE else "gpu"
-    if facts.settings.get("RNG", usual).lower() != "cpu":
+    noise = facts.settings.get("RNG", "cpu" if facts.tool in _CPU_NOISE else "gpu").lower()
+    if facts.tool == NOVELAI or (facts.tool == DRAW_THINGS and noise not in ("cpu", "gpu")):
+        cause = f"{facts.tool} makes its noise in its own way"
+        return [f"{cause}, so the seed gives another picture here."]
+    if noise != "cpu":
         return [
             "The picture's noise was made on a GPU and Longbrush's is made on the CPU, so the same "
             "seed gives another picture."
