@@ -36,6 +36,8 @@ def main() -> None:
     spec = ROOT / "packaging" / "longbrush.spec"
     subprocess.run([sys.executable, "-m", "PyInstaller", "--noconfirm", spec], cwd=ROOT, check=True)
     folder = "Longbrush.app" if sys.platform == "darwin" else "Longbrush"
+    if sys.platform != "darwin":  # a bundle has it in Contents/Resources/licenses
+        shutil.copy(ROOT / "packaging" / "NOTICE.txt", DIST / folder)
     if sys.platform == "linux":  # for a packager, who puts the program on the path
         (DIST / folder / "longbrush.desktop").write_text(desktop_entry(["Longbrush"], "longbrush"))
         shutil.copy(LOGO, DIST / folder)

@@ -11,7 +11,11 @@ icon = str(root / "build" / ("icon.icns" if sys.platform == "darwin" else "icon.
 agent = root / "remote_agent"
 # The agent's source is data too: it is what hosts are sent.
 datas = [(str(path), str(path.parent.relative_to(agent))) for path in agent.rglob("*.py")]
-datas += [(str(root / "resources"), "longbrush/resources"), *copy_metadata("longbrush")]
+datas += [(str(root / "resources"), "longbrush/resources")]
+datas += copy_metadata("longbrush", recursive=True)  # with each dependency's licence files
+notices = [root / "LICENSE", root / "packaging" / "NOTICE.txt"]
+notices += Path("/usr/share/common-licenses").glob("*GPL-[23]")  # the HEIC wheel lacks their texts
+datas += [(str(path), "licenses") for path in notices]
 engine = ["torch", "diffusers", "transformers", "accelerate", "peft", "safetensors", "gguf", "numpy"]
 unused = ["tkinter", "huggingface_hub", "hypothesis", "pytest", "mypy", "setuptools", "uv"]
 
