@@ -19,6 +19,7 @@ _LABELS = {
     "loras": "list of LoRAs",
 }
 _LATENTS = ("latent_image", "samples", "latent", "video_latent", "av_latent", *PIPES)
+_CLIPS = ("clip", "opt_clip", *PIPES)
 _PICTURES = {"pixels", "image"}
 _DIMENSIONS = re.compile(r"\s*(\d{2,5}) ?[x×] ?(\d{2,5})\b")
 _CHOICE = re.compile(r"(?<!\\)\{[^{}|]*\|[^{}]*\}")
@@ -28,7 +29,7 @@ _ORDINARY = re.compile(
     r"|CFGGuider|FluxGuidance|CLIPTextEncode(SDXL(Refiner)?|Flux|SD3)?|CLIPSetLastLayer"
     r"|Conditioning(ZeroOut|Concat)|CheckpointLoader(Simple)?|UNETLoader|UnetLoaderGGUF"
     r"|(Dual|Triple|Quadruple)?CLIPLoader(GGUF)?|VAE(Loader|(De|En)code(Tiled)?)"
-    r"|Empty\w*LatentImage|LoadImage)\Z"
+    r"|Empty\w*LatentImage|LoadImage|Primitive\w+)\Z"
 )
 
 
@@ -51,7 +52,9 @@ def read_graph(data: Json) -> Facts:
         for key, value in first.settings.items()
         if all(each.settings.get(key) == value for each in readings)
     }
-    if others := sorted({kind for each in readings for kind in each.other_nodes}):
+    unread = {node for each in readings for node in each.used} - graph.understood
+    kinds = {node.kind for node in unread if "images" not in node.inputs}
+    if others := sorted(kind for kind in kinds if not _ORDINARY.match(kind)):
         settings[OTHER_NODES] = ", ".join(others)
     remarks = dict.fromkeys(remark for each in readings for remark in each.remarks)
     warnings = [*_reasons(values), *remarks]
@@ -102,18 +105,24 @@ class _Reading:
             "size": self._size(first, scheduler),
             "clip_skip": self._clip_skip(prompts.encoders),
         }
+        self._remark(drawing, prompt, negative)
+        self._later_passes(drawing)
+        self.used = [first, *graph.upstream(drawing.ends)]
+        self._parts(self.used, prompts.encoders)
+
+    def _remark(self, drawing: Drawing, prompt: object, negative: object) -> None:
         if drawing.is_combined:
             self.remarks.append(
                 "The picture combines several that the ComfyUI graph drew separately, and these "
                 "are the settings of the first."
             )
         texts = [text for text in (prompt, negative) if isinstance(text, str)]
-        if first.is_unnamed is not None and any(map(_CHOICE.search, texts)):
+        if len(texts) == 2 and prompt and prompt == negative:
+            self.remarks.append("The ComfyUI graph gives its prompt as the negative prompt too.")
+        if drawing.first.is_unnamed is not None and any(map(_CHOICE.search, texts)):
             self.remarks.append(
                 "The saved workflow does not say which of the choices in {a|b} ComfyUI took."
             )
-        self._later_passes(drawing)
-        self.other_nodes = self._the_rest([first, *graph.upstream(drawing.ends)])
 
     def _seed(self, node: Node) -> object:
         seed = self._graph.lookup(node, "seed", "noise_seed")
@@ -126,8 +135,10 @@ class _Reading:
         return self._graph.lookup(scheduler, "steps")
 
     def _sampler(self, first: Node) -> object:
-        graph = self._graph
-        return graph.lookup(graph.behind(first, "sampler") or first, "sampler_name", "sampler")
+        node = self._graph.behind(first, "sampler") or first
+        if match := re.fullmatch(r"Sampler(EulerAncestral|LCM|LMS|DPMPP_\w+)", node.kind):
+            return match[1].replace("rA", "r_a").lower()
+        return self._graph.lookup(node, "sampler_name", "sampler")
 
     def _schedule(self, node: Node) -> object:
         """None for a node with a schedule of its own that has no usual name."""
@@ -174,7 +185,7 @@ class _Reading:
 
     def _clip_skip(self, encoders: list[Node]) -> object:
         names = ("stop_at_clip_layer", "clip_skip")
-        for node in self._graph.chain(next(iter(encoders), None), "clip", "opt_clip"):
+        for node in self._graph.chain(next(iter(encoders), None), *_CLIPS):
             if node.inputs.keys() & names:
                 layer = self._graph.lookup(node, *names)
                 return int(abs(number)) if (number := as_number(layer)) else layer or None
@@ -193,23 +204,16 @@ class _Reading:
         if later:
             self.settings["Later passes"] = len(later)
 
-    def _the_rest(self, used: list[Node]) -> set[str]:
-        """Notes the VAE and text encoders, and returns the kinds of node that were not read."""
+    def _parts(self, used: list[Node], encoders: list[Node]) -> None:
+        """Notes the files of the VAE and the text encoders."""
         graph = self._graph
-        for node in used:
-            if node.kind == "VAELoader" and "audio" not in (vae := self._file(node, "vae_name")):
-                self.settings["VAE"] = vae or None
-        loaders = [node for node in used if re.fullmatch(r"\w*CLIPLoader(GGUF)?", node.kind)]
-        names = [self._file(node, key) for node in loaders for key in CLIP_INPUTS]
-        for number, name in enumerate(dict.fromkeys(filter(None, names)), 1):
-            self.settings[f"Module {number}"] = name  # as Forge calls them
-        return {
-            node.kind
-            for node in used
-            if node not in graph.understood
-            and not _ORDINARY.match(node.kind)
-            and "images" not in node.inputs
-        }
 
-    def _file(self, node: Node, key: str) -> str:
-        return as_name(self._graph.value(node, key)) or ""
+        def files(nodes: list[Node], *keys: str) -> list[str]:
+            names = (as_name(graph.value(node, key)) for node in nodes for key in keys)
+            return list(dict.fromkeys(filter(None, names)))
+
+        if vaes := files([node for node in used if node.kind == "VAELoader"], "vae_name"):
+            self.settings["VAEs" if vaes[1:] else "VAE"] = ", ".join(vaes)
+        loaders = [graph.chain(encoder, *_CLIPS)[-1] for encoder in encoders]
+        for number, name in enumerate(files(loaders, *CLIP_INPUTS), 1):
+            self.settings[f"Module {number}"] = name  # as Forge calls them

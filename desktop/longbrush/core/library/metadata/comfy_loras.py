@@ -28,13 +28,14 @@ def loras_of(graph: Graph, node: Node) -> list[LoraUse | Unknown]:
     """Those that a node on the model's path applies, after those of the stacks that feed it."""
     found: list[LoraUse | Unknown] = []
     for each in reversed(graph.chain(node, *_STACKS)):
-        if each is node and not re.search("(?i)lora", f"{each.kind} {' '.join(each.inputs)}"):
+        graph.visit(len(each.inputs) // 8)
+        if each is node and not any("lora" in x[:200].lower() for x in (each.kind, *each.inputs)):
             continue
-        graph.visit(len(each.inputs))
         if rows := _rows(graph, each):
             found += filter(None, (_lora(row, each) for row in rows))
-        elif tags := tagged_loras(str(graph.value(each, "text") or "")):
-            found += tags
+        elif isinstance(text := graph.value(each, "text"), str):
+            graph.visit(len(text) // 10)
+            found += tagged_loras(text)
         elif each.is_unnamed or not graph.behind(each, *_STACKS):
             if each is not node or each.is_unnamed or _has_values(each):
                 found.append(Unknown.at(each))
@@ -56,6 +57,7 @@ def _rows(graph: Graph, node: Node) -> list[Json]:
     """Each LoRA's values by column. Inputs with no number in their name apply to every row."""
     numbered: dict[str, Json] = {}
     listed: list[Json] = []
+    graph.visit(len(node.inputs))
     for key, value in node.inputs.items():
         if isinstance(value, dict):
             listed += objects(value["__value__"]) if "__value__" in value else [value]
@@ -72,7 +74,9 @@ def _rows(graph: Graph, node: Node) -> list[Json]:
         if "name" in row
     ]
     for row in listed:
-        graph.visit(1 + len(row))
+        graph.visit(
+            sum(1 + len(x) // 1000 if isinstance(x, str) else 1 for x in (0, *row.values()))
+        )
         columns = {column: value for key, value in row.items() if (column := _column(key))}
         rows += [columns] if "name" in columns else []
     return rows

@@ -53,14 +53,22 @@ class _Search:
         found: dict[Node, Drawing] = {}
         for end in ends:
             passes, is_unsettled = self._passes(end)
-            firsts = [node for node in passes if not self._before(node)[0]]
-            later = tuple(node for node in reversed(passes) if self._before(node)[0])
+            skipped = set(filter(self._is_preprocessor, passes))
+            skipped = skipped if len(skipped) < len(passes) else set()
+            passes = [node for node in passes if node not in skipped]
+            firsts = [node for node in passes if skipped.issuperset(self._before(node)[0])]
+            later = tuple(x for x in reversed(passes) if not skipped.issuperset(self._before(x)[0]))
             for first in firsts if is_unsettled else firsts[:1]:
                 known = found.get(first) or Drawing(first, (), False, ())
                 is_combined = known.is_combined or (len(firsts) > 1 and not is_unsettled)
                 longest = max(known.later, later, key=len)
                 found[first] = Drawing(first, longest, is_combined, (*known.ends, end))
         return list(found.values())
+
+    def _is_preprocessor(self, sampler: Node) -> bool:
+        """A first pass without noise only reworks a given picture, as into a depth map."""
+        noise = self._graph.behind(sampler, "noise")
+        return bool(noise and noise.kind == "DisableNoise" and not self._before(sampler)[0])
 
     def _passes(self, end: Node) -> tuple[list[Node], bool]:
         """The samplers behind a node, last first, and whether an unsettled switch is on the way."""

@@ -8,7 +8,7 @@ from longbrush.core.library.metadata.values import Json
 
 POSITIVE, NEGATIVE = "positive", "negative"
 PIPES = ("base_ctx", "pipe", "basic_pipe")  # inputs that carry several things at once
-CONDITIONING = re.compile(r"(?i)positive|negative|(\w+_)?conditioning(_?\w+)?|cond_?\w?")
+CONDITIONING = re.compile(r"(?i)positive|negative|conditioning(_?\w+)?|cond_?\w?")
 # An encoder's texts, the main one first. Any other name for text comes after these.
 _MAIN_TEXTS = ("text", "text_g", "t5xxl", "prompt")
 _TEXT = re.compile(
@@ -42,8 +42,10 @@ class Prompts:
     def _input(self, guider: Node, role: str, *names: str) -> object:
         if link := self._graph.link(guider, *names, *PIPES):
             return self._text(link, role, ())
-        if guider.is_unnamed or self._text_inputs(guider, role):
+        if any(("neg" in x.lower()) == (role == NEGATIVE) for x in self._text_inputs(guider, role)):
             return self._encoded(guider, role)
+        if guider.is_unnamed:
+            return Unknown.at(guider)
         return Unknown(f"the ComfyUI node {guider.title} has no {role} input connected")
 
     @cached_property
@@ -57,6 +59,9 @@ class Prompts:
                     if isinstance(link, Link) and type(link.slot) is int:
                         slots.setdefault(link.node, set()).add(link.slot)
         return slots
+
+    def _gives_both(self, node: Node) -> bool:
+        return len(self._slots.get(node, ())) > 1 or any(name in node.inputs for name in PIPES)
 
     def _side(self, link: Link, role: str) -> str:
         """Which of a node's two conditionings a link carries. The positive output comes first."""
@@ -82,7 +87,7 @@ class Prompts:
             names = [name for name in node.inputs if CONDITIONING.fullmatch(name[:80])]
             names.sort(key=lambda name: (name != "conditioning_to", name))
             other = NEGATIVE if side == POSITIVE else POSITIVE
-            is_paired = len(self._slots.get(node, ())) > 1 or link.slot != 0
+            is_paired = link.slot != 0 or self._gives_both(node)
             sources = [graph.link(node, x) for x in names if x != other or not is_paired]
         if not any(sources) and not self._text_inputs(node, side):
             sources = [graph.link(node, *PIPES)]
@@ -99,7 +104,7 @@ class Prompts:
             return ["populated_text"]
         names = [name for name in node.inputs if _TEXT.fullmatch(name[:80])]
         negatives = [name for name in names if "neg" in name.lower()]
-        if side == NEGATIVE and (negatives or len(self._slots.get(node, ())) > 1):
+        if side == NEGATIVE and (negatives or self._gives_both(node)):
             return negatives
         main = [name for name in _MAIN_TEXTS if name in names]
         return main + [name for name in names if name not in main and "neg" not in name.lower()]
@@ -113,7 +118,6 @@ class Prompts:
             if isinstance(value, Unknown) and not any(texts):
                 return value
             if isinstance(value, str):
-                self._graph.visit(1 + len(value) // 1000)
                 if node.is_unnamed is not None and value is node.inputs[name]:
                     value = _COMMENT.sub(lambda match: match[0] if match[1] == "" else "", value)
                 texts[value.strip()] = None

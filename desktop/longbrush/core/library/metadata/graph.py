@@ -13,15 +13,15 @@ from longbrush.core.library.metadata.values import (
     as_object,
     as_text,
 )
-from longbrush.core.library.metadata.widgets import CLIP_INPUTS as _ALL_CLIP_INPUTS
+from longbrush.core.library.metadata.widgets import CLIP_INPUTS as CLIP_INPUTS
+from longbrush.core.library.metadata.widgets import label
 from longbrush.core.library.metadata.workflow import UNNAMED
 from longbrush.core.library.metadata.workflow import from_layout as from_layout
 
 MAX_NODES = 5000
 MAX_DEPTH = 100
 MAX_VISITS = 100_000
-CLIP_INPUTS = _ALL_CLIP_INPUTS
-_HOLDERS = re.compile(r"(?i)_?(value|(\w+_)?(text|string|prompt|seed)|int|float|number|bool(ean)?)")
+_HOLDERS = re.compile(r"(?i)_?(value|(\w+_)?(text|string|prompt)|int|float|number|bool(ean)?)")
 _CONTROLS = ("control_after_generate", "text_0")
 _SETTINGS = {"seed", "noise_seed", "steps", "cfg", "sampler_name", "scheduler", "ckpt_name"}
 _SELECTORS = ("switch", "boolean", "select", "Input", "index")
@@ -92,8 +92,9 @@ class Graph:
 
     def target(self, value: object) -> Node | None:
         """The node that a link starts at, be it a switch."""
-        if type(value) is list and len(value) == 2 and type(value[0]) in (str, int):
-            return self.nodes.get(str(value[0]))
+        if type(value) is list and len(value) == 2:
+            key = value[0] if type(value[0]) is str else label(value[0])
+            return self.nodes.get(key) if key else None
         return None
 
     def follow(self, value: object, depth: int = 0) -> object:
@@ -111,9 +112,10 @@ class Graph:
     def _relay(self, node: Node, depth: int) -> str | None:
         """The input that a node hands on unchanged, if that is all it does."""
         if not is_switch(node):
-            names = [name for name in node.inputs if name not in _CONTROLS]
-            is_relay = len(names) == 1 and (names[0] == "anything" or _RELAYS.search(node.kind))
-            return names[0] if is_relay and not node.is_unnamed else None
+            if "anything" not in node.inputs and not _RELAYS.search(node.kind):
+                return None
+            linked = [name for name, value in node.inputs.items() if self.target(value)]
+            return linked[0] if len(linked) == 1 else None
         selector = next((name for name in _SELECTORS if name in node.inputs), None)
         options = [name for name in node.inputs if name != selector]
         if selector is None:  # it takes the first input that is connected
@@ -181,7 +183,10 @@ class Graph:
             return Unknown.at(node)
         value = self.follow(node.inputs[name], depth)
         if not isinstance(value, Link):
-            return Unknown.at(node) if value is None or isinstance(value, list) else value
+            self.visit(len(value) // 1000 if isinstance(value, str) else 0)
+            if isinstance(value, str | int | float):
+                return value
+            return Unknown(f"the ComfyUI node {node.title} holds no value that is certain")
         self.visit(1 + len(value.node.inputs) // 8)
         found = self._held(value.node, name, depth + 1)
         if not isinstance(found, Unknown):
@@ -197,7 +202,8 @@ class Graph:
         keys = [key for key in source.inputs if key not in _CONTROLS]
         if len(keys) == 1 and not source.is_unnamed:
             is_plain = not isinstance(source.inputs[keys[0]], list) or keys[0] == "value"
-            if is_plain and (keys[0] == name or _HOLDERS.fullmatch(keys[0][:80])):
+            is_seed = "seed" in name and "seed" in keys[0][:80].lower()
+            if is_plain and (keys[0] == name or is_seed or _HOLDERS.fullmatch(keys[0][:80])):
                 return self.lookup(source, keys[0], depth=depth)
         is_panel = len(_SETTINGS.intersection(keys)) > 1 or name in source.kind.lower()
         if (name in _SETTINGS and is_panel) or source.kind == "WanCameraEmbedding":

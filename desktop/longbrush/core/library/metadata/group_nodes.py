@@ -1,5 +1,6 @@
 """ComfyUI's group nodes, the forerunners of subgraphs, rewritten as subgraphs."""
 
+import re
 from typing import Any
 
 from longbrush.core.library.metadata.values import Json
@@ -13,10 +14,11 @@ from longbrush.core.library.metadata.widgets import (
 )
 
 SUBGRAPH_INPUTS = "-10"  # the id that links from a subgraph's inputs start at
+_FIRST_WITH_SUBGRAPHS = (1, 24)
 Slot = tuple[str, str]  # a member's index and a slot's
 
 
-def as_subgraph(group: Json, instance: Json) -> Json | None:
+def as_subgraph(group: Json, instance: Json, editor_version: str) -> Json | None:
     """The group with this instance's values, or None if the instance's slots do not fit it."""
     members: list[Json] = [
         each | {"id": at, "inputs": [dict(slot, link=None) for slot in objects(each.get("inputs"))]}
@@ -37,7 +39,8 @@ def as_subgraph(group: Json, instance: Json) -> Json | None:
                 connect(slot, origin)
             elif "widget" not in slot and _shown(group, member, "input", slot.get("name"), True):
                 free.append(slot)
-    _share_values(members, instance)
+    version = tuple(map(int, re.findall(r"[0-9]+", editor_version)))
+    _share_values(members, instance, version < _FIRST_WITH_SUBGRAPHS)
     given = objects(instance.get("inputs"))
     sockets = [at for at, slot in enumerate(given) if "widget" not in slot]
     exposed = _outputs(group, members, inner)
@@ -77,11 +80,12 @@ def _outputs(group: Json, members: list[Json], inner: dict[Slot, Slot]) -> list[
     ]
 
 
-def _share_values(members: list[Json], instance: Json) -> None:
+def _share_values(members: list[Json], instance: Json, may_differ: bool) -> None:
     """Hands the instance's values to the members, whose own date from when they were grouped.
 
     They come in the members' order, with those of widgets that were made into inputs last. If
-    they do not line up, every value is left unknown.
+    they do not line up, every value is left unknown. So is one that differs from the member's,
+    unless `may_differ`: editors that have subgraphs may run either.
     """
     plain, converted = [], []
     for member in members:
@@ -100,4 +104,9 @@ def _share_values(members: list[Json], instance: Json) -> None:
         for (values, at), value in zip(places, given, strict=True)
     )
     for number, (values, at) in enumerate(places):
-        values[at] = given[number] if fits else None
+        is_certain = fits and (may_differ or _is_same(values[at], given[number]))
+        values[at] = given[number] if is_certain else None
+
+
+def _is_same(one: object, other: object) -> bool:
+    return isinstance(one, str | int | float) and one == other

@@ -60,17 +60,18 @@ def sequence(value: object) -> list[Any]:
 
 def label(value: object) -> str:
     """An id, name or type as short text."""
-    return str(value)[:200] if isinstance(value, str | int) else ""
+    is_id = isinstance(value, int) and abs(value) < 2**64
+    return str(value)[:200] if is_id or isinstance(value, str) else ""
 
 
 def widget_values(node: Json) -> list[Any]:
     """The node's values, less the editor's choice of what happens to a seed after a run."""
     values = sequence(node.get("widgets_values"))
-    return [
-        value
-        for before, value in zip([None, *values], values, strict=False)
-        if not (type(before) in (int, float) and value in _CONTROLS)
-    ]
+    return [value for at, value in enumerate(values) if not _is_control(values, at)]
+
+
+def _is_control(values: list[Any], at: int) -> bool:
+    return at > 0 and type(values[at - 1]) in (int, float) and values[at] in _CONTROLS
 
 
 def named_values(node: Json) -> Json:
@@ -85,7 +86,9 @@ def named_values(node: Json) -> Json:
             del values[after]  # early versions' form of the choice after a run
         return dict(zip(names, values, strict=False))
     if named := mapping(node.get("widgets_values_named")):
-        return dict(named)
+        placed = sequence(node.get("widgets_values"))  # the editor trusts these where they differ
+        placed = placed if len(placed) == len(named) else list(named.values())
+        return {name: placed[at] for at, name in enumerate(named) if not _is_control(placed, at)}
     slots = [each for each in objects(node.get("inputs")) if "widget" in each]
     listed = {label(each.get("name")): each.get("type") for each in slots}
     if len(listed) == len(values):
@@ -118,6 +121,9 @@ def _inferred(node: Json, values: list[Any], listed: list[str]) -> list[str]:
             return [name if is_text else "" for is_text in texts]
         if kind == "Power Prompt (rgthree)":
             return ["prompt"]
+        if kind.startswith("TextEncode") and texts[:2] == [True, True]:
+            is_pair = [each.get("name") for each in outputs[:2]] == ["positive", "negative"]
+            return ["prompt", "negative_prompt"] if is_pair else []
     if "MODEL" in gives and "MODEL" not in takes and sum(files) == 1 and "LATENT" not in gives:
         return ["ckpt_name" if is_file else "" for is_file in files]
     if re.fullmatch(r"\w*CLIPLoader(GGUF)?", kind):

@@ -78,7 +78,7 @@ class _Flattening:
         self._work = 0
         subgraphs = objects(mapping(workflow.get("definitions")).get("subgraphs"))
         self._subgraphs = {label(each.get("id")): each for each in subgraphs}
-        self._groups = mapping(mapping(workflow.get("extra")).get("groupNodes"))
+        self._extra = mapping(workflow.get("extra"))
         self._root = self._expand(_Scope(workflow), 0)
 
     def _spend(self, *parts: object) -> None:
@@ -97,7 +97,7 @@ class _Flattening:
             if len(row) > 2 and label(row[0]):
                 scope.links[label(row[0])] = label(row[1]), _index(row[2])
         for data in objects(scope.definition.get("nodes")):
-            self._spend(*data.values(), data, [0] * 10)
+            self._spend(*data.values(), data)
             kind, inputs = label(data.get("type")), list(map(dict, objects(data.get("inputs"))))
             key = label(data.get("id"))
             node = scope.nodes[key] = _Node(data, scope, scope.prefix + key, kind, inputs, {})
@@ -109,7 +109,7 @@ class _Flattening:
                 node.inside = self._expand(_Scope(definition, f"{node.id}:", node), depth + 1)
                 if kind in self._subgraphs:
                     self._promote(node, node.inside)
-            else:
+            elif kind not in _GETTERS:
                 node.values = named_values(data)
         self._link_everywhere(scope)
         return scope
@@ -128,11 +128,15 @@ class _Flattening:
     def _group(self, node: _Node) -> Json | None:
         if not node.kind.startswith(("workflow>", "workflow/")):
             return None
-        group = mapping(self._groups.get(node.kind[len("workflow>") :]))
+        group = mapping(mapping(self._extra.get("groupNodes")).get(node.kind[len("workflow>") :]))
         self._spend(*group.values())
         for member in objects(group.get("nodes")):
             self._spend(*member.values(), member)
-        return as_subgraph(group, node.data) if group else None
+        return (
+            as_subgraph(group, node.data, label(self._extra.get("frontendVersion")))
+            if group
+            else None
+        )
 
     def _promote(self, node: _Node, inside: _Scope) -> None:
         """Gives a subgraph's node the values of its widgets, by the names of its inputs."""
@@ -164,7 +168,8 @@ class _Flattening:
             for name, slot in node.by_name.items():
                 if (source := self._source(node.scope, slot)) is not None:
                     inputs[name] = source
-            is_unnamed = bool(widget_values(node.data)) and not node.values
+            values = () if node.values or node.kind in _GETTERS else widget_values(node.data)
+            is_unnamed = any(value is not None for value in values)
             graph[node.id] = {"class_type": node.kind, "inputs": inputs, UNNAMED: is_unnamed}
         return graph
 
