@@ -67,16 +67,12 @@ def _rows(graph: Graph, node: Node) -> list[Json]:
             numbered.setdefault(re.sub(r"\D", "", key[:80]), {})[column] = value
     common = numbered.get("", {})
     count = as_whole(common.get("count"))
-    rows = [
-        common | row | ({"on": False} if _is_off(common) or beyond else {})
-        for number, row in numbered.items()
-        for beyond in [count is not None and int(number or 0) > count]
-        if "name" in row
-    ]
+    rows = []
+    for number, row in numbered.items():
+        is_off = _is_off(common) or (count is not None and int(number or 0) > count)
+        rows += [common | row | ({"on": False} if is_off else {})] if "name" in row else []
     for row in listed:
-        graph.visit(
-            sum(1 + len(x) // 1000 if isinstance(x, str) else 1 for x in (0, *row.values()))
-        )
+        graph.visit(1 + len(row) + sum(len(x) for x in row.values() if isinstance(x, str)) // 1000)
         columns = {column: value for key, value in row.items() if (column := _column(key))}
         rows += [columns] if "name" in columns else []
     return rows

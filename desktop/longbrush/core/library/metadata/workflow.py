@@ -132,11 +132,8 @@ class _Flattening:
         self._spend(*group.values())
         for member in objects(group.get("nodes")):
             self._spend(*member.values(), member)
-        return (
-            as_subgraph(group, node.data, label(self._extra.get("frontendVersion")))
-            if group
-            else None
-        )
+        version = label(self._extra.get("frontendVersion"))
+        return as_subgraph(group, node.data, version) if group else None
 
     def _promote(self, node: _Node, inside: _Scope) -> None:
         """Gives a subgraph's node the values of its widgets, by the names of its inputs."""
