@@ -108,8 +108,10 @@ def test_a_plan(capped, limit):
             },
             "more than 1,000,000 entries",
         ),
+        (lambda: {"w0.txt": f"__{'{a|b}' * 40}__"}, "built in more than 10,000 ways"),
+        (lambda: {"w0.txt": "__{w0}__"}, "go more than 128 deep"),
     ],
-    ids=["depth", "growth", "characters", "file", "aliases"],
+    ids=["depth", "growth", "characters", "file", "aliases", "names", "loop"],
 )
 def test_wildcards(capped, tmp_path, files, told):
     (folder := tmp_path / "wild").mkdir()

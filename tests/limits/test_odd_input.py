@@ -62,7 +62,19 @@ def test_a_hundred_texts_are_allowed_and_no_more():
 
 
 @pytest.mark.parametrize(
-    "typed", ["{a|b}__w__", "{0$$a|b}", "{0::a|b}", "{0-2$$a|b}", "${x={a|b}}", "{2$$__w__}__no__"]
+    "typed",
+    [
+        "{a|b}__w__",
+        "{0$$a|b}",
+        "{0::a|b}",
+        "{0-2$$a|b}",
+        "${x={a|b}}",
+        "{2$$__w__}__no__",
+        "{~a|b}__@w__",
+        "{@__w__}",
+        "__{w|no}__",
+        "%{{a|b}...$$__w__}",
+    ],
 )
 def test_the_quick_count_of_combinations_is_never_too_high(typed):
     lines = {"w": ("a", "b", "c")}

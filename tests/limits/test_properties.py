@@ -39,6 +39,9 @@ def damaged(draw, wholes):
     return bytes(data)
 
 
+BUILT = ("__${x}__", "__{a|b}__", "__@a(x=b)__", "${x?=", "%{", "...$$", "a", "~")
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("parsed")
@@ -55,7 +58,7 @@ def test_nested_weights_multiply(word, weights):
     assert parse_prompt(typed).runs == ((word, pytest.approx(math.prod(weights))),)
 
 
-@given(made_of(*"{}|[]#\\\n\fx", "__a__", "__b__", "2$$", "0::", "${x=", "${x=!", "${x}"))
+@given(made_of(*"{}|[]#\\\n\fx", "__a__", "__b__", "2$$", "0::", "${x=", "${x=!", "${x}", *BUILT))
 def test_the_gathered_wildcards_give_the_same_words(text):
     parsers.check_wildcards(text)
 

@@ -10,7 +10,9 @@ from longbrush_agent.contract.errors import LongbrushError, printable
 from longbrush_agent.contract.prompt.template import wildcard_key
 
 app = typer.Typer(help="Folders of files that prompts take a line from.", no_args_is_help=True)
-Folder = Annotated[str, typer.Argument(metavar="DIR", help="A folder of .txt or .yaml files.")]
+Folder = Annotated[
+    str, typer.Argument(metavar="DIR", help="A folder of .txt, .yaml or .json files.")
+]
 
 
 def _wildcards(shell: Shell) -> Wildcards:
@@ -45,6 +47,7 @@ def show(name: str, as_json: JsonFlag = False) -> None:
     """Print the lines that a wildcard chooses from."""
     with command(as_json) as shell:
         catalog, key = _wildcards(shell).catalog(), wildcard_key(name.strip("_"))
+        shell.warn(*catalog.warnings([key]))
         if not (lines := catalog.lines(key)):
             remedy = "`longbrush wildcards list` shows them."
             raise LongbrushError("bad_wildcard", catalog.why_unknown(key), remedy)

@@ -57,14 +57,20 @@ class Plan(Strict, frozen=True, tag="seeds", tag_field="kind"):
 
 class TemplatePlan(Plan, frozen=True, tag="template"):
     """`recipe` has prompts with choices, which each picture's seed makes. `recipe.embeddings`, and
-    `loras` by the lower-case name in a tag, are all that any picture can call on."""
+    `loras` by the lower-case name in a tag, are all that any picture can call on.
+
+    Plans without `bare_choices` were made when `{a}` kept its braces, and still do. A Longbrush of
+    that time refuses a plan with it, whose syntax it would misread."""
 
     wildcards: Lines = msgspec.field(default_factory=dict)
     loras: dict[str, Lora] = msgspec.field(default_factory=dict)
+    bare_choices: bool = False
 
     def recipe_at(self, index: int) -> Recipe:
         recipe, replace = Plan.recipe_at(self, index), msgspec.structs.replace
-        prompt, negative = expand(recipe.prompt, recipe.negative, self.wildcards, recipe.seed)
+        prompt, negative = expand(
+            recipe.prompt, recipe.negative, self.wildcards, recipe.seed, self.bare_choices
+        )
         recipe = replace(recipe, prompt=prompt, negative=negative)
         loras = []
         for _, tag in placed_loras(prompt):

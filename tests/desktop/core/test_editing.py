@@ -27,6 +27,7 @@ def library(desk, tmp_path):
     add_embedding(library, tmp_path, "softlight", 3)
     add_embedding(library, tmp_path, "wide", 1, width=1024)
     add_wildcards(library, tmp_path, {"hue.txt": "red", "bad.txt": "(open", "me.txt": "__me__"})
+    add_wildcards(library, tmp_path, {"odd.txt": "2$$a"})
     return library
 
 
@@ -57,6 +58,10 @@ def single_file(library, config=None, family="sd15"):
         ("a __hues__", "__hues__", "none of your wildcard folders"),
         ("a __me__", "__me__", "refers to itself"),
         ("a ${who}", "${who}", "not set"),
+        ("a __{hue|hues}__", "__{hue|hues}__", "__hues__ is in none"),
+        ("${k=s}__hue${k}__", "__hue${k}__", "__hues__ is in none"),
+        ("a __hue(dark)__", "__hue", "not part of a wildcard"),
+        ("a __odd__", "__odd__", 'in the line "2$$a": This $$ is read as text'),
         ("a wide road", "wide", "does not fit"),
     ],
 )
@@ -91,6 +96,13 @@ def test_every_place_lies_in_the_text(library, pieces):
     assert all(0 <= each[0] < each[1] <= len(text) for each in reading.spans + reading.weights)
     assert all(0 <= at < len(text) for at in reading.tokens.borders)
     assert sum(reading.tokens.chunks) == reading.tokens.total
+
+
+def test_tokens_are_counted_after_wraps_and_parameters(library, tmp_path):
+    add_wildcards(library, tmp_path, {"toy.yaml": "toy: ['3::red ${beast}']"})
+    made = review(library, "%{blue ..., red$$__~toy(beast=blue)__}")
+    assert made.messages() == []
+    assert made.prompt.tokens == review(library, "blue red blue, red").prompt.tokens
 
 
 def test_tokens_and_chunk_borders(library):
@@ -162,6 +174,10 @@ def test_tags_are_added_once_reweighed_and_removed():
         ("<lora:OIL|", "<lora:big_oil:1>"),
         ("<lora:i|xx:0.3> b", "<lora:ink:0.3> b"),
         ("🌸 __h|", "🌸 __hue__"),
+        ("__@h|", "__@hue__"),
+        ("__h|(a=b)__", "__hue(a=b)__"),
+        ("${tone=!red} ${t|", "${tone=!red} ${tone}"),
+        ("__hue(a=b)__|", None),
         ("a, su|", r"a, sumi \(style\)"),
         ("<lora:ink:1> a we|", "<lora:ink:1> a wet brush"),
         ("a we|", "a well lit"),

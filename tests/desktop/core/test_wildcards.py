@@ -82,10 +82,13 @@ def test_wildcards_and_styles_as_people_save_them(library, tmp_path, way):
     (tmp_path / "cards").mkdir()
     (tmp_path / "cards" / "Drink.TXT").write_bytes(SAVED[way]("café\n# a note\ntea\n"))
     wildcards = Wildcards(library.database)
-    assert wildcards.add(str(tmp_path / "cards")) == ([("drink", 2)], [])
+    listed, warnings = wildcards.add(str(tmp_path / "cards"))
+    assert listed == [("drink", 2)]
     assert wildcards.catalog().lines("drink") == ("café", "tea")
     (tmp_path / "styles.csv").write_bytes(SAVED[way](STYLES))
-    assert Styles(library.database).import_csv(tmp_path / "styles.csv") == (READ, [])
+    styles, more = Styles(library.database).import_csv(tmp_path / "styles.csv")
+    assert styles == READ
+    assert len(warnings) == len(more) == (way == "windows-1252")
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,17 @@ def test_mistakes_are_underlined_after_emoji_and_move_with_the_text(writer, qtbo
     assert box.text == ""
 
 
+def test_what_only_looks_like_a_choice_or_a_wildcard_is_underlined(writer, shot):
+    writer.box.insertPlainText(
+        "%{a woodcut of ...$${~oak|elm}} __@hue(a=b)__ __{hue|sky}__\n"
+        "{{name}} {two$$a|b} {-1::a|b} ${a+b} __hue"
+    )
+    faults = ["__{hue|sky}__", "{{name}}", "$$", "::", "${a+b}", "__hue"]
+    writer.wait(lambda: underlined(writer.box) == faults)
+    writer.wait(lambda: "not part of a wildcard" in writer.editor.reason.text())
+    shot(writer.window)
+
+
 def test_the_count_and_its_borders(writer):
     writer.box.insertPlainText("🌸 red BREAK blue")
     writer.wait(lambda: writer.box.count.text() == "6/150")

@@ -104,7 +104,8 @@ def seeds_plan(
         loras=(),
         embeddings=drafter.extras.embeddings(words),
     )
-    return TemplatePlan(recipe, count, script.wildcards, drafter.extras.every_lora(script))
+    loras = drafter.extras.every_lora(script)
+    return TemplatePlan(recipe, count, script.wildcards, loras, bare_choices=True)
 
 
 def _grid(stock: Stock, writer: Writer, request: Request) -> GridPlan:

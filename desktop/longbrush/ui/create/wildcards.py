@@ -26,7 +26,7 @@ _HINT = (
     "In a prompt, __animal__ becomes a line of animal.txt, and {red|blue} one of the two. Each "
     "picture's seed chooses."
 )
-_EMPTY = "No wildcards yet. Add a folder of .txt files, each with one option on a line."
+_EMPTY = "No wildcards yet. Add a folder of .txt files with an option a line, or of YAML or JSON."
 _Found = tuple[list[Path], Catalog, list[Listed], list[str]]
 
 

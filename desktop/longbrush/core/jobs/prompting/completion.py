@@ -9,12 +9,15 @@ from longbrush.core.jobs.prompting.edits import as_typed
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.spelling import folded
 from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.prompt.expand import wildcards_in
 from longbrush_agent.contract.prompt.parse import ends_in_comment, placed_loras
+from longbrush_agent.contract.prompt.template import VARIABLE_NAME
 
 MAX_OFFERS = 50
 _LOOK_BACK = 120
 _TAG = re.compile(r"<(?:(?:lora|lyco):)?([^<>:,\n]*)\Z", re.I)
-_WILDCARD = re.compile(r"(?<!\w)__((?:(?!__)[^\s,(){}\[\]|<>])*)\Z")
+_WILDCARD = re.compile(r"(?<!\w)__([~!@]?)((?:(?!__)[^\s,(){}\[\]|<>])*)\Z")
+_VARIABLE = re.compile(r"\$\{([\w-]*)\Z")
 _EMBEDDING = re.compile(r"(?<=\bembedding:)[\w.-]*\Z")
 _PHRASE = re.compile(r"(?:\\[()]|[^,\n()\[\]{}|<>:，、。])*\Z")
 
@@ -86,10 +89,18 @@ class Completer:
                 named = [e._replace(words=f"<lora:{e.label}") for e in self._loras]
                 return _invited(named, sought, at - len(tag[0]), at + rest.end())
             return _invited(self._loras, sought, at - len(tag[0]), at)
-        if wildcard := _WILDCARD.search(before):
-            rest = re.match(r"[\w/-]*?__", after)
+        if (wildcard := _WILDCARD.search(before)) and not _closes(text, at - len(wildcard[0])):
+            rest = re.match(r"[\w/-]*?(?:__|(?=(\([\w\s-]+=)))", after)
+            closing = "" if rest and rest[1] else "__"  # its sampler and its parameters stay
+            named = [
+                e._replace(words=f"__{wildcard[1]}{e.label}{closing}") for e in self._wildcards
+            ]
             end = at + (rest.end() if rest else 0)
-            return _invited(self._wildcards, wildcard[1], at - len(wildcard[0]), end)
+            return _invited(named, wildcard[2], at - len(wildcard[0]), end)
+        if variable := _VARIABLE.search(before):
+            rest = re.match(r"[\w-]*}", after)
+            end = at + (rest.end() if rest else 0)
+            return _invited(_variables(text), variable[1], at - len(variable[0]), end)
         if embedding := _EMBEDDING.search(before):
             return _invited(self._embeddings, embedding[0], at - len(embedding[0]), at)
         if not asked and (after[:1].isalnum() or re.search(r":[\d.\s-]*\Z|<[^>]*\Z", before)):
@@ -124,6 +135,16 @@ class Completer:
                 if entry.words not in seen and folded(entry.words) != key:
                     seen.add(entry.words)
                     yield Offer(entry, at - len(typed), at)
+
+
+def _closes(text: str, at: int) -> bool:
+    """Whether the two underscores here are the end of a wildcard."""
+    return any(each.whole.origins[-1] == at + 1 for each in wildcards_in(text))
+
+
+def _variables(text: str) -> list[Entry]:
+    names = dict.fromkeys(re.findall(rf"\$\{{\s*({VARIABLE_NAME})\s*\??=", text))
+    return [_entry(name, "variable", f"${{{name}}}") for name in names]
 
 
 def _invited(entries: list[Entry], sought: str, start: int, end: int) -> Offers:

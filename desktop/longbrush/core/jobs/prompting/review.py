@@ -180,19 +180,23 @@ class _Boxes:
         ]
 
     def _check_wildcards(self, side: int) -> None:
+        gathering, spans = self._gathering, self._spans[side]
+        gathering.note_variables(self._typed[side])
         for wildcard in wildcards_in(self._typed[side]):
-            whole = wildcard.whole
+            place = wildcard.whole.span(0, len(wildcard.whole.chars), "choice")
+            catalog, known = self._writer.catalog, len(gathering.lines)
             try:
-                self._gathering.unknown.clear()
-                self._gathering.follow(wildcard)
+                gathering.unknown.clear()
+                gathering.follow(wildcard)
+                reached = [wildcard.name, *list(gathering.lines)[known:], *gathering.unknown]
+                warnings = catalog.warnings(dict.fromkeys(reached))
             except LongbrushError as error:
-                self._spans[side].add(whole.span(0, len(whole.chars), "error", str(error)))
+                spans.add(place._replace(kind="error", message=str(error)))
                 continue
-            for each in self._gathering.unknown.items():
-                message = self._writer.catalog.why_unknown(*each)
-                self._spans[side].add(whole.span(0, len(whole.chars), "warning", message))
-            if wildcard.name not in self._gathering.lines:
-                self._spans[side].discard(whole.span(0, len(whole.chars), "choice"))
+            warnings += [catalog.why_unknown(*each) for each in gathering.unknown.items()]
+            spans |= {place._replace(kind="warning", message=each) for each in warnings}
+            if wildcard.name not in gathering.lines and not wildcard.path:
+                spans.discard(place)
 
     def _read(self, side: int, text: Text) -> None:
         typed = self._typed[side]

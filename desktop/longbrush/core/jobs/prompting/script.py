@@ -9,7 +9,13 @@ from longbrush.core.library.styles import Styles, styled
 from longbrush.core.library.wildcards import Catalog, Wildcards
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.prompt.expand import Expansion, Gathering, Lines, Pick, by_seed
-from longbrush_agent.contract.prompt.template import Variable, Wildcard, every_node, parse_template
+from longbrush_agent.contract.prompt.template import (
+    Variable,
+    Wildcard,
+    every_node,
+    is_plain,
+    parse_template,
+)
 from longbrush_agent.contract.prompt.text import Span, Text
 from longbrush_agent.contract.recipe import check_prompt
 
@@ -26,7 +32,9 @@ class Script:
     @property
     def has_choices(self) -> bool:
         nodes = (n for text in (self.prompt, self.negative) for n in parse_template(text).nodes)
-        return bool(self.wildcards) or any(not isinstance(n, Text | Wildcard) for n in nodes)
+        return bool(self.wildcards) or any(
+            not isinstance(n, Text) and (not isinstance(n, Wildcard) or n.path) for n in nodes
+        )
 
     def at(self, seed: int, warnings: list[str]) -> tuple[str, str]:
         """The prompt and the negative prompt of the picture with this seed."""
@@ -42,6 +50,7 @@ class Script:
     def pieces(self, negative: bool = False) -> Iterator[str]:
         """Every stretch of plain text that some seed can put in."""
         gathering = Gathering(lambda name: self.wildcards.get(name, ()))
+        gathering.note_variables(self.prompt)
         gathering.add([top := self.negative if negative else self.prompt])
         for text in (top, *(line for lines in gathering.lines.values() for line in lines)):
             if "{" in text or "__" in text:
@@ -76,6 +85,8 @@ class Writer:
         check_prompt(prompt)
         check_prompt(negative, "negative prompt")
         prompt, negative = self.with_styles(prompt, negative, styles)
+        if is_plain(prompt) and is_plain(negative):
+            return Script(prompt, negative, {}, ())
         warnings = []
         for text, label in ((prompt, ""), (negative, IN_NEGATIVE)):
             for span in filter(lambda each: each.message, parse_template(text).spans):
@@ -84,6 +95,8 @@ class Writer:
                 warnings.append(label + span.message)
         gathering = self.gathering()
         gathering.add((prompt, negative))
+        if asked := [*gathering.lines, *gathering.unknown]:
+            warnings += self.catalog.warnings(asked)
         if gathering.unknown:
             warnings += [self.catalog.why_unknown(*each) for each in gathering.unknown.items()]
             warnings += self.catalog.problems[:3]  # which may be why
