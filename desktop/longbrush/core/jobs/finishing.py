@@ -1,21 +1,17 @@
 """Requests that take a finished picture further, starting from its own recipe."""
 
 import dataclasses
-import io
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-import msgspec
-from PIL import Image
-
 from longbrush.core.jobs.parts import parts_as_before
 from longbrush.core.jobs.request import RANDOM_SEED, USUAL_REFINER_SWITCH, Request, Start
 from longbrush.core.library.library import Library
-from longbrush.core.library.metadata.read import read_picture
+from longbrush.core.library.metadata.dialects import settled
+from longbrush.core.library.metadata.read import read_picture, unreadable
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.files import hash_bytes
-from longbrush_agent.contract.picture import RECORD_CHUNK, Record
+from longbrush_agent.contract.files import hash_file
 from longbrush_agent.contract.recipe import ModelRef, Recipe, Variation
 
 PAPERS_MM = {
@@ -82,8 +78,8 @@ def finishing_request(library: Library, wish: Finishing) -> Request:
     own = recipe is not None and wish.model is None
     request = _as_before(library, recipe) if recipe and own else Request("", model=wish.model)
     if recipe:  # with another model, the settings are its preset's
-        request = dataclasses.replace(request, negative=recipe.negative, seed=recipe.seed)
-    prompt = wish.prompt if wish.prompt is not None else recipe.prompt if recipe else ""
+        request = dataclasses.replace(request, negative=settled(recipe.negative), seed=recipe.seed)
+    prompt = wish.prompt if wish.prompt is not None else settled(recipe.prompt) if recipe else ""
     request = dataclasses.replace(
         request,
         prompt=prompt,
@@ -123,19 +119,11 @@ def _enlargement(wish: Finishing, size: tuple[int, int], recipe: Recipe | None) 
 
 def _examine(path: Path) -> tuple[Recipe | None, str, tuple[int, int]]:
     """A picture's recipe if it has one, its hash, and its size."""
+    facts = read_picture(path, pixels=False)
     try:
-        data = path.read_bytes()
-        with Image.open(io.BytesIO(data)) as picture:
-            text, size = picture.info.get(RECORD_CHUNK), picture.size
-        recipe = msgspec.json.decode(str(text), type=Record).recipe if text else None
-        if picture.format in ("JPEG", "WEBP"):  # exported, with the record in its EXIF
-            recipe = read_picture(path, pixels=False).recipe
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise LongbrushError(
-            "bad_picture", f"{path} cannot be read: {cause}.", "Choose another picture."
-        ) from error
-    return recipe, hash_bytes(data), size
+        return facts.recipe, hash_file(path), (facts.width, facts.height)
+    except OSError as error:
+        raise unreadable(path, error.strerror, "Choose another picture.") from error
 
 
 def _as_before(library: Library, recipe: Recipe) -> Request:

@@ -5,14 +5,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
 from longbrush.core.library.masks import area_to_redraw
-from longbrush.core.library.metadata.pixels import eight_bit, in_srgb, upright
+from longbrush.core.library.metadata.formats import FORMAT_TITLES, DamageError
+from longbrush.core.library.metadata.pixels import (
+    decode_picture,
+    eight_bit,
+    in_srgb,
+    picture_bytes,
+    upright,
+)
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.contract.plan import MAIN, Manifest, ModelFile
-from longbrush_agent.contract.recipe import MAX_PRINT_PIXELS, same_shape
+from longbrush_agent.contract.recipe import same_shape
 
 
 class Input(NamedTuple):
@@ -99,19 +106,9 @@ def open_mask(
 def _open(source: Path | bytes) -> tuple[Image.Image, str]:
     name = source if isinstance(source, Path) else "The mask"
     try:
-        data = source.read_bytes() if isinstance(source, Path) else source
-        picture: Image.Image = Image.open(
-            io.BytesIO(data), formats=["PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "AVIF"]
-        )
-        if picture.width * picture.height > MAX_PRINT_PIXELS:
-            raise ValueError(f"at {picture.width}x{picture.height} it is too large")
-        picture.load()
-        picture = eight_bit(upright(picture))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        unknown = isinstance(error, UnidentifiedImageError)
-        cause = "it is not a picture" if unknown else getattr(error, "strerror", None) or error
-        cause = "it is too large" if isinstance(error, Image.DecompressionBombError) else cause
-        raise LongbrushError(
-            "bad_picture", f"{name} cannot be read: {cause}.", "Choose a PNG, JPEG or WebP file."
-        ) from error
+        data = picture_bytes(source) if isinstance(source, Path) else source
+        picture = eight_bit(upright(decode_picture(data)))
+    except (OSError, DamageError) as error:
+        message = f"{name} cannot be read: {getattr(error, 'strerror', None) or error}."
+        raise LongbrushError("bad_picture", message, f"Choose a {FORMAT_TITLES} file.") from error
     return picture, hash_bytes(data)

@@ -56,8 +56,8 @@ def decode_picture(data: bytes, least_px: int = 0) -> "Image":
         if least_px:
             width, height = (max(1, side * least_px // max(picture.size)) for side in picture.size)
             picture.draft(None, (width, height))
-        if cause := too_large(Contents(kind, *picture.size)):
-            raise DamageError(cause)
+        if picture.width * picture.height > MAX_PRINT_PIXELS:
+            raise DamageError(f"at {picture.width}x{picture.height} it is too large")
         picture.load()
     except (*DECODER_ERRORS, Image.DecompressionBombError):
         raise DamageError("its pixels are damaged") from None
