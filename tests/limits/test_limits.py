@@ -238,9 +238,10 @@ def test_a_dataset(capped, tmp_path):
     (folder := tmp_path / "set").mkdir()
     write_png(folder / "a.png", 1)
     (folder / "a.txt").write_text("a" * 9000)
-    os.truncate(folder / "a.txt", 2 << 30)
-    answer = capped("datasets", "show", folder, "--json").splitlines()[-1]
-    assert "cut to its first 2,000" in json.loads(answer)["warnings"][0]
+    for size, told in ((9000, "cut to its first 2,000"), (2 << 30, "a.txt is over 32.0 MB")):
+        os.truncate(folder / "a.txt", size)
+        answer = capped("datasets", "show", folder, "--json").splitlines()[-1]
+        assert told in json.loads(answer)["warnings"][0]
     for number in range(2000):
         (folder / f"{number}.png").touch()
     assert "more than the 2,000 pictures" in capped("datasets", "show", folder)

@@ -219,3 +219,12 @@ def test_the_estimate_says_when_spot_does_not_pay(desk, plan, count, pays):
     assert ("Spot does not pay" not in estimate.verdict(here, there, 500)) == pays
     assert (there.option.dollars < here.dollars) == pays
     assert there.option.dollars > here.seconds / 3600 * 0.25 + there.extras > there.extras > 0
+
+
+def test_among_combinations_the_seed_makes_a_choice_marked_random(plan):
+    def prompts(seed):
+        bulk = plan(Request("{red|blue} {~a|b|c|d|e|f|g}", seed=seed), combinations=True)
+        return tuple(recipe.prompt for recipe in every(bulk))
+
+    assert prompts(1) == prompts(1) != prompts(2)
+    assert [prompt.split()[0] for prompt in prompts(1)] == ["red", "blue"]

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longbrush.core.library.metadata.facts import Facts, LoraUse
-from longbrush.core.library.metadata.read import read_parameters
+from longbrush.core.library.metadata.read import read_file, read_parameters
+from longbrush_agent.contract.errors import LongbrushError
 from tests.support.metadata import png
 
 KITE = ("a red kite", "blurry")
@@ -357,3 +358,10 @@ def test_any_value_in_any_place_gives_storable_facts_or_none(saved, data):
         holder[key] = json.loads(json.dumps(data.draw(st.sampled_from(ODD))))
     facts = facts_of(saved)
     assert facts is None or msgspec.json.decode(msgspec.json.encode(facts), type=Facts) == facts
+
+
+def test_a_workflow_past_the_limit_is_refused_with_the_cause(tmp_path):
+    nodes = {str(key): {"class_type": "Note", "inputs": {}} for key in range(5001)}
+    (path := tmp_path / "workflow.json").write_text(json.dumps(nodes))
+    with pytest.raises(LongbrushError, match="over 5,000 nodes"):
+        read_file(path)

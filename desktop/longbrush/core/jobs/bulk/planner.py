@@ -170,7 +170,7 @@ class _Planner:
             origin = ", ".join(filter(None, [entry.origin, str(cell)])) or "The prompt"
             script = self._script(own.prompt, own.negative, own.styles)
             self._stock.warnings += script.warnings
-            for each in self._ways(script):
+            for each in self._ways(script, own.seed):
                 if any(SETTINGS[axis.setting].late for axis, _ in cell.values):
                     prompt = cell.applied(dataclasses.replace(own, prompt=each.prompt), True).prompt
                     each = dataclasses.replace(each, prompt=prompt)
@@ -183,13 +183,13 @@ class _Planner:
                 if job and type(plan) is Plan and not script.has_choices:
                     self._checked.remember(job, own, plan, drafter.model)
 
-    def _ways(self, script: Script) -> Iterator[Script]:
+    def _ways(self, script: Script, seed: int) -> Iterator[Script]:
         if not (self._wish.combinations and script.has_choices):
             yield script
             return
         texts = script.prompt, script.negative
         is_hopeless = math.prod(fewest_ways(t, script.wildcards) for t in texts) > MAX_COMBINATIONS
-        picks = itertools.islice(every_way(), 0 if is_hopeless else MAX_COMBINATIONS + 1)
+        picks = itertools.islice(every_way(seed), 0 if is_hopeless else MAX_COMBINATIONS + 1)
         ways = [script.picked(pick, self._stock.warnings) for pick in picks]
         if is_hopeless or len(ways) > MAX_COMBINATIONS:
             message = f"Its choices can fall in more than {MAX_COMBINATIONS:,} ways."

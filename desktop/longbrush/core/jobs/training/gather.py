@@ -20,6 +20,7 @@ from longbrush.core.jobs.training.captions import LOOK_PX, guess_trigger, tidy
 from longbrush.core.jobs.training.layout import Folder, to_learn_from, walk
 from longbrush.core.library.datasets import Dataset, Item
 from longbrush.core.library.inputs import open_flat
+from longbrush.core.library.metadata.formats import FORMAT_TITLES
 from longbrush.core.library.metadata.read import read_picture
 from longbrush.core.library.reader import is_valid_text
 from longbrush_agent.contract.errors import LongbrushError
@@ -111,7 +112,7 @@ def _dataset(
     if not items:
         message = " ".join([f"{what} has no pictures that can be read.", *faults[-1:]])
         raise LongbrushError(
-            "bad_dataset", tidy(message), "" if faults else "Choose PNG, JPEG or WebP files."
+            "bad_dataset", tidy(message), "" if faults else f"Choose {FORMAT_TITLES} files."
         )
     trigger = guess_trigger([item.caption for item in items])
     return Dataset(tidy(name), tuple(items), trigger, faults=tuple(map(tidy, faults)))

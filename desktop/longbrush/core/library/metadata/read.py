@@ -75,15 +75,19 @@ def read_parameters(text: str) -> Facts | None:
     is past the limits is not parameter text either."""
     if len(text) > MAX_PASTED_CHARS:
         return None
-    text = unwrapped(text)
     try:
-        return (
-            _read_json(as_object(text))
-            or apps.read_easy_diffusion_text(text)
-            or _read_text(tidied(text), {})
-        )
+        return _read_pasted(text)
     except TooMuchError:
         return None
+
+
+def _read_pasted(text: str) -> Facts | None:
+    text = unwrapped(text)
+    return (
+        _read_json(as_object(text))
+        or apps.read_easy_diffusion_text(text)
+        or _read_text(tidied(text), {})
+    )
 
 
 def read_file(path: Path) -> Facts:
@@ -102,7 +106,11 @@ def read_stream(file: BinaryIO, name: str) -> Facts:
     if len(data) > MAX_PASTED_CHARS:
         raise unreadable(name, f"it is over {MAX_PASTED_CHARS >> 20} MB", "Choose another file.")
     doubts: list[str] = []
-    if facts := read_parameters(text := decode_text(data, name, doubts.append)):
+    try:
+        facts = _read_pasted(text := decode_text(data, name, doubts.append))
+    except TooMuchError as error:
+        raise unreadable(name, error, "Choose another file.") from error
+    if facts:
         return replace(facts, warnings=(*doubts, *facts.warnings))
     remedy = "It needs a line like `Steps: 20, Sampler: Euler`, or a tool's JSON."
     raise unreadable(name, _fault_of(text), remedy)
