@@ -13,8 +13,8 @@ from longbrush_agent.contract.files import format_size
 Warn = Callable[[str], object]
 MAX_FILE_BYTES = 32_000_000
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
-# Given other alphabets of one byte a letter, chardet takes some short Western texts for them.
-USUAL_ENCODINGS = (*UNICODE, "cp1252", "cp932", "gb18030")
+# Given more to choose from, chardet takes some short Western texts for Russian or Chinese.
+USUAL_ENCODINGS = (*UNICODE, "cp1252")
 _BLOCK_BYTES = 1 << 16
 _TITLES = {"cp932": "Shift-JIS", "gb18030": "GB 2312"}
 _UNREADABLE = re.compile("[\x01-\x08\x0e-\x19\ufffd]")
@@ -90,6 +90,7 @@ def open_text(
         if file.seekable():  # ASCII says nothing of the encoding
             blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
             sample = next((b for b in blocks if not b.isascii() or b"\0" in b), head)
+            sample += file.read(_BLOCK_BYTES)  # a character may go on there
             file.seek(0)
         encoding = encoding_of(sample)
         start = head.decode(encoding, "ignore").replace("\r\n", "\n").replace("\r", "\n")

@@ -34,6 +34,8 @@ def values_of(tmp_path):
         ("--prompt a baker's oven --negative_prompt a child's toy", OVEN),
         ("--prompt \"a baker's oven\"  --negative_prompt='a child's toy' ", OVEN),
         ("--prompt “a baker's oven” --negative_prompt “a child's toy”", OVEN),
+        (r"""--prompt 'a baker'"'"'s oven' --negative_prompt 'a child'\''s' "toy" """, OVEN),
+        ("a fox --ar 3:2 --seed 5", {"prompt": "a fox", "ar": "3:2", "seed": "5"}),
         ("a baker's oven --negative_prompt a child's toy", OVEN),
         (r'--prompt miku \(cosplay\), a 12" record', {"prompt": r'miku \(cosplay\), a 12" record'}),
         (r'--prompt "a \"b\" \\(c\) --steps 3"', {"prompt": r'a "b" \(c\) --steps 3'}),
@@ -73,6 +75,8 @@ WORDS = ["red", "a circle", "blue_sky", "Bob", "style: oil", "50%", "é", "(red)
 WORDS += ["(a:1)", "[b]", "([c])", r"\(d\)", "BREAK", "<lora:ink:0.5>", "glow", "(GLOW:0.5)", ""]
 ODD = ["(", "]", "(a:9)", "AND", "#x", "[a:b:30]", "[a|b]", ":2", "(a BREAK b)", "__gone__", "$$"]
 ODD += ["{a|b}", "lora:ink", "<x:y>", "embedding:lost", "&lt;x: y&gt;", "\\", "{% x %}", "%{a}"]
+WORDS += ["BREAKFAST", ":d", "16:9 wide", "red(glow:1)"]
+ODD += ["/* a */", "// a", "16:9", "a::b", "LoRA:ink"]
 
 
 @pytest.mark.parametrize("family", ["practice", "flux2_klein"])
@@ -95,7 +99,12 @@ def test_a_job_like_an_earlier_one_gives_what_a_full_check_gives(
         extras += [{"negative_prompt": text()}, {"cfg_scale": 1, "negative_prompt": pick(" x")}]
         return {"prompt": text(), **pick(extras), **pick([{}, {}, {"n_iter": 2}])}
 
-    jobs = [{"prompt": "(a:1)"}, {"prompt": "(a:2)"}, *(job() for _ in range(1500))]
+    jobs = [
+        {"prompt": "(a:1)"},
+        {"prompt": "(a:2)"},
+        {"prompt": "BREAKFAST"},
+        *(job() for _ in range(1500)),
+    ]
     (path := tmp_path / "jobs.json").write_text(json.dumps(jobs, indent=1))
     wish, like, hits = BulkWish(Request("", "blur", model, seed=5), file=path), CheckedJobs.like, []
     monkeypatch.setattr(planner, "summed_up", tuple)

@@ -155,6 +155,7 @@ def test_other_syntax_stays_without_a_warning(writer, text):
     ("text", "cause"),
     [
         ("{% for a in b %}", "Jinja"),
+        ("{a｜b}", "full-width"),
         ("{{ choice('a', 'b') }}", "Jinja"),
         ("{{{masterpiece}}}", "NovelAI"),
         ("{two$$a|b}", "This $$"),

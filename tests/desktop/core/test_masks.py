@@ -53,8 +53,10 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("box", BOXES)
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("form", "box"),
+    [(form, box) for form in FORMS for box in BOXES if box != "most" or "paint" not in form],
+)
 @pytest.mark.parametrize("shown", PICTURES)
 def test_the_form_alone_decides(read, shown, form, box):
     picture = PICTURES[shown]()
@@ -75,17 +77,23 @@ def test_a_copy_may_be_compressed_smaller_or_in_a_palette(read):
     ("picture", "ground", "mark", "cause"),
     [
         (flat("blue"), flat("blue"), (0, 0, 0, 0), "could be .* transparent part"),
+        (photo(), flat("black"), (0, 0, 0, 0), "could be .* transparent part"),
         (flat("white"), flat((0, 0, 0, 0)), "white", "could be .* painted part"),
         (flat("blue"), photo(), (0, 0, 0, 0), "neither .* transparent part"),
         (photo(), with_box(flat("black"), (0, 0, 9, 9), 0), "white", "neither .* white part"),
         (photo(), flat("black"), "red", "in colour and has no transparency"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_an_ambiguous_mask_is_named_with_the_cause(read, picture, ground, mark, cause):
     box, warning = read(picture, with_box(ground, BOXES["speck"], mark))
     assert box == BOXES["speck"]
     assert re.match(f"The mask mask.png .*{cause}.*white on black", warning)
+
+
+def test_paint_over_most_of_a_layer_is_ambiguous_too(read):
+    box, warning = read(photo(), FORMS["paint"](photo(), (0, 0, 1024, 700)))
+    assert (box, "Its painted part is redrawn" in warning) == ((0, 0, 1024, 700), True)
 
 
 def test_holes_that_were_lost_in_saving_are_noticed(read):

@@ -44,10 +44,9 @@ def test_unicode_is_read_without_a_word(read, text, encoding):
         ("café", "cp1252", "Windows-1252"),
         ("naïve art by Miró, à la baker’s 3×4", "cp1252", "Windows-1252"),
         ("fox\n" * 50_000 + "café\n", "cp1252", "Windows-1252"),
-        ("青い髪のキャラ", "cp932", "Shift-JIS"),
-        ("蓝色头发的女孩", "gbk", "GB 2312"),
+        ("•red\n•blue", "cp1252", "Windows-1252"),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_an_older_encoding_is_read_and_named(read, text, encoding, title):
     found, [warning] = read(text.encode(encoding))
@@ -63,6 +62,11 @@ def test_an_older_encoding_is_read_and_named(read, text, encoding, title):
 def test_a_file_that_may_be_misread_is_named(read, data):
     [warning] = read(data)[1]
     assert "words.txt" in warning and "save it as UTF-8" in warning
+
+
+def test_the_only_accent_may_lie_across_two_blocks(read):
+    text = "x" * (2**16 - 1) + "é cafe"
+    assert read(text.encode()) == (text, [])
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)

@@ -133,7 +133,11 @@ def test_styles_survive_export_and_apply_in_order_before_choices(library, tmp_pa
 
 
 def test_subfolders_globs_and_yaml(library, tmp_path):
-    files = {"zoo/cats.txt": "lynx", "zoo/dogs.txt": "pug", "sky.yaml": "day:\n  wet: [rain, no]"}
+    files = {
+        "zoo/cats.txt": "lynx",
+        "zoo/dogs.txt": "pug",
+        "sky.yaml": "day:\n  wet: [rain, no, ~]",
+    }
     add_wildcards(library, tmp_path, files)
     lines = Wildcards(library.database).catalog().lines
     assert [*map(lines, ("cats", "zoo/*", "day/wet"))] == [

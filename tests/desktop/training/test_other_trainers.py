@@ -34,6 +34,8 @@ def read(tmp_path):
         (["data/a.png", "data/models/b.png"], ["output/m1a/samples/old.png", "masks/a.png"]),
         (["train/a.png"], ["test/a.png", "train/_controls/a.depth.png"]),
         (["samples/a.png"], []),
+        (["a.png", "DCIM/100_PANA/b.png"], []),
+        (["10_m1a woman/a.png"], ["output/old.png"]),
     ],
 )
 def test_only_the_pictures_to_learn_from_are_used(read, kept, left_out):
@@ -117,6 +119,24 @@ def test_kohyas_dataset_file_says_what_is_learnt(read):
     ]
     assert (dataset.trigger, dataset.kind) == ("m1a", "woman")
     assert "first line" in dataset.faults[0] and "people is left out" in dataset.faults[1]
+
+
+def test_a_caption_never_goes_to_a_namesake(read):
+    files = {
+        "metadata.csv": "file_name,text\ntrain/0.png,own\ntest/0.png,no\ndogs/1.png,no\n",
+        "metadata_old.csv": "file_name,text\ntrain/0.png,old\n",
+        "train/1.json": {"prompt": "<lora:x:1> (cat:1.2)", "seed": 1},
+    }
+    items, dataset = read(["train/0.png", "train/1.png", "test/0.png"], files)
+    assert [item.caption for item in items.values()] == ["own", ""]
+    assert dataset.faults[0].endswith("not used: test/0.png and 1 more.")
+    assert "metadata_old.csv gives a second caption" in dataset.faults[1]
+
+
+def test_diffusion_pipes_folders_add_up_their_repeats(read):
+    config = "num_repeats = 3\n[[directory]]\npath = '/x/a'\n[[directory]]\npath = 'a'\n"
+    items, _ = read(["a/a.png", "b/b.png"], {"dataset.toml": config})
+    assert {name: item.repeats for name, item in items.items()} == {"a/a.png": 6}
 
 
 def test_ai_toolkits_placeholder_takes_the_trigger(read):

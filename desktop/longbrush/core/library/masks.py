@@ -1,7 +1,7 @@
 """The area that a mask file marks.
 
 Without transparency, white is redrawn. With it, a copy of the start picture marks its holes, and a
-layer of one colour marks its paint. A file that is both, or neither, is ambiguous.
+mostly transparent layer of one colour marks its paint. Any other file is ambiguous.
 """
 
 from typing import NamedTuple
@@ -39,20 +39,24 @@ def area_to_redraw(file: Image.Image, start: Image.Image | None) -> Area:
         return Area(grey, f"{cause} and has no transparency, so {reading}. {_REMEDY}")
     holes = ImageChops.invert(alpha)
     is_plain = all(high - low < TOLERANCE for low, high in ImageStat.Stat(colours, solid).extrema)
-    if is_copy != is_plain:
-        return Area(holes if is_copy else alpha)
+    clear_share = ImageStat.Stat(alpha.point(lambda value: 255 * (value <= most / 2))).mean[0] / 255
+    if is_copy and not is_plain:
+        return Area(holes)
+    is_paint = is_plain and not is_copy
+    if is_paint and clear_share >= 0.5:
+        return Area(alpha)
     if is_two_tone and not is_plain:
-        mask, part = ImageChops.multiply(grey, alpha), "white part"
-    elif ImageStat.Stat(alpha).mean[0] > 127:
-        mask, part = holes, "transparent part, which is the smaller,"
+        mask, part = ImageChops.multiply(grey, alpha), "white"
+    elif clear_share < (0.1 if is_paint else 0.5):
+        mask, part = holes, "transparent"
     else:
-        mask, part = alpha, "painted part, which is the smaller,"
+        mask, part = alpha, "painted"
     cause = (
-        "could be one colour of paint on a transparent layer, or the picture with holes erased"
-        if is_copy
+        "could be one colour of paint on a transparent layer, or a layer with holes erased"
+        if is_plain
         else "has transparency, but is neither the picture with holes nor one colour of paint"
     )
-    return Area(mask, f"{cause}. Its {part} is redrawn. {_REMEDY}")
+    return Area(mask, f"{cause}. Its {part} part is redrawn. {_REMEDY}")
 
 
 def _matches(

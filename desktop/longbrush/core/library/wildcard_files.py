@@ -94,6 +94,10 @@ def _loaded(path: Path, text: str, warn: Callable[[str], object]) -> Any:
         def construct_mapping(self, node: Any, deep: bool = False) -> dict[str, Any]:
             return mapping(self.construct_pairs(node, deep))
 
+        def construct_sequence(self, node: Any, deep: bool = False) -> list[Any]:
+            kept = (x for x in node.value if x.value not in ("~", "null") or x.style)
+            return [self.construct_object(each, deep) for each in kept]
+
     is_json = path.suffix.lower() == ".json"
     try:
         if is_json:

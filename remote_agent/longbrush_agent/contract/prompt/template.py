@@ -61,6 +61,7 @@ _UNREAD = {
     "choice, and (words:1.1) for a weight.",
     "{": "A { is never closed, so it is read as text and nothing is chosen.",
     "}": "A } closes nothing, so it is read as text. Take it out, or add its {.",
+    "wide bar": "A full-width ｜ is read as text. Put | between the options.",
     "zeros": "Every option has a weight of 0, so none is chosen. Give one a higher weight.",
 }
 
@@ -273,6 +274,8 @@ class _Parser:
         is_bare = not (bars or head["several"] or self._is_wildcard(head.end(), close))
         if is_bare and first < self._bare_from:
             return None
+        if is_bare and "｜" in chars[first:close]:
+            self._warn(first, close + 1, "wide bar")
         options, weights = [], []
         starts = [head.end(), *(bar + 1 for bar in bars)]
         for edge, start, end in zip([first, *bars], starts, [*bars, close], strict=True):

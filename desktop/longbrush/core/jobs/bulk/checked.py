@@ -16,6 +16,7 @@ from longbrush.core.library.styles import Style, Styles, styled
 from longbrush_agent.contract.plan import Plan
 from longbrush_agent.contract.prompt.emphasis import BREAK
 from longbrush_agent.contract.prompt.parse import parse_prompt
+from longbrush_agent.contract.prompt.template import is_plain
 from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS, MAX_SEED
 
 MAX_REMEMBERED = 20_000
@@ -31,7 +32,10 @@ _NESTED = functools.reduce(
     range(3),
     _WORDS,
 )
-_SIMPLE = re.compile(rf"(?:{_NESTED}|(?<!\w)BREAK|{_TAG})*+")
+_COLON = r"(?<!(?i:lora|lyco))(?<!embedding):(?![\s\d.+-]*+(?:<|\Z))"  # as in 16:9, or :d
+_SIMPLE = re.compile(rf"(?:{_NESTED}|(?<!\w)BREAK|{_TAG}|{_COLON})*+")
+_BREAK = re.compile(r"\bBREAK\b")
+_SPLIT_WORD = re.compile(r"\w(?:[()\[\]]|:[ \d.]+\)|<[^<>]*>)++\w")  # its parts may join again
 _TAGS = re.compile(_TAG)
 
 
@@ -87,12 +91,15 @@ class CheckedJobs:
 
     def _syntax(self, text: str) -> object:
         """All that a check can find in a simple prompt. Any other stands only for itself."""
-        if len(text) > MAX_PROMPT_CHARS or not _SIMPLE.fullmatch(text):
+        if len(text) > MAX_PROMPT_CHARS or not (_SIMPLE.fullmatch(text) and is_plain(text)):
+            return text
+        if self._embeddings and _SPLIT_WORD.search(text):
             return text
         tags = tuple(_TAGS.findall(text)) if "<" in text else ()
         words = _TAGS.sub("", text) if tags else text
         named = self._embeddings.findall(words.replace("\\", "")) if self._embeddings else ()
-        return tags, tuple(named), _has_brackets(words), "BREAK" in words, not text.strip()
+        has_break = "BREAK" in words and _BREAK.search(words) is not None
+        return tags, tuple(named), _has_brackets(words), has_break, not text.strip()
 
 
 def _has_brackets(text: str) -> bool:

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from longbrush.core.jobs.bulk.options import first_option, read_options
-from longbrush.core.jobs.bulk.txt2img import is_setting
+from longbrush.core.jobs.bulk.options import has_options, read_options
 from longbrush.core.text import Warn, open_text
 from longbrush_agent.contract.errors import LongbrushError
 
@@ -147,7 +146,7 @@ def _prompt_rows(lines: Iterator[str]) -> Iterator[Row]:
     for number, line in enumerate(map(str.strip, lines), 1):
         if line.startswith("#"):
             yield Row(number, None)
-        elif (option := first_option(line)) and (option.start() == 0 or is_setting(option[1])):
+        elif has_options(line):
             try:
                 yield Row(number, read_options(line))
             except ValueError as error:

@@ -4,32 +4,37 @@ Values are text, and not a shell's words: quotes count only where they enclose a
 """
 
 import re
+import shlex
+
+from longbrush.core.jobs.bulk.txt2img import is_setting
 
 _NAME = r"--([^\W\d][\w-]*)(?:=|\s+|\Z)"
 _NEXT = re.compile(rf"(?<!\S){_NAME}")
-_QUOTED = re.compile(
-    r"""(?:"((?:\\.|[^"\\])*+)"|'((?:[^']|(?<=\w)'(?=\w))*+)'|[“„]([^“”]*+)[”“])"""
-    rf"(?=\s*\Z|\s+{_NAME})"
-)
+_END = rf"(?=\s*\Z|\s+{_NAME})"
+_AS_FOR_A_SHELL = re.compile(rf"""(?:"(?:\\.|[^"\\])*+"|'[^']*+'|\\'|\s++(?=["']))++{_END}""")
+_QUOTED = re.compile(rf"(?:'((?:[^']|(?<=\w)'(?=\w))*+)'|[“„]([^“”]*+)[”“]){_END}")
 
 
-def first_option(line: str) -> re.Match[str] | None:
-    return _NEXT.search(line) if "--" in line else None
+def has_options(line: str) -> bool:
+    """Whether it starts with an option, or has one that is a known setting."""
+    options = _NEXT.finditer(line) if "--" in line else ()
+    return any(each.start() == 0 or is_setting(each[1]) for each in options)
 
 
 def read_options(line: str) -> dict[str, str | bool]:
     """Text before the first option is the prompt. Raises ValueError, with a sentence."""
-    option = first_option(line)
+    option = _NEXT.search(line)
     before = line[: option.start()].strip() if option else line
     values: dict[str, str | bool] = {"prompt": before} if before else {}
     while option:
         name, start = option[1], option.end()
-        quoted = _QUOTED.match(line, start)
+        for_shell = _AS_FOR_A_SHELL.match(line, start)
+        quoted = for_shell or _QUOTED.match(line, start)
         option = _NEXT.search(line, quoted.end() if quoted else start)
         if name in values:
             raise ValueError(f"It gives {name[:60]} twice.")
         if quoted:
-            values[name] = quoted[2] or quoted[3] or re.sub(r'\\(["\\])', r"\1", quoted[1] or "")
+            values[name] = " ".join(shlex.split(quoted[0])) if for_shell else quoted[0][1:-1]
             continue
         text = line[start : option.start() if option else None].strip()
         if text.startswith('"') and text.count('"') % 2:

@@ -124,7 +124,7 @@ def split_job(values: dict[str, Any]) -> SplitJob | None:
     """None unless the three are written in the plainest way."""
     prompt_name, negative_name, seed_name, others = _roles(tuple(values))
     prompt, negative, seed = map(values.get, (prompt_name, negative_name, seed_name))
-    if type(seed) is str and seed.isdecimal() and len(seed) < 20:
+    if type(seed) is str and (seed == "-1" or (seed.isdecimal() and len(seed) < 20)):
         seed = int(seed)
     if type(prompt) is not str or type(negative) not in (str, NoneType):
         return None

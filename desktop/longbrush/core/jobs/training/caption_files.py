@@ -18,7 +18,7 @@ from longbrush_agent.contract.training import MAX_CAPTION_CHARS
 
 CAPTIONS = (".txt", ".caption")
 _TABLES = (".jsonl", ".json", ".csv", ".tsv")
-_ENCODINGS = (*USUAL_ENCODINGS, "cp1251")
+_ENCODINGS = (*USUAL_ENCODINGS, "cp1251", "cp932", "gb18030")
 _PICTURE_KEYS = ("file_name", "filename", "image_path", "image", "file", "path")
 _CAPTION_KEYS = ("caption", "text", "prompt")
 
@@ -58,24 +58,31 @@ def captions_in_tables(
         for form in (picture, picture.with_suffix("")):
             by_name[name_key(form.name)][form] = picture
     places = {place for forms in by_name.values() for form in forms for place in form.parents}
-    found = {}
+    found: dict[Path, tuple[bool, str]] = {}  # whether it was named exactly, and its caption
     for table in (f.path / name for f in folders if f.path in places for name in f.others):
         if table.suffix.lower() == ".parquet":
             faults.append(f"{table} is not read. Save its captions as metadata.jsonl or .csv.")
         if table.suffix.lower() not in _TABLES:
             continue
-        lost = []
+        lost, twice = [], []
         for written, caption in _entries(table, faults):
             forms = by_name.get(name_key(PureWindowsPath(written).name), {})
             near = (form for form in forms if form.is_relative_to(table.parent))
-            if meant := meant_by(written, table.parent, near):
-                found[forms[meant]] = _as_caption(caption, table, faults)
-            else:
+            if not (meant := meant_by(written, table.parent, near)):
                 lost.append(written)
-        if lost:
-            more = f" and {len(lost) - 1:,} more" if len(lost) > 1 else ""
-            faults.append(f"{table} names pictures that are not used: {lost[0][:200]}{more}.")
-    return found
+                continue
+            new = meant[1], _as_caption(caption, table, faults)
+            old = found.setdefault(picture := forms[meant[0]], new)
+            if old[1] != new[1]:
+                found[picture] = new if new[0] > old[0] else old
+                twice.append(picture.name)
+        for names, fault in (
+            (lost, "names pictures that are not used"),
+            (twice, "gives a second caption, and only one is used, for"),
+        ):
+            more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+            faults += [f"{table} {fault}: {name[:200]}{more}." for name in names[:1]]
+    return {picture: caption for picture, (_, caption) in found.items()}
 
 
 def _entries(table: Path, faults: list[str]) -> list[tuple[str, str]]:
@@ -122,8 +129,8 @@ def _records(table: Path, text: str) -> list[tuple[str, dict[Any, Any]]]:
             for name, record in whole.items()
             if is_table or isinstance(record, dict)
         ]
-    else:
-        rows = [whole]
+    elif isinstance(whole, dict):  # a generator's notes on a picture have its raw `prompt`
+        rows = [whole | {"prompt": ""}]
     return [(table.stem, row) for row in rows if isinstance(row, dict)]
 
 

@@ -18,11 +18,13 @@ from longbrush_agent.contract.training import MAX_REPEATS
 
 _SUFFIXES = (*PICTURE_SUFFIXES, ".jxl", ".psd")  # those two are named as unreadable
 _KOHYA = re.compile(r"(\d{1,9})_(.+)")
+_KOHYAS_HOME = re.compile(r"(?i)img|images?|train(_data)?|dataset")
 _LITTER = ("__macosx", "@eadir", "$recycle.bin")
 _NOT_TO_LEARN = {
     r"reg|regulari[sz]ation(_?images)?": "DreamBooth draws its own class pictures",
     r"_controls?|conditioning(_images|_data)?": "Longbrush does not train with control pictures",
 }
+_BESIDE_KOHYAS = {r"model|outputs?|logs?": "it seems to hold what an earlier run made"}
 # These names are left out only beside other pictures.
 _BESIDE_A_DATASET = {
     r"samples?": "it seems to hold an earlier run's samples",
@@ -44,10 +46,11 @@ class Folder(NamedTuple):
 
 
 class _Subset(msgspec.Struct):
-    """A table of kohya's or musubi-tuner's dataset file, with what it inherits."""
+    """A folder in kohya's, musubi-tuner's or diffusion-pipe's dataset file."""
 
     image_dir: str = ""
     image_directory: str = ""
+    path: str = ""
     num_repeats: int = 1
     class_tokens: str = ""
     caption_extension: str = ""
@@ -58,22 +61,21 @@ def name_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).lower()
 
 
-def meant_by(written: str, base: Path, paths: Iterable[Path]) -> Path | None:
-    """The one path that a file in `base` names. It may have been written on another computer, so
-    failing an exact match it is the path that ends most like it."""
+def meant_by(written: str, base: Path, paths: Iterable[Path]) -> tuple[Path, bool] | None:
+    """The one path under `base` that a file there names, and whether it names it exactly.
+
+    It may have been written on another computer, so it is enough that one ends with the other."""
     parts = [name_key(part) for part in PureWindowsPath(written).parts]
-
-    def likeness(path: Path) -> tuple[bool, int]:
-        own = [name_key(part) for part in path.parts]
-        shared = sum(
-            own[-count:] == parts[-count:] for count in range(1, len(own[: len(parts)]) + 1)
-        )
-        return own[len(base.parts) :] == parts, shared
-
-    ranked = sorted(((likeness(path), path) for path in paths), reverse=True)
-    if not ranked or not any(best := ranked[0][0]) or [r for r, _ in ranked[1:2]] == [best]:
-        return None
-    return ranked[0][1]
+    fitting: dict[int, list[Path]] = {}  # by the number of parts that agree
+    for path in paths:
+        own = [name_key(part) for part in path.relative_to(base).parts]
+        if own == parts:
+            return path, True
+        own = own or [name_key(base.absolute().name)]
+        if (count := min(len(own), len(parts))) and own[-count:] == parts[-count:]:
+            fitting.setdefault(count, []).append(path)
+    best = fitting[max(fitting)] if fitting else []
+    return (best[0], False) if len(best) == 1 else None
 
 
 def walk(root: Path, faults: list[str]) -> Iterator[Folder]:
@@ -108,11 +110,14 @@ def to_learn_from(folders: list[Folder], faults: list[str]) -> list[Folder]:
             faults += [f"{f.path} is left out: {why}." for f in full if f.path not in listed]
             return list(listed.values())
     full = [_with_kohyas_name(root, f) for f in without(_named(root, full, _NOT_TO_LEARN))]
-    if homes := {_numbered(root, f.path).parent for f in full if f.is_kohyas} - {root.parent}:
+    homes = {_numbered(root, f.path).parent for f in full if f.is_kohyas} - {root.parent}
+    if homes and all(_KOHYAS_HOME.fullmatch(home.name) for home in homes):
         outside = (f.path for f in full if not any(map(f.path.is_relative_to, homes)))
         why = "only the folder that holds kohya's numbered folders is learnt from"
         faults += [f"{path} is left out: {why}." for path in outside]
         full = [f for f in full if any(map(f.path.is_relative_to, homes))]
+    if homes:
+        full = without(_named(root, [f for f in full if not f.is_kohyas], _BESIDE_KOHYAS))
     beside = _named(root, full, _BESIDE_A_DATASET)
     if any(not any(map(f.path.is_relative_to, beside)) for f in full):
         full = without({path: f"{why}. Add it by itself to use it" for path, why in beside.items()})
@@ -146,21 +151,22 @@ def _listed_in(path: Path, folders: list[Folder], faults: list[str]) -> dict[Pat
     try:
         config = tomllib.loads(read_text(path, "bad_dataset", faults.append))
         subsets = [
-            msgspec.convert({**config.get("general", {}), **dataset, **subset}, _Subset)
-            for dataset in config.get("datasets", [])
+            msgspec.convert({**config.get("general", config), **dataset, **subset}, _Subset)
+            for dataset in config.get("datasets") or config.get("directory", [])
             for subset in dataset.get("subsets", [{}])
         ]
     except (LongbrushError, ValueError, TypeError, AttributeError, RecursionError) as error:
         faults.append(f"{path} is passed over, since it cannot be read as a dataset file: {error}")
         return {}
-    by_path, listed = {folder.path: folder for folder in folders}, {}
+    by_path, listed = {folder.path: folder for folder in folders}, dict[Path, Folder]()
     for subset in subsets:
-        written = subset.image_dir or subset.image_directory
-        if not (place := meant_by(written, path.parent, by_path)):
+        written = subset.image_dir or subset.image_directory or subset.path
+        if not (meant := meant_by(written, path.parent, by_path)):
             faults.append(f"{path} lists {written or 'pictures'}, which cannot be found here.")
         elif subset.num_repeats > 0 and not subset.is_reg:
+            place = meant[0]
             listed[place] = by_path[place]._replace(
-                repeats=subset.num_repeats,
+                repeats=subset.num_repeats + (listed[place].repeats if place in listed else 0),
                 concept=tidy(subset.class_tokens),
                 is_kohyas=bool(subset.image_dir),
                 ending=subset.caption_extension,
