@@ -144,7 +144,8 @@ def test_a_stopped_machine_is_destroyed_after_the_agreed_days(desk, cloud):
 
 def test_days_are_counted_afresh_if_the_bill_shows_that_it_ran_meanwhile(desk, cloud):
     rental = stopped(desk, cloud, 8, destroy_after_days=7)
-    cloud.charges[rental.ref] = [rental.rate * 24 * 7, 0.5]
+    hours = 24 * 7 + time.time() % 86_400 / 3600  # the disk is billed for today too, in UTC
+    cloud.charges[rental.ref] = [rental.rate * hours, 0.5]
     assert review(desk.studio) == []
     assert destroy_at(live(desk)[0]) == pytest.approx(time.time() + 7 * 86_400, abs=600)
 
