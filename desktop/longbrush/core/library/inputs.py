@@ -95,7 +95,7 @@ def open_mask(
     if not same_shape(file.size, size):
         message = "The mask is {}x{} and the picture {}x{}.".format(*file.size, *size)
         raise LongbrushError("bad_mask", message, "Give a mask of the picture's size.")
-    mask, doubt = area_to_redraw(file, open_flat(start)[0] if start else None)
+    mask, doubt = area_to_redraw(file, lambda: open_flat(start)[0] if start else None)
     mask = mask.point(lambda value: value if value > 8 else 0)  # a JPEG's black is not quite 0
     if mask.getbbox() is None:
         raise LongbrushError("bad_mask", "The mask is empty.", "Paint white where to redraw.")

@@ -4,6 +4,7 @@ Without transparency, white is redrawn. With it, a copy of the start picture mar
 mostly transparent layer of one colour marks its paint. Any other file is ambiguous.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from PIL import Image, ImageChops, ImageStat
@@ -21,18 +22,23 @@ class Area(NamedTuple):
     doubt: str = ""
 
 
-def area_to_redraw(file: Image.Image, start: Image.Image | None) -> Area:
-    alpha = file.convert("RGBA").getchannel("A")
+def area_to_redraw(file: Image.Image, open_start: Callable[[], Image.Image | None]) -> Area:
+    """The area that the file marks. White on black, the usual form, needs no start picture."""
+    rgba = file.convert("RGBA")
+    alpha, grey = rgba.getchannel("A"), rgba.convert("L")
     colours = in_srgb(file, file.info.get("icc_profile"))
-    grey = file.convert("RGBA").convert("L")
     least, most = ImageStat.Stat(alpha).extrema[0]
     solid = alpha.point(lambda value: 255 * (value >= 0.9 * most))
-    is_copy = start is not None and _matches(colours, start.resize(file.size), solid)
     is_grey = _matches(colours, colours.convert("L").convert("RGB"), solid, everywhere=True)
     shades = grey.histogram(solid)
     is_two_tone = is_grey and sum(shades[TOLERANCE:-TOLERANCE]) < 0.1 * sum(shades)
-    if least > 255 - TOLERANCE:
-        if is_two_tone or (is_grey and not is_copy):
+    is_opaque = least > 255 - TOLERANCE
+    if is_opaque and is_two_tone:
+        return Area(grey)
+    start = open_start()
+    is_copy = start is not None and _matches(colours, start.resize(file.size), solid)
+    if is_opaque:
+        if is_grey and not is_copy:
             return Area(grey)
         cause = "looks like the picture itself" if is_copy else "is in colour"
         reading = "each part is redrawn as much as it is bright"
