@@ -12,6 +12,7 @@ from longbrush.core.hosts.connector import greeting
 from longbrush.core.hosts.link import Link
 from longbrush.core.hosts.store import LOCAL
 from longbrush.core.studio import Studio
+from longbrush.core.wording import listed
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import build_hash
 from longbrush_agent.contract.errors import LongbrushError, printable
@@ -87,9 +88,8 @@ class HostDisk:
         size += self.usage.compiled_bytes if compiled else 0
         what = [*names] if len(names) <= 3 else [f"{len(names)} models"]
         what += ["compiled code"] if compiled else []
-        listed = " and ".join(filter(None, [", ".join(what[:-1]), *what[-1:]]))
         place = "this computer's engine" if self.host == LOCAL else self.host
-        return f"Delete {listed} from {place}, to free {format_size(size)}?"
+        return f"Delete {listed(what)} from {place}, to free {format_size(size)}?"
 
 
 @dataclass(frozen=True)

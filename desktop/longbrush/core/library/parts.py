@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.needs import VAE, Need, Needs, need_title
 from longbrush.core.library.vaes import VaeShape
+from longbrush.core.wording import listed as listed
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.encoders import EncoderShape
 from longbrush_agent.contract.probe.file import Kind
@@ -79,12 +80,6 @@ def automatic(
         if best and component not in chosen:
             found[component] = best
     return found
-
-
-def listed(names: Iterable[str]) -> str:
-    """Such as `a, b and c`."""
-    *first, last = names
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _unfit(model: KnownModel, needs: Needs, part: KnownModel) -> LongbrushError:

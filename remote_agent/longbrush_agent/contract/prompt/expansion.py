@@ -107,7 +107,7 @@ class Expansion:
         if choice.bare:
             return self._sequence(choice.options[0], level)
         lone = lone_wildcard(choice.options)
-        if lone and (lone.path or self._lines_of(lone.name)):
+        if lone and (lone.path or self._lines.get(lone.name)):
             return self._wildcard(lone, choice, level)
         self._spend(len(choice.options))
         possible = [at for at, weight in enumerate(choice.weights) if weight]
@@ -135,7 +135,7 @@ class Expansion:
     def _wildcard(self, node: Wildcard, choice: Choice | None, level: int) -> Text:
         """A line, or as many as the `choice` around it asks for."""
         key, typed = self._name(node, level)
-        if not (lines := self._lines_of(key)):
+        if not (lines := self._lines.get(key)):
             if node.path and not node.glued:  # other names are checked before any choice is made
                 self._warn(node.whole, unknown_wildcard(key))
             self._spend(len(typed.chars))
@@ -172,9 +172,6 @@ class Expansion:
         parts = [(isinstance(n, Text), self._sequence((n,), level).chars) for n in node.path]
         key = wildcard_key("".join(chars if typed else chars.strip() for typed, chars in parts))
         return key, _placed(f"__{''.join(chars for _, chars in parts)}__", node.whole)
-
-    def _lines_of(self, key: str) -> Sequence[str]:
-        return self._lines.get(key, ())
 
     def _wrap(self, node: Wrap, level: int) -> Text:
         wrapper, inner = self._sequence(node.wrapper, level), self._sequence(node.inner, level)

@@ -100,7 +100,7 @@ def _entries(table: Path, faults: list[str]) -> list[tuple[str, str]]:
         parts[1:] = parts[1] if isinstance(parts[1], list) else parts[1:]
         if text := ", ".join(part for part in parts if isinstance(part, str) and part):
             entries.append((str(next(filter(None, map(fields.get, _PICTURE_KEYS)), name)), text))
-    if not entries and table.stem.lower().startswith(("meta", "caption")):
+    if not entries and _is_named_for_captions(table):
         faults.append(f"{table} has no captions under the names text, caption, prompt or tags.")
     return entries
 
@@ -123,7 +123,7 @@ def _records(table: Path, text: str) -> list[tuple[str, dict[Any, Any]]]:
     elif isinstance(whole := json.loads(text or "[]", strict=False), list):
         rows = whole
     elif isinstance(whole, dict) and not whole.keys() & {*_CAPTION_KEYS, "tags"}:
-        is_table = table.stem.lower().startswith(("meta", "caption"))
+        is_table = _is_named_for_captions(table)
         return [
             (name, record if isinstance(record, dict) else {"caption": record})
             for name, record in whole.items()
@@ -132,6 +132,10 @@ def _records(table: Path, text: str) -> list[tuple[str, dict[Any, Any]]]:
     elif isinstance(whole, dict):  # a generator's notes on a picture have its raw `prompt`
         rows = [whole | {"prompt": ""}]
     return [(table.stem, row) for row in rows if isinstance(row, dict)]
+
+
+def _is_named_for_captions(table: Path) -> bool:
+    return table.stem.lower().startswith(("meta", "caption"))
 
 
 def _text_of(path: Path, faults: list[str]) -> str:

@@ -44,6 +44,9 @@ class Folder(NamedTuple):
     is_kohyas: bool = False
     ending: str = ""
 
+    def is_under(self, places: Iterable[Path]) -> bool:
+        return any(map(self.path.is_relative_to, places))
+
 
 class _Subset(msgspec.Struct):
     """A folder in kohya's, musubi-tuner's or diffusion-pipe's dataset file."""
@@ -102,7 +105,7 @@ def to_learn_from(folders: list[Folder], faults: list[str]) -> list[Folder]:
 
     def without(left_out: dict[Path, str]) -> list[Folder]:
         faults.extend(f"{path} is left out: {why}." for path, why in left_out.items())
-        return [f for f in full if not any(map(f.path.is_relative_to, left_out))]
+        return [f for f in full if not f.is_under(left_out)]
 
     for name in (name for name in folders[0].others if name.lower().endswith(".toml")):
         if listed := _listed_in(root / name, full, faults):
@@ -112,14 +115,14 @@ def to_learn_from(folders: list[Folder], faults: list[str]) -> list[Folder]:
     full = [_with_kohyas_name(root, f) for f in without(_named(root, full, _NOT_TO_LEARN))]
     homes = {_numbered(root, f.path).parent for f in full if f.is_kohyas} - {root.parent}
     if homes and all(_KOHYAS_HOME.fullmatch(home.name) for home in homes):
-        outside = (f.path for f in full if not any(map(f.path.is_relative_to, homes)))
+        outside = (f.path for f in full if not f.is_under(homes))
         why = "only the folder that holds kohya's numbered folders is learnt from"
         faults += [f"{path} is left out: {why}." for path in outside]
-        full = [f for f in full if any(map(f.path.is_relative_to, homes))]
+        full = [f for f in full if f.is_under(homes)]
     if homes:
         full = without(_named(root, [f for f in full if not f.is_kohyas], _BESIDE_KOHYAS))
     beside = _named(root, full, _BESIDE_A_DATASET)
-    if any(not any(map(f.path.is_relative_to, beside)) for f in full):
+    if not all(f.is_under(beside) for f in full):
         full = without({path: f"{why}. Add it by itself to use it" for path, why in beside.items()})
     return without({f.path: "its name asks for 0 repeats" for f in full if not f.repeats})
 

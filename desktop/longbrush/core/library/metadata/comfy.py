@@ -8,6 +8,7 @@ from longbrush.core.library.metadata.comfy_prompts import PIPES, Prompts
 from longbrush.core.library.metadata.facts import COMFYUI, Facts, LoraUse
 from longbrush.core.library.metadata.graph import CLIP_INPUTS, Graph, Node, Unknown
 from longbrush.core.library.metadata.values import Json, as_name, as_number, as_whole, gather
+from longbrush.core.wording import listed
 
 OTHER_NODES = "Other nodes"
 _LABELS = {
@@ -75,9 +76,7 @@ def _reasons(values: Json) -> list[str]:
         elif isinstance(value, Unknown):
             labels.setdefault(value.reason, []).append(_LABELS.get(name, name))
     return computed + [
-        f"The {' and '.join(filter(None, (', '.join(names[:-1]), names[-1])))} cannot be read: "
-        f"{reason}."
-        for reason, names in labels.items()
+        f"The {listed(names)} cannot be read: {reason}." for reason, names in labels.items()
     ]
 
 

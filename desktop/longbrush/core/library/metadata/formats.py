@@ -4,6 +4,8 @@ import re
 import struct
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
+from longbrush.core.wording import listed
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
@@ -29,7 +31,7 @@ FORMATS = {
 }
 PICTURE_SUFFIXES = tuple(suffix for each in FORMATS.values() for suffix in each.suffixes)
 PICTURE_FILTER = f"Pictures (*{' *'.join(PICTURE_SUFFIXES)})"  # for file dialogs
-FORMAT_TITLES = " or ".join(", ".join(each.title for each in FORMATS.values()).rsplit(", ", 1))
+FORMAT_TITLES = listed((each.title for each in FORMATS.values()), "or")
 # What Pillow's plugins raise for a damaged file.
 DECODER_ERRORS = (
     *(OSError, SyntaxError, EOFError, ValueError, RuntimeError),

@@ -19,7 +19,8 @@ MAX_LORAS = 200
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _NUMBER = re.compile(r"[+-]?(?:\d{1,20}(?:[.,]\d{0,20})?|\.\d{1,20})(?:[eE][+-]?\d{1,2})?")
 _SIZE = re.compile(r"\(?(\d{1,6}) ?[xX×*,] ?(\d{1,6})\)?")
-_MODEL_SUFFIX = re.compile(r"(?i)\.(safetensors|sft|ckpt|pt|pth|bin|gguf)\Z")
+MODEL_SUFFIXES = (".safetensors", ".sft", ".ckpt", ".pt", ".pth", ".bin", ".gguf")
+_MODEL_SUFFIX = re.compile(rf"(?i)({'|'.join(map(re.escape, MODEL_SUFFIXES))})\Z")
 
 Json = dict[str, Any]
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from longbrush.core.library.metadata.values import Json
+from longbrush.core.library.metadata.values import MODEL_SUFFIXES, Json
 
 CLIP_INPUTS = ("clip_name", "clip_name1", "clip_name2", "clip_name3", "clip_name4")
 _CONTROLS = ("fixed", "increment", "decrement", "randomize", "increment-wrap")
@@ -41,7 +41,6 @@ _NAMES = {
     "WanCameraEmbedding": "camera_pose width height",
     "SDXL Empty Latent Image (rgthree)": "dimensions clip_scale batch_size",
 }
-_MODEL_FILES = (".safetensors", ".sft", ".ckpt", ".pt", ".pth", ".bin", ".gguf")
 _VALUE_TYPES = {"STRING", "INT", "FLOAT", "BOOLEAN", "COMBO"}
 
 
@@ -51,10 +50,12 @@ def objects(value: object) -> list[Json]:
 
 
 def mapping(value: object) -> Json:
+    """An object, or an empty one. Unlike `as_object`, it never parses a text as JSON."""
     return value if isinstance(value, dict) else {}
 
 
 def sequence(value: object) -> list[Any]:
+    """A list, or an empty one. Unlike `as_list`, it never parses a text as JSON."""
     return value if isinstance(value, list) else []
 
 
@@ -110,7 +111,7 @@ def _inferred(node: Json, values: list[Any], listed: list[str]) -> list[str]:
     outputs = objects(node.get("outputs"))
     gives = {label(each.get("type")) for each in outputs}
     texts = [isinstance(value, str) for value in values]
-    files = [isinstance(value, str) and value.endswith(_MODEL_FILES) for value in values]
+    files = [isinstance(value, str) and value.endswith(MODEL_SUFFIXES) for value in values]
     if "lora" in kind.lower():
         return _lora_names(values, files)
     if "switch" in kind.lower() and not listed and isinstance(values[0], int):
