@@ -12,7 +12,7 @@ _INTERRUPTED = (
 
 
 def _exit_at_once(*signal_and_frame: object) -> None:
-    """Ctrl+C during the imports. An exception there may be swallowed or turned into another."""
+    """Exit on Ctrl+C during the imports, where an exception may be swallowed or replaced."""
     if "--json" in sys.argv:
         print(_INTERRUPTED, flush=True)
     print("Interrupted.", file=sys.stderr, flush=True)
@@ -23,8 +23,8 @@ def main() -> None:
     usual = signal.getsignal(signal.SIGINT)
     if usual is signal.default_int_handler:  # a shell's background job ignores Ctrl+C
         signal.signal(signal.SIGINT, _exit_at_once)
-    gc.disable()  # until the imports are done, of which it would take a tenth
-    # Neither pays for the other's imports.
+    gc.disable()  # until the imports are done: it would take a tenth of their time
+    # The window and the command line each import only what they need.
     if len(sys.argv) == 1:
         from longbrush.app import run_window
 

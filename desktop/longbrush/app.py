@@ -18,11 +18,15 @@ log = logging.getLogger(__name__)
 
 def run_window() -> int:
     if sys.platform == "linux" and not any(map(os.environ.get, _DISPLAY_VARIABLES)):
-        return _refuse("there is no display.", "The commands need none: see `longbrush --help`.")
+        return _fail_to_start(
+            "there is no display.", "The commands need none: see `longbrush --help`."
+        )
     try:
         from PySide6.QtWidgets import QApplication
     except ImportError as error:
-        return _refuse(f"{error}.", "Delete .venv, and start it again with ./run or run.bat.")
+        return _fail_to_start(
+            f"{error}.", "Delete .venv, and start it again with ./run or run.bat."
+        )
     from longbrush.state.preferences import load_preferences
     from longbrush.state.workspace import Workspace
     from longbrush.ui import scheme
@@ -62,7 +66,7 @@ def run_window() -> int:
     return status
 
 
-def _refuse(cause: str, remedy: str) -> int:
+def _fail_to_start(cause: str, remedy: str) -> int:
     text = f"Longbrush cannot open its window: {cause} {remedy}"
     if sys.platform == "win32" and sys.stderr is None:  # started with no console
         ctypes.windll.user32.MessageBoxW(None, text, "Longbrush", 0x10)

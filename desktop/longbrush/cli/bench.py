@@ -46,14 +46,16 @@ def bench(
             line.clear()
             shell.warn(text)
 
-        def take(found: Measurement) -> None:
+        def on_measurement(found: Measurement) -> None:
             results.append(msgspec.to_builtins(found))
             rows = table([list(HEADINGS), *(timing.cells() for timing in found.timings)])
-            shell.lines += [*[""] * bool(shell.lines), found.title, *rows, found.footnote]
+            if shell.lines:
+                shell.lines.append("")
+            shell.lines += [found.title, *rows, found.footnote]
 
-        wish = BenchWish(host, model, family, count, steps, price, comfyui)
-        listener = Listener(line.show, warn, take, threading.Event())
+        request = BenchWish(host, model, family, count, steps, price, comfyui)
+        listener = Listener(line.show, warn, on_measurement, threading.Event())
         try:
-            shell.asking(lambda: run_bench(shell.studio, wish, listener))
+            shell.asking(lambda: run_bench(shell.studio, request, listener))
         finally:
             line.clear()

@@ -99,24 +99,15 @@ def submit(
             remedy = "Give a file, --prompt, or pictures with --picture or --where."
             raise LongbrushError("bad_value", "A bulk render has one source of recipes.", remedy)
         pictures = (*(picture or ()), *files_found(shell, where))
-        settings: dict[str, object] = {
-            "--negative": negative or None,
-            "--size": size,
-            "--steps": steps,
-            "--cfg": cfg,
-        }
-        settings |= {"--sampler": sampler, "--style": style or None}
+        settings: dict[str, object] = {"--negative": negative or None, "--size": size}
+        settings |= {"--steps": steps, "--cfg": cfg, "--sampler": sampler, "--style": style or None}
         settings |= {"--encoder": encoder or None, "--vae": vae}
         settings["--parts-from-hub"] = None if from_library else True
-        _only("without pictures, which have their own", not pictures, settings)
-        _only("with --hires", hires, {"--scale": scale, "--strength": strength})
+        _allow_only("without pictures, which have their own", not pictures, settings)
+        _allow_only("with --hires", hires, {"--scale": scale, "--strength": strength})
         spot: dict[str, object] = {"--lanes": lanes, "--ceiling": ceiling, "--cap": cap}
-        more: dict[str, object] = {
-            "--gpu": gpu,
-            "--anywhere": anywhere or None,
-            "--lane-python": lane_python,
-        }
-        _only("with --cloud", cloud is not None, spot | more)
+        more = {"--gpu": gpu, "--anywhere": anywhere or None, "--lane-python": lane_python}
+        _allow_only("with --cloud", cloud is not None, {**spot, **more})
         if cloud and (lacking := [flag for flag, value in spot.items() if value is None]):
             raise LongbrushError("bad_value", f"Lanes need {' and '.join(lacking)}.", "Add that.")
         request = Request(
@@ -146,7 +137,7 @@ def submit(
             lambda count: line.show(f"Checked {count:,} recipes"),
         )
         line.clear()
-        where_to = cloud and SpotWish(
+        spot_request = cloud and SpotWish(
             cloud,
             LANE_CLOUDS[cloud].gpus[0] if gpu is None else gpu,
             lanes or 0,
@@ -156,20 +147,20 @@ def submit(
             lane_python,
         )
         if dry_run or proofs is not None:
-            _preview(shell, line, bulk, host, where_to, proofs)
+            _preview(shell, line, bulk, host, spot_request, proofs)
             return
-        draft = with_fleet(studio, bulk, host, where_to) if where_to else bulk.draft
+        draft = with_fleet(studio, bulk, host, spot_request) if spot_request else bulk.draft
         if fleet := draft.job.fleet:
-            weighed = _estimates(shell, bulk, host, where_to, line, None)
-            for text in (*weighed, "", *terms_of(studio, fleet, host)):
+            estimates = _estimates(shell, bulk, host, spot_request, line, None)
+            for text in (*estimates, "", *terms_of(studio, fleet, host)):
                 shell.say(text)
             shell.agree("Launch the lanes?", yes)
         run_draft(shell, line, draft, host, detach)
 
 
-def _only(when: str, is_so: bool, given: dict[str, object]) -> None:
+def _allow_only(when: str, is_allowed: bool, given: dict[str, object]) -> None:
     for flag, value in given.items():
-        if value is not None and not is_so:
+        if value is not None and not is_allowed:
             raise LongbrushError("bad_value", f"{flag} has an effect only {when}.", "Leave it out.")
 
 
@@ -181,10 +172,10 @@ def _preview(
     spot: SpotWish | None,
     proofs: int | None,
 ) -> None:
+    proven_s = None
     if proofs is None:
         tell_draft(shell, bulk.draft)
-    proven_s = None
-    if proofs is not None:
+    else:
         run_draft(shell, line, draft := bulk.proofs(proofs), host, detach=False, timed=True)
         if line.usage and isinstance(plan := draft.job.plan, ListPlan):
             proven_s = estimate.scaled_from_proofs(bulk, plan, line.usage.busy_s)
@@ -224,7 +215,9 @@ def show(job_id: JobId, as_json: JsonFlag = False) -> None:
             jobs.take_report(job, status.report)
         job = jobs.find(job.id)
         problem = job.problem or job.holdup or (job.report and job.report.problem)
-        shell.warn(*warnings, *job.warnings, *[str(problem)] * bool(problem))
+        shell.warn(*warnings, *job.warnings)
+        if problem:
+            shell.warn(str(problem))
         stage = job_stage(job, status, None).replace("Collecting", "Ready to collect")
         shell.answer = {"job": job.id, "state": job.state, "stage": stage, "board": job_title(job)}
         shell.lines = [printable(f"{job_title(job)}: {stage}"), *tell_tally(shell, job)]
@@ -264,7 +257,5 @@ def key(cloud: Cloud, as_json: JsonFlag = False) -> None:
             if not keys.set_lane_key(shell.studio, cloud, keys.parts_of(cloud, typed)):
                 message = NO_KEYRING.format(f"LONGBRUSH_{cloud.upper()}_LANES_KEY")
                 raise LongbrushError("no_keyring", message)
-        shell.answer, shell.lines = (
-            {"cloud": cloud},
-            ["Kept." if facts.fields else "It needs none."],
-        )
+        shell.answer = {"cloud": cloud}
+        shell.lines = ["Kept." if facts.fields else "It needs none."]

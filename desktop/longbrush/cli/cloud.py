@@ -1,4 +1,4 @@
-"""The `cloud` commands. What imports httpx or paramiko is imported where it is used."""
+"""The `cloud` commands. Imports are deferred, as httpx and paramiko are slow."""
 
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -76,14 +76,9 @@ def key(
         company, clouds = company_named(provider), shell.studio.clouds
         if forget:
             clouds.accounts.forget(company)
-            live = [
-                r.name
-                for r in clouds.book.read().rentals
-                if r.is_live and r.provider == company.key
-            ]
-            shell.warn(
-                *(f"{name} goes on billing, and Longbrush cannot stop it now." for name in live)
-            )
+            for rental in clouds.book.read().rentals:
+                if rental.is_live and rental.provider == company.key:
+                    shell.warn(f"{rental.name} goes on billing, and Longbrush cannot stop it now.")
         elif not clouds.sign_in(company, shell.read_hidden(f"{company.title} API key")):
             message = "The key works, but this computer has no keyring to keep it in."
             raise LongbrushError("no_keyring", message, f"Set {company.variable} instead.")
@@ -165,18 +160,16 @@ def rent(
     from longbrush.core.jobs.renting.launch import Launch, UnfitError
 
     with command(as_json) as shell:
-        need, limits = (
-            _need(shell, work, model, disk, volume),
-            _limits(Limits(), idle_minutes, cap, destroy, destroy_after_days),
-        )
+        need = _need(shell, work, model, disk, volume)
+        limits = _limits(Limits(), idle_minutes, cap, destroy, destroy_after_days)
         only = provider and company_named(provider).key
-        offer = need.applied_to(_choose(shell, offer_id, need, only))
+        offer = need.applied_to(_choose_offer(shell, offer_id, need, only))
         if offer.lacks_ram:
             shell.warn(f"{shop.ram_shortage(offer, need)} It will be slow, or will not run.")
-        _agree(shell, offer, need, limits, max_price, yes)
+        _confirm_price(shell, offer, need, limits, max_price, yes)
         booking = Booking(offer, need.terms, limits, name, shop.model_to_fetch(shell.studio, model))
         try:
-            _run(shell, Launch.new(shell.studio, booking), wait_minutes)
+            _run_launch(shell, Launch.new(shell.studio, booking), wait_minutes)
         except UnfitError as error:
             problem = error.problem
             if choices := shop.find_offers(shell.studio, need, only, fresh=True)[0].choices:
@@ -187,7 +180,7 @@ def rent(
             raise LongbrushError.of(problem) from error
 
 
-def _choose(shell: Shell, offer_id: str | None, need: Need, provider: str | None) -> Offer:
+def _choose_offer(shell: Shell, offer_id: str | None, need: Need, provider: str | None) -> Offer:
     if offer_id and not need.terms.volume and (shown := shop.shown_offer(shell.studio, offer_id)):
         return shown
     ranking, warnings = shop.find_offers(shell.studio, need, provider)
@@ -196,15 +189,14 @@ def _choose(shell: Shell, offer_id: str | None, need: Need, provider: str | None
         return shown
     if offer_id or not ranking.choices:
         message = f"There is no offer {offer_id} now." if offer_id else "There is nothing to rent."
-        raise LongbrushError(
-            "no_capacity", message, "`longbrush cloud offers` lists those there are."
-        )
+        remedy = "`longbrush cloud offers` lists those there are."
+        raise LongbrushError("no_capacity", message, remedy)
     shell.say(ranking.reason)
     return ranking.choices[0].offer
 
 
-def _agree(
-    shell: Shell, offer: Offer, need: Need, limits: Limits, most: float | None, yes: bool
+def _confirm_price(
+    shell: Shell, offer: Offer, need: Need, limits: Limits, max_price: float | None, yes: bool
 ) -> None:
     shell.say(f"{offer.gpu}, {offer.vram_gb:g} GB, on {company_named(offer.provider).title}")
     shell.say(f"  RAM: {ram_words(offer)}")
@@ -213,14 +205,13 @@ def _agree(
     shell.say(f"  {wording.promise(limits)}")
     hint = "" if limits.destroy_after_days else " (see --destroy-after-days)"
     shell.say(f"  {wording.disk_promise(limits)}{hint}")
-    if most is not None and not rates_of(offer, need.terms).running <= most:
-        raise LongbrushError(
-            "too_dear", f"That is more than ${most:g} an hour.", "Nothing was rented."
-        )
+    if max_price is not None and not rates_of(offer, need.terms).running <= max_price:
+        message = f"That is more than ${max_price:g} an hour."
+        raise LongbrushError("too_dear", message, "Nothing was rented.")
     shell.agree("Rent it?", yes)
 
 
-def _run(shell: Shell, launch: "Launch", wait_minutes: float) -> None:
+def _run_launch(shell: Shell, launch: "Launch", wait_minutes: float) -> None:
     book, name = shell.studio.clouds.book, launch.name
     remedy = f'`longbrush cloud start "{name}"` goes on with it, and `cloud destroy` ends it.'
     shell.interrupted = Problem("interrupted", f"Interrupted. {name} may be billing.", remedy)
@@ -245,7 +236,7 @@ def start(name: Name, cap: Cap = None, wait_minutes: Wait = 15, as_json: JsonFla
         rental = shell.studio.clouds.book.find(name)
         if cap is not None:
             control.set_limits(shell.studio, rental.label, replace(rental.limits, cap=cap))
-        _run(shell, Launch.again(shell.studio, rental.label), wait_minutes)
+        _run_launch(shell, Launch.again(shell.studio, rental.label), wait_minutes)
 
 
 @app.command()
@@ -286,7 +277,7 @@ def test_stop(
         shell.agree(f"{wording.TEST_ABOUT.format(rental.name)} Test it?", yes)
         stop_itself(shell.studio, rental.label)
         shell.say(f"{rental.name} has stopped itself.")
-        _run(shell, Launch.again(shell.studio, rental.label), wait_minutes)
+        _run_launch(shell, Launch.again(shell.studio, rental.label), wait_minutes)
 
 
 @app.command("destroy")
@@ -311,11 +302,8 @@ def destroy_one(
                 shell.agree(f"{control.what_goes(shell.studio, rental)} Destroy it?", yes)
             views.show_rental(shell, control.destroy(shell.studio, rental.label, force))
             return
-        shell.agree(
-            f"Delete {volume.name}, with the models and any pictures on it?",
-            force or yes,
-            "--force",
-        )
+        question = f"Delete {volume.name}, with the models and any pictures on it?"
+        shell.agree(question, force or yes, "--force")
         control.delete_volume(shell.studio, volume.label)
         shell.answer, shell.lines = {"name": volume.name}, [f"{volume.name} is deleted."]
 

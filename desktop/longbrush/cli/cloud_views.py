@@ -72,10 +72,10 @@ def show_rental(shell: Shell, rental: Rental) -> None:
     facts = (wording.rate_words(rental), wording.spend_words(rental))
     state = f"{rental.name}, {wording.machine_words(rental)}, is {wording.state_words(rental)}"
     shell.lines = [f"{state}: {', '.join(filter(None, facts))}. {rental.note}".strip()]
-    _tell_of_guard(shell, rental)
+    _warn_about_auto_stop(shell, rental)
 
 
-def _tell_of_guard(shell: Shell, rental: Rental) -> None:
+def _warn_about_auto_stop(shell: Shell, rental: Rental) -> None:
     if rental.state.is_on and not (guard := wording.guard_words(rental)).sure:
         test = f' `longbrush cloud test-stop "{rental.name}"` tests it.' if rental.ready else ""
         shell.warn(f"{rental.name}: {guard.short}. {guard.long}{test}")
@@ -84,7 +84,7 @@ def _tell_of_guard(shell: Shell, rental: Rental) -> None:
 def show_rentals(shell: Shell, rentals: list[Rental], volumes: list[Volume]) -> None:
     rows = [["NAME", "WHAT", "STATE", "PRICE", "SO FAR", ""]]
     for each in rentals:
-        _tell_of_guard(shell, each)
+        _warn_about_auto_stop(shell, each)
         state, rate = wording.state_words(each), wording.rate_words(each)
         remark = wording.guard_words(each).short if each.state.is_on else each.note
         rows.append(
@@ -92,16 +92,8 @@ def show_rentals(shell: Shell, rentals: list[Rental], volumes: list[Volume]) -> 
         )
     for volume in volumes:
         monthly = f"{dollars(volume.rate * HOURS_A_MONTH)} a month"
-        rows.append(
-            [
-                volume.name,
-                wording.volume_words(volume),
-                "kept",
-                monthly,
-                dollars(volume.spent()),
-                "",
-            ]
-        )
+        what, spent = wording.volume_words(volume), dollars(volume.spent())
+        rows.append([volume.name, what, "kept", monthly, spent, ""])
     shell.answer = {
         "machines": [*map(rental_summary, rentals)],
         "volumes": [

@@ -34,10 +34,7 @@ def cost(
     with command(as_json) as shell:
         found = cost_of(images, seconds_per_image, price, gpus, setup_seconds, billing)
         shell.answer = found._asdict()
-        value = (
-            f": {found.images_per_dollar:,.0f} pictures a dollar" if found.images_per_dollar else ""
-        )
-        time = (
-            f"{found.hours:,.1f} hours" if found.hours >= 1 else f"{found.hours * 60:.1f} minutes"
-        )
+        hours, per_dollar = found.hours, found.images_per_dollar
+        value = f": {per_dollar:,.0f} pictures a dollar" if per_dollar else ""
+        time = f"{hours:,.1f} hours" if hours >= 1 else f"{hours * 60:.1f} minutes"
         shell.lines = [f"{dollars(found.dollars)} and {time}{value}."]

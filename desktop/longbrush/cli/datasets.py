@@ -20,7 +20,7 @@ TOP_TAGS = 12
 
 
 def dataset_at(shell: Shell, source: str) -> Dataset:
-    """A folder as it is now, or one of the library's."""
+    """Return the library's dataset called `source`, or else read `source` as a folder."""
     folder, datasets = typed_path(source), shell.studio.library.datasets
     stored = datasets.get(captions.tidy(source))
     if stored and folder and folder.is_dir():
@@ -38,7 +38,7 @@ def _read_folder(shell: Shell, folder: Path) -> Dataset:
     return dataset
 
 
-def _tell(shell: Shell, dataset: Dataset, resolution: int | None = None) -> None:
+def _show_dataset(shell: Shell, dataset: Dataset, resolution: int | None = None) -> None:
     if resolution is None:
         models = shell.studio.library.models
         resolution = models.find(models.last_used()).preset.side
@@ -103,7 +103,7 @@ def add(
         datasets = shell.studio.library.datasets
         if datasets.get(name) is None:
             datasets.add(Dataset(name, trigger=more.trigger, kind=more.kind))
-        _tell(shell, datasets.change(name, lambda dataset: gather.joined(dataset, more)))
+        _show_dataset(shell, datasets.change(name, lambda dataset: gather.joined(dataset, more)))
 
 
 @app.command("list")
@@ -127,25 +127,25 @@ def show(
 ) -> None:
     """Show its captions, their tags, and what is flagged."""
     with command(as_json) as shell:
-        _tell(shell, dataset_at(shell, name), resolution)
+        _show_dataset(shell, dataset_at(shell, name), resolution)
 
 
 @app.command()
 def trigger(name: Name, words: str, as_json: JsonFlag = False) -> None:
-    """Set the word that calls on what is learnt."""
+    """Set a dataset's trigger word."""
     with command(as_json) as shell:
         datasets = shell.studio.library.datasets
-        _tell(shell, datasets.change(name, lambda it: captions.with_trigger(it, words)))
+        _show_dataset(shell, datasets.change(name, lambda it: captions.with_trigger(it, words)))
 
 
 @app.command()
 def caption(name: Name, picture: str, text: str, as_json: JsonFlag = False) -> None:
     """Set the caption of a picture, given by its number, its name or its path."""
     with command(as_json) as shell:
-        change = shell.studio.library.datasets.change
-        _tell(
-            shell, change(name, lambda it: captions.with_caption(it, _path_of(it, picture), text))
+        dataset = shell.studio.library.datasets.change(
+            name, lambda it: captions.with_caption(it, _path_of(it, picture), text)
         )
+        _show_dataset(shell, dataset)
 
 
 @app.command()
@@ -154,29 +154,26 @@ def replace(name: Name, old: str, new: str, as_json: JsonFlag = False) -> None:
     with command(as_json) as shell:
         datasets = shell.studio.library.datasets
         shell.answer["changed"] = len(captions.holding(datasets.find(name), old))
-        _tell(shell, datasets.change(name, lambda it: captions.replaced(it, old, new)))
+        _show_dataset(shell, datasets.change(name, lambda it: captions.replaced(it, old, new)))
         if not shell.answer["changed"]:
             shell.warn(f"No caption has the whole words {old}.")
 
 
 @app.command()
 def drop(name: Name, pictures: list[str], as_json: JsonFlag = False) -> None:
-    """Take pictures out of it. Their files stay."""
+    """Take pictures out of a dataset. Their files stay."""
     with command(as_json) as shell:
-        change = shell.studio.library.datasets.change
-        _tell(
-            shell,
-            change(
-                name, lambda it: captions.without(it, [_path_of(it, each) for each in pictures])
-            ),
+        dataset = shell.studio.library.datasets.change(
+            name, lambda it: captions.without(it, [_path_of(it, each) for each in pictures])
         )
+        _show_dataset(shell, dataset)
 
 
 @app.command()
 def rename(name: Name, new: str, as_json: JsonFlag = False) -> None:
     """Give a dataset another name."""
     with command(as_json) as shell:
-        _tell(shell, shell.studio.library.datasets.rename(name, captions.tidy(new)))
+        _show_dataset(shell, shell.studio.library.datasets.rename(name, captions.tidy(new)))
 
 
 @app.command()

@@ -49,7 +49,7 @@ def doctor(
         findings: list[Finding] = []
         try:
             if trial:
-                _try(shell, company_named(trial).key, yes, findings)
+                _run_trials(shell, company_named(trial).key, yes, findings)
             else:
                 findings += check_up(shell.studio)
         finally:
@@ -66,7 +66,7 @@ def _check_gpu(shell: Shell, host: str, parts: list[Part]) -> None:
 
     line, report = ProgressLine(shell), Report()
 
-    def take(event: CheckEvent) -> None:
+    def on_event(event: CheckEvent) -> None:
         report.add(event, parts)
         if isinstance(event, PartBegan):
             line.clear()
@@ -75,17 +75,17 @@ def _check_gpu(shell: Shell, host: str, parts: list[Part]) -> None:
     shell.say(f"{describe_cost(parts)} Ctrl+C stops it.")
     try:
         shell.asking(
-            lambda: run_gpu_check(shell.studio, host, parts, line.show, take, threading.Event())
+            lambda: run_gpu_check(shell.studio, host, parts, line.show, on_event, threading.Event())
         )
     finally:
         line.clear()
-        _answer_with(shell, report)
+        _show_report(shell, report)
     if report.has_failed:
         remedy = "Do not rely on what failed, and please report it, with the host's agent.log."
         raise LongbrushError("check_failed", f"The check found a fault on {host}.", remedy)
 
 
-def _answer_with(shell: Shell, report: Report) -> None:
+def _show_report(shell: Shell, report: Report) -> None:
     found = [(name, each) for name, part in report.parts.items() for each in part.results]
     shell.answer["checks"] = [
         Finding(each.name, each.outcome != "failed", each.detail)._asdict()
@@ -97,7 +97,7 @@ def _answer_with(shell: Shell, report: Report) -> None:
     shell.lines = [*map(describe_machine, report.machines), *table(rows)]
 
 
-def _try(shell: Shell, provider: str, yes: bool, findings: list[Finding]) -> None:
+def _run_trials(shell: Shell, provider: str, yes: bool, findings: list[Finding]) -> None:
     from longbrush.core.jobs.renting.trial import CAP, run_trial, trial_offers
 
     offers, spent = trial_offers(shell.studio, provider), 0.0

@@ -1,4 +1,4 @@
-"""Following a job and telling of it, for the commands that make one or wait for one."""
+"""Waits for a job and reports on it, for the commands that submit or follow one."""
 
 import dataclasses
 from typing import Annotated
@@ -89,7 +89,7 @@ def tell_tally(shell: Shell, job: StoredJob) -> list[str]:
 
 
 def tell_run(shell: Shell, job: StoredJob) -> None:
-    """A training run's answer is its latest checkpoint."""
+    """Add a training run to the answer, and print the path of its latest checkpoint."""
     plan, made = plan_of(job), shell.studio.library.trained.of_job(job)
     kept = [each for each in made if each.path.exists()]
     shell.answer |= {

@@ -80,7 +80,7 @@ def folders(as_json: JsonFlag = False) -> None:
 def forget(folder: Folder, yes: Confirmed = False, as_json: JsonFlag = False) -> None:
     """Drop an imported folder from the index, with its ratings. Its files are not touched."""
     with gallery_command(as_json) as (shell, gallery):
-        _insist(yes, "This loses the stars, flags, tags and boards of the folder's pictures.")
+        _require_yes(yes, "This loses the stars, flags, tags and boards of the folder's pictures.")
         count = gallery.importer.forget(folder)
         shell.answer, shell.lines = {"changed": count}, [f"Forgot {counted(count)}."]
 
@@ -146,9 +146,8 @@ def compare_pictures(
     with gallery_command(as_json) as (shell, gallery):
         entries = gallery.catalogue.entries(chosen(gallery, pictures, where))
         if len(entries) < 2:
-            raise LongbrushError(
-                "bad_value", "One picture has nothing to differ from.", "Give two."
-            )
+            message = "One picture has nothing to differ from."
+            raise LongbrushError("bad_value", message, "Give two.")
         different, same = compare([entry.facts for entry in entries])
         shell.answer = {"images": [*map(described, entries)], "different": different, "same": same}
         rows = [[_cell(cell) for cell in (name, *values)] for name, values in different.items()]
@@ -199,7 +198,7 @@ def empty_trash(yes: Confirmed = False, as_json: JsonFlag = False) -> None:
     """Delete for good the pictures in the trash. Imported files are not touched."""
     with gallery_command(as_json) as (shell, gallery):
         if ids := gallery.catalogue.search("is:trash").ids:
-            _insist(yes, f"This deletes {counted(len(ids))} for good.")
+            _require_yes(yes, f"This deletes {counted(len(ids))} for good.")
         emptied = gallery.trash.empty(ids)
         shell.warn(*emptied.warnings)
         shell.answer = {"changed": len(emptied.ids), "ids": emptied.ids}
@@ -229,14 +228,14 @@ def export(
         shell.answer, shell.lines = {"images": images}, [image["path"] for image in images]
 
 
-def _insist(confirmed: bool, consequence: str) -> None:
+def _require_yes(confirmed: bool, consequence: str) -> None:
     if not confirmed:
         raise LongbrushError("unconfirmed", consequence, "Add --yes to go ahead.")
 
 
 def _summary(shell: Shell, report: "Report") -> dict[str, object]:
     counts = asdict(report)
-    # Not through `warn`, which looks for each among all that came before.
+    # Not through `warn`, whose check for duplicates is quadratic.
     shell.warnings += counts.pop("warnings")
     for warning in report.warnings:
         shell.say(f"Warning: {warning}")

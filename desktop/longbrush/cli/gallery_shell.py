@@ -40,7 +40,7 @@ def chosen(
     ids = [gallery.catalogue.named(picture) for picture in pictures or []]
     if where is not None:
         found = gallery.catalogue.search(shelf, where)
-        if found.warnings:  # changing pictures is no time for a guess
+        if found.warnings:  # never change pictures on a doubtful query
             raise LongbrushError("bad_query", found.warnings[0], "Nothing was changed.")
         if not shelf and not found.narrowed and where != "*":
             message = "That search would choose every picture."

@@ -1,4 +1,4 @@
-"""The commands that draw: `generate`, and those that take a finished picture further."""
+"""The commands that draw: `generate`, and `vary`, `hires` and `upscale` for a finished picture."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -62,18 +62,22 @@ OwnNumber = Annotated[int | None, typer.Option(show_default="the picture's own")
 
 
 def _draw(
-    ask: Callable[[Library], Request], host: str, detach: bool, password_stdin: bool, as_json: bool
+    make_request: Callable[[Library], Request],
+    host: str,
+    detach: bool,
+    password_stdin: bool,
+    as_json: bool,
 ) -> None:
     with command(as_json, password_stdin) as shell:
         library, line = shell.studio.library, ProgressLine(shell)
         host = shell.studio.hosts.get(host).name
-        draft = draft_job(library, ask(library), line.on_hashing)
+        draft = draft_job(library, make_request(library), line.on_hashing)
         run_draft(shell, line, draft, host, detach)
         if not detach:
             add_sheet(shell, library.jobs.find(draft.job.id))
 
 
-def _needs(option: str, given: object, other: str, other_given: object) -> None:
+def _require_with(option: str, given: object, other: str, other_given: object) -> None:
     if given is not None and other_given is None:
         raise LongbrushError("bad_value", f"{option} has no effect without {other}.", "Give both.")
 
@@ -149,12 +153,14 @@ def generate(
 ) -> None:
     """Draw pictures, and print their paths."""
 
-    def ask(library: Library) -> Request:
-        _needs("--mask", mask, "--init", init)
-        _needs("--strength", strength, "--init", init)
-        _needs("--feather", feather, "--mask", mask)
-        _needs("--refiner-switch", refiner_switch, "--refiner", refiner)
-        _needs("--variation-seed", variation_seed, "--variation-strength", variation_strength)
+    def make_request(library: Library) -> Request:
+        _require_with("--mask", mask, "--init", init)
+        _require_with("--strength", strength, "--init", init)
+        _require_with("--feather", feather, "--mask", mask)
+        _require_with("--refiner-switch", refiner_switch, "--refiner", refiner)
+        _require_with(
+            "--variation-seed", variation_seed, "--variation-strength", variation_strength
+        )
         variation = Variation(
             RANDOM_SEED if variation_seed is None else variation_seed, variation_strength or 0
         )
@@ -186,7 +192,7 @@ def generate(
         )
         return swept(request, sweep, library.models.of_kind(Kind.LORA)) if sweep else request
 
-    _draw(ask, host, detach, password_stdin, as_json)
+    _draw(make_request, host, detach, password_stdin, as_json)
 
 
 @app.command()
@@ -207,9 +213,11 @@ def vary(
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Draw near relatives of a picture."""
-    wish = Finishing(Finish.VARY, picture, strength=strength, count=count, seed=seed)
-    _draw(lambda library: finishing_request(library, wish), host, detach, password_stdin, as_json)
+    """Draw variations of a picture."""
+    finishing = Finishing(Finish.VARY, picture, strength=strength, count=count, seed=seed)
+    _draw(
+        lambda library: finishing_request(library, finishing), host, detach, password_stdin, as_json
+    )
 
 
 @app.command()
@@ -227,8 +235,12 @@ def hires(
     as_json: JsonFlag = False,
 ) -> None:
     """Enlarge a picture, and draw it again whole to add detail."""
-    wish = Finishing(Finish.HIRES, picture, prompt, model, strength, steps, seed=seed, scale=scale)
-    _draw(lambda library: finishing_request(library, wish), host, detach, password_stdin, as_json)
+    finishing = Finishing(
+        Finish.HIRES, picture, prompt, model, strength, steps, seed=seed, scale=scale
+    )
+    _draw(
+        lambda library: finishing_request(library, finishing), host, detach, password_stdin, as_json
+    )
 
 
 @app.command()
@@ -251,11 +263,11 @@ def upscale(
 ) -> None:
     """Enlarge a picture to print size, drawing it tile by tile."""
 
-    def ask(library: Library) -> Request:
-        _needs("--dpi", dpi, "--paper", paper)
+    def make_request(library: Library) -> Request:
+        _require_with("--dpi", dpi, "--paper", paper)
         if paper and scale is not None:
             raise LongbrushError("bad_value", "--scale and --paper both set the size.", "Give one.")
-        wish = Finishing(
+        finishing = Finishing(
             Finish.UPSCALE,
             picture,
             prompt,
@@ -268,6 +280,6 @@ def upscale(
             paper,
             USUAL_DPI if dpi is None else dpi,
         )
-        return finishing_request(library, wish)
+        return finishing_request(library, finishing)
 
-    _draw(ask, host, detach, password_stdin, as_json)
+    _draw(make_request, host, detach, password_stdin, as_json)

@@ -87,12 +87,12 @@ def setup(
         result = shell.asking(lambda: set_up_host(shell.studio, name, report, model=model), trust)
         shell.warn(*filter(None, (device.warning for device in result.devices)))
         shell.warn(*result.warnings)
-        shell.answer = _summary(shell, shell.studio.hosts.get(name)) | {
+        host = shell.studio.hosts.get(name)
+        shell.answer = _summary(shell, host) | {
             "devices": msgspec.to_builtins(result.devices),
             "seconds": round(result.seconds, 1),
             "fetching": list(result.fetching),
         }
-        host = shell.studio.hosts.get(name)
         shell.lines = [f"{name} is ready."]
         if not host.is_local and not host.rental:
             shell.lines.append(UNGUARDED)
@@ -109,7 +109,7 @@ def list_hosts(as_json: JsonFlag = False) -> None:
         shell.answer, shell.lines = {"hosts": hosts}, table([[*map(str.upper, keys)], *rows])
 
 
-def _tell_disk(shell: Shell, disk: host_disk.HostDisk) -> None:
+def _show_disk(shell: Shell, disk: host_disk.HostDisk) -> None:
     usage = msgspec.structs.asdict(disk.usage)
     del usage["files"]
     keys = ("name", "size", "used_at", "in_use", "is_whole")
@@ -129,7 +129,7 @@ def _tell_disk(shell: Shell, disk: host_disk.HostDisk) -> None:
 def disk(name: Name, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
     """Show a host's free space, and the models that it holds."""
     with command(as_json, password_stdin) as shell:
-        _tell_disk(shell, shell.asking(lambda: host_disk.read_disk(shell.studio, name)))
+        _show_disk(shell, shell.asking(lambda: host_disk.read_disk(shell.studio, name)))
 
 
 @app.command()
@@ -157,7 +157,7 @@ def clear(
             shell.agree(found.question(names, compiled), yes)
             done = shell.asking(lambda: host_disk.clear_disk(shell.studio, name, names, compiled))
         shell.warn(*done.warnings)
-        _tell_disk(shell, done.disk)
+        _show_disk(shell, done.disk)
         shell.answer["freed_bytes"] = done.freed_bytes
         shell.lines.insert(0, f"Freed {format_size(done.freed_bytes)}.")
 

@@ -4,13 +4,7 @@ from typing import Annotated
 
 import typer
 
-from longbrush.cli.following import (
-    JobId,
-    describe,
-    raise_failure,
-    summary,
-    wait_for,
-)
+from longbrush.cli.following import JobId, describe, raise_failure, summary, wait_for
 from longbrush.cli.shell import JsonFlag, SecretFlag, command, table
 from longbrush.core.jobs.follower import Follower
 from longbrush.core.jobs.queueing import ask_hosts, pause_job, retry_job
@@ -103,15 +97,14 @@ def cancel(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag 
         if jobs.find(job.id).state.is_open:
             with Follower(shell.studio, job.host) as follower:
                 try:
-                    if not (job.is_fleet and job.report):  # which its bucket can tell
+                    if not (job.is_fleet and job.report):  # a launched fleet is told by its bucket
                         shell.asking(follower.connect)
                 except LongbrushError as error:
+                    code, message = error.problem.code, error.problem.message
                     remedy = (
                         "It may still be drawing; the job is cancelled when it is next reached."
                     )
-                    raise LongbrushError(
-                        error.problem.code, error.problem.message, remedy
-                    ) from error
+                    raise LongbrushError(code, message, remedy) from error
                 follower.wait(job.id)
         job = describe(shell, job.id)
         if job.state != JobState.CANCELLED:

@@ -14,7 +14,7 @@ from longbrush_agent.contract.files import format_size
 app = typer.Typer(help="Find, copy and switch the library's folder.", no_args_is_help=True)
 
 
-def _tell_folders(shell: Shell, home: Home) -> None:
+def _show_folders(shell: Shell, home: Home) -> None:
     shell.answer = {"library": str(home.root), "pictures": str(home.pictures)}
     shell.lines = table([[name.capitalize(), path] for name, path in shell.answer.items()])
 
@@ -23,7 +23,7 @@ def _tell_folders(shell: Shell, home: Home) -> None:
 def where(as_json: JsonFlag = False) -> None:
     """Show the folders of the library and of its pictures."""
     with command(as_json) as shell:
-        _tell_folders(shell, shell.studio.home)
+        _show_folders(shell, shell.studio.home)
 
 
 @app.command()
@@ -42,7 +42,7 @@ def copy(
             root = copy_library(shell.studio, folder, show)
         finally:
             line.clear()
-        _tell_folders(shell, Home.at(root))
+        _show_folders(shell, Home.at(root))
         shell.say(f'To use the copy from now on: longbrush library open "{root}"')
 
 
@@ -55,4 +55,4 @@ def open_library(
 ) -> None:
     """Use the library in this folder from now on, in commands and in the window."""
     with command(as_json, find_home=lambda: choose_home(folder)) as shell:
-        _tell_folders(shell, shell.studio.home)
+        _show_folders(shell, shell.studio.home)

@@ -42,7 +42,7 @@ def longbrush(
 
 
 def _commands(first_word: str) -> typer.Typer:
-    """A command that is named after its module does not pay for the others."""
+    """Build the app. If `first_word` names a module, import only that one, to start faster."""
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(longbrush)
     modules = (*LOOSE, *GROUPS)
@@ -59,8 +59,8 @@ def run_command(on_loaded: Callable[[], object] = lambda: None) -> int:
                 encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
             )
     app = _commands(sys.argv[1])
-    gc.freeze()  # what was imported lives to the end, and need not be searched for garbage
+    gc.freeze()  # imported objects live to the end, so the collector can skip them
     gc.enable()
     on_loaded()
-    app(prog_name="longbrush", windows_expand_args=False)  # a prompt's * and $$ are its own
+    app(prog_name="longbrush", windows_expand_args=False)  # * and $$ are prompt syntax
     return 0

@@ -80,13 +80,13 @@ def download(
             if folder:
                 message = "--folder is for a single file that comes to this computer."
                 raise LongbrushError("bad_value", message, "Leave it out.")
-            _bring(shell, remote.add_for_hosts(models, offer), host)
+            _fetch_to_host(shell, remote.add_for_hosts(models, offer), host)
         elif model := downloads.already_here(models, offer):
             shell.warn(f"You have that file already, as {model.source}.")
             show_models(shell, [model])
         else:
             place = folder.expanduser().absolute() if folder else None
-            show_models(shell, _finish(shell, downloads.begin(models, offer, place)))
+            show_models(shell, _finish_download(shell, downloads.begin(models, offer, place)))
 
 
 @app.command("downloads")
@@ -105,7 +105,9 @@ def list_downloads(
         if discard:
             downloads.discard(models, models.pending.named(discard))
         if resume:
-            show_models(shell, [m for each in models.pending.all() for m in _finish(shell, each)])
+            show_models(
+                shell, [m for each in models.pending.all() for m in _finish_download(shell, each)]
+            )
         left = models.pending.all()
         shell.answer["downloads"] = [
             {"name": d.offer.name, "folder": d.folder, "received": d.received, "bytes": d.size}
@@ -150,10 +152,10 @@ def fetch(
     """Bring a model or a LoRA to a host ahead of its first picture."""
     with command(as_json, password_stdin) as shell:
         host, models = shell.studio.hosts.get(host).name, shell.studio.library.models
-        _bring(shell, models.of_any_kind(model, ModelProgress(shell).on_hashing), host)
+        _fetch_to_host(shell, models.of_any_kind(model, ModelProgress(shell).on_hashing), host)
 
 
-def _bring(shell: Shell, model: KnownModel, host: str) -> None:
+def _fetch_to_host(shell: Shell, model: KnownModel, host: str) -> None:
     line, library = ModelProgress(shell), shell.studio.library
     draft = draft_fetch(library, model, line.on_hashing)
     run_draft(shell, line, draft, host, detach=False)
@@ -162,7 +164,7 @@ def _bring(shell: Shell, model: KnownModel, host: str) -> None:
         shell.lines = [f"{model.name} is on {host}."]
 
 
-def _finish(shell: Shell, download: Download) -> list[KnownModel]:
+def _finish_download(shell: Shell, download: Download) -> list[KnownModel]:
     from longbrush.core.library.sites.downloads import finish
 
     line, remedy = ModelProgress(shell), "`longbrush models downloads --resume` goes on with it."

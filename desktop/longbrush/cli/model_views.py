@@ -13,8 +13,8 @@ from longbrush_agent.contract.errors import printable
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.probe.file import Kind
 
-_ON_A_CARD = ("title", "base", "words", "weight", "negative", "suggestions", "notes", "hosts")
-_ABOUT_ITS_FILE = ("misfit", "path", "link", "hub_id", "sha256", "preview", "page", "description")
+_CARD_KEYS = ("title", "base", "words", "weight", "negative", "suggestions", "notes", "hosts")
+_FILE_KEYS = ("misfit", "path", "link", "hub_id", "sha256", "preview", "page", "description")
 
 
 class ModelProgress(ProgressLine):
@@ -42,7 +42,7 @@ def show_card(shell: Shell, model: KnownModel, suit: KnownModel | None = None) -
     shell.warn(*model.problems)
     summary = shell.answer["models"][0]
     rows = [["name", model.name], ["kind", model.label], ["size", format_size(model.files.size)]]
-    for key in (*_ON_A_CARD, *_ABOUT_ITS_FILE):
+    for key in (*_CARD_KEYS, *_FILE_KEYS):
         value = ", ".join(summary[key]) if isinstance(summary[key], list) else summary[key]
         for number, line in enumerate(("" if value is None else str(value)).splitlines()):
             rows.append(["" if number else key, line])

@@ -1,4 +1,4 @@
-"""The `models` commands that look after the library."""
+"""The `models` commands that manage the library."""
 
 import os
 from pathlib import Path
@@ -28,7 +28,7 @@ SuitOption = Annotated[
 ]
 
 
-def _suit(shell: Shell, name: str | None) -> KnownModel | None:
+def _checkpoint_named(shell: Shell, name: str | None) -> KnownModel | None:
     return shell.studio.library.models.resolve(name) if name else None
 
 
@@ -92,14 +92,14 @@ def list_models(
         found = catalogue.search(shell.studio.library.models.all(), query)
         found = [each for each in found if kind in (None, each.kind)]
         found = [each for each in found if each.edits.favourite or not favourites]
-        show_models(shell, found, _suit(shell, model))
+        show_models(shell, found, _checkpoint_named(shell, model))
 
 
 @app.command()
 def show(name: Name, model: SuitOption = None, as_json: JsonFlag = False) -> None:
     """Show a model's card: its trigger words, weight, notes and hosts."""
     with command(as_json) as shell:
-        show_card(shell, shell.studio.library.models.find(name), _suit(shell, model))
+        show_card(shell, shell.studio.library.models.find(name), _checkpoint_named(shell, model))
 
 
 @app.command("set")
@@ -121,15 +121,15 @@ def set_card(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Say what a model's files do not. Nothing is written beside them."""
+    """Set a model's trigger words, weight, notes or variant. No file is written beside it."""
     with command(as_json) as shell:
         models = shell.studio.library.models
         has_choices = bool(variant or prediction or model_config)
         model = models.resolve(name) if has_choices else models.find(name)
         words = None if triggers is None else phrases([triggers])
-        said = {"triggers": words, "weight": weight, "notes": notes, "favourite": favourite}
+        given = {"triggers": words, "weight": weight, "notes": notes, "favourite": favourite}
         edits: dict[str, Any] = {"triggers": None, "weight": None} if reset else {}
-        if edits := edits | {key: value for key, value in said.items() if value is not None}:
+        if edits := edits | {key: value for key, value in given.items() if value is not None}:
             model = models.edit(model, **edits)
         if has_choices or (reset and model.kind == Kind.CHECKPOINT):
             old = Choices() if reset else model.choices

@@ -1,4 +1,4 @@
-"""Commands that start from what a picture says about itself."""
+"""The commands that use a picture's metadata: `inspect`, `restore`, `redraw` and `export`."""
 
 import dataclasses
 import sys
@@ -40,7 +40,7 @@ def inspect(image: Source, as_json: JsonFlag = False) -> None:
             shell.warn("The picture does not say how it was made.")
         shell.answer = msgspec.to_builtins(msgspec.structs.asdict(facts))
         shell.answer["loras"] = [msgspec.structs.asdict(lora) for lora in facts.loras]
-        shell.lines = _described(
+        shell.lines = _value_table(
             {
                 "Made by": facts.tool,
                 "Prompt": facts.prompt,
@@ -74,7 +74,7 @@ def restore(image: Source, as_json: JsonFlag = False) -> None:
         shown = {name: value for name, value in request.items() if value != blank[name]}
         if size := restored.request.size:
             shown["size"] = "{}x{}".format(*size)
-        shell.lines = _described(shown)
+        shell.lines = _value_table(shown)
         shell.warn(*restored.missing)
 
 
@@ -145,7 +145,7 @@ def export(
 
 
 def _check_drawable(facts: "Facts", request: Request) -> None:
-    """A picture that is plainly another would cost time, and on a rented GPU money."""
+    """Refuse if the settings or the model are unknown: a different picture would waste money."""
     if facts.prompt is None and facts.steps is None:
         message = "There are no settings to draw from."
         raise LongbrushError("no_recipe", message, "To draw over it, use `generate --init`.")
@@ -162,15 +162,15 @@ def _read(source: Path) -> "Facts":
     return read_file(source.expanduser())
 
 
-def _described(values: dict[str, object]) -> list[str]:
-    """A file's text must not reach a terminal with its control codes."""
+def _value_table(values: dict[str, object]) -> list[str]:
+    """Format values as a table, with control codes removed, since they come from a file."""
     rows = [
         [printable(name) if not number else "", printable(line)]
         for name, value in values.items()
         if value is not None
         for number, line in enumerate(_lines(str(value)))
     ]
-    return table(rows) if rows else []
+    return table(rows)
 
 
 def _lines(text: str) -> list[str]:

@@ -21,7 +21,7 @@ class ProgressLine:
         self._live = sys.stderr.isatty()
         self._shown = ""
         self._shown_at = 0.0
-        self._told: set[str] = set()
+        self._said: set[str] = set()
         self._status: JobStatus | None = None
         self._progress: Progress | None = None
         self.devices: tuple[Device, ...] = ()
@@ -43,21 +43,21 @@ class ProgressLine:
                     self.clear()
                     self._shell.warn(warning)
                 if event.phase == Phase.RETRYING and event.error and self.job_id:
-                    self._tell_once(f"{event.error.problem.message} Trying again.")
+                    self._say_once(f"{event.error.problem.message} Trying again.")
                 elif event.phase == Phase.ASLEEP and event.error and self.job_id:
-                    self._tell_once(event.error.problem.message)
+                    self._say_once(event.error.problem.message)
                 elif event.detail:
                     self.show(f"Setting up {event.host}: {event.detail}")
                 return
             case JobStatus() if event.job == self.job_id:
                 self._status = event
                 if event.problem and not event.state.is_final:
-                    self._tell_once(f"Paused: {event.problem}")
+                    self._say_once(f"Paused: {event.problem}")
             case Progress() if event.job == self.job_id:
                 self._progress = event
         if self.job_id and (job := self._shell.studio.library.jobs.get(self.job_id)):
             if job.holdup:
-                self._tell_once(str(job.holdup))
+                self._say_once(str(job.holdup))
             count = f"{job.collected} of {job.total} pictures. " if job.total else ""
             count = "" if job.job.training else count
             self.show(count + job_stage(job, self._status, self._progress, bool(self.devices)))
@@ -67,9 +67,9 @@ class ProgressLine:
             print("\r" + " " * len(self._shown) + "\r", end="", file=sys.stderr, flush=True)
             self._shown = ""
 
-    def _tell_once(self, text: str) -> None:
-        if (kind := _without_numbers(text)) not in self._told:
-            self._told.add(kind)
+    def _say_once(self, text: str) -> None:
+        if (kind := _without_numbers(text)) not in self._said:
+            self._said.add(kind)
             self.clear()
             self._shell.say(text)
 
@@ -84,7 +84,7 @@ class ProgressLine:
 
 
 def stage_reporter(shell: Shell) -> Report:
-    """Prints each stage of a set-up, and each of its details, once."""
+    """Return a reporter that prints each stage of a set-up, and each of its details, once."""
     said: set[tuple[Stage, str]] = set()
 
     def report(stage: Stage, detail: str) -> None:
@@ -100,7 +100,7 @@ def stage_reporter(shell: Shell) -> Report:
 
 
 def fetch_advice(job_id: str) -> str:
-    """For a fetch that a set-up has left unfinished."""
+    """Return the hint for a model transfer that a set-up left unfinished."""
     return (
         f"Its model is still on the way: `longbrush jobs wait {job_id[:8]}` follows it. "
         "An upload goes on only while that runs, or the window is open."

@@ -1,4 +1,4 @@
-"""Commands that explain, and draw nothing."""
+"""The `prompt`, `history` and `samplers` commands."""
 
 from typing import Annotated
 

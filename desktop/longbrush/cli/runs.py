@@ -80,7 +80,7 @@ def grid(
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Draw its checkpoints against strength."""
+    """Draw a grid of a run's checkpoints at several strengths."""
     with command(as_json, password_stdin) as shell:
         library, line = shell.studio.library, ProgressLine(shell)
         draft = draft_job(
@@ -92,12 +92,12 @@ def grid(
 
 @app.command()
 def tidy(job_id: JobId, yes: YesFlag = False, as_json: JsonFlag = False) -> None:
-    """Delete its earlier checkpoints. The latest, and favourites, stay."""
+    """Delete a run's earlier checkpoints. The latest, and favourites, stay."""
     with command(as_json) as shell:
         library = shell.studio.library
-        if doomed := earlier_checkpoints(library, library.jobs.find(job_id)):
-            shell.agree(f"Delete {', '.join(each.path.stem for each in doomed)} for good?", yes)
-        for checkpoint in doomed:
+        if earlier := earlier_checkpoints(library, library.jobs.find(job_id)):
+            shell.agree(f"Delete {', '.join(each.path.stem for each in earlier)} for good?", yes)
+        for checkpoint in earlier:
             library.trained.delete(checkpoint)
-        shell.answer["deleted"] = [str(each.path) for each in doomed]
-        shell.lines = [f"Deleted: {len(doomed)}."]
+        shell.answer["deleted"] = [str(each.path) for each in earlier]
+        shell.lines = [f"Deleted: {len(earlier)}."]

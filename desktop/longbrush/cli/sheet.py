@@ -1,4 +1,4 @@
-"""A grid's sheet, in a command's answer."""
+"""Adds a grid's contact sheet to a command's answer."""
 
 from longbrush.cli.shell import Shell
 from longbrush.core.library.jobs import StoredJob
@@ -6,7 +6,7 @@ from longbrush_agent.contract.plan import GridPlan
 
 
 def add_sheet(shell: Shell, job: StoredJob, must: bool = False) -> None:
-    """Unless it `must`, it passes over a job that is no grid, or has not ended with a picture."""
+    """Make and report the sheet. Unless `must`, skip all but an ended grid job with pictures."""
     if must or (isinstance(job.job.plan, GridPlan) and job.collected and not job.state.is_open):
         from longbrush.core.jobs.sheet import make_sheet  # it imports Pillow
 

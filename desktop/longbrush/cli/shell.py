@@ -33,10 +33,12 @@ log = logging.getLogger(__name__)
 
 
 class Shell:
+    """One command's context: its studio, its JSON and text output, and its prompts."""
+
     def __init__(self, studio: Studio, secrets_on_stdin: bool) -> None:
         self.studio = studio
         self.answer: dict[str, Any] = {}
-        self.lines: list[str] = []  # the answer for people
+        self.lines: list[str] = []  # the output without --json
         self.warnings: list[str] = []
         self.interrupted = Problem("interrupted", "Interrupted.")
         self._secrets_on_stdin = secrets_on_stdin
@@ -71,12 +73,11 @@ class Shell:
     def agree(self, question: str, given: bool, flag: str = "--yes") -> None:
         """Raise unless the user agrees, by a flag or at a terminal."""
         if not given and not (is_interactive() and typer.confirm(question, err=True)):
-            raise LongbrushError(
-                "not_agreed", f"{question} Nothing was done.", f"Add {flag} to agree."
-            )
+            message = f"{question} Nothing was done."
+            raise LongbrushError("not_agreed", message, f"Add {flag} to agree.")
 
     def read_hidden(self, what: str) -> str:
-        """Never from the command line, which other programs can read."""
+        """Read a secret from the terminal or a pipe: other programs can see a command line."""
         if is_interactive():
             return getpass.getpass(f"{what}: ")
         return decode_text(sys.stdin.buffer.read(16_384))  # PowerShell may pipe UTF-16
@@ -106,6 +107,7 @@ def is_interactive() -> bool:
 def command(
     as_json: bool, secrets_on_stdin: bool = False, find_home: Callable[[], Home] = Home.find
 ) -> Iterator[Shell]:
+    """Run a command's body, then print its answer or its error and set the exit status."""
     shell, problem = None, None
     try:
         home = find_home()

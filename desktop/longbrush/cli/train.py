@@ -65,7 +65,7 @@ def train(
     from_library: FromLibraryFlag = True,
 ) -> None:
     """Train a LoRA, or a whole model. The result enters the library."""
-    wish = TrainWish(
+    request = TrainWish(
         name=name,
         model=model,
         preset=preset,
@@ -94,25 +94,25 @@ def train(
         dataset = dataset_at(shell, source)
         dataset = dataset if trigger is None else with_trigger(dataset, trigger)
         base = library.models.resolve(model, line.on_hashing)
-        outline_run(base, dataset, wish, None)  # mistakes are told before the engine is waited for
+        outline_run(base, dataset, request, None)  # report mistakes before waiting for the engine
         with Follower(studio, host, line.on_event) as follower:
             shell.asking(follower.connect)
             device = estimate.device_of(studio, host, follower.devices())
-            outline = outline_run(base, dataset, wish, device)
+            outline = outline_run(base, dataset, request, device)
             line.clear()
-            _tell_estimate(shell, outline, len(sample or [""] * USUAL_SAMPLES), host, device)
+            _show_estimate(shell, outline, len(sample) if sample else USUAL_SAMPLES, host, device)
             if dry_run:
                 shell.warn(*outline.warnings, *flag_warnings(dataset, outline.settings.resolution))
                 return
             for said in shell.lines:
                 shell.say(said)
             shell.lines = []
-            draft = draft_run(library, dataset, wish, outline, line.on_hashing)
+            draft = draft_run(library, dataset, request, outline, line.on_hashing)
             tell_draft(shell, draft)
             follow(shell, line, follower, store_job(library, draft, host), detach)
 
 
-def _tell_estimate(
+def _show_estimate(
     shell: Shell, outline: Outline, samples: int, host: str, device: Device | None
 ) -> None:
     settings = outline.settings

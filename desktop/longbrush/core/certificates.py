@@ -1,4 +1,4 @@
-"""The authorities that HTTPS trusts. Reading them takes longer than a request."""
+"""A shared SSL context, since loading the CA certificates takes longer than a request."""
 
 import functools
 import ssl

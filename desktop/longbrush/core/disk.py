@@ -1,4 +1,4 @@
-"""Whether this computer has room for a download."""
+"""The free-space check before a download to this computer."""
 
 import shutil
 from pathlib import Path

@@ -13,7 +13,7 @@ import platformdirs
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
 
-IS_APP = bool(getattr(sys, "frozen", False))  # the double-click one
+IS_APP = bool(getattr(sys, "frozen", False))  # the packaged, double-click app
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel has the resources inside the package; a checkout has them at its top.
 RESOURCES = _PACKAGE / "resources"
@@ -23,7 +23,7 @@ PRACTICE_FOLDER = RESOURCES / "practice-model"
 
 
 class _Location(msgspec.Struct):
-    """`has_pictures` is kept so that it is known while the folder's drive is unplugged."""
+    """The chosen library folder. `has_pictures` is stored, as its drive may be unplugged."""
 
     root: str = ""
     has_pictures: bool = False
@@ -32,8 +32,11 @@ class _Location(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Home:
-    """One that `is_chosen` in Settings must be there already, since its drive may be unplugged.
-    If that choice `is_unreadable`, the folders are the usual ones, and must not be opened."""
+    """The data folder, and the paths in it.
+
+    A folder that `is_chosen` in Settings must exist already, since its drive may be unplugged. If
+    that choice `is_unreadable`, the paths are the default ones, and must not be opened.
+    """
 
     root: Path
     pictures: Path
@@ -49,7 +52,7 @@ class Home:
         if chosen := os.environ.get("LONGBRUSH_HOME"):
             return Home.at(Path(chosen).expanduser().absolute())
         location = _read_location()
-        root = Path(location.root) if location and location.root else _usual_root()
+        root = Path(location.root) if location and location.root else _default_root()
         # Path's own is_dir raises on a lost drive.
         has_own = (location and location.has_pictures) or os.path.isdir(root / "pictures")  # noqa: PTH112
         pictures = root / "pictures" if has_own else platformdirs.user_pictures_path() / "Longbrush"
@@ -60,8 +63,10 @@ class Home:
         return any(map(os.path.exists, (self.database, self.locks)))
 
     def copy_id(self) -> str:
-        """Tells this folder from its copies, here or on another computer. It is never stored, and
-        changes when the folder moves."""
+        """Return an id that differs between copies of this folder, and changes when it moves.
+
+        It is never stored.
+        """
         place = platform.node(), self.root.resolve(), self.root.stat().st_ino
         return hash_bytes(ascii(place).encode())[:8]
 
@@ -123,12 +128,12 @@ class Home:
 
 
 def choose_home(folder: Path | None) -> Home:
-    """Have Longbrush open the library in this folder from now on, or with None the usual one."""
+    """Make this folder the library that Longbrush opens; None restores the default."""
     if fixed := os.environ.get("LONGBRUSH_HOME"):
         message = f"LONGBRUSH_HOME is set to {fixed}, and it decides which library is opened."
         raise LongbrushError("bad_home", message, "Change it or remove it.")
-    root = folder.expanduser().resolve() if folder else _usual_root().resolve()
-    if root == _usual_root().resolve():
+    root = folder.expanduser().resolve() if folder else _default_root().resolve()
+    if root == _default_root().resolve():
         location_file().unlink(missing_ok=True)
     elif Home.at(root).database.is_file():
         location = _Location(str(root), Home.at(root).pictures.is_dir())
@@ -139,17 +144,17 @@ def choose_home(folder: Path | None) -> Home:
     return Home.find()
 
 
-def _usual_root() -> Path:
+def _default_root() -> Path:
     return platformdirs.user_data_path("longbrush", appauthor=False)
 
 
 def location_file() -> Path:
-    """It lies beside the usual folder, which a user who has moved the library may delete."""
-    return _usual_root().with_name("longbrush-location.json")
+    """Return the file that names the chosen library, outside the deletable default folder."""
+    return _default_root().with_name("longbrush-location.json")
 
 
 def _read_location() -> _Location | None:
-    """None if it cannot be read."""
+    """Read the location file; None if it exists but cannot be read."""
     try:
         return msgspec.json.decode(location_file().read_bytes(), type=_Location)
     except (FileNotFoundError, NotADirectoryError):

@@ -28,7 +28,6 @@ def desktop_entry(command: list[str], icon: str) -> str:
 def add_to_menu() -> Path:
     command = [sys.executable] if IS_APP else [sys.executable, "-P", "-m", "longbrush"]
     entry = desktop_entry(command, str(RESOURCES / "icons" / "longbrush.svg"))
-    write_durably(
-        path := platformdirs.user_data_path("applications") / "longbrush.desktop", entry.encode()
-    )
+    path = platformdirs.user_data_path("applications") / "longbrush.desktop"
+    write_durably(path, entry.encode())
     return path

@@ -24,7 +24,7 @@ T = TypeVar("T", bound=_Versioned)
 
 
 class StoredFile(Generic[T]):
-    """`empty` makes the content of a file that is not there, at the current format."""
+    """A JSON file behind a file lock. `empty` makes its first content, in the current format."""
 
     def __init__(self, path: Path, empty: Callable[[], T], code: str, title: str) -> None:
         self._path, self._empty, self._code, self._title = path, empty, code, title

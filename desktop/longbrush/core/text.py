@@ -1,4 +1,4 @@
-"""Text files as people's editors save them. Their bytes become text here, and nowhere else."""
+"""Decodes users' text files in whatever encoding they were saved. No other module does that."""
 
 import codecs
 import contextlib
@@ -26,7 +26,7 @@ _NOT_TEXT = {
 
 
 def encoding_of(data: bytes, among: Sequence[str] = USUAL_ENCODINGS) -> str:
-    """Python's name for the encoding that chardet finds. It names none for binary data."""
+    """Return Python's name for the encoding that chardet detects; UTF-8 for binary data."""
     import chardet
 
     sample = data * 5 if len(data) < 10 and 0 in data else data  # it needs ten bytes for UTF-16
@@ -35,12 +35,12 @@ def encoding_of(data: bytes, among: Sequence[str] = USUAL_ENCODINGS) -> str:
 
 
 def wide_encoding(start: bytes) -> str | None:
-    """The kind of UTF-16 that a file is in, if it is."""
+    """Return the UTF-16 variant that a file's first bytes are in, or None."""
     return encoding if (encoding := encoding_of(start)).startswith("utf-16") else None
 
 
 def doubt_about(name: object, encoding: str, text: str) -> str:
-    """Why a file's text may not be what was written, or nothing."""
+    """Return a warning if the text may have been decoded wrongly, or else ""."""
     if encoding not in UNICODE:
         title = _TITLES.get(encoding, encoding.replace("cp", "Windows-"))
         cause = f"is not all Unicode, and was read as {title}, so some letters may be wrong"
@@ -57,26 +57,26 @@ def decode_text(
     warn: Warn | None = None,
     among: Sequence[str] = USUAL_ENCODINGS,
 ) -> str:
-    """The bytes as text. `warn` is given a sentence that names them, if that took a guess."""
+    """Decode bytes. If the encoding was a guess, `warn` gets a sentence that mentions `name`."""
     text = data.decode(encoding := encoding_of(data, among), errors="replace")
-    if warn and (doubt := doubt_about(name, encoding, text)):
-        warn(doubt)
+    if warn and (warning := doubt_about(name, encoding, text)):
+        warn(warning)
     return text
 
 
 def read_text(
     path: Path, code: str, warn: Warn | None = None, among: Sequence[str] = USUAL_ENCODINGS
 ) -> str:
-    """A file's text, with every line ending in a line feed."""
+    """Read a text file, with every line ending in a line feed."""
     with _opened(path, code) as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise LongbrushError(code, f"{path} is over {format_size(MAX_FILE_BYTES)}.", "Split it up.")
-    doubts: list[str] = []
-    text = decode_text(data, path, doubts.append, among).rstrip("\0\x1a")  # DOS ends with Ctrl+Z
+    warnings: list[str] = []
+    text = decode_text(data, path, warnings.append, among).rstrip("\0\x1a")  # DOS ends with Ctrl+Z
     refuse_other_than_text(path, data, text, code)
-    if warn and doubts:
-        warn(*doubts)
+    if warn and warnings:
+        warn(*warnings)
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -84,13 +84,13 @@ def read_text(
 def open_text(
     path: Path, code: str, warn: Warn | None = None
 ) -> Iterator[tuple[io.TextIOBase, str]]:
-    """A file of any length as a stream of text, and how it starts."""
+    """Open a text file of any length; yield the stream and its first characters."""
     with _opened(path, code) as file:
         sample = head = file.peek(_BLOCK_BYTES)
         if file.seekable():  # ASCII says nothing of the encoding
             blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
             sample = next((b for b in blocks if not b.isascii() or b"\0" in b), head)
-            sample += file.read(_BLOCK_BYTES)  # a character may go on there
+            sample += file.read(_BLOCK_BYTES)  # a character may span two blocks
             file.seek(0)
         encoding = encoding_of(sample)
         start = head.decode(encoding, "ignore").replace("\r\n", "\n").replace("\r", "\n")
@@ -99,8 +99,8 @@ def open_text(
         if warn and file.seekable():
             text.seek(0)
             parts = iter(lambda: text.read(_BLOCK_BYTES), "")
-            if doubt := next(filter(None, (doubt_about(path, encoding, p) for p in parts)), ""):
-                warn(doubt)
+            if warning := next(filter(None, (doubt_about(path, encoding, p) for p in parts)), ""):
+                warn(warning)
 
 
 @contextlib.contextmanager

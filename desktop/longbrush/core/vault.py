@@ -21,7 +21,7 @@ def read(name: str) -> str | None:
 
 
 def write(name: str, secret: str) -> bool:
-    """False if this computer has no keyring that keeps it."""
+    """Save a secret. Return False if this computer has no keyring that keeps it."""
     with contextlib.suppress(Exception):
         import keyring
 
@@ -37,7 +37,7 @@ def erase(name: str) -> None:
 
 
 def tidy_token(token: str, what: str, page: str) -> str:
-    """Without what is often copied along with it."""
+    """Strip the quotes, spaces and "Bearer " often copied with a token, and validate it."""
     token = token.strip("\ufeff \t\r\n\"'").removeprefix("Bearer ")
     if not TOKEN.fullmatch(token):
         message = f"That is not a {what}: one has only letters and digits."
@@ -52,7 +52,7 @@ class Locker:
         self._memory: dict[str, str] = {}
 
     def find(self, entry: str, variable: str) -> tuple[str, str]:
-        """The token that would be used, and where it is; both are empty if there is none."""
+        """Return the token in use and where it is kept; both are empty if there is none."""
         places = {
             "memory": self._memory.get(entry),
             "the keyring": read(entry),
@@ -62,7 +62,7 @@ class Locker:
         return next((pair for pair in found if TOKEN.fullmatch(pair[0])), ("", ""))
 
     def keep(self, entry: str, token: str) -> bool:
-        """False if there is no keyring, so that it lasts only as long as this process."""
+        """Save a token. Return False if there is no keyring, so it is kept only in memory."""
         self._memory.pop(entry, None)
         if not (kept := write(entry, token)):
             self._memory[entry] = token
@@ -74,7 +74,7 @@ class Locker:
 
 
 class Safe:
-    """Like a locker, for secrets of any length and alphabet."""
+    """Secrets of any length and alphabet, split over keyring entries or else kept in memory."""
 
     def __init__(self) -> None:
         self._memory: dict[str, str] = {}

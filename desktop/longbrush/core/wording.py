@@ -4,6 +4,6 @@ from collections.abc import Iterable
 
 
 def listed(names: Iterable[str], conjunction: str = "and") -> str:
-    """The names as a sentence lists them, such as `a, b and c`."""
+    """Join names as a sentence lists them: `a, b and c`."""
     *first, last = [*names] or [""]
     return f"{', '.join(first)} {conjunction} {last}" if first else last

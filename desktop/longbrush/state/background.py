@@ -1,4 +1,4 @@
-"""The one bridge between other threads and the GUI thread."""
+"""Runs work on background threads, and delivers its results on the GUI thread."""
 
 import contextlib
 import gc
@@ -17,23 +17,23 @@ from longbrush_agent.contract.errors import LongbrushError, as_error
 
 T = TypeVar("T")
 TILE_THREADS = min(4, os.cpu_count() or 1)
-# The GUI thread waits this long for the interpreter, each time that it comes back from Qt.
+# How long the GUI thread may wait for the GIL each time it returns from Qt.
 SWITCH_INTERVAL_S = 0.0005
-# A full search for garbage takes several frames once a gallery's ids are in memory.
+# A full garbage collection takes several frames once a gallery's ids are in memory.
 GARBAGE_THRESHOLDS = (10_000, 10, 1000)
 TILE_NICENESS = 10
 log = logging.getLogger(__name__)
 
 
 class Lane(Enum):
-    """Work in one lane starts in order, and never waits for another lane."""
+    """A queue of background tasks, which start in order and never wait for another queue."""
 
     LIBRARY = "library"  # quick reads and writes
     SUBMIT = "submit"  # may hash a model of many gigabytes
     PICTURES = "pictures"
     THUMBNAILS = "thumbnails"
-    TILES = "tiles"  # the gallery's thumbnails, the only lane with several threads
-    OWN_THREAD = "task"  # waits on a network
+    TILES = "tiles"  # the gallery's thumbnails; the only queue with several threads
+    OWN_THREAD = "task"  # a new thread for each task, such as one that waits on the network
 
 
 class Background(QObject):
@@ -42,14 +42,14 @@ class Background(QObject):
 
     def __init__(self) -> None:
         super().__init__()
-        self._lanes: dict[Lane, queue.SimpleQueue[Callable[[], None]]] = {}
+        self._queues: dict[Lane, queue.SimpleQueue[Callable[[], None]]] = {}
         self._closed = False
         sys.setswitchinterval(SWITCH_INTERVAL_S)
         gc.set_threshold(*GARBAGE_THRESHOLDS)
         self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     def post(self, call: Callable[[], object]) -> None:
-        """From any thread: have the GUI thread make this call."""
+        """Schedule a call on the GUI thread. Any thread may use this."""
         with contextlib.suppress(RuntimeError):  # the application has gone
             self._posted.emit(call)
 
@@ -75,16 +75,16 @@ class Background(QObject):
         if lane == Lane.OWN_THREAD:
             threading.Thread(target=task, name=lane.value, daemon=True).start()
             return
-        if lane not in self._lanes:
-            tasks = self._lanes[lane] = queue.SimpleQueue()
+        if lane not in self._queues:
+            tasks = self._queues[lane] = queue.SimpleQueue()
             for _ in range(TILE_THREADS if lane == Lane.TILES else 1):
                 threading.Thread(
-                    target=_work_through, args=(lane, tasks), name=lane.value, daemon=True
+                    target=_run_queue, args=(lane, tasks), name=lane.value, daemon=True
                 ).start()
-        self._lanes[lane].put(task)
+        self._queues[lane].put(task)
 
     def close(self, wait_s: float) -> None:
-        """Deliver nothing more, and give work that stores something the time to finish."""
+        """Stop delivering results, and wait for the queues that write to the library."""
         self._closed = True
         for lane in (Lane.SUBMIT, Lane.LIBRARY):
             finished = threading.Event()
@@ -96,7 +96,7 @@ class Background(QObject):
             call()
 
 
-def _work_through(lane: Lane, tasks: "queue.SimpleQueue[Callable[[], None]]") -> None:
+def _run_queue(lane: Lane, tasks: "queue.SimpleQueue[Callable[[], None]]") -> None:
     if lane == Lane.TILES:  # they can take every core, and a search or a frame must not wait
         if sys.platform == "linux":  # where Qt's priorities do nothing
             with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""A benchmark that runs while the window goes on."""
+"""A benchmark running in the background."""
 
 import functools
 import threading

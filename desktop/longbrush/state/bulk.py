@@ -1,4 +1,4 @@
-"""A bulk render while it is being planned and weighed, off the GUI thread."""
+"""Plans a bulk render and estimates its cost, off the GUI thread."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import ListPlan
 
-SETTLE_MS = 300  # after a key, before planning again
+SETTLE_MS = 300  # debounce between a keystroke and replanning
 SAMPLES, PROOFS = 4, 4
 
 
@@ -29,7 +29,7 @@ class Weighing(NamedTuple):
 
 
 class BulkState(QObject):
-    """`bulk` is None while it is being planned, or if that has failed."""
+    """The bulk render being set up. `bulk` is None during planning, or if planning failed."""
 
     changed = Signal()
     started = Signal(str)
@@ -37,21 +37,21 @@ class BulkState(QObject):
     def __init__(self, workspace: Workspace, studio: Studio) -> None:
         super().__init__()
         self._workspace, self.studio, self._run = workspace, studio, workspace.background.run
-        self._wish: BulkWish | None = None
+        self._request: BulkWish | None = None
         self._spot: SpotWish | None = None
-        self._asking = 0
+        self._request_number = 0
         self._proofs: Draft | None = None
-        self._is_proving = False
+        self._is_drawing_proofs = False
         self.bulk: BulkDraft | None = None
         self.samples: list[str] = []
         self.proofs: list[Picture] = []
         self.weighing: Weighing | None = None
         self.checked = 0
         self.error: LongbrushError | None = None
-        self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
-        self._soon.timeout.connect(self._plan)
-        workspace.jobs.changed.connect(self._look_at_proofs)
-        workspace.hosts.changed.connect(self._weigh)
+        self._debounce = QTimer(self, singleShot=True, interval=SETTLE_MS)
+        self._debounce.timeout.connect(self._plan)
+        workspace.jobs.changed.connect(self._refresh_proofs)
+        workspace.hosts.changed.connect(self._estimate)
 
     @property
     def host(self) -> str:
@@ -59,36 +59,37 @@ class BulkState(QObject):
 
     @property
     def proof_stage(self) -> str:
-        """Empty unless proofs are being drawn."""
-        views = self._workspace.jobs.views() if self._is_proving and self._proofs else []
-        own = (view for view in views if self._proofs and view.job.id == self._proofs.job.id)
-        return next((view.stage for view in own), "Sending" * self._is_proving)
+        """The progress text of the proof pictures; empty unless they are being drawn."""
+        if not (self._is_drawing_proofs and self._proofs):
+            return ""
+        job_id, views = self._proofs.job.id, self._workspace.jobs.views()
+        return next((view.stage for view in views if view.job.id == job_id), "Sending")
 
     def want(self, wish: BulkWish | LongbrushError) -> None:
-        if wish != self._wish:
+        if wish != self._request:
             self.close()
             self.bulk, self.weighing, self.checked = None, None, 0
-            self._wish, self.error = (wish, None) if isinstance(wish, BulkWish) else (None, wish)
-            self._soon.start()
+            self._request, self.error = (wish, None) if isinstance(wish, BulkWish) else (None, wish)
+            self._debounce.start()
             self.changed.emit()
 
     def want_lanes(self, spot: SpotWish) -> None:
         self._spot = spot
         self.error = None if self.bulk else self.error
-        self._weigh()
+        self._estimate()
 
     def close(self) -> None:
-        self._asking += 1
-        self._soon.stop()
+        self._request_number += 1
+        self._debounce.stop()
 
     def prove(self) -> None:
-        if self.bulk and not self._is_proving:
-            self._proofs, self.proofs, self._is_proving = self.bulk.proofs(PROOFS), [], True
+        if self.bulk and not self._is_drawing_proofs:
+            self._proofs, self.proofs, self._is_drawing_proofs = self.bulk.proofs(PROOFS), [], True
             self._workspace.jobs.store(self._proofs, lambda: None, self._fail)
             self.changed.emit()
 
     def prepare_lanes(self, ask: Callable[[Draft, list[str]], object]) -> None:
-        """`ask` is given the job, and the terms that the user must agree to."""
+        """Draft the job for spot lanes, then call `ask` with it and the terms to agree to."""
         bulk, spot, host = self.bulk, self._spot, self.host
 
         def work() -> tuple[Draft, list[str]]:
@@ -103,14 +104,14 @@ class BulkState(QObject):
         self._workspace.jobs.store(draft, lambda: self.started.emit(draft.job.id), self._fail)
 
     def _fail(self, error: LongbrushError) -> None:
-        self.error, self._is_proving = error, False
+        self.error, self._is_drawing_proofs = error, False
         self.changed.emit()
 
     def _plan(self) -> None:
-        asking, wish = self._asking, self._wish
+        number, wish = self._request_number, self._request
 
         def count(checked: int) -> None:
-            if asking != self._asking:
+            if number != self._request_number:
                 raise LongbrushError("stopped", "It was changed.")
             self.checked = checked
             if checked % 500 == 0:
@@ -122,19 +123,19 @@ class BulkState(QObject):
             return bulk, [recipe.prompt for recipe in bulk.samples(SAMPLES)]
 
         def done(result: tuple[BulkDraft, list[str]]) -> None:
-            if asking == self._asking:
+            if number == self._request_number:
                 self.bulk, self.samples = result
                 self.changed.emit()
-                self._weigh()
+                self._estimate()
 
         def failed(error: LongbrushError) -> None:
-            if asking == self._asking:
+            if number == self._request_number:
                 self._fail(error)
 
         if wish:
             self._run(Lane.OWN_THREAD, work, done, failed)
 
-    def _weigh(self) -> None:
+    def _estimate(self) -> None:
         bulk, spot, host, proofs = self.bulk, self._spot, self.host, self._proofs
         devices = self._workspace.hosts.status(host).devices
         busy_s = proofs and self._workspace.jobs.busy_s(proofs.job.id)
@@ -156,8 +157,8 @@ class BulkState(QObject):
         if bulk and spot:
             self._run(Lane.LIBRARY, work, done, self._fail)
 
-    def _look_at_proofs(self) -> None:
-        if not (self._is_proving and self._proofs):
+    def _refresh_proofs(self) -> None:
+        if not (self._is_drawing_proofs and self._proofs):
             return
         library, job_id = self.studio.library, self._proofs.job.id
 
@@ -165,9 +166,9 @@ class BulkState(QObject):
             job, self.proofs = found
             is_timed = self._workspace.jobs.busy_s(job_id) is not None
             if job and not job.state.is_open and (is_timed or job.state != JobState.DONE):
-                self._is_proving = False
+                self._is_drawing_proofs = False
                 self.error = LongbrushError.of(job.problem) if job.problem else self.error
-                self._weigh()
+                self._estimate()
             self.changed.emit()
 
         self._run(

@@ -1,4 +1,4 @@
-"""The cards on show in the Library, and their previews, which are decoded off the GUI thread."""
+"""The Library tab's model cards, and their previews, which are decoded off the GUI thread."""
 
 from collections import OrderedDict
 
@@ -12,7 +12,7 @@ from longbrush.state.history import AnyIndex
 from longbrush.state.models import ModelsState
 
 CACHE_BYTES = 40 << 20
-MAX_WAITING = 64  # about a large screenful: older wishes are for cards that have scrolled away
+MAX_WAITING = 64  # about a large screenful: older requests are for cards that have scrolled away
 DECODERS = 2
 _USABLE = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 _Key = tuple[str, str, int, int]
@@ -34,7 +34,7 @@ class Previews(QObject):
         return bool(self._decoding)
 
     def get(self, model: KnownModel, size: QSize) -> QImage | None:
-        """None until it is ready, and a null image if there is none that can be shown."""
+        """Return a model's preview: None while it is decoded, a null image if it has none."""
         if not model.about.preview:
             return QImage()
         key = (model.about.preview, model.stamp, size.width(), size.height())
@@ -55,12 +55,12 @@ class Previews(QObject):
             self._decoding.add(key)
             self._background.run(
                 Lane.OWN_THREAD,
-                lambda: _fitted(index.covers.small(key[0]), QSize(*key[2:])),
-                lambda image: self._keep(key, image),
-                lambda error: self._keep(key, QImage()),
+                lambda: _decode_scaled(index.covers.small(key[0]), QSize(*key[2:])),
+                lambda image: self._cache(key, image),
+                lambda error: self._cache(key, QImage()),
             )
 
-    def _keep(self, key: _Key, image: QImage) -> None:
+    def _cache(self, key: _Key, image: QImage) -> None:
         self._decoding.discard(key)
         self._images[key] = image
         self._bytes += image.sizeInBytes()
@@ -70,7 +70,7 @@ class Previews(QObject):
         self.arrived.emit()
 
 
-def _fitted(jpeg: bytes, size: QSize) -> QImage:
+def _decode_scaled(jpeg: bytes, size: QSize) -> QImage:
     keep, smooth = Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation
     image = QImage.fromData(jpeg)
     return image if image.isNull() else image.scaled(size, keep, smooth)
@@ -80,16 +80,16 @@ class CardsModel(QAbstractTableModel):
     def __init__(self) -> None:
         super().__init__()
         self.cards: list[Card] = []
-        self._places: dict[str, int] = {}
+        self._positions: dict[str, int] = {}
         self._columns = 1
 
     def show(self, cards: list[Card]) -> None:
-        places = {card.model.source: at for at, card in enumerate(cards)}
-        if places == self._places:
+        positions = {card.model.source: at for at, card in enumerate(cards)}
+        if positions == self._positions:
             self.cards = cards
         else:
             self.beginResetModel()
-            self.cards, self._places = cards, places
+            self.cards, self._positions = cards, positions
             self.endResetModel()
 
     def set_columns(self, columns: int) -> None:
@@ -103,7 +103,7 @@ class CardsModel(QAbstractTableModel):
         return self.cards[at] if index.isValid() and at < len(self.cards) else None
 
     def index_of(self, source: str) -> QModelIndex:
-        at = self._places.get(source)
+        at = self._positions.get(source)
         return QModelIndex() if at is None else self.index(*divmod(at, self._columns))
 
     def rowCount(self, parent: AnyIndex | None = None) -> int:

@@ -1,4 +1,4 @@
-"""The datasets, and the one that is being edited."""
+"""The training datasets, as the window edits them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,42 +16,44 @@ Change = Callable[[Dataset], Dataset]
 
 
 class DatasetsState(QObject):
-    """An edit shows at once, and is stored behind it."""
+    """The dataset names and the open dataset. Edits show at once and are saved afterwards."""
 
     changed = Signal()
     opened = Signal()
-    leaving = Signal()  # before another becomes the current one
+    leaving = Signal()  # before another dataset is opened
     reading_changed = Signal()
 
     def __init__(self, background: Background, datasets: Datasets) -> None:
         super().__init__()
         self._background, self._datasets = background, datasets
-        self._edits = 0
-        self._before: list[Dataset] = []
+        self._edit_count = 0
+        self._undo_stack: list[Dataset] = []
         self.names: list[str] | None = None
         self.current: Dataset | None = None
         self.reading = ""
 
     @property
     def can_undo(self) -> bool:
-        return bool(self._before)
+        return bool(self._undo_stack)
 
     def refresh(self, wanted: str | None = None) -> None:
-        """A reading that was overtaken by an edit is dropped."""
-        self._edits += wanted is not None
-        edits, name = self._edits, wanted or (self.current.name if self.current else "")
+        """Reload, opening the dataset `wanted` if given. A read overtaken by an edit is dropped."""
+        if wanted is not None:
+            self._edit_count += 1
+        edits, name = self._edit_count, wanted or (self.current.name if self.current else "")
 
         def work() -> tuple[list[str], Dataset | None]:
             names = self._datasets.names()
             return names, self._datasets.get(name if name in names else next(iter(names), ""))
 
         def done(found: tuple[list[str], Dataset | None]) -> None:
-            if edits == self._edits or wanted:
+            if edits == self._edit_count or wanted:
                 if wanted and self.current and self.current.name != wanted:
                     self.leaving.emit()
-                self._edits += bool(wanted)
+                if wanted:
+                    self._edit_count += 1
                 if found != (self.names, self.current):
-                    self._before.clear()
+                    self._undo_stack.clear()
                     self.names, self.current = found
                     self.changed.emit()
                 if wanted:
@@ -61,27 +63,27 @@ class DatasetsState(QObject):
 
     def edit(self, change: Change) -> None:
         if (before := self.current) and change(before) != before:
-            self._before.append(before)
+            self._undo_stack.append(before)
             self._apply(before, change)
 
     def undo(self) -> None:
-        if self._before and self.current:
-            before = self._before.pop()
+        if self._undo_stack and self.current:
+            before = self._undo_stack.pop()
             self._apply(self.current, lambda _: before)
 
     def _apply(self, before: Dataset, change: Change) -> None:
-        self._edits += 1
+        self._edit_count += 1
         self.current = change(before)
         self._background.run(Lane.LIBRARY, lambda: self._datasets.change(before.name, change))
         self.changed.emit()
 
     def add_folder(self, folder: Path, into: str | None = None) -> None:
-        self._gather(lambda on_each: gather.from_folder(folder, on_each), into)
+        self._import(lambda on_each: gather.from_folder(folder, on_each), into)
 
     def add_pictures(self, paths: list[Path], name: str | None = None) -> None:
-        """To the dataset of that name, or else to a new one."""
+        """Add pictures to the dataset called `name`, creating it if need be."""
         read = partial(gather.from_pictures, name or FROM_THE_GALLERY, paths)
-        self.with_names(lambda names: self._gather(read, name if name in names else None))
+        self.with_names(lambda names: self._import(read, name if name in names else None))
 
     def with_names(self, then: Callable[[list[str]], object]) -> None:
         self._background.run(Lane.LIBRARY, self._datasets.names, then)
@@ -100,7 +102,7 @@ class DatasetsState(QObject):
                 Lane.LIBRARY, lambda: self._datasets.remove(current.name), lambda _: self.refresh()
             )
 
-    def _gather(self, read: Callable[[gather.OnEach], Dataset], into: str | None) -> None:
+    def _import(self, read: Callable[[gather.OnEach], Dataset], into: str | None) -> None:
         def show(text: str) -> None:
             self.reading = text
             self.reading_changed.emit()

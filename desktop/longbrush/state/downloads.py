@@ -1,4 +1,4 @@
-"""Links, tokens and downloads as the window sees them. httpx is imported by the first request."""
+"""Model downloads and site tokens, for the window. Imports are deferred, as httpx is slow."""
 
 import threading
 from collections.abc import Callable
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 @dataclass
 class Transfer:
-    """While it is `running`, its thread writes `stage` and `done`."""
+    """A download's progress. While it is `running`, its thread writes `stage` and `done`."""
 
     stage: str = "Paused"
     done: int | None = None
@@ -74,7 +74,7 @@ class DownloadsState(QObject):
     def to_this_computer(
         self, offer: Offer, folder: Path | None, on_done: Callable[[str], object], on_error: OnError
     ) -> None:
-        """`on_done` is told, in a sentence, once it is under way."""
+        """Start a download to this computer. `on_done` gets a sentence for the user."""
 
         def work(library: Library) -> KnownModel | Download:
             from longbrush.core.library.sites.downloads import already_here, begin
@@ -149,7 +149,7 @@ class DownloadsState(QObject):
         self._run(work, lambda _: self._models.refresh())
 
     def token_places(self, on_done: Callable[[dict[Site, str]], object]) -> None:
-        """Off the GUI thread, because a keyring may stop to ask for its password."""
+        """Find where each site's token is kept, in a thread: a keyring may ask for a password."""
         self._run(lambda lib: {s: lib.models.tokens.place(s) for s in SITES.values()}, on_done)
 
     def set_token(

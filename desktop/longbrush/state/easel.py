@@ -18,8 +18,11 @@ MAX_SHOWN_PX = 3072  # a print is shown scaled down
 
 
 class EaselState(QObject):
-    """With `size` set it shows work in progress: `image` is then a preview, or None. With
-    `sheet` set, `image` is a grid's sheet. `is_cell` says that `picture` has one."""
+    """The content of the Create tab's large view.
+
+    With `size` set, a job is in progress and `image` is its preview, or None. With `sheet` set,
+    `image` is a grid's contact sheet. `is_grid_cell` says that `picture` belongs to a grid.
+    """
 
     changed = Signal()
 
@@ -28,8 +31,8 @@ class EaselState(QObject):
         self._background = background
         self._jobs = jobs
         self._history = history
-        self._wanted: Picture | None = None
-        self._linger_until = 0.0
+        self._loading: Picture | None = None
+        self._hold_until = 0.0
         self.index: Images | None = None
         self.following = True
         self.picture: Picture | None = None
@@ -37,11 +40,11 @@ class EaselState(QObject):
         self.sheet: Sheet | None = None
         self.image: QImage | None = None
         self.size: tuple[int, int] | None = None
-        jobs.submitted.connect(self._start)
-        jobs.changed.connect(self._settle)
+        jobs.submitted.connect(self._on_submitted)
+        jobs.changed.connect(self._on_jobs_changed)
         jobs.previewed.connect(self._decode_preview)
         jobs.ended.connect(self._make_sheet)
-        history.arrived.connect(self._arrive)
+        history.arrived.connect(self._on_picture_arrived)
         history.replaced.connect(self._check_picture)
 
     def pick(self, picture: Picture) -> None:
@@ -54,11 +57,7 @@ class EaselState(QObject):
                 self.pick(parent)
 
         if (index := self.index) and (picture := self.picture):
-            self._background.run(
-                Lane.LIBRARY,
-                lambda: index.get(picture.parent),
-                found,
-            )
+            self._background.run(Lane.LIBRARY, lambda: index.get(picture.parent), found)
 
     def show_sheet(self) -> None:
         if self.picture:
@@ -70,26 +69,26 @@ class EaselState(QObject):
         if self._history.newest:
             self._load(self._history.newest)
 
-    def _start(self) -> None:
+    def _on_submitted(self) -> None:
         self.following = True
         if self.size is None or self._jobs.foremost() is None:
-            self._wanted, self._linger_until = None, 0
+            self._loading, self._hold_until = None, 0
             self._show(None, None, self._jobs.preparing[-1].size or (1, 1))
 
-    def _settle(self) -> None:
-        """When the work ends with no picture to show for it, go back to the last one."""
+    def _on_jobs_changed(self) -> None:
+        """Return to the newest picture if the work ended without a result."""
         if self.size and not self._jobs.preparing and self._jobs.foremost() is None:
             if self._history.newest is None:
                 self._show(None, None, None)
-            elif self._wanted is None:
+            elif self._loading is None:
                 self._load(self._history.newest)
 
-    def _arrive(self, picture: Picture) -> None:
+    def _on_picture_arrived(self, picture: Picture) -> None:
         if self.following:
             self._load(picture)
 
     def _check_picture(self) -> None:
-        """It may have been deleted or moved."""
+        """Reload the picture on show, which may have been deleted or moved."""
 
         def found(now: Picture | None) -> None:
             if self.picture is picture and now != picture:
@@ -105,21 +104,21 @@ class EaselState(QObject):
 
     def _load(self, picture: Picture) -> None:
         def read() -> tuple[QImage, bool] | None:
-            if self._wanted is not picture or not (library := self._jobs.library):
+            if self._loading is not picture or not (library := self._jobs.library):
                 return None
             return read_picture(picture.path, MAX_SHOWN_PX), library.jobs.is_grid(picture.job)
 
         def loaded(found: tuple[QImage, bool] | None) -> None:
-            if found and self._wanted is picture:
-                self._wanted, self._linger_until = None, time.monotonic() + LINGER_S
+            if found and self._loading is picture:
+                self._loading, self._hold_until = None, time.monotonic() + LINGER_S
                 self.is_cell = found[1]
                 self._show(picture, found[0], None)
 
-        self._wanted = picture
+        self._loading = picture
         self._background.run(Lane.PICTURES, read, loaded)
 
     def _make_sheet(self, job_id: str, asked: bool = False) -> None:
-        """A grid that ends gets its sheet's file, whether or not that is then shown."""
+        """Write a grid job's contact sheet, and show it unless the user has moved on."""
 
         def make() -> tuple[Sheet, QImage] | None:
             if not (library := self._jobs.library) or not library.jobs.is_grid(job_id):
@@ -130,7 +129,7 @@ class EaselState(QObject):
         def made(found: tuple[Sheet, QImage] | None) -> None:
             still_wanted = self.picture is shown if asked else self.following
             if found and still_wanted:
-                self._wanted, self._linger_until = None, time.monotonic() + LINGER_S
+                self._loading, self._hold_until = None, time.monotonic() + LINGER_S
                 self._show(None, found[1], None, found[0])
 
         shown = self.picture
@@ -138,7 +137,7 @@ class EaselState(QObject):
 
     def _takes_preview(self, job_id: str) -> bool:
         foremost = self._jobs.foremost()
-        free = self.following and self._wanted is None and time.monotonic() >= self._linger_until
+        free = self.following and self._loading is None and time.monotonic() >= self._hold_until
         return free and foremost is not None and foremost.job.id == job_id
 
     def _decode_preview(self, progress: Progress) -> None:
@@ -166,7 +165,7 @@ class EaselState(QObject):
 
 
 def _read_preview(jpeg: bytes) -> QImage:
-    """A host is not trusted to send a JPEG, or a small one."""
+    """Decode a preview, refusing all but a small JPEG, since the host is not trusted."""
     buffer = QBuffer()
     buffer.setData(QByteArray(jpeg))
     reader = QImageReader(buffer, b"jpeg")

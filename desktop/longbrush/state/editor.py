@@ -1,4 +1,4 @@
-"""What the prompt editor knows, worked out off the GUI thread."""
+"""The prompt editor's checks and completions, computed off the GUI thread."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -33,15 +33,15 @@ class EditorState(QObject):
         workspace.jobs.stored.connect(self.refresh)
 
     def ask(self, question: Question) -> None:
-        """Of the questions that come while one is being answered, only the last is."""
+        """Queue a review of the prompt. While one runs, only the latest request is kept."""
         if question != self._question:
             self._question, self._waiting = question, True
-            self._answer()
+            self._start_review()
 
     def refresh(self) -> None:
-        """Models, styles, wildcards or the history may have changed."""
+        """Review again, since models, styles, wildcards or the history may have changed."""
         self._outdated = self._waiting = True
-        self._answer()
+        self._start_review()
 
     def run(
         self,
@@ -53,7 +53,7 @@ class EditorState(QObject):
         if studio := self._workspace.studio:
             self._workspace.background.run(lane, lambda: work(studio.library), on_done, on_error)
 
-    def _answer(self) -> None:
+    def _start_review(self) -> None:
         question, outdated = self._question, self._outdated
         if self._busy or not self._waiting or question is None or not self._workspace.studio:
             return
@@ -64,17 +64,15 @@ class EditorState(QObject):
             if not outdated:
                 return reviewer.review(question), None
             reviewer.rescan()
-            names, phrases = (
-                reviewer.writer.catalog.names,
-                PromptHistory(library.database).phrases(),
-            )
+            names = reviewer.writer.catalog.names
+            phrases = PromptHistory(library.database).phrases()
             completer = Completer(question.model, library.models.all(), names, phrases)
             return reviewer.review(question), completer
 
         def done(result: tuple[Review, Completer | None]) -> None:
             self._busy, self.completer = False, result[1] or self.completer
             self.reviewed.emit(result[0])
-            self._answer()
+            self._start_review()
 
         def failed(error: LongbrushError) -> None:
             done((Review(question, problem=str(error)), None))

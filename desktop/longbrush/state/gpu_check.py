@@ -1,4 +1,4 @@
-"""A GPU check that runs while the window goes on."""
+"""A GPU check running in the background."""
 
 import copy
 import threading

@@ -23,22 +23,20 @@ AnyIndex = QModelIndex | QPersistentModelIndex
 
 
 def read_picture(path: Path, longest_px: int | None = None) -> QImage:
-    """A null image if the file is gone or damaged."""
-    QImageReader.setAllocationLimit(512)  # megabytes: room for the largest print
+    """Read a PNG, scaled down to `longest_px`; null if the file is gone or damaged."""
+    QImageReader.setAllocationLimit(512)  # megabytes: enough for the largest print
     image = QImageReader(str(path), b"png").read()
     if longest_px and max(image.width(), image.height()) > longest_px:
-        keep, smooth = (
-            Qt.AspectRatioMode.KeepAspectRatio,
-            Qt.TransformationMode.SmoothTransformation,
-        )
+        keep = Qt.AspectRatioMode.KeepAspectRatio
+        smooth = Qt.TransformationMode.SmoothTransformation
         return image.scaled(QSize(longest_px, longest_px), keep, smooth)
     return image
 
 
 class HistoryModel(QAbstractTableModel):
-    """A row is a job's heading, or some of its pictures. The newest job comes first."""
+    """Recent pictures, newest job first. A row is a job's heading or some of its pictures."""
 
-    arrived = Signal(Picture)  # the newest of those that have just come
+    arrived = Signal(Picture)  # the newest of the pictures just added
     replaced = Signal()
 
     def __init__(self, background: Background) -> None:
@@ -62,7 +60,7 @@ class HistoryModel(QAbstractTableModel):
             self.arrived.emit(fresh[0])
 
     def replace(self, newest_first: list[Picture]) -> None:
-        """After pictures have been deleted, put back or moved."""
+        """Replace the whole history, after pictures were deleted, restored or moved."""
         if newest_first != self._pictures:
             self._pictures = newest_first[:HISTORY_PICTURES]
             for key in [key for key, image in self._thumbnails.items() if image.isNull()]:
@@ -76,7 +74,7 @@ class HistoryModel(QAbstractTableModel):
             self._lay_out()
 
     def heading(self, row: int) -> Picture | None:
-        """The first picture of the job that this row is the heading of."""
+        """Return the job's first picture if this row is a heading, or else None."""
         content = self._rows[row]
         return content if isinstance(content, Picture) else None
 
@@ -93,7 +91,7 @@ class HistoryModel(QAbstractTableModel):
         return QModelIndex()
 
     def thumbnail(self, picture: Picture) -> QImage | None:
-        """None until it has been decoded; the cell is then painted again."""
+        """Return a thumbnail, or None while it is decoded; `dataChanged` then follows."""
         if picture.id in self._thumbnails:
             self._thumbnails.move_to_end(picture.id)
             return self._thumbnails[picture.id]
@@ -102,7 +100,7 @@ class HistoryModel(QAbstractTableModel):
             self._background.run(
                 Lane.THUMBNAILS,
                 lambda: read_picture(picture.path, THUMBNAIL_PX),
-                lambda image: self._keep(picture, image),
+                lambda image: self._cache(picture, image),
             )
         return None
 
@@ -122,7 +120,7 @@ class HistoryModel(QAbstractTableModel):
             return f"{picture.recipe.prompt}, seed {picture.recipe.seed}"
         return None
 
-    def _keep(self, picture: Picture, image: QImage) -> None:
+    def _cache(self, picture: Picture, image: QImage) -> None:
         self._loading.discard(picture.id)
         self._thumbnails[picture.id] = image
         while sum(kept.sizeInBytes() for kept in self._thumbnails.values()) > CACHE_BYTES:

@@ -1,4 +1,4 @@
-"""A host's disk, which is read and cleared while the window goes on."""
+"""A host's disk usage, read and cleared in the background."""
 
 from collections.abc import Callable
 

@@ -42,7 +42,7 @@ class HostsState(QObject):
         return next((host for host in self.hosts if host.name == name), None)
 
     def in_use(self) -> list[str]:
-        """The current host, and then others that have unfinished jobs."""
+        """Return the current host's name, then those of others with unfinished jobs."""
         return [self.current, *sorted(self._busy - {self.current})]
 
     def update(self, hosts: list[Host], busy: set[str]) -> None:
@@ -50,17 +50,17 @@ class HostsState(QObject):
         self.hosts, self._busy = hosts, busy & {host.name for host in hosts}
         if self.host(self.current) is None:
             self.current = LOCAL
-        self._keep_sessions()
+        self._sync_sessions()
         if before != (self.hosts, self._busy, set(self._sessions)):
             self.changed.emit()
 
     def select(self, name: str) -> None:
         self.current = name
-        self._keep_sessions()
+        self._sync_sessions()
         self.changed.emit()
 
     def select_new(self, name: str) -> None:
-        """One that may have been added since the hosts were last read."""
+        """Reload the hosts, then select one that may have just been added."""
 
         def done(hosts: list[Host]) -> None:
             self.update(hosts, self._busy)
@@ -91,7 +91,7 @@ class HostsState(QObject):
     def set_up(
         self, name: str, report: Report, on_done: Callable[[SetupResult], object], on_error: OnError
     ) -> None:
-        """The host's session rests until the test, so that only one of them installs."""
+        """Set a host up. Its session is closed until the test stage, so only one installs."""
         if name in self._being_set_up:
             message = f"{name} is still being set up."
             on_error(LongbrushError("busy", message, "Try again when that has finished."))
@@ -162,7 +162,7 @@ class HostsState(QObject):
             raise LongbrushError("library", "The library is not open.")
         return self.studio
 
-    def _keep_sessions(self) -> None:
+    def _sync_sessions(self) -> None:
         if self.studio is None:
             return
         # A session that is online stays, so that switching between hosts is instant.
@@ -172,7 +172,7 @@ class HostsState(QObject):
         for name in self._sessions.keys() - wanted:
             self._end_session(name)
         for name in wanted - self._sessions.keys():
-            self._sessions[name] = HostSession(self.studio, name, self._hear, previews=True)
+            self._sessions[name] = HostSession(self.studio, name, self._post_event, previews=True)
         for name in self._being_set_up:
             self._statuses[name] = HostStatus(name, Phase.CONNECTING, "Setting up")
 
@@ -181,10 +181,10 @@ class HostsState(QObject):
         if session := self._sessions.pop(name, None):
             session.close()
 
-    def _hear(self, event: Event) -> None:
-        self._background.post(lambda: self._take(event))
+    def _post_event(self, event: Event) -> None:
+        self._background.post(lambda: self._on_event(event))
 
-    def _take(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if not isinstance(event, HostStatus):
             self.job_event.emit(event)
         elif event.host in self._sessions:

@@ -1,4 +1,4 @@
-"""The queue as the window sees it."""
+"""The job queue, as the window shows it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from longbrush.state.hosts import HostsState, OnError
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Progress
 
-UNSHOWN_KEPT = 20  # jobs that have left the queue, so that a late change to one is not news
+UNSHOWN_KEPT = 20  # finished jobs to remember, so that a late update is not announced as new
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class JobView:
 
 
 class _Totals(NamedTuple):
-    foremost: str
+    current_id: str
     pictures_left: int
 
 
@@ -43,7 +43,7 @@ class JobsState(QObject):
     stale = Signal()  # the library has changed, and should be read again
     submitted = Signal()
     stored = Signal()
-    ended = Signal(str)  # a job's id, if it has a picture
+    ended = Signal(str)  # a job's id, if it produced a picture
     closed = Signal(object)  # the job, however it ended
     previewed = Signal(Progress)
     warned = Signal(str)
@@ -51,20 +51,20 @@ class JobsState(QObject):
 
     def __init__(self, background: Background, hosts: HostsState) -> None:
         super().__init__()
-        self.moving: dict[str, str] = {}  # by run: the host that it is on its way to
+        self.moving: dict[str, str] = {}  # the destination host, by training run
         self._background = background
         self._hosts = hosts
         self._has_read = False
         self._jobs: dict[str, StoredJob] = {}
         self._views: dict[str, JobView] = {}
-        self._known_totals: _Totals | None = None
+        self._cached_totals: _Totals | None = None
         self._statuses: dict[str, JobStatus] = {}
         self._progress: dict[str, Progress] = {}
         self._busy_s: dict[str, float] = {}
         self._dismissed: set[str] = set()
         self.preparing: list[Request] = []  # submitted, and not yet stored
         self.preparing_stage = ""
-        hosts.job_event.connect(self._take)
+        hosts.job_event.connect(self._on_event)
         hosts.changed.connect(self._update_all_views)
         self._after_burst = QTimer(self, singleShot=True, interval=0)
         self._after_burst.timeout.connect(self.changed)
@@ -74,22 +74,21 @@ class JobsState(QObject):
         return self._hosts.studio.library if self._hosts.studio else None
 
     def views(self) -> list[JobView]:
-        """Open jobs, and those that ended badly, or with a receipt, while this window was open."""
+        """Return the open jobs, and the failed, cancelled or long ones that ended lately."""
         return list(self._views.values())
 
     def watched(self) -> list[str]:
-        """The ids of the jobs in the queue."""
         return list(self._views)
 
     def foremost(self) -> JobView | None:
-        """The job whose picture comes next."""
-        return self._views.get(self._totals().foremost)
+        """Return the job whose picture comes next."""
+        return self._views.get(self._totals().current_id)
 
     def pictures_left(self) -> int:
         return self._totals().pictures_left + sum(request.count for request in self.preparing)
 
     def update(self, jobs: list[StoredJob]) -> None:
-        """Take the jobs that have changed since the library was last read."""
+        """Apply the jobs that have changed since the library was last read."""
         is_first, self._has_read = not self._has_read, True
         changed = [(self._jobs.get(job.id), job) for job in jobs if self._jobs.get(job.id) != job]
         for _, job in changed:
@@ -124,8 +123,8 @@ class JobsState(QObject):
                 del self._jobs[job_id]
 
     def _update_view(self, job_id: str) -> None:
-        """Views are kept, so that a change to one job costs the same however many there are."""
-        job, self._known_totals = self._jobs.get(job_id), None
+        """Rebuild one job's cached view, at a cost that does not grow with the queue."""
+        job, self._cached_totals = self._jobs.get(job_id), None
         if (
             job
             and job_id not in self._dismissed
@@ -141,7 +140,7 @@ class JobsState(QObject):
         self.changed.emit()
 
     def _totals(self) -> _Totals:
-        if self._known_totals is None:
+        if self._cached_totals is None:
             drawing = [
                 v for v in self._views.values() if v.job.state.is_open and not v.job.job.training
             ]
@@ -152,19 +151,19 @@ class JobsState(QObject):
                 default=None,
             )
             left = sum(v.job.total - v.job.collected for v in drawing)
-            self._known_totals = _Totals(first.job.id if first else "", left)
-        return self._known_totals
+            self._cached_totals = _Totals(first.job.id if first else "", left)
+        return self._cached_totals
 
     def unsent_reason(self) -> str | None:
-        """Why closing the window now would hold work up, if it would."""
+        """Return why closing the window now would hold work up, or None."""
         if self.preparing:
             return "A job is still being prepared, and would be dropped."
         if self.moving:
             return "A run is on its way to another host, and would be left paused."
         for job in self._jobs.values():
             status = self._statuses.get(job.id)
-            is_short = (status and status.needs_upload) or (job.is_fleet and not job.report)
-            if job.state == JobState.ACTIVE and (not job.sent or is_short):
+            is_incomplete = (status and status.needs_upload) or (job.is_fleet and not job.report)
+            if job.state == JobState.ACTIVE and (not job.sent or is_incomplete):
                 return (
                     f"A job has not fully reached {job.host}, and would wait until you open "
                     "Longbrush again."
@@ -191,7 +190,7 @@ class JobsState(QObject):
         on_done: Callable[[], object],
         on_error: OnError,
     ) -> None:
-        """Until it is stored, the window asks before it closes."""
+        """Draft and store a job, showing `outline` meanwhile. Closing asks until it is stored."""
 
         def end(error: LongbrushError | None = None) -> None:
             self.preparing.remove(outline)
@@ -224,7 +223,7 @@ class JobsState(QObject):
             self._change(job, lambda _: queueing.retry_job(studio, job, cap), on_error)
 
     def revive(self, job_id: str, host: str) -> None:
-        """It has been given to this host."""
+        """Show a job in the queue again, after it has been moved to `host`."""
         self._dismissed.discard(job_id)
         self._statuses.pop(job_id, None)
         self._update_view(job_id)
@@ -239,7 +238,7 @@ class JobsState(QObject):
         self._store(lambda library, hashing: draft, on_done, on_error)
 
     def busy_s(self, job_id: str) -> float | None:
-        """The time that a job's devices spent drawing it, if it has ended in this window."""
+        """Return the device time that a job took, if it ended while this window was open."""
         return self._busy_s.get(job_id)
 
     def view_of(self, job: StoredJob) -> JobView:
@@ -266,7 +265,7 @@ class JobsState(QObject):
             self._background.post(self.changed.emit)
 
         def stored(job: StoredJob) -> None:
-            if job.id not in self._jobs:  # or else a read has brought it, as it is now
+            if job.id not in self._jobs:  # otherwise a poll has already read a newer state
                 self.update([job])
             on_done()
             self.stored.emit()
@@ -308,7 +307,7 @@ class JobsState(QObject):
             is_drawing,
         )
 
-    def _take(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if isinstance(event, Progress):
             self._progress[event.job] = event
             if view := self._views.get(event.job):
@@ -323,5 +322,5 @@ class JobsState(QObject):
             if event.state == HostJobState.DONE:
                 self._busy_s[event.job] = event.usage.busy_s
             self._update_view(event.job)
-            self._after_burst.start()  # a new link tells of every open job
+            self._after_burst.start()  # a new link sends the status of every open job
             self.stale.emit()

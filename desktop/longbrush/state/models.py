@@ -1,4 +1,4 @@
-"""The models to choose from, and what the user says about them."""
+"""The model library, as the window shows and edits it."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -27,7 +27,7 @@ class Inventory(NamedTuple):
 
     @staticmethod
     def of(index: Models) -> "Inventory":
-        """Four small queries when nothing has changed, however many models there are."""
+        """Read a snapshot. If nothing has changed, that takes only four small queries."""
         return Inventory(
             index.all(), index.holdings.all(), index.folders.all(), index.pending.all()
         )
@@ -40,7 +40,7 @@ class ModelsState(QObject):
     part_chosen = Signal(KnownModel)  # a text encoder or a VAE, to draw with from now on
     inserted = Signal(str)  # a LoRA's tag or an embedding's name, to add to the prompt
     rewritten = Signal(str)  # the whole prompt, with a LoRA taken out or given another weight
-    cover_wanted = Signal(Path)  # once the Library room is there to hear it
+    cover_wanted = Signal(Path)  # emitted once the Library tab exists to receive it
     prompt_changed = Signal()
     current_changed = Signal()
     parts_changed = Signal()
@@ -95,7 +95,7 @@ class ModelsState(QObject):
             self.places_changed.emit()
 
     def refresh(self, then: Callable[[], object] = lambda: None) -> None:
-        """In the lane of the window's poll, so that an older reading never follows a newer."""
+        """Reload in the same queue as the window's poll, so that results arrive in order."""
 
         def done(inventory: Inventory) -> None:
             self.update(inventory)
@@ -109,7 +109,7 @@ class ModelsState(QObject):
             self._background.run(Lane.OWN_THREAD, lambda: index.needs(model), on_done)
 
     def used_in(self, picture: Path, on_done: Callable[[frozenset[str]], object]) -> None:
-        """The sources of the models that a picture's metadata names."""
+        """Find the sources of the models that a picture's metadata names."""
 
         def work() -> frozenset[str]:
             facts = read_picture(picture, pixels=False)

@@ -1,4 +1,4 @@
-"""How the window was left: its shape, its host, and what was typed into it."""
+"""The window's saved state: its layout, its host, and the Create tab's form."""
 
 import logging
 from pathlib import Path
@@ -31,9 +31,7 @@ class Form(msgspec.Struct, frozen=True):
     refiner_switch: float = USUAL_REFINER_SWITCH
     speed: Speed = "exact"
     styles: tuple[str, ...] = ()
-    grid: tuple[
-        tuple[str, str], ...
-    ] = ()  # for columns and rows: a setting, and its values as typed
+    grid: tuple[tuple[str, str], ...] = ()  # for each axis: a setting, and its values as typed
     encoders: tuple[str, ...] = ()
     from_library: bool = True
 
@@ -60,7 +58,7 @@ def load_preferences(path: Path) -> Preferences:
 
 def save_preferences(path: Path, preferences: Preferences) -> None:
     if preferences.format > PREFERENCES_FORMAT:
-        return  # a newer Longbrush's, which would lose whatever this one does not know
+        return  # written by a newer Longbrush, whose extra fields would be lost
     try:
         write_durably(path, msgspec.json.encode(preferences))
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What is rented, kept in step with the providers. What imports httpx is imported when needed."""
+"""Rented machines, kept in step with the providers. Imports are deferred, as httpx is slow."""
 
 import functools
 import time
@@ -26,7 +26,7 @@ READ_MS, REVIEW_MS, FIRST_REVIEW_MS = 2000, 60_000, 500
 
 
 class Launching(QObject):
-    """A start that this window is seeing through. It has no label until it is recorded."""
+    """The progress of a machine's launch. `label` is empty until the rental is recorded."""
 
     reported = Signal(Stage, str)
     ended = Signal()
@@ -54,23 +54,21 @@ class RentalsState(QObject):
     def __init__(self, background: Background, hosts: HostsState) -> None:
         super().__init__()
         self._background, self._hosts = background, hosts
-        self._told: set[str] = set()
+        self._last_warnings: set[str] = set()
         self._resumed: set[str] = set()
         self._is_reviewing = self._has_shown_disks = False
         self.pages = Pages()
         self.awaiting_code: set[str] = set()  # the providers that want a two-factor code
         self.testing: set[str] = set()  # the machines whose auto-stop is being tested
         self.launches: dict[str, Launching] = {}
-        self._reads, self._reviews = (
-            QTimer(self, interval=READ_MS),
-            QTimer(self, interval=REVIEW_MS),
-        )
-        self._reads.timeout.connect(self.read)
-        self._reviews.timeout.connect(self.review)
+        self._read_timer = QTimer(self, interval=READ_MS)
+        self._review_timer = QTimer(self, interval=REVIEW_MS)
+        self._read_timer.timeout.connect(self.read)
+        self._review_timer.timeout.connect(self.review)
 
     @property
     def live(self) -> list[Rental]:
-        """Those that are on come first."""
+        """The rentals that still exist, running ones first."""
         return sorted((r for r in self.pages.rentals if r.is_live), key=lambda r: not r.state.is_on)
 
     def get(self, label: str) -> Rental | None:
@@ -78,13 +76,13 @@ class RentalsState(QObject):
 
     def open(self) -> None:
         self.read()
-        self._reads.start()
-        self._reviews.start()
+        self._read_timer.start()
+        self._review_timer.start()
         QTimer.singleShot(FIRST_REVIEW_MS, self, lambda: self.review(everywhere=True))
 
     def close(self) -> None:
-        self._reads.stop()
-        self._reviews.stop()
+        self._read_timer.stop()
+        self._review_timer.stop()
 
     def read(self, then: Callable[[], object] = lambda: None) -> None:
         accounts = self._studio.clouds.accounts
@@ -96,7 +94,7 @@ class RentalsState(QObject):
                 if rental.label in gone and not rental.is_live and rental.note:
                     self.warned.emit(f"{rental.name} is gone. {rental.note}")
             awaited, self.awaiting_code = self.awaiting_code, {*accounts.awaiting_code}
-            # Their spend grows with the clock.
+            # Any rental counts as a change, since its spend grows with time.
             if had_any or pages.rentals or pages.volumes or awaited != self.awaiting_code:
                 self.changed.emit()
             then()
@@ -105,7 +103,7 @@ class RentalsState(QObject):
             Lane.LIBRARY,
             self._studio.clouds.book.read,
             take,
-            lambda error: self._tell([str(error)]),
+            lambda error: self._warn_once([str(error)]),
         )
 
     def review(self, everywhere: bool = False) -> None:
@@ -121,11 +119,11 @@ class RentalsState(QObject):
 
         def done(warnings: list[str]) -> None:
             self._is_reviewing = False
-            self._tell(warnings)
+            self._warn_once(warnings)
             self.reviewed.emit(warnings)
-            self.read(self._follow_review)
+            self.read(self._after_review)
 
-        if self._reviews.isActive() and not self._is_reviewing:
+        if self._review_timer.isActive() and not self._is_reviewing:
             self._is_reviewing = True
             self._background.run(Lane.OWN_THREAD, work, done, lambda error: done([str(error)]))
 
@@ -152,19 +150,21 @@ class RentalsState(QObject):
     ) -> None:
         from longbrush.core.jobs.renting import control
 
-        self._act(functools.partial(control.stop, self._studio, label), on_done, on_error)
+        self._run_action(functools.partial(control.stop, self._studio, label), on_done, on_error)
 
     def destroy(
         self, label: str, force: bool, on_done: Callable[[], object], on_error: OnError
     ) -> None:
         from longbrush.core.jobs.renting import control
 
-        self._act(functools.partial(control.destroy, self._studio, label, force), on_done, on_error)
+        self._run_action(
+            functools.partial(control.destroy, self._studio, label, force), on_done, on_error
+        )
 
     def what_goes(
         self, labels: Iterable[str], on_found: Callable[[list[tuple[str, bool]]], object]
     ) -> None:
-        """For each machine, what destroying it deletes, and whether that includes work."""
+        """Find, for each machine, what destroying it deletes and whether that includes work."""
         from longbrush.core.jobs.renting import control
 
         studio = self._studio
@@ -187,19 +187,22 @@ class RentalsState(QObject):
         from longbrush.core.jobs.renting import control
 
         reason = EarlyStop.QUEUE if wanted else None
-        self._act(lambda: control.stop_early(self._studio, label, reason), on_done, on_error)
+        self._run_action(lambda: control.stop_early(self._studio, label, reason), on_done, on_error)
 
     def test_stop(self, label: str) -> None:
-        """Have it stop itself, and then start it again."""
+        """Test a machine's auto-stop: have it stop itself, then start it again."""
         from longbrush.core.jobs.renting.proof import stop_itself
 
         def ended(error: LongbrushError | None = None) -> None:
             self.testing.discard(label)
-            self.failed.emit(error) if error else self.start(label)
+            if error:
+                self.failed.emit(error)
+            else:
+                self.start(label)
             self.changed.emit()
 
         self.testing.add(label)
-        self._act(functools.partial(stop_itself, self._studio, label), ended, ended)
+        self._run_action(functools.partial(stop_itself, self._studio, label), ended, ended)
 
     def send_code(
         self, provider: str, method: str, on_sent: Callable[[str], object], on_error: OnError
@@ -216,19 +219,21 @@ class RentalsState(QObject):
         on_done: Callable[[], object],
         on_error: OnError,
     ) -> None:
-        """`answer` is the code, its method and its challenge. What had to wait is then done."""
+        """Log in with `answer` (code, method, challenge), then retry what was waiting for it."""
 
         def done() -> None:
             self._resumed.clear()
             self.review(everywhere=True)
             on_done()
 
-        self._act(lambda: self._studio.clouds.provider(provider).log_in(*answer), done, on_error)
+        self._run_action(
+            lambda: self._studio.clouds.provider(provider).log_in(*answer), done, on_error
+        )
 
     def delete_volume(self, label: str) -> None:
         from longbrush.core.jobs.renting import control
 
-        self._act(functools.partial(control.delete_volume, self._studio, label))
+        self._run_action(functools.partial(control.delete_volume, self._studio, label))
 
     def set_limits(self, label: str, limits: Limits, on_done: Callable[[], object]) -> None:
         from longbrush.core.jobs.renting import control
@@ -237,7 +242,7 @@ class RentalsState(QObject):
             for warning in control.set_limits(self._studio, label, limits):
                 self._background.post(functools.partial(self.warned.emit, warning))
 
-        self._act(work, on_done)
+        self._run_action(work, on_done)
 
     @property
     def _studio(self) -> Studio:
@@ -245,7 +250,7 @@ class RentalsState(QObject):
             raise LongbrushError("library", "The library is not open.")
         return self._hosts.studio
 
-    def _act(
+    def _run_action(
         self,
         work: Callable[[], object],
         on_done: Callable[[], object] = lambda: None,
@@ -257,7 +262,7 @@ class RentalsState(QObject):
             lambda _: self.read(on_done),
             lambda error: self.read(lambda: (on_error or self.failed.emit)(error)),
         )
-        QTimer.singleShot(100, self, self.read)  # the wish is recorded at once
+        QTimer.singleShot(100, self, self.read)  # show the pending action, which is recorded first
 
     def _launch(
         self, launching: Launching, make: Callable[[], "Launch"], unasked: bool = False
@@ -284,8 +289,8 @@ class RentalsState(QObject):
             launching.ended.emit()
             self.changed.emit()
             if isinstance(outcome, LongbrushError) and not launching.is_watched:
-                is_expected = outcome.problem.code in ("interrupted", "busy" * unasked)
-                if not is_expected:
+                code = outcome.problem.code
+                if code != "interrupted" and not (unasked and code == "busy"):
                     self.failed.emit(outcome)
 
         def read_and_end(outcome: SetupResult | LongbrushError) -> None:
@@ -295,7 +300,7 @@ class RentalsState(QObject):
         return launching
 
     def _resume(self) -> None:
-        """Continue, once, the set-up of each machine that is on and so is billing."""
+        """Resume each running machine's interrupted set-up once, since it is billing."""
         unready = {r.label for r in self.live if r.state.is_on and not r.ready and not r.wish}
         self._resumed &= unready
         for label in unready - self._resumed - self.launches.keys():
@@ -303,16 +308,16 @@ class RentalsState(QObject):
                 self._resumed.add(label)
                 self.start(label, unasked=True)
 
-    def _follow_review(self) -> None:
+    def _after_review(self) -> None:
         self._resume()
         if not self._has_shown_disks:  # at each start of the app
             self._has_shown_disks = True
             for notice in disk_notices(self.pages):
                 self.warned.emit(notice)
 
-    def _tell(self, warnings: list[str]) -> None:
-        """Once, and not at every look."""
+    def _warn_once(self, warnings: list[str]) -> None:
+        """Emit the warnings that the previous call did not have."""
         for warning in warnings:
-            if warning not in self._told:
+            if warning not in self._last_warnings:
                 self.warned.emit(warning)
-        self._told = set(warnings)
+        self._last_warnings = set(warnings)

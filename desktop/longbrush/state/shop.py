@@ -1,4 +1,4 @@
-"""Keys and live offers, for the wizard."""
+"""API keys and live GPU offers, for the rental wizard."""
 
 from collections.abc import Callable
 
@@ -22,7 +22,7 @@ class ShopState(QObject):
         self._studio, self._background = studio, background
         self._searches = 0
         self._asked: set[str] = set()
-        self.places: dict[str, str] = {}  # of the keys, by provider
+        self.places: dict[str, str] = {}  # where each provider's key is kept
         self.ranking: Ranking | None = None
         self.notes: list[str] = []
         self.is_searching = False
@@ -30,7 +30,7 @@ class ShopState(QObject):
     def sign_in(
         self, keys: dict[str, str | None], on_done: Callable[[], object], on_error: OnError
     ) -> None:
-        """Check and keep these keys, by provider. None forgets one."""
+        """Check and save these keys, by provider. A key of None is deleted."""
         clouds = self._studio.clouds
         self._asked.clear()
 
@@ -49,9 +49,11 @@ class ShopState(QObject):
         def done(result: tuple[dict[str, str], LongbrushError | None]) -> None:
             self.places, failure = result
             self.changed.emit()
-            on_error(failure) if failure else on_done()
             if failure:
+                on_error(failure)
                 self._ask_for_codes()
+            else:
+                on_done()
 
         self._background.run(Lane.OWN_THREAD, work, done, on_error)
 
@@ -79,7 +81,7 @@ class ShopState(QObject):
         )
 
     def _ask_for_codes(self) -> None:
-        """Once for each provider, so that one can go on without it."""
+        """Request two-factor codes, once for each provider, so that the user can decline."""
         for provider in sorted(self._studio.clouds.accounts.awaiting_code - self._asked):
             self._asked.add(provider)
             self.code_wanted.emit(provider)

@@ -1,4 +1,4 @@
-"""A run while it is being set up, and the runs that there are."""
+"""The Train tab's state: the run being set up, and the existing runs."""
 
 import contextlib
 from collections.abc import Callable
@@ -29,7 +29,7 @@ from longbrush_agent.contract.training import as_prompt
 
 
 class Weighed(NamedTuple):
-    """A run that the host refuses still has its outline, and its time on a card that would do."""
+    """A run's outline and costs. If the host cannot train it, `options` has a rental that can."""
 
     outline: Outline | None = None
     options: tuple[Option, ...] = ()
@@ -43,29 +43,29 @@ class Setup(QObject):
     def __init__(self, workspace: Workspace, studio: Studio) -> None:
         super().__init__()
         self._workspace, self._studio = workspace, studio
-        self._asked: tuple[Dataset, TrainWish] | None = None
-        self._number = 0
+        self._request: tuple[Dataset, TrainWish] | None = None
+        self._request_number = 0
         self.weighed = Weighed()
         self.stage = ""  # while it is being started
-        workspace.hosts.changed.connect(self._weigh)
+        workspace.hosts.changed.connect(self._update_estimate)
 
     def want(self, dataset: Dataset, wish: TrainWish) -> None:
-        self._asked = dataset, wish
-        self._weigh()
+        self._request = dataset, wish
+        self._update_estimate()
 
-    def _weigh(self) -> None:
+    def _update_estimate(self) -> None:
         def done(number: int, weighed: Weighed) -> None:
-            if number == self._number:
+            if number == self._request_number:
                 self.weighed = weighed
                 self.changed.emit()
 
-        if self._asked:
-            self._number += 1
+        if self._request:
+            self._request_number += 1
             self._workspace.background.run(
-                Lane.LIBRARY, self._weighing(*self._asked), partial(done, self._number)
+                Lane.LIBRARY, self._estimator(*self._request), partial(done, self._request_number)
             )
 
-    def _weighing(self, dataset: Dataset, wish: TrainWish) -> Callable[[], Weighed]:
+    def _estimator(self, dataset: Dataset, wish: TrainWish) -> Callable[[], Weighed]:
         studio, hosts = self._studio, self._workspace.hosts
         host, devices = hosts.current, hosts.status().devices
         model = self._workspace.models.find(wish.model or "")
@@ -76,9 +76,8 @@ class Setup(QObject):
             try:
                 device = estimate.device_of(studio, host, devices)
                 outline = outline_run(base, dataset, wish, device)
-                return Weighed(
-                    outline, (*estimate.options(studio, outline, samples, host, device),)
-                )
+                options = estimate.options(studio, outline, samples, host, device)
+                return Weighed(outline, tuple(options))
             except LongbrushError as error:
                 with contextlib.suppress(LongbrushError):
                     outline = outline_run(base, dataset, wish, None)
@@ -89,13 +88,10 @@ class Setup(QObject):
         return work
 
     def start(self) -> None:
-        if not self._asked or self.stage:
+        if not self._request or self.stage:
             return
-        (dataset, wish), weigh, jobs = (
-            self._asked,
-            self._weighing(*self._asked),
-            self._workspace.jobs,
-        )
+        dataset, wish = self._request
+        estimator = self._estimator(dataset, wish)
         made: list[str] = []
 
         def show(stage: str) -> None:
@@ -103,7 +99,7 @@ class Setup(QObject):
             self.changed.emit()
 
         def draft(library: Library, on_hashing: OnHashing) -> Draft:
-            outline, _, error = weigh()
+            outline, _, error = estimator()
             if error or not outline:
                 raise error or AssertionError
             post = self._workspace.background.post
@@ -127,7 +123,7 @@ class Setup(QObject):
             self._workspace.failed.emit(error)
 
         show("Preparing")
-        jobs.prepare(Request(wish.name, count=0), draft, done, failed)
+        self._workspace.jobs.prepare(Request(wish.name, count=0), draft, done, failed)
 
 
 class Runs(QObject):
@@ -136,17 +132,17 @@ class Runs(QObject):
     def __init__(self, workspace: Workspace, studio: Studio) -> None:
         super().__init__()
         self._workspace, self._studio, self._library = workspace, studio, studio.library
-        self._run, self._wanted = workspace.background.run, ""
+        self._run, self._selected_id = workspace.background.run, ""
         self.jobs: list[StoredJob] = []  # the newest first
         self.job: StoredJob | None = None
         self.checkpoints: list[Checkpoint] = []
 
     def follow(self, job_id: str) -> None:
-        self._wanted = job_id
+        self._selected_id = job_id
         self.refresh()
 
     def refresh(self) -> None:
-        wanted = self._wanted
+        wanted = self._selected_id
 
         def work() -> tuple[list[StoredJob], StoredJob | None, list[Checkpoint]]:
             jobs = self._library.jobs.training_runs()[::-1]
@@ -194,7 +190,7 @@ class Runs(QObject):
         self._run(Lane.LIBRARY, work, lambda _: self._workspace.models.refresh(self.refresh))
 
     def use(self, checkpoint: Checkpoint) -> None:
-        """Put it, its base and its trigger into Create."""
+        """Load a checkpoint, its base model and its trigger word into the Create tab."""
         models, model = self._workspace.models, checkpoint.model
 
         def put() -> None:

@@ -26,8 +26,10 @@ SCANNING, HASHING, LOOKING_UP = "Reading folders", "Hashing files", "Asking Civi
 
 @dataclass(eq=False)
 class Chore:
-    """Its thread writes `stage` and `share`, and the window reads them at each tick. One that
-    ends before it has a stage is never shown."""
+    """A running task's progress, written by its thread and read by the window at each tick.
+
+    A task that ends before it has a `stage` is never shown.
+    """
 
     title: str
     stage: str = ""
@@ -60,7 +62,7 @@ class Upkeep(QObject):
         self._tick.timeout.connect(self.changed)
 
     def add(self, text: str, on_done: Callable[[Scan], object], on_error: OnError | None) -> None:
-        """The cards come first, and large files are hashed afterwards."""
+        """Add a path or hub id. Large files are hashed afterwards, so that cards appear first."""
 
         def done(scan: Scan) -> None:
             self._scanned(list(dict.fromkeys(self.problems + scan.warnings)), asked=True)
@@ -69,7 +71,7 @@ class Upkeep(QObject):
         self._start(SCANNING, lambda index, watch: index.scan(text, watch, True), done, on_error)
 
     def rescan(self, asked: bool = False) -> None:
-        """Unless the user has `asked`, not more often than now and then."""
+        """Rescan the folders; at most every `RESCAN_INTERVAL_S` unless the user `asked`."""
 
         def done(scan: Scan) -> None:
             self._scanned(scan.warnings, asked)
@@ -81,7 +83,7 @@ class Upkeep(QObject):
             self._start(SCANNING, lambda index, watch: index.folders.rescan(watch, True), done)
 
     def look_up(self, chosen: list[KnownModel] | None = None) -> None:
-        """These models, or all that Civitai has not been asked about."""
+        """Look these models up on Civitai, or by default all that have not been looked up."""
 
         def work(index: Models, watch: Watch) -> str:
             from longbrush.core.library.sites import lookup  # httpx is slow to import
@@ -97,12 +99,13 @@ class Upkeep(QObject):
     def close(self) -> None:
         self._closed = True
         self._tick.stop()
-        for chore in self.chores:
-            chore.stop.set()
+        for task in self.chores:
+            task.stop.set()
 
     def _scanned(self, problems: list[str], asked: bool) -> None:
         self._scanned_at, self.problems = time.monotonic(), problems
-        self._hashing_stopped &= not asked
+        if asked:
+            self._hashing_stopped = False
         self.changed.emit()
         self._hash_rest()
 
@@ -122,7 +125,7 @@ class Upkeep(QObject):
             self._start(HASHING, work, done)
 
     def _is_busy(self, title: str) -> bool:
-        return any(chore.title == title for chore in self.chores)
+        return any(task.title == title for task in self.chores)
 
     def _start(
         self,
@@ -132,7 +135,7 @@ class Upkeep(QObject):
         on_error: OnError | None = None,
     ) -> None:
         def end(then: Callable[[], object]) -> None:
-            self.chores.remove(chore)
+            self.chores.remove(task)
             if not self.chores:
                 self._tick.stop()
             self.changed.emit()
@@ -145,6 +148,6 @@ class Upkeep(QObject):
             end(lambda: (on_error or self._background.failed.emit)(error))
 
         if (index := self._models.index) and not self._closed:
-            self.chores.append(chore := Chore(title))
+            self.chores.append(task := Chore(title))
             self._tick.start()
-            self._background.run(Lane.OWN_THREAD, lambda: work(index, chore.watch()), done, failed)
+            self._background.run(Lane.OWN_THREAD, lambda: work(index, task.watch()), done, failed)

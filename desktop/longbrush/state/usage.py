@@ -1,4 +1,4 @@
-"""How the editor's prompt uses the library's models, and the changes that a card makes to it."""
+"""Which models the prompt uses, and the edits that a model card makes to the prompt."""
 
 import re
 
@@ -19,21 +19,23 @@ class Usage(QObject):
         self._models = models
         self._weights: dict[str, float] | None = None
         self._inserted: dict[str, tuple[str, str]] = {}  # by source: the prompt before, and after
-        models.prompt_changed.connect(self._forget)
+        models.prompt_changed.connect(self._invalidate)
         models.current_changed.connect(self.changed)
         models.parts_changed.connect(self.changed)
 
     def weight(self, model: KnownModel) -> float | None:
-        """That of a LoRA in the prompt."""
-        if self._weights is None:  # worked out when a card is painted, and not at each keystroke
+        """Return a LoRA's weight in the prompt, or None if it is not there."""
+        if self._weights is None:  # parsed when a card is painted, not at each keystroke
             tags = (tag for _, tag in placed_loras(self._models.prompt))
-            self._weights = {_bare(tag.name): tag.weight for tag in tags}
+            self._weights = {_base_name(tag.name): tag.weight for tag in tags}
         return self._weights.get(model.name.lower()) if model.kind == Kind.LORA else None
 
     def mark(self, model: KnownModel) -> str:
         if (weight := self.weight(model)) is not None:
             return f"In the prompt at {weight:g}"
-        if model.kind == Kind.EMBEDDING and re.search(_whole(model.name), self._models.prompt):
+        if model.kind == Kind.EMBEDDING and re.search(
+            _whole_word_pattern(model.name), self._models.prompt
+        ):
             return "In the prompt"
         if model.source in self._models.parts_in_use:
             return "In use"
@@ -53,29 +55,29 @@ class Usage(QObject):
         if self.weight(model) not in (None, weight):
             self._models.rewritten.emit(with_lora_weight(self._models.prompt, weight, model.name))
 
-    def _forget(self) -> None:
+    def _invalidate(self) -> None:
         self._weights = None
         self.changed.emit()
 
 
-def _bare(name: str) -> str:
+def _base_name(name: str) -> str:
     return re.split(r"[/\\]", name.lower())[-1]
 
 
-def _whole(words: str) -> str:
+def _whole_word_pattern(words: str) -> str:
     return rf"(?i)(?<![\w:]){re.escape(words)}(?!\w)"
 
 
 def without_model(prompt: str, model: KnownModel) -> str:
-    """Trigger words go only if they still stand right after the tag, where a click put them."""
+    """Remove a LoRA or embedding from a prompt, with any trigger words right after its tag."""
     if model.kind == Kind.EMBEDDING:
-        return re.sub(rf"{_whole(model.name)},? ?", "", prompt).rstrip(" ,")
+        return re.sub(rf"{_whole_word_pattern(model.name)},? ?", "", prompt).rstrip(" ,")
     phrases = "|".join(
         re.escape(form) for each in model.triggers for form in (each, as_typed(each))
     )
     triggers = re.compile(rf"(?:,? (?:{phrases or '(?!)'})(?=\s*(?:[,<\n]|\Z)))*")
     for number, (place, tag) in reversed(list(enumerate(placed_loras(prompt)))):
-        if _bare(tag.name) == model.name.lower():
+        if _base_name(tag.name) == model.name.lower():
             rest = triggers.sub("", prompt[place.end :], count=1)
             prompt = without_lora(prompt[: place.end] + rest, number)
     return prompt

@@ -25,17 +25,17 @@ from longbrush.state.upkeep import Upkeep
 from longbrush.state.wishes import LIBRARY, Wishes
 from longbrush_agent.contract.errors import LongbrushError
 
-POLL_MS = 1500  # for what other processes do
-SETTLE_MS = 40  # between a change and the read, so that a burst costs one read
+POLL_MS = 1500  # to notice changes by other processes
+SETTLE_MS = 40  # debounce between a change and the read
 RECENT_JOBS = 20
-BACKUP_MS = 3_600_000  # between looks at whether today has its backup
+BACKUP_MS = 3_600_000  # between checks that today's backup exists
 
 
 class _Snapshot(NamedTuple):
     hosts: list[Host]
     busy: set[str]  # hosts with open jobs, or not visited since the library was rebuilt
     jobs_revision: int
-    jobs: list[StoredJob]  # that have changed since the read before
+    jobs: list[StoredJob]  # those changed since the previous read
     pictures: list[Picture]
     revision: int  # of the history, which rises when a picture leaves it, returns or moves
     models: Inventory | None
@@ -65,8 +65,8 @@ class Workspace(QObject):
         self._jobs_revision: int | None = None
         self._read_models = True
         self._last_error = ""
-        self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
-        self._soon.timeout.connect(self._refresh)
+        self._debounce = QTimer(self, singleShot=True, interval=SETTLE_MS)
+        self._debounce.timeout.connect(self._refresh)
         self._poll = QTimer(self, interval=POLL_MS)
         self._poll.timeout.connect(self._refresh_all)
         self._backups = QTimer(self, interval=BACKUP_MS)
@@ -80,10 +80,10 @@ class Workspace(QObject):
         self.background.failed.connect(self.failed)
 
     def open(self, build: Callable[[Home], Studio], is_retry: bool = False) -> None:
-        """If it fails, it says why and keeps trying, so that the user can put it right."""
+        """Open the library. On failure, report why and keep retrying, so the user can fix it."""
 
         def failed(error: LongbrushError) -> None:
-            self._complain(error)
+            self._report_once(error)
             QTimer.singleShot(POLL_MS, self, lambda: self.open(build, is_retry=True))
 
         def work() -> tuple[Studio, _Snapshot, list[Starter], str, Preferences | None]:
@@ -92,7 +92,7 @@ class Workspace(QObject):
             is_stale = studio.library.has_moved or (is_retry and self.home.is_chosen)
             return (
                 studio,
-                _read(studio, 0, None, True, None),
+                _read_snapshot(studio, 0, None, True, None),
                 load_starters(),
                 studio.library.models.last_used(),
                 load_preferences(self.home.window) if is_stale else None,
@@ -132,9 +132,9 @@ class Workspace(QObject):
         self.background.run(Lane.LIBRARY, lambda: save_preferences(self.home.window, frozen))
 
     def close(self) -> None:
-        """Call once the window has gone. Jobs go on without us."""
+        """Stop all background work, once the window has closed. Jobs continue on their hosts."""
         self._poll.stop()
-        self._soon.stop()
+        self._debounce.stop()
         self.rentals.close()
         self.upkeep.close()
         self.downloads.close()
@@ -146,8 +146,8 @@ class Workspace(QObject):
         self._refresh_soon()
 
     def _refresh_soon(self) -> None:
-        if not self._soon.isActive():
-            self._soon.start()
+        if not self._debounce.isActive():
+            self._debounce.start()
 
     def _refresh(self) -> None:
         if studio := self.studio:
@@ -156,9 +156,9 @@ class Workspace(QObject):
             with_models, self._read_models = self._read_models, False
             self.background.run(
                 Lane.LIBRARY,
-                lambda: _read(studio, after_id, revision, with_models, since),
+                lambda: _read_snapshot(studio, after_id, revision, with_models, since),
                 self._apply,
-                self._complain,
+                self._report_once,
             )
 
     def _apply(self, snapshot: _Snapshot) -> None:
@@ -173,13 +173,13 @@ class Workspace(QObject):
         self._revision, self._jobs_revision = snapshot.revision, snapshot.jobs_revision
         self.jobs.update(snapshot.jobs)
 
-    def _complain(self, error: LongbrushError) -> None:
+    def _report_once(self, error: LongbrushError) -> None:
         if str(error) != self._last_error:  # once, and not at every poll
             self._last_error = str(error)
             self.failed.emit(error)
 
 
-def _read(
+def _read_snapshot(
     studio: Studio, after_id: int, revision: int | None, with_models: bool, jobs_since: int | None
 ) -> _Snapshot:
     library, jobs = studio.library, studio.library.jobs
@@ -187,7 +187,7 @@ def _read(
     used = (
         it.name for it in hosts if (studio.home.agent.exists() if it.is_local else it.installation)
     )
-    # Jobs before pictures, so that a job which is seen to have ended has all of them here.
+    # Jobs are read before pictures, so that a job seen as ended has all its pictures here.
     return _Snapshot(
         hosts,
         jobs.busy_hosts() | set(filter(library.aftermath.awaits_visit, used)),

@@ -1,1 +1,1 @@
-"""Reaching the agent, on this computer or over SSH."""
+"""Connections to the agent, on this computer or over SSH."""

@@ -1,4 +1,4 @@
-"""Putting the agent on a host. Each stage finds what is already done, so a second run resumes."""
+"""Installs the agent on a host. Each stage skips what is already done, so a second run resumes."""
 
 import base64
 import io
@@ -23,7 +23,7 @@ MIN_PYTHON, MIN_TORCH = (3, 11), (2, 6)
 # Locks are unreliable on these, and installing thousands of small files takes many minutes.
 _NETWORK_FILESYSTEMS = re.compile("fuse|nfs|cifs|smb|ceph|lustre|gpfs|v9fs|afs")
 _DAEMON_CAN_RUN = "longbrush-daemon-can-run"
-_NOT_KEPT = "The packages could not be kept"  # as packages.py says it
+_NOT_KEPT = "The packages could not be kept"  # must match resources/host/packages.py
 _UNPACK = """
 import base64, io, os, sys, tempfile, zipfile
 os.makedirs(os.path.dirname(sys.argv[1]), exist_ok=True)
@@ -61,14 +61,12 @@ class Machine(msgspec.Struct, frozen=True):
 
 
 def is_current(installation: Installation) -> bool:
-    return not installation.outdated and (installation.build, installation.requirements) == (
-        build_hash(),
-        digest(requirements()),
-    )
+    wanted = build_hash(), digest(requirements())
+    return not installation.outdated and (installation.build, installation.requirements) == wanted
 
 
 def choose_base(machine: Machine) -> tuple[Python | None, str]:
-    """The interpreter to build on, if any will do, and the PyTorch to have."""
+    """Return the interpreter to build on (None if none will do), and the PyTorch requirement."""
     for python in machine.pythons:
         if python.has_usable_torch(bool(machine.gpus)):
             return python, f"torch=={python.packages['torch']}"
@@ -84,8 +82,11 @@ class Bootstrap:
         self._names = ["torch", *(line.partition("==")[0] for line in requirements())]
 
     def run(self, on_daemon: Callable[[Installation], None] | None = None) -> Installation:
-        """If packages must be installed, `on_daemon` is called as soon as the daemon has its own,
-        while the rest are on their way. It must not wait for them."""
+        """Install the agent and whatever packages it lacks.
+
+        If packages must be installed, `on_daemon` is called as soon as the daemon can run, while
+        the rest are still installing. It must not wait for them.
+        """
         machine = self._probe()
         if self._host.python:
             python = self._check_given(machine)
@@ -138,11 +139,11 @@ class Bootstrap:
 
     def _build(self, machine: Machine, on_daemon: Callable[[Installation], None] | None) -> str:
         base, torch = choose_base(machine)
-        lends_torch = base is not None and base.has_usable_torch(bool(machine.gpus))
+        reuses_torch = base is not None and base.has_usable_torch(bool(machine.gpus))
         environment = f"{machine.state}/env-{digest([base.label if base else '', torch])}"
         helper = base or next(iter(machine.pythons), None)  # even an old one can fetch tools
-        is_lasting = machine.state.startswith(f"{machine.work}/")
-        archives = "" if is_lasting else f"{machine.work}/packages/v1"
+        is_persistent = machine.state.startswith(f"{machine.work}/")
+        archives = "" if is_persistent else f"{machine.work}/packages/v1"
         functions = _script(
             "environment.sh",
             STATE=machine.state,
@@ -154,8 +155,8 @@ class Bootstrap:
         )
         functions += "take_turn || exit 1\nshow_progress\n"
         if base:
-            lent = (f"import site; site.addsitedir({folder!a})" for folder in base.folders)
-            create = ["create_from_base", "\n".join(lent) if lends_torch else ""]
+            site_lines = (f"import site; site.addsitedir({folder!a})" for folder in base.folders)
+            create = ["create_from_base", "\n".join(site_lines) if reuses_torch else ""]
         else:
             create = ["create_with_new_python"]
         self._shell(Stage.PYTHON, f"{functions}discard_if_broken\n{shlex.join(create)}")
@@ -163,7 +164,7 @@ class Bootstrap:
         wanted = [torch, *requirements()]
         order = {
             "wanted": wanted,
-            "borrows_torch": lends_torch,
+            "borrows_torch": reuses_torch,
             "first": daemon_requirements() if on_daemon else [],
             "signal": _DAEMON_CAN_RUN,
             "marker": f"{environment}/.installed-{digest(wanted)}",
@@ -182,7 +183,7 @@ class Bootstrap:
             functions + shlex.join(install),
             on_signal=partial(on_daemon, early) if on_daemon else None,
         )
-        source = "that was already there" if lends_torch else "of the agent's own"
+        source = "that was already there" if reuses_torch else "of the agent's own"
         summary = [f"Using a PyTorch {torch.partition('==')[2]} {source}"]
         summary += [line for line in lines[-1:] if line.startswith(_NOT_KEPT)]
         self._report(Stage.PACKAGES, ". ".join(summary))

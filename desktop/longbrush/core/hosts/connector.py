@@ -1,4 +1,4 @@
-"""Opening a link to a host's daemon, installing or updating the agent when it needs it.
+"""Opens a link to a host's daemon, installing or updating the agent if need be.
 
 paramiko takes a third of a second to import, so the SSH modules are imported where they are used.
 """
@@ -22,7 +22,7 @@ _NOT_INSTALLED = (2, 126, 127)  # exit statuses: no such script, and no such int
 
 
 class AsleepError(LongbrushError):
-    """Its problem is transient while the machine is starting."""
+    """A rented machine is not ready. The problem is transient while it is starting."""
 
     def __init__(self, why: Problem) -> None:
         super().__init__(why.code, why.message, why.remedy, transient=why.transient)
@@ -34,10 +34,12 @@ def greeting(library: str, collect: bool = False, previews: bool = False) -> p.H
 
 @dataclass
 class Connector:
-    """Only one that is `waking` goes to a rented machine that is not ready: the address of a
-    stopped one may be somebody else's by now.
+    """Opens links to hosts.
 
-    `meanwhile` is called during an installation, as soon as `attach_unfinished` would work."""
+    It connects to a rented machine that is not ready only if `waking` is set, since a stopped
+    machine's address may belong to somebody else. `meanwhile` is called during an installation, as
+    soon as `attach_unfinished` would work.
+    """
 
     home: Home
     hosts: HostStore
@@ -50,7 +52,7 @@ class Connector:
     ) -> Link:
         """Link to a running, current daemon. `set_up` checks the whole installation first."""
         before = self.hosts.get(name).installation
-        if before and before.outdated:  # or its daemon would run on, out of our reach
+        if before and before.outdated:  # or its daemon would keep running, unreachable
             self.stop_agent(name, greeting(hello.library))
         try:
             link = self._open(name, hello, report, install=set_up)
@@ -60,7 +62,7 @@ class Connector:
             link = self._open(name, hello, report, install=True)  # its container was erased
         after, daemon = self.hosts.get(name).installation, link.welcome
         moved = before is not None and after is not None and before.python != after.python
-        # A daemon that another version of the desktop is using is left alone, or they would fight.
+        # Leave alone a daemon that another desktop version uses, or each would keep restarting it.
         if moved or (daemon.build != hello.build and not daemon.other_clients):
             _stop(link, restart=True)
             return self._open(name, hello, report, install=False)
@@ -71,7 +73,7 @@ class Connector:
         return link
 
     def attach_unfinished(self, name: str, hello: p.Hello) -> Link:
-        """Link to the daemon of a host that is being set up. It is started if need be."""
+        """Link to the daemon of a host that is being set up, starting it if need be."""
         host = self.hosts.get(name)
         return Link(host.name, self._stream(host, ["attach"]), hello)
 
@@ -91,7 +93,7 @@ class Connector:
 
     @contextlib.contextmanager
     def bench(self, name: str, hello: p.Hello) -> Iterator[Link]:
-        """Link to a new `bench` program on a host that is set up. It tidies up before it ends."""
+        """Start `bench` on a host that is set up, and link to it. Wait for its clean-up on exit."""
         host = self.hosts.get(name)
         with Link(host.name, self._stream(host, ["bench"]), hello) as link:
             try:
@@ -102,7 +104,7 @@ class Connector:
                     link.expect(p.Goodbye)
 
     def stop_agent(self, name: str, hello: p.Hello, restart: bool = False) -> bool:
-        """Its queue and results stay on its disk. Tell whether it was running."""
+        """Stop the daemon, keeping its queue and results. Return whether it was running."""
         link = self.attach_if_running(name, hello)
         if link:
             _stop(link, restart)
@@ -119,7 +121,7 @@ class Connector:
         return Link(host.name, self._stream(host, ["attach"], report, install), hello)
 
     def _prepare_engine(self, name: str, hello: p.Hello, report: Report, is_asked: bool) -> None:
-        """The first download, and another build of PyTorch, are the user's to ask for."""
+        """Update the local engine. A first install or another PyTorch build needs `is_asked`."""
         engine = LocalEngine(self.home.agent)
         is_outdated = not is_built_in() and engine.was_installed and not engine.is_current
         build = engine.better_build() if is_asked and not is_outdated else None

@@ -1,4 +1,4 @@
-"""Fetching a large file from a host, from where the last try stopped."""
+"""Resumable download of a large file from a host."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +12,7 @@ WINDOW_PIECES = 16
 def download_file(
     link: Link, job: str, sha256: str, size: int, partial: Path, keep_going: Callable[[], bool]
 ) -> bool:
-    """Whether all of it has come. The link should carry nothing else."""
+    """Append to `partial`, and return whether it is complete. The link must carry nothing else."""
     with partial.open("ab") as file:
         offsets = range(file.tell(), size, PIECE_BYTES)
         for offset in offsets[:WINDOW_PIECES]:

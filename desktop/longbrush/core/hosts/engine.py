@@ -1,8 +1,8 @@
-"""The engine on a computer whose Longbrush came without one.
+"""Installs the engine on this computer, if Longbrush came without it.
 
-It is a host's set-up, with the same stages and packages. It runs uv where that runs a shell, since
-Windows has none, and uv can also fetch a Python. An engine that came with Longbrush is only given
-the build of PyTorch that suits the card.
+The stages and packages are those of a remote host's set-up, but uv replaces the shell: Windows has
+none, and uv can also fetch a Python. A built-in engine is only given the build of PyTorch that
+suits the GPU.
 """
 
 import importlib.util
@@ -40,7 +40,7 @@ def is_built_in() -> bool:
 
 
 def torch_arguments(system: str, cuda_major: int | None) -> list[str]:
-    """For uv. An older PyTorch may serve a driver that is too old for the pinned one."""
+    """Return uv's arguments for PyTorch. A driver too old for the pinned one gets an older one."""
     if system == "win32" and cuda_major:
         return ["--torch-backend", "auto", TORCH if cuda_major >= 13 else "torch>=2.6"]
     return [torch_for(cuda_major)]
@@ -49,9 +49,8 @@ def torch_arguments(system: str, cuda_major: int | None) -> list[str]:
 class LocalEngine:
     def __init__(self, state: Path) -> None:
         self._state, self._environment = state, state / "env"
-        self._python = self._environment / (
-            "Scripts/python.exe" if os.name == "nt" else "bin/python"
-        )
+        python = "Scripts/python.exe" if os.name == "nt" else "bin/python"
+        self._python = self._environment / python
         self._marker = self._environment / f".installed-{digest([TORCH, *requirements()])}"
 
     @property
@@ -60,7 +59,7 @@ class LocalEngine:
 
     @property
     def can_run(self) -> bool:
-        """Even an outdated one can still reach its daemon."""
+        """Whether the engine can start. Even an outdated one can reach its daemon."""
         return self.was_installed and self._python.exists()
 
     @property
@@ -68,26 +67,25 @@ class LocalEngine:
         return self._marker.exists() and self._python.exists()
 
     def program(self) -> list[str]:
-        """The agent runs from a copy, since it outlives this program and its updates."""
+        """Return the agent's command line. It runs a copy, as it outlives this app's updates."""
         source = self._state / "source" / build_hash()
         with filelock.FileLock(self._state / "source.lock"):
             if not source.is_dir():
                 for name, content in source_files().items():
-                    (path := source.with_suffix(".new") / name).parent.mkdir(
-                        parents=True, exist_ok=True
-                    )
+                    path = source.with_suffix(".new") / name
+                    path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_bytes(content)
                 source.with_suffix(".new").rename(source)
         return [str(self._python), "-P", str(source / "longbrush_agent" / "__main__.py")]
 
     def torch(self) -> nvidia.Torch | None:
-        """The PyTorch that draws on this computer."""
+        """Return the PyTorch installation that the engine uses."""
         if is_built_in() and (spec := importlib.util.find_spec("torch")) and spec.origin:
             return nvidia.read_torch(Path(spec.origin).parent)
         return nvidia.find_torch(self._environment) if self.can_run else None
 
     def check_card(self) -> tuple[bool, str] | None:
-        """Whether the engine can use this computer's NVIDIA card, in words. None without one."""
+        """Return whether the engine can use the NVIDIA GPU, and a sentence; None with no GPU."""
         if (card := nvidia.find_card()) is None:
             return None
         torch = self.torch()
@@ -102,26 +100,28 @@ class LocalEngine:
         return False, f"{unused} {set_up}" if torch.better_build(card) else unused
 
     def better_build(self) -> str | None:
-        """The build of PyTorch to change to, if the installed one leaves a usable card idle."""
+        """Return the PyTorch build to switch to, if the installed one leaves a usable GPU idle."""
         card, torch = nvidia.find_card(), self.torch()
         return torch.better_build(card) if card and torch else None
 
     def install(self, report: Report) -> None:
-        """Each stage finds what is already done, so a second run resumes."""
+        """Install the engine. Each stage skips what is already done, so a second run resumes."""
         self._state.mkdir(mode=0o700, parents=True, exist_ok=True)
         with filelock.FileLock(self._state / "setup.lock"):
             card = nvidia.find_card()
             report(Stage.PROBE, f"{card.name}, driver {card.driver}" if card else "No NVIDIA GPU")
             if not self.is_current:
-                self._check_room(ROOM_WITH_CUDA_BYTES if card else ROOM_BYTES)
+                self._check_free_space(ROOM_WITH_CUDA_BYTES if card else ROOM_BYTES)
                 base = PYTHONS if IS_APP else sys.executable
                 options = ["--no-project", "--allow-existing", "--python", base]
                 self._uv(Stage.PYTHON, report, "venv", *options, self._environment)
                 if card and (build := nvidia.build_to_fetch(card, self._environment, _VERSION)):
-                    self._add(self._python, report, nvidia.install_arguments(_VERSION, build))
+                    self._pip_install(
+                        self._python, report, nvidia.install_arguments(_VERSION, build)
+                    )
                 cuda_major = card.cuda_major if card and not card.best_build() else None
                 wanted = [*torch_arguments(sys.platform, cuda_major), *requirements()]
-                self._add(self._python, report, wanted)
+                self._pip_install(self._python, report, wanted)
                 self._marker.touch()
                 shutil.rmtree(self._state / "downloads", ignore_errors=True)
             report(Stage.PACKAGES, f"In {self._environment}")
@@ -133,15 +133,15 @@ class LocalEngine:
         with filelock.FileLock(self._state / "setup.lock"):
             python = Path(sys.executable) if is_built_in() else self._python
             version = torch.version if (torch := self.torch()) else _VERSION
-            self._add(python, report, nvidia.install_arguments(version, build))
-            self._add(python, report, [f"torch=={version}"])  # on Linux, its CUDA libraries
+            self._pip_install(python, report, nvidia.install_arguments(version, build))
+            self._pip_install(python, report, [f"torch=={version}"])  # on Linux, its CUDA libraries
             shutil.rmtree(self._state / "downloads", ignore_errors=True)
 
-    def _add(self, python: Path, report: Report, wanted: list[str]) -> None:
+    def _pip_install(self, python: Path, report: Report, wanted: list[str]) -> None:
         options = ["--compile-bytecode", "--python", str(python)]
         self._uv(Stage.PACKAGES, report, "pip", "install", *options, *wanted)
 
-    def _check_room(self, needed: float) -> None:
+    def _check_free_space(self, needed: float) -> None:
         is_begun = (self._state / "downloads").exists() or self.was_installed
         if not is_begun and (free := shutil.disk_usage(self._state).free) < needed:
             room = f"{self._state} has {format_size(free)} free"
@@ -152,9 +152,7 @@ class LocalEngine:
         report(stage, "")
         own = {"UV_CACHE_DIR": "downloads", "UV_PYTHON_INSTALL_DIR": "python"}
         environment = {name: str(self._state / folder) for name, folder in own.items()}
-        environment |= {"UV_SYSTEM_CERTS": "1", "NO_COLOR": "1", **pips_sources()} | dict(
-            os.environ
-        )
+        environment |= {"UV_SYSTEM_CERTS": "1", "NO_COLOR": "1", **pips_sources(), **os.environ}
         lines = [""]
         with subprocess.Popen(
             [_find_uv(), *arguments],
@@ -168,9 +166,9 @@ class LocalEngine:
             assert process.stdout
             try:
                 for line in process.stdout:
-                    if said := printable(line.decode(errors="replace")).strip():
-                        lines.append(said)
-                        report(stage, said)
+                    if text := printable(line.decode(errors="replace")).strip():
+                        lines.append(text)
+                        report(stage, text)
             except BaseException:
                 process.kill()
                 raise
@@ -190,7 +188,7 @@ def _find_uv() -> str:
 
 
 def pips_sources() -> dict[str, str]:
-    """A host's set-up heeds these, and uv has other names for them."""
+    """Translate pip's index variables, which a remote set-up obeys, into uv's."""
     names = {"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_FIND_LINKS": "UV_FIND_LINKS"}
     return {
         ours: ",".join(os.environ[it].split()) for it, ours in names.items() if os.environ.get(it)

@@ -1,4 +1,4 @@
-"""The protocol on a byte stream, with our own ping to notice a link that has gone silent."""
+"""The message protocol over a byte stream, with pings to detect a silent link."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ PING_INTERVAL_S = 2.0
 SILENCE_LIMIT_S = 12.0
 START_LIMIT_S = 45.0  # the daemon may have to start first
 MAX_UNREAD_BYTES = 2 * framing.MAX_FRAME_BYTES
-MESSAGE_BYTES = 256  # of memory, however small it is
+MESSAGE_BYTES = 256  # the memory overhead counted for each message
 _decoder: msgspec.msgpack.Decoder[p.Message] = msgspec.msgpack.Decoder(p.ToDesktop | FromBench)
 M = TypeVar("M", bound=p.Message)
 
@@ -27,14 +27,14 @@ M = TypeVar("M", bound=p.Message)
 class ByteStream(Protocol):
     @property
     def close(self) -> Callable[[], None]:
-        """Must also release a thread that is blocked in `read` or `write`."""
+        """A function that closes the stream, and releases threads blocked in `read` or `write`."""
 
     def read(self, size: int) -> bytes: ...
 
     def write(self, data: bytes) -> None: ...
 
     def last_words(self) -> tuple[int | None, str]:
-        """After the stream's end: the command's exit status, if it gave one, and its errors."""
+        """Return the ended command's exit status, if it gave one, and its standard error."""
 
 
 class AttachError(LongbrushError):
@@ -46,7 +46,7 @@ class AttachError(LongbrushError):
 
 
 class Link:
-    """Any thread may send; one thread receives."""
+    """A connection to a host's daemon. Any thread may send; one thread receives."""
 
     def __init__(self, host: str, stream: ByteStream, hello: p.Hello) -> None:
         self._host = host
@@ -60,7 +60,7 @@ class Link:
         self._failure: LongbrushError | None = None
         self._ping_numbers = itertools.count(1)
         self.send(hello)
-        for work in (self._read, self._write, self._watch):
+        for work in (self._read, self._write, self._keep_alive):
             threading.Thread(target=work, name=f"link {host}", daemon=True).start()
         try:
             self.welcome = self.expect(p.Welcome)
@@ -79,7 +79,7 @@ class Link:
         self._outbox.put(framing.pack(message))
 
     def receive(self, timeout_s: float) -> p.Message | None:
-        """The next message, or None after the timeout or `wake`. Raises once the link is lost."""
+        """Return the next message, or None on timeout or `wake`. Raise once the link is lost."""
         with contextlib.suppress(queue.Empty):
             message, size = self._inbox.get(timeout=0 if self._failure else timeout_s)
             self._taken_bytes += size
@@ -90,7 +90,7 @@ class Link:
         return None
 
     def expect(self, kind: type[M]) -> M:
-        """Pass over messages until one of this kind comes. A refusal is raised."""
+        """Return the next message of this kind, skipping others. Raise on a refusal."""
         while not isinstance(message := self.receive(1), kind):
             if isinstance(message, p.Refusal):
                 raise LongbrushError.of(message.problem)
@@ -100,7 +100,7 @@ class Link:
         self._inbox.put((None, 0))
 
     def flush(self, timeout_s: float = 2) -> None:
-        """Wait until the daemon has dealt with all that was sent, dropping what it says."""
+        """Wait until the daemon has handled all that was sent, discarding its messages."""
         number, deadline = next(self._ping_numbers), time.monotonic() + timeout_s
         self.send(p.Ping(number))
         with contextlib.suppress(LongbrushError):
@@ -145,12 +145,12 @@ class Link:
             self._fail(framing.protocol_error(f"a malformed message ({error})"))
 
     def _write(self) -> None:
-        # If writing fails, the reader is about to learn why, or else the silence tells.
+        # The reader or the silence timeout reports a broken stream.
         with contextlib.suppress(OSError):
             while data := self._outbox.get():
                 self._stream.write(data)
 
-    def _watch(self) -> None:
+    def _keep_alive(self) -> None:
         while not self._closed.wait(PING_INTERVAL_S):
             if time.monotonic() - self._heard_at > self._limit_s:
                 self._fail(self._lost(f"has been silent for {self._limit_s:g} seconds"))

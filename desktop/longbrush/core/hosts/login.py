@@ -1,4 +1,4 @@
-"""Logging in: named keys, the agent's keys, default keys, and last a password."""
+"""SSH authentication: named keys, ssh-agent's keys, default keys, and last a password."""
 
 import contextlib
 import functools
@@ -15,16 +15,11 @@ from longbrush.core.hosts.ssh_agent import AgentError, SshAgent
 from longbrush_agent.contract.errors import LongbrushError
 
 DEFAULT_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
-_UNREADABLE = (
-    ValueError,
-    UnsupportedAlgorithm,
-    UnknownKeyType,
-    paramiko.SSHException,
-)
+_UNREADABLE = (ValueError, UnsupportedAlgorithm, UnknownKeyType, paramiko.SSHException)
 
 
 class Login:
-    """`connect` returns a new transport whose host key has been checked."""
+    """Authenticates to one hop. `connect` returns a new transport with a checked host key."""
 
     def __init__(
         self, hop: Hop, secrets: Secrets, connect: Callable[[], paramiko.Transport]
@@ -80,7 +75,7 @@ class Login:
         return self._transport.auth_publickey(self._hop.user, key)
 
     def _keys(self, held: tuple[paramiko.AgentKey, ...]) -> Iterator[tuple[str, paramiko.PKey]]:
-        """Keys in the order to try them, with those that need a passphrase last."""
+        """Yield keys in the order to try them, with those that need a passphrase last."""
         defaults = (Path.home() / ".ssh" / name for name in DEFAULT_KEYS)
         files = self._hop.identity_files or tuple(filter(Path.is_file, defaults))
         others, locked = list(held), []
@@ -99,8 +94,10 @@ class Login:
             except OSError as error:
                 self._unusable.append(f"the key file {path} cannot be read ({error.strerror})")
             except _UNREADABLE:
-                putty = " (export it from PuTTYgen as an OpenSSH key)" * (path.suffix == ".ppk")
-                self._unusable.append(f"{path} is not an Ed25519, ECDSA or RSA private key{putty}")
+                reason = f"{path} is not an Ed25519, ECDSA or RSA private key"
+                if path.suffix == ".ppk":
+                    reason += " (export it from PuTTYgen as an OpenSSH key)"
+                self._unusable.append(reason)
         if not self._hop.identities_only:
             yield from ((f"{key.comment or key.name} in ssh-agent", key) for key in others)
         for path in locked:
@@ -138,7 +135,7 @@ class Login:
         self._secrets.confirm(name)
 
     def _attempt(self, authenticate: Callable[[], list[str]]) -> bool:
-        """Whether the credential was accepted, though the host may want another as well."""
+        """Return whether the credential was accepted, though the host may want another too."""
         for _ in range(2):
             if not self._transport.is_active():  # sshd hangs up after a few refusals
                 self._transport = self._connect()

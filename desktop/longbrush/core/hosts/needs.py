@@ -1,4 +1,4 @@
-"""What an agent's environment must have, on any host."""
+"""The pinned packages of an agent's environment, on any host."""
 
 from longbrush.core.home import RESOURCES
 from longbrush_agent.contract.files import hash_bytes
@@ -15,7 +15,7 @@ def requirements() -> list[str]:
 
 
 def daemon_requirements() -> list[str]:
-    """Enough to keep the queue and download models. The engine's libraries need certifi anyway."""
+    """Return the packages that the queue and model downloads need. The engine needs certifi too."""
     pinned = (line for line in requirements() if line.partition("==")[0] in DAEMON_NEEDS)
     return [*pinned, "certifi"]
 

@@ -25,11 +25,11 @@ LINUX_DEFAULT = "cu130"
 class Card:
     name: str
     driver: int
-    capability: float | None  # drivers before 510 do not tell
+    capability: float | None  # drivers before 510 do not report it
 
     @property
     def cuda_major(self) -> int:
-        """The newest CUDA that the driver runs."""
+        """The newest major version of CUDA that the driver supports."""
         runs = (major for major, oldest in OLDEST_DRIVERS.items() if self.driver >= oldest)
         return max(runs, default=11)
 
@@ -40,7 +40,7 @@ class Card:
         return next(filter(self.can_use, BUILDS), None)
 
     def explain_no_build(self) -> str:
-        """Why there is no best build, and the remedy."""
+        """Explain why no build of PyTorch can use this GPU, and what to do."""
         drivers = [_oldest_driver(build) for build in BUILDS if self._has_code_in(build)]
         if not drivers:
             return f"The {self.name} is too old for PyTorch. Use another host for real models."
@@ -63,29 +63,31 @@ class Torch:
         return self.build.startswith("cu") and card.can_use(self.build)
 
     def better_build(self, card: Card) -> str | None:
-        """A build for another maker's GPU was the user's own choice, and is left alone."""
+        """Return the build to switch to, if any. One for another maker's GPU is left alone."""
         is_ours = self.build.startswith(("cpu", "cu"))
         return card.best_build() if is_ours and not self.uses(card) else None
 
 
 def find_card() -> Card | None:
-    """The newest card, if there are several. None if the user has chosen the CPU."""
+    """Return the newest NVIDIA GPU; None if there is none, or the user has chosen the CPU."""
     if os.environ.get("LONGBRUSH_DEVICES", "").startswith("cpu"):
         return None
-    said = _ask("name,driver_version,compute_cap") or _ask("name,driver_version")
-    rows = re.findall(r"^(.+?), *(\d+)\.[\d.]+(?:, *(\d+\.\d+)?.*)?$", said, re.M)
+    output = _query_nvidia_smi("name,driver_version,compute_cap") or _query_nvidia_smi(
+        "name,driver_version"
+    )
+    rows = re.findall(r"^(.+?), *(\d+)\.[\d.]+(?:, *(\d+\.\d+)?.*)?$", output, re.M)
     cards = [Card(name, int(driver), float(it) if it else None) for name, driver, it in rows]
     return max(cards, key=lambda card: card.capability or 0, default=None)
 
 
 def find_torch(environment: Path) -> Torch | None:
-    """What a virtual environment has installed."""
+    """Return the PyTorch that a virtual environment has installed."""
     places = ("Lib/site-packages/torch", "lib/python*/site-packages/torch")
     return next((read_torch(it) for place in places for it in environment.glob(place)), None)
 
 
 def read_torch(package: Path) -> Torch | None:
-    """Importing it would take seconds, and on Windows would lock its files."""
+    """Parse PyTorch's version.py. An import would take seconds, and lock its files on Windows."""
     try:
         text = (package / "version.py").read_text("utf-8")
     except OSError:
@@ -95,7 +97,7 @@ def read_torch(package: Path) -> Torch | None:
 
 
 def build_to_fetch(card: Card, environment: Path, version: str) -> str | None:
-    """The build to put in an environment ahead of its other packages, if it needs one."""
+    """Return the build to install before an environment's other packages, if it needs one."""
     if (torch := find_torch(environment)) and torch.version == version:
         return torch.better_build(card)
     build = card.best_build()
@@ -103,7 +105,7 @@ def build_to_fetch(card: Card, environment: Path, version: str) -> str | None:
 
 
 def install_arguments(version: str, build: str, option: str = "--index") -> list[str]:
-    """For uv, or with pip's name for the option. Only PyTorch itself is taken from its index."""
+    """Return uv's arguments (pip's, given its `option`) to take only PyTorch from its index."""
     index = os.environ.get("LONGBRUSH_TORCH_INDEX", INDEX).rstrip("/")
     return ["--no-deps", option, f"{index}/{build}", f"torch=={version}+{build}"]
 
@@ -113,11 +115,11 @@ def _oldest_driver(build: str) -> int:
 
 
 def _guess_capabilities(build: str) -> tuple[float, float]:
-    """For a build that we did not choose. Those for CUDA 12.8 gained Blackwell and lost Pascal."""
+    """Guess for a build not in BUILDS. Those for CUDA 12.8 gained Blackwell and lost Pascal."""
     return BUILDS["cu126" if build < "cu128" else "cu130"]
 
 
-def _ask(fields: str) -> str:
+def _query_nvidia_smi(fields: str) -> str:
     command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
     try:
         done = subprocess.run(

@@ -1,4 +1,4 @@
-"""Logging in to a machine that Longbrush has rented, and trying its GPU."""
+"""SSH access to a machine that Longbrush has rented, and checks of its GPU and network."""
 
 import contextlib
 import os
@@ -24,7 +24,7 @@ TIMED_OUT = 124  # the exit status of `timeout`
 
 
 def public_key(path: Path) -> str:
-    """Of the key in this file, which is made if need be. It opens nothing but rented machines."""
+    """Return the public half of the rented machines' SSH key, creating the key if need be."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with filelock.FileLock(path.with_suffix(".lock")):
         if not path.exists():
@@ -34,9 +34,8 @@ def public_key(path: Path) -> str:
                 serialization.NoEncryption(),
             )
             fresh = path.with_suffix(".new")
-            with os.fdopen(
-                os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb"
-            ) as file:
+            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+            with os.fdopen(os.open(fresh, flags, 0o600), "wb") as file:
                 file.write(private)
             rename_durably(fresh, path)
     try:
@@ -59,9 +58,12 @@ def run_quietly(connection: SshConnection, script: str) -> list[str]:
 
 
 def proven_keys(host: Host, secrets: Secrets, variable: str, proof: str) -> dict[str, str]:
-    """The host's pinned keys. A first one is accepted if the machine knows the secret that its
-    provider was given, whose hash is `proof`. Somebody in between cannot fetch that from the real
-    machine, since a login by key is bound to its own connection."""
+    """Return the host keys to pin, verifying a first one without asking the user.
+
+    A first key is accepted if the machine knows the secret that its provider was given, whose hash
+    is `proof`. A man in the middle cannot fetch that from the real machine, since a login by key
+    is bound to its own connection.
+    """
     try:
         with connected(host, secrets):
             return host.keys
@@ -71,8 +73,8 @@ def proven_keys(host: Host, secrets: Secrets, variable: str, proof: str) -> dict
     script = f"cat {files} 2>/dev/null | tr '\\0' '\\n' | grep -a '^{variable}='"
     with connected(replace(host, keys=keys), secrets) as connection:
         lines = run_quietly(connection, script)
-    told = {hash_bytes(line.partition("=")[2].strip("\"'").encode()) for line in lines}
-    if proof and proof not in told:
+    hashes = {hash_bytes(line.partition("=")[2].strip("\"'").encode()) for line in lines}
+    if proof and proof not in hashes:
         message = f"Another machine answers at the address of {host.name}."
         raise LongbrushError("impostor", message, "Longbrush has sent it nothing.")
     return keys
@@ -88,7 +90,7 @@ def try_gpu(connection: SshConnection, name: str) -> str:
 
 
 def try_site(connection: SshConnection, address: str) -> str:
-    """Why the machine cannot reach this web site, or nothing if it can."""
+    """Return why the machine cannot reach this web site, or "" if it can."""
     for _ in range(SITE_TRIES):
         status, last = _run_python(connection, "reach.py", 15, address)
         if not status:

@@ -1,4 +1,4 @@
-"""From an SSH line and ~/.ssh/config to the machines to log in to, jump hosts first."""
+"""Resolves an SSH line and ~/.ssh/config to the machines to log in to."""
 
 import getpass
 import glob
@@ -33,15 +33,12 @@ class Hop:
 
     @property
     def address(self) -> str:
-        return (
-            f"[{self.hostname}]:{self.port}"
-            if ":" in self.hostname
-            else f"{self.hostname}:{self.port}"
-        )
+        host = f"[{self.hostname}]" if ":" in self.hostname else self.hostname
+        return f"{host}:{self.port}"
 
 
 def resolve_route(text: str, folder: Path) -> list[Hop]:
-    """`folder` is where the line's relative paths start."""
+    """Return the hops to a host, jump hosts first. Relative paths start at `folder`."""
     line = parse_ssh_line(text)
     path = Path.home() / ".ssh" / "config"
     if line.config_file:
@@ -103,9 +100,8 @@ def _jumps(options: dict[str, str]) -> list[SshLine]:
         return []
     if not re.search(r"ssh(\.exe)?\s.*-W\s*\S*%h\S*:%p", command):
         message = "Longbrush does not run a ProxyCommand, other than `ssh -W %h:%p`."
-        raise LongbrushError(
-            "bad_ssh_line", message, "Use ProxyJump, or the host's direct address."
-        )
+        remedy = "Use ProxyJump, or the host's direct address."
+        raise LongbrushError("bad_ssh_line", message, remedy)
     return [parse_ssh_line(command)]
 
 
@@ -115,7 +111,7 @@ def _local_path(text: str, folder: Path) -> Path:
 
 
 def _config_lines(path: Path, depth: int, block: str = "Host *") -> Iterator[str]:
-    """The file with what paramiko gets wrong put right: Include, comments, unknown Match tests."""
+    """Yield a config's lines, handling what paramiko does not: Include, comments, unknown Match."""
     if depth > MAX_DEPTH:
         raise paramiko.SSHException(f"{path} includes itself")
     for raw in decode_text(path.read_bytes()).splitlines():

@@ -24,24 +24,24 @@ class Secrets:
     def __init__(self) -> None:
         self.on_notice: Callable[[str], None] = lambda text: None
         self._memory: dict[str, str] = {}
-        self._unproven: set[str] = set()
+        self._unconfirmed: set[str] = set()
 
     def get(self, name: str) -> str | None:
         return self._memory[name] if name in self._memory else vault.read(name)
 
     def offer(self, name: str, secret: str) -> None:
         self._memory[name] = secret
-        self._unproven.add(name)
+        self._unconfirmed.add(name)
 
     def confirm(self, name: str) -> None:
-        """The secret has worked, so it is worth keeping."""
-        if name not in self._unproven:
+        """Save an offered secret to the keyring, once it has worked."""
+        if name not in self._unconfirmed:
             return
-        self._unproven.discard(name)
+        self._unconfirmed.discard(name)
         if not vault.write(name, self._memory[name]):
             self.on_notice(NO_KEYRING)
 
     def forget(self, name: str) -> None:
         self._memory.pop(name, None)
-        self._unproven.discard(name)
+        self._unconfirmed.discard(name)
         vault.erase(name)

@@ -37,7 +37,7 @@ class SshConnection:
         for hop in resolve_route(host.line, Path(host.folder)):
             self._hop = hop
             try:
-                with self._explained():
+                with self._translating_errors():
                     through = Login(hop, secrets, functools.partial(self._dial, hop, through)).run()
             except BaseException:
                 self.close()
@@ -52,12 +52,12 @@ class SshConnection:
 
     def stream(self, command: list[str]) -> "SshStream":
         """Run a command. Closing its stream closes this connection."""
-        with self._explained():
+        with self._translating_errors():
             return SshStream(self._execute(shlex.join(command)), self.close)
 
     def run(self, script: str, on_line: Callable[[str], None]) -> tuple[int, list[str]]:
         """Run a POSIX script, whatever the login shell is. Return its status and last lines."""
-        with self._explained(), self._execute("sh -s") as channel:
+        with self._translating_errors(), self._execute("sh -s") as channel:
             channel.set_combine_stderr(True)
             channel.settimeout(TIMEOUT_S)
             whole = f"{{\necho\necho {_SCRIPT_MARK}\n{script}\n}} </dev/null 2>&1\n"
@@ -86,7 +86,7 @@ class SshConnection:
             try:
                 data = channel.recv(1 << 16)
             except TimeoutError:
-                # A keepalive asks for no reply. Opening a channel does, so it tells a quiet
+                # A keepalive gets no reply. Opening a channel does, so it distinguishes a quiet
                 # command from a dead link.
                 self._transport.open_session(timeout=TIMEOUT_S).close()
                 continue
@@ -107,14 +107,10 @@ class SshConnection:
         transport = paramiko.Transport(pipe, default_window_size=WINDOW_BYTES)
         self._opened.append(transport)
         pinned = self._host.keys.get(hop.address)
-        if pinned:  # a host that has gained another kind of key has not changed
-            kind, options = (
-                pinned.split()[0].replace("ssh-rsa", "rsa-"),
-                transport.get_security_options(),
-            )
-            options.key_types = sorted(
-                options.key_types, key=lambda name: not name.startswith(kind)
-            )
+        if pinned:  # prefer the pinned key type: a host that has gained another has not changed
+            kind = pinned.split()[0].replace("ssh-rsa", "rsa-")
+            options = transport.get_security_options()
+            options.key_types = sorted(options.key_types, key=lambda it: not it.startswith(kind))
         transport.start_client(timeout=TIMEOUT_S)
         if not transport.initial_kex_done:
             raise TimeoutError
@@ -123,7 +119,7 @@ class SshConnection:
         return transport
 
     def _execute(self, command: str) -> paramiko.Channel:
-        """Never with a terminal: one would mangle bytes, and on Vast.ai would start tmux."""
+        """Start a command with no terminal, which would mangle bytes and start tmux on Vast.ai."""
         deadline = threading.Timer(2 * TIMEOUT_S, self.close)  # exec_command has no timeout
         deadline.daemon = True
         deadline.start()
@@ -135,14 +131,14 @@ class SshConnection:
         return channel
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except FAULTS as error:
-            raise _explain(error, self._hop) from error
+            raise _translate_error(error, self._hop) from error
 
 
-def _explain(error: BaseException, hop: Hop) -> LongbrushError:
+def _translate_error(error: BaseException, hop: Hop) -> LongbrushError:
     remedy = "Check that the machine is running, and its address and port: a restart changes them."
     if isinstance(error, ConnectionRefusedError):
         message = f"{hop.address} refused the connection: nothing is listening on that port."

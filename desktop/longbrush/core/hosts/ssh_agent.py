@@ -1,4 +1,4 @@
-"""The user's ssh-agent or Pageant, with every fault of it turned into one error.
+"""The user's ssh-agent or Pageant, with timeouts, and every failure raised as `AgentError`.
 
 paramiko waits for an agent without limit, and lets any exception out: Windows' pipe may be denied,
 an agent may hold a key that cannot be parsed, and a locked password manager may never answer.
@@ -29,8 +29,8 @@ class SshAgent:
         self._is_stuck = False
 
     def keys(self) -> tuple[paramiko.AgentKey, ...]:
-        """Empty if there is no agent. Signing with one of them may also raise `AgentError`."""
-        self._agent = self._ask(paramiko.Agent, LIST_S)
+        """Return the agent's keys, if there is an agent. Signing may also raise `AgentError`."""
+        self._agent = self._call_with_timeout(paramiko.Agent, LIST_S)
         for key in (keys := self._agent.get_keys()):
             key.sign_ssh_data = functools.partial(self._sign, key.sign_ssh_data)  # type: ignore[method-assign]
         return keys
@@ -38,23 +38,23 @@ class SshAgent:
     def close(self) -> None:
         if self._agent:
             with contextlib.suppress(AgentError):
-                self._ask(self._agent.close, LIST_S)
+                self._call_with_timeout(self._agent.close, LIST_S)
 
     def _sign(self, sign: Callable[..., T], data: bytes, algorithm: str | None = None) -> T:
-        return self._ask(lambda: sign(data, algorithm), SIGN_S)
+        return self._call_with_timeout(lambda: sign(data, algorithm), SIGN_S)
 
-    def _ask(self, question: Callable[[], T], timeout_s: float) -> T:
+    def _call_with_timeout(self, call: Callable[[], T], timeout_s: float) -> T:
         answer: Future[T] = Future()
 
-        def ask() -> None:
+        def run() -> None:
             try:
-                answer.set_result(question())
+                answer.set_result(call())
             except Exception as error:  # noqa: BLE001
                 answer.set_exception(AgentError(str(error) or type(error).__name__))
 
         if not self._is_stuck:
-            threading.Thread(target=ask, name="ssh-agent", daemon=True).start()
+            threading.Thread(target=run, name="ssh-agent", daemon=True).start()
             with contextlib.suppress(TimeoutError):
                 return answer.result(timeout_s)
-        self._is_stuck = True  # its late answer would be taken for that to the next question
+        self._is_stuck = True  # a late reply would be mistaken for the reply to the next request
         raise AgentError("it does not answer")

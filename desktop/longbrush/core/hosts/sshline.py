@@ -1,4 +1,4 @@
-"""Reading the SSH line that a provider's console shows, in any of its usual forms."""
+"""Parses the SSH line that a provider's console shows, in any of its usual forms."""
 
 import re
 import shlex
@@ -31,7 +31,7 @@ _DESTINATION = re.compile(
 
 @dataclass
 class SshLine:
-    """`host` may be an alias. `options` are named as in ssh_config, in lower case."""
+    """A parsed SSH line. `host` may be an alias. `options` has ssh_config's names, lower-cased."""
 
     host: str = ""
     options: dict[str, str] = field(default_factory=dict)
@@ -119,7 +119,7 @@ def _read_destination(line: SshLine, word: str) -> None:
 
 
 def _read_flag(line: SshLine, flag: str, value: str) -> list[str]:
-    """Take in a flag. Return its name if it is not used."""
+    """Apply a flag to `line`. Return its name in a list if Longbrush ignores it."""
     key, shown = _FLAG_OPTIONS.get(flag, ""), f"-{flag}"
     if flag == "F":
         line.config_file = value

@@ -31,10 +31,12 @@ class Installation(msgspec.Struct, frozen=True):
 
 
 class Host(msgspec.Struct):
-    """`folder` is where the line's relative paths start. `keys` pins a host key to each address
-    on the way, for this host alone: providers hand an address on to the next customer.
-    `rental` is the label of a machine that Longbrush has rented, and `asleep` is why that cannot
-    be used for now."""
+    """A machine that runs the agent.
+
+    `folder` is where the line's relative paths start. `keys` pins a host key to each address on
+    the route, for this host alone, since providers reuse addresses. `rental` is the label of a
+    machine that Longbrush has rented, and `asleep` is why it cannot be used at present.
+    """
 
     name: str
     line: str = ""
@@ -56,14 +58,16 @@ class Host(msgspec.Struct):
         return self.installation is not None and not self.installation.unfinished
 
 
-class _File(msgspec.Struct):
+class _Hosts(msgspec.Struct):
     format: int
     hosts: list[Host]
 
 
 class HostStore:
     def __init__(self, path: Path) -> None:
-        self._file = StoredFile(path, lambda: _File(HOSTS_FORMAT, []), "hosts", "The list of hosts")
+        self._file = StoredFile(
+            path, lambda: _Hosts(HOSTS_FORMAT, []), "hosts", "The list of hosts"
+        )
 
     def all(self) -> list[Host]:
         return [Host(LOCAL), *self._file.read().hosts]
@@ -73,27 +77,21 @@ class HostStore:
 
     def add(self, host: Host) -> None:
         check_name(host.name)
-        with self._changing() as hosts:
-            if host.name.lower() in (LOCAL, *(other.name.lower() for other in hosts)):
+        with self._file.changing() as content:
+            if host.name.lower() in (LOCAL, *(other.name.lower() for other in content.hosts)):
                 message = f"There is already a host called {host.name}."
-                raise LongbrushError(
-                    "host_exists", message, "Choose another name, or edit that one."
-                )
-            hosts.append(host)
+                remedy = "Choose another name, or edit that one."
+                raise LongbrushError("host_exists", message, remedy)
+            content.hosts.append(host)
 
     def remove(self, name: str) -> None:
-        with self._changing() as hosts:
-            hosts.remove(_pick_remote(hosts, name))
+        with self._file.changing() as content:
+            content.hosts.remove(_pick_remote(content.hosts, name))
 
     @contextmanager
     def editing(self, name: str) -> Iterator[Host]:
-        with self._changing() as hosts:
-            yield _pick_remote(hosts, name)
-
-    @contextmanager
-    def _changing(self) -> Iterator[list[Host]]:
         with self._file.changing() as content:
-            yield content.hosts
+            yield _pick_remote(content.hosts, name)
 
 
 def check_name(name: str) -> None:

@@ -7,14 +7,14 @@ from longbrush_agent.contract.errors import LongbrushError
 
 
 def fingerprint(key: str) -> str:
-    """As `ssh-keygen -l` prints it, for a key written as `type base64`."""
+    """Return the fingerprint of a `type base64` key, as `ssh-keygen -l` prints it."""
     kind, _, blob = key.partition(" ")
     digest = base64.b64encode(hashlib.sha256(base64.b64decode(blob)).digest()).decode()
     return f"SHA256:{digest.rstrip('=')} ({kind})"
 
 
 class UnknownHostKeyError(LongbrushError):
-    """Show `fingerprint`. If the user approves, pin `key` to `address` and try again."""
+    """A first host key. If the user approves `fingerprint`, pin `key` to `address` and retry."""
 
     def __init__(self, host: str, address: str, key: str) -> None:
         self.host, self.address, self.key = host, address, key

@@ -1,4 +1,4 @@
-"""Sending a job's files to a host: only what it lacks, from where the last try stopped."""
+"""Resumable upload of the files that a host lacks."""
 
 import contextlib
 import queue
@@ -29,8 +29,11 @@ Opener = Callable[[], Link | None]
 def upload_files(
     link: Link, wanted: list[ModelFile], keep_going: Callable[[], bool], more: Opener | None = None
 ) -> int:
-    """Return the number of bytes sent. The link should carry nothing else. `more` opens another.
-    A file that has a `modified_ns` is checked before it is sent."""
+    """Upload the files that the host lacks, and return the number of bytes sent.
+
+    The link must carry nothing else; `more` opens extra links. A file that has a `modified_ns` is
+    checked for changes first.
+    """
     files = {file.sha256: file for file in wanted if file.url is None}
     link.send(p.AskFiles(tuple(replace(f, local=None, modified_ns=None) for f in files.values())))
     offsets = link.expect(p.FilesWanted).offsets
@@ -51,7 +54,7 @@ def upload_files(
 
 @contextlib.contextmanager
 def _unchanged(files: list[ModelFile]) -> Iterator[None]:
-    """Name the file that has changed, before the upload or when the host finds a wrong hash."""
+    """Raise if a file has changed, before the upload or when the host finds a wrong hash."""
 
     def check() -> None:
         for file in files:
@@ -79,8 +82,8 @@ class _Sender:
 
     def put(self, chunk: p.PutChunk, left_bytes: int) -> None:
         while len(self._unanswered) >= WINDOW_CHUNKS:
-            self._take_answer()
-            self._widen(left_bytes)
+            self._receive_reply()
+            self._maybe_add_links(left_bytes)
         while not self._opened.empty():
             self._links.append(self._opened.get())
         self._links.rotate()
@@ -89,14 +92,14 @@ class _Sender:
         self.sent += len(chunk.data)
 
     def seal(self, sha256: str) -> None:
-        while len(self._links) > 1 and self._unanswered:  # or it could overtake the last chunks
-            self._take_answer()
+        while len(self._links) > 1 and self._unanswered:  # the seal must not overtake any chunk
+            self._receive_reply()
         self._first.send(p.SealFile(sha256))
         self._seals += 1
 
     def finish(self) -> None:
         while self._seals > 0:
-            self._take_answer()
+            self._receive_reply()
 
     def close(self) -> None:
         with self._closing:
@@ -107,7 +110,7 @@ class _Sender:
             if link is not self._first:
                 link.close()
 
-    def _take_answer(self) -> None:
+    def _receive_reply(self) -> None:
         match (self._unanswered[0] if self._unanswered else self._first).receive(1):
             case p.ChunkTaken() if self._unanswered:
                 self._unanswered.popleft()
@@ -116,7 +119,7 @@ class _Sender:
             case p.Refusal(problem):
                 raise LongbrushError.of(problem)
 
-    def _widen(self, left_bytes: int) -> None:
+    def _maybe_add_links(self, left_bytes: int) -> None:
         taken = self.sent - len(self._unanswered) * CHUNK_BYTES
         is_fast = taken > WORTH_MORE_RATE * (time.monotonic() - self._began_at)
         if self._more and is_fast and left_bytes > WORTH_MORE_BYTES:

@@ -1,1 +1,1 @@
-"""The gallery room's state."""
+"""The Gallery tab's state."""

@@ -1,4 +1,4 @@
-"""What the gallery shows, and which of it is selected."""
+"""The gallery's search results and selection."""
 
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -12,14 +12,14 @@ from longbrush.state.background import Background, Lane
 from longbrush.state.gallery.decoded import Decoded, as_image, read_image
 from longbrush.state.gallery.entries import Entries
 
-POLL_MS = 1000  # for what jobs, imports and other processes do
-SETTLE_MS = 200  # between a change and the search, so that a run of keys costs one
+POLL_MS = 1000  # to notice changes by jobs, imports and other processes
+SETTLE_MS = 200  # debounce between a change and the search
 TILE_CACHE_BYTES, LARGE_CACHE_BYTES = 64 << 20, 64 << 20
 FIRST_SCREEN = 60
 
 
 class Search(NamedTuple):
-    """`shelf` is the query of what is chosen at the side, and `filters` that of the drop-downs."""
+    """A search: `shelf` is the sidebar's query, and `filters` is the drop-downs' query."""
 
     shelf: str = ""
     filters: str = ""
@@ -33,10 +33,10 @@ class Relatives(NamedTuple):
 
 
 class Browser(QObject):
-    """`cursor` is the position in `ids` of the picture that the loupe shows, or -1."""
+    """The search results and selection. `cursor` indexes the current picture in `ids`, or is -1."""
 
     replaced = Signal()  # by another search
-    shifted = Signal(object)  # the same search has a new result; with the old one
+    shifted = Signal(object)  # the same search has new results; carries the old ids
     selection_changed = Signal()
     cursor_moved = Signal()  # by the user, so that views should follow
     overview_changed = Signal()
@@ -58,7 +58,7 @@ class Browser(QObject):
             LARGE_CACHE_BYTES,
         )
         self.search = Search()
-        self.shown: Search | None = None  # the one that `ids` answers
+        self.shown: Search | None = None  # the search that produced `ids`
         self.ids: list[int] = []
         self.warnings: list[str] = []
         self.is_narrowed = self.in_trash = False
@@ -67,20 +67,20 @@ class Browser(QObject):
         self.cursor = -1
         self._anchor: int | None = None
         self._to_select: list[int] = []
-        self._asking = 0
+        self._search_number = 0
         self._polling = False
         self._revision = self._overview_revision = -1
-        self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
-        self._soon.timeout.connect(self._ask)
+        self._debounce = QTimer(self, singleShot=True, interval=SETTLE_MS)
+        self._debounce.timeout.connect(self._run_search)
         self._poll = QTimer(self, interval=POLL_MS)
-        self._poll.timeout.connect(self._look)
+        self._poll.timeout.connect(self._check_revision)
 
     @property
     def current(self) -> int | None:
         return self.ids[self.cursor] if self.cursor >= 0 else None
 
     def selected(self) -> list[int]:
-        """The ids of the selection, in the order shown."""
+        """Return the selected ids, in the order shown."""
         if len(self.selection) <= 1:
             return [*self.selection]
         return [each for each in self.ids if each in self.selection]
@@ -94,44 +94,44 @@ class Browser(QObject):
             parents = catalogue.entries([parent] if parent else [])
             return Relatives(next(iter(parents), None), catalogue.entries(children))
 
-        # Not in the library's lane, since it may hash the file.
+        # Not in the library's queue, since it may hash the file.
         self._background.run(
             Lane.PICTURES, work, lambda found: self.current == entry.id and on_done(found)
         )
 
     def watch(self, watching: bool) -> None:
-        """Follow the library only while the gallery can be seen."""
+        """Start or stop polling the library, which is needed only while the gallery is visible."""
         if not watching:
             self._poll.stop()
         elif not self._poll.isActive():
             self._poll.start()
-            self._ask()
+            self._run_search()
 
     def find(self, search: Search) -> None:
         if search != self.search:
             self.search = search
-            self._ask()
+            self._run_search()
 
     def reveal(self, picture_id: int) -> None:
-        """Select a picture, leaving the search if that does not find it."""
+        """Select a picture, clearing the search if its results lack the picture."""
         if picture_id in self.ids and self.shown == self.search:
             self.select(self.ids.index(picture_id))
         else:
             self.search, self._to_select = Search(order=self.search.order), [picture_id]
-            self._ask()
+            self._run_search()
 
     def return_to(self, ids: list[int]) -> None:
-        """Search again at once, and select these if they are found."""
+        """Search again at once, and select those of `ids` that are found."""
         self._to_select = ids
-        self._ask()
+        self._run_search()
 
     def changing(self) -> None:
-        """A write has been queued, so any result that is on its way is out of date."""
-        self._asking += 1
-        self._soon.start()
+        """Drop any search in flight and schedule another. Call it after queueing a write."""
+        self._search_number += 1
+        self._debounce.start()
 
     def select(self, position: int, extend: bool = False, add: bool = False) -> None:
-        """`extend` takes all from the last one that was chosen; `add` keeps the others."""
+        """Select by position. `extend` selects a range (Shift); `add` keeps the rest (Ctrl)."""
         if not self.ids:
             return
         self.cursor = min(max(position, 0), len(self.ids) - 1)
@@ -161,15 +161,15 @@ class Browser(QObject):
         self.select(self.cursor + by if self.cursor >= 0 else 0, extend)
 
     def hide(self, ids: Collection[int]) -> None:
-        """Take pictures out of view at once, ahead of the search that would."""
+        """Remove pictures from the results at once, without waiting for the next search."""
         gone = set(ids)
-        self._shift([each for each in self.ids if each not in gone])
+        self._update_ids([each for each in self.ids if each not in gone])
 
-    def _look(self) -> None:
+    def _check_revision(self) -> None:
         def seen(revision: int) -> None:
             self._polling = False
-            if revision != self._revision and not self._soon.isActive():
-                self._ask()
+            if revision != self._revision and not self._debounce.isActive():
+                self._run_search()
 
         if not self._polling:
             self._polling = True
@@ -180,25 +180,27 @@ class Browser(QObject):
                 lambda error: seen(self._revision),  # the workspace's own poll reports it
             )
 
-    def _ask(self) -> None:
-        self._soon.stop()
-        self._asking += 1
-        asking, search, catalogue = self._asking, self.search, self.gallery.catalogue
+    def _run_search(self) -> None:
+        self._debounce.stop()
+        self._search_number += 1
+        number, search, catalogue = self._search_number, self.search, self.gallery.catalogue
 
         def work() -> tuple[int, Found, list[Entry]] | None:
-            if asking != self._asking:
+            if number != self._search_number:
                 return None
             revision = self.gallery.index.revisions().gallery
             found = catalogue.search(search.shelf, search.filters, search.text, order=search.order)
             return revision, found, catalogue.entries(found.ids[:FIRST_SCREEN])
 
         def done(result: tuple[int, Found, list[Entry]] | None) -> None:
-            if result and asking == self._asking:
-                self._take(search, *result)
+            if result and number == self._search_number:
+                self._apply_results(search, *result)
 
         self._background.run(Lane.LIBRARY, work, done)
 
-    def _take(self, search: Search, revision: int, found: Found, first: list[Entry]) -> None:
+    def _apply_results(
+        self, search: Search, revision: int, found: Found, first: list[Entry]
+    ) -> None:
         same, self.shown, self.warnings = search == self.shown, search, found.warnings
         self.is_narrowed, self.in_trash = found.narrowed, found.in_trash
         if revision != self._revision:
@@ -208,7 +210,7 @@ class Browser(QObject):
             self.entries.doubt()
         self.entries.keep(first)
         if same:
-            self._shift(found.ids)
+            self._update_ids(found.ids)
         else:
             self.ids, self.cursor, self.selection = found.ids, -1, set()
             self.replaced.emit()
@@ -219,14 +221,14 @@ class Browser(QObject):
             self.cursor_moved.emit()
         if revision != self._overview_revision:
             self._overview_revision = revision
-            self._background.run(Lane.LIBRARY, self.gallery.catalogue.overview, self._take_overview)
+            self._background.run(Lane.LIBRARY, self.gallery.catalogue.overview, self._set_overview)
 
-    def _take_overview(self, overview: Overview) -> None:
+    def _set_overview(self, overview: Overview) -> None:
         self.overview = overview
         self.overview_changed.emit()
 
-    def _shift(self, ids: list[int]) -> None:
-        """The selection stays on its pictures. If all of them have left, the next is chosen."""
+    def _update_ids(self, ids: list[int]) -> None:
+        """Replace the results, keeping the selection. If all of it left, select the next."""
         old, had_selection = self.ids, bool(self.selection)
         if ids != old:
             self.ids = ids
@@ -241,10 +243,10 @@ class Browser(QObject):
 
 
 def follow(old: list[int], position: int, new: list[int]) -> int:
-    """Where a picture is now, or else the next that is still there, or else the last."""
+    """Return the index in `new` of `old[position]`, else of the next survivor, else the last."""
     try:
         return new.index(old[position])
     except (ValueError, IndexError):
         staying = set(new)
-        heir = next((each for each in old[position:] if each in staying), None)
-        return len(new) - 1 if heir is None else new.index(heir)
+        successor = next((each for each in old[position:] if each in staying), None)
+        return len(new) - 1 if successor is None else new.index(successor)

@@ -1,4 +1,4 @@
-"""Imports and exports. They run one at a time on a thread of their own, and can be stopped."""
+"""Gallery imports, rescans and exports. They run one at a time, and can be stopped."""
 
 import threading
 import time
@@ -15,13 +15,13 @@ from longbrush.state.gallery.browser import Browser
 from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.errors import LongbrushError
 
-KEEP_UP_S = 120  # at least, between rescans that nobody asked for
+KEEP_UP_S = 120  # the shortest interval between automatic rescans
 Outcome = tuple[str, list[str]]  # a sentence, and what went wrong
 Chore = Callable[[threading.Event], Outcome]
 
 
 class Chores(QObject):
-    """`share` is None while the amount of work is not known."""
+    """The queue of imports and exports. `fraction` is None while the total is unknown."""
 
     changed = Signal()
     finished = Signal(str, list)
@@ -31,51 +31,51 @@ class Chores(QObject):
         self._workspace, self._browser, self._gallery = workspace, browser, browser.gallery
         self._waiting: list[Chore] = []
         self._stop = threading.Event()
-        self._is_quiet = False
-        self._keep_up_at = 0.0
+        self._is_automatic = False
+        self._next_rescan_at = 0.0
         self.busy = False
         self.stage = ""
         self.share: float | None = None
 
     def import_folder(self, folder: Path, again: bool = False) -> None:
-        def chore(stop: threading.Event) -> Outcome:
-            report = self._gallery.importer.add(folder, self._watch, stop, again)
+        def task(stop: threading.Event) -> Outcome:
+            report = self._gallery.importer.add(folder, self._show_import, stop, again)
             return str(report), report.warnings
 
-        self._queue(chore)
+        self._queue(task)
 
     def rescan(self) -> None:
-        def chore(stop: threading.Event) -> Outcome:
-            reports = self._gallery.importer.rescan(self._watch, stop)
+        def task(stop: threading.Event) -> Outcome:
+            reports = self._gallery.importer.rescan(self._show_import, stop)
             warnings = [warning for report in reports for warning in report.warnings]
             return " ".join(map(str, reports)) or "There are no folders to look through.", warnings
 
-        self._queue(chore)
+        self._queue(task)
 
     def keep_up(self) -> None:
-        """A rescan that tells only of changes, and gives way to what the user asks for."""
+        """Rescan if it is due, reporting only changes. Any task of the user's cancels this."""
 
         def watch(report: Report) -> None:
             if report.total:
-                self._watch(report)
+                self._show_import(report)
 
-        def chore(stop: threading.Event) -> Outcome:
+        def task(stop: threading.Event) -> Outcome:
             reports = self._gallery.importer.rescan(watch, stop)
             if not stop.is_set():
                 self._gallery.thumbnails.prune()
             changed = [report for report in reports if report.added or report.moved or report.gone]
             return " ".join(map(str, changed)), [text for r in changed for text in r.warnings]
 
-        if not self.busy and time.monotonic() >= self._keep_up_at:
-            self._keep_up_at = time.monotonic() + KEEP_UP_S
-            self._queue(chore)
-            self._is_quiet = True
+        if not self.busy and time.monotonic() >= self._next_rescan_at:
+            self._next_rescan_at = time.monotonic() + KEEP_UP_S
+            self._queue(task)
+            self._is_automatic = True
 
     def forget(self, folder: Path) -> None:
         self._queue(lambda stop: (f"Forgot {pictures(self._gallery.importer.forget(folder))}", []))
 
     def export(self, ids: list[int], wish: Export) -> None:
-        def chore(stop: threading.Event) -> Outcome:
+        def task(stop: threading.Event) -> Outcome:
             def watch(done: int) -> None:
                 self._show(f"Exporting {done:,} of {len(ids):,}", done / len(ids))
 
@@ -83,13 +83,13 @@ class Chores(QObject):
             files, warnings = export_pictures(self._gallery.catalogue, ids, wish, watch, stop)
             return f"Exported {pictures(len(files))} to {wish.folder}", warnings
 
-        self._queue(chore)
+        self._queue(task)
 
     def stop(self) -> None:
         self._waiting.clear()
         self._stop.set()
 
-    def _watch(self, report: Report) -> None:
+    def _show_import(self, report: Report) -> None:
         self._show(report.stage, report.done / report.total if report.total else None)
 
     def _show(self, stage: str, share: float | None) -> None:
@@ -99,20 +99,20 @@ class Chores(QObject):
 
         self._workspace.background.post(show)
 
-    def _queue(self, chore: Chore) -> None:
-        self._waiting.append(chore)
+    def _queue(self, task: Chore) -> None:
+        self._waiting.append(task)
         if not self.busy:
             self._next()
-        elif self._is_quiet:
+        elif self._is_automatic:
             self._stop.set()
 
     def _next(self) -> None:
-        self.busy, self._is_quiet, self.stage, self.share = bool(self._waiting), False, "", None
+        self.busy, self._is_automatic, self.stage, self.share = bool(self._waiting), False, "", None
         if self._waiting:
-            chore, stop = self._waiting.pop(0), threading.Event()
+            task, stop = self._waiting.pop(0), threading.Event()
             self._stop = stop
             self._workspace.background.run(
-                Lane.OWN_THREAD, lambda: chore(stop), self._done, self._failed
+                Lane.OWN_THREAD, lambda: task(stop), self._done, self._failed
             )
         self.changed.emit()
 

@@ -13,12 +13,12 @@ from longbrush.core.library.gallery.catalogue import Entry
 from longbrush.core.library.gallery.thumbnails import Pixels, read_pixels
 from longbrush.state.background import Background, Lane
 
-MAX_DECODED_MB = 512  # room for the largest print
+MAX_DECODED_MB = 512  # enough for the largest print
 MAX_DECODED_PX = 8192
 
 
 class Wanted(NamedTuple):
-    path: Path | None  # None for a missing picture, whose name another may have by now
+    path: Path | None  # None for a missing picture, since another file may have taken its name
     fingerprint: int
     side_px: int
 
@@ -28,7 +28,7 @@ class Wanted(NamedTuple):
 
 
 class Decoded(QObject):
-    """A view says what it wants each time it paints. What it has scrolled past is never decoded."""
+    """An LRU cache of images. Views request keys as they paint, so skipped ones are not decoded."""
 
     ready = Signal()
 
@@ -40,12 +40,12 @@ class Decoded(QObject):
         self._free_bytes = limit
         self._images: OrderedDict[Wanted, QImage] = OrderedDict()
         self._latest: dict[int, Wanted] = {}  # by fingerprint
-        self._wishes: dict[object, frozenset[Wanted]] = {}
+        self._keys_by_view: dict[object, frozenset[Wanted]] = {}
         self._wanted: frozenset[Wanted] = frozenset()
         self._loading: set[Wanted] = set()
 
     def closest(self, key: Wanted) -> QImage | None:
-        """A null image if it cannot be decoded. Until it has been, it in another size, or None."""
+        """Return the image, else another size of it, else None. It is null if decoding failed."""
         if key not in self._images:
             key = self._latest.get(key.fingerprint, key)
         if key in self._images:
@@ -53,10 +53,10 @@ class Decoded(QObject):
         return self._images.get(key)
 
     def want(self, view: object, keys: Iterable[Wanted]) -> None:
-        """In place of what this view wanted before."""
+        """Replace the keys that this view needs, and decode those that are not cached."""
         keys = list(keys)
-        self._wishes[view] = frozenset(keys)
-        self._wanted = frozenset().union(*self._wishes.values())
+        self._keys_by_view[view] = frozenset(keys)
+        self._wanted = frozenset().union(*self._keys_by_view.values())
         for key in keys:
             if key not in self._images and key not in self._loading:
                 self._load(key)
@@ -70,14 +70,14 @@ class Decoded(QObject):
         self._background.run(
             self._lane,
             lambda: self._decode(key) if key in self._wanted else None,
-            partial(self._keep, key),
-            lambda error: self._keep(key, QImage()),
+            partial(self._cache, key),
+            lambda error: self._cache(key, QImage()),
         )
 
-    def _keep(self, key: Wanted, image: QImage | None) -> None:
+    def _cache(self, key: Wanted, image: QImage | None) -> None:
         self._loading.discard(key)
         if image is None:
-            if key in self._wanted:  # once more, since it was passed over
+            if key in self._wanted:  # it was skipped, and has been requested again since
                 self._load(key)
             return
         self._images[key], self._latest[key.fingerprint] = image, key
@@ -100,8 +100,10 @@ def as_image(pixels: Pixels | None) -> QImage:
 
 
 def read_image(path: Path | None, longest_px: int = MAX_DECODED_PX) -> QImage:
-    """Upright and in sRGB; null if the file is gone or damaged. The reader does the scaling,
-    since `QImage.scaled` holds the interpreter."""
+    """Read an image upright and in sRGB; null if the file is gone or damaged.
+
+    The reader does the scaling, since `QImage.scaled` holds the GIL.
+    """
     if path is None:
         return QImage()
     QImageReader.setAllocationLimit(MAX_DECODED_MB)

@@ -1,4 +1,4 @@
-"""Changes to the selection, and their undo. Each is shown at once and stored in the background."""
+"""Undoable edits to gallery pictures. Each is shown at once and saved in the background."""
 
 from collections.abc import Callable
 
@@ -11,11 +11,11 @@ from longbrush.state.gallery.browser import Browser
 from longbrush.state.workspace import Workspace
 
 MAX_UNDO, MAX_WARNINGS = 200, 3
-_Outcome = tuple[str, list[int]]  # what to say, and the pictures to go back to
+_Outcome = tuple[str, list[int]]  # the status message, and the pictures to select
 
 
 class Edits(QObject):
-    """The stacks belong to the library's lane, so an undo always follows the change before it."""
+    """Edits with undo. Only the library's queue touches the stacks, which keeps them in order."""
 
     told = Signal(str)
 
@@ -23,59 +23,59 @@ class Edits(QObject):
         super().__init__()
         self._workspace, self._browser = workspace, browser
         self._marks, self._trash = browser.gallery.marks, browser.gallery.trash
-        self._done: list[Change] = []
-        self._undone: list[Change] = []
+        self._undo_stack: list[Change] = []
+        self._redo_stack: list[Change] = []
         self.can_undo = False
         self.last_board: str | None = None
 
     def rate(self, stars: int) -> None:
         ids = self._browser.selected()
-        self._make(lambda: self._marks.rate(ids, stars))
+        self._edit(lambda: self._marks.rate(ids, stars))
         self._browser.entries.foresee(self._browser.selection, rating=stars)
 
     def flag(self, flag: Flag) -> None:
         ids = self._browser.selected()
-        self._make(lambda: self._marks.flag(ids, flag))
+        self._edit(lambda: self._marks.flag(ids, flag))
         self._browser.entries.foresee(self._browser.selection, flag=flag)
 
     def attach(self, kind: Kind, name: str) -> None:
         ids = self._browser.selected()
         self.last_board = name if kind == Kind.BOARD else self.last_board
-        self._make(lambda: self._marks.attach(kind, name, ids))
+        self._edit(lambda: self._marks.attach(kind, name, ids))
 
     def detach(self, kind: Kind, name: str) -> None:
         ids = self._browser.selected()
-        self._make(lambda: self._marks.detach(kind, name, ids))
+        self._edit(lambda: self._marks.detach(kind, name, ids))
 
     def create_board(self, name: str, ids: list[int]) -> None:
         self.last_board = name
-        self._make(lambda: self._marks.create(Kind.BOARD, name, ids), always=True)
+        self._edit(lambda: self._marks.create(Kind.BOARD, name, ids), always=True)
 
     def rename(self, kind: Kind, old: str, new: str) -> None:
         self.last_board = None if kind == Kind.BOARD else self.last_board
-        self._make(lambda: self._marks.rename(kind, old, new), always=True)
+        self._edit(lambda: self._marks.rename(kind, old, new), always=True)
 
     def dissolve(self, kind: Kind, name: str) -> None:
         self.last_board = None if kind == Kind.BOARD else self.last_board
-        self._make(lambda: self._marks.dissolve(kind, name), always=True)
+        self._edit(lambda: self._marks.dissolve(kind, name), always=True)
 
     def delete(self, ids: list[int]) -> None:
-        self._make(lambda: self._trash.delete(ids))
+        self._edit(lambda: self._trash.delete(ids))
         self._browser.hide(ids)
 
     def restore(self, ids: list[int]) -> None:
-        self._make(lambda: self._trash.restore(ids))
+        self._edit(lambda: self._trash.restore(ids))
         self._browser.hide(ids)
 
     def delete_found(self, query: str) -> None:
-        self._make(lambda: self._trash.delete(self._browser.gallery.catalogue.search(query).ids))
+        self._edit(lambda: self._trash.delete(self._browser.gallery.catalogue.search(query).ids))
 
     def destroy(self, ids: list[int] | None) -> None:
-        """These trashed pictures, or all of them."""
+        """Permanently delete these trashed pictures, or with None the whole trash."""
 
         def work() -> _Outcome:
-            self._done.clear()  # they would promise what can no longer be done
-            self._undone.clear()
+            self._undo_stack.clear()  # the stacks may refer to the deleted pictures
+            self._redo_stack.clear()
             emptied, workspace = self._trash.empty(ids), self._workspace
             if text := " ".join(emptied.warnings[:MAX_WARNINGS]):
                 workspace.background.post(lambda: workspace.warned.emit(text))
@@ -84,22 +84,22 @@ class Edits(QObject):
         self._run(work)
 
     def undo(self) -> None:
-        self._turn(self._done, self._undone, "Undone", "Nothing to undo")
+        self._revert(self._undo_stack, self._redo_stack, "Undone", "Nothing to undo")
 
     def redo(self) -> None:
-        self._turn(self._undone, self._done, "Redone", "Nothing to redo")
+        self._revert(self._redo_stack, self._undo_stack, "Redone", "Nothing to redo")
 
-    def _make(self, make: Callable[[], Change], always: bool = False) -> None:
+    def _edit(self, make: Callable[[], Change], always: bool = False) -> None:
         def work() -> _Outcome:
             change = make()
             if change.ids or always:
-                self._done[:] = [*self._done[1 - MAX_UNDO :], change]
-                self._undone.clear()
+                self._undo_stack[:] = [*self._undo_stack[1 - MAX_UNDO :], change]
+                self._redo_stack.clear()
             return change.title, []
 
         self._run(work)
 
-    def _turn(self, source: list[Change], target: list[Change], verb: str, idle: str) -> None:
+    def _revert(self, source: list[Change], target: list[Change], verb: str, idle: str) -> None:
         def work() -> _Outcome:
             if not source:
                 return idle, []
@@ -111,10 +111,12 @@ class Edits(QObject):
 
     def _run(self, work: Callable[[], _Outcome]) -> None:
         def done(result: tuple[str, list[int], bool]) -> None:
-            news, to_select, self.can_undo = result
+            message, to_select, self.can_undo = result
             if to_select:
                 self._browser.return_to(to_select)
-            self.told.emit(news)
+            self.told.emit(message)
 
-        self._workspace.background.run(Lane.LIBRARY, lambda: (*work(), bool(self._done)), done)
+        self._workspace.background.run(
+            Lane.LIBRARY, lambda: (*work(), bool(self._undo_stack)), done
+        )
         self._browser.changing()

@@ -1,4 +1,4 @@
-"""The details of the pictures in view. The rest of a search's result is only ids."""
+"""A cache of the details of the pictures in view. A search itself returns only ids."""
 
 import dataclasses
 from collections import OrderedDict
@@ -20,47 +20,47 @@ class Entries(QObject):
         super().__init__()
         self._background, self._catalogue = background, catalogue
         self._known: OrderedDict[int, Entry] = OrderedDict()
-        self._asked: set[int] = set()
+        self._requested: set[int] = set()
 
     def get(self, picture_id: int | None) -> Entry | None:
-        """None until it has been read. One that may be out of date is given, and read again."""
+        """Return an entry, or None until it is read. A stale one is returned, and read again."""
         if picture_id is None:
             return None
-        if picture_id not in self._asked:
+        if picture_id not in self._requested:
             self._fetch([picture_id])
         return self._known.get(picture_id)
 
     def some(self, ids: Sequence[int]) -> list[Entry]:
-        """Those that have been read. The others are read together."""
+        """Return the cached entries among `ids`, and read the others in one query."""
         self._fetch(ids)
         return [self._known[each] for each in ids if each in self._known]
 
     def _fetch(self, ids: Sequence[int]) -> None:
-        asked = self._asked
-        if wanted := [each for each in ids if each not in asked]:
-            asked.update(wanted)
+        requested = self._requested
+        if wanted := [each for each in ids if each not in requested]:
+            requested.update(wanted)
             self._background.run(
                 Lane.LIBRARY,
-                lambda: self._catalogue.entries(wanted) if asked is self._asked else [],
-                lambda entries: self.keep(entries) if asked is self._asked else None,
+                lambda: self._catalogue.entries(wanted) if requested is self._requested else [],
+                lambda entries: self.keep(entries) if requested is self._requested else None,
             )
 
     def keep(self, entries: list[Entry]) -> None:
         for entry in entries:
             self._known[entry.id] = entry
             self._known.move_to_end(entry.id)
-            self._asked.add(entry.id)
+            self._requested.add(entry.id)
         while len(self._known) > MAX_KEPT:
-            self._asked.discard(self._known.popitem(last=False)[0])
+            self._requested.discard(self._known.popitem(last=False)[0])
         self.changed.emit()
 
     def doubt(self) -> None:
-        """The library has changed, and reads that are under way may not have seen it."""
-        self._asked = set()
+        """Mark every entry stale, and drop reads in flight, which may predate a change."""
+        self._requested = set()
         self.changed.emit()
 
     def foresee(self, ids: Container[int], **changes: Any) -> None:
-        """Show a change at once. Call it after its write has been queued."""
+        """Apply a change to the cached entries. Call it after queueing the real write."""
         for picture_id in [each for each in self._known if each in ids]:
             self._known[picture_id] = dataclasses.replace(self._known[picture_id], **changes)
         self.doubt()

@@ -1,4 +1,4 @@
-"""The gallery room's state, in one place for its widgets."""
+"""The Gallery tab's state, in one place for its widgets."""
 
 import msgspec
 
@@ -12,7 +12,7 @@ from longbrush.state.workspace import Workspace
 
 class GalleryState:
     def __init__(self, workspace: Workspace) -> None:
-        assert workspace.studio, "the room is locked until the library is open"
+        assert workspace.studio, "the tab is disabled until the library is open"
         self.workspace = workspace
         gallery = Gallery(workspace.studio.library.database, workspace.home)
         self.browser = Browser(workspace.background, gallery)
@@ -22,6 +22,6 @@ class GalleryState:
         self.habits = load_habits(workspace.preferences.layout)
 
     def remember(self, **habits: object) -> None:
-        """They are saved with the rest of the window's state."""
+        """Change the gallery's preferences, which are saved with the window's."""
         self.habits = msgspec.structs.replace(self.habits, **habits)
         self.workspace.preferences.layout[HABITS_KEY] = msgspec.json.encode(self.habits)

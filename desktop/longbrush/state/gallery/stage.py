@@ -1,4 +1,4 @@
-"""How the pictures are looked at: in the grid, one in the loupe, or a few side by side."""
+"""The gallery's view mode: the grid, one picture in the loupe, or a few side by side."""
 
 import contextlib
 from enum import Enum
@@ -20,7 +20,7 @@ class Mode(Enum):
 
 
 class Habits(msgspec.Struct):
-    """What the gallery remembers, in the window's preferences."""
+    """The gallery's settings, stored in the window's preferences."""
 
     format: int = 1
     tile_px: int = 156
@@ -37,7 +37,7 @@ def load_habits(layout: dict[str, bytes]) -> Habits:
 
 
 class Stage(QObject):
-    """In a comparison only the active pane is selected, so that a key marks that picture alone."""
+    """The mode and the compared panes. Only the active pane is selected, so keys mark it alone."""
 
     changed = Signal()
 
@@ -48,12 +48,12 @@ class Stage(QObject):
         self.panes: list[int] = []
         self._active: int | None = None
         browser.replaced.connect(lambda: self.enter(Mode.GRID))
-        browser.selection_changed.connect(self._follow)
+        browser.selection_changed.connect(self._sync_with_selection)
 
     def enter(self, mode: Mode) -> None:
         browser, chosen, compared = self._browser, self._browser.selected(), self.panes
         if mode == self.mode or len(browser.ids) < {Mode.LOUPE: 1, Mode.COMPARE: 2}.get(mode, 0):
-            self.changed.emit()  # a button that was pressed in vain comes back up
+            self.changed.emit()  # so that the mode button that was pressed is reset
             return
         self.mode, self.panes = Mode.GRID, []
         if mode != Mode.GRID:
@@ -62,7 +62,7 @@ class Stage(QObject):
             browser.select_only(compared)
         if mode == Mode.COMPARE:
             self.panes = chosen[:MAX_COMPARED] or browser.selected()
-            self._fill()
+            self._ensure_two_panes()
             self._active = browser.current if browser.current in chosen[1:MAX_COMPARED] else None
             self._active = self._active or self.panes[-1]
             browser.select(browser.ids.index(self._active))
@@ -70,15 +70,15 @@ class Stage(QObject):
         self.changed.emit()
 
     def step(self, by: int, extend: bool = False) -> None:
-        """In a comparison the active pane moves on, past the pictures in the other panes."""
+        """Move the cursor. In a comparison, skip the pictures that other panes show."""
         browser = self._browser
         if self.mode != Mode.COMPARE:
             browser.step(by, extend and self.mode == Mode.GRID)
-        elif (position := self._free(browser.cursor, 1 if by > 0 else -1)) is not None:
+        elif (position := self._next_unshown(browser.cursor, 1 if by > 0 else -1)) is not None:
             browser.select(position)
 
     def turn(self, by: int) -> None:
-        """Make another pane the active one."""
+        """Activate the pane `by` places from the active one."""
         if self._active in self.panes:
             self.activate(self.panes[(self.panes.index(self._active) + by) % len(self.panes)])
 
@@ -92,7 +92,7 @@ class Stage(QObject):
             self.activate(self.panes[-1])
         self.changed.emit()
 
-    def _follow(self) -> None:
+    def _sync_with_selection(self) -> None:
         browser, current = self._browser, self._browser.current
         if self.mode == Mode.GRID:
             return
@@ -105,17 +105,19 @@ class Stage(QObject):
                 else:
                     self.panes = [current if each == self._active else each for each in self.panes]
             self._active, self.panes = current, [each for each in self.panes if each in browser.ids]
-            self._fill()
+            self._ensure_two_panes()
             if browser.selection != {current}:
                 browser.select_only([current], current)
             self.changed.emit()
 
-    def _fill(self) -> None:
+    def _ensure_two_panes(self) -> None:
         if len(self.panes) < 2:
             at = self._browser.ids.index(self.panes[0])
-            self.panes.append(self._browser.ids[self._free(at, 1) or self._free(at, -1) or 0])
+            self.panes.append(
+                self._browser.ids[self._next_unshown(at, 1) or self._next_unshown(at, -1) or 0]
+            )
 
-    def _free(self, start: int, by: int) -> int | None:
+    def _next_unshown(self, start: int, by: int) -> int | None:
         ids = self._browser.ids
         onward = range(start + by, len(ids) if by > 0 else -1, by)
         return next((position for position in onward if ids[position] not in self.panes), None)
