@@ -1,1 +1,1 @@
-"""Widgets only."""
+"""The Qt widgets. The state that they show is in `longbrush.state`."""

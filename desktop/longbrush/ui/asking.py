@@ -1,35 +1,19 @@
-"""Small questions. None blocks the window's other work."""
+"""Small confirmation and input dialogs, which open without blocking the event loop."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import (
-    QDialog,
-    QFileDialog,
-    QLineEdit,
-    QMessageBox,
-    QPlainTextEdit,
-    QWidget,
-)
+from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QMessageBox, QPlainTextEdit, QWidget
 
 from longbrush.core.library.gallery.marks import MAX_NAME_CHARS
-from longbrush.ui.widgets import (
-    STRETCH,
-    Item,
-    button,
-    column,
-    label,
-    named,
-    narrow_combo,
-    row,
-)
+from longbrush.ui.widgets import STRETCH, Item, button, column, label, named, narrow_combo, row
 
 
 def confirm(
     parent: QWidget, verb: str, consequence: str, on_yes: Callable[[], object]
 ) -> QMessageBox:
-    """For what cannot be undone. Enter cancels."""
+    """Ask the user to confirm an irreversible action. Enter cancels."""
     cancel = QMessageBox.StandardButton.Cancel
     box = QMessageBox(QMessageBox.Icon.NoIcon, f"{verb}?", consequence, cancel, parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
@@ -41,6 +25,8 @@ def confirm(
 
 
 class Question(QDialog):
+    """A titled dialog with the given body, Cancel, and an accept button labelled `verb`."""
+
     def __init__(self, parent: QWidget, title: str, verb: str, *body: Item) -> None:
         super().__init__(parent)
         self.setWindowTitle(title)
@@ -70,7 +56,7 @@ def ask_name(
 def ask_choice(
     parent: QWidget, title: str, verb: str, on_name: Callable[[str], object], names: list[str]
 ) -> None:
-    """One of the names, or a new one."""
+    """Ask the user to choose one of `names` or type a new name."""
     choice, field = named(narrow_combo(), "Name"), QLineEdit(maxLength=MAX_NAME_CHARS)
     choice.setLineEdit(field)
     choice.addItems(names)

@@ -1,4 +1,4 @@
-"""The frame, rules and lettering that every chart has."""
+"""The base class of charts: background, gridlines and labels."""
 
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent

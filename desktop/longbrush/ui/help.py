@@ -1,4 +1,4 @@
-"""What the Help menu shows."""
+"""The Help menu's dialogs."""
 
 from importlib.metadata import version
 
@@ -11,7 +11,7 @@ from longbrush.state.workspace import Workspace
 from longbrush.ui.asking import show_lines
 from longbrush.ui.create.prompt import PromptEdit
 
-_IN_A_PROMPT = (
+_PROMPT_SHORTCUTS = (
     "Ctrl+Up, Ctrl+Down\t\tWeight the selection",
     "Ctrl+Space\t\tComplete",
     "Ctrl+Shift+V\t\tPaste as plain words",
@@ -19,7 +19,7 @@ _IN_A_PROMPT = (
 
 
 def show_keys(window: QWidget) -> None:
-    """Those of the menus, and of the room that the user is in."""
+    """List the shortcuts of the menus and of the visible room."""
     native, lines = QKeySequence.SequenceFormat.NativeText, dict[str, None]()
     for owner in filter(QWidget.isVisible, [window, *window.findChildren(QWidget)]):
         menus = (action.menu() for action in owner.actions())
@@ -30,7 +30,7 @@ def show_keys(window: QWidget) -> None:
             if keys := ", ".join(each.toString(native) for each in action.shortcuts()[:2]):
                 lines[f"{keys}\t\t{action.text().replace('&', '')}"] = None
         if isinstance(owner, PromptEdit):
-            lines |= dict.fromkeys(_IN_A_PROMPT)
+            lines |= dict.fromkeys(_PROMPT_SHORTCUTS)
     show_lines(window, "Keys, here and everywhere", lines)
 
 

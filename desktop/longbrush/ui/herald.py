@@ -1,4 +1,4 @@
-"""Telling the user that long work has ended, wherever they are."""
+"""Window and desktop notifications for long jobs that have ended."""
 
 from datetime import datetime
 
@@ -17,13 +17,11 @@ class Herald(QObject):
         super().__init__(window)
         self._workspace, self._window = workspace, window
         self._tray: QSystemTrayIcon | None = None
-        workspace.jobs.closed.connect(self._tell)
+        workspace.jobs.closed.connect(self._notify)
 
-    def _tell(self, job: StoredJob) -> None:
-        is_long = (
-            job.job.is_long
-            or (datetime.now().astimezone() - job.created_at).total_seconds() > LONG_S
-        )
+    def _notify(self, job: StoredJob) -> None:
+        age_s = (datetime.now().astimezone() - job.created_at).total_seconds()
+        is_long = job.job.is_long or age_s > LONG_S
         if not is_long or job.state == JobState.CANCELLED:
             return
         text = f"{'Done' if job.state == JobState.DONE else 'Failed'}: {job_title(job)[:80]}."
@@ -33,7 +31,7 @@ class Herald(QObject):
             QApplication.alert(self._window)
             if QSystemTrayIcon.isSystemTrayAvailable():
                 is_billing = any(each.state.is_on for each in self._workspace.rentals.live)
-                self._show_in_tray(text + " A rented machine is still on." * is_billing)
+                self._show_in_tray(f"{text} A rented machine is still on." if is_billing else text)
 
     def _show_in_tray(self, text: str) -> None:
         if self._tray is None:

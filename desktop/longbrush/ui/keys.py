@@ -1,4 +1,4 @@
-"""Keys, as named actions, which Help → Keys can list."""
+"""Keyboard shortcuts as named actions, so that Help → Keys can list them."""
 
 from collections.abc import Callable
 
@@ -10,8 +10,9 @@ from PySide6.QtWidgets import QWidget
 def keyed(
     room: QWidget, text: str, on_trigger: Callable[[], object], *keys: str, anywhere: bool = False
 ) -> QAction:
-    """Its keys work anywhere in the room, except where they are being typed as text. With
-    `anywhere` they work whenever it is showing."""
+    """Add an action whose shortcuts work while the focus is within `room`, unless typed as text.
+
+    With `anywhere`, they work whenever `room` is visible."""
     action = QAction(text, room)
     action.setShortcuts([QKeySequence(each) for each in keys])
     if not anywhere:

@@ -38,7 +38,7 @@ def add_menus(window: "MainWindow", workspace: Workspace) -> None:
             window.models_dialog.tabs[OWN].click()
 
     def show(what: str) -> None:
-        from longbrush.ui import help  # it is seldom wanted, and the window should open soon
+        from longbrush.ui import help  # imported late to shorten start-up
 
         {
             "keys": partial(help.show_keys, window),
@@ -66,7 +66,7 @@ def add_menus(window: "MainWindow", workspace: Workspace) -> None:
     _add(hosts, "&Add a host, or rent one…", window.host_bar.add.click)
     _add(hosts, "&Costs…", window.host_bar.costs.click)
     hosts.addMenu(window.host_bar.menu).setText("&This host")
-    advice = bar.addMenu("&Help")
-    _add(advice, "&Keys", partial(show, "keys"), "F1")
-    _add(advice, "&Check-up", partial(show, "check-up"))
-    _add(advice, "&About Longbrush", partial(show, "about"))
+    help_menu = bar.addMenu("&Help")
+    _add(help_menu, "&Keys", partial(show, "keys"), "F1")
+    _add(help_menu, "&Check-up", partial(show, "check-up"))
+    _add(help_menu, "&About Longbrush", partial(show, "about"))

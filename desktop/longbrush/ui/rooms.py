@@ -37,7 +37,7 @@ _BUILDERS: dict[str, Callable[[Workspace], QWidget]] = {
 
 
 class Rooms(QStackedWidget):
-    """A room is built when it is first entered, so that the window opens sooner."""
+    """The stack of rooms. Each is built when first entered, to shorten start-up."""
 
     def __init__(self, workspace: Workspace, create: QWidget, notices: Notices) -> None:
         super().__init__()
@@ -50,15 +50,15 @@ class Rooms(QStackedWidget):
         self.tab_row = frame(row(*self.tabs.values(), gap=1))
         self.tabs[CREATE].setChecked(True)
         self._splitters: dict[str, QSplitter] = {}
-        self._restore(CREATE)
+        self._restore_splitters(CREATE)
         workspace.wishes.room.connect(self.enter)
-        workspace.opened.connect(self._unlock)
+        workspace.opened.connect(self._enable_tabs)
         workspace.warned.connect(lambda text: self.notices.warn(text))
         workspace.failed.connect(lambda error: self.notices.fail(error))
 
     @property
     def notices(self) -> Notices:
-        """Those of the room that the user is in."""
+        """The current room's notices."""
         return self._notices[self.current]
 
     def enter(self, name: str) -> QWidget:
@@ -67,7 +67,7 @@ class Rooms(QStackedWidget):
             page = column(self._notices[name], self._rooms[name], gap=0)
             page.setStretch(1, 1)
             self._pages[name] = self.addWidget(frame(page))
-            self._restore(name)
+            self._restore_splitters(name)
         self.current = name
         self.tabs[name].setChecked(True)
         self.setCurrentIndex(self._pages[name])
@@ -76,7 +76,7 @@ class Rooms(QStackedWidget):
     def splits(self) -> dict[str, bytes]:
         return {name: bytes(it.saveState().data()) for name, it in self._splitters.items()}
 
-    def _restore(self, name: str) -> None:
+    def _restore_splitters(self, name: str) -> None:
         room, layout = self._rooms[name], self._workspace.preferences.layout
         own = [room] if isinstance(room, QSplitter) else []
         for number, each in enumerate([*own, *room.findChildren(QSplitter)]):
@@ -91,7 +91,7 @@ class Rooms(QStackedWidget):
         tab.setToolTip(f"Ctrl+{number}")
         return tab
 
-    def _unlock(self) -> None:
+    def _enable_tabs(self) -> None:
         for tab in self.tabs.values():
             tab.setEnabled(True)
         if self.current == CREATE and (last := self._workspace.preferences.room) in _BUILDERS:

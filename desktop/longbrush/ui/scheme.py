@@ -1,4 +1,4 @@
-"""Dark or light. Colours are constants, so this is settled before `theme` is first imported."""
+"""The dark or light scheme. Choose it before importing `theme`, whose colours are constants."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication

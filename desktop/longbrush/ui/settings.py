@@ -1,4 +1,4 @@
-"""The few settings that belong to no room."""
+"""The Settings dialog: colours, notifications, backups and the library's folder."""
 
 import functools
 import sys
@@ -37,7 +37,7 @@ PROGRESS_INTERVAL_S = 0.1
 
 
 class LibraryFolder(QWidget):
-    """Copying the library to another folder, and choosing which library opens."""
+    """Controls to copy the library to another folder, and to choose which library opens."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class LibraryFolder(QWidget):
         self.usual.setVisible(workspace.home.is_chosen)
         self.copy.setEnabled(workspace.studio is not None)
         workspace.opened.connect(lambda: self.copy.setEnabled(True))
-        self._say("A copy holds your pictures too, and opens on any drive or computer.")
+        self._show_status("A copy holds your pictures too, and opens on any drive or computer.")
 
     def copy_to(self, folder: Path) -> None:
         studio, background, shown_at = self._workspace.studio, self._workspace.background, 0.0
@@ -68,13 +68,13 @@ class LibraryFolder(QWidget):
                 background.post(lambda: self._show_progress(done, total))
 
         if studio:
-            self._say("Preparing the copy…", is_busy=True)
+            self._show_status("Preparing the copy…", is_busy=True)
             work = functools.partial(copy_library, studio, folder, on_bytes)
             background.run(Lane.OWN_THREAD, work, self._copied, self._fail)
 
     def choose(self, folder: Path | None) -> None:
         def chosen(home: Home) -> None:
-            self._say(
+            self._show_status(
                 f"Close Longbrush and start it again, and it opens the library in {home.root}."
             )
 
@@ -87,24 +87,26 @@ class LibraryFolder(QWidget):
 
     def _copied(self, root: Path) -> None:
         self._copy = root
-        self._say(f"The library is copied to {root}. What you draw here from now on is not in it.")
+        self._show_status(
+            f"The library is copied to {root}. What you draw here from now on is not in it."
+        )
         self.use_copy.show()
-        self._make_room()
+        self._fit_dialog()
 
     def _fail(self, error: LongbrushError) -> None:
-        self._say(str(error), "failure")
+        self._show_status(str(error), "failure")
 
-    def _say(self, text: str, kind: str = "muted", is_busy: bool = False) -> None:
+    def _show_status(self, text: str, kind: str = "muted", is_busy: bool = False) -> None:
         styled(self.said, kind).setText(text)
         self.meter.setVisible(is_busy)
         self.use_copy.hide()
         self.copy.setEnabled(self._workspace.studio is not None and not is_busy)
         for each in (self.other, self.usual):
             each.setEnabled(not is_busy)
-        self._make_room()
+        self._fit_dialog()
 
-    def _make_room(self) -> None:
-        """A dialog does not grow by itself for text that wraps, or for a wide font."""
+    def _fit_dialog(self) -> None:
+        """Resize the dialog, which does not grow by itself for wrapped text or a wide font."""
         dialog = self.window()
 
         def resize() -> None:
@@ -128,10 +130,12 @@ class SettingsDialog(QDialog):
         self.back_up = button("Back up now", self._back_up)
         self.back_up.setEnabled(workspace.studio is not None)
         workspace.opened.connect(lambda: self.back_up.setEnabled(True))
-        chores = [self.back_up]
+        buttons_row = [self.back_up]
         if sys.platform == "linux":
-            chores.append(button("Add to the applications menu", lambda: self._do(add_to_menu)))
-        places = _place("Pictures", home.pictures), _place("Library", home.root)
+            buttons_row.append(
+                button("Add to the applications menu", lambda: self._write_file(add_to_menu))
+            )
+        places = _folder_row("Pictures", home.pictures), _folder_row("Library", home.root)
         self.library_folder = LibraryFolder(workspace)
         about = label(
             "The library is backed up daily. Backups hold no pictures or models.", "muted"
@@ -141,35 +145,35 @@ class SettingsDialog(QDialog):
                 label("Settings", "title"),
                 column(labelled("Colours", self.scheme), self.notify),
                 column(*places, self.library_folder),
-                column(row(*chores, STRETCH), about),
+                column(row(*buttons_row, STRETCH), about),
                 row(self.note, button("Close", self.accept)),
                 gap=4,
                 margin=5,
             )
         )
         self.setMinimumWidth(520)
-        self.scheme.currentIndexChanged.connect(self._keep)
+        self.scheme.currentIndexChanged.connect(self._save)
         self.scheme.currentIndexChanged.connect(
             lambda: self.note.setText("The colours change when you next open Longbrush.")
         )
-        self.notify.toggled.connect(self._keep)
+        self.notify.toggled.connect(self._save)
 
-    def _keep(self) -> None:
+    def _save(self) -> None:
         preferences = self._workspace.preferences
         preferences.scheme, preferences.notify = self.scheme.currentData(), self.notify.isChecked()
         self._workspace.save_preferences()
 
     def _back_up(self) -> None:
         if studio := self._workspace.studio:
-            self._do(lambda: studio.library.database.backups.daily(again=True))
+            self._write_file(lambda: studio.library.database.backups.daily(again=True))
 
-    def _do(self, write: Callable[[], Path]) -> None:
+    def _write_file(self, write: Callable[[], Path]) -> None:
         self._workspace.background.run(
             Lane.OWN_THREAD, write, lambda path: self.note.setText(f"Wrote {path.name}")
         )
 
 
-def _place(title: str, folder: Path) -> QLayout:
+def _folder_row(title: str, folder: Path) -> QLayout:
     (shown := OneLine("muted")).setText(str(folder))
     return labelled(
         title, shown, named(button("Open", lambda: open_folder(folder)), f"Open {title}")

@@ -24,7 +24,7 @@ SMALL_PX, BODY_PX, TITLE_PX = 12, 13, 16
 
 @functools.cache
 def _icons() -> Path:
-    """They are drawn in the dark colours. A style sheet can only name files, hence the copies."""
+    """Return the icon folder: for the light scheme, recoloured copies, since QSS needs files."""
     if not scheme.is_light:
         return RESOURCES / "icons"
     folder, light = Path(tempfile.mkdtemp(prefix="longbrush-")), dict(zip(DARK, LIGHT, strict=True))
@@ -62,8 +62,8 @@ def apply_palette(app: QApplication) -> None:
 
 
 def apply_style_sheet(app: QApplication) -> None:
-    """Once the window is built: with a sheet, each widget is styled again whenever it is moved
-    into a layout, which doubles the time that building takes."""
+    """Apply the style sheet. Call this after building the window: under a style sheet, a widget
+    is restyled whenever it is moved into a layout, which doubles the build time."""
     files = [RESOURCES / "theme.qss", *sorted(RESOURCES.glob("theme-*.qss"))]
     sheet = Template("".join(file.read_text("utf-8") for file in files)).substitute(
         well=WELL,

@@ -6,12 +6,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from PySide6.QtCore import QEvent, QObject, QSize, Qt, QUrl, Signal
-from PySide6.QtGui import (
-    QDesktopServices,
-    QPainter,
-    QPaintEvent,
-)
+from PySide6.QtGui import QDesktopServices, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
+    QAbstractScrollArea,
     QAbstractSpinBox,
     QBoxLayout,
     QComboBox,
@@ -19,6 +16,7 @@ from PySide6.QtWidgets import (
     QFrame,
     QLabel,
     QLayout,
+    QMenu,
     QProgressBar,
     QPushButton,
     QScrollArea,
@@ -85,6 +83,13 @@ def icon_button(
     return made
 
 
+def menu_button(name: str, meaning: str, menu: QMenu) -> QToolButton:
+    made = icon_button(name, meaning)
+    made.setMenu(menu)
+    made.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+    return made
+
+
 def _box(
     direction: QBoxLayout.Direction, items: tuple[Item, ...], gap: int, margin: int
 ) -> QBoxLayout:
@@ -123,6 +128,14 @@ def scrolling(layout: QLayout) -> QScrollArea:
     return area
 
 
+def pin_scroll_bar(view: QAbstractScrollArea) -> None:
+    """Always show the vertical scroll bar, disabled if not needed, so cells keep their size."""
+    view.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
+    bar = view.verticalScrollBar()
+    bar.setEnabled(False)
+    bar.rangeChanged.connect(lambda low, high: bar.setEnabled(high > low))
+
+
 def splitter(orientation: Qt.Orientation, *parts: tuple[QWidget, int]) -> QSplitter:
     made = QSplitter(orientation, childrenCollapsible=False, handleWidth=1)
     for widget, _ in parts:
@@ -140,25 +153,22 @@ def labelled(text: str, *controls: QWidget) -> QBoxLayout:
 
 class _WheelGuard(QObject):
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if (
-            event.type() == QEvent.Type.Wheel
-            and isinstance(watched, QWidget)
-            and not watched.hasFocus()
-        ):
+        is_wheel = event.type() == QEvent.Type.Wheel
+        if is_wheel and isinstance(watched, QWidget) and not watched.hasFocus():
             event.ignore()
             return True
         return False
 
 
 def ignoring_wheel(widget: W) -> W:
-    """Scrolling past a control must not change it."""
+    """Ignore the wheel until the widget has focus, so that scrolling past does not change it."""
     widget.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
     widget.installEventFilter(_WheelGuard(widget))
     return widget
 
 
 def narrow_combo() -> QComboBox:
-    """One that a long name does not widen."""
+    """Return a combo box that long items do not widen."""
     combo = ignoring_wheel(QComboBox())
     combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     combo.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
@@ -167,13 +177,19 @@ def narrow_combo() -> QComboBox:
 
 
 def size_window(window: QWidget, width: int, height: int) -> None:
-    """No larger than the screen leaves room for, with a title bar."""
+    """Resize a window, limited to what fits on the screen with its title bar."""
     room = window.screen().availableSize() - QSize(0, TITLE_BAR_PX)
     window.resize(QSize(width, height).boundedTo(room))
 
 
+def set_fixed_layout(dialog: QWidget, layout: QBoxLayout, width_px: int) -> None:
+    """Set a column at least `width_px` wide as the layout, and keep the dialog fitted to it."""
+    layout.addStrut(width_px)
+    layout.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
+    dialog.setLayout(layout)
+
+
 def keeping_its_place(widget: W) -> W:
-    """Hiding it does not move its neighbours."""
     policy = widget.sizePolicy()
     policy.setRetainSizeWhenHidden(True)
     widget.setSizePolicy(policy)
@@ -189,7 +205,7 @@ def number_box(low: float, high: float, step: float = 1, decimals: int = 0) -> Q
 
 
 class NumberRow(QWidget):
-    """A label, a slider over the usual values, and a box that takes any that is allowed."""
+    """A label, a slider from `low` to `usual`, and a spin box from `low` to `high`."""
 
     changed = Signal()
 
@@ -246,7 +262,7 @@ class Meter(QProgressBar):
 
 
 class Section(QWidget):
-    """A heading that folds its body away, and then sums it up."""
+    """A collapsible section, which shows a one-line summary while collapsed."""
 
     def __init__(self, title: str, body: QLayout) -> None:
         super().__init__()
@@ -256,9 +272,9 @@ class Section(QWidget):
         self._body = frame(body)
         self.setLayout(column(row(self.heading, gap=0), self.summary, self._body, gap=1))
         self._body.hide()
-        self.heading.toggled.connect(self._fold)
+        self.heading.toggled.connect(self._set_expanded)
 
-    def _fold(self, is_open: bool) -> None:
+    def _set_expanded(self, is_open: bool) -> None:
         self.heading.setIcon(icon("down" if is_open else "right"))
         self._body.setVisible(is_open)
         self.summary.setVisible(not is_open)

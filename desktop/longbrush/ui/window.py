@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from longbrush.ui.bulk.run import RunDialog
 
 SAVE_DELAY_MS = 1000
-SMALLEST = QSize(1280, 680)  # that it starts at; a smaller screen's own rules then apply
+SMALLEST = QSize(1280, 680)  # at start; on a smaller screen, the window manager shrinks it
 
 
 class MainWindow(QMainWindow):
@@ -145,14 +145,14 @@ class MainWindow(QMainWindow):
         self.close()
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        if not self._may_close and self._asks_first():
+        if not self._may_close and self._ask_before_closing():
             event.ignore()
             return
         self._save_timer.stop()
         self._save()
         super().closeEvent(event)
 
-    def _asks_first(self) -> bool:
+    def _ask_before_closing(self) -> bool:
         if any(each.state.is_on for each in self._workspace.rentals.live):
             self.leaving = LeavingDialog(self._workspace, self.close_anyway, self)
         elif reason := self._workspace.jobs.unsent_reason():

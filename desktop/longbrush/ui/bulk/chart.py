@@ -1,4 +1,4 @@
-"""A bulk render's course."""
+"""The chart of a bulk render's progress and spend."""
 
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
@@ -10,7 +10,7 @@ from longbrush_agent.contract.fleet import Sample
 
 
 class CourseChart(Chart):
-    """Pictures as a share of all, and spend as a share of the cap, so one scale serves both."""
+    """Pictures as a fraction of the total, and spend as a fraction of the cap, on one scale."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,9 +38,8 @@ class CourseChart(Chart):
         write(painter, area.bottomRight() + QPointF(0, 14), duration(span_s), Align.AlignRight)
         lines = [(ACCENT, Qt.PenStyle.SolidLine, [it.drawn / self._total for it in self.samples])]
         if self._cap:
-            lines.append(
-                (MUTED, Qt.PenStyle.DashLine, [it.spent / self._cap for it in self.samples])
-            )
+            spent = [it.spent / self._cap for it in self.samples]
+            lines.append((MUTED, Qt.PenStyle.DashLine, spent))
         for colour, style, shares in lines:
             painter.setPen(QPen(QColor(colour), 2, style))
             places = (

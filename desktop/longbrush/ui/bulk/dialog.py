@@ -1,4 +1,4 @@
-"""Planning a bulk render: what to draw, a look at it, and where."""
+"""The dialog that plans a bulk render: its content, proof pictures, and where it runs."""
 
 from functools import partial
 from pathlib import Path
@@ -54,7 +54,7 @@ class BulkDialog(QDialog):
         self._shown_proofs: list[Path] = []
         self.options = [[label(), label(), label(), label("", "muted", wrap=True)] for _ in "12"]
         self.verdict, self.notes = label(wrap=True), label(wrap=True)
-        self.go = button("Start", self._go)
+        self.go = button("Start", self._start)
         self.consent: QMessageBox | None = None
         self._lay_out(source_title(wish))
         self.what.changed.connect(self._plan)
@@ -145,20 +145,20 @@ class BulkDialog(QDialog):
                 proof.clear()
             for proof, path in zip(self.proofs, paths, strict=False):
                 read = partial(read_image, path, side_px)
-                self._workspace.background.run(Lane.PICTURES, read, partial(self._put, proof))
+                self._workspace.background.run(Lane.PICTURES, read, partial(self._set_proof, proof))
 
-    def _put(self, proof: QLabel, image: QImage) -> None:
+    def _set_proof(self, proof: QLabel, image: QImage) -> None:
         image.setDevicePixelRatio(max(1, image.width(), image.height()) / PROOF_PX)
         proof.setPixmap(QPixmap.fromImage(image))
 
-    def _go(self) -> None:
+    def _start(self) -> None:
         if self.spot.isChecked():
-            self.state.prepare_lanes(self._ask)
+            self.state.prepare_lanes(self._confirm_launch)
         elif self.state.bulk:
             self.go.setEnabled(False)
             self.state.start(self.state.bulk.draft)
 
-    def _ask(self, draft: Draft, terms: list[str]) -> None:
+    def _confirm_launch(self, draft: Draft, terms: list[str]) -> None:
         start = partial(self.state.start, draft)
         self.consent = confirm(self, "Agree and launch", "\n\n".join(terms), start)
 

@@ -1,16 +1,26 @@
-"""The two short pages on which a bucket, and a key for lanes, are given."""
+"""The dialogs that take the bucket's credentials and a cloud's key for lanes."""
 
 from collections.abc import Callable
 from functools import partial
 
-from PySide6.QtWidgets import QDialog, QFormLayout, QLayout, QLineEdit, QWidget
+from PySide6.QtWidgets import QDialog, QFormLayout, QLineEdit, QWidget
 
 from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.jobs.bulk import keys
 from longbrush.core.studio import Studio
 from longbrush.state.background import Background, Lane
 from longbrush.ui.theme import STEP
-from longbrush.ui.widgets import STRETCH, button, column, label, named, narrow_combo, row, styled
+from longbrush.ui.widgets import (
+    STRETCH,
+    button,
+    column,
+    label,
+    named,
+    narrow_combo,
+    row,
+    set_fixed_layout,
+    styled,
+)
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import Cloud, Place
 
@@ -26,7 +36,7 @@ def _secret(placeholder: str = "") -> QLineEdit:
     return QLineEdit(echoMode=QLineEdit.EchoMode.Password, placeholderText=placeholder)
 
 
-class _Page(QDialog):
+class _CredentialsDialog(QDialog):
     def lay_out(
         self, background: Background, title: str, about: str, verb: str, fields: dict[str, QWidget]
     ) -> None:
@@ -35,41 +45,40 @@ class _Page(QDialog):
         for name, field in fields.items():
             form.addRow(label(name), named(field, name))
         self.setWindowTitle(title)
-        self.note, self.go = label(wrap=True), button(verb, self._go)
+        self.note, self.go = label(wrap=True), button(verb, self._save)
         self.go.setDefault(True)
-        self._leave = button("Cancel", self.reject)
+        self._cancel = button("Cancel", self.reject)
         head = column(label(title, "title"), label(about, "muted", wrap=True))
-        whole = column(head, form, self.note, row(STRETCH, self._leave, self.go), gap=4, margin=5)
-        whole.addStrut(WIDTH_PX)
-        whole.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
-        self.setLayout(whole)
+        whole = column(head, form, self.note, row(STRETCH, self._cancel, self.go), gap=4, margin=5)
+        set_fixed_layout(self, whole, WIDTH_PX)
         self.note.hide()
 
     def keeping(self) -> Callable[[], bool]:
+        """Return a task that stores the input, and returns whether a keyring was available."""
         raise NotImplementedError
 
-    def _go(self) -> None:
+    def _save(self) -> None:
         self.go.setEnabled(False)
-        self._say("Trying it…", "muted")
-        self._background.run(Lane.OWN_THREAD, self.keeping(), self._kept, self._failed)
+        self._show_status("Trying it…", "muted")
+        self._background.run(Lane.OWN_THREAD, self.keeping(), self._saved, self._failed)
 
-    def _kept(self, has_keyring: bool) -> None:
+    def _saved(self, has_keyring: bool) -> None:
         if has_keyring:
             self.accept()
         else:
-            self._say(NO_KEYRING, "")
-            self._leave.setText("Close")
+            self._show_status(NO_KEYRING, "")
+            self._cancel.setText("Close")
 
     def _failed(self, error: LongbrushError) -> None:
         self.go.setEnabled(True)
-        self._say(str(error), "failure")
+        self._show_status(str(error), "failure")
 
-    def _say(self, text: str, kind: str) -> None:
+    def _show_status(self, text: str, kind: str) -> None:
         styled(self.note, kind).setText(text)
         self.note.show()
 
 
-class BucketDialog(_Page):
+class BucketDialog(_CredentialsDialog):
     def __init__(self, studio: Studio, background: Background, parent: QWidget) -> None:
         super().__init__(parent)
         self._studio = studio
@@ -97,7 +106,7 @@ class BucketDialog(_Page):
         return partial(keys.set_bucket, self._studio, place, self.secret.text())
 
 
-class KeyDialog(_Page):
+class KeyDialog(_CredentialsDialog):
     def __init__(
         self, studio: Studio, background: Background, cloud: Cloud, parent: QWidget
     ) -> None:

@@ -1,4 +1,4 @@
-"""Where lanes would run, and what they may spend."""
+"""The form for spot lanes: cloud, GPU, count and spending limits."""
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QDialog, QLineEdit, QWidget
@@ -36,10 +36,8 @@ class LanesForm(QWidget):
         for key, cloud in LANE_CLOUDS.items():
             self.cloud.addItem(cloud.title, key)
         self.gpu.setEditable(True)
-        self.lanes, self.ceiling = (
-            number_box(1, MAX_LANES),
-            number_box(0.001, 100, 0.05, decimals=3),
-        )
+        self.lanes = number_box(1, MAX_LANES)
+        self.ceiling = number_box(0.001, 100, 0.05, decimals=3)
         self.cap = number_box(0, MAX_CAP, decimals=2)
         self.cap.setSpecialValueText("Required")
         self.lanes.setValue(USUAL_LANES)
@@ -59,16 +57,16 @@ class LanesForm(QWidget):
                 self._cap_row,
             )
         )
-        self._suit()
+        self._on_cloud_changed()
         for box in (self.lanes, self.ceiling, self.cap):
             box.setFixedWidth(BOX_PX)
             box.valueChanged.connect(self.changed)
-        self.cloud.currentIndexChanged.connect(self._suit)
+        self.cloud.currentIndexChanged.connect(self._on_cloud_changed)
         for signal in (self.gpu.currentTextChanged, self.anywhere.toggled, self.python.textChanged):
             signal.connect(self.changed)
 
     def set_chosen(self, chosen: bool) -> None:
-        """Until then it only feeds the comparison."""
+        """Show the launch controls. Until lanes are chosen, the form only feeds the estimate."""
         for part in (self._cap_row, self.key, self.bucket):
             part.setVisible(chosen)
 
@@ -84,7 +82,7 @@ class LanesForm(QWidget):
             (self.python.text().strip() or None) if cloud == "slurm" else None,
         )
 
-    def _suit(self) -> None:
+    def _on_cloud_changed(self) -> None:
         key = self.cloud.currentData()
         self.gpu.clear()
         self.gpu.addItems(LANE_CLOUDS[key].gpus)
@@ -94,12 +92,12 @@ class LanesForm(QWidget):
         self.changed.emit()
 
     def _ask_bucket(self) -> None:
-        self._ask(BucketDialog(self._studio, self._background, self))
+        self._open(BucketDialog(self._studio, self._background, self))
 
     def _ask_key(self) -> None:
-        self._ask(KeyDialog(self._studio, self._background, self.cloud.currentData(), self))
+        self._open(KeyDialog(self._studio, self._background, self.cloud.currentData(), self))
 
-    def _ask(self, dialog: QDialog) -> None:
+    def _open(self, dialog: QDialog) -> None:
         self.asking = dialog
         dialog.accepted.connect(self.changed)
         dialog.open()

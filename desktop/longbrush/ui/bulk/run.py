@@ -1,4 +1,4 @@
-"""How a bulk render stands, which ends as its receipt."""
+"""The dialog that shows a bulk render's progress, and its receipt once it has ended."""
 
 from functools import partial
 
@@ -47,7 +47,7 @@ class RunDialog(QDialog):
     def __init__(self, workspace: Workspace, studio: Studio, parent: QWidget) -> None:
         super().__init__(parent)
         self._workspace, self._studio, self._jobs = workspace, studio, workspace.jobs
-        self._wanted, self._refusal = "", ""
+        self._job_id, self._refusal = "", ""
         self.job: StoredJob | None = None
         self.consent: QMessageBox | None = None
         self.choice = named(narrow_combo(), "Bulk render")
@@ -82,12 +82,12 @@ class RunDialog(QDialog):
         self.resize(720, 520)
 
     def follow(self, job_id: str) -> None:
-        self._wanted, self._refusal = job_id, ""
+        self._job_id, self._refusal = job_id, ""
         self._timer.start()
         self._read()
 
     def _read(self) -> None:
-        studio, wanted = self._studio, self._wanted
+        studio, wanted = self._studio, self._job_id
 
         def work() -> Found:
             jobs = studio.library.jobs.bulk_renders()[::-1]
@@ -99,7 +99,7 @@ class RunDialog(QDialog):
     def _show(self, found: Found) -> None:
         jobs, tally = found
         before, self.job = self.job, next(iter(jobs), None)
-        self._list(jobs)
+        self._list_jobs(jobs)
         job, state = self.job, self.job and self.job.state
         self.pause.setVisible(bool(job and state == JobState.ACTIVE and not job.is_fleet))
         self.cancel.setVisible(state == JobState.ACTIVE)
@@ -118,20 +118,19 @@ class RunDialog(QDialog):
         self.pause.setText("Resume" if job.paused else "Pause")
         if tally.cap and (before is None or before.id != job.id):
             self.cap.setValue(tally.cap)
-        for at, cells in enumerate(self.figures):
-            for cell, text in zip(
-                cells, [*tally.figures, *[("", "")] * MAX_FIGURES][at], strict=True
-            ):
+        figures = [*tally.figures, *[("", "")] * MAX_FIGURES]
+        for cells, texts in zip(self.figures, figures, strict=False):
+            for cell, text in zip(cells, texts, strict=True):
                 cell.setText(text)
         self.chart.show_course(job.report.samples if job.report else [], job.total, tally.cap)
         problem = self._refusal or str(view.problem or (job.report and job.report.problem) or "")
-        notes = [problem, *job.warnings[-MAX_NOTES:], ESTIMATED * job.is_fleet]
+        notes = [problem, *job.warnings[-MAX_NOTES:], ESTIMATED if job.is_fleet else ""]
         is_alarming = self._refusal or job.state == JobState.FAILED
         styled(self.notes, "failure" if is_alarming else "muted")
         self.notes.setText("\n".join(filter(None, notes)))
         self.notes.setVisible(any(notes))
 
-    def _list(self, jobs: list[StoredJob]) -> None:
+    def _list_jobs(self, jobs: list[StoredJob]) -> None:
         if len(jobs) != self.choice.count():
             self.choice.clear()
             for job in sorted(jobs, key=lambda each: each.created_at, reverse=True):

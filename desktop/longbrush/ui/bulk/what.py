@@ -1,4 +1,4 @@
-"""What a bulk render draws."""
+"""The form for a bulk render's content: seeds, sweeps, hires passes and board."""
 
 import dataclasses
 
@@ -23,7 +23,8 @@ def source_title(wish: BulkWish) -> str:
     if wish.file:
         return f"From the jobs in {wish.file.name}. Create's settings fill in what they leave out."
     if wish.pictures:
-        return f"From the recipe{'s' * (len(wish.pictures) > 1)} of {pictures(len(wish.pictures))}."
+        recipes = "recipes" if len(wish.pictures) > 1 else "recipe"
+        return f"From the {recipes} of {pictures(len(wish.pictures))}."
     return "From the prompt and the settings in Create."
 
 
@@ -32,7 +33,7 @@ class WhatForm(QWidget):
 
     def __init__(self, workspace: Workspace, wish: BulkWish) -> None:
         super().__init__()
-        self._wish, self._editor = wish, EditorState(workspace)
+        self._initial, self._editor = wish, EditorState(workspace)
         self.way, self.model = narrow_combo(), narrow_combo()
         self.way.addItems(["New pictures", "A hires pass of each"])
         self.model.addItem("Each picture's own", None)
@@ -61,36 +62,36 @@ class WhatForm(QWidget):
             self.board.textChanged,
         ):
             signal.connect(self.changed)
-        self.way.currentIndexChanged.connect(self._suit)
+        self.way.currentIndexChanged.connect(self._on_mode_changed)
 
     def _lay_out(self) -> None:
-        each = "of each job" if self._wish.file else "of each recipe"
+        each = "of each job" if self._initial.file else "of each recipe"
         self._seeds = frame(labelled("Seeds", self.seeds, label(each, "muted")))
         self._hires = frame(row(labelled("Scale", self.scale), labelled("Strength", self.strength)))
         of_pictures = frame(column(labelled("Draw", self.way), labelled("Model", self.model)))
         parts = of_pictures, self._seeds, self._hires, self.combinations, *self.sides
         self.setLayout(column(*parts, labelled("Board", self.board)))
-        of_pictures.setVisible(bool(self._wish.pictures))
-        self.combinations.setVisible(not self._wish.pictures)
+        of_pictures.setVisible(bool(self._initial.pictures))
+        self.combinations.setVisible(not self._initial.pictures)
         self._hires.hide()
 
-    def _suit(self, is_hires: int) -> None:
+    def _on_mode_changed(self, is_hires: int) -> None:
         self._seeds.setVisible(not is_hires)
         self._hires.setVisible(bool(is_hires))
 
     def wish(self) -> BulkWish:
-        """Raises if a sweep is mistyped."""
-        is_hires, request = bool(self.way.currentIndex()), self._wish.request
+        """Build the request; raise LongbrushError if a sweep is mistyped."""
+        is_hires, request = bool(self.way.currentIndex()), self._initial.request
         if axes := axes_of(self.sides):
             cell_count(axes)
         request = dataclasses.replace(
             request,
             count=1 if is_hires else int(self.seeds.value()),
             axes=axes,
-            model=self.model.currentData() if self._wish.pictures else request.model,
+            model=self.model.currentData() if self._initial.pictures else request.model,
         )
         return dataclasses.replace(
-            self._wish,
+            self._initial,
             request=request,
             combinations=self.combinations.isChecked(),
             hires=is_hires,

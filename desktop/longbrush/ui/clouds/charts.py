@@ -18,7 +18,7 @@ DAYS = 30
 
 
 def round_numbers(low: float, high: float) -> list[float]:
-    """1, 2 and 5 times the powers of ten, from below `low` to above `high`."""
+    """Return axis ticks: 1, 2 and 5 times powers of ten, from below `low` to above `high`."""
     every = [first * 10.0**power for power in range(-4, 7) for first in (1, 2, 5)]
     start = max((at for at, each in enumerate(every) if each <= low), default=0)
     stop = min((at for at, each in enumerate(every) if each > high), default=len(every) - 1)
@@ -40,7 +40,7 @@ class OfferPlot(Chart):
     def show_choices(self, choices: Iterable[Choice], unit: str) -> None:
         self._choices, self._unit = [each for each in choices if each.seconds], unit
         if self._choices:
-            prices, speeds = zip(*map(_place, self._choices), strict=True)
+            prices, speeds = zip(*map(_price_and_speed, self._choices), strict=True)
             self._prices = round_numbers(min(prices), max(prices))
             self._speeds = round_numbers(min(speeds), max(speeds))
         self.update()
@@ -50,7 +50,7 @@ class OfferPlot(Chart):
         self.update()
 
     def point(self, choice: Choice) -> QPointF:
-        return self._at(*_place(choice))
+        return self._at(*_price_and_speed(choice))
 
     def _at(self, price: float, speed: float) -> QPointF:
         across, up = (
@@ -70,9 +70,8 @@ class OfferPlot(Chart):
             self.rule(painter, self._at(self._prices[0], speed).y(), f"{speed:,g}")
         for price in self._prices:
             foot = self._at(price, self._speeds[0]) + QPointF(0, 14)
-            write(
-                painter, foot, f"${price:.2f}" if price < 1 else f"${price:g}", Align.AlignHCenter
-            )
+            text = f"${price:.2f}" if price < 1 else f"${price:g}"
+            write(painter, foot, text, Align.AlignHCenter)
         for choice in sorted(self._choices, key=lambda each: each.offer.id == self._current):
             is_current, point = choice.offer.id == self._current, self.point(choice)
             colour = QColor(ACCENT if is_current else MUTED)
@@ -91,7 +90,7 @@ class OfferPlot(Chart):
             self.chosen.emit(near.offer.id)
 
 
-def _place(choice: Choice) -> tuple[float, float]:
+def _price_and_speed(choice: Choice) -> tuple[float, float]:
     return choice.hourly, 60 / (choice.seconds or 1)
 
 
@@ -124,9 +123,8 @@ class SpendChart(Chart):
             left = area.left() + at * width
             for amount, colour in ((total, MUTED), (gpu, ACCENT)):
                 height = amount / top * area.height()
-                painter.fillRect(
-                    QRectF(left + 2, area.bottom() - height, width - 4, height), colour
-                )
+                bar = QRectF(left + 2, area.bottom() - height, width - 4, height)
+                painter.fillRect(bar, colour)
             if (DAYS - 1 - at) % 7 == 0:
                 foot = QPointF(left + width / 2, area.bottom() + 14)
                 write(painter, foot, f"{day.day} {day:%b}", Align.AlignHCenter)

@@ -2,11 +2,20 @@
 
 from functools import partial
 
-from PySide6.QtWidgets import QDialog, QLayout, QLineEdit, QWidget
+from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 
 from longbrush.core.clouds.accounts import Company
 from longbrush.state.rentals import RentalsState
-from longbrush.ui.widgets import STRETCH, button, column, label, named, row, styled
+from longbrush.ui.widgets import (
+    STRETCH,
+    button,
+    column,
+    label,
+    named,
+    row,
+    set_fixed_layout,
+    styled,
+)
 from longbrush_agent.contract.errors import LongbrushError
 
 ABOUT = (
@@ -16,7 +25,7 @@ ABOUT = (
 
 
 class CodeDialog(QDialog):
-    """It is accepted once the provider has taken the code."""
+    """A dialog that is accepted once the provider has accepted the code."""
 
     def __init__(self, rentals: RentalsState, company: Company, parent: QWidget) -> None:
         super().__init__(parent)
@@ -39,29 +48,27 @@ class CodeDialog(QDialog):
             gap=4,
             margin=5,
         )
-        content.addStrut(440)
-        content.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
-        self.setLayout(content)
+        set_fixed_layout(self, content, 440)
 
     def _send(self, method: str) -> None:
         def sent(challenge: str) -> None:
             self._method, self._challenge = method, challenge
-            self._say("It has been sent. Type it above.")
+            self._show_status("It has been sent. Type it above.")
             self.code.setFocus()
 
-        self._say("Asking for a code…", is_waiting=True)
+        self._show_status("Asking for a code…", is_waiting=True)
         self._rentals.send_code(self._provider, method, sent, self._failed)
 
     def _log_in(self) -> None:
-        self._say("Checking…", is_waiting=True)
+        self._show_status("Checking…", is_waiting=True)
         answer = (self.code.text(), self._method, self._challenge)
         self._rentals.log_in(self._provider, answer, self.accept, self._failed)
 
     def _failed(self, error: LongbrushError) -> None:
-        self._say(str(error), "failure")
+        self._show_status(str(error), "failure")
         self.code.selectAll()
 
-    def _say(self, text: str, kind: str = "muted", is_waiting: bool = False) -> None:
+    def _show_status(self, text: str, kind: str = "muted", is_waiting: bool = False) -> None:
         styled(self.status, kind).setText(text)
         self.status.show()
         for each in (self.go, self.by_email, self.by_text):

@@ -1,4 +1,4 @@
-"""The page on which the price is agreed."""
+"""The wizard page on which the user agrees to the price and sets the limits."""
 
 from collections.abc import Callable
 
@@ -24,17 +24,13 @@ class ConfirmPage(Page):
         super().__init__("")
         self._chosen: tuple[Choice, Terms] | None = None
         self._prices = column()
-        self.note, self._doubt = label(wrap=True), label(kind="failure", wrap=True)
+        self.note, self._self_stop_warning = label(wrap=True), label(kind="failure", wrap=True)
         self.form, self.name = LimitsForm(Limits()), QLineEdit(placeholderText=USUAL_NAME)
         self.rent = button("", lambda: self._chosen and rent(self._booking(*self._chosen)))
         self.lay_out(
             self.note,
             frame(column(self._prices, margin=3), "card"),
-            column(
-                label("When it stops itself", "heading"),
-                self.form,
-                self._doubt,
-            ),
+            column(label("When it stops itself", "heading"), self.form, self._self_stop_warning),
             labelled("Name", self.name),
             STRETCH,
             back=button("Back", go_back),
@@ -52,8 +48,8 @@ class ConfirmPage(Page):
         start = f"about {choice.first_s / 60:.0f} minutes and {dollars(choice.first_dollars)}"
         for what, price in (*price_lines(choice.offer, terms), ("To start", start)):
             self._prices.addWidget(frame(labelled(what, label(price))))
-        self._doubt.setText(UNSURE.format(company.title))
-        self._doubt.setVisible(not company.documents_self_stop)
+        self._self_stop_warning.setText(UNSURE.format(company.title))
+        self._self_stop_warning.setVisible(not company.documents_self_stop)
         self.rent.setText(f"Rent it for {dollars(choice.hourly)} an hour")
         self.say("")
 

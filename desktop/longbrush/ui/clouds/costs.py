@@ -1,4 +1,4 @@
-"""The ledger, by day and machine."""
+"""The dialog that shows rental costs by day and machine."""
 
 import time
 
@@ -26,7 +26,7 @@ class CostsDialog(QDialog):
         self.chart, self.table = SpendChart(), named(Table(text_columns=3), "Ledger")
         self.chart.setFixedHeight(180)
         self.total, self.found = label(), OneLine()
-        check = button("Look for forgotten machines", self._look)
+        check = button("Look for forgotten machines", self._find_forgotten)
         self.setLayout(
             column(
                 row(label("Costs", "title"), STRETCH, self.total),
@@ -40,15 +40,15 @@ class CostsDialog(QDialog):
         )
         size_window(self, 860, 600)
         rentals.changed.connect(self._show)
-        rentals.reviewed.connect(self._tell)
+        rentals.reviewed.connect(self._show_findings)
         self.finished.connect(self.deleteLater)
         self._show()
 
-    def _look(self) -> None:
+    def _find_forgotten(self) -> None:
         self.found.setText("Asking the providers…")
         self._rentals.review(everywhere=True)
 
-    def _tell(self, warnings: list[str]) -> None:
+    def _show_findings(self, warnings: list[str]) -> None:
         if self.found.text():
             self.found.setText(" ".join(warnings) or "Nothing is forgotten.")
 

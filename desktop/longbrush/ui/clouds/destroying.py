@@ -1,4 +1,4 @@
-"""The question that comes before any machine is destroyed from the window."""
+"""The confirmation that precedes every destruction of a machine from the window."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,11 +12,11 @@ from longbrush_agent.contract.errors import LongbrushError
 
 
 class DestroyQuestion(QObject):
-    """Names what goes, and destroys the machines if the user agrees."""
+    """A prompt that lists what would be lost, and destroys the machines if the user agrees."""
 
     asked = Signal(QMessageBox)
     agreed = Signal()
-    done = Signal(str)  # with the label of each
+    done = Signal(str)  # once per machine, with its label
     failed = Signal(LongbrushError)
 
     def __init__(self, rentals: RentalsState, parent: QWidget) -> None:
@@ -40,7 +40,7 @@ class DestroyQuestion(QObject):
 
     def _destroy(self, key: str, force: bool) -> None:
         def refused(error: LongbrushError) -> None:
-            """Work has come since the question was put, or another account has the machine."""
+            """Ask again if work has arrived meanwhile, or another account owns the machine."""
             if error.problem.code in ("host_busy", "other_account") and not force:
                 self._confirm(error.problem.message, partial(self._destroy, key, True))
             else:

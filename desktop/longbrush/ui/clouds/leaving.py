@@ -1,15 +1,15 @@
-"""Closing the window while a rented machine is on."""
+"""The dialog for closing the window while a rented machine is running."""
 
 import functools
 from collections.abc import Callable
 
-from PySide6.QtWidgets import QDialog, QLayout, QWidget
+from PySide6.QtWidgets import QDialog, QWidget
 
 from longbrush.core.clouds.rental import Rental
 from longbrush.core.jobs.renting import wording
 from longbrush.state.workspace import Workspace
 from longbrush.ui.clouds.destroying import DestroyQuestion
-from longbrush.ui.widgets import STRETCH, button, column, label, row, styled
+from longbrush.ui.widgets import STRETCH, button, column, label, row, set_fixed_layout, styled
 from longbrush_agent.contract.errors import LongbrushError
 
 CONFIRMING = "Waiting for the provider to confirm it…"
@@ -20,18 +20,18 @@ STAYING = (
 
 
 class LeavingDialog(QDialog):
-    """The window closes only once the provider, or the machine, has confirmed what was asked."""
+    """A dialog that closes the window only once the chosen stop or destruction is confirmed."""
 
     def __init__(self, workspace: Workspace, close: Callable[[], object], parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle("Close Longbrush?")
         self._rentals, self._jobs, self._close = workspace.rentals, workspace.jobs, close
-        self._on = [each for each in self._rentals.live if each.state.is_on]
+        self._running = [each for each in self._rentals.live if each.state.is_on]
         self._waiting: set[str] = set()
         busy = {view.job.host for view in workspace.jobs.views() if view.job.state.is_open}
-        names = " and ".join(each.name for each in self._on)
-        them = "them" if self._on[1:] else "it"
-        texts = [_about(each, each.name in busy) for each in self._on]
+        names = " and ".join(each.name for each in self._running)
+        them = "them" if self._running[1:] else "it"
+        texts = [_about(each, each.name in busy) for each in self._running]
         self.text = label(
             "\n\n".join(filter(None, [*texts, workspace.jobs.unsent_reason()])), wrap=True
         )
@@ -42,18 +42,16 @@ class LeavingDialog(QDialog):
         self.when_done = button("Stop when the queue is done", self._stop_when_done)
         self.end = button(f"Destroy {them}…", lambda: self.question.ask(*self._labels))
         self.leave = button(f"Leave {them} running", close)
-        has_work = any(each.name in busy for each in self._on)
+        has_work = any(each.name in busy for each in self._running)
         if has_work:
             self.end.hide()
-        if not (has_work and all(each.ready for each in self._on)):
+        if not (has_work and all(each.ready for each in self._running)):
             self.when_done.hide()
         actions = (self.leave, self.end, self.stop, self.when_done)
         buttons = row(button("Cancel", self.reject), STRETCH, *actions)
-        title = label(f"{names} {'are' if self._on[1:] else 'is'} still billing", "title")
+        title = label(f"{names} {'are' if self._running[1:] else 'is'} still billing", "title")
         content = column(title, self.text, self.status, buttons, gap=4, margin=5)
-        content.addStrut(520)
-        content.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
-        self.setLayout(content)
+        set_fixed_layout(self, content, 520)
         usual = self.stop if self.when_done.isHidden() else self.when_done
         usual.setDefault(True)
         usual.setFocus()
@@ -64,11 +62,11 @@ class LeavingDialog(QDialog):
 
     @property
     def _labels(self) -> list[str]:
-        return [each.label for each in self._on]
+        return [each.label for each in self._running]
 
     def _await_all(self) -> None:
         self._waiting = set(self._labels)
-        self._say(CONFIRMING, "muted")
+        self._show_status(CONFIRMING, "muted")
 
     def _stop(self) -> None:
         self._await_all()
@@ -81,7 +79,7 @@ class LeavingDialog(QDialog):
             if rental and wording.guard_words(rental).sure and not self._jobs.unsent_reason():
                 self._confirmed(key)
             else:
-                self._say(STAYING, "")
+                self._show_status(STAYING, "")
                 self.when_done.setEnabled(False)
 
         self._await_all()
@@ -99,9 +97,9 @@ class LeavingDialog(QDialog):
             self._close()
 
     def _failed(self, error: LongbrushError) -> None:
-        self._say(str(error), "failure")
+        self._show_status(str(error), "failure")
 
-    def _say(self, text: str, kind: str) -> None:
+    def _show_status(self, text: str, kind: str) -> None:
         styled(self.status, kind).setText(text)
         self.status.show()
         for each in (self.stop, self.end, self.when_done):

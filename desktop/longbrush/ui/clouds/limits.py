@@ -1,4 +1,4 @@
-"""When a machine stops itself."""
+"""The form and dialog for a rental's idle limit, spending cap and expiry."""
 
 from collections.abc import Callable
 

@@ -33,13 +33,13 @@ WORKS = {
 VOLUME = "Its models and pictures are there for the next machine. It is billed until you delete it."
 
 
-class _Row(QTreeWidgetItem):
+class _OfferItem(QTreeWidgetItem):
     def __init__(self, choice: Choice, cells: list[str], orders: list[float | str]) -> None:
         super().__init__(cells)
         self.choice, self.orders = choice, orders
 
     def __lt__(self, other: QTreeWidgetItem) -> bool:
-        assert isinstance(other, _Row)
+        assert isinstance(other, _OfferItem)
         at = self.treeWidget().sortColumn()
         return (self.orders[at], self.orders[0]) < (other.orders[at], other.orders[0])
 
@@ -73,10 +73,10 @@ class OffersPage(Page):
         self._heading, self._legend = label(kind="heading"), label(kind="muted", wrap=True)
         self.next = button("Next", go_on)
         self._arrange(go_back)
-        self.work.activated.connect(self._ask)
-        self.model.activated.connect(self._suit_disk)
-        self.disk.valueChanged.connect(self._ask)
-        self.volume.toggled.connect(self._ask)
+        self.work.activated.connect(self._search)
+        self.model.activated.connect(self._on_model_changed)
+        self.disk.valueChanged.connect(self._search)
+        self.volume.toggled.connect(self._search)
         self.table.currentItemChanged.connect(self._show_choice)
         self.table.itemActivated.connect(self.next.click)
         self.plot.chosen.connect(self.select)
@@ -102,50 +102,49 @@ class OffersPage(Page):
 
     @property
     def choice(self) -> Choice | None:
-        return item.choice if isinstance(item := self.table.currentItem(), _Row) else None
+        return item.choice if isinstance(item := self.table.currentItem(), _OfferItem) else None
 
     @property
-    def rows(self) -> list[_Row]:
+    def rows(self) -> list[_OfferItem]:
         items = map(self.table.topLevelItem, range(self.table.topLevelItemCount()))
-        return [each for each in items if isinstance(each, _Row)]
+        return [each for each in items if isinstance(each, _OfferItem)]
 
     def select(self, offer_id: str) -> None:
         self.table.setCurrentItem(next(r for r in self.rows if r.choice.offer.id == offer_id))
 
-    def _ask(self) -> None:
+    def _search(self) -> None:
         self._shop.search(self.need)
 
-    def _suit_disk(self) -> None:
+    def _on_model_changed(self) -> None:
         usual = usual_terms(self.model.currentData()).disk_gb
-        self._ask() if usual == self.disk.value() else self.disk.setValue(usual)
+        if usual == self.disk.value():
+            self._search()
+        else:
+            self.disk.setValue(usual)  # which starts the search
 
     def _show(self) -> None:
         shop, need = self._shop, self.need
         ranking = None if shop.is_searching else shop.ranking
         choices, columns = ranking.choices if ranking else [], columns_for(need)
-        if all(choice.offer.billing == "second" for choice in choices):  # it would say nothing
+        if all(choice.offer.billing == "second" for choice in choices):  # a uniform column
             columns = [each for each in columns if each.name != "billing"]
         self.table.setSortingEnabled(False)
-        self.table.fill(
-            ["Value", *(each.title for each in columns)],
-            [
-                _Row(
-                    c,
-                    [str(place), *(e.text(c) for e in columns)],
-                    [place, *(e.order(c) for e in columns)],
-                )
-                for place, c in enumerate(choices, 1)
-            ],
-            ["Its place in the order of value for this work.", *(e.meaning for e in columns)],
-        )
+        rows = [
+            _OfferItem(
+                c, [str(n), *(e.text(c) for e in columns)], [n, *(e.order(c) for e in columns)]
+            )
+            for n, c in enumerate(choices, 1)
+        ]
+        tips = ["Its place in the order of value for this work.", *(e.meaning for e in columns)]
+        self.table.fill(["Value", *(each.title for each in columns)], rows, tips)
         self.table.sortByColumn(0, Qt.SortOrder.AscendingOrder)
         self.table.setSortingEnabled(True)
         self.plot.show_choices(choices, need.unit)
-        self._heading.setText(
-            "Asking for offers…" if shop.is_searching else "Recommended" * bool(choices)
-        )
+        heading = "Recommended" if choices else ""
+        self._heading.setText("Asking for offers…" if shop.is_searching else heading)
         self.reason.setText(ranking.reason if ranking else "")
-        self._legend.setText(f"For {need.basis}. {LEGEND} Rings are interruptible." * bool(choices))
+        legend = f"For {need.basis}. {LEGEND} Rings are interruptible."
+        self._legend.setText(legend if choices else "")
         self.say("" if shop.is_searching else " ".join(shop.notes))
         if choices:
             self.select(choices[0].offer.id)

@@ -1,4 +1,4 @@
-"""What the wizard's pages share."""
+"""The base class of the wizard's pages."""
 
 from PySide6.QtWidgets import QFrame, QPushButton
 

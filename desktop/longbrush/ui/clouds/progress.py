@@ -24,9 +24,13 @@ class ProgressPage(Page):
         self._rentals = rentals
         self.launching: Launching | None = None
         self.checklist = Checklist(Stage)
-        self._spend, self._proof, self.outcome = label(kind="muted"), QLabel(), label(wrap=True)
+        self._spend, self._test_picture, self.outcome = (
+            label(kind="muted"),
+            QLabel(),
+            label(wrap=True),
+        )
         self.cancel, self.leave = button("", self._cancel), button("", close)
-        outcome = row(self._proof, self.outcome, gap=4)
+        outcome = row(self._test_picture, self.outcome, gap=4)
         outcome.setStretch(1, 1)
         self.lay_out(
             self._spend, self.checklist, outcome, STRETCH, back=self.cancel, buttons=[self.leave]
@@ -61,7 +65,7 @@ class ProgressPage(Page):
         )
         self.cancel.setVisible(outcome is None)
         self.cancel.setEnabled(bool(rental and not rental.wish))
-        self._proof.hide()
+        self._test_picture.hide()
         if outcome is None:
             minutes, seconds = divmod(int(time.monotonic() - launching.started_at), 60)
             money = [wording.rate_words(rental), wording.spend_words(rental)] if rental else []
@@ -75,8 +79,8 @@ class ProgressPage(Page):
         elif rental:
             self.checklist.end("done")
             (picture := QPixmap()).loadFromData(outcome.picture)
-            self._proof.setPixmap(picture)
-            self._proof.show()
+            self._test_picture.setPixmap(picture)
+            self._test_picture.show()
             self.title.setText(f"{rental.name} is ready")
             warnings = (device.warning for device in outcome.devices if device.warning)
             lines = ["It drew this blue square.", wording.guard_words(rental).long, *warnings]

@@ -1,4 +1,4 @@
-"""What is rented, with its price, its spend and Stop. It is in view in every room."""
+"""The always-visible bar of rented machines and volumes, with their price, spend and controls."""
 
 import html
 from collections.abc import Callable
@@ -25,7 +25,7 @@ NEEDS_CODE = (
     "{} wants a two-factor code. Until you enter one, Longbrush cannot check, stop or destroy your "
     "machines there."
 )
-_MARKS = {State.RUNNING: "online", State.STOPPED: "waiting", State.FAULTY: "failed"}
+_STATE_ICONS = {State.RUNNING: "online", State.STOPPED: "waiting", State.FAULTY: "failed"}
 
 
 class Alert(QFrame):
@@ -43,7 +43,7 @@ class Alert(QFrame):
         self.hide()
 
 
-class _Row(QFrame):
+class _RentalRow(QFrame):
     def __init__(self, rentals: RentalsState, key: str) -> None:
         super().__init__()
         self._rentals, self._key = rentals, key
@@ -55,7 +55,7 @@ class _Row(QFrame):
         self.setLayout(self._lines)
 
 
-class VolumeRow(_Row):
+class VolumeRow(_RentalRow):
     def __init__(self, rentals: RentalsState, key: str) -> None:
         super().__init__(rentals, key)
         self.delete = button("Delete…", self._delete)
@@ -74,7 +74,7 @@ class VolumeRow(_Row):
         confirm(self, "Delete", loss, lambda: self._rentals.delete_volume(self._key))
 
 
-class MachineRow(_Row):
+class MachineRow(_RentalRow):
     launch_wanted = Signal(Launching)
 
     def __init__(self, rentals: RentalsState, key: str) -> None:
@@ -98,7 +98,11 @@ class MachineRow(_Row):
     def show_rental(self, rental: Rental) -> None:
         launching, guard = self._rentals.launches.get(rental.label), wording.guard_words(rental)
         is_on, is_settled = rental.state.is_on, rental.ready or not rental.state.is_on
-        mark = _MARKS.get(rental.state, "working") if is_settled and not rental.wish else "working"
+        mark = (
+            _STATE_ICONS.get(rental.state, "working")
+            if is_settled and not rental.wish
+            else "working"
+        )
         self._mark.setPixmap(icon(mark).pixmap(16))
         self._name.setText(rental.name)
         self.what.setText(f"{wording.machine_words(rental)}, {wording.state_words(rental)}")
@@ -178,8 +182,8 @@ class Strip(QWidget):
         self.hide()
 
     def _show(self) -> None:
-        """A row that is not wanted is only hidden: an answer may be on its way to it."""
-        rentals, shown = self._rentals, list[_Row]()
+        """Refresh the rows. Stale rows are hidden, not deleted: a callback may still reach them."""
+        rentals, shown = self._rentals, list[_RentalRow]()
         for rental in rentals.live:
             if rental.label not in self.machines:
                 self.machines[rental.label] = MachineRow(rentals, rental.label)

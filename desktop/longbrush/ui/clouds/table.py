@@ -11,7 +11,7 @@ from longbrush.ui.widgets import styled
 
 
 class Table(QTreeWidget):
-    """The first `text_columns` are words, of which the last takes up the slack."""
+    """A table whose first `text_columns` hold text, the last of them stretching to fill."""
 
     def __init__(self, text_columns: int) -> None:
         super().__init__()
@@ -40,13 +40,13 @@ class Table(QTreeWidget):
             words_px = self.fontMetrics().horizontalAdvance(heading) + 4 * STEP
             self.setColumnWidth(at, max(words_px, self.sizeHintForColumn(at)) + 2 * STEP)
         self._least_px = self.columnWidth(self._text_columns - 1)
-        self._take_up_slack()
+        self._stretch_text_column()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
-        self._take_up_slack()
+        self._stretch_text_column()
 
-    def _take_up_slack(self) -> None:
-        """Qt's own stretching would squeeze the column to nothing before the table scrolled."""
+    def _stretch_text_column(self) -> None:
+        """Stretch the last text column. Qt's stretch mode would collapse it before scrolling."""
         at, slack_px = self._text_columns - 1, self.viewport().width() - self.header().length()
         self.setColumnWidth(at, max(self._least_px, self.columnWidth(at) + slack_px))

@@ -1,4 +1,4 @@
-"""Getting a GPU: this computer's, that of a machine which the user has, or a rented one."""
+"""The wizard that adds a host: this computer, the user's own machine, or a rented one."""
 
 import dataclasses
 from collections.abc import Callable
@@ -24,11 +24,9 @@ from longbrush.ui.widgets import STRETCH, button, column, label, named, size_win
 from longbrush_agent.contract.errors import LongbrushError
 
 
-def _way(title: str, text: str, on_click: Callable[[], object]) -> QPushButton:
-    way, words = (
-        named(button("", on_click, "way"), title),
-        (label(title, "heading"), label(text, "muted")),
-    )
+def _option_button(title: str, text: str, on_click: Callable[[], object]) -> QPushButton:
+    way = named(button("", on_click, "way"), title)
+    words = label(title, "heading"), label(text, "muted")
     for each in words:
         each.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
     way.setLayout(column(*words, gap=1, margin=4))
@@ -42,23 +40,25 @@ class Wizard(QDialog):
     def __init__(self, workspace: Workspace, studio: Studio, parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle("Add a host")
-        self._home = parent.window()
+        self._main_window = parent.window()
         self._workspace, self._shop = workspace, ShopState(studio, workspace.background)
         self._model, workload = "", "sdxl"
         if (model := workspace.models.current) and not model.is_practice:
             self._model, workload = model.name, workload_key(model.family.name, model.variant_name)
         self._workload = workload
         self.code: CodeDialog | None = None
-        self.ways = self._ways()
-        self.keys = KeysPage(self._shop, lambda: self._turn(self.ways), self._signed_in)
-        self.offers = OffersPage(self._shop, workload, lambda: self._turn(self.keys), self._propose)
-        self.confirm = ConfirmPage(lambda: self._turn(self.offers), self._rent)
+        self.ways = self._build_start_page()
+        self.keys = KeysPage(self._shop, lambda: self._show_page(self.ways), self._signed_in)
+        self.offers = OffersPage(
+            self._shop, workload, lambda: self._show_page(self.keys), self._propose
+        )
+        self.confirm = ConfirmPage(lambda: self._show_page(self.offers), self._rent)
         self.progress = ProgressPage(workspace.rentals, self.accept)
         self._pages = QStackedWidget()
         self.setLayout(column(self._pages))
-        self.finished.connect(self._look_away)
+        self.finished.connect(self._stop_watching)
         self._shop.code_wanted.connect(self._ask_for_code)
-        self._turn(self.ways)
+        self._show_page(self.ways)
 
     @property
     def page(self) -> QWidget | None:
@@ -68,9 +68,9 @@ class Wizard(QDialog):
         launching.is_watched = True
         launching.ended.connect(self._ended)
         self.progress.follow(launching)
-        self._turn(self.progress)
+        self._show_page(self.progress)
 
-    def _ways(self) -> Page:
+    def _build_start_page(self) -> Page:
         def leave_for(wanted: Callable[[], object]) -> Callable[[], object]:
             def leave() -> None:
                 self.accept()
@@ -79,25 +79,25 @@ class Wizard(QDialog):
             return leave
 
         page = Page("Where should Longbrush draw?")
-        self.rent_one = _way(
+        self.rent_one = _option_button(
             "Rent one for me",
             "From RunPod or Vast.ai, by the second. It stops itself when you are not using it.",
             self._begin,
         )
-        self.have_one = _way(
+        self.have_one = _option_button(
             "A machine that I already have",
             "Paste its SSH line: Lambda, AWS, a pod of your own, or a PC in the next room.",
             leave_for(self.line_wanted.emit),
         )
-        self.this_one = _way(
+        self.this_one = _option_button(
             "This computer", "Free, and slow without a good GPU.", leave_for(self.local_wanted.emit)
         )
         ways = column(self.rent_one, self.have_one, self.this_one, gap=3)
         page.lay_out(ways, STRETCH, back=None, buttons=[button("Cancel", self.reject)])
         return page
 
-    def _turn(self, page: Page) -> None:
-        """The stack holds one page at a time, or it would be as large as the largest."""
+    def _show_page(self, page: Page) -> None:
+        """Show a page. The stack holds only that page, or it would be as large as the largest."""
         if (old := self.page) is not page:
             self._pages.addWidget(page)
             if old:
@@ -112,19 +112,19 @@ class Wizard(QDialog):
         }
         size_window(self, *sizes.get(page, (660, 380)))
         if self.isVisible():
-            self.move(self.pos() + self._home.geometry().center() - self.geometry().center())
+            self.move(self.pos() + self._main_window.geometry().center() - self.geometry().center())
         page.setFocus()
 
     def _begin(self) -> None:
         def go_on() -> None:
-            self._signed_in() if self._shop.places else self._turn(self.keys)
+            self._signed_in() if self._shop.places else self._show_page(self.keys)
 
         self._shop.sign_in({}, go_on, self.ways.say)
 
     def _signed_in(self) -> None:
         if "memory" in self._shop.places.values():
             self._workspace.warned.emit(NO_KEYRING)
-        self._turn(self.offers)
+        self._show_page(self.offers)
         self._shop.search(self.offers.need)
 
     def _ask_for_code(self, provider: str) -> None:
@@ -142,10 +142,10 @@ class Wizard(QDialog):
     def _propose(self, preface: str = "") -> None:
         if choice := self.offers.choice:
             self.confirm.propose(choice, self.offers.need.terms, preface)
-            self._turn(self.confirm)
+            self._show_page(self.confirm)
         else:
             self.offers.say(" ".join([preface, *self._shop.notes]))
-            self._turn(self.offers)
+            self._show_page(self.offers)
 
     def _rent(self, booking: Booking) -> None:
         if self.offers.need.workload == self._workload:
@@ -167,10 +167,10 @@ class Wizard(QDialog):
             and error.problem.code != "interrupted"
         ):
             self.confirm.say(error)  # no credit, or a name that is taken
-            self._turn(self.confirm)
+            self._show_page(self.confirm)
         if rental and error.problem.code == "two_factor":
             self._ask_for_code(rental.provider)
 
-    def _look_away(self) -> None:
+    def _stop_watching(self) -> None:
         if self.progress.launching:
             self.progress.launching.is_watched = False

@@ -1,4 +1,4 @@
-"""What the dialogs of past prompts, styles and wildcards share: a list with a search over it."""
+"""The base dialog for prompt history, styles and wildcards: a searchable list."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -63,18 +63,18 @@ class Book(QDialog):
     def say(self, text: str, warnings: list[str] | None = None) -> None:
         shown = (warnings or [])[:MAX_WARNINGS]
         more = len(warnings or ()) - len(shown)
-        lines = filter(None, [text, *shown, f"And {more} more." * bool(more)])
+        lines = filter(None, [text, *shown, f"And {more} more." if more else ""])
         styled(self.outcome, "failure" if warnings else "muted").setText("\n".join(lines))
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        """The arrow keys move through the list while the search keeps the keyboard."""
+        """Forward the arrow keys to the list while the search box keeps the focus."""
         if isinstance(event, QKeyEvent) and event.key() in _LIST_KEYS:
             return QApplication.sendEvent(self.list, event)
         return False
 
     @property
     def _row(self) -> int:
-        """The current one, or -1."""
+        """The current row, or -1."""
         item = self.list.currentItem()
         return self.list.indexOfTopLevelItem(item) if item else -1
 
@@ -96,7 +96,7 @@ class Book(QDialog):
         self._state.run(work, on_done, failed, lane)
 
     def _choose(self, title: str, on_chosen: Callable[[str], object]) -> QFileDialog:
-        """The caller sets it up further, and opens it."""
+        """Create a file dialog, for the caller to configure and open."""
         self.chooser = QFileDialog(self, title)
         self.chooser.fileSelected.connect(on_chosen)
         return self.chooser

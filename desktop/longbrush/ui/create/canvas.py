@@ -1,4 +1,4 @@
-"""The large picture, with what it is and how far it has come."""
+"""The Create room's large picture, with its caption, progress and actions."""
 
 from PySide6.QtCore import QPoint, QRect, Qt, Signal
 from PySide6.QtWidgets import QFrame, QPushButton, QStackedWidget, QWidget
@@ -35,18 +35,18 @@ class Canvas(QFrame):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         styled(self, "well")
-        self._easel, self._jobs = workspace.easel, workspace.jobs
+        self._preview, self._jobs = workspace.easel, workspace.jobs
         self.notices = Notices()
         self.view = PictureView()
         self.title, self.details = OneLine(), OneLine("muted")
         self._meter = keeping_its_place(Meter())
-        self._follow = button("Follow the queue", self._easel.follow)
+        self._follow = button("Follow the queue", self._preview.follow)
         self.reuse = button("Reuse", self._reuse)
         self.reuse.setToolTip("Put its prompt and settings back in the controls")
         self._reveal = icon_button("folder", "Open its folder", self._open_folder)
-        self.parent_button = button("Show parent", self._easel.show_parent)
-        self.sheet_button = button("Show sheet", self._easel.show_sheet)
-        self.finishers = {way: self._finisher(way) for way in WAYS}
+        self.parent_button = button("Show parent", self._preview.show_parent)
+        self.sheet_button = button("Show sheet", self._preview.show_sheet)
+        self.finishers = {way: self._finish_button(way) for way in WAYS}
         self._actions = keeping_its_place(
             frame(row(*self.finishers.values(), STRETCH, self.reuse, self._reveal, gap=1))
         )
@@ -60,7 +60,7 @@ class Canvas(QFrame):
         whole = column(self.notices, self._pages, gap=3, margin=4)
         whole.setStretch(1, 1)
         self.setLayout(whole)
-        self._easel.changed.connect(self._show_picture)
+        self._preview.changed.connect(self._show_picture)
         self._jobs.changed.connect(self._show_caption)
         self.view.clicked.connect(self._open_cell)
         DropZone(self, workspace)
@@ -77,7 +77,7 @@ class Canvas(QFrame):
         return frame(column(STRETCH, *lines, start, STRETCH, gap=3))
 
     def _show_picture(self) -> None:
-        easel = self._easel
+        easel = self._preview
         recipe = easel.picture.recipe if easel.picture else None
         size = (recipe.width, recipe.height) if recipe else easel.size
         size = easel.sheet.size if easel.sheet else size
@@ -89,11 +89,11 @@ class Canvas(QFrame):
         self._show_caption()
 
     def _show_caption(self) -> None:
-        picture, work = self._easel.picture, self._jobs.foremost()
+        picture, work = self._preview.picture, self._jobs.foremost()
         if picture:
             self.title.setText(picture.recipe.prompt or "(no prompt)")
             self.details.setText(_describe(picture))
-        elif sheet := self._easel.sheet:
+        elif sheet := self._preview.sheet:
             self.title.setText(f"Grid: {sheet.title}")
             self.details.setText(" ".join([*sheet.warnings, "Click a cell to open its picture."]))
         elif work:
@@ -104,30 +104,30 @@ class Canvas(QFrame):
             self.details.setText(self._jobs.preparing_stage)
         self._meter.setVisible(work is not None)
         self._meter.set_share(work.share if work else 0)
-        self._follow.setVisible(work is not None and not self._easel.following)
-        self._actions.setVisible(bool(picture or self._easel.sheet))
+        self._follow.setVisible(work is not None and not self._preview.following)
+        self._actions.setVisible(bool(picture or self._preview.sheet))
         for each in (*self.finishers.values(), self.reuse):
             each.setVisible(picture is not None)
-        self.sheet_button.setVisible(picture is not None and self._easel.is_cell)
+        self.sheet_button.setVisible(picture is not None and self._preview.is_cell)
         self.parent_button.setVisible(picture is not None and picture.parent is not None)
 
-    def _finisher(self, way: Finish) -> QPushButton:
+    def _finish_button(self, way: Finish) -> QPushButton:
         made = button(WAYS[way].name, lambda: self.finish_wanted.emit(way))
         made.setToolTip(WAYS[way].meaning)
         return made
 
     def _reuse(self) -> None:
-        if self._easel.picture:
-            self.reuse_wanted.emit(self._easel.picture.recipe)
+        if self._preview.picture:
+            self.reuse_wanted.emit(self._preview.picture.recipe)
 
     def _open_folder(self) -> None:
-        if shown := self._easel.picture or self._easel.sheet:
+        if shown := self._preview.picture or self._preview.sheet:
             open_folder(shown.path.parent)
 
     def _open_cell(self, point: QPoint) -> None:
-        for box, picture in self._easel.sheet.cells if self._easel.sheet else ():
+        for box, picture in self._preview.sheet.cells if self._preview.sheet else ():
             if QRect(*box).contains(point):
-                self._easel.pick(picture)
+                self._preview.pick(picture)
 
 
 def _describe(picture: Picture) -> str:

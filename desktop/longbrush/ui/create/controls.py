@@ -1,4 +1,4 @@
-"""The left-hand side: what to draw, and Generate."""
+"""The Create room's left panel: model, prompt, settings and Generate."""
 
 import contextlib
 import dataclasses
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 from PySide6.QtCore import QTimer, Signal
-from PySide6.QtWidgets import QFileDialog, QMenu, QToolButton, QWidget
+from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
 from longbrush.core.jobs.bulk.wish import BulkWish
 from longbrush.core.jobs.grid import swept
@@ -27,8 +27,8 @@ from longbrush.ui.widgets import (
     button,
     column,
     frame,
-    icon_button,
     label,
+    menu_button,
     named,
     narrow_combo,
     row,
@@ -59,7 +59,7 @@ class Controls(QWidget):
         self._workspace = workspace
         self._source = ""
         self._generate_when_open = False
-        self._suited: tuple[str, str] | None = None
+        self._preset_key: tuple[str, str] | None = None
         self.model = named(narrow_combo(), "Model")
         self._model_note = label(kind="muted", wrap=True)
         self.parts_note = label(kind="muted", wrap=True)
@@ -96,7 +96,7 @@ class Controls(QWidget):
         self.model.activated.connect(lambda: self.choose_model(self.model.currentData()))
         for part in (self.editor, self.settings, self.grid):
             part.changed.connect(self.changed)
-        self.settings.changed.connect(self._tell_editor)
+        self.settings.changed.connect(self._update_editor)
         self.grid.changed.connect(self._show_grid)
         self.prompt.edited.connect(lambda: models.set_prompt(self.prompt.text))
         models.changed.connect(self._list_models)
@@ -126,16 +126,14 @@ class Controls(QWidget):
             gap=4,
             margin=4,
         )
-        bulk = icon_button("grid", "Bulk render")
-        bulk.setMenu(self.bulk_menu)
-        bulk.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        bulk = menu_button("grid", "Bulk render", self.bulk_menu)
         foot = row(self.generate_button, bulk, self.queue_count, margin=4)
         self._scroller = scrolling(form)
         self.setLayout(column(self._scroller, foot, gap=0))
         self.setMinimumWidth(328)
 
     def form(self) -> Form | None:
-        """None until the library is open."""
+        """Return the controls' values, or None until the library is open."""
         if not self._source:
             return None
         form = self.settings.form(self._source, self.prompt.text, self.negative.text)
@@ -206,8 +204,8 @@ class Controls(QWidget):
         self.model.setCurrentIndex(self.model.findData(model.source))
         self._source = model.source
         models.set_current(model)
-        if self._suited != (suited := (model.source, model.variant_name)):
-            self._suited = suited
+        if self._preset_key != (preset_key := (model.source, model.variant_name)):
+            self._preset_key = preset_key
             self.settings.suit(model)
         self._follow_model()
         note = f"{model.label}, for a GPU with about {model.variant.vram_gb} GB"
@@ -215,7 +213,7 @@ class Controls(QWidget):
         self.prompt.setPlaceholderText(
             f"Try “{EXAMPLE_PROMPT}”" if model.is_practice else "Describe a picture"
         )
-        self._tell_editor()
+        self._update_editor()
 
     def reuse(self, recipe: Recipe) -> None:
         self.restoring.from_recipe(recipe)
@@ -236,7 +234,7 @@ class Controls(QWidget):
         if self._generate_when_open:
             self.generate()
 
-    def _tell_editor(self) -> None:
+    def _update_editor(self) -> None:
         settings, seed = self.settings, RANDOM_SEED
         with contextlib.suppress(LongbrushError):  # Generate says what is wrong with it
             seed = parse_seed(settings.seed.text())

@@ -14,15 +14,15 @@ _NO_FILE = (
 
 
 def take_files(workspace: Workspace, data: QMimeData) -> bool:
-    """Whether it was a picture or a file. A link, or a spreadsheet's cells, is text."""
+    """Restore a dropped file's recipe. Return False for text, such as a link or copied cells."""
     files = [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
     if files:
         workspace.wishes.reuse.emit(files[0], "all")
     if len(files) > 1:
         workspace.warned.emit(f"Of the {len(files)} files only {files[0].name} is read.")
-    if not files and (is_picture := data.hasImage() and (data.hasUrls() or not data.hasText())):
+    if not files and data.hasImage() and (data.hasUrls() or not data.hasText()):
         workspace.warned.emit(_NO_FILE)
-        return is_picture
+        return True
     return bool(files)
 
 
@@ -34,7 +34,7 @@ class DropZone(QObject):
         widget.installEventFilter(self)
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if not isinstance(event, QDropEvent):  # entering and moving are kinds of it
+        if not isinstance(event, QDropEvent):  # the base class of drag-enter and drag-move too
             return False
         if not (event.mimeData().hasUrls() or event.mimeData().hasImage()):
             return False

@@ -1,4 +1,4 @@
-"""The two prompt boxes, and all that follows from what is typed in them."""
+"""The prompt and negative prompt boxes, with their errors, styles, LoRA sliders and preview."""
 
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QWidget
@@ -34,7 +34,7 @@ class Editor(QWidget):
     def __init__(self, state: EditorState) -> None:
         super().__init__()
         self._state = state
-        self._setting: tuple[KnownModel, int, int | None] | None = None
+        self._context: tuple[KnownModel, int, int | None] | None = None
         self._problem, self._skipped = "", 0
         self.styles: tuple[str, ...] = ()
         self.prompt = PromptEdit("Prompt", state, lines=5, is_negative=False)
@@ -48,8 +48,8 @@ class Editor(QWidget):
         self.expansions = label(kind="muted", wrap=True)
         self.more = button("Show others", self._show_others, "quiet")
         self.preview = Section("Preview", column(self.expansions, row(self.more, STRETCH), gap=1))
-        self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
-        self._idle = QTimer(self, singleShot=True, interval=REASON_DELAY_MS)
+        self._review_timer = QTimer(self, singleShot=True, interval=SETTLE_MS)
+        self._reason_timer = QTimer(self, singleShot=True, interval=REASON_DELAY_MS)
         self._lay_out()
         self._wire()
 
@@ -60,19 +60,19 @@ class Editor(QWidget):
             each.hide()
 
     def _wire(self) -> None:
-        self._soon.timeout.connect(self._ask)
-        self._idle.timeout.connect(self._show_reason)
+        self._review_timer.timeout.connect(self._request_review)
+        self._reason_timer.timeout.connect(self._show_reason)
         self._state.reviewed.connect(self._show_review)
         for box in (self.prompt, self.negative):
             box.edited.connect(self.changed)
-            box.cursorPositionChanged.connect(self._idle.start)
-        self.changed.connect(self._soon.start)
+            box.cursorPositionChanged.connect(self._reason_timer.start)
+        self.changed.connect(self._review_timer.start)
         keyed(self, "Next mistake", self._select_next_mistake, "F8", anywhere=True)
 
     def set_setting(self, model: KnownModel, steps: int, seed: int | None) -> None:
-        """What a prompt's meaning depends on."""
-        self._setting = model, steps, seed
-        self._soon.start()
+        """Set the model, steps and seed with which the prompt is analysed."""
+        self._context = model, steps, seed
+        self._review_timer.start()
 
     def set_styles(self, names: tuple[str, ...]) -> None:
         self.styles = names
@@ -88,16 +88,16 @@ class Editor(QWidget):
     def append(self, words: str) -> None:
         self.prompt.rewrite(appended(self.prompt.text, as_typed(words)))
 
-    def _ask(self) -> None:
-        if self._setting:
-            model, steps, seed = self._setting
+    def _request_review(self) -> None:
+        if self._context:
+            model, steps, seed = self._context
             texts = self.prompt.text, self.negative.text
             first = self._skipped if seed is None else seed
             self._state.ask(Question(*texts, self.styles, model, steps, first))
 
     def _show_others(self) -> None:
         self._skipped += PREVIEWS
-        self._ask()
+        self._request_review()
 
     def _show_review(self, review: Review) -> None:
         question = review.question
@@ -109,32 +109,35 @@ class Editor(QWidget):
         self._show_expansions(review)
         self._problem = review.problem
         if self.reason.isHidden():
-            self._idle.start()
+            self._reason_timer.start()
         else:
             self._show_reason()
 
     def _show_expansions(self, review: Review) -> None:
-        is_random = self._setting is not None and self._setting[2] is None
+        is_random = self._context is not None and self._context[2] is None
         varies, lines = len(review.expansions) > 1, []
         for seed, prompt, negative in review.expansions:
-            without = f"\nNegative: {_short(negative)}" * (negative != review.question.negative)
-            lines.append(f"Seed {seed}: " * varies + _short(prompt) + without)
+            line = f"Seed {seed}: {_short(prompt)}" if varies else _short(prompt)
+            if negative != review.question.negative:
+                line += f"\nNegative: {_short(negative)}"
+            lines.append(line)
         self.expansions.setText("\n\n".join(lines))
         self.preview.summary.setText(_short(review.expansions[0][1]) if lines else "")
         self.more.setVisible(varies and is_random)
         self.preview.setVisible(bool(lines))
 
     def _show_reason(self) -> None:
-        """That of the mistake at the cursor, or else of the gravest."""
+        """Explain the mistake at the cursor, or else the most severe one."""
         found = [
             (span not in box.mistakes_at(box.textCursor()) if box.hasFocus() else True, span, where)
             for box, where in ((self.prompt, ""), (self.negative, IN_NEGATIVE))
             for span in box.mistakes[:100]
         ]
         found.sort(key=lambda each: (each[0], each[1].kind != "error"))
-        reasons = [self._problem] * bool(self._problem) + [w + s.message for _, s, w in found]
+        reasons = [self._problem] if self._problem else []
+        reasons += [where + span.message for _, span, where in found]
         others = len(set(reasons)) - 1
-        more = f" ({others} more: F8 goes to the next.)" * (others > 0)
+        more = f" ({others} more: F8 goes to the next.)" if others > 0 else ""
         self.reason.setText(reasons[0] + more if reasons else "")
         self.reason.setVisible(bool(reasons))
 

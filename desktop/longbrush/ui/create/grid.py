@@ -1,4 +1,4 @@
-"""The two settings that a grid varies, and their values."""
+"""The X/Y grid's controls: the two settings to vary, and their values."""
 
 import csv
 import functools
@@ -42,7 +42,7 @@ def _choices(library: Library, setting: str) -> list[str]:
         return [NONE, *(model.name for model in known if is_refiner(model))]
     if setting in _KINDS:
         names = [model.name for model in known if model.kind == _KINDS[setting]]
-        return [NONE] * (setting != "model") + names
+        return names if setting == "model" else [NONE, *names]
     return _FIXED[setting]
 
 
@@ -57,13 +57,13 @@ class Side(QWidget):
         for key, setting in SETTINGS.items():
             self.setting.addItem(setting.title, key)
         self.values = QLineEdit()
-        self.pick = icon_button("down", "Add a value", self._offer)
+        self.pick = icon_button("down", "Add a value", self._show_menu)
         self.menu = styled(QMenu(self), "long")
         self._value_row = frame(labelled("", self.values, self.pick))
         named(self.values, f"Values: {title}")
         self._value_row.hide()
         self.setLayout(column(labelled(title, self.setting), self._value_row, gap=1))
-        self.setting.currentIndexChanged.connect(self._suit)
+        self.setting.currentIndexChanged.connect(self._on_setting_changed)
         self.values.textChanged.connect(self.changed)
 
     @property
@@ -78,7 +78,7 @@ class Side(QWidget):
         self.show_side(axis.setting, "")
         self._add(list(axis.values))
 
-    def _suit(self) -> None:
+    def _on_setting_changed(self) -> None:
         self._value_row.setVisible(bool(self.key))
         self.pick.setVisible(self.key in (*_KINDS, *_FIXED, "style", "refiner"))
         self.values.setPlaceholderText(SETTINGS[self.key].example if self.key else "")
@@ -86,7 +86,7 @@ class Side(QWidget):
         self.values.del_()  # unlike clear(), Undo takes it back
         self.changed.emit()
 
-    def _offer(self) -> None:
+    def _show_menu(self) -> None:
         def show(names: list[str]) -> None:
             self.menu.clear()
             if len(names) <= MAX_CHOICES:
@@ -121,8 +121,8 @@ class GridPanel(Section):
         self.sides, self.note = sides, note
         self.cells = 0
         for side in sides:
-            side.changed.connect(self._sum_up)
-        self._sum_up()
+            side.changed.connect(self._update_summary)
+        self._update_summary()
 
     def typed(self) -> tuple[tuple[str, str], ...]:
         return tuple((side.key, side.values.text()) for side in self.sides)
@@ -134,7 +134,7 @@ class GridPanel(Section):
     def axes(self) -> tuple[Axis, ...]:
         return axes_of(self.sides)
 
-    def _sum_up(self) -> None:
+    def _update_summary(self) -> None:
         keys = [side.key for side in self.sides if side.key]
         summary = " by ".join(SETTINGS[key].title for key in keys) or "Off"
         self.cells, kind = 0, "muted"

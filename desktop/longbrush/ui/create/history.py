@@ -17,11 +17,12 @@ from longbrush.core.library.images import Picture
 from longbrush.state.easel import EaselState
 from longbrush.state.history import AnyIndex, HistoryModel
 from longbrush.ui import theme
+from longbrush.ui.widgets import pin_scroll_bar
 
 CELL_PX, HEADING_PX = 104, 28
 
 
-class _Cells(QStyledItemDelegate):
+class _HistoryDelegate(QStyledItemDelegate):
     def __init__(self, model: HistoryModel, parent: QTableView) -> None:
         super().__init__(parent)
         self._model = model
@@ -59,30 +60,27 @@ def _paint_heading(painter: QPainter, place: QRect, first: Picture) -> None:
 
 
 class HistoryStrip(QTableView):
-    """A table, because a list view lays all of its items out again at every change."""
+    """The history's view: a table, because a list view lays out all its items at every change."""
 
     def __init__(self, model: HistoryModel, easel: EaselState) -> None:
         super().__init__(showGrid=False)
         self.setTabKeyNavigation(False)
         self.setAccessibleName("History")
-        self._model, self._easel = model, easel
+        self._model, self._preview = model, easel
         self._anchor: tuple[Picture, int] | None = None
         self._selected: Picture | None = None
         self._restoring = False
         self.setModel(model)
-        self.setItemDelegate(_Cells(model, self))
+        self.setItemDelegate(_HistoryDelegate(model, self))
         self.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
         self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
         self.horizontalHeader().hide()
         self.verticalHeader().hide()
-        bar = self.verticalScrollBar()  # always there, so that cells keep their size
-        bar.setEnabled(False)
-        bar.rangeChanged.connect(lambda low, high: bar.setEnabled(high > low))
-        model.modelAboutToBeReset.connect(self._remember)
-        model.modelReset.connect(self._restore)
+        pin_scroll_bar(self)
+        model.modelAboutToBeReset.connect(self._save_scroll)
+        model.modelReset.connect(self._restore_scroll)
         self.selectionModel().selectionChanged.connect(self._pick)
         easel.changed.connect(self._drop_selection)
 
@@ -100,24 +98,21 @@ class HistoryStrip(QTableView):
                 font.setPixelSize(theme.SMALL_PX)
                 painter.setFont(font)
                 place = self.viewport().rect().adjusted(theme.STEP, theme.STEP, 0, 0)
-                painter.drawText(
-                    place,
-                    Qt.TextFlag.TextWordWrap,
-                    "Press Generate, and your pictures gather here.",
-                )
+                text = "Press Generate, and your pictures gather here."
+                painter.drawText(place, Qt.TextFlag.TextWordWrap, text)
 
     def _pick(self) -> None:
         picture = self._model.picture(next(iter(self.selectedIndexes()), QModelIndex()))
         if picture and not self._restoring:
             self._selected = picture
-            self._easel.pick(picture)
+            self._preview.pick(picture)
 
     def _drop_selection(self) -> None:
-        if self._easel.following and self._selected:
+        if self._preview.following and self._selected:
             self._selected = None
             self.clearSelection()
 
-    def _remember(self) -> None:
+    def _save_scroll(self) -> None:
         self._anchor = None
         top = self.rowAt(0)
         if self.verticalScrollBar().value() and top >= 0:
@@ -125,7 +120,7 @@ class HistoryStrip(QTableView):
             if picture := self._model.picture(self._model.index(top, 0)):
                 self._anchor = picture, self.rowViewportPosition(top)
 
-    def _restore(self) -> None:
+    def _restore_scroll(self) -> None:
         self._shape_rows()
         self.updateGeometries()
         if self._selected:

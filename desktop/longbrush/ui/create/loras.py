@@ -19,7 +19,7 @@ from longbrush_agent.contract.prompt.parse import placed_loras
 from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS
 
 MAX_ROWS = 24
-_STEP, _USUAL, _ALLOWED = 0.05, (-1, 2), 9999
+_STEP, _SLIDER_RANGE, _MAX_WEIGHT = 0.05, (-1, 2), 9999
 
 
 class LoraRow(QWidget):
@@ -30,8 +30,8 @@ class LoraRow(QWidget):
         self.name = OneLine()
         self.slider = ignoring_wheel(QSlider(Qt.Orientation.Horizontal))
         self.slider.setPageStep(5)
-        self.slider.setRange(*(round(end / _STEP) for end in _USUAL))
-        self.box = number_box(-_ALLOWED, _ALLOWED, _STEP, decimals=2)
+        self.slider.setRange(*(round(end / _STEP) for end in _SLIDER_RANGE))
+        self.box = number_box(-_MAX_WEIGHT, _MAX_WEIGHT, _STEP, decimals=2)
         self.box.setFixedWidth(52)
         self.box.setKeyboardTracking(False)
         self.remove = icon_button("close", "Take it out of the prompt", self._remove)
@@ -40,8 +40,8 @@ class LoraRow(QWidget):
             line.setStretch(place, 1)
         self.setLayout(line)
         self.slider.sliderPressed.connect(self._start_gesture)
-        self.slider.valueChanged.connect(lambda position: self._weigh(position * _STEP))
-        self.box.valueChanged.connect(self._weigh)
+        self.slider.valueChanged.connect(lambda position: self._set_weight(position * _STEP))
+        self.box.valueChanged.connect(self._set_weight)
 
     def show_tag(self, name: str, weight: float) -> None:
         self.name.setText(name)
@@ -52,7 +52,7 @@ class LoraRow(QWidget):
     def _start_gesture(self) -> None:
         self._gesture = object()
 
-    def _weigh(self, weight: float) -> None:
+    def _set_weight(self, weight: float) -> None:
         text = with_lora_weight(self._prompt.text, round(weight, 3), only=self._number)
         self._prompt.rewrite(text, self._gesture)
 

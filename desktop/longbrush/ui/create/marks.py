@@ -1,4 +1,4 @@
-"""How a prompt's marks look. Qt counts UTF-16 units, where the parser counts characters."""
+"""Syntax highlighting for prompts. Qt counts UTF-16 units, where the parser counts characters."""
 
 import functools
 import itertools
@@ -12,18 +12,18 @@ from longbrush.ui import theme
 
 
 def qt_places(text: str) -> list[int]:
-    """Qt's position for each of the text's characters, and for its end."""
+    """Return the UTF-16 offset of each character, and of the text's end."""
     return [0, *itertools.accumulate(1 + (char > "\uffff") for char in text)]
 
 
-class _Look(NamedTuple):
+class _CharStyle(NamedTuple):
     kind: str = ""
     weight: float = 1.0
     fault: str = ""
 
 
 @functools.lru_cache(maxsize=512)
-def _format(look: _Look) -> QTextCharFormat:
+def _format(look: _CharStyle) -> QTextCharFormat:
     made = QTextCharFormat()
     if look.kind in ("comment", "escape") or (look.weight < 1 and not look.kind):
         made.setForeground(QColor(theme.MUTED))
@@ -46,12 +46,12 @@ def _format(look: _Look) -> QTextCharFormat:
 
 
 class Marker(QSyntaxHighlighter):
-    """Between an edit and its reading, the marks move with the text."""
+    """A highlighter whose formats move with the text until an edit's analysis arrives."""
 
     def __init__(self, box: QPlainTextEdit) -> None:
         super().__init__(box)
         document = box.document()
-        self._looks: list[_Look] = []
+        self._styles: list[_CharStyle] = []
         document.contentsChange.connect(self._shift)  # first, so that it comes before Qt's own
         self.setDocument(document)
 
@@ -63,14 +63,14 @@ class Marker(QSyntaxHighlighter):
         for span in sorted(reading.spans, key=lambda s: (s.kind == "error", s.start - s.end)):
             first, last = places[span.start], places[span.end]
             (faults if span.message else kinds)[first:last] = [span.kind] * (last - first)
-        looks = list(map(_Look, kinds, weights, faults))
-        if looks != self._looks:
-            self._looks = looks
+        looks = list(map(_CharStyle, kinds, weights, faults))
+        if looks != self._styles:
+            self._styles = looks
             self.rehighlight()
 
     def highlightBlock(self, text: str) -> None:
         block, at = self.currentBlock(), 0
-        looks = self._looks[block.position() : block.position() + block.length()]
+        looks = self._styles[block.position() : block.position() + block.length()]
         for look, run in itertools.groupby(looks):
             length = len(list(run))
             self.setFormat(at, length, _format(look))
@@ -78,4 +78,4 @@ class Marker(QSyntaxHighlighter):
 
     def _shift(self, position: int, removed: int, added: int) -> None:
         if removed != added:
-            self._looks[position : position + removed] = [_Look()] * added
+            self._styles[position : position + removed] = [_CharStyle()] * added

@@ -1,5 +1,5 @@
-"""The list of completions. It lies over the window and never takes the keyboard, so that typing,
-input methods and Ctrl+Enter go on working while it shows."""
+"""The completion popup. It overlays the window and never takes the focus, so that typing,
+input methods and Ctrl+Enter keep working."""
 
 from PySide6.QtCore import QPoint, QRect, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QPainter
@@ -19,7 +19,7 @@ from longbrush.ui.widgets import named, styled
 WIDTH_PX, ROWS = 340, 8
 
 
-class _Rows(QStyledItemDelegate):
+class _CompletionDelegate(QStyledItemDelegate):
     def __init__(self, owner: "OfferList") -> None:
         super().__init__(owner)
         self._owner = owner
@@ -51,14 +51,14 @@ class OfferList(QListWidget):
         super().__init__(parent)
         named(styled(self, "offers"), "Completions")
         self.offers: list[Offer] = []
-        self.setItemDelegate(_Rows(self))
+        self.setItemDelegate(_CompletionDelegate(self))
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.clicked.connect(self._take)
         self.hide()
 
     def offer(self, offers: Offers, box: QWidget, cursor: QRect) -> None:
-        """Nothing is selected for a plain word, so that Enter still starts a new line."""
+        """Show completions. A plain word selects none, so that Enter still starts a new line."""
         self.clear()
         self.offers, window = offers.listed, box.window()
         self.addItems([offer.entry.label for offer in self.offers])
@@ -74,7 +74,7 @@ class OfferList(QListWidget):
         self.raise_()
 
     def press(self, key: int) -> bool:
-        """Whether the key was the list's."""
+        """Handle a key press; return whether the popup consumed it."""
         if self.isHidden():
             return False
         if key in (Qt.Key.Key_Up, Qt.Key.Key_Down):

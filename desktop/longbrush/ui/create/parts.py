@@ -18,8 +18,8 @@ MOST_ENCODERS = 3
 
 
 class PartsChoice(QWidget):
-    """A list for each text encoder of the model, and one for its VAE. The first entry of each
-    says what is used when nothing is chosen. `summary` says it in a sentence or two."""
+    """A combo box for each of the model's text encoders, and one for its VAE. The first entry of
+    each names the default. `summary` describes the components in use."""
 
     changed = Signal()
 
@@ -92,7 +92,7 @@ class PartsChoice(QWidget):
             return
         needs = self._needs or published_needs(model)
         chosen = self._chosen(needs)
-        if self._needs:  # what no longer fits, or has left the library, is not asked for unseen
+        if self._needs:  # drop choices that do not fit, or have left the library
             self.encoders = tuple(each.source for part, each in chosen.items() if part != VAE)
             self.chosen_vae = chosen[VAE].source if VAE in chosen else None
         found = automatic(model, needs, {}, self._library if self.from_library.isChecked() else [])
@@ -100,17 +100,16 @@ class PartsChoice(QWidget):
         self._combos = {**dict(zip(encoders, self.encoder_combos, strict=False)), VAE: self.vae}
         for component, combo in self._combos.items():
             files = [each for each in self._library if fits(each, needs[component])]
-            usual = _usual_text(model, component, found.get(component))
+            usual = _default_text(model, component, found.get(component))
             _fill_combo(combo, usual, files, chosen.get(component))
+        missing = lacking(model)
         for at, (line, combo) in enumerate(zip(self._rows, self.encoder_combos, strict=True)):
-            has_choice = at < len(encoders) and (
-                combo.count() > 1 or encoders[at] in lacking(model)
-            )
+            has_choice = at < len(encoders) and (combo.count() > 1 or encoders[at] in missing)
             line.setVisible(has_choice)
             if has_choice:
                 self._titles[at].setText(title := need_title(model, encoders[at]))
                 named(combo, f"{title} text encoder")
-        self.from_library.setVisible(bool(lacking(model)))
+        self.from_library.setVisible(bool(missing))
         self.summary = _summary(model, needs, found | chosen)
         self.in_use = frozenset(each.source for each in (found | chosen).values())
         self.changed.emit()
@@ -125,21 +124,21 @@ class PartsChoice(QWidget):
         return chosen
 
 
-def _lender(model: KnownModel) -> str:
+def _fallback_source(model: KnownModel) -> str:
     config = model.choices.config
     return "its config folder" if config and Path(config).is_absolute() else "Hugging Face"
 
 
-def _usual_text(model: KnownModel, component: str, found: KnownModel | None) -> str:
+def _default_text(model: KnownModel, component: str, found: KnownModel | None) -> str:
     if found:
         return f"Automatic: {found.name}"
-    return f"From {_lender(model)}" if component in lacking(model) else "The model's own"
+    return f"From {_fallback_source(model)}" if component in lacking(model) else "The model's own"
 
 
 def _fill_combo(
     combo: QComboBox, usual: str, files: list[KnownModel], chosen: KnownModel | None
 ) -> None:
-    """A list that has not changed is left alone, since it may be open."""
+    """Fill a combo box, rebuilding it only if its entries differ, since it may be open."""
     entries = [(usual, None), *((each.name, each.source) for each in files)]
     with QSignalBlocker(combo):
         if entries != [(combo.itemText(at), combo.itemData(at)) for at in range(combo.count())]:
@@ -158,5 +157,5 @@ def _summary(model: KnownModel, needs: Needs, used: Chosen) -> str:
         sentences.append(f"It draws with {listed(used[c].name for c in needs if c in used)}.")
     if borrowed := [need_title(model, c) for c in needs if c in lacking(model) and c not in used]:
         verb = "come" if borrowed[1:] else "comes"
-        sentences.append(f"Its {listed(borrowed)} {verb} from {_lender(model)}.")
+        sentences.append(f"Its {listed(borrowed)} {verb} from {_fallback_source(model)}.")
     return " ".join(sentences)

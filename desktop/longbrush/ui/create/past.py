@@ -1,4 +1,4 @@
-"""The prompts that have been drawn with, to search and to take up again."""
+"""The dialog that searches earlier prompts and reuses them."""
 
 from datetime import date
 
@@ -26,18 +26,18 @@ class PastPrompts(Book):
         self.use = button("Use", self._use)
         self.use.setDefault(True)
         self.forget = button("Forget", self._forget)
-        self.undo = button("Undo", self._remember_again)
+        self.undo = button("Undo", self._undo_forget)
         foot = row(self.forget, self.undo, STRETCH, button("Close", self.reject), self.use)
         self.setLayout(column(self.search, self.list, self.whole, self.outcome, foot, margin=4))
-        self.search.textChanged.connect(lambda: self._look())
+        self.search.textChanged.connect(lambda: self._search())
         self.list.currentItemChanged.connect(self._show_current)
         self.list.itemDoubleClicked.connect(self._use)
 
     def begin(self) -> None:
         super().begin()
-        self._look()
+        self._search()
 
-    def _look(self, current: int = 0) -> None:
+    def _search(self, current: int = 0) -> None:
         query, self._shown_for = self.search.text(), None
 
         def show(found: list[PastPrompt]) -> None:
@@ -60,7 +60,8 @@ class PastPrompts(Book):
         for each in (self.use, self.forget):
             each.setEnabled(self._row >= 0)
         self.whole.clear()
-        for past in self._found[self._row :][: self._row >= 0]:
+        if self._row >= 0:
+            past = self._found[self._row]
             extras = {"Negative": past.negative, "Styles": ", ".join(past.styles)}
             lines = (f"{name}: {text}" for name, text in extras.items() if text)
             self.whole.setPlainText("\n".join([past.prompt, *lines]))
@@ -76,17 +77,17 @@ class PastPrompts(Book):
         self._forgotten.append(past := self._found[at := self._row])
         self.forget.setEnabled(False)
         self._run(
-            lambda each: PromptHistory(each.database).forget(past.id), lambda _: self._look(at)
+            lambda each: PromptHistory(each.database).forget(past.id), lambda _: self._search(at)
         )
 
-    def _remember_again(self) -> None:
+    def _undo_forget(self) -> None:
         past = self._forgotten.pop()
         self.undo.setVisible(bool(self._forgotten))
 
         def add(library: Library) -> None:
             PromptHistory(library.database).add(past.prompt, past.negative, past.styles)
 
-        self._run(add, lambda _: self._look())
+        self._run(add, lambda _: self._search())
 
 
 def _item(past: PastPrompt) -> QTreeWidgetItem:

@@ -1,4 +1,4 @@
-"""A picture, as large as fits."""
+"""A view that scales a picture to fit."""
 
 from PySide6.QtCore import QPoint, QRectF, QSizeF, Qt, Signal
 from PySide6.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent
@@ -19,12 +19,11 @@ class PictureView(QWidget):
         self._scaled = QImage()
 
     def show_image(self, image: QImage | None, size: tuple[int, int]) -> None:
-        """With no image, a placeholder of that shape."""
+        """Show an image, or for None a placeholder of that size."""
         self._image, self._size, self._scaled = image, QSizeF(*size), QImage()
         self.update()
 
     def place(self) -> QRectF:
-        """Where the picture is shown."""
         keep = Qt.AspectRatioMode.KeepAspectRatio
         room = QSizeF(self.size()).boundedTo(self._size * MAX_ENLARGEMENT)
         place = QRectF()
@@ -51,9 +50,7 @@ class PictureView(QWidget):
             # QPainter's own scaling skips pixels when it shrinks a picture by more than half.
             pixels = (place.size() * self.devicePixelRatioF()).toSize()
             if self._scaled.size() != pixels:
-                exact, smooth = (
-                    Qt.AspectRatioMode.IgnoreAspectRatio,
-                    Qt.TransformationMode.SmoothTransformation,
-                )
+                exact = Qt.AspectRatioMode.IgnoreAspectRatio
+                smooth = Qt.TransformationMode.SmoothTransformation
                 self._scaled = self._image.scaled(pixels, exact, smooth)
             painter.drawImage(place.toRect(), self._scaled)

@@ -38,12 +38,12 @@ MAX_LINES = 14
 _CONTROL, _SHIFT = Qt.KeyboardModifier.ControlModifier, Qt.KeyboardModifier.ShiftModifier
 
 
-def _shared_start(first: str, second: str) -> int:
+def _common_prefix_length(first: str, second: str) -> int:
     return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
 
 
 class PromptEdit(QPlainTextEdit):
-    edited = Signal()  # unlike textChanged, not when only the marks have changed
+    edited = Signal()  # unlike textChanged, not when only the highlighting has changed
 
     def __init__(self, name: str, state: EditorState, lines: int, is_negative: bool) -> None:
         super().__init__(tabChangesFocus=True)
@@ -52,10 +52,10 @@ class PromptEdit(QPlainTextEdit):
         self.text = ""
         self.mistakes: list[Span] = []
         self.borders: list[QTextCursor] = []
-        # Offered whatever is pasted or dropped, it says whether it has taken it.
+        # Called with pasted or dropped data; returns whether it has handled the data.
         self.takes: Callable[[QMimeData], bool] = lambda data: False
         self._gesture: tuple[object, int] | None = None
-        self._marker = Marker(self)
+        self._highlighter = Marker(self)
         self.offers = OfferList(self)
         self.count = label(kind="muted")
         self.count.setParent(self)
@@ -75,12 +75,12 @@ class PromptEdit(QPlainTextEdit):
         self.setTextCursor(self._cursor(start, end))
 
     def rewrite(self, text: str, gesture: object = None) -> None:
-        """As one step for Undo. The changes of one `gesture`, such as a drag, are one together."""
+        """Replace the text in one undo step, shared by all calls with the same `gesture`."""
         old, document = self.text, self.document()
         if text == old:
             return
-        start = _shared_start(old, text)
-        tail = _shared_start(old[start:][::-1], text[start:][::-1])
+        start = _common_prefix_length(old, text)
+        tail = _common_prefix_length(old[start:][::-1], text[start:][::-1])
         cursor = self._cursor(start, len(old) - tail)
         document.setModified(False)  # or Qt joins it to the typing on either side
         if gesture and self._gesture == (gesture, document.availableUndoSteps()):
@@ -97,7 +97,7 @@ class PromptEdit(QPlainTextEdit):
         self.select(start + len(words), start + len(words))
 
     def show_reading(self, reading: Reading, model: KnownModel) -> None:
-        self._marker.show(self.text, reading)
+        self._highlighter.show(self.text, reading)
         self.mistakes = [span for span in reading.spans if span.message]
         self.borders = [self._cursor(at, at) for at in reading.tokens.borders[:100]]
         self.count.setText(reading.tokens.label if reading.tokens.total else "")
@@ -135,9 +135,8 @@ class PromptEdit(QPlainTextEdit):
             self._complete()
 
     def focusNextPrevChild(self, forward: bool) -> bool:
-        return (forward and self.offers.press(Qt.Key.Key_Tab)) or super().focusNextPrevChild(
-            forward
-        )
+        completed = forward and self.offers.press(Qt.Key.Key_Tab)
+        return completed or super().focusNextPrevChild(forward)
 
     def focusInEvent(self, event: QFocusEvent) -> None:
         super().focusInEvent(event)
@@ -197,7 +196,7 @@ class PromptEdit(QPlainTextEdit):
         self.put(offer.entry.words, offer.start, offer.end)
 
     def _fit(self, size: QSizeF) -> None:
-        """The document's height is in lines."""
+        """Fit the box's height to the document, whose `size` is in lines."""
         lines = min(MAX_LINES, max(self._least_lines, round(size.height())))
         self.setFixedHeight(lines * (self.fontMetrics().lineSpacing() + 1) + FOOT_PX + 16)
 
@@ -207,16 +206,16 @@ class PromptEdit(QPlainTextEdit):
 
 
 class LonePrompt(PromptEdit):
-    """A box away from the editor, for a picture that is taken further."""
+    """A prompt box that analyses its own text, for the finishing dialog."""
 
     def __init__(self, workspace: Workspace, recipe: Recipe) -> None:
         super().__init__("Prompt", EditorState(workspace), lines=4, is_negative=False)
         self._model = workspace.models.with_hash(recipe.model.sha256) or workspace.models.current
         self._steps = recipe.steps
-        self.edited.connect(self._ask)
+        self.edited.connect(self._request_review)
         self._state.reviewed.connect(self._show_review)
 
-    def _ask(self) -> None:
+    def _request_review(self) -> None:
         if self._model:
             self._state.ask(Question(self.text, "", (), self._model, self._steps))
 

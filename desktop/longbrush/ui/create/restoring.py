@@ -1,4 +1,4 @@
-"""Putting a picture's recipe, or pasted parameters, into the controls, and taking that back."""
+"""Restoring a picture's recipe, or pasted parameters, into the controls, with undo."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -33,7 +33,7 @@ _ALWAYS = (
 )
 
 
-class _Controls(Protocol):
+class _RestoreTarget(Protocol):
     prompt: PromptEdit
     negative: PromptEdit
 
@@ -42,36 +42,40 @@ class _Controls(Protocol):
     def choose_model(self, source: str) -> None: ...
 
 
-class _State(NamedTuple):
+class _ControlsSnapshot(NamedTuple):
     form: Form
     carried: Request
 
 
 class Restoring(QWidget):
-    """`carried` has what the controls cannot show: a start picture, references and variations, and
+    """The bar that reports a restored recipe and offers Undo.
+
+    `carried` holds what the controls cannot show: a start picture, references, variations, and
     the parent that these came from."""
 
-    def __init__(self, workspace: Workspace, state: EditorState, controls: _Controls) -> None:
+    def __init__(self, workspace: Workspace, state: EditorState, controls: _RestoreTarget) -> None:
         super().__init__()
         self._workspace, self._state, self._controls = workspace, state, controls
         self.carried = _NOTHING
-        self._before: _State | None = None
-        self._after: _State | None = None  # once the prompt box's Undo has left it
-        self._step: int | None = None  # its place among the prompt box's undo steps
+        self._before: _ControlsSnapshot | None = None
+        self._after: _ControlsSnapshot | None = (
+            None  # set while the prompt box's Undo has reverted it
+        )
+        self._step: int | None = None  # the restore's index among the prompt box's undo steps
         self._busy = False
         self.said, self.also = OneLine("muted"), OneLine("muted")
-        self.undo = button("Undo", self._take_back, "quiet")
+        self.undo = button("Undo", self._undo, "quiet")
         self.drop = icon_button("close", "Draw without that", lambda: self._carry(_NOTHING))
-        self._said_row = frame(row(self.said, self.undo, gap=1))
-        self._also_row = frame(row(self.also, self.drop, gap=1))
-        self.setLayout(column(self._said_row, self._also_row, gap=0))
+        self._message_row = frame(row(self.said, self.undo, gap=1))
+        self._carried_row = frame(row(self.also, self.drop, gap=1))
+        self.setLayout(column(self._message_row, self._carried_row, gap=0))
         self._show_rows()
         controls.prompt.takes = self._take_pasted
         controls.negative.takes = self._take_pasted
         controls.prompt.edited.connect(self._follow_undo)
         controls.prompt.document().undoCommandAdded.connect(self._notice_new_step)
         workspace.wishes.reuse.connect(self.from_file)
-        workspace.jobs.submitted.connect(self._settle)
+        workspace.jobs.submitted.connect(self._clear_undo)
 
     def from_file(self, path: Path, part: str) -> None:
         self._workspace.wishes.room.emit(CREATE)
@@ -95,7 +99,7 @@ class Restoring(QWidget):
         self._state.run(work, lambda found: self._apply(*found, origin, part), lane=Lane.PICTURES)
 
     def _apply(self, facts: Facts, restored: Restored, origin: str, part: str) -> None:
-        request, before = restored.request, self._now()
+        request, before = restored.request, self._snapshot()
         lacks = {"prompt": facts.prompt is None, "seed": request.seed == RANDOM_SEED}
         if before is None:
             return
@@ -110,9 +114,9 @@ class Restoring(QWidget):
             self._name_missing(restored, origin)
         if part != "prompt":
             form = replace(form, seed="" if lacks["seed"] else str(request.seed))
-        if part != "seed" and not lacks["prompt"]:  # its styles are in its words already
+        if part != "seed" and not lacks["prompt"]:  # the prompt already includes its styles
             form = replace(form, prompt=request.prompt, negative=request.negative, styles=())
-        self._show(_State(form, carried))
+        self._show(_ControlsSnapshot(form, carried))
         steps = self._controls.prompt.document().availableUndoSteps()
         self._before, self._after = before, None
         self._step = steps if form.prompt != before.form.prompt else None
@@ -120,7 +124,7 @@ class Restoring(QWidget):
         self._show_rows()
 
     def _with_settings(self, form: Form, request: Request) -> Form:
-        """What is not stated is the preset of a model that is new, and otherwise stays."""
+        """Apply a request's settings. Unstated ones stay, or take a newly chosen model's preset."""
         if request.model and self._workspace.models.find(request.model):
             self._controls.choose_model(request.model)
             form = self._controls.form() or form
@@ -139,9 +143,7 @@ class Restoring(QWidget):
 
     def _name_missing(self, restored: Restored, origin: str) -> None:
         missing, model = list(restored.missing), restored.request.model
-        if model and not self._workspace.models.find(
-            model
-        ):  # a hub id, which is not fetched unasked
+        if model and not self._workspace.models.find(model):  # a hub id; never fetched unasked
             missing = [each for each in missing if not (model in each and "download" in each)]
             missing.append(f"To draw with it, add {model} to your models.")
         if (more := len(missing) - MAX_MISSING) > 1:
@@ -150,10 +152,10 @@ class Restoring(QWidget):
             heading = f"Restored from {origin}, with these differences:"
             self._workspace.warned.emit("\n•  ".join([heading, *missing]))
 
-    def _now(self) -> _State | None:
-        return _State(form, self.carried) if (form := self._controls.form()) else None
+    def _snapshot(self) -> _ControlsSnapshot | None:
+        return _ControlsSnapshot(form, self.carried) if (form := self._controls.form()) else None
 
-    def _show(self, state: _State) -> None:
+    def _show(self, state: _ControlsSnapshot) -> None:
         self._busy = True
         self._controls.show_form(state.form)
         self._busy = False
@@ -170,29 +172,31 @@ class Restoring(QWidget):
         self._show_rows()
 
     def _show_rows(self) -> None:
-        self._said_row.setVisible(offered := self._before is not None and self._after is None)
-        self._also_row.setVisible(bool(self.also.text()))
+        self._message_row.setVisible(offered := self._before is not None and self._after is None)
+        self._carried_row.setVisible(bool(self.also.text()))
         self.setVisible(offered or bool(self.also.text()))
 
-    def _take_back(self) -> None:
+    def _undo(self) -> None:
         if before := self._before:
-            self._settle()
+            self._clear_undo()
             self._show(before)
 
     def _follow_undo(self) -> None:
-        """When the prompt box's Undo or Redo passes the restored prompt, the settings go along."""
+        """Undo or redo the settings when the prompt box undoes or redoes the restored prompt."""
         prompt, is_undone = self._controls.prompt, self._after is not None
         if self._busy or self._step is None:
             return
         if (prompt.document().availableUndoSteps() < self._step) != is_undone:
-            other, self._after = (self._after, None) if is_undone else (self._before, self._now())
+            other, self._after = (
+                (self._after, None) if is_undone else (self._before, self._snapshot())
+            )
             if other:
                 self._show(other._replace(form=replace(other.form, prompt=prompt.text)))
 
     def _notice_new_step(self) -> None:
         if self._after and not self._busy:  # Redo is gone
-            self._settle()
+            self._clear_undo()
 
-    def _settle(self) -> None:
+    def _clear_undo(self) -> None:
         self._before = self._after = self._step = None
         self._show_rows()

@@ -34,7 +34,7 @@ SHAPES = {"Square": 1.0, "Portrait": 2 / 3, "Landscape": 3 / 2, "Wide": 16 / 9}
 
 
 def shaped(side: int, ratio: float) -> tuple[int, int]:
-    """About the area that the model was trained on, in the steps that models are trained in."""
+    """Return a size of this ratio with about `side`² pixels, rounded to training-size steps."""
     step = 64 if side >= 512 else 8
     width, height = side * math.sqrt(ratio), side / math.sqrt(ratio)
     return (side, side) if ratio == 1 else (round(width / step) * step, round(height / step) * step)
@@ -100,7 +100,7 @@ class Settings(QWidget):
             self.seed.textChanged,
             self.parts.changed,
         ):
-            signal.connect(self._sum_up)
+            signal.connect(self._update_summary)
 
     @property
     def picture_size(self) -> tuple[int, int]:
@@ -109,7 +109,7 @@ class Settings(QWidget):
     def set_picture_size(self, size: tuple[int, int]) -> None:
         self.width_px.setValue(size[0])
         self.height_px.setValue(size[1])
-        self._sum_up()
+        self._update_summary()
 
     @property
     def sampler_name(self) -> str:
@@ -121,7 +121,7 @@ class Settings(QWidget):
         self.schedule.setCurrentText(schedule)
 
     def form(self, model: str, prompt: str, negative: str) -> Form:
-        """A setting that the model does not have is hidden, and left out."""
+        """Return the settings as a form, without the hidden ones that the model does not have."""
         return Form(
             model,
             prompt,
@@ -144,29 +144,20 @@ class Settings(QWidget):
 
     def show_form(self, form: Form) -> None:
         self.set_picture_size(form.size)
-        numbers = (
-            self.steps,
-            self.cfg,
-            self.count,
-            self.guidance,
-            self.clip_skip,
-            self.refiner_switch,
-        )
-        values = (
-            form.steps,
-            form.cfg,
-            form.count,
-            form.guidance or 0,
-            form.clip_skip,
-            form.refiner_switch,
-        )
-        for number, value in zip(numbers, values, strict=True):
+        for number, value in (
+            (self.steps, form.steps),
+            (self.cfg, form.cfg),
+            (self.count, form.count),
+            (self.guidance, form.guidance or 0),
+            (self.clip_skip, form.clip_skip),
+            (self.refiner_switch, form.refiner_switch),
+        ):
             number.box.setValue(value)
         self.seed.setText(form.seed)
         self.speed.setCurrentIndex(self.speed.findData(form.speed))
         self.parts.set_choice(form.encoders, form.vae, form.from_library)
         self.refiner.setCurrentIndex(max(0, self.refiner.findData(form.refiner)))
-        with contextlib.suppress(LongbrushError):  # one that only a newer Longbrush has
+        with contextlib.suppress(LongbrushError):  # a sampler that only a newer Longbrush has
             self.set_sampler(form.sampler)
 
     def list_models(self, models: list[KnownModel]) -> None:
@@ -200,7 +191,7 @@ class Settings(QWidget):
         made.setCheckable(True)
         return made
 
-    def _sum_up(self) -> None:
+    def _update_summary(self) -> None:
         for name, each in self.shapes.items():
             each.setChecked(shaped(self._side, SHAPES[name]) == self.picture_size)
         # The seed comes first: a fixed one that is out of sight draws the same picture each time.

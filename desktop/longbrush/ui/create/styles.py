@@ -21,7 +21,7 @@ _NONE = Style("", "")
 
 
 class StyleBook(Book):
-    """What is typed into a style is saved on leaving it, so that nothing is lost."""
+    """The styles dialog. Edits are saved on leaving a style, so that nothing is lost."""
 
     TITLE = "Styles"
 
@@ -41,21 +41,20 @@ class StyleBook(Book):
         self.save = button("Save", self._save)
         self.delete = button("Delete", self._delete)
         self.undo = button("Undo", self._undelete)
-        self.spell_out = button("Write into the prompt", lambda: self._save(self._spell_out))
+        self.spell_out = button(
+            "Write into the prompt", lambda: self._save(self._write_into_prompt)
+        )
         self.spell_out.setToolTip("Put the ticked styles' words in the prompt, to edit them there")
         self._lay_out()
         self.search.textChanged.connect(self._list)
         self.search.returnPressed.connect(self._toggle_current)
         self.list.itemChanged.connect(self._tick)
-        self.list.currentItemChanged.connect(self._turn_to_current)
+        self.list.currentItemChanged.connect(self._show_current)
 
     def _lay_out(self) -> None:
         actions = row(self.new, STRETCH, self.undo, self.delete, self.save)
-        body = row(
-            column(self.search, self.list),
-            column(self.name, self.prompt, self.negative, actions),
-            gap=4,
-        )
+        fields = column(self.name, self.prompt, self.negative, actions)
+        body = row(column(self.search, self.list), fields, gap=4)
         body.setStretch(0, 2)
         body.setStretch(1, 3)
         files = button("Import…", self._ask_import), button("Export…", self._ask_export)
@@ -67,7 +66,7 @@ class StyleBook(Book):
         self._change(lambda styles: self._shown.name)
 
     def done(self, result: int) -> None:
-        """Escape gives up a style that has been refused, and not one that can be saved."""
+        """Save and close. Escape discards an edit only if saving it has been refused."""
         if result == Book.DialogCode.Rejected and self.outcome.property("kind") == "failure":
             self._show(self._shown)
         self._save(lambda: Book.done(self, result))
@@ -88,7 +87,7 @@ class StyleBook(Book):
     def _change(
         self, change: Callable[[Styles], str], then: Callable[[], object] | None = None
     ) -> None:
-        """`change` returns the name of the style to show afterwards."""
+        """Run `change` in the background, reload, and show the style whose name it returns."""
 
         def work(library: Library) -> tuple[str, list[Style]]:
             return change(styles := Styles(library.database)), styles.all()
@@ -115,7 +114,7 @@ class StyleBook(Book):
         with QSignalBlocker(self.list):
             self._fill(items, self._listed.index(self._shown) if self._shown in self._listed else 0)
         if self._typed() == self._shown:
-            self._turn_to_current()
+            self._show_current()
         self.undo.setVisible(bool(self._deleted))
         self.spell_out.setEnabled(bool(ticked))
 
@@ -129,7 +128,7 @@ class StyleBook(Book):
         self._shown = self._typed()._replace(name=style.name)
         self.delete.setEnabled(bool(style.name))
 
-    def _turn_to_current(self) -> None:
+    def _show_current(self) -> None:
         if self._row >= 0 and (style := self._listed[self._row]).name != self._shown.name:
             self._save(lambda: self._show(style), show=style.name)
 
@@ -152,14 +151,14 @@ class StyleBook(Book):
             then()
 
     def _rename(self, old: str, new: str) -> None:
-        """Among those that are ticked. With no new name it is unticked."""
+        """Rename a style among the editor's ticked styles, or untick it if `new` is empty."""
         names = (new if folded(name) == folded(old) else name for name in self._editor.styles)
         self._editor.set_styles(tuple(filter(None, names)))
         self._list()
 
     def _tick(self, item: QTreeWidgetItem) -> None:
         others = [name for name in self._editor.styles if folded(name) != folded(item.text(0))]
-        own = [item.text(0)] * (item.checkState(0) == Qt.CheckState.Checked)
+        own = [item.text(0)] if item.checkState(0) == Qt.CheckState.Checked else []
         self._editor.set_styles((*others, *own))
         self.spell_out.setEnabled(bool(self._editor.styles))
 
@@ -190,7 +189,7 @@ class StyleBook(Book):
         self.undo.setVisible(bool(self._deleted))
         self._save(lambda: self._change(put_back))
 
-    def _spell_out(self) -> None:
+    def _write_into_prompt(self) -> None:
         def done(texts: tuple[str, str]) -> None:
             self._editor.write(*texts)
             self.accept()

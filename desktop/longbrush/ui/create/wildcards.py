@@ -1,4 +1,4 @@
-"""The folders of wildcards, what each wildcard holds, and what is wrong with any."""
+"""The dialog that lists wildcard folders, each wildcard's lines, and their problems."""
 
 from pathlib import Path
 
@@ -56,15 +56,17 @@ class WildcardBook(Book):
 
     def begin(self) -> None:
         super().begin()
-        self._look()
+        self._reload()
 
     def add_folder(self, path: str) -> None:
         self.say("Reading the folder…")
         self._run(
-            lambda each: Wildcards(each.database).add(path), lambda _: self._look(), Lane.OWN_THREAD
+            lambda each: Wildcards(each.database).add(path),
+            lambda _: self._reload(),
+            Lane.OWN_THREAD,
         )
 
-    def _look(self) -> None:
+    def _reload(self) -> None:
         def work(library: Library) -> _Found:
             catalog = (wildcards := Wildcards(library.database)).catalog()
             return (wildcards.folders(), catalog, *catalog.listing())
@@ -95,7 +97,7 @@ class WildcardBook(Book):
             return
 
         def show(lines: tuple[str, ...]) -> None:
-            more = [f"… and {len(lines) - MAX_LINES:,} more"] * (len(lines) > MAX_LINES)
+            more = [f"… and {len(lines) - MAX_LINES:,} more"] if len(lines) > MAX_LINES else []
             self.lines.setPlainText("\n".join([*lines[:MAX_LINES], *more]))
 
         name = item.text(0)
@@ -104,13 +106,15 @@ class WildcardBook(Book):
     def _insert(self) -> None:
         if item := self.list.currentItem():
             text, start, end = self._editor.prompt.selected()
-            gap = " " * text[:start][-1:].isalnum()
+            gap = " " if text[:start][-1:].isalnum() else ""
             self._editor.prompt.put(f"{gap}__{item.text(0)}__", start, end)
             self.accept()
 
     def _remove(self) -> None:
         path = self.folders.currentText()
-        self._run(lambda library: Wildcards(library.database).remove(path), lambda _: self._look())
+        self._run(
+            lambda library: Wildcards(library.database).remove(path), lambda _: self._reload()
+        )
 
     def _open_folder(self) -> None:
         open_folder(Path(self.folders.currentText()))

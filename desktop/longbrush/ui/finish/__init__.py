@@ -1,1 +1,1 @@
-"""Taking a finished picture further."""
+"""Varying, redrawing, inpainting, enlarging and editing a picture."""

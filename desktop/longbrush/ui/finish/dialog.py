@@ -1,4 +1,4 @@
-"""The few choices that a way of finishing has. Its defaults are good, so Enter is enough."""
+"""The options dialog of a finishing mode. Every option has a usable default."""
 
 from pathlib import Path
 
@@ -48,25 +48,25 @@ class FinishDialog(QDialog):
         self, workspace: Workspace, way: Finish, picture: Picture, image: QImage, parent: QWidget
     ) -> None:
         super().__init__(parent)
-        self._workspace, self._way, self._picture = workspace, way, picture
+        self._workspace, self._mode, self._picture = workspace, way, picture
         self._size = (picture.recipe.width, picture.recipe.height)
         self._references: tuple[Path, ...] = ()
-        words = WAYS[way]
-        self.setWindowTitle(words.name)
+        spec = WAYS[way]
+        self.setWindowTitle(spec.name)
         self.prompt = LonePrompt(workspace, picture.recipe)
         self.prompt.setPlainText("" if way == Finish.EDIT else settled(picture.recipe.prompt))
         self.strength = NumberRow("Strength", 0, 1, 1, 0.05)
-        self.strength.box.setValue(words.strength or 0)
+        self.strength.box.setValue(spec.strength or 0)
         self.count = NumberRow("Pictures", 1, 16, 1000)
-        self.count.box.setValue(words.pictures or 1)
+        self.count.box.setValue(spec.pictures or 1)
         self.choice = narrow_combo()  # a size, or a model
-        self.go = button(words.name, self._submit)
+        self.go = button(spec.name, self._submit)
         self.go.setDefault(True)
         self.view = MaskView(image, self._size) if way == Finish.INPAINT else PictureView()
         self.view.show_image(image, self._size)
         side = column(
-            label(words.name, "title"),
-            label(words.meaning, "muted", wrap=True),
+            label(spec.name, "title"),
+            label(spec.meaning, "muted", wrap=True),
             *self._controls(),
             STRETCH,
             row(STRETCH, button("Cancel", self.reject), self.go),
@@ -82,22 +82,25 @@ class FinishDialog(QDialog):
         (self.prompt if way == Finish.EDIT else self.go).setFocus()
 
     def _controls(self) -> list[Item]:
-        way, words = self._way, WAYS[self._way]
+        way, spec = self._mode, WAYS[self._mode]
         controls: list[Item] = [] if way == Finish.VARY else [self.prompt]
         if way in SCALES:
-            controls.append(self._sizes())
+            controls.append(self._size_row())
         if way == Finish.EDIT:
-            controls.append(self._editors())
+            controls.append(self._edit_model_rows())
         if isinstance(self.view, MaskView):
-            controls.append(self._brush(self.view))
-        controls += [self.strength] * (words.strength is not None)
-        return controls + [self.count] * (words.pictures is not None)
+            controls.append(self._brush_tools(self.view))
+        if spec.strength is not None:
+            controls.append(self.strength)
+        if spec.pictures is not None:
+            controls.append(self.count)
+        return controls
 
-    def _sizes(self) -> QLayout:
-        hires = self._way == Finish.HIRES
+    def _size_row(self) -> QLayout:
+        hires = self._mode == Finish.HIRES
         step = family_named(self._picture.recipe.model.family).size_step if hires else 1
         offers: list[tuple[str, float, str | None]] = [
-            (f"{s:g}×", s, None) for s in SCALES[self._way]
+            (f"{s:g}×", s, None) for s in SCALES[self._mode]
         ]
         if not hires:
             offers += [
@@ -109,15 +112,15 @@ class FinishDialog(QDialog):
                 text = f"{name} at {USUAL_DPI} dpi" if paper else name
                 self.choice.addItem(f"{text}: {width}×{height}", (scale, paper))
         if not self.choice.count():
-            return self._unable("This picture is too large to be enlarged this way.")
+            return self._disable_with("This picture is too large to be enlarged this way.")
         return labelled("Size", self.choice)
 
-    def _editors(self) -> QLayout:
+    def _edit_model_rows(self) -> QLayout:
         for model in self._workspace.models.of_kind(Kind.CHECKPOINT):
             if "references" in model.family.abilities:
                 self.choice.addItem(model.name, model.source)
         if not self.choice.count():
-            return self._unable(
+            return self._disable_with(
                 "Editing needs a FLUX.2 klein model. Models… offers one to download."
             )
         own = self._workspace.models.with_hash(self._picture.recipe.model.sha256)
@@ -127,7 +130,7 @@ class FinishDialog(QDialog):
         more = row(button("More references…", self._browse_references), self._reference_names)
         return column(labelled("Model", self.choice), more)
 
-    def _unable(self, reason: str) -> QLayout:
+    def _disable_with(self, reason: str) -> QLayout:
         self.go.setEnabled(False)
         return column(label(reason, wrap=True))
 
@@ -137,7 +140,7 @@ class FinishDialog(QDialog):
         self._references = tuple(map(Path, names))
         self._reference_names.setText(", ".join(path.name for path in self._references))
 
-    def _brush(self, view: MaskView) -> QLayout:
+    def _brush_tools(self, view: MaskView) -> QLayout:
         size = NumberRow("Brush", 1, 40, 100)
         size.box.setSuffix("%")
         size.box.setValue(view.brush_share * 100)
@@ -176,7 +179,7 @@ class FinishDialog(QDialog):
         )
 
     def _submit(self) -> None:
-        way, chosen = self._way, self.choice.currentData()
+        way, chosen = self._mode, self.choice.currentData()
         scale, paper = chosen if way in SCALES else (None, None)
         own = self._workspace.models.with_hash(self._picture.recipe.model.sha256)
         wish = Finishing(

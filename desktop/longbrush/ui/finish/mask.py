@@ -13,7 +13,7 @@ MAX_MASK_PX = 2048  # the engine scales a mask to its picture
 
 @dataclass
 class _Stroke:
-    """In shares of the picture's width, so that it can be painted at any size."""
+    """A brush stroke, in fractions of the picture's width so that it scales to any size."""
 
     points: list[QPointF]
     width: float
@@ -21,7 +21,7 @@ class _Stroke:
 
 
 class MaskView(PictureView):
-    """The left button paints, and the right one erases."""
+    """A picture with a mask over it. The left button paints, and the right one erases."""
 
     changed = Signal()
 
@@ -42,7 +42,7 @@ class MaskView(PictureView):
         return self._loaded is not None or any(not stroke.erases for stroke in self._strokes)
 
     def load(self, mask: QImage) -> None:
-        """Start again from a mask in the Alpha8 format."""
+        """Replace the mask with an Alpha8 image."""
         self._loaded = mask
         self._set_strokes([])
 
@@ -66,9 +66,8 @@ class MaskView(PictureView):
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         erases = self.erasing or event.button() == Qt.MouseButton.RightButton
-        self._set_strokes(
-            [*self._strokes, _Stroke([self._on_picture(event)], self.brush_share, erases)]
-        )
+        stroke = _Stroke([self._on_picture(event)], self.brush_share, erases)
+        self._set_strokes([*self._strokes, stroke])
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         self._pointer = event.position()
@@ -86,9 +85,8 @@ class MaskView(PictureView):
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.setOpacity(0.6)
-            painter.drawImage(
-                place.toRect(), self._layer(place.size().toSize(), QColor(theme.ACCENT))
-            )
+            layer = self._layer(place.size().toSize(), QColor(theme.ACCENT))
+            painter.drawImage(place.toRect(), layer)
             painter.setOpacity(1)
             radius = self.brush_share * place.width() / 2
             for colour, extra in ((theme.WELL, 1), (theme.TEXT, 0)):  # to show on any picture
@@ -108,6 +106,7 @@ class MaskView(PictureView):
         layer = QImage(size, QImage.Format.Format_ARGB32_Premultiplied)
         layer.fill(Qt.GlobalColor.transparent)
         modes = QPainter.CompositionMode
+        erase, paint = modes.CompositionMode_Clear, modes.CompositionMode_SourceOver
         with QPainter(layer) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             if self._loaded is not None:
@@ -116,17 +115,11 @@ class MaskView(PictureView):
                 painter.setCompositionMode(modes.CompositionMode_DestinationIn)
                 painter.drawImage(layer.rect(), self._loaded)
             for stroke in self._strokes:
-                painter.setCompositionMode(
-                    modes.CompositionMode_Clear
-                    if stroke.erases
-                    else modes.CompositionMode_SourceOver
-                )
-                round_ends = (
-                    Qt.PenStyle.SolidLine,
-                    Qt.PenCapStyle.RoundCap,
-                    Qt.PenJoinStyle.RoundJoin,
-                )
-                painter.setPen(QPen(colour, stroke.width * size.width(), *round_ends))
+                painter.setCompositionMode(erase if stroke.erases else paint)
+                pen = QPen(colour, stroke.width * size.width())
+                pen.setCapStyle(Qt.PenCapStyle.RoundCap)
+                pen.setJoinStyle(Qt.PenJoinStyle.RoundJoin)
+                painter.setPen(pen)
                 points = [point * size.width() for point in stroke.points]
                 painter.drawPoint(points[0])
                 painter.drawPolyline(points)

@@ -1,4 +1,4 @@
-"""The ways to finish a picture, as the window offers them."""
+"""The label, description and defaults of each finishing mode."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Everything that can be done to the selection, with its key and its place in the menu."""
+"""The actions on the gallery's selection, with their shortcuts and context menu."""
 
 from collections.abc import Callable
 from functools import partial
@@ -43,7 +43,7 @@ class Actions(QObject):
         ]
         self.flags = [many(name, partial(self.flag, f), key) for f, (name, key) in FLAGS.items()]
         self.reuses = {
-            what: one(text, partial(self._reuse, what), *["R"] * (what == "all"))
+            what: one(text, partial(self._reuse, what), *(["R"] if what == "all" else []))
             for what, text in REUSES.items()
         }
         self.finish = one("Open in Create, to vary or enlarge", self._open_in_create)
@@ -84,7 +84,7 @@ class Actions(QObject):
         ask_name(self._room, "New board", "Make", lambda name: self._edits.create_board(name, ids))
 
     def destroy(self, ids: list[int] | None = None) -> None:
-        """These, or all that is in the trash."""
+        """Confirm, then permanently delete these pictures, or the whole trash for None."""
         overview = self._browser.overview
         count = len(ids) if ids is not None else overview.shelves[TRASH] if overview else 0
         consequence = (
@@ -109,7 +109,7 @@ class Actions(QObject):
         return menu
 
     def _list_labels(self, menu: QMenu, kind: Kind) -> None:
-        """One that the current picture has is ticked, and choosing it takes it off."""
+        """List the boards or tags, ticking the current picture's. Choosing one toggles it."""
         entry, overview = self._browser.entries.get(self._browser.current), self._browser.overview
         if entry and overview:
             is_board = kind == Kind.BOARD

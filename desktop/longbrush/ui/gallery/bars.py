@@ -1,4 +1,4 @@
-"""The bar above the pictures, which narrows them, and the one below, which says what happened."""
+"""The gallery's search bar and status bar."""
 
 from functools import partial
 
@@ -24,6 +24,7 @@ from longbrush.ui.widgets import (
     row,
     styled,
 )
+from longbrush_agent.contract.wording import plural
 
 STARS = {
     "Any stars": "",
@@ -58,7 +59,7 @@ def _choices(name: str, choices: dict[str, str] | dict[str, Order]) -> QComboBox
 
 
 class SearchBar(QFrame):
-    done = Signal()  # the keyboard can go back to the pictures
+    done = Signal()  # the focus can return to the pictures
 
     def __init__(self, state: GalleryState) -> None:
         super().__init__()
@@ -74,12 +75,12 @@ class SearchBar(QFrame):
         line = row(self.text, self.stars, self.flags, self.order, row(*self.modes.values(), gap=0))
         line.setStretch(0, 1)
         self.setLayout(column(line, self.warning, gap=1, margin=2))
-        self.text.textChanged.connect(self._ask)
+        self.text.textChanged.connect(self._search)
         self.text.returnPressed.connect(self.done)
         for combo in (self.stars, self.flags, self.order):
-            combo.currentIndexChanged.connect(self._ask)
+            combo.currentIndexChanged.connect(self._search)
             combo.activated.connect(self.done)
-        self._browser.replaced.connect(self._follow)
+        self._browser.replaced.connect(self._show_search)
         self._stage.changed.connect(self._show_mode)
         self._show_mode()
 
@@ -89,13 +90,13 @@ class SearchBar(QFrame):
         made.setCheckable(True)
         return styled(made, "mode")
 
-    def _ask(self) -> None:
+    def _search(self) -> None:
         filters = f"{self.stars.currentData()} {self.flags.currentData()}".strip()
         shelf, order = self._browser.search.shelf, Order(self.order.currentData())
         self._browser.find(Search(shelf, filters, self.text.text(), order))
 
-    def _follow(self) -> None:
-        """A link or another room may have set the search."""
+    def _show_search(self) -> None:
+        """Show the browser's search, which a link or another room may have set."""
         search = self._browser.search
         for control in (self.text, self.stars, self.flags):
             control.blockSignals(True)
@@ -141,25 +142,25 @@ class StatusBar(QFrame):
         self.setLayout(line)
         self.setFixedHeight(32)
         self.problems.hide()
-        self._stale = QTimer(self, singleShot=True, interval=NEWS_MS)
+        self._message_timer = QTimer(self, singleShot=True, interval=NEWS_MS)
         self._wire()
         self._show_count()
-        self._show_chore()
+        self._show_task()
         self._show_undo()
 
     def tell(self, news: str) -> None:
         self.news.setText(news)
-        self._stale.start()
+        self._message_timer.start()
 
     def _wire(self) -> None:
         state = self._state
-        self._stale.timeout.connect(lambda: self.news.setText(""))
+        self._message_timer.timeout.connect(lambda: self.news.setText(""))
         self.advance.toggled.connect(lambda on: state.remember(auto_advance=on))
         self.tile.valueChanged.connect(lambda tile_px: state.remember(tile_px=tile_px))
         state.edits.told.connect(self.tell)
         state.edits.told.connect(self._show_undo)
-        self._chores.changed.connect(self._show_chore)
-        self._chores.finished.connect(self._finish_chore)
+        self._chores.changed.connect(self._show_task)
+        self._chores.finished.connect(self._finish_task)
         self._browser.selection_changed.connect(self._show_count)
         self._browser.overview_changed.connect(self._show_count)
 
@@ -179,16 +180,16 @@ class StatusBar(QFrame):
     def _show_undo(self) -> None:
         self.undo.setVisible(self._state.edits.can_undo)
 
-    def _show_chore(self) -> None:
+    def _show_task(self) -> None:
         self.stage.setText(self._chores.stage)
         self._meter.set_share(self._chores.share or 0)
         for widget in (self.stage, self._meter, self.stop):
             widget.setVisible(bool(self._chores.stage))
 
-    def _finish_chore(self, news: str, warnings: list[str]) -> None:
+    def _finish_task(self, news: str, warnings: list[str]) -> None:
         if news:
             self.tell(news)
-            self._stale.stop()  # the user may have been away while it ran
+            self._message_timer.stop()  # the user may have been away while it ran
             self.warnings = warnings
-            self.problems.setText(f"Show {len(warnings):,} problem{'s' * (len(warnings) != 1)}")
+            self.problems.setText(f"Show {plural(len(warnings), 'problem')}")
             self.problems.setVisible(bool(warnings))

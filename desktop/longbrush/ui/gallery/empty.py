@@ -1,4 +1,4 @@
-"""What stands in for the grid when there are no pictures to show: why, and what to do next."""
+"""The gallery's empty state: why there are no pictures, and what to do next."""
 
 from collections.abc import Callable
 

@@ -1,24 +1,15 @@
-"""Asking how pictures are to be exported."""
+"""The dialog that exports pictures."""
 
 from pathlib import Path
 
 from PySide6.QtCore import QStandardPaths
-from PySide6.QtWidgets import (
-    QCheckBox,
-    QLineEdit,
-    QWidget,
-)
+from PySide6.QtWidgets import QCheckBox, QLineEdit, QWidget
 
 from longbrush.core.library.gallery.change import pictures
 from longbrush.core.library.gallery.exports import Export
 from longbrush.state.gallery.room import GalleryState
 from longbrush.ui.asking import Question, ask_folder
-from longbrush.ui.widgets import (
-    icon_button,
-    label,
-    labelled,
-    narrow_combo,
-)
+from longbrush.ui.widgets import icon_button, label, labelled, narrow_combo
 
 FORMATS = {"png": "PNG, lossless", "jpeg": "JPEG, opens anywhere", "webp": "WebP, small"}
 

@@ -17,14 +17,14 @@ from PySide6.QtWidgets import QAbstractItemView, QApplication, QTableView
 from longbrush.state.gallery.browser import Browser, follow
 from longbrush.state.gallery.decoded import Wanted
 from longbrush.ui.gallery.tiles import MARKS_PX, PAD_PX, TileModel, TilePainter
-from longbrush.ui.widgets import named, styled
+from longbrush.ui.widgets import named, pin_scroll_bar, styled
 
 STRIP_CELL_PX = 84
 SHIFT, CONTROL = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.ControlModifier
 
 
 class Tiles(QTableView):
-    """The selection is the browser's. Qt's own would be of cells, which change with the width."""
+    """A table of thumbnails. The browser holds the selection: Qt's cells change with the width."""
 
     opened = Signal()
     dragged = Signal()
@@ -36,7 +36,7 @@ class Tiles(QTableView):
         self.cells = TileModel(browser, self)
         self._painter = TilePainter(browser)
         self._pressed_at: QPoint | None = None
-        self._narrows_to: int | None = None
+        self._select_on_release: int | None = None
         self.setModel(self.cells)
         self.setSelectionMode(QAbstractItemView.SelectionMode.NoSelection)
         self.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
@@ -51,7 +51,7 @@ class Tiles(QTableView):
         browser.cursor_moved.connect(self._show_cursor)
 
     def in_view(self, margin: int = 0) -> range:
-        """Positions in the result, with so many more on either side."""
+        """Return the visible positions in the result, plus `margin` on either side."""
         bar, across = self.verticalScrollBar(), self.horizontalScrollBar()
         high, wide = self._cell_px()
         size, columns = self.viewport().size(), self.cells.columns
@@ -91,14 +91,14 @@ class Tiles(QTableView):
         browser, keys = self._browser, event.modifiers()
         position = self.cells.position(self.indexAt(event.position().toPoint()))
         is_left = event.button() == Qt.MouseButton.LeftButton
-        self._narrows_to = self._pressed_at = None
+        self._select_on_release = self._pressed_at = None
         if position is None:
             return
         self._pressed_at = event.position().toPoint() if is_left else None
         if is_left and keys & (SHIFT | CONTROL):
             browser.select(position, bool(keys & SHIFT), bool(keys & CONTROL))
         elif browser.ids[position] in browser.selection:  # all of them may be about to be dragged
-            self._narrows_to = position if is_left else None
+            self._select_on_release = position if is_left else None
             browser.select_only(browser.selection, browser.ids[position])
         else:
             browser.select(position)
@@ -107,18 +107,18 @@ class Tiles(QTableView):
         if self._pressed_at is not None:
             moved = event.position().toPoint() - self._pressed_at
             if moved.manhattanLength() >= QApplication.startDragDistance():
-                self._narrows_to = self._pressed_at = None
+                self._select_on_release = self._pressed_at = None
                 self.dragged.emit()
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        if self._narrows_to is not None:
-            self._browser.select(self._narrows_to)
-        self._narrows_to = self._pressed_at = None
+        if self._select_on_release is not None:
+            self._browser.select(self._select_on_release)
+        self._select_on_release = self._pressed_at = None
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         self.mousePressEvent(event)
         if self._pressed_at is not None and not event.modifiers():
-            self._narrows_to = self._pressed_at = None
+            self._select_on_release = self._pressed_at = None
             self.opened.emit()
 
     def _lay_out(self) -> None:
@@ -129,7 +129,7 @@ class Tiles(QTableView):
         return down.defaultSectionSize(), across.defaultSectionSize()
 
     def _shape(self, columns: int, cell_px: int) -> None:
-        side_px = (cell_px - 2 * PAD_PX) // 4 * 4  # in steps, or each pixel of width would decode
+        side_px = (cell_px - 2 * PAD_PX) // 4 * 4  # in steps, so that a resize decodes less often
         self._painter.side_px = int(side_px * self.devicePixelRatioF())
         if (size := (cell_px + MARKS_PX - PAD_PX // 2, cell_px)) != self._cell_px():
             self.verticalHeader().setDefaultSectionSize(size[0])
@@ -146,20 +146,17 @@ class Tiles(QTableView):
 
 
 class Grid(Tiles):
-    """Pictures that arrive or leave, and a change of width, keep the same ones in view."""
+    """The main grid. It keeps its scroll position through resizes, arrivals and deletions."""
 
-    size_wanted = Signal(int)  # by so many steps
+    size_wanted = Signal(int)  # the number of steps to grow or shrink by
 
     def __init__(self, browser: Browser, tile_px: int) -> None:
         super().__init__(browser, "Pictures")
         self._tile_px = tile_px
         self._top = 0  # the position that the user last scrolled to the top
         self._is_laying_out = False
-        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
-        bar = self.verticalScrollBar()  # always there, so that cells keep their size
-        bar.setEnabled(False)
-        bar.rangeChanged.connect(lambda low, high: bar.setEnabled(high > low))
-        bar.valueChanged.connect(self._note_top)
+        pin_scroll_bar(self)
+        self.verticalScrollBar().valueChanged.connect(self._note_top)
         browser.replaced.connect(self._start_over)
         browser.shifted.connect(self._keep_place)
 
@@ -227,7 +224,7 @@ class Filmstrip(Tiles):
         self._shape(max(1, len(self._browser.ids)), STRIP_CELL_PX)
 
     def _show_cursor(self) -> None:
-        """With some neighbours on either side, except under a button that is being held."""
+        """Scroll the cursor and its neighbours into view, unless a mouse button is held."""
         if self.isVisible() and self._browser.cursor >= 0 and self._pressed_at is None:
             bar, left = self.horizontalScrollBar(), self._browser.cursor * STRIP_CELL_PX
             lowest = left + 3 * STRIP_CELL_PX - self.viewport().width()

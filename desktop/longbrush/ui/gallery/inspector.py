@@ -1,4 +1,4 @@
-"""The side panel: the selected picture's marks, family and settings."""
+"""The side panel: the selected picture's rating, tags, parent, children and settings."""
 
 from functools import partial
 
@@ -47,7 +47,7 @@ KEYS = {
 }
 
 
-class _Family(QWidget):
+class _RelativesRow(QWidget):
     search_wanted = Signal(str)
 
     def __init__(self, browser: Browser) -> None:
@@ -101,21 +101,21 @@ class Inspector(QFrame):
         super().__init__()
         self._browser, self._edits, self._actions = state.browser, state.edits, actions
         self._entry: Entry | None = None
-        self._title, self._hint = OneLine("heading"), _keys()
+        self._title, self._hint = OneLine("heading"), _shortcut_hints()
         self.stars = [self._star(count) for count in range(1, MAX_RATING + 1)]
         self.flags = {flag: self._flag(flag) for flag in (Flag.PICK, Flag.REJECT)}
         self.tags = named(QLineEdit(placeholderText="Add tags, with commas between"), "Add tags")
         self._known_tags = QStringListModel(self)
         self.tags.setCompleter(completer := QCompleter(self._known_tags, self))
         completer.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)
-        self.family, self.sheet = _Family(state.browser), sheet.Sheet("Settings")
+        self.family, self.sheet = _RelativesRow(state.browser), sheet.Sheet("Settings")
         self.reuses = {
-            what: _mirror(text, actions.reuses[what])
+            what: _action_button(text, actions.reuses[what])
             for what, text in {"all": "Reuse all", "prompt": "Prompt", "seed": "Seed"}.items()
         }
-        self._family_soon = QTimer(self, singleShot=True, interval=FAMILY_DELAY_MS)
+        self._family_timer = QTimer(self, singleShot=True, interval=FAMILY_DELAY_MS)
         self._lay_out()
-        self._family_soon.timeout.connect(self._ask_for_family)
+        self._family_timer.timeout.connect(self._ask_for_family)
         self.family.search_wanted.connect(self.search_wanted)
         self.tags.returnPressed.connect(self._add_tags, Qt.ConnectionType.QueuedConnection)
         self._browser.selection_changed.connect(self._refresh)
@@ -124,14 +124,16 @@ class Inspector(QFrame):
         self._refresh()
 
     def _lay_out(self) -> None:
-        more = icon_button(
-            "more",
-            "More actions",
-            lambda: self._actions.menu().popup(more.mapToGlobal(more.rect().bottomLeft())),
-        )
-        self.restore = _mirror("Restore", self._actions.restore)
+        def show_menu() -> None:
+            self._actions.menu().popup(more.mapToGlobal(more.rect().bottomLeft()))
+
+        more = icon_button("more", "More actions", show_menu)
+        self.restore = _action_button("Restore", self._actions.restore)
         self._for_one = frame(row(*self.reuses.values(), gap=1))
-        many = _mirror("Bulk render…", self._actions.bulk), _mirror("Train…", self._actions.train)
+        many = (
+            _action_button("Bulk render…", self._actions.bulk),
+            _action_button("Train…", self._actions.train),
+        )
         self._for_many = frame(row(*many, gap=1))
         body = column(
             row(self._title, more),
@@ -170,7 +172,7 @@ class Inspector(QFrame):
     def _follow_library(self) -> None:
         if overview := self._browser.overview:
             self._known_tags.setStringList([*overview.tags])
-        self._family_soon.start()
+        self._family_timer.start()
 
     def _ask_for_family(self) -> None:
         if self._entry:
@@ -188,7 +190,7 @@ class Inspector(QFrame):
         if entry and entry != self._entry:
             if not self._entry or self._entry.id != entry.id:
                 self.family.show_relatives(Relatives(None, []))
-                self._family_soon.start()
+                self._family_timer.start()
             self._entry = entry
             self._show_marks(entry)
             self._show_settings(entry)
@@ -214,10 +216,8 @@ class Inspector(QFrame):
                     sheet.write(cursor, "\n\n")
             if not entry.facts.tool:
                 sheet.write(cursor, "Its file does not say how it was made.\n\n", sheet.QUIET)
-            settings |= {
-                "Date": f"{entry.made_at:%Y-%m-%d %H:%M}",
-                "Folder": str(entry.path.parent),
-            }
+            settings["Date"] = f"{entry.made_at:%Y-%m-%d %H:%M}"
+            settings["Folder"] = str(entry.path.parent)
             table = sheet.insert_table(cursor, [*settings], 1)
             for line, (name, value) in enumerate(settings.items()):
                 self._write_value(table.cellAt(line, 1).firstCursorPosition(), entry, name, value)
@@ -259,14 +259,14 @@ class Inspector(QFrame):
         self.sheet.link(cursor, text, "Show the pictures that share it", find, look)
 
 
-def _keys() -> QFrame:
+def _shortcut_hints() -> QFrame:
     lines = [labelled(keys, label(meaning, "muted")) for keys, meaning in KEYS.items()]
     for line in lines:
         line.addStretch(1)
     return frame(column(label("Keys", "heading"), *lines, STRETCH))
 
 
-def _mirror(text: str, action: QAction) -> QPushButton:
+def _action_button(text: str, action: QAction) -> QPushButton:
     made = button(text, action.trigger)
     made.setToolTip(action.text())
     made.setEnabled(action.isEnabled())

@@ -19,7 +19,7 @@ LETTERS = "ABCD"
 MAX_DIFFERENCES_PX, MIN_PANE_PX = 200, 120
 
 
-class _Marks(QWidget):
+class _MarksWidget(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.entry: Entry | None = None
@@ -37,12 +37,12 @@ class _Marks(QWidget):
                 paint_marks(painter, self.rect(), self.entry)
 
 
-class _Pane(QFrame):
+class _LightboxPane(QFrame):
     def __init__(self, state: GalleryState, zoom: Zoom) -> None:
         super().__init__()
         self.picture_id = 0
         self.viewer = Viewer(state.browser, zoom)
-        self.caption, self._marks = OneLine("muted"), _Marks()
+        self.caption, self._marks = OneLine("muted"), _MarksWidget()
         self.dismiss = icon_button(
             "close", "Take it out of the comparison", lambda: state.stage.dismiss(self.picture_id)
         )
@@ -67,7 +67,7 @@ class Lightbox(QFrame):
         super().__init__()
         self._browser, self._stage = state.browser, state.stage
         self.zoom = Zoom()
-        self.panes = [_Pane(state, self.zoom) for _ in range(MAX_COMPARED)]
+        self.panes = [_LightboxPane(state, self.zoom) for _ in range(MAX_COMPARED)]
         self.differences = sheet.Sheet("How the settings differ")
         self._below = frame(column(self.differences, margin=2), "card")
         self._compared: list[Facts] = []
@@ -93,7 +93,7 @@ class Lightbox(QFrame):
 
     @property
     def viewer(self) -> Viewer:
-        """That of the active picture."""
+        """The active picture's view."""
         current = self._browser.current
         return next((p for p in self.panes if p.picture_id == current), self.panes[0]).viewer
 
@@ -140,14 +140,14 @@ class Lightbox(QFrame):
                 )
                 for line, (name, values) in enumerate(different.items(), 1):
                     at = table.cellAt(line, number + 1).firstCursorPosition()
-                    for text, is_apart in _pieces(name, values, number):
-                        sheet.write(at, text, sheet.MARKED if is_apart else sheet.PLAIN)
+                    for text, differs in _diff_spans(name, values, number):
+                        sheet.write(at, text, sheet.MARKED if differs else sheet.PLAIN)
             table.mergeCells(last := len(different) + 1, 1, 1, len(facts))
             at = table.cellAt(last, 1).firstCursorPosition()
             sheet.write(at, ", ".join(same) or "Nothing", sheet.QUIET)
 
 
-def _pieces(name: str, values: list[str], number: int) -> list[tuple[str, bool]]:
+def _diff_spans(name: str, values: list[str], number: int) -> list[tuple[str, bool]]:
     texts = [sheet.shortened(value) for value in values]
     if not (own := texts.pop(number)):
         return [("–", False)]

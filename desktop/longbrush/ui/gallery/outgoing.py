@@ -1,4 +1,4 @@
-"""Pictures on their way to other programs, by a drag or the clipboard."""
+"""Passing pictures to other programs, by drag and drop or the clipboard."""
 
 from pathlib import Path
 
@@ -34,14 +34,14 @@ class Outgoing(QObject):
             if image is not None and not image.isNull():
                 keep = Qt.AspectRatioMode.KeepAspectRatio
                 drag.setPixmap(QPixmap.fromImage(image.scaled(DRAGGED_PX, DRAGGED_PX, keep)))
-            # Offered a move, a file manager would take the file out of its folder.
+            # Copy only: after a move, a file manager would take the file out of its folder.
             drag.exec(Qt.DropAction.CopyAction)
 
         ids, catalogue = self._browser.selected(), self._browser.gallery.catalogue
         self._workspace.background.run(Lane.LIBRARY, lambda: catalogue.files(ids), start)
 
     def copy(self) -> None:
-        """As files, and one picture as pixels too, for programs that take no file."""
+        """Copy the selection as files; a single picture also as pixels, which some apps need."""
         ids, catalogue = self._browser.selected(), self._browser.gallery.catalogue
 
         def work() -> tuple[list[Path], QImage]:

@@ -45,8 +45,8 @@ class GalleryRoom(QWidget):
         self.setAcceptDrops(True)
         workspace.wishes.search.connect(self.search)
         workspace.wishes.folder.connect(lambda it: self.import_folder() if it == GALLERY else None)
-        self._rescan_soon = QTimer(self, singleShot=True, interval=RESCAN_DELAY_MS)
-        self._rescan_soon.timeout.connect(state.chores.keep_up)
+        self._rescan_timer = QTimer(self, singleShot=True, interval=RESCAN_DELAY_MS)
+        self._rescan_timer.timeout.connect(state.chores.keep_up)
 
     def search(self, query: str) -> None:
         self._browser.find(Search(text=query, order=self._browser.search.order))
@@ -63,14 +63,14 @@ class GalleryRoom(QWidget):
     def event(self, event: QEvent) -> bool:
         # The user may be back from another tool, or from moving files.
         if event.type() in (QEvent.Type.Show, QEvent.Type.WindowActivate) and self.isVisible():
-            self._rescan_soon.start()
+            self._rescan_timer.start()
         return super().event(event)
 
     def hideEvent(self, event: QHideEvent) -> None:
         self._browser.watch(False)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        """The keys that move, which reach here unless a control has a use for them."""
+        """Handle the navigation keys that no focused control has consumed."""
         key, mode, count = Key(event.key()), self._stage.mode, len(self._browser.ids)
         down, page = (self.grid.cells.columns, self.grid.page()) if mode == Mode.GRID else (1, 10)
         steps = {
@@ -103,7 +103,7 @@ class GalleryRoom(QWidget):
             event.accept()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        """Folders are imported. A picture gives its recipe, as it does anywhere in the window."""
+        """Import dropped folders, or restore a single dropped picture's recipe."""
         event.setDropAction(Qt.DropAction.CopyAction)
         paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
         for folder in (folders := [path for path in paths if path.is_dir()]):
@@ -203,9 +203,8 @@ class GalleryRoom(QWidget):
 
     def _magnify(self, steps: int) -> None:
         if self._stage.mode == Mode.GRID:
-            self.status.tile.setValue(
-                self.status.tile.value() + steps * self.status.tile.singleStep()
-            )
+            slider = self.status.tile
+            slider.setValue(slider.value() + steps * slider.singleStep())
         else:
             self.lightbox.viewer.zoom_by(ZOOM_STEP**steps)
 

@@ -21,16 +21,16 @@ MAX_SHOWN_CHARS = 4000
 NAME_COLUMN_PX = 84
 
 
-def _ink(colour: str, paper: str | None = None) -> QTextCharFormat:
+def _char_format(colour: str, background: str | None = None) -> QTextCharFormat:
     look = QTextCharFormat()
     look.setForeground(QColor(colour))
-    if paper:
-        look.setBackground(QColor(paper))
+    if background:
+        look.setBackground(QColor(background))
     return look
 
 
-PLAIN, QUIET, LINK = _ink(theme.TEXT), _ink(theme.MUTED), _ink(theme.ACCENT)
-MARKED, CHIP = _ink(theme.WELL, theme.ACCENT), _ink(theme.TEXT, theme.RAISED)
+PLAIN, QUIET, LINK = _char_format(theme.TEXT), _char_format(theme.MUTED), _char_format(theme.ACCENT)
+MARKED, CHIP = _char_format(theme.WELL, theme.ACCENT), _char_format(theme.TEXT, theme.RAISED)
 
 
 class Sheet(QTextBrowser):
@@ -82,7 +82,7 @@ def write(cursor: QTextCursor, text: str, look: QTextCharFormat = PLAIN) -> None
 
 
 def insert_table(cursor: QTextCursor, names: list[str], columns: int) -> QTextTable:
-    """The names down its left side, and so many columns for values."""
+    """Insert a table with `names` in its first column, and `columns` more for values."""
     look = QTextTableFormat()
     look.setBorder(0)
     look.setLeftMargin(-2)  # its text lines up with the text above

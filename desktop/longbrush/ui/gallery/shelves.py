@@ -1,4 +1,4 @@
-"""The list at the side: all pictures, picks, the trash, boards, tags and imported folders."""
+"""The gallery's sidebar: all pictures, picks, the trash, boards, tags and imported folders."""
 
 import html
 from collections.abc import Callable
@@ -32,7 +32,7 @@ NEW_BOARD, IMPORT = "New board…", "Import a folder…"
 
 
 class Shelf(NamedTuple):
-    """With no query it is a heading or, if it has an icon, a command."""
+    """A sidebar row. With no query it is a heading or, if it has an icon, a command."""
 
     name: str
     icon: str = ""
@@ -66,7 +66,7 @@ def _shelves(overview: Overview, chosen: str) -> list[Shelf]:
 
 
 class Shelves(QTreeWidget):
-    chosen = Signal()  # by the mouse, so that the keyboard can go back to the pictures
+    chosen = Signal()  # the focus can return to the pictures
     import_wanted = Signal()
 
     def __init__(self, state: GalleryState, actions: Actions) -> None:
@@ -86,7 +86,7 @@ class Shelves(QTreeWidget):
         self.customContextMenuRequested.connect(self._offer_menu)
         self.itemClicked.connect(self._choose)
         self._browser.overview_changed.connect(self._fill)
-        self._browser.replaced.connect(self._mark)
+        self._browser.replaced.connect(self._select_current)
 
     def menu(self, shelf: Shelf) -> QMenu:
         menu, edits, chores = QMenu(self), self._state.edits, self._state.chores
@@ -125,18 +125,18 @@ class Shelves(QTreeWidget):
         if takes and item:
             self.setCurrentItem(item)
         else:
-            self._mark()
+            self._select_current()
 
     def dragLeaveEvent(self, event: object) -> None:
-        self._mark()
+        self._select_current()
 
     def dropEvent(self, event: QDropEvent) -> None:
         if act := self.dropping(self._shelf(self.itemAt(event.position().toPoint()))):
             act()
-        self._mark()
+        self._select_current()
 
     def dropping(self, shelf: Shelf) -> Callable[[], None] | None:
-        """What dropping the selection on a shelf does."""
+        """Return the action for dropping the selection on a row, or None if it takes no drop."""
         edits, selected = self._state.edits, self._browser.selected
         if kind := shelf.kind:
             return lambda: edits.attach(kind, shelf.name)
@@ -164,11 +164,11 @@ class Shelves(QTreeWidget):
             self._actions.new_board([])
         elif shelf.name == IMPORT:
             self.import_wanted.emit()
-        self._mark()
+        self._select_current()
 
     def _offer_menu(self, at: QPoint) -> None:
         if not (menu := self.menu(self._shelf(self.itemAt(at)))).isEmpty():
-            menu.aboutToHide.connect(self._mark)
+            menu.aboutToHide.connect(self._select_current)
             menu.popup(self.viewport().mapToGlobal(at))
 
     def _rename(self, kind: Kind, old: str) -> None:
@@ -192,18 +192,15 @@ class Shelves(QTreeWidget):
                 self.takeTopLevelItem(len(shelves))
             for number, shelf in enumerate(shelves):
                 if old[number : number + 1] != [shelf]:
-                    _dress(self.topLevelItem(number) or QTreeWidgetItem(self), shelf)
+                    _fill_item(self.topLevelItem(number) or QTreeWidgetItem(self), shelf)
             if search.shelf not in (queries := [shelf.query for shelf in shelves]):
-                # What was being shown has gone, or else has been renamed.
-                fresh = (
-                    {*queries} - {shelf.query for shelf in old}
-                    if len(old) == len(shelves)
-                    else {""}
-                )
+                # The current row is gone: follow its rename, or else show all pictures.
+                added = {*queries} - {shelf.query for shelf in old}
+                fresh = added if len(old) == len(shelves) else {""}
                 self._browser.find(search._replace(shelf=next(iter(fresh), "") or ""))
-            self._mark()
+            self._select_current()
 
-    def _mark(self) -> None:
+    def _select_current(self) -> None:
         for number, shelf in enumerate(self.shelves):
             if shelf.query == self._browser.search.shelf and (item := self.topLevelItem(number)):
                 self.setAutoScroll(False)
@@ -211,7 +208,7 @@ class Shelves(QTreeWidget):
                 self.setAutoScroll(True)
 
 
-def _dress(item: QTreeWidgetItem, shelf: Shelf) -> None:
+def _fill_item(item: QTreeWidgetItem, shelf: Shelf) -> None:
     item.setText(0, shelf.name)
     item.setFirstColumnSpanned(shelf.pictures is None)
     item.setText(1, "" if shelf.pictures is None else f"{shelf.pictures:,}")

@@ -1,4 +1,4 @@
-"""A search's result as a table of tiles, and how one is painted."""
+"""The table model of a search's result, and the painting of its tiles."""
 
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QObject, QRect, QRectF, QSizeF, Qt
 from PySide6.QtGui import QColor, QImage, QPainter, QPen
@@ -17,7 +17,7 @@ _USABLE = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 
 
 class TileModel(QAbstractTableModel):
-    """It knows only the table's shape, so a new result costs the same whatever its length."""
+    """A model that holds only the table's shape, so a reset takes constant time."""
 
     def __init__(self, browser: Browser, parent: QObject) -> None:
         super().__init__(parent)
@@ -56,8 +56,8 @@ class TileModel(QAbstractTableModel):
 
 
 class TilePainter:
-    """Not a delegate: Qt would call one for each cell, and each call would wait its turn for the
-    interpreter behind an import or a thumbnail."""
+    """A painter of tiles. It is not a delegate, since each of Qt's per-cell calls would wait for
+    the GIL behind an import or a thumbnail."""
 
     def __init__(self, browser: Browser) -> None:
         self._browser = browser
@@ -90,7 +90,7 @@ class TilePainter:
 
 
 def _paint_image(painter: QPainter, place: QRect, image: QImage) -> None:
-    """A thumbnail of the right size is copied pixel for pixel, which is sharp and quick."""
+    """Draw an image centred; unscaled if it nearly fits, which is sharper and faster."""
     size = QSizeF(image.size()) / painter.device().devicePixelRatioF()
     if not 0 <= min(place.width() - size.width(), place.height() - size.height()) < PAD_PX:
         size.scale(QSizeF(place.size()), Qt.AspectRatioMode.KeepAspectRatio)
@@ -100,13 +100,13 @@ def _paint_image(painter: QPainter, place: QRect, image: QImage) -> None:
 
 
 def signs(entry: Entry) -> list[str]:
-    """The icons of its flag, and of having boards and tags."""
+    """Return the icon names for a picture's flag, boards and tags."""
     has = {"picked": entry.flag == Flag.PICK, "rejected": entry.flag == Flag.REJECT}
     return [name for name, it in {**has, "board": entry.boards, "tag": entry.tags}.items() if it]
 
 
 def paint_marks(painter: QPainter, place: QRect, entry: Entry) -> None:
-    """Stars from the left, and the other signs from the right."""
+    """Paint stars from the left, and the other badges from the right."""
     for number in range(entry.rating):
         theme.icon("starred").paint(
             painter, place.x() + number * ICON_PX, place.y(), ICON_PX, ICON_PX

@@ -1,4 +1,4 @@
-"""One picture, fitted or magnified."""
+"""A zoomable view of one picture."""
 
 import math
 
@@ -16,9 +16,10 @@ ZOOM_STEP = math.sqrt(2)
 
 
 class Zoom(QObject):
-    """Shared by the views, so that compared pictures move together and the next picture opens at
-    the same place. `times` is relative to the fitted size, which makes an enlargement line up with
-    its original, and `centre` is the point in the middle of the view, from 0 to 1."""
+    """The zoom shared by all views, so that compared pictures, and the next picture, line up.
+
+    `times` is relative to the fitted size, so an upscale lines up with its original. `centre` is
+    the picture's point in the middle of the view, from 0 to 1."""
 
     changed = Signal()
 
@@ -53,31 +54,31 @@ class Viewer(QWidget):
         self.update()
 
     def scale(self) -> float:
-        """The screen's pixels to one of the picture's."""
-        return self._fitted(self._entry) * self._zoom.times if self._entry else 1
+        """Return the number of screen pixels per picture pixel."""
+        return self._fit_scale(self._entry) * self._zoom.times if self._entry else 1
 
     def toggle_zoom(self, at: QPointF | None = None) -> None:
-        """Between fitted and pixel for pixel, or twice the size for a picture that is small."""
+        """Toggle between fitted and 100%, or twice the fitted size for a small picture."""
         if self._zoom.times > 1:
             self._zoom.set()
         else:
             self.zoom_by(1 / self.scale() if self.scale() < 0.9 else 2, at)
 
     def zoom_by(self, factor: float, at: QPointF | None = None) -> None:
-        """The point `at` stays where it is."""
+        """Zoom by `factor`, keeping the point `at` fixed."""
         if not self._entry:
             return
         old, middle = self.place(self._entry), QRectF(self.rect()).center()
         at = middle if at is None else at
-        times = min(max(self._zoom.times * factor, 1), MAX_SCALE / self._fitted(self._entry))
+        times = min(max(self._zoom.times * factor, 1), MAX_SCALE / self._fit_scale(self._entry))
         reach = at - old.topLeft() + (middle - at) * (self._zoom.times / times)
         centre = QPointF(reach.x() / old.width(), reach.y() / old.height())
         self._zoom.set(*((times, centre) if times > 1.001 else ()))
 
     def place(self, entry: Entry) -> QRectF:
-        """Where the whole picture lies. An edge never comes further in than it must."""
+        """Return the whole picture's rectangle, clamped to leave no needless margin."""
         ratio = self.devicePixelRatioF()
-        size = _pixels(entry) * (self._fitted(entry) * self._zoom.times / ratio)
+        size = _pixels(entry) * (self._fit_scale(entry) * self._zoom.times / ratio)
 
         def start(length: float, room: int, centre: float) -> float:
             wanted = min(0, max(room - length, room / 2 - centre * length))
@@ -107,7 +108,7 @@ class Viewer(QWidget):
                 painter.setOpacity(1)
                 painter.setPen(QColor(theme.TEXT))
                 flags = Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap
-                painter.drawText(self.rect(), flags, _excuse(entry))
+                painter.drawText(self.rect(), flags, _failure_text(entry))
 
     def hideEvent(self, event: QHideEvent) -> None:
         self._browser.large.want(self, ())
@@ -142,14 +143,14 @@ class Viewer(QWidget):
             self.toggle_zoom(event.position())
         self._pressed_at = None
 
-    def _fitted(self, entry: Entry) -> float:
+    def _fit_scale(self, entry: Entry) -> float:
         size, room = _pixels(entry), QSizeF(self.size()) * self.devicePixelRatioF()
         return min(room.width() / size.width(), room.height() / size.height(), MAX_FITTED_SCALE)
 
     def _key(self, entry: Entry) -> Wanted:
-        """QPainter skips pixels when it shrinks by more than half, so the decoder shrinks."""
+        """Return the decode request, pre-shrunk: QPainter skips pixels below half size."""
         longest = max(entry.facts.width, entry.facts.height, 1)
-        scale = self._fitted(entry) * self._zoom.times
+        scale = self._fit_scale(entry) * self._zoom.times
         scale = scale if self._zoom.times == 1 else 2 ** math.ceil(math.log2(scale))
         return Wanted.of(entry, max(1, min(round(longest * scale), longest, MAX_DECODED_PX)))
 
@@ -158,7 +159,7 @@ def _pixels(entry: Entry) -> QSizeF:
     return QSizeF(max(entry.facts.width, 1), max(entry.facts.height, 1))
 
 
-def _excuse(entry: Entry) -> str:
+def _failure_text(entry: Entry) -> str:
     if entry.missing:
         return (
             "This picture's file has been moved or deleted.\n"

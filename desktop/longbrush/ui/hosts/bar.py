@@ -1,8 +1,8 @@
-"""The host that draws and how it is, always in view."""
+"""The always-visible bar with the current host, its status and its menu."""
 
 from typing import TYPE_CHECKING
 
-from PySide6.QtWidgets import QComboBox, QDialog, QFrame, QMenu, QToolButton
+from PySide6.QtWidgets import QComboBox, QDialog, QFrame, QMenu
 
 from longbrush.core.hosts.engine import NoEngineError
 from longbrush.core.hosts.store import LOCAL
@@ -18,10 +18,10 @@ from longbrush.ui.theme import icon
 from longbrush.ui.widgets import (
     OneLine,
     button,
-    icon_button,
     icon_label,
     ignoring_wheel,
     label,
+    menu_button,
     named,
     row,
 )
@@ -40,16 +40,14 @@ class HostBar(QFrame):
         self.choice = ignoring_wheel(named(QComboBox(), "Host"))
         self.choice.setFixedWidth(200)
         self._mark, self.status = icon_label("waiting"), OneLine()
-        self.remedy = button("", self._help)
+        self.remedy = button("", self._apply_remedy)
         self.add = button("Add host…", self._add)
         self.costs = button("Costs…", self._show_costs)
         self.unguarded = label("No auto-stop", "muted")
         self.unguarded.setToolTip(f"<p>{UNGUARDED}</p>")
-        more = icon_button("more", "More about this host")
-        more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
         self.menu = QMenu(self)
         self.menu.aboutToShow.connect(self.fill_menu)
-        more.setMenu(self.menu)
+        more = menu_button("more", "More about this host", self.menu)
         content = row(
             label("Draw on", "heading"),
             self.choice,
@@ -133,8 +131,8 @@ class HostBar(QFrame):
             state = HostDiskState(studio, self._workspace.background, self._hosts.current)
             self._open(DiskDialog(state, self))
 
-    def _foremost(self) -> HostStatus:
-        """The current host's status, unless all is well there and another host needs the user."""
+    def _status_to_show(self) -> HostStatus:
+        """Return the first status that needs the user's attention, or else the current host's."""
         statuses = [self._hosts.status(name) for name in self._hosts.in_use()]
         return next((s for s in statuses if s.error or s.phase == Phase.STOPPED), statuses[0])
 
@@ -145,7 +143,7 @@ class HostBar(QFrame):
             for name in names:
                 self.choice.addItem(host_title(name), name)
         self.choice.setCurrentIndex(self.choice.findData(self._hosts.current))
-        status = self._foremost()
+        status = self._status_to_show()
         mark, text = describe_status(status)
         self._mark.setPixmap(icon(mark).pixmap(16))
         self.status.setText(
@@ -161,8 +159,8 @@ class HostBar(QFrame):
             self._warned.add(warning)
             self._workspace.warned.emit(printable(warning))
 
-    def _help(self) -> None:
-        status = self._foremost()
+    def _apply_remedy(self) -> None:
+        status = self._status_to_show()
         if isinstance(status.error, NoEngineError):
             self._set_up(LOCAL)
         elif status.error and type(status.error) in QUESTIONS:

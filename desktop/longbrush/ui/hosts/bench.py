@@ -1,7 +1,7 @@
-"""Measuring a host's speed, and what a picture costs there."""
+"""The dialog that benchmarks a host's speed and cost per picture."""
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QDialog, QGridLayout, QLayout, QLineEdit, QWidget
+from PySide6.QtWidgets import QDialog, QGridLayout, QLineEdit, QWidget
 
 from longbrush.core.hosts.store import Host
 from longbrush.core.jobs.bench.figures import HEADINGS, MEANINGS, Measurement
@@ -21,6 +21,7 @@ from longbrush.ui.widgets import (
     narrow_combo,
     number_box,
     row,
+    set_fixed_layout,
     styled,
 )
 from longbrush_agent.contract.errors import LongbrushError
@@ -34,7 +35,7 @@ ABOUT = (
 
 class BenchDialog(QDialog):
     def __init__(self, bench: BenchState, host: Host, model: str | None, parent: QWidget) -> None:
-        """`model` is the source of the one that is in use."""
+        """`model` is the source of the model that is chosen in Create."""
         super().__init__(parent)
         self._bench, self._host = bench, host
         self.model = narrow_combo()
@@ -52,7 +53,7 @@ class BenchDialog(QDialog):
         self._meter.setRange(0, 0)
         self.notes = label(wrap=True)
         self.results = column(gap=4)
-        self.go, self._close = button("Measure", self._go), button("Close", self.reject)
+        self.go, self._close = button("Measure", self._start_or_stop), button("Close", self.reject)
         self.go.setDefault(True)
         self._lay_out()
         bench.stage.connect(self.stage.setText)
@@ -78,11 +79,9 @@ class BenchDialog(QDialog):
             gap=4,
             margin=5,
         )
-        content.addStrut(WIDTH_PX)
-        content.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
-        self.setLayout(content)
+        set_fixed_layout(self, content, WIDTH_PX)
 
-    def _go(self) -> None:
+    def _start_or_stop(self) -> None:
         if self._bench.is_running:
             self.go.setEnabled(False)
             self._bench.stop()

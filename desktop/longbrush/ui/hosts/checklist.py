@@ -18,7 +18,7 @@ from longbrush.ui.widgets import OneLine, Section, column, icon_label, label, na
 
 
 class Checklist(QWidget):
-    """The model's row appears if there is one to fetch, and advances apart from the others."""
+    """A row per stage. The model's row shows only during a fetch, and advances independently."""
 
     def __init__(self, stages: Iterable[Stage] = SETUP_STAGES) -> None:
         super().__init__()

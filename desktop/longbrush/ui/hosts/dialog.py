@@ -1,4 +1,4 @@
-"""Adding or changing a host: its SSH line, and then its set-up."""
+"""The dialog that adds or edits a host by its SSH line, and then sets it up."""
 
 from PySide6.QtGui import QPixmap
 from PySide6.QtWidgets import QDialog, QLabel, QLayout, QLineEdit, QWidget
@@ -11,7 +11,18 @@ from longbrush.state.hosts import HostsState
 from longbrush.ui.hosts.checklist import Checklist
 from longbrush.ui.hosts.question import Question
 from longbrush.ui.hosts.wording import QUESTIONS, describe_devices, host_title
-from longbrush.ui.widgets import STRETCH, Section, button, column, frame, label, named, row, styled
+from longbrush.ui.widgets import (
+    STRETCH,
+    Section,
+    button,
+    column,
+    frame,
+    label,
+    named,
+    row,
+    set_fixed_layout,
+    styled,
+)
 from longbrush_agent.contract.errors import LongbrushError
 
 LINE_HELP = "Paste the line that your provider shows, or type a name from ~/.ssh/config."
@@ -36,10 +47,10 @@ class HostDialog(QDialog):
         self._title = label("Add a host" if self._is_new else f"Edit {host.name}", "title")
         self._line_note = label(LINE_HELP, "muted", wrap=True)
         self.checklist, self.question = Checklist(), Question(hosts)
-        self._proof, self.outcome = QLabel(), label(wrap=True)
+        self._test_picture, self.outcome = QLabel(), label(wrap=True)
         self._back = button("Back", self._show_form)
         self._close = button("Cancel", self.reject)
-        self.go = button("Connect", self._go)
+        self.go = button("Connect", self._advance)
         self.go.setDefault(True)
         self._form = frame(self._form_layout())
         self._lay_out()
@@ -67,22 +78,12 @@ class HostDialog(QDialog):
 
     def _lay_out(self) -> None:
         self.setWindowTitle(self._title.text())
-        outcome = row(self._proof, self.outcome, gap=4)
+        outcome = row(self._test_picture, self.outcome, gap=4)
         outcome.setStretch(1, 1)
         buttons = row(self._back, STRETCH, self._close, self.go)
-        content = column(
-            self._title,
-            self._form,
-            self.checklist,
-            self.question,
-            outcome,
-            buttons,
-            gap=4,
-            margin=5,
-        )
-        content.addStrut(WIDTH_PX)
-        content.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
-        self.setLayout(content)
+        parts = self._title, self._form, self.checklist, self.question, outcome, buttons
+        content = column(*parts, gap=4, margin=5)
+        set_fixed_layout(self, content, WIDTH_PX)
 
     def set_up(self) -> None:
         name = self.name.text().strip()
@@ -93,7 +94,7 @@ class HostDialog(QDialog):
         self._hosts.set_up(name, self.checklist.report, self._succeed, self._fail)
 
     def _show_only(self, *shown: QWidget) -> None:
-        parts = (self._form, self.checklist, self.question, self._proof, self.outcome)
+        parts = (self._form, self.checklist, self.question, self._test_picture, self.outcome)
         for widget in (*parts, self._back, self._close, self.go):
             widget.setVisible(widget in shown)
 
@@ -111,9 +112,9 @@ class HostDialog(QDialog):
                 text = error.problem.message
         self._line_note.setText(text)
 
-    def _go(self) -> None:
+    def _advance(self) -> None:
         if not self._form.isVisibleTo(self):
-            (self.accept if self._proof.isVisibleTo(self) else self.set_up)()
+            (self.accept if self._test_picture.isVisibleTo(self) else self.set_up)()
             return
         python, workdir = self.python.text().strip(), self.workdir.text().strip()
         host = Host(self.name.text().strip(), self.line.text(), python=python, workdir=workdir)
@@ -149,7 +150,7 @@ class HostDialog(QDialog):
         self.checklist.end("done")
         picture = QPixmap()
         picture.loadFromData(result.picture)
-        self._proof.setPixmap(picture)
+        self._test_picture.setPixmap(picture)
         devices = f" on {describe_devices(result.devices)}" if result.devices else ""
         lines = [f"{host_title(name)} is ready: it drew this blue square{devices}."]
         lines += [device.warning for device in result.devices if device.warning]
@@ -157,7 +158,7 @@ class HostDialog(QDialog):
         if (host := self._hosts.host(name)) and not host.is_local and not host.rental:
             lines.append(UNGUARDED)
         styled(self.outcome, "").setText("\n".join(lines))
-        self._show_only(self.checklist, self._proof, self.outcome, self.go)
+        self._show_only(self.checklist, self._test_picture, self.outcome, self.go)
         self.go.setText("Start drawing")
         self.go.setFocus()
         self._hosts.select(name)

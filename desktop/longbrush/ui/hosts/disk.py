@@ -1,4 +1,4 @@
-"""What is on a host's disk, and clearing it."""
+"""The dialog that lists a host's disk usage and deletes its cached files."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
@@ -35,8 +35,12 @@ class DiskDialog(QDialog):
         self.table.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
         self.note, self.failure = label(wrap=True), label(kind="failure", wrap=True)
         self.refresh = button("Refresh", state.read)
-        self.delete = button("Delete selected…", lambda: self._ask(self.table.selectedItems()))
-        self.delete_all = button("Delete all unused…", lambda: self._ask(self._deletable()))
+        self.delete = button(
+            "Delete selected…", lambda: self._confirm_delete(self.table.selectedItems())
+        )
+        self.delete_all = button(
+            "Delete all unused…", lambda: self._confirm_delete(self._deletable())
+        )
         close = button("Close", self.reject)
         self.setLayout(
             column(
@@ -87,7 +91,7 @@ class DiskDialog(QDialog):
         self.delete.setEnabled(is_idle and bool(self.table.selectedItems()))
         self.delete_all.setEnabled(is_idle and bool(self._deletable()))
 
-    def _ask(self, rows: list[QTreeWidgetItem]) -> None:
+    def _confirm_delete(self, rows: list[QTreeWidgetItem]) -> None:
         names = [each.data(0, NAME) for each in rows if each is not self._compiled]
         compiled = len(names) < len(rows)
         if self._shown:
@@ -97,9 +101,9 @@ class DiskDialog(QDialog):
             )
 
 
-def _row(name: str, size: int, last_use: str = "", can_go: bool = False) -> QTreeWidgetItem:
+def _row(name: str, size: int, last_use: str = "", deletable: bool = False) -> QTreeWidgetItem:
     item = QTreeWidgetItem([name, format_size(size), last_use])
-    if not can_go:
+    if not deletable:
         item.setDisabled(True)
         for at in range(item.columnCount()):
             item.setForeground(at, QColor(MUTED))

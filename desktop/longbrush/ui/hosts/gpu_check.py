@@ -1,4 +1,4 @@
-"""Checking that a host's GPU draws and trains rightly, and how fast."""
+"""The dialog that checks a host's GPU for correct generation and training, and times them."""
 
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QCheckBox, QDialog, QWidget
@@ -34,7 +34,7 @@ OUTCOMES = {
 
 
 class PartRow(QWidget):
-    """A part's tick box and state, above what it has found."""
+    """The check box, status and results of one part of the GPU check."""
 
     def __init__(self, part: Part) -> None:
         super().__init__()
@@ -74,7 +74,10 @@ class GpuCheckDialog(QDialog):
         self.rows = {name: PartRow(part) for name, part in PARTS.items()}
         self.cost, self.machine = label(kind="muted", wrap=True), label(wrap=True)
         self.stage, self.failure = OneLine("muted"), label(kind="failure", wrap=True)
-        self.go, self.copy = button("Check", self._go), button("Copy the report", self._copy)
+        self.go, self.copy = (
+            button("Check", self._start_or_stop),
+            button("Copy the report", self._copy),
+        )
         self.go.setDefault(True)
         self._lay_out()
         for each in self.rows.values():
@@ -109,7 +112,7 @@ class GpuCheckDialog(QDialog):
     def _chosen(self) -> list[Part]:
         return [each.part for each in self.rows.values() if each.box.isChecked()]
 
-    def _go(self) -> None:
+    def _start_or_stop(self) -> None:
         if self._check.is_running:
             self._check.stop()
         else:

@@ -1,4 +1,4 @@
-"""Asking the user about a host key or for a secret."""
+"""Prompts to trust a host key, or to enter a password or passphrase."""
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QDialog, QFrame, QLineEdit, QWidget

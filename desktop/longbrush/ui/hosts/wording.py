@@ -1,4 +1,4 @@
-"""A host and its status, in a few words."""
+"""Short descriptions of a host and its status."""
 
 from longbrush.core.hosts.engine import NoEngineError
 from longbrush.core.hosts.secrets import SecretNeededError
@@ -8,7 +8,7 @@ from longbrush.core.jobs.session import HostStatus, Phase
 from longbrush_agent.contract.errors import printable
 from longbrush_agent.contract.protocol import Device
 
-# The errors that are really questions, and the button that leads to each.
+# The errors that the user can resolve from the host bar, and the button's label for each.
 QUESTIONS: dict[type, str] = {
     UnknownHostKeyError: "Review its key…",
     ChangedHostKeyError: "Review its key…",
@@ -28,7 +28,7 @@ def describe_devices(devices: tuple[Device, ...]) -> str:
 
 
 def describe_status(status: HostStatus) -> tuple[str, str]:
-    """An icon's name, and a line of text."""
+    """Return an icon name and a line of text for a host's status."""
     error = status.error
     if isinstance(error, UnknownHostKeyError):
         return "waiting", "Its host key needs your approval."

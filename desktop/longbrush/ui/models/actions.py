@@ -1,4 +1,4 @@
-"""What can be done with a model, from its card, its menu or its details."""
+"""The actions on a model, shared by its card, its menu and its details panel."""
 
 from functools import partial
 from pathlib import Path
@@ -37,7 +37,7 @@ class Actions(QObject):
         return "Take out of the prompt" if self._usage.mark(model) else "Add to the prompt"
 
     def refusal(self, model: KnownModel) -> str:
-        """One that is in the prompt can always be taken out."""
+        """Return why a model cannot be used, or "". One in the prompt can always be removed."""
         is_in = model.words and self._usage.mark(model)
         return "" if is_in else misfit(model, self._models.current)
 

@@ -1,4 +1,4 @@
-"""What the Library is busy with: scans, look-ups, and files on their way here or to a host."""
+"""Progress rows for the Library's scans, look-ups, downloads and transfers to hosts."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -24,7 +24,7 @@ class Work(NamedTuple):
     error: str = ""
 
 
-class _Row(QWidget):
+class _ActivityRow(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._actions: Actions = {}
@@ -52,7 +52,7 @@ class Activity(QWidget):
     def __init__(self, workspace: Workspace, margin: int = 0) -> None:
         super().__init__()
         self._workspace = workspace
-        self.rows = [_Row() for _ in range(MAX_ROWS)]
+        self.rows = [_ActivityRow() for _ in range(MAX_ROWS)]
         self._more = label(kind="muted")
         self.setLayout(column(*self.rows, self._more, margin=margin))
         for state in (workspace.upkeep, workspace.downloads, workspace.jobs):
@@ -60,11 +60,11 @@ class Activity(QWidget):
         self.hide()
 
     def start(self) -> None:
-        """Call once it has a parent, or showing it would open a window of its own."""
+        """Show the panel. Call this once it has a parent, or it would open as its own window."""
         self._show()
 
     def _show(self) -> None:
-        works = list(self._works())
+        works = list(self._items())
         for number, each in enumerate(self.rows):
             each.setVisible(number < len(works))
             if number < len(works):
@@ -73,7 +73,7 @@ class Activity(QWidget):
         self._more.setVisible(len(works) > MAX_ROWS)
         self.setVisible(bool(works))
 
-    def _works(self) -> Iterator[Work]:
+    def _items(self) -> Iterator[Work]:
         workspace = self._workspace
         yield from map(self._download, workspace.models.downloads)
         yield from (self._fetch(view) for view in workspace.jobs.views() if not view.job.total)

@@ -1,4 +1,4 @@
-"""The strips above the cards: the search and its filters, and a line that tells or asks."""
+"""The Library's search and filter bar, and its message banner."""
 
 from collections.abc import Callable
 
@@ -6,15 +6,7 @@ from PySide6.QtCore import QSignalBlocker, QTimer, Signal
 from PySide6.QtWidgets import QFrame, QLineEdit, QWidget
 
 from longbrush.core.library.shelves import Browsing, Order, Shelf
-from longbrush.ui.widgets import (
-    button,
-    icon_button,
-    label,
-    named,
-    narrow_combo,
-    row,
-    styled,
-)
+from longbrush.ui.widgets import button, icon_button, label, named, narrow_combo, row, styled
 
 ALL_FAMILIES = "All families"
 COMBO_PX = 124
@@ -63,7 +55,7 @@ class Filters(QWidget):
 
 
 class Banner(QFrame):
-    """It lies over the cards, so that nothing moves under the pointer when it comes."""
+    """A message with an optional action. It overlays the cards, so that they do not move."""
 
     dismissed = Signal()
 

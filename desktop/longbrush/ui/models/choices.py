@@ -1,4 +1,4 @@
-"""What a checkpoint's files do not say: its variant, its prediction, and its configs."""
+"""The form for what a checkpoint's files may omit: variant, prediction type and configs."""
 
 from msgspec.structs import replace
 from PySide6.QtWidgets import QFileDialog, QWidget

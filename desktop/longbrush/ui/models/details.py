@@ -1,4 +1,4 @@
-"""All that is known about the selected model. What is typed here is kept without being asked."""
+"""The details panel of the selected model. Edits are saved automatically."""
 
 import re
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 from PySide6.QtCore import QSignalBlocker, Qt, QTimer
 from PySide6.QtGui import QHideEvent
-from PySide6.QtWidgets import QLabel, QMenu, QPlainTextEdit, QToolButton, QWidget
+from PySide6.QtWidgets import QLabel, QMenu, QPlainTextEdit, QWidget
 
 from longbrush.core.library import catalogue
 from longbrush.core.library.about import MAX_WEIGHT, phrases
@@ -24,8 +24,8 @@ from longbrush.ui.widgets import (
     button,
     column,
     frame,
-    icon_button,
     label,
+    menu_button,
     named,
     row,
     scrolling,
@@ -52,8 +52,9 @@ def _weight_row(title: str) -> NumberRow:
     return made
 
 
-def _say(place: QLabel, text: str) -> None:
-    """Long paths and names get unseen places to break at, which would spoil a copied path."""
+def _set_wrappable(place: QLabel, text: str) -> None:
+    """Set a label's text, or hide it if empty. Zero-width spaces let long paths and names wrap,
+    but would corrupt a copied path."""
     place.setText(re.sub(r"\\|[^\s/\\]{32}(?=\S)", "\\g<0>\u200b", text))
     place.setVisible(bool(text))
 
@@ -71,9 +72,8 @@ class Details(QWidget):
         self.use = button("", self._on_model(actions.use))
         self.sweep = button("Sweep", self._on_model(actions.sweep))
         self.sweep.setToolTip("Draw the prompt with this LoRA at rising strengths, on one seed")
-        self.more, self.menu = icon_button("more", "More"), QMenu(self)
-        self.more.setMenu(self.menu)
-        self.more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        self.menu = QMenu(self)
+        self.more = menu_button("more", "More", self.menu)
         self.active, self.weight = _weight_row("In prompt"), _weight_row("Preferred")
         self.triggers = _text_box("Trigger words", "With commas between them", 60)
         self.notes = _text_box("Notes", "Your own notes", 76)
@@ -82,7 +82,8 @@ class Details(QWidget):
             "", self._on_model(lambda model: actions.send(model, workspace.hosts.current))
         )
         self.hints, self.file, self.description = (label(kind="muted", wrap=True) for _ in range(3))
-        self.file.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)  # see `_say`
+        # Not selectable, because of the zero-width spaces that `_set_wrappable` adds.
+        self.file.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
         self._lay_out()
         self._wire()
         self.show_model(None)
@@ -138,7 +139,7 @@ class Details(QWidget):
             self._show_facts(model)
             self._show_fields(model, is_other)
         if model:
-            _say(self.file, self._file_text(model))
+            _set_wrappable(self.file, self._file_text(model))
             self._show_use()
 
     def save(self) -> None:
@@ -148,7 +149,7 @@ class Details(QWidget):
             self._models.edit(self.model, **changes)
 
     def as_typed(self, model: KnownModel) -> KnownModel:
-        """With what has been typed about it and is not saved yet."""
+        """Return the model with the panel's unsaved edits applied."""
         is_shown = self.model and self.model.source == model.source
         return replace(model, edits=replace(model.edits, **self._unsaved)) if is_shown else model
 
@@ -163,31 +164,31 @@ class Details(QWidget):
         about = model.about
         self.name.setText(model.name)
         facts = (model.label, about.base, format_size(model.files.size), model.licence)
-        _say(self.summary, f"{about.title}\n{' · '.join(filter(None, facts))}".strip())
+        _set_wrappable(self.summary, f"{about.title}\n{' · '.join(filter(None, facts))}".strip())
         hints = {"Often in its captions": ", ".join(about.suggestions), "Keep out": about.negative}
-        _say(self.hints, "\n".join(f"{what}: {words}" for what, words in hints.items() if words))
-        _say(self.description, about.description)
+        _set_wrappable(
+            self.hints, "\n".join(f"{what}: {words}" for what, words in hints.items() if words)
+        )
+        _set_wrappable(self.description, about.description)
         self._about.setVisible(bool(about.description))
         self._notes.setVisible(not model.is_practice)
         self._words.setVisible(model.kind == Kind.LORA or bool(about.triggers))
         for each in (self.weight, self.sweep):
             each.setVisible(model.kind == Kind.LORA)
-        self.choices.setVisible(
-            has_choices := model.kind == Kind.CHECKPOINT and not model.is_practice
-        )
+        has_choices = model.kind == Kind.CHECKPOINT and not model.is_practice
+        self.choices.setVisible(has_choices)
         if has_choices:
             self.choices.show_model(model)
 
     def _show_fields(self, model: KnownModel, is_other: bool) -> None:
-        """A box that is being typed in is ahead of the library, and is left alone."""
+        """Fill the editable fields, except one being typed in, which is newer than the library."""
         is_reset = model.edits.triggers is None
         for key, box, text in (
             ("triggers", self.triggers, ", ".join(model.triggers)),
             ("notes", self.notes, model.about.notes),
         ):
-            is_ahead = key in self._unsaved or (
-                box.hasFocus() and not (key == "triggers" and is_reset)
-            )
+            is_typing = box.hasFocus() and not (key == "triggers" and is_reset)
+            is_ahead = key in self._unsaved or is_typing
             if is_other or (not is_ahead and text != box.toPlainText()):
                 with QSignalBlocker(box):
                     box.setPlainText(text)
@@ -198,7 +199,7 @@ class Details(QWidget):
         if not (model := self.model) or not self.isVisible():
             return
         reason = catalogue.misfit(model, self._models.current)
-        _say(self.misfit, reason)
+        _set_wrappable(self.misfit, reason)
         self.use.setText(self._actions.use_title(model))
         is_chosen = model.kind == Kind.CHECKPOINT and bool(self._usage.mark(model))
         self.use.setEnabled(not self._actions.refusal(model) and not is_chosen)
@@ -206,7 +207,7 @@ class Details(QWidget):
         self.active.setVisible((weight := self._usage.weight(model)) is not None)
         _set_weight(self.active, weight or 0)
         host = self._workspace.hosts.current
-        _say(self.hosts, self._actions.hosts_text(model))
+        _set_wrappable(self.hosts, self._actions.hosts_text(model))
         self.send.setText(f"Send to {host_title(host).replace('&', '&&')}")
         self.send.setVisible(not model.missing and host not in self._actions.hosts_with(model))
 
@@ -224,7 +225,7 @@ class Details(QWidget):
 
 
 def _set_weight(number: NumberRow, weight: float) -> None:
-    """Setting the same value again would rewrite what is being typed."""
+    """Set a weight only if it differs, since setting it rewrites the text being typed."""
     if number.box.value() != weight:
         with QSignalBlocker(number):
             number.box.setValue(weight)

@@ -1,4 +1,4 @@
-"""Getting models: starters that fit the card, a link, or what the user already has."""
+"""The "Get models" dialog: starter models, downloads from a link, and local files."""
 
 from PySide6.QtWidgets import QDialog, QPushButton, QStackedWidget, QWidget
 

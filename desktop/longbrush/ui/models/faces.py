@@ -1,4 +1,4 @@
-"""How a card is painted."""
+"""The painting of model cards."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -29,13 +29,13 @@ def card_rect(cell: QRect) -> QRect:
 
 
 def info_rect(cell: QRect) -> QRect:
-    """Where a click shows the card's details and leaves the prompt alone."""
+    """Return the info button's area, where a click shows details without changing the prompt."""
     card = card_rect(cell)
     return QRect(card.right() - 30, card.top() + PICTURE_PX + 2, 28, 28)
 
 
 def _without_preview(model: KnownModel) -> str:
-    """Nobody expects a picture of a text encoder or a VAE, and their versions differ in size."""
+    """Return the text shown in place of a preview; for an encoder or VAE, its kind and size."""
     if model.about.preview:
         return "Unreadable preview"
     what = {Kind.ENCODER: "Text encoder", Kind.VAE: "VAE"}.get(model.kind)
@@ -43,7 +43,7 @@ def _without_preview(model: KnownModel) -> str:
 
 
 class Faces:
-    """`mark` says how a model is in use, if it is, and `hosts` where it is."""
+    """A painter of cards. `mark` gives a model's in-use badge, and `hosts` its line of hosts."""
 
     def __init__(
         self,

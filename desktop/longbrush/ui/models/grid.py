@@ -17,13 +17,13 @@ from PySide6.QtWidgets import QAbstractItemView, QHeaderView, QTableView, QToolT
 from longbrush.core.library.shelves import Card
 from longbrush.state.cards import CardsModel
 from longbrush.ui.models.faces import CARD_HEIGHT_PX, CARD_PX, Faces, info_rect
-from longbrush.ui.widgets import named, styled
+from longbrush.ui.widgets import named, pin_scroll_bar, styled
 
 SCROLL_STEP_PX = 40
 
 
 class CardGrid(QTableView):
-    """The selection is kept by source, so it survives searching, rescans and reflowing."""
+    """The card view. It selects by source, so selection survives searches, rescans and resizes."""
 
     picked = Signal()
     card_clicked = Signal(Card)
@@ -33,7 +33,7 @@ class CardGrid(QTableView):
     def __init__(self, cards: CardsModel, faces: Faces) -> None:
         super().__init__(showGrid=False)
         named(styled(self, "cards"), "Models")
-        self._cards, self._faces = cards, faces
+        self._cards, self._card_painter = cards, faces
         self._hovered = QModelIndex()
         self._pressed: Card | None = None
         self._top: tuple[str, int] | None = None
@@ -44,17 +44,14 @@ class CardGrid(QTableView):
         self.setSelectionMode(QAbstractItemView.SelectionMode.NoSelection)
         self.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
         self.verticalScrollBar().setSingleStep(SCROLL_STEP_PX)
         self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
         self.verticalHeader().setDefaultSectionSize(CARD_HEIGHT_PX)
         self.horizontalHeader().hide()
         self.verticalHeader().hide()
-        bar = self.verticalScrollBar()  # always there, so that cards keep their size
-        bar.setEnabled(False)
-        bar.rangeChanged.connect(lambda low, high: bar.setEnabled(high > low))
-        cards.modelAboutToBeReset.connect(self._remember)
-        cards.modelReset.connect(self._restore)
+        pin_scroll_bar(self)
+        cards.modelAboutToBeReset.connect(self._save_scroll)
+        cards.modelReset.connect(self._restore_scroll)
 
     def select(self, source: str) -> None:
         self.source = source
@@ -67,7 +64,7 @@ class CardGrid(QTableView):
         return self._cards.card(self.indexAt(point))
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        """Painted here, since a delegate costs several calls into Python for each cell."""
+        """Paint the cards directly, since a delegate costs several Python calls per cell."""
         first, last = self.rowAt(event.rect().top()), self.rowAt(event.rect().bottom())
         rows = range(first, self._cards.rowCount() if last < 0 else last + 1) if first >= 0 else ()
         columns = range(self._cards.columnCount())
@@ -76,7 +73,7 @@ class CardGrid(QTableView):
             for index in reversed([self._cards.index(r, c) for r in rows for c in columns]):
                 if card := self._cards.card(index):
                     states = card.model.source == self.source, index == self._hovered
-                    self._faces.paint(painter, self.visualRect(index), card, *states)
+                    self._card_painter.paint(painter, self.visualRect(index), card, *states)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
@@ -85,11 +82,10 @@ class CardGrid(QTableView):
     def mousePressEvent(self, event: QMouseEvent) -> None:
         point = event.position().toPoint()
         card, on_info = self.card_at(point), self._is_on_info(point)
-        self._pressed = (
-            card if event.button() == Qt.MouseButton.LeftButton and not on_info else None
-        )
+        is_left = event.button() == Qt.MouseButton.LeftButton
+        self._pressed = card if is_left and not on_info else None
         if card:
-            self._without_scrolling(card.model.source)
+            self._select_without_scrolling(card.model.source)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         card, self._pressed = self._pressed, None
@@ -125,9 +121,8 @@ class CardGrid(QTableView):
             card = self.card_at(event.pos())
             text = card and (card.misfit or card.model.words[:300] or card.model.name)
             text = "Show its details" if card and self._is_on_info(event.pos()) else text
-            QToolTip.showText(
-                event.globalPos(), f"<p>{html.escape(text)}</p>" if text else "", self
-            )
+            tip = f"<p>{html.escape(text)}</p>" if text else ""
+            QToolTip.showText(event.globalPos(), tip, self)
             return True
         return super().viewportEvent(event)
 
@@ -140,12 +135,12 @@ class CardGrid(QTableView):
                 self.viewport().update(self.visualRect(each))
             self._hovered = index
 
-    def _without_scrolling(self, source: str) -> None:
+    def _select_without_scrolling(self, source: str) -> None:
         self.setAutoScroll(False)
         self.select(source)
         self.setAutoScroll(True)
 
-    def _remember(self) -> None:
+    def _save_scroll(self) -> None:
         row = self.rowAt(0)
         card = self._cards.card(self._cards.index(row, 0))
         scrolled = card and self.verticalScrollBar().value()
@@ -153,9 +148,9 @@ class CardGrid(QTableView):
             (card.model.source, self.rowViewportPosition(row)) if card and scrolled else None
         )
 
-    def _restore(self) -> None:
+    def _restore_scroll(self) -> None:
         self._hovered = QModelIndex()
         self.updateGeometries()
-        self._without_scrolling(self.source)
+        self._select_without_scrolling(self.source)
         if self._top and (index := self._cards.index_of(self._top[0])).isValid():
             self.verticalScrollBar().setValue(index.row() * CARD_HEIGHT_PX - self._top[1])

@@ -1,4 +1,4 @@
-"""Downloading from a pasted link, and the tokens that it may need."""
+"""The page that downloads a model from a pasted link, and takes the sites' access tokens."""
 
 from pathlib import Path
 
@@ -67,10 +67,12 @@ class LinkPage(QWidget):
         super().__init__()
         self._workspace, self._downloads = workspace, workspace.downloads
         self._offers: list[Offer] = []
-        self._places: list[Path | str | None] = []  # a folder, a host, or Longbrush's own folder
+        self._destinations: list[
+            Path | str | None
+        ] = []  # a folder, a host, or Longbrush's own folder
         self._picked_folders: list[Path] = []
         self.link = named(QLineEdit(placeholderText="A link to Civitai or Hugging Face"), "Link")
-        self.look = button("Look", self._look)
+        self.look = button("Look", self._look_up)
         self.outcome = label(HINT, "muted", wrap=True)
         self.title, self._about = label(kind="heading", wrap=True), label(kind="muted", wrap=True)
         self.file, self.place = narrow_combo(), narrow_combo()
@@ -90,17 +92,19 @@ class LinkPage(QWidget):
         self._wire()
 
     def _wire(self) -> None:
-        self.link.returnPressed.connect(self._look)
+        self.link.returnPressed.connect(self._look_up)
         self.link.textChanged.connect(self._found.hide)
         self.file.activated.connect(self._show_offer)
         self.place.activated.connect(self._pick_folder)
-        self._downloads.arrived.connect(lambda model: self._say(f"{model.name} is in the Library."))
+        self._downloads.arrived.connect(
+            lambda model: self._show_status(f"{model.name} is in the Library.")
+        )
         for each in self.token_rows.values():
             each.changed.connect(self._read_tokens)
 
     def offer_link(self, link: str) -> None:
         self.link.setText(link)
-        self._look()
+        self._look_up()
 
     def showEvent(self, event: QShowEvent) -> None:
         self.link.setFocus()
@@ -115,9 +119,9 @@ class LinkPage(QWidget):
 
         self._downloads.token_places(show)
 
-    def _look(self) -> None:
+    def _look_up(self) -> None:
         def found(offers: list[Offer]) -> None:
-            self._say(HINT)
+            self._show_status(HINT)
             if self.link.text().strip() == link:
                 self._offers = offers
                 self.file.clear()
@@ -126,7 +130,7 @@ class LinkPage(QWidget):
                 self._found.show()
 
         if link := self.link.text().strip():
-            self._say("Asking the site…", busy=True)
+            self._show_status("Asking the site…", busy=True)
             self._downloads.ask(link, found, self._fail)
 
     def _show_offer(self) -> None:
@@ -135,34 +139,38 @@ class LinkPage(QWidget):
         triggers = ", ".join(offer.about.triggers)[:300]
         self._about.setText(f"Trigger words: {triggers}")
         self._about.setVisible(bool(triggers))
-        self._list_places(self._places[self.place.currentIndex()] if self._places else None)
+        self._list_destinations(
+            self._destinations[self.place.currentIndex()] if self._destinations else None
+        )
 
-    def _list_places(self, chosen: Path | str | None) -> None:
+    def _list_destinations(self, chosen: Path | str | None) -> None:
         is_file = self._offers[self.file.currentIndex()].hub_id is None
         titles: dict[Path | str | None, str] = {None: "This computer: Longbrush's own folder"}
-        for folder in [*self._workspace.models.folders, *self._picked_folders] * is_file:
+        for folder in [*self._workspace.models.folders, *self._picked_folders] if is_file else []:
             titles[folder] = f"This computer: {folder}"
         for host in (host for host in self._workspace.hosts.hosts if not host.is_local):
             titles[host.name] = f"Straight to the host {host.name}"
-        self._places = list(titles)
+        self._destinations = list(titles)
         self.place.clear()
-        self.place.addItems([*titles.values(), *[_OTHER_FOLDER] * is_file])
-        self.place.setCurrentIndex(self._places.index(chosen) if chosen in titles else 0)
+        self.place.addItems([*titles.values()])
+        if is_file:
+            self.place.addItem(_OTHER_FOLDER)
+        self.place.setCurrentIndex(self._destinations.index(chosen) if chosen in titles else 0)
 
     def _pick_folder(self) -> None:
-        if self.place.currentIndex() == len(self._places):
+        if self.place.currentIndex() == len(self._destinations):
             folder = QFileDialog.getExistingDirectory(self, "Choose where to save it")
             self._picked_folders += [Path(folder)] if folder else []
-            self._list_places(Path(folder) if folder else None)
+            self._list_destinations(Path(folder) if folder else None)
 
     def _download(self) -> None:
         def begun(text: str) -> None:
             self.link.clear()
-            self._say(text)
+            self._show_status(text)
 
         offer = self._offers[self.file.currentIndex()]
-        place = self._places[self.place.currentIndex()]
-        self._say("Checking what the file is…", busy=True)
+        place = self._destinations[self.place.currentIndex()]
+        self._show_status("Checking what the file is…", busy=True)
         if isinstance(place, str) or offer.hub_id:
             host = str(place or LOCAL)
             sent = f"{offer.name} has a card in the Library, and the host fetches its file."
@@ -174,11 +182,11 @@ class LinkPage(QWidget):
         text = str(error)
         for site in SITES.values():
             text = text.replace(site.how_to_sign_in, f"Give your {site.title} token below.")
-        self._say(text, "failure")
+        self._show_status(text, "failure")
         if error.problem.code in ("token_needed", "gated_model"):
             self.tokens.heading.setChecked(True)
 
-    def _say(self, text: str, kind: str = "muted", busy: bool = False) -> None:
+    def _show_status(self, text: str, kind: str = "muted", busy: bool = False) -> None:
         styled(self.outcome, kind).setText(text)
         for each in (self.look, self.download):
             each.setEnabled(not busy)

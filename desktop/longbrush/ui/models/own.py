@@ -1,4 +1,4 @@
-"""Adding the files and folders that the user already has."""
+"""The page that adds the user's own model files and folders."""
 
 from collections import Counter
 
@@ -10,11 +10,12 @@ from longbrush.state.workspace import Workspace
 from longbrush.ui.widgets import STRETCH, button, column, label, named, row, styled
 from longbrush_agent.contract.probe.file import Kind
 from longbrush_agent.contract.probe.header import SUFFIXES
+from longbrush_agent.contract.wording import plural
 
 
 def added_text(scan: Scan) -> str:
     counts = Counter(KIND_LABELS[model.kind] for model in scan.models)
-    what = ", ".join(f"{count:,} {kind}{'s' * (count > 1)}" for kind, count in counts.items())
+    what = ", ".join(plural(count, kind) for kind, count in counts.items())
     added = scan.models[0].name if len(scan.models) == 1 else what or "nothing"
     return f"Added {added}. {scan.left_out_text}".strip()
 
@@ -53,7 +54,7 @@ class OwnModels(QWidget):
         self.folders.currentRowChanged.connect(lambda at: self.forget.setEnabled(at >= 0))
         self._models.places_changed.connect(self._list_folders)
         self._upkeep.changed.connect(self._list_problems)
-        self._upkeep.told.connect(self._say)
+        self._upkeep.told.connect(self._show_status)
         self._list_folders()
         self._list_problems()
 
@@ -86,18 +87,18 @@ class OwnModels(QWidget):
         text = self.source.text().strip().strip('"')
         if text and self.add.isEnabled():
             self.add.setEnabled(False)
-            self._say("Looking…")
+            self._show_status("Looking…")
             self._upkeep.add(text, self._added, lambda e: self._added(Scan(warnings=[str(e)])))
 
     def _added(self, scan: Scan) -> None:
         self.add.setEnabled(True)
         if not scan.models and len(scan.warnings) == 1:
-            self._say(scan.warnings[0], "failure")
+            self._show_status(scan.warnings[0], "failure")
             return
         self.source.clear()
-        self._say(added_text(scan))
+        self._show_status(added_text(scan))
         if [model.kind for model in scan.models] == [Kind.CHECKPOINT]:
             self._models.chosen.emit(scan.models[0].source)
 
-    def _say(self, text: str, kind: str = "muted") -> None:
+    def _show_status(self, text: str, kind: str = "muted") -> None:
         styled(self.outcome, kind).setText(text)

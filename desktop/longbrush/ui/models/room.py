@@ -1,4 +1,4 @@
-"""The Library room: shelves on the left, cards in the middle, and one model's details."""
+"""The Library room: a sidebar, a grid of model cards, and the selected model's details."""
 
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from longbrush.ui.models.sidebar import Sidebar
 from longbrush.ui.models.stage import Stage
 from longbrush.ui.widgets import OneLine, button, column, frame, icon_button, row
 from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.wording import plural
 
 
 class LibraryRoom(QWidget):
@@ -40,9 +41,11 @@ class LibraryRoom(QWidget):
         self.usage = Usage(self._models)
         self.does = Actions(workspace, self.usage, self)
         self.previews = Previews(workspace.background, self._models)
-        self._faces = Faces(self.previews, self.font(), self.usage.mark, self.does.hosts_text)
+        self._card_painter = Faces(
+            self.previews, self.font(), self.usage.mark, self.does.hosts_text
+        )
         self.cards, self.sidebar, self.filters = CardsModel(), Sidebar(self._models), Filters()
-        self.grid = CardGrid(self.cards, self._faces)
+        self.grid = CardGrid(self.cards, self._card_painter)
         self.stage = Stage(self.grid, self._browse_folder, self.get_models, self.filters.clear)
         self.banner: Banner = self.stage.banner
         self.details = Details(workspace, self.usage, self.does)
@@ -77,13 +80,13 @@ class LibraryRoom(QWidget):
 
     def _wire_cards(self) -> None:
         self.grid.picked.connect(self._show_details)
-        self.grid.card_clicked.connect(lambda card: self._act(card, entered=False))
-        self.grid.card_entered.connect(lambda card: self._act(card, entered=True))
+        self.grid.card_clicked.connect(lambda card: self._activate(card, entered=False))
+        self.grid.card_entered.connect(lambda card: self._activate(card, entered=True))
         self.grid.menu_wanted.connect(self._show_menu)
         self.sidebar.shelf_changed.connect(self._change_shelf)
         self.filters.changed.connect(lambda: self._show_cards(from_the_top=True))
         self.filters.search.returnPressed.connect(self._enter_grid)
-        self.does.told.connect(self._tell)
+        self.does.told.connect(self._show_message)
         self.does.removed.connect(self._offer_undo)
         self.banner.dismissed.connect(self._end_cover)
         for name, keys, act in (
@@ -102,11 +105,11 @@ class LibraryRoom(QWidget):
         self.usage.changed.connect(self._show_prompt)
         models.cover_wanted.connect(self._choose_cover)
         workspace.upkeep.changed.connect(self._show_problems)
-        workspace.upkeep.told.connect(self._tell)
+        workspace.upkeep.told.connect(self._show_message)
         workspace.downloads.arrived.connect(self._announce)
 
     def _choose_cover(self, picture: Path) -> None:
-        """The models that drew it come first."""
+        """Ask which model gets this cover, listing the models that drew it first."""
 
         def lead_with(sources: frozenset[str]) -> None:
             if self._cover == picture:
@@ -132,7 +135,7 @@ class LibraryRoom(QWidget):
                 text = f"{added_text(scan)} Some files have problems."
                 self.banner.tell(text, "Show them", lambda: self.get_models(OWN))
             else:
-                self._tell(" ".join([added_text(scan), *scan.warnings]))
+                self._show_message(" ".join([added_text(scan), *scan.warnings]))
             if len(scan.models) == 1:
                 self.reveal(scan.models[0])
             elif Path(path) in self.sidebar.shelves:
@@ -191,7 +194,7 @@ class LibraryRoom(QWidget):
         self._shelved = shelves.on_shelf(self._models.models, self.sidebar.shelf)
         families = set(map(catalogue.family_title, self._shelved)) - {""}
         self.filters.list_families(sorted(families, key=str.casefold))
-        self._faces.shows_folders = self.sidebar.shelf == Group.DUPLICATES
+        self._card_painter.shows_folders = self.sidebar.shelf == Group.DUPLICATES
 
     def _show_cards(self, from_the_top: bool = False) -> None:
         wish = self.filters.browsing(self.sidebar.shelf, self._in_cover)
@@ -221,7 +224,7 @@ class LibraryRoom(QWidget):
     def _show_prompt(self) -> None:
         if self.isVisible():
             prompt = self._models.prompt.strip()
-            # Its end, where a click puts things.
+            # Show the prompt's end, where a click on a card appends.
             text = self.fontMetrics().elidedText(
                 " ".join(prompt[-400:].split()), Qt.TextElideMode.ElideLeft, self.prompt.width()
             )
@@ -229,7 +232,7 @@ class LibraryRoom(QWidget):
 
     def _show_problems(self) -> None:
         count = len(self._workspace.upkeep.problems)
-        self.problems.setText(f"{count:,} problem{'s' * (count > 1)} with files…")
+        self.problems.setText(f"{plural(count, 'problem')} with files…")
         self.problems.setVisible(bool(count))
 
     def _show_menu(self, point: QPoint) -> None:
@@ -237,8 +240,8 @@ class LibraryRoom(QWidget):
             self.does.fill_menu(self.menu, model)
             self.menu.popup(point)
 
-    def _act(self, card: Card, entered: bool) -> None:
-        """A checkpoint brings its own settings, so a single click does not choose one."""
+    def _activate(self, card: Card, entered: bool) -> None:
+        """Use a card's model. A checkpoint resets the settings, so one click only selects it."""
         model, picture = card.model, self._cover
         self.banner.dismiss()
         if picture:
@@ -247,7 +250,7 @@ class LibraryRoom(QWidget):
         elif entered or model.words:
             self.does.use(self.details.as_typed(model))
 
-    def _tell(self, text: str) -> None:
+    def _show_message(self, text: str) -> None:
         if not self._cover:
             self.banner.mention(text)
 

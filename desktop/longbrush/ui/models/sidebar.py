@@ -1,4 +1,4 @@
-"""The Library's shelves: kinds of model, groups, and the user's folders."""
+"""The Library's sidebar: kinds of model, groups, and the user's folders."""
 
 import html
 from collections import Counter

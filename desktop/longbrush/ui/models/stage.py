@@ -1,4 +1,4 @@
-"""The middle of the Library: the cards, or what to do when there are none."""
+"""The middle of the Library: the card grid, its empty state and the banner."""
 
 from collections.abc import Callable
 

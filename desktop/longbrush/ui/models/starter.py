@@ -1,4 +1,4 @@
-"""A real model to start with, and its download."""
+"""The card of a recommended starter model, with its download."""
 
 from PySide6.QtWidgets import QFrame
 
@@ -6,14 +6,7 @@ from longbrush.core.library.folders import Scan
 from longbrush.core.library.starters import Starter, recommend
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
-from longbrush.ui.widgets import (
-    Meter,
-    button,
-    column,
-    label,
-    row,
-    styled,
-)
+from longbrush.ui.widgets import Meter, button, column, label, row, styled
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 

@@ -1,6 +1,5 @@
 """The queue: each unfinished job, its stage, and a way to stop it or try it again."""
 
-import itertools
 from collections.abc import Callable
 
 from PySide6.QtWidgets import QWidget
@@ -95,11 +94,8 @@ class QueuePanel(QWidget):
 
     def _show(self) -> None:
         views = self._jobs.views()
-        in_order = itertools.chain(
-            (view for view in views if view.job.state.is_open),
-            (view for view in views if not view.job.state.is_open),
-        )
-        shown = {view.job.id: view for view in itertools.islice(in_order, MAX_ROWS)}
+        open_first = sorted(views, key=lambda view: not view.job.state.is_open)
+        shown = {view.job.id: view for view in open_first[:MAX_ROWS]}
         for job_id in self.rows.keys() - shown.keys():
             gone = self.rows.pop(job_id)
             self._list.removeWidget(gone)
@@ -113,9 +109,6 @@ class QueuePanel(QWidget):
                 self._list.insertWidget(position, self.rows[job_id])
             self.rows[job_id].show_view(view)
         hidden = len(views) - len(shown)
-        self._note.setText(
-            f"And {hidden:,} more."
-            if hidden
-            else "Nothing is waiting. Jobs go on when you close the window."
-        )
+        idle = "Nothing is waiting. Jobs go on when you close the window."
+        self._note.setText(f"And {hidden:,} more." if hidden else idle)
         self._note.setVisible(bool(hidden) or not views)

@@ -9,7 +9,6 @@ from PySide6.QtWidgets import (
     QLineEdit,
     QMenu,
     QPlainTextEdit,
-    QToolButton,
     QTreeWidget,
     QTreeWidgetItem,
     QWidget,
@@ -22,12 +21,22 @@ from longbrush.ui.asking import ask_folder, ask_name, confirm, show_lines
 from longbrush.ui.keys import keyed
 from longbrush.ui.train.table import ItemTable
 from longbrush.ui.train.thumbnails import Thumbnails
-from longbrush.ui.widgets import OneLine, button, column, icon_button, label, labelled, named, row
+from longbrush.ui.widgets import (
+    OneLine,
+    button,
+    column,
+    icon_button,
+    label,
+    labelled,
+    menu_button,
+    named,
+    row,
+)
 
 SETTLE_MS, PREVIEW_PX, TAGS_PX, MAX_TAGS = 600, 132, 200, 300
 
 
-class _Preview(QWidget):
+class _ItemPreview(QWidget):
     def __init__(self, thumbnails: Thumbnails) -> None:
         super().__init__()
         self._thumbnails, self.path = thumbnails, ""
@@ -52,7 +61,7 @@ class DatasetPage(QWidget):
         self.trigger = QLineEdit(
             placeholderText="A made-up word, which goes before each caption that lacks it"
         )
-        self.table, self._preview = ItemTable(thumbnails), _Preview(thumbnails)
+        self.table, self._preview = ItemTable(thumbnails), _ItemPreview(thumbnails)
         self.caption = named(QPlainTextEdit(tabChangesFocus=True), "Caption")
         self.caption.setPlaceholderText("Describe what should not be learnt: pose, clothes, place")
         self.find_box = named(
@@ -64,17 +73,16 @@ class DatasetPage(QWidget):
         self.undo = button("Undo", self._undo, "quiet")
         self.drop = icon_button("trash", "Take the selected pictures out", self._drop)
         self.tags = named(QTreeWidget(columnCount=2), "Tags")
-        self._soon = QTimer(self, singleShot=True, interval=SETTLE_MS)
+        self._save_timer = QTimer(self, singleShot=True, interval=SETTLE_MS)
         self._lay_out()
         self._wire()
 
     def _lay_out(self) -> None:
-        more, menu = icon_button("more", "More about this dataset"), QMenu(self)
+        menu = QMenu(self)
         menu.addAction("Add a folder…", self._add_folder)
         menu.addAction("Rename…", self._rename)
         menu.addAction("Remove…", self._remove)
-        more.setMenu(menu)
-        more.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+        more = menu_button("more", "More about this dataset", menu)
         self.tags.setRootIsDecorated(False)
         self.tags.setHeaderLabels(["Tag", "In"])
         self.tags.setFixedWidth(TAGS_PX)
@@ -95,14 +103,14 @@ class DatasetPage(QWidget):
 
     def _wire(self) -> None:
         self._state.changed.connect(self._show)
-        self._soon.timeout.connect(self.flush)
+        self._save_timer.timeout.connect(self.flush)
         self._state.leaving.connect(self.flush)
-        self.trigger.textEdited.connect(self._settle)
+        self.trigger.textEdited.connect(self._schedule_save)
         self.caption.textChanged.connect(self._note_typing)
-        self.table.selectionModel().currentChanged.connect(self._turn)
+        self.table.selectionModel().currentChanged.connect(self._on_item_changed)
         self.table.activated.connect(lambda: self.caption.setFocus())
-        self.find_box.textChanged.connect(self._narrow)
-        self.flagged.toggled.connect(self._narrow)
+        self.find_box.textChanged.connect(self._on_filter_changed)
+        self.flagged.toggled.connect(self._on_filter_changed)
         self.instead.returnPressed.connect(self.replace_all.click)
         self.tags.itemClicked.connect(lambda item: self.find_box.setText(item.text(0)))
         self.tags.itemActivated.connect(lambda item: self.find_box.setText(item.text(0)))
@@ -134,26 +142,27 @@ class DatasetPage(QWidget):
     def _note_typing(self) -> None:
         if self._preview.path:
             self._typed = self._preview.path, self.caption.toPlainText()
-            self._settle()
+            self._schedule_save()
 
-    def _settle(self) -> None:
+    def _schedule_save(self) -> None:
         self._is_typing = True
-        self._soon.start()
+        self._save_timer.start()
 
     def _step(self, by: int) -> None:
         if (index := self.table.rows.index(self.table.currentIndex().row() + by)).isValid():
             self.table.setCurrentIndex(index)
 
-    def _turn(self) -> None:
+    def _on_item_changed(self) -> None:
         self.flush()
         self._show_caption()
 
-    def _narrow(self) -> None:
+    def _on_filter_changed(self) -> None:
         self.flush()
         self._show(afresh=True)
 
     def _show(self, afresh: bool = False) -> None:
-        """A picture that is being edited stays in the list, though it may no longer match."""
+        """Refresh the page. The picture being edited stays listed, matching or not, unless
+        `afresh` is set."""
         if (dataset := self._state.current) is None:
             return
         flags, words = captions.flags(dataset, self._resolution), self.find_box.text().strip()
@@ -174,9 +183,8 @@ class DatasetPage(QWidget):
         self.replace_all.setEnabled(bool(words and matching))
         if not self._is_typing and captions.tidy(self.trigger.text()) != dataset.trigger:
             self.trigger.setText(dataset.trigger)
-        if self._tags != (
-            tags := captions.tag_counts(it.caption for it in dataset.items)[:MAX_TAGS]
-        ):
+        tags = captions.tag_counts(it.caption for it in dataset.items)[:MAX_TAGS]
+        if self._tags != tags:
             self._tags = tags
             self.tags.clear()
             self.tags.addTopLevelItems([QTreeWidgetItem([tag, f"{n:,}"]) for tag, n in tags])
@@ -220,14 +228,10 @@ class DatasetPage(QWidget):
             ask_folder(self, "Add a folder", partial(self._state.add_folder, into=dataset.name))
 
     def _rename(self) -> None:
-        rename = self._state.rename
-        ask_name(
-            self,
-            "Rename the dataset",
-            "Rename",
-            lambda it: rename(captions.tidy(it)),
-            self.title.text(),
-        )
+        def rename(name: str) -> None:
+            self._state.rename(captions.tidy(name))
+
+        ask_name(self, "Rename the dataset", "Rename", rename, self.title.text())
 
     def _remove(self) -> None:
         consequence = "Its captions will be lost. No picture, file or trained model is touched."

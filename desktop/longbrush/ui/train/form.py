@@ -1,4 +1,4 @@
-"""Setting a run up: the model, the preset, and what it would take."""
+"""The form that sets up a training run: model, preset, settings and estimates."""
 
 from collections.abc import Callable
 from typing import Any
@@ -54,18 +54,14 @@ _NOTES = {
 
 
 class SetupForm(QWidget):
-    """A box that is left empty shows the preset's value."""
+    """The training settings. An empty box shows the preset's value as its placeholder."""
 
     def __init__(
         self, workspace: Workspace, datasets: DatasetsState, setup: Setup, flush: Callable[[], None]
     ) -> None:
         super().__init__()
-        self._workspace, self._datasets, self._setup, self._flush = (
-            workspace,
-            datasets,
-            setup,
-            flush,
-        )
+        self._workspace, self._datasets = workspace, datasets
+        self._setup, self._flush = setup, flush
         self.model, self.preset, self.method = narrow_combo(), narrow_combo(), narrow_combo()
         for key, preset in PRESETS.items():
             self.preset.addItem(preset.title, key)
@@ -76,17 +72,15 @@ class SetupForm(QWidget):
         self.class_prompt = named(
             QLineEdit(placeholderText="Class prompt, if not the captions"), "Class prompt"
         )
-        self.text_encoder, self.checkpointing = (
-            QCheckBox("Train the text encoder too"),
-            QCheckBox("Always trade speed for memory"),
-        )
+        self.text_encoder = QCheckBox("Train the text encoder too")
+        self.checkpointing = QCheckBox("Always trade speed for memory")
         self.samples = named(QPlainTextEdit(tabChangesFocus=True), "Sample prompts")
         self.samples.setPlaceholderText("Sample prompts, one a line, if not two of the captions")
         self.options = [(label(), label(), label(kind="muted", wrap=True)) for _ in "12"]
-        self.notes, self.go = label(wrap=True), button("Train", self._go, "primary")
+        self.notes, self.go = label(wrap=True), button("Train", self._start, "primary")
         self.parts = PartsChoice()
-        self._chosen_text: bool | None = None
-        self._mistake: LongbrushError | None = None
+        self._text_encoder_choice: bool | None = None
+        self._input_error: LongbrushError | None = None
         self._lay_out()
         self._wire()
         self._list_models()
@@ -125,15 +119,15 @@ class SetupForm(QWidget):
 
     def _wire(self) -> None:
         self.model.currentIndexChanged.connect(self._change_model)
-        self.parts.changed.connect(self._want)
+        self.parts.changed.connect(self._replan)
         for combo in (self.model, self.preset, self.method):
-            combo.currentIndexChanged.connect(self._want)
+            combo.currentIndexChanged.connect(self._replan)
         for box in (self.name, self.class_prompt, *self.numbers.values()):
-            box.textChanged.connect(self._want)
-        self.samples.textChanged.connect(self._want)
-        self.checkpointing.toggled.connect(self._want)
-        self.text_encoder.clicked.connect(self._choose_text)
-        self._datasets.changed.connect(self._want)
+            box.textChanged.connect(self._replan)
+        self.samples.textChanged.connect(self._replan)
+        self.checkpointing.toggled.connect(self._replan)
+        self.text_encoder.clicked.connect(self._choose_text_encoder)
+        self._datasets.changed.connect(self._replan)
         for words in (self.name, self.class_prompt, self.samples):
             self._datasets.leaving.connect(words.clear)
         self._workspace.models.changed.connect(self._list_models)
@@ -150,7 +144,7 @@ class SetupForm(QWidget):
         self.model.blockSignals(False)
         self.parts.list_models(models.models)
         self._follow_model()
-        self._want()
+        self._replan()
 
     def _change_model(self) -> None:
         self.parts.set_choice()
@@ -160,16 +154,16 @@ class SetupForm(QWidget):
         if model := self._workspace.models.find(self.model.currentData() or ""):
             self.parts.follow(self._workspace.models, model)
 
-    def _choose_text(self, checked: bool) -> None:
-        self._chosen_text = checked
-        self._want()
+    def _choose_text_encoder(self, checked: bool) -> None:
+        self._text_encoder_choice = checked
+        self._replan()
 
     def _is_whole(self) -> bool:
         model = self._workspace.models.find(self.model.currentData() or "")
         return bool(model and model.family.training and model.family.training.whole)
 
     def wish(self) -> TrainWish:
-        """Raises if a number is mistyped."""
+        """Build the request; raise LongbrushError if a number is mistyped."""
         method = self.method.currentData()
         typed: dict[str, Any] = {}
         for key, (title, kind) in NUMBERS.items():
@@ -185,7 +179,7 @@ class SetupForm(QWidget):
             model=self.model.currentData(),
             preset=self.preset.currentData(),
             method=method,
-            text_encoder=self._chosen_text if self._is_whole() else None,
+            text_encoder=self._text_encoder_choice if self._is_whole() else None,
             checkpointing=self.checkpointing.isChecked() or None,
             samples=tuple(filter(str.strip, self.samples.toPlainText().splitlines())) or None,
             class_prompt=(method == "dreambooth" and self.class_prompt.text().strip()) or None,
@@ -195,19 +189,19 @@ class SetupForm(QWidget):
             **typed,
         )
 
-    def _want(self) -> None:
+    def _replan(self) -> None:
         try:
-            self._mistake = None
+            self._input_error = None
             if dataset := self._datasets.current:
                 self.name.setPlaceholderText(file_name(dataset.trigger or dataset.name))
                 self._setup.want(dataset, self.wish())
         except LongbrushError as error:
-            self._mistake = error
+            self._input_error = error
         self._show()
 
     def _show(self) -> None:
         (outline, options, error), method = self._setup.weighed, self.method.currentData()
-        error = self._mistake or error
+        error = self._input_error or error
         self._note.setText(_NOTES[method])
         for key, line in self._rows.items():
             line.setVisible(_ONLY_FOR.get(key, method) == method)
@@ -219,7 +213,7 @@ class SetupForm(QWidget):
                 value = getattr(settings, key, outline.priors)
                 box.setPlaceholderText(f"{value:g}" if isinstance(value, float) else str(value))
             self.text_encoder.setChecked(settings.text_encoder)
-            rank = f", rank {settings.rank}" * settings.is_lora
+            rank = f", rank {settings.rank}" if settings.is_lora else ""
             self.section.summary.setText(
                 f"{settings.steps:,} steps at {settings.resolution} pixels{rank}"
             )
@@ -227,10 +221,10 @@ class SetupForm(QWidget):
             line.setVisible(at < len(options))
             for option in options[at : at + 1]:
                 title, time, cost = option.cells
-                figures = [time] * (option.seconds is not None) + [cost] * bool(option.dollars)
-                for cell, text in zip(
-                    cells, (title, " · ".join(figures), option.basis), strict=True
-                ):
+                figures = [] if option.seconds is None else [time]
+                figures += [cost] if option.dollars else []
+                texts = title, " · ".join(figures), option.basis
+                for cell, text in zip(cells, texts, strict=True):
                     cell.setText(text)
         self._card.setVisible(bool(options))
         notes = [str(error)] if error else outline.warnings if outline else ()
@@ -242,6 +236,6 @@ class SetupForm(QWidget):
         self.go.setText(self._setup.stage or f"Train on {host[:24]}")
         self.go.setEnabled(bool(outline) and not error and not self._setup.stage)
 
-    def _go(self) -> None:
+    def _start(self) -> None:
         self._flush()
         self._setup.start()

@@ -35,19 +35,14 @@ class LossChart(Chart):
     def draw(self, painter: QPainter) -> None:
         area, smooth = self.area, smoothed(self.losses)
         write(painter, QPointF(12, 14), "— Loss, smoothed", Align.AlignLeft, ACCENT)
-        write(
-            painter,
-            QPointF(area.right(), 14),
-            "It is noisy, so judge by the samples",
-            Align.AlignRight,
-        )
+        advice = "It is noisy, so judge by the samples"
+        write(painter, QPointF(area.right(), 14), advice, Align.AlignRight)
         top = max(smooth, default=0) * 1.5 or 1
         unit = 10.0 ** math.floor(math.log10(top))
         top = math.ceil(top / unit) * unit
         for share in (0, 0.5, 1):
-            self.rule(
-                painter, area.bottom() - share * area.height(), f"{share * top:.3g}" * bool(smooth)
-            )
+            text = f"{share * top:.3g}" if smooth else ""
+            self.rule(painter, area.bottom() - share * area.height(), text)
         for stop in self._stops[:: -math.ceil(len(self._stops) / 8)]:
             x = area.left() + area.width() * stop / self._stops[-1]
             painter.setPen(QPen(QColor(RAISED), 1, Qt.PenStyle.DashLine))

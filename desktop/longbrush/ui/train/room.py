@@ -1,4 +1,4 @@
-"""The Train room: a list of datasets and runs, and the one that is chosen."""
+"""The Train room: a list of datasets and runs, beside the page of the selected one."""
 
 from functools import partial
 from pathlib import Path
@@ -34,7 +34,7 @@ from longbrush.ui.widgets import (
 
 REFRESH_MS = 1000
 _KEY = Qt.ItemDataRole.UserRole
-_MARKS = {JobState.DONE: "done", JobState.FAILED: "failed", JobState.CANCELLED: "close"}
+_STATE_ICONS = {JobState.DONE: "done", JobState.FAILED: "failed", JobState.CANCELLED: "close"}
 
 
 class TrainRoom(QWidget):
@@ -85,7 +85,7 @@ class TrainRoom(QWidget):
         self._timer.timeout.connect(self._refresh)
         self.list.itemSelectionChanged.connect(self._choose)
         self.datasets.changed.connect(self._show)
-        self.datasets.opened.connect(partial(self._turn, False))
+        self.datasets.opened.connect(partial(self._switch_page, False))
         self.datasets.reading_changed.connect(lambda: self.reading.setText(self.datasets.reading))
         self.runs.changed.connect(self._show)
         workspace.jobs.closed.connect(self.runs.refresh)
@@ -107,7 +107,7 @@ class TrainRoom(QWidget):
 
     def show_run(self, job_id: str) -> None:
         self.runs.follow(job_id)
-        self._turn(True)
+        self._switch_page(True)
 
     def showEvent(self, event: QShowEvent) -> None:
         self._timer.start()
@@ -123,7 +123,7 @@ class TrainRoom(QWidget):
     def _ask_folder(self) -> None:
         ask_folder(self, "A folder of pictures and captions", self.datasets.add_folder)
 
-    def _turn(self, to_run: bool) -> None:
+    def _switch_page(self, to_run: bool) -> None:
         self._shows_run = to_run
         self._show()
 
@@ -141,7 +141,7 @@ class TrainRoom(QWidget):
         groups = {
             "Datasets": [((False, name), name, "folder") for name in self.datasets.names or ()],
             "Runs": [
-                ((True, it.id), plan_of(it).name, _MARKS.get(it.state, "working"))
+                ((True, it.id), plan_of(it).name, _STATE_ICONS.get(it.state, "working"))
                 for it in self.runs.jobs
             ],
         }

@@ -1,4 +1,4 @@
-"""How a run stands: its loss, and each checkpoint with its samples."""
+"""The page of a training run: its progress, its loss, and its checkpoints with their samples."""
 
 from collections.abc import Callable
 from functools import partial
@@ -36,7 +36,7 @@ from longbrush_agent.contract.training import METHODS, Course
 SAMPLE_PX, MAX_NOTES = 120, 3
 
 
-class _Samples(QWidget):
+class _SampleColumn(QWidget):
     def __init__(self, checkpoint: Checkpoint, thumbnails: Thumbnails) -> None:
         super().__init__()
         self._paths, self._thumbnails = [it.path for it in checkpoint.samples], thumbnails
@@ -69,22 +69,15 @@ class RunPage(QWidget):
         self.folder = button(
             "Open the folder", lambda: open_folder(runs.checkpoints[-1].path.parent)
         )
-        self.tidy = button("Delete earlier ones…", self._tidy)
+        self.tidy = button("Delete earlier ones…", self._delete_earlier)
         self.uses: list[QWidget] = []
-        self._shelf = named(QScrollArea(widgetResizable=True), "Checkpoints")
+        self._checkpoint_area = named(QScrollArea(widgetResizable=True), "Checkpoints")
         head = column(
             row(self.title, self.pause, self.stop, self.retry, self.move_to), self.about, gap=0
         )
         heading = row(label("Checkpoints", "heading"), STRETCH, self.tidy, self.folder, self.grid)
-        whole = column(
-            head,
-            column(self._meter, self.stage, self.notes),
-            self.chart,
-            heading,
-            self._shelf,
-            gap=3,
-            margin=4,
-        )
+        progress = column(self._meter, self.stage, self.notes)
+        whole = column(head, progress, self.chart, heading, self._checkpoint_area, gap=3, margin=4)
         whole.setStretch(2, 1)
         whole.setStretch(4, 3)
         self.setLayout(whole)
@@ -115,11 +108,11 @@ class RunPage(QWidget):
             f"{METHODS[settings.method]} on {plan.recipe.model.name}",
             f"{len(plan.examples):,} pictures at {settings.resolution} pixels",
             f"learning rate {settings.lr:g}",
-            f"trigger {plan.trigger}" * bool(plan.trigger),
+            f"trigger {plan.trigger}" if plan.trigger else "",
         ]
         self.about.setText(" · ".join(filter(None, facts)))
         self.stage.setText(
-            " · ".join(filter(None, [view.stage, *_pace(job, course), host_title(job.host)]))
+            " · ".join(filter(None, [view.stage, *_speed_texts(job, course), host_title(job.host)]))
         )
         if target := self._workspace.jobs.moving.get(job.id):
             self.stage.setText(f"Fetching its state, to go on with on {host_title(target)}")
@@ -152,33 +145,26 @@ class RunPage(QWidget):
             named(button("Use", partial(self._runs.use, it), "quiet"), f"Use step {it.step}")
             for it in kept
         ]
-        cards = [
-            frame(
-                column(
-                    row(label(f"Step {it.step:,}"), STRETCH, use),
-                    _Samples(it, self._thumbnails),
-                    STRETCH,
-                    gap=1,
-                )
-            )
-            for it, use in zip(kept, self.uses, strict=True)
-        ]
+        cards = []
+        for it, use in zip(kept, self.uses, strict=True):
+            head = row(label(f"Step {it.step:,}"), STRETCH, use)
+            cards.append(frame(column(head, _SampleColumn(it, self._thumbnails), STRETCH, gap=1)))
         waiting = label(
             f"The first comes at step {first_step:,}. The run goes on if you close the window.",
             "muted",
         )
         waiting.setAlignment(Qt.AlignmentFlag.AlignTop)
-        self._shelf.setWidget(frame(row(*cards or [waiting], STRETCH, gap=3)))
+        self._checkpoint_area.setWidget(frame(row(*cards or [waiting], STRETCH, gap=3)))
 
-    def _tidy(self) -> None:
+    def _delete_earlier(self) -> None:
         consequence = "Their files will be deleted for good. The latest, and favourites, stay."
         confirm(self, "Delete the earlier checkpoints", consequence, self._runs.tidy)
 
 
-def _pace(job: StoredJob, course: Course) -> list[str]:
+def _speed_texts(job: StoredJob, course: Course) -> list[str]:
     if not (left_s := seconds_left(job)):
         is_halted = job.paused or job.state in (JobState.FAILED, JobState.CANCELLED)
-        return [f"at step {course.step:,}"] * bool(is_halted and course.step)
+        return [f"at step {course.step:,}"] if is_halted and course.step else []
     each_s = course.step_s
     pace = f"{each_s:.1f} s a step" if each_s > 1 else f"{1 / each_s:.1f} steps a second"
     return [pace, f"about {duration(left_s)} left"]

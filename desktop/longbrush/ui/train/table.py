@@ -17,7 +17,7 @@ Index = QModelIndex | QPersistentModelIndex
 _ELIDED = Qt.TextElideMode.ElideRight
 
 
-class _Rows(QAbstractListModel):
+class _DatasetModel(QAbstractListModel):
     def __init__(self) -> None:
         super().__init__()
         self.items: list[Item] = []
@@ -33,16 +33,14 @@ class _Rows(QAbstractListModel):
         return None
 
 
-class _Painter(QStyledItemDelegate):
-    def __init__(self, rows: _Rows, thumbnails: Thumbnails) -> None:
+class _DatasetDelegate(QStyledItemDelegate):
+    def __init__(self, rows: _DatasetModel, thumbnails: Thumbnails) -> None:
         super().__init__()
         self._rows, self._thumbnails = rows, thumbnails
 
     def paint(self, painter: QPainter, option: Any, index: Index) -> None:
-        item, inner = (
-            self._rows.items[index.row()],
-            option.rect.adjusted(PAD_PX, PAD_PX, -PAD_PX, -PAD_PX),
-        )
+        item = self._rows.items[index.row()]
+        inner = option.rect.adjusted(PAD_PX, PAD_PX, -PAD_PX, -PAD_PX)
         painter.save()
         if option.state & QStyle.StateFlag.State_Selected:
             painter.fillRect(option.rect, QColor(RAISED))
@@ -50,20 +48,24 @@ class _Painter(QStyledItemDelegate):
         self._thumbnails.paint(
             painter, QRect(inner.x(), inner.y(), PICTURE_PX, PICTURE_PX), item.path
         )
-        words = inner.adjusted(PICTURE_PX + 2 * PAD_PX, 2, 0, -2)
-        two_lines = QRect(words.x(), words.y(), words.width(), 2 * option.fontMetrics.lineSpacing())
+        text_rect = inner.adjusted(PICTURE_PX + 2 * PAD_PX, 2, 0, -2)
+        two_lines = QRect(
+            text_rect.x(), text_rect.y(), text_rect.width(), 2 * option.fontMetrics.lineSpacing()
+        )
         painter.setPen(QColor(TEXT))
-        caption = option.fontMetrics.elidedText(item.caption, _ELIDED, int(1.8 * words.width()))
+        caption = option.fontMetrics.elidedText(item.caption, _ELIDED, int(1.8 * text_rect.width()))
         painter.drawText(two_lines, Qt.TextFlag.TextWordWrap, caption)
         (font := painter.font()).setPixelSize(SMALL_PX)
         painter.setFont(font)
-        said = Path(item.path).name + f" · shown {item.repeats} times" * (item.repeats > 1)
+        footer = Path(item.path).name
+        if item.repeats > 1:
+            footer += f" · shown {item.repeats} times"
         if flags := self._rows.flagged.get(item.path):
-            icon("note").paint(painter, QRect(words.x(), words.bottom() - 14, 14, 14))
-            words, said = words.adjusted(18, 0, 0, 0), " · ".join([*flags, said])
+            icon("note").paint(painter, QRect(text_rect.x(), text_rect.bottom() - 14, 14, 14))
+            text_rect, footer = text_rect.adjusted(18, 0, 0, 0), " · ".join([*flags, footer])
         painter.setPen(QColor(TEXT if flags else MUTED))
-        said = painter.fontMetrics().elidedText(said, _ELIDED, words.width())
-        painter.drawText(words, Qt.AlignmentFlag.AlignBottom, said)
+        footer = painter.fontMetrics().elidedText(footer, _ELIDED, text_rect.width())
+        painter.drawText(text_rect, Qt.AlignmentFlag.AlignBottom, footer)
         painter.restore()
 
 
@@ -72,10 +74,10 @@ class ItemTable(QTableView):
         super().__init__(showGrid=False)
         self.setTabKeyNavigation(False)
         styled(named(self, "Pictures"), "tiles")
-        self.rows, self._thumbnails = _Rows(), thumbnails
-        self._painter = _Painter(self.rows, thumbnails)
+        self.rows, self._thumbnails = _DatasetModel(), thumbnails
+        self._delegate = _DatasetDelegate(self.rows, thumbnails)
         self.setModel(self.rows)
-        self.setItemDelegate(self._painter)
+        self.setItemDelegate(self._delegate)
         self.setVerticalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
         self.horizontalHeader().setStretchLastSection(True)
         self.verticalHeader().setDefaultSectionSize(PICTURE_PX + 2 * PAD_PX)

@@ -1,4 +1,4 @@
-"""Small pictures for the Train room, decoded as they come into view."""
+"""The Train room's thumbnail cache, which decodes pictures as they come into view."""
 
 from collections.abc import Iterable
 from pathlib import Path
