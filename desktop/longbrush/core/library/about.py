@@ -1,4 +1,4 @@
-"""What is said about a model: by its header, by other tools, by a site, and by the user."""
+"""Descriptive information on a model, from its header, sidecar files, a site or the user."""
 
 import re
 from collections.abc import Iterable
@@ -14,7 +14,9 @@ _LORA_TAG = re.compile(r"<(?:lora|lyco):[^<>]*>", re.I)
 
 
 class About(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`base` is the model that it was trained on, in its maker's words. `suggestions` are frequent
+    """A model's title, trigger words and descriptions.
+
+    `base` is the model that it was trained on, in its maker's words. `suggestions` are frequent
     words of its training captions. `preview` is absolute, or relative to Longbrush's folder."""
 
     title: str = ""
@@ -30,7 +32,7 @@ class About(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Edits(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The user's own word, which outranks the others. None leaves a matter to them."""
+    """The user's edits, which override a `ModelInfo`. None keeps its value."""
 
     triggers: tuple[str, ...] | None = None
     weight: float | None = None
@@ -40,19 +42,19 @@ class Edits(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def merged(abouts: Iterable[About]) -> About:
-    """For each matter, the first that says something."""
+    """Merge by taking the first non-empty value of each field."""
     answers = zip(*map(msgspec.structs.astuple, [*abouts, About()]), strict=True)
     return About(*(next(filter(None, each), each[-1]) for each in answers))
 
 
 def clean(text: str) -> str:
-    """Text from a file or a site, cut short and without control characters or half an emoji."""
+    """Truncate untrusted text, and remove control characters and lone surrogates."""
     lines = text.replace("\r\n", "\n").replace("\r", "\n").strip()
     return printable(lines).encode(errors="replace").decode()
 
 
 def phrases(texts: Iterable[str]) -> tuple[str, ...]:
-    """Trigger words, one by one. Makers often list the LoRA's own tag among them."""
+    """Split texts into unique trigger phrases, dropping the LoRA tags that makers often list."""
     found: dict[str, str] = {}
     for text in texts:
         for phrase in _PHRASE.findall(_LORA_TAG.sub(",", clean(text))):

@@ -19,7 +19,7 @@ def is_damage(error: sqlite3.Error) -> bool:
 
 
 def is_sound(path: Path, check: str = "integrity_check") -> bool:
-    """An empty file is not. Only the full check compares the indexes with their tables."""
+    """Run an integrity check; an empty file fails. Only the full check verifies the indexes."""
     try:
         with contextlib.closing(sqlite3.connect(path, timeout=30)) as connection:
             version = connection.execute("PRAGMA user_version").fetchone()[0]
@@ -33,13 +33,14 @@ def is_sound(path: Path, check: str = "integrity_check") -> bool:
 class Backups:
     def __init__(self, database: Path) -> None:
         self._database, self.folder = database, database.with_name("backups")
-        self.suspicion = database.with_suffix(".suspect")  # a file that asks for a check
+        self.suspicion = database.with_suffix(".suspect")  # requests a check at the next start
 
     def all(self) -> list[Path]:
-        """The newest first."""
+        """List the backups, newest first."""
         return sorted(self.folder.glob("*.sqlite"), key=lambda it: it.stat().st_mtime, reverse=True)
 
     def suspect(self) -> LongbrushError:
+        """Request an integrity check at the next start, and return the error to raise."""
         with contextlib.suppress(OSError):
             self.suspicion.touch()
         message = f"The library {self._database} is damaged. Your pictures are not in it."
@@ -48,7 +49,7 @@ class Backups:
         )
 
     def daily(self, again: bool = False) -> Path:
-        """Today's, which is made unless it is there."""
+        """Return today's backup, making it if it is missing or `again` is set."""
         path = self.folder / f"library-{date.today()}.sqlite"
         if again or not path.exists():
             self._copy_to(path)
@@ -57,7 +58,7 @@ class Backups:
         return path
 
     def renew(self) -> None:
-        """After work that its pictures alone could not bring back. A failure is told of daily."""
+        """Redo today's backup after work that a rebuild would lose. `daily` reports failures."""
         with contextlib.suppress(LongbrushError):
             self.daily(again=True)
 
@@ -65,7 +66,7 @@ class Backups:
         self._copy_to(self.folder / f"format-{version}.sqlite")
 
     def _copy_to(self, path: Path) -> None:
-        """On a connection of its own, so that it holds nothing up. A damaged copy replaces none."""
+        """Back up on a separate connection, so as not to block others. Discard a damaged copy."""
         partial = self.folder / f"copy{PARTIAL_SUFFIX}"
         try:
             self.folder.mkdir(exist_ok=True)

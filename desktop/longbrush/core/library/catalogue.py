@@ -1,22 +1,22 @@
-"""Looking through the models: searching, duplicates, and what suits the chosen checkpoint."""
+"""Searching models, finding duplicates, and checking compatibility with a checkpoint."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.needs import published_needs
-from longbrush.core.library.parts import listed
+from longbrush.core.wording import listed
 from longbrush_agent.contract.families import family_labels
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.probe.encoders import EncoderShape
 from longbrush_agent.contract.probe.file import Kind
 
-_NO_DATA = hash_bytes(b"")[:12]
+_EMPTY_HASH = hash_bytes(b"")[:12]
 _SHORTEST_HASH = 8
 
 
 def family_title(model: KnownModel) -> str:
-    """Such as `Pony`. Only a sidecar or a site can tell a Pony LoRA from another SDXL one."""
+    """Return a family label such as `Pony`. Only a sidecar or a site tells Pony LoRAs from SDXL."""
     if model.kind == Kind.CHECKPOINT:
         return model.label
     if model.encoder:
@@ -25,7 +25,7 @@ def family_title(model: KnownModel) -> str:
 
 
 def misfit(model: KnownModel, checkpoint: KnownModel | None) -> str:
-    """Why a job on this checkpoint could not use it, or nothing if it could."""
+    """Return why the model cannot be used with the checkpoint, or "" if it can."""
     if model.missing:
         return "Its file is missing."
     if checkpoint is None or model.kind == Kind.CHECKPOINT:
@@ -35,11 +35,11 @@ def misfit(model: KnownModel, checkpoint: KnownModel | None) -> str:
         return f"For {family_labels(model.families)}, but {checkpoint.name} is {family.label}."
     if model.kind == Kind.EMBEDDING and "embeddings" not in family.abilities:
         return f"{family.label} takes no embeddings."
-    return _encoder_misfit(model.encoder, checkpoint) if model.encoder else ""
+    return _encoder_incompatibility(model.encoder, checkpoint) if model.encoder else ""
 
 
-def _encoder_misfit(shape: EncoderShape, checkpoint: KnownModel) -> str:
-    """A size that has no name may suit a config of the user's, so only a job can judge it."""
+def _encoder_incompatibility(shape: EncoderShape, checkpoint: KnownModel) -> str:
+    """Check an encoder. An unpublished size may suit a custom config, so its sizes go unchecked."""
     needs = [
         each for each in published_needs(checkpoint).values() if isinstance(each, EncoderShape)
     ]
@@ -51,7 +51,7 @@ def _encoder_misfit(shape: EncoderShape, checkpoint: KnownModel) -> str:
 
 
 def search(models: Iterable[KnownModel], query: str) -> list[KnownModel]:
-    """Those that have every word. A word may also be the start of a hash."""
+    """Return the models that match every word. A word may also be the start of a hash."""
     found = list(models)
     for word in query.casefold().split():
         found = [model for model in found if word in model.text or _has_hash(model, word)]
@@ -65,12 +65,13 @@ def _has_hash(model: KnownModel, start: str) -> bool:
 
 
 def duplicates(models: Iterable[KnownModel]) -> list[list[KnownModel]]:
-    """Groups of the same file on this computer. LoRAs that differ only in their headers count.
-    Links to one file do not: deleting what looked like a copy could delete the only one."""
+    """Group identical local files, counting LoRAs that differ only in their headers.
+
+    Links to one file are not duplicates: deleting an apparent copy could delete the only one."""
     groups: dict[str, dict[str, KnownModel]] = defaultdict(dict)
     for model in models:
         if model.is_here and model.hashed and not model.missing:
-            short = model.short_hash if model.short_hash != _NO_DATA else ""
+            short = model.short_hash if model.short_hash != _EMPTY_HASH else ""
             groups[short or model.files.sha256].setdefault(model.file_id or model.source, model)
     return [[*group.values()] for group in groups.values() if len(group) > 1]
 

@@ -1,4 +1,4 @@
-"""The pictures on models' cards: covers, which are kept here, and small copies of previews."""
+"""Pictures for model cards: stored covers, and cached thumbnails of previews."""
 
 import base64
 import contextlib
@@ -25,14 +25,14 @@ class Covers:
         return self._root / preview
 
     def keep(self, picture: Path | bytes) -> str:
-        """A small copy without metadata, which outlives the picture. Return its place."""
-        data = _shrunk(picture)
+        """Store a small copy without metadata, and return its relative path."""
+        data = _cover_jpeg(picture)
         place = f"covers/v1/{hash_bytes(data)[:32]}.jpg"
         write_durably(self._root / place, data)
         return place
 
     def small(self, preview: str) -> bytes:
-        """A JPEG to show. Previews are often megabytes of PNG, so each is shrunk only once."""
+        """Return a preview as a small JPEG. Previews are often large PNGs, so it is cached."""
         path = self.path_of(preview)
         if not Path(preview).is_absolute():
             return path.read_bytes()
@@ -41,7 +41,7 @@ class Covers:
         with contextlib.suppress(OSError):
             if (data := copy.read_bytes()).endswith(b"\xff\xd9"):  # or it was cut short
                 return data
-        data = _shrunk(_thumbnail_in(path) if path.suffix.lower() in SUFFIXES else path)
+        data = _cover_jpeg(_thumbnail_in(path) if path.suffix.lower() in SUFFIXES else path)
         with contextlib.suppress(OSError):
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(data)
@@ -56,7 +56,7 @@ def _thumbnail_in(model: Path) -> bytes:
     return b""
 
 
-def _shrunk(picture: Path | bytes) -> bytes:
+def _cover_jpeg(picture: Path | bytes) -> bytes:
     from PIL import Image
 
     try:

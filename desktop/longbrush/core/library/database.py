@@ -16,7 +16,7 @@ CACHE_KB = 32_000  # holds the indexes that a search of 100,000 pictures reads
 
 class Database:
     def __init__(self, path: Path) -> None:
-        """Only one process at a time may be opening it."""
+        """Open and migrate the database. The caller must keep other processes from doing so."""
         self.path, self.backups = path, Backups(path)
         self._lock = threading.RLock()
         with self._guarded(), ExitStack() as on_failure:

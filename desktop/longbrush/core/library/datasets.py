@@ -10,7 +10,7 @@ from longbrush_agent.contract.errors import LongbrushError
 
 
 class Item(msgspec.Struct, frozen=True):
-    """`look` is a tiny copy of the picture, by which duplicates are found."""
+    """A training picture. `look` is a tiny thumbnail, used to find duplicates."""
 
     path: str
     size: tuple[int, int]
@@ -20,7 +20,7 @@ class Item(msgspec.Struct, frozen=True):
 
 
 class Dataset(msgspec.Struct, frozen=True):
-    """`kind` is the class word in the name of a kohya folder. `faults` name what was left out."""
+    """A training set. `kind` is a kohya folder's class word; `faults` say what was left out."""
 
     name: str
     items: tuple[Item, ...] = ()
@@ -34,7 +34,7 @@ class Datasets:
         self._db = database
 
     def names(self) -> list[str]:
-        """The newest first."""
+        """List the datasets' names, newest first."""
         sql = "SELECT json_extract(record, '$.name') FROM datasets ORDER BY rowid DESC"
         return [row[0] for row in self._db.query(sql)]
 
@@ -51,7 +51,7 @@ class Datasets:
         raise LongbrushError("unknown_dataset", f"There is no dataset called {name}.", remedy)
 
     def add(self, dataset: Dataset) -> Dataset:
-        """Under its own name, or else with a number after it."""
+        """Store a dataset, adding a number to its name if that is taken."""
         with self._db.transaction():
             name, number = dataset.name, 1
             while self.get(name):
@@ -59,7 +59,7 @@ class Datasets:
             return self._write(msgspec.structs.replace(dataset, name=name))
 
     def change(self, name: str, change: Callable[[Dataset], Dataset]) -> Dataset:
-        """As it is now, so that nothing written meanwhile is lost."""
+        """Apply `change` to the stored dataset in a transaction, losing no concurrent edit."""
         with self._db.transaction():
             return self._write(change(self.find(name)))
 
@@ -67,11 +67,8 @@ class Datasets:
         with self._db.transaction():
             dataset = self.find(name)
             if not new or (folded(new) != folded(name) and self.get(new)):
-                raise LongbrushError(
-                    "bad_value",
-                    f"A dataset cannot be called {new!r}.",
-                    "Choose a name that is free.",
-                )
+                message = f"A dataset cannot be called {new!r}."
+                raise LongbrushError("bad_value", message, "Choose a name that is free.")
             self.remove(name)
             return self._write(msgspec.structs.replace(dataset, name=new))
 

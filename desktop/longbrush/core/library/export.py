@@ -1,4 +1,4 @@
-"""Copies of a picture to give away, as PNG, JPEG or WebP, with its metadata or with none."""
+"""Exporting a picture as PNG, JPEG or WebP, with or without its metadata."""
 
 import contextlib
 import io
@@ -54,21 +54,21 @@ def export_picture(source: Path, folder: Path, format: str, with_metadata: bool)
         cause = getattr(error, "strerror", None) or error
         raise unreadable(source, cause, "Check the file.") from error
     if data is None:
-        _check_fits(source, picture, kind)
+        _check_exportable(source, picture, kind)
         if with_metadata and facts.warnings and not facts.tool:
             message = f"{source.name} would lose its metadata. {facts.warnings[0]}"
             raise LongbrushError("bad_picture", message, "Export it without metadata.")
-        options = _OPTIONS[kind] | _print_size(picture)
+        options = _OPTIONS[kind] | _dpi_option(picture)
         if with_metadata and facts.tool:
             options |= _metadata(source, kind, written or write_infotext(facts), contents)
         file = io.BytesIO()
-        _plain(picture, kind, with_metadata).save(file, kind, **options)
+        _normalised(picture, kind, with_metadata).save(file, kind, **options)
         data = file.getvalue()
     return _write_new(folder, source.stem, SUFFIXES[kind], data)
 
 
 def _parameter_text(texts: dict[str, str], facts: Facts) -> str | None:
-    """The file's own, if it has one that A1111 can read and that agrees with the facts."""
+    """Return the file's own A1111 parameter text, if it has one that agrees with `facts`."""
     compared = () if facts.recipe else ("prompt", "negative_prompt", "seed", "steps", "cfg")
     for text in filter(None, map(texts.get, PARAMETER_TEXTS)):
         with contextlib.suppress(TooMuchError):
@@ -78,7 +78,7 @@ def _parameter_text(texts: dict[str, str], facts: Facts) -> str | None:
     return None
 
 
-def _check_fits(source: Path, picture: Image.Image, kind: str) -> None:
+def _check_exportable(source: Path, picture: Image.Image, kind: str) -> None:
     try:
         has_frames = getattr(picture, "is_animated", False)
     except DECODER_ERRORS:
@@ -91,7 +91,7 @@ def _check_fits(source: Path, picture: Image.Image, kind: str) -> None:
         raise LongbrushError("bad_size", message, "Export it as PNG.")
 
 
-def _print_size(picture: Image.Image) -> dict[str, Any]:
+def _dpi_option(picture: Image.Image) -> dict[str, Any]:
     dpi = picture.info.get("dpi")
     return (
         {"dpi": (round(dpi[0]), round(dpi[1]))} if dpi and all(1 < x < 65536 for x in dpi) else {}
@@ -114,7 +114,7 @@ def _metadata(source: Path, kind: str, text: str, contents: Contents) -> dict[st
 
 
 def _png_texts(contents: Contents) -> dict[str, str]:
-    """What the first tool needs to open the picture again, such as ComfyUI's workflow."""
+    """Return the chunks that the original tool needs, such as ComfyUI's workflow."""
     names = contents.texts if contents.format == "png" else (RECORD_CHUNK, "prompt", "workflow")
     return {
         name: contents.texts[name]
@@ -123,8 +123,8 @@ def _png_texts(contents: Contents) -> dict[str, str]:
     }
 
 
-def _plain(picture: Image.Image, kind: str, with_metadata: bool) -> Image.Image:
-    """Upright, in sRGB, and carrying nothing that Pillow would write out again."""
+def _normalised(picture: Image.Image, kind: str, with_metadata: bool) -> Image.Image:
+    """Make a picture upright and sRGB, and strip what Pillow would write out again."""
     hides_in_colours = "RGB" in stealth.hiding_places(picture)
     profile = picture.info.get("icc_profile")
     picture = upright(picture)
@@ -146,7 +146,7 @@ def _plain(picture: Image.Image, kind: str, with_metadata: bool) -> Image.Image:
 
 
 def _write_new(folder: Path, stem: str, suffix: str, data: bytes) -> Path:
-    """Creating the file is the test of whether its name is free, so two exports cannot collide."""
+    """Write to the first free name. Exclusive creation keeps two exports from colliding."""
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -13,10 +13,11 @@ from msgspec.structs import replace
 from longbrush.core.library.database import Database
 from longbrush.core.library.known import KnownModel
 from longbrush.core.library.layouts import unused_folder
-from longbrush.core.library.parts import listed
 from longbrush.core.library.reader import OnHashing, Reader, candidates, is_valid_text
 from longbrush.core.library.records import Records, Standing
+from longbrush.core.wording import listed
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.wording import plural
 
 SAVE_INTERVAL_S = 0.4  # a commit waits for the disk, so models are saved some at a time
 MAX_NAMED = 8  # folders in one sentence
@@ -25,8 +26,8 @@ OnCount = Callable[[int, int], None]  # models done, and in all
 
 @dataclass
 class Scan:
-    """`models` are all that were found, and `fresh` those of them that the library lacked.
-    `left_out` counts the files in each folder of things that Longbrush does not run."""
+    """The result of a scan. `fresh` are those of the `models` that are new to the library.
+    `left_out` counts the files in each folder of unsupported kinds of model."""
 
     models: list[KnownModel] = field(default_factory=list)
     fresh: list[KnownModel] = field(default_factory=list)
@@ -37,14 +38,14 @@ class Scan:
     def left_out_text(self) -> str:
         if not (count := self.left_out.total()):
             return ""
-        files = "1 file" if count == 1 else f"{count:,} files"
-        folders = _some_of([name for name, _ in self.left_out.most_common()])
+        files = plural(count, "file")
+        folders = _abbreviated_list([name for name, _ in self.left_out.most_common()])
         return f"Left out {files} of kinds that Longbrush does not run, in {folders}."
 
 
 @dataclass(frozen=True)
 class Watch:
-    """How long work is followed and stopped. What it has done by then is kept."""
+    """A scan's progress callbacks and stop event. A stopped scan keeps what it has done."""
 
     on_count: OnCount = lambda done, total: None
     on_hashing: OnHashing | None = None
@@ -71,9 +72,9 @@ class Folders:
 
     def add(self, root: Path, watch: Watch, quick: bool = False) -> Scan:
         """Index all that is under `root`. If `quick`, large files are left to be hashed later."""
-        paths, left_out = _sorted_out(root)
+        paths, left_out = _supported_paths(root)
         if root.is_dir() and paths != [root] and is_valid_text(root):
-            self._keep(root)
+            self._record_folder(root)
         scan = self._index(paths, watch, quick, unless=())
         scan.left_out = left_out
         if not paths and not left_out:
@@ -88,7 +89,7 @@ class Folders:
         paths = dict.fromkeys(Path(model.source) for model in here if model.source not in gone)
         for root in filter(os.path.isdir, roots):
             paths |= dict.fromkeys(
-                path for path in _sorted_out(root)[0] if str(path) not in removed
+                path for path in _supported_paths(root)[0] if str(path) not in removed
             )
         if newly_gone := [m.source for m in here if m.source in gone and not m.missing]:
             self._records.change(newly_gone, lambda model: replace(model, missing=True))
@@ -101,7 +102,7 @@ class Folders:
         return scan
 
     def hash_rest(self, watch: Watch, models: Iterable[KnownModel] | None = None) -> Scan:
-        """Hash what a quick scan has left, of these models or of all."""
+        """Hash the files that a quick scan skipped, of these models or of all."""
         chosen = self._records.listed().values() if models is None else models
         paths = [Path(model.source) for model in chosen if not model.hashed and not model.missing]
         return self._index(paths, watch, quick=False, unless=(Standing.REMOVED, Standing.DROPPED))
@@ -116,8 +117,8 @@ class Folders:
         inside = [s for s in self._records.listed() if Path(s).is_relative_to(root)]
         return self._records.change(inside, standing=Standing.DROPPED)
 
-    def _keep(self, root: Path) -> None:
-        """Of a folder and one inside it, only the outer is kept."""
+    def _record_folder(self, root: Path) -> None:
+        """Record a folder. Of two nested folders, only the outer is kept."""
         with self._db.transaction():
             for known in self.all():
                 if root.is_relative_to(known):
@@ -172,8 +173,8 @@ class Folders:
             unsaved.clear()
 
 
-def _sorted_out(root: Path) -> tuple[list[Path], Counter[str]]:
-    """The paths that are worth reading, and how many others each folder has."""
+def _supported_paths(root: Path) -> tuple[list[Path], Counter[str]]:
+    """Return the paths worth reading, and the number of unsupported files in each folder."""
     paths, left_out = [], Counter[str]()
     for path in candidates(root):
         if folder := unused_folder(root, path):
@@ -184,7 +185,7 @@ def _sorted_out(root: Path) -> tuple[list[Path], Counter[str]]:
 
 
 def _refusals(refused: dict[Path, LongbrushError]) -> list[str]:
-    """A warning for each bad file. Sound files that are refused for one reason share one."""
+    """Return a warning per bad file. Intact files unsupported for one reason share a warning."""
     groups: dict[str, list[Path]] = defaultdict(list)
     for path, error in refused.items():
         is_sound = error.problem.code == "unsupported_model"
@@ -197,6 +198,6 @@ def _refusals(refused: dict[Path, LongbrushError]) -> list[str]:
     ]
 
 
-def _some_of(names: list[str]) -> str:
+def _abbreviated_list(names: list[str]) -> str:
     more = len(names) - MAX_NAMED
     return listed([*names[:MAX_NAMED], f"{more} more"] if more > 1 else names)

@@ -11,7 +11,7 @@ FileKey = tuple[str, int, int]
 
 
 class Digests(NamedTuple):
-    """A1111's `short` hash of a LoRA leaves out its header, which tools often edit."""
+    """A file's hashes. `short` is A1111's LoRA hash, which omits the often-edited header."""
 
     sha256: str
     short: str = ""
@@ -23,7 +23,7 @@ def key_of(path: Path) -> FileKey:
 
 
 def digests_of(path: Path, data_start: int | None, on_bytes: Callable[[int], None]) -> Digests:
-    """Both in one reading. With no `data_start` there is no short hash."""
+    """Compute both hashes in one pass. With no `data_start` there is no short hash."""
     whole, body = hashlib.sha256(), hashlib.sha256()
     with path.open("rb") as file:
         whole.update(head := file.read(data_start or 0))

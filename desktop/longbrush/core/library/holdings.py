@@ -18,7 +18,7 @@ class Holdings:
         return {host: _split(hashes) for host, hashes in rows if hashes}
 
     def record(self, host: str, hashes: Iterable[str], whole: bool = True) -> None:
-        """Unless they are the `whole` of what it holds, they are added to what was known."""
+        """Store a host's hashes: in place of the known ones if `whole`, or else added to them."""
         before = self.all().get(host, frozenset())
         if (now := frozenset(hashes) if whole else before.union(hashes)) != before:
             self._db.query("INSERT OR REPLACE INTO host_files VALUES (?, ?)", [host, " ".join(now)])
@@ -30,8 +30,8 @@ def _split(hashes: str) -> frozenset[str]:
 
 
 def holders(model: KnownModel, held: Held, this_computer: str) -> list[str]:
-    """The hosts that can draw with it at once. This computer reads a file where it lies."""
+    """List the hosts that need no transfer of the model. This computer reads files in place."""
     needed = {file.sha256 for file in model.files.files if file.url or not model.hub_id}
     in_place = model.is_practice or (model.is_here and not model.missing)
     others = (host for host, hashes in held.items() if needed <= hashes)
-    return list(dict.fromkeys([*[this_computer] * in_place, *others]))
+    return list(dict.fromkeys([this_computer, *others] if in_place else others))

@@ -1,8 +1,4 @@
-"""Asking Hugging Face what a model consists of.
-
-Its list of files and its small files are kept here, so it is asked once. The large files are
-downloaded by the host.
-"""
+"""Hugging Face repositories. The file list and small files are cached; hosts fetch the weights."""
 
 import contextlib
 import os
@@ -36,7 +32,7 @@ class _Sibling(msgspec.Struct):
     lfs: Lfs | None = None
 
 
-class _Card(msgspec.Struct):
+class _HubCardData(msgspec.Struct):
     license: str | list[str] | None = None
     instance_prompt: Any = None
 
@@ -46,7 +42,7 @@ class Listing(msgspec.Struct, rename="camel"):
     siblings: list[_Sibling]
     gated: bool | str = False
     private: bool = False
-    card_data: _Card | None = None
+    card_data: _HubCardData | None = None
 
     @property
     def is_closed(self) -> bool:
@@ -66,7 +62,7 @@ class Listing(msgspec.Struct, rename="camel"):
         return f"{HUGGING_FACE.endpoint}/{hub_id}/resolve/{quote(self.sha)}/{quote(path)}"
 
     def host_address(self, hub_id: str, path: str) -> str:
-        """A host is never given the token, so for a closed repository it waits for a signed URL."""
+        """Return the URL for hosts. They get no token, so a closed repository's needs signing."""
         return (SIGN_FIRST if self.is_closed else "") + self.address(hub_id, path)
 
 
@@ -76,7 +72,7 @@ def ask_listing(web: Web, hub_id: str, revision: str = "main") -> Listing:
 
 
 class HubModel:
-    """A repository at the commit that it had when it was first asked about."""
+    """A repository, pinned to the commit that it had when it was first fetched."""
 
     def __init__(self, hub_id: str, cache: Path, tokens: Tokens) -> None:
         self._hub_id = hub_id
@@ -86,10 +82,10 @@ class HubModel:
         try:
             self._listing = msgspec.json.decode(saved.read_bytes(), type=Listing)
         except (OSError, msgspec.DecodeError):
-            with self._explained():
+            with self._reworded_errors():
                 self._listing = ask_listing(self._web, hub_id)
         if self._listing.gated and not tokens.get(HUGGING_FACE):
-            raise self._gated()
+            raise self._gated_error()
         if not saved.exists():
             write_durably(saved, msgspec.json.encode(self._listing))
         self.licence = self._listing.licence
@@ -98,7 +94,7 @@ class HubModel:
     def read(self, path: str) -> bytes:
         if not (self._folder / path).exists():
             address = self._listing.address(self._hub_id, path)
-            with self._explained():
+            with self._reworded_errors():
                 write_durably(self._folder / path, self._web.read(address, self._listing.is_closed))
         return (self._folder / path).read_bytes()
 
@@ -114,14 +110,14 @@ class HubModel:
         return ModelFile(path, len(data), hash_bytes(data), local=str(self._folder / path))
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        """What was typed may have been meant as a folder, so the message says that it is none."""
+    def _reworded_errors(self) -> Iterator[None]:
+        """Reword hub errors to add that no local folder has the name, in case one was meant."""
         try:
             yield
         except LongbrushError as error:
             model, code = f"The model {self._hub_id}", error.problem.code
             if code == "gated_model":
-                raise self._gated() from error
+                raise self._gated_error() from error
             if code in ("not_found", "token_needed"):
                 message = f"{model} was not found: it is no folder here, and not on the hub."
                 remedy = "Check its spelling. A private one needs your Hugging Face token."
@@ -130,7 +126,7 @@ class HubModel:
             remedy = "Check the name and your connection."
             raise LongbrushError("hub_unreachable", message, remedy) from error
 
-    def _gated(self) -> LongbrushError:
+    def _gated_error(self) -> LongbrushError:
         message = (
             f"The model {self._hub_id} is gated: its makers ask you to sign in and accept a "
             "licence."
@@ -144,7 +140,7 @@ def cache_folder(cache: Path, hub_id: str) -> Path:
 
 
 def cached_snapshot(hub_id: str) -> Path | None:
-    """The copy that another tool has left in Hugging Face's cache on this computer, if any."""
+    """Return the repository's snapshot in the local Hugging Face cache, if there is one."""
     cache = Path(os.environ.get("HF_HUB_CACHE") or hub_home() / "hub").expanduser()
     repository = cache / f"models--{hub_id.replace('/', '--')}"
     try:

@@ -37,8 +37,8 @@ class Picture:
     parent: int | None
 
 
-class _Arrival(NamedTuple):
-    """What is worked out before the write lock is taken."""
+class _NewPicture(NamedTuple):
+    """A new picture's row, computed before the write lock is taken."""
 
     position: int
     key: str
@@ -57,16 +57,16 @@ class _Arrival(NamedTuple):
         media_type: str,
         recipe: Recipe,
         loras: tuple[LoraEffect, ...],
-    ) -> "_Arrival":
+    ) -> "_NewPicture":
         from longbrush.core.library.metadata.read import facts_of
 
         facts = msgspec.structs.replace(facts_of(recipe), width=recipe.width, height=recipe.height)
         hashes = fingerprint(io.BytesIO(data)), hash_bytes(data)
-        return _Arrival(index, key, len(data), hashes, media_type, recipe, loras, facts)
+        return _NewPicture(index, key, len(data), hashes, media_type, recipe, loras, facts)
 
 
 def record_in(png: bytes) -> Record | None:
-    """What the worker has recorded in a picture, if it is one of ours and makes sense."""
+    """Return the valid Longbrush record in a PNG, or None if it has none."""
     unreadable = OSError, SyntaxError, ValueError, Image.DecompressionBombError, LongbrushError
     with (
         contextlib.suppress(msgspec.DecodeError, RecursionError, *unreadable),
@@ -80,7 +80,7 @@ def record_in(png: bytes) -> Record | None:
 
 
 class Images:
-    """It gives only the pictures that were drawn here and have not been deleted."""
+    """The generated pictures that have not been deleted. Imported ones are in the gallery only."""
 
     def __init__(self, database: Database, folder: Path) -> None:
         self._db = database
@@ -96,7 +96,7 @@ class Images:
         loras: tuple[LoraEffect, ...] = (),
         recipe: Recipe | None = None,
     ) -> None:
-        """On return the picture is on disk for good, and once, however often this is called.
+        """Store a picture durably. A repeated call for the same index does nothing.
 
         The name depends only on the job, so the file of an attempt that died before its commit
         is replaced, and the write lock keeps two processes from doing it together. A picture
@@ -107,9 +107,10 @@ class Images:
         inner = f"{stem}/{index // IN_A_FOLDER:04}/" if job.total > 10 * IN_A_FOLDER else ""
         name = f"{job.created_at:%Y-%m-%d}/{inner}{stem}-{index:04}-{recipe.seed}"
         key = f"{INSIDE}{name}.{SUFFIXES[media_type]}"
-        arrival = _Arrival.of(index, key, data, media_type, recipe, loras)
+        arrival = _NewPicture.of(index, key, data, media_type, recipe, loras)
         with self._index.changing():
-            if self._key_of(job, index):
+            sql = "SELECT 1 FROM images WHERE job = ? AND position = ?"
+            if self._db.query(sql, [job.id, index]):
                 return
             try:
                 write_durably(self.folder / key, data)
@@ -119,9 +120,9 @@ class Images:
                 raise LongbrushError.of(problem) from error
 
     def adopt(self, job: StoredJob, record: Record, path: Path, data: bytes) -> bool:
-        """List a picture that is in the folder already. False if it is only a copy."""
+        """Index a file that is in the pictures folder already. Return False if it is a copy."""
         key = INSIDE + path.relative_to(self.folder).as_posix()
-        arrival = _Arrival.of(record.index, key, data, PNG, record.recipe, record.loras)
+        arrival = _NewPicture.of(record.index, key, data, PNG, record.recipe, record.loras)
         with self._index.changing(history=True):
             sql = "SELECT id, path, state FROM images WHERE job = ? AND position = ?"
             if not (rows := self._db.query(sql, [job.id, record.index])):
@@ -138,35 +139,31 @@ class Images:
             return not self._places.in_trash(number, listed).exists()
         return state == State.KEPT and (listed == found or not self._places.path(listed).exists())
 
-    def _key_of(self, job: StoredJob, index: int) -> str | None:
-        sql = "SELECT path FROM images WHERE job = ? AND position = ?"
-        return next((row[0] for row in self._db.query(sql, [job.id, index])), None)
-
-    def _insert(self, job: StoredJob, it: _Arrival) -> None:
-        modified_ns = (self.folder / it.key).stat().st_mtime_ns
+    def _insert(self, job: StoredJob, new: _NewPicture) -> None:
+        modified_ns = (self.folder / new.key).stat().st_mtime_ns
         # An import may have come upon the file of an earlier attempt.
         at_path = "SELECT id FROM images WHERE missing = 0 AND path = ? AND job IS NULL"
-        self._index.drop(self._index.ids(at_path, [it.key]))
-        file = [it.key, it.size, modified_ns, *it.hashes]
-        made = modified_ns // 10**9, str(it.recipe.seed), it.recipe.parent
+        self._index.drop(self._index.ids(at_path, [new.key]))
+        file = [new.key, new.size, modified_ns, *new.hashes]
+        made = modified_ns // 10**9, str(new.recipe.seed), new.recipe.parent
         (picture_id,) = self._db.query(
             "INSERT INTO images (job, position, path, size, modified_ns, fingerprint, sha256,"
             " made_s, seed, parent_sha256, model, lora_names)"
             " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
-            [job.id, it.position, *file, *made, *names_of(it.facts)],
+            [job.id, new.position, *file, *made, *names_of(new.facts)],
         )[0]
-        self._index.describe(picture_id, it.facts)
+        self._index.describe(picture_id, new.facts)
         if isinstance(plan := job.job.plan, BulkPlan):
             self._index.attach(picture_id, Kind.BOARD, plan.board)
         self._db.query(
             "UPDATE image_details SET media_type = ?, loras = ? WHERE image = ?",
-            [it.media_type, msgspec.json.encode(it.loras).decode(), picture_id],
+            [new.media_type, msgspec.json.encode(new.loras).decode(), picture_id],
         )
         counted = "collected = collected + 1, total = max(total, collected + 1)"
         self._db.query(f"UPDATE jobs SET {counted} WHERE id = ?", [job.id])
 
     def note_hash(self, path: Path, sha256: str) -> None:
-        """Imports hash few files. Call this for one that a job starts from, to link the two."""
+        """Store an imported picture's hash, so that pictures made from it can be linked to it."""
         with contextlib.suppress(UnicodeError):
             self._db.query(
                 "UPDATE images SET sha256 = ? WHERE missing = 0 AND path = ? AND job IS NULL",
@@ -174,11 +171,11 @@ class Images:
             )
 
     def revision(self) -> int:
-        """It changes when a picture leaves, returns or moves, but not when one arrives."""
+        """Return a counter that rises when a picture is deleted, restored or moved, not added."""
         return self._index.revisions().history
 
     def spans(self, job_id: str) -> list[Span]:
-        """The runs of a job's indices that have arrived, whatever has become of them since."""
+        """Return the ranges of a job's indices that have arrived, even if deleted since."""
         rows = self._db.query(
             "SELECT min(position), max(position) + 1 FROM ("
             " SELECT position, position - row_number() OVER (ORDER BY position) AS run"

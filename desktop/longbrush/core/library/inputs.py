@@ -23,7 +23,7 @@ from longbrush_agent.contract.recipe import same_shape
 
 
 class Input(NamedTuple):
-    """`origin` is the hash of the file as it was given."""
+    """A stored input picture. `origin` is the hash of the original file."""
 
     files: Manifest
     size: tuple[int, int]
@@ -42,13 +42,13 @@ class Inputs:
     def picture(self, source: Path) -> Input:
         picture, origin = open_flat(source)
         self._note_hash(source, origin)
-        return self._keep(picture, origin)
+        return self._store(picture, origin)
 
     def fitted(self, source: Path, size_for: Callable[[tuple[int, int]], tuple[int, int]]) -> Input:
-        """Scaled to fill a size, and cropped about its middle."""
+        """Store a picture scaled and centre-cropped to the size that `size_for` gives."""
         picture, origin = open_flat(source)
         size = size_for(picture.size)
-        return self._keep(ImageOps.fit(picture, size, Image.Resampling.LANCZOS), origin)
+        return self._store(ImageOps.fit(picture, size, Image.Resampling.LANCZOS), origin)
 
     def mask(
         self,
@@ -60,9 +60,9 @@ class Inputs:
         mask, origin, warning = open_mask(source, size, start)
         if warn and warning:
             warn(warning)
-        return self._keep(mask, origin)
+        return self._store(mask, origin)
 
-    def _keep(self, picture: Image.Image, origin: str) -> Input:
+    def _store(self, picture: Image.Image, origin: str) -> Input:
         file = io.BytesIO()
         picture.info.clear()
         picture.save(file, "PNG", compress_level=1)
@@ -70,15 +70,12 @@ class Inputs:
         path = self.path_of(sha256 := hash_bytes(data))
         if not path.exists():
             write_durably(path, data)
-        return Input(
-            Manifest((ModelFile(f"{MAIN}.png", len(data), sha256, local=str(path)),)),
-            picture.size,
-            origin,
-        )
+        files = Manifest((ModelFile(f"{MAIN}.png", len(data), sha256, local=str(path)),))
+        return Input(files, picture.size, origin)
 
 
 def open_flat(source: Path) -> tuple[Image.Image, str]:
-    """Upright, in sRGB, and with any transparency laid over white; and the file's hash."""
+    """Return a picture upright, in sRGB and flattened onto white, with the file's hash."""
     picture, origin = _open(source)
     profile = picture.info.get("icc_profile")
     if picture.has_transparency_data:
@@ -90,7 +87,7 @@ def open_flat(source: Path) -> tuple[Image.Image, str]:
 def open_mask(
     source: Path | bytes, size: tuple[int, int], start: Path | None
 ) -> tuple[Image.Image, str, str]:
-    """The area to redraw as white on black, the file's hash, and a warning if it is ambiguous."""
+    """Return the area to redraw as white on black, the file's hash, and any ambiguity warning."""
     file, origin = _open(source)
     if not same_shape(file.size, size):
         message = "The mask is {}x{} and the picture {}x{}.".format(*file.size, *size)

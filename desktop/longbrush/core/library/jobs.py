@@ -52,7 +52,7 @@ class StoredJob:
     report: Report | None = None  # of a bulk render's present round
     holdup: Problem | None = None  # why its bucket cannot be collected from for now
     course: Course | None = None  # of a training run
-    doubted: bool = False  # it was open in a backup, and its host has not yet told of it
+    doubted: bool = False  # open in a restored backup, and not yet confirmed by its host
 
     @cached_property
     def job(self) -> Job:
@@ -60,7 +60,7 @@ class StoredJob:
 
     @property
     def has_diverged(self) -> bool:
-        """Whether it is a training run that would only fail at the same step again."""
+        """Whether this training run failed with NaN, and would again at the same step."""
         return bool(self.problem and self.problem.code == "nan" and self.job.training)
 
     @property
@@ -111,7 +111,7 @@ class Jobs:
         return self.find(job.id)
 
     def recall(self, record: Record, made_s: float) -> StoredJob:
-        """A stand-in, with no host, for a job that only its pictures still tell of."""
+        """Insert a finished job with no host, for a picture whose own job is lost."""
         when = datetime.fromtimestamp(made_s).astimezone().isoformat(timespec="seconds")
         body = _json(Job(record.job, record.library, Plan(record.recipe, 1), ()))
         self._db.query(
@@ -139,6 +139,7 @@ class Jobs:
         return bool(self._db.query(sql, [job_id]))
 
     def needs(self, folio: str) -> bool:
+        """Tell whether an unfinished job uses the plan archive with this hash."""
         sql = "SELECT 1 FROM jobs WHERE state != 'done' AND json_extract(body, '$.plan.folio') = ?"
         return bool(self._db.query(sql, [folio]))
 
@@ -167,16 +168,16 @@ class Jobs:
         return self._select(f"WHERE {_OPEN} AND host = ? AND is_fleet ORDER BY rowid", host)
 
     def revision(self) -> int:
-        """It rises whenever a job is added or changed, by any process."""
+        """Return a counter that rises whenever any process adds or changes a job."""
         return int(self._db.query("SELECT coalesce(max(revision), 0) FROM jobs")[0][0])
 
     def changed_since(self, revision: int) -> list[StoredJob]:
-        """Oldest first."""
+        """Return the jobs changed after `revision`, oldest first."""
         clause = "INDEXED BY jobs_by_revision WHERE revision > ? ORDER BY rowid"
         return self._select(clause, revision)
 
     def recent(self, limit: int = -1, also: Iterable[str] = ()) -> list[StoredJob]:
-        """The last `limit` jobs, every open one, and those named, oldest first."""
+        """Return the last `limit` jobs, every open one, and those in `also`, oldest first."""
         last = "SELECT rowid FROM jobs ORDER BY rowid DESC LIMIT ?"
         still_open = f"SELECT rowid FROM jobs WHERE {_OPEN}"
         named = "SELECT rowid FROM jobs WHERE id IN (SELECT value FROM json_each(?))"
@@ -184,7 +185,7 @@ class Jobs:
         return self._select(f"WHERE rowid IN ({wanted}) ORDER BY rowid", limit, _json([*also]))
 
     def mark_sent(self, job_id: str) -> bool:
-        """Call before sending. False means that the job was cancelled meanwhile."""
+        """Mark a job as sent, before sending it. Return False if it was cancelled meanwhile."""
         sql = "UPDATE jobs SET sent = 1 WHERE id = ? AND state = 'active' RETURNING id"
         return bool(self._db.query(sql, [job_id]))
 
@@ -192,7 +193,7 @@ class Jobs:
         self._db.query(f"UPDATE jobs SET doubted = 1, sent = 1 WHERE {_OPEN}")
 
     def catch_up(self, job: StoredJob, host_round: int) -> None:
-        """After a rebuild. A host heeds nothing that is said of an earlier round than its own."""
+        """Adopt the host's round after a rebuild, since hosts ignore messages of earlier rounds."""
         self._db.query(
             "UPDATE jobs SET doubted = 0, round = max(round, ?),"
             " report = CASE WHEN round < ? THEN NULL ELSE report END WHERE id = ?",
@@ -210,7 +211,7 @@ class Jobs:
         self._db.query(f"UPDATE jobs SET paused = ? WHERE id = ? AND {_OPEN}", [paused, job_id])
 
     def take_report(self, job: StoredJob, report: Report) -> None:
-        """It comes from the host and from the bucket. The later is kept, and an end is final."""
+        """Store a report from the host or the bucket. The later wins, and an outcome is final."""
         if report != job.report:
             self._db.query(
                 "UPDATE jobs SET report = ? WHERE id = ? AND round = ?"
@@ -224,8 +225,8 @@ class Jobs:
             self._db.query("UPDATE jobs SET course = ? WHERE id = ?", [_json(course), job.id])
 
     def resume_from(self, job: StoredJob, saved: Saved, local: str) -> bool:
-        """Whichever host is next sent the run goes on from this state. False if it has been sent
-        to one meanwhile, which is waiting for the state before."""
+        """Store the training state that the run's next host resumes from. Return False if the
+        run has meanwhile been sent to a host, which expects the previous state."""
         sql = "UPDATE jobs SET body = ? WHERE id = ? AND round = ? RETURNING id"
         return bool(self._db.query(sql, [_json(job.job.resuming(saved, local)), job.id, job.round]))
 
@@ -237,6 +238,7 @@ class Jobs:
         )
 
     def hold(self, job: StoredJob, problem: Problem | None) -> None:
+        """Record why the job's bucket cannot be collected from, or clear that with None."""
         if problem != job.holdup:
             sql = "UPDATE jobs SET holdup = ? WHERE id = ?"
             self._db.query(sql, [problem and _json(problem), job.id])
@@ -248,7 +250,7 @@ class Jobs:
         )
 
     def close_complete(self, host: str) -> None:
-        """Jobs whose pictures are all here need no word from their host, unless it has lanes."""
+        """Close a host's jobs whose pictures have all arrived, except those that have lanes."""
         whole = "total > 0 AND collected >= total AND NOT is_fleet"
         self._db.query(
             f"UPDATE jobs SET state = 'done' WHERE host = ? AND {_OPEN} AND {whole}", [host]

@@ -32,8 +32,8 @@ KIND_LABELS = {
 
 
 class Choices(msgspec.Struct, frozen=True):
-    """What the user has said about a checkpoint, which outranks what its files show. One that was
-    trained here has the `preset` of its base, if that is not its variant's."""
+    """The user's overrides of what a checkpoint's files show. A checkpoint that was trained here
+    has the `preset` of its base, if that is not its variant's."""
 
     variant: str | None = None
     prediction: Prediction | None = None
@@ -42,10 +42,12 @@ class Choices(msgspec.Struct, frozen=True):
 
 
 class KnownModel(msgspec.Struct, frozen=True, dict=True):
-    """`source` is `practice`, an absolute path, a hub id, or the address that hosts download it
-    from. A checkpoint has one family; the other kinds have those that they may fit, or none if they
-    do not show it. Until it is `hashed` its hashes are stand-ins that match nothing, so whatever
-    goes into a job passes through `Models.refreshed`."""
+    """A model in the library.
+
+    `source` is `practice`, an absolute path, a hub id, or the URL that hosts download it from.
+    A checkpoint has one family; other kinds have those that they may fit, or none if unknown.
+    Until it is `hashed` its hashes are placeholders, so a job's models go through
+    `Models.refreshed`."""
 
     source: str
     kind: Kind
@@ -85,21 +87,21 @@ class KnownModel(msgspec.Struct, frozen=True, dict=True):
 
     @functools.cached_property
     def about(self) -> About:
-        said, edits = merged([self.from_files, self.from_site or About()]), self.edits
+        info, edits = merged([self.from_files, self.from_site or About()]), self.edits
         return msgspec.structs.replace(
-            said,
-            triggers=said.triggers if edits.triggers is None else edits.triggers,
-            weight=said.weight if edits.weight is None else edits.weight,
-            notes=said.notes if edits.notes is None else edits.notes,
-            preview=edits.cover or said.preview,
+            info,
+            triggers=info.triggers if edits.triggers is None else edits.triggers,
+            weight=info.weight if edits.weight is None else edits.weight,
+            notes=info.notes if edits.notes is None else edits.notes,
+            preview=edits.cover or info.preview,
         )
 
     @functools.cached_property
     def text(self) -> str:
-        """What a search looks through."""
+        """The case-folded text that a search matches against."""
         about, place = self.about, re.split(r"[/\\]", self.source)[-2:]
-        said = (about.title, about.base, about.notes, *about.triggers, *about.suggestions)
-        return "\n".join([self.name, self.label, *place, *said]).casefold()
+        info = (about.title, about.base, about.notes, *about.triggers, *about.suggestions)
+        return "\n".join([self.name, self.label, *place, *info]).casefold()
 
     @property
     def triggers(self) -> tuple[str, ...]:
@@ -111,7 +113,7 @@ class KnownModel(msgspec.Struct, frozen=True, dict=True):
 
     @property
     def words(self) -> str:
-        """What calls on a LoRA or an embedding in a prompt."""
+        """The prompt text that activates a LoRA or an embedding."""
         if self.kind == Kind.LORA:
             tag = f"<lora:{self.name}:{self.preferred_weight:g}>"
             return f"{tag} {', '.join(self.triggers)}".strip()
@@ -132,17 +134,15 @@ class KnownModel(msgspec.Struct, frozen=True, dict=True):
     @property
     def preset(self) -> Preset:
         usual = self.choices.preset or self.variant.preset
-        return (
-            PRACTICE_PRESET
-            if self.is_practice
-            else msgspec.structs.replace(usual, side=self.side or usual.side)
-        )
+        if self.is_practice:
+            return PRACTICE_PRESET
+        return msgspec.structs.replace(usual, side=self.side or usual.side)
 
     @property
     def prediction(self) -> Prediction | None:
-        """A folder has a scheduler config of its own, so its variant's habit does not apply."""
-        habit = self.variant.prediction if self.files.main or self.choices.variant else None
-        return self.choices.prediction or self.seen_prediction or habit
+        """The prediction type. A folder's own scheduler config outranks its variant's default."""
+        default = self.variant.prediction if self.files.main or self.choices.variant else None
+        return self.choices.prediction or self.seen_prediction or default
 
     @property
     def ref(self) -> ModelRef:
@@ -156,7 +156,7 @@ class KnownModel(msgspec.Struct, frozen=True, dict=True):
 
     @property
     def label(self) -> str:
-        """Such as `Pony` or `SDXL LoRA`."""
+        """A short description, such as `Pony` or `SDXL LoRA`."""
         if self.kind == Kind.CHECKPOINT:
             return self.variant.label
         if self.encoder:

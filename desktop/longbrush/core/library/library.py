@@ -17,8 +17,8 @@ from longbrush_agent.contract.errors import LongbrushError
 
 
 class Library:
-    """`notices` are what the user should be told about opening it. Every copy of a library has its
-    `id`, and a `copy_id` of its own."""
+    """The database and the stores built on it. `notices` tell the user of a rebuild. Copies of a
+    library share its `id`, and each has its own `copy_id`."""
 
     def __init__(self, home: Home) -> None:
         self._opening = opening = Opening(home)

@@ -16,19 +16,19 @@ _REMEDY = "To be certain, save it as white on black, with white where to redraw.
 
 
 class Area(NamedTuple):
-    """`doubt` says why the file is ambiguous and how it was read, in words that follow its name."""
+    """A mask. `doubt` says why its file is ambiguous and how it was read, after the file's name."""
 
     mask: Image.Image
     doubt: str = ""
 
 
 def area_to_redraw(file: Image.Image, open_start: Callable[[], Image.Image | None]) -> Area:
-    """The area that the file marks. White on black, the usual form, needs no start picture."""
+    """Read a mask file. White on black, the usual form, needs no start picture."""
     rgba = file.convert("RGBA")
     alpha, grey = rgba.getchannel("A"), rgba.convert("L")
     colours = in_srgb(file, file.info.get("icc_profile"))
     least, most = ImageStat.Stat(alpha).extrema[0]
-    solid = alpha.point(lambda value: 255 * (value >= 0.9 * most))
+    solid = alpha.point(lambda value: 255 if value >= 0.9 * most else 0)
     is_grey = _matches(colours, colours.convert("L").convert("RGB"), solid, everywhere=True)
     shades = grey.histogram(solid)
     is_two_tone = is_grey and sum(shades[TOLERANCE:-TOLERANCE]) < 0.1 * sum(shades)
@@ -45,7 +45,8 @@ def area_to_redraw(file: Image.Image, open_start: Callable[[], Image.Image | Non
         return Area(grey, f"{cause} and has no transparency, so {reading}. {_REMEDY}")
     holes = ImageChops.invert(alpha)
     is_plain = all(high - low < TOLERANCE for low, high in ImageStat.Stat(colours, solid).extrema)
-    clear_share = ImageStat.Stat(alpha.point(lambda value: 255 * (value <= most / 2))).mean[0] / 255
+    clear = alpha.point(lambda value: 255 if value <= most / 2 else 0)
+    clear_share = ImageStat.Stat(clear).mean[0] / 255
     if is_copy and not is_plain:
         return Area(holes)
     is_paint = is_plain and not is_copy
@@ -68,7 +69,7 @@ def area_to_redraw(file: Image.Image, open_start: Callable[[], Image.Image | Non
 def _matches(
     one: Image.Image, other: Image.Image, where: Image.Image, everywhere: bool = False
 ) -> bool:
-    """Whether they are alike there: on average, or else in every pixel."""
+    """Tell whether two pictures match inside `where`: on average, or in every pixel."""
     difference = ImageStat.Stat(ImageChops.difference(one, other), where)
     if everywhere:
         return max(high for _, high in difference.extrema) < 2 * TOLERANCE

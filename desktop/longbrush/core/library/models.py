@@ -37,7 +37,7 @@ _USES = {
 
 
 def typed_path(text: str) -> Path | None:
-    """The absolute path that the text names, if something is there. Links keep their own names."""
+    """Return the existing absolute path that `text` names, without resolving links."""
     path = os.path.abspath(os.path.expanduser(text.strip().strip('"')))  # noqa: PTH100, PTH111
     exists = text.strip() and os.path.exists(path)  # noqa: PTH110 - Path's raises on a long name
     return (Path(path).parent if path.endswith(INDEX) else Path(path)) if exists else None
@@ -74,7 +74,7 @@ class Models:
         return Reader(self.hashes, self._hub_cache, self.tokens, on_hashing, quick)
 
     def all(self) -> list[KnownModel]:
-        """One small query, and the same list as before, when nothing has changed."""
+        """List all models. If none has changed, one small query returns the same list object."""
         listed, (before, models) = self.records.listed(), self._sorted
         if listed is not before:
             order = sorted(listed.values(), key=lambda model: (model.kind, model.name.lower()))
@@ -90,7 +90,7 @@ class Models:
         return min(self.records.with_hash(sha256), key=lambda model: model.missing, default=None)
 
     def find(self, text: str) -> KnownModel:
-        """The one model, of any kind, that has this name or path."""
+        """Return the one model, of any kind, that has this name or path."""
         path = typed_path(text)
         named = self._named(text.strip()) or (self.records.named(str(path)) if path else [])
         if not named and text.strip().lower() == PRACTICE:
@@ -103,20 +103,20 @@ class Models:
         return named[0]
 
     def of_any_kind(self, text: str, on_hashing: OnHashing | None = None) -> KnownModel:
-        """As `resolve`, for work that does not mind what kind of model it is given."""
+        """Resolve a name, path or hub id, accepting any kind of model."""
         if named := self._named(text.strip()):
             return min(named, key=lambda model: model.kind != Kind.CHECKPOINT)
         path = typed_path(text)
         return self._add_path(path, on_hashing) if path else self.resolve(text, on_hashing)
 
     def practice(self) -> KnownModel:
-        """Read once: it ships with the app, and the window asks for all models at every poll."""
+        """Return the built-in practice model. It is cached, as the window asks at every poll."""
         if self._practice is None:
             self._practice = known_folder(PRACTICE, PRACTICE, self.reader().folder(PRACTICE_FOLDER))
         return self._practice
 
     def needs(self, model: KnownModel) -> Needs:
-        """The shapes of a checkpoint's text encoders and VAE. Nothing is downloaded for this."""
+        """Return the shapes of a checkpoint's text encoders and VAE, without downloading."""
         if model.files.main is None:
             return read_needs(model, [])
         config = model.choices.config or model.variant.hub_id
@@ -134,7 +134,7 @@ class Models:
     def resolve(
         self, text: str | None, on_hashing: OnHashing | None = None, kind: Kind = Kind.CHECKPOINT
     ) -> KnownModel:
-        """What a library name, a path or a hub id means. Something new enters the library."""
+        """Return the model for a library name, path or hub id, adding it if it is new."""
         text = (text or self.last_used()).strip().strip('"')
         if text.lower() == PRACTICE and kind == Kind.CHECKPOINT:
             return self.practice()
@@ -153,23 +153,18 @@ class Models:
         else:
             names = ", ".join([each.name for each in self.all() if each.kind == kind][:8])
             message = f"The {KIND_LABELS[kind]} {text} was not found."
-            ways = (
-                "a file, a diffusers folder, a hub id like owner/name"
-                if kind == Kind.CHECKPOINT
-                else "its file"
-            )
-            raise LongbrushError(
-                "missing_model",
-                message,
-                f"Choose {ways}, or one in the library: {names or 'none yet'}.",
-            )
+            ways = "its file"
+            if kind == Kind.CHECKPOINT:
+                ways = "a file, a diffusers folder, a hub id like owner/name"
+            remedy = f"Choose {ways}, or one in the library: {names or 'none yet'}."
+            raise LongbrushError("missing_model", message, remedy)
         if model.kind != kind:
             message = f"{model.name} ({model.label}) is not a {KIND_LABELS[kind]}."
             raise LongbrushError("wrong_kind", message, _USES[model.kind].format(model.name))
         return model
 
     def refreshed(self, model: KnownModel, on_hashing: OnHashing | None = None) -> KnownModel:
-        """The model as its files are now."""
+        """Return the model, read and hashed again if its files have changed."""
         if not model.is_here:
             return model
         if not Path(model.source).exists():
@@ -210,7 +205,7 @@ class Models:
         return self.records.change_one(model, lambda now: replace(now, choices=choices))
 
     def edit(self, model: KnownModel, **changes: Any) -> KnownModel:
-        """Change these fields of its `Edits`. Nothing is written beside the user's file."""
+        """Change fields of the model's `ModelEdits`. Nothing is written beside the user's file."""
         if changes.get("weight") is not None:
             if model.kind != Kind.LORA:
                 message = f"{model.name} ({model.label}) has no preferred weight."
@@ -233,11 +228,8 @@ class Models:
         self.records.change([model.source], standing=Standing.REMOVED)
 
     def _named(self, text: str) -> list[KnownModel]:
-        stem = (
-            re.sub("|".join(rf"\{suffix}\Z" for suffix in SUFFIXES), "", text)
-            if not typed_path(text)
-            else text
-        )
+        suffixes = "|".join(rf"\{suffix}\Z" for suffix in SUFFIXES)
+        stem = text if typed_path(text) else re.sub(suffixes, "", text)
         return self.records.named(text, text, stem)
 
     def _add_path(self, path: Path, on_hashing: OnHashing | None) -> KnownModel:

@@ -1,4 +1,4 @@
-"""The text encoders and the VAE that a checkpoint needs, by the names of its components."""
+"""The shapes of the text encoders and VAE that a checkpoint needs, by component name."""
 
 import contextlib
 from pathlib import Path
@@ -28,7 +28,7 @@ _PUBLISHED_NEEDS = {
 _VAE_WIDTH = 128
 
 
-class _Config(msgspec.Struct):
+class _ComponentConfig(msgspec.Struct):
     """The settings that give a component's shape, as transformers and diffusers name them."""
 
     hidden_size: int = 0
@@ -42,7 +42,7 @@ class _Config(msgspec.Struct):
 
 
 def published_needs(model: KnownModel) -> Needs:
-    """Those of the makers' own model. The text encoders come first."""
+    """Return the component shapes of the family's published model, text encoders first."""
     family = model.family
     channels, names = _PUBLISHED_NEEDS[family.name]
     if family.name == "flux2_klein" and model.variant_name.startswith("9b"):
@@ -53,8 +53,8 @@ def published_needs(model: KnownModel) -> Needs:
 
 
 def read_needs(model: KnownModel, config_folders: list[Path]) -> Needs:
-    """As the model's own configs have them. A single file's are sought in `config_folders`, and
-    where they are not there yet, the makers' shapes stand in."""
+    """Read component shapes from the model's configs. A single file's configs are sought in
+    `config_folders`; where there is none, the published shape is used."""
     needs = published_needs(model)
     for component, published in list(needs.items()):
         name = f"{component}/config.json"
@@ -63,19 +63,19 @@ def read_needs(model: KnownModel, config_folders: list[Path]) -> Needs:
             del needs[component]  # a folder that was saved without an optional encoder
         for path in [*paths, *(folder / name for folder in config_folders)]:
             with contextlib.suppress(OSError, ValueError):  # loading it reports what is wrong
-                config = msgspec.json.decode(path.read_bytes(), type=_Config)
+                config = msgspec.json.decode(path.read_bytes(), type=_ComponentConfig)
                 needs[component] = _as_configured(published, config)
                 break
     return needs
 
 
 def need_title(model: KnownModel, component: str) -> str:
-    """Such as `T5-XXL` or `VAE`."""
+    """Return a component's label, such as `T5-XXL` or `VAE`."""
     need = published_needs(model)[component]
     return need.label if isinstance(need, EncoderShape) else "VAE"
 
 
-def _as_configured(need: Need, config: _Config) -> Need:
+def _as_configured(need: Need, config: _ComponentConfig) -> Need:
     if isinstance(need, VaeShape):
         widths = config.block_out_channels or (need.width,)
         return VaeShape(config.latent_channels or need.channels, widths[0])

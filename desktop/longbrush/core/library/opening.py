@@ -18,46 +18,46 @@ from longbrush_agent.contract.files import PARTIAL_SUFFIX, rename_durably, write
 
 
 class Opening:
-    """Each process holds a lock for as long as it has the library open, so that the file is never
-    replaced under another."""
+    """Opens the database, restoring it if need be. Each process holds a lock while it has the
+    library open, so that the file is never replaced under another."""
 
     def __init__(self, home: Home) -> None:
         self._home, self._path, self._backups = home, home.database, Backups(home.database)
-        self._unfinished = home.database.with_suffix(".rebuilding")
+        self._rebuild_marker = home.database.with_suffix(".rebuilding")
         self.turn = filelock.FileLock(home.database.with_suffix(".lock"))
-        self._rebuilder = filelock.FileLock(home.locks / "rebuild.lock", blocking=False)
-        self._presence = filelock.FileLock(
+        self._rebuild_lock = filelock.FileLock(home.locks / "rebuild.lock", blocking=False)
+        self._in_use_lock = filelock.FileLock(
             home.locks / f"open-{secrets.token_hex(8)}.lock", thread_local=False
         )
 
     def open(self) -> Database:
-        """Call it with the `turn`."""
+        """Open the database. The caller must hold `open_lock`."""
         self._home.locks.mkdir(exist_ok=True)
         is_shared = self._is_open_elsewhere()
         try:
             if self._is_lost() or (self._backups.suspicion.exists() and not self._is_sound()):
-                self._replace(is_shared)
+                self._restore_backup(is_shared)
             database = Database(self._path)
         except LongbrushError as error:
             if error.problem.code != "damaged_library":
                 raise
-            self._replace(is_shared)
+            self._restore_backup(is_shared)
             database = Database(self._path)
         self._backups.suspicion.unlink(missing_ok=True)
-        self._presence.acquire()
+        self._in_use_lock.acquire()
         return database
 
     def take_rebuild(self) -> str | None:
-        """If one is unfinished and nobody is at it: the time of its backup, or nothing for none."""
+        """Claim a pending rebuild: return its backup's time ("" for no backup), or else None."""
         with contextlib.suppress(filelock.Timeout):
-            if self._unfinished.exists() and self._rebuilder.acquire():
-                return self._unfinished.read_text("utf-8")
+            if self._rebuild_marker.exists() and self._rebuild_lock.acquire():
+                return self._rebuild_marker.read_text("utf-8")
         return None
 
     def end_rebuild(self) -> None:
         with self.turn:
-            self._unfinished.unlink()
-            self._rebuilder.release()
+            self._rebuild_marker.unlink()
+            self._rebuild_lock.release()
 
     def _is_lost(self) -> bool:
         if self._path.exists() and self._path.stat().st_size:
@@ -65,7 +65,7 @@ class Opening:
         return bool(self._backups.all()) or any(self._home.pictures.glob(DAY_FOLDERS))
 
     def _is_sound(self) -> bool:
-        with contextlib.suppress(sqlite3.OperationalError):  # opening it will tell of that
+        with contextlib.suppress(sqlite3.OperationalError):  # opening the database reports it
             return is_sound(self._path)
         return True
 
@@ -76,18 +76,18 @@ class Opening:
                 with filelock.FileLock(path, blocking=False):
                     pass
                 path.unlink(missing_ok=True)
-            except OSError:  # which a lock's Timeout is
+            except OSError:  # filelock.Timeout is an OSError
                 found = True
         return found
 
-    def _replace(self, is_shared: bool) -> None:
+    def _restore_backup(self, is_shared: bool) -> None:
         if is_shared:
             message = f"The library {self._path} is lost or damaged, and Longbrush has it open."
             remedy = "Close Longbrush's window and commands. It is rebuilt at the next start."
             raise LongbrushError("library_in_use", message, remedy)
         backup = next(filter(is_sound, self._backups.all()), None)
         made = datetime.fromtimestamp(backup.stat().st_mtime) if backup else None
-        write_durably(self._unfinished, f"{made:%Y-%m-%d %H:%M}".encode() if made else b"")
+        write_durably(self._rebuild_marker, f"{made:%Y-%m-%d %H:%M}".encode() if made else b"")
         aside = self._path.with_name(f"damaged-{datetime.now():%Y%m%d-%H%M%S}.sqlite")
         for ending in ("-wal", "-shm", ""):
             with contextlib.suppress(FileNotFoundError):

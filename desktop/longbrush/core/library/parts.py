@@ -21,25 +21,25 @@ _USUAL_NAME = re.compile(
 
 
 def fits(part: KnownModel, need: Need) -> bool:
-    """Whether it would load. A VAE that does not show its shape is given the benefit."""
+    """Tell whether a file has the needed shape. A VAE of unknown shape is assumed to."""
     if isinstance(need, VaeShape):
         return part.kind == Kind.VAE and (part.vae is None or part.vae.fits(need))
     return part.encoder is not None and part.encoder.fits(need)
 
 
 def lacking(model: KnownModel) -> list[str]:
-    """The components that a single file does not hold."""
+    """List the components that a single-file checkpoint does not hold."""
     components = model.family.components if model.files.main else ()
     return [each for each in components if each not in model.holds]
 
 
 def assign(model: KnownModel, needs: Needs, parts: Iterable[KnownModel]) -> Chosen:
-    """Give each file that the user has named its component. Raise if one has none."""
+    """Map each chosen file to a component of the checkpoint. Raise if one fits none."""
     chosen: Chosen = {}
     for part in parts:
         places = [component for component, need in needs.items() if fits(part, need)]
         if not places:
-            raise _unfit(model, needs, part)
+            raise _incompatible_error(model, needs, part)
         if not (free := [component for component in places if component not in chosen]):
             message = (
                 f"{chosen[places[0]].name} and {part.name} would both be the "
@@ -53,7 +53,7 @@ def assign(model: KnownModel, needs: Needs, parts: Iterable[KnownModel]) -> Chos
 def automatic(
     model: KnownModel, needs: Needs, chosen: Chosen, library: Iterable[KnownModel]
 ) -> Chosen:
-    """The best file for each component that the model lacks and the user has not chosen.
+    """Pick the best file for each component that the model lacks and the user has not chosen.
 
     A favourite is best, then one with the makers' own name, then the largest, which is the least
     quantised. A VAE must lie beside the model under its name, or be known to be of its family.
@@ -82,7 +82,7 @@ def automatic(
     return found
 
 
-def _unfit(model: KnownModel, needs: Needs, part: KnownModel) -> LongbrushError:
+def _incompatible_error(model: KnownModel, needs: Needs, part: KnownModel) -> LongbrushError:
     if part.vae and isinstance(need := needs[VAE], VaeShape):
         message = (
             f"The VAE {part.name} has {part.vae.channels} channels and is {part.vae.width} wide, "

@@ -30,7 +30,7 @@ class PastPrompt(NamedTuple):
 
 
 def phrases_in(*prompts: str) -> dict[str, str]:
-    """What lies between commas and brackets, by its folded form."""
+    """Split prompts at commas and brackets; return the phrases by their folded form."""
     pieces = (p for text in prompts for p in _BETWEEN_PHRASES.split(parse_prompt(text).text))
     tidied = (" ".join(piece.split()) for piece in pieces)
     return {folded(each): each for each in tidied if 3 < len(each) <= MAX_PHRASE_CHARS}
@@ -41,8 +41,7 @@ class PromptHistory:
         self._db = database
 
     def add(self, prompt: str, negative: str, styles: tuple[str, ...] = ()) -> None:
-        """One that is there already moves to the top. Its phrases count once, however many
-        times it is drawn."""
+        """Add a prompt, or move it to the top. Its phrases are counted only the first time."""
         if not (prompt + negative).strip():
             return
         typed = [prompt, negative, msgspec.json.encode(styles).decode()]
@@ -62,7 +61,7 @@ class PromptHistory:
                 self._count(phrases_in(prompt, negative), 1)
 
     def search(self, query: str = "", limit: int = 200) -> list[PastPrompt]:
-        """Newest first: those that hold every word, in any order and any letter case."""
+        """Return the prompts that hold every word, in any order and letter case, newest first."""
         check_prompt(query, "search")
         words = folded(query).split()[:_MAX_WORDS]
         rows = self._db.query(
@@ -93,7 +92,7 @@ class PromptHistory:
             self._db.query("DELETE FROM phrases WHERE uses < 1")
 
     def phrases(self, limit: int = 5000) -> list[str]:
-        """The most used first."""
+        """List the phrases, most used first."""
         sql = "SELECT text FROM phrases ORDER BY uses DESC, rowid DESC LIMIT ?"
         return [row[0] for row in self._db.query(sql, [limit])]
 

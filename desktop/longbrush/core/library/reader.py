@@ -1,4 +1,4 @@
-"""Reading model files and folders where they lie. They are never moved or changed."""
+"""Reading model files and folders in place. They are never moved or changed."""
 
 import contextlib
 import os
@@ -29,6 +29,7 @@ OnHashing = Callable[[int, int], None]  # bytes done, and in all
 QUICK_BYTES = 4 << 20  # a smaller file is hashed even in a quick scan
 PROBE_VERSION = 2  # raise it to have every model read again, with no hashing, before its next use
 PEFT_CONFIG = "adapter_config.json"
+_HUB_UNAVAILABLE = ("hub_unreachable", "gated_model", "missing_model")
 # Libraries save under these names, so it is the folder that has the real one.
 _GENERIC_STEMS = (
     "adapter_model",
@@ -47,14 +48,15 @@ class Folder(NamedTuple):
     hashed: bool = True
 
 
-class _Measured(NamedTuple):
+class _HashedFiles(NamedTuple):
     files: list[ModelFile]
     hashed: bool
     short_hash: str
 
 
 class Reader:
-    """For one piece of work: it lists each folder once. A `quick` one hashes no large file."""
+    """Probes and hashes models for one task, listing each folder once. If `quick`, large files
+    are not hashed."""
 
     def __init__(
         self,
@@ -90,7 +92,7 @@ class Reader:
         return replace(model, stamp=stamp, file_id=file_id, from_files=about, problems=problems)
 
     def is_current(self, model: KnownModel) -> bool:
-        """Whether reading it again would tell nothing new."""
+        """Tell whether a model's record is up to date with its files."""
         try:
             same = not model.missing and self._stamp(Path(model.source)) == model.stamp
         except OSError:
@@ -104,8 +106,8 @@ class Reader:
             layout = probe_folder(
                 str(folder), listing, lambda p: (folder / p).read_bytes(), supplied=supplied
             )
-            measured = self._measured({path: folder / path for path in layout.paths})
-            return Folder(layout, measured.files, hashed=measured.hashed)
+            digested = self._hash_files({path: folder / path for path in layout.paths})
+            return Folder(layout, digested.files, hashed=digested.hashed)
 
     def hub(self, hub_id: str, supplied: Collection[str] = ()) -> Folder:
         from longbrush.core.library import hub  # httpx takes a fifth of a second to import
@@ -118,17 +120,13 @@ class Reader:
             return Folder(layout, model.files(layout.paths), model.licence)
         except LongbrushError as error:
             snapshot = hub.cached_snapshot(hub_id)
-            if snapshot and error.problem.code in (
-                "hub_unreachable",
-                "gated_model",
-                "missing_model",
-            ):
+            if snapshot and error.problem.code in _HUB_UNAVAILABLE:
                 with contextlib.suppress(LongbrushError):
                     return self.folder(snapshot, supplied)
             raise
 
     def hub_folders(self, hub_id: str) -> list[Path]:
-        """Where this computer may have a repository's configs already."""
+        """Return the local folders that may hold a repository's configs."""
         from longbrush.core.library import hub
 
         folders = (hub.cache_folder(self._hub_cache, hub_id), hub.cached_snapshot(hub_id))
@@ -150,17 +148,17 @@ class Reader:
 
     def _single_file(self, path: Path) -> KnownModel:
         facts = probe_usable(path)
-        places = {main_path(facts): path}
+        paths = {main_path(facts): path}
         is_lora = facts.kind == Kind.LORA
         if is_lora and path.stem in _GENERIC_STEMS and path.with_name(PEFT_CONFIG).is_file():
-            places[PEFT_CONFIG] = path.with_name(PEFT_CONFIG)
-        measured = self._measured(places, facts.header.data_start if is_lora else None)
-        model = known_file(path, facts, Manifest(tuple(measured.files)))
-        return replace(model, hashed=measured.hashed, short_hash=measured.short_hash)
+            paths[PEFT_CONFIG] = path.with_name(PEFT_CONFIG)
+        digested = self._hash_files(paths, facts.header.data_start if is_lora else None)
+        model = known_file(path, facts, Manifest(tuple(digested.files)))
+        return replace(model, hashed=digested.hashed, short_hash=digested.short_hash)
 
-    def _measured(self, places: dict[str, Path], data_start: int | None = None) -> _Measured:
-        """`data_start` is that of the first file, if it is a LoRA."""
-        keys = {name: key_of(path) for name, path in places.items()}
+    def _hash_files(self, paths: dict[str, Path], data_start: int | None = None) -> _HashedFiles:
+        """Size and hash files. `data_start` is the first file's, if that is a LoRA."""
+        keys = {name: key_of(path) for name, path in paths.items()}
         total, done = sum(key[1] for key in keys.values()), 0
 
         def count(size: int) -> None:
@@ -171,7 +169,7 @@ class Reader:
 
         files: list[ModelFile] = []
         shorts, hashed = [], True
-        for name, path in places.items():
+        for name, path in paths.items():
             key, start = keys[name], None if files else data_start
             digests = self._hashes.known(key)
             if digests is None or (start is not None and not digests.short):
@@ -183,13 +181,13 @@ class Reader:
                     self._hashes.remember(key, digests := digests_of(path, start, count))
             files.append(ModelFile(name, key[1], digests.sha256, local=str(path)))
             shorts.append(digests.short)
-        return _Measured(files, hashed, "".join(shorts[:1]))
+        return _HashedFiles(files, hashed, "".join(shorts[:1]))
 
 
 def probe_usable(
     path: Path, whole_size: int | None = None, fetch: Fetch | None = None
 ) -> FileFacts:
-    """As `probe_file`, but a text encoder that no family can load is refused too."""
+    """Probe a file, and also refuse a text encoder that no family can load."""
     facts = probe_file(path, whole_size, fetch)
     if facts.kind == Kind.ENCODER:
         encoder_shape(path, facts.header)
@@ -205,7 +203,7 @@ def main_path(facts: FileFacts) -> str:
 
 
 def file_title(path: PurePath) -> str:
-    """The name that a file goes by, without what would end a `<lora:name:1>` tag early."""
+    """Return a model file's name, without characters that would end `<lora:name:1>` early."""
     name = path.parent.name if path.stem in _GENERIC_STEMS else path.stem
     return re.sub(r"[:<>]", "_", re.sub(r"(?i)\.vae\Z", "", name))
 
@@ -251,7 +249,7 @@ def known_folder(source: str, name: str, folder: Folder, hub_id: str | None = No
 
 
 def candidates(root: Path) -> Iterator[Path]:
-    """The diffusers folders and model files under `root`. Linked folders are followed, once."""
+    """Yield the diffusers folders and model files under `root`, following each link once."""
     if not root.is_dir():
         yield root
     seen = set()

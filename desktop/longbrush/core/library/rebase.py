@@ -13,12 +13,12 @@ _WINDOWS_START = re.compile(r"[A-Za-z]:[/\\]|\\\\|//")
 
 
 def with_slashes(path: str) -> str:
-    """On other systems a backslash is part of a name."""
+    """Convert a Windows path's backslashes. In other paths a backslash is part of a name."""
     return path.replace("\\", "/") if _WINDOWS_START.match(path) else path
 
 
 def _inside(path: str, folder: str) -> str | None:
-    """The rest of the path, which is empty for the folder itself, or None if it lies elsewhere."""
+    """Return `path` relative to `folder`: "" for the folder itself, None if it lies outside."""
     path, start = with_slashes(path) + "/", with_slashes(folder).rstrip("/") + "/"
     head = path[: len(start)]
     is_inside = head.lower() == start.lower() if _WINDOWS_START.match(start) else head == start
@@ -26,8 +26,8 @@ def _inside(path: str, folder: str) -> str | None:
 
 
 class Rebase:
-    """`moves` are old folders and their new places. Where they are only `guessed`, a path changes
-    only if its file is at the new place."""
+    """Rewrites paths after `moves`, which pair old folders with their new places. If the moves
+    are only `guessed`, a path changes only if its file is at the new place."""
 
     def __init__(self, moves: Iterable[tuple[str, Path]], guessed: bool = False) -> None:
         self.moves = sorted(set(moves), key=lambda move: -len(move[0]))  # the innermost first
@@ -40,11 +40,11 @@ class Rebase:
                 continue
             if _inside(str(new), old) is not None and _inside(path, str(new)) is not None:
                 return path  # it has been changed already, or its folder has not moved
-            return str(new / rest) if self._has_come(old, new, rest) else path
+            return str(new / rest) if self._has_moved(old, new, rest) else path
         return path
 
     def in_json(self, value: object, keys: Iterable[str], is_path: bool = False) -> object:
-        """Decoded JSON, with the paths under these keys changed."""
+        """Rebase the paths under these keys in decoded JSON."""
         if isinstance(value, dict):
             return {key: self.in_json(each, keys, key in keys) for key, each in value.items()}
         if isinstance(value, list):
@@ -52,7 +52,7 @@ class Rebase:
         return self(value) if is_path and isinstance(value, str) else value
 
     def in_command(self, line: str) -> str:
-        """A command line, with the paths among its words changed."""
+        """Rebase the paths among a command line's words."""
 
         def changed(word: re.Match[str]) -> str:
             path = word[0].strip("\"'")
@@ -62,8 +62,8 @@ class Rebase:
             r"""["][^"]*["]|'[^']*'|(?:(?<=-i)|(?<![^\s=]))[^\s="'-][^\s="']*""", changed, line
         )
 
-    def _has_come(self, old: str, new: Path, rest: str) -> bool:
-        """A folder that was left behind, such as another program's, is still used where it is."""
+    def _has_moved(self, old: str, new: Path, rest: str) -> bool:
+        """Tell whether a path moved. A folder left behind, such as another program's, did not."""
         if self._guessed:
             return self._exists(new / rest)
         first = rest.partition("/")[0]

@@ -1,8 +1,8 @@
-"""Giving a restored or empty library the pictures that were drawn since. Each says what it is."""
+"""Rebuilding a restored or empty library from the records embedded in its pictures."""
 
 import contextlib
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from longbrush.core.library.database import Database
@@ -14,7 +14,7 @@ _REBUILT, _VISITED = "rebuilt", "visited "  # settings, the second with a host's
 
 
 class Aftermath:
-    """Hosts may hold pictures of jobs that a rebuilt library has forgotten."""
+    """Tracks which hosts may still hold pictures of jobs that a rebuilt library has forgotten."""
 
     def __init__(self, database: Database) -> None:
         self._db = database
@@ -27,15 +27,15 @@ class Aftermath:
         return self._db.setting(_REBUILT) != self._db.setting(_VISITED + host)
 
     def note_visit(self, host: str) -> None:
-        """It holds nothing more."""
+        """Record that this host has no uncollected results."""
         if self.awaits_visit(host):
             self._db.set_setting(_VISITED + host, self._db.setting(_REBUILT) or "")
 
 
 def begin_rebuild(database: Database, jobs: Jobs, pictures: Path, has_backup: bool) -> None:
-    """What must be done before any host is spoken to."""
+    """Recover the library's id and mark open jobs unconfirmed, before any host is contacted."""
     if not has_backup:  # hosts and rented machines know the library by its id
-        for path in _newest_first(pictures.glob(f"{DAY_FOLDERS}/**/*.png")):
+        for path in sorted(pictures.glob(f"{DAY_FOLDERS}/**/*.png"), reverse=True):  # newest first
             with contextlib.suppress(OSError):
                 if record := record_in(path.read_bytes()):
                     database.set_setting("library_id", record.library)
@@ -45,7 +45,7 @@ def begin_rebuild(database: Database, jobs: Jobs, pictures: Path, has_backup: bo
 
 
 def read_again(database: Database, jobs: Jobs, images: Images, backed_up: str) -> str:
-    """It can be done again after an interruption. Return what to tell the user."""
+    """Index the pictures that the database lacks, and return a notice. It is safe to repeat."""
     found = 0
     for path in _unlisted(database, Places(images.folder)):
         with contextlib.suppress(OSError):
@@ -61,23 +61,19 @@ def read_again(database: Database, jobs: Jobs, images: Images, backed_up: str) -
 
 
 def _unlisted(database: Database, places: Places) -> Iterator[Path]:
-    """Originals come before any copies that the user keeps in other folders there."""
+    """Yield the PNGs that have no row: originals first, then copies in the user's subfolders."""
     rows = database.query("SELECT id, path, state FROM images WHERE path LIKE ?", [f"{INSIDE}%"])
     listed = {
         places.in_trash(number, key) if state == State.TRASHED else places.path(key)
         for number, key, state in rows
     }
     patterns = f"{DAY_FOLDERS}/**/*.png", f"{places.trash.name}/**/*.png", "**/*.png"
-    paths = [path for each in patterns for path in _newest_first(places.pictures.glob(each))]
+    paths = [path for each in patterns for path in sorted(places.pictures.glob(each), reverse=True)]
     return (path for path in dict.fromkeys(paths) if path not in listed)
 
 
-def _newest_first(paths: Iterable[Path]) -> list[Path]:
-    return sorted(paths, reverse=True)
-
-
 def _out_of_trash(path: Path, pictures: Path) -> Path:
-    """The library no longer knows that it was deleted, so the user gets to decide again."""
+    """Move a trashed file to `recovered/`: its deletion is forgotten, so the user decides again."""
     if not path.is_relative_to(Places(pictures).trash):
         return path
     (folder := pictures / "recovered").mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""The models table, and a copy of it in memory that is brought up to date by what has changed."""
+"""The models table, with an incrementally updated cache in memory."""
 
 import os
 import threading
@@ -19,7 +19,7 @@ _decoder = msgspec.json.Decoder(KnownModel)
 
 
 class Standing(StrEnum):
-    """A model that has left the library keeps its row, and so has its notes if it comes back."""
+    """Whether a model is listed. An unlisted one keeps its row, so its notes survive a return."""
 
     LISTED = "listed"
     REMOVED = "removed"  # by the user, so a rescan leaves it out
@@ -34,7 +34,7 @@ class Records:
         self._listed: dict[str, KnownModel] = {}
 
     def listed(self) -> dict[str, KnownModel]:
-        """By source, oldest first. It is the same object for as long as nothing has changed.
+        """Return the models by source, oldest first; the same object while nothing has changed.
         Never call this in a transaction, which might yet be rolled back."""
         sql = "SELECT rowid, source, standing, revision, record FROM models WHERE revision > ?"
         with self._lock:
@@ -65,7 +65,8 @@ class Records:
     def save(
         self, models: Iterable[KnownModel], unless: Collection[Standing] = ()
     ) -> list[KnownModel]:
-        """One that is known already keeps its name, and what has been said about it."""
+        """Insert or update models, except those whose status is in `unless`. A known model keeps
+        its name, edits and site information."""
         saved = []
         with self._db.transaction():
             for model in models:
@@ -80,7 +81,7 @@ class Records:
         change: Callable[[KnownModel], KnownModel] = lambda model: model,
         standing: Standing = Standing.LISTED,
     ) -> list[KnownModel]:
-        """Change the records as they are now, so that nothing written meanwhile is lost."""
+        """Apply `change` to the stored records in a transaction, losing no concurrent edit."""
         with self._db.transaction():
             found = [model for source in sources for model in self._select("source = ?", source)]
             return [self._write(change(model), standing) for model in found]
@@ -97,24 +98,24 @@ class Records:
         raise LongbrushError("missing_model", message, "Add it again.")
 
     def _merge(self, model: KnownModel, old: KnownModel | None, is_listed: bool) -> KnownModel:
-        forebears = [old] if old else []
+        predecessors = [old] if old else []
         twins = self._select("name = ? AND kind = ?", model.name, model.kind)
         for twin in twins + self.with_hash(model.files.sha256):
-            if twin.source != model.source and _has_become(twin, model):
+            if twin.source != model.source and _is_replaced_by(twin, model):
                 self._write(twin, Standing.DROPPED)
-                forebears += [twin] if _is_same_file(twin, model) else []
+                predecessors += [twin] if _is_same_file(twin, model) else []
         name, number = old.name if old else model.name, 1
         keeps_name = old is not None and is_listed and old.kind == model.kind
         while not keeps_name and self._is_taken(model, name):
             name = f"{model.name}-{(number := number + 1)}"
-        choices = (each.choices for each in forebears if each.families == model.families)
-        sites = (each.from_site for each in (model, *forebears) if _is_same_file(each, model))
+        choices = (each.choices for each in predecessors if each.families == model.families)
+        sites = (each.from_site for each in (model, *predecessors) if _is_same_file(each, model))
         return replace(
             model,
             name=name,
-            added_at=min([int(time.time()), *(each.added_at for each in forebears)]),
+            added_at=min([int(time.time()), *(each.added_at for each in predecessors)]),
             choices=next((each for each in choices if each != Choices()), Choices()),
-            edits=next((each.edits for each in forebears if each.edits != Edits()), Edits()),
+            edits=next((each.edits for each in predecessors if each.edits != Edits()), Edits()),
             from_site=next((each for each in sites if each not in (None, About())), None),
         )
 
@@ -150,9 +151,8 @@ def _is_same_file(first: KnownModel, second: KnownModel) -> bool:
     return first.files.size == second.files.size
 
 
-def _has_become(twin: KnownModel, model: KnownModel) -> bool:
-    """A file that has moved, or has now been downloaded, takes the place of its old entry. So
-    does a link to a file that has gone."""
+def _is_replaced_by(twin: KnownModel, model: KnownModel) -> bool:
+    """Tell whether `model` replaces `twin`: the file moved, was downloaded, or became a link."""
     if model.hub_id or twin.hub_id:
         return False
     if twin.link or model.link:

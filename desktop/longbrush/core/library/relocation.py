@@ -41,8 +41,8 @@ _ENGINE_LAUNCHERS = ("env/bin/python*", "env/Scripts/python*.exe")
 _DRAWN_PICTURE = re.compile(r"(.+/(?:pictures|Longbrush))/(\d{4}-\d\d-\d\d/.+)")
 
 
-class _Place(msgspec.Struct, frozen=True):
-    """Each folder by its name, and by its real path if a link leads to it."""
+class _StoredLocation(msgspec.Struct, frozen=True):
+    """The library's folders, each as its given path and, if that is a link, its real path."""
 
     root: tuple[str, ...]
     pictures: tuple[str, ...]
@@ -50,10 +50,10 @@ class _Place(msgspec.Struct, frozen=True):
 
 
 def follow_move(database: Database, home: Home) -> bool:
-    """Call it while no other process is opening the library. Tell whether it had moved."""
-    now = _Place(_names(home.root), _names(home.pictures), str(PRACTICE_FOLDER))
+    """Rebase stored paths, and return whether the library had moved. Hold the open lock."""
+    now = _StoredLocation(_names(home.root), _names(home.pictures), str(PRACTICE_FOLDER))
     stored = database.setting(_SETTING)
-    before = msgspec.json.decode(stored, type=_Place) if stored else None
+    before = msgspec.json.decode(stored, type=_StoredLocation) if stored else None
     is_in_place = before and (before.root, before.pictures) == (now.root, now.pictures)
     if before and is_in_place and os.path.isdir(before.practice):  # noqa: PTH112 - never raises
         return False
@@ -61,7 +61,7 @@ def follow_move(database: Database, home: Home) -> bool:
         Rebase(_moves(before, home)) if before else Rebase(_guessed_moves(database, home), True)
     )
     try:
-        _leave_others_agent(home)
+        _drop_foreign_endpoint(home)
         if rebase.moves:
             _change_files(home, rebase)
     except OSError as error:
@@ -78,15 +78,15 @@ def _names(folder: Path) -> tuple[str, ...]:
     return tuple(name.decode(errors="replace") for name in names)
 
 
-def _moves(before: _Place, home: Home) -> Iterator[tuple[str, Path]]:
+def _moves(before: _StoredLocation, home: Home) -> Iterator[tuple[str, Path]]:
     yield from ((old, home.root) for old in before.root)
     yield from ((old, home.pictures) for old in before.pictures)
     yield before.practice, PRACTICE_FOLDER  # it is wherever Longbrush is installed
 
 
 def _guessed_moves(database: Database, home: Home) -> Iterator[tuple[str, Path]]:
-    """Earlier versions did not record their place. A stored file that is now in this folder, and
-    has either gone or lies in another library's, shows where that was."""
+    """Infer the moves of a library that has no recorded location. A stored file shows the old
+    place if it is found here, and its old path is gone or lies in another library."""
     own_names = {path.name for path in home.root.iterdir()}
     for stored in _stored_files(database):
         parts = (path := with_slashes(stored)).split("/")
@@ -144,7 +144,7 @@ def _change_tables(database: Database, home: Home, rebase: Rebase) -> None:
 
 
 def _changed_json(rebase: Rebase, keys: tuple[str, ...], text: str) -> str:
-    """Text that is damaged stays as it is, and its reader reports it."""
+    """Rebase paths in JSON text. Damaged text is left for its reader to report."""
     with contextlib.suppress(msgspec.DecodeError):
         old = msgspec.json.decode(text)
         if (new := rebase.in_json(old, keys)) != old:
@@ -171,7 +171,7 @@ def _change_files(home: Home, rebase: Rebase) -> None:
 
 
 def _changed_hosts(rebase: Rebase, text: str) -> str:
-    """An SSH line may name a key in the library. A host's other paths are on the host."""
+    """Rebase hosts' folders and SSH lines, which may name a key. Other paths are on the host."""
     with contextlib.suppress(msgspec.DecodeError, KeyError, TypeError, AttributeError):
         content = msgspec.json.decode(text)
         for host in content["hosts"]:
@@ -182,8 +182,8 @@ def _changed_hosts(rebase: Rebase, text: str) -> str:
     return text
 
 
-def _leave_others_agent(home: Home) -> None:
-    """A copy comes with the address of the original's agent, which may still be running."""
+def _drop_foreign_endpoint(home: Home) -> None:
+    """Delete an endpoint file that a copy inherited from the original's running agent."""
     import psutil  # only a library that has moved pays for it
 
     endpoint = home.agent / "endpoint.json"

@@ -1,4 +1,4 @@
-"""The ways to narrow and order the models that are on show."""
+"""Filtering and sorting the models that are shown."""
 
 import os
 from collections import Counter
@@ -36,7 +36,7 @@ _KEYS: dict[Order, Callable[[KnownModel], int]] = {
 
 @dataclass(frozen=True)
 class Browsing:
-    """The sources in `first` come before all others."""
+    """What the model browser shows. The sources in `first` come before all others."""
 
     shelf: Shelf = Kind.LORA
     query: str = ""
@@ -65,7 +65,7 @@ def on_shelf(models: list[KnownModel], shelf: Shelf) -> list[KnownModel]:
 
 
 def cards(shelved: list[KnownModel], wish: Browsing, checkpoint: KnownModel | None) -> list[Card]:
-    """Those that fit come first, but copies of one file stay side by side."""
+    """Filter and sort models, compatible ones first. Duplicates stay side by side."""
     found = catalogue.search(shelved, wish.query)
     if wish.family:
         found = [model for model in found if catalogue.family_title(model) == wish.family]
@@ -79,7 +79,7 @@ def cards(shelved: list[KnownModel], wish: Browsing, checkpoint: KnownModel | No
 
 
 def folder_counts(models: list[KnownModel], roots: list[Path]) -> dict[Path, int]:
-    """Each added folder and each one inside it that leads to a model, parents first."""
+    """Count the models under each added folder and its subfolders, parents first."""
     counts = Counter(dict.fromkeys(roots, 0))
     direct = Counter(model.source.rpartition(os.sep)[0] for model in models if model.is_here)
     for name, count in direct.items():

@@ -1,4 +1,4 @@
-"""The files that other tools keep beside a model, and what a model's own header says of it."""
+"""Reading model information from other tools' sidecar files, and from the model's header."""
 
 import contextlib
 import html
@@ -48,7 +48,7 @@ class Neighbours:
         self._listings: dict[Path, dict[str, str]] = {}
 
     def of(self, model: Path, is_folder: bool = False) -> dict[str, Path]:
-        """By their endings, in lower case."""
+        """Return a model's sidecars by their lower-case endings."""
         folder, stem = model.parent, (model.name if is_folder else model.stem).lower()
         if folder not in self._listings:
             self._listings[folder] = {}
@@ -60,7 +60,7 @@ class Neighbours:
 
 
 def read_sidecars(sidecars: dict[str, Path]) -> tuple[About, tuple[str, ...]]:
-    """What they say, and a sentence for each one that could not be read."""
+    """Return the sidecars' merged information, and a warning for each unreadable one."""
     abouts, problems = [], list[str]()
     for ending, read in _READERS.items():
         if path := sidecars.get(ending):
@@ -85,13 +85,14 @@ def header_about(path: Path, metadata: dict[str, str]) -> About:
 
 
 def civitai_about(version: Fields) -> About:
-    """From Civitai's record of a version, which Civitai Helper saves as it comes."""
+    """Read Civitai's record of a model version, which Civitai Helper saves unchanged."""
     model = Fields(version.get("model"))
     return About(
         title=_title(model.text("name"), version.text("name")),
         base=version.text("basemodel"),
         triggers=version.phrases("trainedwords"),
-        description=_plain(version.get("description")) or _plain(model.get("description")),
+        description=_strip_html(version.get("description"))
+        or _strip_html(model.get("description")),
         page=_civitai_page(version.text("modelid"), version.text("id")),
     )
 
@@ -115,14 +116,14 @@ def _object(text: str) -> Fields:
     return Fields(value)
 
 
-def _a1111(text: str, complain: Callable[[str], None]) -> About:
+def _a1111(text: str, warn: Callable[[str], None]) -> About:
     fields, weight = _object(text), None
     if said := str(fields.get("preferredweight") or "").strip():
         with contextlib.suppress(ValueError):
             weight = float(said.replace(",", ".").replace("\u2212", "-"))
         if weight is None or not abs(weight) <= MAX_WEIGHT:
             weight = None
-            complain(f"gives the preferred weight {clean(said)[:40]!r}: write a number like 0.8.")
+            warn(f"gives the preferred weight {clean(said)[:40]!r}: write a number like 0.8.")
     return About(
         triggers=fields.phrases("activationtext"),
         negative=fields.text("negativetext"),
@@ -132,13 +133,13 @@ def _a1111(text: str, complain: Callable[[str], None]) -> About:
     )
 
 
-def _stability_matrix(text: str, complain: Callable[[str], None]) -> About:
+def _stability_matrix(text: str, warn: Callable[[str], None]) -> About:
     fields = _object(text)
     return About(
         title=_title(fields.text("modelname"), fields.text("versionname")),
         base=fields.text("basemodel"),
         triggers=fields.phrases("trainedwords"),
-        description=_plain(fields.get("modeldescription")),
+        description=_strip_html(fields.get("modeldescription")),
         page=_civitai_page(fields.text("modelid"), fields.text("versionid")),
     )
 
@@ -147,9 +148,9 @@ def _stability_matrix(text: str, complain: Callable[[str], None]) -> About:
 _READERS: dict[str, Callable[[str, Callable[[str], None]], About]] = {
     ".json": _a1111,
     ".cm-info.json": _stability_matrix,
-    ".civitai.info": lambda text, complain: civitai_about(_object(text)),
-    ".txt": lambda text, complain: About(notes=clean(text)),
-    ".description.txt": lambda text, complain: About(description=clean(text)),
+    ".civitai.info": lambda text, warn: civitai_about(_object(text)),
+    ".txt": lambda text, warn: About(notes=clean(text)),
+    ".description.txt": lambda text, warn: About(description=clean(text)),
 }
 
 
@@ -158,13 +159,13 @@ def _title(model: str, version: str) -> str:
 
 
 def _civitai_page(model: str, version: str) -> str:
-    """Made from numbers alone, so that no file can choose where a click leads."""
+    """Build a page's URL from numeric ids alone, so that no file can choose where a click leads."""
     page = f"https://civitai.com/models/{model}" if model.isdecimal() else ""
     return f"{page}?modelVersionId={version}" if page and version.isdecimal() else page
 
 
-def _plain(markup: object) -> str:
-    """The words of a description, which Civitai keeps as HTML."""
+def _strip_html(markup: object) -> str:
+    """Strip the HTML from a Civitai description."""
     text = markup[:50_000] if isinstance(markup, str) else ""
     text = re.sub(r"(?i)<br\s*/?>|</(?:p|div|li|h\d)>", "\n", text)
     text = re.sub(r"</?[a-zA-Z][a-zA-Z0-9]*(?:\s[^<>]*)?/?>", "", text)
@@ -172,7 +173,7 @@ def _plain(markup: object) -> str:
 
 
 def _frequent_words(metadata: dict[str, str]) -> tuple[str, ...]:
-    """From kohya's counts of caption tags, or else from its folders, named like `10_name class`."""
+    """Suggest triggers from kohya's tag counts, or else its folder names, like `10_name class`."""
     counts: Counter[str] = Counter()
     with contextlib.suppress(ValueError, AttributeError, TypeError, RecursionError, OverflowError):
         for tags in json.loads(metadata.get("ss_tag_frequency", "{}")).values():

@@ -22,11 +22,11 @@ class Starter(msgspec.Struct, frozen=True):
 
 
 def load_starters() -> list[Starter]:
-    """From the least demanding to the most."""
+    """Load the starter models, least demanding first."""
     return msgspec.json.decode((RESOURCES / "starters.json").read_bytes(), type=list[Starter])
 
 
 def recommend(starters: list[Starter], device: Device) -> Starter | None:
-    """The best that fits a GPU, and the lightest for a CPU."""
+    """Pick the best starter that fits a GPU, or the lightest for a CPU."""
     fitting = [starter for starter in starters if starter.fits(device)]
     return fitting[0 if device.kind == "cpu" else -1] if fitting else None

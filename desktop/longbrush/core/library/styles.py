@@ -35,13 +35,16 @@ class Style(NamedTuple):
 
 
 def styled(text: str, style: str) -> str:
-    """A1111's rule. A comment at the end is closed first, or it would swallow what follows."""
+    """Apply a style as A1111 does. A final comment is ended first, or it would swallow the rest."""
     if not style.strip():
         return text
     if PLACEHOLDER in style:
-        return style.replace(PLACEHOLDER, text + "\n" * ends_in_comment(text))
-    text = text.strip()
-    return ", ".join(filter(None, (text + "\n" * ends_in_comment(text), style.strip())))
+        return style.replace(PLACEHOLDER, _end_comment(text))
+    return ", ".join(filter(None, (_end_comment(text.strip()), style.strip())))
+
+
+def _end_comment(text: str) -> str:
+    return f"{text}\n" if ends_in_comment(text) else text
 
 
 class Styles:
@@ -66,7 +69,7 @@ class Styles:
         raise LongbrushError("missing_style", f"There is no style called {name!r}.", remedy)
 
     def save(self, style: Style, in_place_of: str | None = None) -> None:
-        """With `in_place_of`, which is empty for a new one, no other style may be overwritten."""
+        """Store a style. With `in_place_of` ("" for a new style), refuse to overwrite another."""
         _check(style)
         key = folded(style.name)
         with self._db.transaction():
@@ -150,11 +153,13 @@ def _read_csv(path: Path) -> tuple[list[Style], list[str]]:
     unused = [cell for at, cell in enumerate(header) if cell.strip() and at not in columns]
     if unused:
         warnings.append(f"These columns of {path.name} are not used: {', '.join(unused)}.")
-    return list(styles.values()), warnings or [f"{path.name} has no styles."] * (not styles)
+    if not styles and not warnings:
+        warnings.append(f"{path.name} has no styles.")
+    return list(styles.values()), warnings
 
 
 def _columns(header: list[str]) -> list[int]:
-    """Where the name, the prompt and the negative prompt are; -1 for one that is absent."""
+    """Return the columns of the name, prompt and negative prompt; -1 for one that is absent."""
     keys = [re.sub(r"[\W_]", "", folded(cell)) for cell in header]
     return [next((keys.index(n) for n in names if n in keys), -1) for names in _COLUMNS]
 
@@ -173,7 +178,7 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 def _rows(
     path: Path, lines: list[str], start: int, delimiter: str
 ) -> Iterable[tuple[int, list[str]]]:
-    """Each with the number of its first line."""
+    """Yield each CSV row with the number of its first line."""
     # A quote that is never closed takes in every later line, this last one too.
     reader = csv.reader([*lines[start:], "\0"], delimiter=delimiter, skipinitialspace=True)
     number = start + 1

@@ -19,7 +19,7 @@ from longbrush_agent.contract.probe.folder import weights_form
 
 
 class Checkpoint(NamedTuple):
-    """`model` is None once the user has deleted it, or taken it out of the library."""
+    """A saved step of a run. `model` is None once it is deleted or removed from the library."""
 
     step: int
     path: Path
@@ -40,7 +40,7 @@ class Trained:
         self.folder = models.own_folder / "trained"
 
     def work_folder(self, job_id: str) -> Path:
-        """For a run's state, and for files that are arriving."""
+        """Return the folder for a run's resume state and partial downloads."""
         return self._work / job_id
 
     def indices(self, job_id: str) -> dict[int, Path]:
@@ -58,7 +58,7 @@ class Trained:
         return found
 
     def add(self, job: StoredJob, index: int, arrived: Path, sha256: str) -> None:
-        """On return the file is in the library for good. It replaces no other."""
+        """Move a downloaded checkpoint into the library durably, overwriting no other file."""
         plan = plan_of(job)
         if probe_file(arrived).kind != (Kind.LORA if plan.settings.is_lora else Kind.CHECKPOINT):
             raise LongbrushError("bad_result", "It is not what was trained.")
@@ -69,7 +69,7 @@ class Trained:
         rename_durably(arrived, path)
         model = self._models.of_any_kind(str(path))
         if not plan.settings.is_lora:
-            self._models.choose(model, self._choices(job))
+            self._models.choose(model, self._inherited_overrides(job))
         for sample in self._images.of_job(job.id):
             if sample.index == plan.checkpoint_of(index)[0]:
                 with contextlib.suppress(LongbrushError):
@@ -86,8 +86,8 @@ class Trained:
     def clear_work(self, job_id: str) -> None:
         shutil.rmtree(self.work_folder(job_id), ignore_errors=True)
 
-    def _choices(self, job: StoredJob) -> Choices:
-        """A fine-tune is its base in all but weights. It gets its own copy of the configs."""
+    def _inherited_overrides(self, job: StoredJob) -> Choices:
+        """Give a fine-tune its base's variant and preset, and its own copy of the configs."""
         ref = plan_of(job).recipe.model
         files = next(each for each in job.job.manifests if each.sha256 == ref.sha256)
         configs = Manifest(

@@ -7,8 +7,8 @@ import msgspec
 
 from longbrush_agent.contract.probe.header import Header
 
-# VAEs with as many channels have the same tensors and yet other latents, so only words tell them
-# apart: a pattern for those words, by the number of channels.
+# VAEs with the same channel count have the same tensors but different latent spaces, so only
+# their names tell them apart. These are the name patterns, by channel count.
 _NAMED: dict[int, dict[tuple[str, ...], str]] = {
     4: {
         ("sdxl", "sdxl_refiner"): r"xl|pony|illustrious|noob",
@@ -32,14 +32,14 @@ class VaeShape(msgspec.Struct, frozen=True):
 
 
 def vae_shape(header: Header) -> VaeShape | None:
-    """None for a PyTorch file, which does not show its shapes."""
+    """Read a VAE's shape from its header; None for a PyTorch file, which shows no shapes."""
     shapes = {name.partition("decoder.")[2]: shape for name, shape in header.shapes.items()}
     first, last = shapes.get("conv_in.weight", ()), shapes.get("conv_out.weight", ())
     return VaeShape(first[1], last[1]) if len(first) > 1 and len(last) > 1 else None
 
 
 def vae_families(path: Path, header: Header) -> tuple[str, ...]:
-    """From its tensors, its header, its name or its folder's name: the first that tells."""
+    """Guess a VAE's families from its tensors, header, file name or folder name, in that order."""
     if any(name.endswith("bn.running_mean") for name in header.shapes):
         return ("flux2_klein",)
     shape = vae_shape(header)

@@ -15,13 +15,13 @@ from longbrush_agent.contract.prompt.template import LINE_WEIGHT, is_plain, pars
 
 MAX_YAML_ENTRIES = 1_000_000  # aliases can make a small file stand for billions
 STRUCTURED = (".yaml", ".yml", ".json")
-_MAX_FAULTS = 3  # that are told of one list
+_MAX_FAULTS = 3  # reported for one list
 _COMMENT = re.compile(r"^#.*|\s#(\s.*|$)")
 
 
 @dataclass(frozen=True)
 class WildcardList:
-    """`remarks` are what reading it left in doubt."""
+    """One wildcard's options. `remarks` are the warnings from reading its file."""
 
     path: Path
     lines: tuple[str, ...]
@@ -29,7 +29,7 @@ class WildcardList:
 
     @functools.cached_property
     def warnings(self) -> tuple[str, ...]:
-        """Its remarks, and the first mistakes in its lines' syntax."""
+        """The remarks, and the first syntax errors in the lines."""
         faults = (
             f"In {self.path}, in the line {_short(line)}: {span.message}"
             for line in itertools.filterfalse(is_plain, self.lines)
@@ -40,13 +40,13 @@ class WildcardList:
 
 
 def read_lists(path: Path) -> dict[str, WildcardList]:
-    """By their keys in the file. A text file has one, whose key is empty."""
+    """Read a file's wildcard lists by key. A text file has one list, whose key is empty."""
     remarks: list[str] = []
     text = read_text(path, "bad_wildcard", remarks.append)
     if path.suffix.lower() not in STRUCTURED:
         return {"": WildcardList(path, _options(map(_uncommented, text.split("\n"))), (*remarks,))}
     found, entries = {}, 0
-    left = [("", _loaded(path, text, remarks.append) or {})]
+    left = [("", _parse_structured(path, text, remarks.append) or {})]
     while left:
         key, value = left.pop()
         items = value if isinstance(value, list | dict) else [value]
@@ -68,15 +68,15 @@ def read_lists(path: Path) -> dict[str, WildcardList]:
 
 
 def in_order(lines: Iterable[str]) -> tuple[str, ...]:
-    """Sorted and without repeats, so that a seed's choice does not depend on a file's order."""
+    """Sort and deduplicate options, so that a seed's choice does not depend on a file's order."""
     unique = set(lines)
     weighted = {line for line in unique if "::" in line and LINE_WEIGHT.match(line)}
     possible = (line for line in weighted if weighed(line)[0])
     return (*sorted(possible), *sorted(unique - weighted))
 
 
-def _loaded(path: Path, text: str, warn: Callable[[str], object]) -> Any:
-    """Every scalar is a string, so `no` and `1.10` stay as they were written."""
+def _parse_structured(path: Path, text: str, warn: Callable[[str], object]) -> Any:
+    """Parse YAML or JSON with every scalar as a string, so `no` and `1.10` stay as written."""
     import yaml  # type: ignore[import-untyped]
 
     def mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -116,7 +116,7 @@ def _loaded(path: Path, text: str, warn: Callable[[str], object]) -> Any:
 
 
 def _line(entry: Any) -> str | None:
-    """An entry of a list as one line, with its weight in front. None if it is no such entry."""
+    """Format a list entry as one line with its weight in front; None if it is invalid."""
     weight = 1.0
     if isinstance(entry, dict):
         try:

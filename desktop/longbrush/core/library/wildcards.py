@@ -1,4 +1,4 @@
-"""The user's folders of wildcards. They are read where they lie, so an edit counts at once."""
+"""The user's folders of wildcards. They are read in place, so an edit counts at once."""
 
 import fnmatch
 import itertools
@@ -28,7 +28,7 @@ class Listed(NamedTuple):
 class Catalog:
     """The wildcards at one moment. A text file is read when it is first asked for."""
 
-    def __init__(self, folders: Iterable[Path], files: "_Files") -> None:
+    def __init__(self, folders: Iterable[Path], files: "_WildcardFileCache") -> None:
         self._files = files
         self._places: dict[str, list[tuple[Path, str]]] = {}  # a file, and a key in it
         self._unwritable: set[str] = set()  # only a glob reaches these
@@ -46,16 +46,16 @@ class Catalog:
         return sorted(self._places.keys() - self._unwritable)
 
     def lines(self, key: str) -> tuple[str, ...]:
-        """A name that is not at the top is sought in the subfolders, and may be a glob."""
+        """Return a wildcard's options. A key may be a glob, or name a file in a subfolder."""
         found = [each.lines for each in self._lists(key)]
         return found[0] if len(found) == 1 else in_order(itertools.chain(*found))
 
     def warnings(self, keys: Iterable[str]) -> list[str]:
-        """What is doubtful in these wildcards' files."""
+        """Return the warnings about these wildcards' files."""
         return [text for key in keys for each in self._lists(key) for text in each.warnings]
 
     def listing(self) -> tuple[list[Listed], list[str]]:
-        """Every wildcard, and all that is wrong with them."""
+        """Return every wildcard, and all warnings about them."""
         listed, warnings = [], list(self.problems)
         for name in self.names:
             gathering = Gathering(self.lines)
@@ -99,8 +99,8 @@ class Catalog:
                 )
 
 
-class _Files:
-    """What each file held when it was last read."""
+class _WildcardFileCache:
+    """Parsed wildcard files, read again when their size or modification time changes."""
 
     def __init__(self) -> None:
         self._known: dict[Path, tuple[tuple[int, int] | None, dict[str, WildcardList]]] = {}
@@ -119,7 +119,7 @@ class _Files:
 class Wildcards:
     def __init__(self, database: Database) -> None:
         self._db = database
-        self._files = _Files()
+        self._files = _WildcardFileCache()
 
     def folders(self) -> list[Path]:
         rows = self._db.query("SELECT path FROM wildcard_folders ORDER BY rowid")
@@ -129,7 +129,7 @@ class Wildcards:
         return Catalog(self.folders(), self._files)
 
     def add(self, text: str) -> tuple[list[Listed], list[str]]:
-        """Return the folder's wildcards, and what is wrong with them."""
+        """Add a folder; return its wildcards, and warnings about all wildcards."""
         folder = typed_path(text)
         if folder is None or not folder.is_dir():
             message = f"{text} is not a folder." if folder else f"There is no folder {text}."
@@ -171,7 +171,7 @@ def _files_under(folder: Path) -> Iterator[Path]:
 
 
 def _matching(names: Iterable[str], pattern: str) -> list[str]:
-    """As `fnmatch.filter`. Compiling a pattern is slow, and most are `*/` and a plain name."""
+    """Match like `fnmatch.filter`, with a fast path for the usual `*/name`: compiling is slow."""
     if re.search(r"[*?\[]", tail := pattern.removeprefix("*/")):
         return fnmatch.filter(names, pattern)
     return [] if tail == pattern else [name for name in names if name.endswith(pattern[1:])]

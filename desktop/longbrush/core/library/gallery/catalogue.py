@@ -55,7 +55,7 @@ class Family(NamedTuple):
 
 
 class Overview(NamedTuple):
-    """How many pictures each shelf, board, tag and imported folder holds."""
+    """The number of pictures in each built-in view (`shelves`), board, tag and imported folder."""
 
     shelves: dict[str, int]
     boards: dict[str, int]
@@ -67,13 +67,13 @@ class Catalogue:
     def __init__(self, database: Database, index: Index, places: Places) -> None:
         self._db, self._index, self._places = database, index, places
         self._reader = QueryReader(database, places)
-        # As words are typed, the order that they sift stays the same until the library changes.
+        # Cached: typing words only filters the sorted ids, which last until the library changes.
         self._in_order = functools.lru_cache(2)(self._sorted)
 
     def search(self, *texts: str, order: Order = Order.NEWEST) -> Found:
         query = self._reader.read(*texts)
         tests = [each for each in query.conditions if not each.selects]
-        where = "".join(f" AND {'NOT ' * each.negated}({each.sql})" for each in tests)
+        where = "".join(f" AND {'NOT ' if each.negated else ''}({each.sql})" for each in tests)
         values = [query.state, *(value for each in tests for value in each.values)]
         select = (
             f"FROM images INDEXED BY images_in_order WHERE state = ?{where} ORDER BY made_s, id"
@@ -100,7 +100,7 @@ class Catalogue:
         return ids if order == Order.OLDEST else ids[::-1]
 
     def entries(self, ids: Sequence[int]) -> list[Entry]:
-        """In the order given, without any that have been deleted."""
+        """Return entries in the order of `ids`, without any that have been deleted."""
         found: dict[int, Entry] = {}
         for some in batches(ids):
             labels: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
@@ -117,14 +117,14 @@ class Catalogue:
         return [found[each] for each in ids if each in found]
 
     def files(self, ids: Sequence[int]) -> list[Path]:
-        """Of those that are not known to be missing. It is much cheaper than `entries`."""
+        """Return the paths of pictures not known to be missing, much faster than `entries`."""
         select = f"SELECT id, job, path, state FROM images WHERE id {AMONG} AND NOT missing"
         rows = (row for some in batches(ids) for row in self._db.query(select, [listed(some)]))
         paths = {row["id"]: self._path(row) for row in rows}
         return [paths[each] for each in ids if each in paths]
 
     def named(self, id_or_path: str) -> int:
-        """The picture that a command means."""
+        """Return the id of the picture that a command's argument names."""
         found: list[int] = []
         select = f"SELECT id FROM images WHERE state != {State.DELETED:d} AND"
         if id_or_path.isascii() and id_or_path.isdigit():
@@ -145,7 +145,7 @@ class Catalogue:
         return found[0]
 
     def family(self, entry: Entry) -> Family:
-        """An imported picture is hashed when its family is first asked for."""
+        """Find a picture's parent and children, hashing an imported picture if need be."""
         rows = self._db.query("SELECT sha256, parent_sha256 FROM images WHERE id = ?", [entry.id])
         sha256, parent_sha256 = rows[0] if rows else (None, None)
         if sha256 is None and not entry.missing:
@@ -171,7 +171,7 @@ class Catalogue:
         )
 
     def labels(self, kind: Kind) -> dict[str, int]:
-        """Every board, or every tag that a picture has, with its count."""
+        """Return every board, or every tag in use, with its count of pictures."""
         count = "SELECT count(*) FROM labelled WHERE label = labels.id"
         rows = self._db.query(
             f"SELECT name, ({count} AND image NOT IN (SELECT id FROM images WHERE state = 1))"

@@ -1,7 +1,9 @@
-"""Something done to pictures, with the way back."""
+"""An undoable change to pictures."""
 
 from collections.abc import Callable
 from typing import NamedTuple
+
+from longbrush_agent.contract.wording import plural
 
 
 class Change(NamedTuple):
@@ -13,4 +15,4 @@ class Change(NamedTuple):
 
 
 def pictures(count: int) -> str:
-    return "1 picture" if count == 1 else f"{count:,} pictures"
+    return plural(count, "picture")

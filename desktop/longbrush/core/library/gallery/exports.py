@@ -1,4 +1,4 @@
-"""Exporting many pictures, of which one that fails stops no other."""
+"""Exporting many pictures, carrying on past individual failures."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ def export_pictures(
     on_progress: Callable[[int], object] = lambda done: None,
     stop: threading.Event | None = None,
 ) -> Exported:
-    """It raises if nothing could be exported, or once the folder cannot be written."""
+    """Export pictures. Raise if none could be exported, or if the folder cannot be written."""
     exported, failure = Exported([], []), None
     entries = (entry for some in batches(ids) for entry in catalogue.entries(some))
     for done, entry in enumerate(entries, 1):

@@ -29,7 +29,7 @@ DAY_S = 86_400
 
 @dataclass
 class Report:
-    """`total` is None while the folder is being listed, and `done` then counts what was found."""
+    """An import's progress. While listing, `total` is None and `done` counts the files found."""
 
     folder: Path
     done: int = 0
@@ -38,7 +38,7 @@ class Report:
     updated: int = 0
     unchanged: int = 0
     moved: int = 0
-    gone: int = 0  # of which the user had said nothing, so they left the index
+    gone: int = 0  # vanished and unmarked, so dropped from the index
     missing: int = 0
     left_out: int = 0  # deleted from the gallery earlier
     skipped: int = 0
@@ -67,7 +67,7 @@ class Report:
         return f"{name}: {told or 'no pictures'}."
 
 
-class _Known(NamedTuple):
+class _IndexedFile(NamedTuple):
     id: int
     size: int
     modified_ns: int
@@ -76,7 +76,7 @@ class _Known(NamedTuple):
     job: str | None
 
 
-class _Read(NamedTuple):
+class _ParsedFile(NamedTuple):
     file: File
     fingerprint: int
     facts: Facts
@@ -97,8 +97,8 @@ class Importer:
         stop: threading.Event | None = None,
         again: bool = False,
     ) -> Report:
-        """`again` brings back the pictures that were deleted from the gallery."""
-        folder = _checked(folder)
+        """Import a folder. `again` brings back the pictures that were deleted from the gallery."""
+        folder = _readable_folder(folder)
         if not any(map(folder.is_relative_to, self._folders())):
             with self._index.changing():
                 self._db.query("INSERT OR IGNORE INTO imported_folders VALUES (?)", [str(folder)])
@@ -109,7 +109,7 @@ class Importer:
     def rescan(
         self, watcher: Watcher = lambda report: None, stop: threading.Event | None = None
     ) -> list[Report]:
-        """Every imported folder, and Longbrush's own for pictures that were moved or removed."""
+        """Rescan every imported folder, and Longbrush's own for moved or removed pictures."""
         folders = dict.fromkeys(self._folders(), True)
         own = self._places.pictures.resolve()
         if own.is_dir() and not any(map(own.is_relative_to, folders)):
@@ -135,7 +135,7 @@ class Importer:
     def _scan(
         self, folders: dict[Path, bool], watcher: Watcher, stop: threading.Event
     ) -> list[Report]:
-        """With each folder, whether to take in pictures that the index has never seen."""
+        """Scan folders; each maps to whether pictures that are new to the index are added."""
         reports: list[Report] = []
         added: dict[int, Report] = {}
         for folder, take_new in folders.items():
@@ -153,12 +153,15 @@ class Importer:
                 report.done += len(files)
                 watcher(report)
             report.stopped = stop.is_set()
-        self._settle(reports, added, stop.is_set())
+        self._resolve_missing(reports, added, stop.is_set())
         return reports
 
     def _compare(self, report: Report, watcher: Watcher, stop: threading.Event) -> list[File]:
         """Mark what is no longer where it was, and return the files that have no row."""
-        known, away = self._known(report.folder, False), self._known(report.folder, True)
+        known, away = (
+            self._indexed_files(report.folder, False),
+            self._indexed_files(report.folder, True),
+        )
         fresh, lost, seen_again = [], [], []
         for file in walk(report.folder, self._places, report.warnings.append):
             report.done += 1
@@ -169,7 +172,7 @@ class Importer:
             present = known.pop(file.key, None)
             row = present or away.get(file.key)
             untouched = row and (row.size, row.modified_ns) == (file.size, file.modified_ns)
-            if row and (untouched or self._holds(file, row.size, row.fingerprint)):
+            if row and (untouched or self._has_content(file, row.size, row.fingerprint)):
                 report.unchanged += row.state == State.KEPT
                 report.left_out += row.state != State.KEPT
                 seen_again += [] if present and untouched else [(file.modified_ns, row.id)]
@@ -182,10 +185,10 @@ class Importer:
             if not (row.state == State.TRASHED and self._places.is_ours(row.job, key))
             and not is_there(self._places.path(key))  # a hidden folder can be imported by name
         ]
-        self._note(lost, seen_again)
+        self._update_missing(lost, seen_again)
         return fresh
 
-    def _note(self, lost: list[int], seen_again: list[tuple[int, int]]) -> None:
+    def _update_missing(self, lost: list[int], seen_again: list[tuple[int, int]]) -> None:
         for some in batches(lost):
             with self._index.changing():
                 self._db.query(f"UPDATE images SET missing = 1 WHERE id {AMONG}", [listed(some)])
@@ -195,14 +198,14 @@ class Importer:
                     sql = "UPDATE OR IGNORE images SET missing = 0, modified_ns = ? WHERE id = ?"
                     self._db.query(sql, pair)
 
-    def _holds(self, file: File, size: int, fingerprint: int) -> bool:
+    def _has_content(self, file: File, size: int, fingerprint: int) -> bool:
         try:
             return file.size == size and fingerprint_at(self._places.path(file.key)) == fingerprint
         except OSError:
             return False
 
-    def _known(self, folder: Path, missing: bool) -> dict[str, _Known]:
-        known: dict[str, _Known] = {}
+    def _indexed_files(self, folder: Path, missing: bool) -> dict[str, _IndexedFile]:
+        known: dict[str, _IndexedFile] = {}
         for start, stop in self._places.spans(folder):
             while rows := self._db.query(
                 "SELECT path, id, size, modified_ns, fingerprint, state, job FROM images"
@@ -210,12 +213,12 @@ class Importer:
                 " AND NOT (job IS NOT NULL AND state = 2 AND missing) ORDER BY path LIMIT ?",
                 [start, stop, 4 * BATCH],
             ):
-                known |= {key: _Known(*rest) for key, *rest in rows}
+                known |= {key: _IndexedFile(*rest) for key, *rest in rows}
                 start = rows[-1][0]
         return known
 
     def _only_lost(self, files: list[File]) -> list[File]:
-        """Those that may be a missing picture, moved or edited."""
+        """Keep only the files that may be a missing picture, moved or edited."""
         rows = self._db.query(
             "SELECT path, size, fingerprint FROM images WHERE missing = 1 AND +state = 0"
         )
@@ -225,17 +228,18 @@ class Importer:
         return [
             file
             for file in files
-            if file.key in keys or any(self._holds(file, file.size, f) for f in by_size[file.size])
+            if file.key in keys
+            or any(self._has_content(file, file.size, f) for f in by_size[file.size])
         ]
 
-    def _read(self, files: Sequence[File], report: Report) -> Iterator[_Read]:
+    def _read(self, files: Sequence[File], report: Report) -> Iterator[_ParsedFile]:
         for file in files:
             path = self._places.path(file.key)
             try:
                 facts = read_picture(path)
                 # Only Longbrush's pictures name a parent, so only they are worth hashing now.
                 sha256 = hash_file(path) if facts.recipe else None
-                yield _Read(file, fingerprint_at(path), facts, sha256)
+                yield _ParsedFile(file, fingerprint_at(path), facts, sha256)
             except LongbrushError as error:
                 report.skipped += 1
                 report.warnings.append(f"{error.problem.message} It was skipped.")
@@ -243,7 +247,7 @@ class Importer:
                 report.skipped += 1
                 report.warnings.append(f"{path} cannot be read: {error.strerror}. It was skipped.")
 
-    def _store(self, found: list[_Read], report: Report) -> list[int]:
+    def _store(self, found: list[_ParsedFile], report: Report) -> list[int]:
         added: list[int] = []
         if not found:
             return added
@@ -266,8 +270,10 @@ class Importer:
         report.unchanged += len(found) - len(added)
         return added
 
-    def _settle(self, reports: list[Report], added: dict[int, Report], stopped: bool) -> None:
-        """Find the lost among the new. That comes last, so that a move between folders is seen."""
+    def _resolve_missing(
+        self, reports: list[Report], added: dict[int, Report], stopped: bool
+    ) -> None:
+        """Relink missing pictures and drop unmarked ones, last, to see moves between folders."""
         for link in Relinker(self._db, self._index, self._places).relink(added):
             if report := added.get(link.found["id"]):
                 report.added -= 1
@@ -295,11 +301,8 @@ class Importer:
             self._db.query(f"UPDATE images SET state = 0 WHERE id {AMONG}", [listed(trashed)])
 
     def _imported_under(self, folder: Path) -> list[int]:
-        return [
-            each
-            for missing in (0, 1)
-            for each in self._under(folder, f"missing = {missing} AND job IS NULL")
-        ]
+        present = self._under(folder, "missing = 0 AND job IS NULL")
+        return present + self._under(folder, "missing = 1 AND job IS NULL")
 
     def _under(self, folder: Path, condition: str) -> list[int]:
         sql = f"SELECT id FROM images WHERE {condition} AND path >= ? AND path < ?"
@@ -309,7 +312,7 @@ class Importer:
         return [Path(row[0]) for row in self._db.query("SELECT path FROM imported_folders")]
 
 
-def _checked(folder: Path) -> Path:
+def _readable_folder(folder: Path) -> Path:
     try:
         folder = folder.expanduser().resolve()
         str(folder).encode()

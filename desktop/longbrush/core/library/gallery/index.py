@@ -1,4 +1,4 @@
-"""Writing the index: what a picture says, the words that find it, and its labels."""
+"""Writing the picture index: metadata, full-text search words and labels."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -47,12 +47,12 @@ class Revisions(NamedTuple):
 
 
 def folded(text: str) -> str:
-    """The form in which names and words are compared."""
+    """Normalise a name or word for comparison."""
     return spelling.folded(_NOT_TEXT.sub("", text))
 
 
 def names_of(facts: Facts) -> tuple[str, str]:
-    """For the columns `model` and `lora_names`."""
+    """Return the values of the columns `model` and `lora_names`."""
     return folded(facts.model or ""), "\n".join(folded(lora.name) for lora in facts.loras)
 
 
@@ -61,7 +61,7 @@ def as_words(text: str) -> str:
 
 
 def listed(ids: Iterable[int]) -> str:
-    """The value for `AMONG`."""
+    """Encode ids as the parameter of `IN_IDS`."""
     return msgspec.json.encode(list(ids)).decode()
 
 
@@ -75,7 +75,7 @@ class Index:
 
     @contextmanager
     def changing(self, history: bool = False) -> Iterator[None]:
-        """A transaction that open windows notice. `history`: drawn pictures leave or move."""
+        """Open a transaction that windows notice. Set `history` if drawn pictures leave or move."""
         with self._db.transaction():
             yield
             self._db.query(
@@ -86,13 +86,13 @@ class Index:
         return Revisions(*self._db.query("SELECT gallery, history FROM image_revisions")[0])
 
     def ids(self, select: str, values: Sequence[object] = ()) -> list[int]:
-        """The `id` column, as one JSON array: 100,000 row objects would take longer than the
-        search, and hold the interpreter meanwhile."""
+        """Return a query's `id` column, fetched as one JSON array: 100,000 row objects would take
+        longer than the search, and hold the GIL meanwhile."""
         array = self._db.query(f"SELECT json_group_array(id) FROM ({select})", values)[0][0]
         return msgspec.json.decode(array, type=list[int])
 
     def describe(self, picture_id: int, facts: Facts, key: str | None = None) -> None:
-        """Store a picture's facts. With `key`, its file's name finds it too."""
+        """Store a picture's metadata and search words. With `key`, its file name is a word too."""
         encoded = msgspec.json.encode(facts).decode()
         self._db.query(
             "INSERT INTO image_details (image, facts) VALUES (?, ?)", [picture_id, encoded]
@@ -110,14 +110,14 @@ class Index:
         )
 
     def undescribe(self, ids: Sequence[int]) -> None:
-        """Drop what `describe` stored, and the names."""
+        """Delete pictures' metadata, search words, and model and LoRA names."""
         among = [listed(ids)]
         self._db.query(f"DELETE FROM image_details WHERE image {AMONG}", among)
         self._db.query(f"DELETE FROM image_words WHERE rowid {AMONG}", among)
         self._db.query(f"UPDATE images SET model = '', lora_names = '' WHERE id {AMONG}", among)
 
     def drop(self, ids: Sequence[int]) -> None:
-        """Leave no trace of imported pictures. A drawn picture's row must stay."""
+        """Delete imported pictures' rows. A drawn picture's row must stay."""
         self._db.query(f"DELETE FROM image_words WHERE rowid {AMONG}", [listed(ids)])
         self._db.query(f"DELETE FROM images WHERE id {AMONG}", [listed(ids)])
 
@@ -126,7 +126,7 @@ class Index:
         return next((row[0] for row in self._db.query(sql, [kind, folded(name)])), None)
 
     def label(self, kind: Kind, name: str) -> int:
-        """Made if need be. Call it in a transaction."""
+        """Return a label's id, creating the label if need be. Call it in a transaction."""
         sql = "INSERT INTO labels (kind, name, folded) VALUES (?, ?, ?) RETURNING id"
         return self.find_label(kind, name) or int(
             self._db.query(sql, [kind, name, folded(name)])[0][0]

@@ -1,4 +1,4 @@
-"""What the user says of pictures: stars, flags, tags and boards."""
+"""The user's marks on pictures: stars, flags, tags and boards."""
 
 import re
 from collections import defaultdict
@@ -18,6 +18,7 @@ from longbrush.core.library.gallery.index import (
 )
 from longbrush.core.library.gallery.query import MAX_RATING
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.wording import plural
 
 MAX_NAME_CHARS = 100
 MARKED_AT_ONCE = 10 * BATCH
@@ -32,7 +33,7 @@ class Marks:
         if not 0 <= stars <= MAX_RATING:
             remedy = f"Give 1 to {MAX_RATING} stars, or 0 for none."
             raise LongbrushError("bad_value", f"A rating cannot be {stars}.", remedy)
-        given = {0: "no stars", 1: "1 star"}.get(stars, f"{stars} stars")
+        given = plural(stars, "star") if stars else "no stars"
         return self._set("rating", {stars: ids}, f"Gave {pictures(len(ids))} {given}")
 
     def flag(self, ids: Sequence[int], flag: Flag) -> Change:

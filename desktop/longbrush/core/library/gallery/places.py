@@ -19,8 +19,8 @@ class State(IntEnum):
 
 
 class Places:
-    """A file's key is its absolute path, or `./` and its path inside the pictures folder, which
-    can therefore be moved along with the library."""
+    """Converts between paths and the keys stored for them. A key is an absolute path, or `./` and
+    a path inside the pictures folder, which can therefore move with the library."""
 
     def __init__(self, pictures: Path) -> None:
         self.pictures = pictures
@@ -39,13 +39,13 @@ class Places:
         return self.pictures / key
 
     def spans(self, real_folder: Path) -> list[tuple[str, str]]:
-        """The ranges that the keys of a folder's files lie in."""
+        """Return the key ranges that cover a folder's files."""
         prefix = self.key(folder_prefix(real_folder))
         prefixes = [prefix, INSIDE] if self._real.startswith(prefix) else [prefix]
         return [(each, each[:-1] + "0") for each in prefixes]  # "0" follows "/"
 
     def is_ours(self, job: str | None, key: str) -> bool:
-        """Whether the file may be moved and deleted: Longbrush drew it, and still keeps it."""
+        """Tell whether a file may be moved and deleted: it was drawn here and is in our folder."""
         return job is not None and key.startswith(INSIDE)
 
     def in_trash(self, picture_id: int, key: str) -> Path:
@@ -57,7 +57,7 @@ def folder_prefix(folder: Path) -> str:
 
 
 def fingerprint(file: BinaryIO) -> int:
-    """64 bits from a file's size and both ends. Hashing it whole would read 150 GB to import
+    """Hash a file's size and both ends to 64 bits. Whole hashes would read 150 GB to import
     100,000 pictures, and in a compressed picture any change reaches the size or the last bytes."""
     digest = hashlib.blake2b(file.read(SAMPLE_BYTES), digest_size=8)
     size = file.seek(0, io.SEEK_END)

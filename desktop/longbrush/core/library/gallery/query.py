@@ -1,4 +1,4 @@
-"""What is typed into the search box, as SQL. No text is an error, and none reaches SQL unbound."""
+"""Parsing search-box text into SQL. Any text is accepted, and reaches SQL only as a parameter."""
 
 import re
 import unicodedata
@@ -71,7 +71,7 @@ class Query:
 
 
 def term(key: str, value: str) -> str:
-    """The text that searches for exactly this value."""
+    """Return the search text that matches exactly this value."""
     return '{}:"{}"'.format(key, value.replace('"', '""'))
 
 
@@ -96,9 +96,9 @@ class QueryReader:
         }
 
     def read(self, *texts: str) -> Query:
-        """Each text is read by itself, so that an open quote in one cannot swallow the next."""
+        """Parse texts into one query, each alone, so that an open quote cannot swallow the next."""
         query = Query()
-        terms = [found for text in texts for found in _TERM.finditer(_typed(text)) if found[0]]
+        terms = [found for text in texts for found in _TERM.finditer(_sanitised(text)) if found[0]]
         if len(terms) > MAX_TERMS:
             query.warnings.append(f"Only the first {MAX_TERMS} words were searched for.")
         wanted, unwanted = list[str](), list[str]()
@@ -133,7 +133,7 @@ class QueryReader:
         return self._words(text, prefix, exact=quoted is not None or bool(found[1]))
 
     def _words(self, text: str, prefix: bool, exact: bool) -> Condition | None:
-        """Whole words, so that `cat` finds no cathedral, or else the start of one being typed."""
+        """Match whole words, so `cat` finds no cathedral; if none matches, match as a prefix."""
         words = as_words(text)
         if not any(c.isalnum() or unicodedata.category(c) in ("So", "Co", "Cn") for c in words):
             if len(words.strip()) < 2:
@@ -159,7 +159,7 @@ class QueryReader:
         return Condition(" UNION ALL ".join(selects), [e for span in spans * 2 for e in span], True)
 
 
-def _typed(text: str) -> str:
+def _sanitised(text: str) -> str:
     return re.sub("[\0\ud800-\udfff]", " ", re.sub("[“”„]", '"', text))
 
 
@@ -174,7 +174,7 @@ def _state(name: str) -> Condition:
 
 
 def _within(column: str, text: str, read: Callable[[str], Span]) -> Condition:
-    """`read` gives where a value starts, and where the next one does."""
+    """Parse a value, comparison or `a..b` range. `read` gives one value's half-open span."""
     low: int | None
     high: int | None
     if ".." in text:
@@ -199,22 +199,17 @@ def _stars(text: str) -> Span:
 
 
 def _period(text: str) -> Span:
-    """A day, a month or a year, in local time."""
+    """Parse a day, month or year as a span of timestamps, in local time."""
     days_ago = {"today": 0, "yesterday": 1}.get(text.lower())
-    if not (
-        parts := _DATE.fullmatch(
-            text if days_ago is None else str(date.today() - timedelta(days_ago))
-        )
-    ):
+    dated = text if days_ago is None else str(date.today() - timedelta(days_ago))
+    if not (parts := _DATE.fullmatch(dated)):
         raise ValueError(text)
     year, month, day = int(parts[1]), int(parts[2] or 1), int(parts[3] or 1)
     start = datetime(year, month, day)
     if parts[3]:
         stop = start + timedelta(days=1)
+    elif parts[2]:
+        stop = datetime(year + month // 12, month % 12 + 1, 1)
     else:
-        stop = (
-            datetime(year + month // 12, month % 12 + 1, 1)
-            if parts[2]
-            else datetime(year + 1, 1, 1)
-        )
+        stop = datetime(year + 1, 1, 1)
     return int(start.timestamp()), int(stop.timestamp())

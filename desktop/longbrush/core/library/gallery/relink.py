@@ -1,4 +1,4 @@
-"""Giving a picture whose file has gone the file that it has become, so that it keeps its marks."""
+"""Relinking pictures to their moved or edited files, so that they keep their marks."""
 
 from collections.abc import Container, Iterator
 from pathlib import Path
@@ -11,7 +11,7 @@ from longbrush.core.library.gallery.index import AMONG, BATCH, Index, batches, l
 from longbrush.core.library.gallery.places import Places, State, is_there
 from longbrush.core.library.metadata.facts import Facts
 
-# An imported picture of which the user has said nothing. Its row holds nothing that its file lacks.
+# An imported picture with no stars, flag or labels. Its row holds nothing that its file lacks.
 UNMARKED = (
     "job IS NULL AND rating = 0 AND flag = 0 AND +state = 0 AND NOT EXISTS ("
     " SELECT 1 FROM labelled CROSS JOIN labels ON labels.id = label"
@@ -20,7 +20,7 @@ UNMARKED = (
 
 
 class Link(NamedTuple):
-    """Two rows: the picture that has lost its file, and the one that has been made for the file."""
+    """Two rows: a picture whose file is missing, and the new row that was made for that file."""
 
     lost: Any
     found: Any
@@ -35,7 +35,7 @@ class Relinker:
         self._db, self._index, self._places = database, index, places
 
     def relink(self, new_ids: Container[int]) -> Iterator[Link]:
-        """By content first, so that marks follow pictures whose files have swapped names."""
+        """Relink by content, then by path, so that marks follow files that have swapped names."""
         groups = self._db.query(
             "SELECT json_group_array(id) FROM images GROUP BY fingerprint HAVING count(*) > 1"
         )
@@ -62,11 +62,11 @@ class Relinker:
         }
         free = [row for row in twins if row["unmarked"] and row["id"] not in gone]
         for lost in sorted((r for r in twins if r["id"] in gone), key=lambda r: r["unmarked"]):
-            # A copy that was there all along must not be condemned along with its deleted twin.
+            # An older copy must not inherit the rejection or deletion of its missing twin.
             valued = lost["state"] == State.KEPT and lost["flag"] >= 0 and not lost["unmarked"]
-            heirs = [row for row in free if valued or row["id"] in new_ids]
+            candidates = [row for row in free if valued or row["id"] in new_ids]
             name = Path(lost["path"]).name
-            if found := max(heirs, key=lambda row: row["path"].endswith(name), default=None):
+            if found := max(candidates, key=lambda row: row["path"].endswith(name), default=None):
                 free.remove(found)
                 yield Link(lost, found)
 
@@ -74,9 +74,9 @@ class Relinker:
         if not links:
             return []
         with self._index.changing(history=any(link.lost["job"] for link in links)):
-            return [link for link in links if self._hand_over(link)]
+            return [link for link in links if self._transfer_file(link)]
 
-    def _hand_over(self, link: Link) -> bool:
+    def _transfer_file(self, link: Link) -> bool:
         lost, found = link
         facts = self._db.query(
             f"SELECT facts FROM images JOIN image_details ON image = id WHERE id = ? AND {UNMARKED}"

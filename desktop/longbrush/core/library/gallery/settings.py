@@ -12,14 +12,14 @@ _WORD = re.compile(r"\w[\w'.]*\w|\w|\s+|.", re.DOTALL)
 
 
 class Comparison(NamedTuple):
-    """`different` has each picture's value, or an empty one where its file does not say."""
+    """Settings by name. `different` has each picture's value, "" where its file gives none."""
 
     different: dict[str, list[str]]
     same: list[str]
 
 
 def settings_of(facts: Facts) -> dict[str, str]:
-    """Those that the file gives, the usual ones first and the prompts last."""
+    """Return a picture's stated settings as text, the usual ones first and the prompts last."""
     pixels = (facts.width, facts.height)
     encoders = facts.recipe.encoders if facts.recipe else ()
     usual = {
@@ -54,7 +54,7 @@ def compare(pictures: Sequence[Facts]) -> Comparison:
 
 
 def marked_words(text: str, others: Sequence[str]) -> list[tuple[str, bool]]:
-    """The text in pieces, each with whether one of the other texts lacks it there."""
+    """Split a text into words, each with whether any of the other texts differs there."""
     words, apart = _WORD.findall(text), set[int]()
     for other in others:
         matcher = difflib.SequenceMatcher(str.isspace, words, _WORD.findall(other))

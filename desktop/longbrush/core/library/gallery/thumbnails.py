@@ -23,14 +23,14 @@ class Pixels(NamedTuple):
 
 
 class Thumbnails:
-    """Pillow and not Qt, which holds the interpreter while it scales and so stalls the window."""
+    """Thumbnails on disk. Pillow scales them: Qt would hold the GIL and stall the window."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def tile(self, path: Path | None, fingerprint: int, side_px: int) -> Pixels | None:
-        """The picture, upright and fitted to a square. None if it cannot be read. With no
-        path, only the cache is looked in."""
+        """Return a picture upright and fitted to a square, or None if it cannot be read. With no
+        path, use only the cache."""
         from PIL import Image
 
         kept_px = next((side for side in SIDES_PX if side >= side_px), SIDES_PX[-1])
@@ -47,7 +47,7 @@ class Thumbnails:
                 picture.save(file, "PNG", compress_level=1)
             else:
                 picture.convert("RGB").save(file, "JPEG", quality=88, subsampling=0)
-            _keep(cached, file.getvalue())
+            _write_cached(cached, file.getvalue())
         scale = side_px / max(picture.size)
         size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
         return Pixels(*size, picture.resize(size, Image.Resampling.BICUBIC).tobytes())
@@ -58,7 +58,7 @@ class Thumbnails:
                 self._path(fingerprint, side_px).unlink()
 
     def prune(self, limit_bytes: int = CACHE_BYTES) -> None:
-        """Remove the oldest beyond the limit."""
+        """Delete the oldest thumbnails beyond the size limit."""
         kept = []
         for path in self._folder.glob("*/*"):
             with contextlib.suppress(OSError):
@@ -75,7 +75,7 @@ class Thumbnails:
 
 
 def read_pixels(path: Path, longest_px: int) -> Pixels | None:
-    """Upright, in sRGB, and no larger than a square of that side."""
+    """Decode a picture upright, in sRGB, and no larger than a square of `longest_px`."""
     try:
         picture = shrunk(decoded(path, read_contents(path), longest_px), longest_px)
     except (OSError, DamageError):
@@ -83,8 +83,8 @@ def read_pixels(path: Path, longest_px: int) -> Pixels | None:
     return Pixels(*picture.size, picture.tobytes())
 
 
-def _keep(path: Path, data: bytes) -> None:
-    """Without syncing, and without complaint: a thumbnail can be made again."""
+def _write_cached(path: Path, data: bytes) -> None:
+    """Write a thumbnail without fsync, ignoring errors: it can be made again."""
     partial = path.with_suffix(f".{os.getpid()}-{threading.get_ident()}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Deleting, with a way back. Only the files that Longbrush drew are ever moved or removed.
+"""Undoable deletion. Only the files that Longbrush drew are ever moved or removed.
 
 A row is marked before its file leaves, and its file returns before the mark is lifted. So a crash
 can leave only one kind of disagreement, which every step here expects: a trashed picture whose file
@@ -44,7 +44,7 @@ class Trash:
                     ours += 1
                     # Windows cannot move a file that a viewer has open. Emptying tries again.
                     with contextlib.suppress(OSError):
-                        self._put_away(row)
+                        self._move_to_trash(row)
             deleted += [row["id"] for row in rows]
         title = f"Moved {pictures(len(deleted))} to the trash"
         if ours < len(deleted):
@@ -59,7 +59,7 @@ class Trash:
                 try:
                     for row in self._rows(some, State.TRASHED):
                         if self._is_ours(row):
-                            self._bring_back(row)
+                            self._restore_file(row)
                         back.append(row)
                 finally:
                     self._mark(back, State.KEPT)
@@ -77,15 +77,15 @@ class Trash:
                 gone = [
                     row["id"]
                     for row in self._rows(some, State.TRASHED)
-                    if self._destroy(row, emptied.warnings)
+                    if self._delete_file(row, emptied.warnings)
                 ]
                 with self._index.changing():
-                    self._bury(gone)
+                    self._mark_deleted(gone)
             emptied.ids.extend(gone)
         return emptied
 
-    def _bury(self, ids: list[int]) -> None:
-        """An imported picture's row keeps its path, so that a rescan passes over the file."""
+    def _mark_deleted(self, ids: list[int]) -> None:
+        """Mark rows deleted. An imported picture's keeps its path, so a rescan skips the file."""
         self._index.undescribe(ids)
         self._db.query(f"DELETE FROM labelled WHERE image {AMONG}", [listed(ids)])
         self._db.query(
@@ -95,10 +95,10 @@ class Trash:
             [State.DELETED, listed(ids)],
         )
 
-    def _destroy(self, row: Any, warnings: list[str]) -> bool:
+    def _delete_file(self, row: Any, warnings: list[str]) -> bool:
         if self._is_ours(row):
             try:
-                self._put_away(row)
+                self._move_to_trash(row)
                 self._places.in_trash(row["id"], row["path"]).unlink(missing_ok=True)
             except OSError as error:
                 warnings.append(
@@ -108,16 +108,19 @@ class Trash:
         self._thumbnails.forget(row["fingerprint"])
         return True
 
-    def _put_away(self, row: Any) -> None:
-        """Unless the file has gone, or another has taken its name."""
-        usual, away = self._places.path(row["path"]), self._places.in_trash(row["id"], row["path"])
-        if not away.exists() and usual.exists() and fingerprint_at(usual) == row["fingerprint"]:
-            away.parent.mkdir(parents=True, exist_ok=True)
-            usual.rename(away)
+    def _move_to_trash(self, row: Any) -> None:
+        """Move a file to the trash, unless it has gone or another has taken its name."""
+        usual, trashed = (
+            self._places.path(row["path"]),
+            self._places.in_trash(row["id"], row["path"]),
+        )
+        if not trashed.exists() and usual.exists() and fingerprint_at(usual) == row["fingerprint"]:
+            trashed.parent.mkdir(parents=True, exist_ok=True)
+            usual.rename(trashed)
 
-    def _bring_back(self, row: Any) -> None:
-        away = self._places.in_trash(row["id"], row["path"])
-        if not away.exists():
+    def _restore_file(self, row: Any) -> None:
+        trashed = self._places.in_trash(row["id"], row["path"])
+        if not trashed.exists():
             return
         stem, _, suffix = row["path"].rpartition(".")
         others = (f"{stem} ({number}).{suffix}" for number in itertools.count(2))
@@ -125,7 +128,7 @@ class Trash:
         target: Path = self._places.path(key)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            away.rename(target)
+            trashed.rename(target)
         except OSError as error:
             message = f"{target} cannot be restored: {error.strerror}."
             raise LongbrushError("disk_error", message, "Check its folder.") from error

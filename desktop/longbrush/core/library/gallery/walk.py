@@ -18,7 +18,7 @@ class File(NamedTuple):
 
 
 def walk(real_folder: Path, places: Places, warn: Callable[[str], None]) -> Iterator[File]:
-    """Links to folders are followed, each once. Hidden files and folders are passed over."""
+    """Yield a folder's picture files, following each link once and skipping hidden entries."""
     waiting, linked, seen = [real_folder], list[Path](), set()
     while waiting or linked:
         folder = (waiting or linked).pop()  # a folder's own name before any link to it

@@ -1,1 +1,1 @@
-"""What pictures and pasted text say about how they were made, whichever tool made them."""
+"""Reading any tool's generation metadata from pictures and pasted text."""

@@ -31,8 +31,8 @@ _DRAW_THINGS = {
     "second_stage_strength": "Hires denoising strength",
     "first_stage_size": "size",
 }
-# Its whole configuration again, its timings, and what it writes whether or not there was a mask.
-_DULL_DRAW_THINGS = ("v2", "profile", "mask_blur", "mask_blur_outset")
+# Draw Things repeats its configuration, adds timings, and writes mask settings with no mask.
+_IGNORED_DRAW_THINGS = ("v2", "profile", "mask_blur", "mask_blur_outset")
 _DRAW_THINGS_NOISE = {"Torch CPU Compatible": "CPU", "NVIDIA GPU Compatible": "GPU"}
 # Each key, and the label that takes its place when the user also saves a text file.
 _EASY_DIFFUSION = {
@@ -76,13 +76,13 @@ def read_draw_things(data: Json) -> Facts:
         del data["strength"]
     if mode := as_text(data.pop("seed_mode", None)):
         data["RNG"] = _DRAW_THINGS_NOISE.get(mode, mode)
-    kept = {key: value for key, value in data.items() if key not in _DULL_DRAW_THINGS}
+    kept = {key: value for key, value in data.items() if key not in _IGNORED_DRAW_THINGS}
     renamed = {name: kept.pop(key) for key, name in _DRAW_THINGS.items() if key in kept}
     return read_plain(kept | renamed, DRAW_THINGS, loras)
 
 
 def read_draw_things_text(text: str) -> Facts | None:
-    """Its description: the prompt, the negative prompt after a minus sign, and the settings."""
+    """Read Draw Things' description: the prompt, the negative after a minus sign, and settings."""
     if ", Seed Mode: " not in text or not (facts := read_infotext(text)):
         return None
     data: Json = {key.lower().replace(" ", "_"): each for key, each in facts.settings.items()}
@@ -102,7 +102,7 @@ def read_draw_things_text(text: str) -> Facts | None:
 
 
 def read_easy_diffusion(given: Json) -> Facts:
-    """Its JSON, or its PNG's chunks, where each value is as Python prints it."""
+    """Read Easy Diffusion's JSON, or its PNG chunks, where each value is as Python prints it."""
     data = {
         _EASY_NAMES.get(key, key): value
         for key, value in given.items()
@@ -118,7 +118,7 @@ def read_easy_diffusion(given: Json) -> Facts:
 
 
 def read_easy_diffusion_text(text: str) -> Facts | None:
-    """The text file that it saves beside a picture, with a line for each value."""
+    """Read the text file that Easy Diffusion saves beside a picture, with a line per value."""
     if "\nStable Diffusion model:" not in text:
         return None
     pieces = _EASY_LINE.split(text)
@@ -126,7 +126,7 @@ def read_easy_diffusion_text(text: str) -> Facts | None:
 
 
 def _items(value: object) -> list[object]:
-    """A list, a list as Python prints it, several values between commas, or a single one."""
+    """Coerce to a list: a list, its Python repr, comma-separated values, or a single value."""
     if isinstance(value, str):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             if value.startswith("[") and isinstance(x := ast.literal_eval(value[:20_000]), list):
@@ -153,7 +153,7 @@ def read_ruined_fooocus(data: Json) -> Facts:
 
 
 def with_tensorart_model(facts: Facts, generation_data: str) -> Facts:
-    """TensorArt's graph calls the model by a serial number. Its name and hash lie beside it."""
+    """Fill in the model's name and hash, since TensorArt's graph gives only a serial number."""
     model = as_object(as_object(generation_data.rstrip("\0")).get("baseModel"))
     name, sha256 = as_name(model.get("modelFileName")), as_name(model.get("hash"))
     return replace(facts, model=name or facts.model, model_hash=sha256 or facts.model_hash)

@@ -35,10 +35,10 @@ _ORDINARY = re.compile(
 
 
 def read_graph(data: Json) -> Facts:
-    """What the graph does not settle is None, with a warning that gives the reason."""
+    """Read a graph's settings. One that cannot be determined is None, with a warning."""
     graph = Graph(data)
     prompts = Prompts(graph)
-    readings = [_Reading(graph, prompts, drawing) for drawing in drawings(graph)]
+    readings = [_FirstPassSettings(graph, prompts, drawing) for drawing in drawings(graph)]
     if not readings:
         message = "The ComfyUI graph has no sampler that Longbrush knows how to read."
         return gather(COMFYUI, {}, {}, warnings=[message])
@@ -64,7 +64,7 @@ def read_graph(data: Json) -> Facts:
 
 
 def _reasons(values: Json) -> list[str]:
-    """A sentence for each reason why values are unknown."""
+    """Return a warning for each reason why values are unknown."""
     labels: dict[str, list[str]] = {}
     computed = []
     for name, value in values.items():
@@ -80,8 +80,8 @@ def _reasons(values: Json) -> list[str]:
     ]
 
 
-class _Reading:
-    """One first pass. `values` are under the names of the fields of `Facts`, or `Unknown`."""
+class _FirstPassSettings:
+    """One first pass's settings. `values` has `GenerationMetadata`'s fields, perhaps `Unknown`."""
 
     def __init__(self, graph: Graph, prompts: Prompts, drawing: Drawing) -> None:
         self._graph, first = graph, drawing.first
@@ -107,7 +107,7 @@ class _Reading:
         self._remark(drawing, prompt, negative)
         self._later_passes(drawing)
         self.used = [first, *graph.upstream(drawing.ends)]
-        self._parts(self.used, prompts.encoders)
+        self._component_files(self.used, prompts.encoders)
 
     def _remark(self, drawing: Drawing, prompt: object, negative: object) -> None:
         if drawing.is_combined:
@@ -140,14 +140,14 @@ class _Reading:
         return self._graph.lookup(node, "sampler_name", "sampler")
 
     def _schedule(self, node: Node) -> object:
-        """None for a node with a schedule of its own that has no usual name."""
+        """Return the schedule's name, or None for a node whose own schedule has no usual name."""
         if match := re.fullmatch("(Karras|Exponential|Polyexponential)Scheduler", node.kind):
             return match[1].lower()
         is_stated = "scheduler" in node.inputs or node.is_unnamed
         return self._graph.lookup(node, "scheduler") if is_stated else None
 
     def _model_path(self, sampler: Node) -> list[Node]:
-        """From the loader to the sampler. Of a merge, the first model is taken."""
+        """List the nodes from the loader to the sampler, following a merge's first model."""
         return self._graph.chain(sampler, "guider", "model", "model1", *PIPES)[::-1]
 
     def _model(self, sampler: Node) -> object:
@@ -162,7 +162,7 @@ class _Reading:
         return [each for each in found if isinstance(each, LoraUse)]
 
     def _size(self, sampler: Node, scheduler: Node) -> object:
-        """None where the size is that of a start picture."""
+        """Return the latent's size, or None where it comes from a start picture."""
         graph = self._graph
         path = graph.chain(sampler, *_LATENTS)
         denoise = as_number(graph.value(scheduler, "denoise"))
@@ -191,7 +191,7 @@ class _Reading:
         return None
 
     def _later_passes(self, drawing: Drawing) -> None:
-        """A second sampler that carries on with another model is a refiner."""
+        """Record later passes. A second sampler that continues with another model is a refiner."""
         later = drawing.later
         switch = as_whole(self._graph.value(drawing.first, "end_at_step"))
         total = as_whole(self.values["steps"])
@@ -203,8 +203,8 @@ class _Reading:
         if later:
             self.settings["Later passes"] = len(later)
 
-    def _parts(self, used: list[Node], encoders: list[Node]) -> None:
-        """Notes the files of the VAE and the text encoders."""
+    def _component_files(self, used: list[Node], encoders: list[Node]) -> None:
+        """Record the files of the VAE and the text encoders."""
         graph = self._graph
 
         def files(nodes: list[Node], *keys: str) -> list[str]:

@@ -25,7 +25,7 @@ _STACKS = ("lora_stack", "optional_lora_stack", "lora", "prev_lora", "loras")
 
 
 def loras_of(graph: Graph, node: Node) -> list[LoraUse | Unknown]:
-    """Those that a node on the model's path applies, after those of the stacks that feed it."""
+    """List the LoRAs that a node on the model's path applies, after those of its input stacks."""
     found: list[LoraUse | Unknown] = []
     for each in reversed(graph.chain(node, *_STACKS)):
         graph.visit(len(each.inputs) // 8)
@@ -54,7 +54,7 @@ def _column(key: str) -> str | None:
 
 
 def _rows(graph: Graph, node: Node) -> list[Json]:
-    """Each LoRA's values by column. Inputs with no number in their name apply to every row."""
+    """Return each LoRA's values by column. Inputs with no number apply to every row."""
     numbered: dict[str, Json] = {}
     listed: list[Json] = []
     graph.visit(len(node.inputs))

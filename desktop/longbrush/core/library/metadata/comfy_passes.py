@@ -32,11 +32,11 @@ def is_sampler(node: Node) -> bool:
 
 
 def drawings(graph: Graph) -> list[Drawing]:
-    """One for each first pass that the saved picture may have come from."""
+    """Return the passes for each first sampler that the saved picture may have come from."""
     nodes = list(graph.nodes.values())
     saved = [x for x in nodes if "filename_prefix" in x.inputs or re.search("(?i)save", x.kind)]
     previewed = [node for node in nodes if "images" in node.inputs]
-    search = _Search(graph)
+    search = _SamplerSearch(graph)
     found = search.behind(saved) or search.behind(previewed)
     if not found:
         used = {graph.target(value) for node in nodes for value in node.inputs.values()}
@@ -44,7 +44,7 @@ def drawings(graph: Graph) -> list[Drawing]:
     return found
 
 
-class _Search:
+class _SamplerSearch:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._earlier: dict[Node, tuple[list[Node], bool]] = {}
@@ -66,12 +66,12 @@ class _Search:
         return list(found.values())
 
     def _is_preprocessor(self, sampler: Node) -> bool:
-        """A first pass without noise only reworks a given picture, as into a depth map."""
+        """Tell whether a sampler is a noiseless first pass, such as one that makes a depth map."""
         noise = self._graph.behind(sampler, "noise")
         return bool(noise and noise.kind == "DisableNoise" and not self._before(sampler)[0])
 
     def _passes(self, end: Node) -> tuple[list[Node], bool]:
-        """The samplers behind a node, last first, and whether an unsettled switch is on the way."""
+        """Return the samplers upstream, last first, and whether an unknown switch is on the way."""
         waiting, is_unsettled = [end], False
         seen: dict[Node, None] = {}
         while waiting:
@@ -84,7 +84,7 @@ class _Search:
         return list(filter(is_sampler, seen)), is_unsettled
 
     def _before(self, start: Node) -> tuple[list[Node], bool]:
-        """The nearest samplers that feed a node, and whether an unsettled switch is on the way.
+        """Return the nearest samplers upstream, and whether an unknown switch is on the way.
 
         A latent that comes through conditioning counts, as in Stable Cascade. A finished picture
         that comes that way, as for ControlNet, only guides.

@@ -21,7 +21,7 @@ _COMMENT = re.compile(r"/\*(?s:.*?)(\*/|\Z)|//.*")
 
 
 class Prompts:
-    """Besides each prompt, it notes the encoders that it came to and their further settings."""
+    """Reads a sampler's prompts, recording the `encoders` reached and their other `settings`."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -29,7 +29,7 @@ class Prompts:
         self.settings: Json = {}
 
     def read(self, guider: Node) -> tuple[object, object]:
-        """The prompt and the negative: each text, an `Unknown`, or None if there is none."""
+        """Return the prompt and the negative: each text, an `Unknown`, or None if there is none."""
         self.encoders, self.settings = [], {}
         prompt = self._input(guider, POSITIVE, POSITIVE, "conditioning", "cond1")
         if "conditioning" in guider.inputs and NEGATIVE not in guider.inputs:
@@ -64,7 +64,7 @@ class Prompts:
         return len(self._slots.get(node, ())) > 1 or any(name in node.inputs for name in PIPES)
 
     def _side(self, link: Link, role: str) -> str:
-        """Which of a node's two conditionings a link carries. The positive output comes first."""
+        """Tell which of a node's two conditionings a link carries. The positive comes first."""
         slots = self._slots.get(link.node, set())
         if len(slots) == 2 and type(link.slot) is int and link.slot in slots:
             return POSITIVE if link.slot == min(slots) else NEGATIVE
@@ -110,7 +110,7 @@ class Prompts:
         return main + [name for name in names if name not in main and "neg" not in name.lower()]
 
     def _encoded(self, node: Node, side: str) -> str | Unknown:
-        """The first of an encoder's texts that is not empty."""
+        """Return an encoder's first non-empty text."""
         self.encoders.append(node)
         texts: dict[str, None] = {}
         for name in self._text_inputs(node, side):

@@ -1,4 +1,4 @@
-"""The texts in a picture's file, found by stepping over its pixels."""
+"""Reading a picture file's size and embedded texts without decoding its pixels."""
 
 import contextlib
 import io
@@ -27,7 +27,7 @@ MAX_PARTS = 50_000  # chunks or segments; a run of equal pixel chunks counts as 
 _HEAD_BYTES = 32 << 10
 TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 # Large, and never needed. So is `workflow`, once there is a `prompt`.
-_PASSED_OVER = ("invokeai_graph", "invokeai_workflow", "smproj")
+_SKIPPED_TEXTS = ("invokeai_graph", "invokeai_workflow", "smproj")
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _CUT_SHORT = "it is cut short"
 _BAD_EXIF = "The EXIF data is damaged, and was not read."
@@ -36,8 +36,8 @@ _IN_PIECES = f"it is in over {MAX_PARTS:,} parts"
 
 @dataclass
 class Contents:
-    """`first_pixels` is the start of a PNG's compressed rows, if they are plain 8-bit colour.
-    `xmp` is the XMP packet, and `xmp_extensions` are the further segments that a JPEG's needs."""
+    """A picture file's header and texts. `first_pixels` starts a PNG's compressed rows, if they are
+    plain 8-bit colour. `xmp_extensions` are a JPEG's further segments of the `xmp` packet."""
 
     format: str = ""
     width: int = 0
@@ -53,7 +53,7 @@ class Contents:
 
 
 def read_contents(path: Path, every_text: bool = False) -> Contents:
-    """A damaged file gives what came before the damage. Raises OSError."""
+    """Parse a picture file. A damaged one gives what came before the damage. Raises OSError."""
     # Without O_NONBLOCK, opening a pipe that is named like a picture would wait for ever.
     flags = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
     handle = os.open(path, flags)
@@ -64,16 +64,16 @@ def read_contents(path: Path, every_text: bool = False) -> Contents:
         if status.st_size > MAX_FILE_BYTES:
             return Contents(damage=f"it is over {MAX_FILE_BYTES // 10**9} GB")
         with io.FileIO(handle, closefd=False) as file:
-            return _Walk(file, status.st_size, every_text).run()
+            return _ContainerParser(file, status.st_size, every_text).run()
     finally:
         os.close(handle)
 
 
-class _Walk:
+class _ContainerParser:
     def __init__(self, file: io.FileIO, size: int, every_text: bool) -> None:
         self._file, self._size, self._every_text = file, size, every_text
         self._head = file.read(_HEAD_BYTES)
-        self._room = MAX_METADATA_BYTES
+        self._budget = MAX_METADATA_BYTES
         self._found = Contents()
 
     def run(self) -> Contents:
@@ -107,11 +107,11 @@ class _Walk:
         if warning not in self._found.warnings:
             self._found.warnings.append(warning)
 
-    def _affords(self, count: int) -> bool:
-        if count > self._room:
+    def _take_budget(self, count: int) -> bool:
+        if count > self._budget:
             self._warn(f"Metadata beyond {MAX_METADATA_BYTES >> 20} MB is not read.")
             return False
-        self._room -= count
+        self._budget -= count
         return True
 
     def _exif(self, data: bytes) -> None:
@@ -124,7 +124,7 @@ class _Walk:
 
     def _png(self) -> None:
         found, at, before, has_pixels = self._found, len(PNG_MARK), b"", False
-        if self._read(at, 8) != b"\0\0\0\x0dIHDR" or not self._is_sound(at, 13):
+        if self._read(at, 8) != b"\0\0\0\x0dIHDR" or not self._has_valid_crc(at, 13):
             raise DamageError("its header is damaged")
         header = struct.unpack(">IIBBxxB", self._read(at + 8, 13))
         found.width, found.height, depth, colours, interlaced = header
@@ -145,30 +145,30 @@ class _Walk:
                     found.first_pixels = self._read(at + 8, min(length, _HEAD_BYTES // 2))
                 has_pixels = True
                 if start == before:
-                    at = self._last_like(at, start, length + 12)
+                    at = self._last_equal_chunk(at, start, length + 12)
             elif kind in TEXT_CHUNKS:
                 self._png_text(at, kind, length)
-            elif kind == b"eXIf" and self._affords(length):
+            elif kind == b"eXIf" and self._take_budget(length):
                 self._exif(self._read(at + 8, length))
             at, before = at + 12 + length, start
         raise DamageError(_IN_PIECES)
 
     def _check_pixels(self, at: int, length: int, is_first: bool) -> None:
-        """As far as can be done with what has been read anyway."""
+        """Check a pixel chunk, as far as the bytes already read allow."""
         try:
             if is_first:
                 zlib.decompressobj().decompress(self._head[at + 8 : at + 8 + min(length, 512)], 1)
         except zlib.error:
             raise DamageError("its pixels are damaged") from None
-        if at + 12 + length <= len(self._head) and not self._is_sound(at, length):
+        if at + 12 + length <= len(self._head) and not self._has_valid_crc(at, length):
             raise DamageError("its pixels are damaged")
 
-    def _is_sound(self, at: int, length: int) -> bool:
+    def _has_valid_crc(self, at: int, length: int) -> bool:
         chunk = self._read(at + 4, length + 8)
         return zlib.crc32(memoryview(chunk)[:-4]) == int.from_bytes(chunk[-4:])
 
-    def _last_like(self, at: int, start: bytes, stride: int) -> int:
-        """Encoders cut pixels into hundreds of equal chunks, so the last one's place is known."""
+    def _last_equal_chunk(self, at: int, start: bytes, stride: int) -> int:
+        """Skip to the last of a run of equal-sized pixel chunks; encoders write hundreds."""
         leap = (self._size - at) // stride - 1
         while leap > 0 and self._read(at + leap * stride, 8) != start:
             leap //= 2
@@ -177,27 +177,27 @@ class _Walk:
     def _png_text(self, at: int, kind: bytes, length: int) -> None:
         texts = self._found.texts
         name = decode(self._read(at + 8, min(length, 80)).partition(b"\0")[0])
-        is_needed = name not in _PASSED_OVER and (name != "workflow" or "prompt" not in texts)
+        is_needed = name not in _SKIPPED_TEXTS and (name != "workflow" or "prompt" not in texts)
         if not is_needed and not self._every_text:
             texts.setdefault(name, "")  # its name alone can show the tool
             return
-        if not self._affords(length):
+        if not self._take_budget(length):
             return
         body = self._read(at + 8, length).partition(b"\0")[2]
         packed = kind == b"zTXt" or (kind == b"iTXt" and body.startswith(b"\1"))
         if kind != b"tEXt":  # the method, and for iTXt a flag, a language and a translated name
             body = body[1:] if kind == b"zTXt" else body[2:].split(b"\0", 2)[-1]
-        is_sound = self._is_sound(at, length)
+        is_intact = self._has_valid_crc(at, length)
         try:
-            body = zlib.decompressobj().decompress(body, self._room + 1) if packed else body
+            body = zlib.decompressobj().decompress(body, self._budget + 1) if packed else body
         except zlib.error:
-            is_sound = False
+            is_intact = False
         else:
-            if not packed or self._affords(len(body)):
+            if not packed or self._take_budget(len(body)):
                 self._keep_png_text(name, body)
             else:  # halved, so that a file of many such chunks is not unpacked over and over
-                self._room //= 2
-        if not is_sound:
+                self._budget //= 2
+        if not is_intact:
             self._warn("Some of the metadata is damaged, and may be wrong or missing.")
 
     def _keep_png_text(self, name: str, body: bytes) -> None:
@@ -223,9 +223,9 @@ class _Walk:
                 raise DamageError("it is damaged")
             if marker in _JPEG_FRAMES:
                 found.height, found.width = struct.unpack(">HH", self._read(at + 5, 4))
-            elif marker == 0xE1 and self._affords(length):
+            elif marker == 0xE1 and self._take_budget(length):
                 self._jpeg_metadata(self._read(at + 4, length - 2))
-            elif marker == 0xFE and self._affords(length):
+            elif marker == 0xFE and self._take_budget(length):
                 comment = self._read(at + 4, length - 2)
                 found.texts.setdefault("Comment", decode(comment.rstrip(b"\0")))
             at += 2 + length
@@ -262,9 +262,9 @@ class _Walk:
                 raise DamageError(_CUT_SHORT)
             if kind in (b"VP8X", b"VP8 ", b"VP8L"):
                 self._webp_size(kind, self._read(at + 8, min(length, 10)))
-            elif kind == b"EXIF" and self._affords(length):
+            elif kind == b"EXIF" and self._take_budget(length):
                 self._exif(self._read(at + 8, length))
-            elif kind == b"XMP " and self._affords(length):
+            elif kind == b"XMP " and self._take_budget(length):
                 found.xmp = self._read(at + 8, length)
             has_pixels = has_pixels or kind in (b"VP8 ", b"VP8L", b"ANMF")
             at += 8 + length + length % 2
@@ -306,7 +306,7 @@ class _Walk:
         raise DamageError(_IN_PIECES)
 
     def _by_pillow(self) -> None:
-        """For the rarer formats its slower way will do. Opening decodes no pixels."""
+        """Read a rarer format's header with Pillow, which is slower but decodes no pixels."""
         found = self._found
         self._file.seek(0)
         picture = open_header(self._file, found.format)
@@ -317,10 +317,10 @@ class _Walk:
             except DECODER_ERRORS:
                 self._warn(_BAD_EXIF)
             else:
-                found.texts = {name: x for name, x in texts.items() if self._affords(len(x))}
-        if (tags := info.get("exif")) and self._affords(len(tags)):
+                found.texts = {name: x for name, x in texts.items() if self._take_budget(len(x))}
+        if (tags := info.get("exif")) and self._take_budget(len(tags)):
             self._exif(tags)
-        if (comment := info.get("comment")) and self._affords(len(comment)):
+        if (comment := info.get("comment")) and self._take_budget(len(comment)):
             found.texts["Comment"] = decode(comment)
-        if isinstance(packet := info.get("xmp"), bytes) and self._affords(len(packet)):
+        if isinstance(packet := info.get("xmp"), bytes) and self._take_budget(len(packet)):
             found.xmp = packet

@@ -28,7 +28,7 @@ _COMPEL_WORD = re.compile(r"(?<![\w'-])(\w++(?:['-]\w++)*+)(\+{1,20}|-{1,20})(?!
 
 
 def translated(typed: str, tool: str | None) -> tuple[str, list[str]]:
-    """The prompt, and a sentence for each way in which it will not act as it did."""
+    """Translate a tool's prompt; return it with a warning for each way it will act differently."""
     if tool == LONGBRUSH:
         return typed, []
     prompt = typed = typed.replace("\r\n", "\n")
@@ -57,7 +57,7 @@ def has_choices(prompt: str) -> bool:
 
 
 def settled(prompt: str) -> str:
-    """With what only looks like a choice or a wildcard escaped, so that it stays text."""
+    """Escape what looks like a choice or a wildcard, so that it stays literal text."""
     if not has_choices(prompt):
         return prompt
     tags = {at for span, _ in placed_loras(prompt) for at in range(span.start, span.end)}
@@ -69,7 +69,7 @@ def settled(prompt: str) -> str:
 
 
 def _from_novelai(prompt: str) -> str:
-    """Each brace is worth 5%, `1.5::words::` is a weight, and round brackets are only text."""
+    """Convert NovelAI's weights: a brace is 5%, `1.5::words::` explicit, round brackets text."""
     pieces, level, factor = [], 0, 1.0
     for at, piece in enumerate(_NOVELAI_MARK.split(prompt)):
         if at % 2 == 0:
@@ -84,7 +84,7 @@ def _from_novelai(prompt: str) -> str:
 
 
 def _from_compel(prompt: str) -> str:
-    """`word++`, `(some words)-` and `(some words)1.3`."""
+    """Convert Compel's weights: `word++`, `(some words)-` and `(some words)1.3`."""
 
     def weight(amount: str) -> str:
         base = {"+": 1.1, "-": 0.9}.get(amount[0])

@@ -23,8 +23,8 @@ _LONG, _UNDEFINED = 4, 7  # types of value
 
 
 def read_exif(data: bytes) -> tuple[dict[str, str], bool]:
-    """Texts, under the names that a PNG would give them, and whether the picture lies on its side.
-    Damage ends the reading with a ValueError."""
+    """Return EXIF's texts under their PNG names, and whether the picture is rotated by 90°.
+    Raises ValueError if the data is damaged."""
     data = data.removeprefix(HEADER)
     if data[:2] not in (b"II", b"MM"):
         raise ValueError("no byte order")
@@ -45,7 +45,7 @@ def read_exif(data: bytes) -> tuple[dict[str, str], bool]:
 
 
 def tiff_texts(tags: "Exif") -> dict[str, str]:
-    """The same texts from a TIFF's own tags, whose bytes Pillow has decoded as Latin-1."""
+    """Return the texts in a TIFF's own tags, whose bytes Pillow has decoded as Latin-1."""
     return _texts(
         {
             tag: value.encode("latin-1", errors="replace") if isinstance(value, str) else value
@@ -68,7 +68,7 @@ def _texts(values: dict[int, bytes]) -> dict[str, str]:
 
 
 def write_exif(parameters: str, record: str | None) -> bytes:
-    """Pillow gives these tags the type BYTE, which the reader in A1111 and Forge cannot load."""
+    """Build an EXIF block. Pillow would type these tags BYTE, which A1111 and Forge cannot load."""
     values = {_USER_COMMENT: b"UNICODE\0" + parameters.encode("utf-16-be")}
     if record:
         values[_MAKER_NOTE] = f"{RECORD_CHUNK}:{record}".encode()

@@ -1,4 +1,4 @@
-"""What a picture, or a piece of parameter text, says about how it was made."""
+"""Generation metadata, in one form for every tool."""
 
 import msgspec
 
@@ -19,8 +19,8 @@ SWARMUI = "SwarmUI"
 
 
 class LoraUse(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`name` is as the tool wrote it, with any folders and suffix, and `text_weight` is None where
-    it equals `weight`. With a `civitai_version`, the name is a page's title and not a file's."""
+    """A LoRA that a picture used. `name` is as the tool wrote it, with any folders and suffix, or
+    with a `civitai_version` a page's title. `text_weight` is None where it equals `weight`."""
 
     name: str
     weight: float = 1.0
@@ -30,7 +30,7 @@ class LoraUse(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What is None is not stated. Names are as the tool wrote them, and all text can be encoded.
+    """How a picture was made. None is unstated; names are the tool's; all text is encodable.
 
     `seed` can reach 2**64 - 1, which SQLite's integers cannot. `width` and `height` are the
     file's, as it is shown, and 0 for text; `size` is that of the first pass. `settings` holds the

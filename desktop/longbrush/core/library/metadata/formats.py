@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Format(NamedTuple):
-    """`mark` is a pattern for the start of the file."""
+    """A picture format. `mark` is a pattern for the start of its files."""
 
     title: str
     suffixes: tuple[str, ...]
@@ -40,11 +40,11 @@ DECODER_ERRORS = (
 
 
 class DamageError(Exception):
-    """Its text completes the sentence `The file cannot be read: …`."""
+    """A damaged picture file. The message completes `The file cannot be read: …`."""
 
 
 def format_of(head: bytes) -> str:
-    """The key in FORMATS for a file that starts so, or nothing."""
+    """Return the key in FORMATS for a file that starts with `head`, or ""."""
     return next((name for name, each in FORMATS.items() if re.match(each.mark, head, re.S)), "")
 
 

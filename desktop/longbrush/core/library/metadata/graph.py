@@ -1,4 +1,4 @@
-"""A ComfyUI graph, and ways to walk it that end whatever its links are."""
+"""A ComfyUI graph, with traversals that terminate whatever its links are."""
 
 import re
 from collections import deque
@@ -30,8 +30,8 @@ _RELAYS = re.compile(r"(?i)show|display|previewany|reroute")
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """`is_unnamed` is None in a graph that ran. In a saved workflow it tells whether the node has
-    values that are missing from `inputs` for want of their names."""
+    """A graph node. `is_unnamed` is None in a graph that ran. In a saved workflow it tells whether
+    the node has values that are missing from `inputs` because their names are unknown."""
 
     kind: str
     inputs: Json
@@ -57,7 +57,7 @@ class Unknown:
 
     @classmethod
     def at(cls, node: Node) -> "Unknown":
-        """For a value that would have to come from this node."""
+        """Explain why a value cannot be read from this node."""
         if node.is_unnamed:
             return cls(f"the saved workflow does not name the values of the node {node.title}")
         if is_switch(node):
@@ -70,7 +70,7 @@ def is_switch(node: Node) -> bool:
 
 
 class Graph:
-    """Every walk steps over switches whose position is known, and nodes that only relay."""
+    """A graph whose traversals step over relay nodes, and switches whose position is known."""
 
     def __init__(self, data: Json) -> None:
         if len(data) > MAX_NODES:
@@ -85,20 +85,20 @@ class Graph:
         self._visits = 0
 
     def visit(self, count: int = 1) -> None:
-        """Links that fan out and join again can make few nodes into countless paths."""
+        """Count work against a limit: links that fan out and rejoin make countless paths."""
         self._visits += count
         if self._visits > MAX_VISITS:
             raise TooMuchError("its ComfyUI graph is too tangled to follow")
 
     def target(self, value: object) -> Node | None:
-        """The node that a link starts at, be it a switch."""
+        """Return the node that a link starts at, without stepping over switches."""
         if type(value) is list and len(value) == 2:
             key = value[0] if type(value[0]) is str else label(value[0])
             return self.nodes.get(key) if key else None
         return None
 
     def follow(self, value: object, depth: int = 0) -> object:
-        """A `Link` to the node that makes an input's value, or the value if it is plain."""
+        """Return a `NodeLink` to the node that makes an input's value, or the literal value."""
         while isinstance(value, list) and (node := self.target(value)):
             if node not in self._relayed:
                 self._relayed[node] = None  # for a switch that selects by its own output
@@ -110,7 +110,7 @@ class Graph:
         return value
 
     def _relay(self, node: Node, depth: int) -> str | None:
-        """The input that a node hands on unchanged, if that is all it does."""
+        """Return the input that a node passes on unchanged, if that is all it does."""
         if not is_switch(node):
             if "anything" not in node.inputs and not _RELAYS.search(node.kind):
                 return None
@@ -132,7 +132,7 @@ class Graph:
         return chosen[0] if len(chosen) == 1 else None
 
     def link(self, node: Node | None, *names: str) -> Link | None:
-        """The link to the first of these inputs that has one. An unsettled switch has none."""
+        """Return the first link among these inputs. A switch of unknown position has none."""
         inputs = node.inputs if node and not is_switch(node) else {}
         for name in names:
             if name in inputs and isinstance(link := self.follow(inputs[name]), Link):
@@ -140,19 +140,19 @@ class Graph:
         return None
 
     def behind(self, node: Node | None, *names: str) -> Node | None:
-        """The node that feeds the first of these inputs that is linked."""
+        """Return the node that feeds the first of these inputs that is linked."""
         link = self.link(node, *names)
         return link.node if link else None
 
     def feeders(self, node: Node) -> Iterator[tuple[str, Node]]:
-        """Each linked input's name, and the node that feeds it."""
+        """Yield each linked input's name, and the node that feeds it."""
         self.visit(1 + len(node.inputs) // 8)
         for name, value in node.inputs.items():
             if type(value) is list and isinstance(link := self.follow(value), Link):
                 yield name, link.node
 
     def chain(self, node: Node | None, *names: str) -> list[Node]:
-        """The node, and those behind it along these inputs."""
+        """List the node and those upstream of it along these inputs."""
         nodes: dict[Node, None] = {}
         while node and node not in nodes:
             self.visit()
@@ -161,7 +161,7 @@ class Graph:
         return list(nodes)
 
     def upstream(self, starts: Iterable[Node], apart_from: Iterable[str] = ()) -> Iterator[Node]:
-        """The nodes that feed `starts`, nearest first, but not through the inputs `apart_from`."""
+        """Yield the nodes that feed `starts`, nearest first, skipping the inputs `apart_from`."""
         waiting = deque(starts)
         seen = set(waiting)
         while waiting:
@@ -172,12 +172,12 @@ class Graph:
                     yield target
 
     def value(self, node: Node | None, *names: str, depth: int = 0) -> object:
-        """An input's value, through nodes that only hold one. None where a node computes it."""
+        """Return an input's value, through constant nodes; None where a node computes it."""
         found = node and self.lookup(node, *names, depth=depth)
         return None if isinstance(found, Unknown) else found
 
     def lookup(self, node: Node, *names: str, depth: int = 0) -> object:
-        """The value of the first of these inputs that the node has, or an `Unknown`."""
+        """Return the value of the first of these inputs that the node has, or an `Unknown`."""
         name = next((name for name in names if name in node.inputs), None)
         if name is None or depth > MAX_DEPTH:
             return Unknown.at(node)
@@ -188,15 +188,15 @@ class Graph:
                 return value
             return Unknown(f"the ComfyUI node {node.title} holds no value that is certain")
         self.visit(1 + len(value.node.inputs) // 8)
-        found = self._held(value.node, name, depth + 1)
+        found = self._output_value(value.node, name, depth + 1)
         if not isinstance(found, Unknown):
             self.understood.add(value.node)
         return found
 
-    def _held(self, source: Node, name: str, depth: int) -> object:
-        """What a node gives to the input `name`."""
+    def _output_value(self, source: Node, name: str, depth: int) -> object:
+        """Return the value that `source` gives to the input `name`."""
         if source.kind in ("StringConcatenate", "StringReplace"):
-            return self._built(source, depth)
+            return self._evaluate_string(source, depth)
         if "populated_text" in source.inputs:  # a wildcard node keeps what it chose
             return self.lookup(source, "populated_text", depth=depth)
         keys = [key for key in source.inputs if key not in _CONTROLS]
@@ -210,8 +210,8 @@ class Graph:
             return self.lookup(source, name, depth=depth)
         return Unknown.at(source)
 
-    def _built(self, source: Node, depth: int) -> object:
-        """The text of a node that joins texts or replaces a part of one."""
+    def _evaluate_string(self, source: Node, depth: int) -> object:
+        """Evaluate a StringConcatenate or StringReplace node."""
         is_join = source.kind == "StringConcatenate"
         keys = ("string_a", "delimiter", "string_b") if is_join else ("string", "find", "replace")
         parts = []

@@ -19,7 +19,7 @@ Slot = tuple[str, str]  # a member's index and a slot's
 
 
 def as_subgraph(group: Json, instance: Json, editor_version: str) -> Json | None:
-    """The group with this instance's values, or None if the instance's slots do not fit it."""
+    """Convert a group to a subgraph with this instance's values; None if the slots do not fit."""
     members: list[Json] = [
         each | {"id": at, "inputs": [dict(slot, link=None) for slot in objects(each.get("inputs"))]}
         for at, each in enumerate(objects(group.get("nodes")))
@@ -69,7 +69,7 @@ def _shown(group: Json, member: Json, side: str, slot: object, usually: bool) ->
 
 
 def _outputs(group: Json, members: list[Json], inner: dict[Slot, Slot]) -> list[Slot]:
-    """The members' outputs that no member uses, or that were in use outside the group."""
+    """List the members' outputs that no member uses, or that were in use outside the group."""
     external = {tuple(map(label, sequence(row)[:2])) for row in sequence(group.get("external"))}
     hidden = set(inner.values()) - external
     return [
@@ -81,7 +81,7 @@ def _outputs(group: Json, members: list[Json], inner: dict[Slot, Slot]) -> list[
 
 
 def _share_values(members: list[Json], instance: Json, may_differ: bool) -> None:
-    """Hands the instance's values to the members, whose own date from when they were grouped.
+    """Copy the instance's values to the members, whose own date from when they were grouped.
 
     They come in the members' order, with those of widgets that were made into inputs last. If
     they do not line up, every value is left unknown. So is one that differs from the member's,
@@ -104,9 +104,5 @@ def _share_values(members: list[Json], instance: Json, may_differ: bool) -> None
         for (values, at), value in zip(places, given, strict=True)
     )
     for number, (values, at) in enumerate(places):
-        is_certain = fits and (may_differ or _is_same(values[at], given[number]))
-        values[at] = given[number] if is_certain else None
-
-
-def _is_same(one: object, other: object) -> bool:
-    return isinstance(one, str | int | float) and one == other
+        is_same = fits and isinstance(values[at], str | int | float) and values[at] == given[number]
+        values[at] = given[number] if is_same or (fits and may_differ) else None

@@ -65,7 +65,7 @@ _MAX_LINES_AFTER = 200  # extensions add lines below the settings
 
 
 def read_infotext(text: str) -> Facts | None:
-    """None unless there is a line of settings, or a negative prompt."""
+    """Parse parameter text; return None unless it has a settings line or a negative prompt."""
     body, pairs = _cut_settings(text)
     label = NEGATIVE_LABEL.search(body)
     if not pairs and not label:
@@ -91,13 +91,13 @@ def read_infotext(text: str) -> Facts | None:
 
 
 def split_hash(name: str) -> tuple[str, str | None]:
-    """`ink [0123456789]` is a name and a hash."""
+    """Split `ink [0123456789]` into a name and a hash."""
     match = _HASH_AFTER_NAME.search(name)
     return (name[: match.start()], match[1]) if match else (name, None)
 
 
 def _cut_settings(text: str) -> tuple[str, dict[str, str]]:
-    """The last line that starts with Steps holds the settings, or else the last that has some."""
+    """Split off the settings: the last line starting with Steps, or else the last that has some."""
     lines = text.strip().rsplit("\n", _MAX_LINES_AFTER)
     keyed = [(at, x[1].lower()) for at, line in enumerate(lines) if (x := _KEY.match(line))]
     for at, key in sorted(keyed, key=lambda each: (each[1] == "steps", each[0]), reverse=True):
@@ -123,7 +123,7 @@ def _lines_after(lines: list[str]) -> dict[str, str]:
 
 
 def split_pairs(line: str) -> dict[str, str]:
-    """Commas part the pairs, except inside quotes and brackets."""
+    """Split a settings line at commas, except inside quotes and brackets."""
     spans: dict[str, tuple[int, int]] = {}
     at, name, closes = 0, "", True
     for _ in range(4 * MAX_SETTINGS):
@@ -180,7 +180,7 @@ def _tool(settings: dict[str, str]) -> str:
 
 
 def named_values(text: str) -> dict[str, str]:
-    """`ink: 0123, moss: 4567`"""
+    """Parse a list such as `ink: 0123, moss: 4567`."""
     parts = (part.rpartition(":") for part in text.split(",") if ":" in part)
     return {name.strip(): value.strip() for name, _, value in parts}
 
@@ -208,7 +208,7 @@ def _loras(prompt: str, settings: dict[str, str], hashes: Json) -> list[LoraUse 
 
 
 def take_civitai_resources(settings: Json) -> list[LoraUse | None]:
-    """The LoRAs in Civitai's list. The rest of it stays in `settings`, by title."""
+    """Remove and return the LoRAs in Civitai's list. Other resources stay in `settings`."""
     loras: list[LoraUse | None] = []
     resources = as_list(settings.get("Civitai resources"))
     if resources or settings.get("Civitai resources") in ("[]", []):
@@ -233,7 +233,7 @@ def lora_tag(name: str, weight: float, text_weight: float | None) -> str:
 
 
 def write_infotext(facts: Facts) -> str:
-    """Any tool's facts in A1111's layout, with LoRAs as tags, which is how A1111 applies them."""
+    """Write any tool's metadata as A1111's parameter text, with LoRAs as prompt tags."""
     if facts.recipe:
         return parameters_text(facts.recipe)
     prompt = facts.prompt or ""

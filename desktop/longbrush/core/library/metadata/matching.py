@@ -9,20 +9,20 @@ from longbrush.core.library.metadata.values import bare_name
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.probe.file import Kind
 
-_NO_DATA = hash_bytes(b"")  # which real pictures give as the hash of their LoRAs
+_EMPTY_HASH = hash_bytes(b"")  # which real pictures give as the hash of their LoRAs
 _SHORT_DIGITS = 12
 _OLD_DIGITS, _OLD_START, _OLD_BYTES = 8, 0x100000, 0x10000
 
 
 class Match(NamedTuple):
-    """`remark` is for the user, where the file is not simply the one that was named."""
+    """A matched model. `remark` tells the user if it is not simply the file that was named."""
 
     model: KnownModel | None
     remark: str | None = None
 
 
 def find(known: list[KnownModel], kind: Kind, name: str | None, stated_hash: str | None) -> Match:
-    """`known` is in order of preference."""
+    """Find a model by hash, then by name. `known` is in order of preference."""
     match = _best(known, kind, name, stated_hash)
     if (model := match.model) and model.is_here and not Path(model.source).exists():
         return Match(None, f"The {KIND_LABELS[kind]} {model.name} is no longer at {model.source}.")
@@ -57,9 +57,9 @@ def _best(known: list[KnownModel], kind: Kind, name: str | None, stated_hash: st
 
 
 def _digits(stated_hash: str | None) -> str:
-    """Empty for a hash that is of no use, such as InvokeAI's `blake3:…`."""
+    """Return a hash's hex digits, or "" for an unusable one such as InvokeAI's `blake3:…`."""
     digits = (stated_hash or "").lower().removeprefix("0x").removeprefix("sha256:")
-    usable = re.fullmatch("[0-9a-f]{8,64}", digits) and not _NO_DATA.startswith(digits)
+    usable = re.fullmatch("[0-9a-f]{8,64}", digits) and not _EMPTY_HASH.startswith(digits)
     return digits if usable else ""
 
 

@@ -19,7 +19,7 @@ _OTHER_SETTING = re.compile(r"(?i)(?!(?:negative )?(?:template|prompt):)\w[\w /+
 
 
 def unwrapped(text: str) -> str:
-    """Without odd spaces and line ends, and out of any code fence."""
+    """Normalise odd spaces and line ends, and strip any code fence."""
     text = _NOISE.sub("", text).replace("\r\n", "\n").translate(str.maketrans(_SPACES)).strip()
     if text.startswith("```") and text.endswith("```"):
         text = re.sub(r"\A```(?:\w*\n)?", "", text[:-3]).strip()
@@ -27,7 +27,7 @@ def unwrapped(text: str) -> str:
 
 
 def tidied(text: str) -> str:
-    """As A1111 would have written it."""
+    """Strip quoting, HTML and Markdown, and restore A1111's line layout."""
     if text.startswith('"') and text.endswith('"') and "Steps:" in text:  # a spreadsheet's cell
         inner = text[1:-1]
         if '"' not in inner.replace('""', ""):
@@ -51,7 +51,7 @@ def _new_line_unless_in_settings(match: re.Match[str]) -> str:
 
 
 def _with_settings_joined(text: str) -> str:
-    """Settings that were wrapped, or listed one to a line, become one line again."""
+    """Join settings that were wrapped, or listed one to a line, into one line."""
     lines = [line.strip() for line in text.split("\n")]
     starts = [at for at, line in enumerate(lines) if re.match(r"(?i)steps ?: ?\d", line)]
     if not starts:
@@ -75,5 +75,5 @@ def _with_settings_joined(text: str) -> str:
 
 
 def _starts_pair(pieces: list[str], line: str) -> bool:
-    """Not when the line before stopped in the middle of a key, as in `CFG` and `scale: 7`."""
+    """Tell whether a line starts a pair, rather than ending a key as in `CFG` and `scale: 7`."""
     return ":" in pieces[-1].rpartition(",")[2] and bool(_OTHER_SETTING.match(line))

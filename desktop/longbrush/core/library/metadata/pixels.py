@@ -1,4 +1,4 @@
-"""Decoding a picture of any format, and making it plain."""
+"""Decoding a picture of any format, and normalising its orientation, depth and colours."""
 
 import contextlib
 import io
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def too_large(contents: Contents) -> str:
-    """Why it will not be decoded, or nothing if it will."""
+    """Return why a picture is too large to decode, or ""."""
     if contents.width * contents.height <= MAX_PRINT_PIXELS:
         return ""
     return (
@@ -31,14 +31,14 @@ def too_large(contents: Contents) -> str:
 
 
 def decoded(path: Path, contents: Contents, least_px: int = 0) -> "Image":
-    """Decode a file that has been looked over. Raises DamageError, or OSError."""
+    """Decode a file whose header is in `contents`. Raises DamageError, or OSError."""
     if cause := contents.damage or too_large(contents):
         raise DamageError(cause)
     return decode_picture(path.read_bytes(), least_px)
 
 
 def picture_bytes(path: Path) -> bytes:
-    """A picture's whole file. Of any other, which may be a model, only the start is read."""
+    """Read a picture's whole file. Of any other file, which may be a model, read only the start."""
     with path.open("rb") as file:
         head = file.read(64)
         return head + file.read() if format_of(head) else head
@@ -67,7 +67,7 @@ def decode_picture(data: bytes, least_px: int = 0) -> "Image":
 
 
 def shrunk(picture: "Image", longest_px: int) -> "Image":
-    """RGBA to show: upright, in sRGB, and no larger than a square of that side."""
+    """Return RGBA for display: upright, in sRGB, and no larger than a square of `longest_px`."""
     profile, picture = picture.info.get("icc_profile"), eight_bit(upright(picture))
     if picture.has_transparency_data or picture.mode not in ("L", "CMYK", "RGB"):
         picture = picture.convert("RGBA")
@@ -80,7 +80,7 @@ def shrunk(picture: "Image", longest_px: int) -> "Image":
 
 
 def _without_texts(data: bytes) -> bytes:
-    """Pillow refuses a whole PNG for a text that is damaged, or that unpacks to over 1 MB."""
+    """Strip a PNG's text chunks. Pillow refuses a file with a damaged one, or one over 1 MB."""
     view, kept, start, at = memoryview(data), [], 0, len(PNG_MARK)
     while (kind := data[at + 4 : at + 8]).isalpha() and kind != b"IEND":
         end = at + 12 + int.from_bytes(data[at : at + 4])
@@ -100,7 +100,7 @@ def upright(picture: "Image") -> "Image":
 
 
 def eight_bit(picture: "Image") -> "Image":
-    """Pillow would clip 16 bits, and not scale them."""
+    """Scale 16-bit grey to 8 bits, which Pillow's own conversion would clip."""
     if not picture.mode.startswith("I"):
         return picture
     return picture.convert("I").point(lambda value: value / 257 + 0.5).convert("L")

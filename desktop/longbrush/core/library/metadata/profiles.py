@@ -27,7 +27,7 @@ _HDR_CURVES: dict[int, Callable[[float], float]] = {16: _pq_nits, 18: _hlg_nits}
 
 
 def nclx_profile(nclx: dict[str, Any]) -> bytes | None:
-    """sRGB's profile with other primaries or an HDR curve put in; None if it needs neither."""
+    """Build sRGB's profile with other primaries or an HDR curve; None if neither is needed."""
     from PIL import ImageCms
 
     tags = {

@@ -1,4 +1,4 @@
-"""From a picture's file, or from pasted text, to its facts."""
+"""Reading generation metadata from a picture file or from pasted text."""
 
 import json
 import re
@@ -39,13 +39,13 @@ MAX_PASTED_CHARS = MAX_METADATA_BYTES // 4
 TEXT_SUFFIXES = (".txt", ".json")
 PARAMETER_TEXTS = ("parameters", "Parameters", "UserComment")
 # In order of trust: a tool's own layout comes before the graph that it ran.
-_PLACES = (*PARAMETER_TEXTS, "invokeai_metadata", "sd-metadata", "prompt", "workflow")
+_METADATA_TEXTS = (*PARAMETER_TEXTS, "invokeai_metadata", "sd-metadata", "prompt", "workflow")
 _COMMENTS = ("Comment", "comment", "Description")  # anyone may have written these
 _RECORD = msgspec.json.Decoder(Record)
 
 
 def read_picture(path: Path, *, pixels: bool | None = None, salvage: bool = False) -> Facts:
-    """Raises LongbrushError for what is not a whole picture. Faults of its metadata are warnings.
+    """Read a picture's metadata. A damaged picture raises; damaged metadata gives warnings.
 
     Pixels are decoded only where a file has no other metadata and shows signs of hiding some in
     them. With `pixels` True they always are, which finds any damage, and with False never. With
@@ -71,8 +71,7 @@ def read_picture(path: Path, *, pixels: bool | None = None, salvage: bool = Fals
 
 
 def read_parameters(text: str) -> Facts | None:
-    """None for anything but parameter text, such as an ordinary prompt. It never raises: text that
-    is past the limits is not parameter text either."""
+    """Parse pasted parameter text. Return None for any other text, or text past the limits."""
     if len(text) > MAX_PASTED_CHARS:
         return None
     try:
@@ -91,7 +90,7 @@ def _read_pasted(text: str) -> Facts | None:
 
 
 def read_file(path: Path) -> Facts:
-    """One that the user has chosen or dropped: a picture, or parameter text saved beside one."""
+    """Read a file that the user chose or dropped: a picture, or saved parameter text."""
     if path.suffix.lower() not in TEXT_SUFFIXES:
         return read_picture(path, pixels=True, salvage=True)
     try:
@@ -133,7 +132,7 @@ def unreadable(path: Path | str, cause: object, remedy: str) -> LongbrushError:
 
 
 def _facts_of(path: Path, contents: Contents, pixels: bool | None) -> Facts:
-    """Damage that decoding finds is noted in `contents`."""
+    """Read metadata from texts, XMP or pixels. Damage found by decoding is noted in `contents`."""
     facts = _read_texts(contents.texts)
     if not facts.tool and contents.xmp:
         in_xmp = _read_texts(_xmp_texts(contents))
@@ -177,11 +176,11 @@ def _read_texts(texts: dict[str, str]) -> Facts:
     has_easy_keys = texts.keys() & {"num_inference_steps", *apps.EASY_DIFFUSION_MARKS}
     if facts is None and has_easy_keys and "parameters" not in texts:
         facts = apps.read_easy_diffusion(texts)
-    for place in (*_PLACES, *_COMMENTS):
+    for place in (*_METADATA_TEXTS, *_COMMENTS):
         if facts is None and (text := texts.get(place, "").strip()):
             data = as_object(text)
             facts = _read_json(data) if data else _read_text(text, texts)
-            if facts is None and place in _PLACES and text.startswith('{"'):
+            if facts is None and place in _METADATA_TEXTS and text.startswith('{"'):
                 warnings.append(f"The {place} metadata is damaged, or in a layout that is unknown.")
     if facts is None and "Dream" in texts:
         facts = tools.read_dream(texts["Dream"])
@@ -196,7 +195,7 @@ def _read_texts(texts: dict[str, str]) -> Facts:
 
 
 def _read_text(text: str, beside: dict[str, str]) -> Facts | None:
-    """Parameter text. A save node's is checked against any graph `beside` it."""
+    """Parse parameter text. A save node's text is checked against any graph in `beside`."""
     facts = apps.read_draw_things_text(text) or read_infotext(text)
     if facts is None or not savers.is_from_save_node(facts):
         return facts
@@ -216,7 +215,7 @@ def _recipe(text: str) -> Recipe | None:
 
 
 def facts_of(recipe: Recipe) -> Facts:
-    """Those of one of Longbrush's own pictures."""
+    """Convert one of Longbrush's own recipes to generation metadata."""
     # Without its prompts, which may themselves look like settings.
     bare = replace(recipe, prompt="", negative="", loras=())
     facts = read_infotext(parameters_text(bare)) or Facts()
@@ -245,7 +244,7 @@ def _read_novelai(texts: Json) -> Facts | None:
 
 
 def _read_json(data: Json) -> Facts | None:
-    """Each layout is known by its keys, since it may arrive in any place or from the clipboard."""
+    """Parse any tool's JSON, recognised by its keys since it may come from any chunk or a paste."""
     if "sui_image_params" in data:
         return tools.read_swarmui(data)
     if "positive_prompt" in data or "generation_mode" in data:
@@ -280,7 +279,7 @@ def _read_json(data: Json) -> Facts | None:
 
 
 def _read_civitai(graph: Json, extra: Json) -> Facts:
-    """An enlargement's graph, with the first picture's settings beside it."""
+    """Read a Civitai upscale: its graph, with the original picture's settings in `extra`."""
     listed: Json = {"Civitai resources": extra.pop("resources", None)}
     drawn, facts = read_graph(graph), tools.read_plain(extra, CIVITAI)
     loras = drawn.loras or tuple(filter(None, take_civitai_resources(listed)))

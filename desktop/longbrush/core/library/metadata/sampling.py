@@ -1,4 +1,4 @@
-"""Other tools' names for samplers and schedules, in Longbrush's."""
+"""Mapping other tools' sampler and schedule names to Longbrush's."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ _SCHEDULES = {"native": "Uniform", "default": "Uniform"}
 
 
 class Sampling(NamedTuple):
-    """What is None is left to the model's preset."""
+    """A sampler and schedule. None leaves the choice to the model's preset."""
 
     sampler: str | None = None
     schedule: str | None = None

@@ -22,7 +22,7 @@ def is_from_save_node(facts: Facts) -> bool:
 
 
 def checked(text: Facts, graph: Facts | None) -> Facts:
-    """The text's facts, unless they are placeholders or the graph that ran contradicts them."""
+    """Prefer the text's values, unless they are placeholders or the graph contradicts them."""
     unwired = [name for name in _PROMPTS if getattr(text, name) == _PLACEHOLDER]
     text = replace(text, **dict.fromkeys(unwired))
     if graph and (unwired or _disagree(text, graph)):
@@ -42,7 +42,7 @@ def _disagree(text: Facts, graph: Facts) -> bool:
 
 
 def _completed(graph: Facts, text: Facts) -> Facts:
-    """The text may still have the model's hash, and prompts that custom nodes computed."""
+    """Complete the graph's values with the text's model hash, LoRAs and computed prompts."""
     same_model = bare_name(text.model or "") == bare_name(graph.model or "")
     computed = {name: getattr(text, name) for name in _PROMPTS if getattr(graph, name) is None}
     return replace(

@@ -17,7 +17,7 @@ _LOW_BIT = bytes(ord("0") + value % 2 for value in range(256))
 
 
 def may_hide_text(contents: Contents) -> bool:
-    """Cheap, and rarely wrong. Only a PNG's first pixels can be had without decoding the rest."""
+    """Guess cheaply whether pixels hide text. Only a PNG's first pixels can be read undecoded."""
     if contents.width * contents.height > MAX_PIXELS:
         return False
     if contents.format != "png":
@@ -26,7 +26,7 @@ def may_hide_text(contents: Contents) -> bool:
 
 
 def _first_column_is_marked(contents: Contents) -> bool:
-    """A row's first pixel has no left neighbour, so each PNG filter needs only the pixel above."""
+    """Check for the mark. In the first column, PNG's filters need only the pixel above."""
     channels = 4 if contents.has_alpha else 3
     inflater, rest, stride = zlib.decompressobj(), contents.first_pixels, contents.width * channels
     above, colour, alpha = [0] * channels, "", "" if contents.has_alpha else "none"
@@ -47,7 +47,7 @@ def _first_column_is_marked(contents: Contents) -> bool:
 
 
 def hiding_places(picture: "Image") -> list[str]:
-    """The bands, `A` or `RGB`, that start with the mark."""
+    """List the bands, `A` or `RGB`, that start with the mark."""
     return [
         bands
         for bands, mark in _MARKS.items()
@@ -58,7 +58,7 @@ def hiding_places(picture: "Image") -> list[str]:
 
 
 def hidden_text(picture: "Image") -> str | None:
-    """Raises ValueError if there is one and it is damaged."""
+    """Extract any hidden text. Raises ValueError if it is damaged."""
     for bands in hiding_places(picture):
         start = _MARK_BYTES + 4
         head = _low_bits(picture, bands, start)
@@ -82,7 +82,7 @@ def hidden_text(picture: "Image") -> str | None:
 
 
 def _low_bits(picture: "Image", bands: str, count: int) -> bytes:
-    """The first `count` hidden bytes, or as many as there is room for."""
+    """Read the first `count` hidden bytes, or as many as there is room for."""
     from PIL.Image import Transpose
 
     columns = min(picture.width, count * 8 // (picture.height * len(bands)) + 1)

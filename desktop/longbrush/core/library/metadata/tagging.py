@@ -1,4 +1,4 @@
-"""Making a prompt's LoRA tags call on the files that a picture used."""
+"""Rewriting a prompt's LoRA tags to name the library's copies of the files that a picture used."""
 
 import re
 
@@ -12,7 +12,7 @@ from longbrush_agent.contract.prompt.parse import ends_in_comment, placed_loras
 
 
 class Tagger:
-    """A missing LoRA keeps its tag, which works as soon as its file is added."""
+    """Adds and corrects LoRA tags. A missing LoRA keeps its tag, which works once it is added."""
 
     def __init__(self, known: list[KnownModel], model: KnownModel | None, facts: Facts) -> None:
         self._known = [each for each in known if each.kind == Kind.LORA]
@@ -31,7 +31,7 @@ class Tagger:
             name = found.name if found else bare_name(lora.name)
             if typed is None and not self._facts.recipe:
                 added.append(lora_tag(name, lora.weight, lora.text_weight))
-            elif typed and found and lora.hash and not self._calls_on(typed, found):
+            elif typed and found and lora.hash and not self._resolves_to(typed, found):
                 place = rf"(?i)((?:lora|lyco):\s*){re.escape(typed)}(?=\s*(?:[:>,]|&gt;|\Z))"
                 prompt = re.sub(place, r"\g<1>" + name.replace("\\", r"\\"), prompt)
         # On a line of their own where they would otherwise fall inside a comment.
@@ -39,7 +39,7 @@ class Tagger:
         return joint.join(filter(None, [prompt, " ".join(added)]))
 
     def _typed_names(self, prompt: str) -> list[str | None]:
-        """How the prompt names each of the facts' LoRAs, if it does."""
+        """Return the name that the prompt uses for each of the picture's LoRAs, or None."""
         loras = self._facts.loras
         if self._facts.recipe:  # it lists them in the prompt's order, under their files' names
             tags = placed_loras(prompt)
@@ -48,13 +48,13 @@ class Tagger:
         typed = {bare_name(tag.name).lower(): tag.name for tag in tagged_loras(prompt)}
         return [typed.get(bare_name(lora.name).lower()) for lora in loras]
 
-    def _calls_on(self, typed: str, lora: KnownModel) -> bool:
+    def _resolves_to(self, typed: str, lora: KnownModel) -> bool:
         name = bare_name(typed).lower()
         answering = (each for each in self._known if name in (each.name.lower(), *each.aliases))
         return {each.files.sha256 for each in answering} == {lora.files.sha256}
 
     def _from_civitai(self, lora: LoraUse) -> list[str]:
-        """Civitai lists pages' titles, which may or may not be the prompt's tags over again."""
+        """Return a tag for a LoRA known by its Civitai title, unless the prompt has one already."""
         title = lora.name.lower()
         titled = (each for each in self._known if each.about.title.lower().split(" · ")[0] == title)
         found = find(self._known, Kind.LORA, lora.name, None).model or next(titled, None)

@@ -26,10 +26,10 @@ from longbrush.core.library.metadata.values import (
 )
 
 # Keys that say nothing about the picture, or repeat what others say.
-_DULL_INVOKE = ("canvas_v2_metadata", "hrf_enabled", "_canvas_objects", "type", "id")
-_DULL_FOOOCUS = ("full_prompt", "full_negative_prompt", "metadata_scheme", "created_by")
-_DULL_SWARM = ("aspectratio", "automaticvae", "images", "batchsize", "sidelength")
-_DULL_API = ("batch_size", "n_iter", "send_images", "save_images", "sampler_index")
+_IGNORED_INVOKE = ("canvas_v2_metadata", "hrf_enabled", "_canvas_objects", "type", "id")
+_IGNORED_FOOOCUS = ("full_prompt", "full_negative_prompt", "metadata_scheme", "created_by")
+_IGNORED_SWARM = ("aspectratio", "automaticvae", "images", "batchsize", "sidelength")
+_IGNORED_API = ("batch_size", "n_iter", "send_images", "save_images", "sampler_index")
 # NovelAI lists its every switch, on or off; these are the ones that a user sets.
 _NOVELAI_SETTINGS = {
     "sm": "SMEA",
@@ -90,7 +90,7 @@ def read_invokeai(data: Json) -> Facts:
         "ipAdapters": "IP-Adapter",
         "hrf_method": "Hires upscaler",
     }
-    return gather(INVOKEAI, values, _rename(stated(data, _DULL_INVOKE), names), loras)
+    return gather(INVOKEAI, values, _rename(stated(data, _IGNORED_INVOKE), names), loras)
 
 
 def read_invokeai_2(data: Json) -> Facts:
@@ -106,7 +106,7 @@ def read_invokeai_2(data: Json) -> Facts:
 
 
 def read_dream(text: str) -> Facts | None:
-    """InvokeAI's first layout: a command line."""
+    """Read InvokeAI's first layout, a command line."""
     if not (match := _DREAM.match(text[:100_000].strip())):
         return None
     options: Json = {}
@@ -120,7 +120,7 @@ def read_dream(text: str) -> Facts | None:
 
 
 def _with_negative(prompt: str | None) -> Json:
-    """Before version 3, what stood in square brackets was the negative prompt."""
+    """Split off the negative prompt, which InvokeAI put in square brackets before version 3."""
     if prompt is None:
         return {}
     pieces = re.split(r"\[([^\[\]]*)\]", prompt)
@@ -150,11 +150,11 @@ def read_fooocus(data: Json) -> Facts:
         "styles": "Styles",
         "performance": "Performance",
     }
-    return gather(FOOOCUS, values, _rename(stated(data, _DULL_FOOOCUS), names), loras)
+    return gather(FOOOCUS, values, _rename(stated(data, _IGNORED_FOOOCUS), names), loras)
 
 
 def read_novelai(comment: Json, texts: Json) -> Facts:
-    """`texts` has what stands beside the comment: the prompt of older pictures, and the model."""
+    """Read NovelAI's comment. `texts` has the model, and the prompt of older pictures."""
     values = _take(comment, negative_prompt="uc", seed="seed", steps="steps", cfg="scale")
     values |= _take(comment, sampler="sampler", schedule="noise_schedule") | _take_size(comment)
     values["prompt"] = comment.get("prompt", texts.get("Description"))
@@ -196,11 +196,11 @@ def read_swarmui(document: Json) -> Facts:
         "initimagecreativity": "Denoising strength",
         "refinerupscale": "Hires upscale",
     }
-    return gather(SWARMUI, values, _rename(stated(data, _DULL_SWARM), labels), loras)
+    return gather(SWARMUI, values, _rename(stated(data, _IGNORED_SWARM), labels), loras)
 
 
 def read_plain(data: Json, tool: str = A1111, loras: Iterable[LoraUse | None] = ()) -> Facts:
-    """Flat JSON, as in a request to A1111's API, and in Civitai's own API."""
+    """Read flat JSON, as in a request to A1111's API or Civitai's."""
     spellings = {
         "prompt": ("prompt", "PositivePrompt"),
         "negative_prompt": ("negative_prompt", "negativePrompt", "NegativePrompt"),
@@ -229,5 +229,5 @@ def read_plain(data: Json, tool: str = A1111, loras: Iterable[LoraUse | None] = 
         "subseed_strength": "Variation seed strength",
         "enable_hr": "Hires fix",
     }
-    rest = {key: value for key, value in stated(data, _DULL_API).items() if value != -1}
+    rest = {key: value for key, value in stated(data, _IGNORED_API).items() if value != -1}
     return gather(tool, values, _rename(rest, names), loras)

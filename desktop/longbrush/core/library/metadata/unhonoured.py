@@ -1,4 +1,4 @@
-"""Sentences for the settings of other tools that Longbrush does not carry out."""
+"""Warnings about other tools' settings that Longbrush does not support."""
 
 import re
 
@@ -29,7 +29,7 @@ _CPU_NOISE = (
     STABILITY_MATRIX,
 )
 # They record where a picture came from, and did not change it.
-_RECORDS = re.compile(
+_PROVENANCE_KEYS = re.compile(
     r"(?i)version|app|user|created date|pipeline|operations|backend|parser|performance|rng"
     r"|(negative )?template|wildcard prompt|civitai metadata|(vae|refiner) hash|source|time taken"
     r"|raw (negative )?prompt|batch (size|pos)|original_prompt|workflow"
@@ -53,28 +53,29 @@ _FROM_A_PICTURE = r"denoising strength|mask|inpaint|init_image|noise multiplier"
 
 
 def unhonoured(facts: Facts, settings: dict[str, str]) -> list[str]:
-    """`settings` are those of the facts that have not been used."""
+    """Return warnings for `settings`, which are those of the picture's that were not restored."""
     left = {
         key: value
         for key, value in settings.items()
-        if not _RECORDS.fullmatch(key) and value.lower() not in (*_OFF, _USUAL.get(key.lower(), ""))
+        if not _PROVENANCE_KEYS.fullmatch(key)
+        and value.lower() not in (*_OFF, _USUAL.get(key.lower(), ""))
     }
 
     def take(pattern: str) -> list[str]:
         return [left.pop(key) for key in list(left) if re.match(pattern, key, re.I)]
 
-    said = [sentence for pattern, sentence in _FEATURES if take(pattern)]
+    warnings = [sentence for pattern, sentence in _FEATURES if take(pattern)]
     # In A1111's text a hires pass has the denoising strength; in a graph, the first pass has.
-    is_hires = _FEATURES[0][1] in said and facts.tool != COMFYUI
+    is_hires = _FEATURES[0][1] in warnings and facts.tool != COMFYUI
     if take(_FROM_A_PICTURE) and not is_hires:
-        said.append("It was drawn over another picture, which is not in the file.")
-    said += [f"The ComfyUI nodes {nodes} are left out." for nodes in take(OTHER_NODES)]
-    said += [f"The styles {x.strip('[]')} are not applied." for x in take(r"styles\Z")]
+        warnings.append("It was drawn over another picture, which is not in the file.")
+    warnings += [f"The ComfyUI nodes {nodes} are left out." for nodes in take(OTHER_NODES)]
+    warnings += [f"The styles {x.strip('[]')} are not applied." for x in take(r"styles\Z")]
     if left:
         listed = [key if len(value) > 24 else f"{key} ({value})" for key, value in left.items()]
         more = f" and {len(listed) - MAX_LISTED} more" if len(listed) > MAX_LISTED else ""
-        said.append(f"These settings are not used: {', '.join(listed[:MAX_LISTED])}{more}.")
-    return said + _noise(facts)
+        warnings.append(f"These settings are not used: {', '.join(listed[:MAX_LISTED])}{more}.")
+    return warnings + _noise(facts)
 
 
 def _noise(facts: Facts) -> list[str]:

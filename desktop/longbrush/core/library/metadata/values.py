@@ -26,11 +26,11 @@ Json = dict[str, Any]
 
 
 class TooMuchError(Exception):
-    """Its text completes the sentence `The metadata is not read: …`."""
+    """Metadata past a limit. The message completes `The metadata is not read: …`."""
 
 
 def decode(data: bytes) -> str:
-    """PNG and EXIF ask for Latin-1 or ASCII, and many tools write UTF-8 all the same."""
+    """Decode as UTF-8, which many tools write, or else as the Latin-1 that PNG and EXIF ask for."""
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -38,7 +38,7 @@ def decode(data: bytes) -> str:
 
 
 def as_object(value: object) -> Json:
-    """An object, or JSON text that holds one; anything else is an empty one."""
+    """Coerce a dict, or JSON text that holds one, to a dict; anything else gives an empty one."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
         try:
             value = json.loads(value, strict=False)  # msgspec refuses ComfyUI's NaN
@@ -79,10 +79,6 @@ def as_whole(value: object, limit: int = 2**31) -> int | None:
     return value if 0 <= value < limit else None
 
 
-def _as_seed(value: object) -> int | None:
-    return as_whole(value, 2**64)
-
-
 def _as_size(value: object) -> tuple[int, int] | None:
     if isinstance(value, str) and (match := _SIZE.fullmatch(value.strip())):
         value = match.groups()
@@ -93,7 +89,7 @@ def _as_size(value: object) -> tuple[int, int] | None:
 
 
 def bare_name(name: str) -> str:
-    """`styles\\ink.safetensors` is `ink`."""
+    """Strip a model's folders and suffix: `styles\\ink.safetensors` gives `ink`."""
     return _MODEL_SUFFIX.sub("", name.replace("\\", "/").rpartition("/")[2])
 
 
@@ -120,14 +116,14 @@ def tagged_loras(prompt: str) -> tuple[LoraUse, ...]:
 
 
 def stated(data: Json, dull: Iterable[str] = ()) -> Json:
-    """What is left of a tool's JSON, less what is switched off, empty or of no interest."""
+    """Drop entries that are off or empty, and the keys in `dull`."""
     return {key: value for key, value in data.items() if value and key not in dull}
 
 
 _READERS: dict[str, Callable[[object], Any]] = {
     "prompt": as_text,
     "negative_prompt": as_text,
-    "seed": _as_seed,
+    "seed": lambda value: as_whole(value, 2**64),
     "steps": as_whole,
     "cfg": as_number,
     "sampler": as_name,
@@ -147,7 +143,7 @@ def gather(
     loras: Iterable[LoraUse | None] = (),
     warnings: Iterable[str] = (),
 ) -> Facts:
-    """`values` has raw values under the names of the fields of `Facts`."""
+    """Validate raw `values`, keyed by field name, into `GenerationMetadata`."""
     fields, problems = {}, list(warnings)
     for name, raw in values.items():
         fields[name] = _READERS[name](raw)

@@ -45,28 +45,28 @@ _VALUE_TYPES = {"STRING", "INT", "FLOAT", "BOOLEAN", "COMBO"}
 
 
 def objects(value: object) -> list[Json]:
-    """The members of a list, with an empty object for each that is not one."""
+    """Return a list's members, with an empty dict for each that is not a dict."""
     return [mapping(each) for each in sequence(value)]
 
 
 def mapping(value: object) -> Json:
-    """An object, or an empty one. Unlike `as_object`, it never parses a text as JSON."""
+    """Return the dict, or an empty one. Unlike `as_object`, never parse text as JSON."""
     return value if isinstance(value, dict) else {}
 
 
 def sequence(value: object) -> list[Any]:
-    """A list, or an empty one. Unlike `as_list`, it never parses a text as JSON."""
+    """Return the list, or an empty one. Unlike `as_list`, never parse text as JSON."""
     return value if isinstance(value, list) else []
 
 
 def label(value: object) -> str:
-    """An id, name or type as short text."""
+    """Return an id, name or type as short text."""
     is_id = isinstance(value, int) and abs(value) < 2**64
     return str(value)[:200] if is_id or isinstance(value, str) else ""
 
 
 def widget_values(node: Json) -> list[Any]:
-    """The node's values, less the editor's choice of what happens to a seed after a run."""
+    """Return a node's widget values, without `control_after_generate`."""
     values = sequence(node.get("widgets_values"))
     return [value for at, value in enumerate(values) if not _is_control(values, at)]
 
@@ -76,7 +76,7 @@ def _is_control(values: list[Any], at: int) -> bool:
 
 
 def named_values(node: Json) -> Json:
-    """The node's values by name; empty where the names are not certain."""
+    """Return a node's widget values by name; empty where the names are not certain."""
     kind, values = label(node.get("type")), widget_values(node)
     if isinstance(node.get("widgets_values"), dict):
         return dict(node["widgets_values"])
@@ -104,7 +104,7 @@ def named_values(node: Json) -> Json:
 
 
 def _inferred(node: Json, values: list[Any], listed: list[str]) -> list[str]:
-    """Names that follow from the node's slot types and the types of its values."""
+    """Infer widget names from the node's slot types and the types of its values."""
     kind = label(node.get("type"))
     slots = [each for each in objects(node.get("inputs")) if "widget" not in each]
     takes = {label(each.get("type")) for each in slots}
@@ -138,24 +138,21 @@ def _inferred(node: Json, values: list[Any], listed: list[str]) -> list[str]:
 
 
 def _core_names(kind: str, values: list[Any], gives: set[str]) -> list[str]:
-    """ComfyUI's own schedulers, guiders and latents each begin with the same values."""
+    """Name the first values of ComfyUI's own schedulers, guiders and latents, which all agree."""
     if re.fullmatch(r"\w+Scheduler", kind) and type(values[0]) is int:
         return ["steps"]
     if re.fullmatch(r"\w+Guider", kind) and type(values[0]) in (int, float):
         return ["cfg"]
     is_sized = len(values) > 1 and all(type(x) is int and x >= 64 for x in values[:2])
     if "LATENT" in gives and is_sized and re.search("Empty|ToVideo|Conditioning", kind):
-        has_batch = "Empty" in kind and "Image" in kind
-        return [
-            "width",
-            "height",
-            *([*[""] * (len(values) - 3), "batch_size"] if has_batch else []),
-        ]
+        if "Empty" in kind and "Image" in kind:
+            return ["width", "height", *[""] * (len(values) - 3), "batch_size"]
+        return ["width", "height"]
     return []
 
 
 def _lora_names(values: list[Any], files: list[bool]) -> list[str]:
-    """Rows as objects, or a run of `[switch] file weight [text weight]` with nothing between."""
+    """Name a LoRA node's values: row objects, or runs of `[switch] file weight [text weight]`."""
     if any(isinstance(value, dict | list) for value in values):
         return [f"lora_{at}" if isinstance(x, dict | list) else "" for at, x in enumerate(values)]
 

@@ -22,26 +22,26 @@ _SETTERS, _GETTERS = ("SetNode", "easy setNode"), ("GetNode", "easy getNode")
 
 
 @dataclass(eq=False)
-class _Scope:
+class _WorkflowScope:
     """The workflow itself, or one use of a subgraph."""
 
     definition: Json
     prefix: str = ""
-    outside: "_Node | None" = None
-    nodes: "dict[str, _Node]" = field(default_factory=dict)
-    setters: "dict[str, _Node]" = field(default_factory=dict)
+    outside: "_WorkflowNode | None" = None
+    nodes: "dict[str, _WorkflowNode]" = field(default_factory=dict)
+    setters: "dict[str, _WorkflowNode]" = field(default_factory=dict)
     links: dict[str, tuple[str, object]] = field(default_factory=dict)  # origin node and slot
 
 
 @dataclass(eq=False)
-class _Node:
+class _WorkflowNode:
     data: Json
-    scope: _Scope
+    scope: _WorkflowScope
     id: str
     kind: str
     inputs: list[Json]
     values: Json
-    inside: _Scope | None = None
+    inside: _WorkflowScope | None = None
     by_name: dict[str, Json] = field(default_factory=dict)
 
     @property
@@ -64,8 +64,8 @@ class _Node:
 
 
 def from_layout(workflow: Json) -> Json:
-    """The workflow in the form of a `prompt`: no subgraphs, reroutes or bypassed nodes."""
-    return _Flattening(workflow).graph()
+    """Flatten a workflow to the form of a `prompt`: no subgraphs, reroutes or bypassed nodes."""
+    return _WorkflowFlattener(workflow).graph()
 
 
 def _member(members: object, index: object) -> Json:
@@ -73,21 +73,21 @@ def _member(members: object, index: object) -> Json:
     return mapping(listed[index]) if isinstance(index, int) and 0 <= index < len(listed) else {}
 
 
-class _Flattening:
+class _WorkflowFlattener:
     def __init__(self, workflow: Json) -> None:
         self._work = 0
         subgraphs = objects(mapping(workflow.get("definitions")).get("subgraphs"))
         self._subgraphs = {label(each.get("id")): each for each in subgraphs}
         self._extra = mapping(workflow.get("extra"))
-        self._root = self._expand(_Scope(workflow), 0)
+        self._root = self._expand(_WorkflowScope(workflow), 0)
 
     def _spend(self, *parts: object) -> None:
-        """Subgraphs that hold each other can make a small file into countless nodes."""
+        """Count work against a limit: nested subgraphs can expand into countless nodes."""
         self._work += 1 + sum(len(part) for part in parts if isinstance(part, list | dict))
         if self._work > MAX_WORK:
             raise TooMuchError("its ComfyUI workflow is too tangled to follow")
 
-    def _expand(self, scope: _Scope, depth: int) -> _Scope:
+    def _expand(self, scope: _WorkflowScope, depth: int) -> _WorkflowScope:
         if depth > MAX_NESTING:
             raise TooMuchError(f"its ComfyUI workflow nests subgraphs over {MAX_NESTING} deep")
         self._spend(*scope.definition.values(), scope.definition)
@@ -100,13 +100,17 @@ class _Flattening:
             self._spend(*data.values(), data)
             kind, inputs = label(data.get("type")), list(map(dict, objects(data.get("inputs"))))
             key = label(data.get("id"))
-            node = scope.nodes[key] = _Node(data, scope, scope.prefix + key, kind, inputs, {})
+            node = scope.nodes[key] = _WorkflowNode(
+                data, scope, scope.prefix + key, kind, inputs, {}
+            )
             node.by_name = {label(each.get("name")): each for each in inputs}
             if kind in _SETTERS:
                 scope.setters[label(node.first_value)] = node
             definition = self._subgraphs.get(kind) or self._group(node)
             if definition and node.is_running:
-                node.inside = self._expand(_Scope(definition, f"{node.id}:", node), depth + 1)
+                node.inside = self._expand(
+                    _WorkflowScope(definition, f"{node.id}:", node), depth + 1
+                )
                 if kind in self._subgraphs:
                     self._promote(node, node.inside)
             elif kind not in _GETTERS:
@@ -114,8 +118,8 @@ class _Flattening:
         self._link_everywhere(scope)
         return scope
 
-    def _link_everywhere(self, scope: _Scope) -> None:
-        """Adds the links that Use Everywhere nodes make, which the file lists apart."""
+    def _link_everywhere(self, scope: _WorkflowScope) -> None:
+        """Add the links that Use Everywhere nodes make, which the file lists separately."""
         for link in objects(mapping(scope.definition.get("extra")).get("ue_links")):
             node = scope.nodes.get(label(link.get("downstream")))
             self._spend(node and node.inputs, node and node.values)
@@ -125,7 +129,7 @@ class _Flattening:
                 node.by_name.setdefault(label(slot.get("name")), slot)["link"] = key
                 scope.links[key] = label(link.get("upstream")), _index(link.get("upstream_slot"))
 
-    def _group(self, node: _Node) -> Json | None:
+    def _group(self, node: _WorkflowNode) -> Json | None:
         if not node.kind.startswith(("workflow>", "workflow/")):
             return None
         group = mapping(mapping(self._extra.get("groupNodes")).get(node.kind[len("workflow>") :]))
@@ -135,8 +139,8 @@ class _Flattening:
         version = label(self._extra.get("frontendVersion"))
         return as_subgraph(group, node.data, version) if group else None
 
-    def _promote(self, node: _Node, inside: _Scope) -> None:
-        """Gives a subgraph's node the values of its widgets, by the names of its inputs."""
+    def _promote(self, node: _WorkflowNode, inside: _WorkflowScope) -> None:
+        """Give a subgraph's node the values of its widgets, by the names of its inputs."""
         widgets = {
             label(slot.get("link")): (each, name)
             for each in inside.nodes.values()
@@ -170,15 +174,15 @@ class _Flattening:
             graph[node.id] = {"class_type": node.kind, "inputs": inputs, UNNAMED: is_unnamed}
         return graph
 
-    def _running(self, scope: _Scope) -> Iterator[_Node]:
+    def _running(self, scope: _WorkflowScope) -> Iterator[_WorkflowNode]:
         for node in scope.nodes.values():
             if node.inside:
                 yield from self._running(node.inside)
             elif node.is_running and node.kind not in ("Reroute", "PrimitiveNode", *_SETTERS):
                 yield node
 
-    def _source(self, scope: _Scope, slot: Json) -> object:
-        """What reaches an input: a link to a node that runs, a value, or None."""
+    def _source(self, scope: _WorkflowScope, slot: Json) -> object:
+        """Resolve an input to a link to a running node, a value, or None."""
         wanted = label(slot.get("type"))
         while link := scope.links.get(label(slot.get("link"))):
             self._spend()
@@ -218,18 +222,18 @@ def _index(slot: object) -> int | None:
 
 
 def _literal(value: object) -> object:
-    """A widget's value, wrapped as ComfyUI wraps a list that is not a link."""
+    """Wrap a list value as ComfyUI does, so that it is not taken for a link."""
     return {"__value__": value} if isinstance(value, list) else value
 
 
-def _setter(scope: _Scope, name: str) -> _Node | None:
+def _setter(scope: _WorkflowScope, name: str) -> _WorkflowNode | None:
     while name not in scope.setters and scope.outside:
         scope = scope.outside.scope
     return scope.setters.get(name)
 
 
-def _bypass(node: _Node, index: object, wanted: str) -> Json:
-    """The input that a bypassed node hands on: the one opposite if it fits, else the first."""
+def _bypass(node: _WorkflowNode, index: object, wanted: str) -> Json:
+    """Return the input that a bypassed node passes on: the one opposite if it fits, or another."""
     slots = node.slots()
     given = label(_member(node.data.get("outputs"), index).get("type"))
     if given != "*" and wanted in ("*", ""):

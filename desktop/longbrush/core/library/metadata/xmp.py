@@ -21,7 +21,7 @@ _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def read_xmp(packet: bytes) -> dict[str, str]:
-    """Each property's text, by its name without the prefix. Damage is a ValueError."""
+    """Return each property's text, by its name without the prefix. Damage is a ValueError."""
     texts: dict[str, str] = {}
     for name, text in _properties(_parse(packet)):
         name = name.rpartition(":")[2]
@@ -45,12 +45,12 @@ def jpeg_extension(parts: list[bytes], packet: bytes) -> bytes:
 
 
 def gif_packet(data: bytes) -> bytes:
-    """It lies as plain text in an application block, before a table that counts down from 255."""
+    """Extract a GIF's XMP: plain text in an application block, before a countdown from 255."""
     return data.partition(b"\x21\xff\x0bXMP DataXMP")[2].partition(b"\x01\xff\xfe")[0]
 
 
 def _parse(packet: bytes) -> Element:
-    """With prefixes left as they are and no DOCTYPE, nothing in a packet can expand."""
+    """Parse XML with no namespace processing and no DOCTYPE, so that nothing can expand."""
 
     def refuse(*_: object) -> None:
         raise ValueError("it has a DOCTYPE")
@@ -67,7 +67,7 @@ def _parse(packet: bytes) -> Element:
 
 
 def _properties(root: Element) -> Iterator[tuple[str, str]]:
-    """A property is an attribute or an element, whose text may be in several languages."""
+    """Yield the properties: attributes, and elements in their default language."""
     for description in next(root.iter("rdf:RDF"), root):
         yield from description.items()
         for element in description:

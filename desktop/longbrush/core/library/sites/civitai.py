@@ -1,4 +1,4 @@
-"""Asking Civitai about a hash, or about what a link leads to."""
+"""Civitai's API: finding model files by hash or by id."""
 
 import contextlib
 import re
@@ -24,25 +24,25 @@ class Civitai:
         self._web = Web(CIVITAI, tokens)
 
     def by_hashes(self, hashes: list[str]) -> dict[str, Offer]:
-        """Those that it knows, of up to `HASHES_PER_REQUEST`."""
+        """Look up at most `HASHES_PER_REQUEST` hashes; return the files that Civitai knows."""
         versions = self._web.json(_api("model-versions/by-hash"), list[Record], hashes)
-        offers = (offer for version in versions for offer in _offers(Fields(version)))
+        offers = (offer for version in versions for offer in _site_files(Fields(version)))
         return {offer.sha256: offer for offer in offers if offer.sha256 in hashes}
 
     def by_short_hash(self, short_hash: str) -> Offer | None:
-        """It finds a LoRA whose header has been edited since it was downloaded."""
+        """Look up a LoRA's short hash, which still matches after its header is edited."""
         try:
             version = self._web.json(_api(f"model-versions/by-hash/{short_hash}"), Record)
         except LongbrushError as error:
             if error.problem.code == "not_found":
                 return None
             raise
-        return next(iter(_offers(Fields(version))), None)
+        return next(iter(_site_files(Fields(version))), None)
 
     def offers(
         self, model: str | None, version: str | None, query: dict[str, str], slug: str | None = None
     ) -> list[Offer]:
-        """The files of a version, or of all of a model's versions, with the likeliest first.
+        """List the files of a version, or of all of a model's versions, likeliest first.
         A `slug` of digits is a version's id, unless it is the model's name."""
         if not version:
             whole = self._web.json(_api(f"models/{model}"), Record)
@@ -56,7 +56,7 @@ class Civitai:
             versions = [each | told for each in listed if isinstance(each, dict)]
         if query.get("fileid") or query.get("type", "model").lower() != "model":
             versions = _with_named_file(versions, query)
-        return [offer for each in versions for offer in _offers(Fields(each), query)]
+        return [offer for each in versions for offer in _site_files(Fields(each), query)]
 
     def _version(self, model: str | None, version: str) -> Record:
         try:
@@ -79,7 +79,7 @@ class Civitai:
 
 
 def picture_of(offer: Offer, tokens: Tokens) -> bytes | None:
-    """A preview is not worth failing for."""
+    """Download a file's preview picture, or return None on any failure."""
     for address in offer.pictures:
         with contextlib.suppress(LongbrushError):
             return Web(CIVITAI, tokens).read(address)
@@ -87,7 +87,7 @@ def picture_of(offer: Offer, tokens: Tokens) -> bytes | None:
 
 
 def _is_named(file: Fields, query: dict[str, str]) -> bool:
-    """On Civitai a file's id, or else its type, must match. Its precision is only a preference."""
+    """Tell whether a file has the link's id, or else its type. Precision is only a preference."""
     if wanted := query.get("fileid"):
         return file.text("id") == wanted
     return query.get("type", "").lower() in ("", file.text("type").lower())
@@ -96,7 +96,9 @@ def _is_named(file: Fields, query: dict[str, str]) -> bool:
 def _with_named_file(versions: list[Record], query: dict[str, str]) -> list[Record]:
     def has_it(version: Record) -> bool:
         files = map(Fields, Fields(version).items("files"))
-        return any(_is_named(x, query) and _offer(Fields(version), x, About(), ()) for x in files)
+        return any(
+            _is_named(x, query) and _site_file(Fields(version), x, About(), ()) for x in files
+        )
 
     if found := [*filter(has_it, versions)]:
         return found
@@ -109,7 +111,7 @@ def _api(path: str) -> str:
     return f"{CIVITAI.endpoint}/api/v1/{path}"
 
 
-def _offers(version: Fields, query: dict[str, str] | None = None) -> list[Offer]:
+def _site_files(version: Fields, query: dict[str, str] | None = None) -> list[Offer]:
     def distance(file: Fields) -> tuple[bool, int, bool, bool]:
         form = Fields(file.get("metadata"))
         facts = {key: form.text(key) for key in ("format", "size", "fp", "quanttype")}
@@ -120,11 +122,13 @@ def _offers(version: Fields, query: dict[str, str] | None = None) -> list[Offer]
 
     about, pictures = civitai_about(version), _pictures(map(Fields, version.items("images")))
     files = sorted(map(Fields, version.items("files")), key=distance)
-    return [offer for file in files if (offer := _offer(version, file, about, pictures))]
+    return [offer for file in files if (offer := _site_file(version, file, about, pictures))]
 
 
-def _offer(version: Fields, file: Fields, about: About, pictures: tuple[str, ...]) -> Offer | None:
-    """None for what is no model, or could not be checked."""
+def _site_file(
+    version: Fields, file: Fields, about: About, pictures: tuple[str, ...]
+) -> Offer | None:
+    """Build a `SiteFile`, or None if the file is not a model or has no hash to verify."""
     name, sha256 = safe_name(file.text("name")), Fields(file.get("hashes")).text("sha256").lower()
     numbers = version.text("id"), file.text("id")
     is_checkable = re.fullmatch("[0-9a-f]{64}", sha256) and all(map(str.isdecimal, numbers))
@@ -140,7 +144,7 @@ def _offer(version: Fields, file: Fields, about: About, pictures: tuple[str, ...
 
 
 def _pictures(images: Iterable[Fields]) -> tuple[str, ...]:
-    """The tamest stills first, and only from Civitai's own servers."""
+    """Pick URLs of still previews, least mature first, and only from Civitai's own servers."""
 
     def maturity(image: Fields) -> int:
         return level if isinstance(level := image.get("nsfwlevel"), int) else 0

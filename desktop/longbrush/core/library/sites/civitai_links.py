@@ -19,7 +19,7 @@ _AIR = re.compile(
 
 
 def air_as_link(text: str) -> tuple[str, dict[str, str]] | None:
-    """The path and query that mean the same as an AIR, such as `civitai:40@101`."""
+    """Convert an AIR, such as `civitai:40@101`, to the equivalent link's path and query."""
     if not (air := _AIR.fullmatch(unquote(text))):
         return None
     query = {"modelversionid": air[2], "fileid": air[3]}
@@ -27,7 +27,7 @@ def air_as_link(text: str) -> tuple[str, dict[str, str]] | None:
 
 
 def named_ids(path: str, query: dict[str, str]) -> tuple[str | None, str | None, str | None] | None:
-    """The model, the version and a slug of digits, if it is a link to a model or a version."""
+    """Return a link's model id, version id and numeric slug, or None if it names no model."""
     match = next(filter(None, (re.fullmatch(each, path, re.A | re.I) for each in _PATHS)), None)
     if not match:
         return None

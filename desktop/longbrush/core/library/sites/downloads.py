@@ -1,4 +1,4 @@
-"""Downloading to this computer. A download outlives the program, and goes on where it stopped."""
+"""Downloading models to this computer. A download resumes where it stopped, across restarts."""
 
 import contextlib
 import itertools
@@ -36,7 +36,7 @@ def already_here(models: Models, offer: Offer) -> KnownModel | None:
 
 
 def begin(models: Models, offer: Offer, folder: Path | None) -> Download:
-    """With no `folder` it goes to Longbrush's own, or where an earlier try put its first part."""
+    """Register a download. `folder` defaults to an earlier attempt's, or else Longbrush's own."""
     earlier = models.pending.get(offer.sha256)
     if earlier and folder in (None, Path(earlier.folder)):
         return earlier
@@ -56,15 +56,15 @@ def begin(models: Models, offer: Offer, folder: Path | None) -> Download:
 def finish(
     models: Models, download: Download, on_stage: OnStage, stop: threading.Event
 ) -> KnownModel | None:
-    """Fetch the rest, check it, and add it to the library. None if it was stopped first."""
-    with _alone(models, download), _writing(download):
+    """Fetch the rest, verify it, and add it to the library. Return None if stopped first."""
+    with _download_lock(models, download), _writing(download):
         if not (model := already_here(models, download.offer)):
             Path(download.folder).mkdir(exist_ok=True)
             _check_room(download)
             _fetch(web_for(download.offer.address, models.tokens), download, on_stage, stop)
             if download.received < download.size:
                 return None
-            path = _checked(models, download, on_stage)
+            path = _verify_and_rename(models, download, on_stage)
             models.pending.drop(download)
             model = models.records.save([models.reader().model(path)])[0]
         models.pending.drop(download)
@@ -73,12 +73,12 @@ def finish(
 
 
 def discard(models: Models, download: Download) -> None:
-    with _alone(models, download):
+    with _download_lock(models, download):
         models.pending.drop(download)
 
 
 def _fetch(web: Web, download: Download, on_stage: OnStage, stop: threading.Event) -> None:
-    """Each try starts at the site, so it gets a signed address that has not expired."""
+    """Download with retries. Each try starts at the site, to get a fresh signed URL."""
     failures, furthest = 0, download.received
     while download.received < download.size and not stop.is_set():
         try:
@@ -116,8 +116,8 @@ def _stream(web: Web, download: Download, on_stage: OnStage, stop: threading.Eve
     raise web.unreachable("the connection closed")
 
 
-def _checked(models: Models, download: Download, on_stage: OnStage) -> Path:
-    """Give it its name if its hash is right. No file of the user's is ever replaced."""
+def _verify_and_rename(models: Models, download: Download, on_stage: OnStage) -> Path:
+    """Verify the download's hash, and rename it to a free name."""
     done, data_start = 0, None
 
     def count(size: int) -> None:
@@ -155,7 +155,7 @@ def _writing(download: Download) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _alone(models: Models, download: Download) -> Iterator[None]:
+def _download_lock(models: Models, download: Download) -> Iterator[None]:
     lock = filelock.FileLock(models.locks / f"download-{download.offer.sha256[:16]}.lock")
     try:
         lock.acquire(blocking=False)

@@ -1,4 +1,4 @@
-"""What a pasted link leads to."""
+"""Resolving a pasted link to the model files behind it."""
 
 import re
 from pathlib import PurePosixPath
@@ -28,11 +28,12 @@ _HUB_PATH = re.compile(
 
 
 def offers_at(link: str, tokens: Tokens) -> list[Offer]:
-    """At least one, with the likeliest first. No message repeats the link: it may hold a token."""
+    """List a link's files, likeliest first, or raise. Errors omit the link: it may hold a token."""
     site, path, query = _parts(link.strip().strip("\"'`<>").rstrip(".,"))
-    if site == CIVITAI:
-        offers = _on_civitai(path, query, tokens)
-    elif match := _HUB_PATH.fullmatch(path):
+    if site == CIVITAI and (ids := named_ids(path, query)):
+        model, version, slug = ids
+        offers = Civitai(tokens).offers(model, version, query, slug)
+    elif site == HUGGING_FACE and (match := _HUB_PATH.fullmatch(path)):
         revision, inside = unquote(match[2] or "main"), unquote(match[3] or "").rstrip("/")
         offers = _on_the_hub(match[1], revision, inside, tokens)
     else:
@@ -45,7 +46,7 @@ def offers_at(link: str, tokens: Tokens) -> list[Offer]:
 
 
 def choose_offer(offers: list[Offer], name: str | None) -> Offer:
-    """By its name, its number in the list, or the start of its hash."""
+    """Choose a file by its name, its number in the list, or the start of its hash."""
     if name is None:
         return offers[0]
     wanted = name.lower()
@@ -87,19 +88,12 @@ def _no_model_link() -> LongbrushError:
     return LongbrushError("bad_link", message, remedy)
 
 
-def _on_civitai(path: str, query: dict[str, str], tokens: Tokens) -> list[Offer]:
-    if not (ids := named_ids(path, query)):
-        raise _no_model_link()
-    model, version, slug = ids
-    return Civitai(tokens).offers(model, version, query, slug)
-
-
 def _on_the_hub(hub_id: str, revision: str, inside: str, tokens: Tokens) -> list[Offer]:
     listing = ask_listing(Web(HUGGING_FACE, tokens), hub_id, revision)
     is_folder = not inside and any(each.rfilename == INDEX for each in listing.siblings)
     offers = [
         _hub_offer(hub_id, listing, each.rfilename, each.lfs.sha256, each.lfs.size)
-        for each in sorted(listing.siblings, key=lambda each: _distance(each.rfilename))
+        for each in sorted(listing.siblings, key=lambda each: _rank(each.rfilename))
         if each.lfs
         and each.rfilename.lower().endswith(SUFFIXES)
         and (not inside or f"{each.rfilename}/".startswith(f"{inside}/"))
@@ -110,8 +104,8 @@ def _on_the_hub(hub_id: str, revision: str, inside: str, tokens: Tokens) -> list
     return offers
 
 
-def _distance(path: str) -> tuple[int, bool, int]:
-    """A trainer leaves its earlier steps in subfolders, or under longer names."""
+def _rank(path: str) -> tuple[int, bool, int]:
+    """Rank a file. A trainer leaves its earlier steps in subfolders, or under longer names."""
     return path.count("/"), not path.endswith(".safetensors"), len(path)
 
 

@@ -15,7 +15,7 @@ from longbrush.core.library.sites.offers import Offer
 from longbrush.core.library.sites.web import patiently
 from longbrush_agent.contract.errors import LongbrushError
 
-MAX_SECOND_TRIES = 10  # each costs a request, so they are for models that are asked about by name
+MAX_SECOND_TRIES = 10  # a short-hash retry costs a request, so larger look-ups make none
 PICTURES_AT_ONCE = 4
 
 
@@ -38,7 +38,7 @@ def not_looked_up(models: Models) -> list[KnownModel]:
 
 
 def look_up(models: Models, chosen: list[KnownModel], watch: Watch) -> Findings:
-    """What has been learnt is kept, even if it fails or is stopped part of the way."""
+    """Look models up on Civitai. Results so far are stored even if it fails or is stopped."""
     findings, site = Findings(), Civitai(models.tokens)
     for start in range(0, len(chosen), HASHES_PER_REQUEST):
         watch.on_count(start, len(chosen))

@@ -12,8 +12,8 @@ _WINDOWS_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|\Z)")
 
 
 class Offer(msgspec.Struct, frozen=True):
-    """`size` is the site's word, which Civitai rounds. A `closed` address needs the user's token.
-    With a `hub_id` it is a whole diffusers folder, and has no address or hash of its own."""
+    """A downloadable file. `size` is as the site states it, which Civitai rounds. A `closed`
+    address needs the user's token. With a `hub_id` it is a diffusers folder, with no hash."""
 
     name: str
     address: str = ""
@@ -31,8 +31,8 @@ class Offer(msgspec.Struct, frozen=True):
 
 
 def safe_name(name: str) -> str:
-    """A site's name for a file, as one that lies in the chosen folder on every system."""
+    """Sanitise a site's file name, so that it is valid and stays in its folder on every system."""
     last = re.split(r"[/\\]", clean(name))[-1]
     stem, _, suffix = re.sub(r'[\s:*?"<>|\u200e\u200f\u202a-\u202e]+', " ", last).rpartition(".")
     stem = stem.encode()[:MAX_STEM_BYTES].decode(errors="ignore").strip(" .") or "model"
-    return f"{'_' * bool(_WINDOWS_DEVICE.match(stem))}{stem}.{suffix.strip().lower()}"
+    return f"{'_' if _WINDOWS_DEVICE.match(stem) else ''}{stem}.{suffix.strip().lower()}"

@@ -18,7 +18,7 @@ class Download(msgspec.Struct, frozen=True):
 
     @property
     def partial(self) -> Path:
-        """Beside its place, so that finishing is a rename, and under a name that no tool loads."""
+        """The partial file: in the final folder, so finishing is a rename, and ignored by tools."""
         return Path(self.folder, f"{self.offer.name}.{self.offer.sha256[:8]}{PARTIAL_SUFFIX}")
 
     @property

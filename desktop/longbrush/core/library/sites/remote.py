@@ -1,4 +1,4 @@
-"""Learning what a site's file is from its first bytes, before gigabytes are spent on it."""
+"""Probing a site's file from its first bytes, before gigabytes are downloaded."""
 
 import re
 import tempfile
@@ -26,14 +26,14 @@ GGUF_HEADER_BYTES = 16 << 20  # a text encoder's holds its whole vocabulary: 6 M
 
 
 class Glimpse(NamedTuple):
-    """`facts` is None for a large PyTorch file, whose list of contents is at its end."""
+    """A remote file's size and probe. `facts` is None for a large PyTorch file, indexed last."""
 
     size: int
     facts: FileFacts | None
 
 
 def glimpse(web: Web, offer: Offer) -> Glimpse:
-    """Raise if it is a file that Longbrush could not use."""
+    """Probe a remote file's header. Raise if Longbrush could not use the file."""
     start, size = _start_of(web, offer, FIRST_BYTES)
     needed = len(start)
     if start.startswith((b"PK", b"\x80")) and start[8:9] != b"{":
@@ -55,7 +55,7 @@ def glimpse(web: Web, offer: Offer) -> Glimpse:
 
 
 def add_for_hosts(models: Models, offer: Offer) -> KnownModel:
-    """Put it in the library as a file that each host downloads for itself."""
+    """Add a site's file to the library as a link that each host downloads for itself."""
     if offer.hub_id:
         return models.resolve(offer.hub_id)
     web = web_for(offer.address, models.tokens)
@@ -64,7 +64,7 @@ def add_for_hosts(models: Models, offer: Offer) -> KnownModel:
         message = f"{offer.name} is a PyTorch file, which must be read whole to be recognised."
         remedy = "Choose its safetensors version, or download it to this computer."
         raise LongbrushError("unsupported_model", message, remedy)
-    url = SIGN_FIRST * offer.closed + offer.address
+    url = SIGN_FIRST + offer.address if offer.closed else offer.address
     files = Manifest((ModelFile(main_path(facts), size, offer.sha256, url),))
     if (twin := models.with_hash(offer.sha256)) and not twin.missing:
         return replace(twin, files=files)  # one card, and yet the host need not wait for an upload
@@ -87,7 +87,7 @@ def whole_size(reply: httpx.Response) -> int | None:
 
 
 def _part_of(web: Web, offer: Offer, start: int, stop: int) -> bytes:
-    """A few bytes, such as a quantisation mark's. Empty if the site only sends the whole file."""
+    """Fetch a byte range, such as a quantisation mark. Empty if the site ignores ranges."""
     with web.open(offer.address, offer.closed, f"{start}-{stop - 1}") as reply:
         if not reply.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
             return b""

@@ -61,11 +61,11 @@ class Tokens:
         return self._find(site)[0]
 
     def place(self, site: Site) -> str:
-        """Where the token that would be used is, or nothing if there is none."""
+        """Say where the token in use is stored; "" if there is none."""
         return self._find(site)[1]
 
     def keep(self, site: Site, token: str) -> bool:
-        """False if there is no keyring, so that it lasts only as long as this process."""
+        """Store a token. Return False if there is no keyring, so it lasts only for this process."""
         token = vault.tidy_token(token, f"{site.title} token", site.token_page)
         return self._locker.keep(_entry(site), token)
 

@@ -58,7 +58,7 @@ class Web:
         return bytes(data)
 
     def signed(self, url: str) -> str:
-        """An address that gives the file to anyone for a while, and does not reveal the token."""
+        """Return a temporary URL that gives the file to anyone, and does not reveal the token."""
         with self.open(url, signed_in=True, span=_ONE_BYTE) as reply:
             address, token = str(reply.url), self._tokens.get(self.site)
             if "Authorization" in reply.request.headers or (token and token in address):
@@ -70,7 +70,7 @@ class Web:
     def open(
         self, url: str, signed_in: bool = False, span: str = "", body: object = None
     ) -> Iterator[httpx.Response]:
-        """A successful reply, not yet read. `span` is a range of bytes of a file, such as `0-`."""
+        """Yield a successful response, not yet read. `span` is a byte range, such as `0-`."""
         if is_offline():
             message = f"{self.site.title} cannot be asked: HF_HUB_OFFLINE is set."
             raise LongbrushError("site_unreachable", message, "Unset it to go online.")
@@ -93,31 +93,31 @@ class Web:
     def _follow(
         self, client: httpx.Client, url: httpx.URL, signed_in: bool, body: object
     ) -> httpx.Response:
-        """A redirect never carries the token. It is offered again only if the site itself asks."""
-        home, at_home = httpx.URL(self.site.endpoint), True
+        """Follow redirects without the token, sending it again only if the site itself asks."""
+        home, on_site = httpx.URL(self.site.endpoint), True
         for _ in range(MAX_HOPS):
             if url.scheme not in ("https", home.scheme):
                 raise self._refused("points to an address that is not encrypted")
-            at_home = at_home and (url.scheme, url.netloc) == (home.scheme, home.netloc)
-            token = self._tokens.get(self.site) if signed_in and at_home else ""
+            on_site = on_site and (url.scheme, url.netloc) == (home.scheme, home.netloc)
+            token = self._tokens.get(self.site) if signed_in and on_site else ""
             headers = {"Authorization": f"Bearer {token}"} if token else {}
             method = "GET" if body is None else "POST"
             client.cookies.clear()  # or an address might work here and not on a host
             request = client.build_request(method, url, headers=headers, json=body)
-            if at_home and request.headers.get("Range") == f"bytes={_ONE_BYTE}":
+            if on_site and request.headers.get("Range") == f"bytes={_ONE_BYTE}":
                 del request.headers["Range"]  # a site could sign for that byte alone
             if (reply := client.send(request, stream=True)).is_success:
                 return reply
             if reply.has_redirect_location:
                 url, signed_in = url.join(reply.headers["Location"]), False
-            elif reply.status_code in (401, 403) and at_home and not signed_in:
+            elif reply.status_code in (401, 403) and on_site and not signed_in:
                 signed_in = True
             else:
-                raise self._failure(reply, at_home, bool(token))
+                raise self._failure(reply, on_site, bool(token))
             reply.close()
         raise self._refused("keeps redirecting")
 
-    def _failure(self, reply: httpx.Response, at_home: bool, had_token: bool) -> LongbrushError:
+    def _failure(self, reply: httpx.Response, on_site: bool, had_token: bool) -> LongbrushError:
         site, status = self.site, reply.status_code
         answer = f"{status} {httpx.codes.get_reason_phrase(status)}".strip()
         code = reply.headers.get("X-Error-Code", "")
@@ -127,7 +127,7 @@ class Web:
                 remedy = f"It asks for a pause of {wait_s / 60:,.0f} minutes. Try again after that."
                 return LongbrushError("site_refused", message, remedy)
             return TryLaterError("site_busy", message, "Try again later.", wait_s)
-        if not at_home and status in (400, 401, 403):
+        if not on_site and status in (400, 401, 403):
             return self.unreachable(f"it answered {answer}")  # a signed address may have expired
         if code == "GatedRepo":
             message = "That model is gated: its makers ask you to sign in and accept a licence."
@@ -152,7 +152,7 @@ class Web:
 
 
 def patiently(ask: Callable[[], T], stop: threading.Event) -> T:
-    """Ask again for as long as the site says that it is busy, a few times at most."""
+    """Call `ask`, retrying with backoff while the site says that it is busy."""
     for pause_s in BACKOFF_S:
         try:
             return ask()
