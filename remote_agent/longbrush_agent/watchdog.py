@@ -2,11 +2,11 @@
 
 It runs alone, on the image's own Python and before anything is installed, so it uses only the
 standard library. It travels in the boot hook, which Vast.ai holds to 4,048 characters; comments,
-docstrings and annotations are left behind.
+docstrings and annotations are stripped.
 
-Its files are in the `watchdog` folder on the lasting disk:
+Its files are in the `watchdog` folder on the persistent disk:
 
-- `busy`: whatever is at work touches it;
+- `busy`: touched by any process that is working;
 - `LABEL.limits`: from the desktop, in place of the limits that it was created with;
 - `LABEL.json`: its record, which carries the spend across a stop and which the desktop reads.
 """
@@ -31,7 +31,7 @@ REFUSALS = 5  # rounds in which the provider will not stop it, before destroying
 
 
 def variable(name: str) -> str:
-    """A command over SSH does not inherit the container's environment, so the hook saves it."""
+    """Read a container's variable. An SSH command does not inherit them, so the hook saves them."""
     text = f"{name}={os.environ.get(name, '')}"
     for path in ("/proc/1/environ", "environment", "/etc/rp_environment", "/etc/environment"):
         with contextlib.suppress(OSError):
@@ -47,13 +47,13 @@ def load(path: Path) -> Any:
 
 
 def traffic() -> list[float]:
-    """Gigabytes in and out."""
+    """Return the gigabytes received and sent."""
     rows = [row.split(":") for row in Path("/proc/net/dev").read_text().splitlines()[2:]]
     return [sum(int(r[1].split()[at]) for r in rows if r[0].strip() != "lo") / 1e9 for at in (0, 8)]
 
 
 class Provider:
-    """Follows the `routes` that contract/self_stop.py describes."""
+    """Calls the provider by the `routes` that contract/self_stop.py describes."""
 
     def __init__(self, name: str, api: str, routes: Any = None) -> None:
         if not routes:  # the boot hook is always given them
@@ -116,7 +116,7 @@ class Watchdog:
         return float(min(5, self.limits["idle_s"] / 10))
 
     def look(self) -> None:
-        """The disk may be a network's and may hang, so the thread that decides never touches it."""
+        """Poll the files and save the record, on a thread of its own: a network disk may hang."""
         seen, busy = None, self.folder / "busy"
         while True:
             with contextlib.suppress(OSError):
@@ -137,7 +137,7 @@ class Watchdog:
             time.sleep(self.tick)
 
     def check_key(self) -> None:
-        """That it can read does not prove that it may stop, but the desktop can say more."""
+        """Record for the desktop whether the key can read. That does not prove that it may stop."""
         provider = self.provider
         self.record["key"] = "unread" if provider.key and provider.id else "missing"
         with contextlib.suppress(Exception):
@@ -193,7 +193,7 @@ class Watchdog:
                         words = status and error.read(160).decode()  # type: ignore[attr-defined]
                         record["error"] = record["error"] or str(words or error)[:160]
                 else:
-                    # If it takes effect, nobody lives to read this.
+                    # Counted as half a failure, which matters only if the machine keeps running.
                     record["failures"] += 0.5
                     self.refusals += 0.5
                     return True

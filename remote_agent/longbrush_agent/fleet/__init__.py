@@ -1,1 +1,1 @@
-"""Bulk renders beyond one machine. The desktop uses `bucket` and `depot` too."""
+"""Bulk renders beyond one machine. The desktop uses `bucket` and `bucket_layout` too."""

@@ -39,8 +39,8 @@ class _GivenUpError(Exception):
 
 @contextlib.contextmanager
 def _without_cloud_settings() -> Iterator[None]:
-    """obstore adds what it finds in the environment to what it is given, such as a session token
-    that belongs to another key. It has no switch for that."""
+    """Hide AWS and Azure variables from obstore, which would add them to its settings (a session
+    token of another key, for example) and has no switch for that."""
     with _ENVIRONMENT_LOCK:
         names = [name for name in os.environ if name.startswith(("AWS_", "AZURE_"))]
         hidden = {name: os.environ.pop(name) for name in names}
@@ -51,7 +51,7 @@ def _without_cloud_settings() -> Iterator[None]:
 
 
 class Bucket:
-    """Keys are relative to `folder`."""
+    """An S3 or Azure bucket, with keys relative to `folder`."""
 
     def __init__(self, place: Place, secret: str, folder: str) -> None:
         self._place, self._secret, self._prefix = place, secret, f"{ROOT}/{folder}"
@@ -59,7 +59,7 @@ class Bucket:
             self._store = self._open()
 
     def _open(self, sending_s: float = 0) -> S3Store | AzureStore:
-        """`sending_s` is the time that a request's body may take to send."""
+        """Open a store whose timeouts allow `sending_s` for a request's body."""
         place = self._place
         client: ClientConfig = {
             "allow_http": place.endpoint.startswith("http://"),
@@ -92,17 +92,17 @@ class Bucket:
                 retry_config=retry,
             )
 
-    def _sender(self, size: int) -> S3Store | AzureStore:
-        """A store for sending so many bytes at once. obstore's limit on silence also runs while a
-        body is being sent, and it reports no progress, so the limit grows with the size."""
+    def _store_for_upload(self, size: int) -> S3Store | AzureStore:
+        """Return a store for sending `size` bytes at once. obstore's read timeout also runs while
+        a body is sent, and it reports no progress, so the timeout grows with the size."""
         sending_s = size / SLOWEST_BYTES_S
         return self._open(sending_s) if sending_s > STALL_S / 10 else self._store
 
     def create(self, key: str, data: bytes) -> bool:
-        """False if there is one already, which is left as it is."""
+        """Store an object unless the key exists; return whether it was stored."""
         with self._explained():
             try:
-                self._sender(len(data)).put(key, data, mode="create")
+                self._store_for_upload(len(data)).put(key, data, mode="create")
             except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
                 return False
         return True
@@ -112,7 +112,7 @@ class Bucket:
             self._put(key, data, len(data) if isinstance(data, bytes) else data.stat().st_size)
 
     def upload(self, key: str, path: Path, go_on: Callable[[int], bool]) -> None:
-        """As `put`. `go_on` is told how much has been read, on another thread, and can give up."""
+        """Upload a file. `go_on` gets the bytes read, on another thread; False gives up."""
 
         def parts() -> Iterator[bytes]:
             with path.open("rb") as file:
@@ -127,7 +127,7 @@ class Bucket:
 
     def _put(self, key: str, data: bytes | Path | Iterator[bytes], size: int) -> None:
         part_bytes = max(PART_BYTES, size // MAX_PARTS + 1)
-        store = self._sender(min(size, part_bytes * PARTS_AT_ONCE))
+        store = self._store_for_upload(min(size, part_bytes * PARTS_AT_ONCE))
         store.put(key, data, chunk_size=part_bytes, max_concurrency=PARTS_AT_ONCE)
 
     def get(self, key: str) -> bytes | None:
@@ -144,7 +144,7 @@ class Bucket:
             yield from map(bytes, found.stream())
 
     def sizes(self, folder: str = "") -> dict[str, int]:
-        """By key."""
+        """List the objects' sizes, by key."""
         with self._explained():
             pages = self._store.list(folder or None, chunk_size=1000)
             return {each["path"]: each["size"] for page in pages for each in page}
@@ -159,29 +159,29 @@ class Bucket:
         try:
             yield
         except (exceptions.BaseError, OSError, ValueError) as error:
-            said = str(error).replace(self._secret, "…")
+            text = str(error).replace(self._secret, "…")
             denied = exceptions.PermissionDeniedError, exceptions.UnauthenticatedError
             name = f"The bucket {self._place.name}"
-            if _WRONG_REGION.search(said):
+            if _WRONG_REGION.search(text):
                 remedy = "Give its region, such as eu-west-1. The provider's console shows it."
                 raise BucketError(
                     "bucket_refused", f"{name} is in another region.", remedy
                 ) from None
-            if isinstance(error, (*denied, FileNotFoundError)) or _REFUSALS.search(said):
-                code = re.search(r"<Code>(\w+)", said)
+            if isinstance(error, (*denied, FileNotFoundError)) or _REFUSALS.search(text):
+                code = re.search(r"<Code>(\w+)", text)
                 message = (
                     f"{name} is not there, or refuses the key{f' ({code[1]})' if code else ''}."
                 )
                 remedy = "Check its name, its region, and that the key may read, write and delete."
                 raise BucketError("bucket_refused", message, remedy) from None
-            cause = printable(said.partition("\n")[0]).rpartition(" - ")[2][:200].rstrip(".")
+            cause = printable(text.partition("\n")[0]).rpartition(" - ")[2][:200].rstrip(".")
             message = f"{name} cannot be reached: {cause}."
             remedy = "Check its address, and the connection."
             raise BucketError("bucket", message, remedy, transient=True) from None
 
 
 def try_bucket(place: Place, secret: str) -> None:
-    """Raise unless it does all that a run relies on."""
+    """Raise unless the bucket supports everything that a run relies on."""
     bucket, key = Bucket(place, secret, "trial"), secrets.token_hex(8)
     bucket.create(key, b"first")
     try:

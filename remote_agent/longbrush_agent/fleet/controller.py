@@ -1,5 +1,5 @@
-"""The process that sees a fleet through. It stocks the bucket, starts SkyPilot, guards until
-every lane has gone, and wipes the keys. It can be killed and started again at any point."""
+"""The process that runs a fleet. It uploads the job's files, starts SkyPilot, runs the spend guard
+until every lane has gone, and wipes the keys. It can be killed and restarted at any point."""
 
 import contextlib
 import functools
@@ -74,9 +74,9 @@ class Controller:
     def run(self) -> None:
         threading.Thread(target=self._stay_busy, daemon=True).start()
         try:
-            self._recall()
+            self._load_record()
             if sky := self._prepare():
-                self._guard(sky)
+                self._run_guard(sky)
         except Exception as error:
             log.exception("the controller failed")
             record = self._record
@@ -92,8 +92,8 @@ class Controller:
             self._places.show_busy()
             time.sleep(0.5)
 
-    def _recall(self) -> None:
-        """The bucket remembers the spend if this machine's disk has been erased."""
+    def _load_record(self) -> None:
+        """Load the saved record: from the bucket, if this machine's disk has been erased."""
         if self._saved.exists():
             self._record = msgspec.json.decode(self._saved.read_bytes(), type=depot.Record)
         else:
@@ -105,8 +105,8 @@ class Controller:
             return None
         if not report.wave:
             self._announce("Stocking the bucket")
-            self._stock()
-        if self._has_nothing_to_end():
+            self._upload_job()
+        if self._ended_before_launch():
             return None
         self._announce("Installing SkyPilot")
         own = os.environ.get(skyhome.OWN_PYTHON)
@@ -120,29 +120,29 @@ class Controller:
         sky.start()
         return sky
 
-    def _has_nothing_to_end(self) -> bool:
-        self._heed()
+    def _ended_before_launch(self) -> bool:
+        self._check_stop_conditions()
         return bool(self._record.ending) and not self._record.report.wave
 
     def _announce(self, stage: str) -> None:
         report = self._record.report
         report.stage = stage
         if not report.wave:
-            self._meter_own()
+            self._meter_controller()
         self._save()
 
-    def _meter_own(self) -> None:
+    def _meter_controller(self) -> None:
         report, now = self._record.report, time.time()
         report.spent += (now - (report.at or now)) * self._fleet.controller_rate / 3600
         report.note(now)
 
-    def _stock(self) -> None:
+    def _upload_job(self) -> None:
         order, bucket = self._order, self._bucket
         patiently(lambda: try_bucket(self._fleet.bucket, self._keys.bucket))
         there = patiently(bucket.sizes)
         for file in order.job.files:
             key, path = f"{depot.FILES}/{file.sha256}", Path(str(file.local))
-            if there.get(key) != file.size and not self._has_nothing_to_end():
+            if there.get(key) != file.size and not self._ended_before_launch():
                 self._upload(key, path, file.size)
         split, have = depot.Split.of(order.job), IndexSet(order.have)
         for chunk in split.chunks if order.have else ():  # an earlier round drew these
@@ -153,7 +153,7 @@ class Controller:
         patiently(lambda: bucket.put(depot.WANTED, b""))
 
     def _upload(self, key: str, path: Path, size: int) -> None:
-        """It goes on reporting meanwhile, since the desktop gives up on a silent controller."""
+        """Upload a file and keep reporting, since the desktop gives up on a silent controller."""
         read = 0
 
         def go_on(so_far: int) -> bool:
@@ -164,30 +164,30 @@ class Controller:
         with futures.ThreadPoolExecutor(1) as pool:
             upload = pool.submit(patiently, lambda: self._bucket.upload(key, path, go_on))
             while not futures.wait([upload], QUICK_STEP_S).done:
-                self._heed()
+                self._check_stop_conditions()
                 self._announce(f"Stocking the bucket: {format_size(read)} of {format_size(size)}")
         upload.result()
 
-    def _guard(self, sky: Sky) -> None:
+    def _run_guard(self, sky: Sky) -> None:
         record = self._record
         guard = Guard(self._order, record, self._bucket, sky, self._task)
         while True:
-            self._heed()
+            self._check_stop_conditions()
             guard.step(time.time())
             if record.report.outcome:
-                return  # which is told only once the keys' home is wiped
+                return  # the outcome is reported only after SkyPilot's home has been wiped
             self._save()
             is_steady = record.report.stage in ("Drawing", "Starting lanes")
             until = time.monotonic() + (STEP_S if is_steady else QUICK_STEP_S)
             while time.monotonic() < until:
                 was_ending = record.ending
                 time.sleep(0.25)
-                self._heed()
+                self._check_stop_conditions()
                 if record.ending != was_ending:
                     break
 
-    def _heed(self) -> None:
-        """The reasons to end that lie on this machine."""
+    def _check_stop_conditions(self) -> None:
+        """End the run if it is cancelled, the controller is shut down, or its own cap is near."""
         record, now = self._record, time.time()
         if self._folder.cancel.exists():
             record.end("cancelled", now)
@@ -206,7 +206,7 @@ class Controller:
         return lane_task(name, self._fleet, terms, self._keys.bucket, self._source, ram_gb)
 
     def _save(self) -> None:
-        """Neither a full disk nor an outage may stop the guard."""
+        """Save the record and the report. Neither a full disk nor an outage may stop the guard."""
         record, data = self._record, msgspec.json.encode(self._record)
         with contextlib.suppress(OSError):
             write_durably(self._saved, data)
@@ -223,6 +223,6 @@ class Controller:
         shutil.rmtree(self._source, ignore_errors=True)
         report.outcome, report.stage = report.outcome or record.ending or "failed", "Ended"
         report.starting = report.drawing = 0
-        self._meter_own()
+        self._meter_controller()
         self._save()
         self._folder.keys.unlink()

@@ -1,4 +1,4 @@
-"""What one round of a bulk render keeps in its folder of the bucket.
+"""The layout of the bucket's folder for one round of a bulk render.
 
 order.json               what to draw
 wanted                   empty; the desktop cancels by deleting it
@@ -31,7 +31,7 @@ _NOTES = "notes.json"
 
 
 class Split(NamedTuple):
-    """Pictures form chunks, and chunk `n` is of share `n % shares`."""
+    """A job's division into chunks of pictures. Chunk `n` belongs to share `n % shares`."""
 
     total: int
     size: int
@@ -48,7 +48,7 @@ class Split(NamedTuple):
 
     @property
     def listing_interval_s(self) -> float:
-        """Listing is billed, by the thousand objects."""
+        """The least time between listings, which are billed by the thousand objects."""
         return len(self.chunks) / 500
 
     def share(self, number: int) -> range:
@@ -62,12 +62,12 @@ class Split(NamedTuple):
 
 
 class Record(msgspec.Struct):
-    """All that a controller needs to go on after a restart. Lanes are known by their names."""
+    """The state that a controller needs after a restart. Lanes are known by their names."""
 
     report: Report = msgspec.field(default_factory=Report)
     lanes: dict[str, int] = {}  # those of this wave, with their shares
     unlaunched: list[str] = []
-    rate: float = 0  # dollars an hour, when it last looked
+    rate: float = 0  # dollars an hour, at the last check
     drawn_before: int = 0  # this wave
     fruitless_waves: int = 0
     ending: Outcome | None = None
@@ -98,7 +98,7 @@ def open_depot(job: Job, round: int, secret: str) -> Bucket:
 
 
 def numbered(bucket: Bucket, folder: str) -> dict[int, int]:
-    """The sizes of the objects whose names are numbers."""
+    """Return the sizes of the objects whose names are numbers, by number."""
     names = ((key.rpartition("/")[2], size) for key, size in bucket.sizes(folder).items())
     return {int(name): size for name, size in names if name.isascii() and name.isdigit()}
 
@@ -110,7 +110,7 @@ def read_record(bucket: Bucket) -> Record | None:
 
 
 def pack(pictures: Iterable[Path], notes: Notes) -> bytes:
-    """The pictures have their outbox names."""
+    """Zip a chunk: its notes, and its pictures under their outbox names."""
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         archive.writestr(_NOTES, msgspec.json.encode(notes))
@@ -122,7 +122,7 @@ def pack(pictures: Iterable[Path], notes: Notes) -> bytes:
 def unpack(
     data: bytes, warn: Callable[[str], object]
 ) -> Iterator[Notes | tuple[OutboxName, bytes]]:
-    """A worker is not trusted: nothing is decompressed, and no name is used as a path."""
+    """Read a chunk. Lanes are not trusted: nothing is decompressed, and no name becomes a path."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = archive.infolist()

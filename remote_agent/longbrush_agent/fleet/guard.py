@@ -43,26 +43,24 @@ class Guard:
         self._task, self._report = task, record.report
         self._fleet, self._split = depot.fleet_of(order.job), depot.Split.of(order.job)
         self._prefix = lane_prefix(order.job.id)
-        self._gaps: list[int] | None = None
+        self._missing_chunks: list[int] | None = None
         self._listed_at = 0.0
         self._outage: tuple[float, Problem] | None = None
-        self._since: dict[
-            str, float
-        ] = {}  # by lane that is launching, and by machine that has none
+        self._since: dict[str, float] = {}  # by launching lane, and by orphaned machine
         self._begun: set[str] = set()  # the lanes that have had their turn to launch
-        self._clean_looks = self._failed_launches = 0
+        self._idle_polls = self._failed_launches = 0
 
     def step(self, now: float) -> None:
         self._meter(now)
-        self._look_in_bucket(now)
+        self._poll_bucket(now)
         try:
             lanes, machines = self._sky.lanes(), self._sky.machines(self._prefix)
-            self._count(lanes, machines)
-            self._steer(now, lanes, machines)
+            self._update_counts(lanes, machines)
+            self._decide(now, lanes, machines)
         except SkyError as error:
             log.warning("%s", error)
             self._report.stage, self._record.last_failure = str(error), error.problem.message
-            self._clean_looks = 0
+            self._idle_polls = 0
             if now > self._report.deadline:
                 self._record.end("failed", now, error.problem)
         except BucketError as error:
@@ -73,22 +71,24 @@ class Guard:
         self._report.note(now)
 
     def _meter(self, now: float) -> None:
-        """While the controller was away, its lanes ran no longer than their own deadline."""
+        """Add the spend since the last step. Unwatched lanes ran no longer than their deadline."""
         report, since = self._report, self._report.at or now
         lanes_s = max(0, min(now, max(since + GIVE_UP_S, report.deadline + TEARDOWN_S)) - since)
         own_s = max(0, now - since)
         report.spent += (lanes_s * self._record.rate + own_s * self._fleet.controller_rate) / 3600
         report.active_s += own_s
 
-    def _look_in_bucket(self, now: float, at_once: bool = False) -> None:
+    def _poll_bucket(self, now: float, at_once: bool = False) -> None:
         is_due = now - self._listed_at >= self._split.listing_interval_s
         try:
             if self._bucket.get(depot.WANTED) is None:
                 self._record.end("cancelled", now)
             if is_due or at_once:
                 stored, self._listed_at = depot.numbered(self._bucket, depot.CHUNKS), now
-                self._gaps = [chunk for chunk in self._split.chunks if chunk not in stored]
-                lacking = sum(len(self._split.pictures(chunk)) for chunk in self._gaps)
+                self._missing_chunks = [
+                    chunk for chunk in self._split.chunks if chunk not in stored
+                ]
+                lacking = sum(len(self._split.pictures(chunk)) for chunk in self._missing_chunks)
                 self._report.drawn = max(self._report.drawn, self._split.total - lacking)
             self._outage = None
         except BucketError as error:
@@ -96,10 +96,10 @@ class Guard:
             self._outage = self._outage or (now, error.problem)
             if now - self._outage[0] > LONG_OUTAGE_S:
                 self._record.end("failed", now, error.problem)
-        if self._gaps == []:
+        if self._missing_chunks == []:
             self._record.end("done", now)
 
-    def _count(self, lanes: list[LaneJob], machines: list[Machine]) -> None:
+    def _update_counts(self, lanes: list[LaneJob], machines: list[Machine]) -> None:
         record, report, fleet = self._record, self._report, self._fleet
         live = [lane for lane in lanes if lane.is_live]
         report.drawing = sum(lane.status == "RUNNING" for lane in live)
@@ -116,13 +116,13 @@ class Guard:
             report.leftovers = True
         record.lanes = {name: share for name, share in record.lanes.items() if name not in lost}
 
-    def _steer(self, now: float, lanes: list[LaneJob], machines: list[Machine]) -> None:
+    def _decide(self, now: float, lanes: list[LaneJob], machines: list[Machine]) -> None:
         record, report = self._record, self._report
         live = [lane for lane in lanes if lane.is_live]
         if self._fleet.cap - self._fleet.extras - report.spent <= record.rate * TEARDOWN_S / 3600:
             record.end("failed", now, self._at_cap())
         for machine in machines:
-            if problem := self._not_as_asked(machine):
+            if problem := self._check_machine(machine):
                 record.end("failed", now, problem)
                 self._since[machine.ref] = now - ORPHAN_S  # so that it is destroyed at once
         is_cut_off = self._outage is not None and now - self._outage[0] > OUTAGE_S
@@ -131,19 +131,19 @@ class Guard:
             record.unlaunched = []
         self._sweep(now, live, machines, is_over)
         is_clean = not (live or machines or record.unlaunched)
-        self._clean_looks = self._clean_looks + 1 if is_clean else 0
+        self._idle_polls = self._idle_polls + 1 if is_clean else 0
         if record.unlaunched:
             report.stage = "Launching lanes"
             self._launch(now)
         elif not is_clean:
-            report.stage = "Ending the lanes" if is_over or not live else "Drawing"
-            report.stage = (
-                "Starting lanes" if live and not (is_over or report.drawing) else report.stage
-            )
-        elif report.wave and self._clean_looks < 2:  # a provider's list may lag
+            if is_over or not live:
+                report.stage = "Ending the lanes"
+            else:
+                report.stage = "Drawing" if report.drawing else "Starting lanes"
+        elif report.wave and self._idle_polls < 2:  # a provider's list may lag
             report.stage = "Ending the lanes"
         elif record.ending:
-            self._look_in_bucket(now, at_once=True)
+            self._poll_bucket(now, at_once=True)
             report.outcome, report.stage = record.ending, "Ended"
         else:
             self._next_wave(now)
@@ -158,20 +158,20 @@ class Guard:
         orphans = [machine for machine, lane in owners.items() if lane is None or all]
         waiting = [*(lane.name for lane in launching), *(machine.ref for machine in orphans)]
         self._since = {name: self._since.get(name, now) for name in waiting}
-        doomed = set(live if all else ())
+        to_cancel = set(live if all else ())
         if late := self._late(now, launching):
             self._record.last_failure = "No machine came in time."
-            doomed.update(late)
+            to_cancel.update(late)
         for machine, owner in owners.items():
             if owner and (machine.price or 0) > self._fleet.ceiling * OVER_CEILING:
                 self._record.last_failure = f"A machine cost ${machine.price:.2f} an hour."
-                doomed.add(owner)
+                to_cancel.add(owner)
         if all and self._report.wave and not self._outage:
             with contextlib.suppress(BucketError):
                 if self._bucket.get(depot.WAVE) not in (None, depot.NO_WAVE):
                     self._bucket.put(depot.WAVE, depot.NO_WAVE)
         try:
-            if ids := sorted(lane.id for lane in doomed if lane.status != "CANCELLING"):
+            if ids := sorted(lane.id for lane in to_cancel if lane.status != "CANCELLING"):
                 self._sky.cancel(ids)
         finally:
             for machine in orphans:
@@ -180,8 +180,8 @@ class Guard:
                     self._sky.destroy(machine)
 
     def _late(self, now: float, launching: list[LaneJob]) -> list[LaneJob]:
-        """The lanes that have been launching for too long. Waiting behind others does not count,
-        but a lane is also PENDING between its tries, which does."""
+        """Return the lanes that have been launching for too long. Time queued behind others does
+        not count; time PENDING between tries does."""
         self._begun |= {lane.name for lane in launching if lane.status != "PENDING"}
         queued = [lane for lane in launching if lane.name not in self._begun]
         if len(queued) < len(launching):
@@ -190,7 +190,7 @@ class Guard:
         # If no lane has found a machine, those in the queue would fare no better.
         return late + queued if late and not self._report.drawing else late
 
-    def _not_as_asked(self, machine: Machine) -> Problem | None:
+    def _check_machine(self, machine: Machine) -> Problem | None:
         fleet = self._fleet
         if machine.hosting_type == 0 and not fleet.anywhere:
             message = "A lane was started outside a data centre, so the lanes were ended."
@@ -206,8 +206,8 @@ class Guard:
 
     def _next_wave(self, now: float) -> None:
         record, report, fleet = self._record, self._report, self._fleet
-        self._look_in_bucket(now, at_once=True)
-        if record.ending or self._outage or not self._gaps:
+        self._poll_bucket(now, at_once=True)
+        if record.ending or self._outage or not self._missing_chunks:
             return
         if report.wave:
             is_fruitless = report.drawn == record.drawn_before
@@ -218,7 +218,7 @@ class Guard:
             remedy = "Try another GPU or cloud, or a higher ceiling."
             record.end("failed", now, Problem("no_lanes", message, remedy))
             return
-        neediest = Counter(chunk % fleet.lanes for chunk in self._gaps).most_common()
+        neediest = Counter(chunk % fleet.lanes for chunk in self._missing_chunks).most_common()
         shares = [share for share, _ in neediest]
         while shares and fleet.seconds_left(report.spent, len(shares)) < 2 * fleet.cold_s:
             shares.pop()
@@ -234,7 +234,7 @@ class Guard:
         report.starting = len(shares)
 
     def _launch(self, now: float) -> None:
-        """The record that names them was saved by the step before."""
+        """Launch the next lanes. The previous step has saved the record that names them."""
         record, names = self._record, self._record.unlaunched[:LAUNCHED_AT_ONCE]
         try:
             self._sky.launch([self._task(name, record.lanes[name]) for name in names])

@@ -34,7 +34,7 @@ from longbrush_agent.fleet.shares import Sharer
 T = TypeVar("T")
 TERMS, SECRET = "LONGBRUSH_LANE", "LONGBRUSH_BUCKET_SECRET"
 OUTAGE_S, RETRY_S = 10 * 60, 2
-UPLOADS = 2  # on their way while the next chunk is drawn
+UPLOADS = 2  # in flight while the next chunk is drawn
 log = logging.getLogger(__name__)
 
 
@@ -47,7 +47,7 @@ class Terms(msgspec.Struct, frozen=True):
 
 
 class PatientBucket(Bucket):
-    """It sits out an outage. A write may then have been made although it was not answered."""
+    """A bucket that retries through outages, knowing that an unanswered write may have worked."""
 
     def create(self, key: str, data: bytes) -> bool:
         tries = itertools.count()
@@ -69,7 +69,7 @@ class PatientBucket(Bucket):
 
 
 def patiently(attempt: Callable[[], T]) -> T:
-    """Try again through an outage, which begins at the first failure: an upload can take hours."""
+    """Retry for OUTAGE_S from the first failure, not from the start: an upload can take hours."""
     give_up_at = math.inf
     while True:
         try:
@@ -98,8 +98,8 @@ def run_lane(places: Places) -> int:
 
 class Lane:
     def __init__(self, places: Places, terms: Terms, bucket: Bucket) -> None:
-        for left_by_the_dead in (places.journal, places.outbox):
-            shutil.rmtree(left_by_the_dead, ignore_errors=True)
+        for stale in (places.journal, places.outbox):
+            shutil.rmtree(stale, ignore_errors=True)
         places.state.mkdir(parents=True, exist_ok=True)
         self._terms, self._bucket = terms, bucket
         self._store, self._outbox = ModelStore(places.models), Outbox(places.outbox)
@@ -161,7 +161,7 @@ class Lane:
         return next(chunks, None) if self._is_wanted() else None
 
     def _submit(self, order: Order, job: Job, pictures: range) -> Entry:
-        """As a new round of the job, which lacks only these pictures."""
+        """Submit a chunk as a new round of the job, which lacks only these pictures."""
         here = msgspec.structs.replace(job, fleet=None)
         have = [*order.have, (0, pictures.start), (pictures.stop, job.plan.count)]
         request = Submit(job.id, msgspec.json.encode(here), have, next(self._rounds))
@@ -171,11 +171,11 @@ class Lane:
         entry.supplied = here
         return entry
 
-    async def _until(self, entry: Entry, is_so: Callable[[Entry], bool]) -> None:
+    async def _until(self, entry: Entry, condition: Callable[[Entry], bool]) -> None:
         while True:
             self._wake.clear()
             self._workers.dispatch(previews=False)
-            if is_so(entry):
+            if condition(entry):
                 return
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), 1)

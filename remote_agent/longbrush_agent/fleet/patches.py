@@ -29,7 +29,7 @@ _offer: contextvars.ContextVar[dict[str, Any]] = contextvars.ContextVar("offer")
 
 
 def _take_offer(search_offers: Any, query: dict[str, Any], may_search: bool) -> Any:
-    """The best offer that no other lane has taken from the latest search, or None."""
+    """Take the latest search's best offer that no other lane has taken, or return None."""
     import filelock
 
     path, name = Path.home() / "offers.json", query["gpu_name"]["in"][0]
@@ -46,7 +46,7 @@ def _take_offer(search_offers: Any, query: dict[str, Any], may_search: bool) -> 
 
 
 def _suits(offer: dict[str, Any], query: dict[str, Any]) -> bool:
-    """Keys go to the machine, so what matters most is not left to the search alone."""
+    """Check an offer's GPU and data centre again, since keys will be sent to the machine."""
     is_private = "datacenter" in query and not offer.get("hosting_type")
     return offer.get("gpu_name") in query["gpu_name"]["in"] and not is_private
 

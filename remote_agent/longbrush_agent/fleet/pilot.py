@@ -1,4 +1,4 @@
-"""Speaks to SkyPilot for a controller: a line of JSON in, and a line out.
+"""The controller's bridge to SkyPilot: it reads a JSON request a line, and writes a JSON reply.
 
 It runs in SkyPilot's own environment, so it imports nothing of ours.
 """
@@ -50,8 +50,8 @@ def cancel(ids: list[int]) -> None:
 
 
 def machines(cloud: str, prefix: str) -> list[dict[str, Any]]:
-    """Vast.ai and RunPod are asked themselves: they know the real price, and the machines that
-    SkyPilot has lost track of."""
+    """List machines. Vast.ai and RunPod are asked directly, since they know the real price and the
+    machines that SkyPilot has lost track of."""
     found: list[tuple[Any, ...]]
     if cloud == "vast":
         from sky.provision.vast.utils import list_instances
@@ -69,7 +69,7 @@ def machines(cloud: str, prefix: str) -> list[dict[str, Any]]:
 
 
 def _clusters() -> Any:
-    """SkyPilot lists the clusters of managed jobs only to a request that is being debugged."""
+    """List clusters. SkyPilot includes those of managed jobs only in debug mode."""
     os.environ["SKYPILOT_DEBUG"] = "1"
     try:
         request = sky.status()

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from longbrush_agent.fleet.bucket import Bucket
 from longbrush_agent.fleet.depot import CHUNKS, Split, numbered
 
-IN_HAND = 4  # claimed and not stored, at most: the next, one being drawn, and two on their way
+IN_HAND = 4  # claimed and not stored, at most: the next, one being drawn, and two uploading
 
 
 class Sharer:
@@ -24,20 +24,20 @@ class Sharer:
         self._note = f"helping/{wave}/{lane}"
 
     def chunks(self) -> Iterator[int]:
-        """Each is claimed only as it is asked for."""
+        """Yield this lane's chunks, claiming each only when it is asked for."""
         helped = [int(each) for each in (self._bucket.get(self._note) or b"").split()]
         for share in {chunk % self._split.shares for chunk in helped} - {self._lane}:
             stored = self._stored(share)
             lacking = (c for c in helped if c in self._split.share(share) and c not in stored)
             yield from filter(self._is_mine, lacking)
-        unstored, claimed = self._look_at(self._lane)
+        unstored, claimed = self._list_share(self._lane)
         for chunk in unstored:
             if self._is_mine(chunk) if chunk in claimed else self._claim(chunk):
                 yield chunk
         self._mark_spent(self._lane)
-        chance = random.Random(self._lane)
+        rng = random.Random(self._lane)
         while others := self._unspent():
-            unstored, claimed = self._look_at(share := chance.choice(others))
+            unstored, claimed = self._list_share(share := rng.choice(others))
             for chunk in reversed([each for each in unstored if each not in claimed]):
                 self._bucket.put(self._note, b" ".join(b"%d" % n for n in (*helped, chunk)))
                 if not self._claim(chunk):
@@ -50,7 +50,7 @@ class Sharer:
     def _stored(self, share: int) -> dict[int, int]:
         return numbered(self._bucket, f"{CHUNKS}/{share}")
 
-    def _look_at(self, share: int) -> tuple[list[int], dict[int, int]]:
+    def _list_share(self, share: int) -> tuple[list[int], dict[int, int]]:
         claimed, stored = numbered(self._bucket, f"{self._claims}/{share}"), self._stored(share)
         return [chunk for chunk in self._split.share(share) if chunk not in stored], claimed
 

@@ -1,4 +1,4 @@
-"""SkyPilot's managed jobs, as a controller sees them. No call here waits for ever."""
+"""A client for SkyPilot's managed jobs. Every call has a timeout."""
 
 import contextlib
 import json
@@ -30,8 +30,8 @@ class LaneJob(msgspec.Struct, frozen=True):
 
 
 class Machine(msgspec.Struct, frozen=True):
-    """Its name starts with its lane's, and a dash. `price` is for an hour, where it is known.
-    Only Vast.ai tells its `gpu`, and its `hosting_type`, which is 0 outside a data centre."""
+    """A lane's machine, named after the lane and a dash. `price` is for an hour, where known. Only
+    Vast.ai reports `gpu` and `hosting_type`, which is 0 outside a data centre."""
 
     ref: str
     name: str
@@ -41,7 +41,7 @@ class Machine(msgspec.Struct, frozen=True):
 
 
 class Sky:
-    """`hidden` are the secrets that its errors must not repeat."""
+    """Calls SkyPilot through a `pilot.py` process. `hidden` are secrets to remove from errors."""
 
     def __init__(
         self, python: Path, environment: dict[str, str], cloud: Cloud, hidden: Iterable[str]
@@ -51,7 +51,7 @@ class Sky:
         self._pilot: subprocess.Popen[str] | None = None
 
     def start(self) -> None:
-        """Start its server unless that is running, and check the cloud's key."""
+        """Start SkyPilot's server unless it is running, and check the cloud's key."""
         self._call(SLOW_CALL_S, "start", self._cloud)
 
     def launch(self, tasks: list[dict[str, Any]]) -> None:
@@ -59,7 +59,7 @@ class Sky:
 
     def lanes(self) -> list[LaneJob]:
         lanes = msgspec.convert(self._call(CALL_S, "lanes"), list[LaneJob])
-        return [msgspec.structs.replace(it, failure=self._told(it.failure)) for it in lanes]
+        return [msgspec.structs.replace(it, failure=self._redacted(it.failure)) for it in lanes]
 
     def cancel(self, ids: list[int]) -> None:
         self._call(CALL_S, "cancel", ids)
@@ -86,10 +86,12 @@ class Sky:
             self._pilot.kill()
             self._pilot.wait()
             self._pilot = None
-        message = f"SkyPilot cannot use {self._cloud}: {self._told(answer['error']).rstrip('.')}."
+        message = (
+            f"SkyPilot cannot use {self._cloud}: {self._redacted(answer['error']).rstrip('.')}."
+        )
         raise SkyError("no_sky", message, "Check the lanes' key, and the GPU's name.")
 
-    def _told(self, text: str) -> str:
+    def _redacted(self, text: str) -> str:
         for secret in filter(None, self._hidden):
             text = text.replace(secret, "…")
         return " ".join(printable(text).split())[:400]

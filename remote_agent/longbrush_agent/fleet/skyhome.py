@@ -37,7 +37,7 @@ _TOOLS = {"rsync": "", "ssh": "", "gcloud": "gcp"}  # and the one cloud that nee
 
 
 def install(folder: Path, cloud: Cloud) -> Path:
-    """Return its Python. An installation that was cut short is done again."""
+    """Install SkyPilot and return its Python. An interrupted installation is done again."""
     environment = folder / f"skypilot-{SKYPILOT}-{cloud}"
     python, done = environment / "bin" / "python", environment / ".installed"
     folder.mkdir(parents=True, exist_ok=True)
@@ -51,7 +51,8 @@ def install(folder: Path, cloud: Cloud) -> Path:
             wanted = [f"skypilot[{cloud}]=={SKYPILOT}", *pins.split()]
             uv: list[str | Path] = [python, "-m", "uv", "pip", "install", "--python", python]
             # Azure's command line, which SkyPilot needs, depends on pre-releases.
-            _run([*uv, "--compile-bytecode", *["--prerelease=allow"] * (cloud == "azure"), *wanted])
+            options = ["--prerelease=allow"] if cloud == "azure" else []
+            _run([*uv, "--compile-bytecode", *options, *wanted])
             done.write_text(pins)
     return python
 
@@ -61,7 +62,7 @@ class SkyHome:
         self.home, self._fleet = home, fleet
 
     def furnish(self, python: Path, key: dict[str, str]) -> dict[str, str]:
-        """Return the environment to run SkyPilot in."""
+        """Write SkyPilot's config and the cloud's key; return the environment to run it in."""
         cloud = self._fleet.cloud
         self.home.mkdir(mode=0o700, exist_ok=True)
         self._write(".sky/config.yaml", json.dumps(sky_config(self._fleet)))
@@ -127,7 +128,7 @@ class SkyHome:
         return path
 
     def wipe(self) -> None:
-        """End this run's SkyPilot, and no other: `sky api stop` goes by the names of processes."""
+        """Kill this run's SkyPilot and delete its home. `sky api stop` would kill others too."""
         for _ in range(3):  # its server may be starting workers meanwhile
             for process in psutil.process_iter():
                 with contextlib.suppress(psutil.Error):

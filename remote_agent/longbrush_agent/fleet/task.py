@@ -20,7 +20,7 @@ ON_DEMAND = ("runpod", "slurm")  # RunPod has no spot machines
 _VAST_API = "https://console.vast.ai/api/v0"
 # How a machine removes itself if SkyPilot's autodown has not. One that is merely shut down stops
 # billing on GCP, is terminated on AWS, and on Azure goes on billing until it is swept.
-_LAST_RESORTS: dict[Cloud, str] = {
+_SELF_DESTRUCT_COMMANDS: dict[Cloud, str] = {
     "vast": 'curl -X DELETE -H "Authorization: Bearer $CONTAINER_API_KEY" '
     f'"{_VAST_API}/instances/$CONTAINER_ID/"',
     # SkyPilot replaces the image's start script, and saves the container's environment here.
@@ -36,7 +36,7 @@ def sky_config(fleet: Fleet) -> dict[str, Any]:
 
 
 def lane_ram_gb(job: Job) -> int:
-    """A card whose memory is not known is taken to be a small one."""
+    """Return the RAM that a lane needs. A card of unknown size is taken to be a small one."""
     card_bytes = (job.fleet.vram_gb * 2**30 if job.fleet else 0) or SMALL_CARD_BYTES
     return math.ceil(max(each.ample_ram(card_bytes) for each in footprints(job)) / 1e9)
 
@@ -44,7 +44,7 @@ def lane_ram_gb(job: Job) -> int:
 def lane_task(
     name: str, fleet: Fleet, terms: Terms, secret: str, source: Path, ram_gb: int = 0
 ) -> dict[str, Any]:
-    """`source` is a folder that holds the agent's package. `ram_gb` is the least beside a GPU."""
+    """Build a lane's task. `source` holds the agent's package; `ram_gb` is the least host RAM."""
     resources: dict[str, Any] = {
         "infra": fleet.cloud,
         "use_spot": fleet.cloud not in ON_DEMAND,
@@ -71,7 +71,7 @@ def lane_task(
         creation = {
             "price": fleet.ceiling,
             "cancel_unavail": True,  # or else a losing bid leaves a stopped machine, which bills
-            "onstart_cmd": _last_resort(fleet, terms.deadline),
+            "onstart_cmd": _self_destruct(fleet, terms.deadline),
             SEARCH: _vast_search(fleet, ram_gb),
         }
         settings = {"datacenter_only": not fleet.anywhere, "create_instance_kwargs": creation}
@@ -80,7 +80,7 @@ def lane_task(
 
 
 def _vast_search(fleet: Fleet, ram_gb: int) -> dict[str, Any]:
-    """The filters for a lane's machine, except for the GPU's name, which SkyPilot's catalog has."""
+    """Build the Vast.ai search filters, except the GPU's name, which SkyPilot's catalog gives."""
     search: dict[str, Any] = {
         "num_gpus": {"eq": 1},
         # SkyPilot has one name for the RTX 3060 and the 3060 Ti, which has less memory. A card
@@ -101,17 +101,17 @@ def _unless_late(deadline: float) -> str:
     return f'left=$(({deadline:.0f} - $(date +%s))); [ "$left" -gt 0 ] || exit 0'
 
 
-def _last_resort(fleet: Fleet, deadline: float) -> str:
-    if fleet.cloud not in _LAST_RESORTS:
+def _self_destruct(fleet: Fleet, deadline: float) -> str:
+    if fleet.cloud not in _SELF_DESTRUCT_COMMANDS:
         return ":"
     wait = f'while [ "$(date +%s)" -lt {deadline + TEARDOWN_S - 60:.0f} ]; do sleep 10; done'
-    script = shlex.quote(f"{wait}; {_LAST_RESORTS[fleet.cloud]}")
+    script = shlex.quote(f"{wait}; {_SELF_DESTRUCT_COMMANDS[fleet.cloud]}")
     return f"(setsid nohup bash -c {script} </dev/null >/dev/null 2>&1 &)"
 
 
 def _setup(fleet: Fleet, deadline: float) -> str:
-    """It can be run again over what a dead worker has left. SkyPilot has installed uv."""
-    lines = [_last_resort(fleet, deadline), _unless_late(deadline)]
+    """Build the set-up script, which can be run again after a crash. SkyPilot has installed uv."""
+    lines = [_self_destruct(fleet, deadline), _unless_late(deadline)]
     if not fleet.python:
         uv, env = 'timeout "$left" "$HOME/.local/bin/uv"', f'"{HOME}/env"'
         install = f"pip install --python {env} --torch-backend auto {shlex.join(fleet.packages)}"

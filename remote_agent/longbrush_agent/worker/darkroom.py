@@ -38,7 +38,7 @@ def encode_png(picture: Image.Image, record: Record) -> bytes:
 
 
 class Darkroom:
-    """Reports on a task in order: each picture as it is stored, and then the task's end."""
+    """Stores results in the outbox and reports them in order, followed by their task's end."""
 
     def __init__(
         self, device_name: str, send: Callable[[object], None], aborted: Callable[[int], bool]
@@ -51,15 +51,18 @@ class Darkroom:
         threading.Thread(target=self._run, name="darkroom", daemon=True).start()
 
     def add(self, task: tasks.Task, drawing: Drawing, recipe: Recipe | None = None) -> None:
-        """The drawing's position is in the task's indices. A sample brings its own recipe."""
+        """Queue a picture, whose position indexes `task.indices`. Training samples pass a
+        `recipe`; otherwise it is the job's."""
         self._work.put((task, functools.partial(self._store, task, drawing, recipe)))
 
     def add_file(
         self, task: tasks.Task, path: Path, name: OutboxName, warnings: tuple[str, ...]
     ) -> None:
-        """It is on the outbox's own disk."""
+        """Queue a file to be renamed into the outbox. It must be on the outbox's disk."""
         move = functools.partial(rename_durably, path)
-        self._work.put((task, functools.partial(self._put, task, name, move, warnings)))
+        self._work.put(
+            (task, functools.partial(self._write_with_retry, task, name, move, warnings))
+        )
 
     def end(self, task: tasks.Task, problem: Problem | None, usage: Usage) -> None:
         self._work.put((task, tasks.TaskEnded(task.number, problem, usage)))
@@ -86,9 +89,9 @@ class Darkroom:
         )
         data = encode_png(drawing.picture, record)
         name = OutboxName(job.id, index, hash_bytes(data))
-        self._put(task, name, lambda path: write_durably(path, data), drawing.warnings)
+        self._write_with_retry(task, name, lambda path: write_durably(path, data), drawing.warnings)
 
-    def _put(
+    def _write_with_retry(
         self,
         task: tasks.Task,
         name: OutboxName,

@@ -1,4 +1,4 @@
-"""A worker's main loop: take an order, draw it, and hand the pictures to the darkroom."""
+"""A worker's main loop: take an order, draw it, and pass the pictures to the output writer."""
 
 import dataclasses
 import logging
@@ -23,7 +23,7 @@ from longbrush_agent.worker.timesheet import Timesheet
 PREVIEW_INTERVAL_S = 0.15
 log = logging.getLogger(__name__)
 
-Slot = tuple[tasks.Task, int]  # a picture to draw, by its place in a task's indices
+Slot = tuple[tasks.Task, int]  # a picture to draw, by its position in a task's indices
 
 
 class Painter:
@@ -35,12 +35,12 @@ class Painter:
         device = self._hardware.describe()
         self._pipe = pipe
         self._engine = Engine(self._hardware)
-        self._darkroom = Darkroom(device.name, pipe.send, pipe.is_aborted)
+        self._writer = Darkroom(device.name, pipe.send, pipe.is_aborted)
         self._progress = ProgressSender(pipe.send)
-        self._timesheet = Timesheet()
+        self._usage = Timesheet()
         self._next_preview_at = 0.0
-        self._undrawn: dict[int, list[int]] = {}  # the order's places, by the number of their task
-        self._has_asked = False
+        self._undrawn: dict[int, list[int]] = {}  # positions still to draw, by task number
+        self._has_requested = False
         self._is_between_batches = True
         pipe.send(tasks.Ready(device, devices))
 
@@ -49,40 +49,40 @@ class Painter:
             self.fill(self._pipe.orders.get())
 
     def fill(self, order: tasks.Order) -> None:
-        """One task that is cancelled or fails does not stop those that it was drawn with."""
-        self._has_asked, self._is_between_batches = False, True
+        """Draw an order's tasks together. A cancelled or failed task does not stop the others."""
+        self._has_requested, self._is_between_batches = False, True
         self._undrawn = {task.number: list(range(len(task.indices))) for task in order.tasks}
-        self._timesheet.begin([task.job.id for task in order.tasks])
-        rounds = [list(order.tasks)]
-        while rounds:
-            together = rounds.pop(0)
+        self._usage.begin([task.job.id for task in order.tasks])
+        groups = [list(order.tasks)]
+        while groups:
+            together = groups.pop(0)
             wanted = [task for task in together if not self._pipe.is_aborted(task.number)]
             self._end([task for task in together if task not in wanted])
             try:
-                problem = self._paint(wanted, order.ahead)
+                problem = self._draw(wanted, order.ahead)
             except AbortedError:
-                rounds.insert(0, wanted)
+                groups.insert(0, wanted)
                 continue
             if problem and len(wanted) > 1:
-                rounds += [[task] for task in wanted]
+                groups += [[task] for task in wanted]
             else:
                 self._end(wanted, problem)
-        if order.tasks[0].job.training:  # one that was paused or failed has left its weights
+        if order.tasks[0].job.training:  # a paused or failed run leaves its weights in memory
             self._hardware.release_memory()
-        self._ask()
+        self._request_next_order()
 
     def _end(self, ended: list[tasks.Task], problem: Problem | None = None) -> None:
         for task in ended:
             del self._undrawn[task.number]
-            usage = self._timesheet.settle(task.job.id, self._hardware.peak_bytes())
-            self._darkroom.end(task, problem, usage)
+            usage = self._usage.settle(task.job.id, self._hardware.peak_bytes())
+            self._writer.end(task, problem, usage)
 
-    def _ask(self) -> None:
-        if not self._has_asked:
-            self._has_asked = True
+    def _request_next_order(self) -> None:
+        if not self._has_requested:
+            self._has_requested = True
             self._pipe.send(tasks.WantOrder())
 
-    def _paint(self, together: list[tasks.Task], ahead: int) -> Problem | None:
+    def _draw(self, together: list[tasks.Task], ahead: int) -> Problem | None:
         slots = [(task, place) for task in together for place in self._undrawn[task.number]]
         manifests = [each for task in together for each in task.job.manifests]
         try:
@@ -91,13 +91,13 @@ class Painter:
                 return None
             recipes = [task.job.recipe_at(task.indices[place]) for task, place in slots]
             for drawing in self._engine.draw(
-                recipes, manifests, lambda moment: self._watch(slots, moment), ahead
+                recipes, manifests, lambda event: self._on_step(slots, event), ahead
             ):
                 task, place = slots[drawing.position]
                 self._undrawn[task.number].remove(place)
-                self._timesheet.set_busy(False)  # a darkroom that is full makes the device wait
-                self._darkroom.add(task, dataclasses.replace(drawing, position=place))
-                self._timesheet.set_busy(True)
+                self._usage.set_busy(False)  # a full output queue makes the device wait
+                self._writer.add(task, dataclasses.replace(drawing, position=place))
+                self._usage.set_busy(True)
                 self._is_between_batches = True
         except AbortedError:
             raise
@@ -105,7 +105,7 @@ class Painter:
             return error.problem
         except Exception as error:
             if "CUDA" in str(error) or "cuDNN" in str(error):
-                raise  # the context may be spoilt for good: the daemon starts a new worker
+                raise  # the CUDA context may be corrupt, so the daemon starts a new worker
             log.exception("the task failed")
             return unexpected(error)
         return None
@@ -113,27 +113,27 @@ class Painter:
     def _train(self, task: tasks.Task) -> None:
         from longbrush_agent.worker.training.coach import Coach  # peft is slow to import
 
-        parts = self._hardware, self._engine, self._pipe, self._darkroom, self._progress
+        parts = self._hardware, self._engine, self._pipe, self._writer, self._progress
         Coach(task, *parts).run()
 
-    def _watch(self, slots: list[Slot], moment: Moment) -> None:
-        self._timesheet.set_busy(moment.stage in (DRAWING, FINISHING))
-        self._is_between_batches &= not moment.step
+    def _on_step(self, slots: list[Slot], event: Moment) -> None:
+        self._usage.set_busy(event.stage in (DRAWING, FINISHING))
+        self._is_between_batches &= not event.step
         if self._is_between_batches:
             self._pipe.give_way()
-        if moment.stage == FINISHING:  # which is quick, so that a cancel does not throw it away
+        if event.stage == FINISHING:  # decoding is quick, so a cancel does not discard the batch
             undrawn = sum(map(len, self._undrawn.values()))
-            if (moment.step, moment.count) == (moment.steps, undrawn):
-                self._ask()
+            if (event.step, event.count) == (event.steps, undrawn):
+                self._request_next_order()
         elif any(self._pipe.is_aborted(task.number) for task, _ in slots):
             raise AbortedError
         preview, now = None, time.monotonic()
-        if moment.preview and self._pipe.previews_wanted and now >= self._next_preview_at:
-            preview, self._next_preview_at = moment.preview(), now + PREVIEW_INTERVAL_S
+        if event.preview and self._pipe.previews_wanted and now >= self._next_preview_at:
+            preview, self._next_preview_at = event.preview(), now + PREVIEW_INTERVAL_S
         indices = defaultdict(list)
-        for task, place in (slots[position] for position in moment.positions):
+        for task, place in (slots[position] for position in event.positions):
             indices[task.job.id].append(task.indices[place])
         for job, own in indices.items():
-            progress = Progress(job, own[0], len(own), moment.stage, moment.step, moment.steps)
+            progress = Progress(job, own[0], len(own), event.stage, event.step, event.steps)
             self._progress.show(progress, preview)
-            preview = None  # it is of the first picture
+            preview = None  # it shows the batch's first picture only

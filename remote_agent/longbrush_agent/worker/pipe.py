@@ -1,4 +1,4 @@
-"""A process's pipes to whoever started it. It ends when they close, so it never outlives them."""
+"""A process's message pipes to its parent. The process exits when they close."""
 
 import os
 import queue
@@ -16,6 +16,8 @@ class AbortedError(Exception):
 
 
 class Pipe:
+    """Frames over standard input and output. A thread passes each message to `on_message`."""
+
     def __init__(self, kinds: Any) -> None:
         # The pipes move to private descriptors: libraries print to standard output, and on
         # Windows loading a DLL hangs while another thread is reading standard input.
@@ -64,7 +66,7 @@ class DaemonPipe(Pipe):
         return task_number in self._aborted
 
     def give_way(self) -> None:
-        """Between batches: those that were asked to give way count as aborted from now on."""
+        """Abort the tasks that were asked to give way. Call between batches."""
         while self._giving_way:
             self._aborted.add(self._giving_way.pop())
 

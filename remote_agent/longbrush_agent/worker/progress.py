@@ -1,4 +1,4 @@
-"""Sends the latest progress. Copying a preview from the device waits here, not in a step."""
+"""Sends the latest progress from a thread, so that no step waits for a preview to be copied."""
 
 import io
 import threading

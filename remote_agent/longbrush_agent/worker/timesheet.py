@@ -1,4 +1,4 @@
-"""How much of a worker's time goes into drawing."""
+"""Measures how much of a worker's time goes into drawing."""
 
 import time
 
@@ -18,12 +18,12 @@ class Timesheet:
         self._busy_since = now if busy else None
 
     def begin(self, jobs: list[str]) -> None:
-        """The wait since the last order counts against a job that was in that one too."""
+        """Start an order. A job that was also in the last order is charged for the wait between."""
         now = time.monotonic(), self._busy_s
         self._marks = {job: self._marks.get(job, now) for job in jobs}
 
     def settle(self, job: str, peak_bytes: int) -> Usage:
-        """What the job has used since this was last called."""
+        """Return the job's usage since the previous call."""
         self.set_busy(False)
         (since, busy_s), now = self._marks[job], time.monotonic()
         self._marks[job] = now, self._busy_s

@@ -10,7 +10,7 @@ from torch import Tensor
 
 @dataclass
 class Change:
-    """`tensors` are by role. `shape` is the weight's, as the file stacks its rows."""
+    """One LoRA layer: its `tensors` by role, and the `shape` of the fused weight it changes."""
 
     tensors: dict[str, Tensor]
     shape: tuple[int, ...]
@@ -26,11 +26,12 @@ class Change:
         return self.tensors.keys() - {"alpha", "diff_b", "up_b"} == {"up", "down"}
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Change":
-        """Alpha stays as it is, since reading it back from a card would make the CPU wait."""
+        """Transform every tensor but alpha, since reading that back from a card would block."""
         tensors = {role: t if role == "alpha" else change(t) for role, t in self.tensors.items()}
         return replace(self, tensors=tensors)
 
     def cut_rank(self, rank: int) -> bool:
+        """Truncate a low-rank change to `rank`; return False for any other kind."""
         if self.is_low_rank:
             self.scale = self._scale(len(self.tensors["down"]))
             self.tensors |= {
@@ -61,11 +62,11 @@ class Change:
             )
 
     def is_zero(self) -> bool:
-        """As an untrained layer is: one of its factors starts as zeros."""
+        """Whether a factor is all zeros, as in an untrained layer."""
         factors = [
             t for role, t in self.tensors.items() if role not in ("dora_scale", "diff_b", "up_b")
         ]
-        return len(factors) == len(self.tensors) and not all(map(_any, factors))
+        return len(factors) == len(self.tensors) and not all(map(_has_nonzero, factors))
 
     def factors(self, device: torch.device) -> tuple[Tensor, Tensor, float]:
         up, down = (
@@ -79,7 +80,7 @@ class Change:
         return self.tensors["diff_b"].float() if "diff_b" in self.tensors else None
 
     def delta(self, weight: Tensor) -> Tensor:
-        """The change at full strength to `weight`, which is [rows, columns] in fp32."""
+        """Compute the change at full strength to `weight`, which is [rows, columns] in fp32."""
         t = self.map(lambda each: each.to(weight.device, torch.float32)).tensors
         if "diff" in t:
             delta = t["diff"]
@@ -114,7 +115,7 @@ class Change:
         return torch.kron(factors[0].contiguous(), factors[1].contiguous()) * scale
 
     def _with_magnitude(self, merged: Tensor, magnitude: Tensor) -> Tensor:
-        """DoRA keeps the direction of each row, or of each input, and sets its length."""
+        """Apply DoRA: keep the direction of each row, or of each input, and set its length."""
         per_input = magnitude.dim() > 1 and len(magnitude) == 1 and magnitude.numel() > 1
         grouped = merged.reshape(self.rows, self.shape[1], -1)
         norms: Tensor = torch.linalg.vector_norm(
@@ -128,7 +129,7 @@ class Change:
         return float(self.tensors["alpha"]) / rank if "alpha" in self.tensors else 1.0
 
 
-def _any(tensor: Tensor) -> bool:
+def _has_nonzero(tensor: Tensor) -> bool:
     flat = tensor.reshape(-1)
     return bool(flat[0].item()) or bool(flat.float().any())
 

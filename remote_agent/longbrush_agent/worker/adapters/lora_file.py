@@ -19,6 +19,7 @@ from longbrush_agent.contract.probe.lora_names import (
     BUNDLE_PREFIX,
     NETWORK,
     flatten,
+    plain,
     read_key,
     spelling_of,
 )
@@ -26,7 +27,7 @@ from longbrush_agent.contract.recipe import Lora
 from longbrush_agent.worker.adapters.changes import Change
 from longbrush_agent.worker.adapters.embeddings import Embedding, embedding_from
 from longbrush_agent.worker.engine.model import Model
-from longbrush_agent.worker.loading.names import Layer, plain
+from longbrush_agent.worker.loading.names import Layer
 from longbrush_agent.worker.loading.packed import PackedLinear
 from longbrush_agent.worker.loading.parts import path_of, reading
 from longbrush_agent.worker.loading.tensors import open_tensors
@@ -37,7 +38,7 @@ _BY_ROW, _FOR_ALL_ROWS = {"up", "up_b", "diff", "diff_b"}, {"down", "alpha"}
 
 @dataclass
 class Edit:
-    """A change at a strength, for the modules whose rows the file stacks."""
+    """One LoRA layer at a strength, with the modules whose rows it covers."""
 
     modules: list[Any]
     swapped: bool
@@ -53,7 +54,7 @@ class MatchedLora:
     warnings: list[str] = field(default_factory=list)
 
 
-class _Entry(NamedTuple):
+class _LoraLayer(NamedTuple):
     """One layer of a LoRA file, under one name. `tensors` are by role."""
 
     target: str
@@ -66,14 +67,14 @@ def weight_shape(module: Any) -> tuple[int, ...]:
 
 
 def match_lora(lora: Lora, files: Manifest, model: Model) -> MatchedLora:
-    """Each of the model's layers gets one edit at most, however often the file names it."""
+    """Match a LoRA's layers to a model's. Each gets one edit, however often the file names it."""
     assert files.main
     with reading(f"The LoRA {lora.name}"):
-        layers, bundled, strays = _sorted_out(open_tensors(path_of(files.main)))
+        layers, bundled, strays = _group_tensors(open_tensors(path_of(files.main)))
         config = _peft_config(files)
         embeddings = {name.lower(): embedding_from(tensors) for name, tensors in bundled.items()}
     edits, unmatched, repeated, uncut, taken = [], [], [], 0, set[Any]()
-    places = [(entry, *_place_of(entry, model)) for entry in layers]
+    places = [(entry, *_modules_of(entry, model)) for entry in layers]
     # Split names come before fused ones, and the model's own before the makers'.
     places.sort(
         key=lambda each: (len(each[1]), plain(each[0].name) not in map(plain, each[2].paths))
@@ -91,7 +92,7 @@ def match_lora(lora: Lora, files: Manifest, model: Model) -> MatchedLora:
             if free != modules:
                 change = _checked_change(_rows_for(free, modules, entry.tensors), free)
         except ValueError as error:
-            raise _misfit(lora, model, f"its layer {entry.name} {error}") from error
+            raise _mismatch_error(lora, model, f"its layer {entry.name} {error}") from error
         taken.update(free)
         change.scale = _peft_scale(config, *entry)
         uncut += lora.rank is not None and not change.cut_rank(lora.rank)
@@ -99,57 +100,42 @@ def match_lora(lora: Lora, files: Manifest, model: Model) -> MatchedLora:
         if strength and not change.is_zero():
             edits.append(Edit(free, layer.swapped, change, strength))
     if not taken:
-        raise _misfit(lora, model, f"none of its {len(layers)} layers is in the model")
+        raise _mismatch_error(lora, model, f"none of its {len(layers)} layers is in the model")
     if beyond := _past_the_last_block(unmatched, model):
-        raise _misfit(lora, model, f"its layer {beyond} is past the model's last block")
+        raise _mismatch_error(lora, model, f"its layer {beyond} is past the model's last block")
     effect = LoraEffect(lora.name, lora.weight, len(edits), len(layers) - len(repeated))
-    result = MatchedLora(effect, edits, embeddings)
-    faults = (
-        (
-            unmatched,
-            (
-                f"fits only in part: {len(unmatched)} of its {len(layers)} layers are not in the "
-                f"model, such as {unmatched[:1] and unmatched[0]}"
-            ),
-        ),
-        (
-            strays,
-            (
-                f"has {len(strays)} tensors that Longbrush does not use, such as "
-                f"{strays[:1] and strays[0]}"
-            ),
-        ),
-        (
-            repeated,
-            (
-                f"repeats {len(repeated)} of its layers under other names, such as "
-                f"{repeated[:1] and repeated[0]}, and each layer is changed only once"
-            ),
-        ),
-        (uncut, f"has {uncut} layers of a kind whose rank dyn cannot limit"),
-        (
-            not edits and lora.weight and lora.text_weight,
-            "changes nothing: its weights are all zero",
-        ),
-        (
-            not edits and bool(lora.weight) != bool(lora.text_weight),
-            "changes nothing at these strengths",
-        ),
-    )
-    result.warnings = [f"The LoRA {lora.name} {fault}." for applies, fault in faults if applies]
-    return result
+    faults = []
+    if unmatched:
+        faults.append(
+            f"fits only in part: {len(unmatched)} of its {len(layers)} layers are not in the "
+            f"model, such as {unmatched[0]}"
+        )
+    if strays:
+        faults.append(f"has {len(strays)} tensors that Longbrush does not use, such as {strays[0]}")
+    if repeated:
+        faults.append(
+            f"repeats {len(repeated)} of its layers under other names, such as "
+            f"{repeated[0]}, and each layer is changed only once"
+        )
+    if uncut:
+        faults.append(f"has {uncut} layers of a kind whose rank dyn cannot limit")
+    if not edits and lora.weight and lora.text_weight:
+        faults.append("changes nothing: its weights are all zero")
+    elif not edits and (lora.weight or lora.text_weight):
+        faults.append("changes nothing at these strengths")
+    return MatchedLora(effect, edits, embeddings, [f"The LoRA {lora.name} {it}." for it in faults])
 
 
-def _sorted_out(
+def _group_tensors(
     tensors: dict[str, Tensor],
-) -> tuple[list[_Entry], dict[str, dict[str, Tensor]], list[str]]:
-    """Layers, bundled embeddings, and the names of tensors that are neither."""
-    spellings: dict[str, _Entry] = {}
+) -> tuple[list[_LoraLayer], dict[str, dict[str, Tensor]], list[str]]:
+    """Sort tensors into layers, bundled embeddings, and the names of those that are neither."""
+    spellings: dict[str, _LoraLayer] = {}
     bundled: dict[str, dict[str, Tensor]] = defaultdict(dict)
     strays = []
     for name, tensor in sorted(tensors.items()):
         if key := read_key(name):
-            entry = spellings.setdefault(spelling_of(name), _Entry(key.target, key.layer, {}))
+            entry = spellings.setdefault(spelling_of(name), _LoraLayer(key.target, key.layer, {}))
             if entry.tensors.setdefault(key.role, tensor) is not tensor:
                 strays.append(name)
         elif bundle := re.fullmatch(rf"{BUNDLE_PREFIX}(.+?)\.(string_to_param\..*|\w+)", name):
@@ -157,7 +143,7 @@ def _sorted_out(
         else:
             strays.append(name)
     # Some trainers spell a layer's name in another way for its alpha. That is no second layer.
-    layers, firsts = [], dict[tuple[str, str], _Entry]()
+    layers, firsts = [], dict[tuple[str, str], _LoraLayer]()
     for entry in spellings.values():
         first = firsts.setdefault((entry.target, entry.name), entry)
         if first.tensors.keys() & entry.tensors.keys():
@@ -167,8 +153,8 @@ def _sorted_out(
     return layers, bundled, strays
 
 
-def _place_of(entry: _Entry, model: Model) -> tuple[list[Any], Layer]:
-    """The modules whose rows the entry stacks, if the model has them, and their layer."""
+def _modules_of(entry: _LoraLayer, model: Model) -> tuple[list[Any], Layer]:
+    """Return the modules that the entry covers, if the model has them, and their table entry."""
     network, name = model.lora_target(entry.target), plain(entry.name)
     table = model.parts.tables.get(network, {})
     layer = table.get(name, Layer(()))
@@ -189,7 +175,7 @@ def _checked_change(tensors: dict[str, Tensor], modules: list[Any]) -> Change:
 
 
 def _rows_for(free: list[Any], modules: list[Any], tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A fused layer's change, without the rows of modules that have one under their own names."""
+    """Cut a fused layer's tensors down to the rows of the `free` modules."""
     if not tensors.keys() <= _BY_ROW | _FOR_ALL_ROWS:
         raise ValueError("overlaps another of its layers, and cannot be cut to fit")
     sizes = [weight_shape(module)[0] for module in modules]
@@ -202,7 +188,7 @@ def _rows_for(free: list[Any], modules: list[Any], tensors: dict[str, Tensor]) -
 
 
 def _past_the_last_block(unmatched: list[str], model: Model) -> str | None:
-    """Such a layer shows that the LoRA is for another model, whose other blocks differ too."""
+    """Find a layer past the model's last block, which shows that the LoRA is for another model."""
     table, stacks = model.parts.tables[model.network], "|".join(model.parts.family.depths)
     blocks = {block[0] for name in table if (block := re.match(rf"({stacks})_\d+_", name))}
     for name in unmatched:
@@ -213,7 +199,7 @@ def _past_the_last_block(unmatched: list[str], model: Model) -> str | None:
 
 
 def _peft_config(files: Manifest) -> dict[str, Any]:
-    """PEFT keeps alpha beside the file; diffusers keeps it in the header, under each component."""
+    """Read the config with alpha: PEFT's from beside the file, or diffusers' from its header."""
     assert files.main
     for file in files.files:
         if file is not files.main:
@@ -239,7 +225,7 @@ def _peft_scale(
     return float(alpha) / (math.sqrt(rank) if config.get(f"{prefix}use_rslora") else rank)
 
 
-def _misfit(lora: Lora, model: Model, fault: str) -> LongbrushError:
+def _mismatch_error(lora: Lora, model: Model, fault: str) -> LongbrushError:
     message = f"The LoRA {lora.name} does not fit {model.parts.name}: {fault}."
     remedy = (
         f"Use a LoRA that was made for this {model.parts.family.label} model, or take its tag out."

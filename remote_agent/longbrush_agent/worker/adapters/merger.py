@@ -30,7 +30,7 @@ class LayerPatch:
 
     @property
     def nbytes(self) -> int:
-        """On the device, for a layer that keeps its LoRAs apart from its weight."""
+        """The device memory needed where the LoRAs are kept apart from the weight."""
         if self.is_low_rank:
             rank = sum(len(edit.change.tensors["down"]) for edit in self.edits)
             return 2 * (rank + -rank % RANK_STEP) * sum(weight_shape(self._layer))
@@ -41,7 +41,7 @@ class LayerPatch:
         return LayerPatch(self._layer, edits)
 
     def factors(self, move: Move, dtype: torch.dtype) -> Factors:
-        """One pair for all the edits, side by side."""
+        """Concatenate all the edits into one pair of down and up matrices."""
         downs, ups = zip(*(self._factors(edit, move) for edit in self.edits), strict=True)
         down, up, pad = torch.cat(downs), torch.cat(ups, 1), torch.nn.functional.pad
         spare = -len(down) % RANK_STEP
@@ -74,7 +74,7 @@ class LayerPatch:
         return down, up * (scale * edit.strength)
 
     def _stacked(self, edit: Edit, change: Change, like: Tensor, move: Move) -> Tensor:
-        """The weight as the LoRA's file sees it. Only DoRA reads more than its shape."""
+        """Return the fused weight as the LoRA sees it. Only DoRA reads more than its shape."""
         if "dora_scale" not in change.tensors:
             return like.new_zeros(()).expand(change.rows, change.columns)
         stacked = torch.cat([sources.original_matrix(each, move) for each in edit.modules])

@@ -27,11 +27,7 @@ from longbrush_agent.worker.engine.device import available_devices
 START_LIMIT_S = 300
 POLL_S = 0.05
 _PYTHONS = (
-    *(
-        f"{env}/{tail}"
-        for env in ("venv", ".venv")
-        for tail in ("bin/python", "Scripts/python.exe")
-    ),
+    *("venv/bin/python", "venv/Scripts/python.exe", ".venv/bin/python", ".venv/Scripts/python.exe"),
     "../python_embeded/python.exe",  # so spelt, in the portable build
 )
 # None of the user's own nodes or data, and nothing that reaches the network.
@@ -46,7 +42,7 @@ def time_comfyui(
         raise _failure(f"is timed only on Stable Diffusion 1.5, 2 and SDXL, not {family.label}")
     say("Starting ComfyUI")
     device = available_devices()[0]
-    server = _Server(find_installation(typed), files.root.parent, device, cleanup)
+    server = _ComfyServer(find_installation(typed), files.root.parent, device, cleanup)
     server.wait_for(server.submit(workflow(plan.recipe, files, 2)))
     started_at = time.perf_counter()
     queued = [
@@ -106,7 +102,7 @@ def workflow(recipe: Recipe, files: LaidOut, steps: int) -> dict[str, Any]:
     return nodes
 
 
-class _Server:
+class _ComfyServer:
     def __init__(
         self, installation: Path, base: Path, device: str, cleanup: contextlib.ExitStack
     ) -> None:
@@ -121,7 +117,7 @@ class _Server:
         command += ["--base-directory", str(base), "--database-url", "sqlite:///:memory:", *_FLAGS]
         with self._log.open("wb") as log:
             self._process = psutil.Popen(
-                [*command, *["--cpu"] * (device == "cpu")],
+                [*command, "--cpu"] if device == "cpu" else command,
                 cwd=installation,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -159,7 +155,7 @@ class _Server:
         if self._on_cuda:
             held = self._call("system_stats")["devices"][0]["torch_vram_total"]
         else:
-            held = sum(each.memory_info().rss for each in self._family())
+            held = sum(each.memory_info().rss for each in self._process_tree())
         self.peak_bytes = max(self.peak_bytes, held)
 
     def _call(self, path: str, body: object = None) -> Any:
@@ -171,13 +167,13 @@ class _Server:
         with opener.open(f"http://127.0.0.1:{self._port}/{path}", data, START_LIMIT_S) as reply:
             return json.load(reply)
 
-    def _family(self) -> list[psutil.Process]:
-        """On Windows a virtual environment's Python starts the real one as its child."""
+    def _process_tree(self) -> list[psutil.Process]:
+        """List the server and its children: on Windows a venv's Python starts the real one."""
         return [*self._process.children(recursive=True), self._process]
 
     def _stop(self) -> None:
         with contextlib.suppress(psutil.Error):
-            for process in self._family():
+            for process in self._process_tree():
                 process.kill()
             self._process.wait()
 

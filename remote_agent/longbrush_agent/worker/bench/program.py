@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Bench(Pipe):
+    """Answers one benchmark or check request, and exits when the desktop falls silent."""
+
     def __init__(
         self,
         folder: Path,
@@ -40,7 +42,7 @@ class Bench(Pipe):
         self._heard_at = time.monotonic()
         self._cleanup, self._ending = contextlib.ExitStack(), threading.Lock()
         super().__init__(ToBench)
-        threading.Thread(target=self._watch, name="watch", daemon=True).start()
+        threading.Thread(target=self._exit_on_silence, name="watch", daemon=True).start()
 
     def run(self) -> NoReturn:
         # Nobody reads our errors while we run, and a full pipe would block us.
@@ -112,7 +114,7 @@ class Bench(Pipe):
                 self.send(event)
         return CheckEnded()
 
-    def _watch(self) -> None:
+    def _exit_on_silence(self) -> None:
         while time.monotonic() - self._heard_at < SILENCE_LIMIT_S:
             time.sleep(1)
         self.end()

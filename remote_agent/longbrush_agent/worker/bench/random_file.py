@@ -21,8 +21,8 @@ _TYPE_NAMES = {torch.float16: "F16", torch.bfloat16: "BF16", torch.float8_e4m3fn
 def save_random(
     path: Path, shapes: Mapping[str, tuple[int, ...]], dtype: torch.dtype, scale: float = 1
 ) -> None:
-    """Matrices have `scale` times PyTorch's own range for a new layer, which keeps activations
-    within half precision. A norm's weights are ones, and biases are zeros."""
+    """Write random weights. Matrices have `scale` times PyTorch's initial range, which keeps
+    activations within half precision. A norm's weights are ones, and biases are zeros."""
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     end = 0
     for name, shape in shapes.items():

@@ -1,4 +1,4 @@
-"""The benchmark's files: lent to the host's store, and laid out as other programs expect them."""
+"""The benchmark's files: added to the host's store for a time, and laid out for other programs."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from longbrush_agent.contract.plan import Job, Manifest, ModelFile
 
 
 class LaidOut(NamedTuple):
-    """`model` is a diffusers folder. With a `checkpoint`, it holds only what that file lacks."""
+    """Paths for a peer. `model` is a diffusers folder, less whatever `checkpoint` holds."""
 
     root: Path
     model: Path
@@ -49,7 +49,7 @@ class Shelf:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def lay_out(self, job: Job, root: Path) -> LaidOut:
-        """The folders' names are ComfyUI's."""
+        """Link a job's files into folders with ComfyUI's names."""
         recipe, manifests = job.plan.recipe, {each.sha256: each for each in job.manifests}
         model, folder = manifests[recipe.model.sha256], root / "diffusers" / "model"
         checkpoint = lora = None

@@ -82,7 +82,7 @@ def _draw(pipe: Any, recipe: Recipe, steps: int) -> Any:
 
 
 def _count_flop(pipe: Any, recipe: Recipe) -> float:
-    """Of a whole picture, from the counts at one step and at two."""
+    """Extrapolate a whole picture's operations from the counts at one step and at two."""
 
     def attention(query: Any, key: Any, *others: Any, **options: Any) -> int:
         return int(4 * math.prod(query) * key[-2])
@@ -97,8 +97,8 @@ def _count_flop(pipe: Any, recipe: Recipe) -> float:
 
 
 def matrix_peak_flops(hardware: Hardware) -> float:
-    """The best rate of a large product, in the device's number format. On a CPU that is the better
-    of PyTorch's two libraries: MKL is slow on AMD's, and convolutions use oneDNN."""
+    """Measure the best rate of a large matrix product in the device's dtype. On a CPU, try both of
+    PyTorch's libraries: MKL is slow on AMD's, and convolutions use oneDNN."""
     on_cpu = hardware.device.type == "cpu"
     side = 2048 if on_cpu else 8192
     matrix = torch.randn(side, side, device=hardware.device, dtype=hardware.dtype)

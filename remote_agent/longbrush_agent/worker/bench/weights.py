@@ -98,7 +98,7 @@ def prepare(request: Prepare, shelf: Shelf, say: Callable[[str], None]) -> Prepa
 
 
 def _check_room(family: str, folder: Path, on_cpu: bool) -> None:
-    """A CPU holds the weights in fp32, and a system that runs short kills the process."""
+    """Raise if RAM or disk is short. A CPU holds the weights in fp32, and would be killed."""
     half_bytes = _WEIGHTS[family] * 2
     memory = half_bytes * (3 if on_cpu else 1.2), Hardware.open("cpu").free_bytes()
     disk = half_bytes * 1.2, shutil.disk_usage(folder).free
@@ -112,7 +112,7 @@ def _check_room(family: str, folder: Path, on_cpu: bool) -> None:
 
 
 def empty_networks(family: str) -> dict[str, Any]:
-    """The networks of `sd15`, `sdxl` or `flux1` (dev) on the meta device, by component."""
+    """Build the networks of `sd15`, `sdxl` or `flux1` (dev) on the meta device, by component."""
     text = transformers.CLIPTextConfig
     with torch.device("meta"):
         networks = {"text_encoder": transformers.CLIPTextModel(text(**_CLIP_L))}
@@ -176,8 +176,8 @@ def save_model(
 
 
 def save_lora(unet_config: dict[str, Any], path: Path) -> None:
-    """In kohya's layout, on the attention and feed-forward layers, as most are trained. SDXL's
-    has only the first, as the published figures were measured."""
+    """Write a random LoRA in kohya's layout, on attention and feed-forward layers as most are
+    trained. SDXL's covers only attention, as in the published figures."""
     with torch.device("meta"):
         unet = diffusers.UNet2DConditionModel.from_config(unet_config)
     is_xl = unet_config.get("addition_embed_type") == "text_time"
@@ -192,7 +192,7 @@ def save_lora(unet_config: dict[str, Any], path: Path) -> None:
 
 
 def save_flux_lora(transformer_config: dict[str, Any], path: Path) -> None:
-    """In diffusers' layout, on every linear layer of the blocks, as ai-toolkit trains them."""
+    """Write a random LoRA in diffusers' layout, on the blocks' linear layers, like ai-toolkit."""
     with torch.device("meta"):
         transformer = diffusers.FluxTransformer2DModel.from_config(transformer_config)
     shapes: dict[str, tuple[int, ...]] = {}
@@ -208,12 +208,12 @@ def _is_t5(network: Any) -> bool:
 
 
 def _published(key: str) -> str:
-    """transformers 5 dropped a prefix that published files have, and that ComfyUI looks for."""
+    """Restore the prefix that transformers 5 drops, which published files and ComfyUI have."""
     return key if key.startswith(("text_model.", "text_projection.")) else f"text_model.{key}"
 
 
 def clip_tokenizer(config: Any) -> Any:
-    """A token for each letter, with CLIP's two marks at the end of the encoder's vocabulary."""
+    """Make a tokenizer with a token for each letter, and CLIP's two special tokens last."""
     letters = [each + end for end in ("", "</w>") for each in sorted(ByteLevel.alphabet())]
     unused = [f"unused{number}" for number in range(config.vocab_size - len(letters) - 2)]
     tokens = [*letters, *unused, "<|startoftext|>", "<|endoftext|>"]
@@ -222,6 +222,6 @@ def clip_tokenizer(config: Any) -> Any:
 
 
 def t5_tokenizer() -> Any:
-    """A token for each lower-case letter."""
+    """Make a tokenizer with a token for each lower-case letter."""
     pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_lowercase, ","]
     return transformers.T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)

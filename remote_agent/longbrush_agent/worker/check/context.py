@@ -52,7 +52,7 @@ class Context:
         return {name: each for name, each in parts.items() if isinstance(each, torch.nn.Module)}
 
     def standard_job(self, family: str, count: int, fp8: bool = False) -> Job:
-        """The benchmark's job, on a model and a LoRA with random weights."""
+        """Make the benchmark's job, on a model and a LoRA with random weights."""
         folder = self._build(family, fp8)
         model, lora = manifest_of(folder / "model"), manifest_of(folder / "lora")
         ref = ModelRef(f"{family_named(family).label}, random weights", family, model.sha256)
@@ -69,7 +69,7 @@ class Context:
         return Job(JOB_ID, JOB_ID, Plan(recipe, count), (model, lora))
 
     def _build(self, family: str, fp8: bool) -> Path:
-        """Only one model is on the disk at a time. It stays there for the next part."""
+        """Write a random model, or reuse the last part's. Only one is on the disk at a time."""
         models = self.folder / "models"
         folder = models / (f"{family}-fp8" if fp8 else family)
         if (folder / "complete").exists():
@@ -90,26 +90,19 @@ class Context:
 
 
 def manifest_of(folder: Path) -> Manifest:
-    """The hashes are of the files' paths: reading 34 GB to name it would take minutes."""
-    return Manifest(
-        tuple(
-            ModelFile(
-                path.relative_to(folder).as_posix(),
-                path.stat().st_size,
-                hash_bytes(bytes(path)),
-                local=str(path),
-            )
-            for path in sorted(folder.rglob("*"))
-            if path.is_file()
-        )
-    )
+    """Make a manifest with hashes of the files' paths, since hashing 34 GB would take minutes."""
+    files = []
+    for path in filter(Path.is_file, sorted(folder.rglob("*"))):
+        name, size = path.relative_to(folder).as_posix(), path.stat().st_size
+        files.append(ModelFile(name, size, hash_bytes(bytes(path)), local=str(path)))
+    return Manifest(tuple(files))
 
 
 def draw(
     engine: Engine,
     recipes: list[Recipe],
     manifests: Iterable[Manifest],
-    watch: Watcher = lambda moment: None,
+    watch: Watcher = lambda event: None,
 ) -> Drawn:
     started_at = time.perf_counter()
     drawings = sorted(engine.draw(recipes, manifests, watch), key=lambda each: each.position)
@@ -118,5 +111,5 @@ def draw(
 
 
 def difference(first: Image.Image, second: Image.Image) -> float:
-    """The mean difference between two pictures' values, of 255."""
+    """Return the mean absolute difference between two pictures, out of 255."""
     return float(np.abs(np.asarray(first, np.float32) - np.asarray(second, np.float32)).mean())

@@ -25,7 +25,7 @@ class LimitedHardware(Hardware):
 
     @classmethod
     def of(cls, hardware: Hardware, limit_bytes: int) -> Self:
-        """On CUDA it also limits the allocator, for the rest of the process."""
+        """Limit a device. On CUDA this also limits the allocator, for the rest of the process."""
         whole = hardware.describe().memory_bytes
         limit_bytes = min(limit_bytes, whole)
         if hardware.device.type == "cuda":
@@ -43,7 +43,7 @@ class LimitedHardware(Hardware):
 
 
 class RamMeter:
-    """Samples `private_bytes` for as long as it is entered."""
+    """A context manager that samples `private_bytes` and keeps the peak."""
 
     def __init__(self) -> None:
         self.peak_bytes = private_bytes()
@@ -66,8 +66,8 @@ class RamMeter:
 
 
 def private_bytes() -> int:
-    """This process's RAM without its file mappings. Pinned memory counts as shared, so that is
-    included. A system that does not tell them apart gives all that is resident."""
+    """Return this process's RAM without file mappings. Pinned memory counts as shared, so that is
+    included. On a system that does not tell them apart, return all that is resident."""
     status = Path("/proc/self/status")
     text = status.read_text() if status.exists() else ""
     if sizes := re.findall(r"^Rss(?:Anon|Shmem):\s*(\d+) kB", text, re.M):

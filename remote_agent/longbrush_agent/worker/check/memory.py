@@ -31,10 +31,10 @@ def check_memory(context: Context, card_gb: int) -> None:
         assert engine.easel
         return engine.easel.kit.placement.uploaded_bytes
 
-    def watch(moment: Moment) -> None:
-        if moment.stage == DRAWING and moment.step in (1, STEPS):
+    def watch(event: Moment) -> None:
+        if event.stage == DRAWING and event.step in (1, STEPS):
             hardware.wait()
-            times[moment.step], uploads[moment.step] = time.perf_counter(), uploaded_bytes()
+            times[event.step], uploads[event.step] = time.perf_counter(), uploaded_bytes()
 
     with RamMeter() as ram:
         reporter.say("Loading, and drawing the first picture")

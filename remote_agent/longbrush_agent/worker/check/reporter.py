@@ -50,6 +50,6 @@ class Reporter(Pipe):
         os._exit(0)
 
     def end(self) -> NoReturn:
-        """The runner was killed, so nobody else will delete the models."""
+        """Delete the models and exit: the runner was killed, so it cannot delete them."""
         shutil.rmtree(self._folder, ignore_errors=True)
         os._exit(1)

@@ -31,7 +31,7 @@ _decoder = msgspec.msgpack.Decoder(Note | Machine | CheckResult)
 
 
 class PartRunner:
-    """It owns `folder`, where the parts keep their models, and deletes it on `close`."""
+    """Runs parts one at a time. It owns `folder`, for their models, and deletes it on `close`."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class PartRunner:
         shutil.rmtree(folder, ignore_errors=True)  # what a killed check left
 
     def run(self, name: str, command: list[str] | None = None) -> Iterator[CheckEvent | Note]:
-        """What the part reports, as it comes. `command` is for a part that is not the agent's."""
+        """Run a part and yield its events. `command` is for a part that is not the agent's."""
         options = ["--folder", str(self._folder), *(["--tiny"] if self._tiny else [])]
         command = [*(command or agent_command("check", name)), *options]
         # An empty cache, so that every speed-up checks itself anew and compiling is timed whole.
@@ -87,7 +87,7 @@ class PartRunner:
         yield PartEnded(seconds)
 
     def close(self) -> None:
-        """Any thread may call it."""
+        """Kill the running part and delete the folder. Any thread may call this."""
         with self._lock:
             self._is_closed = True
             if self._process:
@@ -96,7 +96,7 @@ class PartRunner:
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
-    """It waits through `subprocess`, which reads a status of 0 if psutil has waited first."""
+    """Kill a process tree. Wait through `subprocess`, which reads 0 if psutil waits first."""
     if process.poll() is None:
         with contextlib.suppress(psutil.Error):
             for child in psutil.Process(process.pid).children(recursive=True):

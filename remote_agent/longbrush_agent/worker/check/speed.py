@@ -32,8 +32,8 @@ COUNTS, TINY_COUNT = {"sd15": 16, "sdxl": 4, "flux1": 2}, 2
 LATEST_COMPILE_S = PART_LIMIT_S * 0.6  # into the part; a later start might not end in time
 
 
-class _Case(NamedTuple):
-    """A case that is drawn `singly` has no target."""
+class _SpeedCase(NamedTuple):
+    """One configuration to time. Those drawn `singly` have no target."""
 
     speed: Speed
     compiles: bool = False
@@ -51,10 +51,13 @@ def check_speed(context: Context, family: str) -> None:
     # Stock goes first, before the engine has set any of PyTorch's global switches.
     with reporter.step("Stock diffusers"):
         stock = _time_stock(context, job)
-    uncompiled = [_Case("exact"), _Case("fast")]
+    uncompiled = [_SpeedCase("exact"), _SpeedCase("fast")]
     if not family_named(family).flow:  # a UNet's single pictures are replayed as CUDA graphs
-        uncompiled.append(_Case("exact", singly=True))
-    for cases in (uncompiled, [_Case("exact", compiles=True), _Case("fast", compiles=True)]):
+        uncompiled.append(_SpeedCase("exact", singly=True))
+    for cases in (
+        uncompiled,
+        [_SpeedCase("exact", compiles=True), _SpeedCase("fast", compiles=True)],
+    ):
         os.environ["LONGBRUSH_COMPILE"] = "1" if cases[0].compiles else "0"
         engine = Engine(Hardware.open(str(context.hardware.device)))
         for case in cases:
@@ -84,9 +87,9 @@ def _time_stock(context: Context, job: Job) -> PeerTimed:
 
 
 def _time_ours(
-    context: Context, engine: Engine, job: Job, case: _Case, stock: PeerTimed | None
+    context: Context, engine: Engine, job: Job, case: _SpeedCase, stock: PeerTimed | None
 ) -> CheckResult:
-    """The job is drawn twice, since the first batch of a shape loads, self-checks and compiles."""
+    """Time the second of two runs, since the first loads, checks speed-ups and compiles."""
     hardware, count = context.hardware, 1 if case.singly else job.plan.count
     recipes = [replace(job.recipe_at(index), speed=case.speed) for index in range(count)]
     hardware.release_memory()

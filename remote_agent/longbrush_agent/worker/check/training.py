@@ -29,8 +29,8 @@ STEPS, TINY_STEPS, LEARNING_RATE = 40, 4, 1e-4
 COLOURS = ("red", "green", "blue", "yellow")
 
 
-class _Listener(ProgressSender):
-    """Takes the daemon's place: it keeps what it is sent, and notes when each step begins."""
+class _DaemonStandIn(ProgressSender):
+    """A stand-in for the daemon, which keeps the messages and notes when each step begins."""
 
     def __init__(self) -> None:
         self.messages: queue.SimpleQueue[object] = queue.SimpleQueue()
@@ -49,13 +49,13 @@ class _Listener(ProgressSender):
 
 
 def check_training(context: Context) -> None:
-    folder, hardware, listener = context.folder / "training", context.hardware, _Listener()
+    folder, hardware, listener = context.folder / "training", context.hardware, _DaemonStandIn()
     job = _training_job(context, folder)
     task = tasks.Task(0, job, tuple(range(job.plan.count)), str(folder), str(folder / "run"))
-    darkroom = Darkroom(hardware.describe().name, listener.send, listener.is_aborted)
+    writer = Darkroom(hardware.describe().name, listener.send, listener.is_aborted)
     context.reporter.say("Training")
-    Coach(task, hardware, Engine(hardware), cast(DaemonPipe, listener), darkroom, listener).run()
-    darkroom.end(task, None, Usage())
+    Coach(task, hardware, Engine(hardware), cast(DaemonPipe, listener), writer, listener).run()
+    writer.end(task, None, Usage())
     while not isinstance(message := listener.messages.get(), tasks.TaskEnded):
         if isinstance(message, tasks.Stalled):
             raise LongbrushError.of(message.problem)

@@ -7,7 +7,7 @@ from longbrush_agent.worker.engine.verdicts import Verdict
 
 
 def report_verdicts(reporter: Reporter, name: str, verdicts: list[Verdict]) -> None:
-    """A speed-up that is merely slower on this card is no fault. One that is wrong or fails is."""
+    """Report the verdicts. A wrong or failing speed-up is a fault; a merely slower one is not."""
     if not verdicts:
         return
     is_faulty = any(not it.is_on and (it.ratio or MIN_RATIO) >= MIN_RATIO for it in verdicts)

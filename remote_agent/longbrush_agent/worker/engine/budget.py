@@ -1,13 +1,13 @@
-"""Sharing a device's memory out between a picture's work and the blocks of the networks.
+"""Divides a device's memory between activations and the networks' blocks.
 
 Memory goes first to the VAE and to one picture's work, then to the denoiser's blocks, then to the
 text encoders, and last to the model that was used before. A text encoder runs once for a prompt,
-so streaming it costs no more than loading it would, and the denoiser never has to make way.
+so streaming it costs no more than loading it would, and the denoiser is never evicted for it.
 """
 
 from typing import Any, NamedTuple
 
-# The share of the denoiser's resident bytes that stays, after running out this many times.
+# The fraction of the denoiser's resident bytes to keep, by the number of out-of-memory errors.
 KEPT_SHARES = (1, 1, 0.85, 0.6, 0.3, 0)
 SMALL_BLOCK_BYTES = 1 << 18  # streaming one saves too little to repay its calls
 
@@ -15,8 +15,8 @@ Sizes = dict[Any, int]  # the bytes of each block, with those to keep first
 
 
 class Demand(NamedTuple):
-    """Generous estimates of the working memory for pictures of this many pixels: for a step of
-    one, for decoding one, and for a step of the largest batch that is of use."""
+    """Generous estimates of working memory at one picture size: for one picture's step, for its
+    decoding, and for a step of the largest useful batch."""
 
     pixels: int = 0
     step_bytes: int = 0
@@ -25,7 +25,7 @@ class Demand(NamedTuple):
 
 
 class Shares(NamedTuple):
-    """The blocks to stream, the memory that streaming the denoiser's needs, and what is left."""
+    """The blocks to stream, the buffer that streaming the denoiser needs, and the memory left."""
 
     streamed: set[Any]
     buffer_bytes: int
@@ -33,22 +33,25 @@ class Shares(NamedTuple):
 
 
 def in_keeping_order(sizes: Sizes) -> Sizes:
-    """Of one network's blocks. Sorting by the reversed bits of their numbers spreads any tail of
-    the list evenly through the network, which gives each copy the most work to hide behind."""
+    """Sort one network's blocks, those to keep resident first.
+
+    Sorting by bit-reversed index spreads any tail of the list evenly through the network, so each
+    upload overlaps with as much computation as possible.
+    """
     numbers = {block: f"{number:016b}"[::-1] for number, block in enumerate(sizes)}
     order = sorted(sizes, key=lambda block: (sizes[block] >= SMALL_BLOCK_BYTES, numbers[block]))
     return {block: sizes[block] for block in order}
 
 
 def least_bytes(demand: Demand, denoising: Sizes, encoding: Sizes) -> int:
-    """With every block streamed. Half of a generous estimate is what a step surely needs."""
+    """Return the memory needed with every block streamed, halving the generous step estimate."""
     return max(demand.step_bytes // 2 + _buffer_bytes(denoising), _buffer_bytes(encoding))
 
 
 def share_out(
     room_bytes: float, demand: Demand, denoising: Sizes, encoding: Sizes, shortages: int
 ) -> Shares:
-    """`shortages` is how often memory has run out for pictures of this size."""
+    """Choose the blocks to stream. `shortages` counts out-of-memory errors at this size."""
     whole, kept_share = sum(denoising.values()), KEPT_SHARES[shortages]
     budget, buffer_bytes = room_bytes - max(demand.step_bytes, _buffer_bytes(encoding)), 0
     if whole > budget or kept_share < 1:
@@ -67,7 +70,7 @@ def share_out(
 
 
 def beyond(budget_bytes: float, sizes: Sizes) -> set[Any]:
-    """The blocks that are left over once the first ones have used the budget up."""
+    """Return the blocks that remain once the earlier ones have used up the budget."""
     for number, size in enumerate(sizes.values()):
         budget_bytes -= size
         if budget_bytes < 0:
@@ -76,5 +79,5 @@ def beyond(budget_bytes: float, sizes: Sizes) -> set[Any]:
 
 
 def _buffer_bytes(sizes: Sizes) -> int:
-    """Streaming holds the block at work and the next."""
+    """Return the streaming buffer's size: the running block and the next."""
     return 2 * max(sizes.values(), default=0)

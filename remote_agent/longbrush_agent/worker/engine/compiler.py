@@ -2,7 +2,7 @@
 
 Only a network's repeated blocks are compiled, which takes a fraction of the time that the whole
 would. Their weights stay inputs of the compiled code, and a LoRA's rank and a prompt's length are
-variables of it. What is new all the same is compiled when it is met, and never silently left slow.
+variables of it. Any other new variant is compiled when it is met, never silently left uncompiled.
 """
 
 import contextlib
@@ -37,7 +37,7 @@ def run_directly(block: Any, *arguments: Any, **options: Any) -> Any:
 
 
 class Compiler:
-    """`shape` names a network and a size of batch, in words that last from process to process."""
+    """Decides when to compile. A `shape` names a network and batch size, across processes."""
 
     def __init__(self, hardware: Hardware) -> None:
         self._hardware = hardware
@@ -49,42 +49,44 @@ class Compiler:
     def running(
         self, shape: str, seconds_left: float, is_transformer: bool = False
     ) -> Iterator[Runner]:
-        """How to run one batch's blocks, given what the job's remaining ones would take.
+        """Yield the block runner for one batch: compiled, if `seconds_left` of work repays that.
 
-        The time already spent on a shape counts as well, so that a sitting of single pictures
-        compiles too. A transformer's code serves every size of picture and batch.
+        Time already spent on the shape counts too, so that a series of single pictures is compiled
+        in the end. A transformer's code serves every picture and batch size.
         """
         is_new, started_at = shape not in self._shapes, monotonic()
         seconds = self._spent_s[shape] + seconds_left
-        if self.warnings or (is_new and not self._repays(shape, seconds, is_transformer)):
+        if self.warnings or (
+            is_new and not self._is_worth_compiling(shape, seconds, is_transformer)
+        ):
             yield run_directly
             self._spent_s[shape] += monotonic() - started_at
             return
         yield functools.partial(self._run, is_transformer)
         self._shapes.add(shape)
-        if is_new and not self.warnings and (mark := self._mark(shape)):
+        if is_new and not self.warnings and (mark := self._cache_marker(shape)):
             with contextlib.suppress(OSError):
                 mark.parent.mkdir(parents=True, exist_ok=True)
                 mark.touch()
 
-    def _repays(self, shape: str, seconds: float, is_transformer: bool) -> bool:
+    def _is_worth_compiling(self, shape: str, seconds: float, is_transformer: bool) -> bool:
         if not self._hardware.can_compile:
             return False
         if os.environ.get("LONGBRUSH_COMPILE") == "1":
             return True
-        mark = self._mark(shape)
+        mark = self._cache_marker(shape)
         cost_s = CACHED_COMPILE_S if mark and mark.exists() else COLD_COMPILE_S
         return seconds * SAVED_SHARE > cost_s * (TRANSFORMER_COST_SHARE if is_transformer else 1)
 
-    def _mark(self, shape: str) -> Path | None:
-        """A file in the cache, which says that it holds this shape."""
+    def _cache_marker(self, shape: str) -> Path | None:
+        """Return the marker file which records that the compile cache holds this shape."""
         folder = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
         made_for = f"{torch.__version__} {self._hardware.describe().name} {shape}"
         return Path(folder, "shapes", hash_bytes(made_for.encode())) if folder else None
 
     @functools.cached_property
     def _compiled(self) -> dict[bool, Runner]:
-        """By whether every size is a variable. Convolutions are faster where none is."""
+        """The compiled runners, by whether shapes are dynamic. Static convolutions are faster."""
         from torch._dynamo import config
         from torch.fx.experimental import _config as shapes
 

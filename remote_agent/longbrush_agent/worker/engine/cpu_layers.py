@@ -47,7 +47,7 @@ def _multiply(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
     if not _HAS_ONEDNN or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return functional.linear(x, matrix, bias)
     if torch.is_grad_enabled():
-        learning: Tensor = _Product.apply(x, matrix, bias)  # type: ignore[no-untyped-call]
+        learning: Tensor = _OneDnnMatmul.apply(x, matrix, bias)  # type: ignore[no-untyped-call]
         return learning
     rows, multiply = x.reshape(-1, x.shape[-1]), torch.ops.mkldnn._linear_pointwise
     if len(rows) > FEW_ROWS or not matrix.is_contiguous():
@@ -58,8 +58,8 @@ def _multiply(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
     return torch.unflatten(product, 0, x.shape[:-1])
 
 
-class _Product(torch.autograd.Function):
-    """oneDNN's product has no gradient of its own."""
+class _OneDnnMatmul(torch.autograd.Function):
+    """Autograd support for oneDNN's matrix product, which has none of its own."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
@@ -78,7 +78,7 @@ class _Product(torch.autograd.Function):
 
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """With a stride of 1, and padded by half the kernel's side."""
+    """Convolve with stride 1 and "same" padding, as a matrix product where that is faster."""
     side, pad = weight.shape[-1], weight.shape[-1] // 2
     small = x.shape[2] * x.shape[3] <= MAX_PRODUCT_AREA
     if x.shape[1] < MIN_PRODUCT_CHANNELS or not (small or side == 1):
@@ -102,8 +102,8 @@ class ProductConv(nn.Conv2d):
 
 
 class FoldedUpsample(Upsample2D):  # type: ignore[misc]
-    """Doubling a picture and convolving it 3x3 is four 2x2 convolutions of the small picture, one
-    for each corner of a doubled pixel: 4/9 of the arithmetic."""
+    """A 2x upsample and 3x3 convolution, computed as four 2x2 convolutions of the input, one for
+    each corner of a doubled pixel: 4/9 of the arithmetic."""
 
     _folded_from: tuple[int, int] | None = None
 
@@ -132,6 +132,6 @@ class FoldedUpsample(Upsample2D):  # type: ignore[misc]
 
 
 def _fold(weight: Tensor, axis: int, corner: int) -> Tensor:
-    """Add up the two of a kernel's three taps that fall on one small pixel."""
+    """Sum the two of a kernel's three taps that fall on the same input pixel."""
     parts = weight.tensor_split([1 + corner], axis)
     return torch.cat([part.sum(axis, keepdim=True) for part in parts], axis)

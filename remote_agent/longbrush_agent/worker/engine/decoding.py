@@ -1,4 +1,4 @@
-"""Running the VAE in the memory that there is."""
+"""Runs the VAE, falling back to tiles or to fp32 when it must."""
 
 from collections.abc import Callable
 
@@ -9,19 +9,19 @@ from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.model import Model, Size
 from longbrush_agent.worker.engine.placement import Placement
 
-Retry = Callable[[Callable[[], Tensor], Callable[[], bool]], Tensor]  # (attempt, economise)
+Retry = Callable[[Callable[[], Tensor], Callable[[], bool]], Tensor]  # (attempt, reduce_memory)
 
 
 class VaeRunner:
     def __init__(self, model: Model, placement: Placement, hardware: Hardware) -> None:
         self._model, self._placement, self._hardware = model, placement, hardware
-        self._tiled_sizes: set[Size] = set()  # that have run out
+        self._tiled_sizes: set[Size] = set()  # sizes that ran out of memory untiled
 
     def run(self, work: Callable[[], Tensor], size: Size, retry: Retry) -> tuple[Tensor, bool]:
-        """The work's result, and whether it was done in tiles.
+        """Run `work`; return its result, and whether the VAE was tiled.
 
-        After running out, idle networks go first, since that changes no picture. Tiles come next,
-        and the denoiser's blocks last, since those would be streamed at every step.
+        When memory runs out, idle networks are evicted first, since that changes no picture. Tiling
+        comes next, and offloading the denoiser last, since that slows every step.
         """
         vae, placement = self._model.vae, self._placement
         can_tile = max(size) > vae.tile_sample_min_size
@@ -38,7 +38,7 @@ class VaeRunner:
                 result = work()
             return result
 
-        def economise() -> bool:
+        def reduce_memory() -> bool:
             if placement.evict_idle():
                 return True
             if can_tile and not vae.use_tiling:
@@ -46,4 +46,4 @@ class VaeRunner:
                 return True
             return placement.offload_more()
 
-        return retry(attempt, economise), vae.use_tiling
+        return retry(attempt, reduce_memory), vae.use_tiling

@@ -1,4 +1,4 @@
-"""Choosing a device and its number formats, and knowing its memory."""
+"""Device selection, dtypes and memory queries."""
 
 import gc
 import importlib.util
@@ -28,7 +28,7 @@ _PRODUCTS_FROM = {torch.int8: (8, 0), torch.float8_e4m3fn: (8, 9)}  # CUDA's com
 
 
 def available_devices() -> tuple[str, ...]:
-    """Every CUDA card, or else Apple's GPU, or else the CPU. LONGBRUSH_DEVICES overrides."""
+    """List every CUDA card, or else Apple's GPU, or else the CPU. LONGBRUSH_DEVICES overrides."""
     if chosen := os.environ.get("LONGBRUSH_DEVICES", "").replace(" ", ""):
         return tuple(chosen.split(","))
     if torch.cuda.is_available():
@@ -38,6 +38,8 @@ def available_devices() -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Hardware:
+    """A torch device and its capabilities."""
+
     device: torch.device
     has_bf16: bool = False
     can_compile: bool = False
@@ -50,7 +52,7 @@ class Hardware:
         if device.type != "cuda":
             return Hardware(device)
         torch.cuda.set_device(device.index or 0)
-        if sys.platform == "win32":  # which would page, slowly, where we want to be refused
+        if sys.platform == "win32":  # Windows would page slowly instead of raising out-of-memory
             torch.cuda.set_per_process_memory_fraction(WINDOWS_SHARE, device)
         generation = torch.cuda.get_device_capability(device)
         # Before 2.7, PyTorch has no switch for fp16 sums.
@@ -65,25 +67,23 @@ class Hardware:
 
     @property
     def wide_dtype(self) -> torch.dtype:
-        """For networks whose activations overflow fp16, such as SDXL's VAE."""
+        """The dtype for networks whose activations overflow fp16, such as SDXL's VAE."""
         return torch.bfloat16 if self.has_bf16 else torch.float32
 
     def free_bytes(self) -> int:
         if self.device.type == "cuda":
-            idle = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(
-                self.device
-            )
+            reserved = torch.cuda.memory_reserved(self.device)
+            idle = reserved - torch.cuda.memory_allocated(self.device)
             free, total = torch.cuda.mem_get_info(self.device)
             if sys.platform == "win32":
-                allowed = int(total * WINDOWS_SHARE) - torch.cuda.memory_reserved(self.device)
-                free = min(free, allowed)
+                free = min(free, int(total * WINDOWS_SHARE) - reserved)
             return free + idle
         if self.device.type == "mps":
             return max(0, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
         return free_ram_bytes()
 
     def peak_bytes(self) -> int:
-        """The most memory that this process has held for its device."""
+        """Return the most device memory that this process has held."""
         if self.device.type == "cuda":
             return torch.cuda.max_memory_reserved(self.device)
         if self.device.type == "mps":
@@ -96,7 +96,7 @@ class Hardware:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
     def wait(self) -> None:
-        """Until the device has done all that it was given."""
+        """Block until the device has finished its queued work."""
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
         elif self.device.type == "mps":
@@ -127,21 +127,21 @@ class Hardware:
 
 
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """A plain copy to a CUDA card first waits for all the work that is queued there."""
+    """Copy to the device without blocking. A plain copy to CUDA waits for all queued work."""
     if device.type == "cuda" and tensor.device.type == "cpu":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
 
 def _has_compilers() -> bool:
-    """Triton builds its launchers with a C compiler, which many GPU images lack."""
+    """Whether Triton can be used. It needs a C compiler, which many GPU images lack."""
     has_c = any(map(shutil.which, (os.environ.get("CC") or "gcc", "clang")))
     wanted = os.environ.get("LONGBRUSH_COMPILE") != "0"
     return wanted and has_c and importlib.util.find_spec("triton") is not None
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception class for it; the other allocators raise RuntimeError."""
+    """Recognise out-of-memory on any device. Only CUDA has an exception class for it."""
     signs = ("out of memory", "can't allocate memory", "not enough memory", "ALLOC_FAILED")
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
         isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
@@ -158,8 +158,8 @@ def free_ram_bytes() -> int:
 
 
 def _container_memory() -> list[tuple[int, int]]:
-    """The limit and the use of a container, which sees the whole machine's memory, but is killed
-    at its own limit."""
+    """Return the cgroup's (limit, used) bytes, if there is a limit. A container sees the whole
+    machine's memory, but is killed at its own limit."""
     for limit, statistics, key in _CGROUPS:
         try:
             used = dict(line.split() for line in Path(statistics).read_text().splitlines())[key]

@@ -1,4 +1,4 @@
-"""One batch of patches, from noise or from a picture to finished latents."""
+"""The denoising loop for one batch of patches, from noise or a start picture to latents."""
 
 import functools
 import math
@@ -30,7 +30,7 @@ def to_tensor(picture: Image.Image) -> Tensor:
 
 
 def sigmas_for(model: Model, recipe: Recipe, size: Size) -> list[float]:
-    """A strength below 1 leaves out the top of the schedule, by A1111's count."""
+    """Return the sigmas to run. A strength below 1 drops the first ones, counted as A1111 does."""
     steps, run, source = recipe.steps, recipe.steps, recipe.source
     if source and source.mode == "hires":
         steps = max(steps, min(int(steps / max(source.strength, 1e-3)), 10_000))
@@ -51,35 +51,32 @@ class Diffusion:
         run: Runner,
         replay: Replayer = call_directly,
     ) -> None:
-        self._kit, self._batch, self._encode = kit, batch, encode
+        self._pipeline, self._batch, self._encode = kit, batch, encode
         self._recipe, self._size = batch[0][0], batch[0][1].size
         model, patches = kit.model, [patch for _, patch in batch]
         kit.placement.bring(*(each.network for each in kit.models))
         self._shape = model.latent_shape(self._size)
-        self._start = self._each(patches, lambda p: encode(to_tensor(p.start)) if p.start else None)
-        self._mask = self._each(
-            patches, lambda patch: self._latent_mask(patch) if patch.mask else None
-        )
-        holes = self._each(patches, self._hole) if model.takes_holes else None
-        seen = tuple(encode(to_tensor(self._reference(picture))) for picture in references)
-        scene = Scene(self._recipe, self._size, holes, seen, run, replay)
+        self._start = self._stack([encode(to_tensor(it.start)) for it in patches if it.start])
+        self._mask = self._stack([self._latent_mask(it) for it in patches if it.mask])
+        holes = self._stack([*map(self._inpaint_channels, patches)]) if model.takes_holes else None
+        reference_latents = tuple(encode(to_tensor(self._fit_reference(it))) for it in references)
+        inputs = Scene(self._recipe, self._size, holes, reference_latents, run, replay)
         recipes = [recipe for recipe, _ in batch]
-        self._guides = [
-            Guide(each, recipes, scene, functools.partial(kit.encode, each)) for each in kit.models
+        self._denoisers = [
+            Guide(each, recipes, inputs, functools.partial(kit.encode, each)) for each in kit.models
         ]
         self.sigmas = sigmas_for(model, self._recipe, self._size)
-        self._pace = Pace(self._recipe, self.sigmas)
-        self.warnings = [each for guide in self._guides for each in guide.warnings]
-        self.warnings += self._pace.warnings
-        if self._pace.is_fast and not model.reuses_features:
+        self._cache_schedule = Pace(self._recipe, self.sigmas)
+        self.warnings = [each for denoiser in self._denoisers for each in denoiser.warnings]
+        self.warnings += self._cache_schedule.warnings
+        if self._cache_schedule.is_fast and not model.reuses_features:
             self.warnings.append(UNUSUAL_LAYOUT)
 
     def guesses(self) -> Iterator[Tensor]:
-        """One after each step. The last is the result."""
+        """Yield the denoised latents after each step. The last is the result."""
         recipe, top = self._recipe, self.sigmas[0]
-        noise = BatchNoise(
-            [patch.seed for _, patch in self._batch], self._shape, self._kit.model.device
-        )
+        seeds = [patch.seed for _, patch in self._batch]
+        noise = BatchNoise(seeds, self._shape, self._pipeline.model.device)
         x = noise.varied([each.variations for each, _ in self._batch])
         if self._start is not None:
             x = self._start + x * top
@@ -88,42 +85,39 @@ class Diffusion:
         return SOLVERS[recipe.sampler](counting_calls(self._denoise), x, self.sigmas, noise)
 
     def probe(self, seed: int) -> Tensor:
-        """One pass of the whole batch on made-up latents, to compare two ways of running it."""
+        """Run one pass on random latents, so that two ways of running it can be compared."""
         seeds = [seed * len(self._batch) + number for number in range(len(self._batch))]
-        x = BatchNoise(seeds, self._shape, self._kit.model.device)() * math.sqrt(2)
-        return torch.cat([guide.probe(x) for guide in self._guides])
+        x = BatchNoise(seeds, self._shape, self._pipeline.model.device)() * math.sqrt(2)
+        return torch.cat([denoiser.probe(x) for denoiser in self._denoisers])
 
     def _denoise(self, x: Tensor, sigma: float, call: int) -> Tensor:
-        kit, refiner = self._kit, self._recipe.refiner
-        late = int(
-            refiner is not None and kit.model.progress_at(self._recipe, sigma) > refiner.switch_at
-        )
-        clean = self._guides[late].denoise(x, sigma, call, self._pace.stride(sigma, call))
-        return (
-            clean
-            if self._start is None or self._mask is None
-            else self._start.lerp(clean, self._mask)
-        )
+        model, refiner, denoiser = self._pipeline.model, self._recipe.refiner, self._denoisers[0]
+        if refiner is not None and model.progress_at(self._recipe, sigma) > refiner.switch_at:
+            denoiser = self._denoisers[1]
+        clean = denoiser.denoise(x, sigma, call, self._cache_schedule.stride(sigma, call))
+        if self._start is None or self._mask is None:
+            return clean
+        return self._start.lerp(clean, self._mask)
 
-    def _each(self, patches: list[Patch], make: Callable[[Patch], Tensor | None]) -> Tensor | None:
-        made = [tensor for tensor in map(make, patches) if tensor is not None]
-        return torch.stack(made).to(self._kit.model.device) if made else None
+    def _stack(self, tensors: list[Tensor]) -> Tensor | None:
+        return torch.stack(tensors).to(self._pipeline.model.device) if tensors else None
 
     def _latent_mask(self, patch: Patch) -> Tensor:
-        """Any latent that the mask touches is redrawn; the fade is applied to the pixels."""
+        """Mark every latent that the mask touches. Feathering is applied later, to the pixels."""
         touched = torch.from_numpy(np.array(patch.mask) > 0).float()[None]
-        return torch.nn.functional.max_pool2d(touched, self._kit.model.pixels_per_latent)
+        return torch.nn.functional.max_pool2d(touched, self._pipeline.model.pixels_per_latent)
 
-    def _hole(self, patch: Patch) -> Tensor:
+    def _inpaint_channels(self, patch: Patch) -> Tensor:
+        """Return an inpainting UNet's extra channels: the mask and the masked picture's latents."""
         width, height = patch.size
         mask, around = torch.ones(1, *self._shape[1:]), torch.zeros(3, height, width)
         if patch.start and patch.mask:
             mask = self._latent_mask(patch)
             around = to_tensor(patch.start) * torch.from_numpy(np.array(patch.mask) == 0)
-        return torch.cat([mask.to(self._kit.model.device), self._encode(around)])
+        return torch.cat([mask.to(self._pipeline.model.device), self._encode(around)])
 
-    def _reference(self, picture: Image.Image) -> Image.Image:
+    def _fit_reference(self, picture: Image.Image) -> Image.Image:
         shrink = min(1, math.sqrt(MAX_REFERENCE_PIXELS / (picture.width * picture.height)))
-        step = self._kit.model.parts.family.size_step
+        step = self._pipeline.model.parts.family.size_step
         width, height = (max(step, int(side * shrink) // step * step) for side in picture.size)
         return ImageOps.fit(picture, (width, height), Image.Resampling.LANCZOS)

@@ -1,4 +1,4 @@
-"""Draws like recipes in the largest batches that fit."""
+"""Draws compatible recipes in the largest batches that fit, and recovers from out-of-memory."""
 
 import functools
 import logging
@@ -42,14 +42,14 @@ LOADING, CHECKING = "Loading the weights", "Checking speed-ups"
 log = logging.getLogger(__name__)
 
 
-class _Work(NamedTuple):
+class _PatchWork(NamedTuple):
     position: int
-    sheet: Sheet
+    canvas: Sheet
     patch: Patch
 
 
 class Easel:
-    """A kit on its device, with what has been learnt about the memory that it needs."""
+    """Runs a loaded pipeline, and remembers which batch sizes ran out of memory."""
 
     def __init__(
         self, kit: Kit, hardware: Hardware, compiler: Compiler, tuner: Tuner | None = None
@@ -61,13 +61,13 @@ class Easel:
         self._vae = VaeRunner(kit.model, kit.placement, hardware)
         self._no_room_for_graphs: set[int] = set()  # by a picture's pixels
         self._step_s: dict[str, float] = {}  # for one picture, by the shape of its batch
-        self._batch_limits: dict[Size, int] = {}  # after running out
+        self._batch_limits: dict[Size, int] = {}  # lowered after an out-of-memory error
         self._previewer: Previewer | None = None
         self._warnings: dict[str, None] = {}
-        self.strained_at_pixels = 0  # of the last picture that ran out
+        self.strained_at_pixels = 0  # of the last picture that ran out of memory
 
     def fit(self, recipe: Recipe, files: Files, say: Callable[[str], None]) -> None:
-        self._with_less_memory(
+        self._retry_on_oom(
             lambda: self.kit.fit(recipe, files, say), self._placement.offload_more, recipe
         )
 
@@ -78,29 +78,33 @@ class Easel:
     def draw(
         self, recipes: dict[int, Recipe], open_picture: Open, watch: Watcher, ahead: int
     ) -> Iterator[Drawing]:
-        """The recipes, by their positions, all have one `batch_key`."""
+        """Draw recipes, keyed by position, which must all have the same `batch_key`."""
         self._warnings = dict.fromkeys((*self.kit.warnings, *self.kit.lora_warnings))
         waiting = list(recipes.items())
         references = [open_picture(each) for each in waiting[0][1].references]
         source = waiting[0][1].source
-        together = 1 if source and source.mode == "tiles" else len(recipes)  # a print is large
+        together = 1 if source and source.mode == "tiles" else len(recipes)  # upscales are large
         while waiting:
-            sheets = {at: open_sheet(recipe, open_picture) for at, recipe in waiting[:together]}
-            work = [_Work(at, each, patch) for at, each in sheets.items() for patch in each.patches]
+            canvases = {at: open_sheet(recipe, open_picture) for at, recipe in waiting[:together]}
+            work = [
+                _PatchWork(at, each, patch)
+                for at, each in canvases.items()
+                for patch in each.patches
+            ]
             del waiting[:together]
-            later, done = (len(waiting) + ahead) * len(work) // len(sheets), 0
+            later, done = (len(waiting) + ahead) * len(work) // len(canvases), 0
             while done < len(work):
                 report = functools.partial(_report, watch, work, done)
-                latents = self._denoise_some(work[done:], references, report, later)
+                latents = self._denoise_next_batch(work[done:], references, report, later)
                 batch = work[done : done + len(latents)]
                 report(Moment(_positions(batch), FINISHING, 1, 1))
-                yield from self._develop(batch, latents)
+                yield from self._decode(batch, latents)
                 done += len(batch)
 
-    def _denoise_some(
-        self, work: list[_Work], references: list[Image.Image], report: Watcher, later: int
+    def _denoise_next_batch(
+        self, work: list[_PatchWork], references: list[Image.Image], report: Watcher, later: int
     ) -> Tensor:
-        recipe, area, size = work[0].sheet.recipe, work[0].patch.size, 1
+        recipe, area, size = work[0].canvas.recipe, work[0].patch.size, 1
 
         def attempt() -> Tensor:
             nonlocal size
@@ -118,12 +122,12 @@ class Easel:
             self._warnings |= dict.fromkeys(self._compiler.warnings)
             return latents
 
-        def economise() -> bool:
+        def reduce_memory() -> bool:
             if size > 1:
                 self._batch_limits[area] = size // 2
             return size > 1 or self._placement.offload_more()
 
-        return self._with_less_memory(attempt, economise, recipe)
+        return self._retry_on_oom(attempt, reduce_memory, recipe)
 
     def _prepare(self, area: Size, on_load: Callable[[], None]) -> None:
         model, step_bytes = self._model, self._step_bytes(area)
@@ -145,10 +149,14 @@ class Easel:
         return max(1, min(int(usable // self._step_bytes(area)), self._useful_batch(area)))
 
     def _denoise(
-        self, work: list[_Work], references: list[Image.Image], report: Watcher, switches: Speedups
+        self,
+        work: list[_PatchWork],
+        references: list[Image.Image],
+        report: Watcher,
+        switches: Speedups,
     ) -> tuple[Tensor, float]:
-        """The finished latents, and the seconds that the steps took."""
-        recipe, positions = work[0].sheet.recipe, _positions(work)
+        """Return the finished latents and the seconds taken. Redo the batch if a speed-up fails."""
+        recipe, positions = work[0].canvas.recipe, _positions(work)
         report(Moment(positions, DRAWING))
 
         def encode(pixels: Tensor) -> Tensor:
@@ -156,7 +164,7 @@ class Easel:
             return self._with_vae(lambda: self._model.encode(batch)[0], (width, height), recipe)
 
         def begin() -> Diffusion:
-            batch = [(each.sheet.recipe, each.patch) for each in work]
+            batch = [(each.canvas.recipe, each.patch) for each in work]
             return Diffusion(self.kit, batch, references, encode, switches.run, switches.replay)
 
         def finish(diffusion: Diffusion) -> Tensor:
@@ -169,7 +177,7 @@ class Easel:
 
         diffusion = begin()
         choice = self._tuner.choose(
-            self._cases(switches, recipe, len(work), work[0].patch.size),
+            self._speedup_cases(switches, recipe, len(work), work[0].patch.size),
             switches,
             diffusion.probe,
             lambda: report(Moment(positions, CHECKING)),
@@ -192,11 +200,11 @@ class Easel:
             self._warnings |= dict.fromkeys(self._tuner.blame(choice, tuned is None))
         return plain, seconds
 
-    def _cases(
+    def _speedup_cases(
         self, switches: Speedups, recipe: Recipe, count: int, area: Size
     ) -> dict[Speedup, str]:
-        """The possible speed-ups, each with what its verdict depends on. Whether rounding is safe
-        depends on the weights' values, and whether a graph helps on the amount of work."""
+        """Map each possible speed-up to what its verdict depends on: the weights' values for those
+        that round, and the amount of work for CUDA graphs."""
         pixels = count * area[0] * area[1]
         has_room = recipe.pixels not in self._no_room_for_graphs
         own = {
@@ -207,31 +215,31 @@ class Easel:
         possible = switches.possible(recipe.speed == "fast", pixels if has_room else None)
         return {each: f"{self.kit.architecture} {own.get(each, '')}" for each in possible}
 
-    def _develop(self, work: list[_Work], latents: Tensor) -> Iterator[Drawing]:
-        spoilt: list[Recipe] = []
-        for (position, sheet, patch), drawn in zip(
-            work, self._pictures(work, latents), strict=True
+    def _decode(self, work: list[_PatchWork], latents: Tensor) -> Iterator[Drawing]:
+        with_nans: list[Recipe] = []
+        for (position, canvas, patch), drawn in zip(
+            work, self._to_pictures(work, latents), strict=True
         ):
-            recipe = sheet.recipe
+            recipe = canvas.recipe
             if drawn is None:
-                spoilt.append(recipe)
-            elif recipe not in spoilt:
-                sheet.take(patch, drawn)
-            if sheet.picture:
+                with_nans.append(recipe)
+            elif recipe not in with_nans:
+                canvas.take(patch, drawn)
+            if canvas.picture:
                 is_streamed = self._placement.offload == Offload.LAYERS
                 warnings = (*self._warnings, *([OFFLOADED] if is_streamed else []))
-                yield Drawing(position, sheet.picture, warnings, self.kit.lora_effects)
-        if spoilt:
+                yield Drawing(position, canvas.picture, warnings, self.kit.lora_effects)
+        if with_nans:
             raise LongbrushError(
                 "nan",
-                f"{spoilt[0].model.name} produced NaNs instead of a picture at seed "
-                f"{spoilt[0].seed}, so that picture was not saved.",
+                f"{with_nans[0].model.name} produced NaNs instead of a picture at seed "
+                f"{with_nans[0].seed}, so that picture was not saved.",
                 "Lower the CFG and any weights; if it persists, the model or a LoRA is damaged.",
             )
 
-    def _pictures(self, work: list[_Work], latents: Tensor) -> Iterator[Image.Image | None]:
-        """None for a picture that is not a number."""
-        recipe, size = work[0].sheet.recipe, work[0].patch.size
+    def _to_pictures(self, work: list[_PatchWork], latents: Tensor) -> Iterator[Image.Image | None]:
+        """Decode latents; yield None where they or their pixels contain NaN."""
+        recipe, size = work[0].canvas.recipe, work[0].patch.size
         if recipe.source and not recipe.source.strength:
             yield from (each.patch.start for each in work)
             return
@@ -239,25 +247,28 @@ class Easel:
         # A GPU idles whenever it is waited for, so it is given the whole batch first.
         on_cpu = self._hardware.device.type == "cpu"
         for some in torch.split(latents, at_once if on_cpu else len(work)):
-            sound = _are_finite(some)
-            pixels = self._decode(torch.split(some.nan_to_num(0, 0, 0), at_once), size, recipe)
+            finite = _are_finite(some)
+            pixels = self._run_decoder(torch.split(some.nan_to_num(0, 0, 0), at_once), size, recipe)
             arrays = to_bytes(pixels.movedim(1, -1)).contiguous().cpu().numpy()
-            for array, is_sound in zip(arrays, (sound & _are_finite(pixels)).tolist(), strict=True):
-                yield Image.fromarray(array) if is_sound else None
+            for array, is_finite in zip(
+                arrays, (finite & _are_finite(pixels)).tolist(), strict=True
+            ):
+                yield Image.fromarray(array) if is_finite else None
 
-    def _decode(self, parts: tuple[Tensor, ...], size: Size, recipe: Recipe) -> Tensor:
+    def _run_decoder(self, parts: tuple[Tensor, ...], size: Size, recipe: Recipe) -> Tensor:
         return self._with_vae(lambda: torch.cat([*map(self._model.decode, parts)]), size, recipe)
 
     def _with_vae(self, work: Callable[[], Tensor], size: Size, recipe: Recipe) -> Tensor:
-        retry = functools.partial(self._with_less_memory, recipe=recipe)
+        retry = functools.partial(self._retry_on_oom, recipe=recipe)
         result, was_tiled = self._vae.run(work, size, retry)
         if was_tiled:
             self._warnings[TILED] = None
         return result
 
-    def _with_less_memory(
-        self, attempt: Callable[[], T], economise: Callable[[], bool], recipe: Recipe
+    def _retry_on_oom(
+        self, attempt: Callable[[], T], reduce_memory: Callable[[], bool], recipe: Recipe
     ) -> T:
+        """Call `attempt`, and after each out-of-memory error `reduce_memory`, while that helps."""
         while True:
             try:
                 return attempt()
@@ -268,7 +279,7 @@ class Easel:
             self.strained_at_pixels = recipe.pixels
             if can_retry := self._graphs.clear():
                 self._no_room_for_graphs.add(recipe.pixels)
-            can_retry = can_retry or economise()
+            can_retry = can_retry or reduce_memory()
             self._hardware.release_memory()
             if not can_retry:
                 raise LongbrushError(
@@ -283,14 +294,14 @@ def _are_finite(batch: Tensor) -> Tensor:
     return batch.isfinite().flatten(1).all(1)
 
 
-def _positions(work: list[_Work]) -> tuple[int, ...]:
+def _positions(work: list[_PatchWork]) -> tuple[int, ...]:
     return tuple(each.position for each in work)
 
 
-def _report(watch: Watcher, work: list[_Work], done: int, moment: Moment) -> None:
-    """Put a batch's moment in terms of pictures. The steps of a picture's tiles are added up."""
-    tiles = len(work[done].sheet.patches)
+def _report(watch: Watcher, work: list[_PatchWork], done: int, event: Moment) -> None:
+    """Pass a batch's event on. A tiled picture's steps are added up over its tiles."""
+    tiles = len(work[done].canvas.patches)
     if tiles > 1:
-        step, steps = done * moment.steps + moment.count * moment.step, tiles * moment.steps
-        moment = replace(moment, positions=moment.positions[:1], step=step, steps=steps)
-    watch(moment)
+        step, steps = done * event.steps + event.count * event.step, tiles * event.steps
+        event = replace(event, positions=event.positions[:1], step=step, steps=steps)
+    watch(event)

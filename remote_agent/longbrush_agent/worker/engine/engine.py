@@ -27,7 +27,7 @@ class Engine:
         self._hardware = hardware
         self._compiler = Compiler(hardware)
         self._loaded = Loaded()
-        self._easels: dict[object, Easel] = {}  # the one in use comes last
+        self._easels: dict[object, Easel] = {}  # the active runner comes last
         self.tuner = Tuner(hardware)
         self.easel: Easel | None = None
 
@@ -35,8 +35,8 @@ class Engine:
     def draw(
         self, recipes: list[Recipe], manifests: Iterable[Manifest], watch: Watcher, ahead: int = 0
     ) -> Iterator[Drawing]:
-        """Those that can share a batch are drawn together, so they may come out of order. `ahead`
-        is how many more like them will follow."""
+        """Draw recipes in batches, so possibly out of order. `ahead` is the number of similar
+        pictures that will follow."""
         files = {each.sha256: each for each in manifests}
         groups: dict[object, dict[int, Recipe]] = defaultdict(dict)
         for position, recipe in enumerate(recipes):
@@ -50,8 +50,8 @@ class Engine:
                 yield drawing
 
     def _check_mapped(self, recipe: Recipe, files: Files) -> None:
-        """These files are read throughout a picture, so one that has changed may have spoilt both
-        the picture and the layers that are loaded."""
+        """Unload and raise if a memory-mapped model file has changed, since that may have corrupted
+        both the picture and the loaded layers."""
         refs = (recipe.model, *recipe.encoders, recipe.vae, recipe.refiner and recipe.refiner.model)
         try:
             check_read(files, (ref.sha256 for ref in refs if ref))
@@ -80,7 +80,7 @@ class Engine:
         self.easel.fit(recipe, files, say)
 
     def _switch_to(self, key: object, recipe: Recipe, files: Files) -> None:
-        """A model that fails to load changes nothing."""
+        """Activate a model, keeping the previous one cached. If loading fails, nothing changes."""
         easel = self._easels.get(key) or self._open(recipe, files)
         last, self.easel = self.easel, None
         if last:

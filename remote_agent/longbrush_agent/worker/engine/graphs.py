@@ -25,7 +25,7 @@ class _Recording(NamedTuple):
 
 
 class Graphs:
-    """A graph holds the addresses of the weights, so it outlasts a LoRA that is merged in place.
+    """Recorded graphs. Each holds the weights' addresses, so it survives an in-place LoRA merge.
 
     All the graphs share their working memory. That is safe because their inputs lie outside it,
     and their results are copied out at once.
@@ -36,7 +36,10 @@ class Graphs:
         self._addresses: list[int] = []
 
     def replay(self, function: Callable[..., Any], key: Hashable, *arguments: Any) -> Any:
-        """`function` may read no tensor but its arguments and the weights, and may not wait."""
+        """Call `function` through its graph, recording that first if necessary.
+
+        It may read no tensor but its arguments and the weights, and may not synchronise.
+        """
         leaves, layout = tree_flatten(arguments)
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         forms = ((each.shape, each.dtype) if isinstance(each, Tensor) else each for each in leaves)
@@ -70,7 +73,7 @@ class Graphs:
             self.clear()
 
     def clear(self) -> bool:
-        """Give their memory back. Tell whether there were any."""
+        """Free the graphs' memory; return whether there were any."""
         had_some = bool(self._recordings)
         self._recordings.clear()
         return had_some

@@ -17,7 +17,7 @@ from longbrush_agent.worker.engine.sampling import Denoiser
 
 
 class Term(NamedTuple):
-    """One of the predictions that are added up for a picture."""
+    """One weighted prediction in a picture's CFG sum."""
 
     picture: int
     part: Part
@@ -26,14 +26,14 @@ class Term(NamedTuple):
 
 
 def terms_of(picture: int, recipe: Recipe, guided: bool = True) -> list[Term]:
-    """uncond + cfg * sum(weight * (cond - uncond)), multiplied out."""
+    """Expand uncond + cfg * sum(weight * (cond - uncond)) into its non-zero terms."""
     (prompt, negative), cfg = parse_recipe(recipe), recipe.cfg if guided else 1
     terms = [Term(picture, part, cfg * part.weight, False) for part in prompt.parts]
     terms.append(Term(picture, negative.parts[0], 1 - sum(term.share for term in terms), True))
     return [term for term in terms if abs(term.share) > 1e-9]
 
 
-class _Rows(NamedTuple):
+class _TermGroup(NamedTuple):
     """Terms that go through the network together."""
 
     predict: Predictor
@@ -42,6 +42,9 @@ class _Rows(NamedTuple):
 
 
 class Guide:
+    """Combines a model's predictions for a batch's prompts. All texts are encoded up front, so
+    that no step waits for a text encoder."""
+
     def __init__(
         self,
         model: Model,
@@ -49,8 +52,7 @@ class Guide:
         scene: Scene,
         encode: Callable[[Words], Conditioning],
     ) -> None:
-        """All the texts are encoded here, so that no step waits for a text encoder."""
-        self._model, self._scene, self._count = model, scene, len(recipes)
+        self._model, self._inputs, self._count = model, scene, len(recipes)
         self._terms = {
             guided: [term for at, each in enumerate(recipes) for term in terms_of(at, each, guided)]
             for guided in {True, scene.recipe.speed != "fast"}
@@ -62,7 +64,7 @@ class Guide:
         }
         self._texts = {key: encode(Words(*key, scene.recipe.clip_skip)) for key in wanted}
         self._bound_to: object = None
-        self._bound: list[_Rows] = []
+        self._bound: list[_TermGroup] = []
         self.warnings = sorted({each for text in self._texts.values() for each in text.warnings})
 
     def denoise(self, x: Tensor, sigma: float, call: int, stride: Stride) -> Tensor:
@@ -76,15 +78,15 @@ class Guide:
         return total
 
     def probe(self, x: Tensor) -> Tensor:
-        """The noise that each text predicts at sigma 1, flattened. It leaves nothing behind."""
+        """Return the noise that each text predicts at sigma 1, flattened. No state changes."""
         terms = self._terms[True]
         texts = [self._texts[term.part.at_call(0).runs, term.is_negative] for term in terms]
         bound = self._bind(terms, texts)
         noises = (x[rows.pictures] - rows.predict(x[rows.pictures], 1.0, False) for rows in bound)
         return torch.cat([each.flatten() for each in noises])
 
-    def _bind(self, terms: list[Term], texts: list[Conditioning]) -> list[_Rows]:
-        """As in A1111, texts of different lengths go through the network apart, and unpadded."""
+    def _bind(self, terms: list[Term], texts: list[Conditioning]) -> list[_TermGroup]:
+        """Group terms by text length: as in A1111, different lengths run apart, unpadded."""
         groups = defaultdict(list)
         for term, text in zip(terms, texts, strict=True):
             groups[len(text.states)].append((text, term.picture, term.share))
@@ -93,9 +95,9 @@ class Guide:
         for group in groups.values():
             for start in range(0, len(group), most):
                 its_texts, pictures, shares = zip(*group[start : start + most], strict=True)
-                predict = self._model.predictor([*its_texts], [*pictures], self._scene)
+                predict = self._model.predictor([*its_texts], [*pictures], self._inputs)
                 owners, weights = torch.tensor(pictures), torch.tensor(shares).view(-1, 1, 1, 1)
-                bound.append(_Rows(predict, upload(owners, device), upload(weights, device)))
+                bound.append(_TermGroup(predict, upload(owners, device), upload(weights, device)))
         return bound
 
 

@@ -24,7 +24,7 @@ from longbrush_agent.worker.loading.parts import Loaded, Parts, identity_of
 
 Files = Mapping[str, Manifest]  # by the hash that a recipe names
 MAX_CACHED_TEXTS = 64  # twice the texts of a batch whose prompts all differ
-_NOTHING_YET = object()
+_UNSET = object()
 
 
 def encoders_of(recipe: Recipe, files: Files) -> dict[str, tuple[str, Manifest]]:
@@ -36,7 +36,7 @@ def identities(files: Manifest) -> tuple[object, ...]:
 
 
 def check_read(files: Files, hashes: Iterable[str]) -> None:
-    """Call after reading: a user's own file may have been written again meanwhile."""
+    """Raise if a user's own file has been rewritten. Call after reading it."""
     for sha256 in hashes:
         for file in files[sha256].files:
             if file.modified_ns is not None:
@@ -67,11 +67,11 @@ class Kit:
         self._hardware = hardware
         self._merger = Merger()
         self._edits: list[Edit] = []
-        self._is_set_aside = False
+        self._is_inactive = False
         self._bundled: dict[str, Embedding] = {}
         self._embeddings: dict[str, Embedding] = {}
         self._texts: dict[tuple[Model, Words], Conditioning] = {}
-        self._fitted: dict[str, object] = {}
+        self._applied: dict[str, object] = {}
 
     @property
     def models(self) -> list[Model]:
@@ -83,7 +83,7 @@ class Kit:
 
     @property
     def architecture(self) -> str:
-        """Equal for checkpoints that differ only in the values of their weights."""
+        """A key that is equal for checkpoints which differ only in their weights' values."""
         return " ".join(f"{each.parts.family.name}/{each.network_bytes}" for each in self.models)
 
     def networks(self) -> list[Any]:
@@ -96,52 +96,52 @@ class Kit:
         self.placement.plan_for(denoisers, [*encoders], [self.model.vae], demand, on_load)
 
     def set_aside(self) -> None:
-        """Make way for another model, which may share the text encoders: they lose their LoRAs
-        until the next `fit`."""
+        """Make room for another model. It may share the text encoders, so their LoRAs are removed
+        until the next `load`."""
         self.placement.release()
         self._texts.clear()
         own = set(self.model.network.modules())
-        self._is_set_aside = True
+        self._is_inactive = True
         self._merger.merge([edit for edit in self._edits if edit.modules[0] in own])
 
     def fit(self, recipe: Recipe, files: Files, say: Callable[[str], None]) -> None:
-        """Change only what differs from the last recipe. What fails to load changes nothing."""
+        """Load the recipe's VAE, refiner, LoRAs and embeddings, where they differ from the last
+        recipe's. A file that fails to load changes nothing."""
         vae, refiner = recipe.vae, recipe.refiner
         if self._differs("vae", key := identities(files[vae.sha256]) if vae else None):
             self.model.load_vae((f"The VAE {vae.name}", files[vae.sha256]) if vae else None)
-            self._fitted["vae"] = key
+            self._applied["vae"] = key
         key = identities(files[refiner.model.sha256]) if refiner else None
         if self._differs("refiner", key):
             self.placement.suspend()
             if self.refiner:
                 sources.unload(self.refiner.network)
-            self.refiner, self._fitted["refiner"] = None, None
+            self.refiner, self._applied["refiner"] = None, None
             self._texts.clear()
             if refiner:
                 say("Loading the refiner")
                 ref = refiner.model
                 # It shares no text encoder, since the base model's may have LoRAs.
                 self.refiner = load_model(ref, files[ref.sha256], self._hardware, None, Loaded())
-            self._fitted["refiner"] = key
-        if self._differs(
-            "loras", loras := [(each, files[each.sha256].digest) for each in recipe.loras]
-        ):
+            self._applied["refiner"] = key
+        loras = [(each, files[each.sha256].digest) for each in recipe.loras]
+        if self._differs("loras", loras):
             if loras:
                 say("Merging LoRAs")
             self._merge(recipe, files)
-            self._fitted["loras"] = loras
-        elif self._is_set_aside:
-            del self._fitted["loras"]  # since a merge that fails leaves none
+            self._applied["loras"] = loras
+        elif self._is_inactive:
+            del self._applied["loras"]  # a failed merge leaves no LoRA applied
             self._merger.merge(self._edits)
-            self._fitted["loras"] = loras
-        self._is_set_aside = False
+            self._applied["loras"] = loras
+        self._is_inactive = False
         if self._differs("embeddings", recipe.embeddings):
             embeddings = {
                 e.name.lower(): load_embedding(e.name, files[e.sha256]) for e in recipe.embeddings
             }
             check_read(files, (each.sha256 for each in recipe.embeddings))
             self._embeddings = embeddings
-            self._fitted["embeddings"] = recipe.embeddings
+            self._applied["embeddings"] = recipe.embeddings
             self._texts.clear()
 
     def encode(self, model: Model, words: Words) -> Conditioning:
@@ -158,11 +158,11 @@ class Kit:
         return text
 
     def _differs(self, part: str, wanted: object) -> bool:
-        return self._fitted.get(part, _NOTHING_YET) != wanted
+        return self._applied.get(part, _UNSET) != wanted
 
     def _merge(self, recipe: Recipe, files: Files) -> None:
         matched = [match_lora(lora, files[lora.sha256], self.model) for lora in recipe.loras]
-        self._fitted.pop("loras", None)
+        self._applied.pop("loras", None)
         self._texts.clear()
         self.placement.suspend()
         # Copies, since they are needed whenever a layer is loaded, and a trainer may be about to

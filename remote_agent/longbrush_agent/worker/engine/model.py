@@ -1,4 +1,4 @@
-"""What the engine asks of a family."""
+"""The interface that each model family implements."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -54,9 +54,11 @@ def stack_pooled(texts: list[Conditioning]) -> Tensor:
 
 @dataclass(frozen=True)
 class Scene:
-    """What a batch is drawn with, besides its texts. `holes` is for an inpainting network: each
-    picture's mask, and the latents of what lies around it. `run` runs the network's blocks,
-    and `replay` a whole pass that can be recorded as a CUDA graph."""
+    """A batch's conditioning other than text, and how to run the network.
+
+    `holes` has an inpainting UNet's extra channels: each picture's mask and masked latents. `run`
+    calls one block, and `replay` a whole pass that can be recorded as a CUDA graph.
+    """
 
     recipe: Recipe
     size: Size
@@ -68,7 +70,7 @@ class Scene:
 
 @dataclass(frozen=True)
 class Exercise:
-    """A batch to learn from. Each row's `chance`, from 0 to 1, decides how much noise it gets."""
+    """A batch to train on. `chance` is a uniform sample for each row, which picks its timestep."""
 
     clean: Tensor
     noise: Tensor
@@ -105,27 +107,28 @@ class Model(ABC):
 
     @abstractmethod
     def predictor(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Predictor:
-        """Row i has `texts[i]`, all of one length, and belongs to the batch's `pictures[i]`."""
+        """Return the denoiser for rows with these texts, which are all of one length. Row i
+        belongs to the batch's picture `pictures[i]`."""
 
     @abstractmethod
     def step_bytes(self, size: Size) -> int:
-        """A generous estimate of the working memory that one picture needs in a step."""
+        """Estimate, generously, the working memory that one picture needs in a step."""
 
     @abstractmethod
     def attempt(self, exercise: Exercise, scene: Scene) -> tuple[Tensor, Tensor]:
-        """The network's answer, and the right one, as the family was trained."""
+        """Return the network's prediction and its target, under the family's training objective."""
 
     @abstractmethod
     def lora_key(self, path: str) -> str:
-        """A layer's name in a LoRA file that ComfyUI and diffusers read. Layers that come out with
-        one name are trained as one."""
+        """Return a layer's name in a LoRA file that ComfyUI and diffusers read. Layers with the
+        same name are trained as one."""
 
     @functools.cached_property
     def network_bytes(self) -> int:
         return size_bytes(self.network)
 
     def progress_at(self, recipe: Recipe, sigma: float) -> float:
-        """How far along its training schedule this level is, from 0 at pure noise to 1."""
+        """Return sigma's position in the training schedule, from 0 at pure noise to 1."""
         return 1 / (1 + sigma)
 
     @property
@@ -165,7 +168,7 @@ class Model(ABC):
         return self.vae_config.get("latent_channels", 4), size[1] // scale, size[0] // scale
 
     def decode(self, latents: Tensor) -> Tensor:
-        """[N, C, h, w] latents to [N, 3, H, W] pixels in about -1..1."""
+        """Decode [N, C, h, w] latents to [N, 3, H, W] pixels in about -1..1."""
         pixels: Tensor = self.vae.decode(self.to_vae(latents).to(self.vae.dtype)).sample
         return pixels.float()
 
@@ -173,11 +176,9 @@ class Model(ABC):
         return self.from_vae(self.vae.encode(pixels.to(self.vae.dtype)).latent_dist.mode().float())
 
     def to_vae(self, latents: Tensor) -> Tensor:
-        return latents / float(self.vae.config.scaling_factor) + float(
-            self.vae.config.shift_factor or 0
-        )
+        config = self.vae.config
+        return latents / float(config.scaling_factor) + float(config.shift_factor or 0)
 
     def from_vae(self, code: Tensor) -> Tensor:
-        return (code - float(self.vae.config.shift_factor or 0)) * float(
-            self.vae.config.scaling_factor
-        )
+        config = self.vae.config
+        return (code - float(config.shift_factor or 0)) * float(config.scaling_factor)

@@ -1,4 +1,4 @@
-"""What the engine tells its caller. A position is a place in the list of recipes it was given."""
+"""The engine's progress events and results. A position indexes the recipes that it was given."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ DRAWING, FINISHING = "Drawing", "Finishing"
 
 @dataclass(frozen=True)
 class Moment:
-    """How far the recipes at these positions have come. The preview is of the first."""
+    """Progress of the recipes at these positions. The preview shows the first."""
 
     positions: tuple[int, ...]
     stage: str

@@ -29,7 +29,7 @@ class BatchNoise:
 
 
 def _slerp(start: Tensor, end: Tensor, share: float) -> Tensor:
-    """Along the sphere, since the average of two noises is quieter than either."""
+    """Interpolate spherically, since a linear mix of two noises has too little variance."""
     cosine = float(torch.cosine_similarity(start.flatten(), end.flatten(), dim=0))
     if cosine > 0.9995:
         return start.lerp(end, share)

@@ -1,4 +1,4 @@
-"""What `fast` leaves out of a picture's steps.
+"""Fast mode's schedule: which passes drop CFG, and which reuse cached deep features.
 
 The choice depends only on the step, never on the latents: looking at those would make every step
 wait for the device, and a picture depend on the others in its batch.
@@ -9,12 +9,12 @@ from typing import NamedTuple
 from longbrush_agent.contract.recipe import MIN_FAST_STEPS, Recipe
 
 GUIDED_SHARE = 0.6  # of the steps
-WHOLE_EVERY = 3  # passes; the others reuse its deep features
+WHOLE_EVERY = 3  # one pass in this many is complete; the others reuse its deep features
 SETTLING_PASSES = 1  # at the start, whose features are too unlike the next ones to be reused
 
 
 class Stride(NamedTuple):
-    """How to make one pass through the network."""
+    """Whether one pass applies CFG, and whether it reuses cached features."""
 
     guided: bool = True
     reuse: bool = False
@@ -33,7 +33,7 @@ class Pace:
         self._guided, self._whole_at = True, 0
 
     def stride(self, sigma: float, call: int) -> Stride:
-        """Call once for each pass, in order."""
+        """Return the mode of the next pass. Call once for each pass, in order."""
         if not self.is_fast:
             return Stride()
         guided = self._guided and sigma > self._unguided_from

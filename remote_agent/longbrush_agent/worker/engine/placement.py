@@ -42,8 +42,8 @@ def loaded_bytes(networks: Iterable[Any]) -> int:
 
 
 def blocks_of(network: Any) -> list[Any]:
-    """The modules that are streamed whole, in their order. A UNet's are its single layers, because
-    `UNetPass` calls into the middle of its blocks."""
+    """List the modules that are streamed whole, in order. For a UNet these are single layers,
+    because `UNetPass` calls into the middle of its blocks."""
     is_unet, found = hasattr(network, "down_blocks"), list[Any]()
 
     def look_in(module: Any) -> None:
@@ -60,7 +60,10 @@ def blocks_of(network: Any) -> list[Any]:
 
 
 class Placement:
-    """`spare` are another model's networks, which stay on the device while there is room."""
+    """Decides which blocks stay on the device and which are streamed.
+
+    `spare` holds the previous model's networks, which stay on the device while there is room.
+    """
 
     def __init__(self, hardware: Hardware) -> None:
         self._hardware = hardware
@@ -107,7 +110,7 @@ class Placement:
             self._arrange(on_load)
 
     def bring(self, *needed: Any, whole: bool = False) -> None:
-        """Have these networks ready. Those that were planned for are so already."""
+        """Make these networks ready to run, adding them to the plan if they are not in it."""
         known = (*self._networks, *self._encoders, *self._whole)
         new = [network for network in needed if network not in known]
         networks = [*self._networks, *([] if whole else new)]
@@ -116,25 +119,25 @@ class Placement:
         )
 
     def evict_idle(self) -> bool:
-        """After running out, give up the text encoders and the spare model, if any is there."""
+        """Evict the text encoders and the spare model; return whether that freed anything."""
         blocks = [block for each in self._encoders for block in blocks_of(each)]
         return (
-            not self._shortage
+            not self._oom_count
             and bool(loaded_bytes([*blocks, *self._spare]))
             and self.offload_more()
         )
 
     def offload_more(self) -> bool:
-        """After running out, keep less on the device, if there is anything left to give up. It
-        holds for pictures of this size or larger, so a smaller one has its memory back."""
+        """Keep less on the device after an out-of-memory error; return False if that is impossible.
+        The limit applies only to pictures of this size or larger."""
         if not has_own_memory(self._hardware.device) and not loaded_bytes(self._spare):
             return False
-        while self._shortage < len(KEPT_SHARES) - 1:
-            self._shortages[self._demand.pixels] = self._shortage + 1
+        while self._oom_count < len(KEPT_SHARES) - 1:
+            self._shortages[self._demand.pixels] = self._oom_count + 1
             try:
                 self._arrange()
                 return True
-            except (RuntimeError, MemoryError) as error:  # it ran out while loading, and does again
+            except (RuntimeError, MemoryError) as error:  # loading can run out of memory too
                 if not is_out_of_memory(error):
                     raise
             self._hardware.release_memory()
@@ -147,13 +150,13 @@ class Placement:
         self._streamers, self._streamed, self._is_arranged = [], set(), False
 
     def release(self) -> None:
-        """Also give the pinned RAM back, since another model takes over."""
+        """Stop streaming and free the pinned RAM, for another model to take over."""
         self.suspend()
         self._uploader.unpin()
         self.spare = ()
 
     @property
-    def _shortage(self) -> int:
+    def _oom_count(self) -> int:
         times = (n for pixels, n in self._shortages.items() if pixels <= self._demand.pixels)
         return max(times, default=0)
 
@@ -191,7 +194,7 @@ class Placement:
         self._streamed, self._is_arranged = streamed, True
 
     def _choose(self, blocks: dict[Any, list[Any]]) -> tuple[set[Any], set[Any]]:
-        """The blocks to stream, and the spare model's layers to unload."""
+        """Return the blocks to stream, and the spare model's layers to unload."""
 
         def sizes_in(networks: Iterable[Any]) -> Sizes:
             each = (budget.in_keeping_order({b: _bytes(b) for b in blocks[it]}) for it in networks)
@@ -205,14 +208,14 @@ class Placement:
             fixed = total - sum(denoising.values()) - sum(encoding.values())
             self._check_room(fixed + budget.least_bytes(demand, denoising, encoding), room)
             usable = room * WEIGHTS_SHARE - fixed
-            shares = budget.share_out(usable, demand, denoising, encoding, self._shortage)
+            shares = budget.share_out(usable, demand, denoising, encoding, self._oom_count)
         else:
             self._check_room(total, ram_bytes())
             shares = budget.Shares(set(), 0, room * WEIGHTS_SHARE - total)
         self.buffer_bytes = shares.buffer_bytes
         spare = [layer for each in self._spare for layer in sources.layers_of(each)]
         held = {layer: sources.layer_bytes(layer) for layer in spare if sources.is_loaded(layer)}
-        if shares.streamed or self._shortage:
+        if shares.streamed or self._oom_count:
             return shares.streamed, set(held)
         return set(), budget.beyond(
             shares.left_bytes - max(demand.batch_bytes, demand.decode_bytes), held

@@ -1,4 +1,4 @@
-"""Cheap pictures of unfinished latents."""
+"""Cheap previews of unfinished latents."""
 
 import torch
 from torch import Tensor
@@ -27,7 +27,7 @@ class Previewer:
         self._matrix = (inputs.pinverse() @ targets[0].flatten(1).T).to(device)
 
     def pixels(self, latents: Tensor, vae_at_hand: bool) -> Tensor:
-        """[C, h, w] latents to [h, w, 3] bytes, still on the device."""
+        """Convert [C, h, w] latents to [h, w, 3] bytes, still on the device."""
         area = latents[0].numel() * self._model.pixels_per_latent**2
         if vae_at_hand and area <= DECODE_UP_TO_PIXELS:
             return to_bytes(self._model.decode(latents[None])[0].movedim(0, -1))

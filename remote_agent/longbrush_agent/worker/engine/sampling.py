@@ -1,8 +1,8 @@
-"""The solvers that walk down a noise schedule.
+"""The samplers: Euler, DPM-Solver, UniPC and the rest.
 
 A picture at noise level sigma is `clean + sigma * noise`. Levels are Python floats, so a step
-never waits for the device. Each solver yields its guess at the clean picture once a step, and
-the last guess is the result.
+never waits for the device. Each solver yields its denoised prediction once a step, and the last
+one is the result.
 """
 
 import math
@@ -27,36 +27,36 @@ def _toward(clean: Tensor, x: Tensor, kept: float) -> Tensor:
     return clean.lerp(x, kept)
 
 
-def _fresh(now: float, then: float) -> float:
-    """An ancestral step goes down to then²/now, and this much new noise brings it up to `then`."""
-    return then * math.sqrt(1 - (then / now) ** 2)
+def _sigma_up(sigma: float, sigma_to: float) -> float:
+    """Return the new noise that lifts an ancestral step from sigma_to²/sigma to sigma_to."""
+    return sigma_to * math.sqrt(1 - (sigma_to / sigma) ** 2)
 
 
 def euler(
     denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise, ancestral: bool = False
 ) -> Iterator[Tensor]:
-    for now, then in pairwise(sigmas):
-        clean = denoise(x, now)
-        x = _toward(clean, x, (then / now) ** (1 + ancestral))
-        if ancestral and then:
-            x = x + noise() * _fresh(now, then)
+    for sigma, sigma_to in pairwise(sigmas):
+        clean = denoise(x, sigma)
+        x = _toward(clean, x, (sigma_to / sigma) ** (1 + ancestral))
+        if ancestral and sigma_to:
+            x = x + noise() * _sigma_up(sigma, sigma_to)
         yield clean
 
 
 def lcm(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
-    for now, then in pairwise(sigmas):
-        clean = denoise(x, now)
-        x = clean + noise() * then
+    for sigma, sigma_to in pairwise(sigmas):
+        clean = denoise(x, sigma)
+        x = clean + noise() * sigma_to
         yield clean
 
 
 def heun(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
-    for now, then in pairwise(sigmas):
-        clean = denoise(x, now)
-        trial = _toward(clean, x, then / now)
-        if then and now < PURE_NOISE:
-            slopes = (x - clean) / now + (trial - denoise(trial, then)) / then
-            trial = x + slopes * ((then - now) / 2)
+    for sigma, sigma_to in pairwise(sigmas):
+        clean = denoise(x, sigma)
+        trial = _toward(clean, x, sigma_to / sigma)
+        if sigma_to and sigma < PURE_NOISE:
+            slopes = (x - clean) / sigma + (trial - denoise(trial, sigma_to)) / sigma_to
+            trial = x + slopes * ((sigma_to - sigma) / 2)
         x = trial
         yield clean
 
@@ -69,32 +69,35 @@ def midpoint(
     ancestral: bool,
     exponential: bool,
 ) -> Iterator[Tensor]:
-    """DPM-Solver-2 takes the slope half way in log sigma, and DPM-Solver++(2S) the guess."""
-    for now, then in pairwise(sigmas):
-        clean = denoise(x, now)
-        if then:
-            goal = then**2 / now if ancestral else then
-            middle = math.sqrt(now * goal)
-            trial = _toward(clean, x, middle / now)
+    """Second order, from the midpoint in log sigma: DPM-Solver-2 uses the slope there, and
+    DPM-Solver++(2S), with `exponential`, the prediction."""
+    for sigma, sigma_to in pairwise(sigmas):
+        clean = denoise(x, sigma)
+        if sigma_to:
+            goal = sigma_to**2 / sigma if ancestral else sigma_to
+            middle = math.sqrt(sigma * goal)
+            trial = _toward(clean, x, middle / sigma)
             better = denoise(trial, middle)
-            if exponential or now >= PURE_NOISE:
-                x = _toward(better, x, goal / now)
+            if exponential or sigma >= PURE_NOISE:
+                x = _toward(better, x, goal / sigma)
             else:
-                x = x + (trial - better) * ((goal - now) / middle)
+                x = x + (trial - better) * ((goal - sigma) / middle)
             if ancestral:
-                x = x + noise() * _fresh(now, then)
+                x = x + noise() * _sigma_up(sigma, sigma_to)
         yield clean
 
 
 def dpmpp_sde(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
-    for now, then in pairwise(sigmas):
-        clean = denoise(x, now)
-        if then:
-            middle, early = math.sqrt(now * then), noise()
-            trial = _toward(clean, x, (middle / now) ** 2) + early * _fresh(now, middle)
-            share = (now - middle) / (now - then)  # both moves follow one Brownian path
+    for sigma, sigma_to in pairwise(sigmas):
+        clean = denoise(x, sigma)
+        if sigma_to:
+            middle, early = math.sqrt(sigma * sigma_to), noise()
+            trial = _toward(clean, x, (middle / sigma) ** 2) + early * _sigma_up(sigma, middle)
+            share = (sigma - middle) / (sigma - sigma_to)  # both moves follow one Brownian path
             whole = early * math.sqrt(share) + noise() * math.sqrt(1 - share)
-            x = _toward(denoise(trial, middle), x, (then / now) ** 2) + whole * _fresh(now, then)
+            x = _toward(denoise(trial, middle), x, (sigma_to / sigma) ** 2) + whole * _sigma_up(
+                sigma, sigma_to
+            )
         yield clean
 
 
@@ -107,13 +110,13 @@ def dpmpp_multistep(
     order: int = 2,
     exact: bool = False,
 ) -> Iterator[Tensor]:
-    """Extrapolate the guess from the steps before, in log sigma. `exact` integrates that line,
-    and otherwise its value at the middle of the step is taken."""
-    earlier: list[tuple[Tensor, float]] = []  # guesses, each with the length of its step
-    for now, then in pairwise(sigmas):
-        clean = denoise(x, now)
-        if then:
-            stride = math.log(now / then)
+    """Extrapolate the prediction from earlier steps, in log sigma. `exact` integrates that line;
+    otherwise its value at the middle of the step is taken."""
+    earlier: list[tuple[Tensor, float]] = []  # predictions, each with the length of its step
+    for sigma, sigma_to in pairwise(sigmas):
+        clean = denoise(x, sigma)
+        if sigma_to:
+            stride = math.log(sigma / sigma_to)
             decay = stride * (1 + stochastic)
             x = _toward(clean, x, math.exp(-decay))
             if earlier:
@@ -126,17 +129,17 @@ def dpmpp_multistep(
                     x = x + bend * (gain * back - gain / decay + 0.5)
                 x = x + slope * gain
             if stochastic:
-                x = x + noise() * _fresh(now, then)
+                x = x + noise() * _sigma_up(sigma, sigma_to)
             earlier = [*earlier[-1:], (clean, stride)]
         yield clean
 
 
 def unipc(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
-    """Second order, with B(h) = expm1(h): each guess also corrects the step that led to it."""
+    """Second-order UniPC, with B(h) = expm1(h): each prediction also corrects the step before."""
     earlier: list[tuple[Tensor, float]] = []
     plain = x  # the last step without its extrapolation
-    for now, then in pairwise(sigmas):
-        clean = denoise(x, now)
+    for sigma, sigma_to in pairwise(sigmas):
+        clean = denoise(x, sigma)
         if earlier:
             last, stride = earlier[-1]
             gain, correction = -math.expm1(-stride), (clean - last) / 2
@@ -148,9 +151,9 @@ def unipc(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> It
                 new = total - old
                 correction = (earlier[0][0] - last) * (old / back) + (clean - last) * new
             x = plain + correction * gain
-        if then:
-            stride = math.log(now / then)
-            x = plain = _toward(clean, x, then / now)
+        if sigma_to:
+            stride = math.log(sigma / sigma_to)
+            x = plain = _toward(clean, x, sigma_to / sigma)
             if earlier:
                 x = x + (clean - earlier[-1][0]) * (
                     -math.expm1(-stride) * stride / earlier[-1][1] / 2
@@ -162,15 +165,15 @@ def unipc(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> It
 def lms(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
     """Integrate the polynomial through the last four slopes."""
     slopes: dict[float, Tensor] = {}
-    for now, then in pairwise(sigmas):
-        clean = denoise(x, now)
-        slopes = dict([*slopes.items()][-3:]) | {now: (x - clean) / now}
+    for sigma, sigma_to in pairwise(sigmas):
+        clean = denoise(x, sigma)
+        slopes = dict([*slopes.items()][-3:]) | {sigma: (x - clean) / sigma}
         for level, slope in slopes.items():
             basis = np.polynomial.Polynomial([1.0])
             for other in slopes.keys() - {level}:
-                basis *= np.polynomial.Polynomial([now - other, 1]) / (level - other)
-            x = x + slope * float(basis.integ()(then - now))
-        yield clean if then else x
+                basis *= np.polynomial.Polynomial([sigma - other, 1]) / (level - other)
+            x = x + slope * float(basis.integ()(sigma_to - sigma))
+        yield clean if sigma_to else x
 
 
 def plms(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Iterator[Tensor]:
@@ -182,16 +185,18 @@ def plms(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Ite
         (55 / 24, -59 / 24, 37 / 24, -9 / 24),
     ]
     slopes: list[Tensor] = []
-    for now, then in pairwise(sigmas):
-        clean = denoise(x, now)
-        slopes = [(x - clean) / now, *slopes[:3]]
+    for sigma, sigma_to in pairwise(sigmas):
+        clean = denoise(x, sigma)
+        slopes = [(x - clean) / sigma, *slopes[:3]]
         trial = x
         for slope, coefficient in zip(slopes, coefficients[len(slopes) - 1], strict=True):
-            trial = trial + slope * (coefficient * (then - now))
-        if len(slopes) == 1 and then and now < PURE_NOISE:
-            trial = x + (slopes[0] + (trial - denoise(trial, then)) / then) * ((then - now) / 2)
+            trial = trial + slope * (coefficient * (sigma_to - sigma))
+        if len(slopes) == 1 and sigma_to and sigma < PURE_NOISE:
+            trial = x + (slopes[0] + (trial - denoise(trial, sigma_to)) / sigma_to) * (
+                (sigma_to - sigma) / 2
+            )
         x = trial
-        yield clean if then else x
+        yield clean if sigma_to else x
 
 
 SOLVERS: dict[str, Solver] = {
@@ -212,7 +217,7 @@ SOLVERS: dict[str, Solver] = {
     "UniPC": unipc,
     "LCM": lcm,
 }
-# A1111 gives these one level more, and then drops the last before 0.
+# A1111 gives these one extra sigma, and then drops the last before 0.
 SKIP_LOWEST = {"DPM2", "DPM2 a", "DPM++ 3M SDE"}
 # These were defined on latents of unit variance, which is a little more noise than sigma.
 UNIT_START = {"DDIM", "PLMS", "UniPC"}

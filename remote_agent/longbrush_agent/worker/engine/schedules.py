@@ -1,4 +1,4 @@
-"""Noise schedules: the levels at which a picture is looked at on its way down."""
+"""Noise schedules: the sigmas at which a sampler evaluates the model."""
 
 import numpy as np
 from diffusers.schedulers import AysSchedules
@@ -11,7 +11,7 @@ AYS_LOWEST = 0.029
 
 
 def schedule_levels(schedule: str, steps: int, trained: Levels, ays_table: str = "") -> Levels:
-    """`steps` falling levels. `trained` holds the model's own, rising."""
+    """Return `steps` descending noise levels. `trained` holds the model's own, ascending."""
     low, high, top = trained[0], trained[-1], len(trained) - 1
     if steps == 1:
         return trained[-1:]
@@ -25,9 +25,8 @@ def schedule_levels(schedule: str, steps: int, trained: Levels, ays_table: str =
         return np.asarray(low + (high - low) * _beta_quantiles(np.linspace(1, 0, steps)))
     if schedule == "Align Your Steps":
         table = np.log([*AysSchedules[ays_table][:-1], AYS_LOWEST])
-        return np.exp(
-            np.interp(np.linspace(0, len(table) - 1, steps), np.arange(len(table)), table)
-        )
+        positions = np.linspace(0, len(table) - 1, steps)
+        return np.exp(np.interp(positions, np.arange(len(table)), table))
     times = {
         "Uniform": np.linspace(top, 0, steps),
         "SGM Uniform": np.linspace(top, 0, steps + 1)[:-1],
@@ -38,7 +37,7 @@ def schedule_levels(schedule: str, steps: int, trained: Levels, ays_table: str =
 
 
 def finished(levels: Levels) -> list[float]:
-    """Strictly falling, since solvers divide by a step's length, and with the final 0."""
+    """Append the final 0, and make the levels strictly descending: solvers divide by a step."""
     sigmas = [float(levels[0])]
     for level in levels[1:]:
         sigmas.append(min(float(level), sigmas[-1] * (1 - 1e-5)))

@@ -1,4 +1,4 @@
-"""A picture as the patches that are drawn for it: itself, a masked area, or a grid of tiles."""
+"""Splits a picture into patches to draw (whole, masked area or tiles), and blends the results."""
 
 import hashlib
 import itertools
@@ -23,7 +23,7 @@ CONTEXT_SHARE = 0.25  # of a masked area's size, shown to the model on each side
 
 @dataclass(frozen=True)
 class Patch:
-    """`start` and `mask` are at the size that is drawn. `box` is its place in the picture."""
+    """An area to denoise. `start` and `mask` have its `size`; `box` is its place in the picture."""
 
     size: Size
     seed: int
@@ -33,7 +33,7 @@ class Patch:
 
 
 class Sheet:
-    """The whole picture in one patch. `picture` is set once every patch has been taken."""
+    """A picture drawn as one patch. `picture` is set once every patch has been pasted."""
 
     def __init__(self, recipe: Recipe, patches: list[Patch]) -> None:
         self.recipe = recipe
@@ -45,7 +45,7 @@ class Sheet:
 
 
 class MaskedSheet(Sheet):
-    """The masked area is enlarged to the model's own size, drawn, and blended back."""
+    """Inpainting: the masked area is enlarged to the model's own size, drawn, and blended back."""
 
     def __init__(
         self, recipe: Recipe, source: Source, original: Image.Image, mask: Image.Image
@@ -57,14 +57,10 @@ class MaskedSheet(Sheet):
         box = _with_context(area, original.size)
         aspect = min(4, max(1 / 4, (box[2] - box[0]) / (box[3] - box[1])))
         step, side = family_named(recipe.model.family).size_step, source.part_side
-        size = (
-            to_multiple(side * math.sqrt(aspect), step),
-            to_multiple(side / math.sqrt(aspect), step),
-        )
-        start, blend = (
-            original.resize(size, LANCZOS, box),
-            self._blend.resize(size, Image.Resampling.BILINEAR, box),
-        )
+        stretch = math.sqrt(aspect)
+        size = to_multiple(side * stretch, step), to_multiple(side / stretch, step)
+        start = original.resize(size, LANCZOS, box)
+        blend = self._blend.resize(size, Image.Resampling.BILINEAR, box)
         super().__init__(recipe, [Patch(size, recipe.seed, start, blend, box)])
 
     def take(self, patch: Patch, drawn: Image.Image) -> None:
@@ -74,10 +70,10 @@ class MaskedSheet(Sheet):
 
 
 class TiledSheet(Sheet):
-    """Each tile is drawn from the enlarged picture, and fades in over those above and before it.
+    """Tiled upscaling: each tile is redrawn, and fades in over those above it and to its left.
 
-    A tile gives only the detail that the small picture could not hold. Its coarse part is taken
-    from that picture, since tiles drift in tone, and each is tempted to draw the whole prompt.
+    A tile contributes only fine detail. Low frequencies come from the start picture, since tiles
+    drift in tone, and each tends to draw the whole prompt.
     """
 
     def __init__(self, recipe: Recipe, source: Source, enlarged: Image.Image, scale: float) -> None:
@@ -92,13 +88,8 @@ class TiledSheet(Sheet):
         )
         boxes = [(left, top, left + width, top + height) for top, left in corners]
         patches = [
-            Patch(
-                size,
-                _tile_seed(recipe.seed, number),
-                enlarged.crop(box).resize(size, LANCZOS),
-                box=box,
-            )
-            for number, box in enumerate(boxes)
+            Patch(size, _tile_seed(recipe.seed, n), enlarged.crop(b).resize(size, LANCZOS), box=b)
+            for n, b in enumerate(boxes)
         ]
         super().__init__(recipe, patches)
 
@@ -142,8 +133,8 @@ def open_sheet(recipe: Recipe, open_picture: Open) -> Sheet:
 
 
 def feathered(mask: Image.Image, feather_px: int) -> Image.Image:
-    """The mask, with a fade that ends `feather_px` outside it. A box blur has such an end, and a
-    Gaussian has none."""
+    """Extend the mask with a fade that ends `feather_px` outside it. It uses a box blur, because a
+    Gaussian never reaches zero."""
     if not feather_px:
         return mask
     blurred = mask.filter(ImageFilter.BoxBlur(feather_px))
@@ -166,5 +157,5 @@ def _with_context(area: Box, size: Size) -> Box:
 
 
 def _tile_seed(seed: int, number: int) -> int:
-    """Noise of its own for each tile: the same noise in all would show as a pattern."""
+    """Derive a seed for each tile, since the same noise in all would show as a pattern."""
     return int.from_bytes(hashlib.sha256(f"{seed}/{number}".encode()).digest()[:7], "big")

@@ -1,4 +1,4 @@
-"""The switches of a card's speed-ups, for one batch."""
+"""Switches the GPU speed-ups on and off for one batch."""
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -18,7 +18,7 @@ MAX_GRAPH_PIXELS = 4 * 512 * 512  # a larger batch keeps the card busy without, 
 
 
 class Speedup(StrEnum):
-    """In the order in which they are checked. The values are their names in messages."""
+    """The speed-ups, in the order in which they are checked. Values are their names in messages."""
 
     COMPILE = "Compiling"
     EIGHT_BITS = "Multiplying in 8 bits"
@@ -27,10 +27,15 @@ class Speedup(StrEnum):
 
 
 class Speedups:
-    """`run` and `replay` are given to the model, and follow whatever is switched on."""
+    """Gives the model `run` and `replay`, which apply whichever speed-ups are switched on."""
 
     def __init__(self, kit: Kit, hardware: Hardware, compiled: Runner, graphs: Graphs) -> None:
-        self._kit, self._hardware, self._compiled, self._graphs = kit, hardware, compiled, graphs
+        self._pipeline, self._hardware, self._compiled, self._graphs = (
+            kit,
+            hardware,
+            compiled,
+            graphs,
+        )
         self._packed = [
             layer
             for model in kit.models
@@ -41,19 +46,21 @@ class Speedups:
         self._on: frozenset[Speedup] = frozenset()
 
     def possible(self, is_fast: bool, graph_pixels: int | None) -> list[Speedup]:
-        """`graph_pixels` are those of the whole batch, or None if graphs may not be used."""
+        """List the speed-ups that apply. `graph_pixels` is the batch's area; None bars graphs."""
         hardware, kinds = self._hardware, {layer.product_kind for layer in self._packed}
         is_tuned = hardware.is_tuned
         suits = {
             Speedup.COMPILE: self._compiled is not run_directly,
             Speedup.EIGHT_BITS: is_tuned and not kinds.isdisjoint(hardware.product_kinds),
-            Speedup.FP16_SUMS: is_tuned and is_fast and self._kit.model.network.dtype == torch.half,
+            Speedup.FP16_SUMS: is_tuned
+            and is_fast
+            and self._pipeline.model.network.dtype == torch.half,
             # A graph would keep the tensors of a LoRA that is added at each use, past its swap.
             Speedup.GRAPHS: is_tuned
             and self._is_unet
             and graph_pixels is not None
             and graph_pixels <= MAX_GRAPH_PIXELS
-            and not self._kit.placement.streamed_bytes
+            and not self._pipeline.placement.streamed_bytes
             and not any(layer.change for layer in self._packed),
         }
         return [speedup for speedup, is_possible in suits.items() if is_possible]
@@ -67,8 +74,8 @@ class Speedups:
             self._switch(frozenset())
 
     def worst_product_error(self, plain_pass: Callable[[], object]) -> float:
-        """The largest share by which multiplying in 8 bits would change one layer's result, on the
-        inputs that it gets in this pass. A whole pass hides much: its blocks only add to it."""
+        """Return the largest relative error that 8-bit products would cause in any layer, on this
+        pass's inputs. Comparing whole passes would hide it, since blocks are residual."""
         errors = [torch.zeros((), device=self._hardware.device)]
 
         def compare(layer: PackedLinear, inputs: tuple[Tensor]) -> None:
@@ -85,8 +92,8 @@ class Speedups:
         return float(torch.stack(errors).max())
 
     def run(self, block: Any, *arguments: Any, **options: Any) -> Any:
-        """A streamed block loads itself in a hook, which cannot be compiled."""
-        placement = self._kit.placement
+        """Run a block, compiled unless it is streamed: its loading hook cannot be compiled."""
+        placement = self._pipeline.placement
         is_streamed = placement.streamed_bytes if self._is_unet else placement.is_streamed(block)
         if Speedup.COMPILE in self._on and not is_streamed:
             return self._compiled(block, *arguments, **options)
@@ -105,4 +112,4 @@ class Speedups:
         if self._hardware.is_tuned:
             torch.backends.cuda.matmul.allow_fp16_accumulation = Speedup.FP16_SUMS in speedups
         if Speedup.GRAPHS in speedups:
-            self._graphs.follow([model.network for model in self._kit.models])
+            self._graphs.follow([model.network for model in self._pipeline.models])

@@ -18,7 +18,7 @@ _ALIGNMENT = 256
 
 
 class Uploader:
-    """Sends weights to the device, and counts them."""
+    """Copies weights to the device, and counts the bytes."""
 
     def __init__(self, hardware: Hardware) -> None:
         self._device = hardware.device
@@ -37,8 +37,8 @@ class Uploader:
         return upload(sources.in_a_format_of(self._device, pinned).contiguous(), self._device)
 
     def pin(self, blocks: list[Any]) -> None:
-        """Keep copies of these blocks' files in pinned RAM, as far as it can be spared. The card
-        reads those by itself, where the rest are first copied by the CPU at every step."""
+        """Copy these blocks' weights to pinned RAM, as far as it can be spared. The GPU reads that
+        directly, whereas other weights are first copied by the CPU at every step."""
         if self._device.type != "cuda":
             return
         spare = (free_ram_bytes() + self._slab_bytes) * PINNED_SHARE
@@ -87,12 +87,12 @@ def _stored_tensors(block: Any) -> Iterator[Tensor]:
 class Streamer:
     """Loads each of one network's streamed blocks before its call, and unloads it afterwards.
 
-    At most two are on the card: the one at work, and the one that came next the last time. A
-    network that `repeats`, as a denoiser does, also has its first block fetched after its last.
+    At most two are on the card: the running one, and the one that followed it last time. A network
+    that `repeats`, as a denoiser does, prefetches its first block after its last. `stream` is the
+    CUDA stream to copy on, or None on another device.
     """
 
     def __init__(self, blocks: list[Any], repeats: bool, uploader: Uploader, stream: Any) -> None:
-        """`stream` is the CUDA stream to copy on, or None on another device."""
         self._repeats, self._uploader, self._stream = repeats, uploader, stream
         self._next = dict(itertools.pairwise([*blocks, blocks[0]] if repeats else blocks))
         self._last: Any = None
@@ -139,8 +139,8 @@ class Streamer:
             self._fetched = None
 
     def _on_the_copy_stream(self) -> contextlib.AbstractContextManager[Any]:
-        """The copy reuses the memory of blocks that were unloaded, so it must wait for their work.
-        That also keeps it from running further ahead than one block."""
+        """Switch to the copy stream, after the queued work: a copy reuses the memory of unloaded
+        blocks. The wait also keeps it from running more than one block ahead."""
         if self._stream is None:
             return contextlib.nullcontext()
         self._stream.wait_stream(torch.cuda.current_stream())

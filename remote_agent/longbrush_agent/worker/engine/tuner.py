@@ -17,14 +17,14 @@ from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
 from longbrush_agent.worker.engine.speedups import Speedup, Speedups
 from longbrush_agent.worker.engine.verdicts import Verdict, Verdicts
 
-# The most that each may change the predicted noise, as a share of its length.
+# The largest relative error that each speed-up may cause in the predicted noise.
 TOLERANCES = {
     Speedup.COMPILE: 0.02,
     Speedup.EIGHT_BITS: 0.04,
     Speedup.FP16_SUMS: 0.03,
     Speedup.GRAPHS: 0.005,
 }
-# Of one layer's result, which rounding its inputs changes by about 1% in int8, and 3% in fp8.
+# The same for one layer's result. Rounding its inputs causes about 1% in int8, and 3% in fp8.
 PRODUCT_TOLERANCE = 0.1
 MIN_RATIO = 0.97  # of the speed without it; a smaller loss is within the noise of timing
 TIMING_S, MAX_TIMED_PASSES = 0.5, 5
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 Probe = Callable[[int], Tensor]  # a seed -> the model's prediction for the latents that it gives
 
 
-class _Measure(NamedTuple):
+class _Measurement(NamedTuple):
     result: Tensor
     seconds: float
 
@@ -60,12 +60,12 @@ class Tuner:
         probe: Probe,
         on_check: Callable[[], None],
     ) -> Choice:
-        """`cases` has the possible speed-ups, each with a text that names what its verdict depends
-        on. Each is checked on top of those before it. `on_check` may raise to stop."""
+        """Choose among the speed-ups in `cases`, whose texts name what each verdict depends on.
+        Each is checked on top of those before it. `on_check` may raise to stop."""
         choice = Choice({}, [])
 
         @functools.cache
-        def measure(*speedups: Speedup) -> _Measure:
+        def measure(*speedups: Speedup) -> _Measurement:
             with switches.switched_on(speedups):
                 return self._measure(probe)
 
@@ -88,8 +88,8 @@ class Tuner:
         return choice
 
     def blame(self, choice: Choice, has_failed: bool) -> list[str]:
-        """Turn off the speed-ups of a batch that failed, or else came out as NaNs, where the plain
-        path did not. NaNs are put down to those that round, if any. Return the notes."""
+        """Turn off speed-ups after a batch failed, or gave NaNs that the plain path did not. NaNs
+        are blamed on the speed-ups that round, if any are on. Return the notes."""
         rounding = [it for it in choice.cases if it in (Speedup.EIGHT_BITS, Speedup.FP16_SUMS)]
         suspects = rounding if rounding and not has_failed else choice.cases
         reason = "it spoilt a picture, which was drawn again"
@@ -101,7 +101,7 @@ class Tuner:
         earlier: Verdict,
         speedup: Speedup,
         others: tuple[Speedup, ...],
-        measure: Callable[..., _Measure],
+        measure: Callable[..., _Measurement],
         are_layers_right: Callable[[Speedup], bool],
     ) -> Verdict:
         if earlier.unfinished >= MAX_UNFINISHED:
@@ -138,8 +138,8 @@ class Tuner:
         return verdict
 
     @torch.no_grad()
-    def _measure(self, probe: Probe) -> _Measure:
-        """The first pass warms up, on other latents, so that a stale answer shows."""
+    def _measure(self, probe: Probe) -> _Measurement:
+        """Time the probe, after a warm-up on other latents, so that a stale result would show."""
         probe(0)
         self._hardware.wait()
         times: list[float] = []
@@ -148,4 +148,4 @@ class Tuner:
             result = probe(1)
             self._hardware.wait()
             times.append(perf_counter() - started_at)
-        return _Measure(result, min(times))
+        return _Measurement(result, min(times))

@@ -13,8 +13,8 @@ from longbrush_agent.worker.engine.device import Hardware
 
 
 class Verdict(msgspec.Struct, frozen=True):
-    """`ratio` is how many times as fast a pass was with the speed-up, if it got as far as that.
-    `unfinished` counts the checks that were begun and never ended, as when one kills the worker."""
+    """The result of checking one speed-up. `ratio` is its measured gain, if it got that far.
+    `unfinished` counts checks that began and never ended, as when one kills the worker."""
 
     name: str
     is_on: bool
@@ -24,7 +24,7 @@ class Verdict(msgspec.Struct, frozen=True):
 
 
 class Verdicts:
-    """A cache beside the compiled code. Another card, PyTorch or Longbrush starts afresh."""
+    """Verdicts, stored beside the compiled code and keyed by card, PyTorch and Longbrush build."""
 
     def __init__(self, hardware: Hardware) -> None:
         self._hardware = hardware
@@ -44,7 +44,7 @@ class Verdicts:
                 write_durably(path, msgspec.json.encode(verdict))
 
     def used(self) -> list[Verdict]:
-        """Those that this process has made or looked up."""
+        """List the verdicts that this process has made or looked up."""
         return [verdict for verdict in self._known.values() if verdict.is_on or verdict.note]
 
     def _path(self, case: str) -> Path | None:

@@ -84,7 +84,7 @@ USUAL_GUIDANCE = 3.5
 
 
 def _settings_from(weights: Weights) -> dict[str, Any]:
-    """Dev, schnell and their pruned relatives share one config, and differ in these."""
+    """Derive the settings in which dev, schnell and pruned versions differ from one config."""
 
     def count(stack: str) -> int:
         blocks = filter(None, map(re.compile(rf"(?:{stack})_(\d+)_").match, weights))
@@ -109,7 +109,7 @@ class Flux(FlowModel):
         )
         is_dev = self.network.config.guidance_embeds
         if is_dev != parts.config("transformer/config.json").get("guidance_embeds", False):
-            self.scheduler |= {"use_dynamic_shifting": is_dev, "shift": 1}  # the other's configs
+            self.scheduler |= {"use_dynamic_shifting": is_dev, "shift": 1}  # the other variant's
         self._clip, self._t5 = ClipStack(parts, self.dtype), T5(parts, "text_encoder_2", self.dtype)
         self.text_encoders = {
             "te1": self._clip.add("text_encoder", "clip_l"),
@@ -130,18 +130,18 @@ class Flux(FlowModel):
         states, pooled = torch.stack([text.states for text in texts]), stack_pooled(texts)
         height, width = (side // 2 for side in self.latent_shape(scene.size)[1:])
         grid = torch.cartesian_prod(*map(torch.arange, (1, height, width)))
-        places = upload(grid.float(), self.device)
-        text_places, guidance = places.new_zeros(states.shape[1], 3), None
+        image_ids = upload(grid.float(), self.device)
+        text_ids, guidance = image_ids.new_zeros(states.shape[1], 3), None
         if self.network.config.guidance_embeds:
             wanted = USUAL_GUIDANCE if scene.recipe.guidance is None else scene.recipe.guidance
             guidance = torch.full((len(texts),), float(wanted), device=self.device)
 
         def velocity(x: Tensor, times: Tensor) -> Tensor:
             tokens = pixel_unshuffle(x, 2).flatten(2).mT
-            guess = self.network(
-                tokens, states, pooled, times, places, text_places, guidance
+            output = self.network(
+                tokens, states, pooled, times, image_ids, text_ids, guidance
             ).sample
-            return pixel_shuffle(guess.mT.unflatten(2, (height, width)), 2)
+            return pixel_shuffle(output.mT.unflatten(2, (height, width)), 2)
 
         return velocity
 

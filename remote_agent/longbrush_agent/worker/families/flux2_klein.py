@@ -83,7 +83,7 @@ REFERENCE_SPACING = 10  # on the first of the four position axes
 
 
 class Klein(FlowModel):
-    """Its latents are the VAE's in patches of 2x2, normalised."""
+    """FLUX.2 klein, whose latents are the VAE's in normalised patches of 2x2."""
 
     VAE = AutoencoderKLFlux2
 
@@ -108,9 +108,8 @@ class Klein(FlowModel):
 
     def _statistics(self) -> tuple[Tensor, Tensor]:
         mean, variance = self.vae.bn.running_mean.float(), self.vae.bn.running_var.float()
-        return mean[:, None, None], (
-            variance[:, None, None] + self.vae.config.batch_norm_eps
-        ).sqrt()
+        spread = (variance + self.vae.config.batch_norm_eps).sqrt()
+        return mean[:, None, None], spread[:, None, None]
 
     def to_vae(self, latents: Tensor) -> Tensor:
         mean, spread = self._statistics()
@@ -121,7 +120,7 @@ class Klein(FlowModel):
         return (pixel_unshuffle(code, 2) - mean) / spread
 
     def shift(self, steps: int, size: Size) -> float:
-        """The makers' fit: a line in the token count at 10 steps, and another at 200."""
+        """Interpolate Black Forest Labs' two linear fits in token count, at 10 and 200 steps."""
         tokens = self.tokens(size)
         at_10, at_200 = 8.73809524e-05 * tokens + 1.89833333, 0.00016927 * tokens + 0.45666666
         return math.exp(at_200 if tokens > 4300 else at_10 + (at_200 - at_10) * (steps - 10) / 190)
@@ -135,27 +134,27 @@ class Klein(FlowModel):
     def lora_key(self, path: str) -> str:
         return f"diffusion_model.{FLUX_NAMING(path)}"
 
-    def _places(self, first: int, *lengths: int) -> Tensor:
+    def _position_ids(self, first: int, *lengths: int) -> Tensor:
         grid = torch.cartesian_prod(torch.tensor([first]), *map(torch.arange, lengths))
         return upload(grid, self.device)
 
     def velocity(self, texts: list[Conditioning], scene: Scene) -> Velocity:
         states = torch.stack([text.states for text in texts])
         grids = [self.latent_shape(scene.size)[1:], *(each.shape[1:] for each in scene.references)]
-        places = torch.cat(
-            [self._places(n * REFERENCE_SPACING, *grid, 1) for n, grid in enumerate(grids)]
+        image_ids = torch.cat(
+            [self._position_ids(n * REFERENCE_SPACING, *grid, 1) for n, grid in enumerate(grids)]
         )
-        text_places = self._places(0, 1, 1, states.shape[1])
-        seen = [
+        text_ids = self._position_ids(0, 1, 1, states.shape[1])
+        references = [
             each.flatten(1).T.to(self.dtype).expand(len(texts), -1, -1) for each in scene.references
         ]
 
         def velocity(x: Tensor, times: Tensor) -> Tensor:
             own = x.flatten(2).mT
-            guess: Tensor = self.network(
-                torch.cat([own, *seen], dim=1), states, times, places, text_places
+            output: Tensor = self.network(
+                torch.cat([own, *references], dim=1), states, times, image_ids, text_ids
             ).sample
-            return guess[:, : own.shape[1]].mT.reshape(x.shape)
+            return output[:, : own.shape[1]].mT.reshape(x.shape)
 
         return velocity
 

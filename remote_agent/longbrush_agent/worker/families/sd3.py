@@ -121,11 +121,10 @@ class StableDiffusion3(FlowModel):
     def encode_text(self, words: Words) -> Conditioning:
         text, pooled = self._clip.encode(words, max(2, words.clip_skip), normed=False)
         width = self.network.config.joint_attention_dim
-        t5 = (
-            self._t5.encode(words, T5_TOKENS)
-            if self._t5
-            else text.states.new_zeros(T5_TOKENS, width)
-        )
+        if self._t5:
+            t5 = self._t5.encode(words, T5_TOKENS)
+        else:
+            t5 = text.states.new_zeros(T5_TOKENS, width)
         clip = torch.nn.functional.pad(text.states, (0, width - text.states.shape[1]))
         text.states, text.pooled = torch.cat([clip, t5]), torch.cat(pooled)
         return text

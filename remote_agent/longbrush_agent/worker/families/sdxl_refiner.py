@@ -37,13 +37,8 @@ class Refiner(XLModel):
         self.text_encoders = {"te2": self.clip.add("text_encoder_2", "clip_g", projects=True)}
 
     def numbers(self, text: Conditioning, width: int, height: int) -> list[float]:
-        return [
-            height,
-            width,
-            0,
-            0,
-            NEGATIVE_AESTHETIC_SCORE if text.is_negative else AESTHETIC_SCORE,
-        ]
+        score = NEGATIVE_AESTHETIC_SCORE if text.is_negative else AESTHETIC_SCORE
+        return [height, width, 0, 0, score]
 
 
 MODEL = Refiner

@@ -1,4 +1,4 @@
-"""Running a transformer that was trained in bf16 in fp16, on a card that has no bf16."""
+"""Lets a transformer that was trained in bf16 run in fp16, on a card without bf16."""
 
 from typing import Any
 

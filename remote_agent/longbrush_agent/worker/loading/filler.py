@@ -20,7 +20,7 @@ class Storage(NamedTuple):
     """How a network's weights are held on its device.
 
     With `unpack`, quantised layers become dense, but for the `product_kinds` that the device
-    multiplies as they are. Dense matrices of `squeeze_from` weights or more are held in 8 bits.
+    multiplies as they are. Dense matrices of `squeeze_from` weights or more are quantised to int8.
     """
 
     dtype: torch.dtype
@@ -30,7 +30,7 @@ class Storage(NamedTuple):
 
 
 class Filler:
-    """Gives each layer its source, taking the tensors out of `weights` as it goes."""
+    """Gives each layer its source tensors, removing them from `weights` as it goes."""
 
     def __init__(self, network: Any, weights: Weights, storage: Storage) -> None:
         self._network, self._weights, self._storage = network, weights, storage
@@ -38,7 +38,7 @@ class Filler:
         self.has_squeezed = self.has_stand_ins = False
 
     def fill(self, table: dict[str, Layer], unused: str) -> None:
-        """Tensors that match `unused` may be absent. The network is left unloaded."""
+        """Assign tensors without loading them. Those that match `unused` may be absent."""
         network = self._network
         if hasattr(network, "shared"):  # T5 has one table under two names, and saves either
             network.shared = network.encoder.embed_tokens
@@ -46,14 +46,14 @@ class Filler:
             module = network.get_submodule(layer.paths[0])
             for leaf in own_tensors(module):
                 if (taken := self._take(name, leaf, module)) is not None:
-                    self._spread(name, layer, leaf, *taken)
+                    self._split_fused(name, layer, leaf, *taken)
         layers = {path: each for path, each in network.named_modules() if each in self._sources}
-        self._stand_in(layers, unused)
+        self._add_placeholders(layers, unused)
         for path, module in layers.items():
-            self._settle(path, module)
+            self._finalise(path, module)
 
     def _take(self, name: str, leaf: str, module: Any) -> tuple[Tensor | Packed, bool] | None:
-        """The tensor, and whether it is stored transposed, as OpenCLIP's bare projection is."""
+        """Pop a tensor, and say whether it is stored transposed, as OpenCLIP's projection is."""
         spellings = [f"{name}_{leaf}".lstrip("_"), *([f"{name}_scale"] if leaf == "weight" else [])]
         for spelling in spellings:
             if spelling in self._weights:
@@ -62,7 +62,7 @@ class Filler:
             return self._weights.pop(name), isinstance(module, nn.Linear)
         return None
 
-    def _spread(
+    def _split_fused(
         self, name: str, layer: Layer, leaf: str, value: Tensor | Packed, transposed: bool
     ) -> None:
         modules = [self._network.get_submodule(path) for path in layer.paths]
@@ -81,7 +81,7 @@ class Filler:
                 start = stop
             self._sources[module][leaf] = Source(piece, shape, transposed, layer.swapped)
 
-    def _stand_in(self, layers: dict[str, Any], unused: str) -> None:
+    def _add_placeholders(self, layers: dict[str, Any], unused: str) -> None:
         missing = {
             f"{path}.{leaf}".lstrip("."): (module, leaf, tensor.shape)
             for path, module in layers.items()
@@ -95,8 +95,8 @@ class Filler:
             elif not re.search(_NEVER_NEEDED, key):
                 raise misfit(f"lacks {len(missing)} tensors, such as {key}")
 
-    def _settle(self, path: str, module: Any) -> None:
-        """Give the layer its final kind and number format."""
+    def _finalise(self, path: str, module: Any) -> None:
+        """Give the layer its final class and dtype."""
         sources, dtype = self._sources[module], self._storage.dtype
         for name, buffer in module.named_buffers(recurse=False):  # those that no file holds
             sources.setdefault(name, Source(buffer, buffer.shape))

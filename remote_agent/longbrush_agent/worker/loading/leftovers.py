@@ -1,4 +1,4 @@
-"""Which of a file's tensors may be left over once its network has been filled."""
+"""Finds the tensors in a file that its network has no place for."""
 
 import re
 from collections.abc import Iterable
@@ -7,12 +7,14 @@ from longbrush_agent.contract.families import Family
 from longbrush_agent.contract.probe.layers import is_spare
 from longbrush_agent.contract.probe.lora_names import plain
 
-_PAST_SD2S_LAST = re.compile(r"(transformer_resblocks|encoder_layers)_23_")  # which it never reads
+_SD2_LAST_TEXT_LAYER = re.compile(
+    r"(transformer_resblocks|encoder_layers)_23_"
+)  # SD 2 never reads it
 
 
 def unexplained(names: Iterable[str], family: Family, component: str) -> list[str]:
-    """Those that must not be ignored. The names are flattened, and without their prefix. A network
-    that has no prefix is given the other components' tensors too."""
+    """Return the unused tensors that must not be ignored. Names are flattened and lack their
+    prefix. A network stored without a prefix is given the other components' tensors too."""
     others = tuple(
         plain(prefix)
         for other, prefixes in family.components.items()
@@ -23,5 +25,5 @@ def unexplained(names: Iterable[str], family: Family, component: str) -> list[st
         name
         for name in names
         if not (is_spare(name, component) or name.startswith(others))
-        and not (family.name == "sd2" and _PAST_SD2S_LAST.match(name))
+        and not (family.name == "sd2" and _SD2_LAST_TEXT_LAYER.match(name))
     ]

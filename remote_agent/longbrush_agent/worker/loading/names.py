@@ -13,22 +13,12 @@ from diffusers.models.normalization import AdaLayerNormContinuous
 
 from longbrush_agent.contract.probe.lora_names import plain
 
-__all__ = [
-    "OPEN_CLIP",
-    "Layer",
-    "Naming",
-    "layer_table",
-    "own_tensors",
-    "plain",
-    "rules",
-    "stack_order",
-    "vae_namings",
-]
-
 Naming = Callable[[str], str]
 
 
 def rules(*substitutions: tuple[str, str]) -> Naming:
+    """Make a naming that applies these regex substitutions in order."""
+
     def rename(path: str) -> str:
         for pattern, replacement in substitutions:
             path = re.sub(pattern, replacement, path)
@@ -38,14 +28,15 @@ def rules(*substitutions: tuple[str, str]) -> Naming:
 
 
 class Layer(NamedTuple):
-    """With `swapped`, the file has the two halves of the rows the other way round."""
+    """The modules that one stored layer holds, stacked by rows. With `swapped`, the file has the
+    two halves of the rows the other way round."""
 
     paths: tuple[str, ...]
     swapped: bool = False
 
 
 def own_tensors(module: Any) -> dict[str, Any]:
-    """A module's parameters and saved buffers, without its children's."""
+    """Return a module's parameters and saved buffers, without its children's."""
     buffers = {
         n: b for n, b in module._buffers.items() if n not in module._non_persistent_buffers_set
     }

@@ -51,7 +51,7 @@ class PackedLinear(nn.Linear):
 
     @property
     def weight(self) -> Tensor:  # type: ignore[override]
-        """The dense matrix that the layer stands for, LoRAs included."""
+        """The equivalent dense matrix, LoRAs included."""
         weight = self._unpacked()
         return weight if self.factors is None else weight.addmm(self.factors[1], self.factors[0])
 
@@ -73,8 +73,8 @@ class PackedLinear(nn.Linear):
 
 
 def squeezed(matrix: Tensor, move: Callable[[Tensor], Tensor]) -> Packed:
-    """An fp32 matrix in int8. As in ConvRot, groups of inputs are rotated first where they can be,
-    which spreads outliers out so that both the weight and its inputs round well."""
+    """Quantise an fp32 matrix to int8. As in ConvRot, groups of inputs are rotated first if
+    possible, which spreads outliers so that both the weight and its inputs round well."""
     if matrix.shape[1] % ROTATION_GROUP:
         return Packed.of(matrix)
     rotation = move(hadamard(ROTATION_GROUP))
@@ -83,7 +83,7 @@ def squeezed(matrix: Tensor, move: Callable[[Tensor], Tensor]) -> Packed:
 
 
 def product_kind(packed: Packed) -> torch.dtype | None:
-    """The 8-bit type in which a card could multiply this weight, if there is one."""
+    """Return the 8-bit dtype in which a card could multiply this weight, if there is one."""
     suits = packed.is_row_scaled and not packed.full_precision
     if not suits or any(side % PRODUCT_STEP for side in packed.shape):
         return None
@@ -91,7 +91,7 @@ def product_kind(packed: Packed) -> torch.dtype | None:
 
 
 def eight_bit_product(rows: Tensor, packed: Packed, bias: Tensor | None) -> Tensor:
-    """`rows @ weight.T + bias`, with the rows rounded to the weight's own type.
+    """Compute `rows @ weight.T + bias`, with the rows rounded to the weight's own dtype.
 
     Each row has its own scale, so a picture does not depend on the others in its batch. The scales
     are applied afterwards, because only some cards' kernels take one for each row.

@@ -19,6 +19,7 @@ from longbrush_agent.contract.fitting import DENSE_SHARE
 from longbrush_agent.contract.plan import Manifest, ModelFile
 from longbrush_agent.contract.probe.file import network_prefix
 from longbrush_agent.contract.probe.folder import weights_form
+from longbrush_agent.contract.probe.lora_names import plain
 from longbrush_agent.contract.unchanged import check_unchanged
 from longbrush_agent.worker.engine import placement
 from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
@@ -26,31 +27,37 @@ from longbrush_agent.worker.loading import sources
 from longbrush_agent.worker.loading.clamping import clamp_activations
 from longbrush_agent.worker.loading.filler import Filler, Storage, misfit
 from longbrush_agent.worker.loading.leftovers import unexplained
-from longbrush_agent.worker.loading.names import Layer, Naming, layer_table, plain
+from longbrush_agent.worker.loading.names import Layer, Naming, layer_table
 from longbrush_agent.worker.loading.quantised import Packed
 from longbrush_agent.worker.loading.tensors import open_shards, open_weights
 
 Weights = dict[str, torch.Tensor | Packed]
 UNPACKED_SHARE = 0.5  # of free memory: a quantised network is unpacked if it then takes less
 MIN_SQUEEZED_WEIGHTS = 1 << 19  # the small layers at a network's ends are the most sensitive
-_IDLE_SETTINGS = ("_name_or_path", "architectures", "dtype", "torch_dtype", "transformers_version")
+_IGNORED_SETTINGS = (
+    "_name_or_path",
+    "architectures",
+    "dtype",
+    "torch_dtype",
+    "transformers_version",
+)
 
 
 def path_of(file: ModelFile) -> Path:
-    """Where to read a file, once it is known to be the one that the job names."""
+    """Return a file's path, after checking that it has not changed since the job named it."""
     check_unchanged(file)
     return Path(str(file.local))
 
 
 def identity_of(file: ModelFile) -> tuple[object, ...]:
-    """Equal for as long as a mapping of the file holds the same bytes."""
+    """Return a key that stays equal for as long as a mapping of the file holds the same bytes."""
     status = path_of(file).stat()
     return file.sha256, file.local, status.st_size, status.st_mtime_ns
 
 
 @contextlib.contextmanager
 def reading(what: str) -> Iterator[None]:
-    """Whatever a library raises about a file becomes a sentence that names it."""
+    """Turn any error from reading a file into a LongbrushError that names `what`."""
     try:
         yield
     except LongbrushError as error:
@@ -68,7 +75,7 @@ def reading(what: str) -> Iterator[None]:
 
 @dataclass
 class Loaded:
-    """What an engine holds already: text encoders that another model can share, and the bytes of
+    """What an engine already holds: text encoders that another model can share, and the bytes of
     weights on the device, which it would give up for a new model."""
 
     encoders: weakref.WeakValueDictionary[str, Any] = field(
@@ -78,6 +85,8 @@ class Loaded:
 
 
 class Parts:
+    """Builds one model's configs, tokenizers and networks from its files."""
+
     def __init__(
         self,
         name: str,
@@ -106,7 +115,7 @@ class Parts:
         self.tables: dict[Any, dict[str, Layer]] = {}  # of each network that has been built
 
     def has(self, component: str) -> bool:
-        return bool(self._inside(component))
+        return bool(self._files_of(component))
 
     def config(self, path: str) -> dict[str, Any]:
         file = next(file for file in self._files.files if file.path == path)
@@ -114,7 +123,7 @@ class Parts:
 
     def tokenizer(self, kind: Any, component: str) -> Any:
         with reading(f"The {component} of {self.name}"), tempfile.TemporaryDirectory() as folder:
-            for file in self._inside(component):
+            for file in self._files_of(component):
                 shutil.copyfile(path_of(file), Path(folder, Path(file.path).name))
             return kind.from_pretrained(folder, local_files_only=True)
 
@@ -129,8 +138,9 @@ class Parts:
         unused: Callable[[Any], str] = lambda network: "(?!)",
         instead: tuple[str, Manifest] | None = None,
     ) -> Any:
-        """`adjust` gives settings that the weights know better than the config. `unused` is a
-        pattern for tensors that may be absent. `instead` names a file to take the weights from."""
+        """Build a component. `adjust` derives settings from the weights, overriding the config.
+        `unused` gives a pattern for tensors that may be absent. `instead` is a file to take the
+        weights from, with its name for messages."""
         instead = instead or self._encoders.get(component)
         files, is_encoder = instead[1] if instead else self._files, "text_encoder" in component
         if is_encoder and self.family.flow and dtype == torch.float16:
@@ -139,12 +149,12 @@ class Parts:
             weights, origin = self._weights(component, files)
             config = self.config(f"{component}/config.json") | adjust(weights)
             config.pop("quantization_config", None)
-            settings = sorted((k, v) for k, v in config.items() if k not in _IDLE_SETTINGS)
+            settings = sorted((k, v) for k, v in config.items() if k not in _IGNORED_SETTINGS)
             key = f"{kind} {dtype} {settings} {origin}"
             network = self._shared.get(key) if is_encoder else None
             is_new = network is None
             if is_new:
-                network = _empty(kind, config)
+                network = _build_empty(kind, config)
             table = layer_table(network, namings(network))
             if is_new:
                 filler = self._fill(network, component, weights, dtype, table, unused(network))
@@ -194,30 +204,26 @@ class Parts:
         return Storage(dtype, unpack, product_kinds=self.hardware.product_kinds)
 
     def _is_too_large(self, size_bytes: int) -> bool:
-        """Eight bits a weight are far quicker than streaming layers to the card at every step."""
+        """Whether to quantise to 8 bits, which is far quicker than streaming at every step."""
         room = self.hardware.describe().memory_bytes * DENSE_SHARE
         return placement.has_own_memory(self.hardware.device) and size_bytes > room
 
-    def _inside(self, component: str, files: Manifest | None = None) -> list[ModelFile]:
-        return [
-            file for file in (files or self._files).files if file.path.startswith(component + "/")
-        ]
+    def _files_of(self, component: str, files: Manifest | None = None) -> list[ModelFile]:
+        return [it for it in (files or self._files).files if it.path.startswith(component + "/")]
 
     def _weights(self, component: str, files: Manifest) -> tuple[Weights, object]:
-        """The component's tensors, and a value that says where they lie."""
-        shards = [file for file in self._inside(component, files) if weights_form(file.path)]
+        """Return the component's tensors, and a key that identifies their files."""
+        shards = [file for file in self._files_of(component, files) if weights_form(file.path)]
         if shards or files.main is None:
             found = open_shards([*map(path_of, shards)], self.config(f"{component}/config.json"))
-            return {plain(name): tensor for name, tensor in found.items()}, [
-                *map(identity_of, shards)
-            ]
+            return {plain(n): t for n, t in found.items()}, [*map(identity_of, shards)]
         found = open_weights(path_of(files.main))
         prefix = network_prefix(self.family, component, set(found)) or ""
         own = {plain(n.removeprefix(prefix)): t for n, t in found.items() if n.startswith(prefix)}
         return own, (identity_of(files.main), prefix)
 
 
-def _empty(kind: Any, config: dict[str, Any]) -> Any:
+def _build_empty(kind: Any, config: dict[str, Any]) -> Any:
     with init_empty_weights(include_buffers=False):
         if hasattr(kind, "config_class"):
             return kind(kind.config_class.from_dict(config))

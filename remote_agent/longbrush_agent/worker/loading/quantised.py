@@ -18,9 +18,8 @@ _FP4_IN_FP8 = 64  # how much smaller an FP4 number is once its bits stand in an 
 
 
 class Packed(NamedTuple):
-    """`data` is bytes, with a row for each of the weight's rows. `kind` is a torch dtype, or the
-    number of a GGUF type. A `full_precision` layer's maker asks that its inputs are never rounded
-    to 8 bits.
+    """A quantised weight. `data` is bytes, with a row for each of the weight's rows. `kind` is a
+    torch dtype, or a GGUF type's number. `full_precision` forbids rounding its inputs to 8 bits.
 
     The weight is `(numbers * scale + offset + low_up @ low_down) @ rotation * column_scale`:
     - `scale` and `offset` are [rows, 1], or [rows, groups, 1, places in a convolution's kernel].
@@ -46,8 +45,8 @@ class Packed(NamedTuple):
 
     @staticmethod
     def of(weight: Tensor) -> "Packed":
-        """Eight bits a weight. Rounding back to the fp8 or Q4 grid that a weight came from would
-        undo most of a LoRA's small change, and this finer grid keeps it."""
+        """Quantise to int8 with a scale for each row. Rounding back to a weight's original fp8 or
+        Q4 grid would undo most of a LoRA's small change, and this finer grid keeps it."""
         scale = weight.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127
         data = (weight / scale).round().to(torch.int8).view(torch.uint8)
         return Packed(data, torch.int8, tuple(weight.shape), scale)
@@ -63,7 +62,7 @@ class Packed(NamedTuple):
         )
 
     def unpack(self, dtype: torch.dtype) -> Tensor:
-        """A new tensor, computed wholly on the device that holds this one's."""
+        """Dequantise into a new tensor, computing wholly on the data's device."""
         weight = _scaled(*self._terms(dtype), dtype).view(len(self.data), -1)
         if self.low_up is not None and self.low_down is not None:
             weight.addmm_(self.low_up.to(dtype), self.low_down.to(dtype))
@@ -88,10 +87,8 @@ class Packed(NamedTuple):
         return numbers, self.scale, self.offset
 
     def _block_terms(self, tiles: Tensor, dtype: torch.dtype) -> ggml.Terms:
-        rows, blocks = (
-            self.shape[0],
-            self.shape[1] // BLOCKS["nvfp4" if self.kind == FP4 else "mxfp8"],
-        )
+        rows = self.shape[0]
+        blocks = self.shape[1] // BLOCKS["nvfp4" if self.kind == FP4 else "mxfp8"]
         # Within a tile, the scales of rows that are 32 apart are neighbours.
         tiled = tiles.view(len(tiles) // TILE_ROWS, -1, 32, TILE_ROWS // 32, TILE_COLUMNS)
         in_order = tiled.permute(0, 3, 2, 1, 4).reshape(tiles.shape)
@@ -114,7 +111,7 @@ class Packed(NamedTuple):
         return self._replace(shape=(stop - start, *self.shape[1:]), **own)
 
     def tensors(self) -> dict[str, Tensor]:
-        """Every field that is a tensor, by its name."""
+        """Return the fields that are tensors, by name."""
         return {name: each for name, each in self._asdict().items() if isinstance(each, Tensor)}
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Packed":
@@ -127,8 +124,8 @@ class Packed(NamedTuple):
 
 @functools.cache
 def hadamard(size: int) -> Tensor:
-    """The orthogonal matrix of ConvRot and SDNQ, which is its own inverse. It is shared. A size
-    that is no power of 4, which only SDNQ has, gets Sylvester's matrix."""
+    """Return the Hadamard matrix of ConvRot and SDNQ, which is its own inverse. It is cached, so do
+    not modify it. A size that is no power of 4, which only SDNQ has, gets Sylvester's matrix."""
     with torch.device("cpu"), torch.inference_mode(False):
         is_power_of_4 = size.bit_length() % 2
         seed = 1 - 2 * torch.eye(4).flip(0) if is_power_of_4 else torch.tensor([[1.0, 1], [1, -1]])
@@ -139,8 +136,8 @@ def hadamard(size: int) -> Tensor:
 
 
 def _scaled(numbers: Tensor, scale: Tensor, offset: Tensor | None, dtype: torch.dtype) -> Tensor:
-    """In one pass over memory, with no fp32 copy between. Scales stay in fp32, since many are too
-    small for fp16. `numbers` that already have this dtype are overwritten."""
+    """Apply scale and offset in one pass, with no fp32 copy. Scales stay in fp32, since many are
+    too small for fp16. `numbers` that already have this dtype are overwritten."""
     is_own = numbers.dtype == dtype and numbers.is_contiguous()
     result = numbers if is_own else numbers.new_empty(numbers.shape, dtype=dtype)
     if offset is None:
@@ -149,8 +146,8 @@ def _scaled(numbers: Tensor, scale: Tensor, offset: Tensor | None, dtype: torch.
 
 
 def _from_fp8(data: Tensor, kind: torch.dtype, dtype: torch.dtype) -> Tensor:
-    """Apple's GPUs have no fp8, and Triton has none before the RTX 40 cards. There the bits are
-    moved to their places in an fp16 number."""
+    """Convert fp8 bytes. Apple's GPUs have no fp8, nor has Triton before the RTX 40 cards, so there
+    the bits are moved to their places in an fp16 number."""
     if data.device.type != "mps" and not torch.compiler.is_compiling():
         return data.view(kind).to(dtype)
     bits = data.view(torch.int8).to(torch.int16)

@@ -1,4 +1,4 @@
-"""Loading a layer's weights from their mapped file onto a device, and letting go of them again.
+"""Loads a layer's weights from their memory-mapped file onto a device, and unloads them.
 
 A layer that is not loaded holds meta tensors. Its file is the only other copy of its weights, so
 nothing is ever copied back from a card, and unloading costs nothing. Unpacking, converting and
@@ -39,17 +39,17 @@ class Source(NamedTuple):
         return list(stored.tensors().values()) if isinstance(stored, Packed) else [stored]
 
     def dense(self, move: Move, unpacked_dtype: torch.dtype) -> Tensor:
-        """The tensor on the device. On a CPU it may still be a view of the read-only file."""
-        stored = self.stored
-        value = (
-            stored.map(move).unpack(unpacked_dtype) if isinstance(stored, Packed) else move(stored)
-        )
+        """Return the tensor on the device. On a CPU it may be a view of the read-only file."""
+        if isinstance(self.stored, Packed):
+            value = self.stored.map(move).unpack(unpacked_dtype)
+        else:
+            value = move(self.stored)
         value = (value.T if self.transposed else value).reshape(self.shape)
         return value.roll(len(value) // 2, 0) if self.swapped else value
 
 
 class LoraPatch(Protocol):
-    """What LoRAs change in one layer. `adapters/merger.py` makes them."""
+    """The changes that LoRAs make to one layer. `adapters/merger.py` implements it."""
 
     @property
     def nbytes(self) -> int: ...
@@ -77,10 +77,10 @@ class LayerSource:
 
 
 def source_of(layer: Any) -> LayerSource:
-    """A layer that did not come from a file gets a copy of its weights as its source."""
+    """Return a layer's source. A layer that came from no file gets a copy of its own weights."""
     if "source" not in vars(layer):
         layer.source = LayerSource()
-        for name, tensor in _own(layer).items():
+        for name, tensor in _dense_tensors(layer).items():
             layer.source.tensors[name] = Source(tensor.detach().to("cpu", copy=True), tensor.shape)
         if isinstance(layer, PackedLinear):
             layer.source.tensors["weight"] = Source(
@@ -91,7 +91,7 @@ def source_of(layer: Any) -> LayerSource:
 
 
 def layers_of(module: Any) -> Iterator[Any]:
-    """The modules within this one that have tensors of their own."""
+    """Yield the submodules that have tensors of their own."""
     return (each for each in module.modules() if _tensors(each))
 
 
@@ -100,7 +100,7 @@ def is_loaded(layer: Any) -> bool:
 
 
 def layer_bytes(layer: Any) -> int:
-    """What the layer takes on its device when it is loaded."""
+    """Return the device memory that the layer takes when it is loaded."""
     patch = source_of(layer).patch if isinstance(layer, PackedLinear) else None
     return sum(tensor.nbytes for tensor in _tensors(layer)) + (patch.nbytes if patch else 0)
 
@@ -110,7 +110,7 @@ def mover(device: torch.device) -> Move:
 
 
 def in_a_format_of(device: torch.device, tensor: Tensor) -> Tensor:
-    """Apple's GPUs have neither fp8 nor fp64."""
+    """Convert fp8 and fp64 to fp32 for Apple's GPUs, which have neither."""
     is_unknown = tensor.is_floating_point() and tensor.dtype.itemsize in (1, 8)
     return tensor.float() if is_unknown and device.type == "mps" else tensor
 
@@ -131,7 +131,7 @@ def load_layer(layer: Any, move: Move) -> None:
 
 
 def refresh(layer: Any) -> None:
-    """Make a loaded layer agree with its patch. Dense tensors keep their addresses."""
+    """Reload a loaded layer with its current LoRA patch. Dense tensors keep their addresses."""
     if is_loaded(layer):
         _fill(layer, mover(_tensors(layer)[0].device))
 
@@ -143,15 +143,15 @@ def unload(module: Any) -> None:
 
 def unload_layer(layer: Any) -> None:
     source_of(layer)
-    for name, tensor in _own(layer).items():
-        _put(layer, name, torch.empty_like(tensor, device="meta"))
+    for name, tensor in _dense_tensors(layer).items():
+        _set_tensor(layer, name, torch.empty_like(tensor, device="meta"))
     if isinstance(layer, PackedLinear):
         layer.store(layer.packed.map(lambda tensor: torch.empty_like(tensor, device="meta")))
         layer.factors = layer.change = None
 
 
 def original_matrix(layer: Any, move: Move) -> Tensor:
-    """The layer's weight in fp32 without any LoRA, with one row for each output."""
+    """Return the layer's weight in fp32 without any LoRA, with one row for each output."""
     source = source_of(layer)
     if isinstance(layer, PackedLinear) and not layer.data.is_meta and not source.is_requantised:
         return layer.packed.unpack(torch.float32)
@@ -164,13 +164,12 @@ def _tensors(layer: Any) -> list[Tensor]:
     return [tensor for tensor in both if tensor is not None]
 
 
-def _own(layer: Any) -> dict[str, Tensor]:
-    """A layer's dense tensors, by name."""
+def _dense_tensors(layer: Any) -> dict[str, Tensor]:
     buffers = {} if isinstance(layer, PackedLinear) else layer._buffers
     return {name: each for name, each in (layer._parameters | buffers).items() if each is not None}
 
 
-def _put(layer: Any, name: str, tensor: Tensor) -> None:
+def _set_tensor(layer: Any, name: str, tensor: Tensor) -> None:
     if name in layer._parameters:
         layer._parameters[name] = nn.Parameter(tensor, requires_grad=False)
     else:
@@ -182,15 +181,15 @@ def _fill(layer: Any, move: Move) -> None:
     source = source_of(layer)
     if isinstance(layer, PackedLinear):
         _fill_packed(layer, source, move)
-    for name, target in _own(layer).items():
+    for name, target in _dense_tensors(layer).items():
         patch = source.patch if name in ("weight", "bias") else None
         value = source.tensors[name].dense(move, torch.float32 if patch else target.dtype)
         if target.is_meta:
             is_as_wanted = (value.dtype, value.stride()) == (target.dtype, target.stride())
             if is_as_wanted and not patch and value.device.type != "cpu":
-                _put(layer, name, value)
+                _set_tensor(layer, name, value)
                 continue
-            _put(layer, name, target := torch.empty_like(target, device=value.device))
+            _set_tensor(layer, name, target := torch.empty_like(target, device=value.device))
         if patch is None:
             target.copy_(value)
             continue
@@ -209,9 +208,11 @@ _PLAIN_FP32: dict[str, Any] = {"dtype": torch.float32, "memory_format": torch.co
 
 
 def _fill_packed(layer: PackedLinear, source: LayerSource, move: Move) -> None:
-    """A LoRA never makes a quantised layer larger. A low-rank one runs beside the weight, since
-    rounding to the weight's grid would undo most of its small change. Other kinds are merged
-    into a layer of 8 bits, and added at every use to a smaller one."""
+    """Load a quantised layer with its LoRAs, keeping it quantised.
+
+    A low-rank LoRA runs beside the weight, since rounding to the weight's grid would undo most of
+    its small change. Other kinds are merged into an 8-bit layer, or added at each use otherwise.
+    """
     weight, patch = source.tensors["weight"], source.patch
     merges = patch is not None and not patch.is_low_rank and layer.packed.is_row_scaled
     layer.factors = layer.change = None

@@ -1,4 +1,4 @@
-"""The tensors in a file, as views of a read-only mapping. Writing to one ends the process."""
+"""Opens a file's tensors as views of a read-only mapping. Writing to one crashes the process."""
 
 import math
 import mmap
@@ -48,8 +48,8 @@ _BOOKKEEPING = (
 
 
 def open_shards(paths: list[Path], config: dict[str, Any]) -> dict[str, Tensor | Packed]:
-    """The weights of a diffusers folder's component, which has this config. Scales and marks have
-    become part of the weights that they belong to."""
+    """Open the weights of a diffusers component with this config. Quantisation scales and markers
+    are folded into the weights that they belong to."""
     opened = [_open(path) for path in paths]
     tensors = {name: each for _, own in opened for name, each in own.items()}
     contents = read_contents((header for header, _ in opened), config.get("quantization_config"))
@@ -63,7 +63,7 @@ def open_weights(path: Path) -> dict[str, Tensor | Packed]:
 
 
 def open_tensors(path: Path) -> dict[str, Tensor]:
-    """Every tensor as it is stored. Only a GGUF file's are unpacked."""
+    """Open every tensor as it is stored. Only a GGUF file's are dequantised."""
     return {
         name: each.unpack(torch.float32) if isinstance(each, Packed) else each
         for name, each in _open(path)[1].items()
@@ -74,7 +74,7 @@ def _open(path: Path) -> tuple[Header, dict[str, Tensor | Packed]]:
     header = read_header(path)
     if header.form == "pickle":
         tensors = _unpickled(path)
-        return _described(tensors), dict(tensors)
+        return _pickle_header(tensors), dict(tensors)
     # A writable mapping, even a private one, is charged against RAM or Windows' page file.
     with path.open("rb") as file:
         mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -112,8 +112,8 @@ def _gguf_tensor(mapping: mmap.mmap, header: Header, name: str) -> Tensor | Pack
     return packed if has_whole_rows else packed.unpack(torch.float16)
 
 
-def _described(tensors: dict[str, Tensor]) -> Header:
-    """What a pickle's header would say if it had one."""
+def _pickle_header(tensors: dict[str, Tensor]) -> Header:
+    """Build a header for a pickle, which has none."""
     shapes = {name: tuple(each.shape) for name, each in tensors.items()}
     stored = {
         name: Stored(shapes[name], (0, 0), _DTYPE_NAMES.get(each.dtype, str(each.dtype)))

@@ -1,4 +1,4 @@
-"""Latents and encoded captions, made once and kept in the run's folder."""
+"""Caches latents and encoded captions in the run's folder."""
 
 import functools
 import io
@@ -65,7 +65,7 @@ class Cache:
 
     @torch.no_grad()
     def add_texts(self, model: Model, captions: Iterable[str], on_each: OnEach) -> list[str]:
-        """Return warnings."""
+        """Encode the captions that are not cached yet; return any warnings."""
         lacking = [
             it for it in dict.fromkeys(captions) if not (self._folder / _text_name(it)).exists()
         ]

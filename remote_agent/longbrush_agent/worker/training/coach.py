@@ -75,8 +75,8 @@ class Coach:
         assert task.job.training
         self._task, self._plan, self._settings = task, task.job.training, task.job.training.settings
         self._hardware, self._engine = hardware, engine
-        self._pipe, self._darkroom, self._progress = pipe, darkroom, progress
-        self._folder, self._stop = Path(task.folder), self._plan.step_of(task.indices[0])
+        self._pipe, self._writer, self._progress = pipe, darkroom, progress
+        self._folder, self._stop_step = Path(task.folder), self._plan.step_of(task.indices[0])
         self._files = {each.sha256: each for each in task.job.manifests}
         self._cache = Cache(self._folder / "cache", hardware.device)
         self._warnings: list[str] = []
@@ -85,27 +85,27 @@ class Coach:
 
     def run(self) -> None:
         try:
-            made = self._train()
+            file = self._train()
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
             raise too_large(self._plan.heft, self._settings, self._hardware.describe()) from None
         self._hardware.release_memory()
         try:
-            self._draw_samples(made)
+            self._draw_samples(file)
         except LongbrushError as error:
             if error.problem.code == "nan":
-                raise diverged(self._stop, "Its samples") from None
-            self._hand_over(made)  # the checkpoint is sound all the same
+                raise diverged(self._stop_step, "Its samples") from None
+            self._deliver_checkpoint(file)  # the checkpoint is still valid
             raise
-        self._hand_over(made)
+        self._deliver_checkpoint(file)
 
-    def _hand_over(self, made: Written) -> None:
+    def _deliver_checkpoint(self, file: Written) -> None:
         if self._plan.is_weights(index := self._task.indices[-1]):
-            name = OutboxName(self._task.job.id, index, made.sha256, WEIGHTS)
-            self._darkroom.add_file(self._task, made.path, name, tuple(self._warnings))
+            name = OutboxName(self._task.job.id, index, file.sha256, WEIGHTS)
+            self._writer.add_file(self._task, file.path, name, tuple(self._warnings))
 
-    def _check_room(self) -> None:
+    def _check_disk_space(self) -> None:
         held = sum(path.stat().st_size for path in self._folder.glob("*.state"))
         needed = disk_bytes(self._plan.heft, self._settings) - held
         if needed > (free := shutil.disk_usage(self._folder).free):
@@ -117,27 +117,27 @@ class Coach:
         plan, device = self._plan, self._hardware.describe()
         if (fit := fit_in(plan.heft, self._settings, device)) is None:
             raise too_large(plan.heft, self._settings, device)
-        self._patiently(lambda: self._folder.mkdir(parents=True, exist_ok=True))
-        self._check_room()
+        self._retry_write(lambda: self._folder.mkdir(parents=True, exist_ok=True))
+        self._check_disk_space()
         trainer = self._prepare()
         trainer.use(fit)
         self._resume(trainer)
         with contextlib.suppress(AbortedError):
-            self._step_on(trainer)
+            self._train_to_checkpoint(trainer)
         self._save(trainer)
-        self._say("Saving a checkpoint")
-        # The darkroom may not have moved the checkpoint before yet.
-        path = self._folder / f"{self._stop}.safetensors"
+        self._announce("Saving a checkpoint")
+        # Named by step, since the output writer may not have moved the previous checkpoint yet.
+        path = self._folder / f"{self._stop_step}.safetensors"
         try:
-            return self._patiently(lambda: export(trainer.pupil, plan, self._stop, path))
+            return self._retry_write(lambda: export(trainer.pupil, plan, self._stop_step, path))
         except OverflowError as error:
-            raise diverged(self._stop, "Its weights") from error
+            raise diverged(self._stop_step, "Its weights") from error
 
     def _prepare(self) -> Trainer:
         plan, recipe, cache = self._plan, self._plan.recipe, self._cache
         priors, pictures = self._class_pictures()
         pictures |= {it.picture: path_of(self._files[it.picture].files[0]) for it in plan.examples}
-        self._say("Loading the model")
+        self._announce("Loading the model")
         self._engine.unload()
         own, encoders = self._files[recipe.model.sha256], encoders_of(recipe, self._files)
         hardware = dataclasses.replace(self._hardware, product_kinds=())  # they have no gradients
@@ -152,70 +152,64 @@ class Coach:
         vae, dtype = recipe.vae, None if self._settings.is_lora else torch.float32
         model.load_vae((f"The VAE {vae.name}", self._files[vae.sha256]) if vae else None, dtype)
         self._warnings += [*model.warnings, *model.parts.warnings]
-        on_each = functools.partial(self._say, "Encoding pictures")
-        self._patiently(lambda: cache.add_pictures(model, pictures, on_each))
+        on_each = functools.partial(self._announce, "Encoding pictures")
+        self._retry_write(lambda: cache.add_pictures(model, pictures, on_each))
         if not self._settings.text_encoder:
             captions = [each.caption for each in (*plan.examples, *priors)]
-            on_each = functools.partial(self._say, "Encoding captions")
-            self._warnings += self._patiently(lambda: cache.add_texts(model, captions, on_each))
-        if self._settings.is_lora and not self._settings.text_encoder:  # they are done with
+            on_each = functools.partial(self._announce, "Encoding captions")
+            self._warnings += self._retry_write(lambda: cache.add_texts(model, captions, on_each))
+        if self._settings.is_lora and not self._settings.text_encoder:  # no longer needed
             for encoder in model.text_encoders.values():
                 encoder.to("meta")
         self._hardware.release_memory()
         return Trainer(Pupil(model, self._settings), plan, priors, cache)
 
     def _class_pictures(self) -> tuple[list[Example], dict[str, Path]]:
-        """What the untaught model draws for these captions, so that it goes on drawing it."""
+        """Draw DreamBooth's prior-preservation pictures with the untrained model, if missing."""
         plan, side = self._plan, self._settings.resolution
         priors = [Example(f"class-{n}", (side, side), it) for n, it in enumerate(plan.priors)]
         paths = {each.picture: self._folder / f"{each.picture}.png" for each in priors}
         lacking = [number for number, it in enumerate(priors) if not paths[it.picture].exists()]
         done = len(priors) - len(lacking)
 
-        def watch(moment: Moment) -> None:
-            self._say("Drawing class pictures", done, len(priors))
+        def watch(event: Moment) -> None:
+            self._announce("Drawing class pictures", done, len(priors))
 
         for start in range(0, len(lacking), PRIORS_AT_ONCE):
             numbers = lacking[start : start + PRIORS_AT_ONCE]
+            base = replace(plan.recipe, width=side, height=side)
             recipes = [
-                replace(
-                    plan.recipe,
-                    prompt=as_prompt(plan.priors[n]),
-                    seed=plan.recipe.seed + n,
-                    width=side,
-                    height=side,
-                )
-                for n in numbers
+                replace(base, prompt=as_prompt(plan.priors[n]), seed=base.seed + n) for n in numbers
             ]
             for drawing in self._engine.draw(recipes, self._files.values(), watch):
                 done += 1
                 drawing.picture.save(file := io.BytesIO(), "PNG", compress_level=1)
                 path = paths[priors[numbers[drawing.position]].picture]
-                self._patiently(functools.partial(write_durably, path, file.getvalue()))
+                self._retry_write(functools.partial(write_durably, path, file.getvalue()))
         return priors, paths
 
     def _resume(self, trainer: Trainer) -> None:
-        """A state past this checkpoint is no use. With none, the same steps are taken again."""
+        """Restore the latest state at or before this checkpoint. With none, start from step 0."""
         states = {each: self._folder / each.name for each in states_in(self._folder)}
         if brought := self._plan.resume:
             states.setdefault(
                 brought, next(path_of(it) for it in self._task.job.files if it.path == STATE_PATH)
             )
-        if usable := [each for each in states if each.step <= self._stop]:
+        if usable := [each for each in states if each.step <= self._stop_step]:
             self._saved = max(usable, key=lambda each: each.step)
             log.info("%s: resuming at step %d", self._plan.name, self._saved.step)
             trainer.restore(states[self._saved])
 
-    def _step_on(self, trainer: Trainer) -> None:
-        told_at, told_step = time.monotonic(), trainer.step
+    def _train_to_checkpoint(self, trainer: Trainer) -> None:
+        reported_at, reported_step = time.monotonic(), trainer.step
         self._report(trainer)
-        while trainer.step < self._stop:
-            self._say(TRAINING, trainer.step, self._settings.steps)
+        while trainer.step < self._stop_step:
+            self._announce(TRAINING, trainer.step, self._settings.steps)
             self._take_step(trainer)
-            if (now := time.monotonic()) - told_at >= REPORT_S:
-                self._step_s = (now - told_at) / (trainer.step - told_step)
+            if (now := time.monotonic()) - reported_at >= REPORT_S:
+                self._step_s = (now - reported_at) / (trainer.step - reported_step)
                 (self._save if now >= self._save_at else self._report)(trainer)
-                told_at, told_step = time.monotonic(), trainer.step
+                reported_at, reported_step = time.monotonic(), trainer.step
 
     def _take_step(self, trainer: Trainer) -> None:
         while True:
@@ -233,7 +227,7 @@ class Coach:
     def _save(self, trainer: Trainer) -> None:
         if trainer.step != (self._saved.step if self._saved else 0):
             began_at = time.monotonic()
-            file = self._patiently(lambda: trainer.save(self._folder / f"state{PARTIAL_SUFFIX}"))
+            file = self._retry_write(lambda: trainer.save(self._folder / f"state{PARTIAL_SUFFIX}"))
             self._saved = Saved(trainer.step, file.sha256, file.size)
             rename_durably(file.path, self._folder / self._saved.name)
             for old in set(states_in(self._folder)) - {self._saved}:
@@ -247,29 +241,29 @@ class Coach:
         course = Course(trainer.step, curve_of(trainer.losses), self._step_s, self._saved)
         self._pipe.send(tasks.Trained(self._task.number, course))
 
-    def _draw_samples(self, made: Written) -> None:
+    def _draw_samples(self, file: Written) -> None:
         plan, task = self._plan, self._task
         indices = [index for index in task.indices if not plan.is_weights(index)]
-        recipes = [plan.sample(index, made.sha256, made.short_hash) for index in indices]
-        files = [ModelFile(f"{MAIN}.safetensors", made.size, made.sha256, local=str(made.path))]
+        recipes = [plan.sample(index, file.sha256, file.short_hash) for index in indices]
+        files = [ModelFile(f"{MAIN}.safetensors", file.size, file.sha256, local=str(file.path))]
         if not self._settings.is_lora:
             base = self._files[plan.recipe.model.sha256]
             files += [
                 each for each in base.files if each != base.main and not weights_form(each.path)
             ]
 
-        def watch(moment: Moment) -> None:
-            self._say("Drawing samples", moment.step, moment.steps, gives_way=False)
+        def watch(event: Moment) -> None:
+            self._announce("Drawing samples", event.step, event.steps, gives_way=False)
 
         manifests = [*task.job.manifests, Manifest(tuple(files))]
         try:
             for drawing in self._engine.draw(recipes, manifests, watch):
-                self._darkroom.add(task, drawing, recipes[drawing.position])
+                self._writer.add(task, drawing, recipes[drawing.position])
         finally:
             self._engine.unload()  # Windows cannot move a file that is mapped
 
-    def _say(self, stage: str, step: int = 0, steps: int = 0, gives_way: bool = True) -> None:
-        """Raises if the task should end here."""
+    def _announce(self, stage: str, step: int = 0, steps: int = 0, gives_way: bool = True) -> None:
+        """Report progress; raise AbortedError if the task should end here."""
         if gives_way:
             self._pipe.give_way()
         if self._pipe.is_aborted(self._task.number):
@@ -278,8 +272,8 @@ class Coach:
             Progress(self._task.job.id, self._task.indices[0], 0, stage, step, steps), None
         )
 
-    def _patiently(self, write: Callable[[], T]) -> T:
-        """A full disk holds the run up, and loses nothing."""
+    def _retry_write(self, write: Callable[[], T]) -> T:
+        """Retry `write` for as long as the disk is full, so that the run loses nothing."""
         while True:
             try:
                 return write()

@@ -1,4 +1,4 @@
-"""What was learnt, as a file that other programs read."""
+"""Exports a trained LoRA or model as a safetensors file that other programs read."""
 
 import json
 import re
@@ -34,7 +34,7 @@ def export(pupil: Pupil, plan: TrainPlan, step: int, path: Path) -> Written:
         prediction = model.prediction(plan.recipe)
         metadata["modelspec.prediction_type"] = "epsilon" if prediction == "epsilon" else "v"
         if prediction != "epsilon" and not plan.settings.is_lora:  # the marks that ComfyUI reads
-            marks = ["v_pred", *["ztsnr"] * (prediction == "v-ztsnr")]
+            marks = ["v_pred", "ztsnr"] if prediction == "v-ztsnr" else ["v_pred"]
             tensors |= {mark: torch.zeros(0) for mark in marks}
     return write_tensors(path, tensors, metadata, torch.float16)
 
@@ -52,7 +52,7 @@ def _lora_tensors(pupil: Pupil) -> dict[str, Tensor]:
 
 
 def _whole_tensors(model: Any) -> dict[str, Tensor]:
-    for network in (model.vae, *model.text_encoders.values()):  # those that did not learn
+    for network in (model.vae, *model.text_encoders.values()):  # untrained ones are not loaded yet
         sources.load(network, sources.mover(torch.device("cpu")))
     encoders = iter(model.text_encoders.values())
     tensors: dict[str, Tensor] = {}
@@ -69,7 +69,7 @@ def _whole_tensors(model: Any) -> dict[str, Tensor]:
         elif prefix.endswith(".model."):
             bare = r"(?<=in_proj)\.|(?:(?<=positional_embedding)|(?<=text_projection))\.weight"
             own = _renamed(next(encoders), OPEN_CLIP)
-            own = {re.sub(bare, lambda m: "_" * (m[0] == "."), k): t for k, t in own.items()}
+            own = {re.sub(bare, lambda m: "_" if m[0] == "." else "", k): t for k, t in own.items()}
             own["text_projection"] = own["text_projection"].T
         else:
             own = _renamed(next(encoders), lambda path: f"text_model.{path}")
@@ -90,9 +90,9 @@ def _metadata(plan: TrainPlan, step: int) -> dict[str, str]:
     version, architecture = _KNOWN_AS.get(base.family, (base.family, base.family))
     tags = Counter(tag.strip() for each in plan.examples for tag in each.caption.split(","))
     buckets = Counter("{}x{}".format(*each.size) for each in plan.examples)
-    said: dict[str, object] = {
+    fields: dict[str, object] = {
         "modelspec.sai_model_spec": "1.0.0",
-        "modelspec.architecture": architecture + "/lora" * settings.is_lora,
+        "modelspec.architecture": f"{architecture}/lora" if settings.is_lora else architecture,
         "modelspec.implementation": "Longbrush",
         "modelspec.title": name,
         "modelspec.resolution": f"{settings.resolution}x{settings.resolution}",
@@ -122,6 +122,6 @@ def _metadata(plan: TrainPlan, step: int) -> dict[str, str]:
         "longbrush.buckets": json.dumps(buckets),
     }
     if settings.is_lora:
-        said |= {"ss_network_module": "networks.lora"}
-        said |= dict.fromkeys(("ss_network_dim", "ss_network_alpha"), settings.rank)
-    return {key: str(value) for key, value in said.items()}
+        fields |= {"ss_network_module": "networks.lora"}
+        fields |= dict.fromkeys(("ss_network_dim", "ss_network_alpha"), settings.rank)
+    return {key: str(value) for key, value in fields.items()}

@@ -1,4 +1,4 @@
-"""The weights that learn: a new LoRA's, or all of a model's."""
+"""The trainable weights: a new LoRA's, or all of a model's."""
 
 import re
 from collections import defaultdict
@@ -32,7 +32,7 @@ class LeanLinear(PeftLinear):  # type: ignore[misc]
 
 
 class Pupil:
-    """It puts the networks that learn on the device. Their learning weights are in fp32."""
+    """Loads the networks to train onto the device, with their trainable weights in fp32."""
 
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model, self.dtype = model, model.network.dtype
@@ -45,7 +45,7 @@ class Pupil:
             for target, network in self.networks.items():
                 sources.load(network if settings.is_lora else network.float(), move)
                 if settings.is_lora:
-                    self._adapt(target, network, settings.rank)
+                    self._inject_lora(target, network, settings.rank)
                 else:
                     network.requires_grad_(True)
         self.parameters: dict[str, nn.Parameter] = {
@@ -55,7 +55,7 @@ class Pupil:
             if parameter.requires_grad
         }
 
-    def _adapt(self, target: str, network: Any, rank: int) -> None:
+    def _inject_lora(self, target: str, network: Any, rank: int) -> None:
         pattern = self.model.LORA_LAYERS if target == NETWORK else TEXT_LAYERS
         modules = network.named_modules()
         paths = [at for at, it in modules if isinstance(it, nn.Linear) and re.search(pattern, at)]
@@ -64,7 +64,7 @@ class Pupil:
         peft.inject_adapter_in_model(config, network, ADAPTER)
         for path in sorted(paths, key=stack_order):
             layer, stack = network.get_submodule(path), self.layers[self._key(target, path)]
-            if stack:  # one layer in the file, so one lower factor
+            if stack:  # fused into one layer in the file, so they share one down matrix
                 layer.lora_A[ADAPTER] = stack[0].lora_A[ADAPTER]
             layer.__class__ = LeanLinear
             layer.factors = tuple(it[ADAPTER].float().weight for it in (layer.lora_A, layer.lora_B))

@@ -1,4 +1,4 @@
-"""The steps of a run, and the state between them."""
+"""The optimiser loop of a training run, with saving and restoring its state."""
 
 import functools
 import json
@@ -36,7 +36,7 @@ _checkpointed = functools.partial(checkpoint, use_reentrant=False, preserve_rng_
 
 
 def rate_share(step: int, steps: int) -> float:
-    """It rises, holds, and winds down."""
+    """Return the learning-rate multiplier: warm-up, constant, then linear decay."""
     rising, left = (step + 1) / max(1, steps * WARM_UP), 1 - step / steps
     return min(1, rising, LAST_RATE + (1 - LAST_RATE) * left / WIND_DOWN)
 
@@ -55,20 +55,20 @@ class Trainer:
         self._settings = settings = plan.settings
         self._recipe = replace(plan.recipe, guidance=TRAINING_GUIDANCE)
         sources = ((plan.examples, 1.0), (priors, settings.prior_weight))
-        self._orders = [(Order(of, settings.batch, settings.seed), w) for of, w in sources if of]
+        self._samplers = [(Order(of, settings.batch, settings.seed), w) for of, w in sources if of]
         by_rate = defaultdict(list)
         for name, parameter in pupil.parameters.items():
             is_slower = settings.is_lora and not name.startswith(NETWORK)
             by_rate[settings.lr * (TEXT_RATE if is_slower else 1)].append(parameter)
         groups = [{"params": members, "top": rate} for rate, members in by_rate.items()]
         self._optimiser = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
-        for parameter in pupil.parameters.values():  # now, so that no step runs out half way
+        for parameter in pupil.parameters.values():  # up front, so no step runs out of memory here
             moments = {role: torch.zeros_like(parameter) for role in ("exp_avg", "exp_avg_sq")}
             self._optimiser.state[parameter] = {"step": parameter.new_zeros(()), **moments}
         kind = self._model.device.type
         self._scaler = torch.GradScaler(kind, enabled=pupil.dtype == torch.float16)
         is_mixed = pupil.dtype != torch.float32
-        self._mixed = functools.partial(
+        self._autocast = functools.partial(
             torch.autocast, kind, pupil.dtype if is_mixed else None, is_mixed
         )
         self.losses: list[float] = []
@@ -84,18 +84,15 @@ class Trainer:
             network.enable_gradient_checkpointing(_checkpointed)
 
     def take_step(self) -> None:
-        """If it raises, the state is as it was."""
+        """Take one optimiser step. If it raises, the state is unchanged."""
         settings, loss = self._settings, torch.zeros((), device=self._model.device)
         self._optimiser.zero_grad()
-        for examples, exercise, weight in self._exercises():
-            scene = Scene(
-                self._recipe,
-                examples[0].size,
-                run=_checkpointed if self.fit.checkpointing else run_directly,
-            )
-            with self._mixed():
-                guess, right = self._model.attempt(exercise, scene)
-            share = torch.nn.functional.mse_loss(guess.float(), right) * weight
+        for examples, micro_batch, weight in self._micro_batches():
+            run = _checkpointed if self.fit.checkpointing else run_directly
+            inputs = Scene(self._recipe, examples[0].size, run=run)
+            with self._autocast():
+                prediction, target = self._model.attempt(micro_batch, inputs)
+            share = torch.nn.functional.mse_loss(prediction.float(), target) * weight
             torch.autograd.backward(self._scaler.scale(share))
             loss += share.detach()
         self._scaler.unscale_(self._optimiser)
@@ -112,23 +109,23 @@ class Trainer:
         self._scaler.update()
         self.losses.append(total)
 
-    def _exercises(self) -> Iterator[tuple[list[Example], Exercise, float]]:
-        """Each with its share of the step. How a batch is split does not change their sum."""
+    def _micro_batches(self) -> Iterator[tuple[list[Example], Exercise, float]]:
+        """Yield this step's micro-batches with loss weights whose sum ignores how it is split."""
         count, device = self._settings.accumulation, self._model.device
-        dice = dice_for(self._settings.seed, self.step)
+        generator = dice_for(self._settings.seed, self.step)
         for number in range(self.step * count, (self.step + 1) * count):
-            for order, weight in self._orders:
+            for order, weight in self._samplers:
                 batch = order.batch(number)
                 clean = torch.stack([self._cache.latents(each.picture) for each in batch])
-                noise = torch.randn(clean.shape, generator=dice)
-                chance = torch.rand(len(batch), generator=dice)
-                for rows, texts in self._parts(batch):
+                noise = torch.randn(clean.shape, generator=generator)
+                chance = torch.rand(len(batch), generator=generator)
+                for rows, texts in self._split(batch):
                     both = upload(clean[rows], device), upload(noise[rows], device)
                     share = weight * len(rows) / len(batch) / count
                     yield batch, Exercise(*both, chance[rows], texts), share
 
-    def _parts(self, batch: list[Example]) -> Iterator[tuple[list[int], list[Conditioning]]]:
-        """Texts of different lengths go through the network apart, as they do when drawing."""
+    def _split(self, batch: list[Example]) -> Iterator[tuple[list[int], list[Conditioning]]]:
+        """Split a batch by `fit.at_once` and by text length, which runs apart as in drawing."""
         for start in range(0, len(batch), self.fit.at_once):
             some = range(start, min(start + self.fit.at_once, len(batch)))
             texts, by_length = {}, defaultdict(list)
@@ -142,7 +139,7 @@ class Trainer:
     def _text(self, caption: str) -> Conditioning:
         if not self._settings.text_encoder:
             return self._cache.text(caption)
-        with self._mixed():
+        with self._autocast():
             return self._model.encode_text(words_of(caption))
 
     def _state(self) -> dict[str, Tensor]:
@@ -155,8 +152,8 @@ class Trainer:
     def save(self, path: Path) -> Written:
         tensors: dict[str, Tensor] = {"losses": torch.tensor(self.losses, dtype=torch.float64)}
         tensors |= self._state()
-        said = {"format": str(STATE_FORMAT), "scaler": json.dumps(self._scaler.state_dict())}
-        return write_tensors(path, tensors, said)
+        metadata = {"format": str(STATE_FORMAT), "scaler": json.dumps(self._scaler.state_dict())}
+        return write_tensors(path, tensors, metadata)
 
     @torch.no_grad()
     def restore(self, path: Path) -> None:

@@ -18,7 +18,7 @@ _DTYPES = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16"}
 
 
 class Written(NamedTuple):
-    """`short_hash` is of the data alone, as A1111 and Civitai have it."""
+    """A saved file. `short_hash` covers the tensor data alone, as in A1111 and Civitai."""
 
     path: Path
     size: int
@@ -32,8 +32,8 @@ def write_tensors(
     metadata: Mapping[str, str],
     dtype: torch.dtype | None = None,
 ) -> Written:
-    """The file is synced, and gone again if it could not be finished. With a `dtype`, a tensor
-    that is not finite in it is an OverflowError."""
+    """Write and sync a safetensors file; delete it if that fails. With a `dtype`, convert to it,
+    and raise OverflowError for a tensor that is then not finite."""
     header: dict[str, object] = {"__metadata__": dict(metadata)}
     size = 0
     for name, tensor in tensors.items():

@@ -1,4 +1,4 @@
-"""One pass through a transformer's blocks, which may reuse what the deep ones last added."""
+"""Block caching for transformers: a pass may run the first block and reuse the others' output."""
 
 import contextlib
 import functools
@@ -12,8 +12,11 @@ from longbrush_agent.worker.engine.compiler import Runner
 
 
 class BlockPass:
-    """A block returns its picture's tokens, alone or as the last of a tuple. Where a later block
-    has the text's tokens in the same sequence and the first has not, those come before them."""
+    """Caches the blocks' results from the last complete pass.
+
+    A block returns its image tokens, alone or as the last of a tuple. Where a later block has text
+    tokens in the same sequence and the first has not, they come before the image tokens.
+    """
 
     def __init__(self, network: Any, stacks: tuple[str, ...], run: Runner) -> None:
         self._network, self._run = network, run
@@ -25,7 +28,7 @@ class BlockPass:
 
     @contextlib.contextmanager
     def standing_in(self, reuse: bool) -> Iterator[None]:
-        """While this lasts, the network's own code calls our stand-ins for its blocks."""
+        """Replace the network's blocks with caching wrappers, within this context."""
         reuse = reuse and False in self._shallow
         for name, stack in self._stacks.items():
             calls = [functools.partial(self._call, name, block, reuse) for block in stack]
@@ -39,7 +42,9 @@ class BlockPass:
     def _call(self, stack: str, block: Any, reuse: bool, /, *arguments: Any, **options: Any) -> Any:
         if reuse and block is not self._first:
             return (
-                self._moved(self._results[stack]) if block is self._last else self._results[stack]
+                self._with_first_block_change(self._results[stack])
+                if block is self._last
+                else self._results[stack]
             )
         result = self._run(block, *arguments, **options)
         if block is self._first:
@@ -48,7 +53,7 @@ class BlockPass:
             self._results[stack] = result
         return result
 
-    def _moved(self, result: Any) -> Any:
+    def _with_first_block_change(self, result: Any) -> Any:
         change = self._shallow[True] - self._shallow[False]
         text, picture = _tokens(result).tensor_split([-change.shape[1]], dim=1)
         tokens = torch.cat([text, picture + change], dim=1)

@@ -16,8 +16,8 @@ from longbrush_agent.worker.loading.parts import Parts
 
 
 def apply_weights(states: Tensor, weights: Tensor) -> Tensor:
-    """A1111's way: scale each token's vector, then give each chunk its mean back. A mean that is
-    near zero, or changes sign, says nothing about scale, and is left alone."""
+    """Apply prompt weights as A1111 does: scale each token's vector, then restore each chunk's
+    mean. A mean that is near zero, or changes sign, says nothing about scale, and is left alone."""
     weighted = states.float() * weights[..., None].to(states.device)
     ratio = states.float().mean((1, 2), keepdim=True) / weighted.mean((1, 2), keepdim=True)
     return (weighted * ratio.where((ratio > 0.2) & (ratio < 5), 1)).to(states.dtype)
@@ -38,15 +38,12 @@ class Clip(NamedTuple):
 
     def vectors(self, embedding: Embedding, alone: bool) -> Tensor | None:
         vectors = embedding.get(self.role, embedding.get(ONLY) if alone else None)
-        return (
-            vectors
-            if vectors is not None and vectors.shape[1] == self.encoder.config.hidden_size
-            else None
-        )
+        fits = vectors is not None and vectors.shape[1] == self.encoder.config.hidden_size
+        return vectors if fits else None
 
 
 class ClipStack:
-    """One or two CLIP encoders, whose outputs are set side by side.
+    """One or two CLIP encoders, whose outputs are concatenated.
 
     They share a vocabulary, so the first tokenizer serves all, and only the padding differs.
     """
@@ -59,11 +56,12 @@ class ClipStack:
     def add(
         self, component: str, role: str, projects: bool = False, penultimate: bool = False
     ) -> Any:
-        """A file may leave out what lies past a `penultimate` layer, and CLIP-L's projection."""
+        """Load an encoder. Its file may lack CLIP-L's projection and, with `penultimate`, the last
+        layer."""
 
         def unused(encoder: Any) -> str:
             last = encoder.config.num_hidden_layers - 1
-            patterns = [rf"layers\.{last}\.|final_layer_norm"] * penultimate
+            patterns = [rf"layers\.{last}\.|final_layer_norm"] if penultimate else []
             return "|".join([*patterns, "text_projection" if role == "clip_l" else "(?!)"])
 
         kind = CLIPTextModelWithProjection if projects else CLIPTextModel
@@ -78,7 +76,7 @@ class ClipStack:
         return encoder
 
     def encode(self, words: Words, layer: int, normed: bool) -> tuple[Conditioning, list[Tensor]]:
-        """The states of the `layer`th layer from the end, and each encoder's pooled vector."""
+        """Return the states of the `layer`th layer from the end, and each pooled vector."""
         usable, warnings = self._usable_embeddings(words)
         window = min(
             self._tokenizer.model_max_length, self.clips[0].encoder.config.max_position_embeddings
@@ -107,11 +105,8 @@ class ClipStack:
             )
             # At the first end mark: the encoder itself would take the highest token id.
             end = output.last_hidden_state[0, len(chunks[0]) + 1]
-            pooled.append(
-                clip.encoder.text_projection(end)
-                if hasattr(clip.encoder, "text_projection")
-                else end
-            )
+            projects = hasattr(clip.encoder, "text_projection")
+            pooled.append(clip.encoder.text_projection(end) if projects else end)
         return Conditioning(torch.cat(halves, dim=-1), warnings=warnings), pooled
 
     def _tokenize(self, text: str) -> list[int]:

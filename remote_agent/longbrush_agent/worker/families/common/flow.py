@@ -59,7 +59,7 @@ class FlowModel(Model):
         return (height // 2) * (width // 2)
 
     def shift(self, steps: int, size: Size) -> float:
-        """How much longer than evenly the schedule stays at high noise."""
+        """Return the timestep shift. Above 1, the schedule stays longer at high noise."""
         setting = self.scheduler.get
         if not setting("use_dynamic_shifting"):
             return float(setting("shift", 1))
@@ -87,37 +87,35 @@ class FlowModel(Model):
         return int((self.tokens(size) + 512) * width * 64 * self.dtype.itemsize)
 
     def predictor(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Predictor:
-        velocity = self.velocity(self._in_own_format(texts), scene)
+        velocity = self.velocity(self._to_network_dtype(texts), scene)
         blocks = BlockPass(self.network, self.STACKS, scene.run)
 
         def predict(x: Tensor, sigma: float, reuse: bool) -> Tensor:
-            time, seen = sigma / (1 + sigma), x / (1 + sigma)
+            time, noisy = sigma / (1 + sigma), x / (1 + sigma)
             times = torch.full((len(x),), time, device=self.device)
             with blocks.standing_in(reuse):
-                return seen - velocity(seen.to(self.dtype), times).float() * time
+                return noisy - velocity(noisy.to(self.dtype), times).float() * time
 
         return predict
 
     def attempt(self, exercise: Exercise, scene: Scene) -> tuple[Tensor, Tensor]:
-        """Times are logit-normal, and shifted as they are for drawing at this size."""
+        """Train at logit-normal times, shifted as they are for drawing at this size."""
         logits = torch.special.ndtri(exercise.chance.clamp(1e-6, 1 - 1e-6))
         times = (logits + math.log(self.shift(TRAINED_STEPS, scene.size))).sigmoid()
         times = upload(times, self.device)
-        seen = exercise.clean.lerp(exercise.noise, times.view(-1, 1, 1, 1))
-        guess = self.velocity(self._in_own_format(exercise.texts), scene)(
-            seen.to(self.dtype), times
+        noisy = exercise.clean.lerp(exercise.noise, times.view(-1, 1, 1, 1))
+        prediction = self.velocity(self._to_network_dtype(exercise.texts), scene)(
+            noisy.to(self.dtype), times
         )
-        return guess, exercise.noise - exercise.clean
+        return prediction, exercise.noise - exercise.clean
 
-    def _in_own_format(self, texts: list[Conditioning]) -> list[Conditioning]:
-        """Beside a transformer in fp16, the text encoders run in fp32."""
+    def _to_network_dtype(self, texts: list[Conditioning]) -> list[Conditioning]:
+        """Convert fp32 text embeddings to fp16, if the transformer runs in that."""
         if self.dtype != torch.float16:
             return texts
         return [
-            Conditioning(
-                clamped(text.states).half(), None if text.pooled is None else text.pooled.half()
-            )
-            for text in texts
+            Conditioning(clamped(it.states).half(), None if it.pooled is None else it.pooled.half())
+            for it in texts
         ]
 
     def lora_key(self, path: str) -> str:

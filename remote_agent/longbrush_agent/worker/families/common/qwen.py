@@ -1,4 +1,4 @@
-"""Qwen3, a language model, as a text encoder. It reads sentences, and takes no weights."""
+"""Qwen3, a language model, as a text encoder. It ignores prompt weights."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ class Qwen:
     def layers(
         self, words: Words, thinking: bool, length: int = 0
     ) -> tuple[list[Tensor], tuple[str, ...]]:
-        """Every layer's states, padded to `length`, and any warning."""
+        """Return every layer's hidden states, padded to `length`, and any warning."""
         text = "".join(" " if run == BREAK else run[0] for run in words.runs)
         chat = self._tokenizer.apply_chat_template(
             [{"role": "user", "content": text}],

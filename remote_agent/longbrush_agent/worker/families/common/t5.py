@@ -33,7 +33,7 @@ class T5:
         self.encoder = parts.network(T5EncoderModel, component, dtype, lambda _: [LLAMA_CPP_NAMING])
 
     def encode(self, words: Words, length: int) -> Tensor:
-        """Padded to `length`, as the model was trained."""
+        """Encode a text, padded to at least `length` tokens, as the model was trained."""
         tokenizer, tokens = self._tokenizer, []
         for text, weight in (run for run in words.runs if run != BREAK):
             ids = tokenizer(text, add_special_tokens=False, verbose=False).input_ids

@@ -48,7 +48,7 @@ _WITHIN_BLOCKS = rules(
 
 
 def original_naming(unet: Any) -> list[Naming]:
-    """The original code numbers a UNet's layers straight through, with the resizing among them."""
+    """Return the naming of original checkpoints, which number layers and resamplers in one run."""
     per_block = len(unet.down_blocks[0].resnets) + 1
 
     def place(match: re.Match[str]) -> str:
@@ -59,9 +59,8 @@ def original_naming(unet: Any) -> list[Naming]:
             after_attention = hasattr(unet.up_blocks[block], "attentions")
             return f"output_blocks.{(block + 1) * per_block - 1}.{1 + after_attention}.conv"
         number = block * per_block + layer + (side == "down")
-        return (
-            f"{'input' if side == 'down' else 'output'}_blocks.{number}.{int(kind == 'attentions')}"
-        )
+        stack = "input" if side == "down" else "output"
+        return f"{stack}_blocks.{number}.{int(kind == 'attentions')}"
 
     return [
         lambda path: re.sub(
@@ -71,13 +70,11 @@ def original_naming(unet: Any) -> list[Naming]:
 
 
 def _input_channels(weights: Weights) -> dict[str, Any]:
-    """An inpainting checkpoint differs from its family's config in nothing else."""
-    entrance = weights.get("input_blocks_0_0_weight")
-    return (
-        {"in_channels": entrance.shape[1]}
-        if entrance is not None and len(entrance.shape) == 4
-        else {}
-    )
+    """Read `in_channels`, the only setting in which an inpainting checkpoint differs."""
+    conv_in = weights.get("input_blocks_0_0_weight")
+    if conv_in is None or len(conv_in.shape) != 4:
+        return {}
+    return {"in_channels": conv_in.shape[1]}
 
 
 class UNetModel(Model):
@@ -105,11 +102,9 @@ class UNetModel(Model):
         return {}
 
     def prediction(self, recipe: Recipe) -> Prediction:
-        ref = (
-            recipe.refiner.model
-            if recipe.refiner and recipe.refiner.model.family == self.parts.family.name
-            else recipe.model
-        )
+        ref = recipe.model
+        if recipe.refiner and recipe.refiner.model.family == self.parts.family.name:
+            ref = recipe.refiner.model
         return ref.prediction or self._configured
 
     def _trained(self, recipe: Recipe) -> Levels:
@@ -148,12 +143,12 @@ class UNetModel(Model):
             scale = 1 / math.hypot(sigma, 1)
             rows = torch.cat([x * scale, *holes], dim=1).to(dtype)
             time = torch.full((1,), self._timestep(recipe, sigma), device=self.device)
-            guess: Tensor = (
+            output: Tensor = (
                 own(rows, time, reuse) if own else unet(rows, time, states, **extras).sample
             ).float()
             if self.prediction(recipe) == "epsilon":
-                return x - guess * sigma
-            return x * scale**2 - guess * (sigma * scale)
+                return x - output * sigma
+            return x * scale**2 - output * (sigma * scale)
 
         return predict
 
@@ -167,13 +162,13 @@ class UNetModel(Model):
         states = torch.stack([text.states for text in exercise.texts])
         extras = self.extra_conditions(exercise.texts, scene)
         if self.reuses_features:
-            guess = UNetPass(unet, states, [*range(len(rows))], extras, scene.run)(
+            output = UNetPass(unet, states, [*range(len(rows))], extras, scene.run)(
                 rows, times, False
             )
         else:
-            guess = unet(rows, times, states, **extras).sample
+            output = unet(rows, times, states, **extras).sample
         is_epsilon = self.prediction(scene.recipe) == "epsilon"
-        return guess, noise if is_epsilon else (noise - clean * sigma) * scale
+        return output, noise if is_epsilon else (noise - clean * sigma) * scale
 
     def lora_key(self, path: str) -> str:
         return f"lora_unet_{flatten(path)}"

@@ -17,7 +17,7 @@ from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.graphs import Replayer, call_directly
 
 SHALLOW_LAYERS = 2  # the last of the way up, which are run at every step
-_OF_THE_BATCH = ("_texts", "_added", "_keys_and_values", "_firsts", "_spread")
+_BATCH_ATTRIBUTES = ("_texts", "_added", "_keys_and_values", "_firsts", "_spread")
 _USUAL_BLOCKS = {"CrossAttnDownBlock2D", "DownBlock2D", "CrossAttnUpBlock2D", "UpBlock2D"}
 _USUAL_SETTINGS = {
     "mid_block_type": "UNetMidBlock2DCrossAttn",
@@ -33,7 +33,7 @@ _USUAL_SETTINGS = {
 
 
 def is_usual(unet: Any) -> bool:
-    """Whether `UNetPass` knows its layout, as it does that of every Stable Diffusion."""
+    """Whether `UNetPass` supports this UNet's layout, as it does every Stable Diffusion's."""
     config = unet.config
     return {*config.down_block_types, *config.up_block_types} <= _USUAL_BLOCKS and all(
         config.get(name) == value for name, value in _USUAL_SETTINGS.items()
@@ -69,22 +69,22 @@ class UNetPass:
                 each: (each.to_k(self._texts), each.to_v(self._texts))
                 for each in _text_attentions(self._unet)
             }
-        batch = {name: vars(self)[name] for name in _OF_THE_BATCH}
+        batch = {name: vars(self)[name] for name in _BATCH_ATTRIBUTES}
         deep = self._deep if reuse else None
         result: tuple[Tensor, Tensor] = self._replay(
             self._pass_with, id(self._unet), batch, rows, timestep, deep
         )
-        guess, self._deep = result
-        return guess
+        prediction, self._deep = result
+        return prediction
 
     def _pass_with(self, batch: dict[str, Any], *arguments: Any) -> tuple[Tensor, Tensor]:
-        """A pass that reads only its arguments, so that one CUDA graph serves every like batch."""
+        """Run a pass that reads only its arguments, so one CUDA graph serves similar batches."""
         twin = copy.copy(self)
         vars(twin).update(batch)
         return twin._pass(*arguments)
 
     def _pass(self, rows: Tensor, timestep: Tensor, deep: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The guess and the deep features, which are computed unless they are given."""
+        """Return the prediction and the deep features, which are computed unless given."""
         unet, time = self._unet, self._embed(rows, timestep)
         top = _layers(unet.up_blocks[-1])
         shallow = min(SHALLOW_LAYERS, len(top))
@@ -93,10 +93,10 @@ class UNetPass:
         if deep is not None:
             self._down(_layers(unet.down_blocks[0])[: shallow - 1], skips, time)
         else:
-            deep = self._up(top[:-shallow], self._through_depths(skips, time), skips, time)
+            deep = self._up(top[:-shallow], self._deep_features(skips, time), skips, time)
         x = self._up(top[-shallow:], deep, skips, time)
-        guess: Tensor = unet.conv_out(unet.conv_act(unet.conv_norm_out(x)))
-        return self._wide(guess), deep
+        prediction: Tensor = unet.conv_out(unet.conv_act(unet.conv_norm_out(x)))
+        return self._per_text(prediction), deep
 
     def _embed(self, rows: Tensor, timestep: Tensor) -> Tensor:
         seen = self._unet.get_time_embed(rows[: len(timestep)], timestep)  # one for all, or each
@@ -104,8 +104,8 @@ class UNetPass:
         added = self._unet.get_aug_embed(time, self._texts, self._added)
         return time if added is None else time + added
 
-    def _through_depths(self, skips: list[Tensor], time: Tensor) -> Tensor:
-        """All the way down, and up again as far as the top block."""
+    def _deep_features(self, skips: list[Tensor], time: Tensor) -> Tensor:
+        """Run the down blocks, the middle block, and every up block but the last."""
         unet = self._unet
         for block in unet.down_blocks:
             self._down(_layers(block), skips, time)
@@ -128,7 +128,9 @@ class UNetPass:
         self, layers: list[tuple[Any, Any]], x: Tensor, skips: list[Tensor], time: Tensor
     ) -> Tensor:
         for layer in layers:
-            x = self._layer(layer, torch.cat([self._wide(x), self._wide(skips.pop())], 1), time)
+            x = self._layer(
+                layer, torch.cat([self._per_text(x), self._per_text(skips.pop())], 1), time
+            )
         return x
 
     def _layer(self, layer: tuple[Any, Any], x: Tensor, time: Tensor) -> Tensor:
@@ -139,13 +141,13 @@ class UNetPass:
     def _transform(self, transformer: Any, x: Tensor) -> Tensor:
         tokens = _project(transformer.proj_in, transformer.norm(x)).flatten(2).mT
         for block in transformer.transformer_blocks:
-            tokens = self._wide(self._run(_attend_to_itself, block, tokens))
-            tokens = self._run(_attend_to_text, block, tokens, *self._text_for(block.attn2))
+            tokens = self._per_text(self._run(_self_attention, block, tokens))
+            tokens = self._run(_cross_attention, block, tokens, *self._text_for(block.attn2))
         grid = torch.unflatten(tokens.mT, 2, x.shape[2:])
-        return _project(transformer.proj_out, grid) + self._wide(x)
+        return _project(transformer.proj_out, grid) + self._per_text(x)
 
-    def _wide(self, x: Tensor) -> Tensor:
-        """From a row for each picture to a row for each text."""
+    def _per_text(self, x: Tensor) -> Tensor:
+        """Expand from one row for each picture to one row for each text."""
         return x if len(x) == len(self._texts) else x[self._spread]
 
     def _text_for(self, attention: Any) -> tuple[Tensor, Tensor]:
@@ -155,7 +157,7 @@ class UNetPass:
 
 
 def _layers(block: Any) -> list[tuple[Any, Any]]:
-    """Each resnet, with the transformer that follows it if there is one."""
+    """Pair each resnet with the transformer that follows it, if there is one."""
     transformers = [*getattr(block, "attentions", ()), *[None] * len(block.resnets)]
     return list(zip(block.resnets, transformers, strict=False))
 
@@ -170,7 +172,7 @@ def _text_attentions(unet: Any) -> list[Any]:
 
 
 def _project(layer: Any, x: Tensor) -> Tensor:
-    """SD 1.5 has 1x1 convolutions where later models have linear layers."""
+    """Apply a projection: a 1x1 convolution in SD 1.5, and a linear layer in later models."""
     is_conv = isinstance(layer, torch.nn.Conv2d)
     projected: Tensor = layer(x) if is_conv else layer(x.movedim(1, -1)).movedim(-1, 1)
     return projected
@@ -186,12 +188,12 @@ def _attend(attention: Any, tokens: Tensor, keys: Tensor, values: Tensor) -> Ten
     return result
 
 
-def _attend_to_itself(block: Any, tokens: Tensor) -> Tensor:
+def _self_attention(block: Any, tokens: Tensor) -> Tensor:
     seen, attention = block.norm1(tokens), block.attn1
     return tokens + _attend(attention, seen, attention.to_k(seen), attention.to_v(seen))
 
 
-def _attend_to_text(block: Any, tokens: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+def _cross_attention(block: Any, tokens: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     tokens = tokens + _attend(block.attn2, block.norm2(tokens), keys, values)
     result: Tensor = tokens + block.ff(block.norm3(tokens))
     return result
