@@ -1,4 +1,4 @@
-"""Which pictures can go through a network together."""
+"""Rules for which pictures can share a batch."""
 
 from collections.abc import Iterable
 
@@ -8,14 +8,14 @@ from longbrush_agent.contract.plan import Manifest
 from longbrush_agent.contract.prompt.parse import parse_recipe
 from longbrush_agent.contract.recipe import Recipe
 
-# Each picture of a batch has its own of these. Every other field must be equal.
-_OWN = {"prompt", "negative", "template", "seed", "cfg", "variations", "parent"}
+# These fields may differ within a batch. Every other field must be equal.
+_PER_PICTURE_FIELDS = {"prompt", "negative", "template", "seed", "cfg", "variations", "parent"}
 
 
 def batch_key(recipe: Recipe) -> tuple[object, ...]:
-    shared = [value for name, value in asdict(recipe).items() if name not in _OWN]
-    # A change of text ends the reuse of features for a whole batch, and a picture must not depend
-    # on its neighbours.
+    shared = [value for name, value in asdict(recipe).items() if name not in _PER_PICTURE_FIELDS]
+    # A scheduled prompt change resets the feature cache for the whole batch, and a picture must
+    # not depend on the others in its batch.
     if recipe.speed == "fast" and "[" in recipe.prompt + recipe.negative:
         parts = [part for prompt in parse_recipe(recipe) for part in prompt.parts]
         shared += sorted({each.last_step for part in parts for each in part.stretches[:-1]})
@@ -23,6 +23,6 @@ def batch_key(recipe: Recipe) -> tuple[object, ...]:
 
 
 def files_agree(manifests: Iterable[Manifest]) -> bool:
-    """Two jobs can name one checkpoint, and give it different configs."""
+    """Return False if two manifests give the same checkpoint different configs."""
     digests: dict[str, str] = {}
     return all(digests.setdefault(each.sha256, each.digest) == each.digest for each in manifests)

@@ -1,6 +1,6 @@
 """The messages between a desktop and the agent's `bench` program, which takes one request.
 
-It greets, answers pings and refuses as a daemon does, so an ordinary link carries them.
+The program handles Hello, Ping and Refusal as a daemon does, so an ordinary link can talk to it.
 """
 
 from typing import Annotated
@@ -20,38 +20,38 @@ SIDES = {"sd15": 512, "sdxl": 1024, "flux1": 1024}
 
 
 def standard_recipe(model: ModelRef, side: int) -> Recipe:
-    """The recipe of SaladCloud's public benchmark, before its LoRA is added."""
+    """Return the recipe of SaladCloud's public benchmark, without its LoRA."""
     return Recipe(model, PROMPT, NEGATIVE, side, side, STEPS, CFG, "Euler a", "Uniform", 1)
 
 
-class Prepare(Message, frozen=True):
-    """Make a LoRA for the model, and the model too if none is given. They stay in the host's store
-    for as long as the link lasts."""
+class Prepare(Message, frozen=True, tag="Prepare"):
+    """A request to build a LoRA for the model, and the model too if none is given. Both stay in
+    the host's store until the link closes."""
 
     family: str
     model: Manifest | None
 
 
 class TimePeer(Message, frozen=True):
-    """Draw the job with ComfyUI from this folder, or else with stock diffusers."""
+    """A request to time the job in the ComfyUI at this path, or else in stock diffusers."""
 
     job: Job
     comfyui: str | None = None
 
 
-class Note(Message, frozen=True):
+class Note(Message, frozen=True, tag="Note"):
     text: str
 
 
-class Prepared(Message, frozen=True):
+class Prepared(Message, frozen=True, tag="Prepared"):
     model: Manifest
     lora: Manifest | None
     devices: Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=64)]
 
 
 class PeerTimed(Message, frozen=True):
-    """Stock diffusers also gives its first picture, the arithmetic that a picture takes, and the
-    device's speed at a large matrix product."""
+    """The timing of ComfyUI or diffusers. For diffusers it also has the first picture, the FLOPs
+    per picture, and the device's FLOP/s on a large matrix product."""
 
     version: str
     seconds_per_picture: Positive

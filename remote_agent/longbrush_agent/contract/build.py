@@ -1,4 +1,4 @@
-"""The agent's own source: what a desktop uploads, the hash that names it, and how to run it."""
+"""The agent's source files, their build hash, and the command and environment that run them."""
 
 import functools
 import hashlib
@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).resolve().parent.parent
 # shared with other work draws many times more slowly.
 _DEFAULT_ENVIRONMENT = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
 _DEFAULT_ENVIRONMENT["THP_MEM_ALLOC_ENABLE"] = "1"  # huge pages halve the time spent in faults
-# The engine reads only local files, so it has no business on the network.
+# The engine reads only local files, so it must not contact the hub.
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
@@ -33,18 +33,28 @@ def build_hash() -> str:
 
 
 def agent_command(*arguments: str | Path) -> list[str]:
-    """Run this very copy of the agent, whatever else the interpreter has installed."""
+    """Return a command that runs this copy of the agent, even if another is installed."""
     return [sys.executable, "-P", str(PACKAGE / "__main__.py"), *map(str, arguments)]
 
 
 def worker_environment(compile_cache: Path) -> dict[str, str]:
-    """The environment of a process that draws."""
+    """Return the environment for a worker process."""
     cache = {"TORCHINDUCTOR_CACHE_DIR": str(compile_cache)}
     return _DEFAULT_ENVIRONMENT | cache | thread_limits(os.environ) | dict(os.environ) | _OFFLINE
 
 
 def detached() -> dict[str, Any]:
-    """Popen options for a child that has no console window and does not hear our Ctrl+C."""
+    """Return Popen options for a child with no console window, which our Ctrl+C does not reach."""
     if sys.platform == "win32":
         return {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
     return {"start_new_session": True}
+
+
+def spawn_detached(
+    command: list[str], log: Path, cwd: Path | None = None
+) -> subprocess.Popen[bytes]:
+    """Start a process that outlives this one, appending its output to `log`."""
+    with log.open("ab") as file:
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, cwd=cwd, **detached()
+        )

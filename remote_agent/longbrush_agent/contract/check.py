@@ -1,4 +1,4 @@
-"""The GPU check: its parts, and the messages in which a host reports on them."""
+"""The parts of the GPU check, and the messages that report their results."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal, NamedTuple
@@ -15,7 +15,7 @@ Figure = Annotated[float, msgspec.Meta(ge=-1e20, le=1e20)]
 
 
 class Part(NamedTuple):
-    """What a part needs at full size. `minutes` is an estimate."""
+    """One part of the check, and what it needs at full size. `minutes` is an estimate."""
 
     name: str
     title: str
@@ -25,7 +25,7 @@ class Part(NamedTuple):
     disk_gb: int = 0
 
 
-# Neighbours share a model, which is then built once.
+# Adjacent parts share a model, so it is built only once.
 PARTS = {
     part.name: part
     for part in (
@@ -42,7 +42,7 @@ PARTS = {
 
 
 def parts_named(names: Iterable[str], known: dict[str, Part] = PARTS) -> list[Part]:
-    """These parts in their usual order, or all of them if none is named."""
+    """Return the named parts in their usual order, or all parts if `names` is empty."""
     wanted = set(names)
     if unknown := wanted - set(known):
         message = f"The check has no part called {min(unknown)}."
@@ -54,8 +54,8 @@ class RunCheck(Message, frozen=True):
     parts: tuple[str, ...]
 
 
-class Machine(Message, frozen=True):
-    """What a part ran on. Where it `is_tiny`, the models are tiny and no target is judged."""
+class Machine(Message, frozen=True, tag="Machine"):
+    """The machine that ran a part. With `is_tiny`, the models are tiny and no target is judged."""
 
     device: str
     memory_bytes: Count
@@ -64,7 +64,7 @@ class Machine(Message, frozen=True):
 
 
 class CheckResult(Message, frozen=True):
-    """One thing that a part found. `detail` gives the `figures` in words."""
+    """One finding of a part. `detail` gives the `figures` in words."""
 
     name: str
     outcome: Outcome

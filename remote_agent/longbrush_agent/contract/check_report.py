@@ -21,7 +21,7 @@ _WORST_FIRST: tuple[Outcome, ...] = ("failed", "missed", "passed", "skipped")
 
 
 class PartReport(msgspec.Struct):
-    """`seconds` is None until the part has ended."""
+    """The results of one part. `seconds` is None until the part has ended."""
 
     title: str
     machine: Machine | None = None
@@ -37,12 +37,12 @@ class PartReport(msgspec.Struct):
 
 
 class Report(msgspec.Struct):
-    """The latest run of each part, by name. The last one is the one that messages are about."""
+    """The latest run of each part, by name. Incoming events apply to the last entry."""
 
     parts: dict[str, PartReport] = {}
 
     def add(self, event: CheckEvent, asked: list[Part]) -> None:
-        """A host is not trusted, so its text is cleaned, and it speaks only of what was asked."""
+        """Apply an event. Hosts are untrusted: clean the text, and refuse parts not `asked` for."""
         titles = {part.name: part.title for part in asked}
         if isinstance(event, PartBegan) and event.name in titles:
             self.parts.pop(event.name, None)
@@ -51,11 +51,15 @@ class Report(msgspec.Struct):
         part = next(reversed(self.parts.values()), None)
         match event:
             case Machine(device, memory_bytes, software, is_tiny) if part:
-                part.machine = Machine(_line(device), memory_bytes, _line(software), is_tiny)
+                part.machine = Machine(
+                    _clean_line(device), memory_bytes, _clean_line(software), is_tiny
+                )
             case CheckResult(name, outcome, detail, figures) if (
                 part and len(part.results) < MAX_RESULTS
             ):
-                part.results.append(CheckResult(_line(name), outcome, _line(detail), figures))
+                part.results.append(
+                    CheckResult(_clean_line(name), outcome, _clean_line(detail), figures)
+                )
             case PartEnded(seconds) if part:
                 part.seconds = seconds
             case _:
@@ -76,13 +80,13 @@ class Report(msgspec.Struct):
         lines += ["| Part | Outcome | Time |", "|---|---|---|"]
         for name, part in self.parts.items():
             time = "did not end" if part.seconds is None else f"{part.seconds:.0f} s"
-            lines.append(_row(f"`{name}`", part.outcome, time))
+            lines.append(_table_row(f"`{name}`", part.outcome, time))
         for part in self.parts.values():
             lines += ["", f"### {part.title}", ""]
             if part.machine and len(self.machines) > 1:
                 lines += [describe_machine(part.machine), ""]
             lines += ["| Check | Outcome | Detail |", "|---|---|---|"]
-            lines += [_row(each.name, each.outcome, each.detail) for each in part.results]
+            lines += [_table_row(each.name, each.outcome, each.detail) for each in part.results]
         return "\n".join([*lines, ""])
 
 
@@ -91,9 +95,9 @@ def describe_machine(machine: Machine) -> str:
     return f"{machine.device} with {format_size(machine.memory_bytes)}; {machine.software}. {size}"
 
 
-def _line(text: str) -> str:
+def _clean_line(text: str) -> str:
     return " ".join(printable(text).split())
 
 
-def _row(*cells: str) -> str:
+def _table_row(*cells: str) -> str:
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"

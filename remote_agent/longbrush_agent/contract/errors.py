@@ -1,4 +1,4 @@
-"""Failures that a person is meant to read."""
+"""User-facing errors, each with a code, a message and a remedy."""
 
 import errno
 import re
@@ -10,7 +10,7 @@ _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Text from another machine, made short and safe for a terminal."""
+    """Truncate untrusted text and strip its terminal control characters."""
     return _CONTROL.sub("", text[:MAX_TEXT_CHARS])
 
 
@@ -35,9 +35,8 @@ class LongbrushError(Exception):
 
     @staticmethod
     def of(problem: Problem) -> "LongbrushError":
-        return LongbrushError(
-            problem.code, problem.message, problem.remedy, transient=problem.transient
-        )
+        code, message, remedy = problem.code, problem.message, problem.remedy
+        return LongbrushError(code, message, remedy, transient=problem.transient)
 
 
 def as_error(cause: BaseException) -> LongbrushError:
@@ -45,7 +44,7 @@ def as_error(cause: BaseException) -> LongbrushError:
 
 
 def disk_problem(error: OSError, place: object, whose: str = "The host's") -> Problem:
-    """Explain a failed write. Such work waits and is tried again, so that nothing is lost."""
+    """Describe a failed write as a transient problem, so that the work is retried and not lost."""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         message, remedy = f"{whose} disk is full ({place}).", "Free some space there"
         return Problem("disk_full", message, f"{remedy}; nothing is lost.", transient=True)
@@ -54,7 +53,7 @@ def disk_problem(error: OSError, place: object, whose: str = "The host's") -> Pr
 
 
 def unexpected(error: BaseException) -> Problem:
-    """The problem to report for anything caught at a thread or process boundary."""
+    """Convert any exception caught at a thread or process boundary to a `Problem`."""
     if isinstance(error, LongbrushError):
         return error.problem
     if isinstance(error, OSError) and error.strerror:

@@ -19,8 +19,8 @@ Ability = Literal["weights", "break", "embeddings", "clip_skip", "references", "
 
 
 class Preset(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The settings that suit a model. `side` is that of its native square picture, and `guidance`
-    is for models that take it as an input, apart from CFG."""
+    """A model's default settings. `side` is the side of its native square picture, and `guidance`
+    is the distilled guidance of models that take it as an input, separate from CFG."""
 
     side: int
     steps: int
@@ -30,8 +30,10 @@ class Preset(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Variant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """`when` is a pattern over a model's traits. `hub_id` has the configs for a single file.
-    `doubt` is said of a single file whose kind of prediction is only a guess."""
+    """A variant of a family, recognised when the regex `when` matches a model's traits.
+
+    `hub_id` is the repository with the configs for a single file. `doubt` is the warning for a
+    single file whose prediction type is only a guess."""
 
     label: str
     preset: Preset
@@ -43,8 +45,8 @@ class Variant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Training(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Billions of weights: the network's, by how a variant's name starts, and the text encoders'.
-    A `whole` family can also have its text encoders and all of its weights trained."""
+    """A trainable family's parameter counts in billions: the network's, by variant name prefix,
+    and the text encoders'. `whole` allows text encoder training and full fine-tuning."""
 
     billions: dict[str, float]
     text_billions: float
@@ -52,11 +54,12 @@ class Training(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """`signs` are patterns over a file's or a folder's traits, each with how sure it makes us.
-    `components` gives the prefixes under which a single file holds each network.
-    `refusals` are patterns for relatives that cannot be run, each with what the file then is.
-    `layers` are patterns for the flattened name of every layer that its transformer can have, and
-    `depths` has the most blocks in its published models, by a pattern for the name of a stack."""
+    """A model family: how to recognise it, and its components and variants.
+
+    `signs` maps regexes over a model's traits to confidence scores. `components` gives each
+    network's key prefixes in a single file. `refusals` maps regexes for unsupported relatives to
+    a description. `layers` has regexes for the flattened name of every possible transformer layer.
+    `depths` maps a regex for a block stack's name to the most blocks in a published model."""
 
     name: str
     label: str
@@ -77,7 +80,7 @@ class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return "transformer" if "transformer" in self.components else "unet"
 
     def variant_of(self, traits: str) -> str:
-        """The first that matches. The last has no condition."""
+        """Return the key of the first variant that matches. The last variant always matches."""
         return next(key for key, v in self.variants.items() if re.search(v.when, traits, re.M))
 
 
@@ -86,9 +89,8 @@ def families() -> dict[str, Family]:
     found = {}
     for path in sorted((PACKAGE / "worker" / "families").glob("*.py")):
         if facts := re.search(r"^FACTS = (\{.*?^\})", path.read_text("utf-8"), re.M | re.S):
-            found[path.stem] = msgspec.convert(
-                {"name": path.stem, **ast.literal_eval(facts[1])}, Family
-            )
+            fields = {"name": path.stem, **ast.literal_eval(facts[1])}
+            found[path.stem] = msgspec.convert(fields, Family)
     return found
 
 
@@ -100,7 +102,7 @@ def family_named(name: str) -> Family:
 
 
 def likeliest_families(traits: str) -> tuple[str, ...]:
-    """Those with the surest sign. A LoRA for a few layers can suit several, or show no sign."""
+    """Return the families with the top score. A LoRA for a few layers may match several or none."""
     scores = {
         family.name: max(
             (sure for sign, sure in family.signs.items() if re.search(sign, traits, re.M)),
@@ -112,6 +114,6 @@ def likeliest_families(traits: str) -> tuple[str, ...]:
 
 
 def family_labels(names: tuple[str, ...]) -> str:
-    """Shortest first, and without those that only add a word to another, as the refiner does."""
+    """Join labels with "or", shortest first. Omit any that extends another, like the refiner's."""
     labels = sorted((family_named(name).label for name in names), key=len)
     return " or ".join(a for a in labels if not any(a.startswith(f"{b} ") for b in labels))

@@ -9,17 +9,19 @@ from pathlib import Path
 
 PARTIAL_SUFFIX = ".part"
 HELD_TRIES = 30 if os.name == "nt" else 1  # a virus scanner may have a new file open
-_TURNS = tuple(threading.Lock() for _ in range(16))  # a path always has the same one
+_WRITE_LOCKS = tuple(threading.Lock() for _ in range(16))  # chosen by the path's hash
 
 
 def write_durably(path: Path, data: bytes) -> None:
-    """Write, sync and rename. The temporary name is fixed, so that a second try overwrites what a
-    killed first try left behind. Threads therefore take turns; processes must see to their own."""
+    """Write a file atomically: write, fsync and rename.
+
+    The temporary name is fixed, so a retry overwrites what a killed attempt left behind. A lock
+    therefore serialises threads; separate processes need their own locking."""
     if not path.parent.is_dir():
         path.parent.mkdir(parents=True, exist_ok=True)
         _sync_folder(path.parent.parent)
     partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
-    with _TURNS[hash(path) % len(_TURNS)]:
+    with _WRITE_LOCKS[hash(path) % len(_WRITE_LOCKS)]:
         try:
             partial.write_bytes(data)
             rename_durably(partial, path)

@@ -1,7 +1,7 @@
-"""The memory that a training run needs, and how to run it in what there is.
+"""Estimates of a training run's memory, and the batch split that fits a device.
 
-The figures are counted from the networks' sizes, and have not been measured on a GPU. A worker
-that runs out all the same splits its batch further.
+The figures are calculated from parameter counts, and have not been measured on a GPU. A worker
+that still runs out of memory splits its batch further.
 """
 
 from typing import NamedTuple
@@ -26,7 +26,7 @@ CARDS = {
 
 
 class Fit(NamedTuple):
-    """`at_once` pictures go through the network together, and their gradients are added up."""
+    """The micro-batch size (`at_once`), and whether to use gradient checkpointing."""
 
     at_once: int
     checkpointing: bool
@@ -39,40 +39,41 @@ def card(name: str) -> Device:
 def needed_bytes(heft: Heft, settings: Settings, fit: Fit, device: Device) -> float:
     billions, is_cpu = heft.network / 1e9, device.kind == "cpu"
     width = 4 if is_cpu else 2
-    taught: float = heft.network + heft.text * settings.text_encoder
+    trained: float = _trained_parameters(heft, settings)
     if not settings.is_lora:
-        weights = taught * (LEARNING_BYTES + (not is_cpu))
+        weights = trained * (LEARNING_BYTES if is_cpu else LEARNING_BYTES + 1)
     else:
-        is_squeezed = not is_cpu and heft.network * 2 > device.memory_bytes * DENSE_SHARE
-        weights = taught * (
-            (1 if is_squeezed else width) + LORA_SHARE * settings.rank * LEARNING_BYTES
-        )
+        is_8bit = not is_cpu and heft.network * 2 > device.memory_bytes * DENSE_SHARE
+        lora_bytes = LORA_SHARE * settings.rank * LEARNING_BYTES
+        weights = trained * ((1 if is_8bit else width) + lora_bytes)
     each_pixel = 1000 + 250 * billions if fit.checkpointing else max(9000, 4500 * billions)
     working = each_pixel * width / 2 * settings.resolution**2 * fit.at_once
     loading = (heft.network + heft.text) * width if is_cpu else 0
     return OVERHEAD_BYTES + max(loading, weights + working)
 
 
+def _trained_parameters(heft: Heft, settings: Settings) -> int:
+    return heft.network + heft.text if settings.text_encoder else heft.network
+
+
 def state_bytes(heft: Heft, settings: Settings) -> float:
-    taught = heft.network + heft.text * settings.text_encoder
-    return taught * (LORA_SHARE * settings.rank if settings.is_lora else 1) * (LEARNING_BYTES - 4)
+    share = LORA_SHARE * settings.rank if settings.is_lora else 1
+    return _trained_parameters(heft, settings) * share * (LEARNING_BYTES - 4)
 
 
 def disk_bytes(heft: Heft, settings: Settings) -> float:
-    """A state, the one that is replacing it, and a checkpoint."""
+    """Estimate the disk space for a saved state, its replacement, and one checkpoint."""
     state = state_bytes(heft, settings)
     return 2 * state + (state / 6 if settings.is_lora else 2 * (heft.network + heft.text))
 
 
 def leaner(fit: Fit, settings: Settings) -> Fit | None:
-    """Splitting a batch costs less time than checkpointing, which does a third more work."""
+    """Return the next setting that uses less memory, or None. Splitting the batch comes first,
+    because gradient checkpointing adds a third more work."""
     if fit.at_once > 1:
         return fit._replace(at_once=(fit.at_once + 1) // 2)
-    return (
-        Fit(settings.batch, True)
-        if not fit.checkpointing and settings.checkpointing is None
-        else None
-    )
+    may_checkpoint = not fit.checkpointing and settings.checkpointing is None
+    return Fit(settings.batch, True) if may_checkpoint else None
 
 
 def fit_in(heft: Heft, settings: Settings, device: Device) -> Fit | None:
@@ -92,9 +93,9 @@ def too_large(heft: Heft, settings: Settings, device: Device) -> LongbrushError:
         f"{METHODS[settings.method]} training at {settings.resolution} pixels does not fit the "
         f"{device.memory_bytes / 2**30:.0f} GB of {device.name}."
     )
-    name = smallest_card(heft, settings, device.memory_bytes * (device.kind == "cuda"))
+    name = smallest_card(heft, settings, device.memory_bytes if device.kind == "cuda" else 0)
     smaller = "lower the resolution" if settings.is_lora else "train a LoRA"
-    remedy = (
-        f"It takes a card with {CARDS[name]} GB, such as the {name}; or {smaller}." if name else ""
-    )
-    return LongbrushError("does_not_fit", message, remedy or f"No single card would do: {smaller}.")
+    remedy = f"No single card would do: {smaller}."
+    if name:
+        remedy = f"It takes a card with {CARDS[name]} GB, such as the {name}; or {smaller}."
+    return LongbrushError("does_not_fit", message, remedy)

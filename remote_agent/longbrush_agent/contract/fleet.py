@@ -1,4 +1,4 @@
-"""A bulk render beyond one machine: where it runs, what it may spend, and how it stands."""
+"""The configuration, budget and progress report of a bulk render on many machines."""
 
 from typing import Annotated, Literal
 
@@ -6,20 +6,21 @@ import msgspec
 
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.recipe import Strict, check_range
+from longbrush_agent.contract.wording import plural
 
 Cloud = Literal["vast", "aws", "gcp", "azure", "runpod", "slurm"]
 Outcome = Literal["done", "cancelled", "failed"]
 MAX_LANES, MAX_CAP = 1000, 100_000
-# Kept back from the cap for ending. A worker that the controller cannot reach stops drawing at its
-# deadline, and SkyPilot removes it after ten idle minutes.
+# Shutdown time reserved from the cap. A worker that the controller cannot reach stops drawing at
+# its deadline, and SkyPilot removes it after ten idle minutes.
 TEARDOWN_S = 15 * 60
-LAUNCH_SLOTS = 8  # SkyPilot starts so many lanes at a time, and the others wait their turn
+LAUNCH_SLOTS = 8  # the number of lanes that SkyPilot starts concurrently
 MAX_SAMPLES, MAX_REASONS = 120, 20
 REPORT_FORMAT = 1
 
 
 class Place(Strict, frozen=True):
-    """A bucket. `key_id` is S3's access key id, or Azure's storage account; neither is secret."""
+    """A bucket's address. `key_id` is the S3 access key id or Azure account, and is not secret."""
 
     kind: Literal["s3", "azure"]
     name: str
@@ -34,10 +35,11 @@ class Keys(Strict, frozen=True):
 
 
 class Fleet(Strict, frozen=True):
-    """Prices are dollars an hour. Of the cap, `extras` is set by for storage and traffic, and
-    earlier rounds have `spent` some. `python` is one that the workers have, to use as it is.
-    With `anywhere`, Vast.ai's lanes may run outside data centres. `vram_gb` is the memory that
-    the GPU was taken to have, or 0 if that is not known."""
+    """The machines and budget of a bulk render. Prices are in dollars an hour.
+
+    Of the `cap`, `extras` is reserved for storage and traffic, and earlier rounds have `spent`
+    some. `python` is an interpreter on the workers to use as it is. `anywhere` allows Vast.ai
+    lanes outside data centres. `vram_gb` is the GPU's assumed memory, or 0 if unknown."""
 
     cloud: Cloud
     gpu: str
@@ -65,7 +67,7 @@ class Fleet(Strict, frozen=True):
                 raise LongbrushError("bad_value", f"{what} cannot be {value:g}.", remedy)
 
     def seconds_left(self, spent: float, lanes: int) -> float:
-        """For which so many lanes may run at the ceiling, and still end under the cap."""
+        """Return how long `lanes` lanes can run at the price ceiling and stay under the cap."""
         hourly = lanes * self.ceiling + self.controller_rate
         return (self.cap - self.extras - spent) / hourly * 3600 - TEARDOWN_S
 
@@ -77,7 +79,7 @@ class Sample(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Report(msgspec.Struct):
-    """How a bulk render stands. On one host only the samples and `active_s` are filled in.
+    """A bulk render's progress. On a single host only the samples and `active_s` are filled in.
 
     A wave is one launch of lanes, which all end by its `deadline`. `outcome` is set once the lanes
     are gone, or the controller has given up on `leftovers`.
@@ -100,7 +102,7 @@ class Report(msgspec.Struct):
     format: int = REPORT_FORMAT
 
     def note(self, now: float) -> None:
-        """The last sample is always the latest. The others thin out evenly as the run goes on."""
+        """Append a sample for `now`, and thin out older samples evenly to bound the list."""
         self.at, samples = now, self.samples
         if len(samples) > 1:
             gap_s = (now - samples[0].at) / MAX_SAMPLES
@@ -113,7 +115,7 @@ class Report(msgspec.Struct):
 
 
 class Aside(msgspec.Struct):
-    """The pictures that always fail, and so were passed over."""
+    """The count of pictures skipped because they always fail, and the reasons."""
 
     count: int = 0
     reasons: list[str] = []
@@ -124,11 +126,11 @@ class Aside(msgspec.Struct):
 
     @property
     def problem(self) -> Problem:
-        count = "1 picture was" if self.count == 1 else f"{self.count:,} pictures were"
+        count = plural(self.count, "picture was", "pictures were")
         first = next(iter(self.reasons), "")
         return Problem("set_aside", f"{count} set aside, and the rest drawn. {first}".strip())
 
 
 def lane_prefix(job: str) -> str:
-    """What the names of all of a job's machines start with."""
+    """Return the prefix of the names of all of a job's machines."""
     return f"lb{job[:8]}"

@@ -1,8 +1,8 @@
-"""A folio: a file of parts, each standing for a run of pictures, read a block at a time.
+"""The plan archive: an indexed file with a bulk render's plans, read one block at a time.
 
-A bulk render may have a million different recipes, which no job's body could hold. Its folio
-travels as a model does, by hash. It is compressed blocks of MessagePack, a footer that lists them,
-and the footer's offset in eight bytes.
+A bulk render may have a million different recipes, too many for a job's body, so its archive is
+transferred by hash as a model is. The file has compressed MessagePack blocks, a footer that
+indexes them, and the footer's offset in eight bytes. Stored names call it a folio.
 """
 
 import bisect
@@ -23,7 +23,7 @@ _OFFSET_BYTES = 8
 
 
 class Part(NamedTuple):
-    """`origin` is what the user knows it by, such as a line. `plan` is in MessagePack."""
+    """A MessagePack plan and its range of indices. `origin` is its source, such as a line."""
 
     start: int
     stop: int
@@ -45,7 +45,7 @@ class FolioWriter:
         self.count = 0
 
     def add(self, plan: object, count: int, origin: str, wildcards: Lines) -> None:
-        """Wildcards are kept once, for all parts."""
+        """Append a plan for `count` pictures. Wildcards are stored once, for all parts."""
         self._footer.wildcards |= wildcards
         start, self.count = self.count, self.count + count
         self._block.append(Part(start, self.count, origin, msgspec.msgpack.encode(plan)))
@@ -66,7 +66,7 @@ class FolioWriter:
 
 
 class Folio:
-    """It holds no file open, so that Windows can delete it."""
+    """A reader of a plan archive. It keeps no file open, so that Windows can delete the file."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -91,13 +91,14 @@ class Folio:
 
 
 @functools.lru_cache(8)
-def _opened(path: str) -> Folio:
+def _open_cached(path: str) -> Folio:
     return Folio(Path(path))  # it is named by its hash, so it never changes
 
 
 def look_up(path: str | None, index: int) -> tuple[Part, Lines]:
+    """Return the part that covers `index`, and the archive's wildcards."""
     try:
-        folio = _opened(str(path))
+        folio = _open_cached(str(path))
         return folio.part_at(index), folio.wildcards
     except (OSError, ValueError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error

@@ -31,7 +31,7 @@ def protocol_error(what: str) -> LongbrushError:
 
 
 class FrameReader:
-    """Reads frames with `read`, which returns what has arrived, or nothing at the end."""
+    """A reader of frames. `read` returns the bytes that have arrived, or b"" at the end."""
 
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read

@@ -1,4 +1,4 @@
-"""What both sides read from a web server's refusal or a failed connection."""
+"""HTTP error handling for the desktop and the agent: Retry-After and certificate failures."""
 
 import contextlib
 import email.utils
@@ -9,7 +9,7 @@ from longbrush_agent.contract.errors import LongbrushError
 
 
 class TryLaterError(LongbrushError):
-    """Trying again may help, after `wait_s` if the site has asked for a pause."""
+    """A transient error. `wait_s` is the delay that the server asked for, or 0."""
 
     def __init__(self, code: str, message: str, remedy: str, wait_s: float = 0) -> None:
         super().__init__(code, message, remedy, transient=True)
@@ -21,7 +21,7 @@ def asked_wait_s(error: BaseException) -> float:
 
 
 def retry_after_s(header: str | None) -> float:
-    """The wait that a Retry-After header asks for, in seconds or as a date. 0 if there is none."""
+    """Parse a Retry-After header (seconds or a date) to seconds; 0 if it is absent or invalid."""
     with contextlib.suppress(ValueError, OverflowError):
         if header and header.strip().isdecimal():
             return float(int(header))
@@ -31,7 +31,7 @@ def retry_after_s(header: str | None) -> float:
 
 
 def certificate_fault(error: BaseException | None) -> str | None:
-    """Why a server's certificate was not trusted, if that is what caused `error`."""
+    """Return why certificate verification failed, if that is what caused `error`."""
     while error:
         if isinstance(error, ssl.SSLCertVerificationError):
             return (error.verify_message or str(error)).rstrip(".")

@@ -16,12 +16,12 @@ class IndexSet:
 
     def update(self, spans: Iterable[Span]) -> None:
         for start, stop in spans:
-            self._paint(start, stop, inside=True)
+            self._set_range(start, stop, inside=True)
 
     def discard(self, index: int) -> None:
-        self._paint(index, index + 1, inside=False)
+        self._set_range(index, index + 1, inside=False)
 
-    def _paint(self, start: int, stop: int, inside: bool) -> None:
+    def _set_range(self, start: int, stop: int, inside: bool) -> None:
         if start < stop:
             low, high = bisect_left(self._edges, start), bisect_right(self._edges, stop)
             ends = ((start, low), (stop, high))
@@ -31,7 +31,7 @@ class IndexSet:
         return list(zip(self._edges[::2], self._edges[1::2], strict=True))
 
     def missing(self, total: int) -> Iterator[int]:
-        """The indices below `total` that are not in the set, in order."""
+        """Yield the indices below `total` that are not in the set, in order."""
         at = 0
         for start, stop in [*self.spans(), (total, total)]:
             yield from range(at, min(start, total))

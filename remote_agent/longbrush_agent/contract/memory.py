@@ -1,7 +1,7 @@
-"""The memory that drawing needs, on a card and in RAM, estimated before a host has the files.
+"""Estimates of the VRAM and RAM that a job needs, made before a host has its files.
 
-A job gives only its models' families and its files' sizes. Where those leave a doubt the smaller
-figure is taken, so that nothing which could run is refused. The engine checks again as it loads.
+Only model families and file sizes are known. In doubt the smaller figure is used, so that no job
+which could run is refused. The engine checks again as it loads.
 """
 
 import math
@@ -24,14 +24,14 @@ DENSE_BYTES = 1.95  # a file with this much for each weight is not quantised
 
 
 class Weights(NamedTuple):
-    """A network's weights: `size` bytes of them, which are `dense` 16-bit ones or quantised."""
+    """The size of a network's weights in bytes. `dense` means 16-bit, and not quantised."""
 
     size: float
     dense: bool
 
     @classmethod
     def in_file(cls, file_bytes: float, count: float) -> "Weights":
-        """A file may also hold fp32 or EMA weights, or other networks, so `count` bounds it."""
+        """Estimate from a file, capped by `count`: it may hold fp32, EMA or other networks."""
         if file_bytes >= DENSE_BYTES * count:
             return cls(2 * count, dense=True)
         return cls(min(file_bytes, count), dense=False)
@@ -41,12 +41,12 @@ class Weights(NamedTuple):
         return 2 * self.size if self.dense else self.size
 
     def on_card(self, card_bytes: float) -> float:
-        is_squeezed = self.dense and self.size > card_bytes * DENSE_SHARE
-        return self.size / 2 if is_squeezed else self.size
+        is_8bit = self.dense and self.size > card_bytes * DENSE_SHARE
+        return self.size / 2 if is_8bit else self.size
 
 
 class Footprint(NamedTuple):
-    """What one picture needs in memory. `pixels` are those that are drawn at once."""
+    """The memory needs of one picture. `pixels` counts the pixels denoised at once."""
 
     network: Weights
     text: Weights
@@ -63,23 +63,23 @@ class Footprint(NamedTuple):
         return CARD_BYTES + blocks + self.pixels * LEAST_PIXEL_BYTES
 
     def streamed(self, card_bytes: float) -> float:
-        """The bytes of its file that the network reads at every step."""
+        """Return the bytes of weights that do not fit in VRAM, and are read at every step."""
         held = self.network.on_card(card_bytes)
-        missing = held - self._room(card_bytes)
+        missing = held - self._vram_for_weights(card_bytes)
         return self.network.size * missing / held if missing > 0 else 0
 
     def ample_ram(self, card_bytes: float) -> float:
-        """With this much, neither a step nor a new prompt reads the disk."""
-        spare = max(0, self._room(card_bytes) - self.network.on_card(card_bytes))
+        """Return the RAM with which neither a step nor a new prompt reads the disk."""
+        spare = max(0, self._vram_for_weights(card_bytes) - self.network.on_card(card_bytes))
         text = max(0, self.text.size - spare)
         return GPU_PROCESS_BYTES + self.lora_bytes + self.streamed(card_bytes) + text
 
-    def _room(self, card_bytes: float) -> float:
+    def _vram_for_weights(self, card_bytes: float) -> float:
         return max(0, card_bytes - CARD_BYTES - self.pixels * USUAL_PIXEL_BYTES)
 
 
-def _counts(family: str) -> list[tuple[float, float]]:
-    """The weights of the network and of the text encoders, for each size that a family has."""
+def _parameter_counts(family: str) -> list[tuple[float, float]]:
+    """Return (network, text encoder) parameter counts for each model size in a family."""
     facts = family_named(family).training
     if facts is None:
         return [(0, 0)]
@@ -89,9 +89,10 @@ def _counts(family: str) -> list[tuple[float, float]]:
 def usual_ram_gb(
     family: str, side: int, vram_gb: float, billions: tuple[float, float] | None = None
 ) -> int:
-    """Ample RAM on such a card for a model in 16 bits, with some LoRAs. `billions` are the weights
-    of its network and its text encoders; without them, it is for any of the family's models."""
-    counts = [(billions[0] * 1e9, billions[1] * 1e9)] if billions else _counts(family)
+    """Return the recommended RAM for a 16-bit model with some LoRAs on a GPU of this size.
+
+    `billions` is (network, text encoder) parameters; the default covers the whole family."""
+    counts = [(billions[0] * 1e9, billions[1] * 1e9)] if billions else _parameter_counts(family)
     models = (
         Footprint(Weights(2 * network, True), Weights(2 * text, True), USUAL_LORA_BYTES, side**2)
         for network, text in counts
@@ -100,7 +101,7 @@ def usual_ram_gb(
 
 
 def footprint(recipe: Recipe, manifests: dict[str, Manifest]) -> Footprint:
-    """`manifests` are a job's, by their hashes. The family's lightest size that fits is taken."""
+    """Estimate a recipe's memory, taking the family's lightest size. `manifests` is by hash."""
 
     def size_of(sha256: str) -> int:
         return manifests[sha256].size if sha256 in manifests else 0
@@ -124,7 +125,7 @@ def footprint(recipe: Recipe, manifests: dict[str, Manifest]) -> Footprint:
         own = min(both.size, 2 * network if both.dense else network)
         return both._replace(size=own), both._replace(size=both.size - own)
 
-    sizes = (split(*counts) for counts in _counts(recipe.model.family))
+    sizes = (split(*counts) for counts in _parameter_counts(recipe.model.family))
     network, text = min(sizes, key=lambda pair: pair[0].on_cpu + pair[1].on_cpu)
     loras = sum(map(size_of, {lora.sha256 for lora in recipe.loras}))
     source = recipe.source
@@ -133,7 +134,7 @@ def footprint(recipe: Recipe, manifests: dict[str, Manifest]) -> Footprint:
 
 
 def footprints(job: Job) -> dict[Footprint, Recipe]:
-    """Each with a recipe that has it. A bulk render is judged by its first recipe."""
+    """Map each distinct footprint to a recipe. A bulk render is judged by its first recipe."""
     manifests = {manifest.sha256: manifest for manifest in job.manifests}
     recipes = job.plan.recipes if isinstance(job.plan, ListPlan) else (job.plan.recipe,)
     return {footprint(recipe, manifests): recipe for recipe in recipes}

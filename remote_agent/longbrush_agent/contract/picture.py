@@ -1,4 +1,4 @@
-"""What a picture says about itself: its text chunks, and its name in a host's outbox."""
+"""A picture's metadata chunks, and a result's file name in a host's outbox."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _OUTBOX_NAME = re.compile(r"([0-9a-f]{16})\.(\d+)\.([0-9a-f]{64})\.(\w+)")
 
 
 class LoraEffect(msgspec.Struct, frozen=True):
-    """How many of the layers in a LoRA's file changed the model."""
+    """The number of layers in a LoRA's file, and how many of them were applied."""
 
     name: str
     weight: float
@@ -39,7 +39,7 @@ class Record(msgspec.Struct, frozen=True):
 
 
 class OutboxName(msgspec.Struct, frozen=True):
-    """A result's file name holds all that collecting it needs, so it outlives the journal."""
+    """A result's file name. It has all that collection needs, in case the journal is lost."""
 
     job: str
     index: int
@@ -59,7 +59,7 @@ class OutboxName(msgspec.Struct, frozen=True):
 
 
 def parameters_text(recipe: Recipe) -> str:
-    """The `parameters` chunk, in the layout that A1111 writes and most other tools read."""
+    """Format the `parameters` chunk, in the layout that A1111 writes and most other tools read."""
     settings = {
         "Steps": str(recipe.steps),
         "Sampler": recipe.sampler,
@@ -69,7 +69,7 @@ def parameters_text(recipe: Recipe) -> str:
         "Size": f"{recipe.width}x{recipe.height}",
         "Model hash": recipe.model.sha256[:10],
         "Model": recipe.model.name,
-        **_further_settings(recipe),
+        **_optional_settings(recipe),
         "RNG": "CPU",
         "Version": "Longbrush",
     }
@@ -80,7 +80,7 @@ def parameters_text(recipe: Recipe) -> str:
     return "\n".join(lines)
 
 
-def _further_settings(recipe: Recipe) -> dict[str, str]:
+def _optional_settings(recipe: Recipe) -> dict[str, str]:
     settings = {}
     if recipe.guidance is not None:
         settings["Distilled CFG Scale"] = f"{recipe.guidance:g}"

@@ -56,11 +56,11 @@ class Plan(Strict, frozen=True, tag="seeds", tag_field="kind"):
 
 
 class TemplatePlan(Plan, frozen=True, tag="template"):
-    """`recipe` has prompts with choices, which each picture's seed makes. `recipe.embeddings`, and
-    `loras` by the lower-case name in a tag, are all that any picture can call on.
+    """A plan whose prompts are templates, expanded with each picture's seed.
 
-    Plans without `bare_choices` were made when `{a}` kept its braces, and still do. A Longbrush of
-    that time refuses a plan with it, whose syntax it would misread."""
+    `recipe.embeddings` and `loras` (by lower-case tag name) list all that any picture can use.
+    Without `bare_choices`, `{a}` keeps its braces, as older plans require. An older Longbrush
+    refuses a plan that sets it, rather than misread the syntax."""
 
     wildcards: Lines = msgspec.field(default_factory=dict)
     loras: dict[str, Lora] = msgspec.field(default_factory=dict)
@@ -77,9 +77,8 @@ class TemplatePlan(Plan, frozen=True, tag="template"):
             if (lora := self.loras.get(tag.name.lower())) is None:
                 message = f"The seed {recipe.seed} calls for a LoRA that the job lacks: {tag.name}."
                 raise LongbrushError("missing_lora", message, "Write each LoRA's tag whole.")
-            loras.append(
-                replace(lora, weight=tag.weight, text_weight=tag.text_weight, rank=tag.rank)
-            )
+            lora = replace(lora, weight=tag.weight, text_weight=tag.text_weight, rank=tag.rank)
+            loras.append(lora)
         if embeddings := recipe.embeddings:
             pattern = embedding_pattern(each.name for each in embeddings)
             named = {name.lower() for name in pattern.findall(words_of(*parse_recipe(recipe)))}
@@ -110,21 +109,21 @@ class ListPlan(Strict, frozen=True, tag="list", tag_field="kind"):
 
 
 class Heading(Strict, frozen=True):
-    """What a grid's sheet says along one side."""
+    """The title and labels of one axis of a grid."""
 
     title: str
     labels: tuple[str, ...]
 
 
 class GridPlan(ListPlan, frozen=True, tag="grid"):
-    """The cells of a sheet. They go `by_column` where that saves loading models or LoRAs."""
+    """An X/Y grid's cells. They are ordered `by_column` if that saves loading models or LoRAs."""
 
     columns: Heading
     rows: Heading
     by_column: bool = False
 
     def place(self, index: int) -> tuple[int, int]:
-        """A cell's column and row."""
+        """Return a cell's column and row."""
         if self.by_column:
             return divmod(index, len(self.rows.labels))
         return divmod(index, len(self.columns.labels))[::-1]
@@ -136,7 +135,7 @@ class GridPlan(ListPlan, frozen=True, tag="grid"):
 
 
 class BulkPlan(Strict, frozen=True, tag="bulk", tag_field="kind"):
-    """Many plans, one after another, in the folio with this hash. Its pictures go to `board`."""
+    """A sequence of plans, in the archive whose hash is `folio`. Its pictures go to `board`."""
 
     recipe: Recipe
     count: Count
@@ -149,9 +148,10 @@ class BulkPlan(Strict, frozen=True, tag="bulk", tag_field="kind"):
 
 
 class TrainPlan(Strict, frozen=True, tag="train", tag_field="kind"):
-    """Each checkpoint has an index for the sample of each of `prompts`, and then one for its
-    weights. `recipe` has the base model, and how to draw. `priors` are the captions of DreamBooth's
-    class pictures, one for each. `resume` is a state among the job's files."""
+    """A training run. Each checkpoint has one index per sample prompt, then one for its weights.
+
+    `recipe` has the base model and the samples' settings. `priors` has a caption for each of
+    DreamBooth's class pictures. `resume` is a saved state among the job's files."""
 
     recipe: Recipe
     name: str
@@ -181,7 +181,7 @@ class TrainPlan(Strict, frozen=True, tag="train", tag_field="kind"):
         return self.name if step == self.settings.steps else f"{self.name}-{step:06}"
 
     def sample(self, index: int, sha256: str, short_hash: str = "") -> Recipe:
-        """Drawn with the checkpoint's own file, as any later picture is."""
+        """Return a sample's recipe, which loads the checkpoint's file as a later picture would."""
         replace, name = msgspec.structs.replace, self.name_at(self.step_of(index))
         place = self.checkpoint_of(index).index(index)
         recipe = replace(self.recipe, prompt=self.prompts[place], seed=self.recipe.seed + place)
@@ -201,18 +201,18 @@ class TrainPlan(Strict, frozen=True, tag="train", tag_field="kind"):
             check_range("A picture's repeats", example.repeats, 1, MAX_REPEATS)
 
 
-# Each kind has `count`, `check` and a `recipe` that stands for the rest.
+# Every kind of plan has `count`, `check` and a representative `recipe`.
 PartPlan = Plan | TemplatePlan | ListPlan
 AnyPlan = PartPlan | GridPlan | BulkPlan | TrainPlan
-_PART: msgspec.msgpack.Decoder[PartPlan] = msgspec.msgpack.Decoder(PartPlan)
+_PART_DECODER: msgspec.msgpack.Decoder[PartPlan] = msgspec.msgpack.Decoder(PartPlan)
 
 
 class ModelFile(Strict, frozen=True):
-    """`local` is where the file lies on the machine that holds this value. A host that lacks it
-    downloads it from `url`, or with no `url` waits for the desktop to upload it.
+    """One file of a model. `local` is its path on the machine that holds this value.
 
-    `modified_ns` is set only while a user's own file is about to be read: it is the time that the
-    file had when it was hashed. A job is stored and sent without it."""
+    A host that lacks the file downloads it from `url`, or with no `url` waits for an upload.
+    `modified_ns` is the mtime of a user's own file when it was hashed. It is set only just before
+    the file is read; a job is stored and sent without it."""
 
     path: Annotated[str, msgspec.Meta(pattern=MODEL_PATH_PATTERN)]
     size: Count
@@ -234,13 +234,13 @@ class Manifest(Strict, frozen=True):
 
     @property
     def digest(self) -> str:
-        """The hash of a `sha256sum` listing of all the files, sorted by path."""
+        """The SHA-256 of a `sha256sum` listing of all the files, sorted by path."""
         files = sorted(self.files, key=lambda file: file.path)
         return hash_bytes("".join(f"{file.sha256}  {file.path}\n" for file in files).encode())
 
     @property
     def sha256(self) -> str:
-        """What a recipe knows it by."""
+        """The hash by which a recipe refers to this model."""
         return self.main.sha256 if self.main else self.digest
 
     @property
@@ -263,13 +263,13 @@ class Job(Strict, frozen=True, omit_defaults=False):
         if not isinstance(self.plan, BulkPlan):
             return self.plan.recipe_at(index)
         part, wildcards = self.part_at(index)
-        plan = _PART.decode(part.plan)
+        plan = _PART_DECODER.decode(part.plan)
         if isinstance(plan, TemplatePlan):
             plan = msgspec.structs.replace(plan, wildcards=wildcards)
         return plan.recipe_at(index - part.start)
 
     def part_at(self, index: int) -> tuple[Part, Lines]:
-        """Of a bulk render, whose first file is its folio."""
+        """Look up an index in a bulk render's plan archive, which is the job's first file."""
         return look_up(self.manifests[0].files[0].local, index)
 
     @property
@@ -285,13 +285,12 @@ class Job(Strict, frozen=True, omit_defaults=False):
         return self.plan if isinstance(self.plan, TrainPlan) else None
 
     def resuming(self, saved: Saved | None, local: str | None = None) -> "Job":
-        """A training run that goes on from this state, which lies at `local`."""
+        """Return this training job, set to resume from the state `saved` at the path `local`."""
         assert self.training
         manifests = [each for each in self.manifests if each.files[0].path != STATE_PATH]
         if saved:
-            manifests.append(
-                Manifest((ModelFile(STATE_PATH, saved.size, saved.sha256, None, local),))
-            )
+            state = ModelFile(STATE_PATH, saved.size, saved.sha256, None, local)
+            manifests.append(Manifest((state,)))
         plan = msgspec.structs.replace(self.training, resume=saved)
         return msgspec.structs.replace(self, plan=plan, manifests=tuple(manifests))
 
@@ -308,7 +307,7 @@ class Job(Strict, frozen=True, omit_defaults=False):
         place: Callable[[ModelFile], str | None],
         modified_ns: Callable[[ModelFile], int | None] = lambda file: None,
     ) -> "Job":
-        """The job for another machine, or another process, where its files lie at `place`."""
+        """Return a copy for another machine or process, with each file's path from `place`."""
         replace = msgspec.structs.replace
         manifests = (
             Manifest(

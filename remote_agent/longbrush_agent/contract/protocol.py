@@ -1,8 +1,8 @@
 """The messages between a desktop and a daemon.
 
-Hello, Welcome, Ping, Pong, Result, Parcel, AskPiece, Piece, Ack and Stop stay compatible for good,
-so that any desktop can collect from any daemon and stop it: they may gain fields with defaults, and
-nothing else.
+Hello, Welcome, Ping, Pong, Result, LargeResult, AskPiece, Piece, Ack and Stop stay compatible for
+ever, so that any desktop can collect from any daemon and stop it: they may only gain fields with
+defaults. A message's tag on the wire is its class name, unless the class sets `tag`.
 """
 
 from enum import StrEnum
@@ -19,7 +19,7 @@ from longbrush_agent.contract.usage import Usage
 
 PROTOCOL_VERSION = 1
 EXIT_NOT_RUNNING = 4  # of `attach --no-start`
-# Before a file's `url`: the address needs the user's token, so the host waits for a signed one.
+# A prefix of a file's `url`: it needs the user's token, so the host waits for a signed URL.
 SIGN_FIRST = "sign:"
 PIECE_BYTES = 512 << 10
 
@@ -29,8 +29,8 @@ class Message(msgspec.Struct, frozen=True, tag=True):
 
 
 class Device(msgspec.Struct, frozen=True):
-    """`id` is torch's name for it: cpu, mps or cuda:N. `ram_bytes` is its machine's RAM, or the
-    limit of its container, and 0 if that is not known."""
+    """A compute device. `id` is torch's name: cpu, mps or cuda:N. `ram_bytes` is the machine's RAM
+    or its container's limit, and 0 if unknown."""
 
     id: str
     name: str
@@ -64,9 +64,10 @@ class HostJobState(StrEnum):
 
 
 class Hello(Message, frozen=True):
-    """Copies of a library share its id, and `copy` tells them apart. `jobs` are those that this
-    copy is waiting for. Of a copy's clients that offer to `collect`, the newest is sent the
-    results."""
+    """A client's first message.
+
+    Copies of a library share its id, and `copy` tells them apart. `jobs` are those that this copy
+    is waiting for. Results go to a copy's newest client that has `collect` set."""
 
     protocol: int
     build: str
@@ -82,9 +83,10 @@ class Ping(Message, frozen=True):
 
 
 class Submit(Message, frozen=True):
-    """Harmless to repeat. `body` is the job's JSON, so that a bad one fails alone. `have` is what
-    the desktop holds; a higher `round` makes the host drop what it believed and start from that.
-    `modified_ns` has, for files that are read where they lie, their time when they were hashed."""
+    """An idempotent request to queue a job. `body` is its JSON, so that a bad job fails alone.
+
+    `have` is the indices that the desktop holds; a higher `round` resets the host's progress to
+    them. `modified_ns` has the mtime at hashing of each file that is read in place."""
 
     job: Id
     body: bytes
@@ -100,7 +102,7 @@ class Pause(Message, frozen=True):
 
 
 class GiveKeys(Message, frozen=True):
-    """For the controller of a fleet, with the user's consent. It wipes them after the run."""
+    """Keys for a fleet's controller, sent with the user's consent and wiped after the run."""
 
     job: Id
     keys: Keys
@@ -112,21 +114,21 @@ class Cancel(Message, frozen=True):
 
 
 class Forget(Message, frozen=True):
-    """The desktop has recorded how the job ended."""
+    """Permission to drop an ended job, whose outcome the desktop has recorded."""
 
     job: Id
     round: Count = 0
 
 
 class Ack(Message, frozen=True):
-    """The result is safe on the desktop, so the host may delete it."""
+    """Confirmation that a result is safe on the desktop, so the host may delete it."""
 
     job: Id
     index: Count
 
 
 class Decline(Message, frozen=True):
-    """The desktop does not take this result; the host keeps it. A `faulty` one is drawn again."""
+    """A refusal of a result, which the host keeps. A `faulty` result is drawn again."""
 
     job: Id
     index: Count
@@ -148,7 +150,7 @@ class SealFile(Message, frozen=True):
 
 
 class Stop(Message, frozen=True):
-    """With `restart`, other clients reconnect; without it they leave the agent stopped."""
+    """A request to stop the daemon. Other clients reconnect only if `restart` is set."""
 
     restart: bool = False
 
@@ -171,7 +173,7 @@ class JobStatus(Message, frozen=True):
 
 
 class Welcome(Message, frozen=True):
-    """It is `busy` while any library has unfinished work there."""
+    """The reply to Hello. `busy` is set while any library has unfinished work on the host."""
 
     protocol: int
     build: str
@@ -193,7 +195,7 @@ class Devices(Message, frozen=True):
 
 
 class Progress(Message, frozen=True):
-    """Latest-only. It speaks of the batch that starts at `index`; `preview` is a JPEG."""
+    """Progress of the batch that starts at `index`, latest-only. `preview` is a JPEG."""
 
     job: Id
     index: Count
@@ -212,8 +214,8 @@ class Result(Message, frozen=True):
     data: bytes
 
 
-class Parcel(Message, frozen=True):
-    """A result that may be too large for a message. The desktop asks for it piece by piece."""
+class Parcel(Message, frozen=True, tag="Parcel"):
+    """Notice of a result that may be too large for one message, to be fetched with AskPiece."""
 
     job: Id
     index: Count
@@ -222,7 +224,7 @@ class Parcel(Message, frozen=True):
 
 
 class AskPiece(Message, frozen=True):
-    """Of a parcel, or of a training run's state."""
+    """A request for the bytes at `offset` of a large result or a training state."""
 
     job: Id
     sha256: Sha256
@@ -230,7 +232,7 @@ class AskPiece(Message, frozen=True):
 
 
 class Piece(Message, frozen=True):
-    """`PIECE_BYTES` unless it is the last, and empty if the file has gone."""
+    """The reply to AskPiece: `PIECE_BYTES` long except the last, and empty if the file is gone."""
 
     data: bytes
 
@@ -258,17 +260,17 @@ class Goodbye(Message, frozen=True):
 
 
 class GiveUrls(Message, frozen=True):
-    """Signed addresses, which soon expire. The host keeps them in memory only."""
+    """Short-lived signed URLs, by file hash. The host keeps them in memory only."""
 
     urls: dict[Sha256, str]
 
 
-class AskHoldings(Message, frozen=True):
+class AskHoldings(Message, frozen=True, tag="AskHoldings"):
     pass
 
 
-class Holdings(Message, frozen=True):
-    """The whole files in the host's store."""
+class Holdings(Message, frozen=True, tag="Holdings"):
+    """The hashes of the complete files in the host's model store."""
 
     hashes: tuple[Sha256, ...]
 
@@ -278,14 +280,14 @@ class AskDisk(Message, frozen=True):
 
 
 class ClearDisk(Message, frozen=True):
-    """Delete these stored files, and compiled code, unless they are in use."""
+    """A request to delete stored files and the compile cache, except what is in use."""
 
     hashes: tuple[Sha256, ...] = ()
     compiled: bool = False
 
 
 class StoredFile(msgspec.Struct, frozen=True):
-    """`names` are those of the models that it is part of, as far as the host knows."""
+    """A file in a host's model store. `names` are the models that it is known to belong to."""
 
     sha256: Sha256
     size: Count
@@ -296,7 +298,7 @@ class StoredFile(msgspec.Struct, frozen=True):
 
 
 class DiskUsage(Message, frozen=True):
-    """Sent only in answer to AskDisk or ClearDisk, since an older desktop cannot read it."""
+    """The reply to AskDisk or ClearDisk. It is never sent unasked: old desktops cannot read it."""
 
     total_bytes: Count
     free_bytes: Count

@@ -25,11 +25,11 @@ MAX_REFERENCES = 4
 
 
 class Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A value that decides a picture: a field that is not understood is an error, not dropped."""
+    """A struct that rejects unknown fields, because dropping one could change a picture."""
 
 
 class ModelRef(Strict, frozen=True):
-    """With no `prediction`, the model's own scheduler config decides."""
+    """A reference to a checkpoint. With no `prediction`, its scheduler config decides."""
 
     name: str
     family: str
@@ -44,7 +44,7 @@ class FileRef(Strict, frozen=True):
 
 
 class Encoder(Strict, frozen=True):
-    """A text encoder in a file of its own. It stands in for this `component` of the model."""
+    """A text encoder in a separate file, which replaces the model's `component`."""
 
     name: str
     sha256: Sha256
@@ -52,7 +52,7 @@ class Encoder(Strict, frozen=True):
 
 
 class Lora(Strict, frozen=True):
-    """`short_hash` is what A1111 and Civitai know the file by. `rank` is the tag's `dyn`."""
+    """A LoRA and its weights. `short_hash` is A1111's and Civitai's; `rank` is the tag's `dyn`."""
 
     name: str
     sha256: Sha256
@@ -63,7 +63,7 @@ class Lora(Strict, frozen=True):
 
 
 class Refiner(Strict, frozen=True):
-    """It takes over for the noise levels that are left at the share `switch_at` of the way."""
+    """A refiner model, which takes over at the fraction `switch_at` of the denoising."""
 
     model: ModelRef
     switch_at: float
@@ -75,8 +75,8 @@ class Variation(Strict, frozen=True):
 
 
 class Source(Strict, frozen=True):
-    """The picture to start from. `inpaint` and `tiles` draw parts of about `part_side` squared.
-    A `hires` pass runs all of its steps, and its prompt's schedule goes on from `first_steps`."""
+    """The init image, and how to use it. `inpaint` and `tiles` draw patches of about `part_side`
+    squared. `hires` runs all its steps, and continues the prompt schedule from `first_steps`."""
 
     mode: Literal["img2img", "hires", "inpaint", "tiles"]
     picture: Sha256
@@ -93,7 +93,7 @@ class Source(Strict, frozen=True):
 
 
 class Recipe(Strict, frozen=True):
-    """`parent` is the hash of the picture that this one was made from."""
+    """All the settings of one picture. `parent` is the hash of the picture it was made from."""
 
     model: ModelRef
     prompt: str
@@ -167,7 +167,7 @@ def to_multiple(side: float, step: int) -> int:
 
 
 def same_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:
-    """Near enough that stretching one to the other cannot be seen."""
+    """Return whether two sizes have the same aspect ratio, to within an invisible 2%."""
     return abs(first[0] * second[1] - first[1] * second[0]) <= 0.02 * first[1] * second[0]
 
 

@@ -21,7 +21,7 @@ SCHEDULES = {
 class Sampler(NamedTuple):
     usual_schedule: str
     aliases: tuple[str, ...] = ()
-    calls: int = 1  # of the network in a step, as a prompt's schedule counts them
+    calls: int = 1  # network evaluations per step, as prompt schedules count them
 
 
 SAMPLERS = {
@@ -58,22 +58,23 @@ class Choice(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def _key(name: str) -> str:
+def _normalise(name: str) -> str:
     words = re.sub(r"[\s_-]+", " ", name.lower().replace("++", "pp")).strip()
     return words.removeprefix("k ").removesuffix(" gpu")
 
 
-_SAMPLERS = {_key(a): name for name, each in SAMPLERS.items() for a in (name, *each.aliases)}
-_SUBSTITUTES = {_key(name): nearest for name, nearest in SUBSTITUTES.items()}
-_SCHEDULES = {_key(a): name for name, aliases in SCHEDULES.items() for a in (name, *aliases)}
+_SAMPLERS = {_normalise(a): name for name, each in SAMPLERS.items() for a in (name, *each.aliases)}
+_SUBSTITUTES = {_normalise(name): nearest for name, nearest in SUBSTITUTES.items()}
+_SCHEDULES = {_normalise(a): name for name, aliases in SCHEDULES.items() for a in (name, *aliases)}
 
 
 def resolve_sampler(text: str, schedule: str | None = None, flow: bool = False) -> Choice:
-    """What a name such as `k_euler_a` or `Euler a Karras` means. A flow model's usual schedule is
-    its own, which is called Uniform."""
-    words, warnings = _key(text).split(" "), []
+    """Resolve a name such as `k_euler_a` or `Euler a Karras` to a sampler and a schedule.
+
+    A flow model defaults to its own schedule, which is called Uniform."""
+    words, warnings = _normalise(text).split(" "), []
     for cut in range(len(words), 0, -1):
-        head, tail = _key(" ".join(words[:cut])), " ".join(words[cut:])
+        head, tail = _normalise(" ".join(words[:cut])), " ".join(words[cut:])
         if (head in _SAMPLERS or head in _SUBSTITUTES) and (not tail or tail in _SCHEDULES):
             break
     else:
@@ -83,18 +84,16 @@ def resolve_sampler(text: str, schedule: str | None = None, flow: bool = False) 
     if head in _SUBSTITUTES:
         warnings.append(f"Longbrush has no {text} sampler, so {sampler} takes its place.")
     chosen = _SCHEDULES.get(tail) or ("Uniform" if flow else SAMPLERS[sampler].usual_schedule)
-    if schedule and _key(schedule) != "automatic":
-        if _key(schedule) not in _SCHEDULES:
+    if schedule and _normalise(schedule) != "automatic":
+        if _normalise(schedule) not in _SCHEDULES:
             message = f"There is no schedule called {schedule!r}."
-            raise LongbrushError(
-                "unknown_sampler", message, f"Choose one of {', '.join(SCHEDULES)}."
-            )
-        if tail and chosen != _SCHEDULES[_key(schedule)]:
+            remedy = f"Choose one of {', '.join(SCHEDULES)}."
+            raise LongbrushError("unknown_sampler", message, remedy)
+        if tail and chosen != _SCHEDULES[_normalise(schedule)]:
             warnings.append(f"The schedule {schedule} is used, and not the one in the name {text}.")
-        chosen = _SCHEDULES[_key(schedule)]
+        chosen = _SCHEDULES[_normalise(schedule)]
     if flow and chosen == "Align Your Steps":
-        warnings.append(
-            "Align Your Steps has no table for this family, so Uniform takes its place."
-        )
+        message = "Align Your Steps has no table for this family, so Uniform takes its place."
+        warnings.append(message)
         chosen = "Uniform"
     return Choice(sampler, chosen, tuple(warnings))

@@ -12,7 +12,7 @@ Routes = dict[str, Any]
 
 
 def routes_for(provider: str, api: str) -> Routes:
-    """The routes of each kind are in the order in which they are tried."""
+    """Return a provider's stop and destroy routes, each list in the order to try."""
     return _PROVIDERS[provider](api)
 
 
@@ -35,7 +35,7 @@ def _vast(api: str) -> Routes:
 
 
 def _runpod(api: str) -> Routes:
-    """Users report that a pod's key works on some of these routes, and on some pods only."""
+    """List every known route: users report that a pod's key works only on some, on some pods."""
     path, old = "/v2/pods/<id>", api.replace("//api.", "//rest.") + "/v1/pods/<id>"
     pod = '(input:{podId:"<id>"})'
     return {

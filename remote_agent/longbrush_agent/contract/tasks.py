@@ -8,8 +8,8 @@ from longbrush_agent.contract.usage import Usage
 
 
 class Task(Message, frozen=True):
-    """Draw some of a job's pictures. Each of the job's files has its `local` path. A training
-    run's task is one checkpoint, and `folder` is where the run keeps its state."""
+    """Some indices of a job to draw, with each file's `local` path set. A training task is one
+    checkpoint, and `folder` is where the run keeps its state."""
 
     number: int
     job: Job
@@ -18,8 +18,8 @@ class Task(Message, frozen=True):
     folder: str = ""
 
 
-class Order(Message, frozen=True):
-    """Tasks to draw together. `ahead` more of their jobs' pictures are likely to follow."""
+class Order(Message, frozen=True, tag="Order"):
+    """Tasks to draw together. `ahead` more pictures of their jobs are likely to follow."""
 
     tasks: tuple[Task, ...]
     ahead: int = 0
@@ -29,8 +29,8 @@ class Abort(Message, frozen=True):
     number: int
 
 
-class GiveWay(Message, frozen=True):
-    """End the task before its next batch."""
+class GiveWay(Message, frozen=True, tag="GiveWay"):
+    """A request to end a task before its next batch."""
 
     number: int
 
@@ -44,24 +44,24 @@ class Ready(Message, frozen=True):
     all_devices: tuple[str, ...]
 
 
-class WantOrder(Message, frozen=True):
-    """Sent once for each order, as its last batch is decoded, so that the next is there in time."""
+class WantOrder(Message, frozen=True, tag="WantOrder"):
+    """A request for more tasks, sent once as the last batch is decoded, so they arrive in time."""
 
 
-class Stored(Message, frozen=True):
+class Stored(Message, frozen=True, tag="Stored"):
     number: int
     name: str
     warnings: tuple[str, ...]
 
 
-class Stalled(Message, frozen=True):
-    """A finished picture cannot be written yet. The worker holds it and keeps trying."""
+class Stalled(Message, frozen=True, tag="Stalled"):
+    """Notice that a finished picture cannot be written yet. The worker holds it and retries."""
 
     number: int
     problem: Problem
 
 
-class Trained(Message, frozen=True):
+class Trained(Message, frozen=True, tag="Trained"):
     number: int
     course: Course
 

@@ -15,11 +15,11 @@ TASKS_PER_THREAD = 64  # leaves room for several pools in each of eight workers
 MAX_COMPILE_THREADS = 32  # PyTorch's own ceiling
 _OPENMP = "OMP_NUM_THREADS"
 # Each of these follows OpenMP's variable when it is unset, and overrides it when it is set.
-_FOLLOWERS = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
+_OPENMP_OVERRIDES = ("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMEXPR_NUM_THREADS")
 
 
 def thread_limits(given: Mapping[str, str], root: Path = Path("/")) -> dict[str, str]:
-    """The variables to add to the `given` environment: none where the defaults are safe."""
+    """Return thread-count variables to add to `given`; none if the defaults are safe."""
     if not hasattr(os, "sched_getaffinity"):  # only Linux has cgroups
         return {}
     cores = len(os.sched_getaffinity(0))
@@ -33,12 +33,12 @@ def thread_limits(given: Mapping[str, str], root: Path = Path("/")) -> dict[str,
     counts = dict.fromkeys([_OPENMP, "RAYON_NUM_THREADS"], threads)
     counts["TORCHINDUCTOR_COMPILE_THREADS"] = min(threads, MAX_COMPILE_THREADS)
     if _OPENMP not in given:
-        counts |= dict.fromkeys(_FOLLOWERS, threads)
+        counts |= dict.fromkeys(_OPENMP_OVERRIDES, threads)
     return {name: str(count) for name, count in counts.items() if name not in given}
 
 
 def _cpu_quotas(root: Path) -> Iterator[int]:
-    """In cores, rounded up."""
+    """Yield each cgroup CPU quota in cores, rounded up."""
     for folder in _cgroups(root, "cpu"):
         v1 = _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
         match _numbers(folder / "cpu.max") or v1:
@@ -47,8 +47,8 @@ def _cpu_quotas(root: Path) -> Iterator[int]:
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """This process's cgroup and those above it, in v2's tree and in v1's. A container may show
-    its own cgroup at the top, under whatever path."""
+    """Yield the folders of this process's cgroup and its ancestors, for v1 and v2. A container
+    may mount its own cgroup at the top, whatever the path says."""
     top = root / "sys/fs/cgroup"
     for line in _text(root / "proc/self/cgroup").splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
@@ -59,7 +59,7 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """No limit is written as `max` or -1, which are left out."""
+    """Read a cgroup file's integers, skipping `max` and -1, which mean no limit."""
     return [int(word) for word in _text(path).split() if word.isdecimal()]
 
 

@@ -1,4 +1,4 @@
-"""What a training run is told to do, and how far it has come."""
+"""A training run's settings, examples, saved states and progress."""
 
 import math
 import re
@@ -24,8 +24,10 @@ Whole = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
 class Settings(Strict, frozen=True, omit_defaults=False):
-    """A step learns from `accumulation` batches. Where `checkpointing` is None, the host decides.
-    A LoRA's alpha equals its rank, so that no reader of the file can get its scale wrong."""
+    """A run's hyperparameters. A step accumulates `accumulation` batches.
+
+    If `checkpointing` is None, the host decides on gradient checkpointing. A LoRA's alpha equals
+    its rank, so that no reader of the file can get its scale wrong."""
 
     method: Method
     resolution: int
@@ -65,14 +67,14 @@ class Settings(Strict, frozen=True, omit_defaults=False):
 
 
 class Heft(Strict, frozen=True):
-    """How many weights the model has: in its network, and in its text encoders."""
+    """The parameter counts of a model's denoising network and its text encoders."""
 
     network: Whole
     text: Whole
 
 
 class Example(Strict, frozen=True):
-    """The picture already has its bucket's size. The caption is plain words, with no syntax."""
+    """A training picture, resized to its bucket, with a caption that has no prompt syntax."""
 
     picture: Sha256
     size: tuple[int, int]
@@ -81,7 +83,7 @@ class Example(Strict, frozen=True):
 
 
 class Saved(Strict, frozen=True):
-    """A file with a run's whole state."""
+    """A file with the full state from which a run can resume."""
 
     step: Whole
     sha256: Sha256
@@ -98,7 +100,7 @@ class Saved(Strict, frozen=True):
 
 
 class Course(msgspec.Struct, frozen=True):
-    """Each of `losses` is the mean over an equal run of the steps so far."""
+    """A run's progress. Each of `losses` is the mean over an equal span of the steps so far."""
 
     step: Whole = 0
     losses: Annotated[tuple[float, ...], msgspec.Meta(max_length=CURVE_POINTS)] = ()
@@ -107,7 +109,7 @@ class Course(msgspec.Struct, frozen=True):
 
 
 def as_prompt(caption: str) -> str:
-    """In a caption a bracket is a character, and in a prompt it is emphasis."""
+    """Escape a caption, so that its brackets are not read as prompt syntax."""
     return re.sub(r"([()\[\]#\\])", r"\\\1", caption).replace("<", " ")
 
 
@@ -118,6 +120,6 @@ def curve_of(losses: list[float]) -> tuple[float, ...]:
 
 
 def states_in(folder: Path) -> list[Saved]:
-    """The latest last."""
+    """List the saved states in a folder, oldest first."""
     found = (Saved.parse(path.name) for path in folder.glob("*.state"))
     return sorted(filter(None, found), key=lambda saved: saved.step)

@@ -1,4 +1,4 @@
-"""Making sure that a file which is read where it lies is still the one that a job names."""
+"""Checking that a model file which is read in place still has the hash that a job names."""
 
 import functools
 from pathlib import Path

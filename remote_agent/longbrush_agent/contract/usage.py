@@ -1,11 +1,11 @@
-"""How well a job has used the devices that drew it."""
+"""A job's device utilisation."""
 
 import msgspec
 
 
 class Usage(msgspec.Struct, frozen=True):
-    """`held_s` runs from a worker's first picture of the job to its last, and `busy_s` is the part
-    of that which it spent drawing. Both are added up over the workers."""
+    """Device time, summed over workers. `held_s` runs from a worker's first picture of the job to
+    its last, and `busy_s` is the part of that spent drawing."""
 
     busy_s: float = 0
     held_s: float = 0

@@ -1,4 +1,4 @@
-"""Telling a rented machine's watchdog that work is going on. An open window is not work."""
+"""Reporting activity to a rented machine's watchdog. A connected client is not activity."""
 
 import contextlib
 import time
@@ -14,36 +14,34 @@ class Activity:
     def __init__(self, places: Places, scheduler: Scheduler) -> None:
         self._places, self._scheduler = places, scheduler
         self._seen: list[tuple[int, int, int]] = []
-        self._advanced_at = self._told_at = 0.0
+        self._advanced_at = self._reported_at = 0.0
 
     def advance(self) -> None:
         self._advanced_at = time.monotonic()
 
     def review(self, engine_is_starting: bool) -> None:
-        """Only progress counts: a job that waits for an upload, a site or room does not."""
+        """Mark the host busy if jobs progress. Waiting for an upload, a site or space does not."""
         statuses = map(self._scheduler.status, self._scheduler.entries())
         seen = [(each.drawn, each.uncollected, each.fetched_bytes) for each in statuses]
         if seen != self._seen:
             self._seen = seen
             self.advance()
-        in_hand = any(
+        is_working = any(
             not entry.holdups and (entry.tasks or (engine_is_starting and entry.supplied))
             for entry in self._scheduler.open_entries()
             if entry.draws_here
         )
         now = time.monotonic()
         quiet_s = now - self._advanced_at
-        if (
-            self._advanced_at > self._told_at
-            or (in_hand and quiet_s < SILENT_WORK_S)
-            or self._queue_may_wait(quiet_s)
-        ):
-            self._told_at = now
+        has_advanced = self._advanced_at > self._reported_at
+        is_active = has_advanced or (is_working and quiet_s < SILENT_WORK_S)
+        if is_active or self._queue_may_wait(quiet_s):
+            self._reported_at = now
             self._places.show_busy()
 
     def _queue_may_wait(self, quiet_s: float) -> bool:
-        """A machine that is to stop when its queue is done has an idle time of seconds. Until then,
-        a job that is held up still gets the usual idle time, which the desktop writes to a file."""
+        """Return whether a blocked job is still within the usual idle time, which the desktop
+        writes to a file. A machine set to stop after its queue otherwise allows only seconds."""
         unpaused = (entry for entry in self._scheduler.open_entries() if not entry.standing.paused)
         with contextlib.suppress(OSError, ValueError):
             if next(unpaused, None):

@@ -11,7 +11,7 @@ import time
 
 import psutil
 
-from longbrush_agent.contract.build import agent_command, detached
+from longbrush_agent.contract.build import agent_command, spawn_detached
 from longbrush_agent.contract.framing import MARKER
 from longbrush_agent.contract.protocol import EXIT_NOT_RUNNING
 from longbrush_agent.daemon.places import EXIT_ALREADY_RUNNING, SECRET_BYTES, Places
@@ -75,7 +75,7 @@ def _start_and_connect(places: Places) -> socket.socket:
         time.sleep(0.02)
         if daemon := _connect(places):
             return daemon
-        if child.poll() == EXIT_ALREADY_RUNNING:  # the lock's holder is starting, or stopping
+        if child.poll() == EXIT_ALREADY_RUNNING:  # another daemon is starting or stopping
             child = _spawn(places)
         elif child.poll() is not None:
             if psutil.disk_usage(str(places.state)).free < 4096:
@@ -86,12 +86,4 @@ def _start_and_connect(places: Places) -> socket.socket:
 
 def _spawn(places: Places) -> subprocess.Popen[bytes]:
     command = agent_command("daemon", "--state", places.state, "--work", places.work)
-    with places.log.open("ab") as log:
-        return subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            cwd=places.state,
-            **detached(),
-        )
+    return spawn_detached(command, places.log, places.state)

@@ -1,4 +1,4 @@
-"""One desktop's connection: its requests, and what it is sent, most urgent first."""
+"""One desktop's connection: handling its requests, and sending to it in order of urgency."""
 
 import asyncio
 import logging
@@ -67,14 +67,13 @@ class Client:
         self._wake.set()
 
     def show_progress(self, progress: p.Progress) -> None:
-        """Replace what has not been sent yet, but do not lose its preview to a bare step count."""
+        """Replace the job's unsent progress, keeping its preview if the new message has none."""
         waiting = self._progress.get(progress.job)
         preview = progress.preview
         if not preview and waiting and waiting.index == progress.index:
             preview = waiting.preview
-        self._progress[progress.job] = msgspec.structs.replace(
-            progress, preview=preview if self.hello.previews else b""
-        )
+        preview = preview if self.hello.previews else b""
+        self._progress[progress.job] = msgspec.structs.replace(progress, preview=preview)
         self._wake.set()
 
     def set_collecting(self, collecting: bool) -> None:
@@ -127,7 +126,9 @@ class Client:
                     self._collectors.decline(self._collector, name)
                 self._wake.set()
             case p.AskFiles() | p.SealFile() | p.AskDisk() | p.ClearDisk():
-                group.create_task(self._answer_slowly(request))  # pings are answered meanwhile
+                group.create_task(
+                    self._answer_in_background(request)
+                )  # pings are answered meanwhile
             case p.PutChunk():
                 chunk = (request.sha256, request.offset, request.data)
                 await asyncio.to_thread(self._store.append, *chunk)
@@ -158,7 +159,7 @@ class Client:
             self.send(p.JobStatus(request.job, request.round, failed, problem=error.problem))
 
     def _close_job(self, request: p.Cancel | p.Forget) -> None:
-        """A job that another copy of the library is waiting for ends only for this one."""
+        """Cancel or forget a job; only for this copy, if another copy of the library wants it."""
         entry = self._scheduler.find(self.hello.library, request.job)
         has_left = entry and self.hello.copy in entry.standing.left_by
         if has_left or self._collectors.is_wanted_elsewhere(self._collector, request.job):
@@ -179,7 +180,7 @@ class Client:
         if entry is None or request.round > entry.standing.round:
             self.send(p.JobStatus(request.job, request.round, p.HostJobState.CANCELLED))
 
-    async def _answer_slowly(self, request: p.ToDaemon) -> None:
+    async def _answer_in_background(self, request: p.ToDaemon) -> None:
         try:
             match request:
                 case p.AskFiles():
@@ -240,7 +241,7 @@ class Client:
 
     def _next_result(self) -> OutboxName | None:
         sent = self._in_flight
-        pictures = sum(map(bool, sent.values()))  # a parcel may take an hour, and holds none up
+        pictures = sum(map(bool, sent.values()))  # large results are slow, so they count as 0
         if pictures < WINDOW_RESULTS and sum(sent.values()) < WINDOW_BYTES:
             for name in self._collectors.offers(self._collector):
                 if (name.job, name.index) not in sent:

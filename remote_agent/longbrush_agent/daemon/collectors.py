@@ -17,7 +17,7 @@ ResultKey = tuple[str, int]  # a job and an index
 
 @dataclass(eq=False)
 class Collector:
-    """One connection. It has acknowledged the `taken` results, which another copy still lacks."""
+    """A connection's collection state. It has acknowledged `taken`, which another copy lacks."""
 
     hello: Hello
     wake: Callable[[], None]
@@ -32,7 +32,7 @@ class Collector:
         self.declined = {key for key in self.declined if key[0] != job}
 
     def replaces(self, older: "Collector") -> bool:
-        """An earlier version names no copy, and so may be any of them."""
+        """Return whether both are the same copy. An old client names none, and matches any."""
         copies = {self.hello.copy, older.hello.copy} - {""}
         return self.hello.library == older.hello.library and len(copies) <= 1
 
@@ -57,7 +57,7 @@ class Collectors:
         return bool(self._others_waiting(collector, job))
 
     def offers(self, collector: Collector) -> Iterator[OutboxName]:
-        """The results that this connection may be sent, oldest first."""
+        """Yield the results that this connection may be sent, oldest first."""
         if collector not in self._active:
             return
         for job, results in self._outbox.by_job(collector.hello.library).items():
@@ -79,7 +79,7 @@ class Collectors:
         self._scheduler.acknowledge(collector.hello.library, job, index)
 
     def decline(self, collector: Collector, name: OutboxName) -> None:
-        """A desktop that has no use for one picture of a job is not sent the rest."""
+        """Stop offering a result. Declining a picture declines the rest of its job too."""
         if name.media_type == PNG:
             collector.declined_jobs.add(name.job)
         collector.declined.add((name.job, name.index))
@@ -100,7 +100,7 @@ class Collectors:
         ]
 
     def _choose_active(self) -> None:
-        """A copy's newest link collects, so that one which died silently holds nothing back."""
+        """Activate each copy's newest connection, so that a silently dead one blocks nothing."""
         self._active = [
             each
             for place, each in enumerate(self._connected, 1)

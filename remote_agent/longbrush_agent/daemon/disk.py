@@ -26,7 +26,7 @@ from longbrush_agent.daemon.store import ModelStore
 from longbrush_agent.daemon.uses import Use, Uses
 
 RESERVE_BYTES, RESERVE_SHARE = 2e9, 0.05  # the lesser is kept free for pictures
-SMALL_SHARE = 0.01  # of the reserve: a start picture is not worth measuring a network volume for
+SMALL_SHARE = 0.01  # of the reserve: smaller files are not worth measuring a network volume for
 LOADED_MODELS = 2  # that the engine keeps mapped
 RECORD_S, RELIEVE_S, MEASURE_S = 2, 15, 10 * 60
 MAX_TOLD_NAMES = 5
@@ -50,19 +50,19 @@ class Disk:
         self._restart_engine, self._on_deleted = restart_engine, on_deleted
         self.uses = Uses(places)
         self.is_deleting = False
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._drawing: list[Entry] = []
         self._loaded: dict[str, set[str]] = {}  # files, by their model; the latest comes last
-        self._chores: dict[str, tuple[float, asyncio.Task[None]]] = {}
+        self._periodic: dict[str, tuple[float, asyncio.Task[None]]] = {}
         self._others: tuple[float, int] | None = None  # when they were measured, and their size
 
     @staticmethod
     def of(store: ModelStore, scheduler: Scheduler) -> "Disk":
-        """For a store that has no daemon around it."""
+        """Create a manager for a model store that has no daemon."""
         return Disk(Places(store.root, store.root), store, scheduler)
 
     def review(self, entries: list[Entry]) -> None:
-        """Follow what the open jobs use, and make room if their results cannot be written."""
+        """Track the files that open jobs use, and evict if their results cannot be written."""
         drawing = [entry for entry in entries if entry.tasks]
         if drawing != self._drawing:
             for entry in {*drawing, *self._drawing}:
@@ -78,11 +78,11 @@ class Disk:
             self._every("relieve", RELIEVE_S, lambda: self.spare(1, drawing, is_full=True))
 
     def _every(
-        self, name: str, interval_s: float, chore: Callable[[], Coroutine[None, None, None]]
+        self, name: str, interval_s: float, action: Callable[[], Coroutine[None, None, None]]
     ) -> None:
-        last = self._chores.get(name)
+        last = self._periodic.get(name)
         if last is None or (last[1].done() and time.monotonic() - last[0] >= interval_s):
-            self._chores[name] = time.monotonic(), asyncio.create_task(chore())
+            self._periodic[name] = time.monotonic(), asyncio.create_task(action())
 
     async def _record(self) -> None:
         if self.uses.is_due(needed := frozenset(self._needed())):
@@ -97,8 +97,8 @@ class Disk:
         return replace(usage, files=tuple(files))
 
     async def clear(self, request: p.ClearDisk) -> p.DiskUsage:
-        """Delete those of the files that are not in use. Compiled code stays during a job."""
-        async with self._turn:
+        """Delete the requested files that are not in use. Keep compiled code while drawing."""
+        async with self._lock:
             wanted, usage = set(request.hashes), await self.usage()
             await self._delete([it for it in usage.files if it.sha256 in wanted and not it.in_use])
             if request.compiled and usage.compiled_bytes and not self._is_drawing():
@@ -107,7 +107,7 @@ class Disk:
             return await self.usage()
 
     async def make_room(self, missing: list[ModelFile]) -> None:
-        """Evict for these files, or raise if they would not fit even then."""
+        """Evict models to make room for these files, or raise if they still would not fit."""
         wanted = {file.sha256 for file in missing}
         entries = [e for e in self._scheduler.open_entries() if wanted & _stored_files([e])]
         owed = self._store.owed(missing)
@@ -115,16 +115,16 @@ class Disk:
         self._store.check_room(missing, room)
 
     async def spare(self, needed: float, entries: list[Entry], is_full: bool = False) -> None:
-        """Evict, if that frees enough for what these jobs are about to write."""
+        """Evict models if that frees the `needed` bytes which these jobs are about to write."""
         with contextlib.suppress(OSError):
             await self._evict(needed, entries, (), is_full)
 
     async def _evict(
         self, needed: float, entries: list[Entry], keep: Collection[str], is_full: bool
     ) -> int | None:
-        """Return the most room that there can be, if it was measured. `is_full` means that a write
-        has just failed, whatever the disk says: a network volume hides its quota."""
-        async with self._turn:
+        """Evict if needed, and return the most space obtainable, or None if it was not measured.
+        `is_full` means that a write has just failed: a network volume hides its quota."""
+        async with self._lock:
             total, free = await asyncio.to_thread(self._capacity)
             reserve = min(RESERVE_BYTES, total * RESERVE_SHARE)
             if not is_full and needed <= min(free, reserve * SMALL_SHARE):
@@ -138,14 +138,14 @@ class Disk:
             spare = [it for it in usage.files if not it.in_use and it.sha256 not in keep]
             free, spare_bytes = 0 if is_full else usage.free_bytes, sum(it.size for it in spare)
             oldest = _oldest(spare, needed + reserve - free)
-            is_of_use = entries and needed <= free + spare_bytes  # and there is a job to tell
-            if is_of_use and (deleted := await self._delete(oldest)):
+            would_help = entries and needed <= free + spare_bytes  # some job must get the notice
+            if would_help and (deleted := await self._delete(oldest)):
                 for entry in filter(self._scheduler.is_wanted, entries):
-                    self._scheduler.warn(entry, _notice(deleted))
+                    self._scheduler.warn(entry, _eviction_notice(deleted))
             return usage.free_bytes + spare_bytes
 
     async def _delete(self, files: list[p.StoredFile]) -> list[p.StoredFile]:
-        """Return those that have gone."""
+        """Delete files from the store, and return the ones that were deleted."""
         hashes = {file.sha256 for file in files}
         if not self._is_drawing() and any(hashes & each for each in self._loaded.values()):
             self._loaded.clear()
@@ -170,14 +170,14 @@ class Disk:
         return any(entry.tasks for entry in (*self._scheduler.open_entries(), *self._drawing))
 
     def _quota(self) -> int | None:
-        """The size that was rented. On a network volume the system reports a whole cluster's."""
+        """Return the rented size in bytes. For a network volume the OS reports the cluster's."""
         with contextlib.suppress(OSError, ValueError, OverflowError):
             size = round(float((self._places.watchdog / "disk_gb").read_text()) * 1e9)
             return size if size > 0 else None
         return None
 
     def _capacity(self) -> tuple[int, int]:
-        """The disk's size, and what the system calls free."""
+        """Return the disk's size, and the free space that the OS reports."""
         self._store.root.mkdir(parents=True, exist_ok=True)
         system = shutil.disk_usage(self._store.root)
         return min(self._quota() or system.total, system.total), system.free
@@ -205,7 +205,7 @@ def _stored_files(entries: list[Entry]) -> set[str]:
 
 
 def _oldest(files: list[p.StoredFile], size: float) -> list[p.StoredFile]:
-    """The least recently used files that add up to `size`. Those of one model go together."""
+    """Choose least recently used files totalling `size`, keeping each model's files together."""
 
     def age(file: p.StoredFile) -> tuple[float, tuple[str, ...]]:
         return file.used_at, file.names
@@ -219,7 +219,7 @@ def _oldest(files: list[p.StoredFile], size: float) -> list[p.StoredFile]:
     return chosen
 
 
-def _notice(deleted: list[p.StoredFile]) -> str:
+def _eviction_notice(deleted: list[p.StoredFile]) -> str:
     names = sorted({name for file in deleted for name in file.names})
     listed = ", ".join(names[:MAX_TOLD_NAMES])
     if len(names) > MAX_TOLD_NAMES or not all(file.names for file in deleted):

@@ -26,10 +26,10 @@ CONNECTIONS = 8
 MIN_PIECE_BYTES, MAX_PIECE_BYTES = 2 << 20, 16 << 20
 MAX_HELD_PIECES = 2 * CONNECTIONS
 MAX_HELD_BYTES = MAX_HELD_PIECES * MAX_PIECE_BYTES
-READ_BYTES = 256 << 10  # between looks at whether to stop
-MAX_PAUSE_S = 10  # a site that asks for a longer one ends the try
+READ_BYTES = 256 << 10  # between checks of the stop flag
+MAX_PAUSE_S = 10  # a longer Retry-After ends the attempt
 
-OnBytes = Callable[[int], object]  # told how many of the file's bytes have come, written or not
+OnBytes = Callable[[int], object]  # called with the bytes received so far, written or not
 
 
 def download(
@@ -39,7 +39,7 @@ def download(
     stop: threading.Event,
     on_bytes: OnBytes = lambda count: None,
 ) -> None:
-    """Bring the file into the store. If this raises or is stopped, the next call goes on."""
+    """Download a file into the store. After an error or a stop, the next call resumes."""
     store.flush(file.sha256)
     left = file.size - store.received(file.sha256)
     if left >= 2 * MIN_PIECE_BYTES and (address := _ranged_address(file, url)):
@@ -53,8 +53,8 @@ def download(
 
 
 def _ranged_address(file: ModelFile, url: str | None) -> str | None:
-    """Where the redirects lead, if that server sends ranges. The site itself is asked once, and
-    for no range, since it could sign an address for that range alone."""
+    """Follow redirects, and return the final URL if it supports ranges. The first request has no
+    range, since the site could sign a URL for that range alone."""
     with web.request(file, url) as reply:
         address = str(reply.url)
     try:
@@ -76,10 +76,10 @@ class _Piece:
     buffer: memoryview | None = None
 
     def fill(
-        self, file: ModelFile, reply: http.client.HTTPResponse, go_on: Callable[[], bool]
+        self, file: ModelFile, reply: http.client.HTTPResponse, should_continue: Callable[[], bool]
     ) -> None:
         self.buffer = self.buffer or memoryview(bytearray(self.size))
-        while self.filled < self.size and go_on():
+        while self.filled < self.size and should_continue():
             with web.explained(file):
                 count = reply.readinto(self.buffer[self.filled : self.filled + READ_BYTES])
             if not count:
@@ -94,10 +94,10 @@ class _Piece:
 def _download_whole(
     store: ModelStore, file: ModelFile, url: str | None, stop: threading.Event, on_bytes: OnBytes
 ) -> None:
-    """On one connection. A server that does not resume sends it from the start."""
+    """Download over one connection, from the start if the server cannot resume."""
     offset = store.received(file.sha256)
 
-    def go_on() -> bool:
+    def should_continue() -> bool:
         on_bytes(piece.start + piece.filled)
         return not stop.is_set()
 
@@ -113,15 +113,15 @@ def _download_whole(
         while offset < file.size and not stop.is_set():
             piece = _Piece(offset, min(WRITE_BYTES, file.size - offset))
             try:
-                piece.fill(file, reply, go_on)
+                piece.fill(file, reply, should_continue)
             finally:
                 piece.save(store, file)
             offset += piece.filled
 
 
 class _RangedDownload:
-    """Each failure takes a connection away, and pieces that arrive bring it back. So a site that
-    allows only a few connections gets only a few, and one that has gone ends the try."""
+    """A parallel download. Each failure removes a connection, and successes restore it, so that it
+    adapts to a site's connection limit, and ends the attempt if the site is down."""
 
     def __init__(self, store: ModelStore, file: ModelFile, address: str, on_bytes: OnBytes) -> None:
         self._store, self._file, self._address, self._on_bytes = store, file, address, on_bytes
@@ -157,7 +157,7 @@ class _RangedDownload:
         return list(islice(self._pieces, MAX_HELD_PIECES))
 
     def _save_start(self) -> None:
-        """Keep what has come, up to the first gap."""
+        """Write the received bytes, up to the first gap."""
         for piece in self._held():
             is_whole = piece.filled == piece.size  # before saving: it may still be filling
             piece.save(self._store, self._file)
@@ -195,7 +195,7 @@ class _RangedDownload:
 
 
 def _split(start: int, stop: int) -> list[_Piece]:
-    """Pieces of one size, in a number that keeps every connection busy to the end."""
+    """Split a range into equal pieces, enough to keep every connection busy to the end."""
     count = CONNECTIONS * math.ceil((stop - start) / (CONNECTIONS * MAX_PIECE_BYTES))
     size = max(MIN_PIECE_BYTES, math.ceil((stop - start) / count))
     return [_Piece(at, min(size, stop - at)) for at in range(start, stop, size)]

@@ -1,4 +1,4 @@
-"""One job in the queue, and how it stands."""
+"""A queued job and its run-time state."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,11 +21,11 @@ class Entry:
     tasks: dict[int, Task] = field(default_factory=dict)
     journalled: bool = False
     unsaved: bool = True
-    supplied: Job | None = None  # the job with the places of its files, once all are here
+    supplied: Job | None = None  # the job with local paths, once all its files are here
     needs_upload: bool = False
     fetched_bytes: int = 0
-    download_at: float = 0  # not before, so that one which is held up lets others have a turn
-    # Why the job cannot go on for now, by the part of the daemon that is held up.
+    download_at: float = 0  # the earliest retry, so that a blocked job lets others download
+    # Why the job is blocked, by the part of the daemon that reports it.
     holdups: dict[str, Problem] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     triage: Triage = field(default_factory=Triage)

@@ -1,5 +1,5 @@
-"""Keeps a controller running for each fleet. It is a process of its own, which outlives the daemon,
-so that nothing that happens here leaves lanes unguarded. The two share only a folder."""
+"""Keeping a controller process running for each fleet. It outlives the daemon, so that a fault
+here never leaves lanes unguarded. The two share only a folder."""
 
 import contextlib
 import subprocess
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import filelock
 import msgspec
 
-from longbrush_agent.contract.build import agent_command, detached
+from longbrush_agent.contract.build import agent_command, spawn_detached
 from longbrush_agent.contract.errors import Problem, disk_problem
 from longbrush_agent.contract.files import write_durably
 from longbrush_agent.contract.fleet import Keys, Report
@@ -23,7 +23,7 @@ from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.watchdog import variable
 
 RESTART_S = 3
-_STRANGERS = Problem(
+_UNTRUSTED_HOST = Problem(
     "bad_controller",
     "This machine is rented from a stranger, on Vast.ai or in RunPod's Community Cloud, who could "
     "read the keys that a controller holds.",
@@ -32,7 +32,7 @@ _STRANGERS = Problem(
 
 
 class Order(msgspec.Struct, frozen=True):
-    """A round of a job, which is to draw what the library does not `have`."""
+    """The input of a controller: a job, its round, and the indices that the library has."""
 
     job: Job
     round: int
@@ -40,6 +40,8 @@ class Order(msgspec.Struct, frozen=True):
 
 
 class RunFolder(NamedTuple):
+    """The files through which the daemon and a controller communicate."""
+
     path: Path
 
     @property
@@ -85,31 +87,30 @@ class Fleets:
     def review(self) -> None:
         entries = {self._folder(e): e for e in self._scheduler.entries() if e.job.fleet}
         for folder, entry in entries.items():
-            self._follow(folder, entry)
+            self._apply_report(folder, entry)
         for folder in (RunFolder(keys.parent) for keys in self._places.fleets.glob("*/keys.json")):
-            try:  # one that has its keys has not ended
+            problem = None
+            try:  # a controller wipes its keys when it ends
                 if folder not in entries or not entries[folder].is_open:
                     folder.cancel.touch()
                 self._keep_running(folder)
             except OSError as error:
-                if folder in entries:
-                    self._scheduler.hold(entries[folder], "fleet", disk_problem(error, folder.path))
-            else:
-                if folder in entries:
-                    self._scheduler.hold(entries[folder], "fleet", None)
+                problem = disk_problem(error, folder.path)
+            if folder in entries:
+                self._scheduler.hold(entries[folder], "fleet", problem)
 
     def _folder(self, entry: Entry) -> RunFolder:
         return RunFolder(self._places.fleets / f"{entry.job.id}-{entry.standing.round}")
 
-    def _follow(self, folder: RunFolder, entry: Entry) -> None:
+    def _apply_report(self, folder: RunFolder, entry: Entry) -> None:
         has_keys = folder.keys.exists()
         if report := folder.read_report() or (Report(stage="Starting") if has_keys else None):
             if report != entry.standing.report:
                 self._scheduler.take_report(entry, report)
             if report.outcome and entry.is_open:
                 self._scheduler.end(entry, HostJobState(report.outcome), report.problem)
-        elif entry.is_open and _is_strangers():
-            self._scheduler.end(entry, HostJobState.FAILED, _STRANGERS)
+        elif entry.is_open and _is_untrusted_host():
+            self._scheduler.end(entry, HostJobState.FAILED, _UNTRUSTED_HOST)
         if entry.needs_keys != (needed := bool(entry.supplied and entry.is_open) and not has_keys):
             entry.needs_keys = needed
             self._scheduler.announce(entry)
@@ -124,19 +125,13 @@ class Fleets:
         except filelock.Timeout:
             return  # an earlier daemon started it
         places = ("--state", self._places.state, "--work", self._places.work)
-        with (folder.path / "controller.log").open("ab") as log:
-            process = subprocess.Popen(
-                agent_command("control", folder.path, *places),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                **detached(),
-            )
+        command = agent_command("control", folder.path, *places)
+        process = spawn_detached(command, folder.path / "controller.log")
         self._started[folder] = time.monotonic(), process
 
 
-def _is_strangers() -> bool:
-    """A RunPod pod counts as a stranger's unless it is in one of RunPod's data centres."""
+def _is_untrusted_host() -> bool:
+    """Detect a marketplace host: Vast.ai, or a RunPod pod outside RunPod's data centres."""
     if variable("RUNPOD_POD_ID"):
         return not variable("RUNPOD_DC_ID")
     return bool(variable("VAST_CONTAINERLABEL")) or (Path.home() / ".vast_containerlabel").exists()

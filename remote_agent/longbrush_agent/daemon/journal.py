@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 class Standing(msgspec.Struct):
-    """How far a job has come. `attempting` is written before a worker is given any of it."""
+    """A job's mutable state. `attempting` is saved before a worker is given any of the job."""
 
     order: int
     round: int = 0

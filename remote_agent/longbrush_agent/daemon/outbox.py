@@ -25,7 +25,7 @@ class Outbox:
         return self._root / library
 
     def size(self, library: str, name: OutboxName) -> int:
-        """0 if it has gone."""
+        """Return a result's size, or 0 if its file is missing."""
         try:
             return (self.folder(library) / str(name)).stat().st_size
         except OSError:
@@ -54,7 +54,7 @@ class Outbox:
             yield from results.values()
 
     def read(self, library: str, name: OutboxName) -> bytes | None:
-        """The result's content, or None if it cannot be read or no longer matches its hash."""
+        """Return a result's content, or None if it cannot be read or does not match its hash."""
         try:
             data = (self.folder(library) / str(name)).read_bytes()
         except OSError as error:
@@ -63,7 +63,7 @@ class Outbox:
         return data if hash_bytes(data) == name.sha256 else None
 
     def remove(self, library: str, job: str, index: int, set_aside: bool = False) -> bool:
-        """One that is `set_aside` stays on disk under another name: nobody has a copy of it."""
+        """Remove a result. With `set_aside`, rename its file instead, as nobody has a copy."""
         results = self.of_job(library, job)
         name = results.pop(index, None)
         if name is None:

@@ -1,4 +1,4 @@
-"""Handing a client large files, piece by piece."""
+"""Sending large files to a client, piece by piece."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,8 +11,8 @@ from longbrush_agent.daemon.runs import run_folder
 
 
 class Pieces:
-    """A file stays open until its end is read, so a state that is replaced meanwhile still comes
-    whole. `show_busy` keeps a rented machine from idling out."""
+    """A reader of large results and training states. A file stays open to its end, so one that is
+    replaced meanwhile still arrives whole. `show_busy` keeps a rented machine from idling out."""
 
     def __init__(self, outbox: Outbox, library: str, show_busy: Callable[[], None]) -> None:
         self._outbox, self._library, self._show_busy = outbox, library, show_busy

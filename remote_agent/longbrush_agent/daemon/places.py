@@ -15,7 +15,7 @@ _ENDPOINT_BYTES = 512
 
 
 class Endpoint(NamedTuple):
-    """A client opens with `knock`, and the daemon proves itself with `answer`."""
+    """The daemon's address and secrets. A client sends `knock`, and the daemon replies `answer`."""
 
     pid: int
     port: int
@@ -24,7 +24,7 @@ class Endpoint(NamedTuple):
 
 
 class Places(NamedTuple):
-    """`state` needs working locks and may be lost; `work` holds the results and must persist."""
+    """The agent's folders. `state` needs working locks and may be lost; `work` must persist."""
 
     state: Path
     work: Path
@@ -60,7 +60,7 @@ class Places(NamedTuple):
 
     @property
     def bench(self) -> Path:
-        """Empty, unless a benchmark is running or was killed."""
+        """The benchmark's folder, which is empty unless one is running or was killed."""
         return self.work / "bench"
 
     @property
@@ -73,25 +73,24 @@ class Places(NamedTuple):
         return self.work / "watchdog"
 
     def show_busy(self) -> None:
-        """The file is there only on a rented machine, whose watchdog has made it."""
+        """Touch the watchdog's `busy` file, which exists only on a rented machine."""
         with contextlib.suppress(OSError):
             os.utime(self.watchdog / "busy")
 
     def is_being_set_up(self) -> bool:
-        """A set-up's lock is a link to its shell's process id, and may outlive that shell.
-        One that has failed leaves its environment unmarked, and the desktop goes on with it."""
+        """Return whether set-up is running, or failed and left its environment for a retry.
+        The set-up lock is a symlink to its shell's process id, and may outlive that shell."""
         environment = Path(sys.prefix)
         if environment.parent == self.state and not any(environment.glob(".installed-*")):
             return True
         try:
-            return (
-                "-s" in psutil.Process(int((self.state / "setup.lock").readlink().name)).cmdline()
-            )
+            pid = int((self.state / "setup.lock").readlink().name)
+            return "-s" in psutil.Process(pid).cmdline()
         except (OSError, ValueError, psutil.Error):
             return False
 
     def publish(self, endpoint: Endpoint | None) -> None:
-        """Overwrite in place: that needs no free space, and a full outbox must be collectable."""
+        """Write the endpoint in place, so that even a full disk's outbox can be collected."""
         text = json.dumps(endpoint._asdict() if endpoint else {}).ljust(_ENDPOINT_BYTES)
         with os.fdopen(os.open(self.endpoint, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             self.endpoint.chmod(0o600)

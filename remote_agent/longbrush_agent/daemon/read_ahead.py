@@ -12,7 +12,7 @@ import psutil
 
 from longbrush_agent.daemon.entry import Entry
 
-MEMORY_SHARE = 0.5  # of what is free: any more, and the files would push one another out again
+MEMORY_SHARE = 0.5  # of free RAM: with more, the files would evict one another from the cache
 _PIECE_BYTES = 8 << 20
 
 

@@ -8,7 +8,7 @@ from longbrush_agent.contract.errors import Problem
 
 BACKOFF_S = (2, 4, 8, 15, 30)  # the last is repeated
 PATIENCE_S = 6 * 60  # with no byte gained. Hugging Face counts requests over five minutes
-MIN_TRIES = 3  # the computer may have slept through its patience
+MIN_TRIES = 3  # in case the computer was asleep for all of PATIENCE_S
 _REMEDY = (
     "Retry the job later, and it goes on from where it stopped. If the host cannot reach the site "
     "at all, use another host, or download the model to your computer, which then sends it."
@@ -17,7 +17,7 @@ _REMEDY = (
 
 @dataclass
 class Retry:
-    """One file's failures since it last came further than ever before."""
+    """One file's failures since its download last made new progress."""
 
     problem: Problem
     furthest: int
@@ -27,13 +27,13 @@ class Retry:
 
 
 class Retries:
-    """By file, so that many jobs that wait for one model do not each ask its site."""
+    """Backoff state by file, so that jobs waiting for one model do not each ask its site."""
 
     def __init__(self) -> None:
         self._by_hash: dict[str, Retry] = {}
 
     def holdup(self, sha256: str) -> Problem | None:
-        """Why it is too soon to try this file again, if it is."""
+        """Return the last problem if it is too soon to retry this file, else None."""
         retry = self._by_hash.get(sha256)
         return retry.problem if retry and time.monotonic() < retry.next_at else None
 
@@ -42,8 +42,8 @@ class Retries:
         self._by_hash = {key: retry for key, retry in self._by_hash.items() if key in wanted}
 
     def failed(self, sha256: str, received: int, problem: Problem, asked_s: float) -> Problem:
-        """Count a failure, after which the site has asked for a pause of `asked_s`. The problem
-        that is returned is final if the download is given up."""
+        """Record a failure, with the site's Retry-After in `asked_s`. Return the problem to
+        report, which is not transient if the download is given up."""
         retry, now = self._by_hash.get(sha256), time.monotonic()
         if retry is None or received > retry.furthest:
             retry = self._by_hash[sha256] = Retry(problem, received)

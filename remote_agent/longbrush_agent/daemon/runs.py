@@ -1,7 +1,7 @@
 """The folders in which training runs keep their state.
 
 Each is inside the outbox, so that checkpoints can be renamed out of it, and so that a watchdog does
-not take the outbox for empty. That of a run which was stopped or failed is hidden for a while.
+not see an empty outbox. A stopped or failed run's folder is hidden and kept for two weeks.
 """
 
 import contextlib
@@ -23,14 +23,14 @@ def run_folder(outbox: Outbox, library: str, job: str) -> Path:
     return outbox.folder(library) / f"{job}.run"
 
 
-def _places(outbox: Outbox, job: Job) -> tuple[Path, Path]:
+def _visible_and_hidden(outbox: Outbox, job: Job) -> tuple[Path, Path]:
     folder = run_folder(outbox, job.library, job.id)
     return folder, folder.with_name(f".{folder.name}")
 
 
 def take_up(outbox: Outbox, entry: Entry) -> None:
-    """The desktop's state is not waited for, if one that is here serves as well."""
-    (folder, hidden), plan = _places(outbox, entry.job), entry.job.training
+    """Unhide a run's folder. If it has a usable state, do not wait for the desktop's copy."""
+    (folder, hidden), plan = _visible_and_hidden(outbox, entry.job), entry.job.training
     with contextlib.suppress(OSError):
         hidden.rename(folder)
     if plan and plan.resume and (lacking := next(entry.free_indices(), None)) is not None:
@@ -40,7 +40,8 @@ def take_up(outbox: Outbox, entry: Entry) -> None:
 
 
 def put_away(outbox: Outbox, entry: Entry) -> None:
-    folder, hidden = _places(outbox, entry.job)
+    """Delete the folder of a run that finished or diverged, and hide that of any other."""
+    folder, hidden = _visible_and_hidden(outbox, entry.job)
     if entry.state == HostJobState.DONE or (entry.problem and entry.problem.code == "nan"):
         shutil.rmtree(folder, ignore_errors=True)
     with contextlib.suppress(OSError):

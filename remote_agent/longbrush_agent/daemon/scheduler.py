@@ -27,25 +27,25 @@ MAX_READY = MAX_ORDER_PICTURES * 8  # jobs that are looked at to fill one order
 MAX_WARNINGS = 20
 
 
-def _party(ready: list[Entry]) -> list[Entry]:
-    """The first job, and those after it that can fill its batch, up to the first that cannot."""
+def _batchable_jobs(ready: list[Entry]) -> list[Entry]:
+    """Return the first job, and the consecutive jobs after it that can share its batch."""
 
     def key(entry: Entry) -> object:
         return entry.job.priority, batch_key(entry.job.recipe_at(next(entry.free_indices())))
 
-    party = ready[:1]
+    group = ready[:1]
     for entry in ready[1:]:
-        if any(each.job.is_bulk or each.job.training for each in (party[0], entry)):
+        if any(each.job.is_bulk or each.job.training for each in (group[0], entry)):
             break
-        manifests = (*party[0].job.manifests, *entry.job.manifests)
-        if party[0].unstarted >= MAX_ORDER_PICTURES or not files_agree(manifests):
+        manifests = (*group[0].job.manifests, *entry.job.manifests)
+        if group[0].unstarted >= MAX_ORDER_PICTURES or not files_agree(manifests):
             break
         with contextlib.suppress(LongbrushError):  # the worker will report a recipe that is wrong
-            if key(entry) == key(party[0]):
-                party.append(entry)
-        if party[-1] is not entry:
+            if key(entry) == key(group[0]):
+                group.append(entry)
+        if group[-1] is not entry:
             break
-    return party
+    return group
 
 
 def _add_warnings(entry: Entry, warnings: Iterable[str]) -> None:
@@ -53,13 +53,13 @@ def _add_warnings(entry: Entry, warnings: Iterable[str]) -> None:
     del entry.standing.warnings[MAX_WARNINGS:]
 
 
-def _place(entry: Entry) -> tuple[int, int]:
+def _queue_order(entry: Entry) -> tuple[int, int]:
     return -entry.job.priority, entry.standing.order
 
 
-class _Subset:
-    """The entries that meet a condition, in the queue's order. It is told of each change, so that
-    no step of the daemon has to look at every job."""
+class _FilteredQueue:
+    """The entries that meet a condition, in queue order. It is updated on each change, so that the
+    daemon's loop never scans every job."""
 
     def __init__(self, condition: Callable[[Entry], object]) -> None:
         self._condition = condition
@@ -70,7 +70,7 @@ class _Subset:
         belongs = is_listed and self._condition(entry)
         if belongs and entry not in self._members:
             self._members.add(entry)
-            bisect.insort(self.entries, entry, key=_place)
+            bisect.insort(self.entries, entry, key=_queue_order)
         elif not belongs and entry in self._members:
             self._members.remove(entry)
             self.entries.remove(entry)
@@ -86,17 +86,17 @@ class Scheduler:
         self._on_change = on_change
         self._task_numbers = itertools.count()
         self._entries: dict[tuple[str, str], Entry] = {}
-        self._open = _Subset(lambda entry: entry.is_open)
-        self._drawable = _Subset(lambda entry: entry.is_open and entry.draws_here)
-        self._unchecked = _Subset(lambda entry: entry.awaits_check)
-        self._crashed = _Subset(lambda entry: entry.is_open and entry.standing.crashes)
-        self._fetch_only = _Subset(lambda entry: not entry.job.plan.count)
+        self._open = _FilteredQueue(lambda entry: entry.is_open)
+        self._drawable = _FilteredQueue(lambda entry: entry.is_open and entry.draws_here)
+        self._unchecked = _FilteredQueue(lambda entry: entry.awaits_check)
+        self._crashed = _FilteredQueue(lambda entry: entry.is_open and entry.standing.crashes)
+        self._fetch_only = _FilteredQueue(lambda entry: not entry.job.plan.count)
         self._last_order = 0
         for job, standing in sorted(journal.load(), key=lambda pair: pair[1].order):
             entry = Entry(job, standing, IndexSet(standing.done), journalled=True, unsaved=False)
             self._entries[job.library, job.id], self._last_order = entry, standing.order
             self._count_outbox(entry)
-            self._sort_in(entry)
+            self._reindex(entry)
             if standing.attempting:
                 self._count_crash(entry, "the whole agent was killed")
 
@@ -104,12 +104,12 @@ class Scheduler:
         return [entry for entry in self._entries.values() if library in (None, entry.job.library)]
 
     def open_entries(self) -> list[Entry]:
-        for entry in list(self._fetch_only.entries):  # the supplier ends these, by supplying them
-            self._sort_in(entry)
+        for entry in list(self._fetch_only.entries):  # these end once their files have arrived
+            self._reindex(entry)
         return list(self._open.entries)
 
     def drawable_entries(self) -> list[Entry]:
-        """The open ones that this machine is to draw, and that are not paused."""
+        """Return the open, unpaused jobs that this machine draws itself."""
         return list(self._drawable.entries)
 
     def find(self, library: str, job: str) -> Entry | None:
@@ -145,9 +145,8 @@ class Scheduler:
             if entry:  # its place is at the end of the queue
                 self._drop(entry)
             order = self._last_order = max(time.time_ns(), self._last_order + 1)
-            entry = Entry(
-                job, Standing(order, request.round), IndexSet(request.have if job.training else ())
-            )
+            done = IndexSet(request.have if job.training else ())
+            entry = Entry(job, Standing(order, request.round), done)
             self._entries[library, job.id] = entry
             self._count_outbox(entry)
             if job.training:
@@ -185,7 +184,7 @@ class Scheduler:
         self._changed(entry)
 
     def announce(self, entry: Entry) -> None:
-        self._sort_in(entry)
+        self._reindex(entry)
         self._on_change(entry.job.library, entry.job.id)
 
     def take_report(self, entry: Entry, report: Report) -> None:
@@ -212,7 +211,7 @@ class Scheduler:
                 runs.put_away(self._outbox, entry)
 
     def hold(self, entry: Entry, part: str, problem: Problem | None) -> None:
-        """Record that `part` is held up by `problem`, or with None that it no longer is."""
+        """Record that `part` of the daemon blocks a job with `problem`; None clears it."""
         if entry.holdups.pop(part, None) != problem:
             self._on_change(entry.job.library, entry.job.id)
         if problem:
@@ -222,7 +221,7 @@ class Scheduler:
         return entry.is_open and self.find(entry.job.library, entry.job.id) is entry
 
     def ready_entries(self) -> list[Entry]:
-        """The first of those with pictures that a worker could start on, in their order."""
+        """Return the first jobs with pictures that a worker could start, in queue order."""
         return list(itertools.islice(self._ready(), MAX_READY))
 
     def next_ready(self) -> Entry | None:
@@ -233,24 +232,24 @@ class Scheduler:
         return (entry for entry in here if entry.supplied and not entry.holdups and entry.unstarted)
 
     def is_wary(self) -> bool:
-        """After a crash jobs are kept apart, so that the next is laid at the right door."""
+        """Return whether an open job has crashed. Jobs then run apart, to find the cause."""
         return bool(self._crashed.entries)
 
     def start_order(self, workers: int) -> list[tuple[Entry, Task]]:
-        """The next pictures to draw: a fair share of the oldest job that can go on, and of those
+        """Create one worker's next tasks: its share of the first ready job, and of the jobs
         straight after it that can join its batch."""
         while ready := self.ready_entries():
-            party = ready[:1] if self.is_wary() else _party(ready)
-            left = sum(entry.job.plan.count - len(entry.done) for entry in party)
+            group = ready[:1] if self.is_wary() else _batchable_jobs(ready)
+            left = sum(entry.job.plan.count - len(entry.done) for entry in group)
             # The system kills a process that takes too much memory, so after a crash draw singly.
-            singly = party[0].standing.crashes or party[0].triage.suspects
+            singly = group[0].standing.crashes or group[0].triage.suspects
             room = 1 if singly else min(-(-left // workers), MAX_ORDER_PICTURES)
             started = []
-            for entry in party:
+            for entry in group:
                 if room and self._journal_attempt(entry):
                     started.append((entry, task := self._start_task(entry, room)))
                     room -= len(task.indices)
-            if started:  # or else the journal has held them up
+            if started:  # otherwise a journal error has blocked them
                 return started
         return []
 
@@ -288,7 +287,7 @@ class Scheduler:
         self._changed(entry)
 
     def _fail(self, entry: Entry, indices: list[int], problem: Problem) -> None:
-        """In a bulk render only those that fail alone are given up."""
+        """Fail a job. In a bulk render, skip only the pictures that fail when drawn alone."""
         if not entry.job.is_bulk or entry.triage.is_hopeless:
             self.end(entry, HostJobState.FAILED, problem)
         elif len(indices) > 1:
@@ -305,7 +304,7 @@ class Scheduler:
             entry.standing.crashes = 0
 
     def _note_progress(self, entry: Entry) -> None:
-        """Call before its tasks change."""
+        """Update a bulk render's report. Call this before the entry's tasks change."""
         if entry.job.is_bulk:
             now, report = time.time(), entry.standing.report or Report()
             report.active_s += max(0, now - report.at) if entry.tasks else 0
@@ -329,7 +328,7 @@ class Scheduler:
             self._changed(entry)
 
     def save_changes(self) -> None:
-        """Progress is saved in passing: the outbox and the desktop know what a crash would lose."""
+        """Save unsaved entries. This can lag, since the outbox and the desktop cover a crash."""
         for entry in self.entries():
             if entry.unsaved:
                 self._save(entry)
@@ -360,14 +359,14 @@ class Scheduler:
             self._save(entry)
         self.announce(entry)
 
-    def _sort_in(self, entry: Entry) -> None:
+    def _reindex(self, entry: Entry) -> None:
         is_listed = self.find(entry.job.library, entry.job.id) is entry
         for subset in self._open, self._drawable, self._unchecked, self._crashed, self._fetch_only:
             subset.update(entry, is_listed)
 
     def _drop(self, entry: Entry) -> None:
         del self._entries[entry.job.library, entry.job.id]
-        self._sort_in(entry)
+        self._reindex(entry)
 
     def _save(self, entry: Entry) -> bool:
         entry.standing.done = entry.done.spans()

@@ -75,14 +75,13 @@ class Daemon:
         port = server.sockets[0].getsockname()[1]
         self._places.publish(Endpoint(os.getpid(), port, self._knock.hex(), self._answer.hex()))
         with contextlib.suppress(NotImplementedError):  # Windows has no such signal
-            asyncio.get_running_loop().add_signal_handler(
-                signal.SIGTERM, self._request_stop, p.Stop(restart=True)
-            )
+            loop = asyncio.get_running_loop()
+            loop.add_signal_handler(signal.SIGTERM, self._request_stop, p.Stop(restart=True))
         log.info("build %s listening on 127.0.0.1:%d", self._build, port)
         await self._work_until_stopped()
         server.close()
         await self._workers.stop()
-        if self._has_its_folder():
+        if self._state_folder_exists():
             self._scheduler.save_changes()
             with contextlib.suppress(OSError):
                 self._places.publish(None)
@@ -93,7 +92,7 @@ class Daemon:
 
     async def _work_until_stopped(self) -> None:
         last_tick = last_busy = time.monotonic()
-        while self._stop is None and self._has_its_folder():
+        while self._stop is None and self._state_folder_exists():
             self._wake.clear()
             self._review_jobs()
             self._workers.dispatch(any(client.hello.previews for client in self._clients))
@@ -158,15 +157,15 @@ class Daemon:
             self._workers.start()  # torch loads while the user types
         try:
             self._request_stop(await client.serve(reader))
-            await asyncio.Future()  # stay listed, for the goodbye that says all is saved
+            await asyncio.Future()  # stay listed, to be sent Goodbye once all is saved
         finally:
             client.pieces.close()
             self._clients.remove(client)
             client.set_collecting(False)
             self._wake.set()
 
-    def _has_its_folder(self) -> bool:
-        """False once that is deleted or moved, even if a worker has made it again for a picture."""
+    def _state_folder_exists(self) -> bool:
+        """Return False once the state folder is deleted or moved, even if a worker remade it."""
         return self._places.endpoint.exists() or self._places.lock.exists()
 
     def _job_changed(self, library: str, job: str) -> None:

@@ -23,7 +23,7 @@ from longbrush_agent.contract.protocol import SIGN_FIRST
 MAX_EARLY_CHUNKS = 256
 MAX_BUFFERED_FILES = 4
 WRITE_BYTES = 8 << 20  # on a network volume, each open and each write is a round trip
-FULL_FOR_S = 90  # a write that failed for want of room is believed until the next try is due
+FULL_FOR_S = 90  # how long a disk-full error is remembered: until the next retry is due
 
 
 class Stored(NamedTuple):
@@ -37,7 +37,7 @@ class ModelStore:
         self.root = root
         self.signed_urls: dict[str, str] = {}  # by hash
         self.modified_ns: dict[str, int] = {}  # of files read in place, when they had that hash
-        self._early: dict[tuple[str, int], bytes] = {}  # by hash and offset
+        self._out_of_order: dict[tuple[str, int], bytes] = {}  # by hash and offset
         self._buffers: dict[str, tuple[int, bytearray]] = {}  # not yet written, with its offset
         self._digests: dict[str, tuple[int, hashlib._Hash]] = {}  # of that many first bytes
         self._appending = threading.RLock()
@@ -48,7 +48,7 @@ class ModelStore:
         return tuple(name for name in names if re.fullmatch("[0-9a-f]{64}", name))
 
     def sizes(self) -> dict[str, Stored]:
-        """Whole and partial files, by hash."""
+        """Return the size and mtime of each complete or partial file, by hash."""
         found = {}
         for path in self.root.glob("files/*"):
             if re.fullmatch("[0-9a-f]{64}", sha256 := path.name.removesuffix(PARTIAL_SUFFIX)):
@@ -58,14 +58,14 @@ class ModelStore:
         return found
 
     def version(self) -> tuple[int, int] | None:
-        """Changes whenever a file enters or leaves the store."""
+        """Return a value that changes whenever a file enters or leaves the store."""
         with contextlib.suppress(OSError):
             status = (self.root / "files").stat()
             return status.st_ino, status.st_mtime_ns
         return None
 
     def url_of(self, file: ModelFile) -> str | None:
-        """None if it takes the desktop, to upload the file or to sign its address."""
+        """Return the URL to download, or None if the desktop must upload the file or sign one."""
         if file.url and file.url.startswith(SIGN_FIRST):
             return self.signed_urls.get(file.sha256)
         return file.url
@@ -89,7 +89,7 @@ class ModelStore:
         return sum(file.size - self.received(file.sha256) for file in missing)
 
     def check_room(self, missing: list[ModelFile], free: int | None = None) -> None:
-        """Refuse early, so that half a model does not take the space that pictures need."""
+        """Raise if the files will not fit, so that half a model does not take pictures' space."""
         self.root.mkdir(parents=True, exist_ok=True)
         free = shutil.disk_usage(self.root).free if free is None else free
         if (needed := self.owed(missing)) > free:
@@ -101,12 +101,12 @@ class ModelStore:
             raise LongbrushError("disk_full", message, remedy, transient=True)
 
     def take_fullness(self) -> bool:
-        """Whether a write has failed for want of room, lately and since this was last asked."""
+        """Return whether a write recently failed on a full disk, and clear that flag."""
         until, self._full_until = self._full_until, 0
         return time.monotonic() < until
 
     @contextlib.contextmanager
-    def _noting_fullness(self) -> Iterator[None]:
+    def _recording_disk_full(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -115,19 +115,18 @@ class ModelStore:
             raise
 
     def append(self, sha256: str, offset: int, data: bytes) -> None:
-        """Add a chunk to a file that is arriving. Small chunks are gathered into large writes.
-        Bytes that it already has are passed over, and a chunk that has overtaken another on a
-        second link waits for it."""
+        """Add an uploaded chunk, buffering small ones into large writes. Duplicate bytes are
+        skipped, and a chunk that arrives out of order waits for the ones before it."""
         with self._appending:
             if sha256 not in self._buffers:
                 self._buffers[sha256] = self.received(sha256), bytearray()
             buffer = self._buffers[sha256][1]
-            self._early[sha256, offset] = data
-            for start in sorted(start for of, start in self._early if of == sha256):
+            self._out_of_order[sha256, offset] = data
+            for start in sorted(start for of, start in self._out_of_order if of == sha256):
                 if start <= (end := self.received(sha256)):
-                    buffer += self._early.pop((sha256, start))[end - start :]
-            if len(self._early) > MAX_EARLY_CHUNKS:
-                self._early.clear()
+                    buffer += self._out_of_order.pop((sha256, start))[end - start :]
+            if len(self._out_of_order) > MAX_EARLY_CHUNKS:
+                self._out_of_order.clear()
                 raise _gap()
             if len(buffer) >= WRITE_BYTES:
                 self.flush(sha256)
@@ -135,7 +134,7 @@ class ModelStore:
                 self.flush(next(iter(self._buffers)))
 
     def flush(self, sha256: str) -> None:
-        """Write what `append` has gathered of a file."""
+        """Write the bytes that `append` has buffered for a file."""
         with self._appending:
             if buffered := self._buffers.get(sha256):
                 try:
@@ -144,12 +143,12 @@ class ModelStore:
                     del self._buffers[sha256]
 
     def write(self, sha256: str, offset: int, data: bytes | bytearray | memoryview) -> None:
-        """Write at once, at `offset` and not at the end: another host that shares the volume may
-        be writing the same bytes to the same file."""
+        """Write unbuffered at `offset`. It does not append, because another host that shares the
+        volume may be writing the same bytes to the same file."""
         partial = self._partial(sha256)
         if offset > (_size(partial) or 0):
             raise _gap()
-        with self._noting_fullness():
+        with self._recording_disk_full():
             if not offset:
                 partial.parent.mkdir(parents=True, exist_ok=True)
                 partial.touch()
@@ -168,7 +167,7 @@ class ModelStore:
             self._partial(sha256).unlink(missing_ok=True)
 
     def delete(self, sha256: str) -> bool:
-        """Whether it has gone. Windows refuses while another program has it open."""
+        """Delete a file. Return False on failure, as when it is open elsewhere on Windows."""
         try:
             self.discard_partial(sha256)
             self.path_of(sha256).unlink(missing_ok=True)
@@ -177,8 +176,8 @@ class ModelStore:
         return True
 
     def seal(self, sha256: str) -> None:
-        """Check the file that has arrived, and give it its name. It is read back only if this
-        process has not hashed all of it on its way in."""
+        """Verify a received file's hash, and rename it into place. The file is read back only if
+        this process did not hash all of it as it arrived."""
         partial = self._partial(sha256)
         self.flush(sha256)
         hashed = self._digests.pop(sha256, None)
@@ -188,7 +187,7 @@ class ModelStore:
                 partial.unlink()
                 message = "A model file arrived on the host with the wrong checksum."
                 raise LongbrushError("bad_hash", message, "Try again; it will be fetched afresh.")
-            with self._noting_fullness():  # a network volume may say so only at the sync
+            with self._recording_disk_full():  # a network volume may say so only at the sync
                 rename_durably(partial, self.path_of(sha256))
         except FileNotFoundError:
             if not self.path_of(sha256).exists():  # or another link or host was first

@@ -1,4 +1,4 @@
-"""Gets each waiting job its files: from where they lie, from the store, or from the hub."""
+"""Getting each waiting job its files: from their own paths, from the store, or by download."""
 
 import asyncio
 import functools
@@ -45,18 +45,18 @@ class Supplier:
         self._download: tuple[Entry, threading.Event, asyncio.Task[None]] | None = None
         self._refusals: Counter[tuple[str, int]] = Counter()
         self._retries = Retries()
-        self._furthest: dict[
-            str, int
-        ] = {}  # by hash: the most bytes that have come, even unwritten
+        self._furthest: dict[str, int] = {}  # the most bytes received, written or not, by hash
         self._seen: WeakSet[Entry] = WeakSet()
         self._making_room: WeakKeyDictionary[Entry, asyncio.Task[None]] = WeakKeyDictionary()
         self._store_version: object = None
-        self._owed = functools.cache(self._look_at)  # for one review: many jobs may share a file
+        self._remaining = functools.cache(
+            self._bytes_to_come
+        )  # for one review: many jobs may share a file
 
     def review(self) -> None:
         entries = self._scheduler.open_entries()
         self._disk.review(entries)
-        self._owed.cache_clear()
+        self._remaining.cache_clear()
         if self._store_version != (version := self._store.version()):
             self._store_version = version
             self._notice_deletions(entries)
@@ -77,16 +77,16 @@ class Supplier:
             self._download[1].set()
 
     def _notice_deletions(self, entries: list[Entry]) -> None:
-        """A job whose file has left the store waits for it again. A run's state is left out: the
-        run has made later ones since, and the desktop may no longer have this one."""
+        """Make a job wait again if one of its files has left the store. Training states are
+        exempt: the run has saved later ones, and the desktop may no longer have this one."""
         for entry in entries:
             if entry.supplied and any(f.path != STATE_PATH for f in self._missing(entry)):
                 entry.supplied = None
                 self._scheduler.announce(entry)
 
-    def _look_at(self, file: ModelFile) -> int | None:
-        """How many bytes have yet to come, or None if the file is here. What has come does not
-        shrink when a try fails, or every failure would pass for progress."""
+    def _bytes_to_come(self, file: ModelFile) -> int | None:
+        """Return the bytes still to come, or None if the file is here. A failed attempt does not
+        raise the count, or refetching those bytes would look like progress."""
         if file.local:
             path = Path(file.local)
             return None if path.is_file() and path.stat().st_size == file.size else file.size
@@ -96,26 +96,26 @@ class Supplier:
         return max(0, file.size - min(self._note_bytes(file, written), written + MAX_HELD_BYTES))
 
     def _note_bytes(self, file: ModelFile, count: int) -> int:
-        """Return the most that have ever come."""
+        """Record the bytes received, and return the highest count so far."""
         furthest = self._furthest[file.sha256] = max(count, self._furthest.get(file.sha256, 0))
         return furthest
 
     def _missing(self, entry: Entry) -> list[ModelFile]:
-        return [f for f in entry.job.files if not f.local and self._owed(f) is not None]
+        return [f for f in entry.job.files if not f.local and self._remaining(f) is not None]
 
     def _supply(self, entry: Entry) -> list[ModelFile]:
-        """Return the files that it lacks."""
+        """Start a job's downloads, or give it its paths if it is complete. Return missing files."""
         job = entry.job
         if entry not in self._seen:
             self._seen.add(entry)
             self._disk.uses.note(job)
         for file in job.files:
-            if file.local and self._owed(file) is not None:
+            if file.local and self._remaining(file) is not None:
                 message = f"The file {file.local} is missing or has changed."
                 raise LongbrushError("missing_model", message, "Put it back, or generate afresh.")
         missing = self._missing(entry)
         entry.needs_upload = any(self._store.url_of(file) is None for file in missing)
-        fetched = max(0, job.size - sum(self._owed(file) or 0 for file in missing))
+        fetched = max(0, job.size - sum(self._remaining(file) or 0 for file in missing))
         if fetched > entry.fetched_bytes or not missing:
             self._scheduler.hold(entry, "model", None)
         entry.fetched_bytes = fetched
@@ -131,26 +131,21 @@ class Supplier:
         return missing
 
     def _has_room_to_train(self, entry: Entry) -> bool:
-        """A run writes large states, so room is made for them before it starts."""
+        """Start evicting for a training run's large states, and return whether that is done."""
         if not (plan := entry.job.training):
             return True
         if entry not in self._making_room:
-            task = asyncio.create_task(
-                self._disk.spare(disk_bytes(plan.heft, plan.settings), [entry])
-            )
+            needed = disk_bytes(plan.heft, plan.settings)
+            task = asyncio.create_task(self._disk.spare(needed, [entry]))
             task.add_done_callback(lambda _: self._scheduler.announce(entry))
             self._making_room[entry] = task
         return self._making_room[entry].done()
 
     def _start_download(self, entry: Entry, files: list[ModelFile]) -> None:
+        may_start = not entry.awaits_check and time.monotonic() >= entry.download_at
         if holdup := next(filter(None, (self._retries.holdup(f.sha256) for f in files)), None):
             self._scheduler.hold(entry, "model", holdup)
-        elif (
-            files
-            and self._download is None
-            and not entry.awaits_check
-            and time.monotonic() >= entry.download_at
-        ):
+        elif files and may_start and self._download is None:
             stop = threading.Event()
             self._download = (entry, stop, asyncio.create_task(self._fetch(entry, files, stop)))
 
@@ -170,14 +165,14 @@ class Supplier:
         self._on_change(entry.job.library, entry.job.id)
 
     async def _try_file(self, entry: Entry, file: ModelFile, stop: threading.Event) -> bool:
-        """Tell whether to go on to the next. One that is given up fails every job that lacks it."""
+        """Fetch a file; on a transient error, tell every job that lacks it and return False."""
         try:
             await self._fetch_one(file, stop)
         except (LongbrushError, OSError) as error:
             if not (problem := self._problem_of(error)).transient:
                 raise
             log.warning("download interrupted: %s", problem.message)
-            self.review()  # or the bytes that came before it would be taken for its end
+            self.review()  # count the bytes so far now, or they would later clear this problem
             received = self._store.received(file.sha256)
             problem = self._retries.failed(file.sha256, received, problem, asked_wait_s(error))
             for waiting in self._scheduler.open_entries():
@@ -187,7 +182,7 @@ class Supplier:
         return True
 
     async def _fetch_one(self, file: ModelFile, stop: threading.Event) -> None:
-        """A signed address that is refused has probably expired, so another is waited for."""
+        """Download a file. If its signed URL is refused, assume expiry and wait for a new one."""
         url, note = self._store.url_of(file), functools.partial(self._note_bytes, file)
         try:
             await asyncio.to_thread(download, self._store, file, url, stop, note)

@@ -5,7 +5,7 @@ from longbrush_agent.contract.indices import Span
 from longbrush_agent.contract.plan import Job
 
 PART_FAILURES = 3  # in a row, after which the rest of that part is not tried
-HOPELESS_PARTS = 100  # in a row, after which it is the host or the model that is at fault
+HOPELESS_PARTS = 100  # in a row, after which the host or the model must be at fault
 
 
 class Triage:
@@ -22,7 +22,7 @@ class Triage:
         self._part, self._failures, self._parts = -1, 0, 0
 
     def failed(self, job: Job, index: int, problem: Problem) -> tuple[Span, str]:
-        """A picture has failed alone. Return what to set aside, and why."""
+        """Record a picture that failed when drawn alone. Return the span to skip, and why."""
         part, _ = job.part_at(index)
         if part.start != self._part:
             self._part, self._failures, self._parts = part.start, 0, self._parts + 1

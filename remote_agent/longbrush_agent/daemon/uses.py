@@ -22,7 +22,7 @@ LAPSE_S = 10 * 60  # a host that has not renewed its record for this long has st
 
 
 class Use(msgspec.Struct, frozen=True):
-    """`names` are those of the models that the file is part of."""
+    """When a file was last used, and the names of the models that it belongs to."""
 
     at: float = 0
     names: frozenset[str] = frozenset()
@@ -46,7 +46,7 @@ class Uses:
         self._uses = dict(self._saved.uses)
 
     def note(self, job: Job) -> None:
-        """The job's stored files are used now."""
+        """Mark a job's stored files as used now."""
         if stored := [each for each in job.manifests if any(not f.local for f in each.files)]:
             names, now = dict(_names_in(msgspec.to_builtins(job.plan))), time.time()
             for manifest in stored:
@@ -70,7 +70,7 @@ class Uses:
             self._saved = record
 
     def read_all(self) -> tuple[dict[str, Use], set[str]]:
-        """Every host's uses, and the files that the other hosts need."""
+        """Return all hosts' uses merged, and the files that other hosts need."""
         uses, needed = dict(self._uses), set[str]()
         for path in self._path.parent.glob("*.json"):
             if path != self._path and (record := _read(path)):
@@ -87,7 +87,7 @@ def _read(path: Path) -> Record | None:
 
 
 def _names_in(value: object) -> Iterator[tuple[str, str]]:
-    """The hash and name of every model, LoRA and part that a plan mentions."""
+    """Yield the hash and name of every model, LoRA and component that a plan mentions."""
     if isinstance(value, dict):
         if isinstance(value.get("sha256"), str) and isinstance(value.get("name"), str):
             yield value["sha256"], value["name"]

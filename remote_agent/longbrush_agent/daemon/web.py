@@ -1,4 +1,4 @@
-"""A host's requests for model files. It holds no token, so none can follow a redirect."""
+"""A host's HTTP requests for model files. They carry no token, so a redirect cannot leak one."""
 
 import contextlib
 import functools
@@ -24,7 +24,7 @@ _BUSY = (408, 425, 429)
 
 
 class RefusedError(LongbrushError):
-    pass
+    """An HTTP error that a retry will not fix."""
 
 
 class InterruptedDownloadError(TryLaterError):
@@ -35,7 +35,7 @@ class InterruptedDownloadError(TryLaterError):
 
 
 def tls_context() -> ssl.SSLContext:
-    """Trusts the system's authorities and certifi's: python.org's macOS builds have none."""
+    """Return a context that also trusts certifi: python.org's macOS builds have no CAs."""
     try:
         import certifi
     except ImportError:
@@ -51,7 +51,7 @@ def _context_with(authorities: str | None) -> ssl.SSLContext:
     return context
 
 
-class _Redirects(urllib.request.HTTPRedirectHandler):
+class _NoDowngradeRedirects(urllib.request.HTTPRedirectHandler):
     def redirect_request(
         self,
         req: urllib.request.Request,
@@ -68,21 +68,21 @@ class _Redirects(urllib.request.HTTPRedirectHandler):
 
 
 def request(file: ModelFile, url: str | None, span: str = "") -> http.client.HTTPResponse:
-    """A successful reply, not yet read. `span` is a range of bytes, such as `100-199` or `100-`."""
+    """Open a URL and return the unread reply. `span` is a byte range: `100-199` or `100-`."""
     if not url or not url.startswith(("https://", "http://")):
         raise LongbrushError("download", f"{file.path} has no web address to download it from.")
     headers = {"User-Agent": "longbrush"} | ({"Range": f"bytes={span}"} if span else {})
     secure = urllib.request.HTTPSHandler(context=tls_context())
     with explained(file):
-        reply: http.client.HTTPResponse = urllib.request.build_opener(_Redirects, secure).open(
-            urllib.request.Request(url, headers=headers), timeout=TIMEOUT_S
-        )
+        reply: http.client.HTTPResponse = urllib.request.build_opener(
+            _NoDowngradeRedirects, secure
+        ).open(urllib.request.Request(url, headers=headers), timeout=TIMEOUT_S)
     return reply
 
 
 @contextlib.contextmanager
 def explained(file: ModelFile) -> Iterator[None]:
-    """Turns the network's errors into problems. None shows the address, which may be signed."""
+    """Convert network errors to `LongbrushError`s that omit the URL, which may be signed."""
     try:
         yield
     except urllib.error.HTTPError as error:

@@ -42,11 +42,11 @@ class Worker:
             self.process.stdin.write(framing.pack(message))
 
     def abort(self, number: int) -> None:
-        """A worker that does not let go, being hung or in a long load, is killed."""
+        """Ask the worker to abort a task. Kill it if it is hung or loading for too long."""
         if number not in self.aborted_at:
             self.aborted_at[number] = time.monotonic()
             self.send(tasks.Abort(number))
-        elif number != min(self.tasks):  # it has yet to come to this one
+        elif number != min(self.tasks):  # it has not reached this task yet
             self.aborted_at[number] = time.monotonic()
         elif time.monotonic() - self.aborted_at[number] > ABORT_LIMIT_S:
             with contextlib.suppress(ProcessLookupError):
@@ -68,13 +68,13 @@ class Workers:
         self._supervisors: dict[str | None, asyncio.Task[None]] = {}
         self._workers: list[Worker] = []
         self._problem: Problem | None = None
-        self._reader = ReadAhead()
+        self._read_ahead = ReadAhead()
 
     def describe(self) -> Devices:
         return Devices(tuple(w.device for w in self._workers if w.device), self._problem)
 
     def start(self) -> None:
-        """The first worker picks its own device, and tells us of the others."""
+        """Start the first worker, which picks its own device and reports the others."""
         if not self._supervisors:
             self._problem = None
             self._supervise(None)
@@ -96,12 +96,12 @@ class Workers:
                 if not self._scheduler.is_wanted(entry):
                     worker.abort(number)
             if worker.wants_order and not (worker.tasks and self._scheduler.is_wary()):
-                self._give_order(worker)
-            self._make_way(worker)
+                self._assign_tasks(worker)
+            self._preempt(worker)
         if any(worker.tasks for worker in self._workers):
-            self._reader.prepare(self._scheduler.drawable_entries())
+            self._read_ahead.prepare(self._scheduler.drawable_entries())
 
-    def _make_way(self, worker: Worker) -> None:
+    def _preempt(self, worker: Worker) -> None:
         rivals = [*filter(None, [self._scheduler.next_ready()]), *worker.tasks.values()]
         worker.giving_way &= worker.tasks.keys()
         for number, entry in worker.tasks.items():
@@ -110,7 +110,7 @@ class Workers:
                 worker.giving_way.add(number)
                 worker.send(tasks.GiveWay(number))
 
-    def _give_order(self, worker: Worker) -> None:
+    def _assign_tasks(self, worker: Worker) -> None:
         if started := self._scheduler.start_order(len(self._workers)):
             worker.wants_order = False
             worker.tasks |= {task.number: entry for entry, task in started}
@@ -140,7 +140,7 @@ class Workers:
                     self._scheduler.end(entry, HostJobState.FAILED, self._problem)
 
     async def _run_once(self, device_id: str | None) -> bool:
-        """Run a worker until it dies. Tell whether it ever became ready."""
+        """Run a worker until it exits, and return whether it ever became ready."""
         command = agent_command("worker", *(["--device", device_id] if device_id else []))
         pipe = asyncio.subprocess.PIPE
         environment = worker_environment(self._places.compiled)
@@ -158,7 +158,7 @@ class Workers:
             with contextlib.suppress(EOFError, OSError, LongbrushError, msgspec.DecodeError):
                 while True:
                     self._handle(worker, _decoder.decode(await read_frame(process.stdout)))
-            with contextlib.suppress(TimeoutError):  # let it finish writing its last words
+            with contextlib.suppress(TimeoutError):  # let it finish writing to the log
                 await asyncio.wait_for(process.wait(), 5)
         finally:
             self._workers.remove(worker)

@@ -1,4 +1,4 @@
-"""The providers, and the user's keys to them. A key never leaves this computer but for its own."""
+"""The providers, and the user's API keys. A key is sent only to its own provider."""
 
 import os
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from longbrush_agent.contract.files import hash_bytes
 
 @dataclass(frozen=True)
 class Company:
-    """`documents_self_stop`: that a machine's own key may stop it is the maker's promise."""
+    """A provider's names and URLs. `documents_self_stop`: its docs let a machine stop itself."""
 
     key: str
     title: str
@@ -76,12 +76,12 @@ class Login:
         return self.locker.keep(self.entry, key)
 
     def expire(self, key: str) -> None:
-        if self.key() == key:  # or a newer login has replaced it
+        if self.key() == key:  # otherwise a newer login has replaced it
             self.locker.forget(self.entry)
 
 
 class Accounts:
-    """`awaiting_code` holds the providers that have asked this process for a two-factor code."""
+    """The stored API keys. `awaiting_code` has the providers that want a two-factor code."""
 
     def __init__(self) -> None:
         self._locker = vault.Locker()
@@ -92,25 +92,27 @@ class Accounts:
         return Login(self._locker, self.awaiting_code, company, entry)
 
     def key(self, company: Company) -> str:
-        if key := self._locker.find(_entry(company), company.variable)[0]:
+        if key := self._locker.find(_keyring_entry(company), company.variable)[0]:
             return key
         remedy = f"Give it under Add host, or with `longbrush cloud key {company.key}`."
         raise LongbrushError("no_key", f"Longbrush has no API key for {company.title}.", remedy)
 
     def places(self) -> dict[str, str]:
-        """For each provider that has a key, where that is."""
-        found = {k: self._locker.find(_entry(c), c.variable)[1] for k, c in COMPANIES.items()}
+        """Return where the key is stored, for each provider that has one."""
+        found = {
+            k: self._locker.find(_keyring_entry(c), c.variable)[1] for k, c in COMPANIES.items()
+        }
         return {key: place for key, place in found.items() if place}
 
     def keep(self, company: Company, key: str) -> bool:
-        return self._locker.keep(_entry(company), key)
+        return self._locker.keep(_keyring_entry(company), key)
 
     def forget(self, company: Company) -> None:
-        key = self._locker.find(_entry(company), company.variable)[0]
+        key = self._locker.find(_keyring_entry(company), company.variable)[0]
         self._locker.forget(self.login(company, key).entry)
         self.awaiting_code.discard(company.key)
-        self._locker.forget(_entry(company))
+        self._locker.forget(_keyring_entry(company))
 
 
-def _entry(company: Company) -> str:
+def _keyring_entry(company: Company) -> str:
     return f"{company.key} API key"

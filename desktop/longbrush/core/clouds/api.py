@@ -1,4 +1,4 @@
-"""Requests to a provider. Replies are read tolerantly: their documents lag behind them."""
+"""HTTP requests to a provider. Replies are parsed tolerantly, because providers' docs lag."""
 
 import contextlib
 import math
@@ -20,7 +20,7 @@ _EXPIRED = re.compile("session expired|invalid user key", re.I)
 
 
 class RefusalError(LongbrushError):
-    """The provider has answered, and has done nothing."""
+    """A failure after which the provider is known to have done nothing."""
 
     def __init__(self, error: LongbrushError, status: int, detail: str) -> None:
         problem = error.problem
@@ -35,7 +35,7 @@ class Api:
     def call(
         self, method: str, path: str, body: object = None, *, once: bool = False, **query: Any
     ) -> dict[str, Any]:
-        """With `once`, it is repeated only where the provider has said that it did nothing."""
+        """Send a request, with retries. With `once`, retry only if it surely had no effect."""
         for pause_s in (*PAUSES_S, None):
             reply = None
             try:
@@ -46,10 +46,10 @@ class Api:
                 is_brief = reply is not None or pause_s == PAUSES_S[0]  # or we are offline
                 if pause_s is None or not (error.problem.transient and is_safe and is_brief):
                     raise
-                wished_s = number(reply.headers.get("Retry-After"), pause_s) if reply else pause_s
-                if wished_s > MAX_PAUSE_S:
+                wait_s = number(reply.headers.get("Retry-After"), pause_s) if reply else pause_s
+                if wait_s > MAX_PAUSE_S:
                     raise
-                time.sleep(wished_s)
+                time.sleep(wait_s)
         raise AssertionError
 
     def odd(self, what: str) -> LongbrushError:
@@ -57,7 +57,7 @@ class Api:
         return LongbrushError("bad_reply", message, "Try again in a minute.", transient=True)
 
     def rows(self, answer: dict[str, Any], key: str) -> list[dict[str, Any]]:
-        """A list that is absent is never taken for an empty one."""
+        """Return the list at `key`. Raise if it is absent, which must not pass for empty."""
         if not isinstance(rows := answer.get(key), list):
             raise self.odd(f"no list of {key}")
         return [row for row in rows if isinstance(row, dict)]
@@ -68,7 +68,7 @@ class Api:
             reply = self._send(key, method, path, body, query)
             if reply.is_success:  # the user may have logged in from another process
                 self._login.awaiting_code.discard(self._company.key)
-            if reply.status_code not in (401, 404) or not _EXPIRED.search(self._words(reply)):
+            if reply.status_code not in (401, 404) or not _EXPIRED.search(self._error_text(reply)):
                 return reply
             self._login.expire(key)
         return self._send(self._key, method, path, body, query)
@@ -86,7 +86,7 @@ class Api:
                 verify=certificates(),
             )
         except (httpx.HTTPError, httpx.InvalidURL) as cause:
-            why = self._plain(str(cause) or type(cause).__name__)
+            why = self._redact(str(cause) or type(cause).__name__)
             message = f"{self._company.title} cannot be reached: {why}."
             error = LongbrushError("offline", message, "Check your connection.", transient=True)
             unsent = isinstance(cause, httpx.ConnectError | httpx.ConnectTimeout)
@@ -96,22 +96,22 @@ class Api:
         answer, status = _decoded(reply), reply.status_code
         if answer is not None and reply.is_success and answer.get("success") is not False:
             return answer
-        detail = self._words(reply)
+        detail = self._error_text(reply)
         if status >= 500:
             raise self.odd(f"an error of its own ({status}){_quoted(detail)}")
         if answer is None and status != 429:  # a firewall's page, or a hotel's, proves nothing
             raise self.odd(f"a page or text ({status}) in place of data{_quoted(detail)}")
         raise RefusalError(self._refusal(status, detail), status, detail or f"status {status}")
 
-    def _words(self, reply: httpx.Response) -> str:
-        """What the provider itself says. A web page is left out."""
+    def _error_text(self, reply: httpx.Response) -> str:
+        """Extract the provider's error text from a reply, ignoring web pages and hiding the key."""
         if (answer := _decoded(reply)) is None:
             words = "" if reply.text.lstrip().startswith(("<", "[")) else reply.text
         else:
             found = (answer.get(key) for key in ("error", "msg", "detail", "errors"))
             words = ": ".join(str(each) for each in found if each) or str(answer.get("title", ""))
         sent = reply.request.headers["Authorization"].removeprefix("Bearer ")
-        return self._plain(words.replace(sent, "…"))
+        return self._redact(words.replace(sent, "…"))
 
     def _refusal(self, status: int, detail: str) -> LongbrushError:
         company, title, says = self._company, self._company.title, _quoted(detail)
@@ -135,7 +135,7 @@ class Api:
         remedy = f"Check the key's permissions at {company.key_page}." if status == 403 else ""
         return LongbrushError("refused", f"{title} refused: {detail or status}.", remedy)
 
-    def _plain(self, words: str) -> str:
+    def _redact(self, words: str) -> str:
         return text(words.replace(self._key, "…"), 300).rstrip(".")
 
 
@@ -161,7 +161,7 @@ def number(value: Any, otherwise: float = 0) -> float:
 
 
 def inner(value: Any, *keys: str | int) -> Any:
-    """What lies at the end of these keys, or None."""
+    """Return the value at a path of keys, or None."""
     for key in keys:
         try:
             value = value[key]

@@ -14,7 +14,7 @@ RENTALS_FORMAT = 1
 
 
 class Pages(msgspec.Struct):
-    """Oldest first."""
+    """The content of `rentals.json`: rentals and volumes, oldest first."""
 
     format: int = RENTALS_FORMAT
     rentals: list[Rental] = []
@@ -31,7 +31,7 @@ class Pages(msgspec.Struct):
         return next(each for each in self.volumes if each.label == label)
 
     def of_host(self, name: str) -> Rental | None:
-        """The latest that has had the name."""
+        """Return the latest rental with this host name."""
         return next((r for r in reversed(self.rentals) if r.name.lower() == name.lower()), None)
 
     def user_of(self, volume: Volume) -> Rental | None:
@@ -53,20 +53,20 @@ class Book:
         return self.read().rental(label)
 
     def find(self, name: str) -> Rental:
-        pages = self.read()
-        if rental := pages.of_host(name):
+        records = self.read()
+        if rental := records.of_host(name):
             return rental
-        names = ", ".join(each.name for each in pages.rentals if each.is_live)
+        names = ", ".join(each.name for each in records.rentals if each.is_live)
         remedy = f"Choose one of: {names}." if names else "`longbrush cloud list` looks for any."
         message = f"Longbrush has rented no machine called {name}, and touches no other."
         raise LongbrushError("unknown_rental", message, remedy)
 
     @contextmanager
     def changing(self) -> Iterator[Pages]:
-        with self._file.changing() as pages:
-            yield pages
+        with self._file.changing() as records:
+            yield records
 
     @contextmanager
     def editing(self, label: str) -> Iterator[Rental]:
-        with self.changing() as pages:
-            yield pages.rental(label)
+        with self.changing() as records:
+            yield records.rental(label)

@@ -1,4 +1,4 @@
-"""The parts that deal with providers. httpx is imported only once one is asked something."""
+"""Access to accounts, rentals, speeds and provider clients. httpx is imported on first use."""
 
 from typing import TYPE_CHECKING
 
@@ -21,7 +21,7 @@ class Clouds:
         self.speeds = Speeds(home.speeds)
 
     def provider(self, name: str, key: str | None = None) -> "Provider":
-        """A given `key` is tried as it is, with no two-factor login."""
+        """Return a provider's client. An explicit `key` is used with no two-factor login."""
         company = COMPANIES[name]
         if key:
             return _connect(company, key)
@@ -29,10 +29,9 @@ class Clouds:
         return _connect(company, key, self.accounts.login(company, key))
 
     def sign_in(self, company: Company, key: str) -> bool:
-        """Keep a key once it has worked. False if there is no keyring to keep it in.
+        """Test an API key and save it. Return False if there is no keyring.
 
-        One that lacks only a two-factor code is kept too, and the error is raised.
-        """
+        A key that only needs a two-factor code is saved too, and the error is raised."""
         key = vault.tidy_token(key, f"{company.title} API key", company.key_page)
         try:
             _connect(company, key, self.accounts.login(company, key)).machines()

@@ -12,7 +12,7 @@ LEGEND = "~ marks an estimate; other speeds were measured on your own jobs."
 
 
 class Column(NamedTuple):
-    """`order` sorts the best first."""
+    """A column of the offers table. `order` is a sort key that puts the best first."""
 
     name: str
     title: str
@@ -22,10 +22,12 @@ class Column(NamedTuple):
 
 
 def _speed(choice: Choice, value: float | None, form: str) -> str:
-    return "?" if value is None else "~" * (not choice.measured) + form.format(value)
+    if value is None:
+        return "?"
+    return form.format(value) if choice.measured else "~" + form.format(value)
 
 
-def _kept(choice: Choice) -> float:
+def _monthly_storage(choice: Choice) -> float:
     return (choice.rates.stopped_storage + choice.rates.volume) * HOURS_A_MONTH
 
 
@@ -34,7 +36,7 @@ def _traffic(choice: Choice) -> float:
 
 
 def ram_words(offer: Offer) -> str:
-    """RunPod lists no RAM, and is asked for the least that will do."""
+    """Format an offer's RAM. RunPod lists none, so show the minimum that it is asked for."""
     if offer.ram_gb:
         return f"{offer.ram_gb:g} GB"
     return f"{offer.least_ram_gb}+ GB" if offer.provider == "runpod" else "?"
@@ -95,8 +97,8 @@ def columns_for(need: Need) -> list[Column]:
             "storage",
             "Stopped",
             "Its disk, for a month.",
-            lambda c: f"{dollars(_kept(c))}/mo",
-            _kept,
+            lambda c: f"{dollars(_monthly_storage(c))}/mo",
+            _monthly_storage,
         ),
         Column(
             "traffic",

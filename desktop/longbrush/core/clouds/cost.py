@@ -23,7 +23,7 @@ def cost_of(
     setup_s: float = 0,
     billing: str = "second",
 ) -> Cost:
-    """Each GPU draws a share in whole pictures, and is billed until its own share is done."""
+    """Calculate time and cost. Each GPU draws whole pictures, and is billed until it is done."""
     for what, value, may_be_zero in (
         ("The number of images", images, False),
         ("The seconds per image", seconds_per_image, False),
@@ -42,5 +42,5 @@ def cost_of(
 
     total_s = with_one_more * billed_s(share + 1) + (gpus - with_one_more) * billed_s(share)
     total = total_s * price / 3600
-    hours = (setup_s + (share + bool(with_one_more)) * seconds_per_image) / 3600
+    hours = (setup_s + (share + 1 if with_one_more else share) * seconds_per_image) / 3600
     return Cost(total, hours, images / total if total else None)

@@ -17,8 +17,8 @@ TERMS, PROOF = "LONGBRUSH_TERMS", "LONGBRUSH_PROOF"
 MAX_HOOK_CHARS = 4048  # Vast.ai's limit
 
 
-class _Bare(ast.NodeTransformer):
-    """Drops what only readers and type checkers need."""
+class _SourceStripper(ast.NodeTransformer):
+    """A transformer that strips docstrings and type annotations."""
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
         return None if isinstance(node.value, ast.Constant) else node
@@ -37,14 +37,14 @@ class _Bare(ast.NodeTransformer):
 
 
 def bare_watchdog() -> ast.AST:
-    tree: ast.AST = _Bare().visit(ast.parse((PACKAGE / "watchdog.py").read_text("utf-8")))
+    tree: ast.AST = _SourceStripper().visit(ast.parse((PACKAGE / "watchdog.py").read_text("utf-8")))
     return tree
 
 
 @functools.cache
 def boot_hook() -> str:
-    """One line of shell with no quote in it, since providers pass it through shells of their own.
-    It can be run again: a second watchdog sees the first, and leaves.
+    """Return a shell line that starts the watchdog. It has no quotes, since providers pass it
+    through their own shells. It is safe to rerun: a second watchdog sees the first, and exits.
 
     It takes the place of the image's own start script on Vast.ai, so it does two of that script's
     repairs. It saves the container's environment, which an SSH session lacks. And for ten minutes
@@ -67,7 +67,7 @@ def limits_text(rental: Rental) -> str:
 
 
 def terms_text(rental: Rental, api: str) -> str:
-    """What the watchdog is told, as letters and digits."""
+    """Encode the watchdog's configuration in base32, so that it is only letters and digits."""
     rates, offer = rental.rates, rental.offer
     terms = {
         "label": rental.label,
@@ -88,10 +88,10 @@ def terms_text(rental: Rental, api: str) -> str:
 
 def _limits(rental: Rental) -> dict[str, float]:
     limits = rental.limits
-    destroy = limits.destroy or not rental.was_ready  # it holds nothing that is worth its storage
-    told = {"idle_s": rental.idle_s, "cap": limits.cap, "destroy": destroy}
+    destroy = limits.destroy or not rental.was_ready  # it has nothing worth paying storage for
+    values = {"idle_s": rental.idle_s, "cap": limits.cap, "destroy": destroy}
     if rental.early_stop:  # a desktop that has lost its record needs the usual idle time
-        told["usual_idle_s"] = limits.idle_minutes * 60
+        values["usual_idle_s"] = limits.idle_minutes * 60
     if rental.early_stop == EarlyStop.TEST:
-        told["destroy"] = False
-    return told
+        values["destroy"] = False
+    return values

@@ -1,4 +1,4 @@
-"""What was spent, by day and machine. It is reckoned here, and corrected by the provider's bill."""
+"""Spending by day and machine, calculated here and corrected by the provider's bill."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from longbrush.core.clouds.offers import dollars
 from longbrush.core.clouds.rental import Doubt, Machine, Rental, State
 
 HEADINGS = ("Day", "Machine", "What", "Hours", "GPU", "Storage", "Traffic", "In all")
-UNSEEN_S = 120  # a longer wait between two looks leaves the time of a stop in doubt
+UNSEEN_S = 120  # after a longer gap between polls, the time of a stop is uncertain
 BILLING_LAG_S = 2 * 3600
 
 
@@ -38,7 +38,7 @@ class Line:
 
 
 def ledger(pages: Pages, now: float) -> list[Line]:
-    """The newest day first. Days are this computer's."""
+    """Return the spending by local day and machine, newest first."""
     lines: list[Line] = []
     for each in (*pages.rentals, *pages.volumes):
         gpu = each.offer.gpu if isinstance(each, Rental) else ""
@@ -62,7 +62,7 @@ def _days(start: float, end: float) -> Iterator[tuple[date, float]]:
 
 
 def meter(rental: Rental, machine: Machine | None, now: float, has_work: bool) -> None:
-    """Record the rate at which it is billed now. Call it before `state` and `seen_at` change."""
+    """Record a rental's current billing rate. Call this before `state` and `seen_at` change."""
     rates, at = rental.rates, now if rental.marks else rental.created_at
     gpu = (machine.price or rates.gpu) if machine and machine.bills_gpu else 0
     storage = 0.0
@@ -83,8 +83,8 @@ def meter(rental: Rental, machine: Machine | None, now: float, has_work: bool) -
 
 
 def settle(rental: Rental, billed: float, now: float) -> None:
-    """Move an unseen stop to where the provider's bill puts it, and take in what else it charges.
-    A bill lags, so it can lower the reckoning only once the machine has been off for a while."""
+    """Correct an unobserved stop's time from the provider's bill, and add its other charges.
+    Bills lag, so one can lower our total only once the machine has been off for a while."""
     rental.billed = billed
     if doubt := rental.doubt:
         before, mark = rental.marks[doubt.mark - 1 : doubt.mark + 1]

@@ -14,10 +14,10 @@ MAX_STOPPED_DAYS = 365
 
 
 class Offer(msgspec.Struct, frozen=True):
-    """One GPU. `price` is for an hour, and the storage rates for a gigabyte and a month.
+    """A one-GPU machine for rent. `price` is per hour, and storage rates are per GB and month.
 
-    `ref` is the provider's own id. `system_gb` is the disk for the image and the agent, beside the
-    one that the user sizes. A lasting volume can be had in each of `volume_places`.
+    `ref` is the provider's id. `system_gb` is the disk for the image and the agent, besides the
+    one that the user sizes. Persistent volumes are available in `volume_places`.
     """
 
     id: str
@@ -54,7 +54,7 @@ class Offer(msgspec.Struct, frozen=True):
 
 
 class Terms(msgspec.Struct, frozen=True):
-    """With `volume`, the disk is one that outlives the machine."""
+    """The disk to rent. With `volume`, it outlives the machine."""
 
     disk_gb: int = 50
     volume: bool = False
@@ -64,9 +64,11 @@ class Terms(msgspec.Struct, frozen=True):
 
 
 class Limits(msgspec.Struct, frozen=True):
-    """`cap` is in dollars, over the machine's whole life. With `destroy`, a machine that holds no
-    uncollected picture is destroyed at either limit, and not only stopped. Such a machine is also
-    destroyed once it has been stopped for `destroy_after_days`, unless that is 0."""
+    """A rental's idle and spending limits. `cap` is in dollars, over the machine's whole life.
+
+    With `destroy`, a machine with no uncollected picture is destroyed at either limit, not just
+    stopped. Such a machine is also destroyed after `destroy_after_days` stopped, unless that is 0.
+    """
 
     idle_minutes: float = 15
     cap: float = 5
@@ -85,7 +87,7 @@ class Limits(msgspec.Struct, frozen=True):
 
 
 class Rates(NamedTuple):
-    """Dollars an hour. The `volume` is billed apart from the machine, and after it."""
+    """Prices in dollars an hour. The `volume` is billed separately, even after the machine goes."""
 
     gpu: float
     running_storage: float
@@ -99,16 +101,17 @@ class Rates(NamedTuple):
 
 def rates_of(offer: Offer, terms: Terms) -> Rates:
     own_gb = 0 if terms.volume else terms.disk_gb
+    stopped_gb = own_gb + offer.system_gb if offer.system_lasts else own_gb
     return Rates(
         offer.price,
         (own_gb + offer.system_gb) * offer.running_storage / HOURS_A_MONTH,
-        (own_gb + offer.system_gb * offer.system_lasts) * offer.stopped_storage / HOURS_A_MONTH,
+        stopped_gb * offer.stopped_storage / HOURS_A_MONTH,
         (terms.disk_gb - own_gb) * offer.volume_storage / HOURS_A_MONTH,
     )
 
 
 def dollars(amount: float) -> str:
-    """To the cent, and finer where a cent would hide it."""
+    """Format dollars to the cent, or to a tenth of a cent for small amounts."""
     if 0 < amount < 0.0005:
         return "under $0.001"
     return f"${amount:,.3f}" if 0 < amount < 0.095 else f"${amount:,.2f}"

@@ -1,4 +1,4 @@
-"""What Longbrush needs of a provider."""
+"""The interface that each provider's client implements."""
 
 import abc
 import re
@@ -28,7 +28,7 @@ class Disk:
 
 @dataclass(frozen=True)
 class Order:
-    """A `volume` with no `ref` is yet to be made."""
+    """What a provider needs to create a machine. A `volume` with no `ref` must be created too."""
 
     label: str
     offer: Offer
@@ -40,7 +40,7 @@ class Order:
 
 
 class Provider(abc.ABC):
-    """`destroy` and `delete_volume` succeed on what has gone already."""
+    """A provider's API client. `destroy` and `delete_volume` succeed if the target is gone."""
 
     def __init__(self, company: Company, key: str, login: Login | None = None) -> None:
         self.company, self.login = company, login
@@ -52,11 +52,11 @@ class Provider(abc.ABC):
 
     @abc.abstractmethod
     def usual_offer(self, gpu: str, price: float) -> Offer:
-        """The likely terms of a machine whose record has been lost."""
+        """Return an offer with default terms, as for a machine whose record has been lost."""
 
     @abc.abstractmethod
     def create(self, order: Order) -> str:
-        """Return its id. Unless a `RefusalError` is raised, a failure may have made a machine."""
+        """Create a machine and return its id. Any failure but `RefusalError` may have made one."""
 
     @abc.abstractmethod
     def machine(self, ref: str) -> Machine | None: ...
@@ -81,10 +81,10 @@ class Provider(abc.ABC):
 
     @abc.abstractmethod
     def billed(self, ref: str, since: float) -> float | None:
-        """What it has charged for a machine so far, if it says."""
+        """Return the dollars charged for a machine so far, or None if the provider does not say."""
 
     def give_key(self, ref: str, public_key: str) -> None:  # noqa: B027 - optional
-        """For a provider that takes an SSH key only once the machine exists."""
+        """Attach an SSH key, for a provider that takes one only once the machine exists."""
 
     def send_code(self, method: str) -> str:
         """Have a two-factor code sent by `email` or `sms`. Return what `log_in` needs with it."""
@@ -99,7 +99,7 @@ class Provider(abc.ABC):
         return LongbrushError("bad_value", message, "Its API key is enough.")
 
     def _ref(self, value: object) -> str:
-        """It becomes part of an address."""
+        """Validate an id from the provider, since it becomes part of a URL."""
         if not re.fullmatch(r"[\w-]{1,80}", ref := text(value, 100), re.A):
             raise self._api.odd("no usable id")
         return ref
@@ -110,8 +110,7 @@ class Provider(abc.ABC):
 
 
 def endpoints(*pairs: tuple[Any, Any]) -> tuple[Endpoint, ...]:
-    """Those that are whole. They become part of an SSH line."""
+    """Return the valid (host, port) pairs, since they become part of an SSH command."""
     found = (Endpoint(text(host, 255), int(number(port))) for host, port in pairs)
-    return tuple(
-        e for e in found if re.fullmatch(r"\w[\w.:-]*", e.host, re.A) and 0 < e.port < 65536
-    )
+    named = (each for each in found if re.fullmatch(r"\w[\w.:-]*", each.host, re.A))
+    return tuple(each for each in named if 0 < each.port < 65536)

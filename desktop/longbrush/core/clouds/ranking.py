@@ -1,4 +1,4 @@
-"""Offers in the order of their value for a kind of work, and why the first is first."""
+"""Ranking offers by their value for a kind of work, with a reason for the top choice."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -21,8 +21,8 @@ FLAGSHIP_TFLOPS = 300
 
 
 class Sitting(NamedTuple):
-    """The job by which offers are compared: so many pictures or steps, with a pause after each,
-    and what an hour of waiting for it is taken to be worth."""
+    """The job by which offers are compared: `units` pictures or steps, with a pause after each.
+    `waiting_dollars` is the assumed cost of an hour of the user's waiting."""
 
     units: int
     pause_s: float
@@ -39,6 +39,8 @@ SITTINGS = {
 
 @dataclass(frozen=True)
 class Need:
+    """What a GPU is wanted for: the kind of work, the model's workload key, and the disk."""
+
     work: Work = Work.INTERACTIVE
     workload: str = "sdxl"
     terms: Terms = field(default_factory=Terms)
@@ -48,7 +50,7 @@ class Need:
         return WORKLOADS[self.workload].floor_for(self.work)
 
     def applied_to(self, offer: Offer) -> Offer:
-        """The offer, with the RAM that this model needs beside its card."""
+        """Return the offer with `least_ram_gb` set for this model on its GPU."""
         usual = WORKLOADS[self.workload]
         family = self.workload.partition("/")[0]
         least = usual_ram_gb(family, usual.side, offer.vram_gb, usual.billions)
@@ -67,7 +69,7 @@ class Need:
 
 @dataclass
 class Choice:
-    """`seconds` is for a picture or a training step, and is None for a card that is not known."""
+    """An offer with its estimates. `seconds` is per picture or step; None for an unknown GPU."""
 
     offer: Offer
     rates: Rates
@@ -91,7 +93,7 @@ class Choice:
 
 @dataclass
 class Ranking:
-    """The best first. Offers that are `short_of_ram` would do, but for that."""
+    """Offers, best first. Those in `short_of_ram` were excluded only for their RAM."""
 
     need: Need
     choices: list[Choice]
@@ -101,7 +103,7 @@ class Ranking:
 
 def rank(offers: list[Offer], need: Need, measured: Measured) -> Ranking:
     offers = [need.applied_to(offer) for offer in offers if offer.vram_gb >= need.floor_gb]
-    fitting = [_weigh(offer, need, measured) for offer in offers if not offer.lacks_ram]
+    fitting = [_evaluate(offer, need, measured) for offer in offers if not offer.lacks_ram]
     is_interactive = need.work == Work.INTERACTIVE
     fitting.sort(key=lambda c: (is_interactive and c.offer.interruptible, c.score, c.hourly))
     choices, kinds = [], Counter[tuple[str, float, str, str]]()
@@ -134,28 +136,25 @@ def _seconds(offer: Offer, need: Need, measured: Measured) -> tuple[float | None
     return seconds * step / picture, False
 
 
-def _weigh(offer: Offer, need: Need, measured: Measured) -> Choice:
-    usual, sitting, rates = (
-        WORKLOADS[need.workload],
-        SITTINGS[need.work],
-        rates_of(offer, need.terms),
-    )
+def _evaluate(offer: Offer, need: Need, measured: Measured) -> Choice:
+    usual, job = WORKLOADS[need.workload], SITTINGS[need.work]
+    rates = rates_of(offer, need.terms)
     gb_a_second = offer.download_mbps / 8000 * LINK_SHARE
     loading_s = BOOT_S + offer.image_gb / gb_a_second
     setup_s = SETUP_S + usual.download_gb / gb_a_second
     hourly = rates.running + rates.volume
-    first_dollars = (setup_s + loading_s * offer.bills_loading) * hourly / 3600
+    first_dollars = (setup_s + loading_s if offer.bills_loading else setup_s) * hourly / 3600
     first_dollars += (offer.image_gb + usual.download_gb) * offer.down_per_gb
-    choice = Choice(
-        offer, rates, *_seconds(offer, need, measured), loading_s + setup_s, first_dollars
-    )
-    if seconds := choice.seconds:
-        sending = usual.side**2 * PICTURE_GB_PER_PIXEL * offer.up_per_gb * (need.unit == "picture")
+    seconds, is_measured = _seconds(offer, need, measured)
+    choice = Choice(offer, rates, seconds, is_measured, loading_s + setup_s, first_dollars)
+    if seconds:
+        sent_gb = 0 if need.work == Work.TRAINING else usual.side**2 * PICTURE_GB_PER_PIXEL
+        sending = sent_gb * offer.up_per_gb
         choice.per_dollar = 1 / (seconds * hourly / 3600 + sending)
-        drawing = cost_of(sitting.units, seconds + sitting.pause_s, hourly, billing=offer.billing)
-        choice.sitting_dollars = first_dollars + drawing.dollars + sitting.units * sending
-        waiting_h = (choice.first_s + sitting.units * seconds) / 3600
-        choice.score = choice.sitting_dollars + waiting_h * sitting.waiting_dollars
+        drawing = cost_of(job.units, seconds + job.pause_s, hourly, billing=offer.billing)
+        choice.sitting_dollars = first_dollars + drawing.dollars + job.units * sending
+        waiting_h = (choice.first_s + job.units * seconds) / 3600
+        choice.score = choice.sitting_dollars + waiting_h * job.waiting_dollars
         choice.score *= 1.15 if offer.interruptible else 1  # for the pauses
     return choice
 
@@ -163,7 +162,8 @@ def _weigh(offer: Offer, need: Need, measured: Measured) -> Choice:
 def _note(choice: Choice, best: Choice, need: Need) -> str:
     notes, card = [], _card(choice.offer)
     if choice.offer.interruptible:
-        advice = ": for interactive work, take one on demand" * (need.work == Work.INTERACTIVE)
+        is_interactive = need.work == Work.INTERACTIVE
+        advice = ": for interactive work, take one on demand" if is_interactive else ""
         notes.append(f"A higher bid pauses it without notice{advice}.")
     if not choice.seconds:
         notes.append("Longbrush does not know this card's speed.")

@@ -13,7 +13,7 @@ import msgspec
 from longbrush.core.clouds.offers import Limits, Offer, Rates, Terms, rates_of
 
 LABEL_START = "longbrush_"  # Vast.ai allows a volume's name no dash
-LISTING_LAG_S = 120  # for which a provider may not show a new machine
+LISTING_LAG_S = 120  # how long a provider may take to list a new machine
 EARLY_STOP_S = 20  # the idle time of a machine that is to stop once its queue is done
 
 
@@ -31,6 +31,8 @@ class State(StrEnum):
 
 
 class Wish(StrEnum):
+    """An action that was requested, and that the provider has not confirmed yet."""
+
     STOP = "stop"
     DESTROY = "destroy"
 
@@ -49,8 +51,8 @@ class Endpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Machine:
-    """A machine as its provider sees it. `price` is the GPU's for an hour, and `endpoints` are
-    the best first. `has_exited` is of one that should be running, and may only await its GPU."""
+    """A machine as its provider reports it. `price` is the GPU's per hour, and `endpoints` are
+    best first. `has_exited` means that it should be running, and may only be awaiting its GPU."""
 
     ref: str
     label: str
@@ -68,7 +70,7 @@ class Machine:
 
 
 class Mark(NamedTuple):
-    """From this time on, so many dollars an hour."""
+    """A change of billing rate: the dollars an hour from time `at` on."""
 
     at: float
     gpu: float
@@ -76,7 +78,7 @@ class Mark(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    """The mark of a stop that nobody saw, and the times between which it came."""
+    """A stop that was not observed: its index in `marks`, and the bounds on its time."""
 
     mark: int
     earliest: float
@@ -84,11 +86,11 @@ class Doubt(NamedTuple):
 
 
 class Guard(msgspec.Struct, frozen=True):
-    """The watchdog's record, as last read. It is `proven` once it has stopped this machine."""
+    """The watchdog's last status. It is `proven` once the watchdog has stopped this machine."""
 
     alive: bool = False
-    from_boot: bool = True  # or the desktop had to arm it
-    has_limits: bool = True  # the latest ones
+    from_boot: bool = True  # False if the desktop had to start it
+    has_limits: bool = True  # whether it has the latest limits
     pid: int = 0
     key: str = "unread"
     proven: bool = False
@@ -100,8 +102,10 @@ class Guard(msgspec.Struct, frozen=True):
 
 
 class Billed(msgspec.Struct, kw_only=True):
-    """`account` is a digest of the API key, since another account's key cannot see it.
-    `ref` is the provider's id. `extras` are traffic and other charges, each with its time."""
+    """A machine or volume that costs money. `ref` is the provider's id.
+
+    `account` is a digest of the API key, since another account's key cannot see the resource.
+    `extras` are traffic and other charges, each with its time."""
 
     label: str
     name: str
@@ -110,7 +114,7 @@ class Billed(msgspec.Struct, kw_only=True):
     created_at: float
     ref: str = ""
     state: State = State.REQUESTED
-    wish: Wish | None = None  # asked for, and not yet confirmed by the provider
+    wish: Wish | None = None
     marks: list[Mark] = []
     extras: list[tuple[float, float]] = []
 
@@ -127,7 +131,7 @@ class Billed(msgspec.Struct, kw_only=True):
             self.marks.append(Mark(max([at, *(last.at for last in self.marks[-1:])]), gpu, storage))
 
     def spans(self, now: float) -> Iterator[tuple[Mark, float]]:
-        """Each mark, and when it gave way."""
+        """Yield each rate change with the time at which its rate ended."""
         for mark, following in itertools.pairwise([*self.marks, Mark(math.inf, 0, 0)]):
             yield mark, max(mark.at, min(following.at, now))
 
@@ -137,7 +141,7 @@ class Billed(msgspec.Struct, kw_only=True):
         return by_time + sum(amount for _, amount in self.extras)
 
     def raise_extras(self, total: float, at: float) -> None:
-        """They only ever grow, so that no report from a machine can lower the bill."""
+        """Raise the extras to `total`. They never fall, so a machine cannot lower the bill."""
         if (more := total - sum(amount for _, amount in self.extras)) > 0.0005:
             if self.extras and self.extras[-1][0] // 3600 == at // 3600:
                 more += self.extras.pop()[1]
@@ -151,13 +155,12 @@ class Volume(Billed, kw_only=True):
 
 
 class Rental(Billed, kw_only=True):
-    """`name` is its host's. `proof` is the SHA-256 of a secret that only the provider was given.
+    """A rented machine. `name` is its host's name, and `model` the model that it was rented for.
 
-    It is `ready` when it has been set up since it last started. `boot` is the provider's name for
-    that start, and `rebooted` says that the provider has confirmed a new one since the host key
-    was pinned. One that has `failed` was never ready, by its own fault, whose code is
-    `failure`. `model` is the library's model that it was rented for.
-    """
+    `proof` is the SHA-256 of a secret that only the provider was given. `ready` means set up since
+    its last start, and `boot` is the provider's name for that start. `rebooted` means that the
+    provider has confirmed a new start since the host key was pinned. `failed` means that the
+    machine's own fault, with the code `failure`, kept it from ever being ready."""
 
     offer: Offer
     terms: Terms
@@ -172,7 +175,7 @@ class Rental(Billed, kw_only=True):
     failed: bool = False
     adopted: bool = False  # found by its label, and its own limits not yet read
     unguarded_since: float = 0
-    wishes: int = 0  # ever made, so that a start notices one that is already carried out
+    wishes: int = 0  # stop and destroy requests so far, so that a start notices a completed one
     seen_at: float = 0
     note: str = ""  # why it stopped, or what is wrong
     guard: Guard | None = None
@@ -188,7 +191,7 @@ class Rental(Billed, kw_only=True):
 
     @property
     def idle_s(self) -> float:
-        """How long it may now be idle."""
+        """The idle time allowed at present."""
         usual_s = self.limits.idle_minutes * 60
         return min(usual_s, EARLY_STOP_S) if self.early_stop else usual_s
 
@@ -198,7 +201,7 @@ class Rental(Billed, kw_only=True):
 
     @property
     def is_at_cap(self) -> bool:
-        """What is left would not pay for two minutes."""
+        """Whether what is left of the cap would pay for at most two minutes."""
         return self.spent() + self.rates.running / 30 >= self.limits.cap
 
 

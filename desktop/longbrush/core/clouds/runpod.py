@@ -36,9 +36,8 @@ class RunPod(Provider):
     def offers(self, vram_gb: float, terms: Terms) -> list[Offer]:
         with_volumes, found = set(), []
         if terms.volume:
-            centres = self._api.rows(
-                self._api.call("GET", "/v2/catalog/datacenters"), "dataCenters"
-            )
+            answer = self._api.call("GET", "/v2/catalog/datacenters")
+            centres = self._api.rows(answer, "dataCenters")
             with_volumes = {text(c.get("id")) for c in centres if c.get("networkVolumeTypes")}
         for tier in ("secure",) if terms.volume else ("secure", "community"):
             query = {"include": "AVAILABILITY", "product": "POD", "minCudaVersion": MIN_CUDA}
@@ -79,9 +78,13 @@ class RunPod(Provider):
         mounts: dict[str, object] = {"persistent": {"size": order.terms.disk_gb, "path": MOUNT}}
         try:
             if volume := order.volume:
-                wish = {"name": volume.label, "size": volume.size_gb, "dataCenter": volume.place}
+                new_volume = {
+                    "name": volume.label,
+                    "size": volume.size_gb,
+                    "dataCenter": volume.place,
+                }
                 ref = volume.ref or self._ref(
-                    self._api.call("POST", "/v2/network-volumes", wish, once=True).get("id")
+                    self._api.call("POST", "/v2/network-volumes", new_volume, once=True).get("id")
                 )
                 mounts = {"network": [{"volumeId": ref, "path": MOUNT}]}
             body = {
@@ -98,14 +101,14 @@ class RunPod(Provider):
             }
             return self._ref(self._create_pod(body, order.offer).get("id"))
         except RefusalError as error:
-            # Only its prose tells a lack of capacity from a broken rule, so that is passed on.
+            # Only the text tells a lack of capacity from an invalid request, so it is passed on.
             if error.status == 400 and error.problem.code == "refused":
                 lack = self._no_capacity(order.offer, error.detail)
                 raise RefusalError(lack, error.status, error.detail) from None
             raise
 
     def _create_pod(self, body: dict[str, Any], offer: Offer) -> dict[str, Any]:
-        """`minRamPerGpu` is newer than the published spec. A 422 says that no pod was made."""
+        """Create a pod. `minRamPerGpu` is newer than the spec, so retry without it on a 422."""
         gpu = {"id": offer.ref, "count": 1, "minCudaVersion": MIN_CUDA}
         if offer.least_ram_gb:
             with_ram = gpu | {"minRamPerGpu": offer.least_ram_gb}

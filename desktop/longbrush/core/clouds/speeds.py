@@ -1,4 +1,4 @@
-"""How fast each card has drawn for this user, which takes the place of an estimate."""
+"""Speeds measured on the user's own jobs, by GPU, which replace the estimates."""
 
 import statistics
 from pathlib import Path
@@ -14,13 +14,13 @@ KEPT = 9
 
 
 class Sample(msgspec.Struct, frozen=True):
-    """`seconds` is scaled to the usual picture of the network that drew it."""
+    """One timing. `seconds` is scaled to the reference picture of the network that drew it."""
 
     seconds: float
     batch: int
 
 
-class _File(msgspec.Struct):
+class _SpeedsFile(msgspec.Struct):
     format: int = SPEEDS_FORMAT
     cards: dict[str, dict[str, list[Sample]]] = {}
 
@@ -30,7 +30,7 @@ class Measured:
         self._cards = cards
 
     def of(self, gpu: str, workload: str, batch: int) -> Sample | None:
-        """The median of those whose batch was nearest to this one."""
+        """Return the median of the samples whose batch size is nearest to `batch`."""
         samples = self._cards.get(card_name(gpu), {}).get(WORKLOADS[workload].network)
         if not samples:
             return None
@@ -40,7 +40,7 @@ class Measured:
     def seconds(
         self, gpu: str, card: Card | None, vram_gb: float, workload: str, batch: int
     ) -> float | None:
-        """For the usual picture: what was measured, or else what the card's figures suggest."""
+        """Return seconds per reference picture: measured, or estimated from the GPU's figures."""
         usual, sample = WORKLOADS[workload], self.of(gpu, workload, batch)
         timed = WORKLOADS[usual.network]
         if card is None:
@@ -51,13 +51,13 @@ class Measured:
 
 class Speeds:
     def __init__(self, path: Path) -> None:
-        self._file = StoredFile(path, _File, "speeds", "The record of speeds")
+        self._file = StoredFile(path, _SpeedsFile, "speeds", "The record of speeds")
 
     def read(self) -> Measured:
         return Measured(self._file.read().cards)
 
     def note(self, gpu: str, recipe: Recipe, batch: int, seconds: float, variant: str = "") -> None:
-        """Only a plain picture near the usual size says anything about the usual one."""
+        """Record a timing, if the picture is plain and near enough to the reference size."""
         own = WORKLOADS[workload_key(recipe.model.family, variant)]
         key, usual = own.network, WORKLOADS[own.network]
         area = recipe.width * recipe.height / own.side**2

@@ -11,8 +11,8 @@ STORAGE_PER_GB_MONTH, WRITES_PER_MILLION = 0.023, 5.0  # S3's list prices; R2's 
 
 
 class LaneCloud(NamedTuple):
-    """`fields` are the parts of its key, with their titles. `egress` is dollars for a gigabyte that
-    leaves a worker, and `preemptions` are for each lane and hour."""
+    """A cloud that lanes can run on. `fields` maps the parts of its key to their titles. `egress`
+    is dollars per GB that leaves a worker, and `preemptions` are per lane and hour."""
 
     title: str
     fields: dict[str, str]
@@ -72,7 +72,7 @@ LANE_CLOUDS: dict[Cloud, LaneCloud] = {
 
 
 def checked_key(cloud: Cloud, typed: dict[str, str]) -> dict[str, str]:
-    """The parts end up in the cloud's own files, so they are kept to one plain word each."""
+    """Validate a typed key. Its parts go into the cloud's config files, so each is one word."""
     key = {}
     for name, title in LANE_CLOUDS[cloud].fields.items():
         key[name] = value = typed.get(name, "").strip("\ufeff \t\r\n\"'")
@@ -95,7 +95,7 @@ def _is_service_account(text: str) -> bool:
 
 
 def bucket_egress(place: Place | None) -> float:
-    """Dollars for a gigabyte that is read. R2 charges none; others are taken to charge a little."""
+    """Return dollars per GB read from a bucket. R2 charges none; others' prices are assumed."""
     if place is None or ".r2.cloudflarestorage.com" in place.endpoint:
         return 0
     return 0.01 if place.endpoint and "amazonaws.com" not in place.endpoint else 0.09

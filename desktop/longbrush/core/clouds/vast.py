@@ -27,7 +27,7 @@ IMAGE_GB, SYSTEM_GB = 5, 12  # estimates
 USUAL_STORAGE = 0.20
 MAX_OFFERS = 300
 DAY_S = 86_400
-# Others wait for ever, or lack half-precision tensor cores, or vanish in the middle of a job.
+# These exclude machines that never start, lack fp16 tensor cores, or vanish during a job.
 _FILTERS = {
     "verified": {"eq": True},
     "rentable": {"eq": True},
@@ -62,12 +62,12 @@ class Vast(Provider):
 
     def _offer(self, row: Any, is_bid: bool) -> Offer:
         ref, storage = text(row.get("id")), number(row.get("storage_cost"), USUAL_STORAGE)
-        # A bid at the very least is outbid at once.
+        # A bid at the minimum is outbid at once.
         price = round(number(row.get("min_bid")) * 1.1, 4) if is_bid else row.get("dph_base")
         volume_ref = text(row.get("avail_vol_ask_id"))
         return replace(
             self.usual_offer(text(row.get("gpu_name")).replace("_", " "), number(price)),
-            id=f"vast-{ref}" + "-bid" * is_bid,
+            id=f"vast-{ref}-bid" if is_bid else f"vast-{ref}",
             ref=ref,
             vram_gb=round(number(row.get("gpu_ram")) / 1024),
             # In an offer this is the GPU's own share, though in an instance it is the machine's.
@@ -115,20 +115,15 @@ class Vast(Provider):
         if offer.interruptible:
             body["price"] = offer.price
         if volume:
-            wish = {"name": volume.label, "size": volume.size_gb} if not volume.ref else {}
+            new_volume = {"name": volume.label, "size": volume.size_gb} if not volume.ref else {}
             ref = int(volume.ref or offer.volume_ref)
-            body["volume_info"] = {
-                "mount_path": MOUNT,
-                "create_new": bool(wish),
-                "volume_id": ref,
-                **wish,
-            }
+            mount = {"mount_path": MOUNT, "create_new": bool(new_volume), "volume_id": ref}
+            body["volume_info"] = {**mount, **new_volume}
         try:
             answer = self._api.call("PUT", f"/api/v0/asks/{offer.ref}/", body, once=True)
         except RefusalError as error:
-            if error.problem.code == "refused" and (
-                error.status in (404, 410) or "no_such_ask" in error.detail
-            ):
+            is_taken = error.status in (404, 410) or "no_such_ask" in error.detail
+            if error.problem.code == "refused" and is_taken:
                 lack = self._no_capacity(offer, f"somebody else has taken it ({error.detail})")
                 raise RefusalError(lack, error.status, error.detail) from None
             raise
@@ -221,7 +216,7 @@ class Vast(Provider):
         raise self._api.odd("a list that never ends")
 
     def _unless_absent(self, method: str, path: str, body: object = None, **query: Any) -> Any:
-        """A bad key gets a 404 too, so the status alone proves nothing."""
+        """Send a request, allowing for a missing target. A bad key gets a 404 too: check why."""
         try:
             return self._api.call(method, path, body, **query)
         except RefusalError as error:
@@ -239,7 +234,8 @@ class Vast(Provider):
             state = State.STOPPED if is_halted else State.STARTING
         direct = row.get("public_ipaddr"), inner(row, "ports", "22/tcp", 0, "HostPort")
         proxy_port = number(row.get("ssh_port"))
-        proxy_port += bool(proxy_port) and "jupyter" in text(row.get("image_runtype"))
+        if proxy_port and "jupyter" in text(row.get("image_runtype")):
+            proxy_port += 1
         return Machine(
             self._ref(inner(row, "id")),
             text(row.get("label")),

@@ -13,7 +13,7 @@ from longbrush_agent.contract.families import Family, families, family_named
 from longbrush_agent.contract.recipe import Recipe
 
 TENSOR_SHARE = 0.7  # of a card's peak that large matrix products reach
-TIGHT_SLOWDOWN = 1.3  # with less than ample memory, parts of a model take turns
+TIGHT_SLOWDOWN = 1.3  # with less than ample VRAM, parts of a model are offloaded
 FLOOR_SHARE = 2 / 3  # of the memory that a variant asks for: a smaller card is not offered
 BULK_BATCH = 8
 TRAINING_VRAM_GB = 24
@@ -26,7 +26,7 @@ class Work(StrEnum):
 
 
 class Card(msgspec.Struct, frozen=True):
-    """`tflops` is dense FP16 on tensor cores, with FP32 accumulation."""
+    """A GPU's figures. `tflops` is dense FP16 on tensor cores, with FP32 accumulation."""
 
     tflops: float
     bandwidth_gbs: float
@@ -34,12 +34,11 @@ class Card(msgspec.Struct, frozen=True):
 
 
 class Workload(NamedTuple):
-    """A variant's usual picture. A step has `passes` through the network, and costs `step_tflop`
-    for each picture, and `step_gb` of memory traffic and `step_s` of launching for each batch.
+    """The cost of a variant's reference picture. A step has `passes` through the network. It costs
+    `step_tflop` per picture, and `step_gb` of memory traffic and `step_s` of overhead per batch.
 
     Variants that differ only in their settings have the same `network`, which is the key of one of
-    them. `billions` are the weights of that network and of its text encoders.
-    """
+    them. `billions` are the parameter counts of that network and of its text encoders."""
 
     title: str
     side: int
@@ -56,10 +55,10 @@ class Workload(NamedTuple):
     billions: tuple[float, float] = (0, 0)
 
     def floor_for(self, work: Work) -> int:
-        return max(self.floor_gb, TRAINING_VRAM_GB * (work == Work.TRAINING))
+        return max(self.floor_gb, TRAINING_VRAM_GB) if work == Work.TRAINING else self.floor_gb
 
     def seconds(self, card: Card, vram_gb: float, batch: int = 1) -> float:
-        """For a picture."""
+        """Estimate the seconds per picture on a GPU."""
         shared_s = self.steps * (self.step_gb / card.bandwidth_gbs + self.step_s) / batch
         slowdown = TIGHT_SLOWDOWN if vram_gb < self.ample_gb else 1
         return (self.tflop / (card.tflops * TENSOR_SHARE) + shared_s) * slowdown
@@ -69,7 +68,7 @@ class Workload(NamedTuple):
         return self.steps * self.step_tflop + self.decode_tflop
 
     def share(self, recipe: Recipe) -> float:
-        """The work of this picture, as a multiple of the usual one's."""
+        """Return a recipe's work as a multiple of the reference picture's."""
         source = recipe.source
         steps = recipe.steps * (source.strength if source and source.mode != "hires" else 1)
         passes = steps * (1 if recipe.cfg == 1 else 2)
@@ -78,14 +77,11 @@ class Workload(NamedTuple):
         return area * (passes + decode) / (self.steps * self.passes + decode)
 
     def training_step(self) -> "Workload":
-        """Forward, forward again for checkpointing, and backward past frozen weights."""
+        """Return a training step's cost: two forward passes (checkpointing) and a backward one."""
         tflop = 3 * self.step_tflop / self.passes
+        step_gb, step_s = 3 * self.step_gb, 4 * self.step_s
         return self._replace(
-            steps=1,
-            step_tflop=tflop,
-            decode_tflop=0,
-            step_gb=3 * self.step_gb,
-            step_s=4 * self.step_s,
+            steps=1, step_tflop=tflop, decode_tflop=0, step_gb=step_gb, step_s=step_s
         )
 
 
@@ -105,12 +101,12 @@ _TEXT_BILLIONS = {"flux2_klein/9b": 8.2}  # where a size has a larger text encod
 
 
 def _usual_key(family: str) -> str:
-    """A family that has no figures of its own is taken to be as heavy as the heaviest."""
+    """Return the family whose figures to use. An unknown one gets the heaviest's, FLUX.1's."""
     return family if family in _USUAL else _RELATIVES.get(family, "flux1")
 
 
 def _scaled(family: Family, name: str) -> Workload:
-    """A variant's figures: its family's, scaled to the variant's preset and its network's size."""
+    """Scale a family's figures to a variant's preset and network size."""
     key, variant = _usual_key(family.name), family.variants[name]
     usual, preset, facts = _USUAL[key], variant.preset, family_named(key).training
     assert facts
@@ -137,8 +133,8 @@ def _scaled(family: Family, name: str) -> Workload:
 
 
 def _tabulate() -> tuple[dict[str, Workload], dict[tuple[str, str], str]]:
-    """All workloads by their keys, and the key of each family's each variant. Variants with the
-    same figures share a key, and the usual variant's key is its family's name."""
+    """Build the workloads by key, and the key of each (family, variant). Variants with the same
+    figures share a key, and the usual variant's key is its family's name."""
     workloads, keys = {}, {}
     for key, usual in _USUAL.items():
         variants = families()[key].variants
@@ -147,9 +143,8 @@ def _tabulate() -> tuple[dict[str, Workload], dict[tuple[str, str], str]]:
         for family in (it for it in families().values() if _usual_key(it.name) == key):
             for name in reversed(family.variants):  # the plainest is the last
                 scaled = _scaled(family, name)
-                same = (
-                    k for k, it in workloads.items() if it._replace(title=scaled.title) == scaled
-                )
+                title = scaled.title
+                same = (k for k, it in workloads.items() if it._replace(title=title) == scaled)
                 keys[family.name, name] = found = next(same, f"{family.name}/{name}")
                 workloads.setdefault(found, scaled)
     return workloads, keys
@@ -159,12 +154,12 @@ WORKLOADS, _VARIANT_KEYS = _tabulate()
 
 
 def workload_key(family: str, variant: str = "") -> str:
-    """With no variant, or one that is not known, it is that of the family's usual one."""
+    """Return a variant's key in `WORKLOADS`; for an unknown variant, the family's usual key."""
     return _VARIANT_KEYS.get((family, variant)) or _usual_key(family)
 
 
 def workload_named(text: str) -> str | None:
-    """The key for a family's or a variant's name, as a user might type it."""
+    """Return the key for a family's or a variant's name, as a user might type it."""
     names = {key: key for key in WORKLOADS} | {"flux": "flux1"}
     names |= {workload.title: key for key, workload in WORKLOADS.items()}
     for (family, variant), key in _VARIANT_KEYS.items():
@@ -183,7 +178,7 @@ def _cards() -> dict[str, Card]:
 
 
 def card_name(gpu: str) -> str:
-    """One name for a card that providers and drivers each call by their own."""
+    """Normalise a GPU's name, which providers and drivers each spell differently."""
     spaced = re.sub(r"(?<=\d)(ti|ada|s)\b", r" \1", gpu.lower().replace("_", " "))
     spaced = spaced.replace("rtx", "rtx ")  # SkyPilot writes RTX4090
     words = set(re.split(r"[\s-]+", spaced.replace("l40 s", "l40s")))
@@ -197,7 +192,7 @@ def card_of(gpu: str) -> Card | None:
 
 
 def card_memory_gb(gpu: str) -> float | None:
-    """What its name says, as `A100-80GB` does, or else the least that the card is sold with."""
+    """Return the VRAM in a name such as `A100-80GB`, or else the least that the GPU comes with."""
     if said := re.search(r"(\d+) ?GB\b", gpu, re.I):
         return int(said[1])
     card = card_of(gpu)

@@ -9,7 +9,7 @@ from longbrush_agent.contract.probe.header import Header, Shape
 
 
 class EncoderShape(msgspec.Struct, frozen=True):
-    """What must agree between a text encoder's file and the config that it is loaded under.
+    """The dimensions that must agree between a text encoder's file and its config.
     `architecture` is clip, t5 or qwen3. Only CLIP has `positions`, and perhaps a `projection`."""
 
     architecture: str
@@ -25,7 +25,7 @@ class EncoderShape(msgspec.Struct, frozen=True):
 
     @property
     def label(self) -> str:
-        """Such as `T5-XXL`, or only the architecture for a size that has no name."""
+        """A name such as `T5-XXL`, or only the architecture for an unnamed size."""
         return self.published_name or _ARCHITECTURES[self.architecture]
 
     def fits(self, needed: "EncoderShape") -> bool:
@@ -53,7 +53,7 @@ _TOKENS = r"(embeddings\.token_embedding|shared|(encoder\.)?embed_tokens|token_e
 _FINAL_NORM = r"((encoder\.)?final_layer_norm|norm|(enc\.)?output_norm)\.weight"
 _LAYER = r"(?:encoder\.layers|encoder\.block|enc\.blk|layers|blk)\.(\d{1,4})\."
 # Patterns for a tensor's name, without `text_model.` or `model.` before it.
-_SIGNS = {
+_SIGNATURES = {
     "clip": r"embeddings\.token_embedding\.weight",
     "t5": r"encoder\.block\.0\.layer\.0\.SelfAttention\.relative_attention_bias|enc\.blk\.0\.",
     "qwen3": r"layers\.0\.self_attn\.q_norm\.|blk\.0\.attn_q_norm\.",
@@ -74,9 +74,9 @@ _GGUF_LOOK_ALIKES = {"qwen3vl": "Qwen3-VL", "qwen2vl": "Qwen2.5-VL", "clip": "CL
 
 
 def role_of(header: Header) -> str | None:
-    """`clip_l`, `clip_g`, `clip`, `t5` or `qwen3`; `other` for a relative that `encoder_shape`
-    refuses by name; None if the file is no text encoder."""
-    shapes = _bare(header)
+    """Classify a text encoder as `clip_l`, `clip_g`, `clip`, `t5` or `qwen3`. Return `other` for
+    a relative that `encoder_shape` refuses, and None if the file is not a text encoder."""
+    shapes = _unprefixed_shapes(header)
     if _look_alike(header, shapes):
         return "other"
     architecture = _architecture(shapes)
@@ -87,8 +87,8 @@ def role_of(header: Header) -> str | None:
 
 
 def encoder_shape(name: object, header: Header) -> EncoderShape:
-    """The shape of a file that has a role. Raise if no config could load it."""
-    shapes = _bare(header)
+    """Read a text encoder's dimensions from its header. Raise if no config could load it."""
+    shapes = _unprefixed_shapes(header)
     if what := _look_alike(header, shapes):
         message = f"{name} is {what}, which no family of Longbrush uses as a text encoder."
         remedy = "Longbrush uses CLIP-L, CLIP-G, CLIP-H, T5-XXL and Qwen3, each alone in its file."
@@ -113,7 +113,7 @@ def encoder_shape(name: object, header: Header) -> EncoderShape:
     )
 
 
-def _bare(header: Header) -> dict[str, Shape]:
+def _unprefixed_shapes(header: Header) -> dict[str, Shape]:
     return {re.sub(r"\A(text_)?model\.", "", name): s for name, s in header.shapes.items()}
 
 
@@ -129,7 +129,7 @@ def _first_match(signs: dict[str, str], shapes: dict[str, Shape]) -> str | None:
 
 
 def _architecture(shapes: dict[str, Shape]) -> str | None:
-    return _first_match(_SIGNS, shapes)
+    return _first_match(_SIGNATURES, shapes)
 
 
 def _look_alike(header: Header, shapes: dict[str, Shape]) -> str | None:

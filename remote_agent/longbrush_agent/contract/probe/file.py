@@ -33,8 +33,8 @@ class Kind(StrEnum):
 
 
 class FileFacts(NamedTuple):
-    """`families` is empty if the file does not show. `holds` are a checkpoint's components.
-    The header's `shapes` are those of the unpacked weights, without their scales and marks."""
+    """The result of probing a file. `families` is empty if unknown, and `holds` lists a
+    checkpoint's components. The header's `shapes` are unpacked, and omit scales and marks."""
 
     kind: Kind
     header: Header
@@ -45,13 +45,13 @@ class FileFacts(NamedTuple):
 
 
 def probe_file(path: Path, whole_size: int | None = None, fetch: Fetch | None = None) -> FileFacts:
-    """Raise unless every tensor and every quantisation mark is understood. The other arguments
-    are `read_header`'s."""
+    """Identify a model file. Raise unless every tensor and quantisation mark is understood.
+    `whole_size` and `fetch` are as in `read_header`."""
     header = read_header(path, whole_size, fetch)
     try:
         contents = read_contents([header])
         _check_lone_sdnq(path, contents)
-        facts = _facts(path, header._replace(shapes=contents.shapes))
+        facts = _classify(path, header._replace(shapes=contents.shapes))
         if facts.kind in (Kind.LORA, Kind.EMBEDDING):
             _check_unscaled(contents)
     except UnreadableError as error:
@@ -60,14 +60,14 @@ def probe_file(path: Path, whole_size: int | None = None, fetch: Fetch | None = 
 
 
 def tensor_names(header: Header) -> list[str]:
-    """A pickle's other strings cannot be told from the names of tensors, so they are left out."""
+    """List tensor names. In a pickle only weights and biases can be told from other strings."""
     if header.form == "pickle":
         return [name for name in header.shapes if name.endswith((".weight", ".bias"))]
     return list(header.shapes)
 
 
 def _check_lone_sdnq(path: Path, contents: Contents) -> None:
-    """Only its config says that SDNQ rotated a model, and a single file goes without that."""
+    """Refuse a single SDNQ file if a config beside it declares a rotation, which it would miss."""
     if all(each.format != "sdnq" for each in contents.quantised.values()):
         return
     for name in ("config.json", "quantization_config.json"):
@@ -84,23 +84,21 @@ def _check_unscaled(contents: Contents) -> None:
         raise UnreadableError(fault, "Choose its fp16 or bf16 version.")
 
 
-def _facts(path: Path, header: Header) -> FileFacts:
+def _classify(path: Path, header: Header) -> FileFacts:
     names = header.shapes
     if (traits := _lora_traits(path, header)) is not None:
         if not (found := _lora_families(traits)) and likeliest_families(traits):
             raise unsupported(path, f"is a LoRA for {_too_deep(traits)}")
         return FileFacts(Kind.LORA, header, found, traits)
-    if {"emb_params", "string_to_param", "clip_l", "clip_g"} & names.keys() or _is_one_token(
-        header
-    ):
+    embedding_keys = {"emb_params", "string_to_param", "clip_l", "clip_g"}
+    if embedding_keys & names.keys() or _is_one_token(header):
         widths = [f"embedding:{shape[-1]}" for shape in names.values() if shape]
         traits = "\n".join([*widths, *(f"embedding={name}" for name in names)])
         return FileFacts(Kind.EMBEDDING, header, likeliest_families(traits))
     if _is_network(names):
         return _checkpoint(path, header)
-    if any(
-        re.match(r"(first_stage_model\.|vae\.)?decoder\.conv_in\.weight", name) for name in names
-    ):
+    vae_input = r"(first_stage_model\.|vae\.)?decoder\.conv_in\.weight"
+    if any(re.match(vae_input, name) for name in names):
         bare = (re.sub(r"\A(first_stage_model|vae)\.", "", name) for name in tensor_names(header))
         refuse_strangers(strangers(bare, "vae"), "a VAE")
         return FileFacts(Kind.VAE, header)
@@ -122,20 +120,22 @@ def unsupported(name: object, fault: str) -> LongbrushError:
 def network_prefix(
     family: Family, component: str, names: dict[str, Shape] | set[str]
 ) -> str | None:
-    """Under which prefix a single file holds this component, if it does."""
+    """Return the key prefix of a component in a single file, or None if the file lacks it."""
     for prefix in family.components[component]:
         if any(name.startswith(prefix) for name in names):
             return prefix
     return "" if component == family.network else None
 
 
-_ENTRANCE_ENDS = tuple(f"{end}.weight" for end in ("0.0", "_in", "embedder", ".proj", "2-1"))
+_INPUT_LAYER_SUFFIXES = tuple(f"{end}.weight" for end in ("0.0", "_in", "embedder", ".proj", "2-1"))
 
 
 def _is_network(names: dict[str, Shape]) -> bool:
     unet = r"input_blocks\.0\.0|(?<!coder\.)conv_in"
-    entrance = rf"({unet}|img_in|x_embedder(\.proj|\.2-1)?|pos_embed\.proj)\.weight\Z"
-    return any(re.search(entrance, name) for name in names if name.endswith(_ENTRANCE_ENDS))
+    input_layer = rf"({unet}|img_in|x_embedder(\.proj|\.2-1)?|pos_embed\.proj)\.weight\Z"
+    return any(
+        re.search(input_layer, name) for name in names if name.endswith(_INPUT_LAYER_SUFFIXES)
+    )
 
 
 def _is_one_token(header: Header) -> bool:
@@ -147,7 +147,7 @@ def _is_one_token(header: Header) -> bool:
 
 
 def _lora_traits(path: Path, header: Header) -> str | None:
-    """None if the file is no LoRA."""
+    """Return a LoRA's traits, or None if the file is not a LoRA."""
     layers, unsupported_kinds = _lora_layers(tuple(header.shapes.items()))
     if layers is None:
         return None
@@ -155,14 +155,16 @@ def _lora_traits(path: Path, header: Header) -> str | None:
         kind = unsupported_kinds[0]
         message = f"{path} is an adapter of the {kind} kind, which Longbrush cannot merge."
         raise LongbrushError("unsupported_model", message, "Use a LoRA, LoCon, LoHa, LoKr or DoRA.")
-    told = (header.metadata.get(key) for key in ("ss_base_model_version", "modelspec.architecture"))
-    return "\n".join([layers, *(f"base={base.lower()}" for base in told if base)])
+    declared = (
+        header.metadata.get(key) for key in ("ss_base_model_version", "modelspec.architecture")
+    )
+    return "\n".join([layers, *(f"base={base.lower()}" for base in declared if base)])
 
 
 # The LoRAs in a folder come from a few trainers at a few ranks, so most repeat one seen before.
 @functools.lru_cache(32)
 def _lora_families(traits: str) -> tuple[str, ...]:
-    """Of those whose names it shares, the ones that have all its blocks."""
+    """Return the families that match a LoRA's layer names and have enough blocks for it."""
     return tuple(
         name
         for name in likeliest_families(traits)
@@ -227,9 +229,8 @@ def _checkpoint(path: Path, header: Header) -> FileFacts:
         if (prefix := network_prefix(family, component, names)) is not None
     }
     refuse_strangers(strangers_in_checkpoint(tensor_names(header), prefixes, family), family.label)
-    return FileFacts(
-        Kind.CHECKPOINT, header, found, traits, tuple(prefixes), _prediction(path, header)
-    )
+    prediction = _prediction(path, header)
+    return FileFacts(Kind.CHECKPOINT, header, found, traits, tuple(prefixes), prediction)
 
 
 def _prediction(path: Path, header: Header) -> Prediction | None:

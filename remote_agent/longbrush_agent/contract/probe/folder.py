@@ -22,15 +22,15 @@ _WEIGHTS = re.compile(
     r"(?:diffusion_pytorch_model|pytorch_model|model)(?:-\d+-of-\d+)?"
     r"(?:\.(?P<variant>fp16|bf16))?(?:-\d+-of-\d+)?\.(?P<kind>safetensors|bin)"
 )
-_SMALL = (".json", ".txt", ".jinja", ".model")
+_CONFIG_SUFFIXES = (".json", ".txt", ".jinja", ".model")
 
 
 class NoWeightsError(LongbrushError):
-    """A component has its config and nothing more."""
+    """A component's folder has a config but no weights."""
 
 
 class Layout(msgspec.Struct, frozen=True):
-    """`side` is the native picture's, if the configs tell."""
+    """A folder's family and needed files. `side` is its native resolution, if the configs say."""
 
     family: Family
     traits: str
@@ -39,7 +39,7 @@ class Layout(msgspec.Struct, frozen=True):
 
 
 def weights_form(path: str) -> tuple[str, str | None] | None:
-    """(`safetensors` or `bin`, variant) for a file of weights, else None."""
+    """Return (`safetensors` or `bin`, variant) for a weights file, else None."""
     match = _WEIGHTS.fullmatch(path.rpartition("/")[2])
     return (match["kind"], match["variant"]) if match else None
 
@@ -53,9 +53,10 @@ def probe_folder(
     supplied: Collection[str] = (),
     header_of: Callable[[str], Header | None] | None = None,
 ) -> Layout:
-    """Choose one set of weights for each component, but none for those that are `supplied`, and
-    refuse any that cannot be read rightly. `header_of` gives the header of a file of weights, if
-    it can be had. It is not needed where `name` is the folder's absolute path."""
+    """Identify a diffusers folder, and choose one set of weights for each component.
+
+    `supplied` components are skipped, and unreadable weights are refused. `header_of` returns a
+    weights file's header, if available; it is not needed if `name` is an absolute path."""
     paths = sorted(path for path in listing if re.match(MODEL_PATH_PATTERN, path))
 
     def config(path: str) -> dict[str, Any]:
@@ -80,18 +81,12 @@ def probe_folder(
         absent = configs["index"].get(component) == [None, None]
         tokenizer = component.replace("text_encoder", "tokenizer")
         inside = [path for path in paths if path.startswith(component + "/")]
-        if (
-            component in family.optional
-            and component not in supplied
-            and (absent or not any(map(weights_form, inside)))
-        ):
+        is_optional = component in family.optional and component not in supplied
+        if is_optional and (absent or not any(map(weights_form, inside))):
             continue
         for folder in {component, tokenizer}:
-            small = [
-                p
-                for p in paths
-                if p.startswith(folder + "/") and p.endswith(_SMALL) and ".index." not in p
-            ]
+            own = (path for path in paths if path.startswith(folder + "/"))
+            small = [p for p in own if p.endswith(_CONFIG_SUFFIXES) and ".index." not in p]
             if not small:
                 raise _incomplete(name, f"has no {folder} folder")
             chosen += small
@@ -105,9 +100,8 @@ def probe_folder(
             _check_component(family, component, config, headers)
         except UnreadableError as error:
             raise error.naming(f"The {component} of {name}") from None
-    return Layout(
-        family, traits, _native_side(configs["unet"], configs["vae"]), tuple(sorted(chosen))
-    )
+    side = _native_side(configs["unet"], configs["vae"])
+    return Layout(family, traits, side, tuple(sorted(chosen)))
 
 
 def _local_header(name: str, path: str) -> Header | None:
@@ -121,18 +115,18 @@ def _check_component(
     config: Callable[[str], dict[str, Any]],
     headers: list[Header | None],
 ) -> None:
-    told = config(f"{component}/config.json").get("quantization_config")
-    rotation, apart = check_config(told), config(f"{component}/quantization_config.json")
-    if apart and check_config(apart) != rotation:
+    inline = config(f"{component}/config.json").get("quantization_config")
+    rotation, separate = check_config(inline), config(f"{component}/quantization_config.json")
+    if separate and check_config(separate) != rotation:
         fault = "has a Hadamard rotation on which its two configs disagree"
         raise UnreadableError(fault, "Copy quantization_config.json into its config.json.")
     if len(found := [each for each in headers if each]) == len(headers):
-        names = tensor_names(found[0]._replace(shapes=read_contents(found, told).shapes))
+        names = tensor_names(found[0]._replace(shapes=read_contents(found, inline).shapes))
         refuse_strangers(strangers(names, component, family), family.label)
 
 
 def _last_name(name: str) -> str:
-    """Of a folder, a hub id, or a snapshot in the hub's cache."""
+    """Return the model's own name from a path, a hub id, or a snapshot in the hub's cache."""
     return re.split(r"[/\\]", re.sub(r"[/\\]snapshots[/\\]\w+\Z", "", name))[-1].lower()
 
 
@@ -142,9 +136,8 @@ def _weights(name: str, component: str, paths: list[str], prefer_half: bool) -> 
         if weights := [path for path in paths if weights_form(path) == form]:
             shards = re.search(r"-of-(\d+)", weights[0])
             if shards and len(weights) < int(shards[1]):
-                raise _incomplete(
-                    name, f"has {len(weights)} of its {component}'s {int(shards[1])} files"
-                )
+                fault = f"has {len(weights)} of its {component}'s {int(shards[1])} files"
+                raise _incomplete(name, fault)
             return weights
     raise _incomplete(name, f"has no weights in its {component} folder", NoWeightsError)
 
@@ -158,9 +151,8 @@ def _check_supported(name: str, family: Family, configs: dict[str, dict[str, Any
     if network.get("time_cond_proj_dim"):
         raise unsupported(name, "is a latent consistency model; an LCM LoRA works instead")
     prediction = scheduler.get("prediction_type", "epsilon")
-    if not family.flow and (
-        "sigma_data" in scheduler or prediction not in ("epsilon", "v_prediction")
-    ):
+    is_custom = "sigma_data" in scheduler or prediction not in ("epsilon", "v_prediction")
+    if is_custom and not family.flow:
         raise unsupported(name, "uses a noise schedule of its own")
 
 

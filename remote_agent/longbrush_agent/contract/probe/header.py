@@ -24,7 +24,7 @@ MARK = ".comfy_quant"  # ends the name of a tensor of JSON that says how its lay
 MAX_MARK_BYTES = 4096
 MAX_FETCHES = 16
 Shape = tuple[int, ...]
-Fetch = Callable[[int, int], bytes]  # a file's bytes from one place up to another
+Fetch = Callable[[int, int], bytes]  # (start, stop) to that range of the file's bytes
 _Whole = Annotated[int, msgspec.Meta(ge=0)]
 
 _GGUF_SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
@@ -33,25 +33,19 @@ _GGUF_STRING, _GGUF_ARRAY = 8, 9
 GGUF_BLOCKS = {
     **{0: (1, 4), 1: (1, 2), 30: (1, 2)},  # F32, F16, BF16
     **{2: (32, 18), 3: (32, 20), 6: (32, 22), 7: (32, 24), 8: (32, 34), 20: (32, 18)},
-    **{
-        10: (256, 84),
-        11: (256, 110),
-        12: (256, 144),
-        13: (256, 176),
-        14: (256, 210),
-        23: (256, 136),
-    },
+    **{10: (256, 84), 11: (256, 110), 12: (256, 144), 13: (256, 176), 14: (256, 210)},  # K-quants
+    23: (256, 136),  # IQ4_XS
 }
 # zipfile raises RuntimeError for a password, and for a feature that it lacks.
-_DAMAGE = (
+_PARSE_ERRORS = (
     *(ValueError, TypeError, LookupError, AttributeError),
     *(RuntimeError, OverflowError, zlib.error),
 )
 
 
 class Stored(msgspec.Struct, gc=False):
-    """A tensor as its file holds it. `dtype` is safetensors' name, or the number of a GGUF type.
-    The offsets count from the header's `data_start`."""
+    """A tensor's shape, dtype and offsets in its file. `dtype` is safetensors' name, or a GGUF
+    type's number. The offsets count from the header's `data_start`."""
 
     shape: tuple[_Whole, ...]
     data_offsets: tuple[_Whole, _Whole]
@@ -59,8 +53,8 @@ class Stored(msgspec.Struct, gc=False):
 
 
 class Header(NamedTuple):
-    """`form` is safetensors, gguf or pickle. A pickle shows its names, but not their shapes.
-    `marks` has the text of each quantisation mark that was within reach, by its tensor's name."""
+    """A weights file's header. `form` is safetensors, gguf or pickle; a pickle gives no shapes.
+    `marks` has the JSON of each quantisation mark that could be read, by tensor name."""
 
     form: str
     shapes: dict[str, Shape]
@@ -73,18 +67,18 @@ class Header(NamedTuple):
 _tensor_decoder = msgspec.json.Decoder(Stored)
 
 
-class _Fault(Exception):
+class _HeaderError(Exception):
     pass
 
 
 def _check_size(size: int, items: int = 0) -> None:
     if size > MAX_HEADER_BYTES or items > MAX_HEADER_ITEMS:
         limits = f"{MAX_HEADER_BYTES // 10**6} MB or {MAX_HEADER_ITEMS:,} entries"
-        raise _Fault(f"is damaged, or has a header that is too large: over {limits}")
+        raise _HeaderError(f"is damaged, or has a header that is too large: over {limits}")
 
 
-class _Metered:
-    """A header that states its own lengths, which are checked before memory is set aside."""
+class _BoundedReader:
+    """A reader that checks the lengths claimed by a header before it allocates memory."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._size, self._reads = file, 0, 0
@@ -103,8 +97,8 @@ class _Metered:
 
 
 def read_header(path: Path, whole_size: int | None = None, fetch: Fetch | None = None) -> Header:
-    """Raise if the file is not whole, saying what it is instead. With `whole_size`, the file is
-    only the start of one of that size, and `fetch` may give other parts of that one."""
+    """Read a header, or raise an error that says what is wrong with the file. With `whole_size`,
+    `path` is only the start of a file of that size, and `fetch` may read other parts of it."""
     size = whole_size or path.stat().st_size
     try:
         with path.open("rb") as file:
@@ -116,17 +110,17 @@ def read_header(path: Path, whole_size: int | None = None, fetch: Fetch | None =
                 return _gguf(file, size)
             if start.startswith((b"PK\x03\x04", b"\x80")):
                 return _pickle(file, zipped=start.startswith(b"PK"))
-            raise _Fault(_what_else(start))
-    except _Fault as error:
+            raise _HeaderError(_describe_non_model(start))
+    except _HeaderError as error:
         fault = str(error)
     except (EOFError, struct.error, zipfile.BadZipFile):
         fault = "is cut short"
-    except _DAMAGE:
+    except _PARSE_ERRORS:
         fault = "is damaged: its list of tensors cannot be read"
     raise LongbrushError("bad_model", f"{path} {fault}.", "Download it again.")
 
 
-def _what_else(start: bytes) -> str:
+def _describe_non_model(start: bytes) -> str:
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if text.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer, not the weights"
@@ -139,7 +133,9 @@ def _what_else(start: bytes) -> str:
 
 def _check_whole(size: int, expected: int) -> None:
     if size < expected:
-        raise _Fault(f"is cut short (truncated): it has {size:,} of at least {expected:,} bytes")
+        raise _HeaderError(
+            f"is cut short (truncated): it has {size:,} of at least {expected:,} bytes"
+        )
 
 
 def _safetensors(file: IO[bytes], size: int) -> Header:
@@ -150,8 +146,8 @@ def _safetensors(file: IO[bytes], size: int) -> Header:
     if length > MAX_HEADER_ITEMS:
         _check_size(length, sum(map(text.count, b",[{")))
     entries = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-    told = json.loads(bytes(entries.pop("__metadata__", b"null"))) or {}
-    metadata = {str(key): str(value) for key, value in told.items()}
+    raw_metadata = json.loads(bytes(entries.pop("__metadata__", b"null"))) or {}
+    metadata = {str(key): str(value) for key, value in raw_metadata.items()}
     tensors = {name: _tensor_decoder.decode(entry) for name, entry in entries.items()}
     end = max((tensor.data_offsets[1] for tensor in tensors.values()), default=0)
     _check_whole(size, 8 + length + end)
@@ -160,7 +156,7 @@ def _safetensors(file: IO[bytes], size: int) -> Header:
 
 
 def _with_marks(header: Header, file: IO[bytes], fetch: Fetch | None) -> Header:
-    """Marks of one length nearly always say the same, so only one of each length is fetched."""
+    """Read the quantisation marks. Fetch one per length, as those nearly always say the same."""
     marks, lengths = {}, set[int]()
     for name in (name for name in header.stored if name.endswith(MARK)):
         start, stop = (header.data_start + at for at in header.stored[name].data_offsets)
@@ -177,7 +173,7 @@ def _with_marks(header: Header, file: IO[bytes], fetch: Fetch | None) -> Header:
 
 
 def _gguf(file: IO[bytes], size: int) -> Header:
-    read = _Metered(file).read
+    read = _BoundedReader(file).read
 
     def number(code: str) -> Any:
         return struct.unpack(f"<{code}", read(struct.calcsize(code)))[0]
@@ -220,12 +216,12 @@ def _gguf(file: IO[bytes], size: int) -> Header:
 
 
 def _pickle(file: IO[bytes], zipped: bool) -> Header:
-    """Every string in the pickle, which is read as a list of instructions and never run."""
+    """Collect every string in a pickle by reading its opcodes, without running it."""
     if zipped:
         with zipfile.ZipFile(file) as archive:
             inner = [name for name in archive.namelist() if name.endswith("/data.pkl")]
             if not inner:
-                raise _Fault("is a zip archive, not a model: unpack it")
+                raise _HeaderError("is a zip archive, not a model: unpack it")
             entry = archive.getinfo(inner[0])
             # PyTorch reads no other kind of packing, and zipfile unpacks those without a bound.
             is_usual = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
@@ -235,7 +231,7 @@ def _pickle(file: IO[bytes], zipped: bool) -> Header:
                 file = io.BytesIO(member.read(MAX_HEADER_BYTES + 1))
                 _check_size(len(file.getvalue()))
     names: dict[str, Shape] = {}
-    metered: Any = _Metered(file)
+    metered: Any = _BoundedReader(file)
     with contextlib.suppress(ValueError) if not zipped else contextlib.nullcontext():
         for _ in range(1 if zipped else 4):  # the old format starts with three small pickles
             words = (word for _, word, _ in pickletools.genops(metered) if isinstance(word, str))

@@ -1,7 +1,7 @@
-"""Whether a model has a place for each of a file's tensors, from their names alone.
+"""Finding a file's unexpected keys, which no layer of the model would load, from names alone.
 
-Patterns are over `plain` names, as the makers and as diffusers spell them. A transformer's are in
-its family's `FACTS`. Which layers a particular config has is left to the loader.
+The patterns match normalised keys, in the original and the diffusers spellings. A transformer's
+are in its family's `FACTS`. The loader checks which layers a particular config has.
 """
 
 import functools
@@ -50,8 +50,8 @@ _TEXT_ENCODERS = (
     r"token_embd|(enc_)?output_norm",
     r"(enc_)?blk_\d+_(attn_([qkvo]|output|rel_b|([qk]_)?norm)|ffn_(gate|up|down|norm))",
 )
-# What published files carry, and no picture depends on.
-_SPARE = (
+# Tensors that published files carry, but that do not affect a picture.
+_IGNORABLE = (
     r"ema_.*|.*_num_batches_tracked|global_step",  # left from training
     r"(sqrt_|log_)?(one_minus_|recip_|recipm1_)?alphas_cumprod(_prev)?|betas|posterior_\w+",
     r"logvar|lvlb_weights|ddim_\w+|(denoiser_|sampling_)?(log_)?sigmas",  # the noise schedule
@@ -59,7 +59,7 @@ _SPARE = (
     r"embedding_manager_.*",  # textual inversion's copy of the text encoder
     r"(.*_)?(position_ids|logit_scale|text_projection(_weight)?|spiece_model)",
 )
-_SPARE_IN = {
+_IGNORABLE_IN = {
     # Left outside every network by old merging tools. No program applies them, so the makers
     # of those merges drew without them too.
     "": (r"lora_(te[12]?|unet)_.*",),
@@ -82,12 +82,12 @@ def _kind_of(component: str) -> str:
 
 
 def is_spare(name: str, component: str = "") -> bool:
-    """Whether a tensor with this plain name is known to play no part in drawing."""
-    return bool(_any_of(_SPARE + _SPARE_IN.get(_kind_of(component), ())).fullmatch(name))
+    """Return whether the tensor with this normalised name is known to be unused in inference."""
+    return bool(_any_of(_IGNORABLE + _IGNORABLE_IN.get(_kind_of(component), ())).fullmatch(name))
 
 
 def strangers(names: Iterable[str], component: str, family: Family | None = None) -> list[str]:
-    """Those of a component's tensors for which it has no place. A transformer needs its family."""
+    """List the keys that match none of a component's layers. A transformer needs its `family`."""
     known = {"unet": _UNET, "vae": _VAE, "text_encoder": _TEXT_ENCODERS}
     patterns = known.get(_kind_of(component), family.layers if family else ())
     if not patterns:
@@ -103,8 +103,8 @@ def strangers(names: Iterable[str], component: str, family: Family | None = None
 
 
 def _stray_blocks(names: Collection[str], family: Family) -> tuple[str, ...]:
-    """How the names start of blocks that are past the family's last, and are not whole. A whole
-    one may be that of a deeper model."""
+    """Return the key prefixes of incomplete blocks beyond the family's last. A complete block is
+    allowed, because it may belong to a deeper model."""
     strays = []
     for stack, depth in family.depths.items():
         blocks = defaultdict(set)
@@ -121,7 +121,7 @@ def _stray_blocks(names: Collection[str], family: Family) -> tuple[str, ...]:
 def strangers_in_checkpoint(
     names: Iterable[str], prefixes: dict[str, str], family: Family
 ) -> list[str]:
-    """`prefixes` are those of the components that the file holds. One may be empty."""
+    """List a checkpoint's unexpected keys, given each component's prefix. One may be empty."""
     found, rest = [], list(names)
     for component, prefix in sorted(prefixes.items(), key=lambda each: -len(each[1])):
         own = [name.removeprefix(prefix) for name in rest if name.startswith(prefix)]

@@ -50,7 +50,7 @@ _OLD_NAMES = (
 
 
 class LoraKey(NamedTuple):
-    """`target` is `network`, `te1`, `te2` or `te3`. `layer` has underscores for its dots."""
+    """A parsed key. `target` is `network`, `te1`, `te2` or `te3`; `layer` has `_` for dots."""
 
     target: str
     layer: str
@@ -62,12 +62,12 @@ def flatten(name: str) -> str:
 
 
 def plain(name: str) -> str:
-    """Flattened, and without the wrappers that come and go between versions of transformers."""
+    """Flatten a key, and strip the prefixes that vary between versions of transformers."""
     return flatten(name).removeprefix("text_model_").removeprefix("model_")
 
 
 def spelling_of(key: str) -> str:
-    """The name of a tensor's layer as the file writes it."""
+    """Return a key's layer name, as the file spells it."""
     return _ENDING.sub("", key)
 
 

@@ -1,6 +1,6 @@
-"""What a file or a config says about its quantisation: ComfyUI's marks, and diffusers' configs.
+"""Parsing quantisation metadata: ComfyUI's per-layer JSON ("marks") and diffusers' configs.
 
-A setting that is not known is refused, as a format is: ConvRot was one more key in a known format.
+Unknown settings are refused like unknown formats: one extra key, as in ConvRot, changes the maths.
 """
 
 import json
@@ -21,7 +21,7 @@ FORMATS = {
     "nvfp4": "U8",
 }
 BLOCKS = {"mxfp8": 32, "nvfp4": 16}  # weights that share a scale
-_READ = {"format", "convrot", "convrot_groupsize", "full_precision_matrix_mult", "group_size"}
+_KNOWN_KEYS = {"format", "convrot", "convrot_groupsize", "full_precision_matrix_mult", "group_size"}
 # These repeat what the tensors show, or are about the layer's inputs.
 _IMPLIED = {"orig_dtype", "orig_shape", "per_row", "per_channel", "is_weight", "quantize_input"}
 _SDNQ_TYPES = r"u?int8|fp8|float8_e4m3fn|float8_e5m2|minimum_\w*?[1-8](bits?)?"
@@ -29,7 +29,7 @@ _SDNQ_HADAMARD_SINCE = (0, 2, 1)  # it had another matrix before
 
 
 class UnreadableError(LongbrushError):
-    """Weights that cannot be read rightly. `fault` says why, and follows the name of their file."""
+    """Weights that cannot be read correctly. `fault` is a phrase to follow the file's name."""
 
     def __init__(self, fault: str, remedy: str = REMEDY) -> None:
         super().__init__("unsupported_model", f"It {fault}.", remedy)
@@ -45,12 +45,12 @@ def cannot_unpack(kind: object, sign: str = "") -> UnreadableError:
 
 
 def shown(value: object) -> str:
-    """Something from a file, short and printable."""
+    """Make an untrusted value short and printable."""
     return "".join(letter if letter.isprintable() else "?" for letter in str(value)[:200])
 
 
 class Mark(NamedTuple):
-    """`format` is empty if the tensors must tell. `rotation` is ConvRot's group size, or 0."""
+    """A layer's quantisation. `format` is empty if unstated; `rotation` is ConvRot's group size."""
 
     format: str = ""
     rotation: int = 0
@@ -59,13 +59,15 @@ class Mark(NamedTuple):
 
 
 def read_mark(layer: str, told: object) -> Mark:
-    """`told` is JSON, as text or parsed."""
-    outer = _object(told, f"a quantisation mark on {shown(layer)}")
-    settings = _object(outer.pop("params", None) or {}, f"a mark on {shown(layer)}") | outer
+    """Parse and check a layer's mark. `told` is JSON, as text or already decoded."""
+    outer = _json_object(told, f"a quantisation mark on {shown(layer)}")
+    settings = _json_object(outer.pop("params", None) or {}, f"a mark on {shown(layer)}") | outer
     kind = settings.get("format") or ""
     if not isinstance(kind, str) or (kind and kind not in FORMATS):
         raise cannot_unpack(kind, layer)
-    unknown = [key for key, value in settings.items() if value and key not in _READ | _IMPLIED]
+    unknown = [
+        key for key, value in settings.items() if value and key not in _KNOWN_KEYS | _IMPLIED
+    ]
     if kind in BLOCKS and settings.get("group_size") not in (None, BLOCKS[kind]):
         unknown.append("group_size")
     if unknown:
@@ -80,10 +82,10 @@ def read_mark(layer: str, told: object) -> Mark:
 
 
 def header_marks(metadata: Mapping[str, str]) -> dict[str, Mark]:
-    """By layer, as the header names them."""
+    """Parse the marks in a header's metadata, by the layer names that it uses."""
     if HEADER_KEY not in metadata:
         return {}
-    layers = _object(_object(metadata[HEADER_KEY], HEADER_KEY).get("layers"), HEADER_KEY)
+    layers = _json_object(_json_object(metadata[HEADER_KEY], HEADER_KEY).get("layers"), HEADER_KEY)
     return {  # the first version of this header had only a format's name for each layer
         layer: read_mark(layer, {"format": told} if isinstance(told, str) else told)
         for layer, told in layers.items()
@@ -91,11 +93,10 @@ def header_marks(metadata: Mapping[str, str]) -> dict[str, Mark]:
 
 
 def check_config(told: object) -> int:
-    """Refuse a `quantization_config` that cannot be read. Return the largest group of inputs that
-    it says were rotated, or 0."""
+    """Raise if a `quantization_config` is unsupported. Return its rotation's group size, or 0."""
     if not told:
         return 0
-    config = _object(told, "a quantization_config")
+    config = _json_object(told, "a quantization_config")
     method = config.get("quant_method") or ("sdnq" if "weights_dtype" in config else None)
     if method == "sdnq":
         return _check_sdnq(config)
@@ -107,9 +108,9 @@ def check_config(told: object) -> int:
 
 
 def _check_sdnq(config: dict[str, Any]) -> int:
-    by_type = _object(config.get("modules_dtype_dict") or {}, "a quantization_config")
-    by_layer = _object(config.get("modules_quant_config") or {}, "a quantization_config")
-    own = [_object(each, "a quantization_config") for each in by_layer.values()]
+    by_type = _json_object(config.get("modules_dtype_dict") or {}, "a quantization_config")
+    by_layer = _json_object(config.get("modules_quant_config") or {}, "a quantization_config")
+    own = [_json_object(each, "a quantization_config") for each in by_layer.values()]
     for settings in (config, *own):
         for kind in (settings.get("weights_dtype", "int8"), *filter(by_type.get, by_type)):
             if not re.fullmatch(_SDNQ_TYPES, str(kind)):
@@ -130,7 +131,7 @@ def _check_sdnq(config: dict[str, Any]) -> int:
     return group
 
 
-def _object(told: object, what: str) -> dict[str, Any]:
+def _json_object(told: object, what: str) -> dict[str, Any]:
     try:
         found = json.loads(told.rstrip("\0")) if isinstance(told, str) else told
     except (ValueError, RecursionError):

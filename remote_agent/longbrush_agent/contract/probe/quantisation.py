@@ -1,6 +1,6 @@
 """How each weight of a file is quantised, from names, dtypes, shapes and marks alone.
 
-The probe and the loader both ask here, so what the one accepts the other reads.
+The probe and the loader share this module, so the loader can read whatever the probe accepts.
 """
 
 import math
@@ -24,8 +24,8 @@ from longbrush_agent.contract.probe.marks import (
 WIDE_FLOATS = ("F64", "F32", "F16", "BF16")
 FP8 = ("F8_E4M3", "F8_E5M2")
 TILE_ROWS, TILE_COLUMNS = 128, 4  # of block scales, in cuBLAS's layout
-# Formats that show in the names of their tensors. The first that matches is the truest.
-_FOREIGN = {
+# Unsupported formats, recognised by tensor names. The most specific comes first.
+_UNSUPPORTED = {
     "bitsandbytes NF4": r"bitsandbytes__nf4",
     "bitsandbytes FP4": r"bitsandbytes__fp4",
     "bitsandbytes NF4 or FP4": r"absmax",
@@ -38,15 +38,15 @@ _FOREIGN = {
     "TorchAO": r"_weight_qdata",
     "fp8 in square blocks": r"weight_scale_inv",
 }
-_ANY_FOREIGN = re.compile("|".join(_FOREIGN.values()))
+_ANY_UNSUPPORTED = re.compile("|".join(_UNSUPPORTED.values()))
 _INPUT_SCALES = ("input_scale", "scale_input")  # for rounding inputs, which changes no weight
 _WRAPPER = re.compile(r"\A(model\.)?(diffusion_model\.)?")
 
 
 class Quantised(NamedTuple):
-    """One weight. `format` is scaled, sdnq, mxfp8 or nvfp4, and `shape` is that of the unpacked
-    weight. `parts` names the tensors that go with it, by their roles. `rotation` is the size of
-    the groups of inputs that were rotated, or 0."""
+    """How one weight is quantised. `format` is scaled, sdnq, mxfp8 or nvfp4, and `shape` is the
+    unpacked shape. `parts` names its companion tensors by role. `rotation` is the size of the
+    rotated groups of inputs, or 0."""
 
     format: str
     shape: Shape
@@ -56,51 +56,53 @@ class Quantised(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """`shapes` has every tensor but scales and marks, in its unpacked shape."""
+    """A file's weights. `shapes` has each tensor's unpacked shape, and omits scales and marks."""
 
     shapes: dict[str, Shape]
     quantised: dict[str, Quantised]
 
 
 def read_contents(headers: Iterable[Header], config: object = None) -> Contents:
-    """Of a file, or of the shards of a component that has this `quantization_config`. Raise
-    `UnreadableError` unless every quantised weight, and all that is beside it, is understood."""
+    """Describe the weights of a file, or of a component's shards and its `quantization_config`.
+    Raise `UnreadableError` unless every quantised weight and companion tensor is understood."""
     headers = list(headers)
     shapes = {name: shape for each in headers for name, shape in each.shapes.items()}
     stored = {n: t for each in headers if each.form != "gguf" for n, t in each.stored.items()}
     largest_rotation = check_config(config)
     marks = _marks(headers, stored)
-    _refuse_foreign(shapes)
+    _refuse_unsupported(shapes)
     old_marks = [name for name in stored if name.rpartition(".")[2] == "scaled_fp8"]
     precise = tuple(n.removesuffix("scaled_fp8") for n in old_marks if stored[n].shape == (2,))
-    spent, quantised = set(old_marks), {}
+    consumed, quantised = set(old_marks), {}
     for name in (name for name in stored if name.endswith("weight")):
-        layer = _Layer(name, stored)
+        layer = _LayerTensors(name, stored)
         mark = marks.get(layer.prefix[:-1], None if layer.has(MARK[1:]) else Mark())
         if found := layer.read(mark, largest_rotation):
             is_precise = found.full_precision or name.startswith(precise)
             quantised[name] = found._replace(full_precision=is_precise)
             shapes[name] = found.shape
-            spent.update(found.parts.values())
-        spent.update(layer.prefix + end for end in (*_INPUT_SCALES, MARK[1:]))
-    shapes = {name: shape for name, shape in shapes.items() if name not in spent}
+            consumed.update(found.parts.values())
+        consumed.update(layer.prefix + end for end in (*_INPUT_SCALES, MARK[1:]))
+    shapes = {name: shape for name, shape in shapes.items() if name not in consumed}
     _refuse_unread(shapes, quantised)
     return Contents(shapes, quantised)
 
 
 def _marks(headers: list[Header], stored: Mapping[str, Stored]) -> dict[str, Mark]:
-    """By layer. A header may name layers with or without the prefix that their tensors have."""
+    """Merge the marks by layer. A header may name layers with or without their tensors' prefix."""
     marks = {
         name.removesuffix(MARK): read_mark(name.removesuffix(MARK), text)
         for each in headers
         for name, text in each.marks.items()
     }
-    told = {layer: mark for each in headers for layer, mark in header_marks(each.metadata).items()}
-    if not told:
+    declared = {
+        layer: mark for each in headers for layer, mark in header_marks(each.metadata).items()
+    }
+    if not declared:
         return marks
     layers = {name.removesuffix(".weight") for name in stored if name.endswith(".weight")}
     by_bare_name, lost = {_WRAPPER.sub("", layer): layer for layer in layers}, []
-    for name, mark in told.items():
+    for name, mark in declared.items():
         layer = name if name in layers else by_bare_name.get(_WRAPPER.sub("", name))
         if layer is None:
             lost.append(name)
@@ -111,10 +113,10 @@ def _marks(headers: list[Header], stored: Mapping[str, Stored]) -> dict[str, Mar
     return marks
 
 
-def _refuse_foreign(names: Iterable[str]) -> None:
+def _refuse_unsupported(names: Iterable[str]) -> None:
     ends = {name.rpartition(".")[2]: name for name in names if "." in name}
-    signs = {end: name for end, name in ends.items() if _ANY_FOREIGN.fullmatch(end)}
-    for kind, pattern in _FOREIGN.items():
+    signs = {end: name for end, name in ends.items() if _ANY_UNSUPPORTED.fullmatch(end)}
+    for kind, pattern in _UNSUPPORTED.items():
         for end, name in signs.items():
             if re.fullmatch(pattern, end):
                 raise cannot_unpack(kind, name)
@@ -130,7 +132,7 @@ def _refuse_unread(shapes: dict[str, Shape], quantised: dict[str, Quantised]) ->
             raise UnreadableError(fault)
 
 
-class _Layer:
+class _LayerTensors:
     """A weight, and the tensors whose names differ from its own only at the end."""
 
     def __init__(self, name: str, stored: Mapping[str, Stored]) -> None:
@@ -141,7 +143,7 @@ class _Layer:
         return self.prefix + end in self._stored
 
     def read(self, mark: Mark | None, largest_rotation: int) -> Quantised | None:
-        """None for a plain weight. `mark` is None if it lies beyond the bytes at hand."""
+        """Return the quantisation, or None for a plain weight. `mark` is None if not fetched."""
         dtype, shape = self._weight.dtype, self._weight.shape
         mark = mark or Mark(self._likely_format())
         if dtype not in (*WIDE_FLOATS, *FP8, "I8", "U8"):
@@ -205,7 +207,7 @@ class _Layer:
         return Quantised(kind, (shape[0], columns), parts)
 
     def _sdnq(self, largest_rotation: int) -> Quantised:
-        """Stored as [rows, inputs, ...], [rows, groups, inputs, ...], or [inputs, rows]."""
+        """Read an SDNQ weight: [rows, inputs, ...], [rows, groups, inputs, ...] or transposed."""
         held, scale = self._weight.shape, self._stored[f"{self.prefix}scale"].shape
         if len(held) in (2, 4) and scale == (held[0], 1, *held[2:]):
             shape = held
@@ -227,7 +229,7 @@ class _Layer:
         return Quantised("sdnq", shape, parts, group if largest_rotation and group >= 4 else 0)
 
     def _low_rank(self, rows: int, columns: int) -> dict[str, str]:
-        """Both factors are transposed in a model that was saved for 8-bit products."""
+        """Find the SVD factors, which are transposed in a model saved for 8-bit matmul."""
         up = self._stored[f"{self.prefix}svd_up"].shape
         rank = math.prod(up) // max(rows, 1)
         down = (rank, columns) if up == (rows, rank) else (columns, rank)

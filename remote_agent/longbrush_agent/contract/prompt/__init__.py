@@ -1,1 +1,1 @@
-"""A1111's prompt grammar. `parse.py` is the way in, after `expand.py` has made the choices."""
+"""A1111's prompt grammar. `expand.py` resolves templates, and `parse.py` parses the result."""

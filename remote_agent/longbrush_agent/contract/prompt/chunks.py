@@ -10,7 +10,7 @@ COMMA_BACKTRACK = 20
 
 
 class Slot(NamedTuple):
-    """A token, or with a name the vector numbered `token` of that embedding."""
+    """A weighted token. If `embedding` is set, `token` is the index of one of its vectors."""
 
     token: int
     weight: float
@@ -18,7 +18,7 @@ class Slot(NamedTuple):
 
 
 def embedding_pattern(names: Iterable[str]) -> re.Pattern[str]:
-    """Finds embeddings by name, in any letter case, with or without ComfyUI's prefix."""
+    """Compile a regex for these embedding names, in any case, with or without ComfyUI's prefix."""
     choices = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
     return re.compile(rf"(?<![^\W_])(?:embedding:)?({choices})(?![^\W_])", re.I)
 
@@ -29,7 +29,7 @@ def cut_into_chunks(
     embeddings: Mapping[str, int],
     room: int = 75,
 ) -> list[list[Slot]]:
-    """`embeddings` gives the number of vectors for each lower-case name."""
+    """Tokenise into chunks of at most `room`. `embeddings` maps lower-case names to lengths."""
     chunks: list[list[Slot]] = [[]]
     commas, pattern = tokenize(","), embedding_pattern(embeddings)
     for run in runs:
@@ -41,7 +41,8 @@ def cut_into_chunks(
                 if chunks[-1] and len(chunks[-1]) + embeddings[name] > room:
                     chunks.append([])
                 for number in range(embeddings[name]):
-                    chunks += [[]] if len(chunks[-1]) == room else []
+                    if len(chunks[-1]) == room:
+                        chunks.append([])
                     chunks[-1].append(Slot(number, run[1], name))
                 continue
             for token in tokenize(piece):

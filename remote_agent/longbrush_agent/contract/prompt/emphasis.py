@@ -1,4 +1,4 @@
-"""Brackets and BREAK, to runs of text with weights. Each kind of bracket has its own stack."""
+"""Parsing brackets and BREAK into weighted runs of text. Each bracket type has its own stack."""
 
 import math
 import re
@@ -18,8 +18,8 @@ _TOKEN = re.compile(
 
 
 def weigh(text: Text, spans: list[Span], origins: list[int] | None = None) -> tuple[Run, ...]:
-    """Add what there is to show to `spans`, and where each character of the runs was typed to
-    `origins`. Any text has an answer."""
+    """Parse emphasis into weighted runs; any text is accepted. Append highlights and warnings to
+    `spans`, and each kept character's position in the typed prompt to `origins`."""
     runs: list[Run] = []
     kept = [] if origins is None else origins
     opened: dict[str, list[tuple[int, int]]] = {"(": [], "[": []}  # first run, and position
@@ -43,7 +43,8 @@ def weigh(text: Text, spans: list[Span], origins: list[int] | None = None) -> tu
                 keep(*token.span("escaped"))
             spans.append(text.span(*place, "escape"))
         elif token["cut"] or token["next_cut"]:
-            runs += [("", 1.0)] * (not runs or runs[-1] == BREAK)
+            if not runs or runs[-1] == BREAK:
+                runs.append(("", 1.0))
             word = token.span("cut" if token["cut"] else "next_cut")
             keep(*word, BREAK[1])
             spans.append(text.span(*word, "keyword"))
@@ -75,9 +76,8 @@ def weigh(text: Text, spans: list[Span], origins: list[int] | None = None) -> tu
     for bracket, factor in (("(", FACTOR), ("[", 1 / FACTOR)):
         while opened[bracket]:
             message = f"A {bracket} is never closed, so it weighs the rest of the prompt."
-            spans.append(
-                text.span(opened[bracket][-1][1], opened[bracket][-1][1] + 1, "warning", message)
-            )
+            position = opened[bracket][-1][1]
+            spans.append(text.span(position, position + 1, "warning", message))
             close(bracket, factor)
     if not all(math.isfinite(run[1]) for run in runs):
         message = "Its weights multiply to a number that is too large."
@@ -91,11 +91,8 @@ def _weight(token: re.Match[str], text: Text, spans: list[Span]) -> float | None
     try:
         weight = float(token["weight"])
     except ValueError:
-        spans.append(
-            text.span(
-                *place, "warning", f"{token['weight']} is not a number, so it is read as text."
-            )
-        )
+        message = f"{token['weight']} is not a number, so it is read as text."
+        spans.append(text.span(*place, "warning", message))
         return None
     spans.append(text.span(*place, "number"))
     if abs(weight) > SUSPICIOUS_WEIGHT:

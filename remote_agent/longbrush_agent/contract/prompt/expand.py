@@ -39,13 +39,13 @@ MAX_BUILT_NAMES = 10_000  # ways in which choices and variables can build their 
 def expand(
     prompt: str, negative: str, lines: Lines, seed: int, bare_choices: bool = False
 ) -> tuple[str, str]:
-    """The prompts of a stored plan's picture. Without `bare_choices`, `{a}` keeps its braces."""
+    """Expand a prompt and a negative prompt by seed. Without `bare_choices`, `{a}` is text."""
     expansion = Expansion(lines, by_seed(seed), bare_choices)
     return expansion.of(prompt).chars, expansion.of(negative).chars
 
 
 def fewest_ways(typed: str, lines: Lines) -> int:
-    """`every_way` gives at least so many. It counts only the outermost, so it is quick."""
+    """Return a quick lower bound on a template's combinations, from its outermost choices."""
     ways = 1
     for node in parse_template(typed).nodes:
         if not isinstance(node, Wildcard | Choice) or node.sampler in ("~", "@"):
@@ -63,56 +63,56 @@ def wildcards_in(text: str) -> list[Wildcard]:
 
 
 class Gathering:
-    """The lines of every wildcard that some texts can reach, whatever the seed.
+    """A collector of the lines of every wildcard that some texts can reach, with any seed.
 
-    A name that is built from variables is tried with every value that they are given anywhere."""
+    A name built from variables is tried with every value that they are assigned anywhere."""
 
     def __init__(self, look_up: Callable[[str], tuple[str, ...]]) -> None:
         self._look_up = look_up
-        self._heights: dict[str, int] = {}
+        self._depths: dict[str, int] = {}
         self._chars = 0
         self._values: dict[str, dict[str, Nodes]] = {}  # by variable, and by the text that sets it
         self._built: dict[str, tuple[Wildcard, str]] = {}  # with the wildcard that uses it, if any
-        self._has_news = False  # of values or built names, since the names were last tried
+        self._dirty = False  # new values or built names, since the names were last tried
         self.lines: Lines = {}
         self.unknown: dict[str, str] = {}  # each name, and the wildcard that uses it, if any
 
     def add(self, texts: Iterable[str], path: tuple[str, ...] = ()) -> int:
-        """Return how deep their wildcards go."""
-        height = self._add(texts, path)
+        """Collect the wildcards in these texts, and return their nesting depth."""
+        depth = self._add(texts, path)
         self._try_built_names()
-        return height
+        return depth
 
     def follow(self, wildcard: Wildcard, path: tuple[str, ...] = ()) -> int:
-        height = self._follow(wildcard, path)
+        depth = self._follow(wildcard, path)
         self._try_built_names()
-        return height
+        return depth
 
     def note_variables(self, text: str) -> None:
-        """Keep the values that a text gives to variables, which `add` does by itself."""
+        """Record the values that a text assigns to variables. `add` does this itself."""
         for node in every_node(parse_template(text).nodes if "=" in text else ()):
             if isinstance(node, Variable) and "=" in node.sign:
                 self._values.setdefault(node.name, {})[node.whole.chars] = node.value
-                self._has_news = True
+                self._dirty = True
 
     def _add(self, texts: Iterable[str], path: tuple[str, ...]) -> int:
-        height = 0
+        depth = 0
         for text in (each for each in texts if "__" in each or "${" in each):
             self.note_variables(text)
             for wildcard in wildcards_in(text):
-                height = max(height, self._follow(wildcard, path))
-        return height
+                depth = max(depth, self._follow(wildcard, path))
+        return depth
 
     def _follow(self, wildcard: Wildcard, path: tuple[str, ...]) -> int:
         user = path[-1] if path else ""
         if wildcard.path:
             self._built.setdefault(wildcard.whole.chars, (wildcard, user))
-            self._has_news = True
+            self._dirty = True
             return 1
-        height = self._read(wildcard.name, path)
+        depth = self._read(wildcard.name, path)
         if wildcard.name not in self.lines and not wildcard.glued:
             self.unknown.setdefault(wildcard.name, user)
-        return height
+        return depth
 
     def _read(self, name: str, path: tuple[str, ...]) -> int:
         if name in path:
@@ -120,31 +120,31 @@ class Gathering:
             through = f", through {between}" if between else ""
             message = f"The wildcard __{name}__ refers to itself{through}."
             raise LongbrushError("bad_wildcard", message, "Take that line out of its file.")
-        if len(path) + self._heights.get(name, 1) > MAX_WILDCARD_DEPTH:
+        if len(path) + self._depths.get(name, 1) > MAX_WILDCARD_DEPTH:
             message = f"The wildcard __{path[0]}__ goes more than {MAX_WILDCARD_DEPTH} files deep."
             raise LongbrushError("bad_wildcard", message, "Join some of its files.")
-        if name not in self._heights:
+        if name not in self._depths:
             lines = self._look_up(name)
             self._chars += sum(map(len, lines))
             if self._chars > MAX_FROZEN_CHARS:
                 message = f"With __{name}__ the wildcards pass {MAX_FROZEN_CHARS:,} characters."
                 raise LongbrushError("bad_wildcard", message, "Use fewer or shorter files.")
-            self._heights[name] = 1 + self._add(lines, (*path, name))
+            self._depths[name] = 1 + self._add(lines, (*path, name))
             self.lines |= {name: lines} if lines else {}
-        return self._heights[name]
+        return self._depths[name]
 
     def _try_built_names(self) -> None:
-        """Their lines may bring more values and more names, so it goes on until none does."""
+        """Resolve built names repeatedly, since their lines may add more values and names."""
         for _ in range(MAX_WILDCARD_DEPTH):
-            if not self._has_news:
+            if not self._dirty:
                 return
-            self._has_news, search = False, _NameSearch(self.lines, self._values)
+            self._dirty, search = False, _NameSearch(self.lines, self._values)
             for wildcard, user in list(self._built.values()):
                 is_certain = not any(isinstance(n, Variable) for n in every_node(wildcard.path))
                 for name in search.names_of(wildcard):
                     known = len(self.lines)
                     self._read(name, ())
-                    self._has_news |= len(self.lines) > known
+                    self._dirty |= len(self.lines) > known
                     if is_certain and name not in self.lines and not wildcard.glued:
                         self.unknown.setdefault(name, user)
         message = f"Wildcards with built names go more than {MAX_WILDCARD_DEPTH} files deep."
@@ -152,7 +152,7 @@ class Gathering:
 
 
 class _NameSearch(Expansion):
-    """Builds wildcards' names in every way, with a variable as a choice among its values."""
+    """An expansion that lists every name a wildcard can have, trying each value of a variable."""
 
     def __init__(
         self, lines: Mapping[str, Sequence[str]], values: dict[str, dict[str, Nodes]]
@@ -163,7 +163,7 @@ class _NameSearch(Expansion):
 
     def names_of(self, wildcard: Wildcard) -> list[str]:
         names = []
-        for self._given in every_pick():
+        for self._picker in every_pick():
             self._work, self.spans = 0, []
             names.append(self._name(wildcard, 0)[0])
             self._ways, self._all_work = self._ways + 1, self._all_work + self._work

@@ -1,4 +1,4 @@
-"""Making a template's choices. A seed gives the same words on any machine, for good."""
+"""Resolving a template's choices. A seed must give the same text on any machine and version."""
 
 import functools
 import re
@@ -24,7 +24,7 @@ from longbrush_agent.contract.prompt.text import Span, Text
 from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS
 
 _MAX_LEVELS = 128  # choices, wildcards and variables inside one another
-_MAX_WORK = 10 * MAX_PROMPT_CHARS  # characters and choices, those that come to nothing too
+_MAX_WORK = 10 * MAX_PROMPT_CHARS  # characters and choices, including those that yield no text
 _ELLIPSIS = re.compile("[\u1801\u2026\u22ee-\u22f1\ufe19]+|\\.{3,}")
 _NOTHING = Text("", [])
 
@@ -32,7 +32,7 @@ _NOTHING = Text("", [])
 Lines = dict[str, tuple[str, ...]]
 
 
-class _Scope:
+class _VariableScope:
     """The variables of the prompts, of one wildcard's parameters, or of one of its lines."""
 
     def __init__(self) -> None:
@@ -45,22 +45,22 @@ class _Scope:
 
 
 class Expansion:
-    """One picture's choices. Its prompt's variables are known to its negative prompt."""
+    """The expansion of one picture's prompts. The negative prompt sees the prompt's variables."""
 
     def __init__(
         self, lines: Mapping[str, Sequence[str]], pick: Pick, bare_choices: bool = True
     ) -> None:
-        self._lines, self._given, self._bare_choices = lines, pick, bare_choices
+        self._lines, self._picker, self._bare_choices = lines, pick, bare_choices
         self._sampler, self._turn = "", pick.turn if isinstance(pick, Samplers) else 0
-        self._scopes = [_Scope()]
+        self._scopes = [_VariableScope()]
         self._left_over: dict[str, Nodes] = {}  # the variables of lines that have ended
         self._work = 0
-        self.spans: list[Span] = []  # what was wrong in the last text
+        self.spans: list[Span] = []  # the warnings about the last text
 
     def of(self, typed: str) -> Text:
-        """What a wildcard or a variable brings in has the origin of its first character."""
+        """Expand a text. Characters from a wildcard or a variable map to where it starts."""
         self._work, self.spans = 0, []
-        del self._scopes[1:]  # a text that was refused leaves its own
+        del self._scopes[1:]  # a text that raised leaves its scopes behind
         self._scopes[0].look_ahead(nodes := parse_template(typed, self._bare_choices).nodes)
         text = self._sequence(nodes, 0)
         if len(text.chars) > MAX_PROMPT_CHARS:
@@ -91,15 +91,15 @@ class Expansion:
         return self._assignment(node, level) if "=" in node.sign else self._use(node, level)
 
     def _use_sampler(self, sampler: str) -> None:
-        """`!` asks for every combination, which is for the pick to give or not."""
+        """Switch to a node's sampler. `!` (combinatorial) is ignored: the picker decides that."""
         self._sampler = sampler.strip("!") or self._sampler
 
     def _pick(self, count: int, weights: Sequence[float] | None) -> int:
-        if not (self._sampler and isinstance(self._given, Samplers)):
-            return self._given(count, weights)
+        if not (self._sampler and isinstance(self._picker, Samplers)):
+            return self._picker(count, weights)
         if self._sampler == "~":
-            return self._given.random(count, weights)
-        self._turn, at = divmod(self._turn, count)  # what is inside moves on once in each round
+            return self._picker.random(count, weights)
+        self._turn, at = divmod(self._turn, count)  # nested choices advance once per cycle
         return at
 
     def _choice(self, choice: Choice, level: int) -> Text:
@@ -111,10 +111,12 @@ class Expansion:
             return self._wildcard(lone, choice, level)
         self._spend(len(choice.options))
         possible = [at for at, weight in enumerate(choice.weights) if weight]
-        chosen = self._several(choice, possible, [choice.weights[at] for at in possible])
+        chosen = self._pick_several(choice, possible, [choice.weights[at] for at in possible])
         return self._joined(choice, [self._sequence(choice.options[at], level) for at in chosen])
 
-    def _several(self, choice: Choice, left: list[int], weights: list[float] | None) -> list[int]:
+    def _pick_several(
+        self, choice: Choice, left: list[int], weights: list[float] | None
+    ) -> list[int]:
         most = len(left) if choice.most is None else min(choice.most, len(left))
         least = min(choice.least, most)
         count = least + (self._pick(most - least + 1, None) if most > least else 0)
@@ -128,12 +130,12 @@ class Expansion:
         return chosen
 
     def _joined(self, choice: Choice, texts: list[Text]) -> Text:
-        joiner = _placed(choice.joiner, choice.whole)
+        joiner = _text_at(choice.joiner, choice.whole)
         self._spend(len(choice.joiner) * len(texts))
         return Text.joined([piece for text in texts for piece in (joiner, text)][1:])
 
     def _wildcard(self, node: Wildcard, choice: Choice | None, level: int) -> Text:
-        """A line, or as many as the `choice` around it asks for."""
+        """Expand to one of the wildcard's lines, or as many as the enclosing `choice` asks for."""
         key, typed = self._name(node, level)
         if not (lines := self._lines.get(key)):
             if node.path and not node.glued:  # other names are checked before any choice is made
@@ -143,7 +145,9 @@ class Expansion:
         self._use_sampler(node.sampler)
         weights = _weights(tuple(lines)) if LINE_WEIGHT.match(lines[0]) else None
         if choice:
-            chosen = self._several(choice, list(range(len(lines))), [*weights] if weights else None)
+            chosen = self._pick_several(
+                choice, list(range(len(lines))), [*weights] if weights else None
+            )
         else:
             chosen = [self._pick(len(lines), weights)]
         texts = []
@@ -154,24 +158,24 @@ class Expansion:
     def _line(self, line: str, wildcard: Wildcard, level: int) -> Text:
         if is_plain(line):
             self._spend(len(line))
-            return _placed(line, wildcard.whole)
+            return _text_at(line, wildcard.whole)
         self._spend(len(wildcard.parameters))
-        parameters, own = _Scope(), _Scope()
+        parameters, own = _VariableScope(), _VariableScope()
         parameters.values = {each.name: each.value for each in wildcard.parameters}
         own.look_ahead(nodes := parse_template(line, self._bare_choices).nodes)
         self._scopes += [parameters, own]
-        text = self._brought_in(nodes, wildcard.whole, level)
+        text = self._expand_at(nodes, wildcard.whole, level)
         del self._scopes[-2:]
         self._left_over |= own.values
         return text
 
     def _name(self, node: Wildcard, level: int) -> tuple[str, Text]:
-        """A wildcard's key, and the text that stays if it is unknown."""
+        """Return a wildcard's key, and the text to keep if the key is unknown."""
         if not node.path:
             return node.name, node.whole
         parts = [(isinstance(n, Text), self._sequence((n,), level).chars) for n in node.path]
         key = wildcard_key("".join(chars if typed else chars.strip() for typed, chars in parts))
-        return key, _placed(f"__{''.join(chars for _, chars in parts)}__", node.whole)
+        return key, _text_at(f"__{''.join(chars for _, chars in parts)}__", node.whole)
 
     def _wrap(self, node: Wrap, level: int) -> Text:
         wrapper, inner = self._sequence(node.wrapper, level), self._sequence(node.inner, level)
@@ -193,8 +197,8 @@ class Expansion:
             scope.values[node.name] = (self._sequence(node.value, level),) if now else node.value
         return _NOTHING
 
-    def _scope_of(self, name: str, level: int) -> _Scope | None:
-        """The innermost that sets the variable. One that sets it further on does so now."""
+    def _scope_of(self, name: str, level: int) -> _VariableScope | None:
+        """Find the innermost scope that sets a variable, running a later assignment early."""
         scopes = self._scopes
         for depth, scope in reversed(list(enumerate(scopes, 1))):
             if name in scope.ahead and name not in scope.values:
@@ -211,23 +215,23 @@ class Expansion:
             value = scope.values[node.name]
             if scope is not self._scopes[0]:  # in `__toy(size=${size})__` it is the outer one
                 del scope.values[node.name]
-            text = self._brought_in(value, node.whole, level)
+            text = self._expand_at(value, node.whole, level)
             scope.values.setdefault(node.name, value)
             return text
         if node.sign == ":":
             return self._sequence(node.value, level)
         if node.name in self._left_over:
-            return self._brought_in(self._left_over[node.name], node.whole, level)
+            return self._expand_at(self._left_over[node.name], node.whole, level)
         self._warn(node.whole, f"The variable {node.name} is not set, so it is read as text.")
         return node.whole
 
-    def _brought_in(self, nodes: Nodes, place: Text, level: int) -> Text:
+    def _expand_at(self, nodes: Nodes, place: Text, level: int) -> Text:
         before = len(self.spans)
         chars = self._sequence(nodes, level).chars
         self.spans[before:] = [
             place.span(0, len(place.chars), span.kind, span.message) for span in self.spans[before:]
         ]
-        return _placed(chars, place)
+        return _text_at(chars, place)
 
     def _warn(self, place: Text, message: str) -> None:
         self.spans.append(place.span(0, len(place.chars), "warning", message))
@@ -239,7 +243,7 @@ class Expansion:
 
 
 def unknown_wildcard(key: str, user: str = "", is_empty: bool = False) -> str:
-    """The warning for a wildcard that gives no line. `user` is the wildcard that uses it."""
+    """Word the warning for a wildcard with no lines. `user` is the wildcard that refers to it."""
     fault = "has no lines" if is_empty else "is in none of your wildcard folders"
     used = f", which __{user}__ uses," if user else ""
     return f"The wildcard __{key}__{used} {fault}, so it is read as text."
@@ -250,7 +254,7 @@ def _weights(lines: tuple[str, ...]) -> list[float]:
     return [weighed(line)[0] for line in lines]
 
 
-def _placed(chars: str, place: Text) -> Text:
+def _text_at(chars: str, place: Text) -> Text:
     return Text(chars, [place.origins[0]] * len(chars))
 
 

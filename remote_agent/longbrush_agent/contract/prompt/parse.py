@@ -1,4 +1,4 @@
-"""One parser for the editor and the engine. It never raises on what was typed.
+"""The prompt parser, shared by the editor and the engine. No typed text makes it raise.
 
 The order is A1111's: comments, tags, AND, schedules, and then emphasis.
 """
@@ -22,6 +22,8 @@ _PART_WEIGHT = re.compile(r":\s*([+-]?(?:\d+\.?\d*|\.\d+))\Z")
 
 @dataclass(frozen=True)
 class Stretch:
+    """The text that a sub-prompt has up to `last_step` of its schedule."""
+
     last_step: int
     text: str
     runs: tuple[Run, ...]
@@ -30,15 +32,15 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Part:
-    """What lies between ANDs."""
+    """One of the sub-prompts that AND separates."""
 
     text: str
     weight: float
     stretches: tuple[Stretch, ...]
 
     def at_call(self, call: int) -> Stretch:
-        """A1111 counts the network's calls from 0 and the schedule from 1, so the first text lasts
-        one call longer than it looks. Prompts were tuned that way, so it is kept."""
+        """Return the text for a network call. A1111 counts calls from 0 and schedules from 1, so
+        the first text lasts one extra call. That is kept, because prompts were tuned for it."""
         return next((s for s in self.stretches if call <= s.last_step), self.stretches[-1])
 
 
@@ -64,7 +66,7 @@ class Prompt:
 def parse_prompt(
     typed: str, steps: int = 20, *, negative: bool = False, first_steps: int = 0
 ) -> Prompt:
-    """`steps` counts the network's calls. `first_steps` is the first pass's, in a hires pass."""
+    """Parse a prompt. `steps` counts network calls; `first_steps` is set in a hires pass."""
     spans: list[Span] = []
     clock = Clock(steps, first_steps)
     text = _without_comments(typed, spans)
@@ -84,7 +86,7 @@ def parse_prompt(
 
 
 def parse_recipe(recipe: Recipe) -> tuple[Prompt, Prompt]:
-    """Its prompt and its negative prompt, on its sampler's clock."""
+    """Parse a recipe's prompt and negative prompt, counting steps as its sampler does."""
     calls = SAMPLERS[recipe.sampler].calls
     steps, first = recipe.steps * calls, (recipe.source.first_steps if recipe.source else 0) * calls
     negative = parse_prompt(recipe.negative, steps, negative=True, first_steps=first)
@@ -92,12 +94,12 @@ def parse_recipe(recipe: Recipe) -> tuple[Prompt, Prompt]:
 
 
 def placed_loras(typed: str) -> list[tuple[Span, LoraTag]]:
-    """A prompt's well-formed LoRA tags, without the cost of parsing the rest."""
+    """Find a prompt's well-formed LoRA tags, without the cost of parsing the rest."""
     return take_tags(_without_comments(typed, []), [])[1]
 
 
 def words_of(*prompts: Prompt) -> str:
-    """All that the text encoder is given at any step."""
+    """Join all the text that the text encoder is given at any step."""
     return "\n".join(run[0] for each in prompts for runs in each.all_runs() for run in runs)
 
 
@@ -134,16 +136,15 @@ def _split_on_and(text: Text, spans: list[Span]) -> list[tuple[Text, float]]:
                     f"The {match[0]} at the end is read as the whole prompt's weight. If it is not "
                     "one, put a comma after it."
                 )
-                spans.append(
-                    piece.span(*match.span(), "error" if abs(weight) > 1e6 else "warning", message)
-                )
+                is_error = abs(weight) > 1e6
+                spans.append(piece.span(*match.span(), "error" if is_error else "warning", message))
             piece = piece.cut(0, match.start())
         pieces.append((piece.cut(0, len(piece.chars.rstrip())), weight))
     return pieces
 
 
 def _part(text: Text, weight: float, clock: Clock, spans: list[Span], texts: set[str]) -> Part:
-    """`texts` gathers the whole prompt's. Past their limit a part keeps only one."""
+    """Parse a sub-prompt, adding its texts to `texts`. Past `MAX_TEXTS` it keeps only one."""
     nodes = parse_schedule(text, spans)
     for node in walk(nodes):
         if isinstance(node, Switch) and node.after and node.last_step(clock) >= clock.steps:

@@ -6,14 +6,14 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-Pick = Callable[[int, Sequence[float] | None], int]  # one of so many, which may have weights
+Pick = Callable[[int, Sequence[float] | None], int]  # (count, weights) to the chosen index
 
 
 @dataclass(slots=True)
 class Samplers:
-    """A pick that also serves the samplers: `random` picks for `~`, and `@` is at its `turn`.
+    """A pick that honours Dynamic Prompts' samplers: `random` serves `~`, and `turn` serves `@`.
 
-    Any other pick makes every choice itself, whatever its sampler."""
+    Any other pick ignores samplers, and makes every choice itself."""
 
     usual: Pick
     random: Pick
@@ -36,32 +36,32 @@ def by_seed(seed: int) -> Pick:
 
 
 def in_turn(turn: int) -> Pick:
-    """Always that option, so that a few turns show the editor every option."""
+    """Always pick option `turn` modulo the count, so that the editor can visit every option."""
     return lambda count, weights: turn % count
 
 
 def every_way(seed: int = 0) -> Iterator[Pick]:
-    """One for each combination of choices, like an odometer. Use each before taking the next.
+    """Yield a pick for each combination of choices. Use each pick before taking the next.
 
-    Choices marked `~` or `@` add no combinations: `seed` makes the first, and the others cycle."""
+    Choices marked `~` or `@` add no combinations: `~` is random by `seed`, and `@` cycles."""
     chance = by_seed(seed)
     return (Samplers(pick, chance, turn) for turn, pick in enumerate(every_pick()))
 
 
 def every_pick() -> Iterator[Pick]:
-    """Like `every_way`, with the choices marked `~` or `@` among the combinations."""
-    wheels: list[list[int]] = []  # each choice so far, and how many options it has
+    """Yield a pick for each combination, including those of choices marked `~` or `@`."""
+    counters: list[list[int]] = []  # each choice so far, and how many options it has
 
     def pick(count: int, weights: Sequence[float] | None) -> int:
-        if (at := next(places)) == len(wheels):
-            wheels.append([0, count])
-        return wheels[at][0]
+        if (at := next(places)) == len(counters):
+            counters.append([0, count])
+        return counters[at][0]
 
     while True:
         places = itertools.count()
         yield pick
-        while wheels and wheels[-1][0] + 1 >= wheels[-1][1]:
-            wheels.pop()
-        if not wheels:
+        while counters and counters[-1][0] + 1 >= counters[-1][1]:
+            counters.pop()
+        if not counters:
             return
-        wheels[-1][0] += 1
+        counters[-1][0] += 1

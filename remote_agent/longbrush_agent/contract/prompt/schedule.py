@@ -12,7 +12,7 @@ _NUMBER = re.compile(r"\s*([+-]?(?:\d{1,9}(?:\.\d*)?|\.\d+))\s*")
 
 
 class Clock(NamedTuple):
-    """`first_steps` is above 0 in a hires pass, where fractions start at 1.0."""
+    """A pass's step count. In a hires pass `first_steps` is above 0, and fractions start at 1.0."""
 
     steps: int
     first_steps: int = 0
@@ -25,9 +25,9 @@ class Switch(NamedTuple):
     whole: Text
 
     def last_step(self, clock: Clock) -> int:
-        """The last step, counted from 1, that has `before`."""
+        """Return the last step, counted from 1, that uses `before`."""
         if "." in self.when:
-            return int((float(self.when) - bool(clock.first_steps)) * clock.steps)
+            return int((float(self.when) - (1 if clock.first_steps else 0)) * clock.steps)
         return int(self.when) - clock.first_steps
 
 
@@ -39,7 +39,7 @@ Node = Text | Switch | Cycle
 
 
 @dataclass
-class _Frame:
+class _OpenBracket:
     """An open bracket: the marks so far, and the nodes that follow each."""
 
     marks: list[Text]
@@ -47,19 +47,18 @@ class _Frame:
     fields: list[list[Node]] = field(default_factory=lambda: [[]])
 
     def literal(self) -> list[Node]:
-        return [
-            n for mark, nodes in zip(self.marks, self.fields, strict=True) for n in (mark, *nodes)
-        ]
+        pairs = zip(self.marks, self.fields, strict=True)
+        return [node for mark, nodes in pairs for node in (mark, *nodes)]
 
 
 def parse_schedule(text: Text, spans: list[Span]) -> list[Node]:
     nodes: list[Node] = []
-    frames: list[_Frame] = []
+    frames: list[_OpenBracket] = []
     marks: list[Span] = []
     stray_bars: list[Text] = []
 
     def give_up_frames() -> None:
-        """A bracket that is no construct is text, and so are those around it."""
+        """Treat all open brackets as text, since the innermost is not a schedule."""
         for frame in frames:
             stray_bars.extend(mark for mark in frame.marks if mark.chars == "|")
             nodes.extend(frame.literal())
@@ -69,8 +68,8 @@ def parse_schedule(text: Text, spans: list[Span]) -> list[Node]:
         piece = text.cut(*token.span())
         if piece.chars in ("(", "["):
             if len(frames) >= MAX_NESTING:
-                return [text]  # weighing it reports the error
-            frames.append(_Frame([piece], token.start()))
+                return [text]  # the emphasis parser reports the error
+            frames.append(_OpenBracket([piece], token.start()))
         elif piece.chars in (":", "|") and frames:
             frames[-1].marks.append(piece)
             frames[-1].fields.append([])
@@ -82,7 +81,8 @@ def parse_schedule(text: Text, spans: list[Span]) -> list[Node]:
                 frames.pop()
             (frames[-1].fields[-1] if frames else nodes).extend(closed or [piece])
         else:
-            stray_bars.extend([piece] if piece.chars == "|" else [])
+            if piece.chars == "|":
+                stray_bars.append(piece)
             (frames[-1].fields[-1] if frames else nodes).append(piece)
     give_up_frames()
     if stray_bars and marks:
@@ -93,21 +93,19 @@ def parse_schedule(text: Text, spans: list[Span]) -> list[Node]:
     return nodes
 
 
-def _close(frame: _Frame, closer: Text, whole: Text, spans: list[Span]) -> list[Node] | None:
+def _close(frame: _OpenBracket, closer: Text, whole: Text, spans: list[Span]) -> list[Node] | None:
     shape, last = "".join(mark.chars for mark in (*frame.marks, closer)), frame.fields[-1]
-    number = (
-        _NUMBER.fullmatch(last[0].chars) if len(last) == 1 and isinstance(last[0], Text) else None
-    )
+    text = last[0] if len(last) == 1 and isinstance(last[0], Text) else None
+    number = _NUMBER.fullmatch(text.chars) if text else None
     node: Node
     if shape in ("()", "(:)", "[]"):
         return [*frame.literal(), closer]
     if re.fullmatch(r"\[\|+\]", shape):
         node = Cycle(frame.fields)
-    elif shape in ("[:]", "[::]") and number and isinstance(last[0], Text):
-        node = Switch(
-            frame.fields[0] if shape == "[::]" else [], frame.fields[-2], number[1], whole
-        )
-        spans.append(last[0].span(*number.span(1), "number"))
+    elif shape in ("[:]", "[::]") and text and number:
+        before = frame.fields[0] if shape == "[::]" else []
+        node = Switch(before, frame.fields[-2], number[1], whole)
+        spans.append(text.span(*number.span(1), "number"))
     else:
         return None
     spans.extend(mark.span(0, 1, "keyword") for mark in (*frame.marks, closer))
@@ -130,13 +128,12 @@ def _pieces(nodes: list[Node], step: int, clock: Clock) -> Iterator[Text]:
         elif isinstance(node, Cycle):
             yield from _pieces(node.options[(step - 1) % len(node.options)], step, clock)
         else:
-            yield from _pieces(
-                node.before if step <= node.last_step(clock) else node.after, step, clock
-            )
+            active = node.before if step <= node.last_step(clock) else node.after
+            yield from _pieces(active, step, clock)
 
 
 def timeline(nodes: list[Node], clock: Clock) -> Iterator[tuple[int, Text]]:
-    """Each text with the last step, counted from 1, that it is meant for."""
+    """Yield each scheduled text with the last step, counted from 1, that uses it."""
     ends = {clock.steps}
     for node in walk(nodes):
         if isinstance(node, Cycle):

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from longbrush_agent.contract.prompt.text import Span, Text
 
-# 0,8 is taken in so that it can be refused: passed over, it would leave a weight of 0.
+# A decimal comma (0,8) is matched so that it can be refused; otherwise the weight would be 0.
 _AMOUNT = r": ?(?:(?:te|unet|dyn)=)?[+-]?(?>0,\d+|\d+(?:\.\d+)?|\.\d+)"
 _WORD = r"[^\s:,<>()\[\]]{1,200}"
-# Web pages eat the angle brackets, or leave them escaped.
+# Text copied from web pages may have lost its angle brackets, or have them escaped.
 _TAG = re.compile(
     r"(?:<|&lt;)(?P<kind>\w+):(?P<arguments>[^<>]{1,400}?)(?:>|&gt;)"
     r"|<?(?<![^\W\d])(?i:lora|lyco):"
@@ -18,7 +18,7 @@ _TAG = re.compile(
 
 
 class LoraTag(NamedTuple):
-    """`weight` is the denoising network's; in a tag the text encoder's comes first."""
+    """A parsed tag. `weight` is the denoiser's; in the tag, the text encoder's is written first."""
 
     name: str
     weight: float

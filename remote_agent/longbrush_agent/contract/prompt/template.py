@@ -1,6 +1,6 @@
-"""Choices, wildcards, variables and wraps, in the syntax of the Dynamic Prompts extension.
+"""The parser of choices, wildcards, variables and wraps, in Dynamic Prompts' syntax.
 
-Whatever is not one of them is text, so any prompt parses. Text that looks like one gets a warning.
+Anything else is text, so any prompt parses. Text that resembles this syntax gets a warning.
 `expand.py` makes the choices.
 """
 
@@ -48,7 +48,7 @@ _HALF_WILDCARD = re.compile(
 _JINJA = re.compile(r"\{%(?!\{).*%\}|\{\{[^|$]*\}\}|\{\{ .* \}\}", re.S)
 _JSON = re.compile(r'\{\s*"[^"\n]*"\s*:')
 
-_UNREAD = {
+_WARNINGS = {
     "underscores": "This __ is not part of a wildcard, so it is read as text. Write __name__ or "
     "__name(variable=value)__.",
     "bound": "This $$ is read as text. For several options, write {2$$a|b|c} or {1-2$$ and $$a|b}.",
@@ -67,9 +67,9 @@ _UNREAD = {
 
 
 class Wildcard(NamedTuple):
-    """One that is `glued` to a word, as in `my__ink__v2`, is seldom meant as a wildcard.
+    """A `__name__` node. If `glued` to a word, as in `my__ink__v2`, it is probably plain text.
 
-    `path` is set where the name is built from choices or variables."""
+    `path` is set if the name is built from choices or variables."""
 
     name: str
     whole: Text
@@ -80,9 +80,9 @@ class Wildcard(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """From `least` to `most` different options; with no `most`, up to all of them.
+    """An `{a|b}` node, which picks `least` to `most` different options; with no `most`, up to all.
 
-    A `bare` one, such as `{a}`, leaves nothing to choose."""
+    A `bare` choice, such as `{a}`, has only one option."""
 
     options: "tuple[Nodes, ...]"
     weights: tuple[float, ...]
@@ -95,9 +95,8 @@ class Choice(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """`sign` is `=!` to choose now, `=` to choose at each use, `:` for a use with a default.
-
-    After a `?`, an assignment leaves a variable that is set as it is."""
+    """A `${name}` node. `sign` is `=!` to assign a value chosen once, `=` to choose at each use,
+    or `:` for a use with a default. A leading `?` assigns only if the variable is unset."""
 
     name: str
     sign: str
@@ -106,7 +105,7 @@ class Variable(NamedTuple):
 
 
 class Wrap(NamedTuple):
-    """`inner` takes the place of the ellipsis in `wrapper`."""
+    """A `%{wrapper$$inner}` node, in which `inner` replaces the ellipsis in `wrapper`."""
 
     wrapper: "Nodes"
     inner: "Nodes"
@@ -123,28 +122,28 @@ class Template(NamedTuple):
 
 
 def wildcard_key(name: str) -> str:
-    """The same for every spelling of a name that Windows or macOS takes for one file."""
+    """Normalise a name, so that spellings which Windows or macOS treat as one file are equal."""
     path = re.sub(r"[\\/]+", "/", unicodedata.normalize("NFC", name))
     return path.strip().strip("/").casefold()
 
 
 def weighed(line: str) -> tuple[float, str]:
-    """The weight and the text of a wildcard's line, such as `9::oak`."""
+    """Split a wildcard's line, such as `9::oak`, into its weight and its text."""
     head = LINE_WEIGHT.match(line)
     return (float(head[1]), line[head.end() :].lstrip()) if head else (1.0, line)
 
 
 def is_plain(typed: str) -> bool:
-    """Whether a text is sure to have no syntax and no warning. It is quicker than parsing."""
+    """Test quickly, without parsing, that a text has no template syntax and no warning."""
     return not any(map(typed.__contains__, ("{", "}", "__", "$$", "::", "//", "/*")))
 
 
 @functools.lru_cache(maxsize=256)
 def parse_template(typed: str, bare_choices: bool = True) -> Template:
-    """Without `bare_choices`, the braces of `{a}` are text."""
+    """Parse a template. Without `bare_choices`, the braces of `{a}` are text."""
     if is_plain(typed):
         return Template((Text.typed(typed),) if typed else (), ())
-    parser = _Parser(typed, bare_choices)
+    parser = _TemplateParser(typed, bare_choices)
     nodes = parser.sequence(0, len(typed)) if parser.pair_braces() else (parser.text,)
     return Template(nodes, tuple(parser.spans))
 
@@ -164,12 +163,12 @@ def every_node(nodes: Nodes) -> Iterator[Node]:
 
 
 def lone_wildcard(options: tuple[Nodes, ...]) -> Wildcard | None:
-    """The wildcard whose lines are the options, as in `{2$$__colour__}`."""
+    """Return the wildcard whose lines are a choice's options, as in `{2$$__colour__}`, if any."""
     only = [node for node in options[0] if not isinstance(node, Text) or node.chars.strip()]
     return only[0] if len(options) == len(only) == 1 and isinstance(only[0], Wildcard) else None
 
 
-class _Parser:
+class _TemplateParser:
     def __init__(self, typed: str, bare_choices: bool) -> None:
         self.text = Text.typed(typed)
         self.spans: list[Span] = []
@@ -177,7 +176,7 @@ class _Parser:
         self._bare_from = 0 if bare_choices else len(typed)  # before it, `{a}` is text
 
     def pair_braces(self) -> bool:
-        """The bar in `{[a|b]|c}` is the alternation's, so square brackets are paired too."""
+        """Match braces; False if too deep. Square brackets count too, for `{[a|b]|c}`."""
         chars = self.text.chars
         frames: list[list[int]] = []
         depth = escaped = 0
@@ -234,12 +233,12 @@ class _Parser:
                 self._warn(*half.span(), kind)
             return wildcard
         is_price = kind == "bound" and not (inner or chars[start - 1 : start].isdigit())
-        if kind in _UNREAD and not is_price:
+        if kind in _WARNINGS and not is_price:
             self._warn(*token.span(), kind)
         return None
 
     def _braced(self, mark: str, edges: list[int]) -> Choice | Variable | Wrap | None:
-        """With bars and no more, `${5|10}` and `50%{a|b}` are choices after a sign."""
+        """Parse what is in braces. `${5|10}` and `50%{a|b}` are choices after a literal sign."""
         start, close = edges[0] + 1 - len(mark), edges[-1]
         whole = self.text.cut(start, close + 1)
         if head := _VARIABLE.match(self.text.chars, start):
@@ -253,9 +252,8 @@ class _Parser:
             first = before - len(self.text.chars[start + 2 : before].lstrip())
             for place in ((start, first), (before, after), (close, close + 1)):
                 self._mark(*place)
-            return Wrap(
-                self.sequence(first, before, True), self.sequence(after, close, True), whole
-            )
+            wrapper = self.sequence(first, before, inner=True)
+            return Wrap(wrapper, self.sequence(after, close, inner=True), whole)
         self._bare_from = max(self._bare_from, close)
         if not (choice := self._choice(edges)):
             self._warn(start, close + 1, mark)
@@ -289,9 +287,8 @@ class _Parser:
             self._warn(first, close + 1, "zeros")
         joiner = "," if head["joiner"] is None else head["joiner"]
         whole, sampler = self.text.cut(first, close + 1), head["sampler"] or ""
-        return Choice(
-            tuple(options), tuple(weights), *_how_many(head), joiner, whole, sampler, is_bare
-        )
+        least, most = _how_many(head)
+        return Choice(tuple(options), tuple(weights), least, most, joiner, whole, sampler, is_bare)
 
     def _wildcard(self, start: int, end: int) -> Wildcard | None:
         if not (ends := self._wildcard_ends(start, end)):
@@ -305,7 +302,7 @@ class _Parser:
         return Wildcard(wildcard_key(name), whole, glued, opening[1], path, parameters)
 
     def _wildcard_ends(self, start: int, end: int) -> tuple[re.Match[str], re.Match[str]] | None:
-        """What comes before and after the name of a wildcard that starts here."""
+        """Match the opening and closing of the wildcard that begins at `start`."""
         chars = self.text.chars
         if not (opening := _OPENING.match(chars, start, end)):
             return None
@@ -343,7 +340,7 @@ class _Parser:
         )
 
     def _outside_braces(self, pattern: re.Pattern[str], at: int, end: int) -> list[re.Match[str]]:
-        """The matches of the group `sought`. The pattern also matches each `{`."""
+        """Find the group `sought` outside any braces. The pattern must also match each `{`."""
         found = []
         while match := pattern.search(self.text.chars, at, end):
             at = self._edges[match.start()][-1] if match.start() in self._edges else match.end()
@@ -352,7 +349,7 @@ class _Parser:
         return found
 
     def _without_layout(self, start: int, end: int) -> tuple[int, int]:
-        """Options may be set out a line each. A plain space is kept: `a{ big|} cat` needs it."""
+        """Strip a multi-line option. Others keep their spaces, which `a{ big|} cat` needs."""
         return self._stripped(start, end) if "\n" in self.text.chars[start:end] else (start, end)
 
     def _stripped(self, start: int, end: int) -> tuple[int, int]:
@@ -367,11 +364,11 @@ class _Parser:
                 self.spans.append(Span(*token.span(), "comment"))
 
     def _warn(self, start: int, end: int, fault: str) -> None:
-        self.spans.append(Span(start, end, "warning", _UNREAD[fault]))
+        self.spans.append(Span(start, end, "warning", _WARNINGS[fault]))
 
 
 def _with_name_as_default(node: Node) -> Node:
-    """In a wildcard's name, Dynamic Prompts takes a variable that is not set for its own name."""
+    """Default an unset variable in a wildcard's name to its own name, as Dynamic Prompts does."""
     if isinstance(node, Variable) and not node.sign:
         name = Text(node.name, [node.whole.origins[0]] * len(node.name))
         return node._replace(sign=":", value=(name,))

@@ -1,4 +1,4 @@
-"""Text that remembers where each character was typed, and the marks that the parser leaves."""
+"""Text that tracks where each character was typed, and the spans that the parser reports."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -36,7 +36,7 @@ class Text(NamedTuple):
         return Text(self.chars[start:end], self.origins[start:end])
 
     def split(self, matches: Iterable[re.Match[str]]) -> list["Text"]:
-        """What lies between the matches."""
+        """Return the pieces between the matches."""
         edges = [0, *(edge for match in matches for edge in match.span()), len(self.chars)]
         return [self.cut(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True)]
 
