@@ -1,1 +1,1 @@
-"""Submitting jobs, keeping hosts in step with the library, and taking in results."""
+"""The job queue: storing, retrying and pausing jobs, and describing their progress and cost."""

@@ -1,4 +1,4 @@
-"""Giving a single-file checkpoint what it lacks: configs, a tokenizer, and any missing networks."""
+"""Completes a single-file checkpoint with configs, a tokenizer and any missing networks."""
 
 from collections.abc import Collection
 
@@ -15,17 +15,14 @@ _LABELS = {"vae": "VAE", "text_encoder": "text encoder"}
 
 
 def with_config(models: Models, model: KnownModel, config: str) -> KnownModel:
-    """The model with this config chosen, once it has been seen to serve."""
+    """Validate a diffusers config for a single-file model, and save it as the model's choice."""
     path = typed_path(config)
     choices = msgspec.structs.replace(model.choices, config=str(path) if path else config)
     if model.files.main is None:
         message = f"{model.name} is a diffusers folder, which has configs of its own."
         raise LongbrushError("bad_value", message, "Leave the model config out.")
-    complete(
-        models,
-        msgspec.structs.replace(model, holds=tuple(model.family.components), choices=choices),
-        None,
-    )
+    whole = msgspec.structs.replace(model, holds=tuple(model.family.components), choices=choices)
+    complete(models, whole, None)
     return models.choose(model, choices)
 
 
@@ -36,8 +33,9 @@ def complete(
     needs_vae: bool = True,
     separate: Collection[str] = (),
 ) -> tuple[Manifest, list[str]]:
-    """All the files that the model needs, and warnings about where they come from. The
-    components that are `separate` have files of their own, and need only their configs."""
+    """Return all the files that the model needs, and warnings about where they come from.
+
+    The `separate` components have files of their own, and need only their configs."""
     if model.files.main is None:
         return model.files, []
     family, config = model.family, model.choices.config or model.variant.hub_id

@@ -1,4 +1,4 @@
-"""What is well and what is not, on this computer and at the providers. It tells no secret."""
+"""The checks of `longbrush doctor`, on this computer and at the providers. No secret is shown."""
 
 import importlib.metadata
 import platform
@@ -27,9 +27,8 @@ def check_up(studio: Studio) -> Iterator[Finding]:
     system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
     yield Finding("Longbrush", True, f"{_version('longbrush')}, {system}")
     if is_built_in():
-        yield Finding(
-            "Engine", True, f"PyTorch {_version('torch')}, diffusers {_version('diffusers')}"
-        )
+        versions = f"PyTorch {_version('torch')}, diffusers {_version('diffusers')}"
+        yield Finding("Engine", True, versions)
     else:
         has_one = LocalEngine(studio.home.agent).was_installed
         lack = "not installed, so only other hosts can draw"
@@ -64,9 +63,8 @@ def _check_clouds(studio: Studio) -> Iterator[Finding]:
         if rental.is_live:
             guard, is_on = wording.guard_words(rental), rental.state.is_on
             facts = f"{wording.state_words(rental)}, {wording.rate_words(rental)}"
-            yield Finding(
-                rental.name, bool(guard.sure) or not is_on, f"{facts}. {guard.short * is_on}"
-            )
+            detail = f"{facts}. {guard.short if is_on else ''}"
+            yield Finding(rental.name, bool(guard.sure) or not is_on, detail)
 
 
 def _version(package: str) -> str:

@@ -21,7 +21,8 @@ _TIME_GRAIN_S = 2  # to which FAT rounds a file's time
 def copy_library(
     studio: Studio, chosen: Path, on_bytes: OnBytes = lambda done, total: None
 ) -> Path:
-    """Return the copy's folder: the chosen one if that is empty, or else `Longbrush` inside it.
+    """Copy the library into `chosen`, or `chosen/Longbrush` if that is not empty; return where.
+
     The database arrives last, so an unfinished copy cannot be opened. A second try resumes it."""
     home = studio.home
     if fleet := next((job for job in studio.library.jobs.open() if job.is_fleet), None):
@@ -35,7 +36,7 @@ def copy_library(
         shutil.copyfile(studio.library.database.backups.daily(again=True), _unfinished(target))
         target.pictures.mkdir(exist_ok=True)
         _copy_files(pairs := list(_files(home, target)), target, on_bytes)
-        lasting = (pair for pair in pairs if not _comes_and_goes(home, pair[0]))
+        lasting = (pair for pair in pairs if not _is_transient(home, pair[0]))
         if gone := next((source for source, copy in lasting if not copy.exists()), None):
             message = f"The copy is unfinished: {gone} was moved or deleted meanwhile."
             raise LongbrushError("missing_file", message, "Copy to the same folder again.")
@@ -75,21 +76,25 @@ def _files(home: Home, target: Home) -> Iterator[tuple[Path, Path]]:
     for source, copy in (*tops, (home.pictures, target.pictures)):
         if source.is_file():
             yield source, copy
-        yield from ((path, copy / path.relative_to(source)) for path in _under(source, set()))
+        yield from ((path, copy / path.relative_to(source)) for path in _walk(source, set()))
 
 
-def _under(folder: Path, outer: set[Path]) -> Iterator[Path]:
-    """Links are followed, since their targets would not travel, but not round in a circle."""
+def _walk(folder: Path, outer: set[Path]) -> Iterator[Path]:
+    """Yield every file under a folder. Symlinks are followed, except in a cycle."""
     if folder.is_dir() and (real := folder.resolve()) not in outer:
         for path in folder.iterdir():
             if path.is_file():
                 yield path
             else:
-                yield from _under(path, outer | {real})
+                yield from _walk(path, outer | {real})
 
 
 def _copy_files(pairs: list[tuple[Path, Path]], target: Home, on_bytes: OnBytes) -> None:
-    lacking = [(source, copy, size) for source, copy in pairs if (size := _owed(source, copy)) >= 0]
+    lacking = [
+        (source, copy, size)
+        for source, copy in pairs
+        if (size := _pending_bytes(source, copy)) >= 0
+    ]
     total, done = sum(size for _, _, size in lacking), 0
     check_room(target.root, total, "The copy", "Free some space, or choose another drive.")
     for source, copy, size in lacking:
@@ -104,19 +109,19 @@ def _copy_files(pairs: list[tuple[Path, Path]], target: Home, on_bytes: OnBytes)
 
 
 def _copy_durably(source: Path, copy: Path) -> None:
-    """The user may then delete the original, or unplug the drive."""
+    """Copy and fsync, since the user may then delete the original or unplug the drive."""
     copy.parent.mkdir(parents=True, exist_ok=True)
     with shutil.copyfile(source, copy).open("rb+") as file:
         os.fsync(file.fileno())
     shutil.copystat(source, copy)
 
 
-def _comes_and_goes(home: Home, path: Path) -> bool:
+def _is_transient(home: Home, path: Path) -> bool:
     return path.is_relative_to(home.agent) or path.suffix == PARTIAL_SUFFIX
 
 
-def _owed(source: Path, copy: Path) -> int:
-    """The bytes to copy, or -1 if there is nothing to do."""
+def _pending_bytes(source: Path, copy: Path) -> int:
+    """Return the bytes to copy, or -1 if the copy is up to date or the source has gone."""
     with contextlib.suppress(FileNotFoundError):
         status = source.stat()
         if not copy.exists() or copy.stat().st_size != status.st_size:

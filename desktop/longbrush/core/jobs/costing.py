@@ -9,7 +9,7 @@ from longbrush.core.studio import Studio
 
 @dataclass(frozen=True)
 class Option:
-    """Either figure is None where the speed or the price is not known."""
+    """The time and cost of doing work in one place. Either is None if it is not known."""
 
     title: str
     seconds: float | None
@@ -23,7 +23,7 @@ class Option:
 
 
 def host_rate(studio: Studio, name: str) -> float | None:
-    """Dollars an hour."""
+    """Return a host's price in dollars an hour, if it is known."""
     host = next((each for each in studio.hosts.all() if each.name == name), None)
     if host is None:
         return None
@@ -34,6 +34,7 @@ def host_rate(studio: Studio, name: str) -> float | None:
 
 def host_option(studio: Studio, name: str, seconds: float | None, basis: str) -> Option:
     host, rate = studio.hosts.get(name), host_rate(studio, name)
-    basis += " Its price is not known." * (rate is None)
+    if rate is None:
+        basis += " Its price is not known."
     cost = None if rate is None or (rate and not seconds) else rate * (seconds or 0) / 3600
     return Option("This computer" if host.is_local else host.name, seconds, cost, basis)

@@ -1,5 +1,4 @@
-"""Gives a host the models that its jobs are waiting for, or signed addresses to fetch them from,
-on a connection of its own."""
+"""Sends a host the models that its jobs need, or signed URLs for them, on a separate connection."""
 
 import functools
 import logging
@@ -25,7 +24,7 @@ from longbrush_agent.contract.protocol import SIGN_FIRST, AskFiles, FilesWanted,
 MAX_RETRY_S = 30
 MAX_SITE_FAILURES = 15  # in a row, which takes about six minutes
 _SITE_DOWN = ("site_busy", "site_unreachable")
-_HOPELESS = (
+_FATAL_CODES = (
     "missing_model",
     "bad_hash",
     "token_needed",
@@ -44,17 +43,18 @@ class Courier:
         self._closing = closing
         self._thread: threading.Thread | None = None
         self._next_at: dict[str, float] = {}
-        self._holdups: dict[str, Problem] = {}
+        self._blockers: dict[str, Problem] = {}
         self._failures: Counter[str] = Counter()
         self._furthest: dict[str, int] = {}
 
     def deliver(self, status: JobStatus) -> Problem | None:
-        """Start on this job's files, unless others are on their way or it is too soon to retry.
-        Return what last held them up, until they have come further than they were then."""
+        """Start uploading this job's files, unless an upload is running or it is too soon to retry.
+
+        Return the last upload's problem, until the transfer gets further than it was then."""
         job_id = status.job
         if status.fetched_bytes > self._furthest.get(job_id, 0):
             self._furthest[job_id] = status.fetched_bytes
-            self._holdups.pop(job_id, None)
+            self._blockers.pop(job_id, None)
             self._failures[job_id] = 0
         busy = self._thread is not None and self._thread.is_alive()
         if not busy and time.monotonic() >= self._next_at.get(job_id, 0):
@@ -62,7 +62,7 @@ class Courier:
                 target=self._run, args=(job_id,), name=f"upload {self._host}", daemon=True
             )
             self._thread.start()
-        return self._holdups.get(job_id)
+        return self._blockers.get(job_id)
 
     def _run(self, job_id: str) -> None:
         jobs = self._studio.library.jobs
@@ -70,16 +70,16 @@ class Courier:
         try:
             if job:
                 self._upload(job)
-            self._holdups.pop(job_id, None)
+            self._blockers.pop(job_id, None)
         except Exception as error:
             log.warning("upload to %s failed", self._host, exc_info=True)
             problem, asked_s = unexpected(error), asked_wait_s(error)
             is_down = problem.code in _SITE_DOWN and self._failures[job_id] >= MAX_SITE_FAILURES
-            if job and (is_down or problem.code in _HOPELESS):
+            if job and (is_down or problem.code in _FATAL_CODES):
                 self._failures[job_id] = 0
                 jobs.close(job, JobState.FAILED, replace(problem, transient=False))
             else:
-                self._holdups[job_id] = problem
+                self._blockers[job_id] = problem
                 self._failures[job_id] += 1
         finally:
             pause_s = min(1 + self._failures[job_id] ** 2, MAX_RETRY_S)
@@ -104,14 +104,14 @@ class Courier:
                     upload_files(link, with_times(library, job.job), keep_going, opener)
 
     def _sign(self, link: Link, files: list[ModelFile]) -> None:
-        """Only addresses in our own job are signed: the host says no more than which it lacks."""
-        closed = tuple(file for file in files if file.url and file.url.startswith(SIGN_FIRST))
-        if closed:
+        """Send signed URLs for the files that the host lacks. Only our own job's are signed."""
+        gated = tuple(file for file in files if file.url and file.url.startswith(SIGN_FIRST))
+        if gated:
             from longbrush.core.library.sites.web import web_for  # httpx is slow to import
 
-            link.send(AskFiles(closed))
+            link.send(AskFiles(gated))
             lacking, tokens = link.expect(FilesWanted).offsets, self._studio.library.models.tokens
-            addresses = {f.sha256: str(f.url).removeprefix(SIGN_FIRST) for f in closed}
+            addresses = {f.sha256: str(f.url).removeprefix(SIGN_FIRST) for f in gated}
             urls = {
                 sha256: web_for(address, tokens).signed(address)
                 for sha256, address in addresses.items()

@@ -1,4 +1,4 @@
-"""From a request to a job, with its styles, wildcards and random seeds frozen into it."""
+"""Builds a job from a request, with its styles, wildcards and random seeds fixed."""
 
 import dataclasses
 import secrets
@@ -35,7 +35,7 @@ MAX_WARNINGS = 20
 
 @dataclass(frozen=True)
 class Draft:
-    """A job that has been checked and is not yet stored."""
+    """A validated job that is not yet stored."""
 
     job: Job
     model: KnownModel
@@ -55,7 +55,7 @@ def with_chosen_seeds(request: Request) -> Request:
 
 
 def draft_download(library: Library, source: str, on_hashing: OnHashing | None = None) -> Draft:
-    """A job with no pictures, which brings a model to a host."""
+    """Draft a job with no pictures, which only brings a model to a host."""
     return _draft(Stock(library, on_hashing), Request("", model=source, seed=0, count=0))
 
 
@@ -74,6 +74,7 @@ def _draft(stock: Stock, request: Request) -> Draft:
 
 
 def summed_up(every_warning: Iterable[str]) -> tuple[str, ...]:
+    """Deduplicate warnings, and replace those past `MAX_WARNINGS` with a count."""
     warnings = list(dict.fromkeys(every_warning))
     if (more := len(warnings) - MAX_WARNINGS) > 1:
         warnings[MAX_WARNINGS:] = [f"There are {more} more warnings."]
@@ -83,13 +84,14 @@ def summed_up(every_warning: Iterable[str]) -> tuple[str, ...]:
 def seeds_plan(
     stock: Stock, drafter: Drafter, script: Script, count: int, listed: int = MAX_LISTED
 ) -> PartPlan:
+    """Plan `count` consecutive seeds. A dynamic prompt is expanded here up to `listed` pictures."""
     outline = drafter.outline()
     if not script.has_choices:
         return Plan(
             drafter.finished(drafter.worded(outline, script.prompt, script.negative)), count
         )
-    # A small job spells its pictures out, and so carries no wildcard or LoRA that it does not use.
-    # For a large one, these first pictures find most mistakes before it starts.
+    # A small job lists its recipes, so it carries no wildcard or LoRA that it does not use.
+    # For a large job, building the first recipes finds most mistakes before it starts.
     recipes = [
         drafter.finished(drafter.worded(each, *script.at(each.seed, stock.warnings)))
         for each in map(Plan(outline, count).recipe_at, range(min(count, listed)))
@@ -117,15 +119,17 @@ def _grid(stock: Stock, writer: Writer, request: Request) -> GridPlan:
     recipes: list[Recipe] = []
     for cell in grid.cells():
         try:
-            own = cell.applied(request)
-            if (typed := (own.prompt, own.negative, own.styles)) not in scripts:
+            cell_request = cell.applied(request)
+            if (
+                typed := (cell_request.prompt, cell_request.negative, cell_request.styles)
+            ) not in scripts:
                 scripts[typed] = writer.script(*typed)
                 stock.warnings += scripts[typed].warnings
-            prompt, negative = scripts[typed].at(own.seed, stock.warnings)
-            own = cell.applied(dataclasses.replace(own, prompt=prompt), late=True)
-            drafter = Drafter(stock, own)
+            prompt, negative = scripts[typed].at(cell_request.seed, stock.warnings)
+            cell_request = cell.applied(dataclasses.replace(cell_request, prompt=prompt), late=True)
+            drafter = Drafter(stock, cell_request)
             recipes.append(
-                drafter.finished(drafter.worded(drafter.outline(), own.prompt, negative))
+                drafter.finished(drafter.worded(drafter.outline(), cell_request.prompt, negative))
             )
         except LongbrushError as error:
             message = f"In the cell for {cell}: {error.problem.message}"
@@ -136,7 +140,7 @@ def _grid(stock: Stock, writer: Writer, request: Request) -> GridPlan:
 
 
 def distinct(manifests: Iterable[Manifest]) -> tuple[Manifest, ...]:
-    """A checkpoint goes once, with every part that any of the job's recipes borrows for it."""
+    """Merge manifests by hash, so a checkpoint is sent once with every component it borrows."""
     merged: dict[str, dict[str, ModelFile]] = {}
     for each in dict.fromkeys(manifests):
         for file in each.files:

@@ -1,4 +1,4 @@
-"""From a request to a recipe, with every default and name frozen into it."""
+"""Builds a recipe from a request, with every default and model name resolved."""
 
 import functools
 import math
@@ -29,12 +29,12 @@ from longbrush_agent.contract.recipe import (
 )
 from longbrush_agent.contract.samplers import resolve_sampler
 
-MAX_AREA_SHARE = 4  # of a model's own: a larger picture to start from is scaled down to it
+MAX_AREA_SHARE = 4  # times the model's native area: a larger init image is scaled down to it
 REFINER_FAMILY = "sdxl_refiner"
 
 
 class Stock:
-    """What all the recipes of one job share, so that no file is looked at twice."""
+    """Cached model and picture lookups for one job, and the files and warnings that they yield."""
 
     def __init__(self, library: Library, on_hashing: OnHashing | None) -> None:
         self.library, models = library, library.models
@@ -56,7 +56,7 @@ class Stock:
 
 
 class Drafter:
-    """The request's random seeds have been chosen already."""
+    """Builds recipes for a request whose random seeds have already been chosen."""
 
     def __init__(self, stock: Stock, request: Request) -> None:
         self._stock, self._request = stock, request
@@ -67,16 +67,17 @@ class Drafter:
         self.extras: Extras = stock.extras(self.model)
 
     def outline(self) -> Recipe:
-        """The settings, the size and the pictures to start from."""
-        recipe = self._with_references(self._with_start(self._settings()))
+        """Build a recipe with the sampling settings, size, init image and references."""
+        recipe = self._with_references(self._with_init_image(self._settings()))
         Plan(recipe, self._request.count).check()  # before more is hashed or downloaded for it
         return recipe
 
     def worded(self, recipe: Recipe, prompt: str, negative: str) -> Recipe:
-        """With these prompts, whose choices have been made, and what they call on."""
-        return self._with_extras(replace(recipe, prompt=prompt, negative=negative))
+        """Set the expanded prompts, and resolve the LoRAs and embeddings that they name."""
+        return self._with_adapters(replace(recipe, prompt=prompt, negative=negative))
 
     def finished(self, recipe: Recipe) -> Recipe:
+        """Add the text encoders, VAE and refiner, and warn about doubtful settings."""
         recipe = self._with_networks(recipe)
         self._warn_of_settings(recipe, self._request.count)
         return recipe
@@ -84,16 +85,11 @@ class Drafter:
     def _settings(self) -> Recipe:
         request, preset, family = self._request, self.model.preset, self.model.family
         width, height = request.size or (preset.side, preset.side)
-        choice = resolve_sampler(
-            preset.sampler if request.sampler is None else request.sampler,
-            request.schedule,
-            family.flow,
-        )
+        sampler = preset.sampler if request.sampler is None else request.sampler
+        choice = resolve_sampler(sampler, request.schedule, family.flow)
         self._warnings += choice.warnings
-        guidance, clip_skip = (
-            preset.guidance if request.guidance is None else request.guidance,
-            request.clip_skip,
-        )
+        guidance = preset.guidance if request.guidance is None else request.guidance
+        clip_skip = request.clip_skip
         if preset.guidance is None and guidance is not None:
             self._warnings.append(
                 f"{self.model.label} takes no guidance setting, so it has no effect."
@@ -120,7 +116,7 @@ class Drafter:
             speed=request.speed,
         )
 
-    def _with_start(self, recipe: Recipe) -> Recipe:
+    def _with_init_image(self, recipe: Recipe) -> Recipe:
         start, inputs = self._request.start, self._stock
         if start is None:
             return recipe
@@ -130,11 +126,8 @@ class Drafter:
             mask = inputs.mask(start.mask, picture.size, start.picture, self._warnings.append)
         self._manifests += [each.files for each in (picture, mask) if each]
         mode = start.mode if mask is None else "inpaint"
-        source = Source(
-            mode,
-            picture.files.sha256,
-            USUAL_STRENGTHS[mode] if start.strength is None else start.strength,
-        )
+        strength = USUAL_STRENGTHS[mode] if start.strength is None else start.strength
+        source = Source(mode, picture.files.sha256, strength)
         source = replace(source, first_steps=start.first_steps, dpi=start.dpi)
         if source.in_parts:
             source = replace(source, part_side=self.model.preset.side)
@@ -143,16 +136,10 @@ class Drafter:
                 max(2, max(picture.size) // 128) if start.feather_px is None else start.feather_px
             )
             source = replace(source, mask=mask.files.sha256, feather_px=feather)
-        width, height = self._size_from(
-            start, picture, 1 if source.in_parts else self.model.family.size_step
-        )
-        return replace(
-            recipe,
-            source=source,
-            width=width,
-            height=height,
-            parent=recipe.parent or picture.origin,
-        )
+        step = 1 if source.in_parts else self.model.family.size_step
+        width, height = self._size_from(start, picture, step)
+        parent = recipe.parent or picture.origin
+        return replace(recipe, source=source, width=width, height=height, parent=parent)
 
     def _size_from(self, start: Start, picture: Input, step: int) -> tuple[int, int]:
         (width, height), size = picture.size, self._request.size
@@ -192,7 +179,7 @@ class Drafter:
         references = tuple(picture.files.sha256 for picture in pictures)
         return replace(recipe, references=references, parent=recipe.parent or pictures[0].origin)
 
-    def _with_extras(self, recipe: Recipe) -> Recipe:
+    def _with_adapters(self, recipe: Recipe) -> Recipe:
         prompt, negative = parse_recipe(recipe)
         self._warnings += syntax_warnings(self.model, prompt, negative)
         loras = tuple(map(self.extras.lora, prompt.loras))
@@ -201,11 +188,8 @@ class Drafter:
             self._warnings.append(
                 "The negative prompt has no effect at CFG 1, which turns guidance off."
             )
-        before = (
-            {lora.name: lora.sha256 for lora in self._request.like.loras}
-            if self._request.like
-            else {}
-        )
+        like = self._request.like
+        before = {lora.name: lora.sha256 for lora in like.loras} if like else {}
         for lora in loras:
             if before.get(lora.name, lora.sha256) != lora.sha256:
                 self._warnings.append(
@@ -215,7 +199,7 @@ class Drafter:
 
     def _with_networks(self, recipe: Recipe) -> Recipe:
         request, model = self._request, self.model
-        recipe = self._with_parts(recipe)
+        recipe = self._with_components(recipe)
         if request.refiner:
             refiner = self._stock.resolve(request.refiner, Kind.CHECKPOINT)
             if "refiner" not in model.family.abilities or refiner.family.name != REFINER_FAMILY:
@@ -228,7 +212,7 @@ class Drafter:
             recipe = replace(recipe, refiner=Refiner(refiner.ref, request.refiner_switch))
         return recipe
 
-    def _with_parts(self, recipe: Recipe) -> Recipe:
+    def _with_components(self, recipe: Recipe) -> Recipe:
         """Add the model's files, and its separate text encoders and VAE."""
         request, stock = self._request, self._stock
         named = [stock.resolve(each, Kind.ENCODER) for each in request.encoders if each.strip()]
@@ -252,11 +236,8 @@ class Drafter:
 
     def _warn_of_settings(self, recipe: Recipe, count: int) -> None:
         model, side = self.model, self.model.preset.side
-        if (
-            model.is_practice
-            and not recipe.source
-            and (recipe.width, recipe.height) != (side, side)
-        ):
+        is_native_size = (recipe.width, recipe.height) == (side, side)
+        if model.is_practice and not recipe.source and not is_native_size:
             self._warnings.append(
                 f"The practice model was trained at {side}x{side} and draws other sizes poorly."
             )

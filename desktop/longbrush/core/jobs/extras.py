@@ -1,4 +1,4 @@
-"""What a prompt calls on, LoRAs and embeddings, and what in it a family cannot honour."""
+"""Resolves the LoRAs and embeddings in a prompt, and finds syntax that a family cannot use."""
 
 import difflib
 import functools
@@ -25,7 +25,7 @@ _CUT_TAG = re.compile(r"<(?:lora|lyco):[^<>:]*(:[^<>]*)?\Z", re.I)
 
 
 class Shelf:
-    """The LoRAs and embeddings that names mean for one model. It reads no file."""
+    """Looks up LoRAs and embeddings by name for one base model, without reading any file."""
 
     def __init__(self, of_kind: Callable[[Kind], list[KnownModel]], model: KnownModel) -> None:
         self._of_kind, self.model = of_kind, model
@@ -54,7 +54,7 @@ class Shelf:
         return "embeddings" in family.abilities and embedding.fits(family.name)
 
     def lora(self, typed: str, warnings: list[str]) -> KnownModel:
-        """Of several files with one name, such as for SD 1.5 and for SDXL, the one that fits."""
+        """Find a LoRA by name. Among namesakes, prefer the typed folder and a matching family."""
         *folders, name = re.split(r"[/\\]", typed.lower())
         names = {name, *(name.removesuffix(suffix) for suffix in SUFFIXES)}
         found = [lora for each in sorted(names) for lora in self._loras.get(each, ())]
@@ -90,7 +90,7 @@ class Shelf:
             raise LongbrushError("lora_mismatch", message, remedy)
 
     def embeddings_in(self, text: str) -> list[tuple[re.Match[str], str]]:
-        """Each one that is named, and why it cannot be used, if it cannot."""
+        """Find the embeddings named in `text`, each with a warning that is empty if it fits."""
         found = []
         for match in self.embedding_pattern.finditer(text):
             if known := self.embeddings.get(name := match[1].lower()):
@@ -103,7 +103,7 @@ class Shelf:
 
 
 class Extras:
-    """Finds what one model's prompts call on, and keeps the files that a host will need."""
+    """Resolves one model's LoRAs and embeddings, and adds their files to the job's manifests."""
 
     def __init__(
         self,
@@ -115,25 +115,25 @@ class Extras:
     ) -> None:
         self._models, self._on_hashing = models, on_hashing
         self._manifests, self._warnings = manifests, warnings
-        self._shelf = Shelf(models.of_kind, model)
+        self._resolver = Shelf(models.of_kind, model)
         self._fresh: dict[str, KnownModel] = {}
 
     def lora(self, tag: LoraTag) -> Lora:
-        lora = self._as_it_is_now(self._shelf.lora(tag.name, self._warnings))
-        self._shelf.check_fit(tag.name, lora)
+        lora = self._refreshed(self._resolver.lora(tag.name, self._warnings))
+        self._resolver.check_fit(tag.name, lora)
         sha256 = lora.files.sha256
         return Lora(lora.name, sha256, tag.weight, tag.text_weight, tag.rank, lora.short_hash)
 
     def embeddings(self, text: str) -> tuple[FileRef, ...]:
-        found = self._shelf.embeddings_in(text)
+        found = self._resolver.embeddings_in(text)
         self._warnings.extend(fault for _, fault in found if fault)
         return tuple(
-            FileRef(name, self._as_it_is_now(self._shelf.embeddings[name]).files.sha256)
+            FileRef(name, self._refreshed(self._resolver.embeddings[name]).files.sha256)
             for name in sorted({match[1].lower() for match, fault in found if not fault})
         )
 
     def every_lora(self, script: Script) -> dict[str, Lora]:
-        """All that any seed can call on, without trying each seed."""
+        """Resolve every LoRA that any seed could select, without expanding each seed."""
         names: dict[str, LoraTag] = {}
         for piece in (each for each in script.pieces() if ":" in each):
             if (cut := _CUT_TAG.search(piece)) and not cut[1]:
@@ -144,7 +144,7 @@ class Extras:
             names |= {tag.name.lower(): tag for _, tag in placed_loras(whole)}
         return {name: self.lora(tag) for name, tag in names.items()}
 
-    def _as_it_is_now(self, known: KnownModel) -> KnownModel:
+    def _refreshed(self, known: KnownModel) -> KnownModel:
         if known.source not in self._fresh:
             self._fresh[known.source] = self._models.refreshed(known, self._on_hashing)
             self._manifests.append(self._fresh[known.source].files)
@@ -152,7 +152,7 @@ class Extras:
 
 
 def syntax_warnings(model: KnownModel, prompt: Prompt, negative: Prompt) -> list[str]:
-    """Raise for what cannot be drawn at all."""
+    """Return the prompts' syntax warnings; raise on a syntax error."""
     for each in (prompt, negative):
         for message in each.messages("error"):
             raise LongbrushError("bad_prompt", message)
@@ -161,7 +161,7 @@ def syntax_warnings(model: KnownModel, prompt: Prompt, negative: Prompt) -> list
 
 
 def unhonoured(model: KnownModel, *prompts: Prompt) -> dict[str, str]:
-    """By the ability that the model's family lacks."""
+    """Map each ability that the prompts use and the model's family lacks to a warning."""
     family, lacking = model.family, {}
     runs = {run for each in prompts for runs in each.all_runs() for run in runs}
     if "weights" not in family.abilities and any(run != BREAK and run[1] != 1 for run in runs):

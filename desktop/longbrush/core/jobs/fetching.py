@@ -12,7 +12,7 @@ from longbrush_agent.contract.plan import Plan
 
 
 def draft_fetch(library: Library, model: KnownModel, on_hashing: OnHashing | None = None) -> Draft:
-    """A single file travels alone: whatever else it needs comes with its first picture."""
+    """Draft a model's transfer. A single file goes alone; its configs follow with its first job."""
     if model.files.main is None:
         return draft_download(library, model.source, on_hashing)
     if not model.files.main.url:

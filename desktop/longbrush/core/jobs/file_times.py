@@ -1,4 +1,4 @@
-"""The times that a job's files had when they were hashed, which spare hashing them again."""
+"""Modification times of a job's files when they were hashed, which spare hashing them again."""
 
 import contextlib
 from pathlib import Path
@@ -14,7 +14,7 @@ LARGE_BYTES = 4 << 20  # a smaller file is as quickly hashed
 
 
 def file_times(library: Library, job: Job) -> dict[str, int]:
-    """By hash, for the large files on this computer that the library knows to be unchanged."""
+    """Map hash to mtime, for the large local files that the library knows to be unchanged."""
     times = {}
     for file in job.files:
         if file.local and file.size >= LARGE_BYTES:
@@ -26,6 +26,6 @@ def file_times(library: Library, job: Job) -> dict[str, int]:
 
 
 def with_times(library: Library, job: Job) -> list[ModelFile]:
-    """The job's files, ready for `check_unchanged`."""
+    """Return the job's files with their mtimes, for `check_unchanged`."""
     times = file_times(library, job)
     return [replace(file, modified_ns=times.get(file.sha256, UNKNOWN_NS)) for file in job.files]

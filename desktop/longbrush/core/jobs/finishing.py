@@ -1,4 +1,4 @@
-"""Requests that take a finished picture further, starting from its own recipe."""
+"""Builds requests that vary, inpaint, edit or upscale a picture, starting from its recipe."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -14,14 +14,8 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_file
 from longbrush_agent.contract.recipe import ModelRef, Recipe, Variation
 
-PAPERS_MM = {
-    "A5": 210,
-    "A4": 297,
-    "A3": 420,
-    "A2": 594,
-    "Letter": 279.4,
-    "Tabloid": 431.8,
-}  # long sides
+# The long side of each paper size.
+PAPERS_MM = {"A5": 210, "A4": 297, "A3": 420, "A2": 594, "Letter": 279.4, "Tabloid": 431.8}
 USUAL_DPI = 300
 USUAL_VARIATION = 0.2
 USUAL_SCALE = 2.0
@@ -38,7 +32,7 @@ class Finish(StrEnum):
 
 @dataclass(frozen=True)
 class Finishing:
-    """What is None is as the picture had it, or is usual for this way of finishing."""
+    """How to rework a picture. Fields left as None come from its recipe or the mode's defaults."""
 
     way: Finish
     picture: Path
@@ -56,7 +50,7 @@ class Finishing:
 
 
 def print_scale(size: tuple[int, int], paper: str, dpi: int) -> float:
-    """The enlargement at which the picture's long side is the paper's."""
+    """Return the scale at which the picture's long side fills the paper's, and at least 1."""
     long_mm = next((mm for name, mm in PAPERS_MM.items() if name.lower() == paper.lower()), None)
     if long_mm is None:
         raise LongbrushError(
@@ -75,8 +69,10 @@ def finishing_request(library: Library, wish: Finishing) -> Request:
             else "Give a prompt for it."
         )
         raise LongbrushError("no_recipe", message, remedy)
-    own = recipe is not None and wish.model is None
-    request = _as_before(library, recipe) if recipe and own else Request("", model=wish.model)
+    keeps_model = recipe is not None and wish.model is None
+    request = Request("", model=wish.model)
+    if recipe and keeps_model:
+        request = _request_from_recipe(library, recipe)
     if recipe:  # with another model, the settings are its preset's
         request = dataclasses.replace(request, negative=settled(recipe.negative), seed=recipe.seed)
     prompt = wish.prompt if wish.prompt is not None else settled(recipe.prompt) if recipe else ""
@@ -94,13 +90,11 @@ def finishing_request(library: Library, wish: Finishing) -> Request:
     request = dataclasses.replace(request, size=None, variations=(), start=None, references=())
     if wish.way == Finish.EDIT:
         references = (wish.picture, *wish.references)
-        negative = request.negative if own else ""
+        negative = request.negative if keeps_model else ""
         return dataclasses.replace(request, seed=seed, negative=negative, references=references)
     if wish.way in (Finish.HIRES, Finish.UPSCALE):
-        start = _enlargement(wish, size, recipe)
-        return dataclasses.replace(
-            request, start=start, seed=request.seed if wish.seed is None else seed
-        )
+        seed = request.seed if wish.seed is None else seed
+        return dataclasses.replace(request, start=_enlargement(wish, size, recipe), seed=seed)
     start = Start(wish.picture, "img2img", wish.strength, wish.mask)
     return dataclasses.replace(request, start=start, seed=seed)
 
@@ -111,14 +105,12 @@ def _enlargement(wish: Finishing, size: tuple[int, int], recipe: Recipe | None) 
         scale, dpi = print_scale(size, wish.paper, wish.dpi), wish.dpi
     if wish.way == Finish.UPSCALE:
         return Start(wish.picture, "tiles", wish.strength, scale=scale, dpi=dpi)
-    first_steps = recipe.steps if recipe else 0
-    return Start(
-        wish.picture, "hires", wish.strength, scale=scale, first_steps=first_steps, dpi=dpi
-    )
+    steps = recipe.steps if recipe else 0
+    return Start(wish.picture, "hires", wish.strength, scale=scale, first_steps=steps, dpi=dpi)
 
 
 def _examine(path: Path) -> tuple[Recipe | None, str, tuple[int, int]]:
-    """A picture's recipe if it has one, its hash, and its size."""
+    """Return a picture's recipe (if any), hash and size."""
     facts = read_picture(path, pixels=False)
     try:
         return facts.recipe, hash_file(path), (facts.width, facts.height)
@@ -126,8 +118,8 @@ def _examine(path: Path) -> tuple[Recipe | None, str, tuple[int, int]]:
         raise unreadable(path, error.strerror, "Choose another picture.") from error
 
 
-def _as_before(library: Library, recipe: Recipe) -> Request:
-    """The request that draws this recipe again."""
+def _request_from_recipe(library: Library, recipe: Recipe) -> Request:
+    """Build the request that reproduces a recipe."""
 
     def source_of(ref: ModelRef) -> str:
         found = library.models.with_hash(ref.sha256)

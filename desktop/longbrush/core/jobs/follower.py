@@ -1,4 +1,4 @@
-"""Waiting for a job, for callers that have nothing else to do."""
+"""Blocking waits on a host's session, for commands and scripts."""
 
 import contextlib
 import queue
@@ -12,8 +12,8 @@ from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.protocol import Device, HostJobState, JobStatus
 
-PATIENCE_S = 120  # with a lost link or a full disk, before the caller gets its turn back
-STALE_S = 10  # a hold-up that is recorded may be from before it was put right
+PATIENCE_S = 120  # how long a lost link or a full disk is tolerated before `wait` raises
+STALE_S = 10  # a stored blocker may already be fixed, so it is given this long to clear
 
 
 class Follower:
@@ -38,8 +38,9 @@ class Follower:
         self._session.close(wait_s=3)
 
     def connect(self) -> None:
-        """Return once linked, or if a rented machine is on its way. The first failure is raised,
-        and a later call tries again."""
+        """Block until connected, or until a rented machine is known to be starting.
+
+        The first failure is raised, and a later call tries again."""
         if self.status.error:
             self._session.nudge()
         while self.status.phase != Phase.ONLINE:
@@ -50,7 +51,7 @@ class Follower:
                 raise event.error
 
     def devices(self) -> tuple[Device, ...]:
-        """Once its engine has started; none if the link is lost first."""
+        """Wait for the engine to report its devices; return none if the link is lost first."""
         while self.status.phase == Phase.ONLINE and not (self.status.devices or self.status.error):
             self._next_event()
         return self.status.devices
@@ -58,50 +59,50 @@ class Follower:
     def wait(
         self, job_id: str, *, held_is_enough: bool = False, patience_s: float = PATIENCE_S
     ) -> StoredJob:
-        """Return the job once it has ended or, if that is enough, once the host can go on alone."""
+        """Wait until the job ends or, with `held_is_enough`, until the host can go on alone."""
         self._session.watch(job_id)
         if self.status.phase not in (Phase.OFFLINE, Phase.CONNECTING):  # or it would try twice
             self._session.nudge()
         blocked: Problem | None = None
-        well_at = time.monotonic()
+        healthy_at = time.monotonic()
         while (job := self._studio.library.jobs.find(job_id)).state.is_open:
             event = self._next_event()
             if job.is_fleet and job.report:  # the bucket is enough from here on
                 if held_is_enough:
                     break
                 if not (holdup := job.holdup):
-                    well_at = time.monotonic()
-                elif time.monotonic() - well_at > (patience_s if holdup.transient else STALE_S):
-                    raise _left(job, holdup)
+                    healthy_at = time.monotonic()
+                elif time.monotonic() - healthy_at > (patience_s if holdup.transient else STALE_S):
+                    raise _job_kept_error(job, holdup)
                 continue
             match event:
                 case HostStatus(phase=Phase.NEEDS_HELP, error=LongbrushError() as error):
                     raise error
                 case HostStatus(phase=Phase.ASLEEP, error=LongbrushError() as error):
                     if not error.problem.transient:
-                        raise _left(job, error.problem)
+                        raise _job_kept_error(job, error.problem)
                 case HostStatus(phase=Phase.STOPPED):
-                    raise _left(job, Problem("stopped", f"The agent on {job.host} was stopped."))
+                    raise _job_kept_error(
+                        job, Problem("stopped", f"The agent on {job.host} was stopped.")
+                    )
                 case JobStatus() as status if status.job == job.id and status.round >= job.round:
                     blocked = status.problem if status.state == HostJobState.BLOCKED else None
                     if status.state.is_supplied and held_is_enough and not job.is_fleet:
                         break
                     if not blocked:
-                        well_at = time.monotonic()
+                        healthy_at = time.monotonic()
             trouble = self.status.error.problem if self.status.error else blocked
             limit_s = patience_s * (10 if _is_starting(self.status) else 1)
-            if trouble and time.monotonic() - well_at > limit_s:
-                raise _left(job, trouble)
+            if trouble and time.monotonic() - healthy_at > limit_s:
+                raise _job_kept_error(job, trouble)
         return self._studio.library.jobs.find(job_id)
 
     def status_when(self, job_id: str, is_awaited: Callable[[JobStatus], bool]) -> JobStatus | None:
-        """None if the job ends first, or the link is lost."""
+        """Wait for a status that `is_awaited`; return None if the job or the link ends first."""
         status = None
         self._session.watch(job_id)
-        while (
-            self.status.phase == Phase.ONLINE
-            and self._studio.library.jobs.find(job_id).state.is_open
-        ):
+        jobs = self._studio.library.jobs
+        while self.status.phase == Phase.ONLINE and jobs.find(job_id).state.is_open:
             event = self._next_event()
             status = event if isinstance(event, JobStatus) and event.job == job_id else status
             if status and is_awaited(status):
@@ -109,13 +110,13 @@ class Follower:
         return None
 
     def collect_forgotten(self, patience_s: float) -> None:
-        """Wait for what the host holds of jobs that a rebuilt library has forgotten."""
+        """Wait until the results of jobs that a rebuilt library has forgotten are collected."""
         aftermath, deadline = self._studio.library.aftermath, time.monotonic() + patience_s
         while aftermath.awaits_visit(self.status.host) and time.monotonic() < deadline:
             self._next_event()
 
     def catch_up(self) -> None:
-        """Pass on the events that are on their way. A job's last comes just after it is closed."""
+        """Deliver the events still in flight. A job's last event comes just after it closes."""
         while self._next_event():
             pass
 
@@ -133,6 +134,6 @@ def _is_starting(status: HostStatus) -> bool:
     return status.phase == Phase.ASLEEP and bool(status.error and status.error.problem.transient)
 
 
-def _left(job: StoredJob, problem: Problem) -> LongbrushError:
+def _job_kept_error(job: StoredJob, problem: Problem) -> LongbrushError:
     remedy = f"{problem.remedy} The job is kept: `longbrush jobs wait {job.id}` goes on with it."
     return LongbrushError(problem.code, problem.message, remedy.strip())

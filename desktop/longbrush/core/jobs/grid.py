@@ -25,8 +25,10 @@ Change = Callable[[Request, str, Axis], Request]
 
 
 class Setting(NamedTuple):
-    """A `late` one changes the prompt after its wildcards are expanded. The higher its `cost`,
-    the more a host has to load when it changes."""
+    """A setting that a grid can vary.
+
+    A `late` setting changes the prompt after wildcards are expanded. The higher the `cost`, the
+    more a host must reload when the value changes."""
 
     title: str
     example: str
@@ -125,7 +127,7 @@ def _bad(message: str, remedy: str) -> LongbrushError:
 
 
 def parse_axis(text: str) -> Axis:
-    """Such as `cfg=3,5,7` or `weight:ink=0-1 [5]`."""
+    """Parse an axis such as `cfg=3,5,7` or `weight:ink=0-1 [5]`."""
     check_prompt(text, "grid's setting")
     head, equals, values = text.partition("=")
     name, _, lora = (part.strip() for part in head.partition(":"))
@@ -153,7 +155,7 @@ def make_axis(name: str, text: str, lora: str | None = None) -> Axis:
 
 
 def swept(request: Request, name: str, loras: Iterable[KnownModel]) -> Request:
-    """The request with a LoRA's weight across. One new to the prompt brings its triggers."""
+    """Add an axis for a LoRA's weight, and its trigger words if the prompt lacks the LoRA."""
     prompt = request.prompt
     if not calls_on(prompt, name):
         triggers = next((x.triggers for x in loras if x.name.lower() == name.lower()), ())
@@ -163,12 +165,13 @@ def swept(request: Request, name: str, loras: Iterable[KnownModel]) -> Request:
 
 
 def _numbers(cell: str, setting: Setting) -> list[str]:
-    """A number, or one of A1111's ranges: `1-5`, `10-30 (+5)`, or `0-1 [5]` for five values."""
+    """Expand a number, or an A1111 range: `1-5`, `10-30 (+5)`, or `0-1 [5]` for five values."""
     is_whole = setting.numbers is int
     span = _RANGE.fullmatch(cell)
     parts = filter(None, span.groups()) if span else [cell]
     if not all(re.fullmatch(r"-?\d{1,20}" if is_whole else _NUMBER, part) for part in parts):
-        message = f"{setting.title} cannot be {cell!r}: it takes {'whole ' * is_whole}numbers."
+        kind = "whole numbers" if is_whole else "numbers"
+        message = f"{setting.title} cannot be {cell!r}: it takes {kind}."
         raise _bad(message, f"Write them like {setting.example}.")
     if span is None:
         return [str(int(cell)) if is_whole else f"{float(cell):g}"]
@@ -188,7 +191,7 @@ def axis_title(axis: Axis) -> str:
 
 
 def cell_count(axes: tuple[Axis, ...]) -> int:
-    """Raise unless these make a grid."""
+    """Count the cells; raise if the axes do not make a valid grid."""
     if len(axes) > 2:
         raise _bad(f"A grid has two sides, and not {len(axes)}.", "Leave a setting out.")
     if len({(axis.setting, (axis.lora or "").lower()) for axis in axes}) < len(axes) and (
@@ -223,7 +226,7 @@ class Grid:
         self._by_column = costs[0] > costs[-1]
 
     def cells(self) -> Iterator[Cell]:
-        """In the order of drawing."""
+        """Iterate in drawing order, in which the costlier setting changes least often."""
         sides = [[(axis, value) for value in axis.values] for axis in self._axes]
         if self._by_column:
             return map(Cell, itertools.product(*sides))
@@ -236,7 +239,7 @@ class Grid:
 
 
 def _with_seeds(axis: Axis, random_seed: Callable[[], int]) -> Axis:
-    """A random seed is drawn once for its whole column or row."""
+    """Fix each random seed on a seed axis, so that its whole column or row shares it."""
     if axis.setting != "seed":
         return axis
     seeds = (str(random_seed()) if int(each) == RANDOM_SEED else each for each in axis.values)

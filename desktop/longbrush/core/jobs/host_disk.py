@@ -27,8 +27,9 @@ MAX_NAME_CHARS = 200
 
 @dataclass(frozen=True)
 class StoredModel:
-    """`size` counts files that it shares with other models. It is `in_use` while an unfinished job
-    needs it or the engine is drawing and has it loaded."""
+    """A model on a host's disk. `size` includes files that it shares with other models.
+
+    It is `in_use` while an unfinished job needs it, or the engine is drawing and has it loaded."""
 
     name: str
     size: int
@@ -66,7 +67,7 @@ class HostDisk:
         return [model.name for model in self.models if not model.in_use]
 
     def named(self, name: str) -> StoredModel:
-        """An exact name comes before one that differs only in case, or is one of several."""
+        """Find a model by any of its names, in any letter case, preferring an exact match."""
         alike = (
             it for it in self.models if f", {name}, ".casefold() in f", {it.name}, ".casefold()
         )
@@ -77,13 +78,13 @@ class HostDisk:
         raise LongbrushError("missing_model", message, remedy)
 
     def files_of(self, names: Collection[str]) -> list[p.StoredFile]:
-        """Those that can be deleted with these models: no job and no other model needs them."""
+        """List these models' files that no job and no other model needs."""
         kept = {it.sha256 for each in self.models if each.name not in names for it in each.files}
         chosen = {it for each in self.models if each.name in names for it in each.files}
         return [file for file in chosen if not file.in_use and file.sha256 not in kept]
 
     def question(self, names: Collection[str], compiled: bool) -> str:
-        """What to ask before clearing."""
+        """Word the confirmation that is shown before clearing."""
         size = sum(file.size for file in self.files_of(names))
         size += self.usage.compiled_bytes if compiled else 0
         what = [*names] if len(names) <= 3 else [f"{len(names)} models"]
@@ -142,7 +143,7 @@ def _ask(studio: Studio, host: str, link: Link, request: p.Message) -> HostDisk:
 def _models_in(
     studio: Studio, host: str, files: Collection[p.StoredFile]
 ) -> tuple[StoredModel, ...]:
-    """A job that the host has not been sent yet keeps its files too."""
+    """Group files into models. Files of a job that is not yet sent also count as in use."""
     needed = {f.sha256 for job in studio.library.jobs.open(host) for f in job.job.files}
     names = _names_of(studio, files)
     # A model is here if it has a file of its own, and not just a text encoder that it shares.
@@ -164,7 +165,7 @@ def _models_in(
 
 
 def _names_of(studio: Studio, files: Collection[p.StoredFile]) -> dict[str, list[str]]:
-    """By hash. The library names the files that a host has no name for."""
+    """Map each file's hash to its models' names: the host's, or else the library's."""
     ours = defaultdict(list)
     for model in studio.library.models.all():
         for file in model.files.files:

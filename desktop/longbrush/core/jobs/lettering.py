@@ -1,4 +1,4 @@
-"""Labels in any script. Pillow has no font fallback, so each character's font is chosen here."""
+"""Draws text in any script. Pillow has no font fallback, so each character's font is chosen."""
 
 import functools
 import itertools
@@ -6,7 +6,7 @@ import itertools
 from PIL import ImageDraw, ImageFont
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
-# Those of Windows, macOS and Linux; Pillow finds a font by its file's name.
+# Fonts of Windows, macOS and Linux. Pillow finds a font by its file name.
 _FILES = (
     *("segoeui.ttf", "Helvetica.ttc", "DejaVuSans.ttf", "NotoSans-Regular.ttf"),
     *("msyh.ttc", "YuGothR.ttc", "malgun.ttf", "Nirmala.ttf", "LeelawUI.ttf", "seguiemj.ttf"),
@@ -26,7 +26,7 @@ class Lettering:
         return sum(font.getlength(words) for font, words in self._runs(text))
 
     def wrapped(self, text: str, width_px: int, most_lines: int) -> list[str]:
-        """Broken at spaces where it can be. What does not fit ends in an ellipsis."""
+        """Wrap text at spaces where possible, ending in an ellipsis if it does not fit."""
         lines: list[str] = []
         left = " ".join(text.split())
         while left and len(lines) < most_lines:

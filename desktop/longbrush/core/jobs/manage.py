@@ -1,4 +1,4 @@
-"""Changes to hosts that the window and the command line both offer."""
+"""Adds, edits and removes hosts, for both the window and the command line."""
 
 import contextlib
 import getpass
@@ -50,8 +50,8 @@ def add_host(
 def edit_host(
     studio: Studio, name: str, line: str, python: str | None, workdir: str | None
 ) -> list[str]:
-    """Its jobs stay with it, which is what a pod that comes back on another port needs."""
-    _leave_rentals(studio, name)
+    """Change a host's connection but keep its jobs, as when a pod returns on another port."""
+    _refuse_if_rented(studio, name)
     warnings = parse_ssh_line(line).warnings
     if studio.hosts.get(name).workdir != (workdir or None):
         _collect_forgotten(studio, name)
@@ -73,9 +73,9 @@ def edit_host(
 
 
 def remove_host(studio: Studio, name: str, abandon_jobs: bool = False) -> None:
-    """Nothing on the machine is touched, and a rented one goes on billing."""
+    """Forget a host. Nothing on the machine is touched, and a rented one goes on billing."""
     name = studio.hosts.get(name).name
-    _leave_rentals(studio, name)
+    _refuse_if_rented(studio, name)
     refuse_if_controlling(studio, name)
     if not abandon_jobs:
         _collect_forgotten(studio, name)
@@ -92,8 +92,7 @@ def remove_host(studio: Studio, name: str, abandon_jobs: bool = False) -> None:
 
 
 def _collect_forgotten(studio: Studio, name: str) -> None:
-    """A rebuilt library does not know what a host holds until it has been there. Raise unless all
-    of it could be collected now."""
+    """Collect the results that a rebuilt library has forgotten; raise if any may remain."""
     host, aftermath = studio.hosts.get(name), studio.library.aftermath
     if not (host.installation and aftermath.awaits_visit(host.name)):
         return
@@ -113,7 +112,7 @@ def _collect_forgotten(studio: Studio, name: str) -> None:
 
 
 def refuse_if_controlling(studio: Studio, name: str) -> None:
-    """A controller stops last."""
+    """Raise if the host controls running lanes, which would go on billing without it."""
     for job in studio.library.jobs.open_fleets(name):
         if job.has_lanes:
             message = f"{name} is guarding the lanes of a bulk render, which would go on billing."
@@ -121,7 +120,7 @@ def refuse_if_controlling(studio: Studio, name: str) -> None:
             raise LongbrushError("host_busy", message, remedy)
 
 
-def _leave_rentals(studio: Studio, name: str) -> None:
+def _refuse_if_rented(studio: Studio, name: str) -> None:
     if (rental := studio.clouds.book.read().of_host(name)) and rental.is_live:
         message = f"{rental.name} is a machine that Longbrush has rented, and keeps track of."
         remedy = f'To be rid of it, destroy it: `longbrush cloud destroy "{rental.name}"`.'
@@ -129,13 +128,13 @@ def _leave_rentals(studio: Studio, name: str) -> None:
 
 
 def trust_key(studio: Studio, offer: UnknownHostKeyError) -> None:
-    """Pin the very key that was shown. A key that is pinned already is never replaced."""
+    """Pin the host key that the user was shown. A key that is already pinned is never replaced."""
     with studio.hosts.editing(offer.host) as host:
         host.keys.setdefault(offer.address, offer.key)
 
 
 def forget_keys(studio: Studio, name: str) -> None:
-    """Its passwords go too, or they would be offered to whoever has that address next."""
+    """Forget a host's keys, and its passwords so that the address's next owner never gets them."""
     from longbrush.core.hosts.route import resolve_route  # it imports paramiko
 
     with studio.hosts.editing(name) as host:

@@ -1,4 +1,4 @@
-"""The separate text encoders and VAE that a job draws with, as their files are now."""
+"""Chooses the separate text encoder and VAE files for a job."""
 
 import contextlib
 from pathlib import Path
@@ -20,7 +20,7 @@ from longbrush_agent.contract.recipe import Encoder, FileRef, Recipe
 
 
 class JobParts(NamedTuple):
-    """`notes` say which files were chosen automatically."""
+    """A job's separate component files. `notes` say which were chosen automatically."""
 
     chosen: Chosen
     notes: list[str]
@@ -28,7 +28,7 @@ class JobParts(NamedTuple):
 
 
 def vae_beside(model: KnownModel) -> str | None:
-    """As in A1111, `name.vae.pt` belongs to `name.safetensors`."""
+    """Find the `name.vae.pt` or similar beside `name.safetensors`, as A1111 does."""
     for suffix in SUFFIXES if model.files.main else ():
         if (path := Path(model.source).with_suffix(f".vae{suffix}")).is_file():
             return str(path)
@@ -36,7 +36,7 @@ def vae_beside(model: KnownModel) -> str | None:
 
 
 def parts_as_before(models: Models, recipe: Recipe) -> tuple[str | None, tuple[str, ...]]:
-    """The sources of a recipe's VAE and text encoders. Raise if one has left the library."""
+    """Return the sources of a recipe's VAE and text encoders; raise if one has left the library."""
 
     def source_of(ref: FileRef | Encoder) -> str:
         if found := models.with_hash(ref.sha256):
@@ -54,7 +54,7 @@ def choose_parts(
     from_library: bool,
     on_hashing: OnHashing | None,
 ) -> JobParts:
-    """Those that the user has `named`, and then the library's for what the model lacks."""
+    """Assign the files that the user `named`, then fill what the model lacks from the library."""
     library = []
     if from_library and lacking(model):
         library = [*models.of_kind(Kind.ENCODER), *models.of_kind(Kind.VAE)]

@@ -33,8 +33,9 @@ log = logging.getLogger(__name__)
 
 
 class Prefetch:
-    """Fetches `model` and the files of the first waiting job, on a thread of its own. Nothing that
-    goes wrong here fails the set-up. The files of `test` are left to the set-up to send."""
+    """Fetches `model` and the first waiting job's files on a background thread.
+
+    No failure here fails the set-up. The files of `test` are left to the set-up to send."""
 
     def __init__(
         self, studio: Studio, connector: Connector, host: str, report: Report, test: Job, model: str
@@ -46,18 +47,18 @@ class Prefetch:
         self._thread: threading.Thread | None = None
         self._closing = threading.Event()
         self._is_abandoned = False
-        self._courier = Courier(self._studio, host, self._closing)
+        self._uploader = Courier(self._studio, host, self._closing)
         self._waiting: Job | None = None
         self._ids: list[str] = []
         self._added: dict[str, Job] = {}  # by the id of each job made here, the job that it serves
         self._statuses: dict[str, p.JobStatus] = {}
-        self._holdups: dict[str, Problem | None] = {}
+        self._blockers: dict[str, Problem | None] = {}
         self._held: list[str] = []  # the names of models that the host had already
         self._failures: list[str] = []
-        self._said, self._said_at = "", 0.0
+        self._last_line, self._reported_at = "", 0.0
 
     def start_during_install(self) -> None:
-        """With nothing to install, waiting jobs would gain nothing, and fetch their own files."""
+        """Start with a waiting job's files too. Without an install, the job fetches its own."""
         if self._thread is None:
             jobs = self._library.jobs.open(self._host)
             active = [it for it in jobs if it.state == JobState.ACTIVE and not it.paused]
@@ -86,14 +87,14 @@ class Prefetch:
                     self._library.jobs.close(job, JobState.FAILED, error.problem)
                     self._cancel_on_host([job])
         if self._thread:
-            self._say(self._progress(is_last=True))
-        holdups = (self._holdups.get(job.id) for job in self._open_jobs())
-        warnings = [*self._faults(), *(printable(str(it)) for it in holdups if it)]
+            self._report_line(self._progress(is_last=True))
+        blockers = (self._blockers.get(job.id) for job in self._open_jobs())
+        warnings = [*self._faults(), *(printable(str(it)) for it in blockers if it)]
         warnings += [warning for job in self._jobs() for warning in job.warnings]
         return tuple(job.id for job in self._open_jobs()), tuple(warnings)
 
     def abandon(self) -> None:
-        """After a failed set-up. What has arrived stays on the host, for the next try."""
+        """Cancel after a failed set-up. What has arrived stays on the host for the next try."""
         self._is_abandoned = True
         self._close(ABANDON_S)
         with contextlib.suppress(LongbrushError):
@@ -111,7 +112,7 @@ class Prefetch:
             self._thread.join(wait_s)
 
     def _cancel_on_host(self, jobs: list[StoredJob]) -> None:
-        """If it cannot be reached now, the next link to it cancels them."""
+        """Cancel jobs on the host. If it is unreachable, the next link cancels them."""
         hello = greeting(self._library.id)
         with contextlib.suppress(LongbrushError):
             if jobs and (link := self._studio.connector.attach_if_running(self._host, hello)):
@@ -137,8 +138,8 @@ class Prefetch:
                 if problem.code != "link_lost" or self._closing.wait(RETRY_S):
                     names = [job.plan.recipe.model.name for job in wanted]
                     self._failures += [f"{NOT_FETCHED} {name}. {problem}" for name in names]
-                    self._holdups |= dict.fromkeys(self._ids, problem)
-                    self._say(self._progress())
+                    self._blockers |= dict.fromkeys(self._ids, problem)
+                    self._report_line(self._progress())
                     return
 
     def _wanted(self) -> list[Job]:
@@ -179,11 +180,11 @@ class Prefetch:
         while True:
             for status in list(self._statuses.values()):
                 reconciler.take_status(status)  # it closes the job, or cancels it on the host
-                self._holdups[status.job] = status.problem
+                self._blockers[status.job] = status.problem
                 if status.needs_upload:
-                    self._holdups[status.job] = self._courier.deliver(status) or status.problem
-            if not self._open_jobs() or time.monotonic() - self._said_at > REPORT_INTERVAL_S:
-                self._say(self._progress())
+                    self._blockers[status.job] = self._uploader.deliver(status) or status.problem
+            if not self._open_jobs() or time.monotonic() - self._reported_at > REPORT_INTERVAL_S:
+                self._report_line(self._progress())
             if not self._open_jobs() or self._closing.is_set():
                 link.flush()
                 return
@@ -215,14 +216,14 @@ class Prefetch:
             f"{format_size(status.fetched_bytes if status else 0)} of {format_size(job.job.size)}"
         )
         line = f"{'Uploading' if is_upload else 'Downloading'} {_name(job)}: {done}"
-        if holdup := self._holdups.get(job.id):
-            return f"{line}. {printable(holdup.message)}"
+        if blocker := self._blockers.get(job.id):
+            return f"{line}. {printable(blocker.message)}"
         return f"{line}. It goes on in the queue" if is_last else line
 
-    def _say(self, line: str) -> None:
-        self._said_at = time.monotonic()
-        if line != self._said and not self._is_abandoned:
-            self._said = line
+    def _report_line(self, line: str) -> None:
+        self._reported_at = time.monotonic()
+        if line != self._last_line and not self._is_abandoned:
+            self._last_line = line
             with contextlib.suppress(LongbrushError):  # a cancelled start ends on its own thread
                 self._report(Stage.MODEL, line)
 

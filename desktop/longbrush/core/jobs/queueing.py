@@ -1,4 +1,4 @@
-"""Storing a job, and changes to it that the window and the command line both offer."""
+"""Stores, retries and pauses jobs, for both the window and the command line."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -30,7 +30,7 @@ def store_job(library: Library, draft: Draft, host: str) -> StoredJob:
 
 
 def retry_job(studio: Studio, job: StoredJob, cap: float | None = None) -> None:
-    """Lanes are launched again under what is left of their cap, or of a new one."""
+    """Restart a failed or cancelled job. Lanes run under the rest of their cap, or of `cap`."""
     if cap is not None and not job.is_fleet:
         raise LongbrushError("bad_value", "Only a bulk render on lanes has a cap.", "Leave it out.")
     if job.has_diverged and job.problem:
@@ -57,7 +57,7 @@ def pause_job(studio: Studio, job: StoredJob, paused: bool) -> None:
 
 
 def _check_files(job: StoredJob) -> None:
-    """Of the files on this computer, its own agent reads all, and every bulk render its folio."""
+    """Raise if a needed file is missing: any for the local agent, or a bulk plan's archive."""
     if job.host == LOCAL:
         files = [file for file in job.job.files if file.path != STATE_PATH]
     else:
@@ -69,7 +69,7 @@ def _check_files(job: StoredJob) -> None:
 
 
 def ask_hosts(studio: Studio) -> tuple[dict[str, JobStatus], list[str]]:
-    """How unfinished jobs stand on their hosts, and warnings about hosts that did not say."""
+    """Fetch unfinished jobs' statuses from their hosts, with warnings about silent hosts."""
     statuses: dict[str, JobStatus] = {}
 
     def ask(name: str) -> str | None:

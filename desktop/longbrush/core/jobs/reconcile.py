@@ -1,4 +1,4 @@
-"""Bringing the library and a daemon into agreement, over one link.
+"""Reconciles the library's jobs with a daemon's, over one link.
 
 Every rule here is safe to apply twice, and by two processes at once.
 """
@@ -36,13 +36,13 @@ log = logging.getLogger(__name__)
 
 
 def _is_known(job: StoredJob, status: p.JobStatus) -> bool:
-    """Whether sending the job again would tell the host nothing."""
+    """Whether the host is up to date with the job, so that it need not be submitted again."""
     is_counted = status.drawn - status.uncollected >= job.collected
     return job.sent and status.round == job.round and is_counted
 
 
 def _sample_recipe(plan: TrainPlan, result: p.Result) -> Recipe:
-    """Only the hashes of its checkpoint are taken from the host."""
+    """Build a training sample's recipe, trusting the host only for the checkpoint's hashes."""
     drawn = record.recipe if (record := record_in(result.data)) else plan.recipe
     hashes = [(lora.sha256, printable(lora.short_hash)[:12]) for lora in drawn.loras]
     return plan.sample(result.index, *next(iter(hashes), (drawn.model.sha256, "")))
@@ -53,19 +53,20 @@ class Reconciler:
         self._library = library
         self._host = host
         self._link = link
-        self._said: set[tuple[type, str, int]] = set()
-        self._fresh_starts: Counter[str] = Counter()
+        self._sent: set[tuple[type, str, int]] = set()
+        self._restarts: Counter[str] = Counter()
         self._paused: dict[str, bool | None] = {}  # as the daemon has it, if that is known
         self._revision: int | None = None  # of the library's jobs, at the last review
         self._unsaved: list[p.Result] = []
         self.holdups: dict[str, Problem] = {}  # by job: why its pictures cannot be saved for now
-        self.parcels: dict[tuple[str, int], p.Parcel] = {}  # that have yet to be fetched
-        self._unsettled: set[str] = set()  # jobs that the host has more of, known here or not
+        self.parcels: dict[tuple[str, int], p.Parcel] = {}  # announced, and not yet downloaded
+        self._unsettled: set[str] = set()  # jobs still running or uncollected, known here or not
         self.statuses = {status.job: status for status in link.welcome.jobs}
 
     def review(self) -> list[p.JobStatus]:
-        """Tell the daemon what has changed in the library, whichever process changed it. Only the
-        first review looks at every job. Return the statuses of those that it looked at."""
+        """Send the daemon the library's job changes, whichever process made them.
+
+        Only the first review covers every job. Return the statuses of the jobs covered."""
         waiting, self._unsaved = self._unsaved, []
         while waiting and not self._unsaved:
             self.take_result(waiting.pop(0))
@@ -84,15 +85,15 @@ class Reconciler:
         for job in jobs.open(self._host) if since is None else jobs.changed_since(since):
             if job.state.is_open and job.host == self._host:
                 try:
-                    self._tell_host(job, self.statuses.get(job.id) if since is None else None)
+                    self._sync_job(job, self.statuses.get(job.id) if since is None else None)
                 except Exception as error:  # noqa: BLE001 - see _fail_alone
                     self._fail_alone(job.id, error)
         return statuses
 
-    def _tell_host(self, job: StoredJob, welcomed: p.JobStatus | None) -> None:
-        """`welcomed` is how the host had the job when the link was made."""
+    def _sync_job(self, job: StoredJob, welcomed: p.JobStatus | None) -> None:
+        """Submit, pause or cancel a job as needed. `welcomed` is its status on connecting."""
         if welcomed and _is_known(job, welcomed):
-            self._said.add((p.Submit, job.id, job.round))
+            self._sent.add((p.Submit, job.id, job.round))
             self._paused[job.id] = _PAUSED_IN.get(welcomed.state)
         if job.state == JobState.CANCELLING:
             self._cancel(job.id, job.round)
@@ -100,7 +101,9 @@ class Reconciler:
             return  # its lanes have ended, and what is left is in the bucket
         elif job.doubted:
             self._library.jobs.close(job, JobState.FAILED, _NOT_REVIVED)
-        elif self._is_news(p.Submit, job.id, job.round) and self._library.jobs.mark_sent(job.id):
+        elif self._is_first_time(p.Submit, job.id, job.round) and self._library.jobs.mark_sent(
+            job.id
+        ):
             have, body = arrived(self._library, job.id).spans(), job_body(job.job, self._host)
             times = file_times(self._library, job.job) if self._host == LOCAL else {}
             self._link.send(p.Submit(job.id, body, have, job.round, job.paused, times))
@@ -110,8 +113,7 @@ class Reconciler:
             self._paused[job.id] = job.paused
 
     def _fail_alone(self, job_id: str, error: Exception) -> None:
-        """Fail one job, so that the link goes on serving the others. A fault of the library or its
-        disk is no job's, and is raised again."""
+        """Fail one job and keep serving the rest. Re-raise a library, disk or transient error."""
         problem = unexpected(error)
         if problem.transient or problem.code in _LIBRARY_FAULTS:
             raise error
@@ -132,7 +134,7 @@ class Reconciler:
             fault = result_fault(result, job.job)
             recipe = _sample_recipe(plan, result) if (plan := job.job.training) else None
         else:
-            fault, (job, recipe) = None, self._of_forgotten_job(result)
+            fault, (job, recipe) = None, self._recover_forgotten_job(result)
         if job is None or fault:
             self.decline(result, fault or "")
             return
@@ -150,15 +152,12 @@ class Reconciler:
             self.holdups.pop(job.id, None)
             self._link.send(p.Ack(result.job, result.index))
 
-    def _of_forgotten_job(self, result: p.Result) -> tuple[StoredJob | None, Recipe | None]:
-        """A library that was rebuilt takes a picture's own word for what it is."""
+    def _recover_forgotten_job(self, result: p.Result) -> tuple[StoredJob | None, Recipe | None]:
+        """Recover a job that a rebuilt library has forgotten, from the picture's metadata."""
         library = self._library
         record = record_in(result.data) if library.aftermath.is_rebuilt else None
-        if record and (record.library, record.job, record.index) == (
-            library.id,
-            result.job,
-            result.index,
-        ):
+        expected = library.id, result.job, result.index
+        if record and (record.library, record.job, record.index) == expected:
             claimed = Job(record.job, library.id, Plan(record.recipe, record.index + 1), ())
             if not result_fault(result, claimed):
                 return library.jobs.recall(record, time.time()), record.recipe
@@ -176,7 +175,7 @@ class Reconciler:
             self.parcels[key] = parcel
 
     def decline(self, result: p.Result | p.Parcel, fault: str) -> None:
-        """With no fault, it is only that its job is not known here."""
+        """Reject a result. An empty `fault` means that its job is unknown."""
         self.parcels.pop((result.job, result.index), None)
         self._link.send(p.Decline(result.job, result.index, faulty=bool(fault)))
         if fault and (job := self._library.jobs.get(result.job)) and job.host == self._host:
@@ -185,10 +184,10 @@ class Reconciler:
             self._library.jobs.close(job, JobState.FAILED, problem)
 
     def ask_holdings(self) -> None:
-        if self._link.welcome.build == build_hash():  # another build may not know the question
+        if self._link.welcome.build == build_hash():  # another build may not know this message
             self._link.send(p.AskHoldings())
             supplied = (each for each in self.statuses.values() if each.state.is_supplied)
-            self._said |= {(p.Holdings, each.job, each.round) for each in supplied}
+            self._sent |= {(p.Holdings, each.job, each.round) for each in supplied}
 
     def take_holdings(self, hashes: Iterable[str], whole: bool = True) -> None:
         with contextlib.suppress(LongbrushError):  # a full disk must not cost the link
@@ -207,16 +206,15 @@ class Reconciler:
         if job and is_behind and self._library.aftermath.is_rebuilt:
             self._library.jobs.catch_up(job, min(status.round, MAX_ROUND))
             job = self._library.jobs.get(job.id)
-        if (
-            job
-            and job.state.is_open
-            and status.state.is_supplied
-            and self._is_news(p.Holdings, job.id, job.round)
-        ):
+        is_supplied = job and job.state.is_open and status.state.is_supplied
+        if job and is_supplied and self._is_first_time(p.Holdings, job.id, job.round):
             stored = (file for file in job.job.files if self._host != LOCAL or not file.local)
             self.take_holdings((file.sha256 for file in stored), whole=False)
         settled = status.state.is_final and not status.uncollected
-        (self._unsettled.discard if settled else self._unsettled.add)(status.job)
+        if settled:
+            self._unsettled.discard(status.job)
+        else:
+            self._unsettled.add(status.job)
         is_ours = job and job.state.is_open and job.host == self._host  # a run may have moved
         if job and is_ours and status.round >= job.round:
             warnings = status.warnings[: max(0, MAX_HOST_WARNINGS - len(job.warnings))]
@@ -232,12 +230,12 @@ class Reconciler:
         if job is None or not (job.host or settled):  # a forgotten one is left to finish
             del self.statuses[status.job]
         elif not job.state.is_open:
-            self._let_go(job, status, job.round)
+            self._release(job, status, job.round)
         elif job.host != self._host and status.round < job.round:
             # It has moved. At its present round, this would be its own host under another name.
-            self._let_go(job, status, status.round)
+            self._release(job, status, status.round)
 
-    def _let_go(self, job: StoredJob, status: p.JobStatus, round: int) -> None:
+    def _release(self, job: StoredJob, status: p.JobStatus, round: int) -> None:
         if not status.state.is_final:
             self._cancel(job.id, round)
         elif not status.uncollected:
@@ -254,18 +252,18 @@ class Reconciler:
             jobs.close(job, JobState.CANCELLED)
         elif status.state == p.HostJobState.FAILED:
             jobs.close(job, JobState.FAILED, status.problem)
-        elif self._fresh_starts[job.id] < MAX_FRESH_STARTS:
-            self._fresh_starts[job.id] += 1
+        elif self._restarts[job.id] < MAX_FRESH_STARTS:
+            self._restarts[job.id] += 1
             jobs.start_again(job)  # the host has lost results that it believes were collected
         else:
             message = f"{self._host} keeps losing this job's pictures."
             jobs.close(job, JobState.FAILED, Problem("bad_host", message, "Check its disk."))
 
-    def _is_news(self, kind: type, job_id: str, round: int) -> bool:
-        news = (kind, job_id, round) not in self._said
-        self._said.add((kind, job_id, round))
-        return news
+    def _is_first_time(self, kind: type, job_id: str, round: int) -> bool:
+        is_first = (kind, job_id, round) not in self._sent
+        self._sent.add((kind, job_id, round))
+        return is_first
 
     def _cancel(self, job_id: str, round: int) -> None:
-        if self._is_news(p.Cancel, job_id, round):
+        if self._is_first_time(p.Cancel, job_id, round):
             self._link.send(p.Cancel(job_id, round))

@@ -1,4 +1,4 @@
-"""What the user asks for."""
+"""Generation settings as the user gave them, before defaults and model names are resolved."""
 
 import re
 import secrets
@@ -18,7 +18,7 @@ USUAL_REFINER_SWITCH = 0.8
 
 @dataclass(frozen=True)
 class Start:
-    """A picture to start from. With a mask, a file or a PNG's bytes, only that part is redrawn."""
+    """The input image for img2img. With a `mask` (a file or PNG bytes), it is inpainted."""
 
     picture: Path
     mode: Literal["img2img", "hires", "tiles"] = "img2img"
@@ -31,7 +31,7 @@ class Start:
 
     @classmethod
     def of(cls, source: Source, kept: Callable[[str], Path]) -> "Start":
-        """`kept` finds a picture by its hash."""
+        """Build from a recipe's source. `kept` maps a picture's hash to its stored file."""
         return cls(
             kept(source.picture),
             "img2img" if source.mode == "inpaint" else source.mode,
@@ -45,7 +45,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Axis:
-    """One side of a grid: a key of `grid.SETTINGS`, and for `weight` perhaps one LoRA's name."""
+    """One axis of an X/Y grid. `setting` is a key of `grid.SETTINGS`; `lora` narrows `weight`."""
 
     setting: str
     values: tuple[str, ...]
@@ -54,9 +54,11 @@ class Axis:
 
 @dataclass(frozen=True)
 class Request:
-    """What is None comes from the model's preset. `like` is the recipe of the picture that is
-    being finished, and `parent` the hash of that picture. The text encoders and VAE that the model
-    lacks, and that are not named here, come `from_library` if they can, or else from the hub."""
+    """The user's generation settings. Fields left as None come from the model's preset.
+
+    `like` and `parent` are the recipe and hash of the picture being finished. Text encoders and a
+    VAE that the model lacks and the user has not named come `from_library`, or else from the hub.
+    """
 
     prompt: str
     negative: str = ""

@@ -1,4 +1,4 @@
-"""From what a picture says about itself to a request, with all that cannot be had named."""
+"""Rebuilds a request from a picture's metadata, and reports what cannot be reproduced."""
 
 import dataclasses
 import re
@@ -30,15 +30,16 @@ N = TypeVar("N", int, float)
 
 @dataclass(frozen=True)
 class Restored:
-    """`missing` has a sentence for each thing that the request lacks or does otherwise."""
+    """A restored request. `missing` has a sentence for each setting that was lost or changed."""
 
     request: Request
     missing: tuple[str, ...]
 
 
 def restore(library: Library, facts: Facts, model: KnownModel | None = None) -> Restored:
-    """What the facts do not state, and a model that is not in the library, are left as None.
-    `model` takes the place of the one that they name."""
+    """Build a request from metadata, with `model` in place of the model that it names.
+
+    Settings that are not stated, and a model that is not in the library, are left as None."""
     if facts.tool is None:
         nothing = "The picture does not say how it was made."
         return Restored(Request(""), (*facts.warnings, nothing))
@@ -51,9 +52,9 @@ class _Restorer:
     def __init__(self, library: Library, facts: Facts, model: KnownModel | None) -> None:
         self._library, self._facts = library, facts
         self._known = sorted(library.models.all(), key=lambda each: each.missing)
-        self._left = dict(facts.settings)
+        self._unused = dict(facts.settings)
         self.missing = list(facts.warnings)
-        title = self._left.pop("Civitai checkpoint", None)
+        title = self._unused.pop("Civitai checkpoint", None)
         self._model = model or self._checkpoint(facts.model or title)
         if family := self._model and self._model.family:  # of LoRAs with one name, one that fits
             self._known.sort(key=lambda each: (each.missing, not each.fits(family.name)))
@@ -68,14 +69,18 @@ class _Restorer:
             self._prompt(facts.negative_prompt),
             self._model.source if self._model else self._hub_id(),
             self._size(),
-            self._within("The number of steps", facts.steps, 1, limits.MAX_STEPS),
-            self._within("CFG", facts.cfg, limits.MIN_CFG, limits.MAX_CFG),
+            self._clamped("The number of steps", facts.steps, 1, limits.MAX_STEPS),
+            self._clamped("CFG", facts.cfg, limits.MIN_CFG, limits.MAX_CFG),
             sampler,
             self._seed(facts.seed),
             schedule=schedule,
             clip_skip=self._clip_skip(),
         )
-        return self._own(request, facts.recipe) if facts.recipe else self._foreign(request)
+        return (
+            self._from_recipe(request, facts.recipe)
+            if facts.recipe
+            else self._from_other_tool(request)
+        )
 
     def _find(self, kind: Kind, name: str | None, stated_hash: str | None) -> KnownModel | None:
         if not name and not stated_hash:
@@ -87,8 +92,8 @@ class _Restorer:
     def _source(self, kind: Kind, name: str | None, stated_hash: str | None) -> str | None:
         return model.source if (model := self._find(kind, name, stated_hash)) else None
 
-    def _part(self, kind: Kind, name: str | None, stated_hash: str | None) -> str | None:
-        """The source of a text encoder or VAE, unless the model is another and cannot use it."""
+    def _component(self, kind: Kind, name: str | None, stated_hash: str | None) -> str | None:
+        """Find a text encoder's or VAE's source; None if a substituted model cannot use it."""
         part, model, recipe = self._find(kind, name, stated_hash), self._model, self._facts.recipe
         is_same_model = model and recipe and model.files.sha256 == recipe.model.sha256
         if part and not is_same_model and (reason := misfit(part, model)):
@@ -97,14 +102,14 @@ class _Restorer:
         return part.source if part else None
 
     def _modules(self) -> tuple[str | None, tuple[str, ...]]:
-        """The VAE and text encoders among Forge's `Module 1`, `Module 2` and so on."""
+        """Find the VAE and text encoders among Forge's `Module 1`, `Module 2` and so on."""
         vae, encoders = None, []
-        for key in [key for key in self._left if re.fullmatch(r"Module \d+", key)]:
-            name = self._left.pop(key)
+        for key in [key for key in self._unused if re.fullmatch(r"Module \d+", key)]:
+            name = self._unused.pop(key)
             if find(self._known, Kind.VAE, name, None).model:
-                vae = self._part(Kind.VAE, name, None)
+                vae = self._component(Kind.VAE, name, None)
             elif find(self._known, Kind.ENCODER, name, None).model:
-                encoders.append(self._part(Kind.ENCODER, name, None))
+                encoders.append(self._component(Kind.ENCODER, name, None))
             else:
                 self.missing.append(
                     f"The text encoder or VAE {bare_name(name)} is not in the library."
@@ -112,7 +117,7 @@ class _Restorer:
         return vae, tuple(dict.fromkeys(filter(None, encoders)))
 
     def _hub_id(self) -> str | None:
-        """Checked, since a stranger's picture could give a path here."""
+        """Return the model's hub id, validated because an untrusted picture could give a path."""
         recipe = self._facts.recipe
         return typed_hub_id(recipe.model.hub_id or "") if recipe else None
 
@@ -127,7 +132,7 @@ class _Restorer:
             self.missing.append(f"The prediction type of {model.name} is not as it was.")
         return model
 
-    def _within(self, what: str, value: N | None, low: N, high: N) -> N | None:
+    def _clamped(self, what: str, value: N | None, low: N, high: N) -> N | None:
         if value is None or low <= value <= high:
             return value
         nearest = max(low, min(value, high))
@@ -168,7 +173,7 @@ class _Restorer:
         if model and model.family.name == "sdxl" and tool == A1111 and stated > 2:
             self.missing.append(f"A1111 draws SDXL at clip skip 2, not {stated}, so 2 is used.")
             return 2
-        return self._within("Clip skip", stated, 1, limits.MAX_CLIP_SKIP) or 1
+        return self._clamped("Clip skip", stated, 1, limits.MAX_CLIP_SKIP) or 1
 
     def _prompt(self, text: str | None) -> str:
         facts, text, most = self._facts, text or "", limits.MAX_PROMPT_CHARS
@@ -188,24 +193,23 @@ class _Restorer:
         self.missing += tagger.remarks
         return prompt
 
-    def _foreign(self, request: Request) -> Request:
-        take = self._left.pop
+    def _from_other_tool(self, request: Request) -> Request:
+        take = self._unused.pop
         for name, stated_hash in named_values(take("TI hashes", "")).items():
-            self._embedding(name, stated_hash)
-        for name in re.findall(
-            r"\bembedding:([\w./\\-]*\w)", f"{request.prompt} {request.negative}"
-        ):
-            self._embedding(name, None)
+            self._check_embedding(name, stated_hash)
+        prompts = f"{request.prompt} {request.negative}"
+        for name in re.findall(r"\bembedding:([\w./\\-]*\w)", prompts):
+            self._check_embedding(name, None)
         vae = take("VAE", None)
         vae = None if vae in ("Automatic", "None") else vae and re.sub(r"(?i)\.vae\b", "", vae)
         refiner, refiner_hash = split_hash(take("Refiner", ""))
-        switch = self._within(
+        switch = self._clamped(
             "The refiner's switch", as_number(take("Refiner switch at", "")), 0, 1
         )
         seed = as_whole(take("Variation seed", None), limits.MAX_SEED)
         strength = as_number(take("Variation seed strength", None))
-        strength = self._within("The variation's strength", strength, 0, 1)
-        guidance = self._within("Guidance", as_number(take("Distilled CFG Scale", None)), 0, 100)
+        strength = self._clamped("The variation's strength", strength, 0, 1)
+        guidance = self._clamped("Guidance", as_number(take("Distilled CFG Scale", None)), 0, 100)
         takes_guidance = not self._model or self._model.preset.guidance is not None
         module_vae, encoders = self._modules()
         request = dataclasses.replace(
@@ -218,29 +222,31 @@ class _Restorer:
             variations=(Variation(self._seed(seed), strength),) if strength else (),
             speed="fast" if take("Speed", None) == "fast" else "exact",
         )
-        self.missing += unhonoured(self._facts, self._left)
+        self.missing += unhonoured(self._facts, self._unused)
         return request
 
-    def _embedding(self, name: str, stated_hash: str | None) -> None:
+    def _check_embedding(self, name: str, stated_hash: str | None) -> None:
         found, remark = find(self._known, Kind.EMBEDDING, name, stated_hash)
         if found and bare_name(name).lower() not in (found.name.lower(), *found.aliases):
             remark = f"The embedding {name} is called {found.name} here; write that in its place."
         self.missing += [remark] if remark else []
 
-    def _own(self, request: Request, recipe: Recipe) -> Request:
+    def _from_recipe(self, request: Request, recipe: Recipe) -> Request:
         for embedding in recipe.embeddings:
-            self._embedding(embedding.name, embedding.sha256)
+            self._check_embedding(embedding.name, embedding.sha256)
         vae, refiner, kept = recipe.vae, recipe.refiner, self._library.inputs.path_of
         references = tuple(path for path in map(kept, recipe.references) if path.is_file())
         if len(references) < len(recipe.references):
             self.missing.append(
                 "A reference picture that it was drawn from is not in this library."
             )
-        encoders = [self._part(Kind.ENCODER, each.name, each.sha256) for each in recipe.encoders]
+        encoders = [
+            self._component(Kind.ENCODER, each.name, each.sha256) for each in recipe.encoders
+        ]
         return dataclasses.replace(
             request,
             guidance=recipe.guidance,
-            vae=self._part(Kind.VAE, vae.name, vae.sha256) if vae else None,
+            vae=self._component(Kind.VAE, vae.name, vae.sha256) if vae else None,
             encoders=tuple(filter(None, encoders)),
             from_library=not self._borrowed_from_hub(recipe),
             refiner=self._source(Kind.CHECKPOINT, refiner.model.name, refiner.model.sha256)
@@ -255,7 +261,7 @@ class _Restorer:
         )
 
     def _borrowed_from_hub(self, recipe: Recipe) -> bool:
-        """Whether a part came from the hub. The library's would now give another picture."""
+        """Whether a component came from the hub, so the library's could change the picture."""
         model = self._model
         if model is None or model.files.sha256 != recipe.model.sha256:
             return False

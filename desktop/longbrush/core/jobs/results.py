@@ -1,4 +1,4 @@
-"""What a host is sent of a job, and what is made of the results that it sends back."""
+"""Encodes a job for a host, and validates the results that come back."""
 
 import io
 
@@ -17,8 +17,9 @@ from longbrush_agent.contract.training import STATE_PATH
 
 
 def job_body(job: Job, host: str) -> bytes:
-    """The job as a host gets it. Only this computer's agent can read a model where it lies. A
-    run's state is sent even to that one, since the next state takes its place here."""
+    """Encode a job for a host. Only the local agent is given paths, to read models in place.
+
+    A training state is uploaded even to that agent, since the next state replaces it here."""
     in_place = host == LOCAL
     return msgspec.json.encode(
         job.located(lambda f: f.local if in_place and f.path != STATE_PATH else None)
@@ -30,7 +31,7 @@ def lora_effects(png: bytes) -> tuple[LoraEffect, ...]:
 
 
 def result_fault(result: p.Result, job: Job) -> str | None:
-    """Why a result cannot be what the job asked for, if it cannot."""
+    """Say why a result does not match its job, or return None if it does."""
     if result.index >= job.plan.count or (job.training and job.training.is_weights(result.index)):
         return "a picture that was not asked for"
     if hash_bytes(result.data) != result.sha256:
@@ -47,7 +48,7 @@ def result_fault(result: p.Result, job: Job) -> str | None:
 
 
 def arrived(library: Library, job_id: str) -> IndexSet:
-    """The results that the library has: pictures and checkpoints."""
+    """Return the indices of the job's pictures and checkpoints that the library has."""
     have = IndexSet(library.images.spans(job_id))
     have.update((index, index + 1) for index in library.trained.indices(job_id))
     return have

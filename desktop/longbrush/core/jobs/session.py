@@ -1,4 +1,4 @@
-"""Keeps one host connected, on a thread of its own, and tells a listener what happens."""
+"""Keeps one host connected on a background thread, and sends its events to a listener."""
 
 import contextlib
 import functools
@@ -28,7 +28,7 @@ BACKOFF_S = (0.1, 0.5, 1, 2, 4, 8, 15)
 STEADY_AFTER_S = 10  # a link that has lasted this long starts the back-off afresh
 REVIEW_INTERVAL_S = 0.25
 HARVEST_INTERVAL_S = 2
-ASLEEP_INTERVAL_S = 1  # it costs only a look at the list of hosts
+ASLEEP_INTERVAL_S = 1  # each check only reads the list of hosts
 log = logging.getLogger(__name__)
 
 
@@ -60,6 +60,8 @@ Event = HostStatus | LibraryChanged | p.JobStatus | p.Progress
 
 
 class HostSession:
+    """A self-reconnecting link to one host, which submits its jobs and collects their results."""
+
     def __init__(
         self,
         studio: Studio,
@@ -75,181 +77,186 @@ class HostSession:
         self._status = HostStatus(host)
         self._link: Link | None = None
         self._closing = threading.Event()
-        self._nudged = threading.Event()
-        self._courier = Courier(studio, host, self._closing)
-        self._porter = Porter(studio, host, self._closing, self._fetched)
-        self._follow = Follow(studio, host)
+        self._woken = threading.Event()
+        self._uploader = Courier(studio, host, self._closing)
+        self._downloader = Porter(studio, host, self._closing, self._on_downloaded)
+        self._rental_monitor = Follow(studio, host)
         self._watched: tuple[str, ...] = ()
-        self._told: dict[str, p.JobStatus] = {}
-        self._pending: set[str] = set()  # jobs that need more from this side than their statuses
+        self._emitted: dict[str, p.JobStatus] = {}
+        self._pending: set[str] = set()  # jobs with files, keys or training state still to move
         self._keys_given: set[tuple[str, int]] = set()  # over the present link
         self._thread = threading.Thread(target=self._run, name=f"session {host}", daemon=True)
         self._thread.start()
         if collect:
-            threading.Thread(target=self._harvest, name=f"harvest {host}", daemon=True).start()
+            threading.Thread(
+                target=self._collect_buckets, name=f"harvest {host}", daemon=True
+            ).start()
 
     def nudge(self) -> None:
-        """Look at the library now; if not connected, try now."""
-        self._nudged.set()
+        """Check the library for changes now, or reconnect now if disconnected."""
+        self._woken.set()
         if link := self._link:
             link.wake()
 
     def watch(self, job_id: str) -> None:
-        """Tell this job's status at every review. Those of other jobs are told when they change."""
+        """Emit this job's status at every review, not only when it changes."""
         self._watched = (job_id,)
 
     def close(self, wait_s: float = 0) -> None:
-        """Jobs go on. Waiting lets the last acknowledgements reach the host."""
+        """Disconnect, leaving jobs running. `wait_s` lets the last acknowledgements arrive."""
         self._closing.set()
         linked = self._link is not None
         self.nudge()
         if linked:
             self._thread.join(wait_s)
 
-    def _show(self, phase: Phase, error: LongbrushError | None = None, detail: str = "") -> None:
+    def _set_phase(
+        self, phase: Phase, error: LongbrushError | None = None, detail: str = ""
+    ) -> None:
         self._status = HostStatus(self._status.host, phase, detail, error)
-        self._tell(self._status)
+        self._emit(self._status)
 
-    def _tell(self, event: Event) -> None:
+    def _emit(self, event: Event) -> None:
         if not self._closing.is_set():
             self._listener(event)
 
-    def _fetched(self) -> None:
-        self._tell(LibraryChanged())
+    def _on_downloaded(self) -> None:
+        self._emit(LibraryChanged())
         if link := self._link:
             link.wake()
 
-    def _harvest(self) -> None:
-        """A fleet's pictures are in its bucket, whether or not its controller can be reached."""
-        host, harvester = self._status.host, None
+    def _collect_buckets(self) -> None:
+        """Poll this host's fleets' buckets, which works even if the host is unreachable."""
+        host, collector = self._status.host, None
         while not self._closing.wait(HARVEST_INTERVAL_S):
-            with contextlib.suppress(LongbrushError):  # the library's own fault, told elsewhere
+            with contextlib.suppress(LongbrushError):  # a library fault is reported elsewhere
                 if self._studio.library.jobs.open_fleets(host):
                     from longbrush.core.jobs.bulk.harvest import Harvester  # it imports obstore
 
-                    tell = functools.partial(self._tell, LibraryChanged())
-                    harvester = harvester or Harvester(self._studio, host, self._closing, tell)
-                    harvester.look()
+                    tell = functools.partial(self._emit, LibraryChanged())
+                    collector = collector or Harvester(self._studio, host, self._closing, tell)
+                    collector.look()
 
     def _run(self) -> None:
         failures = 0
         while not self._closing.is_set():
-            self._nudged.clear()
+            self._woken.clear()
             started_at, pause_s = time.monotonic(), None
             try:
                 self._connect_and_serve()
-                self._show(Phase.STOPPED)
+                self._set_phase(Phase.STOPPED)
             except Exception as cause:
-                error = self._follow.explain(as_error(cause))
+                error = self._rental_monitor.explain(as_error(cause))
                 if isinstance(error, AsleepError):
-                    self._show(Phase.ASLEEP, error)
-                    self._nudged.wait(ASLEEP_INTERVAL_S)
+                    self._set_phase(Phase.ASLEEP, error)
+                    self._woken.wait(ASLEEP_INTERVAL_S)
                     continue
                 log.warning("%s", cause, exc_info=not isinstance(cause, LongbrushError))
-                steady = (
-                    self._status.phase == Phase.ONLINE
-                    and time.monotonic() - started_at > STEADY_AFTER_S
-                )
+                has_lasted = time.monotonic() - started_at > STEADY_AFTER_S
+                steady = self._status.phase == Phase.ONLINE and has_lasted
                 failures = 0 if steady else failures + 1
                 if error.problem.transient:
                     pause_s = BACKOFF_S[min(failures, len(BACKOFF_S) - 1)]
-                self._show(Phase.RETRYING if pause_s else Phase.NEEDS_HELP, error)
-            self._nudged.wait(pause_s)
+                self._set_phase(Phase.RETRYING if pause_s else Phase.NEEDS_HELP, error)
+            self._woken.wait(pause_s)
 
     def _connect_and_serve(self) -> None:
         def report(stage: Stage, line: str) -> None:
             if stage != Stage.CONNECT:
-                self._show(Phase.CONNECTING, detail=stage)
+                self._set_phase(Phase.CONNECTING, detail=stage)
 
         library, host = self._studio.library, self._status.host
         if self._status.phase not in (Phase.RETRYING, Phase.ASLEEP):
-            self._show(Phase.CONNECTING)
+            self._set_phase(Phase.CONNECTING)
         library.jobs.close_complete(host)
         hello = greeting(library.id, self._collect, self._previews)
         hello = msgspec.structs.replace(hello, copy=library.copy_id, jobs=library.jobs.open_ids())
         with self._studio.connector.attach(host, hello, report) as link:
             self._link = link
             try:
-                self._show(Phase.ONLINE)
+                self._set_phase(Phase.ONLINE)
                 self._serve(link)
             finally:
                 self._link = None
 
     def _serve(self, link: Link) -> None:
-        """Return when closed, or when the agent is stopped for good."""
+        """Handle messages until the session is closed or the agent is stopped for good."""
         reconciler = Reconciler(self._studio.library, self._status.host, link)
         reconciler.ask_holdings()
         self._keys_given.clear()
-        self._told.clear()
+        self._emitted.clear()
         review_at = 0.0
         while not self._closing.is_set():
-            if self._nudged.is_set() or time.monotonic() >= review_at:
-                self._nudged.clear()
+            if self._woken.is_set() or time.monotonic() >= review_at:
+                self._woken.clear()
                 review_at = time.monotonic() + REVIEW_INTERVAL_S
                 self._review(reconciler)
             match link.receive(REVIEW_INTERVAL_S):
                 case p.Result() as result:
                     reconciler.take_result(result)
-                    self._tell(LibraryChanged())
+                    self._emit(LibraryChanged())
                 case p.Parcel() as parcel:
                     reconciler.take_parcel(parcel)
                 case p.JobStatus() as status:
-                    self._follow.note_speed(status, self._status.devices)
+                    self._rental_monitor.note_speed(status, self._status.devices)
                     reconciler.take_status(status)
                     self._follow_up(status, reconciler)
                 case p.Progress() as progress:
-                    self._tell(progress)
+                    self._emit(progress)
                 case p.Holdings(hashes):
                     reconciler.take_holdings(hashes)
                 case p.Devices(devices, problem):
                     error = LongbrushError.of(problem) if problem else None
                     self._status = replace(self._status, devices=devices, error=error)
-                    self._tell(self._status)
+                    self._emit(self._status)
                 case p.Refusal(problem):
                     raise LongbrushError.of(problem)
-                case p.Goodbye(restart):
-                    if restart:
-                        raise LongbrushError(
-                            "link_lost", "The agent is restarting.", transient=True
-                        )
+                case p.Goodbye(restart) if restart:
+                    raise LongbrushError("link_lost", "The agent is restarting.", transient=True)
+                case p.Goodbye():
                     return
         link.flush()
 
     def _review(self, reconciler: Reconciler) -> None:
-        while self._porter.faulty:
-            reconciler.decline(self._porter.faulty.popleft(), "a damaged checkpoint")
+        while self._downloader.faulty:
+            reconciler.decline(self._downloader.faulty.popleft(), "a damaged checkpoint")
         due = {status.job: status for status in reconciler.review()}
         statuses = reconciler.statuses
         self._pending = {job_id for job_id in self._pending if job_id in statuses}
-        for job_id in (*self._pending, *self._watched, *reconciler.holdups, *self._porter.holdups):
+        for job_id in (
+            *self._pending,
+            *self._watched,
+            *reconciler.holdups,
+            *self._downloader.holdups,
+        ):
             if job_id in statuses:
                 due[job_id] = statuses[job_id]
         if self._collect:
-            self._porter.review(reconciler.parcels.values(), due.values())
+            self._downloader.review(reconciler.parcels.values(), due.values())
         for status in due.values():
             self._follow_up(status, reconciler)
 
     def _follow_up(self, status: p.JobStatus, reconciler: Reconciler) -> None:
-        holdups = reconciler.holdups | self._porter.holdups
+        holdups = reconciler.holdups | self._downloader.holdups
         is_waiting = status.uncollected or status.state == p.HostJobState.PAUSED  # for its state
-        holdup = holdups.get(status.job) if is_waiting else None
+        blocker = holdups.get(status.job) if is_waiting else None
         if status.needs_upload and not status.awaits_check:
-            holdup = self._courier.deliver(status)
+            blocker = self._uploader.deliver(status)
         if status.needs_keys:
-            holdup = self._give_keys(status)
-        if holdup or status.needs_upload or status.needs_keys or status.course:
+            blocker = self._give_keys(status)
+        if blocker or status.needs_upload or status.needs_keys or status.course:
             self._pending.add(status.job)
         else:
             self._pending.discard(status.job)
-        if holdup:
-            status = msgspec.structs.replace(status, state=p.HostJobState.BLOCKED, problem=holdup)
-        if self._told.pop(status.job, None) != status or status.job in self._watched:
-            self._tell(status)
+        if blocker:
+            status = msgspec.structs.replace(status, state=p.HostJobState.BLOCKED, problem=blocker)
+        if self._emitted.pop(status.job, None) != status or status.job in self._watched:
+            self._emit(status)
         if status.job in reconciler.statuses:
-            self._told[status.job] = status
+            self._emitted[status.job] = status
 
     def _give_keys(self, status: p.JobStatus) -> Problem | None:
-        """Only for a job of our own with this very host, which the user has agreed to."""
+        """Send a fleet's keys, only for our own job on this host, as the user has agreed."""
         job, link = self._studio.library.jobs.get(status.job), self._link
         is_ours = job and (job.host, job.round) == (self._status.host, status.round)
         if not (job and link and is_ours and job.job.fleet and job.state == JobState.ACTIVE):

@@ -1,4 +1,4 @@
-"""Setting a host up, and proving it with a picture whose right answer is known."""
+"""Installs the agent on a host, and tests it with a picture whose right answer is known."""
 
 import dataclasses
 import io
@@ -38,8 +38,9 @@ class SetupResult:
 def set_up_host(
     studio: Studio, name: str, report: Report, waking: bool = False, model: str = ""
 ) -> SetupResult:
-    """Install what the host lacks, and test it. Meanwhile fetch `model`, a model of the library,
-    and the model of a job that waits for the host. The set-up does not wait for those."""
+    """Install what the host lacks, and test it.
+
+    The library's `model` and a waiting job's models are fetched meanwhile, but not waited for."""
     started_at, host = time.monotonic(), studio.hosts.get(name)
     # The test runs for a library of its own, so that its picture stays out of the user's.
     library = hash_bytes(f"test {studio.library.id}".encode())[:16]

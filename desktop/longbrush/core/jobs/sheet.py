@@ -1,4 +1,4 @@
-"""A grid's labelled sheet: one file beside its cells, which can be made again from them."""
+"""Renders a grid's pictures as one labelled contact sheet, saved beside them."""
 
 import io
 import math
@@ -37,7 +37,7 @@ def make_sheet(library: Library, job: StoredJob) -> Sheet:
     plan = job.job.plan
     if not isinstance(plan, GridPlan):
         raise LongbrushError("bad_grid", f"The job {job.id} is no grid.", "Draw one with --x.")
-    page, cells = _Page(plan), []
+    page, cells = _SheetLayout(plan), []
     for picture in library.images.of_job(job.id):
         if page.paste(picture):
             cells.append((page.box(picture.index), picture))
@@ -58,7 +58,7 @@ def make_sheet(library: Library, job: StoredJob) -> Sheet:
     return Sheet(job.id, title, path, page.image.size, tuple(cells), warnings)
 
 
-class _Page:
+class _SheetLayout:
     def __init__(self, plan: GridPlan) -> None:
         self._plan = plan
         across, down = len(plan.columns.labels), len(plan.rows.labels)
@@ -71,26 +71,26 @@ class _Page:
         self._cell = width, height = self._scaled(width, height)
         # Large enough to read with the whole sheet on a screen, and small enough for a cell.
         wanted = max(width * across, height * down) / 60
-        self._letters = Lettering(round(max(13, min(wanted, min(self._cell) / 7))))
-        self._gap, line = self._letters.size_px // 3, self._letters.line_px
+        self._renderer = Lettering(round(max(13, min(wanted, min(self._cell) / 7))))
+        self._gap, line = self._renderer.size_px // 3, self._renderer.line_px
         self._pitch = width + self._gap, height + self._gap
         tops = self._wrapped(plan.columns, width, _MAX_LINES)
         lefts = self._wrapped(plan.rows, 12 * line, max(1, min(_MAX_LINES, height // line)))
         widest = max(
-            map(self._letters.width, [plan.rows.title[:30], *(x for a in lefts for x in a)])
+            map(self._renderer.width, [plan.rows.title[:30], *(x for a in lefts for x in a)])
         )
         self._left = math.ceil(widest) + (line if plan.rows.title else self._gap)
         self._top = (max(map(len, tops)) + 2) * line
         size = self._left + across * self._pitch[0], self._top + down * self._pitch[1]
         self.image = Image.new("RGB", size, _PAPER)
-        self._label(tops, lefts)
+        self._draw_labels(tops, lefts)
 
     def box(self, index: int) -> Box:
         column, row = self._plan.place(index)
         return (self._left + column * self._pitch[0], self._top + row * self._pitch[1], *self._cell)
 
     def paste(self, picture: Picture) -> bool:
-        """False if its file has gone, or is damaged."""
+        """Paste a picture into its cell; return False if its file is missing or damaged."""
         size = self._scaled(picture.recipe.width, picture.recipe.height)
         try:
             with Image.open(picture.path) as opened:
@@ -108,32 +108,26 @@ class _Page:
 
     def _wrapped(self, heading: Heading, width_px: int, lines: int) -> list[list[str]]:
         labels = (_short(label) if heading.title else "" for label in heading.labels)
-        return [self._letters.wrapped(label, width_px, lines) for label in labels]
+        return [self._renderer.wrapped(label, width_px, lines) for label in labels]
 
-    def _label(self, tops: list[list[str]], lefts: list[list[str]]) -> None:
-        pen, letters, (width, height) = ImageDraw.Draw(self.image), self._letters, self._cell
-        line, room = letters.line_px, self.image.width - self._left
-        title = letters.wrapped(self._plan.columns.title, room, 1)
-        letters.draw(pen, title, (self._left + room / 2, line), _FAINT)
+    def _draw_labels(self, tops: list[list[str]], lefts: list[list[str]]) -> None:
+        pen, renderer, (width, height) = ImageDraw.Draw(self.image), self._renderer, self._cell
+        line, room = renderer.line_px, self.image.width - self._left
+        title = renderer.wrapped(self._plan.columns.title, room, 1)
+        renderer.draw(pen, title, (self._left + room / 2, line), _FAINT)
         middle = (self._top + 1.5 * line) / 2
-        letters.draw(
-            pen,
-            letters.wrapped(self._plan.rows.title, self._left, 1),
-            (self._left / 2, middle),
-            _FAINT,
-        )
+        title = renderer.wrapped(self._plan.rows.title, self._left, 1)
+        renderer.draw(pen, title, (self._left / 2, middle), _FAINT)
         for column, lines in enumerate(tops):
-            letters.draw(
-                pen, lines, (self._left + column * self._pitch[0] + width / 2, middle), _INK
-            )
+            x = self._left + column * self._pitch[0] + width / 2
+            renderer.draw(pen, lines, (x, middle), _INK)
         for row, lines in enumerate(lefts):
-            letters.draw(
-                pen, lines, (self._left / 2, self._top + row * self._pitch[1] + height / 2), _INK
-            )
+            y = self._top + row * self._pitch[1] + height / 2
+            renderer.draw(pen, lines, (self._left / 2, y), _INK)
         for left, top, _, _ in map(self.box, range(self._plan.count)):
             pen.rectangle((left, top, left + width - 1, top + height - 1), _BLANK)
 
 
 def _short(label: str) -> str:
-    """A model that was given by its path is labelled by its name."""
+    """Shorten a model's absolute path to its file name."""
     return Path(label).name if Path(label).is_absolute() else label or "(empty)"

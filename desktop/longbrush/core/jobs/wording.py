@@ -1,4 +1,4 @@
-"""How a job stands, in the words that both the window and the command line use."""
+"""A job's title, stage and progress, as both the window and the command line show them."""
 
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush_agent.contract.errors import printable
@@ -63,7 +63,7 @@ def job_stage(
         return "Collecting"
     if job.job.training:
         if progress and progress.steps:
-            unit = "step " * (progress.stage == TRAINING)
+            unit = "step " if progress.stage == TRAINING else ""
             return f"{printable(progress.stage)}: {unit}{progress.step:,} of {progress.steps:,}"
         return printable(progress.stage) if progress else TRAINING
     if progress is None or progress.stage != "Drawing" or not progress.step:
@@ -72,7 +72,7 @@ def job_stage(
 
 
 def job_share(job: StoredJob, status: JobStatus | None, progress: Progress | None) -> float:
-    """How much of the current stage is done, from 0 to 1."""
+    """Return how much of the current stage is done, from 0 to 1."""
     if job.state == JobState.DONE:
         return 1
     if status and status.state == HostJobState.FETCHING:

@@ -1,4 +1,4 @@
-"""Having a host to oneself, as the benchmark and the GPU check need."""
+"""Exclusive use of a host, as the benchmark and the GPU check need."""
 
 import contextlib
 from collections.abc import Iterator

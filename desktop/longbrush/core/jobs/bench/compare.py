@@ -1,4 +1,4 @@
-"""From raw times to the figures that a user reads."""
+"""Turns a benchmark's raw times into speed-ups, utilisation and pictures per dollar."""
 
 import io
 import statistics
@@ -38,9 +38,8 @@ def compare(
                 share = stock.picture_flop / device_s / stock.matrix_flops
                 timing = replace(timing, matrix_peak_share=share)
         if dollars_per_hour:
-            timing = replace(
-                timing, pictures_per_dollar=3600 * devices / device_s / dollars_per_hour
-            )
+            per_dollar = 3600 * devices / device_s / dollars_per_hour
+            timing = replace(timing, pictures_per_dollar=per_dollar)
         return timing
 
     timings = []
@@ -54,10 +53,8 @@ def compare(
             difference=_difference(drawn.picture, stock.picture) if stock else None,
         )
         timings.append(rated(timing, devices))
-    for engine, name, peer in (
-        ("stock", "Stock diffusers", stock),
-        ("comfyui", "ComfyUI", comfyui),
-    ):
+    peers = ("stock", "Stock diffusers", stock), ("comfyui", "ComfyUI", comfyui)
+    for engine, name, peer in peers:
         if peer:
             label = f"{name} {printable(peer.version[:20])}"
             timing = Timing(engine, label, peer.seconds_per_picture, peak_bytes=peer.peak_bytes)

@@ -1,4 +1,4 @@
-"""What a benchmark found, and how that is put to a person."""
+"""Benchmark results, and their table."""
 
 import msgspec
 
@@ -17,7 +17,7 @@ MEANINGS = (
 
 
 class Timing(msgspec.Struct, frozen=True):
-    """`difference` is from stock diffusers' first picture: the mean, in levels of 255."""
+    """One engine's row. `difference` is the mean pixel error from stock diffusers, out of 255."""
 
     engine: str
     label: str

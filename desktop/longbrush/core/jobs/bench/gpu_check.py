@@ -1,4 +1,4 @@
-"""Running the GPU check on a host, and saying beforehand what it will take."""
+"""Runs the GPU check on a host, and describes its time and disk use beforehand."""
 
 import threading
 from collections.abc import Callable
@@ -32,8 +32,10 @@ def run_gpu_check(
     on_event: Callable[[CheckEvent], None],
     stop: threading.Event,
 ) -> None:
-    """The link's pings keep a rented host's watchdog from stopping it. If the link is lost, the
-    host ends the check and deletes its models."""
+    """Run the check's parts on a host, passing on their events.
+
+    The link's pings keep a rented host's watchdog from stopping it. If the link is lost, the host
+    ends the check and deletes its models."""
     host, hello = studio.hosts.get(host).name, greeting(studio.library.id)
     with measuring_lock(studio):
         on_stage(f"Connecting to {host}")

@@ -1,4 +1,4 @@
-"""Timing Longbrush through the path that every job takes, and then its peers."""
+"""Times Longbrush through the normal job path, and then stock diffusers and ComfyUI."""
 
 import contextlib
 import copy
@@ -61,18 +61,15 @@ def run_bench(studio: Studio, wish: BenchWish, listener: Listener) -> None:
         with studio.hosts.editing(host.name) as stored:
             stored.dollars_per_hour = wish.price
     price = host.dollars_per_hour if wish.price is None else wish.price
-    given = (
-        draft_job(studio.library, Request("", model=wish.model, from_library=False)).job
-        if wish.model
-        else None
-    )
+    request = Request("", model=wish.model, from_library=False)
+    given = draft_job(studio.library, request).job if wish.model else None
     families = [wish.family] if wish.family else BUILT_FAMILIES
     with _scratch(studio) as scratch:
-        trial = _Trial(scratch, host.name, wish, price, listener)
-        trial.claim_host()
+        benchmark = _Benchmark(scratch, host.name, wish, price, listener)
+        benchmark.claim_host()
         for number, family in enumerate([given.plan.recipe.model.family] if given else families):
             try:
-                listener.on_measured(trial.measure(family, given))
+                listener.on_measured(benchmark.measure(family, given))
             except LongbrushError as error:
                 if not number or error.problem.code not in ("no_room", "out_of_memory"):
                     raise
@@ -81,8 +78,9 @@ def run_bench(studio: Studio, wish: BenchWish, listener: Listener) -> None:
 
 @contextlib.contextmanager
 def _scratch(studio: Studio) -> Iterator[Studio]:
-    """A library of its own keeps these pictures out of the user's. It stays, so that the next run
-    can clear from the host what a killed one left."""
+    """Yield a studio with a separate library, to keep benchmark pictures out of the user's.
+
+    The library is kept, so that the next run can clear what a killed run left on the host."""
     scratch = copy.copy(studio)
     with measuring_lock(studio):
         home = Home.at(studio.home.root / "bench")
@@ -94,7 +92,7 @@ def _scratch(studio: Studio) -> Iterator[Studio]:
             shutil.rmtree(home.pictures, ignore_errors=True)
 
 
-class _Trial:
+class _Benchmark:
     def __init__(
         self, studio: Studio, host: str, wish: BenchWish, price: float | None, listener: Listener
     ) -> None:
@@ -106,18 +104,18 @@ class _Trial:
         self._status: p.JobStatus | None = None  # of the job that is being drawn
 
     def claim_host(self) -> None:
-        self._say(f"Connecting to {self._host}")
-        with self._following() as follower:
-            self._cancel_open(follower)
+        self._listener.on_stage(f"Connecting to {self._host}")
+        with self._waiter() as waiter:
+            self._cancel_open(waiter)
         require_idle(self._studio, self._host, self._hello)
 
     def measure(self, family: str, given: Job | None) -> Measurement:
         self._free_memory()
         if given:
-            with self._following() as follower:
-                self._draw(follower, given, Plan(given.plan.recipe, 0), "Sending the model")
+            with self._waiter() as waiter:
+                self._draw(waiter, given, Plan(given.plan.recipe, 0), "Sending the model")
         with self._studio.connector.bench(self._host, self._hello) as link:
-            self._say("Preparing the job")
+            self._listener.on_stage("Preparing the job")
             model = self._as_sent(given).manifests[0] if given else None
             prepared = self._ask(link, Prepare(family, model), Prepared)
             plan = standard_plan(self._wish, family, given.plan.recipe if given else None, prepared)
@@ -132,13 +130,13 @@ class _Trial:
 
     def _time_ours(self, job: Job, plan: Plan) -> tuple[dict[Speed, Drawn], tuple[str, ...]]:
         drawn = {}
-        with self._following() as follower:
+        with self._waiter() as waiter:
             brief = replace(plan, recipe=replace(plan.recipe, steps=2), count=min(plan.count, 16))
-            self._draw(follower, job, brief, "Warming up")
+            self._draw(waiter, job, brief, "Warming up")
             for speed in SPEEDS:
                 timed = replace(plan, recipe=replace(plan.recipe, speed=speed))
-                drawn[speed] = self._draw(follower, job, timed, f"Longbrush, {speed}")
-            return drawn, tuple(printable(device.name) for device in follower.status.devices)
+                drawn[speed] = self._draw(waiter, job, timed, f"Longbrush, {speed}")
+            return drawn, tuple(printable(device.name) for device in waiter.status.devices)
 
     def _time_peer(self, job: Job, comfyui: str | None) -> PeerTimed | None:
         try:
@@ -150,22 +148,22 @@ class _Trial:
             self._listener.on_warning(f"{peer} was not timed. {error}")
             return None
 
-    def _draw(self, follower: Follower, job: Job, plan: Plan, label: str) -> Drawn:
+    def _draw(self, waiter: Follower, job: Job, plan: Plan, label: str) -> Drawn:
         job = replace(job, id=secrets.token_hex(8), library=self._library.id, plan=plan)
         self._label, self._status = label, p.JobStatus(job.id, 0, p.HostJobState.QUEUED)
         self._progress = None
-        self._say(label)
+        self._listener.on_stage(label)
         started_at = time.perf_counter()
         self._library.jobs.add(job, self._host)
         try:
-            ended = follower.wait(job.id)
+            ended = waiter.wait(job.id)
         except (LongbrushError, KeyboardInterrupt):
             self._status = None
             with contextlib.suppress(LongbrushError):
-                self._cancel_open(follower, patience_s=5)
+                self._cancel_open(waiter, patience_s=5)
             raise
         seconds = (time.perf_counter() - started_at) / max(1, plan.count)
-        follower.catch_up()
+        waiter.catch_up()
         usage, self._status = self._status.usage, None
         if ended.state != JobState.DONE:
             raise LongbrushError.of(ended.problem or Problem("failed", "The job was cancelled."))
@@ -174,18 +172,18 @@ class _Trial:
         pictures = self._library.images.of_job(job.id)
         return Drawn(seconds, usage, pictures[0].path.read_bytes() if pictures else b"")
 
-    def _cancel_open(self, follower: Follower, patience_s: float = PATIENCE_S) -> None:
+    def _cancel_open(self, waiter: Follower, patience_s: float = PATIENCE_S) -> None:
         for job in self._library.jobs.open(self._host):
             self._library.jobs.request_cancel(job.id)
-            follower.wait(job.id, patience_s=patience_s)
+            waiter.wait(job.id, patience_s=patience_s)
 
     @contextlib.contextmanager
-    def _following(self) -> Iterator[Follower]:
-        with Follower(self._studio, self._host, self._hear) as follower:
-            follower.connect()
-            yield follower
+    def _waiter(self) -> Iterator[Follower]:
+        with Follower(self._studio, self._host, self._on_event) as waiter:
+            waiter.connect()
+            yield waiter
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         if self._status is None:
             return
         self._check_stop()
@@ -195,14 +193,14 @@ class _Trial:
             else:
                 self._status = event
             stage = job_stage(self._library.jobs.find(event.job), self._status, self._progress)
-            self._say(f"{self._label}: {stage}")
+            self._listener.on_stage(f"{self._label}: {stage}")
 
     def _ask(self, link: Link, request: p.Message, kind: type[M]) -> M:
         link.send(request)
         while not isinstance(message := link.receive(0.2), kind):
             self._check_stop()
             if isinstance(message, Note):
-                self._say(printable(message.text))
+                self._listener.on_stage(printable(message.text))
             elif isinstance(message, p.Refusal):
                 raise LongbrushError.of(message.problem)
         return message
@@ -211,11 +209,8 @@ class _Trial:
         return decode_job(job_body(job, self._host))
 
     def _free_memory(self) -> None:
-        """A new worker holds no model, and has no earlier peak."""
+        """Restart the agent, so that its worker holds no model and has no earlier memory peak."""
         self._studio.connector.stop_agent(self._host, self._hello, restart=True)
-
-    def _say(self, stage: str) -> None:
-        self._listener.on_stage(stage)
 
     def _check_stop(self) -> None:
         if self._listener.stop.is_set():

@@ -1,4 +1,4 @@
-"""The standard job, which is that of SaladCloud's public benchmark, and what may be changed."""
+"""The benchmark's standard job, that of SaladCloud's public benchmark, and its options."""
 
 from dataclasses import dataclass
 
@@ -29,8 +29,9 @@ MAX_USUAL_COUNT, MAX_COUNT = 48, 10_000
 
 @dataclass(frozen=True)
 class BenchWish:
-    """With neither `model` nor `family`, both built-in families are measured. `price` is in
-    dollars an hour for the whole host, and `comfyui` is a folder on the host."""
+    """Benchmark options. With neither `model` nor `family`, both built-in families are measured.
+
+    `price` is in dollars an hour for the whole host, and `comfyui` is a folder on the host."""
 
     host: str = LOCAL
     model: str | None = None
@@ -56,7 +57,7 @@ class BenchWish:
 
 
 def standard_plan(wish: BenchWish, family: str, given: Recipe | None, host: Prepared) -> Plan:
-    """A flow model keeps its preset, since it is made for its own steps and CFG."""
+    """Plan the standard job. A flow model keeps its preset's steps and CFG, which it needs."""
     facts, on_cpu = family_named(family), host.devices[0] == "cpu"
     model = ModelRef(f"{facts.label}, random weights", family, host.model.sha256)
     side = given.width if given else SIDES[family]

@@ -1,1 +1,1 @@
-"""Bulk renders: planning them, weighing where to draw them, and following them."""
+"""Bulk renders: reading job files, planning, estimating costs and launching lanes."""

@@ -1,5 +1,8 @@
-"""Remembers checked jobs of a job file, so that one that differs only in its words and its seed
-needs no check of its own. That makes a long file about ten times as quick to read."""
+"""Caches the validation of a job file's rows.
+
+A row that differs from a validated one only in its words and seed needs no check of its own,
+which makes a long file about ten times as quick to read.
+"""
 
 import functools
 import re
@@ -39,7 +42,7 @@ _SPLIT_WORD = re.compile(r"\w(?:[()\[\]]|:[ \d.]+\)|<[^<>]*>)++\w")  # its parts
 _TAGS = re.compile(_TAG)
 
 
-class _Settings(NamedTuple):
+class _CachedSettings(NamedTuple):
     styles: tuple[Style, ...]
     model: KnownModel
     plans: dict[object, Plan]  # by the syntax of both prompts
@@ -49,13 +52,13 @@ class CheckedJobs:
     def __init__(self, library: Library, base: Request) -> None:
         self._library, self._base = library, base
         self._style = functools.cache(Styles(library.database).find)
-        self._settings: dict[bytes, _Settings] = {}
+        self._settings: dict[bytes, _CachedSettings] = {}
         self._remembered = 0
         self._embeddings: re.Pattern[str] | None = None
         self._negative_syntax = functools.lru_cache(64)(self._syntax)
 
     def like(self, values: dict[str, Any], before: int) -> tuple[Plan, KnownModel] | None:
-        """The job's plan and model, if one like it was checked. `before` counts the pictures."""
+        """Return a row's plan and model if one like it was checked. `before` counts pictures."""
         if not (job := split_job(values)) or not (known := self._settings.get(job.settings)):
             return None
         prompt, negative = job.prompt, self._base.negative if job.negative is None else job.negative
@@ -73,24 +76,24 @@ class CheckedJobs:
     def remember(
         self, values: dict[str, Any], request: Request, plan: Plan, model: KnownModel
     ) -> None:
-        """`plan` is what the job's full check gave, and has no choices."""
+        """Cache the plan from a row's full validation. The plan must have no choices."""
         texts = plan.recipe.prompt, plan.recipe.negative
         if not (job := split_job(values)) or request.variations:
             return
         if "weights" not in model.family.abilities and any(map(_has_idle_brackets, texts)):
             return  # the next one's brackets may earn the warning that these did not
         if self._remembered == 0:
-            shelf = Shelf(self._library.models.of_kind, model)
-            self._embeddings = shelf.embedding_pattern if shelf.embeddings else None
+            resolver = Shelf(self._library.models.of_kind, model)
+            self._embeddings = resolver.embedding_pattern if resolver.embeddings else None
         # Long texts count for more, so that memory stays bounded.
         self._remembered += 1 + (len(job.settings) + sum(map(len, texts))) // 1000
         if self._remembered > MAX_REMEMBERED:
             self._settings, self._remembered = {}, 1
-        first = _Settings(tuple(map(self._style, request.styles)), model, {})
+        first = _CachedSettings(tuple(map(self._style, request.styles)), model, {})
         self._settings.setdefault(job.settings, first).plans[tuple(map(self._syntax, texts))] = plan
 
     def _syntax(self, text: str) -> object:
-        """All that a check can find in a simple prompt. Any other stands only for itself."""
+        """Return a cache key: the syntax of a simple prompt, or the whole text of any other."""
         if len(text) > MAX_PROMPT_CHARS or not (_SIMPLE.fullmatch(text) and is_plain(text)):
             return text
         if self._embeddings and _SPLIT_WORD.search(text):
@@ -107,6 +110,6 @@ def _has_brackets(text: str) -> bool:
 
 
 def _has_idle_brackets(text: str) -> bool:
-    """Whether they all come to a weight of 1."""
+    """Whether the text has brackets whose weights all come to 1."""
     runs = parse_prompt(text).runs
     return _has_brackets(text) and all(run == BREAK or run[1] == 1 for run in runs)

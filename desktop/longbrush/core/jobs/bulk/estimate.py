@@ -1,4 +1,4 @@
-"""What a bulk render would take, in time and money, on one host and on lanes."""
+"""Estimates a bulk render's time and cost, on one host and on lanes."""
 
 import itertools
 from collections.abc import Sequence
@@ -30,13 +30,10 @@ from longbrush_agent.contract.fleet import LAUNCH_SLOTS
 from longbrush_agent.contract.plan import ListPlan
 from longbrush_agent.contract.protocol import Device
 from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.contract.wording import plural
 
 PNG_BYTES_A_PIXEL, PNG_TEXT_BYTES = 1.7, 2000
-BOOT_S, INSTALL_S, CONTROLLER_S = (
-    300,
-    120,
-    240,
-)  # assumed, like the rest: no paid run has been timed
+BOOT_S, INSTALL_S, CONTROLLER_S = 300, 120, 240  # assumed, like the rest: no paid run was timed
 DOWNLOAD_BYTES_S, KEPT_MONTHS = 60e6, 0.25
 CHUNK_S, MAX_CHUNK_BYTES, CHUNKS_A_LANE = 90, 200e6, 4
 AMPLE_GB = 1000  # for a card whose memory is not known, and whose speed has been measured
@@ -44,7 +41,7 @@ AMPLE_GB = 1000  # for a card whose memory is not known, and whose speed has bee
 
 @dataclass(frozen=True)
 class OnLanes:
-    """`extras` are the dollars for storage and traffic, and `cold_dollars` those for starting."""
+    """An estimate for lanes. `extras` are dollars for storage and traffic; `cold_*` is start-up."""
 
     option: Option
     lanes: int
@@ -59,7 +56,7 @@ def picture_bytes(bulk: BulkDraft) -> float:
 
 
 def scaled_from_proofs(bulk: BulkDraft, proofs: ListPlan, busy_s: float) -> float:
-    """The seconds that one such device would take over all of it."""
+    """Extrapolate the proofs' drawing time to the whole render, in seconds on one device."""
 
     def tflop(recipe: Recipe) -> float:
         family = workload_key(recipe.model.family)  # a recipe does not name its variant
@@ -72,8 +69,7 @@ def scaled_from_proofs(bulk: BulkDraft, proofs: ListPlan, busy_s: float) -> floa
 
 
 def too_large_for(bulk: BulkDraft, vram_gb: float) -> Workload | None:
-    """The model for which such a card would not be offered for rent. Files that are quantised to
-    fit the card are let through."""
+    """Return the workload too large for this VRAM, if any. Files quantised to fit are allowed."""
     largest = max(manifest.size for manifest in bulk.draft.job.manifests)
     heaviest = max((WORKLOADS[key] for key in bulk.work), key=lambda usual: usual.floor_gb)
     fits = vram_gb >= heaviest.floor_gb or largest <= DENSE_SHARE * vram_gb * 2**30
@@ -96,12 +92,12 @@ def on_host(
 
 
 def on_lanes(studio: Studio, bulk: BulkDraft, controller: str, wish: SpotWish) -> OnLanes:
-    """At the ceiling, so that it errs on the dear side."""
+    """Estimate a render on lanes at the price ceiling, so that the cost errs high."""
     cloud, job, size = LANE_CLOUDS[wish.cloud], bulk.draft.job, picture_bytes(bulk)
     lanes = max(1, min(wish.lanes, bulk.count))
     vram_gb = card_memory_gb(wish.gpu) or AMPLE_GB
     work_s = _gpu_seconds(studio, bulk, wish.gpu, vram_gb)
-    cold_s = BOOT_S + INSTALL_S * (not wish.python) + job.size / DOWNLOAD_BYTES_S
+    cold_s = BOOT_S + (0 if wish.python else INSTALL_S) + job.size / DOWNLOAD_BYTES_S
     by_time = CHUNK_S * bulk.count / work_s if work_s else 32
     by_size, by_count = MAX_CHUNK_BYTES * bulk.count / size, bulk.count / lanes / CHUNKS_A_LANE
     chunk = max(1, int(min(by_time, by_size, by_count, 1000)))
@@ -127,22 +123,25 @@ def on_lanes(studio: Studio, bulk: BulkDraft, controller: str, wish: SpotWish) -
         basis += f" This GPU has {vram_gb:g} GB, and {usual.title} needs {usual.floor_gb} GB."
     elif any(vram_gb < WORKLOADS[key].ample_gb for key in bulk.work):
         basis += " This GPU's memory is tight for the model, which slows it."
-    title = f"{lanes:,} lane{'s' * (lanes > 1)} on {cloud.title}"
+    title = f"{plural(lanes, 'lane')} on {cloud.title}"
     return OnLanes(Option(title, seconds, cost, basis), lanes, chunk, cold_s, extras, cold_dollars)
 
 
 def _finishing_s(work_s: float, lanes: int, cold_s: float) -> float:
-    """When lanes that start in rounds have shared out the work. The last may come too late to
-    help, so it is the soonest that any number of the first could do it."""
+    """Return the seconds that lanes launched in batches take to share out the work.
+
+    The last lanes may start too late to help, so this is the best time over any first n of them."""
     ready_s = itertools.accumulate(cold_s + n // LAUNCH_SLOTS * BOOT_S for n in range(lanes))
     return min((work_s + lost_s) / count for count, lost_s in enumerate(ready_s, 1))
 
 
 def verdict(here: Option, there: OnLanes, cap: float) -> str:
+    """Say whether lanes are worth it compared with the host, and warn if the cap is too low."""
     lanes = there.option
     if lanes.seconds is None or lanes.dollars is None:
         return ""
-    over = f" The cap of {dollars(cap)} may stop them before the end." * (0 < cap < lanes.dollars)
+    is_over_cap = 0 < cap < lanes.dollars
+    over = f" The cap of {dollars(cap)} may stop them before the end." if is_over_cap else ""
     is_dearer = here.dollars is None or lanes.dollars >= here.dollars
     if here.seconds and is_dearer and lanes.seconds > 0.8 * here.seconds:
         return f"Spot does not pay: the lanes would save little or no time.{over}"

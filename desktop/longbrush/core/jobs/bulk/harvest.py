@@ -31,21 +31,21 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Progress:
+class _CollectionState:
     taken: set[int] = field(default_factory=set)
     aside: Aside = field(default_factory=Aside)
     next_at: float = 0
 
 
 class Harvester:
-    """For the fleets that one host controls."""
+    """Collects the pictures of the fleets that one host controls."""
 
     def __init__(
         self, studio: Studio, host: str, closing: threading.Event, on_change: Callable[[], object]
     ) -> None:
         self._studio, self._host, self._jobs = studio, host, studio.library.jobs
         self._closing, self._on_change = closing, on_change
-        self._progress: dict[tuple[str, int], _Progress] = {}
+        self._progress: dict[tuple[str, int], _CollectionState] = {}
 
     def look(self) -> None:
         for job in self._jobs.open_fleets(self._host):
@@ -53,16 +53,16 @@ class Harvester:
                 lock = filelock.FileLock(self._studio.home.locks / f"harvest-{job.id}.lock", 0)
                 try:
                     with lock:
-                        self._harvest(job)
+                        self._poll_job(job)
                 except filelock.Timeout:
-                    continue  # the window, or a command, is at it
+                    continue  # another process is collecting it
                 except Exception as error:
                     log.warning("collecting %s failed", job.id, exc_info=True)
                     self._jobs.hold(job, unexpected(error))
                 self._on_change()
 
-    def _harvest(self, job: StoredJob) -> None:
-        progress = self._progress.setdefault((job.id, job.round), _Progress())
+    def _poll_job(self, job: StoredJob) -> None:
+        progress = self._progress.setdefault((job.id, job.round), _CollectionState())
         secret = bucket_secret(self._studio, depot.fleet_of(job.job).bucket)
         bucket, split = depot.open_depot(job.job, job.round, secret), depot.Split.of(job.job)
         if job.state == JobState.CANCELLING:
@@ -70,7 +70,7 @@ class Harvester:
         if record := depot.read_record(bucket):
             self._jobs.take_report(job, record.report)
         job = self._jobs.find(job.id)
-        report = job.report and _as_it_stands(job, job.report)
+        report = job.report and _effective_report(job, job.report)
         if report and (report.outcome or time.monotonic() >= progress.next_at):
             progress.next_at = time.monotonic() + split.listing_interval_s
             self._collect(job, bucket, split, progress)
@@ -82,7 +82,7 @@ class Harvester:
         self._jobs.hold(job, None)
 
     def _collect(
-        self, job: StoredJob, bucket: Bucket, split: depot.Split, progress: _Progress
+        self, job: StoredJob, bucket: Bucket, split: depot.Split, progress: _CollectionState
     ) -> None:
         images = self._studio.library.images
         have, stored = IndexSet(images.spans(job.id)), depot.numbered(bucket, depot.CHUNKS)
@@ -94,12 +94,16 @@ class Harvester:
         for chunk in wanted:
             if self._closing.is_set():
                 return
-            self._take(job, bucket.get(split.key(chunk)) or b"", split.pictures(chunk), progress)
+            self._save_chunk(
+                job, bucket.get(split.key(chunk)) or b"", split.pictures(chunk), progress
+            )
             progress.taken.add(chunk)
             self._on_change()
         progress.taken |= new.keys()
 
-    def _take(self, job: StoredJob, data: bytes, pictures: range, progress: _Progress) -> None:
+    def _save_chunk(
+        self, job: StoredJob, data: bytes, pictures: range, progress: _CollectionState
+    ) -> None:
         warnings, notes = list[str](), depot.Notes()
         for found in depot.unpack(data, warnings.append):
             if isinstance(found, depot.Notes):
@@ -132,8 +136,8 @@ class Harvester:
             self._jobs.close(job, JobState.FAILED, problem)
 
 
-def _as_it_stands(job: StoredJob, report: Report) -> Report:
-    """A controller that has died leaves lanes that stop by themselves, at their deadline."""
+def _effective_report(job: StoredJob, report: Report) -> Report:
+    """Mark the report failed if the controller is long silent and its lanes must have ended."""
     now = time.time()
     is_over = now > report.deadline + TEARDOWN_S or job.state == JobState.CANCELLING
     if report.outcome or not (report.at and is_over and now - report.at > SILENT_S):

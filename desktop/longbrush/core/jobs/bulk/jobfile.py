@@ -1,4 +1,4 @@
-"""A job file as numbered rows, in constant memory: JSON, CSV, or a prompt a line."""
+"""Streams a job file as numbered rows, in constant memory: JSON, CSV, or a prompt a line."""
 
 import csv
 import io
@@ -22,7 +22,7 @@ _BETWEEN = re.compile(r"[\s,\ufeff\x1a]*")
 
 
 class Row(NamedTuple):
-    """`values` is None for a comment. `item` counts within a line that holds several."""
+    """A job in a file. `values` is None for a comment; `item` numbers the jobs within one line."""
 
     line: int
     values: dict[str, Any] | None
@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
 
 def read_rows(path: Path, warn: Warn | None = None) -> Iterator[Row]:
-    """A fault in its syntax ends it, since what follows cannot be trusted."""
+    """Yield the file's rows. A syntax error raises, since what follows it cannot be trusted."""
     with open_text(path, "bad_file", warn) as (text, start):
         suffix = path.suffix.lower()
         if suffix in _JSON_SUFFIXES or _LOOKS_LIKE_JSON.match(start):
@@ -61,7 +61,7 @@ def _lines(text: io.TextIOBase) -> Iterator[str]:
 
 
 def _json_rows(text: io.TextIOBase) -> Iterator[Row]:
-    """Objects one after another, or in a list, whatever the line breaks."""
+    """Yield JSON objects that follow one another or form a list, whatever the line breaks."""
     decoder, buffer, at = json.JSONDecoder(strict=False), "", 0
     line, last, in_list = 1, Row(0, None), False
     while True:
@@ -109,7 +109,7 @@ def _csv_rows(lines: Iterator[str]) -> Iterator[Row]:
     line = skipped + 1
 
     def measured() -> Iterator[str]:
-        """A row may have many lines, and `line` moves on only when it ends."""
+        """Yield lines, limiting each row's size. `line` moves on only when a row ends."""
         row, size = line, 0
         for text in itertools.chain([heading], lines):
             row, size = line, len(text) + (size if row == line else 0)

@@ -1,4 +1,4 @@
-"""The bucket and the lanes' keys, which are all that a host is ever given."""
+"""Stores the bucket's settings and the lanes' API keys, the only secrets that a host is given."""
 
 import contextlib
 import json
@@ -24,7 +24,7 @@ def bucket_of(studio: Studio) -> Place | None:
 
 
 def set_bucket(studio: Studio, typed: Place, secret: str) -> bool:
-    """Keep it once it has been tried. False if there is no keyring for its secret."""
+    """Test a bucket and save it. Return False if there is no keyring for its secret."""
     from longbrush_agent.fleet.bucket import try_bucket
 
     place = _tidied(typed)
@@ -51,7 +51,7 @@ def set_lane_key(studio: Studio, cloud: Cloud, typed: dict[str, str]) -> bool:
 
 
 def lane_key(studio: Studio, cloud: Cloud) -> dict[str, str]:
-    """Its variable holds the parts on lines of their own, or the one part as it is."""
+    """Load a cloud's key for lanes. Its environment variable has one part on each line."""
     fields = LANE_CLOUDS[cloud].fields
     if not fields:
         return {}
@@ -92,7 +92,7 @@ def _bucket_entry(place: Place) -> str:
 
 
 def _tidied(place: Place) -> Place:
-    """R2's console shows the endpoint with the bucket's name after it."""
+    """Normalise and validate a bucket's address. R2's console appends the name to the endpoint."""
     name, endpoint = place.name.strip().removeprefix("s3://").strip("/"), place.endpoint.strip()
     if endpoint:
         endpoint = (endpoint if "://" in endpoint else f"https://{endpoint}").rstrip("/")

@@ -1,4 +1,4 @@
-"""Handing a bulk render to lanes: what is refused beforehand, and what the user must agree to."""
+"""Validates a launch on lanes, builds its fleet, and words the terms that the user accepts."""
 
 import dataclasses
 import math
@@ -26,6 +26,7 @@ from longbrush_agent.contract.fleet import MAX_LANES, TEARDOWN_S, Fleet
 from longbrush_agent.contract.memory import check_memory
 from longbrush_agent.contract.protocol import Device
 from longbrush_agent.contract.recipe import check_range
+from longbrush_agent.contract.wording import plural
 
 SYSTEM_GB = 50  # for the image, PyTorch and SkyPilot
 
@@ -71,7 +72,7 @@ def with_fleet(studio: Studio, bulk: BulkDraft, controller: str, wish: SpotWish)
 
 
 def next_round(studio: Studio, job: StoredJob, cap: float | None) -> Fleet:
-    """The cap is for all rounds together."""
+    """Build the fleet for a retry. The cap covers all rounds together."""
     assert job.job.fleet
     fleet = job.job.fleet
     spent = max(fleet.spent, job.report.spent if job.report else 0)
@@ -116,12 +117,12 @@ def _check_money(studio: Studio, controller: str, fleet: Fleet, lanes: int) -> N
     fleet.check()
     if (short_s := 2 * fleet.cold_s - fleet.seconds_left(fleet.spent, lanes)) > 0:
         needed = fleet.cap + short_s / 3600 * (lanes * fleet.ceiling + fleet.controller_rate)
-        after = f", after {dollars(fleet.spent)}" * bool(fleet.spent)
+        after = f", after {dollars(fleet.spent)}" if fleet.spent else ""
         message = (
             f"A cap of {dollars(fleet.cap)} does not cover starting and ending "
-            f"{lanes:,} lane{'s' * (lanes > 1)}{after}."
+            f"{plural(lanes, 'lane')}{after}."
         )
-        fewer = ", or use fewer" * (lanes > 1)
+        fewer = ", or use fewer" if lanes > 1 else ""
         remedy = f"Raise it above ${math.ceil(needed * 100) / 100:,.2f}{fewer}."
         raise LongbrushError("at_cap", message, remedy)
     rental = studio.clouds.book.read().of_host(controller)
@@ -132,7 +133,7 @@ def _check_money(studio: Studio, controller: str, fleet: Fleet, lanes: int) -> N
 
 
 def terms_of(studio: Studio, fleet: Fleet, controller: str) -> list[str]:
-    """What the user agrees to."""
+    """List what the user must agree to before launching: spending, and who gets the keys."""
     cloud, host = LANE_CLOUDS[fleet.cloud], studio.hosts.get(controller)
     name = "this computer" if host.is_local else host.name
     lines = [

@@ -16,21 +16,18 @@ WATCHED = timedelta(days=45)
 
 
 def sweep_lanes(studio: Studio) -> list[str]:
-    """Return warnings. Only Vast.ai and RunPod can be asked from here."""
+    """Destroy the machines that ended fleets left at Vast.ai and RunPod. Return warnings."""
     prefixes: dict[Cloud, list[str]] = {}
     doubtful: set[Cloud] = set()
     for job in studio.library.jobs.fleets(since=datetime.now().astimezone() - WATCHED):
         report, fleet = job.report, job.job.fleet
-        if (
-            fleet
-            and fleet.cloud in COMPANIES
-            and report
-            and (report.outcome or not job.state.is_open)
-        ):
+        has_ended = report and (report.outcome or not job.state.is_open)
+        if fleet and fleet.cloud in COMPANIES and report and has_ended:
             # Not later rounds, which a copy of this library may have started.
             rounds = (f"{lane_prefix(job.id)}r{number}w" for number in range(job.round + 1))
             prefixes.setdefault(fleet.cloud, []).extend(rounds)
-            doubtful |= {fleet.cloud} if report.leftovers or not report.outcome else set()
+            if report.leftovers or not report.outcome:
+                doubtful.add(fleet.cloud)
     warnings = []
     for cloud, starts in prefixes.items():
         title = COMPANIES[cloud].title

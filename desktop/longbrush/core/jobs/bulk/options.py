@@ -16,13 +16,13 @@ _QUOTED = re.compile(rf"(?:'((?:[^']|(?<=\w)'(?=\w))*+)'|[“„]([^“”]*+)[�
 
 
 def has_options(line: str) -> bool:
-    """Whether it starts with an option, or has one that is a known setting."""
+    """Whether a line starts with an option, or has one that is a known setting."""
     options = _NEXT.finditer(line) if "--" in line else ()
     return any(each.start() == 0 or is_setting(each[1]) for each in options)
 
 
 def read_options(line: str) -> dict[str, str | bool]:
-    """Text before the first option is the prompt. Raises ValueError, with a sentence."""
+    """Parse a line's options; text before the first is the prompt. Raise ValueError if invalid."""
     option = _NEXT.search(line)
     before = line[: option.start()].strip() if option else line
     values: dict[str, str | bool] = {"prompt": before} if before else {}

@@ -1,4 +1,4 @@
-"""From a wish to a bulk job. Every recipe is checked, and written to the folio, before any runs."""
+"""Plans a bulk job. Every recipe is validated and written to the plan archive before any runs."""
 
 import contextlib
 import dataclasses
@@ -58,13 +58,13 @@ from longbrush_agent.contract.recipe import Recipe, check_range
 BULK_PRIORITY = -1
 MAX_COMBINATIONS, MAX_FAULTS_TOLD, MAX_PROOFS = 100_000, 5, 16
 LISTED = 8  # pictures of each template that are tried beforehand
-_HOPELESS = ("too_many", "stopped")
-UNUSED_S = 86_400  # for which the folio of a plan that was never submitted is kept
+_FATAL_CODES = ("too_many", "stopped")
+UNUSED_S = 86_400  # how long the archive of a plan that was never submitted is kept
 
 
 @dataclass(frozen=True)
 class BulkDraft:
-    """`work` is the number of each variant's usual pictures that would take as long."""
+    """A planned bulk job. `work` is its size in each workload's standard pictures."""
 
     draft: Draft
     recipes: int
@@ -76,12 +76,12 @@ class BulkDraft:
         return self.draft.job.plan.count
 
     def samples(self, count: int) -> list[Recipe]:
-        """Spread over the whole plan."""
+        """Return `count` recipes spread evenly over the plan."""
         count = min(count, self.count)
         return [self.draft.job.recipe_at(n * self.count // count) for n in range(count)]
 
     def proofs(self, count: int) -> Draft:
-        """An ordinary job of a few of its pictures."""
+        """Draft an ordinary job that draws a few of the pictures, as a test."""
         check_range("The number of proofs", count, 1, MAX_PROOFS)
         job, recipes = self.draft.job, self.samples(count)
         text = repr(recipes)  # a file is needed if any of them names its hash
@@ -96,7 +96,7 @@ def plan_bulk(
     on_hashing: OnHashing | None = None,
     on_count: Callable[[int], object] = lambda count: None,
 ) -> BulkDraft:
-    """`on_count` is told how many recipes have been checked, and may raise to stop."""
+    """Validate and draft a bulk job. `on_count` gets the recipes checked, and may raise to stop."""
     check_range("The number of seeds", wish.request.count, 1, MAX_COUNT)
     board = checked_name(Kind.BOARD, wish.board or f"Bulk {datetime.now():%Y-%m-%d %H:%M}")
     partial = library.folios / f"{secrets.token_hex(8)}.part"
@@ -104,7 +104,7 @@ def plan_bulk(
         library.folios.mkdir(parents=True, exist_ok=True)
         _drop_unused(library)
         with partial.open("wb") as file:
-            planner = _Planner(stock := Stock(library, on_hashing), wish, file, on_count)
+            planner = _BulkPlanner(assets := Stock(library, on_hashing), wish, file, on_count)
             model, recipe = planner.run()
         path = library.folios / (sha256 := hash_file(partial))
         rename_durably(partial, path)
@@ -118,17 +118,17 @@ def plan_bulk(
     manifests = (Manifest((folio,)), *distinct(planner.manifests))
     job = Job(secrets.token_hex(8), library.id, plan, manifests, BULK_PRIORITY)
     typed = None if wish.pictures or wish.file else wish.request
-    draft = Draft(job, model, summed_up(planner.warnings.values()), typed, tuple(stock.notes))
+    draft = Draft(job, model, summed_up(planner.warnings.values()), typed, tuple(assets.notes))
     return BulkDraft(draft, planner.recipes, dict(planner.work), planner.pixels)
 
 
-class _Planner:
+class _BulkPlanner:
     def __init__(
-        self, stock: Stock, wish: BulkWish, file: BinaryIO, on_count: Callable[[int], object]
+        self, assets: Stock, wish: BulkWish, file: BinaryIO, on_count: Callable[[int], object]
     ) -> None:
-        self._stock, self._wish, self._on_count = stock, wish, on_count
-        self._script = functools.lru_cache(64)(Writer(stock.library).script)
-        self._checked = CheckedJobs(stock.library, wish.request)
+        self._assets, self._wish, self._on_count = assets, wish, on_count
+        self._script = functools.lru_cache(64)(Writer(assets.library).script)
+        self._checked = CheckedJobs(assets.library, wish.request)
         self._first: tuple[KnownModel, Recipe] | None = None
         self.folio = FolioWriter(file)
         self.manifests: dict[Manifest, None] = {}
@@ -140,19 +140,19 @@ class _Planner:
         axes, faults = self._wish.request.axes, list[LongbrushError]()
         cells = list(Grid(axes, chosen_seed).cells()) if axes else [Cell(())]
         try:
-            for entry in entries_of(self._stock.library, self._wish, self._stock.warnings):
+            for entry in entries_of(self._assets.library, self._wish, self._assets.warnings):
                 try:
                     self._add_entry(entry, cells)
                 except LongbrushError as error:
-                    faults.append(_at(entry.origin, error))
-                    if len(faults) >= MAX_FAULTS_TOLD or error.problem.code in _HOPELESS:
+                    faults.append(_with_origin(entry.origin, error))
+                    if len(faults) >= MAX_FAULTS_TOLD or error.problem.code in _FATAL_CODES:
                         break
-                    self._take_stock(entry.origin)
+                    self._drain_assets(entry.origin)
         except LongbrushError as error:
             faults.append(error)
-        self._take_stock("")
+        self._drain_assets("")
         if faults:
-            raise _all_of(faults, self._wish.file)
+            raise _combined_error(faults, self._wish.file)
         if self._first is None:
             raise LongbrushError("bad_file", f"{self._wish.file} holds no job.", "Choose another.")
         self.folio.finish()
@@ -166,31 +166,33 @@ class _Planner:
         request = with_chosen_seeds(entry.ask(self.folio.count))  # a sweep's cells share them
         check_range("The number of pictures", request.count, 1, MAX_COUNT)
         for cell in cells:
-            own = cell.applied(request)
+            cell_request = cell.applied(request)
             origin = ", ".join(filter(None, [entry.origin, str(cell)])) or "The prompt"
-            script = self._script(own.prompt, own.negative, own.styles)
-            self._stock.warnings += script.warnings
-            for each in self._ways(script, own.seed):
+            script = self._script(cell_request.prompt, cell_request.negative, cell_request.styles)
+            self._assets.warnings += script.warnings
+            for each in self._combinations(script, cell_request.seed):
                 if any(SETTINGS[axis.setting].late for axis, _ in cell.values):
-                    prompt = cell.applied(dataclasses.replace(own, prompt=each.prompt), True).prompt
+                    prompt = cell.applied(
+                        dataclasses.replace(cell_request, prompt=each.prompt), True
+                    ).prompt
                     each = dataclasses.replace(each, prompt=prompt)
-                drafter = Drafter(self._stock, own)
-                plan = seeds_plan(self._stock, drafter, each, own.count, LISTED)
-                self._first = self._first or (drafter.model, plan.recipe_at(0))
+                builder = Drafter(self._assets, cell_request)
+                plan = seeds_plan(self._assets, builder, each, cell_request.count, LISTED)
+                self._first = self._first or (builder.model, plan.recipe_at(0))
                 plan.check()
-                self._add(plan, origin, drafter.model)
-                self._take_stock(entry.origin)
+                self._add(plan, origin, builder.model)
+                self._drain_assets(entry.origin)
                 if job and type(plan) is Plan and not script.has_choices:
-                    self._checked.remember(job, own, plan, drafter.model)
+                    self._checked.remember(job, cell_request, plan, builder.model)
 
-    def _ways(self, script: Script, seed: int) -> Iterator[Script]:
+    def _combinations(self, script: Script, seed: int) -> Iterator[Script]:
         if not (self._wish.combinations and script.has_choices):
             yield script
             return
         texts = script.prompt, script.negative
         is_hopeless = math.prod(fewest_ways(t, script.wildcards) for t in texts) > MAX_COMBINATIONS
         picks = itertools.islice(every_way(seed), 0 if is_hopeless else MAX_COMBINATIONS + 1)
-        ways = [script.picked(pick, self._stock.warnings) for pick in picks]
+        ways = [script.picked(pick, self._assets.warnings) for pick in picks]
         if is_hopeless or len(ways) > MAX_COMBINATIONS:
             message = f"Its choices can fall in more than {MAX_COMBINATIONS:,} ways."
             raise LongbrushError("too_many", message, "Let the seeds choose among them instead.")
@@ -211,26 +213,26 @@ class _Planner:
         if self.recipes % 20 == 0:
             self._on_count(self.recipes)
 
-    def _take_stock(self, origin: str) -> None:
-        """Its lists would otherwise grow with every line."""
-        stock = self._stock
-        self.manifests |= dict.fromkeys(stock.manifests)
-        for warning in stock.warnings:
+    def _drain_assets(self, origin: str) -> None:
+        """Drain the asset cache's manifests and warnings, which would grow with every row."""
+        assets = self._assets
+        self.manifests |= dict.fromkeys(assets.manifests)
+        for warning in assets.warnings:
             if len(self.warnings) < 50 * MAX_WARNINGS:
                 self.warnings.setdefault(warning, f"{origin}: {warning}" if origin else warning)
-        stock.manifests.clear()
-        stock.warnings.clear()
+        assets.manifests.clear()
+        assets.warnings.clear()
 
 
-def _at(origin: str, error: LongbrushError) -> LongbrushError:
+def _with_origin(origin: str, error: LongbrushError) -> LongbrushError:
     message = f"{origin}: {error.problem.message}"
     return LongbrushError.of(replace(error.problem, message=message)) if origin else error
 
 
-def _all_of(faults: list[LongbrushError], file: Path | None) -> LongbrushError:
+def _combined_error(faults: list[LongbrushError], file: Path | None) -> LongbrushError:
     if file is None and len(faults) == 1:
         return faults[0]
-    more = "\nThere may be more." * (len(faults) >= MAX_FAULTS_TOLD)
+    more = "\nThere may be more." if len(faults) >= MAX_FAULTS_TOLD else ""
     start = f"{file.name} was not accepted" if file else "Some recipes cannot be drawn"
     message = "\n".join([f"{start}, so nothing was started.", *map(str, faults)]) + more
     return LongbrushError(faults[0].problem.code, message)

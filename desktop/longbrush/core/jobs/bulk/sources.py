@@ -20,11 +20,11 @@ MAX_HIRES_PICTURES = 2000  # each is a file of the job, which every batch's orde
 
 
 class Entry(NamedTuple):
-    """`ask` is given the number of pictures before it, and may raise. A file's has `values`."""
+    """One source of a request. `ask` takes the number of pictures before it, and may raise."""
 
     origin: str
     ask: Callable[[int], Request]
-    values: dict[str, Any] | None = None
+    values: dict[str, Any] | None = None  # of a job file's row
 
 
 def entries_of(library: Library, wish: BulkWish, warnings: list[str]) -> Iterator[Entry]:
@@ -37,7 +37,7 @@ def entries_of(library: Library, wish: BulkWish, warnings: list[str]) -> Iterato
     return iter([Entry("", lambda before: wish.request)])
 
 
-def _counting_on(base: Request, before: int) -> int:
+def _seed_after(base: Request, before: int) -> int:
     return RANDOM_SEED if base.seed == RANDOM_SEED else base.seed + before
 
 
@@ -47,9 +47,7 @@ def _of_file(path: Path, base: Request, warnings: list[str]) -> Iterator[Entry]:
         warnings.append(f"{name[:60]} has no effect, here or later. {why_ignored(name)}".strip())
 
     def ask(values: dict[str, Any], before: int) -> Request:
-        return as_request(
-            values, dataclasses.replace(base, seed=_counting_on(base, before)), ignore
-        )
+        return as_request(values, dataclasses.replace(base, seed=_seed_after(base, before)), ignore)
 
     comments = 0
     for row in read_rows(path, warnings.append):
@@ -84,7 +82,7 @@ def _of_pictures(library: Library, wish: BulkWish, warnings: list[str]) -> Itera
             return dataclasses.replace(own, start=start)
         if base.axes and base.count == 1 and base.seed == RANDOM_SEED:
             return request  # a sweep of that very picture
-        return dataclasses.replace(request, seed=_counting_on(base, before), variations=())
+        return dataclasses.replace(request, seed=_seed_after(base, before), variations=())
 
     for path in wish.pictures:
         try:

@@ -1,4 +1,4 @@
-"""A bulk render in figures, while it runs and as its receipt."""
+"""Progress, speed and spending of a bulk render, while it runs and once it has ended."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ RECENT_SAMPLES = 20
 
 @dataclass(frozen=True)
 class Tally:
-    """`spent` is None where the host's price is not known. The last four are a fleet's."""
+    """A bulk job's statistics. `spent` is None at an unknown price; the last four need a fleet."""
 
     total: int
     drawn: int
@@ -56,7 +56,7 @@ def tally_of(job: StoredJob, host_rate: float | None) -> Tally:
         spent = max(fleet.spent, report.spent) + fleet.extras * drawn / job.total
     first = report.samples[0].drawn if report.samples else 0
     overall = (drawn - first) / report.active_s if report.active_s and drawn > first else None
-    per_s = _recent(report.samples) if fleet and not is_over else overall
+    per_s = _recent_rate(report.samples) if fleet and not is_over else overall
     is_going = not (is_over or job.paused or report.outcome)
     lanes = (fleet.cap, report.drawing, report.starting, report.preemptions) if fleet else ()
     return Tally(
@@ -73,8 +73,8 @@ def tally_of(job: StoredJob, host_rate: float | None) -> Tally:
     )
 
 
-def _recent(samples: list[Sample]) -> float | None:
-    """From just before the first picture, so that cold starts do not count."""
+def _recent_rate(samples: list[Sample]) -> float | None:
+    """Return the recent pictures a second, leaving out the cold start before the first."""
     before = [each for each in samples if each.drawn == samples[0].drawn]
     recent = samples[max(0, len(before) - 1) :][-RECENT_SAMPLES:]
     if len(recent) < 2 or recent[-1].at <= recent[0].at:

@@ -1,5 +1,4 @@
-"""What is asked of providers before lanes get any key: whose the controller is, and whether the
-lanes' key works."""
+"""Checks made with providers before a launch: who owns the controller, and if the key works."""
 
 import contextlib
 from pathlib import Path
@@ -18,8 +17,9 @@ def is_strangers(provider: str, tier: str) -> bool:
 
 
 def is_pasted_strangers(studio: Studio, host: Host) -> bool:
-    """Whether one of the user's accounts lists a stranger's machine at this host's address. Where
-    none can say, the agent there still refuses."""
+    """Whether one of the user's accounts lists a community machine at this host's address.
+
+    If no account can say, the agent on that machine still refuses the keys."""
     from longbrush.core.hosts.route import resolve_route  # it imports paramiko
 
     for name in studio.clouds.accounts.places():
@@ -32,8 +32,9 @@ def is_pasted_strangers(studio: Studio, host: Host) -> bool:
 
 
 def try_lane_key(studio: Studio, fleet: Fleet, keys: Keys) -> None:
-    """Raise unless it can list machines, and on Vast.ai search. Whether it may create one shows
-    only on launching. The other clouds' keys are tried by SkyPilot, on the controller."""
+    """Raise unless the lanes' key can list machines and, on Vast.ai, search for offers.
+
+    Permission to create shows only on launching. SkyPilot tries the other clouds' keys itself."""
     if fleet.cloud not in COMPANIES:
         return
     provider, task = studio.clouds.provider(fleet.cloud, keys.cloud["key"]), "list machines"

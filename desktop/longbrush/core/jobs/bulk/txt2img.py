@@ -1,4 +1,4 @@
-"""A job in the words of A1111's txt2img, as a request. What cannot be honoured is named."""
+"""Converts A1111 txt2img parameters to a request, and reports those that have no effect."""
 
 import dataclasses
 import difflib
@@ -34,7 +34,7 @@ _SYNONYMS = {
     "encoder": "encoders",
 }
 # These change nothing in a picture, or nothing unless a switch that is reported is on.
-_IDLE = re.compile(
+_NO_EFFECT = re.compile(
     r"id|(send|save)_images|do_not_save_\w+|override_settings_restore_afterwards|force_task_id"
     r"|comments|hr_\w+|firstphase_\w+|denoising_strength|script_args"
 )
@@ -60,7 +60,7 @@ def _text(name: str, value: object) -> str:
 
 
 def _whole(name: str, value: object) -> int:
-    """A spreadsheet writes 20 as 20.0, which is harmless, and a seed as 1.2E+09, which is not."""
+    """Parse an integer. Accept a spreadsheet's 20.0, but not its rounded seed 1.2E+09."""
     if isinstance(value, bool) or not re.fullmatch(r"[+-]?\d{1,30}([.,]0+)?", str(value).strip()):
         raise _wrong(name, value, "a whole number")
     return int(re.split("[.,]", str(value))[0])
@@ -105,14 +105,14 @@ def is_setting(name: str) -> bool:
 
 
 def _changes_nothing(field: str, value: object) -> bool:
-    if value in (None, "", [], {}) or _IDLE.fullmatch(field):
+    if value in (None, "", [], {}) or _NO_EFFECT.fullmatch(field):
         return True
     text = re.sub(r"[.,]0+\Z", "", str(value).strip().lower())
     return any(re.fullmatch(n, field) and re.fullmatch(off, text) for n, off in _NEUTRAL.items())
 
 
 class SplitJob(NamedTuple):
-    """`settings` is the same for jobs that differ in nothing but the other three, or an id."""
+    """A row's prompts and seed, and its other `settings` as a cache key that ignores any id."""
 
     prompt: str
     negative: str | None
@@ -121,7 +121,7 @@ class SplitJob(NamedTuple):
 
 
 def split_job(values: dict[str, Any]) -> SplitJob | None:
-    """None unless the three are written in the plainest way."""
+    """Split a row; return None unless its prompts and seed are each given once, as plain values."""
     prompt_name, negative_name, seed_name, others = _roles(tuple(values))
     prompt, negative, seed = map(values.get, (prompt_name, negative_name, seed_name))
     if type(seed) is str and (seed == "-1" or (seed.isdecimal() and len(seed) < 20)):
@@ -138,18 +138,18 @@ def split_job(values: dict[str, Any]) -> SplitJob | None:
 
 @functools.lru_cache(256)
 def _roles(names: tuple[str, ...]) -> tuple[Any, Any, Any, tuple[str, ...]]:
-    """The names that the prompt, the negative prompt and the seed go by, and the other settings."""
+    """Return a row's keys for the prompt, the negative prompt and the seed, and its other keys."""
     fields = [_field(name) for name in names]
     own = ("prompt", "negative", "seed")
     if any(fields.count(each) > 1 for each in own):
         return ..., ..., ..., names  # which no job holds
     prompt, negative, seed = (names[fields.index(f)] if f in fields else None for f in own)
-    others = (n for n in names if _field(n) not in own and not _IDLE.fullmatch(_field(n)))
+    others = (n for n in names if _field(n) not in own and not _NO_EFFECT.fullmatch(_field(n)))
     return prompt, negative, seed, tuple(others)
 
 
 def as_request(values: dict[str, Any], base: Request, ignore: Callable[[str], None]) -> Request:
-    """What a job leaves out comes from `base`. `ignore` is told of each setting with no effect."""
+    """Build a request from a row over `base`. `ignore` is told of each setting with no effect."""
     overrides = values.get("override_settings")
     if isinstance(overrides, dict):
         values = {**values, **overrides, "override_settings": None}
@@ -157,11 +157,8 @@ def as_request(values: dict[str, Any], base: Request, ignore: Callable[[str], No
     for name, value in values.items():
         if (field := _field(name)) in _READERS:
             is_stale = name == "sampler_index" and values.get("sampler_name")
-            if (
-                value is not None
-                and not is_stale
-                and (value != "" or field in ("prompt", "negative"))
-            ):
+            is_given = value is not None and (value != "" or field in ("prompt", "negative"))
+            if is_given and not is_stale:
                 found[field] = _READERS[field](name, value)
         elif not _changes_nothing(field, value):
             ignore(name)

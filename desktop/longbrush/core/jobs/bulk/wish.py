@@ -1,4 +1,4 @@
-"""What the user asks of a bulk render."""
+"""The user's options for a bulk render."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,12 +10,11 @@ from longbrush_agent.contract.fleet import Cloud
 
 @dataclass(frozen=True)
 class BulkWish:
-    """Its recipes are the `pictures`' own, a `file`'s jobs, or else the `request` itself.
+    """A bulk render of the `pictures`' own recipes, a `file`'s jobs, or else the `request` itself.
 
     The request fills in what a file leaves out. Its count is the seeds for each recipe, and its
     axes are swept over each. With `combinations`, each way that a prompt's choices can fall is a
-    recipe of its own.
-    """
+    recipe of its own."""
 
     request: Request = field(default_factory=lambda: Request(""))
     pictures: tuple[Path, ...] = ()
@@ -29,7 +28,7 @@ class BulkWish:
 
 @dataclass(frozen=True)
 class SpotWish:
-    """The `ceiling` is dollars an hour for one lane, and the `cap` dollars for the whole run."""
+    """Options for lanes. `ceiling` is dollars an hour for one lane; `cap` is for the whole run."""
 
     cloud: Cloud
     gpu: str

@@ -1,1 +1,1 @@
-"""What the editor does with a prompt before it is drawn. `script.py` serves drawing too."""
+"""Prompt editing, completion, review and token counts, and the expansion of dynamic prompts."""

@@ -1,4 +1,4 @@
-"""What could come next at the cursor: LoRAs, triggers, embeddings, wildcards and phrases."""
+"""Prompt autocompletion: LoRAs, triggers, embeddings, wildcards and phrases."""
 
 import itertools
 import re
@@ -31,7 +31,7 @@ class Entry(NamedTuple):
 
 
 class Offer(NamedTuple):
-    """Its words take the place of `start` to `end`."""
+    """A completion, whose entry's `words` replace the text from `start` to `end`."""
 
     entry: Entry
     start: int
@@ -39,7 +39,7 @@ class Offer(NamedTuple):
 
 
 class Offers(NamedTuple):
-    """They are `invited` by a mark such as `<`, and not merely by a word's first letters."""
+    """Completions. `invited` means that a mark such as `<` or the user asked for them."""
 
     listed: list[Offer]
     invited: bool = False
@@ -50,7 +50,7 @@ def _entry(label: str, note: str, words: str, fits: bool = True) -> Entry:
 
 
 class Completer:
-    """Made off the GUI thread. Asking it is quick enough for every keystroke."""
+    """A completion index. Build it off the GUI thread; queries are quick enough for every key."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class Completer:
         self._phrases = [_entry(phrase, "used before", phrase) for phrase in phrases]
 
     def offers(self, text: str, at: int, is_negative: bool, asked: bool = False) -> Offers:
-        """Unless they are `asked` for, a word needs two letters, and the cursor at its end."""
+        """Complete at the cursor. Unless `asked`, a word needs two letters and the cursor last."""
         before, after = text[max(0, at - _LOOK_BACK) : at], text[at : at + _LOOK_BACK]
         if ends_in_comment(text[:at]):
             return Offers([])
@@ -87,29 +87,31 @@ class Completer:
             sought = "" if "lora".startswith(tag[0][1:].lower()) and ":" not in tag[0] else tag[1]
             if rest := re.match(r"[^<>:,\n]*(?=(?::[^<>,\n]*)?>)", after):  # its weight stays
                 named = [e._replace(words=f"<lora:{e.label}") for e in self._loras]
-                return _invited(named, sought, at - len(tag[0]), at + rest.end())
-            return _invited(self._loras, sought, at - len(tag[0]), at)
-        if (wildcard := _WILDCARD.search(before)) and not _closes(text, at - len(wildcard[0])):
+                return _search(named, sought, at - len(tag[0]), at + rest.end())
+            return _search(self._loras, sought, at - len(tag[0]), at)
+        if (wildcard := _WILDCARD.search(before)) and not _closes_wildcard(
+            text, at - len(wildcard[0])
+        ):
             rest = re.match(r"[\w/-]*?(?:__|(?=(\([\w\s-]+=)))", after)
             closing = "" if rest and rest[1] else "__"  # its sampler and its parameters stay
             named = [
                 e._replace(words=f"__{wildcard[1]}{e.label}{closing}") for e in self._wildcards
             ]
             end = at + (rest.end() if rest else 0)
-            return _invited(named, wildcard[2], at - len(wildcard[0]), end)
+            return _search(named, wildcard[2], at - len(wildcard[0]), end)
         if variable := _VARIABLE.search(before):
             rest = re.match(r"[\w-]*}", after)
             end = at + (rest.end() if rest else 0)
-            return _invited(_variables(text), variable[1], at - len(variable[0]), end)
+            return _search(_variables(text), variable[1], at - len(variable[0]), end)
         if embedding := _EMBEDDING.search(before):
-            return _invited(self._embeddings, embedding[0], at - len(embedding[0]), at)
+            return _search(self._embeddings, embedding[0], at - len(embedding[0]), at)
         if not asked and (after[:1].isalnum() or re.search(r":[\d.\s-]*\Z|<[^>]*\Z", before)):
             return Offers([])
         phrase = match[0] if (match := _PHRASE.search(before)) else ""
-        offers = self._for_words(phrase, at, self._by_worth(text, is_negative), asked)
+        offers = self._for_words(phrase, at, self._ranked_entries(text, is_negative), asked)
         return Offers(list(itertools.islice(offers, MAX_OFFERS)), asked)
 
-    def _by_worth(self, text: str, is_negative: bool) -> list[Entry]:
+    def _ranked_entries(self, text: str, is_negative: bool) -> list[Entry]:
         embeddings = [each for each in self._embeddings if each.fits]
         if is_negative:
             return embeddings + self._phrases
@@ -121,14 +123,13 @@ class Completer:
     def _for_words(
         self, phrase: str, at: int, entries: list[Entry], asked: bool
     ) -> Iterator[Offer]:
-        """The whole phrase is tried first, and then its last few words."""
+        """Match the whole phrase first, and then its last few words."""
         starts = [word.start() for word in re.finditer(r"\S+", phrase)]
         seen = set()
-        for start in dict.fromkeys(
-            starts[:1] + starts[-3:] + [len(phrase)] * (asked and not starts)
-        ):
+        tried = [len(phrase)] if asked and not starts else starts[:1] + starts[-3:]
+        for start in dict.fromkeys(tried):
             typed = phrase[start:]
-            key = folded(typed) + " " * typed.endswith(" ")
+            key = folded(typed) + (" " if typed.endswith(" ") else "")
             if not asked and len(key) < 2 and key < "\u2e80":  # one ideograph is a word
                 continue
             for entry in [each for each in entries if each.key.startswith(key)]:
@@ -137,7 +138,7 @@ class Completer:
                     yield Offer(entry, at - len(typed), at)
 
 
-def _closes(text: str, at: int) -> bool:
+def _closes_wildcard(text: str, at: int) -> bool:
     """Whether the two underscores here are the end of a wildcard."""
     return any(each.whole.origins[-1] == at + 1 for each in wildcards_in(text))
 
@@ -147,8 +148,8 @@ def _variables(text: str) -> list[Entry]:
     return [_entry(name, "variable", f"${{{name}}}") for name in names]
 
 
-def _invited(entries: list[Entry], sought: str, start: int, end: int) -> Offers:
-    """Names that hold every word. Those that fit the model, and start that way, come first."""
+def _search(entries: list[Entry], sought: str, start: int, end: int) -> Offers:
+    """Offer the names that contain every word, with compatible models and prefix matches first."""
     key = folded(sought)
     found = entries
     for word in key.split():

@@ -23,8 +23,9 @@ class Selected(NamedTuple):
 
 
 def reweigh(now: Selected, change: float) -> Selected:
-    """Change the weight of the selection; with none, that of the tag, the brackets or the word
-    at the cursor. At a weight of 1 the brackets go."""
+    """Change the weight of the selection, or of the tag, brackets or word at the cursor.
+
+    The brackets are removed at a weight of 1."""
     text, start, end = now
     for place, tag in placed_loras(text):
         if place.start <= start and end <= place.end:
@@ -56,7 +57,7 @@ def _weighted(group: str) -> tuple[str, float]:
 
 
 def _brackets_at(text: str, start: int, end: int) -> tuple[int, int] | None:
-    """The innermost emphasis around a cursor, or the one whose words are just those selected."""
+    """Find the innermost emphasis around a cursor, or the one that holds exactly the selection."""
     opened: dict[str, list[int]] = {"(": [], "[": []}
     pairs = []
     for at in sorted({span.start for span in parse_prompt(text).spans if span.kind == "bracket"}):
@@ -83,7 +84,7 @@ def _word_at(text: str, at: int) -> tuple[int, int]:
 
 
 def _at_weight(tag: LoraTag, weight: float) -> LoraTag:
-    """A text encoder's weight that was set apart stays as it is."""
+    """Set a tag's weight. Its text encoder weight follows only if the two were equal."""
     together = tag.text_weight == tag.weight
     return tag._replace(weight=weight + 0, text_weight=weight + 0 if together else tag.text_weight)
 
@@ -128,10 +129,11 @@ def appended(text: str, words: str) -> str:
     if ends_in_comment(text):
         return f"{text}\n{', '.join(new)}"
     # With no comma, a word would run on into the last phrase.
-    comma = "," * bool(re.search(r"[^\s,>]\Z", text) and not new[0].startswith("<"))
-    return text + comma + " " * bool(text[-1:].strip()) + ", ".join(new)
+    comma = "," if re.search(r"[^\s,>]\Z", text) and not new[0].startswith("<") else ""
+    space = " " if text[-1:].strip() else ""
+    return text + comma + space + ", ".join(new)
 
 
 def as_typed(words: str) -> str:
-    """A trigger such as `ink (medium)`, written so that its brackets are no weight."""
+    """Escape a trigger such as `ink (medium)`, so that it is not read as emphasis or a comment."""
     return re.sub(r"(?<!\\)#", r"\\#", _QUALIFIER.sub(r"\1\\(\2\\)", words))

@@ -1,4 +1,4 @@
-"""All that the editor shows about a prompt, from the parser and the checks that drawing uses."""
+"""Highlights, warnings, token counts and sample expansions for the prompt editor."""
 
 import contextlib
 import time
@@ -12,12 +12,7 @@ from longbrush.core.library.library import Library
 from longbrush.core.library.wildcards import Wildcards
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.prompt.emphasis import BREAK
-from longbrush_agent.contract.prompt.expand import (
-    Expansion,
-    by_seed,
-    in_turn,
-    wildcards_in,
-)
+from longbrush_agent.contract.prompt.expand import Expansion, by_seed, in_turn, wildcards_in
 from longbrush_agent.contract.prompt.parse import Prompt, parse_prompt, placed_loras, words_of
 from longbrush_agent.contract.prompt.template import Choice, every_node, parse_template
 from longbrush_agent.contract.prompt.text import Span, Text
@@ -30,7 +25,7 @@ _MAX_TURNS = 32
 
 
 class Question(NamedTuple):
-    """`steps` counts the network's calls, and `seed` is the first to expand it with."""
+    """The prompts to review. `steps` counts network calls; `seed` is the first to expand with."""
 
     prompt: str
     negative: str
@@ -41,7 +36,7 @@ class Question(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """Of one box. Every place is one in the text as it was typed."""
+    """The highlights and token count of one prompt box. Offsets are into the typed text."""
 
     spans: tuple[Span, ...] = ()
     weights: tuple[tuple[int, int, float], ...] = ()  # start, end, and a weight other than 1
@@ -49,7 +44,7 @@ class Reading(NamedTuple):
 
 
 class Review(NamedTuple):
-    """`problem` is one that has no place in the text, such as a style that has gone."""
+    """The review of both prompts. `problem` has no place in the text: a deleted style, say."""
 
     question: Question
     prompt: Reading = Reading()
@@ -63,21 +58,19 @@ class Review(NamedTuple):
 
 
 class Reviewer:
-    """For one thread at a time. It keeps what it has read, so that a keystroke costs little."""
+    """Reviews prompts, with caches that keep each keystroke cheap. It is not thread-safe."""
 
     def __init__(self, library: Library) -> None:
         self._library, self._wildcards = library, Wildcards(library.database)
-        self._writer, self._scanned_at = Writer(library, self._wildcards), time.monotonic()
-        self._shelved: tuple[list[KnownModel], Shelf] | None = None
+        self._compiler, self._scanned_at = Writer(library, self._wildcards), time.monotonic()
+        self._cached_resolver: tuple[list[KnownModel], Shelf] | None = None
 
     @property
     def writer(self) -> Writer:
         if time.monotonic() - self._scanned_at > RESCAN_S:
-            self._writer, self._scanned_at = (
-                Writer(self._library, self._wildcards),
-                time.monotonic(),
-            )
-        return self._writer
+            self._compiler = Writer(self._library, self._wildcards)
+            self._scanned_at = time.monotonic()
+        return self._compiler
 
     def rescan(self) -> None:
         self._scanned_at -= RESCAN_S + 1
@@ -88,40 +81,39 @@ class Reviewer:
         return next((each for each in models.all() if each.source == source), models.practice())
 
     def review(self, question: Question) -> Review:
-        writer, shelf = self.writer, self._shelf(question.model)
-        boxes = _Boxes(question, writer, shelf)
-        readings, expansions, problem = boxes.readings(), [], ""
+        writer, resolver = self.writer, self._resolver(question.model)
+        annotator = _Annotator(question, writer, resolver)
+        readings, expansions, problem = annotator.readings(), [], ""
         try:
             script = writer.script(question.prompt, question.negative, question.styles)
             first = question.seed
-            seeds = range(
-                first, first + (PREVIEWS if script.has_choices else bool(question.styles))
-            )
-            expansions = [(seed, *script.at(seed, [])) for seed in seeds]
+            count = PREVIEWS if script.has_choices else 1 if question.styles else 0
+            expansions = [(seed, *script.at(seed, [])) for seed in range(first, first + count)]
             expansion = Expansion(script.wildcards, by_seed(first))
             for side, styled in enumerate((script.prompt, script.negative)):
-                tokens = self._count(question, shelf, expansion.of(styled), side)
-                readings[side] = readings[side]._replace(
-                    tokens=_in_typed_text(
-                        tokens, styled, (question.prompt, question.negative)[side]
-                    )
-                )
+                tokens = self._count(question, resolver, expansion.of(styled), side)
+                tokens = _in_typed_text(tokens, styled, (question.prompt, question.negative)[side])
+                readings[side] = readings[side]._replace(tokens=tokens)
         except LongbrushError as error:
             is_placed = any(span.kind == "error" for each in readings for span in each.spans)
             problem = "" if is_placed else str(error)
         return Review(question, readings[0], readings[1], tuple(expansions), problem)
 
-    def _shelf(self, model: KnownModel) -> Shelf:
+    def _resolver(self, model: KnownModel) -> Shelf:
         known = self._library.models.all()
-        if not self._shelved or self._shelved[0] is not known or self._shelved[1].model != model:
-            self._shelved = known, Shelf(self._library.models.of_kind, model)
-        return self._shelved[1]
+        if (
+            not self._cached_resolver
+            or self._cached_resolver[0] is not known
+            or self._cached_resolver[1].model != model
+        ):
+            self._cached_resolver = known, Shelf(self._library.models.of_kind, model)
+        return self._cached_resolver[1]
 
-    def _count(self, question: Question, shelf: Shelf, text: Text, side: int) -> Tokens:
-        """Of the longest text that the encoder is given at any step."""
+    def _count(self, question: Question, resolver: Shelf, text: Text, side: int) -> Tokens:
+        """Count the tokens of the longest text that the encoder is given at any step."""
         parsed = parse_prompt(text.chars, question.steps, negative=bool(side))
-        names = {m[1].lower() for m, fault in shelf.embeddings_in(words_of(parsed)) if not fault}
-        sizes = {n: vectors_in((e := shelf.embeddings[n]).source, e.stamp) for n in names}
+        names = {m[1].lower() for m, fault in resolver.embeddings_in(words_of(parsed)) if not fault}
+        sizes = {n: vectors_in((e := resolver.embeddings[n]).source, e.stamp) for n in names}
         vocabulary = vocabulary_of(question.model, self._library.hub_cache)
         stretches = {each.text: each for part in parsed.parts for each in part.stretches}
         longest = sorted(stretches.values(), key=lambda each: -len(each.text))[:8]
@@ -136,19 +128,19 @@ class Reviewer:
 
 
 def _in_typed_text(tokens: Tokens, styled: str, typed: str) -> Tokens:
-    """A border that falls in a style's words has no place to be shown."""
+    """Shift chunk borders into the typed text, dropping those that fall in a style's words."""
     shift = styled.find(typed.strip()) - (len(typed) - len(typed.lstrip()))
     borders = (at - shift for at in tokens.borders)
     return tokens._replace(borders=tuple(at for at in borders if 0 <= at < len(typed)))
 
 
-class _Boxes:
-    """Reads both prompts with each of their choices made in turn, and maps the marks back."""
+class _Annotator:
+    """Parses both prompts with each choice taken in turn, and maps spans back to the typed text."""
 
-    def __init__(self, question: Question, writer: Writer, shelf: Shelf) -> None:
-        self._question, self._writer, self._shelf = question, writer, shelf
+    def __init__(self, question: Question, writer: Writer, resolver: Shelf) -> None:
+        self._question, self._compiler, self._resolver = question, writer, resolver
         self._typed = [text[:MAX_PROMPT_CHARS] for text in (question.prompt, question.negative)]
-        self._gathering = writer.gathering()
+        self._collector = writer.gathering()
         self._spans: list[set[Span]] = [set(), set()]
         self._weights: list[dict[int, float]] = [{}, {}]
 
@@ -163,9 +155,9 @@ class _Boxes:
             picks += [*map(in_turn, range(min(turns, _MAX_TURNS))), *map(by_seed, range(1, 5))]
         seen, left = set(), _READ_CHARS
         for pick in picks:
-            expansion = Expansion(self._gathering.lines, pick)
+            expansion = Expansion(self._collector.lines, pick)
             for side, typed in enumerate(self._typed):
-                with contextlib.suppress(LongbrushError):  # making the script says why
+                with contextlib.suppress(LongbrushError):  # compiling the prompt reports it
                     text = expansion.of(typed)
                     self._spans[side] |= set(expansion.spans)
                     if (key := (side, text.chars, *text.origins[:1])) not in seen:
@@ -180,11 +172,11 @@ class _Boxes:
         ]
 
     def _check_wildcards(self, side: int) -> None:
-        gathering, spans = self._gathering, self._spans[side]
+        gathering, spans = self._collector, self._spans[side]
         gathering.note_variables(self._typed[side])
         for wildcard in wildcards_in(self._typed[side]):
             place = wildcard.whole.span(0, len(wildcard.whole.chars), "choice")
-            catalog, known = self._writer.catalog, len(gathering.lines)
+            catalog, known = self._compiler.catalog, len(gathering.lines)
             try:
                 gathering.unknown.clear()
                 gathering.follow(wildcard)
@@ -214,25 +206,23 @@ class _Boxes:
                     self._weights[side].setdefault(text.origins[at], weight)
 
     def _library_spans(self, text: str, parsed: Prompt, is_negative: bool) -> list[Span]:
-        spans, shelf = [], self._shelf
+        spans, resolver = [], self._resolver
         for place, tag in [] if is_negative else placed_loras(text):
             warnings: list[str] = []
             try:
-                shelf.check_fit(tag.name, lora := shelf.lora(tag.name, warnings))
-                warnings += [f"The file {lora.source} was not found."] * lora.missing
+                resolver.check_fit(tag.name, lora := resolver.lora(tag.name, warnings))
+                if lora.missing:
+                    warnings.append(f"The file {lora.source} was not found.")
             except LongbrushError as error:
                 spans.append(place._replace(kind="error", message=str(error)))
             spans += [place._replace(kind="warning", message=each) for each in warnings]
         apart = [span for span in parsed.spans if span.kind in ("comment", "lora")]
-        for match, fault in shelf.embeddings_in(text):
+        for match, fault in resolver.embeddings_in(text):
             if not any(span.start <= match.start() < span.end for span in apart):
                 spans.append(Span(*match.span(), "warning" if fault else "lora", fault))
-        for ability, message in unhonoured(shelf.model, parsed).items():
-            marks = (
-                s
-                for s in parsed.spans
-                if s.kind == ("bracket" if ability == "weights" else "keyword")
-            )
+        for ability, message in unhonoured(resolver.model, parsed).items():
+            kind = "bracket" if ability == "weights" else "keyword"
+            marks = (span for span in parsed.spans if span.kind == kind)
             spans += [
                 span._replace(kind="warning", message=message)
                 for span in marks

@@ -37,7 +37,7 @@ class Script:
         )
 
     def at(self, seed: int, warnings: list[str]) -> tuple[str, str]:
-        """The prompt and the negative prompt of the picture with this seed."""
+        """Return the prompt and the negative prompt for one seed."""
         return self.picked(by_seed(seed), warnings)
 
     def picked(self, pick: Pick, warnings: list[str]) -> tuple[str, str]:
@@ -48,7 +48,7 @@ class Script:
         return texts[0], texts[1]
 
     def pieces(self, negative: bool = False) -> Iterator[str]:
-        """Every stretch of plain text that some seed can put in."""
+        """Yield every run of plain text that any seed could put in the prompt."""
         gathering = Gathering(lambda name: self.wildcards.get(name, ()))
         gathering.note_variables(self.prompt)
         gathering.add([top := self.negative if negative else self.prompt])
@@ -61,7 +61,7 @@ class Script:
 
 
 class Writer:
-    """Makes scripts from one look at the wildcard folders."""
+    """Applies styles and loads wildcards, from a single scan of the wildcard folders."""
 
     def __init__(self, library: Library, wildcards: Wildcards | None = None) -> None:
         self._styles = Styles(library.database)
@@ -104,7 +104,7 @@ class Writer:
 
 
 def stand_ins(text: str) -> list[Span]:
-    """The places of the wildcards and variables, which other text takes."""
+    """Return the spans of the wildcards and variables, which expansion replaces."""
     return [
         node.whole.span(0, len(node.whole.chars), "choice")
         for node in every_node(parse_template(text).nodes)

@@ -27,8 +27,9 @@ log = logging.getLogger(__name__)
 
 
 class Tokens(NamedTuple):
-    """`chunks` is empty for a model that reads a prompt whole. `borders` are the places in the
-    typed text at which the second and later chunks start."""
+    """A prompt's token count. `chunks` is empty for a model that reads a prompt whole.
+
+    `borders` are the offsets in the typed text at which the second and later chunks start."""
 
     total: int = 0
     chunks: tuple[int, ...] = ()
@@ -38,13 +39,13 @@ class Tokens(NamedTuple):
 
     @property
     def label(self) -> str:
-        about = "about " * self.estimated
+        about = "about " if self.estimated else ""
         if not self.chunks:
             return f"{about}{self.total} tokens"
         return f"{about}{self.total}/{self.room * len(self.chunks)}"
 
     def meaning(self, model: KnownModel) -> str:
-        said = f"{'About ' * self.estimated}{self.total} tokens"
+        said = f"{'About ' if self.estimated else ''}{self.total} tokens"
         if len(self.chunks) > 1:
             sizes = " + ".join(map(str, self.chunks))
             said += f", read in chunks of {sizes}; words in different chunks do not see each other"
@@ -59,14 +60,14 @@ class Tokens(NamedTuple):
 
 
 class Vocabulary(NamedTuple):
-    """With no `room`, the model reads a prompt whole."""
+    """A tokenizer and its chunk size, `room`, which is None if the model reads a prompt whole."""
 
     encode: Encode
     room: int | None
     estimated: bool
 
     def tokens(self, stretch: Stretch, embeddings: Mapping[str, int]) -> Tokens:
-        """Its borders are places in the text that was parsed."""
+        """Count tokens, with chunk borders as offsets in the parsed text."""
         places = [stretch.origins[at] for at in self._starts(stretch, embeddings)]
         if self.room is None:
             return Tokens(len(places), estimated=self.estimated)
@@ -79,7 +80,7 @@ class Vocabulary(NamedTuple):
         return Tokens(len(places), sizes, self.room, self.estimated, borders)
 
     def _starts(self, stretch: Stretch, embeddings: Mapping[str, int]) -> Iterator[int]:
-        """Of each slot, in the runs' text."""
+        """Yield the offset of each token or embedding vector in the runs' text."""
         pattern, before = embedding_pattern(embeddings), 0
         for run in stretch.runs:
             words, at = run[0], 0
@@ -93,7 +94,7 @@ class Vocabulary(NamedTuple):
 
 
 def vocabulary_of(model: KnownModel, hub_cache: Path) -> Vocabulary:
-    """CLIP's where the family has chunks, and otherwise that of its last text encoder."""
+    """Load CLIP's tokenizer for a family with chunks, else the last encoder's, else a guess."""
     in_chunks = "break" in model.family.abilities
     encoders = [name for name in model.family.components if name.startswith("text_encoder")]
     name = encoders[0 if in_chunks else -1].replace("text_encoder", "tokenizer")
@@ -113,7 +114,7 @@ def vocabulary_of(model: KnownModel, hub_cache: Path) -> Vocabulary:
 
 @functools.lru_cache(maxsize=256)
 def vectors_in(path: str, stamp: str) -> int | None:
-    """How many tokens' places an embedding takes. A pickle does not show it."""
+    """Count an embedding's vectors from its header. Return None for a pickle, which has none."""
     try:
         shapes = read_header(Path(path)).shapes.values()
     except (OSError, LongbrushError):
@@ -122,12 +123,12 @@ def vectors_in(path: str, stamp: str) -> int | None:
 
 
 def _guess(text: str) -> list[tuple[int, int]]:
-    """A character of another script, or an emoji, is about two of CLIP's tokens."""
+    """Estimate tokens. A CJK character or an emoji is about two of CLIP's."""
     found = _GUESSED_TOKEN.finditer(text)
     return [(int(m[0] == ","), m.start()) for m in found for _ in range(1 + (m[0] > "\u2e7f"))]
 
 
-class _Config(msgspec.Struct):
+class _TokenizerConfig(msgspec.Struct):
     model_max_length: float = CLIP_ROOM + 2
 
 
@@ -141,7 +142,9 @@ def _load(folder: Path, files: tuple[str, ...], is_clip: bool) -> Vocabulary | N
         else:
             tokenizer = _from_merges(folder, is_clip)
         config = folder / "tokenizer_config.json"
-        told = msgspec.json.decode(config.read_bytes() if config.exists() else b"{}", type=_Config)
+        told = msgspec.json.decode(
+            config.read_bytes() if config.exists() else b"{}", type=_TokenizerConfig
+        )
     except Exception as error:  # noqa: BLE001 - tokenizers raises nothing narrower
         log.warning("estimating tokens, since %s cannot be read: %s", folder, error)
         return None

@@ -1,4 +1,4 @@
-"""Recording a rental, before its provider hears of it."""
+"""Records a rental before its provider is called."""
 
 import itertools
 import time
@@ -28,7 +28,7 @@ class Booking:
 
 
 def free_name(studio: Studio) -> str:
-    """That of a destroyed machine that has work waiting, if there is one."""
+    """Choose an unused host name, preferring that of a destroyed machine with work waiting."""
     live = {r.name.lower() for r in studio.clouds.book.read().rentals if r.is_live}
     hosts = studio.hosts.all()
     taken = live | {host.name.lower() for host in hosts if not host.rental}
@@ -54,10 +54,8 @@ def record(studio: Studio, booking: Booking, label: str, account: str, secret: s
         )
         if booking.terms.volume:
             volume = _volume(pages, rental)
-            rental.volume, rental.terms = (
-                volume.label,
-                replace(rental.terms, disk_gb=volume.size_gb),
-            )
+            rental.volume = volume.label
+            rental.terms = replace(rental.terms, disk_gb=volume.size_gb)
         pages.rentals.append(rental)
     with changing(studio, label):
         pass  # so that it has a host, for which work can be queued
@@ -73,7 +71,7 @@ def _name(studio: Studio, pages: Pages, name: str) -> str:
 
 
 def _volume(pages: Pages, rental: Rental) -> Volume:
-    """The one that is free at its provider, or else a new one."""
+    """Return the provider's unattached volume, or record a new one."""
     offer, volume = rental.offer, pages.free_volume(rental.provider)
     if not (volume.place in offer.volume_places if volume else offer.volume_places):
         wanted = volume.name if volume else "a lasting volume"

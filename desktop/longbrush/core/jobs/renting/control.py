@@ -1,4 +1,4 @@
-"""Stopping and destroying. The wish is recorded first, so that a later look carries it out."""
+"""Stops and destroys machines. The action is recorded first, so a later review can finish it."""
 
 import contextlib
 import time
@@ -10,23 +10,24 @@ from longbrush.core.clouds.rental import EarlyStop, Rental, State, Wish
 from longbrush.core.jobs.manage import refuse_if_controlling
 from longbrush.core.jobs.renting.guard import visit
 from longbrush.core.jobs.renting.tracking import changing, is_launching, look, observe
-from longbrush.core.jobs.renting.wording import counted, machine_words, state_words
+from longbrush.core.jobs.renting.wording import machine_words, state_words
 from longbrush.core.library.jobs import JobState
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.wording import plural
 
 POLL_S = 2.5  # Vast.ai allows one in two seconds
 CONFIRM_S = 90
 
 
 def stop(studio: Studio, label: str, note: str = "") -> Rental:
-    """Its disk is kept, and billed."""
+    """Stop a machine. Its disk is kept, and billed."""
     refuse_if_controlling(studio, studio.clouds.book.get(label).name)
-    return _wish(studio, label, Wish.STOP, note)
+    return _request_action(studio, label, Wish.STOP, note)
 
 
 def stop_early(studio: Studio, label: str, reason: EarlyStop | None) -> Rental:
-    """Have a machine stop itself as soon as its queue is done, or with None, no longer."""
+    """Have a machine stop itself as soon as its queue is done. A `reason` of None cancels that."""
     with changing(studio, label) as rental:
         if reason and not (rental.state == State.RUNNING and rental.ready):
             message = f"{rental.name} is {state_words(rental)}."
@@ -43,13 +44,13 @@ def stop_early(studio: Studio, label: str, reason: EarlyStop | None) -> Rental:
 
 
 def what_goes(studio: Studio, rental: Rental) -> str:
-    """What destroying it deletes, and what stays, for the question that comes first."""
+    """Describe what destroying a machine deletes and what stays, for the confirmation."""
     machine = f"{rental.name} ({machine_words(rental)}) is destroyed for good"
     if rental.volume:
         volume = studio.clouds.book.read().volume(rental.volume).name
         return f"{machine}. {volume} stays, with its models and pictures, and goes on billing."
     held = len(studio.library.models.holdings.all().get(rental.name, ()))
-    files = f" and the {counted(held, 'model file')} on it" if held else ""
+    files = f" and the {plural(held, 'model file')} on it" if held else ""
     goes = f"{machine}, with its {rental.terms.disk_gb} GB disk{files}."
     if loss := what_would_be_lost(studio, rental):
         return f"{goes} {loss} Stopping it keeps them."
@@ -57,22 +58,23 @@ def what_goes(studio: Studio, rental: Rental) -> str:
 
 
 def what_would_be_lost(studio: Studio, rental: Rental) -> str:
-    """Why destroying it needs the user's word, if it does."""
+    """Describe the uncollected work that destroying a machine would lose; empty if none."""
     jobs = [job for job in studio.library.jobs.open(rental.name) if job.sent and job.total]
     jobs = [job for job in jobs if not job.is_fleet]  # whose pictures are in their bucket
     if not (rental.was_ready and rental.is_live) or rental.volume:
         return ""
     if not jobs:
         doubt = f"The library has been rebuilt, and {rental.name} may hold pictures that it lacks."
-        return doubt * studio.library.aftermath.awaits_visit(rental.name)
+        return doubt if studio.library.aftermath.awaits_visit(rental.name) else ""
     count = sum(job.total - job.collected for job in jobs if not job.job.training)
-    held = [f"{count:,} pictures"] * bool(count)
-    held += ["a training run's latest steps"] * any(job.job.training for job in jobs)
+    held = [f"{count:,} pictures"] if count else []
+    if any(job.job.training for job in jobs):
+        held.append("a training run's latest steps")
     return f"{rental.name} has unfinished work, and may hold the only copy of {' and '.join(held)}."
 
 
 def destroy(studio: Studio, label: str, force: bool = False, note: str = "") -> Rental:
-    """With `force` its unfinished jobs are given up. Otherwise they wait for its successor."""
+    """Destroy a machine. `force` gives up unfinished work; other jobs wait for its successor."""
     rental = studio.clouds.book.get(label)
     if rental.state.is_on:
         refuse_if_controlling(studio, rental.name)
@@ -84,7 +86,7 @@ def destroy(studio: Studio, label: str, force: bool = False, note: str = "") -> 
             if not (job.is_fleet and job.report):
                 studio.library.jobs.close(job, JobState.CANCELLED)
     try:
-        return _wish(studio, label, Wish.DESTROY, note)
+        return _request_action(studio, label, Wish.DESTROY, note)
     except LongbrushError as error:
         if not force or error.problem.code != "other_account":
             raise
@@ -95,7 +97,7 @@ def destroy(studio: Studio, label: str, force: bool = False, note: str = "") -> 
     return rental
 
 
-def _wish(studio: Studio, label: str, wish: Wish, note: str) -> Rental:
+def _request_action(studio: Studio, label: str, wish: Wish, note: str) -> Rental:
     with changing(studio, label) as rental:
         if rental.is_live and rental.wish != Wish.DESTROY:
             rental.wish = wish if rental.ref else Wish.DESTROY
@@ -111,11 +113,11 @@ def _wish(studio: Studio, label: str, wish: Wish, note: str) -> Rental:
 
 
 def carry_out(studio: Studio, provider: Provider, label: str, wait_s: float = 0) -> Rental:
-    """Ask for what is wished, and wait for the provider to show that it is done."""
+    """Send the pending stop or destroy, and wait up to `wait_s` for the provider to confirm it."""
     rental, deadline = studio.clouds.book.get(label), time.monotonic() + wait_s
     while not rental.ref and is_launching(studio, label):
         if not wait_s:
-            return rental  # whoever is creating it will see the wish
+            return rental  # the process that is creating it will see the pending action
         _wait(provider, deadline)
         rental = studio.clouds.book.get(label)
     if rental.is_live and not rental.ref:
@@ -158,7 +160,7 @@ def _cannot_stop(rental: Rental, refusal: RefusalError) -> LongbrushError:
 
 
 def set_limits(studio: Studio, label: str, limits: Limits) -> list[str]:
-    """Return warnings. A machine that is not running is given them when it starts."""
+    """Save new limits and return warnings. A stopped machine is given them when it starts."""
     limits.check()
     with changing(studio, label) as rental:
         rental.limits, rental.adopted = limits, False
@@ -197,7 +199,7 @@ def delete_volume(studio: Studio, label: str) -> None:
 
 
 def discard(studio: Studio, label: str, note: str, failed: bool) -> str:
-    """Destroy one that was never ready, with a volume that was made for it. Say how that went."""
+    """Destroy a machine that was never ready, and any volume made for it. Describe the outcome."""
     with changing(studio, label) as rental:
         rental.failed = failed
     try:
@@ -206,7 +208,7 @@ def discard(studio: Studio, label: str, note: str, failed: bool) -> str:
         return f"It could not be destroyed: {error}"
     pages = studio.clouds.book.read()
     if rental.volume and not any(r.was_ready for r in pages.rentals if r.volume == rental.volume):
-        with contextlib.suppress(LongbrushError):  # the wish stays, and the volume is listed
+        with contextlib.suppress(LongbrushError):  # the deletion stays pending, and it is listed
             if pages.volume(rental.volume).created_at >= rental.created_at:
                 delete_volume(studio, rental.volume)
     return "It has been destroyed, and bills no more." if rental.ref else "Nothing was rented."

@@ -6,7 +6,8 @@ from datetime import datetime
 from longbrush.core.clouds.book import Pages
 from longbrush.core.clouds.offers import HOURS_A_MONTH, dollars
 from longbrush.core.clouds.rental import Rental, State
-from longbrush.core.jobs.renting.wording import counted, volume_words
+from longbrush.core.jobs.renting.wording import volume_words
+from longbrush_agent.contract.wording import plural
 
 DAY_S = 86_400
 
@@ -16,18 +17,18 @@ def stopped_since(rental: Rental) -> float:
 
 
 def destroy_at(rental: Rental) -> float | None:
-    """When a stopped machine is due to be destroyed, if the user has asked for that."""
+    """Return when a stopped machine is due to be destroyed, if the user has asked for that."""
     if rental.state != State.STOPPED or not rental.limits.destroy_after_days:
         return None
     return stopped_since(rental) + rental.limits.destroy_after_days * DAY_S
 
 
 def disk_notice(rental: Rental) -> str:
-    """What a stopped machine goes on costing. It is empty for any other."""
+    """Describe what a stopped machine still costs; empty for any other machine."""
     if rental.state != State.STOPPED or rental.wish or not rental.rate:
         return ""
     days = int((time.time() - stopped_since(rental)) // DAY_S)
-    state = f"has been stopped for {counted(days, 'day')}" if days else "is stopped"
+    state = f"has been stopped for {plural(days, 'day')}" if days else "is stopped"
     cost = f"{dollars(rental.rate * 24)} a day, or {dollars(rental.rate * HOURS_A_MONTH)} a month"
     notice = f"{rental.name} {state}. Its disk costs {cost}, until it is destroyed."
     if (due := destroy_at(rental)) and due > time.time():
@@ -37,7 +38,7 @@ def disk_notice(rental: Rental) -> str:
 
 
 def disk_notices(pages: Pages) -> list[str]:
-    """One for each stopped machine and each volume that no running machine uses."""
+    """Describe the cost of each stopped machine, and each volume that no running machine uses."""
     notices = [notice for rental in pages.rentals if (notice := disk_notice(rental))]
     for volume in pages.volumes:
         is_in_use = (user := pages.user_of(volume)) and user.state.is_on

@@ -1,4 +1,4 @@
-"""What a host's session does for rentals. None of it may cost the session its link."""
+"""A host session's rental checks and speed records. No failure here may drop the link."""
 
 import contextlib
 import time
@@ -21,7 +21,7 @@ class Follow:
         self._loaded = ""
 
     def explain(self, error: LongbrushError) -> LongbrushError:
-        """A rented machine that does not answer may have stopped, or moved."""
+        """Ask the provider why a rented host is silent; return an `AsleepError` if it is off."""
         if isinstance(error, AsleepError) or time.monotonic() - self._asked_at < ASK_INTERVAL_S:
             return error
         with contextlib.suppress(LongbrushError, OSError):
@@ -35,7 +35,7 @@ class Follow:
         return error
 
     def note_speed(self, status: JobStatus, devices: tuple[Device, ...]) -> None:
-        """Not from a model's first job, whose time is mostly that of loading it."""
+        """Record a finished job's speed, unless its time was mostly that of loading the model."""
         if status.state != HostJobState.DONE or status.job in self._timed:
             return
         self._timed.add(status.job)

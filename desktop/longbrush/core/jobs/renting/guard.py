@@ -23,7 +23,7 @@ _WAS_HOOKED = "grep -qa 'watchdog[.]py' /proc/[0-9]*/cmdline && echo hooked"
 Run = Callable[[str], list[str]]
 
 
-class _Limits(msgspec.Struct):
+class _StoredLimits(msgspec.Struct):
     idle_s: float
     cap: float
     destroy: bool
@@ -31,10 +31,9 @@ class _Limits(msgspec.Struct):
 
 
 def visit(studio: Studio, label: str, is_work: bool = False) -> Rental:
-    """Give it the limits, read its record, and arm it if it is not running.
+    """Send the watchdog its limits, read its record, and start it if it is not running.
 
-    `is_work` starts its idle time afresh.
-    """
+    `is_work` starts its idle time afresh."""
     rental = studio.clouds.book.get(label)
     with _shell(studio, rental) as run:
         if rental.adopted:
@@ -67,7 +66,7 @@ def visit(studio: Studio, label: str, is_work: bool = False) -> Rental:
 
 @contextlib.contextmanager
 def _shell(studio: Studio, rental: Rental) -> Iterator[Run]:
-    """A network's disk may hang while the link stays up, and must not hold up the desktop."""
+    """Yield a script runner with a deadline, since a network disk can hang on a live link."""
     with connected(studio.hosts.get(rental.name), studio.secrets) as connection:
         deadline = threading.Timer(VISIT_S, connection.close)
         deadline.daemon = True
@@ -79,7 +78,7 @@ def _shell(studio: Studio, rental: Rental) -> Iterator[Run]:
 
 
 def _script(rental: Rental, is_work: bool) -> str:
-    """The limits go first: a sign of work ends the grace in which old ones are not enforced."""
+    """Build the sync script. Limits go first: a sign of work ends the grace for the old ones."""
     record, limits = f"{FOLDER}/{rental.label}.json", f"{FOLDER}/{rental.label}.limits"
     waiting_s = rental.limits.idle_minutes * 60 if rental.early_stop else 0
     lines = [
@@ -98,11 +97,11 @@ def _script(rental: Rental, is_work: bool) -> str:
 
 
 def _take_over(studio: Studio, run: Run, label: str) -> Rental:
-    """A machine whose record was lost knows its own limits, and what it has cost."""
+    """Recover an adopted machine's limits and spending from its watchdog's files."""
     limits, record = (run(f"cat {FOLDER}/{label}.{kind}")[-1:] for kind in ("limits", "json"))
     with studio.clouds.book.editing(label) as rental:
         with contextlib.suppress(IndexError, msgspec.DecodeError, LongbrushError):
-            own = msgspec.json.decode(limits[0], type=_Limits)
+            own = msgspec.json.decode(limits[0], type=_StoredLimits)
             (found := Limits((own.usual_idle_s or own.idle_s) / 60, own.cap, own.destroy)).check()
             rental.limits = found
         if rental.rate and 0 < (spent := _parse(record).spent) < rental.spent():

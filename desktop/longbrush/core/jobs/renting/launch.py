@@ -1,4 +1,4 @@
-"""From an offer to a host that has drawn its test picture. Every step can be gone through again."""
+"""Takes a rental from an offer to a tested host. Every step is safe to repeat."""
 
 import contextlib
 import itertools
@@ -31,7 +31,7 @@ from longbrush.core.library.sites.web import is_offline
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 
-WAIT_MINUTES = 15.0  # for it to start; a third of that for SSH to answer
+WAIT_MINUTES = 15.0  # for the machine to start; a third of that for SSH to answer
 NO_ADDRESS_S = 100  # for a machine that is running to be given one
 SEARCHES = 4  # for a machine whose creation was not confirmed
 PRICE_SLACK = 1.05
@@ -43,15 +43,15 @@ _OUR_SIDE = (
 
 
 class UnfitError(LongbrushError):
-    """This offer came to nothing, and another may do."""
+    """The rented machine was unusable, and another offer may work."""
 
 
 class Launch:
-    """Holds the rental's lock from its making until `run` ends."""
+    """Creates or restarts a machine. Holds the rental's lock from construction until `run` ends."""
 
     def __init__(self, studio: Studio, label: str, provider: Provider) -> None:
         self.label, self._studio, self._provider = label, studio, provider
-        self._book, self._secret, self._wishes = studio.clouds.book, "", 0
+        self._store, self._secret, self._actions_seen = studio.clouds.book, "", 0
         self._lock = launch_lock(studio, label)
         try:
             self._lock.acquire(timeout=1)
@@ -61,19 +61,19 @@ class Launch:
 
     @property
     def name(self) -> str:
-        return self._book.get(self.label).name
+        return self._store.get(self.label).name
 
     @staticmethod
     def again(studio: Studio, label: str) -> "Launch":
-        """Of a machine that is stopped, or whose start was interrupted."""
+        """Prepare to start a machine that is stopped, or whose start was interrupted."""
         rental = studio.clouds.book.get(label)
         launch = Launch(studio, label, studio.clouds.provider(rental.provider))
-        launch._wishes = rental.wishes
+        launch._actions_seen = rental.wishes
         return launch
 
     @staticmethod
     def new(studio: Studio, booking: Booking) -> "Launch":
-        """Record a rental. Its provider has not heard of it yet."""
+        """Record a new rental, without calling its provider yet."""
         booking.terms.check()
         booking.limits.check()
         provider = studio.clouds.provider(booking.offer.provider)
@@ -88,17 +88,20 @@ class Launch:
     def run(
         self, report: Report, wait_minutes: float = WAIT_MINUTES, may_start: bool = True
     ) -> SetupResult:
-        """Without `may_start`, a machine that is found stopped is left so."""
+        """Start the machine and set it up. Without `may_start`, a stopped machine stays stopped."""
         self._report, self._wait_s = report, wait_minutes * 60
         with self._releasing(on_success=True):
             try:
-                self._create() if self._secret else self._start(may_start)
+                if self._secret:
+                    self._create()
+                else:
+                    self._start(may_start)
                 self._wait_for_boot()
                 self._connect()
                 return self._prepare()
             except LongbrushError as error:
                 failure = error
-        raise self._wind_up(failure)
+        raise self._clean_up(failure)
 
     @contextlib.contextmanager
     def _releasing(self, on_success: bool) -> Iterator[None]:
@@ -111,18 +114,18 @@ class Launch:
             self._lock.release()
 
     def _is_cancelled(self, rental: Rental) -> bool:
-        return bool(rental.wish) or rental.wishes > self._wishes
+        return bool(rental.wish) or rental.wishes > self._actions_seen
 
-    def _say(self, stage: Stage, detail: str = "") -> None:
-        rental = self._book.get(self.label)
+    def _report_stage(self, stage: Stage, detail: str = "") -> None:
+        rental = self._store.get(self.label)
         if self._is_cancelled(rental) or not rental.is_live:
             raise LongbrushError("interrupted", "The start was cancelled.")
         self._report(stage, detail)
 
     def _create(self) -> None:
-        """Never twice: providers have no way to tell a repeated request from a new one."""
-        self._say(Stage.CREATE)
-        pages, provider = self._book.read(), self._provider
+        """Create the machine. Never retry: providers cannot tell a repeat from a new request."""
+        self._report_stage(Stage.CREATE)
+        pages, provider = self._store.read(), self._provider
         rental = pages.rental(self.label)
         environment = {TERMS: terms_text(rental, provider.company.address), PROOF: self._secret}
         volume = pages.volume(rental.volume) if rental.volume else None
@@ -135,14 +138,14 @@ class Launch:
             observe(self._studio, provider, self.label, None, time.time())
             raise
         except LongbrushError as error:
-            self._say(Stage.CREATE, f"{error.problem.message} Looking for the machine")
+            self._report_stage(Stage.CREATE, f"{error.problem.message} Looking for the machine")
             self._search(error.problem.message)
         else:
             with changing(self._studio, self.label) as rental:
                 rental.ref = ref
             with contextlib.suppress(LongbrushError):  # it is given again once it has started
                 provider.give_key(ref, key)
-        self._say(Stage.CREATE, f"{rental.offer.gpu} on {provider.company.title}")
+        self._report_stage(Stage.CREATE, f"{rental.offer.gpu} on {provider.company.title}")
 
     def _search(self, cause: str = "") -> None:
         for attempt in range(SEARCHES):
@@ -156,7 +159,7 @@ class Launch:
         raise LongbrushError("not_created", message, "If it turns up later, it is destroyed.")
 
     def _start(self, may_start: bool) -> None:
-        if not self._book.get(self.label).ref:
+        if not self._store.get(self.label).ref:
             self._search()
         rental, _ = look(self._studio, self._provider, self.label)
         if not rental.is_live or rental.wish == Wish.DESTROY:
@@ -172,7 +175,7 @@ class Launch:
             raise LongbrushError("capped", message, "Raise the cap to start it.")
         with changing(self._studio, self.label) as rental:
             rental.wish = None if may_start else rental.wish
-        self._say(Stage.CREATE, f"{rental.offer.gpu} on {self._provider.company.title}")
+        self._report_stage(Stage.CREATE, f"{rental.offer.gpu} on {self._provider.company.title}")
         if rental.state == State.STOPPED:
             try:
                 self._provider.start(rental.ref)
@@ -184,7 +187,7 @@ class Launch:
                 raise LongbrushError("not_started", error.problem.message, remedy) from None
 
     def _wait_for_boot(self) -> None:
-        self._say(Stage.BOOT)
+        self._report_stage(Stage.BOOT)
         started_at, running_since_s = time.monotonic(), math.inf
         while True:
             rental, machine = look(self._studio, self._provider, self.label)
@@ -192,15 +195,13 @@ class Launch:
             if not rental.is_live:
                 raise LongbrushError("host_gone", f"{rental.name} has vanished at its provider.")
             if machine is None:  # it is too new to be shown
-                self._say(Stage.BOOT)
+                self._report_stage(Stage.BOOT)
                 time.sleep(control.POLL_S)
                 continue
-            self._say(Stage.BOOT, machine.detail)
+            self._report_stage(Stage.BOOT, machine.detail)
             agreed = rental.offer.price
-            if (
-                not rental.was_ready
-                and machine.price > agreed * PRICE_SLACK + rental.rates.running_storage
-            ):
+            highest = agreed * PRICE_SLACK + rental.rates.running_storage
+            if not rental.was_ready and machine.price > highest:
                 message = f"It costs {dollars(machine.price)} an hour, not {dollars(agreed)}."
                 raise LongbrushError("price_changed", message)
             if rental.state == State.RUNNING and rental.endpoints:
@@ -221,10 +222,10 @@ class Launch:
             time.sleep(control.POLL_S)
 
     def _connect(self) -> None:
-        """A good key may be refused at first, and the best address may never answer."""
-        self._say(Stage.CONNECT)
+        """Retry SSH on each endpoint: a good key may be refused at first, or an address be dead."""
+        self._report_stage(Stage.CONNECT)
         studio, deadline = self._studio, time.monotonic() + self._wait_s / 3
-        rental = self._book.get(self.label)
+        rental = self._store.get(self.label)
         if not rental.was_ready:
             self._provider.give_key(rental.ref, public_key(studio.home.ssh_key))
         cause = "It has no address."
@@ -239,13 +240,13 @@ class Launch:
                 except LongbrushError as error:
                     if error.problem.code == "changed_host_key":
                         raise
-                    self._say(Stage.CONNECT, cause := error.problem.message)
+                    self._report_stage(Stage.CONNECT, cause := error.problem.message)
                     continue
                 with studio.hosts.editing(rental.name) as host:
                     host.line, host.keys = trial.line, keys
                 with changing(studio, self.label) as rental:
                     rental.rebooted = False
-                self._say(Stage.CONNECT, f"{endpoint.host}:{endpoint.port}")
+                self._report_stage(Stage.CONNECT, f"{endpoint.host}:{endpoint.port}")
                 return
             if time.monotonic() > deadline:
                 raise LongbrushError("no_answer", f"{rental.name} never answered. {cause}")
@@ -254,18 +255,18 @@ class Launch:
 
     def _prepare(self) -> SetupResult:
         studio = self._studio
-        self._say(Stage.GUARD)
+        self._report_stage(Stage.GUARD)
         rental = visit(studio, self.label, is_work=True)
-        self._say(Stage.GUARD, guard_words(rental).short)
-        self._say(Stage.KERNEL)
+        self._report_stage(Stage.GUARD, guard_words(rental).short)
+        self._report_stage(Stage.KERNEL)
         with connected(studio.hosts.get(rental.name), studio.secrets) as connection:
-            self._say(Stage.KERNEL, try_gpu(connection, rental.name))
-            self._say(Stage.HUB)
-            self._say(Stage.HUB, _try_hub(connection, rental))
+            self._report_stage(Stage.KERNEL, try_gpu(connection, rental.name))
+            self._report_stage(Stage.HUB)
+            self._report_stage(Stage.HUB, _try_hub(connection, rental))
 
         def relay(stage: Stage, detail: str) -> None:
             if stage != Stage.CONNECT:
-                self._say(stage, detail)
+                self._report_stage(stage, detail)
 
         result = set_up_host(studio, rental.name, relay, waking=True, model=rental.model)
         # From here on it may hold something, so its watchdog must no longer destroy it at will.
@@ -279,10 +280,10 @@ class Launch:
                 review_volumes(studio, self._provider)
         return result
 
-    def _wind_up(self, error: LongbrushError) -> LongbrushError:
-        """Leave nothing billing that cannot be used. Only a new machine is destroyed."""
+    def _clean_up(self, error: LongbrushError) -> LongbrushError:
+        """Clean up a failed start and return its error. Only a new machine is destroyed."""
         studio, problem = self._studio, error.problem
-        rental = self._book.get(self.label)
+        rental = self._store.get(self.label)
         if self._is_cancelled(rental) or (problem.code == "interrupted" and not rental.is_live):
             with contextlib.suppress(LongbrushError):
                 control.carry_out(studio, self._provider, self.label)
@@ -309,7 +310,7 @@ class Launch:
         return LongbrushError(problem.code, problem.message, outcome)
 
     def _is_online(self) -> bool:
-        """If the provider cannot be reached either, the fault is probably our own link's."""
+        """Whether the provider can be reached. If not, our own network is probably at fault."""
         try:
             self._provider.machines()
         except LongbrushError as error:
@@ -318,7 +319,7 @@ class Launch:
 
 
 def _try_hub(connection: SshConnection, rental: Rental) -> str:
-    """Say how the machine reaches Hugging Face. A new one that alone cannot is of no use."""
+    """Describe the machine's access to Hugging Face; raise if only this new machine lacks it."""
     if is_offline():
         return "Not tried, since HF_HUB_OFFLINE is set"
     if not (cause := try_site(connection, HUGGING_FACE.endpoint)):

@@ -16,7 +16,7 @@ PATIENCE_S = 180
 
 
 def stop_itself(studio: Studio, label: str) -> None:
-    """Return once the machine has stopped itself. If it cannot, it is left running."""
+    """Have a machine stop itself, and wait. If it cannot, raise and leave it running."""
     rental = studio.clouds.book.get(label)
     wishes = rental.wishes
     queue = [job for job in studio.library.jobs.open(rental.name) if not job.paused]
@@ -24,10 +24,10 @@ def stop_itself(studio: Studio, label: str) -> None:
         message = f"{rental.name} has work in its queue, so it would not stop now."
         raise LongbrushError("host_busy", message, "Test it when the queue is empty.")
     if queue:  # only models that are being fetched, or have been since the desktop last looked
-        with Follower(studio, rental.name, collect=False) as follower:
-            follower.connect()
+        with Follower(studio, rental.name, collect=False) as waiter:
+            waiter.connect()
             for job in queue:
-                follower.wait(job.id)
+                waiter.wait(job.id)
     provider, began = studio.clouds.provider(rental.provider), time.monotonic()
     try:
         control.stop_early(studio, label, EarlyStop.TEST)

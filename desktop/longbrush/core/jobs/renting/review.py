@@ -1,4 +1,4 @@
-"""Bringing the record into agreement with the providers, and doing what a watchdog has not."""
+"""Reconciles rental records with the providers, and enforces the limits that a watchdog has not."""
 
 import contextlib
 import re
@@ -28,16 +28,16 @@ from longbrush.core.jobs.renting.booking import free_name
 from longbrush.core.jobs.renting.disks import DAY_S, destroy_at, stopped_since
 from longbrush.core.jobs.renting.guard import visit
 from longbrush.core.jobs.renting.tracking import changing, is_launching, look, observe
-from longbrush.core.jobs.renting.wording import counted
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.wording import plural
 
 ADOPTING_S = 600  # for a forgotten machine's own cap to be read, before the usual one is enforced
 BILL_INTERVAL_S, BILL_WATCH_S = 1800, 30 * 86_400
 
 
 def review(studio: Studio, everywhere: bool = True) -> list[str]:
-    """Return warnings. With `everywhere`, providers at which nothing is recorded are asked too."""
+    """Reconcile rentals and return warnings. `everywhere` includes providers with no records."""
     pages, warnings = studio.clouds.book.read(), []
     names = {each.provider for each in (*pages.rentals, *pages.volumes) if each.is_live}
     names |= {each.provider for each in pages.rentals if _is_recent(each)}
@@ -56,14 +56,14 @@ def review(studio: Studio, everywhere: bool = True) -> list[str]:
 
 
 def _is_recent(rental: Rental) -> bool:
-    """A creation that was given up on may yet bring a machine."""
+    """Whether a creation that was given up on could still produce a machine."""
     return not rental.was_ready and time.time() - rental.created_at < 3600
 
 
 def _review_machines(studio: Studio, provider: Provider) -> list[str]:
     asked_at, listed = time.time(), provider.machines()
     listed = [each for each in listed if each.state != State.GONE]
-    warnings = [warning for each in listed if (warning := _recognise(studio, provider, each))]
+    warnings = [warning for each in listed if (warning := _adopt(studio, provider, each))]
     by_ref = {each.ref: each for each in listed}
     for rental in studio.clouds.book.read().rentals:
         if rental.provider != provider.company.key:
@@ -74,7 +74,7 @@ def _review_machines(studio: Studio, provider: Provider) -> list[str]:
             elif machine or rental.is_live:  # a list can lag, so the machine itself is asked for
                 rental = _look_again(studio, provider, rental, asked_at)
             warnings += _enforce(studio, provider, rental)
-            _settle(studio, provider, rental)
+            _settle_bill(studio, provider, rental)
             warnings += _destroy_if_due(studio, provider, rental)
         except LongbrushError as error:
             warnings.append(f"{rental.name}: {error}")
@@ -82,13 +82,13 @@ def _review_machines(studio: Studio, provider: Provider) -> list[str]:
 
 
 def _is_ours(studio: Studio, label: str) -> bool:
-    """Copies of a library share its id. The first release's labels do not say which copy."""
+    """Whether a label is this library copy's. First-release labels name no copy, and match any."""
     start, copy = label_start(studio.library.id), studio.library.copy_id
     return bool(re.fullmatch(rf"{start}({copy})?[0-9a-f]{{8}}", label))
 
 
-def _recognise(studio: Studio, provider: Provider, machine: Machine) -> str | None:
-    """Give a machine that has our label a record, if it lacks one. Others are never touched."""
+def _adopt(studio: Studio, provider: Provider, machine: Machine) -> str | None:
+    """Adopt a machine that has our label but no record, and return a warning. Leave all others."""
     title, pages = provider.company.title, studio.clouds.book.read()
     if any(r.ref == machine.ref and r.provider == provider.company.key for r in pages.rentals):
         return None
@@ -137,7 +137,7 @@ def _look_again(studio: Studio, provider: Provider, rental: Rental, asked_at: fl
 
 
 def _enforce(studio: Studio, provider: Provider, rental: Rental) -> list[str]:
-    """The desktop is the second line, for as long as it is on."""
+    """Stop a machine that is past its limits, as a backup for its watchdog. Return warnings."""
     note = ""
     if rental.state.is_on and rental.ref and not rental.wish:
         if rental.state == State.RUNNING and rental.ready:
@@ -174,10 +174,10 @@ def _why_stop(studio: Studio, rental: Rental) -> str:
 
 
 def _destroy_if_due(studio: Studio, provider: Provider, rental: Rental) -> list[str]:
-    """A stopped machine can do nothing for itself, so this waits until the desktop runs."""
+    """Destroy a machine that has been stopped too long, which it cannot do by itself."""
     if rental.wish or not (due := destroy_at(rental)) or due > time.time():
         return []
-    days = counted(int((time.time() - stopped_since(rental)) // DAY_S), "day")
+    days = plural(int((time.time() - stopped_since(rental)) // DAY_S), "day")
     if loss := control.what_would_be_lost(studio, rental):
         return [f"{loss} So it is kept, although it has been stopped for {days}. Start it."]
     if rental.limited_by != studio.library.copy_id:  # the other may have used it, or relented
@@ -195,8 +195,9 @@ def _destroy_if_due(studio: Studio, provider: Provider, rental: Rental) -> list[
 
 
 def _has_run_unseen(provider: Provider, rental: Rental) -> bool:
-    """Whether its bill since the day of its stop is too high for its disk alone. Another copy of
-    the library, or the provider's console, may have started it."""
+    """Whether the bill since the day of the stop is too high for the disk alone.
+
+    Another copy of the library, or the provider's console, may have started the machine."""
     since = (stopped_since(rental) // DAY_S + 1) * DAY_S  # bills are by the day, in UTC
     most = 1.1 * rental.rate * max(0, time.time() - since) / 3600 + rental.rates.gpu / 20
     with contextlib.suppress(RefusalError):  # the key may not be allowed to see bills
@@ -204,7 +205,7 @@ def _has_run_unseen(provider: Provider, rental: Rental) -> bool:
     return False
 
 
-def _settle(studio: Studio, provider: Provider, rental: Rental) -> None:
+def _settle_bill(studio: Studio, provider: Provider, rental: Rental) -> None:
     now = time.time()
     is_open = rental.is_live or rental.doubt or rental.billed_at - rental.seen_at < 2 * 3600
     is_due = now - max(rental.billed_at, rental.created_at) > BILL_INTERVAL_S
@@ -219,7 +220,7 @@ def _settle(studio: Studio, provider: Provider, rental: Rental) -> None:
 
 
 def review_volumes(studio: Studio, provider: Provider) -> list[str]:
-    """Return warnings."""
+    """Reconcile volume records with the provider's list, and return warnings."""
     now, name, title, warnings = time.time(), provider.company.key, provider.company.title, []
     disks = provider.volumes()
     with studio.clouds.book.changing() as pages:

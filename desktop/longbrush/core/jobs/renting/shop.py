@@ -20,18 +20,18 @@ SHOWN_S = 3600  # for which an offer can be rented by its id
 SHUNNED_S = 24 * 3600
 
 
-class _Search(msgspec.Struct):
+class _CachedSearch(msgspec.Struct):
     at: float
     offers: list[Offer]
 
 
 def usual_terms(workload: str, volume: bool = False) -> Terms:
-    """Room for a few models of the kind."""
+    """Return terms with disk space for a few models of this workload."""
     return Terms(max(30, 10 * round(0.3 * WORKLOADS[workload].download_gb + 2)), volume)
 
 
 def workload_of(studio: Studio, model: str | None) -> str:
-    """`model` is a family or one of the library's. With none, the last one used serves."""
+    """Return the workload of a family or a library model; by default, of the last model used."""
     if model and (key := workload_named(model)):
         return key
     models = studio.library.models
@@ -48,7 +48,7 @@ def workload_of(studio: Studio, model: str | None) -> str:
 
 
 def model_to_fetch(studio: Studio, model: str | None) -> str:
-    """The library's model that a new machine should fetch as it is set up, if `model` is one."""
+    """Name the library model that a new machine should prefetch; empty if there is none."""
     if model and workload_named(model):
         return ""
     with contextlib.suppress(LongbrushError):
@@ -60,13 +60,13 @@ def model_to_fetch(studio: Studio, model: str | None) -> str:
 def find_offers(
     studio: Studio, need: Need, provider: str | None = None, fresh: bool = False
 ) -> tuple[Ranking, list[str]]:
-    """With warnings about providers that did not answer. It fails only if none did."""
+    """Search for offers and rank them, with warnings. Raise only if no provider answers."""
     need.terms.check()
     names = [provider] if provider else [*studio.clouds.accounts.places()]
     if not names:
         remedy = "Give one with `longbrush cloud key runpod` or `longbrush cloud key vast`."
         raise LongbrushError("no_key", "Longbrush has no API key for RunPod or Vast.ai.", remedy)
-    searches, errors = _remembered(studio), []
+    searches, errors = _cached_searches(studio), []
 
     def ask(name: str) -> list[Offer]:
         key = f"{name} {need.floor_gb} {need.terms.disk_gb} {need.terms.volume}"
@@ -76,7 +76,7 @@ def find_offers(
             except LongbrushError as error:
                 errors.append(error)
                 return []
-            searches[key] = _Search(time.time(), offers)
+            searches[key] = _CachedSearch(time.time(), offers)
         return searches[key].offers
 
     with ThreadPoolExecutor() as pool:
@@ -94,7 +94,7 @@ def find_offers(
             f"{ram_shortage(nearest, need)} Look again later, or choose a smaller model."
         )
     elif not ranking.choices:
-        place = " where your volume is, or where one can be made" * need.terms.volume
+        place = " where your volume is, or where one can be made" if need.terms.volume else ""
         titles = " or ".join(COMPANIES[name].title for name in names)
         warnings.append(f"No GPU of {need.floor_gb} GB or more is free at {titles}{place}.")
     return ranking, warnings
@@ -108,14 +108,14 @@ def ram_shortage(offer: Offer, need: Need) -> str:
 
 
 def shown_offer(studio: Studio, offer_id: str) -> Offer | None:
-    """As it was last listed, so that the price which is agreed is the one that was seen."""
-    searches = sorted(_remembered(studio).values(), key=lambda search: -search.at)
+    """Return an offer as last listed, so that the user agrees to the price that they saw."""
+    searches = sorted(_cached_searches(studio).values(), key=lambda search: -search.at)
     return next((o for search in searches for o in search.offers if o.id == offer_id), None)
 
 
 def lowest_price(studio: Studio, card: str) -> float | None:
-    """For an hour, among the offers that were last listed."""
-    offers = (offer for search in _remembered(studio).values() for offer in search.offers)
+    """Return a card's lowest hourly price among the offers last listed."""
+    offers = (offer for search in _cached_searches(studio).values() for offer in search.offers)
     return min((it.price for it in offers if card_name(it.gpu) == card), default=None)
 
 
@@ -146,9 +146,9 @@ def _usable(studio: Studio, offers: list[Offer], terms: Terms) -> list[Offer]:
     return [*filter(suits, offers)]
 
 
-def _remembered(studio: Studio) -> dict[str, _Search]:
-    """Only a cache: one that cannot be read is dropped."""
+def _cached_searches(studio: Studio) -> dict[str, _CachedSearch]:
+    """Read the cache of recent searches, ignoring it if it is unreadable."""
     with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeError):
-        found = msgspec.json.decode(studio.home.offers.read_bytes(), type=dict[str, _Search])
+        found = msgspec.json.decode(studio.home.offers.read_bytes(), type=dict[str, _CachedSearch])
         return {key: each for key, each in found.items() if time.time() - each.at < SHOWN_S}
     return {}

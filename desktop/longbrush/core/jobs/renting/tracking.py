@@ -1,4 +1,4 @@
-"""Taking what a provider says into the record, and keeping a rental's host in step with that."""
+"""Updates a rental's record from its provider, and keeps its host entry in step."""
 
 import contextlib
 import time
@@ -29,7 +29,7 @@ STARTING = "host_starting"
 
 
 def look(studio: Studio, provider: Provider, label: str) -> tuple[Rental, Machine | None]:
-    """Ask about one whose id is known."""
+    """Ask the provider about a machine whose id is known, and update its record."""
     asked_at = time.time()
     machine = provider.machine(studio.clouds.book.get(label).ref)
     return observe(studio, provider, label, machine, asked_at), machine
@@ -38,6 +38,7 @@ def look(studio: Studio, provider: Provider, label: str) -> tuple[Rental, Machin
 def observe(
     studio: Studio, provider: Provider, label: str, machine: Machine | None, asked_at: float
 ) -> Rental:
+    """Update a rental from the provider's answer, in which None means that the machine is gone."""
     with changing(studio, label) as rental:
         if machine is None and rental.account != provider.account:
             message = (
@@ -54,7 +55,7 @@ def observe(
                 rental.name = f"{rental.name[:25].strip()} {machine.ref[:14]}"
             # A fetch stays open until the desktop next connects, but its machine has idled.
             has_work = any(job.total for job in studio.library.jobs.open(rental.name))
-            _take(rental, machine, asked_at, has_work)
+            _apply_machine(rental, machine, asked_at, has_work)
             rental.account = provider.account
     return rental
 
@@ -64,7 +65,7 @@ def _is_name_taken(studio: Studio, rental: Rental) -> bool:
     return latest is not None and latest.label != rental.label
 
 
-def _take(rental: Rental, machine: Machine | None, now: float, has_work: bool) -> None:
+def _apply_machine(rental: Rental, machine: Machine | None, now: float, has_work: bool) -> None:
     state = machine.state if machine else State.GONE
     if rental.ref or machine:
         meter(rental, machine, now, has_work)
@@ -96,14 +97,14 @@ def _why_off(rental: Rental, state: State) -> str:
         return f"It reached its cap of {dollars(rental.limits.cap)}."
     if rental.early_stop:
         return "Its queue was done." if rental.early_stop == EarlyStop.QUEUE else "It was tested."
-    outbid = ", was outbid" * (rental.offer.interruptible and state == State.STOPPED)
+    outbid = ", was outbid" if rental.offer.interruptible and state == State.STOPPED else ""
     verb = "stopped" if state == State.STOPPED else "destroyed"
     return f"It fell idle{outbid}, or was {verb} at its provider."
 
 
 @contextlib.contextmanager
 def changing(studio: Studio, label: str) -> Iterator[Rental]:
-    """The record is written first. If a crash then costs the host's, the next look mends it."""
+    """Edit a rental, then update its host. After a crash in between, the next poll mends it."""
     with filelock.FileLock(studio.home.locks / "rented-hosts.lock"):
         with studio.clouds.book.editing(label) as rental:
             yield rental
@@ -140,13 +141,13 @@ def _align_host(studio: Studio, rental: Rental) -> None:
 
 
 def line_of(studio: Studio, endpoint: Endpoint) -> str:
-    """The user's own SSH settings have no say. The key's path starts at the host's `folder`."""
+    """Build an SSH line that ignores the user's config. The key is relative to `Host.folder`."""
     key = studio.home.ssh_key.relative_to(studio.home.root).as_posix()
     return f"ssh root@{endpoint.host} -p {endpoint.port} -i {key} -F none -o IdentitiesOnly=yes"
 
 
 def move(studio: Studio, host: Host, endpoint: Endpoint) -> None:
-    """The pinned key is the machine's, and so goes with it to another address."""
+    """Point a host at another endpoint, keeping the machine's pinned host key."""
     name = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
     host.line = line_of(studio, endpoint)
     host.keys = {f"{name}:{endpoint.port}": key for key in host.keys.values()}
@@ -159,7 +160,7 @@ def why_asleep(rental: Rental) -> Problem | None:
         remedy = f"{kept} Rent another machine, which takes its name and its work."
         return Problem("host_gone", f"{name} has been destroyed.", remedy)
     if rental.wish or rental.state == State.STOPPED:
-        message = f"{name} is {'being ' * bool(rental.wish)}stopped. {rental.note}".strip()
+        message = f"{name} is {'being ' if rental.wish else ''}stopped. {rental.note}".strip()
         return Problem("host_stopped", message, f"{kept} Start it in the window, or with {start}.")
     if not rental.ready:
         remedy = f"{kept} If its start was interrupted, go on in the window, or with {start}."
@@ -168,7 +169,7 @@ def why_asleep(rental: Rental) -> Problem | None:
 
 
 def launch_lock(studio: Studio, label: str) -> filelock.BaseFileLock:
-    """Held by whoever is creating or starting the machine."""
+    """Return the lock held by the process that is creating or starting the machine."""
     return filelock.FileLock(studio.home.locks / f"{label}.lock", timeout=0, thread_local=False)
 
 

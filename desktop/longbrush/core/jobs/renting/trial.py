@@ -24,7 +24,7 @@ PATIENCE_S = 180
 
 
 def trial_offers(studio: Studio, provider: str) -> list[Offer]:
-    """The cheapest of each tier that is on demand."""
+    """Return the cheapest on-demand offer of each tier."""
     ranking, warnings = find_offers(studio, Need(workload="sd15", terms=TERMS), provider, True)
     dearest_first = sorted(ranking.choices, key=lambda choice: -choice.hourly)
     tiers = {c.offer.tier: c.offer for c in dearest_first if not c.offer.interruptible}
@@ -36,7 +36,7 @@ def trial_offers(studio: Studio, provider: str) -> list[Offer]:
 def run_trial(
     studio: Studio, offer: Offer, report: Report, on_finding: Callable[[Finding], None]
 ) -> Rental:
-    """The machine is destroyed however it ends."""
+    """Rent a machine and test its life cycle. It is destroyed however the trial ends."""
     launch = Launch.new(studio, Booking(offer, TERMS, Limits(cap=CAP)))
     try:
         for finding in _findings(studio, launch, report):
@@ -57,22 +57,20 @@ def _findings(studio: Studio, launch: Launch, report: Report) -> Iterator[Findin
     def ends_itself(destroy: bool) -> tuple[State, str]:
         control.set_limits(studio, label, Limits(IDLE_MINUTES, CAP, destroy))
         deadline = time.monotonic() + PATIENCE_S
-        while (seen := look(studio, provider, label))[
-            0
-        ].state.is_on and time.monotonic() < deadline:
+        seen = look(studio, provider, label)
+        while seen[0].state.is_on and time.monotonic() < deadline:
             time.sleep(control.POLL_S)
+            seen = look(studio, provider, label)
         control.set_limits(studio, label, Limits(cap=CAP))
         return seen[0].state, seen[1].detail if seen[1] else ""
 
-    yield Finding(
-        "It starts, takes our key and draws", True, ", ".join(d.name for d in result.devices)
-    )
+    devices = ", ".join(device.name for device in result.devices)
+    yield Finding("It starts, takes our key and draws", True, devices)
     is_direct = f" -p {rental.endpoints[0].port} " in studio.hosts.get(rental.name).line
     yield Finding("Its first address answers", is_direct)
     yield Finding("The boot hook arms the watchdog", bool(rental.guard and rental.guard.from_boot))
-    yield Finding(
-        "It is in the list of machines", any(m.label == label for m in provider.machines())
-    )
+    is_listed = any(machine.label == label for machine in provider.machines())
+    yield Finding("It is in the list of machines", is_listed)
     state, detail = ends_itself(destroy=False)
     yield Finding("It stops itself", state == State.STOPPED, detail)
     with contextlib.suppress(LongbrushError):

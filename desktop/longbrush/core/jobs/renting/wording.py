@@ -1,4 +1,4 @@
-"""How a rental stands, in the words that both the window and the command line use."""
+"""A rental's state, prices and limits, as both the window and the command line show them."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ from longbrush.core.clouds.accounts import COMPANIES
 from longbrush.core.clouds.offers import HOURS_A_MONTH, Limits, Offer, Terms, dollars, rates_of
 from longbrush.core.clouds.rental import EarlyStop, Rental, State, Volume, Wish
 from longbrush.core.hosts.stages import STOP_FAILING, STOP_UNCONFIRMED
+from longbrush_agent.contract.wording import plural
 
 UNGUARDED = (
     "Longbrush cannot stop a machine that it did not rent. If you rent this one, it bills until "
@@ -18,29 +19,27 @@ TEST_ABOUT = (
 
 
 class GuardWords(NamedTuple):
-    """`sure` is None where nothing is known against it, and nothing for it."""
+    """Whether auto-stop works (`sure` is None if unconfirmed), in a short and a long form."""
 
     sure: bool | None
     short: str
     long: str
 
 
-def counted(count: int, thing: str) -> str:
-    return f"1 {thing}" if count == 1 else f"{count:,} {thing}s"
-
-
 def promise(limits: Limits) -> str:
-    return _aim(limits, "Stops", "Destroys", "min")
+    return _limits_phrase(limits, "Stops", "Destroys", "min")
 
 
 def disk_promise(limits: Limits) -> str:
     if not limits.destroy_after_days:
         return "Once it is stopped, its disk bills until you destroy it"
-    days = counted(limits.destroy_after_days, "day")
+    days = plural(limits.destroy_after_days, "day")
     return f"Once it has been stopped for {days}, Longbrush destroys it when it next runs"
 
 
-def _aim(limits: Limits, stop: str, destroy: str, unit: str, when_done: bool = False) -> str:
+def _limits_phrase(
+    limits: Limits, stop: str, destroy: str, unit: str, when_done: bool = False
+) -> str:
     verb = destroy if limits.destroy else stop
     when = "when the queue is done" if when_done else f"after {limits.idle_minutes:g} idle {unit}"
     return f"{verb} itself {when}, or at {dollars(limits.cap)}"
@@ -65,9 +64,9 @@ def guard_words(rental: Rental) -> GuardWords:
     if fault:
         return GuardWords(False, STOP_FAILING, f"{fault} So {yourself}")
     when_done = rental.early_stop == EarlyStop.QUEUE
-    aim = _aim(rental.limits, "stop", "destroy", "minutes", when_done)
+    aim = _limits_phrase(rental.limits, "stop", "destroy", "minutes", when_done)
     if guard.proven or (company.documents_self_stop and guard.key == "read"):
-        short = _aim(rental.limits, "Stops", "Destroys", "min", when_done)
+        short = _limits_phrase(rental.limits, "Stops", "Destroys", "min", when_done)
         return GuardWords(True, short, f"It will {aim}, with this computer on or off.")
     return GuardWords(
         None,
@@ -92,7 +91,7 @@ def rate_words(rental: Rental) -> str:
 
 
 def spend_words(rental: Rental) -> str:
-    about = "about " * bool(rental.doubt)
+    about = "about " if rental.doubt else ""
     return f"{about}{dollars(rental.spent())} of {dollars(rental.limits.cap)} spent"
 
 
@@ -105,15 +104,11 @@ def volume_words(volume: Volume) -> str:
 
 
 def price_lines(offer: Offer, terms: Terms) -> list[tuple[str, str]]:
-    """Everything that renting it is charged for."""
+    """List every charge for renting an offer, as labels and prices."""
     rates = rates_of(offer, terms)
-    lines = [
-        (
-            "Running",
-            f"{dollars(rates.running)} an hour with its disk, billed by the {offer.billing}",
-        ),
-        ("Stopped", f"{dollars(rates.stopped_storage * 24)} a day, until you destroy it"),
-    ]
+    running = f"{dollars(rates.running)} an hour with its disk, billed by the {offer.billing}"
+    stopped = f"{dollars(rates.stopped_storage * 24)} a day, until you destroy it"
+    lines = [("Running", running), ("Stopped", stopped)]
     if terms.volume:
         monthly = dollars(rates.volume * HOURS_A_MONTH)
         lines.append(("Volume", f"{monthly} a month more, until you delete it"))

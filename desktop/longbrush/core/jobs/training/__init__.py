@@ -1,1 +1,1 @@
-"""Training: datasets, planning a run, and what comes back."""
+"""Training: importing datasets, editing captions, and planning and managing runs."""

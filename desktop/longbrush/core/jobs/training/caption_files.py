@@ -32,7 +32,7 @@ def read_caption(path: Path, faults: list[str], first_line: bool = False) -> str
 
 
 def captions_beside(folder: Folder, faults: list[str]) -> Iterator[tuple[Path, str]]:
-    """Each picture with the text of `cat.txt` or `cat.png.txt`, in any letter case."""
+    """Yield each picture with the text of `cat.txt` or `cat.png.txt`, in any letter case."""
     endings = tuple(filter(None, (folder.ending.lower(), *CAPTIONS)))
     texts = {name_key(name): name for name in folder.others if name.lower().endswith(endings)}
     unused = dict(texts)
@@ -52,7 +52,7 @@ def captions_beside(folder: Folder, faults: list[str]) -> Iterator[tuple[Path, s
 def captions_in_tables(
     folders: list[Folder], pictures: Iterable[Path], faults: list[str]
 ) -> dict[Path, str]:
-    """From the JSON and CSV files that lie beside or above the pictures."""
+    """Read captions from the JSON and CSV files that lie beside or above the pictures."""
     by_name: dict[str, dict[Path, Path]] = defaultdict(dict)  # a table may leave out the suffix
     for picture in pictures:
         for form in (picture, picture.with_suffix("")):
@@ -86,7 +86,7 @@ def captions_in_tables(
 
 
 def _entries(table: Path, faults: list[str]) -> list[tuple[str, str]]:
-    """Each picture's name as it is written, and its caption."""
+    """Return each picture's name as the table writes it, with its caption."""
     try:
         records = _records(table, _text_of(table, faults))
     except (ValueError, csv.Error, RecursionError) as error:
@@ -106,7 +106,7 @@ def _entries(table: Path, faults: list[str]) -> list[tuple[str, str]]:
 
 
 def _records(table: Path, text: str) -> list[tuple[str, dict[Any, Any]]]:
-    """Each with the name of its picture, for if it does not give that itself."""
+    """Parse a table's records, each with a picture name to use if the record gives none."""
     suffix, rows = table.suffix.lower(), list[Any]()
     if suffix in (".csv", ".tsv"):
         text = re.sub(r"\A\s*(sep=.\n)?", "", text)  # Excel's

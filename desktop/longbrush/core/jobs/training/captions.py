@@ -24,35 +24,36 @@ _FILLERS = re.compile(
 
 
 def tidy(text: str) -> str:
-    """On one line, with no empty tag, and short enough."""
+    """Normalise a caption: one line, no empty tags, and within the length limit."""
     text = printable(text.replace("\ufeff", "")).encode(errors="replace").decode()
     return re.sub(r"\s*,(\s*,)*", ",", " ".join(text.split())).strip(", ")[:MAX_CAPTION_CHARS]
 
 
-def _whole(words: str) -> re.Pattern[str]:
-    start = r"(?<![a-z0-9_])" * words[:1].isalnum()
-    return re.compile(start + re.escape(words) + r"(?![a-z0-9_])" * words[-1:].isalnum(), re.I)
+def _whole_words(words: str) -> re.Pattern[str]:
+    start = r"(?<![a-z0-9_])" if words[:1].isalnum() else ""
+    end = r"(?![a-z0-9_])" if words[-1:].isalnum() else ""
+    return re.compile(start + re.escape(words) + end, re.I)
 
 
 def as_trained(caption: str, trigger: str) -> str:
-    """With the trigger first, unless it has that already, or a place for it."""
+    """Put the trigger in place of `[trigger]`, or else first if the caption lacks it."""
     if TRIGGER_PLACE in caption:
         return tidy(caption.replace(TRIGGER_PLACE, trigger))
-    return caption if _whole(trigger).search(caption) else tidy(f"{trigger}, {caption}")
+    return caption if _whole_words(trigger).search(caption) else tidy(f"{trigger}, {caption}")
 
 
 def without_trigger(caption: str, trigger: str, kind: str = "") -> str:
-    stand_in = "" if kind and _whole(kind).search(caption) else kind
-    return tidy(_whole(trigger).sub(lambda _: stand_in, caption)) if trigger else caption
+    stand_in = "" if kind and _whole_words(kind).search(caption) else kind
+    return tidy(_whole_words(trigger).sub(lambda _: stand_in, caption)) if trigger else caption
 
 
 def guess_trigger(captions: list[str]) -> str:
-    """The first word that every caption has."""
+    """Return the first word, fillers aside, that every caption has."""
     said = [caption for caption in captions if caption]
     if any(TRIGGER_PLACE in caption for caption in said):
         return ""  # it is yet to be chosen
     for word in re.findall(r"[^\s,.;]+", said[0]) if said else ():
-        if not _FILLERS.fullmatch(word) and all(map(_whole(word).search, said)):
+        if not _FILLERS.fullmatch(word) and all(map(_whole_words(word).search, said)):
             return str(word)
     return ""
 
@@ -67,16 +68,16 @@ def with_caption(dataset: Dataset, path: str, caption: str) -> Dataset:
 
 
 def replaced(dataset: Dataset, old: str, new: str) -> Dataset:
-    """Whole words, in any letter case."""
+    """Replace whole words in every caption, in any letter case."""
     if not old.strip():
         raise LongbrushError("bad_value", "There is nothing to find.", "Type the words to replace.")
-    swap = functools.partial(_whole(old.strip()).sub, lambda _: new)
+    swap = functools.partial(_whole_words(old.strip()).sub, lambda _: new)
     items = (replace(item, caption=tidy(swap(item.caption))) for item in dataset.items)
     return replace(dataset, items=tuple(items))
 
 
 def holding(dataset: Dataset, words: str) -> list[Item]:
-    return [item for item in dataset.items if _whole(words.strip()).search(item.caption)]
+    return [item for item in dataset.items if _whole_words(words.strip()).search(item.caption)]
 
 
 def without(dataset: Dataset, paths: Collection[str]) -> Dataset:
@@ -84,20 +85,24 @@ def without(dataset: Dataset, paths: Collection[str]) -> Dataset:
 
 
 def tag_counts(captions: Iterable[str]) -> list[tuple[str, int]]:
-    """How many captions have each of the phrases between commas."""
+    """Count the captions that have each comma-separated tag, commonest first."""
     tags = (dict.fromkeys(tag.strip().lower() for tag in each.split(",")) for each in captions)
     return Counter(tag for own in tags for tag in own if tag).most_common()
 
 
 def flags(dataset: Dataset, resolution: int) -> dict[str, list[str]]:
-    """By path, for the pictures that have any."""
-    twins = _twins(tuple((item.path, item.size, item.look) for item in dataset.items))
+    """Map each duplicate, small or uncaptioned picture's path to its flags."""
+    duplicates = _duplicates(tuple((item.path, item.size, item.look) for item in dataset.items))
     found = {}
     for item in dataset.items:
-        own = [f"Duplicate of {Path(twins[item.path]).name}"] if item.path in twins else []
+        own = (
+            [f"Duplicate of {Path(duplicates[item.path]).name}"] if item.path in duplicates else []
+        )
         if math.sqrt(math.prod(item.size)) < resolution * SMALL_SHARE:
             own.append("Small: {}×{}".format(*item.size))
-        if own := own + ["No caption"] * (not item.caption):
+        if not item.caption:
+            own.append("No caption")
+        if own:
             found[item.path] = own
     return found
 
@@ -112,17 +117,18 @@ def flag_warnings(dataset: Dataset, resolution: int) -> list[str]:
         "Small": f"Small for {resolution} pixels, so enlarged and blurred",
         "No": "With no caption, so trained on the trigger word alone",
     }
-    return [f"{sentences[kind]}: {_some(names)}." for kind, names in named.items() if names]
+    return [f"{sentences[kind]}: {_first_names(names)}." for kind, names in named.items() if names]
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)
+def _first_names(names: list[str]) -> str:
+    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    return ", ".join(names[:5]) + more
 
 
 @functools.lru_cache(4)
-def _twins(looks: tuple[tuple[str, tuple[int, int], bytes], ...]) -> dict[str, str]:
-    """Each copy's original, which is the largest of them."""
-    twins, originals = {}, list[tuple[str, tuple[int, int], bytes, int]]()
+def _duplicates(looks: tuple[tuple[str, tuple[int, int], bytes], ...]) -> dict[str, str]:
+    """Map each near-duplicate's path to that of its original, the largest copy."""
+    duplicates, originals = {}, list[tuple[str, tuple[int, int], bytes, int]]()
     for path, size, look in sorted(looks, key=lambda each: -math.prod(each[1])):
         light = sum(look)
         for other, its_size, its_look, its_light in originals:
@@ -131,8 +137,8 @@ def _twins(looks: tuple[tuple[str, tuple[int, int], bytes], ...]) -> dict[str, s
                 and same_shape(size, its_size)
                 and all(abs(a - b) <= LOOK_TOLERANCE for a, b in zip(look, its_look, strict=True))
             ):
-                twins[path] = other
+                duplicates[path] = other
                 break
         else:
             originals.append((path, size, look, light))
-    return twins
+    return duplicates

@@ -1,4 +1,4 @@
-"""What a run would take, in time and money. None of it has been checked on a GPU."""
+"""Estimates a training run's time and cost. The figures have not been checked on a GPU."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ WORTH_RENTING_BYTES = 20e9
 
 
 def device_of(studio: Studio, host: str, devices: Sequence[Device]) -> Device | None:
-    """The smallest that could be given the run, if the host has said or was rented."""
+    """Return the host's smallest device, or the rented offer's GPU if none has been reported."""
     if not devices and (label := studio.hosts.get(host).rental):
         offer = studio.clouds.book.get(label).offer
         return Device("cuda:0", offer.gpu, int(offer.vram_gb * 1.05e9))
@@ -26,7 +26,7 @@ def device_of(studio: Studio, host: str, devices: Sequence[Device]) -> Device | 
 def options(
     studio: Studio, outline: Outline, samples: int, host: str, device: Device | None
 ) -> list[Option]:
-    """On the host; and on a rented card too, if the host has no GPU and the model needs one."""
+    """Estimate a run on the host, and on a rental if the host lacks a GPU that the model needs."""
     is_slow = (device is None or device.kind != "cuda") and outline.heft.network > 1e8
     rented = on_a_rental(studio, outline, samples) if is_slow else None
     return [_on_host(studio, outline, samples, host, device), *filter(None, [rented])]
@@ -36,17 +36,15 @@ def _on_host(
     studio: Studio, outline: Outline, samples: int, host: str, device: Device | None
 ) -> Option:
     seconds = _seconds(outline, samples, device) if device else None
-    basis = (
-        "A rough guess for a CPU." if device and device.kind == "cpu" else "From its GPU's figures."
-    )
-    basis = (
-        basis if seconds else "Its speed shows once it runs." if device else "It is not connected."
-    )
+    is_cpu = device and device.kind == "cpu"
+    basis = "A rough guess for a CPU." if is_cpu else "From its GPU's figures."
+    if not seconds:
+        basis = "Its speed shows once it runs." if device else "It is not connected."
     return host_option(studio, host, seconds, basis)
 
 
 def on_a_rental(studio: Studio, outline: Outline, samples: int) -> Option | None:
-    """On the smallest card that trainers commonly rent, at the lowest price last seen for it."""
+    """Estimate a run on the smallest commonly rented card, at the lowest price last seen."""
     name = smallest_card(outline.heft, outline.settings, WORTH_RENTING_BYTES)
     if name is None or not (seconds := _seconds(outline, samples, card(name))):
         return None

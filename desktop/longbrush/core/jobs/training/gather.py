@@ -31,7 +31,7 @@ from longbrush_agent.contract.training import MAX_CAPTION_CHARS, MAX_EXAMPLES
 OnEach = Callable[[int, int], None]  # how many are done, and of how many
 
 
-class _Source(NamedTuple):
+class _CaptionedPath(NamedTuple):
     path: Path
     caption: str
     repeats: int = 1
@@ -50,7 +50,7 @@ def from_folder(folder: Path, on_each: OnEach | None = None) -> Dataset:
         _check_count(len(found), str(folder))
     listed = captions_in_tables(every, (path for _, path, _ in found), faults)
     sources = [
-        _Source(path, caption or listed.get(path) or each.concept, each.repeats)
+        _CaptionedPath(path, caption or listed.get(path) or each.concept, each.repeats)
         for each, path, caption in found
     ]
     concepts = {each.concept for each in chosen}
@@ -63,19 +63,21 @@ def from_folder(folder: Path, on_each: OnEach | None = None) -> Dataset:
 
 
 def from_pictures(name: str, paths: Sequence[Path], on_each: OnEach | None = None) -> Dataset:
-    """Each starts with its own prompt, or with the caption beside it."""
+    """Build a dataset, captioning each picture with its prompt or else the file beside it."""
     _check_count(len(paths), "The selection")
-    faults, sources = list[str](), list[_Source]()
+    faults, sources = list[str](), list[_CaptionedPath]()
     for path in paths:
         beside = next(filter(Path.is_file, map(path.with_suffix, CAPTIONS)), None)
         sources.append(
-            _Source(path, _own_prompt(path) or (read_caption(beside, faults) if beside else ""))
+            _CaptionedPath(
+                path, _own_prompt(path) or (read_caption(beside, faults) if beside else "")
+            )
         )
     return replace(_dataset(name, sources, faults, "The selection", on_each), trigger="")
 
 
 def joined(dataset: Dataset, more: Dataset) -> Dataset:
-    """A picture that it has already keeps its caption."""
+    """Add pictures to a dataset. A picture that is already there keeps its caption."""
     known = {item.path for item in dataset.items}
     items = (*dataset.items, *(item for item in more.items if item.path not in known))
     _check_count(len(items), dataset.name)
@@ -89,7 +91,7 @@ def _check_count(count: int, what: str) -> None:
 
 
 def _own_prompt(path: Path) -> str:
-    """Without its LoRAs, weights and comments."""
+    """Read a picture's prompt, without its LoRA tags, weights and comments."""
     with contextlib.suppress(LongbrushError):
         typed = (read_picture(path).prompt or "")[: 2 * MAX_CAPTION_CHARS]
         runs = parse_prompt(typed).runs
@@ -98,7 +100,7 @@ def _own_prompt(path: Path) -> str:
 
 
 def _dataset(
-    name: str, sources: list[_Source], faults: list[str], what: str, on_each: OnEach | None
+    name: str, sources: list[_CaptionedPath], faults: list[str], what: str, on_each: OnEach | None
 ) -> Dataset:
     items = []
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
@@ -118,7 +120,7 @@ def _dataset(
     return Dataset(tidy(name), tuple(items), trigger, faults=tuple(map(tidy, faults)))
 
 
-def _item(source: _Source) -> Item | str:
+def _item(source: _CaptionedPath) -> Item | str:
     if not is_valid_text(path := source.path.absolute()):
         return f"{str(path)!a} is left out, since its name is not valid text. Rename it."
     try:

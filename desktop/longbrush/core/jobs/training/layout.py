@@ -1,4 +1,4 @@
-"""Which folders of another trainer's project hold pictures to learn from, and how often."""
+"""Finds the training folders and their repeats in a project laid out for another trainer."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from longbrush_agent.contract.training import MAX_REPEATS
 _SUFFIXES = (*PICTURE_SUFFIXES, ".jxl", ".psd")  # those two are named as unreadable
 _KOHYA = re.compile(r"(\d{1,9})_(.+)")
 _KOHYAS_HOME = re.compile(r"(?i)img|images?|train(_data)?|dataset")
-_LITTER = ("__macosx", "@eadir", "$recycle.bin")
+_SYSTEM_FOLDERS = ("__macosx", "@eadir", "$recycle.bin")
 _NOT_TO_LEARN = {
     r"reg|regulari[sz]ation(_?images)?": "DreamBooth draws its own class pictures",
     r"_controls?|conditioning(_images|_data)?": "Longbrush does not train with control pictures",
@@ -34,7 +34,7 @@ _BESIDE_A_DATASET = {
 
 
 class Folder(NamedTuple):
-    """`concept` is the caption of a picture that has none. `ending` is that of its captions."""
+    """A dataset folder. `concept` is its default caption, and `ending` its caption extension."""
 
     path: Path
     pictures: list[str]
@@ -48,7 +48,7 @@ class Folder(NamedTuple):
         return any(map(self.path.is_relative_to, places))
 
 
-class _Subset(msgspec.Struct):
+class _ConfigSubset(msgspec.Struct):
     """A folder in kohya's, musubi-tuner's or diffusion-pipe's dataset file."""
 
     image_dir: str = ""
@@ -65,7 +65,7 @@ def name_key(name: str) -> str:
 
 
 def meant_by(written: str, base: Path, paths: Iterable[Path]) -> tuple[Path, bool] | None:
-    """The one path under `base` that a file there names, and whether it names it exactly.
+    """Find the one path under `base` that `written` names, and whether it matches exactly.
 
     It may have been written on another computer, so it is enough that one ends with the other."""
     parts = [name_key(part) for part in PureWindowsPath(written).parts]
@@ -87,7 +87,9 @@ def walk(root: Path, faults: list[str]) -> Iterator[Folder]:
 
     seen = set()
     for place, inner, names in os.walk(root, onerror=complain, followlinks=True):
-        inner[:] = sorted(n for n in inner if not n.startswith(".") and n.lower() not in _LITTER)
+        inner[:] = sorted(
+            n for n in inner if not n.startswith(".") and n.lower() not in _SYSTEM_FOLDERS
+        )
         if (real := Path(place).resolve()) in seen:
             inner.clear()
             continue
@@ -99,7 +101,7 @@ def walk(root: Path, faults: list[str]) -> Iterator[Folder]:
 
 
 def to_learn_from(folders: list[Folder], faults: list[str]) -> list[Folder]:
-    """The first of `folders` is the one that was chosen. `faults` are told what is left out."""
+    """Select the folders to train on; the first is the root. Add those left out to `faults`."""
     root = folders[0].path
     full = [folder for folder in folders if folder.pictures]
 
@@ -138,7 +140,7 @@ def _named(root: Path, folders: list[Folder], reasons: dict[str, str]) -> dict[P
 
 
 def _numbered(root: Path, path: Path) -> Path:
-    """The nearest folder with a name like `10_name class`, or else the root."""
+    """Return the nearest folder with a name like `10_name class`, or else the root."""
     places = (place for place in (path, *path.parents) if root in place.parents)
     return next((place for place in places if _KOHYA.fullmatch(place.name)), root)
 
@@ -154,7 +156,7 @@ def _listed_in(path: Path, folders: list[Folder], faults: list[str]) -> dict[Pat
     try:
         config = tomllib.loads(read_text(path, "bad_dataset", faults.append))
         subsets = [
-            msgspec.convert({**config.get("general", config), **dataset, **subset}, _Subset)
+            msgspec.convert({**config.get("general", config), **dataset, **subset}, _ConfigSubset)
             for dataset in config.get("datasets") or config.get("directory", [])
             for subset in dataset.get("subsets", [{}])
         ]

@@ -1,4 +1,4 @@
-"""From a wish to settings that suit the model, the dataset and the card. It reads no picture."""
+"""Chooses training settings for the model, the dataset and the GPU, without reading pictures."""
 
 import math
 from dataclasses import dataclass
@@ -47,11 +47,11 @@ def _given(value: T | None, usual: T) -> T:
 def outline_run(
     model: KnownModel, dataset: Dataset, wish: TrainWish, device: Device | None
 ) -> Outline:
-    """With no device, nothing is refused for its size."""
+    """Resolve a run's settings. With no `device`, memory is not checked."""
     training = _training_of(model, wish)
     if not dataset.items:
         raise LongbrushError("bad_dataset", f"{dataset.name} has no pictures.", "Add some.")
-    heft, warnings = _heft(model, training), _unused(wish)
+    heft, warnings = _parameter_counts(model, training), _unused_option_warnings(wish)
     settings = _settings(model, len(dataset.items), wish, training)
     settings.check()
     if settings.resolution % (step := model.family.size_step):
@@ -70,13 +70,13 @@ def outline_run(
             f"{format_size(state_bytes(heft, settings))} of state comes home with each checkpoint."
         )
     usual = min(max(PRIORS_A_PICTURE * len(dataset.items), USUAL_PRIORS[0]), USUAL_PRIORS[1])
-    priors = _given(wish.class_count, usual) * (wish.method == "dreambooth")
+    priors = _given(wish.class_count, usual) if wish.method == "dreambooth" else 0
     check_range("The number of class pictures", priors, wish.method == "dreambooth", MAX_PRIORS)
     return Outline(model, settings, heft, priors, tuple(warnings))
 
 
 def bucket_for(size: tuple[int, int], resolution: int, size_step: int) -> tuple[int, int]:
-    """The size nearest in shape, of about the resolution squared."""
+    """Return the aspect-ratio bucket for a picture, with about `resolution` squared pixels."""
     step = 64 if resolution >= 512 and resolution % 64 == 0 else size_step
     shape = min(max(size[0] / size[1], 1 / WIDEST), WIDEST)
     long = round(resolution * math.sqrt(max(shape, 1 / shape)) / step) * step
@@ -97,8 +97,8 @@ def _training_of(model: KnownModel, wish: TrainWish) -> Training:
     return training
 
 
-def _heft(model: KnownModel, training: Training) -> Heft:
-    """The family's, unless its files are too small to hold that at half a byte a weight."""
+def _parameter_counts(model: KnownModel, training: Training) -> Heft:
+    """Return the family's parameter counts, scaled down if the files cannot hold them at 4 bits."""
     network = next(
         n for start, n in training.billions.items() if model.variant_name.startswith(start)
     )
@@ -106,7 +106,7 @@ def _heft(model: KnownModel, training: Training) -> Heft:
     return Heft(int(network * scale), int(training.text_billions * scale))
 
 
-def _unused(wish: TrainWish) -> list[str]:
+def _unused_option_warnings(wish: TrainWish) -> list[str]:
     of_priors = (wish.class_prompt, wish.class_count, wish.prior_weight)
     said = {
         "Only a LoRA has a rank, so that has no effect.": wish.method != "lora" and wish.rank,
@@ -123,7 +123,7 @@ def _settings(model: KnownModel, pictures: int, wish: TrainWish, training: Train
     batch = _given(wish.batch, PRACTICE_BATCH if is_practice else 1)
     showings = min(max(pictures * preset.showings, preset.limits[0]), preset.limits[1])
     # Unless its text encoder learns, DreamBooth can hardly tell its captions from the class's.
-    reads_anew = preset.text_encoder if is_lora else wish.method == "dreambooth"
+    trains_encoder = preset.text_encoder if is_lora else wish.method == "dreambooth"
     steps = math.ceil(showings / max(1, batch * wish.accumulation))
     return Settings(
         method=wish.method,
@@ -133,7 +133,7 @@ def _settings(model: KnownModel, pictures: int, wish: TrainWish, training: Train
         rank=_given(wish.rank, preset.rank),
         batch=batch,
         accumulation=wish.accumulation,
-        text_encoder=_given(wish.text_encoder, reads_anew and training.whole),
+        text_encoder=_given(wish.text_encoder, trains_encoder and training.whole),
         checkpointing=wish.checkpointing,
         checkpoints=_given(wish.checkpoints, 4 if is_lora else 2),  # a whole model is gigabytes
         seed=wish.seed,
@@ -144,7 +144,7 @@ def _settings(model: KnownModel, pictures: int, wish: TrainWish, training: Train
 def _fitted(
     wanted: Settings, heft: Heft, wish: TrainWish, device: Device, warnings: list[str]
 ) -> Settings:
-    """Only what the preset chose gives way."""
+    """Shrink preset values to fit memory, never the user's."""
     text_encoder = _given(wish.text_encoder, False)
     smaller = _given(wish.resolution, max(64, wanted.resolution * 3 // 4 // 64 * 64))
     for settings in (

@@ -1,4 +1,4 @@
-"""From a dataset and an outline to a job, with its pictures cut to their buckets."""
+"""Builds a training job from a dataset and its settings, cropping pictures to their buckets."""
 
 import functools
 import itertools
@@ -35,7 +35,7 @@ _RESERVED = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\..*)?")  # on Window
 
 
 def file_name(typed: str) -> str:
-    """One that serves as a file's name anywhere, and in a `<lora:name:1>` tag."""
+    """Make a name safe for a file on any system, and for a `<lora:name:1>` tag."""
     name = re.sub(r"[^\w.-]+", "-", tidy(typed).removesuffix(".safetensors"))
     name = name[:MAX_NAME_CHARS].strip(".-") or "trained"
     return f"my-{name}" if _RESERVED.fullmatch(name) else name
@@ -56,19 +56,21 @@ def draft_run(
     on_hashing: OnHashing | None = None,
     on_each: OnEach | None = None,
 ) -> Draft:
-    stock, settings = Stock(library, on_hashing), outline.settings
-    stock.warnings += [*outline.warnings, *flag_warnings(dataset, settings.resolution)]
+    assets, settings = Stock(library, on_hashing), outline.settings
+    assets.warnings += [*outline.warnings, *flag_warnings(dataset, settings.resolution)]
     wanted = file_name(wish.name or dataset.trigger or dataset.name)
     if (name := _free_name(library, wanted)) != wanted or wish.name not in ("", wanted):
         why = "is taken" if name != wanted else "cannot be a file's name"
-        stock.warnings.append(f"The name {tidy(wish.name) or wanted} {why}, so this one is {name}.")
+        assets.warnings.append(
+            f"The name {tidy(wish.name) or wanted} {why}, so this one is {name}."
+        )
     trigger = dataset.trigger
     if not trigger and not any(item.caption for item in dataset.items):
         trigger = wanted
-        stock.warnings.append(f"With no captions and no trigger word, {trigger} is the trigger.")
+        assets.warnings.append(f"With no captions and no trigger word, {trigger} is the trigger.")
     elif not trigger and any(TRIGGER_PLACE in item.caption for item in dataset.items):
         trigger = wanted
-        stock.warnings.append(f"With no trigger word, {trigger} is put for {TRIGGER_PLACE}.")
+        assets.warnings.append(f"With no trigger word, {trigger} is put for {TRIGGER_PLACE}.")
     side = settings.resolution
     request = Request(
         "",
@@ -79,22 +81,21 @@ def draft_run(
         encoders=wish.encoders,
         from_library=wish.from_library,
     )
-    drafter = Drafter(stock, request)
-    recipe, prompts = drafter.finished(drafter.outline()), sample_prompts(dataset, trigger, wish)
+    builder = Drafter(assets, request)
+    recipe, prompts = builder.finished(builder.outline()), sample_prompts(dataset, trigger, wish)
     for prompt in prompts:
-        if (worded := drafter.worded(recipe, prompt, "")).loras or (
-            wish.samples and worded.embeddings
-        ):
+        worded = builder.worded(recipe, prompt, "")
+        if worded.loras or (wish.samples and worded.embeddings):
             message = "A sample shows only what is being trained, so it takes no LoRA or embedding."
             raise LongbrushError("bad_prompt", message, "Take those out of its prompt.")
         worded.check()
     captions = [as_trained(item.caption, trigger) or wanted for item in dataset.items]
     priors = _priors(dataset, captions, trigger, wish, outline.priors)
-    examples = _examples(stock, dataset, captions, outline, on_each)
+    examples = _examples(assets, dataset, captions, outline, on_each)
     plan = TrainPlan(recipe, name, trigger, settings, outline.heft, examples, prompts, priors)
     plan.check()
-    job = Job(secrets.token_hex(8), library.id, plan, distinct(stock.manifests), TRAINING_PRIORITY)
-    return Draft(job, drafter.model, summed_up(stock.warnings), None, tuple(stock.notes))
+    job = Job(secrets.token_hex(8), library.id, plan, distinct(assets.manifests), TRAINING_PRIORITY)
+    return Draft(job, builder.model, summed_up(assets.warnings), None, tuple(assets.notes))
 
 
 def _free_name(library: Library, wanted: str) -> str:
@@ -109,7 +110,7 @@ def _free_name(library: Library, wanted: str) -> str:
 def _priors(
     dataset: Dataset, captions: list[str], trigger: str, wish: TrainWish, count: int
 ) -> tuple[str, ...]:
-    """Unless told, they are the captions without the trigger: what the model should not forget."""
+    """Return DreamBooth's class prompts: the user's, or else the captions without the trigger."""
     if count and not (trigger or wish.class_prompt):
         message = "DreamBooth needs a trigger word, or a class prompt such as `a photo of a dog`."
         raise LongbrushError("bad_value", message, "Give either.")
@@ -119,16 +120,16 @@ def _priors(
 
 
 def _examples(
-    stock: Stock, dataset: Dataset, captions: list[str], outline: Outline, on_each: OnEach | None
+    assets: Stock, dataset: Dataset, captions: list[str], outline: Outline, on_each: OnEach | None
 ) -> tuple[Example, ...]:
     side, step = outline.settings.resolution, outline.model.family.size_step
     size_for = functools.partial(bucket_for, resolution=side, size_step=step)
-    examples, inputs = list[Example](), stock.library.inputs
+    examples, inputs = list[Example](), assets.library.inputs
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
         cut = pool.map(lambda item: inputs.fitted(Path(item.path), size_for), dataset.items)
         try:
             for item, caption, picture in zip(dataset.items, captions, cut, strict=True):
-                stock.manifests.append(picture.files)
+                assets.manifests.append(picture.files)
                 examples.append(Example(picture.files.sha256, picture.size, caption, item.repeats))
                 if on_each:
                     on_each(len(examples), len(captions))

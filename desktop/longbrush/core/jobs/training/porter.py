@@ -1,4 +1,4 @@
-"""Brings a run's checkpoints and its state home, on a connection of its own."""
+"""Downloads a training run's checkpoints and resume state, on a separate connection."""
 
 import logging
 import threading
@@ -28,8 +28,9 @@ log = logging.getLogger(__name__)
 
 
 def state_wanted(library: Library, job: StoredJob, status: JobStatus) -> Saved | None:
-    """The state of each checkpoint, and of a pause. One that is past a result which has not
-    arrived could not give another host that result."""
+    """Return the host's saved state if it is worth downloading: after a checkpoint or a pause.
+
+    A state past a result that has not arrived is useless: no other host could make that result."""
     plan, saved = job.job.training, status.course and status.course.saved
     if not (plan and saved and job.state == JobState.ACTIVE and status.round == job.round):
         return None
@@ -42,7 +43,7 @@ def state_wanted(library: Library, job: StoredJob, status: JobStatus) -> Saved |
 
 
 class Porter:
-    """`faulty` are the parcels that came damaged."""
+    """Downloads one file at a time in the background. `faulty` queues results that came damaged."""
 
     def __init__(
         self, studio: Studio, host: str, closing: threading.Event, on_change: Callable[[], None]
@@ -56,19 +57,17 @@ class Porter:
         self.holdups: dict[str, Problem] = {}
 
     def review(self, parcels: Iterable[Parcel], statuses: Iterable[JobStatus]) -> None:
-        """Start on the next file, unless one is on its way. A state gives way to a checkpoint."""
+        """Start the next download if none is running. A checkpoint preempts a state."""
         self._is_checkpoint_waiting = bool(parcels := list(parcels))
-        if (
-            (self._thread and self._thread.is_alive())
-            or time.monotonic() < self._next_at
-            or self.faulty
-        ):
+        is_busy = self._thread and self._thread.is_alive()
+        if is_busy or time.monotonic() < self._next_at or self.faulty:
             return
         wanted: list[tuple[str, Parcel | Saved]] = [(parcel.job, parcel) for parcel in parcels]
         for status in statuses:
             job = self._library.jobs.get(status.job) if status.course else None
-            if job and (saved := state_wanted(self._library, job, status)):
-                wanted += [(job.id, saved)] * (saved not in self._given_up)
+            saved = state_wanted(self._library, job, status) if job else None
+            if saved and saved not in self._given_up:
+                wanted.append((status.job, saved))
         if wanted:
             self._thread = threading.Thread(
                 target=self._run, args=wanted[0], name=f"fetch {self._host}", daemon=True
@@ -84,11 +83,10 @@ class Porter:
             self.holdups.pop(job_id, None)
         except Exception as error:
             log.warning("fetching from %s failed", self._host, exc_info=True)
-            problem = (
-                disk_problem(error, folder, "This computer's")
-                if isinstance(error, OSError)
-                else unexpected(error)
-            )
+            if isinstance(error, OSError):
+                problem = disk_problem(error, folder, "This computer's")
+            else:
+                problem = unexpected(error)
             if problem.code in ("bad_result", "bad_model", "unsupported_model"):
                 self._give_up(job_id, file)
             else:

@@ -21,8 +21,9 @@ SEEDS = 4
 
 
 def move_run(studio: Studio, job: StoredJob, host: str) -> list[str]:
-    """A host that can be reached hands over its very step. Otherwise the run goes on from the last
-    state that has come here. Return what the user should know."""
+    """Move a run to another host, and return messages for the user.
+
+    A reachable host hands over its current step. Otherwise the last downloaded state is used."""
     jobs, host, warnings = studio.library.jobs, studio.hosts.get(host).name, []
     plan_of(job)
     if job.has_diverged and job.problem:
@@ -36,7 +37,7 @@ def move_run(studio: Studio, job: StoredJob, host: str) -> list[str]:
                 link = studio.connector.attach_if_running(job.host, greeting(studio.library.id))
             if link:
                 stack.enter_context(link)
-                warnings += _bring_home(studio, job)
+                warnings += _pause_and_download(studio, job)
         except LongbrushError:
             warnings.append(f"{job.host} could not be told to stop. If it is still on, stop it.")
         if (job := jobs.find(job.id)).state == JobState.DONE:
@@ -49,21 +50,21 @@ def move_run(studio: Studio, job: StoredJob, host: str) -> list[str]:
     return [f"It goes on from step {saved.step if saved else 0:,}.", *warnings]
 
 
-def _bring_home(studio: Studio, job: StoredJob) -> list[str]:
+def _pause_and_download(studio: Studio, job: StoredJob) -> list[str]:
     def is_settled(status: JobStatus) -> bool:
         if status.state != HostJobState.PAUSED:
             return status.state in (HostJobState.FETCHING, HostJobState.BLOCKED)
         return not (status.uncollected or state_wanted(library, library.jobs.find(job.id), status))
 
     (library := studio.library).jobs.set_paused(job.id, True)
-    with Follower(studio, job.host) as follower:
-        follower.connect()
-        status = follower.status_when(job.id, is_settled)
+    with Follower(studio, job.host) as waiter:
+        waiter.connect()
+        status = waiter.status_when(job.id, is_settled)
     return [status.problem.message] if status and status.problem else []
 
 
 def grid_request(library: Library, job: StoredJob, prompt: str | None = None) -> Request:
-    """Checkpoints down, and strengths across; or seeds, for whole models, which have none."""
+    """Request a grid of checkpoints by LoRA strengths, or by seeds for whole models."""
     plan, recipe = plan_of(job), plan_of(job).recipe
     names = tuple(each.model.name for each in library.trained.of_job(job) if each.model)
     if not names:
@@ -83,13 +84,13 @@ def grid_request(library: Library, job: StoredJob, prompt: str | None = None) ->
 
 
 def earlier_checkpoints(library: Library, job: StoredJob) -> list[Checkpoint]:
-    """All but the latest, and but those that the user has made favourites."""
+    """List the checkpoints other than the latest and the user's favourites."""
     kept = [each for each in library.trained.of_job(job) if each.model][:-1]
     return [each for each in kept if not (each.model and each.model.edits.favourite)]
 
 
 def seconds_left(job: StoredJob) -> float | None:
-    """At the pace last measured."""
+    """Estimate a run's remaining time from its last measured step time."""
     course = job.course
     if not (course and 0 < course.step_s < 1e6 and job.state == JobState.ACTIVE and not job.paused):
         return None

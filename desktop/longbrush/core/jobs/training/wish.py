@@ -1,4 +1,4 @@
-"""What the user asks of a training run, and the presets that fill in the rest."""
+"""The user's options for a training run, and the presets that fill in the rest."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -9,7 +9,7 @@ PresetName = Literal["character", "style", "object"]
 
 
 class Preset(NamedTuple):
-    """Each picture is shown `showings` times, within these limits on the total."""
+    """Default settings. Each picture is shown `showings` times, within `limits` on the total."""
 
     title: str
     rank: int
@@ -32,7 +32,7 @@ PRACTICE_STEPS, PRACTICE_BATCH = 400, 4
 
 @dataclass(frozen=True)
 class TrainWish:
-    """What is None comes from the preset, the model and the card."""
+    """Training options. Fields left as None come from the preset, the model and the GPU."""
 
     name: str = ""
     model: str | None = None
