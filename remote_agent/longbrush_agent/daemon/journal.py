@@ -36,8 +36,8 @@ class Standing(msgspec.Struct):
     aside: Aside = msgspec.field(default_factory=Aside)  # these count as done
     report: Report | None = None
     course: Course | None = None
-    left_by: list[str] = []  # copies of its library that cancelled it while another waited for it
     format: int = JOURNAL_FORMAT
+    left_by: list[str] = []  # copies of its library that cancelled it while another waited for it
 
 
 class Journal:
