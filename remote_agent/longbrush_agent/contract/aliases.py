@@ -92,7 +92,7 @@ class RenamedMember:
         self.old, self.new = old, new
 
     def add_to(self, owner: Any) -> None:
-        def adopt_override(subclass: Any, **options: object) -> None:
+        def adopt_override(subclass: Any, /, **options: object) -> None:
             if earlier:
                 earlier.__get__(None, subclass)(**options)
             else:
