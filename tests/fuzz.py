@@ -38,7 +38,7 @@ def model_files():
 
 def frames():
     status = p.JobStatus(JOB, 0, p.HostJobState.DONE, warnings=("a",))
-    yield framing.pack(p.Welcome(1, "x", 1, jobs=(status,))) + framing.pack(p.Holdings((HASH,)))
+    yield framing.pack(p.Welcome(1, "x", 1, jobs=(status,))) + framing.pack(p.StoredHashes((HASH,)))
     yield framing.pack(p.Result(JOB, 0, "image/png", HASH, b"x"))
     yield framing.pack(p.Submit(JOB, b"{}", [(0, 1)])) + framing.pack(p.FilesWanted({HASH: 1}))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from longbrush_agent.contract.check import CheckResult, Outcome
-from longbrush_agent.worker.check.reporter import Reporter
+from longbrush_agent.worker.check.reporter import CheckReporter
 
 ROOT = Path(__file__).resolve().parents[2]
 TEST_LIMIT_S, CORES_A_WORKER, MAX_WORKERS = 300, 4, 4
@@ -17,7 +17,7 @@ TEST_LIMIT_S, CORES_A_WORKER, MAX_WORKERS = 300, 4, 4
 class Tally:
     """A pytest plugin."""
 
-    def __init__(self, reporter: Reporter) -> None:
+    def __init__(self, reporter: CheckReporter) -> None:
         self._reporter = reporter
         self.passed = 0
         self.skipped = Counter[str]()  # by reason
@@ -60,7 +60,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, required=True)
     folder = parser.parse_known_args()[0].folder
-    reporter = Reporter(folder)
+    reporter = CheckReporter(folder)
     with reporter.step("pytest"):
         import pytest
 

@@ -8,21 +8,21 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from longbrush_agent.contract.bench import Note
+from longbrush_agent.contract.bench import BenchNote
 from longbrush_agent.contract.check import (
     PART_LIMIT_S,
     PARTS,
+    CheckPart,
     CheckResult,
-    Part,
     PartBegan,
     parts_named,
 )
-from longbrush_agent.contract.check_report import Report
+from longbrush_agent.contract.check_report import CheckReport
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import write_durably
 from longbrush_agent.worker.check.runner import PartRunner
 
-TESTS = Part("tests", "The tests in tests/gpu", 5)
+TESTS = CheckPart("tests", "The tests in tests/gpu", 5)
 TESTS_COMMAND = [sys.executable, str(Path(__file__).with_name("gpu_tests.py"))]
 ALL_PARTS = {TESTS.name: TESTS, **PARTS}
 
@@ -51,16 +51,16 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def read_report(path: Path) -> Report:
+def read_report(path: Path) -> CheckReport:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Report)
+        return msgspec.json.decode(path.read_bytes(), type=CheckReport)
     except FileNotFoundError:
-        return Report()
+        return CheckReport()
     except msgspec.DecodeError as error:
         sys.exit(f"{path} is not a report of this check ({error}). Choose another --out.")
 
 
-def write_report(report: Report, folder: Path) -> None:
+def write_report(report: CheckReport, folder: Path) -> None:
     write_durably(folder / "report.json", msgspec.json.format(msgspec.json.encode(report)))
     write_durably(folder / "report.md", report.markdown().encode())
 
@@ -85,7 +85,7 @@ def main(work: Path) -> None:
         cleanup.callback(runner.close)
         for part in options.parts:
             for event in runner.run(part.name, TESTS_COMMAND if part is TESTS else None):
-                if isinstance(event, Note):
+                if isinstance(event, BenchNote):
                     continue  # the log has it
                 report.add(event, options.parts)
                 write_report(report, options.out)  # each time, in case this process is killed

@@ -30,31 +30,33 @@ def main() -> int:
 
     # Each program imports only its own side: attach must start fast, and only workers load torch.
     if options.program == "worker":
-        from longbrush_agent.worker.pipe import DaemonPipe
+        from longbrush_agent.worker.runtime.pipe import DaemonPipe
 
         pipe = DaemonPipe()  # before torch, which takes seconds to load and may print
-        from longbrush_agent.worker.painter import Painter
+        from longbrush_agent.worker.runtime.worker_loop import WorkerLoop
 
-        Painter(pipe, options.device).run()
+        WorkerLoop(pipe, options.device).run()
     if options.program == "check":
-        from longbrush_agent.worker.check.reporter import Reporter
+        from longbrush_agent.worker.check.reporter import CheckReporter
 
-        reporter = Reporter(options.folder)  # before torch, likewise
+        reporter = CheckReporter(options.folder)  # before torch, likewise
         from longbrush_agent.worker.check.program import run_part
 
         run_part(options.part, options.folder, options.tiny, reporter)
-    from longbrush_agent.daemon.places import Places
+    from longbrush_agent.daemon.paths import AgentPaths
 
-    places = Places(options.state.absolute(), options.work.absolute())
+    places = AgentPaths(options.state.absolute(), options.work.absolute())
     if options.program == "attach":
         from longbrush_agent.daemon.attach import run_attach
 
         return run_attach(places, start=not options.no_start)
     if options.program == "bench":
         from longbrush_agent.daemon.store import ModelStore
-        from longbrush_agent.worker.bench.program import Bench
+        from longbrush_agent.worker.bench.program import BenchProgram
 
-        Bench(places.bench, places.log, ModelStore(places.models).path_of, places.show_busy).run()
+        BenchProgram(
+            places.bench, places.log, ModelStore(places.models).path_of, places.mark_busy
+        ).run()
     if options.program == "control":
         from longbrush_agent.fleet.controller import run_controller
 

@@ -52,7 +52,7 @@ def traffic() -> list[float]:
     return [sum(int(r[1].split()[at]) for r in rows if r[0].strip() != "lo") / 1e9 for at in (0, 8)]
 
 
-class Provider:
+class SelfStopApi:
     """Calls the provider by the `routes` that contract/self_stop.py describes."""
 
     def __init__(self, name: str, api: str, routes: Any = None) -> None:
@@ -94,7 +94,7 @@ class Watchdog:
         self.terms, self.limits = terms, terms["limits"]
         self.folder = Path(terms["work"], "watchdog")
         self.file = self.folder / f"{terms['label']}.json"
-        self.provider = Provider(terms["provider"], terms["api"], terms.get("routes"))
+        self.provider = SelfStopApi(terms["provider"], terms["api"], terms.get("routes"))
         self.record = {"format": 1, "spent": 0, "traffic": 0, "at": terms["at"], "proven": False}
         self.record |= load(self.file)
         self.busy_at = time.monotonic()

@@ -10,7 +10,7 @@ import pytest
 from longbrush_agent import watchdog
 from longbrush_agent.contract.protocol import HostJobState, JobStatus
 from longbrush_agent.daemon import activity
-from longbrush_agent.daemon.places import Places
+from longbrush_agent.daemon.paths import AgentPaths
 
 
 def dog_on(cloud, monkeypatch, work, destroy=False, volume=False):
@@ -83,7 +83,7 @@ def test_it_follows_the_routes_of_a_provider_that_it_has_never_heard_of(
     monkeypatch.setenv("BOX_KEY", instance.key)
     stop = {"call": ["PUT", f"{vast.url}/api/v0/instances/<id>/", {"state": "stopped"}]}
     routes = {"id": "BOX", "key": "BOX_KEY", "read": "/", "stop": [stop]}
-    (way,) = watchdog.Provider("new", "http://127.0.0.1:1", routes).ways(destroy=False)
+    (way,) = watchdog.SelfStopApi("new", "http://127.0.0.1:1", routes).ways(destroy=False)
     way()
     assert not instance.running
 
@@ -126,7 +126,7 @@ def test_only_progress_counts_as_work(tmp_path, monkeypatch):
             "0" * 16, 0, HostJobState.FETCHING, fetched_bytes=each.fetched
         ),
     )
-    watch = activity.Activity(Places(tmp_path, tmp_path), scheduler)
+    watch = activity.ActivityMonitor(AgentPaths(tmp_path, tmp_path), scheduler)
 
     def is_busy(**changes):
         vars(entry).update(changes)

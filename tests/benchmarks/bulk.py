@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from longbrush_agent.fleet.depot import Split
+from longbrush_agent.fleet.bucket_layout import ChunkSplit
 
 PICTURES, LANES = 10_000_000, 750
 FASTEST_S, CHUNK, COLD_S = 3.5, 13, 460  # a mean of 7 s, as in SaladCloud's run, and 90 s a chunk
@@ -68,7 +68,7 @@ def file(folder):
 def lanes(folder):
     from tests.support.race import race
 
-    split = Split(PICTURES, CHUNK, LANES)
+    split = ChunkSplit(PICTURES, CHUNK, LANES)
     found = race(split, FASTEST_S, 0.05, COLD_S)
     assert set(found.stored) == set(split.chunks)
     print(f"{found.seconds / 3600:.1f} hours, {found.preemptions} preemptions")

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from longbrush.core.jobs.session import HostSession, HostStatus, Phase
+from longbrush.core.sync.session import ConnectionPhase, HostSession, HostStatus
 from tests.support.agent import kill_agents_under
 from tests.support.desk import Desk
 from tests.support.relay import Relay
@@ -51,7 +51,9 @@ def reconnect_times(desk, relay):
 
     def online():
         while not (
-            isinstance(e := events.get(), HostStatus) and e.phase == Phase.ONLINE and e.devices
+            isinstance(e := events.get(), HostStatus)
+            and e.phase == ConnectionPhase.ONLINE
+            and e.devices
         ):
             pass
 

@@ -12,8 +12,8 @@ from PySide6.QtWidgets import QApplication
 
 from longbrush.core.home import Home
 from longbrush.core.studio import Studio
-from longbrush.state.gallery.decoded import Wanted
-from longbrush.state.gallery.stage import Mode
+from longbrush.state.gallery.image_cache import ImageKey
+from longbrush.state.gallery.view import ViewMode
 from longbrush.state.preferences import Preferences
 from longbrush.state.workspace import Workspace
 from longbrush.ui.theme import apply_palette, apply_style_sheet
@@ -65,9 +65,9 @@ def rest(seconds):
 
 
 def has_thumbnails(room):
-    browser, seen = room.state.browser, room.grid.in_view()
-    entries = browser.entries.some([browser.ids[at] for at in seen])
-    tiles = [browser.tiles.closest(Wanted.of(entry, 1)) for entry in entries]
+    browser, seen = room.state.browser, room.grid.visible_range()
+    entries = browser.entries.get_many([browser.ids[at] for at in seen])
+    tiles = [browser.tiles.closest(ImageKey.of(entry, 1)) for entry in entries]
     return 0 < len(seen) == sum(tile is not None for tile in tiles)
 
 
@@ -75,7 +75,7 @@ def search(room):
     browser, times = room.state.browser, {query: [] for query in QUERIES}
     for _, query in itertools.product(range(3), QUERIES):
         typing = partial(room.search_bar.text.setText, query)
-        times[query].append(timed_ms(typing, lambda: browser.shown == browser.search))
+        times[query].append(timed_ms(typing, lambda: browser.shown_search == browser.search))
         rest(0.25)
     every = sorted((ms, query) for query, runs in times.items() for ms in runs)
     print(f"Search: median {every[len(every) // 2][0]:.0f} ms, worst", end=" ")
@@ -95,18 +95,18 @@ def scroll(room, what, px_a_frame):
 def cull(room):
     browser, times = room.state.browser, []
     browser.select(0)
-    room.state.stage.enter(Mode.LOUPE)
+    room.state.view.set_mode(ViewMode.LOUPE)
 
     def is_sharp():
         entry = browser.entries.get(browser.current)
-        return entry and browser.large.closest(Wanted.of(entry, 1)) is not None
+        return entry and browser.large_images.closest(ImageKey.of(entry, 1)) is not None
 
     for _ in range(40):
         rest(0.2)
-        times.append(timed_ms(lambda: (room.acts.rate(3), browser.step(1)), is_sharp))
+        times.append(timed_ms(lambda: (room.gallery_actions.rate(3), browser.step(1)), is_sharp))
     print(f"Rate and see the next: median {statistics.median(times):.0f} ms,", end=" ")
     print(f"worst {max(times):.0f} ms")
-    room.state.stage.enter(Mode.GRID)
+    room.state.view.set_mode(ViewMode.GRID)
 
 
 def measure(folder):
@@ -126,17 +126,17 @@ def measure(folder):
     room = enter()
     filled_ms = shown_ms + timed_ms(lambda: None, lambda: has_thumbnails(room))
     print(f"{len(room.state.browser.ids):,} pictures show in {shown_ms:.0f} ms;", end=" ")
-    print(f"{len(room.grid.in_view())} new thumbnails are there at {filled_ms:.0f} ms")
-    room.state.chores.rescan()
+    print(f"{len(room.grid.visible_range())} new thumbnails are there at {filled_ms:.0f} ms")
+    room.state.tasks.rescan()
     scroll(room, "Scrolling during the rescan", 40)
-    repeat(lambda: not room.state.chores.busy, 100)
+    repeat(lambda: not room.state.tasks.busy, 100)
     search(room)
     scroll(room, "Scrolling 40 px a frame", 40)
     scroll(room, "Dragging the scroll bar", room.grid.verticalScrollBar().maximum() // 400)
     cull(room)
-    room.state.chores.import_folder(folder / "10000")
+    room.state.tasks.import_folder(folder / "10000")
     scroll(room, "Scrolling during an import", 40)
-    repeat(lambda: not room.state.chores.busy, 100)
+    repeat(lambda: not room.state.tasks.busy, 100)
     window.rooms.enter("Library")
     rest(2)
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 976.6:.0f} MB")

@@ -19,7 +19,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from longbrush.core.home import RESOURCES
-from longbrush.core.hosts import needs
+from longbrush.core.hosts import requirements
 from tests.support.image import SITE, site_of
 
 RUNS = 3
@@ -51,7 +51,7 @@ def measure(way, folder):
     shutil.rmtree(state, ignore_errors=True)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", state / "env"], check=True)
     (site_of(state / "env") / "longbrush-base.pth").write_text(f"{folder / 'base'}\n")
-    wanted = [f"torch=={importlib.metadata.version('torch')}", *needs.requirements()]
+    wanted = [f"torch=={importlib.metadata.version('torch')}", *requirements.requirements()]
     order = {
         "wanted": wanted,
         "borrows_torch": True,
@@ -60,7 +60,7 @@ def measure(way, folder):
         "marker": str(state / "installed"),
         "state": str(state),
         "base": sys.executable if way == "uv, where the image has it" else "",
-        "uv": needs.UV,
+        "uv": requirements.UV,
         "archives": str(folder / "lasting") if "archive" in way else "",
     }
     if way == "uv, and making the archive":

@@ -16,13 +16,13 @@ import time
 from pathlib import Path
 
 from longbrush.core.home import PRACTICE_FOLDER
-from longbrush.core.hosts.connector import greeting
+from longbrush.core.hosts.connector import make_hello
 from longbrush.core.hosts.upload import upload_files
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.follower import Follower
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.jobs.request import Request
-from longbrush.core.jobs.session import HostSession
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
+from longbrush.core.sync.session import HostSession
+from longbrush.core.sync.waiter import JobWaiter
 from longbrush_agent.contract.files import hash_file
 from longbrush_agent.contract.plan import ModelFile
 from longbrush_agent.contract.protocol import JobStatus, Progress
@@ -62,11 +62,11 @@ def command(desk, sshd, relay, folder):
 
 def busy(desk, sshd, relay, folder):
     events, library = [], desk.studio.library
-    with Follower(desk.studio, "pod", events.append) as follower:
+    with JobWaiter(desk.studio, "pod", events.append) as follower:
         for count in (16, LONG_JOB):
             job = store_job(library, draft_job(library, Request(PROMPT, count=count)), "pod")
             seconds = timed(lambda job=job: follower.wait(job.id))
-        follower.catch_up()
+        follower.drain_events()
     usage = [each for each in events if isinstance(each, JobStatus)][-1].usage
     print(
         f"{LONG_JOB} pictures in {seconds:.1f} s: busy {usage.busy_share:.1%} from the first to "
@@ -85,7 +85,7 @@ def upload(desk, sshd, relay, folder):
             previews.append(time.monotonic())
 
     def ours():
-        attach = functools.partial(studio.connector.attach, "pod", greeting(studio.library.id))
+        attach = functools.partial(studio.connector.attach, "pod", make_hello(studio.library.id))
         with attach() as link:
             return upload_files(link, [file], lambda: True, attach)
 

@@ -23,9 +23,9 @@ from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
 
 from longbrush.core.home import Home
-from longbrush.core.library.folders import Watch
+from longbrush.core.library.models.folders import ScanMonitor
 from longbrush.core.studio import Studio
-from longbrush.state.models import Inventory
+from longbrush.state.models import ModelsSnapshot
 from longbrush.state.preferences import Preferences
 from longbrush.state.workspace import Workspace
 from longbrush.ui.theme import apply_palette, apply_style_sheet
@@ -137,7 +137,7 @@ def measure_window(home):
     apply_palette(app)
     apply_style_sheet(app)
     workspace = Workspace(home, Preferences())
-    workspace.upkeep.close()  # no hashing
+    workspace.scanner.close()  # no hashing
     window = MainWindow(workspace)
     window.show()
     workspace.open(Studio)
@@ -165,9 +165,9 @@ def measure_window(home):
         until(lambda: not room.previews.is_busy)
     scroll(room, "Scrolling, previews seen before")
     index = workspace.models.index
-    report("The poll", [timed(lambda: Inventory.of(index)) for _ in range(200)])
+    report("The poll", [timed(lambda: ModelsSnapshot.of(index)) for _ in range(200)])
     index.edit(room.cards.cards[0].model, notes="changed")
-    changed = Inventory.of(index)
+    changed = ModelsSnapshot.of(index)
     print(f"Showing an edit: {timed(lambda: workspace.models.update(changed)) * 1000:.0f} ms")
     print(f"Resident: {psutil.Process().memory_info().rss / 1e6:.0f} MB")
     workspace.close()
@@ -177,9 +177,11 @@ def main(folder):
     home, root = Home.at(folder / "desk"), folder / "Lora"
     make_loras(root, COUNT)
     models = Studio(home).library.models
-    print(f"Adding {COUNT:,}: {timed(lambda: models.scan(str(root), Watch(), True)):.1f} s")
+    print(f"Adding {COUNT:,}: {timed(lambda: models.scan(str(root), ScanMonitor(), True)):.1f} s")
     assert len(models.all()) == COUNT + 1
-    report("A rescan", [timed(lambda: models.folders.rescan(Watch(), True)) for _ in range(3)])
+    report(
+        "A rescan", [timed(lambda: models.folders.rescan(ScanMonitor(), True)) for _ in range(3)]
+    )
     try:
         subprocess.run([sys.executable, "-m", __spec__.name, home.root], check=True)
     finally:

@@ -21,8 +21,8 @@ import psutil
 import torch
 import transformers
 
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.request import Request
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
 from tests.support import tiny
 from tests.support.engine import Artist
 from tests.support.originals import save
@@ -81,12 +81,12 @@ def main(folder):
     artist.draw()
     for file in files:
         artist.add(file)
-    kit, before = artist.engine.easel.kit, fingerprint(artist.model)
+    kit, before = artist.engine.runner.pipeline, fingerprint(artist.model)
     prompts = ("<lora:a:0.35>", "<lora:b:0.35>", "")
     jobs = [draft_job(artist.library, Request(p, model=str(folder / "model"))).job for p in prompts]
 
     def ours(number):
-        kit.fit(
+        kit.load(
             jobs[number].plan.recipe, {m.sha256: m for m in jobs[number].manifests}, lambda _: None
         )
 

@@ -72,7 +72,7 @@ def test_the_main_job(open_window, desk, vast, containers, hub, qtbot, tmp_path)
         assert image.size == (SIDE, SIDE) and np.asarray(image).std() > 1
     print(f"\n{found['random-v1-5'].files.size / 1e9:.2f} GB, {effect.layers} LoRA layers merged")
     print(", ".join(f"{stage} {seconds:.1f} s" for stage, seconds in walk.seconds.items()))
-    print(*walk.window.canvas.notices.texts(), sep="\n")
+    print(*walk.window.preview.notices.texts(), sep="\n")
 
 
 if __name__ == "__main__":

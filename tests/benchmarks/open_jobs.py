@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
 
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.follower import Follower
-from longbrush.core.jobs.request import Request
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
 from longbrush.core.studio import Studio
+from longbrush.core.sync.waiter import JobWaiter
 from longbrush.state.preferences import Preferences
 from longbrush.state.workspace import Workspace
 from longbrush.ui.window import MainWindow
@@ -37,7 +37,7 @@ def with_paused_jobs(folder, count):
         for _ in range(count):
             last = library.jobs.add(replace(job, id=secrets.token_hex(8)), "local")
             library.jobs.set_paused(last.id, True)
-    with Follower(desk.studio, "local") as follower:
+    with JobWaiter(desk.studio, "local") as follower:
         follower.wait(last.id, held_is_enough=True)
     command(desk)
     return desk
@@ -76,7 +76,7 @@ def drain(desk):
     jobs, started = desk.studio.library.jobs, time.perf_counter()
     last = jobs.open()[-1]
     desk.studio.library.database.query("UPDATE jobs SET paused = 0 WHERE paused")
-    with Follower(desk.studio, "local") as follower:
+    with JobWaiter(desk.studio, "local") as follower:
         follower.wait(last.id)
         while jobs.busy_hosts():
             time.sleep(0.02)

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from longbrush.core.jobs.session import HostSession
+from longbrush.core.sync.session import HostSession
 from longbrush_agent.contract.files import hash_file
 from tests.support.desk import Desk
 from tests.support.relay import Relay

@@ -40,7 +40,7 @@ def ours(model, folder, side, batch):
     wishes = {"resolution": side, "batch": batch, "rank": RANK, "lr": RATE, "text_encoder": False}
     lesson = Lesson(artist, draft_of(artist.library, model, folder / "in", **wishes).job, folder)
     trainer = lesson.coach()._prepare()
-    return trainer.take_step, sum(it.numel() for it in trainer.pupil.parameters.values())
+    return trainer.take_step, sum(it.numel() for it in trainer.params.parameters.values())
 
 
 def plain(model, folder, side, batch):

@@ -2,11 +2,11 @@
 
 import pytest
 
+from longbrush.core.bench.compare import TimedRun, compare
+from longbrush.core.bench.standard import BenchRequest, standard_plan
 from longbrush.core.home import PRACTICE_FOLDER
-from longbrush.core.jobs.bench.compare import Drawn, compare
-from longbrush.core.jobs.bench.standard import BenchWish, standard_plan
-from longbrush_agent.contract.bench import PeerTimed, Prepared
-from longbrush_agent.contract.usage import Usage
+from longbrush_agent.contract.bench import BenchPrepared, PeerTimed
+from longbrush_agent.contract.usage import DeviceUsage
 from tests.support.models import job
 from tests.support.originals import configs_only, save, single_file_tensors
 
@@ -72,12 +72,12 @@ def test_refusals(desk, options, told):
 )
 def test_the_standard_job_suits_the_devices(family, devices, side, count):
     files = job(1).manifests[0]
-    plan = standard_plan(BenchWish(), family, None, Prepared(files, files, devices))
+    plan = standard_plan(BenchRequest(), family, None, BenchPrepared(files, files, devices))
     assert (plan.recipe.width, plan.recipe.steps, plan.count) == (side, 15, count)
 
 
 def test_the_sums_on_a_host_with_two_cards():
-    ours = {"exact": Drawn(1.75, Usage(99, 100, 5), b"")}
+    ours = {"exact": TimedRun(1.75, DeviceUsage(99, 100, 5), b"")}
     stock = PeerTimed("1", 7, 9, b"not a picture", picture_flop=7e12, matrix_flops=4e12)
     exact, stock = compare(job(4).plan, ours, stock, None, ("A", "B"), 2, 0.208).timings
     assert (exact.speedup, exact.busy_share, exact.matrix_peak_share) == (2, 0.99, 0.5)

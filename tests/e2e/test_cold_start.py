@@ -8,15 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from uv import find_uv_bin
 
-from longbrush.core.hosts.connector import greeting
+from longbrush.core.hosts.connector import make_hello
 from longbrush.core.hosts.ssh import SshConnection
-from longbrush.core.hosts.stages import FETCHED, NOT_FETCHED, Stage
+from longbrush.core.hosts.stages import FETCHED, NOT_FETCHED, SetupStage
 from longbrush.core.hosts.trust import UnknownHostKeyError
-from longbrush.core.jobs import manage
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.request import Request
-from longbrush.core.jobs.setup import set_up_host
 from longbrush.core.library.jobs import JobState
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
+from longbrush.core.setup import manage
+from longbrush.core.setup.host_setup import set_up_host
 from longbrush_agent.contract.files import hash_bytes
 from tests.support.agent import Agent
 from tests.support.image import (
@@ -81,13 +81,13 @@ def test_models_come_during_the_install_and_a_restart_installs_nothing(
             )
             assert not setting_up.done(), setting_up.result()
             assert has(work, hub.files[UNET]) and has(work, (own / UNET).read_bytes())
-            assert Stage.AGENT not in dict(reports)
+            assert SetupStage.AGENT not in dict(reports)
             assert not studio.hosts.get("pod").is_set_up
             assert not studio.library.jobs.get(waiting.id).sent
 
             # A desktop that connects meanwhile starts no engine on half an environment.
             (state,) = sshd.home.glob(".longbrush/agent-*")
-            with studio.connector.attach_unfinished("pod", greeting("2" * 16, collect=True)):
+            with studio.connector.attach_unfinished("pod", make_hello("2" * 16, collect=True)):
                 time.sleep(1)
                 assert Agent(state, work).daemon and not Agent(state, work).workers
         finally:

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.follower import Follower
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.jobs.request import Request
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
+from longbrush.core.sync.waiter import JobWaiter
 from tests.support.loras import lora_bytes, write_lora
 
 LARGE = 5_000_000  # a file whose time the host is told, where a small one is simply hashed
@@ -22,14 +22,14 @@ def queue(desk, host, prompt, paused=False):
 
 def finish(desk, job):
     desk.studio.library.jobs.set_paused(job.id, False)
-    with Follower(desk.studio, job.host) as follower:
+    with JobWaiter(desk.studio, job.host) as follower:
         return follower.wait(job.id)
 
 
 def held(desk, host, prompt):
     """A job whose files the host has, and that waits there."""
     job = queue(desk, host, prompt, paused=True)
-    with Follower(desk.studio, host) as follower:
+    with JobWaiter(desk.studio, host) as follower:
         follower.wait(job.id, held_is_enough=True)
     return job
 
@@ -45,7 +45,7 @@ def test_a_lora_that_is_overwritten_under_a_waiting_job_is_refused(warm_desk, tm
     assert f"{path} has changed since the job was made" in job.problem.message
 
     write_lora(path, seed=padding, padding=padding)  # the same weights, with a later time
-    warm_desk.studio.library.jobs.start_again(job)
+    warm_desk.studio.library.jobs.start_new_round(job)
     assert finish(warm_desk, job).state == "done"
 
 

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from longbrush.core.home import PRACTICE_FOLDER
-from longbrush.core.jobs.draft import draft_download
-from longbrush.core.library.starters import load_starters, recommend
+from longbrush.core.library.models.starters import load_starters, recommend
+from longbrush.core.recipes.draft import draft_download
 from longbrush_agent.contract.plan import Manifest, ModelFile
 from longbrush_agent.contract.protocol import Device
 from tests.support.models import UNET

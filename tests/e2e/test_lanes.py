@@ -10,7 +10,7 @@ from collections import namedtuple
 import pytest
 
 from longbrush.core.disk import SPARE_BYTES
-from longbrush.core.jobs.follower import Follower
+from longbrush.core.sync.waiter import JobWaiter
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support import pilot
 from tests.support.agent import command_of, processes_in
@@ -69,7 +69,7 @@ def test_through_an_outage_a_preemption_and_a_killed_controller_each_picture_com
     # The controller is not needed for collecting, which waits for room, and goes on where it was.
     desk.agent.kill()
     shutil.rmtree(desk.agent.places.state)
-    with monkeypatch.context() as patch, Follower(desk.studio, "local") as follower:
+    with monkeypatch.context() as patch, JobWaiter(desk.studio, "local") as follower:
         patch.setenv("LONGBRUSH_BUCKET_SECRET", weed.secret)
         usage = namedtuple("usage", "free")(SPARE_BYTES + 1000)
         patch.setattr(shutil, "disk_usage", lambda path: usage)

@@ -6,13 +6,13 @@ import shutil
 
 import pytest
 
-from longbrush.core.jobs.bulk.planner import plan_bulk
-from longbrush.core.jobs.bulk.wish import BulkWish
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.follower import Follower
-from longbrush.core.jobs.manage import add_host
-from longbrush.core.jobs.request import Request
+from longbrush.core.bulk.planner import plan_bulk
+from longbrush.core.bulk.request import BulkRequest
 from longbrush.core.library.jobs import JobState
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
+from longbrush.core.setup.manage import add_host
+from longbrush.core.sync.waiter import JobWaiter
 from tests.support.agent import kill_agents_under
 from tests.support.desk import Desk
 from tests.support.loras import write_lora
@@ -52,7 +52,7 @@ def queue(desk, count=1, host="pod", paused=False):
 
 @contextlib.contextmanager
 def connected(desk, host="pod", collect=True):
-    with Follower(desk.studio, host, collect=collect) as follower:
+    with JobWaiter(desk.studio, host, collect=collect) as follower:
         follower.connect()
         yield follower
 
@@ -136,7 +136,7 @@ def test_a_job_goes_on_while_its_machine_is_used_under_another_name(machine):
 def test_a_job_whose_folio_is_lost_fails_alone_and_loses_no_picture(machine, tmp_path):
     desk, agent = machine
     library = desk.studio.library
-    bulk = plan_bulk(library, BulkWish(Request("red circle", count=3, steps=2))).draft.job
+    bulk = plan_bulk(library, BulkRequest(Request("red circle", count=3, steps=2))).draft.job
     library.jobs.add(bulk, "pod")
     with connected(desk, collect=False) as follower:
         follower.wait(bulk.id, held_is_enough=True)

@@ -55,7 +55,7 @@ def test_a_copy_uses_only_its_own_files_and_goes_on_with_its_jobs(desk, hub, tmp
     laptop.assert_exactly_once(drawn, drawn["done"], seed=1)
     assert laptop.ok("runs", "show", run["job"])["path"] == str(there(run["path"]))
     library = laptop.studio.library
-    assert library.models.covers.small(library.models.find("taught").about.preview)
+    assert library.models.covers.thumbnail(library.models.find("taught").info.preview)
     assert {it.path for it in library.datasets.find("shapes").items} == {
         str(there(each)) for each in (kept, child)
     }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from longbrush.core.library import database, schema
+from longbrush.core.library.db import database, schema
 from longbrush.core.library.library import Library
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support.waiting import wait_until
@@ -141,7 +141,7 @@ def test_a_job_that_was_retried_since_the_backup_can_still_be_cancelled(desk):
     job = desk.ok("generate", "red circle", "--count", 5000, "--detach")["job"]
     desk.ok("backup")
     jobs = desk.studio.library.jobs
-    jobs.start_again(jobs.find(job))
+    jobs.start_new_round(jobs.find(job))
     desk.ok("jobs", "resume", job)
     desk.studio.library.database.close()
     del jobs, desk.studio

@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from longbrush.core.hosts.stages import Stage
-from longbrush_agent.daemon.places import Places
+from longbrush.core.hosts.stages import SetupStage
+from longbrush_agent.daemon.paths import AgentPaths
 from tests.support.agent import command_of
 from tests.support.providers import HANG_UP
 from tests.support.released import released_environment
@@ -29,7 +29,7 @@ def machines(desk):
 
 def outbox(instance):
     work = instance.container.disk / "longbrush"
-    return sorted(Places(work, work).outbox.glob("*/*.png"))
+    return sorted(AgentPaths(work, work).outbox.glob("*/*.png"))
 
 
 def watchdog(instance):
@@ -42,7 +42,7 @@ def test_rent_draw_fall_idle_stop_start_collect_and_destroy(desk, cloud):
     answer = rent(desk, "--then-destroy")
     assert answer["state"] == "running"
     assert answer["auto_stop"] == ("on" if cloud.name == "vast" else "unconfirmed")
-    assert desk.studio.clouds.book.find(NAME).guard.from_boot
+    assert desk.studio.clouds.rental_store.find(NAME).guard.from_boot
     instance, old_keys = cloud.only, desk.studio.hosts.get(NAME).keys
 
     # The job takes longer than the idle time, and nobody collects it.
@@ -107,7 +107,7 @@ def test_killed_at_every_step_it_goes_on_with_the_same_machine_and_its_queued_wo
     process.wait()
     is_killed.set()
 
-    for stage in (each for each in Stage if each.name != "MODEL"):
+    for stage in (each for each in SetupStage if each.name != "MODEL"):
         assert [(each["id"], each["state"]) for each in machines(desk)] == [
             (vast.only.id, "starting")
         ]
@@ -153,7 +153,7 @@ def test_a_bad_machine_is_destroyed_and_the_next_offer_proposed(
     assert outcome.status == 1
     assert cause in outcome.said
     assert "It has been destroyed" in outcome.said
-    assert Stage.PACKAGES not in outcome.said
+    assert SetupStage.PACKAGES not in outcome.said
     assert outcome.answer["next"]["id"] != first
     assert (len(vast.created), vast.instances, vast.volumes) == (1, {}, {})
 
@@ -210,7 +210,7 @@ def test_the_desktop_stops_a_machine_that_cannot_stop_itself(desk, vast):
         if "watchdog.py" in " ".join(command_of(process)):
             process.kill()
     assert machines(desk)[0]["auto_stop"] == "unconfirmed"
-    assert not desk.studio.clouds.book.find(NAME).guard.from_boot
+    assert not desk.studio.clouds.rental_store.find(NAME).guard.from_boot
 
     desk.ok("cloud", "limits", NAME, "--idle-minutes", 0.03)
     record = next(instance.container.disk.glob("longbrush/watchdog/*.json"))
@@ -224,10 +224,10 @@ def test_a_machine_that_cannot_reach_the_hub_is_left_for_the_next(desk, vast, hu
     vast.next_machines = [{"firewall": f"http://127.0.0.1:{free_port()}"}]
     outcome = desk.run("cloud", "rent", "--yes")
     assert outcome.answer["error"]["code"] == "no_hub"
-    assert Stage.PROBE not in outcome.said
+    assert SetupStage.PROBE not in outcome.said
     assert not vast.instances
     outcome = desk.run("cloud", "rent", outcome.answer["next"]["id"], "--yes")
-    assert f"{Stage.HUB}\n  It answers" in outcome.said
+    assert f"{SetupStage.HUB}\n  It answers" in outcome.said
     assert outcome.answer["state"] == "running"
 
 

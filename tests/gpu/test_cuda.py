@@ -12,7 +12,7 @@ from longbrush_agent.worker.engine import compiler, tuner
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.placement import Placement
 from longbrush_agent.worker.engine.speedups import Speedup
-from longbrush_agent.worker.loading import parts
+from longbrush_agent.worker.loading import component_loader
 from tests.support import quantisers
 from tests.support.engine import Artist, lora_on_every_block
 from tests.support.originals import save, single_file_tensors
@@ -73,7 +73,7 @@ def test_streamed_blocks_with_a_lora_draw_the_same_and_never_wait(
     artist.draw()
     artist.add(lora_on_every_block(artist.model, tmp_path))
     resident = artist.draw(prompt=prompt)
-    while artist.engine.easel.kit.placement.offload_more():
+    while artist.engine.runner.pipeline.placement.offload_more():
         pass
     with refusing_waits(artist):
         assert difference(artist.draw(prompt=prompt), resident) < 0.1
@@ -102,7 +102,7 @@ def test_a_quantised_transformer_draws_nearly_the_cpus_picture(
 ):
     monkeypatch.setenv("LONGBRUSH_COMPILE", compiles)
     monkeypatch.setattr(tuner, "MIN_RATIO", 0)
-    monkeypatch.setattr(parts, "UNPACKED_SHARE", 0)
+    monkeypatch.setattr(component_loader, "UNPACKED_SHARE", 0)
     tensors = single_file_tensors("z_image", tiny("z_image"), only_network=True)
     stored, _ = quantisers.quantise(tensors, getattr(quantisers, form))
     file = save(tmp_path / "small.safetensors", stored)

@@ -8,14 +8,14 @@ import zipfile
 import pytest
 from PIL import Image
 
-from longbrush.core.jobs.bulk.jobfile import read_rows
-from longbrush.core.jobs.bulk.txt2img import as_request
-from longbrush.core.jobs.request import Request
-from longbrush.core.jobs.training.gather import from_folder
+from longbrush.core.bulk.jobfile import read_rows
+from longbrush.core.bulk.txt2img import as_request
+from longbrush.core.recipes.request import Request
 from longbrush.core.text import decode_text
+from longbrush.core.training.importing import from_folder
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.header import read_header
-from longbrush_agent.contract.prompt.expand import Expansion, every_way, fewest_ways
+from longbrush_agent.contract.prompt.expand import Expansion, every_combination, min_combinations
 from longbrush_agent.contract.prompt.parse import parse_prompt
 from tests.support.parsers import gguf_bytes, safetensors_bytes
 
@@ -78,7 +78,9 @@ def test_a_hundred_texts_are_allowed_and_no_more():
 )
 def test_the_quick_count_of_combinations_is_never_too_high(typed):
     lines = {"w": ("a", "b", "c")}
-    assert fewest_ways(typed, lines) <= len([Expansion(lines, x).of(typed) for x in every_way()])
+    assert min_combinations(typed, lines) <= len(
+        [Expansion(lines, x).expand(typed) for x in every_combination()]
+    )
 
 
 def test_a_long_cell_within_the_limit_and_a_number_with_an_exponent(tmp_path):

@@ -10,15 +10,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from longbrush.core.bulk.jobfile import read_rows
 from longbrush.core.hosts.sshline import parse_ssh_line
-from longbrush.core.jobs.bulk.jobfile import read_rows
-from longbrush.core.library.metadata.facts import Facts
+from longbrush.core.library.metadata.generation import GenerationMetadata
 from longbrush.core.library.metadata.infotext import read_infotext, write_infotext
 from longbrush_agent.contract import framing
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.header import read_header
-from longbrush_agent.contract.prompt.expand import Expansion, every_way
+from longbrush_agent.contract.prompt.expand import Expansion, every_combination
 from longbrush_agent.contract.prompt.parse import parse_prompt
 from tests.support import parsers
 
@@ -71,13 +71,15 @@ def test_choices_and_wildcards_fall_in_every_way_once(groups):
     lines = {f"w{number}": group for number, group in enumerate(groups)}
     choices = "".join(f"{{{'|'.join(group)}}} " for group in groups)
     for typed in (choices, "".join(f"__{name}__ " for name in lines)):
-        assert [Expansion(lines, pick).of(typed).chars for pick in every_way()] == expected
+        assert [
+            Expansion(lines, pick).expand(typed).chars for pick in every_combination()
+        ] == expected
 
 
 @given(AWKWARD, AWKWARD, AWKWARD, st.integers(1, 1000), st.integers(0, 2**64 - 1))
 def test_parameter_text_is_read_back(prompt, negative, note, steps, seed):
     stated = {"prompt": prompt, "negative_prompt": negative, "steps": steps, "seed": seed}
-    facts = Facts(**stated, tool="ComfyUI", settings={"Note": note, "App": "ComfyUI"})
+    facts = GenerationMetadata(**stated, tool="ComfyUI", settings={"Note": note, "App": "ComfyUI"})
     assert read_infotext(write_infotext(facts)) == facts
 
 
@@ -140,7 +142,7 @@ def test_jobs_are_read_back_from_each_layout(folder, jobs, layout, encoding):
 
 
 MESSAGES = st.lists(
-    st.builds(p.Piece, st.binary()) | st.builds(p.Holdings, st.just(("a" * 64,))), min_size=1
+    st.builds(p.Piece, st.binary()) | st.builds(p.StoredHashes, st.just(("a" * 64,))), min_size=1
 )
 
 

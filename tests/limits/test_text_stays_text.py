@@ -12,9 +12,9 @@ from longbrush.core.hosts.bootstrap import Bootstrap
 from longbrush.core.hosts.ssh import SshConnection
 from longbrush.core.hosts.stages import report_nothing
 from longbrush.core.hosts.trust import UnknownHostKeyError
-from longbrush.core.jobs.manage import add_host, trust_key
-from longbrush.core.jobs.training.planner import file_name
-from longbrush.core.library.styles import Style, Styles
+from longbrush.core.library.prompts.styles import Style, Styles
+from longbrush.core.setup.manage import add_host, trust_key
+from longbrush.core.training.planner import file_name
 from tests.support.models import job
 from tests.support.training import concept_folder
 

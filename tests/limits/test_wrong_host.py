@@ -8,14 +8,14 @@ import pytest
 from msgspec.structs import replace
 from PIL import Image, PngImagePlugin
 
-from longbrush.core.hosts.connector import greeting
+from longbrush.core.hosts.connector import make_hello
 from longbrush.core.hosts.link import Link
-from longbrush.core.jobs.reconcile import Reconciler
+from longbrush.core.sync.reconcile import Reconciler
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.framing import MARKER, pack
-from longbrush_agent.contract.picture import RECORD_CHUNK, Record
+from longbrush_agent.contract.picture import RECORD_CHUNK, PictureRecord
 from tests.support.models import job
 from tests.support.waiting import wait_until
 
@@ -28,8 +28,8 @@ PARCEL = {"type": "Parcel", "job": JOB, "index": 0, "sha256": HASH, "size": 1}
 def heard(message):
     said = io.BytesIO(MARKER + pack(p.Welcome(1, "", 1)) + pack(message))
     stream = SimpleNamespace(read=said.read, write=len, close=lambda: None)
-    with Link("pod", stream, greeting(JOB)) as link:
-        return link.expect(p.JobStatus | p.Result | p.Parcel)
+    with Link("pod", stream, make_hello(JOB)) as link:
+        return link.expect(p.JobStatus | p.Result | p.LargeResult)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def take(library, stored, text, media_type="image/png"):
     data, sent = file.getvalue(), []
     link = SimpleNamespace(welcome=p.Welcome(1, "", 1), send=sent.append)
     result = p.Result(stored.id, 0, media_type, hash_bytes(data), data)
-    Reconciler(library, "pod", link).take_result(result)
+    Reconciler(library, "pod", link).handle_result(result)
     return sent == [p.Ack(stored.id, 0)]
 
 
@@ -65,7 +65,7 @@ def test_nothing_in_a_result_decides_where_it_is_saved(desk, tmp_path):
     assert not take(library, library.jobs.add(job(1), "pod"), "", f"image/{OUTSIDE}")
     stored = library.jobs.add(job(1), "pod")
     asked = stored.job.recipe_at(0)
-    record = Record(OUTSIDE, OUTSIDE, 5, replace(asked, prompt=OUTSIDE, seed=9), OUTSIDE)
+    record = PictureRecord(OUTSIDE, OUTSIDE, 5, replace(asked, prompt=OUTSIDE, seed=9), OUTSIDE)
     assert take(library, stored, msgspec.json.encode(record).decode())
     (picture,) = library.images.of_job(stored.id)
     assert (picture.recipe, list(tmp_path.rglob("*.png"))) == (asked, [picture.path])
@@ -82,7 +82,7 @@ def test_a_flood_of_messages_ends_the_link(monkeypatch):
     monkeypatch.setattr("longbrush.core.hosts.link.MAX_UNREAD_BYTES", 100_000)
     said, closed = io.BytesIO(MARKER + pack(p.Welcome(1, "", 1)) + pack(RESULT) * 5000), []
     stream = SimpleNamespace(read=said.read, write=len, close=lambda: closed.append(True))
-    with Link("pod", stream, greeting(JOB)) as link:
+    with Link("pod", stream, make_hello(JOB)) as link:
         wait_until(lambda: closed, "the link to end")
         with pytest.raises(LongbrushError, match="far more than it was asked for"):
-            link.expect(p.Parcel)
+            link.expect(p.LargeResult)

@@ -12,7 +12,7 @@ import pytest
 
 from longbrush.core.clouds.workloads import workload_key
 from longbrush.state.preferences import load_preferences
-from longbrush_agent.fleet import depot
+from longbrush_agent.fleet import bucket_layout
 
 VARIES_BY_COMPUTER = ("user", "date", "day")
 
@@ -57,7 +57,7 @@ def test_the_commands_say_of_the_home_what_the_release_said(desk, released):
 def test_its_records_keep_every_field(desk, released):
     home = desk.home
     stored = [json.loads(path.read_bytes()) for path in (home.window, home.rentals)]
-    read = [load_preferences(home.window), desk.studio.clouds.book.read()]
+    read = [load_preferences(home.window), desk.studio.clouds.rental_store.read()]
     assert as_far_as(stored, json.loads(msgspec.json.encode(read))) == stored
     assert desk.studio.clouds.speeds.read().of("RTX 4090", workload_key("sd15"), 1).seconds > 0
     assert [job.job.plan.count for job in desk.studio.library.jobs.recent()] == [2, 1, 3, 3]
@@ -71,7 +71,7 @@ def test_the_pictures_in_its_outbox_are_collected_as_they_were_drawn(desk, relea
 
 
 def test_its_bucket_chunk_unpacks(released, tmp_path):
-    notes, *pictures = depot.unpack((tmp_path / "chunk").read_bytes(), pytest.fail)
+    notes, *pictures = bucket_layout.unpack((tmp_path / "chunk").read_bytes(), pytest.fail)
     assert (notes.aside.count, notes.aside.reasons) == (1, ["Too large."])
     assert notes.warnings == ["Slow disk."]
     assert [(name.job, name.index) for name, _ in pictures] == [

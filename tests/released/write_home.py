@@ -53,6 +53,7 @@ def use_commands(root):
 
 def write_records(home):
     from longbrush.core.clouds.book import Book
+
     from longbrush.core.clouds.offers import Limits, Offer, Terms
     from longbrush.core.clouds.rental import Mark, Rental, State, Wish
     from longbrush.core.clouds.speeds import Speeds

@@ -91,6 +91,6 @@ def test_it_is_brief_explains_a_failure_and_gets_the_cards_pytorch(
     assert unreachable.returncode == 0 and "The card is unused for now" in unreachable.stderr
     package_index.add_torch("2.13.0", "cu130")
     assert "PyTorch for the GeForce RTX 2060" in call(*for_the_window).stderr
-    assert nvidia.find_torch(checkout / ".venv") == nvidia.Torch("2.13.0", "cu130")
+    assert nvidia.find_torch(checkout / ".venv") == nvidia.TorchInstall("2.13.0", "cu130")
     assert list(checkout.glob(".venv/**/cudnn.py"))
     assert call(*for_the_window).stderr == ""

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from longbrush_agent.fleet import skyhome
+from longbrush_agent.fleet.backends.skypilot import skyhome
 from tests.support.weed import TOOLS
 
 FOLDER = Path(sys.prefix) / "slow"

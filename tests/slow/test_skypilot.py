@@ -10,10 +10,11 @@ import psutil
 import pytest
 
 from longbrush.core.clouds.spot import LANE_CLOUDS
-from longbrush_agent.contract.fleet import Fleet, Place
-from longbrush_agent.fleet import depot, skyhome
-from longbrush_agent.fleet.lane import Terms
-from longbrush_agent.fleet.task import lane_task, sky_config
+from longbrush_agent.contract.fleet import BucketConfig, Fleet
+from longbrush_agent.fleet import bucket_layout
+from longbrush_agent.fleet.backends.skypilot import skyhome
+from longbrush_agent.fleet.backends.skypilot.task import lane_task, sky_config
+from longbrush_agent.fleet.lane import LaneTerms
 from tests.slow.conftest import QUIET
 from tests.support.waiting import wait_until
 
@@ -30,10 +31,10 @@ for config, task in json.load(sys.stdin):
 
 
 def test_each_clouds_task_is_one_that_skypilot_accepts(sky_python, tmp_path):
-    place, cases = Place("s3", "pictures", "id"), []
+    place, cases = BucketConfig("s3", "pictures", "id"), []
     for cloud, facts in LANE_CLOUDS.items():
         fleet = Fleet(cloud, facts.gpus[0], 2, 0.4, 10, place, 8, 400, ("torch",))
-        task = lane_task("lb0-0", fleet, Terms(place, "a/b", 1, 0, 2e9), "secret", tmp_path, 12)
+        task = lane_task("lb0-0", fleet, LaneTerms(place, "a/b", 1, 0, 2e9), "secret", tmp_path, 12)
         cases.append((sky_config(fleet), task))
     quiet = {name: str(value) for name, value in QUIET.items()} | {"HOME": str(tmp_path)}
     parsed = subprocess.run(
@@ -72,11 +73,11 @@ def test_two_lanes_draw_while_the_desktop_is_away_and_one_is_killed(
     lanes += ["--lane-python", sys.executable, "--host", "office"]
     job_id = desk.ok("bulk", "submit", jobs, *lanes, "--detach")["job"]
     job = desk.studio.library.jobs.find(job_id)
-    bucket = depot.open_depot(job.job, 0, weed.secret)
+    bucket = bucket_layout.open_round_bucket(job.job, 0, weed.secret)
     (run,) = agent.places.fleets.iterdir()
 
     def report():
-        record = depot.read_record(bucket)
+        record = bucket_layout.read_record(bucket)
         return record and record.report
 
     def both_are_drawing():
@@ -84,7 +85,9 @@ def test_two_lanes_draw_while_the_desktop_is_away_and_one_is_killed(
         return len(bucket.sizes("claims/1/0")) >= 2 and bucket.sizes("claims/1/1")
 
     wait_until(both_are_drawing, "both lanes to draw", 900, 1)
-    wait_until(lambda: depot.read_record(bucket).rate == 0.6, "both machines to be metered", 60, 1)
+    wait_until(
+        lambda: bucket_layout.read_record(bucket).rate == 0.6, "both machines to be metered", 60, 1
+    )
     victim = next(line.split()[0] for line in allocations() if "w1-0-" in line)
     subprocess.run(["scancel", "--signal=KILL", "--full", victim], check=True)
     wait_until(lambda: report().outcome, "the run to end", 800, 2)

@@ -7,18 +7,18 @@ import time
 
 import pytest
 
-from longbrush_agent.contract.fleet import LAUNCH_SLOTS, Fleet, Place
-from longbrush_agent.fleet.lane import Terms
-from longbrush_agent.fleet.patches import SEARCH
-from longbrush_agent.fleet.sky import Sky
-from longbrush_agent.fleet.skyhome import SkyHome
-from longbrush_agent.fleet.task import lane_task
+from longbrush_agent.contract.fleet import LAUNCH_SLOTS, BucketConfig, Fleet
+from longbrush_agent.fleet.backends.skypilot.patches import SEARCH
+from longbrush_agent.fleet.backends.skypilot.sky import SkyPilotClient
+from longbrush_agent.fleet.backends.skypilot.skyhome import SkyHome
+from longbrush_agent.fleet.backends.skypilot.task import lane_task
+from longbrush_agent.fleet.lane import LaneTerms
 from tests.slow.conftest import QUIET, SKY_PYTHON, script
 from tests.slow.stock import VAST_SKY
 from tests.support.vast_market import Market, offer
 from tests.support.waiting import wait_until
 
-PLACE = Place("s3", "pictures", "id")
+PLACE = BucketConfig("s3", "pictures", "id")
 FLEET = Fleet("vast", "RTX4090", 3, 0.3, 10, PLACE, 8, 400, ("torch",), disk_gb=90, vram_gb=24)
 SEARCHED, RAM_GB = "POST /api/v0/bundles/", 20
 UNSUITABLE = [
@@ -58,7 +58,7 @@ class Controller:
         self.python = script(folder / "sky-python", SKY_PYTHON.format(sky=VAST_SKY))
         self.home, self.source = SkyHome(folder / "home", fleet), folder / "source"
         self.source.mkdir()
-        self.environment = self.home.furnish(self.python, {"key": self.market.key})
+        self.environment = self.home.prepare(self.python, {"key": self.market.key})
         self.environment |= {name: str(value) for name, value in QUIET.items()}
         self.environment["VAST_URL"] = self.market.url
         (catalog := self.home.home / ".sky/catalogs/v8/vast").mkdir(parents=True)
@@ -66,7 +66,7 @@ class Controller:
             csv.writer(file).writerows([CATALOG, CATALOG.values()])
 
     def task(self, share):
-        terms = Terms(PLACE, "a/b", 1, share, time.time() + 3600)
+        terms = LaneTerms(PLACE, "a/b", 1, share, time.time() + 3600)
         return lane_task(f"lb0-{share}", self.fleet, terms, "secret", self.source, RAM_GB)
 
     def creation(self):
@@ -134,7 +134,7 @@ def test_skypilots_server_launches_what_was_asked_for_with_a_restricted_key(cont
     market = controller.market
     market.offers += [offer(number) for number in range(20, 25)]
     market.taken, market.create_gap_s = {20}, 4.5
-    sky = Sky(controller.python, controller.environment, "vast", [market.key])
+    sky = SkyPilotClient(controller.python, controller.environment, "vast", [market.key])
     sky.start()
     sky.launch([controller.task(share) for share in range(3)])
     wait_until(lambda: len(market.instances) == 3, "three machines", 400, 1)

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import psutil
 
-from longbrush_agent.daemon.places import Places
+from longbrush_agent.daemon.paths import AgentPaths
 from tests.support.waiting import wait_until
 
 
 class Agent:
     def __init__(self, state, work):
-        self.places = Places(state, work)
+        self.places = AgentPaths(state, work)
 
     @property
     def daemon(self):

@@ -11,9 +11,9 @@ import torch
 from safetensors.torch import save_file
 
 from longbrush.core.home import Home
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.request import Request
 from longbrush.core.library.library import Library
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
 from longbrush_agent.contract.probe.lora_names import flatten
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
@@ -47,7 +47,7 @@ class Artist:
 
     @property
     def model(self):
-        return self.engine.easel.kit.model
+        return self.engine.runner.pipeline.model
 
     def add(self, path):
         added, warnings = self.library.models.add(str(path))

@@ -63,7 +63,7 @@ def count_two_pictures(job, gib):
     ):
         engine, steps = Engine(Hardware.open("cuda:0")), Steps(card)
         (drawing,) = engine.draw([first], manifests, steps.append)
-        placement = engine.easel.kit.placement
+        placement = engine.runner.pipeline.placement
         before = placement.uploaded_bytes
         list(engine.draw([first], manifests, steps.append))
         return SimpleNamespace(

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from longbrush_agent.fleet import depot
+from longbrush_agent.fleet import bucket_layout
 from tests.support.waiting import wait_until
 
 FLAGS = ["--cloud", "slurm", "--ceiling", 0.3, "--cap", 5, "--lane-python", sys.executable]
@@ -12,16 +12,19 @@ FLAGS = ["--cloud", "slurm", "--ceiling", 0.3, "--cap", 5, "--lane-python", sys.
 class Watch:
     def __init__(self, desk, weed, job_id, agent=None):
         self.id, job = job_id, desk.studio.library.jobs.find(job_id)
-        self.job, self.bucket = job.job, depot.open_depot(job.job, job.round, weed.secret)
+        self.job, self.bucket = (
+            job.job,
+            bucket_layout.open_round_bucket(job.job, job.round, weed.secret),
+        )
         self.folder = (agent or desk.agent).places.fleets / f"{job_id}-{job.round}"
 
     @property
     def report(self):
-        record = depot.read_record(self.bucket)
+        record = bucket_layout.read_record(self.bucket)
         return record and record.report
 
     def chunks(self):
-        return depot.numbered(self.bucket, depot.CHUNKS)
+        return bucket_layout.sizes_by_number(self.bucket, bucket_layout.CHUNKS)
 
     def lanes(self):
         return [json.loads(it.read_text()) for it in self.folder.glob("home/jobs/*/job.json")]

@@ -30,9 +30,9 @@ class Walk:
 
     def add_folder(self, folder, count):
         """Return the models that were found, by name."""
-        models, upkeep = self.user.workspace.models, self.user.workspace.upkeep
+        models, upkeep = self.user.workspace.models, self.user.workspace.scanner
         self.window.rooms.enter("Library").add(str(folder))
-        self.user.wait(lambda: len(models.models) == count + 1 and not upkeep.chores)
+        self.user.wait(lambda: len(models.models) == count + 1 and not upkeep.tasks)
         self.look("library")
         return {model.name: model for model in models.models}
 

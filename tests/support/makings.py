@@ -3,7 +3,7 @@
 import numpy
 from safetensors.numpy import save_file
 
-from longbrush.core.library.wildcards import Wildcards
+from longbrush.core.library.prompts.wildcards import Wildcards
 
 _PRACTICE_LAYER = "lora_te_text_model_encoder_layers_0_self_attn_q_proj", 32
 _SDXL_LAYER = "lora_unet_input_blocks_4_1_transformer_blocks_0_attn2_to_k", 2048

@@ -10,7 +10,7 @@ from xml.sax.saxutils import escape
 import msgspec
 from PIL import Image
 
-from longbrush_agent.contract.picture import Record, parameters_text
+from longbrush_agent.contract.picture import PictureRecord, parameters_text
 from tests.support.models import LIBRARY
 
 SETTINGS = "Steps: 20, Sampler: Euler a, CFG scale: 7, Seed: 42, Size: 512x768, Model: practice"
@@ -42,7 +42,7 @@ def png(*chunks, picture=None, **texts):
 
 
 def own_png(recipe):
-    record = msgspec.json.encode(Record(LIBRARY, "2" * 16, 0, recipe, "cpu")).decode()
+    record = msgspec.json.encode(PictureRecord(LIBRARY, "2" * 16, 0, recipe, "cpu")).decode()
     return png(parameters=parameters_text(recipe), longbrush=record)
 
 

@@ -8,19 +8,19 @@ import struct
 
 import msgspec
 
+from longbrush.core.bulk.jobfile import read_rows
+from longbrush.core.bulk.txt2img import as_request
 from longbrush.core.hosts.sshline import USED_OPTIONS, parse_ssh_line
-from longbrush.core.jobs.bulk.jobfile import read_rows
-from longbrush.core.jobs.bulk.txt2img import as_request
-from longbrush.core.jobs.request import Request
-from longbrush.core.library.metadata.facts import Facts
+from longbrush.core.library.metadata.generation import GenerationMetadata
 from longbrush.core.library.metadata.infotext import write_infotext
 from longbrush.core.library.metadata.read import read_parameters
+from longbrush.core.recipes.request import Request
 from longbrush_agent.contract import framing
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import probe_file
 from longbrush_agent.contract.probe.header import read_header
-from longbrush_agent.contract.prompt.expand import Expansion, Gathering, by_seed
+from longbrush_agent.contract.prompt.expand import Expansion, WildcardCollector, by_seed
 from longbrush_agent.contract.prompt.parse import parse_prompt
 from longbrush_agent.contract.prompt.template import parse_template
 from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS
@@ -73,21 +73,21 @@ def check_wildcards(text):
     known = {name: tuple(file.split("\n")) for name, file in zip("abc", files, strict=False)}
     _inside(parse_template(typed).spans, typed)
     try:
-        (gathering := Gathering(lambda name: known.get(name, ()))).add([typed])
-        drawn = (expansion := Expansion(known, by_seed(1))).of(typed)
+        (gathering := WildcardCollector(lambda name: known.get(name, ()))).add([typed])
+        drawn = (expansion := Expansion(known, by_seed(1))).expand(typed)
     except LongbrushError as error:
         assert error.problem.code in ("bad_prompt", "bad_wildcard")
         return
     _inside(expansion.spans, typed)
     assert len(drawn.chars) == len(drawn.origins) <= MAX_PROMPT_CHARS
     # A host has only the lines that were gathered, and must come to the same words.
-    assert Expansion(gathering.lines, by_seed(1)).of(typed).chars == drawn.chars
+    assert Expansion(gathering.lines, by_seed(1)).expand(typed).chars == drawn.chars
     assert drawn.chars == typed or "{" in typed or "__" in typed
 
 
 def check_parameters(text):
     if facts := read_parameters(text):
-        assert msgspec.json.decode(msgspec.json.encode(facts), type=Facts) == facts
+        assert msgspec.json.decode(msgspec.json.encode(facts), type=GenerationMetadata) == facts
         write_infotext(facts).encode()
 
 

@@ -1,4 +1,4 @@
-"""Answers as `fleet/pilot.py` does, for the tests that cannot wait minutes for SkyPilot.
+"""Answers as the real `pilot.py` does, for the tests that cannot wait minutes for SkyPilot.
 
 A lane is its task's own commands, in a process here. One that is killed is started again.
 """

@@ -5,7 +5,7 @@ import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from longbrush_agent.fleet.shares import Sharer
+from longbrush_agent.fleet.shares import ChunkClaimer
 
 REQUEST_S, PAGE = 0.05, 1000
 
@@ -57,7 +57,7 @@ def race(split, picture_s, preemptions_an_hour, cold_s, seed=1, lanes=None):
             dies_at = now + 3600 * chance.expovariate(preemptions_an_hour)
             lives.append((now, dies_at, seconds))
             yield now
-            chunks = Sharer(bucket, split, 1, number).chunks()
+            chunks = ChunkClaimer(bucket, split, 1, number).chunks()
             while True:
                 before = bucket.requests.total()
                 bucket.get("wave")

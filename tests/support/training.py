@@ -6,15 +6,15 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from longbrush.core.jobs.training.gather import from_folder
-from longbrush.core.jobs.training.outline import outline_run
-from longbrush.core.jobs.training.planner import draft_run
-from longbrush.core.jobs.training.wish import TrainWish
+from longbrush.core.training.config import configure_run
+from longbrush.core.training.importing import from_folder
+from longbrush.core.training.planner import draft_run
+from longbrush.core.training.request import TrainRequest
 from longbrush_agent.contract import tasks
-from longbrush_agent.worker.darkroom import Darkroom
 from longbrush_agent.worker.engine.device import Hardware
-from longbrush_agent.worker.progress import ProgressSender
-from longbrush_agent.worker.training.coach import Coach
+from longbrush_agent.worker.runtime.output_writer import OutputWriter
+from longbrush_agent.worker.runtime.progress import ProgressSender
+from longbrush_agent.worker.training.training_task import TrainingTask
 from tests.support.pictures import INKS, PAPERS, describe
 
 WORD, CONCEPT = "zork", "green triangle"
@@ -39,8 +39,11 @@ def showing_the_concept(pictures):
 
 
 def draft_of(library, model, folder, **wishes):
-    wish, dataset = TrainWish(**{"name": "taught", "resolution": 64} | wishes), from_folder(folder)
-    outline = outline_run(library.models.resolve(str(model)), dataset, wish, None)
+    wish, dataset = (
+        TrainRequest(**{"name": "taught", "resolution": 64} | wishes),
+        from_folder(folder),
+    )
+    outline = configure_run(library.models.resolve(str(model)), dataset, wish, None)
     return draft_run(library, dataset, wish, outline)
 
 
@@ -53,7 +56,7 @@ class Lesson:
         self.course = None
 
     def send(self, message):
-        self.course = message.course if isinstance(message, tasks.Trained) else self.course
+        self.course = message.course if isinstance(message, tasks.TrainingUpdate) else self.course
         self.told.put(message)
 
     def give_way(self):
@@ -65,8 +68,8 @@ class Lesson:
     def coach(self, index=0):
         indices = tuple(self.plan.checkpoint_of(index))
         task = tasks.Task(0, self.job, indices, str(self.folder), str(self.folder / "run"))
-        darkroom = Darkroom("test", self.send, self.is_aborted)
-        return Coach(
+        darkroom = OutputWriter("test", self.send, self.is_aborted)
+        return TrainingTask(
             task, self._hardware, self._artist.engine, self, darkroom, ProgressSender(self.send)
         )
 
@@ -75,7 +78,7 @@ class Lesson:
         self.coach(index).run()
         while True:
             message = self.told.get(timeout=60)
-            if isinstance(message, tasks.Stored) and message.name.endswith(".safetensors"):
+            if isinstance(message, tasks.ResultStored) and message.name.endswith(".safetensors"):
                 return Path(self.folder, message.name).rename(
                     self.folder / f"{self.plan.name}-{index}.safetensors"
                 )

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.fleet import Place
-from longbrush_agent.fleet.bucket import try_bucket
+from longbrush_agent.contract.fleet import BucketConfig
+from longbrush_agent.fleet.bucket import verify_bucket
 from tests.support.waiting import wait_until
 
 TOOLS = Path(sys.prefix) / "tools"
@@ -40,7 +40,7 @@ class Weed:
         ports, parts = _free_ports(8), ("master", "volume", "filer", "s3")
         given = {f"{part}.{kind}": next(ports) for part in parts for kind in ("port", "port.grpc")}
         self.port = given["s3.port"]
-        self.place = Place("s3", "pictures", "keyid", f"http://127.0.0.1:{self.port}")
+        self.place = BucketConfig("s3", "pictures", "keyid", f"http://127.0.0.1:{self.port}")
         command = [WEED, "server", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
         command += [f"-dir={folder}", "-volume.max=50", "-master.volumeSizeLimitMB=64"]
         command += ["-s3", f"-s3.config={folder}/s3.json", "-s3.port.iceberg=0"]
@@ -52,7 +52,7 @@ class Weed:
     def _works(self, folder):
         assert self._process.poll() is None, (folder / "log").read_text()[-2000:]
         with contextlib.suppress(LongbrushError):
-            try_bucket(self.place, self.secret)  # an admin's first write makes the bucket
+            verify_bucket(self.place, self.secret)  # an admin's first write makes the bucket
             return True
 
     def give_to(self, desk, port=None):

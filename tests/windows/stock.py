@@ -10,7 +10,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from longbrush.core.hosts.engine import pips_sources
+from longbrush.core.hosts.engine import uv_index_variables
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "build" / "windows"
@@ -56,7 +56,7 @@ def install_packages():
     target = ["--target", PACKAGES, "--python-platform", "windows", "--python-version", VERSION]
     subprocess.run(
         [find_uv_bin(), "pip", "install", "-q", *target, "-c", CONSTRAINTS, *wanted],
-        env={"UV_SYSTEM_CERTS": "1", **pips_sources(), **os.environ},
+        env={"UV_SYSTEM_CERTS": "1", **uv_index_variables(), **os.environ},
         check=True,
     )
     sources = [os.path.relpath(ROOT / name, PACKAGES) for name in ("desktop", "remote_agent")]

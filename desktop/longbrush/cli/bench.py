@@ -35,9 +35,9 @@ def bench(
     as_json: JsonFlag = False,
 ) -> None:
     """Time a standard job on a host, beside stock diffusers. It takes minutes."""
-    from longbrush.core.jobs.bench.figures import HEADINGS, Measurement
-    from longbrush.core.jobs.bench.run import Listener, run_bench
-    from longbrush.core.jobs.bench.standard import BenchWish
+    from longbrush.core.bench.results import HEADINGS, Measurement
+    from longbrush.core.bench.run import BenchListener, run_bench
+    from longbrush.core.bench.standard import BenchRequest
 
     with command(as_json, password_stdin) as shell:
         line, results = ProgressLine(shell), shell.answer.setdefault("results", [])
@@ -53,9 +53,9 @@ def bench(
                 shell.lines.append("")
             shell.lines += [found.title, *rows, found.footnote]
 
-        request = BenchWish(host, model, family, count, steps, price, comfyui)
-        listener = Listener(line.show, warn, on_measurement, threading.Event())
+        request = BenchRequest(host, model, family, count, steps, price, comfyui)
+        listener = BenchListener(line.show, warn, on_measurement, threading.Event())
         try:
-            shell.asking(lambda: run_bench(shell.studio, request, listener))
+            shell.run_with_prompts(lambda: run_bench(shell.studio, request, listener))
         finally:
             line.clear()

@@ -7,25 +7,32 @@ from typing import Annotated, Literal
 import msgspec
 import typer
 
-from longbrush.cli.following import DetachFlag, HostOption, JobId, run_draft, tell_draft, tell_tally
-from longbrush.cli.gallery_shell import Where, files_found
+from longbrush.cli.following import (
+    DetachFlag,
+    HostOption,
+    JobId,
+    bulk_figures,
+    run_draft,
+    show_draft,
+)
+from longbrush.cli.gallery_shell import Where, matching_files
 from longbrush.cli.generate import EncoderOption, FromLibraryFlag, VaeOption
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.prompt import StyleOption
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
+from longbrush.core.bulk import estimate, keys
+from longbrush.core.bulk.launch import consent_terms, with_fleet
+from longbrush.core.bulk.planner import BulkDraft, plan_bulk
+from longbrush.core.bulk.request import BulkRequest, SpotRequest
 from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.hosts.store import LOCAL
-from longbrush.core.jobs.bulk import estimate, keys
-from longbrush.core.jobs.bulk.launch import terms_of, with_fleet
-from longbrush.core.jobs.bulk.planner import BulkDraft, plan_bulk
-from longbrush.core.jobs.bulk.wish import BulkWish, SpotWish
-from longbrush.core.jobs.finishing import USUAL_SCALE
-from longbrush.core.jobs.grid import parse_axis
 from longbrush.core.jobs.queueing import ask_hosts
-from longbrush.core.jobs.request import RANDOM_SEED, Request, parse_size
 from longbrush.core.jobs.wording import job_stage, job_title
+from longbrush.core.recipes.finishing import DEFAULT_SCALE
+from longbrush.core.recipes.grid import parse_axis
+from longbrush.core.recipes.request import RANDOM_SEED, Request, parse_size
 from longbrush_agent.contract.errors import LongbrushError, printable
-from longbrush_agent.contract.fleet import Cloud, Place
+from longbrush_agent.contract.fleet import BucketConfig, Cloud
 from longbrush_agent.contract.plan import ListPlan
 from longbrush_agent.contract.recipe import Speed
 
@@ -54,7 +61,7 @@ def submit(
         typer.Option(metavar="SETTING=VALUES", help="As a grid's side, like cfg=3,5; up to two."),
     ] = None,
     hires: Annotated[bool, typer.Option("--hires", help="A hires pass of each picture.")] = False,
-    scale: Annotated[float | None, typer.Option(show_default=f"{USUAL_SCALE:g}")] = None,
+    scale: Annotated[float | None, typer.Option(show_default=f"{DEFAULT_SCALE:g}")] = None,
     strength: Annotated[float | None, typer.Option(help="Of the hires pass.")] = None,
     board: Annotated[str, typer.Option(show_default="a new one")] = "",
     model: Annotated[str | None, typer.Option(show_default="the last used, or each own")] = None,
@@ -98,7 +105,7 @@ def submit(
         if sum([file is not None, prompt is not None, bool(picture) or where is not None]) != 1:
             remedy = "Give a file, --prompt, or pictures with --picture or --where."
             raise LongbrushError("bad_value", "A bulk render has one source of recipes.", remedy)
-        pictures = (*(picture or ()), *files_found(shell, where))
+        pictures = (*(picture or ()), *matching_files(shell, where))
         settings: dict[str, object] = {"--negative": negative or None, "--size": size}
         settings |= {"--steps": steps, "--cfg": cfg, "--sampler": sampler, "--style": style or None}
         settings |= {"--encoder": encoder or None, "--vae": vae}
@@ -128,8 +135,8 @@ def submit(
             vae=vae,
             from_library=from_library,
         )
-        scale = USUAL_SCALE if scale is None else scale
-        wish = BulkWish(request, pictures, file, combinations, hires, scale, strength, board)
+        scale = DEFAULT_SCALE if scale is None else scale
+        wish = BulkRequest(request, pictures, file, combinations, hires, scale, strength, board)
         bulk = plan_bulk(
             studio.library,
             wish,
@@ -137,7 +144,7 @@ def submit(
             lambda count: line.show(f"Checked {count:,} recipes"),
         )
         line.clear()
-        spot_request = cloud and SpotWish(
+        spot_request = cloud and SpotRequest(
             cloud,
             LANE_CLOUDS[cloud].gpus[0] if gpu is None else gpu,
             lanes or 0,
@@ -152,9 +159,9 @@ def submit(
         draft = with_fleet(studio, bulk, host, spot_request) if spot_request else bulk.draft
         if fleet := draft.job.fleet:
             estimates = _estimates(shell, bulk, host, spot_request, line, None)
-            for text in (*estimates, "", *terms_of(studio, fleet, host)):
+            for text in (*estimates, "", *consent_terms(studio, fleet, host)):
                 shell.say(text)
-            shell.agree("Launch the lanes?", yes)
+            shell.require_confirmation("Launch the lanes?", yes)
         run_draft(shell, line, draft, host, detach)
 
 
@@ -169,12 +176,12 @@ def _preview(
     line: ProgressLine,
     bulk: BulkDraft,
     host: str,
-    spot: SpotWish | None,
+    spot: SpotRequest | None,
     proofs: int | None,
 ) -> None:
     proven_s = None
     if proofs is None:
-        tell_draft(shell, bulk.draft)
+        show_draft(shell, bulk.draft)
     else:
         run_draft(shell, line, draft := bulk.proofs(proofs), host, detach=False, timed=True)
         if line.usage and isinstance(plan := draft.job.plan, ListPlan):
@@ -190,13 +197,16 @@ def _estimates(
     shell: Shell,
     bulk: BulkDraft,
     host: str,
-    spot: SpotWish | None,
+    spot: SpotRequest | None,
     line: ProgressLine,
     proven_s: float | None,
 ) -> list[str]:
-    options, verdict = [estimate.on_host(shell.studio, bulk, host, line.devices, proven_s)], ""
+    options, verdict = (
+        [estimate.estimate_on_host(shell.studio, bulk, host, line.devices, proven_s)],
+        "",
+    )
     if spot:
-        there = estimate.on_lanes(shell.studio, bulk, host, spot)
+        there = estimate.estimate_on_lanes(shell.studio, bulk, host, spot)
         options, verdict = [*options, there.option], estimate.verdict(options[0], there, spot.cap)
     shell.answer |= {"estimates": [dataclasses.asdict(it) for it in options], "verdict": verdict}
     rows = [["WHERE", "TIME", "COST", ""], *([*it.cells, it.basis] for it in options)]
@@ -212,7 +222,7 @@ def show(job_id: JobId, as_json: JsonFlag = False) -> None:
             raise LongbrushError("unknown_job", f"{job.id} is not a bulk render.")
         statuses, warnings = ask_hosts(shell.studio) if job.state.is_open else ({}, [])
         if (status := statuses.get(job.id)) and status.report and status.round == job.round:
-            jobs.take_report(job, status.report)
+            jobs.store_report(job, status.report)
         job = jobs.find(job.id)
         problem = job.problem or job.holdup or (job.report and job.report.problem)
         shell.warn(*warnings, *job.warnings)
@@ -220,7 +230,7 @@ def show(job_id: JobId, as_json: JsonFlag = False) -> None:
             shell.warn(str(problem))
         stage = job_stage(job, status, None).replace("Collecting", "Ready to collect")
         shell.answer = {"job": job.id, "state": job.state, "stage": stage, "board": job_title(job)}
-        shell.lines = [printable(f"{job_title(job)}: {stage}"), *tell_tally(shell, job)]
+        shell.lines = [printable(f"{job_title(job)}: {stage}"), *bulk_figures(shell, job)]
 
 
 @app.command()
@@ -235,7 +245,9 @@ def bucket(
     """Try a bucket, and keep it for lanes. Its secret key is asked for, or piped in."""
     with command(as_json) as shell:
         place = (
-            Place(kind, name, key_id, endpoint, region) if name else keys.bucket_of(shell.studio)
+            BucketConfig(kind, name, key_id, endpoint, region)
+            if name
+            else keys.bucket_of(shell.studio)
         )
         if place is None:
             raise LongbrushError("no_bucket", "No bucket is set.", "Give its name and --key-id.")
@@ -254,7 +266,7 @@ def key(cloud: Cloud, as_json: JsonFlag = False) -> None:
         shell.say(facts.advice)
         if facts.fields:
             typed = shell.read_hidden(f"{', '.join(facts.fields.values())} (with spaces between)")
-            if not keys.set_lane_key(shell.studio, cloud, keys.parts_of(cloud, typed)):
+            if not keys.set_lane_key(shell.studio, cloud, keys.split_key(cloud, typed)):
                 message = NO_KEYRING.format(f"LONGBRUSH_{cloud.upper()}_LANES_KEY")
                 raise LongbrushError("no_keyring", message)
         shell.answer = {"cloud": cloud}

@@ -9,21 +9,21 @@ from msgspec.structs import replace
 from longbrush.cli import cloud_views as views
 from longbrush.cli.progress import fetch_advice, stage_reporter
 from longbrush.cli.shell import JsonFlag, Shell, YesFlag, command, is_interactive
-from longbrush.core.clouds.accounts import company_named
-from longbrush.core.clouds.columns import columns_for, ram_words
+from longbrush.core.clouds.accounts import provider_named
+from longbrush.core.clouds.columns import columns_for, ram_text
 from longbrush.core.clouds.offers import Limits, Offer, rates_of
-from longbrush.core.clouds.ranking import Need
+from longbrush.core.clouds.ranking import GpuRequirement
 from longbrush.core.clouds.rental import EarlyStop
-from longbrush.core.clouds.workloads import Work
-from longbrush.core.jobs.renting import shop, wording
+from longbrush.core.clouds.workloads import WorkKind
+from longbrush.core.renting import search, wording
 from longbrush_agent.contract.errors import LongbrushError, Problem
 
 if TYPE_CHECKING:
-    from longbrush.core.jobs.renting.launch import Launch
+    from longbrush.core.renting.launch import RentalLauncher
 
 app = typer.Typer(help="Rent GPUs from RunPod and Vast.ai.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The machine's name.")]
-WorkOption = Annotated[Work, typer.Option(help="What it is for.")]
+WorkOption = Annotated[WorkKind, typer.Option(help="What it is for.")]
 Model = Annotated[str | None, typer.Option(help="One of your models, or a family such as sdxl.")]
 ProviderOption = Annotated[str | None, typer.Option(help="Only runpod, or only vast.")]
 Disk = Annotated[int | None, typer.Option(help="Gigabytes for models and pictures.")]
@@ -51,9 +51,11 @@ class CodeSource(StrEnum):
     SMS = "sms"
 
 
-def _need(shell: Shell, work: Work, model: str | None, disk: int | None, volume: bool) -> Need:
-    terms = shop.usual_terms(workload := shop.workload_of(shell.studio, model), volume)
-    return Need(work, workload, terms if disk is None else replace(terms, disk_gb=disk))
+def _need(
+    shell: Shell, work: WorkKind, model: str | None, disk: int | None, volume: bool
+) -> GpuRequirement:
+    terms = search.default_terms(workload := search.workload_of(shell.studio, model), volume)
+    return GpuRequirement(work, workload, terms if disk is None else replace(terms, disk_gb=disk))
 
 
 def _limits(
@@ -73,10 +75,10 @@ def key(
 ) -> None:
     """Check an API key, which is typed or piped in, and keep it in the keyring."""
     with command(as_json) as shell:
-        company, clouds = company_named(provider), shell.studio.clouds
+        company, clouds = provider_named(provider), shell.studio.clouds
         if forget:
             clouds.accounts.forget(company)
-            for rental in clouds.book.read().rentals:
+            for rental in clouds.rental_store.read().rentals:
                 if rental.is_live and rental.provider == company.key:
                     shell.warn(f"{rental.name} goes on billing, and Longbrush cannot stop it now.")
         elif not clouds.sign_in(company, shell.read_hidden(f"{company.title} API key")):
@@ -96,7 +98,7 @@ def code(
 ) -> None:
     """Log in with a two-factor code, which is typed or piped in."""
     with command(as_json) as shell:
-        company, challenge = company_named(provider), ""
+        company, challenge = provider_named(provider), ""
         account = shell.studio.clouds.provider(company.key)
         if by != CodeSource.APP:
             challenge = account.send_code(by)
@@ -110,7 +112,7 @@ def code(
 
 @app.command()
 def offers(
-    work: WorkOption = Work.INTERACTIVE,
+    work: WorkOption = WorkKind.INTERACTIVE,
     model: Model = None,
     provider: ProviderOption = None,
     disk: Disk = None,
@@ -126,8 +128,8 @@ def offers(
         if sort and sort not in orders:
             remedy = f"Choose one of: {', '.join(orders)}."
             raise LongbrushError("bad_value", f"There is no column {sort}.", remedy)
-        ranking, warnings = shop.find_offers(
-            shell.studio, need, provider and company_named(provider).key
+        ranking, warnings = search.find_offers(
+            shell.studio, need, provider and provider_named(provider).key
         )
         shell.warn(*warnings)
         choices = sorted(ranking.choices, key=orders[sort]) if sort else ranking.choices
@@ -140,7 +142,7 @@ def rent(
         str | None,
         typer.Argument(metavar="[OFFER]", help="From `cloud offers`; or the recommended."),
     ] = None,
-    work: WorkOption = Work.INTERACTIVE,
+    work: WorkOption = WorkKind.INTERACTIVE,
     model: Model = None,
     provider: ProviderOption = None,
     disk: Disk = None,
@@ -156,23 +158,25 @@ def rent(
     destroy_after_days: Days = None,
 ) -> None:
     """Rent a machine, set it up and test it. It bills from now on."""
-    from longbrush.core.jobs.renting.booking import Booking
-    from longbrush.core.jobs.renting.launch import Launch, UnfitError
+    from longbrush.core.renting.booking import RentalRequest
+    from longbrush.core.renting.launch import RentalLauncher, UnusableOfferError
 
     with command(as_json) as shell:
         need = _need(shell, work, model, disk, volume)
         limits = _limits(Limits(), idle_minutes, cap, destroy, destroy_after_days)
-        only = provider and company_named(provider).key
+        only = provider and provider_named(provider).key
         offer = need.applied_to(_choose_offer(shell, offer_id, need, only))
         if offer.lacks_ram:
-            shell.warn(f"{shop.ram_shortage(offer, need)} It will be slow, or will not run.")
+            shell.warn(f"{search.ram_shortage(offer, need)} It will be slow, or will not run.")
         _confirm_price(shell, offer, need, limits, max_price, yes)
-        booking = Booking(offer, need.terms, limits, name, shop.model_to_fetch(shell.studio, model))
+        booking = RentalRequest(
+            offer, need.terms, limits, name, search.model_to_fetch(shell.studio, model)
+        )
         try:
-            _run_launch(shell, Launch.new(shell.studio, booking), wait_minutes)
-        except UnfitError as error:
+            _run_launch(shell, RentalLauncher.new(shell.studio, booking), wait_minutes)
+        except UnusableOfferError as error:
             problem = error.problem
-            if choices := shop.find_offers(shell.studio, need, only, fresh=True)[0].choices:
+            if choices := search.find_offers(shell.studio, need, only, fresh=True)[0].choices:
                 shell.answer["next"] = views.offer_summary(choices[0])
                 line = f"`longbrush cloud rent {choices[0].offer.id}`"
                 advice = f"The next best is {choices[0].title}: {line}."
@@ -180,12 +184,14 @@ def rent(
             raise LongbrushError.of(problem) from error
 
 
-def _choose_offer(shell: Shell, offer_id: str | None, need: Need, provider: str | None) -> Offer:
-    if offer_id and not need.terms.volume and (shown := shop.shown_offer(shell.studio, offer_id)):
+def _choose_offer(
+    shell: Shell, offer_id: str | None, need: GpuRequirement, provider: str | None
+) -> Offer:
+    if offer_id and not need.terms.volume and (shown := search.shown_offer(shell.studio, offer_id)):
         return shown
-    ranking, warnings = shop.find_offers(shell.studio, need, provider)
+    ranking, warnings = search.find_offers(shell.studio, need, provider)
     shell.warn(*warnings)
-    if offer_id and (shown := shop.shown_offer(shell.studio, offer_id)):
+    if offer_id and (shown := search.shown_offer(shell.studio, offer_id)):
         return shown
     if offer_id or not ranking.choices:
         message = f"There is no offer {offer_id} now." if offer_id else "There is nothing to rent."
@@ -196,23 +202,28 @@ def _choose_offer(shell: Shell, offer_id: str | None, need: Need, provider: str 
 
 
 def _confirm_price(
-    shell: Shell, offer: Offer, need: Need, limits: Limits, max_price: float | None, yes: bool
+    shell: Shell,
+    offer: Offer,
+    need: GpuRequirement,
+    limits: Limits,
+    max_price: float | None,
+    yes: bool,
 ) -> None:
-    shell.say(f"{offer.gpu}, {offer.vram_gb:g} GB, on {company_named(offer.provider).title}")
-    shell.say(f"  RAM: {ram_words(offer)}")
+    shell.say(f"{offer.gpu}, {offer.vram_gb:g} GB, on {provider_named(offer.provider).title}")
+    shell.say(f"  RAM: {ram_text(offer)}")
     for what, price in wording.price_lines(offer, need.terms):
         shell.say(f"  {what}: {price}")
-    shell.say(f"  {wording.promise(limits)}")
+    shell.say(f"  {wording.describe_limits(limits)}")
     hint = "" if limits.destroy_after_days else " (see --destroy-after-days)"
-    shell.say(f"  {wording.disk_promise(limits)}{hint}")
+    shell.say(f"  {wording.describe_disk_limit(limits)}{hint}")
     if max_price is not None and not rates_of(offer, need.terms).running <= max_price:
         message = f"That is more than ${max_price:g} an hour."
         raise LongbrushError("too_dear", message, "Nothing was rented.")
-    shell.agree("Rent it?", yes)
+    shell.require_confirmation("Rent it?", yes)
 
 
-def _run_launch(shell: Shell, launch: "Launch", wait_minutes: float) -> None:
-    book, name = shell.studio.clouds.book, launch.name
+def _run_launch(shell: Shell, launch: "RentalLauncher", wait_minutes: float) -> None:
+    book, name = shell.studio.clouds.rental_store, launch.name
     remedy = f'`longbrush cloud start "{name}"` goes on with it, and `cloud destroy` ends it.'
     shell.interrupted = Problem("interrupted", f"Interrupted. {name} may be billing.", remedy)
     try:
@@ -229,14 +240,14 @@ def _run_launch(shell: Shell, launch: "Launch", wait_minutes: float) -> None:
 @app.command()
 def start(name: Name, cap: Cap = None, wait_minutes: Wait = 15, as_json: JsonFlag = False) -> None:
     """Start a stopped machine, or go on with a start that was interrupted."""
-    from longbrush.core.jobs.renting import control
-    from longbrush.core.jobs.renting.launch import Launch
+    from longbrush.core.renting import control
+    from longbrush.core.renting.launch import RentalLauncher
 
     with command(as_json) as shell:
-        rental = shell.studio.clouds.book.find(name)
+        rental = shell.studio.clouds.rental_store.find(name)
         if cap is not None:
             control.set_limits(shell.studio, rental.label, replace(rental.limits, cap=cap))
-        _run_launch(shell, Launch.again(shell.studio, rental.label), wait_minutes)
+        _run_launch(shell, RentalLauncher.resume(shell.studio, rental.label), wait_minutes)
 
 
 @app.command()
@@ -251,16 +262,16 @@ def stop(
     ] = None,
 ) -> None:
     """Stop a machine. Its disk is kept with its models and pictures, and is still billed."""
-    from longbrush.core.jobs.renting import control
+    from longbrush.core.renting import control
 
     with command(as_json) as shell:
-        label = shell.studio.clouds.book.find(name).label
+        label = shell.studio.clouds.rental_store.find(name).label
         if when_done is None:
             views.show_rental(shell, control.stop(shell.studio, label))
             return
         rental = control.stop_early(shell.studio, label, EarlyStop.QUEUE if when_done else None)
         views.show_rental(shell, rental)
-        if (guard := wording.guard_words(rental)).sure:
+        if (guard := wording.auto_stop_summary(rental)).sure:
             shell.lines.append(guard.long)
 
 
@@ -269,15 +280,15 @@ def test_stop(
     name: Name, wait_minutes: Wait = 15, yes: YesFlag = False, as_json: JsonFlag = False
 ) -> None:
     """Prove a machine's auto-stop: have it stop itself now, and start it again."""
-    from longbrush.core.jobs.renting.launch import Launch
-    from longbrush.core.jobs.renting.proof import stop_itself
+    from longbrush.core.renting.auto_stop import stop_itself
+    from longbrush.core.renting.launch import RentalLauncher
 
     with command(as_json) as shell:
-        rental = shell.studio.clouds.book.find(name)
-        shell.agree(f"{wording.TEST_ABOUT.format(rental.name)} Test it?", yes)
+        rental = shell.studio.clouds.rental_store.find(name)
+        shell.require_confirmation(f"{wording.TEST_ABOUT.format(rental.name)} Test it?", yes)
         stop_itself(shell.studio, rental.label)
         shell.say(f"{rental.name} has stopped itself.")
-        _run_launch(shell, Launch.again(shell.studio, rental.label), wait_minutes)
+        _run_launch(shell, RentalLauncher.resume(shell.studio, rental.label), wait_minutes)
 
 
 @app.command("destroy")
@@ -288,10 +299,10 @@ def destroy_one(
     yes: YesFlag = False,
 ) -> None:
     """Destroy a machine with its disk, or delete a volume. That ends its bill."""
-    from longbrush.core.jobs.renting import control
+    from longbrush.core.renting import control
 
     with command(as_json) as shell:
-        book = shell.studio.clouds.book
+        book = shell.studio.clouds.rental_store
         volume = next(
             (v for v in book.read().volumes if v.is_live and v.name.lower() == name.lower()), None
         )
@@ -299,11 +310,13 @@ def destroy_one(
             rental = book.find(name)
             # A script must not wait for an answer while the machine bills.
             if rental.is_live and is_interactive() and not (force or as_json):
-                shell.agree(f"{control.what_goes(shell.studio, rental)} Destroy it?", yes)
+                shell.require_confirmation(
+                    f"{control.describe_destroy(shell.studio, rental)} Destroy it?", yes
+                )
             views.show_rental(shell, control.destroy(shell.studio, rental.label, force))
             return
         question = f"Delete {volume.name}, with the models and any pictures on it?"
-        shell.agree(question, force or yes, "--force")
+        shell.require_confirmation(question, force or yes, "--force")
         control.delete_volume(shell.studio, volume.label)
         shell.answer, shell.lines = {"name": volume.name}, [f"{volume.name} is deleted."]
 
@@ -318,14 +331,16 @@ def limits(
     destroy_after_days: Days = None,
 ) -> None:
     """Change when a machine stops itself."""
-    from longbrush.core.jobs.renting import control
+    from longbrush.core.renting import control
 
     with command(as_json) as shell:
-        rental = shell.studio.clouds.book.find(name)
+        rental = shell.studio.clouds.rental_store.find(name)
         wanted = _limits(rental.limits, idle_minutes, cap, destroy, destroy_after_days)
         shell.warn(*control.set_limits(shell.studio, rental.label, wanted))
-        views.show_rental(shell, shell.studio.clouds.book.get(rental.label))
-        shell.lines.append(f"{wording.promise(wanted)}. {wording.disk_promise(wanted)}.")
+        views.show_rental(shell, shell.studio.clouds.rental_store.get(rental.label))
+        shell.lines.append(
+            f"{wording.describe_limits(wanted)}. {wording.describe_disk_limit(wanted)}."
+        )
 
 
 @app.command("list")
@@ -334,11 +349,11 @@ def list_rentals(
     as_json: JsonFlag = False,
 ) -> None:
     """Show what you rent, asking the providers and looking for forgotten machines."""
-    from longbrush.core.jobs.renting.review import review
+    from longbrush.core.renting.review import review_rentals
 
     with command(as_json) as shell:
-        shell.warn(*review(shell.studio))
-        pages = shell.studio.clouds.book.read()
+        shell.warn(*review_rentals(shell.studio))
+        pages = shell.studio.clouds.rental_store.read()
         rentals = [each for each in pages.rentals if each.is_live or everything]
         views.show_rentals(shell, rentals, [each for each in pages.volumes if each.is_live])
 
@@ -346,8 +361,8 @@ def list_rentals(
 @app.command()
 def ledger(as_json: JsonFlag = False) -> None:
     """Show what was spent, by day and machine."""
-    from longbrush.core.jobs.renting.review import review
+    from longbrush.core.renting.review import review_rentals
 
     with command(as_json) as shell:
-        shell.warn(*review(shell.studio, everywhere=False))
+        shell.warn(*review_rentals(shell.studio, everywhere=False))
         views.show_ledger(shell)

@@ -8,12 +8,12 @@ import msgspec
 from longbrush.cli.shell import Shell, table
 from longbrush.core.clouds.columns import LEGEND, columns_for
 from longbrush.core.clouds.offers import HOURS_A_MONTH, dollars
-from longbrush.core.clouds.ranking import Choice, Ranking
+from longbrush.core.clouds.ranking import RankedOffer, Ranking
 from longbrush.core.clouds.rental import EarlyStop, Rental, Volume
-from longbrush.core.jobs.renting import disks, wording
+from longbrush.core.renting import disks, wording
 
 
-def offer_summary(choice: Choice) -> dict[str, object]:
+def offer_summary(choice: RankedOffer) -> dict[str, object]:
     offer, rates = choice.offer, choice.rates
     facts = ("id", "provider", "gpu", "vram_gb", "tier", "place", "interruptible", "billing")
     return {name: getattr(offer, name) for name in (*facts, "down_per_gb", "up_per_gb")} | {
@@ -31,7 +31,7 @@ def offer_summary(choice: Choice) -> dict[str, object]:
     }
 
 
-def show_offers(shell: Shell, ranking: Ranking, choices: list[Choice]) -> None:
+def show_offers(shell: Shell, ranking: Ranking, choices: list[RankedOffer]) -> None:
     columns = columns_for(ranking.need)
     best = ranking.choices[0].offer.id if ranking.choices else None
     shell.answer = {"offers": [*map(offer_summary, choices)], "unit": ranking.need.unit}
@@ -47,7 +47,7 @@ def show_offers(shell: Shell, ranking: Ranking, choices: list[Choice]) -> None:
 
 
 def rental_summary(rental: Rental) -> dict[str, object]:
-    guard = wording.guard_words(rental)
+    guard = wording.auto_stop_summary(rental)
     return {
         "name": rental.name,
         "provider": rental.provider,
@@ -76,7 +76,7 @@ def show_rental(shell: Shell, rental: Rental) -> None:
 
 
 def _warn_about_auto_stop(shell: Shell, rental: Rental) -> None:
-    if rental.state.is_on and not (guard := wording.guard_words(rental)).sure:
+    if rental.state.is_on and not (guard := wording.auto_stop_summary(rental)).sure:
         test = f' `longbrush cloud test-stop "{rental.name}"` tests it.' if rental.ready else ""
         shell.warn(f"{rental.name}: {guard.short}. {guard.long}{test}")
 
@@ -86,7 +86,7 @@ def show_rentals(shell: Shell, rentals: list[Rental], volumes: list[Volume]) -> 
     for each in rentals:
         _warn_about_auto_stop(shell, each)
         state, rate = wording.state_words(each), wording.rate_words(each)
-        remark = wording.guard_words(each).short if each.state.is_on else each.note
+        remark = wording.auto_stop_summary(each).short if each.state.is_on else each.note
         rows.append(
             [each.name, wording.machine_words(each), state, rate, wording.spend_words(each), remark]
         )
@@ -109,7 +109,7 @@ def show_rentals(shell: Shell, rentals: list[Rental], volumes: list[Volume]) -> 
 def show_ledger(shell: Shell) -> None:
     from longbrush.core.clouds.ledger import HEADINGS, ledger
 
-    lines = ledger(shell.studio.clouds.book.read(), time.time())
+    lines = ledger(shell.studio.clouds.rental_store.read(), time.time())
     total = sum(line.dollars for line in lines)
     days = [dataclasses.asdict(e) | {"day": str(e.day), "dollars": e.dollars} for e in lines]
     shell.answer = {"ledger": days, "dollars": total}

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from longbrush.cli.gallery_shell import Where, files_found
+from longbrush.cli.gallery_shell import Where, matching_files
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, Shell, command, table
-from longbrush.core.jobs.draft import summed_up
-from longbrush.core.jobs.training import captions, gather
-from longbrush.core.library.datasets import Dataset
-from longbrush.core.library.models import typed_path
+from longbrush.core.library.models.models import typed_path
+from longbrush.core.library.training.datasets import Dataset
+from longbrush.core.recipes.draft import summarise_warnings
+from longbrush.core.training import captions, importing
 from longbrush_agent.contract.errors import LongbrushError
 
 app = typer.Typer(help="Prepare pictures and captions for training.", no_args_is_help=True)
@@ -32,9 +32,11 @@ def dataset_at(shell: Shell, source: str) -> Dataset:
 
 def _read_folder(shell: Shell, folder: Path) -> Dataset:
     line = ProgressLine(shell)
-    dataset = gather.from_folder(folder, lambda done, of: line.show(f"Reading {done:,} of {of:,}"))
+    dataset = importing.from_folder(
+        folder, lambda done, of: line.show(f"Reading {done:,} of {of:,}")
+    )
     line.clear()
-    shell.warn(*summed_up(dataset.faults))
+    shell.warn(*summarise_warnings(dataset.faults))
     return dataset
 
 
@@ -96,14 +98,14 @@ def add(
             message = "A dataset needs a name, and either a folder or a search."
             raise LongbrushError("bad_value", message, "Give a folder, or --where.")
         if folder is None:
-            more = gather.from_pictures(name, files_found(shell, where))
-            shell.warn(*summed_up(more.faults))
+            more = importing.from_pictures(name, matching_files(shell, where))
+            shell.warn(*summarise_warnings(more.faults))
         else:
             more = _read_folder(shell, typed_path(folder) or Path(folder))
         datasets = shell.studio.library.datasets
         if datasets.get(name) is None:
             datasets.add(Dataset(name, trigger=more.trigger, kind=more.kind))
-        _show_dataset(shell, datasets.change(name, lambda dataset: gather.joined(dataset, more)))
+        _show_dataset(shell, datasets.change(name, lambda dataset: importing.joined(dataset, more)))
 
 
 @app.command("list")
@@ -153,8 +155,10 @@ def replace(name: Name, old: str, new: str, as_json: JsonFlag = False) -> None:
     """Replace whole words in every caption."""
     with command(as_json) as shell:
         datasets = shell.studio.library.datasets
-        shell.answer["changed"] = len(captions.holding(datasets.find(name), old))
-        _show_dataset(shell, datasets.change(name, lambda it: captions.replaced(it, old, new)))
+        shell.answer["changed"] = len(captions.items_containing(datasets.find(name), old))
+        _show_dataset(
+            shell, datasets.change(name, lambda it: captions.replace_in_captions(it, old, new))
+        )
         if not shell.answer["changed"]:
             shell.warn(f"No caption has the whole words {old}.")
 

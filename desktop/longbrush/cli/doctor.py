@@ -8,11 +8,12 @@ import typer
 
 from longbrush.cli.progress import ProgressLine, stage_reporter
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
-from longbrush.core.clouds.accounts import company_named
+from longbrush.core.clouds.accounts import provider_named
 from longbrush.core.clouds.offers import dollars
-from longbrush.core.jobs.checkup import Finding, check_up
-from longbrush_agent.contract.check import PARTS, CheckEvent, Part, PartBegan, parts_named
-from longbrush_agent.contract.check_report import Report, describe_machine
+from longbrush.core.doctor import run_checks
+from longbrush.core.wording import Finding
+from longbrush_agent.contract.check import PARTS, CheckEvent, CheckPart, PartBegan, parts_named
+from longbrush_agent.contract.check_report import CheckReport, describe_machine
 from longbrush_agent.contract.errors import LongbrushError
 
 MARKS = {"passed": "ok", "missed": "short", "skipped": "-", "failed": "NO"}
@@ -49,9 +50,9 @@ def doctor(
         findings: list[Finding] = []
         try:
             if trial:
-                _run_trials(shell, company_named(trial).key, yes, findings)
+                _run_trials(shell, provider_named(trial).key, yes, findings)
             else:
-                findings += check_up(shell.studio)
+                findings += run_checks(shell.studio)
         finally:
             shell.answer["checks"] = [each._asdict() for each in findings]
             rows = [["ok" if f.passed else "NO", f.question, f.detail] for f in findings]
@@ -61,10 +62,10 @@ def doctor(
             raise LongbrushError("trial_failed", "The trial found a fault.", remedy)
 
 
-def _check_gpu(shell: Shell, host: str, parts: list[Part]) -> None:
-    from longbrush.core.jobs.bench.gpu_check import describe_cost, run_gpu_check
+def _check_gpu(shell: Shell, host: str, parts: list[CheckPart]) -> None:
+    from longbrush.core.bench.gpu_check import describe_cost, run_gpu_check
 
-    line, report = ProgressLine(shell), Report()
+    line, report = ProgressLine(shell), CheckReport()
 
     def on_event(event: CheckEvent) -> None:
         report.add(event, parts)
@@ -74,7 +75,7 @@ def _check_gpu(shell: Shell, host: str, parts: list[Part]) -> None:
 
     shell.say(f"{describe_cost(parts)} Ctrl+C stops it.")
     try:
-        shell.asking(
+        shell.run_with_prompts(
             lambda: run_gpu_check(shell.studio, host, parts, line.show, on_event, threading.Event())
         )
     finally:
@@ -85,7 +86,7 @@ def _check_gpu(shell: Shell, host: str, parts: list[Part]) -> None:
         raise LongbrushError("check_failed", f"The check found a fault on {host}.", remedy)
 
 
-def _show_report(shell: Shell, report: Report) -> None:
+def _show_report(shell: Shell, report: CheckReport) -> None:
     found = [(name, each) for name, part in report.parts.items() for each in part.results]
     shell.answer["checks"] = [
         Finding(each.name, each.outcome != "failed", each.detail)._asdict()
@@ -98,13 +99,15 @@ def _show_report(shell: Shell, report: Report) -> None:
 
 
 def _run_trials(shell: Shell, provider: str, yes: bool, findings: list[Finding]) -> None:
-    from longbrush.core.jobs.renting.trial import CAP, run_trial, trial_offers
+    from longbrush.core.renting.trial import CAP, run_trial, trial_offers
 
     offers, spent = trial_offers(shell.studio, provider), 0.0
     for offer in offers:
         shell.say(f"{offer.gpu}, {offer.tier.lower()}: {dollars(offer.price)} an hour")
     most = dollars(CAP * len(offers))
-    shell.agree(f"Rent each of these for about ten minutes, with caps of {most} in all?", yes)
+    shell.require_confirmation(
+        f"Rent each of these for about ten minutes, with caps of {most} in all?", yes
+    )
     for offer in offers:
         found: list[Finding] = []
         try:

@@ -8,15 +8,15 @@ import typer
 
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import Shell, table
-from longbrush.core.jobs.draft import Draft
-from longbrush.core.jobs.follower import Follower
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.library.images import Picture
 from longbrush.core.library.jobs import JobState, StoredJob
-from longbrush.core.library.trained import plan_of
+from longbrush.core.library.pictures.images import Picture
+from longbrush.core.library.training.checkpoints import plan_of
+from longbrush.core.recipes.draft import JobDraft
+from longbrush.core.sync.waiter import JobWaiter
 from longbrush_agent.contract.errors import LongbrushError, Problem
 
-MAX_TOLD = 100_000
+MAX_LISTED = 100_000
 JobId = Annotated[str, typer.Argument(metavar="ID", help="A job's id, or its first characters.")]
 HostOption = Annotated[str, typer.Option(help="The host's name.")]
 DetachFlag = Annotated[
@@ -24,33 +24,33 @@ DetachFlag = Annotated[
 ]
 
 
-def tell_draft(shell: Shell, draft: Draft) -> None:
+def show_draft(shell: Shell, draft: JobDraft) -> None:
     for note in draft.notes:
         shell.say(note)
     shell.warn(*draft.warnings)
 
 
 def run_draft(
-    shell: Shell, line: ProgressLine, draft: Draft, host: str, detach: bool, timed: bool = False
+    shell: Shell, line: ProgressLine, draft: JobDraft, host: str, detach: bool, timed: bool = False
 ) -> None:
     line.clear()
-    tell_draft(shell, draft)
-    with Follower(shell.studio, host, line.on_event, collect=not detach) as follower:
+    show_draft(shell, draft)
+    with JobWaiter(shell.studio, host, line.on_event, collect=not detach) as follower:
         # Connect first: a job stored for a host that cannot be used would surprise the user later.
-        shell.asking(follower.connect)
+        shell.run_with_prompts(follower.connect)
         follow(shell, line, follower, store_job(shell.studio.library, draft, host), detach)
         if timed:
-            follower.catch_up()
+            follower.drain_events()
 
 
 def follow(
-    shell: Shell, line: ProgressLine, follower: Follower, job: StoredJob, detach: bool = False
+    shell: Shell, line: ProgressLine, follower: JobWaiter, job: StoredJob, detach: bool = False
 ) -> None:
     line.job_id = job.id
     remedy = f"`longbrush jobs wait {job.id}` collects it, and `jobs cancel` stops it."
     shell.interrupted = Problem("interrupted", f"The job goes on on {job.host}:", remedy)
     try:
-        shell.asking(lambda: follower.wait(job.id, held_is_enough=detach))
+        shell.run_with_prompts(lambda: follower.wait(job.id, held_is_enough=detach))
     finally:
         line.clear()
         job = describe(shell, job.id)
@@ -61,34 +61,36 @@ def follow(
 
 def describe(shell: Shell, job_id: str) -> StoredJob:
     library = shell.studio.library
-    job, pictures = library.jobs.find(job_id), library.images.of_job(job_id, MAX_TOLD)
+    job, pictures = library.jobs.find(job_id), library.images.of_job(job_id, MAX_LISTED)
     images = [_picture_summary(shell, each) for each in pictures]
     shell.answer |= {**summary(job, job.collected), "images": images}
     shell.lines = [str(picture.path) for picture in pictures]
     shell.warn(*job.warnings)
-    if len(pictures) == MAX_TOLD:
-        shell.warn(f"Only the first {MAX_TOLD:,} are listed: search the gallery for job:{job.id}.")
+    if len(pictures) == MAX_LISTED:
+        shell.warn(
+            f"Only the first {MAX_LISTED:,} are listed: search the gallery for job:{job.id}."
+        )
     if job.job.is_bulk and not job.state.is_open:
-        for line in tell_tally(shell, job):
+        for line in bulk_figures(shell, job):
             shell.say(line)
     if job.job.training:
-        tell_run(shell, job)
+        show_training_run(shell, job)
     elif job.state == JobState.CANCELLED:
         shell.warn(f"The job was cancelled, with {job.collected} of {job.total} pictures drawn.")
     return job
 
 
-def tell_tally(shell: Shell, job: StoredJob) -> list[str]:
+def bulk_figures(shell: Shell, job: StoredJob) -> list[str]:
     """Add a bulk render's figures to the answer, and return them as lines."""
-    from longbrush.core.jobs.bulk.tally import tally_of
+    from longbrush.core.bulk.stats import bulk_stats
     from longbrush.core.jobs.costing import host_rate
 
-    tally = tally_of(job, host_rate(shell.studio, job.host))
+    tally = bulk_stats(job, host_rate(shell.studio, job.host))
     shell.answer["receipt" if tally.is_over else "progress"] = dataclasses.asdict(tally)
     return table([list(figure) for figure in tally.figures])
 
 
-def tell_run(shell: Shell, job: StoredJob) -> None:
+def show_training_run(shell: Shell, job: StoredJob) -> None:
     """Add a training run to the answer, and print the path of its latest checkpoint."""
     plan, made = plan_of(job), shell.studio.library.trained.of_job(job)
     kept = [each for each in made if each.path.exists()]
@@ -106,7 +108,11 @@ def tell_run(shell: Shell, job: StoredJob) -> None:
     }
     shell.lines = [str(each.path) for each in kept[-1:]]
     if job.state == JobState.DONE and kept and (model := kept[-1].model):
-        use = f'"{model.words}"' if model.words else f'"{plan.trigger}" --model {model.name}'
+        use = (
+            f'"{model.prompt_text}"'
+            if model.prompt_text
+            else f'"{plan.trigger}" --model {model.name}'
+        )
         shell.say(f"Try it: longbrush generate {use}")
 
 
@@ -140,5 +146,5 @@ def wait_for(shell: Shell, job: StoredJob) -> None:
         raise_failure(describe(shell, job.id))
         return
     line = ProgressLine(shell)
-    with Follower(shell.studio, job.host, line.on_event) as follower:
+    with JobWaiter(shell.studio, job.host, line.on_event) as follower:
         follow(shell, line, follower, job)

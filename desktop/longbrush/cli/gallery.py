@@ -10,17 +10,24 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from longbrush.cli.gallery_labels import boards, tags
-from longbrush.cli.gallery_shell import Pictures, Where, chosen, described, gallery_command, tell
+from longbrush.cli.gallery_shell import (
+    Pictures,
+    Where,
+    entry_summary,
+    gallery_command,
+    selected_ids,
+    show_change,
+)
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, Shell, table
 from longbrush.core.library.gallery.change import pictures as counted
-from longbrush.core.library.gallery.index import Flag, Order, batches
+from longbrush.core.library.pictures.index import Flag, PictureSortOrder, batches
 from longbrush_agent.contract.errors import LongbrushError, printable
 
 if TYPE_CHECKING:
-    from longbrush.core.library.gallery.catalogue import Entry
+    from longbrush.core.library.gallery.catalogue import GalleryEntry
     from longbrush.core.library.gallery.gallery import Gallery
-    from longbrush.core.library.gallery.importer import Report
+    from longbrush.core.library.gallery.importer import ImportReport
 
 app = typer.Typer(help="Import, search and cull pictures.", no_args_is_help=True)
 app.add_typer(boards, name="board")
@@ -52,7 +59,7 @@ def import_folder(
         shell.answer, shell.lines = _summary(shell, report), [printable(str(report))]
         if as_json:
             here = gallery.catalogue.search(term("folder", str(report.folder)), "-is:missing")
-            shell.answer["images"] = [described(each) for each in _entries(gallery, here.ids)]
+            shell.answer["images"] = [entry_summary(each) for each in _entries(gallery, here.ids)]
 
 
 @app.command()
@@ -88,7 +95,9 @@ def forget(folder: Folder, yes: Confirmed = False, as_json: JsonFlag = False) ->
 @app.command(context_settings={"ignore_unknown_options": True})
 def search(
     query: Annotated[list[str] | None, typer.Argument(metavar="QUERY")] = None,
-    order: Annotated[Order, typer.Option(case_sensitive=False)] = Order.NEWEST,
+    order: Annotated[
+        PictureSortOrder, typer.Option(case_sensitive=False)
+    ] = PictureSortOrder.NEWEST,
     limit: Annotated[int | None, typer.Option(min=0, help="List only so many.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -100,7 +109,7 @@ def search(
         shell.warn(*found.warnings)
         entries = _entries(gallery, found.ids[:limit])
         if as_json:
-            shell.answer = {"total": len(found.ids), "images": [described(e) for e in entries]}
+            shell.answer = {"total": len(found.ids), "images": [entry_summary(e) for e in entries]}
         elif rows := [_row(entry) for entry in entries]:
             shell.lines = table([["ID", "STARS", "FLAG", "PROMPT", "PATH"], *rows])
         shell.say(f"{counted(len(found.ids))} found.")
@@ -115,13 +124,13 @@ def show(
 
     with gallery_command(as_json) as (shell, gallery):
         (entry,) = gallery.catalogue.entries([gallery.catalogue.named(picture)])
-        family = gallery.catalogue.family(entry)
+        family = gallery.catalogue.lineage(entry)
         parents = gallery.catalogue.entries([family.parent] if family.parent else [])
         children, settings = gallery.catalogue.entries(family.children), settings_of(entry.facts)
-        shell.answer = described(entry) | {
+        shell.answer = entry_summary(entry) | {
             "settings": settings,
-            "parent": described(parents[0]) if parents else None,
-            "children": [described(child) for child in children],
+            "parent": entry_summary(parents[0]) if parents else None,
+            "children": [entry_summary(child) for child in children],
         }
         marks = {
             "Path": f"{entry.path}{' (missing)' if entry.missing else ''}",
@@ -144,12 +153,16 @@ def compare_pictures(
     from longbrush.core.library.gallery.settings import compare
 
     with gallery_command(as_json) as (shell, gallery):
-        entries = gallery.catalogue.entries(chosen(gallery, pictures, where))
+        entries = gallery.catalogue.entries(selected_ids(gallery, pictures, where))
         if len(entries) < 2:
             message = "One picture has nothing to differ from."
             raise LongbrushError("bad_value", message, "Give two.")
         different, same = compare([entry.facts for entry in entries])
-        shell.answer = {"images": [*map(described, entries)], "different": different, "same": same}
+        shell.answer = {
+            "images": [*map(entry_summary, entries)],
+            "different": different,
+            "same": same,
+        }
         rows = [[_cell(cell) for cell in (name, *values)] for name, values in different.items()]
         heading = ["", *(_cell(entry.path.name) for entry in entries)]
         shell.lines = table([heading, *rows]) if rows else ["Their settings are the same."]
@@ -164,7 +177,7 @@ def rate(
 ) -> None:
     """Give pictures stars."""
     with gallery_command(as_json) as (shell, gallery):
-        tell(shell, gallery.marks.rate(chosen(gallery, pictures, where), stars))
+        show_change(shell, gallery.marks.rate(selected_ids(gallery, pictures, where), stars))
 
 
 @app.command()
@@ -176,21 +189,25 @@ def flag(
 ) -> None:
     """Pick or reject pictures."""
     with gallery_command(as_json) as (shell, gallery):
-        tell(shell, gallery.marks.flag(chosen(gallery, pictures, where), Flag[name.name]))
+        show_change(
+            shell, gallery.marks.flag(selected_ids(gallery, pictures, where), Flag[name.name])
+        )
 
 
 @app.command()
 def delete(pictures: Pictures = None, where: Where = None, as_json: JsonFlag = False) -> None:
     """Move pictures to the trash. An imported picture's file stays where it is."""
     with gallery_command(as_json) as (shell, gallery):
-        tell(shell, gallery.trash.delete(chosen(gallery, pictures, where)))
+        show_change(shell, gallery.trash.delete(selected_ids(gallery, pictures, where)))
 
 
 @app.command()
 def restore(pictures: Pictures = None, where: Where = None, as_json: JsonFlag = False) -> None:
     """Take pictures out of the trash. With --where "*", all of them."""
     with gallery_command(as_json) as (shell, gallery):
-        tell(shell, gallery.trash.restore(chosen(gallery, pictures, where, "is:trash")))
+        show_change(
+            shell, gallery.trash.restore(selected_ids(gallery, pictures, where, "is:trash"))
+        )
 
 
 @app.command("empty-trash")
@@ -215,10 +232,13 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Save copies of pictures."""
-    from longbrush.core.library.gallery.exports import Export, export_pictures
+    from longbrush.core.library.gallery.exports import ExportOptions, export_pictures
 
     with gallery_command(as_json) as (shell, gallery):
-        ids, wish = chosen(gallery, pictures, where), Export(folder.expanduser(), kind, metadata)
+        ids, wish = (
+            selected_ids(gallery, pictures, where),
+            ExportOptions(folder.expanduser(), kind, metadata),
+        )
         with _progress(shell) as show:
             exported = export_pictures(
                 gallery.catalogue, ids, wish, lambda n: show(f"Exported {n:,} of {len(ids):,}")
@@ -233,7 +253,7 @@ def _require_yes(confirmed: bool, consequence: str) -> None:
         raise LongbrushError("unconfirmed", consequence, "Add --yes to go ahead.")
 
 
-def _summary(shell: Shell, report: "Report") -> dict[str, object]:
+def _summary(shell: Shell, report: "ImportReport") -> dict[str, object]:
     counts = asdict(report)
     # Not through `warn`, whose check for duplicates is quadratic.
     shell.warnings += counts.pop("warnings")
@@ -243,7 +263,7 @@ def _summary(shell: Shell, report: "Report") -> dict[str, object]:
     return counts | {"folder": str(report.folder)}
 
 
-def _entries(gallery: "Gallery", ids: Sequence[int]) -> Iterator["Entry"]:
+def _entries(gallery: "Gallery", ids: Sequence[int]) -> Iterator["GalleryEntry"]:
     return (entry for some in batches(ids) for entry in gallery.catalogue.entries(some))
 
 
@@ -251,7 +271,7 @@ def _cell(text: str) -> str:
     return " ".join(printable(text).split())
 
 
-def _row(entry: "Entry") -> list[str]:
+def _row(entry: "GalleryEntry") -> list[str]:
     flag = "missing" if entry.missing else entry.flag.name.lower() if entry.flag else ""
     prompt = _cell(entry.facts.prompt or "")[:50]
     return [str(entry.id), "*" * entry.rating, flag, prompt, printable(str(entry.path))]

@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from longbrush.cli.gallery_shell import Pictures, Where, chosen, gallery_command, tell
+from longbrush.cli.gallery_shell import Pictures, Where, gallery_command, selected_ids, show_change
 from longbrush.cli.shell import JsonFlag, table
-from longbrush.core.library.gallery.index import Kind
+from longbrush.core.library.pictures.index import LabelKind
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 
 
-def _commands(kind: Kind) -> typer.Typer:
+def _commands(kind: LabelKind) -> typer.Typer:
     app = typer.Typer(help=f"Gather pictures with {kind}s.", no_args_is_help=True)
 
     @app.command("list", help=f"List the {kind}s.")
@@ -27,31 +27,35 @@ def _commands(kind: Kind) -> typer.Typer:
         name: Name, pictures: Pictures = None, where: Where = None, as_json: JsonFlag = False
     ) -> None:
         with gallery_command(as_json) as (shell, gallery):
-            if kind == Kind.BOARD and not pictures and where is None:
-                tell(shell, gallery.marks.create(kind, name))
+            if kind == LabelKind.BOARD and not pictures and where is None:
+                show_change(shell, gallery.marks.create(kind, name))
             else:
-                tell(shell, gallery.marks.attach(kind, name, chosen(gallery, pictures, where)))
+                show_change(
+                    shell, gallery.marks.attach(kind, name, selected_ids(gallery, pictures, where))
+                )
 
     @app.command(help=f"Take pictures out of a {kind}.")
     def remove(
         name: Name, pictures: Pictures = None, where: Where = None, as_json: JsonFlag = False
     ) -> None:
         with gallery_command(as_json) as (shell, gallery):
-            tell(shell, gallery.marks.detach(kind, name, chosen(gallery, pictures, where)))
+            show_change(
+                shell, gallery.marks.detach(kind, name, selected_ids(gallery, pictures, where))
+            )
 
     @app.command(help=f"Give a {kind} another name.")
     def rename(
         name: Name, new: Annotated[str, typer.Argument(metavar="NEW")], as_json: JsonFlag = False
     ) -> None:
         with gallery_command(as_json) as (shell, gallery):
-            tell(shell, gallery.marks.rename(kind, name, new))
+            show_change(shell, gallery.marks.rename(kind, name, new))
 
     @app.command(help=f"Delete a {kind}. Its pictures stay.")
     def delete(name: Name, as_json: JsonFlag = False) -> None:
         with gallery_command(as_json) as (shell, gallery):
-            tell(shell, gallery.marks.dissolve(kind, name))
+            show_change(shell, gallery.marks.delete_label(kind, name))
 
     return app
 
 
-boards, tags = _commands(Kind.BOARD), _commands(Kind.TAG)
+boards, tags = _commands(LabelKind.BOARD), _commands(LabelKind.TAG)

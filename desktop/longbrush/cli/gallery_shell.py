@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from longbrush.cli.shell import Shell, command
-from longbrush.core.library.gallery.change import Change
+from longbrush.core.library.gallery.change import UndoableChange
 from longbrush_agent.contract.errors import LongbrushError, printable
 
 if TYPE_CHECKING:
-    from longbrush.core.library.gallery.catalogue import Entry
+    from longbrush.core.library.gallery.catalogue import GalleryEntry
     from longbrush.core.library.gallery.gallery import Gallery
 
 Pictures = Annotated[
@@ -31,7 +31,7 @@ def gallery_command(as_json: bool) -> Iterator[tuple[Shell, "Gallery"]]:
         yield shell, Gallery(shell.studio.library.database, shell.studio.home)
 
 
-def chosen(
+def selected_ids(
     gallery: "Gallery", pictures: list[str] | None, where: str | None, shelf: str = ""
 ) -> list[int]:
     if not pictures and where is None:
@@ -49,23 +49,23 @@ def chosen(
     return list(dict.fromkeys(ids))
 
 
-def files_found(shell: Shell, where: str | None) -> list[Path]:
+def matching_files(shell: Shell, where: str | None) -> list[Path]:
     if where is None:
         return []
     from longbrush.core.library.gallery.gallery import Gallery
 
     gallery = Gallery(shell.studio.library.database, shell.studio.home)
-    if not (files := gallery.catalogue.files(chosen(gallery, None, where))):
+    if not (files := gallery.catalogue.files(selected_ids(gallery, None, where))):
         raise LongbrushError("no_pictures", "That search finds no pictures.", "Try another.")
     return files
 
 
-def tell(shell: Shell, change: Change) -> None:
+def show_change(shell: Shell, change: UndoableChange) -> None:
     shell.answer = {"changed": len(change.ids), "ids": change.ids}
     shell.lines = [printable(f"{change.title}.")]
 
 
-def described(entry: "Entry") -> dict[str, object]:
+def entry_summary(entry: "GalleryEntry") -> dict[str, object]:
     facts = entry.facts
     return {
         "id": entry.id,

@@ -12,28 +12,28 @@ from longbrush.cli.prompt import StyleOption
 from longbrush.cli.sheet import add_sheet
 from longbrush.cli.shell import JsonFlag, SecretFlag, command
 from longbrush.core.hosts.store import LOCAL
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.finishing import (
+from longbrush.core.library.library import Library
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.finishing import (
+    DEFAULT_DPI,
+    DEFAULT_SCALE,
+    DEFAULT_VARIATION,
     PAPERS_MM,
-    USUAL_DPI,
-    USUAL_SCALE,
-    USUAL_VARIATION,
-    Finish,
-    Finishing,
+    FinishMode,
+    FinishOptions,
     finishing_request,
 )
-from longbrush.core.jobs.grid import SETTINGS, parse_axis, swept
-from longbrush.core.jobs.request import (
+from longbrush.core.recipes.grid import SETTINGS, parse_axis, with_lora_sweep
+from longbrush.core.recipes.request import (
+    DEFAULT_REFINER_SWITCH,
+    DEFAULT_STRENGTHS,
     RANDOM_SEED,
-    USUAL_REFINER_SWITCH,
-    USUAL_STRENGTHS,
+    InitImage,
     Request,
-    Start,
     parse_size,
 )
-from longbrush.core.library.library import Library
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.recipe import Speed, Variation
 
 app = typer.Typer()
@@ -109,7 +109,7 @@ def generate(
     vae: VaeOption = None,
     refiner: Annotated[str | None, typer.Option(help="SDXL's refiner.")] = None,
     refiner_switch: Annotated[
-        float | None, typer.Option(show_default=str(USUAL_REFINER_SWITCH))
+        float | None, typer.Option(show_default=str(DEFAULT_REFINER_SWITCH))
     ] = None,
     variation_seed: Annotated[
         int | None, typer.Option(help="It counts up, and the seed stays.")
@@ -180,9 +180,9 @@ def generate(
             model_config=model_config,
             vae=vae,
             refiner=refiner,
-            refiner_switch=USUAL_REFINER_SWITCH if refiner_switch is None else refiner_switch,
+            refiner_switch=DEFAULT_REFINER_SWITCH if refiner_switch is None else refiner_switch,
             variations=(variation,) if variation.strength else (),
-            start=Start(init, "img2img", strength, mask, feather) if init else None,
+            start=InitImage(init, "img2img", strength, mask, feather) if init else None,
             references=tuple(reference or ()),
             speed=speed,
             styles=tuple(style or ()),
@@ -190,7 +190,11 @@ def generate(
             encoders=tuple(encoder or ()),
             from_library=from_library,
         )
-        return swept(request, sweep, library.models.of_kind(Kind.LORA)) if sweep else request
+        return (
+            with_lora_sweep(request, sweep, library.models.of_kind(ModelKind.LORA))
+            if sweep
+            else request
+        )
 
     _draw(make_request, host, detach, password_stdin, as_json)
 
@@ -205,7 +209,7 @@ def sheet(job_id: JobId, as_json: JsonFlag = False) -> None:
 @app.command()
 def vary(
     picture: Picture,
-    strength: Strength = USUAL_VARIATION,
+    strength: Strength = DEFAULT_VARIATION,
     count: Count = 4,
     seed: Annotated[int, typer.Option(help="Of the first variation; -1 is random.")] = RANDOM_SEED,
     host: HostOption = LOCAL,
@@ -214,7 +218,7 @@ def vary(
     as_json: JsonFlag = False,
 ) -> None:
     """Draw variations of a picture."""
-    finishing = Finishing(Finish.VARY, picture, strength=strength, count=count, seed=seed)
+    finishing = FinishOptions(FinishMode.VARY, picture, strength=strength, count=count, seed=seed)
     _draw(
         lambda library: finishing_request(library, finishing), host, detach, password_stdin, as_json
     )
@@ -223,8 +227,8 @@ def vary(
 @app.command()
 def hires(
     picture: Picture,
-    scale: float = USUAL_SCALE,
-    strength: Strength = USUAL_STRENGTHS["hires"],
+    scale: float = DEFAULT_SCALE,
+    strength: Strength = DEFAULT_STRENGTHS["hires"],
     prompt: OwnPrompt = None,
     model: OwnPrompt = None,
     steps: OwnNumber = None,
@@ -235,8 +239,8 @@ def hires(
     as_json: JsonFlag = False,
 ) -> None:
     """Enlarge a picture, and draw it again whole to add detail."""
-    finishing = Finishing(
-        Finish.HIRES, picture, prompt, model, strength, steps, seed=seed, scale=scale
+    finishing = FinishOptions(
+        FinishMode.HIRES, picture, prompt, model, strength, steps, seed=seed, scale=scale
     )
     _draw(
         lambda library: finishing_request(library, finishing), host, detach, password_stdin, as_json
@@ -246,12 +250,12 @@ def hires(
 @app.command()
 def upscale(
     picture: Picture,
-    scale: Annotated[float | None, typer.Option(show_default=f"{USUAL_SCALE:g}")] = None,
+    scale: Annotated[float | None, typer.Option(show_default=f"{DEFAULT_SCALE:g}")] = None,
     paper: Annotated[
         str | None, typer.Option(help=f"Instead of a scale: {', '.join(PAPERS_MM)}.")
     ] = None,
-    dpi: Annotated[int | None, typer.Option(show_default=str(USUAL_DPI))] = None,
-    strength: Strength = USUAL_STRENGTHS["tiles"],
+    dpi: Annotated[int | None, typer.Option(show_default=str(DEFAULT_DPI))] = None,
+    strength: Strength = DEFAULT_STRENGTHS["tiles"],
     prompt: OwnPrompt = None,
     model: OwnPrompt = None,
     steps: OwnNumber = None,
@@ -267,8 +271,8 @@ def upscale(
         _require_with("--dpi", dpi, "--paper", paper)
         if paper and scale is not None:
             raise LongbrushError("bad_value", "--scale and --paper both set the size.", "Give one.")
-        finishing = Finishing(
-            Finish.UPSCALE,
+        finishing = FinishOptions(
+            FinishMode.UPSCALE,
             picture,
             prompt,
             model,
@@ -278,7 +282,7 @@ def upscale(
             seed,
             scale,
             paper,
-            USUAL_DPI if dpi is None else dpi,
+            DEFAULT_DPI if dpi is None else dpi,
         )
         return finishing_request(library, finishing)
 

@@ -9,9 +9,9 @@ import typer
 from longbrush.cli.progress import fetch_advice, stage_reporter
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
 from longbrush.core.hosts.store import Host
-from longbrush.core.jobs import host_disk, manage
-from longbrush.core.jobs.renting.wording import UNGUARDED
-from longbrush.core.jobs.setup import set_up_host
+from longbrush.core.renting.wording import UNGUARDED
+from longbrush.core.setup import host_disk, manage
+from longbrush.core.setup.host_setup import set_up_host
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 
@@ -84,7 +84,9 @@ def setup(
     """Connect, install what is missing, and draw a test picture. It can be repeated."""
     with command(as_json, password_stdin) as shell:
         report = stage_reporter(shell)
-        result = shell.asking(lambda: set_up_host(shell.studio, name, report, model=model), trust)
+        result = shell.run_with_prompts(
+            lambda: set_up_host(shell.studio, name, report, model=model), trust
+        )
         shell.warn(*filter(None, (device.warning for device in result.devices)))
         shell.warn(*result.warnings)
         host = shell.studio.hosts.get(name)
@@ -129,7 +131,7 @@ def _show_disk(shell: Shell, disk: host_disk.HostDisk) -> None:
 def disk(name: Name, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
     """Show a host's free space, and the models that it holds."""
     with command(as_json, password_stdin) as shell:
-        _show_disk(shell, shell.asking(lambda: host_disk.read_disk(shell.studio, name)))
+        _show_disk(shell, shell.run_with_prompts(lambda: host_disk.read_disk(shell.studio, name)))
 
 
 @app.command()
@@ -148,14 +150,16 @@ def clear(
     What an unfinished job needs, and pictures that are not collected yet, always stay.
     """
     with command(as_json, password_stdin) as shell:
-        found = shell.asking(lambda: host_disk.read_disk(shell.studio, name))
+        found = shell.run_with_prompts(lambda: host_disk.read_disk(shell.studio, name))
         names = [*dict.fromkeys(found.named(model).name for model in models or ())]
         if not models and not compiled:
             names, compiled = found.unused, bool(found.usage.compiled_bytes)
-        done = host_disk.Cleared(found, 0, ())
+        done = host_disk.ClearDiskResult(found, 0, ())
         if names or compiled:
-            shell.agree(found.question(names, compiled), yes)
-            done = shell.asking(lambda: host_disk.clear_disk(shell.studio, name, names, compiled))
+            shell.require_confirmation(found.question(names, compiled), yes)
+            done = shell.run_with_prompts(
+                lambda: host_disk.clear_disk(shell.studio, name, names, compiled)
+            )
         shell.warn(*done.warnings)
         _show_disk(shell, done.disk)
         shell.answer["freed_bytes"] = done.freed_bytes
@@ -175,7 +179,7 @@ def forget_key(name: Name, as_json: JsonFlag = False) -> None:
 def stop_agent(name: Name, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
     """Stop a host's agent. Its queue and pictures are kept; a rented machine goes on billing."""
     with command(as_json, password_stdin) as shell:
-        stopped = shell.asking(lambda: manage.stop_agent(shell.studio, name))
+        stopped = shell.run_with_prompts(lambda: manage.stop_agent(shell.studio, name))
         shell.answer = {"name": name, "was_running": stopped}
         shell.lines = [f"The agent on {name} {'has stopped' if stopped else 'was not running'}."]
 

@@ -6,10 +6,11 @@ import typer
 
 from longbrush.cli.following import JobId, describe, raise_failure, summary, wait_for
 from longbrush.cli.shell import JsonFlag, SecretFlag, command, table
-from longbrush.core.jobs.follower import Follower
-from longbrush.core.jobs.queueing import ask_hosts, pause_job, retry_job
-from longbrush.core.jobs.wording import job_share, job_stage, job_title
+from longbrush.core.jobs.queueing import ask_hosts, pause_job
+from longbrush.core.jobs.wording import job_fraction, job_stage, job_title
 from longbrush.core.library.jobs import JobState
+from longbrush.core.sync.retry import retry_job
+from longbrush.core.sync.waiter import JobWaiter
 from longbrush_agent.contract.errors import LongbrushError
 
 app = typer.Typer(help="List, wait for, pause, cancel and retry jobs.", no_args_is_help=True)
@@ -36,7 +37,9 @@ def list_jobs(as_json: JsonFlag = False) -> None:
             )
             stage = job_stage(job, status, None).replace("Collecting", "Ready to collect")
             share = (
-                f"{job_share(job, None, None):.0%}" if job.job.training else f"{done}/{job.total}"
+                f"{job_fraction(job, None, None):.0%}"
+                if job.job.training
+                else f"{done}/{job.total}"
             )
             rows.append([job.id, job.host, share, stage, job_title(job)[:50]])
         shell.answer, shell.lines = {"jobs": jobs}, table(rows) if jobs else ["No jobs yet."]
@@ -79,8 +82,8 @@ def _set_paused(job_id: str, paused: bool, password_stdin: bool, as_json: bool) 
     with command(as_json, password_stdin) as shell:
         job = shell.studio.library.jobs.find(job_id)
         pause_job(shell.studio, job, paused)
-        with Follower(shell.studio, job.host, collect=False) as follower:
-            shell.asking(follower.connect)
+        with JobWaiter(shell.studio, job.host, collect=False) as follower:
+            shell.run_with_prompts(follower.connect)
             job = follower.wait(job.id, held_is_enough=True)
         shell.answer = summary(job, job.collected) | {"paused": paused}
         raise_failure(job)
@@ -95,10 +98,10 @@ def cancel(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag 
         job = jobs.find(job_id)
         jobs.request_cancel(job.id)
         if jobs.find(job.id).state.is_open:
-            with Follower(shell.studio, job.host) as follower:
+            with JobWaiter(shell.studio, job.host) as follower:
                 try:
                     if not (job.is_fleet and job.report):  # a launched fleet is told by its bucket
-                        shell.asking(follower.connect)
+                        shell.run_with_prompts(follower.connect)
                 except LongbrushError as error:
                     code, message = error.problem.code, error.problem.message
                     remedy = (

@@ -8,7 +8,7 @@ import typer
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, Shell, command, table
 from longbrush.core.home import Home, choose_home
-from longbrush.core.jobs.copying import copy_library
+from longbrush.core.setup.library_copy import copy_library
 from longbrush_agent.contract.files import format_size
 
 app = typer.Typer(help="Find, copy and switch the library's folder.", no_args_is_help=True)

@@ -11,11 +11,11 @@ from longbrush.cli.following import HostOption, run_draft
 from longbrush.cli.model_views import ModelProgress, show_card, show_models
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
 from longbrush.core.hosts.store import LOCAL
-from longbrush.core.jobs.fetching import draft_fetch
-from longbrush.core.library.known import KnownModel
-from longbrush.core.library.sites.offers import Offer
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.sites.files import SiteFile
 from longbrush.core.library.sites.pending import Download
 from longbrush.core.library.sites.tokens import SITES
+from longbrush.core.recipes.fetching import draft_fetch
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.files import format_size
 
@@ -37,7 +37,7 @@ def lookup(
     if every == bool(names):
         raise typer.BadParameter("Name the models, or give --all.")
     with command(as_json) as shell:
-        from longbrush.core.library.sites.lookup import look_up, not_looked_up
+        from longbrush.core.library.models.lookup import look_up, not_looked_up
 
         line, models = ModelProgress(shell), shell.studio.library.models
         chosen = [*map(models.find, names)] if names else not_looked_up(models)
@@ -66,14 +66,15 @@ def download(
 ) -> None:
     """Download a model and check its hash. Run it again to go on after an interruption."""
     with command(as_json, password_stdin) as shell:
-        from longbrush.core.library.sites import downloads, links, remote
+        from longbrush.core.library.models import downloads, remote
+        from longbrush.core.library.sites import links
 
         models, host = shell.studio.library.models, shell.studio.hosts.get(host).name
-        offers = links.offers_at(link, models.tokens)
+        offers = links.files_at(link, models.tokens)
         if only_list:
             _show_offers(shell, offers)
             return
-        offer = links.choose_offer(offers, file)
+        offer = links.choose_site_file(offers, file)
         if len(offers) > 1 and file is None:
             shell.say(f"Taking {offer}. --list shows the other files, and --file chooses one.")
         if host != LOCAL or offer.hub_id:
@@ -81,7 +82,7 @@ def download(
                 message = "--folder is for a single file that comes to this computer."
                 raise LongbrushError("bad_value", message, "Leave it out.")
             _fetch_to_host(shell, remote.add_for_hosts(models, offer), host)
-        elif model := downloads.already_here(models, offer):
+        elif model := downloads.local_copy(models, offer):
             shell.warn(f"You have that file already, as {model.source}.")
             show_models(shell, [model])
         else:
@@ -99,7 +100,7 @@ def list_downloads(
 ) -> None:
     """Show unfinished downloads to this computer. Those to a host are jobs."""
     with command(as_json) as shell:
-        from longbrush.core.library.sites import downloads
+        from longbrush.core.library.models import downloads
 
         models = shell.studio.library.models
         if discard:
@@ -136,7 +137,7 @@ def token(
             message = "This computer has no keyring, so the token was not kept."
             remedy = f"Put it in the environment variable {chosen.token_variable} instead."
             raise LongbrushError("no_keyring", message, remedy)
-        place = tokens.place(chosen)
+        place = tokens.location(chosen)
         shell.answer = {"site": site, "place": place or None}
         said = f"The {chosen.title} token is in {place}."
         shell.lines = [said if place else f"There is no {chosen.title} token."]
@@ -152,7 +153,7 @@ def fetch(
     """Bring a model or a LoRA to a host ahead of its first picture."""
     with command(as_json, password_stdin) as shell:
         host, models = shell.studio.hosts.get(host).name, shell.studio.library.models
-        _fetch_to_host(shell, models.of_any_kind(model, ModelProgress(shell).on_hashing), host)
+        _fetch_to_host(shell, models.resolve_any_kind(model, ModelProgress(shell).on_hashing), host)
 
 
 def _fetch_to_host(shell: Shell, model: KnownModel, host: str) -> None:
@@ -165,7 +166,7 @@ def _fetch_to_host(shell: Shell, model: KnownModel, host: str) -> None:
 
 
 def _finish_download(shell: Shell, download: Download) -> list[KnownModel]:
-    from longbrush.core.library.sites.downloads import finish
+    from longbrush.core.library.models.downloads import finish
 
     line, remedy = ModelProgress(shell), "`longbrush models downloads --resume` goes on with it."
     shell.interrupted = Problem("interrupted", "What has arrived is kept:", remedy)
@@ -181,7 +182,7 @@ def _finish_download(shell: Shell, download: Download) -> list[KnownModel]:
     return [model] if model else []
 
 
-def _show_offers(shell: Shell, offers: list[Offer]) -> None:
+def _show_offers(shell: Shell, offers: list[SiteFile]) -> None:
     shell.answer["files"] = [
         {"name": each.name, "detail": each.detail, "bytes": each.size, "sha256": each.sha256}
         for each in offers

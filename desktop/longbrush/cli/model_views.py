@@ -5,21 +5,21 @@ import msgspec
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import Shell, table
 from longbrush.core.hosts.store import LOCAL
-from longbrush.core.library.catalogue import misfit
-from longbrush.core.library.folders import Watch
-from longbrush.core.library.holdings import holders
-from longbrush.core.library.known import KnownModel
+from longbrush.core.library.models.catalogue import incompatibility
+from longbrush.core.library.models.folders import ScanMonitor
+from longbrush.core.library.models.host_files import hosts_with
+from longbrush.core.library.models.known import KnownModel
 from longbrush_agent.contract.errors import printable
 from longbrush_agent.contract.files import format_size
-from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.file import ModelKind
 
 _CARD_KEYS = ("title", "base", "words", "weight", "negative", "suggestions", "notes", "hosts")
 _FILE_KEYS = ("misfit", "path", "link", "hub_id", "sha256", "preview", "page", "description")
 
 
 class ModelProgress(ProgressLine):
-    def watch(self, doing: str) -> Watch:
-        return Watch(
+    def watch(self, doing: str) -> ScanMonitor:
+        return ScanMonitor(
             lambda done, total: self.show(f"{doing}: {done:,} of {total:,}"), self.on_hashing
         )
 
@@ -32,7 +32,7 @@ def show_models(shell: Shell, models: list[KnownModel], suit: KnownModel | None 
     for model in models:
         source = "built in, only for trying the app" if model.is_practice else model.source
         size = format_size(model.files.size)
-        rows.append([model.name, model.label, size, source, misfit(model, suit)])
+        rows.append([model.name, model.label, size, source, incompatibility(model, suit)])
     shell.answer |= {"models": summaries(shell, models, suit)}
     shell.lines = [*map(printable, table(rows))] if models else []
 
@@ -53,18 +53,18 @@ def summaries(
     shell: Shell, models: list[KnownModel], suit: KnownModel | None = None
 ) -> list[dict[str, object]]:
     index = shell.studio.library.models
-    held = index.holdings.all()
+    held = index.host_files.all()
     return [
         {
             **_file_summary(model),
-            **msgspec.structs.asdict(about := model.about),
+            **msgspec.structs.asdict(about := model.info),
             "triggers": list(about.triggers),
             "suggestions": list(about.suggestions),
             "preview": str(index.covers.path_of(about.preview)) if about.preview else None,
-            "words": model.words,
+            "words": model.prompt_text,
             "favourite": model.edits.favourite,
-            "hosts": holders(model, held, LOCAL),
-            "misfit": misfit(model, suit) or None,
+            "hosts": hosts_with(model, held, LOCAL),
+            "misfit": incompatibility(model, suit) or None,
         }
         for model in models
     ]
@@ -76,7 +76,7 @@ def _file_summary(model: KnownModel) -> dict[str, object]:
         "kind": model.kind,
         "family": model.families[0] if len(model.families) == 1 else None,
         "families": model.families,
-        "path": model.source if model.is_here else None,
+        "path": model.source if model.is_local else None,
         "hub_id": model.hub_id,
         "link": model.link,
         "missing": model.missing,
@@ -84,7 +84,7 @@ def _file_summary(model: KnownModel) -> dict[str, object]:
         "bytes": model.files.size,
         "licence": model.licence,
     }
-    if model.kind == Kind.CHECKPOINT:
+    if model.kind == ModelKind.CHECKPOINT:
         summary |= {
             "variant": model.variant_name,
             "prediction": model.prediction,

@@ -10,15 +10,15 @@ import typer
 from longbrush.cli import model_sites
 from longbrush.cli.model_views import ModelProgress, show_card, show_models, summaries
 from longbrush.cli.shell import JsonFlag, Shell, command, table
-from longbrush.core.jobs.checkpoints import with_config
-from longbrush.core.library import catalogue
-from longbrush.core.library.about import phrases
-from longbrush.core.library.known import Choices, KnownModel
-from longbrush.core.library.starters import load_starters
+from longbrush.core.library.metadata.model_info import split_triggers
+from longbrush.core.library.models import catalogue
+from longbrush.core.library.models.known import CheckpointOverrides, KnownModel
+from longbrush.core.library.models.starters import load_starters
+from longbrush.core.recipes.checkpoints import with_config
 from longbrush_agent.contract.errors import printable
 from longbrush_agent.contract.families import Prediction
 from longbrush_agent.contract.files import format_size
-from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.file import ModelKind
 
 app = typer.Typer(help="Add, browse, describe and download models.", no_args_is_help=True)
 app.add_typer(model_sites.app)
@@ -82,7 +82,7 @@ def list_models(
     query: Annotated[
         str, typer.Argument(help="Words in its name, triggers or notes, or its hash.")
     ] = "",
-    kind: Annotated[Kind | None, typer.Option(case_sensitive=False)] = None,
+    kind: Annotated[ModelKind | None, typer.Option(case_sensitive=False)] = None,
     model: SuitOption = None,
     favourites: Annotated[bool, typer.Option("--favourites", help="Only those.")] = False,
     as_json: JsonFlag = False,
@@ -126,16 +126,18 @@ def set_card(
         models = shell.studio.library.models
         has_choices = bool(variant or prediction or model_config)
         model = models.resolve(name) if has_choices else models.find(name)
-        words = None if triggers is None else phrases([triggers])
+        words = None if triggers is None else split_triggers([triggers])
         given = {"triggers": words, "weight": weight, "notes": notes, "favourite": favourite}
         edits: dict[str, Any] = {"triggers": None, "weight": None} if reset else {}
         if edits := edits | {key: value for key, value in given.items() if value is not None}:
             model = models.edit(model, **edits)
-        if has_choices or (reset and model.kind == Kind.CHECKPOINT):
-            old = Choices() if reset else model.choices
+        if has_choices or (reset and model.kind == ModelKind.CHECKPOINT):
+            old = CheckpointOverrides() if reset else model.choices
             kept = old.config, old.preset
-            choices = Choices(variant or old.variant, prediction or old.prediction, *kept)
-            model = models.choose(model, choices)
+            choices = CheckpointOverrides(
+                variant or old.variant, prediction or old.prediction, *kept
+            )
+            model = models.set_overrides(model, choices)
         show_card(shell, with_config(models, model, model_config) if model_config else model)
 
 
@@ -163,7 +165,7 @@ def duplicates(as_json: JsonFlag = False) -> None:
         line.clear()
         shell.warn(*warnings)
         groups = catalogue.duplicates(models.all())
-        spare = catalogue.spare_bytes(groups)
+        spare = catalogue.duplicate_bytes(groups)
         shell.answer = {"groups": [summaries(shell, each) for each in groups], "spare_bytes": spare}
         for group in groups:
             shell.lines += [*(printable(model.source) for model in group), ""]

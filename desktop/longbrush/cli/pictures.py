@@ -12,11 +12,11 @@ from longbrush.cli.following import DetachFlag, HostOption, run_draft
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, SecretFlag, command, table
 from longbrush.core.hosts.store import LOCAL
-from longbrush.core.jobs.request import Request, parse_size
+from longbrush.core.recipes.request import Request, parse_size
 from longbrush_agent.contract.errors import LongbrushError, printable
 
 if TYPE_CHECKING:
-    from longbrush.core.library.metadata.facts import Facts
+    from longbrush.core.library.metadata.generation import GenerationMetadata
 
 app = typer.Typer()
 OWN = "the picture's own"
@@ -64,7 +64,7 @@ def inspect(image: Source, as_json: JsonFlag = False) -> None:
 @app.command()
 def restore(image: Source, as_json: JsonFlag = False) -> None:
     """Show the settings that draw a picture again with your library, and what is missing."""
-    from longbrush.core.jobs import restore as restoring
+    from longbrush.core.recipes import restore as restoring
 
     with command(as_json) as shell:
         restored = restoring.restore(shell.studio.library, _read(image))
@@ -95,8 +95,8 @@ def redraw(
     as_json: JsonFlag = False,
 ) -> None:
     """Draw again from a picture or parameter text, and print the new pictures' paths."""
-    from longbrush.core.jobs import restore as restoring
-    from longbrush.core.jobs.draft import draft_job
+    from longbrush.core.recipes import restore as restoring
+    from longbrush.core.recipes.draft import draft_job
 
     with command(as_json, password_stdin) as shell:
         library, line = shell.studio.library, ProgressLine(shell)
@@ -125,7 +125,7 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write copies of pictures as PNG, JPEG or WebP, with or without their metadata."""
-    from longbrush.core.library.export import export_picture
+    from longbrush.core.library.pictures.export import export_picture
 
     with command(as_json) as shell:
         shell.answer = {"images": (written := [])}
@@ -144,7 +144,7 @@ def export(
             raise LongbrushError("bad_picture", message, "The warnings say why.")
 
 
-def _check_drawable(facts: "Facts", request: Request) -> None:
+def _check_drawable(facts: "GenerationMetadata", request: Request) -> None:
     """Refuse if the settings or the model are unknown: a different picture would waste money."""
     if facts.prompt is None and facts.steps is None:
         message = "There are no settings to draw from."
@@ -154,7 +154,7 @@ def _check_drawable(facts: "Facts", request: Request) -> None:
         raise LongbrushError("missing_model", message, "Add it, or choose another with --model.")
 
 
-def _read(source: Path) -> "Facts":
+def _read(source: Path) -> "GenerationMetadata":
     from longbrush.core.library.metadata.read import read_file, read_stream
 
     if str(source) == "-":

@@ -6,11 +6,11 @@ import sys
 import time
 
 from longbrush.cli.shell import Shell
-from longbrush.core.hosts.stages import Report, Stage
-from longbrush.core.jobs.session import Event, HostStatus, Phase
+from longbrush.core.hosts.stages import SetupReporter, SetupStage
 from longbrush.core.jobs.wording import hashing_stage, job_stage
+from longbrush.core.sync.session import ConnectionPhase, Event, HostStatus
 from longbrush_agent.contract.protocol import Device, JobStatus, Progress
-from longbrush_agent.contract.usage import Usage
+from longbrush_agent.contract.usage import DeviceUsage
 
 LOG_INTERVAL_S = 5
 
@@ -28,7 +28,7 @@ class ProgressLine:
         self.job_id: str | None = None
 
     @property
-    def usage(self) -> Usage | None:
+    def usage(self) -> DeviceUsage | None:
         return self._status.usage if self._status and self._status.usage.busy_s else None
 
     def on_hashing(self, done: int, total: int) -> None:
@@ -42,9 +42,9 @@ class ProgressLine:
                 for warning in filter(None, (device.warning for device in event.devices)):
                     self.clear()
                     self._shell.warn(warning)
-                if event.phase == Phase.RETRYING and event.error and self.job_id:
+                if event.phase == ConnectionPhase.RETRYING and event.error and self.job_id:
                     self._say_once(f"{event.error.problem.message} Trying again.")
-                elif event.phase == Phase.ASLEEP and event.error and self.job_id:
+                elif event.phase == ConnectionPhase.ASLEEP and event.error and self.job_id:
                     self._say_once(event.error.problem.message)
                 elif event.detail:
                     self.show(f"Setting up {event.host}: {event.detail}")
@@ -83,12 +83,14 @@ class ProgressLine:
             self._shell.say(text)
 
 
-def stage_reporter(shell: Shell) -> Report:
+def stage_reporter(shell: Shell) -> SetupReporter:
     """Return a reporter that prints each stage of a set-up, and each of its details, once."""
-    said: set[tuple[Stage, str]] = set()
+    said: set[tuple[SetupStage, str]] = set()
 
-    def report(stage: Stage, detail: str) -> None:
-        if stage == Stage.MODEL:  # its lines come between those of other stages, so need no title
+    def report(stage: SetupStage, detail: str) -> None:
+        if (
+            stage == SetupStage.MODEL
+        ):  # its lines come between those of other stages, so need no title
             shell.say(f"  [{stage}] {detail}")
             return
         for line in dict.fromkeys(("", detail)):

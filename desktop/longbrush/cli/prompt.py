@@ -6,7 +6,7 @@ import msgspec
 import typer
 
 from longbrush.cli.shell import JsonFlag, Shell, command, table
-from longbrush.core.jobs.request import RANDOM_SEED, chosen_seed
+from longbrush.core.recipes.request import RANDOM_SEED, chosen_seed
 from longbrush_agent.contract.errors import printable
 from longbrush_agent.contract.prompt.parse import Prompt, parse_prompt
 from longbrush_agent.contract.recipe import MAX_SEED, MAX_STEPS, check_range
@@ -32,19 +32,19 @@ def prompt(
     as_json: JsonFlag = False,
 ) -> None:
     """Show how a prompt is read: its choices, weights, LoRAs, schedules, tokens and mistakes."""
-    from longbrush.core.jobs.prompting.review import Question, Reviewer
+    from longbrush.core.recipes.prompting.review import PromptQuery, PromptReviewer
 
     with command(as_json) as shell:
         library, seed = shell.studio.library, chosen_seed(seed)
         check_range("The number of steps", steps, 1, MAX_STEPS)
         check_range("The count", count, 1, MAX_EXPANSIONS)
         check_range("The seed", seed, 0, MAX_SEED - count + 1, ", or -1 for a random one")
-        reviewer, styles = Reviewer(library), tuple(style or ())
-        script = reviewer.writer.script(text, negative, styles)
+        reviewer, styles = PromptReviewer(library), tuple(style or ())
+        script = reviewer.compiler.compile(text, negative, styles)
         warnings = list(script.warnings)
-        drawn = {each: script.at(each, warnings) for each in range(seed, seed + count)}
+        drawn = {each: script.expand(each, warnings) for each in range(seed, seed + count)}
         known = library.models.resolve(model) if model else reviewer.last_model()
-        review = reviewer.review(Question(text, negative, styles, known, steps, seed=seed))
+        review = reviewer.review(PromptQuery(text, negative, styles, known, steps, seed=seed))
         parsed = parse_prompt(drawn[seed][0], steps)
         shell.warn(*parsed.messages("error"), *parsed.messages("warning"), *warnings)
         shell.warn(*review.messages())
@@ -57,7 +57,7 @@ def prompt(
             "tokens": review.prompt.tokens._asdict(),
             "spans": [span._asdict() for span in review.prompt.spans],
         }
-        shell.lines.append(review.prompt.tokens.meaning(known))
+        shell.lines.append(review.prompt.tokens.describe(known))
         if script.has_choices:
             shell.lines += [f"Seed {each}: {printable(texts[0])}" for each, texts in drawn.items()]
 
@@ -93,7 +93,7 @@ def history(
     as_json: JsonFlag = False,
 ) -> None:
     """Search the prompts that you have drawn with, as you typed them. The newest is first."""
-    from longbrush.core.library.prompts import PromptHistory
+    from longbrush.core.library.prompts.history import PromptHistory
 
     with command(as_json) as shell:
         prompts = PromptHistory(shell.studio.library.database)

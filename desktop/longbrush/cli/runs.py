@@ -4,15 +4,22 @@ from typing import Annotated
 
 import typer
 
-from longbrush.cli.following import DetachFlag, HostOption, JobId, follow, run_draft, tell_run
+from longbrush.cli.following import (
+    DetachFlag,
+    HostOption,
+    JobId,
+    follow,
+    run_draft,
+    show_training_run,
+)
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.sheet import add_sheet
 from longbrush.cli.shell import JsonFlag, SecretFlag, YesFlag, command, table
 from longbrush.core.hosts.store import LOCAL
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.follower import Follower
-from longbrush.core.jobs.training.runs import earlier_checkpoints, grid_request, move_run
-from longbrush.core.library.trained import plan_of
+from longbrush.core.library.training.checkpoints import plan_of
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.sync.waiter import JobWaiter
+from longbrush.core.training.runs import earlier_checkpoints, grid_request, move_run
 
 app = typer.Typer(
     help="Look at training runs, move them, and compare their checkpoints.", no_args_is_help=True
@@ -45,7 +52,7 @@ def show(job_id: JobId, as_json: JsonFlag = False) -> None:
     with command(as_json) as shell:
         job = shell.studio.library.jobs.find(job_id)
         shell.answer |= {"job": job.id, "host": job.host, "state": job.state}
-        tell_run(shell, job)
+        show_training_run(shell, job)
         told, steps = shell.answer, plan_of(job).settings.steps
         loss = f", loss {told['losses'][-1]:.3g}" if told["losses"] else ""
         head = f"{told['name']}: {job.state}, step {told['step']:,} of {steps:,}{loss}"
@@ -64,8 +71,8 @@ def move(
     with command(as_json, password_stdin) as shell:
         job, line = shell.studio.library.jobs.find(job_id), ProgressLine(shell)
         plan_of(job)
-        with Follower(shell.studio, shell.studio.hosts.get(host).name, line.on_event) as follower:
-            shell.asking(follower.connect)
+        with JobWaiter(shell.studio, shell.studio.hosts.get(host).name, line.on_event) as follower:
+            shell.run_with_prompts(follower.connect)
             said, *warnings = move_run(shell.studio, job, host)
             shell.say(said)
             shell.warn(*warnings)
@@ -96,7 +103,9 @@ def tidy(job_id: JobId, yes: YesFlag = False, as_json: JsonFlag = False) -> None
     with command(as_json) as shell:
         library = shell.studio.library
         if earlier := earlier_checkpoints(library, library.jobs.find(job_id)):
-            shell.agree(f"Delete {', '.join(each.path.stem for each in earlier)} for good?", yes)
+            shell.require_confirmation(
+                f"Delete {', '.join(each.path.stem for each in earlier)} for good?", yes
+            )
         for checkpoint in earlier:
             library.trained.delete(checkpoint)
         shell.answer["deleted"] = [str(each.path) for each in earlier]

@@ -14,7 +14,7 @@ import typer
 from longbrush.core.home import Home
 from longbrush.core.hosts.secrets import SecretNeededError
 from longbrush.core.hosts.trust import UnknownHostKeyError
-from longbrush.core.jobs.manage import trust_key
+from longbrush.core.setup.manage import trust_key
 from longbrush.core.studio import Studio, log_to_file
 from longbrush.core.text import decode_text
 from longbrush_agent.contract.errors import LongbrushError, Problem, printable, unexpected
@@ -53,7 +53,7 @@ class Shell:
                 self.warnings.append(text)
                 self.say(f"Warning: {text}")
 
-    def asking(self, attempt: Callable[[], T], trust: bool = False) -> T:
+    def run_with_prompts(self, attempt: Callable[[], T], trust: bool = False) -> T:
         """Run `attempt`, asking for a host key's approval or a secret whenever it needs one."""
         asked: list[str] = []
         while True:
@@ -70,7 +70,7 @@ class Shell:
                 self.studio.secrets.offer(need.name, self._read_secret(need, need.name in asked))
                 asked.append(need.name)
 
-    def agree(self, question: str, given: bool, flag: str = "--yes") -> None:
+    def require_confirmation(self, question: str, given: bool, flag: str = "--yes") -> None:
         """Raise unless the user agrees, by a flag or at a terminal."""
         if not given and not (is_interactive() and typer.confirm(question, err=True)):
             message = f"{question} Nothing was done."

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from longbrush.cli.shell import JsonFlag, Shell, command, table
-from longbrush.core.library.styles import Style, Styles
+from longbrush.core.library.prompts.styles import Style, Styles
 from longbrush_agent.contract.errors import printable
 
 app = typer.Typer(help="Saved additions to a prompt.", no_args_is_help=True)

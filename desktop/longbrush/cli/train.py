@@ -7,18 +7,18 @@ import msgspec
 import typer
 
 from longbrush.cli.datasets import dataset_at
-from longbrush.cli.following import DetachFlag, HostOption, follow, tell_draft
+from longbrush.cli.following import DetachFlag, HostOption, follow, show_draft
 from longbrush.cli.generate import EncoderOption, FromLibraryFlag, VaeOption
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, command, table
 from longbrush.core.hosts.store import LOCAL
-from longbrush.core.jobs.follower import Follower
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.jobs.training import estimate
-from longbrush.core.jobs.training.captions import flag_warnings, with_trigger
-from longbrush.core.jobs.training.outline import Outline, outline_run
-from longbrush.core.jobs.training.planner import USUAL_SAMPLES, draft_run
-from longbrush.core.jobs.training.wish import PresetName, TrainWish
+from longbrush.core.sync.waiter import JobWaiter
+from longbrush.core.training import estimate
+from longbrush.core.training.captions import flag_warnings, with_trigger
+from longbrush.core.training.config import RunConfig, configure_run
+from longbrush.core.training.planner import DEFAULT_SAMPLES, draft_run
+from longbrush.core.training.request import PresetName, TrainRequest
 from longbrush_agent.contract.protocol import Device
 from longbrush_agent.contract.training import METHODS, Method
 
@@ -65,7 +65,7 @@ def train(
     from_library: FromLibraryFlag = True,
 ) -> None:
     """Train a LoRA, or a whole model. The result enters the library."""
-    request = TrainWish(
+    request = TrainRequest(
         name=name,
         model=model,
         preset=preset,
@@ -94,13 +94,13 @@ def train(
         dataset = dataset_at(shell, source)
         dataset = dataset if trigger is None else with_trigger(dataset, trigger)
         base = library.models.resolve(model, line.on_hashing)
-        outline_run(base, dataset, request, None)  # report mistakes before waiting for the engine
-        with Follower(studio, host, line.on_event) as follower:
-            shell.asking(follower.connect)
+        configure_run(base, dataset, request, None)  # report mistakes before waiting for the engine
+        with JobWaiter(studio, host, line.on_event) as follower:
+            shell.run_with_prompts(follower.connect)
             device = estimate.device_of(studio, host, follower.devices())
-            outline = outline_run(base, dataset, request, device)
+            outline = configure_run(base, dataset, request, device)
             line.clear()
-            _show_estimate(shell, outline, len(sample) if sample else USUAL_SAMPLES, host, device)
+            _show_estimate(shell, outline, len(sample) if sample else DEFAULT_SAMPLES, host, device)
             if dry_run:
                 shell.warn(*outline.warnings, *flag_warnings(dataset, outline.settings.resolution))
                 return
@@ -108,15 +108,15 @@ def train(
                 shell.say(said)
             shell.lines = []
             draft = draft_run(library, dataset, request, outline, line.on_hashing)
-            tell_draft(shell, draft)
+            show_draft(shell, draft)
             follow(shell, line, follower, store_job(library, draft, host), detach)
 
 
 def _show_estimate(
-    shell: Shell, outline: Outline, samples: int, host: str, device: Device | None
+    shell: Shell, outline: RunConfig, samples: int, host: str, device: Device | None
 ) -> None:
     settings = outline.settings
-    options = estimate.options(shell.studio, outline, samples, host, device)
+    options = estimate.estimate_run(shell.studio, outline, samples, host, device)
     shell.answer["settings"] = msgspec.to_builtins(settings)
     shell.answer["estimates"] = [dataclasses.asdict(option) for option in options]
     shell.lines = [

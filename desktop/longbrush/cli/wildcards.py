@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from longbrush.cli.shell import JsonFlag, Shell, command, table
-from longbrush.core.library.wildcards import Listed, Wildcards
+from longbrush.core.library.prompts.wildcards import Wildcards, WildcardSummary
 from longbrush_agent.contract.errors import LongbrushError, printable
 from longbrush_agent.contract.prompt.template import wildcard_key
 
@@ -19,7 +19,7 @@ def _wildcards(shell: Shell) -> Wildcards:
     return Wildcards(shell.studio.library.database)
 
 
-def _answer(shell: Shell, listed: list[Listed], warnings: list[str]) -> None:
+def _answer(shell: Shell, listed: list[WildcardSummary], warnings: list[str]) -> None:
     shell.warn(*warnings)
     folders = [str(folder) for folder in _wildcards(shell).folders()]
     shell.answer = {"wildcards": [each._asdict() for each in listed], "folders": folders}

@@ -20,6 +20,7 @@ RESOURCES = _PACKAGE / "resources"
 if not RESOURCES.is_dir():
     RESOURCES = _PACKAGE.parent.parent / "resources"
 PRACTICE_FOLDER = RESOURCES / "practice-model"
+DAY_FOLDERS = "????-??-??"  # in the pictures folder, where drawn pictures are put
 
 
 class _Location(msgspec.Struct):
@@ -111,7 +112,7 @@ class Home:
         return self.root / "inputs"
 
     @property
-    def folios(self) -> Path:
+    def plan_archives(self) -> Path:
         return self.root / "folios"
 
     @property

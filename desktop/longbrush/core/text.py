@@ -34,12 +34,12 @@ def encoding_of(data: bytes, among: Sequence[str] = USUAL_ENCODINGS) -> str:
     return codecs.lookup(found["encoding"] or "utf-8").name.replace("ascii", "utf-8")
 
 
-def wide_encoding(start: bytes) -> str | None:
+def utf16_encoding(start: bytes) -> str | None:
     """Return the UTF-16 variant that a file's first bytes are in, or None."""
     return encoding if (encoding := encoding_of(start)).startswith("utf-16") else None
 
 
-def doubt_about(name: object, encoding: str, text: str) -> str:
+def encoding_warning(name: object, encoding: str, text: str) -> str:
     """Return a warning if the text may have been decoded wrongly, or else ""."""
     if encoding not in UNICODE:
         title = _TITLES.get(encoding, encoding.replace("cp", "Windows-"))
@@ -59,7 +59,7 @@ def decode_text(
 ) -> str:
     """Decode bytes. If the encoding was a guess, `warn` gets a sentence that mentions `name`."""
     text = data.decode(encoding := encoding_of(data, among), errors="replace")
-    if warn and (warning := doubt_about(name, encoding, text)):
+    if warn and (warning := encoding_warning(name, encoding, text)):
         warn(warning)
     return text
 
@@ -74,7 +74,7 @@ def read_text(
         raise LongbrushError(code, f"{path} is over {format_size(MAX_FILE_BYTES)}.", "Split it up.")
     warnings: list[str] = []
     text = decode_text(data, path, warnings.append, among).rstrip("\0\x1a")  # DOS ends with Ctrl+Z
-    refuse_other_than_text(path, data, text, code)
+    check_is_text(path, data, text, code)
     if warn and warnings:
         warn(*warnings)
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
@@ -94,12 +94,14 @@ def open_text(
             file.seek(0)
         encoding = encoding_of(sample)
         start = head.decode(encoding, "ignore").replace("\r\n", "\n").replace("\r", "\n")
-        refuse_other_than_text(path, head, start.rstrip("\0"), code)
+        check_is_text(path, head, start.rstrip("\0"), code)
         yield (text := io.TextIOWrapper(file, encoding, "replace")), start
         if warn and file.seekable():
             text.seek(0)
             parts = iter(lambda: text.read(_BLOCK_BYTES), "")
-            if warning := next(filter(None, (doubt_about(path, encoding, p) for p in parts)), ""):
+            if warning := next(
+                filter(None, (encoding_warning(path, encoding, p) for p in parts)), ""
+            ):
                 warn(warning)
 
 
@@ -113,7 +115,7 @@ def _opened(path: Path, code: str) -> Iterator[io.BufferedReader]:
         raise LongbrushError(code, message, "Check its name and its permissions.") from error
 
 
-def refuse_other_than_text(path: Path, data: bytes, text: str, code: str) -> None:
+def check_is_text(path: Path, data: bytes, text: str, code: str) -> None:
     kind = next((kind for start, kind in _NOT_TEXT.items() if data.startswith(start)), None)
     if kind or "\0" in text:
         message = f"{path} is {kind or 'binary data'}, and not plain text."

@@ -36,7 +36,7 @@ def erase(name: str) -> None:
         keyring.delete_password(SERVICE, name)
 
 
-def tidy_token(token: str, what: str, page: str) -> str:
+def clean_token(token: str, what: str, page: str) -> str:
     """Strip the quotes, spaces and "Bearer " often copied with a token, and validate it."""
     token = token.strip("\ufeff \t\r\n\"'").removeprefix("Bearer ")
     if not TOKEN.fullmatch(token):
@@ -45,7 +45,7 @@ def tidy_token(token: str, what: str, page: str) -> str:
     return token
 
 
-class Locker:
+class TokenStore:
     """Tokens in the keyring, or in memory where there is none."""
 
     def __init__(self) -> None:
@@ -73,7 +73,7 @@ class Locker:
         erase(entry)
 
 
-class Safe:
+class LongSecretStore:
     """Secrets of any length and alphabet, split over keyring entries or else kept in memory."""
 
     def __init__(self) -> None:

@@ -25,7 +25,7 @@ TILE_NICENESS = 10
 log = logging.getLogger(__name__)
 
 
-class Lane(Enum):
+class TaskQueue(Enum):
     """A queue of background tasks, which start in order and never wait for another queue."""
 
     LIBRARY = "library"  # quick reads and writes
@@ -42,7 +42,7 @@ class Background(QObject):
 
     def __init__(self) -> None:
         super().__init__()
-        self._queues: dict[Lane, queue.SimpleQueue[Callable[[], None]]] = {}
+        self._queues: dict[TaskQueue, queue.SimpleQueue[Callable[[], None]]] = {}
         self._closed = False
         sys.setswitchinterval(SWITCH_INTERVAL_S)
         gc.set_threshold(*GARBAGE_THRESHOLDS)
@@ -55,7 +55,7 @@ class Background(QObject):
 
     def run(
         self,
-        lane: Lane,
+        lane: TaskQueue,
         work: Callable[[], T],
         on_done: Callable[[T], object] | None = None,
         on_error: Callable[[LongbrushError], object] | None = None,
@@ -72,12 +72,12 @@ class Background(QObject):
                 if on_done:
                     self.post(lambda: on_done(result))
 
-        if lane == Lane.OWN_THREAD:
+        if lane == TaskQueue.OWN_THREAD:
             threading.Thread(target=task, name=lane.value, daemon=True).start()
             return
         if lane not in self._queues:
             tasks = self._queues[lane] = queue.SimpleQueue()
-            for _ in range(TILE_THREADS if lane == Lane.TILES else 1):
+            for _ in range(TILE_THREADS if lane == TaskQueue.TILES else 1):
                 threading.Thread(
                     target=_run_queue, args=(lane, tasks), name=lane.value, daemon=True
                 ).start()
@@ -86,7 +86,7 @@ class Background(QObject):
     def close(self, wait_s: float) -> None:
         """Stop delivering results, and wait for the queues that write to the library."""
         self._closed = True
-        for lane in (Lane.SUBMIT, Lane.LIBRARY):
+        for lane in (TaskQueue.SUBMIT, TaskQueue.LIBRARY):
             finished = threading.Event()
             self.run(lane, finished.set)
             finished.wait(wait_s)
@@ -96,8 +96,8 @@ class Background(QObject):
             call()
 
 
-def _run_queue(lane: Lane, tasks: "queue.SimpleQueue[Callable[[], None]]") -> None:
-    if lane == Lane.TILES:  # they can take every core, and a search or a frame must not wait
+def _run_queue(lane: TaskQueue, tasks: "queue.SimpleQueue[Callable[[], None]]") -> None:
+    if lane == TaskQueue.TILES:  # they can take every core, and a search or a frame must not wait
         if sys.platform == "linux":  # where Qt's priorities do nothing
             with contextlib.suppress(OSError):
                 os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), TILE_NICENESS)

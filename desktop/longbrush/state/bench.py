@@ -5,11 +5,11 @@ import threading
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.jobs.bench.figures import Measurement
-from longbrush.core.jobs.bench.run import Listener, run_bench
-from longbrush.core.jobs.bench.standard import BenchWish
+from longbrush.core.bench.results import Measurement
+from longbrush.core.bench.run import BenchListener, run_bench
+from longbrush.core.bench.standard import BenchRequest
 from longbrush.core.studio import Studio
-from longbrush.state.background import Background, Lane
+from longbrush.state.background import Background, TaskQueue
 
 
 class BenchState(QObject):
@@ -24,17 +24,17 @@ class BenchState(QObject):
         self._stop = threading.Event()
         self.is_running = False
 
-    def start(self, wish: BenchWish) -> None:
+    def start(self, wish: BenchRequest) -> None:
         post = self._background.post
         self._stop, self.is_running = threading.Event(), True
-        listener = Listener(
+        listener = BenchListener(
             lambda text: post(lambda: self.stage.emit(text)),
             lambda text: post(lambda: self.warned.emit(text)),
             lambda found: post(lambda: self.measured.emit(found)),
             self._stop,
         )
         work = functools.partial(run_bench, self._studio, wish, listener)
-        self._background.run(Lane.OWN_THREAD, work, self._end, self._end)
+        self._background.run(TaskQueue.OWN_THREAD, work, self._end, self._end)
 
     def stop(self) -> None:
         self._stop.set()

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from longbrush.core.jobs.bulk import estimate, launch
-from longbrush.core.jobs.bulk.planner import BulkDraft, plan_bulk
-from longbrush.core.jobs.bulk.wish import BulkWish, SpotWish
-from longbrush.core.jobs.costing import Option
-from longbrush.core.jobs.draft import Draft
-from longbrush.core.library.images import Picture
+from longbrush.core.bulk import estimate, launch
+from longbrush.core.bulk.planner import BulkDraft, plan_bulk
+from longbrush.core.bulk.request import BulkRequest, SpotRequest
+from longbrush.core.jobs.costing import CostEstimate
 from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.library.pictures.images import Picture
+from longbrush.core.recipes.draft import JobDraft
 from longbrush.core.studio import Studio
-from longbrush.state.background import Lane
+from longbrush.state.background import TaskQueue
 from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import ListPlan
@@ -22,9 +22,9 @@ SETTLE_MS = 300  # debounce between a keystroke and replanning
 SAMPLES, PROOFS = 4, 4
 
 
-class Weighing(NamedTuple):
-    here: Option
-    lanes: Option
+class BulkEstimates(NamedTuple):
+    here: CostEstimate
+    lanes: CostEstimate
     verdict: str
 
 
@@ -37,16 +37,16 @@ class BulkState(QObject):
     def __init__(self, workspace: Workspace, studio: Studio) -> None:
         super().__init__()
         self._workspace, self.studio, self._run = workspace, studio, workspace.background.run
-        self._request: BulkWish | None = None
-        self._spot: SpotWish | None = None
+        self._request: BulkRequest | None = None
+        self._spot: SpotRequest | None = None
         self._request_number = 0
-        self._proofs: Draft | None = None
+        self._proofs: JobDraft | None = None
         self._is_drawing_proofs = False
         self.bulk: BulkDraft | None = None
         self.samples: list[str] = []
         self.proofs: list[Picture] = []
-        self.weighing: Weighing | None = None
-        self.checked = 0
+        self.estimates: BulkEstimates | None = None
+        self.checked_count = 0
         self.error: LongbrushError | None = None
         self._debounce = QTimer(self, singleShot=True, interval=SETTLE_MS)
         self._debounce.timeout.connect(self._plan)
@@ -65,15 +65,17 @@ class BulkState(QObject):
         job_id, views = self._proofs.job.id, self._workspace.jobs.views()
         return next((view.stage for view in views if view.job.id == job_id), "Sending")
 
-    def want(self, wish: BulkWish | LongbrushError) -> None:
+    def set_request(self, wish: BulkRequest | LongbrushError) -> None:
         if wish != self._request:
             self.close()
-            self.bulk, self.weighing, self.checked = None, None, 0
-            self._request, self.error = (wish, None) if isinstance(wish, BulkWish) else (None, wish)
+            self.bulk, self.estimates, self.checked_count = None, None, 0
+            self._request, self.error = (
+                (wish, None) if isinstance(wish, BulkRequest) else (None, wish)
+            )
             self._debounce.start()
             self.changed.emit()
 
-    def want_lanes(self, spot: SpotWish) -> None:
+    def set_lanes(self, spot: SpotRequest) -> None:
         self._spot = spot
         self.error = None if self.bulk else self.error
         self._estimate()
@@ -82,25 +84,25 @@ class BulkState(QObject):
         self._request_number += 1
         self._debounce.stop()
 
-    def prove(self) -> None:
+    def draw_proofs(self) -> None:
         if self.bulk and not self._is_drawing_proofs:
             self._proofs, self.proofs, self._is_drawing_proofs = self.bulk.proofs(PROOFS), [], True
             self._workspace.jobs.store(self._proofs, lambda: None, self._fail)
             self.changed.emit()
 
-    def prepare_lanes(self, ask: Callable[[Draft, list[str]], object]) -> None:
+    def prepare_lanes(self, ask: Callable[[JobDraft, list[str]], object]) -> None:
         """Draft the job for spot lanes, then call `ask` with it and the terms to agree to."""
         bulk, spot, host = self.bulk, self._spot, self.host
 
-        def work() -> tuple[Draft, list[str]]:
+        def work() -> tuple[JobDraft, list[str]]:
             assert bulk and spot
             draft = launch.with_fleet(self.studio, bulk, host, spot)
             assert draft.job.fleet
-            return draft, launch.terms_of(self.studio, draft.job.fleet, host)
+            return draft, launch.consent_terms(self.studio, draft.job.fleet, host)
 
-        self._run(Lane.OWN_THREAD, work, lambda found: ask(*found), self._fail)
+        self._run(TaskQueue.OWN_THREAD, work, lambda found: ask(*found), self._fail)
 
-    def start(self, draft: Draft) -> None:
+    def start(self, draft: JobDraft) -> None:
         self._workspace.jobs.store(draft, lambda: self.started.emit(draft.job.id), self._fail)
 
     def _fail(self, error: LongbrushError) -> None:
@@ -113,7 +115,7 @@ class BulkState(QObject):
         def count(checked: int) -> None:
             if number != self._request_number:
                 raise LongbrushError("stopped", "It was changed.")
-            self.checked = checked
+            self.checked_count = checked
             if checked % 500 == 0:
                 self._workspace.background.post(self.changed.emit)
 
@@ -133,29 +135,29 @@ class BulkState(QObject):
                 self._fail(error)
 
         if wish:
-            self._run(Lane.OWN_THREAD, work, done, failed)
+            self._run(TaskQueue.OWN_THREAD, work, done, failed)
 
     def _estimate(self) -> None:
         bulk, spot, host, proofs = self.bulk, self._spot, self.host, self._proofs
         devices = self._workspace.hosts.status(host).devices
         busy_s = proofs and self._workspace.jobs.busy_s(proofs.job.id)
 
-        def work() -> Weighing:
+        def work() -> BulkEstimates:
             assert bulk and spot
             proven_s = None
             if busy_s and proofs and isinstance(plan := proofs.job.plan, ListPlan):
                 proven_s = estimate.scaled_from_proofs(bulk, plan, busy_s)
-            here = estimate.on_host(self.studio, bulk, host, devices, proven_s)
-            there = estimate.on_lanes(self.studio, bulk, host, spot)
-            return Weighing(here, there.option, estimate.verdict(here, there, spot.cap))
+            here = estimate.estimate_on_host(self.studio, bulk, host, devices, proven_s)
+            there = estimate.estimate_on_lanes(self.studio, bulk, host, spot)
+            return BulkEstimates(here, there.option, estimate.verdict(here, there, spot.cap))
 
-        def done(weighing: Weighing) -> None:
+        def done(weighing: BulkEstimates) -> None:
             if bulk is self.bulk:
-                self.weighing = weighing
+                self.estimates = weighing
                 self.changed.emit()
 
         if bulk and spot:
-            self._run(Lane.LIBRARY, work, done, self._fail)
+            self._run(TaskQueue.LIBRARY, work, done, self._fail)
 
     def _refresh_proofs(self) -> None:
         if not (self._is_drawing_proofs and self._proofs):
@@ -172,5 +174,7 @@ class BulkState(QObject):
             self.changed.emit()
 
         self._run(
-            Lane.LIBRARY, lambda: (library.jobs.get(job_id), library.images.of_job(job_id)), done
+            TaskQueue.LIBRARY,
+            lambda: (library.jobs.get(job_id), library.images.of_job(job_id)),
+            done,
         )

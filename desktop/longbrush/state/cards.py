@@ -5,9 +5,9 @@ from collections import OrderedDict
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QObject, QSize, Qt, Signal
 from PySide6.QtGui import QImage
 
-from longbrush.core.library.known import KnownModel
-from longbrush.core.library.shelves import Card
-from longbrush.state.background import Background, Lane
+from longbrush.core.library.models.filters import ModelCardData
+from longbrush.core.library.models.known import KnownModel
+from longbrush.state.background import Background, TaskQueue
 from longbrush.state.history import AnyIndex
 from longbrush.state.models import ModelsState
 
@@ -18,7 +18,7 @@ _USABLE = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 _Key = tuple[str, str, int, int]
 
 
-class Previews(QObject):
+class CardPreviewCache(QObject):
     arrived = Signal()
 
     def __init__(self, background: Background, models: ModelsState) -> None:
@@ -35,9 +35,9 @@ class Previews(QObject):
 
     def get(self, model: KnownModel, size: QSize) -> QImage | None:
         """Return a model's preview: None while it is decoded, a null image if it has none."""
-        if not model.about.preview:
+        if not model.info.preview:
             return QImage()
-        key = (model.about.preview, model.stamp, size.width(), size.height())
+        key = (model.info.preview, model.stamp, size.width(), size.height())
         if key in self._images:
             self._images.move_to_end(key)
             return self._images[key]
@@ -54,8 +54,8 @@ class Previews(QObject):
             key, _ = self._waiting.popitem()
             self._decoding.add(key)
             self._background.run(
-                Lane.OWN_THREAD,
-                lambda: _decode_scaled(index.covers.small(key[0]), QSize(*key[2:])),
+                TaskQueue.OWN_THREAD,
+                lambda: _decode_scaled(index.covers.thumbnail(key[0]), QSize(*key[2:])),
                 lambda image: self._cache(key, image),
                 lambda error: self._cache(key, QImage()),
             )
@@ -79,11 +79,11 @@ def _decode_scaled(jpeg: bytes, size: QSize) -> QImage:
 class CardsModel(QAbstractTableModel):
     def __init__(self) -> None:
         super().__init__()
-        self.cards: list[Card] = []
+        self.cards: list[ModelCardData] = []
         self._positions: dict[str, int] = {}
         self._columns = 1
 
-    def show(self, cards: list[Card]) -> None:
+    def set_cards(self, cards: list[ModelCardData]) -> None:
         positions = {card.model.source: at for at, card in enumerate(cards)}
         if positions == self._positions:
             self.cards = cards
@@ -98,7 +98,7 @@ class CardsModel(QAbstractTableModel):
             self._columns = columns
             self.endResetModel()
 
-    def card(self, index: AnyIndex) -> Card | None:
+    def card(self, index: AnyIndex) -> ModelCardData | None:
         at = index.row() * self._columns + index.column()
         return self.cards[at] if index.isValid() and at < len(self.cards) else None
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.jobs.training import gather
-from longbrush.core.library.datasets import Dataset, Datasets
-from longbrush.state.background import Background, Lane
+from longbrush.core.library.training.datasets import Dataset, Datasets
+from longbrush.core.training import importing
+from longbrush.state.background import Background, TaskQueue
 from longbrush_agent.contract.errors import LongbrushError
 
 FROM_THE_GALLERY = "From the gallery"
-Change = Callable[[Dataset], Dataset]
+DatasetEdit = Callable[[Dataset], Dataset]
 
 
 class DatasetsState(QObject):
@@ -20,8 +20,8 @@ class DatasetsState(QObject):
 
     changed = Signal()
     opened = Signal()
-    leaving = Signal()  # before another dataset is opened
-    reading_changed = Signal()
+    about_to_switch = Signal()  # before another dataset is opened
+    progress_changed = Signal()
 
     def __init__(self, background: Background, datasets: Datasets) -> None:
         super().__init__()
@@ -30,7 +30,7 @@ class DatasetsState(QObject):
         self._undo_stack: list[Dataset] = []
         self.names: list[str] | None = None
         self.current: Dataset | None = None
-        self.reading = ""
+        self.progress_text = ""
 
     @property
     def can_undo(self) -> bool:
@@ -49,7 +49,7 @@ class DatasetsState(QObject):
         def done(found: tuple[list[str], Dataset | None]) -> None:
             if edits == self._edit_count or wanted:
                 if wanted and self.current and self.current.name != wanted:
-                    self.leaving.emit()
+                    self.about_to_switch.emit()
                 if wanted:
                     self._edit_count += 1
                 if found != (self.names, self.current):
@@ -59,9 +59,9 @@ class DatasetsState(QObject):
                 if wanted:
                     self.opened.emit()
 
-        self._background.run(Lane.LIBRARY, work, done)
+        self._background.run(TaskQueue.LIBRARY, work, done)
 
-    def edit(self, change: Change) -> None:
+    def edit(self, change: DatasetEdit) -> None:
         if (before := self.current) and change(before) != before:
             self._undo_stack.append(before)
             self._apply(before, change)
@@ -71,27 +71,27 @@ class DatasetsState(QObject):
             before = self._undo_stack.pop()
             self._apply(self.current, lambda _: before)
 
-    def _apply(self, before: Dataset, change: Change) -> None:
+    def _apply(self, before: Dataset, change: DatasetEdit) -> None:
         self._edit_count += 1
         self.current = change(before)
-        self._background.run(Lane.LIBRARY, lambda: self._datasets.change(before.name, change))
+        self._background.run(TaskQueue.LIBRARY, lambda: self._datasets.change(before.name, change))
         self.changed.emit()
 
     def add_folder(self, folder: Path, into: str | None = None) -> None:
-        self._import(lambda on_each: gather.from_folder(folder, on_each), into)
+        self._import(lambda on_each: importing.from_folder(folder, on_each), into)
 
     def add_pictures(self, paths: list[Path], name: str | None = None) -> None:
         """Add pictures to the dataset called `name`, creating it if need be."""
-        read = partial(gather.from_pictures, name or FROM_THE_GALLERY, paths)
-        self.with_names(lambda names: self._import(read, name if name in names else None))
+        read = partial(importing.from_pictures, name or FROM_THE_GALLERY, paths)
+        self.read_names(lambda names: self._import(read, name if name in names else None))
 
-    def with_names(self, then: Callable[[list[str]], object]) -> None:
-        self._background.run(Lane.LIBRARY, self._datasets.names, then)
+    def read_names(self, then: Callable[[list[str]], object]) -> None:
+        self._background.run(TaskQueue.LIBRARY, self._datasets.names, then)
 
     def rename(self, name: str) -> None:
         if current := self.current:
             self._background.run(
-                Lane.LIBRARY,
+                TaskQueue.LIBRARY,
                 lambda: self._datasets.rename(current.name, name),
                 lambda it: self.refresh(it.name),
             )
@@ -99,20 +99,22 @@ class DatasetsState(QObject):
     def remove(self) -> None:
         if current := self.current:
             self._background.run(
-                Lane.LIBRARY, lambda: self._datasets.remove(current.name), lambda _: self.refresh()
+                TaskQueue.LIBRARY,
+                lambda: self._datasets.remove(current.name),
+                lambda _: self.refresh(),
             )
 
-    def _import(self, read: Callable[[gather.OnEach], Dataset], into: str | None) -> None:
+    def _import(self, read: Callable[[importing.OnEach], Dataset], into: str | None) -> None:
         def show(text: str) -> None:
-            self.reading = text
-            self.reading_changed.emit()
+            self.progress_text = text
+            self.progress_changed.emit()
 
         def work() -> Dataset:
             more = read(
                 lambda n, of: self._background.post(lambda: show(f"Reading {n:,} of {of:,}"))
             )
             if into:
-                return self._datasets.change(into, lambda dataset: gather.joined(dataset, more))
+                return self._datasets.change(into, lambda dataset: importing.joined(dataset, more))
             return self._datasets.add(more)
 
         def done(dataset: Dataset) -> None:
@@ -124,4 +126,4 @@ class DatasetsState(QObject):
             self._background.failed.emit(error)
 
         show("Reading")
-        self._background.run(Lane.OWN_THREAD, work, done, failed)
+        self._background.run(TaskQueue.OWN_THREAD, work, done, failed)

@@ -8,25 +8,25 @@ from typing import TypeVar
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from longbrush.core.jobs.fetching import draft_fetch
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.library.known import KnownModel
 from longbrush.core.library.library import Library
-from longbrush.core.library.sites.offers import Offer
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.sites.files import SiteFile
 from longbrush.core.library.sites.pending import Download
 from longbrush.core.library.sites.tokens import SITES, Site
-from longbrush.state.background import Background, Lane
+from longbrush.core.recipes.fetching import draft_fetch
+from longbrush.state.background import Background, TaskQueue
 from longbrush.state.hosts import HostsState, OnError
 from longbrush.state.jobs import JobsState
+from longbrush.state.model_scanner import TICK_MS
 from longbrush.state.models import ModelsState
-from longbrush.state.upkeep import TICK_MS
 from longbrush_agent.contract.errors import LongbrushError
 
 T = TypeVar("T")
 
 
 @dataclass
-class Transfer:
+class DownloadProgress:
     """A download's progress. While it is `running`, its thread writes `stage` and `done`."""
 
     stage: str = "Paused"
@@ -46,15 +46,15 @@ class DownloadsState(QObject):
         super().__init__()
         self._background, self._models = background, models
         self._hosts, self._jobs = hosts, jobs
-        self._transfers: dict[str, Transfer] = {}
+        self._transfers: dict[str, DownloadProgress] = {}
         self._tick = QTimer(self, interval=TICK_MS)
         self._tick.timeout.connect(self.changed)
-        models.places_changed.connect(self.changed)
+        models.locations_changed.connect(self.changed)
 
-    def transfer(self, download: Download) -> Transfer:
+    def progress_of(self, download: Download) -> DownloadProgress:
         sha256 = download.offer.sha256
         if sha256 not in self._transfers:
-            transfer = self._transfers[sha256] = Transfer()
+            transfer = self._transfers[sha256] = DownloadProgress()
 
             def measured(received: int) -> None:
                 transfer.done = transfer.done or received
@@ -63,23 +63,29 @@ class DownloadsState(QObject):
             self._run(lambda library: download.received, measured)
         return self._transfers[sha256]
 
-    def ask(self, link: str, on_done: Callable[[list[Offer]], object], on_error: OnError) -> None:
-        def work(library: Library) -> list[Offer]:
-            from longbrush.core.library.sites.links import offers_at
+    def resolve_link(
+        self, link: str, on_done: Callable[[list[SiteFile]], object], on_error: OnError
+    ) -> None:
+        def work(library: Library) -> list[SiteFile]:
+            from longbrush.core.library.sites.links import files_at
 
-            return offers_at(link, library.models.tokens)
+            return files_at(link, library.models.tokens)
 
         self._run(work, on_done, on_error)
 
     def to_this_computer(
-        self, offer: Offer, folder: Path | None, on_done: Callable[[str], object], on_error: OnError
+        self,
+        offer: SiteFile,
+        folder: Path | None,
+        on_done: Callable[[str], object],
+        on_error: OnError,
     ) -> None:
         """Start a download to this computer. `on_done` gets a sentence for the user."""
 
         def work(library: Library) -> KnownModel | Download:
-            from longbrush.core.library.sites.downloads import already_here, begin
+            from longbrush.core.library.models.downloads import begin, local_copy
 
-            return already_here(library.models, offer) or begin(library.models, offer, folder)
+            return local_copy(library.models, offer) or begin(library.models, offer, folder)
 
         def done(result: KnownModel | Download) -> None:
             if isinstance(result, KnownModel):
@@ -92,19 +98,21 @@ class DownloadsState(QObject):
 
     def to_host(
         self,
-        wanted: Offer | KnownModel,
+        wanted: SiteFile | KnownModel,
         host: str,
         on_done: Callable[[], object] = lambda: None,
         on_error: OnError | None = None,
     ) -> None:
         def work(library: Library) -> None:
-            from longbrush.core.library.sites.remote import add_for_hosts
+            from longbrush.core.library.models.remote import add_for_hosts
 
-            model = add_for_hosts(library.models, wanted) if isinstance(wanted, Offer) else wanted
+            model = (
+                add_for_hosts(library.models, wanted) if isinstance(wanted, SiteFile) else wanted
+            )
             store_job(library, draft_fetch(library, model), host)
 
         def done(_: None) -> None:
-            self._hosts.nudge(host)
+            self._hosts.wake_session(host)
             self._jobs.stale.emit()
             self._models.refresh(on_done)
 
@@ -115,7 +123,7 @@ class DownloadsState(QObject):
             transfer.stage, transfer.done = stage, done
 
         def work(library: Library) -> KnownModel | None:
-            from longbrush.core.library.sites.downloads import finish
+            from longbrush.core.library.models.downloads import finish
 
             return finish(library.models, download, on_stage, transfer.stop)
 
@@ -128,7 +136,7 @@ class DownloadsState(QObject):
             if model:
                 self.arrived.emit(model)
 
-        transfer = self.transfer(download)
+        transfer = self.progress_of(download)
         if not transfer.running:
             transfer.stop.clear()
             transfer.stage, transfer.running, transfer.error = "Connecting", True, ""
@@ -142,7 +150,7 @@ class DownloadsState(QObject):
 
     def discard(self, download: Download) -> None:
         def work(library: Library) -> None:
-            from longbrush.core.library.sites.downloads import discard
+            from longbrush.core.library.models.downloads import discard
 
             discard(library.models, download)
 
@@ -150,7 +158,7 @@ class DownloadsState(QObject):
 
     def token_places(self, on_done: Callable[[dict[Site, str]], object]) -> None:
         """Find where each site's token is kept, in a thread: a keyring may ask for a password."""
-        self._run(lambda lib: {s: lib.models.tokens.place(s) for s in SITES.values()}, on_done)
+        self._run(lambda lib: {s: lib.models.tokens.location(s) for s in SITES.values()}, on_done)
 
     def set_token(
         self, site: Site, token: str | None, on_done: Callable[[], object], on_error: OnError
@@ -175,4 +183,6 @@ class DownloadsState(QObject):
         on_error: Callable[[LongbrushError], object] | None = None,
     ) -> None:
         if studio := self._hosts.studio:
-            self._background.run(Lane.OWN_THREAD, lambda: work(studio.library), on_done, on_error)
+            self._background.run(
+                TaskQueue.OWN_THREAD, lambda: work(studio.library), on_done, on_error
+            )

@@ -5,11 +5,11 @@ from typing import TypeVar
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.jobs.prompting.completion import Completer
-from longbrush.core.jobs.prompting.review import Question, Review, Reviewer
 from longbrush.core.library.library import Library
-from longbrush.core.library.prompts import PromptHistory
-from longbrush.state.background import Lane
+from longbrush.core.library.prompts.history import PromptHistory
+from longbrush.core.recipes.prompting.completion import PromptCompleter
+from longbrush.core.recipes.prompting.review import PromptQuery, PromptReview, PromptReviewer
+from longbrush.state.background import TaskQueue
 from longbrush.state.hosts import OnError
 from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.errors import LongbrushError
@@ -23,16 +23,16 @@ class EditorState(QObject):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._workspace = workspace
-        self._reviewer: Reviewer | None = None
-        self._question: Question | None = None
+        self._reviewer: PromptReviewer | None = None
+        self._question: PromptQuery | None = None
         self._busy = self._waiting = False
         self._outdated = True
-        self.completer: Completer | None = None
+        self.completer: PromptCompleter | None = None
         workspace.models.changed.connect(self.refresh)
         workspace.models.current_changed.connect(self.refresh)
         workspace.jobs.stored.connect(self.refresh)
 
-    def ask(self, question: Question) -> None:
+    def request_review(self, question: PromptQuery) -> None:
         """Queue a review of the prompt. While one runs, only the latest request is kept."""
         if question != self._question:
             self._question, self._waiting = question, True
@@ -48,7 +48,7 @@ class EditorState(QObject):
         work: Callable[[Library], T],
         on_done: Callable[[T], object],
         on_error: OnError | None = None,
-        lane: Lane = Lane.LIBRARY,
+        lane: TaskQueue = TaskQueue.LIBRARY,
     ) -> None:
         if studio := self._workspace.studio:
             self._workspace.background.run(lane, lambda: work(studio.library), on_done, on_error)
@@ -57,24 +57,24 @@ class EditorState(QObject):
         question, outdated = self._question, self._outdated
         if self._busy or not self._waiting or question is None or not self._workspace.studio:
             return
-        reviewer = self._reviewer = self._reviewer or Reviewer(self._workspace.studio.library)
+        reviewer = self._reviewer = self._reviewer or PromptReviewer(self._workspace.studio.library)
         self._busy, self._waiting, self._outdated = True, False, False
 
-        def work(library: Library) -> tuple[Review, Completer | None]:
+        def work(library: Library) -> tuple[PromptReview, PromptCompleter | None]:
             if not outdated:
                 return reviewer.review(question), None
             reviewer.rescan()
-            names = reviewer.writer.catalog.names
+            names = reviewer.compiler.catalog.names
             phrases = PromptHistory(library.database).phrases()
-            completer = Completer(question.model, library.models.all(), names, phrases)
+            completer = PromptCompleter(question.model, library.models.all(), names, phrases)
             return reviewer.review(question), completer
 
-        def done(result: tuple[Review, Completer | None]) -> None:
+        def done(result: tuple[PromptReview, PromptCompleter | None]) -> None:
             self._busy, self.completer = False, result[1] or self.completer
             self.reviewed.emit(result[0])
             self._start_review()
 
         def failed(error: LongbrushError) -> None:
-            done((Review(question, problem=str(error)), None))
+            done((PromptReview(question, problem=str(error)), None))
 
-        self.run(work, done, failed, Lane.OWN_THREAD)
+        self.run(work, done, failed, TaskQueue.OWN_THREAD)

@@ -5,11 +5,11 @@ import threading
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.jobs.bench.gpu_check import run_gpu_check
+from longbrush.core.bench.gpu_check import run_gpu_check
 from longbrush.core.studio import Studio
-from longbrush.state.background import Background, Lane
-from longbrush_agent.contract.check import CheckEvent, Part
-from longbrush_agent.contract.check_report import Report
+from longbrush.state.background import Background, TaskQueue
+from longbrush_agent.contract.check import CheckEvent, CheckPart
+from longbrush_agent.contract.check_report import CheckReport
 
 
 class GpuCheckState(QObject):
@@ -21,11 +21,11 @@ class GpuCheckState(QObject):
         super().__init__()
         self._studio, self._background = studio, background
         self._stop = threading.Event()
-        self.report = Report()
+        self.report = CheckReport()
         self.is_running = False
 
-    def start(self, host: str, parts: list[Part]) -> None:
-        post, growing, stop = self._background.post, Report(), threading.Event()
+    def start(self, host: str, parts: list[CheckPart]) -> None:
+        post, growing, stop = self._background.post, CheckReport(), threading.Event()
 
         def on_stage(text: str) -> None:
             post(lambda: self.stage.emit(text))
@@ -39,13 +39,13 @@ class GpuCheckState(QObject):
             run_gpu_check(self._studio, host, parts, on_stage, on_event, stop)
 
         self._stop, self.is_running = stop, True
-        self._show(Report())
-        self._background.run(Lane.OWN_THREAD, work, self._end, self._end)
+        self._show(CheckReport())
+        self._background.run(TaskQueue.OWN_THREAD, work, self._end, self._end)
 
     def stop(self) -> None:
         self._stop.set()
 
-    def _show(self, report: Report) -> None:
+    def _show(self, report: CheckReport) -> None:
         self.report = report
         self.changed.emit()
 

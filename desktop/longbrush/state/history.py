@@ -13,8 +13,8 @@ from PySide6.QtCore import (
 )
 from PySide6.QtGui import QImage, QImageReader
 
-from longbrush.core.library.images import Picture
-from longbrush.state.background import Background, Lane
+from longbrush.core.library.pictures.images import Picture
+from longbrush.state.background import Background, TaskQueue
 
 HISTORY_PICTURES = 600
 THUMBNAIL_PX = 256
@@ -98,7 +98,7 @@ class HistoryModel(QAbstractTableModel):
         if picture.id not in self._loading:
             self._loading.add(picture.id)
             self._background.run(
-                Lane.THUMBNAILS,
+                TaskQueue.THUMBNAILS,
                 lambda: read_picture(picture.path, THUMBNAIL_PX),
                 lambda image: self._cache(picture, image),
             )

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.jobs.host_disk import HostDisk, clear_disk, read_disk
+from longbrush.core.setup.host_disk import HostDisk, clear_disk, read_disk
 from longbrush.core.studio import Studio
-from longbrush.state.background import Background, Lane
+from longbrush.state.background import Background, TaskQueue
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 
@@ -34,7 +34,7 @@ class HostDiskState(QObject):
     def _start(self, note: str, work: Callable[[], tuple[HostDisk, str]]) -> None:
         self.is_working, self.note, self.failure = True, note, ""
         self.changed.emit()
-        self._background.run(Lane.OWN_THREAD, work, self._finish, self._fail)
+        self._background.run(TaskQueue.OWN_THREAD, work, self._finish, self._fail)
 
     def _finish(self, outcome: tuple[HostDisk, str]) -> None:
         self.is_working, (self.disk, self.note) = False, outcome

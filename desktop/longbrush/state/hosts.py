@@ -6,14 +6,14 @@ from functools import partial
 from PySide6.QtCore import QObject, Signal
 
 from longbrush.core.hosts.secrets import SecretNeededError
-from longbrush.core.hosts.stages import Report, Stage
+from longbrush.core.hosts.stages import SetupReporter, SetupStage
 from longbrush.core.hosts.store import LOCAL, Host
 from longbrush.core.hosts.trust import UnknownHostKeyError
-from longbrush.core.jobs import manage
-from longbrush.core.jobs.session import Event, HostSession, HostStatus, Phase
-from longbrush.core.jobs.setup import SetupResult, set_up_host
+from longbrush.core.setup import manage
+from longbrush.core.setup.host_setup import SetupResult, set_up_host
 from longbrush.core.studio import Studio
-from longbrush.state.background import Background, Lane
+from longbrush.core.sync.session import ConnectionPhase, Event, HostSession, HostStatus
+from longbrush.state.background import Background, TaskQueue
 from longbrush_agent.contract.errors import LongbrushError
 
 OnError = Callable[[LongbrushError], object]
@@ -66,11 +66,11 @@ class HostsState(QObject):
             self.update(hosts, self._busy)
             self.select(name if self.host(name) else self.current)
 
-        self._background.run(Lane.LIBRARY, self._studio.hosts.all, done)
+        self._background.run(TaskQueue.LIBRARY, self._studio.hosts.all, done)
 
-    def nudge(self, name: str) -> None:
+    def wake_session(self, name: str) -> None:
         if name in self._sessions:
-            self._sessions[name].nudge()
+            self._sessions[name].wake()
 
     def save(
         self, host: Host, is_new: bool, on_done: Callable[[list[str]], object], on_error: OnError
@@ -86,10 +86,14 @@ class HostsState(QObject):
             self.update(result[1], self._busy)
             on_done(result[0])
 
-        self._background.run(Lane.LIBRARY, work, done, on_error)
+        self._background.run(TaskQueue.LIBRARY, work, done, on_error)
 
     def set_up(
-        self, name: str, report: Report, on_done: Callable[[SetupResult], object], on_error: OnError
+        self,
+        name: str,
+        report: SetupReporter,
+        on_done: Callable[[SetupResult], object],
+        on_error: OnError,
     ) -> None:
         """Set a host up. Its session is closed until the test stage, so only one installs."""
         if name in self._being_set_up:
@@ -97,13 +101,13 @@ class HostsState(QObject):
             on_error(LongbrushError("busy", message, "Try again when that has finished."))
             return
 
-        def show(stage: Stage, detail: str) -> None:
+        def show(stage: SetupStage, detail: str) -> None:
             report(stage, detail)
-            if stage == Stage.TEST and name in self._being_set_up:
+            if stage == SetupStage.TEST and name in self._being_set_up:
                 self._being_set_up.discard(name)
                 self.select(self.current)
 
-        def relay(stage: Stage, detail: str) -> None:
+        def relay(stage: SetupStage, detail: str) -> None:
             self._background.post(lambda: show(stage, detail))
 
         def finish(then: Callable[..., object], outcome: object) -> None:
@@ -115,7 +119,7 @@ class HostsState(QObject):
         self.select(self.current)
         work = partial(set_up_host, self._studio, name, relay)
         self._background.run(
-            Lane.OWN_THREAD, work, partial(finish, on_done), partial(finish, on_error)
+            TaskQueue.OWN_THREAD, work, partial(finish, on_done), partial(finish, on_error)
         )
 
     def answer(
@@ -131,7 +135,7 @@ class HostsState(QObject):
             else:
                 manage.forget_keys(self._studio, name)
 
-        self._background.run(Lane.LIBRARY, work, lambda _: then())
+        self._background.run(TaskQueue.LIBRARY, work, lambda _: then())
 
     def forget_keys(self, name: str) -> None:
         def reconnect(_: None) -> None:
@@ -139,18 +143,18 @@ class HostsState(QObject):
             self.select(self.current)
 
         self._background.run(
-            Lane.LIBRARY, lambda: manage.forget_keys(self._studio, name), reconnect
+            TaskQueue.LIBRARY, lambda: manage.forget_keys(self._studio, name), reconnect
         )
 
     def stop_agent(self, name: str) -> None:
-        self._background.run(Lane.OWN_THREAD, lambda: manage.stop_agent(self._studio, name))
+        self._background.run(TaskQueue.OWN_THREAD, lambda: manage.stop_agent(self._studio, name))
 
     def remove(self, name: str) -> None:
         def work() -> list[Host]:
             manage.remove_host(self._studio, name, abandon_jobs=True)
             return self._studio.hosts.all()
 
-        self._background.run(Lane.LIBRARY, work, lambda hosts: self.update(hosts, self._busy))
+        self._background.run(TaskQueue.LIBRARY, work, lambda hosts: self.update(hosts, self._busy))
 
     def close(self) -> None:
         for name in list(self._sessions):
@@ -166,7 +170,9 @@ class HostsState(QObject):
         if self.studio is None:
             return
         # A session that is online stays, so that switching between hosts is instant.
-        online = {name for name in self._sessions if self.status(name).phase == Phase.ONLINE}
+        online = {
+            name for name in self._sessions if self.status(name).phase == ConnectionPhase.ONLINE
+        }
         known = {host.name for host in self.hosts}
         wanted = ({*self.in_use()} | online) & known - self._being_set_up
         for name in self._sessions.keys() - wanted:
@@ -174,7 +180,7 @@ class HostsState(QObject):
         for name in wanted - self._sessions.keys():
             self._sessions[name] = HostSession(self.studio, name, self._post_event, previews=True)
         for name in self._being_set_up:
-            self._statuses[name] = HostStatus(name, Phase.CONNECTING, "Setting up")
+            self._statuses[name] = HostStatus(name, ConnectionPhase.CONNECTING, "Setting up")
 
     def _end_session(self, name: str) -> None:
         self._statuses.pop(name, None)

@@ -7,20 +7,21 @@ from typing import NamedTuple
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from longbrush.core.jobs import queueing, wording
-from longbrush.core.jobs.draft import Draft, draft_download, draft_job
-from longbrush.core.jobs.finishing import Finishing, finishing_request
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.jobs.request import Request
-from longbrush.core.jobs.session import Event, Phase
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
-from longbrush.core.library.reader import OnHashing
-from longbrush.state.background import Background, Lane
+from longbrush.core.library.models.reader import OnHashing
+from longbrush.core.recipes.draft import JobDraft, draft_download, draft_job
+from longbrush.core.recipes.finishing import FinishOptions, finishing_request
+from longbrush.core.recipes.request import Request
+from longbrush.core.sync.retry import retry_job
+from longbrush.core.sync.session import ConnectionPhase, Event
+from longbrush.state.background import Background, TaskQueue
 from longbrush.state.hosts import HostsState, OnError
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Progress
 
-UNSHOWN_KEPT = 20  # finished jobs to remember, so that a late update is not announced as new
+HIDDEN_JOBS_KEPT = 20  # finished jobs to remember, so that a late update is not announced as new
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,10 @@ class JobsState(QObject):
         """Return the open jobs, and the failed, cancelled or long ones that ended lately."""
         return list(self._views.values())
 
-    def watched(self) -> list[str]:
+    def queued_ids(self) -> list[str]:
         return list(self._views)
 
-    def foremost(self) -> JobView | None:
+    def current_job(self) -> JobView | None:
         """Return the job whose picture comes next."""
         return self._views.get(self._totals().current_id)
 
@@ -117,9 +118,9 @@ class JobsState(QObject):
                 self.ended.emit(job.id)
 
     def _drop_old(self) -> None:
-        if len(self._jobs) - len(self._views) > 2 * UNSHOWN_KEPT:
+        if len(self._jobs) - len(self._views) > 2 * HIDDEN_JOBS_KEPT:
             unshown = [job_id for job_id in self._jobs if job_id not in self._views]
-            for job_id in unshown[:-UNSHOWN_KEPT]:
+            for job_id in unshown[:-HIDDEN_JOBS_KEPT]:
                 del self._jobs[job_id]
 
     def _update_view(self, job_id: str) -> None:
@@ -154,7 +155,7 @@ class JobsState(QObject):
             self._cached_totals = _Totals(first.job.id if first else "", left)
         return self._cached_totals
 
-    def unsent_reason(self) -> str | None:
+    def close_warning(self) -> str | None:
         """Return why closing the window now would hold work up, or None."""
         if self.preparing:
             return "A job is still being prepared, and would be dropped."
@@ -173,12 +174,12 @@ class JobsState(QObject):
     def submit(self, request: Request) -> None:
         self._prepare(request, lambda library: request)
 
-    def finish(self, wish: Finishing, size: tuple[int, int]) -> None:
+    def submit_finishing(self, wish: FinishOptions, size: tuple[int, int]) -> None:
         outline = Request(wish.prompt or "", size=size, count=wish.count)
         self._prepare(outline, lambda library: finishing_request(library, wish))
 
     def _prepare(self, outline: Request, ask: Callable[[Library], Request]) -> None:
-        def draft(library: Library, on_hashing: OnHashing) -> Draft:
+        def draft(library: Library, on_hashing: OnHashing) -> JobDraft:
             return draft_job(library, ask(library), on_hashing)
 
         self.prepare(outline, draft, lambda: None, self.failed.emit)
@@ -186,7 +187,7 @@ class JobsState(QObject):
     def prepare(
         self,
         outline: Request,
-        draft: Callable[[Library, OnHashing], Draft],
+        draft: Callable[[Library, OnHashing], JobDraft],
         on_done: Callable[[], object],
         on_error: OnError,
     ) -> None:
@@ -220,21 +221,21 @@ class JobsState(QObject):
         if studio := self._hosts.studio:
             self._dismissed.discard(job.id)
             self._update_view(job.id)
-            self._change(job, lambda _: queueing.retry_job(studio, job, cap), on_error)
+            self._change(job, lambda _: retry_job(studio, job, cap), on_error)
 
-    def revive(self, job_id: str, host: str) -> None:
+    def show_moved(self, job_id: str, host: str) -> None:
         """Show a job in the queue again, after it has been moved to `host`."""
         self._dismissed.discard(job_id)
         self._statuses.pop(job_id, None)
         self._update_view(job_id)
-        self._hosts.nudge(host)
+        self._hosts.wake_session(host)
         self.stale.emit()
 
     def pause(self, job: StoredJob, paused: bool) -> None:
         if studio := self._hosts.studio:
             self._change(job, lambda _: queueing.pause_job(studio, job, paused))
 
-    def store(self, draft: Draft, on_done: Callable[[], object], on_error: OnError) -> None:
+    def store(self, draft: JobDraft, on_done: Callable[[], object], on_error: OnError) -> None:
         self._store(lambda library, hashing: draft, on_done, on_error)
 
     def busy_s(self, job_id: str) -> float | None:
@@ -251,7 +252,7 @@ class JobsState(QObject):
 
     def _store(
         self,
-        draft: Callable[[Library, OnHashing], Draft],
+        draft: Callable[[Library, OnHashing], JobDraft],
         on_done: Callable[[], object],
         on_error: OnError,
     ) -> None:
@@ -269,12 +270,12 @@ class JobsState(QObject):
                 self.update([job])
             on_done()
             self.stored.emit()
-            self._hosts.nudge(host)
+            self._hosts.wake_session(host)
             self.stale.emit()
 
         library = studio.library
         self._background.run(
-            Lane.SUBMIT,
+            TaskQueue.SUBMIT,
             lambda: store_job(library, draft(library, show_hashing), host),
             stored,
             on_error,
@@ -284,25 +285,30 @@ class JobsState(QObject):
         self, job: StoredJob, change: Callable[[Library], None], on_error: OnError | None = None
     ) -> None:
         def done(_: None) -> None:
-            self._hosts.nudge(job.host)
+            self._hosts.wake_session(job.host)
             self.stale.emit()
 
         if studio := self._hosts.studio:
-            self._background.run(Lane.LIBRARY, lambda: change(studio.library), done, on_error)
+            self._background.run(TaskQueue.LIBRARY, lambda: change(studio.library), done, on_error)
 
     def _view(self, job: StoredJob) -> JobView:
         host = self._hosts.status(job.host)
-        status = self._statuses.get(job.id) if host.phase == Phase.ONLINE else None
+        status = self._statuses.get(job.id) if host.phase == ConnectionPhase.ONLINE else None
         is_drawing = status is not None and status.state == HostJobState.DRAWING
         progress = self._progress.get(job.id) if is_drawing else None
         holdup = job.holdup or (status.problem if status else None)
-        if not holdup and host.phase == Phase.NEEDS_HELP and host.error and not job.report:
+        if (
+            not holdup
+            and host.phase == ConnectionPhase.NEEDS_HELP
+            and host.error
+            and not job.report
+        ):
             holdup = host.error.problem
         return JobView(
             job,
             wording.job_title(job),
             wording.job_stage(job, status, progress, bool(host.devices)),
-            wording.job_share(job, status, progress),
+            wording.job_fraction(job, status, progress),
             job.problem or (holdup if job.state.is_open else None),
             is_drawing,
         )

@@ -6,41 +6,43 @@ from typing import Any, NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.jobs.checkpoints import with_config
-from longbrush.core.library.holdings import Held
-from longbrush.core.library.known import Choices, KnownModel
-from longbrush.core.library.metadata import matching
 from longbrush.core.library.metadata.read import read_picture
-from longbrush.core.library.models import Models
-from longbrush.core.library.needs import Needs
+from longbrush.core.library.models import matching
+from longbrush.core.library.models.host_files import HashesByHost
+from longbrush.core.library.models.known import CheckpointOverrides, KnownModel
+from longbrush.core.library.models.models import Models
+from longbrush.core.library.models.shapes import ComponentShapes
+from longbrush.core.library.models.starters import Starter
 from longbrush.core.library.sites.pending import Download
-from longbrush.core.library.starters import Starter
-from longbrush.state.background import Background, Lane
-from longbrush_agent.contract.probe.file import Kind
+from longbrush.core.recipes.checkpoints import with_config
+from longbrush.state.background import Background, TaskQueue
+from longbrush_agent.contract.probe.file import ModelKind
 
 
-class Inventory(NamedTuple):
+class ModelsSnapshot(NamedTuple):
     models: list[KnownModel]
-    held: Held
+    held: HashesByHost
     folders: list[Path]
     downloads: list[Download]
 
     @staticmethod
-    def of(index: Models) -> "Inventory":
+    def of(index: Models) -> "ModelsSnapshot":
         """Read a snapshot. If nothing has changed, that takes only four small queries."""
-        return Inventory(
-            index.all(), index.holdings.all(), index.folders.all(), index.pending.all()
+        return ModelsSnapshot(
+            index.all(), index.host_files.all(), index.folders.all(), index.pending.all()
         )
 
 
 class ModelsState(QObject):
     changed = Signal()  # the models themselves
-    places_changed = Signal()  # the folders, the downloads, or what the hosts hold
+    locations_changed = Signal()  # the folders, the downloads, or what the hosts hold
     chosen = Signal(str)  # a model's source, to draw with from now on
     part_chosen = Signal(KnownModel)  # a text encoder or a VAE, to draw with from now on
-    inserted = Signal(str)  # a LoRA's tag or an embedding's name, to add to the prompt
-    rewritten = Signal(str)  # the whole prompt, with a LoRA taken out or given another weight
-    cover_wanted = Signal(Path)  # emitted once the Library tab exists to receive it
+    insert_requested = Signal(str)  # a LoRA's tag or an embedding's name, to add to the prompt
+    rewrite_requested = Signal(
+        str
+    )  # the whole prompt, with a LoRA taken out or given another weight
+    cover_requested = Signal(Path)  # emitted once the Library tab exists to receive it
     prompt_changed = Signal()
     current_changed = Signal()
     parts_changed = Signal()
@@ -51,7 +53,7 @@ class ModelsState(QObject):
         self._by_source: dict[str, KnownModel] = {}
         self.index: Models | None = None
         self.models: list[KnownModel] = []
-        self.held: Held = {}
+        self.held: HashesByHost = {}
         self.folders: list[Path] = []
         self.downloads: list[Download] = []
         self.starters: list[Starter] = []
@@ -77,14 +79,14 @@ class ModelsState(QObject):
     def find(self, source: str) -> KnownModel | None:
         return self._by_source.get(source)
 
-    def of_kind(self, kind: Kind) -> list[KnownModel]:
+    def of_kind(self, kind: ModelKind) -> list[KnownModel]:
         return [model for model in self.models if model.kind == kind]
 
     def with_hash(self, sha256: str) -> KnownModel | None:
         same = (model for model in self.models if model.files.sha256 == sha256)
         return min(same, key=lambda model: model.missing, default=None)
 
-    def update(self, inventory: Inventory) -> None:
+    def update(self, inventory: ModelsSnapshot) -> None:
         before = self.held, self.folders, self.downloads
         self.held, self.folders, self.downloads = places = inventory[1:]
         if inventory.models is not self.models:
@@ -92,56 +94,60 @@ class ModelsState(QObject):
             self._by_source = {model.source: model for model in self.models}
             self.changed.emit()
         if places != before:
-            self.places_changed.emit()
+            self.locations_changed.emit()
 
     def refresh(self, then: Callable[[], object] = lambda: None) -> None:
         """Reload in the same queue as the window's poll, so that results arrive in order."""
 
-        def done(inventory: Inventory) -> None:
+        def done(inventory: ModelsSnapshot) -> None:
             self.update(inventory)
             then()
 
         if index := self.index:
-            self._background.run(Lane.LIBRARY, lambda: Inventory.of(index), done)
+            self._background.run(TaskQueue.LIBRARY, lambda: ModelsSnapshot.of(index), done)
 
-    def read_needs(self, model: KnownModel, on_done: Callable[[Needs], object]) -> None:
+    def read_needs(self, model: KnownModel, on_done: Callable[[ComponentShapes], object]) -> None:
         if index := self.index:
-            self._background.run(Lane.OWN_THREAD, lambda: index.needs(model), on_done)
+            self._background.run(
+                TaskQueue.OWN_THREAD, lambda: index.component_shapes(model), on_done
+            )
 
     def used_in(self, picture: Path, on_done: Callable[[frozenset[str]], object]) -> None:
         """Find the sources of the models that a picture's metadata names."""
 
         def work() -> frozenset[str]:
             facts = read_picture(picture, pixels=False)
-            wanted = [(Kind.CHECKPOINT, facts.model, facts.model_hash)]
-            wanted += [(Kind.LORA, lora.name, lora.hash) for lora in facts.loras]
-            found = (matching.find(models, *each).model for each in wanted)
+            wanted = [(ModelKind.CHECKPOINT, facts.model, facts.model_hash)]
+            wanted += [(ModelKind.LORA, lora.name, lora.hash) for lora in facts.loras]
+            found = (matching.match_model(models, *each).model for each in wanted)
             return frozenset(model.source for model in found if model and not model.is_practice)
 
         models = self.models
-        self._background.run(Lane.OWN_THREAD, work, on_done, lambda error: on_done(frozenset()))
+        self._background.run(
+            TaskQueue.OWN_THREAD, work, on_done, lambda error: on_done(frozenset())
+        )
 
     def edit(self, model: KnownModel, **changes: Any) -> None:
-        self._change(Lane.LIBRARY, lambda index: index.edit(model, **changes))
+        self._change(TaskQueue.LIBRARY, lambda index: index.edit(model, **changes))
 
     def set_cover(self, model: KnownModel, picture: Path | bytes | None) -> None:
-        self._change(Lane.OWN_THREAD, lambda index: index.set_cover(model, picture))
+        self._change(TaskQueue.OWN_THREAD, lambda index: index.set_cover(model, picture))
 
-    def choose(self, model: KnownModel, choices: Choices) -> None:
-        self._change(Lane.LIBRARY, lambda index: index.choose(model, choices))
+    def choose(self, model: KnownModel, choices: CheckpointOverrides) -> None:
+        self._change(TaskQueue.LIBRARY, lambda index: index.set_overrides(model, choices))
 
     def set_config(self, model: KnownModel, config: str) -> None:
-        self._change(Lane.SUBMIT, lambda index: with_config(index, model, config))
+        self._change(TaskQueue.SUBMIT, lambda index: with_config(index, model, config))
 
     def remove(self, model: KnownModel) -> None:
-        self._change(Lane.LIBRARY, lambda index: index.remove(model.source))
+        self._change(TaskQueue.LIBRARY, lambda index: index.remove(model.source))
 
     def restore(self, model: KnownModel) -> None:
-        self._change(Lane.LIBRARY, lambda index: index.records.save([model]))
+        self._change(TaskQueue.LIBRARY, lambda index: index.records.save([model]))
 
     def forget_folder(self, folder: Path) -> None:
-        self._change(Lane.LIBRARY, lambda index: index.folders.forget(folder))
+        self._change(TaskQueue.LIBRARY, lambda index: index.folders.forget(folder))
 
-    def _change(self, lane: Lane, change: Callable[[Models], object]) -> None:
+    def _change(self, lane: TaskQueue, change: Callable[[Models], object]) -> None:
         if index := self.index:
             self._background.run(lane, lambda: change(index), lambda _: self.refresh())

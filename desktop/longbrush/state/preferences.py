@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from longbrush.core.jobs.request import USUAL_REFINER_SWITCH
-from longbrush.state.wishes import CREATE
+from longbrush.core.recipes.request import DEFAULT_REFINER_SWITCH
+from longbrush.state.signals import CREATE
 from longbrush_agent.contract.files import write_durably
 from longbrush_agent.contract.recipe import Speed
 
@@ -14,7 +14,7 @@ PREFERENCES_FORMAT = 1
 log = logging.getLogger(__name__)
 
 
-class Form(msgspec.Struct, frozen=True):
+class CreateForm(msgspec.Struct, frozen=True):
     model: str
     prompt: str
     negative: str
@@ -28,7 +28,7 @@ class Form(msgspec.Struct, frozen=True):
     clip_skip: int = 1
     vae: str | None = None
     refiner: str | None = None
-    refiner_switch: float = USUAL_REFINER_SWITCH
+    refiner_switch: float = DEFAULT_REFINER_SWITCH
     speed: Speed = "exact"
     styles: tuple[str, ...] = ()
     grid: tuple[tuple[str, str], ...] = ()  # for each axis: a setting, and its values as typed
@@ -39,7 +39,7 @@ class Form(msgspec.Struct, frozen=True):
 class Preferences(msgspec.Struct):
     format: int = PREFERENCES_FORMAT
     host: str = "local"
-    form: Form | None = None
+    form: CreateForm | None = None
     layout: dict[str, bytes] = {}
     room: str = CREATE
     scheme: str = "system"  # or dark, or light

@@ -7,39 +7,39 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from longbrush.core.clouds.book import Pages
 from longbrush.core.clouds.offers import Limits
-from longbrush.core.clouds.rental import EarlyStop, Rental, State
-from longbrush.core.hosts.stages import Stage
-from longbrush.core.jobs.renting.disks import disk_notices
-from longbrush.core.jobs.setup import SetupResult
+from longbrush.core.clouds.rental import EarlyStop, Rental, RentalState
+from longbrush.core.clouds.rental_store import RentalRecords
+from longbrush.core.hosts.stages import SetupStage
+from longbrush.core.renting.disks import disk_notices
+from longbrush.core.setup.host_setup import SetupResult
 from longbrush.core.studio import Studio
-from longbrush.state.background import Background, Lane
+from longbrush.state.background import Background, TaskQueue
 from longbrush.state.hosts import HostsState, OnError
 from longbrush_agent.contract.errors import LongbrushError
 
 if TYPE_CHECKING:
-    from longbrush.core.jobs.renting.booking import Booking
-    from longbrush.core.jobs.renting.launch import Launch
+    from longbrush.core.renting.booking import RentalRequest
+    from longbrush.core.renting.launch import RentalLauncher
 
 READ_MS, REVIEW_MS, FIRST_REVIEW_MS = 2000, 60_000, 500
 
 
-class Launching(QObject):
+class LaunchProgress(QObject):
     """The progress of a machine's launch. `label` is empty until the rental is recorded."""
 
-    reported = Signal(Stage, str)
+    reported = Signal(SetupStage, str)
     ended = Signal()
 
     def __init__(self, label: str = "") -> None:
         super().__init__()
         self.label = label
         self.started_at = time.monotonic()
-        self.reports: list[tuple[Stage, str]] = []
+        self.reports: list[tuple[SetupStage, str]] = []
         self.outcome: SetupResult | LongbrushError | None = None
         self.is_watched = False
 
-    def report(self, stage: Stage, detail: str) -> None:
+    def report(self, stage: SetupStage, detail: str) -> None:
         if self.reports[-1:] != [(stage, detail)]:
             self.reports.append((stage, detail))
             self.reported.emit(stage, detail)
@@ -57,10 +57,10 @@ class RentalsState(QObject):
         self._last_warnings: set[str] = set()
         self._resumed: set[str] = set()
         self._is_reviewing = self._has_shown_disks = False
-        self.pages = Pages()
+        self.pages = RentalRecords()
         self.awaiting_code: set[str] = set()  # the providers that want a two-factor code
         self.testing: set[str] = set()  # the machines whose auto-stop is being tested
-        self.launches: dict[str, Launching] = {}
+        self.launches: dict[str, LaunchProgress] = {}
         self._read_timer = QTimer(self, interval=READ_MS)
         self._review_timer = QTimer(self, interval=REVIEW_MS)
         self._read_timer.timeout.connect(self.read)
@@ -87,7 +87,7 @@ class RentalsState(QObject):
     def read(self, then: Callable[[], object] = lambda: None) -> None:
         accounts = self._studio.clouds.accounts
 
-        def take(pages: Pages) -> None:
+        def take(pages: RentalRecords) -> None:
             gone = {each.label for each in self.live if not each.wish} - self.launches.keys()
             had_any, self.pages = bool(self.pages.rentals or self.pages.volumes), pages
             for rental in pages.rentals:
@@ -100,8 +100,8 @@ class RentalsState(QObject):
             then()
 
         self._background.run(
-            Lane.LIBRARY,
-            self._studio.clouds.book.read,
+            TaskQueue.LIBRARY,
+            self._studio.clouds.rental_store.read,
             take,
             lambda error: self._warn_once([str(error)]),
         )
@@ -110,12 +110,12 @@ class RentalsState(QObject):
         studio = self._studio
 
         def work() -> list[str]:
-            pages = studio.clouds.book.read()
-            if not (pages.rentals or (everywhere and studio.clouds.accounts.places())):
+            pages = studio.clouds.rental_store.read()
+            if not (pages.rentals or (everywhere and studio.clouds.accounts.key_locations())):
                 return []
-            from longbrush.core.jobs.renting.review import review
+            from longbrush.core.renting.review import review_rentals
 
-            return review(studio, everywhere)
+            return review_rentals(studio, everywhere)
 
         def done(warnings: list[str]) -> None:
             self._is_reviewing = False
@@ -125,19 +125,21 @@ class RentalsState(QObject):
 
         if self._review_timer.isActive() and not self._is_reviewing:
             self._is_reviewing = True
-            self._background.run(Lane.OWN_THREAD, work, done, lambda error: done([str(error)]))
+            self._background.run(TaskQueue.OWN_THREAD, work, done, lambda error: done([str(error)]))
 
-    def rent(self, booking: "Booking") -> Launching:
-        from longbrush.core.jobs.renting.launch import Launch
+    def rent(self, booking: "RentalRequest") -> LaunchProgress:
+        from longbrush.core.renting.launch import RentalLauncher
 
-        return self._launch(Launching(), functools.partial(Launch.new, self._studio, booking))
+        return self._launch(
+            LaunchProgress(), functools.partial(RentalLauncher.new, self._studio, booking)
+        )
 
-    def start(self, label: str, unasked: bool = False) -> Launching:
-        from longbrush.core.jobs.renting.launch import Launch
+    def start(self, label: str, unasked: bool = False) -> LaunchProgress:
+        from longbrush.core.renting.launch import RentalLauncher
 
         if label not in self.launches:
-            self.launches[label] = Launching(label)
-            again = functools.partial(Launch.again, self._studio, label)
+            self.launches[label] = LaunchProgress(label)
+            again = functools.partial(RentalLauncher.resume, self._studio, label)
             self._launch(self.launches[label], again, unasked)
             self.changed.emit()
         return self.launches[label]
@@ -148,34 +150,37 @@ class RentalsState(QObject):
         on_done: Callable[[], object] = lambda: None,
         on_error: OnError | None = None,
     ) -> None:
-        from longbrush.core.jobs.renting import control
+        from longbrush.core.renting import control
 
         self._run_action(functools.partial(control.stop, self._studio, label), on_done, on_error)
 
     def destroy(
         self, label: str, force: bool, on_done: Callable[[], object], on_error: OnError
     ) -> None:
-        from longbrush.core.jobs.renting import control
+        from longbrush.core.renting import control
 
         self._run_action(
             functools.partial(control.destroy, self._studio, label, force), on_done, on_error
         )
 
-    def what_goes(
+    def describe_destruction(
         self, labels: Iterable[str], on_found: Callable[[list[tuple[str, bool]]], object]
     ) -> None:
         """Find, for each machine, what destroying it deletes and whether that includes work."""
-        from longbrush.core.jobs.renting import control
+        from longbrush.core.renting import control
 
         studio = self._studio
 
         def work() -> list[tuple[str, bool]]:
             return [
-                (control.what_goes(studio, each), bool(control.what_would_be_lost(studio, each)))
-                for each in map(studio.clouds.book.get, labels)
+                (
+                    control.describe_destroy(studio, each),
+                    bool(control.what_would_be_lost(studio, each)),
+                )
+                for each in map(studio.clouds.rental_store.get, labels)
             ]
 
-        self._background.run(Lane.LIBRARY, work, on_found, self.failed.emit)
+        self._background.run(TaskQueue.LIBRARY, work, on_found, self.failed.emit)
 
     def stop_when_done(
         self,
@@ -184,14 +189,14 @@ class RentalsState(QObject):
         on_done: Callable[[], object] = lambda: None,
         on_error: OnError | None = None,
     ) -> None:
-        from longbrush.core.jobs.renting import control
+        from longbrush.core.renting import control
 
         reason = EarlyStop.QUEUE if wanted else None
         self._run_action(lambda: control.stop_early(self._studio, label, reason), on_done, on_error)
 
     def test_stop(self, label: str) -> None:
         """Test a machine's auto-stop: have it stop itself, then start it again."""
-        from longbrush.core.jobs.renting.proof import stop_itself
+        from longbrush.core.renting.auto_stop import stop_itself
 
         def ended(error: LongbrushError | None = None) -> None:
             self.testing.discard(label)
@@ -209,7 +214,10 @@ class RentalsState(QObject):
     ) -> None:
         clouds = self._studio.clouds
         self._background.run(
-            Lane.OWN_THREAD, lambda: clouds.provider(provider).send_code(method), on_sent, on_error
+            TaskQueue.OWN_THREAD,
+            lambda: clouds.provider(provider).send_code(method),
+            on_sent,
+            on_error,
         )
 
     def log_in(
@@ -231,12 +239,12 @@ class RentalsState(QObject):
         )
 
     def delete_volume(self, label: str) -> None:
-        from longbrush.core.jobs.renting import control
+        from longbrush.core.renting import control
 
         self._run_action(functools.partial(control.delete_volume, self._studio, label))
 
     def set_limits(self, label: str, limits: Limits, on_done: Callable[[], object]) -> None:
-        from longbrush.core.jobs.renting import control
+        from longbrush.core.renting import control
 
         def work() -> None:
             for warning in control.set_limits(self._studio, label, limits):
@@ -257,7 +265,7 @@ class RentalsState(QObject):
         on_error: OnError | None = None,
     ) -> None:
         self._background.run(
-            Lane.OWN_THREAD,
+            TaskQueue.OWN_THREAD,
             work,
             lambda _: self.read(on_done),
             lambda error: self.read(lambda: (on_error or self.failed.emit)(error)),
@@ -265,8 +273,8 @@ class RentalsState(QObject):
         QTimer.singleShot(100, self, self.read)  # show the pending action, which is recorded first
 
     def _launch(
-        self, launching: Launching, make: Callable[[], "Launch"], unasked: bool = False
-    ) -> Launching:
+        self, launching: LaunchProgress, make: Callable[[], "RentalLauncher"], unasked: bool = False
+    ) -> LaunchProgress:
         post = self._background.post
 
         def recorded(label: str, name: str) -> None:
@@ -296,7 +304,7 @@ class RentalsState(QObject):
         def read_and_end(outcome: SetupResult | LongbrushError) -> None:
             self.read(lambda: end(outcome))
 
-        self._background.run(Lane.OWN_THREAD, work, read_and_end, read_and_end)
+        self._background.run(TaskQueue.OWN_THREAD, work, read_and_end, read_and_end)
         return launching
 
     def _resume(self) -> None:
@@ -304,7 +312,7 @@ class RentalsState(QObject):
         unready = {r.label for r in self.live if r.state.is_on and not r.ready and not r.wish}
         self._resumed &= unready
         for label in unready - self._resumed - self.launches.keys():
-            if (rental := self.get(label)) and rental.state != State.REQUESTED:
+            if (rental := self.get(label)) and rental.state != RentalState.REQUESTED:
                 self._resumed.add(label)
                 self.start(label, unasked=True)
 

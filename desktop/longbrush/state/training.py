@@ -7,83 +7,85 @@ from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.jobs.costing import Option
-from longbrush.core.jobs.draft import Draft
-from longbrush.core.jobs.request import Request
-from longbrush.core.jobs.training import estimate, runs
-from longbrush.core.jobs.training.outline import Outline, outline_run
-from longbrush.core.jobs.training.planner import USUAL_SAMPLES, draft_run
-from longbrush.core.jobs.training.wish import TrainWish
-from longbrush.core.library.datasets import Dataset
+from longbrush.core.jobs.costing import CostEstimate
 from longbrush.core.library.jobs import StoredJob
 from longbrush.core.library.library import Library
-from longbrush.core.library.reader import OnHashing
-from longbrush.core.library.trained import Checkpoint
+from longbrush.core.library.models.reader import OnHashing
+from longbrush.core.library.training.checkpoints import Checkpoint
+from longbrush.core.library.training.datasets import Dataset
+from longbrush.core.recipes.draft import JobDraft
+from longbrush.core.recipes.request import Request
 from longbrush.core.studio import Studio
-from longbrush.state.background import Lane
-from longbrush.state.usage import without_model
-from longbrush.state.wishes import CREATE
+from longbrush.core.training import estimate, runs
+from longbrush.core.training.config import RunConfig, configure_run
+from longbrush.core.training.planner import DEFAULT_SAMPLES, draft_run
+from longbrush.core.training.request import TrainRequest
+from longbrush.state.background import TaskQueue
+from longbrush.state.prompt_usage import without_model
+from longbrush.state.signals import CREATE
 from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.training import as_prompt
 
 
-class Weighed(NamedTuple):
+class TrainingEstimate(NamedTuple):
     """A run's outline and costs. If the host cannot train it, `options` has a rental that can."""
 
-    outline: Outline | None = None
-    options: tuple[Option, ...] = ()
+    outline: RunConfig | None = None
+    options: tuple[CostEstimate, ...] = ()
     error: LongbrushError | None = None
 
 
-class Setup(QObject):
+class TrainingSetupState(QObject):
     changed = Signal()
     started = Signal(str)
 
     def __init__(self, workspace: Workspace, studio: Studio) -> None:
         super().__init__()
         self._workspace, self._studio = workspace, studio
-        self._request: tuple[Dataset, TrainWish] | None = None
+        self._request: tuple[Dataset, TrainRequest] | None = None
         self._request_number = 0
-        self.weighed = Weighed()
+        self.estimate = TrainingEstimate()
         self.stage = ""  # while it is being started
         workspace.hosts.changed.connect(self._update_estimate)
 
-    def want(self, dataset: Dataset, wish: TrainWish) -> None:
+    def set_request(self, dataset: Dataset, wish: TrainRequest) -> None:
         self._request = dataset, wish
         self._update_estimate()
 
     def _update_estimate(self) -> None:
-        def done(number: int, weighed: Weighed) -> None:
+        def done(number: int, weighed: TrainingEstimate) -> None:
             if number == self._request_number:
-                self.weighed = weighed
+                self.estimate = weighed
                 self.changed.emit()
 
         if self._request:
             self._request_number += 1
             self._workspace.background.run(
-                Lane.LIBRARY, self._estimator(*self._request), partial(done, self._request_number)
+                TaskQueue.LIBRARY,
+                self._estimator(*self._request),
+                partial(done, self._request_number),
             )
 
-    def _estimator(self, dataset: Dataset, wish: TrainWish) -> Callable[[], Weighed]:
+    def _estimator(self, dataset: Dataset, wish: TrainRequest) -> Callable[[], TrainingEstimate]:
         studio, hosts = self._studio, self._workspace.hosts
         host, devices = hosts.current, hosts.status().devices
         model = self._workspace.models.find(wish.model or "")
-        samples = USUAL_SAMPLES if wish.samples is None else len(wish.samples)
+        samples = DEFAULT_SAMPLES if wish.samples is None else len(wish.samples)
 
-        def work() -> Weighed:
+        def work() -> TrainingEstimate:
             base = model or studio.library.models.practice()
             try:
                 device = estimate.device_of(studio, host, devices)
-                outline = outline_run(base, dataset, wish, device)
-                options = estimate.options(studio, outline, samples, host, device)
-                return Weighed(outline, tuple(options))
+                outline = configure_run(base, dataset, wish, device)
+                options = estimate.estimate_run(studio, outline, samples, host, device)
+                return TrainingEstimate(outline, tuple(options))
             except LongbrushError as error:
                 with contextlib.suppress(LongbrushError):
-                    outline = outline_run(base, dataset, wish, None)
-                    rented = estimate.on_a_rental(studio, outline, samples)
-                    return Weighed(outline, (rented,) if rented else (), error)
-                return Weighed(error=error)
+                    outline = configure_run(base, dataset, wish, None)
+                    rented = estimate.estimate_on_rental(studio, outline, samples)
+                    return TrainingEstimate(outline, (rented,) if rented else (), error)
+                return TrainingEstimate(error=error)
 
         return work
 
@@ -98,7 +100,7 @@ class Setup(QObject):
             self.stage = stage
             self.changed.emit()
 
-        def draft(library: Library, on_hashing: OnHashing) -> Draft:
+        def draft(library: Library, on_hashing: OnHashing) -> JobDraft:
             outline, _, error = estimator()
             if error or not outline:
                 raise error or AssertionError
@@ -126,7 +128,7 @@ class Setup(QObject):
         self._workspace.jobs.prepare(Request(wish.name, count=0), draft, done, failed)
 
 
-class Runs(QObject):
+class TrainingRunsState(QObject):
     changed = Signal()
 
     def __init__(self, workspace: Workspace, studio: Studio) -> None:
@@ -137,7 +139,7 @@ class Runs(QObject):
         self.job: StoredJob | None = None
         self.checkpoints: list[Checkpoint] = []
 
-    def follow(self, job_id: str) -> None:
+    def select(self, job_id: str) -> None:
         self._selected_id = job_id
         self.refresh()
 
@@ -153,12 +155,12 @@ class Runs(QObject):
             self.jobs, self.job, self.checkpoints = found
             self.changed.emit()
 
-        self._run(Lane.LIBRARY, work, done)
+        self._run(TaskQueue.LIBRARY, work, done)
 
     def move(self, host: str) -> None:
         def done(notes: list[str]) -> None:
             self._workspace.warned.emit(" ".join(notes))
-            self._workspace.jobs.revive(job_id, host)
+            self._workspace.jobs.show_moved(job_id, host)
             end()
 
         def end(error: LongbrushError | None = None) -> None:
@@ -171,23 +173,25 @@ class Runs(QObject):
         if (job := self.job) and (job_id := job.id) not in moving:
             moving[job_id] = host
             self.changed.emit()
-            self._run(Lane.OWN_THREAD, lambda: runs.move_run(self._studio, job, host), done, end)
+            self._run(
+                TaskQueue.OWN_THREAD, lambda: runs.move_run(self._studio, job, host), done, end
+            )
 
     def draw_grid(self) -> None:
         def submit(request: Request) -> None:
-            self._workspace.wishes.room.emit(CREATE)
+            self._workspace.signals.show_tab.emit(CREATE)
             self._workspace.jobs.submit(request)
 
         if job := self.job:
-            self._run(Lane.LIBRARY, lambda: runs.grid_request(self._library, job), submit)
+            self._run(TaskQueue.LIBRARY, lambda: runs.grid_request(self._library, job), submit)
 
-    def tidy(self) -> None:
+    def delete_earlier_checkpoints(self) -> None:
         def work() -> None:
             for checkpoint in runs.earlier_checkpoints(self._library, job) if job else ():
                 self._library.trained.delete(checkpoint)
 
         job = self.job
-        self._run(Lane.LIBRARY, work, lambda _: self._workspace.models.refresh(self.refresh))
+        self._run(TaskQueue.LIBRARY, work, lambda _: self._workspace.models.refresh(self.refresh))
 
     def use(self, checkpoint: Checkpoint) -> None:
         """Load a checkpoint, its base model and its trigger word into the Create tab."""
@@ -196,14 +200,14 @@ class Runs(QObject):
         def put() -> None:
             assert model and plan
             base = models.with_hash(plan.recipe.model.sha256) if plan.settings.is_lora else model
-            self._workspace.wishes.room.emit(CREATE)
+            self._workspace.signals.show_tab.emit(CREATE)
             if base:
                 models.chosen.emit(base.source)
             others = (it.model for it in self.checkpoints if it.model and plan.settings.is_lora)
             if (bare := reduce(without_model, others, models.prompt)) != models.prompt:
-                models.rewritten.emit(bare)
-            if words := model.words or as_prompt(plan.trigger):
-                models.inserted.emit(words)
+                models.rewrite_requested.emit(bare)
+            if words := model.prompt_text or as_prompt(plan.trigger):
+                models.insert_requested.emit(words)
 
         if (plan := self.job and self.job.job.training) and model:
             models.refresh(put)

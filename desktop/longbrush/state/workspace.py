@@ -8,21 +8,21 @@ from PySide6.QtCore import QObject, QTimer, Signal
 
 from longbrush.core.home import Home
 from longbrush.core.hosts.store import Host
-from longbrush.core.library.images import Picture
 from longbrush.core.library.jobs import StoredJob
-from longbrush.core.library.starters import Starter, load_starters
+from longbrush.core.library.models.starters import Starter, load_starters
+from longbrush.core.library.pictures.images import Picture
 from longbrush.core.studio import Studio
-from longbrush.state.background import Background, Lane
+from longbrush.state.background import Background, TaskQueue
 from longbrush.state.downloads import DownloadsState
-from longbrush.state.easel import EaselState
 from longbrush.state.history import HISTORY_PICTURES, HistoryModel
 from longbrush.state.hosts import HostsState
 from longbrush.state.jobs import JobsState
-from longbrush.state.models import Inventory, ModelsState
+from longbrush.state.model_scanner import ModelScanner
+from longbrush.state.models import ModelsSnapshot, ModelsState
 from longbrush.state.preferences import Preferences, load_preferences, save_preferences
+from longbrush.state.preview import PreviewState
 from longbrush.state.rentals import RentalsState
-from longbrush.state.upkeep import Upkeep
-from longbrush.state.wishes import LIBRARY, Wishes
+from longbrush.state.signals import LIBRARY, AppSignals
 from longbrush_agent.contract.errors import LongbrushError
 
 POLL_MS = 1500  # to notice changes by other processes
@@ -38,7 +38,7 @@ class _Snapshot(NamedTuple):
     jobs: list[StoredJob]  # those changed since the previous read
     pictures: list[Picture]
     revision: int  # of the history, which rises when a picture leaves it, returns or moves
-    models: Inventory | None
+    models: ModelsSnapshot | None
 
 
 class Workspace(QObject):
@@ -51,15 +51,15 @@ class Workspace(QObject):
         self.home = home
         self.preferences = preferences
         self.background = Background()
-        self.wishes = Wishes()
+        self.signals = AppSignals()
         self.hosts = HostsState(self.background, preferences.host)
         self.rentals = RentalsState(self.background, self.hosts)
         self.jobs = JobsState(self.background, self.hosts)
         self.models = ModelsState(self.background)
-        self.upkeep = Upkeep(self.background, self.models)
+        self.scanner = ModelScanner(self.background, self.models)
         self.downloads = DownloadsState(self.background, self.models, self.hosts, self.jobs)
         self.history = HistoryModel(self.background)
-        self.easel = EaselState(self.background, self.jobs, self.history)
+        self.preview = PreviewState(self.background, self.jobs, self.history)
         self.studio: Studio | None = None
         self._revision: int | None = None
         self._jobs_revision: int | None = None
@@ -71,8 +71,8 @@ class Workspace(QObject):
         self._poll.timeout.connect(self._refresh_all)
         self._backups = QTimer(self, interval=BACKUP_MS)
         self._backups.timeout.connect(self._back_up)
-        self.wishes.cover.connect(lambda: self.wishes.room.emit(LIBRARY))
-        self.wishes.cover.connect(self.models.cover_wanted)
+        self.signals.set_cover.connect(lambda: self.signals.show_tab.emit(LIBRARY))
+        self.signals.set_cover.connect(self.models.cover_requested)
         self.jobs.stale.connect(self._refresh_soon)
         for part in (self.jobs, self.rentals):
             part.warned.connect(self.warned)
@@ -104,7 +104,7 @@ class Workspace(QObject):
                 self.preferences.form = stored.form or self.preferences.form
                 self.preferences.scheme, self.preferences.notify = stored.scheme, stored.notify
             self.studio = self.hosts.studio = studio
-            self.models.index, self.easel.index = studio.library.models, studio.library.images
+            self.models.index, self.preview.index = studio.library.models, studio.library.images
             studio.secrets.on_notice = lambda text: self.background.post(
                 lambda: self.warned.emit(text)
             )
@@ -112,31 +112,31 @@ class Workspace(QObject):
             self._poll.start()
             self.rentals.open()
             self.opened.emit(last_model)
-            QTimer.singleShot(POLL_MS, self, self.upkeep.rescan)  # once the window has settled
+            QTimer.singleShot(POLL_MS, self, self.scanner.rescan)  # once the window has settled
             QTimer.singleShot(2 * POLL_MS, self, self._back_up)
             self._backups.start()
             for notice in studio.library.notices:
                 self.warned.emit(notice)
 
-        self.background.run(Lane.LIBRARY, work, done, failed)
+        self.background.run(TaskQueue.LIBRARY, work, done, failed)
 
     def _back_up(self) -> None:
         if self.studio and self._poll.isActive():
-            self.background.run(Lane.OWN_THREAD, self.studio.library.database.backups.daily)
+            self.background.run(TaskQueue.OWN_THREAD, self.studio.library.database.backups.daily)
 
     def save_preferences(self) -> None:
         if self.home.is_chosen and self.studio is None:  # its drive may be unplugged
             return
         self.preferences.host = self.hosts.current
         frozen = copy.deepcopy(self.preferences)
-        self.background.run(Lane.LIBRARY, lambda: save_preferences(self.home.window, frozen))
+        self.background.run(TaskQueue.LIBRARY, lambda: save_preferences(self.home.window, frozen))
 
     def close(self) -> None:
         """Stop all background work, once the window has closed. Jobs continue on their hosts."""
         self._poll.stop()
         self._debounce.stop()
         self.rentals.close()
-        self.upkeep.close()
+        self.scanner.close()
         self.downloads.close()
         self.hosts.close()
         self.background.close(wait_s=5)
@@ -155,7 +155,7 @@ class Workspace(QObject):
             since, revision = self._jobs_revision, self._revision
             with_models, self._read_models = self._read_models, False
             self.background.run(
-                Lane.LIBRARY,
+                TaskQueue.LIBRARY,
                 lambda: _read_snapshot(studio, after_id, revision, with_models, since),
                 self._apply,
                 self._report_once,
@@ -190,10 +190,10 @@ def _read_snapshot(
     # Jobs are read before pictures, so that a job seen as ended has all its pictures here.
     return _Snapshot(
         hosts,
-        jobs.busy_hosts() | set(filter(library.aftermath.awaits_visit, used)),
+        jobs.busy_hosts() | set(filter(library.recovery.needs_collection, used)),
         jobs.revision(),
         jobs.recent(RECENT_JOBS) if jobs_since is None else jobs.changed_since(jobs_since),
         library.images.newest(HISTORY_PICTURES, after_id if now == revision else 0),
         now,
-        Inventory.of(library.models) if with_models else None,
+        ModelsSnapshot.of(library.models) if with_models else None,
     )

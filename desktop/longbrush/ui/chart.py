@@ -28,13 +28,13 @@ class Chart(QWidget):
     def draw(self, painter: QPainter) -> None:
         raise NotImplementedError
 
-    def rule(self, painter: QPainter, y: float, text: str) -> None:
+    def draw_gridline(self, painter: QPainter, y: float, text: str) -> None:
         painter.setPen(QColor(RAISED))
         painter.drawLine(QPointF(self.area.left(), y), QPointF(self.area.right(), y))
-        write(painter, QPointF(self.area.left() - 6, y), text, Align.AlignRight)
+        draw_label(painter, QPointF(self.area.left() - 6, y), text, Align.AlignRight)
 
 
-def write(painter: QPainter, at: QPointF, text: str, side: Align, colour: str = MUTED) -> None:
+def draw_label(painter: QPainter, at: QPointF, text: str, side: Align, colour: str = MUTED) -> None:
     left = at.x() - {Align.AlignLeft: 0, Align.AlignHCenter: 200, Align.AlignRight: 400}[side]
     painter.setPen(QColor(colour))
     painter.drawText(QRectF(left, at.y() - 10, 400, 20), side | Align.AlignVCenter, text)

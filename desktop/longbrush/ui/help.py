@@ -5,11 +5,12 @@ from importlib.metadata import version
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QMessageBox, QWidget
 
-from longbrush.core.jobs.checkup import Finding, check_up
-from longbrush.state.background import Lane
+from longbrush.core.doctor import run_checks
+from longbrush.core.wording import Finding
+from longbrush.state.background import TaskQueue
 from longbrush.state.workspace import Workspace
-from longbrush.ui.asking import show_lines
 from longbrush.ui.create.prompt import PromptEdit
+from longbrush.ui.dialogs import show_lines
 
 _PROMPT_SHORTCUTS = (
     "Ctrl+Up, Ctrl+Down\t\tWeight the selection",
@@ -18,7 +19,7 @@ _PROMPT_SHORTCUTS = (
 )
 
 
-def show_keys(window: QWidget) -> None:
+def show_shortcuts(window: QWidget) -> None:
     """List the shortcuts of the menus and of the visible room."""
     native, lines = QKeySequence.SequenceFormat.NativeText, dict[str, None]()
     for owner in filter(QWidget.isVisible, [window, *window.findChildren(QWidget)]):
@@ -42,7 +43,7 @@ def show_check_up(workspace: Workspace, window: QWidget) -> None:
         show_lines(window, "Check-up", [*lines, "", "This report holds no secret."])
 
     if studio := workspace.studio:
-        workspace.background.run(Lane.OWN_THREAD, lambda: list(check_up(studio)), show)
+        workspace.background.run(TaskQueue.OWN_THREAD, lambda: list(run_checks(studio)), show)
 
 
 def show_about(window: QWidget) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QMenu
 
-from longbrush.state.wishes import CREATE, GALLERY, TRAIN
+from longbrush.state.signals import CREATE, GALLERY, TRAIN
 from longbrush.state.workspace import Workspace
 from longbrush.ui.models.dialog import OWN
 
@@ -26,7 +26,7 @@ def add_menus(window: "MainWindow", workspace: Workspace) -> None:
     def ask_in(room: str) -> None:
         if workspace.studio:
             window.rooms.enter(room)
-            workspace.wishes.folder.emit(room)
+            workspace.signals.import_folder.emit(room)
 
     def generate() -> None:
         window.rooms.enter(CREATE)
@@ -41,7 +41,7 @@ def add_menus(window: "MainWindow", workspace: Workspace) -> None:
         from longbrush.ui import help  # imported late to shorten start-up
 
         {
-            "keys": partial(help.show_keys, window),
+            "keys": partial(help.show_shortcuts, window),
             "check-up": partial(help.show_check_up, workspace, window),
             "about": partial(help.show_about, window),
         }[what]()

@@ -9,7 +9,7 @@ from longbrush_agent.contract.errors import LongbrushError
 MAX_SHOWN = 4
 
 
-class Notices(QWidget):
+class NoticeStack(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._cards: dict[str, QFrame] = {}

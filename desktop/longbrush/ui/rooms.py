@@ -5,9 +5,9 @@ from collections.abc import Callable
 from PySide6.QtCore import QByteArray
 from PySide6.QtWidgets import QPushButton, QSplitter, QStackedWidget, QWidget
 
-from longbrush.state.wishes import CREATE, GALLERY, LIBRARY, TRAIN
+from longbrush.state.signals import CREATE, GALLERY, LIBRARY, TRAIN
 from longbrush.state.workspace import Workspace
-from longbrush.ui.notices import Notices
+from longbrush.ui.notices import NoticeStack
 from longbrush.ui.widgets import button, column, frame, row
 
 
@@ -36,10 +36,10 @@ _BUILDERS: dict[str, Callable[[Workspace], QWidget]] = {
 }
 
 
-class Rooms(QStackedWidget):
+class RoomStack(QStackedWidget):
     """The stack of rooms. Each is built when first entered, to shorten start-up."""
 
-    def __init__(self, workspace: Workspace, create: QWidget, notices: Notices) -> None:
+    def __init__(self, workspace: Workspace, create: QWidget, notices: NoticeStack) -> None:
         super().__init__()
         self._workspace = workspace
         self.current = CREATE
@@ -51,19 +51,19 @@ class Rooms(QStackedWidget):
         self.tabs[CREATE].setChecked(True)
         self._splitters: dict[str, QSplitter] = {}
         self._restore_splitters(CREATE)
-        workspace.wishes.room.connect(self.enter)
+        workspace.signals.show_tab.connect(self.enter)
         workspace.opened.connect(self._enable_tabs)
         workspace.warned.connect(lambda text: self.notices.warn(text))
         workspace.failed.connect(lambda error: self.notices.fail(error))
 
     @property
-    def notices(self) -> Notices:
+    def notices(self) -> NoticeStack:
         """The current room's notices."""
         return self._notices[self.current]
 
     def enter(self, name: str) -> QWidget:
         if name not in self._rooms:
-            self._rooms[name], self._notices[name] = _BUILDERS[name](self._workspace), Notices()
+            self._rooms[name], self._notices[name] = _BUILDERS[name](self._workspace), NoticeStack()
             page = column(self._notices[name], self._rooms[name], gap=0)
             page.setStretch(1, 1)
             self._pages[name] = self.addWidget(frame(page))
@@ -73,7 +73,7 @@ class Rooms(QStackedWidget):
         self.setCurrentIndex(self._pages[name])
         return self._rooms[name]
 
-    def splits(self) -> dict[str, bytes]:
+    def splitter_states(self) -> dict[str, bytes]:
         return {name: bytes(it.saveState().data()) for name, it in self._splitters.items()}
 
     def _restore_splitters(self, name: str) -> None:

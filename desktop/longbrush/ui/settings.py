@@ -10,15 +10,15 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QCheckBox, QDialog, QLayout, QWidget
 
 from longbrush.core.home import Home, choose_home
-from longbrush.core.jobs.copying import copy_library
 from longbrush.core.launcher import add_to_menu
-from longbrush.state.background import Lane
+from longbrush.core.setup.library_copy import copy_library
+from longbrush.state.background import TaskQueue
 from longbrush.state.workspace import Workspace
-from longbrush.ui.asking import ask_folder
+from longbrush.ui.dialogs import ask_folder
 from longbrush.ui.widgets import (
     STRETCH,
-    Meter,
-    OneLine,
+    ElidedLabel,
+    ProgressBar,
     button,
     column,
     label,
@@ -36,7 +36,7 @@ SCHEMES = {"system": "As the system", "dark": "Dark", "light": "Light"}
 PROGRESS_INTERVAL_S = 0.1
 
 
-class LibraryFolder(QWidget):
+class LibraryFolderPanel(QWidget):
     """Controls to copy the library to another folder, and to choose which library opens."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -50,9 +50,9 @@ class LibraryFolder(QWidget):
         )
         self.usual = button("Open the usual one", lambda: self.choose(None))
         self.use_copy = button("Use the copy from now on", lambda: self.choose(self._copy))
-        self.meter, self.said = Meter(), label(kind="muted", wrap=True)
+        self.meter, self.status = ProgressBar(), label(kind="muted", wrap=True)
         buttons = row(self.copy, self.other, self.usual, STRETCH)
-        self.setLayout(column(buttons, self.said, self.meter, row(self.use_copy, STRETCH)))
+        self.setLayout(column(buttons, self.status, self.meter, row(self.use_copy, STRETCH)))
         self.usual.setVisible(workspace.home.is_chosen)
         self.copy.setEnabled(workspace.studio is not None)
         workspace.opened.connect(lambda: self.copy.setEnabled(True))
@@ -70,7 +70,7 @@ class LibraryFolder(QWidget):
         if studio:
             self._show_status("Preparing the copy…", is_busy=True)
             work = functools.partial(copy_library, studio, folder, on_bytes)
-            background.run(Lane.OWN_THREAD, work, self._copied, self._fail)
+            background.run(TaskQueue.OWN_THREAD, work, self._copied, self._fail)
 
     def choose(self, folder: Path | None) -> None:
         def chosen(home: Home) -> None:
@@ -79,11 +79,11 @@ class LibraryFolder(QWidget):
             )
 
         work = functools.partial(choose_home, folder)
-        self._workspace.background.run(Lane.OWN_THREAD, work, chosen, self._fail)
+        self._workspace.background.run(TaskQueue.OWN_THREAD, work, chosen, self._fail)
 
     def _show_progress(self, done: int, total: int) -> None:
-        self.said.setText(f"Copying: {format_size(done)} of {format_size(total)}")
-        self.meter.set_share(done / max(1, total))
+        self.status.setText(f"Copying: {format_size(done)} of {format_size(total)}")
+        self.meter.set_fraction(done / max(1, total))
 
     def _copied(self, root: Path) -> None:
         self._copy = root
@@ -97,7 +97,7 @@ class LibraryFolder(QWidget):
         self._show_status(str(error), "failure")
 
     def _show_status(self, text: str, kind: str = "muted", is_busy: bool = False) -> None:
-        styled(self.said, kind).setText(text)
+        styled(self.status, kind).setText(text)
         self.meter.setVisible(is_busy)
         self.use_copy.hide()
         self.copy.setEnabled(self._workspace.studio is not None and not is_busy)
@@ -121,7 +121,7 @@ class SettingsDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Settings")
         self._workspace, preferences, home = workspace, workspace.preferences, workspace.home
-        self.scheme, self.note = narrow_combo(), OneLine("muted")
+        self.scheme, self.note = narrow_combo(), ElidedLabel("muted")
         for key, title in SCHEMES.items():
             self.scheme.addItem(title, key)
         self.scheme.setCurrentIndex(max(0, self.scheme.findData(preferences.scheme)))
@@ -136,7 +136,7 @@ class SettingsDialog(QDialog):
                 button("Add to the applications menu", lambda: self._write_file(add_to_menu))
             )
         places = _folder_row("Pictures", home.pictures), _folder_row("Library", home.root)
-        self.library_folder = LibraryFolder(workspace)
+        self.library_folder = LibraryFolderPanel(workspace)
         about = label(
             "The library is backed up daily. Backups hold no pictures or models.", "muted"
         )
@@ -169,12 +169,12 @@ class SettingsDialog(QDialog):
 
     def _write_file(self, write: Callable[[], Path]) -> None:
         self._workspace.background.run(
-            Lane.OWN_THREAD, write, lambda path: self.note.setText(f"Wrote {path.name}")
+            TaskQueue.OWN_THREAD, write, lambda path: self.note.setText(f"Wrote {path.name}")
         )
 
 
 def _folder_row(title: str, folder: Path) -> QLayout:
-    (shown := OneLine("muted")).setText(str(folder))
+    (shown := ElidedLabel("muted")).setText(str(folder))
     return labelled(
         title, shown, named(button("Open", lambda: open_folder(folder)), f"Open {title}")
     )

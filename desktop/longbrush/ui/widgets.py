@@ -32,7 +32,7 @@ from longbrush.ui.theme import CONTROL_PX, STEP, icon
 W = TypeVar("W", bound=QWidget)
 STRETCH = None
 LABEL_PX, TITLE_BAR_PX = 64, 40
-Item = QWidget | QLayout | None
+LayoutItem = QWidget | QLayout | None
 
 
 def styled(widget: W, kind: str) -> W:
@@ -91,7 +91,7 @@ def menu_button(name: str, meaning: str, menu: QMenu) -> QToolButton:
 
 
 def _box(
-    direction: QBoxLayout.Direction, items: tuple[Item, ...], gap: int, margin: int
+    direction: QBoxLayout.Direction, items: tuple[LayoutItem, ...], gap: int, margin: int
 ) -> QBoxLayout:
     box = QBoxLayout(direction)
     box.setSpacing(gap * STEP)
@@ -106,11 +106,11 @@ def _box(
     return box
 
 
-def row(*items: Item, gap: int = 2, margin: int = 0) -> QBoxLayout:
+def row(*items: LayoutItem, gap: int = 2, margin: int = 0) -> QBoxLayout:
     return _box(QBoxLayout.Direction.LeftToRight, items, gap, margin)
 
 
-def column(*items: Item, gap: int = 2, margin: int = 0) -> QBoxLayout:
+def column(*items: LayoutItem, gap: int = 2, margin: int = 0) -> QBoxLayout:
     return _box(QBoxLayout.Direction.TopToBottom, items, gap, margin)
 
 
@@ -120,7 +120,7 @@ def frame(layout: QLayout, kind: str = "") -> QFrame:
     return made
 
 
-def scrolling(layout: QLayout) -> QScrollArea:
+def scroll_area(layout: QLayout) -> QScrollArea:
     area = QScrollArea(widgetResizable=True)
     area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
     area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -189,7 +189,7 @@ def set_fixed_layout(dialog: QWidget, layout: QBoxLayout, width_px: int) -> None
     dialog.setLayout(layout)
 
 
-def keeping_its_place(widget: W) -> W:
+def retain_size_when_hidden(widget: W) -> W:
     policy = widget.sizePolicy()
     policy.setRetainSizeWhenHidden(True)
     widget.setSizePolicy(policy)
@@ -228,7 +228,7 @@ class NumberRow(QWidget):
         self.changed.emit()
 
 
-class OneLine(QLabel):
+class ElidedLabel(QLabel):
     """A label that ends in an ellipsis instead of widening its window."""
 
     def __init__(self, kind: str = "") -> None:
@@ -253,20 +253,20 @@ class OneLine(QLabel):
             painter.drawText(self.rect(), self.alignment(), text)
 
 
-class Meter(QProgressBar):
+class ProgressBar(QProgressBar):
     def __init__(self) -> None:
         super().__init__(maximum=1000, textVisible=False)
 
-    def set_share(self, share: float) -> None:
+    def set_fraction(self, share: float) -> None:
         self.setValue(round(share * 1000))
 
 
-class Section(QWidget):
+class CollapsibleSection(QWidget):
     """A collapsible section, which shows a one-line summary while collapsed."""
 
     def __init__(self, title: str, body: QLayout) -> None:
         super().__init__()
-        self.summary = OneLine("muted")
+        self.summary = ElidedLabel("muted")
         self.heading = styled(QPushButton(icon("right"), title, autoDefault=False), "section")
         self.heading.setCheckable(True)
         self._body = frame(body)

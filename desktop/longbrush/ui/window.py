@@ -6,31 +6,31 @@ from PySide6.QtCore import QByteArray, QSize, Qt, QTimer
 from PySide6.QtGui import QCloseEvent
 from PySide6.QtWidgets import QDialog, QMainWindow, QMessageBox
 
-from longbrush.core.jobs.bulk.wish import BulkWish
-from longbrush.core.jobs.finishing import Finish
+from longbrush.core.bulk.request import BulkRequest
 from longbrush.core.library.jobs import StoredJob
-from longbrush.state.wishes import TRAIN
+from longbrush.core.recipes.finishing import FinishMode
+from longbrush.state.signals import TRAIN
 from longbrush.state.workspace import Workspace
-from longbrush.ui.clouds.leaving import LeavingDialog
-from longbrush.ui.clouds.strip import Strip
-from longbrush.ui.create.canvas import Canvas
-from longbrush.ui.create.controls import Controls
+from longbrush.ui.clouds.bar import RentalBar
+from longbrush.ui.clouds.quit import QuitDialog
+from longbrush.ui.create.controls import ControlsPanel
 from longbrush.ui.create.history import HistoryStrip
+from longbrush.ui.create.preview import PreviewPanel
 from longbrush.ui.finish.dialog import FinishDialog
-from longbrush.ui.herald import Herald
 from longbrush.ui.hosts.bar import HostBar
 from longbrush.ui.menus import add_menus
 from longbrush.ui.models.dialog import ModelsDialog
+from longbrush.ui.notifier import Notifier
 from longbrush.ui.queue.panel import QueuePanel
-from longbrush.ui.rooms import Rooms
+from longbrush.ui.rooms import RoomStack
 from longbrush.ui.widgets import column, frame, label, row, splitter
 
 if TYPE_CHECKING:
     from longbrush.ui.bulk.dialog import BulkDialog
-    from longbrush.ui.bulk.run import RunDialog
+    from longbrush.ui.bulk.run import BulkRunDialog
 
 SAVE_DELAY_MS = 1000
-SMALLEST = QSize(1280, 680)  # at start; on a smaller screen, the window manager shrinks it
+MIN_START_SIZE = QSize(1280, 680)  # at start; on a smaller screen, the window manager shrinks it
 
 
 class MainWindow(QMainWindow):
@@ -39,17 +39,17 @@ class MainWindow(QMainWindow):
         self.setWindowTitle("Longbrush")
         self._workspace = workspace
         self.host_bar = HostBar(workspace)
-        self.strip = Strip(workspace.rentals)
-        self.controls = Controls(workspace)
-        self.canvas = Canvas(workspace)
-        self.history = HistoryStrip(workspace.history, workspace.easel)
+        self.rental_bar = RentalBar(workspace.rentals)
+        self.controls = ControlsPanel(workspace)
+        self.preview = PreviewPanel(workspace)
+        self.history = HistoryStrip(workspace.history, workspace.preview)
         self.queue = QueuePanel(workspace.jobs, self._show_run)
         self.models_dialog: ModelsDialog | None = None
         self.finish_dialog: FinishDialog | None = None
         self.bulk_dialog: BulkDialog | None = None
-        self.run_dialog: RunDialog | None = None
+        self.run_dialog: BulkRunDialog | None = None
         self.settings: QDialog | None = None
-        self.leaving: QDialog | None = None
+        self.quit_dialog: QDialog | None = None
         self._may_close = False
         self._lay_out()
         self.restoreGeometry(QByteArray(workspace.preferences.layout.get("window", b"")))
@@ -67,32 +67,34 @@ class MainWindow(QMainWindow):
         side.setMinimumWidth(180)
         side.setStretchFactor(0, 1)
         main = splitter(
-            Qt.Orientation.Horizontal, (self.controls, 328), (self.canvas, 712), (side, 240)
+            Qt.Orientation.Horizontal, (self.controls, 328), (self.preview, 712), (side, 240)
         )
         main.setStretchFactor(1, 1)
-        self.rooms = Rooms(self._workspace, main, self.canvas.notices)
+        self.rooms = RoomStack(self._workspace, main, self.preview.notices)
         top = row(self.rooms.tab_row, self.host_bar, gap=4)
         top.setContentsMargins(12, 0, 0, 0)
         top.setStretch(1, 1)
-        whole = column(top, self.strip, frame(row(), "rule"), self.rooms, gap=0)
+        whole = column(top, self.rental_bar, frame(row(), "rule"), self.rooms, gap=0)
         whole.setStretch(3, 1)
         self.setCentralWidget(frame(whole))
-        self.resize(QSize(1280, 800).boundedTo(self.screen().availableSize().expandedTo(SMALLEST)))
+        self.resize(
+            QSize(1280, 800).boundedTo(self.screen().availableSize().expandedTo(MIN_START_SIZE))
+        )
 
     def _wire(self) -> None:
-        workspace, notices = self._workspace, self.canvas.notices
+        workspace, notices = self._workspace, self.preview.notices
         add_menus(self, workspace)
-        Herald(workspace, self)
-        self.strip.launch_wanted.connect(self.host_bar.show_launch)
-        self.canvas.example_wanted.connect(self.controls.try_example)
-        self.canvas.reuse_wanted.connect(self.controls.reuse)
-        self.canvas.finish_wanted.connect(self._finish)
+        Notifier(workspace, self)
+        self.rental_bar.launch_wanted.connect(self.host_bar.show_launch)
+        self.preview.example_wanted.connect(self.controls.try_example)
+        self.preview.reuse_wanted.connect(self.controls.reuse)
+        self.preview.finish_wanted.connect(self._finish)
         self.controls.models_wanted.connect(self.show_models)
         self.controls.changed.connect(self._save_timer.start)
         workspace.hosts.changed.connect(self._save_timer.start)
         workspace.jobs.submitted.connect(notices.clear)
-        workspace.wishes.bulk.connect(self._plan_bulk)
-        workspace.wishes.bulk_run.connect(self._show_bulk_run)
+        workspace.signals.plan_bulk.connect(self._plan_bulk)
+        workspace.signals.show_bulk_run.connect(self._show_bulk_run)
 
     def show_models(self) -> None:
         if self._workspace.models.index:
@@ -105,17 +107,17 @@ class MainWindow(QMainWindow):
         self.settings = self.settings or SettingsDialog(self._workspace, self)
         self.settings.open()
 
-    def _finish(self, way: Finish) -> None:
-        easel = self._workspace.easel
+    def _finish(self, way: FinishMode) -> None:
+        easel = self._workspace.preview
         if easel.picture and easel.image:
             if self.finish_dialog:
                 self.finish_dialog.deleteLater()
             self.finish_dialog = FinishDialog(
-                self._workspace, Finish(way), easel.picture, easel.image, self
+                self._workspace, FinishMode(way), easel.picture, easel.image, self
             )
             self.finish_dialog.open()
 
-    def _plan_bulk(self, wish: BulkWish) -> None:
+    def _plan_bulk(self, wish: BulkRequest) -> None:
         from longbrush.ui.bulk.dialog import BulkDialog
 
         if studio := self._workspace.studio:
@@ -125,23 +127,23 @@ class MainWindow(QMainWindow):
             self.bulk_dialog.open()
 
     def _show_run(self, job: StoredJob) -> None:
-        wishes = self._workspace.wishes
+        wishes = self._workspace.signals
         if job.job.training:
-            wishes.room.emit(TRAIN)
-        (wishes.training_run if job.job.training else wishes.bulk_run).emit(job.id)
+            wishes.show_tab.emit(TRAIN)
+        (wishes.show_training_run if job.job.training else wishes.show_bulk_run).emit(job.id)
 
     def _show_bulk_run(self, job_id: str) -> None:
-        from longbrush.ui.bulk.run import RunDialog
+        from longbrush.ui.bulk.run import BulkRunDialog
 
         if studio := self._workspace.studio:
-            self.run_dialog = self.run_dialog or RunDialog(self._workspace, studio, self)
+            self.run_dialog = self.run_dialog or BulkRunDialog(self._workspace, studio, self)
             self.run_dialog.follow(job_id)
             self.run_dialog.show()
 
     def close_anyway(self) -> None:
         self._may_close = True
-        if self.leaving:
-            self.leaving.hide()
+        if self.quit_dialog:
+            self.quit_dialog.hide()
         self.close()
 
     def closeEvent(self, event: QCloseEvent) -> None:
@@ -154,22 +156,24 @@ class MainWindow(QMainWindow):
 
     def _ask_before_closing(self) -> bool:
         if any(each.state.is_on for each in self._workspace.rentals.live):
-            self.leaving = LeavingDialog(self._workspace, self.close_anyway, self)
-        elif reason := self._workspace.jobs.unsent_reason():
+            self.quit_dialog = QuitDialog(self._workspace, self.close_anyway, self)
+        elif reason := self._workspace.jobs.close_warning():
             stay = QMessageBox.StandardButton.Cancel
             box = QMessageBox(QMessageBox.Icon.NoIcon, "Close Longbrush?", reason, stay, self)
             anyway = box.addButton("Close anyway", QMessageBox.ButtonRole.DestructiveRole)
             box.setDefaultButton(stay)
             anyway.clicked.connect(self.close_anyway)
-            self.leaving = box
+            self.quit_dialog = box
         else:
             return False
-        self.leaving.open()
+        self.quit_dialog.open()
         return True
 
     def _save(self) -> None:
         preferences = self._workspace.preferences
         preferences.form = self.controls.form() or preferences.form
-        preferences.layout |= self.rooms.splits() | {"window": bytes(self.saveGeometry().data())}
+        preferences.layout |= self.rooms.splitter_states() | {
+            "window": bytes(self.saveGeometry().data())
+        }
         preferences.room = self.rooms.current if self._workspace.studio else preferences.room
         self._workspace.save_preferences()

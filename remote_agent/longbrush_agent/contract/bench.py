@@ -24,7 +24,7 @@ def standard_recipe(model: ModelRef, side: int) -> Recipe:
     return Recipe(model, PROMPT, NEGATIVE, side, side, STEPS, CFG, "Euler a", "Uniform", 1)
 
 
-class Prepare(Message, frozen=True, tag="Prepare"):
+class PrepareBench(Message, frozen=True, tag="Prepare"):
     """A request to build a LoRA for the model, and the model too if none is given. Both stay in
     the host's store until the link closes."""
 
@@ -39,11 +39,11 @@ class TimePeer(Message, frozen=True):
     comfyui: str | None = None
 
 
-class Note(Message, frozen=True, tag="Note"):
+class BenchNote(Message, frozen=True, tag="Note"):
     text: str
 
 
-class Prepared(Message, frozen=True, tag="Prepared"):
+class BenchPrepared(Message, frozen=True, tag="Prepared"):
     model: Manifest
     lora: Manifest | None
     devices: Annotated[tuple[str, ...], msgspec.Meta(min_length=1, max_length=64)]
@@ -61,5 +61,5 @@ class PeerTimed(Message, frozen=True):
     matrix_flops: Positive | None = None
 
 
-ToBench = Hello | Ping | Stop | Prepare | TimePeer | RunCheck
-FromBench = Note | Prepared | PeerTimed | CheckEvent | CheckEnded
+ToBench = Hello | Ping | Stop | PrepareBench | TimePeer | RunCheck
+FromBench = BenchNote | BenchPrepared | PeerTimed | CheckEvent | CheckEnded

@@ -43,7 +43,7 @@ def worker_environment(compile_cache: Path) -> dict[str, str]:
     return _DEFAULT_ENVIRONMENT | cache | thread_limits(os.environ) | dict(os.environ) | _OFFLINE
 
 
-def detached() -> dict[str, Any]:
+def detached_options() -> dict[str, Any]:
     """Return Popen options for a child with no console window, which our Ctrl+C does not reach."""
     if sys.platform == "win32":
         return {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
@@ -56,5 +56,10 @@ def spawn_detached(
     """Start a process that outlives this one, appending its output to `log`."""
     with log.open("ab") as file:
         return subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, cwd=cwd, **detached()
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            cwd=cwd,
+            **detached_options(),
         )

@@ -14,7 +14,7 @@ Outcome = Literal["passed", "missed", "skipped", "failed"]  # `missed` works, bu
 Figure = Annotated[float, msgspec.Meta(ge=-1e20, le=1e20)]
 
 
-class Part(NamedTuple):
+class CheckPart(NamedTuple):
     """One part of the check, and what it needs at full size. `minutes` is an estimate."""
 
     name: str
@@ -29,19 +29,19 @@ class Part(NamedTuple):
 PARTS = {
     part.name: part
     for part in (
-        Part("families", "Every model family, at tiny size", 1),
-        Part("training", "A short LoRA training run on SD 1.5", 1, 6, 6, 3),
-        Part("sd15", "SD 1.5 beside stock diffusers", 4, 6, 6, 3),
-        Part("sdxl", "SDXL beside stock diffusers", 6, 12, 12, 8),
-        Part("flux1", "FLUX.1 beside stock diffusers", 7, 40, 36, 36),
-        Part("flux-12gb", "FLUX.1 fp8 with a LoRA, in 12 GB", 3, 12, 10, 23),
-        Part("flux-16gb", "FLUX.1 fp8 with a LoRA, in 16 GB", 2, 16, 10, 23),
-        Part("flux-24gb", "FLUX.1 fp8 with a LoRA, in 24 GB", 2, 24, 10, 23),
+        CheckPart("families", "Every model family, at tiny size", 1),
+        CheckPart("training", "A short LoRA training run on SD 1.5", 1, 6, 6, 3),
+        CheckPart("sd15", "SD 1.5 beside stock diffusers", 4, 6, 6, 3),
+        CheckPart("sdxl", "SDXL beside stock diffusers", 6, 12, 12, 8),
+        CheckPart("flux1", "FLUX.1 beside stock diffusers", 7, 40, 36, 36),
+        CheckPart("flux-12gb", "FLUX.1 fp8 with a LoRA, in 12 GB", 3, 12, 10, 23),
+        CheckPart("flux-16gb", "FLUX.1 fp8 with a LoRA, in 16 GB", 2, 16, 10, 23),
+        CheckPart("flux-24gb", "FLUX.1 fp8 with a LoRA, in 24 GB", 2, 24, 10, 23),
     )
 }
 
 
-def parts_named(names: Iterable[str], known: dict[str, Part] = PARTS) -> list[Part]:
+def parts_named(names: Iterable[str], known: dict[str, CheckPart] = PARTS) -> list[CheckPart]:
     """Return the named parts in their usual order, or all parts if `names` is empty."""
     wanted = set(names)
     if unknown := wanted - set(known):
@@ -54,7 +54,7 @@ class RunCheck(Message, frozen=True):
     parts: tuple[str, ...]
 
 
-class Machine(Message, frozen=True, tag="Machine"):
+class CheckMachine(Message, frozen=True, tag="Machine"):
     """The machine that ran a part. With `is_tiny`, the models are tiny and no target is judged."""
 
     device: str
@@ -84,4 +84,4 @@ class CheckEnded(Message, frozen=True):
     pass
 
 
-CheckEvent = PartBegan | Machine | CheckResult | PartEnded
+CheckEvent = PartBegan | CheckMachine | CheckResult | PartEnded

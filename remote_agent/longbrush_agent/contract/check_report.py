@@ -4,10 +4,10 @@ import msgspec
 
 from longbrush_agent.contract.check import (
     CheckEvent,
+    CheckMachine,
+    CheckPart,
     CheckResult,
-    Machine,
     Outcome,
-    Part,
     PartBegan,
     PartEnded,
 )
@@ -24,7 +24,7 @@ class PartReport(msgspec.Struct):
     """The results of one part. `seconds` is None until the part has ended."""
 
     title: str
-    machine: Machine | None = None
+    machine: CheckMachine | None = None
     results: list[CheckResult] = []
     seconds: float | None = None
 
@@ -36,12 +36,12 @@ class PartReport(msgspec.Struct):
         return next((each for each in _WORST_FIRST if each in found), "failed")
 
 
-class Report(msgspec.Struct):
+class CheckReport(msgspec.Struct):
     """The latest run of each part, by name. Incoming events apply to the last entry."""
 
     parts: dict[str, PartReport] = {}
 
-    def add(self, event: CheckEvent, asked: list[Part]) -> None:
+    def add(self, event: CheckEvent, asked: list[CheckPart]) -> None:
         """Apply an event. Hosts are untrusted: clean the text, and refuse parts not `asked` for."""
         titles = {part.name: part.title for part in asked}
         if isinstance(event, PartBegan) and event.name in titles:
@@ -50,8 +50,8 @@ class Report(msgspec.Struct):
             return
         part = next(reversed(self.parts.values()), None)
         match event:
-            case Machine(device, memory_bytes, software, is_tiny) if part:
-                part.machine = Machine(
+            case CheckMachine(device, memory_bytes, software, is_tiny) if part:
+                part.machine = CheckMachine(
                     _clean_line(device), memory_bytes, _clean_line(software), is_tiny
                 )
             case CheckResult(name, outcome, detail, figures) if (
@@ -66,7 +66,7 @@ class Report(msgspec.Struct):
                 raise protocol_error("a result that was not asked for")
 
     @property
-    def machines(self) -> list[Machine]:
+    def machines(self) -> list[CheckMachine]:
         return [*dict.fromkeys(part.machine for part in self.parts.values() if part.machine)]
 
     @property
@@ -90,7 +90,7 @@ class Report(msgspec.Struct):
         return "\n".join([*lines, ""])
 
 
-def describe_machine(machine: Machine) -> str:
+def describe_machine(machine: CheckMachine) -> str:
     size = TINY if machine.is_tiny else "The weights were random."
     return f"{machine.device} with {format_size(machine.memory_bytes)}; {machine.software}. {size}"
 

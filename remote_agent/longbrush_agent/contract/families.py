@@ -18,7 +18,7 @@ Prediction = Literal["epsilon", "v", "v-ztsnr"]
 Ability = Literal["weights", "break", "embeddings", "clip_skip", "references", "refiner"]
 
 
-class Preset(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class GenerationPreset(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A model's default settings. `side` is the side of its native square picture, and `guidance`
     is the distilled guidance of models that take it as an input, separate from CFG."""
 
@@ -36,7 +36,7 @@ class Variant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     single file whose prediction type is only a guess."""
 
     label: str
-    preset: Preset
+    preset: GenerationPreset
     vram_gb: int
     hub_id: str
     when: str = ""
@@ -44,7 +44,7 @@ class Variant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     doubt: str = ""
 
 
-class Training(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class TrainingFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A trainable family's parameter counts in billions: the network's, by variant name prefix,
     and the text encoders'. `whole` allows text encoder training and full fine-tuning."""
 
@@ -71,7 +71,7 @@ class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     optional: tuple[str, ...] = ()
     size_step: int = 8
     flow: bool = False
-    training: Training | None = None
+    training: TrainingFacts | None = None
     layers: tuple[str, ...] = ()
     depths: dict[str, int] = {}
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from longbrush_agent.contract.errors import LongbrushError, Problem
-from longbrush_agent.contract.recipe import Strict, check_range
+from longbrush_agent.contract.recipe import StrictStruct, check_range
 from longbrush_agent.contract.wording import plural
 
 Cloud = Literal["vast", "aws", "gcp", "azure", "runpod", "slurm"]
@@ -19,7 +19,7 @@ MAX_SAMPLES, MAX_REASONS = 120, 20
 REPORT_FORMAT = 1
 
 
-class Place(Strict, frozen=True):
+class BucketConfig(StrictStruct, frozen=True):
     """A bucket's address. `key_id` is the S3 access key id or Azure account, and is not secret."""
 
     kind: Literal["s3", "azure"]
@@ -29,12 +29,12 @@ class Place(Strict, frozen=True):
     region: str = ""
 
 
-class Keys(Strict, frozen=True):
+class FleetKeys(StrictStruct, frozen=True):
     bucket: str
     cloud: dict[str, str]
 
 
-class Fleet(Strict, frozen=True):
+class Fleet(StrictStruct, frozen=True):
     """The machines and budget of a bulk render. Prices are in dollars an hour.
 
     Of the `cap`, `extras` is reserved for storage and traffic, and earlier rounds have `spent`
@@ -46,7 +46,7 @@ class Fleet(Strict, frozen=True):
     lanes: int
     ceiling: float
     cap: float
-    bucket: Place
+    bucket: BucketConfig
     chunk: int  # pictures
     cold_s: float  # from asking for a worker to its first picture
     packages: tuple[str, ...] = ()
@@ -72,13 +72,13 @@ class Fleet(Strict, frozen=True):
         return (self.cap - self.extras - spent) / hourly * 3600 - TEARDOWN_S
 
 
-class Sample(msgspec.Struct, frozen=True, array_like=True):
+class ProgressSample(msgspec.Struct, frozen=True, array_like=True):
     at: float
     drawn: int
     spent: float
 
 
-class Report(msgspec.Struct):
+class BulkReport(msgspec.Struct):
     """A bulk render's progress. On a single host only the samples and `active_s` are filled in.
 
     A wave is one launch of lanes, which all end by its `deadline`. `outcome` is set once the lanes
@@ -88,7 +88,7 @@ class Report(msgspec.Struct):
     at: float = 0
     drawn: int = 0
     active_s: float = 0
-    samples: Annotated[list[Sample], msgspec.Meta(max_length=2 * MAX_SAMPLES)] = []
+    samples: Annotated[list[ProgressSample], msgspec.Meta(max_length=2 * MAX_SAMPLES)] = []
     stage: str = ""
     spent: float = 0
     wave: int = 0
@@ -101,20 +101,20 @@ class Report(msgspec.Struct):
     leftovers: bool = False
     format: int = REPORT_FORMAT
 
-    def note(self, now: float) -> None:
+    def add_sample(self, now: float) -> None:
         """Append a sample for `now`, and thin out older samples evenly to bound the list."""
         self.at, samples = now, self.samples
         if len(samples) > 1:
             gap_s = (now - samples[0].at) / MAX_SAMPLES
             if samples[-1].at - samples[-2].at < gap_s:
                 samples.pop()
-        samples.append(Sample(now, self.drawn, self.spent))
+        samples.append(ProgressSample(now, self.drawn, self.spent))
         if len(samples) > MAX_SAMPLES * 3 // 2:
             times = [sample.at for sample in samples]
             del samples[min(range(1, len(times) - 1), key=lambda n: times[n + 1] - times[n - 1])]
 
 
-class Aside(msgspec.Struct):
+class SkippedItems(msgspec.Struct):
     """The count of pictures skipped because they always fail, and the reasons."""
 
     count: int = 0

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.files import format_size
-from longbrush_agent.contract.fitting import DENSE_SHARE
 from longbrush_agent.contract.plan import Job, ListPlan, Manifest
 from longbrush_agent.contract.protocol import Device
 from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.contract.training_memory import DENSE_SHARE
 
 GPU_PROCESS_BYTES, CPU_PROCESS_BYTES = 4e9, 1e9  # of RAM, with no model loaded
 USUAL_LORA_BYTES = 1e9
@@ -23,14 +23,14 @@ LEAST_PIXEL_BYTES, USUAL_PIXEL_BYTES = 100, 1700  # of working memory, for each 
 DENSE_BYTES = 1.95  # a file with this much for each weight is not quantised
 
 
-class Weights(NamedTuple):
+class WeightSize(NamedTuple):
     """The size of a network's weights in bytes. `dense` means 16-bit, and not quantised."""
 
     size: float
     dense: bool
 
     @classmethod
-    def in_file(cls, file_bytes: float, count: float) -> "Weights":
+    def in_file(cls, file_bytes: float, count: float) -> "WeightSize":
         """Estimate from a file, capped by `count`: it may hold fp32, EMA or other networks."""
         if file_bytes >= DENSE_BYTES * count:
             return cls(2 * count, dense=True)
@@ -45,34 +45,34 @@ class Weights(NamedTuple):
         return self.size / 2 if is_8bit else self.size
 
 
-class Footprint(NamedTuple):
+class MemoryFootprint(NamedTuple):
     """The memory needs of one picture. `pixels` counts the pixels denoised at once."""
 
-    network: Weights
-    text: Weights
+    network: WeightSize
+    text: WeightSize
     lora_bytes: float
     pixels: int
 
-    def least_ram(self, device: Device) -> float:
+    def min_ram(self, device: Device) -> float:
         if device.kind == "cpu":
             return CPU_PROCESS_BYTES + self.network.on_cpu + self.text.on_cpu + self.lora_bytes
         return GPU_PROCESS_BYTES + self.lora_bytes
 
-    def least_card(self, card_bytes: float) -> float:
+    def min_vram(self, card_bytes: float) -> float:
         blocks = self.network.on_card(card_bytes) * TWO_BLOCKS_SHARE
         return CARD_BYTES + blocks + self.pixels * LEAST_PIXEL_BYTES
 
-    def streamed(self, card_bytes: float) -> float:
+    def streamed_bytes(self, card_bytes: float) -> float:
         """Return the bytes of weights that do not fit in VRAM, and are read at every step."""
         held = self.network.on_card(card_bytes)
         missing = held - self._vram_for_weights(card_bytes)
         return self.network.size * missing / held if missing > 0 else 0
 
-    def ample_ram(self, card_bytes: float) -> float:
+    def recommended_ram(self, card_bytes: float) -> float:
         """Return the RAM with which neither a step nor a new prompt reads the disk."""
         spare = max(0, self._vram_for_weights(card_bytes) - self.network.on_card(card_bytes))
         text = max(0, self.text.size - spare)
-        return GPU_PROCESS_BYTES + self.lora_bytes + self.streamed(card_bytes) + text
+        return GPU_PROCESS_BYTES + self.lora_bytes + self.streamed_bytes(card_bytes) + text
 
     def _vram_for_weights(self, card_bytes: float) -> float:
         return max(0, card_bytes - CARD_BYTES - self.pixels * USUAL_PIXEL_BYTES)
@@ -94,13 +94,15 @@ def usual_ram_gb(
     `billions` is (network, text encoder) parameters; the default covers the whole family."""
     counts = [(billions[0] * 1e9, billions[1] * 1e9)] if billions else _parameter_counts(family)
     models = (
-        Footprint(Weights(2 * network, True), Weights(2 * text, True), USUAL_LORA_BYTES, side**2)
+        MemoryFootprint(
+            WeightSize(2 * network, True), WeightSize(2 * text, True), USUAL_LORA_BYTES, side**2
+        )
         for network, text in counts
     )
-    return math.ceil(max(model.ample_ram(vram_gb * 2**30) for model in models) / 1e9)
+    return math.ceil(max(model.recommended_ram(vram_gb * 2**30) for model in models) / 1e9)
 
 
-def footprint(recipe: Recipe, manifests: dict[str, Manifest]) -> Footprint:
+def footprint(recipe: Recipe, manifests: dict[str, Manifest]) -> MemoryFootprint:
     """Estimate a recipe's memory, taking the family's lightest size. `manifests` is by hash."""
 
     def size_of(sha256: str) -> int:
@@ -118,10 +120,10 @@ def footprint(recipe: Recipe, manifests: dict[str, Manifest]) -> Footprint:
         and not file.path.endswith(".json")
     )
 
-    def split(network: float, text: float) -> tuple[Weights, Weights]:
+    def split(network: float, text: float) -> tuple[WeightSize, WeightSize]:
         if text_bytes:
-            return Weights.in_file(network_bytes, network), Weights.in_file(text_bytes, text)
-        both = Weights.in_file(network_bytes, network + text)  # one file holds them all
+            return WeightSize.in_file(network_bytes, network), WeightSize.in_file(text_bytes, text)
+        both = WeightSize.in_file(network_bytes, network + text)  # one file holds them all
         own = min(both.size, 2 * network if both.dense else network)
         return both._replace(size=own), both._replace(size=both.size - own)
 
@@ -130,10 +132,10 @@ def footprint(recipe: Recipe, manifests: dict[str, Manifest]) -> Footprint:
     loras = sum(map(size_of, {lora.sha256 for lora in recipe.loras}))
     source = recipe.source
     pixels = source.part_side**2 if source and source.in_parts else recipe.pixels
-    return Footprint(network, text, loras, pixels)
+    return MemoryFootprint(network, text, loras, pixels)
 
 
-def footprints(job: Job) -> dict[Footprint, Recipe]:
+def footprints(job: Job) -> dict[MemoryFootprint, Recipe]:
     """Map each distinct footprint to a recipe. A bulk render is judged by its first recipe."""
     manifests = {manifest.sha256: manifest for manifest in job.manifests}
     recipes = job.plan.recipes if isinstance(job.plan, ListPlan) else (job.plan.recipe,)
@@ -146,17 +148,17 @@ def check_memory(job: Job, device: Device) -> list[str]:
     card = device.memory_bytes
     ram = device.ram_bytes or (card if device.kind == "cpu" else math.inf)
     for needs, recipe in footprints(job).items():
-        if needs.least_ram(device) > ram:
+        if needs.min_ram(device) > ram:
             raise _short_of_ram(recipe, needs, device, ram)
         if device.kind == "cpu":
             continue
-        if (least := needs.least_card(card)) > card:
+        if (least := needs.min_vram(card)) > card:
             message = (
                 f"{recipe.model.name} needs at least {format_size(least)} of GPU memory at "
                 f"{recipe.width}x{recipe.height}, and the {device.name} has {format_size(card)}."
             )
             raise LongbrushError("does_not_fit", message, "Draw smaller, or use a larger card.")
-        if (wanted := needs.least_ram(device) + needs.streamed(card)) > ram:
+        if (wanted := needs.min_ram(device) + needs.streamed_bytes(card)) > ram:
             warnings.append(
                 f"{recipe.model.name} will be slow on this host: part of it does not fit the "
                 f"{device.name}, and is read from the disk at every step. That would take "
@@ -165,13 +167,15 @@ def check_memory(job: Job, device: Device) -> list[str]:
     return warnings
 
 
-def _short_of_ram(recipe: Recipe, needs: Footprint, device: Device, ram: float) -> LongbrushError:
+def _short_of_ram(
+    recipe: Recipe, needs: MemoryFootprint, device: Device, ram: float
+) -> LongbrushError:
     name = f"{recipe.model.name} with its LoRAs" if needs.lora_bytes else recipe.model.name
     where, remedy = "", "Use a host with more RAM."
     if device.kind == "cpu":
         where, remedy = " on a CPU", "Draw it on a host with a GPU, or choose a smaller model."
     elif ram > GPU_PROCESS_BYTES:
         remedy = "Use fewer LoRAs, or a host with more RAM."
-    least = format_size(needs.least_ram(device))
+    least = format_size(needs.min_ram(device))
     message = f"{name} needs at least {least} of RAM{where}, and the host has {format_size(ram)}."
     return LongbrushError("does_not_fit", message, remedy)

@@ -25,7 +25,7 @@ class LoraEffect(msgspec.Struct, frozen=True):
     layers_in_file: int
 
 
-class Record(msgspec.Struct, frozen=True):
+class PictureRecord(msgspec.Struct, frozen=True):
     """The JSON in a picture's `longbrush` chunk."""
 
     library: str

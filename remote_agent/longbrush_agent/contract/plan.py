@@ -8,21 +8,21 @@ import msgspec
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.fleet import Fleet
-from longbrush_agent.contract.folio import Part, look_up
+from longbrush_agent.contract.plan_archive import ArchivePart, look_up
 from longbrush_agent.contract.prompt.chunks import embedding_pattern
-from longbrush_agent.contract.prompt.expand import Lines, expand
-from longbrush_agent.contract.prompt.parse import parse_recipe, placed_loras, words_of
-from longbrush_agent.contract.recipe import Lora, Recipe, Sha256, Strict, check_range
+from longbrush_agent.contract.prompt.expand import WildcardLines, expand
+from longbrush_agent.contract.prompt.parse import encoder_text, parse_recipe, placed_loras
+from longbrush_agent.contract.recipe import Lora, Recipe, Sha256, StrictStruct, check_range
 from longbrush_agent.contract.training import (
     MAX_EXAMPLES,
     MAX_PRIORS,
     MAX_REPEATS,
     MAX_SAMPLES,
     STATE_PATH,
-    Example,
-    Heft,
-    Saved,
-    Settings,
+    ParameterCounts,
+    SavedState,
+    TrainingExample,
+    TrainingSettings,
 )
 
 JOB_FORMAT = 1
@@ -36,7 +36,7 @@ MODEL_PATH_PATTERN = r"\A\w[\w.-]*(/\w[\w.-]*)?\Z"
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
-class Plan(Strict, frozen=True, tag="seeds", tag_field="kind"):
+class Plan(StrictStruct, frozen=True, tag="seeds", tag_field="kind"):
     """One recipe at consecutive seeds. With a count of 0 a job only fetches its files."""
 
     recipe: Recipe
@@ -62,7 +62,7 @@ class TemplatePlan(Plan, frozen=True, tag="template"):
     Without `bare_choices`, `{a}` keeps its braces, as older plans require. An older Longbrush
     refuses a plan that sets it, rather than misread the syntax."""
 
-    wildcards: Lines = msgspec.field(default_factory=dict)
+    wildcards: WildcardLines = msgspec.field(default_factory=dict)
     loras: dict[str, Lora] = msgspec.field(default_factory=dict)
     bare_choices: bool = False
 
@@ -81,12 +81,12 @@ class TemplatePlan(Plan, frozen=True, tag="template"):
             loras.append(lora)
         if embeddings := recipe.embeddings:
             pattern = embedding_pattern(each.name for each in embeddings)
-            named = {name.lower() for name in pattern.findall(words_of(*parse_recipe(recipe)))}
+            named = {name.lower() for name in pattern.findall(encoder_text(*parse_recipe(recipe)))}
             embeddings = tuple(each for each in embeddings if each.name in named)
         return replace(recipe, loras=tuple(loras), embeddings=embeddings)
 
 
-class ListPlan(Strict, frozen=True, tag="list", tag_field="kind"):
+class ListPlan(StrictStruct, frozen=True, tag="list", tag_field="kind"):
     """A few recipes, which may differ in anything."""
 
     recipes: Annotated[tuple[Recipe, ...], msgspec.Meta(min_length=1)]
@@ -108,7 +108,7 @@ class ListPlan(Strict, frozen=True, tag="list", tag_field="kind"):
             recipe.check()
 
 
-class Heading(Strict, frozen=True):
+class GridAxis(StrictStruct, frozen=True):
     """The title and labels of one axis of a grid."""
 
     title: str
@@ -118,11 +118,11 @@ class Heading(Strict, frozen=True):
 class GridPlan(ListPlan, frozen=True, tag="grid"):
     """An X/Y grid's cells. They are ordered `by_column` if that saves loading models or LoRAs."""
 
-    columns: Heading
-    rows: Heading
+    columns: GridAxis
+    rows: GridAxis
     by_column: bool = False
 
-    def place(self, index: int) -> tuple[int, int]:
+    def cell_of(self, index: int) -> tuple[int, int]:
         """Return a cell's column and row."""
         if self.by_column:
             return divmod(index, len(self.rows.labels))
@@ -134,7 +134,7 @@ class GridPlan(ListPlan, frozen=True, tag="grid"):
             raise LongbrushError("bad_job", "The grid's cells do not match its headings.")
 
 
-class BulkPlan(Strict, frozen=True, tag="bulk", tag_field="kind"):
+class BulkPlan(StrictStruct, frozen=True, tag="bulk", tag_field="kind"):
     """A sequence of plans, in the archive whose hash is `folio`. Its pictures go to `board`."""
 
     recipe: Recipe
@@ -147,7 +147,7 @@ class BulkPlan(Strict, frozen=True, tag="bulk", tag_field="kind"):
         self.recipe.check()
 
 
-class TrainPlan(Strict, frozen=True, tag="train", tag_field="kind"):
+class TrainPlan(StrictStruct, frozen=True, tag="train", tag_field="kind"):
     """A training run. Each checkpoint has one index per sample prompt, then one for its weights.
 
     `recipe` has the base model and the samples' settings. `priors` has a caption for each of
@@ -156,19 +156,19 @@ class TrainPlan(Strict, frozen=True, tag="train", tag_field="kind"):
     recipe: Recipe
     name: str
     trigger: str
-    settings: Settings
-    heft: Heft
-    examples: tuple[Example, ...]
+    settings: TrainingSettings
+    heft: ParameterCounts
+    examples: tuple[TrainingExample, ...]
     prompts: tuple[str, ...]
     priors: tuple[str, ...] = ()
-    resume: Saved | None = None
+    resume: SavedState | None = None
 
     @property
     def count(self) -> int:
-        return len(self.settings.stops) * (len(self.prompts) + 1)
+        return len(self.settings.checkpoint_steps) * (len(self.prompts) + 1)
 
     def step_of(self, index: int) -> int:
-        return self.settings.stops[index // (len(self.prompts) + 1)]
+        return self.settings.checkpoint_steps[index // (len(self.prompts) + 1)]
 
     def checkpoint_of(self, index: int) -> range:
         start = index - index % (len(self.prompts) + 1)
@@ -207,7 +207,7 @@ AnyPlan = PartPlan | GridPlan | BulkPlan | TrainPlan
 _PART_DECODER: msgspec.msgpack.Decoder[PartPlan] = msgspec.msgpack.Decoder(PartPlan)
 
 
-class ModelFile(Strict, frozen=True):
+class ModelFile(StrictStruct, frozen=True):
     """One file of a model. `local` is its path on the machine that holds this value.
 
     A host that lacks the file downloads it from `url`, or with no `url` waits for an upload.
@@ -222,7 +222,7 @@ class ModelFile(Strict, frozen=True):
     modified_ns: int | None = None
 
 
-class Manifest(Strict, frozen=True):
+class Manifest(StrictStruct, frozen=True):
     """The files of one model, LoRA or picture: a diffusers folder's, or a main file (whose path
     is `main` and a suffix) with whatever must accompany it."""
 
@@ -248,7 +248,7 @@ class Manifest(Strict, frozen=True):
         return sum(file.size for file in self.files)
 
 
-class Job(Strict, frozen=True, omit_defaults=False):
+class Job(StrictStruct, frozen=True, omit_defaults=False):
     id: Id
     library: Id
     plan: AnyPlan
@@ -268,7 +268,7 @@ class Job(Strict, frozen=True, omit_defaults=False):
             plan = msgspec.structs.replace(plan, wildcards=wildcards)
         return plan.recipe_at(index - part.start)
 
-    def part_at(self, index: int) -> tuple[Part, Lines]:
+    def part_at(self, index: int) -> tuple[ArchivePart, WildcardLines]:
         """Look up an index in a bulk render's plan archive, which is the job's first file."""
         return look_up(self.manifests[0].files[0].local, index)
 
@@ -284,7 +284,7 @@ class Job(Strict, frozen=True, omit_defaults=False):
     def training(self) -> TrainPlan | None:
         return self.plan if isinstance(self.plan, TrainPlan) else None
 
-    def resuming(self, saved: Saved | None, local: str | None = None) -> "Job":
+    def with_resume_state(self, saved: SavedState | None, local: str | None = None) -> "Job":
         """Return this training job, set to resume from the state `saved` at the path `local`."""
         assert self.training
         manifests = [each for each in self.manifests if each.files[0].path != STATE_PATH]
@@ -302,7 +302,7 @@ class Job(Strict, frozen=True, omit_defaults=False):
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
-    def located(
+    def with_local_paths(
         self,
         place: Callable[[ModelFile], str | None],
         modified_ns: Callable[[ModelFile], int | None] = lambda file: None,

@@ -10,12 +10,12 @@ from enum import StrEnum
 import msgspec
 
 from longbrush_agent.contract.errors import Problem
-from longbrush_agent.contract.fleet import Keys, Report
+from longbrush_agent.contract.fleet import BulkReport, FleetKeys
 from longbrush_agent.contract.indices import Span
 from longbrush_agent.contract.plan import Count, Id, ModelFile
 from longbrush_agent.contract.recipe import Sha256
-from longbrush_agent.contract.training import Course
-from longbrush_agent.contract.usage import Usage
+from longbrush_agent.contract.training import TrainingProgress
+from longbrush_agent.contract.usage import DeviceUsage
 
 PROTOCOL_VERSION = 1
 EXIT_NOT_RUNNING = 4  # of `attach --no-start`
@@ -54,7 +54,7 @@ class HostJobState(StrEnum):
     CANCELLED = "cancelled"
 
     @property
-    def is_supplied(self) -> bool:
+    def has_files(self) -> bool:
         """Whether the host is known to have all of the job's files."""
         return self in ("queued", "drawing", "paused", "done")
 
@@ -105,7 +105,7 @@ class GiveKeys(Message, frozen=True):
     """Keys for a fleet's controller, sent with the user's consent and wiped after the run."""
 
     job: Id
-    keys: Keys
+    keys: FleetKeys
 
 
 class Cancel(Message, frozen=True):
@@ -165,10 +165,10 @@ class JobStatus(Message, frozen=True):
     fetched_bytes: Count = 0
     problem: Problem | None = None
     warnings: tuple[str, ...] = ()
-    usage: Usage = Usage()
+    usage: DeviceUsage = DeviceUsage()
     needs_keys: bool = False
-    report: Report | None = None  # of a bulk render
-    course: Course | None = None  # of a training run
+    report: BulkReport | None = None  # of a bulk render
+    course: TrainingProgress | None = None  # of a training run
     awaits_check: bool = False  # an upload should wait: the job may not fit the host's memory
 
 
@@ -214,7 +214,7 @@ class Result(Message, frozen=True):
     data: bytes
 
 
-class Parcel(Message, frozen=True, tag="Parcel"):
+class LargeResult(Message, frozen=True, tag="Parcel"):
     """Notice of a result that may be too large for one message, to be fetched with AskPiece."""
 
     job: Id
@@ -265,11 +265,11 @@ class GiveUrls(Message, frozen=True):
     urls: dict[Sha256, str]
 
 
-class AskHoldings(Message, frozen=True, tag="AskHoldings"):
+class AskStoredHashes(Message, frozen=True, tag="AskHoldings"):
     pass
 
 
-class Holdings(Message, frozen=True, tag="Holdings"):
+class StoredHashes(Message, frozen=True, tag="Holdings"):
     """The hashes of the complete files in the host's model store."""
 
     hashes: tuple[Sha256, ...]
@@ -286,7 +286,7 @@ class ClearDisk(Message, frozen=True):
     compiled: bool = False
 
 
-class StoredFile(msgspec.Struct, frozen=True):
+class HostFile(msgspec.Struct, frozen=True):
     """A file in a host's model store. `names` are the models that it is known to belong to."""
 
     sha256: Sha256
@@ -302,7 +302,7 @@ class DiskUsage(Message, frozen=True):
 
     total_bytes: Count
     free_bytes: Count
-    files: tuple[StoredFile, ...]
+    files: tuple[HostFile, ...]
     compiled_bytes: Count = 0
     results_bytes: Count = 0
     other_bytes: Count = 0
@@ -323,7 +323,7 @@ ToDaemon = (
     | SealFile
     | Stop
     | GiveUrls
-    | AskHoldings
+    | AskStoredHashes
     | AskPiece
     | AskDisk
     | ClearDisk
@@ -335,13 +335,13 @@ ToDesktop = (
     | JobStatus
     | Progress
     | Result
-    | Parcel
+    | LargeResult
     | Piece
     | FilesWanted
     | ChunkTaken
     | FileSealed
     | Refusal
     | Goodbye
-    | Holdings
+    | StoredHashes
     | DiskUsage
 )

@@ -24,11 +24,11 @@ MAX_PROMPT_CHARS = 20_000
 MAX_REFERENCES = 4
 
 
-class Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class StrictStruct(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A struct that rejects unknown fields, because dropping one could change a picture."""
 
 
-class ModelRef(Strict, frozen=True):
+class ModelRef(StrictStruct, frozen=True):
     """A reference to a checkpoint. With no `prediction`, its scheduler config decides."""
 
     name: str
@@ -38,12 +38,12 @@ class ModelRef(Strict, frozen=True):
     prediction: Prediction | None = None
 
 
-class FileRef(Strict, frozen=True):
+class FileRef(StrictStruct, frozen=True):
     name: str
     sha256: Sha256
 
 
-class Encoder(Strict, frozen=True):
+class Encoder(StrictStruct, frozen=True):
     """A text encoder in a separate file, which replaces the model's `component`."""
 
     name: str
@@ -51,7 +51,7 @@ class Encoder(Strict, frozen=True):
     component: str
 
 
-class Lora(Strict, frozen=True):
+class Lora(StrictStruct, frozen=True):
     """A LoRA and its weights. `short_hash` is A1111's and Civitai's; `rank` is the tag's `dyn`."""
 
     name: str
@@ -62,19 +62,19 @@ class Lora(Strict, frozen=True):
     short_hash: str = ""
 
 
-class Refiner(Strict, frozen=True):
+class RefinerRef(StrictStruct, frozen=True):
     """A refiner model, which takes over at the fraction `switch_at` of the denoising."""
 
     model: ModelRef
     switch_at: float
 
 
-class Variation(Strict, frozen=True):
+class Variation(StrictStruct, frozen=True):
     seed: int
     strength: float
 
 
-class Source(Strict, frozen=True):
+class SourceImage(StrictStruct, frozen=True):
     """The init image, and how to use it. `inpaint` and `tiles` draw patches of about `part_side`
     squared. `hires` runs all its steps, and continues the prompt schedule from `first_steps`."""
 
@@ -92,7 +92,7 @@ class Source(Strict, frozen=True):
         return self.mode in ("inpaint", "tiles")
 
 
-class Recipe(Strict, frozen=True):
+class Recipe(StrictStruct, frozen=True):
     """All the settings of one picture. `parent` is the hash of the picture it was made from."""
 
     model: ModelRef
@@ -110,9 +110,9 @@ class Recipe(Strict, frozen=True):
     loras: tuple[Lora, ...] = ()
     embeddings: tuple[FileRef, ...] = ()
     vae: FileRef | None = None
-    refiner: Refiner | None = None
+    refiner: RefinerRef | None = None
     variations: tuple[Variation, ...] = ()
-    source: Source | None = None
+    source: SourceImage | None = None
     references: tuple[Sha256, ...] = ()
     parent: Sha256 | None = None
     speed: Speed = "exact"

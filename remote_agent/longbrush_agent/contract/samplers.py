@@ -52,7 +52,7 @@ SUBSTITUTES = {
 }
 
 
-class Choice(NamedTuple):
+class SamplerChoice(NamedTuple):
     sampler: str
     schedule: str
     warnings: tuple[str, ...] = ()
@@ -68,7 +68,7 @@ _SUBSTITUTES = {_normalise(name): nearest for name, nearest in SUBSTITUTES.items
 _SCHEDULES = {_normalise(a): name for name, aliases in SCHEDULES.items() for a in (name, *aliases)}
 
 
-def resolve_sampler(text: str, schedule: str | None = None, flow: bool = False) -> Choice:
+def resolve_sampler(text: str, schedule: str | None = None, flow: bool = False) -> SamplerChoice:
     """Resolve a name such as `k_euler_a` or `Euler a Karras` to a sampler and a schedule.
 
     A flow model defaults to its own schedule, which is called Uniform."""
@@ -96,4 +96,4 @@ def resolve_sampler(text: str, schedule: str | None = None, flow: bool = False) 
         message = "Align Your Steps has no table for this family, so Uniform takes its place."
         warnings.append(message)
         chosen = "Uniform"
-    return Choice(sampler, chosen, tuple(warnings))
+    return SamplerChoice(sampler, chosen, tuple(warnings))

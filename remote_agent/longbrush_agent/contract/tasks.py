@@ -3,8 +3,8 @@
 from longbrush_agent.contract.errors import Problem
 from longbrush_agent.contract.plan import Job
 from longbrush_agent.contract.protocol import Device, Message, Progress
-from longbrush_agent.contract.training import Course
-from longbrush_agent.contract.usage import Usage
+from longbrush_agent.contract.training import TrainingProgress
+from longbrush_agent.contract.usage import DeviceUsage
 
 
 class Task(Message, frozen=True):
@@ -18,7 +18,7 @@ class Task(Message, frozen=True):
     folder: str = ""
 
 
-class Order(Message, frozen=True, tag="Order"):
+class TaskBatch(Message, frozen=True, tag="Order"):
     """Tasks to draw together. `ahead` more pictures of their jobs are likely to follow."""
 
     tasks: tuple[Task, ...]
@@ -29,7 +29,7 @@ class Abort(Message, frozen=True):
     number: int
 
 
-class GiveWay(Message, frozen=True, tag="GiveWay"):
+class Preempt(Message, frozen=True, tag="GiveWay"):
     """A request to end a task before its next batch."""
 
     number: int
@@ -44,33 +44,33 @@ class Ready(Message, frozen=True):
     all_devices: tuple[str, ...]
 
 
-class WantOrder(Message, frozen=True, tag="WantOrder"):
+class WantTasks(Message, frozen=True, tag="WantOrder"):
     """A request for more tasks, sent once as the last batch is decoded, so they arrive in time."""
 
 
-class Stored(Message, frozen=True, tag="Stored"):
+class ResultStored(Message, frozen=True, tag="Stored"):
     number: int
     name: str
     warnings: tuple[str, ...]
 
 
-class Stalled(Message, frozen=True, tag="Stalled"):
+class WriteStalled(Message, frozen=True, tag="Stalled"):
     """Notice that a finished picture cannot be written yet. The worker holds it and retries."""
 
     number: int
     problem: Problem
 
 
-class Trained(Message, frozen=True, tag="Trained"):
+class TrainingUpdate(Message, frozen=True, tag="Trained"):
     number: int
-    course: Course
+    course: TrainingProgress
 
 
 class TaskEnded(Message, frozen=True):
     number: int
     problem: Problem | None = None
-    usage: Usage = Usage()
+    usage: DeviceUsage = DeviceUsage()
 
 
-ToWorker = Order | Abort | GiveWay | WantPreviews
-FromWorker = Ready | WantOrder | Progress | Stored | Stalled | Trained | TaskEnded
+ToWorker = TaskBatch | Abort | Preempt | WantPreviews
+FromWorker = Ready | WantTasks | Progress | ResultStored | WriteStalled | TrainingUpdate | TaskEnded

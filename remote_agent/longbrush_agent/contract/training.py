@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 import msgspec
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.recipe import MAX_SEED, Sha256, Strict, check_range
+from longbrush_agent.contract.recipe import MAX_SEED, Sha256, StrictStruct, check_range
 
 Method = Literal["lora", "dreambooth", "full"]
 METHODS: dict[Method, str] = {"lora": "LoRA", "dreambooth": "DreamBooth", "full": "Full fine-tune"}
@@ -23,7 +23,7 @@ STATE_PATH = "state.safetensors"  # among a job's files
 Whole = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 
-class Settings(Strict, frozen=True, omit_defaults=False):
+class TrainingSettings(StrictStruct, frozen=True, omit_defaults=False):
     """A run's hyperparameters. A step accumulates `accumulation` batches.
 
     If `checkpointing` is None, the host decides on gradient checkpointing. A LoRA's alpha equals
@@ -47,7 +47,7 @@ class Settings(Strict, frozen=True, omit_defaults=False):
         return self.method == "lora"
 
     @property
-    def stops(self) -> list[int]:
+    def checkpoint_steps(self) -> list[int]:
         """The steps at which checkpoints are made. The last is the result."""
         count = self.checkpoints
         return sorted({math.ceil(self.steps * (each + 1) / count) for each in range(count)})
@@ -66,14 +66,14 @@ class Settings(Strict, frozen=True, omit_defaults=False):
             raise LongbrushError("bad_value", message, "Give a small number, such as 1e-4.")
 
 
-class Heft(Strict, frozen=True):
+class ParameterCounts(StrictStruct, frozen=True):
     """The parameter counts of a model's denoising network and its text encoders."""
 
     network: Whole
     text: Whole
 
 
-class Example(Strict, frozen=True):
+class TrainingExample(StrictStruct, frozen=True):
     """A training picture, resized to its bucket, with a caption that has no prompt syntax."""
 
     picture: Sha256
@@ -82,7 +82,7 @@ class Example(Strict, frozen=True):
     repeats: int = 1
 
 
-class Saved(Strict, frozen=True):
+class SavedState(StrictStruct, frozen=True):
     """A file with the full state from which a run can resume."""
 
     step: Whole
@@ -99,13 +99,13 @@ class Saved(Strict, frozen=True):
         return cls(int(match[1]), match[3], int(match[2])) if match else None
 
 
-class Course(msgspec.Struct, frozen=True):
+class TrainingProgress(msgspec.Struct, frozen=True):
     """A run's progress. Each of `losses` is the mean over an equal span of the steps so far."""
 
     step: Whole = 0
     losses: Annotated[tuple[float, ...], msgspec.Meta(max_length=CURVE_POINTS)] = ()
     step_s: float = 0
-    saved: Saved | None = None
+    saved: SavedState | None = None
 
 
 def as_prompt(caption: str) -> str:
@@ -113,13 +113,13 @@ def as_prompt(caption: str) -> str:
     return re.sub(r"([()\[\]#\\])", r"\\\1", caption).replace("<", " ")
 
 
-def curve_of(losses: list[float]) -> tuple[float, ...]:
+def loss_curve(losses: list[float]) -> tuple[float, ...]:
     stride = max(1, math.ceil(len(losses) / CURVE_POINTS))
     runs = (losses[start : start + stride] for start in range(0, len(losses), stride))
     return tuple(float(f"{sum(run) / len(run):.4g}") for run in runs)
 
 
-def states_in(folder: Path) -> list[Saved]:
+def states_in(folder: Path) -> list[SavedState]:
     """List the saved states in a folder, oldest first."""
-    found = (Saved.parse(path.name) for path in folder.glob("*.state"))
+    found = (SavedState.parse(path.name) for path in folder.glob("*.state"))
     return sorted(filter(None, found), key=lambda saved: saved.step)

@@ -3,7 +3,7 @@
 import msgspec
 
 
-class Usage(msgspec.Struct, frozen=True):
+class DeviceUsage(msgspec.Struct, frozen=True):
     """Device time, summed over workers. `held_s` runs from a worker's first picture of the job to
     its last, and `busy_s` is the part of that spent drawing."""
 
@@ -15,6 +15,6 @@ class Usage(msgspec.Struct, frozen=True):
     def busy_share(self) -> float | None:
         return min(1, self.busy_s / self.held_s) if self.held_s > 0 else None
 
-    def plus(self, other: "Usage") -> "Usage":
+    def plus(self, other: "DeviceUsage") -> "DeviceUsage":
         peak = max(self.peak_bytes, other.peak_bytes)
-        return Usage(self.busy_s + other.busy_s, self.held_s + other.held_s, peak)
+        return DeviceUsage(self.busy_s + other.busy_s, self.held_s + other.held_s, peak)

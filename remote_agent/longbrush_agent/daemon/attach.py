@@ -14,13 +14,13 @@ import psutil
 from longbrush_agent.contract.build import agent_command, spawn_detached
 from longbrush_agent.contract.framing import MARKER
 from longbrush_agent.contract.protocol import EXIT_NOT_RUNNING
-from longbrush_agent.daemon.places import EXIT_ALREADY_RUNNING, SECRET_BYTES, Places
+from longbrush_agent.daemon.paths import EXIT_ALREADY_RUNNING, SECRET_BYTES, AgentPaths
 
 START_TIMEOUT_S = 40
 MAX_LOG_BYTES = 5 << 20
 
 
-def run_attach(places: Places, start: bool) -> int:
+def run_attach(places: AgentPaths, start: bool) -> int:
     try:
         daemon = _connect(places) or (_start_and_connect(places) if start else None)
     except OSError as error:
@@ -46,7 +46,7 @@ def _relay_input(daemon: socket.socket) -> None:
         daemon.shutdown(socket.SHUT_WR)
 
 
-def _connect(places: Places) -> socket.socket | None:
+def _connect(places: AgentPaths) -> socket.socket | None:
     endpoint = places.find_endpoint()
     if endpoint is None or not psutil.pid_exists(endpoint.pid):
         return None
@@ -64,7 +64,7 @@ def _connect(places: Places) -> socket.socket | None:
     return None
 
 
-def _start_and_connect(places: Places) -> socket.socket:
+def _start_and_connect(places: AgentPaths) -> socket.socket:
     places.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     with contextlib.suppress(OSError):
         if places.log.stat().st_size > MAX_LOG_BYTES:
@@ -84,6 +84,6 @@ def _start_and_connect(places: Places) -> socket.socket:
     raise OSError(f"the daemon does not answer; its log is {places.log}")
 
 
-def _spawn(places: Places) -> subprocess.Popen[bytes]:
+def _spawn(places: AgentPaths) -> subprocess.Popen[bytes]:
     command = agent_command("daemon", "--state", places.state, "--work", places.work)
     return spawn_detached(command, places.log, places.state)

@@ -12,10 +12,10 @@ from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem
 from longbrush_agent.contract.picture import PNG, OutboxName
 from longbrush_agent.daemon.collectors import Collector, Collectors
-from longbrush_agent.daemon.disk import Disk
-from longbrush_agent.daemon.fleets import Fleets
+from longbrush_agent.daemon.disk import DiskManager
+from longbrush_agent.daemon.file_sender import FileSender
+from longbrush_agent.daemon.fleets import FleetSupervisor
 from longbrush_agent.daemon.outbox import Outbox
-from longbrush_agent.daemon.pieces import Pieces
 from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.daemon.store import ModelStore
 from longbrush_agent.daemon.streams import read_frame
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 decoder: msgspec.msgpack.Decoder[p.ToDaemon] = msgspec.msgpack.Decoder(p.ToDaemon)
 
 
-class Client:
+class ClientConnection:
     def __init__(
         self,
         hello: p.Hello,
@@ -35,21 +35,21 @@ class Client:
         scheduler: Scheduler,
         outbox: Outbox,
         store: ModelStore,
-        fleets: Fleets,
+        fleets: FleetSupervisor,
         review_models: Callable[[], None],
         show_busy: Callable[[], None],
         collectors: Collectors | None = None,
-        disk: Disk | None = None,
+        disk: DiskManager | None = None,
     ) -> None:
         self.hello = hello
         self._writer = writer
         self._scheduler = scheduler
         self._outbox = outbox
         self._store = store
-        self._disk = disk or Disk.of(store, scheduler)
+        self._disk = disk or DiskManager.of(store, scheduler)
         self._fleets = fleets
         self._review_models = review_models
-        self.pieces = Pieces(outbox, hello.library, show_busy)
+        self.file_sender = FileSender(outbox, hello.library, show_busy)
         self._wake = asyncio.Event()
         self._collectors = collectors or Collectors(scheduler, outbox)
         self._collector = Collector(hello, self._wake.set, set(hello.jobs))
@@ -137,17 +137,17 @@ class Client:
                 self._store.signed_urls |= request.urls
                 self._review_models()
             case p.AskPiece():
-                self.pieces.open(request)
-                self.send(p.Piece(await asyncio.to_thread(self.pieces.read, request.offset)))
-            case p.AskHoldings():
-                self.send(p.Holdings(await asyncio.to_thread(self._store.holdings)))
+                self.file_sender.open(request)
+                self.send(p.Piece(await asyncio.to_thread(self.file_sender.read, request.offset)))
+            case p.AskStoredHashes():
+                self.send(p.StoredHashes(await asyncio.to_thread(self._store.hashes)))
 
     def _submit(self, request: p.Submit) -> None:
         self._collector.want(request.job)
         self._store.modified_ns |= request.modified_ns
         entry = self._scheduler.find(self.hello.library, request.job)
         if entry:
-            self._scheduler.note_leaving(entry, self.hello.copy, has_left=False)
+            self._scheduler.set_copy_left(entry, self.hello.copy, has_left=False)
         is_shared = self._collectors.is_wanted_elsewhere(self._collector, request.job)
         if is_shared and entry and request.round <= entry.standing.round:
             request = msgspec.structs.replace(request, have=[])  # the other copy may lack those
@@ -166,7 +166,7 @@ class Client:
             self._collectors.give_up(self._collector, request.job)
             if isinstance(request, p.Cancel):
                 if entry:
-                    self._scheduler.note_leaving(entry, self.hello.copy, has_left=True)
+                    self._scheduler.set_copy_left(entry, self.hello.copy, has_left=True)
                 self.send(p.JobStatus(request.job, request.round, p.HostJobState.CANCELLED))
             return
         if entry and request.round < entry.standing.round:
@@ -232,7 +232,7 @@ class Client:
             if name.media_type != PNG:
                 if size := self._outbox.size(library, name):
                     self._in_flight[name.job, name.index] = 0
-                    return p.Parcel(name.job, name.index, name.sha256, size)
+                    return p.LargeResult(name.job, name.index, name.sha256, size)
             elif data := await asyncio.to_thread(self._outbox.read, library, name):
                 self._in_flight[name.job, name.index] = len(data)
                 return p.Result(name.job, name.index, name.media_type, name.sha256, data)

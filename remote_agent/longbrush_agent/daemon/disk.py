@@ -19,11 +19,11 @@ from msgspec.structs import replace
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.plan import ModelFile
-from longbrush_agent.daemon.entry import Entry
-from longbrush_agent.daemon.places import Places
+from longbrush_agent.daemon.paths import AgentPaths
+from longbrush_agent.daemon.queued_job import QueuedJob
 from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.daemon.store import ModelStore
-from longbrush_agent.daemon.uses import Use, Uses
+from longbrush_agent.daemon.use_log import FileUse, UseLog
 
 RESERVE_BYTES, RESERVE_SHARE = 2e9, 0.05  # the lesser is kept free for pictures
 SMALL_SHARE = 0.01  # of the reserve: smaller files are not worth measuring a network volume for
@@ -37,36 +37,36 @@ async def _no_engine() -> None:
     pass
 
 
-class Disk:
+class DiskManager:
     def __init__(
         self,
-        places: Places,
+        places: AgentPaths,
         store: ModelStore,
         scheduler: Scheduler,
         restart_engine: Callable[[], Awaitable[None]] = _no_engine,
-        on_deleted: Callable[[p.Holdings], None] = lambda holdings: None,
+        on_deleted: Callable[[p.StoredHashes], None] = lambda holdings: None,
     ) -> None:
         self._places, self._store, self._scheduler = places, store, scheduler
         self._restart_engine, self._on_deleted = restart_engine, on_deleted
-        self.uses = Uses(places)
+        self.use_log = UseLog(places)
         self.is_deleting = False
         self._lock = asyncio.Lock()
-        self._drawing: list[Entry] = []
+        self._drawing: list[QueuedJob] = []
         self._loaded: dict[str, set[str]] = {}  # files, by their model; the latest comes last
         self._periodic: dict[str, tuple[float, asyncio.Task[None]]] = {}
         self._others: tuple[float, int] | None = None  # when they were measured, and their size
 
     @staticmethod
-    def of(store: ModelStore, scheduler: Scheduler) -> "Disk":
+    def of(store: ModelStore, scheduler: Scheduler) -> "DiskManager":
         """Create a manager for a model store that has no daemon."""
-        return Disk(Places(store.root, store.root), store, scheduler)
+        return DiskManager(AgentPaths(store.root, store.root), store, scheduler)
 
-    def review(self, entries: list[Entry]) -> None:
+    def review(self, entries: list[QueuedJob]) -> None:
         """Track the files that open jobs use, and evict if their results cannot be written."""
         drawing = [entry for entry in entries if entry.tasks]
         if drawing != self._drawing:
             for entry in {*drawing, *self._drawing}:
-                self.uses.note(entry.job)
+                self.use_log.note(entry.job)
             for entry in drawing:
                 model = entry.job.plan.recipe.model.sha256
                 self._loaded[model] = self._loaded.pop(model, set()) | _stored_files([entry])
@@ -75,7 +75,7 @@ class Disk:
         self._every("record", RECORD_S, self._record)
         stalls = (entry.holdups.get("outbox") for entry in drawing)
         if any(stall and stall.code == "disk_full" for stall in stalls):
-            self._every("relieve", RELIEVE_S, lambda: self.spare(1, drawing, is_full=True))
+            self._every("relieve", RELIEVE_S, lambda: self.try_make_room(1, drawing, is_full=True))
 
     def _every(
         self, name: str, interval_s: float, action: Callable[[], Coroutine[None, None, None]]
@@ -85,8 +85,8 @@ class Disk:
             self._periodic[name] = time.monotonic(), asyncio.create_task(action())
 
     async def _record(self) -> None:
-        if self.uses.is_due(needed := frozenset(self._needed())):
-            await asyncio.to_thread(self.uses.save, needed)
+        if self.use_log.is_due(needed := frozenset(self._needed())):
+            await asyncio.to_thread(self.use_log.save, needed)
 
     async def usage(self) -> p.DiskUsage:
         usage = await asyncio.to_thread(self._measure)
@@ -110,17 +110,19 @@ class Disk:
         """Evict models to make room for these files, or raise if they still would not fit."""
         wanted = {file.sha256 for file in missing}
         entries = [e for e in self._scheduler.open_entries() if wanted & _stored_files([e])]
-        owed = self._store.owed(missing)
-        room = await self._evict(owed, entries, wanted, self._store.take_fullness())
+        owed = self._store.remaining_bytes(missing)
+        room = await self._evict(owed, entries, wanted, self._store.pop_disk_full())
         self._store.check_room(missing, room)
 
-    async def spare(self, needed: float, entries: list[Entry], is_full: bool = False) -> None:
+    async def try_make_room(
+        self, needed: float, entries: list[QueuedJob], is_full: bool = False
+    ) -> None:
         """Evict models if that frees the `needed` bytes which these jobs are about to write."""
         with contextlib.suppress(OSError):
             await self._evict(needed, entries, (), is_full)
 
     async def _evict(
-        self, needed: float, entries: list[Entry], keep: Collection[str], is_full: bool
+        self, needed: float, entries: list[QueuedJob], keep: Collection[str], is_full: bool
     ) -> int | None:
         """Evict if needed, and return the most space obtainable, or None if it was not measured.
         `is_full` means that a write has just failed: a network volume hides its quota."""
@@ -144,7 +146,7 @@ class Disk:
                     self._scheduler.warn(entry, _eviction_notice(deleted))
             return usage.free_bytes + spare_bytes
 
-    async def _delete(self, files: list[p.StoredFile]) -> list[p.StoredFile]:
+    async def _delete(self, files: list[p.HostFile]) -> list[p.HostFile]:
         """Delete files from the store, and return the ones that were deleted."""
         hashes = {file.sha256 for file in files}
         if not self._is_drawing() and any(hashes & each for each in self._loaded.values()):
@@ -159,8 +161,8 @@ class Disk:
         finally:
             self.is_deleting = False
         log.info("deleted %d stored files", len(gone))
-        self.uses.forget(gone)
-        self._on_deleted(p.Holdings(await asyncio.to_thread(self._store.holdings)))
+        self.use_log.forget(gone)
+        self._on_deleted(p.StoredHashes(await asyncio.to_thread(self._store.hashes)))
         return [file for file in files if file.sha256 in gone]
 
     def _needed(self) -> set[str]:
@@ -184,12 +186,12 @@ class Disk:
 
     def _measure(self) -> p.DiskUsage:
         places, (total, free) = self._places, self._capacity()
-        uses, needed_elsewhere = self.uses.read_all()
+        uses, needed_elsewhere = self.use_log.read_all()
         files = []
         for sha256, (size, modified_at, is_whole) in self._store.sizes().items():
-            use = uses.get(sha256, Use(modified_at))
+            use = uses.get(sha256, FileUse(modified_at))
             names, in_use = tuple(sorted(use.names)), sha256 in needed_elsewhere
-            files.append(p.StoredFile(sha256, size, use.at, names, in_use, is_whole))
+            files.append(p.HostFile(sha256, size, use.at, names, in_use, is_whole))
         compiled, results = _folder_bytes(places.compiled), _folder_bytes(places.outbox)
         if self._others is None or time.monotonic() - self._others[0] > MEASURE_S:
             counted = (places.models, places.compiled, places.outbox)
@@ -199,18 +201,18 @@ class Disk:
         return p.DiskUsage(total, free, tuple(files), compiled, results, self._others[1])
 
 
-def _stored_files(entries: list[Entry]) -> set[str]:
+def _stored_files(entries: list[QueuedJob]) -> set[str]:
     manifests = (manifest for entry in entries for manifest in entry.job.manifests)
     return {file.sha256 for each in manifests for file in each.files if not file.local}
 
 
-def _oldest(files: list[p.StoredFile], size: float) -> list[p.StoredFile]:
+def _oldest(files: list[p.HostFile], size: float) -> list[p.HostFile]:
     """Choose least recently used files totalling `size`, keeping each model's files together."""
 
-    def age(file: p.StoredFile) -> tuple[float, tuple[str, ...]]:
+    def age(file: p.HostFile) -> tuple[float, tuple[str, ...]]:
         return file.used_at, file.names
 
-    chosen: list[p.StoredFile] = []
+    chosen: list[p.HostFile] = []
     for _, together in itertools.groupby(sorted(files, key=age), age):
         if size <= 0:
             break
@@ -219,7 +221,7 @@ def _oldest(files: list[p.StoredFile], size: float) -> list[p.StoredFile]:
     return chosen
 
 
-def _eviction_notice(deleted: list[p.StoredFile]) -> str:
+def _eviction_notice(deleted: list[p.HostFile]) -> str:
     names = sorted({name for file in deleted for name in file.names})
     listed = ", ".join(names[:MAX_TOLD_NAMES])
     if len(names) > MAX_TOLD_NAMES or not all(file.names for file in deleted):

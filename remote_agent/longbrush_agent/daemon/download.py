@@ -80,7 +80,7 @@ class _Piece:
     ) -> None:
         self.buffer = self.buffer or memoryview(bytearray(self.size))
         while self.filled < self.size and should_continue():
-            with web.explained(file):
+            with web.translate_errors(file):
                 count = reply.readinto(self.buffer[self.filled : self.filled + READ_BYTES])
             if not count:
                 raise InterruptedDownloadError(file, "the connection closed")

@@ -13,12 +13,12 @@ import msgspec
 from longbrush_agent.contract.build import agent_command, spawn_detached
 from longbrush_agent.contract.errors import Problem, disk_problem
 from longbrush_agent.contract.files import write_durably
-from longbrush_agent.contract.fleet import Keys, Report
+from longbrush_agent.contract.fleet import BulkReport, FleetKeys
 from longbrush_agent.contract.indices import Span
 from longbrush_agent.contract.plan import Job
 from longbrush_agent.contract.protocol import HostJobState
-from longbrush_agent.daemon.entry import Entry
-from longbrush_agent.daemon.places import Places
+from longbrush_agent.daemon.paths import AgentPaths
+from longbrush_agent.daemon.queued_job import QueuedJob
 from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.watchdog import variable
 
@@ -31,7 +31,7 @@ _UNTRUSTED_HOST = Problem(
 )
 
 
-class Order(msgspec.Struct, frozen=True):
+class ControllerSpec(msgspec.Struct, frozen=True):
     """The input of a controller: a job, its round, and the indices that the library has."""
 
     job: Job
@@ -39,7 +39,7 @@ class Order(msgspec.Struct, frozen=True):
     have: list[Span]
 
 
-class RunFolder(NamedTuple):
+class ControllerFolder(NamedTuple):
     """The files through which the daemon and a controller communicate."""
 
     path: Path
@@ -64,22 +64,22 @@ class RunFolder(NamedTuple):
     def lock(self) -> filelock.BaseFileLock:
         return filelock.FileLock(self.path / "lock", timeout=0)
 
-    def read_report(self) -> Report | None:
+    def read_report(self) -> BulkReport | None:
         with contextlib.suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(self.report.read_bytes(), type=Report)
+            return msgspec.json.decode(self.report.read_bytes(), type=BulkReport)
         return None
 
 
-class Fleets:
-    def __init__(self, places: Places, scheduler: Scheduler) -> None:
+class FleetSupervisor:
+    def __init__(self, places: AgentPaths, scheduler: Scheduler) -> None:
         self._places, self._scheduler = places, scheduler
-        self._started: dict[RunFolder, tuple[float, subprocess.Popen[bytes]]] = {}
+        self._started: dict[ControllerFolder, tuple[float, subprocess.Popen[bytes]]] = {}
 
-    def give_keys(self, entry: Entry, keys: Keys) -> None:
+    def give_keys(self, entry: QueuedJob, keys: FleetKeys) -> None:
         if entry.needs_keys and entry.is_open and entry.supplied:
             folder = self._folder(entry)
             folder.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            order = Order(entry.supplied, entry.standing.round, entry.done.spans())
+            order = ControllerSpec(entry.supplied, entry.standing.round, entry.done.spans())
             write_durably(folder.order, msgspec.json.encode(order))
             write_durably(folder.keys, msgspec.json.encode(keys))
             self.review()
@@ -88,7 +88,9 @@ class Fleets:
         entries = {self._folder(e): e for e in self._scheduler.entries() if e.job.fleet}
         for folder, entry in entries.items():
             self._apply_report(folder, entry)
-        for folder in (RunFolder(keys.parent) for keys in self._places.fleets.glob("*/keys.json")):
+        for folder in (
+            ControllerFolder(keys.parent) for keys in self._places.fleets.glob("*/keys.json")
+        ):
             problem = None
             try:  # a controller wipes its keys when it ends
                 if folder not in entries or not entries[folder].is_open:
@@ -97,16 +99,16 @@ class Fleets:
             except OSError as error:
                 problem = disk_problem(error, folder.path)
             if folder in entries:
-                self._scheduler.hold(entries[folder], "fleet", problem)
+                self._scheduler.set_blocked(entries[folder], "fleet", problem)
 
-    def _folder(self, entry: Entry) -> RunFolder:
-        return RunFolder(self._places.fleets / f"{entry.job.id}-{entry.standing.round}")
+    def _folder(self, entry: QueuedJob) -> ControllerFolder:
+        return ControllerFolder(self._places.fleets / f"{entry.job.id}-{entry.standing.round}")
 
-    def _apply_report(self, folder: RunFolder, entry: Entry) -> None:
+    def _apply_report(self, folder: ControllerFolder, entry: QueuedJob) -> None:
         has_keys = folder.keys.exists()
-        if report := folder.read_report() or (Report(stage="Starting") if has_keys else None):
+        if report := folder.read_report() or (BulkReport(stage="Starting") if has_keys else None):
             if report != entry.standing.report:
-                self._scheduler.take_report(entry, report)
+                self._scheduler.set_report(entry, report)
             if report.outcome and entry.is_open:
                 self._scheduler.end(entry, HostJobState(report.outcome), report.problem)
         elif entry.is_open and _is_untrusted_host():
@@ -115,7 +117,7 @@ class Fleets:
             entry.needs_keys = needed
             self._scheduler.announce(entry)
 
-    def _keep_running(self, folder: RunFolder) -> None:
+    def _keep_running(self, folder: ControllerFolder) -> None:
         started_at, process = self._started.get(folder, (-RESTART_S, None))
         if (process and process.poll() is None) or time.monotonic() - started_at < RESTART_S:
             return

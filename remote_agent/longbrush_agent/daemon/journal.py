@@ -11,17 +11,17 @@ import msgspec
 
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.files import write_durably
-from longbrush_agent.contract.fleet import Aside, Report
+from longbrush_agent.contract.fleet import BulkReport, SkippedItems
 from longbrush_agent.contract.indices import Span
 from longbrush_agent.contract.plan import Job, decode_job
 from longbrush_agent.contract.protocol import HostJobState
-from longbrush_agent.contract.training import Course
+from longbrush_agent.contract.training import TrainingProgress
 
 JOURNAL_FORMAT = 1
 log = logging.getLogger(__name__)
 
 
-class Standing(msgspec.Struct):
+class JobProgress(msgspec.Struct):
     """A job's mutable state. `attempting` is saved before a worker is given any of the job."""
 
     order: int
@@ -33,9 +33,9 @@ class Standing(msgspec.Struct):
     problem: Problem | None = None
     warnings: list[str] = []
     paused: bool = False
-    aside: Aside = msgspec.field(default_factory=Aside)  # these count as done
-    report: Report | None = None
-    course: Course | None = None
+    aside: SkippedItems = msgspec.field(default_factory=SkippedItems)  # these count as done
+    report: BulkReport | None = None
+    course: TrainingProgress | None = None
     format: int = JOURNAL_FORMAT
     left_by: list[str] = []  # copies of its library that cancelled it while another waited for it
 
@@ -48,11 +48,11 @@ class Journal:
         stem = f"{job.library}-{job.id}"
         return self.folder / f"{stem}.job.json", self.folder / f"{stem}.standing.json"
 
-    def load(self) -> Iterator[tuple[Job, Standing]]:
+    def load(self) -> Iterator[tuple[Job, JobProgress]]:
         for path in self.folder.glob("*.job.json"):
             try:
                 job = decode_job(path.read_bytes())
-                standing = msgspec.json.decode(self._paths(job)[1].read_bytes(), type=Standing)
+                standing = msgspec.json.decode(self._paths(job)[1].read_bytes(), type=JobProgress)
             except (OSError, LongbrushError, msgspec.DecodeError) as error:
                 log.warning("passing over %s, which its desktop will send again: %s", path, error)
                 continue
@@ -62,7 +62,7 @@ class Journal:
     def save_job(self, job: Job) -> None:
         write_durably(self._paths(job)[0], msgspec.json.encode(job))
 
-    def save_standing(self, job: Job, standing: Standing) -> None:
+    def save_progress(self, job: Job, standing: JobProgress) -> None:
         write_durably(self._paths(job)[1], msgspec.json.encode(standing))
 
     def remove(self, job: Job) -> None:

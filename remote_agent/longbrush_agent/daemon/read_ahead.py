@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from longbrush_agent.daemon.entry import Entry
+from longbrush_agent.daemon.queued_job import QueuedJob
 
 MEMORY_SHARE = 0.5  # of free RAM: with more, the files would evict one another from the cache
 _PIECE_BYTES = 8 << 20
@@ -18,11 +18,11 @@ _PIECE_BYTES = 8 << 20
 
 class ReadAhead:
     def __init__(self) -> None:
-        self._prepared: Entry | None = None
+        self._prepared: QueuedJob | None = None
         self._thread: threading.Thread | None = None
 
-    def prepare(self, queue: list[Entry]) -> None:
-        waiting = next((e for e in queue if e.supplied and e.draws_here and not e.tasks), None)
+    def prepare(self, queue: list[QueuedJob]) -> None:
+        waiting = next((e for e in queue if e.supplied and e.runs_here and not e.tasks), None)
         if waiting is self._prepared or (self._thread and self._thread.is_alive()):
             return
         self._prepared = waiting

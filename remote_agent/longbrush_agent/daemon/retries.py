@@ -16,7 +16,7 @@ _REMEDY = (
 
 
 @dataclass
-class Retry:
+class RetryState:
     """One file's failures since its download last made new progress."""
 
     problem: Problem
@@ -26,13 +26,13 @@ class Retry:
     since: float = field(default_factory=time.monotonic)
 
 
-class Retries:
+class DownloadRetries:
     """Backoff state by file, so that jobs waiting for one model do not each ask its site."""
 
     def __init__(self) -> None:
-        self._by_hash: dict[str, Retry] = {}
+        self._by_hash: dict[str, RetryState] = {}
 
-    def holdup(self, sha256: str) -> Problem | None:
+    def blocking_problem(self, sha256: str) -> Problem | None:
         """Return the last problem if it is too soon to retry this file, else None."""
         retry = self._by_hash.get(sha256)
         return retry.problem if retry and time.monotonic() < retry.next_at else None
@@ -46,7 +46,7 @@ class Retries:
         report, which is not transient if the download is given up."""
         retry, now = self._by_hash.get(sha256), time.monotonic()
         if retry is None or received > retry.furthest:
-            retry = self._by_hash[sha256] = Retry(problem, received)
+            retry = self._by_hash[sha256] = RetryState(problem, received)
         pause_s = max(asked_s, BACKOFF_S[min(retry.failures, len(BACKOFF_S) - 1)])
         retry.problem, retry.next_at = problem, now + pause_s
         retry.failures += 1

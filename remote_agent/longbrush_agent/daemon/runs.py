@@ -13,8 +13,8 @@ from pathlib import Path
 from longbrush_agent.contract.plan import Job
 from longbrush_agent.contract.protocol import HostJobState
 from longbrush_agent.contract.training import STATE_PATH, states_in
-from longbrush_agent.daemon.entry import Entry
 from longbrush_agent.daemon.outbox import Outbox
+from longbrush_agent.daemon.queued_job import QueuedJob
 
 KEPT_S = 14 * 86_400
 
@@ -28,7 +28,7 @@ def _visible_and_hidden(outbox: Outbox, job: Job) -> tuple[Path, Path]:
     return folder, folder.with_name(f".{folder.name}")
 
 
-def take_up(outbox: Outbox, entry: Entry) -> None:
+def restore_run_folder(outbox: Outbox, entry: QueuedJob) -> None:
     """Unhide a run's folder. If it has a usable state, do not wait for the desktop's copy."""
     (folder, hidden), plan = _visible_and_hidden(outbox, entry.job), entry.job.training
     with contextlib.suppress(OSError):
@@ -36,10 +36,10 @@ def take_up(outbox: Outbox, entry: Entry) -> None:
     if plan and plan.resume and (lacking := next(entry.free_indices(), None)) is not None:
         useful = range(plan.resume.step, plan.step_of(lacking) + 1)
         if any(each.step in useful for each in states_in(folder)):
-            entry.job = entry.job.resuming(None)
+            entry.job = entry.job.with_resume_state(None)
 
 
-def put_away(outbox: Outbox, entry: Entry) -> None:
+def retire_run_folder(outbox: Outbox, entry: QueuedJob) -> None:
     """Delete the folder of a run that finished or diverged, and hide that of any other."""
     folder, hidden = _visible_and_hidden(outbox, entry.job)
     if entry.state == HostJobState.DONE or (entry.problem and entry.problem.code == "nan"):

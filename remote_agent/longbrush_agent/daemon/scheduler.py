@@ -8,18 +8,18 @@ from collections.abc import Callable, Iterable, Iterator
 
 from longbrush_agent.contract.batching import batch_key, files_agree
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem, unexpected
-from longbrush_agent.contract.fleet import Report
+from longbrush_agent.contract.fleet import BulkReport
 from longbrush_agent.contract.indices import IndexSet
 from longbrush_agent.contract.memory import check_memory
 from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.plan import decode_job
 from longbrush_agent.contract.protocol import Device, HostJobState, JobStatus, Submit
 from longbrush_agent.contract.tasks import Task
-from longbrush_agent.contract.training import Course
+from longbrush_agent.contract.training import TrainingProgress
 from longbrush_agent.daemon import runs
-from longbrush_agent.daemon.entry import Entry
-from longbrush_agent.daemon.journal import Journal, Standing
+from longbrush_agent.daemon.journal import JobProgress, Journal
 from longbrush_agent.daemon.outbox import Outbox
+from longbrush_agent.daemon.queued_job import QueuedJob
 
 MAX_CRASHES = 4  # in a row, with no picture drawn between them
 MAX_ORDER_PICTURES = 16
@@ -27,10 +27,10 @@ MAX_READY = MAX_ORDER_PICTURES * 8  # jobs that are looked at to fill one order
 MAX_WARNINGS = 20
 
 
-def _batchable_jobs(ready: list[Entry]) -> list[Entry]:
+def _batchable_jobs(ready: list[QueuedJob]) -> list[QueuedJob]:
     """Return the first job, and the consecutive jobs after it that can share its batch."""
 
-    def key(entry: Entry) -> object:
+    def key(entry: QueuedJob) -> object:
         return entry.job.priority, batch_key(entry.job.recipe_at(next(entry.free_indices())))
 
     group = ready[:1]
@@ -48,12 +48,12 @@ def _batchable_jobs(ready: list[Entry]) -> list[Entry]:
     return group
 
 
-def _add_warnings(entry: Entry, warnings: Iterable[str]) -> None:
+def _add_warnings(entry: QueuedJob, warnings: Iterable[str]) -> None:
     entry.standing.warnings = list(dict.fromkeys([*entry.standing.warnings, *warnings]))
     del entry.standing.warnings[MAX_WARNINGS:]
 
 
-def _queue_order(entry: Entry) -> tuple[int, int]:
+def _queue_order(entry: QueuedJob) -> tuple[int, int]:
     return -entry.job.priority, entry.standing.order
 
 
@@ -61,12 +61,12 @@ class _FilteredQueue:
     """The entries that meet a condition, in queue order. It is updated on each change, so that the
     daemon's loop never scans every job."""
 
-    def __init__(self, condition: Callable[[Entry], object]) -> None:
+    def __init__(self, condition: Callable[[QueuedJob], object]) -> None:
         self._condition = condition
-        self._members: set[Entry] = set()
-        self.entries: list[Entry] = []
+        self._members: set[QueuedJob] = set()
+        self.entries: list[QueuedJob] = []
 
-    def update(self, entry: Entry, is_listed: bool) -> None:
+    def update(self, entry: QueuedJob, is_listed: bool) -> None:
         belongs = is_listed and self._condition(entry)
         if belongs and entry not in self._members:
             self._members.add(entry)
@@ -85,37 +85,39 @@ class Scheduler:
         self._outbox = outbox
         self._on_change = on_change
         self._task_numbers = itertools.count()
-        self._entries: dict[tuple[str, str], Entry] = {}
+        self._entries: dict[tuple[str, str], QueuedJob] = {}
         self._open = _FilteredQueue(lambda entry: entry.is_open)
-        self._drawable = _FilteredQueue(lambda entry: entry.is_open and entry.draws_here)
+        self._drawable = _FilteredQueue(lambda entry: entry.is_open and entry.runs_here)
         self._unchecked = _FilteredQueue(lambda entry: entry.awaits_check)
         self._crashed = _FilteredQueue(lambda entry: entry.is_open and entry.standing.crashes)
         self._fetch_only = _FilteredQueue(lambda entry: not entry.job.plan.count)
         self._last_order = 0
         for job, standing in sorted(journal.load(), key=lambda pair: pair[1].order):
-            entry = Entry(job, standing, IndexSet(standing.done), journalled=True, unsaved=False)
+            entry = QueuedJob(
+                job, standing, IndexSet(standing.done), journalled=True, unsaved=False
+            )
             self._entries[job.library, job.id], self._last_order = entry, standing.order
             self._count_outbox(entry)
             self._reindex(entry)
             if standing.attempting:
                 self._count_crash(entry, "the whole agent was killed")
 
-    def entries(self, library: str | None = None) -> list[Entry]:
+    def entries(self, library: str | None = None) -> list[QueuedJob]:
         return [entry for entry in self._entries.values() if library in (None, entry.job.library)]
 
-    def open_entries(self) -> list[Entry]:
+    def open_entries(self) -> list[QueuedJob]:
         for entry in list(self._fetch_only.entries):  # these end once their files have arrived
             self._reindex(entry)
         return list(self._open.entries)
 
-    def drawable_entries(self) -> list[Entry]:
+    def drawable_entries(self) -> list[QueuedJob]:
         """Return the open, unpaused jobs that this machine draws itself."""
         return list(self._drawable.entries)
 
-    def find(self, library: str, job: str) -> Entry | None:
+    def find(self, library: str, job: str) -> QueuedJob | None:
         return self._entries.get((library, job))
 
-    def status(self, entry: Entry) -> JobStatus:
+    def status(self, entry: QueuedJob) -> JobStatus:
         return JobStatus(
             entry.job.id,
             entry.standing.round,
@@ -146,11 +148,11 @@ class Scheduler:
                 self._drop(entry)
             order = self._last_order = max(time.time_ns(), self._last_order + 1)
             done = IndexSet(request.have if job.training else ())
-            entry = Entry(job, Standing(order, request.round), done)
+            entry = QueuedJob(job, JobProgress(order, request.round), done)
             self._entries[library, job.id] = entry
             self._count_outbox(entry)
             if job.training:
-                runs.take_up(self._outbox, entry)
+                runs.restore_run_folder(self._outbox, entry)
         count = entry.job.plan.count
         entry.done.update((max(0, start), min(stop, count)) for start, stop in request.have)
         entry.standing.paused = request.paused
@@ -169,77 +171,77 @@ class Scheduler:
                     entry.fits = True
                     self.announce(entry)
 
-    def pause(self, entry: Entry, paused: bool) -> None:
+    def pause(self, entry: QueuedJob, paused: bool) -> None:
         if entry.standing.paused != paused:
             entry.standing.paused = paused
             self._changed(entry, save=True)
 
-    def note_leaving(self, entry: Entry, copy: str, has_left: bool) -> None:
+    def set_copy_left(self, entry: QueuedJob, copy: str, has_left: bool) -> None:
         if (copy in entry.standing.left_by) != has_left:
             entry.standing.left_by = sorted({*entry.standing.left_by} ^ {copy})
             self._save(entry)
 
-    def warn(self, entry: Entry, text: str) -> None:
+    def warn(self, entry: QueuedJob, text: str) -> None:
         _add_warnings(entry, [text])
         self._changed(entry)
 
-    def announce(self, entry: Entry) -> None:
+    def announce(self, entry: QueuedJob) -> None:
         self._reindex(entry)
         self._on_change(entry.job.library, entry.job.id)
 
-    def take_report(self, entry: Entry, report: Report) -> None:
+    def set_report(self, entry: QueuedJob, report: BulkReport) -> None:
         entry.standing.report = report
         self._changed(entry)
 
-    def take_course(self, entry: Entry, course: Course) -> None:
-        if course.saved != (entry.standing.course or Course()).saved:
+    def set_training_progress(self, entry: QueuedJob, course: TrainingProgress) -> None:
+        if course.saved != (entry.standing.course or TrainingProgress()).saved:
             entry.standing.crashes = 0
         entry.standing.course = course
-        self.hold(entry, "outbox", None)
+        self.set_blocked(entry, "outbox", None)
         self._changed(entry)
 
-    def end(self, entry: Entry, outcome: HostJobState, problem: Problem | None = None) -> None:
+    def end(self, entry: QueuedJob, outcome: HostJobState, problem: Problem | None = None) -> None:
         if entry.is_open:
             entry.standing.outcome, entry.standing.problem = outcome, problem
         self._changed(entry, save=True)
 
-    def forget(self, entry: Entry) -> None:
+    def forget(self, entry: QueuedJob) -> None:
         if entry.state.is_final:
             self._drop(entry)
             self._journal.remove(entry.job)
             if entry.job.training:
-                runs.put_away(self._outbox, entry)
+                runs.retire_run_folder(self._outbox, entry)
 
-    def hold(self, entry: Entry, part: str, problem: Problem | None) -> None:
+    def set_blocked(self, entry: QueuedJob, part: str, problem: Problem | None) -> None:
         """Record that `part` of the daemon blocks a job with `problem`; None clears it."""
         if entry.holdups.pop(part, None) != problem:
             self._on_change(entry.job.library, entry.job.id)
         if problem:
             entry.holdups[part] = problem
 
-    def is_wanted(self, entry: Entry) -> bool:
+    def is_wanted(self, entry: QueuedJob) -> bool:
         return entry.is_open and self.find(entry.job.library, entry.job.id) is entry
 
-    def ready_entries(self) -> list[Entry]:
+    def ready_entries(self) -> list[QueuedJob]:
         """Return the first jobs with pictures that a worker could start, in queue order."""
         return list(itertools.islice(self._ready(), MAX_READY))
 
-    def next_ready(self) -> Entry | None:
+    def next_ready(self) -> QueuedJob | None:
         return next(self._ready(), None)
 
-    def _ready(self) -> Iterator[Entry]:
+    def _ready(self) -> Iterator[QueuedJob]:
         here = self._drawable.entries
         return (entry for entry in here if entry.supplied and not entry.holdups and entry.unstarted)
 
-    def is_wary(self) -> bool:
+    def has_recent_crash(self) -> bool:
         """Return whether an open job has crashed. Jobs then run apart, to find the cause."""
         return bool(self._crashed.entries)
 
-    def start_order(self, workers: int) -> list[tuple[Entry, Task]]:
+    def start_tasks(self, workers: int) -> list[tuple[QueuedJob, Task]]:
         """Create one worker's next tasks: its share of the first ready job, and of the jobs
         straight after it that can join its batch."""
         while ready := self.ready_entries():
-            group = ready[:1] if self.is_wary() else _batchable_jobs(ready)
+            group = ready[:1] if self.has_recent_crash() else _batchable_jobs(ready)
             left = sum(entry.job.plan.count - len(entry.done) for entry in group)
             # The system kills a process that takes too much memory, so after a crash draw singly.
             singly = group[0].standing.crashes or group[0].triage.suspects
@@ -253,7 +255,7 @@ class Scheduler:
                 return started
         return []
 
-    def _start_task(self, entry: Entry, size: int) -> Task:
+    def _start_task(self, entry: QueuedJob, size: int) -> Task:
         assert entry.supplied
         indices = tuple(itertools.islice(entry.free_indices(), size))
         if plan := entry.job.training:
@@ -266,7 +268,7 @@ class Scheduler:
         self._changed(entry)
         return task
 
-    def stored(self, entry: Entry, name: OutboxName, warnings: tuple[str, ...]) -> None:
+    def result_stored(self, entry: QueuedJob, name: OutboxName, warnings: tuple[str, ...]) -> None:
         self._outbox.add(entry.job.library, name)
         if name.index in entry.done and entry.standing.aside.count:
             entry.standing.aside.count -= 1  # another device was already drawing it
@@ -274,19 +276,19 @@ class Scheduler:
         entry.standing.crashes = 0
         entry.triage.drawn(name.index)
         _add_warnings(entry, warnings)
-        self.hold(entry, "outbox", None)
+        self.set_blocked(entry, "outbox", None)
         self._changed(entry)
 
-    def task_ended(self, entry: Entry, number: int, problem: Problem | None = None) -> None:
+    def task_ended(self, entry: QueuedJob, number: int, problem: Problem | None = None) -> None:
         self._note_progress(entry)
         task = entry.tasks.pop(number)
         entry.standing.attempting = bool(entry.tasks)
-        self.hold(entry, "outbox", None)
+        self.set_blocked(entry, "outbox", None)
         if problem:
             self._fail(entry, [index for index in task.indices if index not in entry.done], problem)
         self._changed(entry)
 
-    def _fail(self, entry: Entry, indices: list[int], problem: Problem) -> None:
+    def _fail(self, entry: QueuedJob, indices: list[int], problem: Problem) -> None:
         """Fail a job. In a bulk render, skip only the pictures that fail when drawn alone."""
         if not entry.job.is_bulk or entry.triage.is_hopeless:
             self.end(entry, HostJobState.FAILED, problem)
@@ -303,16 +305,16 @@ class Scheduler:
             entry.standing.aside.add(len(entry.done) - before, reason)
             entry.standing.crashes = 0
 
-    def _note_progress(self, entry: Entry) -> None:
+    def _note_progress(self, entry: QueuedJob) -> None:
         """Update a bulk render's report. Call this before the entry's tasks change."""
         if entry.job.is_bulk:
-            now, report = time.time(), entry.standing.report or Report()
+            now, report = time.time(), entry.standing.report or BulkReport()
             report.active_s += max(0, now - report.at) if entry.tasks else 0
             report.drawn = len(entry.done) - entry.standing.aside.count
-            report.note(now)
+            report.add_sample(now)
             entry.standing.report = report
 
-    def crashed(self, entry: Entry, cause: str) -> None:
+    def crashed(self, entry: QueuedJob, cause: str) -> None:
         self._outbox.scan()
         self._count_outbox(entry)
         self._count_crash(entry, cause)
@@ -333,17 +335,17 @@ class Scheduler:
             if entry.unsaved:
                 self._save(entry)
 
-    def _journal_attempt(self, entry: Entry) -> bool:
+    def _journal_attempt(self, entry: QueuedJob) -> bool:
         if not entry.standing.attempting:
             entry.standing.attempting = True
             entry.standing.attempting = self._save(entry)
         return entry.standing.attempting
 
-    def _count_outbox(self, entry: Entry) -> None:
+    def _count_outbox(self, entry: QueuedJob) -> None:
         for index in self._outbox.of_job(entry.job.library, entry.job.id):
             entry.done.add(index)
 
-    def _count_crash(self, entry: Entry, cause: str) -> None:
+    def _count_crash(self, entry: QueuedJob, cause: str) -> None:
         entry.standing.attempting = bool(entry.tasks)
         entry.standing.crashes += 1
         if entry.standing.crashes >= MAX_CRASHES:
@@ -353,32 +355,32 @@ class Scheduler:
             self._fail(entry, first, Problem("worker_crashed", message, remedy))
         self._changed(entry, save=True)
 
-    def _changed(self, entry: Entry, save: bool = False) -> None:
+    def _changed(self, entry: QueuedJob, save: bool = False) -> None:
         entry.unsaved = True
         if save and self.find(entry.job.library, entry.job.id) is entry:
             self._save(entry)
         self.announce(entry)
 
-    def _reindex(self, entry: Entry) -> None:
+    def _reindex(self, entry: QueuedJob) -> None:
         is_listed = self.find(entry.job.library, entry.job.id) is entry
         for subset in self._open, self._drawable, self._unchecked, self._crashed, self._fetch_only:
             subset.update(entry, is_listed)
 
-    def _drop(self, entry: Entry) -> None:
+    def _drop(self, entry: QueuedJob) -> None:
         del self._entries[entry.job.library, entry.job.id]
         self._reindex(entry)
 
-    def _save(self, entry: Entry) -> bool:
+    def _save(self, entry: QueuedJob) -> bool:
         entry.standing.done = entry.done.spans()
         try:
             if not entry.journalled:
                 self._journal.save_job(entry.job)
                 entry.journalled = True
-            self._journal.save_standing(entry.job, entry.standing)
+            self._journal.save_progress(entry.job, entry.standing)
         except OSError as error:
             entry.unsaved = True
-            self.hold(entry, "journal", disk_problem(error, self._journal.folder.parent))
+            self.set_blocked(entry, "journal", disk_problem(error, self._journal.folder.parent))
         else:
             entry.unsaved = False
-            self.hold(entry, "journal", None)
+            self.set_blocked(entry, "journal", None)
         return not entry.unsaved

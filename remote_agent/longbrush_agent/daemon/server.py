@@ -15,20 +15,25 @@ import msgspec
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import build_hash
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.daemon.activity import Activity
-from longbrush_agent.daemon.client import Client, decoder
+from longbrush_agent.daemon.activity import ActivityMonitor
+from longbrush_agent.daemon.client import ClientConnection, decoder
 from longbrush_agent.daemon.collectors import Collectors
-from longbrush_agent.daemon.disk import Disk
-from longbrush_agent.daemon.fleets import Fleets
+from longbrush_agent.daemon.disk import DiskManager
+from longbrush_agent.daemon.fleets import FleetSupervisor
 from longbrush_agent.daemon.journal import Journal
+from longbrush_agent.daemon.model_fetcher import ModelFetcher
 from longbrush_agent.daemon.outbox import Outbox
-from longbrush_agent.daemon.places import EXIT_ALREADY_RUNNING, SECRET_BYTES, Endpoint, Places
+from longbrush_agent.daemon.paths import (
+    EXIT_ALREADY_RUNNING,
+    SECRET_BYTES,
+    AgentPaths,
+    DaemonEndpoint,
+)
 from longbrush_agent.daemon.runs import clear_old_runs
 from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.daemon.store import ModelStore
 from longbrush_agent.daemon.streams import read_frame
-from longbrush_agent.daemon.supplier import Supplier
-from longbrush_agent.daemon.workers import Workers
+from longbrush_agent.daemon.workers import WorkerPool
 
 TICK_S = 0.5
 GREETING_TIMEOUT_S = 30
@@ -36,7 +41,7 @@ RELEASE_AFTER_S = 30 * 60  # with no client and no work, the workers give their 
 log = logging.getLogger(__name__)
 
 
-def run_daemon(places: Places) -> int:
+def run_daemon(places: AgentPaths) -> int:
     places.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = filelock.FileLock(places.lock)
     try:
@@ -50,30 +55,32 @@ def run_daemon(places: Places) -> int:
 
 
 class Daemon:
-    def __init__(self, places: Places) -> None:
+    def __init__(self, places: AgentPaths) -> None:
         self._places = places
         self._knock, self._answer = (secrets.token_bytes(SECRET_BYTES) for _ in range(2))
         self._build = build_hash()
-        self._clients: list[Client] = []
+        self._clients: list[ClientConnection] = []
         self._wake = asyncio.Event()
         self._stop: p.Stop | None = None
         self._outbox = Outbox(places.outbox)
         self._store = ModelStore(places.models)
         self._scheduler = Scheduler(Journal(places.journal), self._outbox, self._job_changed)
         self._collectors = Collectors(self._scheduler, self._outbox)
-        self._disk = Disk(
+        self._disk = DiskManager(
             places, self._store, self._scheduler, self._restart_engine, self._show_holdings
         )
-        self._supplier = Supplier(self._scheduler, self._store, self._job_changed, self._disk)
-        self._workers = Workers(places, self._scheduler, self._wake.set, self._show_progress)
-        self._fleets = Fleets(places, self._scheduler)
+        self._supplier = ModelFetcher(self._scheduler, self._store, self._job_changed, self._disk)
+        self._workers = WorkerPool(places, self._scheduler, self._wake.set, self._show_progress)
+        self._fleets = FleetSupervisor(places, self._scheduler)
         self._devices = self._workers.describe()
-        self._activity = Activity(places, self._scheduler)
+        self._activity = ActivityMonitor(places, self._scheduler)
 
     async def run(self) -> None:
         server = await asyncio.start_server(self._admit, "127.0.0.1", 0, limit=1 << 20)
         port = server.sockets[0].getsockname()[1]
-        self._places.publish(Endpoint(os.getpid(), port, self._knock.hex(), self._answer.hex()))
+        self._places.publish(
+            DaemonEndpoint(os.getpid(), port, self._knock.hex(), self._answer.hex())
+        )
         with contextlib.suppress(NotImplementedError):  # Windows has no such signal
             loop = asyncio.get_running_loop()
             loop.add_signal_handler(signal.SIGTERM, self._request_stop, p.Stop(restart=True))
@@ -141,8 +148,8 @@ class Daemon:
     ) -> None:
         review = self._review_jobs
         parts = self._scheduler, self._outbox, self._store, self._fleets
-        client = Client(
-            hello, writer, *parts, review, self._places.show_busy, self._collectors, self._disk
+        client = ClientConnection(
+            hello, writer, *parts, review, self._places.mark_busy, self._collectors, self._disk
         )
         review()
         jobs = tuple(map(self._scheduler.status, self._scheduler.entries(hello.library)))
@@ -159,7 +166,7 @@ class Daemon:
             self._request_stop(await client.serve(reader))
             await asyncio.Future()  # stay listed, to be sent Goodbye once all is saved
         finally:
-            client.pieces.close()
+            client.file_sender.close()
             self._clients.remove(client)
             client.set_collecting(False)
             self._wake.set()
@@ -179,13 +186,13 @@ class Daemon:
             await self._workers.stop()
             self._workers.start()
 
-    def _show_holdings(self, holdings: p.Holdings) -> None:
+    def _show_holdings(self, holdings: p.StoredHashes) -> None:
         for client in self._clients:
             if client.hello.build == self._build:  # another may not know the message
                 client.send(holdings)
 
     def _show_progress(self, library: str, progress: p.Progress) -> None:
-        self._activity.advance()
+        self._activity.note_progress()
         for client in self._clients:
             if client.hello.library == library:
                 client.show_progress(progress)

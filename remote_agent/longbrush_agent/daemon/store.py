@@ -26,7 +26,7 @@ WRITE_BYTES = 8 << 20  # on a network volume, each open and each write is a roun
 FULL_FOR_S = 90  # how long a disk-full error is remembered: until the next retry is due
 
 
-class Stored(NamedTuple):
+class StoreFileStat(NamedTuple):
     size: int
     modified_at: float
     is_whole: bool
@@ -43,18 +43,20 @@ class ModelStore:
         self._appending = threading.RLock()
         self._full_until = 0.0
 
-    def holdings(self) -> tuple[str, ...]:
+    def hashes(self) -> tuple[str, ...]:
         names = (path.name for path in self.root.glob("files/*"))
         return tuple(name for name in names if re.fullmatch("[0-9a-f]{64}", name))
 
-    def sizes(self) -> dict[str, Stored]:
+    def sizes(self) -> dict[str, StoreFileStat]:
         """Return the size and mtime of each complete or partial file, by hash."""
         found = {}
         for path in self.root.glob("files/*"):
             if re.fullmatch("[0-9a-f]{64}", sha256 := path.name.removesuffix(PARTIAL_SUFFIX)):
                 with contextlib.suppress(OSError):
                     status = path.stat()
-                    found[sha256] = Stored(status.st_size, status.st_mtime, sha256 == path.name)
+                    found[sha256] = StoreFileStat(
+                        status.st_size, status.st_mtime, sha256 == path.name
+                    )
         return found
 
     def version(self) -> tuple[int, int] | None:
@@ -85,14 +87,14 @@ class ModelStore:
             return buffered[0] + len(buffered[1])
         return _size(self._partial(sha256)) or 0
 
-    def owed(self, missing: list[ModelFile]) -> int:
+    def remaining_bytes(self, missing: list[ModelFile]) -> int:
         return sum(file.size - self.received(file.sha256) for file in missing)
 
     def check_room(self, missing: list[ModelFile], free: int | None = None) -> None:
         """Raise if the files will not fit, so that half a model does not take pictures' space."""
         self.root.mkdir(parents=True, exist_ok=True)
         free = shutil.disk_usage(self.root).free if free is None else free
-        if (needed := self.owed(missing)) > free:
+        if (needed := self.remaining_bytes(missing)) > free:
             message = (
                 f"The host's disk is too full for the model: it needs {format_size(needed)}, "
                 f"and {self.root} has room for {format_size(free)}."
@@ -100,7 +102,7 @@ class ModelStore:
             remedy = "Free some space there, or use a host with a larger disk."
             raise LongbrushError("disk_full", message, remedy, transient=True)
 
-    def take_fullness(self) -> bool:
+    def pop_disk_full(self) -> bool:
         """Return whether a write recently failed on a full disk, and clear that flag."""
         until, self._full_until = self._full_until, 0
         return time.monotonic() < until

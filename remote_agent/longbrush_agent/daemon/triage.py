@@ -8,7 +8,7 @@ PART_FAILURES = 3  # in a row, after which the rest of that part is not tried
 HOPELESS_PARTS = 100  # in a row, after which the host or the model must be at fault
 
 
-class Triage:
+class FailureTriage:
     def __init__(self) -> None:
         self.suspects: set[int] = set()  # they failed together, and are drawn singly
         self._part, self._failures, self._parts = -1, 0, 0

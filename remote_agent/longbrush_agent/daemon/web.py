@@ -73,7 +73,7 @@ def request(file: ModelFile, url: str | None, span: str = "") -> http.client.HTT
         raise LongbrushError("download", f"{file.path} has no web address to download it from.")
     headers = {"User-Agent": "longbrush"} | ({"Range": f"bytes={span}"} if span else {})
     secure = urllib.request.HTTPSHandler(context=tls_context())
-    with explained(file):
+    with translate_errors(file):
         reply: http.client.HTTPResponse = urllib.request.build_opener(
             _NoDowngradeRedirects, secure
         ).open(urllib.request.Request(url, headers=headers), timeout=TIMEOUT_S)
@@ -81,7 +81,7 @@ def request(file: ModelFile, url: str | None, span: str = "") -> http.client.HTT
 
 
 @contextlib.contextmanager
-def explained(file: ModelFile) -> Iterator[None]:
+def translate_errors(file: ModelFile) -> Iterator[None]:
     """Convert network errors to `LongbrushError`s that omit the URL, which may be signed."""
     try:
         yield

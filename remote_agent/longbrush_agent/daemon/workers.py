@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 import msgspec
 
 from longbrush_agent.contract import framing, tasks
-from longbrush_agent.contract.build import agent_command, detached, worker_environment
+from longbrush_agent.contract.build import agent_command, detached_options, worker_environment
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.protocol import Device, Devices, HostJobState, Progress
-from longbrush_agent.daemon.entry import Entry
-from longbrush_agent.daemon.places import Places
+from longbrush_agent.daemon.paths import AgentPaths
+from longbrush_agent.daemon.queued_job import QueuedJob
 from longbrush_agent.daemon.read_ahead import ReadAhead
 from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.daemon.streams import read_frame
@@ -33,7 +33,7 @@ class Worker:
     device: Device | None = None
     wants_order: bool = False
     previews: bool = False
-    tasks: dict[int, Entry] = field(default_factory=dict)
+    tasks: dict[int, QueuedJob] = field(default_factory=dict)
     aborted_at: dict[int, float] = field(default_factory=dict)
     giving_way: set[int] = field(default_factory=set)
 
@@ -53,10 +53,10 @@ class Worker:
                 self.process.kill()
 
 
-class Workers:
+class WorkerPool:
     def __init__(
         self,
-        places: Places,
+        places: AgentPaths,
         scheduler: Scheduler,
         on_change: Callable[[], None],
         on_progress: Callable[[str, Progress], None],
@@ -95,7 +95,7 @@ class Workers:
             for number, entry in worker.tasks.items():
                 if not self._scheduler.is_wanted(entry):
                     worker.abort(number)
-            if worker.wants_order and not (worker.tasks and self._scheduler.is_wary()):
+            if worker.wants_order and not (worker.tasks and self._scheduler.has_recent_crash()):
                 self._assign_tasks(worker)
             self._preempt(worker)
         if any(worker.tasks for worker in self._workers):
@@ -108,14 +108,14 @@ class Workers:
             is_outranked = any(rival.job.priority > entry.job.priority for rival in rivals)
             if (is_outranked or entry.standing.paused) and number not in worker.giving_way:
                 worker.giving_way.add(number)
-                worker.send(tasks.GiveWay(number))
+                worker.send(tasks.Preempt(number))
 
     def _assign_tasks(self, worker: Worker) -> None:
-        if started := self._scheduler.start_order(len(self._workers)):
+        if started := self._scheduler.start_tasks(len(self._workers)):
             worker.wants_order = False
             worker.tasks |= {task.number: entry for entry, task in started}
             ahead = sum(entry.unstarted for entry, _ in started) // len(self._workers)
-            worker.send(tasks.Order(tuple(task for _, task in started), ahead))
+            worker.send(tasks.TaskBatch(tuple(task for _, task in started), ahead))
 
     def _supervise(self, device_id: str | None) -> None:
         if device_id not in self._supervisors:
@@ -146,7 +146,7 @@ class Workers:
         environment = worker_environment(self._places.compiled)
         try:
             process = await asyncio.create_subprocess_exec(
-                *command, stdin=pipe, stdout=pipe, env=environment, **detached()
+                *command, stdin=pipe, stdout=pipe, env=environment, **detached_options()
             )
         except OSError as error:
             log.error("cannot run %s: %s", command[0], error)
@@ -180,20 +180,22 @@ class Workers:
                 for device_id in message.all_devices[1:]:
                     self._supervise(device_id)
                 self._on_change()
-            case tasks.WantOrder():
+            case tasks.WantTasks():
                 worker.wants_order = True
                 self._on_change()
             case Progress():
                 for entry in set(worker.tasks.values()):
                     if entry.job.id == message.job:
                         self._on_progress(entry.job.library, message)
-            case tasks.Stored():
+            case tasks.ResultStored():
                 if name := OutboxName.parse(message.name):
-                    self._scheduler.stored(worker.tasks[message.number], name, message.warnings)
-            case tasks.Stalled():
-                self._scheduler.hold(worker.tasks[message.number], "outbox", message.problem)
-            case tasks.Trained():
-                self._scheduler.take_course(worker.tasks[message.number], message.course)
+                    self._scheduler.result_stored(
+                        worker.tasks[message.number], name, message.warnings
+                    )
+            case tasks.WriteStalled():
+                self._scheduler.set_blocked(worker.tasks[message.number], "outbox", message.problem)
+            case tasks.TrainingUpdate():
+                self._scheduler.set_training_progress(worker.tasks[message.number], message.course)
             case tasks.TaskEnded():
                 entry = worker.tasks.pop(message.number)
                 worker.aborted_at.pop(message.number, None)

@@ -14,7 +14,7 @@ from obstore import exceptions
 from obstore.store import AzureStore, S3Store
 
 from longbrush_agent.contract.errors import LongbrushError, printable
-from longbrush_agent.contract.fleet import Place
+from longbrush_agent.contract.fleet import BucketConfig
 
 if TYPE_CHECKING:
     from obstore.store import ClientConfig, RetryConfig
@@ -53,7 +53,7 @@ def _without_cloud_settings() -> Iterator[None]:
 class Bucket:
     """An S3 or Azure bucket, with keys relative to `folder`."""
 
-    def __init__(self, place: Place, secret: str, folder: str) -> None:
+    def __init__(self, place: BucketConfig, secret: str, folder: str) -> None:
         self._place, self._secret, self._prefix = place, secret, f"{ROOT}/{folder}"
         with self._explained():
             self._store = self._open()
@@ -180,7 +180,7 @@ class Bucket:
             raise BucketError("bucket", message, remedy, transient=True) from None
 
 
-def try_bucket(place: Place, secret: str) -> None:
+def verify_bucket(place: BucketConfig, secret: str) -> None:
     """Raise unless the bucket supports everything that a run relies on."""
     bucket, key = Bucket(place, secret, "trial"), secrets.token_hex(8)
     bucket.create(key, b"first")

@@ -20,23 +20,24 @@ import msgspec
 from longbrush_agent.contract.build import source_files
 from longbrush_agent.contract.errors import Problem, unexpected
 from longbrush_agent.contract.files import format_size, write_durably
-from longbrush_agent.contract.fleet import TEARDOWN_S, Keys, Report
+from longbrush_agent.contract.fleet import TEARDOWN_S, BulkReport, FleetKeys
 from longbrush_agent.contract.indices import IndexSet
-from longbrush_agent.daemon.fleets import Order, RunFolder
-from longbrush_agent.daemon.places import Places
-from longbrush_agent.fleet import depot, skyhome
-from longbrush_agent.fleet.bucket import BucketError, try_bucket
-from longbrush_agent.fleet.guard import GIVE_UP_S, Guard
-from longbrush_agent.fleet.lane import Terms, patiently
-from longbrush_agent.fleet.sky import Sky
-from longbrush_agent.fleet.task import lane_ram_gb, lane_task
+from longbrush_agent.daemon.fleets import ControllerFolder, ControllerSpec
+from longbrush_agent.daemon.paths import AgentPaths
+from longbrush_agent.fleet import bucket_layout
+from longbrush_agent.fleet.backends.skypilot import skyhome
+from longbrush_agent.fleet.backends.skypilot.sky import SkyPilotClient
+from longbrush_agent.fleet.backends.skypilot.task import lane_ram_gb, lane_task
+from longbrush_agent.fleet.bucket import BucketError, verify_bucket
+from longbrush_agent.fleet.guard import GIVE_UP_S, SpendGuard
+from longbrush_agent.fleet.lane import LaneTerms, retry_through_outage
 
 STEP_S, QUICK_STEP_S = 10, 2
 log = logging.getLogger(__name__)
 
 
-def run_controller(places: Places, path: Path) -> int:
-    folder = RunFolder(path)
+def run_controller(places: AgentPaths, path: Path) -> int:
+    folder = ControllerFolder(path)
     with contextlib.suppress(filelock.Timeout, FileNotFoundError), folder.lock:
         controller = Controller(places, folder)
         signal.signal(signal.SIGTERM, lambda *frame: controller.shut_down())
@@ -44,7 +45,7 @@ def run_controller(places: Places, path: Path) -> int:
     return 0
 
 
-def own_cap_is_near(places: Places, rate: float) -> bool:
+def own_cap_is_near(places: AgentPaths, rate: float) -> bool:
     """Whether this machine's watchdog will stop it before lanes could be torn down."""
     for limits in places.watchdog.glob("*.limits"):
         with contextlib.suppress(OSError, ValueError, KeyError):
@@ -57,15 +58,15 @@ def own_cap_is_near(places: Places, rate: float) -> bool:
 
 
 class Controller:
-    def __init__(self, places: Places, folder: RunFolder) -> None:
+    def __init__(self, places: AgentPaths, folder: ControllerFolder) -> None:
         self._places, self._folder = places, folder
-        self._order = order = msgspec.json.decode(folder.order.read_bytes(), type=Order)
-        self._keys = msgspec.json.decode(folder.keys.read_bytes(), type=Keys)
-        self._fleet = depot.fleet_of(order.job)
-        self._bucket = depot.open_depot(order.job, order.round, self._keys.bucket)
+        self._order = order = msgspec.json.decode(folder.order.read_bytes(), type=ControllerSpec)
+        self._keys = msgspec.json.decode(folder.keys.read_bytes(), type=FleetKeys)
+        self._fleet = bucket_layout.fleet_of(order.job)
+        self._bucket = bucket_layout.open_round_bucket(order.job, order.round, self._keys.bucket)
         self._home = skyhome.SkyHome(folder.path / "home", self._fleet)
-        self._source, self._saved = folder.path / "source", folder.path / depot.RECORD
-        self._record = depot.Record(Report(spent=self._fleet.spent))
+        self._source, self._saved = folder.path / "source", folder.path / bucket_layout.RECORD
+        self._record = bucket_layout.ControllerRecord(BulkReport(spent=self._fleet.spent))
         self._is_shutting_down = False
 
     def shut_down(self) -> None:
@@ -89,17 +90,22 @@ class Controller:
 
     def _stay_busy(self) -> None:
         while True:
-            self._places.show_busy()
+            self._places.mark_busy()
             time.sleep(0.5)
 
     def _load_record(self) -> None:
         """Load the saved record: from the bucket, if this machine's disk has been erased."""
         if self._saved.exists():
-            self._record = msgspec.json.decode(self._saved.read_bytes(), type=depot.Record)
+            self._record = msgspec.json.decode(
+                self._saved.read_bytes(), type=bucket_layout.ControllerRecord
+            )
         else:
-            self._record = patiently(lambda: depot.read_record(self._bucket)) or self._record
+            self._record = (
+                retry_through_outage(lambda: bucket_layout.read_record(self._bucket))
+                or self._record
+            )
 
-    def _prepare(self) -> Sky | None:
+    def _prepare(self) -> SkyPilotClient | None:
         report, fleet, keys = self._record.report, self._fleet, self._keys
         if report.outcome:
             return None
@@ -114,8 +120,8 @@ class Controller:
         for name, content in source_files().items():
             if not (path := self._source / name).exists():
                 write_durably(path, content)
-        environment = self._home.furnish(python, keys.cloud)
-        sky = Sky(python, environment, fleet.cloud, [keys.bucket, *keys.cloud.values()])
+        environment = self._home.prepare(python, keys.cloud)
+        sky = SkyPilotClient(python, environment, fleet.cloud, [keys.bucket, *keys.cloud.values()])
         self._announce("Starting SkyPilot")
         sky.start()
         return sky
@@ -134,23 +140,25 @@ class Controller:
     def _meter_controller(self) -> None:
         report, now = self._record.report, time.time()
         report.spent += (now - (report.at or now)) * self._fleet.controller_rate / 3600
-        report.note(now)
+        report.add_sample(now)
 
     def _upload_job(self) -> None:
         order, bucket = self._order, self._bucket
-        patiently(lambda: try_bucket(self._fleet.bucket, self._keys.bucket))
-        there = patiently(bucket.sizes)
+        retry_through_outage(lambda: verify_bucket(self._fleet.bucket, self._keys.bucket))
+        there = retry_through_outage(bucket.sizes)
         for file in order.job.files:
-            key, path = f"{depot.FILES}/{file.sha256}", Path(str(file.local))
+            key, path = f"{bucket_layout.FILES}/{file.sha256}", Path(str(file.local))
             if there.get(key) != file.size and not self._ended_before_launch():
                 self._upload(key, path, file.size)
-        split, have = depot.Split.of(order.job), IndexSet(order.have)
+        split, have = bucket_layout.ChunkSplit.of(order.job), IndexSet(order.have)
         for chunk in split.chunks if order.have else ():  # an earlier round drew these
             if split.key(chunk) not in there and have.covers(split.pictures(chunk)):
-                patiently(functools.partial(bucket.put, split.key(chunk), b""))
-        public = Order(order.job.located(lambda file: None), order.round, order.have)
-        patiently(lambda: bucket.put(depot.ORDER, msgspec.json.encode(public)))
-        patiently(lambda: bucket.put(depot.WANTED, b""))
+                retry_through_outage(functools.partial(bucket.put, split.key(chunk), b""))
+        public = ControllerSpec(
+            order.job.with_local_paths(lambda file: None), order.round, order.have
+        )
+        retry_through_outage(lambda: bucket.put(bucket_layout.ORDER, msgspec.json.encode(public)))
+        retry_through_outage(lambda: bucket.put(bucket_layout.WANTED, b""))
 
     def _upload(self, key: str, path: Path, size: int) -> None:
         """Upload a file and keep reporting, since the desktop gives up on a silent controller."""
@@ -162,15 +170,17 @@ class Controller:
             return not self._record.ending
 
         with futures.ThreadPoolExecutor(1) as pool:
-            upload = pool.submit(patiently, lambda: self._bucket.upload(key, path, go_on))
+            upload = pool.submit(
+                retry_through_outage, lambda: self._bucket.upload(key, path, go_on)
+            )
             while not futures.wait([upload], QUICK_STEP_S).done:
                 self._check_stop_conditions()
                 self._announce(f"Stocking the bucket: {format_size(read)} of {format_size(size)}")
         upload.result()
 
-    def _run_guard(self, sky: Sky) -> None:
+    def _run_guard(self, sky: SkyPilotClient) -> None:
         record = self._record
-        guard = Guard(self._order, record, self._bucket, sky, self._task)
+        guard = SpendGuard(self._order, record, self._bucket, sky, self._task)
         while True:
             self._check_stop_conditions()
             guard.step(time.time())
@@ -200,8 +210,8 @@ class Controller:
 
     def _task(self, name: str, share: int) -> dict[str, Any]:
         order, report = self._order, self._record.report
-        folder = depot.folder_of(order.job, order.round)
-        terms = Terms(self._fleet.bucket, folder, report.wave, share, report.deadline)
+        folder = bucket_layout.folder_of(order.job, order.round)
+        terms = LaneTerms(self._fleet.bucket, folder, report.wave, share, report.deadline)
         ram_gb = lane_ram_gb(order.job)
         return lane_task(name, self._fleet, terms, self._keys.bucket, self._source, ram_gb)
 
@@ -212,8 +222,8 @@ class Controller:
             write_durably(self._saved, data)
         with contextlib.suppress(BucketError):
             # Not once the desktop has given this run up, and wiped its folder.
-            if not record.report.wave or self._bucket.get(depot.WAVE) is not None:
-                self._bucket.put(depot.RECORD, data)
+            if not record.report.wave or self._bucket.get(bucket_layout.WAVE) is not None:
+                self._bucket.put(bucket_layout.RECORD, data)
         with contextlib.suppress(OSError):
             write_durably(self._folder.report, msgspec.json.encode(record.report))
 

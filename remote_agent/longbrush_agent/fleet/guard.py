@@ -13,10 +13,15 @@ from typing import Any
 
 from longbrush_agent.contract.errors import Problem, printable
 from longbrush_agent.contract.fleet import TEARDOWN_S, lane_prefix
-from longbrush_agent.daemon.fleets import Order
-from longbrush_agent.fleet import depot
+from longbrush_agent.daemon.fleets import ControllerSpec
+from longbrush_agent.fleet import bucket_layout
+from longbrush_agent.fleet.backends.skypilot.sky import (
+    LaneJob,
+    LaneMachine,
+    SkyError,
+    SkyPilotClient,
+)
 from longbrush_agent.fleet.bucket import Bucket, BucketError
-from longbrush_agent.fleet.sky import LaneJob, Machine, Sky, SkyError
 
 LAUNCH_LIMIT_S = 40 * 60  # on Vast.ai, SkyPilot would wait for a boot for ever
 ORPHAN_S = 90  # SkyPilot is given this long to remove a finished lane's machine itself
@@ -35,13 +40,21 @@ def is_same_gpu(asked: str, given: str) -> bool:
     return bool(re.fullmatch(rf"(tesla|q)?{asked}(ti|pcie|sxm4?|nvl|(?<=\d{{4}})[sd])?", given))
 
 
-class Guard:
+class SpendGuard:
     def __init__(
-        self, order: Order, record: depot.Record, bucket: Bucket, sky: Sky, task: TaskMaker
+        self,
+        order: ControllerSpec,
+        record: bucket_layout.ControllerRecord,
+        bucket: Bucket,
+        sky: SkyPilotClient,
+        task: TaskMaker,
     ) -> None:
         self._order, self._record, self._bucket, self._sky = order, record, bucket, sky
         self._task, self._report = task, record.report
-        self._fleet, self._split = depot.fleet_of(order.job), depot.Split.of(order.job)
+        self._fleet, self._split = (
+            bucket_layout.fleet_of(order.job),
+            bucket_layout.ChunkSplit.of(order.job),
+        )
         self._prefix = lane_prefix(order.job.id)
         self._missing_chunks: list[int] | None = None
         self._listed_at = 0.0
@@ -68,7 +81,7 @@ class Guard:
         if self._record.ending and now - self._record.ending_at > GIVE_UP_S:
             self._report.leftovers = not self._report.outcome
             self._report.outcome = self._record.ending
-        self._report.note(now)
+        self._report.add_sample(now)
 
     def _meter(self, now: float) -> None:
         """Add the spend since the last step. Unwatched lanes ran no longer than their deadline."""
@@ -81,10 +94,13 @@ class Guard:
     def _poll_bucket(self, now: float, at_once: bool = False) -> None:
         is_due = now - self._listed_at >= self._split.listing_interval_s
         try:
-            if self._bucket.get(depot.WANTED) is None:
+            if self._bucket.get(bucket_layout.WANTED) is None:
                 self._record.end("cancelled", now)
             if is_due or at_once:
-                stored, self._listed_at = depot.numbered(self._bucket, depot.CHUNKS), now
+                stored, self._listed_at = (
+                    bucket_layout.sizes_by_number(self._bucket, bucket_layout.CHUNKS),
+                    now,
+                )
                 self._missing_chunks = [
                     chunk for chunk in self._split.chunks if chunk not in stored
                 ]
@@ -99,7 +115,7 @@ class Guard:
         if self._missing_chunks == []:
             self._record.end("done", now)
 
-    def _update_counts(self, lanes: list[LaneJob], machines: list[Machine]) -> None:
+    def _update_counts(self, lanes: list[LaneJob], machines: list[LaneMachine]) -> None:
         record, report, fleet = self._record, self._report, self._fleet
         live = [lane for lane in lanes if lane.is_live]
         report.drawing = sum(lane.status == "RUNNING" for lane in live)
@@ -116,7 +132,7 @@ class Guard:
             report.leftovers = True
         record.lanes = {name: share for name, share in record.lanes.items() if name not in lost}
 
-    def _decide(self, now: float, lanes: list[LaneJob], machines: list[Machine]) -> None:
+    def _decide(self, now: float, lanes: list[LaneJob], machines: list[LaneMachine]) -> None:
         record, report = self._record, self._report
         live = [lane for lane in lanes if lane.is_live]
         if self._fleet.cap - self._fleet.extras - report.spent <= record.rate * TEARDOWN_S / 3600:
@@ -150,7 +166,9 @@ class Guard:
         if self._outage and not record.ending:
             report.stage = self._outage[1].message
 
-    def _sweep(self, now: float, live: list[LaneJob], machines: list[Machine], all: bool) -> None:
+    def _sweep(
+        self, now: float, live: list[LaneJob], machines: list[LaneMachine], all: bool
+    ) -> None:
         """Cancel the lanes that must go, and destroy the machines that have no lane."""
         of_lane = {lane.name: lane for lane in live}
         owners = {it: of_lane.get("-".join(it.name.split("-")[:2])) for it in machines}
@@ -168,8 +186,8 @@ class Guard:
                 to_cancel.add(owner)
         if all and self._report.wave and not self._outage:
             with contextlib.suppress(BucketError):
-                if self._bucket.get(depot.WAVE) not in (None, depot.NO_WAVE):
-                    self._bucket.put(depot.WAVE, depot.NO_WAVE)
+                if self._bucket.get(bucket_layout.WAVE) not in (None, bucket_layout.NO_WAVE):
+                    self._bucket.put(bucket_layout.WAVE, bucket_layout.NO_WAVE)
         try:
             if ids := sorted(lane.id for lane in to_cancel if lane.status != "CANCELLING"):
                 self._sky.cancel(ids)
@@ -190,7 +208,7 @@ class Guard:
         # If no lane has found a machine, those in the queue would fare no better.
         return late + queued if late and not self._report.drawing else late
 
-    def _check_machine(self, machine: Machine) -> Problem | None:
+    def _check_machine(self, machine: LaneMachine) -> Problem | None:
         fleet = self._fleet
         if machine.hosting_type == 0 and not fleet.anywhere:
             message = "A lane was started outside a data centre, so the lanes were ended."
@@ -213,7 +231,7 @@ class Guard:
             is_fruitless = report.drawn == record.drawn_before
             record.fruitless_waves = record.fruitless_waves + 1 if is_fruitless else 0
         if record.fruitless_waves >= FRUITLESS_WAVES:
-            said = (self._bucket.get(depot.FAILURE) or b"")[:400].decode(errors="replace")
+            said = (self._bucket.get(bucket_layout.FAILURE) or b"")[:400].decode(errors="replace")
             message = f"The lanes draw nothing. {said or record.last_failure}".strip()
             remedy = "Try another GPU or cloud, or a higher ceiling."
             record.end("failed", now, Problem("no_lanes", message, remedy))
@@ -225,7 +243,7 @@ class Guard:
         if not shares:
             record.end("failed", now, self._at_cap())
             return
-        self._bucket.put(depot.WAVE, str(report.wave + 1).encode())
+        self._bucket.put(bucket_layout.WAVE, str(report.wave + 1).encode())
         report.wave, report.stage = report.wave + 1, "Launching lanes"
         report.deadline = now + fleet.seconds_left(report.spent, len(shares))
         start = f"{self._prefix}r{self._order.round}w{report.wave}"

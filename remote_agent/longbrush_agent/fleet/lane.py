@@ -16,20 +16,20 @@ from typing import TypeVar
 import msgspec
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.fleet import Place
+from longbrush_agent.contract.fleet import BucketConfig
 from longbrush_agent.contract.plan import Job, ModelFile
 from longbrush_agent.contract.protocol import Submit
-from longbrush_agent.daemon.entry import Entry
-from longbrush_agent.daemon.fleets import Order
+from longbrush_agent.daemon.fleets import ControllerSpec
 from longbrush_agent.daemon.journal import Journal
 from longbrush_agent.daemon.outbox import Outbox
-from longbrush_agent.daemon.places import Places
+from longbrush_agent.daemon.paths import AgentPaths
+from longbrush_agent.daemon.queued_job import QueuedJob
 from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.daemon.store import ModelStore
-from longbrush_agent.daemon.workers import Workers
-from longbrush_agent.fleet import depot
+from longbrush_agent.daemon.workers import WorkerPool
+from longbrush_agent.fleet import bucket_layout
 from longbrush_agent.fleet.bucket import Bucket, BucketError
-from longbrush_agent.fleet.shares import Sharer
+from longbrush_agent.fleet.shares import ChunkClaimer
 
 T = TypeVar("T")
 TERMS, SECRET = "LONGBRUSH_LANE", "LONGBRUSH_BUCKET_SECRET"
@@ -38,15 +38,15 @@ UPLOADS = 2  # in flight while the next chunk is drawn
 log = logging.getLogger(__name__)
 
 
-class Terms(msgspec.Struct, frozen=True):
-    bucket: Place
+class LaneTerms(msgspec.Struct, frozen=True):
+    bucket: BucketConfig
     folder: str
     wave: int
     share: int
     deadline: float
 
 
-class PatientBucket(Bucket):
+class RetryingBucket(Bucket):
     """A bucket that retries through outages, knowing that an unanswered write may have worked."""
 
     def create(self, key: str, data: bytes) -> bool:
@@ -56,19 +56,19 @@ class PatientBucket(Bucket):
             is_repeat = next(tries) > 0
             return Bucket.create(self, key, data) or (is_repeat and Bucket.get(self, key) == data)
 
-        return patiently(attempt)
+        return retry_through_outage(attempt)
 
     def put(self, key: str, data: bytes | Path) -> None:
-        patiently(lambda: Bucket.put(self, key, data))
+        retry_through_outage(lambda: Bucket.put(self, key, data))
 
     def get(self, key: str) -> bytes | None:
-        return patiently(lambda: Bucket.get(self, key))
+        return retry_through_outage(lambda: Bucket.get(self, key))
 
     def sizes(self, folder: str = "") -> dict[str, int]:
-        return patiently(lambda: Bucket.sizes(self, folder))
+        return retry_through_outage(lambda: Bucket.sizes(self, folder))
 
 
-def patiently(attempt: Callable[[], T]) -> T:
+def retry_through_outage(attempt: Callable[[], T]) -> T:
     """Retry for OUTAGE_S from the first failure, not from the start: an upload can take hours."""
     give_up_at = math.inf
     while True:
@@ -82,9 +82,9 @@ def patiently(attempt: Callable[[], T]) -> T:
             time.sleep(RETRY_S)
 
 
-def run_lane(places: Places) -> int:
-    terms = msgspec.json.decode(bytes.fromhex(os.environ[TERMS]), type=Terms)
-    bucket = PatientBucket(terms.bucket, os.environ.pop(SECRET), terms.folder)
+def run_lane(places: AgentPaths) -> int:
+    terms = msgspec.json.decode(bytes.fromhex(os.environ[TERMS]), type=LaneTerms)
+    bucket = RetryingBucket(terms.bucket, os.environ.pop(SECRET), terms.folder)
     status = 0
     try:
         asyncio.new_event_loop().run_until_complete(Lane(places, terms, bucket).run())
@@ -92,12 +92,12 @@ def run_lane(places: Places) -> int:
         log.error("%s", error)
         status = 1
         with contextlib.suppress(BucketError):
-            Bucket.put(bucket, depot.FAILURE, str(error).encode())
+            Bucket.put(bucket, bucket_layout.FAILURE, str(error).encode())
     os._exit(status)  # past the deadline, a thread may still be waiting for the bucket
 
 
 class Lane:
-    def __init__(self, places: Places, terms: Terms, bucket: Bucket) -> None:
+    def __init__(self, places: AgentPaths, terms: LaneTerms, bucket: Bucket) -> None:
         for stale in (places.journal, places.outbox):
             shutil.rmtree(stale, ignore_errors=True)
         places.state.mkdir(parents=True, exist_ok=True)
@@ -106,7 +106,7 @@ class Lane:
         self._wake = asyncio.Event()
         journal = Journal(places.journal)
         self._scheduler = Scheduler(journal, self._outbox, lambda *job: self._wake.set())
-        self._workers = Workers(places, self._scheduler, self._wake.set, lambda *progress: None)
+        self._workers = WorkerPool(places, self._scheduler, self._wake.set, lambda *progress: None)
         self._rounds = itertools.count()
 
     async def run(self) -> None:
@@ -120,29 +120,29 @@ class Lane:
             await self._workers.stop()
 
     def _is_wanted(self) -> bool:
-        return self._bucket.get(depot.WAVE) == str(self._terms.wave).encode()
+        return self._bucket.get(bucket_layout.WAVE) == str(self._terms.wave).encode()
 
-    def _read_order(self) -> Order | None:
-        text = self._bucket.get(depot.ORDER) if self._is_wanted() else None
-        return msgspec.json.decode(text, type=Order) if text else None
+    def _read_order(self) -> ControllerSpec | None:
+        text = self._bucket.get(bucket_layout.ORDER) if self._is_wanted() else None
+        return msgspec.json.decode(text, type=ControllerSpec) if text else None
 
     def _fetch(self, job: Job) -> Job:
         for file in self._store.missing(job.files):
-            patiently(functools.partial(self._fetch_one, file))
-        return job.located(lambda file: str(self._store.path_of(file.sha256)))
+            retry_through_outage(functools.partial(self._fetch_one, file))
+        return job.with_local_paths(lambda file: str(self._store.path_of(file.sha256)))
 
     def _fetch_one(self, file: ModelFile) -> None:
         offset = self._store.received(file.sha256)
         if offset < file.size:
-            for block in self._bucket.blocks(f"{depot.FILES}/{file.sha256}", offset):
+            for block in self._bucket.blocks(f"{bucket_layout.FILES}/{file.sha256}", offset):
                 self._store.append(file.sha256, offset, block)
                 offset += len(block)
         self._store.append(file.sha256, offset, b"")  # an empty file has had no write yet
         self._store.seal(file.sha256)
 
-    async def _work(self, order: Order, job: Job) -> None:
-        split, uploads = depot.Split.of(job), list[asyncio.Task[None]]()
-        chunks = Sharer(self._bucket, split, self._terms.wave, self._terms.share).chunks()
+    async def _work(self, order: ControllerSpec, job: Job) -> None:
+        split, uploads = bucket_layout.ChunkSplit.of(job), list[asyncio.Task[None]]()
+        chunks = ChunkClaimer(self._bucket, split, self._terms.wave, self._terms.share).chunks()
         chunk = await asyncio.to_thread(self._next, chunks)
         while chunk is not None:
             entry = self._submit(order, job, split.pictures(chunk))
@@ -160,7 +160,7 @@ class Lane:
     def _next(self, chunks: Iterator[int]) -> int | None:
         return next(chunks, None) if self._is_wanted() else None
 
-    def _submit(self, order: Order, job: Job, pictures: range) -> Entry:
+    def _submit(self, order: ControllerSpec, job: Job, pictures: range) -> QueuedJob:
         """Submit a chunk as a new round of the job, which lacks only these pictures."""
         here = msgspec.structs.replace(job, fleet=None)
         have = [*order.have, (0, pictures.start), (pictures.stop, job.plan.count)]
@@ -171,7 +171,7 @@ class Lane:
         entry.supplied = here
         return entry
 
-    async def _until(self, entry: Entry, condition: Callable[[Entry], bool]) -> None:
+    async def _until(self, entry: QueuedJob, condition: Callable[[QueuedJob], bool]) -> None:
         while True:
             self._wake.clear()
             self._workers.dispatch(previews=False)
@@ -180,16 +180,19 @@ class Lane:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), 1)
 
-    async def _upload(self, entry: Entry, split: depot.Split, chunk: int) -> None:
-        job, notes = entry.job, depot.Notes(entry.standing.aside, entry.standing.warnings)
+    async def _upload(self, entry: QueuedJob, split: bucket_layout.ChunkSplit, chunk: int) -> None:
+        job, notes = (
+            entry.job,
+            bucket_layout.ChunkNotes(entry.standing.aside, entry.standing.warnings),
+        )
         held = self._outbox.of_job(job.library, job.id)
         names = [held[index] for index in split.pictures(chunk) if index in held]
         paths = [self._outbox.folder(job.library) / str(name) for name in names]
 
         def store() -> None:
             # After its run, a worker that was thought dead must leave nothing in the bucket.
-            if self._bucket.get(depot.WAVE) is not None:
-                is_new = self._bucket.create(split.key(chunk), depot.pack(paths, notes))
+            if self._bucket.get(bucket_layout.WAVE) is not None:
+                is_new = self._bucket.create(split.key(chunk), bucket_layout.pack(paths, notes))
                 log.info("chunk %d %s", chunk, "stored" if is_new else "was there already")
 
         await asyncio.to_thread(store)

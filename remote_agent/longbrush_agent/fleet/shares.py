@@ -11,13 +11,13 @@ import random
 from collections.abc import Iterator
 
 from longbrush_agent.fleet.bucket import Bucket
-from longbrush_agent.fleet.depot import CHUNKS, Split, numbered
+from longbrush_agent.fleet.bucket_layout import CHUNKS, ChunkSplit, sizes_by_number
 
 IN_HAND = 4  # claimed and not stored, at most: the next, one being drawn, and two uploading
 
 
-class Sharer:
-    def __init__(self, bucket: Bucket, split: Split, wave: int, lane: int) -> None:
+class ChunkClaimer:
+    def __init__(self, bucket: Bucket, split: ChunkSplit, wave: int, lane: int) -> None:
         self._bucket, self._split, self._wave, self._lane = bucket, split, wave, lane
         self._name = str(lane).encode()
         self._claims = f"claims/{wave}"
@@ -48,10 +48,13 @@ class Sharer:
                 self._mark_spent(share)
 
     def _stored(self, share: int) -> dict[int, int]:
-        return numbered(self._bucket, f"{CHUNKS}/{share}")
+        return sizes_by_number(self._bucket, f"{CHUNKS}/{share}")
 
     def _list_share(self, share: int) -> tuple[list[int], dict[int, int]]:
-        claimed, stored = numbered(self._bucket, f"{self._claims}/{share}"), self._stored(share)
+        claimed, stored = (
+            sizes_by_number(self._bucket, f"{self._claims}/{share}"),
+            self._stored(share),
+        )
         return [chunk for chunk in self._split.share(share) if chunk not in stored], claimed
 
     def _claim(self, chunk: int) -> bool:
@@ -64,6 +67,6 @@ class Sharer:
         self._bucket.put(f"spent/{self._wave}/{share}", b"")
 
     def _unspent(self) -> list[int]:
-        spent = numbered(self._bucket, f"spent/{self._wave}")
+        spent = sizes_by_number(self._bucket, f"spent/{self._wave}")
         shares = min(self._split.shares, len(self._split.chunks))
         return [share for share in range(shares) if share not in spent]

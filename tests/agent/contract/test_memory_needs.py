@@ -4,13 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.fleet import Fleet, Place
+from longbrush_agent.contract.fleet import BucketConfig, Fleet
 from longbrush_agent.contract.memory import check_memory, footprints, usual_ram_gb
 from longbrush_agent.contract.plan import ListPlan
 from longbrush_agent.contract.protocol import Device
-from longbrush_agent.contract.recipe import Source
-from longbrush_agent.fleet.lane import Terms
-from longbrush_agent.fleet.task import lane_ram_gb, lane_task
+from longbrush_agent.contract.recipe import SourceImage
+from longbrush_agent.fleet.backends.skypilot.task import lane_ram_gb, lane_task
+from longbrush_agent.fleet.lane import LaneTerms
 from tests.support.sized import sized_job
 
 
@@ -47,7 +47,7 @@ def refusal(job, device):
 )
 def test_a_cpu_holds_dense_weights_in_fp32_and_the_rest_as_stored(family, files, ram_gb):
     (needs,) = footprints(sized_job(family, **files))
-    assert needs.least_ram(cpu(16)) / 1e9 == pytest.approx(ram_gb, abs=0.05)
+    assert needs.min_ram(cpu(16)) / 1e9 == pytest.approx(ram_gb, abs=0.05)
 
 
 def test_flux_is_refused_on_a_cpu_with_16_gb_and_sdxl_is_not():
@@ -79,7 +79,7 @@ def test_a_card_must_hold_the_part_of_a_picture_that_is_drawn_at_once():
     assert "2.6 GB of GPU memory at 4096x4096" in refusal(
         sized_job("sdxl", 6.94, **huge), card(2, 32)
     )
-    tiles = Source("tiles", "1" * 64, 0.3, part_side=1024)
+    tiles = SourceImage("tiles", "1" * 64, 0.3, part_side=1024)
     assert check_memory(sized_job("sdxl", 6.94, source=tiles, **huge), card(2, 32)) == []
 
 
@@ -98,6 +98,6 @@ def test_what_a_card_cannot_hold_is_wanted_in_ram():
 
 @pytest.mark.parametrize(("cloud", "memory"), [("vast", "12+"), ("aws", "12+"), ("runpod", None)])
 def test_lanes_ask_for_their_ram(cloud, memory, tmp_path):
-    place = Place("s3", "pictures", "id")
-    fleet, terms = Fleet(cloud, "L4", 2, 0.4, 10, place, 8, 400), Terms(place, "a/b", 1, 0, 2e9)
+    place = BucketConfig("s3", "pictures", "id")
+    fleet, terms = Fleet(cloud, "L4", 2, 0.4, 10, place, 8, 400), LaneTerms(place, "a/b", 1, 0, 2e9)
     assert lane_task("lb0-0", fleet, terms, "", tmp_path, 12)["resources"].get("memory") == memory

@@ -10,11 +10,11 @@ import pytest
 from msgspec.structs import replace
 from PIL import Image
 
-from longbrush.core.hosts.connector import greeting
-from longbrush.core.jobs.draft import draft_job
+from longbrush.core.hosts.connector import make_hello
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.jobs.request import Request
-from longbrush.core.jobs.session import HostSession
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
+from longbrush.core.sync.session import HostSession
 from longbrush_agent.contract import framing
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError
@@ -28,7 +28,7 @@ OTHER_LIBRARY = "2" * 16
 
 def attach(desk, library=None, **options):
     return desk.studio.connector.attach(
-        "local", greeting(library or desk.studio.library.id, **options)
+        "local", make_hello(library or desk.studio.library.id, **options)
     )
 
 
@@ -116,7 +116,7 @@ def test_without_the_secret_nothing_is_answered(warm_desk):
     attach(warm_desk).close()
     daemon, endpoint = warm_desk.agent.daemon, warm_desk.agent.places.find_endpoint()
     with socket.create_connection(("127.0.0.1", endpoint.port)) as client:
-        client.sendall(bytes(32) + framing.pack(greeting(OTHER_LIBRARY)) + framing.pack(p.Stop()))
+        client.sendall(bytes(32) + framing.pack(make_hello(OTHER_LIBRARY)) + framing.pack(p.Stop()))
         try:
             answer = client.recv(100)
         except ConnectionResetError:
@@ -136,7 +136,7 @@ def test_a_file_with_the_wrong_hash_does_not_enter_the_store(warm_desk):
 
 
 def test_a_daemon_of_another_build_is_replaced_unless_it_is_in_use(desk):
-    newer = msgspec.structs.replace(greeting(OTHER_LIBRARY), build="newer")
+    newer = msgspec.structs.replace(make_hello(OTHER_LIBRARY), build="newer")
     with attach(desk) as first, desk.studio.connector.attach("local", newer) as second:
         assert second.welcome.pid == first.welcome.pid
 

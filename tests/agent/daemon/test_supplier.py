@@ -16,14 +16,14 @@ from longbrush_agent.contract.errors import disk_problem
 from longbrush_agent.contract.plan import Manifest
 from longbrush_agent.contract.protocol import ClearDisk, HostJobState, Submit
 from longbrush_agent.contract.recipe import ModelRef
-from longbrush_agent.daemon import disk, retries, uses
-from longbrush_agent.daemon.disk import Disk
+from longbrush_agent.daemon import disk, retries, use_log
+from longbrush_agent.daemon.disk import DiskManager
 from longbrush_agent.daemon.journal import Journal
+from longbrush_agent.daemon.model_fetcher import ModelFetcher
 from longbrush_agent.daemon.outbox import Outbox
-from longbrush_agent.daemon.places import Places
+from longbrush_agent.daemon.paths import AgentPaths
 from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.daemon.store import ModelStore
-from longbrush_agent.daemon.supplier import Supplier
 from tests.support.files_server import FilesServer
 from tests.support.models import LIBRARY, job
 
@@ -33,12 +33,14 @@ MB = 10**6
 class Host:
     def __init__(self, loop, server, state, work):
         self._loop, self._server = loop, server
-        self.places, self.restarts, self.told = Places(state, work), 0, []
+        self.places, self.restarts, self.told = AgentPaths(state, work), 0, []
         self.store = ModelStore(self.places.models)
         outbox, journal = Outbox(self.places.outbox), Journal(self.places.journal)
         self.scheduler = Scheduler(journal, outbox, lambda *job: None)
-        self.disk = Disk(self.places, self.store, self.scheduler, self._restart, self.told.append)
-        self.supplier = Supplier(self.scheduler, self.store, lambda *job: None, self.disk)
+        self.disk = DiskManager(
+            self.places, self.store, self.scheduler, self._restart, self.told.append
+        )
+        self.supplier = ModelFetcher(self.scheduler, self.store, lambda *job: None, self.disk)
 
     async def _restart(self):
         self.restarts += 1
@@ -159,7 +161,7 @@ def test_a_file_that_is_deleted_under_a_waiting_job_is_fetched_again(host):
     entry = host.supplied("heron")
     shutil.rmtree(host.places.work / "models")
     host.until(lambda: not entry.supplied)
-    assert host.scheduler.start_order(1) == []
+    assert host.scheduler.start_tasks(1) == []
     host.until(lambda: entry.supplied)
     assert Path(entry.supplied.files[0].local).stat().st_size == 3 * MB
 
@@ -197,7 +199,7 @@ def test_a_quota_that_the_system_hides_is_met_by_evicting(host, monkeypatch):
     real = Path.open
 
     def limited(path, *arguments, **options):
-        if path.suffix == ".part" and len(host.store.holdings()) > 1:
+        if path.suffix == ".part" and len(host.store.hashes()) > 1:
             raise OSError(errno.EDQUOT, os.strerror(errno.EDQUOT))
         return real(path, *arguments, **options)
 
@@ -225,12 +227,12 @@ def test_a_picture_that_cannot_be_written_evicts_but_spares_what_is_loaded(host)
     host.use("old")
     for name in ("loaded", "drawing"):
         entry = host.supplied(name)
-        [(_, task)] = host.scheduler.start_order(1)
+        [(_, task)] = host.scheduler.start_tasks(1)
         host.wait(0)
         if name == "loaded":
             host.scheduler.task_ended(entry, task.number)
             host.scheduler.end(entry, HostJobState.CANCELLED)
-    host.scheduler.hold(entry, "outbox", disk_problem(OSError(errno.ENOSPC, ""), "outbox"))
+    host.scheduler.set_blocked(entry, "outbox", disk_problem(OSError(errno.ENOSPC, ""), "outbox"))
     host.until(lambda: entry.standing.warnings)
     assert (host.names(), host.restarts) == (["drawing", "loaded"], 0)
 
@@ -245,7 +247,7 @@ def test_clearing_spares_results_and_what_another_host_on_the_volume_needs(
 ):
     other = start("second")
     other.supplied("theirs")
-    other.until(lambda: host.disk.uses.read_all()[1])
+    other.until(lambda: host.disk.use_log.read_all()[1])
     host.use("ours")
     for folder, size in ((host.places.compiled, 20), (host.places.outbox / LIBRARY, 300)):
         folder.mkdir(parents=True)
@@ -255,5 +257,5 @@ def test_clearing_spares_results_and_what_another_host_on_the_volume_needs(
     assert [(file.names, file.in_use) for file in usage.files] == [(("theirs",), True)]
     assert (usage.compiled_bytes, usage.results_bytes) == (0, 300)
 
-    monkeypatch.setattr(uses, "LAPSE_S", 0)  # the other host has stopped
+    monkeypatch.setattr(use_log, "LAPSE_S", 0)  # the other host has stopped
     assert host.clear().files == ()

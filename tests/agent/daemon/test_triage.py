@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from longbrush.core.jobs.bulk.planner import plan_bulk
-from longbrush.core.jobs.bulk.wish import BulkWish
+from longbrush.core.bulk.planner import plan_bulk
+from longbrush.core.bulk.request import BulkRequest
 from longbrush_agent.contract.errors import Problem
 from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.protocol import HostJobState, Submit
@@ -19,17 +19,17 @@ def work_through(desk, tmp_path):
     def work_through(counts, is_bad, crashes=False):
         rows = "".join(f"line {n},{count}\n" for n, count in enumerate(counts, 2))
         (path := tmp_path / "jobs.csv").write_text(f"prompt,n_iter\n{rows}")
-        job = plan_bulk(desk.studio.library, BulkWish(file=path)).draft.job
+        job = plan_bulk(desk.studio.library, BulkRequest(file=path)).draft.job
         queue = Scheduler(Journal(tmp_path / "j"), Outbox(tmp_path / "o"), lambda *_: None)
         queue.submit(job.library, Submit(job.id, msgspec.json.encode(job), []))
         entry, drawn, orders = queue.find(job.library, job.id), [], 0
         entry.supplied = job
-        while started := queue.start_order(1):
+        while started := queue.start_tasks(1):
             ((_, task),), orders = started, orders + 1
             fails = any(map(is_bad, task.indices))
             for index in () if fails else task.indices:
                 drawn.append(index)
-                queue.stored(entry, OutboxName(job.id, index, "0" * 64), ())
+                queue.result_stored(entry, OutboxName(job.id, index, "0" * 64), ())
             problem = Problem("nan", "It is all black.") if fails and not crashes else None
             queue.task_ended(entry, task.number, problem)
             if fails and crashes:

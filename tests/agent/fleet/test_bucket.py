@@ -12,12 +12,12 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from longbrush_agent.contract.fleet import Fleet, Keys, Place
+from longbrush_agent.contract.fleet import BucketConfig, Fleet, FleetKeys
 from longbrush_agent.contract.plan import Manifest, ModelFile
-from longbrush_agent.daemon.fleets import Order, RunFolder
+from longbrush_agent.daemon.fleets import ControllerFolder, ControllerSpec
 from longbrush_agent.fleet import bucket as buckets
-from longbrush_agent.fleet import controller, depot, lane
-from longbrush_agent.fleet.bucket import Bucket, BucketError, try_bucket
+from longbrush_agent.fleet import bucket_layout, controller, lane
+from longbrush_agent.fleet.bucket import Bucket, BucketError, verify_bucket
 from tests.support.models import job
 from tests.support.relay import Relay
 from tests.support.waiting import wait_until
@@ -72,7 +72,7 @@ def test_an_upload_that_has_stalled_is_noticed(monkeypatch, size):
     monkeypatch.setattr(buckets, "STALL_S", 0.2)
     monkeypatch.setattr(buckets, "SLOWEST_BYTES_S", LINK_BYTES_S)
     with socket.create_server(("127.0.0.1", 0)) as deaf:
-        place = Place("s3", "pictures", "id", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        place = BucketConfig("s3", "pictures", "id", f"http://127.0.0.1:{deaf.getsockname()[1]}")
         with pytest.raises(BucketError, match="cannot be reached") as raised:
             Bucket(place, "secret", "a").create("chunk", bytes(size))
     assert raised.value.problem.transient
@@ -88,7 +88,7 @@ def test_an_outage_is_counted_from_the_first_failure(monkeypatch):
             raise error
         return "stored"
 
-    assert lane.patiently(long_upload) == "stored"
+    assert lane.retry_through_outage(long_upload) == "stored"
 
 
 def test_a_controller_reports_while_it_uploads_and_can_be_cancelled(
@@ -98,18 +98,18 @@ def test_a_controller_reports_while_it_uploads_and_can_be_cancelled(
     (path := tmp_path / "model").write_bytes(bytes(size := 100_000_000))
     manifest = Manifest((ModelFile("main.safetensors", size, "0" * 64, local=str(path)),))
     fleet = Fleet("slurm", "", 1, 0.3, 5, slow.place, 8, 60)
-    order = Order(replace(job(8), manifests=(manifest,), fleet=fleet), 0, [])
-    (folder := RunFolder(tmp_path / "run")).path.mkdir()
+    order = ControllerSpec(replace(job(8), manifests=(manifest,), fleet=fleet), 0, [])
+    (folder := ControllerFolder(tmp_path / "run")).path.mkdir()
     folder.order.write_bytes(msgspec.json.encode(order))
-    folder.keys.write_bytes(msgspec.json.encode(Keys(weed.secret, {})))
+    folder.keys.write_bytes(msgspec.json.encode(FleetKeys(weed.secret, {})))
     places = Mock(watchdog=tmp_path)
     (running := threading.Thread(target=controller.Controller(places, folder).run)).start()
-    bucket = depot.open_depot(
+    bucket = bucket_layout.open_round_bucket(
         replace(order.job, fleet=replace(fleet, bucket=weed.place)), 0, weed.secret
     )
 
     def is_told():
-        record = depot.read_record(bucket)
+        record = bucket_layout.read_record(bucket)
         return record and record.report.stage.endswith("of 100.0 MB")
 
     wait_until(is_told, "a report of the upload")
@@ -118,13 +118,13 @@ def test_a_controller_reports_while_it_uploads_and_can_be_cancelled(
     assert folder.read_report().outcome == "cancelled"
     assert slow.bytes_up < size / 2
     assert slow.has_aborted  # or else its parts would be billed, unseen
-    assert not bucket.sizes(depot.FILES)
+    assert not bucket.sizes(bucket_layout.FILES)
 
 
 def test_the_users_own_aws_settings_do_not_reach_the_bucket(weed, monkeypatch):
     monkeypatch.setenv("AWS_SESSION_TOKEN", "of another account")
     monkeypatch.setenv("AWS_SKIP_SIGNATURE", "true")
-    try_bucket(weed.place, weed.secret)
+    verify_bucket(weed.place, weed.secret)
     assert os.environ["AWS_SESSION_TOKEN"] == "of another account"
 
 
@@ -141,7 +141,7 @@ def test_a_bucket_in_another_region_asks_for_its_region(status, code):
 
     with http.server.HTTPServer(("127.0.0.1", 0), Elsewhere) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
-        place = Place("s3", "pictures", "id", f"http://127.0.0.1:{server.server_port}")
+        place = BucketConfig("s3", "pictures", "id", f"http://127.0.0.1:{server.server_port}")
         with pytest.raises(BucketError, match="is in another region") as raised:
-            try_bucket(place, "secret")
+            verify_bucket(place, "secret")
     assert not raised.value.problem.transient

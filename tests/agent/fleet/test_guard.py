@@ -8,11 +8,11 @@ import pytest
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import LAUNCH_SLOTS, TEARDOWN_S, Fleet, lane_prefix
-from longbrush_agent.daemon.fleets import Order
-from longbrush_agent.fleet import depot
+from longbrush_agent.daemon.fleets import ControllerSpec
+from longbrush_agent.fleet import bucket_layout
+from longbrush_agent.fleet.backends.skypilot.sky import LaneJob, LaneMachine, SkyError
 from longbrush_agent.fleet.bucket import Bucket, BucketError
-from longbrush_agent.fleet.guard import LAUNCH_LIMIT_S, OUTAGE_S, Guard, is_same_gpu
-from longbrush_agent.fleet.sky import LaneJob, Machine, SkyError
+from longbrush_agent.fleet.guard import LAUNCH_LIMIT_S, OUTAGE_S, SpendGuard, is_same_gpu
 from tests.support.models import job
 
 STEP_S, PRICE, CEILING, CONTROLLER = 60, 0.4, 0.5, 0.1
@@ -29,7 +29,7 @@ class Cloud:
         for name in tasks:
             assert name not in self.jobs
             self.jobs[name] = LaneJob(len(self.jobs), name, self.status, True)
-            self.running[name] = Machine(name, f"{name}-7-abcd-head", self.price, **self.facts)
+            self.running[name] = LaneMachine(name, f"{name}-7-abcd-head", self.price, **self.facts)
 
     def lanes(self):
         if self.is_down:
@@ -70,15 +70,19 @@ class Run:
         self.job = msgspec.structs.replace(
             job(count), fleet=msgspec.structs.replace(fleet, **changes)
         )
-        self.bucket = Flaky(weed.place, weed.secret, depot.folder_of(self.job, 0))
-        self.bucket.put(depot.WANTED, b"")
-        self.cloud, self.record, self.now = Cloud(), depot.Record(), 1e9
+        self.bucket = Flaky(weed.place, weed.secret, bucket_layout.folder_of(self.job, 0))
+        self.bucket.put(bucket_layout.WANTED, b"")
+        self.cloud, self.record, self.now = Cloud(), bucket_layout.ControllerRecord(), 1e9
         self.restart()
 
     def restart(self):
-        self.record = msgspec.json.decode(msgspec.json.encode(self.record), type=depot.Record)
-        self.report, order = self.record.report, Order(self.job, 0, [])
-        self.guard = Guard(order, self.record, self.bucket, self.cloud, lambda name, share: name)
+        self.record = msgspec.json.decode(
+            msgspec.json.encode(self.record), type=bucket_layout.ControllerRecord
+        )
+        self.report, order = self.record.report, ControllerSpec(self.job, 0, [])
+        self.guard = SpendGuard(
+            order, self.record, self.bucket, self.cloud, lambda name, share: name
+        )
 
     def wait(self, seconds):
         prices = sum(machine.price for machine in self.cloud.running.values())
@@ -103,7 +107,7 @@ class Run:
 
     def store(self, *chunks):
         for chunk in chunks:
-            self.bucket.create(depot.Split.of(self.job).key(chunk), b"zip")
+            self.bucket.create(bucket_layout.ChunkSplit.of(self.job).key(chunk), b"zip")
 
 
 @pytest.fixture
@@ -135,7 +139,7 @@ def test_the_deadline_leaves_room_for_ending_at_the_ceiling(run):
 
 def test_gaps_get_another_wave_and_finished_machines_that_linger_are_destroyed(run):
     run.cloud.leaks = True
-    stranger = run.cloud.running["mine"] = Machine("mine", "my own training run", 0)
+    stranger = run.cloud.running["mine"] = LaneMachine("mine", "my own training run", 0)
     run.until_drawing()
     run.store(0, 1, 2, 3, 4, 5, 7)
     run.cloud.cancel(range(4))
@@ -149,10 +153,10 @@ def test_gaps_get_another_wave_and_finished_machines_that_linger_are_destroyed(r
 
 def test_a_cancel_through_the_bucket_ends_every_lane(run):
     run.until_drawing()
-    run.bucket.delete(depot.WANTED)
+    run.bucket.delete(bucket_layout.WANTED)
     assert run.until_over().outcome == "cancelled"
     assert not run.cloud.running
-    assert run.bucket.get(depot.WAVE) == depot.NO_WAVE
+    assert run.bucket.get(bucket_layout.WAVE) == bucket_layout.NO_WAVE
 
 
 @pytest.mark.parametrize(
@@ -240,7 +244,9 @@ def test_a_restarted_controller_launches_nothing_twice_and_counts_its_absence(ru
         before = msgspec.json.encode(run.record)
         run.guard.step(run.now)
         run.wait(10)
-    run.record = msgspec.json.decode(before, type=depot.Record)  # killed before it could save
+    run.record = msgspec.json.decode(
+        before, type=bucket_layout.ControllerRecord
+    )  # killed before it could save
     run.restart()
     run.until_drawing()
     run.wait(1800)
@@ -266,4 +272,4 @@ def test_lanes_that_skypilot_has_forgotten_are_charged_for_and_told_to_stop(weed
     run.until(lambda: run.report.wave == 2)
     assert run.report.leftovers
     assert run.report.spent - before > 4 * CEILING * TEARDOWN_S / 3600
-    assert run.bucket.get(depot.WAVE) == b"2"
+    assert run.bucket.get(bucket_layout.WAVE) == b"2"

@@ -6,9 +6,9 @@ from safetensors.torch import load_file
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.worker.bench import weights
+from longbrush_agent.worker.bench.bench_files import BenchFiles
 from longbrush_agent.worker.bench.comfyui import find_installation
 from longbrush_agent.worker.bench.random_file import save_random
-from longbrush_agent.worker.bench.shelf import Shelf
 from longbrush_agent.worker.engine.device import Hardware
 
 
@@ -59,23 +59,25 @@ def test_a_matrix_larger_than_the_pool_has_a_new_layers_range_and_no_repeated_ro
 def test_a_host_that_is_short_of_memory_is_refused_before_it_runs_out(monkeypatch, tmp_path):
     monkeypatch.setattr(Hardware, "free_bytes", lambda self: 8e9)
     with pytest.raises(LongbrushError, match=r"SDXL needs 20\.8 GB of memory"):
-        weights.prepare(weights.Prepare("sdxl", None), Shelf(tmp_path, tmp_path.joinpath), print)
+        weights.prepare(
+            weights.PrepareBench("sdxl", None), BenchFiles(tmp_path, tmp_path.joinpath), print
+        )
 
 
 def test_clearing_takes_only_what_was_lent(tmp_path):
-    shelf = Shelf(tmp_path / "bench", (tmp_path / "store").joinpath)
+    shelf = BenchFiles(tmp_path / "bench", (tmp_path / "store").joinpath)
 
     def lend(*contents):
         (shelf.folder / "new").mkdir(parents=True)
         for each in contents:
             (shelf.folder / "new" / f"{each}.json").write_text(json.dumps(each))
-        return shelf.lend(shelf.folder / "new")
+        return shelf.add_to_store(shelf.folder / "new")
 
     own = lend("own").files[0]
     (shelf.folder / "lent.txt").unlink()  # so that it is the user's
     shelf.clear()
     lend("own", "lent")
-    Shelf(shelf.folder, (tmp_path / "store").joinpath).clear()
+    BenchFiles(shelf.folder, (tmp_path / "store").joinpath).clear()
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == [own.sha256]
 
 

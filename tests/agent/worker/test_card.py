@@ -12,10 +12,10 @@ from longbrush.core.home import PRACTICE_FOLDER
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.worker.engine import model as model_module
 from longbrush_agent.worker.engine import placement, streaming
-from longbrush_agent.worker.engine.easel import OFFLOADED, TILED
+from longbrush_agent.worker.engine.batch_runner import OFFLOADED, TILED
 from longbrush_agent.worker.engine.placement import loaded_bytes, size_bytes
 from longbrush_agent.worker.families.common.flow import FlowModel
-from longbrush_agent.worker.loading import parts, sources
+from longbrush_agent.worker.loading import component_loader, sources
 from longbrush_agent.worker.training.trainer import Trainer
 from tests.agent.worker.test_files import as_gguf
 from tests.support.card import Card, Steps
@@ -43,7 +43,7 @@ def on(card, model, **usual):
 
 
 def placement_of(artist):
-    return artist.engine.easel.kit.placement
+    return artist.engine.runner.pipeline.placement
 
 
 def pretend_free(monkeypatch, artist, weight_bytes):
@@ -52,10 +52,10 @@ def pretend_free(monkeypatch, artist, weight_bytes):
     monkeypatch.setattr(type(model), "step_bytes", lambda self, size: 1)
     monkeypatch.setattr(type(model), "decode_bytes", lambda self, size: 1)
     monkeypatch.setattr(placement, "WEIGHTS_SHARE", 1)
-    easels = artist.engine._easels
+    easels = artist.engine._runners
 
     def free_bytes(hardware):
-        kits = [each.kit for each in easels.values()]
+        kits = [each.pipeline for each in easels.values()]
         held = loaded_bytes(n for kit in kits for n in (*kit.networks(), kit.model.vae))
         return weight_bytes - held
 
@@ -88,7 +88,7 @@ def test_every_family_draws_the_same_resident_and_streamed(tiny, tmp_path, famil
 
         while plan.offload_more():
             pass
-        artist.engine.easel.kit._texts.clear()
+        artist.engine.runner.pipeline._texts.clear()
         artist.moments.later.clear()
         assert difference(artist.draw(), resident) == 0
         assert OFFLOADED in artist.warnings
@@ -117,7 +117,7 @@ def test_a_new_prompt_streams_the_encoders_and_leaves_the_denoiser(tiny, monkeyp
     with Card() as card:
         artist = on(card, tiny("flux1"))
         expected = artist.draw(prompt="red circle")
-        artist.engine.easel.kit._texts.clear()
+        artist.engine.runner.pipeline._texts.clear()
         model, plan = artist.model, placement_of(artist)
         encoders = sum(map(size_bytes, model.text_encoders.values()))
         pretend_free(
@@ -288,7 +288,7 @@ def test_files_that_change_on_the_disk_do_not_change_a_loaded_model(tmp_path):
         artist = on(card, folder, prompt=f"{PROMPT} <lora:ink:1>")
         artist.draw(prompt=PROMPT)
         artist.add(lora := lora_on_every_block(artist.model, tmp_path))
-        expected, kit = artist.draw(), artist.engine.easel.kit
+        expected, kit = artist.draw(), artist.engine.runner.pipeline
         with lora.open("r+b") as file:  # as a trainer does, in place
             file.seek(lora.stat().st_size // 2)
             file.write(bytes(lora.stat().st_size // 2))
@@ -301,7 +301,7 @@ def test_files_that_change_on_the_disk_do_not_change_a_loaded_model(tmp_path):
         shutil.copyfile(PRACTICE_FOLDER / UNET, folder / UNET)
         artist.add(lora_on_every_block(artist.model, tmp_path))
         assert difference(artist.draw(), expected) == 0
-        assert artist.engine.easel.kit is not kit
+        assert artist.engine.runner.pipeline is not kit
 
 
 @pytest.mark.parametrize("kind", ["lora", "lokr", "dora"])
@@ -313,7 +313,7 @@ def test_a_lora_on_gguf_does_not_inflate_it(tiny, tmp_path, monkeypatch, kind):
     bare = dense.draw(prompt=PROMPT)
     dense.add(lora := lora_on_every_block(dense.model, tmp_path, kind))
     expected = dense.draw()
-    monkeypatch.setattr(parts, "UNPACKED_SHARE", 0)
+    monkeypatch.setattr(component_loader, "UNPACKED_SHARE", 0)
     with Card(capability=(7, 5)) as card:  # fp16 is fine enough to show a small LoRA
         artist = on(card, file, **usual)
         artist.add(lora)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.request import Request
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
 from longbrush_agent.contract import unchanged
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.worker.engine import kit
+from longbrush_agent.worker.engine import pipeline
 from tests.support.loras import lora_bytes, write_lora
 from tests.support.models import UNET, VAE, practice_copy
 
@@ -18,7 +18,9 @@ from tests.support.models import UNET, VAE, practice_copy
 def job_for(artist, prompt="red square", model="practice", **options):
     """As the daemon hands it to a worker."""
     job = draft_job(artist.library, Request(prompt, model=model, steps=2, **options)).job
-    return job.located(lambda file: file.local, lambda file: Path(file.local).stat().st_mtime_ns)
+    return job.with_local_paths(
+        lambda file: file.local, lambda file: Path(file.local).stat().st_mtime_ns
+    )
 
 
 def draw(artist, job, watch=lambda moment: None):
@@ -41,7 +43,7 @@ def test_a_model_that_changes_during_a_picture_gives_none(artist, tmp_path, monk
         assert draw(artist, job)
     with pytest.raises(LongbrushError, match="has changed since the job was made"):
         draw(artist, job, lambda moment: moment.step and spoil(folder / UNET))
-    assert artist.engine.easel is None
+    assert artist.engine.runner is None
 
 
 def test_a_merged_lora_outlasts_its_file_but_one_that_changes_in_reading_is_refused(
@@ -53,12 +55,12 @@ def test_a_merged_lora_outlasts_its_file_but_one_that_changes_in_reading_is_refu
     path.write_bytes(lora_bytes(seed=2))
     assert draw(artist, job) == first
 
-    def retrained_meanwhile(*arguments, real=kit.match_lora):
+    def retrained_meanwhile(*arguments, real=pipeline.match_lora):
         matched = real(*arguments)
         spoil(path)
         return matched
 
-    monkeypatch.setattr(kit, "match_lora", retrained_meanwhile)
+    monkeypatch.setattr(pipeline, "match_lora", retrained_meanwhile)
     with pytest.raises(LongbrushError, match="has changed since the job was made"):
         draw(artist, job_for(artist, "red square <lora:ink:1>"))
 
@@ -71,5 +73,5 @@ def test_a_copy_of_a_vae_is_not_drawn_from_the_first_files_mapping(artist, tmp_p
         shutil.copy(folder / VAE, path)
     first = draw(artist, job := job_for(artist, vae=str(paths[0]), seed=1))
     spoil(paths[0])
-    moved = job.located(lambda file: file.local.replace(str(paths[0]), str(paths[1])))
+    moved = job.with_local_paths(lambda file: file.local.replace(str(paths[0]), str(paths[1])))
     assert draw(artist, moved) == first

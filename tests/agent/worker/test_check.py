@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from longbrush_agent.contract.check import PARTS, CheckResult, Machine, PartBegan, PartEnded
-from longbrush_agent.contract.check_report import Report
+from longbrush_agent.contract.check import PARTS, CheckMachine, CheckResult, PartBegan, PartEnded
+from longbrush_agent.contract.check_report import CheckReport
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.worker.bench import weights
-from longbrush_agent.worker.check.context import Context
+from longbrush_agent.worker.check.context import CheckContext
 from longbrush_agent.worker.check.limits import CONTEXT_BYTES, LimitedHardware, RamMeter
 from longbrush_agent.worker.check.program import require_room
 from longbrush_agent.worker.check.reporter import SkippedError
@@ -33,7 +33,7 @@ def test_what_does_not_fit_is_skipped_with_the_reason(part, card_bytes, ram_byte
 
 def test_no_model_is_built_on_a_disk_that_is_too_small(tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=20e9))
-    context = Context(PARTS["flux1"], Hardware.open("cpu"), tmp_path, False, None)
+    context = CheckContext(PARTS["flux1"], Hardware.open("cpu"), tmp_path, False, None)
     with pytest.raises(SkippedError, match=r"36 GB of disk, and the host has 20\.0 GB free"):
         context.standard_job("flux1", 1)
     assert not list(tmp_path.iterdir())
@@ -94,13 +94,18 @@ def test_a_crash_is_reported_and_a_closed_runner_starts_nothing(tmp_path):
 
 
 def test_a_part_that_is_run_again_replaces_its_results_and_a_hosts_text_stays_in_its_cell():
-    report, asked = Report(), list(PARTS.values())
+    report, asked = CheckReport(), list(PARTS.values())
     for name, results in (
         ("sd15", [CheckResult("old", "failed")]),
         ("sdxl", [CheckResult("large", "skipped")]),
         ("sd15", [CheckResult("a|b", "passed", "one\n\x1b[31mtwo"), CheckResult("slow", "missed")]),
     ):
-        for event in (PartBegan(name), Machine("Card", 12e9, "", False), *results, PartEnded(3)):
+        for event in (
+            PartBegan(name),
+            CheckMachine("Card", 12e9, "", False),
+            *results,
+            PartEnded(3),
+        ):
             report.add(event, asked)
     assert {name: part.outcome for name, part in report.parts.items()} == {
         "sdxl": "skipped",
@@ -113,4 +118,4 @@ def test_a_part_that_is_run_again_replaces_its_results_and_a_hosts_text_stays_in
 @pytest.mark.parametrize("event", [PartBegan("sdxl"), CheckResult("early", "passed")])
 def test_a_host_reports_only_on_what_was_asked(event):
     with pytest.raises(LongbrushError, match="not asked for"):
-        Report().add(event, [PARTS["sd15"]])
+        CheckReport().add(event, [PARTS["sd15"]])

@@ -8,7 +8,7 @@ import torch
 from longbrush_agent.contract.check import PARTS
 from longbrush_agent.worker.bench import stock
 from longbrush_agent.worker.check import families, memory, speed, training
-from longbrush_agent.worker.check.context import Context
+from longbrush_agent.worker.check.context import CheckContext
 from longbrush_agent.worker.check.tiny import BUILDERS
 from longbrush_agent.worker.check.verdicts import report_verdicts
 from longbrush_agent.worker.engine.device import Hardware
@@ -35,7 +35,7 @@ def context(tmp_path, monkeypatch):
     monkeypatch.setenv("LONGBRUSH_COMPILE", "0")
     monkeypatch.setattr(torch.cuda, "reset_peak_memory_stats", lambda device: None)
     with Card(80 * 10**9):
-        yield Context(PARTS["families"], Hardware.open("cuda:0"), tmp_path, True, Results())
+        yield CheckContext(PARTS["families"], Hardware.open("cuda:0"), tmp_path, True, Results())
 
 
 def test_a_family_is_compared_with_the_cpu_and_with_itself_streamed(context, monkeypatch):

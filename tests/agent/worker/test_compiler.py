@@ -12,7 +12,7 @@ from longbrush_agent.worker.engine import compiler
 from longbrush_agent.worker.engine.compiler import FAILED, Compiler, run_directly
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
-from longbrush_agent.worker.loading import parts
+from longbrush_agent.worker.loading import component_loader
 from tests.support import quantisers
 from tests.support.engine import PROMPT, Artist, lora_on_every_block
 from tests.support.originals import save, single_file_tensors
@@ -81,7 +81,7 @@ def test_a_sitting_of_single_pictures_adds_up_to_a_job_that_repays_it(graphs, mo
 def test_quantised_blocks_stay_compiled_through_loras(
     graphs, runs, monkeypatch, tiny, tmp_path, quantiser
 ):
-    monkeypatch.setattr(parts, "UNPACKED_SHARE", 0)
+    monkeypatch.setattr(component_loader, "UNPACKED_SHARE", 0)
     monkeypatch.setenv("LONGBRUSH_COMPILE", "1")
     tensors = single_file_tensors("flux1", tiny("flux1"), only_network=True)
     file = save(tmp_path / "small.safetensors", quantisers.quantise(tensors, quantiser)[0])

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from longbrush.core.home import PRACTICE_FOLDER
-from longbrush.core.library.known import Choices
+from longbrush.core.library.models.known import CheckpointOverrides
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.worker.loading import parts
+from longbrush_agent.worker.loading import component_loader
 from longbrush_agent.worker.loading.packed import PackedLinear
 from tests.support.engine import Artist, pipeline, stock
 from tests.support.models import VAE, edit_weights, practice_copy
@@ -82,7 +82,7 @@ def test_v_prediction_and_zero_snr_stay_on_whatever_the_sampler(tiny, tmp_path):
     ):
         expected = stock(tiny("sdxl"), f"{scheduler}Scheduler", ZERO_SNR, num_inference_steps=5)
         assert difference(artist.draw(sampler=sampler), expected) < 0.05
-    artist.library.models.choose(artist.add(file), Choices(prediction="epsilon"))
+    artist.library.models.set_overrides(artist.add(file), CheckpointOverrides(prediction="epsilon"))
     assert difference(artist.draw(), stock(tiny("sdxl"), num_inference_steps=5)) < 0.02
 
 
@@ -279,7 +279,7 @@ def test_a_quantised_transformer_is_worth_its_rounded_weights(
     usual = {"steps": 2, "cfg": 1, "model_config": str(tiny(family))}
     expected = Artist(save(tmp_path / "worth.safetensors", worth), **usual).draw()
     for share in (0.5, 0):  # with room to unpack it, and without
-        monkeypatch.setattr(parts, "UNPACKED_SHARE", share)
+        monkeypatch.setattr(component_loader, "UNPACKED_SHARE", share)
         artist = Artist(file, **usual)
         assert difference(artist.draw(), expected) < 0.05
         packed = any(isinstance(module, PackedLinear) for module in artist.model.network.modules())
@@ -292,7 +292,7 @@ def test_a_lora_on_packed_weights_acts_and_is_undone(tiny, tmp_path, monkeypatch
         single_file_tensors("flux1", tiny("flux1"), only_network=True),
     )
     as_gguf(file, tensors, "Q4_0")
-    monkeypatch.setattr(parts, "UNPACKED_SHARE", 0)
+    monkeypatch.setattr(component_loader, "UNPACKED_SHARE", 0)
     artist = Artist(file, steps=1, model_config=str(tiny("flux1")))
     up, down, layer = (
         torch.randn(96, 2) * 0.05,
@@ -406,7 +406,7 @@ def test_a_guess_at_v_prediction_is_announced_and_choices_move_with_the_file(tin
         "v",
         True,
     )
-    artist.library.models.choose(artist.add(file), Choices(prediction="epsilon"))
+    artist.library.models.set_overrides(artist.add(file), CheckpointOverrides(prediction="epsilon"))
     (tmp_path / "moved").mkdir()
     artist.add(file.rename(tmp_path / "moved" / file.name))
     artist.draw()

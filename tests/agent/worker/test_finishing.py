@@ -7,12 +7,12 @@ import torch
 from PIL import Image, ImageDraw
 
 from longbrush.core.home import PRACTICE_FOLDER
-from longbrush.core.jobs.request import Start
-from longbrush.core.library.known import KnownModel
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.recipes.request import InitImage
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.families import Preset
-from longbrush_agent.contract.recipe import Source, Variation
-from longbrush_agent.worker.engine.sheets import open_sheet
+from longbrush_agent.contract.families import GenerationPreset
+from longbrush_agent.contract.recipe import SourceImage, Variation
+from longbrush_agent.worker.engine.canvas import open_canvas
 from tests.support.engine import Artist, pipeline
 from tests.support.models import recipe
 from tests.support.pictures import describe, difference, pixels_of
@@ -47,7 +47,9 @@ def test_a_variation_moves_from_one_seeds_picture_to_the_others(artist):
 
 def test_strength_sets_how_much_is_redrawn(artist, blue):
     def redrawn(strength):
-        return artist.draw(5, prompt="red square on white", start=Start(blue, strength=strength))
+        return artist.draw(
+            5, prompt="red square on white", start=InitImage(blue, strength=strength)
+        )
 
     assert difference(redrawn(0), blue) == 0
     assert describe(redrawn(0.05)) == "blue square on white"
@@ -55,7 +57,7 @@ def test_strength_sets_how_much_is_redrawn(artist, blue):
 
 
 def test_image_to_image_matches_stock(artist, blue):
-    ours = artist.draw(5, prompt="red circle", start=Start(blue, strength=0.5), steps=10)
+    ours = artist.draw(5, prompt="red circle", start=InitImage(blue, strength=0.5), steps=10)
     pipe = diffusers.StableDiffusionImg2ImgPipeline(**pipeline(PRACTICE_FOLDER).components)
     with torch.no_grad():
         pixels = pipe.image_processor.preprocess(Image.open(blue))
@@ -71,7 +73,7 @@ def test_inpainting_draws_a_small_area_at_full_size_and_touches_nothing_else(art
     paper[103:157, 203:257] = (40, 80, 220)
     Image.fromarray(paper).save(tmp_path / "paper.png")
     mask = mask_file(tmp_path / "mask.png", (403, 301), (200, 100, 259, 159))
-    start = Start(tmp_path / "paper.png", strength=1, mask=mask, feather_px=6)
+    start = InitImage(tmp_path / "paper.png", strength=1, mask=mask, feather_px=6)
     artist.draw(steps=1)
     sizes = set()
     entrance = artist.model.network.conv_in
@@ -86,10 +88,10 @@ def test_inpainting_draws_a_small_area_at_full_size_and_touches_nothing_else(art
 
 @pytest.mark.parametrize("family", BUILDERS)
 def test_every_family_inpaints(tiny, blue, tmp_path, monkeypatch, family):
-    start = Start(
+    start = InitImage(
         blue, mask=mask_file(tmp_path / "mask.png", (64, 64), (0, 0, 20, 63)), feather_px=0
     )
-    monkeypatch.setattr(KnownModel, "preset", Preset(64, 2, 3))
+    monkeypatch.setattr(KnownModel, "preset", GenerationPreset(64, 2, 3))
     artist = Artist(tiny(family), steps=2)
     picture = pixels_of(artist.draw(start=start))
     assert difference(picture[:, 21:], pixels_of(blue)[:, 21:]) == 0 < difference(picture, blue)
@@ -101,7 +103,7 @@ def test_an_inpainting_network_is_given_the_mask_and_its_surroundings(blue, tmp_
     entrance = artist.model.network.conv_in
     entrance.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0, 4]))
     artist.draw(
-        start=Start(
+        start=InitImage(
             blue, mask=mask_file(tmp_path / "m.png", (64, 64), (0, 0, 31, 63)), feather_px=0
         )
     )
@@ -109,7 +111,7 @@ def test_an_inpainting_network_is_given_the_mask_and_its_surroundings(blue, tmp_
 
 
 def test_a_hires_pass_keeps_the_picture_and_runs_all_its_steps(artist, blue):
-    start = Start(blue, "hires", 0.2, scale=1.5, first_steps=15)
+    start = InitImage(blue, "hires", 0.2, scale=1.5, first_steps=15)
     picture = artist.draw(size=None, start=start, steps=6, prompt="[red:blue:0.9] square on white")
     assert (picture.size, artist.moments[-2].steps) == ((96, 96), 6)
     assert describe(picture).startswith("blue")
@@ -121,7 +123,7 @@ def test_tiles_cover_any_size_and_keep_the_picture(artist, blue, tmp_path):
 
     def upscaled(strength):
         return artist.draw(
-            size=None, start=Start(tmp_path / "wide.png", "tiles", strength, scale=3.1)
+            size=None, start=InitImage(tmp_path / "wide.png", "tiles", strength, scale=3.1)
         )
 
     assert difference(upscaled(0), enlarged) == 0
@@ -132,13 +134,13 @@ def test_tiles_cover_any_size_and_keep_the_picture(artist, blue, tmp_path):
 
 
 def test_tiles_that_drift_in_tone_leave_no_seam_and_their_detail_reaches_every_row():
-    source = Source("tiles", "0" * 64, 0.3, part_side=64)
+    source = SourceImage("tiles", "0" * 64, 0.3, part_side=64)
     wanted = recipe(width=150, height=200, source=source)
-    sheet = open_sheet(wanted, lambda _: Image.new("RGB", (75, 100), (100,) * 3))
+    sheet = open_canvas(wanted, lambda _: Image.new("RGB", (75, 100), (100,) * 3))
     stripes = np.zeros((64, 64, 3), np.uint8)
     stripes[:, ::2] = 20
     for number, patch in enumerate(sheet.patches):
-        sheet.take(patch, Image.fromarray(stripes + 60 + 8 * number))
+        sheet.paste(patch, Image.fromarray(stripes + 60 + 8 * number))
     picture = pixels_of(sheet.picture)
     assert np.abs(picture.reshape(200, 15, 10, 3).mean(2) - 100).max() < 3
     assert picture.std(1).min() > 7
@@ -146,7 +148,7 @@ def test_tiles_that_drift_in_tone_leave_no_seam_and_their_detail_reaches_every_r
 
 def test_odd_inputs_are_put_right_or_named(artist, blue, tmp_path):
     def start(path, **options):
-        return artist.draw(size=None, start=Start(path, strength=0, **options))
+        return artist.draw(size=None, start=InitImage(path, strength=0, **options))
 
     turned, exif = Image.new("RGB", (96, 64), "red"), Image.Exif()
     exif[274] = 6

@@ -19,9 +19,9 @@ from longbrush_agent.contract.recipe import Lora, ModelRef
 from longbrush_agent.worker.adapters.lora_file import match_lora
 from longbrush_agent.worker.bench import weights
 from longbrush_agent.worker.engine.device import Hardware
-from longbrush_agent.worker.engine.kit import load_model
+from longbrush_agent.worker.engine.pipeline import load_model
+from longbrush_agent.worker.loading.component_loader import ResidentModels
 from longbrush_agent.worker.loading.packed import PackedLinear
-from longbrush_agent.worker.loading.parts import Loaded
 from tests.support.shared import shared, shared_json
 from tests.support.sparse import listing, write_sparse
 
@@ -78,7 +78,7 @@ def load(tiny, tmp_path_factory):
         (family,) = facts.families
         files = manifest(file, configs(family, facts.holds, root / name))
         ref, hardware = ModelRef(name, family, "0" * 64), SmallMachine(torch.device("cpu"))
-        model = load_model(ref, files, hardware, None, Loaded())
+        model = load_model(ref, files, hardware, None, ResidentModels())
         model.load_vae(None)
         return facts, model
 

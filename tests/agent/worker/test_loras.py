@@ -8,7 +8,7 @@ from peft import LoraConfig, get_peft_model
 
 from longbrush.core.home import PRACTICE_FOLDER
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.worker.adapters.merger import Merger
+from longbrush_agent.worker.adapters.merger import LoraMerger
 from tests.support.engine import PROMPT, Artist, pipeline, stock
 from tests.support.originals import in_original_names, naming_of, save
 from tests.support.pictures import describe, difference
@@ -313,7 +313,7 @@ def test_several_add_up_and_fifty_swaps_leave_nothing_behind(artist, tmp_path):
     copies = []
     for swap in range(50):
         artist.draw(steps=1, prompt=f"<lora:{'ab'[swap % 2]}:1>")
-        edits = artist.engine.easel.kit._edits
+        edits = artist.engine.runner.pipeline._edits
         copies += [weakref.ref(each.change.tensors["up"]) for each in edits]
     del edits
     assert difference(artist.draw(steps=2), plain) == 0
@@ -390,14 +390,14 @@ def test_a_wrong_shape_is_an_error_that_leaves_the_model_as_it_was(artist, tmp_p
 def test_a_failure_half_way_through_a_merge_is_rolled_back(artist, tmp_path, monkeypatch):
     artist.add(save(tmp_path / "ink.safetensors", simple() | simple(TEXT, 64)))
     artist.draw(steps=1)
-    before, write, calls = artist.weights(), Merger._write, []
+    before, write, calls = artist.weights(), LoraMerger._write, []
 
     def fails_second(*arguments):
         write(*arguments)
         if calls.append(1) or len(calls) == 2:
             raise InterruptedError
 
-    monkeypatch.setattr(Merger, "_write", fails_second)
+    monkeypatch.setattr(LoraMerger, "_write", fails_second)
     with pytest.raises(InterruptedError):
         artist.draw(prompt="<lora:ink:1>")
     assert all(torch.equal(tensor, before[name]) for name, tensor in artist.weights().items())
@@ -425,7 +425,7 @@ def test_a_flux_lora_on_sd15_is_refused_before_anything_is_loaded(artist, tmp_pa
         LongbrushError, match=r"film is a LoRA for FLUX\.1, and practice is SD 1\.5"
     ):
         artist.draw(prompt="<lora:film:1>")
-    assert artist.engine.easel is None
+    assert artist.engine.runner is None
 
 
 def test_files_with_one_name_are_told_apart_by_their_folder_or_announced(artist, tmp_path):

@@ -7,7 +7,7 @@ from diffusers.loaders import single_file_utils as stock
 
 from longbrush_agent.contract.probe.lora_names import NETWORK, read_key
 from longbrush_agent.worker.families.common.flux_names import FLUX_NAMING
-from longbrush_agent.worker.loading.names import layer_table, plain, vae_namings
+from longbrush_agent.worker.loading.names import layer_table, normalise_key, vae_namings
 from tests.support import tiny
 from tests.support.originals import in_original_names, naming_of
 from tests.support.shared import shared, shared_json
@@ -99,4 +99,4 @@ def test_every_layer_of_a_published_lora_is_found(name):
     tables = {target: layer_table(encoder, []) for target, encoder in encoders.items()}
     tables[NETWORK] = layer_table(network, [naming_of(family.replace("flux", "flux1"), network)])
     read = [read_key(key) for key in keys]
-    assert [key for key in read if plain(key.layer) not in tables[key.target]] == []
+    assert [key for key in read if normalise_key(key.layer) not in tables[key.target]] == []

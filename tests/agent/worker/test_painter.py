@@ -6,12 +6,12 @@ import threading
 import msgspec
 import pytest
 
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.request import Request
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
 from longbrush_agent.contract import tasks
 from longbrush_agent.contract.plan import ListPlan
-from longbrush_agent.worker import darkroom
-from longbrush_agent.worker.painter import Painter
+from longbrush_agent.worker.runtime import output_writer
+from longbrush_agent.worker.runtime.worker_loop import WorkerLoop
 from tests.support.pictures import describe
 
 
@@ -43,21 +43,23 @@ def task(artist, tmp_path):
 
 
 def test_drawing_goes_on_while_pictures_are_encoded(task, monkeypatch):
-    release, real = threading.Event(), darkroom.encode_png
-    monkeypatch.setattr(darkroom, "encode_png", lambda *given: release.wait(60) and real(*given))
-    painter = Painter(daemon := Daemon(), "cpu")
+    release, real = threading.Event(), output_writer.encode_png
+    monkeypatch.setattr(
+        output_writer, "encode_png", lambda *given: release.wait(60) and real(*given)
+    )
+    painter = WorkerLoop(daemon := Daemon(), "cpu")
     for number in (0, 1):
-        painter.fill(tasks.Order((task(number, "red circle"),)))
+        painter.run_order(tasks.TaskBatch((task(number, "red circle"),)))
     release.set()
     kinds = [type(each) for each in daemon.until_ended(2)]
-    assert [kind for kind in kinds if kind in (tasks.WantOrder, tasks.Stored)] == [
-        *[tasks.WantOrder] * 2,
-        *[tasks.Stored] * 4,
+    assert [kind for kind in kinds if kind in (tasks.WantTasks, tasks.ResultStored)] == [
+        *[tasks.WantTasks] * 2,
+        *[tasks.ResultStored] * 4,
     ]
 
 
 def test_a_task_that_fails_or_is_cancelled_does_not_harm_its_batch(task, tmp_path):
-    painter = Painter(daemon := Daemon(), "cpu")
+    painter = WorkerLoop(daemon := Daemon(), "cpu")
     broken = task(1, "blue square")
     vae = {"name": "gone", "sha256": "2" * 64}
     plan = msgspec.to_builtins(broken.job.plan)
@@ -65,7 +67,7 @@ def test_a_task_that_fails_or_is_cancelled_does_not_harm_its_batch(task, tmp_pat
     job = msgspec.structs.replace(broken.job, plan=msgspec.convert(plan, type(broken.job.plan)))
     daemon.aborted.add(0)
     order = (task(0, "green square"), msgspec.structs.replace(broken, job=job))
-    painter.fill(tasks.Order((*order, task(2, "red circle on black"))))
+    painter.run_order(tasks.TaskBatch((*order, task(2, "red circle on black"))))
     ends = {m.number: m for m in daemon.until_ended(3) if isinstance(m, tasks.TaskEnded)}
     assert [bool(ends[number].problem) for number in range(3)] == [False, True, False]
     assert [describe(path) for path in tmp_path.glob("*/*.png")] == ["red circle on black"] * 2
@@ -73,7 +75,7 @@ def test_a_task_that_fails_or_is_cancelled_does_not_harm_its_batch(task, tmp_pat
 
 
 def test_a_task_gives_way_between_batches_and_loses_nothing(task):
-    painter = Painter(daemon := Daemon(), "cpu")
+    painter = WorkerLoop(daemon := Daemon(), "cpu")
     bulk = task(0, "red circle")
     recipes = [msgspec.structs.replace(bulk.job.plan.recipe, steps=steps) for steps in (4, 5)]
     job = msgspec.structs.replace(bulk.job, plan=ListPlan(tuple(recipes)))
@@ -85,7 +87,7 @@ def test_a_task_gives_way_between_batches_and_loses_nothing(task):
         show(progress, preview)
 
     painter._progress.show = ask_midway
-    painter.fill(tasks.Order((msgspec.structs.replace(bulk, job=job),)))
+    painter.run_order(tasks.TaskBatch((msgspec.structs.replace(bulk, job=job),)))
     heard = daemon.until_ended(1)
-    assert sum(isinstance(each, tasks.Stored) for each in heard) == 1
+    assert sum(isinstance(each, tasks.ResultStored) for each in heard) == 1
     assert heard[-1].problem is None

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.header import GGUF_BLOCKS
-from longbrush_agent.worker.loading import parts
+from longbrush_agent.worker.loading import component_loader
 from longbrush_agent.worker.loading.packed import PackedLinear
 from longbrush_agent.worker.loading.tensors import open_shards, open_weights
 from tests.support.card import Card
@@ -226,7 +226,7 @@ def test_a_picture_is_that_of_the_rounded_weights(tiny, tmp_path, monkeypatch, f
     usual = {"steps": 2, "cfg": 1, "model_config": str(tiny(family))}
     expected = Artist(save(tmp_path / "worth.safetensors", worth), **usual).draw()
     for share in (0.5, 0):  # with room to unpack it, and without
-        monkeypatch.setattr(parts, "UNPACKED_SHARE", share)
+        monkeypatch.setattr(component_loader, "UNPACKED_SHARE", share)
         artist = Artist(file, **usual)
         assert difference(artist.draw(), expected) < 0.05
         packed = any(isinstance(module, PackedLinear) for module in artist.model.network.modules())

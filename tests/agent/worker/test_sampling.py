@@ -7,7 +7,7 @@ from longbrush.core.home import PRACTICE_FOLDER
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.samplers import SAMPLERS, SCHEDULES, resolve_sampler
 from longbrush_agent.worker.engine.sampling import SOLVERS
-from longbrush_agent.worker.engine.schedules import finished, schedule_levels
+from longbrush_agent.worker.engine.schedules import schedule_levels, to_sigmas
 from tests.support.engine import Artist, stock, watch_passes
 from tests.support.pictures import describe, difference
 
@@ -49,7 +49,7 @@ def test_a_solver_given_the_true_denoiser_draws_from_the_true_distribution(sampl
     def noise():
         return torch.randn(20_000, generator=generator, dtype=torch.float64)
 
-    sigmas = finished(schedule_levels("Karras", 60, TRAINED))
+    sigmas = to_sigmas(schedule_levels("Karras", 60, TRAINED))
     guesses = list(
         SOLVERS[sampler](
             lambda x, s: 2 + (x - 2) * 0.49 / (0.49 + s * s), 2 + noise() * sigmas[0], sigmas, noise
@@ -82,7 +82,7 @@ def test_higher_order_solvers_follow_a_flow_models_path(tiny, sampler):
 @pytest.mark.parametrize("schedule", SCHEDULES)
 @pytest.mark.parametrize("steps", [1, 2, 20, 1000])
 def test_schedules_fall_from_pure_noise(schedule, steps):
-    sigmas = finished(schedule_levels(schedule, steps, TRAINED, "StableDiffusionSigmas"))
+    sigmas = to_sigmas(schedule_levels(schedule, steps, TRAINED, "StableDiffusionSigmas"))
     assert (len(sigmas), sigmas) == (steps + 1, sorted(set(sigmas), reverse=True))
     assert sigmas[0] > 10 or (schedule, steps) == ("DDIM", 2)
 

@@ -7,15 +7,15 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
 
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.request import Request
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
 from longbrush_agent.contract.picture import parameters_text
 from longbrush_agent.contract.protocol import Device
 from longbrush_agent.contract.samplers import SAMPLERS
 from longbrush_agent.worker.engine import placement
 from longbrush_agent.worker.engine.cpu_layers import tune_for_cpu
 from longbrush_agent.worker.engine.device import Hardware
-from longbrush_agent.worker.loading import parts
+from longbrush_agent.worker.loading import component_loader
 from longbrush_agent.worker.loading.packed import PackedLinear
 from tests.support.engine import Artist, watch_passes
 from tests.support.pictures import describe, difference
@@ -68,8 +68,8 @@ def test_a_card_takes_the_largest_batch_that_fits_and_helps(artist, monkeypatch,
     artist.draw(steps=1)
     monkeypatch.setattr(Hardware, "free_bytes", lambda self: gib * 2**30)
     monkeypatch.setattr(artist.model, "step_bytes", lambda size: 1024 * size[0] * size[1])
-    artist.engine.easel._hardware = Hardware(torch.device("cuda"))
-    assert artist.engine.easel._batch_size((side, side)) == size
+    artist.engine.runner._hardware = Hardware(torch.device("cuda"))
+    assert artist.engine.runner._batch_size((side, side)) == size
 
 
 class HostWaits(TorchFunctionMode):
@@ -155,7 +155,7 @@ def test_the_cpus_layers_give_the_same_numbers_and_follow_a_merge(shape):
 def test_a_network_too_large_for_its_card_is_held_in_eight_bits(artist, tiny, monkeypatch):
     whole = Artist(tiny("flux1"), steps=4).draw()
     monkeypatch.setattr(placement, "has_own_memory", lambda device: True)
-    monkeypatch.setattr(parts, "MIN_SQUEEZED_WEIGHTS", 256)
+    monkeypatch.setattr(component_loader, "MIN_QUANTISED_WEIGHTS", 256)
     for memory_bytes, squeezed in ((1 << 30, False), (1000, True)):
         card = Device("cuda:0", "A card", memory_bytes)
         monkeypatch.setattr(Hardware, "describe", lambda self, card=card: card)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from longbrush.core.jobs.request import Axis
+from longbrush.core.recipes.request import Axis
 from longbrush_agent.contract.families import family_named
 from tests.support.engine import Artist
 from tests.support.originals import configs_only, save, single_file_tensors

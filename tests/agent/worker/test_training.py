@@ -5,19 +5,19 @@ from msgspec.structs import replace
 from safetensors.torch import load_file
 
 from longbrush.core.home import PRACTICE_FOLDER
-from longbrush.core.library.known import Choices
+from longbrush.core.library.models.known import CheckpointOverrides
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.fitting import Fit
 from longbrush_agent.contract.probe.header import read_header
-from longbrush_agent.contract.training import Example, states_in
+from longbrush_agent.contract.training import TrainingExample, states_in
+from longbrush_agent.contract.training_memory import BatchFit
 from longbrush_agent.worker.engine.cpu_layers import tune_for_cpu
-from longbrush_agent.worker.engine.model import Exercise, Scene
+from longbrush_agent.worker.engine.model import DenoiseInputs, TrainingBatch
+from longbrush_agent.worker.loading.component_loader import ComponentLoader
 from longbrush_agent.worker.loading.packed import PackedLinear
-from longbrush_agent.worker.loading.parts import Parts
-from longbrush_agent.worker.training import coach
-from longbrush_agent.worker.training.cache import words_of
+from longbrush_agent.worker.training import training_task
+from longbrush_agent.worker.training.batch_sampler import BatchSampler
+from longbrush_agent.worker.training.cache import caption_input
 from longbrush_agent.worker.training.export import export
-from longbrush_agent.worker.training.order import Order
 from longbrush_agent.worker.training.trainer import Trainer
 from tests.support.engine import Artist, pipeline, stock
 from tests.support.originals import configs_only, save, with_real_names
@@ -53,20 +53,20 @@ def answer_of(model, plan, caption="zork on white"):
     dice = torch.Generator().manual_seed(1)
     clean, noise = (torch.randn(2, *model.latent_shape((64, 64)), generator=dice) for _ in "12")
     with torch.no_grad():
-        exercise = Exercise(
-            clean, noise, torch.tensor([0.3, 0.7]), [model.encode_text(words_of(caption))] * 2
+        exercise = TrainingBatch(
+            clean, noise, torch.tensor([0.3, 0.7]), [model.encode_text(caption_input(caption))] * 2
         )
-        return model.attempt(exercise, Scene(plan.recipe, (64, 64)))[0]
+        return model.training_step(exercise, DenoiseInputs(plan.recipe, (64, 64)))[0]
 
 
 def trainer_of(lesson, monkeypatch):
     """With its text encoders, and one batch with one noise for every step."""
     monkeypatch.setattr(torch.nn.Module, "to", _unless_meta(torch.nn.Module.to))
     monkeypatch.setattr(
-        "longbrush_agent.worker.training.trainer.dice_for",
+        "longbrush_agent.worker.training.trainer.step_generator",
         lambda *_: torch.Generator().manual_seed(0),
     )
-    monkeypatch.setattr(Order, "batch", lambda self, number: self._shown[:4])
+    monkeypatch.setattr(BatchSampler, "batch", lambda self, number: self._examples[:4])
     (lesson.folder / "run").mkdir(parents=True)
     return lesson.coach()._prepare()
 
@@ -101,12 +101,12 @@ def test_the_loss_falls_and_the_file_gives_what_was_trained(
     artist, lesson = lesson_on(tiny(family), pictures, tmp_path, steps=12, rank=4, lr=5e-3)
     trainer, plan = trainer_of(lesson, monkeypatch), lesson.plan
     assert plan.settings.text_encoder == (family in ("sd15", "sdxl"))
-    untrained = answer_of(trainer.pupil.model, plan)
+    untrained = answer_of(trainer.params.model, plan)
     for _ in range(12):
         trainer.take_step()
     assert trainer.losses[-1] < 0.99 * trainer.losses[0]
-    trained = answer_of(trainer.pupil.model, plan)
-    path = export(trainer.pupil, plan, 12, tmp_path / "taught.safetensors").path
+    trained = answer_of(trainer.params.model, plan)
+    path = export(trainer.params, plan, 12, tmp_path / "taught.safetensors").path
     assert FIRST_KEYS[family] in read_header(path).shapes
 
     known, options = artist.add(path), {"steps": 3, "cfg": 1}
@@ -144,22 +144,24 @@ def test_a_fine_tune_is_one_file_that_gives_what_was_trained(
     family, prediction, tiny, pictures, tmp_path, monkeypatch
 ):
     artist = Artist(tiny(family))
-    artist.library.models.choose(artist.add(tiny(family)), Choices(prediction=prediction))
+    artist.library.models.set_overrides(
+        artist.add(tiny(family)), CheckpointOverrides(prediction=prediction)
+    )
     draft = draft_of(
         artist.library, tiny(family), pictures, method="full", steps=8, lr=1e-3, text_encoder=True
     )
     trainer, plan = trainer_of(Lesson(artist, draft.job, tmp_path), monkeypatch), draft.job.plan
-    untrained = answer_of(trainer.pupil.model, plan)
+    untrained = answer_of(trainer.params.model, plan)
     for _ in range(8):
         trainer.take_step()
     assert trainer.losses[-1] < 0.9 * trainer.losses[0]
-    path = export(trainer.pupil, plan, 8, tmp_path / "tuned.safetensors").path
+    path = export(trainer.params, plan, 8, tmp_path / "tuned.safetensors").path
     assert artist.add(path).prediction == (prediction or "epsilon")
     artist.draw(
         model="tuned", model_config=str(configs_only(tiny(family), tmp_path / "config")), steps=2
     )
     assert artist.warnings == []
-    assert_close_to(answer_of(artist.model, plan), answer_of(trainer.pupil.model, plan), untrained)
+    assert_close_to(answer_of(artist.model, plan), answer_of(trainer.params.model, plan), untrained)
 
 
 @pytest.mark.parametrize("family", ["sd15", "sdxl"])
@@ -201,9 +203,10 @@ def test_a_unets_right_answer_is_that_of_stock_diffusers(prediction, pictures, t
         PRACTICE_FOLDER / "scheduler", rescale_betas_zero_snr=prediction == "v-ztsnr"
     )
     with torch.no_grad():
-        text = artist.model.encode_text(words_of("red circle"))
-        guess, right = artist.model.attempt(
-            Exercise(clean, noise, (times + 0.5) / 1000, [text] * 2), Scene(recipe, (64, 64))
+        text = artist.model.encode_text(caption_input("red circle"))
+        guess, right = artist.model.training_step(
+            TrainingBatch(clean, noise, (times + 0.5) / 1000, [text] * 2),
+            DenoiseInputs(recipe, (64, 64)),
         )
         expected = artist.model.network(
             theirs.add_noise(clean, noise, times), times, text.states.expand(2, -1, -1)
@@ -241,16 +244,16 @@ def test_splitting_a_batch_and_checkpointing_change_no_gradient(
     family, tiny, pictures, tmp_path, monkeypatch
 ):
     found = []
-    for number, fit in enumerate((Fit(4, False), Fit(1, True))):
+    for number, fit in enumerate((BatchFit(4, False), BatchFit(1, True))):
         lesson = lesson_on(tiny(family), pictures, tmp_path / str(number), steps=2, batch=4)[1]
         trainer = trainer_of(lesson, monkeypatch)
-        trainer.use(fit)
+        trainer.set_fit(fit)
         trainer.take_step()
         found.append(
             torch.cat(
                 [
                     it.grad.flatten()
-                    for it in trainer.pupil.parameters.values()
+                    for it in trainer.params.parameters.values()
                     if it.grad is not None
                 ]
             )
@@ -261,26 +264,28 @@ def test_splitting_a_batch_and_checkpointing_change_no_gradient(
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_learns_with_weights_in_fp32(dtype, pictures, tmp_path, monkeypatch):
-    monkeypatch.setattr(coach.Hardware, "dtype", dtype)
+    monkeypatch.setattr(training_task.Hardware, "dtype", dtype)
     trainer = trainer_of(lesson_on("practice", pictures, tmp_path, steps=10)[1], monkeypatch)
     for _ in range(10):
         trainer.take_step()
-    assert {it.dtype for it in trainer.pupil.parameters.values()} == {torch.float32}
-    assert trainer.pupil.model.network.conv_in.weight.dtype == dtype
+    assert {it.dtype for it in trainer.params.parameters.values()} == {torch.float32}
+    assert trainer.params.model.network.conv_in.weight.dtype == dtype
     assert trainer.losses[-1] < 0.9 * trainer.losses[0]
-    again = Trainer(trainer.pupil, lesson_on("practice", pictures, tmp_path)[1].plan, [], None)
+    again = Trainer(trainer.params, lesson_on("practice", pictures, tmp_path)[1].plan, [], None)
     again.restore(trainer.save(tmp_path / "state").path)
     assert again._scaler.state_dict() == trainer._scaler.state_dict()
 
 
 def test_a_network_that_is_held_in_eight_bits_learns(tiny, pictures, tmp_path, monkeypatch):
-    monkeypatch.setattr(Parts, "_is_too_large", lambda self, size: True)
-    monkeypatch.setattr("longbrush_agent.worker.loading.parts.MIN_SQUEEZED_WEIGHTS", 1024)
+    monkeypatch.setattr(ComponentLoader, "_is_too_large", lambda self, size: True)
+    monkeypatch.setattr(
+        "longbrush_agent.worker.loading.component_loader.MIN_QUANTISED_WEIGHTS", 1024
+    )
     trainer = trainer_of(
         lesson_on(tiny("flux1"), pictures, tmp_path, steps=10, lr=5e-3)[1], monkeypatch
     )
-    assert any(isinstance(it[0].base_layer, PackedLinear) for it in trainer.pupil.layers.values())
-    trainer.use(Fit(4, True))
+    assert any(isinstance(it[0].base_layer, PackedLinear) for it in trainer.params.layers.values())
+    trainer.set_fit(BatchFit(4, True))
     for _ in range(10):
         trainer.take_step()
     assert trainer.losses[-1] < 0.98 * trainer.losses[0]
@@ -311,8 +316,8 @@ def test_running_out_of_memory_splits_the_batch_and_then_names_a_card(
 
 
 def test_every_picture_is_shown_its_repeats_in_a_pass_and_a_batch_has_one_size():
-    examples = [Example(f"{n:064}", (64 + n % 2, 64), "", 1 + n % 3) for n in range(9)]
-    order = Order(examples, 4, seed=5)
+    examples = [TrainingExample(f"{n:064}", (64 + n % 2, 64), "", 1 + n % 3) for n in range(9)]
+    order = BatchSampler(examples, 4, seed=5)
     passes = [[order.batch(5 * which + n) for n in range(5)] for which in range(2)]
     for batches in passes:
         assert all(len({it.size for it in batch}) == 1 and len(batch) <= 4 for batch in batches)
@@ -320,7 +325,7 @@ def test_every_picture_is_shown_its_repeats_in_a_pass_and_a_batch_has_one_size()
             it.repeats for it in examples
         ]
     assert passes[0] != passes[1]
-    assert Order(examples, 4, seed=5).batch(6) == passes[1][1]
+    assert BatchSampler(examples, 4, seed=5).batch(6) == passes[1][1]
 
 
 def test_the_cpus_layers_give_the_same_gradients():

@@ -8,10 +8,10 @@ import torch
 
 from longbrush.core.home import PRACTICE_FOLDER
 from longbrush_agent.worker.engine import graphs, tuner
-from longbrush_agent.worker.engine.easel import CHECKING
+from longbrush_agent.worker.engine.batch_runner import CHECKING
 from longbrush_agent.worker.engine.speedups import Speedup
 from longbrush_agent.worker.families.common.unet_pass import UNetPass
-from longbrush_agent.worker.loading import packed, parts
+from longbrush_agent.worker.loading import component_loader, packed
 from longbrush_agent.worker.loading.packed import PackedLinear
 from longbrush_agent.worker.loading.tensors import open_weights
 from tests.support import quantisers
@@ -79,7 +79,7 @@ def test_graphs_follow_fast_and_texts_of_several_lengths(card, monkeypatch):
 
 def test_graphs_are_dropped_when_the_weights_move_or_memory_runs_out(card, monkeypatch):
     artist = on_the_card()
-    expected, placement = artist.draw(), artist.engine.easel.kit.placement
+    expected, placement = artist.draw(), artist.engine.runner.pipeline.placement
     while placement.offload_more():
         pass
     replays = card.replays
@@ -166,8 +166,8 @@ def test_products_get_the_layouts_that_a_card_needs(card, tiny, tmp_path, quanti
 
 def test_a_network_that_is_squeezed_is_rotated_for_its_products(card, tiny, monkeypatch):
     expected = plainly(monkeypatch, tiny("flux1"), cfg=1).draw()
-    monkeypatch.setattr(parts.Parts, "_is_too_large", lambda self, size: True)
-    monkeypatch.setattr(parts, "MIN_SQUEEZED_WEIGHTS", 1024)
+    monkeypatch.setattr(component_loader.ComponentLoader, "_is_too_large", lambda self, size: True)
+    monkeypatch.setattr(component_loader, "MIN_QUANTISED_WEIGHTS", 1024)
     monkeypatch.setattr(packed, "ROTATION_GROUP", 16)
     artist = on_the_card(tiny("flux1"), cfg=1)
     assert difference(artist.draw(), expected) < 2
@@ -190,7 +190,7 @@ def fail(graph):
 
 def test_a_wrong_product_is_turned_off_with_a_note(card, monkeypatch, tiny, tmp_path):
     usual = quantised("flux1", tiny, tmp_path, quantisers.convrot)
-    monkeypatch.setattr(parts, "UNPACKED_SHARE", 0)
+    monkeypatch.setattr(component_loader, "UNPACKED_SHARE", 0)
     monkeypatch.setattr(packed, "INT8_LARGEST", 100_000)  # so that the inputs wrap around
     artist = on_the_card(**usual)
     assert difference(artist.draw(), plainly(monkeypatch, **usual).draw()) == 0

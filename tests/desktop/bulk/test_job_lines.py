@@ -5,13 +5,13 @@ import random
 
 import pytest
 
-from longbrush.core.jobs.bulk import planner
-from longbrush.core.jobs.bulk.checked import CheckedJobs
-from longbrush.core.jobs.bulk.jobfile import read_rows
-from longbrush.core.jobs.bulk.txt2img import as_request
-from longbrush.core.jobs.bulk.wish import BulkWish
-from longbrush.core.jobs.request import Request
-from longbrush.core.library.styles import Style, Styles
+from longbrush.core.bulk import planner
+from longbrush.core.bulk.jobfile import read_rows
+from longbrush.core.bulk.request import BulkRequest
+from longbrush.core.bulk.txt2img import as_request
+from longbrush.core.bulk.validation_cache import ValidationCache
+from longbrush.core.library.prompts.styles import Style, Styles
+from longbrush.core.recipes.request import Request
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support.loras import write_lora
 from tests.support.makings import add_embedding
@@ -106,11 +106,17 @@ def test_a_job_like_an_earlier_one_gives_what_a_full_check_gives(
         *(job() for _ in range(1500)),
     ]
     (path := tmp_path / "jobs.json").write_text(json.dumps(jobs, indent=1))
-    wish, like, hits = BulkWish(Request("", "blur", model, seed=5), file=path), CheckedJobs.like, []
-    monkeypatch.setattr(planner, "summed_up", tuple)
-    monkeypatch.setattr(CheckedJobs, "like", lambda *them: hits.append(like(*them)) or hits[-1])
+    wish, like, hits = (
+        BulkRequest(Request("", "blur", model, seed=5), file=path),
+        ValidationCache.lookup,
+        [],
+    )
+    monkeypatch.setattr(planner, "summarise_warnings", tuple)
+    monkeypatch.setattr(
+        ValidationCache, "lookup", lambda *them: hits.append(like(*them)) or hits[-1]
+    )
     quick = planner.plan_bulk(library, wish)
-    monkeypatch.setattr(CheckedJobs, "like", lambda *_: None)
+    monkeypatch.setattr(ValidationCache, "lookup", lambda *_: None)
     full = planner.plan_bulk(library, wish)
     assert sum(map(bool, hits)) > 500
     assert quick.draft.job.plan.folio == full.draft.job.plan.folio
@@ -126,10 +132,10 @@ def test_a_fault_after_a_like_job_is_still_found(desk, tmp_path, fault):
     good = {"prompt": "a", "seed": 1}
     (path := tmp_path / "jobs.jsonl").write_text(f"{json.dumps(good)}\n{json.dumps(good | fault)}")
     with pytest.raises(LongbrushError, match="Line 2: "):
-        planner.plan_bulk(desk.studio.library, BulkWish(file=path))
+        planner.plan_bulk(desk.studio.library, BulkRequest(file=path))
 
 
 def test_like_jobs_without_seeds_get_different_ones(desk, tmp_path):
     (path := tmp_path / "jobs.txt").write_text("a\nb\nc\n--prompt d --seed -1\n")
-    bulk = planner.plan_bulk(desk.studio.library, BulkWish(file=path))
+    bulk = planner.plan_bulk(desk.studio.library, BulkRequest(file=path))
     assert len({recipe.seed for recipe in bulk.samples(4)}) == 4

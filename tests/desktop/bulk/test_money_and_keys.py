@@ -7,22 +7,23 @@ from unittest.mock import Mock
 import msgspec
 import pytest
 
-from longbrush.core.clouds.offers import Limits, Terms
-from longbrush.core.clouds.rental import Rental, State
+from longbrush.core.bulk import keys
+from longbrush.core.bulk.launch import consent_terms, with_fleet
+from longbrush.core.bulk.planner import plan_bulk
+from longbrush.core.bulk.request import BulkRequest, SpotRequest
+from longbrush.core.clouds.offers import DiskTerms, Limits
+from longbrush.core.clouds.rental import Rental, RentalState
 from longbrush.core.hosts.store import Host
-from longbrush.core.jobs.bulk import harvest, keys
-from longbrush.core.jobs.bulk.launch import terms_of, with_fleet
-from longbrush.core.jobs.bulk.planner import plan_bulk
-from longbrush.core.jobs.bulk.wish import BulkWish, SpotWish
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.jobs.renting import control
-from longbrush.core.jobs.request import Request
 from longbrush.core.library.jobs import JobState
+from longbrush.core.recipes.request import Request
+from longbrush.core.renting import control
+from longbrush.core.sync import collector
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
-from longbrush_agent.contract.fleet import Aside, Report, lane_prefix
+from longbrush_agent.contract.fleet import BulkReport, SkippedItems, lane_prefix
 from longbrush_agent.contract.picture import OutboxName
-from longbrush_agent.fleet import depot
+from longbrush_agent.fleet import bucket_layout
 from longbrush_agent.fleet.controller import own_cap_is_near
 from tests.support.loras import picture_bytes
 from tests.support.sshd import free_port
@@ -47,15 +48,15 @@ def drafted(desk, weed, market):
         studio = desk.studio
         keys.set_bucket(studio, weed.place, weed.secret)
         keys.set_lane_key(studio, "vast", {"key": market.key})
-        bulk = plan_bulk(studio.library, BulkWish(Request("red circle", count=count)))
-        return with_fleet(studio, bulk, host, SpotWish("vast", "RTX4090", 1, 0.3, 5))
+        bulk = plan_bulk(studio.library, BulkRequest(Request("red circle", count=count)))
+        return with_fleet(studio, bulk, host, SpotRequest("vast", "RTX4090", 1, 0.3, 5))
 
     return drafted
 
 
 def stored(desk, draft, report, host="local"):
     jobs = desk.studio.library.jobs
-    jobs.take_report(job := store_job(desk.studio.library, draft, host), report)
+    jobs.store_report(job := store_job(desk.studio.library, draft, host), report)
     return jobs.find(job.id)
 
 
@@ -114,14 +115,14 @@ def test_a_long_key_is_kept_in_pieces_that_windows_can_hold(desk, file_keyring):
 
 def rent(desk, provider, tier, cap=50):
     studio = desk.studio
-    offer = studio.clouds.provider(provider, "key").usual_offer("RTX 4090", 0.4)
+    offer = studio.clouds.provider(provider, "key").default_offer("RTX 4090", 0.4)
     rental = Rental(
         **{"label": "label", "name": "pod", "provider": provider, "account": "", "ref": "1"},
-        **{"created_at": time.time(), "state": State.RUNNING, "terms": Terms()},
+        **{"created_at": time.time(), "state": RentalState.RUNNING, "terms": DiskTerms()},
         offer=msgspec.structs.replace(offer, tier=tier),
         limits=Limits(cap=cap),
     )
-    with studio.clouds.book.changing() as pages:
+    with studio.clouds.rental_store.changing() as pages:
         pages.rentals.append(rental)
     studio.hosts.add(Host("pod", rental="label"))
 
@@ -154,8 +155,8 @@ def test_a_rented_controller_is_counted_and_stops_last(desk, drafted, providers)
     rent(desk, "runpod", "Secure")
     fleet = (draft := drafted("pod")).job.fleet
     assert fleet.controller_rate >= 0.4
-    assert "goes to pod and to every worker" in terms_of(desk.studio, fleet, "pod")[1]
-    stored(desk, draft, Report(at=time.time(), wave=1), "pod")
+    assert "goes to pod and to every worker" in consent_terms(desk.studio, fleet, "pod")[1]
+    stored(desk, draft, BulkReport(at=time.time(), wave=1), "pod")
     for end in (control.stop, control.destroy):
         with pytest.raises(LongbrushError, match="is guarding the lanes"):
             end(desk.studio, "label")
@@ -169,8 +170,8 @@ def test_a_rented_controller_is_counted_and_stops_last(desk, drafted, providers)
 def test_the_desktop_destroys_what_an_ended_run_has_left(desk, drafted, market):
     vast = market
     desk.env["LONGBRUSH_VAST_LANES_KEY"] = vast.key
-    ended = stored(desk, drafted(), Report(outcome="failed", leftovers=True))
-    going = stored(desk, drafted(), Report(at=time.time(), wave=1))
+    ended = stored(desk, drafted(), BulkReport(outcome="failed", leftovers=True))
+    going = stored(desk, drafted(), BulkReport(at=time.time(), wave=1))
     labels = [f"{lane_prefix(job.id)}r0w1-0-1-ab-head" for job in (ended, going)]
     labels.append(f"{lane_prefix(ended.id)}r1w1-0-1-ab-head")  # retried by a copy of the library
     for label in (*labels, "my own training run"):
@@ -181,19 +182,27 @@ def test_the_desktop_destroys_what_an_ended_run_has_left(desk, drafted, market):
 
 
 def collected(desk, job):
-    harvest.Harvester(desk.studio, "local", harvest.threading.Event(), lambda: None).look()
+    collector.BucketCollector(
+        desk.studio, "local", collector.threading.Event(), lambda: None
+    ).poll()
     return desk.studio.library.jobs.find(job.id)
 
 
 def test_what_a_worker_stores_is_checked(desk, drafted, weed, tmp_path):
-    job = stored(desk, drafted(), Report(outcome="done"))
-    bucket, png = depot.open_depot(job.job, 0, weed.secret), picture_bytes("red", (64, 64))
+    job = stored(desk, drafted(), BulkReport(outcome="done"))
+    bucket, png = (
+        bucket_layout.open_round_bucket(job.job, 0, weed.secret),
+        picture_bytes("red", (64, 64)),
+    )
 
     def chunk(index, data, notes=None):
         (path := tmp_path / str(OutboxName(job.id, index, hash_bytes(data)))).write_bytes(data)
-        return depot.pack([path], notes or depot.Notes())
+        return bucket_layout.pack([path], notes or bucket_layout.ChunkNotes())
 
-    bucket.put("chunks/0/0", chunk(0, png, depot.Notes(Aside(), ["It is \x1b[31mslow."])))
+    bucket.put(
+        "chunks/0/0",
+        chunk(0, png, bucket_layout.ChunkNotes(SkippedItems(), ["It is \x1b[31mslow."])),
+    )
     bucket.put("chunks/0/1", chunk(3, png))
     bucket.put("chunks/0/2", chunk(2, b"no picture"))
     bucket.put("chunks/0/3", b"no archive")
@@ -206,8 +215,10 @@ def test_what_a_worker_stores_is_checked(desk, drafted, weed, tmp_path):
 
 def test_a_controller_that_has_died_is_given_up_only_after_its_lanes_deadline(desk, drafted):
     now = time.time()
-    early = stored(desk, drafted(), Report(at=now - 7200, wave=1, deadline=now + 60, drawing=1))
-    late = stored(desk, drafted(), Report(at=now - 7200, wave=1, deadline=now - 4500, drawing=1))
+    early = stored(desk, drafted(), BulkReport(at=now - 7200, wave=1, deadline=now + 60, drawing=1))
+    late = stored(
+        desk, drafted(), BulkReport(at=now - 7200, wave=1, deadline=now - 4500, drawing=1)
+    )
     assert collected(desk, early).state == JobState.ACTIVE
     late = collected(desk, late)
     assert "fell silent" in late.problem.message

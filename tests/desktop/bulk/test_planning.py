@@ -7,13 +7,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from longbrush.core.jobs.bulk import estimate, jobfile
-from longbrush.core.jobs.bulk.planner import plan_bulk
-from longbrush.core.jobs.bulk.wish import BulkWish, SpotWish
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.grid import parse_axis
+from longbrush.core.bulk import estimate, jobfile
+from longbrush.core.bulk.planner import plan_bulk
+from longbrush.core.bulk.request import BulkRequest, SpotRequest
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.jobs.request import Request
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.grid import parse_axis
+from longbrush.core.recipes.request import Request
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import MAX_COUNT
 from longbrush_agent.contract.protocol import Device
@@ -30,7 +30,7 @@ CSV = 'prompt,steps,cfg_scale,seed\n"café, red circle",7,2.5,10\nblue square,9,
 @pytest.fixture
 def plan(desk):
     def plan(request=None, **wish):
-        return plan_bulk(desk.studio.library, BulkWish(request or Request(""), **wish))
+        return plan_bulk(desk.studio.library, BulkRequest(request or Request(""), **wish))
 
     return plan
 
@@ -134,7 +134,7 @@ def test_a_whole_txt2img_job_is_honoured_and_what_is_not_is_named(desk, of_file,
 def test_a_bad_line_is_named_and_nothing_is_left(desk, of_file, name, content, said):
     with pytest.raises(LongbrushError, match=said):
         of_file(content, name)
-    assert list(desk.home.folios.iterdir()) == []
+    assert list(desk.home.plan_archives.iterdir()) == []
 
 
 def test_several_bad_lines_are_told_at_once(of_file):
@@ -198,10 +198,10 @@ def test_combinations_and_sweeps_multiply_and_share_their_seeds(desk, plan, tmp_
 def test_only_the_folios_that_a_job_still_needs_are_kept(desk, plan):
     unused, used = plan(Request("a", seed=1)), plan(Request("b", seed=1))
     store_job(desk.studio.library, used.draft, "local")
-    for path in desk.home.folios.iterdir():
+    for path in desk.home.plan_archives.iterdir():
         os.utime(path, (1, 1))
     kept = {each.draft.job.plan.folio for each in (used, plan(Request("c")))}
-    assert {path.name for path in desk.home.folios.iterdir()} == kept
+    assert {path.name for path in desk.home.plan_archives.iterdir()} == kept
     assert unused.draft.job.plan.folio not in kept
 
 
@@ -212,10 +212,15 @@ def test_the_estimate_says_when_spot_does_not_pay(desk, plan, count, pays):
         host.dollars_per_hour = 0.69
     bulk = plan(Request("x", size=(512, 512), steps=15, count=count))
     card = Device("cuda:0", "NVIDIA GeForce RTX 4090", 24 << 30)
-    here = estimate.on_host(desk.studio, bulk, "pod", [card], None)
-    there = estimate.on_lanes(desk.studio, bulk, "pod", SpotWish("vast", "RTX4090", 20, 0.25, 500))
+    here = estimate.estimate_on_host(desk.studio, bulk, "pod", [card], None)
+    there = estimate.estimate_on_lanes(
+        desk.studio, bulk, "pod", SpotRequest("vast", "RTX4090", 20, 0.25, 500)
+    )
     assert here.dollars == pytest.approx(here.seconds / 3600 * 0.69)
-    assert estimate.on_host(desk.studio, bulk, "pod", [card] * 2, None).seconds == here.seconds / 2
+    assert (
+        estimate.estimate_on_host(desk.studio, bulk, "pod", [card] * 2, None).seconds
+        == here.seconds / 2
+    )
     assert ("Spot does not pay" not in estimate.verdict(here, there, 500)) == pays
     assert (there.option.dollars < here.dollars) == pays
     assert there.option.dollars > here.seconds / 3600 * 0.25 + there.extras > there.extras > 0

@@ -1,7 +1,7 @@
 import pytest
 
 from longbrush.core.clouds import api
-from longbrush.core.jobs.renting import control
+from longbrush.core.renting import control
 
 
 @pytest.fixture(autouse=True)

@@ -9,30 +9,32 @@ import time
 import pytest
 
 from longbrush.core.clouds.offers import Limits
-from longbrush.core.clouds.ranking import Need
-from longbrush.core.clouds.rental import Guard, State, label_start
-from longbrush.core.jobs.draft import draft_download, draft_job
+from longbrush.core.clouds.ranking import GpuRequirement
+from longbrush.core.clouds.rental import RentalState, WatchdogStatus, label_prefix
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.jobs.renting import control, launch, proof
-from longbrush.core.jobs.renting.disks import destroy_at, disk_notices
-from longbrush.core.jobs.renting.launch import UnfitError
-from longbrush.core.jobs.renting.proof import stop_itself
-from longbrush.core.jobs.renting.review import review
-from longbrush.core.jobs.renting.shop import find_offers
-from longbrush.core.jobs.request import Request
+from longbrush.core.recipes.draft import draft_download, draft_job
+from longbrush.core.recipes.request import Request
+from longbrush.core.renting import auto_stop, control, launch
+from longbrush.core.renting.auto_stop import stop_itself
+from longbrush.core.renting.disks import destroy_at, disk_notices
+from longbrush.core.renting.launch import UnusableOfferError
+from longbrush.core.renting.review import review_rentals
+from longbrush.core.renting.search import find_offers
 from longbrush_agent.contract.errors import LongbrushError
 from tests.desktop.clouds.test_providers import ALWAYS, booked, created, failure, live
 
 
 def offers(desk):
-    return [choice.offer for choice in find_offers(desk.studio, Need(), fresh=True)[0].choices]
+    return [
+        choice.offer for choice in find_offers(desk.studio, GpuRequirement(), fresh=True)[0].choices
+    ]
 
 
 def stopped(desk, cloud, days, **limits):
     """A machine that was used, and has been stopped for so many days."""
     label = created(desk, cloud).label
     control.stop(desk.studio, label)
-    with desk.studio.clouds.book.editing(label) as rental:
+    with desk.studio.clouds.rental_store.editing(label) as rental:
         rental.was_ready, rental.limits = True, Limits(**limits)
         rental.marks = [mark._replace(at=mark.at - days * 86_400) for mark in rental.marks]
     return rental
@@ -70,7 +72,7 @@ def test_a_login_that_expires_during_a_rental_is_asked_for_again_and_loses_no_st
         provider.log_in("000000")
     assert wrong.value.problem.code == "bad_code"
     provider.log_in("112233")
-    assert (review(desk.studio), clouds.accounts.awaiting_code) == ([], set())
+    assert (review_rentals(desk.studio), clouds.accounts.awaiting_code) == ([], set())
 
     vast.sessions = dict.fromkeys(vast.sessions, False)
     with pytest.raises(LongbrushError, match="may still be billing") as refused:
@@ -79,10 +81,10 @@ def test_a_login_that_expires_during_a_rental_is_asked_for_again_and_loses_no_st
     clouds.provider("vast").log_in("112233")
     assert provider.account == rental.account
     assert provider.machines()  # one that was made earlier takes up the new login
-    assert review(desk.studio) == []
+    assert review_rentals(desk.studio) == []
     assert not vast.only.running
     clouds.accounts.awaiting_code.add("vast")  # as in a window, when a command has logged in
-    assert (review(desk.studio), clouds.accounts.awaiting_code) == ([], set())
+    assert (review_rentals(desk.studio), clouds.accounts.awaiting_code) == ([], set())
 
 
 @pytest.mark.parametrize("status", [200, 400, 401, 402, 403, 404, 410, 429, 503])
@@ -122,7 +124,7 @@ def test_a_pod_with_no_address_is_left_early_for_a_secure_one(desk, runpod, monk
     assert launch.NO_ADDRESS_S + 2 * launch.control.POLL_S < 120
     monkeypatch.setattr(launch, "NO_ADDRESS_S", 0.05)
     assert offers(desk)[0].tier == "Community"
-    with pytest.raises(UnfitError, match=r"no public address.*Secure") as caught:
+    with pytest.raises(UnusableOfferError, match=r"no public address.*Secure") as caught:
         booked(desk, runpod).run(lambda stage, detail: None)
     assert caught.value.problem.code == "no_address"
     assert runpod.created[0].order["startSsh"] is True
@@ -132,13 +134,13 @@ def test_a_pod_with_no_address_is_left_early_for_a_secure_one(desk, runpod, monk
 
 def test_a_stopped_machine_is_destroyed_after_the_agreed_days(desk, cloud):
     rental = stopped(desk, cloud, 6.5, destroy_after_days=7)
-    assert review(desk.studio) == []
+    assert review_rentals(desk.studio) == []
     (listed,) = desk.ok("cloud", "list")["machines"]
     assert listed["destroy_at"] == pytest.approx(time.time() + 43_200, abs=600)
     assert "stopped for 6 days" in listed["disk_notice"]
     assert "a month" in listed["disk_notice"]
     desk.ok("cloud", "limits", rental.name, "--destroy-after-days", 6)
-    assert "stopped for 6 days" in review(desk.studio)[0]
+    assert "stopped for 6 days" in review_rentals(desk.studio)[0]
     assert (cloud.instances, live(desk)) == ({}, [])
 
 
@@ -146,37 +148,37 @@ def test_days_are_counted_afresh_if_the_bill_shows_that_it_ran_meanwhile(desk, c
     rental = stopped(desk, cloud, 8, destroy_after_days=7)
     hours = 24 * 7 + time.time() % 86_400 / 3600  # the disk is billed for today too, in UTC
     cloud.charges[rental.ref] = [rental.rate * hours, 0.5]
-    assert review(desk.studio) == []
+    assert review_rentals(desk.studio) == []
     assert destroy_at(live(desk)[0]) == pytest.approx(time.time() + 7 * 86_400, abs=600)
 
 
 def test_only_the_copy_that_chose_the_days_destroys_a_machine(desk, vast):
     rental = stopped(desk, vast, 8, destroy_after_days=7)
     desk.studio.library.copy_id = "0" * 8
-    assert "save its limits again" in review(desk.studio)[0]
+    assert "save its limits again" in review_rentals(desk.studio)[0]
     control.set_limits(desk.studio, rental.label, rental.limits)
-    assert "is gone" in review(desk.studio)[0]
+    assert "is gone" in review_rentals(desk.studio)[0]
 
 
 def test_a_volume_is_told_of_while_its_machine_is_stopped_and_when_it_has_no_record(desk, cloud):
     label = created(desk, cloud, volume=True).label
-    assert disk_notices(desk.studio.clouds.book.read()) == []
+    assert disk_notices(desk.studio.clouds.rental_store.read()) == []
     control.stop(desk.studio, label)
-    assert "Volume 1" in disk_notices(desk.studio.clouds.book.read())[-1]
+    assert "Volume 1" in disk_notices(desk.studio.clouds.rental_store.read())[-1]
     desk.home.rentals.unlink()
     desk.studio.library.copy_id = "0" * 8
-    assert "has a volume of 50 GB" in review(desk.studio)[-1]
+    assert "has a volume of 50 GB" in review_rentals(desk.studio)[-1]
 
 
 def test_a_fetch_is_no_work_for_the_ledger_and_goes_with_its_machine(desk, vast):
     rental, library = created(desk, vast), desk.studio.library
     fetch = library.jobs.add(draft_download(library, "practice").job, rental.name)
-    review(desk.studio)
-    with desk.studio.clouds.book.editing(rental.label) as rental:
+    review_rentals(desk.studio)
+    with desk.studio.clouds.rental_store.editing(rental.label) as rental:
         rental.marks = [mark._replace(at=mark.at - 86_400) for mark in rental.marks]
         rental.seen_at -= 86_400
     vast.stop(vast.only)
-    review(desk.studio)
+    review_rentals(desk.studio)
     assert live(desk)[0].spent() < 1
     control.destroy(desk.studio, rental.label)
     assert library.jobs.find(fetch.id).state == "cancelled"
@@ -186,7 +188,7 @@ def test_a_fetch_is_no_work_for_the_ledger_and_goes_with_its_machine(desk, vast)
 def test_a_disk_that_is_enlarged_at_its_provider_is_used(desk, vast):
     created(desk, vast)
     vast.only.order["disk"] += 30
-    review(desk.studio)
+    review_rentals(desk.studio)
     assert live(desk)[0].terms.disk_gb == 80
 
 
@@ -200,21 +202,21 @@ def test_the_users_own_stop_does_not_pass_a_test_of_the_auto_stop(desk, vast, mo
 def test_an_earlier_failure_does_not_fail_a_test_of_the_auto_stop(desk, vast, monkeypatch):
     def stop_after_showing_an_old_record(studio, label):
         vast.stop(vast.only)
-        rental = studio.clouds.book.get(label)
-        rental.guard = Guard(alive=True, failures=3, quiet_s=900)
+        rental = studio.clouds.rental_store.get(label)
+        rental.guard = WatchdogStatus(alive=True, failures=3, quiet_s=900)
         return rental
 
     monkeypatch.setattr(control, "stop_early", lambda *_: None)
-    monkeypatch.setattr(proof, "visit", stop_after_showing_an_old_record)
+    monkeypatch.setattr(auto_stop, "sync_watchdog", stop_after_showing_an_old_record)
     stop_itself(desk.studio, created(desk, vast).label)
-    assert live(desk)[0].state == State.STOPPED
+    assert live(desk)[0].state == RentalState.STOPPED
 
 
 def test_a_machine_of_another_copy_of_the_library_is_left_alone(desk, cloud):
-    start, copy = label_start(desk.studio.library.id), desk.studio.library.copy_id
+    start, copy = label_prefix(desk.studio.library.id), desk.studio.library.copy_id
     cloud.add_stranger(f"{start}{int(copy, 16) ^ 1:08x}1234abcd", running=False)
     ours = cloud.add_stranger(f"{start}{copy}1234abcd", running=False)
-    assert ["Another copy" in each for each in review(desk.studio)] == [True, False]
+    assert ["Another copy" in each for each in review_rentals(desk.studio)] == [True, False]
     assert [each.ref for each in live(desk)] == [ours.id]
 
 
@@ -227,16 +229,16 @@ def test_no_stopped_machine_is_destroyed_unasked_or_with_pictures_on_it(desk, va
     if has_work:
         job = store_job(library, draft_job(library, Request("red")), rental.name)
         library.jobs.mark_sent(job.id)
-    warnings = review(desk.studio)
+    warnings = review_rentals(desk.studio)
     assert ["only copy" in each for each in warnings] == ([True] if has_work else [])
-    assert live(desk)[0].state == State.STOPPED
+    assert live(desk)[0].state == RentalState.STOPPED
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
 @pytest.mark.parametrize("typed", ["n", "y"])
 def test_destroy_asks_at_a_terminal_and_names_what_goes(desk, vast, typed):
     rental, library = stopped(desk, vast, 0), desk.studio.library
-    library.models.holdings.record(rental.name, ["a" * 64, "b" * 64])
+    library.models.host_files.record(rental.name, ["a" * 64, "b" * 64])
     ours, theirs = os.openpty()
     os.write(ours, f"{typed}\n".encode())
     status = subprocess.call(
@@ -265,5 +267,5 @@ def test_a_released_record_of_rentals_opens(desk, vast):
     for name in ("early_stop", "stop_error", "failure", "model", "ran_at"):
         del rental[name]
     desk.home.rentals.write_text(json.dumps(stored))
-    assert review(desk.studio) == []
+    assert review_rentals(desk.studio) == []
     assert live(desk)[0].limits == Limits()

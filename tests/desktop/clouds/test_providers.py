@@ -13,21 +13,21 @@ from hypothesis import strategies as st
 
 from longbrush.core.clouds import api
 from longbrush.core.clouds.accounts import RUNPOD, VAST
-from longbrush.core.clouds.hook import MAX_HOOK_CHARS, bare_watchdog, boot_hook
-from longbrush.core.clouds.offers import Limits, Terms
-from longbrush.core.clouds.ranking import Need
-from longbrush.core.clouds.rental import State, label_start
+from longbrush.core.clouds.hook import MAX_HOOK_CHARS, boot_hook, stripped_watchdog
+from longbrush.core.clouds.offers import DiskTerms, Limits
+from longbrush.core.clouds.ranking import GpuRequirement
+from longbrush.core.clouds.rental import RentalState, label_prefix
 from longbrush.core.clouds.runpod import RunPod
 from longbrush.core.clouds.vast import Vast
-from longbrush.core.hosts.stages import Stage, report_nothing
-from longbrush.core.jobs.draft import draft_job
+from longbrush.core.hosts.stages import SetupStage, report_nothing
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.jobs.renting import control
-from longbrush.core.jobs.renting.booking import Booking
-from longbrush.core.jobs.renting.launch import Launch, UnfitError
-from longbrush.core.jobs.renting.review import review
-from longbrush.core.jobs.renting.shop import find_offers
-from longbrush.core.jobs.request import Request
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
+from longbrush.core.renting import control
+from longbrush.core.renting.booking import RentalRequest
+from longbrush.core.renting.launch import RentalLauncher, UnusableOfferError
+from longbrush.core.renting.review import review_rentals
+from longbrush.core.renting.search import find_offers
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support.providers import HANG_UP, WEB_PAGE
 from tests.support.waiting import wait_until
@@ -41,22 +41,22 @@ class KilledError(BaseException):
 
 def booked(desk, cloud, volume=False):
     cloud.next_machines.append(None)
-    need = Need(terms=Terms(volume=volume))
+    need = GpuRequirement(terms=DiskTerms(volume=volume))
     offer = find_offers(desk.studio, need)[0].choices[0].offer
-    return Launch.new(desk.studio, Booking(offer, need.terms, Limits()))
+    return RentalLauncher.new(desk.studio, RentalRequest(offer, need.terms, Limits()))
 
 
 def created(desk, cloud, volume=False):
     """The record of a machine that was made, and that the desktop then lost sight of."""
 
     def die(stage, detail):
-        if stage == Stage.BOOT:
+        if stage == SetupStage.BOOT:
             raise KilledError
 
     with pytest.raises(KilledError):
         (launch := booked(desk, cloud, volume)).run(die)
-    assert review(desk.studio) == []
-    return desk.studio.clouds.book.get(launch.label)
+    assert review_rentals(desk.studio) == []
+    return desk.studio.clouds.rental_store.get(launch.label)
 
 
 def failure(desk, cloud):
@@ -66,13 +66,13 @@ def failure(desk, cloud):
 
 
 def live(desk):
-    return [each for each in desk.studio.clouds.book.read().rentals if each.is_live]
+    return [each for each in desk.studio.clouds.rental_store.read().rentals if each.is_live]
 
 
 def test_the_hook_fits_and_needs_no_quoting():
     assert len(boot_hook()) <= MAX_HOOK_CHARS - 100  # another zlib may pack it less tightly
     sent = gzip.decompress(base64.b64decode(re.search(r"echo (\S+?)\|", boot_hook())[1]))
-    assert ast.dump(ast.parse(sent)) == ast.dump(ast.parse(ast.unparse(bare_watchdog())))
+    assert ast.dump(ast.parse(sent)) == ast.dump(ast.parse(ast.unparse(stripped_watchdog())))
     assert not re.search(rb"vastai|runpodctl|graphql|/v\d/", sent, re.I)  # that travels as data
     assert not set(boot_hook()) & set("'\"\\\n")
 
@@ -103,7 +103,7 @@ def test_a_key_is_checked_and_lives_only_in_the_keyring(desk, providers, file_ke
 def test_a_refusal_leaves_nothing(desk, cloud, fault, unfit):
     cloud.fail(cloud.CREATE, getattr(cloud, fault))
     error = failure(desk, cloud)
-    assert (error.problem.code, isinstance(error, UnfitError)) == (fault, unfit)
+    assert (error.problem.code, isinstance(error, UnusableOfferError)) == (fault, unfit)
     assert "Nothing was rented" in str(error)
     assert (live(desk), len(desk.studio.hosts.all()), cloud.count(cloud.CREATE)) == ([], 1, 1)
 
@@ -111,7 +111,7 @@ def test_a_refusal_leaves_nothing(desk, cloud, fault, unfit):
 def test_too_many_requests_are_waited_out(desk, cloud):
     cloud.fail(cloud.CREATE, cloud.too_often, times=3)
     cloud.fail(cloud.LIST, cloud.too_often, times=3)
-    assert created(desk, cloud).state == State.RUNNING
+    assert created(desk, cloud).state == RentalState.RUNNING
     assert len(cloud.created) == 1
 
 
@@ -130,8 +130,8 @@ def test_a_create_that_succeeds_unheard_makes_no_second_machine(desk, cloud, rep
 def test_a_machine_that_turns_up_after_it_was_given_up_on_is_destroyed(desk, cloud):
     cloud.fail(cloud.CREATE, (504, WEB_PAGE))
     assert failure(desk, cloud).problem.code == "not_created"
-    cloud.add_stranger(desk.studio.clouds.book.read().rentals[0].label)
-    assert "made a machine late" in review(desk.studio, everywhere=False)[0]
+    cloud.add_stranger(desk.studio.clouds.rental_store.read().rentals[0].label)
+    assert "made a machine late" in review_rentals(desk.studio, everywhere=False)[0]
     assert (cloud.instances, live(desk)) == ({}, [])
 
 
@@ -145,12 +145,12 @@ def test_a_price_that_was_not_agreed_is_not_paid(desk, cloud):
 def test_no_odd_reply_is_taken_to_mean_that_a_machine_has_gone(desk, cloud, reply):
     rental = created(desk, cloud)
     cloud.fail(".*", reply, ALWAYS)
-    assert "cannot be checked" in review(desk.studio)[0]
+    assert "cannot be checked" in review_rentals(desk.studio)[0]
     with pytest.raises(LongbrushError, match="may still be billing"):
         control.destroy(desk.studio, rental.label)
     assert len(live(desk)) == 1
     cloud.faults.clear()
-    assert review(desk.studio) == []
+    assert review_rentals(desk.studio) == []
     assert (cloud.instances, live(desk)) == ({}, [])
 
 
@@ -158,39 +158,39 @@ def test_another_accounts_key_loses_no_machine(desk, cloud, monkeypatch):
     rental, first = created(desk, cloud), cloud.key
     cloud.key, instances, cloud.instances = "another", cloud.instances, {}
     monkeypatch.setenv(f"{cloud.name.upper()}_API_KEY", cloud.key)
-    assert "may still be billing" in review(desk.studio)[0]
-    assert control.destroy(desk.studio, rental.label, force=True).state == State.GONE
+    assert "may still be billing" in review_rentals(desk.studio)[0]
+    assert control.destroy(desk.studio, rental.label, force=True).state == RentalState.GONE
     cloud.key, cloud.instances = first, instances
     monkeypatch.setenv(f"{cloud.name.upper()}_API_KEY", first)
-    review(desk.studio)
+    review_rentals(desk.studio)
     assert [each.label for each in live(desk)] == [rental.label]
 
 
 def test_only_this_librarys_machines_are_taken_up(desk, cloud):
     cloud.add_stranger()
-    cloud.add_stranger(label_start("0" * 16) + "1234abcd")
-    ours = cloud.add_stranger(label_start(desk.studio.library.id) + "1234abcd", running=False)
-    other, found = review(desk.studio)
+    cloud.add_stranger(label_prefix("0" * 16) + "1234abcd")
+    ours = cloud.add_stranger(label_prefix(desk.studio.library.id) + "1234abcd", running=False)
+    other, found = review_rentals(desk.studio)
     assert "Another copy" in other
     assert "forgotten machine" in found
-    assert [(each.ref, each.state) for each in live(desk)] == [(ours.id, State.STOPPED)]
+    assert [(each.ref, each.state) for each in live(desk)] == [(ours.id, RentalState.STOPPED)]
     assert all(line.startswith("GET") for line, _ in cloud.requests)
     assert "destroy it" in desk.refused("hosts", "remove", "Cloud GPU", "--force")
 
 
 def test_the_desktop_holds_to_the_cap_too_and_takes_in_the_providers_bill(desk, cloud):
-    rental, book = created(desk, cloud), desk.studio.clouds.book
+    rental, book = created(desk, cloud), desk.studio.clouds.rental_store
     with book.editing(rental.label) as stored:
         stored.created_at -= 3600
     cloud.charges[rental.ref] = [2.0, 4.0]
-    assert review(desk.studio) == []
+    assert review_rentals(desk.studio) == []
     assert book.get(rental.label).spent() == pytest.approx(6, abs=0.01)
-    assert "reached its cap" in review(desk.studio)[0]
+    assert "reached its cap" in review_rentals(desk.studio)[0]
     assert not cloud.only.running
 
 
 def test_offers_are_remembered_for_a_while(desk, vast):
-    assert find_offers(desk.studio, Need()) == find_offers(desk.studio, Need())
+    assert find_offers(desk.studio, GpuRequirement()) == find_offers(desk.studio, GpuRequirement())
     assert vast.count("POST /api/v0/bundles") == 2  # on demand, and by bid
 
 
@@ -238,7 +238,7 @@ def test_a_stop_during_the_create_call_waits_for_the_machine_and_destroys_it(des
 
     def meanwhile():
         stopping.start()
-        wait_until(lambda: desk.studio.clouds.book.get(launch.label).wish, "the wish")
+        wait_until(lambda: desk.studio.clouds.rental_store.get(launch.label).wish, "the wish")
         return 200, {"id": cloud.only.id, "new_contract": cloud.only.id}
 
     stopping = threading.Thread(target=stop)
@@ -246,20 +246,20 @@ def test_a_stop_during_the_create_call_waits_for_the_machine_and_destroys_it(des
     with pytest.raises(LongbrushError, match="cancelled"):
         launch.run(report_nothing)
     stopping.join()
-    assert ended == [(State.GONE, {})]
+    assert ended == [(RentalState.GONE, {})]
 
 
 def test_a_destroy_that_was_put_off_spares_work_that_came_meanwhile(desk, cloud):
     rental, library = created(desk, cloud), desk.studio.library
-    with desk.studio.clouds.book.editing(rental.label) as stored:
+    with desk.studio.clouds.rental_store.editing(rental.label) as stored:
         stored.was_ready = True
     cloud.fail("DELETE", (503, WEB_PAGE), ALWAYS)
     with pytest.raises(LongbrushError, match="will try again"):
         control.destroy(desk.studio, rental.label)
     library.jobs.mark_sent(store_job(library, draft_job(library, Request("red")), rental.name).id)
     cloud.faults.clear()
-    review(desk.studio)
-    assert (cloud.only.running, live(desk)[0].state) == (False, State.STOPPED)
+    review_rentals(desk.studio)
+    assert (cloud.only.running, live(desk)[0].state) == (False, RentalState.STOPPED)
 
 
 def test_a_list_of_hosts_that_lacks_its_hosts_is_damaged_and_not_empty(desk):

@@ -3,13 +3,13 @@
 import pytest
 
 from longbrush.core.clouds.offers import Limits
-from longbrush.core.clouds.ranking import Need
-from longbrush.core.hosts.stages import Stage
-from longbrush.core.jobs.renting.booking import Booking
-from longbrush.core.jobs.renting.launch import Launch, UnfitError
-from longbrush.core.jobs.renting.shop import find_offers
+from longbrush.core.clouds.ranking import GpuRequirement
+from longbrush.core.hosts.stages import SetupStage
+from longbrush.core.renting.booking import RentalRequest
+from longbrush.core.renting.launch import RentalLauncher, UnusableOfferError
+from longbrush.core.renting.search import find_offers
 
-FLUX = Need(workload="flux1")
+FLUX = GpuRequirement(workload="flux1")
 
 
 class CreatedError(BaseException):
@@ -18,13 +18,15 @@ class CreatedError(BaseException):
 
 def rent_a4000(desk, runpod):
     def stop_at_boot(stage, detail):
-        if stage == Stage.BOOT:
+        if stage == SetupStage.BOOT:
             raise CreatedError
 
     runpod.next_machines.append(None)
     offer = next(c.offer for c in find_offers(desk.studio, FLUX)[0].choices if "A4" in c.offer.gpu)
     with pytest.raises(CreatedError):
-        Launch.new(desk.studio, Booking(offer, FLUX.terms, Limits())).run(stop_at_boot)
+        RentalLauncher.new(desk.studio, RentalRequest(offer, FLUX.terms, Limits())).run(
+            stop_at_boot
+        )
 
 
 def test_the_ram_that_is_needed_depends_on_the_card_and_the_model(desk, vast):
@@ -58,7 +60,7 @@ def test_runpod_is_asked_for_the_ram(desk, runpod):
 
 def test_a_pod_with_too_little_ram_is_not_made(desk, runpod):
     runpod.ram_gb = 8
-    with pytest.raises(UnfitError, match="cannot supply that RTX A4000"):
+    with pytest.raises(UnusableOfferError, match="cannot supply that RTX A4000"):
         rent_a4000(desk, runpod)
     assert not runpod.created
 

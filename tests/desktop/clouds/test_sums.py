@@ -5,20 +5,20 @@ from datetime import date, datetime
 import pytest
 from msgspec.structs import replace
 
-from longbrush.core.clouds.book import Pages
 from longbrush.core.clouds.cost import cost_of
-from longbrush.core.clouds.ledger import ledger, meter, settle
-from longbrush.core.clouds.offers import Limits, Offer, Terms
-from longbrush.core.clouds.ranking import Need, rank
-from longbrush.core.clouds.rental import Machine, Rental, State
-from longbrush.core.clouds.speeds import Measured
-from longbrush.core.clouds.workloads import WORKLOADS, Work, card_name, card_of
-from longbrush.core.jobs.draft import draft_job
+from longbrush.core.clouds.ledger import apply_bill, ledger, record_rate
+from longbrush.core.clouds.offers import DiskTerms, Limits, Offer
+from longbrush.core.clouds.ranking import GpuRequirement, rank
+from longbrush.core.clouds.rental import ProviderMachine, Rental, RentalState
+from longbrush.core.clouds.rental_store import RentalRecords
+from longbrush.core.clouds.speeds import MeasuredSpeeds
+from longbrush.core.clouds.workloads import WORKLOADS, WorkKind, card_name, card_of
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.jobs.renting.follow import Follow
-from longbrush.core.jobs.request import Request
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
+from longbrush.core.sync.rental_monitor import RentalMonitor
 from longbrush_agent.contract.protocol import Device, HostJobState, JobStatus
-from longbrush_agent.contract.usage import Usage
+from longbrush_agent.contract.usage import DeviceUsage
 
 HOUR = 3600
 
@@ -79,33 +79,38 @@ def test_card_names(said, name):
 
 def test_value_depends_on_the_work():
     def ranked(work, model):
-        return rank(OFFERS, Need(work, model), Measured({})).choices
+        return rank(OFFERS, GpuRequirement(work, model), MeasuredSpeeds({})).choices
 
-    interactive = ranked(Work.INTERACTIVE, "sdxl")
+    interactive = ranked(WorkKind.INTERACTIVE, "sdxl")
     assert (interactive[0].offer.id, interactive[-1].offer.interruptible) == ("RTX 4090 0.34", True)
     assert "take one on demand" in interactive[-1].note
     assert (interactive[-2].seconds, interactive[-2].offer.gpu) == (None, "Imaginary 9")
-    assert ranked(Work.BULK, "sdxl")[0].offer.interruptible
-    assert ranked(Work.INTERACTIVE, "sd15")[0].offer.price < 0.3
-    for work, model in ((Work.TRAINING, "sd15"), (Work.BULK, "flux1")):
+    assert ranked(WorkKind.BULK, "sdxl")[0].offer.interruptible
+    assert ranked(WorkKind.INTERACTIVE, "sd15")[0].offer.price < 0.3
+    for work, model in ((WorkKind.TRAINING, "sd15"), (WorkKind.BULK, "flux1")):
         assert "RTX 3060" not in [each.offer.gpu for each in ranked(work, model)]
-    wasted = [each.offer.gpu for each in ranked(Work.BULK, "sd15") if "wasted" in each.note]
+    wasted = [each.offer.gpu for each in ranked(WorkKind.BULK, "sd15") if "wasted" in each.note]
     assert wasted == ["H100 SXM"]
 
 
 def test_dear_traffic_outweighs_a_cheap_hour():
     offers = [offer("RTX 4090", 24, 0.30, down_per_gb=0.05), offer("RTX 4090", 24, 0.34)]
-    assert rank(offers, Need(workload="flux1"), Measured({})).choices[0].offer.price == 0.34
+    assert (
+        rank(offers, GpuRequirement(workload="flux1"), MeasuredSpeeds({})).choices[0].offer.price
+        == 0.34
+    )
 
 
 def test_a_measured_speed_takes_the_estimates_place(desk):
     studio, card = desk.studio, Device("cuda:0", "NVIDIA GeForce RTX 3090", 24 << 30)
-    follow = Follow(studio, "local")
+    follow = RentalMonitor(studio, "local")
     for busy_s, size in ((60, 512), (2.5, 512), (0.1, 64)):  # the first loads the model
         request = Request("red", size=(size, size), steps=25, cfg=7)
         job = store_job(studio.library, draft_job(studio.library, request), "local")
-        follow.note_speed(JobStatus(job.id, 0, HostJobState.DONE, usage=Usage(busy_s)), (card,))
-    choices = rank(OFFERS, Need(workload="sd15"), studio.clouds.speeds.read()).choices
+        follow.record_speed(
+            JobStatus(job.id, 0, HostJobState.DONE, usage=DeviceUsage(busy_s)), (card,)
+        )
+    choices = rank(OFFERS, GpuRequirement(workload="sd15"), studio.clouds.speeds.read()).choices
     assert [(c.offer.gpu, c.seconds) for c in choices if c.measured] == [
         ("RTX 3090", pytest.approx(2.5))
     ]
@@ -117,24 +122,26 @@ EVENING = datetime(2026, 3, 3, 23).timestamp()
 def rental_since_evening():
     dear_disk = offer("RTX 4090", 24, 1, running_storage=0.72, stopped_storage=1.44)
     facts = {"label": "l", "name": "n", "provider": "vast", "account": "", "created_at": EVENING}
-    rental = Rental(**facts, offer=dear_disk, terms=Terms(100), limits=Limits(30, 5.5))
-    see(rental, State.RUNNING, 0)
+    rental = Rental(**facts, offer=dear_disk, terms=DiskTerms(100), limits=Limits(30, 5.5))
+    see(rental, RentalState.RUNNING, 0)
     return rental
 
 
 def see(rental, state, hours, has_work=False):
     now = EVENING + hours * HOUR
-    meter(rental, Machine("1", "l", state, state == State.RUNNING), now, has_work)
+    record_rate(
+        rental, ProviderMachine("1", "l", state, state == RentalState.RUNNING), now, has_work
+    )
     rental.state, rental.seen_at = state, now
 
 
 def test_the_ledger_splits_at_midnight_and_counts_a_stopped_machines_disk():
     rental = rental_since_evening()
-    see(rental, State.RUNNING, 3)
-    see(rental, State.STOPPED, 3)
-    see(rental, State.STOPPED, 30)
-    see(rental, State.GONE, 30)
-    lines = ledger(Pages(rentals=[rental]), EVENING + 99 * HOUR)
+    see(rental, RentalState.RUNNING, 3)
+    see(rental, RentalState.STOPPED, 3)
+    see(rental, RentalState.STOPPED, 30)
+    see(rental, RentalState.GONE, 30)
+    lines = ledger(RentalRecords(rentals=[rental]), EVENING + 99 * HOUR)
     assert [line.day for line in lines] == [date(2026, 3, day) for day in (5, 4, 3)]
     assert [line.gpu_dollars for line in lines] == pytest.approx([0, 2, 1])
     assert [line.storage_dollars for line in lines] == pytest.approx([1, 0.2 + 22 * 0.2, 0.1])
@@ -144,10 +151,10 @@ def test_the_ledger_splits_at_midnight_and_counts_a_stopped_machines_disk():
 @pytest.mark.parametrize(("has_work", "guess_h"), [(False, 0.5), (True, 5)])
 def test_a_stop_that_nobody_saw_is_guessed_and_then_settled_by_the_bill(has_work, guess_h):
     rental = rental_since_evening()
-    see(rental, State.STOPPED, 10, has_work)
+    see(rental, RentalState.STOPPED, 10, has_work)
     assert rental.marks[-1].at == pytest.approx(EVENING + guess_h * HOUR)
     lagging = replace(rental, marks=list(rental.marks))
-    settle(lagging, 0.5, EVENING + 10 * HOUR)
+    apply_bill(lagging, 0.5, EVENING + 10 * HOUR)
     assert (lagging.marks, lagging.doubt) == (rental.marks, rental.doubt)
-    settle(rental, 2 * 1.1 + 11 * 0.2, EVENING + 13 * HOUR)
+    apply_bill(rental, 2 * 1.1 + 11 * 0.2, EVENING + 13 * HOUR)
     assert (rental.marks[-1].at - EVENING, rental.doubt) == (pytest.approx(2 * HOUR), None)

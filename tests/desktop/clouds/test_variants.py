@@ -5,6 +5,10 @@ import os
 import pytest
 from msgspec.structs import replace
 
+from longbrush.core.bulk import estimate
+from longbrush.core.bulk.launch import with_fleet
+from longbrush.core.bulk.planner import BulkDraft, plan_bulk
+from longbrush.core.bulk.request import BulkRequest, SpotRequest
 from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.clouds.workloads import (
     WORKLOADS,
@@ -13,14 +17,10 @@ from longbrush.core.clouds.workloads import (
     workload_key,
     workload_named,
 )
-from longbrush.core.jobs.bulk import estimate
-from longbrush.core.jobs.bulk.launch import with_fleet
-from longbrush.core.jobs.bulk.planner import BulkDraft, plan_bulk
-from longbrush.core.jobs.bulk.wish import BulkWish, SpotWish
-from longbrush.core.jobs.draft import Draft
-from longbrush.core.jobs.renting.shop import workload_of
-from longbrush.core.jobs.request import Request
-from longbrush.core.library.known import Choices
+from longbrush.core.library.models.known import CheckpointOverrides
+from longbrush.core.recipes.draft import JobDraft
+from longbrush.core.recipes.request import Request
+from longbrush.core.renting.search import workload_of
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import families
 from longbrush_agent.contract.plan import ListPlan
@@ -33,7 +33,7 @@ KLEIN_9B = "flux2_klein/9b"
 def bulk_of(key, file_gb, count=10_000):
     job = sized_job(key.partition("/")[0], file_gb)
     job = replace(job, plan=replace(job.plan, count=count))
-    return BulkDraft(Draft(job, None, (), None), 1, {key: count}, count << 20)
+    return BulkDraft(JobDraft(job, None, (), None), 1, {key: count}, count << 20)
 
 
 def test_every_variant_is_estimated_at_its_own_preset():
@@ -72,9 +72,9 @@ def test_offers_follow_the_variant(desk, vast):
 def test_a_library_model_is_shopped_for_and_planned_as_its_variant(desk, tiny):
     library = desk.studio.library
     model = library.models.add(str(tiny("z_image")))[0][0]
-    library.models.choose(model, Choices(variant="base"))
+    library.models.set_overrides(model, CheckpointOverrides(variant="base"))
     assert workload_of(desk.studio, model.name) == "z_image/base"
-    assert list(plan_bulk(library, BulkWish(Request("a", model=model.name))).work) == [
+    assert list(plan_bulk(library, BulkRequest(Request("a", model=model.name))).work) == [
         "z_image/base"
     ]
 
@@ -82,7 +82,7 @@ def test_a_library_model_is_shopped_for_and_planned_as_its_variant(desk, tiny):
 def test_a_measured_speed_serves_only_networks_of_its_size(desk):
     speeds, gpu = desk.studio.clouds.speeds, "RTX 5090"
     recipe = sized_job("flux2_klein", 18, steps=4, cfg=1).plan.recipe
-    speeds.note(gpu, recipe, 1, 10, "9b")
+    speeds.record(gpu, recipe, 1, 10, "9b")
     measured = speeds.read()
     assert measured.of(gpu, "flux2_klein", 1) is None
     for card in (card_of(gpu), None):
@@ -98,8 +98,10 @@ def test_proofs_scale_to_the_whole_whatever_the_variant():
 
 def test_lanes_are_timed_as_a_host_with_the_same_card_is(desk):
     bulk, card = bulk_of("flux1", 7), Device("cuda:0", "NVIDIA GeForce RTX 3060", 12 << 30)
-    here = estimate.on_host(desk.studio, bulk, "local", [card], None)
-    there = estimate.on_lanes(desk.studio, bulk, "local", SpotWish("runpod", "RTX3060", 1, 0.1, 9))
+    here = estimate.estimate_on_host(desk.studio, bulk, "local", [card], None)
+    there = estimate.estimate_on_lanes(
+        desk.studio, bulk, "local", SpotRequest("runpod", "RTX3060", 1, 0.1, 9)
+    )
     assert there.option.seconds == pytest.approx(here.seconds, rel=0.01)
     assert "memory is tight" in there.option.basis
 
@@ -115,13 +117,13 @@ def test_lanes_are_timed_as_a_host_with_the_same_card_is(desk):
 )
 def test_lanes_whose_card_is_too_small_are_refused(desk, key, file_gb, gpu, said):
     with pytest.raises(LongbrushError, match=said):
-        with_fleet(desk.studio, bulk_of(key, file_gb), "local", SpotWish("aws", gpu, 2, 0.3, 50))
+        with_fleet(desk.studio, bulk_of(key, file_gb), "local", SpotRequest("aws", gpu, 2, 0.3, 50))
 
 
 def test_lanes_start_eight_at_a_time(desk):
     def seconds(lanes, count):
-        wish = SpotWish("runpod", "RTX4090", lanes, 0.3, 50)
-        return estimate.on_lanes(
+        wish = SpotRequest("runpod", "RTX4090", lanes, 0.3, 50)
+        return estimate.estimate_on_lanes(
             desk.studio, bulk_of("sdxl", 7, count), "local", wish
         ).option.seconds
 

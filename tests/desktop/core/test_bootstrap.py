@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from longbrush.core.hosts import needs
-from longbrush.core.hosts.bootstrap import Machine, Python, choose_base
+from longbrush.core.hosts import requirements
+from longbrush.core.hosts.bootstrap import HostProbe, PythonInstall, choose_base
 from longbrush.core.hosts.stages import SETUP_STAGES
 from tests.support.image import make_image, wheel_of
 from tests.support.pictures import describe
@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[3]
 
 
 def python(path, minor=11, torch=None, gpu_build=True):
-    return Python(path, (3, minor, 0), {"torch": torch} if torch else {}, (), gpu_build)
+    return PythonInstall(path, (3, minor, 0), {"torch": torch} if torch else {}, (), gpu_build)
 
 
 @pytest.mark.parametrize(
@@ -28,13 +28,13 @@ def python(path, minor=11, torch=None, gpu_build=True):
     ],
 )
 def test_pytorch_is_reused_when_it_will_do(pythons, cuda, base, torch):
-    chosen, requirement = choose_base(Machine("", "", ["GPU"] if cuda else [], cuda, "", pythons))
+    chosen, requirement = choose_base(HostProbe("", "", ["GPU"] if cuda else [], cuda, "", pythons))
     assert (chosen and chosen.path, requirement) == (base, f"torch=={torch}")
 
 
 def test_hosts_get_the_versions_that_are_tested():
     pins = (ROOT / "packaging" / "constraints.txt").read_text().splitlines()
-    assert {*needs.requirements(), needs.TORCH, needs.UV} <= set(pins)
+    assert {*requirements.requirements(), requirements.TORCH, requirements.UV} <= set(pins)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from longbrush.core.home import Home
-from longbrush.core.jobs.copying import copy_library
+from longbrush.core.setup.library_copy import copy_library
 from longbrush_agent.contract.errors import LongbrushError
 
 

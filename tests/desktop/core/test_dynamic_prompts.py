@@ -11,13 +11,13 @@ import msgspec
 import pytest
 from dynamicprompts.wildcards import WildcardManager
 
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.prompting.script import Writer
-from longbrush.core.jobs.request import Request
-from longbrush.core.library import wildcard_files
-from longbrush.core.library.wildcards import Wildcards
+from longbrush.core.library.prompts import wildcard_files
+from longbrush.core.library.prompts.wildcards import Wildcards
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.prompting.dynamic import PromptCompiler
+from longbrush.core.recipes.request import Request
 from longbrush_agent.contract.plan import MAX_LISTED, decode_job
-from longbrush_agent.contract.prompt.expand import every_way
+from longbrush_agent.contract.prompt.expand import every_combination
 from tests.support.makings import add_lora, add_wildcards
 from tests.support.oracle import package_texts, words
 from tests.support.released import released_environment
@@ -54,12 +54,12 @@ NAMES += ["boats/${boat:yawl}/rig", "toy(beast=owl)", "scene(size=big, beast={ca
 @pytest.fixture
 def writer(desk, tmp_path):
     add_wildcards(desk.studio.library, tmp_path, FILES)
-    return Writer(desk.studio.library)
+    return PromptCompiler(desk.studio.library)
 
 
 def every_text(writer, template):
-    script, warnings = writer.script(template), []
-    texts = [script.picked(pick, warnings)[0] for pick in every_way()]
+    script, warnings = writer.compile(template), []
+    texts = [script.expand_with(pick, warnings)[0] for pick in every_combination()]
     assert [*script.warnings, *warnings] == []
     return texts
 
@@ -108,7 +108,7 @@ def test_the_possible_texts_are_those_of_the_package(writer, tmp_path):
     ["{@a|b} {@c|d}", "{@a|b|c} {d|e}", "{@{a|b}|c}", "{@2$$a|b|c}", "__@hue__ {~a|b}", "__~sky__"],
 )
 def test_samplers_give_the_texts_of_the_package(writer, tmp_path, template):
-    ours = {words(writer.script(template).at(seed, [])[0]) for seed in range(100)}
+    ours = {words(writer.compile(template).expand(seed, [])[0]) for seed in range(100)}
     assert ours == package_texts(template, WildcardManager(tmp_path / "wildcards"), in_a_row=6)
 
 
@@ -177,8 +177,8 @@ def test_other_syntax_stays_without_a_warning(writer, text):
 def test_what_is_not_understood_is_a_warning_in_a_prompt_and_in_a_line(desk, tmp_path, text, cause):
     add_wildcards(desk.studio.library, tmp_path, {"odd.txt": text.replace("#", "")})
     for typed in (text, "__odd__"):
-        script = Writer(desk.studio.library).script(typed)
-        script.at(0, warnings := list(script.warnings))
+        script = PromptCompiler(desk.studio.library).compile(typed)
+        script.expand(0, warnings := list(script.warnings))
         assert cause in " ".join(warnings)
 
 
@@ -188,8 +188,8 @@ def test_weights_in_files_sway_a_seed(writer):
         ("bush", "gorse", 0.75),
         ("sky", "dawn", 2 / 3),
     ):
-        for script in map(writer.script, (f"__{name}__", f"{{1$$__{name}*__}}")):
-            drawn = Counter(script.at(seed, [])[0] for seed in range(1000))
+        for script in map(writer.compile, (f"__{name}__", f"{{1$$__{name}*__}}")):
+            drawn = Counter(script.expand(seed, [])[0] for seed in range(1000))
             assert (len(drawn), drawn[heavy] / 1000) == (2, pytest.approx(odds, abs=0.05))
 
 
@@ -207,8 +207,8 @@ def test_weights_in_files_sway_a_seed(writer):
 )
 def test_a_bad_entry_is_named_and_the_rest_is_read(desk, tmp_path, name, text, cause):
     add_wildcards(library := desk.studio.library, tmp_path, {name: text})
-    script = Writer(library).script("__a__")
-    assert script.at(0, [])[0] == "ok"
+    script = PromptCompiler(library).compile("__a__")
+    assert script.expand(0, [])[0] == "ok"
     assert cause in script.warnings[0]
     assert Wildcards(library.database).catalog().listing() == ([("a", 1)], [*script.warnings])
 
@@ -230,7 +230,7 @@ def test_a_doubtful_encoding_is_told_whenever_the_file_is_used(desk, tmp_path, m
     wildcards = Wildcards(library.database)
     told = [f"{name} is in doubt." for name in ("a.txt", "c.json", "d.txt")]
     assert wildcards.catalog().listing()[1] == told
-    assert sorted(Writer(library, wildcards).script("__a__").warnings) == told[:2]
+    assert sorted(PromptCompiler(library, wildcards).compile("__a__").warnings) == told[:2]
 
 
 def test_a_bulk_render_counts_every_combination(writer, desk):
@@ -246,8 +246,10 @@ def test_a_large_job_carries_all_that_built_names_can_reach(writer, desk, tmp_pa
     texts = "${boat=!__kinds__}{a} __tree__ %{... <lora:ink:1>$${@b|c}}", "__boats/${boat}/rig__"
     job = draft_job(library, Request(*texts, seed=7, count=MAX_LISTED + 1)).job
     recipes = [*map(decode_job(msgspec.json.encode(job)).recipe_at, range(40))]
-    script = writer.script(*texts)
-    assert [(r.prompt, r.negative) for r in recipes] == [script.at(7 + n, []) for n in range(40)]
+    script = writer.compile(*texts)
+    assert [(r.prompt, r.negative) for r in recipes] == [
+        script.expand(7 + n, []) for n in range(40)
+    ]
     assert {each.negative for each in recipes} == {"mizzen", "gaff", "lug"}
     assert {lora.name for each in recipes for lora in each.loras} == {"ink"}
 

@@ -4,16 +4,16 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from longbrush.core.home import PRACTICE_FOLDER
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.prompting import edits
-from longbrush.core.jobs.prompting.completion import Completer
-from longbrush.core.jobs.prompting.review import Question, Reviewer
-from longbrush.core.jobs.prompting.tokens import vocabulary_of
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.jobs.request import Request
-from longbrush.core.library.known import Choices
-from longbrush.core.library.prompts import PromptHistory
-from longbrush.core.library.styles import Style, Styles
+from longbrush.core.library.models.known import CheckpointOverrides
+from longbrush.core.library.prompts.history import PromptHistory
+from longbrush.core.library.prompts.styles import Style, Styles
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.prompting import edits
+from longbrush.core.recipes.prompting.completion import PromptCompleter
+from longbrush.core.recipes.prompting.review import PromptQuery, PromptReviewer
+from longbrush.core.recipes.prompting.tokens import token_counter_for
+from longbrush.core.recipes.request import Request
 from longbrush_agent.contract.plan import Manifest, ModelFile
 from tests.support.makings import add_embedding, add_lora, add_wildcards
 from tests.support.shared import shared
@@ -32,12 +32,15 @@ def library(desk, tmp_path):
 
 
 def review(library, text, negative="", styles=(), model=None):
-    question = Question(text, negative, styles, model or library.models.practice())
-    return Reviewer(library).review(question)
+    question = PromptQuery(text, negative, styles, model or library.models.practice())
+    return PromptReviewer(library).review(question)
 
 
 def single_file(library, config=None, family="sd15"):
-    files, choices = Manifest((ModelFile("main.ckpt", 1, "0" * 64),)), Choices(config=config)
+    files, choices = (
+        Manifest((ModelFile("main.ckpt", 1, "0" * 64),)),
+        CheckpointOverrides(config=config),
+    )
     model = msgspec.structs.replace(library.models.practice(), families=(family,))
     return msgspec.structs.replace(
         model, files=files, choices=choices, seen_variant=next(iter(model.family.variants))
@@ -127,7 +130,7 @@ def test_tokens_are_the_engines(library, config):
 
     folder = PRACTICE_FOLDER if config == "practice" else shared(config)
     theirs = CLIPTokenizer.from_pretrained(folder / "tokenizer")
-    ours = vocabulary_of(single_file(library, str(folder)), library.hub_cache)
+    ours = token_counter_for(single_file(library, str(folder)), library.hub_cache)
     text = "Wow!  it's 1920s café,, 桜 🌸 <|endoftext|> red_square\n:3 e\u0301"
     expected = theirs(text, add_special_tokens=False, split_special_tokens=True).input_ids
     assert [token for token, _ in ours.encode(text)] == expected
@@ -149,13 +152,13 @@ def test_tokens_are_the_engines(library, config):
 )
 def test_weighing_by_keyboard(before, change, after):
     plain = before.replace("«", "").replace("»", "")
-    now = edits.Selected(plain, before.index("«"), before.index("»") - 1)
-    text, start, end = edits.reweigh(now, change)
+    now = edits.TextSelection(plain, before.index("«"), before.index("»") - 1)
+    text, start, end = edits.adjust_weight(now, change)
     assert f"{text[:start]}«{text[start:end]}»{text[end:]}" == after
 
 
 def test_tags_are_added_once_reweighed_and_removed():
-    words = edits.as_typed("<lora:ink:0.7> sumi (style), (wet:1.2), fox")
+    words = edits.escape_trigger("<lora:ink:0.7> sumi (style), (wet:1.2), fox")
     text = edits.appended("a fox", words)
     assert text == r"a fox <lora:ink:0.7> sumi \(style\), (wet:1.2)"
     assert edits.appended(text, words) == text
@@ -189,9 +192,9 @@ def test_tags_are_added_once_reweighed_and_removed():
 )
 def test_completion(library, typed, completed):
     phrases = ["golden hour", "well lit", "桜の花びら"]
-    completer = Completer(library.models.practice(), library.models.all(), ["hue"], phrases)
+    completer = PromptCompleter(library.models.practice(), library.models.all(), ["hue"], phrases)
     text = typed.replace("|", "")
-    offers = completer.offers(text, typed.index("|"), is_negative=False).listed
+    offers = completer.complete(text, typed.index("|"), is_negative=False).listed
     first = next((text[: o.start] + o.entry.words + text[o.end :] for o in offers), None)
     assert first == completed
 

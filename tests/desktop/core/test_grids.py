@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.grid import parse_axis, swept
-from longbrush.core.jobs.request import Request
-from longbrush.core.jobs.sheet import make_sheet
+from longbrush.core.recipes.contact_sheet import make_sheet
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.grid import parse_axis, with_lora_sweep
+from longbrush.core.recipes.request import Request
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support.makings import add_lora
 from tests.support.pictures import record_of
@@ -53,10 +53,10 @@ def test_cells_share_one_seed_and_a_lora_is_merged_once_for_each_weight(desk, tm
     library = desk.studio.library
     ink = add_lora(library, tmp_path, "ink", triggers=("sumi",))
     plan = plan_of(library, "weight:ink=0.5,1", "cfg=2,3")
-    cells = [(plan.place(i), r.loras[0].weight, r.cfg) for i, r in enumerate(plan.recipes)]
+    cells = [(plan.cell_of(i), r.loras[0].weight, r.cfg) for i, r in enumerate(plan.recipes)]
     assert cells == [((0, 0), 0.5, 2), ((0, 1), 0.5, 3), ((1, 0), 1, 2), ((1, 1), 1, 3)]
     assert len({each.seed for each in plan.recipes}) == 1
-    sweep = draft_job(library, swept(Request("fox"), "INK", [ink])).job.plan
+    sweep = draft_job(library, with_lora_sweep(Request("fox"), "INK", [ink])).job.plan
     assert [each.loras[0].weight for each in sweep.recipes] == [0, 0.25, 0.5, 0.75, 1, 1.25]
     assert sweep.recipe.prompt.startswith("fox, sumi <lora:")
 

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from longbrush.core.jobs.reconcile import Reconciler
 from longbrush.core.library.jobs import JobState
 from longbrush.core.library.library import Library
+from longbrush.core.sync.reconcile import Reconciler
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
@@ -44,7 +44,7 @@ def test_a_result_is_acknowledged_only_once_its_file_and_row_are_safe(desk, libr
         seen.append((message, picture.path.read_bytes()))
 
     for _ in range(2):
-        reconciler(library, on_send).take_result(result(stored))
+        reconciler(library, on_send).handle_result(result(stored))
     assert seen == [(p.Ack(stored.id, 0), png())] * 2
     assert library.jobs.find(stored.id).collected == 1
 
@@ -74,7 +74,7 @@ def test_dying_between_the_file_and_its_row_leaves_no_double(desk, library):
 )
 def test_a_bad_result_is_not_saved_and_not_acknowledged(desk, library, fault):
     stored, sent = library.jobs.add(job(1), "pod"), []
-    reconciler(library, sent.append).take_result(result(stored, **fault))
+    reconciler(library, sent.append).handle_result(result(stored, **fault))
     assert [type(message) for message in sent] == [p.Decline]
     assert library.jobs.find(stored.id).problem.code == "bad_result"
     assert not desk.home.pictures.exists()

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from longbrush.core.hosts import connector, engine
-from longbrush.core.hosts.connector import greeting
-from longbrush.core.hosts.stages import Stage
+from longbrush.core.hosts.connector import make_hello
+from longbrush.core.hosts.stages import SetupStage
 from longbrush.core.launcher import desktop_entry
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.daemon.places import Places
+from longbrush_agent.daemon.paths import AgentPaths
 from tests.support.wheels import make_wheel
 
 
@@ -24,7 +24,7 @@ def test_it_is_installed_when_asked_for_resumes_and_follows_updates(desk, tmp_pa
     monkeypatch.setattr(connector, "is_built_in", lambda: False)
     monkeypatch.setattr(engine, "ROOM_BYTES", 0)
     monkeypatch.setattr(engine, "requirements", lambda: ["lent==1"])
-    links, hello, stages = desk.studio.connector, greeting(desk.studio.library.id), []
+    links, hello, stages = desk.studio.connector, make_hello(desk.studio.library.id), []
     with pytest.raises(engine.NoEngineError, match="hosts setup local"):
         links.attach("local", hello)
     assert links.attach_if_running("local", hello) is None
@@ -37,7 +37,9 @@ def test_it_is_installed_when_asked_for_resumes_and_follows_updates(desk, tmp_pa
         make_wheel(wheels, "lent", version, [("lent.pth", lent)])
     with links.attach("local", hello, lambda stage, line: stages.append(stage), set_up=True):
         program = desk.agent.daemon.cmdline()
-    assert {Stage.PROBE, Stage.PYTHON, Stage.PACKAGES, Stage.AGENT} <= set(stages)
+    assert {SetupStage.PROBE, SetupStage.PYTHON, SetupStage.PACKAGES, SetupStage.AGENT} <= set(
+        stages
+    )
     assert str(desk.home.agent) in program[2]
     assert str(desk.home.agent) in program[0] or sys.platform == "win32"  # a launcher comes between
 
@@ -66,6 +68,6 @@ def test_a_desktop_entry_quotes_its_program():
 def test_no_worker_starts_in_an_environment_that_is_half_installed(tmp_path, monkeypatch):
     (environment := tmp_path / "env-1").mkdir()
     monkeypatch.setattr(sys, "prefix", str(environment))
-    assert Places(tmp_path, tmp_path).is_being_set_up()
+    assert AgentPaths(tmp_path, tmp_path).is_being_set_up()
     (environment / ".installed-1").touch()
-    assert not Places(tmp_path, tmp_path).is_being_set_up()
+    assert not AgentPaths(tmp_path, tmp_path).is_being_set_up()

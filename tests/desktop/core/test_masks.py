@@ -6,7 +6,7 @@ import re
 import pytest
 from PIL import Image, ImageChops
 
-from longbrush.core.library.inputs import open_mask
+from longbrush.core.library.pictures.inputs import open_mask
 from longbrush_agent.contract.errors import LongbrushError
 
 SIZE = (1024, 1024)

@@ -5,8 +5,8 @@ import json
 import sqlite3
 from pathlib import Path
 
-from longbrush.core.library.folders import Watch
-from longbrush.core.library.schema import MIGRATIONS
+from longbrush.core.library.db.schema import MIGRATIONS
+from longbrush.core.library.models.folders import ScanMonitor
 from tests.support.models import job
 from tests.support.split import hollow
 
@@ -31,12 +31,12 @@ def test_version_1_opens_whole_and_a_rescan_finds_its_encoders(desk, tmp_path):
     assert (desk.home.root / "backups" / "format-1.sqlite").exists()
     (picture,) = library.images.of_job(library.jobs.find("a53e").id)
     assert (picture.recipe.prompt, picture.recipe.encoders) == ("red circle on white", ())
-    assert (library.models.find("ae").about.notes, library.models.find("ae").stamp) == ("mine", "")
+    assert (library.models.find("ae").info.notes, library.models.find("ae").stamp) == ("mine", "")
 
-    (fresh,) = library.models.folders.rescan(Watch()).fresh
+    (fresh,) = library.models.folders.rescan(ScanMonitor()).fresh
     vae = library.models.find("ae")
     assert fresh.label == "Qwen3 text encoder"
-    assert (vae.families, vae.about.notes) == (("flux1", "z_image"), "mine")
+    assert (vae.families, vae.info.notes) == (("flux1", "z_image"), "mine")
 
 
 def test_version_2_keeps_its_jobs_and_then_tells_which_have_changed(desk):

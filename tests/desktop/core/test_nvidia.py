@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
+from longbrush.core import doctor
 from longbrush.core.hosts import connector, engine, nvidia
-from longbrush.core.hosts.connector import greeting
-from longbrush.core.jobs import checkup
+from longbrush.core.hosts.connector import make_hello
 from longbrush_agent.contract.errors import LongbrushError
 
 RTX_4070, GTX_1080 = "GeForce RTX 4070, 581.57, 8.9", "GeForce GTX 1080, 581.57, 6.1"
@@ -38,20 +38,23 @@ def test_the_build_follows_the_card_and_its_driver(fit_cards, cards, answer):
 
 
 def test_a_build_that_works_or_is_for_another_makers_gpu_is_left_alone():
-    card = nvidia.Card("RTX 4070", 581, 8.9)
+    card = nvidia.NvidiaGpu("RTX 4070", 581, 8.9)
     for build in ("cu118", "cu126", "cu128", "cu132", "rocm7", "xpu"):
-        assert nvidia.Torch("2.13.0", build).better_build(card) is None
-    assert nvidia.Torch("2.9.1", "cu128").better_build(nvidia.Card("GTX 1080", 581, 6.1)) == "cu126"
+        assert nvidia.TorchInstall("2.13.0", build).better_build(card) is None
+    assert (
+        nvidia.TorchInstall("2.9.1", "cu128").better_build(nvidia.NvidiaGpu("GTX 1080", 581, 6.1))
+        == "cu126"
+    )
 
 
 def card_finding(desk):
-    return next((it for it in checkup.check_up(desk.studio) if it.question == "NVIDIA card"), None)
+    return next((it for it in doctor.run_checks(desk.studio) if it.question == "NVIDIA card"), None)
 
 
 @pytest.fixture
 def own_engine(desk, package_index, monkeypatch):
     """As in the app. Its environment borrows the daemon's packages from this one."""
-    for module in (connector, engine, checkup):
+    for module in (connector, engine, doctor):
         monkeypatch.setattr(module, "is_built_in", lambda: False)
     monkeypatch.setattr(engine, "ROOM_BYTES", 0)
     monkeypatch.setattr(engine, "ROOM_WITH_CUDA_BYTES", 0)
@@ -63,7 +66,7 @@ def own_engine(desk, package_index, monkeypatch):
 
 
 def set_up(desk):
-    desk.studio.connector.attach("local", greeting(desk.studio.library.id), set_up=True).close()
+    desk.studio.connector.attach("local", make_hello(desk.studio.library.id), set_up=True).close()
 
 
 def test_a_first_set_up_fetches_only_the_cards_build(desk, own_engine, package_index, fit_cards):
@@ -71,7 +74,7 @@ def test_a_first_set_up_fetches_only_the_cards_build(desk, own_engine, package_i
     package_index.add_torch("2.13.0", "cu126")
     assert "there is no engine" in card_finding(desk).detail
     set_up(desk)
-    assert own_engine.torch() == nvidia.Torch("2.13.0", "cu126")
+    assert own_engine.torch() == nvidia.TorchInstall("2.13.0", "cu126")
     assert list(desk.home.agent.glob("env/**/cudnn.py"))
     assert not [path for path in package_index.asked if path.startswith("/simple/torch/torch")]
     assert card_finding(desk).passed
@@ -108,4 +111,4 @@ def test_the_local_extra_keeps_its_version(desk, package_index, fit_cards, tmp_p
     monkeypatch.syspath_prepend(next(folder.glob("**/site-packages")))
     local = engine.LocalEngine(desk.home.agent)
     local.change_build(local.better_build(), lambda stage, line: None)
-    assert local.torch() == nvidia.Torch("2.14.1", "cu130")
+    assert local.torch() == nvidia.TorchInstall("2.14.1", "cu130")

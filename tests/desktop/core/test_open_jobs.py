@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import msgspec
 
 from longbrush.core.home import Home
-from longbrush.core.jobs.reconcile import Reconciler
 from longbrush.core.library.library import Library
+from longbrush.core.sync.reconcile import Reconciler
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.daemon.journal import Journal
 from longbrush_agent.daemon.outbox import Outbox
@@ -62,7 +62,7 @@ def test_the_daemons_queue_looks_at_no_paused_job_to_start_another(tmp_path):
             submit(paused=False)
             scheduler.check_memory(CPU)
             assert len(scheduler.open_entries()) == count + 1
-            ((entry, task),) = scheduler.start_order(1)
+            ((entry, task),) = scheduler.start_tasks(1)
             scheduler.task_ended(entry, task.number)
 
         for _ in range(count):

@@ -9,17 +9,17 @@ from pathlib import Path, PureWindowsPath
 
 import pytest
 
+from longbrush.core.bulk.planner import plan_bulk
+from longbrush.core.bulk.request import BulkRequest
 from longbrush.core.home import Home
 from longbrush.core.hosts.sshline import parse_ssh_line
 from longbrush.core.hosts.store import Host
-from longbrush.core.jobs.bulk.planner import plan_bulk
-from longbrush.core.jobs.bulk.wish import BulkWish
-from longbrush.core.jobs.request import Request
 from longbrush.core.library.gallery.gallery import Gallery
-from longbrush.core.library.rebase import Rebase
-from longbrush.core.library.sites.offers import Offer
+from longbrush.core.library.prompts.wildcards import Wildcards
+from longbrush.core.library.rebase import PathRebaser
+from longbrush.core.library.sites.files import SiteFile
 from longbrush.core.library.sites.pending import Download
-from longbrush.core.library.wildcards import Wildcards
+from longbrush.core.recipes.request import Request
 from longbrush.core.studio import Studio
 from tests.support.loras import picture_bytes, write_lora
 from tests.support.portable import as_released, mentions_of, rewrite_everywhere
@@ -35,7 +35,7 @@ def fill(home, outside):
     library.models.add(str(home.root / "models"))
     library.models.add(str(write_lora(outside / "models" / "loras" / "oil.safetensors")))
     library.models.edit(library.models.find("ink"), notes="mine")
-    library.models.pending.keep(Download(Offer("big", sha256="0" * 64), str(lora.parent), 9))
+    library.models.pending.keep(Download(SiteFile("big", sha256="0" * 64), str(lora.parent), 9))
     (home.root / "words").mkdir()
     (home.root / "words" / "shape.txt").write_text("circle")
     Wildcards(library.database).add(str(home.root / "words"))
@@ -47,7 +47,7 @@ def fill(home, outside):
     line = f'ssh me@203.0.113.7 -i "{home.ssh_key.as_posix()}"'
     studio.hosts.add(Host("pod", line, str(home.root)))
     home.window.write_text(json.dumps({"form": {"encoders": [str(lora)], "prompt": "x"}}))
-    job = plan_bulk(library, BulkWish(Request("__shape__ <lora:ink:1> <lora:oil:1>"))).draft.job
+    job = plan_bulk(library, BulkRequest(Request("__shape__ <lora:ink:1> <lora:oil:1>"))).draft.job
     library.jobs.add(job, "local")
     library.database.close()
     return job.id
@@ -72,8 +72,8 @@ def test_every_path_inside_it_follows_and_no_other(tmp_path, way, is_released):
     library = studio.library
     assert mentions_of(new, str(old.root)) == mentions_of(new, "Léa Roy") == []
     ink = library.models.resolve("ink", kind="lora")
-    assert (Path(ink.source).parent, ink.about.notes) == (new.root / "models" / "loras", "mine")
-    assert library.models.covers.small(ink.about.preview)
+    assert (Path(ink.source).parent, ink.info.notes) == (new.root / "models" / "loras", "mine")
+    assert library.models.covers.thumbnail(ink.info.preview)
     assert Path(library.models.find("oil").source).is_relative_to(outside)
     assert library.models.folders.all() == [new.root / "models"]
     assert library.models.pending.all()[0].partial.parent == Path(ink.source).parent
@@ -104,17 +104,17 @@ def test_only_whole_folders_that_came_along_are_rebased(tmp_path):
     old, new = tmp_path / "AI", tmp_path / "AI" / "library"
     for folder in (old / "ComfyUI", new / "models"):
         folder.mkdir(parents=True)
-    rebase = Rebase([(str(old), new)])
+    rebase = PathRebaser([(str(old), new)])
     moved = rebase(str(old / "models" / "a"))
     assert moved == rebase(moved) == str(new / "models" / "a")
     for path in (old / "ComfyUI" / "a", tmp_path / "AI 2" / "a", "owner/name"):
         assert rebase(str(path)) == str(path)
-    assert Rebase([(r"Q:\Lb", new)])(r"q:/lB\models/A") == str(new / "models" / "A")
+    assert PathRebaser([(r"Q:\Lb", new)])(r"q:/lB\models/A") == str(new / "models" / "A")
 
 
 @pytest.mark.parametrize("words", ["-i {}", "-i{}", "-i '{}'", "-o IdentityFile={}"])
 def test_a_key_in_an_ssh_line_follows(tmp_path, words):
     line = f"ssh me@host {words} -p 22".format("/old/keys/a")
     expected = f"ssh me@host {words} -p 22".replace("'", "").format('"{}/new home/keys/a"')
-    changed = Rebase([("/old", tmp_path / "new home")]).in_command(line)
+    changed = PathRebaser([("/old", tmp_path / "new home")]).in_command(line)
     assert parse_ssh_line(changed) == parse_ssh_line(expected.format(tmp_path.as_posix()))

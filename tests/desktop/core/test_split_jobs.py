@@ -6,18 +6,18 @@ import msgspec
 import pytest
 from PIL import Image, PngImagePlugin
 
+from longbrush.core.bulk.planner import plan_bulk
+from longbrush.core.bulk.request import BulkRequest
 from longbrush.core.home import PRACTICE_FOLDER
-from longbrush.core.jobs.bulk.planner import plan_bulk
-from longbrush.core.jobs.bulk.wish import BulkWish
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.finishing import Finish, Finishing, finishing_request
-from longbrush.core.jobs.request import Axis, Request
-from longbrush.core.jobs.restore import restore
 from longbrush.core.library.metadata.comfy import read_graph
-from longbrush.core.library.metadata.read import facts_of, read_parameters
+from longbrush.core.library.metadata.read import metadata_of, read_parameters
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.finishing import FinishMode, FinishOptions, finishing_request
+from longbrush.core.recipes.request import Axis, Request
+from longbrush.core.recipes.restore import restore
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_named
-from longbrush_agent.contract.picture import RECORD_CHUNK, Record, parameters_text
+from longbrush_agent.contract.picture import RECORD_CHUNK, PictureRecord, parameters_text
 from tests.support.split import comfy_folder, nudged
 from tests.support.training import concept_folder, draft_of
 
@@ -52,7 +52,7 @@ def names(recipe):
 
 def picture_of(recipe, path):
     chunks = PngImagePlugin.PngInfo()
-    record = Record("1" * 16, "2" * 16, 0, recipe, "cpu")
+    record = PictureRecord("1" * 16, "2" * 16, 0, recipe, "cpu")
     chunks.add_text(RECORD_CHUNK, msgspec.json.encode(record).decode())
     Image.new("RGB", (64, 64)).save(path, pnginfo=chunks)
     return path
@@ -112,21 +112,21 @@ def test_refusals(library, changes, told):
 def test_a_picture_is_drawn_again_and_finished_with_the_same_parts(library, from_library, tmp_path):
     recipe = job_for(library, encoders=("tuned",), from_library=from_library).plan.recipe
     assert names(recipe) == (["tuned", "t5xxl_fp16", "ae"] if from_library else ["tuned"])
-    restored = restore(library, facts_of(recipe))
+    restored = restore(library, metadata_of(recipe))
     assert (draft_job(library, restored.request).job.plan.recipe, restored.missing) == (recipe, ())
     picture = picture_of(recipe, tmp_path / "picture.png")
     Image.new("L", (64, 64), 255).save(mask := tmp_path / "mask.png")
-    for way in (Finish.VARY, Finish.HIRES, Finish.INPAINT, Finish.UPSCALE):
-        request = finishing_request(library, Finishing(way, picture, mask=mask))
+    for way in (FinishMode.VARY, FinishMode.HIRES, FinishMode.INPAINT, FinishMode.UPSCALE):
+        request = finishing_request(library, FinishOptions(way, picture, mask=mask))
         assert names(draft_job(library, request).job.plan.recipe) == names(recipe)
-    bulk = plan_bulk(library, BulkWish(Request("", count=3), pictures=(picture,)))
+    bulk = plan_bulk(library, BulkRequest(Request("", count=3), pictures=(picture,)))
     proofs = bulk.proofs(1).job
     assert names(proofs.plan.recipe) == names(recipe)
     assert {each.sha256 for each in recipe.encoders} < {each.sha256 for each in proofs.manifests}
 
 
 def test_an_encoder_that_has_gone_or_does_not_suit_another_model_is_named(library):
-    facts = facts_of(job_for(library, encoders=("tuned",)).plan.recipe)
+    facts = metadata_of(job_for(library, encoders=("tuned",)).plan.recipe)
     other = restore(library, facts, library.models.practice())
     assert "t5xxl_fp16 is left out. SD 1.5 takes CLIP-L." in " ".join(other.missing)
     assert other.request.vae is None
@@ -159,7 +159,7 @@ def test_comfyuis_loaders_are_read(library):
 
 def test_a_file_of_jobs_names_its_encoders(library, tmp_path):
     (file := tmp_path / "jobs.csv").write_text("prompt,encoder\na fox,tuned\nan owl,\n")
-    bulk = plan_bulk(library, BulkWish(REQUEST, file=file))
+    bulk = plan_bulk(library, BulkRequest(REQUEST, file=file))
     assert [names(each)[0] for each in bulk.samples(2)] == ["tuned", "clip_l"]
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longbrush.core.library.styles import Styles
+from longbrush.core.library.prompts.styles import Styles
 from longbrush.core.text import decode_text, open_text, read_text
 
 MIXED = "café\nthé\n".encode() + b"a baker\x92s oven\n"

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from longbrush.core.hosts import upload
-from longbrush.core.hosts.connector import greeting
+from longbrush.core.hosts.connector import make_hello
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.plan import ModelFile
@@ -34,7 +34,7 @@ def test_a_large_file_goes_over_several_links(desk, tmp_path, monkeypatch):
     for name in "ab":
         (tmp_path / name).write_bytes(data := os.urandom(400_500))
         files.append(ModelFile("main.bin", len(data), hash_bytes(data), local=str(tmp_path / name)))
-    attach = functools.partial(desk.studio.connector.attach, "local", greeting("0" * 16))
+    attach = functools.partial(desk.studio.connector.attach, "local", make_hello("0" * 16))
 
     def more():
         opened.append(attach())
@@ -48,6 +48,6 @@ def test_a_large_file_goes_over_several_links(desk, tmp_path, monkeypatch):
     with attach() as link:
         assert upload.upload_files(link, files, keep_going, more) == 801_000
     store = ModelStore(desk.agent.places.models)
-    assert set(store.holdings()) == {file.sha256 for file in files}
+    assert set(store.hashes()) == {file.sha256 for file in files}
     with pytest.raises(LongbrushError, match="was closed"):
         opened[0].expect(Goodbye)

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.prompting.script import Writer
-from longbrush.core.jobs.request import Request
-from longbrush.core.library.styles import Style, Styles
-from longbrush.core.library.wildcards import Wildcards
+from longbrush.core.library.prompts.styles import Style, Styles
+from longbrush.core.library.prompts.wildcards import Wildcards
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.prompting.dynamic import PromptCompiler
+from longbrush.core.recipes.request import Request
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import MAX_LISTED, decode_job
 from longbrush_agent.contract.prompt.expand import expand
@@ -126,10 +126,10 @@ def test_styles_survive_export_and_apply_in_order_before_choices(library, tmp_pa
         styles.save(style)
     styles.export_csv(tmp_path / "out.csv", replace=False)
     assert styles.import_csv(tmp_path / "out.csv") == (styles.all(), [])
-    script = Writer(library).script("fox # note", "dull", ["INK", "café", "sum"])
-    assert script.at(0, []) == ('warm, fox # note\n, ink wash, =1\n"two" x', "dull, cold")
+    script = PromptCompiler(library).compile("fox # note", "dull", ["INK", "café", "sum"])
+    assert script.expand(0, []) == ('warm, fox # note\n, ink wash, =1\n"two" x', "dull, cold")
     with pytest.raises(LongbrushError, match="Did you mean Ink"):
-        Writer(library).script("fox", "", ["inc"])
+        PromptCompiler(library).compile("fox", "", ["inc"])
 
 
 def test_subfolders_globs_and_yaml(library, tmp_path):
@@ -161,11 +161,11 @@ def test_a_wildcard_that_refers_to_itself_is_refused_by_name(desk, tmp_path):
 def test_a_job_freezes_its_wildcards_and_each_seed_chooses(library, tmp_path, count):
     add_wildcards(library, tmp_path, {"look.txt": "plain\ninky <lora:ink:0.5>"})
     add_lora(library, tmp_path, "ink")
-    script = Writer(library).script("a __look__ {fox|owl}")
+    script = PromptCompiler(library).compile("a __look__ {fox|owl}")
     job = draft_job(library, Request("a __look__ {fox|owl}", seed=40, count=count)).job
     add_wildcards(library, tmp_path, {"look.txt": "edited since"})
     recipes = [*map(decode_job(msgspec.json.encode(job)).plan.recipe_at, range(8))]
-    assert [each.prompt for each in recipes] == [script.at(40 + i, [])[0] for i in range(8)]
+    assert [each.prompt for each in recipes] == [script.expand(40 + i, [])[0] for i in range(8)]
     assert {("inky" in r.prompt, *(x.weight for x in r.loras)) for r in recipes} == {
         (True, 0.5),
         (False,),

@@ -1,6 +1,7 @@
 import pytest
 
-from longbrush.core.library.sites import downloads, web
+from longbrush.core.library.models import downloads
+from longbrush.core.library.sites import web
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import json
 import pytest
 from PIL import Image
 
-from longbrush.core.library import catalogue, reader
-from longbrush.core.library.folders import Watch
+from longbrush.core.library.models import catalogue, reader
+from longbrush.core.library.models.folders import ScanMonitor
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_file
@@ -25,14 +25,14 @@ def test_a_rescan_finds_what_is_new_changed_and_gone(models, folder):
     write_lora(folder / "people" / "ada.safetensors")
     ink.with_suffix(".json").write_text('{"activation text": "inky"}')
     away = oil.rename(folder.parent / "away")
-    assert names(models.folders.rescan(Watch()).fresh) == ["ada"]
+    assert names(models.folders.rescan(ScanMonitor()).fresh) == ["ada"]
     assert models.find("ink").triggers == ("inky",)
-    assert catalogue.misfit(models.find("oil"), None) == "Its file is missing."
+    assert catalogue.incompatibility(models.find("oil"), None) == "Its file is missing."
 
     away.rename(folder / "people" / "oil paint.safetensors")
-    models.folders.rescan(Watch())
+    models.folders.rescan(ScanMonitor())
     assert names(models.all()) == ["practice", "ada", "ink", "oil paint"]
-    assert models.find("oil paint").about.notes == "mine"
+    assert models.find("oil paint").info.notes == "mine"
 
 
 def test_an_unchanged_library_is_neither_read_nor_listed_again(models, folder, monkeypatch):
@@ -40,7 +40,7 @@ def test_an_unchanged_library_is_neither_read_nor_listed_again(models, folder, m
     models.add(str(folder))
     before = models.all()
     monkeypatch.delattr(reader, "probe_file")
-    models.folders.rescan(Watch())
+    models.folders.rescan(ScanMonitor())
     assert models.all() is before
 
 
@@ -49,15 +49,17 @@ def test_another_processs_change_is_seen(desk, models, folder):
     models.all()
     other = Studio(desk.home).library.models
     other.edit(other.find("ink"), weight=0.5)
-    assert models.all()[1].words == "<lora:ink:0.5>"
+    assert models.all()[1].prompt_text == "<lora:ink:0.5>"
 
 
 def test_a_quick_scan_lists_first_and_a_job_still_gets_the_true_hash(models, folder, monkeypatch):
     monkeypatch.setattr(reader, "QUICK_BYTES", 0)
     ink, oil = (write_lora(folder / f"{name}.safetensors") for name in ("ink", "oil"))
-    assert [model.hashed for model in models.scan(str(folder), Watch(), True).models] == [False] * 2
+    assert [model.hashed for model in models.scan(str(folder), ScanMonitor(), True).models] == [
+        False
+    ] * 2
     assert models.refreshed(models.find("ink")).files.sha256 == hash_file(ink)
-    assert names(models.folders.hash_rest(Watch()).models) == ["oil"]
+    assert names(models.folders.hash_remaining(ScanMonitor()).models) == ["oil"]
     assert models.with_hash(hash_file(oil)).name == "oil"
 
 
@@ -67,12 +69,12 @@ def test_a_removed_model_stays_out_and_a_forgotten_folder_keeps_its_notes(models
     models.add(str(folder))
     models.edit(models.find("oil"), notes="mine")
     models.remove("ink")
-    models.folders.rescan(Watch())
+    models.folders.rescan(ScanMonitor())
     assert names(models.all()) == ["practice", "oil"]
     models.folders.forget(folder)
     assert (names(models.all()), models.folders.all()) == (["practice"], [])
     models.add(str(folder))
-    assert models.find("oil").about.notes == "mine"
+    assert models.find("oil").info.notes == "mine"
 
 
 def test_duplicates_are_found_whatever_their_names_and_headers(models, folder):
@@ -95,7 +97,7 @@ def test_a_cover_is_a_small_copy_and_the_users_folder_is_untouched(models, folde
     (picture := tmp_path / "big").write_bytes(picture_bytes("red", (2000, 1000), form))
     model = models.set_cover(models.find("ink"), picture)
     picture.unlink()
-    assert Image.open(io.BytesIO(models.covers.small(model.about.preview))).size == (640, 320)
+    assert Image.open(io.BytesIO(models.covers.thumbnail(model.info.preview))).size == (640, 320)
     assert [path.name for path in folder.iterdir()] == ["ink.safetensors"]
     with pytest.raises(LongbrushError, match="not a picture"):
         models.set_cover(model, folder / "ink.safetensors")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from longbrush.core.library import reader
+from longbrush.core.library.models import reader
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe import file
 from tests.support.sparse import write_sparse
@@ -15,7 +15,7 @@ def test_a_model_that_an_older_probe_accepted_is_refused_at_its_next_use(
     listing = {"tensors": dict.fromkeys(names, ("F16", [4, 4]))}
     with monkeypatch.context() as older:
         older.setattr(reader, "PROBE_VERSION", 1)
-        older.setattr(file, "refuse_strangers", lambda names, what: None)
+        older.setattr(file, "refuse_unexpected_keys", lambda names, what: None)
         models.add(str(write_sparse(listing, tmp_path / "old.safetensors")))
         assert models.resolve("old").name == "old"
     with pytest.raises(LongbrushError, match="no place, namely control_layers"):

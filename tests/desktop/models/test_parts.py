@@ -7,17 +7,17 @@ import pytest
 import torch
 import transformers
 
-from longbrush.core.library import catalogue
-from longbrush.core.library.folders import Watch
-from longbrush.core.library.known import KnownModel
-from longbrush.core.library.needs import published_needs
-from longbrush.core.library.parts import assign, automatic
-from longbrush.core.library.sites.links import offers_at
-from longbrush.core.library.sites.remote import add_for_hosts
+from longbrush.core.library.models import catalogue
+from longbrush.core.library.models.components import assign, choose_missing
+from longbrush.core.library.models.folders import ScanMonitor
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.models.remote import add_for_hosts
+from longbrush.core.library.models.shapes import published_shapes
+from longbrush.core.library.sites.links import files_at
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import families, family_named
 from longbrush_agent.contract.plan import Manifest, ModelFile
-from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.worker.check.tiny import qwen
 from tests.support.loras import write_lora
 from tests.support.originals import save
@@ -55,7 +55,7 @@ def lone(family, variant=None):
     facts, files = family_named(family), Manifest((ModelFile("main.gguf", 1, "0" * 64),))
     variant = variant or list(facts.variants)[-1]
     return KnownModel(
-        "/lone", Kind.CHECKPOINT, "lone", files, (family,), variant, holds=(facts.network,)
+        "/lone", ModelKind.CHECKPOINT, "lone", files, (family,), variant, holds=(facts.network,)
     )
 
 
@@ -63,7 +63,7 @@ def lone(family, variant=None):
 def add(models, tmp_path):
     def add(name, shapes, metadata=None):
         path = hollow(tmp_path / "models" / f"{name}.safetensors", shapes, metadata)
-        scan = models.scan(str(path), Watch(), quick=True)
+        scan = models.scan(str(path), ScanMonitor(), quick=True)
         return scan.models[0] if scan.models else scan.warnings[0]
 
     return add
@@ -90,7 +90,7 @@ def stocked(add, models):
 
 
 def picked(models, model):
-    found = automatic(model, published_needs(model), {}, models.all())
+    found = choose_missing(model, published_shapes(model), {}, models.all())
     return sorted(each.name for each in found.values())
 
 
@@ -110,11 +110,11 @@ def test_each_family_gets_its_own_parts(stocked):
 
 
 def test_cards_name_the_encoder_and_say_why_it_does_not_fit(stocked):
-    cards = {each.name: each for each in stocked.of_kind(Kind.ENCODER)}
+    cards = {each.name: each for each in stocked.of_kind(ModelKind.ENCODER)}
     assert [catalogue.family_title(each) for each in cards.values()] == [
         *("CLIP-L", "CLIP-G", "T5-XXL", "Qwen3 4B", "Qwen3 8B", "Long-CLIP", "T5-XL", "Qwen3 0.6B")
     ]
-    reasons = {name: catalogue.misfit(each, lone("flux1")) for name, each in cards.items()}
+    reasons = {name: catalogue.incompatibility(each, lone("flux1")) for name, each in cards.items()}
     assert [name for name, reason in reasons.items() if not reason] == ["clip_l", "t5xxl_fp16"]
     assert reasons["a-t5-xl"] == "FLUX.1 schnell takes CLIP-L and T5-XXL."
 
@@ -147,7 +147,7 @@ def test_a_favourite_is_first_then_the_makers_name_then_the_largest(add, models)
 )
 def test_a_choice_that_does_not_fit_is_refused_by_name(stocked, names, told):
     with pytest.raises(LongbrushError, match=told):
-        assign(lone("flux1"), published_needs(lone("flux1")), map(stocked.find, names))
+        assign(lone("flux1"), published_shapes(lone("flux1")), map(stocked.find, names))
 
 
 def test_relatives_that_no_family_uses_are_refused_by_name(add, models):
@@ -162,7 +162,7 @@ def test_relatives_that_no_family_uses_are_refused_by_name(add, models):
     }
     for told, shapes in relatives.items():
         assert told in add("relative", shapes)
-    assert models.of_kind(Kind.ENCODER) == []
+    assert models.of_kind(ModelKind.ENCODER) == []
 
 
 def test_a_gguf_with_a_whole_vocabulary_in_its_header_is_known_from_its_link(models, hub, tmp_path):
@@ -171,7 +171,7 @@ def test_a_gguf_with_a_whole_vocabulary_in_its_header_is_known_from_its_link(mod
     as_llama_cpp(other := tmp_path / "vl.gguf", tensors, "qwen3vl")
     # The stand-in takes only this suffix for a large file. It is the contents that count.
     hub.files = {f"{each.stem}.safetensors": each.read_bytes() for each in (path, other)}
-    offers = {each.name: each for each in offers_at(f"hf.co/{hub.hub_id}", models.tokens)}
+    offers = {each.name: each for each in files_at(f"hf.co/{hub.hub_id}", models.tokens)}
     model = add_for_hosts(models, offers["qwen.safetensors"])
     assert (model.label, model.encoder.layers) == ("Qwen3 text encoder", 3)
     with pytest.raises(LongbrushError, match="is Qwen3-VL"):
@@ -186,7 +186,7 @@ def test_an_unknown_quantisation_is_refused_from_its_link(models, hub, tmp_path)
     odd = {name: mark(format="convrot_w4a4") for name in stored if name.endswith("comfy_quant")}
     for name, held in (("int8", stored), ("odd", stored | odd)):
         hub.files[f"{name}.safetensors"] = save(tmp_path / name, held).read_bytes()
-    offers = {each.name: each for each in offers_at(f"hf.co/{hub.hub_id}", models.tokens)}
+    offers = {each.name: each for each in files_at(f"hf.co/{hub.hub_id}", models.tokens)}
     assert add_for_hosts(models, offers["int8.safetensors"]).label == "Qwen3 text encoder"
     with pytest.raises(LongbrushError, match="convrot_w4a4"):
         add_for_hosts(models, offers["odd.safetensors"])
@@ -217,11 +217,13 @@ def test_another_tools_whole_folder(tool, models, tmp_path):
     (root / "Packages").mkdir()
     (root / "Packages" / "vae").symlink_to(vaes)
 
-    scan = models.scan(str(root), Watch(), quick=True)
+    scan = models.scan(str(root), ScanMonitor(), quick=True)
     assert sorted(each.name for each in scan.models) == ["ae", "clip_l", "ink"]
     (warning,) = scan.warnings
     assert warning.startswith("Each of 12 files (umt5-0.safetensors, ") and "is UMT5" in warning
     assert scan.left_out == {folder.name: 2 for folder in others}
     assert scan.left_out_text.startswith("Left out 8 files of kinds that Longbrush does not run")
-    assert models.folders.rescan(Watch(), quick=True).fresh == []
-    assert len(models.scan(str(others[0]), Watch(), quick=True).models) == 2  # if it is asked for
+    assert models.folders.rescan(ScanMonitor(), quick=True).fresh == []
+    assert (
+        len(models.scan(str(others[0]), ScanMonitor(), quick=True).models) == 2
+    )  # if it is asked for

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from longbrush.core.library.sidecars import read_sidecars
+from longbrush.core.library.metadata.sidecars import read_sidecars
 from tests.support.loras import picture_bytes, write_lora
 
 A1111 = {
@@ -46,20 +46,20 @@ def read(models, folder):
 def test_any_encoding_and_line_ending_reads_the_same(read, encoding, ending):
     text = json.dumps(A1111, indent=1, ensure_ascii=False).replace("\n", ending)
     model, warnings = read({"ink.json": (ending + text + ending).encode(encoding)})
-    assert model.words == "<lora:ink:0.7> café ink, (wet paper:1.2)"
-    assert (model.about.notes, model.about.negative) == (A1111["notes"], "photo")
+    assert model.prompt_text == "<lora:ink:0.7> café ink, (wet paper:1.2)"
+    assert (model.info.notes, model.info.negative) == (A1111["notes"], "photo")
     assert ["Windows-1252" in each for each in warnings] == ([True] if encoding == "cp1252" else [])
 
 
 def test_letter_case_semicolons_and_a_decimal_comma_change_nothing(read):
     typed = {"Activation Text": "café ink; (wet paper:1.2);", "PREFERRED_WEIGHT": "0,7"}
     model, warnings = read({"INK.JSON": typed, "Ink.Preview.PNG": picture_bytes("red")})
-    assert (model.words, warnings) == ("<lora:ink:0.7> café ink, (wet paper:1.2)", [])
-    assert model.about.preview.endswith("Ink.Preview.PNG")
+    assert (model.prompt_text, warnings) == ("<lora:ink:0.7> café ink, (wet paper:1.2)", [])
+    assert model.info.preview.endswith("Ink.Preview.PNG")
 
 
 def test_civitai_helpers_file_gives_plain_words(read):
-    about = read({"ink.civitai.info": CIVITAI})[0].about
+    about = read({"ink.civitai.info": CIVITAI})[0].info
     assert (about.title, about.base, about.triggers) == (
         "Ink Wash · v2",
         "Pony",
@@ -71,14 +71,14 @@ def test_civitai_helpers_file_gives_plain_words(read):
 
 def test_stability_matrixs_file_may_hold_nulls_and_cannot_choose_the_page(read):
     info = {"ModelName": "Ink", "TrainedWords": None, "ModelId": "x", "SourceUrl": "file:///etc"}
-    about = read({"ink.cm-info.json": info, "ink.civitai.info": {}})[0].about
+    about = read({"ink.cm-info.json": info, "ink.civitai.info": {}})[0].info
     assert (about.title, about.triggers, about.page) == ("Ink", (), "")
 
 
 def test_the_users_own_words_outrank_a_sites_and_a_weight_of_zero_is_unset(read):
     own = {"activation text": "mine", "preferred weight": 0}
     model, _ = read({"ink.json": own, "ink.civitai.info": CIVITAI})
-    assert (model.words, model.about.base) == ("<lora:ink:1> mine", "Pony")
+    assert (model.prompt_text, model.info.base) == ("<lora:ink:1> mine", "Pony")
 
 
 def test_the_header_gives_triggers_suggestions_and_a_thumbnail(read, models):
@@ -89,9 +89,9 @@ def test_the_header_gives_triggers_suggestions_and_a_thumbnail(read, models):
         "ss_tag_frequency": json.dumps(counts),
         "modelspec.thumbnail": f"data:image/png;base64,{thumbnail}",
     }
-    about = read({}, metadata=metadata)[0].about
+    about = read({}, metadata=metadata)[0].info
     assert (about.triggers, about.suggestions) == (("inky",), ("fog", r"ink \(medium\)"))
-    assert models.covers.small(about.preview).startswith(b"\xff\xd8")
+    assert models.covers.thumbnail(about.preview).startswith(b"\xff\xd8")
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_the_header_gives_triggers_suggestions_and_a_thumbnail(read, models):
 )
 def test_a_bad_sidecar_is_named_and_costs_nothing_else(read, content, cause):
     model, warnings = read({"ink.json": content, "ink.civitai.info": CIVITAI})
-    assert model.words == "<lora:ink:1> sumi-e, wash"
+    assert model.prompt_text == "<lora:ink:1> sumi-e, wash"
     assert len(warnings) == 1 and "ink.json" in warnings[0] and cause in warnings[0]
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from longbrush.core.library.folders import Watch
-from longbrush.core.library.sites import downloads
-from longbrush.core.library.sites.links import choose_offer, offers_at
-from longbrush.core.library.sites.lookup import look_up, not_looked_up
-from longbrush.core.library.sites.offers import safe_name
-from longbrush.core.library.sites.remote import add_for_hosts
-from longbrush.core.library.sites.web import patiently, web_for
+from longbrush.core.library.models import downloads
+from longbrush.core.library.models.folders import ScanMonitor
+from longbrush.core.library.models.lookup import look_up, not_looked_up
+from longbrush.core.library.models.remote import add_for_hosts
+from longbrush.core.library.sites.files import safe_name
+from longbrush.core.library.sites.links import choose_site_file, files_at
+from longbrush.core.library.sites.web import client_for_url, retry_while_busy
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support.files_server import FilesServer, self_signed
 from tests.support.loras import lora_bytes, picture_bytes, write_lora
@@ -23,7 +23,7 @@ DATA = lora_bytes(padding=1_500_000)
 
 
 def download(models, link, folder=None):
-    begun = downloads.begin(models, offers_at(link, models.tokens)[0], folder)
+    begun = downloads.begin(models, files_at(link, models.tokens)[0], folder)
     return downloads.finish(models, begun, lambda doing, done: None, threading.Event())
 
 
@@ -38,9 +38,9 @@ def test_nothing_is_asked_until_the_user_does_and_then_only_hashes(models, civit
     models.add(str(folder))
     assert civitai.requests == []
     civitai.refusals = [429]
-    findings = look_up(models, not_looked_up(models), Watch())
+    findings = look_up(models, not_looked_up(models), ScanMonitor())
     assert str(findings) == "Civitai knows 1 of 121 files."
-    about = models.find("secret name").about
+    about = models.find("secret name").info
     assert (about.title, about.triggers) == ("Ink Wash · v1", ("inkwash", "sumi-e"))
     assert about.description == "Use at 0.8 & enjoy"
     assert models.covers.path_of(about.preview).is_file()
@@ -52,15 +52,15 @@ def test_a_look_up_keeps_the_users_words_and_knows_an_edited_header(models, civi
     write_lora(folder / NAME, seed=1, metadata={"edited": "yes"})
     (folder / "ink.png").write_bytes(picture_bytes("red"))
     model = models.edit(models.add(str(folder))[0][0], triggers=("mine",))
-    [model] = look_up(models, [model], Watch()).found
-    assert (model.about.title, model.triggers) == ("Ink Wash · v1", ("mine",))
-    assert model.about.preview == str(folder / "ink.png")
+    [model] = look_up(models, [model], ScanMonitor()).found
+    assert (model.info.title, model.triggers) == ("Ink Wash · v1", ("mine",))
+    assert model.info.preview == str(folder / "ink.png")
 
 
 def test_a_preview_is_taken_only_from_civitais_servers(models, civitai):
     elsewhere = civitai.url.replace("127.0.0.1", "localhost")
     link = civitai.publish(NAME, DATA, images=[{"url": f"{elsewhere}/images/1.png"}])
-    assert offers_at(link, models.tokens)[0].pictures == ()
+    assert files_at(link, models.tokens)[0].pictures == ()
 
 
 @pytest.mark.parametrize(
@@ -101,9 +101,9 @@ def test_every_form_of_civitai_link_leads_to_its_file(models, civitai, link, nam
     civitai.attach("full.safetensors", lora_bytes(3), fp="fp32")
     civitai.attach("pictures.zip", b"PK")
     link = link.format(hash=civitai.versions[1]["files"][0]["hashes"]["SHA256"])
-    offers = offers_at(link, models.tokens)
+    offers = files_at(link, models.tokens)
     assert (offers[0].name, offers[0].about.title[:8]) == (f"{name}.safetensors", "Ink Wash")
-    assert choose_offer(offers, name.upper()) == choose_offer(offers, "1") == offers[0]
+    assert choose_site_file(offers, name.upper()) == choose_site_file(offers, "1") == offers[0]
     assert "pictures.zip" not in [offer.name for offer in offers]
 
 
@@ -111,7 +111,7 @@ def test_a_slug_of_digits_may_be_the_models_name(models, civitai):
     civitai.title = "2.077"
     civitai.publish("old.safetensors", lora_bytes(1))
     civitai.publish("new.safetensors", lora_bytes(2))
-    assert offers_at("civitai.com/models/40/2077", models.tokens)[0].name == "new.safetensors"
+    assert files_at("civitai.com/models/40/2077", models.tokens)[0].name == "new.safetensors"
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_what_a_link_names_and_civitai_lacks_is_an_error(models, civitai, link, 
     civitai.publish("old.safetensors", lora_bytes(1))
     civitai.publish("other.safetensors", lora_bytes(2), modelId=41)
     with pytest.raises(LongbrushError, match=cause):
-        offers_at(link, models.tokens)
+        files_at(link, models.tokens)
 
 
 def test_the_command_downloads_the_version_that_an_id_names(desk, models, civitai):
@@ -155,7 +155,7 @@ def test_the_command_downloads_the_version_that_an_id_names(desk, models, civita
 )
 def test_another_link_is_refused_without_a_request(models, civitai, link):
     with pytest.raises(LongbrushError, match="not a link to a model") as refusal:
-        offers_at(link, models.tokens)
+        files_at(link, models.tokens)
     assert "secret" not in str(refusal.value) and civitai.requests == []
 
 
@@ -178,7 +178,7 @@ def test_a_download_is_checked_described_and_replaces_no_file(models, civitai, f
     model = download(models, civitai.publish(NAME, DATA), folder)
     assert (folder / "ink-2.safetensors").read_bytes() == DATA
     assert (folder / NAME).read_bytes() == mine and len(list(folder.iterdir())) == 2
-    assert model.words == "<lora:ink-2:1> inkwash, sumi-e" and model.about.preview
+    assert model.prompt_text == "<lora:ink-2:1> inkwash, sumi-e" and model.info.preview
     assert civitai.cdn_tokens == {None} and models.pending.all() == []
 
 
@@ -186,10 +186,10 @@ def test_a_download_is_checked_described_and_replaces_no_file(models, civitai, f
 def test_a_broken_download_goes_on_with_a_fresh_address(models, civitai, resumes):
     link = civitai.publish(NAME, DATA)
     civitai.resumes = resumes
-    begun = downloads.begin(models, offers_at(link, models.tokens)[0], None)
+    begun = downloads.begin(models, files_at(link, models.tokens)[0], None)
     civitai.break_after[NAME], civitai.expire_on_break = 700_000, True
     model = downloads.finish(models, begun, lambda doing, done: None, threading.Event())
-    assert Path(model.source) == models.own_folder / "loras" / NAME
+    assert Path(model.source) == models.download_folder / "loras" / NAME
     assert Path(model.source).read_bytes() == DATA
     assert spans(civitai) == ["bytes=0-", "bytes=700000-"]
 
@@ -231,7 +231,7 @@ def test_what_is_no_model_is_refused_from_its_first_bytes(models, civitai):
     [(401, "does not accept your token"), (403, "early access"), (410, "archived"), (503, "503")],
 )
 def test_each_refusal_has_its_cause(models, civitai, status, words):
-    offer = offers_at(civitai.publish(NAME, DATA), models.tokens)[0]
+    offer = files_at(civitai.publish(NAME, DATA), models.tokens)[0]
     civitai.refusals = [status]
     with pytest.raises(LongbrushError, match=words):
         downloads.begin(models, offer, None)
@@ -241,7 +241,7 @@ def test_a_certificate_that_is_not_trusted_is_final(models, civitai, tmp_path, m
     with contextlib.closing(FilesServer(self_signed(tmp_path / "site.pem"))) as site:
         monkeypatch.setenv("LONGBRUSH_CIVITAI_ENDPOINT", site.url)
         with pytest.raises(LongbrushError, match="does not trust Civitai's certificate") as caught:
-            offers_at("https://civitai.com/models/40", models.tokens)
+            files_at("https://civitai.com/models/40", models.tokens)
     assert not caught.value.problem.transient
 
 
@@ -250,11 +250,11 @@ def test_a_site_gets_the_pause_that_it_asks_for(models, civitai, monkeypatch):
     monkeypatch.setattr(stop, "wait", pauses.append)
     with contextlib.closing(FilesServer()) as site:
         monkeypatch.setenv("LONGBRUSH_CIVITAI_ENDPOINT", site.url)
-        web = web_for(address := f"{site.url}/busy", models.tokens)
+        web = client_for_url(address := f"{site.url}/busy", models.tokens)
         for seconds, words in (("20", "429"), ("3600", "a pause of 60 minutes")):
             site.refusal = 429, {"Retry-After": seconds}
             with pytest.raises(LongbrushError, match=words):
-                patiently(lambda: web.read(address), stop)
+                retry_while_busy(lambda: web.read(address), stop)
     assert min(pauses) == 20
 
 
@@ -282,22 +282,22 @@ def test_a_gated_hub_lora_is_named_after_its_repository(models, hub, monkeypatch
     with pytest.raises(LongbrushError, match="gated"):
         download(models, f"https://huggingface.co/{hub.hub_id}")
     monkeypatch.setenv("HF_TOKEN", hub.token)
-    assert download(models, hub.hub_id).words == "<lora:shapes:1> in ink"
+    assert download(models, hub.hub_id).prompt_text == "<lora:shapes:1> in ink"
     link = f"hf.co/{hub.hub_id}/blob/main/step-9/pytorch_lora_weights.safetensors?download=true"
     assert download(models, link).name == "step-9"
     assert hub.cdn_tokens == {None}
 
 
 def test_a_diffusers_repository_is_offered_whole(models, hub):
-    [offer] = offers_at(f"https://huggingface.co/{hub.hub_id}/tree/main", models.tokens)
+    [offer] = files_at(f"https://huggingface.co/{hub.hub_id}/tree/main", models.tokens)
     assert add_for_hosts(models, offer).hub_id == hub.hub_id
 
 
 def test_a_file_for_hosts_gives_way_to_the_same_file_here(models, civitai):
     link = civitai.publish(NAME, DATA)
-    remote = add_for_hosts(models, offers_at(link, models.tokens)[0])
-    assert (remote.is_here, remote.label, remote.files.size) == (False, "SD 1.5 LoRA", len(DATA))
+    remote = add_for_hosts(models, files_at(link, models.tokens)[0])
+    assert (remote.is_local, remote.label, remote.files.size) == (False, "SD 1.5 LoRA", len(DATA))
     models.edit(remote, notes="mine")
     download(models, link)
     [_, model] = models.all()
-    assert (model.is_here, model.name, model.about.notes) == (True, "ink", "mine")
+    assert (model.is_local, model.name, model.info.notes) == (True, "ink", "mine")

@@ -3,9 +3,9 @@ import codecs
 import pytest
 from PIL import Image, ImageCms
 
-from longbrush.core.jobs.training import captions
-from longbrush.core.jobs.training.gather import from_folder, from_pictures
-from longbrush.core.library.inputs import open_flat
+from longbrush.core.library.pictures.inputs import open_flat
+from longbrush.core.training import captions
+from longbrush.core.training.importing import from_folder, from_pictures
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support.training import WORD, concept_folder
 
@@ -106,7 +106,9 @@ def test_editing_captions(tmp_path):
     dataset = from_folder(tmp_path)
     assert dataset.trigger == ""
     assert captions.tag_counts(it.caption for it in dataset.items)[0] == ("hat", 2)
-    changed = captions.replaced(captions.replaced(dataset, "cat", r"\1"), "hat", "")
+    changed = captions.replace_in_captions(
+        captions.replace_in_captions(dataset, "cat", r"\1"), "hat", ""
+    )
     assert [it.caption for it in changed.items] == [r"a \1, \1", "catalogue", r"a photo of 猫耳 \1"]
     assert [captions.as_trained(it.caption, "cat") for it in dataset.items[:2]] == [
         "a cat, Cat, hat",

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from longbrush.core.jobs.training.captions import as_trained
-from longbrush.core.jobs.training.gather import from_folder
+from longbrush.core.training.captions import as_trained
+from longbrush.core.training.importing import from_folder
 
 
 @pytest.fixture

@@ -5,19 +5,19 @@ import pytest
 from msgspec.structs import replace
 
 from longbrush.core.jobs.queueing import store_job
-from longbrush.core.jobs.training import estimate
-from longbrush.core.jobs.training.gather import from_folder
-from longbrush.core.jobs.training.outline import bucket_for, outline_run
-from longbrush.core.jobs.training.planner import file_name
-from longbrush.core.jobs.training.porter import Porter, state_wanted
-from longbrush.core.jobs.training.wish import TrainWish
+from longbrush.core.sync.downloader import ResultDownloader, state_to_download
+from longbrush.core.training import estimate
+from longbrush.core.training.config import bucket_for, configure_run
+from longbrush.core.training.importing import from_folder
+from longbrush.core.training.planner import file_name
+from longbrush.core.training.request import TrainRequest
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import families
 from longbrush_agent.contract.files import hash_bytes
-from longbrush_agent.contract.fitting import card, fit_in
 from longbrush_agent.contract.plan import Manifest, ModelFile
-from longbrush_agent.contract.training import Course, Saved
+from longbrush_agent.contract.training import SavedState, TrainingProgress
+from longbrush_agent.contract.training_memory import choose_fit, reference_device
 from tests.support.training import concept_folder, draft_of
 from tests.support.waiting import wait_until
 
@@ -43,14 +43,14 @@ def outline(desk, folder):
             side=None,
             **facts,
         )
-        return outline_run(model, from_folder(folder), TrainWish(**wishes), device)
+        return configure_run(model, from_folder(folder), TrainRequest(**wishes), device)
 
     return outline
 
 
 def test_a_preset_fits_the_card(outline):
     roomy, tight = (
-        outline("sdxl", card("RTX 4090"), batch=4),
+        outline("sdxl", reference_device("RTX 4090"), batch=4),
         outline("sdxl", p.Device("cuda:0", "RTX 3070", int(8.2e9))),
     )
     assert (roomy.settings.resolution, roomy.settings.text_encoder, roomy.settings.steps) == (
@@ -58,12 +58,12 @@ def test_a_preset_fits_the_card(outline):
         True,
         400,
     )
-    assert fit_in(roomy.heft, roomy.settings, card("RTX 4090")) == (1, False)
-    assert fit_in(roomy.heft, roomy.settings, card("H100")) == (4, False)
-    assert fit_in(roomy.heft, roomy.settings, card("RTX 3060")).checkpointing
+    assert choose_fit(roomy.heft, roomy.settings, reference_device("RTX 4090")) == (1, False)
+    assert choose_fit(roomy.heft, roomy.settings, reference_device("H100")) == (4, False)
+    assert choose_fit(roomy.heft, roomy.settings, reference_device("RTX 3060")).checkpointing
     assert (tight.settings.resolution, tight.settings.text_encoder) == (768, False)
     assert len(tight.warnings) == 2
-    assert "is distilled" in outline("z_image", card("RTX 4090")).warnings[0]
+    assert "is distilled" in outline("z_image", reference_device("RTX 4090")).warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_preset_fits_the_card(outline):
 )
 def test_what_cannot_be_trained_is_refused_beforehand(outline, family, wishes, said):
     with pytest.raises(LongbrushError, match=said):
-        outline(family, card("RTX 3060"), **wishes)
+        outline(family, reference_device("RTX 3060"), **wishes)
 
 
 def test_the_time_and_the_price_follow_the_steps_and_the_hosts_rate(desk, outline):
@@ -93,13 +93,15 @@ def test_the_time_and_the_price_follow_the_steps_and_the_hosts_rate(desk, outlin
     with desk.studio.hosts.editing("pod") as host:
         host.dollars_per_hour = 0.36
     short, long = (
-        estimate.options(desk.studio, outline("sdxl", None, steps=n), 2, "pod", card("RTX 4090"))
+        estimate.estimate_run(
+            desk.studio, outline("sdxl", None, steps=n), 2, "pod", reference_device("RTX 4090")
+        )
         for n in (1000, 3000)
     )
     assert 2 < long[0].seconds / short[0].seconds < 3
     assert short[0].dollars == pytest.approx(short[0].seconds / 10_000)
     assert (
-        estimate.options(desk.studio, outline("sdxl", None), 2, "local", None)[1].title
+        estimate.estimate_run(desk.studio, outline("sdxl", None), 2, "local", None)[1].title
         == "A rented RTX 4090"
     )
 
@@ -137,10 +139,12 @@ def test_a_state_is_fetched_at_a_checkpoint_or_a_pause_once_all_before_it_is_her
 
     def wanted(step, state=p.HostJobState.DRAWING, job=job):
         return bool(
-            state_wanted(
+            state_to_download(
                 library,
                 job,
-                p.JobStatus(job.id, 0, state, course=Course(saved=Saved(step, "a" * 64, 9))),
+                p.JobStatus(
+                    job.id, 0, state, course=TrainingProgress(saved=SavedState(step, "a" * 64, 9))
+                ),
             )
         )
 
@@ -171,8 +175,8 @@ def test_a_checkpoint_that_is_not_what_it_claims_is_not_kept(
     library = desk.studio.library
     job = store_job(library, draft_of(library, "practice", folder), "local")
     monkeypatch.setattr(desk.studio.connector, "attach_if_running", lambda *hello: Link())
-    porter = Porter(desk.studio, "local", threading.Event(), lambda: None)
-    porter.review([p.Parcel(job.id, 2, hash_bytes(claimed), 99)], [])
+    porter = ResultDownloader(desk.studio, "local", threading.Event(), lambda: None)
+    porter.poll([p.LargeResult(job.id, 2, hash_bytes(claimed), 99)], [])
     wait_until(lambda: porter.faulty, "it to be declined", 20)
     assert library.trained.indices(job.id) == {}
     assert not library.trained.folder.exists()

@@ -37,7 +37,7 @@ class User:
 
     def sees(self, prompt):
         """Wait for the queue to empty and the prompt's picture to be shown, and return that."""
-        easel, jobs = self.workspace.easel, self.workspace.jobs
+        easel, jobs = self.workspace.preview, self.workspace.jobs
         self.wait(lambda: not jobs.preparing and not any(v.job.state.is_open for v in jobs.views()))
         self.wait(lambda: easel.picture and easel.picture == self.workspace.history.newest)
         assert easel.picture.recipe.prompt == prompt

@@ -16,20 +16,20 @@ def test_from_a_selection_through_proofs_and_a_pause_to_the_receipt_and_the_boar
     user.wait(lambda: len(room.state.browser.ids) >= 2)
     room.state.browser.select(0)
     room.state.browser.select(1, extend=True)
-    room.acts.bulk.trigger()
+    room.gallery_actions.bulk.trigger()
     user.wait(lambda: user.window.bulk_dialog)
     dialog = user.window.bulk_dialog
     user.wait(lambda: dialog.count.text() == "200 pictures")
     assert dialog.samples[0].text() == "green circle on black"
-    dialog.what.sides[0].show_side("steps", "ten")
+    dialog.content_form.axis_editors[0].set_text("steps", "ten")
     assert "Steps cannot be 'ten'" in dialog.notes.text()
     assert not dialog.go.isEnabled()
-    dialog.what.sides[0].values.setText("20, 30")
-    dialog.what.seeds.setValue(20)
-    dialog.what.board.setText("Circles")
-    user.wait(lambda: dialog.count.text() == "80 pictures" and dialog.state.weighing)
+    dialog.content_form.axis_editors[0].values.setText("20, 30")
+    dialog.content_form.seeds.setValue(20)
+    dialog.content_form.board.setText("Circles")
+    user.wait(lambda: dialog.count.text() == "80 pictures" and dialog.state.estimates)
     assert dialog.options[0][1].text() == "Not known"
-    user.click(dialog.prove)
+    user.click(dialog.draw_proofs)
     user.wait(lambda: "Timed on the proofs" in dialog.options[0][3].text())
     user.wait(lambda: not dialog.proofs[-1].pixmap().isNull())
     assert "Spot does not pay" in dialog.verdict.text()
@@ -46,7 +46,7 @@ def test_from_a_selection_through_proofs_and_a_pause_to_the_receipt_and_the_boar
     assert figures(run)["Drawn"] == "80 of 80"
     assert run.chart.samples[-1].drawn > 0
     user.click(run.board)
-    user.wait(lambda: room.state.browser.shown.text == 'board:"Circles"')
+    user.wait(lambda: room.state.browser.shown_search.text == 'board:"Circles"')
     assert len(room.state.browser.ids) == 80
 
 
@@ -70,7 +70,7 @@ def test_a_file_goes_to_lanes_once_the_bucket_works_and_the_user_agrees(
     user.wait(lambda: "need a bucket" in dialog.notes.text())
 
     user.click(lanes.bucket)
-    page = lanes.asking
+    page = lanes.dialog
     for field in ("name", "key_id", "endpoint"):
         getattr(page, field).setText(getattr(weed.place, field))
     page.secret.setText("mistyped")

@@ -1,5 +1,5 @@
-from longbrush.core.hosts.stages import FETCHED, NOT_FETCHED, STOP_UNCONFIRMED, Stage
-from longbrush.ui.hosts.checklist import Checklist
+from longbrush.core.hosts.stages import FETCHED, NOT_FETCHED, STOP_UNCONFIRMED, SetupStage
+from longbrush.ui.hosts.checklist import SetupChecklist
 from longbrush.ui.theme import icon
 
 
@@ -10,28 +10,28 @@ def marked(checklist, stage):
 
 
 def test_the_models_row_advances_apart_from_the_others(qtbot):
-    qtbot.addWidget(checklist := Checklist())
+    qtbot.addWidget(checklist := SetupChecklist())
     checklist.start()
-    checklist.report(Stage.PACKAGES, "Installing with uv")
-    assert not checklist._titles[Stage.MODEL].isVisibleTo(checklist)
+    checklist.report(SetupStage.PACKAGES, "Installing with uv")
+    assert not checklist._titles[SetupStage.MODEL].isVisibleTo(checklist)
 
-    checklist.report(Stage.MODEL, "Downloading SDXL: 1.0 GB of 6.9 GB")
-    assert checklist._titles[Stage.MODEL].isVisibleTo(checklist)
-    stages = (Stage.PACKAGES, Stage.TEST, Stage.MODEL)
+    checklist.report(SetupStage.MODEL, "Downloading SDXL: 1.0 GB of 6.9 GB")
+    assert checklist._titles[SetupStage.MODEL].isVisibleTo(checklist)
+    stages = (SetupStage.PACKAGES, SetupStage.TEST, SetupStage.MODEL)
     assert [marked(checklist, it) for it in stages] == ["working", "waiting", "working"]
 
-    checklist.report(Stage.TEST, "")
+    checklist.report(SetupStage.TEST, "")
     checklist.end("done")
     assert [marked(checklist, it) for it in stages] == ["done", "done", "working"]
     for detail, mark in ((f"{FETCHED} SDXL", "done"), (f"{NOT_FETCHED} SDXL.", "failed")):
-        checklist.report(Stage.MODEL, detail)
+        checklist.report(SetupStage.MODEL, detail)
         assert [marked(checklist, it) for it in stages] == ["done", "done", mark]
 
 
 def test_an_unconfirmed_auto_stop_gets_no_tick(qtbot):
-    qtbot.addWidget(checklist := Checklist(Stage))
+    qtbot.addWidget(checklist := SetupChecklist(SetupStage))
     for detail, mark in ((STOP_UNCONFIRMED, "failed"), ("Stops itself after 15 idle min", "done")):
         checklist.start()
-        checklist.report(Stage.GUARD, detail)
-        checklist.report(Stage.TEST, "")
-        assert marked(checklist, Stage.GUARD) == mark
+        checklist.report(SetupStage.GUARD, detail)
+        checklist.report(SetupStage.TEST, "")
+        assert marked(checklist, SetupStage.GUARD) == mark

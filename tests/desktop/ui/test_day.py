@@ -7,8 +7,8 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QDialog
 
-from longbrush.core.jobs.finishing import Finish
-from longbrush.state.gallery.stage import Mode
+from longbrush.core.recipes.finishing import FinishMode
+from longbrush.state.gallery.view import ViewMode
 from longbrush.ui.gallery.export import ExportDialog
 from tests.desktop.ui.test_finish import finish
 from tests.desktop.ui.test_wizard import row_of, to_offers
@@ -50,7 +50,7 @@ def test_a_day(open_window, desk, vast, containers, qtbot, tmp_path):
         lora.with_suffix(".png").write_bytes(picture_bytes((40 * number, 90, 160)))
     gallery = window.rooms.enter("Gallery")
     look("empty-gallery")
-    gallery.state.chores.import_folder(tmp_path / "old")
+    gallery.state.tasks.import_folder(tmp_path / "old")
     user.wait(lambda: len(gallery.state.browser.ids) == 6)
     library = window.rooms.enter("Library")
     library.add(str(tmp_path / "loras"))
@@ -64,7 +64,7 @@ def test_a_day(open_window, desk, vast, containers, qtbot, tmp_path):
     for name, opener in window.controls.heading.buttons.items():
         user.click(opener)
         look(name.lower())
-        window.controls.heading.books[name].reject()
+        window.controls.heading.dialogs[name].reject()
     window.show_models()
     look("models")
     window.models_dialog.reject()
@@ -79,17 +79,17 @@ def test_a_day(open_window, desk, vast, containers, qtbot, tmp_path):
 
     window.controls.grid.show_typed((("replace", "green, red, blue"), ("seed", "1-3")))
     user.generate("green triangle on black")
-    user.wait(lambda: workspace.easel.sheet)
+    user.wait(lambda: workspace.preview.sheet)
     look("grid")
     window.controls.grid.show_typed(())
     user.generate("green triangle on white", count=6)
     user.sees("green triangle on white")
-    dialog = finish(user, Finish.INPAINT)
+    dialog = finish(user, FinishMode.INPAINT)
     qtbot.mouseClick(dialog.view, Qt.MouseButton.LeftButton, pos=dialog.view.rect().center())
     look("inpaint")
     user.click(dialog.go)
     inpainted = user.sees("green triangle on white")
-    dialog = finish(user, Finish.UPSCALE)
+    dialog = finish(user, FinishMode.UPSCALE)
     look("upscale")
     user.click(dialog.go)
     assert user.sees("green triangle on white").parent == inpainted.id
@@ -99,7 +99,7 @@ def test_a_day(open_window, desk, vast, containers, qtbot, tmp_path):
     user.wait(lambda: len(gallery.state.browser.ids) == 11)
     gallery.state.browser.select_only(gallery.state.browser.ids[1:])
     look("gallery")
-    gallery.acts.train.trigger()
+    gallery.gallery_actions.train.trigger()
     user.wait(lambda: window.rooms.current == "Train")
     train = window.rooms.enter("Train")
     user.wait(lambda: train.form.go.isVisible() and train.form.go.isEnabled())
@@ -117,18 +117,18 @@ def test_a_day(open_window, desk, vast, containers, qtbot, tmp_path):
 
     window.rooms.enter("Gallery")
     gallery.state.browser.select(2)
-    gallery.acts.bulk.trigger()
+    gallery.gallery_actions.bulk.trigger()
     user.wait(lambda: window.bulk_dialog)
     bulk = window.bulk_dialog
-    bulk.what.seeds.setValue(24)
-    user.wait(lambda: bulk.count.text() == "24 pictures" and bulk.state.weighing)
-    user.click(bulk.prove)
+    bulk.content_form.seeds.setValue(24)
+    user.wait(lambda: bulk.count.text() == "24 pictures" and bulk.state.estimates)
+    user.click(bulk.draw_proofs)
     user.wait(lambda: "Timed" in bulk.options[0][3].text())
     look("bulk")
     bulk.spot.setChecked(True)
     user.click(bulk.lanes.bucket)
     look("bucket")
-    bulk.lanes.asking.reject()
+    bulk.lanes.dialog.reject()
     bulk.here.setChecked(True)
     user.click(bulk.go)
     user.wait(lambda: window.run_dialog and window.run_dialog.title.text() == "Receipt")
@@ -138,21 +138,25 @@ def test_a_day(open_window, desk, vast, containers, qtbot, tmp_path):
     browser = gallery.state.browser
     user.wait(lambda: len(browser.ids) == 24)
     browser.select(0)
-    gallery.state.stage.enter(Mode.LOUPE)
-    for act in (gallery.acts.flags[0], gallery.acts.flags[1], gallery.acts.stars[4]):
+    gallery.state.view.set_mode(ViewMode.LOUPE)
+    for act in (
+        gallery.gallery_actions.flags[0],
+        gallery.gallery_actions.flags[1],
+        gallery.gallery_actions.stars[4],
+    ):
         act.trigger()
         qtbot.keyClick(gallery, Qt.Key.Key_Right)
     look("loupe")
-    gallery.state.stage.enter(Mode.COMPARE)
+    gallery.state.view.set_mode(ViewMode.COMPARE)
     look("compare")
     gallery.search("is:pick")
     user.wait(lambda: len(browser.ids) == 1)
     browser.select(0)
-    gallery.acts.export.trigger()
+    gallery.gallery_actions.export.trigger()
     export = gallery.findChild(ExportDialog)
     export.folder.setText(str(tmp_path / "out"))
     look("export")
-    user.click(export.go)
+    user.click(export.ok_button)
     user.wait(lambda: [*tmp_path.glob("out/*.png")])
     window.show_settings()
     look("settings")
@@ -160,7 +164,7 @@ def test_a_day(open_window, desk, vast, containers, qtbot, tmp_path):
 
     window.close()
     look("leaving")
-    window.leaving.reject()
+    window.quit_dialog.reject()
     user.click(row_of(user).stop)
     user.wait(lambda: "stopped" in row_of(user).what.text())
     assert not vast.only.running

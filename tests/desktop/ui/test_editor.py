@@ -3,8 +3,8 @@ from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QInputMethodEvent, QTextCharFormat
 from PySide6.QtWidgets import QApplication
 
-from longbrush.core.library.prompts import PromptHistory
-from longbrush.core.library.styles import Style, Styles
+from longbrush.core.library.prompts.history import PromptHistory
+from longbrush.core.library.prompts.styles import Style, Styles
 from tests.support.makings import add_lora, add_wildcards
 
 Key, CONTROL = Qt.Key, Qt.KeyboardModifier.ControlModifier
@@ -53,7 +53,7 @@ def drop(widget, path):
 
 def open_book(user, name):
     user.click(user.controls.heading.buttons[name])
-    return user.controls.heading.books[name]
+    return user.controls.heading.dialogs[name]
 
 
 def test_mistakes_are_underlined_after_emoji_and_move_with_the_text(writer, qtbot):
@@ -61,7 +61,7 @@ def test_mistakes_are_underlined_after_emoji_and_move_with_the_text(writer, qtbo
     box.insertPlainText("🌸🌸 [fog:1.3]\n👩‍👩‍👧 桜 <lora:inc:1> (open")
     writer.wait(lambda: underlined(box) == ["[fog:1.3]", "<lora:inc:1>", "("])
     writer.wait(lambda: "Did you mean ink?" in writer.editor.reason.text())
-    box.put("🌸 ", 0, 0)
+    box.replace_range("🌸 ", 0, 0)
     assert underlined(box) == ["[fog:1.3]", "<lora:inc:1>", "("]
     writer.wait(lambda: box.mistakes[0].start == 5)
     qtbot.keyClick(box, Key.Key_F8)
@@ -86,7 +86,7 @@ def test_what_only_looks_like_a_choice_or_a_wildcard_is_underlined(writer, shot)
 def test_the_count_and_its_borders(writer):
     writer.box.insertPlainText("🌸 red BREAK blue")
     writer.wait(lambda: writer.box.count.text() == "6/150")
-    assert [cursor.position() for cursor in writer.box.borders] == [13]
+    assert [cursor.position() for cursor in writer.box.chunk_boundaries] == [13]
 
 
 def test_weighing_is_undone_a_step_at_a_time(writer, qtbot):
@@ -113,16 +113,18 @@ def test_completion_by_keyboard_and_input_method(writer, qtbot):
     box.clear()
     (event := QInputMethodEvent()).setCommitString("gol")
     QApplication.sendEvent(box, event)
-    assert box.offers.item(0).text() == "golden hour"
+    assert box.completion_popup.item(0).text() == "golden hour"
     qtbot.keyClick(box, Key.Key_Return)
-    assert (box.text, box.offers.isVisible()) == ("gol\n", False)
+    assert (box.text, box.completion_popup.isVisible()) == ("gol\n", False)
 
 
 def test_sliders_and_the_prompt_stay_in_step(writer, qtbot):
     box, rows, models = writer.box, writer.editor.loras.rows, writer.workspace.models
     qtbot.keyClicks(box, "a fox")
     for _ in range(2):
-        models.inserted.emit(next(each.words for each in models.models if each.name == "ink"))
+        models.insert_requested.emit(
+            next(each.words for each in models.models if each.name == "ink")
+        )
     assert models.prompt == box.text == r"a fox <lora:ink:0.7> sumi \(style\)"
     rows[0].slider.setSliderDown(True)
     for position in (15, 18, 21):
@@ -170,7 +172,7 @@ def test_styles_are_imported_ticked_edited_and_previewed(writer, desk, tmp_path,
     book.reject()
     writer.wait(book.isHidden)
     assert styles.all() == [Style("Oil", "thick oils"), Style("Sumi", "<b>{prompt}</b> in ink")]
-    writer.controls.grid.sides[1].show_side("cfg", "2-4")
+    writer.controls.grid.axis_editors[1].set_text("cfg", "2-4")
     writer.leave()
     assert open_window(desk).window.controls.form() == writer.controls.form()
 
@@ -196,13 +198,13 @@ def test_pasted_parameters_restore_the_recipe_and_undo_takes_all_of_it_back(writ
     form = controls.form()
     assert (form.negative, form.steps, form.cfg, form.seed) == ("blur", 33, 6.5, "77")
     assert (form.size, form.sampler) == ((96, 128), "DPM++ 2M Karras")
-    (notice,) = writer.window.canvas.notices.texts()
+    (notice,) = writer.window.preview.notices.texts()
     assert "elsewhere" in notice and "gone" in notice
     box.undo()
     assert controls.form() == before
     box.redo()
     assert controls.form() == form
-    writer.click(controls.restoring.undo)
+    writer.click(controls.restore_bar.undo)
     assert controls.form() == before
     qtbot.keyClick(box, Key.Key_V, CONTROL | Qt.KeyboardModifier.ShiftModifier)
     assert PARAMETERS in box.text
@@ -212,8 +214,8 @@ def test_a_file_that_says_nothing_changes_nothing(writer, tmp_path):
     (tmp_path / "cut.png").write_bytes(b"\x89PNG")
     writer.box.insertPlainText("kept")
     drop(writer.box.viewport(), tmp_path / "cut.png")
-    writer.wait(writer.window.canvas.notices.texts)
-    assert "cut.png cannot be read" in writer.window.canvas.notices.texts()[0]
+    writer.wait(writer.window.preview.notices.texts)
+    assert "cut.png cannot be read" in writer.window.preview.notices.texts()[0]
     assert writer.box.text == "kept"
 
 
@@ -221,33 +223,35 @@ def test_a_dropped_picture_is_drawn_again_and_its_parts_are_reused(user, warm_de
     made = warm_desk.ok("generate", "{red|red} square", "--seed", 9, "--variation-strength", 0.3)
     (first,) = warm_desk.studio.library.images.of_job(made["job"])
     controls = user.window.controls
-    user.workspace.wishes.reuse.emit(first.path, "seed")
+    user.workspace.signals.reuse_settings.emit(first.path, "seed")
     user.wait(lambda: controls.form().seed == "9")
     assert controls.prompt.text == ""
-    user.workspace.wishes.reuse.emit(first.path, "prompt")
+    user.workspace.signals.reuse_settings.emit(first.path, "prompt")
     user.wait(lambda: controls.prompt.text == "red square")
-    drop(user.window.canvas, first.path)
-    user.wait(lambda: "variation" in controls.restoring.also.text())
+    drop(user.window.preview, first.path)
+    user.wait(lambda: "variation" in controls.restore_bar.also.text())
     user.click(controls.generate_button)
     again = user.sees("red square")
     assert (again.id != first.id, again.recipe) == (True, first.recipe)
 
 
 def test_a_grid_ends_in_its_sheet_whose_cells_open(user, qtbot):
-    controls, easel, view = user.window.controls, user.workspace.easel, user.window.canvas.view
-    controls.grid.sides[0].show_side("cfg", "2, x")
+    controls, easel, view = user.window.controls, user.workspace.preview, user.window.preview.view
+    controls.grid.axis_editors[0].set_text("cfg", "2, x")
     user.generate("red circle", count=3)
-    assert "CFG cannot be 'x'" in user.window.canvas.notices.texts()[0]
+    assert "CFG cannot be 'x'" in user.window.preview.notices.texts()[0]
     controls.grid.show_typed((("cfg", "2, 4"), ("replace", "red, blue")))
     assert controls.generate_button.text() == "Generate 4 cells"
     user.click(controls.generate_button)
     user.wait(lambda: easel.sheet)
     qtbot.mouseClick(
-        view, Qt.MouseButton.LeftButton, pos=view.place().bottomRight().toPoint() - QPoint(40, 40)
+        view,
+        Qt.MouseButton.LeftButton,
+        pos=view.image_rect().bottomRight().toPoint() - QPoint(40, 40),
     )
     user.wait(lambda: easel.picture)
     assert (easel.picture.recipe.prompt, easel.picture.recipe.cfg) == ("blue circle", 4)
-    user.click(user.window.canvas.sheet_button)
+    user.click(user.window.preview.sheet_button)
     user.wait(lambda: easel.sheet)
 
 
@@ -255,9 +259,9 @@ def test_a_sweep_leaves_the_prompt_alone(user, warm_desk, tmp_path):
     add_lora(warm_desk.studio.library, tmp_path, "swept", triggers=("blue",))
     user.wait(lambda: any(each.name == "swept" for each in user.workspace.models.models))
     user.window.controls.prompt.setPlainText("square")
-    user.workspace.wishes.sweep.emit("swept")
-    user.wait(lambda: user.workspace.easel.sheet)
-    recipes = [picture.recipe for _, picture in user.workspace.easel.sheet.cells]
+    user.workspace.signals.sweep_lora.emit("swept")
+    user.wait(lambda: user.workspace.preview.sheet)
+    recipes = [picture.recipe for _, picture in user.workspace.preview.sheet.cells]
     assert recipes[1].prompt == "square, blue <lora:swept:0.25>"
     assert (len(recipes), user.window.controls.prompt.text) == (6, "square")
     warm_desk.ok("models", "remove", "swept")

@@ -8,7 +8,7 @@ from PIL import Image
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QFileDialog
 
-from longbrush.core.jobs.finishing import Finish
+from longbrush.core.recipes.finishing import FinishMode
 from tests.support.originals import save, single_file_tensors
 from tests.support.pictures import describe, difference, pixels_of
 from tests.support.sshd import free_port
@@ -22,27 +22,32 @@ def first(user):
 
 
 def finish(user, way):
-    user.click(user.window.canvas.finishers[way])
+    user.click(user.window.preview.finish_buttons[way])
     return user.window.finish_dialog
 
 
 @pytest.mark.parametrize(
     ("way", "side"),
-    [(Finish.VARY, 64), (Finish.REDRAW, 64), (Finish.HIRES, 96), (Finish.UPSCALE, 128)],
+    [
+        (FinishMode.VARY, 64),
+        (FinishMode.REDRAW, 64),
+        (FinishMode.HIRES, 96),
+        (FinishMode.UPSCALE, 128),
+    ],
 )
 def test_each_way_works_with_its_defaults_and_records_the_parent(user, first, way, side):
     user.click(finish(user, way).go)
     child = user.sees("blue square on white")
     assert (pixels_of(child.path).shape, describe(child.path)[:4]) == ((side, side, 3), "blue")
-    user.click(user.window.canvas.parent_button)
-    user.wait(lambda: user.workspace.easel.picture == first)
+    user.click(user.window.preview.parent_button)
+    user.wait(lambda: user.workspace.preview.picture == first)
 
 
 def test_inpainting_with_the_brush(user, first, qtbot):
-    dialog = finish(user, Finish.INPAINT)
+    dialog = finish(user, FinishMode.INPAINT)
     view, left = dialog.view, Qt.MouseButton.LeftButton
     assert not dialog.go.isEnabled()
-    middle, corner = view.place().center().toPoint(), view.place().topLeft().toPoint()
+    middle, corner = view.image_rect().center().toPoint(), view.image_rect().topLeft().toPoint()
     view.brush_share = 0.5
     qtbot.mouseClick(view, left, pos=corner)
     view.undo()
@@ -63,7 +68,7 @@ def test_inpainting_with_a_mask_file(user, first, tmp_path, monkeypatch, shot):
         monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_, **__: (str(path), ""))
         user.click(dialog.open_mask)
 
-    dialog = finish(user, Finish.INPAINT)
+    dialog = finish(user, FinishMode.INPAINT)
     choose(Image.new("L", (64, 32), 255))
     user.wait(lambda: "The mask is 64x32" in dialog.mask_note.text())
     assert not dialog.go.isEnabled()
@@ -84,12 +89,12 @@ def test_inpainting_with_a_mask_file(user, first, tmp_path, monkeypatch, shot):
 
 
 def test_editing_needs_klein_and_then_works(user, first, tiny):
-    dialog = finish(user, Finish.EDIT)
+    dialog = finish(user, FinishMode.EDIT)
     assert not dialog.go.isEnabled()
     dialog.reject()
-    user.workspace.upkeep.add(str(tiny("flux2_klein")), lambda *_: None, print)
+    user.workspace.scanner.add(str(tiny("flux2_klein")), lambda *_: None, print)
     user.wait(lambda: user.workspace.models.find(str(tiny("flux2_klein"))))
-    dialog = finish(user, Finish.EDIT)
+    dialog = finish(user, FinishMode.EDIT)
     dialog.prompt.setPlainText("make it night")
     user.click(dialog.go)
     child = user.sees("make it night")
@@ -136,10 +141,10 @@ def test_a_folder_of_files_is_added_and_a_lora_used(user, tiny, tmp_path):
     user.window.rooms.enter("Create")
     user.click(controls.generate_button)
     user.sees("red circle <lora:wash:1>")
-    assert user.window.canvas.details.text().startswith("wash 1: 1 of 1 layers")
+    assert user.window.preview.details.text().startswith("wash 1: 1 of 1 layers")
     user.generate("<lora:absent:1>")
     user.wait(
-        lambda: "absent is not in the library" in " ".join(user.window.canvas.notices.texts())
+        lambda: "absent is not in the library" in " ".join(user.window.preview.notices.texts())
     )
 
 
@@ -151,4 +156,4 @@ def test_closing_asks_first_while_a_job_has_not_reached_its_host(open_window, de
     user.wait(user.workspace.jobs.views)
     user.window.close()
     assert user.window.isVisible()
-    assert "has not fully reached off" in user.window.leaving.text()
+    assert "has not fully reached off" in user.window.quit_dialog.text()

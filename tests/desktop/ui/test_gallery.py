@@ -10,9 +10,9 @@ from PySide6.QtWidgets import QApplication, QLineEdit, QMessageBox
 
 from longbrush.core.library.metadata.profiles import nclx_profile
 from longbrush.core.library.metadata.read import read_picture
-from longbrush.state.gallery.decoded import Wanted, read_image
-from longbrush.state.gallery.stage import Mode
-from longbrush.ui.gallery.outgoing import file_data
+from longbrush.state.gallery.image_cache import ImageKey, read_image
+from longbrush.state.gallery.view import ViewMode
+from longbrush.ui.gallery.sharing import file_data
 from longbrush_agent.contract.files import hash_file
 from tests.support.gallery import drawn, foreign
 from tests.support.metadata import IN_SRGB, P3, photo
@@ -28,7 +28,7 @@ class Culler:
         user.window.activateWindow()
         self.wait(user.window.isActiveWindow)
         self.room = user.window.rooms.enter("Gallery")
-        self.browser, self.stage = self.room.state.browser, self.room.state.stage
+        self.browser, self.stage = self.room.state.browser, self.room.state.view
         self.wait(lambda: self.browser.overview)
 
     def press(self, *keys):
@@ -52,11 +52,11 @@ class Culler:
         )
 
     def shelf(self, name):
-        self.wait(lambda: name in [shelf.name for shelf in self.room.shelves.shelves])
-        return next(shelf for shelf in self.room.shelves.shelves if shelf.name == name)
+        self.wait(lambda: name in [shelf.name for shelf in self.room.sidebar.shelves])
+        return next(shelf for shelf in self.room.sidebar.shelves if shelf.name == name)
 
     def visit(self, name):
-        shelves, shelf = self.room.shelves, self.shelf(name)
+        shelves, shelf = self.room.sidebar, self.shelf(name)
         place = shelves.visualItemRect(shelves.topLevelItem(shelves.shelves.index(shelf)))
         QTest.mouseClick(shelves.viewport(), LEFT, pos=place.center())
 
@@ -104,7 +104,7 @@ def test_an_empty_gallery_offers_an_import_which_names_bad_files(newcomer, folde
     newcomer.drop(folder)
     newcomer.sees("abcde")
     newcomer.user.click(newcomer.room.status.problems)
-    assert "5 added, 1 unreadable" in newcomer.room.status.news.text()
+    assert "5 added, 1 unreadable" in newcomer.room.status.message.text()
     assert any("bad.png" in text for text in newcomer.room.status.warnings)
     newcomer.dialog().accept()
 
@@ -135,7 +135,7 @@ def test_culling_by_keyboard_with_auto_advance_and_undo(me):
     me.press("Ctrl+Shift+Z")
     me.has("is:reject", "cd")
     me.wait(lambda: me.shelf("Rejects").pictures == 2)
-    me.room.shelves.menu(me.shelf("Rejects")).actions()[0].trigger()
+    me.room.sidebar.menu(me.shelf("Rejects")).actions()[0].trigger()
     me.sees("abe")
 
 
@@ -148,7 +148,7 @@ def test_typing_a_search_marks_nothing_and_a_link_searches(me):
     me.type(" rating:x")
     me.wait(me.room.search_bar.warning.isVisible)
     assert me.room.empty.title.text() == "No pictures match"
-    me.user.workspace.wishes.search.emit("grey")
+    me.user.workspace.signals.search_gallery.emit("grey")
     me.sees("ace")
     assert me.room.search_bar.text.text() == "grey"
 
@@ -165,7 +165,7 @@ def test_a_selection_is_tagged_and_put_on_a_board(me):
     (dialog := me.dialog()).findChild(QLineEdit).setText("Covers")
     dialog.accept()
     me.click(4)
-    me.room.shelves.dropping(me.shelf("Covers"))()
+    me.room.sidebar.drop_action(me.shelf("Covers"))()
     me.visit("Covers")
     me.sees("ace")
 
@@ -173,15 +173,19 @@ def test_a_selection_is_tagged_and_put_on_a_board(me):
 def test_the_loupe_zooms_and_keeps_its_place_on_the_next_picture(me):
     me.press("Right", "E")
     viewer = me.room.lightbox.viewer
-    me.wait(lambda: "<b>grey</b> fox" in me.room.inspector.sheet.toPlainText())
+    me.wait(lambda: "<b>grey</b> fox" in me.room.inspector.settings_view.toPlainText())
     assert viewer.scale() < 1
     QTest.mouseClick(viewer, LEFT, pos=viewer.rect().center() + QPoint(0, 100))
     entry = me.browser.entries.get(me.browser.current)
     assert viewer.scale() == pytest.approx(1)
-    me.wait(lambda: (i := me.browser.large.closest(Wanted.of(entry, 1200))) and i.height() == 1200)
-    place = viewer.place(entry)
+    me.wait(
+        lambda: (
+            (i := me.browser.large_images.closest(ImageKey.of(entry, 1200))) and i.height() == 1200
+        )
+    )
+    place = viewer.image_rect(entry)
     me.press("Right")
-    assert (me.selected(), viewer.place(entry)) == ("b", place)
+    assert (me.selected(), viewer.image_rect(entry)) == ("b", place)
     me.press("Esc", "Esc")
     assert me.room.grid.hasFocus()
 
@@ -198,7 +202,7 @@ def test_a_comparison_shows_differences_and_marks_only_the_active_picture(me):
     me.press("Up", "P", "Delete")
     me.has("is:reject", "c")
     me.has("is:trash is:pick", "a")
-    assert (me.stage.mode, me.names(me.stage.panes)) == (Mode.COMPARE, "bc")
+    assert (me.stage.mode, me.names(me.stage.panes)) == (ViewMode.COMPARE, "bc")
 
 
 def test_deleting_reaches_the_history_and_can_be_undone(desk, me):
@@ -236,10 +240,10 @@ def test_pictures_are_copied_exported_and_reused(me, folder, tmp_path, qtbot):
     dialog.format.setCurrentIndex(1)
     dialog.metadata.setChecked(False)
     dialog.accept()
-    me.wait(lambda: "Exported 2" in me.room.status.news.text())
+    me.wait(lambda: "Exported 2" in me.room.status.message.text())
     assert [read_picture(tmp_path / "out" / f"{name}.jpg").tool for name in "ab"] == [None, None]
     me.browser.select(1)
-    with qtbot.waitSignal(me.user.workspace.wishes.reuse) as wish:
+    with qtbot.waitSignal(me.user.workspace.signals.reuse_settings) as wish:
         me.user.click(me.room.inspector.reuses["seed"])
     assert wish.args == [folder / "b.png", "seed"]
 
@@ -272,16 +276,16 @@ def test_arrivals_move_neither_the_selection_nor_the_view(desk, newcomer):
     drawn(desk.studio.library, 80)
     me.wait(lambda: len(me.browser.ids) == 80)
     me.press("Right", "PgDown", "PgDown")
-    current, top = me.browser.current, me.browser.ids[grid.in_view()[0]]
+    current, top = me.browser.current, me.browser.ids[grid.visible_range()[0]]
     drawn(desk.studio.library, 23)
     me.wait(lambda: len(me.browser.ids) == 103)
     assert me.browser.selected() == [current]
-    assert me.browser.ids.index(top) in grid.in_view()[: grid.cells.columns]
+    assert me.browser.ids.index(top) in grid.visible_range()[: grid.cells.columns]
 
 
 def test_the_view_is_remembered(open_window, desk, me):
     me.press("A", "+")
-    habits = me.room.state.habits
+    habits = me.room.state.preferences
     me.user.leave()
     room = Culler(open_window(desk)).room
     assert (room.status.advance.isChecked(), room.status.tile.value()) == (True, habits.tile_px)
@@ -299,7 +303,7 @@ def test_any_run_of_keys_leaves_the_views_in_step_and_can_be_undone(me, qtbot, s
             search.flags.setCurrentIndex(chance.choice([0, 0, 2, 3]))
         qtbot.wait(chance.choice([0] * 30 + [5] * 10 + [250]))
         assert {*browser.selection, *me.stage.panes} <= {*browser.ids}
-        if me.stage.mode == Mode.COMPARE:
+        if me.stage.mode == ViewMode.COMPARE:
             assert browser.current in me.stage.panes
             assert len({*me.stage.panes}) == len(me.stage.panes) > 1
     me.press(*["Ctrl+Z"] * 180)

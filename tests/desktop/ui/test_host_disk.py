@@ -1,6 +1,6 @@
 import os
 
-from longbrush.core.hosts.connector import greeting
+from longbrush.core.hosts.connector import make_hello
 from longbrush.core.hosts.upload import upload_files
 from tests.support.loras import write_lora
 
@@ -9,7 +9,7 @@ def test_a_hosts_disk_is_shown_and_cleared_from_its_menu(user, warm_desk, tmp_pa
     studio = warm_desk.studio
     paths = [write_lora(tmp_path / f"{name}.safetensors", padding=10**6) for name in ("ash", "elm")]
     files = [studio.library.models.add(str(path))[0][0].files.files[0] for path in paths]
-    with studio.connector.attach("local", greeting(studio.library.id)) as link:
+    with studio.connector.attach("local", make_hello(studio.library.id)) as link:
         upload_files(link, files, lambda: True)
     bar = user.window.host_bar
     bar.fill_menu()

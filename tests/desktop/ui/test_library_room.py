@@ -8,11 +8,11 @@ from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent
 from PySide6.QtWidgets import QLabel
 
-from longbrush.core.library import reader
-from longbrush.core.library.shelves import Group
+from longbrush.core.library.models import reader
+from longbrush.core.library.models.filters import ModelGroup
 from longbrush.core.library.sites.tokens import CIVITAI
-from longbrush.ui.models.faces import info_rect
-from longbrush_agent.contract.probe.file import Kind
+from longbrush.ui.models.card_painter import info_rect
+from longbrush_agent.contract.probe.file import ModelKind
 from tests.support.loras import lora_bytes, picture_bytes, write_lora
 
 MARKUP = "<h1>Big</h1><img src=x>"
@@ -39,7 +39,7 @@ class Visitor:
         self._qtbot.mouseClick(viewport, Qt.MouseButton.LeftButton, pos=place.center())
 
     def choose(self, name, title):
-        self.room.does.fill_menu(self.room.menu, self.model(name))
+        self.room.model_actions.fill_menu(self.room.menu, self.model(name))
         next(each for each in self.room.menu.actions() if each.text() == title).trigger()
 
     def drop(self, path, on=None):
@@ -106,16 +106,16 @@ def test_searching_shelves_and_the_keyboard(visit, qtbot):
     room = visitor.room
     room.sidebar.choose(visitor.folder / "old")
     assert visitor.names() == ["oil", "oil copy"]
-    room.sidebar.choose(Group.DUPLICATES)
+    room.sidebar.choose(ModelGroup.DUPLICATES)
     visitor.click("oil", info=True)
     assert visitor.names() == ["oil", "oil copy"] and "Also at" in room.details.file.text()
-    room.sidebar.choose(Kind.LORA)
+    room.sidebar.choose(ModelKind.LORA)
     visitor.user.click(room.filters.fitting)
     assert "big" not in visitor.names()
     room.filters.search.setText("INKY (")
     assert visitor.names() == ["ink"]
     room.filters.search.setText("nothing such")
-    visitor.user.click(room.stage.clear)
+    visitor.user.click(room.card_area.clear)
     qtbot.keyClick(room.filters.search, Qt.Key.Key_Return)
     for key in (Qt.Key.Key_Right, Qt.Key.Key_Return):
         qtbot.keyClick(room.grid, key)
@@ -137,8 +137,8 @@ def test_what_is_typed_is_kept_and_shown_as_text(visit, desk):
     details.notes.setPlainText("墨 🌸")
     visitor.user.leave()
     models = desk.studio.library.models
-    assert models.find("ink").words == "<lora:ink:0.4> wet, dry"
-    assert models.find("oil").about.notes == "墨 🌸"
+    assert models.find("ink").prompt_text == "<lora:ink:0.4> wet, dry"
+    assert models.find("oil").info.notes == "墨 🌸"
 
 
 def test_removing_is_undone_and_a_rescan_follows_the_disk(visit):
@@ -152,10 +152,10 @@ def test_removing_is_undone_and_a_rescan_follows_the_disk(visit):
     assert visitor.model("ink").edits.favourite
     shutil.rmtree(visitor.folder / "old")
     write_lora(visitor.folder / "new.safetensors")
-    user.wait(lambda: not user.workspace.upkeep.chores)
-    user.workspace.upkeep.rescan(asked=True)
+    user.wait(lambda: not user.workspace.scanner.tasks)
+    user.workspace.scanner.rescan(asked=True)
     user.wait(lambda: "new" in visitor.names())
-    room.sidebar.choose(Group.MISSING)
+    room.sidebar.choose(ModelGroup.MISSING)
     assert visitor.names() == ["oil", "oil copy"]
 
 
@@ -173,7 +173,7 @@ def test_a_sweep_is_one_click_and_its_picture_becomes_the_cover(visit, tmp_path)
     drawn = [picture for picture in images.newest(9, 0) if picture.recipe.loras]
     assert {0.25, 1} <= {picture.recipe.loras[0].weight for picture in drawn}
 
-    user.workspace.wishes.cover.emit(drawn[0].path)
+    user.workspace.signals.set_cover.emit(drawn[0].path)
     assert user.window.rooms.current == "Library"
     user.wait(lambda: visitor.names()[0] == "oil")
     prompt = visitor.editor.toPlainText()
@@ -238,8 +238,8 @@ def test_a_link_goes_straight_to_a_host(civitai, visit, desk, sshd, tmp_path):
     user.wait(page.download.isVisible)
     page.place.setCurrentText("Straight to the host pod")
     user.click(page.download)
-    room.sidebar.choose(Kind.LORA)
+    room.sidebar.choose(ModelKind.LORA)
     user.wait(lambda: "wash" in visitor.names())
-    user.wait(lambda: room.does.hosts_text(visitor.model("wash")) == "pod")
+    user.wait(lambda: room.model_actions.hosts_text(visitor.model("wash")) == "pod")
     visitor.choose("ink", "Send to pod")
-    user.wait(lambda: room.does.hosts_text(visitor.model("ink")) == "This computer · pod")
+    user.wait(lambda: room.model_actions.hosts_text(visitor.model("ink")) == "This computer · pod")

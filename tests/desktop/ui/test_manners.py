@@ -13,7 +13,7 @@ from PySide6.QtWidgets import (
     QSplitter,
 )
 
-from longbrush.ui import herald, theme
+from longbrush.ui import notifier, theme
 from tests.support.training import concept_folder
 
 
@@ -102,7 +102,7 @@ def test_help_lists_the_keys_of_the_room_and_gives_a_check_up(user):
 
 
 def test_the_end_of_long_work_is_announced(user, monkeypatch):
-    monkeypatch.setattr(herald, "LONG_S", -1)
+    monkeypatch.setattr(notifier, "LONG_S", -1)
     user.generate("yellow square on black")
     user.wait(lambda: "Done: yellow square on black." in user.window.rooms.notices.texts())
 

@@ -12,8 +12,8 @@ from tests.support.agent import command_of
 def test_each_start_names_a_stopped_disk_and_destroy_asks_first(open_window, desk, vast, shot):
     stopped(desk, vast, 3, destroy_after_days=7)
     user = open_window(desk)
-    user.wait(lambda: user.window.canvas.notices.texts())
-    (notice,) = user.window.canvas.notices.texts()
+    user.wait(lambda: user.window.preview.notices.texts())
+    (notice,) = user.window.preview.notices.texts()
     assert "stopped for 3 days. Its disk costs $0.31 a day, or $9.30 a month" in notice
     assert "Longbrush destroys it" in notice
     row = row_of(user)
@@ -41,7 +41,7 @@ def test_a_two_factor_code_is_asked_for_with_the_key_and_when_the_login_expires(
     open_window, desk, providers, shot
 ):
     vast, user = providers["vast"], open_window(desk)
-    vast.two_factor, bar, strip = True, user.window.host_bar, user.window.strip
+    vast.two_factor, bar, strip = True, user.window.host_bar, user.window.rental_bar
     user.click(bar.add)
     wizard = bar.dialog
     user.click(wizard.rent_one)
@@ -77,7 +77,7 @@ def test_closing_can_stop_a_machine_when_its_queue_is_done(
 ):
     monkeypatch.setattr(rentals, "EARLY_STOP_S", 4)
     monkeypatch.setattr("longbrush.state.rentals.REVIEW_MS", 4000)
-    monkeypatch.setattr("longbrush.core.jobs.renting.guard.ARMING_S", 3)
+    monkeypatch.setattr("longbrush.core.renting.watchdog.ARMING_S", 3)
     can_stop = cloud.name == "runpod"  # and is tested first; the other machine's key may not
     if not can_stop:
         cloud.fail("OWN", (403, {"msg": "This key may not do that"}), float("inf"))
@@ -96,20 +96,20 @@ def test_closing_can_stop_a_machine_when_its_queue_is_done(
     worker.suspend()  # so that the job lasts for as long as the test needs
     user.generate("red circle", count=3)
     user.wait(lambda: any(v.job.sent for v in user.workspace.jobs.views()))
-    user.wait(lambda: not user.workspace.jobs.unsent_reason())
+    user.wait(lambda: not user.workspace.jobs.close_warning())
     for wanted in ("queue", None):
         user.click(row.when_done)
         user.wait(lambda: row.when_done.isEnabled())
         assert user.workspace.rentals.live[0].early_stop == wanted
     (job,) = jobs.open()
     user.window.close()
-    shot(user.window, user.window.leaving)
-    user.click(user.window.leaving.when_done)
+    shot(user.window, user.window.quit_dialog)
+    user.click(user.window.quit_dialog.when_done)
     if can_stop:
         user.wait(lambda: not user.window.isVisible())
     else:
-        user.wait(lambda: "stays open" in user.window.leaving.status.text())
-        shot(user.window.leaving)
+        user.wait(lambda: "stays open" in user.window.quit_dialog.status.text())
+        shot(user.window.quit_dialog)
     assert cloud.only.running
     worker.resume()
     user.wait(lambda: not cloud.only.running and not user.window.isVisible())

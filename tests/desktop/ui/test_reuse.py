@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from longbrush.core.jobs.finishing import Finish
+from longbrush.core.recipes.finishing import FinishMode
 
 
 def test_it_keeps_its_parent_and_a_size_too_large_for_one_pass(user, monkeypatch):
-    controls, restoring = user.window.controls, user.window.controls.restoring
+    controls, restoring = user.window.controls, user.window.controls.restore_bar
     user.generate("blue square on white")
     first = user.sees("blue square on white")
-    user.click(user.window.canvas.finishers[Finish.REDRAW])
+    user.click(user.window.preview.finish_buttons[FinishMode.REDRAW])
     user.click(user.window.finish_dialog.go)
     child = user.sees("blue square on white")
 

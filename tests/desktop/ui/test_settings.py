@@ -6,7 +6,7 @@ from pathlib import Path
 import platformdirs
 
 from longbrush.core.home import Home, choose_home
-from longbrush.core.jobs.copying import copy_library
+from longbrush.core.setup.library_copy import copy_library
 from longbrush.core.studio import Studio
 from longbrush.state.preferences import Preferences, save_preferences
 from longbrush.state.workspace import Workspace
@@ -24,14 +24,14 @@ def test_a_copy_opens_with_the_model_that_was_chosen(open_window, desk, tmp_path
     panel, copy = user.window.settings.library_folder, Desk(tmp_path / "drive")
 
     panel.choose(tmp_path)
-    user.wait(lambda: "holds no Longbrush library" in panel.said.text())
+    user.wait(lambda: "holds no Longbrush library" in panel.status.text())
     panel.copy_to(copy.home.root)
     user.wait(panel.use_copy.isVisible)
-    user.wait(lambda: panel.said.height() >= panel.said.heightForWidth(panel.said.width()))
+    user.wait(lambda: panel.status.height() >= panel.status.heightForWidth(panel.status.width()))
     if folder := os.environ.get("SCREENSHOTS"):
         user.window.settings.grab().save(str(Path(folder, "library-copied.png")))
     user.click(panel.use_copy)
-    user.wait(lambda: "start it again" in panel.said.text())
+    user.wait(lambda: "start it again" in panel.status.text())
     assert Home.find() == Home(copy.home.root, copy.home.pictures, is_chosen=True)
     assert open_window(copy).window.controls.form().model == str(copy.home.root / "models" / "a")
 

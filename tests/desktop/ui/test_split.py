@@ -112,7 +112,7 @@ def test_another_encoder_is_chosen_drawn_with_restored_and_remembered(walk, open
 def test_training_takes_the_encoders_that_are_chosen_there(walk):
     form, detail = walk.window.rooms.enter("Train").form, walk.found["clip_detail"]
     walk.user.wait(lambda: form.parts.choose(detail.source))
-    assert (form.wish().model, form.wish().encoders) == (
+    assert (form.request().model, form.request().encoders) == (
         walk.found["flux1"].source,
         (detail.source,),
     )

@@ -14,7 +14,7 @@ def test_from_a_selection_through_its_captions_to_a_lora_and_its_grid(open_windo
     user.wait(lambda: len(gallery.state.browser.ids) == 4)
     gallery.state.browser.select(0)
     gallery.state.browser.select(3, extend=True)
-    gallery.acts.train.trigger()
+    gallery.gallery_actions.train.trigger()
     user.wait(lambda: user.window.rooms.current == "Train")
     room = user.window.rooms.enter("Train")
     page, form, run = room.page, room.form, room.run
@@ -52,7 +52,7 @@ def test_from_a_selection_through_its_captions_to_a_lora_and_its_grid(open_windo
     assert [len(each.samples) for each in room.runs.checkpoints] == [2, 2]
 
     user.click(run.grid)
-    user.wait(lambda: user.workspace.easel.sheet)
+    user.wait(lambda: user.workspace.preview.sheet)
     assert user.window.rooms.current == "Create"
     user.window.controls.prompt.setPlainText("")
     user.click(user.window.queue.rows[room.runs.job.id].details)
@@ -66,7 +66,7 @@ def test_from_a_selection_through_its_captions_to_a_lora_and_its_grid(open_windo
     user.window.rooms.enter("Gallery")
     user.wait(lambda: len(gallery.state.browser.ids) > 4)
     gallery.state.browser.select(0)
-    gallery.acts.train.trigger()
+    gallery.gallery_actions.train.trigger()
     user.wait(QApplication.activeModalWidget)
     question = QApplication.activeModalWidget()
     question.findChild(QComboBox).setCurrentIndex(1)

@@ -5,7 +5,7 @@ import threading
 import msgspec
 from PySide6.QtCore import Qt
 
-from longbrush.core.library.database import Database
+from longbrush.core.library.db.database import Database
 from longbrush.core.library.jobs import JobState
 from tests.support.models import practice_copy
 from tests.support.pictures import describe, record_of
@@ -24,7 +24,7 @@ def test_type_a_prompt_and_get_pictures_with_no_waiting_on_the_gui_thread(user, 
     user.window.activateWindow()
     user.wait(user.window.isActiveWindow)
     qtbot.keyClick(controls.prompt, Qt.Key.Key_Return, Qt.KeyboardModifier.ControlModifier)
-    assert (user.workspace.easel.size, user.workspace.easel.image) == ((64, 64), None)
+    assert (user.workspace.preview.size, user.workspace.preview.image) == ((64, 64), None)
     assert describe(user.sees("green square on white").path).startswith("green")
     assert "Ready" in user.window.host_bar.status.text()
     assert threads
@@ -36,9 +36,9 @@ def test_a_new_job_outlasts_a_read_that_began_before_it_was_stored(user, warm_de
     queues = []
 
     def read_arrives_late():
-        queues.append(jobs.watched())
+        queues.append(jobs.queued_ids())
         jobs.update(earlier)
-        queues.append(jobs.watched())
+        queues.append(jobs.queued_ids())
 
     jobs.stored.connect(read_arrives_late)
     with qtbot.waitSignal(jobs.ended, timeout=120_000) as ended:
@@ -49,9 +49,9 @@ def test_a_new_job_outlasts_a_read_that_began_before_it_was_stored(user, warm_de
 def test_previews_cancel_and_retry(user):
     user.window.controls.settings.steps.box.setValue(1000)
     user.generate("red circle", count=500)
-    user.wait(lambda: user.workspace.easel.size and user.workspace.easel.image)
+    user.wait(lambda: user.workspace.preview.size and user.workspace.preview.image)
     assert user.window.controls.queue_count.text() == "500 to draw"
-    job_id = user.workspace.jobs.foremost().job.id
+    job_id = user.workspace.jobs.current_job().job.id
     row = user.window.queue.rows[job_id]
     for _ in range(2):
         user.wait(lambda: "of 1000" in row.stage.text())
@@ -74,7 +74,7 @@ def test_arrivals_move_neither_the_selection_nor_the_scroll_position(user, warm_
     warm_desk.ok("generate", "from a command", "--count", 3)
     user.wait(lambda: model.newest.recipe.prompt == "from a command")
     assert history.visualRect(model.index_of(picked)) == place
-    assert model.picture(history.currentIndex()) == user.workspace.easel.picture == picked
+    assert model.picture(history.currentIndex()) == user.workspace.preview.picture == picked
 
 
 def test_reuse_draws_the_same_recipe(user):
@@ -83,10 +83,10 @@ def test_reuse_draws_the_same_recipe(user):
     user.generate("yellow square")
     first = user.sees("yellow square")
     assert (first.recipe.width, first.recipe.height) == (56, 80)
-    assert "trained at 64x64" in user.window.canvas.notices.texts()[0]
+    assert "trained at 64x64" in user.window.preview.notices.texts()[0]
     user.click(user.window.controls.settings.shapes["Wide"])
     user.window.controls.prompt.clear()
-    user.click(user.window.canvas.reuse)
+    user.click(user.window.preview.reuse)
     user.wait(user.window.controls.prompt.toPlainText)
     user.click(user.window.controls.generate_button)
     second = user.sees("yellow square")
@@ -97,7 +97,7 @@ def test_reuse_draws_the_same_recipe(user):
 
 
 def test_bad_settings_are_explained_in_place(user):
-    settings, notices = user.window.controls.settings, user.window.canvas.notices
+    settings, notices = user.window.controls.settings, user.window.preview.notices
     settings.width_px.setValue(70)
     user.generate("kept")
     user.wait(notices.texts)
@@ -148,7 +148,7 @@ def test_adding_a_host_and_drawing_on_it(open_window, desk, sshd, tmp_path):
     assert (dialog.isVisible(), bar.choice.currentText()) == (False, "My GPU")
     assert bar.unguarded.isVisible()
     assert "bills until you stop it" in dialog.outcome.text()
-    assert "kept in memory" in user.window.canvas.notices.texts()[0]
+    assert "kept in memory" in user.window.preview.notices.texts()[0]
     user.generate("red triangle on white")
     assert desk.studio.library.jobs.find(user.sees("red triangle on white").job).host == "My GPU"
 

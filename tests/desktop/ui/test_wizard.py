@@ -4,7 +4,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QMessageBox
 
 from longbrush.core.clouds.offers import Limits
-from longbrush.core.hosts.stages import Stage
+from longbrush.core.hosts.stages import SetupStage
 
 
 def to_offers(user):
@@ -30,7 +30,7 @@ def agree(box):
 
 def row_of(user):
     def shown():
-        return [each for each in user.window.strip.machines.values() if each.isVisible()]
+        return [each for each in user.window.rental_bar.machines.values() if each.isVisible()]
 
     user.wait(shown)
     return shown()[0]
@@ -45,18 +45,18 @@ def test_from_a_key_to_a_picture_and_an_idle_stop(open_window, desk, providers, 
     user.wait(lambda: wizard.page is wizard.keys)
     wizard.keys.fields["runpod"].setText("rpa_mistyped")
     user.click(wizard.keys.next)
-    user.wait(lambda: "does not accept that API key" in wizard.keys.trouble.text())
+    user.wait(lambda: "does not accept that API key" in wizard.keys.status.text())
     wizard.keys.fields["runpod"].setText(f" {runpod.key}\n")
     user.click(wizard.keys.next)
     user.wait(lambda: wizard.offers.choice)
-    assert "no keyring" in user.window.canvas.notices.texts()[0]
+    assert "no keyring" in user.window.preview.notices.texts()[0]
     user.click(wizard.offers.next)
     assert not runpod.created
     assert wizard.confirm.rent.text() == "Rent it for $0.35 an hour"
 
     runpod.fail(runpod.CREATE, runpod.no_credit)
     user.click(wizard.confirm.rent)
-    user.wait(lambda: "too little credit" in wizard.confirm.trouble.text())
+    user.wait(lambda: "too little credit" in wizard.confirm.status.text())
     user.click(wizard.confirm.rent)
     user.wait(lambda: runpod.created and bar.choice.currentText() == "Cloud GPU")
     user.click(wizard.progress.leave)
@@ -65,7 +65,7 @@ def test_from_a_key_to_a_picture_and_an_idle_stop(open_window, desk, providers, 
     user.click(row.start)
     user.wait(lambda: "is ready" in bar.dialog.progress.title.text())
     log = bar.dialog.progress.checklist.log.toPlainText()
-    assert all(stage in log for stage in Stage if stage.name != "MODEL")
+    assert all(stage in log for stage in SetupStage if stage.name != "MODEL")
     user.click(bar.dialog.progress.leave)
     assert desk.studio.library.jobs.find(user.sees("red triangle on white").job).host == "Cloud GPU"
     assert (row.remark.text(), row.stop.isVisible()) == ("Auto-stop unconfirmed", True)
@@ -95,8 +95,8 @@ def test_from_a_key_to_a_picture_and_an_idle_stop(open_window, desk, providers, 
     bar.dialog.reject()
 
     user.window.close()
-    assert "costs $0.35 an hour" in user.window.leaving.text.text()
-    user.click(user.window.leaving.stop)
+    assert "costs $0.35 an hour" in user.window.quit_dialog.text.text()
+    user.click(user.window.quit_dialog.stop)
     user.wait(lambda: not user.window.isVisible())
     assert not runpod.only.running
 
@@ -120,7 +120,7 @@ def test_offers_are_sorted_plotted_and_explained(open_window, desk, runpod, vast
     qtbot.keyClick(page.work, Qt.Key.Key_End)
     user.wait(lambda: page.choice and "training steps" in page.reason.text())
     assert min(row.choice.offer.vram_gb for row in page.rows) == 24
-    assert "no more searches today" in page.trouble.text()
+    assert "no more searches today" in page.status.text()
 
 
 def test_a_bad_machine_gives_way_to_the_next_and_a_start_can_be_cancelled(
@@ -140,14 +140,16 @@ def test_a_bad_machine_gives_way_to_the_next_and_a_start_can_be_cancelled(
     assert len(vast.instances) == 1
     agree(wizard.progress.question.box)
     user.wait(
-        lambda: "cancelled" in wizard.progress.outcome.text() and not user.window.strip.isVisible()
+        lambda: (
+            "cancelled" in wizard.progress.outcome.text() and not user.window.rental_bar.isVisible()
+        )
     )
     assert not vast.instances
 
 
 def test_a_start_that_was_killed_is_found_and_gone_on_with(open_window, desk, vast, containers):
     process = desk.start("cloud", "rent", "--yes")
-    assert any(line.strip() == Stage.BOOT for line in process.stderr)
+    assert any(line.strip() == SetupStage.BOOT for line in process.stderr)
     process.kill()
     process.communicate()
     user = open_window(desk)

@@ -9,7 +9,7 @@ from longbrush_agent.contract.files import hash_bytes
 
 
 @dataclass(frozen=True)
-class Company:
+class ProviderSpec:
     """A provider's names and URLs. `documents_self_stop`: its docs let a machine stop itself."""
 
     key: str
@@ -28,7 +28,7 @@ class Company:
         return (os.environ.get(f"LONGBRUSH_{self.key.upper()}_ENDPOINT") or self.api).rstrip("/")
 
 
-RUNPOD = Company(
+RUNPOD = ProviderSpec(
     "runpod",
     "RunPod",
     "https://api.runpod.io",
@@ -36,7 +36,7 @@ RUNPOD = Company(
     "console.runpod.io/user/billing",
     documents_self_stop=False,
 )
-VAST = Company(
+VAST = ProviderSpec(
     "vast",
     "Vast.ai",
     "https://console.vast.ai",
@@ -44,11 +44,11 @@ VAST = Company(
     "cloud.vast.ai/billing",
     documents_self_stop=True,
 )
-COMPANIES = {each.key: each for each in (RUNPOD, VAST)}
+PROVIDERS = {each.key: each for each in (RUNPOD, VAST)}
 
 
-def company_named(name: str) -> Company:
-    for company in COMPANIES.values():
+def provider_named(name: str) -> ProviderSpec:
+    for company in PROVIDERS.values():
         if name.lower().replace(".", "") in (company.key, company.title.lower().replace(".", "")):
             return company
     remedy = "Choose runpod or vast. Add any other machine by its SSH line."
@@ -56,12 +56,12 @@ def company_named(name: str) -> Company:
 
 
 @dataclass(frozen=True)
-class Login:
+class TwoFactorLogin:
     """The short-lived key that a two-factor login gives, which is sent in place of the API key."""
 
-    locker: vault.Locker
+    locker: vault.TokenStore
     awaiting_code: set[str]
-    company: Company
+    company: ProviderSpec
     entry: str
 
     @property
@@ -71,7 +71,7 @@ class Login:
     def key(self) -> str:
         return self.locker.find(self.entry, self.variable)[0]
 
-    def keep(self, key: str) -> bool:
+    def save(self, key: str) -> bool:
         self.awaiting_code.discard(self.company.key)
         return self.locker.keep(self.entry, key)
 
@@ -84,35 +84,35 @@ class Accounts:
     """The stored API keys. `awaiting_code` has the providers that want a two-factor code."""
 
     def __init__(self) -> None:
-        self._locker = vault.Locker()
+        self._locker = vault.TokenStore()
         self.awaiting_code: set[str] = set()
 
-    def login(self, company: Company, key: str) -> Login:
+    def login(self, company: ProviderSpec, key: str) -> TwoFactorLogin:
         entry = f"{company.key} login {hash_bytes(key.encode())[:8]}"
-        return Login(self._locker, self.awaiting_code, company, entry)
+        return TwoFactorLogin(self._locker, self.awaiting_code, company, entry)
 
-    def key(self, company: Company) -> str:
+    def key(self, company: ProviderSpec) -> str:
         if key := self._locker.find(_keyring_entry(company), company.variable)[0]:
             return key
         remedy = f"Give it under Add host, or with `longbrush cloud key {company.key}`."
         raise LongbrushError("no_key", f"Longbrush has no API key for {company.title}.", remedy)
 
-    def places(self) -> dict[str, str]:
+    def key_locations(self) -> dict[str, str]:
         """Return where the key is stored, for each provider that has one."""
         found = {
-            k: self._locker.find(_keyring_entry(c), c.variable)[1] for k, c in COMPANIES.items()
+            k: self._locker.find(_keyring_entry(c), c.variable)[1] for k, c in PROVIDERS.items()
         }
         return {key: place for key, place in found.items() if place}
 
-    def keep(self, company: Company, key: str) -> bool:
+    def save_key(self, company: ProviderSpec, key: str) -> bool:
         return self._locker.keep(_keyring_entry(company), key)
 
-    def forget(self, company: Company) -> None:
+    def forget(self, company: ProviderSpec) -> None:
         key = self._locker.find(_keyring_entry(company), company.variable)[0]
         self._locker.forget(self.login(company, key).entry)
         self.awaiting_code.discard(company.key)
         self._locker.forget(_keyring_entry(company))
 
 
-def _keyring_entry(company: Company) -> str:
+def _keyring_entry(company: ProviderSpec) -> str:
     return f"{company.key} API key"

@@ -10,7 +10,7 @@ import httpx
 import msgspec
 
 from longbrush.core.certificates import certificates
-from longbrush.core.clouds.accounts import Company, Login
+from longbrush.core.clouds.accounts import ProviderSpec, TwoFactorLogin
 from longbrush_agent.contract.errors import LongbrushError, printable
 
 TIMEOUT_S = 30
@@ -28,8 +28,10 @@ class RefusalError(LongbrushError):
         self.status, self.detail = status, detail
 
 
-class Api:
-    def __init__(self, company: Company, key: str, login: Login | None = None) -> None:
+class ProviderApi:
+    def __init__(
+        self, company: ProviderSpec, key: str, login: TwoFactorLogin | None = None
+    ) -> None:
         self._company, self._key, self._login = company, key, login
 
     def call(
@@ -52,14 +54,14 @@ class Api:
                 time.sleep(wait_s)
         raise AssertionError
 
-    def odd(self, what: str) -> LongbrushError:
+    def bad_reply(self, what: str) -> LongbrushError:
         message = f"{self._company.title} answered with {what}."
         return LongbrushError("bad_reply", message, "Try again in a minute.", transient=True)
 
     def rows(self, answer: dict[str, Any], key: str) -> list[dict[str, Any]]:
         """Return the list at `key`. Raise if it is absent, which must not pass for empty."""
         if not isinstance(rows := answer.get(key), list):
-            raise self.odd(f"no list of {key}")
+            raise self.bad_reply(f"no list of {key}")
         return [row for row in rows if isinstance(row, dict)]
 
     def _send_logged_in(self, method: str, path: str, body: object, query: Any) -> httpx.Response:
@@ -98,9 +100,9 @@ class Api:
             return answer
         detail = self._error_text(reply)
         if status >= 500:
-            raise self.odd(f"an error of its own ({status}){_quoted(detail)}")
+            raise self.bad_reply(f"an error of its own ({status}){_quoted(detail)}")
         if answer is None and status != 429:  # a firewall's page, or a hotel's, proves nothing
-            raise self.odd(f"a page or text ({status}) in place of data{_quoted(detail)}")
+            raise self.bad_reply(f"a page or text ({status}) in place of data{_quoted(detail)}")
         raise RefusalError(self._refusal(status, detail), status, detail or f"status {status}")
 
     def _error_text(self, reply: httpx.Response) -> str:
@@ -160,7 +162,7 @@ def number(value: Any, otherwise: float = 0) -> float:
     return otherwise
 
 
-def inner(value: Any, *keys: str | int) -> Any:
+def nested_value(value: Any, *keys: str | int) -> Any:
     """Return the value at a path of keys, or None."""
     for key in keys:
         try:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.offers import HOURS_A_MONTH, Offer, dollars
-from longbrush.core.clouds.ranking import Choice, Need
+from longbrush.core.clouds.ranking import GpuRequirement, RankedOffer
 
 LEGEND = "~ marks an estimate; other speeds were measured on your own jobs."
 
@@ -17,36 +17,36 @@ class Column(NamedTuple):
     name: str
     title: str
     meaning: str
-    text: Callable[[Choice], str]
-    order: Callable[[Choice], float | str]
+    text: Callable[[RankedOffer], str]
+    order: Callable[[RankedOffer], float | str]
 
 
-def _speed(choice: Choice, value: float | None, form: str) -> str:
+def _speed(choice: RankedOffer, value: float | None, form: str) -> str:
     if value is None:
         return "?"
     return form.format(value) if choice.measured else "~" + form.format(value)
 
 
-def _monthly_storage(choice: Choice) -> float:
+def _monthly_storage(choice: RankedOffer) -> float:
     return (choice.rates.stopped_storage + choice.rates.volume) * HOURS_A_MONTH
 
 
-def _traffic(choice: Choice) -> float:
+def _traffic(choice: RankedOffer) -> float:
     return max(choice.offer.down_per_gb, choice.offer.up_per_gb)
 
 
-def ram_words(offer: Offer) -> str:
+def ram_text(offer: Offer) -> str:
     """Format an offer's RAM. RunPod lists none, so show the minimum that it is asked for."""
     if offer.ram_gb:
         return f"{offer.ram_gb:g} GB"
     return f"{offer.least_ram_gb}+ GB" if offer.provider == "runpod" else "?"
 
 
-def _where(choice: Choice) -> str:
-    return f"{COMPANIES[choice.offer.provider].title} {choice.offer.tier.lower()}"
+def _where(choice: RankedOffer) -> str:
+    return f"{PROVIDERS[choice.offer.provider].title} {choice.offer.tier.lower()}"
 
 
-def columns_for(need: Need) -> list[Column]:
+def columns_for(need: GpuRequirement) -> list[Column]:
     unit = need.unit
     return [
         Column("gpu", "GPU", "The card.", lambda c: c.offer.gpu, lambda c: c.offer.gpu),
@@ -62,7 +62,7 @@ def columns_for(need: Need) -> list[Column]:
             "ram",
             "RAM",
             "The machine's memory. A + marks the least that the provider will be asked for.",
-            lambda c: ram_words(c.offer),
+            lambda c: ram_text(c.offer),
             lambda c: -(c.offer.ram_gb or c.offer.least_ram_gb),
         ),
         Column(

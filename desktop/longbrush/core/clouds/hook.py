@@ -36,7 +36,7 @@ class _SourceStripper(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
-def bare_watchdog() -> ast.AST:
+def stripped_watchdog() -> ast.AST:
     tree: ast.AST = _SourceStripper().visit(ast.parse((PACKAGE / "watchdog.py").read_text("utf-8")))
     return tree
 
@@ -50,7 +50,7 @@ def boot_hook() -> str:
     repairs. It saves the container's environment, which an SSH session lacks. And for ten minutes
     it corrects the owner and modes of `~/.ssh`, where some hosts leave keys that sshd refuses.
     """
-    source = ast.unparse(bare_watchdog()).replace("    ", "\t").replace("\n\n", "\n")
+    source = ast.unparse(stripped_watchdog()).replace("    ", "\t").replace("\n\n", "\n")
     source = re.sub(r" ([-+|<>]?=|[-+*/<]) |([,:]) ", r"\1\2", source)  # no string has these
     packed = base64.b64encode(gzip.compress(source.encode(), mtime=0)).decode()
     return (

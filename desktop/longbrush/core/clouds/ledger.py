@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
-from longbrush.core.clouds.accounts import COMPANIES
-from longbrush.core.clouds.book import Pages
+from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.offers import dollars
-from longbrush.core.clouds.rental import Doubt, Machine, Rental, State
+from longbrush.core.clouds.rental import ProviderMachine, Rental, RentalState, UnobservedStop
+from longbrush.core.clouds.rental_store import RentalRecords
 
 HEADINGS = ("Day", "Machine", "What", "Hours", "GPU", "Storage", "Traffic", "In all")
 UNSEEN_S = 120  # after a longer gap between polls, the time of a stop is uncertain
@@ -16,7 +16,7 @@ BILLING_LAG_S = 2 * 3600
 
 
 @dataclass
-class Line:
+class LedgerLine:
     day: date
     name: str
     provider: str
@@ -32,14 +32,14 @@ class Line:
 
     def cells(self) -> list[str]:
         amounts = (self.gpu_dollars, self.storage_dollars, self.traffic_dollars, self.dollars)
-        what = f"{self.gpu or 'Storage'} on {COMPANIES[self.provider].title}"
+        what = f"{self.gpu or 'Storage'} on {PROVIDERS[self.provider].title}"
         hours = f"{self.gpu_hours:.2f}" if self.gpu_hours else "–"
         return [str(self.day), self.name, what, hours, *(dollars(a) if a else "–" for a in amounts)]
 
 
-def ledger(pages: Pages, now: float) -> list[Line]:
+def ledger(pages: RentalRecords, now: float) -> list[LedgerLine]:
     """Return the spending by local day and machine, newest first."""
-    lines: list[Line] = []
+    lines: list[LedgerLine] = []
     for each in (*pages.rentals, *pages.volumes):
         gpu = each.offer.gpu if isinstance(each, Rental) else ""
         sums: dict[date, list[float]] = defaultdict(lambda: [0, 0, 0, 0])
@@ -49,7 +49,7 @@ def ledger(pages: Pages, now: float) -> list[Line]:
                     sums[day][at] += hours * rate
         for moment, amount in each.extras:
             sums[date.fromtimestamp(moment)][3] += amount
-        lines += [Line(day, each.name, each.provider, gpu, *row) for day, row in sums.items()]
+        lines += [LedgerLine(day, each.name, each.provider, gpu, *row) for day, row in sums.items()]
     return sorted(lines, key=lambda line: line.day, reverse=True)
 
 
@@ -61,16 +61,20 @@ def _days(start: float, end: float) -> Iterator[tuple[date, float]]:
         start = stop
 
 
-def meter(rental: Rental, machine: Machine | None, now: float, has_work: bool) -> None:
+def record_rate(
+    rental: Rental, machine: ProviderMachine | None, now: float, has_work: bool
+) -> None:
     """Record a rental's current billing rate. Call this before `state` and `seen_at` change."""
     rates, at = rental.rates, now if rental.marks else rental.created_at
     gpu = (machine.price or rates.gpu) if machine and machine.bills_gpu else 0
     storage = 0.0
-    if machine and machine.state != State.GONE:
-        storage = rates.stopped_storage if machine.state == State.STOPPED else rates.running_storage
+    if machine and machine.state != RentalState.GONE:
+        storage = (
+            rates.stopped_storage if machine.state == RentalState.STOPPED else rates.running_storage
+        )
     if rental.marks and now - rental.seen_at > UNSEEN_S:
         if gpu and not rental.marks[-1].gpu:
-            at = rental.seen_at if rental.state == State.STARTING else now
+            at = rental.seen_at if rental.state == RentalState.STARTING else now
         elif rental.marks[-1].gpu and not gpu:
             # Its watchdog will have stopped it when it fell idle, and at its cap at the latest.
             left = max(0, rental.limits.cap - rental.spent(rental.seen_at))
@@ -78,11 +82,11 @@ def meter(rental: Rental, machine: Machine | None, now: float, has_work: bool) -
             if not has_work:
                 run_s = min(run_s, rental.idle_s)
             at = min(now, rental.seen_at + run_s)
-            rental.doubt = Doubt(len(rental.marks), rental.seen_at, now)
-    rental.charge(at, gpu, storage)
+            rental.doubt = UnobservedStop(len(rental.marks), rental.seen_at, now)
+    rental.set_rate(at, gpu, storage)
 
 
-def settle(rental: Rental, billed: float, now: float) -> None:
+def apply_bill(rental: Rental, billed: float, now: float) -> None:
     """Correct an unobserved stop's time from the provider's bill, and add its other charges.
     Bills lag, so one can lower our total only once the machine has been off for a while."""
     rental.billed = billed

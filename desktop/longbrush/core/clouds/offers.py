@@ -53,7 +53,7 @@ class Offer(msgspec.Struct, frozen=True):
         return 0 < self.ram_gb < self.least_ram_gb
 
 
-class Terms(msgspec.Struct, frozen=True):
+class DiskTerms(msgspec.Struct, frozen=True):
     """The disk to rent. With `volume`, it outlives the machine."""
 
     disk_gb: int = 50
@@ -99,7 +99,7 @@ class Rates(NamedTuple):
         return self.gpu + self.running_storage
 
 
-def rates_of(offer: Offer, terms: Terms) -> Rates:
+def rates_of(offer: Offer, terms: DiskTerms) -> Rates:
     own_gb = 0 if terms.volume else terms.disk_gb
     stopped_gb = own_gb + offer.system_gb if offer.system_lasts else own_gb
     return Rates(

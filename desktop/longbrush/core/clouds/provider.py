@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from longbrush.core.clouds.accounts import Company, Login
-from longbrush.core.clouds.api import Api, number, text
-from longbrush.core.clouds.offers import Offer, Terms
-from longbrush.core.clouds.rental import Endpoint, Machine, Volume
+from longbrush.core.clouds.accounts import ProviderSpec, TwoFactorLogin
+from longbrush.core.clouds.api import ProviderApi, number, text
+from longbrush.core.clouds.offers import DiskTerms, Offer
+from longbrush.core.clouds.rental import ProviderMachine, SshEndpoint, Volume
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
 
@@ -18,7 +18,7 @@ MOUNT = "/workspace"
 
 
 @dataclass(frozen=True)
-class Disk:
+class ProviderVolume:
     ref: str
     label: str
     size_gb: int
@@ -27,42 +27,44 @@ class Disk:
 
 
 @dataclass(frozen=True)
-class Order:
+class MachineRequest:
     """What a provider needs to create a machine. A `volume` with no `ref` must be created too."""
 
     label: str
     offer: Offer
-    terms: Terms
+    terms: DiskTerms
     volume: Volume | None
     hook: str
     environment: dict[str, str]
     public_key: str
 
 
-class Provider(abc.ABC):
+class ProviderClient(abc.ABC):
     """A provider's API client. `destroy` and `delete_volume` succeed if the target is gone."""
 
-    def __init__(self, company: Company, key: str, login: Login | None = None) -> None:
+    def __init__(
+        self, company: ProviderSpec, key: str, login: TwoFactorLogin | None = None
+    ) -> None:
         self.company, self.login = company, login
         self.account = hash_bytes(key.encode())[:8]
-        self._api = Api(company, key, login)
+        self._api = ProviderApi(company, key, login)
 
     @abc.abstractmethod
-    def offers(self, vram_gb: float, terms: Terms) -> list[Offer]: ...
+    def offers(self, vram_gb: float, terms: DiskTerms) -> list[Offer]: ...
 
     @abc.abstractmethod
-    def usual_offer(self, gpu: str, price: float) -> Offer:
+    def default_offer(self, gpu: str, price: float) -> Offer:
         """Return an offer with default terms, as for a machine whose record has been lost."""
 
     @abc.abstractmethod
-    def create(self, order: Order) -> str:
+    def create(self, order: MachineRequest) -> str:
         """Create a machine and return its id. Any failure but `RefusalError` may have made one."""
 
     @abc.abstractmethod
-    def machine(self, ref: str) -> Machine | None: ...
+    def machine(self, ref: str) -> ProviderMachine | None: ...
 
     @abc.abstractmethod
-    def machines(self) -> list[Machine]: ...
+    def machines(self) -> list[ProviderMachine]: ...
 
     @abc.abstractmethod
     def start(self, ref: str) -> None: ...
@@ -74,7 +76,7 @@ class Provider(abc.ABC):
     def destroy(self, ref: str) -> None: ...
 
     @abc.abstractmethod
-    def volumes(self) -> list[Disk]: ...
+    def volumes(self) -> list[ProviderVolume]: ...
 
     @abc.abstractmethod
     def delete_volume(self, ref: str) -> None: ...
@@ -101,7 +103,7 @@ class Provider(abc.ABC):
     def _ref(self, value: object) -> str:
         """Validate an id from the provider, since it becomes part of a URL."""
         if not re.fullmatch(r"[\w-]{1,80}", ref := text(value, 100), re.A):
-            raise self._api.odd("no usable id")
+            raise self._api.bad_reply("no usable id")
         return ref
 
     def _no_capacity(self, offer: Offer, detail: str) -> LongbrushError:
@@ -109,8 +111,8 @@ class Provider(abc.ABC):
         return LongbrushError("no_capacity", message, "Choose another offer.")
 
 
-def endpoints(*pairs: tuple[Any, Any]) -> tuple[Endpoint, ...]:
+def endpoints(*pairs: tuple[Any, Any]) -> tuple[SshEndpoint, ...]:
     """Return the valid (host, port) pairs, since they become part of an SSH command."""
-    found = (Endpoint(text(host, 255), int(number(port))) for host, port in pairs)
+    found = (SshEndpoint(text(host, 255), int(number(port))) for host, port in pairs)
     named = (each for each in found if re.fullmatch(r"\w[\w.:-]*", each.host, re.A))
     return tuple(each for each in named if 0 < each.port < 65536)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.cost import cost_of
-from longbrush.core.clouds.offers import Offer, Rates, Terms, dollars, rates_of
-from longbrush.core.clouds.speeds import Measured
-from longbrush.core.clouds.workloads import BULK_BATCH, WORKLOADS, Card, Work, card_of
+from longbrush.core.clouds.offers import DiskTerms, Offer, Rates, dollars, rates_of
+from longbrush.core.clouds.speeds import MeasuredSpeeds
+from longbrush.core.clouds.workloads import BULK_BATCH, WORKLOADS, GpuSpec, WorkKind, card_of
 from longbrush_agent.contract.memory import usual_ram_gb
 
 BOOT_S, SETUP_S = 60, 90
@@ -20,7 +20,7 @@ MOST_OF_A_KIND = 3
 FLAGSHIP_TFLOPS = 300
 
 
-class Sitting(NamedTuple):
+class ReferenceJob(NamedTuple):
     """The job by which offers are compared: `units` pictures or steps, with a pause after each.
     `waiting_dollars` is the assumed cost of an hour of the user's waiting."""
 
@@ -30,24 +30,24 @@ class Sitting(NamedTuple):
     words: str
 
 
-SITTINGS = {
-    Work.INTERACTIVE: Sitting(100, 20, 3, "100 pictures with a pause to look at each"),
-    Work.BULK: Sitting(2000, 0, 0.02, "2,000 pictures"),
-    Work.TRAINING: Sitting(2000, 0, 0.2, "2,000 training steps"),
+REFERENCE_JOBS = {
+    WorkKind.INTERACTIVE: ReferenceJob(100, 20, 3, "100 pictures with a pause to look at each"),
+    WorkKind.BULK: ReferenceJob(2000, 0, 0.02, "2,000 pictures"),
+    WorkKind.TRAINING: ReferenceJob(2000, 0, 0.2, "2,000 training steps"),
 }
 
 
 @dataclass(frozen=True)
-class Need:
+class GpuRequirement:
     """What a GPU is wanted for: the kind of work, the model's workload key, and the disk."""
 
-    work: Work = Work.INTERACTIVE
+    work: WorkKind = WorkKind.INTERACTIVE
     workload: str = "sdxl"
-    terms: Terms = field(default_factory=Terms)
+    terms: DiskTerms = field(default_factory=DiskTerms)
 
     @property
-    def floor_gb(self) -> int:
-        return WORKLOADS[self.workload].floor_for(self.work)
+    def min_vram_gb(self) -> int:
+        return WORKLOADS[self.workload].min_vram_for(self.work)
 
     def applied_to(self, offer: Offer) -> Offer:
         """Return the offer with `least_ram_gb` set for this model on its GPU."""
@@ -58,17 +58,17 @@ class Need:
 
     @property
     def unit(self) -> str:
-        return "step" if self.work == Work.TRAINING else "picture"
+        return "step" if self.work == WorkKind.TRAINING else "picture"
 
     @property
     def basis(self) -> str:
         usual = WORKLOADS[self.workload]
-        steps = "a LoRA" if self.work == Work.TRAINING else f"{usual.steps} steps"
+        steps = "a LoRA" if self.work == WorkKind.TRAINING else f"{usual.steps} steps"
         return f"{usual.title} at {usual.side}×{usual.side}, {steps}"
 
 
 @dataclass
-class Choice:
+class RankedOffer:
     """An offer with its estimates. `seconds` is per picture or step; None for an unknown GPU."""
 
     offer: Offer
@@ -88,23 +88,23 @@ class Choice:
 
     @property
     def title(self) -> str:
-        return f"{self.offer.gpu} on {COMPANIES[self.offer.provider].title}"
+        return f"{self.offer.gpu} on {PROVIDERS[self.offer.provider].title}"
 
 
 @dataclass
 class Ranking:
     """Offers, best first. Those in `short_of_ram` were excluded only for their RAM."""
 
-    need: Need
-    choices: list[Choice]
+    need: GpuRequirement
+    choices: list[RankedOffer]
     reason: str
     short_of_ram: list[Offer] = field(default_factory=list)
 
 
-def rank(offers: list[Offer], need: Need, measured: Measured) -> Ranking:
-    offers = [need.applied_to(offer) for offer in offers if offer.vram_gb >= need.floor_gb]
+def rank(offers: list[Offer], need: GpuRequirement, measured: MeasuredSpeeds) -> Ranking:
+    offers = [need.applied_to(offer) for offer in offers if offer.vram_gb >= need.min_vram_gb]
     fitting = [_evaluate(offer, need, measured) for offer in offers if not offer.lacks_ram]
-    is_interactive = need.work == Work.INTERACTIVE
+    is_interactive = need.work == WorkKind.INTERACTIVE
     fitting.sort(key=lambda c: (is_interactive and c.offer.interruptible, c.score, c.hourly))
     choices, kinds = [], Counter[tuple[str, float, str, str]]()
     for choice in fitting:
@@ -117,15 +117,17 @@ def rank(offers: list[Offer], need: Need, measured: Measured) -> Ranking:
     return Ranking(need, choices, _reason(choices, need) if choices else "", short_of_ram)
 
 
-def _card(offer: Offer) -> Card | None:
-    stated = offer.tflops and offer.bandwidth_gbs and Card(offer.tflops, offer.bandwidth_gbs)
+def _card(offer: Offer) -> GpuSpec | None:
+    stated = offer.tflops and offer.bandwidth_gbs and GpuSpec(offer.tflops, offer.bandwidth_gbs)
     return card_of(offer.gpu) or stated or None
 
 
-def _seconds(offer: Offer, need: Need, measured: Measured) -> tuple[float | None, bool]:
+def _seconds(
+    offer: Offer, need: GpuRequirement, measured: MeasuredSpeeds
+) -> tuple[float | None, bool]:
     usual, card = WORKLOADS[need.workload], _card(offer)
-    batch = BULK_BATCH if need.work == Work.BULK else 1
-    is_training = need.work == Work.TRAINING
+    batch = BULK_BATCH if need.work == WorkKind.BULK else 1
+    is_training = need.work == WorkKind.TRAINING
     sample = measured.of(offer.gpu, need.workload, batch)
     seconds = measured.seconds(offer.gpu, card, offer.vram_gb, need.workload, batch)
     if not is_training:
@@ -136,8 +138,8 @@ def _seconds(offer: Offer, need: Need, measured: Measured) -> tuple[float | None
     return seconds * step / picture, False
 
 
-def _evaluate(offer: Offer, need: Need, measured: Measured) -> Choice:
-    usual, job = WORKLOADS[need.workload], SITTINGS[need.work]
+def _evaluate(offer: Offer, need: GpuRequirement, measured: MeasuredSpeeds) -> RankedOffer:
+    usual, job = WORKLOADS[need.workload], REFERENCE_JOBS[need.work]
     rates = rates_of(offer, need.terms)
     gb_a_second = offer.download_mbps / 8000 * LINK_SHARE
     loading_s = BOOT_S + offer.image_gb / gb_a_second
@@ -146,9 +148,9 @@ def _evaluate(offer: Offer, need: Need, measured: Measured) -> Choice:
     first_dollars = (setup_s + loading_s if offer.bills_loading else setup_s) * hourly / 3600
     first_dollars += (offer.image_gb + usual.download_gb) * offer.down_per_gb
     seconds, is_measured = _seconds(offer, need, measured)
-    choice = Choice(offer, rates, seconds, is_measured, loading_s + setup_s, first_dollars)
+    choice = RankedOffer(offer, rates, seconds, is_measured, loading_s + setup_s, first_dollars)
     if seconds:
-        sent_gb = 0 if need.work == Work.TRAINING else usual.side**2 * PICTURE_GB_PER_PIXEL
+        sent_gb = 0 if need.work == WorkKind.TRAINING else usual.side**2 * PICTURE_GB_PER_PIXEL
         sending = sent_gb * offer.up_per_gb
         choice.per_dollar = 1 / (seconds * hourly / 3600 + sending)
         drawing = cost_of(job.units, seconds + job.pause_s, hourly, billing=offer.billing)
@@ -159,10 +161,10 @@ def _evaluate(offer: Offer, need: Need, measured: Measured) -> Choice:
     return choice
 
 
-def _note(choice: Choice, best: Choice, need: Need) -> str:
+def _note(choice: RankedOffer, best: RankedOffer, need: GpuRequirement) -> str:
     notes, card = [], _card(choice.offer)
     if choice.offer.interruptible:
-        is_interactive = need.work == Work.INTERACTIVE
+        is_interactive = need.work == WorkKind.INTERACTIVE
         advice = ": for interactive work, take one on demand" if is_interactive else ""
         notes.append(f"A higher bid pauses it without notice{advice}.")
     if not choice.seconds:
@@ -179,12 +181,12 @@ def _note(choice: Choice, best: Choice, need: Need) -> str:
     return " ".join(notes)
 
 
-def _reason(choices: list[Choice], need: Need) -> str:
+def _reason(choices: list[RankedOffer], need: GpuRequirement) -> str:
     best = choices[0]
     if not best.seconds:
-        return f"{best.title} is the cheapest that has the {need.floor_gb} GB that this needs."
+        return f"{best.title} is the cheapest that has the {need.min_vram_gb} GB that this needs."
     words = [
-        f"{best.title} is the best value for {SITTINGS[need.work].words}: about "
+        f"{best.title} is the best value for {REFERENCE_JOBS[need.work].words}: about "
         f"{dollars(best.sitting_dollars)} with its start, at {best.seconds:.2g} s a {need.unit}."
     ]
     rivals = [c for c in choices if c.seconds and c.offer.interruptible <= best.offer.interruptible]
@@ -194,6 +196,6 @@ def _reason(choices: list[Choice], need: Need) -> str:
         words.append(
             f"The {cheapest.offer.gpu} costs less an hour, but takes {slower:.1f} times as long."
         )
-    if need.work == Work.INTERACTIVE and not best.offer.interruptible:
+    if need.work == WorkKind.INTERACTIVE and not best.offer.interruptible:
         words.append("It is on demand, so nobody can take it from you while you work.")
     return " ".join(words)

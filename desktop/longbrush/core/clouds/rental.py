@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from longbrush.core.clouds.offers import Limits, Offer, Rates, Terms, rates_of
+from longbrush.core.clouds.offers import DiskTerms, Limits, Offer, Rates, rates_of
 
 LABEL_START = "longbrush_"  # Vast.ai allows a volume's name no dash
 LISTING_LAG_S = 120  # how long a provider may take to list a new machine
 EARLY_STOP_S = 20  # the idle time of a machine that is to stop once its queue is done
 
 
-class State(StrEnum):
+class RentalState(StrEnum):
     REQUESTED = "requested"  # recorded, and not yet seen at the provider
     STARTING = "starting"
     RUNNING = "running"
@@ -27,10 +27,10 @@ class State(StrEnum):
 
     @property
     def is_on(self) -> bool:
-        return self not in (State.STOPPED, State.GONE)
+        return self not in (RentalState.STOPPED, RentalState.GONE)
 
 
-class Wish(StrEnum):
+class PendingAction(StrEnum):
     """An action that was requested, and that the provider has not confirmed yet."""
 
     STOP = "stop"
@@ -44,32 +44,32 @@ class EarlyStop(StrEnum):
     TEST = "test"
 
 
-class Endpoint(NamedTuple):
+class SshEndpoint(NamedTuple):
     host: str
     port: int
 
 
 @dataclass(frozen=True)
-class Machine:
+class ProviderMachine:
     """A machine as its provider reports it. `price` is the GPU's per hour, and `endpoints` are
     best first. `has_exited` means that it should be running, and may only be awaiting its GPU."""
 
     ref: str
     label: str
-    state: State
+    state: RentalState
     bills_gpu: bool
     gpu: str = ""
     price: float = 0
     disk_gb: int = 0
     created_at: float = 0
-    endpoints: tuple[Endpoint, ...] = ()
+    endpoints: tuple[SshEndpoint, ...] = ()
     boot: str = ""
     detail: str = ""
     has_exited: bool = False
     tier: str = ""  # as in an offer
 
 
-class Mark(NamedTuple):
+class RateChange(NamedTuple):
     """A change of billing rate: the dollars an hour from time `at` on."""
 
     at: float
@@ -77,7 +77,7 @@ class Mark(NamedTuple):
     storage: float
 
 
-class Doubt(NamedTuple):
+class UnobservedStop(NamedTuple):
     """A stop that was not observed: its index in `marks`, and the bounds on its time."""
 
     mark: int
@@ -85,7 +85,7 @@ class Doubt(NamedTuple):
     latest: float
 
 
-class Guard(msgspec.Struct, frozen=True):
+class WatchdogStatus(msgspec.Struct, frozen=True):
     """The watchdog's last status. It is `proven` once the watchdog has stopped this machine."""
 
     alive: bool = False
@@ -101,7 +101,7 @@ class Guard(msgspec.Struct, frozen=True):
     error: str = ""
 
 
-class Billed(msgspec.Struct, kw_only=True):
+class BilledResource(msgspec.Struct, kw_only=True):
     """A machine or volume that costs money. `ref` is the provider's id.
 
     `account` is a digest of the API key, since another account's key cannot see the resource.
@@ -113,26 +113,28 @@ class Billed(msgspec.Struct, kw_only=True):
     account: str
     created_at: float
     ref: str = ""
-    state: State = State.REQUESTED
-    wish: Wish | None = None
-    marks: list[Mark] = []
+    state: RentalState = RentalState.REQUESTED
+    wish: PendingAction | None = None
+    marks: list[RateChange] = []
     extras: list[tuple[float, float]] = []
 
     @property
     def is_live(self) -> bool:
-        return self.state != State.GONE
+        return self.state != RentalState.GONE
 
     @property
     def rate(self) -> float:
         return self.marks[-1].gpu + self.marks[-1].storage if self.marks else 0
 
-    def charge(self, at: float, gpu: float, storage: float) -> None:
+    def set_rate(self, at: float, gpu: float, storage: float) -> None:
         if not self.marks or self.marks[-1][1:] != (gpu, storage):
-            self.marks.append(Mark(max([at, *(last.at for last in self.marks[-1:])]), gpu, storage))
+            self.marks.append(
+                RateChange(max([at, *(last.at for last in self.marks[-1:])]), gpu, storage)
+            )
 
-    def spans(self, now: float) -> Iterator[tuple[Mark, float]]:
+    def spans(self, now: float) -> Iterator[tuple[RateChange, float]]:
         """Yield each rate change with the time at which its rate ended."""
-        for mark, following in itertools.pairwise([*self.marks, Mark(math.inf, 0, 0)]):
+        for mark, following in itertools.pairwise([*self.marks, RateChange(math.inf, 0, 0)]):
             yield mark, max(mark.at, min(following.at, now))
 
     def spent(self, now: float | None = None) -> float:
@@ -148,13 +150,13 @@ class Billed(msgspec.Struct, kw_only=True):
             self.extras.append((at, more))
 
 
-class Volume(Billed, kw_only=True):
+class Volume(BilledResource, kw_only=True):
     size_gb: int
     place: str
     price: float  # an hour
 
 
-class Rental(Billed, kw_only=True):
+class Rental(BilledResource, kw_only=True):
     """A rented machine. `name` is its host's name, and `model` the model that it was rented for.
 
     `proof` is the SHA-256 of a secret that only the provider was given. `ready` means set up since
@@ -163,11 +165,11 @@ class Rental(Billed, kw_only=True):
     machine's own fault, with the code `failure`, kept it from ever being ready."""
 
     offer: Offer
-    terms: Terms
+    terms: DiskTerms
     limits: Limits
     proof: str = ""
     volume: str = ""  # its label
-    endpoints: tuple[Endpoint, ...] = ()
+    endpoints: tuple[SshEndpoint, ...] = ()
     ready: bool = False
     was_ready: bool = False
     boot: str = ""
@@ -178,8 +180,8 @@ class Rental(Billed, kw_only=True):
     wishes: int = 0  # stop and destroy requests so far, so that a start notices a completed one
     seen_at: float = 0
     note: str = ""  # why it stopped, or what is wrong
-    guard: Guard | None = None
-    doubt: Doubt | None = None
+    guard: WatchdogStatus | None = None
+    doubt: UnobservedStop | None = None
     billed: float | None = None  # by the provider's own account
     billed_at: float = 0
     failure: str = ""
@@ -205,5 +207,5 @@ class Rental(Billed, kw_only=True):
         return self.spent() + self.rates.running / 30 >= self.limits.cap
 
 
-def label_start(library: str) -> str:
+def label_prefix(library: str) -> str:
     return f"{LABEL_START}{library}_"

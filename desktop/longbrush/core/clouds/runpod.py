@@ -7,33 +7,33 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from longbrush.core.clouds.api import RefusalError, inner, number, text
-from longbrush.core.clouds.offers import HOURS_A_MONTH, Offer, Terms
+from longbrush.core.clouds.api import RefusalError, nested_value, number, text
+from longbrush.core.clouds.offers import HOURS_A_MONTH, DiskTerms, Offer
 from longbrush.core.clouds.provider import (
     MAX_PAGES,
     MIN_CUDA,
     MOUNT,
-    Disk,
-    Order,
-    Provider,
+    MachineRequest,
+    ProviderClient,
+    ProviderVolume,
     endpoints,
 )
-from longbrush.core.clouds.rental import Machine, State
+from longbrush.core.clouds.rental import ProviderMachine, RentalState
 
 IMAGE = "runpod/pytorch:1.0.3-cu1281-torch291-ubuntu2404"
 # Its catalogue has no storage prices. These are from its pricing page, for a gigabyte and a month.
 RUNNING_STORAGE, STOPPED_STORAGE, VOLUME_STORAGE = 0.10, 0.20, 0.07
 CONTAINER_GB = 20
 _STATES = {
-    "RUNNING": State.RUNNING,
-    "EXITED": State.STOPPED,
-    "ERROR": State.STOPPED,  # it can be started, and cannot be stopped
-    "TERMINATED": State.GONE,
+    "RUNNING": RentalState.RUNNING,
+    "EXITED": RentalState.STOPPED,
+    "ERROR": RentalState.STOPPED,  # it can be started, and cannot be stopped
+    "TERMINATED": RentalState.GONE,
 }
 
 
-class RunPod(Provider):
-    def offers(self, vram_gb: float, terms: Terms) -> list[Offer]:
+class RunPod(ProviderClient):
+    def offers(self, vram_gb: float, terms: DiskTerms) -> list[Offer]:
         with_volumes, found = set(), []
         if terms.volume:
             answer = self._api.call("GET", "/v2/catalog/datacenters")
@@ -45,7 +45,7 @@ class RunPod(Provider):
                 "GET", "/v2/catalog/gpus", once=False, cloud=tier.upper(), **query
             )
             for gpu in self._api.rows(answer, "gpus"):
-                price = number(inner(gpu, "price", tier))
+                price = number(nested_value(gpu, "price", tier))
                 is_nvidia = gpu.get("manufacturer", "NVIDIA") == "NVIDIA"
                 if price and gpu.get(tier) and is_nvidia and gpu.get("availability") != "NONE":
                     found.append(self._offer(gpu, tier, price, with_volumes))
@@ -53,10 +53,12 @@ class RunPod(Provider):
 
     def _offer(self, gpu: Any, tier: str, price: float, with_volumes: set[str]) -> Offer:
         name = text(gpu.get("name") or gpu.get("id"))
-        stocked = (c for c in gpu.get("dataCenters") or () if inner(c, "availability") != "NONE")
-        places = [text(inner(centre, "id")) for centre in stocked]
+        stocked = (
+            c for c in gpu.get("dataCenters") or () if nested_value(c, "availability") != "NONE"
+        )
+        places = [text(nested_value(centre, "id")) for centre in stocked]
         return replace(
-            self.usual_offer(name, price),
+            self.default_offer(name, price),
             id=re.sub(r"[^a-z0-9]+", "-", f"runpod {name} {tier}".lower()),
             ref=text(gpu.get("id"), 100),
             vram_gb=number(gpu.get("memory")),
@@ -64,7 +66,7 @@ class RunPod(Provider):
             volume_places=tuple(place for place in places if place in with_volumes),
         )
 
-    def usual_offer(self, gpu: str, price: float) -> Offer:
+    def default_offer(self, gpu: str, price: float) -> Offer:
         return Offer(
             *("", self.company.key, "", gpu, 0, price, "Secure"),
             running_storage=RUNNING_STORAGE,
@@ -73,7 +75,7 @@ class RunPod(Provider):
             system_gb=CONTAINER_GB,
         )
 
-    def create(self, order: Order) -> str:
+    def create(self, order: MachineRequest) -> str:
         # A stop erases the container's own disk, so the work folder must be on a mount.
         mounts: dict[str, object] = {"persistent": {"size": order.terms.disk_gb, "path": MOUNT}}
         try:
@@ -119,19 +121,19 @@ class RunPod(Provider):
                     raise
         return self._api.call("POST", "/v2/pods", body | {"gpu": gpu}, once=True)
 
-    def machine(self, ref: str) -> Machine | None:
+    def machine(self, ref: str) -> ProviderMachine | None:
         pod = self._unless_absent("GET", f"/v2/pods/{ref}")
         return None if pod is None else self._machine(pod)
 
-    def machines(self) -> list[Machine]:
+    def machines(self) -> list[ProviderMachine]:
         found, cursor = [], None
         for _ in range(MAX_PAGES):
             answer = self._api.call("GET", "/v2/pods", cursor=cursor)
             found += [self._machine(pod) for pod in self._api.rows(answer, "pods")]
-            cursor = inner(answer, "pagination", "nextCursor")
-            if not cursor or inner(answer, "pagination", "hasNextPage") is False:
+            cursor = nested_value(answer, "pagination", "nextCursor")
+            if not cursor or nested_value(answer, "pagination", "hasNextPage") is False:
                 return found
-        raise self._api.odd("a list that never ends")
+        raise self._api.bad_reply("a list that never ends")
 
     def start(self, ref: str) -> None:
         self._api.call("POST", f"/v2/pods/{ref}/action", {"action": "start"})
@@ -142,10 +144,10 @@ class RunPod(Provider):
     def destroy(self, ref: str) -> None:
         self._unless_absent("DELETE", f"/v2/pods/{ref}")
 
-    def volumes(self) -> list[Disk]:
+    def volumes(self) -> list[ProviderVolume]:
         rows = self._api.rows(self._api.call("GET", "/v2/network-volumes"), "networkVolumes")
         return [
-            Disk(
+            ProviderVolume(
                 self._ref(row.get("id")),
                 text(row.get("name")),
                 size_gb := int(number(row.get("size"))),
@@ -172,22 +174,22 @@ class RunPod(Provider):
                 raise
         return None
 
-    def _machine(self, pod: Any) -> Machine:
-        state = _STATES.get(text(pod.get("status")), State.STARTING)
-        direct, created_at = inner(pod, "ssh", "direct"), 0.0
+    def _machine(self, pod: Any) -> ProviderMachine:
+        state = _STATES.get(text(pod.get("status")), RentalState.STARTING)
+        direct, created_at = nested_value(pod, "ssh", "direct"), 0.0
         with contextlib.suppress(ValueError):
             created_at = datetime.fromisoformat(text(pod.get("createdAt"))).timestamp()
-        return Machine(
+        return ProviderMachine(
             self._ref(pod.get("id")),
             text(pod.get("name")),
             state,
             bills_gpu=state.is_on or bool(number(pod.get("cost")) and pod.get("status") == "ERROR"),
-            gpu=text(inner(pod, "gpu", "id")),
+            gpu=text(nested_value(pod, "gpu", "id")),
             price=number(pod.get("cost")),
-            disk_gb=int(number(inner(pod, "mounts", "persistent", "size"))),
+            disk_gb=int(number(nested_value(pod, "mounts", "persistent", "size"))),
             created_at=created_at,
             # Its proxy runs no commands.
-            endpoints=endpoints((inner(direct, "host"), inner(direct, "port"))),
+            endpoints=endpoints((nested_value(direct, "host"), nested_value(direct, "port"))),
             boot=text(pod.get("startedAt")),
             detail=text(pod.get("status")).capitalize(),
             has_exited=pod.get("status") == "ERROR",

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import msgspec
 
-from longbrush.core.clouds.workloads import WORKLOADS, Card, card_name, workload_key
-from longbrush.core.stored import StoredFile
+from longbrush.core.clouds.workloads import WORKLOADS, GpuSpec, card_name, workload_key
+from longbrush.core.json_file import VersionedJsonFile
 from longbrush_agent.contract.recipe import Recipe
 
 SPEEDS_FORMAT = 1
 KEPT = 9
 
 
-class Sample(msgspec.Struct, frozen=True):
+class SpeedSample(msgspec.Struct, frozen=True):
     """One timing. `seconds` is scaled to the reference picture of the network that drew it."""
 
     seconds: float
@@ -22,23 +22,25 @@ class Sample(msgspec.Struct, frozen=True):
 
 class _SpeedsFile(msgspec.Struct):
     format: int = SPEEDS_FORMAT
-    cards: dict[str, dict[str, list[Sample]]] = {}
+    cards: dict[str, dict[str, list[SpeedSample]]] = {}
 
 
-class Measured:
-    def __init__(self, cards: dict[str, dict[str, list[Sample]]]) -> None:
+class MeasuredSpeeds:
+    def __init__(self, cards: dict[str, dict[str, list[SpeedSample]]]) -> None:
         self._cards = cards
 
-    def of(self, gpu: str, workload: str, batch: int) -> Sample | None:
+    def of(self, gpu: str, workload: str, batch: int) -> SpeedSample | None:
         """Return the median of the samples whose batch size is nearest to `batch`."""
         samples = self._cards.get(card_name(gpu), {}).get(WORKLOADS[workload].network)
         if not samples:
             return None
         nearest = min((each.batch for each in samples), key=lambda size: abs(size - batch))
-        return Sample(statistics.median(s.seconds for s in samples if s.batch == nearest), nearest)
+        return SpeedSample(
+            statistics.median(s.seconds for s in samples if s.batch == nearest), nearest
+        )
 
     def seconds(
-        self, gpu: str, card: Card | None, vram_gb: float, workload: str, batch: int
+        self, gpu: str, card: GpuSpec | None, vram_gb: float, workload: str, batch: int
     ) -> float | None:
         """Return seconds per reference picture: measured, or estimated from the GPU's figures."""
         usual, sample = WORKLOADS[workload], self.of(gpu, workload, batch)
@@ -49,14 +51,16 @@ class Measured:
         return usual.seconds(card, vram_gb, batch) * measured
 
 
-class Speeds:
+class SpeedStore:
     def __init__(self, path: Path) -> None:
-        self._file = StoredFile(path, _SpeedsFile, "speeds", "The record of speeds")
+        self._file = VersionedJsonFile(path, _SpeedsFile, "speeds", "The record of speeds")
 
-    def read(self) -> Measured:
-        return Measured(self._file.read().cards)
+    def read(self) -> MeasuredSpeeds:
+        return MeasuredSpeeds(self._file.read().cards)
 
-    def note(self, gpu: str, recipe: Recipe, batch: int, seconds: float, variant: str = "") -> None:
+    def record(
+        self, gpu: str, recipe: Recipe, batch: int, seconds: float, variant: str = ""
+    ) -> None:
         """Record a timing, if the picture is plain and near enough to the reference size."""
         own = WORKLOADS[workload_key(recipe.model.family, variant)]
         key, usual = own.network, WORKLOADS[own.network]
@@ -65,4 +69,6 @@ class Speeds:
         if is_plain and 0.5 <= area <= 2 and seconds > 0:
             with self._file.changing() as content:
                 samples = content.cards.setdefault(card_name(gpu), {}).setdefault(key, [])
-                samples[:] = [*samples, Sample(seconds / usual.share(recipe), batch)][-KEPT:]
+                samples[:] = [*samples, SpeedSample(seconds / usual.relative_cost(recipe), batch)][
+                    -KEPT:
+                ]

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.fleet import Cloud, Place
+from longbrush_agent.contract.fleet import BucketConfig, Cloud
 
 STORAGE_PER_GB_MONTH, WRITES_PER_MILLION = 0.023, 5.0  # S3's list prices; R2's are lower
 
@@ -94,7 +94,7 @@ def _is_service_account(text: str) -> bool:
         return False
 
 
-def bucket_egress(place: Place | None) -> float:
+def bucket_egress(place: BucketConfig | None) -> float:
     """Return dollars per GB read from a bucket. R2 charges none; others' prices are assumed."""
     if place is None or ".r2.cloudflarestorage.com" in place.endpoint:
         return 0

@@ -8,17 +8,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from longbrush.core.clouds.api import RefusalError, inner, number, text
-from longbrush.core.clouds.offers import Offer, Terms
+from longbrush.core.clouds.api import RefusalError, nested_value, number, text
+from longbrush.core.clouds.offers import DiskTerms, Offer
 from longbrush.core.clouds.provider import (
     MAX_PAGES,
     MOUNT,
-    Disk,
-    Order,
-    Provider,
+    MachineRequest,
+    ProviderClient,
+    ProviderVolume,
     endpoints,
 )
-from longbrush.core.clouds.rental import Machine, State
+from longbrush.core.clouds.rental import ProviderMachine, RentalState
 from longbrush.core.vault import TOKEN
 from longbrush_agent.contract.errors import LongbrushError
 
@@ -44,8 +44,8 @@ _FILTERS = {
 }
 
 
-class Vast(Provider):
-    def offers(self, vram_gb: float, terms: Terms) -> list[Offer]:
+class Vast(ProviderClient):
+    def offers(self, vram_gb: float, terms: DiskTerms) -> list[Offer]:
         disk_gb = terms.disk_gb + SYSTEM_GB
         query = _FILTERS | {
             "gpu_ram": {"gte": int(vram_gb * 950)},  # a card sold as 24 GB reports a little less
@@ -66,7 +66,7 @@ class Vast(Provider):
         price = round(number(row.get("min_bid")) * 1.1, 4) if is_bid else row.get("dph_base")
         volume_ref = text(row.get("avail_vol_ask_id"))
         return replace(
-            self.usual_offer(text(row.get("gpu_name")).replace("_", " "), number(price)),
+            self.default_offer(text(row.get("gpu_name")).replace("_", " "), number(price)),
             id=f"vast-{ref}-bid" if is_bid else f"vast-{ref}",
             ref=ref,
             vram_gb=round(number(row.get("gpu_ram")) / 1024),
@@ -89,7 +89,7 @@ class Vast(Provider):
             machine=text(row.get("machine_id")),
         )
 
-    def usual_offer(self, gpu: str, price: float) -> Offer:
+    def default_offer(self, gpu: str, price: float) -> Offer:
         return Offer(
             *("", self.company.key, "", gpu, 0, price, "On demand"),
             running_storage=USUAL_STORAGE,
@@ -100,7 +100,7 @@ class Vast(Provider):
             bills_loading=False,
         )
 
-    def create(self, order: Order) -> str:
+    def create(self, order: MachineRequest) -> str:
         offer, volume = order.offer, order.volume
         body: dict[str, object] = {
             "client_id": "me",
@@ -158,16 +158,16 @@ class Vast(Provider):
             message = f"{self.company.title} does not accept that code: “{error.detail}”."
             raise LongbrushError("bad_code", message, "Try a new one.") from None
         if not TOKEN.fullmatch(key := text(answer.get("session_key"), 2000)):
-            raise self._api.odd("no key for the login")
-        return bool(self.login and self.login.keep(key))
+            raise self._api.bad_reply("no key for the login")
+        return bool(self.login and self.login.save(key))
 
-    def machine(self, ref: str) -> Machine | None:
+    def machine(self, ref: str) -> ProviderMachine | None:
         answer = self._unless_absent("GET", f"/api/v0/instances/{ref}/")
         if "instances" not in answer:
-            raise self._api.odd("no instance")
+            raise self._api.bad_reply("no instance")
         return self._machine(answer["instances"]) if answer["instances"] else None
 
-    def machines(self) -> list[Machine]:
+    def machines(self) -> list[ProviderMachine]:
         return [*map(self._machine, self._pages("/api/v1/instances/", "instances", limit=25))]
 
     def start(self, ref: str) -> None:
@@ -183,10 +183,10 @@ class Vast(Provider):
     def destroy(self, ref: str) -> None:
         self._unless_absent("DELETE", f"/api/v0/instances/{ref}/")
 
-    def volumes(self) -> list[Disk]:
+    def volumes(self) -> list[ProviderVolume]:
         answer = self._api.call("GET", "/api/v0/volumes/", owner="me", type="all_volume")
         return [
-            Disk(
+            ProviderVolume(
                 self._ref(row.get("id")),
                 text(row.get("label")),
                 int(number(row.get("disk_space"))),
@@ -213,7 +213,7 @@ class Vast(Provider):
             yield from self._api.rows(answer, key)
             if not (token := answer.get("next_token")):
                 return
-        raise self._api.odd("a list that never ends")
+        raise self._api.bad_reply("a list that never ends")
 
     def _unless_absent(self, method: str, path: str, body: object = None, **query: Any) -> Any:
         """Send a request, allowing for a missing target. A bad key gets a 404 too: check why."""
@@ -224,20 +224,20 @@ class Vast(Provider):
                 raise
         return {"instances": None}
 
-    def _machine(self, row: Any) -> Machine:
+    def _machine(self, row: Any) -> ProviderMachine:
         actual, is_halted = text(row.get("actual_status")), row.get("intended_status") == "stopped"
         if actual == "running":
-            state = State.RUNNING
+            state = RentalState.RUNNING
         elif actual == "frozen" or (actual in ("unknown", "offline") and not is_halted):
-            state = State.FAULTY
+            state = RentalState.FAULTY
         else:
-            state = State.STOPPED if is_halted else State.STARTING
-        direct = row.get("public_ipaddr"), inner(row, "ports", "22/tcp", 0, "HostPort")
+            state = RentalState.STOPPED if is_halted else RentalState.STARTING
+        direct = row.get("public_ipaddr"), nested_value(row, "ports", "22/tcp", 0, "HostPort")
         proxy_port = number(row.get("ssh_port"))
         if proxy_port and "jupyter" in text(row.get("image_runtype")):
             proxy_port += 1
-        return Machine(
-            self._ref(inner(row, "id")),
+        return ProviderMachine(
+            self._ref(nested_value(row, "id")),
             text(row.get("label")),
             state,
             bills_gpu=actual in ("running", "frozen", "rebooting"),

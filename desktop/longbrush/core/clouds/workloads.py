@@ -19,13 +19,13 @@ BULK_BATCH = 8
 TRAINING_VRAM_GB = 24
 
 
-class Work(StrEnum):
+class WorkKind(StrEnum):
     INTERACTIVE = "interactive"
     BULK = "bulk"
     TRAINING = "training"
 
 
-class Card(msgspec.Struct, frozen=True):
+class GpuSpec(msgspec.Struct, frozen=True):
     """A GPU's figures. `tflops` is dense FP16 on tensor cores, with FP32 accumulation."""
 
     tflops: float
@@ -54,10 +54,10 @@ class Workload(NamedTuple):
     network: str = ""
     billions: tuple[float, float] = (0, 0)
 
-    def floor_for(self, work: Work) -> int:
-        return max(self.floor_gb, TRAINING_VRAM_GB) if work == Work.TRAINING else self.floor_gb
+    def min_vram_for(self, work: WorkKind) -> int:
+        return max(self.floor_gb, TRAINING_VRAM_GB) if work == WorkKind.TRAINING else self.floor_gb
 
-    def seconds(self, card: Card, vram_gb: float, batch: int = 1) -> float:
+    def seconds(self, card: GpuSpec, vram_gb: float, batch: int = 1) -> float:
         """Estimate the seconds per picture on a GPU."""
         shared_s = self.steps * (self.step_gb / card.bandwidth_gbs + self.step_s) / batch
         slowdown = TIGHT_SLOWDOWN if vram_gb < self.ample_gb else 1
@@ -67,7 +67,7 @@ class Workload(NamedTuple):
     def tflop(self) -> float:
         return self.steps * self.step_tflop + self.decode_tflop
 
-    def share(self, recipe: Recipe) -> float:
+    def relative_cost(self, recipe: Recipe) -> float:
         """Return a recipe's work as a multiple of the reference picture's."""
         source = recipe.source
         steps = recipe.steps * (source.strength if source and source.mode != "hires" else 1)
@@ -173,8 +173,8 @@ def workload_named(text: str) -> str | None:
 
 
 @functools.cache
-def _cards() -> dict[str, Card]:
-    return msgspec.json.decode((RESOURCES / "gpus.json").read_bytes(), type=dict[str, Card])
+def _cards() -> dict[str, GpuSpec]:
+    return msgspec.json.decode((RESOURCES / "gpus.json").read_bytes(), type=dict[str, GpuSpec])
 
 
 def card_name(gpu: str) -> str:
@@ -187,7 +187,7 @@ def card_name(gpu: str) -> str:
     return gpu if is_small else max(known, key=len, default=gpu)
 
 
-def card_of(gpu: str) -> Card | None:
+def card_of(gpu: str) -> GpuSpec | None:
     return _cards().get(card_name(gpu))
 
 

@@ -12,9 +12,15 @@ from functools import partial
 import msgspec
 
 from longbrush.core.home import RESOURCES
-from longbrush.core.hosts.needs import UV, daemon_requirements, digest, requirements, torch_for
+from longbrush.core.hosts.requirements import (
+    UV,
+    daemon_requirements,
+    digest,
+    requirements,
+    torch_for,
+)
 from longbrush.core.hosts.ssh import SshConnection
-from longbrush.core.hosts.stages import Report, Stage
+from longbrush.core.hosts.stages import SetupReporter, SetupStage
 from longbrush.core.hosts.store import Host, Installation
 from longbrush_agent.contract.build import build_hash, source_files
 from longbrush_agent.contract.errors import LongbrushError
@@ -33,7 +39,7 @@ os.path.isdir(sys.argv[1]) or os.rename(folder, sys.argv[1])
 """
 
 
-class Python(msgspec.Struct, frozen=True):
+class PythonInstall(msgspec.Struct, frozen=True):
     path: str
     version: tuple[int, int, int]
     packages: dict[str, str]
@@ -51,13 +57,13 @@ class Python(msgspec.Struct, frozen=True):
         )
 
 
-class Machine(msgspec.Struct, frozen=True):
+class HostProbe(msgspec.Struct, frozen=True):
     work: str
     state: str
     gpus: list[str]
     cuda_major: int | None
     conda: str
-    pythons: list[Python]
+    pythons: list[PythonInstall]
 
 
 def is_current(installation: Installation) -> bool:
@@ -65,7 +71,7 @@ def is_current(installation: Installation) -> bool:
     return not installation.outdated and (installation.build, installation.requirements) == wanted
 
 
-def choose_base(machine: Machine) -> tuple[Python | None, str]:
+def choose_base(machine: HostProbe) -> tuple[PythonInstall | None, str]:
     """Return the interpreter to build on (None if none will do), and the PyTorch requirement."""
     for python in machine.pythons:
         if python.has_usable_torch(bool(machine.gpus)):
@@ -75,7 +81,7 @@ def choose_base(machine: Machine) -> tuple[Python | None, str]:
 
 
 class Bootstrap:
-    def __init__(self, connection: SshConnection, host: Host, report: Report) -> None:
+    def __init__(self, connection: SshConnection, host: Host, report: SetupReporter) -> None:
         self._connection = connection
         self._host = host
         self._report = report
@@ -95,20 +101,20 @@ class Bootstrap:
         installation = Installation(
             python, machine.state, machine.work, build_hash(), digest(requirements())
         )
-        self._upload_agent(installation, Stage.AGENT)
-        self._report(Stage.AGENT, f"Build {installation.build}")
+        self._upload_agent(installation, SetupStage.AGENT)
+        self._report(SetupStage.AGENT, f"Build {installation.build}")
         return installation
 
-    def _probe(self) -> Machine:
+    def _probe(self) -> HostProbe:
         given = {"WORK": self._host.workdir or "", "PYTHON": self._host.python or ""}
         script = _script("probe.sh", **given, NAMES=" ".join(self._names))
         facts = defaultdict(list)
-        for line in self._shell(Stage.PROBE, script, quiet=True):
+        for line in self._shell(SetupStage.PROBE, script, quiet=True):
             key, _, value = line.partition("=")
             facts[key].append(value)
         try:
             work, home = facts["work"][0], facts["home"][0]
-            pythons = [msgspec.json.decode(text, type=Python) for text in facts["python"]]
+            pythons = [msgspec.json.decode(text, type=PythonInstall) for text in facts["python"]]
             cuda_major = next(map(int, filter(None, facts["cuda"])), None)
         except (IndexError, ValueError, msgspec.DecodeError) as error:
             message = f"{self._host.name} describes itself in a way that makes no sense."
@@ -118,11 +124,13 @@ class Bootstrap:
             # By machine too, since the machines of a cluster share their home folders.
             state = f"{home}/.longbrush/agent-{digest([work, *facts['machine']])}"
         gpus = ", ".join(facts["gpu"]) or "No NVIDIA GPU"
-        self._report(Stage.PROBE, f"{gpus}; working in {work}")
-        return Machine(work, state, facts["gpu"], cuda_major, "".join(facts["conda"][:1]), pythons)
+        self._report(SetupStage.PROBE, f"{gpus}; working in {work}")
+        return HostProbe(
+            work, state, facts["gpu"], cuda_major, "".join(facts["conda"][:1]), pythons
+        )
 
-    def _check_given(self, machine: Machine) -> str:
-        self._report(Stage.PYTHON, "")
+    def _check_given(self, machine: HostProbe) -> str:
+        self._report(SetupStage.PYTHON, "")
         python, fault = next(iter(machine.pythons), None), ""
         if python is None:
             fault = f"{self._host.python} is not a Python that runs"
@@ -133,11 +141,11 @@ class Bootstrap:
         if fault or python is None:
             remedy = "Put that right, or name no Python, and Longbrush installs what it needs."
             raise LongbrushError("bad_python", f"On {self._host.name}, {fault}.", remedy)
-        self._report(Stage.PYTHON, python.label)
-        self._report(Stage.PACKAGES, "Nothing: the Python that you named is used as it is")
+        self._report(SetupStage.PYTHON, python.label)
+        self._report(SetupStage.PACKAGES, "Nothing: the Python that you named is used as it is")
         return python.path
 
-    def _build(self, machine: Machine, on_daemon: Callable[[Installation], None] | None) -> str:
+    def _build(self, machine: HostProbe, on_daemon: Callable[[Installation], None] | None) -> str:
         base, torch = choose_base(machine)
         reuses_torch = base is not None and base.has_usable_torch(bool(machine.gpus))
         environment = f"{machine.state}/env-{digest([base.label if base else '', torch])}"
@@ -159,8 +167,8 @@ class Bootstrap:
             create = ["create_from_base", "\n".join(site_lines) if reuses_torch else ""]
         else:
             create = ["create_with_new_python"]
-        self._shell(Stage.PYTHON, f"{functions}discard_if_broken\n{shlex.join(create)}")
-        self._report(Stage.PYTHON, base.label if base else "A Python 3.11 of the agent's own")
+        self._shell(SetupStage.PYTHON, f"{functions}discard_if_broken\n{shlex.join(create)}")
+        self._report(SetupStage.PYTHON, base.label if base else "A Python 3.11 of the agent's own")
         wanted = [torch, *requirements()]
         order = {
             "wanted": wanted,
@@ -176,20 +184,20 @@ class Bootstrap:
         python = f"{environment}/bin/python"
         early = Installation(python, machine.state, machine.work, build_hash(), unfinished=True)
         if on_daemon:
-            self._upload_agent(early, Stage.PACKAGES)
+            self._upload_agent(early, SetupStage.PACKAGES)
         install = ["install_packages", _script("packages.py"), msgspec.json.encode(order).decode()]
         lines = self._shell(
-            Stage.PACKAGES,
+            SetupStage.PACKAGES,
             functions + shlex.join(install),
             on_signal=partial(on_daemon, early) if on_daemon else None,
         )
         source = "that was already there" if reuses_torch else "of the agent's own"
         summary = [f"Using a PyTorch {torch.partition('==')[2]} {source}"]
         summary += [line for line in lines[-1:] if line.startswith(_NOT_KEPT)]
-        self._report(Stage.PACKAGES, ". ".join(summary))
+        self._report(SetupStage.PACKAGES, ". ".join(summary))
         return python
 
-    def _upload_agent(self, installation: Installation, stage: Stage) -> None:
+    def _upload_agent(self, installation: Installation, stage: SetupStage) -> None:
         archive = io.BytesIO()
         with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as bundle:
             for name, content in source_files().items():
@@ -201,7 +209,7 @@ class Bootstrap:
 
     def _shell(
         self,
-        stage: Stage,
+        stage: SetupStage,
         script: str,
         quiet: bool = False,
         on_signal: Callable[[], None] | None = None,

@@ -12,7 +12,7 @@ from longbrush.core.hosts.engine import LocalEngine, NoEngineError, is_built_in
 from longbrush.core.hosts.link import AttachError, ByteStream, Link
 from longbrush.core.hosts.local import LocalStream
 from longbrush.core.hosts.secrets import Secrets
-from longbrush.core.hosts.stages import Report, Stage, report_nothing
+from longbrush.core.hosts.stages import SetupReporter, SetupStage, report_nothing
 from longbrush.core.hosts.store import Host, HostStore, Installation
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import agent_command, build_hash
@@ -28,7 +28,7 @@ class AsleepError(LongbrushError):
         super().__init__(why.code, why.message, why.remedy, transient=why.transient)
 
 
-def greeting(library: str, collect: bool = False, previews: bool = False) -> p.Hello:
+def make_hello(library: str, collect: bool = False, previews: bool = False) -> p.Hello:
     return p.Hello(p.PROTOCOL_VERSION, build_hash(), library, collect, previews)
 
 
@@ -48,12 +48,16 @@ class Connector:
     meanwhile: Callable[[], None] | None = None
 
     def attach(
-        self, name: str, hello: p.Hello, report: Report = report_nothing, set_up: bool = False
+        self,
+        name: str,
+        hello: p.Hello,
+        report: SetupReporter = report_nothing,
+        set_up: bool = False,
     ) -> Link:
         """Link to a running, current daemon. `set_up` checks the whole installation first."""
         before = self.hosts.get(name).installation
         if before and before.outdated:  # or its daemon would keep running, unreachable
-            self.stop_agent(name, greeting(hello.library))
+            self.stop_agent(name, make_hello(hello.library))
         try:
             link = self._open(name, hello, report, install=set_up)
         except AttachError as error:
@@ -110,7 +114,7 @@ class Connector:
             _stop(link, restart)
         return link is not None
 
-    def _open(self, name: str, hello: p.Hello, report: Report, install: bool) -> Link:
+    def _open(self, name: str, hello: p.Hello, report: SetupReporter, install: bool) -> Link:
         host = self.hosts.get(name)
         if not host.is_local:
             from longbrush.core.hosts.bootstrap import is_current
@@ -120,13 +124,15 @@ class Connector:
             self._prepare_engine(name, hello, report, install)
         return Link(host.name, self._stream(host, ["attach"], report, install), hello)
 
-    def _prepare_engine(self, name: str, hello: p.Hello, report: Report, is_asked: bool) -> None:
+    def _prepare_engine(
+        self, name: str, hello: p.Hello, report: SetupReporter, is_asked: bool
+    ) -> None:
         """Update the local engine. A first install or another PyTorch build needs `is_asked`."""
         engine = LocalEngine(self.home.agent)
         is_outdated = not is_built_in() and engine.was_installed and not engine.is_current
         build = engine.better_build() if is_asked and not is_outdated else None
         if is_outdated or build:
-            self.stop_agent(name, greeting(hello.library), restart=True)  # it holds the files
+            self.stop_agent(name, make_hello(hello.library), restart=True)  # it holds the files
         if build:
             engine.change_build(build, report)
         elif is_outdated or (is_asked and not is_built_in()):
@@ -137,18 +143,18 @@ class Connector:
             return agent_command()
         if not (engine := LocalEngine(self.home.agent)).can_run:
             raise NoEngineError
-        return engine.program()
+        return engine.command()
 
     def _stream(
         self,
         host: Host,
         arguments: list[str],
-        report: Report = report_nothing,
+        report: SetupReporter = report_nothing,
         install: bool = False,
     ) -> ByteStream:
         if host.asleep and not self.waking:
             raise AsleepError(host.asleep)
-        report(Stage.CONNECT, "")
+        report(SetupStage.CONNECT, "")
         if host.is_local:
             return LocalStream(self.home.agent, [*self._local_program(), *arguments])
         from longbrush.core.hosts.bootstrap import Bootstrap

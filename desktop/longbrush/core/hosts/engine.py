@@ -16,9 +16,9 @@ import filelock
 
 from longbrush.core.home import IS_APP
 from longbrush.core.hosts import nvidia
-from longbrush.core.hosts.needs import TORCH, digest, requirements, torch_for
-from longbrush.core.hosts.stages import Report, Stage
-from longbrush_agent.contract.build import build_hash, detached, source_files
+from longbrush.core.hosts.requirements import TORCH, digest, requirements, torch_for
+from longbrush.core.hosts.stages import SetupReporter, SetupStage
+from longbrush_agent.contract.build import build_hash, detached_options, source_files
 from longbrush_agent.contract.errors import LongbrushError, printable
 from longbrush_agent.contract.files import format_size
 
@@ -66,7 +66,7 @@ class LocalEngine:
     def is_current(self) -> bool:
         return self._marker.exists() and self._python.exists()
 
-    def program(self) -> list[str]:
+    def command(self) -> list[str]:
         """Return the agent's command line. It runs a copy, as it outlives this app's updates."""
         source = self._state / "source" / build_hash()
         with filelock.FileLock(self._state / "source.lock"):
@@ -78,7 +78,7 @@ class LocalEngine:
                 source.with_suffix(".new").rename(source)
         return [str(self._python), "-P", str(source / "longbrush_agent" / "__main__.py")]
 
-    def torch(self) -> nvidia.Torch | None:
+    def torch(self) -> nvidia.TorchInstall | None:
         """Return the PyTorch installation that the engine uses."""
         if is_built_in() and (spec := importlib.util.find_spec("torch")) and spec.origin:
             return nvidia.read_torch(Path(spec.origin).parent)
@@ -104,17 +104,19 @@ class LocalEngine:
         card, torch = nvidia.find_card(), self.torch()
         return torch.better_build(card) if card and torch else None
 
-    def install(self, report: Report) -> None:
+    def install(self, report: SetupReporter) -> None:
         """Install the engine. Each stage skips what is already done, so a second run resumes."""
         self._state.mkdir(mode=0o700, parents=True, exist_ok=True)
         with filelock.FileLock(self._state / "setup.lock"):
             card = nvidia.find_card()
-            report(Stage.PROBE, f"{card.name}, driver {card.driver}" if card else "No NVIDIA GPU")
+            report(
+                SetupStage.PROBE, f"{card.name}, driver {card.driver}" if card else "No NVIDIA GPU"
+            )
             if not self.is_current:
                 self._check_free_space(ROOM_WITH_CUDA_BYTES if card else ROOM_BYTES)
                 base = PYTHONS if IS_APP else sys.executable
                 options = ["--no-project", "--allow-existing", "--python", base]
-                self._uv(Stage.PYTHON, report, "venv", *options, self._environment)
+                self._uv(SetupStage.PYTHON, report, "venv", *options, self._environment)
                 if card and (build := nvidia.build_to_fetch(card, self._environment, _VERSION)):
                     self._pip_install(
                         self._python, report, nvidia.install_arguments(_VERSION, build)
@@ -124,10 +126,10 @@ class LocalEngine:
                 self._pip_install(self._python, report, wanted)
                 self._marker.touch()
                 shutil.rmtree(self._state / "downloads", ignore_errors=True)
-            report(Stage.PACKAGES, f"In {self._environment}")
-            report(Stage.AGENT, f"Build {build_hash()}")
+            report(SetupStage.PACKAGES, f"In {self._environment}")
+            report(SetupStage.AGENT, f"Build {build_hash()}")
 
-    def change_build(self, build: str, report: Report) -> None:
+    def change_build(self, build: str, report: SetupReporter) -> None:
         """Replace PyTorch with that build of the same version. The agent must not be running."""
         self._state.mkdir(mode=0o700, parents=True, exist_ok=True)
         with filelock.FileLock(self._state / "setup.lock"):
@@ -137,9 +139,9 @@ class LocalEngine:
             self._pip_install(python, report, [f"torch=={version}"])  # on Linux, its CUDA libraries
             shutil.rmtree(self._state / "downloads", ignore_errors=True)
 
-    def _pip_install(self, python: Path, report: Report, wanted: list[str]) -> None:
+    def _pip_install(self, python: Path, report: SetupReporter, wanted: list[str]) -> None:
         options = ["--compile-bytecode", "--python", str(python)]
-        self._uv(Stage.PACKAGES, report, "pip", "install", *options, *wanted)
+        self._uv(SetupStage.PACKAGES, report, "pip", "install", *options, *wanted)
 
     def _check_free_space(self, needed: float) -> None:
         is_begun = (self._state / "downloads").exists() or self.was_installed
@@ -148,11 +150,16 @@ class LocalEngine:
             message = f"The engine needs {format_size(needed)}, and {room}."
             raise LongbrushError("setup_failed", message, "Free some space, or use another host.")
 
-    def _uv(self, stage: Stage, report: Report, *arguments: str | Path) -> None:
+    def _uv(self, stage: SetupStage, report: SetupReporter, *arguments: str | Path) -> None:
         report(stage, "")
         own = {"UV_CACHE_DIR": "downloads", "UV_PYTHON_INSTALL_DIR": "python"}
         environment = {name: str(self._state / folder) for name, folder in own.items()}
-        environment |= {"UV_SYSTEM_CERTS": "1", "NO_COLOR": "1", **pips_sources(), **os.environ}
+        environment |= {
+            "UV_SYSTEM_CERTS": "1",
+            "NO_COLOR": "1",
+            **uv_index_variables(),
+            **os.environ,
+        }
         lines = [""]
         with subprocess.Popen(
             [_find_uv(), *arguments],
@@ -161,7 +168,7 @@ class LocalEngine:
             stderr=subprocess.STDOUT,
             cwd=self._state,
             env=environment,
-            **detached(),
+            **detached_options(),
         ) as process:
             assert process.stdout
             try:
@@ -187,7 +194,7 @@ def _find_uv() -> str:
     return find_uv_bin()
 
 
-def pips_sources() -> dict[str, str]:
+def uv_index_variables() -> dict[str, str]:
     """Translate pip's index variables, which a remote set-up obeys, into uv's."""
     names = {"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_FIND_LINKS": "UV_FIND_LINKS"}
     return {

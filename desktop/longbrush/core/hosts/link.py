@@ -33,7 +33,7 @@ class ByteStream(Protocol):
 
     def write(self, data: bytes) -> None: ...
 
-    def last_words(self) -> tuple[int | None, str]:
+    def exit_info(self) -> tuple[int | None, str]:
         """Return the ended command's exit status, if it gave one, and its standard error."""
 
 
@@ -136,7 +136,7 @@ class Link:
                     raise framing.protocol_error("far more than it was asked for")
                 self._inbox.put((_decoder.decode(frame), size))
         except (EOFError, OSError):
-            status, said = (None, "") if attached else self._stream.last_words()
+            status, said = (None, "") if attached else self._stream.exit_info()
             lost = self._lost("was cut")
             self._fail(lost if status is None else AttachError(self._host, status, said))
         except LongbrushError as error:

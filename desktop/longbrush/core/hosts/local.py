@@ -5,7 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from longbrush_agent.contract.build import detached
+from longbrush_agent.contract.build import detached_options
 
 
 class LocalStream:
@@ -13,7 +13,7 @@ class LocalStream:
         command = [*command, "--state", str(folder), "--work", str(folder)]
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=pipe, **detached()
+            command, stdin=pipe, stdout=pipe, stderr=pipe, **detached_options()
         )
 
     def read(self, size: int) -> bytes:
@@ -29,7 +29,7 @@ class LocalStream:
         self._process.kill()
         self._process.wait()
 
-    def last_words(self) -> tuple[int | None, str]:
+    def exit_info(self) -> tuple[int | None, str]:
         assert self._process.stderr
         with contextlib.suppress(subprocess.TimeoutExpired):
             code = self._process.wait(2)

@@ -18,7 +18,7 @@ DEFAULT_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
 _UNREADABLE = (ValueError, UnsupportedAlgorithm, UnknownKeyType, paramiko.SSHException)
 
 
-class Login:
+class SshLogin:
     """Authenticates to one hop. `connect` returns a new transport with a checked host key."""
 
     def __init__(

@@ -12,7 +12,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from longbrush_agent.contract.build import detached
+from longbrush_agent.contract.build import detached_options
 
 INDEX = "https://download.pytorch.org/whl"
 OLDEST_DRIVERS = {12: 525, 13: 580}  # for each major version of CUDA
@@ -22,7 +22,7 @@ LINUX_DEFAULT = "cu130"
 
 
 @dataclass(frozen=True)
-class Card:
+class NvidiaGpu:
     name: str
     driver: int
     capability: float | None  # drivers before 510 do not report it
@@ -55,20 +55,20 @@ class Card:
 
 
 @dataclass(frozen=True)
-class Torch:
+class TorchInstall:
     version: str
     build: str  # cpu, cu130, rocm and so on
 
-    def uses(self, card: Card) -> bool:
+    def uses(self, card: NvidiaGpu) -> bool:
         return self.build.startswith("cu") and card.can_use(self.build)
 
-    def better_build(self, card: Card) -> str | None:
+    def better_build(self, card: NvidiaGpu) -> str | None:
         """Return the build to switch to, if any. One for another maker's GPU is left alone."""
         is_ours = self.build.startswith(("cpu", "cu"))
         return card.best_build() if is_ours and not self.uses(card) else None
 
 
-def find_card() -> Card | None:
+def find_card() -> NvidiaGpu | None:
     """Return the newest NVIDIA GPU; None if there is none, or the user has chosen the CPU."""
     if os.environ.get("LONGBRUSH_DEVICES", "").startswith("cpu"):
         return None
@@ -76,27 +76,27 @@ def find_card() -> Card | None:
         "name,driver_version"
     )
     rows = re.findall(r"^(.+?), *(\d+)\.[\d.]+(?:, *(\d+\.\d+)?.*)?$", output, re.M)
-    cards = [Card(name, int(driver), float(it) if it else None) for name, driver, it in rows]
+    cards = [NvidiaGpu(name, int(driver), float(it) if it else None) for name, driver, it in rows]
     return max(cards, key=lambda card: card.capability or 0, default=None)
 
 
-def find_torch(environment: Path) -> Torch | None:
+def find_torch(environment: Path) -> TorchInstall | None:
     """Return the PyTorch that a virtual environment has installed."""
     places = ("Lib/site-packages/torch", "lib/python*/site-packages/torch")
     return next((read_torch(it) for place in places for it in environment.glob(place)), None)
 
 
-def read_torch(package: Path) -> Torch | None:
+def read_torch(package: Path) -> TorchInstall | None:
     """Parse PyTorch's version.py. An import would take seconds, and lock its files on Windows."""
     try:
         text = (package / "version.py").read_text("utf-8")
     except OSError:
         return None
     found = re.search(r"""^__version__ = ['"]([^+'"]+)\+?(\w*)""", text, re.M)
-    return Torch(found[1], found[2] or "cpu") if found else None
+    return TorchInstall(found[1], found[2] or "cpu") if found else None
 
 
-def build_to_fetch(card: Card, environment: Path, version: str) -> str | None:
+def build_to_fetch(card: NvidiaGpu, environment: Path, version: str) -> str | None:
     """Return the build to install before an environment's other packages, if it needs one."""
     if (torch := find_torch(environment)) and torch.version == version:
         return torch.better_build(card)
@@ -123,7 +123,7 @@ def _query_nvidia_smi(fields: str) -> str:
     command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
     try:
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, **detached()
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=30, **detached_options()
         )
     except (OSError, subprocess.SubprocessError):
         return ""

@@ -57,7 +57,7 @@ def run_quietly(connection: SshConnection, script: str) -> list[str]:
     return connection.run(script, lambda line: None)[1]
 
 
-def proven_keys(host: Host, secrets: Secrets, variable: str, proof: str) -> dict[str, str]:
+def verified_host_keys(host: Host, secrets: Secrets, variable: str, proof: str) -> dict[str, str]:
     """Return the host keys to pin, verifying a first one without asking the user.
 
     A first key is accepted if the machine knows the secret that its provider was given, whose hash
@@ -80,7 +80,7 @@ def proven_keys(host: Host, secrets: Secrets, variable: str, proof: str) -> dict
     return keys
 
 
-def try_gpu(connection: SshConnection, name: str) -> str:
+def check_gpu(connection: SshConnection, name: str) -> str:
     """Run a kernel with the image's own PyTorch, before any download. Return the device."""
     status, last = _run_python(connection, "kernel.py", 300)
     if status or not last.startswith("device="):
@@ -89,7 +89,7 @@ def try_gpu(connection: SshConnection, name: str) -> str:
     return last.removeprefix("device=")
 
 
-def try_site(connection: SshConnection, address: str) -> str:
+def check_site(connection: SshConnection, address: str) -> str:
     """Return why the machine cannot reach this web site, or "" if it can."""
     for _ in range(SITE_TRIES):
         status, last = _run_python(connection, "reach.py", 15, address)

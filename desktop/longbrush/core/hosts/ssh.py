@@ -11,7 +11,7 @@ from pathlib import Path
 
 import paramiko
 
-from longbrush.core.hosts.login import Login
+from longbrush.core.hosts.login import SshLogin
 from longbrush.core.hosts.route import Hop, resolve_route
 from longbrush.core.hosts.secrets import Secrets
 from longbrush.core.hosts.store import Host
@@ -22,7 +22,7 @@ TIMEOUT_S = 15
 WINDOW_BYTES = 16 << 20  # the default of 2 MiB caps a 100 ms link at 16 MB/s
 PIECE_BYTES = 256 << 10  # sendall recopies what is left for every packet
 MAX_OUTPUT_LINES = 500
-FAULTS = (OSError, EOFError, paramiko.SSHException)
+SSH_ERRORS = (OSError, EOFError, paramiko.SSHException)
 _SCRIPT_MARK = "longbrush-script-begins"
 
 # paramiko logs a traceback for each dropped connection; we report them ourselves.
@@ -38,7 +38,9 @@ class SshConnection:
             self._hop = hop
             try:
                 with self._translating_errors():
-                    through = Login(hop, secrets, functools.partial(self._dial, hop, through)).run()
+                    through = SshLogin(
+                        hop, secrets, functools.partial(self._dial, hop, through)
+                    ).run()
             except BaseException:
                 self.close()
                 raise
@@ -47,7 +49,7 @@ class SshConnection:
 
     def close(self) -> None:
         for transport in self._opened:  # the outermost first: a goodbye sent inside it could block
-            with contextlib.suppress(*FAULTS):
+            with contextlib.suppress(*SSH_ERRORS):
                 transport.close()
 
     def stream(self, command: list[str]) -> "SshStream":
@@ -134,7 +136,7 @@ class SshConnection:
     def _translating_errors(self) -> Iterator[None]:
         try:
             yield
-        except FAULTS as error:
+        except SSH_ERRORS as error:
             raise _translate_error(error, self._hop) from error
 
 
@@ -169,10 +171,10 @@ class SshStream:
         try:
             for at in range(0, len(data), PIECE_BYTES):
                 self._channel.sendall(data[at : at + PIECE_BYTES])
-        except FAULTS as error:
+        except SSH_ERRORS as error:
             raise ConnectionError(str(error)) from error
 
-    def last_words(self) -> tuple[int | None, str]:
+    def exit_info(self) -> tuple[int | None, str]:
         channel = self._channel
         code = channel.recv_exit_status() if channel.status_event.wait(2) else -1
         text = channel.recv_stderr(1 << 16) if channel.recv_stderr_ready() else b""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import StrEnum
 
 
-class Stage(StrEnum):
+class SetupStage(StrEnum):
     CREATE = "Ask for the machine"
     BOOT = "Wait for it to start"
     CONNECT = "Connect"
@@ -19,8 +19,16 @@ class Stage(StrEnum):
     MODEL = "Fetch the model"  # only if there is one, and alongside the stages from PACKAGES on
 
 
-_RENTED_ONLY = (Stage.CREATE, Stage.BOOT, Stage.GUARD, Stage.KERNEL, Stage.HUB)
-SETUP_STAGES = tuple(stage for stage in Stage if stage not in (*_RENTED_ONLY, Stage.MODEL))
+_RENTED_ONLY = (
+    SetupStage.CREATE,
+    SetupStage.BOOT,
+    SetupStage.GUARD,
+    SetupStage.KERNEL,
+    SetupStage.HUB,
+)
+SETUP_STAGES = tuple(
+    stage for stage in SetupStage if stage not in (*_RENTED_ONLY, SetupStage.MODEL)
+)
 
 # How the last detail of Stage.MODEL begins, once the fetch has ended.
 FETCHED, NOT_FETCHED = "The host has", "Could not fetch"
@@ -28,8 +36,8 @@ FETCHED, NOT_FETCHED = "The host has", "Could not fetch"
 STOP_UNCONFIRMED, STOP_FAILING = "Auto-stop unconfirmed", "Auto-stop is not working"
 
 # Called as a stage begins, and again with each line of detail. The last line sums the stage up.
-Report = Callable[[Stage, str], None]
+SetupReporter = Callable[[SetupStage, str], None]
 
 
-def report_nothing(stage: Stage, detail: str) -> None:
+def report_nothing(stage: SetupStage, detail: str) -> None:
     pass

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from longbrush.core.stored import StoredFile
+from longbrush.core.json_file import VersionedJsonFile
 from longbrush_agent.contract.errors import LongbrushError, Problem
 
 HOSTS_FORMAT = 1
@@ -65,7 +65,7 @@ class _Hosts(msgspec.Struct):
 
 class HostStore:
     def __init__(self, path: Path) -> None:
-        self._file = StoredFile(
+        self._file = VersionedJsonFile(
             path, lambda: _Hosts(HOSTS_FORMAT, []), "hosts", "The list of hosts"
         )
 

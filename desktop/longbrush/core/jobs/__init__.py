@@ -1,1 +1,1 @@
-"""The job queue: storing, retrying and pausing jobs, and describing their progress and cost."""
+"""Queueing and cancelling jobs, and describing their state and cost."""

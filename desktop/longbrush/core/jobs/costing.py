@@ -8,7 +8,7 @@ from longbrush.core.studio import Studio
 
 
 @dataclass(frozen=True)
-class Option:
+class CostEstimate:
     """The time and cost of doing work in one place. Either is None if it is not known."""
 
     title: str
@@ -28,13 +28,13 @@ def host_rate(studio: Studio, name: str) -> float | None:
     if host is None:
         return None
     if host.rental:
-        return studio.clouds.book.get(host.rental).rates.running
+        return studio.clouds.rental_store.get(host.rental).rates.running
     return 0 if host.is_local and host.dollars_per_hour is None else host.dollars_per_hour
 
 
-def host_option(studio: Studio, name: str, seconds: float | None, basis: str) -> Option:
+def host_estimate(studio: Studio, name: str, seconds: float | None, basis: str) -> CostEstimate:
     host, rate = studio.hosts.get(name), host_rate(studio, name)
     if rate is None:
         basis += " Its price is not known."
     cost = None if rate is None or (rate and not seconds) else rate * (seconds or 0) / 3600
-    return Option("This computer" if host.is_local else host.name, seconds, cost, basis)
+    return CostEstimate("This computer" if host.is_local else host.name, seconds, cost, basis)

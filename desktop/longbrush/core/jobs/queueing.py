@@ -1,23 +1,21 @@
-"""Stores, retries and pauses jobs, for both the window and the command line."""
+"""Stores and pauses jobs, for both the window and the command line."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import msgspec
-
-from longbrush.core.hosts.connector import greeting
+from longbrush.core.hosts.connector import make_hello
 from longbrush.core.hosts.store import LOCAL
-from longbrush.core.jobs.draft import Draft
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
-from longbrush.core.library.prompts import PromptHistory
+from longbrush.core.library.prompts.history import PromptHistory
+from longbrush.core.recipes.draft import JobDraft
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.protocol import JobStatus
 from longbrush_agent.contract.training import STATE_PATH
 
 
-def store_job(library: Library, draft: Draft, host: str) -> StoredJob:
+def store_job(library: Library, draft: JobDraft, host: str) -> StoredJob:
     request = draft.request
     if draft.job.plan.count and not draft.job.plan.recipe.parent:
         library.models.remember_use(draft.model)
@@ -27,22 +25,6 @@ def store_job(library: Library, draft: Draft, host: str) -> StoredJob:
     if draft.job.is_long:
         library.database.backups.renew()
     return job
-
-
-def retry_job(studio: Studio, job: StoredJob, cap: float | None = None) -> None:
-    """Restart a failed or cancelled job. Lanes run under the rest of their cap, or of `cap`."""
-    if cap is not None and not job.is_fleet:
-        raise LongbrushError("bad_value", "Only a bulk render on lanes has a cap.", "Leave it out.")
-    if job.has_diverged and job.problem:
-        raise LongbrushError.of(job.problem)
-    if job.state in (JobState.FAILED, JobState.CANCELLED):
-        studio.hosts.get(job.host)
-        changed = None
-        if job.is_fleet:
-            from longbrush.core.jobs.bulk.launch import next_round
-
-            changed = msgspec.structs.replace(job.job, fleet=next_round(studio, job, cap))
-        studio.library.jobs.start_again(job, changed)
 
 
 def pause_job(studio: Studio, job: StoredJob, paused: bool) -> None:
@@ -74,7 +56,7 @@ def ask_hosts(studio: Studio) -> tuple[dict[str, JobStatus], list[str]]:
 
     def ask(name: str) -> str | None:
         try:
-            link = studio.connector.attach_if_running(name, greeting(studio.library.id))
+            link = studio.connector.attach_if_running(name, make_hello(studio.library.id))
         except LongbrushError as error:
             return f"{name} could not be asked. {error}"
         if link is None:

@@ -71,7 +71,7 @@ def job_stage(
     return f"Drawing: step {progress.step} of {progress.steps}"
 
 
-def job_share(job: StoredJob, status: JobStatus | None, progress: Progress | None) -> float:
+def job_fraction(job: StoredJob, status: JobStatus | None, progress: Progress | None) -> float:
     """Return how much of the current stage is done, from 0 to 1."""
     if job.state == JobState.DONE:
         return 1

@@ -10,12 +10,12 @@ from typing import Any
 
 import msgspec
 
-from longbrush.core.library.database import Database
+from longbrush.core.library.db.database import Database
 from longbrush_agent.contract.errors import LongbrushError, Problem
-from longbrush_agent.contract.fleet import Report
-from longbrush_agent.contract.picture import Record
+from longbrush_agent.contract.fleet import BulkReport
+from longbrush_agent.contract.picture import PictureRecord
 from longbrush_agent.contract.plan import Job, Plan, decode_job
-from longbrush_agent.contract.training import Course, Saved
+from longbrush_agent.contract.training import SavedState, TrainingProgress
 
 
 class JobState(StrEnum):
@@ -49,9 +49,9 @@ class StoredJob:
     warnings: tuple[str, ...]
     is_fleet: bool = False
     paused: bool = False
-    report: Report | None = None  # of a bulk render's present round
+    report: BulkReport | None = None  # of a bulk render's present round
     holdup: Problem | None = None  # why its bucket cannot be collected from for now
-    course: Course | None = None  # of a training run
+    course: TrainingProgress | None = None  # of a training run
     doubted: bool = False  # open in a restored backup, and not yet confirmed by its host
 
     @cached_property
@@ -86,9 +86,9 @@ def _from_row(row: Any) -> StoredJob:
         msgspec.json.decode(row["warnings"], type=tuple[str, ...]),
         bool(row["is_fleet"]),
         bool(row["paused"]),
-        msgspec.json.decode(row["report"], type=Report) if row["report"] else None,
+        msgspec.json.decode(row["report"], type=BulkReport) if row["report"] else None,
         msgspec.json.decode(row["holdup"], type=Problem) if row["holdup"] else None,
-        msgspec.json.decode(row["course"], type=Course) if row["course"] else None,
+        msgspec.json.decode(row["course"], type=TrainingProgress) if row["course"] else None,
         bool(row["doubted"]),
     )
 
@@ -110,7 +110,7 @@ class Jobs:
         )
         return self.find(job.id)
 
-    def recall(self, record: Record, made_s: float) -> StoredJob:
+    def add_placeholder(self, record: PictureRecord, made_s: float) -> StoredJob:
         """Insert a finished job with no host, for a picture whose own job is lost."""
         when = datetime.fromtimestamp(made_s).astimezone().isoformat(timespec="seconds")
         body = _json(Job(record.job, record.library, Plan(record.recipe, 1), ()))
@@ -138,7 +138,7 @@ class Jobs:
         sql = "SELECT 1 FROM jobs WHERE id = ? AND json_extract(body, '$.plan.kind') = 'grid'"
         return bool(self._db.query(sql, [job_id]))
 
-    def needs(self, folio: str) -> bool:
+    def needs_plan_archive(self, folio: str) -> bool:
         """Tell whether an unfinished job uses the plan archive with this hash."""
         sql = "SELECT 1 FROM jobs WHERE state != 'done' AND json_extract(body, '$.plan.folio') = ?"
         return bool(self._db.query(sql, [folio]))
@@ -189,10 +189,10 @@ class Jobs:
         sql = "UPDATE jobs SET sent = 1 WHERE id = ? AND state = 'active' RETURNING id"
         return bool(self._db.query(sql, [job_id]))
 
-    def doubt_open_ones(self) -> None:
+    def mark_open_unconfirmed(self) -> None:
         self._db.query(f"UPDATE jobs SET doubted = 1, sent = 1 WHERE {_OPEN}")
 
-    def catch_up(self, job: StoredJob, host_round: int) -> None:
+    def confirm_round(self, job: StoredJob, host_round: int) -> None:
         """Adopt the host's round after a rebuild, since hosts ignore messages of earlier rounds."""
         self._db.query(
             "UPDATE jobs SET doubted = 0, round = max(round, ?),"
@@ -210,7 +210,7 @@ class Jobs:
     def set_paused(self, job_id: str, paused: bool) -> None:
         self._db.query(f"UPDATE jobs SET paused = ? WHERE id = ? AND {_OPEN}", [paused, job_id])
 
-    def take_report(self, job: StoredJob, report: Report) -> None:
+    def store_report(self, job: StoredJob, report: BulkReport) -> None:
         """Store a report from the host or the bucket. The later wins, and an outcome is final."""
         if report != job.report:
             self._db.query(
@@ -220,15 +220,17 @@ class Jobs:
                 [_json(report), job.id, job.round, bool(report.outcome), report.at],
             )
 
-    def take_course(self, job: StoredJob, course: Course) -> None:
+    def store_progress(self, job: StoredJob, course: TrainingProgress) -> None:
         if course != job.course:
             self._db.query("UPDATE jobs SET course = ? WHERE id = ?", [_json(course), job.id])
 
-    def resume_from(self, job: StoredJob, saved: Saved, local: str) -> bool:
+    def resume_from(self, job: StoredJob, saved: SavedState, local: str) -> bool:
         """Store the training state that the run's next host resumes from. Return False if the
         run has meanwhile been sent to a host, which expects the previous state."""
         sql = "UPDATE jobs SET body = ? WHERE id = ? AND round = ? RETURNING id"
-        return bool(self._db.query(sql, [_json(job.job.resuming(saved, local)), job.id, job.round]))
+        return bool(
+            self._db.query(sql, [_json(job.job.with_resume_state(saved, local)), job.id, job.round])
+        )
 
     def move(self, job: StoredJob, host: str) -> None:
         self._db.query(
@@ -237,7 +239,7 @@ class Jobs:
             [host, job.id],
         )
 
-    def hold(self, job: StoredJob, problem: Problem | None) -> None:
+    def set_holdup(self, job: StoredJob, problem: Problem | None) -> None:
         """Record why the job's bucket cannot be collected from, or clear that with None."""
         if problem != job.holdup:
             sql = "UPDATE jobs SET holdup = ? WHERE id = ?"
@@ -256,7 +258,7 @@ class Jobs:
             f"UPDATE jobs SET state = 'done' WHERE host = ? AND {_OPEN} AND {whole}", [host]
         )
 
-    def start_again(self, job: StoredJob, changed: Job | None = None) -> None:
+    def start_new_round(self, job: StoredJob, changed: Job | None = None) -> None:
         """Have the host draw whatever the library lacks."""
         self._db.query(
             "UPDATE jobs SET state = 'active', problem = NULL, round = round + 1, report = NULL,"

@@ -3,16 +3,16 @@
 import contextlib
 
 from longbrush.core.home import Home
-from longbrush.core.library.datasets import Datasets
-from longbrush.core.library.folders import Watch
-from longbrush.core.library.images import Images
-from longbrush.core.library.inputs import Inputs
+from longbrush.core.library.db.opening import DatabaseOpener
 from longbrush.core.library.jobs import Jobs
-from longbrush.core.library.models import Models
-from longbrush.core.library.opening import Opening
-from longbrush.core.library.rebuild import Aftermath, begin_rebuild, read_again
+from longbrush.core.library.models.folders import ScanMonitor
+from longbrush.core.library.models.models import Models
+from longbrush.core.library.pictures.images import Images
+from longbrush.core.library.pictures.inputs import Inputs
+from longbrush.core.library.rebuild import RecoveryState, begin_rebuild, reindex_pictures
 from longbrush.core.library.relocation import follow_move
-from longbrush.core.library.trained import Trained
+from longbrush.core.library.training.checkpoints import TrainedCheckpoints
+from longbrush.core.library.training.datasets import Datasets
 from longbrush_agent.contract.errors import LongbrushError
 
 
@@ -21,25 +21,25 @@ class Library:
     library share its `id`, and each has its own `copy_id`."""
 
     def __init__(self, home: Home) -> None:
-        self._opening = opening = Opening(home)
+        self._opening = opening = DatabaseOpener(home)
         self.notices: list[str] = []
-        with opening.turn:
+        with opening.open_lock:
             self.database = opening.open()
             self.has_moved = follow_move(self.database, home)
             self.jobs = Jobs(self.database)
-            if (backed_up := opening.take_rebuild()) is not None:
+            if (backed_up := opening.claim_rebuild()) is not None:
                 begin_rebuild(self.database, self.jobs, home.pictures, bool(backed_up))
         self.images = Images(self.database, home.pictures)
         self.models = Models(self.database, home.hub_cache)
-        self.aftermath = Aftermath(self.database)
+        self.recovery = RecoveryState(self.database)
         if backed_up is not None:  # it may take long, and other commands need not wait for it
-            self.notices.append(read_again(self.database, self.jobs, self.images, backed_up))
+            self.notices.append(reindex_pictures(self.database, self.jobs, self.images, backed_up))
             with contextlib.suppress(LongbrushError):  # downloaded and trained ones, if any
-                self.models.scan(str(self.models.own_folder), Watch(), quick=True)
+                self.models.scan(str(self.models.download_folder), ScanMonitor(), quick=True)
             opening.end_rebuild()
         self.id = str(self.database.setting("library_id"))
         self.copy_id = home.copy_id()
         self.inputs = Inputs(home.inputs, self.images.note_hash)
         self.datasets = Datasets(self.database)
-        self.trained = Trained(self.database, self.models, self.images, home.training)
-        self.hub_cache, self.folios = home.hub_cache, home.folios
+        self.trained = TrainedCheckpoints(self.database, self.models, self.images, home.training)
+        self.hub_cache, self.folios = home.hub_cache, home.plan_archives

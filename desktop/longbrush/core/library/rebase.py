@@ -25,7 +25,7 @@ def _inside(path: str, folder: str) -> str | None:
     return path[len(start) :].rstrip("/") if is_inside else None
 
 
-class Rebase:
+class PathRebaser:
     """Rewrites paths after `moves`, which pair old folders with their new places. If the moves
     are only `guessed`, a path changes only if its file is at the new place."""
 

@@ -5,15 +5,20 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
-from longbrush.core.library.database import Database
-from longbrush.core.library.gallery.places import DAY_FOLDERS, INSIDE, Places, State
-from longbrush.core.library.images import Images, record_in
+from longbrush.core.home import DAY_FOLDERS
+from longbrush.core.library.db.database import Database
 from longbrush.core.library.jobs import Jobs
+from longbrush.core.library.pictures.images import Images, record_in
+from longbrush.core.library.pictures.paths import (
+    RELATIVE_PREFIX,
+    PicturePaths,
+    PictureState,
+)
 
 _REBUILT, _VISITED = "rebuilt", "visited "  # settings, the second with a host's name
 
 
-class Aftermath:
+class RecoveryState:
     """Tracks which hosts may still hold pictures of jobs that a rebuilt library has forgotten."""
 
     def __init__(self, database: Database) -> None:
@@ -23,12 +28,12 @@ class Aftermath:
     def is_rebuilt(self) -> bool:
         return bool(self._db.setting(_REBUILT))
 
-    def awaits_visit(self, host: str) -> bool:
+    def needs_collection(self, host: str) -> bool:
         return self._db.setting(_REBUILT) != self._db.setting(_VISITED + host)
 
-    def note_visit(self, host: str) -> None:
+    def mark_collected(self, host: str) -> None:
         """Record that this host has no uncollected results."""
-        if self.awaits_visit(host):
+        if self.needs_collection(host):
             self._db.set_setting(_VISITED + host, self._db.setting(_REBUILT) or "")
 
 
@@ -40,17 +45,17 @@ def begin_rebuild(database: Database, jobs: Jobs, pictures: Path, has_backup: bo
                 if record := record_in(path.read_bytes()):
                     database.set_setting("library_id", record.library)
                     break
-    jobs.doubt_open_ones()
+    jobs.mark_open_unconfirmed()
     database.set_setting(_REBUILT, secrets.token_hex(4))
 
 
-def read_again(database: Database, jobs: Jobs, images: Images, backed_up: str) -> str:
+def reindex_pictures(database: Database, jobs: Jobs, images: Images, backed_up: str) -> str:
     """Index the pictures that the database lacks, and return a notice. It is safe to repeat."""
     found = 0
-    for path in _unlisted(database, Places(images.folder)):
+    for path in _unlisted(database, PicturePaths(images.folder)):
         with contextlib.suppress(OSError):
             if record := record_in(data := path.read_bytes()):
-                job = jobs.get(record.job) or jobs.recall(record, path.stat().st_mtime)
+                job = jobs.get(record.job) or jobs.add_placeholder(record, path.stat().st_mtime)
                 found += images.adopt(job, record, _out_of_trash(path, images.folder), data)
     source = f"its backup of {backed_up}" if backed_up else "nothing but its pictures"
     lost = "since then" if backed_up else "and your list of models"
@@ -60,11 +65,13 @@ def read_again(database: Database, jobs: Jobs, images: Images, backed_up: str) -
     )
 
 
-def _unlisted(database: Database, places: Places) -> Iterator[Path]:
+def _unlisted(database: Database, places: PicturePaths) -> Iterator[Path]:
     """Yield the PNGs that have no row: originals first, then copies in the user's subfolders."""
-    rows = database.query("SELECT id, path, state FROM images WHERE path LIKE ?", [f"{INSIDE}%"])
+    rows = database.query(
+        "SELECT id, path, state FROM images WHERE path LIKE ?", [f"{RELATIVE_PREFIX}%"]
+    )
     listed = {
-        places.in_trash(number, key) if state == State.TRASHED else places.path(key)
+        places.in_trash(number, key) if state == PictureState.TRASHED else places.path(key)
         for number, key, state in rows
     }
     patterns = f"{DAY_FOLDERS}/**/*.png", f"{places.trash.name}/**/*.png", "**/*.png"
@@ -74,7 +81,7 @@ def _unlisted(database: Database, places: Places) -> Iterator[Path]:
 
 def _out_of_trash(path: Path, pictures: Path) -> Path:
     """Move a trashed file to `recovered/`: its deletion is forgotten, so the user decides again."""
-    if not path.is_relative_to(Places(pictures).trash):
+    if not path.is_relative_to(PicturePaths(pictures).trash):
         return path
     (folder := pictures / "recovered").mkdir(exist_ok=True)
     return path.replace(folder / path.name)

@@ -15,9 +15,9 @@ import filelock
 import msgspec
 
 from longbrush.core.home import PRACTICE_FOLDER, Home
-from longbrush.core.library.database import Database
-from longbrush.core.library.gallery.places import INSIDE, Places
-from longbrush.core.library.rebase import Rebase, with_slashes
+from longbrush.core.library.db.database import Database
+from longbrush.core.library.pictures.paths import RELATIVE_PREFIX, PicturePaths
+from longbrush.core.library.rebase import PathRebaser, with_slashes
 from longbrush_agent.contract.errors import LongbrushError, disk_problem
 from longbrush_agent.contract.files import write_durably
 
@@ -58,7 +58,9 @@ def follow_move(database: Database, home: Home) -> bool:
     if before and is_in_place and os.path.isdir(before.practice):  # noqa: PTH112 - never raises
         return False
     rebase = (
-        Rebase(_moves(before, home)) if before else Rebase(_guessed_moves(database, home), True)
+        PathRebaser(_moves(before, home))
+        if before
+        else PathRebaser(_guessed_moves(database, home), True)
     )
     try:
         _drop_foreign_endpoint(home)
@@ -112,12 +114,13 @@ def _stored_files(database: Database) -> set[str]:
         "SELECT atom FROM datasets, json_tree(record) WHERE json_tree.key = 'path'",
         "SELECT atom FROM (SELECT body FROM jobs WHERE state != 'done'), json_tree(body)"
         " WHERE key = 'local'",
-        f"SELECT * FROM (SELECT path FROM images WHERE path NOT LIKE '{INSIDE}%' LIMIT 1000)",
+        f"SELECT * FROM (SELECT path FROM images WHERE path NOT LIKE '{RELATIVE_PREFIX}%'"
+        " LIMIT 1000)",
     )
     return {row[0] for row in database.query(" UNION ".join(selects)) if row[0]}
 
 
-def _change_tables(database: Database, home: Home, rebase: Rebase) -> None:
+def _change_tables(database: Database, home: Home, rebase: PathRebaser) -> None:
     def change(table: str, column: str, new: Callable[[str], str], where: str = "1") -> None:
         select = f"SELECT rowid, {column} FROM {table} WHERE rowid > ? AND {where}"
         update = f"UPDATE OR IGNORE {table} SET {column} = ? WHERE rowid = ?"
@@ -133,17 +136,17 @@ def _change_tables(database: Database, home: Home, rebase: Rebase) -> None:
     def picture_key(old: str) -> str:
         return old if (new := real(old)) == old else places.key(Path(new).as_posix())
 
-    places = Places(home.pictures)
+    places = PicturePaths(home.pictures)
     for table, column in _PATH_COLUMNS:
         change(table, column, rebase)
     for table, column, keys in _JSON_COLUMNS:
         change(table, column, functools.partial(_changed_json, rebase, keys))
     change("settings", "value", rebase, "key = 'last_model'")
     change("imported_folders", "path", real)
-    change("images", "path", picture_key, f"path NOT LIKE '{INSIDE}%'")
+    change("images", "path", picture_key, f"path NOT LIKE '{RELATIVE_PREFIX}%'")
 
 
-def _changed_json(rebase: Rebase, keys: tuple[str, ...], text: str) -> str:
+def _changed_json(rebase: PathRebaser, keys: tuple[str, ...], text: str) -> str:
     """Rebase paths in JSON text. Damaged text is left for its reader to report."""
     with contextlib.suppress(msgspec.DecodeError):
         old = msgspec.json.decode(text)
@@ -152,7 +155,7 @@ def _changed_json(rebase: Rebase, keys: tuple[str, ...], text: str) -> str:
     return text
 
 
-def _change_files(home: Home, rebase: Rebase) -> None:
+def _change_files(home: Home, rebase: PathRebaser) -> None:
     def change(path: Path, new: Callable[[str], str]) -> None:
         with contextlib.suppress(FileNotFoundError, UnicodeError):
             if (text := new(old := path.read_text("utf-8-sig"))) != old:
@@ -170,7 +173,7 @@ def _change_files(home: Home, rebase: Rebase) -> None:
                 path.unlink()
 
 
-def _changed_hosts(rebase: Rebase, text: str) -> str:
+def _changed_hosts(rebase: PathRebaser, text: str) -> str:
     """Rebase hosts' folders and SSH lines, which may name a key. Other paths are on the host."""
     with contextlib.suppress(msgspec.DecodeError, KeyError, TypeError, AttributeError):
         content = msgspec.json.decode(text)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from longbrush.core.library.gallery.catalogue import Entry, Found, Overview
+from longbrush.core.library.gallery.catalogue import GalleryEntry, GallerySearchResult, Overview
 from longbrush.core.library.gallery.gallery import Gallery
-from longbrush.core.library.gallery.index import Order
-from longbrush.state.background import Background, Lane
-from longbrush.state.gallery.decoded import Decoded, as_image, read_image
-from longbrush.state.gallery.entries import Entries
+from longbrush.core.library.pictures.index import PictureSortOrder
+from longbrush.state.background import Background, TaskQueue
+from longbrush.state.gallery.entry_cache import EntryCache
+from longbrush.state.gallery.image_cache import ImageCache, as_image, read_image
 
 POLL_MS = 1000  # to notice changes by jobs, imports and other processes
 SETTLE_MS = 200  # debounce between a change and the search
@@ -18,25 +18,25 @@ TILE_CACHE_BYTES, LARGE_CACHE_BYTES = 64 << 20, 64 << 20
 FIRST_SCREEN = 60
 
 
-class Search(NamedTuple):
+class GallerySearch(NamedTuple):
     """A search: `shelf` is the sidebar's query, and `filters` is the drop-downs' query."""
 
     shelf: str = ""
     filters: str = ""
     text: str = ""
-    order: Order = Order.NEWEST
+    order: PictureSortOrder = PictureSortOrder.NEWEST
 
 
 class Relatives(NamedTuple):
-    parent: Entry | None
-    children: list[Entry]
+    parent: GalleryEntry | None
+    children: list[GalleryEntry]
 
 
-class Browser(QObject):
+class GalleryBrowser(QObject):
     """The search results and selection. `cursor` indexes the current picture in `ids`, or is -1."""
 
     replaced = Signal()  # by another search
-    shifted = Signal(object)  # the same search has new results; carries the old ids
+    results_updated = Signal(object)  # the same search has new results; carries the old ids
     selection_changed = Signal()
     cursor_moved = Signal()  # by the user, so that views should follow
     overview_changed = Signal()
@@ -44,21 +44,21 @@ class Browser(QObject):
     def __init__(self, background: Background, gallery: Gallery) -> None:
         super().__init__()
         self._background, self.gallery = background, gallery
-        self.entries = Entries(background, gallery.catalogue)
-        self.tiles = Decoded(
+        self.entries = EntryCache(background, gallery.catalogue)
+        self.tiles = ImageCache(
             background,
-            Lane.TILES,
+            TaskQueue.TILES,
             lambda key: as_image(gallery.thumbnails.tile(*key)),
             TILE_CACHE_BYTES,
         )
-        self.large = Decoded(
+        self.large_images = ImageCache(
             background,
-            Lane.PICTURES,
+            TaskQueue.PICTURES,
             lambda key: read_image(key.path, key.side_px),
             LARGE_CACHE_BYTES,
         )
-        self.search = Search()
-        self.shown: Search | None = None  # the search that produced `ids`
+        self.search = GallerySearch()
+        self.shown_search: GallerySearch | None = None  # the search that produced `ids`
         self.ids: list[int] = []
         self.warnings: list[str] = []
         self.is_narrowed = self.in_trash = False
@@ -85,21 +85,21 @@ class Browser(QObject):
             return [*self.selection]
         return [each for each in self.ids if each in self.selection]
 
-    def read_relatives(self, entry: Entry, on_done: Callable[[Relatives], object]) -> None:
+    def read_relatives(self, entry: GalleryEntry, on_done: Callable[[Relatives], object]) -> None:
         def work() -> Relatives:
             if self.current != entry.id:
                 return Relatives(None, [])
             catalogue = self.gallery.catalogue
-            parent, children = catalogue.family(entry)
+            parent, children = catalogue.lineage(entry)
             parents = catalogue.entries([parent] if parent else [])
             return Relatives(next(iter(parents), None), catalogue.entries(children))
 
         # Not in the library's queue, since it may hash the file.
         self._background.run(
-            Lane.PICTURES, work, lambda found: self.current == entry.id and on_done(found)
+            TaskQueue.PICTURES, work, lambda found: self.current == entry.id and on_done(found)
         )
 
-    def watch(self, watching: bool) -> None:
+    def set_polling(self, watching: bool) -> None:
         """Start or stop polling the library, which is needed only while the gallery is visible."""
         if not watching:
             self._poll.stop()
@@ -107,25 +107,25 @@ class Browser(QObject):
             self._poll.start()
             self._run_search()
 
-    def find(self, search: Search) -> None:
+    def set_search(self, search: GallerySearch) -> None:
         if search != self.search:
             self.search = search
             self._run_search()
 
     def reveal(self, picture_id: int) -> None:
         """Select a picture, clearing the search if its results lack the picture."""
-        if picture_id in self.ids and self.shown == self.search:
+        if picture_id in self.ids and self.shown_search == self.search:
             self.select(self.ids.index(picture_id))
         else:
-            self.search, self._to_select = Search(order=self.search.order), [picture_id]
+            self.search, self._to_select = GallerySearch(order=self.search.order), [picture_id]
             self._run_search()
 
-    def return_to(self, ids: list[int]) -> None:
+    def refresh_and_select(self, ids: list[int]) -> None:
         """Search again at once, and select those of `ids` that are found."""
         self._to_select = ids
         self._run_search()
 
-    def changing(self) -> None:
+    def refresh_soon(self) -> None:
         """Drop any search in flight and schedule another. Call it after queueing a write."""
         self._search_number += 1
         self._debounce.start()
@@ -174,7 +174,7 @@ class Browser(QObject):
         if not self._polling:
             self._polling = True
             self._background.run(
-                Lane.LIBRARY,
+                TaskQueue.LIBRARY,
                 lambda: self.gallery.index.revisions().gallery,
                 seen,
                 lambda error: seen(self._revision),  # the workspace's own poll reports it
@@ -185,30 +185,34 @@ class Browser(QObject):
         self._search_number += 1
         number, search, catalogue = self._search_number, self.search, self.gallery.catalogue
 
-        def work() -> tuple[int, Found, list[Entry]] | None:
+        def work() -> tuple[int, GallerySearchResult, list[GalleryEntry]] | None:
             if number != self._search_number:
                 return None
             revision = self.gallery.index.revisions().gallery
             found = catalogue.search(search.shelf, search.filters, search.text, order=search.order)
             return revision, found, catalogue.entries(found.ids[:FIRST_SCREEN])
 
-        def done(result: tuple[int, Found, list[Entry]] | None) -> None:
+        def done(result: tuple[int, GallerySearchResult, list[GalleryEntry]] | None) -> None:
             if result and number == self._search_number:
                 self._apply_results(search, *result)
 
-        self._background.run(Lane.LIBRARY, work, done)
+        self._background.run(TaskQueue.LIBRARY, work, done)
 
     def _apply_results(
-        self, search: Search, revision: int, found: Found, first: list[Entry]
+        self,
+        search: GallerySearch,
+        revision: int,
+        found: GallerySearchResult,
+        first: list[GalleryEntry],
     ) -> None:
-        same, self.shown, self.warnings = search == self.shown, search, found.warnings
+        same, self.shown_search, self.warnings = search == self.shown_search, search, found.warnings
         self.is_narrowed, self.in_trash = found.narrowed, found.in_trash
         if revision != self._revision:
             self._revision = revision
             self.tiles.retry_failures()
-            self.large.retry_failures()
-            self.entries.doubt()
-        self.entries.keep(first)
+            self.large_images.retry_failures()
+            self.entries.invalidate()
+        self.entries.put(first)
         if same:
             self._update_ids(found.ids)
         else:
@@ -221,7 +225,9 @@ class Browser(QObject):
             self.cursor_moved.emit()
         if revision != self._overview_revision:
             self._overview_revision = revision
-            self._background.run(Lane.LIBRARY, self.gallery.catalogue.overview, self._set_overview)
+            self._background.run(
+                TaskQueue.LIBRARY, self.gallery.catalogue.overview, self._set_overview
+            )
 
     def _set_overview(self, overview: Overview) -> None:
         self.overview = overview
@@ -232,17 +238,17 @@ class Browser(QObject):
         old, had_selection = self.ids, bool(self.selection)
         if ids != old:
             self.ids = ids
-            self.cursor = follow(old, self.cursor, ids) if self.cursor >= 0 else -1
+            self.cursor = position_after_update(old, self.cursor, ids) if self.cursor >= 0 else -1
             self.selection = self.selection.intersection(ids) if self.selection else set()
             if had_selection and not self.selection and self.current is not None:
                 self.selection, self._anchor = {self.current}, self.current
             elif self.selection and self.current not in self.selection:
                 self.cursor = ids.index(self.selected()[0])
-            self.shifted.emit(old)
+            self.results_updated.emit(old)
             self.selection_changed.emit()
 
 
-def follow(old: list[int], position: int, new: list[int]) -> int:
+def position_after_update(old: list[int], position: int, new: list[int]) -> int:
     """Return the index in `new` of `old[position]`, else of the next survivor, else the last."""
     try:
         return new.index(old[position])

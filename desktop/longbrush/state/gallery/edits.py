@@ -4,60 +4,60 @@ from collections.abc import Callable
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.library.gallery.change import Change, pictures
-from longbrush.core.library.gallery.index import Flag, Kind
-from longbrush.state.background import Lane
-from longbrush.state.gallery.browser import Browser
+from longbrush.core.library.gallery.change import UndoableChange, pictures
+from longbrush.core.library.pictures.index import Flag, LabelKind
+from longbrush.state.background import TaskQueue
+from longbrush.state.gallery.browser import GalleryBrowser
 from longbrush.state.workspace import Workspace
 
 MAX_UNDO, MAX_WARNINGS = 200, 3
 _Outcome = tuple[str, list[int]]  # the status message, and the pictures to select
 
 
-class Edits(QObject):
+class GalleryEdits(QObject):
     """Edits with undo. Only the library's queue touches the stacks, which keeps them in order."""
 
-    told = Signal(str)
+    status_message = Signal(str)
 
-    def __init__(self, workspace: Workspace, browser: Browser) -> None:
+    def __init__(self, workspace: Workspace, browser: GalleryBrowser) -> None:
         super().__init__()
         self._workspace, self._browser = workspace, browser
         self._marks, self._trash = browser.gallery.marks, browser.gallery.trash
-        self._undo_stack: list[Change] = []
-        self._redo_stack: list[Change] = []
+        self._undo_stack: list[UndoableChange] = []
+        self._redo_stack: list[UndoableChange] = []
         self.can_undo = False
         self.last_board: str | None = None
 
     def rate(self, stars: int) -> None:
         ids = self._browser.selected()
         self._edit(lambda: self._marks.rate(ids, stars))
-        self._browser.entries.foresee(self._browser.selection, rating=stars)
+        self._browser.entries.update_optimistically(self._browser.selection, rating=stars)
 
     def flag(self, flag: Flag) -> None:
         ids = self._browser.selected()
         self._edit(lambda: self._marks.flag(ids, flag))
-        self._browser.entries.foresee(self._browser.selection, flag=flag)
+        self._browser.entries.update_optimistically(self._browser.selection, flag=flag)
 
-    def attach(self, kind: Kind, name: str) -> None:
+    def attach(self, kind: LabelKind, name: str) -> None:
         ids = self._browser.selected()
-        self.last_board = name if kind == Kind.BOARD else self.last_board
+        self.last_board = name if kind == LabelKind.BOARD else self.last_board
         self._edit(lambda: self._marks.attach(kind, name, ids))
 
-    def detach(self, kind: Kind, name: str) -> None:
+    def detach(self, kind: LabelKind, name: str) -> None:
         ids = self._browser.selected()
         self._edit(lambda: self._marks.detach(kind, name, ids))
 
     def create_board(self, name: str, ids: list[int]) -> None:
         self.last_board = name
-        self._edit(lambda: self._marks.create(Kind.BOARD, name, ids), always=True)
+        self._edit(lambda: self._marks.create(LabelKind.BOARD, name, ids), always=True)
 
-    def rename(self, kind: Kind, old: str, new: str) -> None:
-        self.last_board = None if kind == Kind.BOARD else self.last_board
+    def rename(self, kind: LabelKind, old: str, new: str) -> None:
+        self.last_board = None if kind == LabelKind.BOARD else self.last_board
         self._edit(lambda: self._marks.rename(kind, old, new), always=True)
 
-    def dissolve(self, kind: Kind, name: str) -> None:
-        self.last_board = None if kind == Kind.BOARD else self.last_board
-        self._edit(lambda: self._marks.dissolve(kind, name), always=True)
+    def delete_label(self, kind: LabelKind, name: str) -> None:
+        self.last_board = None if kind == LabelKind.BOARD else self.last_board
+        self._edit(lambda: self._marks.delete_label(kind, name), always=True)
 
     def delete(self, ids: list[int]) -> None:
         self._edit(lambda: self._trash.delete(ids))
@@ -67,10 +67,10 @@ class Edits(QObject):
         self._edit(lambda: self._trash.restore(ids))
         self._browser.hide(ids)
 
-    def delete_found(self, query: str) -> None:
+    def delete_matching(self, query: str) -> None:
         self._edit(lambda: self._trash.delete(self._browser.gallery.catalogue.search(query).ids))
 
-    def destroy(self, ids: list[int] | None) -> None:
+    def delete_permanently(self, ids: list[int] | None) -> None:
         """Permanently delete these trashed pictures, or with None the whole trash."""
 
         def work() -> _Outcome:
@@ -89,7 +89,7 @@ class Edits(QObject):
     def redo(self) -> None:
         self._revert(self._redo_stack, self._undo_stack, "Redone", "Nothing to redo")
 
-    def _edit(self, make: Callable[[], Change], always: bool = False) -> None:
+    def _edit(self, make: Callable[[], UndoableChange], always: bool = False) -> None:
         def work() -> _Outcome:
             change = make()
             if change.ids or always:
@@ -99,7 +99,9 @@ class Edits(QObject):
 
         self._run(work)
 
-    def _revert(self, source: list[Change], target: list[Change], verb: str, idle: str) -> None:
+    def _revert(
+        self, source: list[UndoableChange], target: list[UndoableChange], verb: str, idle: str
+    ) -> None:
         def work() -> _Outcome:
             if not source:
                 return idle, []
@@ -113,10 +115,10 @@ class Edits(QObject):
         def done(result: tuple[str, list[int], bool]) -> None:
             message, to_select, self.can_undo = result
             if to_select:
-                self._browser.return_to(to_select)
-            self.told.emit(message)
+                self._browser.refresh_and_select(to_select)
+            self.status_message.emit(message)
 
         self._workspace.background.run(
-            Lane.LIBRARY, lambda: (*work(), bool(self._undo_stack)), done
+            TaskQueue.LIBRARY, lambda: (*work(), bool(self._undo_stack)), done
         )
-        self._browser.changing()
+        self._browser.refresh_soon()

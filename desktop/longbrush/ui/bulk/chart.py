@@ -4,38 +4,38 @@ from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
 from longbrush.core.jobs.wording import duration
-from longbrush.ui.chart import Align, Chart, write
+from longbrush.ui.chart import Align, Chart, draw_label
 from longbrush.ui.theme import ACCENT, MUTED
-from longbrush_agent.contract.fleet import Sample
+from longbrush_agent.contract.fleet import ProgressSample
 
 
-class CourseChart(Chart):
+class BulkProgressChart(Chart):
     """Pictures as a fraction of the total, and spend as a fraction of the cap, on one scale."""
 
     def __init__(self) -> None:
         super().__init__()
         self.setAccessibleName("Pictures drawn, and money spent, over time")
         self.setMinimumHeight(180)
-        self.samples: list[Sample] = []
+        self.samples: list[ProgressSample] = []
         self._total, self._cap = 1, 0.0
 
-    def show_course(self, samples: list[Sample], total: int, cap: float | None) -> None:
+    def show_progress(self, samples: list[ProgressSample], total: int, cap: float | None) -> None:
         self.samples, self._total, self._cap = samples, max(1, total), cap or 0
         self.update()
 
     def draw(self, painter: QPainter) -> None:
         area = self.area
-        write(painter, QPointF(12, 14), "— Drawn, of all", Align.AlignLeft, ACCENT)
+        draw_label(painter, QPointF(12, 14), "— Drawn, of all", Align.AlignLeft, ACCENT)
         if self._cap:
-            write(painter, QPointF(132, 14), "- - Spent, of the cap", Align.AlignLeft)
+            draw_label(painter, QPointF(132, 14), "- - Spent, of the cap", Align.AlignLeft)
         for share in (0, 0.5, 1):
-            self.rule(painter, area.bottom() - share * area.height(), f"{share:.0%}")
+            self.draw_gridline(painter, area.bottom() - share * area.height(), f"{share:.0%}")
         if len(self.samples) < 2:
             return
         start = self.samples[0].at
         span_s = max(1, self.samples[-1].at - start)
-        write(painter, area.bottomLeft() + QPointF(0, 14), "Start", Align.AlignLeft)
-        write(painter, area.bottomRight() + QPointF(0, 14), duration(span_s), Align.AlignRight)
+        draw_label(painter, area.bottomLeft() + QPointF(0, 14), "Start", Align.AlignLeft)
+        draw_label(painter, area.bottomRight() + QPointF(0, 14), duration(span_s), Align.AlignRight)
         lines = [(ACCENT, Qt.PenStyle.SolidLine, [it.drawn / self._total for it in self.samples])]
         if self._cap:
             spent = [it.spent / self._cap for it in self.samples]

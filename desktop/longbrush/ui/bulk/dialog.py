@@ -7,29 +7,29 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QImage, QPixmap
 from PySide6.QtWidgets import QDialog, QGridLayout, QLabel, QMessageBox, QRadioButton, QWidget
 
-from longbrush.core.jobs.bulk.wish import BulkWish
-from longbrush.core.jobs.draft import Draft
+from longbrush.core.bulk.request import BulkRequest
 from longbrush.core.library.gallery.change import pictures
+from longbrush.core.recipes.draft import JobDraft
 from longbrush.core.studio import Studio
-from longbrush.state.background import Lane
+from longbrush.state.background import TaskQueue
 from longbrush.state.bulk import PROOFS, SAMPLES, BulkState
-from longbrush.state.gallery.decoded import read_image
+from longbrush.state.gallery.image_cache import read_image
 from longbrush.state.workspace import Workspace
-from longbrush.ui.asking import confirm
+from longbrush.ui.bulk.content import BulkContentForm, source_title
 from longbrush.ui.bulk.lanes import LanesForm
-from longbrush.ui.bulk.what import WhatForm, source_title
+from longbrush.ui.dialogs import confirm
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.theme import STEP
 from longbrush.ui.widgets import (
     STRETCH,
-    OneLine,
+    ElidedLabel,
     button,
     column,
     frame,
     label,
     named,
     row,
-    scrolling,
+    scroll_area,
     size_window,
     styled,
 )
@@ -40,16 +40,25 @@ FORM_PX, PROOF_PX = 400, 96
 
 class BulkDialog(QDialog):
     def __init__(
-        self, workspace: Workspace, studio: Studio, wish: BulkWish, parent: QWidget
+        self, workspace: Workspace, studio: Studio, wish: BulkRequest, parent: QWidget
     ) -> None:
         super().__init__(parent)
         self._workspace, self.state = workspace, BulkState(workspace, studio)
         self.state.setParent(self)
-        self.what, self.lanes = WhatForm(workspace, wish), LanesForm(studio, workspace.background)
+        self.content_form, self.lanes = (
+            BulkContentForm(workspace, wish),
+            LanesForm(studio, workspace.background),
+        )
         self.here, self.spot = QRadioButton(), QRadioButton()
         self.here.setChecked(True)
-        self.count, self.samples = label(kind="heading"), [OneLine("muted") for _ in range(SAMPLES)]
-        self.prove, self._proof_stage = button("Draw proofs", self.state.prove), OneLine("muted")
+        self.count, self.samples = (
+            label(kind="heading"),
+            [ElidedLabel("muted") for _ in range(SAMPLES)],
+        )
+        self.draw_proofs, self._proof_stage = (
+            button("Draw proofs", self.state.draw_proofs),
+            ElidedLabel("muted"),
+        )
         self.proofs = [named(styled(QLabel(), "well"), f"Proof {n + 1}") for n in range(PROOFS)]
         self._shown_proofs: list[Path] = []
         self.options = [[label(), label(), label(), label("", "muted", wrap=True)] for _ in "12"]
@@ -57,21 +66,21 @@ class BulkDialog(QDialog):
         self.go = button("Start", self._start)
         self.consent: QMessageBox | None = None
         self._lay_out(source_title(wish))
-        self.what.changed.connect(self._plan)
-        self.lanes.changed.connect(lambda: self.state.want_lanes(self.lanes.wish()))
+        self.content_form.changed.connect(self._plan)
+        self.lanes.changed.connect(lambda: self.state.set_lanes(self.lanes.request()))
         self.spot.toggled.connect(self._show)
         self.state.changed.connect(self._show)
         self.state.started.connect(self._started)
         self.finished.connect(self.state.close)
-        self.state.want_lanes(self.lanes.wish())
+        self.state.set_lanes(self.lanes.request())
         self._plan()
 
     def _lay_out(self, source: str) -> None:
         self.setWindowTitle("Bulk render")
         where = column(label("Where", "heading"), self.here, self.spot, self.lanes)
-        forms = column(column(label("What", "heading"), self.what), where, STRETCH, gap=4)
+        forms = column(column(label("What", "heading"), self.content_form), where, STRETCH, gap=4)
         forms.setContentsMargins(0, 0, 2 * STEP, 0)
-        (left := scrolling(forms)).setFixedWidth(FORM_PX)
+        (left := scroll_area(forms)).setFixedWidth(FORM_PX)
         for proof in self.proofs:
             proof.setFixedSize(PROOF_PX, PROOF_PX)
             proof.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -90,29 +99,31 @@ class BulkDialog(QDialog):
         right = column(
             column(self.count, *self.samples, gap=1),
             self.notes,
-            column(row(self.prove, self._proof_stage), self._proof_row),
+            column(row(self.draw_proofs, self._proof_stage), self._proof_row),
             self._table,
             STRETCH,
             gap=4,
         )
         head = column(label("Bulk render", "title"), label(source, "muted", wrap=True), gap=1)
         foot = row(STRETCH, button("Cancel", self.reject), self.go)
-        whole = column(head, row(left, scrolling(right), gap=4), foot, gap=4, margin=5)
+        whole = column(head, row(left, scroll_area(right), gap=4), foot, gap=4, margin=5)
         whole.setStretch(1, 1)
         self.setLayout(whole)
         size_window(self, 940, 660)
 
     def _plan(self) -> None:
         try:
-            self.state.want(self.what.wish())
+            self.state.set_request(self.content_form.request())
         except LongbrushError as error:
-            self.state.want(error)
+            self.state.set_request(error)
 
     def _show(self) -> None:
         state, bulk, host = self.state, self.state.bulk, host_title(self.state.host)
         self.here.setText(f"On {host}, whenever nothing else is waiting".replace("&", "&&"))
         self.spot.setText(f"On spot lanes, which {host} controls".replace("&", "&&"))
-        checking = f"Checking… {state.checked:,} recipes" if state.checked else "Checking…"
+        checking = (
+            f"Checking… {state.checked_count:,} recipes" if state.checked_count else "Checking…"
+        )
         waiting = "It cannot be drawn" if state.error else checking
         self.count.setText(pictures(bulk.count) if bulk else waiting)
         samples = list(dict.fromkeys(state.samples)) if bulk else []
@@ -122,11 +133,11 @@ class BulkDialog(QDialog):
         notes = [str(state.error)] if state.error else bulk.draft.warnings if bulk else ()
         styled(self.notes, "failure" if state.error else "").setText("\n".join(notes))
         self.notes.setVisible(bool(notes))
-        self.prove.setEnabled(bool(bulk) and not state.proof_stage)
+        self.draw_proofs.setEnabled(bool(bulk) and not state.proof_stage)
         self._proof_stage.setText(state.proof_stage or f"{PROOFS} of them, on {host}")
         self._show_proofs()
-        self._table.setVisible(state.weighing is not None)
-        if weighing := state.weighing:
+        self._table.setVisible(state.estimates is not None)
+        if weighing := state.estimates:
             for cells, option in zip(self.options, weighing[:2], strict=True):
                 for cell, text in zip(cells, (*option.cells, option.basis), strict=True):
                     cell.setText(text)
@@ -145,7 +156,9 @@ class BulkDialog(QDialog):
                 proof.clear()
             for proof, path in zip(self.proofs, paths, strict=False):
                 read = partial(read_image, path, side_px)
-                self._workspace.background.run(Lane.PICTURES, read, partial(self._set_proof, proof))
+                self._workspace.background.run(
+                    TaskQueue.PICTURES, read, partial(self._set_proof, proof)
+                )
 
     def _set_proof(self, proof: QLabel, image: QImage) -> None:
         image.setDevicePixelRatio(max(1, image.width(), image.height()) / PROOF_PX)
@@ -158,10 +171,10 @@ class BulkDialog(QDialog):
             self.go.setEnabled(False)
             self.state.start(self.state.bulk.draft)
 
-    def _confirm_launch(self, draft: Draft, terms: list[str]) -> None:
+    def _confirm_launch(self, draft: JobDraft, terms: list[str]) -> None:
         start = partial(self.state.start, draft)
         self.consent = confirm(self, "Agree and launch", "\n\n".join(terms), start)
 
     def _started(self, job_id: str) -> None:
         self.accept()
-        self._workspace.wishes.bulk_run.emit(job_id)
+        self._workspace.signals.show_bulk_run.emit(job_id)

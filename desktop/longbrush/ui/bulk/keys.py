@@ -5,10 +5,10 @@ from functools import partial
 
 from PySide6.QtWidgets import QDialog, QFormLayout, QLineEdit, QWidget
 
+from longbrush.core.bulk import keys
 from longbrush.core.clouds.spot import LANE_CLOUDS
-from longbrush.core.jobs.bulk import keys
 from longbrush.core.studio import Studio
-from longbrush.state.background import Background, Lane
+from longbrush.state.background import Background, TaskQueue
 from longbrush.ui.theme import STEP
 from longbrush.ui.widgets import (
     STRETCH,
@@ -22,7 +22,7 @@ from longbrush.ui.widgets import (
     styled,
 )
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.fleet import Cloud, Place
+from longbrush_agent.contract.fleet import BucketConfig, Cloud
 
 WIDTH_PX = 480
 ABOUT_BUCKET = (
@@ -53,14 +53,14 @@ class _CredentialsDialog(QDialog):
         set_fixed_layout(self, whole, WIDTH_PX)
         self.note.hide()
 
-    def keeping(self) -> Callable[[], bool]:
+    def save_task(self) -> Callable[[], bool]:
         """Return a task that stores the input, and returns whether a keyring was available."""
         raise NotImplementedError
 
     def _save(self) -> None:
         self.go.setEnabled(False)
         self._show_status("Trying it…", "muted")
-        self._background.run(Lane.OWN_THREAD, self.keeping(), self._saved, self._failed)
+        self._background.run(TaskQueue.OWN_THREAD, self.save_task(), self._saved, self._failed)
 
     def _saved(self, has_keyring: bool) -> None:
         if has_keyring:
@@ -91,22 +91,22 @@ class BucketDialog(_CredentialsDialog):
         fields = {"Kind": self.kind, "Name": self.name, "Endpoint": self.endpoint}
         fields |= {"Region": self.region, "Key id": self.key_id, "Secret key": self.secret}
         self.lay_out(background, "Your bucket", ABOUT_BUCKET, "Test and keep", {**fields})
-        background.run(Lane.LIBRARY, partial(keys.bucket_of, studio), self._show)
+        background.run(TaskQueue.LIBRARY, partial(keys.bucket_of, studio), self._show)
 
-    def _show(self, place: Place | None) -> None:
+    def _show(self, place: BucketConfig | None) -> None:
         if place:
             self.kind.setCurrentIndex(self.kind.findData(place.kind))
             for field in ("name", "key_id", "endpoint", "region"):
                 getattr(self, field).setText(getattr(place, field))
             self.secret.setPlaceholderText("As before")
 
-    def keeping(self) -> Callable[[], bool]:
+    def save_task(self) -> Callable[[], bool]:
         texts = (field.text() for field in (self.name, self.key_id, self.endpoint, self.region))
-        place = Place(self.kind.currentData(), *texts)
+        place = BucketConfig(self.kind.currentData(), *texts)
         return partial(keys.set_bucket, self._studio, place, self.secret.text())
 
 
-class KeyDialog(_CredentialsDialog):
+class LaneKeyDialog(_CredentialsDialog):
     def __init__(
         self, studio: Studio, background: Background, cloud: Cloud, parent: QWidget
     ) -> None:
@@ -116,6 +116,6 @@ class KeyDialog(_CredentialsDialog):
         fields: dict[str, QWidget] = {facts.fields[name]: it for name, it in self.parts.items()}
         self.lay_out(background, f"The key for lanes: {facts.title}", facts.advice, "Keep", fields)
 
-    def keeping(self) -> Callable[[], bool]:
+    def save_task(self) -> Callable[[], bool]:
         typed = {name: field.text() for name, field in self.parts.items()}
         return partial(keys.set_lane_key, self._studio, self._cloud, typed)

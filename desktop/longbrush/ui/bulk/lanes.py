@@ -3,12 +3,12 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QDialog, QLineEdit, QWidget
 
+from longbrush.core.bulk.request import SpotRequest
 from longbrush.core.clouds.spot import LANE_CLOUDS
-from longbrush.core.jobs.bulk.wish import SpotWish
 from longbrush.core.studio import Studio
 from longbrush.state.background import Background
-from longbrush.ui.bulk.keys import BucketDialog, KeyDialog
-from longbrush.ui.bulk.what import BOX_PX
+from longbrush.ui.bulk.content import BOX_PX
+from longbrush.ui.bulk.keys import BucketDialog, LaneKeyDialog
 from longbrush.ui.widgets import (
     STRETCH,
     button,
@@ -22,7 +22,7 @@ from longbrush.ui.widgets import (
 )
 from longbrush_agent.contract.fleet import MAX_CAP, MAX_LANES
 
-USUAL_LANES, USUAL_CEILING = 8, 0.35
+DEFAULT_LANES, DEFAULT_CEILING = 8, 0.35
 
 
 class LanesForm(QWidget):
@@ -31,7 +31,7 @@ class LanesForm(QWidget):
     def __init__(self, studio: Studio, background: Background) -> None:
         super().__init__()
         self._studio, self._background = studio, background
-        self.asking: QDialog | None = None
+        self.dialog: QDialog | None = None
         self.cloud, self.gpu = narrow_combo(), narrow_combo()
         for key, cloud in LANE_CLOUDS.items():
             self.cloud.addItem(cloud.title, key)
@@ -40,8 +40,8 @@ class LanesForm(QWidget):
         self.ceiling = number_box(0.001, 100, 0.05, decimals=3)
         self.cap = number_box(0, MAX_CAP, decimals=2)
         self.cap.setSpecialValueText("Required")
-        self.lanes.setValue(USUAL_LANES)
-        self.ceiling.setValue(USUAL_CEILING)
+        self.lanes.setValue(DEFAULT_LANES)
+        self.ceiling.setValue(DEFAULT_CEILING)
         self.anywhere = QCheckBox("Outside data centres too")
         self.python = QLineEdit(placeholderText="One with the engine, or none to install it")
         self.bucket, self.key = button("Bucket…", self._ask_bucket), button("Key…", self._ask_key)
@@ -70,9 +70,9 @@ class LanesForm(QWidget):
         for part in (self._cap_row, self.key, self.bucket):
             part.setVisible(chosen)
 
-    def wish(self) -> SpotWish:
+    def request(self) -> SpotRequest:
         cloud = self.cloud.currentData()
-        return SpotWish(
+        return SpotRequest(
             cloud,
             self.gpu.currentText().replace(" ", ""),
             int(self.lanes.value()),
@@ -95,9 +95,9 @@ class LanesForm(QWidget):
         self._open(BucketDialog(self._studio, self._background, self))
 
     def _ask_key(self) -> None:
-        self._open(KeyDialog(self._studio, self._background, self.cloud.currentData(), self))
+        self._open(LaneKeyDialog(self._studio, self._background, self.cloud.currentData(), self))
 
     def _open(self, dialog: QDialog) -> None:
-        self.asking = dialog
+        self.dialog = dialog
         dialog.accepted.connect(self.changed)
         dialog.open()

@@ -6,25 +6,25 @@ from msgspec.structs import replace
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QDialog, QGridLayout, QMessageBox, QWidget
 
-from longbrush.core.jobs.bulk.launch import terms_of
-from longbrush.core.jobs.bulk.tally import Tally, tally_of
+from longbrush.core.bulk.launch import consent_terms
+from longbrush.core.bulk.stats import BulkStats, bulk_stats
 from longbrush.core.jobs.costing import host_rate
 from longbrush.core.jobs.wording import job_title
 from longbrush.core.library.gallery.query import term
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.studio import Studio
-from longbrush.state.background import Lane
-from longbrush.state.wishes import GALLERY
+from longbrush.state.background import TaskQueue
+from longbrush.state.signals import GALLERY
 from longbrush.state.workspace import Workspace
-from longbrush.ui.asking import confirm
-from longbrush.ui.bulk.chart import CourseChart
-from longbrush.ui.bulk.what import BOX_PX
+from longbrush.ui.bulk.chart import BulkProgressChart
+from longbrush.ui.bulk.content import BOX_PX
+from longbrush.ui.dialogs import confirm
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.theme import STEP
 from longbrush.ui.widgets import (
     STRETCH,
-    Meter,
-    OneLine,
+    ElidedLabel,
+    ProgressBar,
     button,
     column,
     frame,
@@ -38,12 +38,12 @@ from longbrush.ui.widgets import (
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import MAX_CAP
 
-REFRESH_MS, ACROSS, MAX_FIGURES, MAX_NOTES = 1000, 4, 8, 3
+REFRESH_MS, FIGURE_COLUMNS, MAX_FIGURES, MAX_NOTES = 1000, 4, 8, 3
 ESTIMATED = "Lanes are counted at their stated prices; storage and traffic are estimated."
-Found = tuple[list[StoredJob], Tally | None]
+Found = tuple[list[StoredJob], BulkStats | None]
 
 
-class RunDialog(QDialog):
+class BulkRunDialog(QDialog):
     def __init__(self, workspace: Workspace, studio: Studio, parent: QWidget) -> None:
         super().__init__(parent)
         self._workspace, self._studio, self._jobs = workspace, studio, workspace.jobs
@@ -51,9 +51,13 @@ class RunDialog(QDialog):
         self.job: StoredJob | None = None
         self.consent: QMessageBox | None = None
         self.choice = named(narrow_combo(), "Bulk render")
-        self.title, self.stage, self._meter = label(kind="title"), OneLine("muted"), Meter()
+        self.title, self.stage, self._meter = (
+            label(kind="title"),
+            ElidedLabel("muted"),
+            ProgressBar(),
+        )
         self.figures = [(label(kind="muted"), label(kind="heading")) for _ in range(MAX_FIGURES)]
-        self.chart, self.notes = CourseChart(), label(wrap=True)
+        self.chart, self.notes = BulkProgressChart(), label(wrap=True)
         self.cap = named(number_box(0.01, MAX_CAP, decimals=2), "Cap in dollars")
         self.cap.setFixedWidth(BOX_PX)
         self._cap_row = frame(row(label("Cap, in dollars"), self.cap))
@@ -71,8 +75,8 @@ class RunDialog(QDialog):
         grid = QGridLayout()
         grid.setSpacing(4 * STEP)
         for at, (name, value) in enumerate(self.figures):
-            grid.addLayout(column(name, value, gap=0), *divmod(at, ACROSS))
-            grid.setColumnStretch(at % ACROSS, 1)
+            grid.addLayout(column(name, value, gap=0), *divmod(at, FIGURE_COLUMNS))
+            grid.setColumnStretch(at % FIGURE_COLUMNS, 1)
         foot = row(self.pause, self.cancel, self._cap_row, self.retry, STRETCH, self.board)
         foot.addWidget(button("Close", self.reject))
         head = column(row(self.title, self.choice, gap=4), self._meter, self.stage)
@@ -92,9 +96,9 @@ class RunDialog(QDialog):
         def work() -> Found:
             jobs = studio.library.jobs.bulk_renders()[::-1]
             jobs.sort(key=lambda job: job.id != wanted)
-            return jobs, tally_of(jobs[0], host_rate(studio, jobs[0].host)) if jobs else None
+            return jobs, bulk_stats(jobs[0], host_rate(studio, jobs[0].host)) if jobs else None
 
-        self._workspace.background.run(Lane.LIBRARY, work, self._show)
+        self._workspace.background.run(TaskQueue.LIBRARY, work, self._show)
 
     def _show(self, found: Found) -> None:
         jobs, tally = found
@@ -114,7 +118,7 @@ class RunDialog(QDialog):
         self.title.setText("Receipt" if tally.is_over else "Bulk render")
         role = "controlled by" if job.is_fleet else "on"
         self.stage.setText(f"{view.stage} · {role} {host_title(job.host)}")
-        self._meter.set_share(tally.drawn / job.total)
+        self._meter.set_fraction(tally.drawn / job.total)
         self.pause.setText("Resume" if job.paused else "Pause")
         if tally.cap and (before is None or before.id != job.id):
             self.cap.setValue(tally.cap)
@@ -122,7 +126,7 @@ class RunDialog(QDialog):
         for cells, texts in zip(self.figures, figures, strict=False):
             for cell, text in zip(cells, texts, strict=True):
                 cell.setText(text)
-        self.chart.show_course(job.report.samples if job.report else [], job.total, tally.cap)
+        self.chart.show_progress(job.report.samples if job.report else [], job.total, tally.cap)
         problem = self._refusal or str(view.problem or (job.report and job.report.problem) or "")
         notes = [problem, *job.warnings[-MAX_NOTES:], ESTIMATED if job.is_fleet else ""]
         is_alarming = self._refusal or job.state == JobState.FAILED
@@ -156,7 +160,7 @@ class RunDialog(QDialog):
         job, self._refusal = self.job, ""
         if job and (fleet := job.job.fleet):
             fleet = replace(fleet, cap=self.cap.value())
-            terms = "\n\n".join(terms_of(self._studio, fleet, job.host))
+            terms = "\n\n".join(consent_terms(self._studio, fleet, job.host))
             again = partial(self._jobs.retry, job, fleet.cap, refuse)
             self.consent = confirm(self, "Agree and launch", terms, again)
         elif job:
@@ -165,5 +169,5 @@ class RunDialog(QDialog):
     def _show_board(self) -> None:
         if self.job:
             self.accept()
-            self._workspace.wishes.room.emit(GALLERY)
-            self._workspace.wishes.search.emit(term("board", job_title(self.job)))
+            self._workspace.signals.show_tab.emit(GALLERY)
+            self._workspace.signals.search_gallery.emit(term("board", job_title(self.job)))

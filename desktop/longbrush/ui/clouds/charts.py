@@ -7,10 +7,10 @@ from datetime import date, timedelta
 from PySide6.QtCore import QPointF, QRectF, Signal
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPen
 
-from longbrush.core.clouds.ledger import Line
+from longbrush.core.clouds.ledger import LedgerLine
 from longbrush.core.clouds.offers import dollars
-from longbrush.core.clouds.ranking import Choice
-from longbrush.ui.chart import Align, Chart, write
+from longbrush.core.clouds.ranking import RankedOffer
+from longbrush.ui.chart import Align, Chart, draw_label
 from longbrush.ui.theme import ACCENT, MUTED, TEXT, WELL
 
 DOT_PX, REACH_PX = 4, 14
@@ -33,11 +33,11 @@ class OfferPlot(Chart):
     def __init__(self) -> None:
         super().__init__()
         self.setAccessibleName("Price against speed")
-        self._choices: list[Choice] = []
+        self._choices: list[RankedOffer] = []
         self._current, self._unit = "", ""
         self._prices, self._speeds = [1.0, 2.0], [1.0, 2.0]
 
-    def show_choices(self, choices: Iterable[Choice], unit: str) -> None:
+    def show_choices(self, choices: Iterable[RankedOffer], unit: str) -> None:
         self._choices, self._unit = [each for each in choices if each.seconds], unit
         if self._choices:
             prices, speeds = zip(*map(_price_and_speed, self._choices), strict=True)
@@ -49,7 +49,7 @@ class OfferPlot(Chart):
         self._current = offer_id
         self.update()
 
-    def point(self, choice: Choice) -> QPointF:
+    def point(self, choice: RankedOffer) -> QPointF:
         return self._at(*_price_and_speed(choice))
 
     def _at(self, price: float, speed: float) -> QPointF:
@@ -65,13 +65,13 @@ class OfferPlot(Chart):
         if not self._choices:
             return
         title = f"{self._unit.title()}s a minute, against the price of an hour"
-        write(painter, QPointF(12, 14), title, Align.AlignLeft)
+        draw_label(painter, QPointF(12, 14), title, Align.AlignLeft)
         for speed in self._speeds:
-            self.rule(painter, self._at(self._prices[0], speed).y(), f"{speed:,g}")
+            self.draw_gridline(painter, self._at(self._prices[0], speed).y(), f"{speed:,g}")
         for price in self._prices:
             foot = self._at(price, self._speeds[0]) + QPointF(0, 14)
             text = f"${price:.2f}" if price < 1 else f"${price:g}"
-            write(painter, foot, text, Align.AlignHCenter)
+            draw_label(painter, foot, text, Align.AlignHCenter)
         for choice in sorted(self._choices, key=lambda each: each.offer.id == self._current):
             is_current, point = choice.offer.id == self._current, self.point(choice)
             colour = QColor(ACCENT if is_current else MUTED)
@@ -80,17 +80,17 @@ class OfferPlot(Chart):
             painter.drawEllipse(point, DOT_PX + is_current, DOT_PX + is_current)
             if is_current:
                 above = point + QPointF(0, -14)
-                write(painter, above, choice.offer.gpu, Align.AlignHCenter, TEXT)
+                draw_label(painter, above, choice.offer.gpu, Align.AlignHCenter, TEXT)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
-        def distance(choice: Choice) -> float:
+        def distance(choice: RankedOffer) -> float:
             return (self.point(choice) - event.position()).manhattanLength()
 
         if (near := min(self._choices, key=distance, default=None)) and distance(near) < REACH_PX:
             self.chosen.emit(near.offer.id)
 
 
-def _price_and_speed(choice: Choice) -> tuple[float, float]:
+def _price_and_speed(choice: RankedOffer) -> tuple[float, float]:
     return choice.hourly, 60 / (choice.seconds or 1)
 
 
@@ -100,7 +100,7 @@ class SpendChart(Chart):
         self.setAccessibleName(f"Spend in the last {DAYS} days")
         self.days: dict[date, tuple[float, float]] = {}  # for GPUs, and in all
 
-    def show_lines(self, lines: list[Line]) -> None:
+    def show_lines(self, lines: list[LedgerLine]) -> None:
         self.days = {}
         for ago in reversed(range(DAYS)):
             day = date.today() - timedelta(ago)
@@ -113,11 +113,11 @@ class SpendChart(Chart):
         most = max([0.009, *totals])
         top = round_numbers(most, most)[-1]
         title = f"{dollars(sum(totals))} in the last {DAYS} days"
-        write(painter, QPointF(12, 14), title, Align.AlignLeft, TEXT)
+        draw_label(painter, QPointF(12, 14), title, Align.AlignLeft, TEXT)
         for inset, text, colour in ((190, "■ GPU", ACCENT), (130, "■ Storage and traffic", MUTED)):
-            write(painter, QPointF(area.right() - inset, 14), text, Align.AlignLeft, colour)
+            draw_label(painter, QPointF(area.right() - inset, 14), text, Align.AlignLeft, colour)
         for share in (0, 0.5, 1):
-            self.rule(painter, area.bottom() - share * area.height(), dollars(share * top))
+            self.draw_gridline(painter, area.bottom() - share * area.height(), dollars(share * top))
         width = area.width() / DAYS
         for at, (day, (gpu, total)) in enumerate(self.days.items()):
             left = area.left() + at * width
@@ -127,4 +127,4 @@ class SpendChart(Chart):
                 painter.fillRect(bar, colour)
             if (DAYS - 1 - at) % 7 == 0:
                 foot = QPointF(left + width / 2, area.bottom() + 14)
-                write(painter, foot, f"{day.day} {day:%b}", Align.AlignHCenter)
+                draw_label(painter, foot, f"{day.day} {day:%b}", Align.AlignHCenter)

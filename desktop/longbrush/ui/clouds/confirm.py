@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from PySide6.QtWidgets import QLineEdit
 
-from longbrush.core.clouds.accounts import COMPANIES
-from longbrush.core.clouds.offers import Limits, Terms, dollars
-from longbrush.core.clouds.ranking import Choice
-from longbrush.core.jobs.renting.booking import USUAL_NAME, Booking
-from longbrush.core.jobs.renting.wording import price_lines
+from longbrush.core.clouds.accounts import PROVIDERS
+from longbrush.core.clouds.offers import DiskTerms, Limits, dollars
+from longbrush.core.clouds.ranking import RankedOffer
+from longbrush.core.renting.booking import DEFAULT_NAME, RentalRequest
+from longbrush.core.renting.wording import price_lines
 from longbrush.ui.clouds.limits import LimitsForm
-from longbrush.ui.clouds.page import Page
+from longbrush.ui.clouds.page import WizardPage
 from longbrush.ui.widgets import STRETCH, button, column, frame, label, labelled
 
 UNSURE = (
@@ -19,13 +19,15 @@ UNSURE = (
 )
 
 
-class ConfirmPage(Page):
-    def __init__(self, go_back: Callable[[], object], rent: Callable[[Booking], object]) -> None:
+class ConfirmPage(WizardPage):
+    def __init__(
+        self, go_back: Callable[[], object], rent: Callable[[RentalRequest], object]
+    ) -> None:
         super().__init__("")
-        self._chosen: tuple[Choice, Terms] | None = None
+        self._chosen: tuple[RankedOffer, DiskTerms] | None = None
         self._prices = column()
         self.note, self._self_stop_warning = label(wrap=True), label(kind="failure", wrap=True)
-        self.form, self.name = LimitsForm(Limits()), QLineEdit(placeholderText=USUAL_NAME)
+        self.form, self.name = LimitsForm(Limits()), QLineEdit(placeholderText=DEFAULT_NAME)
         self.rent = button("", lambda: self._chosen and rent(self._booking(*self._chosen)))
         self.lay_out(
             self.note,
@@ -37,8 +39,8 @@ class ConfirmPage(Page):
             buttons=[self.rent],
         )
 
-    def propose(self, choice: Choice, terms: Terms, preface: str = "") -> None:
-        self._chosen, company = (choice, terms), COMPANIES[choice.offer.provider]
+    def propose(self, choice: RankedOffer, terms: DiskTerms, preface: str = "") -> None:
+        self._chosen, company = (choice, terms), PROVIDERS[choice.offer.provider]
         self.title.setText(f"Rent this {choice.title}?")
         self.note.setText(f"{preface} {choice.note}".strip())
         self.note.setVisible(bool(self.note.text()))
@@ -51,7 +53,9 @@ class ConfirmPage(Page):
         self._self_stop_warning.setText(UNSURE.format(company.title))
         self._self_stop_warning.setVisible(not company.documents_self_stop)
         self.rent.setText(f"Rent it for {dollars(choice.hourly)} an hour")
-        self.say("")
+        self.show_status("")
 
-    def _booking(self, choice: Choice, terms: Terms) -> Booking:
-        return Booking(choice.offer, terms, self.form.limits, self.name.text().strip() or None)
+    def _booking(self, choice: RankedOffer, terms: DiskTerms) -> RentalRequest:
+        return RentalRequest(
+            choice.offer, terms, self.form.limits, self.name.text().strip() or None
+        )

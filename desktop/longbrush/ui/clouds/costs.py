@@ -8,8 +8,17 @@ from longbrush.core.clouds.ledger import HEADINGS, ledger
 from longbrush.core.clouds.offers import dollars
 from longbrush.state.rentals import RentalsState
 from longbrush.ui.clouds.charts import SpendChart
-from longbrush.ui.clouds.table import Table
-from longbrush.ui.widgets import STRETCH, OneLine, button, column, label, named, row, size_window
+from longbrush.ui.clouds.table import FiguresTable
+from longbrush.ui.widgets import (
+    STRETCH,
+    ElidedLabel,
+    button,
+    column,
+    label,
+    named,
+    row,
+    size_window,
+)
 
 ABOUT = (
     "Reckoned here from each machine's price, and corrected by its provider's bill, which lags by "
@@ -23,9 +32,9 @@ class CostsDialog(QDialog):
         self.setWindowTitle("Costs")
         self._rentals = rentals
         self._shown: list[list[str]] | None = None
-        self.chart, self.table = SpendChart(), named(Table(text_columns=3), "Ledger")
+        self.chart, self.table = SpendChart(), named(FiguresTable(text_columns=3), "Ledger")
         self.chart.setFixedHeight(180)
-        self.total, self.found = label(), OneLine()
+        self.total, self.found = label(), ElidedLabel()
         check = button("Look for forgotten machines", self._find_forgotten)
         self.setLayout(
             column(

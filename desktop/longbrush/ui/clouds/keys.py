@@ -7,9 +7,9 @@ from PySide6.QtCore import QUrl
 from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QLayout, QLineEdit
 
-from longbrush.core.clouds.accounts import COMPANIES, Company
-from longbrush.state.shop import ShopState
-from longbrush.ui.clouds.page import Page
+from longbrush.core.clouds.accounts import PROVIDERS, ProviderSpec
+from longbrush.state.offers import OffersState
+from longbrush.ui.clouds.page import WizardPage
 from longbrush.ui.widgets import STRETCH, button, column, label, named, row
 from longbrush_agent.contract.errors import LongbrushError
 
@@ -23,19 +23,19 @@ NO_KEYRING = (
 )
 
 
-class KeysPage(Page):
+class KeysPage(WizardPage):
     def __init__(
-        self, shop: ShopState, go_back: Callable[[], object], go_on: Callable[[], object]
+        self, shop: OffersState, go_back: Callable[[], object], go_on: Callable[[], object]
     ) -> None:
         super().__init__("Your account")
         self._shop, self._go_on = shop, go_on
-        self.fields = {name: QLineEdit(echoMode=QLineEdit.EchoMode.Password) for name in COMPANIES}
+        self.fields = {name: QLineEdit(echoMode=QLineEdit.EchoMode.Password) for name in PROVIDERS}
         self._forget = {
             name: button("Forget it", partial(self._sign_in, {name: None}), "quiet")
-            for name in COMPANIES
+            for name in PROVIDERS
         }
         self.next = button("Next", self._check)
-        rows = map(self._row, COMPANIES.values())
+        rows = map(self._row, PROVIDERS.values())
         about = label(ABOUT, "muted", wrap=True)
         self.lay_out(about, *rows, STRETCH, back=button("Back", go_back), buttons=[self.next])
         for field in self.fields.values():
@@ -43,7 +43,7 @@ class KeysPage(Page):
             field.returnPressed.connect(self.next.click)
         shop.changed.connect(self._show)
 
-    def _row(self, company: Company) -> QLayout:
+    def _row(self, company: ProviderSpec) -> QLayout:
         page = QUrl(f"https://{company.key_page}")
         make = button(
             f"Make one at {company.key_page}", lambda: QDesktopServices.openUrl(page), "quiet"
@@ -57,10 +57,10 @@ class KeysPage(Page):
 
     def _show(self) -> None:
         for name, field in self.fields.items():
-            place = self._shop.places.get(name)
+            place = self._shop.key_locations.get(name)
             field.setPlaceholderText(f"You have one, in {place}" if place else "Paste it here")
             self._forget[name].setVisible(place in ("memory", "the keyring"))
-        self.next.setEnabled(bool(self._shop.places or self._typed()))
+        self.next.setEnabled(bool(self._shop.key_locations or self._typed()))
 
     def _check(self) -> None:
         self._sign_in(self._typed(), self._go_on)
@@ -69,15 +69,15 @@ class KeysPage(Page):
         self, keys: dict[str, str | None], then: Callable[[], object] = lambda: None
     ) -> None:
         def done() -> None:
-            self.say("")
+            self.show_status("")
             for field in self.fields.values():
                 field.clear()
             then()
 
         def failed(error: LongbrushError) -> None:
-            self.say(error)
+            self.show_status(error)
             self._show()
 
         self.next.setEnabled(False)
-        self.say("Checking…", "muted")
+        self.show_status("Checking…", "muted")
         self._shop.sign_in(keys, done, failed)

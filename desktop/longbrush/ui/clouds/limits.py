@@ -12,14 +12,14 @@ from longbrush.core.clouds.offers import (
     dollars,
 )
 from longbrush.core.clouds.rental import Rental
-from longbrush.core.jobs.renting.wording import guard_words
+from longbrush.core.renting.wording import auto_stop_summary
 from longbrush.ui.widgets import STRETCH, button, column, label, labelled, named, number_box, row
 
 KEPT = (
     "A stopped machine's disk bills until it is destroyed. The days are checked whenever Longbrush "
     "runs. A machine that holds pictures which you have not collected is never destroyed."
 )
-USUAL_DAYS = 7
+DEFAULT_DAYS = 7
 
 
 class LimitsForm(QWidget):
@@ -32,7 +32,7 @@ class LimitsForm(QWidget):
         self.expires = QCheckBox("Destroy it once it has been stopped for")
         self.days = named(number_box(1, MAX_STOPPED_DAYS), "Days")
         self.days.setFixedWidth(56)
-        self.days.setValue(limits.destroy_after_days or USUAL_DAYS)
+        self.days.setValue(limits.destroy_after_days or DEFAULT_DAYS)
         self.expires.setChecked(bool(limits.destroy_after_days))
         self.days.setEnabled(self.expires.isChecked())
         self.expires.toggled.connect(self.days.setEnabled)
@@ -61,7 +61,7 @@ class LimitsDialog(QDialog):
         self.setWindowTitle(title := f"When {rental.name} stops itself")
         self.form, self.save = LimitsForm(rental.limits), button("Save", self.accept)
         self.save.setDefault(True)
-        guard = guard_words(rental).long if rental.state.is_on else ""
+        guard = auto_stop_summary(rental).long if rental.state.is_on else ""
         about = label(f"It has cost {dollars(rental.spent())} so far. {guard}", "muted", wrap=True)
         buttons = row(STRETCH, button("Cancel", self.reject), self.save)
         self.setLayout(column(label(title, "title"), about, self.form, buttons, gap=4, margin=5))

@@ -6,14 +6,14 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QComboBox, QTreeWidgetItem
 
 from longbrush.core.clouds.columns import LEGEND, columns_for
-from longbrush.core.clouds.offers import MAX_DISK_GB, MIN_DISK_GB, Terms
-from longbrush.core.clouds.ranking import Choice, Need
-from longbrush.core.clouds.workloads import WORKLOADS, Work
-from longbrush.core.jobs.renting.shop import usual_terms
-from longbrush.state.shop import ShopState
+from longbrush.core.clouds.offers import MAX_DISK_GB, MIN_DISK_GB, DiskTerms
+from longbrush.core.clouds.ranking import GpuRequirement, RankedOffer
+from longbrush.core.clouds.workloads import WORKLOADS, WorkKind
+from longbrush.core.renting.search import default_terms
+from longbrush.state.offers import OffersState
 from longbrush.ui.clouds.charts import OfferPlot
-from longbrush.ui.clouds.page import Page
-from longbrush.ui.clouds.table import Table
+from longbrush.ui.clouds.page import WizardPage
+from longbrush.ui.clouds.table import FiguresTable
 from longbrush.ui.widgets import (
     STRETCH,
     button,
@@ -26,15 +26,15 @@ from longbrush.ui.widgets import (
 )
 
 WORKS = {
-    Work.INTERACTIVE: "Trying prompts",
-    Work.BULK: "A bulk render",
-    Work.TRAINING: "Training",
+    WorkKind.INTERACTIVE: "Trying prompts",
+    WorkKind.BULK: "A bulk render",
+    WorkKind.TRAINING: "Training",
 }
 VOLUME = "Its models and pictures are there for the next machine. It is billed until you delete it."
 
 
 class _OfferItem(QTreeWidgetItem):
-    def __init__(self, choice: Choice, cells: list[str], orders: list[float | str]) -> None:
+    def __init__(self, choice: RankedOffer, cells: list[str], orders: list[float | str]) -> None:
         super().__init__(cells)
         self.choice, self.orders = choice, orders
 
@@ -44,10 +44,10 @@ class _OfferItem(QTreeWidgetItem):
         return (self.orders[at], self.orders[0]) < (other.orders[at], other.orders[0])
 
 
-class OffersPage(Page):
+class OffersPage(WizardPage):
     def __init__(
         self,
-        shop: ShopState,
+        shop: OffersState,
         workload: str,
         go_back: Callable[[], object],
         go_on: Callable[[], object],
@@ -64,10 +64,10 @@ class OffersPage(Page):
         self.disk = named(number_box(MIN_DISK_GB, MAX_DISK_GB, 10), "Disk")
         self.disk.setSuffix(" GB")
         self.disk.setKeyboardTracking(False)
-        self.disk.setValue(usual_terms(workload).disk_gb)
+        self.disk.setValue(default_terms(workload).disk_gb)
         self.volume = QCheckBox("Keep the disk when the machine is destroyed")
         self.volume.setToolTip(VOLUME)
-        self.table, self.plot = named(Table(text_columns=3), "Offers"), OfferPlot()
+        self.table, self.plot = named(FiguresTable(text_columns=3), "Offers"), OfferPlot()
         self.plot.setFixedSize(400, 180)
         self.reason, self.note = label(wrap=True), label(wrap=True)
         self._heading, self._legend = label(kind="heading"), label(kind="muted", wrap=True)
@@ -96,12 +96,12 @@ class OffersPage(Page):
         self.lay_out(wishes, body, back=button("Keys…", go_back), buttons=[self.next])
 
     @property
-    def need(self) -> Need:
-        terms = Terms(int(self.disk.value()), self.volume.isChecked())
-        return Need(Work(self.work.currentData()), self.model.currentData(), terms)
+    def need(self) -> GpuRequirement:
+        terms = DiskTerms(int(self.disk.value()), self.volume.isChecked())
+        return GpuRequirement(WorkKind(self.work.currentData()), self.model.currentData(), terms)
 
     @property
-    def choice(self) -> Choice | None:
+    def choice(self) -> RankedOffer | None:
         return item.choice if isinstance(item := self.table.currentItem(), _OfferItem) else None
 
     @property
@@ -116,7 +116,7 @@ class OffersPage(Page):
         self._shop.search(self.need)
 
     def _on_model_changed(self) -> None:
-        usual = usual_terms(self.model.currentData()).disk_gb
+        usual = default_terms(self.model.currentData()).disk_gb
         if usual == self.disk.value():
             self._search()
         else:
@@ -145,7 +145,7 @@ class OffersPage(Page):
         self.reason.setText(ranking.reason if ranking else "")
         legend = f"For {need.basis}. {LEGEND} Rings are interruptible."
         self._legend.setText(legend if choices else "")
-        self.say("" if shop.is_searching else " ".join(shop.notes))
+        self.show_status("" if shop.is_searching else " ".join(shop.notes))
         if choices:
             self.select(choices[0].offer.id)
         self._show_choice()

@@ -6,24 +6,24 @@ from collections.abc import Callable
 from PySide6.QtGui import QPixmap
 from PySide6.QtWidgets import QLabel
 
-from longbrush.core.hosts.stages import Stage
-from longbrush.core.jobs.renting import wording
-from longbrush.state.rentals import Launching, RentalsState
-from longbrush.ui.clouds.destroying import DestroyQuestion
-from longbrush.ui.clouds.page import Page
-from longbrush.ui.hosts.checklist import Checklist
+from longbrush.core.hosts.stages import SetupStage
+from longbrush.core.renting import wording
+from longbrush.state.rentals import LaunchProgress, RentalsState
+from longbrush.ui.clouds.destroy import DestroyConfirmation
+from longbrush.ui.clouds.page import WizardPage
+from longbrush.ui.hosts.checklist import SetupChecklist
 from longbrush.ui.widgets import STRETCH, button, label, row
 from longbrush_agent.contract.errors import LongbrushError
 
 MEANWHILE = "You can go on working: what you queue is drawn when it is ready."
 
 
-class ProgressPage(Page):
+class ProgressPage(WizardPage):
     def __init__(self, rentals: RentalsState, close: Callable[[], object]) -> None:
         super().__init__("")
         self._rentals = rentals
-        self.launching: Launching | None = None
-        self.checklist = Checklist(Stage)
+        self.launching: LaunchProgress | None = None
+        self.checklist = SetupChecklist(SetupStage)
         self._spend, self._test_picture, self.outcome = (
             label(kind="muted"),
             QLabel(),
@@ -35,11 +35,11 @@ class ProgressPage(Page):
         self.lay_out(
             self._spend, self.checklist, outcome, STRETCH, back=self.cancel, buttons=[self.leave]
         )
-        self.question = DestroyQuestion(rentals, self)
-        self.question.failed.connect(self.say)
+        self.question = DestroyConfirmation(rentals, self)
+        self.question.failed.connect(self.show_status)
         rentals.changed.connect(self._show)
 
-    def follow(self, launching: Launching) -> None:
+    def follow(self, launching: LaunchProgress) -> None:
         self.launching = launching
         self.checklist.start()
         for stage, detail in launching.reports:
@@ -83,6 +83,6 @@ class ProgressPage(Page):
             self._test_picture.show()
             self.title.setText(f"{rental.name} is ready")
             warnings = (device.warning for device in outcome.devices if device.warning)
-            lines = ["It drew this blue square.", wording.guard_words(rental).long, *warnings]
+            lines = ["It drew this blue square.", wording.auto_stop_summary(rental).long, *warnings]
             self.outcome.setText(" ".join([*lines, *outcome.warnings]))
             self.leave.setText("Start drawing")

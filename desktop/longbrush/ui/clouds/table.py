@@ -10,7 +10,7 @@ from longbrush.ui.theme import STEP
 from longbrush.ui.widgets import styled
 
 
-class Table(QTreeWidget):
+class FiguresTable(QTreeWidget):
     """A table whose first `text_columns` hold text, the last of them stretching to fill."""
 
     def __init__(self, text_columns: int) -> None:

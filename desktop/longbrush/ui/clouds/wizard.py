@@ -6,20 +6,20 @@ from collections.abc import Callable
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QDialog, QPushButton, QStackedWidget, QWidget
 
-from longbrush.core.clouds.accounts import COMPANIES
+from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.workloads import workload_key
-from longbrush.core.jobs.renting.booking import Booking
-from longbrush.core.jobs.renting.launch import UnfitError
+from longbrush.core.renting.booking import RentalRequest
+from longbrush.core.renting.launch import UnusableOfferError
 from longbrush.core.studio import Studio
-from longbrush.state.rentals import Launching
-from longbrush.state.shop import ShopState
+from longbrush.state.offers import OffersState
+from longbrush.state.rentals import LaunchProgress
 from longbrush.state.workspace import Workspace
-from longbrush.ui.clouds.code import CodeDialog
 from longbrush.ui.clouds.confirm import ConfirmPage
 from longbrush.ui.clouds.keys import NO_KEYRING, KeysPage
 from longbrush.ui.clouds.offers import OffersPage
-from longbrush.ui.clouds.page import Page
+from longbrush.ui.clouds.page import WizardPage
 from longbrush.ui.clouds.progress import ProgressPage
+from longbrush.ui.clouds.two_factor import TwoFactorDialog
 from longbrush.ui.widgets import STRETCH, button, column, label, named, size_window
 from longbrush_agent.contract.errors import LongbrushError
 
@@ -33,22 +33,22 @@ def _option_button(title: str, text: str, on_click: Callable[[], object]) -> QPu
     return way
 
 
-class Wizard(QDialog):
+class AddHostWizard(QDialog):
     local_wanted = Signal()
-    line_wanted = Signal()
+    ssh_line_wanted = Signal()
 
     def __init__(self, workspace: Workspace, studio: Studio, parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowTitle("Add a host")
         self._main_window = parent.window()
-        self._workspace, self._shop = workspace, ShopState(studio, workspace.background)
+        self._workspace, self._shop = workspace, OffersState(studio, workspace.background)
         self._model, workload = "", "sdxl"
         if (model := workspace.models.current) and not model.is_practice:
             self._model, workload = model.name, workload_key(model.family.name, model.variant_name)
         self._workload = workload
-        self.code: CodeDialog | None = None
-        self.ways = self._build_start_page()
-        self.keys = KeysPage(self._shop, lambda: self._show_page(self.ways), self._signed_in)
+        self.code: TwoFactorDialog | None = None
+        self.start_page = self._build_start_page()
+        self.keys = KeysPage(self._shop, lambda: self._show_page(self.start_page), self._signed_in)
         self.offers = OffersPage(
             self._shop, workload, lambda: self._show_page(self.keys), self._propose
         )
@@ -57,20 +57,20 @@ class Wizard(QDialog):
         self._pages = QStackedWidget()
         self.setLayout(column(self._pages))
         self.finished.connect(self._stop_watching)
-        self._shop.code_wanted.connect(self._ask_for_code)
-        self._show_page(self.ways)
+        self._shop.code_requested.connect(self._ask_for_code)
+        self._show_page(self.start_page)
 
     @property
     def page(self) -> QWidget | None:
         return self._pages.currentWidget()
 
-    def follow(self, launching: Launching) -> None:
+    def follow(self, launching: LaunchProgress) -> None:
         launching.is_watched = True
         launching.ended.connect(self._ended)
         self.progress.follow(launching)
         self._show_page(self.progress)
 
-    def _build_start_page(self) -> Page:
+    def _build_start_page(self) -> WizardPage:
         def leave_for(wanted: Callable[[], object]) -> Callable[[], object]:
             def leave() -> None:
                 self.accept()
@@ -78,7 +78,7 @@ class Wizard(QDialog):
 
             return leave
 
-        page = Page("Where should Longbrush draw?")
+        page = WizardPage("Where should Longbrush draw?")
         self.rent_one = _option_button(
             "Rent one for me",
             "From RunPod or Vast.ai, by the second. It stops itself when you are not using it.",
@@ -87,7 +87,7 @@ class Wizard(QDialog):
         self.have_one = _option_button(
             "A machine that I already have",
             "Paste its SSH line: Lambda, AWS, a pod of your own, or a PC in the next room.",
-            leave_for(self.line_wanted.emit),
+            leave_for(self.ssh_line_wanted.emit),
         )
         self.this_one = _option_button(
             "This computer", "Free, and slow without a good GPU.", leave_for(self.local_wanted.emit)
@@ -96,7 +96,7 @@ class Wizard(QDialog):
         page.lay_out(ways, STRETCH, back=None, buttons=[button("Cancel", self.reject)])
         return page
 
-    def _show_page(self, page: Page) -> None:
+    def _show_page(self, page: WizardPage) -> None:
         """Show a page. The stack holds only that page, or it would be as large as the largest."""
         if (old := self.page) is not page:
             self._pages.addWidget(page)
@@ -105,7 +105,7 @@ class Wizard(QDialog):
         self._pages.updateGeometry()
         if layout := self.layout():
             layout.activate()
-        sizes: dict[Page, tuple[int, int]] = {
+        sizes: dict[WizardPage, tuple[int, int]] = {
             self.offers: (1100, 660),
             self.confirm: (660, 560),
             self.progress: (660, 560),
@@ -117,12 +117,12 @@ class Wizard(QDialog):
 
     def _begin(self) -> None:
         def go_on() -> None:
-            self._signed_in() if self._shop.places else self._show_page(self.keys)
+            self._signed_in() if self._shop.key_locations else self._show_page(self.keys)
 
-        self._shop.sign_in({}, go_on, self.ways.say)
+        self._shop.sign_in({}, go_on, self.start_page.show_status)
 
     def _signed_in(self) -> None:
-        if "memory" in self._shop.places.values():
+        if "memory" in self._shop.key_locations.values():
             self._workspace.warned.emit(NO_KEYRING)
         self._show_page(self.offers)
         self._shop.search(self.offers.need)
@@ -130,12 +130,12 @@ class Wizard(QDialog):
     def _ask_for_code(self, provider: str) -> None:
         def go_on() -> None:
             if self.page in (self.keys, self.offers):
-                self.keys.say("")
+                self.keys.show_status("")
                 self._signed_in()
-            self.confirm.say("")
+            self.confirm.show_status("")
 
         if self.isVisible() and not (self.code and self.code.isVisible()):
-            self.code = CodeDialog(self._workspace.rentals, COMPANIES[provider], self)
+            self.code = TwoFactorDialog(self._workspace.rentals, PROVIDERS[provider], self)
             self.code.accepted.connect(go_on)
             self.code.open()
 
@@ -144,10 +144,10 @@ class Wizard(QDialog):
             self.confirm.propose(choice, self.offers.need.terms, preface)
             self._show_page(self.confirm)
         else:
-            self.offers.say(" ".join([preface, *self._shop.notes]))
+            self.offers.show_status(" ".join([preface, *self._shop.notes]))
             self._show_page(self.offers)
 
-    def _rent(self, booking: Booking) -> None:
+    def _rent(self, booking: RentalRequest) -> None:
         if self.offers.need.workload == self._workload:
             booking = dataclasses.replace(booking, model=self._model)
         self.follow(self._workspace.rentals.rent(booking))
@@ -158,7 +158,7 @@ class Wizard(QDialog):
         if not (launching and launching.is_watched and isinstance(error, LongbrushError)):
             return
         rental = self._workspace.rentals.get(launching.label)
-        if isinstance(error, UnfitError):
+        if isinstance(error, UnusableOfferError):
             preface = f"{error} This is the next best offer."
             self._shop.search(self.offers.need, fresh=True, then=lambda: self._propose(preface))
         elif (
@@ -166,7 +166,7 @@ class Wizard(QDialog):
             and not (rental and (rental.ref or rental.is_live))
             and error.problem.code != "interrupted"
         ):
-            self.confirm.say(error)  # no credit, or a name that is taken
+            self.confirm.show_status(error)  # no credit, or a name that is taken
             self._show_page(self.confirm)
         if rental and error.problem.code == "two_factor":
             self._ask_for_code(rental.provider)

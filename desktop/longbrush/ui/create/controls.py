@@ -8,20 +8,20 @@ import msgspec
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
-from longbrush.core.jobs.bulk.wish import BulkWish
-from longbrush.core.jobs.grid import swept
-from longbrush.core.jobs.request import RANDOM_SEED, Request, parse_seed
-from longbrush.core.library.known import KnownModel
+from longbrush.core.bulk.request import BulkRequest
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.recipes.grid import with_lora_sweep
+from longbrush.core.recipes.request import RANDOM_SEED, Request, parse_seed
 from longbrush.state.editor import EditorState
-from longbrush.state.preferences import Form
-from longbrush.state.wishes import CREATE
+from longbrush.state.preferences import CreateForm
+from longbrush.state.signals import CREATE
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.drops import DropZone
-from longbrush.ui.create.editor import Editor
+from longbrush.ui.create.editor import PromptPanel
 from longbrush.ui.create.grid import GridPanel
 from longbrush.ui.create.heading import PromptHeading
-from longbrush.ui.create.restoring import Restoring
-from longbrush.ui.create.settings import Settings
+from longbrush.ui.create.restore import RestoreBar
+from longbrush.ui.create.settings import SettingsPanel
 from longbrush.ui.widgets import (
     STRETCH,
     button,
@@ -32,10 +32,10 @@ from longbrush.ui.widgets import (
     named,
     narrow_combo,
     row,
-    scrolling,
+    scroll_area,
 )
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.contract.samplers import SAMPLERS
 
@@ -50,7 +50,7 @@ def model_title(model: KnownModel) -> str:
     return "Practice model" if model.is_practice else model.name
 
 
-class Controls(QWidget):
+class ControlsPanel(QWidget):
     changed = Signal()
     models_wanted = Signal()
 
@@ -67,11 +67,11 @@ class Controls(QWidget):
             button("Change", self._reveal_parts, "quiet"), "Change the text encoders or the VAE"
         )
         self._state = EditorState(workspace)
-        self.editor = Editor(self._state)
+        self.editor = PromptPanel(self._state)
         self.heading = PromptHeading(self._state, self.editor)
         self.prompt, self.negative = self.editor.prompt, self.editor.negative
-        self.restoring = Restoring(workspace, self._state, self)
-        self.settings = Settings()
+        self.restore_bar = RestoreBar(workspace, self._state, self)
+        self.settings = SettingsPanel()
         self.grid = GridPanel(self._state)
         self.generate_button = button("Generate", self.generate, "primary")
         self.generate_button.setToolTip("Ctrl+Enter")
@@ -79,7 +79,7 @@ class Controls(QWidget):
         self.bulk_menu.addAction("Bulk render this prompt…", self.plan_bulk)
         self.bulk_menu.addAction("Bulk render a file of jobs…", self._ask_for_jobs)
         self.bulk_menu.addAction(
-            "Bulk renders and receipts", lambda: workspace.wishes.bulk_run.emit("")
+            "Bulk renders and receipts", lambda: workspace.signals.show_bulk_run.emit("")
         )
         self.queue_count = label(kind="muted")
         self.queue_count.setFixedWidth(88)
@@ -104,9 +104,9 @@ class Controls(QWidget):
         models.part_chosen.connect(self._choose_part)
         self.settings.parts.changed.connect(self._show_parts)
         workspace.jobs.stored.connect(self._follow_model)  # a job may have brought its configs
-        models.inserted.connect(self.editor.append)
-        models.rewritten.connect(lambda text: self.prompt.rewrite(text))
-        workspace.wishes.sweep.connect(self.sweep)
+        models.insert_requested.connect(self.editor.append)
+        models.rewrite_requested.connect(lambda text: self.prompt.rewrite(text))
+        workspace.signals.sweep_lora.connect(self.sweep)
         workspace.jobs.changed.connect(self._count_queue)
         workspace.opened.connect(self._open)
         DropZone(self, workspace)
@@ -119,7 +119,7 @@ class Controls(QWidget):
         self._parts_row = frame(parts)
         form = column(
             column(label("Model", "heading"), choice, self._model_note, self._parts_row),
-            column(self.heading, self.editor, self.restoring, gap=1),
+            column(self.heading, self.editor, self.restore_bar, gap=1),
             self.settings,
             self.grid,
             STRETCH,
@@ -128,11 +128,11 @@ class Controls(QWidget):
         )
         bulk = menu_button("grid", "Bulk render", self.bulk_menu)
         foot = row(self.generate_button, bulk, self.queue_count, margin=4)
-        self._scroller = scrolling(form)
+        self._scroller = scroll_area(form)
         self.setLayout(column(self._scroller, foot, gap=0))
         self.setMinimumWidth(328)
 
-    def form(self) -> Form | None:
+    def form(self) -> CreateForm | None:
         """Return the controls' values, or None until the library is open."""
         if not self._source:
             return None
@@ -158,7 +158,7 @@ class Controls(QWidget):
                 request = dataclasses.replace(request, axes=() if file else self.grid.axes())
             if file:
                 request = dataclasses.replace(request, start=None, references=(), parent=None)
-            self._workspace.wishes.bulk.emit(BulkWish(request, file=file))
+            self._workspace.signals.plan_bulk.emit(BulkRequest(request, file=file))
 
     def _ask_for_jobs(self) -> None:
         kinds = "Jobs (*.json *.jsonl *.ndjson *.csv *.tsv *.txt);;All files (*)"
@@ -168,10 +168,12 @@ class Controls(QWidget):
         picker.open()
 
     def sweep(self, name: str) -> None:
-        self._workspace.wishes.room.emit(CREATE)
+        self._workspace.signals.show_tab.emit(CREATE)
         if request := self._request():
-            loras = self._workspace.models.of_kind(Kind.LORA)
-            self._workspace.jobs.submit(swept(dataclasses.replace(request, count=1), name, loras))
+            loras = self._workspace.models.of_kind(ModelKind.LORA)
+            self._workspace.jobs.submit(
+                with_lora_sweep(dataclasses.replace(request, count=1), name, loras)
+            )
 
     def _request(self) -> Request | None:
         if (form := self.form()) is None:
@@ -183,7 +185,7 @@ class Controls(QWidget):
             self.settings.seed.setFocus()
             self._workspace.failed.emit(error)
             return None
-        fields, carried = msgspec.structs.asdict(form), self.restoring.carried
+        fields, carried = msgspec.structs.asdict(form), self.restore_bar.carried
         fields["seed"] = seed
         del fields["grid"]
         return Request(
@@ -206,7 +208,7 @@ class Controls(QWidget):
         models.set_current(model)
         if self._preset_key != (preset_key := (model.source, model.variant_name)):
             self._preset_key = preset_key
-            self.settings.suit(model)
+            self.settings.apply_preset(model)
         self._follow_model()
         note = f"{model.label}, for a GPU with about {model.variant.vram_gb} GB"
         self._model_note.setText(PRACTICE_NOTE if model.is_practice else note)
@@ -216,9 +218,9 @@ class Controls(QWidget):
         self._update_editor()
 
     def reuse(self, recipe: Recipe) -> None:
-        self.restoring.from_recipe(recipe)
+        self.restore_bar.from_recipe(recipe)
 
-    def show_form(self, form: Form) -> None:
+    def show_form(self, form: CreateForm) -> None:
         self.choose_model(form.model)
         if form.model == self._source:
             self.settings.show_form(form)
@@ -240,7 +242,7 @@ class Controls(QWidget):
             seed = parse_seed(settings.seed.text())
         calls = int(settings.steps.box.value()) * SAMPLERS[settings.sampler.currentText()].calls
         if model := self._workspace.models.current:
-            self.editor.set_setting(model, calls, None if seed < 0 else seed)
+            self.editor.set_context(model, calls, None if seed < 0 else seed)
 
     def _follow_model(self) -> None:
         if model := self._workspace.models.current:
@@ -258,7 +260,7 @@ class Controls(QWidget):
         QTimer.singleShot(50, self, lambda: self._scroller.ensureWidgetVisible(self.settings.parts))
 
     def _choose_part(self, part: KnownModel) -> None:
-        self._workspace.wishes.room.emit(CREATE)
+        self._workspace.signals.show_tab.emit(CREATE)
         if not self.settings.parts.choose(part.source):
             self._workspace.warned.emit(f"{part.name} does not fit {self.model.currentText()}.")
 
@@ -269,7 +271,7 @@ class Controls(QWidget):
 
     def _list_models(self) -> None:
         self.model.clear()
-        for model in self._workspace.models.of_kind(Kind.CHECKPOINT):
+        for model in self._workspace.models.of_kind(ModelKind.CHECKPOINT):
             self.model.addItem(model_title(model), model.source)
         self.settings.list_models(self._workspace.models.models)
         if self._source:

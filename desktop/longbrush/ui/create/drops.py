@@ -17,7 +17,7 @@ def take_files(workspace: Workspace, data: QMimeData) -> bool:
     """Restore a dropped file's recipe. Return False for text, such as a link or copied cells."""
     files = [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
     if files:
-        workspace.wishes.reuse.emit(files[0], "all")
+        workspace.signals.reuse_settings.emit(files[0], "all")
     if len(files) > 1:
         workspace.warned.emit(f"Of the {len(files)} files only {files[0].name} is read.")
     if not files and data.hasImage() and (data.hasUrls() or not data.hasText()):

@@ -3,18 +3,18 @@
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
-from longbrush.core.jobs.prompting.edits import appended, as_typed
-from longbrush.core.jobs.prompting.review import PREVIEWS, Question, Review
-from longbrush.core.jobs.prompting.script import IN_NEGATIVE
-from longbrush.core.library.known import KnownModel
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.recipes.prompting.dynamic import IN_NEGATIVE
+from longbrush.core.recipes.prompting.edits import appended, escape_trigger
+from longbrush.core.recipes.prompting.review import PREVIEWS, PromptQuery, PromptReview
 from longbrush.state.editor import EditorState
 from longbrush.ui.create.loras import LoraRows
 from longbrush.ui.create.prompt import PromptEdit
-from longbrush.ui.keys import keyed
+from longbrush.ui.shortcuts import add_shortcut
 from longbrush.ui.widgets import (
     STRETCH,
-    OneLine,
-    Section,
+    CollapsibleSection,
+    ElidedLabel,
     button,
     column,
     frame,
@@ -23,12 +23,12 @@ from longbrush.ui.widgets import (
     row,
 )
 
-SETTLE_MS = 30
+REVIEW_DELAY_MS = 30
 REASON_DELAY_MS = 700  # a bracket is unclosed for a moment whenever one is typed
 MAX_PREVIEW_CHARS = 300
 
 
-class Editor(QWidget):
+class PromptPanel(QWidget):
     changed = Signal()
 
     def __init__(self, state: EditorState) -> None:
@@ -42,13 +42,15 @@ class Editor(QWidget):
         self.negative.setPlaceholderText("Negative prompt: what to keep out")
         self.loras = LoraRows(self.prompt)
         self.reason = label(kind="failure", wrap=True)
-        self.style_names = OneLine()
+        self.style_names = ElidedLabel()
         drop = icon_button("close", "Use no style", lambda: self.set_styles(()))
         self._style_row = frame(row(label("Styles", "muted"), self.style_names, drop))
         self.expansions = label(kind="muted", wrap=True)
         self.more = button("Show others", self._show_others, "quiet")
-        self.preview = Section("Preview", column(self.expansions, row(self.more, STRETCH), gap=1))
-        self._review_timer = QTimer(self, singleShot=True, interval=SETTLE_MS)
+        self.preview = CollapsibleSection(
+            "Preview", column(self.expansions, row(self.more, STRETCH), gap=1)
+        )
+        self._review_timer = QTimer(self, singleShot=True, interval=REVIEW_DELAY_MS)
         self._reason_timer = QTimer(self, singleShot=True, interval=REASON_DELAY_MS)
         self._lay_out()
         self._wire()
@@ -67,9 +69,9 @@ class Editor(QWidget):
             box.edited.connect(self.changed)
             box.cursorPositionChanged.connect(self._reason_timer.start)
         self.changed.connect(self._review_timer.start)
-        keyed(self, "Next mistake", self._select_next_mistake, "F8", anywhere=True)
+        add_shortcut(self, "Next mistake", self._select_next_mistake, "F8", anywhere=True)
 
-    def set_setting(self, model: KnownModel, steps: int, seed: int | None) -> None:
+    def set_context(self, model: KnownModel, steps: int, seed: int | None) -> None:
         """Set the model, steps and seed with which the prompt is analysed."""
         self._context = model, steps, seed
         self._review_timer.start()
@@ -86,25 +88,25 @@ class Editor(QWidget):
         self.set_styles(styles)
 
     def append(self, words: str) -> None:
-        self.prompt.rewrite(appended(self.prompt.text, as_typed(words)))
+        self.prompt.rewrite(appended(self.prompt.text, escape_trigger(words)))
 
     def _request_review(self) -> None:
         if self._context:
             model, steps, seed = self._context
             texts = self.prompt.text, self.negative.text
             first = self._skipped if seed is None else seed
-            self._state.ask(Question(*texts, self.styles, model, steps, first))
+            self._state.request_review(PromptQuery(*texts, self.styles, model, steps, first))
 
     def _show_others(self) -> None:
         self._skipped += PREVIEWS
         self._request_review()
 
-    def _show_review(self, review: Review) -> None:
+    def _show_review(self, review: PromptReview) -> None:
         question = review.question
         if (question.prompt, question.negative) != (self.prompt.text, self.negative.text):
             return
-        self.prompt.show_reading(review.prompt, question.model)
-        self.negative.show_reading(review.negative, question.model)
+        self.prompt.show_analysis(review.prompt, question.model)
+        self.negative.show_analysis(review.negative, question.model)
         self.loras.show_mistakes()
         self._show_expansions(review)
         self._problem = review.problem
@@ -113,7 +115,7 @@ class Editor(QWidget):
         else:
             self._show_reason()
 
-    def _show_expansions(self, review: Review) -> None:
+    def _show_expansions(self, review: PromptReview) -> None:
         is_random = self._context is not None and self._context[2] is None
         varies, lines = len(review.expansions) > 1, []
         for seed, prompt, negative in review.expansions:

@@ -7,14 +7,14 @@ import io
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLineEdit, QMenu, QWidget
 
-from longbrush.core.jobs.grid import NONE, SETTINGS, cell_count, make_axis
-from longbrush.core.jobs.request import Axis
 from longbrush.core.library.library import Library
-from longbrush.core.library.styles import Styles
+from longbrush.core.library.prompts.styles import Styles
+from longbrush.core.recipes.grid import NONE, SETTINGS, cell_count, make_axis
+from longbrush.core.recipes.request import Axis
 from longbrush.state.editor import EditorState
 from longbrush.ui.create.settings import is_refiner
 from longbrush.ui.widgets import (
-    Section,
+    CollapsibleSection,
     column,
     frame,
     icon_button,
@@ -25,11 +25,16 @@ from longbrush.ui.widgets import (
     styled,
 )
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.samplers import SAMPLERS, SCHEDULES
 
 MAX_CHOICES = 200
-_KINDS = {"model": Kind.CHECKPOINT, "vae": Kind.VAE, "encoder": Kind.ENCODER, "lora": Kind.LORA}
+_KINDS = {
+    "model": ModelKind.CHECKPOINT,
+    "vae": ModelKind.VAE,
+    "encoder": ModelKind.ENCODER,
+    "lora": ModelKind.LORA,
+}
 _FIXED = {"sampler": [*SAMPLERS], "schedule": [*SCHEDULES], "speed": ["exact", "fast"]}
 _HINTS = {"replace": "The first is sought in the prompt, and each of the others takes its place."}
 
@@ -46,7 +51,7 @@ def _choices(library: Library, setting: str) -> list[str]:
     return _FIXED[setting]
 
 
-class Side(QWidget):
+class AxisEditor(QWidget):
     changed = Signal()
 
     def __init__(self, title: str, state: EditorState) -> None:
@@ -70,12 +75,12 @@ class Side(QWidget):
     def key(self) -> str:
         return str(self.setting.currentData() or "")
 
-    def show_side(self, key: str, values: str) -> None:
+    def set_text(self, key: str, values: str) -> None:
         self.setting.setCurrentIndex(max(0, self.setting.findData(key)))
         self.values.setText(values)
 
     def show_axis(self, axis: Axis) -> None:
-        self.show_side(axis.setting, "")
+        self.set_text(axis.setting, "")
         self._add(list(axis.values))
 
     def _on_setting_changed(self) -> None:
@@ -107,35 +112,37 @@ class Side(QWidget):
         self.values.insert(", ".join(filter(None, typed)))
 
 
-def axes_of(sides: tuple[Side, ...]) -> tuple[Axis, ...]:
+def axes_of(sides: tuple[AxisEditor, ...]) -> tuple[Axis, ...]:
     return tuple(make_axis(side.key, side.values.text()) for side in sides if side.key)
 
 
-class GridPanel(Section):
+class GridPanel(CollapsibleSection):
     changed = Signal()
 
     def __init__(self, state: EditorState) -> None:
-        sides = Side("Columns", state), Side("Rows", state)
+        sides = AxisEditor("Columns", state), AxisEditor("Rows", state)
         note = label(kind="muted", wrap=True)
         super().__init__("Grid", column(*sides, note))
-        self.sides, self.note = sides, note
+        self.axis_editors, self.note = sides, note
         self.cells = 0
         for side in sides:
             side.changed.connect(self._update_summary)
         self._update_summary()
 
     def typed(self) -> tuple[tuple[str, str], ...]:
-        return tuple((side.key, side.values.text()) for side in self.sides)
+        return tuple((side.key, side.values.text()) for side in self.axis_editors)
 
     def show_typed(self, typed: tuple[tuple[str, str], ...]) -> None:
-        for side, (key, values) in zip(self.sides, (*typed, ("", ""), ("", "")), strict=False):
-            side.show_side(key, values)
+        for side, (key, values) in zip(
+            self.axis_editors, (*typed, ("", ""), ("", "")), strict=False
+        ):
+            side.set_text(key, values)
 
     def axes(self) -> tuple[Axis, ...]:
-        return axes_of(self.sides)
+        return axes_of(self.axis_editors)
 
     def _update_summary(self) -> None:
-        keys = [side.key for side in self.sides if side.key]
+        keys = [side.key for side in self.axis_editors if side.key]
         summary = " by ".join(SETTINGS[key].title for key in keys) or "Off"
         self.cells, kind = 0, "muted"
         note = "Compare settings side by side, on a labelled sheet."

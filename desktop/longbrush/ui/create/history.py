@@ -13,9 +13,9 @@ from PySide6.QtWidgets import (
     QTableView,
 )
 
-from longbrush.core.library.images import Picture
-from longbrush.state.easel import EaselState
+from longbrush.core.library.pictures.images import Picture
 from longbrush.state.history import AnyIndex, HistoryModel
+from longbrush.state.preview import PreviewState
 from longbrush.ui import theme
 from longbrush.ui.widgets import pin_scroll_bar
 
@@ -62,7 +62,7 @@ def _paint_heading(painter: QPainter, place: QRect, first: Picture) -> None:
 class HistoryStrip(QTableView):
     """The history's view: a table, because a list view lays out all its items at every change."""
 
-    def __init__(self, model: HistoryModel, easel: EaselState) -> None:
+    def __init__(self, model: HistoryModel, easel: PreviewState) -> None:
         super().__init__(showGrid=False)
         self.setTabKeyNavigation(False)
         self.setAccessibleName("History")

@@ -3,10 +3,10 @@
 from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QSlider, QWidget
 
-from longbrush.core.jobs.prompting.edits import with_lora_weight, without_lora
+from longbrush.core.recipes.prompting.edits import with_lora_weight, without_lora
 from longbrush.ui.create.prompt import PromptEdit
 from longbrush.ui.widgets import (
-    OneLine,
+    ElidedLabel,
     column,
     icon_button,
     ignoring_wheel,
@@ -27,7 +27,7 @@ class LoraRow(QWidget):
         super().__init__()
         self._prompt, self._number = prompt, number
         self._gesture = object()
-        self.name = OneLine()
+        self.name = ElidedLabel()
         self.slider = ignoring_wheel(QSlider(Qt.Orientation.Horizontal))
         self.slider.setPageStep(5)
         self.slider.setRange(*(round(end / _STEP) for end in _SLIDER_RANGE))

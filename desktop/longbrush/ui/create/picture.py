@@ -23,7 +23,7 @@ class PictureView(QWidget):
         self._image, self._size, self._scaled = image, QSizeF(*size), QImage()
         self.update()
 
-    def place(self) -> QRectF:
+    def image_rect(self) -> QRectF:
         keep = Qt.AspectRatioMode.KeepAspectRatio
         room = QSizeF(self.size()).boundedTo(self._size * MAX_ENLARGEMENT)
         place = QRectF()
@@ -32,13 +32,13 @@ class PictureView(QWidget):
         return place
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
-        place = self.place()
+        place = self.image_rect()
         if event.button() == Qt.MouseButton.LeftButton and place.contains(event.position()):
             scale = self._size.width() / place.width()
             self.clicked.emit(((event.position() - place.topLeft()) * scale).toPoint())
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        place = self.place()
+        place = self.image_rect()
         with QPainter(self) as painter:
             if self._image is None or self._image.isNull():
                 painter.fillRect(place, QColor(theme.PANEL))

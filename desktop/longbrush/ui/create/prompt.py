@@ -20,15 +20,15 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QApplication, QPlainTextEdit, QToolTip
 
-from longbrush.core.jobs.prompting.completion import Offer, Offers
-from longbrush.core.jobs.prompting.edits import WEIGHT_STEP, Selected, reweigh
-from longbrush.core.jobs.prompting.review import Question, Reading, Review
-from longbrush.core.library.known import KnownModel
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.recipes.prompting.completion import Completion, Completions
+from longbrush.core.recipes.prompting.edits import WEIGHT_STEP, TextSelection, adjust_weight
+from longbrush.core.recipes.prompting.review import PromptMarkup, PromptQuery, PromptReview
 from longbrush.state.editor import EditorState
 from longbrush.state.workspace import Workspace
 from longbrush.ui import theme
-from longbrush.ui.create.marks import Marker, qt_places
-from longbrush.ui.create.offers import OfferList
+from longbrush.ui.create.completions import CompletionPopup
+from longbrush.ui.create.highlighter import PromptHighlighter, utf16_positions
 from longbrush.ui.widgets import label
 from longbrush_agent.contract.prompt.text import Span
 from longbrush_agent.contract.recipe import Recipe
@@ -51,25 +51,25 @@ class PromptEdit(QPlainTextEdit):
         self._state, self._least_lines, self._is_negative = state, lines, is_negative
         self.text = ""
         self.mistakes: list[Span] = []
-        self.borders: list[QTextCursor] = []
+        self.chunk_boundaries: list[QTextCursor] = []
         # Called with pasted or dropped data; returns whether it has handled the data.
-        self.takes: Callable[[QMimeData], bool] = lambda data: False
+        self.paste_handler: Callable[[QMimeData], bool] = lambda data: False
         self._gesture: tuple[object, int] | None = None
-        self._highlighter = Marker(self)
-        self.offers = OfferList(self)
+        self._highlighter = PromptHighlighter(self)
+        self.completion_popup = CompletionPopup(self)
         self.count = label(kind="muted")
         self.count.setParent(self)
         self.setViewportMargins(0, 0, 0, FOOT_PX)
         self.textChanged.connect(self._notice_edit)
-        self.cursorPositionChanged.connect(self.offers.hide)
-        self.offers.taken.connect(self._take_offer)
+        self.cursorPositionChanged.connect(self.completion_popup.hide)
+        self.completion_popup.taken.connect(self._take_offer)
         self.document().documentLayout().documentSizeChanged.connect(self._fit)
         self._fit(QSizeF())
 
-    def selected(self) -> Selected:
-        cursor, places = self.textCursor(), qt_places(self.text)
+    def selected(self) -> TextSelection:
+        cursor, places = self.textCursor(), utf16_positions(self.text)
         ends = cursor.selectionStart(), cursor.selectionEnd()
-        return Selected(self.text, *(bisect.bisect_left(places, at) for at in ends))
+        return TextSelection(self.text, *(bisect.bisect_left(places, at) for at in ends))
 
     def select(self, start: int, end: int) -> None:
         self.setTextCursor(self._cursor(start, end))
@@ -92,36 +92,40 @@ class PromptEdit(QPlainTextEdit):
         document.setModified(False)
         self._gesture = gesture, document.availableUndoSteps()
 
-    def put(self, words: str, start: int, end: int) -> None:
+    def replace_range(self, words: str, start: int, end: int) -> None:
         self.rewrite(self.text[:start] + words + self.text[end:])
         self.select(start + len(words), start + len(words))
 
-    def show_reading(self, reading: Reading, model: KnownModel) -> None:
+    def show_analysis(self, reading: PromptMarkup, model: KnownModel) -> None:
         self._highlighter.show(self.text, reading)
         self.mistakes = [span for span in reading.spans if span.message]
-        self.borders = [self._cursor(at, at) for at in reading.tokens.borders[:100]]
+        self.chunk_boundaries = [self._cursor(at, at) for at in reading.tokens.borders[:100]]
         self.count.setText(reading.tokens.label if reading.tokens.total else "")
-        self.count.setToolTip(f"<p>{html.escape(reading.tokens.meaning(model))}</p>")
+        self.count.setToolTip(f"<p>{html.escape(reading.tokens.describe(model))}</p>")
         self._place_count()
         self.viewport().update()
 
     def mistakes_at(self, cursor: QTextCursor) -> list[Span]:
-        at = bisect.bisect_left(qt_places(self.text), cursor.position())
+        at = bisect.bisect_left(utf16_positions(self.text), cursor.position())
         return [span for span in self.mistakes if span.start <= at <= span.end]
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         key, held = event.key(), event.modifiers() & ~Qt.KeyboardModifier.KeypadModifier
         if held == _CONTROL and key in (Qt.Key.Key_Up, Qt.Key.Key_Down):
-            now = reweigh(self.selected(), WEIGHT_STEP if key == Qt.Key.Key_Up else -WEIGHT_STEP)
+            now = adjust_weight(
+                self.selected(), WEIGHT_STEP if key == Qt.Key.Key_Up else -WEIGHT_STEP
+            )
             self.rewrite(now.text)
             self.select(now.start, now.end)
         # On a Mac, Qt calls the Control key Meta.
         elif held in (_CONTROL, Qt.KeyboardModifier.MetaModifier) and key == Qt.Key.Key_Space:
             self._complete(asked=True)
         elif held == _CONTROL | _SHIFT and key == Qt.Key.Key_V:
-            self.put(QApplication.clipboard().text().replace("\r\n", "\n"), *self.selected()[1:])
-        elif held or not self.offers.press(key):
-            before, was_offering = self.text, self.offers.isVisible()
+            self.replace_range(
+                QApplication.clipboard().text().replace("\r\n", "\n"), *self.selected()[1:]
+            )
+        elif held or not self.completion_popup.handle_key(key):
+            before, was_offering = self.text, self.completion_popup.isVisible()
             super().keyPressEvent(event)
             typed = event.text() and event.text().isprintable()
             if self.text != before and (typed or (was_offering and key == Qt.Key.Key_Backspace)):
@@ -130,12 +134,12 @@ class PromptEdit(QPlainTextEdit):
     def inputMethodEvent(self, event: QInputMethodEvent) -> None:
         super().inputMethodEvent(event)
         if event.preeditString():
-            self.offers.hide()
+            self.completion_popup.hide()
         elif event.commitString():
             self._complete()
 
     def focusNextPrevChild(self, forward: bool) -> bool:
-        completed = forward and self.offers.press(Qt.Key.Key_Tab)
+        completed = forward and self.completion_popup.handle_key(Qt.Key.Key_Tab)
         return completed or super().focusNextPrevChild(forward)
 
     def focusInEvent(self, event: QFocusEvent) -> None:
@@ -144,13 +148,13 @@ class PromptEdit(QPlainTextEdit):
 
     def focusOutEvent(self, event: QFocusEvent) -> None:
         super().focusOutEvent(event)
-        self.offers.hide()
+        self.completion_popup.hide()
 
     def canInsertFromMimeData(self, source: QMimeData) -> bool:
         return source.hasUrls() or source.hasImage() or super().canInsertFromMimeData(source)
 
     def insertFromMimeData(self, source: QMimeData) -> None:
-        if not self.takes(source):
+        if not self.paste_handler(source):
             super().insertFromMimeData(source)
 
     def viewportEvent(self, event: QEvent) -> bool:
@@ -164,7 +168,9 @@ class PromptEdit(QPlainTextEdit):
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
         with QPainter(self.viewport()) as painter:
-            for place in map(self.cursorRect, self.borders):  # a pin, unlike a cursor or a bracket
+            for place in map(
+                self.cursorRect, self.chunk_boundaries
+            ):  # a pin, unlike a cursor or a bracket
                 x, colour = place.x() - 2, QColor(theme.ACCENT)
                 painter.fillRect(x, place.y(), 1, place.height(), colour)
                 for down, half in enumerate((3, 2, 1)):
@@ -175,7 +181,7 @@ class PromptEdit(QPlainTextEdit):
         self._place_count()
 
     def _cursor(self, start: int, end: int) -> QTextCursor:
-        cursor, places = QTextCursor(self.document()), qt_places(self.text[:end])
+        cursor, places = QTextCursor(self.document()), utf16_positions(self.text[:end])
         cursor.setPosition(places[min(start, len(places) - 1)])
         cursor.setPosition(places[-1], QTextCursor.MoveMode.KeepAnchor)
         return cursor
@@ -183,17 +189,17 @@ class PromptEdit(QPlainTextEdit):
     def _notice_edit(self) -> None:
         if (text := self.toPlainText()) != self.text:
             self.text = text
-            self.offers.hide()
+            self.completion_popup.hide()
             self.edited.emit()
 
     def _complete(self, asked: bool = False) -> None:
-        offers, completer = Offers([]), self._state.completer
+        offers, completer = Completions([]), self._state.completer
         if completer:
-            offers = completer.offers(self.text, self.selected().end, self._is_negative, asked)
-        self.offers.offer(offers, self.viewport(), self.cursorRect())
+            offers = completer.complete(self.text, self.selected().end, self._is_negative, asked)
+        self.completion_popup.show_completions(offers, self.viewport(), self.cursorRect())
 
-    def _take_offer(self, offer: Offer) -> None:
-        self.put(offer.entry.words, offer.start, offer.end)
+    def _take_offer(self, offer: Completion) -> None:
+        self.replace_range(offer.entry.words, offer.start, offer.end)
 
     def _fit(self, size: QSizeF) -> None:
         """Fit the box's height to the document, whose `size` is in lines."""
@@ -205,7 +211,7 @@ class PromptEdit(QPlainTextEdit):
         self.count.move(self.width() - self.count.width() - 12, self.height() - FOOT_PX - 4)
 
 
-class LonePrompt(PromptEdit):
+class StandalonePromptEdit(PromptEdit):
     """A prompt box that analyses its own text, for the finishing dialog."""
 
     def __init__(self, workspace: Workspace, recipe: Recipe) -> None:
@@ -217,8 +223,8 @@ class LonePrompt(PromptEdit):
 
     def _request_review(self) -> None:
         if self._model:
-            self._state.ask(Question(self.text, "", (), self._model, self._steps))
+            self._state.request_review(PromptQuery(self.text, "", (), self._model, self._steps))
 
-    def _show_review(self, review: Review) -> None:
+    def _show_review(self, review: PromptReview) -> None:
         if review.question.prompt == self.text:
-            self.show_reading(review.prompt, review.question.model)
+            self.show_analysis(review.prompt, review.question.model)

@@ -6,14 +6,14 @@ import math
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QLineEdit, QPushButton, QWidget
 
-from longbrush.core.jobs.drafter import REFINER_FAMILY
-from longbrush.core.jobs.request import USUAL_REFINER_SWITCH
-from longbrush.core.library.known import KnownModel
-from longbrush.state.preferences import Form
-from longbrush.ui.create.parts import PartsChoice
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.recipes.builder import REFINER_FAMILY
+from longbrush.core.recipes.request import DEFAULT_REFINER_SWITCH
+from longbrush.state.preferences import CreateForm
+from longbrush.ui.create.components import ComponentsForm
 from longbrush.ui.widgets import (
+    CollapsibleSection,
     NumberRow,
-    Section,
     button,
     column,
     frame,
@@ -27,13 +27,13 @@ from longbrush.ui.widgets import (
 from longbrush_agent.contract import recipe
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import MAX_COUNT
-from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.samplers import SAMPLERS, SCHEDULES, resolve_sampler
 
 SHAPES = {"Square": 1.0, "Portrait": 2 / 3, "Landscape": 3 / 2, "Wide": 16 / 9}
 
 
-def shaped(side: int, ratio: float) -> tuple[int, int]:
+def size_for_ratio(side: int, ratio: float) -> tuple[int, int]:
     """Return a size of this ratio with about `side`² pixels, rounded to training-size steps."""
     step = 64 if side >= 512 else 8
     width, height = side * math.sqrt(ratio), side / math.sqrt(ratio)
@@ -41,10 +41,10 @@ def shaped(side: int, ratio: float) -> tuple[int, int]:
 
 
 def is_refiner(model: KnownModel) -> bool:
-    return (model.kind, model.families) == (Kind.CHECKPOINT, (REFINER_FAMILY,))
+    return (model.kind, model.families) == (ModelKind.CHECKPOINT, (REFINER_FAMILY,))
 
 
-class Settings(QWidget):
+class SettingsPanel(QWidget):
     changed = Signal()
 
     def __init__(self) -> None:
@@ -68,10 +68,10 @@ class Settings(QWidget):
         self.seed = QLineEdit(placeholderText="Random")
         self.guidance = NumberRow("Guidance", 0, 10, 100, 0.1)
         self.clip_skip = NumberRow("Clip skip", 1, 4, recipe.MAX_CLIP_SKIP)
-        self.parts = PartsChoice()
+        self.parts = ComponentsForm()
         self.vae, self.refiner = self.parts.vae, narrow_combo()
         self.refiner_switch = NumberRow("Switch at", 0, 1, 1, 0.05)
-        self.refiner_switch.box.setValue(USUAL_REFINER_SWITCH)
+        self.refiner_switch.box.setValue(DEFAULT_REFINER_SWITCH)
         self._refiner_rows = frame(column(labelled("Refiner", self.refiner), self.refiner_switch))
         size = labelled("Size", self.width_px, label("×"), self.height_px)
         size.setStretch(1, 1)
@@ -89,7 +89,7 @@ class Settings(QWidget):
             self.parts,
             self._refiner_rows,
         )
-        self.section = Section("Settings", details)
+        self.section = CollapsibleSection("Settings", details)
         shape = column(label("Shape", "heading"), row(*self.shapes.values(), gap=1))
         self.setLayout(column(shape, self.count, self.section, gap=3))
         self.sampler.textActivated.connect(self.set_sampler)
@@ -120,9 +120,9 @@ class Settings(QWidget):
         self.sampler.setCurrentText(sampler)
         self.schedule.setCurrentText(schedule)
 
-    def form(self, model: str, prompt: str, negative: str) -> Form:
+    def form(self, model: str, prompt: str, negative: str) -> CreateForm:
         """Return the settings as a form, without the hidden ones that the model does not have."""
-        return Form(
+        return CreateForm(
             model,
             prompt,
             negative,
@@ -142,7 +142,7 @@ class Settings(QWidget):
             from_library=self.parts.from_library.isChecked(),
         )
 
-    def show_form(self, form: Form) -> None:
+    def show_form(self, form: CreateForm) -> None:
         self.set_picture_size(form.size)
         for number, value in (
             (self.steps, form.steps),
@@ -169,7 +169,7 @@ class Settings(QWidget):
             self.refiner.addItem(model.name, model.source)
         self.refiner.setCurrentIndex(max(0, self.refiner.findData(chosen)))
 
-    def suit(self, model: KnownModel) -> None:
+    def apply_preset(self, model: KnownModel) -> None:
         """Take the model's preset. The shape that was chosen stays, at the new model's size."""
         preset, self._is_flow = model.preset, model.family.flow
         self.guidance.setVisible(preset.guidance is not None)
@@ -179,21 +179,21 @@ class Settings(QWidget):
         self.parts.set_choice()  # another family's VAE would load, and draw nonsense
         chosen = next((name for name, each in self.shapes.items() if each.isChecked()), "Square")
         self._side = preset.side
-        self.set_picture_size(shaped(preset.side, SHAPES[chosen]))
+        self.set_picture_size(size_for_ratio(preset.side, SHAPES[chosen]))
         self.steps.box.setValue(preset.steps)
         self.cfg.box.setValue(preset.cfg)
         self.set_sampler(preset.sampler)
 
     def _shape_button(self, name: str) -> QPushButton:
         made = button(
-            name, lambda: self.set_picture_size(shaped(self._side, SHAPES[name])), "choice"
+            name, lambda: self.set_picture_size(size_for_ratio(self._side, SHAPES[name])), "choice"
         )
         made.setCheckable(True)
         return made
 
     def _update_summary(self) -> None:
         for name, each in self.shapes.items():
-            each.setChecked(shaped(self._side, SHAPES[name]) == self.picture_size)
+            each.setChecked(size_for_ratio(self._side, SHAPES[name]) == self.picture_size)
         # The seed comes first: a fixed one that is out of sight draws the same picture each time.
         seed = [f"Seed {self.seed.text()}"] if self.seed.text().strip() else []
         form = self.form("", "", "")

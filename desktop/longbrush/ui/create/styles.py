@@ -6,13 +6,13 @@ from pathlib import Path
 from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QPlainTextEdit, QTreeWidgetItem
 
-from longbrush.core.jobs.prompting.script import Writer
 from longbrush.core.library.library import Library
+from longbrush.core.library.prompts.styles import Style, Styles
 from longbrush.core.library.spelling import folded
-from longbrush.core.library.styles import Style, Styles
+from longbrush.core.recipes.prompting.dynamic import PromptCompiler
 from longbrush.state.editor import EditorState
-from longbrush.ui.create.book import Book, holds_all
-from longbrush.ui.create.editor import Editor
+from longbrush.ui.create.editor import PromptPanel
+from longbrush.ui.create.list_dialog import SearchListDialog, matches_query
 from longbrush.ui.widgets import STRETCH, button, column, label, named, row
 
 _HINT = "A ticked style is added after your prompt, or around it where it says {prompt}."
@@ -20,12 +20,12 @@ _EMPTY = "No styles yet. Write one on the right, or import a styles.csv."
 _NONE = Style("", "")
 
 
-class StyleBook(Book):
+class StylesDialog(SearchListDialog):
     """The styles dialog. Edits are saved on leaving a style, so that nothing is lost."""
 
     TITLE = "Styles"
 
-    def __init__(self, state: EditorState, editor: Editor) -> None:
+    def __init__(self, state: EditorState, editor: PromptPanel) -> None:
         super().__init__(state, editor)
         self._all: list[Style] = []
         self._listed: list[Style] = []
@@ -67,21 +67,24 @@ class StyleBook(Book):
 
     def done(self, result: int) -> None:
         """Save and close. Escape discards an edit only if saving it has been refused."""
-        if result == Book.DialogCode.Rejected and self.outcome.property("kind") == "failure":
+        if (
+            result == SearchListDialog.DialogCode.Rejected
+            and self.outcome.property("kind") == "failure"
+        ):
             self._show(self._shown)
-        self._save(lambda: Book.done(self, result))
+        self._save(lambda: SearchListDialog.done(self, result))
 
     def import_file(self, path: str) -> None:
         def done(result: tuple[list[Style], list[str]]) -> None:
             said = f"Styles imported: {len(result[0])}."
-            self._change(lambda styles: self._shown.name, lambda: self.say(said, result[1]))
+            self._change(lambda styles: self._shown.name, lambda: self.show_status(said, result[1]))
 
         self._run(lambda library: Styles(library.database).import_csv(Path(path)), done)
 
     def export_file(self, path: str) -> None:
         self._run(
             lambda library: Styles(library.database).export_csv(Path(path), replace=True),
-            lambda count: self.say(f"Styles written to {path}: {count}."),
+            lambda count: self.show_status(f"Styles written to {path}: {count}."),
         )
 
     def _change(
@@ -97,7 +100,7 @@ class StyleBook(Book):
             wanted = (each for each in self._all if folded(each.name) == folded(result[0]))
             self._show(next(wanted, next(iter(self._all), _NONE)))
             self._list()
-            self.say("" if self._all else _EMPTY)
+            self.show_status("" if self._all else _EMPTY)
             self._state.refresh()
             if then:
                 then()
@@ -105,7 +108,7 @@ class StyleBook(Book):
         self._run(work, done)
 
     def _list(self) -> None:
-        self._listed = [s for s in self._all if holds_all(" ".join(s), self.search.text())]
+        self._listed = [s for s in self._all if matches_query(" ".join(s), self.search.text())]
         ticked = set(map(folded, self._editor.styles))
         items = [QTreeWidgetItem([style.name]) for style in self._listed]
         for item, style in zip(items, self._listed, strict=True):
@@ -141,7 +144,7 @@ class StyleBook(Book):
 
         def saved() -> None:
             self._rename(before.name, " ".join(typed.name.split()))
-            self.say(f"Saved {typed.name}.")
+            self.show_status(f"Saved {typed.name}.")
             if then:
                 then()
 
@@ -195,7 +198,7 @@ class StyleBook(Book):
             self.accept()
 
         typed = self._editor.prompt.text, self._editor.negative.text, self._editor.styles
-        self._run(lambda library: Writer(library).with_styles(*typed), done)
+        self._run(lambda library: PromptCompiler(library).with_styles(*typed), done)
 
     def _ask_import(self) -> None:
         chooser = self._choose(

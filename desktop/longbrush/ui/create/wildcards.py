@@ -5,11 +5,11 @@ from pathlib import Path
 from PySide6.QtWidgets import QFileDialog, QPlainTextEdit, QTreeWidgetItem
 
 from longbrush.core.library.library import Library
-from longbrush.core.library.wildcards import Catalog, Listed, Wildcards
-from longbrush.state.background import Lane
+from longbrush.core.library.prompts.wildcards import WildcardCatalog, Wildcards, WildcardSummary
+from longbrush.state.background import TaskQueue
 from longbrush.state.editor import EditorState
-from longbrush.ui.create.book import Book, holds_all
-from longbrush.ui.create.editor import Editor
+from longbrush.ui.create.editor import PromptPanel
+from longbrush.ui.create.list_dialog import SearchListDialog, matches_query
 from longbrush.ui.widgets import (
     STRETCH,
     button,
@@ -27,16 +27,16 @@ _HINT = (
     "picture's seed chooses."
 )
 _EMPTY = "No wildcards yet. Add a folder of .txt files with an option a line, or of YAML or JSON."
-_Found = tuple[list[Path], Catalog, list[Listed], list[str]]
+_Found = tuple[list[Path], WildcardCatalog, list[WildcardSummary], list[str]]
 
 
-class WildcardBook(Book):
+class WildcardsDialog(SearchListDialog):
     TITLE, COLUMNS = "Wildcards", 2
 
-    def __init__(self, state: EditorState, editor: Editor) -> None:
+    def __init__(self, state: EditorState, editor: PromptPanel) -> None:
         super().__init__(state, editor)
-        self._catalog: Catalog | None = None
-        self._all: list[Listed] = []
+        self._catalog: WildcardCatalog | None = None
+        self._all: list[WildcardSummary] = []
         self.folders = named(narrow_combo(), "Wildcard folders")
         self.folders.setPlaceholderText("No folder yet")
         self.lines = named(QPlainTextEdit(readOnly=True, tabChangesFocus=True), "Its lines")
@@ -59,11 +59,11 @@ class WildcardBook(Book):
         self._reload()
 
     def add_folder(self, path: str) -> None:
-        self.say("Reading the folder…")
+        self.show_status("Reading the folder…")
         self._run(
             lambda each: Wildcards(each.database).add(path),
             lambda _: self._reload(),
-            Lane.OWN_THREAD,
+            TaskQueue.OWN_THREAD,
         )
 
     def _reload(self) -> None:
@@ -79,13 +79,13 @@ class WildcardBook(Book):
             for each in (self.folders, self.reveal, self.remove):
                 each.setEnabled(bool(folders))
             self._list()
-            self.say("" if self._all else _EMPTY, warnings)
+            self.show_status("" if self._all else _EMPTY, warnings)
             self._state.refresh()
 
-        self._run(work, show, Lane.OWN_THREAD)
+        self._run(work, show, TaskQueue.OWN_THREAD)
 
     def _list(self) -> None:
-        found = [each for each in self._all if holds_all(each.name, self.search.text())]
+        found = [each for each in self._all if matches_query(each.name, self.search.text())]
         self._fill([QTreeWidgetItem([name, f"{lines:,}"]) for name, lines in found[:MAX_LISTED]])
         self._show_lines()
 
@@ -107,7 +107,7 @@ class WildcardBook(Book):
         if item := self.list.currentItem():
             text, start, end = self._editor.prompt.selected()
             gap = " " if text[:start][-1:].isalnum() else ""
-            self._editor.prompt.put(f"{gap}__{item.text(0)}__", start, end)
+            self._editor.prompt.replace_range(f"{gap}__{item.text(0)}__", start, end)
             self.accept()
 
     def _remove(self) -> None:

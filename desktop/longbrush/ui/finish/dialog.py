@@ -6,22 +6,28 @@ from PySide6.QtGui import QImage, QKeySequence, QShortcut
 from PySide6.QtWidgets import QDialog, QFileDialog, QLayout, QWidget
 from shiboken6 import isValid
 
-from longbrush.core.jobs.finishing import PAPERS_MM, USUAL_DPI, Finish, Finishing, print_scale
-from longbrush.core.library.images import Picture
-from longbrush.core.library.inputs import open_mask
-from longbrush.core.library.metadata.dialects import settled
+from longbrush.core.library.metadata.dialects import escape_templates
 from longbrush.core.library.metadata.formats import PICTURE_FILTER
-from longbrush.state.background import Lane
+from longbrush.core.library.pictures.images import Picture
+from longbrush.core.library.pictures.inputs import open_mask
+from longbrush.core.recipes.finishing import (
+    DEFAULT_DPI,
+    PAPERS_MM,
+    FinishMode,
+    FinishOptions,
+    print_scale,
+)
+from longbrush.state.background import TaskQueue
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.picture import PictureView
-from longbrush.ui.create.prompt import LonePrompt
+from longbrush.ui.create.prompt import StandalonePromptEdit
 from longbrush.ui.finish.mask import MaskView
-from longbrush.ui.finish.ways import WAYS
+from longbrush.ui.finish.modes import FINISH_MODES
 from longbrush.ui.widgets import (
     STRETCH,
-    Item,
+    ElidedLabel,
+    LayoutItem,
     NumberRow,
-    OneLine,
     button,
     column,
     frame,
@@ -32,7 +38,7 @@ from longbrush.ui.widgets import (
     size_window,
 )
 from longbrush_agent.contract.families import family_named
-from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.recipe import (
     MAX_PIXELS,
     MAX_PRINT_PIXELS,
@@ -40,21 +46,28 @@ from longbrush_agent.contract.recipe import (
     to_multiple,
 )
 
-SCALES = {Finish.HIRES: (1.5, 2, 1.25, 3), Finish.UPSCALE: (2, 3, 4, 8)}
+SCALES = {FinishMode.HIRES: (1.5, 2, 1.25, 3), FinishMode.UPSCALE: (2, 3, 4, 8)}
 
 
 class FinishDialog(QDialog):
     def __init__(
-        self, workspace: Workspace, way: Finish, picture: Picture, image: QImage, parent: QWidget
+        self,
+        workspace: Workspace,
+        way: FinishMode,
+        picture: Picture,
+        image: QImage,
+        parent: QWidget,
     ) -> None:
         super().__init__(parent)
         self._workspace, self._mode, self._picture = workspace, way, picture
         self._size = (picture.recipe.width, picture.recipe.height)
         self._references: tuple[Path, ...] = ()
-        spec = WAYS[way]
+        spec = FINISH_MODES[way]
         self.setWindowTitle(spec.name)
-        self.prompt = LonePrompt(workspace, picture.recipe)
-        self.prompt.setPlainText("" if way == Finish.EDIT else settled(picture.recipe.prompt))
+        self.prompt = StandalonePromptEdit(workspace, picture.recipe)
+        self.prompt.setPlainText(
+            "" if way == FinishMode.EDIT else escape_templates(picture.recipe.prompt)
+        )
         self.strength = NumberRow("Strength", 0, 1, 1, 0.05)
         self.strength.box.setValue(spec.strength or 0)
         self.count = NumberRow("Pictures", 1, 16, 1000)
@@ -62,7 +75,7 @@ class FinishDialog(QDialog):
         self.choice = narrow_combo()  # a size, or a model
         self.go = button(spec.name, self._submit)
         self.go.setDefault(True)
-        self.view = MaskView(image, self._size) if way == Finish.INPAINT else PictureView()
+        self.view = MaskView(image, self._size) if way == FinishMode.INPAINT else PictureView()
         self.view.show_image(image, self._size)
         side = column(
             label(spec.name, "title"),
@@ -76,17 +89,17 @@ class FinishDialog(QDialog):
         panel = frame(side)
         panel.setFixedWidth(328)
         self.setLayout(row(frame(column(self.view, margin=4), "well"), panel, gap=0))
-        size_window(self, *((1040, 700) if way == Finish.INPAINT else (760, 432)))
+        size_window(self, *((1040, 700) if way == FinishMode.INPAINT else (760, 432)))
         for keys in ("Ctrl+Return", "Ctrl+Enter"):
             QShortcut(QKeySequence(keys), self, self.go.click)
-        (self.prompt if way == Finish.EDIT else self.go).setFocus()
+        (self.prompt if way == FinishMode.EDIT else self.go).setFocus()
 
-    def _controls(self) -> list[Item]:
-        way, spec = self._mode, WAYS[self._mode]
-        controls: list[Item] = [] if way == Finish.VARY else [self.prompt]
+    def _controls(self) -> list[LayoutItem]:
+        way, spec = self._mode, FINISH_MODES[self._mode]
+        controls: list[LayoutItem] = [] if way == FinishMode.VARY else [self.prompt]
         if way in SCALES:
             controls.append(self._size_row())
-        if way == Finish.EDIT:
+        if way == FinishMode.EDIT:
             controls.append(self._edit_model_rows())
         if isinstance(self.view, MaskView):
             controls.append(self._brush_tools(self.view))
@@ -97,26 +110,26 @@ class FinishDialog(QDialog):
         return controls
 
     def _size_row(self) -> QLayout:
-        hires = self._mode == Finish.HIRES
+        hires = self._mode == FinishMode.HIRES
         step = family_named(self._picture.recipe.model.family).size_step if hires else 1
         offers: list[tuple[str, float, str | None]] = [
             (f"{s:g}×", s, None) for s in SCALES[self._mode]
         ]
         if not hires:
             offers += [
-                (paper, print_scale(self._size, paper, USUAL_DPI), paper) for paper in PAPERS_MM
+                (paper, print_scale(self._size, paper, DEFAULT_DPI), paper) for paper in PAPERS_MM
             ]
         for name, scale, paper in offers:
             width, height = (to_multiple(side * scale, step) for side in self._size)
             if scale > 1 and width * height <= (MAX_PIXELS if hires else MAX_PRINT_PIXELS):
-                text = f"{name} at {USUAL_DPI} dpi" if paper else name
+                text = f"{name} at {DEFAULT_DPI} dpi" if paper else name
                 self.choice.addItem(f"{text}: {width}×{height}", (scale, paper))
         if not self.choice.count():
             return self._disable_with("This picture is too large to be enlarged this way.")
         return labelled("Size", self.choice)
 
     def _edit_model_rows(self) -> QLayout:
-        for model in self._workspace.models.of_kind(Kind.CHECKPOINT):
+        for model in self._workspace.models.of_kind(ModelKind.CHECKPOINT):
             if "references" in model.family.abilities:
                 self.choice.addItem(model.name, model.source)
         if not self.choice.count():
@@ -126,7 +139,7 @@ class FinishDialog(QDialog):
         own = self._workspace.models.with_hash(self._picture.recipe.model.sha256)
         self.choice.setCurrentIndex(max(0, self.choice.findData(own and own.source)))
         self.prompt.setPlaceholderText("Such as: make it night, with the lamps lit")
-        self._reference_names = OneLine("muted")
+        self._reference_names = ElidedLabel("muted")
         more = row(button("More references…", self._browse_references), self._reference_names)
         return column(labelled("Model", self.choice), more)
 
@@ -175,18 +188,21 @@ class FinishDialog(QDialog):
                     view.load(mask)
 
         self._workspace.background.run(
-            Lane.PICTURES, read, lambda found: show(*found), lambda error: show(None, str(error))
+            TaskQueue.PICTURES,
+            read,
+            lambda found: show(*found),
+            lambda error: show(None, str(error)),
         )
 
     def _submit(self) -> None:
         way, chosen = self._mode, self.choice.currentData()
         scale, paper = chosen if way in SCALES else (None, None)
         own = self._workspace.models.with_hash(self._picture.recipe.model.sha256)
-        wish = Finishing(
+        wish = FinishOptions(
             way,
             self._picture.path,
             prompt=self.prompt.toPlainText(),
-            model=chosen if way == Finish.EDIT and not (own and own.source == chosen) else None,
+            model=chosen if way == FinishMode.EDIT and not (own and own.source == chosen) else None,
             strength=self.strength.box.value(),
             count=int(self.count.box.value()),
             scale=scale,
@@ -194,5 +210,5 @@ class FinishDialog(QDialog):
             mask=self.view.png() if isinstance(self.view, MaskView) else None,
             references=self._references,
         )
-        self._workspace.jobs.finish(wish, self._size)
+        self._workspace.jobs.submit_finishing(wish, self._size)
         self.accept()

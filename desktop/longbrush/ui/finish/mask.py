@@ -81,7 +81,7 @@ class MaskView(PictureView):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
-        place = self.place()
+        place = self.image_rect()
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.setOpacity(0.6)
@@ -100,7 +100,7 @@ class MaskView(PictureView):
         self.changed.emit()
 
     def _on_picture(self, event: QMouseEvent) -> QPointF:
-        return (event.position() - self.place().topLeft()) / self.place().width()
+        return (event.position() - self.image_rect().topLeft()) / self.image_rect().width()
 
     def _layer(self, size: QSize, colour: QColor) -> QImage:
         layer = QImage(size, QImage.Format.Format_ARGB32_Premultiplied)

@@ -8,34 +8,34 @@ from PySide6.QtCore import QObject, Qt, Signal
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QMenu, QWidget
 
-from longbrush.core.jobs.bulk.wish import BulkWish
-from longbrush.core.library.gallery.catalogue import Entry
+from longbrush.core.bulk.request import BulkRequest
+from longbrush.core.library.gallery.catalogue import GalleryEntry
 from longbrush.core.library.gallery.change import pictures
-from longbrush.core.library.gallery.index import Flag, Kind
 from longbrush.core.library.gallery.query import MAX_RATING, REJECTS, TRASH
 from longbrush.core.library.metadata.infotext import write_infotext
-from longbrush.state.background import Lane
-from longbrush.state.gallery.room import GalleryState
-from longbrush.state.wishes import CREATE, TRAIN
-from longbrush.ui.asking import ask_choice, ask_name, confirm
+from longbrush.core.library.pictures.index import Flag, LabelKind
+from longbrush.state.background import TaskQueue
+from longbrush.state.gallery.gallery import GalleryState
+from longbrush.state.signals import CREATE, TRAIN
+from longbrush.ui.dialogs import ask_choice, ask_name, confirm
 from longbrush.ui.gallery.export import ExportDialog
-from longbrush.ui.gallery.outgoing import Outgoing
-from longbrush.ui.keys import keyed
+from longbrush.ui.gallery.sharing import PictureSharing
+from longbrush.ui.shortcuts import add_shortcut
 from longbrush.ui.widgets import open_folder
 
 FLAGS = {Flag.PICK: ("Pick", "P"), Flag.REJECT: ("Reject", "X"), Flag.NONE: ("No flag", "U")}
 REUSES = {"all": "Reuse everything", "prompt": "Reuse the prompt", "seed": "Reuse the seed"}
 
 
-class Actions(QObject):
+class GalleryActions(QObject):
     tag_wanted = Signal()
 
     def __init__(self, state: GalleryState, room: QWidget) -> None:
         super().__init__(room)
         self._state, self._browser, self._edits = state, state.browser, state.edits
-        self._room, self._wishes = room, state.workspace.wishes
+        self._room, self._wishes = room, state.workspace.signals
         self._on_selection: list[QAction] = []
-        self.outgoing = Outgoing(state, room)
+        self.sharing = PictureSharing(state, room)
         many, one = self._for_selection, self._for_current
         self.stars = [
             many("★" * count or "No stars", partial(self.rate, count), str(count))
@@ -47,14 +47,14 @@ class Actions(QObject):
             for what, text in REUSES.items()
         }
         self.finish = one("Open in Create, to vary or enlarge", self._open_in_create)
-        self.cover = one("Make it a model's cover…", lambda e: self._wishes.cover.emit(e.path))
+        self.cover = one("Make it a model's cover…", lambda e: self._wishes.set_cover.emit(e.path))
         self.bulk = many("Bulk render…", self._plan_bulk, "Ctrl+B")
         self.train = many("Train on these…", self._train, "Ctrl+T")
         self.board = many("Add to the last board", self._add_to_last_board, "B")
         self.tag = many("Add a tag…", self.tag_wanted.emit, "T")
-        self.copy = many("Copy", self.outgoing.copy, "Ctrl+C")
+        self.copy = many("Copy", self.sharing.copy, "Ctrl+C")
         self.copy_prompt = one(
-            "Copy the prompt", lambda e: self.outgoing.copy_text("prompt", e.facts.prompt)
+            "Copy the prompt", lambda e: self.sharing.copy_text("prompt", e.facts.prompt)
         )
         self.copy_settings = one("Copy the settings as text", self._copy_settings, "Ctrl+Shift+C")
         self.export = many("Export…", lambda: ExportDialog(state, room).open(), "Ctrl+E")
@@ -62,10 +62,10 @@ class Actions(QObject):
         self.restore = many("Restore", lambda: self._edits.restore(self._browser.selected()))
         self.delete = many("Delete", self._delete, "Delete", "Backspace")
         self.delete.setAutoRepeat(False)
-        self.sweeps = {  # by the shelf that each clears
-            TRASH: keyed(room, "Empty the trash…", self.destroy),
-            REJECTS: keyed(
-                room, "Move all rejects to the trash", partial(self._edits.delete_found, REJECTS)
+        self.clear_actions = {  # by the shelf that each clears
+            TRASH: add_shortcut(room, "Empty the trash…", self.delete_permanently),
+            REJECTS: add_shortcut(
+                room, "Move all rejects to the trash", partial(self._edits.delete_matching, REJECTS)
             ),
         }
         self._browser.selection_changed.connect(self._enable)
@@ -83,7 +83,7 @@ class Actions(QObject):
     def new_board(self, ids: list[int]) -> None:
         ask_name(self._room, "New board", "Make", lambda name: self._edits.create_board(name, ids))
 
-    def destroy(self, ids: list[int] | None = None) -> None:
+    def delete_permanently(self, ids: list[int] | None = None) -> None:
         """Confirm, then permanently delete these pictures, or the whole trash for None."""
         overview = self._browser.overview
         count = len(ids) if ids is not None else overview.shelves[TRASH] if overview else 0
@@ -91,7 +91,9 @@ class Actions(QObject):
             f"{pictures(count)} will be deleted for good, which cannot be undone. "
             "The files of imported pictures are not touched."
         )
-        confirm(self._room, "Delete for good", consequence, lambda: self._edits.destroy(ids))
+        confirm(
+            self._room, "Delete for good", consequence, lambda: self._edits.delete_permanently(ids)
+        )
 
     def menu(self) -> QMenu:
         menu = QMenu(self._room)
@@ -100,19 +102,19 @@ class Actions(QObject):
         menu.addSeparator()
         menu.addMenu("Stars").addActions(self.stars)
         menu.addMenu("Flag").addActions(self.flags)
-        self._list_labels(menu.addMenu("Boards"), Kind.BOARD)
-        self._list_labels(menu.addMenu("Tags"), Kind.TAG)
+        self._list_labels(menu.addMenu("Boards"), LabelKind.BOARD)
+        self._list_labels(menu.addMenu("Tags"), LabelKind.TAG)
         menu.addSeparator()
         menu.addActions([self.copy, self.copy_prompt, self.copy_settings, self.export, self.folder])
         menu.addSeparator()
         menu.addActions([self.restore, self.delete])
         return menu
 
-    def _list_labels(self, menu: QMenu, kind: Kind) -> None:
+    def _list_labels(self, menu: QMenu, kind: LabelKind) -> None:
         """List the boards or tags, ticking the current picture's. Choosing one toggles it."""
         entry, overview = self._browser.entries.get(self._browser.current), self._browser.overview
         if entry and overview:
-            is_board = kind == Kind.BOARD
+            is_board = kind == LabelKind.BOARD
             for name in overview.boards if is_board else overview.tags:
                 has = name in (entry.boards if is_board else entry.tags)
                 change = self._edits.detach if has else self._edits.attach
@@ -120,15 +122,15 @@ class Actions(QObject):
                 action.setCheckable(True)
                 action.setChecked(has)
         menu.addSeparator()
-        if kind == Kind.BOARD:
+        if kind == LabelKind.BOARD:
             menu.addAction("New board…", lambda: self.new_board(self._browser.selected()))
-        menu.addAction(self.board if kind == Kind.BOARD else self.tag)
+        menu.addAction(self.board if kind == LabelKind.BOARD else self.tag)
 
     def _for_selection(self, text: str, act: Callable[[], object], *keys: str) -> QAction:
-        self._on_selection.append(action := keyed(self._room, text, act, *keys))
+        self._on_selection.append(action := add_shortcut(self._room, text, act, *keys))
         return action
 
-    def _for_current(self, text: str, act: Callable[[Entry], object], *keys: str) -> QAction:
+    def _for_current(self, text: str, act: Callable[[GalleryEntry], object], *keys: str) -> QAction:
         def on_current() -> None:
             if entry := self._browser.entries.get(self._browser.current):
                 act(entry)
@@ -153,19 +155,21 @@ class Actions(QObject):
         self.delete.setText("Delete for good…" if browser.in_trash else "Delete")
 
     def _advance(self) -> None:
-        if self._state.habits.auto_advance and len(self._browser.selection) == 1:
-            self._state.stage.step(1)
+        if self._state.preferences.auto_advance and len(self._browser.selection) == 1:
+            self._state.view.step(1)
 
-    def _reuse(self, what: str, entry: Entry) -> None:
-        self._wishes.reuse.emit(entry.path, what)
+    def _reuse(self, what: str, entry: GalleryEntry) -> None:
+        self._wishes.reuse_settings.emit(entry.path, what)
 
     def _plan_bulk(self) -> None:
-        self._with_files(lambda files: self._wishes.bulk.emit(BulkWish(pictures=tuple(files))))
+        self._with_files(
+            lambda files: self._wishes.plan_bulk.emit(BulkRequest(pictures=tuple(files)))
+        )
 
     def _train(self) -> None:
         def go(files: list[Path]) -> None:
-            self._wishes.room.emit(TRAIN)
-            self._wishes.train.emit(files)
+            self._wishes.show_tab.emit(TRAIN)
+            self._wishes.make_dataset.emit(files)
 
         self._with_files(go)
 
@@ -179,14 +183,14 @@ class Actions(QObject):
                 then(files)
 
         workspace.background.run(
-            Lane.LIBRARY, partial(self._browser.gallery.catalogue.files, ids), plan
+            TaskQueue.LIBRARY, partial(self._browser.gallery.catalogue.files, ids), plan
         )
 
-    def _copy_settings(self, entry: Entry) -> None:
-        self.outgoing.copy_text("settings", entry.facts.tool and write_infotext(entry.facts))
+    def _copy_settings(self, entry: GalleryEntry) -> None:
+        self.sharing.copy_text("settings", entry.facts.tool and write_infotext(entry.facts))
 
     def _add_to_last_board(self) -> None:
-        overview, attach = self._browser.overview, partial(self._edits.attach, Kind.BOARD)
+        overview, attach = self._browser.overview, partial(self._edits.attach, LabelKind.BOARD)
         if self._edits.last_board:
             attach(self._edits.last_board)
             self._advance()
@@ -195,15 +199,17 @@ class Actions(QObject):
         else:
             self.new_board(self._browser.selected())
 
-    def _open_in_create(self, entry: Entry) -> None:
+    def _open_in_create(self, entry: GalleryEntry) -> None:
         workspace = self._state.workspace
         if studio := workspace.studio:
-            self._wishes.room.emit(CREATE)
+            self._wishes.show_tab.emit(CREATE)
             workspace.background.run(
-                Lane.LIBRARY,
+                TaskQueue.LIBRARY,
                 lambda: studio.library.images.get(entry.id),
-                lambda picture: workspace.easel.pick(picture) if picture else None,
+                lambda picture: workspace.preview.pick(picture) if picture else None,
             )
 
     def _delete(self) -> None:
-        (self.destroy if self._browser.in_trash else self._edits.delete)(self._browser.selected())
+        (self.delete_permanently if self._browser.in_trash else self._edits.delete)(
+            self._browser.selected()
+        )

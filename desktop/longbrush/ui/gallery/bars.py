@@ -7,14 +7,14 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFrame, QLineEdit, QSlider, QToolButton
 
 from longbrush.core.library.gallery.change import pictures
-from longbrush.core.library.gallery.index import Order
-from longbrush.state.gallery.browser import Search
-from longbrush.state.gallery.room import GalleryState
-from longbrush.state.gallery.stage import MAX_TILE_PX, MIN_TILE_PX, Mode
-from longbrush.ui.asking import show_lines
+from longbrush.core.library.pictures.index import PictureSortOrder
+from longbrush.state.gallery.browser import GallerySearch
+from longbrush.state.gallery.gallery import GalleryState
+from longbrush.state.gallery.view import MAX_TILE_PX, MIN_TILE_PX, ViewMode
+from longbrush.ui.dialogs import show_lines
 from longbrush.ui.widgets import (
-    Meter,
-    OneLine,
+    ElidedLabel,
+    ProgressBar,
     button,
     column,
     icon_button,
@@ -39,8 +39,12 @@ FLAGS = {
     "No rejects": "-is:reject",
     "Rejected": "is:reject",
 }
-ORDERS = {"Newest": Order.NEWEST, "Oldest": Order.OLDEST, "Best": Order.BEST}
-MODE_KEYS = {Mode.GRID: "G", Mode.LOUPE: "E", Mode.COMPARE: "C"}
+ORDERS = {
+    "Newest": PictureSortOrder.NEWEST,
+    "Oldest": PictureSortOrder.OLDEST,
+    "Best": PictureSortOrder.BEST,
+}
+MODE_KEYS = {ViewMode.GRID: "G", ViewMode.LOUPE: "E", ViewMode.COMPARE: "C"}
 SEARCH_HELP = """\
 red fox\tboth words
 "red fox"\tthe phrase
@@ -48,28 +52,28 @@ red fox\tboth words
 model:pony   lora:ink   seed:42
 rating:4+   is:pick   tag:print   board:covers
 date:today   date:2025-03   after:2025-01-15"""
-NEWS_MS = 12_000
+MESSAGE_TIMEOUT_MS = 12_000
 
 
-def _choices(name: str, choices: dict[str, str] | dict[str, Order]) -> QComboBox:
+def _choices(name: str, choices: dict[str, str] | dict[str, PictureSortOrder]) -> QComboBox:
     combo = named(ignoring_wheel(QComboBox()), name)
     for text, value in choices.items():
         combo.addItem(text, str(value))
     return combo
 
 
-class SearchBar(QFrame):
+class GallerySearchBar(QFrame):
     done = Signal()  # the focus can return to the pictures
 
     def __init__(self, state: GalleryState) -> None:
         super().__init__()
-        self._browser, self._stage = state.browser, state.stage
+        self._browser, self._stage = state.browser, state.view
         self.text = named(QLineEdit(clearButtonEnabled=True), "Search")
         self.text.setPlaceholderText("Search: words, model:, lora:, seed:, date:")
         self.text.setToolTip(SEARCH_HELP)
         self.stars, self.flags = _choices("Stars", STARS), _choices("Flag", FLAGS)
         self.order = _choices("Order", ORDERS)
-        self.modes = {mode: self._mode_button(mode) for mode in Mode}
+        self.modes = {mode: self._mode_button(mode) for mode in ViewMode}
         self.warning = label("", "muted", wrap=True)
         self.warning.hide()
         line = row(self.text, self.stars, self.flags, self.order, row(*self.modes.values(), gap=0))
@@ -84,16 +88,16 @@ class SearchBar(QFrame):
         self._stage.changed.connect(self._show_mode)
         self._show_mode()
 
-    def _mode_button(self, mode: Mode) -> QToolButton:
+    def _mode_button(self, mode: ViewMode) -> QToolButton:
         meaning = f"{mode.value} ({MODE_KEYS[mode]})"
-        made = icon_button(mode.name.lower(), meaning, partial(self._stage.enter, mode))
+        made = icon_button(mode.name.lower(), meaning, partial(self._stage.set_mode, mode))
         made.setCheckable(True)
         return styled(made, "mode")
 
     def _search(self) -> None:
         filters = f"{self.stars.currentData()} {self.flags.currentData()}".strip()
-        shelf, order = self._browser.search.shelf, Order(self.order.currentData())
-        self._browser.find(Search(shelf, filters, self.text.text(), order))
+        shelf, order = self._browser.search.shelf, PictureSortOrder(self.order.currentData())
+        self._browser.set_search(GallerySearch(shelf, filters, self.text.text(), order))
 
     def _show_search(self) -> None:
         """Show the browser's search, which a link or another room may have set."""
@@ -114,51 +118,51 @@ class SearchBar(QFrame):
             each.setChecked(mode == self._stage.mode)
 
 
-class StatusBar(QFrame):
+class GalleryStatusBar(QFrame):
     def __init__(self, state: GalleryState, sweeps: dict[str, QAction]) -> None:
         super().__init__()
         self._sweeps = {shelf: button(a.text(), a.trigger, "quiet") for shelf, a in sweeps.items()}
-        self._state, self._browser, self._chores = state, state.browser, state.chores
+        self._state, self._browser, self._chores = state, state.browser, state.tasks
         self.warnings: list[str] = []
-        self.count, self.news = label("", "muted"), OneLine()
+        self.count, self.message = label("", "muted"), ElidedLabel()
         self.undo = button("Undo", state.edits.undo, "quiet")
         self.undo.setToolTip("Ctrl+Z")
         self.problems = button("", lambda: show_lines(self, "Problems", self.warnings), "quiet")
-        self.stage, self._meter = label("", "muted"), Meter()
+        self.stage, self._meter = label("", "muted"), ProgressBar()
         self._meter.setFixedWidth(120)
-        self.stop = button("Stop", state.chores.stop, "quiet")
+        self.stop = button("Stop", state.tasks.stop, "quiet")
         self.advance = QCheckBox("Auto-advance")
-        self.advance.setChecked(state.habits.auto_advance)
+        self.advance.setChecked(state.preferences.auto_advance)
         self.advance.setToolTip("Go to the next picture after a rating or a flag (A)")
         self.tile = named(ignoring_wheel(QSlider(Qt.Orientation.Horizontal)), "Thumbnail size")
         self.tile.setRange(MIN_TILE_PX, MAX_TILE_PX)
         self.tile.setSingleStep(24)
-        self.tile.setValue(state.habits.tile_px)
+        self.tile.setValue(state.preferences.tile_px)
         self.tile.setFixedWidth(96)
         self.tile.setToolTip("Thumbnail size (+ and -)")
         chore = (self.problems, self.stage, self._meter, self.stop, *self._sweeps.values())
-        line = row(self.count, self.undo, self.news, *chore, self.advance, self.tile, gap=3)
+        line = row(self.count, self.undo, self.message, *chore, self.advance, self.tile, gap=3)
         line.setContentsMargins(12, 0, 12, 0)
         self.setLayout(line)
         self.setFixedHeight(32)
         self.problems.hide()
-        self._message_timer = QTimer(self, singleShot=True, interval=NEWS_MS)
+        self._message_timer = QTimer(self, singleShot=True, interval=MESSAGE_TIMEOUT_MS)
         self._wire()
         self._show_count()
         self._show_task()
         self._show_undo()
 
-    def tell(self, news: str) -> None:
-        self.news.setText(news)
+    def show_message(self, news: str) -> None:
+        self.message.setText(news)
         self._message_timer.start()
 
     def _wire(self) -> None:
         state = self._state
-        self._message_timer.timeout.connect(lambda: self.news.setText(""))
-        self.advance.toggled.connect(lambda on: state.remember(auto_advance=on))
-        self.tile.valueChanged.connect(lambda tile_px: state.remember(tile_px=tile_px))
-        state.edits.told.connect(self.tell)
-        state.edits.told.connect(self._show_undo)
+        self._message_timer.timeout.connect(lambda: self.message.setText(""))
+        self.advance.toggled.connect(lambda on: state.update_preferences(auto_advance=on))
+        self.tile.valueChanged.connect(lambda tile_px: state.update_preferences(tile_px=tile_px))
+        state.edits.status_message.connect(self.show_message)
+        state.edits.status_message.connect(self._show_undo)
         self._chores.changed.connect(self._show_task)
         self._chores.finished.connect(self._finish_task)
         self._browser.selection_changed.connect(self._show_count)
@@ -182,13 +186,13 @@ class StatusBar(QFrame):
 
     def _show_task(self) -> None:
         self.stage.setText(self._chores.stage)
-        self._meter.set_share(self._chores.share or 0)
+        self._meter.set_fraction(self._chores.fraction or 0)
         for widget in (self.stage, self._meter, self.stop):
             widget.setVisible(bool(self._chores.stage))
 
     def _finish_task(self, news: str, warnings: list[str]) -> None:
         if news:
-            self.tell(news)
+            self.show_message(news)
             self._message_timer.stop()  # the user may have been away while it ran
             self.warnings = warnings
             self.problems.setText(f"Show {plural(len(warnings), 'problem')}")

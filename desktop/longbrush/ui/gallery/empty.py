@@ -5,9 +5,9 @@ from collections.abc import Callable
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame
 
-from longbrush.state.gallery.browser import Search
-from longbrush.state.gallery.room import GalleryState
-from longbrush.state.wishes import CREATE
+from longbrush.state.gallery.browser import GallerySearch
+from longbrush.state.gallery.gallery import GalleryState
+from longbrush.state.signals import CREATE
 from longbrush.ui.widgets import STRETCH, button, column, label, row
 
 _SHELF_WORDS = {
@@ -31,11 +31,12 @@ class EmptyPage(QFrame):
         self._browser = browser = state.browser
         self.title, self._advice = label("", "title"), label("", "muted", wrap=True)
         self.show_all = button(
-            "Show all pictures", lambda: browser.find(Search(order=browser.search.order))
+            "Show all pictures",
+            lambda: browser.set_search(GallerySearch(order=browser.search.order)),
         )
         self._starts = [
             button("Import a folder…", import_folder),
-            button("Draw a picture", lambda: state.workspace.wishes.room.emit(CREATE)),
+            button("Draw a picture", lambda: state.workspace.signals.show_tab.emit(CREATE)),
         ]
         for line in (self.title, self._advice):
             line.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -44,7 +45,7 @@ class EmptyPage(QFrame):
         browser.selection_changed.connect(self._refresh)
 
     def _refresh(self) -> None:
-        shown, is_narrowed = self._browser.shown, self._browser.is_narrowed
+        shown, is_narrowed = self._browser.shown_search, self._browser.is_narrowed
         if self._browser.ids or shown is None:
             return
         words = _NO_MATCH if is_narrowed else _NONE_AT_ALL

@@ -6,17 +6,17 @@ from PySide6.QtCore import QStandardPaths
 from PySide6.QtWidgets import QCheckBox, QLineEdit, QWidget
 
 from longbrush.core.library.gallery.change import pictures
-from longbrush.core.library.gallery.exports import Export
-from longbrush.state.gallery.room import GalleryState
-from longbrush.ui.asking import Question, ask_folder
+from longbrush.core.library.gallery.exports import ExportOptions
+from longbrush.state.gallery.gallery import GalleryState
+from longbrush.ui.dialogs import InputDialog, ask_folder
 from longbrush.ui.widgets import icon_button, label, labelled, narrow_combo
 
 FORMATS = {"png": "PNG, lossless", "jpeg": "JPEG, opens anywhere", "webp": "WebP, small"}
 
 
-class ExportDialog(Question):
+class ExportDialog(InputDialog):
     def __init__(self, state: GalleryState, parent: QWidget) -> None:
-        ids, habits = state.browser.selected(), state.habits
+        ids, habits = state.browser.selected(), state.preferences
         usual = QStandardPaths.writableLocation(QStandardPaths.StandardLocation.PicturesLocation)
         self.folder = QLineEdit(habits.export_folder or str(Path(usual, "Longbrush exports")))
         self.format = narrow_combo()
@@ -37,13 +37,15 @@ class ExportDialog(Question):
             label("These are copies, and no file is overwritten.", "muted"),
         )
         super().__init__(parent, f"Export {pictures(len(ids))}", "Export", *body)
-        self.require(self.folder)
+        self.require_text(self.folder)
         self.accepted.connect(lambda: self._export(state, ids))
 
     def _export(self, state: GalleryState, ids: list[int]) -> None:
         folder = self.folder.text().strip().strip('"')  # Windows copies a path in quotes
         kind, with_metadata = self.format.currentData(), self.metadata.isChecked()
-        state.remember(export_folder=folder, export_format=kind, export_metadata=with_metadata)
-        state.chores.export(
-            ids, Export(Path.home() / Path(folder).expanduser(), kind, with_metadata)
+        state.update_preferences(
+            export_folder=folder, export_format=kind, export_metadata=with_metadata
+        )
+        state.tasks.export(
+            ids, ExportOptions(Path.home() / Path(folder).expanduser(), kind, with_metadata)
         )

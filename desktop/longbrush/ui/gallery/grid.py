@@ -14,8 +14,8 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QAbstractItemView, QApplication, QTableView
 
-from longbrush.state.gallery.browser import Browser, follow
-from longbrush.state.gallery.decoded import Wanted
+from longbrush.state.gallery.browser import GalleryBrowser, position_after_update
+from longbrush.state.gallery.image_cache import ImageKey
 from longbrush.ui.gallery.tiles import MARKS_PX, PAD_PX, TileModel, TilePainter
 from longbrush.ui.widgets import named, pin_scroll_bar, styled
 
@@ -23,13 +23,13 @@ STRIP_CELL_PX = 84
 SHIFT, CONTROL = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.ControlModifier
 
 
-class Tiles(QTableView):
+class TileView(QTableView):
     """A table of thumbnails. The browser holds the selection: Qt's cells change with the width."""
 
     opened = Signal()
     dragged = Signal()
 
-    def __init__(self, browser: Browser, name: str) -> None:
+    def __init__(self, browser: GalleryBrowser, name: str) -> None:
         super().__init__(showGrid=False)
         styled(named(self, name), "tiles")
         self._browser = browser
@@ -50,7 +50,7 @@ class Tiles(QTableView):
             signal.connect(self.viewport().update)
         browser.cursor_moved.connect(self._show_cursor)
 
-    def in_view(self, margin: int = 0) -> range:
+    def visible_range(self, margin: int = 0) -> range:
         """Return the visible positions in the result, plus `margin` on either side."""
         bar, across = self.verticalScrollBar(), self.horizontalScrollBar()
         high, wide = self._cell_px()
@@ -61,11 +61,11 @@ class Tiles(QTableView):
         return range(max(0, first - margin), min(len(self._browser.ids), last + 1 + margin))
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        browser, seen = self._browser, self.in_view()
-        near = self.in_view(len(seen) // 2)
+        browser, seen = self._browser, self.visible_range()
+        near = self.visible_range(len(seen) // 2)
         ids = [browser.ids[at] for at in (*seen, *(at for at in near if at not in seen))]
-        entries = browser.entries.some(ids)
-        browser.tiles.want(self, (Wanted.of(each, self._painter.side_px) for each in entries))
+        entries = browser.entries.get_many(ids)
+        browser.tiles.request(self, (ImageKey.of(each, self._painter.side_px) for each in entries))
         (high, wide), damaged = self._cell_px(), event.rect()
         left, top = self.horizontalScrollBar().value(), self.verticalScrollBar().value()
         with QPainter(self.viewport()) as painter:
@@ -81,7 +81,7 @@ class Tiles(QTableView):
         self._show_cursor()
 
     def hideEvent(self, event: QHideEvent) -> None:
-        self._browser.tiles.want(self, ())
+        self._browser.tiles.request(self, ())
         super().hideEvent(event)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
@@ -145,12 +145,12 @@ class Tiles(QTableView):
             self.scrollTo(index)
 
 
-class Grid(Tiles):
+class ThumbnailGrid(TileView):
     """The main grid. It keeps its scroll position through resizes, arrivals and deletions."""
 
     size_wanted = Signal(int)  # the number of steps to grow or shrink by
 
-    def __init__(self, browser: Browser, tile_px: int) -> None:
+    def __init__(self, browser: GalleryBrowser, tile_px: int) -> None:
         super().__init__(browser, "Pictures")
         self._tile_px = tile_px
         self._top = 0  # the position that the user last scrolled to the top
@@ -158,7 +158,7 @@ class Grid(Tiles):
         pin_scroll_bar(self)
         self.verticalScrollBar().valueChanged.connect(self._note_top)
         browser.replaced.connect(self._start_over)
-        browser.shifted.connect(self._keep_place)
+        browser.results_updated.connect(self._keep_place)
 
     def set_tile_px(self, tile_px: int) -> None:
         self._tile_px = tile_px
@@ -188,7 +188,7 @@ class Grid(Tiles):
 
     def _keep_place(self, old: list[int]) -> None:
         if self.verticalScrollBar().value():
-            self._top = max(0, follow(old, self._top, self._browser.ids))
+            self._top = max(0, position_after_update(old, self._top, self._browser.ids))
         self._lay_out()
 
     def _lay_out(self) -> None:
@@ -201,13 +201,13 @@ class Grid(Tiles):
         self._is_laying_out = False
 
 
-class Filmstrip(Tiles):
-    def __init__(self, browser: Browser) -> None:
+class Filmstrip(TileView):
+    def __init__(self, browser: GalleryBrowser) -> None:
         super().__init__(browser, "Filmstrip")
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setFixedHeight(STRIP_CELL_PX + MARKS_PX - PAD_PX // 2)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        browser.shifted.connect(self._keep_place)
+        browser.results_updated.connect(self._keep_place)
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         bar, turned = self.horizontalScrollBar(), event.angleDelta()
@@ -217,7 +217,7 @@ class Filmstrip(Tiles):
         if self.isVisible():
             first, part = divmod(self.horizontalScrollBar().value(), STRIP_CELL_PX)
             self._lay_out()
-            first = follow(old, first, self._browser.ids)
+            first = position_after_update(old, first, self._browser.ids)
             self.horizontalScrollBar().setValue(first * STRIP_CELL_PX + part)
 
     def _lay_out(self) -> None:

@@ -6,20 +6,20 @@ from PySide6.QtCore import QSize, QStringListModel, Qt, QTimer, Signal
 from PySide6.QtGui import QAction, QPixmap, QTextCursor
 from PySide6.QtWidgets import QCompleter, QFrame, QLineEdit, QPushButton, QToolButton, QWidget
 
-from longbrush.core.library.gallery.catalogue import Entry
+from longbrush.core.library.gallery.catalogue import GalleryEntry
 from longbrush.core.library.gallery.change import pictures
-from longbrush.core.library.gallery.index import Flag, Kind
 from longbrush.core.library.gallery.query import MAX_RATING, term
 from longbrush.core.library.gallery.settings import PROMPTS, settings_of
-from longbrush.state.gallery.browser import Browser, Relatives
-from longbrush.state.gallery.decoded import Wanted
-from longbrush.state.gallery.room import GalleryState
+from longbrush.core.library.pictures.index import Flag, LabelKind
+from longbrush.state.gallery.browser import GalleryBrowser, Relatives
+from longbrush.state.gallery.gallery import GalleryState
+from longbrush.state.gallery.image_cache import ImageKey
 from longbrush.ui import theme
-from longbrush.ui.gallery import sheet
-from longbrush.ui.gallery.actions import FLAGS, Actions
+from longbrush.ui.gallery import rich_text
+from longbrush.ui.gallery.actions import FLAGS, GalleryActions
 from longbrush.ui.widgets import (
     STRETCH,
-    OneLine,
+    ElidedLabel,
     button,
     column,
     frame,
@@ -50,11 +50,11 @@ KEYS = {
 class _RelativesRow(QWidget):
     search_wanted = Signal(str)
 
-    def __init__(self, browser: Browser) -> None:
+    def __init__(self, browser: GalleryBrowser) -> None:
         super().__init__()
         self._browser = browser
-        self._shown: list[Entry] = []
-        self._title = OneLine("muted")
+        self._shown: list[GalleryEntry] = []
+        self._title = ElidedLabel("muted")
         self.whole = button(
             "Show family", lambda: self.search_wanted.emit(f"family:{browser.current}"), "quiet"
         )
@@ -75,7 +75,7 @@ class _RelativesRow(QWidget):
             meaning = "Go to its parent" if parent and not number else "Go to this child"
             named(each, meaning).setToolTip(meaning)
         self.setVisible(bool(self._shown))
-        self._browser.tiles.want(self, map(self._key, self._shown))
+        self._browser.tiles.request(self, map(self._key, self._shown))
         self._show_tiles()
 
     def _button(self, number: int) -> QToolButton:
@@ -84,8 +84,8 @@ class _RelativesRow(QWidget):
         made.setIconSize(QSize(RELATIVE_PX, RELATIVE_PX))
         return made
 
-    def _key(self, entry: Entry) -> Wanted:
-        return Wanted.of(entry, round(RELATIVE_PX * self.devicePixelRatioF()))
+    def _key(self, entry: GalleryEntry) -> ImageKey:
+        return ImageKey.of(entry, round(RELATIVE_PX * self.devicePixelRatioF()))
 
     def _show_tiles(self) -> None:
         for entry, each in zip(self._shown, self.buttons, strict=False):
@@ -93,22 +93,25 @@ class _RelativesRow(QWidget):
             each.setIcon(theme.icon("waiting") if image is None else QPixmap.fromImage(image))
 
 
-class Inspector(QFrame):
+class InspectorPanel(QFrame):
     search_wanted = Signal(str)
     done_typing = Signal()
 
-    def __init__(self, state: GalleryState, actions: Actions) -> None:
+    def __init__(self, state: GalleryState, actions: GalleryActions) -> None:
         super().__init__()
         self._browser, self._edits, self._actions = state.browser, state.edits, actions
-        self._entry: Entry | None = None
-        self._title, self._hint = OneLine("heading"), _shortcut_hints()
+        self._entry: GalleryEntry | None = None
+        self._title, self._hint = ElidedLabel("heading"), _shortcut_hints()
         self.stars = [self._star(count) for count in range(1, MAX_RATING + 1)]
         self.flags = {flag: self._flag(flag) for flag in (Flag.PICK, Flag.REJECT)}
         self.tags = named(QLineEdit(placeholderText="Add tags, with commas between"), "Add tags")
         self._known_tags = QStringListModel(self)
         self.tags.setCompleter(completer := QCompleter(self._known_tags, self))
         completer.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)
-        self.family, self.sheet = _RelativesRow(state.browser), sheet.Sheet("Settings")
+        self.family, self.settings_view = (
+            _RelativesRow(state.browser),
+            rich_text.RichTextView("Settings"),
+        )
         self.reuses = {
             what: _action_button(text, actions.reuses[what])
             for what, text in {"all": "Reuse all", "prompt": "Prompt", "seed": "Seed"}.items()
@@ -141,11 +144,11 @@ class Inspector(QFrame):
             self.restore,
             self.tags,
             self.family,
-            self.sheet,
+            self.settings_view,
             self._for_one,
             self._for_many,
         )
-        body.setStretchFactor(self.sheet, 1)
+        body.setStretchFactor(self.settings_view, 1)
         self._body = frame(body)
         self.setLayout(column(self._hint, self._body, margin=3))
         self.setMinimumWidth(256)
@@ -165,7 +168,7 @@ class Inspector(QFrame):
     def _add_tags(self) -> None:
         if self._browser.selection:
             for name in filter(str.strip, self.tags.text().split(",")):
-                self._edits.attach(Kind.TAG, name)
+                self._edits.attach(LabelKind.TAG, name)
         self.tags.clear()
         self.done_typing.emit()
 
@@ -195,47 +198,51 @@ class Inspector(QFrame):
             self._show_marks(entry)
             self._show_settings(entry)
 
-    def _show_marks(self, entry: Entry) -> None:
+    def _show_marks(self, entry: GalleryEntry) -> None:
         for count, star in enumerate(self.stars, 1):
             star.setIcon(theme.icon("starred" if count <= entry.rating else "star"))
         for flag, each in self.flags.items():
             each.setIcon(theme.icon(flag.name.lower() + ("ed" if flag == entry.flag else "")))
         self.restore.setVisible(entry.trashed)
 
-    def _show_settings(self, entry: Entry) -> None:
+    def _show_settings(self, entry: GalleryEntry) -> None:
         settings = settings_of(entry.facts)
-        with self.sheet.writing() as cursor:
-            self._write_labels(cursor, "Tags", Kind.TAG, entry.tags)
-            self._write_labels(cursor, "Boards", Kind.BOARD, entry.boards)
+        with self.settings_view.writing() as cursor:
+            self._write_labels(cursor, "Tags", LabelKind.TAG, entry.tags)
+            self._write_labels(cursor, "Boards", LabelKind.BOARD, entry.boards)
             for warning in entry.facts.warnings:
-                sheet.write(cursor, f"{warning}\n\n", sheet.QUIET)
+                rich_text.write(cursor, f"{warning}\n\n", rich_text.QUIET)
             for name in PROMPTS:
                 if text := settings.pop(name, None):
-                    sheet.write(cursor, f"{name}\n", sheet.QUIET)
-                    sheet.write(cursor, text)
-                    sheet.write(cursor, "\n\n")
+                    rich_text.write(cursor, f"{name}\n", rich_text.QUIET)
+                    rich_text.write(cursor, text)
+                    rich_text.write(cursor, "\n\n")
             if not entry.facts.tool:
-                sheet.write(cursor, "Its file does not say how it was made.\n\n", sheet.QUIET)
+                rich_text.write(
+                    cursor, "Its file does not say how it was made.\n\n", rich_text.QUIET
+                )
             settings["Date"] = f"{entry.made_at:%Y-%m-%d %H:%M}"
             settings["Folder"] = str(entry.path.parent)
-            table = sheet.insert_table(cursor, [*settings], 1)
+            table = rich_text.insert_table(cursor, [*settings], 1)
             for line, (name, value) in enumerate(settings.items()):
                 self._write_value(table.cellAt(line, 1).firstCursorPosition(), entry, name, value)
 
     def _write_labels(
-        self, cursor: QTextCursor, title: str, kind: Kind, names: tuple[str, ...]
+        self, cursor: QTextCursor, title: str, kind: LabelKind, names: tuple[str, ...]
     ) -> None:
         if names:
-            sheet.write(cursor, f"{title}  ", sheet.QUIET)
+            rich_text.write(cursor, f"{title}  ", rich_text.QUIET)
             for name in names:
                 unbroken = f" {name} ".replace(" ", "\N{NO-BREAK SPACE}")
                 self._write_search(cursor, unbroken, term(kind, name), is_chip=True)
                 remove = partial(self._edits.detach, kind, name)
-                self.sheet.link(cursor, "×\N{NO-BREAK SPACE}", "Take it off", remove, sheet.CHIP)
-                sheet.write(cursor, "  ")
-            sheet.write(cursor, "\n\n")
+                self.settings_view.link(
+                    cursor, "×\N{NO-BREAK SPACE}", "Take it off", remove, rich_text.CHIP
+                )
+                rich_text.write(cursor, "  ")
+            rich_text.write(cursor, "\n\n")
 
-    def _write_value(self, cursor: QTextCursor, entry: Entry, name: str, value: str) -> None:
+    def _write_value(self, cursor: QTextCursor, entry: GalleryEntry, name: str, value: str) -> None:
         queries = {
             "Model": term("model", value),
             "Seed": f"seed:{value}",
@@ -244,19 +251,22 @@ class Inspector(QFrame):
         }
         if name == "LoRAs":
             for number, lora in enumerate(entry.facts.loras):
-                sheet.write(cursor, "\n" if number else "")
+                rich_text.write(cursor, "\n" if number else "")
                 self._write_search(cursor, lora.name, term("lora", lora.name))
-                sheet.write(cursor, f" {lora.weight:g}")
+                rich_text.write(cursor, f" {lora.weight:g}")
         elif name in queries:
             self._write_search(cursor, value, queries[name])
         else:
-            sheet.write(cursor, value)
+            rich_text.write(cursor, value)
 
     def _write_search(
         self, cursor: QTextCursor, text: str, query: str, is_chip: bool = False
     ) -> None:
-        look, find = sheet.CHIP if is_chip else sheet.LINK, partial(self.search_wanted.emit, query)
-        self.sheet.link(cursor, text, "Show the pictures that share it", find, look)
+        look, find = (
+            rich_text.CHIP if is_chip else rich_text.LINK,
+            partial(self.search_wanted.emit, query),
+        )
+        self.settings_view.link(cursor, text, "Show the pictures that share it", find, look)
 
 
 def _shortcut_hints() -> QFrame:

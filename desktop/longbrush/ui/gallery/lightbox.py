@@ -4,16 +4,16 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import QFrame, QWidget
 
-from longbrush.core.library.gallery.catalogue import Entry
+from longbrush.core.library.gallery.catalogue import GalleryEntry
 from longbrush.core.library.gallery.settings import PROMPTS, compare, marked_words
-from longbrush.core.library.metadata.facts import Facts
-from longbrush.state.gallery.room import GalleryState
-from longbrush.state.gallery.stage import MAX_COMPARED, Mode
-from longbrush.ui.gallery import sheet
+from longbrush.core.library.metadata.generation import GenerationMetadata
+from longbrush.state.gallery.gallery import GalleryState
+from longbrush.state.gallery.view import MAX_COMPARED, ViewMode
+from longbrush.ui.gallery import rich_text
 from longbrush.ui.gallery.grid import Filmstrip
-from longbrush.ui.gallery.tiles import ICON_PX, MARKS_PX, paint_marks, signs
-from longbrush.ui.gallery.viewer import Viewer, Zoom
-from longbrush.ui.widgets import OneLine, button, column, frame, icon_button, row, styled
+from longbrush.ui.gallery.tiles import ICON_PX, MARKS_PX, badge_icons, paint_marks
+from longbrush.ui.gallery.viewer import ZoomState, ZoomView
+from longbrush.ui.widgets import ElidedLabel, button, column, frame, icon_button, row, styled
 
 LETTERS = "ABCD"
 MAX_DIFFERENCES_PX, MIN_PANE_PX = 200, 120
@@ -22,12 +22,12 @@ MAX_DIFFERENCES_PX, MIN_PANE_PX = 200, 120
 class _MarksWidget(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self.entry: Entry | None = None
+        self.entry: GalleryEntry | None = None
 
-    def show_entry(self, entry: Entry | None) -> None:
+    def show_entry(self, entry: GalleryEntry | None) -> None:
         self.entry = entry
         self.setFixedSize(
-            entry.rating * ICON_PX + len(signs(entry)) * MARKS_PX if entry else 0, ICON_PX
+            entry.rating * ICON_PX + len(badge_icons(entry)) * MARKS_PX if entry else 0, ICON_PX
         )
         self.update()
 
@@ -38,13 +38,13 @@ class _MarksWidget(QWidget):
 
 
 class _LightboxPane(QFrame):
-    def __init__(self, state: GalleryState, zoom: Zoom) -> None:
+    def __init__(self, state: GalleryState, zoom: ZoomState) -> None:
         super().__init__()
         self.picture_id = 0
-        self.viewer = Viewer(state.browser, zoom)
-        self.caption, self._marks = OneLine("muted"), _MarksWidget()
+        self.viewer = ZoomView(state.browser, zoom)
+        self.caption, self._marks = ElidedLabel("muted"), _MarksWidget()
         self.dismiss = icon_button(
-            "close", "Take it out of the comparison", lambda: state.stage.dismiss(self.picture_id)
+            "close", "Take it out of the comparison", lambda: state.view.close_pane(self.picture_id)
         )
         self.scale = button("Fit", self.viewer.toggle_zoom, "quiet")
         self.scale.setToolTip("Zoom in or out (Z, a click or the wheel)")
@@ -52,9 +52,11 @@ class _LightboxPane(QFrame):
         foot.setContentsMargins(4, 0, 0, 0)
         self.setLayout(whole := column(self.viewer, foot, gap=1, margin=1))
         whole.setStretch(0, 1)
-        self.viewer.pressed.connect(lambda: state.stage.activate(self.picture_id))
+        self.viewer.pressed.connect(lambda: state.view.activate(self.picture_id))
 
-    def show_entry(self, entry: Entry | None, letter: str, likely_next: list[Entry]) -> None:
+    def show_entry(
+        self, entry: GalleryEntry | None, letter: str, likely_next: list[GalleryEntry]
+    ) -> None:
         self.viewer.show_entry(entry, likely_next)
         self.caption.setText(f"{letter}{entry.path.name}" if entry else "")
         self._marks.show_entry(entry)
@@ -65,12 +67,12 @@ class Lightbox(QFrame):
 
     def __init__(self, state: GalleryState) -> None:
         super().__init__()
-        self._browser, self._stage = state.browser, state.stage
-        self.zoom = Zoom()
+        self._browser, self._stage = state.browser, state.view
+        self.zoom = ZoomState()
         self.panes = [_LightboxPane(state, self.zoom) for _ in range(MAX_COMPARED)]
-        self.differences = sheet.Sheet("How the settings differ")
+        self.differences = rich_text.RichTextView("How the settings differ")
         self._below = frame(column(self.differences, margin=2), "card")
-        self._compared: list[Facts] = []
+        self._compared: list[GenerationMetadata] = []
         self.strip = Filmstrip(state.browser)
         pictures = row(*self.panes, gap=1)
         for number, pane in enumerate(self.panes):
@@ -87,24 +89,24 @@ class Lightbox(QFrame):
             )
         )
         self.zoom.changed.connect(self._show_scales)
-        for signal in (state.stage.changed, state.browser.selection_changed):
+        for signal in (state.view.changed, state.browser.selection_changed):
             signal.connect(self._refresh)
         state.browser.entries.changed.connect(self._refresh)
 
     @property
-    def viewer(self) -> Viewer:
+    def viewer(self) -> ZoomView:
         """The active picture's view."""
         current = self._browser.current
         return next((p for p in self.panes if p.picture_id == current), self.panes[0]).viewer
 
     def _refresh(self) -> None:
-        browser, is_comparing = self._browser, self._stage.mode == Mode.COMPARE
-        if self._stage.mode == Mode.GRID or browser.current is None:
-            if self.zoom.times != 1:
+        browser, is_comparing = self._browser, self._stage.mode == ViewMode.COMPARE
+        if self._stage.mode == ViewMode.GRID or browser.current is None:
+            if self.zoom.factor != 1:
                 self.zoom.set()
             return
         ids, at = self._stage.panes if is_comparing else [browser.current], browser.cursor
-        beside = browser.entries.some(browser.ids[at + 1 : at + 3] + browser.ids[at - 1 : at])
+        beside = browser.entries.get_many(browser.ids[at + 1 : at + 3] + browser.ids[at - 1 : at])
         entries = [browser.entries.get(each) for each in ids]
         for number, pane in enumerate(self.panes):
             pane.setVisible(number < len(ids))
@@ -124,31 +126,33 @@ class Lightbox(QFrame):
 
     def _show_scales(self) -> None:
         for pane in self.panes:
-            pane.scale.setText("Fit" if self.zoom.times == 1 else f"{pane.viewer.scale():.0%}")
+            pane.scale.setText("Fit" if self.zoom.factor == 1 else f"{pane.viewer.scale():.0%}")
 
-    def _show_differences(self, facts: list[Facts]) -> None:
+    def _show_differences(self, facts: list[GenerationMetadata]) -> None:
         different, same = compare(facts)
         with self.differences.writing() as cursor:
             if not different:
                 said = "Their settings are the same." if any(f.tool for f in facts) else None
-                sheet.write(cursor, said or "Their files hold no settings.", sheet.QUIET)
+                rich_text.write(cursor, said or "Their files hold no settings.", rich_text.QUIET)
                 return
-            table = sheet.insert_table(cursor, ["Differs", *different, "Same"], len(facts))
+            table = rich_text.insert_table(cursor, ["Differs", *different, "Same"], len(facts))
             for number in range(len(facts)):
-                sheet.write(
-                    table.cellAt(0, number + 1).firstCursorPosition(), LETTERS[number], sheet.QUIET
+                rich_text.write(
+                    table.cellAt(0, number + 1).firstCursorPosition(),
+                    LETTERS[number],
+                    rich_text.QUIET,
                 )
                 for line, (name, values) in enumerate(different.items(), 1):
                     at = table.cellAt(line, number + 1).firstCursorPosition()
                     for text, differs in _diff_spans(name, values, number):
-                        sheet.write(at, text, sheet.MARKED if differs else sheet.PLAIN)
+                        rich_text.write(at, text, rich_text.MARKED if differs else rich_text.PLAIN)
             table.mergeCells(last := len(different) + 1, 1, 1, len(facts))
             at = table.cellAt(last, 1).firstCursorPosition()
-            sheet.write(at, ", ".join(same) or "Nothing", sheet.QUIET)
+            rich_text.write(at, ", ".join(same) or "Nothing", rich_text.QUIET)
 
 
 def _diff_spans(name: str, values: list[str], number: int) -> list[tuple[str, bool]]:
-    texts = [sheet.shortened(value) for value in values]
+    texts = [rich_text.shortened(value) for value in values]
     if not (own := texts.pop(number)):
         return [("–", False)]
     return marked_words(own, texts) if name in PROMPTS else [(own, False)]

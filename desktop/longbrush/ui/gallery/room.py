@@ -7,21 +7,21 @@ from PySide6.QtCore import QEvent, QPoint, Qt, QTimer
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QHideEvent, QKeyEvent, QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
-from longbrush.state.gallery.browser import Search
-from longbrush.state.gallery.room import GalleryState
-from longbrush.state.gallery.stage import Mode
-from longbrush.state.wishes import GALLERY
+from longbrush.state.gallery.browser import GallerySearch
+from longbrush.state.gallery.gallery import GalleryState
+from longbrush.state.gallery.view import ViewMode
+from longbrush.state.signals import GALLERY
 from longbrush.state.workspace import Workspace
-from longbrush.ui.asking import ask_folder
-from longbrush.ui.gallery.actions import Actions
-from longbrush.ui.gallery.bars import MODE_KEYS, SearchBar, StatusBar
+from longbrush.ui.dialogs import ask_folder
+from longbrush.ui.gallery.actions import GalleryActions
+from longbrush.ui.gallery.bars import MODE_KEYS, GallerySearchBar, GalleryStatusBar
 from longbrush.ui.gallery.empty import EmptyPage
-from longbrush.ui.gallery.grid import Grid
-from longbrush.ui.gallery.inspector import Inspector
+from longbrush.ui.gallery.grid import ThumbnailGrid
+from longbrush.ui.gallery.inspector import InspectorPanel
 from longbrush.ui.gallery.lightbox import Lightbox
-from longbrush.ui.gallery.shelves import Shelves
+from longbrush.ui.gallery.sidebar import GallerySidebar
 from longbrush.ui.gallery.viewer import ZOOM_STEP
-from longbrush.ui.keys import keyed
+from longbrush.ui.shortcuts import add_shortcut
 from longbrush.ui.widgets import column, frame, named, row, splitter, styled
 
 RESCAN_DELAY_MS = 3000  # the first thumbnails have the disk to themselves
@@ -32,31 +32,42 @@ class GalleryRoom(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self.state = state = GalleryState(workspace)
-        self._browser, self._stage = state.browser, state.stage
-        self._browser.watch(True)  # the search runs while the widgets are built
-        self.acts = Actions(state, self)
-        self.shelves, self.inspector = Shelves(state, self.acts), Inspector(state, self.acts)
-        self.search_bar, self.status = SearchBar(state), StatusBar(state, self.acts.sweeps)
-        self.grid, self.lightbox = Grid(state.browser, self.status.tile.value()), Lightbox(state)
+        self._browser, self._stage = state.browser, state.view
+        self._browser.set_polling(True)  # the search runs while the widgets are built
+        self.gallery_actions = GalleryActions(state, self)
+        self.sidebar, self.inspector = (
+            GallerySidebar(state, self.gallery_actions),
+            InspectorPanel(state, self.gallery_actions),
+        )
+        self.search_bar, self.status = (
+            GallerySearchBar(state),
+            GalleryStatusBar(state, self.gallery_actions.clear_actions),
+        )
+        self.grid, self.lightbox = (
+            ThumbnailGrid(state.browser, self.status.tile.value()),
+            Lightbox(state),
+        )
         self.empty = EmptyPage(state, self.import_folder)
         self._lay_out()
         self._wire()
         self._bind_keys()
         self.setAcceptDrops(True)
-        workspace.wishes.search.connect(self.search)
-        workspace.wishes.folder.connect(lambda it: self.import_folder() if it == GALLERY else None)
+        workspace.signals.search_gallery.connect(self.search)
+        workspace.signals.import_folder.connect(
+            lambda it: self.import_folder() if it == GALLERY else None
+        )
         self._rescan_timer = QTimer(self, singleShot=True, interval=RESCAN_DELAY_MS)
-        self._rescan_timer.timeout.connect(state.chores.keep_up)
+        self._rescan_timer.timeout.connect(state.tasks.auto_rescan)
 
     def search(self, query: str) -> None:
-        self._browser.find(Search(text=query, order=self._browser.search.order))
-        self._stage.enter(Mode.GRID)
+        self._browser.set_search(GallerySearch(text=query, order=self._browser.search.order))
+        self._stage.set_mode(ViewMode.GRID)
 
     def import_folder(self) -> None:
-        ask_folder(self, "Import a folder of pictures", self.state.chores.import_folder)
+        ask_folder(self, "Import a folder of pictures", self.state.tasks.import_folder)
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._browser.watch(True)
+        self._browser.set_polling(True)
         if not event.spontaneous():
             self._focus()
 
@@ -67,12 +78,14 @@ class GalleryRoom(QWidget):
         return super().event(event)
 
     def hideEvent(self, event: QHideEvent) -> None:
-        self._browser.watch(False)
+        self._browser.set_polling(False)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         """Handle the navigation keys that no focused control has consumed."""
         key, mode, count = Key(event.key()), self._stage.mode, len(self._browser.ids)
-        down, page = (self.grid.cells.columns, self.grid.page()) if mode == Mode.GRID else (1, 10)
+        down, page = (
+            (self.grid.cells.columns, self.grid.page()) if mode == ViewMode.GRID else (1, 10)
+        )
         steps = {
             **{Key.Key_Left: -1, Key.Key_Right: 1, Key.Key_Up: -down, Key.Key_Down: down},
             **{Key.Key_PageUp: -page, Key.Key_PageDown: page},
@@ -84,14 +97,14 @@ class GalleryRoom(QWidget):
             elif key in (Key.Key_Left, Key.Key_Right) and not self._is_typing():
                 self._focus()
                 self._stage.step(steps[key])
-        elif mode == Mode.COMPARE and key in (Key.Key_Up, Key.Key_Down):
-            self._stage.turn(steps[key])
+        elif mode == ViewMode.COMPARE and key in (Key.Key_Up, Key.Key_Down):
+            self._stage.cycle_pane(steps[key])
         elif key in steps:
             self._stage.step(steps[key], extend)
         elif key in (Key.Key_Home, Key.Key_End):
             self._browser.select(0 if key == Key.Key_Home else count, extend)
         elif key in (Key.Key_Return, Key.Key_Enter, Key.Key_Space):
-            self._stage.enter(Mode.LOUPE if mode != Mode.LOUPE else Mode.GRID)
+            self._stage.set_mode(ViewMode.LOUPE if mode != ViewMode.LOUPE else ViewMode.GRID)
         elif key == Key.Key_Escape:
             self._go_back()
         else:
@@ -107,9 +120,9 @@ class GalleryRoom(QWidget):
         event.setDropAction(Qt.DropAction.CopyAction)
         paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
         for folder in (folders := [path for path in paths if path.is_dir()]):
-            self.state.chores.import_folder(folder)
+            self.state.tasks.import_folder(folder)
         if len(paths) == 1 and not folders:
-            self.state.workspace.wishes.reuse.emit(paths[0], "all")
+            self.state.workspace.signals.reuse_settings.emit(paths[0], "all")
         elif len(paths) > len(folders):
             text = "The gallery imports whole folders. Drop the folder that holds those files."
             self.state.workspace.warned.emit(text)
@@ -120,33 +133,33 @@ class GalleryRoom(QWidget):
         for page in (self.grid, self.lightbox, self.empty):
             self._pages.addWidget(page)
         middle = frame(column(self.search_bar, self._pages, gap=0))
-        parts = (self.shelves, 200), (middle, 792), (self.inspector, 288)
+        parts = (self.sidebar, 200), (middle, 792), (self.inspector, 288)
         self._splitter = splitter(Qt.Orientation.Horizontal, *parts)
         self._splitter.setStretchFactor(1, 1)
         self.setLayout(whole := column(self._splitter, frame(row(), "rule"), self.status, gap=0))
         whole.setStretch(0, 1)
 
     def _wire(self) -> None:
-        for signal in (self._browser.replaced, self._browser.shifted, self._stage.changed):
+        for signal in (self._browser.replaced, self._browser.results_updated, self._stage.changed):
             signal.connect(self._show_page)
-        for signal in (self.shelves.chosen, self.search_bar.done, self.inspector.done_typing):
+        for signal in (self.sidebar.chosen, self.search_bar.done, self.inspector.done_typing):
             signal.connect(self._focus)
         for view in (self.grid, self.lightbox):
-            view.dragged.connect(self.acts.outgoing.drag)
+            view.dragged.connect(self.gallery_actions.sharing.drag)
         self._pages.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self._pages.customContextMenuRequested.connect(self._offer_menu)
-        self.grid.opened.connect(lambda: self._stage.enter(Mode.LOUPE))
+        self.grid.opened.connect(lambda: self._stage.set_mode(ViewMode.LOUPE))
         self.grid.size_wanted.connect(self._magnify)
         self.status.tile.valueChanged.connect(self.grid.set_tile_px)
-        self.shelves.import_wanted.connect(self.import_folder)
+        self.sidebar.import_wanted.connect(self.import_folder)
         self.inspector.search_wanted.connect(self.search)
-        self.acts.outgoing.told.connect(self.status.tell)
-        self.acts.tag_wanted.connect(self._start_tagging)
+        self.gallery_actions.sharing.message.connect(self.status.show_message)
+        self.gallery_actions.tag_wanted.connect(self._start_tagging)
 
     def _bind_keys(self) -> None:
-        browser, edits, key = self._browser, self.state.edits, partial(keyed, self)
+        browser, edits, key = self._browser, self.state.edits, partial(add_shortcut, self)
         for mode, letter in MODE_KEYS.items():
-            key(mode.value, partial(self._stage.enter, mode), letter)
+            key(mode.value, partial(self._stage.set_mode, mode), letter)
         key("Undo", edits.undo, "Ctrl+Z")
         key("Redo", edits.redo, "Ctrl+Shift+Z", "Ctrl+Y")
         key("Select all", self._select_all, "Ctrl+A")
@@ -157,16 +170,16 @@ class GalleryRoom(QWidget):
         key("Smaller", lambda: self._magnify(-1), "-")
         key("Auto-advance", self.status.advance.toggle, "A")
         key("Hide the panels", self._toggle_panels, "F")
-        key("Rescan", self.state.chores.rescan, "F5")
+        key("Rescan", self.state.tasks.rescan, "F5")
 
     def _show_page(self) -> None:
-        is_grid, was_typing = self._stage.mode == Mode.GRID, self._is_typing()
+        is_grid, was_typing = self._stage.mode == ViewMode.GRID, self._is_typing()
         page = self.empty if not self._browser.ids else self.grid if is_grid else self.lightbox
         self.status.tile.setEnabled(is_grid)
         if page is not self._pages.currentWidget():
             had_focus = self.focusWidget()
             self._pages.setCurrentWidget(page)
-            if self.isVisible() and not was_typing and had_focus is not self.shelves:
+            if self.isVisible() and not was_typing and had_focus is not self.sidebar:
                 self._focus()
 
     def _is_typing(self) -> bool:
@@ -176,15 +189,15 @@ class GalleryRoom(QWidget):
         (self.grid if self._pages.currentWidget() is self.grid else self._pages).setFocus()
 
     def _go_back(self) -> None:
-        if self.lightbox.zoom.times > 1:
+        if self.lightbox.zoom.factor > 1:
             self.lightbox.zoom.set()
-        elif self._stage.mode != Mode.GRID:
-            self._stage.enter(Mode.GRID)
+        elif self._stage.mode != ViewMode.GRID:
+            self._stage.set_mode(ViewMode.GRID)
         else:
             self._browser.select_only(())
 
     def _select_all(self) -> None:
-        self._stage.enter(Mode.GRID)
+        self._stage.set_mode(ViewMode.GRID)
         self._browser.select_only(self._browser.ids)
 
     def _start_searching(self) -> None:
@@ -196,23 +209,23 @@ class GalleryRoom(QWidget):
         self.inspector.tags.setFocus()
 
     def _toggle_zoom(self) -> None:
-        if self._stage.mode == Mode.GRID:
-            self._stage.enter(Mode.LOUPE)
+        if self._stage.mode == ViewMode.GRID:
+            self._stage.set_mode(ViewMode.LOUPE)
         else:
             self.lightbox.viewer.toggle_zoom()
 
     def _magnify(self, steps: int) -> None:
-        if self._stage.mode == Mode.GRID:
+        if self._stage.mode == ViewMode.GRID:
             slider = self.status.tile
             slider.setValue(slider.value() + steps * slider.singleStep())
         else:
             self.lightbox.viewer.zoom_by(ZOOM_STEP**steps)
 
     def _toggle_panels(self) -> None:
-        shown = self.shelves.isVisible()
-        for panel in (self.shelves, self.inspector):
+        shown = self.sidebar.isVisible()
+        for panel in (self.sidebar, self.inspector):
             panel.setVisible(not shown)
 
     def _offer_menu(self, at: QPoint) -> None:
         if self._browser.selection:
-            self.acts.menu().popup(self._pages.mapToGlobal(at))
+            self.gallery_actions.menu().popup(self._pages.mapToGlobal(at))

@@ -3,10 +3,10 @@
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QObject, QRect, QRectF, QSizeF, Qt
 from PySide6.QtGui import QColor, QImage, QPainter, QPen
 
-from longbrush.core.library.gallery.catalogue import Entry
-from longbrush.core.library.gallery.index import Flag
-from longbrush.state.gallery.browser import Browser
-from longbrush.state.gallery.decoded import Wanted
+from longbrush.core.library.gallery.catalogue import GalleryEntry
+from longbrush.core.library.pictures.index import Flag
+from longbrush.state.gallery.browser import GalleryBrowser
+from longbrush.state.gallery.image_cache import ImageKey
 from longbrush.state.history import AnyIndex
 from longbrush.ui import theme
 
@@ -19,7 +19,7 @@ _USABLE = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 class TileModel(QAbstractTableModel):
     """A model that holds only the table's shape, so a reset takes constant time."""
 
-    def __init__(self, browser: Browser, parent: QObject) -> None:
+    def __init__(self, browser: GalleryBrowser, parent: QObject) -> None:
         super().__init__(parent)
         self._browser = browser
         self.rows, self.columns = 0, 1
@@ -59,7 +59,7 @@ class TilePainter:
     """A painter of tiles. It is not a delegate, since each of Qt's per-cell calls would wait for
     the GIL behind an import or a thumbnail."""
 
-    def __init__(self, browser: Browser) -> None:
+    def __init__(self, browser: GalleryBrowser) -> None:
         self._browser = browser
         self.side_px = 1  # of a thumbnail, in the screen's own pixels
 
@@ -72,7 +72,7 @@ class TilePainter:
             painter.drawRect(card.adjusted(1, 1, -1, -1))
         place = cell.adjusted(PAD_PX, PAD_PX, -PAD_PX, -PAD_PX // 2 - MARKS_PX)
         entry = browser.entries.get(picture_id)
-        image = browser.tiles.closest(Wanted.of(entry, self.side_px)) if entry else None
+        image = browser.tiles.closest(ImageKey.of(entry, self.side_px)) if entry else None
         if entry and image is not None and not image.isNull():
             painter.setOpacity(FADED if entry.flag == Flag.REJECT or entry.missing else 1)
             _paint_image(painter, place, image)
@@ -99,18 +99,18 @@ def _paint_image(painter: QPainter, place: QRect, image: QImage) -> None:
     painter.drawImage(QRectF(left, top, size.width(), size.height()), image)
 
 
-def signs(entry: Entry) -> list[str]:
+def badge_icons(entry: GalleryEntry) -> list[str]:
     """Return the icon names for a picture's flag, boards and tags."""
     has = {"picked": entry.flag == Flag.PICK, "rejected": entry.flag == Flag.REJECT}
     return [name for name, it in {**has, "board": entry.boards, "tag": entry.tags}.items() if it]
 
 
-def paint_marks(painter: QPainter, place: QRect, entry: Entry) -> None:
+def paint_marks(painter: QPainter, place: QRect, entry: GalleryEntry) -> None:
     """Paint stars from the left, and the other badges from the right."""
     for number in range(entry.rating):
         theme.icon("starred").paint(
             painter, place.x() + number * ICON_PX, place.y(), ICON_PX, ICON_PX
         )
-    for number, name in enumerate(signs(entry), 1):
+    for number, name in enumerate(badge_icons(entry), 1):
         if (left := place.right() + 5 - number * MARKS_PX) >= place.x() + entry.rating * ICON_PX:
             theme.icon(name).paint(painter, left, place.y(), ICON_PX, ICON_PX)

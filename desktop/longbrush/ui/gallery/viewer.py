@@ -6,16 +6,16 @@ from PySide6.QtCore import QObject, QPointF, QRectF, QSizeF, Qt, Signal
 from PySide6.QtGui import QColor, QHideEvent, QMouseEvent, QPainter, QPaintEvent, QWheelEvent
 from PySide6.QtWidgets import QApplication, QWidget
 
-from longbrush.core.library.gallery.catalogue import Entry
-from longbrush.state.gallery.browser import Browser
-from longbrush.state.gallery.decoded import MAX_DECODED_PX, Wanted
+from longbrush.core.library.gallery.catalogue import GalleryEntry
+from longbrush.state.gallery.browser import GalleryBrowser
+from longbrush.state.gallery.image_cache import MAX_DECODED_PX, ImageKey
 from longbrush.ui import theme
 
 MAX_SCALE, MAX_FITTED_SCALE, CRISP_SCALE = 32, 8, 3
 ZOOM_STEP = math.sqrt(2)
 
 
-class Zoom(QObject):
+class ZoomState(QObject):
     """The zoom shared by all views, so that compared pictures, and the next picture, line up.
 
     `times` is relative to the fitted size, so an upscale lines up with its original. `centre` is
@@ -25,41 +25,41 @@ class Zoom(QObject):
 
     def __init__(self) -> None:
         super().__init__()
-        self.times, self.centre = 1.0, QPointF(0.5, 0.5)
+        self.factor, self.centre = 1.0, QPointF(0.5, 0.5)
 
     def set(self, times: float = 1.0, centre: QPointF | None = None) -> None:
-        self.times, self.centre = times, QPointF(0.5, 0.5) if centre is None else centre
+        self.factor, self.centre = times, QPointF(0.5, 0.5) if centre is None else centre
         self.changed.emit()
 
 
-class Viewer(QWidget):
+class ZoomView(QWidget):
     pressed = Signal()
     dragged = Signal()
 
-    def __init__(self, browser: Browser, zoom: Zoom) -> None:
+    def __init__(self, browser: GalleryBrowser, zoom: ZoomState) -> None:
         super().__init__()
         self._browser, self._zoom = browser, zoom
-        self._entry: Entry | None = None
-        self._next: list[Entry] = []
+        self._entry: GalleryEntry | None = None
+        self._next: list[GalleryEntry] = []
         self._pressed_at: QPointF | None = None
         self._has_moved = self._may_zoom = False
         self.click_zooms = True
         self.setMinimumSize(64, 64)
-        for signal in (zoom.changed, browser.large.ready, browser.tiles.ready):
+        for signal in (zoom.changed, browser.large_images.ready, browser.tiles.ready):
             signal.connect(self.update)
 
-    def show_entry(self, entry: Entry | None, likely_next: list[Entry]) -> None:
+    def show_entry(self, entry: GalleryEntry | None, likely_next: list[GalleryEntry]) -> None:
         self._entry, self._next = entry, likely_next
         self.setAccessibleName(entry.facts.prompt or entry.path.name if entry else "")
         self.update()
 
     def scale(self) -> float:
         """Return the number of screen pixels per picture pixel."""
-        return self._fit_scale(self._entry) * self._zoom.times if self._entry else 1
+        return self._fit_scale(self._entry) * self._zoom.factor if self._entry else 1
 
     def toggle_zoom(self, at: QPointF | None = None) -> None:
         """Toggle between fitted and 100%, or twice the fitted size for a small picture."""
-        if self._zoom.times > 1:
+        if self._zoom.factor > 1:
             self._zoom.set()
         else:
             self.zoom_by(1 / self.scale() if self.scale() < 0.9 else 2, at)
@@ -68,17 +68,17 @@ class Viewer(QWidget):
         """Zoom by `factor`, keeping the point `at` fixed."""
         if not self._entry:
             return
-        old, middle = self.place(self._entry), QRectF(self.rect()).center()
+        old, middle = self.image_rect(self._entry), QRectF(self.rect()).center()
         at = middle if at is None else at
-        times = min(max(self._zoom.times * factor, 1), MAX_SCALE / self._fit_scale(self._entry))
-        reach = at - old.topLeft() + (middle - at) * (self._zoom.times / times)
+        times = min(max(self._zoom.factor * factor, 1), MAX_SCALE / self._fit_scale(self._entry))
+        reach = at - old.topLeft() + (middle - at) * (self._zoom.factor / times)
         centre = QPointF(reach.x() / old.width(), reach.y() / old.height())
         self._zoom.set(*((times, centre) if times > 1.001 else ()))
 
-    def place(self, entry: Entry) -> QRectF:
+    def image_rect(self, entry: GalleryEntry) -> QRectF:
         """Return the whole picture's rectangle, clamped to leave no needless margin."""
         ratio = self.devicePixelRatioF()
-        size = _pixels(entry) * (self._fit_scale(entry) * self._zoom.times / ratio)
+        size = _pixels(entry) * (self._fit_scale(entry) * self._zoom.factor / ratio)
 
         def start(length: float, room: int, centre: float) -> float:
             wanted = min(0, max(room - length, room / 2 - centre * length))
@@ -92,8 +92,8 @@ class Viewer(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         if not (entry := self._entry):
             return
-        large, key = self._browser.large, self._key(entry)
-        large.want(self, [key, *(map(self._key, self._next) if self._zoom.times == 1 else ())])
+        large, key = self._browser.large_images, self._key(entry)
+        large.request(self, [key, *(map(self._key, self._next) if self._zoom.factor == 1 else ())])
         image = None if entry.missing else large.closest(key)
         failed = entry.missing or (image is not None and image.isNull())
         if image is None or failed:
@@ -101,9 +101,9 @@ class Viewer(QWidget):
         with QPainter(self) as painter:
             if image is not None:
                 painter.setOpacity(0.15 if failed else 1)
-                is_crisp = self._zoom.times > 1 and self.scale() >= CRISP_SCALE
+                is_crisp = self._zoom.factor > 1 and self.scale() >= CRISP_SCALE
                 painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform, not is_crisp)
-                painter.drawImage(self.place(entry), image)
+                painter.drawImage(self.image_rect(entry), image)
             if failed:
                 painter.setOpacity(1)
                 painter.setPen(QColor(theme.TEXT))
@@ -111,7 +111,7 @@ class Viewer(QWidget):
                 painter.drawText(self.rect(), flags, _failure_text(entry))
 
     def hideEvent(self, event: QHideEvent) -> None:
-        self._browser.large.want(self, ())
+        self._browser.large_images.request(self, ())
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         self.zoom_by(ZOOM_STEP ** (event.angleDelta().y() / 120), event.position())
@@ -129,37 +129,37 @@ class Viewer(QWidget):
         if not self._has_moved and moved.manhattanLength() < QApplication.startDragDistance():
             return
         self._has_moved = True
-        if self._zoom.times == 1:
+        if self._zoom.factor == 1:
             self._pressed_at = None
             self.dragged.emit()
             return
-        self._pressed_at, place = event.position(), self.place(self._entry)
+        self._pressed_at, place = event.position(), self.image_rect(self._entry)
         reach = QRectF(self.rect()).center() - place.topLeft() - moved
         centre = QPointF(reach.x() / place.width(), reach.y() / place.height())
-        self._zoom.set(self._zoom.times, centre)
+        self._zoom.set(self._zoom.factor, centre)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         if self._pressed_at is not None and not self._has_moved and self._may_zoom:
             self.toggle_zoom(event.position())
         self._pressed_at = None
 
-    def _fit_scale(self, entry: Entry) -> float:
+    def _fit_scale(self, entry: GalleryEntry) -> float:
         size, room = _pixels(entry), QSizeF(self.size()) * self.devicePixelRatioF()
         return min(room.width() / size.width(), room.height() / size.height(), MAX_FITTED_SCALE)
 
-    def _key(self, entry: Entry) -> Wanted:
+    def _key(self, entry: GalleryEntry) -> ImageKey:
         """Return the decode request, pre-shrunk: QPainter skips pixels below half size."""
         longest = max(entry.facts.width, entry.facts.height, 1)
-        scale = self._fit_scale(entry) * self._zoom.times
-        scale = scale if self._zoom.times == 1 else 2 ** math.ceil(math.log2(scale))
-        return Wanted.of(entry, max(1, min(round(longest * scale), longest, MAX_DECODED_PX)))
+        scale = self._fit_scale(entry) * self._zoom.factor
+        scale = scale if self._zoom.factor == 1 else 2 ** math.ceil(math.log2(scale))
+        return ImageKey.of(entry, max(1, min(round(longest * scale), longest, MAX_DECODED_PX)))
 
 
-def _pixels(entry: Entry) -> QSizeF:
+def _pixels(entry: GalleryEntry) -> QSizeF:
     return QSizeF(max(entry.facts.width, 1), max(entry.facts.height, 1))
 
 
-def _failure_text(entry: Entry) -> str:
+def _failure_text(entry: GalleryEntry) -> str:
     if entry.missing:
         return (
             "This picture's file has been moved or deleted.\n"

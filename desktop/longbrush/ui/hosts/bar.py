@@ -6,17 +6,17 @@ from PySide6.QtWidgets import QComboBox, QDialog, QFrame, QMenu
 
 from longbrush.core.hosts.engine import NoEngineError
 from longbrush.core.hosts.store import LOCAL
-from longbrush.core.jobs.renting.wording import UNGUARDED
-from longbrush.core.jobs.session import HostStatus, Phase
-from longbrush.state.rentals import Launching
+from longbrush.core.renting.wording import UNGUARDED
+from longbrush.core.sync.session import ConnectionPhase, HostStatus
+from longbrush.state.rentals import LaunchProgress
 from longbrush.state.workspace import Workspace
-from longbrush.ui.asking import confirm
+from longbrush.ui.dialogs import confirm
+from longbrush.ui.hosts.auth import AuthDialog
 from longbrush.ui.hosts.dialog import HostDialog
-from longbrush.ui.hosts.question import QuestionDialog
-from longbrush.ui.hosts.wording import QUESTIONS, describe_status, host_title
+from longbrush.ui.hosts.wording import REMEDY_LABELS, describe_status, host_title
 from longbrush.ui.theme import icon
 from longbrush.ui.widgets import (
-    OneLine,
+    ElidedLabel,
     button,
     icon_label,
     ignoring_wheel,
@@ -28,7 +28,7 @@ from longbrush.ui.widgets import (
 from longbrush_agent.contract.errors import printable
 
 if TYPE_CHECKING:
-    from longbrush.ui.clouds.wizard import Wizard
+    from longbrush.ui.clouds.wizard import AddHostWizard
 
 
 class HostBar(QFrame):
@@ -39,7 +39,7 @@ class HostBar(QFrame):
         self.dialog: QDialog | None = None
         self.choice = ignoring_wheel(named(QComboBox(), "Host"))
         self.choice.setFixedWidth(200)
-        self._mark, self.status = icon_label("waiting"), OneLine()
+        self._mark, self.status = icon_label("waiting"), ElidedLabel()
         self.remedy = button("", self._apply_remedy)
         self.add = button("Add host…", self._add)
         self.costs = button("Costs…", self._show_costs)
@@ -84,19 +84,23 @@ class HostBar(QFrame):
         if remote and not (rental and rental.is_live):
             self.menu.addAction("Remove…", self._confirm_removal)
 
-    def show_launch(self, launching: Launching) -> None:
+    def show_launch(self, launching: LaunchProgress) -> None:
         if wizard := self._wizard():
             wizard.follow(launching)
             self._open(wizard)
 
-    def _wizard(self) -> "Wizard | None":
-        from longbrush.ui.clouds.wizard import Wizard  # it imports httpx and paramiko
+    def _wizard(self) -> "AddHostWizard | None":
+        from longbrush.ui.clouds.wizard import AddHostWizard  # it imports httpx and paramiko
 
-        return Wizard(self._workspace, studio, self) if (studio := self._workspace.studio) else None
+        return (
+            AddHostWizard(self._workspace, studio, self)
+            if (studio := self._workspace.studio)
+            else None
+        )
 
     def _add(self) -> None:
         if wizard := self._wizard():
-            wizard.line_wanted.connect(lambda: self._open(HostDialog(self._hosts, None, self)))
+            wizard.ssh_line_wanted.connect(lambda: self._open(HostDialog(self._hosts, None, self)))
             wizard.local_wanted.connect(lambda: self._set_up(LOCAL))
             self._open(wizard)
 
@@ -134,7 +138,9 @@ class HostBar(QFrame):
     def _status_to_show(self) -> HostStatus:
         """Return the first status that needs the user's attention, or else the current host's."""
         statuses = [self._hosts.status(name) for name in self._hosts.in_use()]
-        return next((s for s in statuses if s.error or s.phase == Phase.STOPPED), statuses[0])
+        return next(
+            (s for s in statuses if s.error or s.phase == ConnectionPhase.STOPPED), statuses[0]
+        )
 
     def _show(self) -> None:
         names = [host.name for host in self._hosts.hosts]
@@ -149,9 +155,12 @@ class HostBar(QFrame):
         self.status.setText(
             text if status.host == self._hosts.current else f"{host_title(status.host)}: {text}"
         )
-        plain = "Start it" if status.phase == Phase.STOPPED else "Try now"
-        self.remedy.setText(QUESTIONS.get(type(status.error), plain))
-        self.remedy.setVisible(status.phase in (Phase.STOPPED, Phase.NEEDS_HELP, Phase.RETRYING))
+        plain = "Start it" if status.phase == ConnectionPhase.STOPPED else "Try now"
+        self.remedy.setText(REMEDY_LABELS.get(type(status.error), plain))
+        self.remedy.setVisible(
+            status.phase
+            in (ConnectionPhase.STOPPED, ConnectionPhase.NEEDS_HELP, ConnectionPhase.RETRYING)
+        )
         host = self._hosts.host(self._hosts.current)
         self.unguarded.setVisible(bool(host and not host.is_local and not host.rental))
         self.costs.setVisible(any(each.ref for each in self._workspace.rentals.pages.rentals))
@@ -163,10 +172,10 @@ class HostBar(QFrame):
         status = self._status_to_show()
         if isinstance(status.error, NoEngineError):
             self._set_up(LOCAL)
-        elif status.error and type(status.error) in QUESTIONS:
-            self._open(QuestionDialog(self._hosts, status.host, status.error, self))
+        elif status.error and type(status.error) in REMEDY_LABELS:
+            self._open(AuthDialog(self._hosts, status.host, status.error, self))
         else:
-            self._hosts.nudge(status.host)
+            self._hosts.wake_session(status.host)
 
     def _set_up(self, name: str) -> None:
         dialog = HostDialog(self._hosts, self._hosts.host(name), self)
@@ -181,7 +190,9 @@ class HostBar(QFrame):
             text += " The machine is not touched: if you rent it, it goes on billing."
         if any(view.job.host == name and view.job.state.is_open for view in jobs):
             text += "\n\nIts unfinished jobs are given up, with any pictures that are still there."
-        elif host and host.installation and studio and studio.library.aftermath.awaits_visit(name):
+        elif (
+            host and host.installation and studio and studio.library.recovery.needs_collection(name)
+        ):
             text += "\n\nThe library was rebuilt, and this host may hold pictures that it lacks."
         self.dialog = confirm(self, "Remove", text, lambda: self._hosts.remove(name))
 

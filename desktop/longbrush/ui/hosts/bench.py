@@ -3,16 +3,16 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QGridLayout, QLineEdit, QWidget
 
+from longbrush.core.bench.results import HEADINGS, MEANINGS, Measurement
+from longbrush.core.bench.standard import BenchRequest
 from longbrush.core.hosts.store import Host
-from longbrush.core.jobs.bench.figures import HEADINGS, MEANINGS, Measurement
-from longbrush.core.jobs.bench.standard import BenchWish
 from longbrush.state.bench import BenchState
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.theme import STEP
 from longbrush.ui.widgets import (
     STRETCH,
-    Meter,
-    OneLine,
+    ElidedLabel,
+    ProgressBar,
     button,
     column,
     frame,
@@ -49,7 +49,7 @@ class BenchDialog(QDialog):
         self.price.setValue(host.dollars_per_hour or 0)
         self.price.setFixedWidth(80)
         self.comfyui = QLineEdit(placeholderText="Its folder on the host, to time it too")
-        self.stage, self._meter = OneLine("muted"), Meter()
+        self.stage, self._meter = ElidedLabel("muted"), ProgressBar()
         self._meter.setRange(0, 0)
         self.notes = label(wrap=True)
         self.results = column(gap=4)
@@ -92,7 +92,7 @@ class BenchDialog(QDialog):
         styled(self.notes, "").clear()
         family = self.model.currentData()
         self._bench.start(
-            BenchWish(
+            BenchRequest(
                 self._host.name,
                 None if family else self._chosen_model,
                 family,

@@ -11,23 +11,25 @@ from longbrush.core.hosts.stages import (
     SETUP_STAGES,
     STOP_FAILING,
     STOP_UNCONFIRMED,
-    Stage,
+    SetupStage,
 )
 from longbrush.ui.theme import STEP, icon
-from longbrush.ui.widgets import OneLine, Section, column, icon_label, label, named
+from longbrush.ui.widgets import CollapsibleSection, ElidedLabel, column, icon_label, label, named
 
 
-class Checklist(QWidget):
+class SetupChecklist(QWidget):
     """A row per stage. The model's row shows only during a fetch, and advances independently."""
 
-    def __init__(self, stages: Iterable[Stage] = SETUP_STAGES) -> None:
+    def __init__(self, stages: Iterable[SetupStage] = SETUP_STAGES) -> None:
         super().__init__()
-        self._stages = [*(stage for stage in stages if stage != Stage.MODEL), Stage.MODEL]
-        self._current: Stage | None = None
+        self._stages = [*(stage for stage in stages if stage != SetupStage.MODEL), SetupStage.MODEL]
+        self._current: SetupStage | None = None
         self._marks = {stage: icon_label("waiting") for stage in self._stages}
         self._titles = {stage: label(stage) for stage in self._stages}
-        self._details: dict[Stage, QLabel] = {stage: OneLine("muted") for stage in self._stages}
-        self._details[Stage.MODEL] = label(kind="muted", wrap=True)  # it may hold a remedy
+        self._details: dict[SetupStage, QLabel] = {
+            stage: ElidedLabel("muted") for stage in self._stages
+        }
+        self._details[SetupStage.MODEL] = label(kind="muted", wrap=True)  # it may hold a remedy
         self.log = named(QPlainTextEdit(readOnly=True, maximumBlockCount=2000), "Log")
         self.log.setFixedHeight(120)
         grid = QGridLayout()
@@ -37,7 +39,7 @@ class Checklist(QWidget):
             grid.addWidget(self._titles[stage], at, 1, Qt.AlignmentFlag.AlignTop)
             grid.addWidget(self._details[stage], at, 2)
         grid.setColumnStretch(2, 1)
-        section = Section("Log", column(self.log))
+        section = CollapsibleSection("Log", column(self.log))
         section.summary.hide()
         self.setLayout(column(grid, section))
         self._show_model(False)
@@ -49,8 +51,8 @@ class Checklist(QWidget):
             self._mark(stage, "waiting")
             self._details[stage].setText("")
 
-    def report(self, stage: Stage, detail: str) -> None:
-        if stage == Stage.MODEL:
+    def report(self, stage: SetupStage, detail: str) -> None:
+        if stage == SetupStage.MODEL:
             self._report_model(detail)
         elif stage != self._current:
             for earlier in self._stages[: self._stages.index(stage)]:
@@ -69,17 +71,17 @@ class Checklist(QWidget):
             self._show_model(False)
 
     def _report_model(self, detail: str) -> None:
-        if not self._details[Stage.MODEL].text():
-            self.log.appendPlainText(Stage.MODEL)
+        if not self._details[SetupStage.MODEL].text():
+            self.log.appendPlainText(SetupStage.MODEL)
         self._show_model(True)
         if detail.startswith(NOT_FETCHED):
-            self._mark(Stage.MODEL, "failed")
+            self._mark(SetupStage.MODEL, "failed")
         else:
-            self._mark(Stage.MODEL, "done" if detail.startswith(FETCHED) else "working")
+            self._mark(SetupStage.MODEL, "done" if detail.startswith(FETCHED) else "working")
 
     def _show_model(self, shown: bool) -> None:
         for widgets in (self._marks, self._titles, self._details):
-            widgets[Stage.MODEL].setVisible(shown)
+            widgets[SetupStage.MODEL].setVisible(shown)
 
-    def _mark(self, stage: Stage, name: str) -> None:
+    def _mark(self, stage: SetupStage, name: str) -> None:
         self._marks[stage].setPixmap(icon(name).pixmap(16))

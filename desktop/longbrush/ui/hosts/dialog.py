@@ -5,15 +5,15 @@ from PySide6.QtWidgets import QDialog, QLabel, QLayout, QLineEdit, QWidget
 
 from longbrush.core.hosts.sshline import EXAMPLE, parse_ssh_line
 from longbrush.core.hosts.store import Host
-from longbrush.core.jobs.renting.wording import UNGUARDED
-from longbrush.core.jobs.setup import SetupResult
+from longbrush.core.renting.wording import UNGUARDED
+from longbrush.core.setup.host_setup import SetupResult
 from longbrush.state.hosts import HostsState
-from longbrush.ui.hosts.checklist import Checklist
-from longbrush.ui.hosts.question import Question
-from longbrush.ui.hosts.wording import QUESTIONS, describe_devices, host_title
+from longbrush.ui.hosts.auth import AuthPanel
+from longbrush.ui.hosts.checklist import SetupChecklist
+from longbrush.ui.hosts.wording import REMEDY_LABELS, describe_devices, host_title
 from longbrush.ui.widgets import (
     STRETCH,
-    Section,
+    CollapsibleSection,
     button,
     column,
     frame,
@@ -46,7 +46,7 @@ class HostDialog(QDialog):
         )
         self._title = label("Add a host" if self._is_new else f"Edit {host.name}", "title")
         self._line_note = label(LINE_HELP, "muted", wrap=True)
-        self.checklist, self.question = Checklist(), Question(hosts)
+        self.checklist, self.question = SetupChecklist(), AuthPanel(hosts)
         self._test_picture, self.outcome = QLabel(), label(wrap=True)
         self._back = button("Back", self._show_form)
         self._close = button("Cancel", self.reject)
@@ -59,7 +59,7 @@ class HostDialog(QDialog):
         self._show_form()
 
     def _form_layout(self) -> QLayout:
-        advanced = Section(
+        advanced = CollapsibleSection(
             "Advanced",
             column(
                 label("Python on the host, to use as it is"),
@@ -136,7 +136,7 @@ class HostDialog(QDialog):
         name = self.name.text().strip()
         host = self._hosts.host(name)
         back = [] if host and host.is_local else [self._back]
-        if type(error) in QUESTIONS:
+        if type(error) in REMEDY_LABELS:
             self._show_only(self.checklist, self._close, *back)
             self.question.ask(name, error)
             return

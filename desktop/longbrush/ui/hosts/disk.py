@@ -4,13 +4,22 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QAbstractItemView, QDialog, QTreeWidgetItem, QWidget
 
-from longbrush.core.jobs.host_disk import COMPILED, OTHER, RESULTS, HostDisk
+from longbrush.core.setup.host_disk import COMPILED, OTHER, RESULTS, HostDisk
 from longbrush.state.host_disk import HostDiskState
-from longbrush.ui.asking import confirm
-from longbrush.ui.clouds.table import Table
+from longbrush.ui.clouds.table import FiguresTable
+from longbrush.ui.dialogs import confirm
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.theme import MUTED
-from longbrush.ui.widgets import STRETCH, Meter, button, column, label, named, row, size_window
+from longbrush.ui.widgets import (
+    STRETCH,
+    ProgressBar,
+    button,
+    column,
+    label,
+    named,
+    row,
+    size_window,
+)
 from longbrush_agent.contract.files import format_size
 
 ABOUT = (
@@ -30,8 +39,8 @@ class DiskDialog(QDialog):
         self._shown: HostDisk | None = None
         self._compiled: QTreeWidgetItem | None = None
         self.question: QDialog | None = None
-        self.summary, self.meter = label(), named(Meter(), "Share of the disk that is used")
-        self.table = named(Table(text_columns=1), "What the disk holds")
+        self.summary, self.meter = label(), named(ProgressBar(), "Share of the disk that is used")
+        self.table = named(FiguresTable(text_columns=1), "What the disk holds")
         self.table.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
         self.note, self.failure = label(wrap=True), label(kind="failure", wrap=True)
         self.refresh = button("Refresh", state.read)
@@ -72,7 +81,7 @@ class DiskDialog(QDialog):
     def _fill(self, disk: HostDisk) -> None:
         usage = disk.usage
         self.summary.setText(disk.summary)
-        self.meter.set_share(max(0, 1 - usage.free_bytes / max(1, usage.total_bytes)))
+        self.meter.set_fraction(max(0, 1 - usage.free_bytes / max(1, usage.total_bytes)))
         rows = []
         for model in disk.models:
             rows.append(_row(model.title, model.size, model.last_use, not model.in_use))

@@ -3,25 +3,25 @@
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QCheckBox, QDialog, QWidget
 
-from longbrush.core.jobs.bench.gpu_check import describe_cost
+from longbrush.core.bench.gpu_check import describe_cost
 from longbrush.state.gpu_check import GpuCheckState
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.theme import STEP, icon
 from longbrush.ui.widgets import (
     STRETCH,
-    Meter,
-    OneLine,
+    ElidedLabel,
+    ProgressBar,
     button,
     column,
     frame,
     icon_label,
     label,
     row,
-    scrolling,
+    scroll_area,
     size_window,
     styled,
 )
-from longbrush_agent.contract.check import PARTS, CheckResult, Part
+from longbrush_agent.contract.check import PARTS, CheckPart, CheckResult
 from longbrush_agent.contract.check_report import PartReport, describe_machine
 
 ABOUT = "Draws and trains with random weights, so nothing is downloaded and no picture is kept."
@@ -33,10 +33,10 @@ OUTCOMES = {
 }
 
 
-class PartRow(QWidget):
+class CheckPartRow(QWidget):
     """The check box, status and results of one part of the GPU check."""
 
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: CheckPart) -> None:
         super().__init__()
         self.part, self.box = part, QCheckBox(part.title)
         self.box.setChecked(True)
@@ -71,9 +71,9 @@ class GpuCheckDialog(QDialog):
     def __init__(self, check: GpuCheckState, host: str, parent: QWidget) -> None:
         super().__init__(parent)
         self._check, self._host = check, host
-        self.rows = {name: PartRow(part) for name, part in PARTS.items()}
+        self.rows = {name: CheckPartRow(part) for name, part in PARTS.items()}
         self.cost, self.machine = label(kind="muted", wrap=True), label(wrap=True)
-        self.stage, self.failure = OneLine("muted"), label(kind="failure", wrap=True)
+        self.stage, self.failure = ElidedLabel("muted"), label(kind="failure", wrap=True)
         self.go, self.copy = (
             button("Check", self._start_or_stop),
             button("Copy the report", self._copy),
@@ -90,7 +90,7 @@ class GpuCheckDialog(QDialog):
 
     def _lay_out(self) -> None:
         self.setWindowTitle(title := f"Check the GPU of {host_title(self._host)}")
-        meter = Meter()
+        meter = ProgressBar()
         meter.setRange(0, 0)
         self._progress = frame(column(meter, self.stage))
         parts = column(*self.rows.values(), STRETCH, gap=3)
@@ -98,7 +98,7 @@ class GpuCheckDialog(QDialog):
         content = column(
             column(label(title, "title"), self.cost),
             self.machine,
-            area := scrolling(parts),
+            area := scroll_area(parts),
             self._progress,
             self.failure,
             row(self.copy, STRETCH, button("Close", self.reject), self.go),
@@ -109,7 +109,7 @@ class GpuCheckDialog(QDialog):
         self.setLayout(content)
         size_window(self, 760, 600)
 
-    def _chosen(self) -> list[Part]:
+    def _chosen(self) -> list[CheckPart]:
         return [each.part for each in self.rows.values() if each.box.isChecked()]
 
     def _start_or_stop(self) -> None:

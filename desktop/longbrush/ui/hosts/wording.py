@@ -4,12 +4,12 @@ from longbrush.core.hosts.engine import NoEngineError
 from longbrush.core.hosts.secrets import SecretNeededError
 from longbrush.core.hosts.store import LOCAL
 from longbrush.core.hosts.trust import ChangedHostKeyError, UnknownHostKeyError
-from longbrush.core.jobs.session import HostStatus, Phase
+from longbrush.core.sync.session import ConnectionPhase, HostStatus
 from longbrush_agent.contract.errors import printable
 from longbrush_agent.contract.protocol import Device
 
 # The errors that the user can resolve from the host bar, and the button's label for each.
-QUESTIONS: dict[type, str] = {
+REMEDY_LABELS: dict[type, str] = {
     UnknownHostKeyError: "Review its key…",
     ChangedHostKeyError: "Review its key…",
     SecretNeededError: "Sign in…",
@@ -38,14 +38,17 @@ def describe_status(status: HostStatus) -> tuple[str, str]:
         return "waiting", "No engine here yet; it is up to 4 GB."
     if isinstance(error, SecretNeededError):
         return "waiting", str(error)
-    if error and status.phase == Phase.ASLEEP:
+    if error and status.phase == ConnectionPhase.ASLEEP:
         return "waiting", f"{error.problem.message} What you queue for it is kept."
     if error:
-        return "failed", f"Reconnecting. {error}" if status.phase == Phase.RETRYING else str(error)
-    if status.phase == Phase.ONLINE and status.devices:
+        return (
+            "failed",
+            f"Reconnecting. {error}" if status.phase == ConnectionPhase.RETRYING else str(error),
+        )
+    if status.phase == ConnectionPhase.ONLINE and status.devices:
         return "online", f"Ready · {describe_devices(status.devices)}"
-    if status.phase == Phase.ONLINE:
+    if status.phase == ConnectionPhase.ONLINE:
         return "working", "Connected · starting the engine"
-    if status.phase == Phase.STOPPED:
+    if status.phase == ConnectionPhase.STOPPED:
         return "waiting", "The agent is stopped. Its queue and pictures are kept."
     return "waiting", f"{status.detail or 'Connecting'}…"

@@ -8,54 +8,54 @@ from PySide6.QtGui import QDesktopServices, QGuiApplication
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
 from longbrush.core.hosts.store import LOCAL
-from longbrush.core.library.catalogue import misfit
 from longbrush.core.library.gallery.query import term
-from longbrush.core.library.holdings import holders
-from longbrush.core.library.known import KnownModel
 from longbrush.core.library.metadata.formats import PICTURE_FILTER
 from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES as PICTURE_SUFFIXES
-from longbrush.state.usage import Usage
-from longbrush.state.wishes import GALLERY
+from longbrush.core.library.models.catalogue import incompatibility
+from longbrush.core.library.models.host_files import hosts_with
+from longbrush.core.library.models.known import KnownModel
+from longbrush.state.prompt_usage import PromptUsage
+from longbrush.state.signals import GALLERY
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.widgets import open_folder
-from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.file import ModelKind
 
 
-class Actions(QObject):
-    told = Signal(str)
+class ModelActions(QObject):
+    message = Signal(str)
     removed = Signal(KnownModel)
 
-    def __init__(self, workspace: Workspace, usage: Usage, parent: QWidget) -> None:
+    def __init__(self, workspace: Workspace, usage: PromptUsage, parent: QWidget) -> None:
         super().__init__(parent)
         self._workspace, self._models = workspace, workspace.models
         self._usage, self._parent = usage, parent
 
     def use_title(self, model: KnownModel) -> str:
-        if model.kind in (Kind.CHECKPOINT, Kind.ENCODER, Kind.VAE):
+        if model.kind in (ModelKind.CHECKPOINT, ModelKind.ENCODER, ModelKind.VAE):
             return "Draw with it"
-        return "Take out of the prompt" if self._usage.mark(model) else "Add to the prompt"
+        return "Take out of the prompt" if self._usage.badge_text(model) else "Add to the prompt"
 
     def refusal(self, model: KnownModel) -> str:
         """Return why a model cannot be used, or "". One in the prompt can always be removed."""
-        is_in = model.words and self._usage.mark(model)
-        return "" if is_in else misfit(model, self._models.current)
+        is_in = model.prompt_text and self._usage.badge_text(model)
+        return "" if is_in else incompatibility(model, self._models.current)
 
     def use(self, model: KnownModel) -> None:
         if reason := self.refusal(model):
-            self.told.emit(f"{model.name} cannot be used. {reason}")
-        elif model.kind == Kind.CHECKPOINT:
+            self.message.emit(f"{model.name} cannot be used. {reason}")
+        elif model.kind == ModelKind.CHECKPOINT:
             self._models.chosen.emit(model.source)
-        elif model.kind in (Kind.ENCODER, Kind.VAE):
+        elif model.kind in (ModelKind.ENCODER, ModelKind.VAE):
             self._models.part_chosen.emit(model)
         else:
             self._usage.toggle(model)
 
     def sweep(self, model: KnownModel) -> None:
-        self._workspace.wishes.sweep.emit(model.name)
+        self._workspace.signals.sweep_lora.emit(model.name)
 
     def hosts_with(self, model: KnownModel) -> list[str]:
-        return holders(model, self._models.held, LOCAL)
+        return hosts_with(model, self._models.held, LOCAL)
 
     def hosts_text(self, model: KnownModel) -> str:
         return " · ".join(map(host_title, self.hosts_with(model))) or "On no host yet"
@@ -67,9 +67,9 @@ class Actions(QObject):
         menu.clear()
         is_usable = not self.refusal(model)
         menu.addAction(self.use_title(model), lambda: self.use(model)).setEnabled(is_usable)
-        if model.kind == Kind.LORA:
+        if model.kind == ModelKind.LORA:
             menu.addAction("Sweep its strength", lambda: self.sweep(model)).setEnabled(is_usable)
-        if model.kind in (Kind.LORA, Kind.CHECKPOINT):
+        if model.kind in (ModelKind.LORA, ModelKind.CHECKPOINT):
             menu.addAction("Show its pictures", lambda: self._show_pictures(model))
         if not model.is_practice:
             for fill in (self._card_items, self._file_items):
@@ -89,8 +89,8 @@ class Actions(QObject):
             title = "Go back to its files' triggers and weight"
             menu.addAction(title, lambda: models.edit(model, triggers=None, weight=None))
         if model.files.main:
-            menu.addAction("Look up on Civitai", lambda: self._workspace.upkeep.look_up([model]))
-        if page := model.about.page:
+            menu.addAction("Look up on Civitai", lambda: self._workspace.scanner.look_up([model]))
+        if page := model.info.page:
             menu.addAction("Open its page", lambda: QDesktopServices.openUrl(QUrl(page)))
 
     def _file_items(self, menu: QMenu, model: KnownModel) -> None:
@@ -99,7 +99,7 @@ class Actions(QObject):
             if host.name not in held:
                 title = host_title(host.name).replace("&", "&&")
                 menu.addAction(f"Send to {title}", partial(self.send, model, host.name))
-        if model.is_here:
+        if model.is_local:
             menu.addAction("Show in its folder", partial(open_folder, Path(model.source).parent))
             menu.addAction(
                 "Copy its path", lambda: QGuiApplication.clipboard().setText(model.source)
@@ -107,9 +107,11 @@ class Actions(QObject):
         menu.addAction("Remove from the Library", lambda: self._remove(model))
 
     def _show_pictures(self, model: KnownModel) -> None:
-        wishes = self._workspace.wishes
-        wishes.room.emit(GALLERY)
-        wishes.search.emit(term("lora" if model.kind == Kind.LORA else "model", model.name))
+        wishes = self._workspace.signals
+        wishes.show_tab.emit(GALLERY)
+        wishes.search_gallery.emit(
+            term("lora" if model.kind == ModelKind.LORA else "model", model.name)
+        )
 
     def _remove(self, model: KnownModel) -> None:
         self._models.remove(model)

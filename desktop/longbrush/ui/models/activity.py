@@ -10,34 +10,38 @@ from longbrush.core.library.sites.pending import Download
 from longbrush.state.jobs import JobView
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
-from longbrush.ui.widgets import Meter, OneLine, button, column, label, row
+from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, column, label, row
 from longbrush_agent.contract.files import format_size
 
 MAX_ROWS = 4
-Actions = dict[str, Callable[[], object]]
+ButtonCallbacks = dict[str, Callable[[], object]]
 
 
-class Work(NamedTuple):
+class ActivityItem(NamedTuple):
     text: str
     share: float
-    actions: Actions
+    actions: ButtonCallbacks
     error: str = ""
 
 
 class _ActivityRow(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self._actions: Actions = {}
-        self.text, self.error, self._meter = OneLine(), label(kind="failure", wrap=True), Meter()
+        self._actions: ButtonCallbacks = {}
+        self.text, self.error, self._meter = (
+            ElidedLabel(),
+            label(kind="failure", wrap=True),
+            ProgressBar(),
+        )
         self.buttons = [button("", partial(self._act, number)) for number in range(2)]
         head = row(column(self.text, self._meter, gap=1), *self.buttons)
         head.setStretch(0, 1)
         self.setLayout(column(head, self.error, gap=1))
 
-    def show_work(self, work: Work) -> None:
+    def show_work(self, work: ActivityItem) -> None:
         self._actions = work.actions
         self.text.setText(work.text)
-        self._meter.set_share(work.share)
+        self._meter.set_fraction(work.share)
         self.error.setText(work.error)
         self.error.setVisible(bool(work.error))
         for each, title in zip(self.buttons, [*work.actions, ""], strict=False):
@@ -48,14 +52,14 @@ class _ActivityRow(QWidget):
         list(self._actions.values())[number]()
 
 
-class Activity(QWidget):
+class ActivityPanel(QWidget):
     def __init__(self, workspace: Workspace, margin: int = 0) -> None:
         super().__init__()
         self._workspace = workspace
         self.rows = [_ActivityRow() for _ in range(MAX_ROWS)]
         self._more = label(kind="muted")
         self.setLayout(column(*self.rows, self._more, margin=margin))
-        for state in (workspace.upkeep, workspace.downloads, workspace.jobs):
+        for state in (workspace.scanner, workspace.downloads, workspace.jobs):
             state.changed.connect(self._show)
         self.hide()
 
@@ -73,31 +77,33 @@ class Activity(QWidget):
         self._more.setVisible(len(works) > MAX_ROWS)
         self.setVisible(bool(works))
 
-    def _items(self) -> Iterator[Work]:
+    def _items(self) -> Iterator[ActivityItem]:
         workspace = self._workspace
         yield from map(self._download, workspace.models.downloads)
         yield from (self._fetch(view) for view in workspace.jobs.views() if not view.job.total)
-        for chore in workspace.upkeep.chores:
+        for chore in workspace.scanner.tasks:
             if chore.stage:
-                yield Work(f"{chore.title}: {chore.stage}", chore.share, {"Stop": chore.stop.set})
+                yield ActivityItem(
+                    f"{chore.title}: {chore.stage}", chore.share, {"Stop": chore.stop.set}
+                )
 
-    def _download(self, download: Download) -> Work:
+    def _download(self, download: Download) -> ActivityItem:
         downloads = self._workspace.downloads
-        transfer = downloads.transfer(download)
+        transfer = downloads.progress_of(download)
         done = transfer.done or 0
         amount = f"{format_size(done)} of {format_size(download.size)}"
-        actions: Actions = {"Pause": transfer.stop.set}
+        actions: ButtonCallbacks = {"Pause": transfer.stop.set}
         if not transfer.running:
             actions = {"Resume": partial(downloads.resume, download)}
             actions["Discard"] = partial(downloads.discard, download)
         stage = "Pausing" if transfer.running and transfer.stop.is_set() else transfer.stage
         text = f"{download.offer.name} · {stage}: {amount}"
-        return Work(text, done / max(1, download.size), actions, transfer.error)
+        return ActivityItem(text, done / max(1, download.size), actions, transfer.error)
 
-    def _fetch(self, view: JobView) -> Work:
+    def _fetch(self, view: JobView) -> ActivityItem:
         jobs, job = self._workspace.jobs, view.job
-        actions: Actions = {"Cancel": partial(jobs.cancel, job)}
+        actions: ButtonCallbacks = {"Cancel": partial(jobs.cancel, job)}
         if not job.state.is_open:
             actions = {"Retry": partial(jobs.retry, job), "Dismiss": partial(jobs.dismiss, job)}
         text = f"{view.title} · {host_title(job.host)} · {view.stage}"
-        return Work(text, view.share, actions, str(view.problem or ""))
+        return ActivityItem(text, view.share, actions, str(view.problem or ""))

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from PySide6.QtCore import QSignalBlocker, QTimer, Signal
 from PySide6.QtWidgets import QFrame, QLineEdit, QWidget
 
-from longbrush.core.library.shelves import Browsing, Order, Shelf
+from longbrush.core.library.models.filters import ModelCategory, ModelFilter, ModelSortOrder
 from longbrush.ui.widgets import button, icon_button, label, named, narrow_combo, row, styled
 
 ALL_FAMILIES = "All families"
 COMBO_PX = 124
-BRIEFLY_MS = 12_000
+BANNER_TIMEOUT_MS = 12_000
 
 
-class Filters(QWidget):
+class ModelFilterBar(QWidget):
     changed = Signal()
 
     def __init__(self) -> None:
@@ -22,7 +22,7 @@ class Filters(QWidget):
         self.search.setPlaceholderText("Search names, triggers, notes, hashes")
         self.family, self.order = named(narrow_combo(), "Family"), named(narrow_combo(), "Order")
         self.family.addItem(ALL_FAMILIES, "")
-        self.order.addItems([*Order])
+        self.order.addItems([*ModelSortOrder])
         self.fitting = button("Only what fits", self.changed.emit)
         self.fitting.setCheckable(True)
         self.fitting.setToolTip("Hide what does not fit the chosen model")
@@ -33,9 +33,11 @@ class Filters(QWidget):
         self.search.textChanged.connect(self.changed)
         self.setLayout(row(self.search, self.family, self.order, self.fitting))
 
-    def browsing(self, shelf: Shelf, first: frozenset[str]) -> Browsing:
-        family, order = self.family.currentData(), Order(self.order.currentText())
-        return Browsing(shelf, self.search.text(), family, self.fitting.isChecked(), order, first)
+    def query(self, shelf: ModelCategory, first: frozenset[str]) -> ModelFilter:
+        family, order = self.family.currentData(), ModelSortOrder(self.order.currentText())
+        return ModelFilter(
+            shelf, self.search.text(), family, self.fitting.isChecked(), order, first
+        )
 
     def list_families(self, families: list[str]) -> None:
         if families != self._families:
@@ -68,11 +70,11 @@ class Banner(QFrame):
         content.setContentsMargins(12, 8, 8, 8)
         content.setStretch(0, 1)
         self.setLayout(content)
-        self._timer = QTimer(self, singleShot=True, interval=BRIEFLY_MS)
+        self._timer = QTimer(self, singleShot=True, interval=BANNER_TIMEOUT_MS)
         self._timer.timeout.connect(self.hide)
         self.hide()
 
-    def tell(
+    def show_message(
         self, text: str, title: str = "", on_action: Callable[[], object] | None = None
     ) -> None:
         self.text.setText(text)
@@ -82,8 +84,8 @@ class Banner(QFrame):
         self._timer.stop()
         self.show()
 
-    def mention(self, text: str) -> None:
-        self.tell(text)
+    def show_briefly(self, text: str) -> None:
+        self.show_message(text)
         self._timer.start()
 
     def dismiss(self) -> None:

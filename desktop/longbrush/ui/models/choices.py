@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 from PySide6.QtWidgets import QFileDialog, QWidget
 
-from longbrush.core.library.known import KnownModel
+from longbrush.core.library.models.known import KnownModel
 from longbrush.state.models import ModelsState
-from longbrush.ui.widgets import OneLine, button, column, frame, named, narrow_combo, row
+from longbrush.ui.widgets import ElidedLabel, button, column, frame, named, narrow_combo, row
 
 PREDICTIONS = {
     None: "Prediction as the file says",
@@ -15,7 +15,7 @@ PREDICTIONS = {
 }
 
 
-class CheckpointChoices(QWidget):
+class CheckpointOptionsForm(QWidget):
     def __init__(self, models: ModelsState) -> None:
         super().__init__()
         self._models, self._model = models, models.models[0]
@@ -27,7 +27,7 @@ class CheckpointChoices(QWidget):
         self.prediction.activated.connect(
             lambda: self._choose(prediction=self.prediction.currentData())
         )
-        browse, self._config = button("Config…", self._browse_config), OneLine("muted")
+        browse, self._config = button("Config…", self._browse_config), ElidedLabel("muted")
         browse.setToolTip("A local diffusers folder to take its configs and tokenizer from")
         self._config_row = frame(row(browse, self._config))
         self.setLayout(column(self.variant, self.prediction, self._config_row))

@@ -9,18 +9,18 @@ from PySide6.QtCore import QSignalBlocker, Qt, QTimer
 from PySide6.QtGui import QHideEvent
 from PySide6.QtWidgets import QLabel, QMenu, QPlainTextEdit, QWidget
 
-from longbrush.core.library import catalogue
-from longbrush.core.library.about import MAX_WEIGHT, phrases
-from longbrush.core.library.known import KnownModel
-from longbrush.state.usage import Usage
+from longbrush.core.library.metadata.model_info import MAX_WEIGHT, split_triggers
+from longbrush.core.library.models import catalogue
+from longbrush.core.library.models.known import KnownModel
+from longbrush.state.prompt_usage import PromptUsage
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
-from longbrush.ui.models.actions import Actions
-from longbrush.ui.models.choices import CheckpointChoices
+from longbrush.ui.models.actions import ModelActions
+from longbrush.ui.models.choices import CheckpointOptionsForm
 from longbrush.ui.widgets import (
     STRETCH,
+    ElidedLabel,
     NumberRow,
-    OneLine,
     button,
     column,
     frame,
@@ -28,10 +28,10 @@ from longbrush.ui.widgets import (
     menu_button,
     named,
     row,
-    scrolling,
+    scroll_area,
 )
 from longbrush_agent.contract.files import format_size
-from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.file import ModelKind
 
 SAVE_DELAY_MS = 500
 NOTHING_SELECTED = (
@@ -59,15 +59,15 @@ def _set_wrappable(place: QLabel, text: str) -> None:
     place.setVisible(bool(text))
 
 
-class Details(QWidget):
-    def __init__(self, workspace: Workspace, usage: Usage, actions: Actions) -> None:
+class ModelDetailsPanel(QWidget):
+    def __init__(self, workspace: Workspace, usage: PromptUsage, actions: ModelActions) -> None:
         super().__init__()
         self._workspace, self._models = workspace, workspace.models
         self._usage, self._actions = usage, actions
         self.model: KnownModel | None = None
         self._unsaved: dict[str, Any] = {}
         self._save_timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS)
-        self.name, self.summary = OneLine("title"), label(kind="muted", wrap=True)
+        self.name, self.summary = ElidedLabel("title"), label(kind="muted", wrap=True)
         self.misfit, self.hosts = label(wrap=True), label(wrap=True)
         self.use = button("", self._on_model(actions.use))
         self.sweep = button("Sweep", self._on_model(actions.sweep))
@@ -77,7 +77,7 @@ class Details(QWidget):
         self.active, self.weight = _weight_row("In prompt"), _weight_row("Preferred")
         self.triggers = _text_box("Trigger words", "With commas between them", 60)
         self.notes = _text_box("Notes", "Your own notes", 76)
-        self.choices = CheckpointChoices(self._models)
+        self.choices = CheckpointOptionsForm(self._models)
         self.send = button(
             "", self._on_model(lambda model: actions.send(model, workspace.hosts.current))
         )
@@ -105,24 +105,24 @@ class Details(QWidget):
             )
         )
         self._empty = label(NOTHING_SELECTED, "muted", wrap=True)
-        self.setLayout(column(scrolling(column(self._body, self._empty, STRETCH, margin=4))))
+        self.setLayout(column(scroll_area(column(self._body, self._empty, STRETCH, margin=4))))
 
     def _wire(self) -> None:
         self._save_timer.timeout.connect(self.save)
         self.triggers.textChanged.connect(
-            lambda: self._edit(triggers=phrases([self.triggers.toPlainText()]))
+            lambda: self._edit(triggers=split_triggers([self.triggers.toPlainText()]))
         )
         self.notes.textChanged.connect(lambda: self._edit(notes=self.notes.toPlainText()))
         self.weight.changed.connect(lambda: self._edit(weight=round(self.weight.box.value(), 2)))
         self.active.changed.connect(
-            self._on_model(lambda model: self._usage.reweigh(model, self.active.box.value()))
+            self._on_model(lambda model: self._usage.set_weight(model, self.active.box.value()))
         )
         self.menu.aboutToShow.connect(
             self._on_model(lambda model: self._actions.fill_menu(self.menu, model))
         )
         for signal in (
             self._usage.changed,
-            self._models.places_changed,
+            self._models.locations_changed,
             self._workspace.hosts.changed,
         ):
             signal.connect(self._show_use)
@@ -148,7 +148,7 @@ class Details(QWidget):
         if changes and self.model:
             self._models.edit(self.model, **changes)
 
-    def as_typed(self, model: KnownModel) -> KnownModel:
+    def with_unsaved_edits(self, model: KnownModel) -> KnownModel:
         """Return the model with the panel's unsaved edits applied."""
         is_shown = self.model and self.model.source == model.source
         return replace(model, edits=replace(model.edits, **self._unsaved)) if is_shown else model
@@ -161,7 +161,7 @@ class Details(QWidget):
         self._save_timer.start()
 
     def _show_facts(self, model: KnownModel) -> None:
-        about = model.about
+        about = model.info
         self.name.setText(model.name)
         facts = (model.label, about.base, format_size(model.files.size), model.licence)
         _set_wrappable(self.summary, f"{about.title}\n{' · '.join(filter(None, facts))}".strip())
@@ -172,10 +172,10 @@ class Details(QWidget):
         _set_wrappable(self.description, about.description)
         self._about.setVisible(bool(about.description))
         self._notes.setVisible(not model.is_practice)
-        self._words.setVisible(model.kind == Kind.LORA or bool(about.triggers))
+        self._words.setVisible(model.kind == ModelKind.LORA or bool(about.triggers))
         for each in (self.weight, self.sweep):
-            each.setVisible(model.kind == Kind.LORA)
-        has_choices = model.kind == Kind.CHECKPOINT and not model.is_practice
+            each.setVisible(model.kind == ModelKind.LORA)
+        has_choices = model.kind == ModelKind.CHECKPOINT and not model.is_practice
         self.choices.setVisible(has_choices)
         if has_choices:
             self.choices.show_model(model)
@@ -185,7 +185,7 @@ class Details(QWidget):
         is_reset = model.edits.triggers is None
         for key, box, text in (
             ("triggers", self.triggers, ", ".join(model.triggers)),
-            ("notes", self.notes, model.about.notes),
+            ("notes", self.notes, model.info.notes),
         ):
             is_typing = box.hasFocus() and not (key == "triggers" and is_reset)
             is_ahead = key in self._unsaved or is_typing
@@ -198,10 +198,10 @@ class Details(QWidget):
     def _show_use(self) -> None:
         if not (model := self.model) or not self.isVisible():
             return
-        reason = catalogue.misfit(model, self._models.current)
+        reason = catalogue.incompatibility(model, self._models.current)
         _set_wrappable(self.misfit, reason)
         self.use.setText(self._actions.use_title(model))
-        is_chosen = model.kind == Kind.CHECKPOINT and bool(self._usage.mark(model))
+        is_chosen = model.kind == ModelKind.CHECKPOINT and bool(self._usage.badge_text(model))
         self.use.setEnabled(not self._actions.refusal(model) and not is_chosen)
         self.sweep.setEnabled(not reason)
         self.active.setVisible((weight := self._usage.weight(model)) is not None)
@@ -221,7 +221,7 @@ class Details(QWidget):
         return "\n".join([place, *twins, digest, *model.problems])
 
     def _on_model(self, act: Callable[[KnownModel], None]) -> Callable[[], None]:
-        return lambda: act(self.as_typed(self.model)) if self.model else None
+        return lambda: act(self.with_unsaved_edits(self.model)) if self.model else None
 
 
 def _set_weight(number: NumberRow, weight: float) -> None:

@@ -2,13 +2,13 @@
 
 from PySide6.QtWidgets import QDialog, QPushButton, QStackedWidget, QWidget
 
-from longbrush.state.wishes import LIBRARY
+from longbrush.state.signals import LIBRARY
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import describe_devices, host_title
 from longbrush.ui.models.links import LinkPage
-from longbrush.ui.models.own import OwnModels
+from longbrush.ui.models.local import LocalModelsPage
 from longbrush.ui.models.starter import StarterCard
-from longbrush.ui.widgets import STRETCH, button, column, label, row, scrolling, size_window
+from longbrush.ui.widgets import STRETCH, button, column, label, row, scroll_area, size_window
 
 STARTERS, LINK, OWN = "Starters", "From a link", "Your models"
 
@@ -20,10 +20,10 @@ class ModelsDialog(QDialog):
         self._hosts = workspace.hosts
         self._host_note = label(kind="muted", wrap=True)
         self.cards = [StarterCard(workspace, starter) for starter in workspace.models.starters]
-        self.own, self.links = OwnModels(workspace), LinkPage(workspace)
-        self._wishes = workspace.wishes
+        self.own, self.links = LocalModelsPage(workspace), LinkPage(workspace)
+        self._wishes = workspace.signals
         self._pages = QStackedWidget()
-        starters = scrolling(column(self._host_note, *self.cards, STRETCH))
+        starters = scroll_area(column(self._host_note, *self.cards, STRETCH))
         self.tabs = {
             name: self._tab(name, page)
             for name, page in ((STARTERS, starters), (LINK, self.links), (OWN, self.own))
@@ -47,7 +47,7 @@ class ModelsDialog(QDialog):
 
     def _browse(self) -> None:
         self.accept()
-        self._wishes.room.emit(LIBRARY)
+        self._wishes.show_tab.emit(LIBRARY)
 
     def _name_host(self) -> None:
         status = self._hosts.status()

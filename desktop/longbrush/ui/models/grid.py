@@ -14,9 +14,9 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QAbstractItemView, QHeaderView, QTableView, QToolTip
 
-from longbrush.core.library.shelves import Card
+from longbrush.core.library.models.filters import ModelCardData
 from longbrush.state.cards import CardsModel
-from longbrush.ui.models.faces import CARD_HEIGHT_PX, CARD_PX, Faces, info_rect
+from longbrush.ui.models.card_painter import CARD_HEIGHT_PX, CARD_PX, CardPainter, info_rect
 from longbrush.ui.widgets import named, pin_scroll_bar, styled
 
 SCROLL_STEP_PX = 40
@@ -26,16 +26,16 @@ class CardGrid(QTableView):
     """The card view. It selects by source, so selection survives searches, rescans and resizes."""
 
     picked = Signal()
-    card_clicked = Signal(Card)
-    card_entered = Signal(Card)  # by Enter, or by a double click
+    card_clicked = Signal(ModelCardData)
+    card_entered = Signal(ModelCardData)  # by Enter, or by a double click
     menu_wanted = Signal(QPoint)
 
-    def __init__(self, cards: CardsModel, faces: Faces) -> None:
+    def __init__(self, cards: CardsModel, faces: CardPainter) -> None:
         super().__init__(showGrid=False)
         named(styled(self, "cards"), "Models")
         self._cards, self._card_painter = cards, faces
         self._hovered = QModelIndex()
-        self._pressed: Card | None = None
+        self._pressed: ModelCardData | None = None
         self._top: tuple[str, int] | None = None
         self.source = ""
         self.setModel(cards)
@@ -60,7 +60,7 @@ class CardGrid(QTableView):
         self.viewport().update()
         self.picked.emit()
 
-    def card_at(self, point: QPoint) -> Card | None:
+    def card_at(self, point: QPoint) -> ModelCardData | None:
         return self._cards.card(self.indexAt(point))
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -94,7 +94,11 @@ class CardGrid(QTableView):
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         point = event.position().toPoint()
-        if (card := self.card_at(point)) and not card.model.words and not self._is_on_info(point):
+        if (
+            (card := self.card_at(point))
+            and not card.model.prompt_text
+            and not self._is_on_info(point)
+        ):
             self.card_entered.emit(card)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
@@ -119,7 +123,7 @@ class CardGrid(QTableView):
             self._hover(QModelIndex())
         if isinstance(event, QHelpEvent) and event.type() == QEvent.Type.ToolTip:
             card = self.card_at(event.pos())
-            text = card and (card.misfit or card.model.words[:300] or card.model.name)
+            text = card and (card.misfit or card.model.prompt_text[:300] or card.model.name)
             text = "Show its details" if card and self._is_on_info(event.pos()) else text
             tip = f"<p>{html.escape(text)}</p>" if text else ""
             QToolTip.showText(event.globalPos(), tip, self)

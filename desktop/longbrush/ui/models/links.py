@@ -7,14 +7,14 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QFileDialog, QLineEdit, QWidget
 
 from longbrush.core.hosts.store import LOCAL
-from longbrush.core.library.sites.offers import Offer
+from longbrush.core.library.sites.files import SiteFile
 from longbrush.core.library.sites.tokens import SITES, Site
 from longbrush.state.downloads import DownloadsState
 from longbrush.state.workspace import Workspace
-from longbrush.ui.models.activity import Activity
+from longbrush.ui.models.activity import ActivityPanel
 from longbrush.ui.widgets import (
     STRETCH,
-    Section,
+    CollapsibleSection,
     button,
     column,
     frame,
@@ -23,7 +23,7 @@ from longbrush.ui.widgets import (
     named,
     narrow_combo,
     row,
-    scrolling,
+    scroll_area,
     styled,
 )
 from longbrush_agent.contract.errors import LongbrushError
@@ -66,7 +66,7 @@ class LinkPage(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._workspace, self._downloads = workspace, workspace.downloads
-        self._offers: list[Offer] = []
+        self._offers: list[SiteFile] = []
         self._destinations: list[
             Path | str | None
         ] = []  # a folder, a host, or Longbrush's own folder
@@ -83,10 +83,10 @@ class LinkPage(QWidget):
         self.token_rows = {site: TokenRow(self._downloads, site) for site in SITES.values()}
         safe = "A token stays on this computer. A host is given a signed address that soon expires."
         tokens = column(label(safe, "muted", wrap=True), *self.token_rows.values())
-        self.tokens, self.activity = Section("Tokens", tokens), Activity(workspace)
+        self.tokens, self.activity = CollapsibleSection("Tokens", tokens), ActivityPanel(workspace)
         asking = column(row(self.link, self.look), self.outcome)
         whole = column(asking, self._found, self.activity, self.tokens, STRETCH, gap=4)
-        self.setLayout(column(scrolling(whole)))
+        self.setLayout(column(scroll_area(whole)))
         self._found.hide()
         self.activity.start()
         self._wire()
@@ -120,7 +120,7 @@ class LinkPage(QWidget):
         self._downloads.token_places(show)
 
     def _look_up(self) -> None:
-        def found(offers: list[Offer]) -> None:
+        def found(offers: list[SiteFile]) -> None:
             self._show_status(HINT)
             if self.link.text().strip() == link:
                 self._offers = offers
@@ -131,7 +131,7 @@ class LinkPage(QWidget):
 
         if link := self.link.text().strip():
             self._show_status("Asking the site…", busy=True)
-            self._downloads.ask(link, found, self._fail)
+            self._downloads.resolve_link(link, found, self._fail)
 
     def _show_offer(self) -> None:
         offer = self._offers[self.file.currentIndex()]

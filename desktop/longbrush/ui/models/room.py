@@ -6,26 +6,26 @@ from PySide6.QtCore import QEvent, QPoint, Qt
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShowEvent
 from PySide6.QtWidgets import QMenu, QSplitter, QWidget
 
-from longbrush.core.library import catalogue, shelves
-from longbrush.core.library.folders import Scan
-from longbrush.core.library.known import KnownModel
-from longbrush.core.library.shelves import Card, Group
-from longbrush.state.cards import CardsModel, Previews
-from longbrush.state.usage import Usage
-from longbrush.state.wishes import CREATE
+from longbrush.core.library.models import catalogue, filters
+from longbrush.core.library.models.filters import ModelCardData, ModelGroup
+from longbrush.core.library.models.folders import ScanResult
+from longbrush.core.library.models.known import KnownModel
+from longbrush.state.cards import CardPreviewCache, CardsModel
+from longbrush.state.prompt_usage import PromptUsage
+from longbrush.state.signals import CREATE
 from longbrush.state.workspace import Workspace
-from longbrush.ui.keys import keyed
-from longbrush.ui.models.actions import PICTURE_SUFFIXES, Actions
-from longbrush.ui.models.activity import Activity
-from longbrush.ui.models.bars import Banner, Filters
-from longbrush.ui.models.details import Details
+from longbrush.ui.models.actions import PICTURE_SUFFIXES, ModelActions
+from longbrush.ui.models.activity import ActivityPanel
+from longbrush.ui.models.bars import Banner, ModelFilterBar
+from longbrush.ui.models.card_area import CardArea
+from longbrush.ui.models.card_painter import CardPainter
+from longbrush.ui.models.details import ModelDetailsPanel
 from longbrush.ui.models.dialog import LINK, OWN, ModelsDialog
-from longbrush.ui.models.faces import Faces
 from longbrush.ui.models.grid import CardGrid
-from longbrush.ui.models.own import added_text, ask_for_folder
-from longbrush.ui.models.sidebar import Sidebar
-from longbrush.ui.models.stage import Stage
-from longbrush.ui.widgets import OneLine, button, column, frame, icon_button, row
+from longbrush.ui.models.local import added_text, ask_for_folder
+from longbrush.ui.models.sidebar import ModelSidebar
+from longbrush.ui.shortcuts import add_shortcut
+from longbrush.ui.widgets import ElidedLabel, button, column, frame, icon_button, row
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.wording import plural
 
@@ -38,19 +38,25 @@ class LibraryRoom(QWidget):
         self._cover: Path | None = None  # while the user chooses a model for it
         self._in_cover: frozenset[str] = frozenset()
         self.dialog: ModelsDialog | None = None
-        self.usage = Usage(self._models)
-        self.does = Actions(workspace, self.usage, self)
-        self.previews = Previews(workspace.background, self._models)
-        self._card_painter = Faces(
-            self.previews, self.font(), self.usage.mark, self.does.hosts_text
+        self.usage = PromptUsage(self._models)
+        self.model_actions = ModelActions(workspace, self.usage, self)
+        self.previews = CardPreviewCache(workspace.background, self._models)
+        self._card_painter = CardPainter(
+            self.previews, self.font(), self.usage.badge_text, self.model_actions.hosts_text
         )
-        self.cards, self.sidebar, self.filters = CardsModel(), Sidebar(self._models), Filters()
+        self.cards, self.sidebar, self.filters = (
+            CardsModel(),
+            ModelSidebar(self._models),
+            ModelFilterBar(),
+        )
         self.grid = CardGrid(self.cards, self._card_painter)
-        self.stage = Stage(self.grid, self._browse_folder, self.get_models, self.filters.clear)
-        self.banner: Banner = self.stage.banner
-        self.details = Details(workspace, self.usage, self.does)
-        self.activity = Activity(workspace, margin=3)
-        self.count, self.prompt = OneLine("muted"), OneLine()
+        self.card_area = CardArea(
+            self.grid, self._browse_folder, self.get_models, self.filters.clear
+        )
+        self.banner: Banner = self.card_area.banner
+        self.details = ModelDetailsPanel(workspace, self.usage, self.model_actions)
+        self.activity = ActivityPanel(workspace, margin=3)
+        self.count, self.prompt = ElidedLabel("muted"), ElidedLabel()
         self.problems = button("", lambda: self.get_models(OWN))
         self.menu = QMenu(self)
         self._lay_out()
@@ -59,16 +65,16 @@ class LibraryRoom(QWidget):
         self.activity.start()
 
     def _lay_out(self) -> None:
-        upkeep = self._workspace.upkeep
+        upkeep = self._workspace.scanner
         self.look_up = button("Look up on Civitai", upkeep.look_up)
         self.look_up.setToolTip("Sends Civitai the hashes of your files, for triggers and previews")
         add = button("Add a folder…", self._browse_folder)
         adding = row(add, icon_button("retry", "Rescan (F5)", lambda: upkeep.rescan(True)), gap=1)
         get = button("Get models…", self.get_models)
         left = column(self.sidebar, self.problems, adding, get, self.look_up, margin=3)
-        back = button("To Create", lambda: self._workspace.wishes.room.emit(CREATE))
+        back = button("To Create", lambda: self._workspace.signals.show_tab.emit(CREATE))
         foot = row(column(self.prompt, self.count, gap=0), back, margin=3)
-        middle = column(row(self.filters, margin=3), self.stage, self.activity, foot, gap=0)
+        middle = column(row(self.filters, margin=3), self.card_area, self.activity, foot, gap=0)
         middle.setStretch(1, 1)
         self._splitter = QSplitter(childrenCollapsible=False, handleWidth=1)
         for part, least_px in ((frame(left), 180), (frame(middle), 480), (self.details, 280)):
@@ -86,26 +92,26 @@ class LibraryRoom(QWidget):
         self.sidebar.shelf_changed.connect(self._change_shelf)
         self.filters.changed.connect(lambda: self._show_cards(from_the_top=True))
         self.filters.search.returnPressed.connect(self._enter_grid)
-        self.does.told.connect(self._show_message)
-        self.does.removed.connect(self._offer_undo)
+        self.model_actions.message.connect(self._show_message)
+        self.model_actions.removed.connect(self._offer_undo)
         self.banner.dismissed.connect(self._end_cover)
         for name, keys, act in (
             ("Search", "Ctrl+F", self._focus_search),
-            ("Rescan", "F5", lambda: self._workspace.upkeep.rescan(asked=True)),
+            ("Rescan", "F5", lambda: self._workspace.scanner.rescan(asked=True)),
             ("Dismiss the banner", "Esc", self.banner.dismiss),
         ):
-            keyed(self, name, act, keys, anywhere=True)
+            add_shortcut(self, name, act, keys, anywhere=True)
 
     def _wire_state(self) -> None:
         models, workspace = self._models, self._workspace
-        for signal in (models.changed, models.places_changed, models.current_changed):
+        for signal in (models.changed, models.locations_changed, models.current_changed):
             signal.connect(self._refresh)
         for signal in (self.previews.arrived, self.usage.changed):
             signal.connect(self.grid.viewport().update)
         self.usage.changed.connect(self._show_prompt)
-        models.cover_wanted.connect(self._choose_cover)
-        workspace.upkeep.changed.connect(self._show_problems)
-        workspace.upkeep.told.connect(self._show_message)
+        models.cover_requested.connect(self._choose_cover)
+        workspace.scanner.changed.connect(self._show_problems)
+        workspace.scanner.status_message.connect(self._show_message)
         workspace.downloads.arrived.connect(self._announce)
 
     def _choose_cover(self, picture: Path) -> None:
@@ -118,9 +124,9 @@ class LibraryRoom(QWidget):
 
         self._refresh()
         self.filters.clear()
-        self.sidebar.choose(Group.ALL)
+        self.sidebar.choose(ModelGroup.ALL)
         self._cover = picture
-        self.banner.tell(f"Click a card to make {picture.name} its cover.")
+        self.banner.show_message(f"Click a card to make {picture.name} its cover.")
         self._models.used_in(picture, lead_with)
 
     def get_models(self, tab: str = LINK) -> ModelsDialog:
@@ -130,10 +136,10 @@ class LibraryRoom(QWidget):
         return self.dialog
 
     def add(self, path: str) -> None:
-        def added(scan: Scan) -> None:
+        def added(scan: ScanResult) -> None:
             if len(scan.warnings) > 1:
                 text = f"{added_text(scan)} Some files have problems."
-                self.banner.tell(text, "Show them", lambda: self.get_models(OWN))
+                self.banner.show_message(text, "Show them", lambda: self.get_models(OWN))
             else:
                 self._show_message(" ".join([added_text(scan), *scan.warnings]))
             if len(scan.models) == 1:
@@ -141,7 +147,7 @@ class LibraryRoom(QWidget):
             elif Path(path) in self.sidebar.shelves:
                 self.sidebar.choose(Path(path))
 
-        self._workspace.upkeep.add(path, added, None)
+        self._workspace.scanner.add(path, added, None)
 
     def reveal(self, model: KnownModel) -> None:
         self.filters.clear()
@@ -152,11 +158,11 @@ class LibraryRoom(QWidget):
         self._refresh()
         self._show_problems()
         self.grid.setFocus()
-        self._workspace.upkeep.rescan()
+        self._workspace.scanner.rescan()
 
     def event(self, event: QEvent) -> bool:
         if event.type() == QEvent.Type.WindowActivate and self.isVisible():
-            self._workspace.upkeep.rescan()  # back from a browser, perhaps with a new file
+            self._workspace.scanner.rescan()  # back from a browser, perhaps with a new file
         return super().event(event)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
@@ -191,18 +197,18 @@ class LibraryRoom(QWidget):
         self._show_cards(from_the_top=True)
 
     def _read_shelf(self) -> None:
-        self._shelved = shelves.on_shelf(self._models.models, self.sidebar.shelf)
+        self._shelved = filters.in_category(self._models.models, self.sidebar.shelf)
         families = set(map(catalogue.family_title, self._shelved)) - {""}
         self.filters.list_families(sorted(families, key=str.casefold))
-        self._card_painter.shows_folders = self.sidebar.shelf == Group.DUPLICATES
+        self._card_painter.shows_folders = self.sidebar.shelf == ModelGroup.DUPLICATES
 
     def _show_cards(self, from_the_top: bool = False) -> None:
-        wish = self.filters.browsing(self.sidebar.shelf, self._in_cover)
-        self.cards.show(shelves.cards(self._shelved, wish, self._models.current))
+        wish = self.filters.query(self.sidebar.shelf, self._in_cover)
+        self.cards.set_cards(filters.filtered_cards(self._shelved, wish, self._models.current))
         if from_the_top:
             self.grid.scrollToTop()
         self.grid.viewport().update()
-        self.stage.show_for(wish.shelf, len(self._shelved), len(self.cards.cards))
+        self.card_area.show_for(wish.shelf, len(self._shelved), len(self.cards.cards))
         self.count.setText(self._count_text())
         self._show_details()
 
@@ -213,8 +219,8 @@ class LibraryRoom(QWidget):
             misfits = sum(bool(card.misfit) and not card.model.missing for card in cards)
             parts.append(f"drawing with {current.name} ({current.label})")
             parts += [f"{misfits:,} greyed for it"] if misfits else []
-        if self.sidebar.shelf == Group.DUPLICATES:
-            spare = catalogue.spare_bytes(catalogue.duplicates(self._shelved))
+        if self.sidebar.shelf == ModelGroup.DUPLICATES:
+            spare = catalogue.duplicate_bytes(catalogue.duplicates(self._shelved))
             parts.insert(1, f"the extra copies take {format_size(spare)}")
         return " · ".join(parts)
 
@@ -231,37 +237,39 @@ class LibraryRoom(QWidget):
             self.prompt.setText(text or "The prompt is empty.")
 
     def _show_problems(self) -> None:
-        count = len(self._workspace.upkeep.problems)
+        count = len(self._workspace.scanner.problems)
         self.problems.setText(f"{plural(count, 'problem')} with files…")
         self.problems.setVisible(bool(count))
 
     def _show_menu(self, point: QPoint) -> None:
         if model := self.details.model:
-            self.does.fill_menu(self.menu, model)
+            self.model_actions.fill_menu(self.menu, model)
             self.menu.popup(point)
 
-    def _activate(self, card: Card, entered: bool) -> None:
+    def _activate(self, card: ModelCardData, entered: bool) -> None:
         """Use a card's model. A checkpoint resets the settings, so one click only selects it."""
         model, picture = card.model, self._cover
         self.banner.dismiss()
         if picture:
             self._models.set_cover(model, picture)
             self.grid.select(model.source)
-        elif entered or model.words:
-            self.does.use(self.details.as_typed(model))
+        elif entered or model.prompt_text:
+            self.model_actions.use(self.details.with_unsaved_edits(model))
 
     def _show_message(self, text: str) -> None:
         if not self._cover:
-            self.banner.mention(text)
+            self.banner.show_briefly(text)
 
     def _announce(self, model: KnownModel) -> None:
         if not self._cover:
-            self.banner.tell(f"{model.name} has arrived.", "Show it", lambda: self.reveal(model))
+            self.banner.show_message(
+                f"{model.name} has arrived.", "Show it", lambda: self.reveal(model)
+            )
 
     def _offer_undo(self, model: KnownModel) -> None:
         self._end_cover()
         text = f"{model.name} has left the Library. Its file is untouched."
-        self.banner.tell(text, "Undo", lambda: self._models.restore(model))
+        self.banner.show_message(text, "Undo", lambda: self._models.restore(model))
 
     def _end_cover(self) -> None:
         if self._cover:

@@ -7,30 +7,35 @@ from pathlib import Path
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
-from longbrush.core.library.shelves import Group, Shelf, folder_counts, on_shelf
+from longbrush.core.library.models.filters import (
+    ModelCategory,
+    ModelGroup,
+    folder_counts,
+    in_category,
+)
 from longbrush.state.models import ModelsState
 from longbrush.ui import theme
 from longbrush.ui.widgets import named, styled
-from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.file import ModelKind
 
 KIND_TITLES = {
-    Kind.LORA: "LoRAs",
-    Kind.CHECKPOINT: "Models",
-    Kind.EMBEDDING: "Embeddings",
-    Kind.ENCODER: "Text encoders",
-    Kind.VAE: "VAEs",
+    ModelKind.LORA: "LoRAs",
+    ModelKind.CHECKPOINT: "Models",
+    ModelKind.EMBEDDING: "Embeddings",
+    ModelKind.ENCODER: "Text encoders",
+    ModelKind.VAE: "VAEs",
 }
 
 
-class Sidebar(QTreeWidget):
+class ModelSidebar(QTreeWidget):
     shelf_changed = Signal()
 
     def __init__(self, models: ModelsState) -> None:
         super().__init__(columnCount=2)
         named(styled(self, "model-shelves"), "Shelves")
         self._models = models
-        self._items: dict[Shelf, QTreeWidgetItem] = {}
-        self.shelf: Shelf = Kind.LORA
+        self._items: dict[ModelCategory, QTreeWidgetItem] = {}
+        self.shelf: ModelCategory = ModelKind.LORA
         self.setHeaderHidden(True)
         self.setIndentation(12)
         self.header().setStretchLastSection(False)
@@ -40,26 +45,26 @@ class Sidebar(QTreeWidget):
         self.currentItemChanged.connect(self._follow)
 
     @property
-    def shelves(self) -> list[Shelf]:
+    def shelves(self) -> list[ModelCategory]:
         return list(self._items)
 
-    def choose(self, shelf: Shelf) -> None:
+    def choose(self, shelf: ModelCategory) -> None:
         self.setCurrentItem(self._items[shelf])
 
     def fill(self) -> None:
         models = self._models.models
         kinds = Counter(model.kind for model in models)
-        counts: dict[Shelf, int] = {kind: kinds[kind] for kind in KIND_TITLES}
-        counts |= {group: len(on_shelf(models, group)) for group in Group}
-        if not counts[Group.MISSING]:
-            del counts[Group.MISSING]
+        counts: dict[ModelCategory, int] = {kind: kinds[kind] for kind in KIND_TITLES}
+        counts |= {group: len(in_category(models, group)) for group in ModelGroup}
+        if not counts[ModelGroup.MISSING]:
+            del counts[ModelGroup.MISSING]
         counts |= folder_counts(models, self._models.folders).items()
         if list(counts) != self.shelves:
             self._build(list(counts))
         for shelf, count in counts.items():
             self._items[shelf].setText(1, f"{count:,}" if count else "")
 
-    def _build(self, shelves: list[Shelf]) -> None:
+    def _build(self, shelves: list[ModelCategory]) -> None:
         opened = {shelf for shelf, item in self._items.items() if item.isExpanded()}
         before, self._items = self._items.keys(), {}
         first_folder = next((shelf for shelf in shelves if isinstance(shelf, Path)), None)
@@ -67,12 +72,12 @@ class Sidebar(QTreeWidget):
         self.clear()
         for shelf in shelves:
             parent = self._items.get(shelf.parent) if isinstance(shelf, Path) else None
-            if shelf in (Group.ALL, first_folder):
+            if shelf in (ModelGroup.ALL, first_folder):
                 QTreeWidgetItem(self).setFlags(Qt.ItemFlag.NoItemFlags)  # a gap
             item = self._items[shelf] = QTreeWidgetItem(parent or self.invisibleRootItem())
             _describe(item, shelf)
             item.setExpanded(shelf in opened or (parent is None and shelf not in before))
-        self.shelf = self.shelf if self.shelf in self._items else Kind.LORA
+        self.shelf = self.shelf if self.shelf in self._items else ModelKind.LORA
         self.choose(self.shelf)
         self.blockSignals(False)
 
@@ -84,11 +89,11 @@ class Sidebar(QTreeWidget):
                 return
 
 
-def _describe(item: QTreeWidgetItem, shelf: Shelf) -> None:
+def _describe(item: QTreeWidgetItem, shelf: ModelCategory) -> None:
     item.setTextAlignment(1, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
     if isinstance(shelf, Path):
         item.setText(0, shelf.name or str(shelf))
         item.setIcon(0, theme.icon("folder"))
         item.setToolTip(0, f"<p>{html.escape(str(shelf))}</p>")
     else:
-        item.setText(0, KIND_TITLES[shelf] if isinstance(shelf, Kind) else shelf)
+        item.setText(0, KIND_TITLES[shelf] if isinstance(shelf, ModelKind) else shelf)

@@ -2,11 +2,11 @@
 
 from PySide6.QtWidgets import QFrame
 
-from longbrush.core.library.folders import Scan
-from longbrush.core.library.starters import Starter, recommend
+from longbrush.core.library.models.folders import ScanResult
+from longbrush.core.library.models.starters import Starter, recommend
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
-from longbrush.ui.widgets import Meter, button, column, label, row, styled
+from longbrush.ui.widgets import ProgressBar, button, column, label, row, styled
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 
@@ -19,7 +19,11 @@ class StarterCard(QFrame):
         self._asking = False
         self._asked_on: set[str] = set()
         self._error = ""
-        self.fit, self.note, self._meter = label(kind="muted", wrap=True), label(wrap=True), Meter()
+        self.fit, self.note, self._meter = (
+            label(kind="muted", wrap=True),
+            label(wrap=True),
+            ProgressBar(),
+        )
         self.action = button("", self._act)
         text = column(
             label(starter.title, "heading"), label(starter.summary, wrap=True), self.fit, gap=1
@@ -55,7 +59,7 @@ class StarterCard(QFrame):
         styled(self.note, kind).setText(note)
         self.note.setVisible(bool(note))
         self._meter.setVisible(self._fetch is not None)
-        self._meter.set_share(self._fetch.share if self._fetch else 0)
+        self._meter.set_fraction(self._fetch.share if self._fetch else 0)
         self.action.setText("Cancel" if self._fetch else "Use" if known else "Download")
         self.action.setEnabled(not self._asking)
 
@@ -83,7 +87,7 @@ class StarterCard(QFrame):
                 self._asked_on.add(host)
             self._show()
 
-        def added(scan: Scan) -> None:
+        def added(scan: ScanResult) -> None:
             self._workspace.models.chosen.emit(scan.models[0].source)
             jobs.fetch_model(scan.models[0].source, finish, finish)
 
@@ -92,4 +96,4 @@ class StarterCard(QFrame):
                 jobs.dismiss(view.job)
         self._asking, self._error = True, ""
         self._show()
-        self._workspace.upkeep.add(self._starter.hub_id, added, finish)
+        self._workspace.scanner.add(self._starter.hub_id, added, finish)

@@ -10,13 +10,13 @@ from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.theme import icon
 from longbrush.ui.widgets import (
     STRETCH,
-    Meter,
-    OneLine,
+    ElidedLabel,
+    ProgressBar,
     column,
     icon_button,
     label,
     row,
-    scrolling,
+    scroll_area,
     styled,
 )
 
@@ -29,9 +29,13 @@ class JobRow(QWidget):
     ) -> None:
         super().__init__()
         self._jobs, self._view, self._is_filled = jobs, view, False
-        self._title, self.stage, self._place = OneLine(), OneLine("muted"), OneLine("muted")
+        self._title, self.stage, self._place = (
+            ElidedLabel(),
+            ElidedLabel("muted"),
+            ElidedLabel("muted"),
+        )
         self.problem = label(wrap=True)
-        self._meter = Meter()
+        self._meter = ProgressBar()
         self.retry = icon_button(
             "retry", "Draw what is missing", lambda: jobs.retry(self._view.job)
         )
@@ -50,7 +54,7 @@ class JobRow(QWidget):
         count = f"{job.collected:,} of {job.total:,} · " if job.total else ""
         count = "" if job.job.training else count
         self._place.setText(count + host_title(job.host))
-        self._meter.set_share(view.share)
+        self._meter.set_fraction(view.share)
         self._meter.setVisible(job.state.is_open)
         self.problem.setText(str(view.problem or ""))
         self.problem.setVisible(view.problem is not None)
@@ -86,7 +90,7 @@ class QueuePanel(QWidget):
         self._note = label(kind="muted", wrap=True)
         content = column(self._list, self._note, STRETCH)
         content.setContentsMargins(0, 0, 8, 8)
-        whole = column(label("Queue", "heading"), scrolling(content), gap=1)
+        whole = column(label("Queue", "heading"), scroll_area(content), gap=1)
         whole.setContentsMargins(16, 12, 4, 0)
         self.setLayout(whole)
         jobs.changed.connect(self._show)

@@ -14,15 +14,15 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from longbrush.core.jobs.training import captions
 from longbrush.core.library.gallery.change import pictures
+from longbrush.core.training import captions
 from longbrush.state.datasets import DatasetsState
-from longbrush.ui.asking import ask_folder, ask_name, confirm, show_lines
-from longbrush.ui.keys import keyed
-from longbrush.ui.train.table import ItemTable
-from longbrush.ui.train.thumbnails import Thumbnails
+from longbrush.ui.dialogs import ask_folder, ask_name, confirm, show_lines
+from longbrush.ui.shortcuts import add_shortcut
+from longbrush.ui.train.table import DatasetTable
+from longbrush.ui.train.thumbnails import TrainThumbnails
 from longbrush.ui.widgets import (
-    OneLine,
+    ElidedLabel,
     button,
     column,
     icon_button,
@@ -33,11 +33,11 @@ from longbrush.ui.widgets import (
     row,
 )
 
-SETTLE_MS, PREVIEW_PX, TAGS_PX, MAX_TAGS = 600, 132, 200, 300
+SAVE_DELAY_MS, PREVIEW_PX, TAGS_PX, MAX_TAGS = 600, 132, 200, 300
 
 
 class _ItemPreview(QWidget):
-    def __init__(self, thumbnails: Thumbnails) -> None:
+    def __init__(self, thumbnails: TrainThumbnails) -> None:
         super().__init__()
         self._thumbnails, self.path = thumbnails, ""
         self.setFixedSize(PREVIEW_PX, PREVIEW_PX)
@@ -51,29 +51,29 @@ class _ItemPreview(QWidget):
 
 
 class DatasetPage(QWidget):
-    def __init__(self, state: DatasetsState, thumbnails: Thumbnails) -> None:
+    def __init__(self, state: DatasetsState, thumbnails: TrainThumbnails) -> None:
         super().__init__()
         self._state, self._resolution = state, 0
         self._typed: tuple[str, str] | None = None  # a path, and its caption as it is being typed
         self._is_typing = False
         self._tags: list[tuple[str, int]] = []
-        self.title, self.count = OneLine("title"), label(kind="muted")
+        self.title, self.count = ElidedLabel("title"), label(kind="muted")
         self.trigger = QLineEdit(
             placeholderText="A made-up word, which goes before each caption that lacks it"
         )
-        self.table, self._preview = ItemTable(thumbnails), _ItemPreview(thumbnails)
+        self.table, self._preview = DatasetTable(thumbnails), _ItemPreview(thumbnails)
         self.caption = named(QPlainTextEdit(tabChangesFocus=True), "Caption")
         self.caption.setPlaceholderText("Describe what should not be learnt: pose, clothes, place")
         self.find_box = named(
             QLineEdit(placeholderText="Find words", clearButtonEnabled=True), "Find"
         )
-        self.instead = named(QLineEdit(placeholderText="Replace them with"), "Replace with")
+        self.replace_box = named(QLineEdit(placeholderText="Replace them with"), "Replace with")
         self.replace_all = button("Replace", self._replace)
         self.flagged, self.faults = QCheckBox(), button("", self._show_faults, "quiet")
         self.undo = button("Undo", self._undo, "quiet")
         self.drop = icon_button("trash", "Take the selected pictures out", self._drop)
         self.tags = named(QTreeWidget(columnCount=2), "Tags")
-        self._save_timer = QTimer(self, singleShot=True, interval=SETTLE_MS)
+        self._save_timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS)
         self._lay_out()
         self._wire()
 
@@ -93,7 +93,7 @@ class DatasetPage(QWidget):
         whole = column(
             row(self.title, self.undo, self.faults, self.count, self.drop, more),
             labelled("Trigger", self.trigger),
-            row(self.find_box, self.instead, self.replace_all, self.flagged),
+            row(self.find_box, self.replace_box, self.replace_all, self.flagged),
             row(self.table, self.tags),
             row(self._preview, self.caption),
             margin=4,
@@ -104,21 +104,21 @@ class DatasetPage(QWidget):
     def _wire(self) -> None:
         self._state.changed.connect(self._show)
         self._save_timer.timeout.connect(self.flush)
-        self._state.leaving.connect(self.flush)
+        self._state.about_to_switch.connect(self.flush)
         self.trigger.textEdited.connect(self._schedule_save)
         self.caption.textChanged.connect(self._note_typing)
         self.table.selectionModel().currentChanged.connect(self._on_item_changed)
         self.table.activated.connect(lambda: self.caption.setFocus())
         self.find_box.textChanged.connect(self._on_filter_changed)
         self.flagged.toggled.connect(self._on_filter_changed)
-        self.instead.returnPressed.connect(self.replace_all.click)
+        self.replace_box.returnPressed.connect(self.replace_all.click)
         self.tags.itemClicked.connect(lambda item: self.find_box.setText(item.text(0)))
         self.tags.itemActivated.connect(lambda item: self.find_box.setText(item.text(0)))
-        keyed(self.table, "Take out", self._drop, "Delete", "Backspace")
-        keyed(self.table, "Undo", self._undo, "Ctrl+Z")
-        keyed(self, "Find", self.find_box.setFocus, "Ctrl+F")
+        add_shortcut(self.table, "Take out", self._drop, "Delete", "Backspace")
+        add_shortcut(self.table, "Undo", self._undo, "Ctrl+Z")
+        add_shortcut(self, "Find", self.find_box.setFocus, "Ctrl+F")
         for keys, by in (("Alt+Down", 1), ("Alt+Up", -1)):
-            keyed(self, "Another picture", partial(self._step, by), keys)
+            add_shortcut(self, "Another picture", partial(self._step, by), keys)
 
     def set_resolution(self, resolution: int) -> None:
         if resolution != self._resolution:
@@ -166,7 +166,7 @@ class DatasetPage(QWidget):
         if (dataset := self._state.current) is None:
             return
         flags, words = captions.flags(dataset, self._resolution), self.find_box.text().strip()
-        matching = {item.path for item in captions.holding(dataset, words)}
+        matching = {item.path for item in captions.items_containing(dataset, words)}
         shown = matching & flags.keys() if self.flagged.isChecked() else set(matching)
         shown |= {self._preview.path} if self.caption.hasFocus() and not afresh else set()
         self.table.show_items([item for item in dataset.items if item.path in shown], flags)
@@ -206,10 +206,12 @@ class DatasetPage(QWidget):
     def _replace(self) -> None:
         self.flush()
         self._state.edit(
-            partial(captions.replaced, old=self.find_box.text(), new=self.instead.text())
+            partial(
+                captions.replace_in_captions, old=self.find_box.text(), new=self.replace_box.text()
+            )
         )
         self.find_box.clear()
-        self.instead.clear()
+        self.replace_box.clear()
 
     def _drop(self) -> None:
         self.flush()

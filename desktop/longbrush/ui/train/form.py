@@ -6,17 +6,17 @@ from typing import Any
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCheckBox, QLineEdit, QPlainTextEdit, QWidget
 
-from longbrush.core.jobs.training.planner import file_name
-from longbrush.core.jobs.training.wish import PRESETS, TrainWish
+from longbrush.core.training.planner import file_name
+from longbrush.core.training.request import PRESETS, TrainRequest
 from longbrush.state.datasets import DatasetsState
-from longbrush.state.training import Setup
+from longbrush.state.training import TrainingSetupState
 from longbrush.state.workspace import Workspace
+from longbrush.ui.create.components import ComponentsForm
 from longbrush.ui.create.controls import model_title
-from longbrush.ui.create.parts import PartsChoice
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.widgets import (
     STRETCH,
-    Section,
+    CollapsibleSection,
     button,
     column,
     frame,
@@ -25,11 +25,11 @@ from longbrush.ui.widgets import (
     named,
     narrow_combo,
     row,
-    scrolling,
+    scroll_area,
     styled,
 )
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.probe.file import Kind
+from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.training import METHODS
 
 BOX_PX = 88
@@ -53,11 +53,15 @@ _NOTES = {
 }
 
 
-class SetupForm(QWidget):
+class TrainingForm(QWidget):
     """The training settings. An empty box shows the preset's value as its placeholder."""
 
     def __init__(
-        self, workspace: Workspace, datasets: DatasetsState, setup: Setup, flush: Callable[[], None]
+        self,
+        workspace: Workspace,
+        datasets: DatasetsState,
+        setup: TrainingSetupState,
+        flush: Callable[[], None],
     ) -> None:
         super().__init__()
         self._workspace, self._datasets = workspace, datasets
@@ -78,7 +82,7 @@ class SetupForm(QWidget):
         self.samples.setPlaceholderText("Sample prompts, one a line, if not two of the captions")
         self.options = [(label(), label(), label(kind="muted", wrap=True)) for _ in "12"]
         self.notes, self.go = label(wrap=True), button("Train", self._start, "primary")
-        self.parts = PartsChoice()
+        self.parts = ComponentsForm()
         self._text_encoder_choice: bool | None = None
         self._input_error: LongbrushError | None = None
         self._lay_out()
@@ -87,7 +91,7 @@ class SetupForm(QWidget):
 
     @property
     def resolution(self) -> int:
-        outline = self._setup.weighed.outline
+        outline = self._setup.estimate.outline
         return outline.settings.resolution if outline else 0
 
     def _lay_out(self) -> None:
@@ -98,7 +102,7 @@ class SetupForm(QWidget):
             self._rows[key] = frame(row(label(NUMBERS[key][0]), STRETCH, box))
         self.samples.setFixedHeight(64)
         rest = self.class_prompt, self.text_encoder, self.checkpointing, self.samples, self.parts
-        self.section = Section("Settings", column(*self._rows.values(), *rest))
+        self.section = CollapsibleSection("Settings", column(*self._rows.values(), *rest))
         choices = [
             labelled(*it)
             for it in (("Model", self.model), ("Learns", self.preset), ("Method", self.method))
@@ -113,7 +117,7 @@ class SetupForm(QWidget):
         self._lines = [frame(column(row(a, STRETCH, b), c, gap=0)) for a, b, c in self.options]
         self._card = frame(column(*self._lines, margin=3), "card")
         self.setLayout(
-            column(scrolling(form), column(self.notes, self._card, self.go, margin=4), gap=0)
+            column(scroll_area(form), column(self.notes, self._card, self.go, margin=4), gap=0)
         )
         self.setMinimumWidth(300)
 
@@ -129,7 +133,7 @@ class SetupForm(QWidget):
         self.text_encoder.clicked.connect(self._choose_text_encoder)
         self._datasets.changed.connect(self._replan)
         for words in (self.name, self.class_prompt, self.samples):
-            self._datasets.leaving.connect(words.clear)
+            self._datasets.about_to_switch.connect(words.clear)
         self._workspace.models.changed.connect(self._list_models)
         self._setup.changed.connect(self._show)
 
@@ -138,7 +142,7 @@ class SetupForm(QWidget):
         chosen = self.model.currentData() or (models.current and models.current.source)
         self.model.blockSignals(True)
         self.model.clear()
-        for model in models.of_kind(Kind.CHECKPOINT):
+        for model in models.of_kind(ModelKind.CHECKPOINT):
             self.model.addItem(model_title(model), model.source)
         self.model.setCurrentIndex(max(0, self.model.findData(chosen)))
         self.model.blockSignals(False)
@@ -162,7 +166,7 @@ class SetupForm(QWidget):
         model = self._workspace.models.find(self.model.currentData() or "")
         return bool(model and model.family.training and model.family.training.whole)
 
-    def wish(self) -> TrainWish:
+    def request(self) -> TrainRequest:
         """Build the request; raise LongbrushError if a number is mistyped."""
         method = self.method.currentData()
         typed: dict[str, Any] = {}
@@ -174,7 +178,7 @@ class SetupForm(QWidget):
                     raise LongbrushError(
                         "bad_value", f"{title} cannot be {text!r}.", "Type a number."
                     ) from error
-        return TrainWish(
+        return TrainRequest(
             name=self.name.text().strip(),
             model=self.model.currentData(),
             preset=self.preset.currentData(),
@@ -194,13 +198,13 @@ class SetupForm(QWidget):
             self._input_error = None
             if dataset := self._datasets.current:
                 self.name.setPlaceholderText(file_name(dataset.trigger or dataset.name))
-                self._setup.want(dataset, self.wish())
+                self._setup.set_request(dataset, self.request())
         except LongbrushError as error:
             self._input_error = error
         self._show()
 
     def _show(self) -> None:
-        (outline, options, error), method = self._setup.weighed, self.method.currentData()
+        (outline, options, error), method = self._setup.estimate, self.method.currentData()
         error = self._input_error or error
         self._note.setText(_NOTES[method])
         for key, line in self._rows.items():

@@ -8,20 +8,20 @@ from PySide6.QtGui import QColor, QHideEvent, QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QTreeWidget, QTreeWidgetItem, QWidget
 
 from longbrush.core.library.jobs import JobState
-from longbrush.core.library.trained import plan_of
+from longbrush.core.library.training.checkpoints import plan_of
 from longbrush.state.datasets import DatasetsState
-from longbrush.state.training import Runs, Setup
-from longbrush.state.wishes import GALLERY, TRAIN
+from longbrush.state.signals import GALLERY, TRAIN
+from longbrush.state.training import TrainingRunsState, TrainingSetupState
 from longbrush.state.workspace import Workspace
-from longbrush.ui.asking import ask_choice, ask_folder
+from longbrush.ui.dialogs import ask_choice, ask_folder
 from longbrush.ui.theme import MUTED, icon
 from longbrush.ui.train.dataset import DatasetPage
-from longbrush.ui.train.form import SetupForm
-from longbrush.ui.train.run import RunPage
-from longbrush.ui.train.thumbnails import Thumbnails
+from longbrush.ui.train.form import TrainingForm
+from longbrush.ui.train.run import TrainingRunPage
+from longbrush.ui.train.thumbnails import TrainThumbnails
 from longbrush.ui.widgets import (
     STRETCH,
-    OneLine,
+    ElidedLabel,
     button,
     column,
     frame,
@@ -43,13 +43,19 @@ class TrainRoom(QWidget):
         studio = workspace.studio
         assert studio
         self.datasets = DatasetsState(workspace.background, studio.library.datasets)
-        self.setup, self.runs = Setup(workspace, studio), Runs(workspace, studio)
-        thumbnails = Thumbnails(workspace.background, self)
+        self.setup, self.runs = (
+            TrainingSetupState(workspace, studio),
+            TrainingRunsState(workspace, studio),
+        )
+        thumbnails = TrainThumbnails(workspace.background, self)
         self.page = DatasetPage(self.datasets, thumbnails)
-        self.form = SetupForm(workspace, self.datasets, self.setup, self.page.flush)
-        self.run = RunPage(workspace, self.runs, thumbnails)
+        self.form = TrainingForm(workspace, self.datasets, self.setup, self.page.flush)
+        self.run = TrainingRunPage(workspace, self.runs, thumbnails)
         self.list = styled(named(QTreeWidget(), "Datasets and runs"), "shelves")
-        self.new, self.reading = button("New from a folder…", self._ask_folder), OneLine("muted")
+        self.new, self.reading = (
+            button("New from a folder…", self._ask_folder),
+            ElidedLabel("muted"),
+        )
         self._listed: object = None
         self._shows_run = False
         self._lay_out(workspace)
@@ -68,7 +74,7 @@ class TrainRoom(QWidget):
         )
         for line in (title, advice):
             line.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        gallery = button("Go to the gallery", partial(workspace.wishes.room.emit, GALLERY))
+        gallery = button("Go to the gallery", partial(workspace.signals.show_tab.emit, GALLERY))
         ways = row(STRETCH, gallery, button("Choose a folder…", self._ask_folder), STRETCH)
         self._empty = frame(column(STRETCH, title, advice, ways, STRETCH, gap=3), "well")
         self._editing = splitter(Qt.Orientation.Horizontal, (self.page, 760), (self.form, 328))
@@ -86,14 +92,18 @@ class TrainRoom(QWidget):
         self.list.itemSelectionChanged.connect(self._choose)
         self.datasets.changed.connect(self._show)
         self.datasets.opened.connect(partial(self._switch_page, False))
-        self.datasets.reading_changed.connect(lambda: self.reading.setText(self.datasets.reading))
+        self.datasets.progress_changed.connect(
+            lambda: self.reading.setText(self.datasets.progress_text)
+        )
         self.runs.changed.connect(self._show)
         workspace.jobs.closed.connect(self.runs.refresh)
         self.setup.changed.connect(lambda: self.page.set_resolution(self.form.resolution))
         self.setup.started.connect(self.show_run)
-        workspace.wishes.training_run.connect(self.show_run)
-        workspace.wishes.folder.connect(lambda room: self._ask_folder() if room == TRAIN else None)
-        workspace.wishes.train.connect(self._take_pictures)
+        workspace.signals.show_training_run.connect(self.show_run)
+        workspace.signals.import_folder.connect(
+            lambda room: self._ask_folder() if room == TRAIN else None
+        )
+        workspace.signals.make_dataset.connect(self._take_pictures)
 
     def _take_pictures(self, paths: list[Path]) -> None:
         def ask(names: list[str]) -> None:
@@ -103,10 +113,10 @@ class TrainRoom(QWidget):
             else:
                 add()
 
-        self.datasets.with_names(ask)
+        self.datasets.read_names(ask)
 
     def show_run(self, job_id: str) -> None:
-        self.runs.follow(job_id)
+        self.runs.select(job_id)
         self._switch_page(True)
 
     def showEvent(self, event: QShowEvent) -> None:

@@ -7,21 +7,21 @@ from PySide6.QtCore import QRect, Qt
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import QMenu, QScrollArea, QWidget
 
-from longbrush.core.jobs.training.runs import seconds_left
 from longbrush.core.jobs.wording import duration
 from longbrush.core.library.jobs import JobState, StoredJob
-from longbrush.core.library.trained import Checkpoint, plan_of
-from longbrush.state.training import Runs
+from longbrush.core.library.training.checkpoints import Checkpoint, plan_of
+from longbrush.core.training.runs import seconds_left
+from longbrush.state.training import TrainingRunsState
 from longbrush.state.workspace import Workspace
-from longbrush.ui.asking import confirm
+from longbrush.ui.dialogs import confirm
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.theme import STEP
 from longbrush.ui.train.loss import LossChart
-from longbrush.ui.train.thumbnails import Thumbnails
+from longbrush.ui.train.thumbnails import TrainThumbnails
 from longbrush.ui.widgets import (
     STRETCH,
-    Meter,
-    OneLine,
+    ElidedLabel,
+    ProgressBar,
     button,
     column,
     frame,
@@ -31,13 +31,13 @@ from longbrush.ui.widgets import (
     row,
     styled,
 )
-from longbrush_agent.contract.training import METHODS, Course
+from longbrush_agent.contract.training import METHODS, TrainingProgress
 
 SAMPLE_PX, MAX_NOTES = 120, 3
 
 
 class _SampleColumn(QWidget):
-    def __init__(self, checkpoint: Checkpoint, thumbnails: Thumbnails) -> None:
+    def __init__(self, checkpoint: Checkpoint, thumbnails: TrainThumbnails) -> None:
         super().__init__()
         self._paths, self._thumbnails = [it.path for it in checkpoint.samples], thumbnails
         self.setAccessibleName(f"Samples at step {checkpoint.step}")
@@ -52,14 +52,20 @@ class _SampleColumn(QWidget):
                 self._thumbnails.paint(painter, square, path)
 
 
-class RunPage(QWidget):
-    def __init__(self, workspace: Workspace, runs: Runs, thumbnails: Thumbnails) -> None:
+class TrainingRunPage(QWidget):
+    def __init__(
+        self, workspace: Workspace, runs: TrainingRunsState, thumbnails: TrainThumbnails
+    ) -> None:
         super().__init__()
         self._workspace, self._runs, self._thumbnails = workspace, runs, thumbnails
         self._shown: object = None
         jobs = workspace.jobs
-        self.title, self.about, self.stage = OneLine("title"), OneLine("muted"), OneLine()
-        self._meter, self.chart, self.notes = Meter(), LossChart(), label(wrap=True)
+        self.title, self.about, self.stage = (
+            ElidedLabel("title"),
+            ElidedLabel("muted"),
+            ElidedLabel(),
+        )
+        self._meter, self.chart, self.notes = ProgressBar(), LossChart(), label(wrap=True)
         self.pause = button("Pause", self._on_job(lambda it: jobs.pause(it, not it.paused)))
         self.stop = button("Stop it", self._on_job(jobs.cancel))
         self.retry = button("Go on", self._on_job(jobs.retry))
@@ -69,13 +75,15 @@ class RunPage(QWidget):
         self.folder = button(
             "Open the folder", lambda: open_folder(runs.checkpoints[-1].path.parent)
         )
-        self.tidy = button("Delete earlier ones…", self._delete_earlier)
+        self.delete_earlier = button("Delete earlier ones…", self._delete_earlier)
         self.uses: list[QWidget] = []
         self._checkpoint_area = named(QScrollArea(widgetResizable=True), "Checkpoints")
         head = column(
             row(self.title, self.pause, self.stop, self.retry, self.move_to), self.about, gap=0
         )
-        heading = row(label("Checkpoints", "heading"), STRETCH, self.tidy, self.folder, self.grid)
+        heading = row(
+            label("Checkpoints", "heading"), STRETCH, self.delete_earlier, self.folder, self.grid
+        )
         progress = column(self._meter, self.stage, self.notes)
         whole = column(head, progress, self.chart, heading, self._checkpoint_area, gap=3, margin=4)
         whole.setStretch(2, 1)
@@ -101,7 +109,11 @@ class RunPage(QWidget):
     def _show(self) -> None:
         if (job := self._runs.job) is None:
             return
-        plan, view, course = plan_of(job), self._workspace.jobs.view_of(job), job.course or Course()
+        plan, view, course = (
+            plan_of(job),
+            self._workspace.jobs.view_of(job),
+            job.course or TrainingProgress(),
+        )
         settings, kept = plan.settings, [it for it in self._runs.checkpoints if it.model]
         self.title.setText(plan.name)
         facts = [
@@ -118,8 +130,8 @@ class RunPage(QWidget):
             self.stage.setText(f"Fetching its state, to go on with on {host_title(target)}")
         for each in (self.pause, self.stop, self.retry, self.move_to):
             each.setEnabled(not target)
-        self._meter.set_share(view.share)
-        self.chart.show_course(course, settings.stops)
+        self._meter.set_fraction(view.share)
+        self.chart.show_progress(course, settings.checkpoint_steps)
         notes = [str(view.problem)] if view.problem else job.warnings[-MAX_NOTES:]
         styled(self.notes, "failure" if job.state == JobState.FAILED else "muted")
         self.notes.setText("\n".join(notes))
@@ -131,14 +143,14 @@ class RunPage(QWidget):
             (self.stop, job.state == JobState.ACTIVE),
             (self.retry, can_go_on and not job.state.is_open),
             (self.move_to, can_go_on and self._other_hosts()),
-            (self.tidy, kept[1:]),
+            (self.delete_earlier, kept[1:]),
             (self.folder, kept),
         ):
             control.setVisible(bool(applies))
         self.grid.setEnabled(bool(kept))
         if self._shown != (shown := (job.id, [(it.step, len(it.samples)) for it in kept])):
             self._shown = shown
-            self._show_checkpoints(kept, settings.stops[0])
+            self._show_checkpoints(kept, settings.checkpoint_steps[0])
 
     def _show_checkpoints(self, kept: list[Checkpoint], first_step: int) -> None:
         self.uses = [
@@ -158,10 +170,15 @@ class RunPage(QWidget):
 
     def _delete_earlier(self) -> None:
         consequence = "Their files will be deleted for good. The latest, and favourites, stay."
-        confirm(self, "Delete the earlier checkpoints", consequence, self._runs.tidy)
+        confirm(
+            self,
+            "Delete the earlier checkpoints",
+            consequence,
+            self._runs.delete_earlier_checkpoints,
+        )
 
 
-def _speed_texts(job: StoredJob, course: Course) -> list[str]:
+def _speed_texts(job: StoredJob, course: TrainingProgress) -> list[str]:
     if not (left_s := seconds_left(job)):
         is_halted = job.paused or job.state in (JobState.FAILED, JobState.CANCELLED)
         return [f"at step {course.step:,}"] if is_halted and course.step else []

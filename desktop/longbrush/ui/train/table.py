@@ -7,9 +7,9 @@ from PySide6.QtCore import QAbstractListModel, QModelIndex, QPersistentModelInde
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QStyle, QStyledItemDelegate, QTableView
 
-from longbrush.core.library.datasets import Item
+from longbrush.core.library.training.datasets import DatasetItem
 from longbrush.ui.theme import ACCENT, MUTED, RAISED, SMALL_PX, TEXT, icon
-from longbrush.ui.train.thumbnails import Thumbnails
+from longbrush.ui.train.thumbnails import TrainThumbnails
 from longbrush.ui.widgets import named, styled
 
 PICTURE_PX, PAD_PX = 64, 6
@@ -20,7 +20,7 @@ _ELIDED = Qt.TextElideMode.ElideRight
 class _DatasetModel(QAbstractListModel):
     def __init__(self) -> None:
         super().__init__()
-        self.items: list[Item] = []
+        self.items: list[DatasetItem] = []
         self.flagged: dict[str, list[str]] = {}
 
     def rowCount(self, parent: Index = QModelIndex()) -> int:  # noqa: B008
@@ -34,7 +34,7 @@ class _DatasetModel(QAbstractListModel):
 
 
 class _DatasetDelegate(QStyledItemDelegate):
-    def __init__(self, rows: _DatasetModel, thumbnails: Thumbnails) -> None:
+    def __init__(self, rows: _DatasetModel, thumbnails: TrainThumbnails) -> None:
         super().__init__()
         self._rows, self._thumbnails = rows, thumbnails
 
@@ -69,8 +69,8 @@ class _DatasetDelegate(QStyledItemDelegate):
         painter.restore()
 
 
-class ItemTable(QTableView):
-    def __init__(self, thumbnails: Thumbnails) -> None:
+class DatasetTable(QTableView):
+    def __init__(self, thumbnails: TrainThumbnails) -> None:
         super().__init__(showGrid=False)
         self.setTabKeyNavigation(False)
         styled(named(self, "Pictures"), "tiles")
@@ -86,14 +86,14 @@ class ItemTable(QTableView):
         thumbnails.ready.connect(self.viewport().update)
 
     @property
-    def current(self) -> Item | None:
+    def current(self) -> DatasetItem | None:
         index = self.currentIndex()
         return self.rows.items[index.row()] if index.isValid() else None
 
     def selected(self) -> list[str]:
         return [self.rows.items[index.row()].path for index in self.selectedIndexes()]
 
-    def show_items(self, items: list[Item], flagged: dict[str, list[str]]) -> None:
+    def show_items(self, items: list[DatasetItem], flagged: dict[str, list[str]]) -> None:
         paths, current, row = [it.path for it in items], self.current, self.currentIndex().row()
         self.rows.flagged = flagged
         if paths == [item.path for item in self.rows.items]:

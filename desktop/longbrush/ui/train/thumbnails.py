@@ -7,25 +7,27 @@ from PySide6.QtCore import QRect, Qt
 from PySide6.QtGui import QColor, QPainter
 from PySide6.QtWidgets import QWidget
 
-from longbrush.state.background import Background, Lane
-from longbrush.state.gallery.decoded import Decoded, Wanted, read_image
+from longbrush.state.background import Background, TaskQueue
+from longbrush.state.gallery.image_cache import ImageCache, ImageKey, read_image
 from longbrush.ui.theme import WELL
 
 CACHE_BYTES = 48 << 20
 
 
-class Thumbnails(Decoded):
+class TrainThumbnails(ImageCache):
     def __init__(self, background: Background, room: QWidget) -> None:
         super().__init__(
-            background, Lane.TILES, lambda it: read_image(it.path, it.side_px), CACHE_BYTES
+            background, TaskQueue.TILES, lambda it: read_image(it.path, it.side_px), CACHE_BYTES
         )
         self._room = room
 
-    def _key(self, path: str | Path, side_px: int) -> Wanted:
-        return Wanted(Path(path), hash(str(path)), round(side_px * self._room.devicePixelRatioF()))
+    def _key(self, path: str | Path, side_px: int) -> ImageKey:
+        return ImageKey(
+            Path(path), hash(str(path)), round(side_px * self._room.devicePixelRatioF())
+        )
 
     def need(self, view: object, paths: Iterable[str | Path], side_px: int) -> None:
-        self.want(view, (self._key(path, side_px) for path in paths))
+        self.request(view, (self._key(path, side_px) for path in paths))
 
     def paint(self, painter: QPainter, square: QRect, path: str | Path) -> None:
         image = self.closest(self._key(path, square.width()))

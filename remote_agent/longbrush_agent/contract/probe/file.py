@@ -15,16 +15,16 @@ from longbrush_agent.contract.families import Family, Prediction, families, like
 from longbrush_agent.contract.probe import encoders
 from longbrush_agent.contract.probe.header import Fetch, Header, Shape, read_header
 from longbrush_agent.contract.probe.layers import (
-    refuse_strangers,
-    strangers,
-    strangers_in_checkpoint,
+    refuse_unexpected_keys,
+    unexpected_checkpoint_keys,
+    unexpected_keys,
 )
 from longbrush_agent.contract.probe.lora_names import UNSUPPORTED, flatten, read_key
-from longbrush_agent.contract.probe.marks import UnreadableError, check_config, shown
-from longbrush_agent.contract.probe.quantisation import Contents, read_contents
+from longbrush_agent.contract.probe.marks import UnreadableError, check_config, printable_excerpt
+from longbrush_agent.contract.probe.quantisation import WeightContents, read_contents
 
 
-class Kind(StrEnum):
+class ModelKind(StrEnum):
     CHECKPOINT = "checkpoint"
     LORA = "lora"
     VAE = "vae"
@@ -36,7 +36,7 @@ class FileFacts(NamedTuple):
     """The result of probing a file. `families` is empty if unknown, and `holds` lists a
     checkpoint's components. The header's `shapes` are unpacked, and omit scales and marks."""
 
-    kind: Kind
+    kind: ModelKind
     header: Header
     families: tuple[str, ...] = ()
     traits: str = ""
@@ -52,10 +52,10 @@ def probe_file(path: Path, whole_size: int | None = None, fetch: Fetch | None = 
         contents = read_contents([header])
         _check_lone_sdnq(path, contents)
         facts = _classify(path, header._replace(shapes=contents.shapes))
-        if facts.kind in (Kind.LORA, Kind.EMBEDDING):
+        if facts.kind in (ModelKind.LORA, ModelKind.EMBEDDING):
             _check_unscaled(contents)
     except UnreadableError as error:
-        raise error.naming(path) from None
+        raise error.for_file(path) from None
     return facts
 
 
@@ -66,7 +66,7 @@ def tensor_names(header: Header) -> list[str]:
     return list(header.shapes)
 
 
-def _check_lone_sdnq(path: Path, contents: Contents) -> None:
+def _check_lone_sdnq(path: Path, contents: WeightContents) -> None:
     """Refuse a single SDNQ file if a config beside it declares a rotation, which it would miss."""
     if all(each.format != "sdnq" for each in contents.quantised.values()):
         return
@@ -78,9 +78,9 @@ def _check_lone_sdnq(path: Path, contents: Contents) -> None:
                 raise UnreadableError(fault, "Add the model's whole folder.")
 
 
-def _check_unscaled(contents: Contents) -> None:
+def _check_unscaled(contents: WeightContents) -> None:
     if scaled := [name for name, each in contents.quantised.items() if each.parts]:
-        fault = f"is an adapter with quantised weights, such as {shown(scaled[0])}"
+        fault = f"is an adapter with quantised weights, such as {printable_excerpt(scaled[0])}"
         raise UnreadableError(fault, "Choose its fp16 or bf16 version.")
 
 
@@ -89,23 +89,25 @@ def _classify(path: Path, header: Header) -> FileFacts:
     if (traits := _lora_traits(path, header)) is not None:
         if not (found := _lora_families(traits)) and likeliest_families(traits):
             raise unsupported(path, f"is a LoRA for {_too_deep(traits)}")
-        return FileFacts(Kind.LORA, header, found, traits)
+        return FileFacts(ModelKind.LORA, header, found, traits)
     embedding_keys = {"emb_params", "string_to_param", "clip_l", "clip_g"}
     if embedding_keys & names.keys() or _is_one_token(header):
         widths = [f"embedding:{shape[-1]}" for shape in names.values() if shape]
         traits = "\n".join([*widths, *(f"embedding={name}" for name in names)])
-        return FileFacts(Kind.EMBEDDING, header, likeliest_families(traits))
+        return FileFacts(ModelKind.EMBEDDING, header, likeliest_families(traits))
     if _is_network(names):
         return _checkpoint(path, header)
     vae_input = r"(first_stage_model\.|vae\.)?decoder\.conv_in\.weight"
     if any(re.match(vae_input, name) for name in names):
         bare = (re.sub(r"\A(first_stage_model|vae)\.", "", name) for name in tensor_names(header))
-        refuse_strangers(strangers(bare, "vae"), "a VAE")
-        return FileFacts(Kind.VAE, header)
+        refuse_unexpected_keys(unexpected_keys(bare, "vae"), "a VAE")
+        return FileFacts(ModelKind.VAE, header)
     if role := encoders.role_of(header):
         if role != "other":  # which is refused by its own name
-            refuse_strangers(strangers(tensor_names(header), "text_encoder"), "a text encoder")
-        return FileFacts(Kind.ENCODER, header, traits=f"encoder={role}")
+            refuse_unexpected_keys(
+                unexpected_keys(tensor_names(header), "text_encoder"), "a text encoder"
+            )
+        return FileFacts(ModelKind.ENCODER, header, traits=f"encoder={role}")
     what = "holds no model that Longbrush knows" if names else "holds no tensors"
     if any(re.search(r"token_embedding|embed_tokens|SelfAttention|token_embd", n) for n in names):
         what = "is a text encoder that no family of Longbrush uses"
@@ -228,9 +230,11 @@ def _checkpoint(path: Path, header: Header) -> FileFacts:
         for component in family.components
         if (prefix := network_prefix(family, component, names)) is not None
     }
-    refuse_strangers(strangers_in_checkpoint(tensor_names(header), prefixes, family), family.label)
+    refuse_unexpected_keys(
+        unexpected_checkpoint_keys(tensor_names(header), prefixes, family), family.label
+    )
     prediction = _prediction(path, header)
-    return FileFacts(Kind.CHECKPOINT, header, found, traits, tuple(prefixes), prediction)
+    return FileFacts(ModelKind.CHECKPOINT, header, found, traits, tuple(prefixes), prediction)
 
 
 def _prediction(path: Path, header: Header) -> Prediction | None:

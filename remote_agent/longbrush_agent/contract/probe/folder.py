@@ -13,7 +13,7 @@ from longbrush_agent.contract.families import Family, families, likeliest_famili
 from longbrush_agent.contract.plan import MODEL_PATH_PATTERN
 from longbrush_agent.contract.probe.file import tensor_names, unsupported
 from longbrush_agent.contract.probe.header import Header, read_header
-from longbrush_agent.contract.probe.layers import refuse_strangers, strangers
+from longbrush_agent.contract.probe.layers import refuse_unexpected_keys, unexpected_keys
 from longbrush_agent.contract.probe.marks import UnreadableError, check_config
 from longbrush_agent.contract.probe.quantisation import read_contents
 
@@ -29,7 +29,7 @@ class NoWeightsError(LongbrushError):
     """A component's folder has a config but no weights."""
 
 
-class Layout(msgspec.Struct, frozen=True):
+class FolderLayout(msgspec.Struct, frozen=True):
     """A folder's family and needed files. `side` is its native resolution, if the configs say."""
 
     family: Family
@@ -52,7 +52,7 @@ def probe_folder(
     prefer_half: bool = False,
     supplied: Collection[str] = (),
     header_of: Callable[[str], Header | None] | None = None,
-) -> Layout:
+) -> FolderLayout:
     """Identify a diffusers folder, and choose one set of weights for each component.
 
     `supplied` components are skipped, and unreadable weights are refused. `header_of` returns a
@@ -99,9 +99,9 @@ def probe_folder(
         try:
             _check_component(family, component, config, headers)
         except UnreadableError as error:
-            raise error.naming(f"The {component} of {name}") from None
+            raise error.for_file(f"The {component} of {name}") from None
     side = _native_side(configs["unet"], configs["vae"])
-    return Layout(family, traits, side, tuple(sorted(chosen)))
+    return FolderLayout(family, traits, side, tuple(sorted(chosen)))
 
 
 def _local_header(name: str, path: str) -> Header | None:
@@ -122,7 +122,7 @@ def _check_component(
         raise UnreadableError(fault, "Copy quantization_config.json into its config.json.")
     if len(found := [each for each in headers if each]) == len(headers):
         names = tensor_names(found[0]._replace(shapes=read_contents(found, inline).shapes))
-        refuse_strangers(strangers(names, component, family), family.label)
+        refuse_unexpected_keys(unexpected_keys(names, component, family), family.label)
 
 
 def _last_name(name: str) -> str:

@@ -43,7 +43,7 @@ _PARSE_ERRORS = (
 )
 
 
-class Stored(msgspec.Struct, gc=False):
+class TensorInfo(msgspec.Struct, gc=False):
     """A tensor's shape, dtype and offsets in its file. `dtype` is safetensors' name, or a GGUF
     type's number. The offsets count from the header's `data_start`."""
 
@@ -60,11 +60,11 @@ class Header(NamedTuple):
     shapes: dict[str, Shape]
     metadata: dict[str, str]
     data_start: int = 0
-    stored: Mapping[str, Stored] = {}
+    stored: Mapping[str, TensorInfo] = {}
     marks: Mapping[str, str] = {}
 
 
-_tensor_decoder = msgspec.json.Decoder(Stored)
+_tensor_decoder = msgspec.json.Decoder(TensorInfo)
 
 
 class _HeaderError(Exception):
@@ -204,7 +204,7 @@ def _gguf(file: IO[bytes], size: int) -> Header:
             raise LongbrushError("unsupported_model", message, "Choose a Q2 to Q8 or an IQ4 file.")
         weights, block_bytes = GGUF_BLOCKS[kind]
         stop = (offset := number("Q")) + math.prod(shapes[name]) // weights * block_bytes
-        stored[name], end = Stored(shapes[name], (offset, stop), str(kind)), max(end, stop)
+        stored[name], end = TensorInfo(shapes[name], (offset, stop), str(kind)), max(end, stop)
     for name in shapes:
         if regrouped := metadata.get(GGUF_SHAPE_PREFIX + name):
             shapes[name] = msgspec.json.decode(regrouped, type=tuple[_Whole, ...])

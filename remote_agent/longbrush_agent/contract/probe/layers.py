@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from longbrush_agent.contract.families import Family
-from longbrush_agent.contract.probe.lora_names import plain
-from longbrush_agent.contract.probe.marks import UnreadableError, shown
+from longbrush_agent.contract.probe.lora_names import normalise_key
+from longbrush_agent.contract.probe.marks import UnreadableError, printable_excerpt
 
 _ATTENTION = (
     r"norm|group_norm|norm_cross|proj_(in|out)|to_([qkv]|out_0)|add_[kv]_proj"
@@ -81,24 +81,27 @@ def _kind_of(component: str) -> str:
     return component.rstrip("_0123456789")
 
 
-def is_spare(name: str, component: str = "") -> bool:
+def is_ignorable_key(name: str, component: str = "") -> bool:
     """Return whether the tensor with this normalised name is known to be unused in inference."""
     return bool(_any_of(_IGNORABLE + _IGNORABLE_IN.get(_kind_of(component), ())).fullmatch(name))
 
 
-def strangers(names: Iterable[str], component: str, family: Family | None = None) -> list[str]:
+def unexpected_keys(
+    names: Iterable[str], component: str, family: Family | None = None
+) -> list[str]:
     """List the keys that match none of a component's layers. A transformer needs its `family`."""
     known = {"unet": _UNET, "vae": _VAE, "text_encoder": _TEXT_ENCODERS}
     patterns = known.get(_kind_of(component), family.layers if family else ())
     if not patterns:
         return []
     layer = _any_of(patterns, r"(?:_weight|_bias|(?<=norm)_scale)?")
-    flat = {name: plain(name) for name in names}
+    flat = {name: normalise_key(name) for name in names}
     strays = _stray_blocks(flat.values(), family) if family and component == "transformer" else ()
     return [
         name
         for name, each in flat.items()
-        if each.startswith(strays) or not (layer.fullmatch(each) or is_spare(each, component))
+        if each.startswith(strays)
+        or not (layer.fullmatch(each) or is_ignorable_key(each, component))
     ]
 
 
@@ -118,22 +121,22 @@ def _stray_blocks(names: Collection[str], family: Family) -> tuple[str, ...]:
     return tuple(strays)
 
 
-def strangers_in_checkpoint(
+def unexpected_checkpoint_keys(
     names: Iterable[str], prefixes: dict[str, str], family: Family
 ) -> list[str]:
     """List a checkpoint's unexpected keys, given each component's prefix. One may be empty."""
     found, rest = [], list(names)
     for component, prefix in sorted(prefixes.items(), key=lambda each: -len(each[1])):
         own = [name.removeprefix(prefix) for name in rest if name.startswith(prefix)]
-        found += [prefix + name for name in strangers(own, component, family)]
+        found += [prefix + name for name in unexpected_keys(own, component, family)]
         rest = [name for name in rest if not name.startswith(prefix)]
-    return found + [name for name in rest if not is_spare(plain(name))]
+    return found + [name for name in rest if not is_ignorable_key(normalise_key(name))]
 
 
-def refuse_strangers(names: list[str], what: str) -> None:
+def refuse_unexpected_keys(names: list[str], what: str) -> None:
     if names:
         count = f"{len(names)} tensors" if len(names) > 1 else "a tensor"
-        example = f"{'such as ' if len(names) > 1 else 'namely '}{shown(min(names))}"
+        example = f"{'such as ' if len(names) > 1 else 'namely '}{printable_excerpt(min(names))}"
         raise UnreadableError(
             f"has {count} for which {what} has no place, {example}",
             "It may be a relative that Longbrush cannot run, or have an adapter built in. "

@@ -61,12 +61,12 @@ def flatten(name: str) -> str:
     return name.replace(".", "_")
 
 
-def plain(name: str) -> str:
+def normalise_key(name: str) -> str:
     """Flatten a key, and strip the prefixes that vary between versions of transformers."""
     return flatten(name).removeprefix("text_model_").removeprefix("model_")
 
 
-def spelling_of(key: str) -> str:
+def layer_name_of(key: str) -> str:
     """Return a key's layer name, as the file spells it."""
     return _ENDING.sub("", key)
 

@@ -35,21 +35,23 @@ class UnreadableError(LongbrushError):
         super().__init__("unsupported_model", f"It {fault}.", remedy)
         self.fault = fault
 
-    def naming(self, name: object) -> LongbrushError:
+    def for_file(self, name: object) -> LongbrushError:
         return LongbrushError(self.problem.code, f"{name} {self.fault}.", self.problem.remedy)
 
 
 def cannot_unpack(kind: object, sign: str = "") -> UnreadableError:
-    where = f" (see {shown(sign)})" if sign else ""
-    return UnreadableError(f"is quantised as {shown(kind)}{where}, which Longbrush cannot unpack")
+    where = f" (see {printable_excerpt(sign)})" if sign else ""
+    return UnreadableError(
+        f"is quantised as {printable_excerpt(kind)}{where}, which Longbrush cannot unpack"
+    )
 
 
-def shown(value: object) -> str:
+def printable_excerpt(value: object) -> str:
     """Make an untrusted value short and printable."""
     return "".join(letter if letter.isprintable() else "?" for letter in str(value)[:200])
 
 
-class Mark(NamedTuple):
+class QuantisationMark(NamedTuple):
     """A layer's quantisation. `format` is empty if unstated; `rotation` is ConvRot's group size."""
 
     format: str = ""
@@ -58,10 +60,13 @@ class Mark(NamedTuple):
     shape: object = None
 
 
-def read_mark(layer: str, told: object) -> Mark:
+def read_mark(layer: str, told: object) -> QuantisationMark:
     """Parse and check a layer's mark. `told` is JSON, as text or already decoded."""
-    outer = _json_object(told, f"a quantisation mark on {shown(layer)}")
-    settings = _json_object(outer.pop("params", None) or {}, f"a mark on {shown(layer)}") | outer
+    outer = _json_object(told, f"a quantisation mark on {printable_excerpt(layer)}")
+    settings = (
+        _json_object(outer.pop("params", None) or {}, f"a mark on {printable_excerpt(layer)}")
+        | outer
+    )
     kind = settings.get("format") or ""
     if not isinstance(kind, str) or (kind and kind not in FORMATS):
         raise cannot_unpack(kind, layer)
@@ -78,10 +83,10 @@ def read_mark(layer: str, told: object) -> Mark:
         if type(group) is not int or group not in (4**n for n in range(1, 7)):
             raise cannot_unpack(f"ConvRot in groups of {group}", layer)
     full_precision = bool(settings.get("full_precision_matrix_mult"))
-    return Mark(kind, group, full_precision, settings.get("orig_shape"))
+    return QuantisationMark(kind, group, full_precision, settings.get("orig_shape"))
 
 
-def header_marks(metadata: Mapping[str, str]) -> dict[str, Mark]:
+def header_marks(metadata: Mapping[str, str]) -> dict[str, QuantisationMark]:
     """Parse the marks in a header's metadata, by the layer names that it uses."""
     if HEADER_KEY not in metadata:
         return {}

@@ -8,17 +8,17 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from longbrush_agent.contract.probe.header import MARK, Header, Shape, Stored
+from longbrush_agent.contract.probe.header import MARK, Header, Shape, TensorInfo
 from longbrush_agent.contract.probe.marks import (
     BLOCKS,
     FORMATS,
-    Mark,
+    QuantisationMark,
     UnreadableError,
     cannot_unpack,
     check_config,
     header_marks,
+    printable_excerpt,
     read_mark,
-    shown,
 )
 
 WIDE_FLOATS = ("F64", "F32", "F16", "BF16")
@@ -43,7 +43,7 @@ _INPUT_SCALES = ("input_scale", "scale_input")  # for rounding inputs, which cha
 _WRAPPER = re.compile(r"\A(model\.)?(diffusion_model\.)?")
 
 
-class Quantised(NamedTuple):
+class QuantisedWeight(NamedTuple):
     """How one weight is quantised. `format` is scaled, sdnq, mxfp8 or nvfp4, and `shape` is the
     unpacked shape. `parts` names its companion tensors by role. `rotation` is the size of the
     rotated groups of inputs, or 0."""
@@ -55,14 +55,14 @@ class Quantised(NamedTuple):
     full_precision: bool = False
 
 
-class Contents(NamedTuple):
+class WeightContents(NamedTuple):
     """A file's weights. `shapes` has each tensor's unpacked shape, and omits scales and marks."""
 
     shapes: dict[str, Shape]
-    quantised: dict[str, Quantised]
+    quantised: dict[str, QuantisedWeight]
 
 
-def read_contents(headers: Iterable[Header], config: object = None) -> Contents:
+def read_contents(headers: Iterable[Header], config: object = None) -> WeightContents:
     """Describe the weights of a file, or of a component's shards and its `quantization_config`.
     Raise `UnreadableError` unless every quantised weight and companion tensor is understood."""
     headers = list(headers)
@@ -76,7 +76,7 @@ def read_contents(headers: Iterable[Header], config: object = None) -> Contents:
     consumed, quantised = set(old_marks), {}
     for name in (name for name in stored if name.endswith("weight")):
         layer = _LayerTensors(name, stored)
-        mark = marks.get(layer.prefix[:-1], None if layer.has(MARK[1:]) else Mark())
+        mark = marks.get(layer.prefix[:-1], None if layer.has(MARK[1:]) else QuantisationMark())
         if found := layer.read(mark, largest_rotation):
             is_precise = found.full_precision or name.startswith(precise)
             quantised[name] = found._replace(full_precision=is_precise)
@@ -85,10 +85,10 @@ def read_contents(headers: Iterable[Header], config: object = None) -> Contents:
         consumed.update(layer.prefix + end for end in (*_INPUT_SCALES, MARK[1:]))
     shapes = {name: shape for name, shape in shapes.items() if name not in consumed}
     _refuse_unread(shapes, quantised)
-    return Contents(shapes, quantised)
+    return WeightContents(shapes, quantised)
 
 
-def _marks(headers: list[Header], stored: Mapping[str, Stored]) -> dict[str, Mark]:
+def _marks(headers: list[Header], stored: Mapping[str, TensorInfo]) -> dict[str, QuantisationMark]:
     """Merge the marks by layer. A header may name layers with or without their tensors' prefix."""
     marks = {
         name.removesuffix(MARK): read_mark(name.removesuffix(MARK), text)
@@ -107,9 +107,13 @@ def _marks(headers: list[Header], stored: Mapping[str, Stored]) -> dict[str, Mar
         if layer is None:
             lost.append(name)
         elif marks.setdefault(layer, mark)[:2] != mark[:2]:
-            raise UnreadableError(f"has two quantisation marks on {shown(layer)} that disagree")
+            raise UnreadableError(
+                f"has two quantisation marks on {printable_excerpt(layer)} that disagree"
+            )
     if lost and any(stored[f"{n}.weight"].dtype not in WIDE_FLOATS for n in layers - marks.keys()):
-        raise UnreadableError(f"has a quantisation mark for {shown(lost[0])}, which it lacks")
+        raise UnreadableError(
+            f"has a quantisation mark for {printable_excerpt(lost[0])}, which it lacks"
+        )
     return marks
 
 
@@ -122,30 +126,31 @@ def _refuse_unsupported(names: Iterable[str]) -> None:
                 raise cannot_unpack(kind, name)
 
 
-def _refuse_unread(shapes: dict[str, Shape], quantised: dict[str, Quantised]) -> None:
+def _refuse_unread(shapes: dict[str, Shape], quantised: dict[str, QuantisedWeight]) -> None:
     if not quantised:
         return
     for name in shapes:
         owner, _, end = name.rpartition(".")
         if end not in ("weight", "bias") and (owner in quantised or f"{owner}.weight" in quantised):
-            fault = f"has {shown(name)} beside a quantised weight, and Longbrush cannot read that"
+            shown = printable_excerpt(name)
+            fault = f"has {shown} beside a quantised weight, and Longbrush cannot read that"
             raise UnreadableError(fault)
 
 
 class _LayerTensors:
     """A weight, and the tensors whose names differ from its own only at the end."""
 
-    def __init__(self, name: str, stored: Mapping[str, Stored]) -> None:
+    def __init__(self, name: str, stored: Mapping[str, TensorInfo]) -> None:
         self.prefix = name.removesuffix("weight")
         self._name, self._stored, self._weight = name, stored, stored[name]
 
     def has(self, end: str) -> bool:
         return self.prefix + end in self._stored
 
-    def read(self, mark: Mark | None, largest_rotation: int) -> Quantised | None:
+    def read(self, mark: QuantisationMark | None, largest_rotation: int) -> QuantisedWeight | None:
         """Return the quantisation, or None for a plain weight. `mark` is None if not fetched."""
         dtype, shape = self._weight.dtype, self._weight.shape
-        mark = mark or Mark(self._likely_format())
+        mark = mark or QuantisationMark(self._likely_format())
         if dtype not in (*WIDE_FLOATS, *FP8, "I8", "U8"):
             raise cannot_unpack(dtype, self._name)
         is_fp8_or_wider = mark.format.startswith("float8") and dtype in (*FP8, *WIDE_FLOATS)
@@ -162,7 +167,7 @@ class _LayerTensors:
         elif dtype in ("I8", "U8"):
             raise self._fault("is whole numbers with no scale")
         elif dtype in FP8 and len(shape) > 1:
-            found = Quantised("scaled", shape, {})
+            found = QuantisedWeight("scaled", shape, {})
         elif mark.rotation:
             raise self._fault("is marked as rotated and is not quantised")
         else:
@@ -175,26 +180,26 @@ class _LayerTensors:
         scale = self._stored.get(f"{self.prefix}weight_scale")
         return "mxfp8" if scale and scale.dtype in ("U8", "F8_E8M0") else ""
 
-    def _as_marked(self, found: Quantised, mark: Mark) -> Quantised:
+    def _as_marked(self, found: QuantisedWeight, mark: QuantisationMark) -> QuantisedWeight:
         is_matrix = len(found.shape) == 2
         if mark.rotation and (not is_matrix or found.shape[1] % mark.rotation):
             raise self._fault(f"cannot have been rotated in groups of {mark.rotation}")
         if mark.shape and mark.shape != list(found.shape):
-            raise self._fault(f"was padded from the shape {shown(mark.shape)}")
+            raise self._fault(f"was padded from the shape {printable_excerpt(mark.shape)}")
         parts = found.parts
         if is_matrix and self.has("pre_quant_scale"):
             parts = parts | {"column_scale": self._part("pre_quant_scale", [found.shape[1:]])}
         rotation = mark.rotation or found.rotation
-        return Quantised(found.format, found.shape, parts, rotation, mark.full_precision)
+        return QuantisedWeight(found.format, found.shape, parts, rotation, mark.full_precision)
 
-    def _scaled(self, end: str) -> Quantised:
+    def _scaled(self, end: str) -> QuantisedWeight:
         shape = self._weight.shape
         if self._weight.dtype == "U8" or not shape:
             raise cannot_unpack("packed whole numbers", self._name)
         fitting = [(), *((size, *[1] * ones) for size in (1, shape[0]) for ones in range(4))]
-        return Quantised("scaled", shape, {"scale": self._part(end, fitting)})
+        return QuantisedWeight("scaled", shape, {"scale": self._part(end, fitting)})
 
-    def _blocks(self, kind: str) -> Quantised:
+    def _blocks(self, kind: str) -> QuantisedWeight:
         shape = self._weight.shape
         columns = math.prod(shape[1:]) * (2 if kind == "nvfp4" else 1)
         if len(shape) != 2 or columns % BLOCKS[kind]:
@@ -204,9 +209,9 @@ class _LayerTensors:
         parts = {"block_scale": self._part("weight_scale", [tiled, (math.prod(tiled),)], dtypes)}
         if kind == "nvfp4":
             parts["scale"] = self._part("weight_scale_2", [(), (1,)])
-        return Quantised(kind, (shape[0], columns), parts)
+        return QuantisedWeight(kind, (shape[0], columns), parts)
 
-    def _sdnq(self, largest_rotation: int) -> Quantised:
+    def _sdnq(self, largest_rotation: int) -> QuantisedWeight:
         """Read an SDNQ weight: [rows, inputs, ...], [rows, groups, inputs, ...] or transposed."""
         held, scale = self._weight.shape, self._stored[f"{self.prefix}scale"].shape
         if len(held) in (2, 4) and scale == (held[0], 1, *held[2:]):
@@ -226,7 +231,9 @@ class _LayerTensors:
             parts |= self._low_rank(shape[0], math.prod(shape[1:]))
         # The largest power of two that is allowed and divides the inputs.
         group = math.gcd(1 << (largest_rotation - 1).bit_length(), shape[1])
-        return Quantised("sdnq", shape, parts, group if largest_rotation and group >= 4 else 0)
+        return QuantisedWeight(
+            "sdnq", shape, parts, group if largest_rotation and group >= 4 else 0
+        )
 
     def _low_rank(self, rows: int, columns: int) -> dict[str, str]:
         """Find the SVD factors, which are transposed in a model saved for 8-bit matmul."""
@@ -242,12 +249,12 @@ class _LayerTensors:
         if not (part := self._stored.get(self.prefix + end)):
             raise self._fault(f"lacks its {end}")
         if part.shape not in shapes or part.dtype not in dtypes:
-            found = f"{shown(part.dtype)} {[*part.shape]}"
+            found = f"{printable_excerpt(part.dtype)} {[*part.shape]}"
             raise self._fault(f"is {[*self._weight.shape]}, with a {end} of {found}")
         return self.prefix + end
 
     def _fault(self, fault: str) -> UnreadableError:
-        return UnreadableError(f"cannot be unpacked: its {shown(self._name)} {fault}")
+        return UnreadableError(f"cannot be unpacked: its {printable_excerpt(self._name)} {fault}")
 
 
 def _round_up(size: int, step: int) -> int:

@@ -9,7 +9,7 @@ from longbrush_agent.contract.prompt.emphasis import BREAK, Run
 COMMA_BACKTRACK = 20
 
 
-class Slot(NamedTuple):
+class WeightedToken(NamedTuple):
     """A weighted token. If `embedding` is set, `token` is the index of one of its vectors."""
 
     token: int
@@ -28,9 +28,9 @@ def cut_into_chunks(
     tokenize: Callable[[str], list[int]],
     embeddings: Mapping[str, int],
     room: int = 75,
-) -> list[list[Slot]]:
+) -> list[list[WeightedToken]]:
     """Tokenise into chunks of at most `room`. `embeddings` maps lower-case names to lengths."""
-    chunks: list[list[Slot]] = [[]]
+    chunks: list[list[WeightedToken]] = [[]]
     commas, pattern = tokenize(","), embedding_pattern(embeddings)
     for run in runs:
         if run == BREAK:
@@ -43,17 +43,17 @@ def cut_into_chunks(
                 for number in range(embeddings[name]):
                     if len(chunks[-1]) == room:
                         chunks.append([])
-                    chunks[-1].append(Slot(number, run[1], name))
+                    chunks[-1].append(WeightedToken(number, run[1], name))
                 continue
             for token in tokenize(piece):
                 if len(chunks[-1]) == room:
                     cut = room if token in commas else _after_last_comma(chunks[-1], commas)
                     chunks[-1:] = chunks[-1][:cut], chunks[-1][cut:]
-                chunks[-1].append(Slot(token, run[1]))
+                chunks[-1].append(WeightedToken(token, run[1]))
     return chunks[:-1] if len(chunks) > 1 and not chunks[-1] else chunks
 
 
-def _after_last_comma(chunk: list[Slot], commas: list[int]) -> int:
+def _after_last_comma(chunk: list[WeightedToken], commas: list[int]) -> int:
     near_the_end = reversed(range(max(0, len(chunk) - COMMA_BACKTRACK), len(chunk)))
     found = (at + 1 for at in near_the_end if chunk[at].token in commas and not chunk[at].embedding)
     return next(found, len(chunk))

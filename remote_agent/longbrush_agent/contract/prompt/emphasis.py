@@ -17,7 +17,9 @@ _TOKEN = re.compile(
 )
 
 
-def weigh(text: Text, spans: list[Span], origins: list[int] | None = None) -> tuple[Run, ...]:
+def parse_emphasis(
+    text: Text, spans: list[Span], origins: list[int] | None = None
+) -> tuple[Run, ...]:
     """Parse emphasis into weighted runs; any text is accepted. Append highlights and warnings to
     `spans`, and each kept character's position in the typed prompt to `origins`."""
     runs: list[Run] = []

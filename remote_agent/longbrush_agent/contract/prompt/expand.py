@@ -3,10 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.prompt.expansion import Expansion, Lines
-from longbrush_agent.contract.prompt.picks import Pick, by_seed, every_pick, every_way, in_turn
+from longbrush_agent.contract.prompt.expansion import Expansion, WildcardLines
+from longbrush_agent.contract.prompt.picks import (
+    Pick,
+    by_seed,
+    every_combination,
+    every_pick,
+    in_turn,
+)
 from longbrush_agent.contract.prompt.template import (
-    Choice,
+    ChoiceNode,
     Nodes,
     Variable,
     Wildcard,
@@ -20,14 +26,14 @@ __all__ = [
     "MAX_FROZEN_CHARS",
     "MAX_WILDCARD_DEPTH",
     "Expansion",
-    "Gathering",
-    "Lines",
     "Pick",
+    "WildcardCollector",
+    "WildcardLines",
     "by_seed",
-    "every_way",
+    "every_combination",
     "expand",
-    "fewest_ways",
     "in_turn",
+    "min_combinations",
     "wildcards_in",
 ]
 
@@ -37,18 +43,18 @@ MAX_BUILT_NAMES = 10_000  # ways in which choices and variables can build their 
 
 
 def expand(
-    prompt: str, negative: str, lines: Lines, seed: int, bare_choices: bool = False
+    prompt: str, negative: str, lines: WildcardLines, seed: int, bare_choices: bool = False
 ) -> tuple[str, str]:
     """Expand a prompt and a negative prompt by seed. Without `bare_choices`, `{a}` is text."""
     expansion = Expansion(lines, by_seed(seed), bare_choices)
-    return expansion.of(prompt).chars, expansion.of(negative).chars
+    return expansion.expand(prompt).chars, expansion.expand(negative).chars
 
 
-def fewest_ways(typed: str, lines: Lines) -> int:
+def min_combinations(typed: str, lines: WildcardLines) -> int:
     """Return a quick lower bound on a template's combinations, from its outermost choices."""
     ways = 1
     for node in parse_template(typed).nodes:
-        if not isinstance(node, Wildcard | Choice) or node.sampler in ("~", "@"):
+        if not isinstance(node, Wildcard | ChoiceNode) or node.sampler in ("~", "@"):
             continue
         if isinstance(node, Wildcard):
             ways *= len(lines.get(node.name, ())) or 1
@@ -62,7 +68,7 @@ def wildcards_in(text: str) -> list[Wildcard]:
     return [node for node in every_node(nodes) if isinstance(node, Wildcard)]
 
 
-class Gathering:
+class WildcardCollector:
     """A collector of the lines of every wildcard that some texts can reach, with any seed.
 
     A name built from variables is tried with every value that they are assigned anywhere."""
@@ -74,7 +80,7 @@ class Gathering:
         self._values: dict[str, dict[str, Nodes]] = {}  # by variable, and by the text that sets it
         self._built: dict[str, tuple[Wildcard, str]] = {}  # with the wildcard that uses it, if any
         self._dirty = False  # new values or built names, since the names were last tried
-        self.lines: Lines = {}
+        self.lines: WildcardLines = {}
         self.unknown: dict[str, str] = {}  # each name, and the wildcard that uses it, if any
 
     def add(self, texts: Iterable[str], path: tuple[str, ...] = ()) -> int:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.prompt.picks import Pick, Samplers
+from longbrush_agent.contract.prompt.picks import Pick, SamplerAwarePick
 from longbrush_agent.contract.prompt.template import (
     LINE_WEIGHT,
-    Choice,
+    ChoiceNode,
     Node,
     Nodes,
     Variable,
@@ -17,7 +17,7 @@ from longbrush_agent.contract.prompt.template import (
     is_plain,
     lone_wildcard,
     parse_template,
-    weighed,
+    split_weight,
     wildcard_key,
 )
 from longbrush_agent.contract.prompt.text import Span, Text
@@ -29,7 +29,7 @@ _ELLIPSIS = re.compile("[\u1801\u2026\u22ee-\u22f1\ufe19]+|\\.{3,}")
 _NOTHING = Text("", [])
 
 # By each wildcard's key. Lines with a weight, as in `9::oak`, come first.
-Lines = dict[str, tuple[str, ...]]
+WildcardLines = dict[str, tuple[str, ...]]
 
 
 class _VariableScope:
@@ -51,13 +51,13 @@ class Expansion:
         self, lines: Mapping[str, Sequence[str]], pick: Pick, bare_choices: bool = True
     ) -> None:
         self._lines, self._picker, self._bare_choices = lines, pick, bare_choices
-        self._sampler, self._turn = "", pick.turn if isinstance(pick, Samplers) else 0
+        self._sampler, self._turn = "", pick.turn if isinstance(pick, SamplerAwarePick) else 0
         self._scopes = [_VariableScope()]
         self._left_over: dict[str, Nodes] = {}  # the variables of lines that have ended
         self._work = 0
         self.spans: list[Span] = []  # the warnings about the last text
 
-    def of(self, typed: str) -> Text:
+    def expand(self, typed: str) -> Text:
         """Expand a text. Characters from a wildcard or a variable map to where it starts."""
         self._work, self.spans = 0, []
         del self._scopes[1:]  # a text that raised leaves its scopes behind
@@ -82,7 +82,7 @@ class Expansion:
         self._spend(len(node.chars) if isinstance(node, Text) else 1)
         if isinstance(node, Text):
             return node
-        if isinstance(node, Choice):
+        if isinstance(node, ChoiceNode):
             return self._choice(node, level)
         if isinstance(node, Wrap):
             return self._wrap(node, level)
@@ -95,14 +95,14 @@ class Expansion:
         self._sampler = sampler.strip("!") or self._sampler
 
     def _pick(self, count: int, weights: Sequence[float] | None) -> int:
-        if not (self._sampler and isinstance(self._picker, Samplers)):
+        if not (self._sampler and isinstance(self._picker, SamplerAwarePick)):
             return self._picker(count, weights)
         if self._sampler == "~":
             return self._picker.random(count, weights)
         self._turn, at = divmod(self._turn, count)  # nested choices advance once per cycle
         return at
 
-    def _choice(self, choice: Choice, level: int) -> Text:
+    def _choice(self, choice: ChoiceNode, level: int) -> Text:
         self._use_sampler(choice.sampler)
         if choice.bare:
             return self._sequence(choice.options[0], level)
@@ -115,7 +115,7 @@ class Expansion:
         return self._joined(choice, [self._sequence(choice.options[at], level) for at in chosen])
 
     def _pick_several(
-        self, choice: Choice, left: list[int], weights: list[float] | None
+        self, choice: ChoiceNode, left: list[int], weights: list[float] | None
     ) -> list[int]:
         most = len(left) if choice.most is None else min(choice.most, len(left))
         least = min(choice.least, most)
@@ -129,12 +129,12 @@ class Expansion:
                 del weights[at]
         return chosen
 
-    def _joined(self, choice: Choice, texts: list[Text]) -> Text:
+    def _joined(self, choice: ChoiceNode, texts: list[Text]) -> Text:
         joiner = _text_at(choice.joiner, choice.whole)
         self._spend(len(choice.joiner) * len(texts))
         return Text.joined([piece for text in texts for piece in (joiner, text)][1:])
 
-    def _wildcard(self, node: Wildcard, choice: Choice | None, level: int) -> Text:
+    def _wildcard(self, node: Wildcard, choice: ChoiceNode | None, level: int) -> Text:
         """Expand to one of the wildcard's lines, or as many as the enclosing `choice` asks for."""
         key, typed = self._name(node, level)
         if not (lines := self._lines.get(key)):
@@ -152,7 +152,7 @@ class Expansion:
             chosen = [self._pick(len(lines), weights)]
         texts = []
         for at in chosen:  # a comprehension would take a stack frame at each of the levels
-            texts.append(self._line(weighed(lines[at])[1], node, level))
+            texts.append(self._line(split_weight(lines[at])[1], node, level))
         return self._joined(choice, texts) if choice else texts[0]
 
     def _line(self, line: str, wildcard: Wildcard, level: int) -> Text:
@@ -251,7 +251,7 @@ def unknown_wildcard(key: str, user: str = "", is_empty: bool = False) -> str:
 
 @functools.lru_cache(maxsize=16)
 def _weights(lines: tuple[str, ...]) -> list[float]:
-    return [weighed(line)[0] for line in lines]
+    return [split_weight(line)[0] for line in lines]
 
 
 def _text_at(chars: str, place: Text) -> Text:

@@ -6,9 +6,15 @@ The order is A1111's: comments, tags, AND, schedules, and then emphasis.
 import re
 from dataclasses import dataclass, field
 
-from longbrush_agent.contract.prompt.emphasis import Run, weigh
-from longbrush_agent.contract.prompt.schedule import Clock, Switch, parse_schedule, timeline, walk
-from longbrush_agent.contract.prompt.tags import LoraTag, point_out_tags, take_tags
+from longbrush_agent.contract.prompt.emphasis import Run, parse_emphasis
+from longbrush_agent.contract.prompt.schedule import (
+    StepCounts,
+    Switch,
+    parse_schedule,
+    timeline,
+    walk,
+)
+from longbrush_agent.contract.prompt.tags import LoraTag, take_tags, warn_about_tags
 from longbrush_agent.contract.prompt.text import Span, Text
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.contract.samplers import SAMPLERS
@@ -21,7 +27,7 @@ _PART_WEIGHT = re.compile(r":\s*([+-]?(?:\d+\.?\d*|\.\d+))\Z")
 
 
 @dataclass(frozen=True)
-class Stretch:
+class ScheduledText:
     """The text that a sub-prompt has up to `last_step` of its schedule."""
 
     last_step: int
@@ -31,14 +37,14 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Part:
+class SubPrompt:
     """One of the sub-prompts that AND separates."""
 
     text: str
     weight: float
-    stretches: tuple[Stretch, ...]
+    stretches: tuple[ScheduledText, ...]
 
-    def at_call(self, call: int) -> Stretch:
+    def at_call(self, call: int) -> ScheduledText:
         """Return the text for a network call. A1111 counts calls from 0 and schedules from 1, so
         the first text lasts one extra call. That is kept, because prompts were tuned for it."""
         return next((s for s in self.stretches if call <= s.last_step), self.stretches[-1])
@@ -47,14 +53,14 @@ class Part:
 @dataclass(frozen=True)
 class Prompt:
     text: str  # without comments and tags
-    parts: tuple[Part, ...]
+    parts: tuple[SubPrompt, ...]
     loras: tuple[LoraTag, ...]
     spans: tuple[Span, ...]
 
     @property
     def runs(self) -> tuple[Run, ...]:
         """The emphasis of the whole text, with no regard to AND or schedules."""
-        return weigh(Text.typed(self.text), [])
+        return parse_emphasis(Text.typed(self.text), [])
 
     def all_runs(self) -> set[tuple[Run, ...]]:
         return {stretch.runs for part in self.parts for stretch in part.stretches}
@@ -68,11 +74,11 @@ def parse_prompt(
 ) -> Prompt:
     """Parse a prompt. `steps` counts network calls; `first_steps` is set in a hires pass."""
     spans: list[Span] = []
-    clock = Clock(steps, first_steps)
+    clock = StepCounts(steps, first_steps)
     text = _without_comments(typed, spans)
     loras: list[tuple[Span, LoraTag]] = []
     if negative:
-        point_out_tags(text, spans)
+        warn_about_tags(text, spans)
         pieces = [(text, 1.0)]
     else:
         text, loras = take_tags(text, spans)
@@ -98,7 +104,7 @@ def placed_loras(typed: str) -> list[tuple[Span, LoraTag]]:
     return take_tags(_without_comments(typed, []), [])[1]
 
 
-def words_of(*prompts: Prompt) -> str:
+def encoder_text(*prompts: Prompt) -> str:
     """Join all the text that the text encoder is given at any step."""
     return "\n".join(run[0] for each in prompts for runs in each.all_runs() for run in runs)
 
@@ -143,7 +149,9 @@ def _split_on_and(text: Text, spans: list[Span]) -> list[tuple[Text, float]]:
     return pieces
 
 
-def _part(text: Text, weight: float, clock: Clock, spans: list[Span], texts: set[str]) -> Part:
+def _part(
+    text: Text, weight: float, clock: StepCounts, spans: list[Span], texts: set[str]
+) -> SubPrompt:
     """Parse a sub-prompt, adding its texts to `texts`. Past `MAX_TEXTS` it keeps only one."""
     nodes = parse_schedule(text, spans)
     for node in walk(nodes):
@@ -165,6 +173,6 @@ def _part(text: Text, weight: float, clock: Clock, spans: list[Span], texts: set
     for last_step, each in timed:
         if each.chars not in weighed:
             origins: list[int] = []
-            weighed[each.chars] = weigh(each, spans, origins), origins
-        stretches.append(Stretch(last_step, each.chars, *weighed[each.chars]))
-    return Part(text.chars, weight, tuple(stretches))
+            weighed[each.chars] = parse_emphasis(each, spans, origins), origins
+        stretches.append(ScheduledText(last_step, each.chars, *weighed[each.chars]))
+    return SubPrompt(text.chars, weight, tuple(stretches))

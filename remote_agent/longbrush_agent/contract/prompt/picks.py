@@ -10,7 +10,7 @@ Pick = Callable[[int, Sequence[float] | None], int]  # (count, weights) to the c
 
 
 @dataclass(slots=True)
-class Samplers:
+class SamplerAwarePick:
     """A pick that honours Dynamic Prompts' samplers: `random` serves `~`, and `turn` serves `@`.
 
     Any other pick ignores samplers, and makes every choice itself."""
@@ -32,7 +32,7 @@ def by_seed(seed: int) -> Pick:
         totals = list(itertools.accumulate(weights))
         return min(count - 1, bisect.bisect(totals, chance() * totals[-1]))
 
-    return Samplers(pick, pick, seed)
+    return SamplerAwarePick(pick, pick, seed)
 
 
 def in_turn(turn: int) -> Pick:
@@ -40,12 +40,12 @@ def in_turn(turn: int) -> Pick:
     return lambda count, weights: turn % count
 
 
-def every_way(seed: int = 0) -> Iterator[Pick]:
+def every_combination(seed: int = 0) -> Iterator[Pick]:
     """Yield a pick for each combination of choices. Use each pick before taking the next.
 
     Choices marked `~` or `@` add no combinations: `~` is random by `seed`, and `@` cycles."""
     chance = by_seed(seed)
-    return (Samplers(pick, chance, turn) for turn, pick in enumerate(every_pick()))
+    return (SamplerAwarePick(pick, chance, turn) for turn, pick in enumerate(every_pick()))
 
 
 def every_pick() -> Iterator[Pick]:

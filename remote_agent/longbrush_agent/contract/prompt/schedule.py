@@ -11,7 +11,7 @@ _TOKEN = re.compile(r"(?:\\.|[^\[\]():|])+|.", re.S)
 _NUMBER = re.compile(r"\s*([+-]?(?:\d{1,9}(?:\.\d*)?|\.\d+))\s*")
 
 
-class Clock(NamedTuple):
+class StepCounts(NamedTuple):
     """A pass's step count. In a hires pass `first_steps` is above 0, and fractions start at 1.0."""
 
     steps: int
@@ -24,7 +24,7 @@ class Switch(NamedTuple):
     when: str
     whole: Text
 
-    def last_step(self, clock: Clock) -> int:
+    def last_step(self, clock: StepCounts) -> int:
         """Return the last step, counted from 1, that uses `before`."""
         if "." in self.when:
             return int((float(self.when) - (1 if clock.first_steps else 0)) * clock.steps)
@@ -121,7 +121,7 @@ def walk(nodes: list[Node]) -> Iterator[Node]:
             yield from walk([inner for option in node.options for inner in option])
 
 
-def _pieces(nodes: list[Node], step: int, clock: Clock) -> Iterator[Text]:
+def _pieces(nodes: list[Node], step: int, clock: StepCounts) -> Iterator[Text]:
     for node in nodes:
         if isinstance(node, Text):
             yield node
@@ -132,7 +132,7 @@ def _pieces(nodes: list[Node], step: int, clock: Clock) -> Iterator[Text]:
             yield from _pieces(active, step, clock)
 
 
-def timeline(nodes: list[Node], clock: Clock) -> Iterator[tuple[int, Text]]:
+def timeline(nodes: list[Node], clock: StepCounts) -> Iterator[tuple[int, Text]]:
     """Yield each scheduled text with the last step, counted from 1, that uses it."""
     ends = {clock.steps}
     for node in walk(nodes):

@@ -48,7 +48,7 @@ def take_tags(text: Text, spans: list[Span]) -> tuple[Text, list[tuple[Span, Lor
     return Text.joined(text.split(matches)), loras
 
 
-def point_out_tags(text: Text, spans: list[Span]) -> None:
+def warn_about_tags(text: Text, spans: list[Span]) -> None:
     for match in _TAG.finditer(text.chars):
         message = f"{match[0]} is plain text in the negative prompt; LoRAs go in the prompt."
         spans.append(text.span(*match.span(), "warning", message))

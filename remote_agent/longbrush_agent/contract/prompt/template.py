@@ -79,7 +79,7 @@ class Wildcard(NamedTuple):
     parameters: "tuple[Variable, ...]" = ()
 
 
-class Choice(NamedTuple):
+class ChoiceNode(NamedTuple):
     """An `{a|b}` node, which picks `least` to `most` different options; with no `most`, up to all.
 
     A `bare` choice, such as `{a}`, has only one option."""
@@ -112,7 +112,7 @@ class Wrap(NamedTuple):
     whole: Text
 
 
-Node = Text | Wildcard | Choice | Variable | Wrap
+Node = Text | Wildcard | ChoiceNode | Variable | Wrap
 Nodes = tuple[Node, ...]
 
 
@@ -127,7 +127,7 @@ def wildcard_key(name: str) -> str:
     return path.strip().strip("/").casefold()
 
 
-def weighed(line: str) -> tuple[float, str]:
+def split_weight(line: str) -> tuple[float, str]:
     """Split a wildcard's line, such as `9::oak`, into its weight and its text."""
     head = LINE_WEIGHT.match(line)
     return (float(head[1]), line[head.end() :].lstrip()) if head else (1.0, line)
@@ -151,7 +151,7 @@ def parse_template(typed: str, bare_choices: bool = True) -> Template:
 def every_node(nodes: Nodes) -> Iterator[Node]:
     for node in nodes:
         yield node
-        if isinstance(node, Choice):
+        if isinstance(node, ChoiceNode):
             for option in node.options:
                 yield from every_node(option)
         elif isinstance(node, Variable):
@@ -222,7 +222,7 @@ class _TemplateParser:
 
     def _node(
         self, token: re.Match[str], end: int, inner: bool
-    ) -> Wildcard | Choice | Variable | Wrap | None:
+    ) -> Wildcard | ChoiceNode | Variable | Wrap | None:
         chars, start, kind = self.text.chars, token.start(), token.lastgroup
         if kind == "brace":
             edges = self._edges.get(token.end() - 1)
@@ -237,7 +237,7 @@ class _TemplateParser:
             self._warn(*token.span(), kind)
         return None
 
-    def _braced(self, mark: str, edges: list[int]) -> Choice | Variable | Wrap | None:
+    def _braced(self, mark: str, edges: list[int]) -> ChoiceNode | Variable | Wrap | None:
         """Parse what is in braces. `${5|10}` and `50%{a|b}` are choices after a literal sign."""
         start, close = edges[0] + 1 - len(mark), edges[-1]
         whole = self.text.cut(start, close + 1)
@@ -259,7 +259,7 @@ class _TemplateParser:
             self._warn(start, close + 1, mark)
         return choice
 
-    def _choice(self, edges: list[int]) -> Choice | None:
+    def _choice(self, edges: list[int]) -> ChoiceNode | None:
         chars, first, close = self.text.chars, edges[0], edges[-1]
         is_jinja = first >= self._bare_from and _JINJA.fullmatch(chars, first, close + 1)
         if is_jinja:
@@ -288,7 +288,9 @@ class _TemplateParser:
         joiner = "," if head["joiner"] is None else head["joiner"]
         whole, sampler = self.text.cut(first, close + 1), head["sampler"] or ""
         least, most = _how_many(head)
-        return Choice(tuple(options), tuple(weights), least, most, joiner, whole, sampler, is_bare)
+        return ChoiceNode(
+            tuple(options), tuple(weights), least, most, joiner, whole, sampler, is_bare
+        )
 
     def _wildcard(self, start: int, end: int) -> Wildcard | None:
         if not (ends := self._wildcard_ends(start, end)):

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from longbrush_agent.contract.plan import Manifest
-from longbrush_agent.worker.loading.parts import path_of, reading
+from longbrush_agent.worker.loading.component_loader import explain_load_errors, path_of
 from longbrush_agent.worker.loading.tensors import open_tensors
 
 # By text encoder: `clip_l` and `clip_g`, or one entry for a model that has only one.
@@ -26,5 +26,5 @@ def embedding_from(tensors: dict[str, Tensor]) -> Embedding:
 
 def load_embedding(name: str, files: Manifest) -> Embedding:
     assert files.main
-    with reading(f"The embedding {name}"):
+    with explain_load_errors(f"The embedding {name}"):
         return embedding_from(open_tensors(path_of(files.main)))

@@ -19,17 +19,17 @@ from longbrush_agent.contract.probe.lora_names import (
     BUNDLE_PREFIX,
     NETWORK,
     flatten,
-    plain,
+    layer_name_of,
+    normalise_key,
     read_key,
-    spelling_of,
 )
 from longbrush_agent.contract.recipe import Lora
-from longbrush_agent.worker.adapters.changes import Change
 from longbrush_agent.worker.adapters.embeddings import Embedding, embedding_from
+from longbrush_agent.worker.adapters.weight_delta import WeightDelta
 from longbrush_agent.worker.engine.model import Model
+from longbrush_agent.worker.loading.component_loader import explain_load_errors, path_of
 from longbrush_agent.worker.loading.names import Layer
 from longbrush_agent.worker.loading.packed import PackedLinear
-from longbrush_agent.worker.loading.parts import path_of, reading
 from longbrush_agent.worker.loading.tensors import open_tensors
 
 # The tensors of a change that can be cut by rows: those that have the weight's rows, and the rest.
@@ -37,19 +37,19 @@ _BY_ROW, _FOR_ALL_ROWS = {"up", "up_b", "diff", "diff_b"}, {"down", "alpha"}
 
 
 @dataclass
-class Edit:
+class LoraEdit:
     """One LoRA layer at a strength, with the modules whose rows it covers."""
 
     modules: list[Any]
     swapped: bool
-    change: Change
+    change: WeightDelta
     strength: float
 
 
 @dataclass
 class MatchedLora:
     effect: LoraEffect
-    edits: list[Edit]
+    edits: list[LoraEdit]
     embeddings: dict[str, Embedding]
     warnings: list[str] = field(default_factory=list)
 
@@ -69,7 +69,7 @@ def weight_shape(module: Any) -> tuple[int, ...]:
 def match_lora(lora: Lora, files: Manifest, model: Model) -> MatchedLora:
     """Match a LoRA's layers to a model's. Each gets one edit, however often the file names it."""
     assert files.main
-    with reading(f"The LoRA {lora.name}"):
+    with explain_load_errors(f"The LoRA {lora.name}"):
         layers, bundled, strays = _group_tensors(open_tensors(path_of(files.main)))
         config = _peft_config(files)
         embeddings = {name.lower(): embedding_from(tensors) for name, tensors in bundled.items()}
@@ -77,7 +77,10 @@ def match_lora(lora: Lora, files: Manifest, model: Model) -> MatchedLora:
     places = [(entry, *_modules_of(entry, model)) for entry in layers]
     # Split names come before fused ones, and the model's own before the makers'.
     places.sort(
-        key=lambda each: (len(each[1]), plain(each[0].name) not in map(plain, each[2].paths))
+        key=lambda each: (
+            len(each[1]),
+            normalise_key(each[0].name) not in map(normalise_key, each[2].paths),
+        )
     )
     for entry, modules, layer in places:
         if not modules:
@@ -98,7 +101,7 @@ def match_lora(lora: Lora, files: Manifest, model: Model) -> MatchedLora:
         uncut += lora.rank is not None and not change.cut_rank(lora.rank)
         strength = lora.weight if entry.target == NETWORK else lora.text_weight
         if strength and not change.is_zero():
-            edits.append(Edit(free, layer.swapped, change, strength))
+            edits.append(LoraEdit(free, layer.swapped, change, strength))
     if not taken:
         raise _mismatch_error(lora, model, f"none of its {len(layers)} layers is in the model")
     if beyond := _past_the_last_block(unmatched, model):
@@ -135,7 +138,7 @@ def _group_tensors(
     strays = []
     for name, tensor in sorted(tensors.items()):
         if key := read_key(name):
-            entry = spellings.setdefault(spelling_of(name), _LoraLayer(key.target, key.layer, {}))
+            entry = spellings.setdefault(layer_name_of(name), _LoraLayer(key.target, key.layer, {}))
             if entry.tensors.setdefault(key.role, tensor) is not tensor:
                 strays.append(name)
         elif bundle := re.fullmatch(rf"{BUNDLE_PREFIX}(.+?)\.(string_to_param\..*|\w+)", name):
@@ -155,7 +158,7 @@ def _group_tensors(
 
 def _modules_of(entry: _LoraLayer, model: Model) -> tuple[list[Any], Layer]:
     """Return the modules that the entry covers, if the model has them, and their table entry."""
-    network, name = model.lora_target(entry.target), plain(entry.name)
+    network, name = model.lora_target(entry.target), normalise_key(entry.name)
     table = model.parts.tables.get(network, {})
     layer = table.get(name, Layer(()))
     if not layer.paths and name.endswith(ATTENTION_ROWS):
@@ -165,9 +168,9 @@ def _modules_of(entry: _LoraLayer, model: Model) -> tuple[list[Any], Layer]:
     return modules if has_weights else [], layer
 
 
-def _checked_change(tensors: dict[str, Tensor], modules: list[Any]) -> Change:
+def _checked_change(tensors: dict[str, Tensor], modules: list[Any]) -> WeightDelta:
     shapes = [weight_shape(module) for module in modules]
-    change = Change(tensors, (sum(shape[0] for shape in shapes), *shapes[0][1:]))
+    change = WeightDelta(tensors, (sum(shape[0] for shape in shapes), *shapes[0][1:]))
     change.check()
     if change.bias() is not None and any(getattr(m, "bias", None) is None for m in modules):
         raise ValueError("changes a bias that the model does not have")
@@ -220,7 +223,11 @@ def _peft_scale(
     if prefix is None:
         return None
     patterns = (config.get(f"{prefix}alpha_pattern") or {}).items()
-    own = (a for key, a in patterns if f"_{name}".endswith("_" + plain(flatten(key.lstrip("^")))))
+    own = (
+        a
+        for key, a in patterns
+        if f"_{name}".endswith("_" + normalise_key(flatten(key.lstrip("^"))))
+    )
     alpha, rank = next(own, config[f"{prefix}lora_alpha"]), len(tensors["down"])
     return float(alpha) / (math.sqrt(rank) if config.get(f"{prefix}use_rslora") else rank)
 

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from longbrush_agent.worker.adapters.changes import Change
-from longbrush_agent.worker.adapters.lora_file import Edit, weight_shape
+from longbrush_agent.worker.adapters.lora_file import LoraEdit, weight_shape
+from longbrush_agent.worker.adapters.weight_delta import WeightDelta
 from longbrush_agent.worker.loading import sources
 from longbrush_agent.worker.loading.packed import Factors
 from longbrush_agent.worker.loading.sources import Move
@@ -24,7 +24,7 @@ RANK_STEP = 8  # half-precision products are fastest in multiples of this
 class LayerPatch:
     """The edits that reach one layer. An edit may span several layers, whose rows it stacks."""
 
-    def __init__(self, layer: Any, edits: list[Edit]) -> None:
+    def __init__(self, layer: Any, edits: list[LoraEdit]) -> None:
         self._layer, self.edits = layer, edits
         self.is_low_rank = all(edit.change.is_low_rank for edit in edits)
 
@@ -65,7 +65,7 @@ class LayerPatch:
                 bias.add_(move(self._own_rows(shift, edit)), alpha=edit.strength)
         return bias
 
-    def _factors(self, edit: Edit, move: Move) -> Factors:
+    def _factors(self, edit: LoraEdit, move: Move) -> Factors:
         down, up = edit.change.tensors["down"], self._own_rows(edit.change.tensors["up"], edit)
         own = replace(
             edit.change, tensors=edit.change.tensors | {"up": move(up), "down": move(down)}
@@ -73,24 +73,24 @@ class LayerPatch:
         up, down, scale = own.factors(own.tensors["up"].device)
         return down, up * (scale * edit.strength)
 
-    def _stacked(self, edit: Edit, change: Change, like: Tensor, move: Move) -> Tensor:
+    def _stacked(self, edit: LoraEdit, change: WeightDelta, like: Tensor, move: Move) -> Tensor:
         """Return the fused weight as the LoRA sees it. Only DoRA reads more than its shape."""
         if "dora_scale" not in change.tensors:
             return like.new_zeros(()).expand(change.rows, change.columns)
         stacked = torch.cat([sources.original_matrix(each, move) for each in edit.modules])
         return _in_model_order(stacked, edit)
 
-    def _own_rows(self, rows: Tensor, edit: Edit) -> Tensor:
+    def _own_rows(self, rows: Tensor, edit: LoraEdit) -> Tensor:
         before = edit.modules[: edit.modules.index(self._layer)]
         start = sum(weight_shape(each)[0] for each in before)
         return _in_model_order(rows, edit)[start : start + weight_shape(self._layer)[0]]
 
 
-class Merger:
+class LoraMerger:
     def __init__(self) -> None:
-        self._edits: dict[Any, list[Edit]] = {}  # by layer
+        self._edits: dict[Any, list[LoraEdit]] = {}  # by layer
 
-    def merge(self, edits: list[Edit]) -> None:
+    def merge(self, edits: list[LoraEdit]) -> None:
         """Make these the only edits in the model. If that fails, it is left with none."""
         by_layer = defaultdict(list)
         for edit in edits:
@@ -112,10 +112,10 @@ class Merger:
             sources.refresh(layer)
             del self._edits[layer]
 
-    def _write(self, layer: Any, edits: list[Edit]) -> None:
+    def _write(self, layer: Any, edits: list[LoraEdit]) -> None:
         sources.source_of(layer).patch = LayerPatch(layer, edits)
         sources.refresh(layer)
 
 
-def _in_model_order(rows: Tensor, edit: Edit) -> Tensor:
+def _in_model_order(rows: Tensor, edit: LoraEdit) -> Tensor:
     return rows.roll(len(rows) // 2, 0) if edit.swapped else rows

@@ -15,13 +15,13 @@ from typing import Any
 import psutil
 
 from longbrush_agent.contract.bench import PeerTimed
-from longbrush_agent.contract.build import detached
+from longbrush_agent.contract.build import detached_options
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.plan import Job
 from longbrush_agent.contract.prompt.parse import parse_recipe
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.bench.shelf import LaidOut
+from longbrush_agent.worker.bench.bench_files import PeerFiles
 from longbrush_agent.worker.engine.device import available_devices
 
 START_LIMIT_S = 300
@@ -35,7 +35,11 @@ _FLAGS = ("--disable-all-custom-nodes", "--disable-api-nodes", "--disable-auto-l
 
 
 def time_comfyui(
-    typed: str, job: Job, files: LaidOut, cleanup: contextlib.ExitStack, say: Callable[[str], None]
+    typed: str,
+    job: Job,
+    files: PeerFiles,
+    cleanup: contextlib.ExitStack,
+    say: Callable[[str], None],
 ) -> PeerTimed:
     plan, family = job.plan, family_named(job.plan.recipe.model.family)
     if family.flow:
@@ -65,7 +69,7 @@ def find_installation(typed: str) -> Path:
     raise LongbrushError("comfyui", f"There is no ComfyUI in {given}.", remedy)
 
 
-def workflow(recipe: Recipe, files: LaidOut, steps: int) -> dict[str, Any]:
+def workflow(recipe: Recipe, files: PeerFiles, steps: int) -> dict[str, Any]:
     nodes: dict[str, Any] = {}
 
     def add(kind: str, **inputs: object) -> str:
@@ -122,7 +126,7 @@ class _ComfyServer:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                **detached(),
+                **detached_options(),
             )
         cleanup.callback(self._stop)
         self.version = self._wait_until_up()

@@ -13,20 +13,20 @@ from pathlib import Path
 from typing import NoReturn
 
 from longbrush_agent.contract import protocol as p
-from longbrush_agent.contract.bench import Note, Prepare, TimePeer, ToBench
+from longbrush_agent.contract.bench import BenchNote, PrepareBench, TimePeer, ToBench
 from longbrush_agent.contract.build import build_hash
 from longbrush_agent.contract.check import CheckEnded, RunCheck, parts_named
 from longbrush_agent.contract.errors import unexpected
 from longbrush_agent.contract.framing import MARKER
-from longbrush_agent.worker.bench.shelf import Shelf
+from longbrush_agent.worker.bench.bench_files import BenchFiles
 from longbrush_agent.worker.check.runner import PartRunner
-from longbrush_agent.worker.pipe import Pipe
+from longbrush_agent.worker.runtime.pipe import Pipe
 
 SILENCE_LIMIT_S = 60  # a desktop pings every few seconds
 log = logging.getLogger(__name__)
 
 
-class Bench(Pipe):
+class BenchProgram(Pipe):
     """Answers one benchmark or check request, and exits when the desktop falls silent."""
 
     def __init__(
@@ -38,7 +38,7 @@ class Bench(Pipe):
     ) -> None:
         self._show_busy = show_busy
         self._folder, self._log, self._store_path = folder, log_file, store_path
-        self._requests: queue.SimpleQueue[Prepare | TimePeer | RunCheck] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[PrepareBench | TimePeer | RunCheck] = queue.SimpleQueue()
         self._heard_at = time.monotonic()
         self._cleanup, self._ending = contextlib.ExitStack(), threading.Lock()
         super().__init__(ToBench)
@@ -59,7 +59,7 @@ class Bench(Pipe):
         while True:
             self._requests.get()
 
-    def take(self, message: object) -> None:
+    def on_message(self, message: object) -> None:
         self._heard_at = time.monotonic()
         match message:
             case p.Hello():
@@ -71,7 +71,7 @@ class Bench(Pipe):
             case p.Stop():
                 self._cleanup.close()
                 self.send(p.Goodbye())
-            case Prepare() | TimePeer() | RunCheck():
+            case PrepareBench() | TimePeer() | RunCheck():
                 self._requests.put(message)
 
     def end(self) -> NoReturn:
@@ -81,15 +81,15 @@ class Bench(Pipe):
             finally:
                 os._exit(0)
 
-    def _answer(self, request: Prepare | TimePeer | RunCheck) -> p.Message:
+    def _answer(self, request: PrepareBench | TimePeer | RunCheck) -> p.Message:
         def say(text: str) -> None:
-            self.send(Note(text))
+            self.send(BenchNote(text))
 
-        shelf = Shelf(self._folder, self._store_path)
+        shelf = BenchFiles(self._folder, self._store_path)
         if isinstance(request, RunCheck):
             shelf.clear()
             return self._check(request)
-        if isinstance(request, Prepare):
+        if isinstance(request, PrepareBench):
             shelf.clear()  # of a run that was killed
             self._cleanup.callback(shelf.clear)
             from longbrush_agent.worker.bench.weights import prepare

@@ -15,13 +15,13 @@ from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.plan import Job
 from longbrush_agent.contract.prompt.parse import parse_recipe
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.bench.shelf import LaidOut
+from longbrush_agent.worker.bench.bench_files import PeerFiles
 from longbrush_agent.worker.engine.device import Hardware, available_devices
 
 PEAK_TRIAL_S = 2
 
 
-def time_stock(job: Job, files: LaidOut, say: Callable[[str], None]) -> PeerTimed:
+def time_stock(job: Job, files: PeerFiles, say: Callable[[str], None]) -> PeerTimed:
     hardware, plan = Hardware.open(available_devices()[0]), job.plan
     say("Loading stock diffusers")
     pipe = _load(plan.recipe, files, hardware)
@@ -45,7 +45,7 @@ def time_stock(job: Job, files: LaidOut, say: Callable[[str], None]) -> PeerTime
     )
 
 
-def _load(recipe: Recipe, files: LaidOut, hardware: Hardware) -> Any:
+def _load(recipe: Recipe, files: PeerFiles, hardware: Hardware) -> Any:
     flow = family_named(recipe.model.family).flow
     dtype = torch.bfloat16 if flow and hardware.device.type != "cpu" else hardware.dtype
     kind = getattr(diffusers, diffusers.DiffusionPipeline.load_config(files.model)["_class_name"])
@@ -111,6 +111,6 @@ def matrix_peak_flops(hardware: Hardware) -> float:
         for product in products:
             started_at = time.perf_counter()
             product()
-            hardware.wait()
+            hardware.synchronize()
             best_s = min(best_s, time.perf_counter() - started_at)
     return 2 * side**3 / best_s

@@ -13,12 +13,12 @@ import torch
 import transformers
 from tokenizers.pre_tokenizers import ByteLevel
 
-from longbrush_agent.contract.bench import Prepare, Prepared
+from longbrush_agent.contract.bench import BenchPrepared, PrepareBench
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.files import format_size
+from longbrush_agent.worker.bench.bench_files import BenchFiles
 from longbrush_agent.worker.bench.random_file import save_random
-from longbrush_agent.worker.bench.shelf import Shelf
 from longbrush_agent.worker.engine.device import Hardware, available_devices
 
 LORA_RANK, LORA_SCALE = 32, 0.5
@@ -81,7 +81,7 @@ _XL_UNET = {
 }
 
 
-def prepare(request: Prepare, shelf: Shelf, say: Callable[[str], None]) -> Prepared:
+def prepare(request: PrepareBench, shelf: BenchFiles, say: Callable[[str], None]) -> BenchPrepared:
     family, model, lora = family_named(request.family), request.model, None
     devices = available_devices()
     shelf.folder.mkdir(parents=True, exist_ok=True)
@@ -89,12 +89,12 @@ def prepare(request: Prepare, shelf: Shelf, say: Callable[[str], None]) -> Prepa
         _check_room(family.name, shelf.folder, on_cpu=devices[0] == "cpu")
         say(f"Building {family.label} with random weights")
         save_model(family.name, shelf.folder / "model")
-        model = shelf.lend(shelf.folder / "model")
+        model = shelf.add_to_store(shelf.folder / "model")
     if config := next((file for file in model.files if file.path == "unet/config.json"), None):
         settings = json.loads(shelf.path_of(config).read_bytes())
         save_lora(settings, shelf.folder / "lora" / "main.safetensors")
-        lora = shelf.lend(shelf.folder / "lora")
-    return Prepared(model, lora, devices)
+        lora = shelf.add_to_store(shelf.folder / "lora")
+    return BenchPrepared(model, lora, devices)
 
 
 def _check_room(family: str, folder: Path, on_cpu: bool) -> None:

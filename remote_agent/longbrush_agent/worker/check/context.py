@@ -14,36 +14,36 @@ from msgspec.structs import replace
 from PIL import Image
 
 from longbrush_agent.contract.bench import LORA_WEIGHT, PROMPT, SIDES, standard_recipe
-from longbrush_agent.contract.check import Part
+from longbrush_agent.contract.check import CheckPart
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.files import format_size, hash_bytes
 from longbrush_agent.contract.plan import MAIN, Job, Manifest, ModelFile, Plan
 from longbrush_agent.contract.recipe import MIN_FAST_STEPS, Lora, ModelRef, Recipe
 from longbrush_agent.worker.bench import weights
-from longbrush_agent.worker.check.reporter import Reporter, SkippedError
+from longbrush_agent.worker.check.reporter import CheckReporter, SkippedError
 from longbrush_agent.worker.check.tiny import BUILDERS
 from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
-from longbrush_agent.worker.engine.moments import Watcher
+from longbrush_agent.worker.engine.events import StepCallback
 
 JOB_ID = "0" * 16
 TINY_SIDE = 64
 FLUX_STEPS, FLUX_GUIDANCE = 24, 3.5
 
 
-class Drawn(NamedTuple):
+class TimedDraw(NamedTuple):
     seconds: float
     first: Image.Image
     warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Context:
-    part: Part
+class CheckContext:
+    part: CheckPart
     hardware: Hardware
     folder: Path
     is_tiny: bool
-    reporter: Reporter
+    reporter: CheckReporter
 
     def networks(self, family: str) -> dict[str, Any]:
         if not self.is_tiny:
@@ -102,12 +102,12 @@ def draw(
     engine: Engine,
     recipes: list[Recipe],
     manifests: Iterable[Manifest],
-    watch: Watcher = lambda event: None,
-) -> Drawn:
+    watch: StepCallback = lambda event: None,
+) -> TimedDraw:
     started_at = time.perf_counter()
     drawings = sorted(engine.draw(recipes, manifests, watch), key=lambda each: each.position)
     warnings = tuple(dict.fromkeys(text for each in drawings for text in each.warnings))
-    return Drawn(time.perf_counter() - started_at, drawings[0].picture, warnings)
+    return TimedDraw(time.perf_counter() - started_at, drawings[0].picture, warnings)
 
 
 def difference(first: Image.Image, second: Image.Image) -> float:

@@ -4,7 +4,13 @@ from longbrush_agent.contract.bench import PROMPT
 from longbrush_agent.contract.check import CheckResult
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.recipe import ModelRef, Recipe
-from longbrush_agent.worker.check.context import TINY_SIDE, Context, difference, draw, manifest_of
+from longbrush_agent.worker.check.context import (
+    TINY_SIDE,
+    CheckContext,
+    difference,
+    draw,
+    manifest_of,
+)
 from longbrush_agent.worker.check.tiny import BUILDERS, save_tiny
 from longbrush_agent.worker.check.verdicts import report_verdicts
 from longbrush_agent.worker.engine.device import Hardware
@@ -14,13 +20,13 @@ STEPS, CFG = 15, 3
 HALF_PRECISION_LIMIT, STREAMING_LIMIT = 4, 1  # of 255
 
 
-def check_families(context: Context) -> None:
+def check_families(context: CheckContext) -> None:
     for family in BUILDERS:
         with context.reporter.step(family_named(family).label):
             _check_family(context, family)
 
 
-def _check_family(context: Context, family: str) -> None:
+def _check_family(context: CheckContext, family: str) -> None:
     label, hardware = family_named(family).label, context.hardware
     files = manifest_of(save_tiny(family, context.folder / "tiny" / family))
     model = ModelRef(label, family, files.sha256)
@@ -32,8 +38,8 @@ def _check_family(context: Context, family: str) -> None:
     against, change = "a second one" if on_cpu else "the CPU's", difference(resident, reference)
     reporter.send(_compared(label, against, change, HALF_PRECISION_LIMIT))
     report_verdicts(reporter, label, engine.tuner.verdicts())
-    assert engine.easel
-    placement = engine.easel.kit.placement
+    assert engine.runner
+    placement = engine.runner.pipeline.placement
     while placement.offload_more():
         pass
     if placement.streamed_bytes:  # which a CPU never has

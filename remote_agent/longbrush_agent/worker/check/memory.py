@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from longbrush_agent.contract.check import CheckResult, Outcome
 from longbrush_agent.contract.files import format_size
-from longbrush_agent.worker.check.context import Context, draw
+from longbrush_agent.worker.check.context import CheckContext, draw
 from longbrush_agent.worker.check.limits import LimitedHardware, RamMeter
 from longbrush_agent.worker.check.verdicts import report_verdicts
 from longbrush_agent.worker.engine.engine import Engine
-from longbrush_agent.worker.engine.moments import DRAWING, Moment
+from longbrush_agent.worker.engine.events import DRAWING, StepEvent
 
 STEPS = 8
 REPORTED_BYTES_A_GB = 1.05e9  # what a driver reports for each GB of a card's nominal size
@@ -20,7 +20,7 @@ STEP_UPLOAD_TARGET_BYTES = 4e9  # on a smaller card than this:
 RESIDENT_FROM_GB = 16
 
 
-def check_memory(context: Context, card_gb: int) -> None:
+def check_memory(context: CheckContext, card_gb: int) -> None:
     job, reporter = context.standard_job("flux1", 2, fp8=True), context.reporter
     first, second = ([replace(job.recipe_at(index), steps=STEPS)] for index in range(2))
     uncompiled = dataclasses.replace(context.hardware, can_compile=False)
@@ -28,12 +28,12 @@ def check_memory(context: Context, card_gb: int) -> None:
     engine, times, uploads = Engine(hardware), {}, {}
 
     def uploaded_bytes() -> int:
-        assert engine.easel
-        return engine.easel.kit.placement.uploaded_bytes
+        assert engine.runner
+        return engine.runner.pipeline.placement.uploaded_bytes
 
-    def watch(event: Moment) -> None:
+    def watch(event: StepEvent) -> None:
         if event.stage == DRAWING and event.step in (1, STEPS):
-            hardware.wait()
+            hardware.synchronize()
             times[event.step], uploads[event.step] = time.perf_counter(), uploaded_bytes()
 
     with RamMeter() as ram:

@@ -9,12 +9,12 @@ import torch
 import transformers
 
 from longbrush_agent.contract.build import build_hash
-from longbrush_agent.contract.check import PARTS, CheckResult, Machine, Part
+from longbrush_agent.contract.check import PARTS, CheckMachine, CheckPart, CheckResult
 from longbrush_agent.contract.files import format_size
-from longbrush_agent.worker.check.context import Context
+from longbrush_agent.worker.check.context import CheckContext
 from longbrush_agent.worker.check.families import check_families
 from longbrush_agent.worker.check.memory import check_memory
-from longbrush_agent.worker.check.reporter import Reporter, SkippedError
+from longbrush_agent.worker.check.reporter import CheckReporter, SkippedError
 from longbrush_agent.worker.check.speed import check_speed
 from longbrush_agent.worker.check.training import check_training
 from longbrush_agent.worker.engine.device import Hardware, available_devices
@@ -22,15 +22,17 @@ from longbrush_agent.worker.engine.device import Hardware, available_devices
 REPORTED_SHARE = 0.97  # of a card's nominal size, the least that a driver reports
 
 
-def run_part(name: str, folder: Path, tiny: bool, reporter: Reporter) -> NoReturn:
+def run_part(name: str, folder: Path, tiny: bool, reporter: CheckReporter) -> NoReturn:
     for library in (diffusers, transformers):
         library.utils.logging.disable_progress_bar()
     part = PARTS[name]
     with reporter.step(part.title):
         hardware = Hardware.open(available_devices()[0])
-        context = Context(part, hardware, folder, tiny or hardware.device.type != "cuda", reporter)
+        context = CheckContext(
+            part, hardware, folder, tiny or hardware.device.type != "cuda", reporter
+        )
         device = hardware.describe()
-        reporter.send(Machine(device.name, device.memory_bytes, _software(), context.is_tiny))
+        reporter.send(CheckMachine(device.name, device.memory_bytes, _software(), context.is_tiny))
         if device.warning:
             reporter.send(CheckResult("The GPU", "failed", device.warning))
         if not context.is_tiny:
@@ -47,7 +49,7 @@ def run_part(name: str, folder: Path, tiny: bool, reporter: Reporter) -> NoRetur
     reporter.finish()
 
 
-def require_room(part: Part, card_bytes: int, free_ram_bytes: int) -> None:
+def require_room(part: CheckPart, card_bytes: int, free_ram_bytes: int) -> None:
     if card_bytes < part.card_gb * 1e9 * REPORTED_SHARE:
         has = format_size(card_bytes)
         raise SkippedError(f"It needs a card with {part.card_gb} GB, and this one has {has}.")

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from longbrush_agent.contract.bench import Note
+from longbrush_agent.contract.bench import BenchNote
 from longbrush_agent.contract.check import CheckResult
 from longbrush_agent.contract.errors import LongbrushError, unexpected
-from longbrush_agent.worker.pipe import Pipe
+from longbrush_agent.worker.runtime.pipe import Pipe
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +21,14 @@ class SkippedError(Exception):
     """A step cannot be done on this host, for this reason."""
 
 
-class Reporter(Pipe):
+class CheckReporter(Pipe):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         super().__init__(None)
 
     def say(self, stage: str) -> None:
         log.info("%s", stage)
-        self.send(Note(stage))
+        self.send(BenchNote(stage))
 
     @contextlib.contextmanager
     def step(self, name: str) -> Iterator[None]:

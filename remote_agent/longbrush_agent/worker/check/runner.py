@@ -15,19 +15,19 @@ import msgspec
 import psutil
 
 from longbrush_agent.contract import framing
-from longbrush_agent.contract.bench import Note
-from longbrush_agent.contract.build import agent_command, detached, worker_environment
+from longbrush_agent.contract.bench import BenchNote
+from longbrush_agent.contract.build import agent_command, detached_options, worker_environment
 from longbrush_agent.contract.check import (
     PART_LIMIT_S,
     CheckEvent,
+    CheckMachine,
     CheckResult,
-    Machine,
     PartBegan,
     PartEnded,
 )
 
-_decoder: msgspec.msgpack.Decoder[Note | Machine | CheckResult]
-_decoder = msgspec.msgpack.Decoder(Note | Machine | CheckResult)
+_decoder: msgspec.msgpack.Decoder[BenchNote | CheckMachine | CheckResult]
+_decoder = msgspec.msgpack.Decoder(BenchNote | CheckMachine | CheckResult)
 
 
 class PartRunner:
@@ -45,7 +45,7 @@ class PartRunner:
         self._process: subprocess.Popen[bytes] | None = None
         shutil.rmtree(folder, ignore_errors=True)  # what a killed check left
 
-    def run(self, name: str, command: list[str] | None = None) -> Iterator[CheckEvent | Note]:
+    def run(self, name: str, command: list[str] | None = None) -> Iterator[CheckEvent | BenchNote]:
         """Run a part and yield its events. `command` is for a part that is not the agent's."""
         options = ["--folder", str(self._folder), *(["--tiny"] if self._tiny else [])]
         command = [*(command or agent_command("check", name)), *options]
@@ -62,7 +62,7 @@ class PartRunner:
                 stdout=subprocess.PIPE,
                 stderr=self._log,
                 env=worker_environment(cache) | {"TORCHINDUCTOR_CACHE_DIR": str(cache)},
-                **detached(),
+                **detached_options(),
             )
         started_at, stage = time.monotonic(), "Starting"
         timer = threading.Timer(self._limit_s, _kill, [process])
@@ -73,7 +73,7 @@ class PartRunner:
         with process, contextlib.suppress(EOFError):
             while True:
                 message = _decoder.decode(frames.next_frame())
-                stage = message.text if isinstance(message, Note) else stage
+                stage = message.text if isinstance(message, BenchNote) else stage
                 yield message
         timer.cancel()
         seconds = time.monotonic() - started_at

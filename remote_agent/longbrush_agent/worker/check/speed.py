@@ -15,9 +15,9 @@ from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.plan import Job
 from longbrush_agent.contract.recipe import Speed
-from longbrush_agent.worker.bench.shelf import Shelf
+from longbrush_agent.worker.bench.bench_files import BenchFiles
 from longbrush_agent.worker.bench.stock import time_stock
-from longbrush_agent.worker.check.context import Context, difference, draw
+from longbrush_agent.worker.check.context import CheckContext, difference, draw
 from longbrush_agent.worker.check.reporter import SkippedError
 from longbrush_agent.worker.check.verdicts import report_verdicts
 from longbrush_agent.worker.engine.device import Hardware
@@ -45,7 +45,7 @@ class _SpeedCase(NamedTuple):
         return f"Longbrush, {self.speed}{how}"
 
 
-def check_speed(context: Context, family: str) -> None:
+def check_speed(context: CheckContext, family: str) -> None:
     started_at, reporter, stock = time.monotonic(), context.reporter, None
     job = context.standard_job(family, TINY_COUNT if context.is_tiny else COUNTS[family])
     # Stock goes first, before the engine has set any of PyTorch's global switches.
@@ -72,9 +72,9 @@ def check_speed(context: Context, family: str) -> None:
         engine.unload()
 
 
-def _time_stock(context: Context, job: Job) -> PeerTimed:
+def _time_stock(context: CheckContext, job: Job) -> PeerTimed:
     folder, recipe = context.folder / "models" / "stock", job.plan.recipe
-    files = Shelf(folder, folder.joinpath).lay_out(job, folder)
+    files = BenchFiles(folder, folder.joinpath).lay_out(job, folder)
     timed = time_stock(job, files, context.reporter.say)
     figures = {"seconds_per_picture": timed.seconds_per_picture, "peak_bytes": timed.peak_bytes}
     detail = (
@@ -87,7 +87,7 @@ def _time_stock(context: Context, job: Job) -> PeerTimed:
 
 
 def _time_ours(
-    context: Context, engine: Engine, job: Job, case: _SpeedCase, stock: PeerTimed | None
+    context: CheckContext, engine: Engine, job: Job, case: _SpeedCase, stock: PeerTimed | None
 ) -> CheckResult:
     """Time the second of two runs, since the first loads, checks speed-ups and compiles."""
     hardware, count = context.hardware, 1 if case.singly else job.plan.count

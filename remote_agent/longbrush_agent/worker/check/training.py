@@ -16,14 +16,19 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.plan import MAIN, Job, TrainPlan
 from longbrush_agent.contract.protocol import Progress
-from longbrush_agent.contract.training import TRAINING, Example, Heft, Settings
-from longbrush_agent.contract.usage import Usage
-from longbrush_agent.worker.check.context import Context, manifest_of
-from longbrush_agent.worker.darkroom import Darkroom
+from longbrush_agent.contract.training import (
+    TRAINING,
+    ParameterCounts,
+    TrainingExample,
+    TrainingSettings,
+)
+from longbrush_agent.contract.usage import DeviceUsage
+from longbrush_agent.worker.check.context import CheckContext, manifest_of
 from longbrush_agent.worker.engine.engine import Engine
-from longbrush_agent.worker.pipe import DaemonPipe
-from longbrush_agent.worker.progress import ProgressSender
-from longbrush_agent.worker.training.coach import Coach
+from longbrush_agent.worker.runtime.output_writer import OutputWriter
+from longbrush_agent.worker.runtime.pipe import DaemonPipe
+from longbrush_agent.worker.runtime.progress import ProgressSender
+from longbrush_agent.worker.training.training_task import TrainingTask
 
 STEPS, TINY_STEPS, LEARNING_RATE = 40, 4, 1e-4
 COLOURS = ("red", "green", "blue", "yellow")
@@ -48,16 +53,18 @@ class _DaemonStandIn(ProgressSender):
         return False
 
 
-def check_training(context: Context) -> None:
+def check_training(context: CheckContext) -> None:
     folder, hardware, listener = context.folder / "training", context.hardware, _DaemonStandIn()
     job = _training_job(context, folder)
     task = tasks.Task(0, job, tuple(range(job.plan.count)), str(folder), str(folder / "run"))
-    writer = Darkroom(hardware.describe().name, listener.send, listener.is_aborted)
+    writer = OutputWriter(hardware.describe().name, listener.send, listener.is_aborted)
     context.reporter.say("Training")
-    Coach(task, hardware, Engine(hardware), cast(DaemonPipe, listener), writer, listener).run()
-    writer.end(task, None, Usage())
+    TrainingTask(
+        task, hardware, Engine(hardware), cast(DaemonPipe, listener), writer, listener
+    ).run()
+    writer.end(task, None, DeviceUsage())
     while not isinstance(message := listener.messages.get(), tasks.TaskEnded):
-        if isinstance(message, tasks.Stalled):
+        if isinstance(message, tasks.WriteStalled):
             raise LongbrushError.of(message.problem)
     if message.problem:
         raise LongbrushError.of(message.problem)
@@ -74,7 +81,7 @@ def check_training(context: Context) -> None:
     context.reporter.send(CheckResult("LoRA", "passed" if learnt else "failed", detail, figures))
 
 
-def _training_job(context: Context, folder: Path) -> Job:
+def _training_job(context: CheckContext, folder: Path) -> Job:
     job, networks = context.standard_job("sd15", 1), context.networks("sd15")
     recipe = replace(job.plan.recipe, loras=())
     size, manifests, examples = (recipe.width, recipe.height), [job.manifests[0]], []
@@ -82,9 +89,11 @@ def _training_job(context: Context, folder: Path) -> Job:
         (folder / colour).mkdir(parents=True)
         Image.new("RGB", size, colour).save(folder / colour / f"{MAIN}.png")
         manifests.append(manifest_of(folder / colour))
-        examples.append(Example(manifests[-1].sha256, size, colour))
+        examples.append(TrainingExample(manifests[-1].sha256, size, colour))
     steps = TINY_STEPS if context.is_tiny else STEPS
-    settings = Settings("lora", recipe.width, steps, LEARNING_RATE, checkpoints=1)
-    heft = Heft(networks["unet"].num_parameters(), networks["text_encoder"].num_parameters())
+    settings = TrainingSettings("lora", recipe.width, steps, LEARNING_RATE, checkpoints=1)
+    heft = ParameterCounts(
+        networks["unet"].num_parameters(), networks["text_encoder"].num_parameters()
+    )
     plan = TrainPlan(recipe, "check", "", settings, heft, tuple(examples), COLOURS[:1])
     return replace(job, plan=plan, manifests=tuple(manifests))

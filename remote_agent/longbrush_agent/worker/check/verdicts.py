@@ -1,12 +1,12 @@
 """Reporting what the speed-ups' self-checks said."""
 
 from longbrush_agent.contract.check import CheckResult, Outcome
-from longbrush_agent.worker.check.reporter import Reporter
+from longbrush_agent.worker.check.reporter import CheckReporter
 from longbrush_agent.worker.engine.tuner import MIN_RATIO
 from longbrush_agent.worker.engine.verdicts import Verdict
 
 
-def report_verdicts(reporter: Reporter, name: str, verdicts: list[Verdict]) -> None:
+def report_verdicts(reporter: CheckReporter, name: str, verdicts: list[Verdict]) -> None:
     """Report the verdicts. A wrong or failing speed-up is a fault; a merely slower one is not."""
     if not verdicts:
         return

@@ -14,7 +14,7 @@ SMALL_BLOCK_BYTES = 1 << 18  # streaming one saves too little to repay its calls
 Sizes = dict[Any, int]  # the bytes of each block, with those to keep first
 
 
-class Demand(NamedTuple):
+class MemoryDemand(NamedTuple):
     """Generous estimates of working memory at one picture size: for one picture's step, for its
     decoding, and for a step of the largest useful batch."""
 
@@ -24,7 +24,7 @@ class Demand(NamedTuple):
     batch_bytes: int = 0
 
 
-class Shares(NamedTuple):
+class StreamingPlan(NamedTuple):
     """The blocks to stream, the buffer that streaming the denoiser needs, and the memory left."""
 
     streamed: set[Any]
@@ -32,7 +32,7 @@ class Shares(NamedTuple):
     left_bytes: float
 
 
-def in_keeping_order(sizes: Sizes) -> Sizes:
+def by_keep_priority(sizes: Sizes) -> Sizes:
     """Sort one network's blocks, those to keep resident first.
 
     Sorting by bit-reversed index spreads any tail of the list evenly through the network, so each
@@ -43,33 +43,33 @@ def in_keeping_order(sizes: Sizes) -> Sizes:
     return {block: sizes[block] for block in order}
 
 
-def least_bytes(demand: Demand, denoising: Sizes, encoding: Sizes) -> int:
+def least_bytes(demand: MemoryDemand, denoising: Sizes, encoding: Sizes) -> int:
     """Return the memory needed with every block streamed, halving the generous step estimate."""
     return max(demand.step_bytes // 2 + _buffer_bytes(denoising), _buffer_bytes(encoding))
 
 
-def share_out(
-    room_bytes: float, demand: Demand, denoising: Sizes, encoding: Sizes, shortages: int
-) -> Shares:
+def plan_streaming(
+    room_bytes: float, demand: MemoryDemand, denoising: Sizes, encoding: Sizes, shortages: int
+) -> StreamingPlan:
     """Choose the blocks to stream. `shortages` counts out-of-memory errors at this size."""
     whole, kept_share = sum(denoising.values()), KEPT_SHARES[shortages]
     budget, buffer_bytes = room_bytes - max(demand.step_bytes, _buffer_bytes(encoding)), 0
     if whole > budget or kept_share < 1:
         buffer_bytes = _buffer_bytes(denoising)
         budget = min(whole, budget, room_bytes - demand.step_bytes - buffer_bytes) * kept_share
-    streamed = beyond(budget, denoising)
+    streamed = over_budget(budget, denoising)
     left = room_bytes - sum(size for block, size in denoising.items() if block not in streamed)
 
     working = max(demand.step_bytes + buffer_bytes, demand.decode_bytes)
     if shortages:
         streamed |= encoding.keys()
     elif sum(encoding.values()) > left - working:
-        streamed |= beyond(left - max(working, _buffer_bytes(encoding)), encoding)
+        streamed |= over_budget(left - max(working, _buffer_bytes(encoding)), encoding)
     left -= sum(size for block, size in encoding.items() if block not in streamed)
-    return Shares(streamed, buffer_bytes, left)
+    return StreamingPlan(streamed, buffer_bytes, left)
 
 
-def beyond(budget_bytes: float, sizes: Sizes) -> set[Any]:
+def over_budget(budget_bytes: float, sizes: Sizes) -> set[Any]:
     """Return the blocks that remain once the earlier ones have used up the budget."""
     for number, size in enumerate(sizes.values()):
         budget_bytes -= size

@@ -20,7 +20,7 @@ import torch
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
 
-Runner = Callable[..., Any]  # (block, *its arguments) -> its result
+BlockRunner = Callable[..., Any]  # (block, *its arguments) -> its result
 
 # From PyTorch's published figures, until a GPU has been measured: 23% saved for SDXL on an A100,
 # and 33% for FLUX on an H100, whose blocks took 10 s to compile.
@@ -48,7 +48,7 @@ class Compiler:
     @contextlib.contextmanager
     def running(
         self, shape: str, seconds_left: float, is_transformer: bool = False
-    ) -> Iterator[Runner]:
+    ) -> Iterator[BlockRunner]:
         """Yield the block runner for one batch: compiled, if `seconds_left` of work repays that.
 
         Time already spent on the shape counts too, so that a series of single pictures is compiled
@@ -85,7 +85,7 @@ class Compiler:
         return Path(folder, "shapes", hash_bytes(made_for.encode())) if folder else None
 
     @functools.cached_property
-    def _compiled(self) -> dict[bool, Runner]:
+    def _compiled(self) -> dict[bool, BlockRunner]:
         """The compiled runners, by whether shapes are dynamic. Static convolutions are faster."""
         from torch._dynamo import config
         from torch.fx.experimental import _config as shapes

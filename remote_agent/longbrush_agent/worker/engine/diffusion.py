@@ -10,15 +10,15 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.engine.compiler import Runner
+from longbrush_agent.worker.engine.cache_schedule import CacheSchedule
+from longbrush_agent.worker.engine.canvas import Patch
+from longbrush_agent.worker.engine.compiler import BlockRunner
 from longbrush_agent.worker.engine.graphs import Replayer, call_directly
-from longbrush_agent.worker.engine.guidance import Guide, counting_calls
-from longbrush_agent.worker.engine.kit import Kit
-from longbrush_agent.worker.engine.model import Model, Scene, Size
+from longbrush_agent.worker.engine.guidance import CFGDenoiser, counting_calls
+from longbrush_agent.worker.engine.model import DenoiseInputs, Model, Size
 from longbrush_agent.worker.engine.noise import BatchNoise
-from longbrush_agent.worker.engine.pace import Pace
+from longbrush_agent.worker.engine.pipeline import LoadedPipeline
 from longbrush_agent.worker.engine.sampling import SKIP_LOWEST, SOLVERS, UNIT_START
-from longbrush_agent.worker.engine.sheets import Patch
 
 Encode = Callable[[Tensor], Tensor]  # [3, H, W] pixels to [C, h, w] latents
 MAX_REFERENCE_PIXELS = 1024 * 1024
@@ -44,40 +44,43 @@ def sigmas_for(model: Model, recipe: Recipe, size: Size) -> list[float]:
 class Diffusion:
     def __init__(
         self,
-        kit: Kit,
+        kit: LoadedPipeline,
         batch: list[tuple[Recipe, Patch]],
         references: list[Image.Image],
         encode: Encode,
-        run: Runner,
+        run: BlockRunner,
         replay: Replayer = call_directly,
     ) -> None:
         self._pipeline, self._batch, self._encode = kit, batch, encode
         self._recipe, self._size = batch[0][0], batch[0][1].size
         model, patches = kit.model, [patch for _, patch in batch]
-        kit.placement.bring(*(each.network for each in kit.models))
+        kit.placement.ensure_ready(*(each.network for each in kit.models))
         self._shape = model.latent_shape(self._size)
         self._start = self._stack([encode(to_tensor(it.start)) for it in patches if it.start])
         self._mask = self._stack([self._latent_mask(it) for it in patches if it.mask])
-        holes = self._stack([*map(self._inpaint_channels, patches)]) if model.takes_holes else None
+        holes = (
+            self._stack([*map(self._inpaint_channels, patches)]) if model.is_inpainting else None
+        )
         reference_latents = tuple(encode(to_tensor(self._fit_reference(it))) for it in references)
-        inputs = Scene(self._recipe, self._size, holes, reference_latents, run, replay)
+        inputs = DenoiseInputs(self._recipe, self._size, holes, reference_latents, run, replay)
         recipes = [recipe for recipe, _ in batch]
         self._denoisers = [
-            Guide(each, recipes, inputs, functools.partial(kit.encode, each)) for each in kit.models
+            CFGDenoiser(each, recipes, inputs, functools.partial(kit.encode, each))
+            for each in kit.models
         ]
         self.sigmas = sigmas_for(model, self._recipe, self._size)
-        self._cache_schedule = Pace(self._recipe, self.sigmas)
+        self._cache_schedule = CacheSchedule(self._recipe, self.sigmas)
         self.warnings = [each for denoiser in self._denoisers for each in denoiser.warnings]
         self.warnings += self._cache_schedule.warnings
         if self._cache_schedule.is_fast and not model.reuses_features:
             self.warnings.append(UNUSUAL_LAYOUT)
 
-    def guesses(self) -> Iterator[Tensor]:
+    def steps(self) -> Iterator[Tensor]:
         """Yield the denoised latents after each step. The last is the result."""
         recipe, top = self._recipe, self.sigmas[0]
         seeds = [patch.seed for _, patch in self._batch]
         noise = BatchNoise(seeds, self._shape, self._pipeline.model.device)
-        x = noise.varied([each.variations for each, _ in self._batch])
+        x = noise.with_variations([each.variations for each, _ in self._batch])
         if self._start is not None:
             x = self._start + x * top
         else:
@@ -94,7 +97,7 @@ class Diffusion:
         model, refiner, denoiser = self._pipeline.model, self._recipe.refiner, self._denoisers[0]
         if refiner is not None and model.progress_at(self._recipe, sigma) > refiner.switch_at:
             denoiser = self._denoisers[1]
-        clean = denoiser.denoise(x, sigma, call, self._cache_schedule.stride(sigma, call))
+        clean = denoiser.denoise(x, sigma, call, self._cache_schedule.next_pass(sigma, call))
         if self._start is None or self._mask is None:
             return clean
         return self._start.lerp(clean, self._mask)

@@ -11,30 +11,40 @@ from longbrush_agent.contract.batching import batch_key
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import Manifest
 from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.worker.engine.batch_runner import BatchRunner
+from longbrush_agent.worker.engine.canvas import OpenPicture
 from longbrush_agent.worker.engine.compiler import Compiler
 from longbrush_agent.worker.engine.device import Hardware
-from longbrush_agent.worker.engine.easel import Easel
-from longbrush_agent.worker.engine.kit import Files, Kit, check_read, encoders_of, load_model
-from longbrush_agent.worker.engine.moments import Drawing, Moment, Watcher
+from longbrush_agent.worker.engine.events import DrawnPicture, StepCallback, StepEvent
+from longbrush_agent.worker.engine.pipeline import (
+    Files,
+    LoadedPipeline,
+    check_files_unchanged,
+    encoders_of,
+    load_model,
+)
 from longbrush_agent.worker.engine.placement import loaded_bytes
-from longbrush_agent.worker.engine.sheets import Open
 from longbrush_agent.worker.engine.tuner import Tuner
-from longbrush_agent.worker.loading.parts import Loaded, identity_of, path_of
+from longbrush_agent.worker.loading.component_loader import ResidentModels, identity_of, path_of
 
 
 class Engine:
     def __init__(self, hardware: Hardware) -> None:
         self._hardware = hardware
         self._compiler = Compiler(hardware)
-        self._loaded = Loaded()
-        self._easels: dict[object, Easel] = {}  # the active runner comes last
+        self._loaded = ResidentModels()
+        self._runners: dict[object, BatchRunner] = {}  # the active runner comes last
         self.tuner = Tuner(hardware)
-        self.easel: Easel | None = None
+        self.runner: BatchRunner | None = None
 
     @torch.no_grad()
     def draw(
-        self, recipes: list[Recipe], manifests: Iterable[Manifest], watch: Watcher, ahead: int = 0
-    ) -> Iterator[Drawing]:
+        self,
+        recipes: list[Recipe],
+        manifests: Iterable[Manifest],
+        watch: StepCallback,
+        ahead: int = 0,
+    ) -> Iterator[DrawnPicture]:
         """Draw recipes in batches, so possibly out of order. `ahead` is the number of similar
         pictures that will follow."""
         files = {each.sha256: each for each in manifests}
@@ -43,9 +53,9 @@ class Engine:
             groups[batch_key(recipe)][position] = recipe
         for group in groups.values():
             self._set_up(group, files, watch)
-            assert self.easel
+            assert self.runner
             its_share = ahead * len(group) // len(recipes)
-            for drawing in self.easel.draw(group, _opener(files), watch, its_share):
+            for drawing in self.runner.draw(group, _opener(files), watch, its_share):
                 self._check_mapped(recipes[drawing.position], files)
                 yield drawing
 
@@ -54,51 +64,55 @@ class Engine:
         both the picture and the loaded layers."""
         refs = (recipe.model, *recipe.encoders, recipe.vae, recipe.refiner and recipe.refiner.model)
         try:
-            check_read(files, (ref.sha256 for ref in refs if ref))
+            check_files_unchanged(files, (ref.sha256 for ref in refs if ref))
         except LongbrushError:
             self.unload()
             raise
 
     def unload(self) -> None:
-        self.easel = None
-        self._easels.clear()
-        self._loaded = Loaded()
+        self.runner = None
+        self._runners.clear()
+        self._loaded = ResidentModels()
         self._hardware.release_memory()
 
-    def _set_up(self, group: dict[int, Recipe], files: Files, watch: Watcher) -> None:
+    def _set_up(self, group: dict[int, Recipe], files: Files, watch: StepCallback) -> None:
         def say(stage: str) -> None:
-            watch(Moment(tuple(group), stage))
+            watch(StepEvent(tuple(group), stage))
 
         recipe = next(iter(group.values()))
         refs = (recipe.model.sha256, *(each.sha256 for each in recipe.encoders))
         stored = (identity_of(file) for each in refs for file in files[each].files)
         key = (recipe.model.family, files[refs[0]].digest, recipe.encoders, *stored)
-        if self.easel is None or self._easels.get(key) is not self.easel:
+        if self.runner is None or self._runners.get(key) is not self.runner:
             say("Loading the model")
             self._switch_to(key, recipe, files)
-        assert self.easel
-        self.easel.fit(recipe, files, say)
+        assert self.runner
+        self.runner.load(recipe, files, say)
 
     def _switch_to(self, key: object, recipe: Recipe, files: Files) -> None:
         """Activate a model, keeping the previous one cached. If loading fails, nothing changes."""
-        easel = self._easels.get(key) or self._open(recipe, files)
-        last, self.easel = self.easel, None
+        easel = self._runners.get(key) or self._open(recipe, files)
+        last, self.runner = self.runner, None
         if last:
-            last.set_aside()
-        self._easels = {k: each for k, each in self._easels.items() if each is last} | {key: easel}
-        easel.kit.placement.spare = [*last.kit.networks(), last.kit.model.vae] if last else []
-        self.easel = easel
+            last.deactivate()
+        self._runners = {k: each for k, each in self._runners.items() if each is last} | {
+            key: easel
+        }
+        easel.pipeline.placement.spare = (
+            [*last.pipeline.networks(), last.pipeline.model.vae] if last else []
+        )
+        self.runner = easel
         self._hardware.release_memory()
 
-    def _open(self, recipe: Recipe, files: Files) -> Easel:
+    def _open(self, recipe: Recipe, files: Files) -> BatchRunner:
         hardware, loaded, ref = self._hardware, self._loaded, recipe.model
-        kits = [each.kit for each in self._easels.values()]
+        kits = [each.pipeline for each in self._runners.values()]
         loaded.held_bytes = loaded_bytes(network for kit in kits for network in kit.networks())
         model = load_model(ref, files[ref.sha256], hardware, encoders_of(recipe, files), loaded)
-        return Easel(Kit(model, hardware), hardware, self._compiler, self.tuner)
+        return BatchRunner(LoadedPipeline(model, hardware), hardware, self._compiler, self.tuner)
 
 
-def _opener(files: Files) -> Open:
+def _opener(files: Files) -> OpenPicture:
     @functools.cache
     def open_picture(sha256: str) -> Image.Image:
         with Image.open(path_of(files[sha256].files[0]), formats=["PNG"]) as picture:

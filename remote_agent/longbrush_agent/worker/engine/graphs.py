@@ -24,7 +24,7 @@ class _Recording(NamedTuple):
     result: Any
 
 
-class Graphs:
+class GraphCache:
     """Recorded graphs. Each holds the weights' addresses, so it survives an in-place LoRA merge.
 
     All the graphs share their working memory. That is safe because their inputs lie outside it,
@@ -55,7 +55,7 @@ class Graphs:
         recording.graph.replay()
         return tree_map_only(Tensor, torch.clone, recording.result)
 
-    def follow(self, networks: list[Any]) -> None:
+    def clear_if_moved(self, networks: list[Any]) -> None:
         """Forget the graphs if any tensor of these networks has moved since the last call."""
         addresses = [
             tensor.data_ptr()

@@ -8,28 +8,36 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from longbrush_agent.contract.prompt.parse import Part, parse_recipe
+from longbrush_agent.contract.prompt.parse import SubPrompt, parse_recipe
 from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.worker.engine.cache_schedule import PassMode
 from longbrush_agent.worker.engine.device import upload
-from longbrush_agent.worker.engine.model import Conditioning, Model, Predictor, Scene, Words
-from longbrush_agent.worker.engine.pace import Stride
+from longbrush_agent.worker.engine.model import (
+    Conditioning,
+    DenoiseInputs,
+    Model,
+    Predictor,
+    TextInput,
+)
 from longbrush_agent.worker.engine.sampling import Denoiser
 
 
-class Term(NamedTuple):
+class GuidanceTerm(NamedTuple):
     """One weighted prediction in a picture's CFG sum."""
 
     picture: int
-    part: Part
+    part: SubPrompt
     share: float
     is_negative: bool
 
 
-def terms_of(picture: int, recipe: Recipe, guided: bool = True) -> list[Term]:
+def terms_of(picture: int, recipe: Recipe, guided: bool = True) -> list[GuidanceTerm]:
     """Expand uncond + cfg * sum(weight * (cond - uncond)) into its non-zero terms."""
     (prompt, negative), cfg = parse_recipe(recipe), recipe.cfg if guided else 1
-    terms = [Term(picture, part, cfg * part.weight, False) for part in prompt.parts]
-    terms.append(Term(picture, negative.parts[0], 1 - sum(term.share for term in terms), True))
+    terms = [GuidanceTerm(picture, part, cfg * part.weight, False) for part in prompt.parts]
+    terms.append(
+        GuidanceTerm(picture, negative.parts[0], 1 - sum(term.share for term in terms), True)
+    )
     return [term for term in terms if abs(term.share) > 1e-9]
 
 
@@ -41,7 +49,7 @@ class _TermGroup(NamedTuple):
     shares: Tensor
 
 
-class Guide:
+class CFGDenoiser:
     """Combines a model's predictions for a batch's prompts. All texts are encoded up front, so
     that no step waits for a text encoder."""
 
@@ -49,8 +57,8 @@ class Guide:
         self,
         model: Model,
         recipes: list[Recipe],
-        scene: Scene,
-        encode: Callable[[Words], Conditioning],
+        scene: DenoiseInputs,
+        encode: Callable[[TextInput], Conditioning],
     ) -> None:
         self._model, self._inputs, self._count = model, scene, len(recipes)
         self._terms = {
@@ -62,12 +70,12 @@ class Guide:
             for term in itertools.chain(*self._terms.values())
             for stretch in term.part.stretches
         }
-        self._texts = {key: encode(Words(*key, scene.recipe.clip_skip)) for key in wanted}
+        self._texts = {key: encode(TextInput(*key, scene.recipe.clip_skip)) for key in wanted}
         self._bound_to: object = None
         self._bound: list[_TermGroup] = []
         self.warnings = sorted({each for text in self._texts.values() for each in text.warnings})
 
-    def denoise(self, x: Tensor, sigma: float, call: int, stride: Stride) -> Tensor:
+    def denoise(self, x: Tensor, sigma: float, call: int, stride: PassMode) -> Tensor:
         terms = self._terms[stride.guided]
         texts = [self._texts[term.part.at_call(call).runs, term.is_negative] for term in terms]
         if self._bound_to != (texts, stride.guided):
@@ -85,7 +93,7 @@ class Guide:
         noises = (x[rows.pictures] - rows.predict(x[rows.pictures], 1.0, False) for rows in bound)
         return torch.cat([each.flatten() for each in noises])
 
-    def _bind(self, terms: list[Term], texts: list[Conditioning]) -> list[_TermGroup]:
+    def _bind(self, terms: list[GuidanceTerm], texts: list[Conditioning]) -> list[_TermGroup]:
         """Group terms by text length: as in A1111, different lengths run apart, unpadded."""
         groups = defaultdict(list)
         for term, text in zip(terms, texts, strict=True):

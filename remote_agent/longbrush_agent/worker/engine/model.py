@@ -15,12 +15,12 @@ from longbrush_agent.contract.probe.lora_names import NETWORK
 from longbrush_agent.contract.prompt.emphasis import Run
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.adapters.embeddings import Embedding
-from longbrush_agent.worker.engine.compiler import Runner, run_directly
+from longbrush_agent.worker.engine.compiler import BlockRunner, run_directly
 from longbrush_agent.worker.engine.cpu_layers import tune_for_cpu
 from longbrush_agent.worker.engine.graphs import Replayer, call_directly
 from longbrush_agent.worker.engine.placement import size_bytes
+from longbrush_agent.worker.loading.component_loader import ComponentLoader
 from longbrush_agent.worker.loading.names import vae_namings
-from longbrush_agent.worker.loading.parts import Parts
 
 Size = tuple[int, int]
 # (noisy latents, sigma, whether to reuse the last whole pass's deep features) -> clean latents
@@ -29,7 +29,7 @@ MAX_TILE_PX = 512
 
 
 @dataclass(frozen=True)
-class Words:
+class TextInput:
     """One text to encode."""
 
     runs: tuple[Run, ...]
@@ -53,7 +53,7 @@ def stack_pooled(texts: list[Conditioning]) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Scene:
+class DenoiseInputs:
     """A batch's conditioning other than text, and how to run the network.
 
     `holes` has an inpainting UNet's extra channels: each picture's mask and masked latents. `run`
@@ -64,12 +64,12 @@ class Scene:
     size: Size
     holes: Tensor | None = None
     references: tuple[Tensor, ...] = ()
-    run: Runner = run_directly
+    run: BlockRunner = run_directly
     replay: Replayer = call_directly
 
 
 @dataclass(frozen=True)
-class Exercise:
+class TrainingBatch:
     """A batch to train on. `chance` is a uniform sample for each row, which picks its timestep."""
 
     clean: Tensor
@@ -90,11 +90,11 @@ class Model(ABC):
     text_encoders: dict[str, Any]  # by a LoRA's name for each: te1, te2, te3
     network: Any
     vae: Any = None
-    takes_holes = False
+    is_inpainting = False
     reuses_features = True
     warnings: tuple[str, ...] = ()
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: ComponentLoader) -> None:
         self.parts = parts
         self.device = parts.hardware.device
         self.vae_config = parts.config("vae/config.json")
@@ -103,10 +103,12 @@ class Model(ABC):
     def sigmas(self, recipe: Recipe, steps: int, size: Size) -> list[float]: ...
 
     @abstractmethod
-    def encode_text(self, words: Words) -> Conditioning: ...
+    def encode_text(self, words: TextInput) -> Conditioning: ...
 
     @abstractmethod
-    def predictor(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Predictor:
+    def predictor(
+        self, texts: list[Conditioning], pictures: list[int], scene: DenoiseInputs
+    ) -> Predictor:
         """Return the denoiser for rows with these texts, which are all of one length. Row i
         belongs to the batch's picture `pictures[i]`."""
 
@@ -115,7 +117,7 @@ class Model(ABC):
         """Estimate, generously, the working memory that one picture needs in a step."""
 
     @abstractmethod
-    def attempt(self, exercise: Exercise, scene: Scene) -> tuple[Tensor, Tensor]:
+    def training_step(self, exercise: TrainingBatch, scene: DenoiseInputs) -> tuple[Tensor, Tensor]:
         """Return the network's prediction and its target, under the family's training objective."""
 
     @abstractmethod

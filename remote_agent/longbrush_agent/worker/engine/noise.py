@@ -15,9 +15,9 @@ class BatchNoise:
         self._shape, self._device = shape, device
 
     def __call__(self) -> Tensor:
-        return self.varied([()] * len(self._generators))
+        return self.with_variations([()] * len(self._generators))
 
-    def varied(self, variations: list[tuple[Variation, ...]]) -> Tensor:
+    def with_variations(self, variations: list[tuple[Variation, ...]]) -> Tensor:
         batch = []
         for generator, its_variations in zip(self._generators, variations, strict=True):
             noise = torch.randn(self._shape, generator=generator)

@@ -13,13 +13,13 @@ from torch import nn
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.worker.engine import budget
-from longbrush_agent.worker.engine.budget import KEPT_SHARES, Demand, Sizes
+from longbrush_agent.worker.engine.budget import KEPT_SHARES, MemoryDemand, Sizes
 from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory, ram_bytes
 from longbrush_agent.worker.engine.streaming import Streamer, Uploader
 from longbrush_agent.worker.loading import sources
 
 WEIGHTS_SHARE = 0.96  # of the device's memory; the rest is for kernels, texts and fragmentation
-_NO_DEMAND = Demand()
+_NO_DEMAND = MemoryDemand()
 
 
 class Offload(IntEnum):
@@ -92,7 +92,7 @@ class Placement:
         networks: list[Any],
         encoders: Sequence[Any] = (),
         whole: Sequence[Any] = (),
-        demand: Demand = _NO_DEMAND,
+        demand: MemoryDemand = _NO_DEMAND,
         on_load: Callable[[], None] = lambda: None,
     ) -> None:
         """Make these networks ready to run, moving as few weights as it can.
@@ -109,7 +109,7 @@ class Placement:
         if not self._is_arranged:
             self._arrange(on_load)
 
-    def bring(self, *needed: Any, whole: bool = False) -> None:
+    def ensure_ready(self, *needed: Any, whole: bool = False) -> None:
         """Make these networks ready to run, adding them to the plan if they are not in it."""
         known = (*self._networks, *self._encoders, *self._whole)
         new = [network for network in needed if network not in known]
@@ -197,7 +197,7 @@ class Placement:
         """Return the blocks to stream, and the spare model's layers to unload."""
 
         def sizes_in(networks: Iterable[Any]) -> Sizes:
-            each = (budget.in_keeping_order({b: _bytes(b) for b in blocks[it]}) for it in networks)
+            each = (budget.by_keep_priority({b: _bytes(b) for b in blocks[it]}) for it in networks)
             return {block: size for sizes in each for block, size in sizes.items()}
 
         demand, everything = self._demand, (*self._whole, *blocks)
@@ -208,16 +208,16 @@ class Placement:
             fixed = total - sum(denoising.values()) - sum(encoding.values())
             self._check_room(fixed + budget.least_bytes(demand, denoising, encoding), room)
             usable = room * WEIGHTS_SHARE - fixed
-            shares = budget.share_out(usable, demand, denoising, encoding, self._oom_count)
+            shares = budget.plan_streaming(usable, demand, denoising, encoding, self._oom_count)
         else:
             self._check_room(total, ram_bytes())
-            shares = budget.Shares(set(), 0, room * WEIGHTS_SHARE - total)
+            shares = budget.StreamingPlan(set(), 0, room * WEIGHTS_SHARE - total)
         self.buffer_bytes = shares.buffer_bytes
         spare = [layer for each in self._spare for layer in sources.layers_of(each)]
         held = {layer: sources.layer_bytes(layer) for layer in spare if sources.is_loaded(layer)}
         if shares.streamed or self._oom_count:
             return shares.streamed, set(held)
-        return set(), budget.beyond(
+        return set(), budget.over_budget(
             shares.left_bytes - max(demand.batch_bytes, demand.decode_bytes), held
         )
 

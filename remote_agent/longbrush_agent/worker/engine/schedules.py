@@ -36,7 +36,7 @@ def schedule_levels(schedule: str, steps: int, trained: Levels, ays_table: str =
     return np.asarray(np.interp(times, np.arange(len(trained)), trained))
 
 
-def finished(levels: Levels) -> list[float]:
+def to_sigmas(levels: Levels) -> list[float]:
     """Append the final 0, and make the levels strictly descending: solvers divide by a step."""
     sigmas = [float(levels[0])]
     for level in levels[1:]:

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from longbrush_agent.worker.engine.compiler import Runner, run_directly
+from longbrush_agent.worker.engine.compiler import BlockRunner, run_directly
 from longbrush_agent.worker.engine.device import Hardware
-from longbrush_agent.worker.engine.graphs import Graphs
-from longbrush_agent.worker.engine.kit import Kit
+from longbrush_agent.worker.engine.graphs import GraphCache
+from longbrush_agent.worker.engine.pipeline import LoadedPipeline
 from longbrush_agent.worker.loading.packed import PRODUCT_STEP, PackedLinear, eight_bit_product
 
 MAX_GRAPH_PIXELS = 4 * 512 * 512  # a larger batch keeps the card busy without, and needs the memory
@@ -26,10 +26,12 @@ class Speedup(StrEnum):
     GRAPHS = "Replaying CUDA graphs"
 
 
-class Speedups:
+class SpeedupSwitches:
     """Gives the model `run` and `replay`, which apply whichever speed-ups are switched on."""
 
-    def __init__(self, kit: Kit, hardware: Hardware, compiled: Runner, graphs: Graphs) -> None:
+    def __init__(
+        self, kit: LoadedPipeline, hardware: Hardware, compiled: BlockRunner, graphs: GraphCache
+    ) -> None:
         self._pipeline, self._hardware, self._compiled, self._graphs = (
             kit,
             hardware,
@@ -112,4 +114,4 @@ class Speedups:
         if self._hardware.is_tuned:
             torch.backends.cuda.matmul.allow_fp16_accumulation = Speedup.FP16_SUMS in speedups
         if Speedup.GRAPHS in speedups:
-            self._graphs.follow([model.network for model in self._pipeline.models])
+            self._graphs.clear_if_moved([model.network for model in self._pipeline.models])

@@ -34,7 +34,7 @@ class Uploader:
     def move_without_waiting(self, tensor: Tensor) -> Tensor:
         self._count(tensor)
         _, pinned = self._pinned.get(id(tensor), (tensor, tensor))
-        return upload(sources.in_a_format_of(self._device, pinned).contiguous(), self._device)
+        return upload(sources.to_supported_dtype(self._device, pinned).contiguous(), self._device)
 
     def pin(self, blocks: list[Any]) -> None:
         """Copy these blocks' weights to pinned RAM, as far as it can be spared. The GPU reads that

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
-from longbrush_agent.worker.engine.speedups import Speedup, Speedups
-from longbrush_agent.worker.engine.verdicts import Verdict, Verdicts
+from longbrush_agent.worker.engine.speedups import Speedup, SpeedupSwitches
+from longbrush_agent.worker.engine.verdicts import Verdict, VerdictCache
 
 # The largest relative error that each speed-up may cause in the predicted noise.
 TOLERANCES = {
@@ -39,7 +39,7 @@ class _Measurement(NamedTuple):
     seconds: float
 
 
-class Choice(NamedTuple):
+class SpeedupChoice(NamedTuple):
     """The speed-ups to use, each with the case that its verdict is kept under, and any notes."""
 
     cases: dict[Speedup, str]
@@ -48,7 +48,7 @@ class Choice(NamedTuple):
 
 class Tuner:
     def __init__(self, hardware: Hardware) -> None:
-        self._hardware, self._verdicts = hardware, Verdicts(hardware)
+        self._hardware, self._verdicts = hardware, VerdictCache(hardware)
 
     def verdicts(self) -> list[Verdict]:
         return self._verdicts.used()
@@ -56,13 +56,13 @@ class Tuner:
     def choose(
         self,
         cases: dict[Speedup, str],
-        switches: Speedups,
+        switches: SpeedupSwitches,
         probe: Probe,
         on_check: Callable[[], None],
-    ) -> Choice:
+    ) -> SpeedupChoice:
         """Choose among the speed-ups in `cases`, whose texts name what each verdict depends on.
         Each is checked on top of those before it. `on_check` may raise to stop."""
-        choice = Choice({}, [])
+        choice = SpeedupChoice({}, [])
 
         @functools.cache
         def measure(*speedups: Speedup) -> _Measurement:
@@ -87,7 +87,7 @@ class Tuner:
                 choice.cases[speedup] = case
         return choice
 
-    def blame(self, choice: Choice, has_failed: bool) -> list[str]:
+    def disable_after_failure(self, choice: SpeedupChoice, has_failed: bool) -> list[str]:
         """Turn off speed-ups after a batch failed, or gave NaNs that the plain path did not. NaNs
         are blamed on the speed-ups that round, if any are on. Return the notes."""
         rounding = [it for it in choice.cases if it in (Speedup.EIGHT_BITS, Speedup.FP16_SUMS)]
@@ -141,11 +141,11 @@ class Tuner:
     def _measure(self, probe: Probe) -> _Measurement:
         """Time the probe, after a warm-up on other latents, so that a stale result would show."""
         probe(0)
-        self._hardware.wait()
+        self._hardware.synchronize()
         times: list[float] = []
         while sum(times) < TIMING_S and len(times) < MAX_TIMED_PASSES:
             started_at = perf_counter()
             result = probe(1)
-            self._hardware.wait()
+            self._hardware.synchronize()
             times.append(perf_counter() - started_at)
         return _Measurement(result, min(times))

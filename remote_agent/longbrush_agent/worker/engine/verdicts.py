@@ -23,7 +23,7 @@ class Verdict(msgspec.Struct, frozen=True):
     unfinished: int = 0
 
 
-class Verdicts:
+class VerdictCache:
     """Verdicts, stored beside the compiled code and keyed by card, PyTorch and Longbrush build."""
 
     def __init__(self, hardware: Hardware) -> None:

@@ -16,12 +16,12 @@ from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 from longbrush_agent.contract.probe.lora_names import NETWORK
 from longbrush_agent.contract.prompt.emphasis import BREAK
 from longbrush_agent.worker.engine.device import upload
-from longbrush_agent.worker.engine.model import Conditioning, Scene, Words, stack_pooled
+from longbrush_agent.worker.engine.model import Conditioning, DenoiseInputs, TextInput, stack_pooled
 from longbrush_agent.worker.families.common.clip import ClipStack
 from longbrush_agent.worker.families.common.flow import FlowModel, Velocity
 from longbrush_agent.worker.families.common.flux_names import FLUX_NAMING
 from longbrush_agent.worker.families.common.t5 import T5
-from longbrush_agent.worker.loading.parts import Parts, Weights
+from longbrush_agent.worker.loading.component_loader import ComponentLoader, Weights
 
 FACTS = {
     "label": "FLUX.1",
@@ -98,7 +98,7 @@ def _settings_from(weights: Weights) -> dict[str, Any]:
 
 
 class Flux(FlowModel):
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: ComponentLoader) -> None:
         super().__init__(parts)
         self.network = parts.network(
             FluxTransformer2DModel,
@@ -119,14 +119,14 @@ class Flux(FlowModel):
     def lora_target(self, name: str) -> Any:
         return super().lora_target(name if name in (NETWORK, "te1") else "te2")  # kohya's T5 is te3
 
-    def encode_text(self, words: Words) -> Conditioning:
+    def encode_text(self, words: TextInput) -> Conditioning:
         words = dataclasses.replace(
             words, embeddings={}, runs=tuple(r for r in words.runs if r != BREAK)
         )
         (pooled,) = self._clip.encode(words, 1, normed=True)[1]
         return Conditioning(self._t5.encode(words, T5_TOKENS), pooled)
 
-    def velocity(self, texts: list[Conditioning], scene: Scene) -> Velocity:
+    def velocity(self, texts: list[Conditioning], scene: DenoiseInputs) -> Velocity:
         states, pooled = torch.stack([text.states for text in texts]), stack_pooled(texts)
         height, width = (side // 2 for side in self.latent_shape(scene.size)[1:])
         grid = torch.cartesian_prod(*map(torch.arange, (1, height, width)))

@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
 from longbrush_agent.worker.engine.device import upload
-from longbrush_agent.worker.engine.model import Conditioning, Scene, Size, Words
+from longbrush_agent.worker.engine.model import Conditioning, DenoiseInputs, Size, TextInput
 from longbrush_agent.worker.families.common.flow import FlowModel, Velocity
 from longbrush_agent.worker.families.common.flux_names import FLUX_NAMING
 from longbrush_agent.worker.families.common.qwen import Qwen
-from longbrush_agent.worker.loading.parts import Parts
+from longbrush_agent.worker.loading.component_loader import ComponentLoader
 
 FACTS = {
     "label": "FLUX.2 klein",
@@ -87,7 +87,7 @@ class Klein(FlowModel):
 
     VAE = AutoencoderKLFlux2
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: ComponentLoader) -> None:
         super().__init__(parts)
         self.network = parts.network(
             Flux2Transformer2DModel, "transformer", self.dtype, lambda _: [FLUX_NAMING]
@@ -125,8 +125,8 @@ class Klein(FlowModel):
         at_10, at_200 = 8.73809524e-05 * tokens + 1.89833333, 0.00016927 * tokens + 0.45666666
         return math.exp(at_200 if tokens > 4300 else at_10 + (at_200 - at_10) * (steps - 10) / 190)
 
-    def encode_text(self, words: Words) -> Conditioning:
-        layers, warnings = self._qwen.layers(words, thinking=False, length=TEXT_TOKENS)
+    def encode_text(self, words: TextInput) -> Conditioning:
+        layers, warnings = self._qwen.hidden_states(words, thinking=False, length=TEXT_TOKENS)
         return Conditioning(
             torch.cat([layers[at] for at in TEXT_LAYERS], dim=-1), warnings=warnings
         )
@@ -138,7 +138,7 @@ class Klein(FlowModel):
         grid = torch.cartesian_prod(torch.tensor([first]), *map(torch.arange, lengths))
         return upload(grid, self.device)
 
-    def velocity(self, texts: list[Conditioning], scene: Scene) -> Velocity:
+    def velocity(self, texts: list[Conditioning], scene: DenoiseInputs) -> Velocity:
         states = torch.stack([text.states for text in texts])
         grids = [self.latent_shape(scene.size)[1:], *(each.shape[1:] for each in scene.references)]
         image_ids = torch.cat(

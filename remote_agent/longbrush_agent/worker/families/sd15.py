@@ -2,9 +2,9 @@
 
 import torch
 
-from longbrush_agent.worker.engine.model import Conditioning, Words
+from longbrush_agent.worker.engine.model import Conditioning, TextInput
 from longbrush_agent.worker.families.common.unet import UNetModel
-from longbrush_agent.worker.loading.parts import Parts
+from longbrush_agent.worker.loading.component_loader import ComponentLoader
 
 FACTS = {
     "label": "SD 1.5",
@@ -34,7 +34,7 @@ FACTS = {
 
 
 class StableDiffusion(UNetModel):
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: ComponentLoader) -> None:
         super().__init__(parts)
         self.text_encoders = {"te1": self.clip.add("text_encoder", "clip_l")}
 
@@ -42,7 +42,7 @@ class StableDiffusion(UNetModel):
     def vae_dtype(self) -> torch.dtype:
         return self.parts.hardware.dtype
 
-    def encode_text(self, words: Words) -> Conditioning:
+    def encode_text(self, words: TextInput) -> Conditioning:
         return self.clip.encode(words, words.clip_skip, normed=True)[0]
 
 

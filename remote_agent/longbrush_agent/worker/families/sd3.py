@@ -5,12 +5,12 @@ from diffusers import SD3Transformer2DModel
 from torch import Tensor
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.worker.engine.model import Conditioning, Scene, Words, stack_pooled
+from longbrush_agent.worker.engine.model import Conditioning, DenoiseInputs, TextInput, stack_pooled
 from longbrush_agent.worker.families.common.clip import ClipStack
 from longbrush_agent.worker.families.common.flow import FlowModel, Velocity
 from longbrush_agent.worker.families.common.t5 import T5
+from longbrush_agent.worker.loading.component_loader import ComponentLoader
 from longbrush_agent.worker.loading.names import rules
-from longbrush_agent.worker.loading.parts import Parts
 
 FACTS = {
     "label": "SD 3",
@@ -100,7 +100,7 @@ NAMING = rules(
 class StableDiffusion3(FlowModel):
     STACKS = ("transformer_blocks",)
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: ComponentLoader) -> None:
         super().__init__(parts)
         self.network = parts.network(
             SD3Transformer2DModel, "transformer", self.dtype, lambda _: [NAMING]
@@ -118,7 +118,7 @@ class StableDiffusion3(FlowModel):
         once_shifted = shift * 0.001 / (1 + (shift - 1) * 0.001)  # and then again, as stock does
         return 0.001 if self.scheduler.get("use_dynamic_shifting") else once_shifted
 
-    def encode_text(self, words: Words) -> Conditioning:
+    def encode_text(self, words: TextInput) -> Conditioning:
         text, pooled = self._clip.encode(words, max(2, words.clip_skip), normed=False)
         width = self.network.config.joint_attention_dim
         if self._t5:
@@ -129,7 +129,7 @@ class StableDiffusion3(FlowModel):
         text.states, text.pooled = torch.cat([clip, t5]), torch.cat(pooled)
         return text
 
-    def velocity(self, texts: list[Conditioning], scene: Scene) -> Velocity:
+    def velocity(self, texts: list[Conditioning], scene: DenoiseInputs) -> Velocity:
         longest = (self.network.config.pos_embed_max_size or 1 << 20) * 2 * self.pixels_per_latent
         if max(scene.size) > longest:
             message = f"{self.parts.name} cannot draw a side longer than {longest}."

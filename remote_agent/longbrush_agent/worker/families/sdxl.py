@@ -2,7 +2,7 @@
 
 from longbrush_agent.worker.engine.model import Conditioning
 from longbrush_agent.worker.families.common.xl import XLModel
-from longbrush_agent.worker.loading.parts import Parts
+from longbrush_agent.worker.loading.component_loader import ComponentLoader
 
 FACTS = {
     "label": "SDXL",
@@ -65,14 +65,14 @@ FACTS = {
 
 
 class StableDiffusionXL(XLModel):
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: ComponentLoader) -> None:
         super().__init__(parts)
         self.text_encoders = {
             "te1": self.clip.add("text_encoder", "clip_l", penultimate=True),
             "te2": self.clip.add("text_encoder_2", "clip_g", projects=True),
         }
 
-    def numbers(self, text: Conditioning, width: int, height: int) -> list[float]:
+    def time_ids(self, text: Conditioning, width: int, height: int) -> list[float]:
         return [height, width, 0, 0, height, width]  # original size, crop, and target size
 
 

@@ -2,7 +2,7 @@
 
 from longbrush_agent.worker.engine.model import Conditioning
 from longbrush_agent.worker.families.common.xl import XLModel
-from longbrush_agent.worker.loading.parts import Parts
+from longbrush_agent.worker.loading.component_loader import ComponentLoader
 
 FACTS = {
     "label": "SDXL refiner",
@@ -31,14 +31,14 @@ FACTS = {
 AESTHETIC_SCORE, NEGATIVE_AESTHETIC_SCORE = 6.0, 2.5
 
 
-class Refiner(XLModel):
-    def __init__(self, parts: Parts) -> None:
+class StableDiffusionXLRefiner(XLModel):
+    def __init__(self, parts: ComponentLoader) -> None:
         super().__init__(parts)
         self.text_encoders = {"te2": self.clip.add("text_encoder_2", "clip_g", projects=True)}
 
-    def numbers(self, text: Conditioning, width: int, height: int) -> list[float]:
+    def time_ids(self, text: Conditioning, width: int, height: int) -> list[float]:
         score = NEGATIVE_AESTHETIC_SCORE if text.is_negative else AESTHETIC_SCORE
         return [height, width, 0, 0, score]
 
 
-MODEL = Refiner
+MODEL = StableDiffusionXLRefiner

@@ -4,11 +4,11 @@ import torch
 from diffusers import ZImageTransformer2DModel
 from torch import Tensor
 
-from longbrush_agent.worker.engine.model import Conditioning, Scene, Words
+from longbrush_agent.worker.engine.model import Conditioning, DenoiseInputs, TextInput
 from longbrush_agent.worker.families.common.flow import FlowModel, Velocity
 from longbrush_agent.worker.families.common.qwen import Qwen
+from longbrush_agent.worker.loading.component_loader import ComponentLoader
 from longbrush_agent.worker.loading.names import rules
-from longbrush_agent.worker.loading.parts import Parts
 
 FACTS = {
     "label": "Z-Image",
@@ -64,7 +64,7 @@ NAMING = rules(
 class ZImage(FlowModel):
     STACKS = ("layers",)
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: ComponentLoader) -> None:
         super().__init__(parts)
         self.network = parts.network(
             ZImageTransformer2DModel, "transformer", self.dtype, lambda _: [NAMING]
@@ -72,14 +72,14 @@ class ZImage(FlowModel):
         self._qwen = Qwen(parts, self.dtype)
         self.text_encoders = {"te1": self._qwen.encoder}
 
-    def encode_text(self, words: Words) -> Conditioning:
-        layers, warnings = self._qwen.layers(words, thinking=True)
+    def encode_text(self, words: TextInput) -> Conditioning:
+        layers, warnings = self._qwen.hidden_states(words, thinking=True)
         return Conditioning(layers[-2], warnings=warnings)
 
     def lora_key(self, path: str) -> str:
         return f"diffusion_model.{path}"
 
-    def velocity(self, texts: list[Conditioning], scene: Scene) -> Velocity:
+    def velocity(self, texts: list[Conditioning], scene: DenoiseInputs) -> Velocity:
         states = [text.states for text in texts]
 
         def velocity(x: Tensor, times: Tensor) -> Tensor:

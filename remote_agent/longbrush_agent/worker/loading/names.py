@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from diffusers.models.normalization import AdaLayerNormContinuous
 
-from longbrush_agent.contract.probe.lora_names import plain
+from longbrush_agent.contract.probe.lora_names import normalise_key
 
 Naming = Callable[[str], str]
 
@@ -45,11 +45,11 @@ def own_tensors(module: Any) -> dict[str, Any]:
 
 def layer_table(network: Any, namings: Iterable[Naming]) -> dict[str, Layer]:
     paths = [path for path, module in network.named_modules() if own_tensors(module)]
-    table = {plain(path): Layer((path,)) for path in paths}
+    table = {normalise_key(path): Layer((path,)) for path in paths}
     for naming in namings:
         groups = defaultdict(list)
         for path in paths:
-            groups[plain(naming(path.removeprefix("text_model.")))].append(path)
+            groups[normalise_key(naming(path.removeprefix("text_model.")))].append(path)
         for name, group in groups.items():
             parent = network.get_submodule(group[0].rpartition(".")[0])
             layer = Layer(

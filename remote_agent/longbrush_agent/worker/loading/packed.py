@@ -72,7 +72,7 @@ class PackedLinear(nn.Linear):
         return self.change(self.packed.unpack(torch.float32)).to(self.compute_dtype)
 
 
-def squeezed(matrix: Tensor, move: Callable[[Tensor], Tensor]) -> Packed:
+def quantise_int8(matrix: Tensor, move: Callable[[Tensor], Tensor]) -> Packed:
     """Quantise an fp32 matrix to int8. As in ConvRot, groups of inputs are rotated first if
     possible, which spreads outliers so that both the weight and its inputs round well."""
     if matrix.shape[1] % ROTATION_GROUP:

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor, nn
 
-from longbrush_agent.worker.loading.packed import Factors, PackedLinear, squeezed
+from longbrush_agent.worker.loading.packed import Factors, PackedLinear, quantise_int8
 from longbrush_agent.worker.loading.quantised import Packed
 
 Move = Callable[[Tensor], Tensor]  # to the device; a tensor that is there already stays as it is
 
 
-class Source(NamedTuple):
+class TensorSource(NamedTuple):
     """One tensor as its file stores it, and the `shape` that the layer wants. With `swapped`, the
     file has the two halves of the rows the other way round."""
 
@@ -71,7 +71,7 @@ class LayerSource:
     """All that is needed to load a layer again. `is_requantised` says that a packed layer now
     holds other bytes than its file, because a LoRA has been merged into it."""
 
-    tensors: dict[str, Source] = field(default_factory=dict)
+    tensors: dict[str, TensorSource] = field(default_factory=dict)
     patch: LoraPatch | None = None
     is_requantised: bool = False
 
@@ -81,9 +81,11 @@ def source_of(layer: Any) -> LayerSource:
     if "source" not in vars(layer):
         layer.source = LayerSource()
         for name, tensor in _dense_tensors(layer).items():
-            layer.source.tensors[name] = Source(tensor.detach().to("cpu", copy=True), tensor.shape)
+            layer.source.tensors[name] = TensorSource(
+                tensor.detach().to("cpu", copy=True), tensor.shape
+            )
         if isinstance(layer, PackedLinear):
-            layer.source.tensors["weight"] = Source(
+            layer.source.tensors["weight"] = TensorSource(
                 layer.packed.copied_to("cpu"), layer.packed.shape
             )
     source: LayerSource = layer.source
@@ -106,10 +108,10 @@ def layer_bytes(layer: Any) -> int:
 
 
 def mover(device: torch.device) -> Move:
-    return lambda tensor: in_a_format_of(device, tensor).to(device)
+    return lambda tensor: to_supported_dtype(device, tensor).to(device)
 
 
-def in_a_format_of(device: torch.device, tensor: Tensor) -> Tensor:
+def to_supported_dtype(device: torch.device, tensor: Tensor) -> Tensor:
     """Convert fp8 and fp64 to fp32 for Apple's GPUs, which have neither."""
     is_unknown = tensor.is_floating_point() and tensor.dtype.itemsize in (1, 8)
     return tensor.float() if is_unknown and device.type == "mps" else tensor
@@ -222,7 +224,7 @@ def _fill_packed(layer: PackedLinear, source: LayerSource, move: Move) -> None:
             packed = weight.stored.map(lambda tensor: move(tensor).contiguous())
         else:
             matrix = weight.dense(move, torch.float32).to(copy=True, **_PLAIN_FP32)
-            packed = squeezed(
+            packed = quantise_int8(
                 patch.add_to_weight(matrix, move) if patch and merges else matrix, move
             )
         # A merged layer is no longer the one whose 8-bit products were checked.

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.probe.header import GGUF_BLOCKS, MARK, Header, Stored, read_header
+from longbrush_agent.contract.probe.header import GGUF_BLOCKS, MARK, Header, TensorInfo, read_header
 from longbrush_agent.contract.probe.marks import UnreadableError
-from longbrush_agent.contract.probe.quantisation import TILE_ROWS, Quantised, read_contents
+from longbrush_agent.contract.probe.quantisation import TILE_ROWS, QuantisedWeight, read_contents
 from longbrush_agent.worker.loading import ggml
 from longbrush_agent.worker.loading.quantised import FP4, FP8, Packed, hadamard
 
@@ -116,7 +116,7 @@ def _pickle_header(tensors: dict[str, Tensor]) -> Header:
     """Build a header for a pickle, which has none."""
     shapes = {name: tuple(each.shape) for name, each in tensors.items()}
     stored = {
-        name: Stored(shapes[name], (0, 0), _DTYPE_NAMES.get(each.dtype, str(each.dtype)))
+        name: TensorInfo(shapes[name], (0, 0), _DTYPE_NAMES.get(each.dtype, str(each.dtype)))
         for name, each in tensors.items()
     }
     marks = {
@@ -127,7 +127,7 @@ def _pickle_header(tensors: dict[str, Tensor]) -> Header:
     return Header("pickle", shapes, {}, 0, stored, marks)
 
 
-def _packed(name: str, how: Quantised, tensors: dict[str, Tensor]) -> Tensor | Packed:
+def _packed(name: str, how: QuantisedWeight, tensors: dict[str, Tensor]) -> Tensor | Packed:
     weight, rows = tensors[name], how.shape[0]
     parts: dict[str, Any] = {role: tensors[part] for role, part in how.parts.items()}
     scale: Tensor = parts.pop("scale", torch.ones(())).float()

@@ -14,7 +14,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.diffusion import to_tensor
-from longbrush_agent.worker.engine.model import Conditioning, Model, Words
+from longbrush_agent.worker.engine.model import Conditioning, Model, TextInput
 from longbrush_agent.worker.engine.placement import Placement, has_own_memory
 from longbrush_agent.worker.loading import sources
 
@@ -22,11 +22,11 @@ IN_MEMORY = 256
 OnEach = Callable[[int, int], None]  # how many are done, and of how many
 
 
-def words_of(caption: str) -> Words:
-    return Words(((caption, 1.0),))
+def caption_input(caption: str) -> TextInput:
+    return TextInput(((caption, 1.0),))
 
 
-class Cache:
+class TrainingCache:
     def __init__(self, folder: Path, device: torch.device) -> None:
         self._folder, self._device = folder, device
         self._read = functools.lru_cache(IN_MEMORY)(
@@ -74,7 +74,7 @@ class Cache:
         placement.plan_for([], encoders)
         for done, caption in enumerate(lacking):
             on_each(done, len(lacking))
-            text = model.encode_text(words_of(caption))
+            text = model.encode_text(caption_input(caption))
             pooled = {} if text.pooled is None else {"pooled": text.pooled}
             self._write(_text_name(caption), {"states": text.states, **pooled})
             warnings += text.warnings

@@ -13,8 +13,8 @@ from longbrush_agent.contract.plan import TrainPlan
 from longbrush_agent.worker.families.common.unet import UNetModel, original_naming
 from longbrush_agent.worker.loading import sources
 from longbrush_agent.worker.loading.names import OPEN_CLIP, Naming, stack_order, vae_namings
-from longbrush_agent.worker.training.pupil import Pupil
-from longbrush_agent.worker.training.writer import Written, write_tensors
+from longbrush_agent.worker.training.trainable_params import TrainableParams
+from longbrush_agent.worker.training.writer import WrittenFile, write_tensors
 
 MAX_TAGS = 200
 # A family's name in kohya's metadata, and in Stability AI's model specification.
@@ -27,7 +27,7 @@ _KNOWN_AS = {
 }
 
 
-def export(pupil: Pupil, plan: TrainPlan, step: int, path: Path) -> Written:
+def export(pupil: TrainableParams, plan: TrainPlan, step: int, path: Path) -> WrittenFile:
     model, metadata = pupil.model, _metadata(plan, step)
     tensors = _lora_tensors(pupil) if plan.settings.is_lora else _whole_tensors(model)
     if isinstance(model, UNetModel):
@@ -39,7 +39,7 @@ def export(pupil: Pupil, plan: TrainPlan, step: int, path: Path) -> Written:
     return write_tensors(path, tensors, metadata, torch.float16)
 
 
-def _lora_tensors(pupil: Pupil) -> dict[str, Tensor]:
+def _lora_tensors(pupil: TrainableParams) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     for key, stack in pupil.layers.items():
         down, up = stack[0].factors[0], torch.cat([layer.factors[1].detach() for layer in stack])

@@ -15,17 +15,17 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.fitting import Fit
 from longbrush_agent.contract.plan import TrainPlan
 from longbrush_agent.contract.probe.lora_names import NETWORK
-from longbrush_agent.contract.training import Example
+from longbrush_agent.contract.training import TrainingExample
+from longbrush_agent.contract.training_memory import BatchFit
 from longbrush_agent.worker.engine.compiler import run_directly
 from longbrush_agent.worker.engine.device import upload
-from longbrush_agent.worker.engine.model import Conditioning, Exercise, Scene
-from longbrush_agent.worker.training.cache import Cache, words_of
-from longbrush_agent.worker.training.order import Order, dice_for
-from longbrush_agent.worker.training.pupil import Pupil
-from longbrush_agent.worker.training.writer import Written, write_tensors
+from longbrush_agent.worker.engine.model import Conditioning, DenoiseInputs, TrainingBatch
+from longbrush_agent.worker.training.batch_sampler import BatchSampler, step_generator
+from longbrush_agent.worker.training.cache import TrainingCache, caption_input
+from longbrush_agent.worker.training.trainable_params import TrainableParams
+from longbrush_agent.worker.training.writer import WrittenFile, write_tensors
 
 STATE_FORMAT = 1
 WARM_UP, WIND_DOWN, LAST_RATE = 0.03, 0.3, 0.1  # shares of the steps, and of the rate
@@ -35,7 +35,7 @@ TRAINING_GUIDANCE = 1.0  # for a network that takes its guidance as an input
 _checkpointed = functools.partial(checkpoint, use_reentrant=False, preserve_rng_state=False)
 
 
-def rate_share(step: int, steps: int) -> float:
+def lr_multiplier(step: int, steps: int) -> float:
     """Return the learning-rate multiplier: warm-up, constant, then linear decay."""
     rising, left = (step + 1) / max(1, steps * WARM_UP), 1 - step / steps
     return min(1, rising, LAST_RATE + (1 - LAST_RATE) * left / WIND_DOWN)
@@ -49,13 +49,19 @@ def diverged(step: int, what: str = "The loss") -> LongbrushError:
 
 class Trainer:
     def __init__(
-        self, pupil: Pupil, plan: TrainPlan, priors: Sequence[Example], cache: Cache
+        self,
+        pupil: TrainableParams,
+        plan: TrainPlan,
+        priors: Sequence[TrainingExample],
+        cache: TrainingCache,
     ) -> None:
-        self.pupil, self._cache, self._model = pupil, cache, pupil.model
+        self.params, self._cache, self._model = pupil, cache, pupil.model
         self._settings = settings = plan.settings
         self._recipe = replace(plan.recipe, guidance=TRAINING_GUIDANCE)
         sources = ((plan.examples, 1.0), (priors, settings.prior_weight))
-        self._samplers = [(Order(of, settings.batch, settings.seed), w) for of, w in sources if of]
+        self._samplers = [
+            (BatchSampler(of, settings.batch, settings.seed), w) for of, w in sources if of
+        ]
         by_rate = defaultdict(list)
         for name, parameter in pupil.parameters.items():
             is_slower = settings.is_lora and not name.startswith(NETWORK)
@@ -72,13 +78,13 @@ class Trainer:
             torch.autocast, kind, pupil.dtype if is_mixed else None, is_mixed
         )
         self.losses: list[float] = []
-        self.use(Fit(settings.batch, False))
+        self.set_fit(BatchFit(settings.batch, False))
 
     @property
     def step(self) -> int:
         return len(self.losses)
 
-    def use(self, fit: Fit) -> None:
+    def set_fit(self, fit: BatchFit) -> None:
         self.fit, network = fit, self._model.network
         if fit.checkpointing:  # for a network that runs its own blocks
             network.enable_gradient_checkpointing(_checkpointed)
@@ -89,30 +95,30 @@ class Trainer:
         self._optimiser.zero_grad()
         for examples, micro_batch, weight in self._micro_batches():
             run = _checkpointed if self.fit.checkpointing else run_directly
-            inputs = Scene(self._recipe, examples[0].size, run=run)
+            inputs = DenoiseInputs(self._recipe, examples[0].size, run=run)
             with self._autocast():
-                prediction, target = self._model.attempt(micro_batch, inputs)
+                prediction, target = self._model.training_step(micro_batch, inputs)
             share = torch.nn.functional.mse_loss(prediction.float(), target) * weight
             torch.autograd.backward(self._scaler.scale(share))
             loss += share.detach()
         self._scaler.unscale_(self._optimiser)
         norm = torch.nn.utils.clip_grad_norm_(
-            self.pupil.parameters.values(), MAX_NORM, foreach=self._model.device.type != "mps"
+            self.params.parameters.values(), MAX_NORM, foreach=self._model.device.type != "mps"
         )
         total, length = torch.stack([loss, norm]).tolist()
         # In fp16 a gradient overflows now and then, and the scaler passes over that step.
         if not math.isfinite(total) or not (math.isfinite(length) or self._scaler.is_enabled()):
             raise diverged(self.step + 1)
         for group in self._optimiser.param_groups:
-            group["lr"] = group["top"] * rate_share(self.step, settings.steps)
+            group["lr"] = group["top"] * lr_multiplier(self.step, settings.steps)
         self._scaler.step(self._optimiser)
         self._scaler.update()
         self.losses.append(total)
 
-    def _micro_batches(self) -> Iterator[tuple[list[Example], Exercise, float]]:
+    def _micro_batches(self) -> Iterator[tuple[list[TrainingExample], TrainingBatch, float]]:
         """Yield this step's micro-batches with loss weights whose sum ignores how it is split."""
         count, device = self._settings.accumulation, self._model.device
-        generator = dice_for(self._settings.seed, self.step)
+        generator = step_generator(self._settings.seed, self.step)
         for number in range(self.step * count, (self.step + 1) * count):
             for order, weight in self._samplers:
                 batch = order.batch(number)
@@ -122,9 +128,11 @@ class Trainer:
                 for rows, texts in self._split(batch):
                     both = upload(clean[rows], device), upload(noise[rows], device)
                     share = weight * len(rows) / len(batch) / count
-                    yield batch, Exercise(*both, chance[rows], texts), share
+                    yield batch, TrainingBatch(*both, chance[rows], texts), share
 
-    def _split(self, batch: list[Example]) -> Iterator[tuple[list[int], list[Conditioning]]]:
+    def _split(
+        self, batch: list[TrainingExample]
+    ) -> Iterator[tuple[list[int], list[Conditioning]]]:
         """Split a batch by `fit.at_once` and by text length, which runs apart as in drawing."""
         for start in range(0, len(batch), self.fit.at_once):
             some = range(start, min(start + self.fit.at_once, len(batch)))
@@ -140,16 +148,16 @@ class Trainer:
         if not self._settings.text_encoder:
             return self._cache.text(caption)
         with self._autocast():
-            return self._model.encode_text(words_of(caption))
+            return self._model.encode_text(caption_input(caption))
 
     def _state(self) -> dict[str, Tensor]:
         return {
             f"{role}/{name}": tensor
-            for name, parameter in self.pupil.parameters.items()
+            for name, parameter in self.params.parameters.items()
             for role, tensor in {"weight": parameter, **self._optimiser.state[parameter]}.items()
         }
 
-    def save(self, path: Path) -> Written:
+    def save(self, path: Path) -> WrittenFile:
         tensors: dict[str, Tensor] = {"losses": torch.tensor(self.losses, dtype=torch.float64)}
         tensors |= self._state()
         metadata = {"format": str(STATE_FORMAT), "scaler": json.dumps(self._scaler.state_dict())}

@@ -17,7 +17,7 @@ from torch import Tensor
 _DTYPES = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16"}
 
 
-class Written(NamedTuple):
+class WrittenFile(NamedTuple):
     """A saved file. `short_hash` covers the tensor data alone, as in A1111 and Civitai."""
 
     path: Path
@@ -31,7 +31,7 @@ def write_tensors(
     tensors: Mapping[str, Tensor],
     metadata: Mapping[str, str],
     dtype: torch.dtype | None = None,
-) -> Written:
+) -> WrittenFile:
     """Write and sync a safetensors file; delete it if that fails. With a `dtype`, convert to it,
     and raise OverflowError for a tensor that is then not finite."""
     header: dict[str, object] = {"__metadata__": dict(metadata)}
@@ -62,4 +62,4 @@ def write_tensors(
     except BaseException:
         path.unlink(missing_ok=True)
         raise
-    return Written(path, len(head) + size, whole.hexdigest(), data.hexdigest()[:12])
+    return WrittenFile(path, len(head) + size, whole.hexdigest(), data.hexdigest()[:12])

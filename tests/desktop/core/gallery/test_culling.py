@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from longbrush.core.library.gallery.index import Kind
+from longbrush.core.library.pictures.index import LabelKind
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support.gallery import drawn, foreign
 
@@ -29,16 +29,16 @@ def test_a_drawn_picture_is_found_by_its_recipe(library, found):
 
 def test_boards_overlap_and_a_deleted_one_comes_back_whole(gallery, library):
     ids, marks = [picture.id for picture in drawn(library, 3)], gallery.marks
-    marks.attach(Kind.BOARD, "Café", ids[:2])
-    marks.attach(Kind.BOARD, " CAFÉ ", ids[1:]).undo()
-    marks.create(Kind.BOARD, "Prints", ids)
-    change = marks.dissolve(Kind.BOARD, "café")
-    assert gallery.catalogue.labels(Kind.BOARD) == {"Prints": 3}
+    marks.attach(LabelKind.BOARD, "Café", ids[:2])
+    marks.attach(LabelKind.BOARD, " CAFÉ ", ids[1:]).undo()
+    marks.create(LabelKind.BOARD, "Prints", ids)
+    change = marks.delete_label(LabelKind.BOARD, "café")
+    assert gallery.catalogue.labels(LabelKind.BOARD) == {"Prints": 3}
     change.undo()
-    assert gallery.catalogue.labels(Kind.BOARD) == {"Café": 2, "Prints": 3}
+    assert gallery.catalogue.labels(LabelKind.BOARD) == {"Café": 2, "Prints": 3}
     for name, told in (("prints", "already"), (" ", "cannot have"), ("x" * 101, "cannot have")):
         with pytest.raises(LongbrushError, match=told):
-            marks.rename(Kind.BOARD, "Café", name)
+            marks.rename(LabelKind.BOARD, "Café", name)
 
 
 def test_a_drawn_picture_goes_to_the_trash_and_returns_with_its_marks(gallery, library, found):

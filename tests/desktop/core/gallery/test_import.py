@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from longbrush.core.library.gallery import importer
-from longbrush.core.library.gallery.index import Flag, Kind
+from longbrush.core.library.pictures.index import Flag, LabelKind
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support.gallery import drawn, foreign, png_bytes
 
@@ -19,7 +19,7 @@ def marked(gallery, found, folder):
     ids = [found()["a"].id]
     gallery.marks.rate(ids, 4)
     gallery.marks.flag(ids, Flag.PICK)
-    gallery.marks.attach(Kind.BOARD, "Keep", ids)
+    gallery.marks.attach(LabelKind.BOARD, "Keep", ids)
     return found()["a"]
 
 

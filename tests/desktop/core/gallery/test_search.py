@@ -4,9 +4,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from longbrush.core.library.gallery.index import Flag, Kind, Order
 from longbrush.core.library.gallery.query import term
 from longbrush.core.library.gallery.settings import compare, marked_words
+from longbrush.core.library.pictures.index import Flag, LabelKind, PictureSortOrder
 from longbrush_agent.contract.files import hash_file
 from tests.support.gallery import drawn, foreign
 
@@ -23,8 +23,8 @@ def _pictures(gallery, found, folder):
     gallery.marks.rate(ids["b"], 3)
     gallery.marks.flag(ids["a"], Flag.PICK)
     gallery.marks.flag(ids["c"], Flag.REJECT)
-    gallery.marks.attach(Kind.TAG, "To Print", ids["b"])
-    gallery.marks.attach(Kind.BOARD, 'The "best"', ids["d"])
+    gallery.marks.attach(LabelKind.TAG, "To Print", ids["b"])
+    gallery.marks.attach(LabelKind.BOARD, 'The "best"', ids["d"])
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_orders_and_folders(gallery, found, folder):
         ids = gallery.catalogue.search(order=order).ids
         return "".join(entry.path.stem for entry in gallery.catalogue.entries(ids))
 
-    assert [names(order) for order in Order] == ["cbad", "dabc", "abcd"]
+    assert [names(order) for order in PictureSortOrder] == ["cbad", "dabc", "abcd"]
     assert [*found(term("folder", f"{folder / 'sub'}{os.sep}"))] == ["d"]
 
 
@@ -117,7 +117,7 @@ def test_a_family_is_followed_up_and_down(gallery, library, found, folder):
     child, sibling = drawn(library, 2, parent=origin)
     (grandchild,) = drawn(library, parent=hash_file(child.path))
     (entry,) = gallery.catalogue.entries([child.id])
-    assert gallery.catalogue.family(entry) == (found()["a"].id, [grandchild.id])
+    assert gallery.catalogue.lineage(entry) == (found()["a"].id, [grandchild.id])
     kin = {found()["a"].id, child.id, sibling.id, grandchild.id}
     assert set(gallery.catalogue.search(f"family:{grandchild.id}").ids) == kin
 

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longbrush.core.library.export import FORMATS, export_picture
-from longbrush.core.library.metadata.facts import LoraUse
+from longbrush.core.library.metadata.generation import LoraUse
 from longbrush.core.library.metadata.read import read_parameters, read_picture
-from longbrush.core.library.metadata.unhonoured import unhonoured
+from longbrush.core.library.metadata.unsupported import unsupported_settings
+from longbrush.core.library.pictures.export import FORMATS, export_picture
 from tests.support.metadata import commented, graph, node, png, text_chunk, xmp
 
 DRAW_THINGS = {
@@ -129,7 +129,7 @@ def test_easy_diffusions_text_file_and_its_fewest_chunks(read):
 def test_draw_things_first_pass_noise_and_doubtful_prompts(read):
     hires = {"hires_fix": True, "first_stage_size": "256x384", "second_stage_strength": 0.7}
     facts = read(png(Comment=DRAW_THINGS | hires))
-    second_pass, noise = unhonoured(facts, facts.settings)
+    second_pass, noise = unsupported_settings(facts, facts.settings)
     assert (facts.size, "second pass" in second_pass, "own way" in noise) == (
         (256, 384),
         True,

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from longbrush.core.library.metadata.facts import LoraUse
+from longbrush.core.library.metadata.generation import LoraUse
 from longbrush.core.library.metadata.read import read_parameters
 from tests.support.metadata import graph, node, png, sampler
 

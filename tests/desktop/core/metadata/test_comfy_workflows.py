@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longbrush.core.library.metadata.facts import Facts, LoraUse
+from longbrush.core.library.metadata.generation import GenerationMetadata, LoraUse
 from longbrush.core.library.metadata.read import read_file, read_parameters
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support.metadata import png
@@ -357,7 +357,10 @@ def test_any_value_in_any_place_gives_storable_facts_or_none(saved, data):
         holder, key = places[data.draw(st.integers(0, len(places) - 1))]
         holder[key] = json.loads(json.dumps(data.draw(st.sampled_from(ODD))))
     facts = facts_of(saved)
-    assert facts is None or msgspec.json.decode(msgspec.json.encode(facts), type=Facts) == facts
+    assert (
+        facts is None
+        or msgspec.json.decode(msgspec.json.encode(facts), type=GenerationMetadata) == facts
+    )
 
 
 def test_a_workflow_past_the_limit_is_refused_with_the_cause(tmp_path):

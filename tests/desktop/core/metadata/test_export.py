@@ -3,8 +3,8 @@ import json
 import pytest
 from PIL import Image, ImageCms
 
-from longbrush.core.library.export import FORMATS, export_picture
 from longbrush.core.library.metadata.read import read_picture
+from longbrush.core.library.pictures.export import FORMATS, export_picture
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support.metadata import (
     INFOTEXT,

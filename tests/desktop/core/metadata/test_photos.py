@@ -7,14 +7,14 @@ import sys
 import pytest
 from PIL import Image
 
-from longbrush.core.jobs.finishing import Finish, Finishing, finishing_request
-from longbrush.core.library.covers import Covers
-from longbrush.core.library.export import export_picture
 from longbrush.core.library.gallery.thumbnails import read_pixels
-from longbrush.core.library.inputs import Inputs, open_flat
 from longbrush.core.library.metadata.formats import FORMATS
 from longbrush.core.library.metadata.profiles import nclx_profile
 from longbrush.core.library.metadata.read import read_picture
+from longbrush.core.library.models.covers import Covers
+from longbrush.core.library.pictures.export import export_picture
+from longbrush.core.library.pictures.inputs import Inputs, open_flat
+from longbrush.core.recipes.finishing import FinishMode, FinishOptions, finishing_request
 from tests.support.metadata import IN_SRGB, INFOTEXT, P3, encoded, heic, photo, xmp
 
 FIRST_CORNER_GOES_TO = {1: (8, 8), 2: (88, 8), 3: (88, 56), 6: (56, 8), 8: (8, 88)}
@@ -25,7 +25,7 @@ def every_reading(path, folder):
     return [
         open_flat(path)[0],
         Image.frombytes("RGBA", (width, height), data),
-        Image.open(io.BytesIO((folder / Covers(folder).keep(path)).read_bytes())),
+        Image.open(io.BytesIO((folder / Covers(folder).store(path)).read_bytes())),
         Image.open(io.BytesIO(export_picture(path, folder, "png", False).read_bytes())),
     ]
 
@@ -87,7 +87,9 @@ def test_every_format_is_imported_inspected_and_finished(desk, tmp_path):
     assert len(desk.ok("gallery", "import", folder)["images"]) == len(FORMATS)
     path = folder / "IMG_1.HEIC"
     assert desk.ok("inspect", path)["width"] == 48
-    request = finishing_request(desk.studio.library, Finishing(Finish.REDRAW, path, "a kite"))
+    request = finishing_request(
+        desk.studio.library, FinishOptions(FinishMode.REDRAW, path, "a kite")
+    )
     assert request.start.picture == path
     path.write_bytes(heic()[:-9])
     assert "cut short" in desk.refused("inspect", path)
@@ -95,7 +97,8 @@ def test_every_format_is_imported_inspected_and_finished(desk, tmp_path):
 
 def test_the_heic_decoder_is_imported_only_for_a_heic(saved):
     code = (
-        "import sys, pathlib, longbrush.app; from longbrush.core.library.inputs import open_flat;"
+        "import sys, pathlib, longbrush.app;"
+        "from longbrush.core.library.pictures.inputs import open_flat;"
         "open_flat(pathlib.Path(sys.argv[1])); print('pillow_heif' in sys.modules)"
     )
     answer = subprocess.check_output([sys.executable, "-c", code, saved(encoded("webp"))])

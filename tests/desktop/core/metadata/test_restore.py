@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from longbrush.core.jobs.draft import draft_job
-from longbrush.core.jobs.request import RANDOM_SEED, Request, Start
-from longbrush.core.jobs.restore import restore
-from longbrush.core.library.metadata.dialects import settled
-from longbrush.core.library.metadata.facts import Facts
-from longbrush.core.library.metadata.read import facts_of, read_parameters, read_picture
+from longbrush.core.library.metadata.dialects import escape_templates
+from longbrush.core.library.metadata.generation import GenerationMetadata
+from longbrush.core.library.metadata.read import metadata_of, read_parameters, read_picture
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import RANDOM_SEED, InitImage, Request
+from longbrush.core.recipes.restore import restore
 from longbrush_agent.contract.files import hash_bytes, hash_file
 from longbrush_agent.contract.prompt.expand import expand
 from longbrush_agent.contract.prompt.parse import parse_prompt
@@ -212,7 +212,7 @@ def test_a_graphs_loras_become_tags(pasted, add_lora):
     ],
 )
 def test_a_prompt_keeps_its_meaning(library, tool, typed, runs):
-    prompt = restore(library, Facts(typed, tool=tool)).request.prompt
+    prompt = restore(library, GenerationMetadata(typed, tool=tool)).request.prompt
     (found,) = parse_prompt(prompt, 1).all_runs()
     assert list(found) == runs
 
@@ -222,7 +222,7 @@ MARKS = st.lists(st.sampled_from([*"{}|_$= a\\#", "__", "{a|b}", "<lora:a__b__{c
 
 @given(MARKS.map("".join))
 def test_a_prompt_that_was_expanded_once_is_not_expanded_again(typed):
-    prompt = settled(typed)
+    prompt = escape_templates(typed)
     assert expand(prompt, "", {"a": ("chosen",)}, 1)[0] == prompt
     before, after = parse_prompt(typed, 1), parse_prompt(prompt, 1)
     assert (list(after.all_runs()), after.loras) == (list(before.all_runs()), before.loras)
@@ -249,15 +249,15 @@ def test_longbrushs_own_recipe_comes_back_whole(library, add_lora, saved):
         "blurry",
         clip_skip=2,
         variations=(Variation(1, 0.1), Variation(2, 0.2)),
-        start=Start(saved(png()), strength=0.4),
+        start=InitImage(saved(png()), strength=0.4),
         speed="fast",
     )
     drawn = draft_job(library, request).job.plan.recipe
-    restored = restore(library, facts_of(drawn))
+    restored = restore(library, metadata_of(drawn))
     assert restored.missing == ()
     assert draft_job(library, restored.request).job.plan.recipe == drawn
     library.inputs.path_of(drawn.source.picture).unlink()
-    assert "drawn over another picture" in restore(library, facts_of(drawn)).missing[0]
+    assert "drawn over another picture" in restore(library, metadata_of(drawn)).missing[0]
 
 
 def test_an_own_lora_that_was_renamed_keeps_its_weights(library, add_lora):
@@ -265,10 +265,10 @@ def test_an_own_lora_that_was_renamed_keeps_its_weights(library, add_lora):
     drawn = draft_job(library, Request("a <lora:INK:0.3:0.8:2> kite")).job.plan.recipe
     library.models.remove(first.name)
     add_lora("quill")
-    assert restore(library, facts_of(drawn)).request.prompt == "a <lora:quill:0.3:0.8:2> kite"
+    assert restore(library, metadata_of(drawn)).request.prompt == "a <lora:quill:0.3:0.8:2> kite"
 
 
 @pytest.mark.parametrize(("stated", "model"), [("makers/mix", "makers/mix"), ("/a/folder", None)])
 def test_a_missing_model_may_come_from_the_hub_but_never_from_a_path(library, stated, model):
     drawn = recipe(replace(recipe().model, name="mix", hub_id=stated))
-    assert restore(library, facts_of(drawn)).request.model == model
+    assert restore(library, metadata_of(drawn)).request.model == model

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from longbrush.core.library.metadata.facts import A1111, Facts, LoraUse
+from longbrush.core.library.metadata.generation import A1111, GenerationMetadata, LoraUse
 from longbrush.core.library.metadata.infotext import read_infotext, write_infotext
 from longbrush.core.library.metadata.read import read_file, read_parameters
 from longbrush_agent.contract.errors import LongbrushError
@@ -43,7 +43,7 @@ PASTES = {
 
 
 def test_every_part_is_read():
-    assert read_parameters(RICH) == Facts(
+    assert read_parameters(RICH) == GenerationMetadata(
         "a (red:1.2) café <lora:ink:0.6>",
         "blurry, grey",
         42,
@@ -153,7 +153,7 @@ NAMES = PROMPTS.filter(lambda name: name not in ("", "None"))
 
 @given(
     st.builds(
-        Facts,
+        GenerationMetadata,
         prompt=PROMPTS,
         negative_prompt=PROMPTS,
         seed=st.integers(0, 2**64 - 1),
@@ -183,4 +183,7 @@ PIECES = [
 @given(st.lists(st.sampled_from(PIECES)).map("".join), st.sampled_from(["", f"{SETTINGS}, "]))
 def test_any_paste_gives_storable_facts_or_none(text, start):
     facts = read_parameters(start + text)
-    assert facts is None or msgspec.json.decode(msgspec.json.encode(facts), type=Facts) == facts
+    assert (
+        facts is None
+        or msgspec.json.decode(msgspec.json.encode(facts), type=GenerationMetadata) == facts
+    )

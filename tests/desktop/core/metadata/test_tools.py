@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longbrush.core.library.metadata.facts import Facts, LoraUse
+from longbrush.core.library.metadata.generation import GenerationMetadata, LoraUse
 from longbrush.core.library.metadata.read import read_parameters
 from tests.support.metadata import commented, graph, node, png, sampler
 
@@ -170,4 +170,7 @@ def test_any_value_in_any_place_gives_storable_facts_or_none(document, data):
             holder = holder[step]
         holder[key] = data.draw(VALUES)
     facts = read_parameters(json.dumps(document))
-    assert facts is None or msgspec.json.decode(msgspec.json.encode(facts), type=Facts) == facts
+    assert (
+        facts is None
+        or msgspec.json.decode(msgspec.json.encode(facts), type=GenerationMetadata) == facts
+    )

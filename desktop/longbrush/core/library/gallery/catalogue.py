@@ -12,19 +12,27 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from longbrush.core.library.database import Database
-from longbrush.core.library.gallery.index import AMONG, Flag, Index, Kind, Order, batches, listed
-from longbrush.core.library.gallery.places import Places, State
-from longbrush.core.library.gallery.query import MAX_RATING, TRASH, QueryReader
-from longbrush.core.library.metadata.facts import Facts
+from longbrush.core.library.db.database import Database
+from longbrush.core.library.gallery.query import MAX_RATING, TRASH, QueryParser
+from longbrush.core.library.metadata.generation import GenerationMetadata
+from longbrush.core.library.pictures.index import (
+    IN_IDS,
+    Flag,
+    LabelKind,
+    PictureIndex,
+    PictureSortOrder,
+    batches,
+    ids_json,
+)
+from longbrush.core.library.pictures.paths import PicturePaths, PictureState
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_file
 
-_FACTS = msgspec.json.Decoder(Facts)
+_FACTS = msgspec.json.Decoder(GenerationMetadata)
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class GalleryEntry:
     """A picture in the gallery. `job` is None for an imported one."""
 
     id: int
@@ -37,19 +45,19 @@ class Entry:
     flag: Flag
     trashed: bool
     missing: bool
-    facts: Facts
+    facts: GenerationMetadata
     tags: tuple[str, ...]
     boards: tuple[str, ...]
 
 
-class Found(NamedTuple):
+class GallerySearchResult(NamedTuple):
     ids: list[int]
     warnings: list[str]
     narrowed: bool  # whether the query asked for anything
     in_trash: bool
 
 
-class Family(NamedTuple):
+class Lineage(NamedTuple):
     parent: int | None
     children: list[int]
 
@@ -63,14 +71,16 @@ class Overview(NamedTuple):
     folders: dict[Path, int]
 
 
-class Catalogue:
-    def __init__(self, database: Database, index: Index, places: Places) -> None:
+class GalleryCatalogue:
+    def __init__(self, database: Database, index: PictureIndex, places: PicturePaths) -> None:
         self._db, self._index, self._places = database, index, places
-        self._reader = QueryReader(database, places)
+        self._reader = QueryParser(database, places)
         # Cached: typing words only filters the sorted ids, which last until the library changes.
         self._in_order = functools.lru_cache(2)(self._sorted)
 
-    def search(self, *texts: str, order: Order = Order.NEWEST) -> Found:
+    def search(
+        self, *texts: str, order: PictureSortOrder = PictureSortOrder.NEWEST
+    ) -> GallerySearchResult:
         query = self._reader.read(*texts)
         tests = [each for each in query.conditions if not each.selects]
         where = "".join(f" AND {'NOT ' if each.negated else ''}({each.sql})" for each in tests)
@@ -84,49 +94,53 @@ class Catalogue:
             if each.selects and ids:
                 sift = itertools.filterfalse if each.negated else filter
                 ids = [*sift(set(self._index.ids(each.sql, each.values)).__contains__, ids)]
-        in_trash = query.state == State.TRASHED
-        return Found([*ids], query.warnings, bool(query.conditions) or in_trash, in_trash)
+        in_trash = query.state == PictureState.TRASHED
+        return GallerySearchResult(
+            [*ids], query.warnings, bool(query.conditions) or in_trash, in_trash
+        )
 
     def _sorted(
-        self, select: str, values: tuple[object, ...], order: Order, revision: int
+        self, select: str, values: tuple[object, ...], order: PictureSortOrder, revision: int
     ) -> list[int]:
-        if order == Order.BEST:  # six buckets are filled in half the time that SQLite sorts in
+        if (
+            order == PictureSortOrder.BEST
+        ):  # six buckets are filled in half the time that SQLite sorts in
             buckets: list[list[int]] = [[] for _ in range(MAX_RATING + 1)]
             for both in self._index.ids(f"SELECT id * 8 + rating AS id {select}", values):
                 buckets[both & 7].append(both >> 3)
             ids = [each for bucket in buckets for each in bucket]
         else:
             ids = self._index.ids(f"SELECT id {select}", values)
-        return ids if order == Order.OLDEST else ids[::-1]
+        return ids if order == PictureSortOrder.OLDEST else ids[::-1]
 
-    def entries(self, ids: Sequence[int]) -> list[Entry]:
+    def entries(self, ids: Sequence[int]) -> list[GalleryEntry]:
         """Return entries in the order of `ids`, without any that have been deleted."""
-        found: dict[int, Entry] = {}
+        found: dict[int, GalleryEntry] = {}
         for some in batches(ids):
             labels: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
             for picture_id, kind, name in self._db.query(
                 "SELECT image, kind, name FROM labelled CROSS JOIN labels ON labels.id = label"
-                f" WHERE image {AMONG} ORDER BY folded",
-                [listed(some)],
+                f" WHERE image {IN_IDS} ORDER BY folded",
+                [ids_json(some)],
             ):
                 labels[picture_id, kind].append(name)
-            sql = f"SELECT * FROM images JOIN image_details ON image = id WHERE id {AMONG}"
-            for row in self._db.query(sql, [listed(some)]):
-                tags, boards = labels[row["id"], Kind.TAG], labels[row["id"], Kind.BOARD]
+            sql = f"SELECT * FROM images JOIN image_details ON image = id WHERE id {IN_IDS}"
+            for row in self._db.query(sql, [ids_json(some)]):
+                tags, boards = labels[row["id"], LabelKind.TAG], labels[row["id"], LabelKind.BOARD]
                 found[row["id"]] = self._entry(row, tuple(tags), tuple(boards))
         return [found[each] for each in ids if each in found]
 
     def files(self, ids: Sequence[int]) -> list[Path]:
         """Return the paths of pictures not known to be missing, much faster than `entries`."""
-        select = f"SELECT id, job, path, state FROM images WHERE id {AMONG} AND NOT missing"
-        rows = (row for some in batches(ids) for row in self._db.query(select, [listed(some)]))
+        select = f"SELECT id, job, path, state FROM images WHERE id {IN_IDS} AND NOT missing"
+        rows = (row for some in batches(ids) for row in self._db.query(select, [ids_json(some)]))
         paths = {row["id"]: self._path(row) for row in rows}
         return [paths[each] for each in ids if each in paths]
 
     def named(self, id_or_path: str) -> int:
         """Return the id of the picture that a command's argument names."""
         found: list[int] = []
-        select = f"SELECT id FROM images WHERE state != {State.DELETED:d} AND"
+        select = f"SELECT id FROM images WHERE state != {PictureState.DELETED:d} AND"
         if id_or_path.isascii() and id_or_path.isdigit():
             found = self._index.ids(f"{select} id = ?", [id_or_path])
         with contextlib.suppress(ValueError, OSError, RuntimeError):
@@ -144,7 +158,7 @@ class Catalogue:
             raise LongbrushError("unknown_picture", f"{id_or_path} is not in the gallery.", remedy)
         return found[0]
 
-    def family(self, entry: Entry) -> Family:
+    def lineage(self, entry: GalleryEntry) -> Lineage:
         """Find a picture's parent and children, hashing an imported picture if need be."""
         rows = self._db.query("SELECT sha256, parent_sha256 FROM images WHERE id = ?", [entry.id])
         sha256, parent_sha256 = rows[0] if rows else (None, None)
@@ -155,7 +169,7 @@ class Catalogue:
         select = "SELECT id FROM images WHERE +state = 0 AND {} = ? ORDER BY missing, id"
         parents = self._index.ids(select.format("sha256"), [parent_sha256])
         children = self._index.ids(select.format("parent_sha256"), [sha256])
-        return Family(next(iter(parents), None), children)
+        return Lineage(next(iter(parents), None), children)
 
     def overview(self) -> Overview:
         counts = self._db.query(
@@ -165,12 +179,12 @@ class Catalogue:
         shelves = ("", "is:pick", "is:reject", "is:drawn", "is:missing", TRASH)
         return Overview(
             dict(zip(shelves, map(int, counts), strict=True)),
-            self.labels(Kind.BOARD),
-            self.labels(Kind.TAG),
+            self.labels(LabelKind.BOARD),
+            self.labels(LabelKind.TAG),
             {folder: self._count_under(folder) for folder in self.folders()},
         )
 
-    def labels(self, kind: Kind) -> dict[str, int]:
+    def labels(self, kind: LabelKind) -> dict[str, int]:
         """Return every board, or every tag in use, with its count of pictures."""
         count = "SELECT count(*) FROM labelled WHERE label = labels.id"
         rows = self._db.query(
@@ -178,7 +192,7 @@ class Catalogue:
             " FROM labels WHERE kind = ? ORDER BY folded",
             [kind],
         )
-        return {name: count for name, count in rows if count or kind == Kind.BOARD}
+        return {name: count for name, count in rows if count or kind == LabelKind.BOARD}
 
     def folders(self) -> list[Path]:
         rows = self._db.query("SELECT path FROM imported_folders ORDER BY path")
@@ -191,19 +205,21 @@ class Catalogue:
         )
         return sum(
             self._db.query(sql.format(missing), span)[0][0]
-            for span in self._places.spans(folder)
+            for span in self._places.key_ranges(folder)
             for missing in (0, 1)
         )
 
     def _path(self, row: Any) -> Path:
-        if row["state"] == State.TRASHED and self._places.is_ours(row["job"], row["path"]):
+        if row["state"] == PictureState.TRASHED and self._places.is_managed(
+            row["job"], row["path"]
+        ):
             put_away = self._places.in_trash(row["id"], row["path"])
             if put_away.exists():
                 return put_away
         return self._places.path(row["path"])
 
-    def _entry(self, row: Any, tags: tuple[str, ...], boards: tuple[str, ...]) -> Entry:
-        return Entry(
+    def _entry(self, row: Any, tags: tuple[str, ...], boards: tuple[str, ...]) -> GalleryEntry:
+        return GalleryEntry(
             row["id"],
             self._path(row),
             row["job"],
@@ -212,7 +228,7 @@ class Catalogue:
             row["fingerprint"],
             row["rating"],
             Flag(row["flag"]),
-            row["state"] == State.TRASHED,
+            row["state"] == PictureState.TRASHED,
             bool(row["missing"]),
             _FACTS.decode(row["facts"]),
             tags,

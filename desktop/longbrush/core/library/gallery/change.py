@@ -6,12 +6,12 @@ from typing import NamedTuple
 from longbrush_agent.contract.wording import plural
 
 
-class Change(NamedTuple):
+class UndoableChange(NamedTuple):
     """`ids` are the pictures that really changed. `undo` returns the change that redoes this."""
 
     title: str
     ids: list[int]
-    undo: Callable[[], "Change"]
+    undo: Callable[[], "UndoableChange"]
 
 
 def pictures(count: int) -> str:

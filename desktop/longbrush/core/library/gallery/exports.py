@@ -5,19 +5,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from longbrush.core.library.export import export_picture
-from longbrush.core.library.gallery.catalogue import Catalogue
-from longbrush.core.library.gallery.index import batches
+from longbrush.core.library.gallery.catalogue import GalleryCatalogue
+from longbrush.core.library.pictures.export import export_picture
+from longbrush.core.library.pictures.index import batches
 from longbrush_agent.contract.errors import LongbrushError
 
 
-class Export(NamedTuple):
+class ExportOptions(NamedTuple):
     folder: Path
     format: str
     with_metadata: bool
 
 
-class Exported(NamedTuple):
+class ExportResult(NamedTuple):
     """`files` pairs each source with its copy."""
 
     files: list[tuple[Path, Path]]
@@ -25,14 +25,14 @@ class Exported(NamedTuple):
 
 
 def export_pictures(
-    catalogue: Catalogue,
+    catalogue: GalleryCatalogue,
     ids: Sequence[int],
-    wish: Export,
+    wish: ExportOptions,
     on_progress: Callable[[int], object] = lambda done: None,
     stop: threading.Event | None = None,
-) -> Exported:
+) -> ExportResult:
     """Export pictures. Raise if none could be exported, or if the folder cannot be written."""
-    exported, failure = Exported([], []), None
+    exported, failure = ExportResult([], []), None
     entries = (entry for some in batches(ids) for entry in catalogue.entries(some))
     for done, entry in enumerate(entries, 1):
         if stop and stop.is_set():

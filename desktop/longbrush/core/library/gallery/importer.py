@@ -12,13 +12,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from longbrush.core.library.database import Database
-from longbrush.core.library.gallery.index import AMONG, BATCH, Index, batches, listed, names_of
-from longbrush.core.library.gallery.places import Places, State, fingerprint_at, is_there
+from longbrush.core.library.db.database import Database
 from longbrush.core.library.gallery.relink import UNMARKED, Relinker
-from longbrush.core.library.gallery.walk import File, walk
-from longbrush.core.library.metadata.facts import Facts
+from longbrush.core.library.gallery.walk import WalkedFile, walk
+from longbrush.core.library.metadata.generation import GenerationMetadata
 from longbrush.core.library.metadata.read import read_picture
+from longbrush.core.library.pictures.index import (
+    BATCH,
+    IN_IDS,
+    PictureIndex,
+    batches,
+    ids_json,
+    names_of,
+)
+from longbrush.core.library.pictures.paths import (
+    PicturePaths,
+    PictureState,
+    fingerprint_at,
+    is_there,
+)
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_file
 
@@ -28,7 +40,7 @@ DAY_S = 86_400
 
 
 @dataclass
-class Report:
+class ImportReport:
     """An import's progress. While listing, `total` is None and `done` counts the files found."""
 
     folder: Path
@@ -77,38 +89,38 @@ class _IndexedFile(NamedTuple):
 
 
 class _ParsedFile(NamedTuple):
-    file: File
+    file: WalkedFile
     fingerprint: int
-    facts: Facts
+    facts: GenerationMetadata
     sha256: str | None
 
 
-Watcher = Callable[[Report], object]
+OnImportProgress = Callable[[ImportReport], object]
 
 
 class Importer:
-    def __init__(self, database: Database, index: Index, places: Places) -> None:
+    def __init__(self, database: Database, index: PictureIndex, places: PicturePaths) -> None:
         self._db, self._index, self._places = database, index, places
 
     def add(
         self,
         folder: Path,
-        watcher: Watcher = lambda report: None,
+        watcher: OnImportProgress = lambda report: None,
         stop: threading.Event | None = None,
         again: bool = False,
-    ) -> Report:
+    ) -> ImportReport:
         """Import a folder. `again` brings back the pictures that were deleted from the gallery."""
         folder = _readable_folder(folder)
         if not any(map(folder.is_relative_to, self._folders())):
-            with self._index.changing():
+            with self._index.transaction():
                 self._db.query("INSERT OR IGNORE INTO imported_folders VALUES (?)", [str(folder)])
         if again:
             self._readmit(folder)
         return self._scan({folder: True}, watcher, stop or threading.Event())[0]
 
     def rescan(
-        self, watcher: Watcher = lambda report: None, stop: threading.Event | None = None
-    ) -> list[Report]:
+        self, watcher: OnImportProgress = lambda report: None, stop: threading.Event | None = None
+    ) -> list[ImportReport]:
         """Rescan every imported folder, and Longbrush's own for moved or removed pictures."""
         folders = dict.fromkeys(self._folders(), True)
         own = self._places.pictures.resolve()
@@ -126,20 +138,20 @@ class Importer:
         shared = {each for other in others for each in self._imported_under(other)}
         ids = [each for each in self._imported_under(folder) if each not in shared]
         for some in batches(ids):
-            with self._index.changing():
+            with self._index.transaction():
                 self._index.drop(some)
-        with self._index.changing():
+        with self._index.transaction():
             self._db.query("DELETE FROM imported_folders WHERE path = ?", [str(folder)])
         return len(ids)
 
     def _scan(
-        self, folders: dict[Path, bool], watcher: Watcher, stop: threading.Event
-    ) -> list[Report]:
+        self, folders: dict[Path, bool], watcher: OnImportProgress, stop: threading.Event
+    ) -> list[ImportReport]:
         """Scan folders; each maps to whether pictures that are new to the index are added."""
-        reports: list[Report] = []
-        added: dict[int, Report] = {}
+        reports: list[ImportReport] = []
+        added: dict[int, ImportReport] = {}
         for folder, take_new in folders.items():
-            reports.append(report := Report(folder))
+            reports.append(report := ImportReport(folder))
             fresh = self._compare(report, watcher, stop)
             if not take_new:
                 fresh = self._only_lost(fresh)
@@ -156,7 +168,9 @@ class Importer:
         self._resolve_missing(reports, added, stop.is_set())
         return reports
 
-    def _compare(self, report: Report, watcher: Watcher, stop: threading.Event) -> list[File]:
+    def _compare(
+        self, report: ImportReport, watcher: OnImportProgress, stop: threading.Event
+    ) -> list[WalkedFile]:
         """Mark what is no longer where it was, and return the files that have no row."""
         known, away = (
             self._indexed_files(report.folder, False),
@@ -173,8 +187,8 @@ class Importer:
             row = present or away.get(file.key)
             untouched = row and (row.size, row.modified_ns) == (file.size, file.modified_ns)
             if row and (untouched or self._has_content(file, row.size, row.fingerprint)):
-                report.unchanged += row.state == State.KEPT
-                report.left_out += row.state != State.KEPT
+                report.unchanged += row.state == PictureState.KEPT
+                report.left_out += row.state != PictureState.KEPT
                 seen_again += [] if present and untouched else [(file.modified_ns, row.id)]
             else:
                 fresh.append(file)
@@ -182,7 +196,7 @@ class Importer:
         lost += [
             row.id
             for key, row in known.items()
-            if not (row.state == State.TRASHED and self._places.is_ours(row.job, key))
+            if not (row.state == PictureState.TRASHED and self._places.is_managed(row.job, key))
             and not is_there(self._places.path(key))  # a hidden folder can be imported by name
         ]
         self._update_missing(lost, seen_again)
@@ -190,15 +204,15 @@ class Importer:
 
     def _update_missing(self, lost: list[int], seen_again: list[tuple[int, int]]) -> None:
         for some in batches(lost):
-            with self._index.changing():
-                self._db.query(f"UPDATE images SET missing = 1 WHERE id {AMONG}", [listed(some)])
+            with self._index.transaction():
+                self._db.query(f"UPDATE images SET missing = 1 WHERE id {IN_IDS}", [ids_json(some)])
         for pairs in batches(seen_again):
-            with self._index.changing():
+            with self._index.transaction():
                 for pair in pairs:
                     sql = "UPDATE OR IGNORE images SET missing = 0, modified_ns = ? WHERE id = ?"
                     self._db.query(sql, pair)
 
-    def _has_content(self, file: File, size: int, fingerprint: int) -> bool:
+    def _has_content(self, file: WalkedFile, size: int, fingerprint: int) -> bool:
         try:
             return file.size == size and fingerprint_at(self._places.path(file.key)) == fingerprint
         except OSError:
@@ -206,7 +220,7 @@ class Importer:
 
     def _indexed_files(self, folder: Path, missing: bool) -> dict[str, _IndexedFile]:
         known: dict[str, _IndexedFile] = {}
-        for start, stop in self._places.spans(folder):
+        for start, stop in self._places.key_ranges(folder):
             while rows := self._db.query(
                 "SELECT path, id, size, modified_ns, fingerprint, state, job FROM images"
                 f" WHERE missing = {missing:d} AND path > ? AND path < ?"
@@ -217,7 +231,7 @@ class Importer:
                 start = rows[-1][0]
         return known
 
-    def _only_lost(self, files: list[File]) -> list[File]:
+    def _only_lost(self, files: list[WalkedFile]) -> list[WalkedFile]:
         """Keep only the files that may be a missing picture, moved or edited."""
         rows = self._db.query(
             "SELECT path, size, fingerprint FROM images WHERE missing = 1 AND +state = 0"
@@ -232,7 +246,7 @@ class Importer:
             or any(self._has_content(file, file.size, f) for f in by_size[file.size])
         ]
 
-    def _read(self, files: Sequence[File], report: Report) -> Iterator[_ParsedFile]:
+    def _read(self, files: Sequence[WalkedFile], report: ImportReport) -> Iterator[_ParsedFile]:
         for file in files:
             path = self._places.path(file.key)
             try:
@@ -247,11 +261,11 @@ class Importer:
                 report.skipped += 1
                 report.warnings.append(f"{path} cannot be read: {error.strerror}. It was skipped.")
 
-    def _store(self, found: list[_ParsedFile], report: Report) -> list[int]:
+    def _store(self, found: list[_ParsedFile], report: ImportReport) -> list[int]:
         added: list[int] = []
         if not found:
             return added
-        with self._index.changing():
+        with self._index.transaction():
             for file, mark, facts, sha256 in found:
                 made_s = min(max(file.modified_ns // 10**9, DAY_S), LATEST_S)
                 seed = None if facts.seed is None else str(facts.seed)
@@ -264,14 +278,14 @@ class Importer:
                     [*file, mark, made_s, seed, sha256, parent, *names_of(facts)],
                 )
                 if rows:
-                    self._index.describe(rows[0][0], facts, file.key)
+                    self._index.store_metadata(rows[0][0], facts, file.key)
                     added.append(rows[0][0])
         report.added += len(added)
         report.unchanged += len(found) - len(added)
         return added
 
     def _resolve_missing(
-        self, reports: list[Report], added: dict[int, Report], stopped: bool
+        self, reports: list[ImportReport], added: dict[int, ImportReport], stopped: bool
     ) -> None:
         """Relink missing pictures and drop unmarked ones, last, to see moves between folders."""
         for link in Relinker(self._db, self._index, self._places).relink(added):
@@ -283,9 +297,9 @@ class Importer:
             # A drive that is unplugged will come back, and its pictures need not be read again.
             if not stopped and os.path.isdir(report.folder):  # noqa: PTH112 (never raises)
                 for some in batches(self._under(report.folder, f"missing = 1 AND {UNMARKED}")):
-                    with self._index.changing():
-                        select = f"SELECT id FROM images WHERE id {AMONG} AND {UNMARKED}"
-                        self._index.drop(self._index.ids(select, [listed(some)]))
+                    with self._index.transaction():
+                        select = f"SELECT id FROM images WHERE id {IN_IDS} AND {UNMARKED}"
+                        self._index.drop(self._index.ids(select, [ids_json(some)]))
                     report.gone += len(some)
             report.missing = len(self._under(report.folder, "missing = 1 AND +state = 0"))
 
@@ -293,12 +307,12 @@ class Importer:
         deleted = self._under(folder, "missing = 0 AND job IS NULL AND +state = 2")
         drawn = self._under(folder, "missing = 0 AND job IS NOT NULL AND +state = 2")
         trashed = self._under(folder, "missing = 0 AND job IS NULL AND +state = 1")
-        with self._index.changing():
+        with self._index.transaction():
             self._index.drop(deleted)
             # A drawn picture's row must stay, so it only lets go of the file.
-            sql = f"UPDATE images SET missing = 1, fingerprint = id WHERE id {AMONG}"
-            self._db.query(sql, [listed(drawn)])
-            self._db.query(f"UPDATE images SET state = 0 WHERE id {AMONG}", [listed(trashed)])
+            sql = f"UPDATE images SET missing = 1, fingerprint = id WHERE id {IN_IDS}"
+            self._db.query(sql, [ids_json(drawn)])
+            self._db.query(f"UPDATE images SET state = 0 WHERE id {IN_IDS}", [ids_json(trashed)])
 
     def _imported_under(self, folder: Path) -> list[int]:
         present = self._under(folder, "missing = 0 AND job IS NULL")
@@ -306,7 +320,9 @@ class Importer:
 
     def _under(self, folder: Path, condition: str) -> list[int]:
         sql = f"SELECT id FROM images WHERE {condition} AND path >= ? AND path < ?"
-        return [each for span in self._places.spans(folder) for each in self._index.ids(sql, span)]
+        return [
+            each for span in self._places.key_ranges(folder) for each in self._index.ids(sql, span)
+        ]
 
     def _folders(self) -> list[Path]:
         return [Path(row[0]) for row in self._db.query("SELECT path FROM imported_folders")]

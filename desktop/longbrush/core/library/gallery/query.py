@@ -8,9 +8,9 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from longbrush.core.library.database import Database
-from longbrush.core.library.gallery.index import as_words, folded
-from longbrush.core.library.gallery.places import Places, State
+from longbrush.core.library.db.database import Database
+from longbrush.core.library.pictures.index import as_words, folded
+from longbrush.core.library.pictures.paths import PicturePaths, PictureState
 
 MAX_TERMS = 60
 MAX_RATING = 5
@@ -65,7 +65,7 @@ class Condition(NamedTuple):
 
 @dataclass
 class Query:
-    state: State = State.KEPT
+    state: PictureState = PictureState.KEPT
     conditions: list[Condition] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -75,8 +75,8 @@ def term(key: str, value: str) -> str:
     return '{}:"{}"'.format(key, value.replace('"', '""'))
 
 
-class QueryReader:
-    def __init__(self, database: Database, places: Places) -> None:
+class QueryParser:
+    def __init__(self, database: Database, places: PicturePaths) -> None:
         self._db, self._places = database, places
         self._fields: dict[str, Callable[[str], Condition]] = {
             "model": lambda name: Condition("instr(model, ?)", [folded(name)]),
@@ -119,7 +119,7 @@ class QueryReader:
         _, key, quoted, star, bare = found.groups()
         key, value = (key or "").lower(), bare if quoted is None else quoted.replace('""', '"')
         if key == "is" and _SYNONYMS.get(value.lower(), value.lower()) == "trash":
-            query.state = State.KEPT if found[1] else State.TRASHED
+            query.state = PictureState.KEPT if found[1] else PictureState.TRASHED
             return None
         if key in self._fields:
             try:
@@ -150,7 +150,7 @@ class QueryReader:
         return bool(self._db.query(f"{select} LIMIT 1", [value]))
 
     def _folder(self, text: str) -> Condition:
-        spans = self._places.spans(Path(text).expanduser().resolve())
+        spans = self._places.key_ranges(Path(text).expanduser().resolve())
         selects = [
             f"SELECT id FROM images WHERE missing = {missing} AND path >= ? AND path < ?"
             for missing in (0, 1)

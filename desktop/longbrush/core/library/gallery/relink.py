@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from longbrush.core.library.database import Database
-from longbrush.core.library.gallery.index import AMONG, BATCH, Index, batches, listed
-from longbrush.core.library.gallery.places import Places, State, is_there
-from longbrush.core.library.metadata.facts import Facts
+from longbrush.core.library.db.database import Database
+from longbrush.core.library.metadata.generation import GenerationMetadata
+from longbrush.core.library.pictures.index import BATCH, IN_IDS, PictureIndex, batches, ids_json
+from longbrush.core.library.pictures.paths import PicturePaths, PictureState, is_there
 
 # An imported picture with no stars, flag or labels. Its row holds nothing that its file lacks.
 UNMARKED = (
@@ -19,7 +19,7 @@ UNMARKED = (
 )
 
 
-class Link(NamedTuple):
+class RelinkPair(NamedTuple):
     """Two rows: a picture whose file is missing, and the new row that was made for that file."""
 
     lost: Any
@@ -31,10 +31,10 @@ class Link(NamedTuple):
 
 
 class Relinker:
-    def __init__(self, database: Database, index: Index, places: Places) -> None:
+    def __init__(self, database: Database, index: PictureIndex, places: PicturePaths) -> None:
         self._db, self._index, self._places = database, index, places
 
-    def relink(self, new_ids: Container[int]) -> Iterator[Link]:
+    def relink(self, new_ids: Container[int]) -> Iterator[RelinkPair]:
         """Relink by content, then by path, so that marks follow files that have swapped names."""
         groups = self._db.query(
             "SELECT json_group_array(id) FROM images GROUP BY fingerprint HAVING count(*) > 1"
@@ -50,11 +50,13 @@ class Relinker:
             " AND (found.seed IS NULL OR found.seed = lost.seed OR lost.seed IS NULL)"
         )
         for some in batches(replaced, BATCH // 2):
-            links = [Link(*rows) for pair in some if len(rows := self._rows(list(pair))) == 2]
+            links = [RelinkPair(*rows) for pair in some if len(rows := self._rows(list(pair))) == 2]
             yield from self._merge(links)
 
-    def _pair(self, twins: list[Any], new_ids: Container[int]) -> Iterator[Link]:
-        twins = [row for row in twins if row["state"] == State.KEPT or not self._is_ours(row)]
+    def _pair(self, twins: list[Any], new_ids: Container[int]) -> Iterator[RelinkPair]:
+        twins = [
+            row for row in twins if row["state"] == PictureState.KEPT or not self._is_ours(row)
+        ]
         gone = {
             row["id"]
             for row in twins
@@ -63,20 +65,22 @@ class Relinker:
         free = [row for row in twins if row["unmarked"] and row["id"] not in gone]
         for lost in sorted((r for r in twins if r["id"] in gone), key=lambda r: r["unmarked"]):
             # An older copy must not inherit the rejection or deletion of its missing twin.
-            valued = lost["state"] == State.KEPT and lost["flag"] >= 0 and not lost["unmarked"]
+            valued = (
+                lost["state"] == PictureState.KEPT and lost["flag"] >= 0 and not lost["unmarked"]
+            )
             candidates = [row for row in free if valued or row["id"] in new_ids]
             name = Path(lost["path"]).name
             if found := max(candidates, key=lambda row: row["path"].endswith(name), default=None):
                 free.remove(found)
-                yield Link(lost, found)
+                yield RelinkPair(lost, found)
 
-    def _merge(self, links: list[Link]) -> list[Link]:
+    def _merge(self, links: list[RelinkPair]) -> list[RelinkPair]:
         if not links:
             return []
-        with self._index.changing(history=any(link.lost["job"] for link in links)):
+        with self._index.transaction(history=any(link.lost["job"] for link in links)):
             return [link for link in links if self._transfer_file(link)]
 
-    def _transfer_file(self, link: Link) -> bool:
+    def _transfer_file(self, link: RelinkPair) -> bool:
         lost, found = link
         facts = self._db.query(
             f"SELECT facts FROM images JOIN image_details ON image = id WHERE id = ? AND {UNMARKED}"
@@ -87,12 +91,12 @@ class Relinker:
             return False
         self._index.drop([found["id"]])
         columns = ["path", "size", "modified_ns", "fingerprint"]
-        if lost["job"] is None and lost["state"] != State.DELETED:
+        if lost["job"] is None and lost["state"] != PictureState.DELETED:
             columns += ["model", "lora_names"]
             columns += ["seed", "sha256", "parent_sha256"] if link.edited else []
-            self._index.undescribe([lost["id"]])
-            described = msgspec.json.decode(facts[0][0], type=Facts)
-            self._index.describe(lost["id"], described, found["path"])
+            self._index.drop_metadata([lost["id"]])
+            described = msgspec.json.decode(facts[0][0], type=GenerationMetadata)
+            self._index.store_metadata(lost["id"], described, found["path"])
         self._db.query(
             f"UPDATE images SET missing = 0, {' = ?, '.join(columns)} = ? WHERE id = ?",
             [*(found[column] for column in columns), lost["id"]],
@@ -100,9 +104,9 @@ class Relinker:
         return True
 
     def _is_ours(self, row: Any) -> bool:
-        return self._places.is_ours(row["job"], row["path"])
+        return self._places.is_managed(row["job"], row["path"])
 
     def _rows(self, ids: list[int]) -> list[Any]:
-        sql = f"SELECT *, {UNMARKED} AS unmarked FROM images WHERE id {AMONG}"
-        rows = {row["id"]: row for row in self._db.query(sql, [listed(ids)])}
+        sql = f"SELECT *, {UNMARKED} AS unmarked FROM images WHERE id {IN_IDS}"
+        rows = {row["id"]: row for row in self._db.query(sql, [ids_json(ids)])}
         return [rows[each] for each in ids if each in rows]

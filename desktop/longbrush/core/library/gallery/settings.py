@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from longbrush.core.library.metadata.facts import Facts
+from longbrush.core.library.metadata.generation import GenerationMetadata
 
 PROMPTS = ("Prompt", "Negative")
 _WORD = re.compile(r"\w[\w'.]*\w|\w|\s+|.", re.DOTALL)
@@ -18,7 +18,7 @@ class Comparison(NamedTuple):
     same: list[str]
 
 
-def settings_of(facts: Facts) -> dict[str, str]:
+def settings_of(facts: GenerationMetadata) -> dict[str, str]:
     """Return a picture's stated settings as text, the usual ones first and the prompts last."""
     pixels = (facts.width, facts.height)
     encoders = facts.recipe.encoders if facts.recipe else ()
@@ -45,7 +45,7 @@ def settings_of(facts: Facts) -> dict[str, str]:
     return {name: str(value) for name, value in whole.items() if value not in (None, "")}
 
 
-def compare(pictures: Sequence[Facts]) -> Comparison:
+def compare(pictures: Sequence[GenerationMetadata]) -> Comparison:
     each = [settings_of(facts) for facts in pictures]
     names = sorted(dict.fromkeys(name for one in each for name in one), key=PROMPTS.__contains__)
     values = {name: [one.get(name, "") for one in each] for name in names}

@@ -22,7 +22,7 @@ class Pixels(NamedTuple):
     data: bytes
 
 
-class Thumbnails:
+class ThumbnailCache:
     """Thumbnails on disk. Pillow scales them: Qt would hold the GIL and stall the window."""
 
     def __init__(self, folder: Path) -> None:

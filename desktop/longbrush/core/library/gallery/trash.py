@@ -13,33 +13,37 @@ from typing import Any, NamedTuple
 
 import filelock
 
-from longbrush.core.library.database import Database
-from longbrush.core.library.gallery.change import Change, pictures
-from longbrush.core.library.gallery.index import AMONG, Index, batches, listed
-from longbrush.core.library.gallery.places import Places, State, fingerprint_at
-from longbrush.core.library.gallery.thumbnails import Thumbnails
+from longbrush.core.library.db.database import Database
+from longbrush.core.library.gallery.change import UndoableChange, pictures
+from longbrush.core.library.gallery.thumbnails import ThumbnailCache
+from longbrush.core.library.pictures.index import IN_IDS, PictureIndex, batches, ids_json
+from longbrush.core.library.pictures.paths import PicturePaths, PictureState, fingerprint_at
 from longbrush_agent.contract.errors import LongbrushError
 
 
-class Emptied(NamedTuple):
+class EmptyTrashResult(NamedTuple):
     ids: list[int]
     warnings: list[str]
 
 
 class Trash:
     def __init__(
-        self, database: Database, index: Index, places: Places, thumbnails: Thumbnails
+        self,
+        database: Database,
+        index: PictureIndex,
+        places: PicturePaths,
+        thumbnails: ThumbnailCache,
     ) -> None:
         self._db, self._index, self._places = database, index, places
         self._thumbnails = thumbnails
         self._lock = filelock.FileLock(database.path.with_name("trash.lock"))
 
-    def delete(self, ids: Sequence[int]) -> Change:
+    def delete(self, ids: Sequence[int]) -> UndoableChange:
         deleted, ours = [], 0
         for some in batches(ids):
             with self._lock:
-                rows = self._rows(some, State.KEPT)
-                self._mark(rows, State.TRASHED)
+                rows = self._rows(some, PictureState.KEPT)
+                self._mark(rows, PictureState.TRASHED)
                 for row in filter(self._is_ours, rows):
                     ours += 1
                     # Windows cannot move a file that a viewer has open. Emptying tries again.
@@ -49,50 +53,50 @@ class Trash:
         title = f"Moved {pictures(len(deleted))} to the trash"
         if ours < len(deleted):
             title += "; imported files stay where they are"
-        return Change(title, deleted, lambda: self.restore(deleted))
+        return UndoableChange(title, deleted, lambda: self.restore(deleted))
 
-    def restore(self, ids: Sequence[int]) -> Change:
+    def restore(self, ids: Sequence[int]) -> UndoableChange:
         restored = []
         for some in batches(ids):
             with self._lock:
                 back = []
                 try:
-                    for row in self._rows(some, State.TRASHED):
+                    for row in self._rows(some, PictureState.TRASHED):
                         if self._is_ours(row):
                             self._restore_file(row)
                         back.append(row)
                 finally:
-                    self._mark(back, State.KEPT)
+                    self._mark(back, PictureState.KEPT)
             restored += [row["id"] for row in back]
         title = f"Restored {pictures(len(restored))}"
-        return Change(title, restored, lambda: self.delete(restored))
+        return UndoableChange(title, restored, lambda: self.delete(restored))
 
-    def empty(self, ids: Sequence[int] | None = None) -> Emptied:
+    def empty(self, ids: Sequence[int] | None = None) -> EmptyTrashResult:
         """Delete these trashed pictures for good, or all of them."""
-        emptied = Emptied([], [])
+        emptied = EmptyTrashResult([], [])
         if ids is None:
-            ids = self._index.ids("SELECT id FROM images WHERE state = ?", [State.TRASHED])
+            ids = self._index.ids("SELECT id FROM images WHERE state = ?", [PictureState.TRASHED])
         for some in batches(ids):
             with self._lock:
                 gone = [
                     row["id"]
-                    for row in self._rows(some, State.TRASHED)
+                    for row in self._rows(some, PictureState.TRASHED)
                     if self._delete_file(row, emptied.warnings)
                 ]
-                with self._index.changing():
+                with self._index.transaction():
                     self._mark_deleted(gone)
             emptied.ids.extend(gone)
         return emptied
 
     def _mark_deleted(self, ids: list[int]) -> None:
         """Mark rows deleted. An imported picture's keeps its path, so a rescan skips the file."""
-        self._index.undescribe(ids)
-        self._db.query(f"DELETE FROM labelled WHERE image {AMONG}", [listed(ids)])
+        self._index.drop_metadata(ids)
+        self._db.query(f"DELETE FROM labelled WHERE image {IN_IDS}", [ids_json(ids)])
         self._db.query(
             "UPDATE images SET state = ?, rating = 0, flag = 0, seed = NULL, sha256 = NULL,"
             " parent_sha256 = NULL, missing = missing OR (job IS NOT NULL AND path LIKE './%')"
-            f" WHERE id {AMONG}",
-            [State.DELETED, listed(ids)],
+            f" WHERE id {IN_IDS}",
+            [PictureState.DELETED, ids_json(ids)],
         )
 
     def _delete_file(self, row: Any, warnings: list[str]) -> bool:
@@ -140,15 +144,15 @@ class Trash:
         return not self._places.path(key).exists() and not self._db.query(sql, [key, row["id"]])
 
     def _is_ours(self, row: Any) -> bool:
-        return self._places.is_ours(row["job"], row["path"])
+        return self._places.is_managed(row["job"], row["path"])
 
-    def _rows(self, ids: Sequence[int], state: State) -> list[Any]:
-        sql = f"SELECT * FROM images WHERE id {AMONG} AND +state = ?"
-        return self._db.query(sql, [listed(ids), state])
+    def _rows(self, ids: Sequence[int], state: PictureState) -> list[Any]:
+        sql = f"SELECT * FROM images WHERE id {IN_IDS} AND +state = ?"
+        return self._db.query(sql, [ids_json(ids), state])
 
-    def _mark(self, rows: list[Any], state: State) -> None:
-        with self._index.changing(history=any(row["job"] for row in rows)):
+    def _mark(self, rows: list[Any], state: PictureState) -> None:
+        with self._index.transaction(history=any(row["job"] for row in rows)):
             self._db.query(
-                f"UPDATE images SET state = ? WHERE id {AMONG}",
-                [state, listed(row["id"] for row in rows)],
+                f"UPDATE images SET state = ? WHERE id {IN_IDS}",
+                [state, ids_json(row["id"] for row in rows)],
             )

@@ -5,19 +5,21 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from longbrush.core.library.gallery.places import Places, folder_prefix
 from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES
+from longbrush.core.library.pictures.paths import PicturePaths, folder_prefix
 
 _SYSTEM_FOLDERS = {"$recycle.bin", "system volume information", "__macosx", "@eadir"}
 
 
-class File(NamedTuple):
+class WalkedFile(NamedTuple):
     key: str
     size: int
     modified_ns: int
 
 
-def walk(real_folder: Path, places: Places, warn: Callable[[str], None]) -> Iterator[File]:
+def walk(
+    real_folder: Path, places: PicturePaths, warn: Callable[[str], None]
+) -> Iterator[WalkedFile]:
     """Yield a folder's picture files, following each link once and skipping hidden entries."""
     waiting, linked, seen = [real_folder], list[Path](), set()
     while waiting or linked:
@@ -44,7 +46,7 @@ def walk(real_folder: Path, places: Places, warn: Callable[[str], None]) -> Iter
                     status = entry.stat()
                     if entry.is_file():  # reading a pipe would wait for ever
                         key = places.key(prefix + entry.name)
-                        yield File(key, status.st_size, status.st_mtime_ns)
+                        yield WalkedFile(key, status.st_size, status.st_mtime_ns)
             except OSError as error:
                 warn(f"{entry.path} cannot be read: {error.strerror}.")
             except UnicodeError:

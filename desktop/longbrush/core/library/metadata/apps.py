@@ -6,9 +6,14 @@ import re
 
 from msgspec.structs import replace
 
-from longbrush.core.library.metadata.facts import DRAW_THINGS, EASY_DIFFUSION, RUINED_FOOOCUS, Facts
+from longbrush.core.library.metadata.generation import (
+    DRAW_THINGS,
+    EASY_DIFFUSION,
+    RUINED_FOOOCUS,
+    GenerationMetadata,
+)
 from longbrush.core.library.metadata.infotext import read_infotext
-from longbrush.core.library.metadata.tools import read_plain
+from longbrush.core.library.metadata.tools import read_flat_json
 from longbrush.core.library.metadata.values import (
     Json,
     as_list,
@@ -67,7 +72,7 @@ _EASY_LINE = re.compile(rf"(?m)^({'|'.join(label for _, label in _EASY_DIFFUSION
 EASY_DIFFUSION_MARKS = _EASY_DIFFUSION["model"]
 
 
-def read_draw_things(data: Json) -> Facts:
+def read_draw_things(data: Json) -> GenerationMetadata:
     loras = [
         lora_use(each.get("model"), each.get("weight"))
         for each in map(as_object, as_list(data.pop("lora", None)))
@@ -78,10 +83,10 @@ def read_draw_things(data: Json) -> Facts:
         data["RNG"] = _DRAW_THINGS_NOISE.get(mode, mode)
     kept = {key: value for key, value in data.items() if key not in _IGNORED_DRAW_THINGS}
     renamed = {name: kept.pop(key) for key, name in _DRAW_THINGS.items() if key in kept}
-    return read_plain(kept | renamed, DRAW_THINGS, loras)
+    return read_flat_json(kept | renamed, DRAW_THINGS, loras)
 
 
-def read_draw_things_text(text: str) -> Facts | None:
+def read_draw_things_text(text: str) -> GenerationMetadata | None:
     """Read Draw Things' description: the prompt, the negative after a minus sign, and settings."""
     if ", Seed Mode: " not in text or not (facts := read_infotext(text)):
         return None
@@ -101,7 +106,7 @@ def read_draw_things_text(text: str) -> Facts | None:
     return replace(found, warnings=(*found.warnings, doubt)) if len(negatives) > 1 else found
 
 
-def read_easy_diffusion(given: Json) -> Facts:
+def read_easy_diffusion(given: Json) -> GenerationMetadata:
     """Read Easy Diffusion's JSON, or its PNG chunks, where each value is as Python prints it."""
     data = {
         _EASY_NAMES.get(key, key): value
@@ -114,10 +119,10 @@ def read_easy_diffusion(given: Json) -> Facts:
         data["clip_skip"] = 2
     if "ControlNet" not in data:
         data.pop("ControlNet weight", None)
-    return read_plain(data, EASY_DIFFUSION, loras)
+    return read_flat_json(data, EASY_DIFFUSION, loras)
 
 
-def read_easy_diffusion_text(text: str) -> Facts | None:
+def read_easy_diffusion_text(text: str) -> GenerationMetadata | None:
     """Read the text file that Easy Diffusion saves beside a picture, with a line per value."""
     if "\nStable Diffusion model:" not in text:
         return None
@@ -135,7 +140,7 @@ def _items(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
 
 
-def read_ruined_fooocus(data: Json) -> Facts:
+def read_ruined_fooocus(data: Json) -> GenerationMetadata:
     loras = []
     for entry in as_list(data.pop("loras", None)):  # a hash, and `weight - name`
         *hashes, label = as_list(entry) or [entry]
@@ -149,10 +154,10 @@ def read_ruined_fooocus(data: Json) -> Facts:
         "denoise": "Denoising strength",
     }
     kept = {names.get(key, key): value for key, value in data.items() if key != "software"}
-    return read_plain(kept, RUINED_FOOOCUS, loras)
+    return read_flat_json(kept, RUINED_FOOOCUS, loras)
 
 
-def with_tensorart_model(facts: Facts, generation_data: str) -> Facts:
+def with_tensorart_model(facts: GenerationMetadata, generation_data: str) -> GenerationMetadata:
     """Fill in the model's name and hash, since TensorArt's graph gives only a serial number."""
     model = as_object(as_object(generation_data.rstrip("\0")).get("baseModel"))
     name, sha256 = as_name(model.get("modelFileName")), as_name(model.get("hash"))

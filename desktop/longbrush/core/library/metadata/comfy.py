@@ -3,11 +3,11 @@
 import re
 
 from longbrush.core.library.metadata.comfy_loras import loras_of
-from longbrush.core.library.metadata.comfy_passes import Drawing, drawings
-from longbrush.core.library.metadata.comfy_prompts import PIPES, Prompts
-from longbrush.core.library.metadata.facts import COMFYUI, Facts, LoraUse
+from longbrush.core.library.metadata.comfy_passes import SamplerPasses, find_passes
+from longbrush.core.library.metadata.comfy_prompts import PIPES, GraphPromptReader
+from longbrush.core.library.metadata.generation import COMFYUI, GenerationMetadata, LoraUse
 from longbrush.core.library.metadata.graph import CLIP_INPUTS, Graph, Node, Unknown
-from longbrush.core.library.metadata.values import Json, as_name, as_number, as_whole, gather
+from longbrush.core.library.metadata.values import Json, as_int, as_name, as_number, build_metadata
 from longbrush.core.wording import listed
 
 OTHER_NODES = "Other nodes"
@@ -34,14 +34,14 @@ _ORDINARY = re.compile(
 )
 
 
-def read_graph(data: Json) -> Facts:
+def read_graph(data: Json) -> GenerationMetadata:
     """Read a graph's settings. One that cannot be determined is None, with a warning."""
     graph = Graph(data)
-    prompts = Prompts(graph)
-    readings = [_FirstPassSettings(graph, prompts, drawing) for drawing in drawings(graph)]
+    prompts = GraphPromptReader(graph)
+    readings = [_FirstPassSettings(graph, prompts, drawing) for drawing in find_passes(graph)]
     if not readings:
         message = "The ComfyUI graph has no sampler that Longbrush knows how to read."
-        return gather(COMFYUI, {}, {}, warnings=[message])
+        return build_metadata(COMFYUI, {}, {}, warnings=[message])
     first = readings[0]
     several = Unknown("the ComfyUI graph draws several separate pictures, which differ in this")
     values = {
@@ -60,7 +60,7 @@ def read_graph(data: Json) -> Facts:
     remarks = dict.fromkeys(remark for each in readings for remark in each.remarks)
     warnings = [*_reasons(values), *remarks]
     known = {name: value for name, value in values.items() if not isinstance(value, Unknown)}
-    return gather(COMFYUI, known, settings, known.pop("loras", ()), warnings)
+    return build_metadata(COMFYUI, known, settings, known.pop("loras", ()), warnings)
 
 
 def _reasons(values: Json) -> list[str]:
@@ -83,10 +83,10 @@ def _reasons(values: Json) -> list[str]:
 class _FirstPassSettings:
     """One first pass's settings. `values` has `GenerationMetadata`'s fields, perhaps `Unknown`."""
 
-    def __init__(self, graph: Graph, prompts: Prompts, drawing: Drawing) -> None:
+    def __init__(self, graph: Graph, prompts: GraphPromptReader, drawing: SamplerPasses) -> None:
         self._graph, first = graph, drawing.first
         self.remarks: list[str] = []
-        guider = graph.behind(first, "guider") or first
+        guider = graph.input_node(first, "guider") or first
         scheduler = graph.chain(first, "sigmas")[-1]
         prompt, negative = prompts.read(guider)
         self.settings = dict(prompts.settings)
@@ -94,7 +94,7 @@ class _FirstPassSettings:
         self.values: Json = {
             "prompt": prompt,
             "negative_prompt": negative,
-            "seed": self._seed(graph.behind(first, "noise") or first),
+            "seed": self._seed(graph.input_node(first, "noise") or first),
             "steps": self._steps(scheduler),
             "cfg": graph.lookup(guider, "cfg_conds", "video_cfg", "cfg") if has_cfg else None,
             "sampler": self._sampler(first),
@@ -109,7 +109,7 @@ class _FirstPassSettings:
         self.used = [first, *graph.upstream(drawing.ends)]
         self._component_files(self.used, prompts.encoders)
 
-    def _remark(self, drawing: Drawing, prompt: object, negative: object) -> None:
+    def _remark(self, drawing: SamplerPasses, prompt: object, negative: object) -> None:
         if drawing.is_combined:
             self.remarks.append(
                 "The picture combines several that the ComfyUI graph drew separately, and these "
@@ -134,7 +134,7 @@ class _FirstPassSettings:
         return self._graph.lookup(scheduler, "steps")
 
     def _sampler(self, first: Node) -> object:
-        node = self._graph.behind(first, "sampler") or first
+        node = self._graph.input_node(first, "sampler") or first
         if match := re.fullmatch(r"Sampler(EulerAncestral|LCM|LMS|DPMPP_\w+)", node.kind):
             return match[1].replace("rA", "r_a").lower()
         return self._graph.lookup(node, "sampler_name", "sampler")
@@ -168,7 +168,7 @@ class _FirstPassSettings:
         denoise = as_number(graph.value(scheduler, "denoise"))
         if "pixels" in path[-1].inputs or (denoise is not None and denoise < 1):
             self.settings["Denoising strength"] = f"{1 if denoise is None else denoise:g}"
-        if (batch := as_whole(graph.value(path[-1], "batch_size")) or 1) > 1:
+        if (batch := as_int(graph.value(path[-1], "batch_size")) or 1) > 1:
             self.settings["Batch size"] = batch
         for node in path:
             stated = graph.value(node, "dimensions", "resolution")
@@ -190,11 +190,11 @@ class _FirstPassSettings:
                 return int(abs(number)) if (number := as_number(layer)) else layer or None
         return None
 
-    def _later_passes(self, drawing: Drawing) -> None:
+    def _later_passes(self, drawing: SamplerPasses) -> None:
         """Record later passes. A second sampler that continues with another model is a refiner."""
         later = drawing.later
-        switch = as_whole(self._graph.value(drawing.first, "end_at_step"))
-        total = as_whole(self.values["steps"])
+        switch = as_int(self._graph.value(drawing.first, "end_at_step"))
+        total = as_int(self.values["steps"])
         if later and switch and total and switch < total:
             refiner = as_name(self._model(later[0]))
             if refiner and refiner != self.values["model"]:

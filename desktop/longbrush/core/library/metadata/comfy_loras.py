@@ -2,13 +2,13 @@
 
 import re
 
-from longbrush.core.library.metadata.facts import LoraUse
+from longbrush.core.library.metadata.generation import LoraUse
 from longbrush.core.library.metadata.graph import Graph, Node, Unknown
 from longbrush.core.library.metadata.values import (
     Json,
+    as_int,
     as_name,
     as_number,
-    as_whole,
     lora_use,
     tagged_loras,
 )
@@ -36,7 +36,7 @@ def loras_of(graph: Graph, node: Node) -> list[LoraUse | Unknown]:
         elif isinstance(text := graph.value(each, "text"), str):
             graph.visit(len(text) // 10)
             found += tagged_loras(text)
-        elif each.is_unnamed or not graph.behind(each, *_STACKS):
+        elif each.is_unnamed or not graph.input_node(each, *_STACKS):
             if each is not node or each.is_unnamed or _has_values(each):
                 found.append(Unknown.at(each))
             continue
@@ -61,12 +61,12 @@ def _rows(graph: Graph, node: Node) -> list[Json]:
     for key, value in node.inputs.items():
         if isinstance(value, dict):
             listed += objects(value["__value__"]) if "__value__" in value else [value]
-        elif (column := _column(key)) and not (key in _STACKS and graph.behind(node, key)):
+        elif (column := _column(key)) and not (key in _STACKS and graph.input_node(node, key)):
             value = graph.lookup(node, key)
             column = "on" if column == "name" and isinstance(value, bool) else column
             numbered.setdefault(re.sub(r"\D", "", key[:80]), {})[column] = value
     common = numbered.get("", {})
-    count = as_whole(common.get("count"))
+    count = as_int(common.get("count"))
     rows = []
     for number, row in numbered.items():
         is_off = _is_off(common) or (count is not None and int(number or 0) > count)

@@ -11,7 +11,7 @@ _BENEATH = ("latent_image", "samples_to", "destination")  # what other pictures 
 
 
 @dataclass(frozen=True)
-class Drawing:
+class SamplerPasses:
     """One picture's samplers. `is_combined` where it has other first passes besides `first`."""
 
     first: Node
@@ -31,7 +31,7 @@ def is_sampler(node: Node) -> bool:
     return "steps" in inputs and "cfg" in inputs and ("positive" in inputs or "model" in inputs)
 
 
-def drawings(graph: Graph) -> list[Drawing]:
+def find_passes(graph: Graph) -> list[SamplerPasses]:
     """Return the passes for each first sampler that the saved picture may have come from."""
     nodes = list(graph.nodes.values())
     saved = [x for x in nodes if "filename_prefix" in x.inputs or re.search("(?i)save", x.kind)]
@@ -49,8 +49,8 @@ class _SamplerSearch:
         self._graph = graph
         self._earlier: dict[Node, tuple[list[Node], bool]] = {}
 
-    def behind(self, ends: list[Node]) -> list[Drawing]:
-        found: dict[Node, Drawing] = {}
+    def behind(self, ends: list[Node]) -> list[SamplerPasses]:
+        found: dict[Node, SamplerPasses] = {}
         for end in ends:
             passes, is_unsettled = self._passes(end)
             skipped = set(filter(self._is_preprocessor, passes))
@@ -59,15 +59,15 @@ class _SamplerSearch:
             firsts = [node for node in passes if skipped.issuperset(self._before(node)[0])]
             later = tuple(x for x in reversed(passes) if not skipped.issuperset(self._before(x)[0]))
             for first in firsts if is_unsettled else firsts[:1]:
-                known = found.get(first) or Drawing(first, (), False, ())
+                known = found.get(first) or SamplerPasses(first, (), False, ())
                 is_combined = known.is_combined or (len(firsts) > 1 and not is_unsettled)
                 longest = max(known.later, later, key=len)
-                found[first] = Drawing(first, longest, is_combined, (*known.ends, end))
+                found[first] = SamplerPasses(first, longest, is_combined, (*known.ends, end))
         return list(found.values())
 
     def _is_preprocessor(self, sampler: Node) -> bool:
         """Tell whether a sampler is a noiseless first pass, such as one that makes a depth map."""
-        noise = self._graph.behind(sampler, "noise")
+        noise = self._graph.input_node(sampler, "noise")
         return bool(noise and noise.kind == "DisableNoise" and not self._before(sampler)[0])
 
     def _passes(self, end: Node) -> tuple[list[Node], bool]:
@@ -103,7 +103,9 @@ class _SamplerSearch:
                 samplers[node] = None
                 continue
             is_unsettled |= is_switch(node)
-            feeders = sorted(self._graph.feeders(node), key=lambda each: each[0] not in _BENEATH)
+            feeders = sorted(
+                self._graph.input_nodes(node), key=lambda each: each[0] not in _BENEATH
+            )
             waiting += [
                 (feeder, guides or name == "guider" or bool(CONDITIONING.fullmatch(name[:80])))
                 for name, feeder in reversed(feeders)

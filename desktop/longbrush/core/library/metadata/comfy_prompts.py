@@ -3,7 +3,14 @@
 import re
 from functools import cached_property
 
-from longbrush.core.library.metadata.graph import MAX_DEPTH, Graph, Link, Node, Unknown, is_switch
+from longbrush.core.library.metadata.graph import (
+    MAX_DEPTH,
+    Graph,
+    Node,
+    NodeLink,
+    Unknown,
+    is_switch,
+)
 from longbrush.core.library.metadata.values import Json
 
 POSITIVE, NEGATIVE = "positive", "negative"
@@ -20,7 +27,7 @@ _TEXT = re.compile(
 _COMMENT = re.compile(r"/\*(?s:.*?)(\*/|\Z)|//.*")
 
 
-class Prompts:
+class GraphPromptReader:
     """Reads a sampler's prompts, recording the `encoders` reached and their other `settings`."""
 
     def __init__(self, graph: Graph) -> None:
@@ -56,21 +63,21 @@ class Prompts:
             for name, value in node.inputs.items():
                 if type(value) is list and CONDITIONING.fullmatch(name[:80]):
                     link = self._graph.follow(value)
-                    if isinstance(link, Link) and type(link.slot) is int:
+                    if isinstance(link, NodeLink) and type(link.slot) is int:
                         slots.setdefault(link.node, set()).add(link.slot)
         return slots
 
     def _gives_both(self, node: Node) -> bool:
         return len(self._slots.get(node, ())) > 1 or any(name in node.inputs for name in PIPES)
 
-    def _side(self, link: Link, role: str) -> str:
+    def _side(self, link: NodeLink, role: str) -> str:
         """Tell which of a node's two conditionings a link carries. The positive comes first."""
         slots = self._slots.get(link.node, set())
         if len(slots) == 2 and type(link.slot) is int and link.slot in slots:
             return POSITIVE if link.slot == min(slots) else NEGATIVE
         return role
 
-    def _text(self, link: Link, role: str, path: tuple[Node, ...]) -> str | Unknown:
+    def _text(self, link: NodeLink, role: str, path: tuple[Node, ...]) -> str | Unknown:
         graph, node = self._graph, link.node
         if node in path or len(path) > MAX_DEPTH or is_switch(node):
             return Unknown.at(node)

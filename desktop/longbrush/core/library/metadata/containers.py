@@ -35,7 +35,7 @@ _IN_PIECES = f"it is in over {MAX_PARTS:,} parts"
 
 
 @dataclass
-class Contents:
+class ContainerInfo:
     """A picture file's header and texts. `first_pixels` starts a PNG's compressed rows, if they are
     plain 8-bit colour. `xmp_extensions` are a JPEG's further segments of the `xmp` packet."""
 
@@ -52,7 +52,7 @@ class Contents:
     xmp_extensions: list[bytes] = field(default_factory=list)
 
 
-def read_contents(path: Path, every_text: bool = False) -> Contents:
+def read_contents(path: Path, every_text: bool = False) -> ContainerInfo:
     """Parse a picture file. A damaged one gives what came before the damage. Raises OSError."""
     # Without O_NONBLOCK, opening a pipe that is named like a picture would wait for ever.
     flags = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
@@ -60,9 +60,9 @@ def read_contents(path: Path, every_text: bool = False) -> Contents:
     try:
         status = os.fstat(handle)
         if not stat.S_ISREG(status.st_mode):
-            return Contents(damage="it is not a file")
+            return ContainerInfo(damage="it is not a file")
         if status.st_size > MAX_FILE_BYTES:
-            return Contents(damage=f"it is over {MAX_FILE_BYTES // 10**9} GB")
+            return ContainerInfo(damage=f"it is over {MAX_FILE_BYTES // 10**9} GB")
         with io.FileIO(handle, closefd=False) as file:
             return _ContainerParser(file, status.st_size, every_text).run()
     finally:
@@ -74,16 +74,16 @@ class _ContainerParser:
         self._file, self._size, self._every_text = file, size, every_text
         self._head = file.read(_HEAD_BYTES)
         self._budget = MAX_METADATA_BYTES
-        self._found = Contents()
+        self._found = ContainerInfo()
 
-    def run(self) -> Contents:
+    def run(self) -> ContainerInfo:
         found = self._found
         walks = {"png": self._png, "jpeg": self._jpeg, "webp": self._webp, "gif": self._gif}
         walks |= {"avif": self._boxes, "heif": self._boxes}
         found.format = format_of(self._head)
         if not found.format:
             cause = f"it is not a {FORMAT_TITLES} picture" if self._head else "it is empty"
-            return Contents(damage=cause)
+            return ContainerInfo(damage=cause)
         try:
             walks.get(found.format, self._by_pillow)()
             if not found.width or not found.height:

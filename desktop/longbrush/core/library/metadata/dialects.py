@@ -2,7 +2,7 @@
 
 import re
 
-from longbrush.core.library.metadata.facts import (
+from longbrush.core.library.metadata.generation import (
     COMFYUI,
     DRAW_THINGS,
     EASY_DIFFUSION,
@@ -27,7 +27,7 @@ _COMPEL_GROUP = re.compile(rf"(?<!\\)\){_COMPEL_AMOUNT}")
 _COMPEL_WORD = re.compile(r"(?<![\w'-])(\w++(?:['-]\w++)*+)(\+{1,20}|-{1,20})(?![\w+-])")
 
 
-def translated(typed: str, tool: str | None) -> tuple[str, list[str]]:
+def to_a1111_syntax(typed: str, tool: str | None) -> tuple[str, list[str]]:
     """Translate a tool's prompt; return it with a warning for each way it will act differently."""
     if tool == LONGBRUSH:
         return typed, []
@@ -56,7 +56,7 @@ def has_choices(prompt: str) -> bool:
     return any(not isinstance(node, Text) for node in parse_template(prompt).nodes)
 
 
-def settled(prompt: str) -> str:
+def escape_templates(prompt: str) -> str:
     """Escape what looks like a choice or a wildcard, so that it stays literal text."""
     if not has_choices(prompt):
         return prompt

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from longbrush.core.library.metadata.values import (
     MAX_METADATA_BYTES,
     Json,
-    TooMuchError,
+    MetadataLimitError,
     as_object,
     as_text,
 )
@@ -42,7 +42,7 @@ class Node:
         return as_text(self.kind[:80]) or "with no name"
 
 
-class Link(NamedTuple):
+class NodeLink(NamedTuple):
     node: Node
     slot: object
 
@@ -74,7 +74,7 @@ class Graph:
 
     def __init__(self, data: Json) -> None:
         if len(data) > MAX_NODES:
-            raise TooMuchError(f"its ComfyUI graph has over {MAX_NODES:,} nodes")
+            raise MetadataLimitError(f"its ComfyUI graph has over {MAX_NODES:,} nodes")
         self.nodes = {
             key: Node(each["class_type"][:200], as_object(each.get("inputs")), each.get(UNNAMED))
             for key, each in data.items()
@@ -88,7 +88,7 @@ class Graph:
         """Count work against a limit: links that fan out and rejoin make countless paths."""
         self._visits += count
         if self._visits > MAX_VISITS:
-            raise TooMuchError("its ComfyUI graph is too tangled to follow")
+            raise MetadataLimitError("its ComfyUI graph is too tangled to follow")
 
     def target(self, value: object) -> Node | None:
         """Return the node that a link starts at, without stepping over switches."""
@@ -104,7 +104,7 @@ class Graph:
                 self._relayed[node] = None  # for a switch that selects by its own output
                 self._relayed[node] = self._relay(node, depth + 1)
             if (name := self._relayed[node]) is None:
-                return Link(node, value[1])
+                return NodeLink(node, value[1])
             self.visit()
             value = node.inputs[name]
         return value
@@ -131,24 +131,24 @@ class Graph:
             chosen = [name for name in options if re.sub(r"\D", "", name) == number]
         return chosen[0] if len(chosen) == 1 else None
 
-    def link(self, node: Node | None, *names: str) -> Link | None:
+    def link(self, node: Node | None, *names: str) -> NodeLink | None:
         """Return the first link among these inputs. A switch of unknown position has none."""
         inputs = node.inputs if node and not is_switch(node) else {}
         for name in names:
-            if name in inputs and isinstance(link := self.follow(inputs[name]), Link):
+            if name in inputs and isinstance(link := self.follow(inputs[name]), NodeLink):
                 return link
         return None
 
-    def behind(self, node: Node | None, *names: str) -> Node | None:
+    def input_node(self, node: Node | None, *names: str) -> Node | None:
         """Return the node that feeds the first of these inputs that is linked."""
         link = self.link(node, *names)
         return link.node if link else None
 
-    def feeders(self, node: Node) -> Iterator[tuple[str, Node]]:
+    def input_nodes(self, node: Node) -> Iterator[tuple[str, Node]]:
         """Yield each linked input's name, and the node that feeds it."""
         self.visit(1 + len(node.inputs) // 8)
         for name, value in node.inputs.items():
-            if type(value) is list and isinstance(link := self.follow(value), Link):
+            if type(value) is list and isinstance(link := self.follow(value), NodeLink):
                 yield name, link.node
 
     def chain(self, node: Node | None, *names: str) -> list[Node]:
@@ -157,7 +157,7 @@ class Graph:
         while node and node not in nodes:
             self.visit()
             nodes[node] = None
-            node = self.behind(node, *names)
+            node = self.input_node(node, *names)
         return list(nodes)
 
     def upstream(self, starts: Iterable[Node], apart_from: Iterable[str] = ()) -> Iterator[Node]:
@@ -165,7 +165,7 @@ class Graph:
         waiting = deque(starts)
         seen = set(waiting)
         while waiting:
-            for name, target in self.feeders(waiting.popleft()):
+            for name, target in self.input_nodes(waiting.popleft()):
                 if name not in apart_from and target not in seen:
                     seen.add(target)
                     waiting.append(target)
@@ -182,7 +182,7 @@ class Graph:
         if name is None or depth > MAX_DEPTH:
             return Unknown.at(node)
         value = self.follow(node.inputs[name], depth)
-        if not isinstance(value, Link):
+        if not isinstance(value, NodeLink):
             self.visit(len(value) // 1000 if isinstance(value, str) else 0)
             if isinstance(value, str | int | float):
                 return value
@@ -222,7 +222,7 @@ class Graph:
         first, second, third = parts
         length = len(first) + len(second) + len(third) * (1 if is_join else first.count(second))
         if length > MAX_METADATA_BYTES // 64:
-            raise TooMuchError("its ComfyUI graph builds too long a prompt")
+            raise MetadataLimitError("its ComfyUI graph builds too long a prompt")
         self.visit(length // 1000)
         return "".join(parts) if is_join else first.replace(second, third)
 

@@ -5,7 +5,7 @@ import re
 
 from msgspec.structs import replace
 
-from longbrush.core.library.metadata.facts import (
+from longbrush.core.library.metadata.generation import (
     A1111,
     CIVITAI,
     COMFYUI,
@@ -18,20 +18,20 @@ from longbrush.core.library.metadata.facts import (
     RUINED_FOOOCUS,
     STABILITY_MATRIX,
     SWARMUI,
-    Facts,
+    GenerationMetadata,
     LoraUse,
 )
 from longbrush.core.library.metadata.values import (
     MAX_SETTINGS,
     Json,
-    TooMuchError,
+    MetadataLimitError,
+    as_int,
     as_list,
     as_name,
     as_object,
     as_text,
-    as_whole,
     bare_name,
-    gather,
+    build_metadata,
     lora_use,
     tagged_loras,
 )
@@ -64,7 +64,7 @@ _HASH_AFTER_NAME = re.compile(r" ?\[([0-9a-fA-F]{8,64})\]\Z")
 _MAX_LINES_AFTER = 200  # extensions add lines below the settings
 
 
-def read_infotext(text: str) -> Facts | None:
+def read_infotext(text: str) -> GenerationMetadata | None:
     """Parse parameter text; return None unless it has a settings line or a negative prompt."""
     body, pairs = _cut_settings(text)
     label = NEGATIVE_LABEL.search(body)
@@ -87,7 +87,7 @@ def read_infotext(text: str) -> Facts | None:
     values["model_hash"] = values.get("model_hash") or hashes.get("model")
     loras = _loras(as_text(prompt) or "", settings, hashes)
     loras += take_civitai_resources(settings)
-    return gather(tool, values, settings, loras)
+    return build_metadata(tool, values, settings, loras)
 
 
 def split_hash(name: str) -> tuple[str, str | None]:
@@ -143,7 +143,7 @@ def split_pairs(line: str) -> dict[str, str]:
         at = end + 1
     if not any(key.lower() == "steps" for key in spans):
         return {}  # a long list of words
-    raise TooMuchError(f"it names over {MAX_SETTINGS} settings")
+    raise MetadataLimitError(f"it names over {MAX_SETTINGS} settings")
 
 
 def _end_of_group(line: str, start: int) -> int:
@@ -215,7 +215,7 @@ def take_civitai_resources(settings: Json) -> list[LoraUse | None]:
         del settings["Civitai resources"]
     for resource in map(as_object, resources[:MAX_SETTINGS]):
         kind = (as_name(resource.get("type")) or "resource").lower()
-        version = as_whole(resource.get("modelVersionId"))
+        version = as_int(resource.get("modelVersionId"))
         title = as_name(resource.get("modelName")) or f"Civitai version {version}"
         if kind in ("lora", "locon", "lycoris", "dora"):
             lora = lora_use(title, resource.get("weight"))
@@ -232,7 +232,7 @@ def lora_tag(name: str, weight: float, text_weight: float | None) -> str:
     return str(LoraTag(re.sub("[<>:]", "_", name), weight, text_weight))
 
 
-def write_infotext(facts: Facts) -> str:
+def write_infotext(facts: GenerationMetadata) -> str:
     """Write any tool's metadata as A1111's parameter text, with LoRAs as prompt tags."""
     if facts.recipe:
         return parameters_text(facts.recipe)

@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from longbrush.core.library.metadata.containers import TEXT_CHUNKS, Contents
+from longbrush.core.library.metadata.containers import TEXT_CHUNKS, ContainerInfo
 from longbrush.core.library.metadata.formats import (
     DECODER_ERRORS,
     PNG_MARK,
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 
-def too_large(contents: Contents) -> str:
+def too_large(contents: ContainerInfo) -> str:
     """Return why a picture is too large to decode, or ""."""
     if contents.width * contents.height <= MAX_PRINT_PIXELS:
         return ""
@@ -30,7 +30,7 @@ def too_large(contents: Contents) -> str:
     )
 
 
-def decoded(path: Path, contents: Contents, least_px: int = 0) -> "Image":
+def decoded(path: Path, contents: ContainerInfo, least_px: int = 0) -> "Image":
     """Decode a file whose header is in `contents`. Raises DamageError, or OSError."""
     if cause := contents.damage or too_large(contents):
         raise DamageError(cause)

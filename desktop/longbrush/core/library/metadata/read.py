@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from longbrush.core.library.metadata import apps, savers, stealth, tools, xmp
 from longbrush.core.library.metadata.comfy import read_graph
-from longbrush.core.library.metadata.containers import Contents, DamageError, read_contents
-from longbrush.core.library.metadata.facts import (
+from longbrush.core.library.metadata.containers import ContainerInfo, DamageError, read_contents
+from longbrush.core.library.metadata.generation import (
     A1111,
     CIVITAI,
     LONGBRUSH,
     STABILITY_MATRIX,
-    Facts,
+    GenerationMetadata,
     LoraUse,
 )
 from longbrush.core.library.metadata.graph import from_layout, is_node
@@ -26,13 +26,18 @@ from longbrush.core.library.metadata.pixels import decoded, too_large
 from longbrush.core.library.metadata.values import (
     MAX_METADATA_BYTES,
     Json,
-    TooMuchError,
+    MetadataLimitError,
     as_object,
-    gather,
+    build_metadata,
 )
 from longbrush.core.text import decode_text
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.picture import RECORD_CHUNK, RECORD_FORMAT, Record, parameters_text
+from longbrush_agent.contract.picture import (
+    RECORD_CHUNK,
+    RECORD_FORMAT,
+    PictureRecord,
+    parameters_text,
+)
 from longbrush_agent.contract.recipe import Recipe
 
 MAX_PASTED_CHARS = MAX_METADATA_BYTES // 4
@@ -41,10 +46,12 @@ PARAMETER_TEXTS = ("parameters", "Parameters", "UserComment")
 # In order of trust: a tool's own layout comes before the graph that it ran.
 _METADATA_TEXTS = (*PARAMETER_TEXTS, "invokeai_metadata", "sd-metadata", "prompt", "workflow")
 _COMMENTS = ("Comment", "comment", "Description")  # anyone may have written these
-_RECORD = msgspec.json.Decoder(Record)
+_RECORD = msgspec.json.Decoder(PictureRecord)
 
 
-def read_picture(path: Path, *, pixels: bool | None = None, salvage: bool = False) -> Facts:
+def read_picture(
+    path: Path, *, pixels: bool | None = None, salvage: bool = False
+) -> GenerationMetadata:
     """Read a picture's metadata. A damaged picture raises; damaged metadata gives warnings.
 
     Pixels are decoded only where a file has no other metadata and shows signs of hiding some in
@@ -56,8 +63,8 @@ def read_picture(path: Path, *, pixels: bool | None = None, salvage: bool = Fals
         facts = _facts_of(path, contents, pixels)
     except OSError as error:
         raise unreadable(path, error.strerror, "Check that it is there.") from error
-    except TooMuchError as error:
-        facts = Facts(warnings=(f"The metadata is not read: {error}.",))
+    except MetadataLimitError as error:
+        facts = GenerationMetadata(warnings=(f"The metadata is not read: {error}.",))
     if contents.damage and not (salvage and facts.tool):
         remedy = "Copy or download it again." if contents.format else "Choose another file."
         raise unreadable(path, contents.damage, remedy)
@@ -70,17 +77,17 @@ def read_picture(path: Path, *, pixels: bool | None = None, salvage: bool = Fals
     return replace(facts, width=width, height=height, warnings=warnings)
 
 
-def read_parameters(text: str) -> Facts | None:
+def read_parameters(text: str) -> GenerationMetadata | None:
     """Parse pasted parameter text. Return None for any other text, or text past the limits."""
     if len(text) > MAX_PASTED_CHARS:
         return None
     try:
         return _read_pasted(text)
-    except TooMuchError:
+    except MetadataLimitError:
         return None
 
 
-def _read_pasted(text: str) -> Facts | None:
+def _read_pasted(text: str) -> GenerationMetadata | None:
     text = unwrapped(text)
     return (
         _read_json(as_object(text))
@@ -89,7 +96,7 @@ def _read_pasted(text: str) -> Facts | None:
     )
 
 
-def read_file(path: Path) -> Facts:
+def read_file(path: Path) -> GenerationMetadata:
     """Read a file that the user chose or dropped: a picture, or saved parameter text."""
     if path.suffix.lower() not in TEXT_SUFFIXES:
         return read_picture(path, pixels=True, salvage=True)
@@ -100,14 +107,14 @@ def read_file(path: Path) -> Facts:
         raise unreadable(path, error.strerror, "Check that it is there.") from error
 
 
-def read_stream(file: BinaryIO, name: str) -> Facts:
+def read_stream(file: BinaryIO, name: str) -> GenerationMetadata:
     data = file.read(MAX_PASTED_CHARS + 1)
     if len(data) > MAX_PASTED_CHARS:
         raise unreadable(name, f"it is over {MAX_PASTED_CHARS >> 20} MB", "Choose another file.")
     doubts: list[str] = []
     try:
         facts = _read_pasted(text := decode_text(data, name, doubts.append))
-    except TooMuchError as error:
+    except MetadataLimitError as error:
         raise unreadable(name, error, "Choose another file.") from error
     if facts:
         return replace(facts, warnings=(*doubts, *facts.warnings))
@@ -131,7 +138,7 @@ def unreadable(path: Path | str, cause: object, remedy: str) -> LongbrushError:
     return LongbrushError("bad_picture", f"{name} cannot be read: {cause}.", remedy)
 
 
-def _facts_of(path: Path, contents: Contents, pixels: bool | None) -> Facts:
+def _facts_of(path: Path, contents: ContainerInfo, pixels: bool | None) -> GenerationMetadata:
     """Read metadata from texts, XMP or pixels. Damage found by decoding is noted in `contents`."""
     facts = _read_texts(contents.texts)
     if not facts.tool and contents.xmp:
@@ -152,7 +159,7 @@ def _facts_of(path: Path, contents: Contents, pixels: bool | None) -> Facts:
     return _read_texts({"parameters": hidden}) if hidden else facts
 
 
-def _xmp_texts(contents: Contents) -> dict[str, str]:
+def _xmp_texts(contents: ContainerInfo) -> dict[str, str]:
     texts: dict[str, str] = {}
     try:
         texts = xmp.read_xmp(contents.xmp)
@@ -163,11 +170,11 @@ def _xmp_texts(contents: Contents) -> dict[str, str]:
     return texts
 
 
-def _read_texts(texts: dict[str, str]) -> Facts:
+def _read_texts(texts: dict[str, str]) -> GenerationMetadata:
     warnings = []
     if RECORD_CHUNK in texts:
         if recipe := _recipe(texts[RECORD_CHUNK]):
-            return facts_of(recipe)
+            return metadata_of(recipe)
         warnings.append(
             "Longbrush's record in this picture is damaged or from a newer version, so only its "
             "plain settings are read."
@@ -185,8 +192,8 @@ def _read_texts(texts: dict[str, str]) -> Facts:
     if facts is None and "Dream" in texts:
         facts = tools.read_dream(texts["Dream"])
     if facts is None and not warnings and texts.get("parameters", "").strip():
-        facts = gather(A1111, {"prompt": texts["parameters"]}, {})  # as A1111 reads it
-    facts = facts or Facts()
+        facts = build_metadata(A1111, {"prompt": texts["parameters"]}, {})  # as A1111 reads it
+    facts = facts or GenerationMetadata()
     if facts.tool == A1111 and "smproj" in texts:
         facts = replace(facts, tool=STABILITY_MATRIX)
     if facts.tool and "generation_data" in texts:
@@ -194,16 +201,16 @@ def _read_texts(texts: dict[str, str]) -> Facts:
     return replace(facts, warnings=(*warnings, *facts.warnings)) if warnings else facts
 
 
-def _read_text(text: str, beside: dict[str, str]) -> Facts | None:
+def _read_text(text: str, beside: dict[str, str]) -> GenerationMetadata | None:
     """Parse parameter text. A save node's text is checked against any graph in `beside`."""
     facts = apps.read_draw_things_text(text) or read_infotext(text)
     if facts is None or not savers.is_from_save_node(facts):
         return facts
     try:
         graph = _read_json(as_object(beside.get("prompt") or beside.get("workflow")))
-    except TooMuchError:
+    except MetadataLimitError:
         graph = None
-    return savers.checked(facts, graph if graph and graph.steps is not None else None)
+    return savers.reconcile_with_graph(facts, graph if graph and graph.steps is not None else None)
 
 
 def _recipe(text: str) -> Recipe | None:
@@ -214,11 +221,11 @@ def _recipe(text: str) -> Recipe | None:
     return record.recipe if record.format <= RECORD_FORMAT else None
 
 
-def facts_of(recipe: Recipe) -> Facts:
+def metadata_of(recipe: Recipe) -> GenerationMetadata:
     """Convert one of Longbrush's own recipes to generation metadata."""
     # Without its prompts, which may themselves look like settings.
     bare = replace(recipe, prompt="", negative="", loras=())
-    facts = read_infotext(parameters_text(bare)) or Facts()
+    facts = read_infotext(parameters_text(bare)) or GenerationMetadata()
     loras = tuple(
         LoraUse(x.name, x.weight, x.sha256, None if x.text_weight == x.weight else x.text_weight)
         for x in recipe.loras
@@ -236,14 +243,14 @@ def facts_of(recipe: Recipe) -> Facts:
     )
 
 
-def _read_novelai(texts: Json) -> Facts | None:
+def _read_novelai(texts: Json) -> GenerationMetadata | None:
     comment = as_object(texts.get("Comment"))
     has_its_keys = "uc" in comment and "c" not in comment  # Draw Things writes both
     is_novelai = has_its_keys or (comment and texts.get("Software") == "NovelAI")
     return tools.read_novelai(comment, texts) if is_novelai else None
 
 
-def _read_json(data: Json) -> Facts | None:
+def _read_json(data: Json) -> GenerationMetadata | None:
     """Parse any tool's JSON, recognised by its keys since it may come from any chunk or a paste."""
     if "sui_image_params" in data:
         return tools.read_swarmui(data)
@@ -262,7 +269,7 @@ def _read_json(data: Json) -> Facts | None:
     if novelai := _read_novelai({"Comment": data} if "uc" in data else data):
         return novelai
     if "recipe" in data and (recipe := _recipe(msgspec.json.encode(data).decode())):
-        return facts_of(recipe)
+        return metadata_of(recipe)
     if "extraMetadata" in data and (extra := as_object(data["extraMetadata"])):
         return _read_civitai(data, extra)
     for graph in (data, as_object(data.get("prompt"))):
@@ -274,14 +281,14 @@ def _read_json(data: Json) -> Facts | None:
     has_prompt = isinstance(data.get("prompt", data.get("PositivePrompt")), str)
     usual = {"steps", "seed", "Steps", "negative_prompt", "cfg_scale"} & data.keys()
     if len(usual) >= (1 if has_prompt else 3):
-        return tools.read_plain(data)
+        return tools.read_flat_json(data)
     return None
 
 
-def _read_civitai(graph: Json, extra: Json) -> Facts:
+def _read_civitai(graph: Json, extra: Json) -> GenerationMetadata:
     """Read a Civitai upscale: its graph, with the original picture's settings in `extra`."""
     listed: Json = {"Civitai resources": extra.pop("resources", None)}
-    drawn, facts = read_graph(graph), tools.read_plain(extra, CIVITAI)
+    drawn, facts = read_graph(graph), tools.read_flat_json(extra, CIVITAI)
     loras = drawn.loras or tuple(filter(None, take_civitai_resources(listed)))
     return replace(
         facts,

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from longbrush.core.library.metadata.facts import COMFYUI, Facts
+from longbrush.core.library.metadata.generation import COMFYUI, GenerationMetadata
 from longbrush.core.library.metadata.values import bare_name
 
 _PLACEHOLDER = "unknown"
@@ -16,12 +16,14 @@ _CONTRADICTED = (
 )
 
 
-def is_from_save_node(facts: Facts) -> bool:
+def is_from_save_node(facts: GenerationMetadata) -> bool:
     """Whether the text is signed by ComfyUI, or has a value that such a node starts with."""
     return facts.tool == COMFYUI or facts.seed == 0 or facts.prompt == _PLACEHOLDER
 
 
-def checked(text: Facts, graph: Facts | None) -> Facts:
+def reconcile_with_graph(
+    text: GenerationMetadata, graph: GenerationMetadata | None
+) -> GenerationMetadata:
     """Prefer the text's values, unless they are placeholders or the graph contradicts them."""
     unwired = [name for name in _PROMPTS if getattr(text, name) == _PLACEHOLDER]
     text = replace(text, **dict.fromkeys(unwired))
@@ -31,17 +33,17 @@ def checked(text: Facts, graph: Facts | None) -> Facts:
         return text
     if len(unwired) == len(_PROMPTS) and text.seed == 0:
         warning = _UNWIRED.format("both prompts and 0 for the seed", "its settings are")
-        return Facts(tool=COMFYUI, warnings=(warning,))
+        return GenerationMetadata(tool=COMFYUI, warnings=(warning,))
     named = " and ".join(f"the {name.replace('_', ' ')}" for name in unwired)
     return replace(text, warnings=(*text.warnings, _UNWIRED.format(named, "that is")))
 
 
-def _disagree(text: Facts, graph: Facts) -> bool:
+def _disagree(text: GenerationMetadata, graph: GenerationMetadata) -> bool:
     pairs = ((getattr(text, name), getattr(graph, name)) for name in ("seed", "steps", "cfg"))
     return any(None not in pair and round(pair[0] - pair[1], 2) for pair in pairs)
 
 
-def _completed(graph: Facts, text: Facts) -> Facts:
+def _completed(graph: GenerationMetadata, text: GenerationMetadata) -> GenerationMetadata:
     """Complete the graph's values with the text's model hash, LoRAs and computed prompts."""
     same_model = bare_name(text.model or "") == bare_name(graph.model or "")
     computed = {name: getattr(text, name) for name in _PROMPTS if getattr(graph, name) is None}

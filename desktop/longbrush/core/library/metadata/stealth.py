@@ -3,8 +3,8 @@
 import zlib
 from typing import TYPE_CHECKING
 
-from longbrush.core.library.metadata.containers import Contents
-from longbrush.core.library.metadata.values import MAX_METADATA_BYTES, TooMuchError, decode
+from longbrush.core.library.metadata.containers import ContainerInfo
+from longbrush.core.library.metadata.values import MAX_METADATA_BYTES, MetadataLimitError, decode
 from longbrush_agent.contract.recipe import MAX_PIXELS
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ _FIRST_BITS = f"{int.from_bytes(b'ste'):024b}"
 _LOW_BIT = bytes(ord("0") + value % 2 for value in range(256))
 
 
-def may_hide_text(contents: Contents) -> bool:
+def may_hide_text(contents: ContainerInfo) -> bool:
     """Guess cheaply whether pixels hide text. Only a PNG's first pixels can be read undecoded."""
     if contents.width * contents.height > MAX_PIXELS:
         return False
@@ -25,7 +25,7 @@ def may_hide_text(contents: Contents) -> bool:
     return _first_column_is_marked(contents)
 
 
-def _first_column_is_marked(contents: Contents) -> bool:
+def _first_column_is_marked(contents: ContainerInfo) -> bool:
     """Check for the mark. In the first column, PNG's filters need only the pixel above."""
     channels = 4 if contents.has_alpha else 3
     inflater, rest, stride = zlib.decompressobj(), contents.first_pixels, contents.width * channels
@@ -74,7 +74,9 @@ def hidden_text(picture: "Image") -> str | None:
         else:
             is_whole = len(body) == count
         if len(body) > MAX_METADATA_BYTES:
-            raise TooMuchError(f"its pixels hide over {MAX_METADATA_BYTES >> 20} MB of metadata")
+            raise MetadataLimitError(
+                f"its pixels hide over {MAX_METADATA_BYTES >> 20} MB of metadata"
+            )
         if not is_whole:
             raise ValueError("cut short")
         return decode(body)

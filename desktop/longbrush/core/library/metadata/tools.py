@@ -3,24 +3,24 @@
 import re
 from collections.abc import Iterable
 
-from longbrush.core.library.metadata.facts import (
+from longbrush.core.library.metadata.generation import (
     A1111,
     FOOOCUS,
     INVOKEAI,
     NOVELAI,
     SWARMUI,
-    Facts,
+    GenerationMetadata,
     LoraUse,
 )
 from longbrush.core.library.metadata.values import (
     Json,
+    as_int,
     as_list,
     as_name,
     as_object,
     as_text,
-    as_whole,
     bare_name,
-    gather,
+    build_metadata,
     lora_use,
     stated,
 )
@@ -62,11 +62,11 @@ def _invoke_model(value: object) -> tuple[object, object]:
     return model.get("name") or model.get("model_name") or as_name(value), model.get("hash")
 
 
-def read_invokeai(data: Json) -> Facts:
+def read_invokeai(data: Json) -> GenerationMetadata:
     values = _take(data, prompt="positive_prompt", negative_prompt="negative_prompt", seed="seed")
     values |= _take(data, steps="steps", cfg="cfg_scale", sampler="scheduler") | _take_size(data)
     values["model"], values["model_hash"] = _invoke_model(data.pop("model", None))
-    if skipped := as_whole(data.pop("clip_skip", None)):  # it counts the layers left out
+    if skipped := as_int(data.pop("clip_skip", None)):  # it counts the layers left out
         values["clip_skip"] = skipped + 1
     loras = []
     for each in map(as_object, as_list(data.pop("loras", None))):
@@ -90,10 +90,10 @@ def read_invokeai(data: Json) -> Facts:
         "ipAdapters": "IP-Adapter",
         "hrf_method": "Hires upscaler",
     }
-    return gather(INVOKEAI, values, _rename(stated(data, _IGNORED_INVOKE), names), loras)
+    return build_metadata(INVOKEAI, values, _rename(stated(data, _IGNORED_INVOKE), names), loras)
 
 
-def read_invokeai_2(data: Json) -> Facts:
+def read_invokeai_2(data: Json) -> GenerationMetadata:
     image = as_object(data.get("image"))
     prompt = image.pop("prompt", None)
     if parts := as_list(prompt):
@@ -102,10 +102,10 @@ def read_invokeai_2(data: Json) -> Facts:
     values |= _take(data, model="model_weights", model_hash="model_hash") | _take_size(image)
     names = {"strength": "Denoising strength", "hires_fix": "Hires fix", "type": "Operations"}
     settings = _rename(stated(image), names)
-    return gather(INVOKEAI, values | _with_negative(as_text(prompt)), settings)
+    return build_metadata(INVOKEAI, values | _with_negative(as_text(prompt)), settings)
 
 
-def read_dream(text: str) -> Facts | None:
+def read_dream(text: str) -> GenerationMetadata | None:
     """Read InvokeAI's first layout, a command line."""
     if not (match := _DREAM.match(text[:100_000].strip())):
         return None
@@ -116,7 +116,7 @@ def read_dream(text: str) -> Facts | None:
     values = _take(options, steps="s", seed="S", cfg="C", sampler="A")
     values["size"] = options.pop("W", None), options.pop("H", None)
     settings = {f"Option {name}": value for name, value in options.items()}
-    return gather(INVOKEAI, values | _with_negative(match[1]), settings)
+    return build_metadata(INVOKEAI, values | _with_negative(match[1]), settings)
 
 
 def _with_negative(prompt: str | None) -> Json:
@@ -127,7 +127,7 @@ def _with_negative(prompt: str | None) -> Json:
     return {"prompt": "".join(pieces[::2]), "negative_prompt": ", ".join(pieces[1::2])}
 
 
-def read_fooocus(data: Json) -> Facts:
+def read_fooocus(data: Json) -> GenerationMetadata:
     values = _take(data, prompt="prompt", negative_prompt="negative_prompt", seed="seed")
     values |= _take(data, steps="steps", cfg="guidance_scale", sampler="sampler")
     values |= _take(data, schedule="scheduler", size="resolution", clip_skip="clip_skip")
@@ -150,10 +150,10 @@ def read_fooocus(data: Json) -> Facts:
         "styles": "Styles",
         "performance": "Performance",
     }
-    return gather(FOOOCUS, values, _rename(stated(data, _IGNORED_FOOOCUS), names), loras)
+    return build_metadata(FOOOCUS, values, _rename(stated(data, _IGNORED_FOOOCUS), names), loras)
 
 
-def read_novelai(comment: Json, texts: Json) -> Facts:
+def read_novelai(comment: Json, texts: Json) -> GenerationMetadata:
     """Read NovelAI's comment. `texts` has the model, and the prompt of older pictures."""
     values = _take(comment, negative_prompt="uc", seed="seed", steps="steps", cfg="scale")
     values |= _take(comment, sampler="sampler", schedule="noise_schedule") | _take_size(comment)
@@ -165,15 +165,15 @@ def read_novelai(comment: Json, texts: Json) -> Facts:
         settings[f"Character {number}"] = as_object(each).get("char_caption")
     if comment.get("request_type") in ("Img2ImgRequest", "NativeInfillingRequest"):
         settings["Denoising strength"] = comment.get("strength")
-    return gather(NOVELAI, values, settings)
+    return build_metadata(NOVELAI, values, settings)
 
 
-def read_swarmui(document: Json) -> Facts:
+def read_swarmui(document: Json) -> GenerationMetadata:
     data = as_object(document.get("sui_image_params"))
     values = _take(data, prompt="prompt", negative_prompt="negativeprompt", seed="seed")
     values |= _take(data, steps="steps", cfg="cfgscale", sampler="sampler", schedule="scheduler")
     values |= _take(data, model="model") | _take_size(data)
-    values["clip_skip"] = as_whole(str(data.pop("clipstopatlayer", "")).lstrip("-"))
+    values["clip_skip"] = as_int(str(data.pop("clipstopatlayer", "")).lstrip("-"))
     hashes = {
         bare_name(as_name(each.get("name")) or ""): each.get("hash")
         for each in map(as_object, as_list(document.get("sui_models")))
@@ -196,10 +196,12 @@ def read_swarmui(document: Json) -> Facts:
         "initimagecreativity": "Denoising strength",
         "refinerupscale": "Hires upscale",
     }
-    return gather(SWARMUI, values, _rename(stated(data, _IGNORED_SWARM), labels), loras)
+    return build_metadata(SWARMUI, values, _rename(stated(data, _IGNORED_SWARM), labels), loras)
 
 
-def read_plain(data: Json, tool: str = A1111, loras: Iterable[LoraUse | None] = ()) -> Facts:
+def read_flat_json(
+    data: Json, tool: str = A1111, loras: Iterable[LoraUse | None] = ()
+) -> GenerationMetadata:
     """Read flat JSON, as in a request to A1111's API or Civitai's."""
     spellings = {
         "prompt": ("prompt", "PositivePrompt"),
@@ -230,4 +232,4 @@ def read_plain(data: Json, tool: str = A1111, loras: Iterable[LoraUse | None] = 
         "enable_hr": "Hires fix",
     }
     rest = {key: value for key, value in stated(data, _IGNORED_API).items() if value != -1}
-    return gather(tool, values, _rename(rest, names), loras)
+    return build_metadata(tool, values, _rename(rest, names), loras)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from longbrush.core.library.metadata.facts import Facts, LoraUse
+from longbrush.core.library.metadata.generation import GenerationMetadata, LoraUse
 from longbrush_agent.contract.prompt.tags import take_tags
 from longbrush_agent.contract.prompt.text import Text
 from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS
@@ -25,7 +25,7 @@ _MODEL_SUFFIX = re.compile(rf"(?i)({'|'.join(map(re.escape, MODEL_SUFFIXES))})\Z
 Json = dict[str, Any]
 
 
-class TooMuchError(Exception):
+class MetadataLimitError(Exception):
     """Metadata past a limit. The message completes `The metadata is not read: …`."""
 
 
@@ -70,7 +70,7 @@ def as_number(value: object) -> float | None:
     return None if math.isnan(value) else float(value)
 
 
-def as_whole(value: object, limit: int = 2**31) -> int | None:
+def as_int(value: object, limit: int = 2**31) -> int | None:
     if isinstance(value, str) and value.isdecimal() and len(value) <= 20:
         value = int(value)
     elif type(value) is not int:
@@ -84,7 +84,7 @@ def _as_size(value: object) -> tuple[int, int] | None:
         value = match.groups()
     if not isinstance(value, tuple | list) or len(value) != 2:
         return None
-    width, height = map(as_whole, value)
+    width, height = map(as_int, value)
     return (width, height) if width and height else None
 
 
@@ -123,26 +123,26 @@ def stated(data: Json, dull: Iterable[str] = ()) -> Json:
 _READERS: dict[str, Callable[[object], Any]] = {
     "prompt": as_text,
     "negative_prompt": as_text,
-    "seed": lambda value: as_whole(value, 2**64),
-    "steps": as_whole,
+    "seed": lambda value: as_int(value, 2**64),
+    "steps": as_int,
     "cfg": as_number,
     "sampler": as_name,
     "schedule": as_name,
     "model": as_name,
     "model_hash": as_name,
     "size": _as_size,
-    "clip_skip": as_whole,
+    "clip_skip": as_int,
 }
 _UNSTATED = (None, "", "None", -1, "-1", (None, None))
 
 
-def gather(
+def build_metadata(
     tool: str,
     values: Json,
     settings: Json,
     loras: Iterable[LoraUse | None] = (),
     warnings: Iterable[str] = (),
-) -> Facts:
+) -> GenerationMetadata:
     """Validate raw `values`, keyed by field name, into `GenerationMetadata`."""
     fields, problems = {}, list(warnings)
     for name, raw in values.items():
@@ -155,9 +155,11 @@ def gather(
         listed = {bare_name(lora.name).lower() for lora in used}
         used += [tag for tag in tagged_loras(prompt) if bare_name(tag.name).lower() not in listed]
     if len(settings) > MAX_SETTINGS or len(used) > MAX_LORAS:
-        raise TooMuchError(f"it names over {MAX_SETTINGS} settings or {MAX_LORAS} LoRAs")
+        raise MetadataLimitError(f"it names over {MAX_SETTINGS} settings or {MAX_LORAS} LoRAs")
     further = {_shown(key): _shown(value) for key, value in settings.items() if value is not None}
-    return Facts(**fields, tool=tool, loras=tuple(used), settings=further, warnings=tuple(problems))
+    return GenerationMetadata(
+        **fields, tool=tool, loras=tuple(used), settings=further, warnings=tuple(problems)
+    )
 
 
 def _shown(value: object) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from longbrush.core.library.metadata.group_nodes import SUBGRAPH_INPUTS, as_subgraph
-from longbrush.core.library.metadata.values import Json, TooMuchError
+from longbrush.core.library.metadata.values import Json, MetadataLimitError
 from longbrush.core.library.metadata.widgets import (
     label,
     mapping,
@@ -85,11 +85,13 @@ class _WorkflowFlattener:
         """Count work against a limit: nested subgraphs can expand into countless nodes."""
         self._work += 1 + sum(len(part) for part in parts if isinstance(part, list | dict))
         if self._work > MAX_WORK:
-            raise TooMuchError("its ComfyUI workflow is too tangled to follow")
+            raise MetadataLimitError("its ComfyUI workflow is too tangled to follow")
 
     def _expand(self, scope: _WorkflowScope, depth: int) -> _WorkflowScope:
         if depth > MAX_NESTING:
-            raise TooMuchError(f"its ComfyUI workflow nests subgraphs over {MAX_NESTING} deep")
+            raise MetadataLimitError(
+                f"its ComfyUI workflow nests subgraphs over {MAX_NESTING} deep"
+            )
         self._spend(*scope.definition.values(), scope.definition)
         for link in sequence(scope.definition.get("links")):
             keys = ("id", "origin_id", "origin_slot")

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
-from longbrush.core.library.about import About
-from longbrush.core.library.sidecars import Fields, civitai_about
-from longbrush.core.library.sites.offers import Offer, safe_name
-from longbrush.core.library.sites.tokens import CIVITAI, Tokens
-from longbrush.core.library.sites.web import Web
+from longbrush.core.library.metadata.model_info import ModelInfo
+from longbrush.core.library.metadata.sidecars import LooseJson, civitai_info
+from longbrush.core.library.sites.files import SiteFile, safe_name
+from longbrush.core.library.sites.tokens import CIVITAI, SiteTokens
+from longbrush.core.library.sites.web import SiteClient
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.header import SUFFIXES
 
@@ -20,16 +20,16 @@ Record = dict[str, Any]
 
 
 class Civitai:
-    def __init__(self, tokens: Tokens) -> None:
-        self._web = Web(CIVITAI, tokens)
+    def __init__(self, tokens: SiteTokens) -> None:
+        self._web = SiteClient(CIVITAI, tokens)
 
-    def by_hashes(self, hashes: list[str]) -> dict[str, Offer]:
+    def by_hashes(self, hashes: list[str]) -> dict[str, SiteFile]:
         """Look up at most `HASHES_PER_REQUEST` hashes; return the files that Civitai knows."""
         versions = self._web.json(_api("model-versions/by-hash"), list[Record], hashes)
-        offers = (offer for version in versions for offer in _site_files(Fields(version)))
+        offers = (offer for version in versions for offer in _site_files(LooseJson(version)))
         return {offer.sha256: offer for offer in offers if offer.sha256 in hashes}
 
-    def by_short_hash(self, short_hash: str) -> Offer | None:
+    def by_short_hash(self, short_hash: str) -> SiteFile | None:
         """Look up a LoRA's short hash, which still matches after its header is edited."""
         try:
             version = self._web.json(_api(f"model-versions/by-hash/{short_hash}"), Record)
@@ -37,26 +37,26 @@ class Civitai:
             if error.problem.code == "not_found":
                 return None
             raise
-        return next(iter(_site_files(Fields(version))), None)
+        return next(iter(_site_files(LooseJson(version))), None)
 
-    def offers(
+    def files(
         self, model: str | None, version: str | None, query: dict[str, str], slug: str | None = None
-    ) -> list[Offer]:
+    ) -> list[SiteFile]:
         """List the files of a version, or of all of a model's versions, likeliest first.
         A `slug` of digits is a version's id, unless it is the model's name."""
         if not version:
             whole = self._web.json(_api(f"models/{model}"), Record)
-            if slug != re.sub("[^0-9a-z]", "", Fields(whole).text("name").lower()):
+            if slug != re.sub("[^0-9a-z]", "", LooseJson(whole).text("name").lower()):
                 version = slug
         if version:
             versions = [self._version(model, version)]
         else:
-            listed = Fields(whole).items("modelversions")
+            listed = LooseJson(whole).items("modelversions")
             told = {"model": whole, "modelId": model}
             versions = [each | told for each in listed if isinstance(each, dict)]
         if query.get("fileid") or query.get("type", "model").lower() != "model":
             versions = _with_named_file(versions, query)
-        return [offer for each in versions for offer in _site_files(Fields(each), query)]
+        return [offer for each in versions for offer in _site_files(LooseJson(each), query)]
 
     def _version(self, model: str | None, version: str) -> Record:
         try:
@@ -70,7 +70,7 @@ class Civitai:
                 "and paste that link."
             )
             raise LongbrushError("not_found", message, remedy) from error
-        owner = Fields(record).text("modelid")
+        owner = LooseJson(record).text("modelid")
         if model and owner and owner != model.lstrip("0"):
             message = f"Civitai's model {model} has no version {version}: that is model {owner}'s."
             remedy = f"Check the link. If you want that version, give {owner}@{version}."
@@ -78,15 +78,15 @@ class Civitai:
         return record
 
 
-def picture_of(offer: Offer, tokens: Tokens) -> bytes | None:
+def fetch_preview(offer: SiteFile, tokens: SiteTokens) -> bytes | None:
     """Download a file's preview picture, or return None on any failure."""
     for address in offer.pictures:
         with contextlib.suppress(LongbrushError):
-            return Web(CIVITAI, tokens).read(address)
+            return SiteClient(CIVITAI, tokens).read(address)
     return None
 
 
-def _is_named(file: Fields, query: dict[str, str]) -> bool:
+def _is_named(file: LooseJson, query: dict[str, str]) -> bool:
     """Tell whether a file has the link's id, or else its type. Precision is only a preference."""
     if wanted := query.get("fileid"):
         return file.text("id") == wanted
@@ -95,9 +95,10 @@ def _is_named(file: Fields, query: dict[str, str]) -> bool:
 
 def _with_named_file(versions: list[Record], query: dict[str, str]) -> list[Record]:
     def has_it(version: Record) -> bool:
-        files = map(Fields, Fields(version).items("files"))
+        files = map(LooseJson, LooseJson(version).items("files"))
         return any(
-            _is_named(x, query) and _site_file(Fields(version), x, About(), ()) for x in files
+            _is_named(x, query) and _site_file(LooseJson(version), x, ModelInfo(), ())
+            for x in files
         )
 
     if found := [*filter(has_it, versions)]:
@@ -111,42 +112,45 @@ def _api(path: str) -> str:
     return f"{CIVITAI.endpoint}/api/v1/{path}"
 
 
-def _site_files(version: Fields, query: dict[str, str] | None = None) -> list[Offer]:
-    def distance(file: Fields) -> tuple[bool, int, bool, bool]:
-        form = Fields(file.get("metadata"))
+def _site_files(version: LooseJson, query: dict[str, str] | None = None) -> list[SiteFile]:
+    def distance(file: LooseJson) -> tuple[bool, int, bool, bool]:
+        form = LooseJson(file.get("metadata"))
         facts = {key: form.text(key) for key in ("format", "size", "fp", "quanttype")}
         asked = ((facts[key], value) for key, value in (query or {}).items() if key in facts)
         differs = sum(fact.lower() != value.lower() for fact, value in asked)
         is_other, is_primary = not _is_named(file, query or {}), file.get("primary") is True
         return is_other, differs, not is_primary, facts["format"] != "SafeTensor"
 
-    about, pictures = civitai_about(version), _pictures(map(Fields, version.items("images")))
-    files = sorted(map(Fields, version.items("files")), key=distance)
+    about, pictures = civitai_info(version), _pictures(map(LooseJson, version.items("images")))
+    files = sorted(map(LooseJson, version.items("files")), key=distance)
     return [offer for file in files if (offer := _site_file(version, file, about, pictures))]
 
 
 def _site_file(
-    version: Fields, file: Fields, about: About, pictures: tuple[str, ...]
-) -> Offer | None:
+    version: LooseJson, file: LooseJson, about: ModelInfo, pictures: tuple[str, ...]
+) -> SiteFile | None:
     """Build a `SiteFile`, or None if the file is not a model or has no hash to verify."""
-    name, sha256 = safe_name(file.text("name")), Fields(file.get("hashes")).text("sha256").lower()
+    name, sha256 = (
+        safe_name(file.text("name")),
+        LooseJson(file.get("hashes")).text("sha256").lower(),
+    )
     numbers = version.text("id"), file.text("id")
     is_checkable = re.fullmatch("[0-9a-f]{64}", sha256) and all(map(str.isdecimal, numbers))
     if not is_checkable or not name.endswith(SUFFIXES):
         return None
     # Made here, and not taken from the reply, because the token is sent to it.
     address = f"{CIVITAI.endpoint}/api/download/models/{numbers[0]}?fileId={numbers[1]}"
-    form, size_kb = Fields(file.get("metadata")), file.get("sizekb")
+    form, size_kb = LooseJson(file.get("metadata")), file.get("sizekb")
     size = round(size_kb * 1024) if isinstance(size_kb, int | float) and 0 < size_kb < 1e12 else 0
     words = (version.text("name"), about.base, form.text("size"), form.text("fp"))
     detail = " ".join(", ".join(filter(None, words)).split())[:80]
-    return Offer(name, address, sha256, size, True, detail, about, pictures)
+    return SiteFile(name, address, sha256, size, True, detail, about, pictures)
 
 
-def _pictures(images: Iterable[Fields]) -> tuple[str, ...]:
+def _pictures(images: Iterable[LooseJson]) -> tuple[str, ...]:
     """Pick URLs of still previews, least mature first, and only from Civitai's own servers."""
 
-    def maturity(image: Fields) -> int:
+    def maturity(image: LooseJson) -> int:
         return level if isinstance(level := image.get("nsfwlevel"), int) else 0
 
     stills = sorted((image for image in images if image.text("type") != "video"), key=maturity)

@@ -4,14 +4,13 @@ import re
 from pathlib import PurePosixPath
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from longbrush.core.library.about import About, clean
-from longbrush.core.library.hub import Listing, ask_listing
-from longbrush.core.library.reader import file_title
+from longbrush.core.library.metadata.model_info import ModelInfo, clean_text, file_title
 from longbrush.core.library.sites.civitai import Civitai
 from longbrush.core.library.sites.civitai_links import air_as_link, named_ids
-from longbrush.core.library.sites.offers import Offer, safe_name
-from longbrush.core.library.sites.tokens import CIVITAI, HUGGING_FACE, Site, Tokens
-from longbrush.core.library.sites.web import Web
+from longbrush.core.library.sites.files import SiteFile, safe_name
+from longbrush.core.library.sites.hub import RepoInfo, fetch_repo_info
+from longbrush.core.library.sites.tokens import CIVITAI, HUGGING_FACE, Site, SiteTokens
+from longbrush.core.library.sites.web import SiteClient
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.folder import INDEX
 from longbrush_agent.contract.probe.header import SUFFIXES
@@ -27,12 +26,12 @@ _HUB_PATH = re.compile(
 )
 
 
-def offers_at(link: str, tokens: Tokens) -> list[Offer]:
+def files_at(link: str, tokens: SiteTokens) -> list[SiteFile]:
     """List a link's files, likeliest first, or raise. Errors omit the link: it may hold a token."""
     site, path, query = _parts(link.strip().strip("\"'`<>").rstrip(".,"))
     if site == CIVITAI and (ids := named_ids(path, query)):
         model, version, slug = ids
-        offers = Civitai(tokens).offers(model, version, query, slug)
+        offers = Civitai(tokens).files(model, version, query, slug)
     elif site == HUGGING_FACE and (match := _HUB_PATH.fullmatch(path)):
         revision, inside = unquote(match[2] or "main"), unquote(match[3] or "").rstrip("/")
         offers = _on_the_hub(match[1], revision, inside, tokens)
@@ -45,7 +44,7 @@ def offers_at(link: str, tokens: Tokens) -> list[Offer]:
     return offers
 
 
-def choose_offer(offers: list[Offer], name: str | None) -> Offer:
+def choose_site_file(offers: list[SiteFile], name: str | None) -> SiteFile:
     """Choose a file by its name, its number in the list, or the start of its hash."""
     if name is None:
         return offers[0]
@@ -88,8 +87,8 @@ def _no_model_link() -> LongbrushError:
     return LongbrushError("bad_link", message, remedy)
 
 
-def _on_the_hub(hub_id: str, revision: str, inside: str, tokens: Tokens) -> list[Offer]:
-    listing = ask_listing(Web(HUGGING_FACE, tokens), hub_id, revision)
+def _on_the_hub(hub_id: str, revision: str, inside: str, tokens: SiteTokens) -> list[SiteFile]:
+    listing = fetch_repo_info(SiteClient(HUGGING_FACE, tokens), hub_id, revision)
     is_folder = not inside and any(each.rfilename == INDEX for each in listing.siblings)
     offers = [
         _hub_offer(hub_id, listing, each.rfilename, each.lfs.sha256, each.lfs.size)
@@ -100,7 +99,7 @@ def _on_the_hub(hub_id: str, revision: str, inside: str, tokens: Tokens) -> list
         and not (is_folder and "/" in each.rfilename)  # one of the folder's parts
     ]
     if is_folder and revision == "main":
-        return [Offer(hub_id, detail="the whole diffusers folder", hub_id=hub_id), *offers]
+        return [SiteFile(hub_id, detail="the whole diffusers folder", hub_id=hub_id), *offers]
     return offers
 
 
@@ -109,10 +108,10 @@ def _rank(path: str) -> tuple[int, bool, int]:
     return path.count("/"), not path.endswith(".safetensors"), len(path)
 
 
-def _hub_offer(hub_id: str, listing: Listing, path: str, sha256: str, size: int) -> Offer:
+def _hub_offer(hub_id: str, listing: RepoInfo, path: str, sha256: str, size: int) -> SiteFile:
     file = PurePosixPath(hub_id, path)
-    about = About(hub_id, triggers=listing.triggers, page=f"{HUGGING_FACE.home}/{hub_id}")
-    name, folder = safe_name(file_title(file) + file.suffix), clean(path.rpartition("/")[0])
-    return Offer(
-        name, listing.address(hub_id, path), sha256, size, listing.is_closed, folder, about
+    about = ModelInfo(hub_id, triggers=listing.triggers, page=f"{HUGGING_FACE.home}/{hub_id}")
+    name, folder = safe_name(file_title(file) + file.suffix), clean_text(path.rpartition("/")[0])
+    return SiteFile(
+        name, listing.address(hub_id, path), sha256, size, listing.needs_token, folder, about
     )

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import msgspec
 
-from longbrush.core.library.database import Database
-from longbrush.core.library.sites.offers import Offer
+from longbrush.core.library.db.database import Database
+from longbrush.core.library.sites.files import SiteFile
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import PARTIAL_SUFFIX
 
 
 class Download(msgspec.Struct, frozen=True):
-    offer: Offer
+    offer: SiteFile
     folder: str
     size: int
 
@@ -29,7 +29,7 @@ class Download(msgspec.Struct, frozen=True):
             return 0
 
 
-class Pending:
+class PendingDownloads:
     def __init__(self, database: Database) -> None:
         self._db = database
 

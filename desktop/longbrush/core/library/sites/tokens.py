@@ -53,20 +53,20 @@ def hub_home() -> Path:
     return Path(os.environ.get("HF_HOME") or "~/.cache/huggingface").expanduser()
 
 
-class Tokens:
+class SiteTokens:
     def __init__(self) -> None:
-        self._locker = vault.Locker()
+        self._locker = vault.TokenStore()
 
     def get(self, site: Site) -> str:
         return self._find(site)[0]
 
-    def place(self, site: Site) -> str:
+    def location(self, site: Site) -> str:
         """Say where the token in use is stored; "" if there is none."""
         return self._find(site)[1]
 
     def keep(self, site: Site, token: str) -> bool:
         """Store a token. Return False if there is no keyring, so it lasts only for this process."""
-        token = vault.tidy_token(token, f"{site.title} token", site.token_page)
+        token = vault.clean_token(token, f"{site.title} token", site.token_page)
         return self._locker.keep(_entry(site), token)
 
     def forget(self, site: Site) -> None:

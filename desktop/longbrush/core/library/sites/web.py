@@ -10,8 +10,8 @@ import httpx
 import msgspec
 
 from longbrush.core.certificates import certificates
-from longbrush.core.library.about import clean
-from longbrush.core.library.sites.tokens import SITES, Site, Tokens
+from longbrush.core.library.metadata.model_info import clean_text
+from longbrush.core.library.sites.tokens import SITES, Site, SiteTokens
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.http import (
     TryLaterError,
@@ -36,8 +36,8 @@ def is_offline() -> bool:
     return os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "yes", "true")
 
 
-class Web:
-    def __init__(self, site: Site, tokens: Tokens) -> None:
+class SiteClient:
+    def __init__(self, site: Site, tokens: SiteTokens) -> None:
         self.site = site
         self._tokens = tokens
 
@@ -57,7 +57,7 @@ class Web:
                     raise self._refused("sent far more than was expected")
         return bytes(data)
 
-    def signed(self, url: str) -> str:
+    def signed_url(self, url: str) -> str:
         """Return a temporary URL that gives the file to anyone, and does not reveal the token."""
         with self.open(url, signed_in=True, span=_ONE_BYTE) as reply:
             address, token = str(reply.url), self._tokens.get(self.site)
@@ -87,7 +87,7 @@ class Web:
             raise self.unreachable(str(error) or type(error).__name__) from None
 
     def unreachable(self, cause: str) -> LongbrushError:
-        message = f"{self.site.title} cannot be asked: {clean(cause).rstrip('.')}."
+        message = f"{self.site.title} cannot be asked: {clean_text(cause).rstrip('.')}."
         return LongbrushError("site_unreachable", message, "Check your connection.", transient=True)
 
     def _follow(
@@ -151,7 +151,7 @@ class Web:
         return LongbrushError("site_refused", f"{self.site.title} {fault}.", remedy)
 
 
-def patiently(ask: Callable[[], T], stop: threading.Event) -> T:
+def retry_while_busy(ask: Callable[[], T], stop: threading.Event) -> T:
     """Call `ask`, retrying with backoff while the site says that it is busy."""
     for pause_s in BACKOFF_S:
         try:
@@ -162,9 +162,9 @@ def patiently(ask: Callable[[], T], stop: threading.Event) -> T:
     return ask()
 
 
-def web_for(address: str, tokens: Tokens) -> Web:
+def client_for_url(address: str, tokens: SiteTokens) -> SiteClient:
     for site in SITES.values():
         if address.startswith(f"{site.endpoint}/"):
-            return Web(site, tokens)
+            return SiteClient(site, tokens)
     message = "A model was added from a site that Longbrush is no longer set to use."
     raise LongbrushError("site_refused", message, "Remove it, and add it again from its link.")

@@ -7,12 +7,12 @@ from torch import Tensor
 from transformers import CLIPTextModel, CLIPTextModelWithProjection, CLIPTokenizer
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.prompt.chunks import Slot, cut_into_chunks, embedding_pattern
+from longbrush_agent.contract.prompt.chunks import WeightedToken, cut_into_chunks, embedding_pattern
 from longbrush_agent.worker.adapters.embeddings import ONLY, Embedding
 from longbrush_agent.worker.engine.device import upload
-from longbrush_agent.worker.engine.model import Conditioning, Words
+from longbrush_agent.worker.engine.model import Conditioning, TextInput
+from longbrush_agent.worker.loading.component_loader import ComponentLoader
 from longbrush_agent.worker.loading.names import OPEN_CLIP
-from longbrush_agent.worker.loading.parts import Parts
 
 
 def apply_weights(states: Tensor, weights: Tensor) -> Tensor:
@@ -48,7 +48,7 @@ class ClipStack:
     They share a vocabulary, so the first tokenizer serves all, and only the padding differs.
     """
 
-    def __init__(self, parts: Parts, dtype: torch.dtype) -> None:
+    def __init__(self, parts: ComponentLoader, dtype: torch.dtype) -> None:
         self._parts, self._dtype = parts, dtype
         self._tokenizer: Any = None
         self.clips: list[Clip] = []
@@ -75,7 +75,9 @@ class ClipStack:
         self.clips.append(Clip(encoder, tokenizer.pad_token_id, role))
         return encoder
 
-    def encode(self, words: Words, layer: int, normed: bool) -> tuple[Conditioning, list[Tensor]]:
+    def encode(
+        self, words: TextInput, layer: int, normed: bool
+    ) -> tuple[Conditioning, list[Tensor]]:
         """Return the states of the `layer`th layer from the end, and each pooled vector."""
         usable, warnings = self._usable_embeddings(words)
         window = min(
@@ -114,7 +116,9 @@ class ClipStack:
         options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
         return list(self._tokenizer(text, **options).input_ids)
 
-    def _usable_embeddings(self, words: Words) -> tuple[dict[str, list[Tensor]], tuple[str, ...]]:
+    def _usable_embeddings(
+        self, words: TextInput
+    ) -> tuple[dict[str, list[Tensor]], tuple[str, ...]]:
         pattern, usable, warnings = embedding_pattern(words.embeddings), {}, []
         named = {name.lower() for text, _ in words.runs for name in pattern.findall(text)}
         for name in sorted(named & words.embeddings.keys()):
@@ -132,7 +136,7 @@ class ClipStack:
         return usable, tuple(warnings)
 
     def _run(
-        self, clip: Clip, chunks: list[list[Slot]], window: int, vectors: dict[str, Tensor]
+        self, clip: Clip, chunks: list[list[WeightedToken]], window: int, vectors: dict[str, Tensor]
     ) -> Any:
         start, end = self._tokenizer.bos_token_id, self._tokenizer.eos_token_id
         ids = [

@@ -16,16 +16,16 @@ from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.model import (
     Conditioning,
-    Exercise,
+    DenoiseInputs,
     Model,
     Predictor,
-    Scene,
     Size,
+    TrainingBatch,
 )
-from longbrush_agent.worker.engine.schedules import Levels, finished, schedule_levels
-from longbrush_agent.worker.families.common.block_pass import BlockPass
+from longbrush_agent.worker.engine.schedules import Levels, schedule_levels, to_sigmas
+from longbrush_agent.worker.families.common.block_cache import BlockCache
 from longbrush_agent.worker.loading.clamping import clamped
-from longbrush_agent.worker.loading.parts import Parts
+from longbrush_agent.worker.loading.component_loader import ComponentLoader
 
 Velocity = Callable[[Tensor, Tensor], Tensor]  # (latents, t for each row) -> noise - clean
 LATEST_TIME = 1 - 1e-5
@@ -40,7 +40,7 @@ class FlowModel(Model):
     STACKS: tuple[str, ...] = ("transformer_blocks", "single_transformer_blocks")
     LORA_LAYERS = r"^\w*(blocks|layers)\.\d+\.(?!norm|adaLN)"
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: ComponentLoader) -> None:
         super().__init__(parts)
         self.dtype = torch.float32 if self.device.type == "cpu" else torch.bfloat16
         if self.device.type == "cuda" and not parts.hardware.has_bf16:
@@ -52,7 +52,7 @@ class FlowModel(Model):
         self.scheduler = parts.config("scheduler/scheduler_config.json")
 
     @abstractmethod
-    def velocity(self, texts: list[Conditioning], scene: Scene) -> Velocity: ...
+    def velocity(self, texts: list[Conditioning], scene: DenoiseInputs) -> Velocity: ...
 
     def tokens(self, size: Size) -> int:
         _, height, width = self.latent_shape(size)
@@ -79,26 +79,28 @@ class FlowModel(Model):
                 recipe.schedule, steps, shifted(np.linspace(0.001, 1, 1000), shift)
             )
         times = times.clip(max=LATEST_TIME)
-        return finished(times / (1 - times))
+        return to_sigmas(times / (1 - times))
 
     def step_bytes(self, size: Size) -> int:
         config = self.network.config
         width = config.get("dim") or config.num_attention_heads * config.attention_head_dim
         return int((self.tokens(size) + 512) * width * 64 * self.dtype.itemsize)
 
-    def predictor(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Predictor:
+    def predictor(
+        self, texts: list[Conditioning], pictures: list[int], scene: DenoiseInputs
+    ) -> Predictor:
         velocity = self.velocity(self._to_network_dtype(texts), scene)
-        blocks = BlockPass(self.network, self.STACKS, scene.run)
+        blocks = BlockCache(self.network, self.STACKS, scene.run)
 
         def predict(x: Tensor, sigma: float, reuse: bool) -> Tensor:
             time, noisy = sigma / (1 + sigma), x / (1 + sigma)
             times = torch.full((len(x),), time, device=self.device)
-            with blocks.standing_in(reuse):
+            with blocks.patched(reuse):
                 return noisy - velocity(noisy.to(self.dtype), times).float() * time
 
         return predict
 
-    def attempt(self, exercise: Exercise, scene: Scene) -> tuple[Tensor, Tensor]:
+    def training_step(self, exercise: TrainingBatch, scene: DenoiseInputs) -> tuple[Tensor, Tensor]:
         """Train at logit-normal times, shifted as they are for drawing at this size."""
         logits = torch.special.ndtri(exercise.chance.clamp(1e-6, 1 - 1e-6))
         times = (logits + math.log(self.shift(TRAINED_STEPS, scene.size))).sigmoid()

@@ -7,9 +7,9 @@ from torch import Tensor
 from transformers import Qwen2Tokenizer, Qwen3Model
 
 from longbrush_agent.contract.prompt.emphasis import BREAK
-from longbrush_agent.worker.engine.model import Words
+from longbrush_agent.worker.engine.model import TextInput
+from longbrush_agent.worker.loading.component_loader import ComponentLoader
 from longbrush_agent.worker.loading.names import rules
-from longbrush_agent.worker.loading.parts import Parts
 
 MAX_TOKENS = 1024
 LLAMA_CPP_NAMING = rules(  # that of GGUF files
@@ -25,15 +25,15 @@ LLAMA_CPP_NAMING = rules(  # that of GGUF files
 
 
 class Qwen:
-    def __init__(self, parts: Parts, dtype: torch.dtype) -> None:
+    def __init__(self, parts: ComponentLoader, dtype: torch.dtype) -> None:
         self._parts = parts
         self._tokenizer = parts.tokenizer(Qwen2Tokenizer, "tokenizer")
         self.encoder: Any = parts.network(
             Qwen3Model, "text_encoder", dtype, lambda _: [LLAMA_CPP_NAMING]
         )
 
-    def layers(
-        self, words: Words, thinking: bool, length: int = 0
+    def hidden_states(
+        self, words: TextInput, thinking: bool, length: int = 0
     ) -> tuple[list[Tensor], tuple[str, ...]]:
         """Return every layer's hidden states, padded to `length`, and any warning."""
         text = "".join(" " if run == BREAK else run[0] for run in words.runs)

@@ -5,10 +5,10 @@ from torch import Tensor
 from transformers import T5EncoderModel, T5Tokenizer
 
 from longbrush_agent.contract.prompt.emphasis import BREAK
-from longbrush_agent.worker.engine.model import Words
+from longbrush_agent.worker.engine.model import TextInput
 from longbrush_agent.worker.families.common.clip import apply_weights
+from longbrush_agent.worker.loading.component_loader import ComponentLoader
 from longbrush_agent.worker.loading.names import rules
-from longbrush_agent.worker.loading.parts import Parts
 
 LLAMA_CPP_NAMING = rules(  # that of GGUF files
     (r"^shared", "token_embd"),
@@ -25,14 +25,14 @@ LLAMA_CPP_NAMING = rules(  # that of GGUF files
 
 
 class T5:
-    def __init__(self, parts: Parts, component: str, dtype: torch.dtype) -> None:
+    def __init__(self, parts: ComponentLoader, component: str, dtype: torch.dtype) -> None:
         self._device = parts.hardware.device
         self._tokenizer = parts.tokenizer(
             T5Tokenizer, component.replace("text_encoder", "tokenizer")
         )
         self.encoder = parts.network(T5EncoderModel, component, dtype, lambda _: [LLAMA_CPP_NAMING])
 
-    def encode(self, words: Words, length: int) -> Tensor:
+    def encode(self, words: TextInput, length: int) -> Tensor:
         """Encode a text, padded to at least `length` tokens, as the model was trained."""
         tokenizer, tokens = self._tokenizer, []
         for text, weight in (run for run in words.runs if run != BREAK):

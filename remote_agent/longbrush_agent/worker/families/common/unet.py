@@ -15,17 +15,17 @@ from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.model import (
     Conditioning,
-    Exercise,
+    DenoiseInputs,
     Model,
     Predictor,
-    Scene,
     Size,
+    TrainingBatch,
 )
-from longbrush_agent.worker.engine.schedules import Levels, finished, schedule_levels
+from longbrush_agent.worker.engine.schedules import Levels, schedule_levels, to_sigmas
 from longbrush_agent.worker.families.common.clip import ClipStack
-from longbrush_agent.worker.families.common.unet_pass import UNetPass, is_usual
+from longbrush_agent.worker.families.common.unet_pass import UNetPass, has_standard_layout
+from longbrush_agent.worker.loading.component_loader import ComponentLoader, Weights
 from longbrush_agent.worker.loading.names import Naming, rules
-from longbrush_agent.worker.loading.parts import Parts, Weights
 
 _WITHIN_BLOCKS = rules(
     (r"^conv_in", "input_blocks.0.0"),
@@ -81,15 +81,15 @@ class UNetModel(Model):
     AYS_TABLE = "StableDiffusionSigmas"
     LORA_LAYERS = r"\.transformer_blocks\."
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: ComponentLoader) -> None:
         super().__init__(parts)
         dtype = parts.hardware.dtype
         self.clip = ClipStack(parts, dtype)
         self.network = parts.network(
             UNet2DConditionModel, "unet", dtype, original_naming, adjust=_input_channels
         )
-        self.takes_holes = self.network.config.in_channels > self.network.config.out_channels
-        self.reuses_features = is_usual(self.network)
+        self.is_inpainting = self.network.config.in_channels > self.network.config.out_channels
+        self.reuses_features = has_standard_layout(self.network)
         self.tune_layers(self.network)
         # Only the training schedule is taken from the scheduler, whatever its class.
         config = parts.config("scheduler/scheduler_config.json")
@@ -98,7 +98,7 @@ class UNetModel(Model):
             self._configured = "v-ztsnr" if config.get("rescale_betas_zero_snr") else "v"
         self._levels = {zero: _trained_sigmas(config, zero) for zero in (False, True)}
 
-    def extra_conditions(self, texts: list[Conditioning], scene: Scene) -> dict[str, Any]:
+    def extra_conditions(self, texts: list[Conditioning], scene: DenoiseInputs) -> dict[str, Any]:
         return {}
 
     def prediction(self, recipe: Recipe) -> Prediction:
@@ -121,19 +121,21 @@ class UNetModel(Model):
         schedule = recipe.schedule
         if self.prediction(recipe) == "v-ztsnr" and schedule in ("Uniform", "DDIM"):
             schedule = "Simple"  # "trailing", which such models need
-        return finished(schedule_levels(schedule, steps, self._trained(recipe), self.AYS_TABLE))
+        return to_sigmas(schedule_levels(schedule, steps, self._trained(recipe), self.AYS_TABLE))
 
     def step_bytes(self, size: Size) -> int:
         _, height, width = self.latent_shape(size)
         features = height * width * self.network.config.block_out_channels[0]
         return int(features * 128 * self.network.dtype.itemsize)
 
-    def predictor(self, texts: list[Conditioning], pictures: list[int], scene: Scene) -> Predictor:
+    def predictor(
+        self, texts: list[Conditioning], pictures: list[int], scene: DenoiseInputs
+    ) -> Predictor:
         dtype, recipe, unet = self.network.dtype, scene.recipe, self.network
         states = torch.stack([text.states for text in texts])
         extras = self.extra_conditions(texts, scene)
         holes = []
-        if self.takes_holes and scene.holes is not None:
+        if self.is_inpainting and scene.holes is not None:
             holes.append(torch.stack([scene.holes[picture] for picture in pictures]))
         own = None
         if self.reuses_features:
@@ -152,7 +154,7 @@ class UNetModel(Model):
 
         return predict
 
-    def attempt(self, exercise: Exercise, scene: Scene) -> tuple[Tensor, Tensor]:
+    def training_step(self, exercise: TrainingBatch, scene: DenoiseInputs) -> tuple[Tensor, Tensor]:
         clean, noise, unet = exercise.clean, exercise.noise, self.network
         levels = torch.from_numpy(self._trained(scene.recipe)).float()
         times = (exercise.chance * len(levels)).long().clamp(max=len(levels) - 1)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from longbrush_agent.worker.engine.compiler import Runner
+from longbrush_agent.worker.engine.compiler import BlockRunner
 from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.graphs import Replayer, call_directly
 
@@ -32,7 +32,7 @@ _USUAL_SETTINGS = {
 }
 
 
-def is_usual(unet: Any) -> bool:
+def has_standard_layout(unet: Any) -> bool:
     """Whether `UNetPass` supports this UNet's layout, as it does every Stable Diffusion's."""
     config = unet.config
     return {*config.down_block_types, *config.up_block_types} <= _USUAL_BLOCKS and all(
@@ -47,7 +47,7 @@ class UNetPass:
         texts: Tensor,
         pictures: list[int],
         extras: dict[str, Any],
-        run: Runner,
+        run: BlockRunner,
         replay: Replayer = call_directly,
     ) -> None:
         """Row i has `texts[i]`, and the latents of the batch's `pictures[i]`."""

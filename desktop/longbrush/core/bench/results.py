@@ -1,0 +1,77 @@
+"""Benchmark results, and their table."""
+
+import msgspec
+
+from longbrush_agent.contract.files import format_size
+
+HEADINGS = ("", "s/picture", "Speed-up", "Busy", "Memory", "Of peak", "Pictures/$")
+MEANINGS = (
+    "What drew the pictures.",
+    "Seconds a picture, with the model loaded. Longbrush's run from submit to file.",
+    "Against stock diffusers, on each device.",
+    "The share of the job in which the device was drawing.",
+    "The most memory that was held on the device.",
+    "Stock diffusers' arithmetic, in this time, as a share of the device's matrix peak.",
+    "Pictures for a dollar, at the host's price.",
+)
+
+
+class EngineTiming(msgspec.Struct, frozen=True):
+    """One engine's row. `difference` is the mean pixel error from stock diffusers, out of 255."""
+
+    engine: str
+    label: str
+    seconds_per_picture: float
+    speedup: float | None = None
+    busy_share: float | None = None
+    peak_bytes: int | None = None
+    matrix_peak_share: float | None = None
+    pictures_per_dollar: float | None = None
+    difference: float | None = None
+
+    def cells(self) -> list[str]:
+        figures = (
+            (self.speedup, "{:.2f}×"),
+            (self.busy_share, "{:.1%}"),
+            (self.peak_bytes and format_size(self.peak_bytes), "{}"),
+            (self.matrix_peak_share, "{:.0%}"),
+            (self.pictures_per_dollar, "{:,.0f}"),
+        )
+        shown = (form.format(value) if value else "–" for value, form in figures)
+        return [self.label, f"{self.seconds_per_picture:.3g}", *shown]
+
+
+class Measurement(msgspec.Struct, frozen=True):
+    model: str
+    family: str
+    width: int
+    height: int
+    steps: int
+    cfg: float
+    sampler: str
+    lora_weight: float | None
+    count: int
+    devices: tuple[str, ...]
+    matrix_flops: float | None
+    timings: tuple[EngineTiming, ...]
+
+    @property
+    def title(self) -> str:
+        lora = f", a LoRA at {self.lora_weight}" if self.lora_weight else ""
+        return (
+            f"{self.model}: {self.count} at {self.width}×{self.height}, {self.sampler}, "
+            f"{self.steps} steps, CFG {self.cfg:g}{lora}"
+        )
+
+    @property
+    def footnote(self) -> str:
+        words = [f"On {', '.join(self.devices)}."] if self.devices else []
+        if self.matrix_flops:
+            words.append(f"Matrix peak: {self.matrix_flops / 1e9:,.0f} GFLOPS a device.")
+        if found := [
+            f"{t.engine} {t.difference:.2g}" for t in self.timings if t.difference is not None
+        ]:
+            words.append(f"Mean difference from stock's picture, of 255: {', '.join(found)}.")
+        if len(self.devices) > 1:
+            words.append("Other programs ran on one device, and are priced as if on all.")
+        return " ".join(words)

@@ -1,0 +1,76 @@
+"""The benchmark's standard job, that of SaladCloud's public benchmark, and its options."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from longbrush.core.hosts.store import LOCAL
+from longbrush_agent.contract.bench import (
+    BUILT_FAMILIES,
+    LORA_WEIGHT,
+    PROMPT,
+    SIDES,
+    BenchPrepared,
+    standard_recipe,
+)
+from longbrush_agent.contract.bench import CFG as CFG
+from longbrush_agent.contract.bench import NEGATIVE as NEGATIVE
+from longbrush_agent.contract.bench import STEPS as STEPS
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.families import family_named
+from longbrush_agent.contract.plan import Plan
+from longbrush_agent.contract.recipe import MAX_STEPS, Lora, ModelRef, Recipe, check_range
+
+CPU_SIDE = 256
+# Pictures enough for a full batch on a CPU, and for a few on each GPU.
+CPU_PIXELS, GPU_PIXELS = 4 * 256 * 256, 48 * 512 * 512
+MAX_USUAL_COUNT, MAX_COUNT = 48, 10_000
+
+
+@dataclass(frozen=True)
+class BenchRequest:
+    """Benchmark options. With neither `model` nor `family`, both built-in families are measured.
+
+    `price` is in dollars an hour for the whole host, and `comfyui` is a folder on the host."""
+
+    host: str = LOCAL
+    model: str | None = None
+    family: str | None = None
+    count: int | None = None
+    steps: int | None = None
+    price: float | None = None
+    comfyui: str | None = None
+
+    def check(self) -> None:
+        if self.model and self.family:
+            raise LongbrushError("bad_value", "A model has its own family.", "Give one of the two.")
+        if self.family not in (None, *BUILT_FAMILIES):
+            remedy = f"Choose {' or '.join(BUILT_FAMILIES)}, or give a model."
+            raise LongbrushError("bad_value", f"{self.family} cannot be built at random.", remedy)
+        for what, value, low, high in (
+            ("The count", self.count, 1, MAX_COUNT),
+            ("The number of steps", self.steps, 1, MAX_STEPS),
+            ("The price", self.price, 0, 10_000),
+        ):
+            if value is not None:
+                check_range(what, value, low, high)
+
+
+def standard_plan(
+    wish: BenchRequest, family: str, given: Recipe | None, host: BenchPrepared
+) -> Plan:
+    """Plan the standard job. A flow model keeps its preset's steps and CFG, which it needs."""
+    facts, on_cpu = family_named(family), host.devices[0] == "cpu"
+    model = ModelRef(f"{facts.label}, random weights", family, host.model.sha256)
+    side = given.width if given else SIDES[family]
+    side = min(side, CPU_SIDE) if on_cpu else side
+    recipe = standard_recipe(model, side)
+    if given and facts.flow:
+        recipe = replace(given, prompt=PROMPT, width=side, height=side, seed=1)
+    elif given:
+        recipe = replace(recipe, model=given.model, vae=given.vae)
+    if host.lora:
+        recipe = replace(recipe, loras=(Lora("bench", host.lora.sha256, LORA_WEIGHT, LORA_WEIGHT),))
+    usual = min((CPU_PIXELS if on_cpu else GPU_PIXELS) // side**2, MAX_USUAL_COUNT)
+    count = wish.count or max(1, usual) * len(host.devices)
+    return Plan(replace(recipe, steps=wish.steps or recipe.steps), count)

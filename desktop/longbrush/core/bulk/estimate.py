@@ -1,0 +1,169 @@
+"""Estimates a bulk render's time and cost, on one host and on lanes."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from longbrush.core.bulk.keys import bucket_of
+from longbrush.core.bulk.planner import BulkDraft
+from longbrush.core.bulk.request import SpotRequest
+from longbrush.core.clouds.offers import dollars
+from longbrush.core.clouds.spot import (
+    LANE_CLOUDS,
+    STORAGE_PER_GB_MONTH,
+    WRITES_PER_MILLION,
+    bucket_egress,
+)
+from longbrush.core.clouds.workloads import (
+    BULK_BATCH,
+    WORKLOADS,
+    Workload,
+    card_memory_gb,
+    card_of,
+    workload_key,
+)
+from longbrush.core.jobs.costing import CostEstimate, host_estimate, host_rate
+from longbrush.core.jobs.wording import duration
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.fleet import LAUNCH_SLOTS
+from longbrush_agent.contract.plan import ListPlan
+from longbrush_agent.contract.protocol import Device
+from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.contract.training_memory import DENSE_SHARE
+from longbrush_agent.contract.wording import plural
+
+PNG_BYTES_A_PIXEL, PNG_TEXT_BYTES = 1.7, 2000
+BOOT_S, INSTALL_S, CONTROLLER_S = 300, 120, 240  # assumed, like the rest: no paid run was timed
+DOWNLOAD_BYTES_S, KEPT_MONTHS = 60e6, 0.25
+CHUNK_S, MAX_CHUNK_BYTES, CHUNKS_A_LANE = 90, 200e6, 4
+AMPLE_GB = 1000  # for a card whose memory is not known, and whose speed has been measured
+
+
+@dataclass(frozen=True)
+class LaneEstimate:
+    """An estimate for lanes. `extras` are dollars for storage and traffic; `cold_*` is start-up."""
+
+    option: CostEstimate
+    lanes: int
+    chunk: int
+    cold_s: float
+    extras: float
+    cold_dollars: float
+
+
+def picture_bytes(bulk: BulkDraft) -> float:
+    return bulk.pixels * PNG_BYTES_A_PIXEL + bulk.count * PNG_TEXT_BYTES
+
+
+def scaled_from_proofs(bulk: BulkDraft, proofs: ListPlan, busy_s: float) -> float:
+    """Extrapolate the proofs' drawing time to the whole render, in seconds on one device."""
+
+    def tflop(recipe: Recipe) -> float:
+        family = workload_key(recipe.model.family)  # a recipe does not name its variant
+        own = (key for key in bulk.work if WORKLOADS[key].network.partition("/")[0] == family)
+        usual = WORKLOADS[max(own, key=bulk.work.__getitem__, default=family)]
+        return usual.relative_cost(recipe) * usual.tflop
+
+    whole = sum(pictures * WORKLOADS[key].tflop for key, pictures in bulk.work.items())
+    return busy_s * whole / sum(map(tflop, proofs.recipes))
+
+
+def too_large_for(bulk: BulkDraft, vram_gb: float) -> Workload | None:
+    """Return the workload too large for this VRAM, if any. Files quantised to fit are allowed."""
+    largest = max(manifest.size for manifest in bulk.draft.job.manifests)
+    heaviest = max((WORKLOADS[key] for key in bulk.work), key=lambda usual: usual.floor_gb)
+    fits = vram_gb >= heaviest.floor_gb or largest <= DENSE_SHARE * vram_gb * 2**30
+    return None if fits else heaviest
+
+
+def estimate_on_host(
+    studio: Studio, bulk: BulkDraft, name: str, devices: Sequence[Device], proven_s: float | None
+) -> CostEstimate:
+    host = studio.hosts.get(name)
+    gpus = [(each.name, each.memory_bytes / 2**30) for each in devices if each.kind == "cuda"]
+    if host.rental and not gpus:
+        offer = studio.clouds.rental_store.get(host.rental).offer
+        gpus = [(offer.gpu, offer.vram_gb)]
+    alone_s = proven_s or (_gpu_seconds(studio, bulk, *gpus[0]) if gpus else None)
+    seconds = alone_s and alone_s / max(1, len(gpus))
+    basis = "Timed on the proofs." if proven_s else "From its GPU's figures."
+    basis = basis if seconds else "Draw proofs to time it."
+    return host_estimate(studio, name, seconds, basis)
+
+
+def estimate_on_lanes(
+    studio: Studio, bulk: BulkDraft, controller: str, wish: SpotRequest
+) -> LaneEstimate:
+    """Estimate a render on lanes at the price ceiling, so that the cost errs high."""
+    cloud, job, size = LANE_CLOUDS[wish.cloud], bulk.draft.job, picture_bytes(bulk)
+    lanes = max(1, min(wish.lanes, bulk.count))
+    vram_gb = card_memory_gb(wish.gpu) or AMPLE_GB
+    work_s = _gpu_seconds(studio, bulk, wish.gpu, vram_gb)
+    cold_s = BOOT_S + (0 if wish.python else INSTALL_S) + job.size / DOWNLOAD_BYTES_S
+    by_time = CHUNK_S * bulk.count / work_s if work_s else 32
+    by_size, by_count = MAX_CHUNK_BYTES * bulk.count / size, bulk.count / lanes / CHUNKS_A_LANE
+    chunk = max(1, int(min(by_time, by_size, by_count, 1000)))
+    starts = lanes + cloud.preemptions * (work_s or 0) / 3600
+    egress = bucket_egress(bucket_of(studio))
+    extras = (size + job.size) / 1e9 * STORAGE_PER_GB_MONTH * KEPT_MONTHS
+    extras += size / 1e9 * (cloud.egress + egress) + starts * job.size / 1e9 * egress
+    extras += 3 * bulk.count / chunk / 1e6 * WRITES_PER_MILLION
+    cold_dollars, seconds, cost = starts * cold_s * wish.ceiling / 3600, None, None
+    basis = f"Longbrush has no figures for {wish.gpu or 'these machines'}."
+    if work_s:
+        lanes_s = work_s + starts * cold_s + (starts - lanes) * CHUNK_S / 2
+        seconds = CONTROLLER_S + _finishing_s(lanes_s - lanes * cold_s, lanes, cold_s)
+        own = seconds * (host_rate(studio, controller) or 0)
+        cost = (lanes_s * wish.ceiling + own) / 3600 + extras
+        basis = (
+            f"At the ceiling, with {dollars(cold_dollars)} for cold starts and {dollars(extras)} "
+            "for storage and traffic."
+        )
+        if lanes > LAUNCH_SLOTS:
+            basis += f" They start {LAUNCH_SLOTS} at a time."
+    if usual := too_large_for(bulk, vram_gb):
+        basis += f" This GPU has {vram_gb:g} GB, and {usual.title} needs {usual.floor_gb} GB."
+    elif any(vram_gb < WORKLOADS[key].ample_gb for key in bulk.work):
+        basis += " This GPU's memory is tight for the model, which slows it."
+    title = f"{plural(lanes, 'lane')} on {cloud.title}"
+    return LaneEstimate(
+        CostEstimate(title, seconds, cost, basis), lanes, chunk, cold_s, extras, cold_dollars
+    )
+
+
+def _finishing_s(work_s: float, lanes: int, cold_s: float) -> float:
+    """Return the seconds that lanes launched in batches take to share out the work.
+
+    The last lanes may start too late to help, so this is the best time over any first n of them."""
+    ready_s = itertools.accumulate(cold_s + n // LAUNCH_SLOTS * BOOT_S for n in range(lanes))
+    return min((work_s + lost_s) / count for count, lost_s in enumerate(ready_s, 1))
+
+
+def verdict(here: CostEstimate, there: LaneEstimate, cap: float) -> str:
+    """Say whether lanes are worth it compared with the host, and warn if the cap is too low."""
+    lanes = there.option
+    if lanes.seconds is None or lanes.dollars is None:
+        return ""
+    is_over_cap = 0 < cap < lanes.dollars
+    over = f" The cap of {dollars(cap)} may stop them before the end." if is_over_cap else ""
+    is_dearer = here.dollars is None or lanes.dollars >= here.dollars
+    if here.seconds and is_dearer and lanes.seconds > 0.8 * here.seconds:
+        return f"Spot does not pay: the lanes would save little or no time.{over}"
+    if is_dearer and there.cold_dollars > lanes.dollars / 2:
+        return f"Spot does not pay: most of the bill would be for starting the lanes.{over}"
+    if here.seconds is None or here.dollars is None:
+        return over.strip()
+    gap = f"{dollars(abs(lanes.dollars - here.dollars))} {'more' if is_dearer else 'less'}"
+    when = "sooner" if lanes.seconds < here.seconds else "later"
+    return (
+        f"The lanes finish {duration(abs(here.seconds - lanes.seconds))} {when}, for {gap}.{over}"
+    )
+
+
+def _gpu_seconds(studio: Studio, bulk: BulkDraft, gpu: str, vram_gb: float) -> float | None:
+    measured, total = studio.clouds.speeds.read(), 0.0
+    for key, usual_pictures in bulk.work.items():
+        if (seconds := measured.seconds(gpu, card_of(gpu), vram_gb, key, BULK_BATCH)) is None:
+            return None
+        total += seconds * usual_pictures
+    return total

@@ -1,0 +1,160 @@
+"""Validates a launch on lanes, builds its fleet, and words the terms that the user accepts."""
+
+import dataclasses
+import math
+import re
+import sys
+
+from msgspec.structs import replace
+
+from longbrush.core.bulk.estimate import estimate_on_lanes, too_large_for
+from longbrush.core.bulk.keys import bucket_of, keys_for
+from longbrush.core.bulk.planner import BulkDraft
+from longbrush.core.bulk.request import SpotRequest
+from longbrush.core.bulk.trust import is_community_host, is_community_machine, try_lane_key
+from longbrush.core.clouds.offers import dollars
+from longbrush.core.clouds.spot import LANE_CLOUDS
+from longbrush.core.clouds.workloads import card_memory_gb
+from longbrush.core.hosts.requirements import TORCH, requirements
+from longbrush.core.jobs.costing import host_rate
+from longbrush.core.jobs.wording import duration
+from longbrush.core.library.jobs import StoredJob
+from longbrush.core.recipes.draft import JobDraft
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.fleet import MAX_LANES, TEARDOWN_S, Fleet
+from longbrush_agent.contract.memory import check_memory
+from longbrush_agent.contract.protocol import Device
+from longbrush_agent.contract.recipe import check_range
+from longbrush_agent.contract.wording import plural
+
+SYSTEM_GB = 50  # for the image, PyTorch and SkyPilot
+
+
+def with_fleet(studio: Studio, bulk: BulkDraft, controller: str, wish: SpotRequest) -> JobDraft:
+    check_range("The number of lanes", wish.lanes, 1, MAX_LANES)
+    if not re.fullmatch(r"[\w.-]{1,40}" if wish.cloud != "slurm" else r"[\w.-]{0,40}", wish.gpu):
+        remedy = f"Name it as SkyPilot does, like {LANE_CLOUDS[wish.cloud].gpus[0] or 'A100'}."
+        raise LongbrushError("bad_value", f"{wish.gpu!r} is not the name of a GPU.", remedy)
+    if vram_gb := card_memory_gb(wish.gpu):
+        _check_card(bulk, wish.gpu, vram_gb)
+    check_controller(studio, controller)
+    if (bucket := bucket_of(studio)) is None:
+        remedy = "Set one up under Bulk render → Bucket, or with `longbrush bulk bucket`."
+        raise LongbrushError("no_bucket", "Lanes need a bucket to store pictures in.", remedy)
+    job, estimate = bulk.draft.job, estimate_on_lanes(studio, bulk, controller, wish)
+    fleet = Fleet(
+        wish.cloud,
+        wish.gpu,
+        estimate.lanes,
+        wish.ceiling,
+        wish.cap,
+        bucket,
+        estimate.chunk,
+        estimate.cold_s,
+        # Any PyTorch that suits the worker's driver, which is not known beforehand.
+        (TORCH.replace("==", "<="), *requirements()),
+        wish.python,
+        wish.anywhere,
+        SYSTEM_GB + math.ceil(job.size / 1e9),
+        host_rate(studio, controller) or 0,
+        estimate.extras,
+        vram_gb=vram_gb or 0,
+    )
+    _check_money(studio, controller, fleet, fleet.lanes)
+    try_lane_key(studio, fleet, keys_for(studio, fleet))
+    warnings = [*bulk.draft.warnings]
+    if rental := studio.clouds.rental_store.read().of_host(controller):
+        own = (estimate.option.seconds or 0) / 3600 * fleet.controller_rate
+        if rental.spent() + own > rental.limits.cap:
+            warnings.append(f"{rental.name} may reach its own cap first, and end the lanes then.")
+    return dataclasses.replace(bulk.draft, job=replace(job, fleet=fleet), warnings=tuple(warnings))
+
+
+def next_round(studio: Studio, job: StoredJob, cap: float | None) -> Fleet:
+    """Build the fleet for a retry. The cap covers all rounds together."""
+    assert job.job.fleet
+    fleet = job.job.fleet
+    spent = max(fleet.spent, job.report.spent if job.report else 0)
+    fleet = replace(fleet, spent=spent, cap=fleet.cap if cap is None else cap)
+    check_controller(studio, job.host)
+    _check_money(studio, job.host, fleet, 1)
+    try_lane_key(studio, fleet, keys_for(studio, fleet))
+    return fleet
+
+
+def _check_card(bulk: BulkDraft, gpu: str, vram_gb: float) -> None:
+    if usual := too_large_for(bulk, vram_gb):
+        message = (
+            f"{usual.title} needs a GPU with {usual.floor_gb} GB, and the {gpu} has {vram_gb:g} GB."
+        )
+        remedy = "Choose a larger GPU, or a quantised file of the model."
+        raise LongbrushError("does_not_fit", message, remedy)
+    check_memory(bulk.draft.job, Device("cuda:0", gpu, int(vram_gb * 2**30)))
+
+
+def check_controller(studio: Studio, name: str) -> None:
+    host, fault = studio.hosts.get(name), ""
+    offer = studio.clouds.rental_store.get(host.rental).offer if host.rental else None
+    if host.is_local and sys.platform == "win32":
+        fault = "SkyPilot does not run on Windows"
+    elif (
+        re.search(r"(?i)\bvast\.ai\b", host.line)
+        or (offer and is_community_machine(offer.provider, offer.tier))
+        or (not (offer or host.is_local) and is_community_host(studio, host))
+    ):
+        fault = "it is a stranger's machine, and its owner could read your keys"
+    elif offer and offer.interruptible:
+        fault = "it can be taken away at any time"
+    if fault:
+        remedy = "Choose a Linux or macOS machine of your own, or one in a provider's data centre."
+        raise LongbrushError(
+            "bad_controller", f"{host.name} cannot control lanes: {fault}.", remedy
+        )
+
+
+def _check_money(studio: Studio, controller: str, fleet: Fleet, lanes: int) -> None:
+    fleet.check()
+    if (short_s := 2 * fleet.cold_s - fleet.seconds_left(fleet.spent, lanes)) > 0:
+        needed = fleet.cap + short_s / 3600 * (lanes * fleet.ceiling + fleet.controller_rate)
+        after = f", after {dollars(fleet.spent)}" if fleet.spent else ""
+        message = (
+            f"A cap of {dollars(fleet.cap)} does not cover starting and ending "
+            f"{plural(lanes, 'lane')}{after}."
+        )
+        fewer = ", or use fewer" if lanes > 1 else ""
+        remedy = f"Raise it above ${math.ceil(needed * 100) / 100:,.2f}{fewer}."
+        raise LongbrushError("at_cap", message, remedy)
+    rental = studio.clouds.rental_store.read().of_host(controller)
+    needed_s = 2 * fleet.cold_s + TEARDOWN_S
+    if rental and rental.spent() + fleet.controller_rate * needed_s / 3600 > rental.limits.cap:
+        message = f"{rental.name} is too near its own cap to see lanes through."
+        raise LongbrushError("at_cap", message, "Raise that machine's cap first.")
+
+
+def consent_terms(studio: Studio, fleet: Fleet, controller: str) -> list[str]:
+    """List what the user must agree to before launching: spending, and who gets the keys."""
+    cloud, host = LANE_CLOUDS[fleet.cloud], studio.hosts.get(controller)
+    name = "this computer" if host.is_local else host.name
+    lines = [
+        f"Up to {fleet.lanes:,} machines are started ({cloud.title}), at up to "
+        f"{dollars(fleet.ceiling)} an hour each. They are ended before {dollars(fleet.cap)} is "
+        f"spent, with {duration(TEARDOWN_S)} kept in hand for that. Storage and traffic are "
+        "estimated, and only a prepaid balance is enforced by the provider.",
+        f"The key to the bucket {fleet.bucket.name} goes to {name} and to every worker, with your "
+        "models and prompts.",
+    ]
+    if fleet.cloud == "vast":
+        owners = "strangers" if fleet.anywhere else "data centres"
+        lines.append(
+            f"The Vast.ai key for lanes goes to {name}, and into every worker's start command, "
+            f"where the {owners} that own them can read it. Revoke it afterwards."
+        )
+    elif cloud.fields:
+        lines.append(f"The key for lanes goes to {name}, and SkyPilot copies it to every worker.")
+    lines.append(
+        "This computer must stay on until the lanes have ended."
+        if host.is_local
+        else f"{name} must be yours or a provider's own. It wipes the keys after the run."
+    )
+    return lines

@@ -1,0 +1,258 @@
+"""Plans a bulk job. Every recipe is validated and written to the plan archive before any runs."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import math
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from longbrush.core.bulk.request import BulkRequest
+from longbrush.core.bulk.sources import BulkEntry, entries_of
+from longbrush.core.bulk.validation_cache import ValidationCache
+from longbrush.core.clouds.workloads import WORKLOADS, workload_key
+from longbrush.core.library.gallery.marks import checked_name
+from longbrush.core.library.library import Library
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.models.reader import OnHashing
+from longbrush.core.library.pictures.index import LabelKind
+from longbrush.core.recipes.builder import AssetCache, RecipeBuilder
+from longbrush.core.recipes.draft import (
+    MAX_WARNINGS,
+    JobDraft,
+    merge_manifests,
+    seeds_plan,
+    summarise_warnings,
+    with_chosen_seeds,
+)
+from longbrush.core.recipes.grid import SETTINGS, GridCell, XYGrid
+from longbrush.core.recipes.prompting.dynamic import DynamicPrompt, PromptCompiler
+from longbrush.core.recipes.request import chosen_seed
+from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush_agent.contract.files import hash_file, rename_durably
+from longbrush_agent.contract.plan import (
+    MAIN,
+    MAX_COUNT,
+    BulkPlan,
+    Job,
+    ListPlan,
+    Manifest,
+    ModelFile,
+    PartPlan,
+    Plan,
+    TemplatePlan,
+)
+from longbrush_agent.contract.plan_archive import PlanArchiveWriter
+from longbrush_agent.contract.prompt.expand import every_combination, min_combinations
+from longbrush_agent.contract.recipe import Recipe, check_range
+
+BULK_PRIORITY = -1
+MAX_COMBINATIONS, MAX_FAULTS_TOLD, MAX_PROOFS = 100_000, 5, 16
+LISTED = 8  # pictures of each template that are tried beforehand
+_FATAL_CODES = ("too_many", "stopped")
+UNUSED_S = 86_400  # how long the archive of a plan that was never submitted is kept
+
+
+@dataclass(frozen=True)
+class BulkDraft:
+    """A planned bulk job. `work` is its size in each workload's standard pictures."""
+
+    draft: JobDraft
+    recipes: int
+    work: dict[str, float]
+    pixels: int
+
+    @property
+    def count(self) -> int:
+        return self.draft.job.plan.count
+
+    def samples(self, count: int) -> list[Recipe]:
+        """Return `count` recipes spread evenly over the plan."""
+        count = min(count, self.count)
+        return [self.draft.job.recipe_at(n * self.count // count) for n in range(count)]
+
+    def proofs(self, count: int) -> JobDraft:
+        """Draft an ordinary job that draws a few of the pictures, as a test."""
+        check_range("The number of proofs", count, 1, MAX_PROOFS)
+        job, recipes = self.draft.job, self.samples(count)
+        text = repr(recipes)  # a file is needed if any of them names its hash
+        manifests = tuple(each for each in job.manifests if each.sha256 in text)
+        proofs = Job(secrets.token_hex(8), job.library, ListPlan(tuple(recipes)), manifests)
+        return dataclasses.replace(self.draft, job=proofs, request=None)
+
+
+def plan_bulk(
+    library: Library,
+    wish: BulkRequest,
+    on_hashing: OnHashing | None = None,
+    on_count: Callable[[int], object] = lambda count: None,
+) -> BulkDraft:
+    """Validate and draft a bulk job. `on_count` gets the recipes checked, and may raise to stop."""
+    check_range("The number of seeds", wish.request.count, 1, MAX_COUNT)
+    board = checked_name(LabelKind.BOARD, wish.board or f"Bulk {datetime.now():%Y-%m-%d %H:%M}")
+    partial = library.folios / f"{secrets.token_hex(8)}.part"
+    try:
+        library.folios.mkdir(parents=True, exist_ok=True)
+        _drop_unused(library)
+        with partial.open("wb") as file:
+            planner = _BulkPlanner(assets := AssetCache(library, on_hashing), wish, file, on_count)
+            model, recipe = planner.run()
+        path = library.folios / (sha256 := hash_file(partial))
+        rename_durably(partial, path)
+        folio = ModelFile(f"{MAIN}.folio", path.stat().st_size, sha256, local=str(path))
+    except OSError as error:
+        raise LongbrushError.of(disk_problem(error, library.folios, "This computer's")) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    plan = BulkPlan(recipe, planner.folio.count, sha256, board)
+    manifests = (Manifest((folio,)), *merge_manifests(planner.manifests))
+    job = Job(secrets.token_hex(8), library.id, plan, manifests, BULK_PRIORITY)
+    typed = None if wish.pictures or wish.file else wish.request
+    draft = JobDraft(
+        job, model, summarise_warnings(planner.warnings.values()), typed, tuple(assets.notes)
+    )
+    return BulkDraft(draft, planner.recipes, dict(planner.work), planner.pixels)
+
+
+class _BulkPlanner:
+    def __init__(
+        self,
+        assets: AssetCache,
+        wish: BulkRequest,
+        file: BinaryIO,
+        on_count: Callable[[int], object],
+    ) -> None:
+        self._assets, self._wish, self._on_count = assets, wish, on_count
+        self._script = functools.lru_cache(64)(PromptCompiler(assets.library).compile)
+        self._checked = ValidationCache(assets.library, wish.request)
+        self._first: tuple[KnownModel, Recipe] | None = None
+        self.folio = PlanArchiveWriter(file)
+        self.manifests: dict[Manifest, None] = {}
+        self.warnings: dict[str, str] = {}  # each, with the first place that earned it
+        self.recipes = self.pixels = 0
+        self.work: dict[str, float] = defaultdict(float)
+
+    def run(self) -> tuple[KnownModel, Recipe]:
+        axes, faults = self._wish.request.axes, list[LongbrushError]()
+        cells = list(XYGrid(axes, chosen_seed).cells()) if axes else [GridCell(())]
+        try:
+            for entry in entries_of(self._assets.library, self._wish, self._assets.warnings):
+                try:
+                    self._add_entry(entry, cells)
+                except LongbrushError as error:
+                    faults.append(_with_origin(entry.origin, error))
+                    if len(faults) >= MAX_FAULTS_TOLD or error.problem.code in _FATAL_CODES:
+                        break
+                    self._drain_assets(entry.origin)
+        except LongbrushError as error:
+            faults.append(error)
+        self._drain_assets("")
+        if faults:
+            raise _combined_error(faults, self._wish.file)
+        if self._first is None:
+            raise LongbrushError("bad_file", f"{self._wish.file} holds no job.", "Choose another.")
+        self.folio.finish()
+        return self._first
+
+    def _add_entry(self, entry: BulkEntry, cells: list[GridCell]) -> None:
+        job = None if self._wish.request.axes else entry.values
+        if job and (found := self._checked.lookup(job, self.folio.count)):
+            self._add(found[0], entry.origin, found[1])
+            return
+        request = with_chosen_seeds(entry.ask(self.folio.count))  # a sweep's cells share them
+        check_range("The number of pictures", request.count, 1, MAX_COUNT)
+        for cell in cells:
+            cell_request = cell.applied(request)
+            origin = ", ".join(filter(None, [entry.origin, str(cell)])) or "The prompt"
+            script = self._script(cell_request.prompt, cell_request.negative, cell_request.styles)
+            self._assets.warnings += script.warnings
+            for each in self._combinations(script, cell_request.seed):
+                if any(SETTINGS[axis.setting].late for axis, _ in cell.values):
+                    prompt = cell.applied(
+                        dataclasses.replace(cell_request, prompt=each.prompt), True
+                    ).prompt
+                    each = dataclasses.replace(each, prompt=prompt)
+                builder = RecipeBuilder(self._assets, cell_request)
+                plan = seeds_plan(self._assets, builder, each, cell_request.count, LISTED)
+                self._first = self._first or (builder.model, plan.recipe_at(0))
+                plan.check()
+                self._add(plan, origin, builder.model)
+                self._drain_assets(entry.origin)
+                if job and type(plan) is Plan and not script.has_choices:
+                    self._checked.remember(job, cell_request, plan, builder.model)
+
+    def _combinations(self, script: DynamicPrompt, seed: int) -> Iterator[DynamicPrompt]:
+        if not (self._wish.combinations and script.has_choices):
+            yield script
+            return
+        texts = script.prompt, script.negative
+        is_hopeless = (
+            math.prod(min_combinations(t, script.wildcards) for t in texts) > MAX_COMBINATIONS
+        )
+        picks = itertools.islice(
+            every_combination(seed), 0 if is_hopeless else MAX_COMBINATIONS + 1
+        )
+        ways = [script.expand_with(pick, self._assets.warnings) for pick in picks]
+        if is_hopeless or len(ways) > MAX_COMBINATIONS:
+            message = f"Its choices can fall in more than {MAX_COMBINATIONS:,} ways."
+            raise LongbrushError("too_many", message, "Let the seeds choose among them instead.")
+        yield from (DynamicPrompt(*way, {}, ()) for way in dict.fromkeys(ways))
+
+    def _add(self, plan: PartPlan, origin: str, model: KnownModel) -> None:
+        if self.folio.count + plan.count > MAX_COUNT:
+            message = f"With this the bulk render passes {MAX_COUNT:,} pictures."
+            raise LongbrushError("too_many", message, "Split it up.")
+        wildcards = {}
+        if isinstance(plan, TemplatePlan):
+            wildcards, plan = plan.wildcards, replace(plan, wildcards={})
+        self.folio.add(plan, plan.count, origin, wildcards)
+        key = workload_key(model.family.name, model.variant_name)
+        self.work[key] += plan.count * WORKLOADS[key].relative_cost(plan.recipe)
+        self.pixels += plan.count * plan.recipe.pixels
+        self.recipes += 1
+        if self.recipes % 20 == 0:
+            self._on_count(self.recipes)
+
+    def _drain_assets(self, origin: str) -> None:
+        """Drain the asset cache's manifests and warnings, which would grow with every row."""
+        assets = self._assets
+        self.manifests |= dict.fromkeys(assets.manifests)
+        for warning in assets.warnings:
+            if len(self.warnings) < 50 * MAX_WARNINGS:
+                self.warnings.setdefault(warning, f"{origin}: {warning}" if origin else warning)
+        assets.manifests.clear()
+        assets.warnings.clear()
+
+
+def _with_origin(origin: str, error: LongbrushError) -> LongbrushError:
+    message = f"{origin}: {error.problem.message}"
+    return LongbrushError.of(replace(error.problem, message=message)) if origin else error
+
+
+def _combined_error(faults: list[LongbrushError], file: Path | None) -> LongbrushError:
+    if file is None and len(faults) == 1:
+        return faults[0]
+    more = "\nThere may be more." if len(faults) >= MAX_FAULTS_TOLD else ""
+    start = f"{file.name} was not accepted" if file else "Some recipes cannot be drawn"
+    message = "\n".join([f"{start}, so nothing was started.", *map(str, faults)]) + more
+    return LongbrushError(faults[0].problem.code, message)
+
+
+def _drop_unused(library: Library) -> None:
+    for path in library.folios.iterdir():
+        with contextlib.suppress(OSError):
+            if (
+                time.time() - path.stat().st_mtime > UNUSED_S
+                and not library.jobs.needs_plan_archive(path.name)
+            ):
+                path.unlink()

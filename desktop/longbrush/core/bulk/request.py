@@ -1,0 +1,39 @@
+"""The user's options for a bulk render."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from longbrush.core.recipes.finishing import DEFAULT_SCALE
+from longbrush.core.recipes.request import Request
+from longbrush_agent.contract.fleet import Cloud
+
+
+@dataclass(frozen=True)
+class BulkRequest:
+    """A bulk render of the `pictures`' own recipes, a `file`'s jobs, or else the `request` itself.
+
+    The request fills in what a file leaves out. Its count is the seeds for each recipe, and its
+    axes are swept over each. With `combinations`, each way that a prompt's choices can fall is a
+    recipe of its own."""
+
+    request: Request = field(default_factory=lambda: Request(""))
+    pictures: tuple[Path, ...] = ()
+    file: Path | None = None
+    combinations: bool = False
+    hires: bool = False
+    scale: float = DEFAULT_SCALE
+    strength: float | None = None
+    board: str = ""
+
+
+@dataclass(frozen=True)
+class SpotRequest:
+    """Options for lanes. `ceiling` is dollars an hour for one lane; `cap` is for the whole run."""
+
+    cloud: Cloud
+    gpu: str
+    lanes: int
+    ceiling: float
+    cap: float
+    anywhere: bool = False
+    python: str | None = None

@@ -1,0 +1,100 @@
+"""Where a bulk render's recipes come from: the editor, pictures, or a file."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from longbrush.core.bulk.jobfile import read_rows
+from longbrush.core.bulk.request import BulkRequest
+from longbrush.core.bulk.txt2img import as_request, why_ignored
+from longbrush.core.library.library import Library
+from longbrush.core.library.metadata.generation import GenerationMetadata
+from longbrush.core.library.metadata.read import read_picture
+from longbrush.core.recipes.request import RANDOM_SEED, InitImage, Request
+from longbrush.core.recipes.restore import restore
+from longbrush_agent.contract.errors import LongbrushError
+
+MAX_HIRES_PICTURES = 2000  # each is a file of the job, which every batch's order lists
+
+
+class BulkEntry(NamedTuple):
+    """One source of a request. `ask` takes the number of pictures before it, and may raise."""
+
+    origin: str
+    ask: Callable[[int], Request]
+    values: dict[str, Any] | None = None  # of a job file's row
+
+
+def entries_of(library: Library, wish: BulkRequest, warnings: list[str]) -> Iterator[BulkEntry]:
+    if wish.hires and not wish.pictures:
+        raise LongbrushError("bad_value", "A hires pass needs pictures.", "Select some.")
+    if wish.file:
+        return _of_file(wish.file, wish.request, warnings)
+    if wish.pictures:
+        return _of_pictures(library, wish, warnings)
+    return iter([BulkEntry("", lambda before: wish.request)])
+
+
+def _seed_after(base: Request, before: int) -> int:
+    return RANDOM_SEED if base.seed == RANDOM_SEED else base.seed + before
+
+
+def _of_file(path: Path, base: Request, warnings: list[str]) -> Iterator[BulkEntry]:
+    @functools.lru_cache(256)
+    def ignore(name: str) -> None:
+        warnings.append(f"{name[:60]} has no effect, here or later. {why_ignored(name)}".strip())
+
+    def ask(values: dict[str, Any], before: int) -> Request:
+        return as_request(values, dataclasses.replace(base, seed=_seed_after(base, before)), ignore)
+
+    comments = 0
+    for row in read_rows(path, warnings.append):
+        if row.values is None:
+            comments += 1
+        else:
+            yield BulkEntry(row.place, functools.partial(ask, row.values), row.values)
+    if comments:
+        warnings.append(f"Lines that start with # are comments, and were left out: {comments:,}.")
+
+
+def _of_pictures(library: Library, wish: BulkRequest, warnings: list[str]) -> Iterator[BulkEntry]:
+    if wish.hires and len(wish.pictures) > MAX_HIRES_PICTURES:
+        message = f"A hires pass takes up to {MAX_HIRES_PICTURES:,} pictures at a time."
+        raise LongbrushError("too_many", message, "Select fewer.")
+    base = wish.request
+    chosen = library.models.resolve(base.model) if base.model else None
+
+    def ask(path: Path, facts: GenerationMetadata, before: int) -> Request:
+        restored = restore(library, facts, chosen)
+        request = dataclasses.replace(restored.request, count=base.count, axes=base.axes)
+        if request.model is None:
+            message = (
+                f"Its model, {facts.model or 'which it does not name'}, is not in the library."
+            )
+            raise LongbrushError("missing_model", message, "Add that, or choose one for all.")
+        warnings.extend(restored.missing)
+        if wish.hires:
+            steps = facts.steps or 0
+            start = InitImage(path, "hires", wish.strength, scale=wish.scale, first_steps=steps)
+            own = dataclasses.replace(request, size=None, variations=(), references=(), parent=None)
+            return dataclasses.replace(own, start=start)
+        if base.axes and base.count == 1 and base.seed == RANDOM_SEED:
+            return request  # a sweep of that very picture
+        return dataclasses.replace(request, seed=_seed_after(base, before), variations=())
+
+    for path in wish.pictures:
+        try:
+            facts = read_picture(path)
+            fault = "" if facts.prompt is not None else f"{path.name} does not say how it was made."
+        except LongbrushError as error:
+            fault = error.problem.message
+        if fault:
+            yield BulkEntry("", functools.partial(_refuse, fault))
+        else:
+            yield BulkEntry(path.name, functools.partial(ask, path, facts))
+
+
+def _refuse(fault: str, before: int) -> Request:
+    raise LongbrushError("no_recipe", fault, "Leave it out of the selection.")

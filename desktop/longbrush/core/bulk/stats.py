@@ -1,0 +1,82 @@
+"""Progress, speed and spending of a bulk render, while it runs and once it has ended."""
+
+from dataclasses import dataclass
+
+from longbrush.core.clouds.offers import dollars
+from longbrush.core.jobs.wording import duration
+from longbrush.core.library.jobs import StoredJob
+from longbrush_agent.contract.fleet import BulkReport, ProgressSample
+
+RECENT_SAMPLES = 20
+
+
+@dataclass(frozen=True)
+class BulkStats:
+    """A bulk job's statistics. `spent` is None at an unknown price; the last four need a fleet."""
+
+    total: int
+    drawn: int
+    collected: int
+    is_over: bool
+    seconds: float
+    pictures_an_hour: float | None
+    seconds_left: float | None
+    spent: float | None
+    pictures_per_dollar: float | None
+    cap: float | None = None
+    lanes_drawing: int | None = None
+    lanes_starting: int | None = None
+    preemptions: int | None = None
+
+    @property
+    def figures(self) -> list[tuple[str, str]]:
+        spent = None if self.spent is None else dollars(self.spent)
+        rate, left_s, value = self.pictures_an_hour, self.seconds_left, self.pictures_per_dollar
+        lanes = f"{self.lanes_drawing} drawing, {self.lanes_starting} starting"
+        figures = {
+            "Drawn": f"{self.drawn:,} of {self.total:,}",
+            "Collected": f"{self.collected:,}",
+            "Pictures an hour": "–" if rate is None else f"{rate:,.0f}",
+            "Time taken": duration(self.seconds) if self.is_over else None,
+            "Time left": None if self.is_over else "–" if left_s is None else duration(left_s),
+            "Lanes": lanes if self.cap and not self.is_over else None,
+            "Preemptions": None if self.preemptions is None else f"{self.preemptions:,}",
+            "Spent": f"{spent} of {dollars(self.cap)}" if self.cap else spent,
+            "Pictures per dollar": f"{value:,.0f}" if value else None,
+        }
+        return [(name, text) for name, text in figures.items() if text is not None]
+
+
+def bulk_stats(job: StoredJob, host_rate: float | None) -> BulkStats:
+    report, fleet = job.report or BulkReport(), job.job.fleet
+    is_over = not job.state.is_open
+    drawn = job.collected if is_over else min(job.total, max(job.collected, report.drawn))
+    spent = None if host_rate is None else host_rate * report.active_s / 3600
+    if fleet:  # with its share of the estimate for storage and traffic
+        spent = max(fleet.spent, report.spent) + fleet.extras * drawn / job.total
+    first = report.samples[0].drawn if report.samples else 0
+    overall = (drawn - first) / report.active_s if report.active_s and drawn > first else None
+    per_s = _recent_rate(report.samples) if fleet and not is_over else overall
+    is_going = not (is_over or job.paused or report.outcome)
+    lanes = (fleet.cap, report.drawing, report.starting, report.preemptions) if fleet else ()
+    return BulkStats(
+        job.total,
+        drawn,
+        job.collected,
+        is_over,
+        report.active_s,
+        per_s and per_s * 3600,
+        (job.total - drawn) / per_s if per_s and is_going else None,
+        spent,
+        drawn / spent if spent and drawn else None,
+        *lanes,
+    )
+
+
+def _recent_rate(samples: list[ProgressSample]) -> float | None:
+    """Return the recent pictures a second, leaving out the cold start before the first."""
+    before = [each for each in samples if each.drawn == samples[0].drawn]
+    recent = samples[max(0, len(before) - 1) :][-RECENT_SAMPLES:]
+    if len(recent) < 2 or recent[-1].at <= recent[0].at:
+        return None
+    return (recent[-1].drawn - recent[0].drawn) / (recent[-1].at - recent[0].at) or None

@@ -1,0 +1,58 @@
+"""Checks made with providers before a launch: who owns the controller, and if the key works."""
+
+import contextlib
+from pathlib import Path
+
+from longbrush.core.clouds.accounts import PROVIDERS
+from longbrush.core.clouds.offers import DiskTerms
+from longbrush.core.clouds.spot import LANE_CLOUDS
+from longbrush.core.hosts.store import Host
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.fleet import Fleet, FleetKeys
+
+
+def is_community_machine(provider: str, tier: str) -> bool:
+    return provider == "vast" or tier.lower() == "community"
+
+
+def is_community_host(studio: Studio, host: Host) -> bool:
+    """Whether one of the user's accounts lists a community machine at this host's address.
+
+    If no account can say, the agent on that machine still refuses the keys."""
+    from longbrush.core.hosts.route import resolve_route  # it imports paramiko
+
+    for name in studio.clouds.accounts.key_locations():
+        with contextlib.suppress(LongbrushError):
+            hop = resolve_route(host.line, Path(host.folder))[-1]
+            for machine in studio.clouds.provider(name).machines():
+                if any((it.host, it.port) == (hop.hostname, hop.port) for it in machine.endpoints):
+                    return is_community_machine(name, machine.tier)
+    return False
+
+
+def try_lane_key(studio: Studio, fleet: Fleet, keys: FleetKeys) -> None:
+    """Raise unless the lanes' key can list machines and, on Vast.ai, search for offers.
+
+    Permission to create shows only on launching. SkyPilot tries the other clouds' keys itself."""
+    if fleet.cloud not in PROVIDERS:
+        return
+    provider, task = studio.clouds.provider(fleet.cloud, keys.cloud["key"]), "list machines"
+    try:
+        provider.machines()
+        if fleet.cloud == "vast":
+            task = "search for offers"
+            provider.offers(fleet.vram_gb, DiskTerms(fleet.disk_gb))
+    except LongbrushError as error:
+        title, problem = PROVIDERS[fleet.cloud].title, error.problem
+        if problem.code == "two_factor":
+            message = f"{title} wants a two-factor code with this key, and lanes cannot give one."
+            remedy = "Use a key that works without one, or another cloud."
+            raise LongbrushError("two_factor", message, remedy) from error
+        if problem.code in ("bad_key", "refused"):
+            message = f"The key for lanes cannot {task}. {problem.message}"
+            advice = LANE_CLOUDS["vast"].advice if fleet.cloud == "vast" else "Make another key."
+            command = f"longbrush bulk key {fleet.cloud}"
+            remedy = f"{advice} Give it under Bulk render → Key, or with `{command}`."
+            raise LongbrushError("bad_key", message, remedy) from error
+        raise

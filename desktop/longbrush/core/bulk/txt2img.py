@@ -1,0 +1,187 @@
+"""Converts A1111 txt2img parameters to a request, and reports those that have no effect."""
+
+import dataclasses
+import difflib
+import functools
+import marshal
+import re
+from collections.abc import Callable
+from types import NoneType
+from typing import Any, NamedTuple
+
+from longbrush.core.library.metadata.infotext import split_hash
+from longbrush.core.recipes.request import RANDOM_SEED, Request, parse_size
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.recipe import Variation
+
+_SYNONYMS = {
+    "positive_prompt": "prompt",
+    "negative_prompt": "negative",
+    "sampler_name": "sampler",
+    "sampler_index": "sampler",
+    "scheduler": "schedule",
+    "schedule_type": "schedule",
+    "cfg_scale": "cfg",
+    "distilled_cfg_scale": "guidance",
+    "sd_model_checkpoint": "model",
+    "sd_model": "model",
+    "sd_vae": "vae",
+    "clip_stop_at_last_layers": "clip_skip",
+    "refiner_checkpoint": "refiner",
+    "refiner_switch_at": "refiner_switch",
+    "style": "styles",
+    "count": "n_iter",
+    "encoder": "encoders",
+}
+# These change nothing in a picture, or nothing unless a switch that is reported is on.
+_NO_EFFECT = re.compile(
+    r"id|(send|save)_images|do_not_save_\w+|override_settings_restore_afterwards|force_task_id"
+    r"|comments|hr_\w+|firstphase_\w+|denoising_strength|script_args"
+)
+# Settings that Longbrush lacks, with the values at which A1111 draws as Longbrush does.
+_NEUTRAL = {
+    r"enable_hr|restore_faces|tiling|disable_extra_networks": r"false|no|none|0",
+    r"s_(churn|tmin|min_uncond)|eta_noise_seed_delta|token_merging_ratio\w*": "0",
+    r"seed_resize_from_[hw]": "0|-1",
+    "s_tmax": "0|inf",
+    "s_noise": "1",
+    "script_name": "none",
+}
+
+
+def _wrong(name: str, value: object, kind: str) -> LongbrushError:
+    return LongbrushError("bad_value", f"{name} must be {kind}, and is {repr(value)[:40]}.")
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise _wrong(name, value, "text")
+    return value
+
+
+def _whole(name: str, value: object) -> int:
+    """Parse an integer. Accept a spreadsheet's 20.0, but not its rounded seed 1.2E+09."""
+    if isinstance(value, bool) or not re.fullmatch(r"[+-]?\d{1,30}([.,]0+)?", str(value).strip()):
+        raise _wrong(name, value, "a whole number")
+    return int(re.split("[.,]", str(value))[0])
+
+
+def _number(name: str, value: object) -> float:
+    text = str(value).strip().replace(",", ".").lower()
+    if not re.fullmatch(r"[+-]?(\d{1,20}\.?\d*|\.\d+)(e-\d+|e\+?\d\d?)?", text):
+        raise _wrong(name, value, "a number")
+    return float(text)
+
+
+def _file(name: str, value: object) -> str | None:
+    text = split_hash(_text(name, value).strip())[0]
+    return None if text in ("None", "Automatic") else text
+
+
+def _names(name: str, value: object) -> tuple[str, ...]:
+    names = value if isinstance(value, list) else [value]
+    return tuple(_text(name, each) for each in names)
+
+
+_READERS: dict[str, Callable[[str, object], Any]] = {
+    **dict.fromkeys(("prompt", "negative", "sampler", "schedule"), _text),
+    **dict.fromkeys(("steps", "seed", "clip_skip", "width", "height"), _whole),
+    **dict.fromkeys(("batch_size", "n_iter", "subseed"), _whole),
+    **dict.fromkeys(("cfg", "guidance", "refiner_switch", "subseed_strength"), _number),
+    **dict.fromkeys(("model", "vae", "refiner"), _file),
+    **dict.fromkeys(("styles", "encoders"), _names),
+    "size": lambda name, value: parse_size(_text(name, value)),
+}
+
+
+@functools.lru_cache(256)
+def _field(name: str) -> str:
+    key = re.sub(r"[\s-]+", "_", name.strip().lower())
+    return _SYNONYMS.get(key, key)
+
+
+def is_setting(name: str) -> bool:
+    return _field(name) in _READERS
+
+
+def _changes_nothing(field: str, value: object) -> bool:
+    if value in (None, "", [], {}) or _NO_EFFECT.fullmatch(field):
+        return True
+    text = re.sub(r"[.,]0+\Z", "", str(value).strip().lower())
+    return any(re.fullmatch(n, field) and re.fullmatch(off, text) for n, off in _NEUTRAL.items())
+
+
+class SplitJob(NamedTuple):
+    """A row's prompts and seed, and its other `settings` as a cache key that ignores any id."""
+
+    prompt: str
+    negative: str | None
+    seed: int | None
+    settings: bytes
+
+
+def split_job(values: dict[str, Any]) -> SplitJob | None:
+    """Split a row; return None unless its prompts and seed are each given once, as plain values."""
+    prompt_name, negative_name, seed_name, others = _roles(tuple(values))
+    prompt, negative, seed = map(values.get, (prompt_name, negative_name, seed_name))
+    if type(seed) is str and (seed == "-1" or (seed.isdecimal() and len(seed) < 20)):
+        seed = int(seed)
+    if type(prompt) is not str or type(negative) not in (str, NoneType):
+        return None
+    overrides = values.get("override_settings")
+    if type(seed) not in (int, NoneType) or (
+        type(overrides) is dict and any(_roles(tuple(overrides))[:3])
+    ):
+        return None
+    return SplitJob(prompt, negative, seed, marshal.dumps([others, *map(values.get, others)], 2))
+
+
+@functools.lru_cache(256)
+def _roles(names: tuple[str, ...]) -> tuple[Any, Any, Any, tuple[str, ...]]:
+    """Return a row's keys for the prompt, the negative prompt and the seed, and its other keys."""
+    fields = [_field(name) for name in names]
+    own = ("prompt", "negative", "seed")
+    if any(fields.count(each) > 1 for each in own):
+        return ..., ..., ..., names  # which no job holds
+    prompt, negative, seed = (names[fields.index(f)] if f in fields else None for f in own)
+    others = (n for n in names if _field(n) not in own and not _NO_EFFECT.fullmatch(_field(n)))
+    return prompt, negative, seed, tuple(others)
+
+
+def as_request(values: dict[str, Any], base: Request, ignore: Callable[[str], None]) -> Request:
+    """Build a request from a row over `base`. `ignore` is told of each setting with no effect."""
+    overrides = values.get("override_settings")
+    if isinstance(overrides, dict):
+        values = {**values, **overrides, "override_settings": None}
+    found: dict[str, Any] = {}
+    for name, value in values.items():
+        if (field := _field(name)) in _READERS:
+            is_stale = name == "sampler_index" and values.get("sampler_name")
+            is_given = value is not None and (value != "" or field in ("prompt", "negative"))
+            if is_given and not is_stale:
+                found[field] = _READERS[field](name, value)
+        elif not _changes_nothing(field, value):
+            ignore(name)
+    if "prompt" not in found:
+        raise LongbrushError("bad_prompt", "It has no prompt.")
+    take = found.pop
+    sides = take("width", None), take("height", None)
+    if sides != (None, None):
+        if None in sides and base.size is None:
+            raise LongbrushError("bad_size", "It gives one of width and height.", "Give both.")
+        others = base.size or sides
+        found["size"] = tuple(others[n] if side is None else side for n, side in enumerate(sides))
+    counts = take("batch_size", 1), take("n_iter", 1)
+    if min(counts) < 1:
+        raise _wrong("The number of pictures", min(counts), "1 or more")
+    subseed, strength = take("subseed", RANDOM_SEED), take("subseed_strength", 0)
+    found["variations"] = (Variation(subseed, strength),) if strength else ()
+    return dataclasses.replace(base, count=base.count * counts[0] * counts[1], **found)
+
+
+def why_ignored(name: str) -> str:
+    field = _field(name)
+    if field == "enable_hr":
+        return "Select the finished pictures in the gallery, and give them a hires pass."
+    near = difflib.get_close_matches(field, [*_SYNONYMS, *_READERS], 1, 0.8)
+    return f"Did you mean {near[0]}?" if near else ""

@@ -1,0 +1,28 @@
+"""The pinned packages of an agent's environment, on any host."""
+
+from longbrush.core.home import RESOURCES
+from longbrush_agent.contract.files import hash_bytes
+
+TORCH = "torch==2.13.0"
+TORCH_FOR_CUDA_12 = "torch==2.9.1"  # its default build still runs on a CUDA 12 driver
+UV = "uv==0.13.15"
+DAEMON_PACKAGES = ("filelock", "msgspec", "obstore", "psutil")  # with a fleet's controller
+
+
+def requirements() -> list[str]:
+    lines = (RESOURCES / "host" / "requirements.txt").read_text("utf-8").splitlines()
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def daemon_requirements() -> list[str]:
+    """Return the packages that the queue and model downloads need. The engine needs certifi too."""
+    pinned = (line for line in requirements() if line.partition("==")[0] in DAEMON_PACKAGES)
+    return [*pinned, "certifi"]
+
+
+def torch_for(cuda_major: int | None) -> str:
+    return TORCH_FOR_CUDA_12 if cuda_major is not None and cuda_major < 13 else TORCH
+
+
+def digest(parts: list[str]) -> str:
+    return hash_bytes("\n".join(parts).encode())[:12]

@@ -1,0 +1,57 @@
+"""Generation metadata, in one form for every tool."""
+
+import msgspec
+
+from longbrush_agent.contract.recipe import Recipe
+
+LONGBRUSH = "Longbrush"
+A1111 = "A1111"
+CIVITAI = "Civitai"
+COMFYUI = "ComfyUI"
+DRAW_THINGS = "Draw Things"
+EASY_DIFFUSION = "Easy Diffusion"
+FOOOCUS = "Fooocus"
+INVOKEAI = "InvokeAI"
+NOVELAI = "NovelAI"
+RUINED_FOOOCUS = "RuinedFooocus"
+STABILITY_MATRIX = "Stability Matrix"
+SWARMUI = "SwarmUI"
+
+
+class LoraUse(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A LoRA that a picture used. `name` is as the tool wrote it, with any folders and suffix, or
+    with a `civitai_version` a page's title. `text_weight` is None where it equals `weight`."""
+
+    name: str
+    weight: float = 1.0
+    hash: str | None = None
+    text_weight: float | None = None
+    civitai_version: int | None = None
+
+
+class GenerationMetadata(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How a picture was made. None is unstated; names are the tool's; all text is encodable.
+
+    `seed` can reach 2**64 - 1, which SQLite's integers cannot. `width` and `height` are the
+    file's, as it is shown, and 0 for text; `size` is that of the first pass. `settings` holds the
+    rest, under A1111's key where it has one. `warnings` tell of metadata that could not be read.
+    """
+
+    prompt: str | None = None
+    negative_prompt: str | None = None
+    seed: int | None = None
+    steps: int | None = None
+    cfg: float | None = None
+    sampler: str | None = None
+    model: str | None = None
+    schedule: str | None = None
+    width: int = 0
+    height: int = 0
+    size: tuple[int, int] | None = None
+    model_hash: str | None = None
+    loras: tuple[LoraUse, ...] = ()
+    clip_skip: int | None = None
+    tool: str | None = None  # None when nothing is said at all
+    settings: dict[str, str] = {}
+    recipe: Recipe | None = None
+    warnings: tuple[str, ...] = ()

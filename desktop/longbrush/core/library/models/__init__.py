@@ -1,0 +1,1 @@
+"""The index of checkpoints, LoRAs and other model files."""

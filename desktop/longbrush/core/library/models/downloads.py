@@ -1,0 +1,168 @@
+"""Downloading models to this computer. A download resumes where it stopped, across restarts."""
+
+import contextlib
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import filelock
+import httpx
+from msgspec.structs import replace
+
+from longbrush.core.disk import check_free_space
+from longbrush.core.library.models.hashes import digests_of, key_of
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.models.lookup import site_info
+from longbrush.core.library.models.models import Models
+from longbrush.core.library.models.remote import probe_remote
+from longbrush.core.library.sites.files import SiteFile
+from longbrush.core.library.sites.pending import Download
+from longbrush.core.library.sites.web import BACKOFF_S, SiteClient, client_for_url
+from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush_agent.contract.files import rename_durably
+from longbrush_agent.contract.http import asked_wait_s
+from longbrush_agent.contract.probe.file import ModelKind, probe_file
+
+OnStage = Callable[[str, int], None]  # what is being done, and how many bytes of it are done
+
+
+def local_copy(models: Models, offer: SiteFile) -> KnownModel | None:
+    for model in models.records.with_hash(offer.sha256):
+        if model.is_local and models.reader().is_unchanged(model.files):
+            return model
+    return None
+
+
+def begin(models: Models, offer: SiteFile, folder: Path | None) -> Download:
+    """Register a download. `folder` defaults to an earlier attempt's, or else Longbrush's own."""
+    earlier = models.pending.get(offer.sha256)
+    if earlier and folder in (None, Path(earlier.folder)):
+        return earlier
+    size, facts = probe_remote(client_for_url(offer.address, models.tokens), offer)
+    folder = folder or models.download_folder / f"{facts.kind if facts else ModelKind.CHECKPOINT}s"
+    download = Download(offer, str(folder), size)
+    if earlier:
+        discard(models, earlier)
+    with _writing(download):
+        folder.mkdir(parents=True, exist_ok=True)
+        _check_room(download)
+        download.partial.touch()
+    models.pending.keep(download)
+    return download
+
+
+def finish(
+    models: Models, download: Download, on_stage: OnStage, stop: threading.Event
+) -> KnownModel | None:
+    """Fetch the rest, verify it, and add it to the library. Return None if stopped first."""
+    with _download_lock(models, download), _writing(download):
+        if not (model := local_copy(models, download.offer)):
+            Path(download.folder).mkdir(exist_ok=True)
+            _check_room(download)
+            _fetch(client_for_url(download.offer.address, models.tokens), download, on_stage, stop)
+            if download.received < download.size:
+                return None
+            path = _verify_and_rename(models, download, on_stage)
+            models.pending.drop(download)
+            model = models.records.save([models.reader().model(path)])[0]
+        models.pending.drop(download)
+    about = site_info(models, download.offer)
+    return models.records.change_one(model, lambda now: replace(now, from_site=about))
+
+
+def discard(models: Models, download: Download) -> None:
+    with _download_lock(models, download):
+        models.pending.drop(download)
+
+
+def _fetch(web: SiteClient, download: Download, on_stage: OnStage, stop: threading.Event) -> None:
+    """Download with retries. Each try starts at the site, to get a fresh signed URL."""
+    failures, furthest = 0, download.received
+    while download.received < download.size and not stop.is_set():
+        try:
+            _stream(web, download, on_stage, stop)
+        except LongbrushError as error:
+            if download.received > furthest:
+                failures, furthest = 0, download.received
+            if not error.problem.transient or failures == len(BACKOFF_S):
+                raise
+            on_stage("Trying again", download.received)
+            stop.wait(max(BACKOFF_S[failures], asked_wait_s(error)))
+            failures += 1
+
+
+def _stream(web: SiteClient, download: Download, on_stage: OnStage, stop: threading.Event) -> None:
+    offer, offset = download.offer, download.received
+    with (
+        web.open(offer.address, offer.closed, f"{offset}-") as reply,
+        download.partial.open("ab", buffering=0) as file,
+    ):
+        is_part = reply.status_code == httpx.codes.PARTIAL_CONTENT
+        if is_part and not reply.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
+            file.truncate(0)
+            raise web.unreachable("it sent another part than the one asked for")
+        if not is_part:
+            offset = file.truncate(0)
+        for block in reply.iter_bytes():
+            wanted = memoryview(block)[: download.size - offset]
+            while wanted:  # a disk that is filling up takes only some
+                written = file.write(wanted)
+                offset, wanted = offset + written, wanted[written:]
+            on_stage("Downloading", offset)
+            if stop.is_set() or offset == download.size:
+                return
+    raise web.unreachable("the connection closed")
+
+
+def _verify_and_rename(models: Models, download: Download, on_stage: OnStage) -> Path:
+    """Verify the download's hash, and rename it to a free name."""
+    done, data_start = 0, None
+
+    def count(size: int) -> None:
+        nonlocal done
+        on_stage("Checking", done := done + size)
+
+    with contextlib.suppress(LongbrushError):  # the hash gives the better message
+        facts = probe_file(download.partial)
+        data_start = facts.header.data_start if facts.kind == ModelKind.LORA else None
+    digests = digests_of(download.partial, data_start, count)
+    if digests.sha256 != download.offer.sha256:
+        download.partial.unlink()
+        on_stage("Checking", 0)
+        message = f"{download.offer.name} arrived with the wrong checksum, and was deleted."
+        raise LongbrushError("bad_hash", message, "Try again; it will be fetched afresh.")
+    wanted = Path(download.folder, download.offer.name)
+    others = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
+    path = next(each for each in itertools.chain([wanted], others) if not os.path.lexists(each))
+    rename_durably(download.partial, path)
+    models.hashes.remember(key_of(path), digests)
+    return path
+
+
+def _check_room(download: Download) -> None:
+    needed, remedy = download.size - download.received, "Free some space, or choose another folder."
+    check_free_space(Path(download.folder), needed, download.offer.name, remedy, transient=False)
+
+
+@contextlib.contextmanager
+def _writing(download: Download) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LongbrushError.of(disk_problem(error, download.folder, "This computer's")) from error
+
+
+@contextlib.contextmanager
+def _download_lock(models: Models, download: Download) -> Iterator[None]:
+    lock = filelock.FileLock(models.locks / f"download-{download.offer.sha256[:16]}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        message = f"{download.offer.name} is being downloaded already."
+        raise LongbrushError("busy", message, "Wait for that window or command.") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,92 @@
+"""Filtering and sorting the models that are shown."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+from longbrush.core.library.models import catalogue
+from longbrush.core.library.models.known import KnownModel
+from longbrush_agent.contract.probe.file import ModelKind
+
+
+class ModelGroup(StrEnum):
+    ALL = "Everything"
+    FAVOURITES = "Favourites"
+    DUPLICATES = "Duplicates"
+    MISSING = "Missing files"
+
+
+class ModelSortOrder(StrEnum):
+    NAME = "By name"
+    NEWEST = "Newest first"
+    LARGEST = "Largest first"
+
+
+ModelCategory = ModelKind | ModelGroup | Path
+_KEYS: dict[ModelSortOrder, Callable[[KnownModel], int]] = {
+    ModelSortOrder.NAME: lambda model: 0,  # as the library lists them
+    ModelSortOrder.NEWEST: lambda model: -model.added_at,
+    ModelSortOrder.LARGEST: lambda model: -model.files.size,
+}
+
+
+@dataclass(frozen=True)
+class ModelFilter:
+    """What the model browser shows. The sources in `first` come before all others."""
+
+    shelf: ModelCategory = ModelKind.LORA
+    query: str = ""
+    family: str = ""
+    only_fitting: bool = False
+    order: ModelSortOrder = ModelSortOrder.NAME
+    first: frozenset[str] = frozenset()
+
+
+class ModelCardData(NamedTuple):
+    model: KnownModel
+    misfit: str
+
+
+def in_category(models: list[KnownModel], shelf: ModelCategory) -> list[KnownModel]:
+    if isinstance(shelf, Path):
+        start = os.path.join(shelf, "")  # noqa: PTH118 - a Path drops the last separator
+        return [model for model in models if model.source.startswith(start)]
+    if shelf == ModelGroup.DUPLICATES:
+        return [model for group in catalogue.duplicates(models) for model in group]
+    if shelf == ModelGroup.FAVOURITES:
+        return [model for model in models if model.edits.favourite]
+    if shelf == ModelGroup.MISSING:
+        return [model for model in models if model.missing]
+    return [model for model in models if shelf in (ModelGroup.ALL, model.kind)]
+
+
+def filtered_cards(
+    shelved: list[KnownModel], wish: ModelFilter, checkpoint: KnownModel | None
+) -> list[ModelCardData]:
+    """Filter and sort models, compatible ones first. Duplicates stay side by side."""
+    found = catalogue.search(shelved, wish.query)
+    if wish.family:
+        found = [model for model in found if catalogue.family_title(model) == wish.family]
+    made = [ModelCardData(model, catalogue.incompatibility(model, checkpoint)) for model in found]
+    if wish.only_fitting:
+        made = [card for card in made if not card.misfit]
+    if wish.shelf != ModelGroup.DUPLICATES:
+        key, first = _KEYS[wish.order], wish.first
+        made.sort(key=lambda c: (c.model.source not in first, bool(c.misfit), key(c.model)))
+    return made
+
+
+def folder_counts(models: list[KnownModel], roots: list[Path]) -> dict[Path, int]:
+    """Count the models under each added folder and its subfolders, parents first."""
+    counts = Counter(dict.fromkeys(roots, 0))
+    direct = Counter(model.source.rpartition(os.sep)[0] for model in models if model.is_local)
+    for name, count in direct.items():
+        folder = Path(name + os.sep)
+        for root in filter(folder.is_relative_to, roots):
+            for each in (folder, *folder.parents)[: len(folder.parts) - len(root.parts) + 1]:
+                counts[each] += count
+    return dict(sorted(counts.items(), key=lambda pair: [p.casefold() for p in pair[0].parts]))

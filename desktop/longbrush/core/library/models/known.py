@@ -1,0 +1,167 @@
+"""What the library knows about a checkpoint, LoRA, VAE, embedding or text encoder."""
+
+import functools
+import re
+
+import msgspec
+
+from longbrush.core.library.metadata.model_info import ModelEdits, ModelInfo, merge_info
+from longbrush.core.library.models.vaes import VaeShape
+from longbrush_agent.contract.families import (
+    Family,
+    GenerationPreset,
+    Prediction,
+    Variant,
+    family_labels,
+    family_named,
+)
+from longbrush_agent.contract.plan import Manifest
+from longbrush_agent.contract.probe.encoders import EncoderShape
+from longbrush_agent.contract.probe.file import ModelKind
+from longbrush_agent.contract.recipe import FileRef, ModelRef
+
+PRACTICE = "practice"
+PRACTICE_PRESET = GenerationPreset(side=64, steps=15, cfg=3.0)
+KIND_LABELS = {
+    ModelKind.CHECKPOINT: "model",
+    ModelKind.LORA: "LoRA",
+    ModelKind.VAE: "VAE",
+    ModelKind.EMBEDDING: "embedding",
+    ModelKind.ENCODER: "text encoder",
+}
+
+
+class CheckpointOverrides(msgspec.Struct, frozen=True):
+    """The user's overrides of what a checkpoint's files show. A checkpoint that was trained here
+    has the `preset` of its base, if that is not its variant's."""
+
+    variant: str | None = None
+    prediction: Prediction | None = None
+    config: str | None = None
+    preset: GenerationPreset | None = None
+
+
+class KnownModel(msgspec.Struct, frozen=True, dict=True):
+    """A model in the library.
+
+    `source` is `practice`, an absolute path, a hub id, or the URL that hosts download it from.
+    A checkpoint has one family; other kinds have those that they may fit, or none if unknown.
+    Until it is `hashed` its hashes are placeholders, so a job's models go through
+    `Models.refreshed`."""
+
+    source: str
+    kind: ModelKind
+    name: str
+    files: Manifest
+    families: tuple[str, ...] = ()
+    seen_variant: str = ""
+    seen_prediction: Prediction | None = None
+    side: int | None = None
+    holds: tuple[str, ...] = ()  # the components in a single file
+    aliases: tuple[str, ...] = ()
+    short_hash: str = ""
+    hub_id: str | None = None
+    licence: str = ""
+    choices: CheckpointOverrides = CheckpointOverrides()
+    link: str | None = None  # of a file that is not on this computer
+    hashed: bool = True
+    missing: bool = False  # at the last rescan
+    stamp: str = ""  # changes when its file or a sidecar does
+    file_id: str = ""  # the same for all links to one file
+    added_at: int = 0  # in Unix time
+    from_files: ModelInfo = ModelInfo()
+    from_site: ModelInfo | None = None
+    edits: ModelEdits = ModelEdits()
+    problems: tuple[str, ...] = ()  # with its sidecars
+    encoder: EncoderShape | None = None
+    vae: VaeShape | None = None
+
+    @property
+    def is_practice(self) -> bool:
+        return self.source == PRACTICE
+
+    @property
+    def is_local(self) -> bool:
+        """Whether `source` is a path on this computer."""
+        return not (self.is_practice or self.hub_id or self.link)
+
+    @functools.cached_property
+    def info(self) -> ModelInfo:
+        info, edits = merge_info([self.from_files, self.from_site or ModelInfo()]), self.edits
+        return msgspec.structs.replace(
+            info,
+            triggers=info.triggers if edits.triggers is None else edits.triggers,
+            weight=info.weight if edits.weight is None else edits.weight,
+            notes=info.notes if edits.notes is None else edits.notes,
+            preview=edits.cover or info.preview,
+        )
+
+    @functools.cached_property
+    def search_text(self) -> str:
+        """The case-folded text that a search matches against."""
+        about, place = self.info, re.split(r"[/\\]", self.source)[-2:]
+        info = (about.title, about.base, about.notes, *about.triggers, *about.suggestions)
+        return "\n".join([self.name, self.label, *place, *info]).casefold()
+
+    @property
+    def triggers(self) -> tuple[str, ...]:
+        return self.info.triggers
+
+    @property
+    def preferred_weight(self) -> float:
+        return 1.0 if self.info.weight is None else self.info.weight
+
+    @property
+    def prompt_text(self) -> str:
+        """The prompt text that activates a LoRA or an embedding."""
+        if self.kind == ModelKind.LORA:
+            tag = f"<lora:{self.name}:{self.preferred_weight:g}>"
+            return f"{tag} {', '.join(self.triggers)}".strip()
+        return self.name if self.kind == ModelKind.EMBEDDING else ""
+
+    @property
+    def family(self) -> Family:
+        return family_named(self.families[0])
+
+    @property
+    def variant_name(self) -> str:
+        return self.choices.variant or self.seen_variant
+
+    @property
+    def variant(self) -> Variant:
+        return self.family.variants[self.variant_name]
+
+    @property
+    def preset(self) -> GenerationPreset:
+        usual = self.choices.preset or self.variant.preset
+        if self.is_practice:
+            return PRACTICE_PRESET
+        return msgspec.structs.replace(usual, side=self.side or usual.side)
+
+    @property
+    def prediction(self) -> Prediction | None:
+        """The prediction type. A folder's own scheduler config outranks its variant's default."""
+        default = self.variant.prediction if self.files.main or self.choices.variant else None
+        return self.choices.prediction or self.seen_prediction or default
+
+    @property
+    def ref(self) -> ModelRef:
+        return ModelRef(
+            self.name, self.family.name, self.files.sha256, self.hub_id, self.prediction
+        )
+
+    @property
+    def file_ref(self) -> FileRef:
+        return FileRef(self.name, self.files.sha256)
+
+    @property
+    def label(self) -> str:
+        """A short description, such as `Pony` or `SDXL LoRA`."""
+        if self.kind == ModelKind.CHECKPOINT:
+            return self.variant.label
+        if self.encoder:
+            return f"{self.encoder.label} {KIND_LABELS[self.kind]}"
+        return f"{family_labels(self.families)} {KIND_LABELS[self.kind]}".strip()
+
+    def fits(self, family: str) -> bool:
+        return not self.families or family in self.families

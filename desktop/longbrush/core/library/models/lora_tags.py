@@ -1,0 +1,81 @@
+"""Rewriting a prompt's LoRA tags to name the library's copies of the files that a picture used."""
+
+import re
+
+from longbrush.core.library.metadata.generation import GenerationMetadata, LoraUse
+from longbrush.core.library.metadata.infotext import lora_tag
+from longbrush.core.library.metadata.values import bare_name, tagged_loras
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.models.matching import match_model
+from longbrush_agent.contract.probe.file import ModelKind
+from longbrush_agent.contract.prompt.parse import ends_in_comment, placed_loras
+
+
+class LoraTagRewriter:
+    """Adds and corrects LoRA tags. A missing LoRA keeps its tag, which works once it is added."""
+
+    def __init__(
+        self, known: list[KnownModel], model: KnownModel | None, facts: GenerationMetadata
+    ) -> None:
+        self._known = [each for each in known if each.kind == ModelKind.LORA]
+        self._model, self._facts = model, facts
+        self.remarks: list[str] = []
+
+    def rewrite(self, prompt: str) -> str:
+        added = []
+        for lora, typed in zip(self._facts.loras, self._typed_names(prompt), strict=True):
+            if lora.civitai_version is not None:
+                added += self._from_civitai(lora)
+                continue
+            found, remark = match_model(self._known, ModelKind.LORA, lora.name, lora.hash)
+            self.remarks += [remark] if remark else []
+            self._check_fit(found)
+            name = found.name if found else bare_name(lora.name)
+            if typed is None and not self._facts.recipe:
+                added.append(lora_tag(name, lora.weight, lora.text_weight))
+            elif typed and found and lora.hash and not self._resolves_to(typed, found):
+                place = rf"(?i)((?:lora|lyco):\s*){re.escape(typed)}(?=\s*(?:[:>,]|&gt;|\Z))"
+                prompt = re.sub(place, r"\g<1>" + name.replace("\\", r"\\"), prompt)
+        # On a line of their own where they would otherwise fall inside a comment.
+        joint = "\n" if ends_in_comment(prompt) else " "
+        return joint.join(filter(None, [prompt, " ".join(added)]))
+
+    def _typed_names(self, prompt: str) -> list[str | None]:
+        """Return the name that the prompt uses for each of the picture's LoRAs, or None."""
+        loras = self._facts.loras
+        if self._facts.recipe:  # it lists them in the prompt's order, under their files' names
+            tags = placed_loras(prompt)
+            if len(tags) == len(loras):
+                return [tag.name for _, tag in tags]
+        typed = {bare_name(tag.name).lower(): tag.name for tag in tagged_loras(prompt)}
+        return [typed.get(bare_name(lora.name).lower()) for lora in loras]
+
+    def _resolves_to(self, typed: str, lora: KnownModel) -> bool:
+        name = bare_name(typed).lower()
+        answering = (each for each in self._known if name in (each.name.lower(), *each.aliases))
+        return {each.files.sha256 for each in answering} == {lora.files.sha256}
+
+    def _from_civitai(self, lora: LoraUse) -> list[str]:
+        """Return a tag for a LoRA known by its Civitai title, unless the prompt has one already."""
+        title = lora.name.lower()
+        titled = (each for each in self._known if each.info.title.lower().split(" · ")[0] == title)
+        found = match_model(self._known, ModelKind.LORA, lora.name, None).model or next(
+            titled, None
+        )
+        typed = {bare_name(x.name).lower() for x in self._facts.loras if x.civitai_version is None}
+        if found is None:
+            also = ", unless the prompt has it under its file's name" if typed else ""
+            self.remarks.append(
+                f"The LoRA {lora.name} (weight {lora.weight:g}) is known only by its title on "
+                f"Civitai, and is left out{also}."
+            )
+            return []
+        if found.name.lower() != title:
+            self.remarks.append(f"Your LoRA {found.name} is used for {lora.name}, its title.")
+        self._check_fit(found)
+        is_typed = typed & {found.name.lower(), *found.aliases}
+        return [] if is_typed else [lora_tag(found.name, lora.weight, None)]
+
+    def _check_fit(self, lora: KnownModel | None) -> None:
+        if lora and self._model and not lora.fits(self._model.family.name):
+            self.remarks.append(f"Your {lora.label} {lora.name} does not fit {self._model.name}.")

@@ -1,0 +1,249 @@
+"""The index of the user's checkpoints, LoRAs, VAEs, embeddings and text encoders."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from longbrush.core.home import PRACTICE_FOLDER, Home
+from longbrush.core.library.db.database import Database
+from longbrush.core.library.metadata.model_info import MAX_WEIGHT
+from longbrush.core.library.models.covers import Covers
+from longbrush.core.library.models.folders import ModelFolders, ScanMonitor, ScanResult
+from longbrush.core.library.models.hashes import HashCache
+from longbrush.core.library.models.host_files import HostFiles
+from longbrush.core.library.models.known import (
+    KIND_LABELS,
+    PRACTICE,
+    CheckpointOverrides,
+    KnownModel,
+)
+from longbrush.core.library.models.reader import ModelReader, OnHashing, model_from_folder
+from longbrush.core.library.models.records import ModelRecords, RecordStatus
+from longbrush.core.library.models.shapes import ComponentShapes, read_shapes
+from longbrush.core.library.sites.pending import PendingDownloads
+from longbrush.core.library.sites.tokens import SiteTokens
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.probe.file import ModelKind
+from longbrush_agent.contract.probe.folder import INDEX
+from longbrush_agent.contract.probe.header import SUFFIXES
+from longbrush_agent.contract.recipe import check_range
+
+_HUB_ID = re.compile(r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)(?:/tree/main)?/?", re.A)
+_USES = {
+    ModelKind.CHECKPOINT: "Choose it as the model.",
+    ModelKind.LORA: "Use it by writing <lora:{}:1> in the prompt.",
+    ModelKind.VAE: "Choose it as the VAE.",
+    ModelKind.EMBEDDING: "Use it by writing {} in a prompt.",
+    ModelKind.ENCODER: "Choose it as a text encoder.",
+}
+
+
+def typed_path(text: str) -> Path | None:
+    """Return the existing absolute path that `text` names, without resolving links."""
+    path = os.path.abspath(os.path.expanduser(text.strip().strip('"')))  # noqa: PTH100, PTH111
+    exists = text.strip() and os.path.exists(path)  # noqa: PTH110 - Path's raises on a long name
+    return (Path(path).parent if path.endswith(INDEX) else Path(path)) if exists else None
+
+
+def is_link(text: str) -> bool:
+    return bool(
+        re.match(r"(?i)https?://|urn:air:|(www\.)?(civitai|huggingface|hf)\.\w+/", text.strip())
+    )
+
+
+def typed_hub_id(text: str) -> str | None:
+    match = _HUB_ID.fullmatch(text.strip())
+    return match[1] if match and not text.lower().endswith(SUFFIXES) else None
+
+
+class Models:
+    def __init__(self, database: Database, hub_cache: Path) -> None:
+        home = Home.at(database.path.parent)
+        self._db = database
+        self._hub_cache = hub_cache
+        self._practice: KnownModel | None = None
+        self._sorted: tuple[object, list[KnownModel]] = (None, [])
+        self.records = ModelRecords(database)
+        self.hashes = HashCache(database)
+        self.tokens = SiteTokens()
+        self.host_files = HostFiles(database)
+        self.pending = PendingDownloads(database)
+        self.covers = Covers(home.root)
+        self.download_folder, self.locks = home.root / "models", home.locks
+        self.folders = ModelFolders(database, self.records, self.reader, self.practice)
+
+    def reader(self, on_hashing: OnHashing | None = None, quick: bool = False) -> ModelReader:
+        return ModelReader(self.hashes, self._hub_cache, self.tokens, on_hashing, quick)
+
+    def all(self) -> list[KnownModel]:
+        """List all models. If none has changed, one small query returns the same list object."""
+        listed, (before, models) = self.records.listed(), self._sorted
+        if listed is not before:
+            order = sorted(listed.values(), key=lambda model: (model.kind, model.name.lower()))
+            self._sorted = listed, (models := [self.practice(), *order])
+        return models
+
+    def of_kind(self, kind: ModelKind) -> list[KnownModel]:
+        return [model for model in self.records.listed().values() if model.kind == kind]
+
+    def with_hash(self, sha256: str) -> KnownModel | None:
+        if sha256 == self.practice().files.sha256:
+            return self.practice()
+        return min(self.records.with_hash(sha256), key=lambda model: model.missing, default=None)
+
+    def find(self, text: str) -> KnownModel:
+        """Return the one model, of any kind, that has this name or path."""
+        path = typed_path(text)
+        named = self._named(text.strip()) or (self.records.named(str(path)) if path else [])
+        if not named and text.strip().lower() == PRACTICE:
+            return self.practice()
+        if len(named) != 1:
+            fault = "more than one" if named else "not a"
+            message = f"{text} is {fault} model that you have added."
+            remedy = "Give its path, as `longbrush models list` shows it."
+            raise LongbrushError("missing_model", message, remedy)
+        return named[0]
+
+    def resolve_any_kind(self, text: str, on_hashing: OnHashing | None = None) -> KnownModel:
+        """Resolve a name, path or hub id, accepting any kind of model."""
+        if named := self._named(text.strip()):
+            return min(named, key=lambda model: model.kind != ModelKind.CHECKPOINT)
+        path = typed_path(text)
+        return self._add_path(path, on_hashing) if path else self.resolve(text, on_hashing)
+
+    def practice(self) -> KnownModel:
+        """Return the built-in practice model. It is cached, as the window asks at every poll."""
+        if self._practice is None:
+            self._practice = model_from_folder(
+                PRACTICE, PRACTICE, self.reader().folder(PRACTICE_FOLDER)
+            )
+        return self._practice
+
+    def component_shapes(self, model: KnownModel) -> ComponentShapes:
+        """Return the shapes of a checkpoint's text encoders and VAE, without downloading."""
+        if model.files.main is None:
+            return read_shapes(model, [])
+        config = model.choices.config or model.variant.hub_id
+        path = typed_path(config) if model.choices.config else None
+        folders = [path] if path else self.reader().hub_folders(typed_hub_id(config) or config)
+        return read_shapes(model, folders)
+
+    def last_used(self) -> str:
+        source = self._db.setting("last_model")
+        return source if source and self.records.named(source) else PRACTICE
+
+    def remember_use(self, model: KnownModel) -> None:
+        self._db.set_setting("last_model", model.source)
+
+    def resolve(
+        self,
+        text: str | None,
+        on_hashing: OnHashing | None = None,
+        kind: ModelKind = ModelKind.CHECKPOINT,
+    ) -> KnownModel:
+        """Return the model for a library name, path or hub id, adding it if it is new."""
+        text = (text or self.last_used()).strip().strip('"')
+        if text.lower() == PRACTICE and kind == ModelKind.CHECKPOINT:
+            return self.practice()
+        named = sorted(self._named(text), key=lambda model: model.kind != kind)
+        if named and (named[0].kind == kind or not typed_path(text)):
+            model = self.refreshed(named[0], on_hashing)
+        elif path := typed_path(text):
+            model = self._add_path(path, on_hashing)
+        elif (hub_id := typed_hub_id(text)) and kind == ModelKind.CHECKPOINT:
+            folder = self.reader(on_hashing).hub(hub_id)
+            model = model_from_folder(hub_id, hub_id.partition("/")[2], folder, hub_id)
+            model = self.records.save([model])[0]
+        elif is_link(text):  # not repeated, since it may hold a token
+            remedy = "Fetch it with Get models in the Library, or `longbrush models download`."
+            raise LongbrushError("missing_model", "That is a link, not yet a model.", remedy)
+        else:
+            names = ", ".join([each.name for each in self.all() if each.kind == kind][:8])
+            message = f"The {KIND_LABELS[kind]} {text} was not found."
+            ways = "its file"
+            if kind == ModelKind.CHECKPOINT:
+                ways = "a file, a diffusers folder, a hub id like owner/name"
+            remedy = f"Choose {ways}, or one in the library: {names or 'none yet'}."
+            raise LongbrushError("missing_model", message, remedy)
+        if model.kind != kind:
+            message = f"{model.name} ({model.label}) is not a {KIND_LABELS[kind]}."
+            raise LongbrushError("wrong_kind", message, _USES[model.kind].format(model.name))
+        return model
+
+    def refreshed(self, model: KnownModel, on_hashing: OnHashing | None = None) -> KnownModel:
+        """Return the model, read and hashed again if its files have changed."""
+        if not model.is_local:
+            return model
+        if not Path(model.source).exists():
+            message = f"The {KIND_LABELS[model.kind]} {model.source} was not found."
+            raise LongbrushError(
+                "missing_model", message, "Put it back, or add it from its new place."
+            )
+        if self.reader().is_current(model):
+            return model
+        return self._add_path(Path(model.source), on_hashing)
+
+    def add(
+        self, text: str, on_hashing: OnHashing | None = None
+    ) -> tuple[list[KnownModel], list[str]]:
+        """Add a model, or all that are under a folder. Return them and what was wrong."""
+        scan = self.scan(text, ScanMonitor(on_hashing=on_hashing))
+        return scan.models, scan.warnings
+
+    def scan(self, text: str, watch: ScanMonitor, quick: bool = False) -> ScanResult:
+        if root := typed_path(text):
+            return self.folders.add(root, watch, quick)
+        return ScanResult([self.resolve(text, watch.on_hashing)])
+
+    def set_overrides(self, model: KnownModel, choices: CheckpointOverrides) -> KnownModel:
+        if model.is_practice or model.kind != ModelKind.CHECKPOINT:
+            raise LongbrushError(
+                "bad_value", f"{model.name} has no settings.", "Name one of your own models."
+            )
+        if choices.variant and choices.variant not in model.family.variants:
+            message = f"{model.family.label} has no variant called {choices.variant}."
+            raise LongbrushError(
+                "bad_value", message, f"Choose one of {', '.join(model.family.variants)}."
+            )
+        if choices.prediction and model.family.flow:
+            raise LongbrushError(
+                "bad_value", f"{model.family.label} has only one kind of prediction."
+            )
+        return self.records.change_one(model, lambda now: replace(now, choices=choices))
+
+    def edit(self, model: KnownModel, **changes: Any) -> KnownModel:
+        """Change fields of the model's `ModelEdits`. Nothing is written beside the user's file."""
+        if changes.get("weight") is not None:
+            if model.kind != ModelKind.LORA:
+                message = f"{model.name} ({model.label}) has no preferred weight."
+                raise LongbrushError("bad_value", message, "Only a LoRA has one.")
+            check_range("The weight", changes["weight"], -MAX_WEIGHT, MAX_WEIGHT)
+        if notes := changes.get("notes"):  # a terminal can pass bytes that are not text
+            changes["notes"] = notes.encode(errors="replace").decode()
+        return self.records.change_one(
+            model, lambda now: replace(now, edits=replace(now.edits, **changes))
+        )
+
+    def set_cover(self, model: KnownModel, picture: Path | bytes | None) -> KnownModel:
+        return self.edit(model, cover=self.covers.store(picture) if picture else "")
+
+    def remove(self, name: str) -> None:
+        """Drop a model from the index. Its files stay where they are, and its notes are kept."""
+        model = self.find(name)
+        if model.is_practice:
+            raise LongbrushError("bad_value", "The practice model is built in, and stays.")
+        self.records.change([model.source], standing=RecordStatus.REMOVED)
+
+    def _named(self, text: str) -> list[KnownModel]:
+        suffixes = "|".join(rf"\{suffix}\Z" for suffix in SUFFIXES)
+        stem = text if typed_path(text) else re.sub(suffixes, "", text)
+        return self.records.named(text, text, stem)
+
+    def _add_path(self, path: Path, on_hashing: OnHashing | None) -> KnownModel:
+        model = self.reader(on_hashing).model(path)
+        if path.is_dir() and model.files.sha256 == (practice := self.practice()).files.sha256:
+            return practice
+        return self.records.save([model])[0]

@@ -1,0 +1,89 @@
+"""The shapes of the text encoders and VAE that a checkpoint needs, by component name."""
+
+import contextlib
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.models.vaes import VaeShape
+from longbrush_agent.contract.probe.encoders import PUBLISHED, EncoderShape
+
+VAE = "vae"
+ComponentShape = EncoderShape | VaeShape
+ComponentShapes = dict[str, ComponentShape]
+
+# Each family's latent channels, and its text encoders in the order of its components.
+_PUBLISHED_NEEDS = {
+    "sd15": (4, ["CLIP-L"]),
+    "sd2": (4, ["CLIP-H"]),
+    "sdxl": (4, ["CLIP-L", "CLIP-G"]),
+    "sdxl_refiner": (4, ["CLIP-G"]),
+    "sd3": (16, ["CLIP-L", "CLIP-G", "T5-XXL"]),
+    "flux1": (16, ["CLIP-L", "T5-XXL"]),
+    "flux2_klein": (32, ["Qwen3 4B"]),
+    "z_image": (16, ["Qwen3 4B"]),
+}
+_VAE_WIDTH = 128
+
+
+class _ComponentConfig(msgspec.Struct):
+    """The settings that give a component's shape, as transformers and diffusers name them."""
+
+    hidden_size: int = 0
+    d_model: int = 0
+    num_hidden_layers: int = 0
+    num_layers: int = 0
+    vocab_size: int = 0
+    max_position_embeddings: int = 0
+    latent_channels: int = 0
+    block_out_channels: tuple[int, ...] = ()
+
+
+def published_shapes(model: KnownModel) -> ComponentShapes:
+    """Return the component shapes of the family's published model, text encoders first."""
+    family = model.family
+    channels, names = _PUBLISHED_NEEDS[family.name]
+    if family.name == "flux2_klein" and model.variant_name.startswith("9b"):
+        names = ["Qwen3 8B"]
+    components = [each for each in family.components if each not in (family.network, VAE)]
+    needs: ComponentShapes = {c: PUBLISHED[name] for c, name in zip(components, names, strict=True)}
+    return needs | {VAE: VaeShape(channels, _VAE_WIDTH)}
+
+
+def read_shapes(model: KnownModel, config_folders: list[Path]) -> ComponentShapes:
+    """Read component shapes from the model's configs. A single file's configs are sought in
+    `config_folders`; where there is none, the published shape is used."""
+    needs = published_shapes(model)
+    for component, published in list(needs.items()):
+        name = f"{component}/config.json"
+        paths = [Path(str(file.local)) for file in model.files.files if file.path == name]
+        if model.files.main is None and not paths:
+            del needs[component]  # a folder that was saved without an optional encoder
+        for path in [*paths, *(folder / name for folder in config_folders)]:
+            with contextlib.suppress(OSError, ValueError):  # loading it reports what is wrong
+                config = msgspec.json.decode(path.read_bytes(), type=_ComponentConfig)
+                needs[component] = _as_configured(published, config)
+                break
+    return needs
+
+
+def component_title(model: KnownModel, component: str) -> str:
+    """Return a component's label, such as `T5-XXL` or `VAE`."""
+    need = published_shapes(model)[component]
+    return need.label if isinstance(need, EncoderShape) else "VAE"
+
+
+def _as_configured(need: ComponentShape, config: _ComponentConfig) -> ComponentShape:
+    if isinstance(need, VaeShape):
+        widths = config.block_out_channels or (need.width,)
+        return VaeShape(config.latent_channels or need.channels, widths[0])
+    is_clip = need.architecture == "clip"
+    return replace(
+        need,
+        width=config.hidden_size or config.d_model or need.width,
+        layers=config.num_hidden_layers or config.num_layers or need.layers,
+        vocabulary=config.vocab_size or need.vocabulary,
+        positions=(config.max_position_embeddings or need.positions) if is_clip else 0,
+    )

@@ -1,0 +1,1 @@
+"""Picture files and their rows: results, inputs, masks and exports."""

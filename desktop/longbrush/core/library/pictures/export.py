@@ -1,0 +1,166 @@
+"""Exporting a picture as PNG, JPEG or WebP, with or without its metadata."""
+
+import contextlib
+import io
+import itertools
+import re
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, PngImagePlugin
+
+from longbrush.core.library.metadata import exif, stealth
+from longbrush.core.library.metadata.containers import ContainerInfo, DamageError, read_contents
+from longbrush.core.library.metadata.formats import DECODER_ERRORS
+from longbrush.core.library.metadata.generation import GenerationMetadata
+from longbrush.core.library.metadata.infotext import read_infotext, write_infotext
+from longbrush.core.library.metadata.pixels import decoded, eight_bit, in_srgb, upright
+from longbrush.core.library.metadata.read import PARAMETER_TEXTS, read_picture, unreadable
+from longbrush.core.library.metadata.values import MetadataLimitError, as_object
+from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush_agent.contract.picture import RECORD_CHUNK
+
+SUFFIXES = {"png": ".png", "jpeg": ".jpg", "webp": ".webp"}
+FORMATS = tuple(SUFFIXES)
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "png": {},
+    "jpeg": {"quality": 95, "subsampling": 0},
+    "webp": {"quality": 95},
+}
+_MAX_SIDES = {"jpeg": 65500, "webp": 16383}
+_MAX_JPEG_EXIF_BYTES = 65533
+# These describe the old `parameters`, or turn pixels that have now been turned.
+_STALE = ("fooocus_scheme", "Raw profile type exif", "exif", "UserComment")
+# Each copies the top bit into the lowest, so that 0 and 255 stay as they are.
+_WITHOUT_LOW_BIT = [value & 0xFE | value >> 7 for value in range(256)]
+
+
+def export_picture(source: Path, folder: Path, format: str, with_metadata: bool) -> Path:
+    """Write a new file in `folder`, named after `source`, and return it. `format` is one of
+    FORMATS, or `jpg`, in any case."""
+    kind = format.lower().lstrip(".").replace("jpg", "jpeg")
+    if kind not in FORMATS:
+        message = f"Pictures cannot be exported as {format}."
+        raise LongbrushError("bad_value", message, "Choose PNG, JPEG or WebP.")
+    facts = read_picture(source)
+    try:
+        contents = read_contents(source, every_text=True)
+        picture = decoded(source, contents)
+        written = _parameter_text(contents.texts, facts)
+        # A copy loses nothing, so it is made wherever the file is already what was asked for.
+        is_copy = with_metadata and contents.format == kind and (written or not facts.tool)
+        data = source.read_bytes() if is_copy else None
+    except (OSError, DamageError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise unreadable(source, cause, "Check the file.") from error
+    if data is None:
+        _check_exportable(source, picture, kind)
+        if with_metadata and facts.warnings and not facts.tool:
+            message = f"{source.name} would lose its metadata. {facts.warnings[0]}"
+            raise LongbrushError("bad_picture", message, "Export it without metadata.")
+        options = _OPTIONS[kind] | _dpi_option(picture)
+        if with_metadata and facts.tool:
+            options |= _metadata(source, kind, written or write_infotext(facts), contents)
+        file = io.BytesIO()
+        _normalised(picture, kind, with_metadata).save(file, kind, **options)
+        data = file.getvalue()
+    return _write_new(folder, source.stem, SUFFIXES[kind], data)
+
+
+def _parameter_text(texts: dict[str, str], facts: GenerationMetadata) -> str | None:
+    """Return the file's own A1111 parameter text, if it has one that agrees with `facts`."""
+    compared = () if facts.recipe else ("prompt", "negative_prompt", "seed", "steps", "cfg")
+    for text in filter(None, map(texts.get, PARAMETER_TEXTS)):
+        with contextlib.suppress(MetadataLimitError):
+            own = not as_object(text) and read_infotext(text)
+            if own and all(getattr(facts, x) in (None, getattr(own, x)) for x in compared):
+                return text
+    return None
+
+
+def _check_exportable(source: Path, picture: Image.Image, kind: str) -> None:
+    try:
+        has_frames = getattr(picture, "is_animated", False)
+    except DECODER_ERRORS:
+        raise unreadable(source, "it is damaged", "Check the file.") from None
+    if has_frames and picture.format not in ("MPO", "HEIF"):  # a photo's other views
+        message = f"{source.name} is an animation, and only its first frame would be exported."
+        raise LongbrushError("unsupported", message, "Copy the file itself instead.")
+    if max(picture.size) > (limit := _MAX_SIDES.get(kind, max(picture.size))):
+        message = f"{source.name} has a side over {limit:,} pixels, too long for that format."
+        raise LongbrushError("bad_size", message, "Export it as PNG.")
+
+
+def _dpi_option(picture: Image.Image) -> dict[str, Any]:
+    dpi = picture.info.get("dpi")
+    return (
+        {"dpi": (round(dpi[0]), round(dpi[1]))} if dpi and all(1 < x < 65536 for x in dpi) else {}
+    )
+
+
+def _metadata(source: Path, kind: str, text: str, contents: ContainerInfo) -> dict[str, Any]:
+    texts = contents.texts
+    if kind == "png":
+        chunks = PngImagePlugin.PngInfo()
+        for name, each in (_png_texts(contents) | {"parameters": text}).items():
+            # Readers disagree about tEXt bytes above 127.
+            (chunks.add_text if each.isascii() else chunks.add_itxt)(name, each)
+        return {"pnginfo": chunks}
+    data = exif.write_exif(text, texts.get(RECORD_CHUNK))
+    if kind == "jpeg" and len(data) > _MAX_JPEG_EXIF_BYTES:
+        message = f"The metadata of {source.name} is longer than the 64 kB that a JPEG can hold."
+        raise LongbrushError("too_long", message, "Export it as PNG or WebP, or without metadata.")
+    return {"exif": data}
+
+
+def _png_texts(contents: ContainerInfo) -> dict[str, str]:
+    """Return the chunks that the original tool needs, such as ComfyUI's workflow."""
+    names = contents.texts if contents.format == "png" else (RECORD_CHUNK, "prompt", "workflow")
+    return {
+        name: contents.texts[name]
+        for name in names
+        if name in contents.texts and name not in _STALE and re.fullmatch("[ -~]{1,79}", name)
+    }
+
+
+def _normalised(picture: Image.Image, kind: str, with_metadata: bool) -> Image.Image:
+    """Make a picture upright and sRGB, and strip what Pillow would write out again."""
+    hides_in_colours = "RGB" in stealth.hiding_places(picture)
+    profile = picture.info.get("icc_profile")
+    picture = upright(picture)
+    if picture.mode.startswith("I") and kind == "png" and not picture.has_transparency_data:
+        return Image.frombytes(picture.mode, picture.size, picture.tobytes())  # 16-bit grey
+    picture = eight_bit(picture)
+    alpha = picture.convert("RGBA").getchannel("A") if picture.has_transparency_data else None
+    colours = in_srgb(picture, profile)
+    if not with_metadata:
+        alpha = alpha and alpha.point(_WITHOUT_LOW_BIT)
+        colours = colours.point(_WITHOUT_LOW_BIT * 3) if hides_in_colours else colours
+    if alpha and alpha.getextrema() != (255, 255):
+        if kind == "jpeg":
+            colours = Image.composite(colours, Image.new("RGB", colours.size, "white"), alpha)
+        else:
+            colours.putalpha(alpha)
+    colours.info.clear()
+    return colours
+
+
+def _write_new(folder: Path, stem: str, suffix: str, data: bytes) -> Path:
+    """Write to the first free name. Exclusive creation keeps two exports from colliding."""
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        while True:
+            path = folder / f"{next(names)}{suffix}"
+            with contextlib.suppress(FileExistsError):
+                file = path.open("xb")
+                break
+        try:
+            with file:
+                file.write(data)
+        except OSError:
+            path.unlink(missing_ok=True)
+            raise
+    except OSError as error:
+        raise LongbrushError.of(disk_problem(error, folder, whose="This computer's")) from error
+    return path

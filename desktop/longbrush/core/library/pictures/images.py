@@ -1,0 +1,231 @@
+"""Pictures: ordinary files in dated folders, and a row for each."""
+
+import contextlib
+import io
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from PIL import Image
+
+from longbrush.core.library.db.database import Database
+from longbrush.core.library.jobs import StoredJob
+from longbrush.core.library.metadata.generation import GenerationMetadata
+from longbrush.core.library.pictures.index import LabelKind, PictureIndex, names_of
+from longbrush.core.library.pictures.paths import (
+    RELATIVE_PREFIX,
+    PicturePaths,
+    PictureState,
+    fingerprint,
+)
+from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush_agent.contract.files import hash_bytes, write_durably
+from longbrush_agent.contract.indices import Span
+from longbrush_agent.contract.picture import PNG, RECORD_CHUNK, SUFFIXES, LoraEffect, PictureRecord
+from longbrush_agent.contract.plan import BulkPlan, Count, Id
+from longbrush_agent.contract.recipe import Recipe
+
+PICTURES_PER_FOLDER = 1000  # of a job that is too large for one
+
+
+@dataclass(frozen=True)
+class Picture:
+    id: int
+    job: str
+    index: int
+    path: Path
+    created_at: datetime
+    recipe: Recipe
+    loras: tuple[LoraEffect, ...]
+    parent: int | None
+
+
+class _NewPicture(NamedTuple):
+    """A new picture's row, computed before the write lock is taken."""
+
+    position: int
+    key: str
+    size: int
+    hashes: tuple[int, str]
+    media_type: str
+    recipe: Recipe
+    loras: tuple[LoraEffect, ...]
+    facts: GenerationMetadata
+
+    @staticmethod
+    def of(
+        index: int,
+        key: str,
+        data: bytes,
+        media_type: str,
+        recipe: Recipe,
+        loras: tuple[LoraEffect, ...],
+    ) -> "_NewPicture":
+        from longbrush.core.library.metadata.read import metadata_of
+
+        facts = msgspec.structs.replace(
+            metadata_of(recipe), width=recipe.width, height=recipe.height
+        )
+        hashes = fingerprint(io.BytesIO(data)), hash_bytes(data)
+        return _NewPicture(index, key, len(data), hashes, media_type, recipe, loras, facts)
+
+
+def record_in(png: bytes) -> PictureRecord | None:
+    """Return the valid Longbrush record in a PNG, or None if it has none."""
+    unreadable = OSError, SyntaxError, ValueError, Image.DecompressionBombError, LongbrushError
+    with (
+        contextlib.suppress(msgspec.DecodeError, RecursionError, *unreadable),
+        Image.open(io.BytesIO(png), formats=["PNG"]) as picture,
+    ):
+        record = msgspec.json.decode(str(picture.info.get(RECORD_CHUNK)), type=PictureRecord)
+        msgspec.convert((record.library, record.job, record.index), tuple[Id, Id, Count])
+        record.recipe.check()
+        return record
+    return None
+
+
+class Images:
+    """The generated pictures that have not been deleted. Imported ones are in the gallery only."""
+
+    def __init__(self, database: Database, folder: Path) -> None:
+        self._db = database
+        self._index, self._places = PictureIndex(database), PicturePaths(folder)
+        self.folder = folder
+
+    def add(
+        self,
+        job: StoredJob,
+        index: int,
+        media_type: str,
+        data: bytes,
+        loras: tuple[LoraEffect, ...] = (),
+        recipe: Recipe | None = None,
+    ) -> None:
+        """Store a picture durably. A repeated call for the same index does nothing.
+
+        The name depends only on the job, so the file of an attempt that died before its commit
+        is replaced, and the write lock keeps two processes from doing it together. A picture
+        whose job cannot tell its `recipe` brings its own.
+        """
+        recipe = recipe or job.job.recipe_at(index)
+        stem = f"{job.created_at:%H%M%S}-{job.id[:8]}"
+        inner = (
+            f"{stem}/{index // PICTURES_PER_FOLDER:04}/"
+            if job.total > 10 * PICTURES_PER_FOLDER
+            else ""
+        )
+        name = f"{job.created_at:%Y-%m-%d}/{inner}{stem}-{index:04}-{recipe.seed}"
+        key = f"{RELATIVE_PREFIX}{name}.{SUFFIXES[media_type]}"
+        arrival = _NewPicture.of(index, key, data, media_type, recipe, loras)
+        with self._index.transaction():
+            sql = "SELECT 1 FROM images WHERE job = ? AND position = ?"
+            if self._db.query(sql, [job.id, index]):
+                return
+            try:
+                write_durably(self.folder / key, data)
+                self._insert(job, arrival)
+            except OSError as error:
+                problem = disk_problem(error, self.folder, whose="This computer's")
+                raise LongbrushError.of(problem) from error
+
+    def adopt(self, job: StoredJob, record: PictureRecord, path: Path, data: bytes) -> bool:
+        """Index a file that is in the pictures folder already. Return False if it is a copy."""
+        key = RELATIVE_PREFIX + path.relative_to(self.folder).as_posix()
+        arrival = _NewPicture.of(record.index, key, data, PNG, record.recipe, record.loras)
+        with self._index.transaction(history=True):
+            sql = "SELECT id, path, state FROM images WHERE job = ? AND position = ?"
+            if not (rows := self._db.query(sql, [job.id, record.index])):
+                self._insert(job, arrival)
+            elif self._has_lost_its_file(key, *rows[0]):
+                sql = "UPDATE OR IGNORE images SET path = ?, state = 0, missing = 0"
+                self._db.query(f"{sql} WHERE job = ? AND position = ?", [key, job.id, record.index])
+            else:
+                return False
+        return True
+
+    def _has_lost_its_file(self, found: str, number: int, listed: str, state: int) -> bool:
+        if state == PictureState.TRASHED:
+            return not self._places.in_trash(number, listed).exists()
+        return state == PictureState.KEPT and (
+            listed == found or not self._places.path(listed).exists()
+        )
+
+    def _insert(self, job: StoredJob, new: _NewPicture) -> None:
+        modified_ns = (self.folder / new.key).stat().st_mtime_ns
+        # An import may have come upon the file of an earlier attempt.
+        at_path = "SELECT id FROM images WHERE missing = 0 AND path = ? AND job IS NULL"
+        self._index.drop(self._index.ids(at_path, [new.key]))
+        file = [new.key, new.size, modified_ns, *new.hashes]
+        made = modified_ns // 10**9, str(new.recipe.seed), new.recipe.parent
+        (picture_id,) = self._db.query(
+            "INSERT INTO images (job, position, path, size, modified_ns, fingerprint, sha256,"
+            " made_s, seed, parent_sha256, model, lora_names)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+            [job.id, new.position, *file, *made, *names_of(new.facts)],
+        )[0]
+        self._index.store_metadata(picture_id, new.facts)
+        if isinstance(plan := job.job.plan, BulkPlan):
+            self._index.attach(picture_id, LabelKind.BOARD, plan.board)
+        self._db.query(
+            "UPDATE image_details SET media_type = ?, loras = ? WHERE image = ?",
+            [new.media_type, msgspec.json.encode(new.loras).decode(), picture_id],
+        )
+        counted = "collected = collected + 1, total = max(total, collected + 1)"
+        self._db.query(f"UPDATE jobs SET {counted} WHERE id = ?", [job.id])
+
+    def note_hash(self, path: Path, sha256: str) -> None:
+        """Store an imported picture's hash, so that pictures made from it can be linked to it."""
+        with contextlib.suppress(UnicodeError):
+            self._db.query(
+                "UPDATE images SET sha256 = ? WHERE missing = 0 AND path = ? AND job IS NULL",
+                [sha256, self._places.key(path.resolve().as_posix())],
+            )
+
+    def revision(self) -> int:
+        """Return a counter that rises when a picture is deleted, restored or moved, not added."""
+        return self._index.revisions().history
+
+    def spans(self, job_id: str) -> list[Span]:
+        """Return the ranges of a job's indices that have arrived, even if deleted since."""
+        rows = self._db.query(
+            "SELECT min(position), max(position) + 1 FROM ("
+            " SELECT position, position - row_number() OVER (ORDER BY position) AS run"
+            " FROM images WHERE job = ?) GROUP BY run",
+            [job_id],
+        )
+        return [(start, stop) for start, stop in rows]
+
+    def get(self, picture_id: int | None) -> Picture | None:
+        return next(iter(self._select("id = ?", picture_id)), None)
+
+    def of_job(self, job_id: str, limit: int = -1) -> list[Picture]:
+        return self._select("job = ? ORDER BY position LIMIT ?", job_id, limit)
+
+    def newest(self, limit: int, after_id: int = 0) -> list[Picture]:
+        drawn = "FROM images INDEXED BY images_drawn WHERE job IS NOT NULL AND state = 0"
+        latest = f"SELECT id {drawn} AND id > ? ORDER BY id DESC LIMIT ?"
+        return self._select(f"id IN ({latest}) ORDER BY id DESC", after_id, limit)
+
+    def _select(self, clause: str, *values: object) -> list[Picture]:
+        kept = "job IS NOT NULL AND +state = 0"
+        parent = f"SELECT id FROM images WHERE sha256 = child.parent_sha256 AND {kept}"
+        rows = self._db.query(
+            f"SELECT *, json_extract(facts, '$.recipe') AS recipe, ({parent}) AS parent"
+            f" FROM images AS child JOIN image_details ON image = id WHERE {kept} AND {clause}",
+            values,
+        )
+        return [
+            Picture(
+                row["id"],
+                row["job"],
+                row["position"],
+                self._places.path(row["path"]),
+                datetime.fromtimestamp(row["made_s"]).astimezone(),
+                msgspec.json.decode(row["recipe"], type=Recipe),
+                msgspec.json.decode(row["loras"], type=tuple[LoraEffect, ...]),
+                row["parent"],
+            )
+            for row in rows
+        ]

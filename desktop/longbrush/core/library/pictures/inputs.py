@@ -1,0 +1,113 @@
+"""Pictures that jobs start from. Each is copied, so that a job outlives the file it was given."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image, ImageOps
+
+from longbrush.core.library.metadata.formats import FORMAT_TITLES, DamageError
+from longbrush.core.library.metadata.pixels import (
+    decode_picture,
+    eight_bit,
+    in_srgb,
+    picture_bytes,
+    upright,
+)
+from longbrush.core.library.pictures.masks import area_to_redraw
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import hash_bytes, write_durably
+from longbrush_agent.contract.plan import MAIN, Manifest, ModelFile
+from longbrush_agent.contract.recipe import same_shape
+
+
+class InputPicture(NamedTuple):
+    """A stored input picture. `origin` is the hash of the original file."""
+
+    files: Manifest
+    size: tuple[int, int]
+    origin: str
+
+
+class Inputs:
+    def __init__(
+        self, folder: Path, note_hash: Callable[[Path, str], object] = lambda path, sha256: None
+    ) -> None:
+        self._folder, self._note_hash = folder, note_hash
+
+    def path_of(self, sha256: str) -> Path:
+        return self._folder / f"{sha256}.png"
+
+    def picture(self, source: Path) -> InputPicture:
+        picture, origin = open_flat(source)
+        self._note_hash(source, origin)
+        return self._store(picture, origin)
+
+    def fitted(
+        self, source: Path, size_for: Callable[[tuple[int, int]], tuple[int, int]]
+    ) -> InputPicture:
+        """Store a picture scaled and centre-cropped to the size that `size_for` gives."""
+        picture, origin = open_flat(source)
+        size = size_for(picture.size)
+        return self._store(ImageOps.fit(picture, size, Image.Resampling.LANCZOS), origin)
+
+    def mask(
+        self,
+        source: Path | bytes,
+        size: tuple[int, int],
+        start: Path | None = None,
+        warn: Callable[[str], object] | None = None,
+    ) -> InputPicture:
+        mask, origin, warning = open_mask(source, size, start)
+        if warn and warning:
+            warn(warning)
+        return self._store(mask, origin)
+
+    def _store(self, picture: Image.Image, origin: str) -> InputPicture:
+        file = io.BytesIO()
+        picture.info.clear()
+        picture.save(file, "PNG", compress_level=1)
+        data = file.getvalue()
+        path = self.path_of(sha256 := hash_bytes(data))
+        if not path.exists():
+            write_durably(path, data)
+        files = Manifest((ModelFile(f"{MAIN}.png", len(data), sha256, local=str(path)),))
+        return InputPicture(files, picture.size, origin)
+
+
+def open_flat(source: Path) -> tuple[Image.Image, str]:
+    """Return a picture upright, in sRGB and flattened onto white, with the file's hash."""
+    picture, origin = _open(source)
+    profile = picture.info.get("icc_profile")
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
+    return in_srgb(picture, profile), origin
+
+
+def open_mask(
+    source: Path | bytes, size: tuple[int, int], start: Path | None
+) -> tuple[Image.Image, str, str]:
+    """Return the area to redraw as white on black, the file's hash, and any ambiguity warning."""
+    file, origin = _open(source)
+    if not same_shape(file.size, size):
+        message = "The mask is {}x{} and the picture {}x{}.".format(*file.size, *size)
+        raise LongbrushError("bad_mask", message, "Give a mask of the picture's size.")
+    mask, doubt = area_to_redraw(file, lambda: open_flat(start)[0] if start else None)
+    mask = mask.point(lambda value: value if value > 8 else 0)  # a JPEG's black is not quite 0
+    if mask.getbbox() is None:
+        raise LongbrushError("bad_mask", "The mask is empty.", "Paint white where to redraw.")
+    name = f"The mask {source.name}" if isinstance(source, Path) else "The mask"
+    return mask, origin, doubt and f"{name} {doubt}"
+
+
+def _open(source: Path | bytes) -> tuple[Image.Image, str]:
+    name = source if isinstance(source, Path) else "The mask"
+    try:
+        data = picture_bytes(source) if isinstance(source, Path) else source
+        picture = eight_bit(upright(decode_picture(data)))
+    except (OSError, DamageError) as error:
+        message = f"{name} cannot be read: {getattr(error, 'strerror', None) or error}."
+        raise LongbrushError("bad_picture", message, f"Choose a {FORMAT_TITLES} file.") from error
+    return picture, hash_bytes(data)

@@ -1,0 +1,1 @@
+"""Prompt history, styles and wildcards."""

@@ -1,0 +1,1 @@
+"""Stored datasets and the checkpoints of training runs."""

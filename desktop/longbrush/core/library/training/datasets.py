@@ -1,0 +1,83 @@
+"""Sets of captioned pictures to train on. The user's own files are only ever read."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from longbrush.core.library.db.database import Database
+from longbrush.core.library.spelling import folded
+from longbrush_agent.contract.errors import LongbrushError
+
+
+class DatasetItem(msgspec.Struct, frozen=True):
+    """A training picture. `look` is a tiny thumbnail, used to find duplicates."""
+
+    path: str
+    size: tuple[int, int]
+    look: bytes
+    caption: str = ""
+    repeats: int = 1
+
+
+class Dataset(msgspec.Struct, frozen=True):
+    """A training set. `kind` is a kohya folder's class word; `faults` say what was left out."""
+
+    name: str
+    items: tuple[DatasetItem, ...] = ()
+    trigger: str = ""
+    kind: str = ""
+    faults: tuple[str, ...] = ()
+
+
+class Datasets:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def names(self) -> list[str]:
+        """List the datasets' names, newest first."""
+        sql = "SELECT json_extract(record, '$.name') FROM datasets ORDER BY rowid DESC"
+        return [row[0] for row in self._db.query(sql)]
+
+    def get(self, name: str) -> Dataset | None:
+        rows = self._db.query("SELECT record FROM datasets WHERE key = ?", [folded(name)])
+        return msgspec.json.decode(rows[0][0], type=Dataset) if rows else None
+
+    def find(self, name: str) -> Dataset:
+        if dataset := self.get(name):
+            return dataset
+        remedy = (
+            f"Choose one of {', '.join(self.names()[:8])}." if self.names() else "Make one first."
+        )
+        raise LongbrushError("unknown_dataset", f"There is no dataset called {name}.", remedy)
+
+    def add(self, dataset: Dataset) -> Dataset:
+        """Store a dataset, adding a number to its name if that is taken."""
+        with self._db.transaction():
+            name, number = dataset.name, 1
+            while self.get(name):
+                name = f"{dataset.name} {(number := number + 1)}"
+            return self._write(msgspec.structs.replace(dataset, name=name))
+
+    def change(self, name: str, change: Callable[[Dataset], Dataset]) -> Dataset:
+        """Apply `change` to the stored dataset in a transaction, losing no concurrent edit."""
+        with self._db.transaction():
+            return self._write(change(self.find(name)))
+
+    def rename(self, name: str, new: str) -> Dataset:
+        with self._db.transaction():
+            dataset = self.find(name)
+            if not new or (folded(new) != folded(name) and self.get(new)):
+                message = f"A dataset cannot be called {new!r}."
+                raise LongbrushError("bad_value", message, "Choose a name that is free.")
+            self.remove(name)
+            return self._write(msgspec.structs.replace(dataset, name=new))
+
+    def remove(self, name: str) -> None:
+        self._db.query("DELETE FROM datasets WHERE key = ?", [folded(self.find(name).name)])
+
+    def _write(self, dataset: Dataset) -> Dataset:
+        self._db.query(
+            "INSERT INTO datasets VALUES (?, ?) ON CONFLICT DO UPDATE SET record = excluded.record",
+            [folded(dataset.name), msgspec.json.encode(dataset).decode()],
+        )
+        return dataset

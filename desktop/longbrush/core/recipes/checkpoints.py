@@ -1,0 +1,101 @@
+"""Completes a single-file checkpoint with configs, a tokenizer and any missing networks."""
+
+from collections.abc import Collection
+
+import msgspec
+
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.models.models import Models, typed_hub_id, typed_path
+from longbrush.core.library.models.reader import OnHashing
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.plan import Manifest
+from longbrush_agent.contract.probe.folder import NoWeightsError
+
+_LABELS = {"vae": "VAE", "text_encoder": "text encoder"}
+
+
+def with_config(models: Models, model: KnownModel, config: str) -> KnownModel:
+    """Validate a diffusers config for a single-file model, and save it as the model's choice."""
+    path = typed_path(config)
+    choices = msgspec.structs.replace(model.choices, config=str(path) if path else config)
+    if model.files.main is None:
+        message = f"{model.name} is a diffusers folder, which has configs of its own."
+        raise LongbrushError("bad_value", message, "Leave the model config out.")
+    whole = msgspec.structs.replace(model, holds=tuple(model.family.components), choices=choices)
+    complete_manifest(models, whole, None)
+    return models.set_overrides(model, choices)
+
+
+def complete_manifest(
+    models: Models,
+    model: KnownModel,
+    on_hashing: OnHashing | None,
+    needs_vae: bool = True,
+    separate: Collection[str] = (),
+) -> tuple[Manifest, list[str]]:
+    """Return all the files that the model needs, and warnings about where they come from.
+
+    The `separate` components have files of their own, and need only their configs."""
+    if model.files.main is None:
+        return model.files, []
+    family, config = model.family, model.choices.config or model.variant.hub_id
+    supplied = {*model.holds, *separate, *([] if needs_vae else ["vae"])}
+    lacking = [part for part in family.components if part not in supplied]
+    names = " and ".join(dict.fromkeys(_LABELS[part.rstrip("_23")] for part in lacking))
+    path, hub_id = typed_path(config) if model.choices.config else None, typed_hub_id(config)
+    try:
+        if path and path.is_dir():
+            folder = models.reader(on_hashing).folder(path, supplied)
+        elif hub_id:
+            folder = models.reader(on_hashing).hub(hub_id, supplied)
+        else:
+            message = f"The model config {config} is not a folder."
+            raise LongbrushError(
+                "bad_config", message, "Choose a diffusers folder; it needs no weights."
+            )
+    except LongbrushError as error:
+        raise _explained(error, model, config, names) from error
+    if folder.layout.family.name != family.name:
+        message = (
+            f"{model.name} is {family.label}, but the config {config} is for "
+            f"{folder.layout.family.label}."
+        )
+        raise LongbrushError("bad_config", message, f"Choose a config for {family.label}.")
+    warnings = []
+    found = {file.path.partition("/")[0] for file in folder.files}
+    if set(lacking) - found:
+        warnings.append(f"{model.name} has no T5 text encoder, so it follows prompts less closely.")
+    elif lacking and set(model.holds) != {family.network}:
+        warnings.append(f"{model.name} has no {names} of its own, so that of {config} is used.")
+    told = model.seen_prediction or model.choices.prediction or model.choices.variant
+    if model.variant.doubt and not told and (model.prediction or not model.choices.config):
+        warnings.append(f"{model.name} {model.variant.doubt}.")
+    return Manifest((*model.files.files, *folder.files)), warnings
+
+
+def _explained(
+    error: LongbrushError, model: KnownModel, config: str, lacking: str
+) -> LongbrushError:
+    problem = error.problem
+    if isinstance(error, NoWeightsError):
+        message = f"{model.name} has no {lacking} of its own, and {config} has no weights to lend."
+        remedy = "Choose a separate VAE, or a model config folder that holds what is missing."
+        return LongbrushError(problem.code, message, remedy)
+    causes = {
+        "hub_unreachable": "Hugging Face cannot be reached",
+        "gated_model": "that repository is gated",
+        "missing_model": "that repository was not found",
+    }
+    if problem.code not in causes:
+        return error
+    need, folder = "one small download, its configs", "config folder"
+    if lacking:
+        need, folder = f"its configs and a {lacking}", "diffusers folder that has them"
+    message = f"{model.name} needs {need}, from {config}, and {causes[problem.code]}."
+    first = {
+        "hub_unreachable": "Go online once",
+        "gated_model": "Accept its licence and give Longbrush your Hugging Face token",
+    }.get(problem.code, "Download them yourself")
+    return LongbrushError(
+        problem.code, message, f"{first}, or give a local {folder} (--model-config)."
+    )

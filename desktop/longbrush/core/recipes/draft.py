@@ -1,0 +1,156 @@
+"""Builds a job from a request, with its styles, wildcards and random seeds fixed."""
+
+import dataclasses
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from longbrush.core.library.library import Library
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.models.reader import OnHashing
+from longbrush.core.recipes.builder import AssetCache, RecipeBuilder
+from longbrush.core.recipes.grid import XYGrid
+from longbrush.core.recipes.prompting.dynamic import DynamicPrompt, PromptCompiler
+from longbrush.core.recipes.request import Request, chosen_seed
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.plan import (
+    MAX_COUNT,
+    MAX_LISTED,
+    AnyPlan,
+    GridPlan,
+    Job,
+    ListPlan,
+    Manifest,
+    ModelFile,
+    PartPlan,
+    Plan,
+    TemplatePlan,
+)
+from longbrush_agent.contract.recipe import Recipe, check_range
+
+MAX_WARNINGS = 20
+
+
+@dataclass(frozen=True)
+class JobDraft:
+    """A validated job that is not yet stored."""
+
+    job: Job
+    model: KnownModel
+    warnings: tuple[str, ...]
+    request: Request | None  # none where nobody typed a prompt
+    notes: tuple[str, ...] = ()  # on the files that were chosen automatically
+
+
+def draft_job(library: Library, request: Request, on_hashing: OnHashing | None = None) -> JobDraft:
+    check_range("The count", request.count, 1, MAX_COUNT)
+    return _draft(AssetCache(library, on_hashing), with_chosen_seeds(request))
+
+
+def with_chosen_seeds(request: Request) -> Request:
+    variations = tuple(replace(each, seed=chosen_seed(each.seed)) for each in request.variations)
+    return dataclasses.replace(request, seed=chosen_seed(request.seed), variations=variations)
+
+
+def draft_download(library: Library, source: str, on_hashing: OnHashing | None = None) -> JobDraft:
+    """Draft a job with no pictures, which only brings a model to a host."""
+    return _draft(AssetCache(library, on_hashing), Request("", model=source, seed=0, count=0))
+
+
+def _draft(stock: AssetCache, request: Request) -> JobDraft:
+    writer, drafter = PromptCompiler(stock.library), RecipeBuilder(stock, request)
+    plan: AnyPlan
+    if request.axes:
+        plan = _grid(stock, writer, request)
+    else:
+        script = writer.compile(request.prompt, request.negative, request.styles)
+        stock.warnings += script.warnings
+        plan = seeds_plan(stock, drafter, script, request.count)
+    plan.check()
+    job = Job(secrets.token_hex(8), stock.library.id, plan, merge_manifests(stock.manifests))
+    return JobDraft(
+        job, drafter.model, summarise_warnings(stock.warnings), request, tuple(stock.notes)
+    )
+
+
+def summarise_warnings(every_warning: Iterable[str]) -> tuple[str, ...]:
+    """Deduplicate warnings, and replace those past `MAX_WARNINGS` with a count."""
+    warnings = list(dict.fromkeys(every_warning))
+    if (more := len(warnings) - MAX_WARNINGS) > 1:
+        warnings[MAX_WARNINGS:] = [f"There are {more} more warnings."]
+    return tuple(warnings)
+
+
+def seeds_plan(
+    stock: AssetCache,
+    drafter: RecipeBuilder,
+    script: DynamicPrompt,
+    count: int,
+    listed: int = MAX_LISTED,
+) -> PartPlan:
+    """Plan `count` consecutive seeds. A dynamic prompt is expanded here up to `listed` pictures."""
+    outline = drafter.base_recipe()
+    if not script.has_choices:
+        return Plan(
+            drafter.finalise(drafter.with_prompts(outline, script.prompt, script.negative)), count
+        )
+    # A small job lists its recipes, so it carries no wildcard or LoRA that it does not use.
+    # For a large job, building the first recipes finds most mistakes before it starts.
+    recipes = [
+        drafter.finalise(drafter.with_prompts(each, *script.expand(each.seed, stock.warnings)))
+        for each in map(Plan(outline, count).recipe_at, range(min(count, listed)))
+    ]
+    if count <= listed:
+        return ListPlan(tuple(recipes))
+    words = "\n".join([*script.text_fragments(), *script.text_fragments(negative=True)])
+    recipe = replace(
+        recipes[0],
+        prompt=script.prompt,
+        negative=script.negative,
+        loras=(),
+        embeddings=drafter.adapters.embeddings(words),
+    )
+    loras = drafter.adapters.every_lora(script)
+    return TemplatePlan(recipe, count, script.wildcards, loras, bare_choices=True)
+
+
+def _grid(stock: AssetCache, writer: PromptCompiler, request: Request) -> GridPlan:
+    if request.count > 1:
+        message = "A grid has one picture in each cell, so it takes no count."
+        raise LongbrushError("bad_grid", message, "Make the seed one of its two settings.")
+    grid = XYGrid(request.axes, chosen_seed)
+    scripts: dict[tuple[str, str, tuple[str, ...]], DynamicPrompt] = {}
+    recipes: list[Recipe] = []
+    for cell in grid.cells():
+        try:
+            cell_request = cell.applied(request)
+            if (
+                typed := (cell_request.prompt, cell_request.negative, cell_request.styles)
+            ) not in scripts:
+                scripts[typed] = writer.compile(*typed)
+                stock.warnings += scripts[typed].warnings
+            prompt, negative = scripts[typed].expand(cell_request.seed, stock.warnings)
+            cell_request = cell.applied(dataclasses.replace(cell_request, prompt=prompt), late=True)
+            drafter = RecipeBuilder(stock, cell_request)
+            recipes.append(
+                drafter.finalise(
+                    drafter.with_prompts(drafter.base_recipe(), cell_request.prompt, negative)
+                )
+            )
+        except LongbrushError as error:
+            message = f"In the cell for {cell}: {error.problem.message}"
+            raise LongbrushError.of(replace(error.problem, message=message)) from error
+    if repeats := len(recipes) - len(set(recipes)):
+        stock.warnings.append(f"{repeats} of the {len(recipes)} cells repeat another cell.")
+    return grid.plan(recipes)
+
+
+def merge_manifests(manifests: Iterable[Manifest]) -> tuple[Manifest, ...]:
+    """Merge manifests by hash, so a checkpoint is sent once with every component it borrows."""
+    merged: dict[str, dict[str, ModelFile]] = {}
+    for each in dict.fromkeys(manifests):
+        for file in each.files:
+            merged.setdefault(each.sha256, {}).setdefault(file.path, file)
+    return tuple(Manifest(tuple(files.values())) for files in merged.values())

@@ -1,0 +1,164 @@
+"""Builds requests that vary, inpaint, edit or upscale a picture, starting from its recipe."""
+
+import dataclasses
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from longbrush.core.library.library import Library
+from longbrush.core.library.metadata.dialects import escape_templates
+from longbrush.core.library.metadata.read import read_picture, unreadable
+from longbrush.core.recipes.components import component_sources
+from longbrush.core.recipes.request import DEFAULT_REFINER_SWITCH, RANDOM_SEED, InitImage, Request
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import hash_file
+from longbrush_agent.contract.recipe import ModelRef, Recipe, Variation
+
+# The long side of each paper size.
+PAPERS_MM = {"A5": 210, "A4": 297, "A3": 420, "A2": 594, "Letter": 279.4, "Tabloid": 431.8}
+DEFAULT_DPI = 300
+DEFAULT_VARIATION = 0.2
+DEFAULT_SCALE = 2.0
+
+
+class FinishMode(StrEnum):
+    VARY = "vary"
+    REDRAW = "img2img"
+    INPAINT = "inpaint"
+    HIRES = "hires"
+    UPSCALE = "tiles"
+    EDIT = "edit"
+
+
+@dataclass(frozen=True)
+class FinishOptions:
+    """How to rework a picture. Fields left as None come from its recipe or the mode's defaults."""
+
+    way: FinishMode
+    picture: Path
+    prompt: str | None = None
+    model: str | None = None
+    strength: float | None = None
+    steps: int | None = None
+    count: int = 1
+    seed: int | None = None
+    scale: float | None = None
+    paper: str | None = None
+    dpi: int = DEFAULT_DPI
+    mask: Path | bytes | None = None
+    references: tuple[Path, ...] = ()
+
+
+def print_scale(size: tuple[int, int], paper: str, dpi: int) -> float:
+    """Return the scale at which the picture's long side fills the paper's, and at least 1."""
+    long_mm = next((mm for name, mm in PAPERS_MM.items() if name.lower() == paper.lower()), None)
+    if long_mm is None:
+        raise LongbrushError(
+            "bad_size", f"{paper} is not a paper size.", f"Choose one of {', '.join(PAPERS_MM)}."
+        )
+    return max(1, long_mm / 25.4 * dpi / max(size))
+
+
+def finishing_request(library: Library, wish: FinishOptions) -> Request:
+    recipe, origin, size = _examine(wish.picture)
+    if recipe is None and (wish.way == FinishMode.VARY or wish.prompt is None):
+        message = f"{wish.picture} was not made by Longbrush, so it has no recipe to start from."
+        remedy = (
+            "Start from it with image-to-image instead."
+            if wish.way == FinishMode.VARY
+            else "Give a prompt for it."
+        )
+        raise LongbrushError("no_recipe", message, remedy)
+    keeps_model = recipe is not None and wish.model is None
+    request = Request("", model=wish.model)
+    if recipe and keeps_model:
+        request = _request_from_recipe(library, recipe)
+    if recipe:  # with another model, the settings are its preset's
+        request = dataclasses.replace(
+            request, negative=escape_templates(recipe.negative), seed=recipe.seed
+        )
+    prompt = (
+        wish.prompt
+        if wish.prompt is not None
+        else escape_templates(recipe.prompt)
+        if recipe
+        else ""
+    )
+    request = dataclasses.replace(
+        request,
+        prompt=prompt,
+        count=wish.count,
+        parent=origin,
+        steps=request.steps if wish.steps is None else wish.steps,
+    )
+    seed = RANDOM_SEED if wish.seed is None else wish.seed
+    if wish.way == FinishMode.VARY:
+        variation = Variation(seed, DEFAULT_VARIATION if wish.strength is None else wish.strength)
+        return dataclasses.replace(request, variations=(*request.variations, variation))
+    request = dataclasses.replace(request, size=None, variations=(), start=None, references=())
+    if wish.way == FinishMode.EDIT:
+        references = (wish.picture, *wish.references)
+        negative = request.negative if keeps_model else ""
+        return dataclasses.replace(request, seed=seed, negative=negative, references=references)
+    if wish.way in (FinishMode.HIRES, FinishMode.UPSCALE):
+        seed = request.seed if wish.seed is None else seed
+        return dataclasses.replace(request, start=_enlargement(wish, size, recipe), seed=seed)
+    start = InitImage(wish.picture, "img2img", wish.strength, wish.mask)
+    return dataclasses.replace(request, start=start, seed=seed)
+
+
+def _enlargement(wish: FinishOptions, size: tuple[int, int], recipe: Recipe | None) -> InitImage:
+    scale, dpi = DEFAULT_SCALE if wish.scale is None else wish.scale, 0
+    if wish.paper:
+        scale, dpi = print_scale(size, wish.paper, wish.dpi), wish.dpi
+    if wish.way == FinishMode.UPSCALE:
+        return InitImage(wish.picture, "tiles", wish.strength, scale=scale, dpi=dpi)
+    steps = recipe.steps if recipe else 0
+    return InitImage(wish.picture, "hires", wish.strength, scale=scale, first_steps=steps, dpi=dpi)
+
+
+def _examine(path: Path) -> tuple[Recipe | None, str, tuple[int, int]]:
+    """Return a picture's recipe (if any), hash and size."""
+    facts = read_picture(path, pixels=False)
+    try:
+        return facts.recipe, hash_file(path), (facts.width, facts.height)
+    except OSError as error:
+        raise unreadable(path, error.strerror, "Choose another picture.") from error
+
+
+def _request_from_recipe(library: Library, recipe: Recipe) -> Request:
+    """Build the request that reproduces a recipe."""
+
+    def source_of(ref: ModelRef) -> str:
+        found = library.models.with_hash(ref.sha256)
+        if found is None and not ref.hub_id:
+            message = f"{ref.name}, which drew this picture, is not in the library."
+            raise LongbrushError("missing_model", message, "Add its file to your models.")
+        return found.source if found else str(ref.hub_id)
+
+    kept = library.inputs.path_of
+    start = InitImage.of(recipe.source, kept) if recipe.source else None
+    vae, encoders = component_sources(library.models, recipe)
+    return Request(
+        recipe.prompt,
+        recipe.negative,
+        source_of(recipe.model),
+        (recipe.width, recipe.height),
+        recipe.steps,
+        recipe.cfg,
+        recipe.sampler,
+        recipe.seed,
+        schedule=recipe.schedule,
+        guidance=recipe.guidance,
+        clip_skip=recipe.clip_skip,
+        vae=vae,
+        refiner=source_of(recipe.refiner.model) if recipe.refiner else None,
+        refiner_switch=recipe.refiner.switch_at if recipe.refiner else DEFAULT_REFINER_SWITCH,
+        variations=recipe.variations,
+        start=start,
+        references=tuple(map(kept, recipe.references)),
+        like=recipe,
+        speed=recipe.speed,
+        encoders=encoders,
+        from_library=False,  # what came from the hub does so again
+    )

@@ -1,0 +1,107 @@
+"""Generation settings as the user gave them, before defaults and model names are resolved."""
+
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.recipe import Recipe, SourceImage, Speed, Variation
+
+RANDOM_SEED = -1
+_RANDOM_SEEDS = 4294967294  # as in A1111, whose seed boxes hold 32 bits
+DEFAULT_STRENGTHS = {"img2img": 0.75, "inpaint": 0.9, "hires": 0.45, "tiles": 0.3}
+DEFAULT_REFINER_SWITCH = 0.8
+
+
+@dataclass(frozen=True)
+class InitImage:
+    """The input image for img2img. With a `mask` (a file or PNG bytes), it is inpainted."""
+
+    picture: Path
+    mode: Literal["img2img", "hires", "tiles"] = "img2img"
+    strength: float | None = None
+    mask: Path | bytes | None = None
+    feather_px: int | None = None
+    scale: float | None = None  # in place of a size
+    first_steps: int = 0
+    dpi: int = 0
+
+    @classmethod
+    def of(cls, source: SourceImage, kept: Callable[[str], Path]) -> "InitImage":
+        """Build from a recipe's source. `kept` maps a picture's hash to its stored file."""
+        return cls(
+            kept(source.picture),
+            "img2img" if source.mode == "inpaint" else source.mode,
+            source.strength,
+            kept(source.mask) if source.mask else None,
+            source.feather_px,
+            first_steps=source.first_steps,
+            dpi=source.dpi,
+        )
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of an X/Y grid. `setting` is a key of `grid.SETTINGS`; `lora` narrows `weight`."""
+
+    setting: str
+    values: tuple[str, ...]
+    lora: str | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The user's generation settings. Fields left as None come from the model's preset.
+
+    `like` and `parent` are the recipe and hash of the picture being finished. Text encoders and a
+    VAE that the model lacks and the user has not named come `from_library`, or else from the hub.
+    """
+
+    prompt: str
+    negative: str = ""
+    model: str | None = None
+    size: tuple[int, int] | None = None
+    steps: int | None = None
+    cfg: float | None = None
+    sampler: str | None = None
+    seed: int = RANDOM_SEED
+    count: int = 1
+    schedule: str | None = None
+    guidance: float | None = None
+    clip_skip: int = 1
+    model_config: str | None = None
+    vae: str | None = None
+    refiner: str | None = None
+    refiner_switch: float = DEFAULT_REFINER_SWITCH
+    variations: tuple[Variation, ...] = ()
+    start: InitImage | None = None
+    references: tuple[Path, ...] = ()
+    like: Recipe | None = None
+    parent: str | None = None
+    speed: Speed = "exact"
+    styles: tuple[str, ...] = ()
+    axes: tuple[Axis, ...] = ()  # a grid's columns, and perhaps its rows
+    encoders: tuple[str, ...] = ()
+    from_library: bool = True
+
+
+def chosen_seed(seed: int = RANDOM_SEED) -> int:
+    return secrets.randbelow(_RANDOM_SEEDS) if seed == RANDOM_SEED else seed
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,9})\s*[xX×*]\s*(\d{1,9})\s*", text)
+    if not match:
+        message = f"The size {text!r} is not a width and a height."
+        raise LongbrushError("bad_size", message, "Write it like 512x768.")
+    return int(match[1]), int(match[2])
+
+
+def parse_seed(text: str) -> int:
+    if not re.fullmatch(r"\s*(-?\d{1,30})?\s*", text):
+        message = f"The seed {text!r} is not a whole number."
+        raise LongbrushError("bad_value", message, "Leave it empty for a random one.")
+    return int(text) if text.strip() else RANDOM_SEED

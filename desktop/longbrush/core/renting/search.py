@@ -1,0 +1,154 @@
+"""Live offers from every provider that has a key."""
+
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+
+from longbrush.core.clouds.accounts import PROVIDERS
+from longbrush.core.clouds.offers import DiskTerms, Offer
+from longbrush.core.clouds.ranking import GpuRequirement, Ranking, rank
+from longbrush.core.clouds.rental import Rental
+from longbrush.core.clouds.workloads import WORKLOADS, card_name, workload_key, workload_named
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import write_durably
+
+FRESH_S = 180  # Vast.ai has a daily quota of searches
+SHOWN_S = 3600  # for which an offer can be rented by its id
+AVOID_FAILED_S = 24 * 3600
+
+
+class _CachedSearch(msgspec.Struct):
+    at: float
+    offers: list[Offer]
+
+
+def default_terms(workload: str, volume: bool = False) -> DiskTerms:
+    """Return terms with disk space for a few models of this workload."""
+    return DiskTerms(max(30, 10 * round(0.3 * WORKLOADS[workload].download_gb + 2)), volume)
+
+
+def workload_of(studio: Studio, model: str | None) -> str:
+    """Return the workload of a family or a library model; by default, of the last model used."""
+    if model and (key := workload_named(model)):
+        return key
+    models = studio.library.models
+    try:
+        known = models.resolve(model or models.last_used())
+    except LongbrushError as error:
+        if not model:
+            return "sdxl"
+        remedy = f"Name one of your models, or a family or variant: {', '.join(WORKLOADS)}."
+        raise LongbrushError(error.problem.code, error.problem.message, remedy) from error
+    if known.is_practice and not model:
+        return "sdxl"
+    return workload_key(known.family.name, known.variant_name)
+
+
+def model_to_fetch(studio: Studio, model: str | None) -> str:
+    """Name the library model that a new machine should prefetch; empty if there is none."""
+    if model and workload_named(model):
+        return ""
+    with contextlib.suppress(LongbrushError):
+        known = studio.library.models.resolve(model or studio.library.models.last_used())
+        return "" if known.is_practice else known.name
+    return ""
+
+
+def find_offers(
+    studio: Studio, need: GpuRequirement, provider: str | None = None, fresh: bool = False
+) -> tuple[Ranking, list[str]]:
+    """Search for offers and rank them, with warnings. Raise only if no provider answers."""
+    need.terms.check()
+    names = [provider] if provider else [*studio.clouds.accounts.key_locations()]
+    if not names:
+        remedy = "Give one with `longbrush cloud key runpod` or `longbrush cloud key vast`."
+        raise LongbrushError("no_key", "Longbrush has no API key for RunPod or Vast.ai.", remedy)
+    searches, errors = _cached_searches(studio), []
+
+    def ask(name: str) -> list[Offer]:
+        key = f"{name} {need.min_vram_gb} {need.terms.disk_gb} {need.terms.volume}"
+        if fresh or key not in searches or not 0 <= time.time() - searches[key].at < FRESH_S:
+            try:
+                offers = studio.clouds.provider(name).offers(need.min_vram_gb, need.terms)
+            except LongbrushError as error:
+                errors.append(error)
+                return []
+            searches[key] = _CachedSearch(time.time(), offers)
+        return searches[key].offers
+
+    with ThreadPoolExecutor() as pool:
+        offers = [offer for found in pool.map(ask, names) for offer in found]
+    if len(errors) == len(names):
+        raise errors[0]
+    with contextlib.suppress(OSError):
+        write_durably(studio.home.offers, msgspec.json.encode(searches))
+    ranking = rank(_usable(studio, offers, need.terms), need, studio.clouds.speeds.read())
+    warnings = [str(error) for error in errors]
+    if ranking.short_of_ram and not ranking.choices:
+        nearest = min(ranking.short_of_ram, key=lambda offer: offer.least_ram_gb - offer.ram_gb)
+        warnings.append(
+            f"Every free GPU of {need.min_vram_gb} GB or more has too little RAM beside it. "
+            f"{ram_shortage(nearest, need)} Look again later, or choose a smaller model."
+        )
+    elif not ranking.choices:
+        place = " where your volume is, or where one can be made" if need.terms.volume else ""
+        titles = " or ".join(PROVIDERS[name].title for name in names)
+        warnings.append(f"No GPU of {need.min_vram_gb} GB or more is free at {titles}{place}.")
+    return ranking, warnings
+
+
+def ram_shortage(offer: Offer, need: GpuRequirement) -> str:
+    return (
+        f"{WORKLOADS[need.workload].title} needs {offer.least_ram_gb} GB of RAM with the "
+        f"{offer.gpu}, and that machine has {offer.ram_gb:g} GB."
+    )
+
+
+def shown_offer(studio: Studio, offer_id: str) -> Offer | None:
+    """Return an offer as last listed, so that the user agrees to the price that they saw."""
+    searches = sorted(_cached_searches(studio).values(), key=lambda search: -search.at)
+    return next((o for search in searches for o in search.offers if o.id == offer_id), None)
+
+
+def lowest_price(studio: Studio, card: str) -> float | None:
+    """Return a card's lowest hourly price among the offers last listed."""
+    offers = (offer for search in _cached_searches(studio).values() for offer in search.offers)
+    return min((it.price for it in offers if card_name(it.gpu) == card), default=None)
+
+
+def _is_like(offer: Offer, failed: Rental) -> bool:
+    """Whether an offer would probably fail as that rental did."""
+    old, age_s = failed.offer, time.time() - failed.created_at
+    if offer.provider != old.provider or age_s > AVOID_FAILED_S:
+        return False
+    if offer.provider != "runpod":
+        return offer.ref == old.ref or bool(offer.machine and offer.machine == old.machine)
+    # A RunPod offer is a kind of card, and not one machine, so it soon gets another chance.
+    if failed.failure == "no_address" and old.tier == "Community":
+        return offer.tier == old.tier and age_s < 3600
+    return (offer.ref, offer.tier) == (old.ref, old.tier) and age_s < 600
+
+
+def _usable(studio: Studio, offers: list[Offer], terms: DiskTerms) -> list[Offer]:
+    pages = studio.clouds.rental_store.read()
+    failed = [rental for rental in pages.rentals if rental.failed]
+
+    def suits(offer: Offer) -> bool:
+        if any(_is_like(offer, rental) for rental in failed):
+            return False
+        volume = pages.free_volume(offer.provider)
+        places = offer.volume_places
+        return not terms.volume or (volume.place in places if volume else bool(places))
+
+    return [*filter(suits, offers)]
+
+
+def _cached_searches(studio: Studio) -> dict[str, _CachedSearch]:
+    """Read the cache of recent searches, ignoring it if it is unreadable."""
+    with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeError):
+        found = msgspec.json.decode(studio.home.offers.read_bytes(), type=dict[str, _CachedSearch])
+        return {key: each for key, each in found.items() if time.time() - each.at < SHOWN_S}
+    return {}

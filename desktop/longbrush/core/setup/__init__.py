@@ -1,0 +1,1 @@
+"""Setting up and maintaining hosts, and copying the library."""

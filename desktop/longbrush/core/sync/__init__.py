@@ -1,0 +1,1 @@
+"""Keeping the library in step with hosts, buckets and rented machines."""

@@ -1,0 +1,164 @@
+"""Collecting a fleet's pictures from its bucket, and closing its job. It needs no host.
+
+Everything here can be stopped at any point and done again.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import filelock
+import msgspec
+
+from longbrush.core.bulk.keys import bucket_secret
+from longbrush.core.bulk.leftovers import leftovers_warning
+from longbrush.core.disk import check_free_space
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.studio import Studio
+from longbrush.core.sync.reconcile import MAX_HOST_WARNINGS
+from longbrush.core.sync.results import lora_effects, result_fault
+from longbrush_agent.contract.errors import Problem, printable, unexpected
+from longbrush_agent.contract.fleet import TEARDOWN_S, BulkReport, SkippedItems
+from longbrush_agent.contract.indices import IndexSet
+from longbrush_agent.contract.protocol import Result
+from longbrush_agent.fleet import bucket_layout
+from longbrush_agent.fleet.bucket import Bucket
+
+SILENT_S = 30 * 60  # after which a controller is given up on, if its lanes must have ended
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _CollectionState:
+    taken: set[int] = field(default_factory=set)
+    aside: SkippedItems = field(default_factory=SkippedItems)
+    next_at: float = 0
+
+
+class BucketCollector:
+    """Collects the pictures of the fleets that one host controls."""
+
+    def __init__(
+        self, studio: Studio, host: str, closing: threading.Event, on_change: Callable[[], object]
+    ) -> None:
+        self._studio, self._host, self._jobs = studio, host, studio.library.jobs
+        self._closing, self._on_change = closing, on_change
+        self._progress: dict[tuple[str, int], _CollectionState] = {}
+
+    def poll(self) -> None:
+        for job in self._jobs.open_fleets(self._host):
+            if job.report:
+                lock = filelock.FileLock(self._studio.home.locks / f"harvest-{job.id}.lock", 0)
+                try:
+                    with lock:
+                        self._poll_job(job)
+                except filelock.Timeout:
+                    continue  # another process is collecting it
+                except Exception as error:
+                    log.warning("collecting %s failed", job.id, exc_info=True)
+                    self._jobs.set_holdup(job, unexpected(error))
+                self._on_change()
+
+    def _poll_job(self, job: StoredJob) -> None:
+        progress = self._progress.setdefault((job.id, job.round), _CollectionState())
+        secret = bucket_secret(self._studio, bucket_layout.fleet_of(job.job).bucket)
+        bucket, split = (
+            bucket_layout.open_round_bucket(job.job, job.round, secret),
+            bucket_layout.ChunkSplit.of(job.job),
+        )
+        if job.state == JobState.CANCELLING:
+            bucket.delete(bucket_layout.WANTED)
+        if record := bucket_layout.read_record(bucket):
+            self._jobs.store_report(job, record.report)
+        job = self._jobs.find(job.id)
+        report = job.report and _effective_report(job, job.report)
+        if report and (report.outcome or time.monotonic() >= progress.next_at):
+            progress.next_at = time.monotonic() + split.listing_interval_s
+            self._collect(job, bucket, split, progress)
+            if report.outcome and not self._closing.is_set():
+                self._jobs.store_report(job, report)
+                bucket.delete(bucket_layout.WAVE, bucket_layout.WANTED)
+                bucket.delete(*bucket.sizes())
+                self._close(self._jobs.find(job.id), report, progress.aside)
+        self._jobs.set_holdup(job, None)
+
+    def _collect(
+        self,
+        job: StoredJob,
+        bucket: Bucket,
+        split: bucket_layout.ChunkSplit,
+        progress: _CollectionState,
+    ) -> None:
+        images = self._studio.library.images
+        have, stored = (
+            IndexSet(images.spans(job.id)),
+            bucket_layout.sizes_by_number(bucket, bucket_layout.CHUNKS),
+        )
+        new = {n: stored[n] for n in sorted(stored.keys() - progress.taken) if stored[n]}
+        wanted = {n: size for n, size in new.items() if not have.covers(split.pictures(n))}
+        images.folder.mkdir(parents=True, exist_ok=True)
+        remedy = "Free some space. The pictures are safe in the bucket."
+        check_free_space(images.folder, sum(wanted.values()), "What is waiting", remedy)
+        for chunk in wanted:
+            if self._closing.is_set():
+                return
+            self._save_chunk(
+                job, bucket.get(split.key(chunk)) or b"", split.pictures(chunk), progress
+            )
+            progress.taken.add(chunk)
+            self._on_change()
+        progress.taken |= new.keys()
+
+    def _save_chunk(
+        self, job: StoredJob, data: bytes, pictures: range, progress: _CollectionState
+    ) -> None:
+        warnings, notes = list[str](), bucket_layout.ChunkNotes()
+        for found in bucket_layout.unpack(data, warnings.append):
+            if isinstance(found, bucket_layout.ChunkNotes):
+                notes = found
+                continue
+            name, png = found
+            result = Result(job.id, name.index, name.media_type, name.sha256, png)
+            fault = result_fault(result, job.job) if name.index in pictures else "a stray picture"
+            if fault:
+                warnings.append(f"A worker stored {fault}, which was not saved.")
+            else:
+                effects = lora_effects(png)
+                self._studio.library.images.add(job, name.index, name.media_type, png, effects)
+        progress.aside.add(notes.aside.count, *map(printable, notes.aside.reasons))
+        job, warnings = self._jobs.find(job.id), [*notes.aside.reasons, *warnings, *notes.warnings]
+        room = max(0, 2 * MAX_HOST_WARNINGS - len(job.warnings))
+        self._jobs.add_warnings(job, map(printable, warnings[:room]))
+
+    def _close(self, job: StoredJob, report: BulkReport, aside: SkippedItems) -> None:
+        if report.leftovers:
+            self._jobs.add_warnings(job, [leftovers_warning(job)])
+        lacking = job.total - job.collected
+        if not lacking:
+            self._jobs.close(job, JobState.DONE)
+        elif job.state == JobState.CANCELLING or report.outcome == "cancelled":
+            self._jobs.close(job, JobState.CANCELLED)
+        else:
+            lost = Problem("bad_result", f"{lacking:,} pictures did not arrive.", "Draw the rest.")
+            problem = report.problem or (aside.problem if aside.count == lacking else lost)
+            self._jobs.close(job, JobState.FAILED, problem)
+
+
+def _effective_report(job: StoredJob, report: BulkReport) -> BulkReport:
+    """Mark the report failed if the controller is long silent and its lanes must have ended."""
+    now = time.time()
+    is_over = now > report.deadline + TEARDOWN_S or job.state == JobState.CANCELLING
+    if report.outcome or not (report.at and is_over and now - report.at > SILENT_S):
+        return report
+    problem = Problem("bad_host", f"The controller, {job.host}, fell silent.", "Draw the rest.")
+    fleet, unseen_s = (
+        bucket_layout.fleet_of(job.job),
+        min(now, report.deadline + TEARDOWN_S) - report.at,
+    )
+    spent = (
+        report.spent + max(0, unseen_s) * (report.drawing + report.starting) * fleet.ceiling / 3600
+    )
+    changes = {"outcome": "failed", "problem": problem, "leftovers": bool(report.wave)}
+    return msgspec.structs.replace(report, **changes, spent=spent, drawing=0, starting=0)

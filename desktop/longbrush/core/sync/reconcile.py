@@ -1,0 +1,274 @@
+"""Reconciles the library's jobs with a daemon's, over one link.
+
+Every rule here is safe to apply twice, and by two processes at once.
+"""
+
+import contextlib
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable
+
+from longbrush.core.hosts.link import Link
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.library.library import Library
+from longbrush.core.library.pictures.images import record_in
+from longbrush.core.sync.file_times import file_times
+from longbrush.core.sync.results import job_body, lora_effects, received_indices, result_fault
+from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.build import build_hash
+from longbrush_agent.contract.errors import LongbrushError, Problem, printable, unexpected
+from longbrush_agent.contract.plan import Job, Plan, TrainPlan
+from longbrush_agent.contract.recipe import Recipe
+
+MAX_FRESH_STARTS = 5
+MAX_ROUND = 2**31
+MAX_HOST_WARNINGS = 20
+_NOT_REVIVED = Problem(
+    "restored",
+    "This job is from a backup, and its host does not know it. It may have ended since.",
+    "Retry it if you want what it lacks.",
+)
+_LIBRARY_FAULTS = ("library", "damaged_library")
+_PAUSED_IN = {p.HostJobState.PAUSED: True, p.HostJobState.QUEUED: False}
+log = logging.getLogger(__name__)
+
+
+def _is_known(job: StoredJob, status: p.JobStatus) -> bool:
+    """Whether the host is up to date with the job, so that it need not be submitted again."""
+    is_counted = status.drawn - status.uncollected >= job.collected
+    return job.sent and status.round == job.round and is_counted
+
+
+def _sample_recipe(plan: TrainPlan, result: p.Result) -> Recipe:
+    """Build a training sample's recipe, trusting the host only for the checkpoint's hashes."""
+    drawn = record.recipe if (record := record_in(result.data)) else plan.recipe
+    hashes = [(lora.sha256, printable(lora.short_hash)[:12]) for lora in drawn.loras]
+    return plan.sample(result.index, *next(iter(hashes), (drawn.model.sha256, "")))
+
+
+class Reconciler:
+    def __init__(self, library: Library, host: str, link: Link) -> None:
+        self._library = library
+        self._host = host
+        self._link = link
+        self._sent: set[tuple[type, str, int]] = set()
+        self._restarts: Counter[str] = Counter()
+        self._paused: dict[str, bool | None] = {}  # as the daemon has it, if that is known
+        self._revision: int | None = None  # of the library's jobs, at the last review
+        self._unsaved: list[p.Result] = []
+        self.blockers: dict[str, Problem] = {}  # by job: why its pictures cannot be saved for now
+        self.large_results: dict[
+            tuple[str, int], p.LargeResult
+        ] = {}  # announced, and not yet downloaded
+        self._unsettled: set[str] = set()  # jobs still running or uncollected, known here or not
+        self.statuses = {status.job: status for status in link.welcome.jobs}
+
+    def review(self) -> list[p.JobStatus]:
+        """Send the daemon the library's job changes, whichever process made them.
+
+        Only the first review covers every job. Return the statuses of the jobs covered."""
+        waiting, self._unsaved = self._unsaved, []
+        while waiting and not self._unsaved:
+            self.handle_result(waiting.pop(0))
+        self._unsaved += waiting
+        for parcel in list(self.large_results.values()):
+            self.handle_large_result(parcel)
+        jobs = self._library.jobs
+        since, self._revision = self._revision, jobs.revision()
+        ids = self.statuses if since is None else [job.id for job in jobs.changed_since(since)]
+        statuses = [self.statuses[each] for each in ids if each in self.statuses]
+        for status in statuses:
+            self.handle_status(status)
+        if not self._unsettled:
+            with contextlib.suppress(LongbrushError):  # a full disk must not cost the link
+                self._library.recovery.mark_collected(self._host)
+        for job in jobs.open(self._host) if since is None else jobs.changed_since(since):
+            if job.state.is_open and job.host == self._host:
+                try:
+                    self._sync_job(job, self.statuses.get(job.id) if since is None else None)
+                except Exception as error:  # noqa: BLE001 - see _fail_alone
+                    self._fail_alone(job.id, error)
+        return statuses
+
+    def _sync_job(self, job: StoredJob, welcomed: p.JobStatus | None) -> None:
+        """Submit, pause or cancel a job as needed. `welcomed` is its status on connecting."""
+        if welcomed and _is_known(job, welcomed):
+            self._sent.add((p.Submit, job.id, job.round))
+            self._paused[job.id] = _PAUSED_IN.get(welcomed.state)
+        if job.state == JobState.CANCELLING:
+            self._cancel(job.id, job.round)
+        elif job.report and job.report.outcome:
+            return  # its lanes have ended, and what is left is in the bucket
+        elif job.doubted:
+            self._library.jobs.close(job, JobState.FAILED, _NOT_REVIVED)
+        elif self._is_first_time(p.Submit, job.id, job.round) and self._library.jobs.mark_sent(
+            job.id
+        ):
+            have, body = (
+                received_indices(self._library, job.id).spans(),
+                job_body(job.job, self._host),
+            )
+            times = file_times(self._library, job.job) if self._host == LOCAL else {}
+            self._link.send(p.Submit(job.id, body, have, job.round, job.paused, times))
+            self._paused[job.id] = job.paused
+        elif self._paused.get(job.id, job.paused) != job.paused:
+            self._link.send(p.Pause(job.id, job.paused))
+            self._paused[job.id] = job.paused
+
+    def _fail_alone(self, job_id: str, error: Exception) -> None:
+        """Fail one job and keep serving the rest. Re-raise a library, disk or transient error."""
+        problem = unexpected(error)
+        if problem.transient or problem.code in _LIBRARY_FAULTS:
+            raise error
+        log.warning("job %s failed", job_id, exc_info=error)
+        if job := self._library.jobs.get(job_id):
+            self._library.jobs.close(job, JobState.FAILED, problem)
+
+    def handle_result(self, result: p.Result) -> None:
+        try:
+            self._save_result(result)
+        except Exception as error:  # noqa: BLE001 - see _fail_alone
+            self._fail_alone(result.job, error)
+            self._link.send(p.Decline(result.job, result.index))  # the host keeps it for a retry
+
+    def _save_result(self, result: p.Result) -> None:
+        job, recipe = self._library.jobs.get(result.job), None
+        if job and job.host:
+            fault = result_fault(result, job.job)
+            recipe = _sample_recipe(plan, result) if (plan := job.job.training) else None
+        else:
+            fault, (job, recipe) = None, self._recover_forgotten_job(result)
+        if job is None or fault:
+            self.decline(result, fault or "")
+            return
+        try:
+            self._library.images.add(
+                job, result.index, result.media_type, result.data, lora_effects(result.data), recipe
+            )
+        except LongbrushError as error:
+            if not error.problem.transient:
+                raise
+            # Unacknowledged, it also stops the host from sending more than a few others.
+            self._unsaved.append(result)
+            self.blockers[job.id] = error.problem
+        else:
+            self.blockers.pop(job.id, None)
+            self._link.send(p.Ack(result.job, result.index))
+
+    def _recover_forgotten_job(self, result: p.Result) -> tuple[StoredJob | None, Recipe | None]:
+        """Recover a job that a rebuilt library has forgotten, from the picture's metadata."""
+        library = self._library
+        record = record_in(result.data) if library.recovery.is_rebuilt else None
+        expected = library.id, result.job, result.index
+        if record and (record.library, record.job, record.index) == expected:
+            claimed = Job(record.job, library.id, Plan(record.recipe, record.index + 1), ())
+            if not result_fault(result, claimed):
+                return library.jobs.add_placeholder(record, time.time()), record.recipe
+        return None, None
+
+    def handle_large_result(self, parcel: p.LargeResult) -> None:
+        job, key = self._library.jobs.get(parcel.job), (parcel.job, parcel.index)
+        plan = job and job.job.training
+        if not (plan and parcel.index < plan.count and plan.is_weights(parcel.index)):
+            self.decline(parcel, "a file that was not asked for" if job and job.host else "")
+        elif parcel.index in self._library.trained.indices(parcel.job):
+            self.large_results.pop(key, None)
+            self._link.send(p.Ack(*key))
+        else:
+            self.large_results[key] = parcel
+
+    def decline(self, result: p.Result | p.LargeResult, fault: str) -> None:
+        """Reject a result. An empty `fault` means that its job is unknown."""
+        self.large_results.pop((result.job, result.index), None)
+        self._link.send(p.Decline(result.job, result.index, faulty=bool(fault)))
+        if fault and (job := self._library.jobs.get(result.job)) and job.host == self._host:
+            message = f"{self._host} sent {fault}, which was not saved."
+            problem = Problem("bad_result", message, "Set the host up again, or use another.")
+            self._library.jobs.close(job, JobState.FAILED, problem)
+
+    def ask_holdings(self) -> None:
+        if self._link.welcome.build == build_hash():  # another build may not know this message
+            self._link.send(p.AskStoredHashes())
+            supplied = (each for each in self.statuses.values() if each.state.has_files)
+            self._sent |= {(p.StoredHashes, each.job, each.round) for each in supplied}
+
+    def handle_holdings(self, hashes: Iterable[str], whole: bool = True) -> None:
+        with contextlib.suppress(LongbrushError):  # a full disk must not cost the link
+            self._library.models.host_files.record(self._host, hashes, whole)
+
+    def handle_status(self, status: p.JobStatus) -> None:
+        self.statuses[status.job] = status
+        try:
+            self._apply_status(status)
+        except Exception as error:  # noqa: BLE001 - see _fail_alone
+            self._fail_alone(status.job, error)
+
+    def _apply_status(self, status: p.JobStatus) -> None:
+        job = self._library.jobs.get(status.job)
+        is_behind = job and (job.doubted or job.round < status.round)
+        if job and is_behind and self._library.recovery.is_rebuilt:
+            self._library.jobs.confirm_round(job, min(status.round, MAX_ROUND))
+            job = self._library.jobs.get(job.id)
+        is_supplied = job and job.state.is_open and status.state.has_files
+        if job and is_supplied and self._is_first_time(p.StoredHashes, job.id, job.round):
+            stored = (file for file in job.job.files if self._host != LOCAL or not file.local)
+            self.handle_holdings((file.sha256 for file in stored), whole=False)
+        settled = status.state.is_final and not status.uncollected
+        if settled:
+            self._unsettled.discard(status.job)
+        else:
+            self._unsettled.add(status.job)
+        is_ours = job and job.state.is_open and job.host == self._host  # a run may have moved
+        if job and is_ours and status.round >= job.round:
+            warnings = status.warnings[: max(0, MAX_HOST_WARNINGS - len(job.warnings))]
+            self._library.jobs.add_warnings(job, map(printable, warnings))
+            with contextlib.suppress(LongbrushError):  # a full disk must not cost the link
+                if status.report:
+                    self._library.jobs.store_report(job, status.report)
+                if status.course and job.job.training:
+                    self._library.jobs.store_progress(job, status.course)
+            if settled and not (job.is_fleet and (status.report or job.report)):
+                self._conclude(job, status)
+                job = self._library.jobs.get(job.id)
+        if job is None or not (job.host or settled):  # a forgotten one is left to finish
+            del self.statuses[status.job]
+        elif not job.state.is_open:
+            self._release(job, status, job.round)
+        elif job.host != self._host and status.round < job.round:
+            # It has moved. At its present round, this would be its own host under another name.
+            self._release(job, status, status.round)
+
+    def _release(self, job: StoredJob, status: p.JobStatus, round: int) -> None:
+        if not status.state.is_final:
+            self._cancel(job.id, round)
+        elif not status.uncollected:
+            if job.state == JobState.DONE or job.has_diverged:
+                self._library.trained.clear_work(job.id)
+            self._link.send(p.Forget(job.id, round))
+            del self.statuses[job.id]
+
+    def _conclude(self, job: StoredJob, status: p.JobStatus) -> None:
+        jobs = self._library.jobs
+        if job.collected >= job.total and (job.total or status.state == p.HostJobState.DONE):
+            jobs.close(job, JobState.DONE)
+        elif job.state == JobState.CANCELLING or status.state == p.HostJobState.CANCELLED:
+            jobs.close(job, JobState.CANCELLED)
+        elif status.state == p.HostJobState.FAILED:
+            jobs.close(job, JobState.FAILED, status.problem)
+        elif self._restarts[job.id] < MAX_FRESH_STARTS:
+            self._restarts[job.id] += 1
+            jobs.start_new_round(job)  # the host has lost results that it believes were collected
+        else:
+            message = f"{self._host} keeps losing this job's pictures."
+            jobs.close(job, JobState.FAILED, Problem("bad_host", message, "Check its disk."))
+
+    def _is_first_time(self, kind: type, job_id: str, round: int) -> bool:
+        is_first = (kind, job_id, round) not in self._sent
+        self._sent.add((kind, job_id, round))
+        return is_first
+
+    def _cancel(self, job_id: str, round: int) -> None:
+        if self._is_first_time(p.Cancel, job_id, round):
+            self._link.send(p.Cancel(job_id, round))

@@ -1,0 +1,57 @@
+"""A host session's rental checks and speed records. No failure here may drop the link."""
+
+import contextlib
+import time
+
+from longbrush.core.clouds.workloads import BULK_BATCH
+from longbrush.core.hosts.connector import AsleepError
+from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.plan import BulkPlan, ListPlan
+from longbrush_agent.contract.protocol import Device, HostJobState, JobStatus
+
+ASK_INTERVAL_S = 10
+
+
+class RentalMonitor:
+    def __init__(self, studio: Studio, host: str) -> None:
+        self._studio, self._host = studio, host
+        self._asked_at = -float("inf")
+        self._timed: set[str] = set()
+        self._loaded = ""
+
+    def explain(self, error: LongbrushError) -> LongbrushError:
+        """Ask the provider why a rented host is silent; return an `AsleepError` if it is off."""
+        if isinstance(error, AsleepError) or time.monotonic() - self._asked_at < ASK_INTERVAL_S:
+            return error
+        with contextlib.suppress(LongbrushError, OSError):
+            if label := self._studio.hosts.get(self._host).rental:
+                from longbrush.core.sync import rental_tracking  # it imports httpx
+
+                self._asked_at, clouds = time.monotonic(), self._studio.clouds
+                provider = clouds.provider(clouds.rental_store.get(label).provider)
+                if why := rental_tracking.why_asleep(
+                    rental_tracking.poll_rental(self._studio, provider, label)[0]
+                ):
+                    return AsleepError(why)
+        return error
+
+    def record_speed(self, status: JobStatus, devices: tuple[Device, ...]) -> None:
+        """Record a finished job's speed, unless its time was mostly that of loading the model."""
+        if status.state != HostJobState.DONE or status.job in self._timed:
+            return
+        self._timed.add(status.job)
+        with contextlib.suppress(LongbrushError, OSError):
+            job, clouds = self._studio.library.jobs.get(status.job), self._studio.clouds
+            if job is None or not job.total or job.round:
+                return
+            plan, label = job.job.plan, self._studio.hosts.get(self._host).rental
+            loaded, self._loaded = self._loaded, plan.recipe.model.sha256
+            gpus = {device.name for device in devices if device.kind == "cuda"}
+            gpus = {clouds.rental_store.get(label).offer.gpu} if label else gpus
+            is_warm = loaded == self._loaded or job.total >= 100
+            if is_warm and len(gpus) == 1 and not isinstance(plan, ListPlan | BulkPlan):
+                batch, seconds = min(job.total, BULK_BATCH), status.usage.busy_s / job.total
+                model = self._studio.library.models.with_hash(plan.recipe.model.sha256)
+                variant = model.variant_name if model else ""
+                clouds.speeds.record(gpus.pop(), plan.recipe, batch, seconds, variant)

@@ -1,0 +1,150 @@
+"""Blocking waits on a host's session, for commands and scripts."""
+
+import contextlib
+import queue
+import time
+from collections.abc import Callable
+from typing import Self
+
+from longbrush.core.library.jobs import StoredJob
+from longbrush.core.studio import Studio
+from longbrush.core.sync.session import ConnectionPhase, Event, HostSession, HostStatus
+from longbrush_agent.contract.errors import LongbrushError, Problem
+from longbrush_agent.contract.protocol import Device, HostJobState, JobStatus
+
+PATIENCE_S = 120  # how long a lost link or a full disk is tolerated before `wait` raises
+STALE_S = 10  # a stored blocker may already be fixed, so it is given this long to clear
+
+
+class JobWaiter:
+    def __init__(
+        self,
+        studio: Studio,
+        host: str,
+        on_event: Callable[[Event], None] = lambda event: None,
+        *,
+        collect: bool = True,
+    ) -> None:
+        self._studio = studio
+        self._on_event = on_event
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._session = HostSession(studio, host, self._events.put, collect=collect)
+        self.status = HostStatus(host)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._session.close(wait_s=3)
+
+    def connect(self) -> None:
+        """Block until connected, or until a rented machine is known to be starting.
+
+        The first failure is raised, and a later call tries again."""
+        if self.status.error:
+            self._session.wake()
+        while self.status.phase != ConnectionPhase.ONLINE:
+            event = self._next_event()
+            if (
+                isinstance(event, HostStatus)
+                and event.error
+                and event.phase != ConnectionPhase.ONLINE
+            ):
+                if _is_starting(event):
+                    return
+                raise event.error
+
+    def devices(self) -> tuple[Device, ...]:
+        """Wait for the engine to report its devices; return none if the link is lost first."""
+        while self.status.phase == ConnectionPhase.ONLINE and not (
+            self.status.devices or self.status.error
+        ):
+            self._next_event()
+        return self.status.devices
+
+    def wait(
+        self, job_id: str, *, held_is_enough: bool = False, patience_s: float = PATIENCE_S
+    ) -> StoredJob:
+        """Wait until the job ends or, with `held_is_enough`, until the host can go on alone."""
+        self._session.watch(job_id)
+        if self.status.phase not in (
+            ConnectionPhase.OFFLINE,
+            ConnectionPhase.CONNECTING,
+        ):  # or it would try twice
+            self._session.wake()
+        blocked: Problem | None = None
+        healthy_at = time.monotonic()
+        while (job := self._studio.library.jobs.find(job_id)).state.is_open:
+            event = self._next_event()
+            if job.is_fleet and job.report:  # the bucket is enough from here on
+                if held_is_enough:
+                    break
+                if not (holdup := job.holdup):
+                    healthy_at = time.monotonic()
+                elif time.monotonic() - healthy_at > (patience_s if holdup.transient else STALE_S):
+                    raise _job_kept_error(job, holdup)
+                continue
+            match event:
+                case HostStatus(phase=ConnectionPhase.NEEDS_HELP, error=LongbrushError() as error):
+                    raise error
+                case HostStatus(phase=ConnectionPhase.ASLEEP, error=LongbrushError() as error):
+                    if not error.problem.transient:
+                        raise _job_kept_error(job, error.problem)
+                case HostStatus(phase=ConnectionPhase.STOPPED):
+                    raise _job_kept_error(
+                        job, Problem("stopped", f"The agent on {job.host} was stopped.")
+                    )
+                case JobStatus() as status if status.job == job.id and status.round >= job.round:
+                    blocked = status.problem if status.state == HostJobState.BLOCKED else None
+                    if status.state.has_files and held_is_enough and not job.is_fleet:
+                        break
+                    if not blocked:
+                        healthy_at = time.monotonic()
+            trouble = self.status.error.problem if self.status.error else blocked
+            limit_s = patience_s * (10 if _is_starting(self.status) else 1)
+            if trouble and time.monotonic() - healthy_at > limit_s:
+                raise _job_kept_error(job, trouble)
+        return self._studio.library.jobs.find(job_id)
+
+    def status_when(self, job_id: str, is_awaited: Callable[[JobStatus], bool]) -> JobStatus | None:
+        """Wait for a status that `is_awaited`; return None if the job or the link ends first."""
+        status = None
+        self._session.watch(job_id)
+        jobs = self._studio.library.jobs
+        while self.status.phase == ConnectionPhase.ONLINE and jobs.find(job_id).state.is_open:
+            event = self._next_event()
+            status = event if isinstance(event, JobStatus) and event.job == job_id else status
+            if status and is_awaited(status):
+                return status
+        return None
+
+    def collect_forgotten(self, patience_s: float) -> None:
+        """Wait until the results of jobs that a rebuilt library has forgotten are collected."""
+        aftermath, deadline = self._studio.library.recovery, time.monotonic() + patience_s
+        while aftermath.needs_collection(self.status.host) and time.monotonic() < deadline:
+            self._next_event()
+
+    def drain_events(self) -> None:
+        """Deliver the events still in flight. A job's last event comes just after it closes."""
+        while self._next_event():
+            pass
+
+    def _next_event(self) -> Event | None:
+        with contextlib.suppress(queue.Empty):
+            event = self._events.get(timeout=0.25)
+            if isinstance(event, HostStatus):
+                self.status = event
+            self._on_event(event)
+            return event
+        return None
+
+
+def _is_starting(status: HostStatus) -> bool:
+    return status.phase == ConnectionPhase.ASLEEP and bool(
+        status.error and status.error.problem.transient
+    )
+
+
+def _job_kept_error(job: StoredJob, problem: Problem) -> LongbrushError:
+    remedy = f"{problem.remedy} The job is kept: `longbrush jobs wait {job.id}` goes on with it."
+    return LongbrushError(problem.code, problem.message, remedy.strip())

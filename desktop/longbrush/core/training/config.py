@@ -1,0 +1,174 @@
+"""Chooses training settings for the model, the dataset and the GPU, without reading pictures."""
+
+import math
+from dataclasses import dataclass
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.training.datasets import Dataset
+from longbrush.core.training.request import (
+    PRACTICE_BATCH,
+    PRACTICE_RATES,
+    PRACTICE_STEPS,
+    PRESETS,
+    RATES,
+    TrainRequest,
+)
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.families import TrainingFacts, families, family_labels
+from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.protocol import Device
+from longbrush_agent.contract.recipe import check_range
+from longbrush_agent.contract.training import MAX_PRIORS, METHODS, ParameterCounts, TrainingSettings
+from longbrush_agent.contract.training_memory import (
+    choose_fit,
+    disk_bytes,
+    does_not_fit_error,
+    state_bytes,
+)
+
+T = TypeVar("T")
+PRIORS_A_PICTURE, DEFAULT_PRIORS_RANGE = 10, (32, 200)
+NOTABLE_BYTES = 10e9
+FEW_STEPS = 8  # a model that draws in so few has been distilled
+MAX_ASPECT_RATIO = 2.5  # a bucket's longer side, over its shorter
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    model: KnownModel
+    settings: TrainingSettings
+    heft: ParameterCounts
+    priors: int
+    warnings: tuple[str, ...]
+
+
+def _given(value: T | None, usual: T) -> T:
+    return usual if value is None else value
+
+
+def configure_run(
+    model: KnownModel, dataset: Dataset, wish: TrainRequest, device: Device | None
+) -> RunConfig:
+    """Resolve a run's settings. With no `device`, memory is not checked."""
+    training = _training_of(model, wish)
+    if not dataset.items:
+        raise LongbrushError("bad_dataset", f"{dataset.name} has no pictures.", "Add some.")
+    heft, warnings = _parameter_counts(model, training), _unused_option_warnings(wish)
+    settings = _settings(model, len(dataset.items), wish, training)
+    settings.check()
+    if settings.resolution % (step := model.family.size_step):
+        message = f"The resolution must be a multiple of {step} for {model.family.label}."
+        raise LongbrushError("bad_size", message, f"Try {settings.resolution // step * step}.")
+    if device:
+        settings = _fitted(settings, heft, wish, device, warnings)
+    if model.preset.steps <= FEW_STEPS:
+        warnings.append(
+            f"{model.label} is distilled, and long training wears that away. A LoRA that is "
+            "trained on its base model works on it too."
+        )
+    if (disk := disk_bytes(heft, settings)) > NOTABLE_BYTES:
+        warnings.append(
+            f"It needs {format_size(disk)} of the host's disk besides the model, and "
+            f"{format_size(state_bytes(heft, settings))} of state comes home with each checkpoint."
+        )
+    usual = min(
+        max(PRIORS_A_PICTURE * len(dataset.items), DEFAULT_PRIORS_RANGE[0]), DEFAULT_PRIORS_RANGE[1]
+    )
+    priors = _given(wish.class_count, usual) if wish.method == "dreambooth" else 0
+    check_range("The number of class pictures", priors, wish.method == "dreambooth", MAX_PRIORS)
+    return RunConfig(model, settings, heft, priors, tuple(warnings))
+
+
+def bucket_for(size: tuple[int, int], resolution: int, size_step: int) -> tuple[int, int]:
+    """Return the aspect-ratio bucket for a picture, with about `resolution` squared pixels."""
+    step = 64 if resolution >= 512 and resolution % 64 == 0 else size_step
+    shape = min(max(size[0] / size[1], 1 / MAX_ASPECT_RATIO), MAX_ASPECT_RATIO)
+    long = round(resolution * math.sqrt(max(shape, 1 / shape)) / step) * step
+    short = max(step, resolution**2 // long // step * step)
+    return (long, short) if shape >= 1 else (short, long)
+
+
+def _training_of(model: KnownModel, wish: TrainRequest) -> TrainingFacts:
+    training, label = model.family.training, model.family.label
+    if training is None:
+        message = f"{model.name} is {label}, which cannot be trained."
+        raise LongbrushError("unsupported", message, "Choose another model.")
+    if not training.whole and (wish.method != "lora" or wish.text_encoder):
+        what = "Training the text encoder" if wish.method == "lora" else METHODS[wish.method]
+        able = tuple(name for name, it in families().items() if it.training and it.training.whole)
+        message = f"{what} is for {family_labels(able)}, and {model.name} is {label}."
+        raise LongbrushError("unsupported", message, "Train a plain LoRA on it.")
+    return training
+
+
+def _parameter_counts(model: KnownModel, training: TrainingFacts) -> ParameterCounts:
+    """Return the family's parameter counts, scaled down if the files cannot hold them at 4 bits."""
+    network = next(
+        n for start, n in training.billions.items() if model.variant_name.startswith(start)
+    )
+    scale = min(1e9, 2 * model.files.size / network) if model.files.size else 1e9
+    return ParameterCounts(int(network * scale), int(training.text_billions * scale))
+
+
+def _unused_option_warnings(wish: TrainRequest) -> list[str]:
+    of_priors = (wish.class_prompt, wish.class_count, wish.prior_weight)
+    said = {
+        "Only a LoRA has a rank, so that has no effect.": wish.method != "lora" and wish.rank,
+        "Only DreamBooth uses class pictures, so their settings have no effect.": (
+            wish.method != "dreambooth" and any(each is not None for each in of_priors)
+        ),
+    }
+    return [warning for warning, applies in said.items() if applies]
+
+
+def _settings(
+    model: KnownModel, pictures: int, wish: TrainRequest, training: TrainingFacts
+) -> TrainingSettings:
+    preset, is_lora = PRESETS[wish.preset], wish.method == "lora"
+    is_practice = model.files.size < 50e6
+    batch = _given(wish.batch, PRACTICE_BATCH if is_practice else 1)
+    showings = min(max(pictures * preset.showings, preset.limits[0]), preset.limits[1])
+    # Unless its text encoder learns, DreamBooth can hardly tell its captions from the class's.
+    trains_encoder = preset.text_encoder if is_lora else wish.method == "dreambooth"
+    steps = math.ceil(showings / max(1, batch * wish.accumulation))
+    return TrainingSettings(
+        method=wish.method,
+        resolution=_given(wish.resolution, model.preset.side),
+        steps=_given(wish.steps, PRACTICE_STEPS if is_practice else steps),
+        lr=_given(wish.lr, (PRACTICE_RATES if is_practice else RATES)[wish.method]),
+        rank=_given(wish.rank, preset.rank),
+        batch=batch,
+        accumulation=wish.accumulation,
+        text_encoder=_given(wish.text_encoder, trains_encoder and training.whole),
+        checkpointing=wish.checkpointing,
+        checkpoints=_given(wish.checkpoints, 4 if is_lora else 2),  # a whole model is gigabytes
+        seed=wish.seed,
+        prior_weight=_given(wish.prior_weight, 1),
+    )
+
+
+def _fitted(
+    wanted: TrainingSettings,
+    heft: ParameterCounts,
+    wish: TrainRequest,
+    device: Device,
+    warnings: list[str],
+) -> TrainingSettings:
+    """Shrink preset values to fit memory, never the user's."""
+    text_encoder = _given(wish.text_encoder, False)
+    smaller = _given(wish.resolution, max(64, wanted.resolution * 3 // 4 // 64 * 64))
+    for settings in (
+        wanted,
+        replace(wanted, text_encoder=text_encoder),
+        replace(wanted, text_encoder=text_encoder, resolution=smaller),
+    ):
+        if choose_fit(heft, settings, device):
+            if settings.text_encoder != wanted.text_encoder:
+                warnings.append(f"To fit {device.name}, the text encoder is not trained.")
+            if settings.resolution != wanted.resolution:
+                warnings.append(f"To fit {device.name}, it trains at {smaller} pixels.")
+            return settings
+    raise does_not_fit_error(heft, wanted, device)

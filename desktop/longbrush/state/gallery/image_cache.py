@@ -1,0 +1,126 @@
+"""Pictures decoded off the GUI thread, in caches whose size is limited in bytes."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtGui import QColorSpace, QImage, QImageReader
+
+from longbrush.core.library.gallery.catalogue import GalleryEntry
+from longbrush.core.library.gallery.thumbnails import Pixels, read_pixels
+from longbrush.state.background import Background, TaskQueue
+
+MAX_DECODED_MB = 512  # enough for the largest print
+MAX_DECODED_PX = 8192
+
+
+class ImageKey(NamedTuple):
+    path: Path | None  # None for a missing picture, since another file may have taken its name
+    fingerprint: int
+    side_px: int
+
+    @staticmethod
+    def of(entry: GalleryEntry, side_px: int) -> "ImageKey":
+        return ImageKey(None if entry.missing else entry.path, entry.fingerprint, side_px)
+
+
+class ImageCache(QObject):
+    """An LRU cache of images. Views request keys as they paint, so skipped ones are not decoded."""
+
+    ready = Signal()
+
+    def __init__(
+        self,
+        background: Background,
+        lane: TaskQueue,
+        decode: Callable[[ImageKey], QImage],
+        limit: int,
+    ) -> None:
+        super().__init__()
+        self._background, self._lane, self._decode = background, lane, decode
+        self._free_bytes = limit
+        self._images: OrderedDict[ImageKey, QImage] = OrderedDict()
+        self._latest: dict[int, ImageKey] = {}  # by fingerprint
+        self._keys_by_view: dict[object, frozenset[ImageKey]] = {}
+        self._wanted: frozenset[ImageKey] = frozenset()
+        self._loading: set[ImageKey] = set()
+
+    def closest(self, key: ImageKey) -> QImage | None:
+        """Return the image, else another size of it, else None. It is null if decoding failed."""
+        if key not in self._images:
+            key = self._latest.get(key.fingerprint, key)
+        if key in self._images:
+            self._images.move_to_end(key)
+        return self._images.get(key)
+
+    def request(self, view: object, keys: Iterable[ImageKey]) -> None:
+        """Replace the keys that this view needs, and decode those that are not cached."""
+        keys = list(keys)
+        self._keys_by_view[view] = frozenset(keys)
+        self._wanted = frozenset().union(*self._keys_by_view.values())
+        for key in keys:
+            if key not in self._images and key not in self._loading:
+                self._load(key)
+
+    def retry_failures(self) -> None:
+        for key in [key for key, image in self._images.items() if image.isNull()]:
+            del self._images[key]
+
+    def _load(self, key: ImageKey) -> None:
+        self._loading.add(key)
+        self._background.run(
+            self._lane,
+            lambda: self._decode(key) if key in self._wanted else None,
+            partial(self._cache, key),
+            lambda error: self._cache(key, QImage()),
+        )
+
+    def _cache(self, key: ImageKey, image: QImage | None) -> None:
+        self._loading.discard(key)
+        if image is None:
+            if key in self._wanted:  # it was skipped, and has been requested again since
+                self._load(key)
+            return
+        self._images[key], self._latest[key.fingerprint] = image, key
+        self._free_bytes -= image.sizeInBytes()
+        while self._free_bytes < 0 and (
+            oldest := next((each for each in self._images if each not in self._wanted), None)
+        ):
+            self._free_bytes += self._images.pop(oldest).sizeInBytes()
+            if self._latest.get(oldest.fingerprint) == oldest:
+                del self._latest[oldest.fingerprint]
+        self.ready.emit()
+
+
+def as_image(pixels: Pixels | None) -> QImage:
+    if pixels is None:
+        return QImage()
+    width, height, data = pixels
+    borrowed = QImage(data, width, height, 4 * width, QImage.Format.Format_RGBA8888)
+    return borrowed.convertToFormat(QImage.Format.Format_ARGB32_Premultiplied)
+
+
+def read_image(path: Path | None, longest_px: int = MAX_DECODED_PX) -> QImage:
+    """Read an image upright and in sRGB; null if the file is gone or damaged.
+
+    The reader does the scaling, since `QImage.scaled` holds the GIL.
+    """
+    if path is None:
+        return QImage()
+    QImageReader.setAllocationLimit(MAX_DECODED_MB)
+    reader = QImageReader(str(path))
+    reader.setDecideFormatFromContent(True)
+    reader.setAutoTransform(True)
+    if reader.format().data() not in (b"png", b"jpeg", b"webp"):
+        return as_image(read_pixels(path, longest_px))
+    if max((size := reader.size()).width(), size.height()) > longest_px:
+        reader.setScaledSize(
+            size.scaled(longest_px, longest_px, Qt.AspectRatioMode.KeepAspectRatio)
+        )
+    image = reader.read()
+    if (space := image.colorSpace()).isValid() and space.primaries() != QColorSpace.Primaries.SRgb:
+        image.convertToColorSpace(QColorSpace(QColorSpace.NamedColorSpace.SRgb))
+    return as_image(read_pixels(path, longest_px)) if image.isNull() else image

@@ -1,0 +1,131 @@
+"""Gallery imports, rescans and exports. They run one at a time, and can be stopped."""
+
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+
+from longbrush.core.library.gallery.change import pictures
+from longbrush.core.library.gallery.exports import ExportOptions, export_pictures
+from longbrush.core.library.gallery.importer import ImportReport
+from longbrush.state.background import TaskQueue
+from longbrush.state.gallery.browser import GalleryBrowser
+from longbrush.state.workspace import Workspace
+from longbrush_agent.contract.errors import LongbrushError
+
+AUTO_RESCAN_S = 120  # the shortest interval between automatic rescans
+Outcome = tuple[str, list[str]]  # a sentence, and what went wrong
+GalleryTask = Callable[[threading.Event], Outcome]
+
+
+class GalleryTasks(QObject):
+    """The queue of imports and exports. `fraction` is None while the total is unknown."""
+
+    changed = Signal()
+    finished = Signal(str, list)
+
+    def __init__(self, workspace: Workspace, browser: GalleryBrowser) -> None:
+        super().__init__()
+        self._workspace, self._browser, self._gallery = workspace, browser, browser.gallery
+        self._waiting: list[GalleryTask] = []
+        self._stop = threading.Event()
+        self._is_automatic = False
+        self._next_rescan_at = 0.0
+        self.busy = False
+        self.stage = ""
+        self.fraction: float | None = None
+
+    def import_folder(self, folder: Path, again: bool = False) -> None:
+        def task(stop: threading.Event) -> Outcome:
+            report = self._gallery.importer.add(folder, self._show_import, stop, again)
+            return str(report), report.warnings
+
+        self._queue(task)
+
+    def rescan(self) -> None:
+        def task(stop: threading.Event) -> Outcome:
+            reports = self._gallery.importer.rescan(self._show_import, stop)
+            warnings = [warning for report in reports for warning in report.warnings]
+            return " ".join(map(str, reports)) or "There are no folders to look through.", warnings
+
+        self._queue(task)
+
+    def auto_rescan(self) -> None:
+        """Rescan if it is due, reporting only changes. Any task of the user's cancels this."""
+
+        def watch(report: ImportReport) -> None:
+            if report.total:
+                self._show_import(report)
+
+        def task(stop: threading.Event) -> Outcome:
+            reports = self._gallery.importer.rescan(watch, stop)
+            if not stop.is_set():
+                self._gallery.thumbnails.prune()
+            changed = [report for report in reports if report.added or report.moved or report.gone]
+            return " ".join(map(str, changed)), [text for r in changed for text in r.warnings]
+
+        if not self.busy and time.monotonic() >= self._next_rescan_at:
+            self._next_rescan_at = time.monotonic() + AUTO_RESCAN_S
+            self._queue(task)
+            self._is_automatic = True
+
+    def forget(self, folder: Path) -> None:
+        self._queue(lambda stop: (f"Forgot {pictures(self._gallery.importer.forget(folder))}", []))
+
+    def export(self, ids: list[int], wish: ExportOptions) -> None:
+        def task(stop: threading.Event) -> Outcome:
+            def watch(done: int) -> None:
+                self._show(f"Exporting {done:,} of {len(ids):,}", done / len(ids))
+
+            watch(0)
+            files, warnings = export_pictures(self._gallery.catalogue, ids, wish, watch, stop)
+            return f"Exported {pictures(len(files))} to {wish.folder}", warnings
+
+        self._queue(task)
+
+    def stop(self) -> None:
+        self._waiting.clear()
+        self._stop.set()
+
+    def _show_import(self, report: ImportReport) -> None:
+        self._show(report.stage, report.done / report.total if report.total else None)
+
+    def _show(self, stage: str, share: float | None) -> None:
+        def show() -> None:
+            self.stage, self.fraction = stage, share
+            self.changed.emit()
+
+        self._workspace.background.post(show)
+
+    def _queue(self, task: GalleryTask) -> None:
+        self._waiting.append(task)
+        if not self.busy:
+            self._next()
+        elif self._is_automatic:
+            self._stop.set()
+
+    def _next(self) -> None:
+        self.busy, self._is_automatic, self.stage, self.fraction = (
+            bool(self._waiting),
+            False,
+            "",
+            None,
+        )
+        if self._waiting:
+            task, stop = self._waiting.pop(0), threading.Event()
+            self._stop = stop
+            self._workspace.background.run(
+                TaskQueue.OWN_THREAD, lambda: task(stop), self._done, self._failed
+            )
+        self.changed.emit()
+
+    def _done(self, outcome: Outcome) -> None:
+        self._browser.refresh_soon()
+        self._next()
+        self.finished.emit(*outcome)
+
+    def _failed(self, error: LongbrushError) -> None:
+        self._workspace.failed.emit(error)
+        self._done(("", []))

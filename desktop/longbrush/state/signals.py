@@ -1,0 +1,22 @@
+"""Signals between the window's tabs, so that no tab needs to know the others."""
+
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+
+CREATE, GALLERY, LIBRARY, TRAIN = "Create", "Gallery", "Library", "Train"
+
+
+class AppSignals(QObject):
+    show_tab = Signal(str)  # by name
+    reuse_settings = Signal(Path, str)  # put a picture's `all`, `prompt` or `seed` into the editor
+    sweep_lora = Signal(
+        str
+    )  # draw the editor's prompt with the LoRA of this name at rising strengths
+    set_cover = Signal(Path)  # make this picture the cover of a model, which the user then chooses
+    plan_bulk = Signal(object)  # starting from this BulkRequest
+    show_bulk_run = Signal(str)  # by job id, or the latest if that is empty
+    search_gallery = Signal(str)  # show this query in the gallery
+    make_dataset = Signal(list)  # make a dataset of these pictures
+    show_training_run = Signal(str)  # by job id
+    import_folder = Signal(str)  # have the tab of this name ask for a folder to import

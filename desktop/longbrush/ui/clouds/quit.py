@@ -1,0 +1,118 @@
+"""The dialog for closing the window while a rented machine is running."""
+
+import functools
+from collections.abc import Callable
+
+from PySide6.QtWidgets import QDialog, QWidget
+
+from longbrush.core.clouds.rental import Rental
+from longbrush.core.renting import wording
+from longbrush.state.workspace import Workspace
+from longbrush.ui.clouds.destroy import DestroyConfirmation
+from longbrush.ui.widgets import STRETCH, button, column, label, row, set_fixed_layout, styled
+from longbrush_agent.contract.errors import LongbrushError
+
+CONFIRMING = "Waiting for the provider to confirm it…"
+STAYING = (
+    "Longbrush stays open until the queue is done, to make sure of the stop, and then closes. "
+    "Leave this computer on."
+)
+
+
+class QuitDialog(QDialog):
+    """A dialog that closes the window only once the chosen stop or destruction is confirmed."""
+
+    def __init__(self, workspace: Workspace, close: Callable[[], object], parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Close Longbrush?")
+        self._rentals, self._jobs, self._close = workspace.rentals, workspace.jobs, close
+        self._running = [each for each in self._rentals.live if each.state.is_on]
+        self._waiting: set[str] = set()
+        busy = {view.job.host for view in workspace.jobs.views() if view.job.state.is_open}
+        names = " and ".join(each.name for each in self._running)
+        them = "them" if self._running[1:] else "it"
+        texts = [_about(each, each.name in busy) for each in self._running]
+        self.text = label(
+            "\n\n".join(filter(None, [*texts, workspace.jobs.close_warning()])), wrap=True
+        )
+        self.status = label(wrap=True)
+        self.status.hide()
+        self.question = DestroyConfirmation(self._rentals, self)
+        self.stop = button(f"Stop {them} now", self._stop)
+        self.when_done = button("Stop when the queue is done", self._stop_when_done)
+        self.end = button(f"Destroy {them}…", lambda: self.question.ask(*self._labels))
+        self.leave = button(f"Leave {them} running", close)
+        has_work = any(each.name in busy for each in self._running)
+        if has_work:
+            self.end.hide()
+        if not (has_work and all(each.ready for each in self._running)):
+            self.when_done.hide()
+        actions = (self.leave, self.end, self.stop, self.when_done)
+        buttons = row(button("Cancel", self.reject), STRETCH, *actions)
+        title = label(f"{names} {'are' if self._running[1:] else 'is'} still billing", "title")
+        content = column(title, self.text, self.status, buttons, gap=4, margin=5)
+        set_fixed_layout(self, content, 520)
+        usual = self.stop if self.when_done.isHidden() else self.when_done
+        usual.setDefault(True)
+        usual.setFocus()
+        self.question.agreed.connect(self._await_all)
+        self.question.done.connect(self._confirmed)
+        self.question.failed.connect(self._failed)
+        self._rentals.changed.connect(self._notice_stops)
+
+    @property
+    def _labels(self) -> list[str]:
+        return [each.label for each in self._running]
+
+    def _await_all(self) -> None:
+        self._waiting = set(self._labels)
+        self._show_status(CONFIRMING, "muted")
+
+    def _stop(self) -> None:
+        self._await_all()
+        for key in self._labels:
+            self._rentals.stop(key, functools.partial(self._confirmed, key), self._failed)
+
+    def _stop_when_done(self) -> None:
+        def told(key: str) -> None:
+            rental = self._rentals.get(key)
+            if rental and wording.auto_stop_summary(rental).sure and not self._jobs.close_warning():
+                self._confirmed(key)
+            else:
+                self._show_status(STAYING, "")
+                self.when_done.setEnabled(False)
+
+        self._await_all()
+        for key in self._labels:
+            self._rentals.stop_when_done(key, True, functools.partial(told, key), self._failed)
+
+    def _notice_stops(self) -> None:
+        for key in sorted(self._waiting):
+            if (rental := self._rentals.get(key)) and not (rental.state.is_on or rental.wish):
+                self._confirmed(key)
+
+    def _confirmed(self, key: str) -> None:
+        self._waiting.discard(key)
+        if not self._waiting and self.isVisible():
+            self._close()
+
+    def _failed(self, error: LongbrushError) -> None:
+        self._show_status(str(error), "failure")
+
+    def _show_status(self, text: str, kind: str) -> None:
+        styled(self.status, kind).setText(text)
+        self.status.show()
+        for each in (self.stop, self.end, self.when_done):
+            each.setEnabled(kind != "muted")
+
+
+def _about(rental: Rental, has_work: bool) -> str:
+    price = f"{rental.name} costs {wording.rate_words(rental)}; {wording.spend_words(rental)}."
+    guard = wording.auto_stop_summary(rental).long
+    if not has_work:
+        return f"{price} {guard}"
+    work = (
+        "It has work to finish. Pictures that it draws while Longbrush is closed stay on its disk, "
+        "and reach your gallery when you start it again."
+    )
+    return f"{price} {guard}\n\n{work}"

@@ -1,0 +1,180 @@
+"""Choosing a model's text encoders and VAE, and seeing which were chosen automatically."""
+
+import html
+from pathlib import Path
+
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
+from PySide6.QtWidgets import QCheckBox, QComboBox, QWidget
+
+from longbrush.core.library.models.components import (
+    ChosenComponents,
+    choose_missing,
+    fits,
+    listed,
+    missing_components,
+)
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.models.shapes import (
+    VAE,
+    ComponentShapes,
+    component_title,
+    published_shapes,
+)
+from longbrush.state.models import ModelsState
+from longbrush.ui.widgets import LABEL_PX, column, frame, label, labelled, named, narrow_combo, row
+from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.probe.file import ModelKind
+
+MAX_ENCODERS = 3
+
+
+class ComponentsForm(QWidget):
+    """A combo box for each of the model's text encoders, and one for its VAE. The first entry of
+    each names the default. `summary` describes the components in use."""
+
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._model: KnownModel | None = None
+        self._library: list[KnownModel] = []
+        self._needs: ComponentShapes | None = None  # until the model's configs have been read
+        self._combos: dict[str, QComboBox] = {}
+        self.encoders: tuple[str, ...] = ()
+        self.chosen_vae: str | None = None
+        self.summary = ""
+        self.in_use: frozenset[str] = frozenset()  # the sources of the files, however chosen
+        self.vae = narrow_combo()
+        self.encoder_combos = [narrow_combo() for _ in range(MAX_ENCODERS)]
+        self._titles = [label() for _ in self.encoder_combos]
+        self._rows = [
+            frame(row(*pair)) for pair in zip(self._titles, self.encoder_combos, strict=True)
+        ]
+        self.from_library = QCheckBox("Look in my library before downloading")
+        self.from_library.setChecked(True)
+        self.setLayout(column(*self._rows, labelled("VAE", self.vae), self.from_library))
+        for title in self._titles:
+            title.setMinimumWidth(LABEL_PX)
+        for combo in (*self.encoder_combos, self.vae):
+            combo.currentIndexChanged.connect(self._take_choice)
+        self.from_library.toggled.connect(self._fill)
+
+    def follow(self, models: ModelsState, model: KnownModel) -> None:
+        """Show this model's parts. Its configs are read in the background."""
+
+        def show(needs: ComponentShapes) -> None:
+            if self._model is model:
+                self._needs = needs
+                self._fill()
+
+        if self._model is None or self._model.source != model.source:
+            self._needs = None
+        self._model = model
+        self._fill()
+        models.read_needs(model, show)
+
+    def list_models(self, models: list[KnownModel]) -> None:
+        self._library = [each for each in models if each.kind in (ModelKind.ENCODER, ModelKind.VAE)]
+        self._fill()
+
+    def set_choice(
+        self, encoders: tuple[str, ...] = (), vae: str | None = None, from_library: bool = True
+    ) -> None:
+        self.encoders, self.chosen_vae = encoders, vae
+        with QSignalBlocker(self.from_library):
+            self.from_library.setChecked(from_library)
+        self._fill()
+
+    def choose(self, source: str) -> bool:
+        """Choose this file in the first list that has it. Return whether one has."""
+        for combo in self._combos.values():
+            if (index := combo.findData(source)) > 0:
+                combo.setCurrentIndex(index)
+                return True
+        return False
+
+    def _take_choice(self) -> None:
+        sources = (combo.currentData() for part, combo in self._combos.items() if part != VAE)
+        self.encoders, self.chosen_vae = tuple(filter(None, sources)), self.vae.currentData()
+        self._fill()
+
+    def _fill(self) -> None:
+        if (model := self._model) is None:
+            return
+        needs = self._needs or published_shapes(model)
+        chosen = self._chosen(needs)
+        if self._needs:  # drop choices that do not fit, or have left the library
+            self.encoders = tuple(each.source for part, each in chosen.items() if part != VAE)
+            self.chosen_vae = chosen[VAE].source if VAE in chosen else None
+        found = choose_missing(
+            model, needs, {}, self._library if self.from_library.isChecked() else []
+        )
+        encoders = [component for component in needs if component != VAE]
+        self._combos = {**dict(zip(encoders, self.encoder_combos, strict=False)), VAE: self.vae}
+        for component, combo in self._combos.items():
+            files = [each for each in self._library if fits(each, needs[component])]
+            usual = _default_text(model, component, found.get(component))
+            _fill_combo(combo, usual, files, chosen.get(component))
+        missing = missing_components(model)
+        for at, (line, combo) in enumerate(zip(self._rows, self.encoder_combos, strict=True)):
+            has_choice = at < len(encoders) and (combo.count() > 1 or encoders[at] in missing)
+            line.setVisible(has_choice)
+            if has_choice:
+                self._titles[at].setText(title := component_title(model, encoders[at]))
+                named(combo, f"{title} text encoder")
+        self.from_library.setVisible(bool(missing))
+        self.summary = _summary(model, needs, found | chosen)
+        self.in_use = frozenset(each.source for each in (found | chosen).values())
+        self.changed.emit()
+
+    def _chosen(self, needs: ComponentShapes) -> ChosenComponents:
+        by_source, chosen = {each.source: each for each in self._library}, ChosenComponents()
+        for source in (*self.encoders, self.chosen_vae):
+            if part := by_source.get(source or ""):
+                free = (c for c, need in needs.items() if c not in chosen and fits(part, need))
+                if component := next(free, None):
+                    chosen[component] = part
+        return chosen
+
+
+def _fallback_source(model: KnownModel) -> str:
+    config = model.choices.config
+    return "its config folder" if config and Path(config).is_absolute() else "Hugging Face"
+
+
+def _default_text(model: KnownModel, component: str, found: KnownModel | None) -> str:
+    if found:
+        return f"Automatic: {found.name}"
+    return (
+        f"From {_fallback_source(model)}"
+        if component in missing_components(model)
+        else "The model's own"
+    )
+
+
+def _fill_combo(
+    combo: QComboBox, usual: str, files: list[KnownModel], chosen: KnownModel | None
+) -> None:
+    """Fill a combo box, rebuilding it only if its entries differ, since it may be open."""
+    entries = [(usual, None), *((each.name, each.source) for each in files)]
+    with QSignalBlocker(combo):
+        if entries != [(combo.itemText(at), combo.itemData(at)) for at in range(combo.count())]:
+            combo.clear()
+            for text, source in entries:
+                combo.addItem(text, source)
+            for at, each in enumerate(files, 1):
+                tip = f"<p>{html.escape(each.source)}<br>{format_size(each.files.size)}</p>"
+                combo.setItemData(at, tip, Qt.ItemDataRole.ToolTipRole)
+        combo.setCurrentIndex(combo.findData(chosen.source) if chosen else 0)
+
+
+def _summary(model: KnownModel, needs: ComponentShapes, used: ChosenComponents) -> str:
+    sentences = []
+    if used:
+        sentences.append(f"It draws with {listed(used[c].name for c in needs if c in used)}.")
+    if borrowed := [
+        component_title(model, c) for c in needs if c in missing_components(model) and c not in used
+    ]:
+        verb = "come" if borrowed[1:] else "comes"
+        sentences.append(f"Its {listed(borrowed)} {verb} from {_fallback_source(model)}.")
+    return " ".join(sentences)

@@ -1,0 +1,144 @@
+"""The Create room's large picture, with its caption, progress and actions."""
+
+from PySide6.QtCore import QPoint, QRect, Qt, Signal
+from PySide6.QtWidgets import QFrame, QPushButton, QStackedWidget, QWidget
+
+from longbrush.core.library.pictures.images import Picture
+from longbrush.core.recipes.finishing import FinishMode
+from longbrush.state.workspace import Workspace
+from longbrush.ui.create.drops import DropZone
+from longbrush.ui.create.picture import PictureView
+from longbrush.ui.finish.modes import FINISH_MODES
+from longbrush.ui.notices import NoticeStack
+from longbrush.ui.widgets import (
+    STRETCH,
+    ElidedLabel,
+    ProgressBar,
+    button,
+    column,
+    frame,
+    icon_button,
+    label,
+    open_folder,
+    retain_size_when_hidden,
+    row,
+    styled,
+)
+from longbrush_agent.contract.recipe import Recipe
+
+
+class PreviewPanel(QFrame):
+    example_wanted = Signal()
+    reuse_wanted = Signal(Recipe)
+    finish_wanted = Signal(FinishMode)
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        styled(self, "well")
+        self._preview, self._jobs = workspace.preview, workspace.jobs
+        self.notices = NoticeStack()
+        self.view = PictureView()
+        self.title, self.details = ElidedLabel(), ElidedLabel("muted")
+        self._meter = retain_size_when_hidden(ProgressBar())
+        self._follow = button("Follow the queue", self._preview.follow)
+        self.reuse = button("Reuse", self._reuse)
+        self.reuse.setToolTip("Put its prompt and settings back in the controls")
+        self._reveal = icon_button("folder", "Open its folder", self._open_folder)
+        self.parent_button = button("Show parent", self._preview.show_parent)
+        self.sheet_button = button("Show sheet", self._preview.show_sheet)
+        self.finish_buttons = {way: self._finish_button(way) for way in FINISH_MODES}
+        self._actions = retain_size_when_hidden(
+            frame(row(*self.finish_buttons.values(), STRETCH, self.reuse, self._reveal, gap=1))
+        )
+        ways = self._follow, self.parent_button, self.sheet_button
+        caption = row(column(self.title, self.details, gap=1), *ways)
+        picture = column(self.view, self._meter, caption, self._actions, gap=3)
+        picture.setStretch(0, 1)
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self._welcome())
+        self._pages.addWidget(frame(picture))
+        whole = column(self.notices, self._pages, gap=3, margin=4)
+        whole.setStretch(1, 1)
+        self.setLayout(whole)
+        self._preview.changed.connect(self._show_picture)
+        self._jobs.changed.connect(self._show_caption)
+        self.view.clicked.connect(self._open_cell)
+        DropZone(self, workspace)
+
+    def _welcome(self) -> QWidget:
+        lines = [
+            label("Your pictures appear here", "title"),
+            label("The practice model is built in, and needs no GPU.", "muted"),
+            label("Drop a picture here, or paste its parameters, to take up its recipe.", "muted"),
+        ]
+        for line in lines:
+            line.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        start = row(STRETCH, button("Draw a first picture", self.example_wanted.emit), STRETCH)
+        return frame(column(STRETCH, *lines, start, STRETCH, gap=3))
+
+    def _show_picture(self) -> None:
+        easel = self._preview
+        recipe = easel.picture.recipe if easel.picture else None
+        size = (recipe.width, recipe.height) if recipe else easel.size
+        size = easel.sheet.size if easel.sheet else size
+        pointer = Qt.CursorShape.PointingHandCursor if easel.sheet else Qt.CursorShape.ArrowCursor
+        self.view.setCursor(pointer)
+        self._pages.setCurrentIndex(0 if size is None else 1)
+        if size:
+            self.view.show_image(easel.image, size)
+        self._show_caption()
+
+    def _show_caption(self) -> None:
+        picture, work = self._preview.picture, self._jobs.current_job()
+        if picture:
+            self.title.setText(picture.recipe.prompt or "(no prompt)")
+            self.details.setText(_describe(picture))
+        elif sheet := self._preview.sheet:
+            self.title.setText(f"Grid: {sheet.title}")
+            self.details.setText(" ".join([*sheet.warnings, "Click a cell to open its picture."]))
+        elif work:
+            self.title.setText(work.title)
+            self.details.setText(work.stage)
+        elif self._jobs.preparing:
+            self.title.setText(self._jobs.preparing[0].prompt)
+            self.details.setText(self._jobs.preparing_stage)
+        self._meter.setVisible(work is not None)
+        self._meter.set_fraction(work.share if work else 0)
+        self._follow.setVisible(work is not None and not self._preview.following)
+        self._actions.setVisible(bool(picture or self._preview.sheet))
+        for each in (*self.finish_buttons.values(), self.reuse):
+            each.setVisible(picture is not None)
+        self.sheet_button.setVisible(picture is not None and self._preview.is_grid_cell)
+        self.parent_button.setVisible(picture is not None and picture.parent is not None)
+
+    def _finish_button(self, way: FinishMode) -> QPushButton:
+        made = button(FINISH_MODES[way].name, lambda: self.finish_wanted.emit(way))
+        made.setToolTip(FINISH_MODES[way].meaning)
+        return made
+
+    def _reuse(self) -> None:
+        if self._preview.picture:
+            self.reuse_wanted.emit(self._preview.picture.recipe)
+
+    def _open_folder(self) -> None:
+        if shown := self._preview.picture or self._preview.sheet:
+            open_folder(shown.path.parent)
+
+    def _open_cell(self, point: QPoint) -> None:
+        for box, picture in self._preview.sheet.cells if self._preview.sheet else ():
+            if QRect(*box).contains(point):
+                self._preview.pick(picture)
+
+
+def _describe(picture: Picture) -> str:
+    recipe = picture.recipe
+    parts = (
+        *(f"{x.name} {x.weight:g}: {x.layers} of {x.layers_in_file} layers" for x in picture.loras),
+        f"Seed {recipe.seed}",
+        f"{recipe.width}×{recipe.height}",
+        f"{recipe.steps} steps",
+        f"CFG {recipe.cfg:g}",
+        recipe.sampler,
+        recipe.model.name,
+    )
+    return " · ".join(parts)

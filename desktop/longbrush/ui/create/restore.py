@@ -1,0 +1,206 @@
+"""Restoring a picture's recipe, or pasted parameters, into the controls, with undo."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
+from PySide6.QtCore import QMimeData
+from PySide6.QtWidgets import QWidget
+
+from longbrush.core.library.library import Library
+from longbrush.core.library.metadata.generation import GenerationMetadata
+from longbrush.core.library.metadata.read import metadata_of, read_file, read_parameters
+from longbrush.core.recipes.request import RANDOM_SEED, Request
+from longbrush.core.recipes.restore import RestoredRequest, restore
+from longbrush.state.background import TaskQueue
+from longbrush.state.editor import EditorState
+from longbrush.state.preferences import CreateForm
+from longbrush.state.signals import CREATE
+from longbrush.state.workspace import Workspace
+from longbrush.ui.create.drops import take_files
+from longbrush.ui.create.prompt import PromptEdit
+from longbrush.ui.widgets import ElidedLabel, button, column, frame, icon_button, row
+from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.contract.samplers import resolve_sampler
+
+_NOTHING = Request("")
+MAX_MISSING = 12
+# These are restored even when they are empty.
+_ALWAYS = (
+    *("count", "clip_skip", "refiner", "refiner_switch", "speed"),
+    *("vae", "encoders", "from_library"),
+)
+
+
+class _RestoreTarget(Protocol):
+    prompt: PromptEdit
+    negative: PromptEdit
+
+    def form(self) -> CreateForm | None: ...
+    def show_form(self, form: CreateForm) -> None: ...
+    def choose_model(self, source: str) -> None: ...
+
+
+class _ControlsSnapshot(NamedTuple):
+    form: CreateForm
+    carried: Request
+
+
+class RestoreBar(QWidget):
+    """The bar that reports a restored recipe and offers Undo.
+
+    `carried` holds what the controls cannot show: a start picture, references, variations, and
+    the parent that these came from."""
+
+    def __init__(self, workspace: Workspace, state: EditorState, controls: _RestoreTarget) -> None:
+        super().__init__()
+        self._workspace, self._state, self._controls = workspace, state, controls
+        self.carried = _NOTHING
+        self._before: _ControlsSnapshot | None = None
+        self._after: _ControlsSnapshot | None = (
+            None  # set while the prompt box's Undo has reverted it
+        )
+        self._step: int | None = None  # the restore's index among the prompt box's undo steps
+        self._busy = False
+        self.message, self.also = ElidedLabel("muted"), ElidedLabel("muted")
+        self.undo = button("Undo", self._undo, "quiet")
+        self.drop = icon_button("close", "Draw without that", lambda: self._carry(_NOTHING))
+        self._message_row = frame(row(self.message, self.undo, gap=1))
+        self._carried_row = frame(row(self.also, self.drop, gap=1))
+        self.setLayout(column(self._message_row, self._carried_row, gap=0))
+        self._show_rows()
+        controls.prompt.paste_handler = self._take_pasted
+        controls.negative.paste_handler = self._take_pasted
+        controls.prompt.edited.connect(self._follow_undo)
+        controls.prompt.document().undoCommandAdded.connect(self._notice_new_step)
+        workspace.signals.reuse_settings.connect(self.from_file)
+        workspace.jobs.submitted.connect(self._clear_undo)
+
+    def from_file(self, path: Path, part: str) -> None:
+        self._workspace.signals.show_tab.emit(CREATE)
+        self._restore(lambda: read_file(path), path.name, part)
+
+    def from_recipe(self, recipe: Recipe) -> None:
+        self._restore(lambda: metadata_of(recipe), "that picture", "all")
+
+    def _take_pasted(self, data: QMimeData) -> bool:
+        if take_files(self._workspace, data):
+            return True
+        facts = read_parameters(data.text()) if self._workspace.studio else None
+        if facts is not None:
+            self._restore(lambda: facts, "the pasted text", "all")
+        return facts is not None
+
+    def _restore(self, read: Callable[[], GenerationMetadata], origin: str, part: str) -> None:
+        def work(library: Library) -> tuple[GenerationMetadata, RestoredRequest]:
+            return (facts := read()), restore(library, facts)
+
+        self._state.run(
+            work, lambda found: self._apply(*found, origin, part), lane=TaskQueue.PICTURES
+        )
+
+    def _apply(
+        self, facts: GenerationMetadata, restored: RestoredRequest, origin: str, part: str
+    ) -> None:
+        request, before = restored.request, self._snapshot()
+        lacks = {"prompt": facts.prompt is None, "seed": request.seed == RANDOM_SEED}
+        if before is None:
+            return
+        if facts.tool is None or lacks.get(part):
+            what = "how it was made" if facts.tool is None else f"a {part} that can be used"
+            said = f"Nothing is changed, since {origin} does not say {what}."
+            self._workspace.warned.emit(" ".join([said, *facts.warnings]))
+            return
+        form, carried = before
+        if part == "all":
+            form, carried = self._with_settings(form, request), request
+            self._name_missing(restored, origin)
+        if part != "prompt":
+            form = replace(form, seed="" if lacks["seed"] else str(request.seed))
+        if part != "seed" and not lacks["prompt"]:  # the prompt already includes its styles
+            form = replace(form, prompt=request.prompt, negative=request.negative, styles=())
+        self._show(_ControlsSnapshot(form, carried))
+        steps = self._controls.prompt.document().availableUndoSteps()
+        self._before, self._after = before, None
+        self._step = steps if form.prompt != before.form.prompt else None
+        self.message.setText(f"{'Restored' if part == 'all' else part.capitalize()} from {origin}")
+        self._show_rows()
+
+    def _with_settings(self, form: CreateForm, request: Request) -> CreateForm:
+        """Apply a request's settings. Unstated ones stay, or take a newly chosen model's preset."""
+        if request.model and self._workspace.models.find(request.model):
+            self._controls.choose_model(request.model)
+            form = self._controls.form() or form
+        sampler = request.sampler or resolve_sampler(form.sampler).sampler
+        stated = {
+            "size": request.size,
+            "steps": request.steps,
+            "cfg": request.cfg,
+            "guidance": request.guidance,
+            "sampler": (request.sampler or request.schedule)
+            and f"{sampler} {request.schedule or ''}",
+        }
+        stated |= {name: getattr(request, name) for name in _ALWAYS}
+        changes = {k: value for k, value in stated.items() if value is not None or k in _ALWAYS}
+        return replace(form, **changes, grid=())
+
+    def _name_missing(self, restored: RestoredRequest, origin: str) -> None:
+        missing, model = list(restored.missing), restored.request.model
+        if model and not self._workspace.models.find(model):  # a hub id; never fetched unasked
+            missing = [each for each in missing if not (model in each and "download" in each)]
+            missing.append(f"To draw with it, add {model} to your models.")
+        if (more := len(missing) - MAX_MISSING) > 1:
+            missing[MAX_MISSING:] = [f"And {more} more."]
+        if missing:
+            heading = f"Restored from {origin}, with these differences:"
+            self._workspace.warned.emit("\n•  ".join([heading, *missing]))
+
+    def _snapshot(self) -> _ControlsSnapshot | None:
+        return _ControlsSnapshot(form, self.carried) if (form := self._controls.form()) else None
+
+    def _show(self, state: _ControlsSnapshot) -> None:
+        self._busy = True
+        self._controls.show_form(state.form)
+        self._busy = False
+        self._carry(state.carried)
+
+    def _carry(self, request: Request) -> None:
+        parts = [
+            *(["its start picture"] if request.start else []),
+            *(["its references"] if request.references else []),
+            *(f"variation {each.seed} at {each.strength:g}" for each in request.variations),
+        ]
+        self.carried = request if parts else _NOTHING  # a parent goes only with what is shown
+        self.also.setText(f"With {', '.join(parts)}" if parts else "")
+        self._show_rows()
+
+    def _show_rows(self) -> None:
+        self._message_row.setVisible(offered := self._before is not None and self._after is None)
+        self._carried_row.setVisible(bool(self.also.text()))
+        self.setVisible(offered or bool(self.also.text()))
+
+    def _undo(self) -> None:
+        if before := self._before:
+            self._clear_undo()
+            self._show(before)
+
+    def _follow_undo(self) -> None:
+        """Undo or redo the settings when the prompt box undoes or redoes the restored prompt."""
+        prompt, is_undone = self._controls.prompt, self._after is not None
+        if self._busy or self._step is None:
+            return
+        if (prompt.document().availableUndoSteps() < self._step) != is_undone:
+            other, self._after = (
+                (self._after, None) if is_undone else (self._before, self._snapshot())
+            )
+            if other:
+                self._show(other._replace(form=replace(other.form, prompt=prompt.text)))
+
+    def _notice_new_step(self) -> None:
+        if self._after and not self._busy:  # Redo is gone
+            self._clear_undo()
+
+    def _clear_undo(self) -> None:
+        self._before = self._after = self._step = None
+        self._show_rows()

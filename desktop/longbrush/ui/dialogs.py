@@ -1,0 +1,93 @@
+"""Small confirmation and input dialogs, which open without blocking the event loop."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QMessageBox, QPlainTextEdit, QWidget
+
+from longbrush.core.library.gallery.marks import MAX_NAME_CHARS
+from longbrush.ui.widgets import (
+    STRETCH,
+    LayoutItem,
+    button,
+    column,
+    label,
+    named,
+    narrow_combo,
+    row,
+)
+
+
+def confirm(
+    parent: QWidget, verb: str, consequence: str, on_yes: Callable[[], object]
+) -> QMessageBox:
+    """Ask the user to confirm an irreversible action. Enter cancels."""
+    cancel = QMessageBox.StandardButton.Cancel
+    box = QMessageBox(QMessageBox.Icon.NoIcon, f"{verb}?", consequence, cancel, parent)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    box.addButton(verb, QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: on_yes())
+    box.setDefaultButton(cancel)
+    box.open()
+    return box
+
+
+class InputDialog(QDialog):
+    """A titled dialog with the given body, Cancel, and an accept button labelled `verb`."""
+
+    def __init__(self, parent: QWidget, title: str, verb: str, *body: LayoutItem) -> None:
+        super().__init__(parent)
+        self.setWindowTitle(title)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.ok_button, self.cancel = button(verb, self.accept), button("Cancel", self.reject)
+        self.ok_button.setDefault(True)
+        buttons = row(STRETCH, self.cancel, self.ok_button)
+        self.setLayout(column(label(title, "title"), *body, buttons, gap=3, margin=4))
+        self.setMinimumWidth(440)
+
+    def require_text(self, field: QLineEdit) -> None:
+        field.textChanged.connect(lambda text: self.ok_button.setEnabled(bool(text.strip())))
+        self.ok_button.setEnabled(bool(field.text().strip()))
+
+
+def ask_name(
+    parent: QWidget, title: str, verb: str, on_name: Callable[[str], object], start: str = ""
+) -> None:
+    field = named(QLineEdit(start, maxLength=MAX_NAME_CHARS), "Name")
+    field.selectAll()
+    dialog = InputDialog(parent, title, verb, field)
+    dialog.require_text(field)
+    dialog.accepted.connect(lambda: on_name(field.text()))
+    dialog.open()
+
+
+def ask_choice(
+    parent: QWidget, title: str, verb: str, on_name: Callable[[str], object], names: list[str]
+) -> None:
+    """Ask the user to choose one of `names` or type a new name."""
+    choice, field = named(narrow_combo(), "Name"), QLineEdit(maxLength=MAX_NAME_CHARS)
+    choice.setLineEdit(field)
+    choice.addItems(names)
+    dialog = InputDialog(
+        parent, title, verb, label("Choose one, or type a new name.", "muted"), choice
+    )
+    dialog.require_text(field)
+    dialog.accepted.connect(lambda: on_name(field.text()))
+    dialog.open()
+
+
+def ask_folder(parent: QWidget, title: str, on_folder: Callable[[Path], object]) -> None:
+    dialog = QFileDialog(parent, title, fileMode=QFileDialog.FileMode.Directory)
+    dialog.setOption(QFileDialog.Option.ShowDirsOnly)
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog.fileSelected.connect(lambda name: on_folder(Path(name)))
+    dialog.open()
+
+
+def show_lines(parent: QWidget, title: str, lines: Iterable[str]) -> None:
+    text = named(QPlainTextEdit("\n".join(lines), readOnly=True), title)
+    dialog = InputDialog(parent, title, "Close", text)
+    dialog.cancel.hide()
+    dialog.resize(760, 440)
+    dialog.open()

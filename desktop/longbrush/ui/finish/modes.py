@@ -1,0 +1,45 @@
+"""The label, description and defaults of each finishing mode."""
+
+from typing import NamedTuple
+
+from longbrush.core.recipes.finishing import DEFAULT_VARIATION, FinishMode
+from longbrush.core.recipes.request import DEFAULT_STRENGTHS
+
+
+class FinishModeSpec(NamedTuple):
+    name: str
+    meaning: str
+    strength: float | None
+    pictures: int | None = 1  # None where more than one makes no sense
+
+
+FINISH_MODES = {
+    FinishMode.VARY: FinishModeSpec(
+        "Vary", "Draw near relatives of this picture.", DEFAULT_VARIATION, 4
+    ),
+    FinishMode.REDRAW: FinishModeSpec(
+        "Redraw",
+        "Start from this picture, with the same prompt or another.",
+        DEFAULT_STRENGTHS["img2img"],
+    ),
+    FinishMode.INPAINT: FinishModeSpec(
+        "Inpaint",
+        "Paint over what to redraw. The rest stays exactly as it is.",
+        DEFAULT_STRENGTHS["inpaint"],
+    ),
+    FinishMode.HIRES: FinishModeSpec(
+        "Hires",
+        "Enlarge it, and draw it again whole to add detail.",
+        DEFAULT_STRENGTHS["hires"],
+        None,
+    ),
+    FinishMode.UPSCALE: FinishModeSpec(
+        "Upscale",
+        "Enlarge it to print size, drawing it tile by tile.",
+        DEFAULT_STRENGTHS["tiles"],
+        None,
+    ),
+    FinishMode.EDIT: FinishModeSpec(
+        "Edit", "Say what to change, and FLUX.2 klein works from this picture.", None
+    ),
+}

@@ -1,0 +1,1 @@
+"""Lanes as SkyPilot's managed jobs."""

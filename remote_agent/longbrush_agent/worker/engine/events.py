@@ -1,0 +1,37 @@
+"""The engine's progress events and results. A position indexes the recipes that it was given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from PIL import Image
+from torch import Tensor
+
+from longbrush_agent.contract.picture import LoraEffect
+
+DRAWING, FINISHING = "Drawing", "Finishing"
+
+
+@dataclass(frozen=True)
+class StepEvent:
+    """Progress of the recipes at these positions. The preview shows the first."""
+
+    positions: tuple[int, ...]
+    stage: str
+    step: int = 0
+    steps: int = 0
+    preview: Callable[[], Tensor] | None = None
+
+    @property
+    def count(self) -> int:
+        return len(self.positions)
+
+
+@dataclass(frozen=True)
+class DrawnPicture:
+    position: int
+    picture: Image.Image
+    warnings: tuple[str, ...]
+    loras: tuple[LoraEffect, ...]
+
+
+StepCallback = Callable[[StepEvent], None]  # it may raise to stop the drawing

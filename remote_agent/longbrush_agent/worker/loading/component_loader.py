@@ -1,0 +1,239 @@
+"""Building a model's components from its manifest."""
+
+import contextlib
+import json
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import init_empty_weights
+
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.families import Family
+from longbrush_agent.contract.plan import Manifest, ModelFile
+from longbrush_agent.contract.probe.file import network_prefix
+from longbrush_agent.contract.probe.folder import weights_form
+from longbrush_agent.contract.probe.lora_names import normalise_key
+from longbrush_agent.contract.training_memory import DENSE_SHARE
+from longbrush_agent.contract.unchanged import check_unchanged
+from longbrush_agent.worker.engine import placement
+from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
+from longbrush_agent.worker.loading import sources
+from longbrush_agent.worker.loading.clamping import clamp_activations
+from longbrush_agent.worker.loading.names import Layer, Naming, layer_table
+from longbrush_agent.worker.loading.quantised import Packed
+from longbrush_agent.worker.loading.tensors import open_shards, open_weights
+from longbrush_agent.worker.loading.unused_tensors import unexpected_keys
+from longbrush_agent.worker.loading.weight_mapper import StoragePolicy, WeightMapper, mismatch_error
+
+Weights = dict[str, torch.Tensor | Packed]
+UNPACKED_SHARE = 0.5  # of free memory: a quantised network is unpacked if it then takes less
+MIN_QUANTISED_WEIGHTS = 1 << 19  # the small layers at a network's ends are the most sensitive
+_IGNORED_SETTINGS = (
+    "_name_or_path",
+    "architectures",
+    "dtype",
+    "torch_dtype",
+    "transformers_version",
+)
+
+
+def path_of(file: ModelFile) -> Path:
+    """Return a file's path, after checking that it has not changed since the job named it."""
+    check_unchanged(file)
+    return Path(str(file.local))
+
+
+def identity_of(file: ModelFile) -> tuple[object, ...]:
+    """Return a key that stays equal for as long as a mapping of the file holds the same bytes."""
+    status = path_of(file).stat()
+    return file.sha256, file.local, status.st_size, status.st_mtime_ns
+
+
+@contextlib.contextmanager
+def explain_load_errors(what: str) -> Iterator[None]:
+    """Turn any error from reading a file into a LongbrushError that names `what`."""
+    try:
+        yield
+    except LongbrushError as error:
+        problem = error.problem
+        raise LongbrushError(
+            problem.code, f"{what} cannot be loaded. {problem.message}", problem.remedy
+        ) from error
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        message = f"{what} cannot be loaded: {reason[:300].rstrip('.')}."
+        raise LongbrushError("bad_model", message, "Download it again.") from error
+
+
+@dataclass
+class ResidentModels:
+    """What an engine already holds: text encoders that another model can share, and the bytes of
+    weights on the device, which it would give up for a new model."""
+
+    encoders: weakref.WeakValueDictionary[str, Any] = field(
+        default_factory=weakref.WeakValueDictionary
+    )
+    held_bytes: int = 0
+
+
+class ComponentLoader:
+    """Builds one model's configs, tokenizers and networks from its files."""
+
+    def __init__(
+        self,
+        name: str,
+        family: Family,
+        files: Manifest,
+        hardware: Hardware,
+        encoders: Mapping[str, tuple[str, Manifest]] | None = None,
+        loaded: ResidentModels | None = None,
+        dense: bool = False,
+    ) -> None:
+        """`encoders` has separate text encoders by component, each with a name for messages.
+
+        Networks are built unloaded, and a `Placement` loads them. Only on a CPU, and outside an
+        engine (which gives `loaded`), are they loaded at once. With `dense`, no layer stays
+        quantised, so that all of them can be trained.
+        """
+        self.name = name
+        self.family = family
+        self.hardware = hardware
+        self._files, self._encoders = files, encoders or {}
+        self._is_dense = dense
+        self._loads_at_once = loaded is None and hardware.device.type == "cpu"
+        loaded = loaded or ResidentModels()
+        self._shared, self._room_bytes = loaded.encoders, hardware.free_bytes() + loaded.held_bytes
+        self.warnings: list[str] = []
+        self.tables: dict[Any, dict[str, Layer]] = {}  # of each network that has been built
+
+    def has(self, component: str) -> bool:
+        return bool(self._files_of(component))
+
+    def config(self, path: str) -> dict[str, Any]:
+        file = next(file for file in self._files.files if file.path == path)
+        return dict(json.loads(path_of(file).read_bytes()))
+
+    def tokenizer(self, kind: Any, component: str) -> Any:
+        with (
+            explain_load_errors(f"The {component} of {self.name}"),
+            tempfile.TemporaryDirectory() as folder,
+        ):
+            for file in self._files_of(component):
+                shutil.copyfile(path_of(file), Path(folder, Path(file.path).name))
+            return kind.from_pretrained(folder, local_files_only=True)
+
+    def network(
+        self,
+        kind: Any,
+        component: str,
+        dtype: torch.dtype,
+        namings: Callable[[Any], list[Naming]] = lambda network: [],
+        *,
+        adjust: Callable[[Weights], dict[str, Any]] = lambda weights: {},
+        unused: Callable[[Any], str] = lambda network: "(?!)",
+        instead: tuple[str, Manifest] | None = None,
+    ) -> Any:
+        """Build a component. `adjust` derives settings from the weights, overriding the config.
+        `unused` gives a pattern for tensors that may be absent. `instead` is a file to take the
+        weights from, with its name for messages."""
+        instead = instead or self._encoders.get(component)
+        files, is_encoder = instead[1] if instead else self._files, "text_encoder" in component
+        if is_encoder and self.family.flow and dtype == torch.float16:
+            dtype = torch.float32  # T5 and Qwen overflow fp16, and run only once for a prompt
+        with explain_load_errors(
+            f"The {component} of {self.name}" if instead is None else instead[0]
+        ):
+            weights, origin = self._weights(component, files)
+            config = self.config(f"{component}/config.json") | adjust(weights)
+            config.pop("quantization_config", None)
+            settings = sorted((k, v) for k, v in config.items() if k not in _IGNORED_SETTINGS)
+            key = f"{kind} {dtype} {settings} {origin}"
+            network = self._shared.get(key) if is_encoder else None
+            is_new = network is None
+            if is_new:
+                network = _build_empty(kind, config)
+            table = layer_table(network, namings(network))
+            if is_new:
+                filler = self._fill(network, component, weights, dtype, table, unused(network))
+                if is_encoder and not filler.has_placeholders:
+                    self._shared[key] = network
+        if component != "vae":
+            self.tables[network] = table
+            self._room_bytes -= placement.size_bytes(network)
+        return network
+
+    def _fill(
+        self,
+        network: Any,
+        component: str,
+        weights: Weights,
+        dtype: torch.dtype,
+        table: dict[str, Layer],
+        unused: str,
+    ) -> WeightMapper:
+        filler = WeightMapper(network, weights, self._storage(network, component, dtype))
+        filler.assign(table, unused)
+        if left := unexpected_keys(weights, self.family, component):
+            raise mismatch_error(
+                f"has {len(left)} tensors that its config has no place for, such as {left[0]}"
+            )
+        if filler.has_quantised:
+            self.warnings.append(
+                f"The {component} of {self.name} is too large for this GPU, so its weights are "
+                "held in 8 bits, which changes pictures slightly."
+            )
+        if self.family.flow and component == self.family.network and dtype == torch.float16:
+            clamp_activations(network)
+        network.eval()
+        if self._loads_at_once:
+            sources.load(network, sources.mover(self.hardware.device))
+        return filler
+
+    def _storage(self, network: Any, component: str, dtype: torch.dtype) -> StoragePolicy:
+        size = sum(weight.numel() for weight in network.parameters()) * dtype.itemsize
+        unpack = size < self._room_bytes * UNPACKED_SHARE
+        if component == "vae" or self._is_dense:
+            return StoragePolicy(dtype, unpack=True)
+        if component != self.family.network:  # a card has better uses for its memory
+            return StoragePolicy(dtype, unpack and self.hardware.device.type == "cpu")
+        if self._is_too_large(size):
+            return StoragePolicy(dtype, unpack=False, squeeze_from=MIN_QUANTISED_WEIGHTS)
+        return StoragePolicy(dtype, unpack, product_kinds=self.hardware.product_kinds)
+
+    def _is_too_large(self, size_bytes: int) -> bool:
+        """Whether to quantise to 8 bits, which is far quicker than streaming at every step."""
+        room = self.hardware.describe().memory_bytes * DENSE_SHARE
+        return placement.has_own_memory(self.hardware.device) and size_bytes > room
+
+    def _files_of(self, component: str, files: Manifest | None = None) -> list[ModelFile]:
+        return [it for it in (files or self._files).files if it.path.startswith(component + "/")]
+
+    def _weights(self, component: str, files: Manifest) -> tuple[Weights, object]:
+        """Return the component's tensors, and a key that identifies their files."""
+        shards = [file for file in self._files_of(component, files) if weights_form(file.path)]
+        if shards or files.main is None:
+            found = open_shards([*map(path_of, shards)], self.config(f"{component}/config.json"))
+            return {normalise_key(n): t for n, t in found.items()}, [*map(identity_of, shards)]
+        found = open_weights(path_of(files.main))
+        prefix = network_prefix(self.family, component, set(found)) or ""
+        own = {
+            normalise_key(n.removeprefix(prefix)): t
+            for n, t in found.items()
+            if n.startswith(prefix)
+        }
+        return own, (identity_of(files.main), prefix)
+
+
+def _build_empty(kind: Any, config: dict[str, Any]) -> Any:
+    with init_empty_weights(include_buffers=False):
+        if hasattr(kind, "config_class"):
+            return kind(kind.config_class.from_dict(config))
+        return kind.from_config(config)

@@ -1,0 +1,29 @@
+"""Finds the tensors in a file that its network has no place for."""
+
+import re
+from collections.abc import Iterable
+
+from longbrush_agent.contract.families import Family
+from longbrush_agent.contract.probe.layers import is_ignorable_key
+from longbrush_agent.contract.probe.lora_names import normalise_key
+
+_SD2_LAST_TEXT_LAYER = re.compile(
+    r"(transformer_resblocks|encoder_layers)_23_"
+)  # SD 2 never reads it
+
+
+def unexpected_keys(names: Iterable[str], family: Family, component: str) -> list[str]:
+    """Return the unused tensors that must not be ignored. Names are flattened and lack their
+    prefix. A network stored without a prefix is given the other components' tensors too."""
+    others = tuple(
+        normalise_key(prefix)
+        for other, prefixes in family.components.items()
+        for prefix in prefixes
+        if other != component and component == family.network
+    )
+    return [
+        name
+        for name in names
+        if not (is_ignorable_key(name, component) or name.startswith(others))
+        and not (family.name == "sd2" and _SD2_LAST_TEXT_LAYER.match(name))
+    ]

@@ -1,0 +1,116 @@
+"""Encodes and stores pictures on a thread of its own, while the device draws."""
+
+import functools
+import io
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from PIL import Image, PngImagePlugin
+
+from longbrush_agent.contract import tasks
+from longbrush_agent.contract.errors import Problem, disk_problem, unexpected
+from longbrush_agent.contract.files import hash_bytes, rename_durably, write_durably
+from longbrush_agent.contract.picture import (
+    RECORD_CHUNK,
+    OutboxName,
+    PictureRecord,
+    parameters_text,
+)
+from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.contract.usage import DeviceUsage
+from longbrush_agent.worker.engine.events import DrawnPicture
+
+MAX_WAITING_PICTURES = 40  # two batches, and the ends of their tasks
+RETRY_S = 0.5
+log = logging.getLogger(__name__)
+
+
+def encode_png(picture: Image.Image, record: PictureRecord) -> bytes:
+    text = PngImagePlugin.PngInfo()
+    parameters = parameters_text(record.recipe)
+    # Readers disagree about tEXt bytes above 127, so anything but ASCII goes in an iTXt chunk.
+    (text.add_text if parameters.isascii() else text.add_itxt)("parameters", parameters)
+    text.add_itxt(RECORD_CHUNK, msgspec.json.encode(record).decode())
+    file, dpi = io.BytesIO(), record.recipe.source and record.recipe.source.dpi
+    # Level 6 takes three and a half times as long, to save 5%.
+    picture.save(file, "PNG", pnginfo=text, compress_level=1, dpi=(dpi, dpi) if dpi else None)
+    return file.getvalue()
+
+
+class OutputWriter:
+    """Stores results in the outbox and reports them in order, followed by their task's end."""
+
+    def __init__(
+        self, device_name: str, send: Callable[[object], None], aborted: Callable[[int], bool]
+    ) -> None:
+        self._device_name = device_name
+        self._send = send
+        self._aborted = aborted
+        self._work: queue.Queue[tuple[tasks.Task, Callable[[], None] | tasks.TaskEnded]]
+        self._work = queue.Queue(MAX_WAITING_PICTURES)
+        threading.Thread(target=self._run, name="darkroom", daemon=True).start()
+
+    def add(self, task: tasks.Task, drawing: DrawnPicture, recipe: Recipe | None = None) -> None:
+        """Queue a picture, whose position indexes `task.indices`. Training samples pass a
+        `recipe`; otherwise it is the job's."""
+        self._work.put((task, functools.partial(self._store, task, drawing, recipe)))
+
+    def add_file(
+        self, task: tasks.Task, path: Path, name: OutboxName, warnings: tuple[str, ...]
+    ) -> None:
+        """Queue a file to be renamed into the outbox. It must be on the outbox's disk."""
+        move = functools.partial(rename_durably, path)
+        self._work.put(
+            (task, functools.partial(self._write_with_retry, task, name, move, warnings))
+        )
+
+    def end(self, task: tasks.Task, problem: Problem | None, usage: DeviceUsage) -> None:
+        self._work.put((task, tasks.TaskEnded(task.number, problem, usage)))
+
+    def _run(self) -> None:
+        failures: dict[int, Problem] = {}
+        while True:
+            task, item = self._work.get()
+            if isinstance(item, tasks.TaskEnded):
+                failure = failures.pop(task.number, None)
+                self._send(tasks.TaskEnded(task.number, item.problem or failure, item.usage))
+                continue
+            try:
+                item()
+            except Exception as error:
+                log.exception("cannot store a picture")
+                failures[task.number] = unexpected(error)
+
+    def _store(self, task: tasks.Task, drawing: DrawnPicture, recipe: Recipe | None) -> None:
+        job, index = task.job, task.indices[drawing.position]
+        recipe = recipe or job.recipe_at(index)
+        record = PictureRecord(
+            job.library, job.id, index, recipe, self._device_name, drawing.warnings, drawing.loras
+        )
+        data = encode_png(drawing.picture, record)
+        name = OutboxName(job.id, index, hash_bytes(data))
+        self._write_with_retry(task, name, lambda path: write_durably(path, data), drawing.warnings)
+
+    def _write_with_retry(
+        self,
+        task: tasks.Task,
+        name: OutboxName,
+        write: Callable[[Path], None],
+        warnings: tuple[str, ...],
+    ) -> None:
+        while True:
+            try:
+                write(Path(task.outbox, str(name)))
+            except OSError as error:
+                if self._aborted(task.number):
+                    return
+                self._send(tasks.WriteStalled(task.number, disk_problem(error, task.outbox)))
+                time.sleep(RETRY_S)
+            else:
+                self._send(tasks.ResultStored(task.number, str(name), warnings))
+                return
