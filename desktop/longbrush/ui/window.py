@@ -1,15 +1,17 @@
-"""The main window."""
+"""The main window and its menu bar."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QByteArray, QSize, Qt, QTimer
-from PySide6.QtGui import QCloseEvent
-from PySide6.QtWidgets import QDialog, QMainWindow, QMessageBox
+from PySide6.QtGui import QAction, QCloseEvent, QKeySequence
+from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QMessageBox
 
 from longbrush.core.bulk.request import BulkRequest
 from longbrush.core.library.jobs import StoredJob
 from longbrush.core.recipes.finishing import FinishMode
-from longbrush.state.signals import TRAIN
+from longbrush.state.signals import CREATE, GALLERY, TRAIN
 from longbrush.state.workspace import Workspace
 from longbrush.ui.clouds.bar import RentalBar
 from longbrush.ui.clouds.quit import QuitDialog
@@ -18,8 +20,7 @@ from longbrush.ui.create.history import HistoryStrip
 from longbrush.ui.create.preview import PreviewPanel
 from longbrush.ui.finish.dialog import FinishDialog
 from longbrush.ui.hosts.bar import HostBar
-from longbrush.ui.menus import add_menus
-from longbrush.ui.models.dialog import ModelsDialog
+from longbrush.ui.models.dialog import OWN, ModelsDialog
 from longbrush.ui.notifier import Notifier
 from longbrush.ui.queue.panel import QueuePanel
 from longbrush.ui.rooms import RoomStack
@@ -177,3 +178,62 @@ class MainWindow(QMainWindow):
         }
         preferences.room = self.rooms.current if self._workspace.studio else preferences.room
         self._workspace.save_preferences()
+
+
+def add_menus(window: MainWindow, workspace: Workspace) -> None:
+    """Fill the menu bar. Each entry leads to something that a room also offers."""
+
+    def ask_in(room: str) -> None:
+        if workspace.studio:
+            window.rooms.enter(room)
+            workspace.signals.import_folder.emit(room)
+
+    def generate() -> None:
+        window.rooms.enter(CREATE)
+        window.controls.generate()
+
+    def add_models() -> None:
+        window.show_models()
+        if window.models_dialog:
+            window.models_dialog.tabs[OWN].click()
+
+    def show(what: str) -> None:
+        from longbrush.ui import help  # imported late to shorten start-up
+
+        {
+            "keys": partial(help.show_shortcuts, window),
+            "check-up": partial(help.show_check_up, workspace, window),
+            "about": partial(help.show_about, window),
+        }[what]()
+
+    bar = window.menuBar()
+    file = bar.addMenu("&File")
+    _add(file, "&Import pictures…", partial(ask_in, GALLERY), "Ctrl+I")
+    _add(file, "Add &models…", add_models, "Ctrl+M")
+    _add(file, "&Train on a folder…", partial(ask_in, TRAIN))
+    file.addSeparator()
+    _add(file, "&Settings…", window.show_settings, "Ctrl+,").setMenuRole(
+        QAction.MenuRole.PreferencesRole
+    )
+    _add(file, "&Quit", window.close, "Ctrl+Q")
+    draw = bar.addMenu("&Draw")
+    _add(draw, "&Generate", generate, "Ctrl+Return", "Ctrl+Enter")
+    draw.addActions(window.controls.bulk_menu.actions())
+    view = bar.addMenu("&View")
+    for number, (name, tab) in enumerate(window.rooms.tabs.items(), 1):
+        _add(view, f"&{name}", tab.click, f"Ctrl+{number}")
+    hosts = bar.addMenu("H&ost")
+    _add(hosts, "&Add a host, or rent one…", window.host_bar.add.click)
+    _add(hosts, "&Costs…", window.host_bar.costs.click)
+    hosts.addMenu(window.host_bar.menu).setText("&This host")
+    help_menu = bar.addMenu("&Help")
+    _add(help_menu, "&Keys", partial(show, "keys"), "F1")
+    _add(help_menu, "&Check-up", partial(show, "check-up"))
+    _add(help_menu, "&About Longbrush", partial(show, "about"))
+
+
+def _add(menu: QMenu, text: str, act: Callable[[], object], *keys: str) -> QAction:
+    action = menu.addAction(text)
+    action.setShortcuts([QKeySequence(each) for each in keys])
+    action.triggered.connect(lambda: act())
+    return action

@@ -1,5 +1,5 @@
 from longbrush.core.hosts.stages import FETCHED, NOT_FETCHED, STOP_UNCONFIRMED, SetupStage
-from longbrush.ui.hosts.checklist import SetupChecklist
+from longbrush.ui.checklist import SetupChecklist
 from longbrush.ui.theme import icon
 
 

@@ -9,9 +9,9 @@ from PySide6.QtWidgets import QLabel
 from longbrush.core.hosts.stages import SetupStage
 from longbrush.core.renting import wording
 from longbrush.state.rentals import LaunchProgress, RentalsState
+from longbrush.ui.checklist import SetupChecklist
 from longbrush.ui.clouds.destroy import DestroyConfirmation
 from longbrush.ui.clouds.page import WizardPage
-from longbrush.ui.hosts.checklist import SetupChecklist
 from longbrush.ui.widgets import STRETCH, button, label, row
 from longbrush_agent.contract.errors import LongbrushError
 

@@ -7,8 +7,8 @@ from longbrush.core.library.pictures.images import Picture
 from longbrush.core.recipes.finishing import FinishMode
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.drops import DropZone
+from longbrush.ui.create.finish_modes import FINISH_MODES
 from longbrush.ui.create.picture import PictureView
-from longbrush.ui.finish.modes import FINISH_MODES
 from longbrush.ui.notices import NoticeStack
 from longbrush.ui.widgets import (
     STRETCH,

@@ -19,10 +19,10 @@ from longbrush.core.recipes.finishing import (
 )
 from longbrush.state.background import TaskQueue
 from longbrush.state.workspace import Workspace
+from longbrush.ui.create.finish_modes import FINISH_MODES
 from longbrush.ui.create.picture import PictureView
 from longbrush.ui.create.prompt import StandalonePromptEdit
 from longbrush.ui.finish.mask import MaskView
-from longbrush.ui.finish.modes import FINISH_MODES
 from longbrush.ui.widgets import (
     STRETCH,
     ElidedLabel,

@@ -8,8 +8,8 @@ from longbrush.core.hosts.store import Host
 from longbrush.core.renting.wording import UNGUARDED
 from longbrush.core.setup.host_setup import SetupResult
 from longbrush.state.hosts import HostsState
+from longbrush.ui.checklist import SetupChecklist
 from longbrush.ui.hosts.auth import AuthPanel
-from longbrush.ui.hosts.checklist import SetupChecklist
 from longbrush.ui.hosts.wording import REMEDY_LABELS, describe_devices, host_title
 from longbrush.ui.widgets import (
     STRETCH,
