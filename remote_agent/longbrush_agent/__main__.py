@@ -52,7 +52,7 @@ def main() -> int:
         return run_attach(places, start=not options.no_start)
     if options.program == "bench":
         from longbrush_agent.daemon.store import ModelStore
-        from longbrush_agent.worker.bench.program import BenchProgram
+        from longbrush_agent.worker.bench_program import BenchProgram
 
         BenchProgram(
             places.bench, places.log, ModelStore(places.models).path_of, places.mark_busy

@@ -13,8 +13,10 @@ MODULES = {
     "fleet.skyhome": "fleet.backends.skypilot.skyhome",
     "fleet.task": "fleet.backends.skypilot.task",
     "worker.adapters.changes": "worker.adapters.weight_delta",
+    "worker.bench.program": "worker.bench_program",
     "worker.bench.shelf": "worker.bench.bench_files",
     "worker.darkroom": "worker.runtime.output_writer",
+    "worker.engine.device": "worker.device",
     "worker.engine.easel": "worker.engine.batch_runner",
     "worker.engine.kit": "worker.engine.pipeline",
     "worker.engine.moments": "worker.engine.events",
@@ -26,7 +28,7 @@ MODULES = {
     "worker.pipe": "worker.runtime.pipe",
     "worker.progress": "worker.runtime.progress",
     "worker.timesheet": "worker.runtime.usage_meter",
-    "worker.training.coach": "worker.training.training_task",
+    "worker.training.coach": "worker.runtime.training_task",
     "worker.training.order": "worker.training.batch_sampler",
     "worker.training.pupil": "worker.training.trainable_params",
 }
@@ -162,7 +164,8 @@ NAMES = {
         "LaidOut": "PeerFiles",
         "Shelf": "BenchFiles",
     },
-    "worker.bench.program": {"Bench": "BenchProgram"},
+    "worker.bench_program": {"Bench": "BenchProgram"},
+    "worker.device": {"Hardware.wait": "synchronize"},
     "worker.engine.batch_runner": {
         "BatchRunner.fit": "load",
         "BatchRunner.kit": "pipeline",
@@ -183,7 +186,6 @@ NAMES = {
         "open_sheet": "open_canvas",
     },
     "worker.engine.compiler": {"Runner": "BlockRunner"},
-    "worker.engine.device": {"Hardware.wait": "synchronize"},
     "worker.engine.diffusion": {"Diffusion.guesses": "steps"},
     "worker.engine.engine": {"Engine.easel": "runner"},
     "worker.engine.events": {
@@ -201,7 +203,10 @@ NAMES = {
     },
     "worker.engine.noise": {"BatchNoise.varied": "with_variations"},
     "worker.engine.pipeline": {"Kit": "LoadedPipeline", "LoadedPipeline.fit": "load"},
-    "worker.engine.placement": {"Placement.bring": "ensure_ready"},
+    "worker.engine.placement": {
+        "Placement.bring": "ensure_ready",
+        "size_bytes": "worker.loading.sources:size_bytes",
+    },
     "worker.engine.schedules": {"finished": "to_sigmas"},
     "worker.families.common.block_cache": {
         "BlockCache.standing_in": "patched",
@@ -219,6 +224,7 @@ NAMES = {
     "worker.loading.names": {"plain": "contract.probe.lora_names:normalise_key"},
     "worker.runtime.output_writer": {"Darkroom": "OutputWriter"},
     "worker.runtime.pipe": {"Pipe.take": "on_message"},
+    "worker.runtime.training_task": {"Coach": "TrainingTask"},
     "worker.runtime.usage_meter": {"Timesheet": "UsageMeter", "UsageMeter.settle": "take_usage"},
     "worker.runtime.worker_loop": {"Painter": "WorkerLoop", "WorkerLoop.fill": "run_order"},
     "worker.training.batch_sampler": {"Order": "BatchSampler", "dice_for": "step_generator"},
@@ -229,6 +235,5 @@ NAMES = {
         "Trainer.use": "set_fit",
         "rate_share": "lr_multiplier",
     },
-    "worker.training.training_task": {"Coach": "TrainingTask"},
     "worker.training.writer": {"Written": "WrittenFile"},
 }

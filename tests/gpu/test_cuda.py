@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from longbrush.core.home import PRACTICE_FOLDER, RESOURCES
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine import compiler, tuner
-from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.placement import Placement
 from longbrush_agent.worker.engine.speedups import Speedup
 from longbrush_agent.worker.loading import component_loader

@@ -15,7 +15,7 @@ from longbrush.core.library.library import Library
 from longbrush.core.recipes.draft import draft_job
 from longbrush.core.recipes.request import Request
 from longbrush_agent.contract.probe.lora_names import flatten
-from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
 from longbrush_agent.worker.families.common.unet_pass import UNetPass
 

@@ -10,7 +10,7 @@ from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.plan import Manifest, ModelFile
 from longbrush_agent.contract.recipe import Lora, ModelRef
 from longbrush_agent.worker.bench import random_file, weights
-from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
 from tests.support.card import Card, Steps
 from tests.support.models import recipe

@@ -11,10 +11,10 @@ from longbrush.core.training.importing import from_folder
 from longbrush.core.training.planner import draft_run
 from longbrush.core.training.request import TrainRequest
 from longbrush_agent.contract import tasks
-from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.runtime.output_writer import OutputWriter
 from longbrush_agent.worker.runtime.progress import ProgressSender
-from longbrush_agent.worker.training.training_task import TrainingTask
+from longbrush_agent.worker.runtime.training_task import TrainingTask
 from tests.support.pictures import INKS, PAPERS, describe
 
 WORD, CONCEPT = "zork", "green triangle"

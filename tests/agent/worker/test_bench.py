@@ -9,7 +9,7 @@ from longbrush_agent.worker.bench import weights
 from longbrush_agent.worker.bench.bench_files import BenchFiles
 from longbrush_agent.worker.bench.comfyui import find_installation
 from longbrush_agent.worker.bench.random_file import save_random
-from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.device import Hardware
 
 
 @pytest.mark.parametrize(

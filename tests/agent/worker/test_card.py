@@ -13,9 +13,10 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.worker.engine import model as model_module
 from longbrush_agent.worker.engine import placement, streaming
 from longbrush_agent.worker.engine.batch_runner import OFFLOADED, TILED
-from longbrush_agent.worker.engine.placement import loaded_bytes, size_bytes
+from longbrush_agent.worker.engine.placement import loaded_bytes
 from longbrush_agent.worker.families.common.flow import FlowModel
 from longbrush_agent.worker.loading import component_loader, sources
+from longbrush_agent.worker.loading.sources import size_bytes
 from longbrush_agent.worker.training.trainer import Trainer
 from tests.agent.worker.test_files import as_gguf
 from tests.support.card import Card, Steps

@@ -15,7 +15,7 @@ from longbrush_agent.worker.check.limits import CONTEXT_BYTES, LimitedHardware, 
 from longbrush_agent.worker.check.program import require_room
 from longbrush_agent.worker.check.reporter import SkippedError
 from longbrush_agent.worker.check.runner import PartRunner
-from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.device import Hardware
 
 
 @pytest.mark.parametrize(

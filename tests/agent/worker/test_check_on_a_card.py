@@ -11,7 +11,7 @@ from longbrush_agent.worker.check import families, memory, speed, training
 from longbrush_agent.worker.check.context import CheckContext
 from longbrush_agent.worker.check.tiny import BUILDERS
 from longbrush_agent.worker.check.verdicts import report_verdicts
-from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.verdicts import Verdict
 from tests.support.card import Card
 

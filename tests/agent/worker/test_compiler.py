@@ -8,9 +8,9 @@ import torch
 
 from longbrush.core.home import PRACTICE_FOLDER
 from longbrush_agent.worker.bench.weights import save_lora
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine import compiler
 from longbrush_agent.worker.engine.compiler import FAILED, Compiler, run_directly
-from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
 from longbrush_agent.worker.loading import component_loader
 from tests.support import quantisers

@@ -18,7 +18,7 @@ from longbrush_agent.contract.probe.file import probe_file
 from longbrush_agent.contract.recipe import Lora, ModelRef
 from longbrush_agent.worker.adapters.lora_file import match_lora
 from longbrush_agent.worker.bench import weights
-from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.pipeline import load_model
 from longbrush_agent.worker.loading.component_loader import ResidentModels
 from longbrush_agent.worker.loading.packed import PackedLinear

@@ -7,9 +7,9 @@ import torch
 from diffusers import AutoencoderKL
 
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.worker.device import Hardware, available_devices, is_out_of_memory
 from longbrush_agent.worker.engine import placement
 from longbrush_agent.worker.engine.batch_runner import OFFLOADED, TILED
-from longbrush_agent.worker.engine.device import Hardware, available_devices, is_out_of_memory
 from longbrush_agent.worker.families.common.unet_pass import UNetPass
 from tests.support.pictures import describe, difference
 

@@ -12,9 +12,9 @@ from longbrush.core.recipes.request import Request
 from longbrush_agent.contract.picture import parameters_text
 from longbrush_agent.contract.protocol import Device
 from longbrush_agent.contract.samplers import SAMPLERS
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine import placement
 from longbrush_agent.worker.engine.cpu_layers import tune_for_cpu
-from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.loading import component_loader
 from longbrush_agent.worker.loading.packed import PackedLinear
 from tests.support.engine import Artist, watch_passes
@@ -154,7 +154,8 @@ def test_the_cpus_layers_give_the_same_numbers_and_follow_a_merge(shape):
 
 def test_a_network_too_large_for_its_card_is_held_in_eight_bits(artist, tiny, monkeypatch):
     whole = Artist(tiny("flux1"), steps=4).draw()
-    monkeypatch.setattr(placement, "has_own_memory", lambda device: True)
+    for module in (placement, component_loader):
+        monkeypatch.setattr(module, "has_own_memory", lambda device: True)
     monkeypatch.setattr(component_loader, "MIN_QUANTISED_WEIGHTS", 256)
     for memory_bytes, squeezed in ((1 << 30, False), (1000, True)):
         card = Device("cuda:0", "A card", memory_bytes)

@@ -14,7 +14,7 @@ from longbrush_agent.worker.engine.cpu_layers import tune_for_cpu
 from longbrush_agent.worker.engine.model import DenoiseInputs, TrainingBatch
 from longbrush_agent.worker.loading.component_loader import ComponentLoader
 from longbrush_agent.worker.loading.packed import PackedLinear
-from longbrush_agent.worker.training import training_task
+from longbrush_agent.worker.runtime import training_task
 from longbrush_agent.worker.training.batch_sampler import BatchSampler
 from longbrush_agent.worker.training.cache import caption_input
 from longbrush_agent.worker.training.export import export

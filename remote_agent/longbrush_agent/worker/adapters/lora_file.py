@@ -5,7 +5,7 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -26,14 +26,26 @@ from longbrush_agent.contract.probe.lora_names import (
 from longbrush_agent.contract.recipe import Lora
 from longbrush_agent.worker.adapters.embeddings import Embedding, embedding_from
 from longbrush_agent.worker.adapters.weight_delta import WeightDelta
-from longbrush_agent.worker.engine.model import Model
-from longbrush_agent.worker.loading.component_loader import explain_load_errors, path_of
+from longbrush_agent.worker.loading.component_loader import (
+    ComponentLoader,
+    explain_load_errors,
+    path_of,
+)
 from longbrush_agent.worker.loading.names import Layer
 from longbrush_agent.worker.loading.packed import PackedLinear
 from longbrush_agent.worker.loading.tensors import open_tensors
 
 # The tensors of a change that can be cut by rows: those that have the weight's rows, and the rest.
 _BY_ROW, _FOR_ALL_ROWS = {"up", "up_b", "diff", "diff_b"}, {"down", "alpha"}
+
+
+class LoraHost(Protocol):
+    """The part of the engine's `Model` that LoRAs are matched against."""
+
+    parts: ComponentLoader
+    network: Any
+
+    def lora_target(self, name: str) -> Any: ...
 
 
 @dataclass
@@ -66,7 +78,7 @@ def weight_shape(module: Any) -> tuple[int, ...]:
     return module.packed.shape if isinstance(module, PackedLinear) else tuple(module.weight.shape)
 
 
-def match_lora(lora: Lora, files: Manifest, model: Model) -> MatchedLora:
+def match_lora(lora: Lora, files: Manifest, model: LoraHost) -> MatchedLora:
     """Match a LoRA's layers to a model's. Each gets one edit, however often the file names it."""
     assert files.main
     with explain_load_errors(f"The LoRA {lora.name}"):
@@ -156,7 +168,7 @@ def _group_tensors(
     return layers, bundled, strays
 
 
-def _modules_of(entry: _LoraLayer, model: Model) -> tuple[list[Any], Layer]:
+def _modules_of(entry: _LoraLayer, model: LoraHost) -> tuple[list[Any], Layer]:
     """Return the modules that the entry covers, if the model has them, and their table entry."""
     network, name = model.lora_target(entry.target), normalise_key(entry.name)
     table = model.parts.tables.get(network, {})
@@ -190,7 +202,7 @@ def _rows_for(free: list[Any], modules: list[Any], tensors: dict[str, Tensor]) -
     return {role: cut(each) if role in _BY_ROW else each for role, each in tensors.items()}
 
 
-def _past_the_last_block(unmatched: list[str], model: Model) -> str | None:
+def _past_the_last_block(unmatched: list[str], model: LoraHost) -> str | None:
     """Find a layer past the model's last block, which shows that the LoRA is for another model."""
     table, stacks = model.parts.tables[model.network], "|".join(model.parts.family.depths)
     blocks = {block[0] for name in table if (block := re.match(rf"({stacks})_\d+_", name))}
@@ -232,7 +244,7 @@ def _peft_scale(
     return float(alpha) / (math.sqrt(rank) if config.get(f"{prefix}use_rslora") else rank)
 
 
-def _mismatch_error(lora: Lora, model: Model, fault: str) -> LongbrushError:
+def _mismatch_error(lora: Lora, model: LoraHost, fault: str) -> LongbrushError:
     message = f"The LoRA {lora.name} does not fit {model.parts.name}: {fault}."
     remedy = (
         f"Use a LoRA that was made for this {model.parts.family.label} model, or take its tag out."

@@ -16,7 +16,7 @@ from longbrush_agent.contract.plan import Job
 from longbrush_agent.contract.prompt.parse import parse_recipe
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.bench.bench_files import PeerFiles
-from longbrush_agent.worker.engine.device import Hardware, available_devices
+from longbrush_agent.worker.device import Hardware, available_devices
 
 PEAK_TRIAL_S = 2
 

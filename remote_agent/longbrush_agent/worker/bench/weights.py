@@ -19,7 +19,7 @@ from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.worker.bench.bench_files import BenchFiles
 from longbrush_agent.worker.bench.random_file import save_random
-from longbrush_agent.worker.engine.device import Hardware, available_devices
+from longbrush_agent.worker.device import Hardware, available_devices
 
 LORA_RANK, LORA_SCALE = 32, 0.5
 NOISE_SCHEDULE = {

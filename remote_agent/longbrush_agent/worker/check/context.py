@@ -22,7 +22,7 @@ from longbrush_agent.contract.recipe import MIN_FAST_STEPS, Lora, ModelRef, Reci
 from longbrush_agent.worker.bench import weights
 from longbrush_agent.worker.check.reporter import CheckReporter, SkippedError
 from longbrush_agent.worker.check.tiny import BUILDERS
-from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
 from longbrush_agent.worker.engine.events import StepCallback
 

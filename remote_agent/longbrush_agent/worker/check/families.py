@@ -13,7 +13,7 @@ from longbrush_agent.worker.check.context import (
 )
 from longbrush_agent.worker.check.tiny import BUILDERS, save_tiny
 from longbrush_agent.worker.check.verdicts import report_verdicts
-from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
 
 STEPS, CFG = 15, 3

@@ -11,7 +11,7 @@ import torch
 from msgspec.structs import replace
 
 from longbrush_agent.contract.protocol import Device
-from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.device import Hardware
 
 CONTEXT_BYTES = 500_000_000  # what CUDA itself takes of a card
 SAMPLE_INTERVAL_S = 0.02

@@ -17,7 +17,7 @@ from longbrush_agent.worker.check.memory import check_memory
 from longbrush_agent.worker.check.reporter import CheckReporter, SkippedError
 from longbrush_agent.worker.check.speed import check_speed
 from longbrush_agent.worker.check.training import check_training
-from longbrush_agent.worker.engine.device import Hardware, available_devices
+from longbrush_agent.worker.device import Hardware, available_devices
 
 REPORTED_SHARE = 0.97  # of a card's nominal size, the least that a driver reports
 

@@ -20,7 +20,7 @@ from longbrush_agent.worker.bench.stock import time_stock
 from longbrush_agent.worker.check.context import CheckContext, difference, draw
 from longbrush_agent.worker.check.reporter import SkippedError
 from longbrush_agent.worker.check.verdicts import report_verdicts
-from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
 
 TARGETS: dict[str, dict[Speed, float]] = {

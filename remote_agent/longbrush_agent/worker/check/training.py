@@ -28,7 +28,7 @@ from longbrush_agent.worker.engine.engine import Engine
 from longbrush_agent.worker.runtime.output_writer import OutputWriter
 from longbrush_agent.worker.runtime.pipe import DaemonPipe
 from longbrush_agent.worker.runtime.progress import ProgressSender
-from longbrush_agent.worker.training.training_task import TrainingTask
+from longbrush_agent.worker.runtime.training_task import TrainingTask
 
 STEPS, TINY_STEPS, LEARNING_RATE = 40, 4, 1e-4
 COLOURS = ("red", "green", "blue", "yellow")

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.worker.device import Hardware, is_out_of_memory, upload
 from longbrush_agent.worker.engine.budget import MemoryDemand
 from longbrush_agent.worker.engine.canvas import Canvas, OpenPicture, Patch, open_canvas
 from longbrush_agent.worker.engine.compiler import Compiler
 from longbrush_agent.worker.engine.decoding import VaeRunner
-from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory, upload
 from longbrush_agent.worker.engine.diffusion import Diffusion
 from longbrush_agent.worker.engine.events import (
     DRAWING,

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 
 from longbrush_agent.contract.files import hash_bytes
-from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
+from longbrush_agent.worker.device import Hardware, is_out_of_memory
 
 BlockRunner = Callable[..., Any]  # (block, *its arguments) -> its result
 

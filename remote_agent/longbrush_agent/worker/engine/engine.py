@@ -11,10 +11,10 @@ from longbrush_agent.contract.batching import batch_key
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import Manifest
 from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.batch_runner import BatchRunner
 from longbrush_agent.worker.engine.canvas import OpenPicture
 from longbrush_agent.worker.engine.compiler import Compiler
-from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.events import DrawnPicture, StepCallback, StepEvent
 from longbrush_agent.worker.engine.pipeline import (
     Files,

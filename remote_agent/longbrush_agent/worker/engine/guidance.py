@@ -10,8 +10,8 @@ from torch import Tensor
 
 from longbrush_agent.contract.prompt.parse import SubPrompt, parse_recipe
 from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.worker.device import upload
 from longbrush_agent.worker.engine.cache_schedule import PassMode
-from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.model import (
     Conditioning,
     DenoiseInputs,

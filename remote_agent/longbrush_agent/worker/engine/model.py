@@ -18,9 +18,9 @@ from longbrush_agent.worker.adapters.embeddings import Embedding
 from longbrush_agent.worker.engine.compiler import BlockRunner, run_directly
 from longbrush_agent.worker.engine.cpu_layers import tune_for_cpu
 from longbrush_agent.worker.engine.graphs import Replayer, call_directly
-from longbrush_agent.worker.engine.placement import size_bytes
 from longbrush_agent.worker.loading.component_loader import ComponentLoader
 from longbrush_agent.worker.loading.names import vae_namings
+from longbrush_agent.worker.loading.sources import size_bytes
 
 Size = tuple[int, int]
 # (noisy latents, sigma, whether to reuse the last whole pass's deep features) -> clean latents

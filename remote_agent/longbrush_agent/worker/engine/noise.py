@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from longbrush_agent.contract.recipe import Variation
-from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.device import upload
 
 
 class BatchNoise:

@@ -15,8 +15,8 @@ from longbrush_agent.contract.unchanged import check_unchanged
 from longbrush_agent.worker.adapters.embeddings import Embedding, load_embedding
 from longbrush_agent.worker.adapters.lora_file import LoraEdit, match_lora
 from longbrush_agent.worker.adapters.merger import LoraMerger
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.budget import MemoryDemand
-from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.model import Conditioning, Model, TextInput
 from longbrush_agent.worker.engine.placement import Placement
 from longbrush_agent.worker.loading import sources

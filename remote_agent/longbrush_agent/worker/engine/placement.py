@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
-from itertools import chain
 from typing import Any
 
 import torch
@@ -12,9 +11,9 @@ from torch import nn
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
+from longbrush_agent.worker.device import Hardware, has_own_memory, is_out_of_memory, ram_bytes
 from longbrush_agent.worker.engine import budget
 from longbrush_agent.worker.engine.budget import KEPT_SHARES, MemoryDemand, Sizes
-from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory, ram_bytes
 from longbrush_agent.worker.engine.streaming import Streamer, Uploader
 from longbrush_agent.worker.loading import sources
 
@@ -26,14 +25,6 @@ class Offload(IntEnum):
     NONE = 0
     NETWORKS = 1  # text encoders are streamed
     LAYERS = 2  # so are some of the denoiser's blocks
-
-
-def has_own_memory(device: torch.device) -> bool:
-    return device.type != "cpu"
-
-
-def size_bytes(network: Any) -> int:
-    return sum(tensor.nbytes for tensor in chain(network.parameters(), network.buffers()))
 
 
 def loaded_bytes(networks: Iterable[Any]) -> int:

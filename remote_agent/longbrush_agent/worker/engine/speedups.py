@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.compiler import BlockRunner, run_directly
-from longbrush_agent.worker.engine.device import Hardware
 from longbrush_agent.worker.engine.graphs import GraphCache
 from longbrush_agent.worker.engine.pipeline import LoadedPipeline
 from longbrush_agent.worker.loading.packed import PRODUCT_STEP, PackedLinear, eight_bit_product

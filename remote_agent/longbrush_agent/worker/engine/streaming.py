@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from longbrush_agent.worker.engine.device import Hardware, free_ram_bytes, is_out_of_memory, upload
+from longbrush_agent.worker.device import Hardware, free_ram_bytes, is_out_of_memory, upload
 from longbrush_agent.worker.loading import sources
 
 MAX_PINNED_BYTES = 4 << 30

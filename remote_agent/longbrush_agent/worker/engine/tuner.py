@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
+from longbrush_agent.worker.device import Hardware, is_out_of_memory
 from longbrush_agent.worker.engine.speedups import Speedup, SpeedupSwitches
 from longbrush_agent.worker.engine.verdicts import Verdict, VerdictCache
 

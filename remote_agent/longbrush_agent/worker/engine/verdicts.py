@@ -9,7 +9,7 @@ import torch
 
 from longbrush_agent.contract.build import build_hash
 from longbrush_agent.contract.files import hash_bytes, write_durably
-from longbrush_agent.worker.engine.device import Hardware
+from longbrush_agent.worker.device import Hardware
 
 
 class Verdict(msgspec.Struct, frozen=True):

@@ -15,7 +15,7 @@ from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
 from longbrush_agent.contract.probe.lora_names import NETWORK
 from longbrush_agent.contract.prompt.emphasis import BREAK
-from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.device import upload
 from longbrush_agent.worker.engine.model import Conditioning, DenoiseInputs, TextInput, stack_pooled
 from longbrush_agent.worker.families.common.clip import ClipStack
 from longbrush_agent.worker.families.common.flow import FlowModel, Velocity

@@ -7,7 +7,7 @@ from diffusers import AutoencoderKLFlux2, Flux2Transformer2DModel
 from torch import Tensor
 from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
-from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.device import upload
 from longbrush_agent.worker.engine.model import Conditioning, DenoiseInputs, Size, TextInput
 from longbrush_agent.worker.families.common.flow import FlowModel, Velocity
 from longbrush_agent.worker.families.common.flux_names import FLUX_NAMING

@@ -21,8 +21,7 @@ from longbrush_agent.contract.probe.folder import weights_form
 from longbrush_agent.contract.probe.lora_names import normalise_key
 from longbrush_agent.contract.training_memory import DENSE_SHARE
 from longbrush_agent.contract.unchanged import check_unchanged
-from longbrush_agent.worker.engine import placement
-from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
+from longbrush_agent.worker.device import Hardware, has_own_memory, is_out_of_memory
 from longbrush_agent.worker.loading import sources
 from longbrush_agent.worker.loading.clamping import clamp_activations
 from longbrush_agent.worker.loading.names import Layer, Naming, layer_table
@@ -167,7 +166,7 @@ class ComponentLoader:
                     self._shared[key] = network
         if component != "vae":
             self.tables[network] = table
-            self._room_bytes -= placement.size_bytes(network)
+            self._room_bytes -= sources.size_bytes(network)
         return network
 
     def _fill(
@@ -211,7 +210,7 @@ class ComponentLoader:
     def _is_too_large(self, size_bytes: int) -> bool:
         """Whether to quantise to 8 bits, which is far quicker than streaming at every step."""
         room = self.hardware.describe().memory_bytes * DENSE_SHARE
-        return placement.has_own_memory(self.hardware.device) and size_bytes > room
+        return has_own_memory(self.hardware.device) and size_bytes > room
 
     def _files_of(self, component: str, files: Manifest | None = None) -> list[ModelFile]:
         return [it for it in (files or self._files).files if it.path.startswith(component + "/")]

@@ -107,6 +107,10 @@ def layer_bytes(layer: Any) -> int:
     return sum(tensor.nbytes for tensor in _tensors(layer)) + (patch.nbytes if patch else 0)
 
 
+def size_bytes(network: Any) -> int:
+    return sum(tensor.nbytes for tensor in (*network.parameters(), *network.buffers()))
+
+
 def mover(device: torch.device) -> Move:
     return lambda tensor: to_supported_dtype(device, tensor).to(device)
 

@@ -1,1 +1,1 @@
-"""The worker's main loop, its pipe to the daemon, and its output threads."""
+"""The worker's main loop, its training task, its pipe to the daemon, and its output threads."""

@@ -12,7 +12,7 @@ import transformers
 from longbrush_agent.contract import tasks
 from longbrush_agent.contract.errors import LongbrushError, Problem, unexpected
 from longbrush_agent.contract.protocol import Progress
-from longbrush_agent.worker.engine.device import Hardware, available_devices
+from longbrush_agent.worker.device import Hardware, available_devices
 from longbrush_agent.worker.engine.engine import Engine
 from longbrush_agent.worker.engine.events import DRAWING, FINISHING, StepEvent
 from longbrush_agent.worker.runtime.output_writer import OutputWriter
@@ -111,9 +111,8 @@ class WorkerLoop:
         return None
 
     def _train(self, task: tasks.Task) -> None:
-        from longbrush_agent.worker.training.training_task import (
-            TrainingTask,  # peft is slow to import
-        )
+        # peft is slow to import
+        from longbrush_agent.worker.runtime.training_task import TrainingTask
 
         parts = self._hardware, self._engine, self._pipe, self._writer, self._progress
         TrainingTask(task, *parts).run()

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
-from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.device import has_own_memory, upload
 from longbrush_agent.worker.engine.diffusion import to_tensor
 from longbrush_agent.worker.engine.model import Conditioning, Model, TextInput
-from longbrush_agent.worker.engine.placement import Placement, has_own_memory
+from longbrush_agent.worker.engine.placement import Placement
 from longbrush_agent.worker.loading import sources
 
 IN_MEMORY = 256

@@ -19,8 +19,8 @@ from longbrush_agent.contract.plan import TrainPlan
 from longbrush_agent.contract.probe.lora_names import NETWORK
 from longbrush_agent.contract.training import TrainingExample
 from longbrush_agent.contract.training_memory import BatchFit
+from longbrush_agent.worker.device import upload
 from longbrush_agent.worker.engine.compiler import run_directly
-from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.model import Conditioning, DenoiseInputs, TrainingBatch
 from longbrush_agent.worker.training.batch_sampler import BatchSampler, step_generator
 from longbrush_agent.worker.training.cache import TrainingCache, caption_input

@@ -9,7 +9,7 @@ from transformers import CLIPTextModel, CLIPTextModelWithProjection, CLIPTokeniz
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.prompt.chunks import WeightedToken, cut_into_chunks, embedding_pattern
 from longbrush_agent.worker.adapters.embeddings import ONLY, Embedding
-from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.device import upload
 from longbrush_agent.worker.engine.model import Conditioning, TextInput
 from longbrush_agent.worker.loading.component_loader import ComponentLoader
 from longbrush_agent.worker.loading.names import OPEN_CLIP

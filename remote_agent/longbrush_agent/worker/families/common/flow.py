@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.device import upload
 from longbrush_agent.worker.engine.model import (
     Conditioning,
     DenoiseInputs,

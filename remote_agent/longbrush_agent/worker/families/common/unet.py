@@ -12,7 +12,7 @@ from torch import Tensor
 from longbrush_agent.contract.families import Prediction
 from longbrush_agent.contract.probe.lora_names import flatten
 from longbrush_agent.contract.recipe import Recipe
-from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.device import upload
 from longbrush_agent.worker.engine.model import (
     Conditioning,
     DenoiseInputs,

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from longbrush_agent.worker.device import upload
 from longbrush_agent.worker.engine.compiler import BlockRunner
-from longbrush_agent.worker.engine.device import upload
 from longbrush_agent.worker.engine.graphs import Replayer, call_directly
 
 SHALLOW_LAYERS = 2  # the last of the way up, which are run at every step

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from longbrush_agent.contract.probe.folder import INDEX
-from longbrush_agent.worker.engine.device import upload
+from longbrush_agent.worker.device import upload
 from longbrush_agent.worker.engine.model import Conditioning, DenoiseInputs, TextInput, stack_pooled
 from longbrush_agent.worker.families.common.unet import UNetModel, original_naming
 from longbrush_agent.worker.loading.component_loader import ComponentLoader

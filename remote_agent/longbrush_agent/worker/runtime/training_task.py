@@ -46,7 +46,7 @@ from longbrush_agent.contract.training_memory import (
     does_not_fit_error,
     smaller_fit,
 )
-from longbrush_agent.worker.engine.device import Hardware, is_out_of_memory
+from longbrush_agent.worker.device import Hardware, is_out_of_memory
 from longbrush_agent.worker.engine.engine import Engine
 from longbrush_agent.worker.engine.events import StepEvent
 from longbrush_agent.worker.engine.pipeline import encoders_of, load_model

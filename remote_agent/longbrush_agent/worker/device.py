@@ -126,6 +126,10 @@ class Hardware:
         return Device(str(self.device), name, psutil.virtual_memory().total, warning, ram_bytes())
 
 
+def has_own_memory(device: torch.device) -> bool:
+    return device.type != "cpu"
+
+
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy to the device without blocking. A plain copy to CUDA waits for all queued work."""
     if device.type == "cuda" and tensor.device.type == "cpu":
