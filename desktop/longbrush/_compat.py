@@ -25,7 +25,7 @@ MODULES = {
     "core.jobs.courier": "core.sync.uploader",
     "core.jobs.draft": "core.recipes.draft",
     "core.jobs.drafter": "core.recipes.builder",
-    "core.jobs.extras": "core.recipes.adapters",
+    "core.jobs.extras": "core.recipes.prompting.adapters",
     "core.jobs.fetching": "core.recipes.fetching",
     "core.jobs.finishing": "core.recipes.finishing",
     "core.jobs.follower": "core.sync.waiter",
@@ -416,7 +416,7 @@ NAMES = {
     },
     "core.library.training.checkpoints": {"Trained": "TrainedCheckpoints"},
     "core.library.training.datasets": {"Item": "DatasetItem"},
-    "core.recipes.adapters": {
+    "core.recipes.prompting.adapters": {
         "AdapterResolver.takes": "accepts",
         "Extras": "AdapterCollector",
         "Shelf": "AdapterResolver",

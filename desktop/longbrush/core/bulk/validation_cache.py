@@ -14,7 +14,7 @@ from longbrush.core.bulk.txt2img import split_job
 from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.prompts.styles import Style, Styles, apply_style
-from longbrush.core.recipes.adapters import AdapterResolver
+from longbrush.core.recipes.prompting.adapters import AdapterResolver
 from longbrush.core.recipes.request import RANDOM_SEED, Request, chosen_seed
 from longbrush_agent.contract.plan import Plan
 from longbrush_agent.contract.prompt.emphasis import BREAK

@@ -10,9 +10,9 @@ from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.reader import OnHashing
 from longbrush.core.library.models.shapes import VAE
 from longbrush.core.library.pictures.inputs import InputPicture
-from longbrush.core.recipes.adapters import AdapterCollector, syntax_warnings
 from longbrush.core.recipes.checkpoints import complete_manifest, with_config
 from longbrush.core.recipes.components import choose_components, vae_beside
+from longbrush.core.recipes.prompting.adapters import AdapterCollector, syntax_warnings
 from longbrush.core.recipes.request import DEFAULT_STRENGTHS, InitImage, Request
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import Manifest, Plan

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.prompts.wildcards import Wildcards
-from longbrush.core.recipes.adapters import AdapterResolver, unsupported_syntax
+from longbrush.core.recipes.prompting.adapters import AdapterResolver, unsupported_syntax
 from longbrush.core.recipes.prompting.dynamic import IN_NEGATIVE, PromptCompiler, placeholder_spans
 from longbrush.core.recipes.prompting.tokens import TokenCount, token_counter_for, vectors_in
 from longbrush_agent.contract.errors import LongbrushError
