@@ -320,8 +320,9 @@ NAMES = {
     "core.library.models.folders": {
         "Folders": "ModelFolders",
         "ModelFolders.hash_rest": "hash_remaining",
+        "OnCount": "longbrush_agent.contract.progress:OnProgress",
         "Scan": "ScanResult",
-        "Watch": "ScanMonitor",
+        "Watch": "longbrush_agent.contract.progress:ProgressReporter",
     },
     "core.library.models.hashes": {"Hashes": "HashCache"},
     "core.library.models.host_files": {
@@ -350,6 +351,7 @@ NAMES = {
     },
     "core.library.models.reader": {
         "Folder": "DiffusersFolder",
+        "OnHashing": "longbrush_agent.contract.progress:OnProgress",
         "Reader": "ModelReader",
         "candidates": "find_model_paths",
         "known_file": "model_from_file",
@@ -565,6 +567,7 @@ NAMES = {
         "outline_run": "configure_run",
     },
     "core.training.estimate": {"on_a_rental": "estimate_on_rental", "options": "estimate_run"},
+    "core.training.importing": {"OnEach": "longbrush_agent.contract.progress:OnProgress"},
     "core.training.planner": {"USUAL_SAMPLES": "DEFAULT_SAMPLES"},
     "core.training.request": {"Preset": "TrainPreset", "TrainWish": "TrainRequest"},
     "core.vault": {"Locker": "TokenStore", "Safe": "LongSecretStore", "tidy_token": "clean_token"},

@@ -228,7 +228,11 @@ NAMES = {
     "worker.runtime.usage_meter": {"Timesheet": "UsageMeter", "UsageMeter.settle": "take_usage"},
     "worker.runtime.worker_loop": {"Painter": "WorkerLoop", "WorkerLoop.fill": "run_order"},
     "worker.training.batch_sampler": {"Order": "BatchSampler", "dice_for": "step_generator"},
-    "worker.training.cache": {"Cache": "TrainingCache", "words_of": "caption_input"},
+    "worker.training.cache": {
+        "Cache": "TrainingCache",
+        "OnEach": "contract.progress:OnProgress",
+        "words_of": "caption_input",
+    },
     "worker.training.trainable_params": {"LeanLinear": "LoraLinear", "Pupil": "TrainableParams"},
     "worker.training.trainer": {
         "Trainer.pupil": "params",

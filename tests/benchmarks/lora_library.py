@@ -23,13 +23,13 @@ from PySide6.QtCore import QEventLoop, QTimer
 from PySide6.QtWidgets import QApplication
 
 from longbrush.core.home import Home
-from longbrush.core.library.models.folders import ScanMonitor
 from longbrush.core.studio import Studio
 from longbrush.state.models import ModelsSnapshot
 from longbrush.state.preferences import Preferences
 from longbrush.state.workspace import Workspace
 from longbrush.ui.theme import apply_palette, apply_style_sheet
 from longbrush.ui.window import MainWindow
+from longbrush_agent.contract.progress import ProgressReporter
 from tests.support.agent import kill_agents_under
 
 COUNT = 2000
@@ -177,10 +177,13 @@ def main(folder):
     home, root = Home.at(folder / "desk"), folder / "Lora"
     make_loras(root, COUNT)
     models = Studio(home).library.models
-    print(f"Adding {COUNT:,}: {timed(lambda: models.scan(str(root), ScanMonitor(), True)):.1f} s")
+    print(
+        f"Adding {COUNT:,}: {timed(lambda: models.scan(str(root), ProgressReporter(), True)):.1f} s"
+    )
     assert len(models.all()) == COUNT + 1
     report(
-        "A rescan", [timed(lambda: models.folders.rescan(ScanMonitor(), True)) for _ in range(3)]
+        "A rescan",
+        [timed(lambda: models.folders.rescan(ProgressReporter(), True)) for _ in range(3)],
     )
     try:
         subprocess.run([sys.executable, "-m", __spec__.name, home.root], check=True)

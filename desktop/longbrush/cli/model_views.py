@@ -6,20 +6,20 @@ from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import Shell, table
 from longbrush.core.hosts.store import LOCAL
 from longbrush.core.library.models.catalogue import incompatibility
-from longbrush.core.library.models.folders import ScanMonitor
 from longbrush.core.library.models.host_files import hosts_with
 from longbrush.core.library.models.known import KnownModel
 from longbrush_agent.contract.errors import printable
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.probe.file import ModelKind
+from longbrush_agent.contract.progress import ProgressReporter
 
 _CARD_KEYS = ("title", "base", "words", "weight", "negative", "suggestions", "notes", "hosts")
 _FILE_KEYS = ("misfit", "path", "link", "hub_id", "sha256", "preview", "page", "description")
 
 
 class ModelProgress(ProgressLine):
-    def watch(self, doing: str) -> ScanMonitor:
-        return ScanMonitor(
+    def watch(self, doing: str) -> ProgressReporter:
+        return ProgressReporter(
             lambda done, total: self.show(f"{doing}: {done:,} of {total:,}"), self.on_hashing
         )
 

@@ -10,6 +10,7 @@ from longbrush.core.library.training.datasets import Dataset, Datasets
 from longbrush.core.training import importing
 from longbrush.state.background import Background, TaskQueue
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.progress import OnProgress
 
 FROM_THE_GALLERY = "From the gallery"
 DatasetEdit = Callable[[Dataset], Dataset]
@@ -104,7 +105,7 @@ class DatasetsState(QObject):
                 lambda _: self.refresh(),
             )
 
-    def _import(self, read: Callable[[importing.OnEach], Dataset], into: str | None) -> None:
+    def _import(self, read: Callable[[OnProgress], Dataset], into: str | None) -> None:
         def show(text: str) -> None:
             self.progress_text = text
             self.progress_changed.emit()

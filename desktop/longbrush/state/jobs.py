@@ -10,7 +10,6 @@ from longbrush.core.jobs import queueing, wording
 from longbrush.core.jobs.queueing import store_job
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
-from longbrush.core.library.models.reader import OnHashing
 from longbrush.core.recipes.draft import JobDraft, draft_download, draft_job
 from longbrush.core.recipes.finishing import FinishOptions, finishing_request
 from longbrush.core.recipes.request import Request
@@ -19,6 +18,7 @@ from longbrush.core.sync.session import ConnectionPhase, Event
 from longbrush.state.background import Background, TaskQueue
 from longbrush.state.hosts import HostsState, OnError
 from longbrush_agent.contract.errors import LongbrushError, Problem
+from longbrush_agent.contract.progress import OnProgress
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Progress
 
 HIDDEN_JOBS_KEPT = 20  # finished jobs to remember, so that a late update is not announced as new
@@ -179,7 +179,7 @@ class JobsState(QObject):
         self._prepare(outline, lambda library: finishing_request(library, wish))
 
     def _prepare(self, outline: Request, ask: Callable[[Library], Request]) -> None:
-        def draft(library: Library, on_hashing: OnHashing) -> JobDraft:
+        def draft(library: Library, on_hashing: OnProgress) -> JobDraft:
             return draft_job(library, ask(library), on_hashing)
 
         self.prepare(outline, draft, lambda: None, self.failed.emit)
@@ -187,7 +187,7 @@ class JobsState(QObject):
     def prepare(
         self,
         outline: Request,
-        draft: Callable[[Library, OnHashing], JobDraft],
+        draft: Callable[[Library, OnProgress], JobDraft],
         on_done: Callable[[], object],
         on_error: OnError,
     ) -> None:
@@ -252,7 +252,7 @@ class JobsState(QObject):
 
     def _store(
         self,
-        draft: Callable[[Library, OnHashing], JobDraft],
+        draft: Callable[[Library, OnProgress], JobDraft],
         on_done: Callable[[], object],
         on_error: OnError,
     ) -> None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from longbrush.core.library.models.folders import ScanMonitor, ScanResult
+from longbrush.core.library.models.folders import ScanResult
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.models import Models
 from longbrush.state.background import Background, TaskQueue
@@ -16,6 +16,7 @@ from longbrush.state.hosts import OnError
 from longbrush.state.models import ModelsState
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.progress import COUNTING, ProgressReporter
 
 T = TypeVar("T")
 TICK_MS = 200
@@ -36,15 +37,14 @@ class ScanTask:
     share: float = 0
     stop: threading.Event = field(default_factory=threading.Event)
 
-    def progress_callbacks(self) -> ScanMonitor:
-        def on_count(done: int, total: int) -> None:
+    def progress_callbacks(self) -> ProgressReporter:
+        return ProgressReporter(stop=self.stop, show=self._show)
+
+    def _show(self, stage: str, done: int, total: int) -> None:
+        if stage == COUNTING:
             self.stage, self.share = f"{done:,} of {total:,}", done / total
-
-        def on_hashing(done: int, total: int) -> None:
-            if total > LARGE_FILE_BYTES:
-                self.stage = f"{format_size(done)} of a file of {format_size(total)}"
-
-        return ScanMonitor(on_count, on_hashing, self.stop)
+        elif total > LARGE_FILE_BYTES:
+            self.stage = f"{format_size(done)} of a file of {format_size(total)}"
 
 
 class ModelScanner(QObject):
@@ -89,7 +89,7 @@ class ModelScanner(QObject):
     def look_up(self, chosen: list[KnownModel] | None = None) -> None:
         """Look these models up on Civitai, or by default all that have not been looked up."""
 
-        def work(index: Models, watch: ScanMonitor) -> str:
+        def work(index: Models, watch: ProgressReporter) -> str:
             from longbrush.core.library.models import lookup  # httpx is slow to import
 
             if not (wanted := chosen or lookup.not_looked_up(index)):
@@ -114,7 +114,7 @@ class ModelScanner(QObject):
         self._hash_rest()
 
     def _hash_rest(self) -> None:
-        def work(index: Models, watch: ScanMonitor) -> bool:
+        def work(index: Models, watch: ProgressReporter) -> bool:
             index.folders.hash_remaining(watch)
             return watch.stop.is_set()
 
@@ -134,7 +134,7 @@ class ModelScanner(QObject):
     def _start(
         self,
         title: str,
-        work: Callable[[Models, ScanMonitor], T],
+        work: Callable[[Models, ProgressReporter], T],
         on_done: Callable[[T], object],
         on_error: OnError | None = None,
     ) -> None:

@@ -10,7 +10,6 @@ from PySide6.QtCore import QObject, Signal
 from longbrush.core.jobs.costing import CostEstimate
 from longbrush.core.library.jobs import StoredJob
 from longbrush.core.library.library import Library
-from longbrush.core.library.models.reader import OnHashing
 from longbrush.core.library.training.checkpoints import Checkpoint
 from longbrush.core.library.training.datasets import Dataset
 from longbrush.core.recipes.draft import JobDraft
@@ -25,6 +24,7 @@ from longbrush.state.prompt_usage import without_model
 from longbrush.state.signals import CREATE
 from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.progress import OnProgress
 from longbrush_agent.contract.training import as_prompt
 
 
@@ -100,7 +100,7 @@ class TrainingSetupState(QObject):
             self.stage = stage
             self.changed.emit()
 
-        def draft(library: Library, on_hashing: OnHashing) -> JobDraft:
+        def draft(library: Library, on_hashing: OnProgress) -> JobDraft:
             outline, _, error = estimator()
             if error or not outline:
                 raise error or AssertionError

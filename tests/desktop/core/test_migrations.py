@@ -6,7 +6,7 @@ import sqlite3
 from pathlib import Path
 
 from longbrush.core.library.db.schema import MIGRATIONS
-from longbrush.core.library.models.folders import ScanMonitor
+from longbrush_agent.contract.progress import ProgressReporter
 from tests.support.models import job
 from tests.support.split import hollow
 
@@ -33,7 +33,7 @@ def test_version_1_opens_whole_and_a_rescan_finds_its_encoders(desk, tmp_path):
     assert (picture.recipe.prompt, picture.recipe.encoders) == ("red circle on white", ())
     assert (library.models.find("ae").info.notes, library.models.find("ae").stamp) == ("mine", "")
 
-    (fresh,) = library.models.folders.rescan(ScanMonitor()).fresh
+    (fresh,) = library.models.folders.rescan(ProgressReporter()).fresh
     vae = library.models.find("ae")
     assert fresh.label == "Qwen3 text encoder"
     assert (vae.families, vae.info.notes) == (("flux1", "z_image"), "mine")

@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 from longbrush.core.library.models import catalogue, reader
-from longbrush.core.library.models.folders import ScanMonitor
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_file
+from longbrush_agent.contract.progress import ProgressReporter
 from tests.support.loras import picture_bytes, write_lora
 
 
@@ -25,12 +25,12 @@ def test_a_rescan_finds_what_is_new_changed_and_gone(models, folder):
     write_lora(folder / "people" / "ada.safetensors")
     ink.with_suffix(".json").write_text('{"activation text": "inky"}')
     away = oil.rename(folder.parent / "away")
-    assert names(models.folders.rescan(ScanMonitor()).fresh) == ["ada"]
+    assert names(models.folders.rescan(ProgressReporter()).fresh) == ["ada"]
     assert models.find("ink").triggers == ("inky",)
     assert catalogue.incompatibility(models.find("oil"), None) == "Its file is missing."
 
     away.rename(folder / "people" / "oil paint.safetensors")
-    models.folders.rescan(ScanMonitor())
+    models.folders.rescan(ProgressReporter())
     assert names(models.all()) == ["practice", "ada", "ink", "oil paint"]
     assert models.find("oil paint").info.notes == "mine"
 
@@ -40,7 +40,7 @@ def test_an_unchanged_library_is_neither_read_nor_listed_again(models, folder, m
     models.add(str(folder))
     before = models.all()
     monkeypatch.delattr(reader, "probe_file")
-    models.folders.rescan(ScanMonitor())
+    models.folders.rescan(ProgressReporter())
     assert models.all() is before
 
 
@@ -55,11 +55,11 @@ def test_another_processs_change_is_seen(desk, models, folder):
 def test_a_quick_scan_lists_first_and_a_job_still_gets_the_true_hash(models, folder, monkeypatch):
     monkeypatch.setattr(reader, "QUICK_BYTES", 0)
     ink, oil = (write_lora(folder / f"{name}.safetensors") for name in ("ink", "oil"))
-    assert [model.hashed for model in models.scan(str(folder), ScanMonitor(), True).models] == [
-        False
-    ] * 2
+    assert [
+        model.hashed for model in models.scan(str(folder), ProgressReporter(), True).models
+    ] == [False] * 2
     assert models.refreshed(models.find("ink")).files.sha256 == hash_file(ink)
-    assert names(models.folders.hash_remaining(ScanMonitor()).models) == ["oil"]
+    assert names(models.folders.hash_remaining(ProgressReporter()).models) == ["oil"]
     assert models.with_hash(hash_file(oil)).name == "oil"
 
 
@@ -69,7 +69,7 @@ def test_a_removed_model_stays_out_and_a_forgotten_folder_keeps_its_notes(models
     models.add(str(folder))
     models.edit(models.find("oil"), notes="mine")
     models.remove("ink")
-    models.folders.rescan(ScanMonitor())
+    models.folders.rescan(ProgressReporter())
     assert names(models.all()) == ["practice", "oil"]
     models.folders.forget(folder)
     assert (names(models.all()), models.folders.all()) == (["practice"], [])

@@ -9,7 +9,6 @@ import transformers
 
 from longbrush.core.library.models import catalogue
 from longbrush.core.library.models.components import assign, choose_missing
-from longbrush.core.library.models.folders import ScanMonitor
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.remote import add_for_hosts
 from longbrush.core.library.models.shapes import published_shapes
@@ -18,6 +17,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import families, family_named
 from longbrush_agent.contract.plan import Manifest, ModelFile
 from longbrush_agent.contract.probe.file import ModelKind
+from longbrush_agent.contract.progress import ProgressReporter
 from longbrush_agent.worker.check.tiny import qwen
 from tests.support.loras import write_lora
 from tests.support.originals import save
@@ -63,7 +63,7 @@ def lone(family, variant=None):
 def add(models, tmp_path):
     def add(name, shapes, metadata=None):
         path = hollow(tmp_path / "models" / f"{name}.safetensors", shapes, metadata)
-        scan = models.scan(str(path), ScanMonitor(), quick=True)
+        scan = models.scan(str(path), ProgressReporter(), quick=True)
         return scan.models[0] if scan.models else scan.warnings[0]
 
     return add
@@ -217,13 +217,13 @@ def test_another_tools_whole_folder(tool, models, tmp_path):
     (root / "Packages").mkdir()
     (root / "Packages" / "vae").symlink_to(vaes)
 
-    scan = models.scan(str(root), ScanMonitor(), quick=True)
+    scan = models.scan(str(root), ProgressReporter(), quick=True)
     assert sorted(each.name for each in scan.models) == ["ae", "clip_l", "ink"]
     (warning,) = scan.warnings
     assert warning.startswith("Each of 12 files (umt5-0.safetensors, ") and "is UMT5" in warning
     assert scan.left_out == {folder.name: 2 for folder in others}
     assert scan.left_out_text.startswith("Left out 8 files of kinds that Longbrush does not run")
-    assert models.folders.rescan(ScanMonitor(), quick=True).fresh == []
+    assert models.folders.rescan(ProgressReporter(), quick=True).fresh == []
     assert (
-        len(models.scan(str(others[0]), ScanMonitor(), quick=True).models) == 2
+        len(models.scan(str(others[0]), ProgressReporter(), quick=True).models) == 2
     )  # if it is asked for

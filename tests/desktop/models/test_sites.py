@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from longbrush.core.library.models import downloads
-from longbrush.core.library.models.folders import ScanMonitor
 from longbrush.core.library.models.lookup import look_up, not_looked_up
 from longbrush.core.library.models.remote import add_for_hosts
 from longbrush.core.library.sites.files import safe_name
 from longbrush.core.library.sites.links import choose_site_file, files_at
 from longbrush.core.library.sites.web import client_for_url, retry_while_busy
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.progress import ProgressReporter
 from tests.support.files_server import FilesServer, self_signed
 from tests.support.loras import lora_bytes, picture_bytes, write_lora
 from tests.support.waiting import wait_until
@@ -38,7 +38,7 @@ def test_nothing_is_asked_until_the_user_does_and_then_only_hashes(models, civit
     models.add(str(folder))
     assert civitai.requests == []
     civitai.refusals = [429]
-    findings = look_up(models, not_looked_up(models), ScanMonitor())
+    findings = look_up(models, not_looked_up(models), ProgressReporter())
     assert str(findings) == "Civitai knows 1 of 121 files."
     about = models.find("secret name").info
     assert (about.title, about.triggers) == ("Ink Wash · v1", ("inkwash", "sumi-e"))
@@ -52,7 +52,7 @@ def test_a_look_up_keeps_the_users_words_and_knows_an_edited_header(models, civi
     write_lora(folder / NAME, seed=1, metadata={"edited": "yes"})
     (folder / "ink.png").write_bytes(picture_bytes("red"))
     model = models.edit(models.add(str(folder))[0][0], triggers=("mine",))
-    [model] = look_up(models, [model], ScanMonitor()).found
+    [model] = look_up(models, [model], ProgressReporter()).found
     assert (model.info.title, model.triggers) == ("Ink Wash · v1", ("mine",))
     assert model.info.preview == str(folder / "ink.png")
 

@@ -23,7 +23,6 @@ from longbrush.core.clouds.workloads import WORKLOADS, workload_key
 from longbrush.core.library.gallery.marks import checked_name
 from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import KnownModel
-from longbrush.core.library.models.reader import OnHashing
 from longbrush.core.library.pictures.index import LabelKind
 from longbrush.core.recipes.builder import AssetCache, RecipeBuilder
 from longbrush.core.recipes.draft import (
@@ -52,6 +51,7 @@ from longbrush_agent.contract.plan import (
     TemplatePlan,
 )
 from longbrush_agent.contract.plan_archive import PlanArchiveWriter
+from longbrush_agent.contract.progress import OnProgress
 from longbrush_agent.contract.prompt.expand import every_combination, min_combinations
 from longbrush_agent.contract.recipe import Recipe, check_range
 
@@ -93,7 +93,7 @@ class BulkDraft:
 def plan_bulk(
     library: Library,
     wish: BulkRequest,
-    on_hashing: OnHashing | None = None,
+    on_hashing: OnProgress | None = None,
     on_count: Callable[[int], object] = lambda count: None,
 ) -> BulkDraft:
     """Validate and draft a bulk job. `on_count` gets the recipes checked, and may raise to stop."""

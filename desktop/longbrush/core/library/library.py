@@ -5,7 +5,6 @@ import contextlib
 from longbrush.core.home import Home
 from longbrush.core.library.db.opening import DatabaseOpener
 from longbrush.core.library.jobs import Jobs
-from longbrush.core.library.models.folders import ScanMonitor
 from longbrush.core.library.models.models import Models
 from longbrush.core.library.pictures.images import Images
 from longbrush.core.library.pictures.inputs import Inputs
@@ -14,6 +13,7 @@ from longbrush.core.library.relocation import follow_move
 from longbrush.core.library.training.checkpoints import TrainedCheckpoints
 from longbrush.core.library.training.datasets import Datasets
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.progress import ProgressReporter
 
 
 class Library:
@@ -35,7 +35,7 @@ class Library:
         if backed_up is not None:  # it may take long, and other commands need not wait for it
             self.notices.append(reindex_pictures(self.database, self.jobs, self.images, backed_up))
             with contextlib.suppress(LongbrushError):  # downloaded and trained ones, if any
-                self.models.scan(str(self.models.download_folder), ScanMonitor(), quick=True)
+                self.models.scan(str(self.models.download_folder), ProgressReporter(), quick=True)
             opening.end_rebuild()
         self.id = str(self.database.setting("library_id"))
         self.copy_id = home.copy_id()

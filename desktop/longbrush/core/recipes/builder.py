@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import KnownModel
-from longbrush.core.library.models.reader import OnHashing
 from longbrush.core.library.models.shapes import VAE
 from longbrush.core.library.pictures.inputs import InputPicture
 from longbrush.core.recipes.checkpoints import complete_manifest, with_config
@@ -17,6 +16,7 @@ from longbrush.core.recipes.request import DEFAULT_STRENGTHS, InitImage, Request
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import Manifest, Plan
 from longbrush_agent.contract.probe.file import ModelKind
+from longbrush_agent.contract.progress import OnProgress
 from longbrush_agent.contract.prompt.parse import encoder_text, parse_recipe
 from longbrush_agent.contract.recipe import (
     Encoder,
@@ -36,7 +36,7 @@ REFINER_FAMILY = "sdxl_refiner"
 class AssetCache:
     """Cached model and picture lookups for one job, and the files and warnings that they yield."""
 
-    def __init__(self, library: Library, on_hashing: OnHashing | None) -> None:
+    def __init__(self, library: Library, on_hashing: OnProgress | None) -> None:
         self.library, models = library, library.models
         self.manifests: list[Manifest] = []
         self.warnings: list[str] = []

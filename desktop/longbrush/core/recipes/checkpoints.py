@@ -6,10 +6,10 @@ import msgspec
 
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.models import Models, typed_hub_id, typed_path
-from longbrush.core.library.models.reader import OnHashing
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import Manifest
 from longbrush_agent.contract.probe.folder import NoWeightsError
+from longbrush_agent.contract.progress import OnProgress
 
 _LABELS = {"vae": "VAE", "text_encoder": "text encoder"}
 
@@ -29,7 +29,7 @@ def with_config(models: Models, model: KnownModel, config: str) -> KnownModel:
 def complete_manifest(
     models: Models,
     model: KnownModel,
-    on_hashing: OnHashing | None,
+    on_hashing: OnProgress | None,
     needs_vae: bool = True,
     separate: Collection[str] = (),
 ) -> tuple[Manifest, list[str]]:

@@ -16,13 +16,13 @@ from longbrush.core.library.models.components import (
 )
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.models import Models
-from longbrush.core.library.models.reader import OnHashing
 from longbrush.core.library.models.shapes import VAE, component_title
 from longbrush.core.recipes.checkpoints import complete_manifest
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_labels
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.probe.header import SUFFIXES
+from longbrush_agent.contract.progress import OnProgress
 from longbrush_agent.contract.recipe import Encoder, FileRef, Recipe
 
 
@@ -59,7 +59,7 @@ def choose_components(
     model: KnownModel,
     named: tuple[KnownModel, ...],
     from_library: bool,
-    on_hashing: OnHashing | None,
+    on_hashing: OnProgress | None,
 ) -> JobComponents:
     """Assign the files that the user `named`, then fill what the model lacks from the library."""
     library = []

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import KnownModel
-from longbrush.core.library.models.reader import OnHashing
 from longbrush.core.recipes.builder import AssetCache, RecipeBuilder
 from longbrush.core.recipes.grid import XYGrid
 from longbrush.core.recipes.prompting.dynamic import DynamicPrompt, PromptCompiler
@@ -28,6 +27,7 @@ from longbrush_agent.contract.plan import (
     Plan,
     TemplatePlan,
 )
+from longbrush_agent.contract.progress import OnProgress
 from longbrush_agent.contract.recipe import Recipe, check_range
 
 MAX_WARNINGS = 20
@@ -44,7 +44,7 @@ class JobDraft:
     notes: tuple[str, ...] = ()  # on the files that were chosen automatically
 
 
-def draft_job(library: Library, request: Request, on_hashing: OnHashing | None = None) -> JobDraft:
+def draft_job(library: Library, request: Request, on_hashing: OnProgress | None = None) -> JobDraft:
     check_range("The count", request.count, 1, MAX_COUNT)
     return _draft(AssetCache(library, on_hashing), with_chosen_seeds(request))
 
@@ -54,7 +54,7 @@ def with_chosen_seeds(request: Request) -> Request:
     return dataclasses.replace(request, seed=chosen_seed(request.seed), variations=variations)
 
 
-def draft_download(library: Library, source: str, on_hashing: OnHashing | None = None) -> JobDraft:
+def draft_download(library: Library, source: str, on_hashing: OnProgress | None = None) -> JobDraft:
     """Draft a job with no pictures, which only brings a model to a host."""
     return _draft(AssetCache(library, on_hashing), Request("", model=source, seed=0, count=0))
 

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import PRACTICE, KnownModel
-from longbrush.core.library.models.reader import OnHashing
 from longbrush.core.recipes.draft import JobDraft, draft_download
 from longbrush_agent.contract.plan import Plan
+from longbrush_agent.contract.progress import OnProgress
 
 
 def draft_fetch(
-    library: Library, model: KnownModel, on_hashing: OnHashing | None = None
+    library: Library, model: KnownModel, on_hashing: OnProgress | None = None
 ) -> JobDraft:
     """Draft a model's transfer. A single file goes alone; its configs follow with its first job."""
     if model.files.main is None:

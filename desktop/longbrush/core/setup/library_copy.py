@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from longbrush.core.disk import check_free_space
@@ -11,15 +11,15 @@ from longbrush.core.home import Home
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError, disk_problem
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, rename_durably
+from longbrush_agent.contract.progress import OnProgress
 
-OnBytes = Callable[[int, int], object]  # done, and in all
 _LEFT_OUT = ("locks", "thumbnails", "previews", "bench", "agent", "pictures")
 _AGENT_WORK = ("journal", "outbox", "models")  # the rest is the engine, which suits one computer
 _TIME_GRAIN_S = 2  # to which FAT rounds a file's time
 
 
 def copy_library(
-    studio: Studio, chosen: Path, on_bytes: OnBytes = lambda done, total: None
+    studio: Studio, chosen: Path, on_bytes: OnProgress = lambda done, total: None
 ) -> Path:
     """Copy the library into `chosen`, or `chosen/Longbrush` if that is not empty; return where.
 
@@ -89,7 +89,7 @@ def _walk(folder: Path, outer: set[Path]) -> Iterator[Path]:
                 yield from _walk(path, outer | {real})
 
 
-def _copy_files(pairs: list[tuple[Path, Path]], target: Home, on_bytes: OnBytes) -> None:
+def _copy_files(pairs: list[tuple[Path, Path]], target: Home, on_bytes: OnProgress) -> None:
     lacking = [
         (source, copy, size)
         for source, copy in pairs

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -24,11 +24,10 @@ from longbrush.core.training.caption_files import (
 from longbrush.core.training.captions import FINGERPRINT_PX, guess_trigger, tidy
 from longbrush.core.training.layout import DatasetFolder, training_folders, walk
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.progress import OnProgress
 from longbrush_agent.contract.prompt.emphasis import BREAK
 from longbrush_agent.contract.prompt.parse import parse_prompt
 from longbrush_agent.contract.training import MAX_CAPTION_CHARS, MAX_EXAMPLES
-
-OnEach = Callable[[int, int], None]  # how many are done, and of how many
 
 
 class _CaptionedPath(NamedTuple):
@@ -37,7 +36,7 @@ class _CaptionedPath(NamedTuple):
     repeats: int = 1
 
 
-def from_folder(folder: Path, on_each: OnEach | None = None) -> Dataset:
+def from_folder(folder: Path, on_each: OnProgress | None = None) -> Dataset:
     if not folder.is_dir():
         remedy = "Choose a folder of pictures, each with its caption in a .txt file of its name."
         raise LongbrushError("bad_dataset", f"{folder} is not a folder.", remedy)
@@ -62,7 +61,7 @@ def from_folder(folder: Path, on_each: OnEach | None = None) -> Dataset:
     return dataset
 
 
-def from_pictures(name: str, paths: Sequence[Path], on_each: OnEach | None = None) -> Dataset:
+def from_pictures(name: str, paths: Sequence[Path], on_each: OnProgress | None = None) -> Dataset:
     """Build a dataset, captioning each picture with its prompt or else the file beside it."""
     _check_count(len(paths), "The selection")
     faults, sources = list[str](), list[_CaptionedPath]()
@@ -100,7 +99,11 @@ def _own_prompt(path: Path) -> str:
 
 
 def _dataset(
-    name: str, sources: list[_CaptionedPath], faults: list[str], what: str, on_each: OnEach | None
+    name: str,
+    sources: list[_CaptionedPath],
+    faults: list[str],
+    what: str,
+    on_each: OnProgress | None,
 ) -> Dataset:
     items = []
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import PRACTICE
-from longbrush.core.library.models.reader import OnHashing
 from longbrush.core.library.training.datasets import Dataset
 from longbrush.core.recipes.builder import AssetCache, RecipeBuilder
 from longbrush.core.recipes.draft import JobDraft, merge_manifests, summarise_warnings
@@ -23,10 +22,10 @@ from longbrush.core.training.captions import (
     without_trigger,
 )
 from longbrush.core.training.config import RunConfig, bucket_for
-from longbrush.core.training.importing import OnEach
 from longbrush.core.training.request import TrainRequest
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import Job, TrainPlan
+from longbrush_agent.contract.progress import OnProgress
 from longbrush_agent.contract.training import TrainingExample, as_prompt
 
 TRAINING_PRIORITY = -1  # pictures that the user is waiting for go first
@@ -53,8 +52,8 @@ def draft_run(
     dataset: Dataset,
     wish: TrainRequest,
     outline: RunConfig,
-    on_hashing: OnHashing | None = None,
-    on_each: OnEach | None = None,
+    on_hashing: OnProgress | None = None,
+    on_each: OnProgress | None = None,
 ) -> JobDraft:
     assets, settings = AssetCache(library, on_hashing), outline.settings
     assets.warnings += [*outline.warnings, *flag_warnings(dataset, settings.resolution)]
@@ -131,7 +130,7 @@ def _examples(
     dataset: Dataset,
     captions: list[str],
     outline: RunConfig,
-    on_each: OnEach | None,
+    on_each: OnProgress | None,
 ) -> tuple[TrainingExample, ...]:
     side, step = outline.settings.resolution, outline.model.family.size_step
     size_for = functools.partial(bucket_for, resolution=side, size_step=step)

@@ -2,7 +2,7 @@
 
 import functools
 import io
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import safetensors.torch
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
+from longbrush_agent.contract.progress import OnProgress
 from longbrush_agent.worker.device import has_own_memory, upload
 from longbrush_agent.worker.engine.diffusion import to_tensor
 from longbrush_agent.worker.engine.model import Conditioning, Model, TextInput
@@ -19,7 +20,6 @@ from longbrush_agent.worker.engine.placement import Placement
 from longbrush_agent.worker.loading import sources
 
 IN_MEMORY = 256
-OnEach = Callable[[int, int], None]  # how many are done, and of how many
 
 
 def caption_input(caption: str) -> TextInput:
@@ -46,7 +46,7 @@ class TrainingCache:
         return [each for each in pictures if not (self._folder / f"{each}.latents").exists()]
 
     @torch.no_grad()
-    def add_pictures(self, model: Model, pictures: Mapping[str, Path], on_each: OnEach) -> None:
+    def add_pictures(self, model: Model, pictures: Mapping[str, Path], on_each: OnProgress) -> None:
         if not (lacking := self.lacking(pictures)):
             return
         sources.load(model.vae, sources.mover(self._device))
@@ -64,7 +64,7 @@ class TrainingCache:
         sources.unload(model.vae)
 
     @torch.no_grad()
-    def add_texts(self, model: Model, captions: Iterable[str], on_each: OnEach) -> list[str]:
+    def add_texts(self, model: Model, captions: Iterable[str], on_each: OnProgress) -> list[str]:
         """Encode the captions that are not cached yet; return any warnings."""
         lacking = [
             it for it in dict.fromkeys(captions) if not (self._folder / _text_name(it)).exists()

@@ -1,7 +1,6 @@
 """The folders of models that the user has added, and keeping the library in step with them."""
 
 import os
-import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -13,20 +12,15 @@ from msgspec.structs import replace
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.layouts import unused_folder
-from longbrush.core.library.models.reader import (
-    ModelReader,
-    OnHashing,
-    find_model_paths,
-    is_valid_text,
-)
+from longbrush.core.library.models.reader import ModelReader, find_model_paths, is_valid_text
 from longbrush.core.library.models.records import ModelRecords, RecordStatus
 from longbrush.core.wording import listed
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.progress import OnProgress, ProgressReporter
 from longbrush_agent.contract.wording import plural
 
 SAVE_INTERVAL_S = 0.4  # a commit waits for the disk, so models are saved some at a time
 MAX_NAMED = 8  # folders in one sentence
-OnCount = Callable[[int, int], None]  # models done, and in all
 
 
 @dataclass
@@ -48,15 +42,6 @@ class ScanResult:
         return f"Left out {files} of kinds that Longbrush does not run, in {folders}."
 
 
-@dataclass(frozen=True)
-class ScanMonitor:
-    """A scan's progress callbacks and stop event. A stopped scan keeps what it has done."""
-
-    on_count: OnCount = lambda done, total: None
-    on_hashing: OnHashing | None = None
-    stop: threading.Event = field(default_factory=threading.Event)
-
-
 class _StoppedError(Exception):
     pass
 
@@ -66,7 +51,7 @@ class ModelFolders:
         self,
         database: Database,
         records: ModelRecords,
-        reader: Callable[[OnHashing | None, bool], ModelReader],
+        reader: Callable[[OnProgress | None, bool], ModelReader],
         practice: Callable[[], KnownModel],
     ) -> None:
         self._db, self._records = database, records
@@ -75,7 +60,7 @@ class ModelFolders:
     def all(self) -> list[Path]:
         return [Path(row[0]) for row in self._db.query("SELECT path FROM model_folders ORDER BY 1")]
 
-    def add(self, root: Path, watch: ScanMonitor, quick: bool = False) -> ScanResult:
+    def add(self, root: Path, watch: ProgressReporter, quick: bool = False) -> ScanResult:
         """Index all that is under `root`. If `quick`, large files are left to be hashed later."""
         paths, left_out = _supported_paths(root)
         if root.is_dir() and paths != [root] and is_valid_text(root):
@@ -86,7 +71,7 @@ class ModelFolders:
             scan.warnings.append(f"There is no model file or diffusers folder under {root}.")
         return scan
 
-    def rescan(self, watch: ScanMonitor, quick: bool = False) -> ScanResult:
+    def rescan(self, watch: ProgressReporter, quick: bool = False) -> ScanResult:
         """Find what is new, changed or gone. A model that is gone keeps its card and its notes."""
         roots, removed = self.all(), self._records.removed()
         here = [model for model in self._records.listed().values() if model.is_local]
@@ -107,7 +92,7 @@ class ModelFolders:
         return scan
 
     def hash_remaining(
-        self, watch: ScanMonitor, models: Iterable[KnownModel] | None = None
+        self, watch: ProgressReporter, models: Iterable[KnownModel] | None = None
     ) -> ScanResult:
         """Hash the files that a quick scan skipped, of these models or of all."""
         chosen = self._records.listed().values() if models is None else models
@@ -137,13 +122,18 @@ class ModelFolders:
             self._db.query("INSERT INTO model_folders VALUES (?)", [str(root)])
 
     def _index(
-        self, paths: list[Path], watch: ScanMonitor, quick: bool, unless: Collection[RecordStatus]
+        self,
+        paths: list[Path],
+        watch: ProgressReporter,
+        quick: bool,
+        unless: Collection[RecordStatus],
     ) -> ScanResult:
+        """Read and save these models. If it is stopped, it keeps what it has done."""
+
         def on_hashing(done: int, total: int) -> None:
             if watch.stop.is_set():
                 raise _StoppedError
-            if watch.on_hashing:
-                watch.on_hashing(done, total)
+            watch.on_hashing(done, total)
 
         reader, known = self._reader(on_hashing, quick), self._records.listed()
         scan, saved_at = ScanResult(), time.monotonic()

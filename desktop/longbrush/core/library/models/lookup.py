@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from longbrush.core.library.metadata.model_info import ModelInfo
-from longbrush.core.library.models.folders import ScanMonitor
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.models import Models
 from longbrush.core.library.sites.civitai import HASHES_PER_REQUEST, Civitai, fetch_preview
 from longbrush.core.library.sites.files import SiteFile
 from longbrush.core.library.sites.web import retry_while_busy
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.progress import ProgressReporter
 
 MAX_SECOND_TRIES = 10  # a short-hash retry costs a request, so larger look-ups make none
 PICTURES_AT_ONCE = 4
@@ -37,7 +37,7 @@ def not_looked_up(models: Models) -> list[KnownModel]:
     return [each for each in models.all() if each.files.main and each.from_site is None]
 
 
-def look_up(models: Models, chosen: list[KnownModel], watch: ScanMonitor) -> LookupResult:
+def look_up(models: Models, chosen: list[KnownModel], watch: ProgressReporter) -> LookupResult:
     """Look models up on Civitai. Results so far are stored even if it fails or is stopped."""
     findings, site = LookupResult(), Civitai(models.tokens)
     for start in range(0, len(chosen), HASHES_PER_REQUEST):
@@ -67,7 +67,7 @@ def site_info(models: Models, offer: SiteFile, with_picture: bool = True) -> Mod
 
 
 def _with_hashes(
-    models: Models, chosen: list[KnownModel], watch: ScanMonitor, findings: LookupResult
+    models: Models, chosen: list[KnownModel], watch: ProgressReporter, findings: LookupResult
 ) -> list[KnownModel]:
     files = [model for model in chosen if model.files.main]
     findings.warnings += [
@@ -76,7 +76,7 @@ def _with_hashes(
         if not model.files.main
     ]
     scan = models.folders.hash_remaining(
-        ScanMonitor(on_hashing=watch.on_hashing, stop=watch.stop), files
+        ProgressReporter(on_hashing=watch.on_hashing, stop=watch.stop), files
     )
     findings.warnings += scan.warnings
     findings.warnings += [

@@ -11,7 +11,7 @@ from longbrush.core.home import PRACTICE_FOLDER, Home
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.metadata.model_info import MAX_WEIGHT
 from longbrush.core.library.models.covers import Covers
-from longbrush.core.library.models.folders import ModelFolders, ScanMonitor, ScanResult
+from longbrush.core.library.models.folders import ModelFolders, ScanResult
 from longbrush.core.library.models.hashes import HashCache
 from longbrush.core.library.models.host_files import HostFiles
 from longbrush.core.library.models.known import (
@@ -20,7 +20,7 @@ from longbrush.core.library.models.known import (
     CheckpointOverrides,
     KnownModel,
 )
-from longbrush.core.library.models.reader import ModelReader, OnHashing, model_from_folder
+from longbrush.core.library.models.reader import ModelReader, model_from_folder
 from longbrush.core.library.models.records import ModelRecords, RecordStatus
 from longbrush.core.library.models.shapes import ComponentShapes, read_shapes
 from longbrush.core.library.sites.pending import PendingDownloads
@@ -29,6 +29,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.probe.folder import INDEX
 from longbrush_agent.contract.probe.header import SUFFIXES
+from longbrush_agent.contract.progress import OnProgress, ProgressReporter
 from longbrush_agent.contract.recipe import check_range
 
 _HUB_ID = re.compile(r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)(?:/tree/main)?/?", re.A)
@@ -75,7 +76,7 @@ class Models:
         self.download_folder, self.locks = home.root / "models", home.locks
         self.folders = ModelFolders(database, self.records, self.reader, self.practice)
 
-    def reader(self, on_hashing: OnHashing | None = None, quick: bool = False) -> ModelReader:
+    def reader(self, on_hashing: OnProgress | None = None, quick: bool = False) -> ModelReader:
         return ModelReader(self.hashes, self._hub_cache, self.tokens, on_hashing, quick)
 
     def all(self) -> list[KnownModel]:
@@ -107,7 +108,7 @@ class Models:
             raise LongbrushError("missing_model", message, remedy)
         return named[0]
 
-    def resolve_any_kind(self, text: str, on_hashing: OnHashing | None = None) -> KnownModel:
+    def resolve_any_kind(self, text: str, on_hashing: OnProgress | None = None) -> KnownModel:
         """Resolve a name, path or hub id, accepting any kind of model."""
         if named := self._named(text.strip()):
             return min(named, key=lambda model: model.kind != ModelKind.CHECKPOINT)
@@ -141,7 +142,7 @@ class Models:
     def resolve(
         self,
         text: str | None,
-        on_hashing: OnHashing | None = None,
+        on_hashing: OnProgress | None = None,
         kind: ModelKind = ModelKind.CHECKPOINT,
     ) -> KnownModel:
         """Return the model for a library name, path or hub id, adding it if it is new."""
@@ -173,7 +174,7 @@ class Models:
             raise LongbrushError("wrong_kind", message, _USES[model.kind].format(model.name))
         return model
 
-    def refreshed(self, model: KnownModel, on_hashing: OnHashing | None = None) -> KnownModel:
+    def refreshed(self, model: KnownModel, on_hashing: OnProgress | None = None) -> KnownModel:
         """Return the model, read and hashed again if its files have changed."""
         if not model.is_local:
             return model
@@ -187,13 +188,13 @@ class Models:
         return self._add_path(Path(model.source), on_hashing)
 
     def add(
-        self, text: str, on_hashing: OnHashing | None = None
+        self, text: str, on_hashing: OnProgress | None = None
     ) -> tuple[list[KnownModel], list[str]]:
         """Add a model, or all that are under a folder. Return them and what was wrong."""
-        scan = self.scan(text, ScanMonitor(on_hashing=on_hashing))
+        scan = self.scan(text, ProgressReporter(on_hashing=on_hashing))
         return scan.models, scan.warnings
 
-    def scan(self, text: str, watch: ScanMonitor, quick: bool = False) -> ScanResult:
+    def scan(self, text: str, watch: ProgressReporter, quick: bool = False) -> ScanResult:
         if root := typed_path(text):
             return self.folders.add(root, watch, quick)
         return ScanResult([self.resolve(text, watch.on_hashing)])
@@ -242,7 +243,7 @@ class Models:
         stem = text if typed_path(text) else re.sub(suffixes, "", text)
         return self.records.named(text, text, stem)
 
-    def _add_path(self, path: Path, on_hashing: OnHashing | None) -> KnownModel:
+    def _add_path(self, path: Path, on_hashing: OnProgress | None) -> KnownModel:
         model = self.reader(on_hashing).model(path)
         if path.is_dir() and model.files.sha256 == (practice := self.practice()).files.sha256:
             return practice

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,8 +29,8 @@ from longbrush_agent.contract.probe.encoders import encoder_shape
 from longbrush_agent.contract.probe.file import FileFacts, ModelKind, probe_file
 from longbrush_agent.contract.probe.folder import INDEX, FolderLayout, probe_folder, weights_form
 from longbrush_agent.contract.probe.header import SUFFIXES, Fetch, read_header
+from longbrush_agent.contract.progress import OnProgress, running_total
 
-OnHashing = Callable[[int, int], None]  # bytes done, and in all
 QUICK_BYTES = 4 << 20  # a smaller file is hashed even in a quick scan
 PROBE_VERSION = 2  # raise it to have every model read again, with no hashing, before its next use
 PEFT_CONFIG = "adapter_config.json"
@@ -61,7 +61,7 @@ class ModelReader:
         hashes: HashCache,
         hub_cache: Path,
         tokens: SiteTokens,
-        on_hashing: OnHashing | None,
+        on_hashing: OnProgress | None,
         quick: bool,
     ) -> None:
         self._hashes, self._hub_cache, self._tokens = hashes, hub_cache, tokens
@@ -157,14 +157,7 @@ class ModelReader:
     def _hash_files(self, paths: dict[str, Path], data_start: int | None = None) -> _HashedFiles:
         """Size and hash files. `data_start` is the first file's, if that is a LoRA."""
         keys = {name: key_of(path) for name, path in paths.items()}
-        total, done = sum(key[1] for key in keys.values()), 0
-
-        def count(size: int) -> None:
-            nonlocal done
-            done += size
-            if self._on_hashing:
-                self._on_hashing(done, total)
-
+        count = running_total(self._on_hashing, sum(key[1] for key in keys.values()))
         files: list[ModelFile] = []
         shorts, hashed = [], True
         for name, path in paths.items():

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.models import Models
-from longbrush.core.library.models.reader import OnHashing
 from longbrush.core.recipes.prompting.dynamic import IN_NEGATIVE, DynamicPrompt
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_labels
 from longbrush_agent.contract.plan import Manifest
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.probe.header import SUFFIXES
+from longbrush_agent.contract.progress import OnProgress
 from longbrush_agent.contract.prompt.chunks import embedding_pattern
 from longbrush_agent.contract.prompt.emphasis import BREAK
 from longbrush_agent.contract.prompt.parse import Prompt, placed_loras
@@ -109,7 +109,7 @@ class AdapterCollector:
         self,
         models: Models,
         model: KnownModel,
-        on_hashing: OnHashing | None,
+        on_hashing: OnProgress | None,
         manifests: list[Manifest],
         warnings: list[str],
     ) -> None:
