@@ -1,5 +1,7 @@
 """Released names that have moved or been renamed. `AliasFinder` explains the two tables."""
 
+from longbrush_agent.contract.wording import plural
+
 MODULES = {
     "core.clouds.book": "core.clouds.rental_store",
     "core.hosts.needs": "core.hosts.requirements",
@@ -254,7 +256,7 @@ NAMES = {
         "Found": "GallerySearchResult",
         "GalleryCatalogue.family": "lineage",
     },
-    "core.library.gallery.change": {"Change": "UndoableChange"},
+    "core.library.gallery.change": {"Change": "UndoableChange", "pictures": "_compat:_pictures"},
     "core.library.gallery.exports": {"Export": "ExportOptions", "Exported": "ExportResult"},
     "core.library.gallery.importer": {"Report": "ImportReport", "Watcher": "OnImportProgress"},
     "core.library.gallery.marks": {"Marks.dissolve": "delete_label"},
@@ -274,7 +276,10 @@ NAMES = {
         "Jobs.take_report": "store_report",
     },
     "core.library.library": {"Library.aftermath": "recovery"},
-    "core.library.metadata.containers": {"Contents": "ContainerInfo"},
+    "core.library.metadata.containers": {
+        "Contents": "ContainerInfo",
+        "PICTURE_SUFFIXES": "core.library.metadata.formats:PICTURE_SUFFIXES",
+    },
     "core.library.metadata.dialects": {
         "settled": "escape_templates",
         "translated": "to_a1111_syntax",
@@ -834,7 +839,11 @@ NAMES = {
     "ui.hosts.auth": {"Question": "AuthPanel", "QuestionDialog": "AuthDialog"},
     "ui.checklist": {"Checklist": "SetupChecklist"},
     "ui.hosts.wording": {"QUESTIONS": "REMEDY_LABELS"},
-    "ui.models.actions": {"Actions": "ModelActions", "ModelActions.told": "message"},
+    "ui.models.actions": {
+        "Actions": "ModelActions",
+        "ModelActions.told": "message",
+        "PICTURE_SUFFIXES": "core.library.metadata.formats:PICTURE_SUFFIXES",
+    },
     "ui.models.activity": {
         "Actions": "ButtonCallbacks",
         "Activity": "ActivityPanel",
@@ -883,3 +892,7 @@ NAMES = {
         "SMALLEST": "MIN_START_SIZE",
     },
 }
+
+
+def _pictures(count: int) -> str:
+    return plural(count, "picture")

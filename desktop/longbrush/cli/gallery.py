@@ -20,9 +20,9 @@ from longbrush.cli.gallery_shell import (
 )
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, Shell, table
-from longbrush.core.library.gallery.change import pictures as counted
 from longbrush.core.library.pictures.index import Flag, PictureSortOrder, batches
 from longbrush_agent.contract.errors import LongbrushError, printable
+from longbrush_agent.contract.wording import plural
 
 if TYPE_CHECKING:
     from longbrush.core.library.gallery.catalogue import GalleryEntry
@@ -89,7 +89,7 @@ def forget(folder: Folder, yes: Confirmed = False, as_json: JsonFlag = False) ->
     with gallery_command(as_json) as (shell, gallery):
         _require_yes(yes, "This loses the stars, flags, tags and boards of the folder's pictures.")
         count = gallery.importer.forget(folder)
-        shell.answer, shell.lines = {"changed": count}, [f"Forgot {counted(count)}."]
+        shell.answer, shell.lines = {"changed": count}, [f"Forgot {plural(count, 'picture')}."]
 
 
 @app.command(context_settings={"ignore_unknown_options": True})
@@ -112,7 +112,7 @@ def search(
             shell.answer = {"total": len(found.ids), "images": [entry_summary(e) for e in entries]}
         elif rows := [_row(entry) for entry in entries]:
             shell.lines = table([["ID", "STARS", "FLAG", "PROMPT", "PATH"], *rows])
-        shell.say(f"{counted(len(found.ids))} found.")
+        shell.say(f"{plural(len(found.ids), 'picture')} found.")
 
 
 @app.command()
@@ -215,11 +215,11 @@ def empty_trash(yes: Confirmed = False, as_json: JsonFlag = False) -> None:
     """Delete for good the pictures in the trash. Imported files are not touched."""
     with gallery_command(as_json) as (shell, gallery):
         if ids := gallery.catalogue.search("is:trash").ids:
-            _require_yes(yes, f"This deletes {counted(len(ids))} for good.")
+            _require_yes(yes, f"This deletes {plural(len(ids), 'picture')} for good.")
         emptied = gallery.trash.empty(ids)
         shell.warn(*emptied.warnings)
         shell.answer = {"changed": len(emptied.ids), "ids": emptied.ids}
-        shell.lines = [f"Deleted {counted(len(emptied.ids))} for good."]
+        shell.lines = [f"Deleted {plural(len(emptied.ids), 'picture')} for good."]
 
 
 @app.command()

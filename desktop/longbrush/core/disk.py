@@ -1,9 +1,11 @@
-"""The free-space check before a download to this computer."""
+"""Checking for free space on this computer, and explaining a failed write."""
 
+import contextlib
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import LongbrushError, disk_problem
 from longbrush_agent.contract.files import format_size
 
 SPARE_BYTES = 200e6  # left free, so that the library itself can still be written
@@ -17,3 +19,12 @@ def check_free_space(
             f"{what} needs {format_size(needed)}, and {folder} has room for {format_size(free)}."
         )
         raise LongbrushError("disk_full", message, remedy, transient=transient)
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path | str) -> Iterator[None]:
+    """Raise any OSError as a transient LongbrushError that names `folder`."""
+    try:
+        yield
+    except OSError as error:
+        raise LongbrushError.of(disk_problem(error, folder, "This computer's")) from error

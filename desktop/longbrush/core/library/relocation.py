@@ -14,11 +14,11 @@ from pathlib import Path
 import filelock
 import msgspec
 
+from longbrush.core.disk import writing_to
 from longbrush.core.home import PRACTICE_FOLDER, Home
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.pictures.paths import RELATIVE_PREFIX, PicturePaths
 from longbrush.core.library.rebase import PathRebaser, with_slashes
-from longbrush_agent.contract.errors import LongbrushError, disk_problem
 from longbrush_agent.contract.files import write_durably
 
 _SETTING = "place.v1"
@@ -62,12 +62,10 @@ def follow_move(database: Database, home: Home) -> bool:
         if before
         else PathRebaser(_guessed_moves(database, home), True)
     )
-    try:
+    with writing_to(home.root):
         _drop_foreign_endpoint(home)
         if rebase.moves:
             _change_files(home, rebase)
-    except OSError as error:
-        raise LongbrushError.of(disk_problem(error, home.root, "This computer's")) from error
     with database.transaction():
         if rebase.moves:
             _change_tables(database, home, rebase)

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageOps
 
+from longbrush.core.disk import writing_to
 from longbrush.core.library.jobs import StoredJob
 from longbrush.core.library.library import Library
 from longbrush.core.library.pictures.images import Picture
 from longbrush.core.recipes.text_renderer import TextRenderer
-from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import write_durably
 from longbrush_agent.contract.plan import GridAxis, GridPlan
 
@@ -46,12 +47,10 @@ def make_sheet(library: Library, job: StoredJob) -> ContactSheet:
     # A whole sheet is kept, so that deleting the weaker cells afterwards does not spoil it.
     is_whole = len(cells) == plan.count
     keeps_old = not is_whole and job.collected >= plan.count and path.exists()
-    try:
-        if not keeps_old:
+    if not keeps_old:
+        with writing_to(path.parent):
             page.image.save(data, "PNG", compress_level=1)
             write_durably(path, data.getvalue())
-    except OSError as error:
-        raise LongbrushError.of(disk_problem(error, path.parent, "This computer's")) from error
     gaps = f"The sheet lacks {plan.count - len(cells)} of its {plan.count} cells."
     title = " by ".join(filter(None, (plan.columns.title, plan.rows.title)))
     warnings = () if is_whole or keeps_old else (gaps,)

@@ -10,6 +10,7 @@ from longbrush.core.clouds.offers import DiskTerms, Limits, Offer, rates_of
 from longbrush.core.clouds.rental import Rental, Volume
 from longbrush.core.clouds.rental_store import RentalRecords
 from longbrush.core.hosts.store import check_name
+from longbrush.core.names import numbered
 from longbrush.core.studio import Studio
 from longbrush.core.sync.rental_tracking import editing_rental
 from longbrush_agent.contract.errors import LongbrushError
@@ -32,8 +33,7 @@ def free_name(studio: Studio) -> str:
     live = {r.name.lower() for r in studio.clouds.rental_store.read().rentals if r.is_live}
     hosts = studio.hosts.all()
     taken = live | {host.name.lower() for host in hosts if not host.rental}
-    numbered = (f"{DEFAULT_NAME} {number}" for number in itertools.count(2))
-    names = itertools.chain((host.name for host in hosts), [DEFAULT_NAME], numbered)
+    names = itertools.chain((host.name for host in hosts), numbered(DEFAULT_NAME, "{} {}"))
     return next(name for name in names if name.lower() not in taken)
 
 

@@ -72,7 +72,7 @@ def what_would_be_lost(studio: Studio, rental: Rental) -> str:
         doubt = f"The library has been rebuilt, and {rental.name} may hold pictures that it lacks."
         return doubt if studio.library.recovery.needs_collection(rental.name) else ""
     count = sum(job.total - job.collected for job in jobs if not job.job.training)
-    held = [f"{count:,} pictures"] if count else []
+    held = [plural(count, "picture")] if count else []
     if any(job.job.training for job in jobs):
         held.append("a training run's latest steps")
     return f"{rental.name} has unfinished work, and may hold the only copy of {' and '.join(held)}."

@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from longbrush.core.disk import check_free_space
+from longbrush.core.disk import check_free_space, writing_to
 from longbrush.core.home import Home
 from longbrush.core.studio import Studio
-from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, rename_durably
 from longbrush_agent.contract.progress import OnProgress
 
@@ -29,7 +29,7 @@ def copy_library(
         message = "A bulk render on lanes is unfinished, and only one copy could collect it."
         remedy = f"Let it end, or cancel it: in the queue, or `longbrush jobs cancel {fleet.id}`."
         raise LongbrushError("host_busy", message, remedy)
-    try:
+    with writing_to(chosen):
         target = _target(home, Home.at(chosen.expanduser().absolute()))
         target.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Taken first, so that it lists no picture which the copy lacks.
@@ -41,8 +41,6 @@ def copy_library(
             message = f"The copy is unfinished: {gone} was moved or deleted meanwhile."
             raise LongbrushError("missing_file", message, "Copy to the same folder again.")
         rename_durably(_unfinished(target), target.database)
-    except OSError as error:
-        raise LongbrushError.of(disk_problem(error, chosen, "This computer's")) from error
     return target.root
 
 

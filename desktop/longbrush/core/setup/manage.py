@@ -14,6 +14,7 @@ from longbrush.core.hosts.trust import UnknownHostKeyError
 from longbrush.core.library.jobs import JobState
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.wording import plural
 
 COLLECT_PATIENCE_S = 60
 
@@ -81,8 +82,12 @@ def remove_host(studio: Studio, name: str, abandon_jobs: bool = False) -> None:
         _collect_forgotten(studio, name)
     unfinished = studio.library.jobs.open(name)
     if unfinished and not abandon_jobs:
-        message = f"{name} has {len(unfinished)} unfinished jobs, and may hold their only pictures."
-        remedy = "Wait for them or cancel them; if the machine is gone, remove it with --force."
+        jobs = plural(len(unfinished), "unfinished job")
+        them, their = ("them", "their") if len(unfinished) > 1 else ("it", "that job's")
+        message = f"{name} has {jobs}, and may hold {their} only pictures."
+        remedy = (
+            f"Wait for {them} or cancel {them}; if the machine is gone, remove it with --force."
+        )
         raise LongbrushError("host_busy", message, remedy)
     forget_keys(studio, name)
     studio.hosts.remove(name)

@@ -23,6 +23,7 @@ from longbrush_agent.contract.errors import Problem, printable, unexpected
 from longbrush_agent.contract.fleet import TEARDOWN_S, BulkReport, SkippedItems
 from longbrush_agent.contract.indices import IndexSet
 from longbrush_agent.contract.protocol import Result
+from longbrush_agent.contract.wording import plural
 from longbrush_agent.fleet import bucket_layout
 from longbrush_agent.fleet.bucket import Bucket
 
@@ -141,7 +142,8 @@ class BucketCollector:
         elif job.state == JobState.CANCELLING or report.outcome == "cancelled":
             self._jobs.close(job, JobState.CANCELLED)
         else:
-            lost = Problem("bad_result", f"{lacking:,} pictures did not arrive.", "Draw the rest.")
+            message = f"{plural(lacking, 'picture')} did not arrive."
+            lost = Problem("bad_result", message, "Draw the rest.")
             problem = report.problem or (aside.problem if aside.count == lacking else lost)
             self._jobs.close(job, JobState.FAILED, problem)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import PRACTICE
 from longbrush.core.library.training.datasets import Dataset
+from longbrush.core.names import numbered
 from longbrush.core.recipes.builder import AssetCache, RecipeBuilder
 from longbrush.core.recipes.draft import JobDraft, merge_manifests, summarise_warnings
 from longbrush.core.recipes.request import Request
@@ -109,8 +110,7 @@ def _free_name(library: Library, wanted: str) -> str:
     taken = {plan.name.lower() for job in runs if (plan := job.job.training)} | {PRACTICE}
     taken |= {model.name.lower() for model in library.models.all()}
     taken |= {path.stem.lower() for path in library.trained.folder.glob("*")}
-    names = itertools.chain([wanted], (f"{wanted}-{number}" for number in itertools.count(2)))
-    return next(name for name in names if name.lower() not in taken)
+    return next(name for name in numbered(wanted) if name.lower() not in taken)
 
 
 def _priors(

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.library.gallery.change import pictures
 from longbrush.core.library.gallery.exports import ExportOptions, export_pictures
 from longbrush.core.library.gallery.importer import ImportReport
 from longbrush.state.background import TaskQueue
 from longbrush.state.gallery.browser import GalleryBrowser
 from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.wording import plural
 
 AUTO_RESCAN_S = 120  # the shortest interval between automatic rescans
 Outcome = tuple[str, list[str]]  # a sentence, and what went wrong
@@ -72,7 +72,8 @@ class GalleryTasks(QObject):
             self._is_automatic = True
 
     def forget(self, folder: Path) -> None:
-        self._queue(lambda stop: (f"Forgot {pictures(self._gallery.importer.forget(folder))}", []))
+        importer = self._gallery.importer
+        self._queue(lambda stop: (f"Forgot {plural(importer.forget(folder), 'picture')}", []))
 
     def export(self, ids: list[int], wish: ExportOptions) -> None:
         def task(stop: threading.Event) -> Outcome:
@@ -81,7 +82,7 @@ class GalleryTasks(QObject):
 
             watch(0)
             files, warnings = export_pictures(self._gallery.catalogue, ids, wish, watch, stop)
-            return f"Exported {pictures(len(files))} to {wish.folder}", warnings
+            return f"Exported {plural(len(files), 'picture')} to {wish.folder}", warnings
 
         self._queue(task)
 

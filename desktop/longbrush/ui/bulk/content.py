@@ -6,7 +6,6 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QLineEdit, QWidget
 
 from longbrush.core.bulk.request import BulkRequest
-from longbrush.core.library.gallery.change import pictures
 from longbrush.core.recipes.grid import cell_count
 from longbrush.core.recipes.request import DEFAULT_STRENGTHS
 from longbrush.state.editor import EditorState
@@ -15,6 +14,7 @@ from longbrush.ui.create.grid import AxisEditor, axes_of
 from longbrush.ui.widgets import column, frame, label, labelled, narrow_combo, number_box, row
 from longbrush_agent.contract.plan import MAX_COUNT
 from longbrush_agent.contract.probe.file import ModelKind
+from longbrush_agent.contract.wording import plural
 
 DEFAULT_SEEDS, BOX_PX = 100, 88
 
@@ -24,7 +24,7 @@ def source_title(wish: BulkRequest) -> str:
         return f"From the jobs in {wish.file.name}. Create's settings fill in what they leave out."
     if wish.pictures:
         recipes = "recipes" if len(wish.pictures) > 1 else "recipe"
-        return f"From the {recipes} of {pictures(len(wish.pictures))}."
+        return f"From the {recipes} of {plural(len(wish.pictures), 'picture')}."
     return "From the prompt and the settings in Create."
 
 

@@ -8,7 +8,6 @@ from PySide6.QtGui import QImage, QPixmap
 from PySide6.QtWidgets import QDialog, QGridLayout, QLabel, QMessageBox, QRadioButton, QWidget
 
 from longbrush.core.bulk.request import BulkRequest
-from longbrush.core.library.gallery.change import pictures
 from longbrush.core.recipes.draft import JobDraft
 from longbrush.core.studio import Studio
 from longbrush.state.background import TaskQueue
@@ -34,6 +33,7 @@ from longbrush.ui.widgets import (
     styled,
 )
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.wording import plural
 
 FORM_PX, PROOF_PX = 400, 96
 
@@ -125,7 +125,7 @@ class BulkDialog(QDialog):
             f"Checking… {state.checked_count:,} recipes" if state.checked_count else "Checking…"
         )
         waiting = "It cannot be drawn" if state.error else checking
-        self.count.setText(pictures(bulk.count) if bulk else waiting)
+        self.count.setText(plural(bulk.count, "picture") if bulk else waiting)
         samples = list(dict.fromkeys(state.samples)) if bulk else []
         for at, line in enumerate(self.samples):
             line.setText(samples[at] or "(no prompt)" if at < len(samples) else "")

@@ -10,7 +10,6 @@ from PySide6.QtWidgets import QMenu, QWidget
 
 from longbrush.core.bulk.request import BulkRequest
 from longbrush.core.library.gallery.catalogue import GalleryEntry
-from longbrush.core.library.gallery.change import pictures
 from longbrush.core.library.gallery.query import MAX_RATING, REJECTS, TRASH
 from longbrush.core.library.metadata.infotext import write_infotext
 from longbrush.core.library.pictures.index import Flag, LabelKind
@@ -22,6 +21,7 @@ from longbrush.ui.gallery.export import ExportDialog
 from longbrush.ui.gallery.sharing import PictureSharing
 from longbrush.ui.shortcuts import add_shortcut
 from longbrush.ui.widgets import open_folder
+from longbrush_agent.contract.wording import plural
 
 FLAGS = {Flag.PICK: ("Pick", "P"), Flag.REJECT: ("Reject", "X"), Flag.NONE: ("No flag", "U")}
 REUSES = {"all": "Reuse everything", "prompt": "Reuse the prompt", "seed": "Reuse the seed"}
@@ -88,7 +88,7 @@ class GalleryActions(QObject):
         overview = self._browser.overview
         count = len(ids) if ids is not None else overview.shelves[TRASH] if overview else 0
         consequence = (
-            f"{pictures(count)} will be deleted for good, which cannot be undone. "
+            f"{plural(count, 'picture')} will be deleted for good, which cannot be undone. "
             "The files of imported pictures are not touched."
         )
         confirm(
@@ -178,7 +178,7 @@ class GalleryActions(QObject):
 
         def plan(files: list[Path]) -> None:
             if lacking := len(ids) - len(files):
-                workspace.warned.emit(f"Left out, since missing: {pictures(lacking)}.")
+                workspace.warned.emit(f"Left out, since missing: {plural(lacking, 'picture')}.")
             if files:
                 then(files)
 

@@ -6,7 +6,6 @@ from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFrame, QLineEdit, QSlider, QToolButton
 
-from longbrush.core.library.gallery.change import pictures
 from longbrush.core.library.pictures.index import PictureSortOrder
 from longbrush.state.gallery.browser import GallerySearch
 from longbrush.state.gallery.gallery import GalleryState
@@ -172,7 +171,7 @@ class GalleryStatusBar(QFrame):
         browser, found = self._browser, len(self._browser.ids)
         whole = browser.overview.shelves[""] if browser.overview else found
         is_part = browser.is_narrowed and not browser.in_trash and whole > found
-        text = f"{found:,} of {pictures(whole)}" if is_part else pictures(found)
+        text = f"{found:,} of {plural(whole, 'picture')}" if is_part else plural(found, "picture")
         if (selected := len(browser.selection)) > 1:
             text += f" · {selected:,} selected"
         elif selected:

@@ -5,11 +5,11 @@ from pathlib import Path
 from PySide6.QtCore import QStandardPaths
 from PySide6.QtWidgets import QCheckBox, QLineEdit, QWidget
 
-from longbrush.core.library.gallery.change import pictures
 from longbrush.core.library.gallery.exports import ExportOptions
 from longbrush.state.gallery.gallery import GalleryState
 from longbrush.ui.dialogs import InputDialog, ask_folder
 from longbrush.ui.widgets import icon_button, label, labelled, narrow_combo
+from longbrush_agent.contract.wording import plural
 
 FORMATS = {"png": "PNG, lossless", "jpeg": "JPEG, opens anywhere", "webp": "WebP, small"}
 
@@ -36,7 +36,7 @@ class ExportDialog(InputDialog):
             self.metadata,
             label("These are copies, and no file is overwritten.", "muted"),
         )
-        super().__init__(parent, f"Export {pictures(len(ids))}", "Export", *body)
+        super().__init__(parent, f"Export {plural(len(ids), 'picture')}", "Export", *body)
         self.require_text(self.folder)
         self.accepted.connect(lambda: self._export(state, ids))
 

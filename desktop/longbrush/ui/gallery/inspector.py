@@ -7,7 +7,6 @@ from PySide6.QtGui import QAction, QPixmap, QTextCursor
 from PySide6.QtWidgets import QCompleter, QFrame, QLineEdit, QPushButton, QToolButton, QWidget
 
 from longbrush.core.library.gallery.catalogue import GalleryEntry
-from longbrush.core.library.gallery.change import pictures
 from longbrush.core.library.gallery.query import MAX_RATING, term
 from longbrush.core.library.gallery.settings import PROMPTS, settings_of
 from longbrush.core.library.pictures.index import Flag, LabelKind
@@ -189,7 +188,7 @@ class InspectorPanel(QFrame):
         self._hint.setVisible(not count)
         self._body.setVisible(bool(count))
         if entry:
-            self._title.setText(entry.path.name if count == 1 else f"{pictures(count)} selected")
+            self._title.setText(entry.path.name if count == 1 else f"{count:,} pictures selected")
         if entry and entry != self._entry:
             if not self._entry or self._entry.id != entry.id:
                 self.family.show_relatives(Relatives(None, []))

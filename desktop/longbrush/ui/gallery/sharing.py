@@ -6,10 +6,10 @@ from PySide6.QtCore import QByteArray, QMimeData, QObject, Qt, QUrl, Signal
 from PySide6.QtGui import QDrag, QGuiApplication, QImage, QPixmap
 from PySide6.QtWidgets import QWidget
 
-from longbrush.core.library.gallery.change import pictures
 from longbrush.state.background import TaskQueue
 from longbrush.state.gallery.gallery import GalleryState
 from longbrush.state.gallery.image_cache import ImageKey, read_image
+from longbrush_agent.contract.wording import plural
 
 SELECTION_TYPE = "application/x-longbrush-selection"
 DRAGGED_PX = 96
@@ -52,14 +52,14 @@ class PictureSharing(QObject):
             paths, image = result
             if absent := len(ids) - len(paths):
                 self._workspace.warned.emit(
-                    f"Not copied: {pictures(absent)} whose file is missing."
+                    f"Not copied: {plural(absent, 'picture')} whose file is missing."
                 )
             if paths:
                 data = file_data(paths)
                 if not image.isNull():
                     data.setImageData(image)
                 QGuiApplication.clipboard().setMimeData(data)
-                self.message.emit(f"Copied {pictures(len(paths))}")
+                self.message.emit(f"Copied {plural(len(paths), 'picture')}")
 
         self._workspace.background.run(TaskQueue.PICTURES, work, done)
 

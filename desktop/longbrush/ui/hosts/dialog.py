@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QDialog, QLabel, QLayout, QLineEdit, QWidget
 
 from longbrush.core.hosts.sshline import EXAMPLE, parse_ssh_line
 from longbrush.core.hosts.store import Host
+from longbrush.core.names import numbered
 from longbrush.core.renting.wording import UNGUARDED
 from longbrush.core.setup.host_setup import SetupResult
 from longbrush.state.hosts import HostsState
@@ -165,7 +166,4 @@ class HostDialog(QDialog):
 
 
 def _free_name(hosts: HostsState) -> str:
-    names = (
-        "My GPU" + (f" {number}" if number > 1 else "") for number in range(1, len(hosts.hosts) + 2)
-    )
-    return next(name for name in names if hosts.host(name) is None)
+    return next(name for name in numbered("My GPU", "{} {}") if hosts.host(name) is None)

@@ -10,7 +10,6 @@ from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 from longbrush.core.hosts.store import LOCAL
 from longbrush.core.library.gallery.query import term
 from longbrush.core.library.metadata.formats import PICTURE_FILTER
-from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES as PICTURE_SUFFIXES
 from longbrush.core.library.models.catalogue import incompatibility
 from longbrush.core.library.models.host_files import hosts_with
 from longbrush.core.library.models.known import KnownModel

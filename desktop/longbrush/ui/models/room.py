@@ -6,6 +6,7 @@ from PySide6.QtCore import QEvent, QPoint, Qt
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShowEvent
 from PySide6.QtWidgets import QMenu, QSplitter, QWidget
 
+from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES
 from longbrush.core.library.models import catalogue, filters
 from longbrush.core.library.models.filters import ModelCardData, ModelGroup
 from longbrush.core.library.models.folders import ScanResult
@@ -14,7 +15,7 @@ from longbrush.state.cards import CardPreviewCache, CardsModel
 from longbrush.state.prompt_usage import PromptUsage
 from longbrush.state.signals import CREATE
 from longbrush.state.workspace import Workspace
-from longbrush.ui.models.actions import PICTURE_SUFFIXES, ModelActions
+from longbrush.ui.models.actions import ModelActions
 from longbrush.ui.models.activity import ActivityPanel
 from longbrush.ui.models.bars import Banner, ModelFilterBar
 from longbrush.ui.models.card_area import CardArea

@@ -14,7 +14,6 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from longbrush.core.library.gallery.change import pictures
 from longbrush.core.training import captions
 from longbrush.state.datasets import DatasetsState
 from longbrush.ui.dialogs import ask_folder, ask_name, confirm, show_lines
@@ -32,6 +31,7 @@ from longbrush.ui.widgets import (
     named,
     row,
 )
+from longbrush_agent.contract.wording import plural
 
 SAVE_DELAY_MS, PREVIEW_PX, TAGS_PX, MAX_TAGS = 600, 132, 200, 300
 
@@ -171,7 +171,7 @@ class DatasetPage(QWidget):
         shown |= {self._preview.path} if self.caption.hasFocus() and not afresh else set()
         self.table.show_items([item for item in dataset.items if item.path in shown], flags)
         self.title.setText(dataset.name)
-        whole = pictures(len(dataset.items))
+        whole = plural(len(dataset.items), "picture")
         self.count.setText(
             whole if len(shown) == len(dataset.items) else f"{len(shown):,} of {whole}"
         )

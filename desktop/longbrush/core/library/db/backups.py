@@ -7,7 +7,8 @@ from pathlib import Path
 
 import filelock
 
-from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush.core.disk import writing_to
+from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, rename_durably
 
 DAYS_KEPT = 7
@@ -69,8 +70,9 @@ class Backups:
         """Back up on a separate connection, so as not to block others. Discard a damaged copy."""
         partial = self.folder / f"copy{PARTIAL_SUFFIX}"
         try:
-            self.folder.mkdir(exist_ok=True)
-            with filelock.FileLock(self.folder / "copy.lock"), contextlib.ExitStack() as tidy:
+            with writing_to(self.folder), contextlib.ExitStack() as tidy:
+                self.folder.mkdir(exist_ok=True)
+                tidy.enter_context(filelock.FileLock(self.folder / "copy.lock"))
                 tidy.callback(partial.unlink, missing_ok=True)
                 partial.unlink(missing_ok=True)
                 with contextlib.closing(sqlite3.connect(self._database, timeout=30)) as source:
@@ -78,8 +80,6 @@ class Backups:
                 if not passes_integrity_check(partial, "quick_check"):  # its indexes are new
                     raise self.flag_damaged()
                 rename_durably(partial, path)
-        except OSError as error:
-            raise LongbrushError.of(disk_problem(error, self.folder, "This computer's")) from error
         except sqlite3.DatabaseError as error:
             if is_corruption(error):
                 raise self.flag_damaged() from error

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from longbrush_agent.contract.wording import plural
-
 
 class UndoableChange(NamedTuple):
     """`ids` are the pictures that really changed. `undo` returns the change that redoes this."""
@@ -12,7 +10,3 @@ class UndoableChange(NamedTuple):
     title: str
     ids: list[int]
     undo: Callable[[], "UndoableChange"]
-
-
-def pictures(count: int) -> str:
-    return plural(count, "picture")

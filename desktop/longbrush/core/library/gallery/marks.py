@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from longbrush.core.library.db.database import Database
-from longbrush.core.library.gallery.change import UndoableChange, pictures
+from longbrush.core.library.gallery.change import UndoableChange
 from longbrush.core.library.gallery.query import MAX_RATING
 from longbrush.core.library.pictures.index import (
     BATCH,
@@ -34,10 +34,11 @@ class Marks:
             remedy = f"Give 1 to {MAX_RATING} stars, or 0 for none."
             raise LongbrushError("bad_value", f"A rating cannot be {stars}.", remedy)
         given = plural(stars, "star") if stars else "no stars"
-        return self._set("rating", {stars: ids}, f"Gave {pictures(len(ids))} {given}")
+        return self._set("rating", {stars: ids}, f"Gave {plural(len(ids), 'picture')} {given}")
 
     def flag(self, ids: Sequence[int], flag: Flag) -> UndoableChange:
-        return self._set("flag", {int(flag): ids}, f"{_FLAGGED[flag]} {pictures(len(ids))}")
+        title = f"{_FLAGGED[flag]} {plural(len(ids), 'picture')}"
+        return self._set("flag", {int(flag): ids}, title)
 
     def attach(self, kind: LabelKind, name: str, ids: Sequence[int]) -> UndoableChange:
         """Tag pictures or put them on a board, which is made if need be."""
@@ -50,7 +51,7 @@ class Marks:
                     [self._index.label(kind, name), ids_json(some)],
                 )
             added += [row[0] for row in rows]
-        count = pictures(len(ids))
+        count = plural(len(ids), "picture")
         title = f"Tagged {count} “{name}”" if kind == LabelKind.TAG else f"Put {count} on “{name}”"
         return UndoableChange(title, added, lambda: self.detach(kind, name, added))
 
@@ -63,7 +64,7 @@ class Marks:
                     [label, ids_json(some)],
                 )
             taken += [row[0] for row in rows]
-        count = pictures(len(taken))
+        count = plural(len(taken), "picture")
         title = (
             f"Took “{name}” off {count}" if kind == LabelKind.TAG else f"Took {count} off “{name}”"
         )
@@ -72,7 +73,8 @@ class Marks:
     def create(self, kind: LabelKind, name: str, ids: Sequence[int] = ()) -> UndoableChange:
         self._refuse_taken(kind, name := checked_name(kind, name))
         added = self.attach(kind, name, ids).ids
-        title = f"Made the {kind} “{name}”" + (f" with {pictures(len(added))}" if added else "")
+        held = f" with {plural(len(added), 'picture')}" if added else ""
+        title = f"Made the {kind} “{name}”{held}"
         return UndoableChange(title, added, lambda: self.delete_label(kind, name))
 
     def delete_label(self, kind: LabelKind, name: str) -> UndoableChange:

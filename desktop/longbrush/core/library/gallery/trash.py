@@ -6,7 +6,6 @@ is still in its usual place.
 """
 
 import contextlib
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,11 +13,13 @@ from typing import Any, NamedTuple
 import filelock
 
 from longbrush.core.library.db.database import Database
-from longbrush.core.library.gallery.change import UndoableChange, pictures
+from longbrush.core.library.gallery.change import UndoableChange
 from longbrush.core.library.gallery.thumbnails import ThumbnailCache
 from longbrush.core.library.pictures.index import IN_IDS, PictureIndex, batches, ids_json
 from longbrush.core.library.pictures.paths import PicturePaths, PictureState, fingerprint_at
+from longbrush.core.names import numbered
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.wording import plural
 
 
 class EmptyTrashResult(NamedTuple):
@@ -50,7 +51,7 @@ class Trash:
                     with contextlib.suppress(OSError):
                         self._move_to_trash(row)
             deleted += [row["id"] for row in rows]
-        title = f"Moved {pictures(len(deleted))} to the trash"
+        title = f"Moved {plural(len(deleted), 'picture')} to the trash"
         if ours < len(deleted):
             title += "; imported files stay where they are"
         return UndoableChange(title, deleted, lambda: self.restore(deleted))
@@ -68,7 +69,7 @@ class Trash:
                 finally:
                     self._mark(back, PictureState.KEPT)
             restored += [row["id"] for row in back]
-        title = f"Restored {pictures(len(restored))}"
+        title = f"Restored {plural(len(restored), 'picture')}"
         return UndoableChange(title, restored, lambda: self.delete(restored))
 
     def empty(self, ids: Sequence[int] | None = None) -> EmptyTrashResult:
@@ -127,8 +128,8 @@ class Trash:
         if not trashed.exists():
             return
         stem, _, suffix = row["path"].rpartition(".")
-        others = (f"{stem} ({number}).{suffix}" for number in itertools.count(2))
-        key = next(key for key in itertools.chain([row["path"]], others) if self._is_free(key, row))
+        keys = (f"{each}.{suffix}" for each in numbered(stem, "{} ({})"))
+        key = next(key for key in keys if self._is_free(key, row))
         target: Path = self._places.path(key)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)

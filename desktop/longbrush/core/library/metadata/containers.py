@@ -17,7 +17,6 @@ from longbrush.core.library.metadata.formats import (
     format_of,
     open_header,
 )
-from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES as PICTURE_SUFFIXES
 from longbrush.core.library.metadata.formats import PNG_MARK as PNG_MARK
 from longbrush.core.library.metadata.formats import DamageError as DamageError
 from longbrush.core.library.metadata.values import MAX_METADATA_BYTES, decode

@@ -13,7 +13,6 @@ from longbrush.core.library.metadata.formats import (
     format_of,
     open_header,
 )
-from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES as PICTURE_SUFFIXES
 from longbrush.core.library.metadata.profiles import nclx_profile
 from longbrush_agent.contract.recipe import MAX_PRINT_PIXELS
 

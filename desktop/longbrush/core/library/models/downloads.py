@@ -1,7 +1,6 @@
 """Downloading models to this computer. A download resumes where it stopped, across restarts."""
 
 import contextlib
-import itertools
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ import filelock
 import httpx
 from msgspec.structs import replace
 
-from longbrush.core.disk import check_free_space
+from longbrush.core.disk import check_free_space, writing_to
 from longbrush.core.library.models.hashes import digests_of, key_of
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.lookup import site_info
@@ -20,7 +19,8 @@ from longbrush.core.library.models.remote import probe_remote
 from longbrush.core.library.sites.files import SiteFile
 from longbrush.core.library.sites.pending import Download
 from longbrush.core.library.sites.web import BACKOFF_S, SiteClient, client_for_url
-from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush.core.names import numbered
+from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import rename_durably
 from longbrush_agent.contract.http import asked_wait_s
 from longbrush_agent.contract.probe.file import ModelKind, probe_file
@@ -45,7 +45,7 @@ def begin(models: Models, offer: SiteFile, folder: Path | None) -> Download:
     download = Download(offer, str(folder), size)
     if earlier:
         discard(models, earlier)
-    with _writing(download):
+    with writing_to(download.folder):
         folder.mkdir(parents=True, exist_ok=True)
         _check_room(download)
         download.partial.touch()
@@ -57,7 +57,7 @@ def finish(
     models: Models, download: Download, on_stage: OnStage, stop: threading.Event
 ) -> KnownModel | None:
     """Fetch the rest, verify it, and add it to the library. Return None if stopped first."""
-    with _download_lock(models, download), _writing(download):
+    with _download_lock(models, download), writing_to(download.folder):
         if not (model := local_copy(models, download.offer)):
             Path(download.folder).mkdir(exist_ok=True)
             _check_room(download)
@@ -134,8 +134,8 @@ def _verify_and_rename(models: Models, download: Download, on_stage: OnStage) ->
         message = f"{download.offer.name} arrived with the wrong checksum, and was deleted."
         raise LongbrushError("bad_hash", message, "Try again; it will be fetched afresh.")
     wanted = Path(download.folder, download.offer.name)
-    others = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
-    path = next(each for each in itertools.chain([wanted], others) if not os.path.lexists(each))
+    paths = map(wanted.with_stem, numbered(wanted.stem))
+    path = next(each for each in paths if not os.path.lexists(each))
     rename_durably(download.partial, path)
     models.hashes.remember(key_of(path), digests)
     return path
@@ -144,14 +144,6 @@ def _verify_and_rename(models: Models, download: Download, on_stage: OnStage) ->
 def _check_room(download: Download) -> None:
     needed, remedy = download.size - download.received, "Free some space, or choose another folder."
     check_free_space(Path(download.folder), needed, download.offer.name, remedy, transient=False)
-
-
-@contextlib.contextmanager
-def _writing(download: Download) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise LongbrushError.of(disk_problem(error, download.folder, "This computer's")) from error
 
 
 @contextlib.contextmanager

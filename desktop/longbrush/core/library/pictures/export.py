@@ -2,14 +2,14 @@
 
 import contextlib
 import io
-import itertools
 import re
 from pathlib import Path
 from typing import Any
 
 from PIL import Image, PngImagePlugin
 
-from longbrush.core.library.metadata import exif, stealth
+from longbrush.core.disk import writing_to
+from longbrush.core.library.metadata import exif, formats, stealth
 from longbrush.core.library.metadata.containers import ContainerInfo, DamageError, read_contents
 from longbrush.core.library.metadata.formats import DECODER_ERRORS
 from longbrush.core.library.metadata.generation import GenerationMetadata
@@ -17,16 +17,17 @@ from longbrush.core.library.metadata.infotext import read_infotext, write_infote
 from longbrush.core.library.metadata.pixels import decoded, eight_bit, in_srgb, upright
 from longbrush.core.library.metadata.read import PARAMETER_TEXTS, read_picture, unreadable
 from longbrush.core.library.metadata.values import MetadataLimitError, as_object
-from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush.core.names import numbered
+from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.picture import RECORD_CHUNK
 
-SUFFIXES = {"png": ".png", "jpeg": ".jpg", "webp": ".webp"}
-FORMATS = tuple(SUFFIXES)
 _OPTIONS: dict[str, dict[str, Any]] = {
     "png": {},
     "jpeg": {"quality": 95, "subsampling": 0},
     "webp": {"quality": 95},
 }
+FORMATS = tuple(_OPTIONS)
+SUFFIXES = {name: formats.FORMATS[name].suffixes[0] for name in FORMATS}
 _MAX_SIDES = {"jpeg": 65500, "webp": 16383}
 _MAX_JPEG_EXIF_BYTES = 65533
 # These describe the old `parameters`, or turn pixels that have now been turned.
@@ -147,11 +148,10 @@ def _normalised(picture: Image.Image, kind: str, with_metadata: bool) -> Image.I
 
 def _write_new(folder: Path, stem: str, suffix: str, data: bytes) -> Path:
     """Write to the first free name. Exclusive creation keeps two exports from colliding."""
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    try:
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        while True:
-            path = folder / f"{next(names)}{suffix}"
+        for name in numbered(stem):
+            path = folder / f"{name}{suffix}"
             with contextlib.suppress(FileExistsError):
                 file = path.open("xb")
                 break
@@ -161,6 +161,4 @@ def _write_new(folder: Path, stem: str, suffix: str, data: bytes) -> Path:
         except OSError:
             path.unlink(missing_ok=True)
             raise
-    except OSError as error:
-        raise LongbrushError.of(disk_problem(error, folder, whose="This computer's")) from error
     return path

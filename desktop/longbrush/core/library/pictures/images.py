@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 from PIL import Image
 
+from longbrush.core.disk import writing_to
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.jobs import StoredJob
 from longbrush.core.library.metadata.generation import GenerationMetadata
@@ -20,7 +21,7 @@ from longbrush.core.library.pictures.paths import (
     PictureState,
     fingerprint,
 )
-from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.contract.indices import Span
 from longbrush_agent.contract.picture import PNG, RECORD_CHUNK, SUFFIXES, LoraEffect, PictureRecord
@@ -123,12 +124,9 @@ class Images:
             sql = "SELECT 1 FROM images WHERE job = ? AND position = ?"
             if self._db.query(sql, [job.id, index]):
                 return
-            try:
+            with writing_to(self.folder):
                 write_durably(self.folder / key, data)
                 self._insert(job, arrival)
-            except OSError as error:
-                problem = disk_problem(error, self.folder, whose="This computer's")
-                raise LongbrushError.of(problem) from error
 
     def adopt(self, job: StoredJob, record: PictureRecord, path: Path, data: bytes) -> bool:
         """Index a file that is in the pictures folder already. Return False if it is a copy."""

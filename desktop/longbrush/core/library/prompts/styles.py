@@ -15,6 +15,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import write_durably
 from longbrush_agent.contract.prompt.parse import ends_in_comment
 from longbrush_agent.contract.recipe import check_prompt
+from longbrush_agent.contract.wording import plural
 
 PLACEHOLDER = "{prompt}"
 MAX_NAME_CHARS = 200
@@ -142,7 +143,7 @@ def _read_csv(path: Path) -> tuple[list[Style], list[str]]:
         style = Style(" ".join(name.split()), prompt, negative)
         try:
             if any(cell.strip() for cell in cells[len(header) :]):
-                message = f"It has {len(cells)} cells, and the header has {len(header)}."
+                message = f"It has {plural(len(cells), 'cell')}, and the header has {len(header)}."
                 remedy = f"Put text that holds {delimiter!r} in double quotes."
                 raise LongbrushError("bad_style", message, remedy)
             _check(style)
