@@ -173,7 +173,9 @@ NAMES = {
         "Accounts.places": "key_locations",
         "COMPANIES": "PROVIDERS",
         "Company": "ProviderSpec",
-        "company_named": "provider_named",
+        "RUNPOD": "longbrush_agent.contract.providers.runpod:SPEC",
+        "VAST": "longbrush_agent.contract.providers.vast:SPEC",
+        "company_named": "longbrush_agent.contract.providers:provider_named",
     },
     "core.clouds.api": {
         "Api": "ProviderApi",

@@ -53,11 +53,11 @@ def traffic() -> list[float]:
 
 
 class SelfStopApi:
-    """Calls the provider by the `routes` that contract/self_stop.py describes."""
+    """Calls the provider by the `routes` that contract/providers/spec.py describes."""
 
     def __init__(self, name: str, api: str, routes: Any = None) -> None:
         if not routes:  # the boot hook is always given them
-            from longbrush_agent.contract.self_stop import routes_for
+            from longbrush_agent.contract.providers import routes_for
 
             routes = routes_for(name, api)
         self.api, self.id, self.key = api, variable(routes["id"]), variable(routes["key"])

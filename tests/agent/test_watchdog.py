@@ -117,7 +117,7 @@ def test_its_spend_goes_on_across_a_stop(vast, monkeypatch, tmp_path, failures):
 def test_only_progress_counts_as_work(tmp_path, monkeypatch):
     (busy := tmp_path / "watchdog" / "busy").parent.mkdir()
     busy.touch()
-    entry = SimpleNamespace(holdups={}, tasks={}, supplied=None, fetched=0, draws_here=True)
+    entry = SimpleNamespace(holdups={}, tasks={}, supplied=None, fetched=0, runs_here=True)
     entry.standing = SimpleNamespace(paused=False)
     scheduler = SimpleNamespace(
         entries=lambda: [entry],

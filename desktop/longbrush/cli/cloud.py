@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from longbrush.cli import cloud_views as views
 from longbrush.cli.progress import fetch_advice, stage_reporter
 from longbrush.cli.shell import JsonFlag, Shell, YesFlag, command, is_interactive
-from longbrush.core.clouds.accounts import provider_named
 from longbrush.core.clouds.columns import columns_for, ram_text
 from longbrush.core.clouds.offers import Limits, Offer, rates_of
 from longbrush.core.clouds.ranking import GpuRequirement
@@ -17,15 +16,17 @@ from longbrush.core.clouds.rental import EarlyStop
 from longbrush.core.clouds.workloads import WorkKind
 from longbrush.core.renting import search, wording
 from longbrush_agent.contract.errors import LongbrushError, Problem
+from longbrush_agent.contract.providers import PROVIDERS, provider_named, provider_titles
 
 if TYPE_CHECKING:
     from longbrush.core.renting.launch import RentalLauncher
 
-app = typer.Typer(help="Rent GPUs from RunPod and Vast.ai.", no_args_is_help=True)
+_WITH_CODES = " or ".join(key for key, spec in PROVIDERS.items() if spec.has_two_factor)
+app = typer.Typer(help=f"Rent GPUs from {provider_titles('and')}.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The machine's name.")]
 WorkOption = Annotated[WorkKind, typer.Option(help="What it is for.")]
 Model = Annotated[str | None, typer.Option(help="One of your models, or a family such as sdxl.")]
-ProviderOption = Annotated[str | None, typer.Option(help="Only runpod, or only vast.")]
+ProviderOption = Annotated[str | None, typer.Option(help=f"Only {', or only '.join(PROVIDERS)}.")]
 Disk = Annotated[int | None, typer.Option(help="Gigabytes for models and pictures.")]
 VolumeFlag = Annotated[
     bool,
@@ -69,7 +70,7 @@ def _limits(
 
 @app.command()
 def key(
-    provider: Annotated[str, typer.Argument(help="runpod or vast.")],
+    provider: Annotated[str, typer.Argument(help=f"{' or '.join(PROVIDERS)}.")],
     forget: Annotated[bool, typer.Option("--forget", help="Take it out of the keyring.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -90,7 +91,7 @@ def key(
 
 @app.command()
 def code(
-    provider: Annotated[str, typer.Argument(help="vast.")],
+    provider: Annotated[str, typer.Argument(help=f"{_WITH_CODES}.")],
     by: Annotated[
         CodeSource, typer.Option(help="Where it comes from. A backup code needs none of these.")
     ] = CodeSource.APP,

@@ -8,13 +8,13 @@ import typer
 
 from longbrush.cli.progress import ProgressLine, stage_reporter
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
-from longbrush.core.clouds.accounts import provider_named
 from longbrush.core.clouds.offers import dollars
 from longbrush.core.doctor import run_checks
 from longbrush.core.wording import Finding
 from longbrush_agent.contract.check import PARTS, CheckEvent, CheckPart, PartBegan, parts_named
 from longbrush_agent.contract.check_report import CheckReport, describe_machine
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.providers import provider_named
 
 MARKS = {"passed": "ok", "missed": "short", "skipped": "-", "failed": "NO"}
 app = typer.Typer()

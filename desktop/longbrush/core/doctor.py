@@ -6,13 +6,13 @@ import shutil
 from collections.abc import Iterator
 
 from longbrush.core import vault
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.hosts.engine import LocalEngine, is_built_in
 from longbrush.core.library.db.backups import passes_integrity_check
 from longbrush.core.renting import wording
 from longbrush.core.studio import Studio
 from longbrush.core.wording import Finding
 from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.providers import PROVIDERS
 
 LOW_DISK_BYTES = 1e9
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from PySide6.QtCore import QObject, Signal
 
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.ranking import GpuRequirement, Ranking
 from longbrush.core.renting.search import find_offers
 from longbrush.core.studio import Studio
 from longbrush.state.background import Background, TaskQueue
 from longbrush.state.hosts import OnError
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.providers import PROVIDERS
 
 
 class OffersState(QObject):

@@ -17,18 +17,13 @@ from longbrush_agent.contract.fleet import BulkReport, FleetKeys
 from longbrush_agent.contract.indices import Span
 from longbrush_agent.contract.plan import Job
 from longbrush_agent.contract.protocol import HostJobState
+from longbrush_agent.contract.providers import PROVIDERS
 from longbrush_agent.daemon.paths import AgentPaths
 from longbrush_agent.daemon.queued_job import QueuedJob
 from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.watchdog import variable
 
 RESTART_S = 3
-_UNTRUSTED_HOST = Problem(
-    "bad_controller",
-    "This machine is rented from a stranger, on Vast.ai or in RunPod's Community Cloud, who could "
-    "read the keys that a controller holds.",
-    "Choose your own machine, or one in a provider's own data centre.",
-)
 
 
 class ControllerSpec(msgspec.Struct, frozen=True):
@@ -111,8 +106,8 @@ class FleetSupervisor:
                 self._scheduler.set_report(entry, report)
             if report.outcome and entry.is_open:
                 self._scheduler.end(entry, HostJobState(report.outcome), report.problem)
-        elif entry.is_open and _is_untrusted_host():
-            self._scheduler.end(entry, HostJobState.FAILED, _UNTRUSTED_HOST)
+        elif entry.is_open and (problem := _untrusted_host()):
+            self._scheduler.end(entry, HostJobState.FAILED, problem)
         if entry.needs_keys != (needed := bool(entry.supplied and entry.is_open) and not has_keys):
             entry.needs_keys = needed
             self._scheduler.announce(entry)
@@ -132,8 +127,15 @@ class FleetSupervisor:
         self._started[folder] = time.monotonic(), process
 
 
-def _is_untrusted_host() -> bool:
-    """Detect a marketplace host: Vast.ai, or a RunPod pod outside RunPod's data centres."""
-    if variable("RUNPOD_POD_ID"):
-        return not variable("RUNPOD_DC_ID")
-    return bool(variable("VAST_CONTAINERLABEL")) or (Path.home() / ".vast_containerlabel").exists()
+def _untrusted_host() -> Problem | None:
+    """Return why this machine may not hold a fleet's keys, if it is a community machine."""
+    specs = [*reversed(PROVIDERS.values())]
+    if not any(it.is_community_here and it.is_community_here(variable) for it in specs):
+        return None
+    places = " or ".join(it.community_place for it in specs if it.community_place)
+    message = (
+        f"This machine is rented from a stranger, {places}, who could read the keys that a "
+        "controller holds."
+    )
+    remedy = "Choose your own machine, or one in a provider's own data centre."
+    return Problem("bad_controller", message, remedy)

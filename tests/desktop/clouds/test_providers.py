@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longbrush.core.clouds import api
-from longbrush.core.clouds.accounts import RUNPOD, VAST
 from longbrush.core.clouds.hook import MAX_HOOK_CHARS, boot_hook, stripped_watchdog
 from longbrush.core.clouds.offers import DiskTerms, Limits
 from longbrush.core.clouds.ranking import GpuRequirement
@@ -29,6 +28,7 @@ from longbrush.core.renting.launch import RentalLauncher, UnusableOfferError
 from longbrush.core.renting.review import review_rentals
 from longbrush.core.renting.search import find_offers
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.providers import PROVIDERS
 from tests.support.providers import HANG_UP, WEB_PAGE
 from tests.support.waiting import wait_until
 
@@ -215,7 +215,7 @@ FIELDS = "status ssh cost gpu mounts createdAt actual_status ports public_ipaddr
 
 @given(st.fixed_dictionaries({"id": st.just("7")}, optional=dict.fromkeys(FIELDS.split(), JSON)))
 def test_any_fields_give_a_machine_with_safe_addresses(row):
-    for provider in (RunPod(RUNPOD, "key"), Vast(VAST, "key")):
+    for provider in (RunPod(PROVIDERS["runpod"], "key"), Vast(PROVIDERS["vast"], "key")):
         machine = provider._machine(row)
         assert machine.price >= 0
         assert all(

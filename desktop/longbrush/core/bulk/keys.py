@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from longbrush.core.clouds.accounts import VAST
 from longbrush.core.clouds.spot import LANE_CLOUDS, checked_key, is_one_word
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import BucketConfig, Cloud, Fleet, FleetKeys
+from longbrush_agent.contract.providers import PROVIDERS
 
 BUCKET_VARIABLE = "LONGBRUSH_BUCKET_SECRET"
 _SETTING = "bucket.v1"
@@ -79,7 +79,11 @@ def keys_for(studio: Studio, fleet: Fleet) -> FleetKeys:
 
 def _refuse_shared(studio: Studio, cloud: Cloud, key: dict[str, str]) -> None:
     accounts = studio.clouds.accounts
-    if cloud == "vast" and "vast" in accounts.key_locations() and accounts.key(VAST) == key["key"]:
+    if (
+        cloud == "vast"
+        and "vast" in accounts.key_locations()
+        and accounts.key(PROVIDERS[cloud]) == key["key"]
+    ):
         message = (
             "That is the key that you rent machines with, and on Vast.ai every worker's owner can "
             "read the lanes' key."

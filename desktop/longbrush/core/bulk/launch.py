@@ -11,7 +11,7 @@ from longbrush.core.bulk.estimate import estimate_on_lanes, too_large_for
 from longbrush.core.bulk.keys import bucket_of, keys_for
 from longbrush.core.bulk.planner import BulkDraft
 from longbrush.core.bulk.request import SpotRequest
-from longbrush.core.bulk.trust import is_community_host, is_community_machine, try_lane_key
+from longbrush.core.bulk.trust import is_community_host, is_community_line, try_lane_key
 from longbrush.core.clouds.offers import dollars
 from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.clouds.workloads import card_memory_gb
@@ -25,6 +25,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import MAX_LANES, TEARDOWN_S, Fleet
 from longbrush_agent.contract.memory import check_memory
 from longbrush_agent.contract.protocol import Device
+from longbrush_agent.contract.providers import PROVIDERS
 from longbrush_agent.contract.recipe import check_range
 from longbrush_agent.contract.wording import plural
 
@@ -99,8 +100,8 @@ def check_controller(studio: Studio, name: str) -> None:
     if host.is_local and sys.platform == "win32":
         fault = "SkyPilot does not run on Windows"
     elif (
-        re.search(r"(?i)\bvast\.ai\b", host.line)
-        or (offer and is_community_machine(offer.provider, offer.tier))
+        is_community_line(host.line)
+        or (offer and PROVIDERS[offer.provider].is_community(offer.tier))
         or (not (offer or host.is_local) and is_community_host(studio, host))
     ):
         fault = "it is a stranger's machine, and its owner could read your keys"

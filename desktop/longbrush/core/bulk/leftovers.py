@@ -3,13 +3,13 @@
 from datetime import datetime, timedelta
 
 from longbrush.core.bulk.keys import lane_key
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.rental import RentalState
 from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.library.jobs import StoredJob
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import Cloud, lane_prefix
+from longbrush_agent.contract.providers import PROVIDERS
 from longbrush_agent.fleet import bucket_layout
 
 WATCHED = timedelta(days=45)

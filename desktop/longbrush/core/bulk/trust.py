@@ -1,19 +1,22 @@
 """Checks made with providers before a launch: who owns the controller, and if the key works."""
 
 import contextlib
+import re
 from pathlib import Path
 
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.offers import DiskTerms
 from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.hosts.store import Host
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import Fleet, FleetKeys
+from longbrush_agent.contract.providers import PROVIDERS
 
 
-def is_community_machine(provider: str, tier: str) -> bool:
-    return provider == "vast" or tier.lower() == "community"
+def is_community_line(line: str) -> bool:
+    """Whether an SSH line names a domain that only community machines have."""
+    domains = (spec.community_domain for spec in PROVIDERS.values() if spec.community_domain)
+    return any(re.search(rf"\b{re.escape(domain)}\b", line, re.I) for domain in domains)
 
 
 def is_community_host(studio: Studio, host: Host) -> bool:
@@ -27,7 +30,7 @@ def is_community_host(studio: Studio, host: Host) -> bool:
             hop = resolve_route(host.line, Path(host.folder))[-1]
             for machine in studio.clouds.provider(name).machines():
                 if any((it.host, it.port) == (hop.hostname, hop.port) for it in machine.endpoints):
-                    return is_community_machine(name, machine.tier)
+                    return PROVIDERS[name].is_community(machine.tier)
     return False
 
 

@@ -1,58 +1,12 @@
-"""The providers, and the user's API keys. A key is sent only to its own provider."""
+"""The user's API keys. A key is sent only to its own provider."""
 
-import os
 from dataclasses import dataclass
 
 from longbrush.core import vault
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
-
-
-@dataclass(frozen=True)
-class ProviderSpec:
-    """A provider's names and URLs. `documents_self_stop`: its docs let a machine stop itself."""
-
-    key: str
-    title: str
-    api: str
-    key_page: str
-    credit_page: str
-    documents_self_stop: bool
-
-    @property
-    def variable(self) -> str:
-        return f"{self.key.upper()}_API_KEY"
-
-    @property
-    def address(self) -> str:
-        return (os.environ.get(f"LONGBRUSH_{self.key.upper()}_ENDPOINT") or self.api).rstrip("/")
-
-
-RUNPOD = ProviderSpec(
-    "runpod",
-    "RunPod",
-    "https://api.runpod.io",
-    "console.runpod.io/user/settings",
-    "console.runpod.io/user/billing",
-    documents_self_stop=False,
-)
-VAST = ProviderSpec(
-    "vast",
-    "Vast.ai",
-    "https://console.vast.ai",
-    "cloud.vast.ai/manage-keys",
-    "cloud.vast.ai/billing",
-    documents_self_stop=True,
-)
-PROVIDERS = {each.key: each for each in (RUNPOD, VAST)}
-
-
-def provider_named(name: str) -> ProviderSpec:
-    for company in PROVIDERS.values():
-        if name.lower().replace(".", "") in (company.key, company.title.lower().replace(".", "")):
-            return company
-    remedy = "Choose runpod or vast. Add any other machine by its SSH line."
-    raise LongbrushError("bad_value", f"Longbrush cannot rent from {name}.", remedy)
+from longbrush_agent.contract.providers import PROVIDERS
+from longbrush_agent.contract.providers.spec import ProviderSpec
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,9 @@ import httpx
 import msgspec
 
 from longbrush.core.certificates import certificates
-from longbrush.core.clouds.accounts import ProviderSpec, TwoFactorLogin
+from longbrush.core.clouds.accounts import TwoFactorLogin
 from longbrush_agent.contract.errors import LongbrushError, printable
+from longbrush_agent.contract.providers.spec import ProviderSpec
 
 TIMEOUT_S = 30
 PAUSES_S = (1, 2, 5, 8)  # Vast.ai's longest gap between two calls is 5.5 s

@@ -1,13 +1,16 @@
 """Access to accounts, rentals, speeds and provider clients. httpx is imported on first use."""
 
+import pkgutil
 from typing import TYPE_CHECKING
 
 from longbrush.core import vault
-from longbrush.core.clouds.accounts import PROVIDERS, Accounts, ProviderSpec, TwoFactorLogin
+from longbrush.core.clouds.accounts import Accounts, TwoFactorLogin
 from longbrush.core.clouds.rental_store import RentalStore
 from longbrush.core.clouds.speeds import SpeedStore
 from longbrush.core.home import Home
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.providers import provider_named
+from longbrush_agent.contract.providers.spec import ProviderSpec
 
 if TYPE_CHECKING:
     from longbrush.core.clouds.provider import ProviderClient
@@ -22,7 +25,7 @@ class Clouds:
 
     def provider(self, name: str, key: str | None = None) -> "ProviderClient":
         """Return a provider's client. An explicit `key` is used with no two-factor login."""
-        company = PROVIDERS[name]
+        company = provider_named(name)
         if key:
             return _connect(company, key)
         key = self.accounts.key(company)
@@ -46,7 +49,6 @@ class Clouds:
 def _connect(
     company: ProviderSpec, key: str, login: TwoFactorLogin | None = None
 ) -> "ProviderClient":
-    from longbrush.core.clouds.runpod import RunPod
-    from longbrush.core.clouds.vast import Vast
-
-    return RunPod(company, key) if company.key == "runpod" else Vast(company, key, login)
+    spec = provider_named(company.key)
+    client: type[ProviderClient] = pkgutil.resolve_name(spec.client)
+    return client(company, key, login if spec.has_two_factor else None)

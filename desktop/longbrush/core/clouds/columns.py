@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.offers import HOURS_A_MONTH, Offer, dollars
 from longbrush.core.clouds.ranking import GpuRequirement, RankedOffer
+from longbrush_agent.contract.providers import PROVIDERS
 
 LEGEND = "~ marks an estimate; other speeds were measured on your own jobs."
 
@@ -36,10 +36,10 @@ def _traffic(choice: RankedOffer) -> float:
 
 
 def ram_text(offer: Offer) -> str:
-    """Format an offer's RAM. RunPod lists none, so show the minimum that it is asked for."""
+    """Format an offer's RAM. A pooled offer lists none, so show the minimum that is asked for."""
     if offer.ram_gb:
         return f"{offer.ram_gb:g} GB"
-    return f"{offer.least_ram_gb}+ GB" if offer.provider == "runpod" else "?"
+    return f"{offer.least_ram_gb}+ GB" if PROVIDERS[offer.provider].is_pooled else "?"
 
 
 def _where(choice: RankedOffer) -> str:

@@ -10,7 +10,7 @@ import msgspec
 
 from longbrush.core.clouds.rental import EarlyStop, Rental
 from longbrush_agent.contract.build import PACKAGE
-from longbrush_agent.contract.self_stop import routes_for
+from longbrush_agent.contract.providers import routes_for
 
 WORK = "/workspace/longbrush"
 TERMS, PROOF = "LONGBRUSH_TERMS", "LONGBRUSH_PROOF"

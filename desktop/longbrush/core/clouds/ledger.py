@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.offers import dollars
 from longbrush.core.clouds.rental import ProviderMachine, Rental, RentalState, UnobservedStop
 from longbrush.core.clouds.rental_store import RentalRecords
+from longbrush_agent.contract.providers import PROVIDERS
 
 HEADINGS = ("Day", "Machine", "What", "Hours", "GPU", "Storage", "Traffic", "In all")
 UNSEEN_S = 120  # after a longer gap between polls, the time of a stop is uncertain

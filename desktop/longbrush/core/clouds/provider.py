@@ -5,12 +5,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from longbrush.core.clouds.accounts import ProviderSpec, TwoFactorLogin
+from longbrush.core.clouds.accounts import TwoFactorLogin
 from longbrush.core.clouds.api import ProviderApi, number, text
 from longbrush.core.clouds.offers import DiskTerms, Offer
 from longbrush.core.clouds.rental import ProviderMachine, SshEndpoint, Volume
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
+from longbrush_agent.contract.providers.spec import ProviderSpec
 
 MAX_PAGES = 200
 MIN_CUDA = "12.8"  # of the images

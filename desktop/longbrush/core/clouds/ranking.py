@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.cost import cost_of
 from longbrush.core.clouds.offers import DiskTerms, Offer, Rates, dollars, rates_of
 from longbrush.core.clouds.speeds import MeasuredSpeeds
 from longbrush.core.clouds.workloads import BULK_BATCH, WORKLOADS, GpuSpec, WorkKind, card_of
 from longbrush_agent.contract.memory import usual_ram_gb
+from longbrush_agent.contract.providers import PROVIDERS
 
 BOOT_S, SETUP_S = 60, 90
 LINK_SHARE = 0.5  # of a machine's stated download rate that one transfer gets

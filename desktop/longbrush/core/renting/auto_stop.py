@@ -3,7 +3,6 @@
 import contextlib
 import time
 
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.rental import EarlyStop, RentalState
 from longbrush.core.renting import control
 from longbrush.core.renting.watchdog import sync_watchdog
@@ -11,6 +10,7 @@ from longbrush.core.studio import Studio
 from longbrush.core.sync.rental_tracking import poll_rental
 from longbrush.core.sync.waiter import JobWaiter
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.providers import PROVIDERS
 
 PATIENCE_S = 180
 

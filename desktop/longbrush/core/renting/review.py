@@ -7,7 +7,6 @@ import time
 from msgspec.structs import replace
 
 from longbrush.core.bulk.leftovers import sweep_lanes
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.api import RefusalError
 from longbrush.core.clouds.ledger import apply_bill
 from longbrush.core.clouds.offers import DiskTerms, Limits, dollars
@@ -35,6 +34,7 @@ from longbrush.core.sync.rental_tracking import (
     update_rental,
 )
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.providers import PROVIDERS
 from longbrush_agent.contract.wording import plural
 
 ADOPTING_S = 600  # for a forgotten machine's own cap to be read, before the usual one is enforced

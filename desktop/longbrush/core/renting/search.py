@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.offers import DiskTerms, Offer
 from longbrush.core.clouds.ranking import GpuRequirement, Ranking, rank
 from longbrush.core.clouds.rental import Rental
@@ -14,6 +13,7 @@ from longbrush.core.clouds.workloads import WORKLOADS, card_name, workload_key, 
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import write_durably
+from longbrush_agent.contract.providers import PROVIDERS, provider_titles
 
 FRESH_S = 180  # Vast.ai has a daily quota of searches
 SHOWN_S = 3600  # for which an offer can be rented by its id
@@ -64,8 +64,9 @@ def find_offers(
     need.terms.check()
     names = [provider] if provider else [*studio.clouds.accounts.key_locations()]
     if not names:
-        remedy = "Give one with `longbrush cloud key runpod` or `longbrush cloud key vast`."
-        raise LongbrushError("no_key", "Longbrush has no API key for RunPod or Vast.ai.", remedy)
+        commands = " or ".join(f"`longbrush cloud key {name}`" for name in PROVIDERS)
+        message = f"Longbrush has no API key for {provider_titles()}."
+        raise LongbrushError("no_key", message, f"Give one with {commands}.")
     searches, errors = _cached_searches(studio), []
 
     def ask(name: str) -> list[Offer]:
@@ -124,10 +125,10 @@ def _is_like(offer: Offer, failed: Rental) -> bool:
     old, age_s = failed.offer, time.time() - failed.created_at
     if offer.provider != old.provider or age_s > AVOID_FAILED_S:
         return False
-    if offer.provider != "runpod":
+    if not (spec := PROVIDERS[offer.provider]).is_pooled:
         return offer.ref == old.ref or bool(offer.machine and offer.machine == old.machine)
-    # A RunPod offer is a kind of card, and not one machine, so it soon gets another chance.
-    if failed.failure == "no_address" and old.tier == "Community":
+    # A pooled offer is a kind of card, and not one machine, so it soon gets another chance.
+    if failed.failure == "no_address" and spec.is_community(old.tier):
         return offer.tier == old.tier and age_s < 3600
     return (offer.ref, offer.tier) == (old.ref, old.tier) and age_s < 600
 

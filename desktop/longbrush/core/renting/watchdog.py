@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.api import text
 from longbrush.core.clouds.hook import TERMS, WORK, boot_hook, limits_text, terms_text
 from longbrush.core.clouds.offers import Limits
@@ -16,6 +15,7 @@ from longbrush.core.clouds.rental import RateChange, Rental, WatchdogStatus
 from longbrush.core.hosts.rented import connected, run_quietly
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.providers import PROVIDERS
 
 ARMING_S, VISIT_S = 15, 60
 FOLDER = f"{WORK}/watchdog"

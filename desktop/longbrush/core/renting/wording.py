@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.offers import HOURS_A_MONTH, DiskTerms, Limits, Offer, dollars, rates_of
 from longbrush.core.clouds.rental import EarlyStop, PendingAction, Rental, RentalState, Volume
 from longbrush.core.hosts.stages import STOP_FAILING, STOP_UNCONFIRMED
+from longbrush_agent.contract.providers import PROVIDERS
 from longbrush_agent.contract.wording import plural
 
 UNGUARDED = (

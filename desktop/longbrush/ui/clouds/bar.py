@@ -7,7 +7,6 @@ from functools import partial
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QDialog, QFrame, QWidget
 
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.offers import HOURS_A_MONTH, Limits, dollars
 from longbrush.core.clouds.rental import EarlyStop, Rental, RentalState, Volume
 from longbrush.core.renting import wording
@@ -20,6 +19,7 @@ from longbrush.ui.dialogs import confirm
 from longbrush.ui.theme import icon
 from longbrush.ui.widgets import ElidedLabel, button, column, frame, icon_label, label, row, styled
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.providers import PROVIDERS
 
 NEEDS_CODE = (
     "{} wants a two-factor code. Until you enter one, Longbrush cannot check, stop or destroy your "

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from PySide6.QtWidgets import QLineEdit
 
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.offers import DiskTerms, Limits, dollars
 from longbrush.core.clouds.ranking import RankedOffer
 from longbrush.core.renting.booking import DEFAULT_NAME, RentalRequest
@@ -12,6 +11,7 @@ from longbrush.core.renting.wording import price_lines
 from longbrush.ui.clouds.limits import LimitsForm
 from longbrush.ui.clouds.page import WizardPage
 from longbrush.ui.widgets import STRETCH, button, column, frame, label, labelled
+from longbrush_agent.contract.providers import PROVIDERS
 
 UNSURE = (
     "{} does not promise that a machine may stop itself. You can test this one once it is ready. "

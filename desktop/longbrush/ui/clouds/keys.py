@@ -7,11 +7,12 @@ from PySide6.QtCore import QUrl
 from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QLayout, QLineEdit
 
-from longbrush.core.clouds.accounts import PROVIDERS, ProviderSpec
 from longbrush.state.offers import OffersState
 from longbrush.ui.clouds.page import WizardPage
 from longbrush.ui.widgets import STRETCH, button, column, label, named, row
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.providers import PROVIDERS
+from longbrush_agent.contract.providers.spec import ProviderSpec
 
 ABOUT = (
     "One is enough; with both, their offers are compared. A key stays in this computer's keyring, "

@@ -4,7 +4,6 @@ from functools import partial
 
 from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 
-from longbrush.core.clouds.accounts import ProviderSpec
 from longbrush.state.rentals import RentalsState
 from longbrush.ui.widgets import (
     STRETCH,
@@ -17,6 +16,7 @@ from longbrush.ui.widgets import (
     styled,
 )
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.providers.spec import ProviderSpec
 
 ABOUT = (
     "Type the six digits from your authenticator app, or a backup code. If you have neither, "

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QDialog, QPushButton, QStackedWidget, QWidget
 
-from longbrush.core.clouds.accounts import PROVIDERS
 from longbrush.core.clouds.workloads import workload_key
 from longbrush.core.renting.booking import RentalRequest
 from longbrush.core.renting.launch import UnusableOfferError
@@ -22,6 +21,7 @@ from longbrush.ui.clouds.progress import ProgressPage
 from longbrush.ui.clouds.two_factor import TwoFactorDialog
 from longbrush.ui.widgets import STRETCH, button, column, label, named, size_window
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.providers import PROVIDERS, provider_titles
 
 
 def _option_button(title: str, text: str, on_click: Callable[[], object]) -> QPushButton:
@@ -81,7 +81,7 @@ class AddHostWizard(QDialog):
         page = WizardPage("Where should Longbrush draw?")
         self.rent_one = _option_button(
             "Rent one for me",
-            "From RunPod or Vast.ai, by the second. It stops itself when you are not using it.",
+            f"From {provider_titles()}, by the second. It stops itself when you are not using it.",
             self._begin,
         )
         self.have_one = _option_button(
