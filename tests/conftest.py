@@ -1,11 +1,15 @@
+import contextlib
 import functools
+import gc
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
 
 from longbrush.core.home import PRACTICE_FOLDER
+from tests.support import fork_server
 from tests.support.agent import kill_agents_under
 from tests.support.civitai import Civitai
 from tests.support.container import can_contain
@@ -30,6 +34,30 @@ if os.name == "nt":  # these are about signals, sh, and Linux hosts
     collect_ignore += ["setup/test_gpu_check.py", "setup/test_prepare.py", "agent/test_watchdog.py"]
     collect_ignore += ["desktop/core/test_host_packages.py"]
     collect_ignore += [f"e2e/test_{name}.py" for name in ("faults", "lanes", "renting")]
+
+
+def pytest_addoption(parser):
+    text = "start every command and worker in a new interpreter, as outside Linux"
+    parser.addoption("--no-fork-server", action="store_true", help=text)
+
+
+def pytest_configure(config):
+    is_wanted = sys.platform == "linux" and not config.getoption("--no-fork-server")
+    if is_wanted and not hasattr(config, "workerinput"):  # xdist's processes share the first's
+        stack = contextlib.ExitStack()
+        stack.enter_context(fork_server.serving())
+        config.add_cleanup(stack.close)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports PyTorch and Qt, whose objects need never be searched for garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from tests.support.agent import command_of, is_gone
+from tests.support.fork_server import descendants
 from tests.support.waiting import wait_until
 
 
@@ -36,7 +37,7 @@ def test_a_host_is_checked_over_ssh_and_kept_awake_and_nothing_is_left(desk, ssh
 @pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
 def test_the_host_stops_and_tidies_up_when_the_command_ends(desk, how):
     def running_part():
-        children = psutil.Process(process.pid).children(recursive=True)
+        children = descendants(psutil.Process(process.pid))
         return next((each for each in children if "families" in command_of(each)), None)
 
     process = desk.start("doctor", "--host", "local")

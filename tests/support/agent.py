@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from longbrush_agent.daemon.paths import AgentPaths
+from tests.support.fork_server import descendants, real_process
 from tests.support.waiting import wait_until
 
 
@@ -26,7 +27,7 @@ class Agent:
     def workers(self):
         with contextlib.suppress(psutil.NoSuchProcess):
             if daemon := self.daemon:
-                return daemon.children()
+                return [real_process(child) for child in daemon.children()]
         return []
 
     def outbox(self):
@@ -38,9 +39,8 @@ class Agent:
 
 
 def kill_with_children(parent):
-    processes = [parent]
-    with contextlib.suppress(psutil.NoSuchProcess):
-        processes += parent.children(recursive=True)
+    processes = [parent, *descendants(parent)]
+    processes += [real_process(process) for process in processes]
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()

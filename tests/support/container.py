@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import fork_server
 from tests.support.agent import is_gone
 from tests.support.sshd import SSHD, free_port
 from tests.support.waiting import wait_until
@@ -74,13 +75,14 @@ class Container:
     def _configure_sshd(self):
         devices = f" LONGBRUSH_DEVICES={self.devices}" if self.devices else " CUDA_VISIBLE_DEVICES="
         proxy = f"http_proxy={self.firewall}" if self.firewall else "NO_PROXY=127.0.0.1"
+        served = "".join(f" {name}={value}" for name, value in fork_server.variables().items())
         lines = [
             f"ListenAddress 127.0.0.1:{self.port}",
             f"HostKey {HOME}/host_key",
             f"AuthorizedKeysFile {HOME}/.ssh/authorized_keys",
             *("PasswordAuthentication no", "KbdInteractiveAuthentication no", "UsePAM no"),
             *("PermitRootLogin yes", "PermitUserRC no", "PidFile none", "StrictModes yes"),
-            f"SetEnv HOME={HOME} PIP_NO_INDEX=1 {proxy}{devices}",
+            f"SetEnv HOME={HOME} PIP_NO_INDEX=1 {proxy}{devices}{served}",
         ]
         (self.home / "sshd_config").write_text("\n".join(lines) + "\n")
 

@@ -1,4 +1,4 @@
-"""Reference data that may lie beside the checkout. Tests that read it skip when it is not there."""
+"""Reference data that may lie beside the checkout. Without that folder, tests that read it skip."""
 
 import json
 from pathlib import Path
@@ -9,8 +9,9 @@ DATA = Path(__file__).parents[3] / "shared" / "data"
 
 
 def shared(name):
-    if not (DATA / name).exists():
+    if not DATA.parent.exists():
         pytest.skip(f"needs the reference data {name}")
+    assert (DATA / name).exists(), f"{DATA} lacks {name}"
     return DATA / name
 
 

@@ -9,6 +9,7 @@ import subprocess
 
 import psutil
 
+from tests.support import fork_server
 from tests.support.waiting import wait_until
 
 SSHD = shutil.which("sshd", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
@@ -46,6 +47,7 @@ class Sshd:
             "LONGBRUSH_DEVICES": "cpu",
             "PIP_NO_INDEX": 1,
             **{name: os.environ[name] for name in ["OMP_NUM_THREADS"] if name in os.environ},
+            **fork_server.variables(),
             **(env or {}),
         }
         config = [
