@@ -9,7 +9,7 @@ about the real kernels.
 import collections
 import contextlib
 import functools
-import traceback
+import sys
 import weakref
 from types import SimpleNamespace
 from unittest import mock
@@ -28,6 +28,13 @@ ONLY_LOOK = {
     *("is_floating_point", "element_size", "requires_grad_", "untyped_storage"),
 }
 
+# PyTorch works these out in Python for meta tensors, and a model repeats them in every block.
+SLOW_ON_META = {
+    *("linear", "matmul", "add", "mul", "neg", "cat", "stack", "gelu", "silu", "addmm_"),
+    *("rms_norm", "layer_norm", "group_norm", "scaled_dot_product_attention"),
+}
+_layouts = {}
+
 
 def marks(tensor):
     return vars(tensor.untyped_storage())
@@ -37,14 +44,55 @@ def on_card(value):
     return isinstance(value, Tensor) and "stream" in marks(value)
 
 
-def is_device(value, kind):
-    return isinstance(value, torch.device | str) and str(value).partition(":")[0] == kind
+def kind_of(value):
+    """A device's type, if the value is a device or its name."""
+    return str(value).partition(":")[0] if isinstance(value, (torch.device, str)) else None
+
+
+def flatten(values):
+    """Like `tree_leaves`, which is several times slower."""
+    leaves = []
+    for value in values:
+        if isinstance(value, (tuple, list)):
+            leaves += flatten(value)
+        else:
+            leaves.append(value)
+    return leaves
+
+
+def layout_of(value):
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype
+    return tuple(map(layout_of, value)) if isinstance(value, (tuple, list)) else repr(value)
+
+
+def call_on_meta(function, arguments, options):
+    """Make the call once for each layout of its arguments, and then only make up its result."""
+    key = function, layout_of(arguments), layout_of([*options.items()])
+    if key not in _layouts:
+        _layouts[key] = layout_of(result := function(*arguments, **options))
+        return result
+    if function.__name__.endswith("_"):
+        return arguments[0]
+    shape, stride, dtype = _layouts[key]
+    return torch.empty_strided(shape, stride, dtype=dtype, device=META)
 
 
 def caller():
-    frames = [each for each in traceback.extract_stack() if each.filename != __file__]
-    frame = [each for each in frames if "/torch/" not in each.filename.replace("\\", "/")][-1]
-    return f"{frame.filename}:{frame.lineno}"
+    frame = sys._getframe()
+    while (file := frame.f_code.co_filename) == __file__ or "/torch/" in file.replace("\\", "/"):
+        frame = frame.f_back
+    return f"{file}:{frame.f_lineno}"
+
+
+class Allocation:
+    """Kept by a storage, so that its bytes are given back when it is freed."""
+
+    def __init__(self, held, place, size):
+        self._held, self._place, self._size = held, place, size
+
+    def __del__(self):
+        self._held[self._place] -= self._size
 
 
 class Stream:
@@ -150,17 +198,14 @@ class Card(TorchFunctionMode):
         self.calls[name] += 1
         if name == "pin_memory":
             return self._pin(arguments[0])
-        leaves = tree_leaves((arguments, options))
-        tensors = [
-            it for it in leaves if isinstance(it, Tensor) and (on_card(it) or not it.is_meta)
-        ]
-        named = {
-            kind for kind in ("cuda", "cpu", "meta") if any(is_device(it, kind) for it in leaves)
-        }
+        leaves = flatten((*arguments, *options.values()))
+        given = [it for it in leaves if isinstance(it, Tensor)]
+        tensors = [it for it in given if not it.is_meta or on_card(it)]
+        named = {"cuda", "cpu", "meta"}.intersection(map(kind_of, leaves))
         if "cuda" in named:
             here = META if self._counts_only else CPU
             arguments, options = tree_map(
-                lambda it: here if is_device(it, "cuda") else it, (arguments, options)
+                lambda it: here if kind_of(it) == "cuda" else it, (arguments, options)
             )
         if "meta" in named:
             return function(*arguments, **options)
@@ -182,10 +227,14 @@ class Card(TorchFunctionMode):
         if there and self._counts_only and name in READS:
             arguments = (torch.ones_like(arguments[0], device=CPU), *arguments[1:])
         is_pinned = options.pop("pin_memory", False)
-        result = function(*arguments, **options)
+        is_plain = name in SLOW_ON_META and not (torch.is_grad_enabled() or "out" in options)
+        if is_plain and all(each.is_meta for each in given):
+            result = call_on_meta(function, arguments, options)
+        else:
+            result = function(*arguments, **options)
         is_there = "cuda" in named or (bool(there) and "cpu" not in named)
-        inputs = {id(each.untyped_storage()) for each in leaves if isinstance(each, Tensor)}
-        for each in tree_leaves(result):
+        inputs = {id(each.untyped_storage()) for each in given}
+        for each in flatten([result]):
             if isinstance(each, Tensor) and id(each.untyped_storage()) not in inputs:
                 self._allocate(each, is_there, is_pinned)
         if self._graph and is_there:
@@ -256,7 +305,7 @@ class Card(TorchFunctionMode):
             storage.stream, storage.graph = (self._stream, self._stream.turn), id(self._graph)
         self.held[place] += storage.nbytes()
         self.peak[place] = max(self.peak[place], self.held[place])
-        weakref.finalize(storage, self.held.subtract, {place: storage.nbytes()})
+        storage.allocation = Allocation(self.held, place, storage.nbytes())
         return tensor
 
     def _wait(self, what):

@@ -7,6 +7,7 @@ from longbrush.core.clouds import rental as rentals
 from tests.desktop.clouds.test_first_rental import stopped
 from tests.desktop.ui.test_wizard import agree, rent, row_of
 from tests.support.agent import command_of
+from tests.support.fork_server import real_process
 
 
 def test_each_start_names_a_stopped_disk_and_destroy_asks_first(open_window, desk, vast, shot):
@@ -92,7 +93,8 @@ def test_closing_can_stop_a_machine_when_its_queue_is_done(
         agree(row.dialog)
         user.wait(lambda: "Stops itself" in row.remark.text() and row.when_done.isVisible())
     assert row.alert.isVisible() != can_stop
-    (worker,) = (each for each in cloud.only.container.processes() if "worker" in command_of(each))
+    inside = cloud.only.container.processes()
+    (worker,) = (real_process(each) for each in inside if "worker" in command_of(each))
     worker.suspend()  # so that the job lasts for as long as the test needs
     user.generate("red circle", count=3)
     user.wait(lambda: any(v.job.sent for v in user.workspace.jobs.views()))
