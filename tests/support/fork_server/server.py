@@ -1,5 +1,6 @@
 """The fork server. For each client it forks a monitor, which forks the program and waits for it."""
 
+import atexit
 import contextlib
 import ctypes
 import fcntl
@@ -15,6 +16,7 @@ import socket
 import struct
 import sys
 import tempfile
+import threading
 import time
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -25,7 +27,7 @@ ENGINE_IMPORTS = """
     diffusers:EulerDiscreteScheduler transformers:CLIPTextModel transformers:CLIPTokenizer
     transformers:AutoTokenizer transformers:T5EncoderModel accelerate peft psutil
 """
-COMMAND_IMPORTS = "httpx keyring paramiko longbrush_agent.daemon.attach"
+COMMAND_IMPORTS = "httpx keyring paramiko PIL.PngImagePlugin longbrush_agent.daemon.attach"
 
 
 def preload(kind):
@@ -96,20 +98,26 @@ def monitor(link, packages):
         request = marshal.loads(b"".join(iter(lambda: link.recv(1 << 16), b"")))
         enter_container(client)
         if can_serve(request, packages):
+            from_child, to_monitor = socket.socketpair()
             if not (child := os.fork()):
                 die_with(lifeline)
                 for number, stream in enumerate(streams):
                     os.dup2(stream, number)
                     os.close(stream)
-                link.sendall(struct.pack("i", os.getpid()))
-                link.close()
+                to_monitor.sendall(struct.pack("i", os.getpid()))  # as the client sees it
+                for each in (link, from_child, to_monitor):
+                    each.close()
                 return request
-            for descriptor in (*streams, lifeline):
+            for descriptor in (*streams, lifeline, to_monitor.detach()):
                 os.close(descriptor)
+            if not (inner_pid := from_child.recv(4)):
+                raise EOFError
             record.write_text(str(child))
+            link.sendall(inner_pid)
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-            record.unlink()
             link.sendall(struct.pack("i", status))
+    with contextlib.suppress(OSError):
+        record.unlink()  # or it would be taken for a later process with the client's id
     os._exit(0)
 
 
@@ -144,16 +152,33 @@ def become_client(request):
         sys.modules["numpy"].random.seed()
 
 
+def run(request):
+    """Return the program's exit status."""
+    option, *sys.argv = request["arguments"]
+    try:
+        if option == "-m":
+            sys.path.insert(0, request["folder"])
+            runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(sys.argv[0], run_name="__main__")
+    except SystemExit as ending:
+        if isinstance(ending.code, int):
+            return ending.code
+        raise
+    return 0
+
+
 def main():
     kind, descriptor = sys.argv[1:]
     request = monitor(*accept_clients(kind, socket.socket(fileno=int(descriptor))))
     become_client(request)
-    option, *sys.argv = request["arguments"]
-    if option == "-m":
-        sys.path.insert(0, request["folder"])
-        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
-    else:
-        runpy.run_path(sys.argv[0], run_name="__main__")
+    status = run(request)
+    # End as Python does, but leave the modules: freeing them would copy every shared page.
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    gc.collect()
+    sys.stdout.flush()
+    os._exit(status)
 
 
 if __name__ == "__main__":
