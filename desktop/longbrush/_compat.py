@@ -108,7 +108,7 @@ MODULES = {
     "core.stored": "core.json_file",
     "state.easel": "state.preview",
     "state.gallery.chores": "state.gallery.tasks",
-    "state.gallery.decoded": "state.gallery.image_cache",
+    "state.gallery.decoded": "state.image_cache",
     "state.gallery.entries": "state.gallery.entry_cache",
     "state.gallery.room": "state.gallery.gallery",
     "state.gallery.stage": "state.gallery.view",
@@ -587,7 +587,13 @@ NAMES = {
         "BulkState.weighing": "estimates",
         "Weighing": "BulkEstimates",
     },
-    "state.cards": {"CardsModel.show": "set_cards", "Previews": "CardPreviewCache"},
+    "state.cards": {
+        "CardPreviewCache.arrived": "ready",
+        "CardsModel.show": "set_cards",
+        "DECODERS": "state.background:TILE_THREADS",
+        "MAX_WAITING": "state.image_cache:MAX_WAITING",
+        "Previews": "CardPreviewCache",
+    },
     "state.datasets": {
         "Change": "DatasetEdit",
         "DatasetsState.leaving": "about_to_switch",
@@ -633,7 +639,7 @@ NAMES = {
         "GalleryState.remember": "update_preferences",
         "GalleryState.stage": "view",
     },
-    "state.gallery.image_cache": {
+    "state.image_cache": {
         "Decoded": "ImageCache",
         "ImageCache.want": "request",
         "Wanted": "ImageKey",
@@ -668,6 +674,7 @@ NAMES = {
         "ModelScanner.chores": "tasks",
         "ModelScanner.told": "status_message",
         "ScanTask.watch": "progress_callbacks",
+        "TICK_MS": "state.task:TICK_MS",
         "Upkeep": "ModelScanner",
     },
     "state.models": {

@@ -12,8 +12,8 @@ from PySide6.QtWidgets import QApplication
 
 from longbrush.core.home import Home
 from longbrush.core.studio import Studio
-from longbrush.state.gallery.image_cache import ImageKey
 from longbrush.state.gallery.view import ViewMode
+from longbrush.state.image_cache import ImageKey
 from longbrush.state.preferences import Preferences
 from longbrush.state.workspace import Workspace
 from longbrush.ui.theme import apply_palette, apply_style_sheet

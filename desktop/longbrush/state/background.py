@@ -1,4 +1,8 @@
-"""Runs work on background threads, and delivers its results on the GUI thread."""
+"""Runs work on background threads, and delivers its results on the GUI thread.
+
+The threads are daemons, so quitting never waits for a task that is blocked on a host or a drive.
+`QThreadPool` and `ThreadPoolExecutor` both wait for their running tasks when the process exits.
+"""
 
 import contextlib
 import gc
@@ -9,13 +13,14 @@ import sys
 import threading
 from collections.abc import Callable
 from enum import Enum
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
-from PySide6.QtCore import QObject, Qt, QThread, Signal
+from PySide6.QtCore import QObject, Qt, QThread, QTimer, Signal
 
 from longbrush_agent.contract.errors import LongbrushError, as_error
 
 T = TypeVar("T")
+P = ParamSpec("P")
 TILE_THREADS = min(4, os.cpu_count() or 1)
 # How long the GUI thread may wait for the GIL each time it returns from Qt.
 SWITCH_INTERVAL_S = 0.0005
@@ -53,6 +58,10 @@ class Background(QObject):
         with contextlib.suppress(RuntimeError):  # the application has gone
             self._posted.emit(call)
 
+    def relay(self, call: Callable[P, object]) -> Callable[P, None]:
+        """Wrap a callback so that, whichever thread calls it, it runs on the GUI thread."""
+        return lambda *args, **kwargs: self.post(lambda: call(*args, **kwargs))
+
     def run(
         self,
         lane: TaskQueue,
@@ -86,6 +95,8 @@ class Background(QObject):
     def close(self, wait_s: float) -> None:
         """Stop delivering results, and wait for the queues that write to the library."""
         self._closed = True
+        for tick in self.findChildren(QTimer):
+            tick.stop()
         for lane in (TaskQueue.SUBMIT, TaskQueue.LIBRARY):
             finished = threading.Event()
             self.run(lane, finished.set)

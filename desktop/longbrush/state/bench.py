@@ -1,7 +1,6 @@
 """A benchmark running in the background."""
 
 import functools
-import threading
 
 from PySide6.QtCore import QObject, Signal
 
@@ -9,7 +8,8 @@ from longbrush.core.bench.results import Measurement
 from longbrush.core.bench.run import BenchListener, run_bench
 from longbrush.core.bench.standard import BenchRequest
 from longbrush.core.studio import Studio
-from longbrush.state.background import Background, TaskQueue
+from longbrush.state.background import Background
+from longbrush.state.task import BackgroundTask
 
 
 class BenchState(QObject):
@@ -21,24 +21,22 @@ class BenchState(QObject):
     def __init__(self, studio: Studio, background: Background) -> None:
         super().__init__()
         self._studio, self._background = studio, background
-        self._stop = threading.Event()
-        self.is_running = False
+        self._task = BackgroundTask()
+
+    @property
+    def is_running(self) -> bool:
+        return self._task.running
 
     def start(self, wish: BenchRequest) -> None:
-        post = self._background.post
-        self._stop, self.is_running = threading.Event(), True
-        listener = BenchListener(
-            lambda text: post(lambda: self.stage.emit(text)),
-            lambda text: post(lambda: self.warned.emit(text)),
-            lambda found: post(lambda: self.measured.emit(found)),
-            self._stop,
-        )
+        self._task = BackgroundTask()
+        signals = self.stage, self.warned, self.measured
+        on_stage, on_warning, on_result = (self._background.relay(it.emit) for it in signals)
+        listener = BenchListener(on_stage, on_warning, on_result, self._task.stop)
         work = functools.partial(run_bench, self._studio, wish, listener)
-        self._background.run(TaskQueue.OWN_THREAD, work, self._end, self._end)
+        self._task.start(self._background, work, self._end, self._end)
 
     def stop(self) -> None:
-        self._stop.set()
+        self._task.stop.set()
 
     def _end(self, error: object) -> None:
-        self.is_running = False
-        self.ended.emit(None if self._stop.is_set() else error)
+        self.ended.emit(None if self._task.stop.is_set() else error)

@@ -1,79 +1,41 @@
 """The Library tab's model cards, and their previews, which are decoded off the GUI thread."""
 
-from collections import OrderedDict
+from typing import NamedTuple
 
-from PySide6.QtCore import QAbstractTableModel, QModelIndex, QObject, QSize, Qt, Signal
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, QSize, Qt
 from PySide6.QtGui import QImage
 
 from longbrush.core.library.models.filters import ModelCardData
 from longbrush.core.library.models.known import KnownModel
 from longbrush.state.background import Background, TaskQueue
 from longbrush.state.history import AnyIndex
+from longbrush.state.image_cache import ImageCache
 from longbrush.state.models import ModelsState
 
 CACHE_BYTES = 40 << 20
-MAX_WAITING = 64  # about a large screenful: older requests are for cards that have scrolled away
-DECODERS = 2
+_KEEP, _SMOOTH = Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation
 _USABLE = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
-_Key = tuple[str, str, int, int]
 
 
-class CardPreviewCache(QObject):
-    arrived = Signal()
+class _PreviewKey(NamedTuple):
+    fingerprint: tuple[str, str]  # the preview's name, and its model's stamp
+    width: int
+    height: int
 
+
+class CardPreviewCache(ImageCache[_PreviewKey]):
     def __init__(self, background: Background, models: ModelsState) -> None:
-        super().__init__()
-        self._background, self._models = background, models
-        self._images: OrderedDict[_Key, QImage] = OrderedDict()
-        self._bytes = 0
-        self._waiting: OrderedDict[_Key, None] = OrderedDict()
-        self._decoding: set[_Key] = set()
+        def decode(key: _PreviewKey) -> QImage:
+            assert models.index
+            image = QImage.fromData(models.index.covers.thumbnail(key.fingerprint[0]))
+            return image if image.isNull() else image.scaled(key.width, key.height, _KEEP, _SMOOTH)
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._decoding)
+        super().__init__(background, TaskQueue.TILES, decode, CACHE_BYTES)
 
     def get(self, model: KnownModel, size: QSize) -> QImage | None:
         """Return a model's preview: None while it is decoded, a null image if it has none."""
-        if not model.info.preview:
-            return QImage()
-        key = (model.info.preview, model.stamp, size.width(), size.height())
-        if key in self._images:
-            self._images.move_to_end(key)
-            return self._images[key]
-        if key not in self._decoding:
-            self._waiting[key] = None
-            self._waiting.move_to_end(key)
-            if len(self._waiting) > MAX_WAITING:
-                self._waiting.popitem(last=False)
-            self._decode_next()
-        return None
-
-    def _decode_next(self) -> None:
-        if (index := self._models.index) and self._waiting and len(self._decoding) < DECODERS:
-            key, _ = self._waiting.popitem()
-            self._decoding.add(key)
-            self._background.run(
-                TaskQueue.OWN_THREAD,
-                lambda: _decode_scaled(index.covers.thumbnail(key[0]), QSize(*key[2:])),
-                lambda image: self._cache(key, image),
-                lambda error: self._cache(key, QImage()),
-            )
-
-    def _cache(self, key: _Key, image: QImage) -> None:
-        self._decoding.discard(key)
-        self._images[key] = image
-        self._bytes += image.sizeInBytes()
-        while self._bytes > CACHE_BYTES:
-            self._bytes -= self._images.popitem(last=False)[1].sizeInBytes()
-        self._decode_next()
-        self.arrived.emit()
-
-
-def _decode_scaled(jpeg: bytes, size: QSize) -> QImage:
-    keep, smooth = Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation
-    image = QImage.fromData(jpeg)
-    return image if image.isNull() else image.scaled(size, keep, smooth)
+        key = _PreviewKey((model.info.preview, model.stamp), size.width(), size.height())
+        return self.fetch(key) if model.info.preview else QImage()
 
 
 class CardsModel(QAbstractTableModel):

@@ -9,6 +9,7 @@ from PySide6.QtCore import QObject, Signal
 from longbrush.core.library.training.datasets import Dataset, Datasets
 from longbrush.core.training import importing
 from longbrush.state.background import Background, TaskQueue
+from longbrush.state.task import BackgroundTask
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.progress import OnProgress
 
@@ -111,9 +112,7 @@ class DatasetsState(QObject):
             self.progress_changed.emit()
 
         def work() -> Dataset:
-            more = read(
-                lambda n, of: self._background.post(lambda: show(f"Reading {n:,} of {of:,}"))
-            )
+            more = read(lambda done, total: task.report(f"Reading {done:,} of {total:,}"))
             if into:
                 return self._datasets.change(into, lambda dataset: importing.joined(dataset, more))
             return self._datasets.add(more)
@@ -126,5 +125,6 @@ class DatasetsState(QObject):
             show("")
             self._background.failed.emit(error)
 
-        show("Reading")
-        self._background.run(TaskQueue.OWN_THREAD, work, done, failed)
+        (task := BackgroundTask()).report("Reading")
+        show(task.stage)
+        task.start(self._background, work, done, failed, lambda: show(task.stage))

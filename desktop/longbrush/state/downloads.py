@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
 from longbrush.core.jobs.queueing import store_job
 from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.models.models import Models
 from longbrush.core.library.sites.files import SiteFile
 from longbrush.core.library.sites.pending import Download
 from longbrush.core.library.sites.tokens import SITES, Site
@@ -18,15 +19,14 @@ from longbrush.core.recipes.fetching import draft_fetch
 from longbrush.state.background import Background, TaskQueue
 from longbrush.state.hosts import HostsState, OnError
 from longbrush.state.jobs import JobsState
-from longbrush.state.model_scanner import TICK_MS
 from longbrush.state.models import ModelsState
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush.state.task import BackgroundTask
 
 T = TypeVar("T")
 
 
 @dataclass
-class DownloadProgress:
+class DownloadProgress(BackgroundTask):
     """A download's progress. While it is `running`, its thread writes `stage` and `done`."""
 
     stage: str = "Paused"
@@ -47,8 +47,6 @@ class DownloadsState(QObject):
         self._background, self._models = background, models
         self._hosts, self._jobs = hosts, jobs
         self._transfers: dict[str, DownloadProgress] = {}
-        self._tick = QTimer(self, interval=TICK_MS)
-        self._tick.timeout.connect(self.changed)
         models.locations_changed.connect(self.changed)
 
     def progress_of(self, download: Download) -> DownloadProgress:
@@ -122,29 +120,28 @@ class DownloadsState(QObject):
         def on_stage(stage: str, done: int) -> None:
             transfer.stage, transfer.done = stage, done
 
-        def work(library: Library) -> KnownModel | None:
+        def work(index: Models) -> KnownModel | None:
             from longbrush.core.library.models.downloads import finish
 
-            return finish(library.models, download, on_stage, transfer.stop)
+            return finish(index, download, on_stage, transfer.stop)
 
         def end(model: KnownModel | None, error: str = "") -> None:
-            transfer.running, transfer.error = False, error
-            transfer.stage = "Stopped" if error else "Paused"
-            if not any(each.running for each in self._transfers.values()):
-                self._tick.stop()
+            transfer.stage, transfer.error = "Stopped" if error else "Paused", error
             self.changed.emit()
             if model:
                 self.arrived.emit(model)
 
         transfer = self.progress_of(download)
-        if not transfer.running:
+        if (index := self._models.index) and not transfer.running:
             transfer.stop.clear()
-            transfer.stage, transfer.running, transfer.error = "Connecting", True, ""
-            self._tick.start()
-            self._run(
-                work,
-                lambda model: self._models.refresh(lambda: end(model)),
+            transfer.stage, transfer.error = "Connecting", ""
+            transfer.start(
+                self._background,
+                lambda: work(index),
+                end,
                 lambda error: end(None, str(error)),
+                self.changed.emit,
+                self._models.refresh,
             )
             self.changed.emit()
 
@@ -172,7 +169,6 @@ class DownloadsState(QObject):
         self._run(work, lambda _: on_done(), on_error)
 
     def close(self) -> None:
-        self._tick.stop()
         for transfer in self._transfers.values():
             transfer.stop.set()
 
@@ -180,7 +176,7 @@ class DownloadsState(QObject):
         self,
         work: Callable[[Library], T],
         on_done: Callable[[T], object],
-        on_error: Callable[[LongbrushError], object] | None = None,
+        on_error: OnError | None = None,
     ) -> None:
         if studio := self._hosts.studio:
             self._background.run(

@@ -1,20 +1,14 @@
 """The latest pictures, grouped by job, with thumbnails decoded off the GUI thread."""
 
-from collections import OrderedDict
+import sys
 from pathlib import Path
 
-from PySide6.QtCore import (
-    QAbstractTableModel,
-    QModelIndex,
-    QPersistentModelIndex,
-    QSize,
-    Qt,
-    Signal,
-)
-from PySide6.QtGui import QImage, QImageReader
+from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt, Signal
+from PySide6.QtGui import QImage
 
 from longbrush.core.library.pictures.images import Picture
 from longbrush.state.background import Background, TaskQueue
+from longbrush.state.image_cache import ImageCache, ImageKey, read_image, read_key
 
 HISTORY_PICTURES = 600
 THUMBNAIL_PX = 256
@@ -23,14 +17,8 @@ AnyIndex = QModelIndex | QPersistentModelIndex
 
 
 def read_picture(path: Path, longest_px: int | None = None) -> QImage:
-    """Read a PNG, scaled down to `longest_px`; null if the file is gone or damaged."""
-    QImageReader.setAllocationLimit(512)  # megabytes: enough for the largest print
-    image = QImageReader(str(path), b"png").read()
-    if longest_px and max(image.width(), image.height()) > longest_px:
-        keep = Qt.AspectRatioMode.KeepAspectRatio
-        smooth = Qt.TransformationMode.SmoothTransformation
-        return image.scaled(QSize(longest_px, longest_px), keep, smooth)
-    return image
+    """Call `read_image`, by default at full size."""
+    return read_image(path, longest_px or sys.maxsize)
 
 
 class HistoryModel(QAbstractTableModel):
@@ -41,12 +29,11 @@ class HistoryModel(QAbstractTableModel):
 
     def __init__(self, background: Background) -> None:
         super().__init__()
-        self._background = background
         self._pictures: list[Picture] = []
         self._rows: list[Picture | list[Picture]] = []
         self._columns = 2
-        self._thumbnails: OrderedDict[int, QImage] = OrderedDict()
-        self._loading: set[int] = set()
+        self._thumbnails = ImageCache(background, TaskQueue.THUMBNAILS, read_key, CACHE_BYTES)
+        self._thumbnails.ready.connect(self._repaint)
 
     @property
     def newest(self) -> Picture | None:
@@ -63,8 +50,7 @@ class HistoryModel(QAbstractTableModel):
         """Replace the whole history, after pictures were deleted, restored or moved."""
         if newest_first != self._pictures:
             self._pictures = newest_first[:HISTORY_PICTURES]
-            for key in [key for key, image in self._thumbnails.items() if image.isNull()]:
-                del self._thumbnails[key]
+            self._thumbnails.retry_failures()
             self._lay_out()
         self.replaced.emit()
 
@@ -92,17 +78,7 @@ class HistoryModel(QAbstractTableModel):
 
     def thumbnail(self, picture: Picture) -> QImage | None:
         """Return a thumbnail, or None while it is decoded; `dataChanged` then follows."""
-        if picture.id in self._thumbnails:
-            self._thumbnails.move_to_end(picture.id)
-            return self._thumbnails[picture.id]
-        if picture.id not in self._loading:
-            self._loading.add(picture.id)
-            self._background.run(
-                TaskQueue.THUMBNAILS,
-                lambda: read_picture(picture.path, THUMBNAIL_PX),
-                lambda image: self._cache(picture, image),
-            )
-        return None
+        return self._thumbnails.fetch(ImageKey(picture.path, picture.id, THUMBNAIL_PX))
 
     def rowCount(self, parent: AnyIndex | None = None) -> int:
         return 0 if parent and parent.isValid() else len(self._rows)
@@ -120,13 +96,10 @@ class HistoryModel(QAbstractTableModel):
             return f"{picture.recipe.prompt}, seed {picture.recipe.seed}"
         return None
 
-    def _cache(self, picture: Picture, image: QImage) -> None:
-        self._loading.discard(picture.id)
-        self._thumbnails[picture.id] = image
-        while sum(kept.sizeInBytes() for kept in self._thumbnails.values()) > CACHE_BYTES:
-            self._thumbnails.popitem(last=False)
-        if (index := self.index_of(picture)).isValid():
-            self.dataChanged.emit(index, index)
+    def _repaint(self) -> None:
+        if self._rows:
+            last = self.index(len(self._rows) - 1, self._columns - 1)
+            self.dataChanged.emit(self.index(0, 0), last)
 
     def _lay_out(self) -> None:
         groups: dict[str, list[Picture]] = {}

@@ -66,7 +66,7 @@ class HostsState(QObject):
             self.update(hosts, self._busy)
             self.select(name if self.host(name) else self.current)
 
-        self._background.run(TaskQueue.LIBRARY, self._studio.hosts.all, done)
+        self._background.run(TaskQueue.LIBRARY, self.open_studio.hosts.all, done)
 
     def wake_session(self, name: str) -> None:
         if name in self._sessions:
@@ -79,8 +79,8 @@ class HostsState(QObject):
         change = manage.add_host if is_new else manage.edit_host
 
         def work() -> tuple[list[str], list[Host]]:
-            warnings = change(self._studio, host.name, host.line, host.python, host.workdir)
-            return warnings, self._studio.hosts.all()
+            warnings = change(self.open_studio, host.name, host.line, host.python, host.workdir)
+            return warnings, self.open_studio.hosts.all()
 
         def done(result: tuple[list[str], list[Host]]) -> None:
             self.update(result[1], self._busy)
@@ -107,9 +107,6 @@ class HostsState(QObject):
                 self._being_set_up.discard(name)
                 self.select(self.current)
 
-        def relay(stage: SetupStage, detail: str) -> None:
-            self._background.post(lambda: show(stage, detail))
-
         def finish(then: Callable[..., object], outcome: object) -> None:
             self._being_set_up.discard(name)
             then(outcome)
@@ -117,7 +114,7 @@ class HostsState(QObject):
 
         self._being_set_up.add(name)
         self.select(self.current)
-        work = partial(set_up_host, self._studio, name, relay)
+        work = partial(set_up_host, self.open_studio, name, self._background.relay(show))
         self._background.run(
             TaskQueue.OWN_THREAD, work, partial(finish, on_done), partial(finish, on_error)
         )
@@ -129,11 +126,11 @@ class HostsState(QObject):
 
         def work() -> None:
             if isinstance(question, SecretNeededError):
-                self._studio.secrets.offer(question.name, secret)
+                self.open_studio.secrets.offer(question.name, secret)
             elif isinstance(question, UnknownHostKeyError):
-                manage.trust_key(self._studio, question)
+                manage.trust_key(self.open_studio, question)
             else:
-                manage.forget_keys(self._studio, name)
+                manage.forget_keys(self.open_studio, name)
 
         self._background.run(TaskQueue.LIBRARY, work, lambda _: then())
 
@@ -143,16 +140,18 @@ class HostsState(QObject):
             self.select(self.current)
 
         self._background.run(
-            TaskQueue.LIBRARY, lambda: manage.forget_keys(self._studio, name), reconnect
+            TaskQueue.LIBRARY, lambda: manage.forget_keys(self.open_studio, name), reconnect
         )
 
     def stop_agent(self, name: str) -> None:
-        self._background.run(TaskQueue.OWN_THREAD, lambda: manage.stop_agent(self._studio, name))
+        self._background.run(
+            TaskQueue.OWN_THREAD, lambda: manage.stop_agent(self.open_studio, name)
+        )
 
     def remove(self, name: str) -> None:
         def work() -> list[Host]:
-            manage.remove_host(self._studio, name, abandon_jobs=True)
-            return self._studio.hosts.all()
+            manage.remove_host(self.open_studio, name, abandon_jobs=True)
+            return self.open_studio.hosts.all()
 
         self._background.run(TaskQueue.LIBRARY, work, lambda hosts: self.update(hosts, self._busy))
 
@@ -161,7 +160,8 @@ class HostsState(QObject):
             self._end_session(name)
 
     @property
-    def _studio(self) -> Studio:
+    def open_studio(self) -> Studio:
+        """The studio; raises if the library is not open yet."""
         if self.studio is None:
             raise LongbrushError("library", "The library is not open.")
         return self.studio
@@ -178,7 +178,8 @@ class HostsState(QObject):
         for name in self._sessions.keys() - wanted:
             self._end_session(name)
         for name in wanted - self._sessions.keys():
-            self._sessions[name] = HostSession(self.studio, name, self._post_event, previews=True)
+            on_event = self._background.relay(self._on_event)
+            self._sessions[name] = HostSession(self.studio, name, on_event, previews=True)
         for name in self._being_set_up:
             self._statuses[name] = HostStatus(name, ConnectionPhase.CONNECTING, "Setting up")
 
@@ -186,9 +187,6 @@ class HostsState(QObject):
         self._statuses.pop(name, None)
         if session := self._sessions.pop(name, None):
             session.close()
-
-    def _post_event(self, event: Event) -> None:
-        self._background.post(lambda: self._on_event(event))
 
     def _on_event(self, event: Event) -> None:
         if not isinstance(event, HostStatus):

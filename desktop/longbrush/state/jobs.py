@@ -256,11 +256,6 @@ class JobsState(QObject):
         on_done: Callable[[], object],
         on_error: OnError,
     ) -> None:
-        studio, host = self._hosts.studio, self._hosts.current
-        if studio is None:
-            on_error(LongbrushError("library", "The library is not open."))
-            return
-
         def show_hashing(done: int, total: int) -> None:
             self.preparing_stage = wording.hashing_stage(done, total)
             self._background.post(self.changed.emit)
@@ -273,13 +268,12 @@ class JobsState(QObject):
             self._hosts.wake_session(host)
             self.stale.emit()
 
-        library = studio.library
-        self._background.run(
-            TaskQueue.SUBMIT,
-            lambda: store_job(library, draft(library, show_hashing), host),
-            stored,
-            on_error,
-        )
+        def work() -> StoredJob:
+            library = self._hosts.open_studio.library
+            return store_job(library, draft(library, show_hashing), host)
+
+        host = self._hosts.current
+        self._background.run(TaskQueue.SUBMIT, work, stored, on_error)
 
     def _change(
         self, job: StoredJob, change: Callable[[Library], None], on_error: OnError | None = None

@@ -4,33 +4,30 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
 from longbrush.core.library.models.folders import ScanResult
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.models import Models
-from longbrush.state.background import Background, TaskQueue
+from longbrush.state.background import Background
 from longbrush.state.hosts import OnError
 from longbrush.state.models import ModelsState
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush.state.task import BackgroundTask
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.progress import COUNTING, ProgressReporter
 
 T = TypeVar("T")
-TICK_MS = 200
 RESCAN_INTERVAL_S = 10
 LARGE_FILE_BYTES = 500_000_000
 SCANNING, HASHING, LOOKING_UP = "Reading folders", "Hashing files", "Asking Civitai"
 
 
 @dataclass(eq=False)
-class ScanTask:
-    """A running task's progress, written by its thread and read by the window at each tick.
-
-    A task that ends before it has a `stage` is never shown.
-    """
+class ScanTask(BackgroundTask):
+    """A task on the model library. One that ends before it has a `stage` is never shown."""
 
     title: str
     stage: str = ""
@@ -42,7 +39,7 @@ class ScanTask:
 
     def _show(self, stage: str, done: int, total: int) -> None:
         if stage == COUNTING:
-            self.stage, self.share = f"{done:,} of {total:,}", done / total
+            self.report(f"{done:,} of {total:,}", done, total)
         elif total > LARGE_FILE_BYTES:
             self.stage = f"{format_size(done)} of a file of {format_size(total)}"
 
@@ -58,8 +55,6 @@ class ModelScanner(QObject):
         self._hash_again = self._hashing_stopped = self._closed = False
         self.tasks: list[ScanTask] = []
         self.problems: list[str] = []  # with the files of the last scan
-        self._tick = QTimer(self, interval=TICK_MS)
-        self._tick.timeout.connect(self.changed)
 
     def add(
         self, text: str, on_done: Callable[[ScanResult], object], on_error: OnError | None
@@ -102,7 +97,6 @@ class ModelScanner(QObject):
 
     def close(self) -> None:
         self._closed = True
-        self._tick.stop()
         for task in self.tasks:
             task.stop.set()
 
@@ -138,22 +132,18 @@ class ModelScanner(QObject):
         on_done: Callable[[T], object],
         on_error: OnError | None = None,
     ) -> None:
-        def end(then: Callable[[], object]) -> None:
+        def end(then: Callable[..., object], outcome: object) -> None:
             self.tasks.remove(task)
-            if not self.tasks:
-                self._tick.stop()
             self.changed.emit()
-            then()
-
-        def done(result: T) -> None:
-            self._models.refresh(lambda: end(lambda: on_done(result)))
-
-        def failed(error: LongbrushError) -> None:
-            end(lambda: (on_error or self._background.failed.emit)(error))
+            then(outcome)
 
         if (index := self._models.index) and not self._closed:
             self.tasks.append(task := ScanTask(title))
-            self._tick.start()
-            self._background.run(
-                TaskQueue.OWN_THREAD, lambda: work(index, task.progress_callbacks()), done, failed
+            task.start(
+                self._background,
+                lambda: work(index, task.progress_callbacks()),
+                partial(end, on_done),
+                partial(end, on_error or self._background.failed.emit),
+                self.changed.emit,
+                self._models.refresh,
             )

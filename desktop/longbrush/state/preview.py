@@ -8,7 +8,8 @@ from PySide6.QtGui import QImage, QImageReader
 from longbrush.core.library.pictures.images import Images, Picture
 from longbrush.core.recipes.contact_sheet import ContactSheet, make_sheet
 from longbrush.state.background import Background, TaskQueue
-from longbrush.state.history import HistoryModel, read_picture
+from longbrush.state.history import HistoryModel
+from longbrush.state.image_cache import read_image
 from longbrush.state.jobs import JobsState
 from longbrush_agent.contract.protocol import Progress
 
@@ -106,7 +107,7 @@ class PreviewState(QObject):
         def read() -> tuple[QImage, bool] | None:
             if self._loading is not picture or not (library := self._jobs.library):
                 return None
-            return read_picture(picture.path, MAX_SHOWN_PX), library.jobs.is_grid(picture.job)
+            return read_image(picture.path, MAX_SHOWN_PX), library.jobs.is_grid(picture.job)
 
         def loaded(found: tuple[QImage, bool] | None) -> None:
             if found and self._loading is picture:
@@ -124,7 +125,7 @@ class PreviewState(QObject):
             if not (library := self._jobs.library) or not library.jobs.is_grid(job_id):
                 return None
             sheet = make_sheet(library, library.jobs.find(job_id))
-            return sheet, read_picture(sheet.path, MAX_SHOWN_PX)
+            return sheet, read_image(sheet.path, MAX_SHOWN_PX)
 
         def made(found: tuple[ContactSheet, QImage] | None) -> None:
             still_wanted = self.picture is shown if asked else self.following

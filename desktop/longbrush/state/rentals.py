@@ -248,15 +248,13 @@ class RentalsState(QObject):
 
         def work() -> None:
             for warning in control.set_limits(self._studio, label, limits):
-                self._background.post(functools.partial(self.warned.emit, warning))
+                self._background.relay(self.warned.emit)(warning)
 
         self._run_action(work, on_done)
 
     @property
     def _studio(self) -> Studio:
-        if self._hosts.studio is None:
-            raise LongbrushError("library", "The library is not open.")
-        return self._hosts.studio
+        return self._hosts.open_studio
 
     def _run_action(
         self,
@@ -275,7 +273,7 @@ class RentalsState(QObject):
     def _launch(
         self, launching: LaunchProgress, make: Callable[[], "RentalLauncher"], unasked: bool = False
     ) -> LaunchProgress:
-        post = self._background.post
+        relay = self._background.relay
 
         def recorded(label: str, name: str) -> None:
             launching.label, self.launches[label] = label, launching
@@ -285,11 +283,8 @@ class RentalsState(QObject):
 
         def work() -> SetupResult:
             launch = make()
-            post(functools.partial(recorded, launch.label, launch.name))
-            return launch.run(
-                lambda stage, detail: post(lambda: launching.report(stage, detail)),
-                may_start=not unasked,
-            )
+            relay(recorded)(launch.label, launch.name)
+            return launch.run(relay(launching.report), may_start=not unasked)
 
         def end(outcome: SetupResult | LongbrushError) -> None:
             self.launches.pop(launching.label, None)

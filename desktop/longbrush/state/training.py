@@ -100,19 +100,15 @@ class TrainingSetupState(QObject):
             self.stage = stage
             self.changed.emit()
 
+        @self._workspace.background.relay
+        def on_each(done: int, total: int) -> None:
+            show(f"Preparing {done:,} of {total:,}")
+
         def draft(library: Library, on_hashing: OnProgress) -> JobDraft:
             outline, _, error = estimator()
             if error or not outline:
                 raise error or AssertionError
-            post = self._workspace.background.post
-            found = draft_run(
-                library,
-                dataset,
-                wish,
-                outline,
-                on_hashing,
-                lambda n, of: post(partial(show, f"Preparing {n:,} of {of:,}")),
-            )
+            found = draft_run(library, dataset, wish, outline, on_hashing, on_each)
             made.append(found.job.id)
             return found
 

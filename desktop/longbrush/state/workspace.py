@@ -105,9 +105,7 @@ class Workspace(QObject):
                 self.preferences.scheme, self.preferences.notify = stored.scheme, stored.notify
             self.studio = self.hosts.studio = studio
             self.models.index, self.preview.index = studio.library.models, studio.library.images
-            studio.secrets.on_notice = lambda text: self.background.post(
-                lambda: self.warned.emit(text)
-            )
+            studio.secrets.on_notice = self.background.relay(self.warned.emit)
             self._apply(snapshot)
             self._poll.start()
             self.rentals.open()

@@ -2,7 +2,6 @@
 
 import functools
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from longbrush.core.home import Home, choose_home
 from longbrush.core.launcher import add_to_menu
 from longbrush.core.setup.library_copy import copy_library
 from longbrush.state.background import TaskQueue
+from longbrush.state.task import BackgroundTask
 from longbrush.state.workspace import Workspace
 from longbrush.ui.dialogs import ask_folder
 from longbrush.ui.widgets import (
@@ -33,7 +33,6 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 
 SCHEMES = {"system": "As the system", "dark": "Dark", "light": "Light"}
-PROGRESS_INTERVAL_S = 0.1
 
 
 class LibraryFolderPanel(QWidget):
@@ -59,18 +58,17 @@ class LibraryFolderPanel(QWidget):
         self._show_status("A copy holds your pictures too, and opens on any drive or computer.")
 
     def copy_to(self, folder: Path) -> None:
-        studio, background, shown_at = self._workspace.studio, self._workspace.background, 0.0
-
         def on_bytes(done: int, total: int) -> None:
-            nonlocal shown_at
-            if time.monotonic() - shown_at > PROGRESS_INTERVAL_S:
-                shown_at = time.monotonic()
-                background.post(lambda: self._show_progress(done, total))
+            task.report(f"Copying: {format_size(done)} of {format_size(total)}", done, total)
 
-        if studio:
+        def show() -> None:
+            self.status.setText(task.stage or self.status.text())
+            self.meter.set_fraction(task.share)
+
+        if studio := self._workspace.studio:
             self._show_status("Preparing the copy…", is_busy=True)
-            work = functools.partial(copy_library, studio, folder, on_bytes)
-            background.run(TaskQueue.OWN_THREAD, work, self._copied, self._fail)
+            task, work = BackgroundTask(), functools.partial(copy_library, studio, folder, on_bytes)
+            task.start(self._workspace.background, work, self._copied, self._fail, show)
 
     def choose(self, folder: Path | None) -> None:
         def chosen(home: Home) -> None:
@@ -80,10 +78,6 @@ class LibraryFolderPanel(QWidget):
 
         work = functools.partial(choose_home, folder)
         self._workspace.background.run(TaskQueue.OWN_THREAD, work, chosen, self._fail)
-
-    def _show_progress(self, done: int, total: int) -> None:
-        self.status.setText(f"Copying: {format_size(done)} of {format_size(total)}")
-        self.meter.set_fraction(done / max(1, total))
 
     def _copied(self, root: Path) -> None:
         self._copy = root

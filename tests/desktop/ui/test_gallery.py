@@ -10,8 +10,8 @@ from PySide6.QtWidgets import QApplication, QLineEdit, QMessageBox
 
 from longbrush.core.library.metadata.profiles import nclx_profile
 from longbrush.core.library.metadata.read import read_picture
-from longbrush.state.gallery.image_cache import ImageKey, read_image
 from longbrush.state.gallery.view import ViewMode
+from longbrush.state.image_cache import ImageKey, read_image
 from longbrush.ui.gallery.sharing import file_data
 from longbrush_agent.contract.files import hash_file
 from tests.support.gallery import drawn, foreign

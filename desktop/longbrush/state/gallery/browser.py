@@ -10,7 +10,7 @@ from longbrush.core.library.gallery.gallery import Gallery
 from longbrush.core.library.pictures.index import PictureSortOrder
 from longbrush.state.background import Background, TaskQueue
 from longbrush.state.gallery.entry_cache import EntryCache
-from longbrush.state.gallery.image_cache import ImageCache, as_image, read_image
+from longbrush.state.image_cache import ImageCache, ImageKey, as_image, read_key
 
 POLL_MS = 1000  # to notice changes by jobs, imports and other processes
 SETTLE_MS = 200  # debounce between a change and the search
@@ -45,18 +45,13 @@ class GalleryBrowser(QObject):
         super().__init__()
         self._background, self.gallery = background, gallery
         self.entries = EntryCache(background, gallery.catalogue)
-        self.tiles = ImageCache(
+        self.tiles = ImageCache[ImageKey](
             background,
             TaskQueue.TILES,
             lambda key: as_image(gallery.thumbnails.tile(*key)),
             TILE_CACHE_BYTES,
         )
-        self.large_images = ImageCache(
-            background,
-            TaskQueue.PICTURES,
-            lambda key: read_image(key.path, key.side_px),
-            LARGE_CACHE_BYTES,
-        )
+        self.large_images = ImageCache(background, TaskQueue.PICTURES, read_key, LARGE_CACHE_BYTES)
         self.search = GallerySearch()
         self.shown_search: GallerySearch | None = None  # the search that produced `ids`
         self.ids: list[int] = []

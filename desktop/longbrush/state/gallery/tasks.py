@@ -3,14 +3,15 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
 from longbrush.core.library.gallery.exports import ExportOptions, export_pictures
 from longbrush.core.library.gallery.importer import ImportReport
-from longbrush.state.background import TaskQueue
 from longbrush.state.gallery.browser import GalleryBrowser
+from longbrush.state.task import BackgroundTask
 from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.wording import plural
@@ -21,7 +22,7 @@ GalleryTask = Callable[[threading.Event], Outcome]
 
 
 class GalleryTasks(QObject):
-    """The queue of imports and exports. `fraction` is None while the total is unknown."""
+    """The queue of imports and exports. `fraction` is None until part of one is done."""
 
     changed = Signal()
     finished = Signal(str, list)
@@ -30,12 +31,21 @@ class GalleryTasks(QObject):
         super().__init__()
         self._workspace, self._browser, self._gallery = workspace, browser, browser.gallery
         self._waiting: list[GalleryTask] = []
-        self._stop = threading.Event()
+        self._task = BackgroundTask()
         self._is_automatic = False
         self._next_rescan_at = 0.0
-        self.busy = False
-        self.stage = ""
-        self.fraction: float | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._task.running
+
+    @property
+    def stage(self) -> str:
+        return self._task.stage
+
+    @property
+    def fraction(self) -> float | None:
+        return self._task.share or None
 
     def import_folder(self, folder: Path, again: bool = False) -> None:
         def task(stop: threading.Event) -> Outcome:
@@ -78,7 +88,7 @@ class GalleryTasks(QObject):
     def export(self, ids: list[int], wish: ExportOptions) -> None:
         def task(stop: threading.Event) -> Outcome:
             def watch(done: int) -> None:
-                self._show(f"Exporting {done:,} of {len(ids):,}", done / len(ids))
+                self._task.report(f"Exporting {done:,} of {len(ids):,}", done, len(ids))
 
             watch(0)
             files, warnings = export_pictures(self._gallery.catalogue, ids, wish, watch, stop)
@@ -88,38 +98,24 @@ class GalleryTasks(QObject):
 
     def stop(self) -> None:
         self._waiting.clear()
-        self._stop.set()
+        self._task.stop.set()
 
     def _show_import(self, report: ImportReport) -> None:
-        self._show(report.stage, report.done / report.total if report.total else None)
-
-    def _show(self, stage: str, share: float | None) -> None:
-        def show() -> None:
-            self.stage, self.fraction = stage, share
-            self.changed.emit()
-
-        self._workspace.background.post(show)
+        self._task.report(report.stage, report.done, report.total or 0)
 
     def _queue(self, task: GalleryTask) -> None:
         self._waiting.append(task)
         if not self.busy:
             self._next()
         elif self._is_automatic:
-            self._stop.set()
+            self._task.stop.set()
 
     def _next(self) -> None:
-        self.busy, self._is_automatic, self.stage, self.fraction = (
-            bool(self._waiting),
-            False,
-            "",
-            None,
-        )
+        self._task, self._is_automatic = BackgroundTask(), False
         if self._waiting:
-            task, stop = self._waiting.pop(0), threading.Event()
-            self._stop = stop
-            self._workspace.background.run(
-                TaskQueue.OWN_THREAD, lambda: task(stop), self._done, self._failed
-            )
+            work = partial(self._waiting.pop(0), self._task.stop)
+            background = self._workspace.background
+            self._task.start(background, work, self._done, self._failed, self.changed.emit)
         self.changed.emit()
 
     def _done(self, outcome: Outcome) -> None:

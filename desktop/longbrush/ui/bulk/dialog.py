@@ -12,7 +12,7 @@ from longbrush.core.recipes.draft import JobDraft
 from longbrush.core.studio import Studio
 from longbrush.state.background import TaskQueue
 from longbrush.state.bulk import PROOFS, SAMPLES, BulkState
-from longbrush.state.gallery.image_cache import read_image
+from longbrush.state.image_cache import read_image
 from longbrush.state.workspace import Workspace
 from longbrush.ui.bulk.content import BulkContentForm, source_title
 from longbrush.ui.bulk.lanes import LanesForm

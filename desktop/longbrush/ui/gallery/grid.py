@@ -15,7 +15,7 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QAbstractItemView, QApplication, QTableView
 
 from longbrush.state.gallery.browser import GalleryBrowser, position_after_update
-from longbrush.state.gallery.image_cache import ImageKey
+from longbrush.state.image_cache import ImageKey
 from longbrush.ui.gallery.tiles import MARKS_PX, PAD_PX, TileModel, TilePainter
 from longbrush.ui.widgets import named, pin_scroll_bar, styled
 

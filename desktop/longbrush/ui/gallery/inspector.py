@@ -12,7 +12,7 @@ from longbrush.core.library.gallery.settings import PROMPTS, settings_of
 from longbrush.core.library.pictures.index import Flag, LabelKind
 from longbrush.state.gallery.browser import GalleryBrowser, Relatives
 from longbrush.state.gallery.gallery import GalleryState
-from longbrush.state.gallery.image_cache import ImageKey
+from longbrush.state.image_cache import ImageKey
 from longbrush.ui import theme
 from longbrush.ui.gallery import rich_text
 from longbrush.ui.gallery.actions import FLAGS, GalleryActions

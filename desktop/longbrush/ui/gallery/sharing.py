@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from longbrush.state.background import TaskQueue
 from longbrush.state.gallery.gallery import GalleryState
-from longbrush.state.gallery.image_cache import ImageKey, read_image
+from longbrush.state.image_cache import ImageKey, read_image
 from longbrush_agent.contract.wording import plural
 
 SELECTION_TYPE = "application/x-longbrush-selection"

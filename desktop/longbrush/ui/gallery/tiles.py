@@ -6,8 +6,8 @@ from PySide6.QtGui import QColor, QImage, QPainter, QPen
 from longbrush.core.library.gallery.catalogue import GalleryEntry
 from longbrush.core.library.pictures.index import Flag
 from longbrush.state.gallery.browser import GalleryBrowser
-from longbrush.state.gallery.image_cache import ImageKey
 from longbrush.state.history import AnyIndex
+from longbrush.state.image_cache import ImageKey
 from longbrush.ui import theme
 
 PAD_PX, MARKS_PX, ICON_PX = 8, 16, 12

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QApplication, QWidget
 
 from longbrush.core.library.gallery.catalogue import GalleryEntry
 from longbrush.state.gallery.browser import GalleryBrowser
-from longbrush.state.gallery.image_cache import MAX_DECODED_PX, ImageKey
+from longbrush.state.image_cache import MAX_DECODED_PX, ImageKey
 from longbrush.ui import theme
 
 MAX_SCALE, MAX_FITTED_SCALE, CRISP_SCALE = 32, 8, 3

@@ -69,8 +69,7 @@ class CardGrid(QTableView):
         rows = range(first, self._cards.rowCount() if last < 0 else last + 1) if first >= 0 else ()
         columns = range(self._cards.columnCount())
         with QPainter(self.viewport()) as painter:
-            # Backwards, because the preview that is asked for last is decoded first.
-            for index in reversed([self._cards.index(r, c) for r in rows for c in columns]):
+            for index in (self._cards.index(r, c) for r in rows for c in columns):
                 if card := self._cards.card(index):
                     states = card.model.source == self.source, index == self._hovered
                     self._card_painter.paint(painter, self.visualRect(index), card, *states)

@@ -107,7 +107,7 @@ class LibraryRoom(QWidget):
         models, workspace = self._models, self._workspace
         for signal in (models.changed, models.locations_changed, models.current_changed):
             signal.connect(self._refresh)
-        for signal in (self.previews.arrived, self.usage.changed):
+        for signal in (self.previews.ready, self.usage.changed):
             signal.connect(self.grid.viewport().update)
         self.usage.changed.connect(self._show_prompt)
         models.cover_requested.connect(self._choose_cover)

@@ -8,17 +8,15 @@ from PySide6.QtGui import QColor, QPainter
 from PySide6.QtWidgets import QWidget
 
 from longbrush.state.background import Background, TaskQueue
-from longbrush.state.gallery.image_cache import ImageCache, ImageKey, read_image
+from longbrush.state.image_cache import ImageCache, ImageKey, read_key
 from longbrush.ui.theme import WELL
 
 CACHE_BYTES = 48 << 20
 
 
-class TrainThumbnails(ImageCache):
+class TrainThumbnails(ImageCache[ImageKey]):
     def __init__(self, background: Background, room: QWidget) -> None:
-        super().__init__(
-            background, TaskQueue.TILES, lambda it: read_image(it.path, it.side_px), CACHE_BYTES
-        )
+        super().__init__(background, TaskQueue.TILES, read_key, CACHE_BYTES)
         self._room = room
 
     def _key(self, path: str | Path, side_px: int) -> ImageKey:

@@ -1,12 +1,12 @@
 """Pictures decoded off the GUI thread, in caches whose size is limited in bytes."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from PySide6.QtCore import QObject, Qt, Signal
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
 from PySide6.QtGui import QColorSpace, QImage, QImageReader
 
 from longbrush.core.library.gallery.catalogue import GalleryEntry
@@ -15,6 +15,16 @@ from longbrush.state.background import Background, TaskQueue
 
 MAX_DECODED_MB = 512  # enough for the largest print
 MAX_DECODED_PX = 8192
+MAX_WAITING = 64  # about a large screenful
+
+
+class _Key(Protocol):
+    @property
+    def fingerprint(self) -> Hashable:
+        """What the sizes of one picture have in common."""
+
+
+K = TypeVar("K", bound=_Key)
 
 
 class ImageKey(NamedTuple):
@@ -27,28 +37,41 @@ class ImageKey(NamedTuple):
         return ImageKey(None if entry.missing else entry.path, entry.fingerprint, side_px)
 
 
-class ImageCache(QObject):
+class ImageCache(QObject, Generic[K]):
     """An LRU cache of images. Views request keys as they paint, so skipped ones are not decoded."""
 
     ready = Signal()
 
     def __init__(
-        self,
-        background: Background,
-        lane: TaskQueue,
-        decode: Callable[[ImageKey], QImage],
-        limit: int,
+        self, background: Background, lane: TaskQueue, decode: Callable[[K], QImage], limit: int
     ) -> None:
         super().__init__()
         self._background, self._lane, self._decode = background, lane, decode
         self._free_bytes = limit
-        self._images: OrderedDict[ImageKey, QImage] = OrderedDict()
-        self._latest: dict[int, ImageKey] = {}  # by fingerprint
-        self._keys_by_view: dict[object, frozenset[ImageKey]] = {}
-        self._wanted: frozenset[ImageKey] = frozenset()
-        self._loading: set[ImageKey] = set()
+        self._images: OrderedDict[K, QImage] = OrderedDict()
+        self._latest: dict[Hashable, K] = {}  # by fingerprint
+        self._keys_by_view: dict[object, frozenset[K]] = {}
+        self._wanted: frozenset[K] = frozenset()
+        self._loading: set[K] = set()
+        self._missed: list[K] = []
 
-    def closest(self, key: ImageKey) -> QImage | None:
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._loading or self._missed)
+
+    def fetch(self, key: K) -> QImage | None:
+        """Return the image, or None while it is decoded. It is null if decoding failed.
+
+        The misses of one paint become one request, so the view must repaint on `ready`.
+        """
+        if key in self._images:
+            return self.closest(key)
+        if not self._missed:
+            QTimer.singleShot(0, self, self._request_missed)
+        self._missed.append(key)
+        return None
+
+    def closest(self, key: K) -> QImage | None:
         """Return the image, else another size of it, else None. It is null if decoding failed."""
         if key not in self._images:
             key = self._latest.get(key.fingerprint, key)
@@ -56,7 +79,7 @@ class ImageCache(QObject):
             self._images.move_to_end(key)
         return self._images.get(key)
 
-    def request(self, view: object, keys: Iterable[ImageKey]) -> None:
+    def request(self, view: object, keys: Iterable[K]) -> None:
         """Replace the keys that this view needs, and decode those that are not cached."""
         keys = list(keys)
         self._keys_by_view[view] = frozenset(keys)
@@ -69,7 +92,11 @@ class ImageCache(QObject):
         for key in [key for key, image in self._images.items() if image.isNull()]:
             del self._images[key]
 
-    def _load(self, key: ImageKey) -> None:
+    def _request_missed(self) -> None:
+        missed, self._missed = self._missed, []
+        self.request(None, missed[:MAX_WAITING])
+
+    def _load(self, key: K) -> None:
         self._loading.add(key)
         self._background.run(
             self._lane,
@@ -78,7 +105,7 @@ class ImageCache(QObject):
             lambda error: self._cache(key, QImage()),
         )
 
-    def _cache(self, key: ImageKey, image: QImage | None) -> None:
+    def _cache(self, key: K, image: QImage | None) -> None:
         self._loading.discard(key)
         if image is None:
             if key in self._wanted:  # it was skipped, and has been requested again since
@@ -101,6 +128,10 @@ def as_image(pixels: Pixels | None) -> QImage:
     width, height, data = pixels
     borrowed = QImage(data, width, height, 4 * width, QImage.Format.Format_RGBA8888)
     return borrowed.convertToFormat(QImage.Format.Format_ARGB32_Premultiplied)
+
+
+def read_key(key: ImageKey) -> QImage:
+    return read_image(key.path, key.side_px)
 
 
 def read_image(path: Path | None, longest_px: int = MAX_DECODED_PX) -> QImage:
