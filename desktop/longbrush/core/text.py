@@ -105,6 +105,17 @@ def open_text(
                 warn(warning)
 
 
+def csv_heading(lines: Iterator[str]) -> tuple[str, str, int]:
+    """Read up to a CSV file's heading. Return it (or ""), its delimiter, and the lines skipped."""
+    stated = ""
+    for skipped, line in enumerate(lines):
+        if found := re.fullmatch(r'\s*"?sep=(.)"?\s*', line):  # Excel's
+            stated = found[1]
+        elif line.strip(" \t\n,;"):
+            return line, stated or max(",;\t", key=line.count), skipped
+    return "", ",", 0
+
+
 @contextlib.contextmanager
 def _opened(path: Path, code: str) -> Iterator[io.BufferedReader]:
     try:

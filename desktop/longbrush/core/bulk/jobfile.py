@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from longbrush.core.bulk.options import has_options, read_options
-from longbrush.core.text import Warn, open_text
+from longbrush.core.text import Warn, csv_heading, open_text
 from longbrush_agent.contract.errors import LongbrushError
 
 MAX_ROW_CHARS = 256 << 10
@@ -100,16 +100,9 @@ def _json_rows(text: io.TextIOBase) -> Iterator[JobFileRow]:
 
 
 def _csv_rows(lines: Iterator[str]) -> Iterator[JobFileRow]:
-    skipped, stated = 0, ""
-    for heading in lines:
-        if found := re.fullmatch(r'"?sep=(.)"?\s*', heading):  # Excel's
-            stated = found[1]
-        elif heading.strip(" \t\n,;"):
-            break
-        skipped += 1
-    else:
+    heading, delimiter, skipped = csv_heading(lines)
+    if not heading:
         return
-    delimiter = stated or max(",;\t", key=heading.count)
     line = skipped + 1
 
     def measured() -> Iterator[str]:

@@ -3,14 +3,13 @@
 import csv
 import io
 import json
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from longbrush.core.text import USUAL_ENCODINGS, read_text
+from longbrush.core.text import USUAL_ENCODINGS, csv_heading, read_text
 from longbrush.core.training.captions import tidy
 from longbrush.core.training.layout import DatasetFolder, match_path, name_key
 from longbrush_agent.contract.errors import LongbrushError
@@ -109,8 +108,8 @@ def _records(table: Path, text: str) -> list[tuple[str, dict[Any, Any]]]:
     """Parse a table's records, each with a picture name to use if the record gives none."""
     suffix, rows = table.suffix.lower(), list[Any]()
     if suffix in (".csv", ".tsv"):
-        text = re.sub(r"\A\s*(sep=.\n)?", "", text)  # Excel's
-        delimiter, lines = max(",;\t", key=text.partition("\n")[0].count), io.StringIO(text)
+        heading, delimiter, _ = csv_heading(rest := io.StringIO(text))
+        lines = [heading, *rest]
         rows += csv.DictReader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         if any(any(row.get(None, ())) for row in rows):
             raise ValueError("a row has more cells than there are columns, so quote its caption")
