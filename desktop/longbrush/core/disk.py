@@ -1,8 +1,8 @@
-"""Checking for free space on this computer, and explaining a failed write."""
+"""Writing to this computer's disk: checking for room, resuming a file, and explaining a failure."""
 
 import contextlib
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from longbrush_agent.contract.errors import LongbrushError, disk_problem
@@ -12,13 +12,18 @@ SPARE_BYTES = 200e6  # left free, so that the library itself can still be writte
 
 
 def check_free_space(
-    folder: Path, needed: int, what: str, remedy: str, transient: bool = True
+    folder: Path,
+    needed: float,
+    what: str,
+    remedy: str,
+    transient: bool = True,
+    code: str = "disk_full",
 ) -> None:
     if needed > (free := max(0, shutil.disk_usage(folder).free - SPARE_BYTES)):
         message = (
             f"{what} needs {format_size(needed)}, and {folder} has room for {format_size(free)}."
         )
-        raise LongbrushError("disk_full", message, remedy, transient=transient)
+        raise LongbrushError(code, message, remedy, transient=transient)
 
 
 @contextlib.contextmanager
@@ -28,3 +33,16 @@ def writing_to(folder: Path | str) -> Iterator[None]:
         yield
     except OSError as error:
         raise LongbrushError.of(disk_problem(error, folder, "This computer's")) from error
+
+
+def resume_file(
+    path: Path, size: int, blocks: Callable[[int], Iterable[bytes]], go_on: Callable[[int], bool]
+) -> bool:
+    """Append `blocks(offset)` to a partial file, up to `size`. Return whether it is complete."""
+    with path.open("ab") as file:
+        for block in blocks(file.tell()):
+            file.write(block[: size - file.tell()])
+            file.flush()
+            if not go_on(file.tell()) or file.tell() == size:
+                break
+        return file.tell() >= size

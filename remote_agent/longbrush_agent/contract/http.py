@@ -2,6 +2,7 @@
 
 import contextlib
 import email.utils
+import math
 import ssl
 import time
 
@@ -20,14 +21,14 @@ def asked_wait_s(error: BaseException) -> float:
     return error.wait_s if isinstance(error, TryLaterError) else 0
 
 
-def retry_after_s(header: str | None) -> float:
-    """Parse a Retry-After header (seconds or a date) to seconds; 0 if it is absent or invalid."""
+def retry_after_s(header: str | None, otherwise: float = 0) -> float:
+    """Parse a Retry-After header (seconds or a date) to seconds, unless it is absent or invalid."""
     with contextlib.suppress(ValueError, OverflowError):
-        if header and header.strip().isdecimal():
-            return float(int(header))
+        if header and header.strip().replace(".", "", 1).isdecimal():
+            return math.ceil(float(header))
         if header:
             return max(0, email.utils.parsedate_to_datetime(header).timestamp() - time.time())
-    return 0
+    return otherwise
 
 
 def certificate_fault(error: BaseException | None) -> str | None:

@@ -1,9 +1,8 @@
 """When to try a failed download again, and when to give it up."""
 
 import math
-import time
-from dataclasses import dataclass, field
 
+from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import Problem
 
 BACKOFF_S = (2, 4, 8, 15, 30)  # the last is repeated
@@ -15,27 +14,16 @@ _REMEDY = (
 )
 
 
-@dataclass
-class RetryState:
-    """One file's failures since its download last made new progress."""
-
-    problem: Problem
-    furthest: int
-    failures: int = 0
-    next_at: float = 0
-    since: float = field(default_factory=time.monotonic)
-
-
 class DownloadRetries:
     """Backoff state by file, so that jobs waiting for one model do not each ask its site."""
 
     def __init__(self) -> None:
-        self._by_hash: dict[str, RetryState] = {}
+        self._by_hash: dict[str, tuple[Backoff, Problem]] = {}
 
     def blocking_problem(self, sha256: str) -> Problem | None:
         """Return the last problem if it is too soon to retry this file, else None."""
-        retry = self._by_hash.get(sha256)
-        return retry.problem if retry and time.monotonic() < retry.next_at else None
+        backoff, problem = self._by_hash.get(sha256, (None, None))
+        return problem if backoff and not backoff.is_due else None
 
     def keep_only(self, wanted: set[str]) -> None:
         """Forget the files that have arrived, or that no job waits for."""
@@ -44,16 +32,14 @@ class DownloadRetries:
     def failed(self, sha256: str, received: int, problem: Problem, asked_s: float) -> Problem:
         """Record a failure, with the site's Retry-After in `asked_s`. Return the problem to
         report, which is not transient if the download is given up."""
-        retry, now = self._by_hash.get(sha256), time.monotonic()
-        if retry is None or received > retry.furthest:
-            retry = self._by_hash[sha256] = RetryState(problem, received)
-        pause_s = max(asked_s, BACKOFF_S[min(retry.failures, len(BACKOFF_S) - 1)])
-        retry.problem, retry.next_at = problem, now + pause_s
-        retry.failures += 1
+        backoff, _ = self._by_hash.get(sha256, (Backoff(BACKOFF_S, patience_s=PATIENCE_S), None))
+        self._by_hash[sha256] = backoff, problem
+        backoff.advance(received)
+        backoff.failed(asked_s)
         if asked_s > PATIENCE_S:
             ending = f"The site asks it to wait {math.ceil(asked_s / 60):,} minutes."
-        elif retry.failures >= MIN_TRIES and retry.next_at - retry.since > PATIENCE_S:
-            ending = f"It gave up after {retry.failures} tries."
+        elif backoff.failures >= MIN_TRIES and backoff.is_spent:
+            ending = f"It gave up after {backoff.failures} tries."
         else:
             return problem
         del self._by_hash[sha256]

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import itertools
 import logging
-import math
 import os
 import shutil
 import time
@@ -15,6 +14,7 @@ from typing import TypeVar
 
 import msgspec
 
+from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import BucketConfig
 from longbrush_agent.contract.plan import Job, ModelFile
@@ -70,16 +70,8 @@ class RetryingBucket(Bucket):
 
 def retry_through_outage(attempt: Callable[[], T]) -> T:
     """Retry for OUTAGE_S from the first failure, not from the start: an upload can take hours."""
-    give_up_at = math.inf
-    while True:
-        try:
-            return attempt()
-        except BucketError as error:
-            give_up_at = min(give_up_at, time.monotonic() + OUTAGE_S)
-            if not error.problem.transient or time.monotonic() > give_up_at:
-                raise
-            log.warning("%s", error)
-            time.sleep(RETRY_S)
+    backoff = Backoff([RETRY_S], patience_s=OUTAGE_S)
+    return backoff.retry(attempt, BucketError, lambda error: error.problem.transient)
 
 
 def run_lane(places: AgentPaths) -> int:

@@ -12,6 +12,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from longbrush_agent.contract import backoff
 from longbrush_agent.contract.fleet import BucketConfig, Fleet, FleetKeys
 from longbrush_agent.contract.plan import Manifest, ModelFile
 from longbrush_agent.daemon.fleets import ControllerFolder, ControllerSpec
@@ -80,7 +81,8 @@ def test_an_upload_that_has_stalled_is_noticed(monkeypatch, size):
 
 def test_an_outage_is_counted_from_the_first_failure(monkeypatch):
     clock, outcomes = Mock(return_value=0), [BucketError("bucket", "Cut.", transient=True), None]
-    monkeypatch.setattr(lane, "time", Mock(monotonic=clock))
+    monkeypatch.setattr(backoff, "time", Mock(monotonic=clock))
+    monkeypatch.setattr(lane, "RETRY_S", 0)
 
     def long_upload():
         clock.return_value += 2 * lane.OUTAGE_S

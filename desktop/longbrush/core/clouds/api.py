@@ -11,7 +11,9 @@ import msgspec
 
 from longbrush.core.certificates import certificates
 from longbrush.core.clouds.accounts import TwoFactorLogin
+from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import LongbrushError, printable
+from longbrush_agent.contract.http import retry_after_s
 from longbrush_agent.contract.providers.spec import ProviderSpec
 
 TIMEOUT_S = 30
@@ -39,21 +41,21 @@ class ProviderApi:
         self, method: str, path: str, body: object = None, *, once: bool = False, **query: Any
     ) -> dict[str, Any]:
         """Send a request, with retries. With `once`, retry only if it surely had no effect."""
-        for pause_s in (*PAUSES_S, None):
+        backoff = Backoff(PAUSES_S, retries=len(PAUSES_S))
+        while True:
             reply = None
             try:
                 reply = self._send_logged_in(method, path, body, query)
                 return self._read(reply)
             except LongbrushError as error:
                 is_safe = isinstance(error, RefusalError) or not once
-                is_brief = reply is not None or pause_s == PAUSES_S[0]  # or we are offline
-                if pause_s is None or not (error.problem.transient and is_safe and is_brief):
-                    raise
-                wait_s = number(reply.headers.get("Retry-After"), pause_s) if reply else pause_s
-                if wait_s > MAX_PAUSE_S:
+                is_brief = reply is not None or not backoff.failures  # or we are offline
+                asked = reply.headers.get("Retry-After") if reply else None
+                wait_s = retry_after_s(asked, backoff.failed())
+                is_hopeless = backoff.is_spent or wait_s > MAX_PAUSE_S
+                if is_hopeless or not (error.problem.transient and is_safe and is_brief):
                     raise
                 time.sleep(wait_s)
-        raise AssertionError
 
     def bad_reply(self, what: str) -> LongbrushError:
         message = f"{self._company.title} answered with {what}."

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import filelock
 
+from longbrush.core.disk import check_free_space
 from longbrush.core.home import IS_APP
 from longbrush.core.hosts import nvidia
 from longbrush.core.hosts.requirements import TORCH, digest, requirements, torch_for
 from longbrush.core.hosts.stages import SetupReporter, SetupStage
 from longbrush_agent.contract.build import build_hash, detached_options, source_files
 from longbrush_agent.contract.errors import LongbrushError, printable
-from longbrush_agent.contract.files import format_size
 
 PYTHONS = ">=3.11,<3.14"
 ROOM_BYTES, ROOM_WITH_CUDA_BYTES = 3e9, 10e9
@@ -113,7 +113,10 @@ class LocalEngine:
                 SetupStage.PROBE, f"{card.name}, driver {card.driver}" if card else "No NVIDIA GPU"
             )
             if not self.is_current:
-                self._check_free_space(ROOM_WITH_CUDA_BYTES if card else ROOM_BYTES)
+                if not ((self._state / "downloads").exists() or self.was_installed):
+                    needed = ROOM_WITH_CUDA_BYTES if card else ROOM_BYTES
+                    fix = "Free some space, or use another host."
+                    check_free_space(self._state, needed, "The engine", fix, False, "setup_failed")
                 base = PYTHONS if IS_APP else sys.executable
                 options = ["--no-project", "--allow-existing", "--python", base]
                 self._uv(SetupStage.PYTHON, report, "venv", *options, self._environment)
@@ -142,13 +145,6 @@ class LocalEngine:
     def _pip_install(self, python: Path, report: SetupReporter, wanted: list[str]) -> None:
         options = ["--compile-bytecode", "--python", str(python)]
         self._uv(SetupStage.PACKAGES, report, "pip", "install", *options, *wanted)
-
-    def _check_free_space(self, needed: float) -> None:
-        is_begun = (self._state / "downloads").exists() or self.was_installed
-        if not is_begun and (free := shutil.disk_usage(self._state).free) < needed:
-            room = f"{self._state} has {format_size(free)} free"
-            message = f"The engine needs {format_size(needed)}, and {room}."
-            raise LongbrushError("setup_failed", message, "Free some space, or use another host.")
 
     def _uv(self, stage: SetupStage, report: SetupReporter, *arguments: str | Path) -> None:
         report(stage, "")

@@ -22,6 +22,7 @@ from longbrush.core.sync.reconcile import Reconciler
 from longbrush.core.sync.results import job_body
 from longbrush.core.sync.uploader import ModelUploader
 from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import LongbrushError, Problem, printable, unexpected
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.memory import check_memory
@@ -128,25 +129,26 @@ class ModelPrefetcher:
                     link.flush()
 
     def _run(self) -> None:
-        wanted = self._wanted()
-        while not self._is_abandoned:
-            try:
-                hello = make_hello(self._library.id)
-                with self._studio.connector.attach_unfinished(self._host, hello) as link:
-                    while wanted and not self._is_abandoned:
-                        self._add(link, wanted[0])
-                        del wanted[0]
-                    self._follow(link)
-                return
-            except Exception as error:
-                log.warning("fetching to %s failed", self._host, exc_info=True)
-                problem = unexpected(error)
-                if problem.code != "link_lost" or self._closing.wait(RETRY_S):
-                    names = [job.plan.recipe.model.name for job in wanted]
-                    self._failures += [f"{NOT_FETCHED} {name}. {problem}" for name in names]
-                    self._blockers |= dict.fromkeys(self._ids, problem)
-                    self._report_line(self._progress())
-                    return
+        def fetch() -> None:
+            hello = make_hello(self._library.id)
+            with self._studio.connector.attach_unfinished(self._host, hello) as link:
+                while wanted and not self._is_abandoned:
+                    self._add(link, wanted[0])
+                    del wanted[0]
+                self._follow(link)
+
+        wanted, wait = self._wanted(), self._closing.wait
+        try:
+            if not self._is_abandoned:
+                Backoff([RETRY_S]).retry(
+                    fetch, LongbrushError, lambda it: it.problem.code == "link_lost", wait
+                )
+        except Exception as error:
+            log.warning("fetching to %s failed", self._host, exc_info=True)
+            problem, names = unexpected(error), [job.plan.recipe.model.name for job in wanted]
+            self._failures += [f"{NOT_FETCHED} {name}. {problem}" for name in names]
+            self._blockers |= dict.fromkeys(self._ids, problem)
+            self._report_line(self._progress())
 
     def _wanted(self) -> list[Job]:
         wanted = [self._waiting] if self._waiting else []

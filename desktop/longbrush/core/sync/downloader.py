@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -17,6 +16,7 @@ from longbrush.core.library.library import Library
 from longbrush.core.library.training.checkpoints import plan_of
 from longbrush.core.studio import Studio
 from longbrush.core.sync.results import received_indices
+from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem, unexpected
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, hash_file, rename_durably
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, LargeResult
@@ -51,7 +51,7 @@ class ResultDownloader:
         self._studio, self._library, self._host = studio, studio.library, host
         self._closing, self._on_change = closing, on_change
         self._thread: threading.Thread | None = None
-        self._next_at, self._is_checkpoint_waiting = 0.0, False
+        self._backoff, self._is_checkpoint_waiting = Backoff([RETRY_S]), False
         self._given_up: set[SavedState] = set()
         self.faulty: deque[LargeResult] = deque()
         self.blockers: dict[str, Problem] = {}
@@ -60,7 +60,7 @@ class ResultDownloader:
         """Start the next download if none is running. A checkpoint preempts a state."""
         self._is_checkpoint_waiting = bool(parcels := list(parcels))
         is_busy = self._thread and self._thread.is_alive()
-        if is_busy or time.monotonic() < self._next_at or self.faulty:
+        if is_busy or not self._backoff.is_due or self.faulty:
             return
         wanted: list[tuple[str, LargeResult | SavedState]] = [
             (parcel.job, parcel) for parcel in parcels
@@ -92,7 +92,8 @@ class ResultDownloader:
             if problem.code in ("bad_result", "bad_model", "unsupported_model"):
                 self._give_up(job_id, file)
             else:
-                self.blockers[job_id], self._next_at = problem, time.monotonic() + RETRY_S
+                self.blockers[job_id] = problem
+                self._backoff.failed()
         self._on_change()
 
     def _give_up(self, job_id: str, file: LargeResult | SavedState) -> None:

@@ -22,6 +22,7 @@ from longbrush.core.sync.reconcile import Reconciler
 from longbrush.core.sync.rental_monitor import RentalMonitor
 from longbrush.core.sync.uploader import ModelUploader
 from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import LongbrushError, Problem, as_error
 
 BACKOFF_S = (0.1, 0.5, 1, 2, 4, 8, 15)
@@ -140,7 +141,7 @@ class HostSession:
                     collector.poll()
 
     def _run(self) -> None:
-        failures = 0
+        backoff = Backoff(BACKOFF_S)
         while not self._closing.is_set():
             self._woken.clear()
             started_at, pause_s = time.monotonic(), None
@@ -156,9 +157,8 @@ class HostSession:
                 log.warning("%s", cause, exc_info=not isinstance(cause, LongbrushError))
                 has_lasted = time.monotonic() - started_at > STEADY_AFTER_S
                 steady = self._status.phase == ConnectionPhase.ONLINE and has_lasted
-                failures = 0 if steady else failures + 1
-                if error.problem.transient:
-                    pause_s = BACKOFF_S[min(failures, len(BACKOFF_S) - 1)]
+                backoff.failures = 0 if steady else backoff.failures + 1
+                pause_s = backoff.postpone() if error.problem.transient else None
                 self._set_phase(
                     ConnectionPhase.RETRYING if pause_s else ConnectionPhase.NEEDS_HELP, error
                 )

@@ -3,8 +3,7 @@
 import functools
 import logging
 import threading
-import time
-from collections import Counter
+from collections import defaultdict
 
 import filelock
 from msgspec.structs import replace
@@ -15,6 +14,7 @@ from longbrush.core.hosts.upload import upload_files
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.studio import Studio
 from longbrush.core.sync.file_times import with_times
+from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import Problem, unexpected
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.http import asked_wait_s
@@ -42,22 +42,19 @@ class ModelUploader:
         self._host = host
         self._closing = closing
         self._thread: threading.Thread | None = None
-        self._next_at: dict[str, float] = {}
         self._blockers: dict[str, Problem] = {}
-        self._failures: Counter[str] = Counter()
-        self._furthest: dict[str, int] = {}
+        pauses_s = [min(1 + failures**2, MAX_RETRY_S) for failures in range(MAX_SITE_FAILURES)]
+        self._backoffs: dict[str, Backoff] = defaultdict(lambda: Backoff(pauses_s))
 
     def poll(self, status: JobStatus) -> Problem | None:
         """Start uploading this job's files, unless an upload is running or it is too soon to retry.
 
         Return the last upload's problem, until the transfer gets further than it was then."""
         job_id = status.job
-        if status.fetched_bytes > self._furthest.get(job_id, 0):
-            self._furthest[job_id] = status.fetched_bytes
+        if self._backoffs[job_id].advance(status.fetched_bytes):
             self._blockers.pop(job_id, None)
-            self._failures[job_id] = 0
         busy = self._thread is not None and self._thread.is_alive()
-        if not busy and time.monotonic() >= self._next_at.get(job_id, 0):
+        if not busy and self._backoffs[job_id].is_due:
             self._thread = threading.Thread(
                 target=self._run, args=(job_id,), name=f"upload {self._host}", daemon=True
             )
@@ -65,7 +62,7 @@ class ModelUploader:
         return self._blockers.get(job_id)
 
     def _run(self, job_id: str) -> None:
-        jobs = self._studio.library.jobs
+        jobs, backoff = self._studio.library.jobs, self._backoffs[job_id]
         job, asked_s = jobs.get(job_id), 0.0
         try:
             if job:
@@ -74,16 +71,15 @@ class ModelUploader:
         except Exception as error:
             log.warning("upload to %s failed", self._host, exc_info=True)
             problem, asked_s = unexpected(error), asked_wait_s(error)
-            is_down = problem.code in _SITE_DOWN and self._failures[job_id] >= MAX_SITE_FAILURES
+            is_down = problem.code in _SITE_DOWN and backoff.failures >= MAX_SITE_FAILURES
             if job and (is_down or problem.code in _FATAL_CODES):
-                self._failures[job_id] = 0
+                backoff.failures = 0
                 jobs.close(job, JobState.FAILED, replace(problem, transient=False))
             else:
                 self._blockers[job_id] = problem
-                self._failures[job_id] += 1
+                backoff.failures += 1
         finally:
-            pause_s = min(1 + self._failures[job_id] ** 2, MAX_RETRY_S)
-            self._next_at[job_id] = time.monotonic() + max(pause_s, asked_s)
+            backoff.postpone(asked_s)
 
     def _upload(self, job: StoredJob) -> None:
         library = self._studio.library

@@ -5,7 +5,6 @@ import io
 import logging
 import queue
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import msgspec
 from PIL import Image, PngImagePlugin
 
 from longbrush_agent.contract import tasks
+from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import Problem, disk_problem, unexpected
 from longbrush_agent.contract.files import hash_bytes, rename_durably, write_durably
 from longbrush_agent.contract.picture import (
@@ -103,14 +103,14 @@ class OutputWriter:
         write: Callable[[Path], None],
         warnings: tuple[str, ...],
     ) -> None:
-        while True:
-            try:
-                write(Path(task.outbox, str(name)))
-            except OSError as error:
-                if self._aborted(task.number):
-                    return
+        def is_wanted(error: OSError) -> bool:
+            if not (is_aborted := self._aborted(task.number)):
                 self._send(tasks.WriteStalled(task.number, disk_problem(error, task.outbox)))
-                time.sleep(RETRY_S)
-            else:
-                self._send(tasks.ResultStored(task.number, str(name), warnings))
-                return
+            return not is_aborted
+
+        path = Path(task.outbox, str(name))
+        try:
+            Backoff([RETRY_S]).retry(lambda: write(path), OSError, is_wanted)
+        except OSError:
+            return
+        self._send(tasks.ResultStored(task.number, str(name), warnings))

@@ -19,6 +19,7 @@ import torch
 from msgspec.structs import replace
 
 from longbrush_agent.contract import tasks
+from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import LongbrushError, disk_problem
 from longbrush_agent.contract.files import (
     PARTIAL_SUFFIX,
@@ -287,13 +288,13 @@ class TrainingTask:
 
     def _retry_write(self, write: Callable[[], T]) -> T:
         """Retry `write` for as long as the disk is full, so that the run loses nothing."""
-        while True:
-            try:
-                return write()
-            except OSError as error:
-                if (problem := disk_problem(error, self._folder)).code != "disk_full":
-                    raise
-                if self._pipe.is_aborted(self._task.number):
-                    raise AbortedError from error
-                self._pipe.send(tasks.WriteStalled(self._task.number, problem))
-                time.sleep(10 * RETRY_S)
+
+        def is_full(error: OSError) -> bool:
+            if (problem := disk_problem(error, self._folder)).code != "disk_full":
+                return False
+            if self._pipe.is_aborted(self._task.number):
+                raise AbortedError from error
+            self._pipe.send(tasks.WriteStalled(self._task.number, problem))
+            return True
+
+        return Backoff([10 * RETRY_S]).retry(write, OSError, is_full)

@@ -1,6 +1,7 @@
 """Downloading models to this computer. A download resumes where it stopped, across restarts."""
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ import filelock
 import httpx
 from msgspec.structs import replace
 
-from longbrush.core.disk import check_free_space, writing_to
+from longbrush.core.disk import check_free_space, resume_file, writing_to
 from longbrush.core.library.models.hashes import digests_of, key_of
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.lookup import site_info
@@ -20,10 +21,12 @@ from longbrush.core.library.sites.files import SiteFile
 from longbrush.core.library.sites.pending import Download
 from longbrush.core.library.sites.web import BACKOFF_S, SiteClient, client_for_url
 from longbrush.core.names import numbered
+from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import rename_durably
 from longbrush_agent.contract.http import asked_wait_s
 from longbrush_agent.contract.probe.file import ModelKind, probe_file
+from longbrush_agent.contract.progress import ProgressReporter, running_total
 
 OnStage = Callable[[str, int], None]  # what is being done, and how many bytes of it are done
 
@@ -57,14 +60,15 @@ def finish(
     models: Models, download: Download, on_stage: OnStage, stop: threading.Event
 ) -> KnownModel | None:
     """Fetch the rest, verify it, and add it to the library. Return None if stopped first."""
+    progress = ProgressReporter(stop=stop, show=lambda stage, done, total: on_stage(stage, done))
     with _download_lock(models, download), writing_to(download.folder):
         if not (model := local_copy(models, download.offer)):
             Path(download.folder).mkdir(exist_ok=True)
             _check_room(download)
-            _fetch(client_for_url(download.offer.address, models.tokens), download, on_stage, stop)
+            _fetch(client_for_url(download.offer.address, models.tokens), download, progress)
             if download.received < download.size:
                 return None
-            path = _verify_and_rename(models, download, on_stage)
+            path = _verify_and_rename(models, download, progress)
             models.pending.drop(download)
             model = models.records.save([models.reader().model(path)])[0]
         models.pending.drop(download)
@@ -77,60 +81,50 @@ def discard(models: Models, download: Download) -> None:
         models.pending.drop(download)
 
 
-def _fetch(web: SiteClient, download: Download, on_stage: OnStage, stop: threading.Event) -> None:
+def _fetch(web: SiteClient, download: Download, progress: ProgressReporter) -> None:
     """Download with retries. Each try starts at the site, to get a fresh signed URL."""
-    failures, furthest = 0, download.received
-    while download.received < download.size and not stop.is_set():
+    backoff = Backoff(BACKOFF_S, retries=len(BACKOFF_S))
+    while download.received < download.size and not progress.stop.is_set():
         try:
-            _stream(web, download, on_stage, stop)
+            _stream(web, download, progress)
         except LongbrushError as error:
-            if download.received > furthest:
-                failures, furthest = 0, download.received
-            if not error.problem.transient or failures == len(BACKOFF_S):
+            backoff.advance(download.received)
+            pause_s = backoff.failed(asked_wait_s(error))
+            if not error.problem.transient or backoff.is_spent:
                 raise
-            on_stage("Trying again", download.received)
-            stop.wait(max(BACKOFF_S[failures], asked_wait_s(error)))
-            failures += 1
+            progress.show("Trying again", download.received, download.size)
+            progress.stop.wait(pause_s)
 
 
-def _stream(web: SiteClient, download: Download, on_stage: OnStage, stop: threading.Event) -> None:
+def _stream(web: SiteClient, download: Download, progress: ProgressReporter) -> None:
+    def keep_going(done: int) -> bool:
+        progress.show("Downloading", done, download.size)
+        return not progress.stop.is_set()
+
     offer, offset = download.offer, download.received
-    with (
-        web.open(offer.address, offer.closed, f"{offset}-") as reply,
-        download.partial.open("ab", buffering=0) as file,
-    ):
-        is_part = reply.status_code == httpx.codes.PARTIAL_CONTENT
-        if is_part and not reply.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
-            file.truncate(0)
+    with web.open(offer.address, offer.closed, f"{offset}-") as reply:
+        if reply.status_code != httpx.codes.PARTIAL_CONTENT:
+            download.partial.write_bytes(b"")
+        elif not reply.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
+            download.partial.write_bytes(b"")
             raise web.unreachable("it sent another part than the one asked for")
-        if not is_part:
-            offset = file.truncate(0)
-        for block in reply.iter_bytes():
-            wanted = memoryview(block)[: download.size - offset]
-            while wanted:  # a disk that is filling up takes only some
-                written = file.write(wanted)
-                offset, wanted = offset + written, wanted[written:]
-            on_stage("Downloading", offset)
-            if stop.is_set() or offset == download.size:
-                return
-    raise web.unreachable("the connection closed")
+        blocks = reply.iter_bytes()
+        is_whole = resume_file(download.partial, download.size, lambda _: blocks, keep_going)
+    if not (is_whole or progress.stop.is_set()):
+        raise web.unreachable("the connection closed")
 
 
-def _verify_and_rename(models: Models, download: Download, on_stage: OnStage) -> Path:
+def _verify_and_rename(models: Models, download: Download, progress: ProgressReporter) -> Path:
     """Verify the download's hash, and rename it to a free name."""
-    done, data_start = 0, None
-
-    def count(size: int) -> None:
-        nonlocal done
-        on_stage("Checking", done := done + size)
-
+    count = running_total(functools.partial(progress.show, "Checking"), download.size)
+    data_start = None
     with contextlib.suppress(LongbrushError):  # the hash gives the better message
         facts = probe_file(download.partial)
         data_start = facts.header.data_start if facts.kind == ModelKind.LORA else None
     digests = digests_of(download.partial, data_start, count)
     if digests.sha256 != download.offer.sha256:
         download.partial.unlink()
-        on_stage("Checking", 0)
+        progress.show("Checking", 0, download.size)
         message = f"{download.offer.name} arrived with the wrong checksum, and was deleted."
         raise LongbrushError("bad_hash", message, "Try again; it will be fetched afresh.")
     wanted = Path(download.folder, download.offer.name)

@@ -12,10 +12,10 @@ import msgspec
 from longbrush.core.certificates import certificates
 from longbrush.core.library.metadata.model_info import clean_text
 from longbrush.core.library.sites.tokens import SITES, Site, SiteTokens
+from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.http import (
     TryLaterError,
-    asked_wait_s,
     certificate_fault,
     certificate_remedy,
     retry_after_s,
@@ -153,13 +153,8 @@ class SiteClient:
 
 def retry_while_busy(ask: Callable[[], T], stop: threading.Event) -> T:
     """Call `ask`, retrying with backoff while the site says that it is busy."""
-    for pause_s in BACKOFF_S:
-        try:
-            return ask()
-        except LongbrushError as error:
-            if error.problem.code != "site_busy" or stop.wait(max(pause_s, asked_wait_s(error))):
-                raise
-    return ask()
+    backoff = Backoff(BACKOFF_S, retries=len(BACKOFF_S))
+    return backoff.retry(ask, LongbrushError, lambda it: it.problem.code == "site_busy", stop.wait)
 
 
 def client_for_url(address: str, tokens: SiteTokens) -> SiteClient:
