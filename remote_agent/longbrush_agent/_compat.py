@@ -45,7 +45,11 @@ NAMES = {
         "Report": "BulkReport",
         "Sample": "ProgressSample",
     },
-    "contract.picture": {"Record": "PictureRecord"},
+    "contract.picture": {
+        "Record": "PictureRecord",
+        "SUFFIXES": "_compat:_SUFFIXES",
+        "WEIGHTS": "contract.media:WEIGHTS",
+    },
     "contract.plan": {
         "GridPlan.place": "cell_of",
         "Heading": "GridAxis",
@@ -241,3 +245,5 @@ NAMES = {
     },
     "worker.training.writer": {"Written": "WrittenFile"},
 }
+
+_SUFFIXES = {"image/png": "png", "application/x-safetensors": "safetensors"}

@@ -6,13 +6,11 @@ from typing import Self
 
 import msgspec
 
+from longbrush_agent.contract.media import MEDIA_TYPES, PNG, media_type_for
 from longbrush_agent.contract.recipe import Recipe
 
 RECORD_FORMAT = 1
 RECORD_CHUNK = "longbrush"
-PNG = "image/png"
-WEIGHTS = "application/x-safetensors"
-SUFFIXES = {PNG: "png", WEIGHTS: "safetensors"}
 _OUTBOX_NAME = re.compile(r"([0-9a-f]{16})\.(\d+)\.([0-9a-f]{64})\.(\w+)")
 
 
@@ -47,14 +45,12 @@ class OutboxName(msgspec.Struct, frozen=True):
     media_type: str = PNG
 
     def __str__(self) -> str:
-        return f"{self.job}.{self.index}.{self.sha256}.{SUFFIXES[self.media_type]}"
+        return f"{self.job}.{self.index}.{self.sha256}.{MEDIA_TYPES[self.media_type].suffix}"
 
     @classmethod
     def parse(cls, name: str) -> Self | None:
-        if match := _OUTBOX_NAME.fullmatch(name):
-            for media_type, suffix in SUFFIXES.items():
-                if suffix == match[4]:
-                    return cls(match[1], int(match[2]), match[3], media_type)
+        if (match := _OUTBOX_NAME.fullmatch(name)) and (media := media_type_for(match[4])):
+            return cls(match[1], int(match[2]), match[3], media.mime)
         return None
 
 

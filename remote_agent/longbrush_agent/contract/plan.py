@@ -8,6 +8,7 @@ import msgspec
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.fleet import Fleet
+from longbrush_agent.contract.media import MEDIA_TYPES, PNG, WEIGHTS, MediaType
 from longbrush_agent.contract.plan_archive import ArchivePart, look_up
 from longbrush_agent.contract.prompt.chunks import embedding_pattern
 from longbrush_agent.contract.prompt.expand import WildcardLines, expand
@@ -36,7 +37,15 @@ MODEL_PATH_PATTERN = r"\A\w[\w.-]*(/\w[\w.-]*)?\Z"
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
-class Plan(StrictStruct, frozen=True, tag="seeds", tag_field="kind"):
+class BasePlan(StrictStruct, frozen=True):
+    """What every kind of plan shares. Each also has `count`, `check` and a typical `recipe`."""
+
+    def output_at(self, index: int) -> MediaType:
+        """Return the kind of file that an index yields."""
+        return MEDIA_TYPES[PNG]
+
+
+class Plan(BasePlan, frozen=True, tag="seeds", tag_field="kind"):
     """One recipe at consecutive seeds. With a count of 0 a job only fetches its files."""
 
     recipe: Recipe
@@ -86,7 +95,7 @@ class TemplatePlan(Plan, frozen=True, tag="template"):
         return replace(recipe, loras=tuple(loras), embeddings=embeddings)
 
 
-class ListPlan(StrictStruct, frozen=True, tag="list", tag_field="kind"):
+class ListPlan(BasePlan, frozen=True, tag="list", tag_field="kind"):
     """A few recipes, which may differ in anything."""
 
     recipes: Annotated[tuple[Recipe, ...], msgspec.Meta(min_length=1)]
@@ -134,7 +143,7 @@ class GridPlan(ListPlan, frozen=True, tag="grid"):
             raise LongbrushError("bad_job", "The grid's cells do not match its headings.")
 
 
-class BulkPlan(StrictStruct, frozen=True, tag="bulk", tag_field="kind"):
+class BulkPlan(BasePlan, frozen=True, tag="bulk", tag_field="kind"):
     """A sequence of plans, in the archive whose hash is `folio`. Its pictures go to `board`."""
 
     recipe: Recipe
@@ -147,7 +156,7 @@ class BulkPlan(StrictStruct, frozen=True, tag="bulk", tag_field="kind"):
         self.recipe.check()
 
 
-class TrainPlan(StrictStruct, frozen=True, tag="train", tag_field="kind"):
+class TrainPlan(BasePlan, frozen=True, tag="train", tag_field="kind"):
     """A training run. Each checkpoint has one index per sample prompt, then one for its weights.
 
     `recipe` has the base model and the samples' settings. `priors` has a caption for each of
@@ -177,6 +186,9 @@ class TrainPlan(StrictStruct, frozen=True, tag="train", tag_field="kind"):
     def is_weights(self, index: int) -> bool:
         return index == self.checkpoint_of(index)[-1]
 
+    def output_at(self, index: int) -> MediaType:
+        return MEDIA_TYPES[WEIGHTS if self.is_weights(index) else PNG]
+
     def name_at(self, step: int) -> str:
         return self.name if step == self.settings.steps else f"{self.name}-{step:06}"
 
@@ -201,7 +213,6 @@ class TrainPlan(StrictStruct, frozen=True, tag="train", tag_field="kind"):
             check_range("A picture's repeats", example.repeats, 1, MAX_REPEATS)
 
 
-# Every kind of plan has `count`, `check` and a representative `recipe`.
 PartPlan = Plan | TemplatePlan | ListPlan
 AnyPlan = PartPlan | GridPlan | BulkPlan | TrainPlan
 _PART_DECODER: msgspec.msgpack.Decoder[PartPlan] = msgspec.msgpack.Decoder(PartPlan)

@@ -12,6 +12,7 @@ import msgspec
 from longbrush_agent.contract.errors import Problem
 from longbrush_agent.contract.fleet import BulkReport, FleetKeys
 from longbrush_agent.contract.indices import Span
+from longbrush_agent.contract.media import WEIGHTS
 from longbrush_agent.contract.plan import Count, Id, ModelFile
 from longbrush_agent.contract.recipe import Sha256
 from longbrush_agent.contract.training import TrainingProgress
@@ -214,13 +215,14 @@ class Result(Message, frozen=True):
     data: bytes
 
 
-class LargeResult(Message, frozen=True, tag="Parcel"):
-    """Notice of a result that may be too large for one message, to be fetched with AskPiece."""
+class LargeResult(Message, frozen=True, tag="Parcel", omit_defaults=True):
+    """Notice of a result that is over its type's `inline_bytes`, to be fetched with AskPiece."""
 
     job: Id
     index: Count
     sha256: Sha256
     size: Count
+    media_type: str = WEIGHTS
 
 
 class AskPiece(Message, frozen=True):

@@ -10,7 +10,8 @@ import msgspec
 from longbrush_agent.contract import framing
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem
-from longbrush_agent.contract.picture import PNG, OutboxName
+from longbrush_agent.contract.media import MEDIA_TYPES
+from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.daemon.collectors import Collector, Collectors
 from longbrush_agent.daemon.disk import DiskManager
 from longbrush_agent.daemon.file_sender import FileSender
@@ -229,11 +230,11 @@ class ClientConnection:
         if self._progress:
             return self._progress.pop(next(iter(self._progress)))
         while name := self._next_result():
-            if name.media_type != PNG:
-                if size := self._outbox.size(library, name):
-                    self._in_flight[name.job, name.index] = 0
-                    return p.LargeResult(name.job, name.index, name.sha256, size)
-            elif data := await asyncio.to_thread(self._outbox.read, library, name):
+            size = self._outbox.size(library, name)
+            if size > MEDIA_TYPES[name.media_type].inline_bytes:
+                self._in_flight[name.job, name.index] = 0
+                return p.LargeResult(name.job, name.index, name.sha256, size, name.media_type)
+            if size and (data := await asyncio.to_thread(self._outbox.read, library, name)):
                 self._in_flight[name.job, name.index] = len(data)
                 return p.Result(name.job, name.index, name.media_type, name.sha256, data)
             self._scheduler.result_damaged(library, name)

@@ -7,7 +7,8 @@ job, and is deleted once they all have it. If none is waiting, any copy may take
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from longbrush_agent.contract.picture import PNG, OutboxName
+from longbrush_agent.contract.media import MEDIA_TYPES
+from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.protocol import Hello
 from longbrush_agent.daemon.outbox import Outbox
 from longbrush_agent.daemon.scheduler import Scheduler
@@ -79,8 +80,8 @@ class Collectors:
         self._scheduler.acknowledge(collector.hello.library, job, index)
 
     def decline(self, collector: Collector, name: OutboxName) -> None:
-        """Stop offering a result. Declining a picture declines the rest of its job too."""
-        if name.media_type == PNG:
+        """Stop offering a result. Declining one with a record declines the rest of its job too."""
+        if MEDIA_TYPES[name.media_type].has_record:
             collector.declined_jobs.add(name.job)
         collector.declined.add((name.job, name.index))
         self.give_up(collector, name.job)

@@ -8,12 +8,14 @@ from pathlib import Path
 from longbrush.core.home import DAY_FOLDERS
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.jobs import Jobs
-from longbrush.core.library.pictures.images import Images, record_in
+from longbrush.core.library.pictures.images import Images
+from longbrush.core.library.pictures.media import embedded_record, media_type_at
 from longbrush.core.library.pictures.paths import (
     RELATIVE_PREFIX,
     PicturePaths,
     PictureState,
 )
+from longbrush_agent.contract.media import MEDIA_TYPES
 
 _REBUILT, _VISITED = "rebuilt", "visited "  # settings, the second with a host's name
 
@@ -40,9 +42,9 @@ class RecoveryState:
 def begin_rebuild(database: Database, jobs: Jobs, pictures: Path, has_backup: bool) -> None:
     """Recover the library's id and mark open jobs unconfirmed, before any host is contacted."""
     if not has_backup:  # hosts and rented machines know the library by its id
-        for path in sorted(pictures.glob(f"{DAY_FOLDERS}/**/*.png"), reverse=True):  # newest first
+        for path in _newest_first(pictures, f"{DAY_FOLDERS}/**"):
             with contextlib.suppress(OSError):
-                if record := record_in(path.read_bytes()):
+                if record := embedded_record(path.read_bytes(), media_type_at(path)):
                     database.set_setting("library_id", record.library)
                     break
     jobs.mark_open_unconfirmed()
@@ -54,7 +56,7 @@ def reindex_pictures(database: Database, jobs: Jobs, images: Images, backed_up: 
     found = 0
     for path in _unlisted(database, PicturePaths(images.folder)):
         with contextlib.suppress(OSError):
-            if record := record_in(data := path.read_bytes()):
+            if record := embedded_record(data := path.read_bytes(), media_type_at(path)):
                 job = jobs.get(record.job) or jobs.add_placeholder(record, path.stat().st_mtime)
                 found += images.adopt(job, record, _out_of_trash(path, images.folder), data)
     source = f"its backup of {backed_up}" if backed_up else "nothing but its pictures"
@@ -66,7 +68,7 @@ def reindex_pictures(database: Database, jobs: Jobs, images: Images, backed_up: 
 
 
 def _unlisted(database: Database, places: PicturePaths) -> Iterator[Path]:
-    """Yield the PNGs that have no row: originals first, then copies in the user's subfolders."""
+    """Yield the files that have no row: originals first, then copies in the user's subfolders."""
     rows = database.query(
         "SELECT id, path, state FROM images WHERE path LIKE ?", [f"{RELATIVE_PREFIX}%"]
     )
@@ -74,9 +76,15 @@ def _unlisted(database: Database, places: PicturePaths) -> Iterator[Path]:
         places.in_trash(number, key) if state == PictureState.TRASHED else places.path(key)
         for number, key, state in rows
     }
-    patterns = f"{DAY_FOLDERS}/**/*.png", f"{places.trash.name}/**/*.png", "**/*.png"
-    paths = [path for each in patterns for path in sorted(places.pictures.glob(each), reverse=True)]
+    patterns = f"{DAY_FOLDERS}/**", f"{places.trash.name}/**", "**"
+    paths = [path for each in patterns for path in _newest_first(places.pictures, each)]
     return (path for path in dict.fromkeys(paths) if path not in listed)
+
+
+def _newest_first(pictures: Path, folders: str) -> list[Path]:
+    """Return the files that may hold a record, in the folders that match a glob pattern."""
+    patterns = (f"{folders}/*.{each.suffix}" for each in MEDIA_TYPES.values() if each.has_record)
+    return sorted((path for each in patterns for path in pictures.glob(each)), reverse=True)
 
 
 def _out_of_trash(path: Path, pictures: Path) -> Path:

@@ -18,7 +18,7 @@ from longbrush.core.disk import check_free_space
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.studio import Studio
 from longbrush.core.sync.reconcile import MAX_HOST_WARNINGS
-from longbrush.core.sync.results import lora_effects, result_fault
+from longbrush.core.sync.results import store_result
 from longbrush_agent.contract.errors import Problem, printable, unexpected
 from longbrush_agent.contract.fleet import TEARDOWN_S, BulkReport, SkippedItems
 from longbrush_agent.contract.indices import IndexSet
@@ -120,14 +120,12 @@ class BucketCollector:
             if isinstance(found, bucket_layout.ChunkNotes):
                 notes = found
                 continue
-            name, png = found
-            result = Result(job.id, name.index, name.media_type, name.sha256, png)
-            fault = result_fault(result, job.job) if name.index in pictures else "a stray picture"
-            if fault:
+            name, content = found
+            result = Result(job.id, name.index, name.media_type, name.sha256, content)
+            if name.index not in pictures:
+                warnings.append("A worker stored a stray picture, which was not saved.")
+            elif fault := store_result(self._studio.library, job, result):
                 warnings.append(f"A worker stored {fault}, which was not saved.")
-            else:
-                effects = lora_effects(png)
-                self._studio.library.images.add(job, name.index, name.media_type, png, effects)
         progress.aside.add(notes.aside.count, *map(printable, notes.aside.reasons))
         job, warnings = self._jobs.find(job.id), [*notes.aside.reasons, *warnings, *notes.warnings]
         room = max(0, 2 * MAX_HOST_WARNINGS - len(job.warnings))

@@ -1,4 +1,4 @@
-"""Downloads a training run's checkpoints and resume state, on a separate connection."""
+"""Downloads large results and a training run's resume state, on a separate connection."""
 
 import logging
 import threading
@@ -8,18 +8,20 @@ from pathlib import Path
 
 import filelock
 
-from longbrush.core.disk import check_free_space
+from longbrush.core.disk import check_free_space, writing_to
 from longbrush.core.hosts.connector import make_hello
 from longbrush.core.hosts.download import download_file
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
+from longbrush.core.library.metadata.containers import MAX_FILE_BYTES
 from longbrush.core.library.training.checkpoints import plan_of
 from longbrush.core.studio import Studio
-from longbrush.core.sync.results import received_indices
+from longbrush.core.sync.results import is_received, received_indices, store_result
 from longbrush_agent.contract.backoff import Backoff
-from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem, unexpected
+from longbrush_agent.contract.errors import LongbrushError, Problem, unexpected
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, hash_file, rename_durably
-from longbrush_agent.contract.protocol import HostJobState, JobStatus, LargeResult
+from longbrush_agent.contract.media import MEDIA_TYPES
+from longbrush_agent.contract.protocol import HostJobState, JobStatus, LargeResult, Result
 from longbrush_agent.contract.training import SavedState
 
 RETRY_S = 2
@@ -42,6 +44,14 @@ def state_to_download(library: Library, job: StoredJob, status: JobStatus) -> Sa
     return saved if is_useful and saved.step < plan.settings.steps else None
 
 
+def _partial_file(folder: Path, sha256: str, kind: str) -> Path:
+    """Return where to download a file, deleting any other unfinished download of its kind."""
+    partial = folder / f"{sha256}.{kind}{PARTIAL_SUFFIX}"
+    for stale in set(folder.glob(f"*.{kind}{PARTIAL_SUFFIX}")) - {partial}:
+        stale.unlink()
+    return partial
+
+
 class ResultDownloader:
     """Downloads one file at a time in the background. `faulty` queues results that came damaged."""
 
@@ -51,14 +61,14 @@ class ResultDownloader:
         self._studio, self._library, self._host = studio, studio.library, host
         self._closing, self._on_change = closing, on_change
         self._thread: threading.Thread | None = None
-        self._backoff, self._is_checkpoint_waiting = Backoff([RETRY_S]), False
+        self._backoff, self._is_result_waiting = Backoff([RETRY_S]), False
         self._given_up: set[SavedState] = set()
         self.faulty: deque[LargeResult] = deque()
         self.blockers: dict[str, Problem] = {}
 
     def poll(self, parcels: Iterable[LargeResult], statuses: Iterable[JobStatus]) -> None:
-        """Start the next download if none is running. A checkpoint preempts a state."""
-        self._is_checkpoint_waiting = bool(parcels := list(parcels))
+        """Start the next download if none is running. A result preempts a state."""
+        self._is_result_waiting = bool(parcels := list(parcels))
         is_busy = self._thread and self._thread.is_alive()
         if is_busy or not self._backoff.is_due or self.faulty:
             return
@@ -80,15 +90,16 @@ class ResultDownloader:
         folder = self._library.trained.work_folder(job_id)
         try:
             # The window and a command may both be connected.
-            with filelock.FileLock(self._studio.home.locks / f"fetch-{job_id}.lock"):
-                self._fetch(self._library.jobs.find(job_id), file, folder)
+            lock = filelock.FileLock(self._studio.home.locks / f"fetch-{job_id}.lock")
+            with writing_to(folder), lock:
+                if isinstance(file, LargeResult):
+                    self._fetch_result(file, folder)
+                else:
+                    self._fetch_state(self._library.jobs.find(job_id), file, folder)
             self.blockers.pop(job_id, None)
         except Exception as error:
             log.warning("fetching from %s failed", self._host, exc_info=True)
-            if isinstance(error, OSError):
-                problem = disk_problem(error, folder, "This computer's")
-            else:
-                problem = unexpected(error)
+            problem = unexpected(error)
             if problem.code in ("bad_result", "bad_model", "unsupported_model"):
                 self._give_up(job_id, file)
             else:
@@ -103,48 +114,54 @@ class ResultDownloader:
             self._given_up.add(file)
             self.blockers[job_id] = Problem("bad_result", "The run's latest state came damaged.")
 
-    def _fetch(self, job: StoredJob, file: LargeResult | SavedState, folder: Path) -> None:
-        library, kind = self._library, "weights" if isinstance(file, LargeResult) else "state"
-        is_here = (
-            file.index in library.trained.indices(job.id)
-            if isinstance(file, LargeResult)
-            else file == plan_of(job).resume
-        )
-        if is_here or (job.host != self._host and isinstance(file, SavedState)):
+    def _fetch_result(self, large: LargeResult, folder: Path) -> None:
+        """Put a result in the library. The reconciler acknowledges it on finding it there."""
+        library, media = self._library, MEDIA_TYPES[large.media_type]
+        if is_received(library, large.job, large.index):
             return
-        partial = folder / f"{file.sha256}.{kind}{PARTIAL_SUFFIX}"
-        for stale in set(folder.glob(f"*.{kind}{PARTIAL_SUFFIX}")) - {partial}:
-            stale.unlink()
-        if not self._download(job, file, partial):
+        if media.has_record and large.size > MAX_FILE_BYTES:
+            raise LongbrushError("bad_result", "It is larger than the gallery can read.")
+        kind = "picture" if media.has_record else "weights"
+        partial = _partial_file(folder, large.sha256, kind)
+        if not self._download(large.job, large, partial, f"A {media.noun}"):
             return
-        if isinstance(file, LargeResult):
-            library.trained.add(job, file.index, partial, file.sha256)
-            library.database.backups.renew()
+        if media.has_record:
+            result = Result(large.job, large.index, media.mime, large.sha256, partial.read_bytes())
+            fault = store_result(library, library.jobs.get(large.job), result)
+            partial.unlink(missing_ok=True)
+            if fault:
+                raise LongbrushError("bad_result", f"It is {fault}.")
         else:
-            rename_durably(partial, folder / file.name)
-            if library.jobs.resume_from(job, file, str(folder / file.name)):
-                for old in set(folder.glob("*.state")) - {folder / file.name}:
+            library.trained.add(library.jobs.find(large.job), large.index, partial, large.sha256)
+            library.database.backups.renew()
+
+    def _fetch_state(self, job: StoredJob, saved: SavedState, folder: Path) -> None:
+        if saved == plan_of(job).resume or job.host != self._host:
+            return
+        partial = _partial_file(folder, saved.sha256, "state")
+        if self._download(job.id, saved, partial, "A checkpoint"):
+            rename_durably(partial, folder / saved.name)
+            if self._library.jobs.resume_from(job, saved, str(folder / saved.name)):
+                for old in set(folder.glob("*.state")) - {folder / saved.name}:
                     old.unlink()
 
-    def _download(self, job: StoredJob, file: LargeResult | SavedState, partial: Path) -> bool:
+    def _download(self, job: str, file: LargeResult | SavedState, partial: Path, what: str) -> bool:
         if file.size > MAX_BYTES:
             raise LongbrushError("bad_result", "It is larger than any model.")
         partial.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
-        begun = partial.stat().st_size
-        check_free_space(
-            partial.parent, file.size - begun, "A checkpoint", "Free some space; nothing is lost."
-        )
+        begun, remedy = partial.stat().st_size, "Free some space; nothing is lost."
+        check_free_space(partial.parent, file.size - begun, what, remedy)
         link = self._studio.connector.attach_if_running(self._host, make_hello(self._library.id))
         if link is None:
             raise LongbrushError("link_lost", "The agent is not running.", transient=True)
 
         def keep_going() -> bool:
-            gives_way = self._is_checkpoint_waiting and isinstance(file, SavedState)
+            gives_way = self._is_result_waiting and isinstance(file, SavedState)
             return not (self._closing.is_set() or gives_way)
 
         with link:
-            is_whole = download_file(link, job.id, file.sha256, file.size, partial, keep_going)
+            is_whole = download_file(link, job, file.sha256, file.size, partial, keep_going)
         if not (is_whole or keep_going()):
             return False
         if not is_whole or hash_file(partial) != file.sha256:

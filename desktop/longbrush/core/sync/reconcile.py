@@ -5,7 +5,6 @@ Every rule here is safe to apply twice, and by two processes at once.
 
 import contextlib
 import logging
-import time
 from collections import Counter
 from collections.abc import Iterable
 
@@ -13,14 +12,12 @@ from longbrush.core.hosts.link import Link
 from longbrush.core.hosts.store import LOCAL
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
-from longbrush.core.library.pictures.images import record_in
 from longbrush.core.sync.file_times import file_times
-from longbrush.core.sync.results import job_body, lora_effects, received_indices, result_fault
+from longbrush.core.sync.results import is_received, job_body, received_indices, store_result
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import build_hash
 from longbrush_agent.contract.errors import LongbrushError, Problem, printable, unexpected
-from longbrush_agent.contract.plan import Job, Plan, TrainPlan
-from longbrush_agent.contract.recipe import Recipe
+from longbrush_agent.contract.media import MEDIA_TYPES
 
 MAX_FRESH_STARTS = 5
 MAX_ROUND = 2**31
@@ -41,13 +38,6 @@ def _is_known(job: StoredJob, status: p.JobStatus) -> bool:
     return job.sent and status.round == job.round and is_counted
 
 
-def _sample_recipe(plan: TrainPlan, result: p.Result) -> Recipe:
-    """Build a training sample's recipe, trusting the host only for the checkpoint's hashes."""
-    drawn = record.recipe if (record := record_in(result.data)) else plan.recipe
-    hashes = [(lora.sha256, printable(lora.short_hash)[:12]) for lora in drawn.loras]
-    return plan.sample(result.index, *next(iter(hashes), (drawn.model.sha256, "")))
-
-
 class Reconciler:
     def __init__(self, library: Library, host: str, link: Link) -> None:
         self._library = library
@@ -59,9 +49,7 @@ class Reconciler:
         self._revision: int | None = None  # of the library's jobs, at the last review
         self._unsaved: list[p.Result] = []
         self.blockers: dict[str, Problem] = {}  # by job: why its pictures cannot be saved for now
-        self.large_results: dict[
-            tuple[str, int], p.LargeResult
-        ] = {}  # announced, and not yet downloaded
+        self.large_results: dict[tuple[str, int], p.LargeResult] = {}  # not yet downloaded
         self._unsettled: set[str] = set()  # jobs still running or uncollected, known here or not
         self.statuses = {status.job: status for status in link.welcome.jobs}
 
@@ -134,56 +122,46 @@ class Reconciler:
             self._link.send(p.Decline(result.job, result.index))  # the host keeps it for a retry
 
     def _save_result(self, result: p.Result) -> None:
-        job, recipe = self._library.jobs.get(result.job), None
-        if job and job.host:
-            fault = result_fault(result, job.job)
-            recipe = _sample_recipe(plan, result) if (plan := job.job.training) else None
-        else:
-            fault, (job, recipe) = None, self._recover_forgotten_job(result)
-        if job is None or fault:
-            self.decline(result, fault or "")
-            return
+        job = self._library.jobs.get(result.job)
         try:
-            self._library.images.add(
-                job, result.index, result.media_type, result.data, lora_effects(result.data), recipe
-            )
+            fault = store_result(self._library, job, result)
         except LongbrushError as error:
             if not error.problem.transient:
                 raise
             # Unacknowledged, it also stops the host from sending more than a few others.
             self._unsaved.append(result)
-            self.blockers[job.id] = error.problem
+            self.blockers[result.job] = error.problem
+            return
+        if fault:
+            self.decline(result, fault)
         else:
-            self.blockers.pop(job.id, None)
+            self.blockers.pop(result.job, None)
             self._link.send(p.Ack(result.job, result.index))
 
-    def _recover_forgotten_job(self, result: p.Result) -> tuple[StoredJob | None, Recipe | None]:
-        """Recover a job that a rebuilt library has forgotten, from the picture's metadata."""
-        library = self._library
-        record = record_in(result.data) if library.recovery.is_rebuilt else None
-        expected = library.id, result.job, result.index
-        if record and (record.library, record.job, record.index) == expected:
-            claimed = Job(record.job, library.id, Plan(record.recipe, record.index + 1), ())
-            if not result_fault(result, claimed):
-                return library.jobs.add_placeholder(record, time.time()), record.recipe
-        return None, None
-
     def handle_large_result(self, parcel: p.LargeResult) -> None:
+        """List a large result for the downloader, and acknowledge it once the library has it."""
         job, key = self._library.jobs.get(parcel.job), (parcel.job, parcel.index)
-        plan = job and job.job.training
-        if not (plan and parcel.index < plan.count and plan.is_weights(parcel.index)):
-            self.decline(parcel, "a file that was not asked for" if job and job.host else "")
-        elif parcel.index in self._library.trained.indices(parcel.job):
+        media = MEDIA_TYPES.get(parcel.media_type)
+        if job and job.host:
+            plan = job.job.plan
+            is_wanted = parcel.index < plan.count and plan.output_at(parcel.index) == media
+        else:
+            is_wanted = bool(media and media.has_record and self._library.recovery.is_rebuilt)
+        if not is_wanted:
+            self.decline(parcel, "a file that was not asked for")
+        elif is_received(self._library, *key):
             self.large_results.pop(key, None)
             self._link.send(p.Ack(*key))
         else:
             self.large_results[key] = parcel
 
     def decline(self, result: p.Result | p.LargeResult, fault: str) -> None:
-        """Reject a result. An empty `fault` means that its job is unknown."""
+        """Reject a result. If its job is unknown, or `fault` empty, the host keeps it as it is."""
+        job = self._library.jobs.get(result.job)
+        is_faulty = bool(fault and job and job.host)
         self.large_results.pop((result.job, result.index), None)
-        self._link.send(p.Decline(result.job, result.index, faulty=bool(fault)))
-        if fault and (job := self._library.jobs.get(result.job)) and job.host == self._host:
+        self._link.send(p.Decline(result.job, result.index, is_faulty))
+        if is_faulty and job and job.host == self._host:
             message = f"{self._host} sent {fault}, which was not saved."
             problem = Problem("bad_result", message, "Set the host up again, or use another.")
             self._library.jobs.close(job, JobState.FAILED, problem)

@@ -1,18 +1,21 @@
-"""Encodes a job for a host, and validates the results that come back."""
+"""Encodes a job for a host, and verifies and stores the results that come back."""
 
-import io
+import time
 
 import msgspec
-from PIL import Image
 
 from longbrush.core.hosts.store import LOCAL
+from longbrush.core.library.jobs import StoredJob
 from longbrush.core.library.library import Library
-from longbrush.core.library.pictures.images import record_in
+from longbrush.core.library.pictures.media import READERS, embedded_record
 from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.errors import printable
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.indices import IndexSet
-from longbrush_agent.contract.picture import PNG, LoraEffect
-from longbrush_agent.contract.plan import Job
+from longbrush_agent.contract.media import PNG
+from longbrush_agent.contract.picture import LoraEffect, PictureRecord
+from longbrush_agent.contract.plan import Job, Plan, TrainPlan
+from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.contract.training import STATE_PATH
 
 
@@ -27,24 +30,56 @@ def job_body(job: Job, host: str) -> bytes:
 
 
 def lora_effects(png: bytes) -> tuple[LoraEffect, ...]:
-    return record.loras if (record := record_in(png)) else ()
+    """Return the LoRAs that a PNG's record lists."""
+    return record.loras if (record := embedded_record(png, PNG)) else ()
 
 
 def result_fault(result: p.Result, job: Job) -> str | None:
     """Say why a result does not match its job, or return None if it does."""
-    if result.index >= job.plan.count or (job.training and job.training.is_weights(result.index)):
+    plan = job.plan
+    if result.index >= plan.count or not (media := plan.output_at(result.index)).has_record:
         return "a picture that was not asked for"
     if hash_bytes(result.data) != result.sha256:
-        return "a picture with the wrong checksum"
-    recipe = job.recipe_at(result.index)
-    try:
-        with Image.open(io.BytesIO(result.data), formats=["PNG"]) as picture:
-            picture.verify()
-    except (OSError, SyntaxError, ValueError, IndexError, Image.DecompressionBombError):
-        return "a file that is not a picture"
-    if result.media_type != PNG or picture.size != (recipe.width, recipe.height):
-        return "a picture of the wrong kind or size"
+        return f"a {media.noun} with the wrong checksum"
+    fault = READERS[media.mime].verify(result.data, job.recipe_at(result.index))
+    if fault or result.media_type == media.mime:
+        return fault
+    return f"a {media.noun} of the wrong kind or size"
+
+
+def store_result(library: Library, job: StoredJob | None, result: p.Result) -> str | None:
+    """Verify a result, sync its file and commit its row, however it came. Return None once it may
+    be acknowledged, or else why it was refused."""
+    record = embedded_record(result.data, result.media_type)
+    if job and job.host:
+        if fault := result_fault(result, job.job):
+            return fault
+        recipe = _sample_recipe(plan, result.index, record) if (plan := job.job.training) else None
+    elif record and _is_recoverable(library, result, record):
+        job, recipe = library.jobs.add_placeholder(record, time.time()), record.recipe
+    else:
+        return "a result of an unknown job"
+    loras = record.loras if record else ()
+    library.images.add(job, result.index, result.media_type, result.data, loras, recipe)
     return None
+
+
+def _sample_recipe(plan: TrainPlan, index: int, record: PictureRecord | None) -> Recipe:
+    """Build a training sample's recipe, trusting the host only for the checkpoint's hashes."""
+    drawn = record.recipe if record else plan.recipe
+    hashes = [(lora.sha256, printable(lora.short_hash)[:12]) for lora in drawn.loras]
+    return plan.sample(index, *next(iter(hashes), (drawn.model.sha256, "")))
+
+
+def _is_recoverable(library: Library, result: p.Result, record: PictureRecord) -> bool:
+    """Whether a rebuilt library, which has forgotten a result's job, can go by its record."""
+    is_ours = (record.library, record.job, record.index) == (library.id, result.job, result.index)
+    claimed = Job(record.job, library.id, Plan(record.recipe, record.index + 1), ())
+    return is_ours and library.recovery.is_rebuilt and not result_fault(result, claimed)
+
+
+def is_received(library: Library, job_id: str, index: int) -> bool:
+    return library.images.has(job_id, index) or index in library.trained.indices(job_id)
 
 
 def received_indices(library: Library, job_id: str) -> IndexSet:

@@ -24,6 +24,7 @@ from longbrush.core.sync.uploader import ModelUploader
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import LongbrushError, Problem, as_error
+from longbrush_agent.contract.media import MEDIA_TYPES
 
 BACKOFF_S = (0.1, 0.5, 1, 2, 4, 8, 15)
 STEADY_AFTER_S = 10  # a link that has lasted this long starts the back-off afresh
@@ -223,7 +224,8 @@ class HostSession:
 
     def _review(self, reconciler: Reconciler) -> None:
         while self._downloader.faulty:
-            reconciler.decline(self._downloader.faulty.popleft(), "a damaged checkpoint")
+            damaged = self._downloader.faulty.popleft()
+            reconciler.decline(damaged, f"a damaged {MEDIA_TYPES[damaged.media_type].noun}")
         due = {status.job: status for status in reconciler.review()}
         statuses = reconciler.statuses
         self._pending = {job_id for job_id in self._pending if job_id in statuses}

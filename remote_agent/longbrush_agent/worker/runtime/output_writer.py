@@ -15,6 +15,7 @@ from longbrush_agent.contract import tasks
 from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import Problem, disk_problem, unexpected
 from longbrush_agent.contract.files import hash_bytes, rename_durably, write_durably
+from longbrush_agent.contract.media import PNG
 from longbrush_agent.contract.picture import (
     RECORD_CHUNK,
     OutboxName,
@@ -40,6 +41,12 @@ def encode_png(picture: Image.Image, record: PictureRecord) -> bytes:
     # Level 6 takes three and a half times as long, to save 5%.
     picture.save(file, "PNG", pnginfo=text, compress_level=1, dpi=(dpi, dpi) if dpi else None)
     return file.getvalue()
+
+
+# The worker's half of each media type that has a record.
+ENCODERS: dict[str, Callable[[DrawnPicture, PictureRecord], bytes]] = {
+    PNG: lambda drawing, record: encode_png(drawing.picture, record),
+}
 
 
 class OutputWriter:
@@ -92,8 +99,9 @@ class OutputWriter:
         record = PictureRecord(
             job.library, job.id, index, recipe, self._device_name, drawing.warnings, drawing.loras
         )
-        data = encode_png(drawing.picture, record)
-        name = OutboxName(job.id, index, hash_bytes(data))
+        media_type = job.plan.output_at(index).mime
+        data = ENCODERS[media_type](drawing, record)
+        name = OutboxName(job.id, index, hash_bytes(data), media_type)
         self._write_with_retry(task, name, lambda path: write_durably(path, data), drawing.warnings)
 
     def _write_with_retry(

@@ -27,7 +27,8 @@ from longbrush_agent.contract.files import (
     rename_durably,
     write_durably,
 )
-from longbrush_agent.contract.picture import WEIGHTS, OutboxName
+from longbrush_agent.contract.media import WEIGHTS
+from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.plan import MAIN, Manifest, ModelFile
 from longbrush_agent.contract.probe.folder import weights_form
 from longbrush_agent.contract.protocol import Progress

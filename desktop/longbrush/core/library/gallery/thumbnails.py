@@ -7,8 +7,11 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from longbrush.core.library.metadata.containers import DamageError, read_contents
-from longbrush.core.library.metadata.pixels import decoded, shrunk
+from PIL import Image
+
+from longbrush.core.library.metadata.formats import DamageError
+from longbrush.core.library.metadata.pixels import shrunk
+from longbrush.core.library.pictures.media import READERS, media_type_at
 
 SIDES_PX = (320, 640)  # what is kept on disk; a tile is made from the first that is large enough
 CACHE_BYTES = 1 << 30
@@ -31,8 +34,6 @@ class ThumbnailCache:
     def tile(self, path: Path | None, fingerprint: int, side_px: int) -> Pixels | None:
         """Return a picture upright and fitted to a square, or None if it cannot be read. With no
         path, use only the cache."""
-        from PIL import Image
-
         kept_px = next((side for side in SIDES_PX if side >= side_px), SIDES_PX[-1])
         cached = self._path(fingerprint, kept_px)
         for source in (cached, path):
@@ -75,9 +76,9 @@ class ThumbnailCache:
 
 
 def read_pixels(path: Path, longest_px: int) -> Pixels | None:
-    """Decode a picture upright, in sRGB, and no larger than a square of `longest_px`."""
+    """Decode a file's still upright, in sRGB, and no larger than a square of `longest_px`."""
     try:
-        picture = shrunk(decoded(path, read_contents(path), longest_px), longest_px)
+        picture = shrunk(READERS[media_type_at(path)].still(path, longest_px), longest_px)
     except (OSError, DamageError):
         return None
     return Pixels(*picture.size, picture.tobytes())

@@ -8,24 +8,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from PIL import Image
 
 from longbrush.core.disk import writing_to
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.jobs import StoredJob
 from longbrush.core.library.metadata.generation import GenerationMetadata
 from longbrush.core.library.pictures.index import LabelKind, PictureIndex, names_of
+from longbrush.core.library.pictures.media import embedded_record, media_type_at
 from longbrush.core.library.pictures.paths import (
     RELATIVE_PREFIX,
     PicturePaths,
     PictureState,
     fingerprint,
 )
-from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.contract.indices import Span
-from longbrush_agent.contract.picture import PNG, RECORD_CHUNK, SUFFIXES, LoraEffect, PictureRecord
-from longbrush_agent.contract.plan import BulkPlan, Count, Id
+from longbrush_agent.contract.media import MEDIA_TYPES, PNG
+from longbrush_agent.contract.picture import LoraEffect, PictureRecord
+from longbrush_agent.contract.plan import BulkPlan
 from longbrush_agent.contract.recipe import Recipe
 
 PICTURES_PER_FOLDER = 1000  # of a job that is too large for one
@@ -75,16 +75,7 @@ class _NewPicture(NamedTuple):
 
 def record_in(png: bytes) -> PictureRecord | None:
     """Return the valid Longbrush record in a PNG, or None if it has none."""
-    unreadable = OSError, SyntaxError, ValueError, Image.DecompressionBombError, LongbrushError
-    with (
-        contextlib.suppress(msgspec.DecodeError, RecursionError, *unreadable),
-        Image.open(io.BytesIO(png), formats=["PNG"]) as picture,
-    ):
-        record = msgspec.json.decode(str(picture.info.get(RECORD_CHUNK)), type=PictureRecord)
-        msgspec.convert((record.library, record.job, record.index), tuple[Id, Id, Count])
-        record.recipe.check()
-        return record
-    return None
+    return embedded_record(png, PNG)
 
 
 class Images:
@@ -118,20 +109,25 @@ class Images:
             else ""
         )
         name = f"{job.created_at:%Y-%m-%d}/{inner}{stem}-{index:04}-{recipe.seed}"
-        key = f"{RELATIVE_PREFIX}{name}.{SUFFIXES[media_type]}"
+        key = f"{RELATIVE_PREFIX}{name}.{MEDIA_TYPES[media_type].suffix}"
         arrival = _NewPicture.of(index, key, data, media_type, recipe, loras)
         with self._index.transaction():
-            sql = "SELECT 1 FROM images WHERE job = ? AND position = ?"
-            if self._db.query(sql, [job.id, index]):
+            if self.has(job.id, index):
                 return
             with writing_to(self.folder):
                 write_durably(self.folder / key, data)
                 self._insert(job, arrival)
 
+    def has(self, job_id: str, index: int) -> bool:
+        """Return whether a picture has arrived, even if it was deleted since."""
+        sql = "SELECT 1 FROM images WHERE job = ? AND position = ?"
+        return bool(self._db.query(sql, [job_id, index]))
+
     def adopt(self, job: StoredJob, record: PictureRecord, path: Path, data: bytes) -> bool:
         """Index a file that is in the pictures folder already. Return False if it is a copy."""
         key = RELATIVE_PREFIX + path.relative_to(self.folder).as_posix()
-        arrival = _NewPicture.of(record.index, key, data, PNG, record.recipe, record.loras)
+        media_type = media_type_at(path)
+        arrival = _NewPicture.of(record.index, key, data, media_type, record.recipe, record.loras)
         with self._index.transaction(history=True):
             sql = "SELECT id, path, state FROM images WHERE job = ? AND position = ?"
             if not (rows := self._db.query(sql, [job.id, record.index])):

@@ -40,7 +40,7 @@ class TrainedCheckpoints:
         self.folder = models.download_folder / "trained"
 
     def work_folder(self, job_id: str) -> Path:
-        """Return the folder for a run's resume state and partial downloads."""
+        """Return the folder for a job's partial downloads, and a run's resume state."""
         return self._work / job_id
 
     def indices(self, job_id: str) -> dict[int, Path]:
