@@ -10,9 +10,7 @@ CREATE, GALLERY, LIBRARY, TRAIN = "Create", "Gallery", "Library", "Train"
 class AppSignals(QObject):
     show_tab = Signal(str)  # by name
     reuse_settings = Signal(Path, str)  # put a picture's `all`, `prompt` or `seed` into the editor
-    sweep_lora = Signal(
-        str
-    )  # draw the editor's prompt with the LoRA of this name at rising strengths
+    sweep_lora = Signal(str)  # draw the prompt with the LoRA of this name at rising strengths
     set_cover = Signal(Path)  # make this picture the cover of a model, which the user then chooses
     plan_bulk = Signal(object)  # starting from this BulkRequest
     show_bulk_run = Signal(str)  # by job id, or the latest if that is empty

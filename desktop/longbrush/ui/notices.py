@@ -34,9 +34,9 @@ class NoticeStack(QWidget):
         if text in self._cards:
             return
         dismiss = icon_button("close", "Dismiss", lambda: self._remove(text))
-        content = row(icon_label(symbol), label(text, wrap=True), dismiss)
-        content.setContentsMargins(12, 4, 4, 4)
-        content.setStretch(1, 1)
+        content = row(
+            icon_label(symbol), label(text, wrap=True), dismiss, margin=(3, 1, 1, 1), grow=1
+        )
         content.setAlignment(dismiss, Qt.AlignmentFlag.AlignTop)
         self._cards[text] = frame(content, kind)
         self._stack.addWidget(self._cards[text])

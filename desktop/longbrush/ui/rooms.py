@@ -64,8 +64,7 @@ class RoomStack(QStackedWidget):
     def enter(self, name: str) -> QWidget:
         if name not in self._rooms:
             self._rooms[name], self._notices[name] = _BUILDERS[name](self._workspace), NoticeStack()
-            page = column(self._notices[name], self._rooms[name], gap=0)
-            page.setStretch(1, 1)
+            page = column(self._notices[name], self._rooms[name], gap=0, grow=1)
             self._pages[name] = self.addWidget(frame(page))
             self._restore_splitters(name)
         self.current = name

@@ -23,6 +23,7 @@ from longbrush.ui.widgets import (
     column,
     label,
     labelled,
+    lay_out_dialog,
     named,
     narrow_combo,
     open_folder,
@@ -113,12 +114,8 @@ class LibraryFolderPanel(QWidget):
 class SettingsDialog(QDialog):
     def __init__(self, workspace: Workspace, parent: QWidget) -> None:
         super().__init__(parent)
-        self.setWindowTitle("Settings")
         self._workspace, preferences, home = workspace, workspace.preferences, workspace.home
-        self.scheme, self.note = narrow_combo(), ElidedLabel("muted")
-        for key, title in SCHEMES.items():
-            self.scheme.addItem(title, key)
-        self.scheme.setCurrentIndex(max(0, self.scheme.findData(preferences.scheme)))
+        self.scheme, self.note = narrow_combo(SCHEMES, preferences.scheme), ElidedLabel("muted")
         self.notify = QCheckBox("Tell the desktop when long work ends")
         self.notify.setChecked(preferences.notify)
         self.back_up = button("Back up now", self._back_up)
@@ -134,16 +131,14 @@ class SettingsDialog(QDialog):
         about = label(
             "The library is backed up daily. Backups hold no pictures or models.", "muted"
         )
-        self.setLayout(
-            column(
-                label("Settings", "title"),
-                column(labelled("Colours", self.scheme), self.notify),
-                column(*places, self.library_folder),
-                column(row(*buttons_row, STRETCH), about),
-                row(self.note, button("Close", self.accept)),
-                gap=4,
-                margin=5,
-            )
+        lay_out_dialog(
+            self,
+            "Settings",
+            label("Settings", "title"),
+            column(labelled("Colours", self.scheme), self.notify),
+            column(*places, self.library_folder),
+            column(row(*buttons_row, STRETCH), about),
+            row(self.note, button("Close", self.accept)),
         )
         self.setMinimumWidth(520)
         self.scheme.currentIndexChanged.connect(self._save)

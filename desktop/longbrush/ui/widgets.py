@@ -1,9 +1,9 @@
 """Small controls that every view uses. Text is always shown as text, never as markup."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from PySide6.QtCore import QEvent, QObject, QSize, Qt, QUrl, Signal
 from PySide6.QtGui import QDesktopServices, QPainter, QPaintEvent
@@ -33,6 +33,7 @@ W = TypeVar("W", bound=QWidget)
 STRETCH = None
 LABEL_PX, TITLE_BAR_PX = 64, 40
 LayoutItem = QWidget | QLayout | None
+Margin = int | tuple[int, int, int, int]  # in steps: all round, or left, top, right and bottom
 
 
 def styled(widget: W, kind: str) -> W:
@@ -58,6 +59,12 @@ def label(text: str = "", kind: str = "", wrap: bool = False) -> QLabel:
     return made
 
 
+def show_text(place: QLabel, text: str, kind: str | None = None) -> None:
+    """Set a label's text, and its look if given. Without text, the label is hidden."""
+    (place if kind is None else styled(place, kind)).setText(text)
+    place.setVisible(bool(text))
+
+
 def icon_label(name: str) -> QLabel:
     made = QLabel()
     made.setFixedSize(16, 16)
@@ -65,8 +72,10 @@ def icon_label(name: str) -> QLabel:
     return made
 
 
-def button(text: str, on_click: Callable[[], object], kind: str = "") -> QPushButton:
-    made = styled(QPushButton(text, autoDefault=False), kind)
+def button(
+    text: str, on_click: Callable[[], object], kind: str = "", default: bool = False
+) -> QPushButton:
+    made = styled(QPushButton(text, autoDefault=False, default=default), kind)
     made.clicked.connect(lambda: on_click())
     return made
 
@@ -91,11 +100,16 @@ def menu_button(name: str, meaning: str, menu: QMenu) -> QToolButton:
 
 
 def _box(
-    direction: QBoxLayout.Direction, items: tuple[LayoutItem, ...], gap: int, margin: int
+    way: QBoxLayout.Direction,
+    items: Iterable[LayoutItem],
+    gap: int,
+    margin: Margin,
+    grow: int | None,
 ) -> QBoxLayout:
-    box = QBoxLayout(direction)
+    box = QBoxLayout(way)
     box.setSpacing(gap * STEP)
-    box.setContentsMargins(*[margin * STEP] * 4)
+    sides = (margin,) * 4 if isinstance(margin, int) else margin
+    box.setContentsMargins(*(side * STEP for side in sides))
     for item in items:
         if item is STRETCH:
             box.addStretch(1)
@@ -103,15 +117,22 @@ def _box(
             box.addLayout(item)
         else:
             box.addWidget(item)
+    if grow is not None:
+        box.setStretch(grow, 1)
     return box
 
 
-def row(*items: LayoutItem, gap: int = 2, margin: int = 0) -> QBoxLayout:
-    return _box(QBoxLayout.Direction.LeftToRight, items, gap, margin)
+def row(
+    *items: LayoutItem, gap: int = 2, margin: Margin = 0, grow: int | None = None
+) -> QBoxLayout:
+    """Lay items out in a row. The one at index `grow` takes the spare room."""
+    return _box(QBoxLayout.Direction.LeftToRight, items, gap, margin, grow)
 
 
-def column(*items: LayoutItem, gap: int = 2, margin: int = 0) -> QBoxLayout:
-    return _box(QBoxLayout.Direction.TopToBottom, items, gap, margin)
+def column(
+    *items: LayoutItem, gap: int = 2, margin: Margin = 0, grow: int | None = None
+) -> QBoxLayout:
+    return _box(QBoxLayout.Direction.TopToBottom, items, gap, margin, grow)
 
 
 def frame(layout: QLayout, kind: str = "") -> QFrame:
@@ -136,11 +157,15 @@ def pin_scroll_bar(view: QAbstractScrollArea) -> None:
     bar.rangeChanged.connect(lambda low, high: bar.setEnabled(high > low))
 
 
-def splitter(orientation: Qt.Orientation, *parts: tuple[QWidget, int]) -> QSplitter:
+def splitter(
+    orientation: Qt.Orientation, *parts: tuple[QWidget, int], grow: int | None = None
+) -> QSplitter:
     made = QSplitter(orientation, childrenCollapsible=False, handleWidth=1)
     for widget, _ in parts:
         made.addWidget(widget)
     made.setSizes([size for _, size in parts])
+    if grow is not None:
+        made.setStretchFactor(grow, 1)
     return made
 
 
@@ -167,13 +192,22 @@ def ignoring_wheel(widget: W) -> W:
     return widget
 
 
-def narrow_combo() -> QComboBox:
+def fill_combo(combo: QComboBox, titles: Mapping[Any, str], chosen: object = None) -> QComboBox:
+    """Replace the items with these titles, by their data. Select `chosen`, or else the first."""
+    combo.clear()
+    for data, title in titles.items():
+        combo.addItem(title, data)
+    combo.setCurrentIndex(max(0, combo.findData(chosen)))
+    return combo
+
+
+def narrow_combo(titles: Mapping[Any, str] | None = None, chosen: object = None) -> QComboBox:
     """Return a combo box that long items do not widen."""
     combo = ignoring_wheel(QComboBox())
     combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     combo.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
     combo.setMaxVisibleItems(20)
-    return combo
+    return fill_combo(combo, titles or {}, chosen)
 
 
 def size_window(window: QWidget, width: int, height: int) -> None:
@@ -182,11 +216,25 @@ def size_window(window: QWidget, width: int, height: int) -> None:
     window.resize(QSize(width, height).boundedTo(room))
 
 
-def set_fixed_layout(dialog: QWidget, layout: QBoxLayout, width_px: int) -> None:
-    """Set a column at least `width_px` wide as the layout, and keep the dialog fitted to it."""
-    layout.addStrut(width_px)
-    layout.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
-    dialog.setLayout(layout)
+def lay_out_dialog(
+    dialog: QWidget,
+    title: str,
+    *items: LayoutItem,
+    size: tuple[int, int] | None = None,
+    width_px: int = 0,
+    grow: int | None = None,
+) -> None:
+    """Give a dialog its window title and a column of items.
+
+    It opens at `size`. With `width_px`, it is at least that wide and stays fitted to its content.
+    """
+    dialog.setWindowTitle(title)
+    dialog.setLayout(layout := column(*items, gap=4, margin=5, grow=grow))
+    if width_px:
+        layout.addStrut(width_px)
+        layout.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)
+    elif size:
+        size_window(dialog, *size)
 
 
 def retain_size_when_hidden(widget: W) -> W:

@@ -60,23 +60,15 @@ class MainWindow(QMainWindow):
         self.controls.prompt.setFocus()
 
     def _lay_out(self) -> None:
-        heading = row(label("History", "heading"))
-        heading.setContentsMargins(4, 0, 0, 0)
-        history = column(heading, self.history, gap=1)
-        history.setContentsMargins(12, 16, 4, 0)
-        side = splitter(Qt.Orientation.Vertical, (frame(history), 540), (self.queue, 210))
+        heading = row(label("History", "heading"), margin=(1, 0, 0, 0))
+        history = column(heading, self.history, gap=1, margin=(3, 4, 1, 0))
+        side = splitter(Qt.Orientation.Vertical, (frame(history), 540), (self.queue, 210), grow=0)
         side.setMinimumWidth(180)
-        side.setStretchFactor(0, 1)
-        main = splitter(
-            Qt.Orientation.Horizontal, (self.controls, 328), (self.preview, 712), (side, 240)
-        )
-        main.setStretchFactor(1, 1)
+        parts = (self.controls, 328), (self.preview, 712), (side, 240)
+        main = splitter(Qt.Orientation.Horizontal, *parts, grow=1)
         self.rooms = RoomStack(self._workspace, main, self.preview.notices)
-        top = row(self.rooms.tab_row, self.host_bar, gap=4)
-        top.setContentsMargins(12, 0, 0, 0)
-        top.setStretch(1, 1)
-        whole = column(top, self.rental_bar, frame(row(), "rule"), self.rooms, gap=0)
-        whole.setStretch(3, 1)
+        top = row(self.rooms.tab_row, self.host_bar, gap=4, margin=(3, 0, 0, 0), grow=1)
+        whole = column(top, self.rental_bar, frame(row(), "rule"), self.rooms, gap=0, grow=3)
         self.setCentralWidget(frame(whole))
         self.resize(
             QSize(1280, 800).boundedTo(self.screen().availableSize().expandedTo(MIN_START_SIZE))
@@ -109,12 +101,12 @@ class MainWindow(QMainWindow):
         self.settings.open()
 
     def _finish(self, way: FinishMode) -> None:
-        easel = self._workspace.preview
-        if easel.picture and easel.image:
+        preview = self._workspace.preview
+        if preview.picture and preview.image:
             if self.finish_dialog:
                 self.finish_dialog.deleteLater()
             self.finish_dialog = FinishDialog(
-                self._workspace, FinishMode(way), easel.picture, easel.image, self
+                self._workspace, FinishMode(way), preview.picture, preview.image, self
             )
             self.finish_dialog.open()
 
@@ -128,10 +120,10 @@ class MainWindow(QMainWindow):
             self.bulk_dialog.open()
 
     def _show_run(self, job: StoredJob) -> None:
-        wishes = self._workspace.signals
+        signals = self._workspace.signals
         if job.job.training:
-            wishes.show_tab.emit(TRAIN)
-        (wishes.show_training_run if job.job.training else wishes.show_bulk_run).emit(job.id)
+            signals.show_tab.emit(TRAIN)
+        (signals.show_training_run if job.job.training else signals.show_bulk_run).emit(job.id)
 
     def _show_bulk_run(self, job_id: str) -> None:
         from longbrush.ui.bulk.run import BulkRunDialog

@@ -34,11 +34,10 @@ class BulkContentForm(QWidget):
     def __init__(self, workspace: Workspace, wish: BulkRequest) -> None:
         super().__init__()
         self._initial, self._editor = wish, EditorState(workspace)
-        self.mode, self.model = narrow_combo(), narrow_combo()
+        self.mode = narrow_combo()
         self.mode.addItems(["New pictures", "A hires pass of each"])
-        self.model.addItem("Each picture's own", None)
-        for model in workspace.models.of_kind(ModelKind.CHECKPOINT):
-            self.model.addItem(model.name, model.source)
+        models = {it.source: it.name for it in workspace.models.of_kind(ModelKind.CHECKPOINT)}
+        self.model = narrow_combo({None: "Each picture's own"} | models)
         self.seeds, self.scale = number_box(1, MAX_COUNT), number_box(1, 8, 0.25, decimals=2)
         self.strength = number_box(0, 1, 0.05, decimals=2)
         for box, value in (

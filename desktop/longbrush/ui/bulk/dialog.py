@@ -26,10 +26,11 @@ from longbrush.ui.widgets import (
     column,
     frame,
     label,
+    lay_out_dialog,
     named,
     row,
     scroll_area,
-    size_window,
+    show_text,
     styled,
 )
 from longbrush_agent.contract.errors import LongbrushError
@@ -45,20 +46,14 @@ class BulkDialog(QDialog):
         super().__init__(parent)
         self._workspace, self.state = workspace, BulkState(workspace, studio)
         self.state.setParent(self)
-        self.content_form, self.lanes = (
-            BulkContentForm(workspace, wish),
-            LanesForm(studio, workspace.background),
-        )
+        self.content_form = BulkContentForm(workspace, wish)
+        self.lanes = LanesForm(studio, workspace.background)
         self.here, self.spot = QRadioButton(), QRadioButton()
         self.here.setChecked(True)
-        self.count, self.samples = (
-            label(kind="heading"),
-            [ElidedLabel("muted") for _ in range(SAMPLES)],
-        )
-        self.draw_proofs, self._proof_stage = (
-            button("Draw proofs", self.state.draw_proofs),
-            ElidedLabel("muted"),
-        )
+        self.count = label(kind="heading")
+        self.samples = [ElidedLabel("muted") for _ in range(SAMPLES)]
+        self.draw_proofs = button("Draw proofs", self.state.draw_proofs)
+        self._proof_stage = ElidedLabel("muted")
         self.proofs = [named(styled(QLabel(), "well"), f"Proof {n + 1}") for n in range(PROOFS)]
         self._shown_proofs: list[Path] = []
         self.options = [[label(), label(), label(), label("", "muted", wrap=True)] for _ in "12"]
@@ -76,10 +71,9 @@ class BulkDialog(QDialog):
         self._plan()
 
     def _lay_out(self, source: str) -> None:
-        self.setWindowTitle("Bulk render")
         where = column(label("Where", "heading"), self.here, self.spot, self.lanes)
-        forms = column(column(label("What", "heading"), self.content_form), where, STRETCH, gap=4)
-        forms.setContentsMargins(0, 0, 2 * STEP, 0)
+        what = column(label("What", "heading"), self.content_form)
+        forms = column(what, where, STRETCH, gap=4, margin=(0, 0, 2, 0))
         (left := scroll_area(forms)).setFixedWidth(FORM_PX)
         for proof in self.proofs:
             proof.setFixedSize(PROOF_PX, PROOF_PX)
@@ -106,10 +100,8 @@ class BulkDialog(QDialog):
         )
         head = column(label("Bulk render", "title"), label(source, "muted", wrap=True), gap=1)
         foot = row(STRETCH, button("Cancel", self.reject), self.go)
-        whole = column(head, row(left, scroll_area(right), gap=4), foot, gap=4, margin=5)
-        whole.setStretch(1, 1)
-        self.setLayout(whole)
-        size_window(self, 940, 660)
+        body = row(left, scroll_area(right), gap=4)
+        lay_out_dialog(self, "Bulk render", head, body, foot, size=(940, 660), grow=1)
 
     def _plan(self) -> None:
         try:
@@ -131,8 +123,7 @@ class BulkDialog(QDialog):
             line.setText(samples[at] or "(no prompt)" if at < len(samples) else "")
             line.setVisible(at < len(samples))
         notes = [str(state.error)] if state.error else bulk.draft.warnings if bulk else ()
-        styled(self.notes, "failure" if state.error else "").setText("\n".join(notes))
-        self.notes.setVisible(bool(notes))
+        show_text(self.notes, "\n".join(notes), "failure" if state.error else "")
         self.draw_proofs.setEnabled(bool(bulk) and not state.proof_stage)
         self._proof_stage.setText(state.proof_stage or f"{PROOFS} of them, on {host}")
         self._show_proofs()
@@ -141,8 +132,7 @@ class BulkDialog(QDialog):
             for cells, option in zip(self.options, weighing[:2], strict=True):
                 for cell, text in zip(cells, (*option.cells, option.basis), strict=True):
                     cell.setText(text)
-            self.verdict.setText(weighing.verdict)
-            self.verdict.setVisible(bool(weighing.verdict))
+            show_text(self.verdict, weighing.verdict)
         self.lanes.set_chosen(self.spot.isChecked())
         self.go.setEnabled(bulk is not None)
         self.go.setText("Launch…" if self.spot.isChecked() else "Start")

@@ -15,16 +15,20 @@ from longbrush.ui.widgets import (
     button,
     column,
     label,
+    lay_out_dialog,
     named,
     narrow_combo,
     row,
-    set_fixed_layout,
-    styled,
+    show_text,
 )
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import BucketConfig, Cloud
 
 WIDTH_PX = 480
+_BUCKET_KINDS = {
+    "s3": "Cloudflare R2, Amazon S3, or another like them",
+    "azure": "Azure Blob Storage",
+}
 ABOUT_BUCKET = (
     "Lanes store their pictures here until you collect them. Make a private bucket for this alone, "
     "with a key that opens only it. Cloudflare R2 charges nothing for downloads."
@@ -44,13 +48,11 @@ class _CredentialsDialog(QDialog):
         form.setSpacing(2 * STEP)
         for name, field in fields.items():
             form.addRow(label(name), named(field, name))
-        self.setWindowTitle(title)
-        self.note, self.go = label(wrap=True), button(verb, self._save)
-        self.go.setDefault(True)
+        self.note, self.go = label(wrap=True), button(verb, self._save, default=True)
         self._cancel = button("Cancel", self.reject)
         head = column(label(title, "title"), label(about, "muted", wrap=True))
-        whole = column(head, form, self.note, row(STRETCH, self._cancel, self.go), gap=4, margin=5)
-        set_fixed_layout(self, whole, WIDTH_PX)
+        foot = row(STRETCH, self._cancel, self.go)
+        lay_out_dialog(self, title, head, form, self.note, foot, width_px=WIDTH_PX)
         self.note.hide()
 
     def save_task(self) -> Callable[[], bool]:
@@ -59,32 +61,26 @@ class _CredentialsDialog(QDialog):
 
     def _save(self) -> None:
         self.go.setEnabled(False)
-        self._show_status("Trying it…", "muted")
+        show_text(self.note, "Trying it…", "muted")
         self._background.run(TaskQueue.OWN_THREAD, self.save_task(), self._saved, self._failed)
 
     def _saved(self, has_keyring: bool) -> None:
         if has_keyring:
             self.accept()
         else:
-            self._show_status(NO_KEYRING, "")
+            show_text(self.note, NO_KEYRING, "")
             self._cancel.setText("Close")
 
     def _failed(self, error: LongbrushError) -> None:
         self.go.setEnabled(True)
-        self._show_status(str(error), "failure")
-
-    def _show_status(self, text: str, kind: str) -> None:
-        styled(self.note, kind).setText(text)
-        self.note.show()
+        show_text(self.note, str(error), "failure")
 
 
 class BucketDialog(_CredentialsDialog):
     def __init__(self, studio: Studio, background: Background, parent: QWidget) -> None:
         super().__init__(parent)
         self._studio = studio
-        self.kind = narrow_combo()
-        self.kind.addItem("Cloudflare R2, Amazon S3, or another like them", "s3")
-        self.kind.addItem("Azure Blob Storage", "azure")
+        self.kind = narrow_combo(_BUCKET_KINDS)
         self.name, self.key_id = QLineEdit(), QLineEdit(placeholderText="On Azure, the account")
         self.endpoint = QLineEdit(placeholderText="Empty for Amazon and Azure")
         self.region, self.secret = QLineEdit(placeholderText="Amazon's only"), _secret()

@@ -32,9 +32,8 @@ class LanesForm(QWidget):
         super().__init__()
         self._studio, self._background = studio, background
         self.dialog: QDialog | None = None
-        self.cloud, self.gpu = narrow_combo(), narrow_combo()
-        for key, cloud in LANE_CLOUDS.items():
-            self.cloud.addItem(cloud.title, key)
+        self.cloud = narrow_combo({key: cloud.title for key, cloud in LANE_CLOUDS.items()})
+        self.gpu = narrow_combo()
         self.gpu.setEditable(True)
         self.lanes = number_box(1, MAX_LANES)
         self.ceiling = number_box(0.001, 100, 0.05, decimals=3)

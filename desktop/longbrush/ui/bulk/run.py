@@ -27,13 +27,15 @@ from longbrush.ui.widgets import (
     ProgressBar,
     button,
     column,
+    fill_combo,
     frame,
     label,
+    lay_out_dialog,
     named,
     narrow_combo,
     number_box,
     row,
-    styled,
+    show_text,
 )
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import MAX_CAP
@@ -51,11 +53,9 @@ class BulkRunDialog(QDialog):
         self.job: StoredJob | None = None
         self.consent: QMessageBox | None = None
         self.choice = named(narrow_combo(), "Bulk render")
-        self.title, self.stage, self._meter = (
-            label(kind="title"),
-            ElidedLabel("muted"),
-            ProgressBar(),
-        )
+        self.title = label(kind="title")
+        self.stage = ElidedLabel("muted")
+        self._meter = ProgressBar()
         self.figures = [(label(kind="muted"), label(kind="heading")) for _ in range(MAX_FIGURES)]
         self.chart, self.notes = BulkProgressChart(), label(wrap=True)
         self.cap = named(number_box(0.01, MAX_CAP, decimals=2), "Cap in dollars")
@@ -71,7 +71,6 @@ class BulkRunDialog(QDialog):
         self.finished.connect(self._timer.stop)
 
     def _lay_out(self) -> None:
-        self.setWindowTitle("Bulk renders")
         grid = QGridLayout()
         grid.setSpacing(4 * STEP)
         for at, (name, value) in enumerate(self.figures):
@@ -80,9 +79,7 @@ class BulkRunDialog(QDialog):
         foot = row(self.pause, self.cancel, self._cap_row, self.retry, STRETCH, self.board)
         foot.addWidget(button("Close", self.reject))
         head = column(row(self.title, self.choice, gap=4), self._meter, self.stage)
-        whole = column(head, grid, self.chart, self.notes, foot, gap=4, margin=5)
-        whole.setStretch(2, 1)
-        self.setLayout(whole)
+        lay_out_dialog(self, "Bulk renders", head, grid, self.chart, self.notes, foot, grow=2)
         self.resize(720, 520)
 
     def follow(self, job_id: str) -> None:
@@ -130,15 +127,12 @@ class BulkRunDialog(QDialog):
         problem = self._refusal or str(view.problem or (job.report and job.report.problem) or "")
         notes = [problem, *job.warnings[-MAX_NOTES:], ESTIMATED if job.is_fleet else ""]
         is_alarming = self._refusal or job.state == JobState.FAILED
-        styled(self.notes, "failure" if is_alarming else "muted")
-        self.notes.setText("\n".join(filter(None, notes)))
-        self.notes.setVisible(any(notes))
+        show_text(self.notes, "\n".join(filter(None, notes)), "failure" if is_alarming else "muted")
 
     def _list_jobs(self, jobs: list[StoredJob]) -> None:
         if len(jobs) != self.choice.count():
-            self.choice.clear()
-            for job in sorted(jobs, key=lambda each: each.created_at, reverse=True):
-                self.choice.addItem(job_title(job), job.id)
+            newest_first = sorted(jobs, key=lambda each: each.created_at, reverse=True)
+            fill_combo(self.choice, {job.id: job_title(job) for job in newest_first})
         if jobs and not self.choice.view().isVisible():
             self.choice.setCurrentIndex(self.choice.findData(jobs[0].id))
         self.choice.setVisible(bool(jobs))

@@ -38,12 +38,8 @@ class AlertBanner(QFrame):
     def __init__(self, remedy: str, on_click: Callable[[], object]) -> None:
         super().__init__()
         self.text, self.remedy = label(wrap=True), button(remedy, on_click)
-        line = row(icon_label("failed"), self.text, self.remedy, gap=3)
-        line.setContentsMargins(12, 4, 4, 4)
-        line.setStretch(1, 1)
-        whole = column(frame(line, "alarm"))
-        whole.setContentsMargins(16, 4, 16, 8)
-        self.setLayout(whole)
+        line = row(icon_label("failed"), self.text, self.remedy, gap=3, margin=(3, 1, 1, 1), grow=1)
+        self.setLayout(column(frame(line, "alarm"), margin=(4, 1, 4, 2)))
         self.hide()
 
 
@@ -53,8 +49,9 @@ class _RentalRow(QFrame):
         self._rentals, self._key = rentals, key
         self._mark, self._name = icon_label("waiting"), label(kind="heading")
         self.what, self.money, self.remark = label(kind="muted"), label(), ElidedLabel("muted")
-        self._line = row(self._mark, self._name, self.what, self.money, self.remark, gap=3)
-        self._line.setContentsMargins(16, 4, 16, 4)
+        self._line = row(
+            self._mark, self._name, self.what, self.money, self.remark, gap=3, margin=(4, 1, 4, 1)
+        )
         self._lines = column(self._line, gap=0)
         self.setLayout(self._lines)
 
@@ -100,10 +97,8 @@ class MachineRow(_RentalRow):
         self._lines.addWidget(self.alert)
 
     def show_rental(self, rental: Rental) -> None:
-        launching, guard = (
-            self._rentals.launches.get(rental.label),
-            wording.auto_stop_summary(rental),
-        )
+        launching = self._rentals.launches.get(rental.label)
+        guard = wording.auto_stop_summary(rental)
         is_on, is_settled = rental.state.is_on, rental.ready or not rental.state.is_on
         mark = (
             _STATE_ICONS.get(rental.state, "working")

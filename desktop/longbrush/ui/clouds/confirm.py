@@ -10,7 +10,7 @@ from longbrush.core.renting.booking import DEFAULT_NAME, RentalRequest
 from longbrush.core.renting.wording import price_lines
 from longbrush.ui.clouds.limits import LimitsForm
 from longbrush.ui.clouds.page import WizardPage
-from longbrush.ui.widgets import STRETCH, button, column, frame, label, labelled
+from longbrush.ui.widgets import STRETCH, button, column, frame, label, labelled, show_text
 from longbrush_agent.contract.providers import PROVIDERS
 
 UNSURE = (
@@ -42,8 +42,7 @@ class ConfirmPage(WizardPage):
     def propose(self, choice: RankedOffer, terms: DiskTerms, preface: str = "") -> None:
         self._chosen, company = (choice, terms), PROVIDERS[choice.offer.provider]
         self.title.setText(f"Rent this {choice.title}?")
-        self.note.setText(f"{preface} {choice.note}".strip())
-        self.note.setVisible(bool(self.note.text()))
+        show_text(self.note, f"{preface} {choice.note}".strip())
         while (item := self._prices.takeAt(0)) and (old := item.widget()):
             old.hide()
             old.deleteLater()

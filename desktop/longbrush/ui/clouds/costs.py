@@ -9,16 +9,7 @@ from longbrush.core.clouds.offers import dollars
 from longbrush.state.rentals import RentalsState
 from longbrush.ui.clouds.charts import SpendChart
 from longbrush.ui.clouds.table import FiguresTable
-from longbrush.ui.widgets import (
-    STRETCH,
-    ElidedLabel,
-    button,
-    column,
-    label,
-    named,
-    row,
-    size_window,
-)
+from longbrush.ui.widgets import STRETCH, ElidedLabel, button, label, lay_out_dialog, named, row
 
 ABOUT = (
     "Reckoned here from each machine's price, and corrected by its provider's bill, which lags by "
@@ -29,25 +20,16 @@ ABOUT = (
 class CostsDialog(QDialog):
     def __init__(self, rentals: RentalsState, parent: QWidget) -> None:
         super().__init__(parent)
-        self.setWindowTitle("Costs")
         self._rentals = rentals
         self._shown: list[list[str]] | None = None
         self.chart, self.table = SpendChart(), named(FiguresTable(text_columns=3), "Ledger")
         self.chart.setFixedHeight(180)
         self.total, self.found = label(), ElidedLabel()
         check = button("Look for forgotten machines", self._find_forgotten)
-        self.setLayout(
-            column(
-                row(label("Costs", "title"), STRETCH, self.total),
-                self.chart,
-                self.table,
-                label(ABOUT, "muted", wrap=True),
-                row(check, self.found, button("Close", self.reject)),
-                gap=4,
-                margin=5,
-            )
-        )
-        size_window(self, 860, 600)
+        head = row(label("Costs", "title"), STRETCH, self.total)
+        body = self.chart, self.table, label(ABOUT, "muted", wrap=True)
+        foot = row(check, self.found, button("Close", self.reject))
+        lay_out_dialog(self, "Costs", head, *body, foot, size=(860, 600))
         rentals.changed.connect(self._show)
         rentals.reviewed.connect(self._show_findings)
         self.finished.connect(self.deleteLater)

@@ -13,7 +13,17 @@ from longbrush.core.clouds.offers import (
 )
 from longbrush.core.clouds.rental import Rental
 from longbrush.core.renting.wording import auto_stop_summary
-from longbrush.ui.widgets import STRETCH, button, column, label, labelled, named, number_box, row
+from longbrush.ui.widgets import (
+    STRETCH,
+    button,
+    column,
+    label,
+    labelled,
+    lay_out_dialog,
+    named,
+    number_box,
+    row,
+)
 
 KEPT = (
     "A stopped machine's disk bills until it is destroyed. The days are checked whenever Longbrush "
@@ -58,12 +68,11 @@ class LimitsForm(QWidget):
 class LimitsDialog(QDialog):
     def __init__(self, rental: Rental, save: Callable[[Limits], object], parent: QWidget) -> None:
         super().__init__(parent)
-        self.setWindowTitle(title := f"When {rental.name} stops itself")
-        self.form, self.save = LimitsForm(rental.limits), button("Save", self.accept)
-        self.save.setDefault(True)
+        title = f"When {rental.name} stops itself"
+        self.form, self.save = LimitsForm(rental.limits), button("Save", self.accept, default=True)
         guard = auto_stop_summary(rental).long if rental.state.is_on else ""
         about = label(f"It has cost {dollars(rental.spent())} so far. {guard}", "muted", wrap=True)
         buttons = row(STRETCH, button("Cancel", self.reject), self.save)
-        self.setLayout(column(label(title, "title"), about, self.form, buttons, gap=4, margin=5))
+        lay_out_dialog(self, title, label(title, "title"), about, self.form, buttons)
         self.setMinimumWidth(520)
         self.accepted.connect(lambda: save(self.form.limits))

@@ -18,6 +18,7 @@ from longbrush.ui.widgets import (
     STRETCH,
     button,
     column,
+    fill_combo,
     ignoring_wheel,
     label,
     named,
@@ -56,11 +57,8 @@ class OffersPage(WizardPage):
         self._shop = shop
         self.work = ignoring_wheel(named(QComboBox(), "Work"))
         self.model = ignoring_wheel(named(QComboBox(), "Model"))
-        for work, text in WORKS.items():
-            self.work.addItem(text, work)
-        for key, usual in WORKLOADS.items():
-            self.model.addItem(usual.title, key)
-        self.model.setCurrentIndex(self.model.findData(workload))
+        fill_combo(self.work, WORKS)
+        fill_combo(self.model, {key: it.title for key, it in WORKLOADS.items()}, workload)
         self.disk = named(number_box(MIN_DISK_GB, MAX_DISK_GB, 10), "Disk")
         self.disk.setSuffix(" GB")
         self.disk.setKeyboardTracking(False)
@@ -85,15 +83,13 @@ class OffersPage(WizardPage):
     def _arrange(self, go_back: Callable[[], object]) -> None:
         again = button("Look again", lambda: self._shop.search(self.need, fresh=True))
         pairs = (("Work", self.work), ("Model", self.model), ("Disk", self.disk))
-        wishes = row(
+        needs = row(
             *(row(label(text), box) for text, box in pairs), self.volume, STRETCH, again, gap=4
         )
         words = column(self._heading, self.reason, self.note, STRETCH, self._legend)
-        below = row(self.plot, words, gap=4)
-        below.setStretch(1, 1)
-        body = column(self.table, below, gap=4)
-        body.setStretch(0, 1)
-        self.lay_out(wishes, body, back=button("Keys…", go_back), buttons=[self.next])
+        below = row(self.plot, words, gap=4, grow=1)
+        body = column(self.table, below, gap=4, grow=0)
+        self.lay_out(needs, body, back=button("Keys…", go_back), buttons=[self.next])
 
     @property
     def need(self) -> GpuRequirement:

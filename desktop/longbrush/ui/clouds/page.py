@@ -2,7 +2,7 @@
 
 from PySide6.QtWidgets import QFrame, QPushButton
 
-from longbrush.ui.widgets import STRETCH, LayoutItem, column, label, row, styled
+from longbrush.ui.widgets import STRETCH, LayoutItem, column, label, row, show_text
 from longbrush_agent.contract.errors import LongbrushError
 
 
@@ -20,5 +20,4 @@ class WizardPage(QFrame):
         self.setLayout(column(self.title, *body, self.status, foot, gap=4, margin=5))
 
     def show_status(self, trouble: LongbrushError | str, kind: str = "failure") -> None:
-        styled(self.status, kind).setText(str(trouble))
-        self.status.setVisible(bool(str(trouble)))
+        show_text(self.status, str(trouble), kind)

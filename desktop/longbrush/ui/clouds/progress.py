@@ -24,14 +24,11 @@ class ProgressPage(WizardPage):
         self._rentals = rentals
         self.launching: LaunchProgress | None = None
         self.checklist = SetupChecklist(SetupStage)
-        self._spend, self._test_picture, self.outcome = (
-            label(kind="muted"),
-            QLabel(),
-            label(wrap=True),
-        )
+        self._spend = label(kind="muted")
+        self._test_picture = QLabel()
+        self.outcome = label(wrap=True)
         self.cancel, self.leave = button("", self._cancel), button("", close)
-        outcome = row(self._test_picture, self.outcome, gap=4)
-        outcome.setStretch(1, 1)
+        outcome = row(self._test_picture, self.outcome, gap=4, grow=1)
         self.lay_out(
             self._spend, self.checklist, outcome, STRETCH, back=self.cancel, buttons=[self.leave]
         )

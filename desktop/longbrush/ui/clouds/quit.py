@@ -9,7 +9,7 @@ from longbrush.core.clouds.rental import Rental
 from longbrush.core.renting import wording
 from longbrush.state.workspace import Workspace
 from longbrush.ui.clouds.destroy import DestroyConfirmation
-from longbrush.ui.widgets import STRETCH, button, column, label, row, set_fixed_layout, styled
+from longbrush.ui.widgets import STRETCH, button, label, lay_out_dialog, row, show_text
 from longbrush_agent.contract.errors import LongbrushError
 
 CONFIRMING = "Waiting for the provider to confirm it…"
@@ -24,7 +24,6 @@ class QuitDialog(QDialog):
 
     def __init__(self, workspace: Workspace, close: Callable[[], object], parent: QWidget) -> None:
         super().__init__(parent)
-        self.setWindowTitle("Close Longbrush?")
         self._rentals, self._jobs, self._close = workspace.rentals, workspace.jobs, close
         self._running = [each for each in self._rentals.live if each.state.is_on]
         self._waiting: set[str] = set()
@@ -50,8 +49,8 @@ class QuitDialog(QDialog):
         actions = (self.leave, self.end, self.stop, self.when_done)
         buttons = row(button("Cancel", self.reject), STRETCH, *actions)
         title = label(f"{names} {'are' if self._running[1:] else 'is'} still billing", "title")
-        content = column(title, self.text, self.status, buttons, gap=4, margin=5)
-        set_fixed_layout(self, content, 520)
+        parts = title, self.text, self.status, buttons
+        lay_out_dialog(self, "Close Longbrush?", *parts, width_px=520)
         usual = self.stop if self.when_done.isHidden() else self.when_done
         usual.setDefault(True)
         usual.setFocus()
@@ -100,8 +99,7 @@ class QuitDialog(QDialog):
         self._show_status(str(error), "failure")
 
     def _show_status(self, text: str, kind: str) -> None:
-        styled(self.status, kind).setText(text)
-        self.status.show()
+        show_text(self.status, text, kind)
         for each in (self.stop, self.end, self.when_done):
             each.setEnabled(kind != "muted")
 

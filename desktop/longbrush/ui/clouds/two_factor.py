@@ -10,10 +10,10 @@ from longbrush.ui.widgets import (
     button,
     column,
     label,
+    lay_out_dialog,
     named,
     row,
-    set_fixed_layout,
-    styled,
+    show_text,
 )
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.providers.spec import ProviderSpec
@@ -29,7 +29,7 @@ class TwoFactorDialog(QDialog):
 
     def __init__(self, rentals: RentalsState, company: ProviderSpec, parent: QWidget) -> None:
         super().__init__(parent)
-        self.setWindowTitle(title := f"{company.title} wants a two-factor code")
+        title = f"{company.title} wants a two-factor code"
         self._rentals, self._provider = rentals, company.key
         self._method, self._challenge = "app", ""
         self.code = named(QLineEdit(placeholderText="123 456", maxLength=40), "Code")
@@ -37,18 +37,11 @@ class TwoFactorDialog(QDialog):
         self.status.hide()
         self.by_email = button("Send one by e-mail", partial(self._send, "email"), "quiet")
         self.by_text = button("Send one by text message", partial(self._send, "sms"), "quiet")
-        self.go = button("Log in", self._log_in)
-        self.go.setDefault(True)
-        content = column(
-            label(title, "title"),
-            label(ABOUT.format(company.title), "muted", wrap=True),
-            column(self.code, row(self.by_email, self.by_text, STRETCH), gap=1),
-            self.status,
-            row(STRETCH, button("Cancel", self.reject), self.go),
-            gap=4,
-            margin=5,
-        )
-        set_fixed_layout(self, content, 440)
+        self.go = button("Log in", self._log_in, default=True)
+        head = label(title, "title"), label(ABOUT.format(company.title), "muted", wrap=True)
+        entry = column(self.code, row(self.by_email, self.by_text, STRETCH), gap=1)
+        foot = row(STRETCH, button("Cancel", self.reject), self.go)
+        lay_out_dialog(self, title, *head, entry, self.status, foot, width_px=440)
 
     def _send(self, method: str) -> None:
         def sent(challenge: str) -> None:
@@ -69,7 +62,6 @@ class TwoFactorDialog(QDialog):
         self.code.selectAll()
 
     def _show_status(self, text: str, kind: str = "muted", is_waiting: bool = False) -> None:
-        styled(self.status, kind).setText(text)
-        self.status.show()
+        show_text(self.status, text, kind)
         for each in (self.go, self.by_email, self.by_text):
             each.setEnabled(not is_waiting)

@@ -73,8 +73,7 @@ class FinishDialog(QDialog):
         self.count = NumberRow("Pictures", 1, 16, 1000)
         self.count.box.setValue(spec.pictures or 1)
         self.choice = narrow_combo()  # a size, or a model
-        self.go = button(spec.name, self._submit)
-        self.go.setDefault(True)
+        self.go = button(spec.name, self._submit, default=True)
         self.view = MaskView(image, self._size) if way == FinishMode.INPAINT else PictureView()
         self.view.show_image(image, self._size)
         side = column(

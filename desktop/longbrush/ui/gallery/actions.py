@@ -33,7 +33,7 @@ class GalleryActions(QObject):
     def __init__(self, state: GalleryState, room: QWidget) -> None:
         super().__init__(room)
         self._state, self._browser, self._edits = state, state.browser, state.edits
-        self._room, self._wishes = room, state.workspace.signals
+        self._room, self._signals = room, state.workspace.signals
         self._on_selection: list[QAction] = []
         self.sharing = PictureSharing(state, room)
         many, one = self._for_selection, self._for_current
@@ -47,7 +47,7 @@ class GalleryActions(QObject):
             for what, text in REUSES.items()
         }
         self.finish = one("Open in Create, to vary or enlarge", self._open_in_create)
-        self.cover = one("Make it a model's cover…", lambda e: self._wishes.set_cover.emit(e.path))
+        self.cover = one("Make it a model's cover…", lambda e: self._signals.set_cover.emit(e.path))
         self.bulk = many("Bulk render…", self._plan_bulk, "Ctrl+B")
         self.train = many("Train on these…", self._train, "Ctrl+T")
         self.board = many("Add to the last board", self._add_to_last_board, "B")
@@ -159,17 +159,17 @@ class GalleryActions(QObject):
             self._state.view.step(1)
 
     def _reuse(self, what: str, entry: GalleryEntry) -> None:
-        self._wishes.reuse_settings.emit(entry.path, what)
+        self._signals.reuse_settings.emit(entry.path, what)
 
     def _plan_bulk(self) -> None:
         self._with_files(
-            lambda files: self._wishes.plan_bulk.emit(BulkRequest(pictures=tuple(files)))
+            lambda files: self._signals.plan_bulk.emit(BulkRequest(pictures=tuple(files)))
         )
 
     def _train(self) -> None:
         def go(files: list[Path]) -> None:
-            self._wishes.show_tab.emit(TRAIN)
-            self._wishes.make_dataset.emit(files)
+            self._signals.show_tab.emit(TRAIN)
+            self._signals.make_dataset.emit(files)
 
         self._with_files(go)
 
@@ -202,7 +202,7 @@ class GalleryActions(QObject):
     def _open_in_create(self, entry: GalleryEntry) -> None:
         workspace = self._state.workspace
         if studio := workspace.studio:
-            self._wishes.show_tab.emit(CREATE)
+            self._signals.show_tab.emit(CREATE)
             workspace.background.run(
                 TaskQueue.LIBRARY,
                 lambda: studio.library.images.get(entry.id),

@@ -16,11 +16,13 @@ from longbrush.ui.widgets import (
     ProgressBar,
     button,
     column,
+    fill_combo,
     icon_button,
     ignoring_wheel,
     label,
     named,
     row,
+    show_text,
     styled,
 )
 from longbrush_agent.contract.wording import plural
@@ -56,9 +58,7 @@ MESSAGE_TIMEOUT_MS = 12_000
 
 def _choices(name: str, choices: dict[str, str] | dict[str, PictureSortOrder]) -> QComboBox:
     combo = named(ignoring_wheel(QComboBox()), name)
-    for text, value in choices.items():
-        combo.addItem(text, str(value))
-    return combo
+    return fill_combo(combo, {str(value): text for text, value in choices.items()})
 
 
 class GallerySearchBar(QFrame):
@@ -66,7 +66,7 @@ class GallerySearchBar(QFrame):
 
     def __init__(self, state: GalleryState) -> None:
         super().__init__()
-        self._browser, self._stage = state.browser, state.view
+        self._browser, self._view = state.browser, state.view
         self.text = named(QLineEdit(clearButtonEnabled=True), "Search")
         self.text.setPlaceholderText("Search: words, model:, lora:, seed:, date:")
         self.text.setToolTip(SEARCH_HELP)
@@ -75,8 +75,8 @@ class GallerySearchBar(QFrame):
         self.modes = {mode: self._mode_button(mode) for mode in ViewMode}
         self.warning = label("", "muted", wrap=True)
         self.warning.hide()
-        line = row(self.text, self.stars, self.flags, self.order, row(*self.modes.values(), gap=0))
-        line.setStretch(0, 1)
+        modes = row(*self.modes.values(), gap=0)
+        line = row(self.text, self.stars, self.flags, self.order, modes, grow=0)
         self.setLayout(column(line, self.warning, gap=1, margin=2))
         self.text.textChanged.connect(self._search)
         self.text.returnPressed.connect(self.done)
@@ -84,12 +84,12 @@ class GallerySearchBar(QFrame):
             combo.currentIndexChanged.connect(self._search)
             combo.activated.connect(self.done)
         self._browser.replaced.connect(self._show_search)
-        self._stage.changed.connect(self._show_mode)
+        self._view.changed.connect(self._show_mode)
         self._show_mode()
 
     def _mode_button(self, mode: ViewMode) -> QToolButton:
         meaning = f"{mode.value} ({MODE_KEYS[mode]})"
-        made = icon_button(mode.name.lower(), meaning, partial(self._stage.set_mode, mode))
+        made = icon_button(mode.name.lower(), meaning, partial(self._view.set_mode, mode))
         made.setCheckable(True)
         return styled(made, "mode")
 
@@ -109,19 +109,18 @@ class GallerySearchBar(QFrame):
             elif self.text.text() != search.text:
                 self.text.setText(search.text)
             control.blockSignals(False)
-        self.warning.setText(" ".join(self._browser.warnings))
-        self.warning.setVisible(bool(self._browser.warnings))
+        show_text(self.warning, " ".join(self._browser.warnings))
 
     def _show_mode(self) -> None:
         for mode, each in self.modes.items():
-            each.setChecked(mode == self._stage.mode)
+            each.setChecked(mode == self._view.mode)
 
 
 class GalleryStatusBar(QFrame):
     def __init__(self, state: GalleryState, sweeps: dict[str, QAction]) -> None:
         super().__init__()
         self._sweeps = {shelf: button(a.text(), a.trigger, "quiet") for shelf, a in sweeps.items()}
-        self._state, self._browser, self._chores = state, state.browser, state.tasks
+        self._state, self._browser, self._tasks = state, state.browser, state.tasks
         self.warnings: list[str] = []
         self.count, self.message = label("", "muted"), ElidedLabel()
         self.undo = button("Undo", state.edits.undo, "quiet")
@@ -139,10 +138,9 @@ class GalleryStatusBar(QFrame):
         self.tile.setValue(state.preferences.tile_px)
         self.tile.setFixedWidth(96)
         self.tile.setToolTip("Thumbnail size (+ and -)")
-        chore = (self.problems, self.stage, self._meter, self.stop, *self._sweeps.values())
-        line = row(self.count, self.undo, self.message, *chore, self.advance, self.tile, gap=3)
-        line.setContentsMargins(12, 0, 12, 0)
-        self.setLayout(line)
+        news = self.count, self.undo, self.message, self.problems
+        task = self.stage, self._meter, self.stop, *self._sweeps.values()
+        self.setLayout(row(*news, *task, self.advance, self.tile, gap=3, margin=(3, 0, 3, 0)))
         self.setFixedHeight(32)
         self.problems.hide()
         self._message_timer = QTimer(self, singleShot=True, interval=MESSAGE_TIMEOUT_MS)
@@ -162,8 +160,8 @@ class GalleryStatusBar(QFrame):
         self.tile.valueChanged.connect(lambda tile_px: state.update_preferences(tile_px=tile_px))
         state.edits.status_message.connect(self.show_message)
         state.edits.status_message.connect(self._show_undo)
-        self._chores.changed.connect(self._show_task)
-        self._chores.finished.connect(self._finish_task)
+        self._tasks.changed.connect(self._show_task)
+        self._tasks.finished.connect(self._finish_task)
         self._browser.selection_changed.connect(self._show_count)
         self._browser.overview_changed.connect(self._show_count)
 
@@ -184,10 +182,10 @@ class GalleryStatusBar(QFrame):
         self.undo.setVisible(self._state.edits.can_undo)
 
     def _show_task(self) -> None:
-        self.stage.setText(self._chores.stage)
-        self._meter.set_fraction(self._chores.fraction or 0)
+        self.stage.setText(self._tasks.stage)
+        self._meter.set_fraction(self._tasks.fraction or 0)
         for widget in (self.stage, self._meter, self.stop):
-            widget.setVisible(bool(self._chores.stage))
+            widget.setVisible(bool(self._tasks.stage))
 
     def _finish_task(self, news: str, warnings: list[str]) -> None:
         if news:

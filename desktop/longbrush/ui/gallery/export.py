@@ -19,10 +19,7 @@ class ExportDialog(InputDialog):
         ids, habits = state.browser.selected(), state.preferences
         usual = QStandardPaths.writableLocation(QStandardPaths.StandardLocation.PicturesLocation)
         self.folder = QLineEdit(habits.export_folder or str(Path(usual, "Longbrush exports")))
-        self.format = narrow_combo()
-        for kind, words in FORMATS.items():
-            self.format.addItem(words, kind)
-        self.format.setCurrentIndex(max(0, self.format.findData(habits.export_format)))
+        self.format = narrow_combo(FORMATS, habits.export_format)
         self.metadata = QCheckBox("Keep the prompt and settings in the files")
         self.metadata.setChecked(habits.export_metadata)
         browse = icon_button(

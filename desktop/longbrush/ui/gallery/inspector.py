@@ -107,10 +107,8 @@ class InspectorPanel(QFrame):
         self._known_tags = QStringListModel(self)
         self.tags.setCompleter(completer := QCompleter(self._known_tags, self))
         completer.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)
-        self.family, self.settings_view = (
-            _RelativesRow(state.browser),
-            rich_text.RichTextView("Settings"),
-        )
+        self.family = _RelativesRow(state.browser)
+        self.settings_view = rich_text.RichTextView("Settings")
         self.reuses = {
             what: _action_button(text, actions.reuses[what])
             for what, text in {"all": "Reuse all", "prompt": "Prompt", "seed": "Seed"}.items()
@@ -261,10 +259,8 @@ class InspectorPanel(QFrame):
     def _write_search(
         self, cursor: QTextCursor, text: str, query: str, is_chip: bool = False
     ) -> None:
-        look, find = (
-            rich_text.CHIP if is_chip else rich_text.LINK,
-            partial(self.search_wanted.emit, query),
-        )
+        look = rich_text.CHIP if is_chip else rich_text.LINK
+        find = partial(self.search_wanted.emit, query)
         self.settings_view.link(cursor, text, "Show the pictures that share it", find, look)
 
 

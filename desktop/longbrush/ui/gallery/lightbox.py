@@ -48,10 +48,8 @@ class _LightboxPane(QFrame):
         )
         self.scale = button("Fit", self.viewer.toggle_zoom, "quiet")
         self.scale.setToolTip("Zoom in or out (Z, a click or the wheel)")
-        foot = row(self.caption, self._marks, self.scale, self.dismiss, gap=1)
-        foot.setContentsMargins(4, 0, 0, 0)
-        self.setLayout(whole := column(self.viewer, foot, gap=1, margin=1))
-        whole.setStretch(0, 1)
+        foot = row(self.caption, self._marks, self.scale, self.dismiss, gap=1, margin=(1, 0, 0, 0))
+        self.setLayout(column(self.viewer, foot, gap=1, margin=1, grow=0))
         self.viewer.pressed.connect(lambda: state.view.activate(self.picture_id))
 
     def show_entry(
@@ -67,7 +65,7 @@ class Lightbox(QFrame):
 
     def __init__(self, state: GalleryState) -> None:
         super().__init__()
-        self._browser, self._stage = state.browser, state.view
+        self._browser, self._view = state.browser, state.view
         self.zoom = ZoomState()
         self.panes = [_LightboxPane(state, self.zoom) for _ in range(MAX_COMPARED)]
         self.differences = rich_text.RichTextView("How the settings differ")
@@ -80,8 +78,7 @@ class Lightbox(QFrame):
             pane.setMinimumWidth(MIN_PANE_PX)
             pane.hide()
             pane.viewer.dragged.connect(self.dragged)
-        self.setLayout(whole := column(pictures, self._below, self.strip, gap=1, margin=1))
-        whole.setStretch(0, 1)
+        self.setLayout(column(pictures, self._below, self.strip, gap=1, margin=1, grow=0))
         self.strip.dragged.connect(self.dragged)
         self.differences.document().documentLayout().documentSizeChanged.connect(
             lambda size: self.differences.setFixedHeight(
@@ -100,12 +97,12 @@ class Lightbox(QFrame):
         return next((p for p in self.panes if p.picture_id == current), self.panes[0]).viewer
 
     def _refresh(self) -> None:
-        browser, is_comparing = self._browser, self._stage.mode == ViewMode.COMPARE
-        if self._stage.mode == ViewMode.GRID or browser.current is None:
+        browser, is_comparing = self._browser, self._view.mode == ViewMode.COMPARE
+        if self._view.mode == ViewMode.GRID or browser.current is None:
             if self.zoom.factor != 1:
                 self.zoom.set()
             return
-        ids, at = self._stage.panes if is_comparing else [browser.current], browser.cursor
+        ids, at = self._view.panes if is_comparing else [browser.current], browser.cursor
         beside = browser.entries.get_many(browser.ids[at + 1 : at + 3] + browser.ids[at - 1 : at])
         entries = [browser.entries.get(each) for each in ids]
         for number, pane in enumerate(self.panes):

@@ -32,21 +32,15 @@ class GalleryRoom(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self.state = state = GalleryState(workspace)
-        self._browser, self._stage = state.browser, state.view
+        self._browser, self._view = state.browser, state.view
         self._browser.set_polling(True)  # the search runs while the widgets are built
         self.gallery_actions = GalleryActions(state, self)
-        self.sidebar, self.inspector = (
-            GallerySidebar(state, self.gallery_actions),
-            InspectorPanel(state, self.gallery_actions),
-        )
-        self.search_bar, self.status = (
-            GallerySearchBar(state),
-            GalleryStatusBar(state, self.gallery_actions.clear_actions),
-        )
-        self.grid, self.lightbox = (
-            ThumbnailGrid(state.browser, self.status.tile.value()),
-            Lightbox(state),
-        )
+        self.sidebar = GallerySidebar(state, self.gallery_actions)
+        self.inspector = InspectorPanel(state, self.gallery_actions)
+        self.search_bar = GallerySearchBar(state)
+        self.status = GalleryStatusBar(state, self.gallery_actions.clear_actions)
+        self.grid = ThumbnailGrid(state.browser, self.status.tile.value())
+        self.lightbox = Lightbox(state)
         self.empty = EmptyPage(state, self.import_folder)
         self._lay_out()
         self._wire()
@@ -61,7 +55,7 @@ class GalleryRoom(QWidget):
 
     def search(self, query: str) -> None:
         self._browser.set_search(GallerySearch(text=query, order=self._browser.search.order))
-        self._stage.set_mode(ViewMode.GRID)
+        self._view.set_mode(ViewMode.GRID)
 
     def import_folder(self) -> None:
         ask_folder(self, "Import a folder of pictures", self.state.tasks.import_folder)
@@ -82,7 +76,7 @@ class GalleryRoom(QWidget):
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         """Handle the navigation keys that no focused control has consumed."""
-        key, mode, count = Key(event.key()), self._stage.mode, len(self._browser.ids)
+        key, mode, count = Key(event.key()), self._view.mode, len(self._browser.ids)
         down, page = (
             (self.grid.cells.columns, self.grid.page()) if mode == ViewMode.GRID else (1, 10)
         )
@@ -96,15 +90,15 @@ class GalleryRoom(QWidget):
                 self._focus()
             elif key in (Key.Key_Left, Key.Key_Right) and not self._is_typing():
                 self._focus()
-                self._stage.step(steps[key])
+                self._view.step(steps[key])
         elif mode == ViewMode.COMPARE and key in (Key.Key_Up, Key.Key_Down):
-            self._stage.cycle_pane(steps[key])
+            self._view.cycle_pane(steps[key])
         elif key in steps:
-            self._stage.step(steps[key], extend)
+            self._view.step(steps[key], extend)
         elif key in (Key.Key_Home, Key.Key_End):
             self._browser.select(0 if key == Key.Key_Home else count, extend)
         elif key in (Key.Key_Return, Key.Key_Enter, Key.Key_Space):
-            self._stage.set_mode(ViewMode.LOUPE if mode != ViewMode.LOUPE else ViewMode.GRID)
+            self._view.set_mode(ViewMode.LOUPE if mode != ViewMode.LOUPE else ViewMode.GRID)
         elif key == Key.Key_Escape:
             self._go_back()
         else:
@@ -134,13 +128,11 @@ class GalleryRoom(QWidget):
             self._pages.addWidget(page)
         middle = frame(column(self.search_bar, self._pages, gap=0))
         parts = (self.sidebar, 200), (middle, 792), (self.inspector, 288)
-        self._splitter = splitter(Qt.Orientation.Horizontal, *parts)
-        self._splitter.setStretchFactor(1, 1)
-        self.setLayout(whole := column(self._splitter, frame(row(), "rule"), self.status, gap=0))
-        whole.setStretch(0, 1)
+        panels = splitter(Qt.Orientation.Horizontal, *parts, grow=1)
+        self.setLayout(column(panels, frame(row(), "rule"), self.status, gap=0, grow=0))
 
     def _wire(self) -> None:
-        for signal in (self._browser.replaced, self._browser.results_updated, self._stage.changed):
+        for signal in (self._browser.replaced, self._browser.results_updated, self._view.changed):
             signal.connect(self._show_page)
         for signal in (self.sidebar.chosen, self.search_bar.done, self.inspector.done_typing):
             signal.connect(self._focus)
@@ -148,7 +140,7 @@ class GalleryRoom(QWidget):
             view.dragged.connect(self.gallery_actions.sharing.drag)
         self._pages.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self._pages.customContextMenuRequested.connect(self._offer_menu)
-        self.grid.opened.connect(lambda: self._stage.set_mode(ViewMode.LOUPE))
+        self.grid.opened.connect(lambda: self._view.set_mode(ViewMode.LOUPE))
         self.grid.size_wanted.connect(self._magnify)
         self.status.tile.valueChanged.connect(self.grid.set_tile_px)
         self.sidebar.import_wanted.connect(self.import_folder)
@@ -159,7 +151,7 @@ class GalleryRoom(QWidget):
     def _bind_keys(self) -> None:
         browser, edits, key = self._browser, self.state.edits, partial(add_shortcut, self)
         for mode, letter in MODE_KEYS.items():
-            key(mode.value, partial(self._stage.set_mode, mode), letter)
+            key(mode.value, partial(self._view.set_mode, mode), letter)
         key("Undo", edits.undo, "Ctrl+Z")
         key("Redo", edits.redo, "Ctrl+Shift+Z", "Ctrl+Y")
         key("Select all", self._select_all, "Ctrl+A")
@@ -173,7 +165,7 @@ class GalleryRoom(QWidget):
         key("Rescan", self.state.tasks.rescan, "F5")
 
     def _show_page(self) -> None:
-        is_grid, was_typing = self._stage.mode == ViewMode.GRID, self._is_typing()
+        is_grid, was_typing = self._view.mode == ViewMode.GRID, self._is_typing()
         page = self.empty if not self._browser.ids else self.grid if is_grid else self.lightbox
         self.status.tile.setEnabled(is_grid)
         if page is not self._pages.currentWidget():
@@ -191,13 +183,13 @@ class GalleryRoom(QWidget):
     def _go_back(self) -> None:
         if self.lightbox.zoom.factor > 1:
             self.lightbox.zoom.set()
-        elif self._stage.mode != ViewMode.GRID:
-            self._stage.set_mode(ViewMode.GRID)
+        elif self._view.mode != ViewMode.GRID:
+            self._view.set_mode(ViewMode.GRID)
         else:
             self._browser.select_only(())
 
     def _select_all(self) -> None:
-        self._stage.set_mode(ViewMode.GRID)
+        self._view.set_mode(ViewMode.GRID)
         self._browser.select_only(self._browser.ids)
 
     def _start_searching(self) -> None:
@@ -209,13 +201,13 @@ class GalleryRoom(QWidget):
         self.inspector.tags.setFocus()
 
     def _toggle_zoom(self) -> None:
-        if self._stage.mode == ViewMode.GRID:
-            self._stage.set_mode(ViewMode.LOUPE)
+        if self._view.mode == ViewMode.GRID:
+            self._view.set_mode(ViewMode.LOUPE)
         else:
             self.lightbox.viewer.toggle_zoom()
 
     def _magnify(self, steps: int) -> None:
-        if self._stage.mode == ViewMode.GRID:
+        if self._view.mode == ViewMode.GRID:
             slider = self.status.tile
             slider.setValue(slider.value() + steps * slider.singleStep())
         else:

@@ -91,22 +91,20 @@ class GallerySidebar(QTreeWidget):
         self._browser.replaced.connect(self._select_current)
 
     def menu(self, shelf: SidebarItem) -> QMenu:
-        menu, edits, chores = QMenu(self), self._state.edits, self._state.tasks
+        menu, edits, tasks = QMenu(self), self._state.edits, self._state.tasks
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         if kind := shelf.kind:
             menu.addAction("Rename…", lambda: self._rename(kind, shelf.name))
             menu.addAction(f"Delete the {kind}", lambda: edits.delete_label(kind, shelf.name))
         elif folder := shelf.folder:
-            menu.addAction("Rescan", lambda: chores.import_folder(folder))
-            menu.addAction(
-                "Bring back deleted pictures", lambda: chores.import_folder(folder, True)
-            )
+            menu.addAction("Rescan", lambda: tasks.import_folder(folder))
+            menu.addAction("Bring back deleted pictures", lambda: tasks.import_folder(folder, True))
             menu.addAction("Open the folder", lambda: open_folder(folder))
             menu.addAction("Forget…", lambda: self._forget(folder))
         elif shelf.pictures and (sweep := self._actions.clear_actions.get(shelf.query or "")):
             menu.addAction(sweep)
         elif shelf.query is not None:
-            menu.addAction("Rescan all folders", chores.rescan)
+            menu.addAction("Rescan all folders", tasks.rescan)
         return menu
 
     def keyPressEvent(self, event: QKeyEvent) -> None:

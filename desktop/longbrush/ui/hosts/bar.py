@@ -18,6 +18,7 @@ from longbrush.ui.theme import icon
 from longbrush.ui.widgets import (
     ElidedLabel,
     button,
+    fill_combo,
     icon_label,
     ignoring_wheel,
     label,
@@ -48,19 +49,9 @@ class HostBar(QFrame):
         self.menu = QMenu(self)
         self.menu.aboutToShow.connect(self.fill_menu)
         more = menu_button("more", "More about this host", self.menu)
-        content = row(
-            label("Draw on", "heading"),
-            self.choice,
-            more,
-            self._mark,
-            self.status,
-            self.remedy,
-            self.unguarded,
-            self.costs,
-            self.add,
-        )
-        content.setContentsMargins(16, 8, 16, 8)
-        self.setLayout(content)
+        choice = label("Draw on", "heading"), self.choice, more
+        status = self._mark, self.status, self.remedy, self.unguarded
+        self.setLayout(row(*choice, *status, self.costs, self.add, margin=(4, 2, 4, 2)))
         self.choice.activated.connect(lambda: self._hosts.select(self.choice.currentData()))
         self._hosts.changed.connect(self._show)
         workspace.rentals.changed.connect(self._show)
@@ -92,11 +83,8 @@ class HostBar(QFrame):
     def _wizard(self) -> "AddHostWizard | None":
         from longbrush.ui.clouds.wizard import AddHostWizard  # it imports httpx and paramiko
 
-        return (
-            AddHostWizard(self._workspace, studio, self)
-            if (studio := self._workspace.studio)
-            else None
-        )
+        studio = self._workspace.studio
+        return AddHostWizard(self._workspace, studio, self) if studio else None
 
     def _add(self) -> None:
         if wizard := self._wizard():
@@ -145,9 +133,7 @@ class HostBar(QFrame):
     def _show(self) -> None:
         names = [host.name for host in self._hosts.hosts]
         if names != [self.choice.itemData(at) for at in range(self.choice.count())]:
-            self.choice.clear()
-            for name in names:
-                self.choice.addItem(host_title(name), name)
+            fill_combo(self.choice, {name: host_title(name) for name in names})
         self.choice.setCurrentIndex(self.choice.findData(self._hosts.current))
         status = self._status_to_show()
         mark, text = describe_status(status)

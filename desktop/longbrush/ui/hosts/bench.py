@@ -18,15 +18,17 @@ from longbrush.ui.widgets import (
     frame,
     label,
     labelled,
+    lay_out_dialog,
     narrow_combo,
     number_box,
     row,
-    set_fixed_layout,
+    show_text,
     styled,
 )
 from longbrush_agent.contract.errors import LongbrushError
 
 WIDTH_PX = 680
+_RANDOM = "with random weights, which needs no download"
 ABOUT = (
     "Draws a standard job with Longbrush, and then with stock diffusers on the same weights. It "
     "takes some minutes, in which a rented host goes on billing. Its pictures are not kept."
@@ -38,9 +40,7 @@ class BenchDialog(QDialog):
         """`model` is the source of the model that is chosen in Create."""
         super().__init__(parent)
         self._bench, self._host = bench, host
-        self.model = narrow_combo()
-        for text, family in (("SD 1.5", "sd15"), ("SDXL", "sdxl")):
-            self.model.addItem(f"{text} with random weights, which needs no download", family)
+        self.model = narrow_combo({"sd15": f"SD 1.5 {_RANDOM}", "sdxl": f"SDXL {_RANDOM}"})
         if model:
             self.model.addItem("The model that is chosen in Create", None)
         self._chosen_model = model
@@ -53,8 +53,7 @@ class BenchDialog(QDialog):
         self._meter.setRange(0, 0)
         self.notes = label(wrap=True)
         self.results = column(gap=4)
-        self.go, self._close = button("Measure", self._start_or_stop), button("Close", self.reject)
-        self.go.setDefault(True)
+        self.go = button("Measure", self._start_or_stop, default=True)
         self._lay_out()
         bench.stage.connect(self.stage.setText)
         bench.warned.connect(self._note)
@@ -64,22 +63,15 @@ class BenchDialog(QDialog):
         self._end(None)
 
     def _lay_out(self) -> None:
-        self.setWindowTitle(title := f"Measure the speed of {host_title(self._host.name)}")
+        title = f"Measure the speed of {host_title(self._host.name)}"
         price = labelled("Price", self.price, label("dollars an hour", "muted"))
         price.addStretch(1)
         form = column(labelled("Model", self.model), price, labelled("ComfyUI", self.comfyui))
         self._form, self._progress = frame(form), frame(column(self._meter, self.stage))
-        content = column(
-            column(label(title, "title"), label(ABOUT, "muted", wrap=True)),
-            self._form,
-            self.results,
-            self._progress,
-            self.notes,
-            row(STRETCH, self._close, self.go),
-            gap=4,
-            margin=5,
-        )
-        set_fixed_layout(self, content, WIDTH_PX)
+        head = column(label(title, "title"), label(ABOUT, "muted", wrap=True))
+        foot = row(STRETCH, button("Close", self.reject), self.go)
+        parts = head, self._form, self.results, self._progress, self.notes, foot
+        lay_out_dialog(self, title, *parts, width_px=WIDTH_PX)
 
     def _start_or_stop(self) -> None:
         if self._bench.is_running:
@@ -103,8 +95,7 @@ class BenchDialog(QDialog):
         self._show_state()
 
     def _note(self, text: str) -> None:
-        self.notes.setText(f"{self.notes.text()}\n{text}".strip())
-        self.notes.show()
+        show_text(self.notes, f"{self.notes.text()}\n{text}".strip())
 
     def _end(self, error: LongbrushError | None) -> None:
         if error:

@@ -19,9 +19,10 @@ from longbrush.ui.widgets import (
     column,
     frame,
     label,
+    lay_out_dialog,
     named,
     row,
-    set_fixed_layout,
+    show_text,
     styled,
 )
 from longbrush_agent.contract.errors import LongbrushError
@@ -51,8 +52,7 @@ class HostDialog(QDialog):
         self._test_picture, self.outcome = QLabel(), label(wrap=True)
         self._back = button("Back", self._show_form)
         self._close = button("Cancel", self.reject)
-        self.go = button("Connect", self._advance)
-        self.go.setDefault(True)
+        self.go = button("Connect", self._advance, default=True)
         self._form = frame(self._form_layout())
         self._lay_out()
         self.line.textChanged.connect(self._check_line)
@@ -78,13 +78,10 @@ class HostDialog(QDialog):
         )
 
     def _lay_out(self) -> None:
-        self.setWindowTitle(self._title.text())
-        outcome = row(self._test_picture, self.outcome, gap=4)
-        outcome.setStretch(1, 1)
+        outcome = row(self._test_picture, self.outcome, gap=4, grow=1)
         buttons = row(self._back, STRETCH, self._close, self.go)
         parts = self._title, self._form, self.checklist, self.question, outcome, buttons
-        content = column(*parts, gap=4, margin=5)
-        set_fixed_layout(self, content, WIDTH_PX)
+        lay_out_dialog(self, self._title.text(), *parts, width_px=WIDTH_PX)
 
     def set_up(self) -> None:
         name = self.name.text().strip()
@@ -130,8 +127,7 @@ class HostDialog(QDialog):
 
     def _refused(self, error: LongbrushError) -> None:
         self.go.setEnabled(True)
-        styled(self.outcome, "failure").setText(str(error))
-        self.outcome.show()
+        show_text(self.outcome, str(error), "failure")
 
     def _fail(self, error: LongbrushError) -> None:
         name = self.name.text().strip()

@@ -16,9 +16,10 @@ from longbrush.ui.widgets import (
     button,
     column,
     label,
+    lay_out_dialog,
     named,
     row,
-    size_window,
+    show_text,
 )
 from longbrush_agent.contract.files import format_size
 
@@ -34,7 +35,7 @@ NAME = Qt.ItemDataRole.UserRole
 class DiskDialog(QDialog):
     def __init__(self, state: HostDiskState, parent: QWidget) -> None:
         super().__init__(parent)
-        self.setWindowTitle(title := f"Disk space · {host_title(state.host)}")
+        title = f"Disk space · {host_title(state.host)}"
         self._state = state
         self._shown: HostDisk | None = None
         self._compiled: QTreeWidgetItem | None = None
@@ -50,29 +51,19 @@ class DiskDialog(QDialog):
         self.delete_all = button(
             "Delete all unused…", lambda: self._confirm_delete(self._deletable())
         )
+        head = column(row(label(title, "title"), STRETCH, self.summary), self.meter)
+        body = self.table, label(ABOUT, "muted", wrap=True), self.note, self.failure
         close = button("Close", self.reject)
-        self.setLayout(
-            column(
-                column(row(label(title, "title"), STRETCH, self.summary), self.meter),
-                self.table,
-                label(ABOUT, "muted", wrap=True),
-                self.note,
-                self.failure,
-                row(self.delete, self.delete_all, STRETCH, self.refresh, close),
-                gap=4,
-                margin=5,
-            )
-        )
-        size_window(self, 680, 520)
+        foot = row(self.delete, self.delete_all, STRETCH, self.refresh, close)
+        lay_out_dialog(self, title, head, *body, foot, size=(680, 520))
         self.table.itemSelectionChanged.connect(self._enable)
         state.changed.connect(self._show)
         state.read()
 
     def _show(self) -> None:
         state = self._state
-        for line, text in ((self.note, state.note), (self.failure, state.failure)):
-            line.setText(text)
-            line.setVisible(bool(text))
+        show_text(self.note, state.note)
+        show_text(self.failure, state.failure)
         if state.disk and state.disk is not self._shown:
             self._shown = state.disk
             self._fill(state.disk)

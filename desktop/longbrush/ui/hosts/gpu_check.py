@@ -16,9 +16,10 @@ from longbrush.ui.widgets import (
     frame,
     icon_label,
     label,
+    lay_out_dialog,
     row,
     scroll_area,
-    size_window,
+    show_text,
     styled,
 )
 from longbrush_agent.contract.check import PARTS, CheckPart, CheckResult
@@ -54,11 +55,9 @@ class CheckPartRow(QWidget):
         else:
             mark, state = OUTCOMES[report.outcome]
         self._mark.setPixmap(icon(mark).pixmap(16))
-        self.state.setText(state)
-        styled(self.state, "failure" if mark == "failed" else "muted")
+        styled(self.state, "failure" if mark == "failed" else "muted").setText(state)
         lines = [self._line(each) for each in report.results] if report else []
-        self.details.setText("\n".join(lines))
-        self.details.setVisible(bool(lines))
+        show_text(self.details, "\n".join(lines))
         self.box.setEnabled(not is_running)
 
     def _line(self, result: CheckResult) -> str:
@@ -74,11 +73,8 @@ class GpuCheckDialog(QDialog):
         self.rows = {name: CheckPartRow(part) for name, part in PARTS.items()}
         self.cost, self.machine = label(kind="muted", wrap=True), label(wrap=True)
         self.stage, self.failure = ElidedLabel("muted"), label(kind="failure", wrap=True)
-        self.go, self.copy = (
-            button("Check", self._start_or_stop),
-            button("Copy the report", self._copy),
-        )
-        self.go.setDefault(True)
+        self.go = button("Check", self._start_or_stop, default=True)
+        self.copy = button("Copy the report", self._copy)
         self._lay_out()
         for each in self.rows.values():
             each.box.toggled.connect(self._show)
@@ -89,25 +85,15 @@ class GpuCheckDialog(QDialog):
         self._show()
 
     def _lay_out(self) -> None:
-        self.setWindowTitle(title := f"Check the GPU of {host_title(self._host)}")
+        title = f"Check the GPU of {host_title(self._host)}"
         meter = ProgressBar()
         meter.setRange(0, 0)
         self._progress = frame(column(meter, self.stage))
-        parts = column(*self.rows.values(), STRETCH, gap=3)
-        parts.setContentsMargins(0, 0, 2 * STEP, 0)
-        content = column(
-            column(label(title, "title"), self.cost),
-            self.machine,
-            area := scroll_area(parts),
-            self._progress,
-            self.failure,
-            row(self.copy, STRETCH, button("Close", self.reject), self.go),
-            gap=4,
-            margin=5,
-        )
-        content.setStretchFactor(area, 1)
-        self.setLayout(content)
-        size_window(self, 760, 600)
+        parts = column(*self.rows.values(), STRETCH, gap=3, margin=(0, 0, 2, 0))
+        head = column(label(title, "title"), self.cost)
+        foot = row(self.copy, STRETCH, button("Close", self.reject), self.go)
+        body = self.machine, scroll_area(parts), self._progress, self.failure
+        lay_out_dialog(self, title, head, *body, foot, size=(760, 600), grow=2)
 
     def _chosen(self) -> list[CheckPart]:
         return [each.part for each in self.rows.values() if each.box.isChecked()]
@@ -131,9 +117,8 @@ class GpuCheckDialog(QDialog):
         for name, each in self.rows.items():
             each.show_report(report.parts.get(name), is_running)
         self.cost.setText(f"{ABOUT} {describe_cost(chosen) if chosen else 'Tick a part to run.'}")
-        self.machine.setText(" ".join(map(describe_machine, report.machines)))
-        for each_label in (self.machine, self.failure):
-            each_label.setVisible(bool(each_label.text()))
+        show_text(self.machine, " ".join(map(describe_machine, report.machines)))
+        self.failure.setVisible(bool(self.failure.text()))
         self._progress.setVisible(is_running)
         self.go.setText("Stop" if is_running else "Check")
         self.go.setEnabled(bool(chosen))

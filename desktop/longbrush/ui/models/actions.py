@@ -106,9 +106,9 @@ class ModelActions(QObject):
         menu.addAction("Remove from the Library", lambda: self._remove(model))
 
     def _show_pictures(self, model: KnownModel) -> None:
-        wishes = self._workspace.signals
-        wishes.show_tab.emit(GALLERY)
-        wishes.search_gallery.emit(
+        signals = self._workspace.signals
+        signals.show_tab.emit(GALLERY)
+        signals.search_gallery.emit(
             term("lora" if model.kind == ModelKind.LORA else "model", model.name)
         )
 

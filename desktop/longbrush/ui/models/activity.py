@@ -10,7 +10,7 @@ from longbrush.core.library.sites.pending import Download
 from longbrush.state.jobs import JobView
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
-from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, column, label, row
+from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, column, label, row, show_text
 from longbrush_agent.contract.files import format_size
 
 MAX_ROWS = 4
@@ -28,22 +28,18 @@ class _ActivityRow(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._actions: ButtonCallbacks = {}
-        self.text, self.error, self._meter = (
-            ElidedLabel(),
-            label(kind="failure", wrap=True),
-            ProgressBar(),
-        )
+        self.text = ElidedLabel()
+        self.error = label(kind="failure", wrap=True)
+        self._meter = ProgressBar()
         self.buttons = [button("", partial(self._act, number)) for number in range(2)]
-        head = row(column(self.text, self._meter, gap=1), *self.buttons)
-        head.setStretch(0, 1)
+        head = row(column(self.text, self._meter, gap=1), *self.buttons, grow=0)
         self.setLayout(column(head, self.error, gap=1))
 
     def show_work(self, work: ActivityItem) -> None:
         self._actions = work.actions
         self.text.setText(work.text)
         self._meter.set_fraction(work.share)
-        self.error.setText(work.error)
-        self.error.setVisible(bool(work.error))
+        show_text(self.error, work.error)
         for each, title in zip(self.buttons, [*work.actions, ""], strict=False):
             each.setText(title)
             each.setVisible(bool(title))
@@ -81,10 +77,10 @@ class ActivityPanel(QWidget):
         workspace = self._workspace
         yield from map(self._download, workspace.models.downloads)
         yield from (self._fetch(view) for view in workspace.jobs.views() if not view.job.total)
-        for chore in workspace.scanner.tasks:
-            if chore.stage:
+        for task in workspace.scanner.tasks:
+            if task.stage:
                 yield ActivityItem(
-                    f"{chore.title}: {chore.stage}", chore.share, {"Stop": chore.stop.set}
+                    f"{task.title}: {task.stage}", task.share, {"Stop": task.stop.set}
                 )
 
     def _download(self, download: Download) -> ActivityItem:

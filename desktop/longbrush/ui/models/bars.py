@@ -6,7 +6,16 @@ from PySide6.QtCore import QSignalBlocker, QTimer, Signal
 from PySide6.QtWidgets import QFrame, QLineEdit, QWidget
 
 from longbrush.core.library.models.filters import ModelCategory, ModelFilter, ModelSortOrder
-from longbrush.ui.widgets import button, icon_button, label, named, narrow_combo, row, styled
+from longbrush.ui.widgets import (
+    button,
+    fill_combo,
+    icon_button,
+    label,
+    named,
+    narrow_combo,
+    row,
+    styled,
+)
 
 ALL_FAMILIES = "All families"
 COMBO_PX = 124
@@ -43,10 +52,7 @@ class ModelFilterBar(QWidget):
         if families != self._families:
             self._families, chosen = families, self.family.currentData()
             with QSignalBlocker(self.family):
-                self.family.clear()
-                for family in ("", *families):
-                    self.family.addItem(family or ALL_FAMILIES, family)
-                self.family.setCurrentIndex(max(0, self.family.findData(chosen)))
+                fill_combo(self.family, {it: it or ALL_FAMILIES for it in ("", *families)}, chosen)
 
     def clear(self) -> None:
         with QSignalBlocker(self):
@@ -66,10 +72,8 @@ class Banner(QFrame):
         styled(self, "banner")
         self._on_action: Callable[[], object] = self.hide
         self.text, self.action = label(wrap=True), button("", self._act)
-        content = row(self.text, self.action, icon_button("close", "Dismiss", self.dismiss))
-        content.setContentsMargins(12, 8, 8, 8)
-        content.setStretch(0, 1)
-        self.setLayout(content)
+        dismiss = icon_button("close", "Dismiss", self.dismiss)
+        self.setLayout(row(self.text, self.action, dismiss, margin=(3, 2, 2, 2), grow=0))
         self._timer = QTimer(self, singleShot=True, interval=BANNER_TIMEOUT_MS)
         self._timer.timeout.connect(self.hide)
         self.hide()

@@ -5,7 +5,16 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 
 from longbrush.core.library.models.known import KnownModel
 from longbrush.state.models import ModelsState
-from longbrush.ui.widgets import ElidedLabel, button, column, frame, named, narrow_combo, row
+from longbrush.ui.widgets import (
+    ElidedLabel,
+    button,
+    column,
+    fill_combo,
+    frame,
+    named,
+    narrow_combo,
+    row,
+)
 
 PREDICTIONS = {
     None: "Prediction as the file says",
@@ -20,9 +29,7 @@ class CheckpointOptionsForm(QWidget):
         super().__init__()
         self._models, self._model = models, models.models[0]
         self.variant = named(narrow_combo(), "Variant")
-        self.prediction = named(narrow_combo(), "Prediction")
-        for value, text in PREDICTIONS.items():
-            self.prediction.addItem(text, value)
+        self.prediction = named(narrow_combo(PREDICTIONS), "Prediction")
         self.variant.activated.connect(lambda: self._choose(variant=self.variant.currentData()))
         self.prediction.activated.connect(
             lambda: self._choose(prediction=self.prediction.currentData())
@@ -34,10 +41,8 @@ class CheckpointOptionsForm(QWidget):
 
     def show_model(self, model: KnownModel) -> None:
         self._model = model
-        self.variant.clear()
-        for name, variant in model.family.variants.items():
-            self.variant.addItem(variant.label, name)
-        self.variant.setCurrentIndex(self.variant.findData(model.variant_name))
+        labels = {name: variant.label for name, variant in model.family.variants.items()}
+        fill_combo(self.variant, labels, model.variant_name)
         self.variant.setVisible(self.variant.count() > 1)
         self.prediction.setCurrentIndex(list(PREDICTIONS).index(model.choices.prediction))
         self.prediction.setVisible(not model.family.flow)

@@ -29,6 +29,7 @@ from longbrush.ui.widgets import (
     named,
     row,
     scroll_area,
+    show_text,
 )
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.probe.file import ModelKind
@@ -55,8 +56,7 @@ def _weight_row(title: str) -> NumberRow:
 def _set_wrappable(place: QLabel, text: str) -> None:
     """Set a label's text, or hide it if empty. Zero-width spaces let long paths and names wrap,
     but would corrupt a copied path."""
-    place.setText(re.sub(r"\\|[^\s/\\]{32}(?=\S)", "\\g<0>\u200b", text))
-    place.setVisible(bool(text))
+    show_text(place, re.sub(r"\\|[^\s/\\]{32}(?=\S)", "\\g<0>\u200b", text))
 
 
 class ModelDetailsPanel(QWidget):
@@ -92,8 +92,7 @@ class ModelDetailsPanel(QWidget):
         self._words = frame(column(label("Trigger words", "heading"), self.triggers, self.hints))
         self._notes = frame(column(label("Notes", "heading"), self.notes))
         self._about = frame(column(label("From its maker", "heading"), self.description, gap=1))
-        buttons = row(self.use, self.sweep)
-        buttons.setStretch(0, 1)
+        buttons = row(self.use, self.sweep, grow=0)
         head = column(row(self.name, self.more), self.summary, gap=0)
         where = column(label("Where it is", "heading"), self.hosts, row(self.send, STRETCH), gap=1)
         where.addWidget(self.file)

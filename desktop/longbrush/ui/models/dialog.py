@@ -8,7 +8,7 @@ from longbrush.ui.hosts.wording import describe_devices, host_title
 from longbrush.ui.models.links import LinkPage
 from longbrush.ui.models.local import LocalModelsPage
 from longbrush.ui.models.starter import StarterCard
-from longbrush.ui.widgets import STRETCH, button, column, label, row, scroll_area, size_window
+from longbrush.ui.widgets import STRETCH, button, column, label, lay_out_dialog, row, scroll_area
 
 STARTERS, LINK, OWN = "Starters", "From a link", "Your models"
 
@@ -16,12 +16,11 @@ STARTERS, LINK, OWN = "Starters", "From a link", "Your models"
 class ModelsDialog(QDialog):
     def __init__(self, workspace: Workspace, parent: QWidget) -> None:
         super().__init__(parent)
-        self.setWindowTitle("Get models")
         self._hosts = workspace.hosts
         self._host_note = label(kind="muted", wrap=True)
         self.cards = [StarterCard(workspace, starter) for starter in workspace.models.starters]
         self.own, self.links = LocalModelsPage(workspace), LinkPage(workspace)
-        self._wishes = workspace.signals
+        self._signals = workspace.signals
         self._pages = QStackedWidget()
         starters = scroll_area(column(self._host_note, *self.cards, STRETCH))
         self.tabs = {
@@ -32,8 +31,7 @@ class ModelsDialog(QDialog):
         foot = row(
             button("Browse the Library", self._browse), STRETCH, button("Close", self.accept)
         )
-        self.setLayout(column(head, self._pages, foot, gap=4, margin=5))
-        size_window(self, 760, 600)
+        lay_out_dialog(self, "Get models", head, self._pages, foot, size=(760, 600))
         self.tabs[OWN if len(workspace.models.models) > 1 else STARTERS].click()
         self._hosts.changed.connect(self._name_host)
         self._name_host()
@@ -47,7 +45,7 @@ class ModelsDialog(QDialog):
 
     def _browse(self) -> None:
         self.accept()
-        self._wishes.show_tab.emit(LIBRARY)
+        self._signals.show_tab.emit(LIBRARY)
 
     def _name_host(self) -> None:
         status = self._hosts.status()

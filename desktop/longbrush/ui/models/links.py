@@ -24,6 +24,7 @@ from longbrush.ui.widgets import (
     narrow_combo,
     row,
     scroll_area,
+    show_text,
     styled,
 )
 from longbrush_agent.contract.errors import LongbrushError
@@ -67,9 +68,7 @@ class LinkPage(QWidget):
         super().__init__()
         self._workspace, self._downloads = workspace, workspace.downloads
         self._offers: list[SiteFile] = []
-        self._destinations: list[
-            Path | str | None
-        ] = []  # a folder, a host, or Longbrush's own folder
+        self._destinations: list[Path | str | None] = []  # a folder, a host, or the usual folder
         self._picked_folders: list[Path] = []
         self.link = named(QLineEdit(placeholderText="A link to Civitai or Hugging Face"), "Link")
         self.look = button("Look", self._look_up)
@@ -137,8 +136,7 @@ class LinkPage(QWidget):
         offer = self._offers[self.file.currentIndex()]
         self.title.setText(offer.about.title or offer.name)
         triggers = ", ".join(offer.about.triggers)[:300]
-        self._about.setText(f"Trigger words: {triggers}")
-        self._about.setVisible(bool(triggers))
+        show_text(self._about, f"Trigger words: {triggers}" if triggers else "")
         self._list_destinations(
             self._destinations[self.place.currentIndex()] if self._destinations else None
         )

@@ -27,7 +27,7 @@ def ask_for_folder(parent: QWidget) -> str:
 class LocalModelsPage(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
-        self._models, self._upkeep = workspace.models, workspace.scanner
+        self._models, self._scanner = workspace.models, workspace.scanner
         self.source = QLineEdit(placeholderText="A file, a folder, or a hub id like owner/name")
         self.source.returnPressed.connect(self._add)
         self.add = button("Add", self._add)
@@ -37,7 +37,7 @@ class LocalModelsPage(QWidget):
         self.forget.setToolTip("Its models leave the Library. No file is touched")
         self._problems_title = label(kind="heading")
         self.problems = named(QPlainTextEdit(readOnly=True), "Problems with files")
-        rescan = button("Rescan", lambda: self._upkeep.rescan(asked=True))
+        rescan = button("Rescan", lambda: self._scanner.rescan(asked=True))
         browse = (
             button("File…", self._browse_file),
             button("Folder…", lambda: self._add_path(ask_for_folder(self))),
@@ -53,8 +53,8 @@ class LocalModelsPage(QWidget):
         )
         self.folders.currentRowChanged.connect(lambda at: self.forget.setEnabled(at >= 0))
         self._models.locations_changed.connect(self._list_folders)
-        self._upkeep.changed.connect(self._list_problems)
-        self._upkeep.status_message.connect(self._show_status)
+        self._scanner.changed.connect(self._list_problems)
+        self._scanner.status_message.connect(self._show_status)
         self._list_folders()
         self._list_problems()
 
@@ -64,7 +64,7 @@ class LocalModelsPage(QWidget):
         self.forget.setEnabled(False)
 
     def _list_problems(self) -> None:
-        problems = self._upkeep.problems
+        problems = self._scanner.problems
         if (text := "\n".join(problems)) != self.problems.toPlainText():
             self.problems.setPlainText(text)
         self._problems_title.setText(f"Problems with files: {len(problems):,}")
@@ -88,7 +88,7 @@ class LocalModelsPage(QWidget):
         if text and self.add.isEnabled():
             self.add.setEnabled(False)
             self._show_status("Looking…")
-            self._upkeep.add(
+            self._scanner.add(
                 text, self._added, lambda e: self._added(ScanResult(warnings=[str(e)]))
             )
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QEvent, QPoint, Qt
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShowEvent
-from PySide6.QtWidgets import QMenu, QSplitter, QWidget
+from PySide6.QtWidgets import QMenu, QWidget
 
 from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES
 from longbrush.core.library.models import catalogue, filters
@@ -26,7 +26,7 @@ from longbrush.ui.models.grid import CardGrid
 from longbrush.ui.models.local import added_text, ask_for_folder
 from longbrush.ui.models.sidebar import ModelSidebar
 from longbrush.ui.shortcuts import add_shortcut
-from longbrush.ui.widgets import ElidedLabel, button, column, frame, icon_button, row
+from longbrush.ui.widgets import ElidedLabel, button, column, frame, icon_button, row, splitter
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.wording import plural
 
@@ -45,11 +45,9 @@ class LibraryRoom(QWidget):
         self._card_painter = CardPainter(
             self.previews, self.font(), self.usage.badge_text, self.model_actions.hosts_text
         )
-        self.cards, self.sidebar, self.filters = (
-            CardsModel(),
-            ModelSidebar(self._models),
-            ModelFilterBar(),
-        )
+        self.cards = CardsModel()
+        self.sidebar = ModelSidebar(self._models)
+        self.filters = ModelFilterBar()
         self.grid = CardGrid(self.cards, self._card_painter)
         self.card_area = CardArea(
             self.grid, self._browse_folder, self.get_models, self.filters.clear
@@ -66,24 +64,22 @@ class LibraryRoom(QWidget):
         self.activity.start()
 
     def _lay_out(self) -> None:
-        upkeep = self._workspace.scanner
-        self.look_up = button("Look up on Civitai", upkeep.look_up)
+        scanner = self._workspace.scanner
+        self.look_up = button("Look up on Civitai", scanner.look_up)
         self.look_up.setToolTip("Sends Civitai the hashes of your files, for triggers and previews")
         add = button("Add a folder…", self._browse_folder)
-        adding = row(add, icon_button("retry", "Rescan (F5)", lambda: upkeep.rescan(True)), gap=1)
+        adding = row(add, icon_button("retry", "Rescan (F5)", lambda: scanner.rescan(True)), gap=1)
         get = button("Get models…", self.get_models)
         left = column(self.sidebar, self.problems, adding, get, self.look_up, margin=3)
         back = button("To Create", lambda: self._workspace.signals.show_tab.emit(CREATE))
         foot = row(column(self.prompt, self.count, gap=0), back, margin=3)
-        middle = column(row(self.filters, margin=3), self.card_area, self.activity, foot, gap=0)
-        middle.setStretch(1, 1)
-        self._splitter = QSplitter(childrenCollapsible=False, handleWidth=1)
-        for part, least_px in ((frame(left), 180), (frame(middle), 480), (self.details, 280)):
+        middle = column(
+            row(self.filters, margin=3), self.card_area, self.activity, foot, gap=0, grow=1
+        )
+        parts = (frame(left), 220), (frame(middle), 758), (self.details, 300)
+        for (part, _), least_px in zip(parts, (180, 480, 280), strict=True):
             part.setMinimumWidth(least_px)
-            self._splitter.addWidget(part)
-        self._splitter.setStretchFactor(1, 1)
-        self._splitter.setSizes([220, 758, 300])
-        self.setLayout(column(self._splitter))
+        self.setLayout(column(splitter(Qt.Orientation.Horizontal, *parts, grow=1)))
 
     def _wire_cards(self) -> None:
         self.grid.picked.connect(self._show_details)

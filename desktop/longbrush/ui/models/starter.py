@@ -6,7 +6,7 @@ from longbrush.core.library.models.folders import ScanResult
 from longbrush.core.library.models.starters import Starter, recommend
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
-from longbrush.ui.widgets import ProgressBar, button, column, label, row, styled
+from longbrush.ui.widgets import ProgressBar, button, column, label, row, show_text, styled
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 
@@ -19,17 +19,14 @@ class StarterCard(QFrame):
         self._asking = False
         self._asked_on: set[str] = set()
         self._error = ""
-        self.fit, self.note, self._meter = (
-            label(kind="muted", wrap=True),
-            label(wrap=True),
-            ProgressBar(),
-        )
+        self.fit = label(kind="muted", wrap=True)
+        self.note = label(wrap=True)
+        self._meter = ProgressBar()
         self.action = button("", self._act)
         text = column(
             label(starter.title, "heading"), label(starter.summary, wrap=True), self.fit, gap=1
         )
-        head = row(text, self.action, gap=4)
-        head.setStretch(0, 1)
+        head = row(text, self.action, gap=4, grow=0)
         self.setLayout(column(head, self._meter, self.note, margin=3))
         for signal in (workspace.jobs.changed, workspace.models.changed):
             signal.connect(self._show)
@@ -56,8 +53,7 @@ class StarterCard(QFrame):
             note = f"{last.stage}. {last.problem or ''}".strip()
         elif hosts.current in self._asked_on:
             note = f"It is on {host_title(hosts.current)}, and chosen for your next picture."
-        styled(self.note, kind).setText(note)
-        self.note.setVisible(bool(note))
+        show_text(self.note, note, kind)
         self._meter.setVisible(self._fetch is not None)
         self._meter.set_fraction(self._fetch.share if self._fetch else 0)
         self.action.setText("Cancel" if self._fetch else "Use" if known else "Download")

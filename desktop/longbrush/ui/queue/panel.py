@@ -17,7 +17,7 @@ from longbrush.ui.widgets import (
     label,
     row,
     scroll_area,
-    styled,
+    show_text,
 )
 
 MAX_ROWS = 30
@@ -29,11 +29,9 @@ class JobRow(QWidget):
     ) -> None:
         super().__init__()
         self._jobs, self._view, self._is_filled = jobs, view, False
-        self._title, self.stage, self._place = (
-            ElidedLabel(),
-            ElidedLabel("muted"),
-            ElidedLabel("muted"),
-        )
+        self._title = ElidedLabel()
+        self.stage = ElidedLabel("muted")
+        self._place = ElidedLabel("muted")
         self.problem = label(wrap=True)
         self._meter = ProgressBar()
         self.retry = icon_button(
@@ -56,9 +54,8 @@ class JobRow(QWidget):
         self._place.setText(count + host_title(job.host))
         self._meter.set_fraction(view.share)
         self._meter.setVisible(job.state.is_open)
-        self.problem.setText(str(view.problem or ""))
-        self.problem.setVisible(view.problem is not None)
-        styled(self.problem, "failure" if job.state == JobState.FAILED else "muted")
+        kind = "failure" if job.state == JobState.FAILED else "muted"
+        show_text(self.problem, str(view.problem or ""), kind)
         # Lanes are launched again from their own view, where the user agrees to the price.
         can_retry = job.state in (JobState.FAILED, JobState.CANCELLED) and not job.is_fleet
         self.retry.setVisible(can_retry and not job.has_diverged)
@@ -88,10 +85,8 @@ class QueuePanel(QWidget):
         self.rows: dict[str, JobRow] = {}
         self._list = column(gap=3)
         self._note = label(kind="muted", wrap=True)
-        content = column(self._list, self._note, STRETCH)
-        content.setContentsMargins(0, 0, 8, 8)
-        whole = column(label("Queue", "heading"), scroll_area(content), gap=1)
-        whole.setContentsMargins(16, 12, 4, 0)
+        content = column(self._list, self._note, STRETCH, margin=(0, 0, 2, 2))
+        whole = column(label("Queue", "heading"), scroll_area(content), gap=1, margin=(4, 3, 1, 0))
         self.setLayout(whole)
         jobs.changed.connect(self._show)
         self._show()

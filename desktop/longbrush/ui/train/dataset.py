@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from PySide6.QtCore import QRect, Qt, QTimer
+from PySide6.QtCore import QRect, QSignalBlocker, Qt, QTimer
 from PySide6.QtGui import QHideEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QCheckBox,
@@ -97,8 +97,8 @@ class DatasetPage(QWidget):
             row(self.table, self.tags),
             row(self._preview, self.caption),
             margin=4,
+            grow=3,
         )
-        whole.setStretch(3, 1)
         self.setLayout(whole)
 
     def _wire(self) -> None:
@@ -195,9 +195,8 @@ class DatasetPage(QWidget):
         path, text = (item.path, item.caption) if item else ("", "")
         is_stale = not self._typed and captions.tidy(self.caption.toPlainText()) != text
         if path != self._preview.path or is_stale:
-            self.caption.blockSignals(True)
-            self.caption.setPlainText(text)
-            self.caption.blockSignals(False)
+            with QSignalBlocker(self.caption):
+                self.caption.setPlainText(text)
         self._preview.path = path
         self._preview.update()
         self.caption.setEnabled(bool(path))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QCheckBox, QLineEdit, QPlainTextEdit, QWidget
 
 from longbrush.core.training.planner import file_name
@@ -19,6 +19,7 @@ from longbrush.ui.widgets import (
     CollapsibleSection,
     button,
     column,
+    fill_combo,
     frame,
     label,
     labelled,
@@ -26,7 +27,7 @@ from longbrush.ui.widgets import (
     narrow_combo,
     row,
     scroll_area,
-    styled,
+    show_text,
 )
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import ModelKind
@@ -66,11 +67,8 @@ class TrainingForm(QWidget):
         super().__init__()
         self._workspace, self._datasets = workspace, datasets
         self._setup, self._flush = setup, flush
-        self.model, self.preset, self.method = narrow_combo(), narrow_combo(), narrow_combo()
-        for key, preset in PRESETS.items():
-            self.preset.addItem(preset.title, key)
-        for method, title in METHODS.items():
-            self.method.addItem(title, method)
+        self.model, self.method = narrow_combo(), narrow_combo(METHODS)
+        self.preset = narrow_combo({key: preset.title for key, preset in PRESETS.items()})
         self.name, self._note = QLineEdit(), label(kind="muted", wrap=True)
         self.numbers = {key: named(QLineEdit(), title) for key, (title, _) in NUMBERS.items()}
         self.class_prompt = named(
@@ -140,12 +138,9 @@ class TrainingForm(QWidget):
     def _list_models(self) -> None:
         models = self._workspace.models
         chosen = self.model.currentData() or (models.current and models.current.source)
-        self.model.blockSignals(True)
-        self.model.clear()
-        for model in models.of_kind(ModelKind.CHECKPOINT):
-            self.model.addItem(model_title(model), model.source)
-        self.model.setCurrentIndex(max(0, self.model.findData(chosen)))
-        self.model.blockSignals(False)
+        titles = {it.source: model_title(it) for it in models.of_kind(ModelKind.CHECKPOINT)}
+        with QSignalBlocker(self.model):
+            fill_combo(self.model, titles, chosen)
         self.parts.list_models(models.models)
         self._follow_model()
         self._replan()
@@ -232,8 +227,7 @@ class TrainingForm(QWidget):
                     cell.setText(text)
         self._card.setVisible(bool(options))
         notes = [str(error)] if error else outline.warnings if outline else ()
-        styled(self.notes, "failure" if error else "muted").setText("\n".join(notes))
-        self.notes.setVisible(bool(notes))
+        show_text(self.notes, "\n".join(notes), "failure" if error else "muted")
         host = (
             host_title(self._workspace.hosts.current).replace("&", "&&").replace("This c", "this c")
         )

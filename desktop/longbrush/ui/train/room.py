@@ -43,19 +43,15 @@ class TrainRoom(QWidget):
         studio = workspace.studio
         assert studio
         self.datasets = DatasetsState(workspace.background, studio.library.datasets)
-        self.setup, self.runs = (
-            TrainingSetupState(workspace, studio),
-            TrainingRunsState(workspace, studio),
-        )
+        self.setup = TrainingSetupState(workspace, studio)
+        self.runs = TrainingRunsState(workspace, studio)
         thumbnails = TrainThumbnails(workspace.background, self)
         self.page = DatasetPage(self.datasets, thumbnails)
         self.form = TrainingForm(workspace, self.datasets, self.setup, self.page.flush)
         self.run = TrainingRunPage(workspace, self.runs, thumbnails)
         self.list = styled(named(QTreeWidget(), "Datasets and runs"), "shelves")
-        self.new, self.reading = (
-            button("New from a folder…", self._ask_folder),
-            ElidedLabel("muted"),
-        )
+        self.new = button("New from a folder…", self._ask_folder)
+        self.reading = ElidedLabel("muted")
         self._listed: object = None
         self._shows_run = False
         self._lay_out(workspace)
@@ -77,14 +73,14 @@ class TrainRoom(QWidget):
         gallery = button("Go to the gallery", partial(workspace.signals.show_tab.emit, GALLERY))
         ways = row(STRETCH, gallery, button("Choose a folder…", self._ask_folder), STRETCH)
         self._empty = frame(column(STRETCH, title, advice, ways, STRETCH, gap=3), "well")
-        self._editing = splitter(Qt.Orientation.Horizontal, (self.page, 760), (self.form, 328))
-        self._editing.setStretchFactor(0, 1)
+        self._editing = splitter(
+            Qt.Orientation.Horizontal, (self.page, 760), (self.form, 328), grow=0
+        )
         self.pages = QStackedWidget()
         for page in (self._empty, self._editing, self.run):
             self.pages.addWidget(page)
         side = frame(column(self.list, column(self.reading, self.new, margin=3), gap=0))
-        whole = splitter(Qt.Orientation.Horizontal, (side, 190), (self.pages, 1090))
-        whole.setStretchFactor(1, 1)
+        whole = splitter(Qt.Orientation.Horizontal, (side, 190), (self.pages, 1090), grow=1)
         self.setLayout(row(whole))
 
     def _wire(self, workspace: Workspace) -> None:

@@ -29,7 +29,7 @@ from longbrush.ui.widgets import (
     named,
     open_folder,
     row,
-    styled,
+    show_text,
 )
 from longbrush_agent.contract.training import METHODS, TrainingProgress
 
@@ -60,11 +60,9 @@ class TrainingRunPage(QWidget):
         self._workspace, self._runs, self._thumbnails = workspace, runs, thumbnails
         self._shown: object = None
         jobs = workspace.jobs
-        self.title, self.about, self.stage = (
-            ElidedLabel("title"),
-            ElidedLabel("muted"),
-            ElidedLabel(),
-        )
+        self.title = ElidedLabel("title")
+        self.about = ElidedLabel("muted")
+        self.stage = ElidedLabel()
         self._meter, self.chart, self.notes = ProgressBar(), LossChart(), label(wrap=True)
         self.pause = button("Pause", self._on_job(lambda it: jobs.pause(it, not it.paused)))
         self.stop = button("Stop it", self._on_job(jobs.cancel))
@@ -85,8 +83,8 @@ class TrainingRunPage(QWidget):
             label("Checkpoints", "heading"), STRETCH, self.delete_earlier, self.folder, self.grid
         )
         progress = column(self._meter, self.stage, self.notes)
-        whole = column(head, progress, self.chart, heading, self._checkpoint_area, gap=3, margin=4)
-        whole.setStretch(2, 1)
+        parts = head, progress, self.chart, heading, self._checkpoint_area
+        whole = column(*parts, gap=3, margin=4, grow=2)
         whole.setStretch(4, 3)
         self.setLayout(whole)
         self.hosts.aboutToShow.connect(self.list_hosts)
@@ -109,11 +107,9 @@ class TrainingRunPage(QWidget):
     def _show(self) -> None:
         if (job := self._runs.job) is None:
             return
-        plan, view, course = (
-            plan_of(job),
-            self._workspace.jobs.view_of(job),
-            job.course or TrainingProgress(),
-        )
+        plan = plan_of(job)
+        view = self._workspace.jobs.view_of(job)
+        course = job.course or TrainingProgress()
         settings, kept = plan.settings, [it for it in self._runs.checkpoints if it.model]
         self.title.setText(plan.name)
         facts = [
@@ -133,9 +129,8 @@ class TrainingRunPage(QWidget):
         self._meter.set_fraction(view.share)
         self.chart.show_progress(course, settings.checkpoint_steps)
         notes = [str(view.problem)] if view.problem else job.warnings[-MAX_NOTES:]
-        styled(self.notes, "failure" if job.state == JobState.FAILED else "muted")
-        self.notes.setText("\n".join(notes))
-        self.notes.setVisible(bool(notes))
+        kind = "failure" if job.state == JobState.FAILED else "muted"
+        show_text(self.notes, "\n".join(notes), kind)
         can_go_on = job.state != JobState.DONE and not job.has_diverged
         self.pause.setText("Resume" if job.paused else "Pause")
         for control, applies in (
@@ -170,12 +165,8 @@ class TrainingRunPage(QWidget):
 
     def _delete_earlier(self) -> None:
         consequence = "Their files will be deleted for good. The latest, and favourites, stay."
-        confirm(
-            self,
-            "Delete the earlier checkpoints",
-            consequence,
-            self._runs.delete_earlier_checkpoints,
-        )
+        delete = self._runs.delete_earlier_checkpoints
+        confirm(self, "Delete the earlier checkpoints", consequence, delete)
 
 
 def _speed_texts(job: StoredJob, course: TrainingProgress) -> list[str]:
