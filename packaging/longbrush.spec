@@ -18,13 +18,14 @@ notices += Path("/usr/share/common-licenses").glob("*GPL-[23]")  # the HEIC whee
 datas += [(str(path), "licenses") for path in notices]
 engine = ["torch", "diffusers", "transformers", "accelerate", "peft", "safetensors", "gguf", "numpy"]
 unused = ["tkinter", "huggingface_hub", "hypothesis", "pytest", "mypy", "setuptools", "uv"]
+families = collect_submodules("longbrush_agent.contract.families")  # imported by name
 
 analysis = Analysis(
     [str(root / "packaging" / "app_start.py")],
     pathex=[str(root / "desktop"), str(agent)],
     binaries=[(find_uv_bin(), ".")],
     datas=datas,
-    hiddenimports=[*collect_submodules("longbrush"), "PySide6.QtSvg"],
+    hiddenimports=[*collect_submodules("longbrush"), *families, "PySide6.QtSvg"],
     excludes=[*engine, *unused],
 )
 code = PYZ(analysis.pure)

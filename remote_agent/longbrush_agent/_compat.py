@@ -219,7 +219,17 @@ NAMES = {
     "worker.families.common.qwen": {"Qwen.layers": "hidden_states"},
     "worker.families.common.unet_pass": {"is_usual": "has_standard_layout"},
     "worker.families.common.xl": {"XLModel.numbers": "time_ids"},
-    "worker.families.sdxl_refiner": {"Refiner": "StableDiffusionXLRefiner"},
+    "worker.families.flux1": {"FACTS": "worker.families._released_facts:flux1"},
+    "worker.families.flux2_klein": {"FACTS": "worker.families._released_facts:flux2_klein"},
+    "worker.families.sd15": {"FACTS": "worker.families._released_facts:sd15"},
+    "worker.families.sd2": {"FACTS": "worker.families._released_facts:sd2"},
+    "worker.families.sd3": {"FACTS": "worker.families._released_facts:sd3"},
+    "worker.families.sdxl": {"FACTS": "worker.families._released_facts:sdxl"},
+    "worker.families.sdxl_refiner": {
+        "FACTS": "worker.families._released_facts:sdxl_refiner",
+        "Refiner": "StableDiffusionXLRefiner",
+    },
+    "worker.families.z_image": {"FACTS": "worker.families._released_facts:z_image"},
     "worker.loading.component_loader": {
         "MIN_SQUEEZED_WEIGHTS": "MIN_QUANTISED_WEIGHTS",
         "Parts": "ComponentLoader",

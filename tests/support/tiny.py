@@ -1,12 +1,16 @@
 """The GPU check's tiny models, with the practice model's tokenizer, which knows whole words."""
 
+import functools
+
 import torch
 import transformers
 
 from longbrush.core.home import PRACTICE_FOLDER
-from longbrush_agent.worker.check.tiny import BUILDERS, clip, discrete, vae
+from longbrush_agent.contract.families import FAMILY_NAMES
+from longbrush_agent.worker.families.common.tiny import build_tiny, clip, discrete, vae
 
 __all__ = ["BUILDERS", "clip", "discrete", "save_tiny", "vae"]
+BUILDERS = {name: functools.partial(build_tiny, name) for name in FAMILY_NAMES}
 
 
 def save_tiny(family, folder, **options):

@@ -9,7 +9,6 @@ from longbrush_agent.contract.check import PARTS
 from longbrush_agent.worker.bench import stock
 from longbrush_agent.worker.check import families, memory, speed, training
 from longbrush_agent.worker.check.context import CheckContext
-from longbrush_agent.worker.check.tiny import BUILDERS
 from longbrush_agent.worker.check.verdicts import report_verdicts
 from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.verdicts import Verdict
@@ -39,7 +38,7 @@ def context(tmp_path, monkeypatch):
 
 
 def test_a_family_is_compared_with_the_cpu_and_with_itself_streamed(context, monkeypatch):
-    monkeypatch.setattr(families, "BUILDERS", {"sd15": BUILDERS["sd15"]})
+    monkeypatch.setattr(families, "FAMILY_NAMES", ["sd15"])
     monkeypatch.setattr(families, "STEPS", 3)
     families.check_families(context)
     results = context.reporter

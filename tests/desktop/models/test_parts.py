@@ -18,7 +18,7 @@ from longbrush_agent.contract.families import families, family_named
 from longbrush_agent.contract.plan import Manifest, ModelFile
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.progress import ProgressReporter
-from longbrush_agent.worker.check.tiny import qwen
+from longbrush_agent.worker.families.common.tiny import qwen
 from tests.support.loras import write_lora
 from tests.support.originals import save
 from tests.support.quantisers import convrot, mark, quantise

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import msgspec
 
 from longbrush.core.home import RESOURCES
-from longbrush_agent.contract.families import Family, families, family_named
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.families import FAMILY_NAMES, Family, families, family_named
+from longbrush_agent.contract.families.facts import CostFacts, TrainingFacts
 from longbrush_agent.contract.recipe import Recipe
 
 TENSOR_SHARE = 0.7  # of a card's peak that large matrix products reach
@@ -85,49 +87,41 @@ class Workload(NamedTuple):
         )
 
 
-# Each family's usual variant. The first two's arithmetic is counted, and their overheads are fitted
-# to published A100 timings. The others' figures come from their sizes.
-_USUAL = {
-    "sd15": Workload("SD 1.5", 512, 25, 2, 1.607, 2.515, 16, 0.016, 6, 8, 2.1),
-    "sdxl": Workload("SDXL", 1024, 25, 2, 13.52, 10.47, 50, 0.025, 12, 16, 6.9),
-    "sd3": Workload("SD 3 Medium", 1024, 28, 2, 22, 10.47, 50, 0.02, 16, 24, 16),
-    "flux1": Workload("FLUX.1 dev", 1024, 24, 1, 74, 10.47, 150, 0.05, 16, 24, 33),
-    "flux2_klein": Workload("FLUX.2 klein 4B", 1024, 4, 1, 35, 10.47, 65, 0.02, 16, 24, 16),
-    "z_image": Workload("Z-Image Turbo", 1024, 8, 1, 60, 10.47, 100, 0.03, 16, 24, 33),
-}
-_RELATIVES = {"sd2": "sd15", "sdxl_refiner": "sdxl"}
-_TITLES = {"z_image/base": "Z-Image base"}  # its label is the family's, which means Turbo here
-_TEXT_BILLIONS = {"flux2_klein/9b": 8.2}  # where a size has a larger text encoder than its family
-
-
-def _usual_key(family: str) -> str:
-    """Return the family whose figures to use. An unknown one gets the heaviest's, FLUX.1's."""
-    return family if family in _USUAL else _RELATIVES.get(family, "flux1")
+def _priced_as(family: str) -> tuple[Family, CostFacts]:
+    """Return the family that holds this one's figures, which is usually itself, and the figures."""
+    found = family_named(family)
+    return _priced_as(found.cost) if isinstance(found.cost, str) else (found, found.cost)
 
 
 def _scaled(family: Family, name: str) -> Workload:
     """Scale a family's figures to a variant's preset and network size."""
-    key, variant = _usual_key(family.name), family.variants[name]
-    usual, preset, facts = _USUAL[key], variant.preset, family_named(key).training
-    assert facts
-    size = next(start for start in facts.billions if name.startswith(start))
-    network = f"{key}/{size}" if size else key
-    billions = facts.billions[size], _TEXT_BILLIONS.get(network, facts.text_billions)
-    heavier, area = billions[0] / facts.billions[""], (preset.side / usual.side) ** 2
-    passes = 1 if preset.cfg == 1 else 2
-    added_billions = sum(billions) - (facts.billions[""] + facts.text_billions)
-    return usual._replace(
-        title=_TITLES.get(f"{family.name}/{name}", variant.label),
+    (owner, cost), variant = _priced_as(family.name), family.variants[name]
+    usual, preset = owner.variants[cost.variant].preset, variant.preset
+    counts = owner.training or TrainingFacts({"": 0}, 0)
+    size, usual_size = (
+        next(start for start in counts.billions if each.startswith(start))
+        for each in (name, cost.variant)
+    )
+    billions = counts.billions[size], variant.text_billions or counts.text_billions
+    usual_text = owner.variants[cost.variant].text_billions or counts.text_billions
+    added_billions = sum(billions) - (counts.billions[usual_size] + usual_text)
+    heavier = 1.0 if size == usual_size else billions[0] / counts.billions[usual_size]
+    area = (preset.side / usual.side) ** 2
+    passes, usual_passes = (1 if each.cfg == 1 else 2 for each in (preset, usual))
+    is_ambiguous = variant.label == owner.label and name != cost.variant
+    return Workload(
+        title=f"{variant.label} {name}" if is_ambiguous else variant.label,
         side=preset.side,
         steps=preset.steps,
         passes=passes,
-        step_tflop=usual.step_tflop * heavier * area * (passes / usual.passes),
-        decode_tflop=usual.decode_tflop * area,
-        step_gb=usual.step_gb * heavier * area,
-        floor_gb=max(usual.floor_gb, math.ceil(variant.vram_gb * FLOOR_SHARE)),
-        ample_gb=max(usual.ample_gb, variant.vram_gb),
-        download_gb=usual.download_gb + 2 * added_billions,
-        network=network,
+        step_tflop=cost.step_tflop * heavier * area * (passes / usual_passes),
+        decode_tflop=cost.decode_tflop * area,
+        step_gb=cost.step_gb * heavier * area,
+        step_s=cost.step_s,
+        floor_gb=max(cost.floor_gb, math.ceil(variant.vram_gb * FLOOR_SHARE)),
+        ample_gb=max(cost.ample_gb, variant.vram_gb),
+        download_gb=cost.download_gb + 2 * added_billions,
+        network=owner.name if size == usual_size else f"{owner.name}/{size}",
         billions=billions,
     )
 
@@ -135,18 +129,16 @@ def _scaled(family: Family, name: str) -> Workload:
 def _tabulate() -> tuple[dict[str, Workload], dict[tuple[str, str], str]]:
     """Build the workloads by key, and the key of each (family, variant). Variants with the same
     figures share a key, and the usual variant's key is its family's name."""
-    workloads, keys = {}, {}
-    for key, usual in _USUAL.items():
-        variants = families()[key].variants
-        own = next(name for name, variant in variants.items() if variant.label == usual.title)
-        workloads[key] = _scaled(families()[key], own)
-        for family in (it for it in families().values() if _usual_key(it.name) == key):
-            for name in reversed(family.variants):  # the plainest is the last
-                scaled = _scaled(family, name)
-                title = scaled.title
-                same = (k for k, it in workloads.items() if it._replace(title=title) == scaled)
-                keys[family.name, name] = found = next(same, f"{family.name}/{name}")
-                workloads.setdefault(found, scaled)
+    workloads: dict[str, Workload] = {}
+    keys = {}
+    for family in map(family_named, FAMILY_NAMES):
+        owner, cost = _priced_as(family.name)
+        workloads.setdefault(owner.name, _scaled(owner, cost.variant))
+        for name in reversed(family.variants):  # the plainest is the last
+            scaled = _scaled(family, name)
+            same = (k for k, it in workloads.items() if it._replace(title=scaled.title) == scaled)
+            keys[family.name, name] = found = next(same, f"{family.name}/{name}")
+            workloads.setdefault(found, scaled)
     return workloads, keys
 
 
@@ -154,17 +146,20 @@ WORKLOADS, _VARIANT_KEYS = _tabulate()
 
 
 def workload_key(family: str, variant: str = "") -> str:
-    """Return a variant's key in `WORKLOADS`; for an unknown variant, the family's usual key."""
-    return _VARIANT_KEYS.get((family, variant)) or _usual_key(family)
+    """Return a variant's key in `WORKLOADS`; by default, that of the family's usual variant."""
+    owner, _ = _priced_as(family)
+    if variant and (family, variant) not in _VARIANT_KEYS:
+        message = f"{family_named(family).label} has no variant {variant!r}."
+        raise LongbrushError("unknown_family", message, "Update Longbrush.")
+    return _VARIANT_KEYS.get((family, variant), owner.name)
 
 
 def workload_named(text: str) -> str | None:
     """Return the key for a family's or a variant's name, as a user might type it."""
-    names = {key: key for key in WORKLOADS} | {"flux": "flux1"}
-    names |= {workload.title: key for key, workload in WORKLOADS.items()}
-    for (family, variant), key in _VARIANT_KEYS.items():
-        names[f"{family}/{variant}"] = key
-    names |= {family_named(key).label: key for key in _USUAL}
+    names = {name: key for key, workload in WORKLOADS.items() for name in (key, workload.title)}
+    names |= {f"{family}/{variant}": key for (family, variant), key in _VARIANT_KEYS.items()}
+    for family in (each for each in families().values() if each.name in WORKLOADS):
+        names |= dict.fromkeys((family.label, *family.aliases), family.name)
 
     def plain(name: str) -> str:
         return re.sub(r"[\s.]", "", name.lower())

@@ -11,8 +11,6 @@ from longbrush_agent.contract.plan import Manifest
 from longbrush_agent.contract.probe.folder import NoWeightsError
 from longbrush_agent.contract.progress import OnProgress
 
-_LABELS = {"vae": "VAE", "text_encoder": "text encoder"}
-
 
 def with_config(models: Models, model: KnownModel, config: str) -> KnownModel:
     """Validate a diffusers config for a single-file model, and save it as the model's choice."""
@@ -41,7 +39,9 @@ def complete_manifest(
     family, config = model.family, model.choices.config or model.variant.hub_id
     supplied = {*model.holds, *separate, *([] if needs_vae else ["vae"])}
     lacking = [part for part in family.components if part not in supplied]
-    names = " and ".join(dict.fromkeys(_LABELS[part.rstrip("_23")] for part in lacking))
+    names = " and ".join(
+        dict.fromkeys("VAE" if part == "vae" else "text encoder" for part in lacking)
+    )
     path, hub_id = typed_path(config) if model.choices.config else None, typed_hub_id(config)
     try:
         if path and path.is_dir():
@@ -64,7 +64,10 @@ def complete_manifest(
     warnings = []
     found = {file.path.partition("/")[0] for file in folder.files}
     if set(lacking) - found:
-        warnings.append(f"{model.name} has no T5 text encoder, so it follows prompts less closely.")
+        warnings.append(
+            f"{model.name} has no {family.optional_label} text encoder, "
+            "so it follows prompts less closely."
+        )
     elif lacking and set(model.holds) != {family.network}:
         warnings.append(f"{model.name} has no {names} of its own, so that of {config} is used.")
     told = model.seen_prediction or model.choices.prediction or model.choices.variant

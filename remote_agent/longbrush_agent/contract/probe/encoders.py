@@ -2,52 +2,9 @@
 
 import re
 
-import msgspec
-
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.families.encoders import EncoderShape
 from longbrush_agent.contract.probe.header import Header, Shape
-
-
-class EncoderShape(msgspec.Struct, frozen=True):
-    """The dimensions that must agree between a text encoder's file and its config.
-    `architecture` is clip, t5 or qwen3. Only CLIP has `positions`, and perhaps a `projection`."""
-
-    architecture: str
-    width: int
-    layers: int
-    vocabulary: int
-    positions: int = 0
-    projection: bool = False
-
-    @property
-    def published_name(self) -> str | None:
-        return next((name for name, each in PUBLISHED.items() if self._has_sizes_of(each)), None)
-
-    @property
-    def label(self) -> str:
-        """A name such as `T5-XXL`, or only the architecture for an unnamed size."""
-        return self.published_name or _ARCHITECTURES[self.architecture]
-
-    def fits(self, needed: "EncoderShape") -> bool:
-        return self._has_sizes_of(needed) and (self.projection or not needed.projection)
-
-    def _has_sizes_of(self, other: "EncoderShape") -> bool:
-        return msgspec.structs.replace(self, projection=other.projection) == other
-
-
-_ARCHITECTURES = {"clip": "CLIP", "t5": "T5", "qwen3": "Qwen3"}
-PUBLISHED = {
-    "CLIP-L": EncoderShape("clip", 768, 12, 49408, 77),
-    "CLIP-H": EncoderShape("clip", 1024, 23, 49408, 77),
-    "CLIP-G": EncoderShape("clip", 1280, 32, 49408, 77, projection=True),
-    "Long-CLIP": EncoderShape("clip", 768, 12, 49408, 248),
-    "T5-Base": EncoderShape("t5", 768, 12, 32128),
-    "T5-XL": EncoderShape("t5", 2048, 24, 32128),
-    "T5-XXL": EncoderShape("t5", 4096, 24, 32128),
-    "Qwen3 0.6B": EncoderShape("qwen3", 1024, 28, 151936),
-    "Qwen3 4B": EncoderShape("qwen3", 2560, 36, 151936),
-    "Qwen3 8B": EncoderShape("qwen3", 4096, 36, 151936),
-}
 
 _TOKENS = r"(embeddings\.token_embedding|shared|(encoder\.)?embed_tokens|token_embd)\.weight"
 _FINAL_NORM = r"((encoder\.)?final_layer_norm|norm|(enc\.)?output_norm)\.weight"

@@ -129,15 +129,11 @@ def network_prefix(
     return "" if component == family.network else None
 
 
-_INPUT_LAYER_SUFFIXES = tuple(f"{end}.weight" for end in ("0.0", "_in", "embedder", ".proj", "2-1"))
-
-
 def _is_network(names: dict[str, Shape]) -> bool:
-    unet = r"input_blocks\.0\.0|(?<!coder\.)conv_in"
-    input_layer = rf"({unet}|img_in|x_embedder(\.proj|\.2-1)?|pos_embed\.proj)\.weight\Z"
-    return any(
-        re.search(input_layer, name) for name in names if name.endswith(_INPUT_LAYER_SUFFIXES)
-    )
+    """Tell whether a file has the first layer of a UNet or of any family's transformer."""
+    layers = [layer for family in families().values() for layer in family.input_layers]
+    ends = tuple({f"{layer}.weight" for layer in ("input_blocks.0.0", "conv_in", *layers)})
+    return any(name.endswith(ends) and not name.endswith("coder.conv_in.weight") for name in names)
 
 
 def _is_one_token(header: Header) -> bool:

@@ -1,7 +1,7 @@
 """Finding a file's unexpected keys, which no layer of the model would load, from names alone.
 
 The patterns match normalised keys, in the original and the diffusers spellings. A transformer's
-are in its family's `FACTS`. The loader checks which layers a particular config has.
+are its family's `layers`. The loader checks which layers a particular config has.
 """
 
 import functools

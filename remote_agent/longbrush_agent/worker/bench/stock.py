@@ -66,9 +66,8 @@ def _load(recipe: Recipe, files: PeerFiles, hardware: Hardware) -> Any:
 
 def _draw(pipe: Any, recipe: Recipe, steps: int) -> Any:
     prompt, negative = parse_recipe(recipe)
-    options: dict[str, Any] = {"guidance_scale": recipe.guidance or recipe.cfg}
-    if recipe.model.family == "z_image":  # whose 0 is everyone else's 1
-        options["guidance_scale"] -= 1
+    offset = family_named(recipe.model.family).stock_cfg_offset
+    options: dict[str, Any] = {"guidance_scale": (recipe.guidance or recipe.cfg) + offset}
     if negative.text:
         options["negative_prompt"] = negative.text
     return pipe(

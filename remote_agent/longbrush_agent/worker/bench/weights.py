@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import string
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 import diffusers
 import torch
 import transformers
-from tokenizers.pre_tokenizers import ByteLevel
 
 from longbrush_agent.contract.bench import BenchPrepared, PrepareBench
 from longbrush_agent.contract.errors import LongbrushError
@@ -20,14 +18,9 @@ from longbrush_agent.contract.files import format_size
 from longbrush_agent.worker.bench.bench_files import BenchFiles
 from longbrush_agent.worker.bench.random_file import save_random
 from longbrush_agent.worker.device import Hardware, available_devices
+from longbrush_agent.worker.families.common.tiny import clip_tokenizer, discrete, t5_tokenizer
 
 LORA_RANK, LORA_SCALE = 32, 0.5
-NOISE_SCHEDULE = {
-    "beta_start": 0.00085,
-    "beta_end": 0.012,
-    "beta_schedule": "scaled_linear",
-    "steps_offset": 1,
-}
 _ATTENTION = r"attentions.*attn\d\.to_(q|k|v|out\.0)\Z"
 _FEED_FORWARD = r"attentions.*ff\.net\.(0\.proj|2)\Z"
 _WEIGHTS = {"sd15": 1.07e9, "sdxl": 3.47e9}
@@ -147,7 +140,7 @@ def save_configs(family: str, folder: Path, networks: dict[str, Any] | None = No
     parts["scheduler"] = (
         diffusers.FlowMatchEulerDiscreteScheduler(shift=3.0, use_dynamic_shifting=True)
         if family_named(family).flow
-        else diffusers.EulerDiscreteScheduler(**NOISE_SCHEDULE)
+        else discrete()
     )
     index: dict[str, object] = {"_class_name": _PIPELINES[family]}
     for name, part in parts.items():
@@ -210,18 +203,3 @@ def _is_t5(network: Any) -> bool:
 def _published(key: str) -> str:
     """Restore the prefix that transformers 5 drops, which published files and ComfyUI have."""
     return key if key.startswith(("text_model.", "text_projection.")) else f"text_model.{key}"
-
-
-def clip_tokenizer(config: Any) -> Any:
-    """Make a tokenizer with a token for each letter, and CLIP's two special tokens last."""
-    letters = [each + end for end in ("", "</w>") for each in sorted(ByteLevel.alphabet())]
-    unused = [f"unused{number}" for number in range(config.vocab_size - len(letters) - 2)]
-    tokens = [*letters, *unused, "<|startoftext|>", "<|endoftext|>"]
-    vocabulary = {token: number for number, token in enumerate(tokens)}
-    return transformers.CLIPTokenizer(vocab=vocabulary, merges=[], model_max_length=77)
-
-
-def t5_tokenizer() -> Any:
-    """Make a tokenizer with a token for each lower-case letter."""
-    pieces = ["<pad>", "</s>", "<unk>", "▁", *string.ascii_lowercase, ","]
-    return transformers.T5Tokenizer(vocab=[(piece, -1.0) for piece in pieces], extra_ids=0)

@@ -21,10 +21,10 @@ from longbrush_agent.contract.plan import MAIN, Job, Manifest, ModelFile, Plan
 from longbrush_agent.contract.recipe import MIN_FAST_STEPS, Lora, ModelRef, Recipe
 from longbrush_agent.worker.bench import weights
 from longbrush_agent.worker.check.reporter import CheckReporter, SkippedError
-from longbrush_agent.worker.check.tiny import BUILDERS
 from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
 from longbrush_agent.worker.engine.events import StepCallback
+from longbrush_agent.worker.families.common.tiny import build_tiny
 
 JOB_ID = "0" * 16
 TINY_SIDE = 64
@@ -48,7 +48,7 @@ class CheckContext:
     def networks(self, family: str) -> dict[str, Any]:
         if not self.is_tiny:
             return weights.empty_networks(family)
-        parts = BUILDERS[family]().components
+        parts = build_tiny(family).components
         return {name: each for name, each in parts.items() if isinstance(each, torch.nn.Module)}
 
     def standard_job(self, family: str, count: int, fp8: bool = False) -> Job:

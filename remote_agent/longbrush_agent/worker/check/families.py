@@ -1,8 +1,10 @@
 """Draws each family's tiny model on the card, resident and streamed, and compares the pictures."""
 
+import torch
+
 from longbrush_agent.contract.bench import PROMPT
 from longbrush_agent.contract.check import CheckResult
-from longbrush_agent.contract.families import family_named
+from longbrush_agent.contract.families import FAMILY_NAMES, family_named
 from longbrush_agent.contract.recipe import ModelRef, Recipe
 from longbrush_agent.worker.check.context import (
     TINY_SIDE,
@@ -11,24 +13,27 @@ from longbrush_agent.worker.check.context import (
     draw,
     manifest_of,
 )
-from longbrush_agent.worker.check.tiny import BUILDERS, save_tiny
 from longbrush_agent.worker.check.verdicts import report_verdicts
 from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.engine import Engine
+from longbrush_agent.worker.families.common.tiny import build_tiny
 
 STEPS, CFG = 15, 3
 HALF_PRECISION_LIMIT, STREAMING_LIMIT = 4, 1  # of 255
 
 
 def check_families(context: CheckContext) -> None:
-    for family in BUILDERS:
+    for family in FAMILY_NAMES:
         with context.reporter.step(family_named(family).label):
             _check_family(context, family)
 
 
 def _check_family(context: CheckContext, family: str) -> None:
     label, hardware = family_named(family).label, context.hardware
-    files = manifest_of(save_tiny(family, context.folder / "tiny" / family))
+    folder = context.folder / "tiny" / family
+    torch.manual_seed(0)
+    build_tiny(family).save_pretrained(folder)
+    files = manifest_of(folder)
     model = ModelRef(label, family, files.sha256)
     recipes = [Recipe(model, PROMPT, "", TINY_SIDE, TINY_SIDE, STEPS, CFG, "Euler", "Uniform", 1)]
     reference = draw(Engine(Hardware.open("cpu")), recipes, [files]).first

@@ -1,1 +1,2 @@
-"""One module for each family: a `FACTS` literal (see `contract/families.py`) and a `MODEL`."""
+"""One module for each family in `contract/families`. `MODEL` is its subclass of `Model`, and
+`tiny_pipeline()` builds its stock pipeline at tiny size, for the tests and the GPU check."""

@@ -1,8 +1,11 @@
 """FLUX.2 klein. Reference pictures join the sequence as further tokens."""
 
 import math
+from typing import Any
 
+import diffusers
 import torch
+import transformers
 from diffusers import AutoencoderKLFlux2, Flux2Transformer2DModel
 from torch import Tensor
 from torch.nn.functional import pixel_shuffle, pixel_unshuffle
@@ -12,71 +15,9 @@ from longbrush_agent.worker.engine.model import Conditioning, DenoiseInputs, Siz
 from longbrush_agent.worker.families.common.flow import FlowModel, Velocity
 from longbrush_agent.worker.families.common.flux_names import FLUX_NAMING
 from longbrush_agent.worker.families.common.qwen import Qwen
+from longbrush_agent.worker.families.common.tiny import flow, qwen
 from longbrush_agent.worker.loading.component_loader import ComponentLoader
 
-FACTS = {
-    "label": "FLUX.2 klein",
-    "signs": {
-        r'^index\._class_name="Flux2KleinPipeline"': 9,
-        # FLUX.2 dev has the same names, and is wider.
-        r"_stream_modulation\w*:(?!6144$)|_(to_qkv_mlp_proj|ff_linear_in):(?!6144$)": 9,
-        r"single_blocks_\d+_linear2:(12288|16384)$|_img_attn_qkv:4096$|_img_mlp_2:9216$": 8,
-        r"^network_(double|single)_blocks_\d": 6,
-        r"^network_transformer_blocks_\d+_attn_": 4,
-    },
-    "components": {
-        "transformer": ["model.diffusion_model.", "diffusion_model."],
-        "vae": ["vae.", "first_stage_model."],
-        "text_encoder": [
-            "text_encoders.qwen3_4b.transformer.",
-            "text_encoders.qwen3_8b.transformer.",
-        ],
-    },
-    "layers": [
-        r"(img|txt)_in|time_in_(in|out)_layer|final_layer_(linear|adaLN_modulation_1)",
-        r"(double_stream_modulation_(img|txt)|single_stream_modulation)_lin(ear)?",
-        r"double_blocks_\d+_(img|txt)_(mlp_[02]|attn_(qkv|proj|norm_(query|key)_norm))",
-        r"single_blocks_\d+_(linear[12]|norm_(query|key)_norm)",
-        r"(x|context)_embedder|time_guidance_embed_(timestep|guidance)_embedder_linear_[12]",
-        r"norm_out_linear|proj_out|transformer_blocks_\d+_ff(_context)?_linear_(in|out)",
-        r"transformer_blocks_\d+_attn_(to_([qkv]|out_0|add_out)|add_[qkv]_proj|norm_(added_)?[qk])",
-        r"single_transformer_blocks_\d+_attn_(to_(qkv_mlp_proj|out)|norm_[qk])",
-    ],
-    "depths": {"double_blocks|transformer_blocks": 8, "single_(?:transformer_)?blocks": 24},
-    "abilities": ["references"],
-    "size_step": 16,
-    "flow": True,
-    "training": {"billions": {"9b": 9.1, "": 3.9}, "text_billions": 4.0},
-    "variants": {
-        "9b-base": {
-            "label": "FLUX.2 klein 9B base",
-            "when": r"(?s)(_blocks_7_(img_attn|attn_add)|\.num_layers=8$).*^name=[^\n]*base",
-            "preset": {"side": 1024, "steps": 50, "cfg": 4},
-            "vram_gb": 29,
-            "hub_id": "black-forest-labs/FLUX.2-klein-9B",
-        },
-        "9b": {
-            "label": "FLUX.2 klein 9B",
-            "when": r"_blocks_7_(img_attn|attn_add)|^transformer\.num_layers=8$",
-            "preset": {"side": 1024, "steps": 4, "cfg": 1},
-            "vram_gb": 29,
-            "hub_id": "black-forest-labs/FLUX.2-klein-9B",
-        },
-        "4b-base": {
-            "label": "FLUX.2 klein 4B base",
-            "when": r"^name=.*base|^index\.is_distilled=false",
-            "preset": {"side": 1024, "steps": 50, "cfg": 4},
-            "vram_gb": 13,
-            "hub_id": "black-forest-labs/FLUX.2-klein-4B",
-        },
-        "4b": {
-            "label": "FLUX.2 klein 4B",
-            "preset": {"side": 1024, "steps": 4, "cfg": 1},
-            "vram_gb": 13,
-            "hub_id": "black-forest-labs/FLUX.2-klein-4B",
-        },
-    },
-}
 TEXT_TOKENS = 512
 TEXT_LAYERS = (9, 18, 27)
 REFERENCE_SPACING = 10  # on the first of the four position axes
@@ -157,6 +98,27 @@ class Klein(FlowModel):
             return output[:, : own.shape[1]].mT.reshape(x.shape)
 
         return velocity
+
+
+def tiny_pipeline() -> Any:
+    network = Flux2Transformer2DModel(
+        in_channels=32,
+        num_layers=1,
+        num_single_layers=2,
+        attention_head_dim=16,
+        num_attention_heads=2,
+        joint_attention_dim=48,
+        axes_dims_rope=(4, 4, 4, 4),
+        guidance_embeds=False,
+    )
+    coder = AutoencoderKLFlux2(
+        block_out_channels=(8, 8, 16, 16), layers_per_block=1, latent_channels=8, norm_num_groups=2
+    )
+    coder.bn.running_mean.normal_(0, 0.2)
+    coder.bn.running_var.uniform_(0.5, 2)
+    return diffusers.Flux2KleinPipeline(
+        flow(use_dynamic_shifting=True), coder, *qwen(28, transformers.Qwen3ForCausalLM), network
+    )
 
 
 MODEL = Klein

@@ -1,5 +1,8 @@
 """Stable Diffusion 3 and 3.5: two CLIPs and, if the model has it, T5."""
 
+from typing import Any
+
+import diffusers
 import torch
 from diffusers import SD3Transformer2DModel
 from torch import Tensor
@@ -9,74 +12,10 @@ from longbrush_agent.worker.engine.model import Conditioning, DenoiseInputs, Tex
 from longbrush_agent.worker.families.common.clip import ClipStack
 from longbrush_agent.worker.families.common.flow import FlowModel, Velocity
 from longbrush_agent.worker.families.common.t5 import T5
+from longbrush_agent.worker.families.common.tiny import clip, flow, t5, wide_vae
 from longbrush_agent.worker.loading.component_loader import ComponentLoader
 from longbrush_agent.worker.loading.names import rules
 
-FACTS = {
-    "label": "SD 3",
-    "signs": {
-        r'^index\._class_name="StableDiffusion3(Img2Img)?Pipeline"': 9,
-        r"_joint_blocks_\d|_pos_embed_proj:": 9,
-        r"^network_transformer_blocks_\d+_attn2_|^network_transformer_blocks_\d+_attn_to_q:(1536|2432)$": 8,  # noqa: E501
-        r"^network_transformer_blocks_\d+_(attn|ff|norm1)_": 4,
-        r"^base=(sd3|stable-diffusion-v?3)|^te3_encoder_block_": 2,
-        r"^te2_encoder_layers_|^embedding=clip_g$": 3,
-        r"^te1_.*(_proj|fc1):768$": 1,
-    },
-    "components": {
-        "transformer": ["model.diffusion_model.", "diffusion_model."],
-        "vae": ["first_stage_model.", "vae."],
-        "text_encoder": ["text_encoders.clip_l.transformer."],
-        "text_encoder_2": ["text_encoders.clip_g.transformer."],
-        "text_encoder_3": ["text_encoders.t5xxl.transformer."],
-    },
-    "layers": [
-        r"pos_embed|x_embedder_proj|[ty]_embedder_mlp_[02]|context_embedder",
-        r"final_layer_(linear|adaLN_modulation_1)",
-        r"joint_blocks_\d+_(x|context)_block_(adaLN_modulation_1|mlp_fc[12])",
-        r"joint_blocks_\d+_(x|context)_block_attn2?_(qkv|proj|ln_[qk])",
-        r"pos_embed_(proj|pos_embed)|time_text_embed_(timestep|text)_embedder_linear_[12]",
-        r"norm_out_linear|proj_out",
-        r"transformer_blocks_\d+_(norm1(_context)?_linear|ff(_context)?_net_(0_proj|2))",
-        r"transformer_blocks_\d+_attn2?_(to_([qkv]|out_0)|norm_[qk])",
-        r"transformer_blocks_\d+_attn_(to_add_out|add_[qkv]_proj|norm_added_[qk])",
-    ],
-    "depths": {"joint_blocks|transformer_blocks": 38},
-    "optional": ["text_encoder_3"],
-    "abilities": ["weights", "break", "embeddings", "clip_skip"],
-    "size_step": 16,
-    "flow": True,
-    "training": {"billions": {"3.5-large": 8.1, "": 2.3}, "text_billions": 5.6},
-    "variants": {
-        "3.5-large-turbo": {
-            "label": "SD 3.5 Large Turbo",
-            "when": r"^name=.*turbo",
-            "preset": {"side": 1024, "steps": 4, "cfg": 1},
-            "vram_gb": 24,
-            "hub_id": "stabilityai/stable-diffusion-3.5-large",
-        },
-        "3.5-large": {
-            "label": "SD 3.5 Large",
-            "when": r"_blocks_37_|^transformer\.num_layers=38",
-            "preset": {"side": 1024, "steps": 28, "cfg": 4.5},
-            "vram_gb": 24,
-            "hub_id": "stabilityai/stable-diffusion-3.5-large",
-        },
-        "3.5-medium": {
-            "label": "SD 3.5 Medium",
-            "when": r'_attn2_|^transformer\.qk_norm="',
-            "preset": {"side": 1024, "steps": 28, "cfg": 5},
-            "vram_gb": 16,
-            "hub_id": "stabilityai/stable-diffusion-3.5-medium",
-        },
-        "3-medium": {
-            "label": "SD 3 Medium",
-            "preset": {"side": 1024, "steps": 28, "cfg": 5},
-            "vram_gb": 16,
-            "hub_id": "stabilityai/stable-diffusion-3-medium-diffusers",
-        },
-    },
-}
 T5_TOKENS = 256
 NAMING = rules(
     (r"^pos_embed\.proj", "x_embedder.proj"),
@@ -141,6 +80,24 @@ class StableDiffusion3(FlowModel):
             return guess
 
         return velocity
+
+
+def tiny_pipeline() -> Any:
+    network = SD3Transformer2DModel(
+        sample_size=8,
+        num_layers=2,
+        attention_head_dim=16,
+        num_attention_heads=2,
+        joint_attention_dim=96,
+        caption_projection_dim=32,
+        pooled_projection_dim=64,
+        pos_embed_max_size=12,
+        dual_attention_layers=(0,),
+        qk_norm="rms_norm",
+    )
+    return diffusers.StableDiffusion3Pipeline(
+        network, flow(shift=3), wide_vae(), *clip(True), *clip(True, "!"), *t5(96)
+    )
 
 
 MODEL = StableDiffusion3

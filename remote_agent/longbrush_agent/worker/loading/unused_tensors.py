@@ -7,10 +7,6 @@ from longbrush_agent.contract.families import Family
 from longbrush_agent.contract.probe.layers import is_ignorable_key
 from longbrush_agent.contract.probe.lora_names import normalise_key
 
-_SD2_LAST_TEXT_LAYER = re.compile(
-    r"(transformer_resblocks|encoder_layers)_23_"
-)  # SD 2 never reads it
-
 
 def unexpected_keys(names: Iterable[str], family: Family, component: str) -> list[str]:
     """Return the unused tensors that must not be ignored. Names are flattened and lack their
@@ -25,5 +21,5 @@ def unexpected_keys(names: Iterable[str], family: Family, component: str) -> lis
         name
         for name in names
         if not (is_ignorable_key(name, component) or name.startswith(others))
-        and not (family.name == "sd2" and _SD2_LAST_TEXT_LAYER.match(name))
+        and not (family.unused_layers and re.match(family.unused_layers, name))
     ]

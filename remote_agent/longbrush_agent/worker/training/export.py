@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.plan import TrainPlan
 from longbrush_agent.worker.families.common.unet import UNetModel, original_naming
 from longbrush_agent.worker.loading import sources
@@ -17,14 +18,6 @@ from longbrush_agent.worker.training.trainable_params import TrainableParams
 from longbrush_agent.worker.training.writer import WrittenFile, write_tensors
 
 MAX_TAGS = 200
-# A family's name in kohya's metadata, and in Stability AI's model specification.
-_KNOWN_AS = {
-    "sd15": ("sd_v1", "stable-diffusion-v1"),
-    "sd2": ("sd_v2", "stable-diffusion-v2"),
-    "sdxl": ("sdxl_base_v1-0", "stable-diffusion-xl-v1-base"),
-    "sd3": ("sd3", "stable-diffusion-3"),
-    "flux1": ("flux1", "flux-1-dev"),
-}
 
 
 def export(pupil: TrainableParams, plan: TrainPlan, step: int, path: Path) -> WrittenFile:
@@ -87,7 +80,9 @@ def _renamed(network: Any, naming: Naming) -> dict[str, Tensor]:
 
 def _metadata(plan: TrainPlan, step: int) -> dict[str, str]:
     settings, base, name = plan.settings, plan.recipe.model, plan.name_at(step)
-    version, architecture = _KNOWN_AS.get(base.family, (base.family, base.family))
+    facts = family_named(base.family).training
+    assert facts
+    version, architecture = facts.kohya_name or base.family, facts.modelspec_name or base.family
     tags = Counter(tag.strip() for each in plan.examples for tag in each.caption.split(","))
     buckets = Counter("{}x{}".format(*each.size) for each in plan.examples)
     fields: dict[str, object] = {

@@ -7,8 +7,8 @@ from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.shapes import published_shapes
 from longbrush.core.wording import listed
 from longbrush_agent.contract.families import family_labels
+from longbrush_agent.contract.families.encoders import EncoderShape
 from longbrush_agent.contract.files import hash_bytes
-from longbrush_agent.contract.probe.encoders import EncoderShape
 from longbrush_agent.contract.probe.file import ModelKind
 
 _EMPTY_HASH = hash_bytes(b"")[:12]

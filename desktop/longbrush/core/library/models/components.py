@@ -14,7 +14,7 @@ from longbrush.core.library.models.shapes import (
 from longbrush.core.library.models.vaes import VaeShape
 from longbrush.core.wording import listed as listed
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.probe.encoders import EncoderShape
+from longbrush_agent.contract.families.encoders import EncoderShape
 from longbrush_agent.contract.probe.file import ModelKind
 
 ChosenComponents = dict[str, KnownModel]  # by the component that each file stands in for
@@ -110,7 +110,10 @@ def _incompatible_error(
             break
     remedy = f"It takes {listed(component_title(model, component) for component in encoders)}."
     if any(component not in needs for component in model.family.optional):
-        remedy += " Its folder was saved without T5, so it has no config or tokenizer for one."
+        label = model.family.optional_label
+        remedy += (
+            f" Its folder was saved without {label}, so it has no config or tokenizer for one."
+        )
     return LongbrushError("bad_encoder", message, remedy)
 
 

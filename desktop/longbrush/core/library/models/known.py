@@ -15,8 +15,8 @@ from longbrush_agent.contract.families import (
     family_labels,
     family_named,
 )
+from longbrush_agent.contract.families.encoders import EncoderShape
 from longbrush_agent.contract.plan import Manifest
-from longbrush_agent.contract.probe.encoders import EncoderShape
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.recipe import FileRef, ModelRef
 

@@ -8,24 +8,11 @@ from msgspec.structs import replace
 
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.vaes import VaeShape
-from longbrush_agent.contract.probe.encoders import PUBLISHED, EncoderShape
+from longbrush_agent.contract.families.encoders import EncoderShape
 
 VAE = "vae"
 ComponentShape = EncoderShape | VaeShape
 ComponentShapes = dict[str, ComponentShape]
-
-# Each family's latent channels, and its text encoders in the order of its components.
-_PUBLISHED_NEEDS = {
-    "sd15": (4, ["CLIP-L"]),
-    "sd2": (4, ["CLIP-H"]),
-    "sdxl": (4, ["CLIP-L", "CLIP-G"]),
-    "sdxl_refiner": (4, ["CLIP-G"]),
-    "sd3": (16, ["CLIP-L", "CLIP-G", "T5-XXL"]),
-    "flux1": (16, ["CLIP-L", "T5-XXL"]),
-    "flux2_klein": (32, ["Qwen3 4B"]),
-    "z_image": (16, ["Qwen3 4B"]),
-}
-_VAE_WIDTH = 128
 
 
 class _ComponentConfig(msgspec.Struct):
@@ -43,13 +30,8 @@ class _ComponentConfig(msgspec.Struct):
 
 def published_shapes(model: KnownModel) -> ComponentShapes:
     """Return the component shapes of the family's published model, text encoders first."""
-    family = model.family
-    channels, names = _PUBLISHED_NEEDS[family.name]
-    if family.name == "flux2_klein" and model.variant_name.startswith("9b"):
-        names = ["Qwen3 8B"]
-    components = [each for each in family.components if each not in (family.network, VAE)]
-    needs: ComponentShapes = {c: PUBLISHED[name] for c, name in zip(components, names, strict=True)}
-    return needs | {VAE: VaeShape(channels, _VAE_WIDTH)}
+    encoders, vae = model.variant.encoders or model.family.encoders, model.family.vae
+    return {**encoders, VAE: VaeShape(vae.channels, vae.width)}
 
 
 def read_shapes(model: KnownModel, config_folders: list[Path]) -> ComponentShapes:

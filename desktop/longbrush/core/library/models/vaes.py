@@ -5,20 +5,9 @@ from pathlib import Path
 
 import msgspec
 
+from longbrush_agent.contract.families import families
+from longbrush_agent.contract.families.facts import VaeFacts
 from longbrush_agent.contract.probe.header import Header
-
-# VAEs with the same channel count have the same tensors but different latent spaces, so only
-# their names tell them apart. These are the name patterns, by channel count.
-_NAMED: dict[int, dict[tuple[str, ...], str]] = {
-    4: {
-        ("sdxl", "sdxl_refiner"): r"xl|pony|illustrious|noob",
-        ("sd15", "sd2"): r"ft.?(mse|ema)|840000|kl.?f8|sd.?(1.?5|2)|stable.diffusion.v?[12]",
-    },
-    16: {
-        ("sd3",): r"sd.?3|stable.diffusion.v?3",
-        ("flux1", "z_image"): r"flux|z.?image|(?<![a-z])ae(?![a-z])",
-    },
-}
 
 
 class VaeShape(msgspec.Struct, frozen=True):
@@ -40,13 +29,19 @@ def vae_shape(header: Header) -> VaeShape | None:
 
 def vae_families(path: Path, header: Header) -> tuple[str, ...]:
     """Guess a VAE's families from its tensors, header, file name or folder name, in that order."""
-    if any(name.endswith("bn.running_mean") for name in header.shapes):
-        return ("flux2_klein",)
+    vaes = {name: family.vae for name, family in families().items()}
+
+    def users_of(vae: VaeFacts) -> tuple[str, ...]:
+        return tuple(name for name, each in vaes.items() if each == vae)
+
+    for vae in vaes.values():
+        if vae.tensor and any(name.endswith(vae.tensor) for name in header.shapes):
+            return users_of(vae)
     shape = vae_shape(header)
     if shape is None or any("time_" in name for name in header.shapes):  # a video model's
         return ()
+    named = [vae for vae in vaes.values() if vae.names and vae.channels == shape.channels]
     for words in (header.metadata.get("modelspec.architecture", ""), path.stem, path.parent.name):
-        for families, pattern in _NAMED.get(shape.channels, {}).items():
-            if re.search(pattern, words.lower()):
-                return families
+        if found := [vae for vae in named if re.search(vae.names, words.lower())]:
+            return users_of(max(found, key=lambda vae: vae.confidence))
     return ()

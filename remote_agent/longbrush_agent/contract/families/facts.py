@@ -1,0 +1,143 @@
+"""The types in which a model family is described."""
+
+import re
+from typing import Literal
+
+import msgspec
+
+from longbrush_agent.contract.families.encoders import EncoderShape
+
+Prediction = Literal["epsilon", "v", "v-ztsnr"]
+Ability = Literal["weights", "break", "embeddings", "clip_skip", "references", "refiner"]
+
+
+class GenerationPreset(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A model's default settings. `side` is the side of its native square picture, and `guidance`
+    is the distilled guidance of models that take it as an input, separate from CFG."""
+
+    side: int
+    steps: int
+    cfg: float
+    sampler: str = "Euler"
+    guidance: float | None = None
+
+
+class Variant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A variant of a family, recognised when the regex `when` matches a model's traits.
+
+    `hub_id` is the repository with the configs for a single file. `doubt` is the warning for a
+    single file whose prediction type is only a guess. `encoders` and `text_billions` replace the
+    family's, for a variant with other text encoders."""
+
+    label: str
+    preset: GenerationPreset
+    vram_gb: int
+    hub_id: str
+    when: str = ""
+    prediction: Prediction | None = None
+    doubt: str = ""
+    encoders: dict[str, EncoderShape] | None = None
+    text_billions: float | None = None
+
+
+class TrainingFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A trainable family's parameter counts in billions: the network's, by variant name prefix,
+    and the text encoders'. `whole` allows text encoder training and full fine-tuning.
+
+    A trained file's metadata calls its base `kohya_name`, and `modelspec_name` in the fields of
+    Stability AI's model specification. Both default to the family's name."""
+
+    billions: dict[str, float]
+    text_billions: float
+    whole: bool = False
+    kohya_name: str = ""
+    modelspec_name: str = ""
+
+
+class VaeFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A published VAE: its latent `channels`, and the `width` of its decoder's last layer.
+
+    VAEs of one shape have the same tensors but different latent spaces. So a separate file is
+    recognised by `tensor`, the end of a key that no other has, or else by the regex `names` over
+    its lower-case name. If several match, the highest `confidence` wins."""
+
+    channels: int
+    names: str = ""
+    confidence: int = 1
+    tensor: str = ""
+    width: int = 128
+
+
+class CostFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The cost of one picture at the preset of `variant`, from which the other variants' is scaled.
+
+    A step costs `step_tflop` per picture, and `step_gb` of memory traffic and `step_s` of overhead
+    per batch. `floor_gb` is the least VRAM worth renting, and `ample_gb` needs no offloading."""
+
+    variant: str
+    step_tflop: float
+    decode_tflop: float
+    step_gb: float
+    step_s: float
+    floor_gb: int
+    ample_gb: int
+    download_gb: float
+
+
+class Family(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A model family: how to recognise it, its components and variants, and its cost.
+
+    `signs` maps regexes over a model's traits to confidence scores. `components` gives each
+    network's key prefixes in a single file. `refusals` maps regexes for unsupported relatives to
+    a description. `layers` has regexes for the flattened name of every possible transformer layer.
+    `depths` maps a regex for a block stack's name to the most blocks in a published model.
+    `input_layers` has the ends of the names of a transformer's first layer, in every spelling.
+    `unused_layers` is a regex for the flattened names of layers that are stored but never run.
+
+    `encoders` and `vae` describe the published components. `cost` may name a family whose figures
+    fit this one too. `aliases` are other names that a user may type for the family.
+    `stock_cfg_offset` is added to a CFG to get the stock pipeline's `guidance_scale`."""
+
+    name: str
+    label: str
+    signs: dict[str, int]
+    components: dict[str, tuple[str, ...]]
+    variants: dict[str, Variant]
+    abilities: frozenset[Ability] = frozenset()
+    refusals: dict[str, str] = {}
+    optional: tuple[str, ...] = ()
+    size_step: int = 8
+    flow: bool = False
+    training: TrainingFacts | None = None
+    layers: tuple[str, ...] = ()
+    depths: dict[str, int] = {}
+    input_layers: tuple[str, ...] = ()
+    unused_layers: str = ""
+    encoders: dict[str, EncoderShape] = {}
+    vae: VaeFacts = VaeFacts(0)
+    cost: CostFacts | str = ""
+    aliases: tuple[str, ...] = ()
+    stock_cfg_offset: float = 0
+
+    @property
+    def network(self) -> str:
+        return "transformer" if "transformer" in self.components else "unet"
+
+    @property
+    def optional_label(self) -> str:
+        """The architectures of the text encoders that a model may lack, such as `T5`."""
+        return " or ".join(self.encoders[each].architecture_label for each in self.optional)
+
+    def missing_facts(self) -> list[str]:
+        """List the fields that have a default, but that a registered family must set."""
+        is_set = {
+            "cost": bool(self.cost),
+            "vae": self.vae.channels > 0,
+            "encoders": self.encoders.keys() == self.components.keys() - {self.network, "vae"},
+            "input_layers": self.network == "unet" or bool(self.input_layers),
+        }
+        return [field for field, value in is_set.items() if not value]
+
+    def variant_of(self, traits: str) -> str:
+        """Return the key of the first variant that matches. The last variant always matches."""
+        return next(key for key, v in self.variants.items() if re.search(v.when, traits, re.M))

@@ -1,0 +1,74 @@
+"""FLUX.1.
+
+The makers' repositories are gated. Single files of both variants borrow from an open copy of
+schnell, which is under Apache-2.0 and has the same encoders and VAE as dev.
+"""
+
+from longbrush_agent.contract.families import facts
+from longbrush_agent.contract.families.encoders import PUBLISHED
+
+FAMILY = facts.Family(
+    name="flux1",
+    label="FLUX.1",
+    signs={
+        r'^index\._class_name="Flux(Img2Img)?Pipeline"': 9,
+        r"_vector_in_|_(img|txt)_mod_lin:|single_blocks_\d+_modulation": 9,
+        r"single_transformer_blocks_\d+_(attn_to_[qkv]|proj_mlp|proj_out|norm_linear):": 9,
+        r"double_blocks_([89]|1\d)_|single_blocks_\d+_linear2:15360$": 8,
+        r"^network_(double|single)_blocks_\d": 6,
+        r"^network_transformer_blocks_\d+_(attn|ff|norm1)_": 4,
+        r"^base=flux-?1|^te[23]_encoder_block_": 2,
+        r"^te1_.*(_proj|fc1):768$": 1,
+    },
+    components={
+        "transformer": ("model.diffusion_model.", "diffusion_model."),
+        "vae": ("vae.", "first_stage_model."),
+        "text_encoder": ("text_encoders.clip_l.transformer.",),
+        "text_encoder_2": ("text_encoders.t5xxl.transformer.",),
+    },
+    encoders={"text_encoder": PUBLISHED["CLIP-L"], "text_encoder_2": PUBLISHED["T5-XXL"]},
+    vae=facts.VaeFacts(16, r"flux|z.?image|(?<![a-z])ae(?![a-z])"),
+    input_layers=("img_in", "x_embedder"),
+    refusals={
+        r"_(img_in|x_embedder):(128|384)$": "is FLUX.1 Fill, Canny or Depth, which needs a control picture",  # noqa: E501
+        r"_(img_in|x_embedder):(?!(0|64)$)": "takes inputs that Longbrush cannot give it",
+        r"_distilled_guidance_layer_": "is Chroma",
+        r"_txt_in_individual_token_refiner_": "is a video model",
+    },
+    layers=(
+        r"(img|txt)_in|(time|vector|guidance)_in_(in|out)_layer",
+        r"final_layer_(linear|adaLN_modulation_1)",
+        r"double_blocks_\d+_(img|txt)_(mod_lin|mlp_[02]|attn_(qkv|proj|norm_(query|key)_norm))",
+        r"single_blocks_\d+_(linear[12]|modulation_lin|norm_(query|key)_norm)",
+        r"(x|context)_embedder|time_text_embed_(timestep|text|guidance)_embedder_linear_[12]",
+        r"norm_out_linear|proj_out",
+        r"transformer_blocks_\d+_(norm1(_context)?_linear|ff(_context)?_net_(0_proj|2))",
+        r"transformer_blocks_\d+_attn_(to_([qkv]|out_0|add_out)|add_[qkv]_proj|norm_(added_)?[qk])",
+        r"single_transformer_blocks_\d+_(norm_linear|proj_(mlp|out)|attn_(to_[qkv]|norm_[qk]))",
+    ),
+    depths={"double_blocks|transformer_blocks": 19, "single_(?:transformer_)?blocks": 38},
+    abilities=frozenset({"weights"}),
+    size_step=16,
+    flow=True,
+    training=facts.TrainingFacts({"": 11.9}, 4.9, kohya_name="flux1", modelspec_name="flux-1-dev"),
+    aliases=("flux",),
+    # Estimated from the networks' sizes.
+    cost=facts.CostFacts(
+        "dev", 74, 10.47, step_gb=150, step_s=0.05, floor_gb=16, ample_gb=24, download_gb=33
+    ),
+    variants={
+        "dev": facts.Variant(
+            "FLUX.1 dev",
+            facts.GenerationPreset(1024, steps=24, cfg=1.0, guidance=3.5),
+            vram_gb=24,
+            hub_id="unsloth/FLUX.1-schnell",
+            when=r"_guidance_(in|embedder)_|^transformer\.guidance_embeds=true",
+        ),
+        "schnell": facts.Variant(
+            "FLUX.1 schnell",
+            facts.GenerationPreset(1024, steps=4, cfg=1.0),
+            vram_gb=24,
+            hub_id="unsloth/FLUX.1-schnell",
+        ),
+    },
+)
