@@ -431,9 +431,11 @@ NAMES = {
         "Shelf": "AdapterResolver",
         "unhonoured": "unsupported_syntax",
     },
+    "core.recipes.assets": {"AssetCache.extras": "adapters"},
     "core.recipes.builder": {
-        "AssetCache.extras": "adapters",
         "Drafter": "RecipeBuilder",
+        "MAX_AREA_SHARE": "core.recipes.options.images:MAX_AREA_SHARE",
+        "REFINER_FAMILY": "core.recipes.options.refiner:REFINER_FAMILY",
         "RecipeBuilder.extras": "adapters",
         "RecipeBuilder.finished": "finalise",
         "RecipeBuilder.outline": "base_recipe",
@@ -504,7 +506,7 @@ NAMES = {
         "USUAL_REFINER_SWITCH": "DEFAULT_REFINER_SWITCH",
         "USUAL_STRENGTHS": "DEFAULT_STRENGTHS",
     },
-    "core.recipes.restore": {"Restored": "RestoredRequest"},
+    "core.recipes.restore": {"N": "core.recipes.assets:N", "Restored": "RestoredRequest"},
     "core.recipes.text_renderer": {"Lettering": "TextRenderer"},
     "core.renting.booking": {
         "Booking": "RentalRequest",
@@ -797,6 +799,7 @@ NAMES = {
     "ui.create.settings": {
         "Settings": "SettingsPanel",
         "SettingsPanel.suit": "apply_preset",
+        "is_refiner": "core.recipes.options.refiner:is_refiner",
         "shaped": "size_for_ratio",
     },
     "ui.create.styles": {"StyleBook": "StylesDialog"},

@@ -19,6 +19,7 @@ from longbrush.cli.gallery_shell import Where, matching_files
 from longbrush.cli.generate import EncoderOption, FromLibraryFlag, VaeOption
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.prompt import StyleOption
+from longbrush.cli.request_flags import request_from_flags
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
 from longbrush.core.bulk import estimate, keys
 from longbrush.core.bulk.launch import consent_terms, with_fleet
@@ -30,7 +31,7 @@ from longbrush.core.jobs.queueing import ask_hosts
 from longbrush.core.jobs.wording import job_stage, job_title
 from longbrush.core.recipes.finishing import DEFAULT_SCALE
 from longbrush.core.recipes.grid import parse_axis
-from longbrush.core.recipes.request import RANDOM_SEED, Request, parse_size
+from longbrush.core.recipes.request import RANDOM_SEED
 from longbrush_agent.contract.errors import LongbrushError, printable
 from longbrush_agent.contract.fleet import BucketConfig, Cloud
 from longbrush_agent.contract.plan import ListPlan
@@ -99,6 +100,7 @@ def submit(
     from_library: FromLibraryFlag = True,
 ) -> None:
     """Check a file of jobs, a prompt or some pictures' recipes, and draw them all."""
+    flags = dict(locals())
     with command(as_json, password_stdin) as shell:
         studio, line = shell.studio, ProgressLine(shell)
         host = studio.hosts.get(host).name
@@ -117,24 +119,8 @@ def submit(
         _allow_only("with --cloud", cloud is not None, {**spot, **more})
         if cloud and (lacking := [flag for flag, value in spot.items() if value is None]):
             raise LongbrushError("bad_value", f"Lanes need {' and '.join(lacking)}.", "Add that.")
-        request = Request(
-            prompt or "",
-            negative,
-            model,
-            None if size is None else parse_size(size),
-            steps,
-            cfg,
-            sampler,
-            seed,
-            seeds,
-            model_config=model_config,
-            speed=speed,
-            styles=tuple(style or ()),
-            axes=tuple(map(parse_axis, sweep or ())),
-            encoders=tuple(encoder or ()),
-            vae=vae,
-            from_library=from_library,
-        )
+        axes = tuple(map(parse_axis, sweep or ()))
+        request = request_from_flags(flags, prompt=prompt or "", count=seeds, axes=axes)
         scale = DEFAULT_SCALE if scale is None else scale
         wish = BulkRequest(request, pictures, file, combinations, hires, scale, strength, board)
         bulk = plan_bulk(

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from longbrush.cli.following import DetachFlag, HostOption, JobId, run_draft
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.prompt import StyleOption
+from longbrush.cli.request_flags import request_from_flags, require_with, with_option_flags
 from longbrush.cli.sheet import add_sheet
 from longbrush.cli.shell import JsonFlag, SecretFlag, command
 from longbrush.core.hosts.store import LOCAL
@@ -25,12 +26,10 @@ from longbrush.core.recipes.finishing import (
 )
 from longbrush.core.recipes.grid import SETTINGS, parse_axis, with_lora_sweep
 from longbrush.core.recipes.request import (
-    DEFAULT_REFINER_SWITCH,
     DEFAULT_STRENGTHS,
     RANDOM_SEED,
     InitImage,
     Request,
-    parse_size,
 )
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import ModelKind
@@ -77,12 +76,8 @@ def _draw(
             add_sheet(shell, library.jobs.find(draft.job.id))
 
 
-def _require_with(option: str, given: object, other: str, other_given: object) -> None:
-    if given is not None and other_given is None:
-        raise LongbrushError("bad_value", f"{option} has no effect without {other}.", "Give both.")
-
-
 @app.command()
+@with_option_flags
 def generate(
     prompt: Annotated[str, typer.Argument(help="What to draw, in A1111's syntax.")],
     negative: Annotated[str, typer.Option(help="What to keep out.")] = "",
@@ -105,12 +100,10 @@ def generate(
     schedule: Annotated[str | None, typer.Option(show_default="the sampler's usual one")] = None,
     seed: Annotated[int, typer.Option(help="Of the first picture; -1 is random.")] = RANDOM_SEED,
     count: Count = 1,
-    clip_skip: Annotated[int, typer.Option(help="As A1111 counts it.")] = 1,
+    clip_skip: int = 1,
     vae: VaeOption = None,
-    refiner: Annotated[str | None, typer.Option(help="SDXL's refiner.")] = None,
-    refiner_switch: Annotated[
-        float | None, typer.Option(show_default=str(DEFAULT_REFINER_SWITCH))
-    ] = None,
+    refiner: str | None = None,
+    refiner_switch: float | None = None,
     variation_seed: Annotated[
         int | None, typer.Option(help="It counts up, and the seed stays.")
     ] = None,
@@ -127,7 +120,7 @@ def generate(
         list[Path] | None,
         typer.Option(help="A picture for FLUX.2 klein to edit from; repeat it for more."),
     ] = None,
-    speed: Annotated[Speed, typer.Option(help="Fast may change the picture.")] = "exact",
+    speed: Speed = "exact",
     style: StyleOption = None,
     across: Annotated[
         str | None,
@@ -150,45 +143,24 @@ def generate(
     as_json: JsonFlag = False,
     encoder: EncoderOption = None,
     from_library: FromLibraryFlag = True,
+    **options: Any,
 ) -> None:
     """Draw pictures, and print their paths."""
+    flags = locals() | options
 
     def make_request(library: Library) -> Request:
-        _require_with("--mask", mask, "--init", init)
-        _require_with("--strength", strength, "--init", init)
-        _require_with("--feather", feather, "--mask", mask)
-        _require_with("--refiner-switch", refiner_switch, "--refiner", refiner)
-        _require_with(
-            "--variation-seed", variation_seed, "--variation-strength", variation_strength
-        )
+        require_with(flags, "mask", "init")
+        require_with(flags, "strength", "init")
+        require_with(flags, "feather", "mask")
+        require_with(flags, "variation_seed", "variation_strength")
         variation = Variation(
             RANDOM_SEED if variation_seed is None else variation_seed, variation_strength or 0
         )
-        request = Request(
-            prompt,
-            negative,
-            model,
-            None if size is None else parse_size(size),
-            steps,
-            cfg,
-            sampler,
-            seed,
-            count,
-            schedule=schedule,
-            guidance=guidance,
-            clip_skip=clip_skip,
-            model_config=model_config,
-            vae=vae,
-            refiner=refiner,
-            refiner_switch=DEFAULT_REFINER_SWITCH if refiner_switch is None else refiner_switch,
+        request = request_from_flags(
+            flags,
             variations=(variation,) if variation.strength else (),
             start=InitImage(init, "img2img", strength, mask, feather) if init else None,
-            references=tuple(reference or ()),
-            speed=speed,
-            styles=tuple(style or ()),
             axes=tuple(parse_axis(axis) for axis in (across, down) if axis is not None),
-            encoders=tuple(encoder or ()),
-            from_library=from_library,
         )
         return (
             with_lora_sweep(request, sweep, library.models.of_kind(ModelKind.LORA))
@@ -268,7 +240,7 @@ def upscale(
     """Enlarge a picture to print size, drawing it tile by tile."""
 
     def make_request(library: Library) -> Request:
-        _require_with("--dpi", dpi, "--paper", paper)
+        require_with({"dpi": dpi, "paper": paper}, "dpi", "paper")
         if paper and scale is not None:
             raise LongbrushError("bad_value", "--scale and --paper both set the size.", "Give one.")
         finishing = FinishOptions(

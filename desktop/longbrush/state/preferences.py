@@ -1,11 +1,14 @@
 """The window's saved state: its layout, its host, and the Create tab's form."""
 
+import contextlib
 import logging
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from longbrush.core.recipes.request import DEFAULT_REFINER_SWITCH
+from longbrush.core.recipes.options import INPUTS
+from longbrush.core.recipes.request import DEFAULT_REFINER_SWITCH, FIELD_TYPES, Request, field_value
 from longbrush.state.signals import CREATE
 from longbrush_agent.contract.files import write_durably
 from longbrush_agent.contract.recipe import Speed
@@ -15,6 +18,10 @@ log = logging.getLogger(__name__)
 
 
 class CreateForm(msgspec.Struct, frozen=True):
+    """The window's request as it is stored, with the seed and the grid as they were typed.
+
+    An option's input that has no field of its own here is stored in `options`."""
+
     model: str
     prompt: str
     negative: str
@@ -34,6 +41,27 @@ class CreateForm(msgspec.Struct, frozen=True):
     grid: tuple[tuple[str, str], ...] = ()  # for each axis: a setting, and its values as typed
     encoders: tuple[str, ...] = ()
     from_library: bool = True
+    options: tuple[tuple[str, Any], ...] = ()
+
+    @classmethod
+    def of(
+        cls, request: Request, seed: str, grid: tuple[tuple[str, str], ...] = ()
+    ) -> "CreateForm":
+        others = {name: getattr(request, name) for name in INPUTS if name not in _OWN_FIELDS}
+        fields = {name: getattr(request, name) for name in _OWN_FIELDS}
+        options = tuple(msgspec.to_builtins(others, enc_hook=str).items())
+        return cls(**fields, seed=seed, grid=grid, options=options)
+
+    def request(self) -> Request:
+        """Return the request without its seed and grid, which may not be valid yet."""
+        fields = {name: getattr(self, name) for name in _OWN_FIELDS}
+        for name, value in self.options:
+            with contextlib.suppress(KeyError, msgspec.ValidationError):  # of a newer Longbrush
+                fields[name] = field_value(name, value)
+        return Request(**fields)
+
+
+_OWN_FIELDS = (FIELD_TYPES.keys() & CreateForm.__struct_fields__) - {"seed"}
 
 
 class Preferences(msgspec.Struct):

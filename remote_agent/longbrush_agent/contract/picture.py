@@ -12,6 +12,12 @@ from longbrush_agent.contract.recipe import Recipe
 RECORD_FORMAT = 1
 RECORD_CHUNK = "longbrush"
 _OUTBOX_NAME = re.compile(r"([0-9a-f]{16})\.(\d+)\.([0-9a-f]{64})\.(\w+)")
+_TITLED_FIELDS = [
+    (field, meta.title)
+    for field in msgspec.structs.fields(Recipe)
+    for meta in getattr(field.type, "__metadata__", ())
+    if meta.title
+]
 
 
 class LoraEffect(msgspec.Struct, frozen=True):
@@ -78,10 +84,11 @@ def parameters_text(recipe: Recipe) -> str:
 
 def _optional_settings(recipe: Recipe) -> dict[str, str]:
     settings = {}
-    if recipe.guidance is not None:
-        settings["Distilled CFG Scale"] = f"{recipe.guidance:g}"
-    if recipe.clip_skip > 1:
-        settings["Clip skip"] = str(recipe.clip_skip)
+    for field, title in _TITLED_FIELDS:
+        if (value := getattr(recipe, field.name)) != field.default:
+            settings[title] = (
+                f"{value:g}" if type(value) is float else str(getattr(value, "name", value))
+            )
     if recipe.vae:
         settings |= {"VAE hash": recipe.vae.sha256[:10], "VAE": recipe.vae.name}
     if recipe.encoders:  # Forge lists the VAE among them

@@ -93,7 +93,10 @@ class SourceImage(StrictStruct, frozen=True):
 
 
 class Recipe(StrictStruct, frozen=True):
-    """All the settings of one picture. `parent` is the hash of the picture it was made from."""
+    """All the settings of one picture. `parent` is the hash of the picture it was made from.
+
+    A field with a title is written under it in the picture's parameter text, unless it has its
+    default value."""
 
     model: ModelRef
     prompt: str
@@ -105,8 +108,8 @@ class Recipe(StrictStruct, frozen=True):
     sampler: str
     schedule: str
     seed: int
-    guidance: float | None = None
-    clip_skip: int = 1
+    guidance: Annotated[float | None, msgspec.Meta(title="Distilled CFG Scale")] = None
+    clip_skip: Annotated[int, msgspec.Meta(title="Clip skip")] = 1
     loras: tuple[Lora, ...] = ()
     embeddings: tuple[FileRef, ...] = ()
     vae: FileRef | None = None

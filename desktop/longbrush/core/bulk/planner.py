@@ -24,7 +24,8 @@ from longbrush.core.library.gallery.marks import checked_name
 from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.pictures.index import LabelKind
-from longbrush.core.recipes.builder import AssetCache, RecipeBuilder
+from longbrush.core.recipes.assets import AssetCache
+from longbrush.core.recipes.builder import RecipeBuilder
 from longbrush.core.recipes.draft import (
     MAX_WARNINGS,
     JobDraft,

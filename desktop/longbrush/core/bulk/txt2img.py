@@ -9,8 +9,12 @@ from collections.abc import Callable
 from types import NoneType
 from typing import Any, NamedTuple
 
+import msgspec
+
 from longbrush.core.library.metadata.infotext import split_hash
-from longbrush.core.recipes.request import RANDOM_SEED, Request, parse_size
+from longbrush.core.recipes.options import INPUTS
+from longbrush.core.recipes.options.base import OptionInput
+from longbrush.core.recipes.request import RANDOM_SEED, Request, field_value, parse_size
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.recipe import Variation
 
@@ -83,14 +87,29 @@ def _names(name: str, value: object) -> tuple[str, ...]:
     return tuple(_text(name, each) for each in names)
 
 
+def _typed(field: str, name: str, value: object) -> Any:
+    try:
+        return field_value(field, value)
+    except msgspec.ValidationError as error:
+        raise _wrong(name, value, "one of that setting's values") from error
+
+
+def _reader(option: OptionInput) -> Callable[[str, object], Any]:
+    if option.slider:
+        return _whole if option.slider[3] >= 1 else _number
+    return _file if option.models else functools.partial(_typed, option.field)
+
+
 _READERS: dict[str, Callable[[str, object], Any]] = {
     **dict.fromkeys(("prompt", "negative", "sampler", "schedule"), _text),
-    **dict.fromkeys(("steps", "seed", "clip_skip", "width", "height"), _whole),
-    **dict.fromkeys(("batch_size", "n_iter", "subseed"), _whole),
-    **dict.fromkeys(("cfg", "guidance", "refiner_switch", "subseed_strength"), _number),
-    **dict.fromkeys(("model", "vae", "refiner"), _file),
+    **dict.fromkeys(("steps", "seed", "width", "height", "batch_size", "n_iter"), _whole),
+    **dict.fromkeys(("cfg", "guidance", "subseed_strength"), _number),
+    **dict.fromkeys(("model", "vae"), _file),
     **dict.fromkeys(("styles", "encoders"), _names),
+    "subseed": _whole,
     "size": lambda name, value: parse_size(_text(name, value)),
+    # The speed is chosen for the whole run.
+    **{field: _reader(each) for field, each in INPUTS.items() if field != "speed"},
 }
 
 

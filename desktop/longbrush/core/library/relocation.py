@@ -35,7 +35,7 @@ _JSON_COLUMNS = (
     ("datasets", "record", ("path",)),
     ("downloads", "record", ("folder",)),
 )
-_FORM_KEYS = ("model", "vae", "refiner", "encoders")
+_FORM_KEYS = ("model", "vae", "refiner", "encoders", "options")
 _AGENT_JOBS = ("journal/*.job.json", "fleets/*/order.json")
 _ENGINE_LAUNCHERS = ("env/bin/python*", "env/Scripts/python*.exe")
 _DRAWN_PICTURE = re.compile(r"(.+/(?:pictures|Longbrush))/(\d{4}-\d\d-\d\d/.+)")

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import KnownModel
-from longbrush.core.recipes.builder import AssetCache, RecipeBuilder
+from longbrush.core.recipes.assets import AssetCache
+from longbrush.core.recipes.builder import RecipeBuilder
 from longbrush.core.recipes.grid import XYGrid
 from longbrush.core.recipes.prompting.dynamic import DynamicPrompt, PromptCompiler
 from longbrush.core.recipes.request import Request, chosen_seed

@@ -8,11 +8,13 @@ from pathlib import Path
 from longbrush.core.library.library import Library
 from longbrush.core.library.metadata.dialects import escape_templates
 from longbrush.core.library.metadata.read import read_picture, unreadable
-from longbrush.core.recipes.components import component_sources
-from longbrush.core.recipes.request import DEFAULT_REFINER_SWITCH, RANDOM_SEED, InitImage, Request
+from longbrush.core.recipes.assets import AssetFinder
+from longbrush.core.recipes.options import restore_options
+from longbrush.core.recipes.request import RANDOM_SEED, InitImage, Request
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_file
-from longbrush_agent.contract.recipe import ModelRef, Recipe, Variation
+from longbrush_agent.contract.probe.file import ModelKind
+from longbrush_agent.contract.recipe import Recipe, Variation
 
 # The long side of each paper size.
 PAPERS_MM = {"A5": 210, "A4": 297, "A3": 420, "A2": 594, "Letter": 279.4, "Tabloid": 431.8}
@@ -72,7 +74,9 @@ def finishing_request(library: Library, wish: FinishOptions) -> Request:
     keeps_model = recipe is not None and wish.model is None
     request = Request("", model=wish.model)
     if recipe and keeps_model:
-        request = _request_from_recipe(library, recipe)
+        finder = AssetFinder(library)
+        own = {"model": finder.source_of(ModelKind.CHECKPOINT, recipe.model), "like": recipe}
+        request = Request.from_recipe(recipe, own | restore_options(recipe, finder))
     if recipe:  # with another model, the settings are its preset's
         request = dataclasses.replace(
             request, negative=escape_templates(recipe.negative), seed=recipe.seed
@@ -124,41 +128,3 @@ def _examine(path: Path) -> tuple[Recipe | None, str, tuple[int, int]]:
         return facts.recipe, hash_file(path), (facts.width, facts.height)
     except OSError as error:
         raise unreadable(path, error.strerror, "Choose another picture.") from error
-
-
-def _request_from_recipe(library: Library, recipe: Recipe) -> Request:
-    """Build the request that reproduces a recipe."""
-
-    def source_of(ref: ModelRef) -> str:
-        found = library.models.with_hash(ref.sha256)
-        if found is None and not ref.hub_id:
-            message = f"{ref.name}, which drew this picture, is not in the library."
-            raise LongbrushError("missing_model", message, "Add its file to your models.")
-        return found.source if found else str(ref.hub_id)
-
-    kept = library.inputs.path_of
-    start = InitImage.of(recipe.source, kept) if recipe.source else None
-    vae, encoders = component_sources(library.models, recipe)
-    return Request(
-        recipe.prompt,
-        recipe.negative,
-        source_of(recipe.model),
-        (recipe.width, recipe.height),
-        recipe.steps,
-        recipe.cfg,
-        recipe.sampler,
-        recipe.seed,
-        schedule=recipe.schedule,
-        guidance=recipe.guidance,
-        clip_skip=recipe.clip_skip,
-        vae=vae,
-        refiner=source_of(recipe.refiner.model) if recipe.refiner else None,
-        refiner_switch=recipe.refiner.switch_at if recipe.refiner else DEFAULT_REFINER_SWITCH,
-        variations=recipe.variations,
-        start=start,
-        references=tuple(map(kept, recipe.references)),
-        like=recipe,
-        speed=recipe.speed,
-        encoders=encoders,
-        from_library=False,  # what came from the hub does so again
-    )

@@ -5,7 +5,9 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, get_type_hints
+
+import msgspec
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.recipe import Recipe, SourceImage, Speed, Variation
@@ -86,6 +88,26 @@ class Request:
     axes: tuple[Axis, ...] = ()  # a grid's columns, and perhaps its rows
     encoders: tuple[str, ...] = ()
     from_library: bool = True
+
+    @classmethod
+    def from_recipe(cls, recipe: Recipe, sources: dict[str, Any]) -> "Request":
+        """Build the request that gives a recipe. `sources` has the fields that name its files."""
+        names = (*SHARED_FIELDS, "steps", "cfg", "sampler", "schedule")
+        fields = {name: getattr(recipe, name) for name in names}
+        fields["size"] = recipe.width, recipe.height
+        return cls(**fields | sources)
+
+
+FIELD_TYPES = get_type_hints(Request)
+# The fields that a request and a recipe hold alike, which are copied by name in both directions.
+SHARED_FIELDS = tuple(
+    name for name, kind in get_type_hints(Recipe).items() if FIELD_TYPES.get(name) == kind
+)
+
+
+def field_value(name: str, value: object) -> Any:
+    """Convert JSON or text to the type of a request's field, or raise msgspec.ValidationError."""
+    return msgspec.convert(value, FIELD_TYPES[name], strict=False, dec_hook=lambda to, it: to(it))
 
 
 def chosen_seed(seed: int = RANDOM_SEED) -> int:

@@ -12,7 +12,8 @@ from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import PRACTICE
 from longbrush.core.library.training.datasets import Dataset
 from longbrush.core.names import numbered
-from longbrush.core.recipes.builder import AssetCache, RecipeBuilder
+from longbrush.core.recipes.assets import AssetCache
+from longbrush.core.recipes.builder import RecipeBuilder
 from longbrush.core.recipes.draft import JobDraft, merge_manifests, summarise_warnings
 from longbrush.core.recipes.request import Request
 from longbrush.core.training.captions import (

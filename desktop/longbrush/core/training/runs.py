@@ -1,13 +1,13 @@
 """What can be done with a run: moving it, comparing its checkpoints, and clearing up."""
 
 import contextlib
-import dataclasses
 
 from longbrush.core.hosts.connector import make_hello
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
 from longbrush.core.library.training.checkpoints import Checkpoint, plan_of
-from longbrush.core.recipes.components import component_sources
+from longbrush.core.recipes.assets import AssetFinder
+from longbrush.core.recipes.options.components import ComponentsOption
 from longbrush.core.recipes.request import Axis, Request
 from longbrush.core.studio import Studio
 from longbrush.core.sync.downloader import state_to_download
@@ -80,9 +80,8 @@ def grid_request(library: Library, job: StoredJob, prompt: str | None = None) ->
         message = f"{recipe.model.name}, which it was trained on, is no longer in the library."
         raise LongbrushError("missing_model", message, "Add it again.")
     axes = Axis("weight", STRENGTHS), Axis("lora", names)
-    vae, encoders = component_sources(library.models, recipe)
-    request = Request(prompt, "", base.source, size, seed=recipe.seed, axes=axes)
-    return dataclasses.replace(request, vae=vae, encoders=encoders, from_library=False)
+    components = ComponentsOption().restore(recipe, AssetFinder(library))
+    return Request(prompt, "", base.source, size, seed=recipe.seed, axes=axes, **components)
 
 
 def earlier_checkpoints(library: Library, job: StoredJob) -> list[Checkpoint]:

@@ -2,6 +2,7 @@
 
 import html
 from pathlib import Path
+from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QComboBox, QWidget
@@ -20,6 +21,7 @@ from longbrush.core.library.models.shapes import (
     component_title,
     published_shapes,
 )
+from longbrush.core.recipes.request import Request
 from longbrush.state.models import ModelsState
 from longbrush.ui.widgets import LABEL_PX, column, frame, label, labelled, named, narrow_combo, row
 from longbrush_agent.contract.files import format_size
@@ -84,6 +86,16 @@ class ComponentsForm(QWidget):
         with QSignalBlocker(self.from_library):
             self.from_library.setChecked(from_library)
         self._fill()
+
+    def values(self) -> dict[str, Any]:
+        from_library = self.from_library.isChecked()
+        return {"encoders": self.encoders, "vae": self.chosen_vae, "from_library": from_library}
+
+    def show_request(self, request: Request) -> None:
+        self.set_choice(request.encoders, request.vae, request.from_library)
+
+    def apply_preset(self, model: KnownModel) -> None:
+        self.set_choice()  # another family's VAE would load, and draw nonsense
 
     def choose(self, source: str) -> bool:
         """Choose this file in the first list that has it. Return whether one has."""

@@ -20,7 +20,7 @@ from longbrush.ui.create.drops import DropZone
 from longbrush.ui.create.editor import PromptPanel
 from longbrush.ui.create.grid import GridPanel
 from longbrush.ui.create.heading import PromptHeading
-from longbrush.ui.create.restore import RestoreBar
+from longbrush.ui.create.restore import CARRIED_FIELDS, RestoreBar
 from longbrush.ui.create.settings import SettingsPanel
 from longbrush.ui.widgets import (
     STRETCH,
@@ -136,8 +136,17 @@ class ControlsPanel(QWidget):
         """Return the controls' values, or None until the library is open."""
         if not self._source:
             return None
-        form = self.settings.form(self._source, self.prompt.text, self.negative.text)
-        return msgspec.structs.replace(form, styles=self.editor.styles, grid=self.grid.typed())
+        return CreateForm.of(self._shown(), self.settings.seed.text(), self.grid.typed())
+
+    def _shown(self) -> Request:
+        """Return the request that the controls show, but for its seed and grid."""
+        return dataclasses.replace(
+            self.settings.request(),
+            model=self._source,
+            prompt=self.prompt.text,
+            negative=self.negative.text,
+            styles=self.editor.styles,
+        )
 
     def generate(self) -> None:
         self._generate_when_open = not self._source
@@ -176,25 +185,17 @@ class ControlsPanel(QWidget):
             )
 
     def _request(self) -> Request | None:
-        if (form := self.form()) is None:
+        if not self._source:
             return None
         try:
-            seed = parse_seed(form.seed)
+            seed = parse_seed(self.settings.seed.text())
         except LongbrushError as error:
             self.settings.section.heading.setChecked(True)
             self.settings.seed.setFocus()
             self._workspace.failed.emit(error)
             return None
-        fields, carried = msgspec.structs.asdict(form), self.restore_bar.carried
-        fields["seed"] = seed
-        del fields["grid"]
-        return Request(
-            **fields,
-            start=carried.start,
-            references=carried.references,
-            variations=carried.variations,
-            parent=carried.parent,
-        )
+        carried = {name: getattr(self.restore_bar.carried, name) for name in CARRIED_FIELDS}
+        return dataclasses.replace(self._shown(), seed=seed, **carried)
 
     def try_example(self) -> None:
         self.prompt.rewrite(self.prompt.text.strip() or EXAMPLE_PROMPT)

@@ -1,5 +1,6 @@
 """Restoring a picture's recipe, or pasted parameters, into the controls, with undo."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -11,7 +12,8 @@ from PySide6.QtWidgets import QWidget
 from longbrush.core.library.library import Library
 from longbrush.core.library.metadata.generation import GenerationMetadata
 from longbrush.core.library.metadata.read import metadata_of, read_file, read_parameters
-from longbrush.core.recipes.request import RANDOM_SEED, Request
+from longbrush.core.recipes.options import INPUTS, OPTIONS
+from longbrush.core.recipes.request import FIELD_TYPES, RANDOM_SEED, Request
 from longbrush.core.recipes.restore import RestoredRequest, restore
 from longbrush.state.background import TaskQueue
 from longbrush.state.editor import EditorState
@@ -26,11 +28,9 @@ from longbrush_agent.contract.samplers import resolve_sampler
 
 _NOTHING = Request("")
 MAX_MISSING = 12
-# These are restored even when they are empty.
-_ALWAYS = (
-    *("count", "clip_skip", "refiner", "refiner_switch", "speed"),
-    *("vae", "encoders", "from_library"),
-)
+_PRESET_FIELDS = ("size", "steps", "cfg", "guidance")
+# The fields of a request that the window has no control for. The sampler's name has the schedule.
+CARRIED_FIELDS = FIELD_TYPES.keys() - {*CreateForm.__struct_fields__, *INPUTS, "schedule"}
 
 
 class _RestoreTarget(Protocol):
@@ -132,18 +132,13 @@ class RestoreBar(QWidget):
         if request.model and self._workspace.models.find(request.model):
             self._controls.choose_model(request.model)
             form = self._controls.form() or form
-        sampler = request.sampler or resolve_sampler(form.sampler).sampler
-        stated = {
-            "size": request.size,
-            "steps": request.steps,
-            "cfg": request.cfg,
-            "guidance": request.guidance,
-            "sampler": (request.sampler or request.schedule)
-            and f"{sampler} {request.schedule or ''}",
-        }
-        stated |= {name: getattr(request, name) for name in _ALWAYS}
-        changes = {k: value for k, value in stated.items() if value is not None or k in _ALWAYS}
-        return replace(form, **changes, grid=())
+        unstated = [name for name in _PRESET_FIELDS if getattr(request, name) is None]
+        kept = (*unstated, "model", "prompt", "negative", "styles", "sampler")
+        fields = {name: getattr(form, name) for name in kept}
+        if request.sampler or request.schedule:
+            sampler = request.sampler or resolve_sampler(form.sampler).sampler
+            fields["sampler"] = f"{sampler} {request.schedule or ''}"
+        return CreateForm.of(dataclasses.replace(request, **fields), form.seed)
 
     def _name_missing(self, restored: RestoredRequest, origin: str) -> None:
         missing, model = list(restored.missing), restored.request.model
@@ -166,11 +161,7 @@ class RestoreBar(QWidget):
         self._carry(state.carried)
 
     def _carry(self, request: Request) -> None:
-        parts = [
-            *(["its start picture"] if request.start else []),
-            *(["its references"] if request.references else []),
-            *(f"variation {each.seed} at {each.strength:g}" for each in request.variations),
-        ]
+        parts = [text for it in OPTIONS if not it.has_controls for text in it.describe(request)]
         self.carried = request if parts else _NOTHING  # a parent goes only with what is shown
         self.also.setText(f"With {', '.join(parts)}" if parts else "")
         self._show_rows()

@@ -1,0 +1,120 @@
+"""The options that take pictures: the init image, and references to edit from."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.pictures.inputs import InputPicture
+from longbrush.core.recipes.assets import AssetCache, AssetFinder
+from longbrush.core.recipes.options.base import RecipeOption
+from longbrush.core.recipes.request import DEFAULT_STRENGTHS, InitImage, Request
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.recipe import (
+    Recipe,
+    SourceImage,
+    check_range,
+    same_shape,
+    to_multiple,
+)
+
+MAX_AREA_SHARE = 4  # times the model's native area: a larger init image is scaled down to it
+
+
+class InitImageOption(RecipeOption):
+    order, has_controls = 30, False
+
+    def resolve(
+        self, recipe: Recipe, request: Request, model: KnownModel, assets: AssetCache
+    ) -> Recipe:
+        if (start := request.start) is None:
+            return recipe
+        picture = assets.picture(start.picture)
+        mask = None
+        if start.mask is not None:
+            mask = assets.mask(start.mask, picture.size, start.picture, assets.warnings.append)
+        assets.manifests += [each.files for each in (picture, mask) if each]
+        mode = start.mode if mask is None else "inpaint"
+        strength = DEFAULT_STRENGTHS[mode] if start.strength is None else start.strength
+        source = SourceImage(mode, picture.files.sha256, strength)
+        source = replace(source, first_steps=start.first_steps, dpi=start.dpi)
+        if source.in_parts:
+            source = replace(source, part_side=model.preset.side)
+        if mask:
+            feather = (
+                max(2, max(picture.size) // 128) if start.feather_px is None else start.feather_px
+            )
+            source = replace(source, mask=mask.files.sha256, feather_px=feather)
+        step = 1 if source.in_parts else model.family.size_step
+        width, height = _size_from(start, picture, request.size, model, step, assets.warnings)
+        parent = recipe.parent or picture.origin
+        return replace(recipe, source=source, width=width, height=height, parent=parent)
+
+    def restore(self, recipe: Recipe, finder: AssetFinder) -> dict[str, Any]:
+        if not recipe.source:
+            return {}
+        start = InitImage.of(recipe.source, finder.picture_path)
+        paths = (each for each in (start.picture, start.mask) if isinstance(each, Path))
+        remark = "It was drawn over another picture, which is not in this library."
+        return {"start": start} if all(finder.keeps(path, remark) for path in paths) else {}
+
+    def describe(self, request: Request) -> list[str]:
+        return ["its start picture"] if request.start else []
+
+
+class ReferencesOption(RecipeOption):
+    order, has_controls = 40, False
+
+    def resolve(
+        self, recipe: Recipe, request: Request, model: KnownModel, assets: AssetCache
+    ) -> Recipe:
+        if not request.references:
+            return recipe
+        if "references" not in model.family.abilities:
+            message = (
+                f"{model.name} is {model.family.label}, which cannot edit from reference pictures."
+            )
+            raise LongbrushError("unsupported", message, "Choose a FLUX.2 klein model.")
+        pictures = [assets.picture(path) for path in request.references]
+        assets.manifests += [picture.files for picture in pictures]
+        if request.size is None and request.start is None:
+            shrink = min(1, model.preset.side / math.sqrt(math.prod(pictures[0].size)))
+            width, height = (
+                to_multiple(side * shrink, model.family.size_step) for side in pictures[0].size
+            )
+            recipe = replace(recipe, width=width, height=height)
+        references = tuple(picture.files.sha256 for picture in pictures)
+        return replace(recipe, references=references, parent=recipe.parent or pictures[0].origin)
+
+    def restore(self, recipe: Recipe, finder: AssetFinder) -> dict[str, Any]:
+        remark = "A reference picture that it was drawn from is not in this library."
+        paths = map(finder.picture_path, recipe.references)
+        return {"references": tuple(path for path in paths if finder.keeps(path, remark))}
+
+    def describe(self, request: Request) -> list[str]:
+        return ["its references"] if request.references else []
+
+
+def _size_from(
+    start: InitImage,
+    picture: InputPicture,
+    size: tuple[int, int] | None,
+    model: KnownModel,
+    step: int,
+    warnings: list[str],
+) -> tuple[int, int]:
+    (width, height), scale = picture.size, 1.0
+    if start.scale is not None:
+        check_range("The scale", scale := start.scale, 1, 256)
+    elif step > 1:
+        scale = min(1, model.preset.side * math.sqrt(MAX_AREA_SHARE / (width * height)))
+    chosen = size or (to_multiple(width * scale, step), to_multiple(height * scale, step))
+    if size and not same_shape(picture.size, size):
+        warnings.append(
+            f"The {width}x{height} picture is cropped to the shape of {size[0]}x{size[1]}."
+        )
+    elif chosen != picture.size and (start.mask is not None or not (size or start.scale)):
+        warnings.append(f"The {width}x{height} picture is resized to {chosen[0]}x{chosen[1]}.")
+    return chosen

@@ -1,0 +1,72 @@
+"""The controls of a recipe option, built from the inputs that it declares."""
+
+from typing import Any
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QComboBox, QWidget
+
+from longbrush.core.library.models.known import KnownModel
+from longbrush.core.recipes.options.base import RecipeOption
+from longbrush.core.recipes.request import Request
+from longbrush.ui.widgets import NumberRow, column, labelled, narrow_combo
+
+_DEFAULTS = Request("")
+
+
+class OptionForm(QWidget):
+    changed = Signal()
+
+    def __init__(self, option: RecipeOption) -> None:
+        super().__init__()
+        self._option = option
+        self.controls: dict[str, NumberRow | QComboBox] = {}
+        self.setLayout(rows := column())
+        for each in option.inputs:
+            if each.slider:
+                self.controls[each.field] = number = NumberRow(each.label, *each.slider)
+                number.changed.connect(self.changed)
+                rows.addWidget(number)
+            else:
+                self.controls[each.field] = combo = narrow_combo()
+                combo.currentTextChanged.connect(self.changed)
+                rows.addLayout(labelled(each.label, combo))
+        self.changed.connect(self._show_needed)
+        self.list_models([])
+        self.show_request(_DEFAULTS)
+
+    def values(self) -> dict[str, Any]:
+        """Return the request's fields. An option that the model does not have is left off."""
+        inputs = [each for each in self._option.inputs if each.needs or not self.isHidden()]
+        return {each.field: self._value(each.field) for each in inputs}
+
+    def show_request(self, request: Request) -> None:
+        for field, control in self.controls.items():
+            if isinstance(control, NumberRow):
+                control.box.setValue(getattr(request, field))
+            else:
+                control.setCurrentIndex(max(0, control.findData(getattr(request, field))))
+
+    def list_models(self, models: list[KnownModel]) -> None:
+        for each in self._option.inputs:
+            if isinstance(combo := self.controls[each.field], QComboBox):
+                chosen, fitting = (
+                    combo.currentData(),
+                    filter(each.models, models) if each.models else (),
+                )
+                combo.clear()
+                for value, text in (*each.choices, *((it.source, it.name) for it in fitting)):
+                    combo.addItem(text, value)
+                combo.setCurrentIndex(max(0, combo.findData(chosen)))
+
+    def apply_preset(self, model: KnownModel) -> None:
+        self.setVisible(self._option.applies_to(model))
+
+    def _value(self, field: str) -> Any:
+        if isinstance(control := self.controls[field], QComboBox):
+            return control.currentData()
+        return control.box.value() if control.box.decimals() else int(control.box.value())
+
+    def _show_needed(self) -> None:
+        for each in self._option.inputs:
+            if each.needs:
+                self.controls[each.field].setVisible(bool(self._value(each.needs)))
