@@ -218,6 +218,7 @@ NAMES = {
         "SpeedStore.note": "record",
         "Speeds": "SpeedStore",
     },
+    "core.clouds.spot": {"LaneCloud": "longbrush_agent.contract.lane_clouds:LaneCloud"},
     "core.clouds.workloads": {
         "Card": "GpuSpec",
         "Work": "WorkKind",

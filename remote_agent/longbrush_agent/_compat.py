@@ -142,7 +142,11 @@ NAMES = {
     "daemon.store": {"ModelStore.holdings": "hashes"},
     "daemon.triage": {"Triage": "FailureTriage"},
     "daemon.workers": {"Workers": "WorkerPool"},
-    "fleet.backends.skypilot.sky": {"Machine": "LaneMachine", "Sky": "SkyPilotClient"},
+    "fleet.backends.skypilot.sky": {
+        "Machine": "LaneMachine",
+        "Sky": "SkyPilotClient",
+        "SkyError": "BackendError",
+    },
     "fleet.backends.skypilot.skyhome": {"SkyHome.furnish": "prepare"},
     "fleet.bucket": {"try_bucket": "verify_bucket"},
     "fleet.bucket_layout": {

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush_agent.contract.fleet import BucketConfig, Fleet
+from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 from longbrush_agent.fleet import bucket_layout
 from longbrush_agent.fleet.backends.skypilot import skyhome
 from longbrush_agent.fleet.backends.skypilot.task import lane_task, sky_config

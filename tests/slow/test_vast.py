@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from longbrush_agent.contract.fleet import LAUNCH_SLOTS, BucketConfig, Fleet
+from longbrush_agent.contract.fleet import BucketConfig, Fleet
+from longbrush_agent.contract.lane_clouds import SKYPILOT
 from longbrush_agent.fleet.backends.skypilot.patches import SEARCH
 from longbrush_agent.fleet.backends.skypilot.sky import SkyPilotClient
 from longbrush_agent.fleet.backends.skypilot.skyhome import SkyHome
@@ -126,7 +127,7 @@ controller_utils._is_consolidation_mode = lambda pool: True
 print(controller_utils.get_number_of_jobs_controllers() * controller_utils.LAUNCHES_PER_WORKER)
 """
     done = controller.run(program)
-    assert done.stdout.split() == ["ssh-rsa", str(LAUNCH_SLOTS)], done.stderr
+    assert done.stdout.split() == ["ssh-rsa", str(SKYPILOT.launch_slots)], done.stderr
 
 
 @pytest.mark.timeout(900)
@@ -153,7 +154,7 @@ def test_skypilots_server_launches_what_was_asked_for_with_a_restricted_key(cont
 
     machines = sky.machines("lb0")
     assert sorted(it.name[:6] for it in machines) == ["lb0-0-", "lb0-1-", "lb0-2-"]
-    assert {(it.gpu, it.hosting_type, it.price) for it in machines} == {("RTX 4090", 1, 0.3)}
+    assert {(it.gpu, it.in_data_centre, it.price) for it in machines} == {("RTX 4090", True, 0.3)}
     sky.destroy(machines[0])
     assert machines[0].ref not in market.instances
     sky.cancel([lane.id for lane in sky.lanes()])

@@ -25,7 +25,6 @@ from longbrush.core.bulk import estimate, keys
 from longbrush.core.bulk.launch import consent_terms, with_fleet
 from longbrush.core.bulk.planner import BulkDraft, plan_bulk
 from longbrush.core.bulk.request import BulkRequest, SpotRequest
-from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.hosts.store import LOCAL
 from longbrush.core.jobs.queueing import ask_hosts
 from longbrush.core.jobs.wording import job_stage, job_title
@@ -34,6 +33,7 @@ from longbrush.core.recipes.grid import parse_axis
 from longbrush.core.recipes.request import RANDOM_SEED
 from longbrush_agent.contract.errors import LongbrushError, printable
 from longbrush_agent.contract.fleet import BucketConfig, Cloud
+from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 from longbrush_agent.contract.plan import ListPlan
 from longbrush_agent.contract.recipe import Speed
 

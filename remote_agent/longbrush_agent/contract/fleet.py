@@ -8,13 +8,12 @@ from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.recipe import StrictStruct, check_range
 from longbrush_agent.contract.wording import plural
 
-Cloud = Literal["vast", "aws", "gcp", "azure", "runpod", "slurm"]
+Cloud = Literal["vast", "aws", "gcp", "azure", "runpod", "slurm"]  # the keys of `LANE_CLOUDS`
 Outcome = Literal["done", "cancelled", "failed"]
 MAX_LANES, MAX_CAP = 1000, 100_000
 # Shutdown time reserved from the cap. A worker that the controller cannot reach stops drawing at
 # its deadline, and SkyPilot removes it after ten idle minutes.
 TEARDOWN_S = 15 * 60
-LAUNCH_SLOTS = 8  # the number of lanes that SkyPilot starts concurrently
 MAX_SAMPLES, MAX_REASONS = 120, 20
 REPORT_FORMAT = 1
 
@@ -38,8 +37,8 @@ class Fleet(StrictStruct, frozen=True):
     """The machines and budget of a bulk render. Prices are in dollars an hour.
 
     Of the `cap`, `extras` is reserved for storage and traffic, and earlier rounds have `spent`
-    some. `python` is an interpreter on the workers to use as it is. `anywhere` allows Vast.ai
-    lanes outside data centres. `vram_gb` is the GPU's assumed memory, or 0 if unknown."""
+    some. `python` is an interpreter on the workers to use as it is. `anywhere` allows lanes on a
+    marketplace outside data centres. `vram_gb` is the GPU's assumed memory, or 0 if unknown."""
 
     cloud: Cloud
     gpu: str

@@ -1,18 +1,18 @@
-"""The process that runs a fleet. It uploads the job's files, starts SkyPilot, runs the spend guard
-until every lane has gone, and wipes the keys. It can be killed and restarted at any point."""
+"""The process that runs a fleet. It uploads the job's files, starts the back end, runs the spend
+guard until every lane has gone, and wipes the keys. It can be killed and restarted at any point."""
 
 import contextlib
 import functools
 import json
 import logging
-import os
+import math
+import pkgutil
 import shutil
 import signal
 import threading
 import time
 from concurrent import futures
 from pathlib import Path
-from typing import Any
 
 import filelock
 import msgspec
@@ -22,17 +22,19 @@ from longbrush_agent.contract.errors import Problem, unexpected
 from longbrush_agent.contract.files import format_size, write_durably
 from longbrush_agent.contract.fleet import TEARDOWN_S, BulkReport, FleetKeys
 from longbrush_agent.contract.indices import IndexSet
+from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
+from longbrush_agent.contract.memory import footprints
+from longbrush_agent.contract.plan import Job
 from longbrush_agent.daemon.fleets import ControllerFolder, ControllerSpec
 from longbrush_agent.daemon.paths import AgentPaths
 from longbrush_agent.fleet import bucket_layout
-from longbrush_agent.fleet.backends.skypilot import skyhome
-from longbrush_agent.fleet.backends.skypilot.sky import SkyPilotClient
-from longbrush_agent.fleet.backends.skypilot.task import lane_ram_gb, lane_task
+from longbrush_agent.fleet.backends.base import LaneBackend, LaneSpec
 from longbrush_agent.fleet.bucket import BucketError, verify_bucket
 from longbrush_agent.fleet.guard import GIVE_UP_S, SpendGuard
 from longbrush_agent.fleet.lane import LaneTerms, retry_through_outage
 
 STEP_S, QUICK_STEP_S = 10, 2
+SMALL_CARD_BYTES = 16 << 30
 log = logging.getLogger(__name__)
 
 
@@ -57,6 +59,12 @@ def own_cap_is_near(places: AgentPaths, rate: float) -> bool:
     return False
 
 
+def lane_ram_gb(job: Job) -> int:
+    """Return the RAM that a lane needs. A card of unknown size is taken to be a small one."""
+    card_bytes = (job.fleet.vram_gb * 2**30 if job.fleet else 0) or SMALL_CARD_BYTES
+    return math.ceil(max(each.recommended_ram(card_bytes) for each in footprints(job)) / 1e9)
+
+
 class Controller:
     def __init__(self, places: AgentPaths, folder: ControllerFolder) -> None:
         self._places, self._folder = places, folder
@@ -64,7 +72,10 @@ class Controller:
         self._keys = msgspec.json.decode(folder.keys.read_bytes(), type=FleetKeys)
         self._fleet = bucket_layout.fleet_of(order.job)
         self._bucket = bucket_layout.open_round_bucket(order.job, order.round, self._keys.bucket)
-        self._home = skyhome.SkyHome(folder.path / "home", self._fleet)
+        make: type[LaneBackend] = pkgutil.resolve_name(
+            LANE_CLOUDS[self._fleet.cloud].backend.factory
+        )
+        self._backend = make(self._fleet, self._keys, folder.path / "home", places.state)
         self._source, self._saved = folder.path / "source", folder.path / bucket_layout.RECORD
         self._record = bucket_layout.ControllerRecord(BulkReport(spent=self._fleet.spent))
         self._is_shutting_down = False
@@ -76,8 +87,8 @@ class Controller:
         threading.Thread(target=self._stay_busy, daemon=True).start()
         try:
             self._load_record()
-            if sky := self._prepare():
-                self._run_guard(sky)
+            if self._prepare():
+                self._run_guard()
         except Exception as error:
             log.exception("the controller failed")
             record = self._record
@@ -105,26 +116,21 @@ class Controller:
                 or self._record
             )
 
-    def _prepare(self) -> SkyPilotClient | None:
-        report, fleet, keys = self._record.report, self._fleet, self._keys
+    def _prepare(self) -> bool:
+        """Fill the bucket and start the back end. Return False if the run is already over."""
+        report = self._record.report
         if report.outcome:
-            return None
+            return False
         if not report.wave:
             self._announce("Stocking the bucket")
             self._upload_job()
         if self._ended_before_launch():
-            return None
-        self._announce("Installing SkyPilot")
-        own = os.environ.get(skyhome.OWN_PYTHON)
-        python = Path(own) if own else skyhome.install(self._places.state, fleet.cloud)
+            return False
         for name, content in source_files().items():
             if not (path := self._source / name).exists():
                 write_durably(path, content)
-        environment = self._home.prepare(python, keys.cloud)
-        sky = SkyPilotClient(python, environment, fleet.cloud, [keys.bucket, *keys.cloud.values()])
-        self._announce("Starting SkyPilot")
-        sky.start()
-        return sky
+        self._backend.start(self._announce)
+        return True
 
     def _ended_before_launch(self) -> bool:
         self._check_stop_conditions()
@@ -178,14 +184,14 @@ class Controller:
                 self._announce(f"Stocking the bucket: {format_size(read)} of {format_size(size)}")
         upload.result()
 
-    def _run_guard(self, sky: SkyPilotClient) -> None:
+    def _run_guard(self) -> None:
         record = self._record
-        guard = SpendGuard(self._order, record, self._bucket, sky, self._task)
+        guard = SpendGuard(self._order, record, self._bucket, self._backend, self._lane_spec)
         while True:
             self._check_stop_conditions()
             guard.step(time.time())
             if record.report.outcome:
-                return  # the outcome is reported only after SkyPilot's home has been wiped
+                return  # the outcome is reported only after the back end has wiped its keys
             self._save()
             is_steady = record.report.stage in ("Drawing", "Starting lanes")
             until = time.monotonic() + (STEP_S if is_steady else QUICK_STEP_S)
@@ -208,12 +214,11 @@ class Controller:
             remedy = "Raise that machine's cap, and draw the rest."
             record.end("failed", now, Problem("at_cap", message, remedy))
 
-    def _task(self, name: str, share: int) -> dict[str, Any]:
+    def _lane_spec(self, name: str, share: int) -> LaneSpec:
         order, report = self._order, self._record.report
         folder = bucket_layout.folder_of(order.job, order.round)
         terms = LaneTerms(self._fleet.bucket, folder, report.wave, share, report.deadline)
-        ram_gb = lane_ram_gb(order.job)
-        return lane_task(name, self._fleet, terms, self._keys.bucket, self._source, ram_gb)
+        return LaneSpec(name, terms, self._source, lane_ram_gb(order.job))
 
     def _save(self) -> None:
         """Save the record and the report. Neither a full disk nor an outage may stop the guard."""
@@ -229,7 +234,7 @@ class Controller:
 
     def _finish(self) -> None:
         record, report = self._record, self._record.report
-        self._home.wipe()
+        self._backend.wipe()
         shutil.rmtree(self._source, ignore_errors=True)
         report.outcome, report.stage = report.outcome or record.ending or "failed", "Ended"
         report.starting = report.drawing = 0

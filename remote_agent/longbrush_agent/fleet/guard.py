@@ -1,4 +1,4 @@
-"""The spend guard. SkyPilot provisions and recovers; this decides what may run, and for how long.
+"""The spend guard. A back end provisions and recovers; this decides what may run, and how long.
 
 Each `step` looks at the lanes, their machines and the bucket, counts the money, and does what
 follows. Everything that it must remember is in the record.
@@ -9,33 +9,35 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 from longbrush_agent.contract.errors import Problem, printable
 from longbrush_agent.contract.fleet import TEARDOWN_S, lane_prefix
+from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 from longbrush_agent.daemon.fleets import ControllerSpec
 from longbrush_agent.fleet import bucket_layout
-from longbrush_agent.fleet.backends.skypilot.sky import (
-    LaneJob,
+from longbrush_agent.fleet.backends.base import (
+    BackendError,
+    LaneBackend,
     LaneMachine,
-    SkyError,
-    SkyPilotClient,
+    LaneSpec,
+    LaneState,
+    LaneStatus,
 )
 from longbrush_agent.fleet.bucket import Bucket, BucketError
 
-LAUNCH_LIMIT_S = 40 * 60  # on Vast.ai, SkyPilot would wait for a boot for ever
-ORPHAN_S = 90  # SkyPilot is given this long to remove a finished lane's machine itself
+LAUNCH_LIMIT_S = 40 * 60  # a back end may wait for a boot for ever
+ORPHAN_S = 90  # a back end is given this long to remove a finished lane's machine itself
 OUTAGE_S, LONG_OUTAGE_S = 5 * 60, 60 * 60  # of the bucket: lanes are ended, and then the run
 GIVE_UP_S = 30 * 60  # on seeing the last machine gone
 LAUNCHED_AT_ONCE, FRUITLESS_WAVES = 16, 2
 OVER_CEILING = 1.25  # a provider's price includes the disk, which a bid does not
 log = logging.getLogger(__name__)
 
-TaskMaker = Callable[[str, int], dict[str, Any]]  # from a lane's name and its share
+TaskMaker = Callable[[str, int], LaneSpec]  # from a lane's name and its share
 
 
 def is_same_gpu(asked: str, given: str) -> bool:
-    """Whether SkyPilot's name for a GPU covers the one that Vast.ai calls `given`."""
+    """Whether the GPU that was asked for covers the one that a cloud calls `given`."""
     asked, given = (re.sub(r"[\W_]", "", name.lower()) for name in (asked, given))
     return bool(re.fullmatch(rf"(tesla|q)?{asked}(ti|pcie|sxm4?|nvl|(?<=\d{{4}})[sd])?", given))
 
@@ -46,10 +48,10 @@ class SpendGuard:
         order: ControllerSpec,
         record: bucket_layout.ControllerRecord,
         bucket: Bucket,
-        sky: SkyPilotClient,
+        sky: LaneBackend,
         task: TaskMaker,
     ) -> None:
-        self._order, self._record, self._bucket, self._sky = order, record, bucket, sky
+        self._order, self._record, self._bucket, self._backend = order, record, bucket, sky
         self._task, self._report = task, record.report
         self._fleet, self._split = (
             bucket_layout.fleet_of(order.job),
@@ -67,10 +69,10 @@ class SpendGuard:
         self._meter(now)
         self._poll_bucket(now)
         try:
-            lanes, machines = self._sky.lanes(), self._sky.machines(self._prefix)
+            lanes, machines = self._backend.lanes(), self._backend.machines(self._prefix)
             self._update_counts(lanes, machines)
             self._decide(now, lanes, machines)
-        except SkyError as error:
+        except BackendError as error:
             log.warning("%s", error)
             self._report.stage, self._record.last_failure = str(error), error.problem.message
             self._idle_polls = 0
@@ -115,26 +117,26 @@ class SpendGuard:
         if self._missing_chunks == []:
             self._record.end("done", now)
 
-    def _update_counts(self, lanes: list[LaneJob], machines: list[LaneMachine]) -> None:
+    def _update_counts(self, lanes: list[LaneStatus], machines: list[LaneMachine]) -> None:
         record, report, fleet = self._record, self._report, self._fleet
-        live = [lane for lane in lanes if lane.is_live]
-        report.drawing = sum(lane.status == "RUNNING" for lane in live)
+        live = [lane for lane in lanes if lane.state != LaneState.ENDED]
+        report.drawing = sum(lane.state == LaneState.RUNNING for lane in live)
         report.starting = len(live) - report.drawing + len(record.unlaunched)
         report.preemptions = max(report.preemptions, sum(lane.recoveries for lane in lanes))
         record.rate = sum(fleet.ceiling if it.price is None else it.price for it in machines)
         record.last_failure = next((it.failure for it in lanes if it.failure), record.last_failure)
         known = {lane.name for lane in lanes}
         record.unlaunched = [name for name in record.unlaunched if name not in known]
-        # SkyPilot's own record went with the controller's disk. They stop with their wave.
+        # The back end's own record went with the controller's disk. They stop with their wave.
         lost = record.lanes.keys() - known - {*record.unlaunched}
-        if lost and fleet.cloud not in ("vast", "runpod"):
+        if lost and not LANE_CLOUDS[fleet.cloud].lists_all_machines:
             report.spent += len(lost) * fleet.ceiling * TEARDOWN_S / 3600
             report.leftovers = True
         record.lanes = {name: share for name, share in record.lanes.items() if name not in lost}
 
-    def _decide(self, now: float, lanes: list[LaneJob], machines: list[LaneMachine]) -> None:
+    def _decide(self, now: float, lanes: list[LaneStatus], machines: list[LaneMachine]) -> None:
         record, report = self._record, self._report
-        live = [lane for lane in lanes if lane.is_live]
+        live = [lane for lane in lanes if lane.state != LaneState.ENDED]
         if self._fleet.cap - self._fleet.extras - report.spent <= record.rate * TEARDOWN_S / 3600:
             record.end("failed", now, self._at_cap())
         for machine in machines:
@@ -167,12 +169,12 @@ class SpendGuard:
             report.stage = self._outage[1].message
 
     def _sweep(
-        self, now: float, live: list[LaneJob], machines: list[LaneMachine], all: bool
+        self, now: float, live: list[LaneStatus], machines: list[LaneMachine], all: bool
     ) -> None:
         """Cancel the lanes that must go, and destroy the machines that have no lane."""
         of_lane = {lane.name: lane for lane in live}
         owners = {it: of_lane.get("-".join(it.name.split("-")[:2])) for it in machines}
-        launching = [lane for lane in live if lane.status != "RUNNING"]
+        launching = [lane for lane in live if lane.state != LaneState.RUNNING]
         orphans = [machine for machine, lane in owners.items() if lane is None or all]
         waiting = [*(lane.name for lane in launching), *(machine.ref for machine in orphans)]
         self._since = {name: self._since.get(name, now) for name in waiting}
@@ -189,18 +191,18 @@ class SpendGuard:
                 if self._bucket.get(bucket_layout.WAVE) not in (None, bucket_layout.NO_WAVE):
                     self._bucket.put(bucket_layout.WAVE, bucket_layout.NO_WAVE)
         try:
-            if ids := sorted(lane.id for lane in to_cancel if lane.status != "CANCELLING"):
-                self._sky.cancel(ids)
+            if ids := sorted(lane.id for lane in to_cancel if lane.state != LaneState.CANCELLING):
+                self._backend.cancel(ids)
         finally:
             for machine in orphans:
                 if now - self._since[machine.ref] >= ORPHAN_S:
                     self._since[machine.ref] = now
-                    self._sky.destroy(machine)
+                    self._backend.destroy(machine)
 
-    def _late(self, now: float, launching: list[LaneJob]) -> list[LaneJob]:
+    def _late(self, now: float, launching: list[LaneStatus]) -> list[LaneStatus]:
         """Return the lanes that have been launching for too long. Time queued behind others does
         not count; time PENDING between tries does."""
-        self._begun |= {lane.name for lane in launching if lane.status != "PENDING"}
+        self._begun |= {lane.name for lane in launching if lane.state != LaneState.PENDING}
         queued = [lane for lane in launching if lane.name not in self._begun]
         if len(queued) < len(launching):
             self._since |= {lane.name: now for lane in queued}
@@ -210,7 +212,7 @@ class SpendGuard:
 
     def _check_machine(self, machine: LaneMachine) -> Problem | None:
         fleet = self._fleet
-        if machine.hosting_type == 0 and not fleet.anywhere:
+        if machine.in_data_centre is False and not fleet.anywhere:
             message = "A lane was started outside a data centre, so the lanes were ended."
             remedy = "Its owner may have read the lanes' key and the bucket's. Revoke both."
             return Problem("wrong_machine", message, remedy)
@@ -255,8 +257,8 @@ class SpendGuard:
         """Launch the next lanes. The previous step has saved the record that names them."""
         record, names = self._record, self._record.unlaunched[:LAUNCHED_AT_ONCE]
         try:
-            self._sky.launch([self._task(name, record.lanes[name]) for name in names])
-        except SkyError as error:
+            self._backend.launch([self._task(name, record.lanes[name]) for name in names])
+        except BackendError as error:
             self._failed_launches += 1
             if self._failed_launches >= 3:
                 record.end("failed", now, error.problem)

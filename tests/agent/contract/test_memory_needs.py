@@ -9,7 +9,8 @@ from longbrush_agent.contract.memory import check_memory, footprints, usual_ram_
 from longbrush_agent.contract.plan import ListPlan
 from longbrush_agent.contract.protocol import Device
 from longbrush_agent.contract.recipe import SourceImage
-from longbrush_agent.fleet.backends.skypilot.task import lane_ram_gb, lane_task
+from longbrush_agent.fleet.backends.skypilot.task import lane_task
+from longbrush_agent.fleet.controller import lane_ram_gb
 from longbrush_agent.fleet.lane import LaneTerms
 from tests.support.sized import sized_job
 

@@ -7,10 +7,11 @@ import msgspec
 import pytest
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.fleet import LAUNCH_SLOTS, TEARDOWN_S, Fleet, lane_prefix
+from longbrush_agent.contract.fleet import TEARDOWN_S, Fleet, lane_prefix
+from longbrush_agent.contract.lane_clouds import SKYPILOT
 from longbrush_agent.daemon.fleets import ControllerSpec
 from longbrush_agent.fleet import bucket_layout
-from longbrush_agent.fleet.backends.skypilot.sky import LaneJob, LaneMachine, SkyError
+from longbrush_agent.fleet.backends.base import BackendError, LaneMachine, LaneState, LaneStatus
 from longbrush_agent.fleet.bucket import Bucket, BucketError
 from longbrush_agent.fleet.guard import LAUNCH_LIMIT_S, OUTAGE_S, SpendGuard, is_same_gpu
 from tests.support.models import job
@@ -28,12 +29,12 @@ class Cloud:
     def launch(self, tasks):
         for name in tasks:
             assert name not in self.jobs
-            self.jobs[name] = LaneJob(len(self.jobs), name, self.status, True)
+            self.jobs[name] = LaneStatus(len(self.jobs), name, LaneState[self.status])
             self.running[name] = LaneMachine(name, f"{name}-7-abcd-head", self.price, **self.facts)
 
     def lanes(self):
         if self.is_down:
-            raise SkyError("no_sky", "It does not answer.")
+            raise BackendError("no_sky", "It does not answer.")
         return list(self.jobs.values())
 
     def machines(self, prefix):
@@ -42,14 +43,14 @@ class Cloud:
     def cancel(self, ids):
         for lane in self.lanes():
             if lane.id in ids:
-                self.jobs[lane.name] = msgspec.structs.replace(lane, is_live=False)
+                self.jobs[lane.name] = msgspec.structs.replace(lane, state=LaneState.ENDED)
                 if not self.leaks:
                     del self.running[lane.name]
 
     def show(self, status, *ids):
         for lane in self.lanes():
             if lane.id in ids:
-                self.jobs[lane.name] = msgspec.structs.replace(lane, status=status)
+                self.jobs[lane.name] = msgspec.structs.replace(lane, state=LaneState[status])
 
     def destroy(self, machine):
         del self.running[machine.ref]
@@ -176,23 +177,23 @@ def test_lanes_that_never_start_or_cost_too_much_are_given_up(weed, fault, said,
 
 
 def test_waiting_for_a_turn_is_not_timed_but_waiting_between_tries_is(weed):
-    run = Run(weed, cap=100, count=800, lanes=2 * LAUNCH_SLOTS)
-    run.cloud.status, first = "PENDING", range(LAUNCH_SLOTS)
+    run = Run(weed, cap=100, count=800, lanes=2 * SKYPILOT.launch_slots)
+    run.cloud.status, first = "PENDING", range(SKYPILOT.launch_slots)
     run.until(lambda: run.cloud.jobs)
     run.cloud.show("STARTING", *first)
     run.until(lambda: run.now > 1e9 + 0.9 * LAUNCH_LIMIT_S)
     run.cloud.show("RUNNING", *first[1:])
     run.cloud.show("PENDING", 0)
-    run.cloud.show("STARTING", *range(LAUNCH_SLOTS, 12))
+    run.cloud.show("STARTING", *range(SKYPILOT.launch_slots, 12))
     run.until(lambda: run.now > 1e9 + 1.5 * LAUNCH_LIMIT_S)
-    assert [lane.id for lane in run.cloud.lanes() if not lane.is_live] == [0]
+    assert [lane.id for lane in run.cloud.lanes() if lane.state == LaneState.ENDED] == [0]
 
 
 @pytest.mark.parametrize(
     ("facts", "said"),
     [
-        ({"gpu": "L4", "hosting_type": 0}, "outside a data centre.*Revoke both"),
-        ({"gpu": "L40S", "hosting_type": 1}, "the GPU L40S and not L4"),
+        ({"gpu": "L4", "in_data_centre": False}, "outside a data centre.*Revoke both"),
+        ({"gpu": "L40S", "in_data_centre": True}, "the GPU L40S and not L4"),
     ],
 )
 def test_a_machine_that_was_not_asked_for_is_destroyed_at_once(run, facts, said):
@@ -206,7 +207,7 @@ def test_a_machine_that_was_not_asked_for_is_destroyed_at_once(run, facts, said)
 
 def test_a_private_host_draws_if_the_user_allowed_it(weed):
     run = Run(weed, anywhere=True)
-    run.cloud.facts = {"gpu": "L4", "hosting_type": 0}
+    run.cloud.facts = {"gpu": "L4", "in_data_centre": False}
     run.until_drawing()
     run.store(*range(8))
     assert run.until_over().outcome == "done"
@@ -263,7 +264,7 @@ def test_lanes_that_cannot_be_seen_to_end_are_reported(run):
     assert (report.outcome, report.leftovers) == ("failed", True)
 
 
-def test_lanes_that_skypilot_has_forgotten_are_charged_for_and_told_to_stop(weed):
+def test_lanes_that_the_backend_has_forgotten_are_charged_for_and_told_to_stop(weed):
     run = Run(weed, cap=10, cloud="aws")
     run.until_drawing()
     run.store(0)

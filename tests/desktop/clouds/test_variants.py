@@ -9,7 +9,6 @@ from longbrush.core.bulk import estimate
 from longbrush.core.bulk.launch import with_fleet
 from longbrush.core.bulk.planner import BulkDraft, plan_bulk
 from longbrush.core.bulk.request import BulkRequest, SpotRequest
-from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.clouds.workloads import (
     WORKLOADS,
     card_memory_gb,
@@ -23,6 +22,7 @@ from longbrush.core.recipes.request import Request
 from longbrush.core.renting.search import workload_of
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import families
+from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 from longbrush_agent.contract.plan import ListPlan
 from longbrush_agent.contract.protocol import Device
 from tests.support.sized import sized_job

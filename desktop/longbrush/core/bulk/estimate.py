@@ -8,12 +8,7 @@ from longbrush.core.bulk.keys import bucket_of
 from longbrush.core.bulk.planner import BulkDraft
 from longbrush.core.bulk.request import SpotRequest
 from longbrush.core.clouds.offers import dollars
-from longbrush.core.clouds.spot import (
-    LANE_CLOUDS,
-    STORAGE_PER_GB_MONTH,
-    WRITES_PER_MILLION,
-    bucket_egress,
-)
+from longbrush.core.clouds.spot import STORAGE_PER_GB_MONTH, WRITES_PER_MILLION, bucket_egress
 from longbrush.core.clouds.workloads import (
     BULK_BATCH,
     WORKLOADS,
@@ -25,7 +20,7 @@ from longbrush.core.clouds.workloads import (
 from longbrush.core.jobs.costing import CostEstimate, host_estimate, host_rate
 from longbrush.core.jobs.wording import duration
 from longbrush.core.studio import Studio
-from longbrush_agent.contract.fleet import LAUNCH_SLOTS
+from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 from longbrush_agent.contract.plan import ListPlan
 from longbrush_agent.contract.protocol import Device
 from longbrush_agent.contract.recipe import Recipe
@@ -96,7 +91,7 @@ def estimate_on_lanes(
 ) -> LaneEstimate:
     """Estimate a render on lanes at the price ceiling, so that the cost errs high."""
     cloud, job, size = LANE_CLOUDS[wish.cloud], bulk.draft.job, picture_bytes(bulk)
-    lanes = max(1, min(wish.lanes, bulk.count))
+    lanes, slots = max(1, min(wish.lanes, bulk.count)), cloud.backend.launch_slots
     vram_gb = card_memory_gb(wish.gpu) or AMPLE_GB
     work_s = _gpu_seconds(studio, bulk, wish.gpu, vram_gb)
     cold_s = BOOT_S + (0 if wish.python else INSTALL_S) + job.size / DOWNLOAD_BYTES_S
@@ -112,15 +107,15 @@ def estimate_on_lanes(
     basis = f"Longbrush has no figures for {wish.gpu or 'these machines'}."
     if work_s:
         lanes_s = work_s + starts * cold_s + (starts - lanes) * CHUNK_S / 2
-        seconds = CONTROLLER_S + _finishing_s(lanes_s - lanes * cold_s, lanes, cold_s)
+        seconds = CONTROLLER_S + _finishing_s(lanes_s - lanes * cold_s, lanes, cold_s, slots)
         own = seconds * (host_rate(studio, controller) or 0)
         cost = (lanes_s * wish.ceiling + own) / 3600 + extras
         basis = (
             f"At the ceiling, with {dollars(cold_dollars)} for cold starts and {dollars(extras)} "
             "for storage and traffic."
         )
-        if lanes > LAUNCH_SLOTS:
-            basis += f" They start {LAUNCH_SLOTS} at a time."
+        if lanes > slots:
+            basis += f" They start {slots} at a time."
     if usual := too_large_for(bulk, vram_gb):
         basis += f" This GPU has {vram_gb:g} GB, and {usual.title} needs {usual.floor_gb} GB."
     elif any(vram_gb < WORKLOADS[key].ample_gb for key in bulk.work):
@@ -131,11 +126,11 @@ def estimate_on_lanes(
     )
 
 
-def _finishing_s(work_s: float, lanes: int, cold_s: float) -> float:
+def _finishing_s(work_s: float, lanes: int, cold_s: float, slots: int) -> float:
     """Return the seconds that lanes launched in batches take to share out the work.
 
     The last lanes may start too late to help, so this is the best time over any first n of them."""
-    ready_s = itertools.accumulate(cold_s + n // LAUNCH_SLOTS * BOOT_S for n in range(lanes))
+    ready_s = itertools.accumulate(cold_s + n // slots * BOOT_S for n in range(lanes))
     return min((work_s + lost_s) / count for count, lost_s in enumerate(ready_s, 1))
 
 

@@ -7,10 +7,11 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from longbrush.core.clouds.spot import LANE_CLOUDS, checked_key, is_one_word
+from longbrush.core.clouds.spot import checked_key, is_one_word
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import BucketConfig, Cloud, Fleet, FleetKeys
+from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 from longbrush_agent.contract.providers import PROVIDERS
 
 BUCKET_VARIABLE = "LONGBRUSH_BUCKET_SECRET"
@@ -78,17 +79,14 @@ def keys_for(studio: Studio, fleet: Fleet) -> FleetKeys:
 
 
 def _refuse_shared(studio: Studio, cloud: Cloud, key: dict[str, str]) -> None:
-    accounts = studio.clouds.accounts
-    if (
-        cloud == "vast"
-        and "vast" in accounts.key_locations()
-        and accounts.key(PROVIDERS[cloud]) == key["key"]
-    ):
+    facts, accounts = LANE_CLOUDS[cloud], studio.clouds.accounts
+    is_exposed = facts.is_marketplace and cloud in accounts.key_locations()
+    if is_exposed and accounts.key(PROVIDERS[cloud]) == key["key"]:
         message = (
-            "That is the key that you rent machines with, and on Vast.ai every worker's owner can "
-            "read the lanes' key."
+            f"That is the key that you rent machines with, and on {facts.title} every worker's "
+            "owner can read the lanes' key."
         )
-        raise LongbrushError("shared_key", message, LANE_CLOUDS[cloud].advice)
+        raise LongbrushError("shared_key", message, facts.advice)
 
 
 def _bucket_entry(place: BucketConfig) -> str:

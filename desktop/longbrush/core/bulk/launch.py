@@ -13,7 +13,6 @@ from longbrush.core.bulk.planner import BulkDraft
 from longbrush.core.bulk.request import SpotRequest
 from longbrush.core.bulk.trust import is_community_host, is_community_line, try_lane_key
 from longbrush.core.clouds.offers import dollars
-from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.clouds.workloads import card_memory_gb
 from longbrush.core.hosts.requirements import TORCH, requirements
 from longbrush.core.jobs.costing import host_rate
@@ -23,6 +22,7 @@ from longbrush.core.recipes.draft import JobDraft
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import MAX_LANES, TEARDOWN_S, Fleet
+from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 from longbrush_agent.contract.memory import check_memory
 from longbrush_agent.contract.protocol import Device
 from longbrush_agent.contract.providers import PROVIDERS
@@ -34,8 +34,9 @@ SYSTEM_GB = 50  # for the image, PyTorch and SkyPilot
 
 def with_fleet(studio: Studio, bulk: BulkDraft, controller: str, wish: SpotRequest) -> JobDraft:
     check_range("The number of lanes", wish.lanes, 1, MAX_LANES)
-    if not re.fullmatch(r"[\w.-]{1,40}" if wish.cloud != "slurm" else r"[\w.-]{0,40}", wish.gpu):
-        remedy = f"Name it as SkyPilot does, like {LANE_CLOUDS[wish.cloud].gpus[0] or 'A100'}."
+    cloud = LANE_CLOUDS[wish.cloud]
+    if not re.fullmatch(r"[\w.-]{0,40}" if cloud.is_own_cluster else r"[\w.-]{1,40}", wish.gpu):
+        remedy = f"Name it as {cloud.backend.title} does, like {cloud.gpus[0] or 'A100'}."
         raise LongbrushError("bad_value", f"{wish.gpu!r} is not the name of a GPU.", remedy)
     if vram_gb := card_memory_gb(wish.gpu):
         _check_card(bulk, wish.gpu, vram_gb)
@@ -145,14 +146,10 @@ def consent_terms(studio: Studio, fleet: Fleet, controller: str) -> list[str]:
         f"The key to the bucket {fleet.bucket.name} goes to {name} and to every worker, with your "
         "models and prompts.",
     ]
-    if fleet.cloud == "vast":
+    if cloud.fields:
         owners = "strangers" if fleet.anywhere else "data centres"
-        lines.append(
-            f"The Vast.ai key for lanes goes to {name}, and into every worker's start command, "
-            f"where the {owners} that own them can read it. Revoke it afterwards."
-        )
-    elif cloud.fields:
-        lines.append(f"The key for lanes goes to {name}, and SkyPilot copies it to every worker.")
+        backend = cloud.backend.title
+        lines.append(cloud.key_consent.format(controller=name, backend=backend, owners=owners))
     lines.append(
         "This computer must stay on until the lanes have ended."
         if host.is_local

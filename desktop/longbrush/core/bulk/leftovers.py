@@ -4,11 +4,11 @@ from datetime import datetime, timedelta
 
 from longbrush.core.bulk.keys import lane_key
 from longbrush.core.clouds.rental import RentalState
-from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.library.jobs import StoredJob
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import Cloud, lane_prefix
+from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 from longbrush_agent.contract.providers import PROVIDERS
 from longbrush_agent.fleet import bucket_layout
 
@@ -16,7 +16,7 @@ WATCHED = timedelta(days=45)
 
 
 def sweep_lanes(studio: Studio) -> list[str]:
-    """Destroy the machines that ended fleets left at Vast.ai and RunPod. Return warnings."""
+    """Destroy the machines that ended fleets left at a provider. Return warnings."""
     prefixes: dict[Cloud, list[str]] = {}
     doubtful: set[Cloud] = set()
     for job in studio.library.jobs.fleets(since=datetime.now().astimezone() - WATCHED):

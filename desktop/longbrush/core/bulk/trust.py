@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 
 from longbrush.core.clouds.offers import DiskTerms
-from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.hosts.store import Host
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import Fleet, FleetKeys
+from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 from longbrush_agent.contract.providers import PROVIDERS
 
 
@@ -35,15 +35,16 @@ def is_community_host(studio: Studio, host: Host) -> bool:
 
 
 def try_lane_key(studio: Studio, fleet: Fleet, keys: FleetKeys) -> None:
-    """Raise unless the lanes' key can list machines and, on Vast.ai, search for offers.
+    """Raise unless the lanes' key can list machines and, on a marketplace, search for offers.
 
-    Permission to create shows only on launching. SkyPilot tries the other clouds' keys itself."""
+    Permission to create shows only on launching. A back end tries the other clouds' keys."""
     if fleet.cloud not in PROVIDERS:
         return
+    cloud = LANE_CLOUDS[fleet.cloud]
     provider, task = studio.clouds.provider(fleet.cloud, keys.cloud["key"]), "list machines"
     try:
         provider.machines()
-        if fleet.cloud == "vast":
+        if cloud.is_marketplace:
             task = "search for offers"
             provider.offers(fleet.vram_gb, DiskTerms(fleet.disk_gb))
     except LongbrushError as error:
@@ -54,7 +55,7 @@ def try_lane_key(studio: Studio, fleet: Fleet, keys: FleetKeys) -> None:
             raise LongbrushError("two_factor", message, remedy) from error
         if problem.code in ("bad_key", "refused"):
             message = f"The key for lanes cannot {task}. {problem.message}"
-            advice = LANE_CLOUDS["vast"].advice if fleet.cloud == "vast" else "Make another key."
+            advice = cloud.advice if cloud.is_marketplace else "Make another key."
             command = f"longbrush bulk key {fleet.cloud}"
             remedy = f"{advice} Give it under Bulk render → Key, or with `{command}`."
             raise LongbrushError("bad_key", message, remedy) from error

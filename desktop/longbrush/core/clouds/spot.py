@@ -1,74 +1,13 @@
-"""The clouds that lanes can run on: their keys, and what the estimate assumes of each."""
+"""Validates the keys of lanes, and prices their bucket."""
 
 import json
 import re
-from typing import NamedTuple
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import BucketConfig, Cloud
+from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 
 STORAGE_PER_GB_MONTH, WRITES_PER_MILLION = 0.023, 5.0  # S3's list prices; R2's are lower
-
-
-class LaneCloud(NamedTuple):
-    """A cloud that lanes can run on. `fields` maps the parts of its key to their titles. `egress`
-    is dollars per GB that leaves a worker, and `preemptions` are per lane and hour."""
-
-    title: str
-    fields: dict[str, str]
-    advice: str
-    gpus: tuple[str, ...]
-    egress: float = 0
-    preemptions: float = 0.05
-
-
-LANE_CLOUDS: dict[Cloud, LaneCloud] = {
-    "vast": LaneCloud(
-        "Vast.ai",
-        {"key": "API key"},
-        "Make a key for this alone, with only the permissions to read instances, write instances "
-        "and search (instance_read, instance_write and misc).",
-        ("RTX4090", "RTX3090", "RTX5090", "RTX3060"),
-        egress=0.01,
-    ),
-    "aws": LaneCloud(
-        "AWS",
-        {"id": "Access key id", "secret": "Secret key"},
-        "Use an IAM user that has only the permissions which SkyPilot's manual lists.",
-        ("L4", "A10G", "T4", "L40S"),
-        egress=0.09,
-    ),
-    "gcp": LaneCloud(
-        "Google Cloud",
-        {"json": "Key file's text"},
-        "Use a service account's JSON key. The controller needs gcloud.",
-        ("L4", "T4", "A100"),
-        egress=0.12,
-    ),
-    "azure": LaneCloud(
-        "Azure",
-        {"tenant": "Tenant id", "subscription": "Subscription id", "client": "Client id"}
-        | {"secret": "Client secret"},
-        "Use a service principal that may manage one subscription.",
-        ("A10", "T4", "A100-80GB"),
-        egress=0.087,
-    ),
-    "runpod": LaneCloud(
-        "RunPod, on demand",
-        {"key": "API key"},
-        "RunPod has no spot machines, so these lanes pay the full price. They use RunPod's older "
-        "API, which it retires in early 2027.",
-        ("RTX4090", "L4", "A40", "RTX5090"),
-        preemptions=0,
-    ),
-    "slurm": LaneCloud(
-        "Your Slurm cluster",
-        {},
-        "It is found in ~/.slurm/config on the controller. Each lane is counted at the ceiling.",
-        ("",),
-        preemptions=0,
-    ),
-}
 
 
 def checked_key(cloud: Cloud, typed: dict[str, str]) -> dict[str, str]:

@@ -6,7 +6,6 @@ from functools import partial
 from PySide6.QtWidgets import QDialog, QFormLayout, QLineEdit, QWidget
 
 from longbrush.core.bulk import keys
-from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.studio import Studio
 from longbrush.state.background import Background, TaskQueue
 from longbrush.ui.theme import STEP
@@ -23,6 +22,7 @@ from longbrush.ui.widgets import (
 )
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import BucketConfig, Cloud
+from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 
 WIDTH_PX = 480
 _BUCKET_KINDS = {

@@ -4,7 +4,6 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QDialog, QLineEdit, QWidget
 
 from longbrush.core.bulk.request import SpotRequest
-from longbrush.core.clouds.spot import LANE_CLOUDS
 from longbrush.core.studio import Studio
 from longbrush.state.background import Background
 from longbrush.ui.bulk.content import BOX_PX
@@ -21,6 +20,7 @@ from longbrush.ui.widgets import (
     row,
 )
 from longbrush_agent.contract.fleet import MAX_CAP, MAX_LANES
+from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 
 DEFAULT_LANES, DEFAULT_CEILING = 8, 0.35
 
@@ -77,17 +77,17 @@ class LanesForm(QWidget):
             int(self.lanes.value()),
             self.ceiling.value(),
             self.cap.value(),
-            self.anywhere.isChecked() and cloud == "vast",
-            (self.python.text().strip() or None) if cloud == "slurm" else None,
+            self.anywhere.isChecked() and LANE_CLOUDS[cloud].is_marketplace,
+            (self.python.text().strip() or None) if LANE_CLOUDS[cloud].is_own_cluster else None,
         )
 
     def _on_cloud_changed(self) -> None:
-        key = self.cloud.currentData()
+        cloud = LANE_CLOUDS[self.cloud.currentData()]
         self.gpu.clear()
-        self.gpu.addItems(LANE_CLOUDS[key].gpus)
-        self.anywhere.setVisible(key == "vast")
-        self._python_row.setVisible(key == "slurm")
-        self.key.setEnabled(bool(LANE_CLOUDS[key].fields))
+        self.gpu.addItems(cloud.gpus)
+        self.anywhere.setVisible(cloud.is_marketplace)
+        self._python_row.setVisible(cloud.is_own_cluster)
+        self.key.setEnabled(bool(cloud.fields))
         self.changed.emit()
 
     def _ask_bucket(self) -> None:

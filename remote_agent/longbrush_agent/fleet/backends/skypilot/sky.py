@@ -10,14 +10,16 @@ from typing import Any
 
 import msgspec
 
-from longbrush_agent.contract.errors import LongbrushError, printable
+from longbrush_agent.contract.errors import printable
 from longbrush_agent.contract.fleet import Cloud
+from longbrush_agent.fleet.backends.base import BackendError, LaneMachine, LaneState
 
 CALL_S, SLOW_CALL_S = 120, 300
-
-
-class SkyError(LongbrushError):
-    pass
+_STATES = {
+    "PENDING": LaneState.PENDING,
+    "RUNNING": LaneState.RUNNING,
+    "CANCELLING": LaneState.CANCELLING,
+}
 
 
 class LaneJob(msgspec.Struct, frozen=True):
@@ -28,16 +30,9 @@ class LaneJob(msgspec.Struct, frozen=True):
     recoveries: int = 0
     failure: str = ""
 
-
-class LaneMachine(msgspec.Struct, frozen=True):
-    """A lane's machine, named after the lane and a dash. `price` is for an hour, where known. Only
-    Vast.ai reports `gpu` and `hosting_type`, which is 0 outside a data centre."""
-
-    ref: str
-    name: str
-    price: float | None = None
-    gpu: str | None = None
-    hosting_type: int | None = None
+    @property
+    def state(self) -> LaneState:
+        return _STATES.get(self.status, LaneState.STARTING) if self.is_live else LaneState.ENDED
 
 
 class SkyPilotClient:
@@ -65,9 +60,11 @@ class SkyPilotClient:
         self._call(CALL_S, "cancel", ids)
 
     def machines(self, prefix: str) -> list[LaneMachine]:
-        return msgspec.convert(
-            self._call(CALL_S, "machines", self._cloud, prefix), list[LaneMachine]
-        )
+        rows = self._call(CALL_S, "machines", self._cloud, prefix)
+        for row in rows:
+            if row.get("hosting_type") is not None:  # Vast.ai's, which is 0 outside a data centre
+                row["in_data_centre"] = row["hosting_type"] != 0
+        return msgspec.convert(rows, list[LaneMachine])
 
     def destroy(self, machine: LaneMachine) -> None:
         self._call(CALL_S, "destroy", self._cloud, machine.ref)
@@ -91,7 +88,7 @@ class SkyPilotClient:
         message = (
             f"SkyPilot cannot use {self._cloud}: {self._redacted(answer['error']).rstrip('.')}."
         )
-        raise SkyError("no_sky", message, "Check the lanes' key, and the GPU's name.")
+        raise BackendError("no_sky", message, "Check the lanes' key, and the GPU's name.")
 
     def _redacted(self, text: str) -> str:
         for secret in filter(None, self._hidden):

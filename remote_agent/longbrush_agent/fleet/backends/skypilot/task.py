@@ -1,6 +1,5 @@
 """A lane as SkyPilot's task, and SkyPilot's own settings, for each cloud."""
 
-import math
 import shlex
 from pathlib import Path
 from typing import Any
@@ -8,13 +7,10 @@ from typing import Any
 import msgspec
 
 from longbrush_agent.contract.fleet import TEARDOWN_S, Cloud, Fleet
-from longbrush_agent.contract.memory import footprints
-from longbrush_agent.contract.plan import Job
 from longbrush_agent.fleet.backends.skypilot.patches import SEARCH
 from longbrush_agent.fleet.lane import SECRET, TERMS, LaneTerms
 
 RESTARTS = 2  # of a lane that fails by itself; preemptions are not counted
-SMALL_CARD_BYTES = 16 << 30
 HOME = "$HOME/.longbrush-lane"
 ON_DEMAND = ("runpod", "slurm")  # RunPod has no spot machines
 _VAST_API = "https://console.vast.ai/api/v0"
@@ -33,12 +29,6 @@ _SELF_DESTRUCT_COMMANDS: dict[Cloud, str] = {
 
 def sky_config(fleet: Fleet) -> dict[str, Any]:
     return {"allowed_clouds": [fleet.cloud], "jobs": {"controller": {"consolidation_mode": True}}}
-
-
-def lane_ram_gb(job: Job) -> int:
-    """Return the RAM that a lane needs. A card of unknown size is taken to be a small one."""
-    card_bytes = (job.fleet.vram_gb * 2**30 if job.fleet else 0) or SMALL_CARD_BYTES
-    return math.ceil(max(each.recommended_ram(card_bytes) for each in footprints(job)) / 1e9)
 
 
 def lane_task(

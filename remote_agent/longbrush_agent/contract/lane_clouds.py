@@ -1,0 +1,90 @@
+"""The registry of the clouds that lanes can run on, and of the back ends that run them there."""
+
+from typing import NamedTuple
+
+from longbrush_agent.contract.fleet import Cloud
+
+
+class BackendSpec(NamedTuple):
+    title: str
+    factory: str  # its `LaneBackend` as "module:Class", which only a controller imports
+    launch_slots: int  # the number of lanes that it starts concurrently
+
+
+SKYPILOT = BackendSpec(
+    "SkyPilot", "longbrush_agent.fleet.backends.skypilot.backend:SkyPilotBackend", 8
+)
+
+
+class LaneCloud(NamedTuple):
+    """A cloud that lanes can run on."""
+
+    title: str
+    fields: dict[str, str]  # the parts of its key, and their titles
+    advice: str
+    gpus: tuple[str, ...]
+    egress: float = 0  # dollars per GB that leaves a worker
+    preemptions: float = 0.05  # per lane and hour
+    backend: BackendSpec = SKYPILOT
+    # Who gets the key. `owners` is "strangers" or "data centres".
+    key_consent: str = (
+        "The key for lanes goes to {controller}, and {backend} copies it to every worker."
+    )
+    is_marketplace: bool = False  # machines are found by a search, and their owners can read keys
+    is_own_cluster: bool = False  # it may have no GPU, and may have a Python to use as it is
+    lists_all_machines: bool = False  # even those that the back end has lost track of
+
+
+LANE_CLOUDS: dict[Cloud, LaneCloud] = {
+    "vast": LaneCloud(
+        "Vast.ai",
+        {"key": "API key"},
+        "Make a key for this alone, with only the permissions to read instances, write instances "
+        "and search (instance_read, instance_write and misc).",
+        ("RTX4090", "RTX3090", "RTX5090", "RTX3060"),
+        egress=0.01,
+        key_consent="The Vast.ai key for lanes goes to {controller}, and into every worker's start "
+        "command, where the {owners} that own them can read it. Revoke it afterwards.",
+        is_marketplace=True,
+        lists_all_machines=True,
+    ),
+    "aws": LaneCloud(
+        "AWS",
+        {"id": "Access key id", "secret": "Secret key"},
+        "Use an IAM user that has only the permissions which SkyPilot's manual lists.",
+        ("L4", "A10G", "T4", "L40S"),
+        egress=0.09,
+    ),
+    "gcp": LaneCloud(
+        "Google Cloud",
+        {"json": "Key file's text"},
+        "Use a service account's JSON key. The controller needs gcloud.",
+        ("L4", "T4", "A100"),
+        egress=0.12,
+    ),
+    "azure": LaneCloud(
+        "Azure",
+        {"tenant": "Tenant id", "subscription": "Subscription id", "client": "Client id"}
+        | {"secret": "Client secret"},
+        "Use a service principal that may manage one subscription.",
+        ("A10", "T4", "A100-80GB"),
+        egress=0.087,
+    ),
+    "runpod": LaneCloud(
+        "RunPod, on demand",
+        {"key": "API key"},
+        "RunPod has no spot machines, so these lanes pay the full price. They use RunPod's older "
+        "API, which it retires in early 2027.",
+        ("RTX4090", "L4", "A40", "RTX5090"),
+        preemptions=0,
+        lists_all_machines=True,
+    ),
+    "slurm": LaneCloud(
+        "Your Slurm cluster",
+        {},
+        "It is found in ~/.slurm/config on the controller. Each lane is counted at the ceiling.",
+        ("",),
+        preemptions=0,
+        is_own_cluster=True,
+    ),
+}
