@@ -12,8 +12,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from longbrush_agent.contract.bench import PeerTimed
 from longbrush_agent.contract.build import detached_options
 from longbrush_agent.contract.errors import LongbrushError
@@ -23,6 +21,7 @@ from longbrush_agent.contract.prompt.parse import parse_recipe
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.bench.bench_files import PeerFiles
 from longbrush_agent.worker.device import available_devices
+from longbrush_agent.worker.runtime.processes import kill_process_tree, process_tree
 
 START_LIMIT_S = 300
 POLL_S = 0.05
@@ -120,7 +119,7 @@ class _ComfyServer:
         command = [str(python), "main.py", "--listen", "127.0.0.1", "--port", str(self._port)]
         command += ["--base-directory", str(base), "--database-url", "sqlite:///:memory:", *_FLAGS]
         with self._log.open("wb") as log:
-            self._process = psutil.Popen(
+            self._process = subprocess.Popen(
                 [*command, "--cpu"] if device == "cpu" else command,
                 cwd=installation,
                 stdin=subprocess.DEVNULL,
@@ -128,7 +127,7 @@ class _ComfyServer:
                 stderr=log,
                 **detached_options(),
             )
-        cleanup.callback(self._stop)
+        cleanup.callback(kill_process_tree, self._process)
         self.version = self._wait_until_up()
 
     def submit(self, nodes: dict[str, Any]) -> str:
@@ -159,7 +158,7 @@ class _ComfyServer:
         if self._on_cuda:
             held = self._call("system_stats")["devices"][0]["torch_vram_total"]
         else:
-            held = sum(each.memory_info().rss for each in self._process_tree())
+            held = sum(each.memory_info().rss for each in process_tree(self._process))
         self.peak_bytes = max(self.peak_bytes, held)
 
     def _call(self, path: str, body: object = None) -> Any:
@@ -170,16 +169,6 @@ class _ComfyServer:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://127.0.0.1:{self._port}/{path}", data, START_LIMIT_S) as reply:
             return json.load(reply)
-
-    def _process_tree(self) -> list[psutil.Process]:
-        """List the server and its children: on Windows a venv's Python starts the real one."""
-        return [*self._process.children(recursive=True), self._process]
-
-    def _stop(self) -> None:
-        with contextlib.suppress(psutil.Error):
-            for process in self._process_tree():
-                process.kill()
-            self._process.wait()
 
 
 def _failure(what: str) -> LongbrushError:

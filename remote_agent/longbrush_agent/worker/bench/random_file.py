@@ -5,7 +5,6 @@ that repeats. No tensor is ever held whole.
 """
 
 import functools
-import json
 import math
 import random
 from collections.abc import Mapping
@@ -14,8 +13,9 @@ from typing import BinaryIO
 
 import torch
 
+from longbrush_agent.worker.loading.tensors import safetensors_header
+
 POOL_SIZE = 1_000_003  # a prime, so that no two rows of a matrix are the same
-_TYPE_NAMES = {torch.float16: "F16", torch.bfloat16: "BF16", torch.float8_e4m3fn: "F8_E4M3"}
 
 
 def save_random(
@@ -23,13 +23,7 @@ def save_random(
 ) -> None:
     """Write random weights. Matrices have `scale` times PyTorch's initial range, which keeps
     activations within half precision. A norm's weights are ones, and biases are zeros."""
-    header: dict[str, object] = {"__metadata__": {"format": "pt"}}
-    end = 0
-    for name, shape in shapes.items():
-        start, end = end, end + math.prod(shape) * dtype.itemsize
-        header[name] = {"dtype": _TYPE_NAMES[dtype], "shape": shape, "data_offsets": (start, end)}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
+    header = safetensors_header({k: (dtype, it) for k, it in shapes.items()}, {"format": "pt"})
     offsets = random.Random(0)
 
     @functools.cache
@@ -40,7 +34,7 @@ def save_random(
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
+        file.write(header)
         for name, shape in shapes.items():
             if len(shape) == 1:
                 file.write(_bytes_of(torch.full(shape, float(name.endswith("weight"))).to(dtype)))

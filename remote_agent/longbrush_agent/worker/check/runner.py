@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import IO
 
 import msgspec
-import psutil
 
 from longbrush_agent.contract import framing
 from longbrush_agent.contract.bench import BenchNote
@@ -25,6 +24,7 @@ from longbrush_agent.contract.check import (
     PartBegan,
     PartEnded,
 )
+from longbrush_agent.worker.runtime.processes import kill_process_tree
 
 _decoder: msgspec.msgpack.Decoder[BenchNote | CheckMachine | CheckResult]
 _decoder = msgspec.msgpack.Decoder(BenchNote | CheckMachine | CheckResult)
@@ -65,7 +65,7 @@ class PartRunner:
                 **detached_options(),
             )
         started_at, stage = time.monotonic(), "Starting"
-        timer = threading.Timer(self._limit_s, _kill, [process])
+        timer = threading.Timer(self._limit_s, kill_process_tree, [process])
         timer.daemon = True
         timer.start()
         assert process.stdout
@@ -91,16 +91,5 @@ class PartRunner:
         with self._lock:
             self._is_closed = True
             if self._process:
-                _kill(self._process)
+                kill_process_tree(self._process)
             shutil.rmtree(self._folder, ignore_errors=True)
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    """Kill a process tree. Wait through `subprocess`, which reads 0 if psutil waits first."""
-    if process.poll() is None:
-        with contextlib.suppress(psutil.Error):
-            for child in psutil.Process(process.pid).children(recursive=True):
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    child.kill()
-        process.kill()
-        process.wait()

@@ -1,11 +1,13 @@
 """Opens a file's tensors as views of a read-only mapping. Writing to one crashes the process."""
 
+import json
 import math
 import mmap
 import pickle
 import re
 import warnings
 import zipfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +70,20 @@ def open_tensors(path: Path) -> dict[str, Tensor]:
         name: each.unpack(torch.float32) if isinstance(each, Packed) else each
         for name, each in _open(path)[1].items()
     }
+
+
+def safetensors_header(
+    tensors: Mapping[str, tuple[torch.dtype, Sequence[int]]], metadata: Mapping[str, str]
+) -> bytes:
+    """Return the start of a safetensors file for tensors of these types and shapes, in order."""
+    header: dict[str, object] = {"__metadata__": dict(metadata)}
+    end = 0
+    for name, (dtype, shape) in tensors.items():
+        start, end = end, end + math.prod(shape) * dtype.itemsize
+        header[name] = {"dtype": _DTYPE_NAMES[dtype], "shape": shape, "data_offsets": (start, end)}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
 
 
 def _open(path: Path) -> tuple[Header, dict[str, Tensor | Packed]]:

@@ -5,7 +5,6 @@ and orders its header at random, so that equal weights would get different hashe
 """
 
 import hashlib
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_DTYPES = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16"}
+from longbrush_agent.worker.loading.tensors import safetensors_header
 
 
 class WrittenFile(NamedTuple):
@@ -34,19 +33,8 @@ def write_tensors(
 ) -> WrittenFile:
     """Write and sync a safetensors file; delete it if that fails. With a `dtype`, convert to it,
     and raise OverflowError for a tensor that is then not finite."""
-    header: dict[str, object] = {"__metadata__": dict(metadata)}
-    size = 0
-    for name, tensor in tensors.items():
-        kind, start = dtype or tensor.dtype, size
-        size += tensor.numel() * kind.itemsize
-        header[name] = {
-            "dtype": _DTYPES[kind],
-            "shape": [*tensor.shape],
-            "data_offsets": [start, size],
-        }
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    head = len(text).to_bytes(8, "little") + text
+    layout = {name: (dtype or each.dtype, each.shape) for name, each in tensors.items()}
+    head = safetensors_header(layout, metadata)
     whole, data = hashlib.sha256(head), hashlib.sha256()
     try:
         with path.open("wb") as file:
@@ -62,4 +50,4 @@ def write_tensors(
     except BaseException:
         path.unlink(missing_ok=True)
         raise
-    return WrittenFile(path, len(head) + size, whole.hexdigest(), data.hexdigest()[:12])
+    return WrittenFile(path, path.stat().st_size, whole.hexdigest(), data.hexdigest()[:12])
