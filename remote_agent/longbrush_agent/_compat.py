@@ -194,7 +194,10 @@ NAMES = {
         "open_sheet": "open_canvas",
     },
     "worker.engine.compiler": {"Runner": "BlockRunner"},
-    "worker.engine.diffusion": {"Diffusion.guesses": "steps"},
+    "worker.engine.diffusion": {
+        "Diffusion.guesses": "steps",
+        "MAX_REFERENCE_PIXELS": "worker.engine.extensions.references:MAX_REFERENCE_PIXELS",
+    },
     "worker.engine.engine": {"Engine.easel": "runner"},
     "worker.engine.events": {
         "Drawing": "DrawnPicture",
@@ -210,7 +213,11 @@ NAMES = {
         "Words": "TextInput",
     },
     "worker.engine.noise": {"BatchNoise.varied": "with_variations"},
-    "worker.engine.pipeline": {"Kit": "LoadedPipeline", "LoadedPipeline.fit": "load"},
+    "worker.engine.pipeline": {
+        "Kit": "LoadedPipeline",
+        "LoadedPipeline.fit": "load",
+        "LoadedPipeline.lora_warnings": "extension_warnings",
+    },
     "worker.engine.placement": {
         "Placement.bring": "ensure_ready",
         "size_bytes": "worker.loading.sources:size_bytes",

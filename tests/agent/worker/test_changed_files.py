@@ -10,7 +10,7 @@ from longbrush.core.recipes.draft import draft_job
 from longbrush.core.recipes.request import Request
 from longbrush_agent.contract import unchanged
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.worker.engine import pipeline
+from longbrush_agent.worker.engine.extensions import loras
 from tests.support.loras import lora_bytes, write_lora
 from tests.support.models import UNET, VAE, practice_copy
 
@@ -55,12 +55,12 @@ def test_a_merged_lora_outlasts_its_file_but_one_that_changes_in_reading_is_refu
     path.write_bytes(lora_bytes(seed=2))
     assert draw(artist, job) == first
 
-    def retrained_meanwhile(*arguments, real=pipeline.match_lora):
+    def retrained_meanwhile(*arguments, real=loras.match_lora):
         matched = real(*arguments)
         spoil(path)
         return matched
 
-    monkeypatch.setattr(pipeline, "match_lora", retrained_meanwhile)
+    monkeypatch.setattr(loras, "match_lora", retrained_meanwhile)
     with pytest.raises(LongbrushError, match="has changed since the job was made"):
         draw(artist, job_for(artist, "red square <lora:ink:1>"))
 

@@ -9,6 +9,7 @@ from peft import LoraConfig, get_peft_model
 from longbrush.core.home import PRACTICE_FOLDER
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.worker.adapters.merger import LoraMerger
+from longbrush_agent.worker.engine.extensions.loras import LoraExtension
 from tests.support.engine import PROMPT, Artist, pipeline, stock
 from tests.support.originals import in_original_names, naming_of, save
 from tests.support.pictures import describe, difference
@@ -313,7 +314,8 @@ def test_several_add_up_and_fifty_swaps_leave_nothing_behind(artist, tmp_path):
     copies = []
     for swap in range(50):
         artist.draw(steps=1, prompt=f"<lora:{'ab'[swap % 2]}:1>")
-        edits = artist.engine.runner.pipeline._edits
+        extensions = artist.engine.runner.pipeline.extensions
+        edits = next(each for each in extensions if isinstance(each, LoraExtension))._edits
         copies += [weakref.ref(each.change.tensors["up"]) for each in edits]
     del edits
     assert difference(artist.draw(steps=2), plain) == 0

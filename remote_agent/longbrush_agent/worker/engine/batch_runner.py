@@ -26,9 +26,10 @@ from longbrush_agent.worker.engine.events import (
     StepCallback,
     StepEvent,
 )
+from longbrush_agent.worker.engine.extension_base import Files
 from longbrush_agent.worker.engine.graphs import GraphCache
 from longbrush_agent.worker.engine.model import Size
-from longbrush_agent.worker.engine.pipeline import Files, LoadedPipeline
+from longbrush_agent.worker.engine.pipeline import LoadedPipeline
 from longbrush_agent.worker.engine.placement import Offload
 from longbrush_agent.worker.engine.preview import Previewer, to_bytes
 from longbrush_agent.worker.engine.speedups import Speedup, SpeedupSwitches
@@ -89,7 +90,7 @@ class BatchRunner:
         self, recipes: dict[int, Recipe], open_picture: OpenPicture, watch: StepCallback, ahead: int
     ) -> Iterator[DrawnPicture]:
         """Draw recipes, keyed by position, which must all have the same `batch_key`."""
-        self._warnings = dict.fromkeys((*self.pipeline.warnings, *self.pipeline.lora_warnings))
+        self._warnings = dict.fromkeys((*self.pipeline.warnings, *self.pipeline.extension_warnings))
         waiting = list(recipes.items())
         references = [open_picture(each) for each in waiting[0][1].references]
         source = waiting[0][1].source

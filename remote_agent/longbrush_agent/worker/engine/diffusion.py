@@ -1,18 +1,20 @@
 """The denoising loop for one batch of patches, from noise or a start picture to latents."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.engine.cache_schedule import CacheSchedule
 from longbrush_agent.worker.engine.canvas import Patch
 from longbrush_agent.worker.engine.compiler import BlockRunner
+from longbrush_agent.worker.engine.extension_base import DenoiseContext, DenoiseStep, Encode
 from longbrush_agent.worker.engine.graphs import Replayer, call_directly
 from longbrush_agent.worker.engine.guidance import CFGDenoiser, counting_calls
 from longbrush_agent.worker.engine.model import DenoiseInputs, Model, Size
@@ -20,8 +22,6 @@ from longbrush_agent.worker.engine.noise import BatchNoise
 from longbrush_agent.worker.engine.pipeline import LoadedPipeline
 from longbrush_agent.worker.engine.sampling import SKIP_LOWEST, SOLVERS, UNIT_START
 
-Encode = Callable[[Tensor], Tensor]  # [3, H, W] pixels to [C, h, w] latents
-MAX_REFERENCE_PIXELS = 1024 * 1024
 UNUSUAL_LAYOUT = "This model has an unusual layout, so Fast only drops its guidance late."
 
 
@@ -51,26 +51,25 @@ class Diffusion:
         run: BlockRunner,
         replay: Replayer = call_directly,
     ) -> None:
-        self._pipeline, self._batch, self._encode = kit, batch, encode
-        self._recipe, self._size = batch[0][0], batch[0][1].size
-        model, patches = kit.model, [patch for _, patch in batch]
-        kit.placement.ensure_ready(*(each.network for each in kit.models))
+        self._model = model = kit.model
+        self._batch, self._recipe, self._size = batch, batch[0][0], batch[0][1].size
+        recipes, patches = [recipe for recipe, _ in batch], [patch for _, patch in batch]
+        kit.placement.ensure_ready(*kit.denoisers())
         self._shape = model.latent_shape(self._size)
-        self._start = self._stack([encode(to_tensor(it.start)) for it in patches if it.start])
-        self._mask = self._stack([self._latent_mask(it) for it in patches if it.mask])
-        holes = (
-            self._stack([*map(self._inpaint_channels, patches)]) if model.is_inpainting else None
-        )
-        reference_latents = tuple(encode(to_tensor(self._fit_reference(it))) for it in references)
-        inputs = DenoiseInputs(self._recipe, self._size, holes, reference_latents, run, replay)
-        recipes = [recipe for recipe, _ in batch]
-        self._denoisers = [
-            CFGDenoiser(each, recipes, inputs, functools.partial(kit.encode, each))
+        starts = [encode(to_tensor(each.start)) for each in patches if each.start]
+        self._start = torch.stack(starts).to(model.device) if starts else None
+        inputs = DenoiseInputs(self._recipe, self._size, run=run, replay=replay)
+        context = DenoiseContext(inputs, patches, references, self._start, encode)
+        self._hooks = [hooks for each in kit.extensions if (hooks := each.prepare(context))]
+        pre_unet = tuple(hooks.pre_unet for hooks in self._hooks if hooks.pre_unet)
+        inputs = dataclasses.replace(context.inputs, pre_unet=pre_unet)
+        self._denoisers = {
+            each: CFGDenoiser(each, recipes, inputs, functools.partial(kit.encode, each))
             for each in kit.models
-        ]
+        }
         self.sigmas = sigmas_for(model, self._recipe, self._size)
         self._cache_schedule = CacheSchedule(self._recipe, self.sigmas)
-        self.warnings = [each for denoiser in self._denoisers for each in denoiser.warnings]
+        self.warnings = [each for it in self._denoisers.values() for each in it.warnings]
         self.warnings += self._cache_schedule.warnings
         if self._cache_schedule.is_fast and not model.reuses_features:
             self.warnings.append(UNUSUAL_LAYOUT)
@@ -79,7 +78,7 @@ class Diffusion:
         """Yield the denoised latents after each step. The last is the result."""
         recipe, top = self._recipe, self.sigmas[0]
         seeds = [patch.seed for _, patch in self._batch]
-        noise = BatchNoise(seeds, self._shape, self._pipeline.model.device)
+        noise = BatchNoise(seeds, self._shape, self._model.device)
         x = noise.with_variations([each.variations for each, _ in self._batch])
         if self._start is not None:
             x = self._start + x * top
@@ -90,37 +89,17 @@ class Diffusion:
     def probe(self, seed: int) -> Tensor:
         """Run one pass on random latents, so that two ways of running it can be compared."""
         seeds = [seed * len(self._batch) + number for number in range(len(self._batch))]
-        x = BatchNoise(seeds, self._shape, self._pipeline.model.device)() * math.sqrt(2)
-        return torch.cat([denoiser.probe(x) for denoiser in self._denoisers])
+        x = BatchNoise(seeds, self._shape, self._model.device)() * math.sqrt(2)
+        return torch.cat([denoiser.probe(x) for denoiser in self._denoisers.values()])
 
     def _denoise(self, x: Tensor, sigma: float, call: int) -> Tensor:
-        model, refiner, denoiser = self._pipeline.model, self._recipe.refiner, self._denoisers[0]
-        if refiner is not None and model.progress_at(self._recipe, sigma) > refiner.switch_at:
-            denoiser = self._denoisers[1]
-        clean = denoiser.denoise(x, sigma, call, self._cache_schedule.next_pass(sigma, call))
-        if self._start is None or self._mask is None:
-            return clean
-        return self._start.lerp(clean, self._mask)
-
-    def _stack(self, tensors: list[Tensor]) -> Tensor | None:
-        return torch.stack(tensors).to(self._pipeline.model.device) if tensors else None
-
-    def _latent_mask(self, patch: Patch) -> Tensor:
-        """Mark every latent that the mask touches. Feathering is applied later, to the pixels."""
-        touched = torch.from_numpy(np.array(patch.mask) > 0).float()[None]
-        return torch.nn.functional.max_pool2d(touched, self._pipeline.model.pixels_per_latent)
-
-    def _inpaint_channels(self, patch: Patch) -> Tensor:
-        """Return an inpainting UNet's extra channels: the mask and the masked picture's latents."""
-        width, height = patch.size
-        mask, around = torch.ones(1, *self._shape[1:]), torch.zeros(3, height, width)
-        if patch.start and patch.mask:
-            mask = self._latent_mask(patch)
-            around = to_tensor(patch.start) * torch.from_numpy(np.array(patch.mask) == 0)
-        return torch.cat([mask.to(self._pipeline.model.device), self._encode(around)])
-
-    def _fit_reference(self, picture: Image.Image) -> Image.Image:
-        shrink = min(1, math.sqrt(MAX_REFERENCE_PIXELS / (picture.width * picture.height)))
-        step = self._pipeline.model.parts.family.size_step
-        width, height = (max(step, int(side * shrink) // step * step) for side in picture.size)
-        return ImageOps.fit(picture, (width, height), Image.Resampling.LANCZOS)
+        step = DenoiseStep(sigma, self._model)
+        for hooks in self._hooks:
+            if hooks.pre_step:
+                hooks.pre_step(step)
+        mode = self._cache_schedule.next_pass(sigma, call)
+        clean = self._denoisers[step.model].denoise(x, sigma, call, mode)
+        for hooks in self._hooks:
+            if hooks.post_step:
+                clean = hooks.post_step(clean)
+        return clean

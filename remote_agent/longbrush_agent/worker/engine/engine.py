@@ -16,8 +16,8 @@ from longbrush_agent.worker.engine.batch_runner import BatchRunner
 from longbrush_agent.worker.engine.canvas import OpenPicture
 from longbrush_agent.worker.engine.compiler import Compiler
 from longbrush_agent.worker.engine.events import DrawnPicture, StepCallback, StepEvent
+from longbrush_agent.worker.engine.extension_base import Files
 from longbrush_agent.worker.engine.pipeline import (
-    Files,
     LoadedPipeline,
     check_files_unchanged,
     encoders_of,
@@ -56,15 +56,16 @@ class Engine:
             assert self.runner
             its_share = ahead * len(group) // len(recipes)
             for drawing in self.runner.draw(group, _opener(files), watch, its_share):
-                self._check_mapped(recipes[drawing.position], files)
+                self._check_mapped(self.runner.pipeline, recipes[drawing.position], files)
                 yield drawing
 
-    def _check_mapped(self, recipe: Recipe, files: Files) -> None:
+    def _check_mapped(self, pipeline: LoadedPipeline, recipe: Recipe, files: Files) -> None:
         """Unload and raise if a memory-mapped model file has changed, since that may have corrupted
         both the picture and the loaded layers."""
-        refs = (recipe.model, *recipe.encoders, recipe.vae, recipe.refiner and recipe.refiner.model)
+        hashes = [recipe.model.sha256, *(each.sha256 for each in recipe.encoders)]
+        hashes += [it for each in pipeline.extensions for it in each.mapped_files(recipe)]
         try:
-            check_files_unchanged(files, (ref.sha256 for ref in refs if ref))
+            check_files_unchanged(files, hashes)
         except LongbrushError:
             self.unload()
             raise
@@ -91,23 +92,23 @@ class Engine:
 
     def _switch_to(self, key: object, recipe: Recipe, files: Files) -> None:
         """Activate a model, keeping the previous one cached. If loading fails, nothing changes."""
-        easel = self._runners.get(key) or self._open(recipe, files)
+        runner = self._runners.get(key) or self._open(recipe, files)
         last, self.runner = self.runner, None
         if last:
             last.deactivate()
         self._runners = {k: each for k, each in self._runners.items() if each is last} | {
-            key: easel
+            key: runner
         }
-        easel.pipeline.placement.spare = (
+        runner.pipeline.placement.spare = (
             [*last.pipeline.networks(), last.pipeline.model.vae] if last else []
         )
-        self.runner = easel
+        self.runner = runner
         self._hardware.release_memory()
 
     def _open(self, recipe: Recipe, files: Files) -> BatchRunner:
         hardware, loaded, ref = self._hardware, self._loaded, recipe.model
-        kits = [each.pipeline for each in self._runners.values()]
-        loaded.held_bytes = loaded_bytes(network for kit in kits for network in kit.networks())
+        pipelines = [each.pipeline for each in self._runners.values()]
+        loaded.held_bytes = loaded_bytes(network for it in pipelines for network in it.networks())
         model = load_model(ref, files[ref.sha256], hardware, encoders_of(recipe, files), loaded)
         return BatchRunner(LoadedPipeline(model, hardware), hardware, self._compiler, self.tuner)
 

@@ -52,12 +52,37 @@ def stack_pooled(texts: list[Conditioning]) -> Tensor:
     return torch.stack([text.pooled for text in texts if text.pooled is not None])
 
 
+@dataclass
+class UNetCall:
+    """The arguments of one UNet call. Row i belongs to the batch's picture `pictures[i]`.
+
+    A hook may replace `sample` and add `options`. These are arguments for diffusers' own `forward`,
+    which is then used in place of the faster `UNetPass`.
+    """
+
+    model: "Model"
+    sample: Tensor
+    timestep: Tensor
+    states: Tensor
+    pictures: list[int]
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def append_channels(self, by_picture: Tensor) -> None:
+        """Add each picture's mask and masked latents, if this is an inpainting UNet."""
+        if self.model.is_inpainting:
+            channels = torch.stack([by_picture[picture] for picture in self.pictures])
+            self.sample = torch.cat([self.sample, channels], dim=1)
+
+
+UNetHook = Callable[[UNetCall], None]
+
+
 @dataclass(frozen=True)
 class DenoiseInputs:
     """A batch's conditioning other than text, and how to run the network.
 
-    `holes` has an inpainting UNet's extra channels: each picture's mask and masked latents. `run`
-    calls one block, and `replay` a whole pass that can be recorded as a CUDA graph.
+    `run` calls one block, and `replay` a whole pass that can be recorded as a CUDA graph. `holes`
+    is short for a `pre_unet` hook that appends these channels.
     """
 
     recipe: Recipe
@@ -66,6 +91,7 @@ class DenoiseInputs:
     references: tuple[Tensor, ...] = ()
     run: BlockRunner = run_directly
     replay: Replayer = call_directly
+    pre_unet: tuple[UNetHook, ...] = ()
 
 
 @dataclass(frozen=True)

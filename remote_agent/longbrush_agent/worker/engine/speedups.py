@@ -32,16 +32,12 @@ class SpeedupSwitches:
     def __init__(
         self, kit: LoadedPipeline, hardware: Hardware, compiled: BlockRunner, graphs: GraphCache
     ) -> None:
-        self._pipeline, self._hardware, self._compiled, self._graphs = (
-            kit,
-            hardware,
-            compiled,
-            graphs,
-        )
+        self._pipeline, self._hardware = kit, hardware
+        self._compiled, self._graphs = compiled, graphs
         self._packed = [
             layer
-            for model in kit.models
-            for layer in model.network.modules()
+            for network in kit.denoisers()
+            for layer in network.modules()
             if isinstance(layer, PackedLinear)
         ]
         self._is_unet = not kit.model.parts.family.flow
@@ -114,4 +110,4 @@ class SpeedupSwitches:
         if self._hardware.is_tuned:
             torch.backends.cuda.matmul.allow_fp16_accumulation = Speedup.FP16_SUMS in speedups
         if Speedup.GRAPHS in speedups:
-            self._graphs.clear_if_moved([model.network for model in self._pipeline.models])
+            self._graphs.clear_if_moved(self._pipeline.denoisers())

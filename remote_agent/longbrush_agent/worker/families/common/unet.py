@@ -20,6 +20,7 @@ from longbrush_agent.worker.engine.model import (
     Predictor,
     Size,
     TrainingBatch,
+    UNetCall,
 )
 from longbrush_agent.worker.engine.schedules import Levels, schedule_levels, to_sigmas
 from longbrush_agent.worker.families.common.clip import ClipStack
@@ -134,20 +135,23 @@ class UNetModel(Model):
         dtype, recipe, unet = self.network.dtype, scene.recipe, self.network
         states = torch.stack([text.states for text in texts])
         extras = self.extra_conditions(texts, scene)
-        holes = []
-        if self.is_inpainting and scene.holes is not None:
-            holes.append(torch.stack([scene.holes[picture] for picture in pictures]))
         own = None
         if self.reuses_features:
             own = UNetPass(unet, states, pictures, extras, scene.run, scene.replay)
 
         def predict(x: Tensor, sigma: float, reuse: bool) -> Tensor:
             scale = 1 / math.hypot(sigma, 1)
-            rows = torch.cat([x * scale, *holes], dim=1).to(dtype)
             time = torch.full((1,), self._timestep(recipe, sigma), device=self.device)
-            output: Tensor = (
-                own(rows, time, reuse) if own else unet(rows, time, states, **extras).sample
-            ).float()
+            call = UNetCall(self, x * scale, time, states, pictures)
+            if scene.holes is not None:
+                call.append_channels(scene.holes)
+            for hook in scene.pre_unet:
+                hook(call)
+            rows = call.sample.to(dtype)
+            if own and not call.options:
+                output = own(rows, time, reuse).float()
+            else:
+                output = unet(rows, time, states, **extras | call.options).sample.float()
             if self.prediction(recipe) == "epsilon":
                 return x - output * sigma
             return x * scale**2 - output * (sigma * scale)
