@@ -142,6 +142,7 @@ MODULES = {
 
 NAMES = {
     "cli.following": {
+        "raise_failure": "core.sync.running:raise_failure",
         "MAX_TOLD": "MAX_LISTED",
         "tell_run": "show_training_run",
         "tell_tally": "bulk_figures",

@@ -19,7 +19,6 @@ from longbrush.cli.gallery_shell import Where, matching_files
 from longbrush.cli.generate import EncoderOption, FromLibraryFlag, VaeOption
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.prompt import StyleOption
-from longbrush.cli.request_flags import request_from_flags
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
 from longbrush.core.bulk import estimate, keys
 from longbrush.core.bulk.launch import consent_terms, with_fleet
@@ -29,6 +28,7 @@ from longbrush.core.hosts.store import LOCAL
 from longbrush.core.jobs.queueing import ask_hosts
 from longbrush.core.jobs.wording import job_stage, job_title
 from longbrush.core.recipes.finishing import DEFAULT_SCALE
+from longbrush.core.recipes.flags import request_from_flags
 from longbrush.core.recipes.grid import parse_axis
 from longbrush.core.recipes.request import RANDOM_SEED
 from longbrush_agent.contract.errors import LongbrushError, printable

@@ -1,20 +1,24 @@
 """Waits for a job and reports on it, for the commands that submit or follow one."""
 
 import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import msgspec
 import typer
 
+from longbrush import api
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import Shell, table
-from longbrush.core.jobs.queueing import store_job
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.pictures.images import Picture
 from longbrush.core.library.training.checkpoints import plan_of
 from longbrush.core.recipes.draft import JobDraft
+from longbrush.core.sync.running import JobListener, T, follow_job, run_job
+from longbrush.core.sync.session import Event
 from longbrush.core.sync.waiter import JobWaiter
-from longbrush_agent.contract.errors import LongbrushError, Problem
+from longbrush_agent.contract.errors import Problem
 
 MAX_LISTED = 100_000
 JobId = Annotated[str, typer.Argument(metavar="ID", help="A job's id, or its first characters.")]
@@ -30,33 +34,55 @@ def show_draft(shell: Shell, draft: JobDraft) -> None:
     shell.warn(*draft.warnings)
 
 
+class TerminalListener(JobListener):
+    """Shows a job's progress, asks for passwords, and puts the job into the command's answer."""
+
+    def __init__(
+        self, shell: Shell, line: ProgressLine | None = None, detach: bool = False
+    ) -> None:
+        super().__init__(shell.studio)
+        self._shell, self._line, self._detach = shell, line or ProgressLine(shell), detach
+
+    def warn(self, *texts: str) -> None:
+        self._shell.warn(*texts)
+
+    def on_hashing(self, done: int, total: int) -> None:
+        self._line.on_hashing(done, total)
+
+    def on_draft(self, draft: JobDraft) -> None:
+        self._line.clear()
+        show_draft(self._shell, draft)
+
+    def on_event(self, event: Event) -> None:
+        self._line.on_event(event)
+
+    def run_with_prompts(self, attempt: Callable[[], T]) -> T:
+        return self._shell.run_with_prompts(attempt)
+
+    @contextmanager
+    def following(self, job: StoredJob) -> Iterator[None]:
+        self._line.job_id = job.id
+        remedy = f"`longbrush jobs wait {job.id}` collects it, and `jobs cancel` stops it."
+        self._shell.interrupted = Problem("interrupted", f"The job goes on on {job.host}:", remedy)
+        try:
+            yield
+        finally:
+            self._line.clear()
+            job = describe(self._shell, job.id)
+        if self._detach and job.state != JobState.FAILED:
+            self._shell.lines = [job.id]
+
+
 def run_draft(
     shell: Shell, line: ProgressLine, draft: JobDraft, host: str, detach: bool, timed: bool = False
 ) -> None:
-    line.clear()
-    show_draft(shell, draft)
-    with JobWaiter(shell.studio, host, line.on_event, collect=not detach) as follower:
-        # Connect first: a job stored for a host that cannot be used would surprise the user later.
-        shell.run_with_prompts(follower.connect)
-        follow(shell, line, follower, store_job(shell.studio.library, draft, host), detach)
-        if timed:
-            follower.drain_events()
+    run_job(TerminalListener(shell, line, detach), draft, host, detach, timed)
 
 
 def follow(
     shell: Shell, line: ProgressLine, follower: JobWaiter, job: StoredJob, detach: bool = False
 ) -> None:
-    line.job_id = job.id
-    remedy = f"`longbrush jobs wait {job.id}` collects it, and `jobs cancel` stops it."
-    shell.interrupted = Problem("interrupted", f"The job goes on on {job.host}:", remedy)
-    try:
-        shell.run_with_prompts(lambda: follower.wait(job.id, held_is_enough=detach))
-    finally:
-        line.clear()
-        job = describe(shell, job.id)
-    if detach and job.state != JobState.FAILED:
-        shell.lines = [job.id]
-    raise_failure(job)
+    follow_job(TerminalListener(shell, line, detach), follower, job, detach)
 
 
 def describe(shell: Shell, job_id: str) -> StoredJob:
@@ -135,16 +161,5 @@ def summary(job: StoredJob, done: int) -> dict[str, object]:
     return {"job": job.id, "host": job.host, "state": job.state, "done": done, "total": job.total}
 
 
-def raise_failure(job: StoredJob) -> None:
-    if job.state == JobState.FAILED:
-        raise LongbrushError.of(job.problem or Problem("failed", "The job failed."))
-
-
 def wait_for(shell: Shell, job: StoredJob) -> None:
-    shell.studio.library.jobs.close_complete(job.host)
-    if not shell.studio.library.jobs.find(job.id).state.is_open:
-        raise_failure(describe(shell, job.id))
-        return
-    line = ProgressLine(shell)
-    with JobWaiter(shell.studio, job.host, line.on_event) as follower:
-        follow(shell, line, follower, job)
+    api.wait(job.id, listener=TerminalListener(shell))

@@ -9,17 +9,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from longbrush import api
+from longbrush.cli.following import TerminalListener
 from longbrush.cli.gallery_labels import boards, tags
 from longbrush.cli.gallery_shell import (
     Pictures,
     Where,
     entry_summary,
     gallery_command,
+    image_summary,
     selected_ids,
     show_change,
 )
 from longbrush.cli.progress import ProgressLine
-from longbrush.cli.shell import JsonFlag, Shell, table
+from longbrush.cli.shell import JsonFlag, Shell, command, table
 from longbrush.core.library.pictures.index import Flag, PictureSortOrder, batches
 from longbrush_agent.contract.errors import LongbrushError, printable
 from longbrush_agent.contract.wording import plural
@@ -104,15 +107,13 @@ def search(
     """Find pictures by words, "a phrase", -unwanted, model:, lora:, seed:, rating:4+,
     date:2025-03, after:, before:, tag:, board:, folder:, job:, family:ID and
     is:pick|reject|unflagged|missing|trash."""
-    with gallery_command(as_json) as (shell, gallery):
-        found = gallery.catalogue.search(*query or [], order=order)
-        shell.warn(*found.warnings)
-        entries = _entries(gallery, found.ids[:limit])
+    with command(as_json) as shell:
+        found = api.search(*query or [], order=order, limit=limit, listener=TerminalListener(shell))
         if as_json:
-            shell.answer = {"total": len(found.ids), "images": [entry_summary(e) for e in entries]}
-        elif rows := [_row(entry) for entry in entries]:
-            shell.lines = table([["ID", "STARS", "FLAG", "PROMPT", "PATH"], *rows])
-        shell.say(f"{plural(len(found.ids), 'picture')} found.")
+            shell.answer = {"total": found.total, "images": [*map(image_summary, found)]}
+        elif found:
+            shell.lines = table([["ID", "STARS", "FLAG", "PROMPT", "PATH"], *map(_row, found)])
+        shell.say(f"{plural(found.total, 'picture')} found.")
 
 
 @app.command()
@@ -271,10 +272,9 @@ def _cell(text: str) -> str:
     return " ".join(printable(text).split())
 
 
-def _row(entry: "GalleryEntry") -> list[str]:
-    flag = "missing" if entry.missing else entry.flag.name.lower() if entry.flag else ""
-    prompt = _cell(entry.facts.prompt or "")[:50]
-    return [str(entry.id), "*" * entry.rating, flag, prompt, printable(str(entry.path))]
+def _row(image: api.ImageInfo) -> list[str]:
+    flag, prompt = "missing" if image.missing else image.flag or "", _cell(image.prompt or "")[:50]
+    return [str(image.id), "*" * image.rating, flag, prompt, printable(str(image.path))]
 
 
 @contextmanager

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
 from longbrush.cli.shell import Shell, command
 from longbrush.core.library.gallery.change import UndoableChange
+from longbrush.core.library.gallery.image_info import ImageInfo, image_info
 from longbrush_agent.contract.errors import LongbrushError, printable
 
 if TYPE_CHECKING:
@@ -66,26 +68,8 @@ def show_change(shell: Shell, change: UndoableChange) -> None:
 
 
 def entry_summary(entry: "GalleryEntry") -> dict[str, object]:
-    facts = entry.facts
-    return {
-        "id": entry.id,
-        "path": str(entry.path),
-        "prompt": facts.prompt,
-        "negative_prompt": facts.negative_prompt,
-        "seed": facts.seed,
-        "steps": facts.steps,
-        "cfg": facts.cfg,
-        "sampler": facts.sampler,
-        "model": facts.model,
-        "loras": [{"name": lora.name, "weight": lora.weight} for lora in facts.loras],
-        "width": facts.width,
-        "height": facts.height,
-        "date": entry.made_at.isoformat(),
-        "rating": entry.rating,
-        "flag": entry.flag.name.lower() if entry.flag else None,
-        "tags": entry.tags,
-        "boards": entry.boards,
-        "job": entry.job,
-        "missing": entry.missing,
-        "trashed": entry.trashed,
-    }
+    return image_summary(image_info(entry))
+
+
+def image_summary(image: ImageInfo) -> dict[str, object]:
+    return msgspec.structs.asdict(image) | {"path": str(image.path)}

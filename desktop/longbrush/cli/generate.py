@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from longbrush.cli.following import DetachFlag, HostOption, JobId, run_draft
+from longbrush import api
+from longbrush.cli.following import DetachFlag, HostOption, JobId, TerminalListener, run_draft
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.prompt import StyleOption
-from longbrush.cli.request_flags import request_from_flags, require_with, with_option_flags
+from longbrush.cli.request_flags import with_option_flags
 from longbrush.cli.sheet import add_sheet
 from longbrush.cli.shell import JsonFlag, SecretFlag, command
 from longbrush.core.hosts.store import LOCAL
@@ -24,16 +25,16 @@ from longbrush.core.recipes.finishing import (
     FinishOptions,
     finishing_request,
 )
-from longbrush.core.recipes.grid import SETTINGS, parse_axis, with_lora_sweep
+from longbrush.core.recipes.flags import require_with
+from longbrush.core.recipes.grid import SETTINGS
 from longbrush.core.recipes.request import (
     DEFAULT_STRENGTHS,
     RANDOM_SEED,
-    InitImage,
+    Flags,
     Request,
 )
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.probe.file import ModelKind
-from longbrush_agent.contract.recipe import Speed, Variation
+from longbrush_agent.contract.recipe import Speed
 
 app = typer.Typer()
 PRESET = "the model's preset"
@@ -146,29 +147,15 @@ def generate(
     **options: Any,
 ) -> None:
     """Draw pictures, and print their paths."""
-    flags = locals() | options
-
-    def make_request(library: Library) -> Request:
-        require_with(flags, "mask", "init")
-        require_with(flags, "strength", "init")
-        require_with(flags, "feather", "mask")
-        require_with(flags, "variation_seed", "variation_strength")
-        variation = Variation(
-            RANDOM_SEED if variation_seed is None else variation_seed, variation_strength or 0
+    given = locals() | options | {"x": across, "y": down, "parts_from_library": from_library}
+    flags: Any = {name: value for name, value in given.items() if name in Flags.__annotations__}
+    with command(as_json, password_stdin) as shell:
+        listener = TerminalListener(shell, detach=detach)
+        result = (api.submit if detach else api.generate)(
+            prompt, host=host, listener=listener, **flags
         )
-        request = request_from_flags(
-            flags,
-            variations=(variation,) if variation.strength else (),
-            start=InitImage(init, "img2img", strength, mask, feather) if init else None,
-            axes=tuple(parse_axis(axis) for axis in (across, down) if axis is not None),
-        )
-        return (
-            with_lora_sweep(request, sweep, library.models.of_kind(ModelKind.LORA))
-            if sweep
-            else request
-        )
-
-    _draw(make_request, host, detach, password_stdin, as_json)
+        if not detach:
+            add_sheet(shell, shell.studio.library.jobs.find(result.job))
 
 
 @app.command()

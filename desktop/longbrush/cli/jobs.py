@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from longbrush.cli.following import JobId, describe, raise_failure, summary, wait_for
+from longbrush import api
+from longbrush.cli.following import JobId, TerminalListener, describe, summary, wait_for
 from longbrush.cli.shell import JsonFlag, SecretFlag, command, table
 from longbrush.core.jobs.queueing import ask_hosts, pause_job
 from longbrush.core.jobs.wording import job_fraction, job_stage, job_title
-from longbrush.core.library.jobs import JobState
 from longbrush.core.sync.retry import retry_job
+from longbrush.core.sync.running import raise_failure
 from longbrush.core.sync.waiter import JobWaiter
-from longbrush_agent.contract.errors import LongbrushError
 
 app = typer.Typer(help="List, wait for, pause, cancel and retry jobs.", no_args_is_help=True)
 
@@ -94,21 +94,4 @@ def _set_paused(job_id: str, paused: bool, password_stdin: bool, as_json: bool) 
 def cancel(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
     """Stop a job. The pictures that it has finished are collected and kept."""
     with command(as_json, password_stdin) as shell:
-        jobs = shell.studio.library.jobs
-        job = jobs.find(job_id)
-        jobs.request_cancel(job.id)
-        if jobs.find(job.id).state.is_open:
-            with JobWaiter(shell.studio, job.host) as follower:
-                try:
-                    if not (job.is_fleet and job.report):  # a launched fleet is told by its bucket
-                        shell.run_with_prompts(follower.connect)
-                except LongbrushError as error:
-                    code, message = error.problem.code, error.problem.message
-                    remedy = (
-                        "It may still be drawing; the job is cancelled when it is next reached."
-                    )
-                    raise LongbrushError(code, message, remedy) from error
-                follower.wait(job.id)
-        job = describe(shell, job.id)
-        if job.state != JobState.CANCELLED:
-            shell.warn(f"The job had already ended: it is {job.state}.")
+        describe(shell, api.cancel(job_id, listener=TerminalListener(shell)).job)

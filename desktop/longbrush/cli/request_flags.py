@@ -1,16 +1,13 @@
-"""The flags that recipe options declare, and the request that a command's flags make."""
+"""The flags that recipe options declare."""
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from longbrush.core.recipes.options import INPUTS
-from longbrush.core.recipes.request import FIELD_TYPES, Request, parse_size
-from longbrush_agent.contract.errors import LongbrushError
-
-_REPEATED = {"style": "styles", "encoder": "encoders", "reference": "references"}
+from longbrush.core.recipes.request import FIELD_TYPES, Request
 
 
 def with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -28,20 +25,3 @@ def with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
         )
     vars(command)["__signature__"] = signature.replace(parameters=list(flags.values()))
     return command
-
-
-def request_from_flags(flags: dict[str, Any], **fields: Any) -> Request:
-    """Build a request from the flags that are named as its fields, and from other `fields`."""
-    for field, each in INPUTS.items():
-        if each.needs:
-            require_with(flags, field, each.needs)
-    given = {name: value for name, value in flags.items() if name in FIELD_TYPES}
-    given |= {field: tuple(flags.get(flag) or ()) for flag, field in _REPEATED.items()}
-    given["size"] = None if flags["size"] is None else parse_size(flags["size"])
-    return Request(**{name: value for name, value in (given | fields).items() if value is not None})
-
-
-def require_with(flags: dict[str, Any], name: str, other: str) -> None:
-    if flags.get(name) is not None and flags.get(other) is None:
-        message = f"--{name} has no effect without --{other}.".replace("_", "-")
-        raise LongbrushError("bad_value", message, "Give both.")

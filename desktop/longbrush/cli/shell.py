@@ -115,7 +115,7 @@ def command(
         shell = Shell(Studio(home), secrets_on_stdin)
         shell.warn(*shell.studio.library.notices)
         yield shell
-        _back_up(shell)
+        shell.studio.library.back_up(shell.warn)
     except (KeyboardInterrupt, typer.Abort):
         problem = shell.interrupted if shell else Problem("interrupted", "Interrupted.")
     except Exception as error:
@@ -132,13 +132,6 @@ def command(
     if problem:
         print(problem, file=sys.stderr)
         raise typer.Exit(1)
-
-
-def _back_up(shell: Shell) -> None:
-    try:
-        shell.studio.library.database.backups.daily()
-    except LongbrushError as error:
-        shell.warn(str(error))
 
 
 def table(rows: list[list[str]]) -> list[str]:

@@ -30,6 +30,7 @@ class LongbrushError(Exception):
     def __init__(
         self, code: str, message: str, remedy: str = "", *, transient: bool = False
     ) -> None:
+        self.code, self.message, self.remedy = code, message, remedy
         self.problem = Problem(code, message, remedy, transient)
         super().__init__(str(self.problem))
 

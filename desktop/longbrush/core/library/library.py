@@ -1,6 +1,7 @@
 """One user's library."""
 
 import contextlib
+from collections.abc import Callable
 
 from longbrush.core.home import Home
 from longbrush.core.library.db.opening import DatabaseOpener
@@ -43,3 +44,10 @@ class Library:
         self.datasets = Datasets(self.database)
         self.trained = TrainedCheckpoints(self.database, self.models, self.images, home.training)
         self.hub_cache, self.folios = home.hub_cache, home.plan_archives
+
+    def back_up(self, warn: Callable[[str], object]) -> None:
+        """Make the day's backup of the database if it is due. A failure is only a warning."""
+        try:
+            self.database.backups.daily()
+        except LongbrushError as error:
+            warn(str(error))

@@ -2,10 +2,10 @@
 
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal, TypedDict, get_type_hints
 
 import msgspec
 
@@ -96,6 +96,40 @@ class Request:
         fields = {name: getattr(recipe, name) for name in names}
         fields["size"] = recipe.width, recipe.height
         return cls(**fields | sources)
+
+
+class Flags(TypedDict, total=False):
+    """The flags of `longbrush generate`, as keywords of the Python API."""
+
+    negative: str
+    model: str | Path
+    model_config: str | Path
+    size: str | tuple[int, int]
+    steps: int
+    cfg: float
+    guidance: float
+    sampler: str
+    schedule: str
+    seed: int
+    count: int
+    clip_skip: int
+    vae: str | Path
+    encoder: Sequence[str | Path]
+    parts_from_library: bool
+    refiner: str | Path
+    refiner_switch: float
+    variation_seed: int
+    variation_strength: float
+    init: str | Path
+    mask: str | Path
+    feather: int
+    strength: float
+    reference: Sequence[str | Path]
+    speed: Speed
+    style: Sequence[str]
+    x: str
+    y: str
+    sweep: str
 
 
 FIELD_TYPES = get_type_hints(Request)

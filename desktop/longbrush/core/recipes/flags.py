@@ -1,0 +1,81 @@
+"""Builds a request from a command's flags, which are also the keywords of the Python API."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from longbrush.core.library.library import Library
+from longbrush.core.recipes.grid import parse_axis, with_lora_sweep
+from longbrush.core.recipes.options import INPUTS
+from longbrush.core.recipes.request import (
+    FIELD_TYPES,
+    RANDOM_SEED,
+    Flags,
+    InitImage,
+    Request,
+    parse_size,
+)
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.probe.file import ModelKind
+from longbrush_agent.contract.recipe import Variation
+
+_NEEDS = {"mask": "init", "strength": "init", "feather": "mask"}
+_NEEDS["variation_seed"] = "variation_strength"
+
+
+def generate_request(library: Library, prompt: str, keywords: Mapping[str, Any]) -> Request:
+    """Build the request of `generate`. A keyword that is None was not given."""
+    flags = {name: _checked(name, value) for name, value in keywords.items() if value is not None}
+    for name, other in _NEEDS.items():
+        require_with(flags, name, other)
+    variation = Variation(
+        flags.get("variation_seed", RANDOM_SEED), flags.get("variation_strength", 0)
+    )
+    init, mask = (Path(flags[name]) if name in flags else None for name in ("init", "mask"))
+    request = request_from_flags(
+        flags,
+        prompt=prompt,
+        variations=(variation,) if variation.strength else (),
+        start=init
+        and InitImage(init, "img2img", flags.get("strength"), mask, flags.get("feather")),
+        axes=tuple(parse_axis(flags[axis]) for axis in "xy" if axis in flags),
+        from_library=flags.get("parts_from_library"),
+    )
+    if sweep := flags.get("sweep"):
+        return with_lora_sweep(request, sweep, library.models.of_kind(ModelKind.LORA))
+    return request
+
+
+def _checked(name: str, value: object) -> Any:
+    """Return a keyword's value with its paths as text, or raise if it has the wrong type."""
+    if name not in (kinds := Flags.__annotations__):
+        remedy = f"Choose among: {', '.join(kinds)}."
+        raise LongbrushError("bad_value", f"There is no setting called {name}.", remedy)
+    as_text = {str | Path: str, Sequence[str | Path]: list[str]}.get(kinds[name], kinds[name])
+    try:
+        return msgspec.convert(msgspec.to_builtins(value, enc_hook=os.fspath), as_text)
+    except (msgspec.ValidationError, TypeError) as error:
+        message = f"{name} cannot be {value!r}."
+        raise LongbrushError("bad_value", message, f"{error}.") from None
+
+
+def request_from_flags(flags: Mapping[str, Any], **fields: Any) -> Request:
+    """Build a request from the flags that are named as its fields, and from other `fields`."""
+    for field, each in INPUTS.items():
+        if each.needs:
+            require_with(flags, field, each.needs)
+    given = {name: value for name, value in flags.items() if name in FIELD_TYPES}
+    given |= {f"{flag}s": tuple(flags.get(flag) or ()) for flag in ("style", "encoder")}
+    given["references"] = tuple(map(Path, flags.get("reference") or ()))
+    if isinstance(size := flags.get("size"), str):
+        given["size"] = parse_size(size)
+    return Request(**{name: value for name, value in (given | fields).items() if value is not None})
+
+
+def require_with(flags: Mapping[str, Any], name: str, other: str) -> None:
+    if flags.get(name) is not None and flags.get(other) is None:
+        message = f"--{name} has no effect without --{other}.".replace("_", "-")
+        raise LongbrushError("bad_value", message, "Give both.")

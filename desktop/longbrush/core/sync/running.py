@@ -1,0 +1,99 @@
+"""Runs, waits for and cancels a job, blocking until that is done. The API is built on this."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+from longbrush.core.jobs.queueing import store_job
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.recipes.draft import JobDraft
+from longbrush.core.studio import Studio
+from longbrush.core.sync.session import Event, HostStatus
+from longbrush.core.sync.waiter import JobWaiter
+from longbrush_agent.contract.errors import LongbrushError, Problem
+
+T = TypeVar("T")
+
+
+class JobListener:
+    """Hears how a job goes. This one only keeps warnings; the command line's prints and asks."""
+
+    def __init__(self, studio: Studio) -> None:
+        self.studio = studio
+        self.warnings: list[str] = []
+
+    def warn(self, *texts: str) -> None:
+        self.warnings += [text for text in dict.fromkeys(texts) if text not in self.warnings]
+
+    def on_hashing(self, done: int, total: int) -> None:
+        pass
+
+    def on_draft(self, draft: JobDraft) -> None:
+        self.warn(*draft.warnings)
+
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, HostStatus):
+            self.warn(*(device.warning for device in event.devices if device.warning))
+
+    def run_with_prompts(self, attempt: Callable[[], T]) -> T:
+        """Run a step that may need a password, or the approval of a host key."""
+        return attempt()
+
+    def following(self, job: StoredJob) -> AbstractContextManager[None]:
+        """Return the context in which a job is waited for, however the wait ends."""
+        return nullcontext()
+
+
+def run_job(
+    listener: JobListener, draft: JobDraft, host: str, detach: bool, timed: bool = False
+) -> None:
+    """Store a job and wait for its end or, with `detach`, until its host holds it."""
+    listener.on_draft(draft)
+    with JobWaiter(listener.studio, host, listener.on_event, collect=not detach) as waiter:
+        # Connect first: a job stored for a host that cannot be used would surprise the user later.
+        listener.run_with_prompts(waiter.connect)
+        follow_job(listener, waiter, store_job(listener.studio.library, draft, host), detach)
+        if timed:
+            waiter.drain_events()
+
+
+def follow_job(
+    listener: JobListener, waiter: JobWaiter, job: StoredJob, detach: bool = False
+) -> None:
+    with listener.following(job):
+        job = listener.run_with_prompts(lambda: waiter.wait(job.id, held_is_enough=detach))
+    raise_failure(job)
+
+
+def wait_for_job(listener: JobListener, job: StoredJob) -> None:
+    """Collect a job's results. A job that has ended needs no connection."""
+    jobs = listener.studio.library.jobs
+    jobs.close_complete(job.host)
+    if (job := jobs.find(job.id)).state.is_open:
+        with JobWaiter(listener.studio, job.host, listener.on_event) as waiter:
+            follow_job(listener, waiter, job)
+    else:
+        with listener.following(job):
+            raise_failure(job)
+
+
+def cancel_job(listener: JobListener, job: StoredJob) -> None:
+    """Stop a job, and collect the pictures that it has finished."""
+    jobs = listener.studio.library.jobs
+    jobs.request_cancel(job.id)
+    if jobs.find(job.id).state.is_open:
+        with JobWaiter(listener.studio, job.host) as waiter:
+            try:
+                if not (job.is_fleet and job.report):  # a launched fleet is told by its bucket
+                    listener.run_with_prompts(waiter.connect)
+            except LongbrushError as error:
+                remedy = "It may still be drawing; the job is cancelled when it is next reached."
+                raise LongbrushError(error.code, error.message, remedy) from error
+            waiter.wait(job.id)
+    if (state := jobs.find(job.id).state) != JobState.CANCELLED:
+        listener.warn(f"The job had already ended: it is {state}.")
+
+
+def raise_failure(job: StoredJob) -> None:
+    if job.state == JobState.FAILED:
+        raise LongbrushError.of(job.problem or Problem("failed", "The job failed."))
