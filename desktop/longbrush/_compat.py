@@ -237,6 +237,10 @@ NAMES = {
     "core.hosts.local": {"LocalStream.last_words": "exit_info"},
     "core.hosts.login": {"Login": "SshLogin"},
     "core.hosts.rented": {"proven_keys": "verified_host_keys", "try_gpu": "check_gpu"},
+    "core.hosts.secrets": {
+        "NO_KEYRING": "core.vault:NO_KEYRING",
+        "Secrets": "core.vault:SecretStore",
+    },
     "core.hosts.ssh": {"FAULTS": "SSH_ERRORS", "SshStream.last_words": "exit_info"},
     "core.hosts.stages": {"Report": "SetupReporter", "Stage": "SetupStage"},
     "core.jobs.costing": {"Option": "CostEstimate", "host_option": "host_estimate"},
@@ -581,7 +585,7 @@ NAMES = {
     "core.training.importing": {"OnEach": "longbrush_agent.contract.progress:OnProgress"},
     "core.training.planner": {"USUAL_SAMPLES": "DEFAULT_SAMPLES"},
     "core.training.request": {"Preset": "TrainPreset", "TrainWish": "TrainRequest"},
-    "core.vault": {"Locker": "TokenStore", "Safe": "LongSecretStore", "tidy_token": "clean_token"},
+    "core.vault": {"Safe": "LongSecrets", "tidy_token": "clean_token"},
     "state.background": {"Lane": "TaskQueue"},
     "state.bulk": {
         "BulkState.checked": "checked_count",

@@ -6,9 +6,9 @@ import logging.handlers
 from longbrush.core.clouds.clouds import Clouds
 from longbrush.core.home import Home, location_file
 from longbrush.core.hosts.connector import Connector
-from longbrush.core.hosts.secrets import Secrets
 from longbrush.core.hosts.store import HostStore
 from longbrush.core.library.library import Library
+from longbrush.core.vault import SecretStore
 from longbrush_agent.contract.errors import LongbrushError
 
 
@@ -36,8 +36,8 @@ class Studio:
         self.home = home
         self.library = Library(home)
         self.hosts = HostStore(home.hosts)
-        self.clouds = Clouds(home)
-        self.secrets = Secrets()
+        self.secrets = SecretStore()
+        self.clouds = Clouds(home, self.secrets)
         self.connector = Connector(home, self.hosts, self.secrets)
 
 

@@ -13,10 +13,11 @@ import keyring
 import keyring.backend
 import pytest
 
-from longbrush.core.hosts.secrets import NO_KEYRING, SecretNeededError, Secrets
+from longbrush.core.hosts.secrets import SecretNeededError
 from longbrush.core.hosts.ssh import SshConnection
 from longbrush.core.hosts.store import Host
 from longbrush.core.hosts.trust import ChangedHostKeyError, UnknownHostKeyError, fingerprint
+from longbrush.core.vault import NO_KEYRING, SecretStore
 from longbrush_agent.contract.errors import LongbrushError
 from tests.support.sshd import can_mount, make_key
 from tests.support.waiting import wait_until
@@ -29,7 +30,7 @@ def log_in(line, secrets=None, host=None):
     host = host or Host("pod", line, "/")
     while True:
         try:
-            connection = SshConnection(host, secrets or Secrets())
+            connection = SshConnection(host, secrets or SecretStore())
         except UnknownHostKeyError as offer:
             host.keys[offer.address] = offer.key
         else:
@@ -84,14 +85,14 @@ def test_a_default_key_of_each_kind(sshd, user_home, kind):
 
 def test_a_passphrase_is_asked_for_and_kept_only_once_it_has_worked(sshd, tmp_path, vault):
     sshd.authorize(key := make_key(tmp_path / "locked", "sésame"))
-    secrets = Secrets()
+    secrets = SecretStore()
     secrets.offer(asked(sshd.line(key), secrets).name, "wrong")
     need = asked(sshd.line(key), secrets)
     assert ("not the passphrase" in str(need), vault) == (True, {})
     secrets.offer(need.name, "sésame")
     log_in(sshd.line(key), secrets)
     assert list(vault.values()) == ["sésame"]
-    log_in(sshd.line(key), Secrets())
+    log_in(sshd.line(key), SecretStore())
 
 
 def test_a_password_stays_in_memory_with_a_notice_where_there_is_no_keyring(start_sshd, tmp_path):
@@ -99,7 +100,7 @@ def test_a_password_stays_in_memory_with_a_notice_where_there_is_no_keyring(star
         pytest.skip("needs root, to show sshd a shadow file of its own")
     line, secrets, notices = (
         start_sshd(password="pa ss").line(make_key(tmp_path / "k")),
-        Secrets(),
+        SecretStore(),
         [],
     )
     secrets.on_notice = notices.append
@@ -111,7 +112,7 @@ def test_a_password_stays_in_memory_with_a_notice_where_there_is_no_keyring(star
     log_in(line, secrets)
     log_in(line, secrets)
     assert notices == [NO_KEYRING]
-    asked(line, Secrets())
+    asked(line, SecretStore())
 
 
 def test_the_agents_keys_are_tried_past_the_servers_limit(start_sshd, ssh_agent, tmp_path):

@@ -13,7 +13,7 @@ from longbrush_agent.contract.providers.spec import ProviderSpec
 class TwoFactorLogin:
     """The short-lived key that a two-factor login gives, which is sent in place of the API key."""
 
-    locker: vault.TokenStore
+    secrets: vault.SecretStore
     awaiting_code: set[str]
     company: ProviderSpec
     entry: str
@@ -23,49 +23,49 @@ class TwoFactorLogin:
         return f"{self.company.key.upper()}_SESSION_KEY"
 
     def key(self) -> str:
-        return self.locker.find(self.entry, self.variable)[0]
+        return self.secrets.find_token(self.entry, self.variable)[0]
 
     def save(self, key: str) -> bool:
         self.awaiting_code.discard(self.company.key)
-        return self.locker.keep(self.entry, key)
+        return self.secrets.save(self.entry, key)
 
     def expire(self, key: str) -> None:
         if self.key() == key:  # otherwise a newer login has replaced it
-            self.locker.forget(self.entry)
+            self.secrets.forget(self.entry)
 
 
 class Accounts:
     """The stored API keys. `awaiting_code` has the providers that want a two-factor code."""
 
-    def __init__(self) -> None:
-        self._locker = vault.TokenStore()
+    def __init__(self, secrets: vault.SecretStore | None = None) -> None:
+        self._secrets = secrets or vault.SecretStore()
         self.awaiting_code: set[str] = set()
 
     def login(self, company: ProviderSpec, key: str) -> TwoFactorLogin:
         entry = f"{company.key} login {hash_bytes(key.encode())[:8]}"
-        return TwoFactorLogin(self._locker, self.awaiting_code, company, entry)
+        return TwoFactorLogin(self._secrets, self.awaiting_code, company, entry)
 
     def key(self, company: ProviderSpec) -> str:
-        if key := self._locker.find(_keyring_entry(company), company.variable)[0]:
+        if key := self._find(company)[0]:
             return key
         remedy = f"Give it under Add host, or with `longbrush cloud key {company.key}`."
         raise LongbrushError("no_key", f"Longbrush has no API key for {company.title}.", remedy)
 
     def key_locations(self) -> dict[str, str]:
         """Return where the key is stored, for each provider that has one."""
-        found = {
-            k: self._locker.find(_keyring_entry(c), c.variable)[1] for k, c in PROVIDERS.items()
-        }
+        found = {key: self._find(spec)[1] for key, spec in PROVIDERS.items()}
         return {key: place for key, place in found.items() if place}
 
     def save_key(self, company: ProviderSpec, key: str) -> bool:
-        return self._locker.keep(_keyring_entry(company), key)
+        return self._secrets.save(_keyring_entry(company), key)
 
     def forget(self, company: ProviderSpec) -> None:
-        key = self._locker.find(_keyring_entry(company), company.variable)[0]
-        self._locker.forget(self.login(company, key).entry)
+        self._secrets.forget(self.login(company, self._find(company)[0]).entry)
         self.awaiting_code.discard(company.key)
-        self._locker.forget(_keyring_entry(company))
+        self._secrets.forget(_keyring_entry(company))
+
+    def _find(self, company: ProviderSpec) -> tuple[str, str]:
+        return self._secrets.find_token(_keyring_entry(company), company.variable)
 
 
 def _keyring_entry(company: ProviderSpec) -> str:

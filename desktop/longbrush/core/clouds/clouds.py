@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 
 class Clouds:
-    def __init__(self, home: Home) -> None:
-        self.accounts = Accounts()
-        self.safe = vault.LongSecretStore()
+    def __init__(self, home: Home, secrets: vault.SecretStore | None = None) -> None:
+        self.accounts = Accounts(secrets)
+        self.safe = vault.LongSecrets(secrets)
         self.rental_store = RentalStore(home.rentals)
         self.speeds = SpeedStore(home.speeds)
 

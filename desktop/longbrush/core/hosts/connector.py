@@ -11,9 +11,9 @@ from longbrush.core.home import Home
 from longbrush.core.hosts.engine import LocalEngine, NoEngineError, is_built_in
 from longbrush.core.hosts.link import AttachError, ByteStream, Link
 from longbrush.core.hosts.local import LocalStream
-from longbrush.core.hosts.secrets import Secrets
 from longbrush.core.hosts.stages import SetupReporter, SetupStage, report_nothing
 from longbrush.core.hosts.store import Host, HostStore, Installation
+from longbrush.core.vault import SecretStore
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import agent_command, build_hash
 from longbrush_agent.contract.errors import LongbrushError, Problem
@@ -43,7 +43,7 @@ class Connector:
 
     home: Home
     hosts: HostStore
-    secrets: Secrets
+    secrets: SecretStore
     waking: bool = False
     meanwhile: Callable[[], None] | None = None
 

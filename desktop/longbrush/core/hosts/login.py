@@ -10,8 +10,9 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.pkey import UnknownKeyType
 
 from longbrush.core.hosts.route import Hop
-from longbrush.core.hosts.secrets import SecretNeededError, Secrets
+from longbrush.core.hosts.secrets import SecretNeededError
 from longbrush.core.hosts.ssh_agent import AgentError, SshAgent
+from longbrush.core.vault import SecretStore
 from longbrush_agent.contract.errors import LongbrushError
 
 DEFAULT_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
@@ -22,7 +23,7 @@ class SshLogin:
     """Authenticates to one hop. `connect` returns a new transport with a checked host key."""
 
     def __init__(
-        self, hop: Hop, secrets: Secrets, connect: Callable[[], paramiko.Transport]
+        self, hop: Hop, secrets: SecretStore, connect: Callable[[], paramiko.Transport]
     ) -> None:
         self._hop = hop
         self._who = f"{hop.user}@{hop.address}"

@@ -12,10 +12,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from longbrush.core.home import RESOURCES
-from longbrush.core.hosts.secrets import Secrets
 from longbrush.core.hosts.ssh import SshConnection
 from longbrush.core.hosts.store import Host
 from longbrush.core.hosts.trust import UnknownHostKeyError
+from longbrush.core.vault import SecretStore
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, rename_durably
 
@@ -48,7 +48,7 @@ def public_key(path: Path) -> str:
 
 
 @contextlib.contextmanager
-def connected(host: Host, secrets: Secrets) -> Iterator[SshConnection]:
+def connected(host: Host, secrets: SecretStore) -> Iterator[SshConnection]:
     with contextlib.closing(SshConnection(host, secrets)) as connection:
         yield connection
 
@@ -57,7 +57,9 @@ def run_quietly(connection: SshConnection, script: str) -> list[str]:
     return connection.run(script, lambda line: None)[1]
 
 
-def verified_host_keys(host: Host, secrets: Secrets, variable: str, proof: str) -> dict[str, str]:
+def verified_host_keys(
+    host: Host, secrets: SecretStore, variable: str, proof: str
+) -> dict[str, str]:
     """Return the host keys to pin, verifying a first one without asking the user.
 
     A first key is accepted if the machine knows the secret that its provider was given, whose hash

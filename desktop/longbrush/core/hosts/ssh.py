@@ -13,9 +13,9 @@ import paramiko
 
 from longbrush.core.hosts.login import SshLogin
 from longbrush.core.hosts.route import Hop, resolve_route
-from longbrush.core.hosts.secrets import Secrets
 from longbrush.core.hosts.store import Host
 from longbrush.core.hosts.trust import check_key
+from longbrush.core.vault import SecretStore
 from longbrush_agent.contract.errors import LongbrushError, printable
 
 TIMEOUT_S = 15
@@ -30,7 +30,7 @@ logging.getLogger("paramiko").setLevel(logging.CRITICAL)
 
 
 class SshConnection:
-    def __init__(self, host: Host, secrets: Secrets) -> None:
+    def __init__(self, host: Host, secrets: SecretStore) -> None:
         self._host = host
         self._opened: list[paramiko.Transport] = []
         through: paramiko.Transport | None = None

@@ -55,7 +55,7 @@ def hub_home() -> Path:
 
 class SiteTokens:
     def __init__(self) -> None:
-        self._locker = vault.TokenStore()
+        self._secrets = vault.SecretStore()
 
     def get(self, site: Site) -> str:
         return self._find(site)[0]
@@ -67,13 +67,13 @@ class SiteTokens:
     def keep(self, site: Site, token: str) -> bool:
         """Store a token. Return False if there is no keyring, so it lasts only for this process."""
         token = vault.clean_token(token, f"{site.title} token", site.token_page)
-        return self._locker.keep(_entry(site), token)
+        return self._secrets.save(_entry(site), token)
 
     def forget(self, site: Site) -> None:
-        self._locker.forget(_entry(site))
+        self._secrets.forget(_entry(site))
 
     def _find(self, site: Site) -> tuple[str, str]:
-        found = self._locker.find(_entry(site), site.token_variable)
+        found = self._secrets.find_token(_entry(site), site.token_variable)
         if site == HUGGING_FACE and not found[0]:
             with contextlib.suppress(OSError):
                 token = decode_text((hub_home() / "token").read_bytes()).strip()
