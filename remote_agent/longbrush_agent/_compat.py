@@ -116,6 +116,7 @@ NAMES = {
     "contract.usage": {"Usage": "DeviceUsage"},
     "daemon.activity": {"Activity": "ActivityMonitor", "ActivityMonitor.advance": "note_progress"},
     "daemon.client": {"Client": "ClientConnection", "ClientConnection.pieces": "file_sender"},
+    "daemon.download": {"TIMEOUT_S": "daemon.web:TIMEOUT_S"},
     "daemon.file_sender": {"Pieces": "FileSender"},
     "daemon.fleets": {
         "Fleets": "FleetSupervisor",

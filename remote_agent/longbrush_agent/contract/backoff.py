@@ -7,11 +7,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from longbrush_agent.contract.http import asked_wait_s
+from longbrush_agent.contract.errors import LongbrushError
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Exception)
 log = logging.getLogger(__name__)
+
+
+class TryLaterError(LongbrushError):
+    """A transient error. `wait_s` is the delay that the server asked for, or 0."""
+
+    def __init__(self, code: str, message: str, remedy: str, wait_s: float = 0) -> None:
+        super().__init__(code, message, remedy, transient=True)
+        self.wait_s = wait_s
+
+
+def asked_wait_s(error: BaseException) -> float:
+    return error.wait_s if isinstance(error, TryLaterError) else 0
 
 
 @dataclass

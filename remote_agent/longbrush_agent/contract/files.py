@@ -3,9 +3,10 @@
 import hashlib
 import os
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
+
+from longbrush_agent.contract.backoff import Backoff
 
 PARTIAL_SUFFIX = ".part"
 HELD_TRIES = 30 if os.name == "nt" else 1  # a virus scanner may have a new file open
@@ -33,14 +34,8 @@ def write_durably(path: Path, data: bytes) -> None:
 def rename_durably(source: Path, target: Path) -> None:
     with source.open("rb+") as file:
         os.fsync(file.fileno())
-    for tries_left in reversed(range(HELD_TRIES)):
-        try:
-            source.replace(target)
-            break
-        except PermissionError:
-            if not tries_left:
-                raise
-            time.sleep(0.1)
+    backoff = Backoff([0.1], retries=HELD_TRIES - 1)
+    backoff.retry(lambda: source.replace(target), PermissionError, lambda error: True)
     _sync_folder(target.parent)
 
 

@@ -6,20 +6,6 @@ import math
 import ssl
 import time
 
-from longbrush_agent.contract.errors import LongbrushError
-
-
-class TryLaterError(LongbrushError):
-    """A transient error. `wait_s` is the delay that the server asked for, or 0."""
-
-    def __init__(self, code: str, message: str, remedy: str, wait_s: float = 0) -> None:
-        super().__init__(code, message, remedy, transient=True)
-        self.wait_s = wait_s
-
-
-def asked_wait_s(error: BaseException) -> float:
-    return error.wait_s if isinstance(error, TryLaterError) else 0
-
 
 def retry_after_s(header: str | None, otherwise: float = 0) -> float:
     """Parse a Retry-After header (seconds or a date) to seconds, unless it is absent or invalid."""

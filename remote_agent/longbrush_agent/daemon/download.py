@@ -18,9 +18,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import ModelFile
 from longbrush_agent.daemon import web
 from longbrush_agent.daemon.store import WRITE_BYTES, ModelStore
-from longbrush_agent.daemon.web import TIMEOUT_S, InterruptedDownloadError, RefusedError
-
-__all__ = ["TIMEOUT_S", "RefusedError", "download"]
+from longbrush_agent.daemon.web import InterruptedDownloadError, RefusedError
 
 CONNECTIONS = 8
 MIN_PIECE_BYTES, MAX_PIECE_BYTES = 2 << 20, 16 << 20

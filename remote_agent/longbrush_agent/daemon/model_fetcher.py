@@ -10,8 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from weakref import WeakKeyDictionary, WeakSet
 
+from longbrush_agent.contract.backoff import asked_wait_s
 from longbrush_agent.contract.errors import LongbrushError, Problem, disk_problem, unexpected
-from longbrush_agent.contract.http import asked_wait_s
 from longbrush_agent.contract.plan import ModelFile
 from longbrush_agent.contract.protocol import HostJobState
 from longbrush_agent.contract.training import STATE_PATH

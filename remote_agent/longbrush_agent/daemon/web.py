@@ -9,13 +9,9 @@ import urllib.request
 from collections.abc import Iterator
 from typing import IO, Any
 
+from longbrush_agent.contract.backoff import TryLaterError
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.http import (
-    TryLaterError,
-    certificate_fault,
-    certificate_remedy,
-    retry_after_s,
-)
+from longbrush_agent.contract.http import certificate_fault, certificate_remedy, retry_after_s
 from longbrush_agent.contract.plan import ModelFile
 
 TIMEOUT_S = 30

@@ -1,7 +1,7 @@
 import pytest
 
-from longbrush_agent.contract.backoff import Backoff
-from longbrush_agent.contract.http import TryLaterError, retry_after_s
+from longbrush_agent.contract.backoff import Backoff, TryLaterError
+from longbrush_agent.contract.http import retry_after_s
 
 
 def failing(*errors):

@@ -14,10 +14,9 @@ from longbrush.core.hosts.upload import upload_files
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.studio import Studio
 from longbrush.core.sync.file_times import with_times
-from longbrush_agent.contract.backoff import Backoff
+from longbrush_agent.contract.backoff import Backoff, asked_wait_s
 from longbrush_agent.contract.errors import Problem, unexpected
 from longbrush_agent.contract.files import hash_bytes
-from longbrush_agent.contract.http import asked_wait_s
 from longbrush_agent.contract.plan import ModelFile
 from longbrush_agent.contract.protocol import SIGN_FIRST, AskFiles, FilesWanted, GiveUrls, JobStatus
 

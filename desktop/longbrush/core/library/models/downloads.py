@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import filelock
@@ -21,10 +21,9 @@ from longbrush.core.library.sites.files import SiteFile
 from longbrush.core.library.sites.pending import Download
 from longbrush.core.library.sites.web import BACKOFF_S, SiteClient, client_for_url
 from longbrush.core.names import numbered
-from longbrush_agent.contract.backoff import Backoff
+from longbrush_agent.contract.backoff import Backoff, asked_wait_s
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import rename_durably
-from longbrush_agent.contract.http import asked_wait_s
 from longbrush_agent.contract.probe.file import ModelKind, probe_file
 from longbrush_agent.contract.progress import ProgressReporter, running_total
 
@@ -140,15 +139,10 @@ def _check_room(download: Download) -> None:
     check_free_space(Path(download.folder), needed, download.offer.name, remedy, transient=False)
 
 
-@contextlib.contextmanager
-def _download_lock(models: Models, download: Download) -> Iterator[None]:
+def _download_lock(models: Models, download: Download) -> contextlib.AbstractContextManager[object]:
     lock = filelock.FileLock(models.locks / f"download-{download.offer.sha256[:16]}.lock")
     try:
-        lock.acquire(blocking=False)
+        return lock.acquire(blocking=False)
     except filelock.Timeout:
         message = f"{download.offer.name} is being downloaded already."
         raise LongbrushError("busy", message, "Wait for that window or command.") from None
-    try:
-        yield
-    finally:
-        lock.release()

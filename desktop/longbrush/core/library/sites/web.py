@@ -12,14 +12,9 @@ import msgspec
 from longbrush.core.certificates import certificates
 from longbrush.core.library.metadata.model_info import clean_text
 from longbrush.core.library.sites.tokens import SITES, Site, SiteTokens
-from longbrush_agent.contract.backoff import Backoff
+from longbrush_agent.contract.backoff import Backoff, TryLaterError
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.http import (
-    TryLaterError,
-    certificate_fault,
-    certificate_remedy,
-    retry_after_s,
-)
+from longbrush_agent.contract.http import certificate_fault, certificate_remedy, retry_after_s
 
 T = TypeVar("T")
 MAX_HOPS = 8
