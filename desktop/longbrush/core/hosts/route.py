@@ -13,6 +13,7 @@ import paramiko
 from longbrush.core.hosts.sshline import SshLine, parse_port, parse_ssh_line
 from longbrush.core.text import decode_text
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.providers import PROVIDERS
 
 MAX_DEPTH = 8  # of Includes, and of jump hosts
 _MATCH_CRITERIA = {"all", "canonical", "final", "exec", "host", "originalhost", "user", "localuser"}
@@ -65,10 +66,10 @@ def _hops(line: SshLine, config: paramiko.SSHConfig, folder: Path, depth: int) -
         raise paramiko.SSHException(f"the jump hosts of {line.host} go round in a circle")
     found = config.lookup(line.host)
     options = {**found, **line.options}
-    if options["hostname"].lower() == "ssh.runpod.io":
-        message = "This is RunPod's proxy line, which offers only an interactive shell."
-        remedy = 'Copy the line under "SSH over exposed TCP" on the pod\'s Connect page instead.'
-        raise LongbrushError("bad_ssh_line", message, remedy)
+    for spec in PROVIDERS.values():
+        if remedy := spec.ssh_proxies.get(options["hostname"].lower()):
+            message = f"This is {spec.title}'s proxy line, which offers only an interactive shell."
+            raise LongbrushError("bad_ssh_line", message, remedy)
     try:
         options["hostname"].encode("idna")
     except UnicodeError as error:

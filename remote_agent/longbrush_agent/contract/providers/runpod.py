@@ -38,6 +38,10 @@ SPEC = ProviderSpec(
     client="longbrush.core.clouds.runpod:RunPod",
     self_stop=_self_stop,
     is_pooled=True,
+    ssh_proxies={
+        "ssh.runpod.io": 'Copy the line under "SSH over exposed TCP" on the pod\'s Connect page '
+        "instead."
+    },
     community_tiers=("community",),
     community_place="in RunPod's Community Cloud",
     is_community_here=lambda read: bool(read("RUNPOD_POD_ID")) and not read("RUNPOD_DC_ID"),

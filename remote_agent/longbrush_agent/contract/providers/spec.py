@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 # How a machine stops or destroys itself. The watchdog gets this as data, so a provider adds nothing
@@ -28,6 +28,8 @@ class ProviderSpec:
     self_stop: Callable[[str], Routes] | None = None  # given the API's address
     has_two_factor: bool = False
     is_pooled: bool = False  # an offer is a kind of card, and the provider picks the machine
+    # SSH hosts that run no commands, and what to do instead.
+    ssh_proxies: dict[str, str] = field(default_factory=dict, compare=False)
     community_tiers: tuple[str, ...] | None = None  # in lower case; None means every tier
     community_place: str = ""  # completes "rented from a stranger, ..."
     community_domain: str = ""  # in the SSH lines of community machines only
