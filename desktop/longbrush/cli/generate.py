@@ -1,6 +1,7 @@
 """The commands that draw: `generate`, and `vary`, `hires` and `upscale` for a finished picture."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,12 +28,7 @@ from longbrush.core.recipes.finishing import (
 )
 from longbrush.core.recipes.flags import require_with
 from longbrush.core.recipes.grid import SETTINGS
-from longbrush.core.recipes.request import (
-    DEFAULT_STRENGTHS,
-    RANDOM_SEED,
-    Flags,
-    Request,
-)
+from longbrush.core.recipes.request import DEFAULT_STRENGTHS, RANDOM_SEED, Flags, Request
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.recipe import Speed
 
@@ -178,9 +174,7 @@ def vary(
 ) -> None:
     """Draw variations of a picture."""
     finishing = FinishOptions(FinishMode.VARY, picture, strength=strength, count=count, seed=seed)
-    _draw(
-        lambda library: finishing_request(library, finishing), host, detach, password_stdin, as_json
-    )
+    _draw(partial(finishing_request, wish=finishing), host, detach, password_stdin, as_json)
 
 
 @app.command()
@@ -201,9 +195,7 @@ def hires(
     finishing = FinishOptions(
         FinishMode.HIRES, picture, prompt, model, strength, steps, seed=seed, scale=scale
     )
-    _draw(
-        lambda library: finishing_request(library, finishing), host, detach, password_stdin, as_json
-    )
+    _draw(partial(finishing_request, wish=finishing), host, detach, password_stdin, as_json)
 
 
 @app.command()

@@ -11,9 +11,7 @@ from longbrush.core.recipes.request import SHARED_FIELDS, Request
 from longbrush_agent.contract.plan import Plan
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.prompt.parse import encoder_text, parse_recipe
-from longbrush_agent.contract.recipe import (
-    Recipe,
-)
+from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.contract.samplers import resolve_sampler
 
 
@@ -35,7 +33,26 @@ class RecipeBuilder:
 
     def with_prompts(self, recipe: Recipe, prompt: str, negative: str) -> Recipe:
         """Set the expanded prompts, and resolve the LoRAs and embeddings that they name."""
-        return self._with_adapters(replace(recipe, prompt=prompt, negative=negative))
+        recipe = replace(recipe, prompt=prompt, negative=negative)
+        parsed, parsed_negative = parse_recipe(recipe)
+        self._warnings += syntax_warnings(self.model, parsed, parsed_negative)
+        loras = tuple(map(self.adapters.lora, parsed.loras))
+        embeddings = self.adapters.embeddings(encoder_text(parsed, parsed_negative))
+        if (
+            parsed_negative.text.strip()
+            and recipe.cfg * sum(part.weight for part in parsed.parts) == 1
+        ):
+            self._warnings.append(
+                "The negative prompt has no effect at CFG 1, which turns guidance off."
+            )
+        like = self._request.like
+        before = {lora.name: lora.sha256 for lora in like.loras} if like else {}
+        for lora in loras:
+            if before.get(lora.name, lora.sha256) != lora.sha256:
+                self._warnings.append(
+                    f"The LoRA {lora.name} is not the file that the first picture used."
+                )
+        return replace(recipe, loras=loras, embeddings=embeddings)
 
     def finalise(self, recipe: Recipe) -> Recipe:
         """Add the text encoders, VAE and refiner, and warn about doubtful settings."""
@@ -72,24 +89,6 @@ class RecipeBuilder:
         elif request.guidance is not None:
             return recipe
         return replace(recipe, guidance=preset.guidance)
-
-    def _with_adapters(self, recipe: Recipe) -> Recipe:
-        prompt, negative = parse_recipe(recipe)
-        self._warnings += syntax_warnings(self.model, prompt, negative)
-        loras = tuple(map(self.adapters.lora, prompt.loras))
-        embeddings = self.adapters.embeddings(encoder_text(prompt, negative))
-        if negative.text.strip() and recipe.cfg * sum(part.weight for part in prompt.parts) == 1:
-            self._warnings.append(
-                "The negative prompt has no effect at CFG 1, which turns guidance off."
-            )
-        like = self._request.like
-        before = {lora.name: lora.sha256 for lora in like.loras} if like else {}
-        for lora in loras:
-            if before.get(lora.name, lora.sha256) != lora.sha256:
-                self._warnings.append(
-                    f"The LoRA {lora.name} is not the file that the first picture used."
-                )
-        return replace(recipe, loras=loras, embeddings=embeddings)
 
     def _warn_of_settings(self, recipe: Recipe) -> None:
         model, side = self.model, self.model.preset.side

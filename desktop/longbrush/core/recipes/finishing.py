@@ -78,19 +78,11 @@ def finishing_request(library: Library, wish: FinishOptions) -> Request:
         own = {"model": finder.source_of(ModelKind.CHECKPOINT, recipe.model), "like": recipe}
         request = Request.from_recipe(recipe, own | restore_options(recipe, finder))
     if recipe:  # with another model, the settings are its preset's
-        request = dataclasses.replace(
-            request, negative=escape_templates(recipe.negative), seed=recipe.seed
-        )
-    prompt = (
-        wish.prompt
-        if wish.prompt is not None
-        else escape_templates(recipe.prompt)
-        if recipe
-        else ""
-    )
+        prompt, negative = map(escape_templates, (recipe.prompt, recipe.negative))
+        request = dataclasses.replace(request, prompt=prompt, negative=negative, seed=recipe.seed)
     request = dataclasses.replace(
         request,
-        prompt=prompt,
+        prompt=request.prompt if wish.prompt is None else wish.prompt,
         count=wish.count,
         parent=origin,
         steps=request.steps if wish.steps is None else wish.steps,

@@ -6,11 +6,7 @@ from typing import Any
 
 from longbrush.core.library.library import Library
 from longbrush.core.library.metadata.dialects import escape_templates, has_choices, to_a1111_syntax
-from longbrush.core.library.metadata.generation import (
-    COMFYUI,
-    STABILITY_MATRIX,
-    GenerationMetadata,
-)
+from longbrush.core.library.metadata.generation import COMFYUI, STABILITY_MATRIX, GenerationMetadata
 from longbrush.core.library.metadata.infotext import named_values
 from longbrush.core.library.metadata.sampling import sampling
 from longbrush.core.library.metadata.unsupported import unsupported_settings

@@ -10,8 +10,6 @@ from longbrush.core.recipes.options.base import RecipeOption
 from longbrush.core.recipes.request import Request
 from longbrush.ui.widgets import NumberRow, column, labelled, narrow_combo
 
-_DEFAULTS = Request("")
-
 
 class OptionForm(QWidget):
     changed = Signal()
@@ -32,7 +30,7 @@ class OptionForm(QWidget):
                 rows.addLayout(labelled(each.label, combo))
         self.changed.connect(self._show_needed)
         self.list_models([])
-        self.show_request(_DEFAULTS)
+        self.show_request(Request(""))
 
     def values(self) -> dict[str, Any]:
         """Return the request's fields. An option that the model does not have is left off."""
@@ -49,10 +47,8 @@ class OptionForm(QWidget):
     def list_models(self, models: list[KnownModel]) -> None:
         for each in self._option.inputs:
             if isinstance(combo := self.controls[each.field], QComboBox):
-                chosen, fitting = (
-                    combo.currentData(),
-                    filter(each.models, models) if each.models else (),
-                )
+                chosen = combo.currentData()
+                fitting = filter(each.models, models) if each.models else ()
                 combo.clear()
                 for value, text in (*each.choices, *((it.source, it.name) for it in fitting)):
                     combo.addItem(text, value)
