@@ -8,17 +8,21 @@ import shlex
 
 import msgspec
 import pytest
+import typer
 from PIL import Image
 from typer.testing import CliRunner
 
 from longbrush.cli import generate
+from longbrush.cli.request_flags import request_from_flags, with_option_flags
 from longbrush.core.bulk.txt2img import as_request
 from longbrush.core.library.prompts.styles import Style, Styles
 from longbrush.core.recipes.assets import AssetFinder
 from longbrush.core.recipes.draft import draft_job
-from longbrush.core.recipes.options import INPUTS, restore_options
+from longbrush.core.recipes.options import INPUTS, OPTIONS, restore_options
+from longbrush.core.recipes.options.base import OptionInput, RecipeOption
 from longbrush.core.recipes.request import Request
 from longbrush.state.preferences import CreateForm, Preferences, load_preferences, save_preferences
+from longbrush.ui.create import settings
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.recipe import Recipe
@@ -127,3 +131,29 @@ def test_every_field_goes_through_the_window_and_its_file(
         assert controls.form().steps == 1
         controls.show_form(load_preferences(tmp_path / "window.json").form)
         assert submitted() == plan
+
+
+def test_a_declared_input_gets_a_flag_a_control_and_a_place_in_the_file(
+    qtbot, monkeypatch, tmp_path
+):
+    """`parent` stands in for a new field, since it has none of the three."""
+    toy = RecipeOption()
+    toy.inputs = (OptionInput("parent", "Parent", choices=((None, "None"), ("ab", "That one"))),)
+    monkeypatch.setitem(INPUTS, "parent", toy.inputs[0])
+    monkeypatch.setattr(settings, "OPTIONS", [*OPTIONS, toy])
+    app, made = typer.Typer(), []
+
+    @app.command()
+    @with_option_flags
+    def draw(size: str = "64x64", **options):
+        made.append(request_from_flags({"size": size, **options}, prompt="fox"))
+
+    assert CliRunner().invoke(app, ["--parent", "ab"]).exit_code == 0
+    assert made[0].parent == "ab"
+
+    qtbot.addWidget(panel := settings.SettingsPanel())
+    panel.controls["parent"].setCurrentText("That one")
+    save_preferences(tmp_path / "window.json", Preferences(form=panel.form("practice", "fox", "")))
+    qtbot.addWidget(again := settings.SettingsPanel())
+    again.show_form(load_preferences(tmp_path / "window.json").form)
+    assert again.request().parent == "ab"
