@@ -12,12 +12,14 @@ import typer
 from PIL import Image
 from typer.testing import CliRunner
 
+from longbrush import api
 from longbrush.cli import generate
-from longbrush.cli.request_flags import request_from_flags, with_option_flags
+from longbrush.cli.request_flags import with_option_flags
 from longbrush.core.bulk.txt2img import as_request
 from longbrush.core.library.prompts.styles import Style, Styles
 from longbrush.core.recipes.assets import AssetFinder
 from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.flags import generate_request, request_from_flags
 from longbrush.core.recipes.options import INPUTS, OPTIONS, restore_options
 from longbrush.core.recipes.options.base import OptionInput, RecipeOption
 from longbrush.core.recipes.request import Request
@@ -60,14 +62,19 @@ def library(desk, hub, tiny, tmp_path):
 
 
 @pytest.fixture
-def requests(library, tmp_path, monkeypatch):
+def requests(desk, library, tmp_path, monkeypatch):
     """The request that each command makes."""
     made, picture = [], tmp_path / "start.png"
     Image.new("RGB", (64, 64), "red").save(picture)
-    monkeypatch.setattr(generate, "_draw", lambda make, *others: made.append(make(library)))
+
+    def submit(prompt, host, listener, **flags):
+        made.append(generate_request(library, prompt, flags))
+
+    monkeypatch.setattr(api, "submit", submit)
+    monkeypatch.setenv("LONGBRUSH_HOME", str(desk.home.root))
     for line in COMMANDS:
         words = [word.format(picture=picture) for word in shlex.split(line)]
-        result = CliRunner().invoke(generate.app, ["generate", *words, "--seed", "7"])
+        result = CliRunner().invoke(generate.app, ["generate", *words, "--seed", "7", "--detach"])
         assert result.exit_code == 0, result
     return made
 
