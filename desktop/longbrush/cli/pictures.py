@@ -13,7 +13,7 @@ from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, SecretFlag, command, table
 from longbrush.core.hosts.store import LOCAL
 from longbrush.core.recipes.request import Request, parse_size
-from longbrush_agent.contract.errors import LongbrushError, printable
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError, printable
 
 if TYPE_CHECKING:
     from longbrush.core.library.metadata.generation import GenerationMetadata
@@ -133,7 +133,7 @@ def export(
             try:
                 path = export_picture(image.expanduser(), to.expanduser(), format, metadata)
             except LongbrushError as error:
-                if len(images) == 1 or error.problem.transient or error.problem.code == "bad_value":
+                if len(images) == 1 or error.problem.transient or error.code == ErrorCode.BAD_VALUE:
                     raise
                 shell.warn(str(error))
             else:

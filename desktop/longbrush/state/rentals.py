@@ -16,7 +16,7 @@ from longbrush.core.setup.host_setup import SetupResult
 from longbrush.core.studio import Studio
 from longbrush.state.background import Background, TaskQueue
 from longbrush.state.hosts import HostsState, OnError
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 
 if TYPE_CHECKING:
     from longbrush.core.renting.booking import RentalRequest
@@ -293,7 +293,7 @@ class RentalsState(QObject):
             self.changed.emit()
             if isinstance(outcome, LongbrushError) and not launching.is_watched:
                 code = outcome.problem.code
-                if code != "interrupted" and not (unasked and code == "busy"):
+                if code != ErrorCode.INTERRUPTED and not (unasked and code == ErrorCode.BUSY):
                     self.failed.emit(outcome)
 
         def read_and_end(outcome: SetupResult | LongbrushError) -> None:

@@ -2,11 +2,58 @@
 
 import errno
 import re
+from enum import StrEnum, auto
 
 import msgspec
 
 MAX_TEXT_CHARS = 2000
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class ErrorCode(StrEnum):
+    """The codes that Longbrush itself acts on. docs/troubleshooting.md explains every code."""
+
+    BAD_HASH = auto()
+    BAD_KEY = auto()
+    BAD_MODEL = auto()
+    BAD_REPLY = auto()
+    BAD_RESULT = auto()
+    BAD_VALUE = auto()
+    BUSY = auto()
+    CAPPED = auto()
+    CERTIFICATE = auto()
+    CHANGED_HOST_KEY = auto()
+    DAMAGED_LIBRARY = auto()
+    DISK_FULL = auto()
+    DOWNLOAD = auto()
+    GATED_MODEL = auto()
+    HOST_BUSY = auto()
+    HUB_UNREACHABLE = auto()
+    INTERRUPTED = auto()
+    LIBRARY = auto()
+    LINK_LOST = auto()
+    MISSING_MODEL = auto()
+    NAN = auto()
+    NO_CAPACITY = auto()
+    NO_KEY = auto()
+    NO_ROOM = auto()
+    NOT_CREATED = auto()
+    NOT_FOUND = auto()
+    NOT_STARTED = auto()
+    OFFLINE = auto()
+    OTHER_ACCOUNT = auto()
+    OUT_OF_MEMORY = auto()
+    PROTOCOL = auto()
+    REFUSED = auto()
+    SITE_BUSY = auto()
+    SITE_REFUSED = auto()
+    SITE_UNREACHABLE = auto()
+    STOPPED = auto()
+    TOKEN_NEEDED = auto()
+    TOO_MANY = auto()
+    TOO_OFTEN = auto()
+    TWO_FACTOR = auto()
+    UNSUPPORTED_MODEL = auto()
 
 
 def printable(text: str) -> str:

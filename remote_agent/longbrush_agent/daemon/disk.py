@@ -17,6 +17,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from longbrush_agent.contract import protocol as p
+from longbrush_agent.contract.errors import ErrorCode
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.plan import ModelFile
 from longbrush_agent.daemon.paths import AgentPaths
@@ -74,7 +75,7 @@ class DiskManager:
             self._drawing = drawing
         self._every("record", RECORD_S, self._record)
         stalls = (entry.holdups.get("outbox") for entry in drawing)
-        if any(stall and stall.code == "disk_full" for stall in stalls):
+        if any(stall and stall.code == ErrorCode.DISK_FULL for stall in stalls):
             self._every("relieve", RELIEVE_S, lambda: self.try_make_room(1, drawing, is_full=True))
 
     def _every(

@@ -3,7 +3,7 @@
 import math
 
 from longbrush_agent.contract.backoff import Backoff
-from longbrush_agent.contract.errors import Problem
+from longbrush_agent.contract.errors import ErrorCode, Problem
 
 BACKOFF_S = (2, 4, 8, 15, 30)  # the last is repeated
 PATIENCE_S = 6 * 60  # with no byte gained. Hugging Face counts requests over five minutes
@@ -43,5 +43,9 @@ class DownloadRetries:
         else:
             return problem
         del self._by_hash[sha256]
-        remedy = _REMEDY if problem.code == "download" else f"{problem.remedy} Then retry the job."
+        remedy = (
+            _REMEDY
+            if problem.code == ErrorCode.DOWNLOAD
+            else f"{problem.remedy} Then retry the job."
+        )
         return Problem(problem.code, f"{problem.message} {ending}", remedy)

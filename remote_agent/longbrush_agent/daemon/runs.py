@@ -10,6 +10,7 @@ import shutil
 import time
 from pathlib import Path
 
+from longbrush_agent.contract.errors import ErrorCode
 from longbrush_agent.contract.plan import Job
 from longbrush_agent.contract.protocol import HostJobState
 from longbrush_agent.contract.training import STATE_PATH, states_in
@@ -42,7 +43,7 @@ def restore_run_folder(outbox: Outbox, entry: QueuedJob) -> None:
 def retire_run_folder(outbox: Outbox, entry: QueuedJob) -> None:
     """Delete the folder of a run that finished or diverged, and hide that of any other."""
     folder, hidden = _visible_and_hidden(outbox, entry.job)
-    if entry.state == HostJobState.DONE or (entry.problem and entry.problem.code == "nan"):
+    if entry.state == HostJobState.DONE or (entry.problem and entry.problem.code == ErrorCode.NAN):
         shutil.rmtree(folder, ignore_errors=True)
     with contextlib.suppress(OSError):
         os.utime(folder.rename(hidden))

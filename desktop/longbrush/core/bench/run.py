@@ -37,7 +37,7 @@ from longbrush_agent.contract.bench import (
     PrepareBench,
     TimePeer,
 )
-from longbrush_agent.contract.errors import LongbrushError, Problem, printable
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError, Problem, printable
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.plan import Job, Plan, decode_job
 from longbrush_agent.contract.recipe import Speed
@@ -71,7 +71,7 @@ def run_bench(studio: Studio, wish: BenchRequest, listener: BenchListener) -> No
             try:
                 listener.on_measured(benchmark.measure(family, given))
             except LongbrushError as error:
-                if not number or error.problem.code not in ("no_room", "out_of_memory"):
+                if not number or error.code not in (ErrorCode.NO_ROOM, ErrorCode.OUT_OF_MEMORY):
                     raise
                 listener.on_warning(f"{family_named(family).label} was left out. {error}")
 

@@ -37,7 +37,7 @@ from longbrush.core.recipes.draft import (
 from longbrush.core.recipes.grid import SETTINGS, GridCell, XYGrid
 from longbrush.core.recipes.prompting.dynamic import DynamicPrompt, PromptCompiler
 from longbrush.core.recipes.request import chosen_seed
-from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError, disk_problem
 from longbrush_agent.contract.files import hash_file, rename_durably
 from longbrush_agent.contract.plan import (
     MAIN,
@@ -59,7 +59,7 @@ from longbrush_agent.contract.recipe import Recipe, check_range
 BULK_PRIORITY = -1
 MAX_COMBINATIONS, MAX_FAULTS_TOLD, MAX_PROOFS = 100_000, 5, 16
 LISTED = 8  # pictures of each template that are tried beforehand
-_FATAL_CODES = ("too_many", "stopped")
+_FATAL_CODES = (ErrorCode.TOO_MANY, ErrorCode.STOPPED)
 UNUSED_S = 86_400  # how long the archive of a plan that was never submitted is kept
 
 
@@ -152,7 +152,7 @@ class _BulkPlanner:
                     self._add_entry(entry, cells)
                 except LongbrushError as error:
                     faults.append(_with_origin(entry.origin, error))
-                    if len(faults) >= MAX_FAULTS_TOLD or error.problem.code in _FATAL_CODES:
+                    if len(faults) >= MAX_FAULTS_TOLD or error.code in _FATAL_CODES:
                         break
                     self._drain_assets(entry.origin)
         except LongbrushError as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 from longbrush.core.clouds.offers import DiskTerms
 from longbrush.core.hosts.store import Host
 from longbrush.core.studio import Studio
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.fleet import Fleet, FleetKeys
 from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 from longbrush_agent.contract.providers import PROVIDERS
@@ -49,11 +49,11 @@ def try_lane_key(studio: Studio, fleet: Fleet, keys: FleetKeys) -> None:
             provider.offers(fleet.vram_gb, DiskTerms(fleet.disk_gb))
     except LongbrushError as error:
         title, problem = PROVIDERS[fleet.cloud].title, error.problem
-        if problem.code == "two_factor":
+        if problem.code == ErrorCode.TWO_FACTOR:
             message = f"{title} wants a two-factor code with this key, and lanes cannot give one."
             remedy = "Use a key that works without one, or another cloud."
             raise LongbrushError("two_factor", message, remedy) from error
-        if problem.code in ("bad_key", "refused"):
+        if problem.code in (ErrorCode.BAD_KEY, ErrorCode.REFUSED):
             message = f"The key for lanes cannot {task}. {problem.message}"
             advice = cloud.advice if cloud.is_marketplace else "Make another key."
             command = f"longbrush bulk key {fleet.cloud}"

@@ -8,7 +8,7 @@ from longbrush.core.clouds.accounts import Accounts, TwoFactorLogin
 from longbrush.core.clouds.rental_store import RentalStore
 from longbrush.core.clouds.speeds import SpeedStore
 from longbrush.core.home import Home
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.providers import provider_named
 from longbrush_agent.contract.providers.spec import ProviderSpec
 
@@ -39,7 +39,7 @@ class Clouds:
         try:
             _connect(company, key, self.accounts.login(company, key)).machines()
         except LongbrushError as error:
-            if error.problem.code == "two_factor":
+            if error.code == ErrorCode.TWO_FACTOR:
                 self.accounts.save_key(company, key)
             raise
         self.accounts.awaiting_code.discard(company.key)

@@ -19,6 +19,7 @@ from longbrush.core.clouds.provider import (
     endpoints,
 )
 from longbrush.core.clouds.rental import ProviderMachine, RentalState
+from longbrush_agent.contract.errors import ErrorCode
 
 IMAGE = "runpod/pytorch:1.0.3-cu1281-torch291-ubuntu2404"
 # Its catalogue has no storage prices. These are from its pricing page, for a gigabyte and a month.
@@ -104,7 +105,7 @@ class RunPod(ProviderClient):
             return self._ref(self._create_pod(body, order.offer).get("id"))
         except RefusalError as error:
             # Only the text tells a lack of capacity from an invalid request, so it is passed on.
-            if error.status == 400 and error.problem.code == "refused":
+            if error.status == 400 and error.code == ErrorCode.REFUSED:
                 lack = self._no_capacity(order.offer, error.detail)
                 raise RefusalError(lack, error.status, error.detail) from None
             raise

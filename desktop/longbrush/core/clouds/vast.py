@@ -20,7 +20,7 @@ from longbrush.core.clouds.provider import (
 )
 from longbrush.core.clouds.rental import ProviderMachine, RentalState
 from longbrush.core.vault import TOKEN
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 
 IMAGE = "vastai/pytorch:2.9.1-cu128-cuda-12.9-mini-py312-2026-08-21"
 IMAGE_GB, SYSTEM_GB = 5, 12  # estimates
@@ -123,7 +123,7 @@ class Vast(ProviderClient):
             answer = self._api.call("PUT", f"/api/v0/asks/{offer.ref}/", body, once=True)
         except RefusalError as error:
             is_taken = error.status in (404, 410) or "no_such_ask" in error.detail
-            if error.problem.code == "refused" and is_taken:
+            if error.code == ErrorCode.REFUSED and is_taken:
                 lack = self._no_capacity(offer, f"somebody else has taken it ({error.detail})")
                 raise RefusalError(lack, error.status, error.detail) from None
             raise

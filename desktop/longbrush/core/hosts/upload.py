@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from longbrush.core.hosts.link import Link
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import build_hash
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.plan import ModelFile
 from longbrush_agent.contract.unchanged import check_unchanged
 
@@ -65,7 +65,7 @@ def _unchanged(files: list[ModelFile]) -> Iterator[None]:
     try:
         yield
     except LongbrushError as error:
-        if error.problem.code == "bad_hash":
+        if error.code == ErrorCode.BAD_HASH:
             check()
         raise
 

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from longbrush.core.library.db.database import Database
-from longbrush_agent.contract.errors import LongbrushError, Problem
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError, Problem
 from longbrush_agent.contract.fleet import BulkReport
 from longbrush_agent.contract.picture import PictureRecord
 from longbrush_agent.contract.plan import Job, Plan, decode_job
@@ -61,7 +61,7 @@ class StoredJob:
     @property
     def has_diverged(self) -> bool:
         """Whether this training run failed with NaN, and would again at the same step."""
-        return bool(self.problem and self.problem.code == "nan" and self.job.training)
+        return bool(self.problem and self.problem.code == ErrorCode.NAN and self.job.training)
 
     @property
     def has_lanes(self) -> bool:

@@ -6,7 +6,7 @@ import msgspec
 
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.models import Models, typed_hub_id, typed_path
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.plan import Manifest
 from longbrush_agent.contract.probe.folder import NoWeightsError
 from longbrush_agent.contract.progress import OnProgress
@@ -84,10 +84,10 @@ def _explained(
         message = f"{model.name} has no {lacking} of its own, and {config} has no weights to lend."
         remedy = "Choose a separate VAE, or a model config folder that holds what is missing."
         return LongbrushError(problem.code, message, remedy)
-    causes = {
-        "hub_unreachable": "Hugging Face cannot be reached",
-        "gated_model": "that repository is gated",
-        "missing_model": "that repository was not found",
+    causes: dict[str, str] = {
+        ErrorCode.HUB_UNREACHABLE: "Hugging Face cannot be reached",
+        ErrorCode.GATED_MODEL: "that repository is gated",
+        ErrorCode.MISSING_MODEL: "that repository was not found",
     }
     if problem.code not in causes:
         return error
@@ -96,9 +96,9 @@ def _explained(
         need, folder = f"its configs and a {lacking}", "diffusers folder that has them"
     message = f"{model.name} needs {need}, from {config}, and {causes[problem.code]}."
     first = {
-        "hub_unreachable": "Go online once",
-        "gated_model": "Accept its licence and give Longbrush your Hugging Face token",
-    }.get(problem.code, "Download them yourself")
+        ErrorCode.HUB_UNREACHABLE: "Go online once",
+        ErrorCode.GATED_MODEL: "Accept its licence and give Longbrush your Hugging Face token",
+    }.get(ErrorCode(problem.code), "Download them yourself")
     return LongbrushError(
         problem.code, message, f"{first}, or give a local {folder} (--model-config)."
     )

@@ -18,7 +18,7 @@ from longbrush.core.sync.rental_tracking import (
     poll_rental,
     update_rental,
 )
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.wording import plural
 
 POLL_S = 2.5  # Vast.ai allows one in two seconds
@@ -93,7 +93,7 @@ def destroy(studio: Studio, label: str, force: bool = False, note: str = "") -> 
     try:
         return _request_action(studio, label, PendingAction.DESTROY, note)
     except LongbrushError as error:
-        if not force or error.problem.code != "other_account":
+        if not force or error.code != ErrorCode.OTHER_ACCOUNT:
             raise
     with editing_rental(studio, label) as rental:
         rental.set_rate(time.time(), 0, 0)
@@ -162,7 +162,7 @@ def _wait(provider: ProviderClient, deadline: float) -> None:
 
 
 def _cannot_stop(rental: Rental, refusal: RefusalError) -> LongbrushError:
-    if not rental.volume or refusal.problem.code != "refused":
+    if not rental.volume or refusal.problem.code != ErrorCode.REFUSED:
         return refusal
     remedy = "Destroy it instead: its volume keeps its models and pictures."
     return LongbrushError("refused", refusal.problem.message, remedy)

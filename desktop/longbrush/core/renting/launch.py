@@ -41,7 +41,7 @@ from longbrush.core.sync.rental_tracking import (
     set_endpoint,
     update_rental,
 )
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 
 WAIT_MINUTES = 15.0  # for the machine to start; a third of that for SSH to answer
 NO_ADDRESS_S = 100  # for a machine that is running to be given one
@@ -49,8 +49,8 @@ SEARCHES = 4  # for a machine whose creation was not confirmed
 PRICE_SLACK = 1.05
 # These say nothing against the machine, which is kept so that its start can go on.
 _OUR_SIDE = (
-    *("offline", "too_often", "bad_reply", "busy"),
-    *("bad_key", "no_key", "two_factor", "other_account"),
+    *(ErrorCode.OFFLINE, ErrorCode.TOO_OFTEN, ErrorCode.BAD_REPLY, ErrorCode.BUSY),
+    *(ErrorCode.BAD_KEY, ErrorCode.NO_KEY, ErrorCode.TWO_FACTOR, ErrorCode.OTHER_ACCOUNT),
 )
 
 
@@ -260,7 +260,7 @@ class RentalLauncher:
                 try:
                     keys = verified_host_keys(trial, studio.secrets, PROOF, rental.proof)
                 except LongbrushError as error:
-                    if error.problem.code == "changed_host_key":
+                    if error.code == ErrorCode.CHANGED_HOST_KEY:
                         raise
                     self._report_stage(SetupStage.CONNECT, cause := error.problem.message)
                     continue
@@ -306,17 +306,27 @@ class RentalLauncher:
         """Clean up a failed start and return its error. Only a new machine is destroyed."""
         studio, problem = self._studio, error.problem
         rental = self._store.get(self.label)
-        if self._is_cancelled(rental) or (problem.code == "interrupted" and not rental.is_live):
+        if self._is_cancelled(rental) or (
+            problem.code == ErrorCode.INTERRUPTED and not rental.is_live
+        ):
             with contextlib.suppress(LongbrushError):
                 control.apply_pending_action(studio, self._provider, self.label)
             return LongbrushError("interrupted", "The start was cancelled.")
-        if problem.code in ("interrupted", "capped", "not_started", "changed_host_key"):
+        if problem.code in (
+            ErrorCode.INTERRUPTED,
+            ErrorCode.CAPPED,
+            ErrorCode.NOT_STARTED,
+            ErrorCode.CHANGED_HOST_KEY,
+        ):
             return error
         if rental.is_live and (problem.code in _OUR_SIDE or not self._is_online()):
             kept = f"{rental.name} is kept, and may be billing: start it again, or destroy it."
             return LongbrushError(problem.code, problem.message, f"{problem.remedy} {kept}".strip())
         if not rental.was_ready:
-            is_unfit = bool(rental.ref) or problem.code in ("no_capacity", "not_created")
+            is_unfit = bool(rental.ref) or problem.code in (
+                ErrorCode.NO_CAPACITY,
+                ErrorCode.NOT_CREATED,
+            )
             with editing_rental(studio, self.label) as rental:
                 rental.failure = problem.code
             outcome = control.discard(studio, self.label, problem.message, is_unfit)
@@ -338,7 +348,7 @@ class RentalLauncher:
         try:
             self._provider.machines()
         except LongbrushError as error:
-            return error.problem.code != "offline"
+            return error.code != ErrorCode.OFFLINE
         return True
 
 

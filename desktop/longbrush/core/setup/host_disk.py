@@ -15,7 +15,7 @@ from longbrush.core.studio import Studio
 from longbrush.core.wording import listed
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import build_hash
-from longbrush_agent.contract.errors import LongbrushError, printable
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError, printable
 from longbrush_agent.contract.files import format_size
 
 UNNAMED = "Start pictures and other files"
@@ -131,7 +131,7 @@ def _linked(studio: Studio, host: str) -> Iterator[Link]:
         try:
             yield link
         except LongbrushError as error:
-            if error.problem.code != "protocol" or link.welcome.build == build_hash():
+            if error.code != ErrorCode.PROTOCOL or link.welcome.build == build_hash():
                 raise
             message = f"An older Longbrush is using {host}, and its agent cannot show the disk."
             raise LongbrushError("version", message, "Close it, or update it.") from error

@@ -23,7 +23,13 @@ from longbrush.core.sync.results import job_body
 from longbrush.core.sync.uploader import ModelUploader
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.backoff import Backoff
-from longbrush_agent.contract.errors import LongbrushError, Problem, printable, unexpected
+from longbrush_agent.contract.errors import (
+    ErrorCode,
+    LongbrushError,
+    Problem,
+    printable,
+    unexpected,
+)
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.memory import check_memory
 from longbrush_agent.contract.plan import Job, Plan
@@ -141,7 +147,7 @@ class ModelPrefetcher:
         try:
             if not self._is_abandoned:
                 Backoff([RETRY_S]).retry(
-                    fetch, LongbrushError, lambda it: it.problem.code == "link_lost", wait
+                    fetch, LongbrushError, lambda it: it.problem.code == ErrorCode.LINK_LOST, wait
                 )
         except Exception as error:
             log.warning("fetching to %s failed", self._host, exc_info=True)

@@ -18,7 +18,7 @@ from longbrush.core.library.training.checkpoints import plan_of
 from longbrush.core.studio import Studio
 from longbrush.core.sync.results import is_received, received_indices, store_result
 from longbrush_agent.contract.backoff import Backoff
-from longbrush_agent.contract.errors import LongbrushError, Problem, unexpected
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError, Problem, unexpected
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, hash_file, rename_durably
 from longbrush_agent.contract.media import MEDIA_TYPES
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, LargeResult, Result
@@ -100,7 +100,11 @@ class ResultDownloader:
         except Exception as error:
             log.warning("fetching from %s failed", self._host, exc_info=True)
             problem = unexpected(error)
-            if problem.code in ("bad_result", "bad_model", "unsupported_model"):
+            if problem.code in (
+                ErrorCode.BAD_RESULT,
+                ErrorCode.BAD_MODEL,
+                ErrorCode.UNSUPPORTED_MODEL,
+            ):
                 self._give_up(job_id, file)
             else:
                 self.blockers[job_id] = problem

@@ -16,7 +16,13 @@ from longbrush.core.sync.file_times import file_times
 from longbrush.core.sync.results import is_received, job_body, received_indices, store_result
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import build_hash
-from longbrush_agent.contract.errors import LongbrushError, Problem, printable, unexpected
+from longbrush_agent.contract.errors import (
+    ErrorCode,
+    LongbrushError,
+    Problem,
+    printable,
+    unexpected,
+)
 from longbrush_agent.contract.media import MEDIA_TYPES
 
 MAX_FRESH_STARTS = 5
@@ -27,7 +33,7 @@ _NOT_REVIVED = Problem(
     "This job is from a backup, and its host does not know it. It may have ended since.",
     "Retry it if you want what it lacks.",
 )
-_LIBRARY_FAULTS = ("library", "damaged_library")
+_LIBRARY_FAULTS = (ErrorCode.LIBRARY, ErrorCode.DAMAGED_LIBRARY)
 _PAUSED_IN = {p.HostJobState.PAUSED: True, p.HostJobState.QUEUED: False}
 log = logging.getLogger(__name__)
 

@@ -15,22 +15,22 @@ from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.studio import Studio
 from longbrush.core.sync.file_times import with_times
 from longbrush_agent.contract.backoff import Backoff, asked_wait_s
-from longbrush_agent.contract.errors import Problem, unexpected
+from longbrush_agent.contract.errors import ErrorCode, Problem, unexpected
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.plan import ModelFile
 from longbrush_agent.contract.protocol import SIGN_FIRST, AskFiles, FilesWanted, GiveUrls, JobStatus
 
 MAX_RETRY_S = 30
 MAX_SITE_FAILURES = 15  # in a row, which takes about six minutes
-_SITE_DOWN = ("site_busy", "site_unreachable")
+_SITE_DOWN = (ErrorCode.SITE_BUSY, ErrorCode.SITE_UNREACHABLE)
 _FATAL_CODES = (
-    "missing_model",
-    "bad_hash",
-    "token_needed",
-    "gated_model",
-    "not_found",
-    "site_refused",
-    "certificate",
+    ErrorCode.MISSING_MODEL,
+    ErrorCode.BAD_HASH,
+    ErrorCode.TOKEN_NEEDED,
+    ErrorCode.GATED_MODEL,
+    ErrorCode.NOT_FOUND,
+    ErrorCode.SITE_REFUSED,
+    ErrorCode.CERTIFICATE,
 )
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QMessageBox, QWidget
 
 from longbrush.state.rentals import RentalsState
 from longbrush.ui.dialogs import confirm
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 
 
 class DestroyConfirmation(QObject):
@@ -41,7 +41,7 @@ class DestroyConfirmation(QObject):
     def _destroy(self, key: str, force: bool) -> None:
         def refused(error: LongbrushError) -> None:
             """Ask again if work has arrived meanwhile, or another account owns the machine."""
-            if error.problem.code in ("host_busy", "other_account") and not force:
+            if error.code in (ErrorCode.HOST_BUSY, ErrorCode.OTHER_ACCOUNT) and not force:
                 self._confirm(error.problem.message, partial(self._destroy, key, True))
             else:
                 self.failed.emit(error)

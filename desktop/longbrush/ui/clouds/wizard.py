@@ -20,7 +20,7 @@ from longbrush.ui.clouds.page import WizardPage
 from longbrush.ui.clouds.progress import ProgressPage
 from longbrush.ui.clouds.two_factor import TwoFactorDialog
 from longbrush.ui.widgets import STRETCH, button, column, label, named, size_window
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.providers import PROVIDERS, provider_titles
 
 
@@ -164,11 +164,11 @@ class AddHostWizard(QDialog):
         elif (
             self.offers.choice
             and not (rental and (rental.ref or rental.is_live))
-            and error.problem.code != "interrupted"
+            and error.code != ErrorCode.INTERRUPTED
         ):
             self.confirm.show_status(error)  # no credit, or a name that is taken
             self._show_page(self.confirm)
-        if rental and error.problem.code == "two_factor":
+        if rental and error.code == ErrorCode.TWO_FACTOR:
             self._ask_for_code(rental.provider)
 
     def _stop_watching(self) -> None:

@@ -27,7 +27,7 @@ from longbrush.ui.widgets import (
     show_text,
     styled,
 )
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 
 HINT = "A model's page or a file's address. Every download resumes, and is checked by its hash."
 _OTHER_FOLDER = "Another folder…"
@@ -181,7 +181,7 @@ class LinkPage(QWidget):
         for site in SITES.values():
             text = text.replace(site.how_to_sign_in, f"Give your {site.title} token below.")
         self._show_status(text, "failure")
-        if error.problem.code in ("token_needed", "gated_model"):
+        if error.code in (ErrorCode.TOKEN_NEEDED, ErrorCode.GATED_MODEL):
             self.tokens.heading.setChecked(True)
 
     def _show_status(self, text: str, kind: str = "muted", busy: bool = False) -> None:

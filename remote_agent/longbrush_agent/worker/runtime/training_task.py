@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from longbrush_agent.contract import tasks
 from longbrush_agent.contract.backoff import Backoff
-from longbrush_agent.contract.errors import LongbrushError, disk_problem
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError, disk_problem
 from longbrush_agent.contract.files import (
     PARTIAL_SUFFIX,
     format_size,
@@ -103,7 +103,7 @@ class TrainingTask:
         try:
             self._draw_samples(file)
         except LongbrushError as error:
-            if error.problem.code == "nan":
+            if error.code == ErrorCode.NAN:
                 raise diverged(self._stop_step, "Its samples") from None
             self._deliver_checkpoint(file)  # the checkpoint is still valid
             raise
@@ -291,7 +291,7 @@ class TrainingTask:
         """Retry `write` for as long as the disk is full, so that the run loses nothing."""
 
         def is_full(error: OSError) -> bool:
-            if (problem := disk_problem(error, self._folder)).code != "disk_full":
+            if (problem := disk_problem(error, self._folder)).code != ErrorCode.DISK_FULL:
                 return False
             if self._pipe.is_aborted(self._task.number):
                 raise AbortedError from error

@@ -12,7 +12,7 @@ import filelock
 from longbrush.core.home import DAY_FOLDERS, Home
 from longbrush.core.library.db.backups import Backups, passes_integrity_check
 from longbrush.core.library.db.database import Database
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, rename_durably, write_durably
 
 
@@ -38,7 +38,7 @@ class DatabaseOpener:
                 self._restore_backup(is_shared)
             database = Database(self._path)
         except LongbrushError as error:
-            if error.problem.code != "damaged_library":
+            if error.code != ErrorCode.DAMAGED_LIBRARY:
                 raise
             self._restore_backup(is_shared)
             database = Database(self._path)

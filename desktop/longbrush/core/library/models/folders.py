@@ -15,7 +15,7 @@ from longbrush.core.library.models.layouts import unused_folder
 from longbrush.core.library.models.reader import ModelReader, find_model_paths, is_valid_text
 from longbrush.core.library.models.records import ModelRecords, RecordStatus
 from longbrush.core.wording import listed
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.progress import OnProgress, ProgressReporter
 from longbrush_agent.contract.wording import plural
 
@@ -189,7 +189,7 @@ def _refusals(refused: dict[Path, LongbrushError]) -> list[str]:
     """Return a warning per bad file. Intact files unsupported for one reason share a warning."""
     groups: dict[str, list[Path]] = defaultdict(list)
     for path, error in refused.items():
-        is_sound = error.problem.code == "unsupported_model"
+        is_sound = error.code == ErrorCode.UNSUPPORTED_MODEL
         groups[str(error).removeprefix(f"{path} ") if is_sound else str(path)].append(path)
     return [
         f"Each of {len(paths):,} files ({', '.join(path.name for path in paths)}) {reason}"

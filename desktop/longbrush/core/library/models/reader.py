@@ -21,7 +21,7 @@ from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.layouts import PROGRAM_FOLDERS
 from longbrush.core.library.models.vaes import vae_families, vae_shape
 from longbrush.core.library.sites.tokens import SiteTokens
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.plan import MAIN, Manifest, ModelFile
@@ -34,7 +34,7 @@ from longbrush_agent.contract.progress import OnProgress, running_total
 QUICK_BYTES = 4 << 20  # a smaller file is hashed even in a quick scan
 PROBE_VERSION = 2  # raise it to have every model read again, with no hashing, before its next use
 PEFT_CONFIG = "adapter_config.json"
-_HUB_UNAVAILABLE = ("hub_unreachable", "gated_model", "missing_model")
+_HUB_UNAVAILABLE = (ErrorCode.HUB_UNREACHABLE, ErrorCode.GATED_MODEL, ErrorCode.MISSING_MODEL)
 
 
 class DiffusersFolder(NamedTuple):
@@ -118,7 +118,7 @@ class ModelReader:
             return DiffusersFolder(layout, model.files(layout.paths), model.licence)
         except LongbrushError as error:
             snapshot = hub.cached_snapshot(hub_id)
-            if snapshot and error.problem.code in _HUB_UNAVAILABLE:
+            if snapshot and error.code in _HUB_UNAVAILABLE:
                 with contextlib.suppress(LongbrushError):
                     return self.folder(snapshot, supplied)
             raise

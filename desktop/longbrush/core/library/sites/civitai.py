@@ -11,7 +11,7 @@ from longbrush.core.library.metadata.sidecars import LooseJson, civitai_info
 from longbrush.core.library.sites.files import SiteFile, safe_name
 from longbrush.core.library.sites.tokens import CIVITAI, SiteTokens
 from longbrush.core.library.sites.web import SiteClient
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.probe.header import SUFFIXES
 
 HASHES_PER_REQUEST = 100
@@ -34,7 +34,7 @@ class Civitai:
         try:
             version = self._web.json(_api(f"model-versions/by-hash/{short_hash}"), Record)
         except LongbrushError as error:
-            if error.problem.code == "not_found":
+            if error.code == ErrorCode.NOT_FOUND:
                 return None
             raise
         return next(iter(_site_files(LooseJson(version))), None)
@@ -62,7 +62,7 @@ class Civitai:
         try:
             record = self._web.json(_api(f"model-versions/{version}"), Record)
         except LongbrushError as error:
-            if error.problem.code != "not_found":
+            if error.code != ErrorCode.NOT_FOUND:
                 raise
             message = f"Civitai has no version {version}{f' of model {model}' if model else ''}."
             remedy = (

@@ -14,7 +14,7 @@ import msgspec
 from longbrush.core.library.metadata.model_info import clean_text, split_triggers
 from longbrush.core.library.sites.tokens import HUGGING_FACE, SiteTokens, hub_home
 from longbrush.core.library.sites.web import SiteClient
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
 from longbrush_agent.contract.plan import Count, ModelFile
 from longbrush_agent.contract.probe.folder import weights_form
@@ -117,10 +117,10 @@ class HubModel:
         try:
             yield
         except LongbrushError as error:
-            model, code = f"The model {self._hub_id}", error.problem.code
-            if code == "gated_model":
+            model, code = f"The model {self._hub_id}", error.code
+            if code == ErrorCode.GATED_MODEL:
                 raise self._gated_error() from error
-            if code in ("not_found", "token_needed"):
+            if code in (ErrorCode.NOT_FOUND, ErrorCode.TOKEN_NEEDED):
                 message = f"{model} was not found: it is no folder here, and not on the hub."
                 remedy = "Check its spelling. A private one needs your Hugging Face token."
                 raise LongbrushError("missing_model", message, remedy) from error

@@ -13,7 +13,7 @@ from longbrush.core.certificates import certificates
 from longbrush.core.library.metadata.model_info import clean_text
 from longbrush.core.library.sites.tokens import SITES, Site, SiteTokens
 from longbrush_agent.contract.backoff import Backoff, TryLaterError
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.http import certificate_fault, certificate_remedy, retry_after_s
 
 T = TypeVar("T")
@@ -149,7 +149,9 @@ class SiteClient:
 def retry_while_busy(ask: Callable[[], T], stop: threading.Event) -> T:
     """Call `ask`, retrying with backoff while the site says that it is busy."""
     backoff = Backoff(BACKOFF_S, retries=len(BACKOFF_S))
-    return backoff.retry(ask, LongbrushError, lambda it: it.problem.code == "site_busy", stop.wait)
+    return backoff.retry(
+        ask, LongbrushError, lambda it: it.problem.code == ErrorCode.SITE_BUSY, stop.wait
+    )
 
 
 def client_for_url(address: str, tokens: SiteTokens) -> SiteClient:
