@@ -66,9 +66,8 @@ class StoredJob:
     @property
     def has_lanes(self) -> bool:
         """Whether machines may be running for it."""
-        return (
-            self.is_fleet and self.state.is_open and bool(self.report and not self.report.outcome)
-        )
+        is_unfinished = bool(self.report and not self.report.outcome)
+        return self.is_fleet and self.state.is_open and is_unfinished
 
 
 def _from_row(row: Any) -> StoredJob:
@@ -228,9 +227,8 @@ class Jobs:
         """Store the training state that the run's next host resumes from. Return False if the
         run has meanwhile been sent to a host, which expects the previous state."""
         sql = "UPDATE jobs SET body = ? WHERE id = ? AND round = ? RETURNING id"
-        return bool(
-            self._db.query(sql, [_json(job.job.with_resume_state(saved, local)), job.id, job.round])
-        )
+        body = _json(job.job.with_resume_state(saved, local))
+        return bool(self._db.query(sql, [body, job.id, job.round]))
 
     def move(self, job: StoredJob, host: str) -> None:
         self._db.query(
@@ -254,9 +252,8 @@ class Jobs:
     def close_complete(self, host: str) -> None:
         """Close a host's jobs whose pictures have all arrived, except those that have lanes."""
         whole = "total > 0 AND collected >= total AND NOT is_fleet"
-        self._db.query(
-            f"UPDATE jobs SET state = 'done' WHERE host = ? AND {_OPEN} AND {whole}", [host]
-        )
+        sql = f"UPDATE jobs SET state = 'done' WHERE host = ? AND {_OPEN} AND {whole}"
+        self._db.query(sql, [host])
 
     def start_new_round(self, job: StoredJob, changed: Job | None = None) -> None:
         """Have the host draw whatever the library lacks."""

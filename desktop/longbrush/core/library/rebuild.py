@@ -10,11 +10,7 @@ from longbrush.core.library.db.database import Database
 from longbrush.core.library.jobs import Jobs
 from longbrush.core.library.pictures.images import Images
 from longbrush.core.library.pictures.media import embedded_record, media_type_at
-from longbrush.core.library.pictures.paths import (
-    RELATIVE_PREFIX,
-    PicturePaths,
-    PictureState,
-)
+from longbrush.core.library.pictures.paths import RELATIVE_PREFIX, PicturePaths, PictureState
 from longbrush_agent.contract.media import MEDIA_TYPES
 
 _REBUILT, _VISITED = "rebuilt", "visited "  # settings, the second with a host's name
@@ -69,12 +65,10 @@ def reindex_pictures(database: Database, jobs: Jobs, images: Images, backed_up: 
 
 def _unlisted(database: Database, places: PicturePaths) -> Iterator[Path]:
     """Yield the files that have no row: originals first, then copies in the user's subfolders."""
-    rows = database.query(
-        "SELECT id, path, state FROM images WHERE path LIKE ?", [f"{RELATIVE_PREFIX}%"]
-    )
+    sql = "SELECT id, path, state FROM images WHERE path LIKE ?"
     listed = {
         places.in_trash(number, key) if state == PictureState.TRASHED else places.path(key)
-        for number, key, state in rows
+        for number, key, state in database.query(sql, [f"{RELATIVE_PREFIX}%"])
     }
     patterns = f"{DAY_FOLDERS}/**", f"{places.trash.name}/**", "**"
     paths = [path for each in patterns for path in _newest_first(places.pictures, each)]

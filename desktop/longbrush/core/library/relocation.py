@@ -57,11 +57,8 @@ def follow_move(database: Database, home: Home) -> bool:
     is_in_place = before and (before.root, before.pictures) == (now.root, now.pictures)
     if before and is_in_place and os.path.isdir(before.practice):  # noqa: PTH112 - never raises
         return False
-    rebase = (
-        PathRebaser(_moves(before, home))
-        if before
-        else PathRebaser(_guessed_moves(database, home), True)
-    )
+    moves = _moves(before, home) if before else _guessed_moves(database, home)
+    rebase = PathRebaser(moves, guessed=before is None)
     with writing_to(home.root):
         _drop_foreign_endpoint(home)
         if rebase.moves:

@@ -45,9 +45,8 @@ class Backups:
         with contextlib.suppress(OSError):
             self.suspect_marker.touch()
         message = f"The library {self._database} is damaged. Your pictures are not in it."
-        return LongbrushError(
-            "damaged_library", message, "Start Longbrush again, and it is rebuilt."
-        )
+        remedy = "Start Longbrush again, and it is rebuilt."
+        return LongbrushError("damaged_library", message, remedy)
 
     def daily(self, again: bool = False) -> Path:
         """Return today's backup, making it if it is missing or `again` is set."""

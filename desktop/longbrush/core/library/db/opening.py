@@ -25,9 +25,8 @@ class DatabaseOpener:
         self._rebuild_marker = home.database.with_suffix(".rebuilding")
         self.open_lock = filelock.FileLock(home.database.with_suffix(".lock"))
         self._rebuild_lock = filelock.FileLock(home.locks / "rebuild.lock", blocking=False)
-        self._in_use_lock = filelock.FileLock(
-            home.locks / f"open-{secrets.token_hex(8)}.lock", thread_local=False
-        )
+        in_use = home.locks / f"open-{secrets.token_hex(8)}.lock"
+        self._in_use_lock = filelock.FileLock(in_use, thread_local=False)
 
     def open(self) -> Database:
         """Open the database. The caller must hold `open_lock`."""

@@ -85,26 +85,22 @@ class GalleryCatalogue:
         tests = [each for each in query.conditions if not each.selects]
         where = "".join(f" AND {'NOT ' if each.negated else ''}({each.sql})" for each in tests)
         values = [query.state, *(value for each in tests for value in each.values)]
-        select = (
-            f"FROM images INDEXED BY images_in_order WHERE state = ?{where} ORDER BY made_s, id"
-        )
-        ids = self._in_order(select, tuple(values), order, self._index.revisions().gallery)
+        tail = f"FROM images INDEXED BY images_in_order WHERE state = ?{where} ORDER BY made_s, id"
+        ids = self._in_order(tail, tuple(values), order, self._index.revisions().gallery)
         # A set is several times quicker than the temporary table that SQLite builds for `IN`.
         for each in query.conditions:
             if each.selects and ids:
                 sift = itertools.filterfalse if each.negated else filter
                 ids = [*sift(set(self._index.ids(each.sql, each.values)).__contains__, ids)]
         in_trash = query.state == PictureState.TRASHED
-        return GallerySearchResult(
-            [*ids], query.warnings, bool(query.conditions) or in_trash, in_trash
-        )
+        narrowed = bool(query.conditions) or in_trash
+        return GallerySearchResult([*ids], query.warnings, narrowed, in_trash)
 
     def _sorted(
         self, select: str, values: tuple[object, ...], order: PictureSortOrder, revision: int
     ) -> list[int]:
-        if (
-            order == PictureSortOrder.BEST
-        ):  # six buckets are filled in half the time that SQLite sorts in
+        if order == PictureSortOrder.BEST:
+            # Six buckets are filled in half the time that SQLite sorts in.
             buckets: list[list[int]] = [[] for _ in range(MAX_RATING + 1)]
             for both in self._index.ids(f"SELECT id * 8 + rating AS id {select}", values):
                 buckets[both & 7].append(both >> 3)
@@ -126,8 +122,7 @@ class GalleryCatalogue:
                 labels[picture_id, kind].append(name)
             sql = f"SELECT * FROM images JOIN image_details ON image = id WHERE id {IN_IDS}"
             for row in self._db.query(sql, [ids_json(some)]):
-                tags, boards = labels[row["id"], LabelKind.TAG], labels[row["id"], LabelKind.BOARD]
-                found[row["id"]] = self._entry(row, tuple(tags), tuple(boards))
+                found[row["id"]] = self._entry(row, labels)
         return [found[each] for each in ids if each in found]
 
     def files(self, ids: Sequence[int]) -> list[Path]:
@@ -149,10 +144,8 @@ class GalleryCatalogue:
                 found = found or [self.named(path.name.partition("-")[0])]
             for real in (path.parent.resolve() / path.name, path.resolve()):
                 for missing in (0, 1):
-                    found = found or self._index.ids(
-                        f"{select} missing = {missing} AND path = ?",
-                        [self._places.key(real.as_posix())],
-                    )
+                    sql = f"{select} missing = {missing} AND path = ?"
+                    found = found or self._index.ids(sql, [self._places.key(real.as_posix())])
         if not found:
             remedy = "Give an id or a path that `longbrush gallery search` shows."
             raise LongbrushError("unknown_picture", f"{id_or_path} is not in the gallery.", remedy)
@@ -210,15 +203,14 @@ class GalleryCatalogue:
         )
 
     def _path(self, row: Any) -> Path:
-        if row["state"] == PictureState.TRASHED and self._places.is_managed(
-            row["job"], row["path"]
-        ):
-            put_away = self._places.in_trash(row["id"], row["path"])
-            if put_away.exists():
-                return put_away
+        is_trashed = row["state"] == PictureState.TRASHED
+        if is_trashed and self._places.is_managed(row["job"], row["path"]):
+            trashed = self._places.in_trash(row["id"], row["path"])
+            if trashed.exists():
+                return trashed
         return self._places.path(row["path"])
 
-    def _entry(self, row: Any, tags: tuple[str, ...], boards: tuple[str, ...]) -> GalleryEntry:
+    def _entry(self, row: Any, labels: defaultdict[tuple[int, str], list[str]]) -> GalleryEntry:
         return GalleryEntry(
             row["id"],
             self._path(row),
@@ -231,6 +223,6 @@ class GalleryCatalogue:
             row["state"] == PictureState.TRASHED,
             bool(row["missing"]),
             _FACTS.decode(row["facts"]),
-            tags,
-            boards,
+            tuple(labels[row["id"], LabelKind.TAG]),
+            tuple(labels[row["id"], LabelKind.BOARD]),
         )

@@ -17,6 +17,7 @@ from longbrush.core.library.gallery.relink import UNMARKED, Relinker
 from longbrush.core.library.gallery.walk import WalkedFile, walk
 from longbrush.core.library.metadata.generation import GenerationMetadata
 from longbrush.core.library.metadata.read import read_picture
+from longbrush.core.library.pictures import paths
 from longbrush.core.library.pictures.index import (
     BATCH,
     IN_IDS,
@@ -25,12 +26,7 @@ from longbrush.core.library.pictures.index import (
     ids_json,
     names_of,
 )
-from longbrush.core.library.pictures.paths import (
-    PicturePaths,
-    PictureState,
-    fingerprint_at,
-    is_there,
-)
+from longbrush.core.library.pictures.paths import PicturePaths, PictureState, fingerprint_at
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_file
 
@@ -172,10 +168,8 @@ class Importer:
         self, report: ImportReport, watcher: OnImportProgress, stop: threading.Event
     ) -> list[WalkedFile]:
         """Mark what is no longer where it was, and return the files that have no row."""
-        known, away = (
-            self._indexed_files(report.folder, False),
-            self._indexed_files(report.folder, True),
-        )
+        known = self._indexed_files(report.folder, missing=False)
+        away = self._indexed_files(report.folder, missing=True)
         fresh, lost, seen_again = [], [], []
         for file in walk(report.folder, self._places, report.warnings.append):
             report.done += 1
@@ -197,7 +191,8 @@ class Importer:
             row.id
             for key, row in known.items()
             if not (row.state == PictureState.TRASHED and self._places.is_managed(row.job, key))
-            and not is_there(self._places.path(key))  # a hidden folder can be imported by name
+            # A hidden folder can be imported by name, and the walk skips it.
+            and not paths.is_there(self._places.path(key))
         ]
         self._update_missing(lost, seen_again)
         return fresh
@@ -233,9 +228,8 @@ class Importer:
 
     def _only_lost(self, files: list[WalkedFile]) -> list[WalkedFile]:
         """Keep only the files that may be a missing picture, moved or edited."""
-        rows = self._db.query(
-            "SELECT path, size, fingerprint FROM images WHERE missing = 1 AND +state = 0"
-        )
+        sql = "SELECT path, size, fingerprint FROM images WHERE missing = 1 AND +state = 0"
+        rows = self._db.query(sql)
         keys, by_size = {row[0] for row in rows}, defaultdict(list)
         for _, size, fingerprint in rows:
             by_size[size].append(fingerprint)
@@ -320,9 +314,8 @@ class Importer:
 
     def _under(self, folder: Path, condition: str) -> list[int]:
         sql = f"SELECT id FROM images WHERE {condition} AND path >= ? AND path < ?"
-        return [
-            each for span in self._places.key_ranges(folder) for each in self._index.ids(sql, span)
-        ]
+        spans = self._places.key_ranges(folder)
+        return [each for span in spans for each in self._index.ids(sql, span)]
 
     def _folders(self) -> list[Path]:
         return [Path(row[0]) for row in self._db.query("SELECT path FROM imported_folders")]
@@ -335,8 +328,7 @@ def _readable_folder(folder: Path) -> Path:
         next(folder.iterdir(), None)
     except (OSError, ValueError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or "its path cannot be used"
+        message = f"{folder} cannot be imported: {cause}."
         remedy = "Give the folder that holds the pictures."
-        raise LongbrushError(
-            "bad_folder", f"{folder} cannot be imported: {cause}.", remedy
-        ) from error
+        raise LongbrushError("bad_folder", message, remedy) from error
     return folder

@@ -57,17 +57,14 @@ class Marks:
 
     def detach(self, kind: LabelKind, name: str, ids: Sequence[int]) -> UndoableChange:
         (label, name), taken = self._existing(kind, name), []
+        sql = f"DELETE FROM labelled WHERE label = ? AND image {IN_IDS} RETURNING image"
         for some in batches(ids, MARKED_AT_ONCE):
             with self._index.transaction():
-                rows = self._db.query(
-                    f"DELETE FROM labelled WHERE label = ? AND image {IN_IDS} RETURNING image",
-                    [label, ids_json(some)],
-                )
+                rows = self._db.query(sql, [label, ids_json(some)])
             taken += [row[0] for row in rows]
         count = plural(len(taken), "picture")
-        title = (
-            f"Took “{name}” off {count}" if kind == LabelKind.TAG else f"Took {count} off “{name}”"
-        )
+        is_tag = kind == LabelKind.TAG
+        title = f"Took “{name}” off {count}" if is_tag else f"Took {count} off “{name}”"
         return UndoableChange(title, taken, lambda: self.attach(kind, name, taken))
 
     def create(self, kind: LabelKind, name: str, ids: Sequence[int] = ()) -> UndoableChange:
@@ -83,9 +80,8 @@ class Marks:
             label, name = self._existing(kind, name)
             ids = self._index.ids("SELECT image AS id FROM labelled WHERE label = ?", [label])
             self._db.query("DELETE FROM labels WHERE id = ?", [label])
-        return UndoableChange(
-            f"Deleted the {kind} “{name}”", ids, lambda: self.create(kind, name, ids)
-        )
+        title = f"Deleted the {kind} “{name}”"
+        return UndoableChange(title, ids, lambda: self.create(kind, name, ids))
 
     def rename(self, kind: LabelKind, old: str, new: str) -> UndoableChange:
         with self._index.transaction():
@@ -94,9 +90,8 @@ class Marks:
                 self._refuse_taken(kind, new)
             sql = "UPDATE labels SET name = ?, folded = ? WHERE id = ?"
             self._db.query(sql, [new, folded(new), label])
-        return UndoableChange(
-            f"Renamed “{old}” to “{new}”", [], lambda: self.rename(kind, new, old)
-        )
+        title = f"Renamed “{old}” to “{new}”"
+        return UndoableChange(title, [], lambda: self.rename(kind, new, old))
 
     def _set(self, column: str, wanted: dict[int, Sequence[int]], title: str) -> UndoableChange:
         before: defaultdict[int, list[int]] = defaultdict(list)
@@ -121,9 +116,8 @@ class Marks:
     def _refuse_taken(self, kind: LabelKind, name: str) -> None:
         if (label := self._index.find_label(kind, name)) is None:
             return
-        if kind == LabelKind.BOARD or self._db.query(
-            "SELECT 1 FROM labelled WHERE label = ? LIMIT 1", [label]
-        ):
+        in_use = "SELECT 1 FROM labelled WHERE label = ? LIMIT 1"
+        if kind == LabelKind.BOARD or self._db.query(in_use, [label]):
             message = f"There is already a {kind} “{name}”."
             raise LongbrushError("bad_name", message, "Choose another name.")
         self._db.query("DELETE FROM labels WHERE id = ?", [label])  # a tag that nothing has

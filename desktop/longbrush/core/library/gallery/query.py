@@ -125,9 +125,8 @@ class QueryParser:
             try:
                 return self._fields[key](value) if value.strip() else None
             except (ValueError, OverflowError, OSError, RuntimeError):
-                query.warnings.append(
-                    f"{key}: takes {_HINTS[key]}, so {found[0]} is taken as words."
-                )
+                warning = f"{key}: takes {_HINTS[key]}, so {found[0]} is taken as words."
+                query.warnings.append(warning)
         text = f"{key}:{value}" if key else value
         prefix = bool(star) or (quoted is None and text.endswith("*"))
         return self._words(text, prefix, exact=quoted is not None or bool(found[1]))

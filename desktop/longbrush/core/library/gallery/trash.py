@@ -79,11 +79,8 @@ class Trash:
             ids = self._index.ids("SELECT id FROM images WHERE state = ?", [PictureState.TRASHED])
         for some in batches(ids):
             with self._lock:
-                gone = [
-                    row["id"]
-                    for row in self._rows(some, PictureState.TRASHED)
-                    if self._delete_file(row, emptied.warnings)
-                ]
+                rows = self._rows(some, PictureState.TRASHED)
+                gone = [row["id"] for row in rows if self._delete_file(row, emptied.warnings)]
                 with self._index.transaction():
                     self._mark_deleted(gone)
             emptied.ids.extend(gone)
@@ -115,10 +112,8 @@ class Trash:
 
     def _move_to_trash(self, row: Any) -> None:
         """Move a file to the trash, unless it has gone or another has taken its name."""
-        usual, trashed = (
-            self._places.path(row["path"]),
-            self._places.in_trash(row["id"], row["path"]),
-        )
+        usual = self._places.path(row["path"])
+        trashed = self._places.in_trash(row["id"], row["path"])
         if not trashed.exists() and usual.exists() and fingerprint_at(usual) == row["fingerprint"]:
             trashed.parent.mkdir(parents=True, exist_ok=True)
             usual.rename(trashed)
@@ -152,8 +147,6 @@ class Trash:
         return self._db.query(sql, [ids_json(ids), state])
 
     def _mark(self, rows: list[Any], state: PictureState) -> None:
+        ids = ids_json(row["id"] for row in rows)
         with self._index.transaction(history=any(row["job"] for row in rows)):
-            self._db.query(
-                f"UPDATE images SET state = ? WHERE id {IN_IDS}",
-                [state, ids_json(row["id"] for row in rows)],
-            )
+            self._db.query(f"UPDATE images SET state = ? WHERE id {IN_IDS}", [state, ids])

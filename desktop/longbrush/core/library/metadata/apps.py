@@ -6,12 +6,8 @@ import re
 
 from msgspec.structs import replace
 
-from longbrush.core.library.metadata.generation import (
-    DRAW_THINGS,
-    EASY_DIFFUSION,
-    RUINED_FOOOCUS,
-    GenerationMetadata,
-)
+from longbrush.core.library.metadata import generation
+from longbrush.core.library.metadata.generation import GenerationMetadata
 from longbrush.core.library.metadata.infotext import read_infotext
 from longbrush.core.library.metadata.tools import read_flat_json
 from longbrush.core.library.metadata.values import (
@@ -83,7 +79,7 @@ def read_draw_things(data: Json) -> GenerationMetadata:
         data["RNG"] = _DRAW_THINGS_NOISE.get(mode, mode)
     kept = {key: value for key, value in data.items() if key not in _IGNORED_DRAW_THINGS}
     renamed = {name: kept.pop(key) for key, name in _DRAW_THINGS.items() if key in kept}
-    return read_flat_json(kept | renamed, DRAW_THINGS, loras)
+    return read_flat_json(kept | renamed, generation.DRAW_THINGS, loras)
 
 
 def read_draw_things_text(text: str) -> GenerationMetadata | None:
@@ -119,7 +115,7 @@ def read_easy_diffusion(given: Json) -> GenerationMetadata:
         data["clip_skip"] = 2
     if "ControlNet" not in data:
         data.pop("ControlNet weight", None)
-    return read_flat_json(data, EASY_DIFFUSION, loras)
+    return read_flat_json(data, generation.EASY_DIFFUSION, loras)
 
 
 def read_easy_diffusion_text(text: str) -> GenerationMetadata | None:
@@ -154,7 +150,7 @@ def read_ruined_fooocus(data: Json) -> GenerationMetadata:
         "denoise": "Denoising strength",
     }
     kept = {names.get(key, key): value for key, value in data.items() if key != "software"}
-    return read_flat_json(kept, RUINED_FOOOCUS, loras)
+    return read_flat_json(kept, generation.RUINED_FOOOCUS, loras)
 
 
 def with_tensorart_model(facts: GenerationMetadata, generation_data: str) -> GenerationMetadata:

@@ -6,8 +6,9 @@ from longbrush.core.library.metadata.comfy_loras import loras_of
 from longbrush.core.library.metadata.comfy_passes import SamplerPasses, find_passes
 from longbrush.core.library.metadata.comfy_prompts import PIPES, GraphPromptReader
 from longbrush.core.library.metadata.generation import COMFYUI, GenerationMetadata, LoraUse
-from longbrush.core.library.metadata.graph import CLIP_INPUTS, Graph, Node, Unknown
+from longbrush.core.library.metadata.graph import Graph, Node, Unknown
 from longbrush.core.library.metadata.values import Json, as_int, as_name, as_number, build_metadata
+from longbrush.core.library.metadata.widgets import CLIP_INPUTS
 from longbrush.core.wording import listed
 
 OTHER_NODES = "Other nodes"
@@ -75,9 +76,8 @@ def _reasons(values: Json) -> list[str]:
             )
         elif isinstance(value, Unknown):
             labels.setdefault(value.reason, []).append(_LABELS.get(name, name))
-    return computed + [
-        f"The {listed(names)} cannot be read: {reason}." for reason, names in labels.items()
-    ]
+    others = [f"The {listed(names)} cannot be read: {reason}." for reason, names in labels.items()]
+    return computed + others
 
 
 class _FirstPassSettings:

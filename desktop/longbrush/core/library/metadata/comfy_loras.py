@@ -2,16 +2,10 @@
 
 import re
 
+from longbrush.core.library.metadata import values
 from longbrush.core.library.metadata.generation import LoraUse
 from longbrush.core.library.metadata.graph import Graph, Node, Unknown
-from longbrush.core.library.metadata.values import (
-    Json,
-    as_int,
-    as_name,
-    as_number,
-    lora_use,
-    tagged_loras,
-)
+from longbrush.core.library.metadata.values import Json, as_int, as_name, as_number
 from longbrush.core.library.metadata.widgets import objects
 
 _WEIGHT = "(strength|weight|str|wt)"
@@ -35,7 +29,7 @@ def loras_of(graph: Graph, node: Node) -> list[LoraUse | Unknown]:
             found += filter(None, (_lora(row, each) for row in rows))
         elif isinstance(text := graph.value(each, "text"), str):
             graph.visit(len(text) // 10)
-            found += tagged_loras(text)
+            found += values.tagged_loras(text)
         elif each.is_unnamed or not graph.input_node(each, *_STACKS):
             if each is not node or each.is_unnamed or _has_values(each):
                 found.append(Unknown.at(each))
@@ -97,4 +91,4 @@ def _lora(row: Json, node: Node) -> LoraUse | Unknown | None:
             return value
     if as_number(weight) is None:
         return Unknown.at(node)
-    return lora_use(row["name"], weight, None, text_weight)
+    return values.lora_use(row["name"], weight, None, text_weight)

@@ -103,9 +103,8 @@ class _SamplerSearch:
                 samplers[node] = None
                 continue
             is_unsettled |= is_switch(node)
-            feeders = sorted(
-                self._graph.input_nodes(node), key=lambda each: each[0] not in _BENEATH
-            )
+            feeders = list(self._graph.input_nodes(node))
+            feeders.sort(key=lambda each: each[0] not in _BENEATH)
             waiting += [
                 (feeder, guides or name == "guider" or bool(CONDITIONING.fullmatch(name[:80])))
                 for name, feeder in reversed(feeders)

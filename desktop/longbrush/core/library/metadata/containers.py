@@ -9,14 +9,8 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from longbrush.core.library.metadata import xmp
+from longbrush.core.library.metadata import formats, xmp
 from longbrush.core.library.metadata.exif import HEADER, read_exif, tiff_texts
-from longbrush.core.library.metadata.formats import (
-    DECODER_ERRORS,
-    FORMAT_TITLES,
-    format_of,
-    open_header,
-)
 from longbrush.core.library.metadata.formats import PNG_MARK as PNG_MARK
 from longbrush.core.library.metadata.formats import DamageError as DamageError
 from longbrush.core.library.metadata.values import MAX_METADATA_BYTES, decode
@@ -79,9 +73,9 @@ class _ContainerParser:
         found = self._found
         walks = {"png": self._png, "jpeg": self._jpeg, "webp": self._webp, "gif": self._gif}
         walks |= {"avif": self._boxes, "heif": self._boxes}
-        found.format = format_of(self._head)
+        found.format = formats.format_of(self._head)
         if not found.format:
-            cause = f"it is not a {FORMAT_TITLES} picture" if self._head else "it is empty"
+            cause = f"it is not a {formats.FORMAT_TITLES} picture" if self._head else "it is empty"
             return ContainerInfo(damage=cause)
         try:
             walks.get(found.format, self._by_pillow)()
@@ -308,12 +302,12 @@ class _ContainerParser:
         """Read a rarer format's header with Pillow, which is slower but decodes no pixels."""
         found = self._found
         self._file.seek(0)
-        picture = open_header(self._file, found.format)
+        picture = formats.open_header(self._file, found.format)
         (found.width, found.height), info = picture.size, picture.info
         if found.format == "tiff":
             try:
                 texts = tiff_texts(picture.getexif())
-            except DECODER_ERRORS:
+            except formats.DECODER_ERRORS:
                 self._warn(_BAD_EXIF)
             else:
                 found.texts = {name: x for name, x in texts.items() if self._take_budget(len(x))}

@@ -46,13 +46,12 @@ def read_exif(data: bytes) -> tuple[dict[str, str], bool]:
 
 def tiff_texts(tags: "Exif") -> dict[str, str]:
     """Return the texts in a TIFF's own tags, whose bytes Pillow has decoded as Latin-1."""
-    return _texts(
-        {
-            tag: value.encode("latin-1", errors="replace") if isinstance(value, str) else value
-            for tag, value in {**tags, **tags.get_ifd(_SUB_IFD)}.items()
-            if tag in _TEXT_TAGS and isinstance(value, str | bytes)
-        }
-    )
+    values = {
+        tag: value.encode("latin-1", errors="replace") if isinstance(value, str) else value
+        for tag, value in {**tags, **tags.get_ifd(_SUB_IFD)}.items()
+        if tag in _TEXT_TAGS and isinstance(value, str | bytes)
+    }
+    return _texts(values)
 
 
 def _texts(values: dict[int, bytes]) -> dict[str, str]:

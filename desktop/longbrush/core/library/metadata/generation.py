@@ -16,6 +16,10 @@ NOVELAI = "NovelAI"
 RUINED_FOOOCUS = "RuinedFooocus"
 STABILITY_MATRIX = "Stability Matrix"
 SWARMUI = "SwarmUI"
+# The names that parameter text may be signed with. A name comes before any that is part of it.
+SIGNATURES: tuple[str, ...] = (LONGBRUSH, RUINED_FOOOCUS, FOOOCUS, COMFYUI, INVOKEAI, NOVELAI)
+SIGNATURES += (SWARMUI, CIVITAI, STABILITY_MATRIX, DRAW_THINGS, EASY_DIFFUSION)
+SIGNATURES += ("SD.Next", "Forge Classic", "Forge")
 
 
 class LoraUse(msgspec.Struct, frozen=True, omit_defaults=True):

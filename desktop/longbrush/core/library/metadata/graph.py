@@ -13,7 +13,6 @@ from longbrush.core.library.metadata.values import (
     as_object,
     as_text,
 )
-from longbrush.core.library.metadata.widgets import CLIP_INPUTS as CLIP_INPUTS
 from longbrush.core.library.metadata.widgets import label
 from longbrush.core.library.metadata.workflow import UNNAMED
 from longbrush.core.library.metadata.workflow import from_layout as from_layout

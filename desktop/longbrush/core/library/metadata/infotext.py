@@ -5,22 +5,8 @@ import re
 
 from msgspec.structs import replace
 
-from longbrush.core.library.metadata.generation import (
-    A1111,
-    CIVITAI,
-    COMFYUI,
-    DRAW_THINGS,
-    EASY_DIFFUSION,
-    FOOOCUS,
-    INVOKEAI,
-    LONGBRUSH,
-    NOVELAI,
-    RUINED_FOOOCUS,
-    STABILITY_MATRIX,
-    SWARMUI,
-    GenerationMetadata,
-    LoraUse,
-)
+from longbrush.core.library.metadata import generation
+from longbrush.core.library.metadata.generation import A1111, CIVITAI, GenerationMetadata, LoraUse
 from longbrush.core.library.metadata.values import (
     MAX_SETTINGS,
     Json,
@@ -53,9 +39,6 @@ FIELDS = {
     "clip skip": "clip_skip",
 }
 NEGATIVE_LABEL = re.compile(r"^[ \t]*+negative prompt ?:", re.I | re.M)
-_SIGNED: tuple[str, ...] = (LONGBRUSH, RUINED_FOOOCUS, FOOOCUS, COMFYUI, INVOKEAI, NOVELAI, SWARMUI)
-_SIGNED += (CIVITAI, STABILITY_MATRIX, DRAW_THINGS, EASY_DIFFUSION)
-_SIGNED += ("SD.Next", "Forge Classic", "Forge")
 _KEY = re.compile(r"\s*+(\w[\w /+.()-]{0,80}):[ \t]*+")
 _QUOTED = r'"(?:[^"\\]++|\\.)*+"'
 _STRING = re.compile(_QUOTED, re.S)
@@ -169,7 +152,7 @@ def _unquoted(value: str) -> str:
 def _tool(settings: dict[str, str]) -> str:
     version = settings.get("Version", "")
     signature = f"{settings.get('App', '')} {version}"
-    for tool in _SIGNED:
+    for tool in generation.SIGNATURES:
         if tool in signature:
             return tool
     if "Civitai resources" in settings or "Created Date" in settings:

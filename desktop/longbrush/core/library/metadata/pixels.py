@@ -5,14 +5,9 @@ import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from longbrush.core.library.metadata import formats
 from longbrush.core.library.metadata.containers import TEXT_CHUNKS, ContainerInfo
-from longbrush.core.library.metadata.formats import (
-    DECODER_ERRORS,
-    PNG_MARK,
-    DamageError,
-    format_of,
-    open_header,
-)
+from longbrush.core.library.metadata.formats import PNG_MARK, DamageError, format_of, open_header
 from longbrush.core.library.metadata.profiles import nclx_profile
 from longbrush_agent.contract.recipe import MAX_PRINT_PIXELS
 
@@ -24,9 +19,8 @@ def too_large(contents: ContainerInfo) -> str:
     """Return why a picture is too large to decode, or ""."""
     if contents.width * contents.height <= MAX_PRINT_PIXELS:
         return ""
-    return (
-        f"at {contents.width}x{contents.height} it is over {MAX_PRINT_PIXELS // 10**6} megapixels"
-    )
+    limit = f"{MAX_PRINT_PIXELS // 10**6} megapixels"
+    return f"at {contents.width}x{contents.height} it is over {limit}"
 
 
 def decoded(path: Path, contents: ContainerInfo, least_px: int = 0) -> "Image":
@@ -58,7 +52,7 @@ def decode_picture(data: bytes, least_px: int = 0) -> "Image":
         if picture.width * picture.height > MAX_PRINT_PIXELS:
             raise DamageError(f"at {picture.width}x{picture.height} it is too large")
         picture.load()
-    except (*DECODER_ERRORS, Image.DecompressionBombError):
+    except (*formats.DECODER_ERRORS, Image.DecompressionBombError):
         raise DamageError("its pixels are damaged") from None
     if nclx := picture.info.get("nclx_profile"):
         picture.info["icc_profile"] = picture.info.get("icc_profile") or nclx_profile(nclx)

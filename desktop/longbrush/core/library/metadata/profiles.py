@@ -30,11 +30,10 @@ def nclx_profile(nclx: dict[str, Any]) -> bytes | None:
     """Build sRGB's profile with other primaries or an HDR curve; None if neither is needed."""
     from PIL import ImageCms
 
+    primaries = _PRIMARIES.get(nclx["color_primaries"], ())
     tags = {
         name: struct.pack(">4s4x3i", b"XYZ ", *(round(value * 65536) for value in colour))
-        for name, colour in zip(
-            (b"rXYZ", b"gXYZ", b"bXYZ"), _PRIMARIES.get(nclx["color_primaries"], ()), strict=False
-        )
+        for name, colour in zip((b"rXYZ", b"gXYZ", b"bXYZ"), primaries, strict=False)
     }
     if nits := _HDR_CURVES.get(nclx["transfer_characteristics"]):
         light = (nits(level / 255) / _WHITE_NITS for level in range(256))

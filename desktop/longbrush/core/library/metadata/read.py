@@ -8,28 +8,15 @@ from typing import BinaryIO
 import msgspec
 from msgspec.structs import replace
 
-from longbrush.core.library.metadata import apps, savers, stealth, tools, xmp
+from longbrush.core.library.metadata import apps, generation, savers, stealth, tools, values, xmp
 from longbrush.core.library.metadata.comfy import read_graph
 from longbrush.core.library.metadata.containers import ContainerInfo, DamageError, read_contents
-from longbrush.core.library.metadata.generation import (
-    A1111,
-    CIVITAI,
-    LONGBRUSH,
-    STABILITY_MATRIX,
-    GenerationMetadata,
-    LoraUse,
-)
+from longbrush.core.library.metadata.generation import A1111, CIVITAI, GenerationMetadata, LoraUse
 from longbrush.core.library.metadata.graph import from_layout, is_node
 from longbrush.core.library.metadata.infotext import read_infotext, take_civitai_resources
 from longbrush.core.library.metadata.pasted import tidied, unwrapped
 from longbrush.core.library.metadata.pixels import decoded, too_large
-from longbrush.core.library.metadata.values import (
-    MAX_METADATA_BYTES,
-    Json,
-    MetadataLimitError,
-    as_object,
-    build_metadata,
-)
+from longbrush.core.library.metadata.values import Json, MetadataLimitError, as_object
 from longbrush.core.text import decode_text
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.picture import (
@@ -40,7 +27,7 @@ from longbrush_agent.contract.picture import (
 )
 from longbrush_agent.contract.recipe import Recipe
 
-MAX_PASTED_CHARS = MAX_METADATA_BYTES // 4
+MAX_PASTED_CHARS = values.MAX_METADATA_BYTES // 4
 TEXT_SUFFIXES = (".txt", ".json")
 PARAMETER_TEXTS = ("parameters", "Parameters", "UserComment")
 # In order of trust: a tool's own layout comes before the graph that it ran.
@@ -192,10 +179,10 @@ def _read_texts(texts: dict[str, str]) -> GenerationMetadata:
     if facts is None and "Dream" in texts:
         facts = tools.read_dream(texts["Dream"])
     if facts is None and not warnings and texts.get("parameters", "").strip():
-        facts = build_metadata(A1111, {"prompt": texts["parameters"]}, {})  # as A1111 reads it
+        facts = values.build_metadata(A1111, {"prompt": texts["parameters"]}, {})  # as A1111 does
     facts = facts or GenerationMetadata()
     if facts.tool == A1111 and "smproj" in texts:
-        facts = replace(facts, tool=STABILITY_MATRIX)
+        facts = replace(facts, tool=generation.STABILITY_MATRIX)
     if facts.tool and "generation_data" in texts:
         facts = apps.with_tensorart_model(facts, texts["generation_data"])
     return replace(facts, warnings=(*warnings, *facts.warnings)) if warnings else facts
@@ -238,7 +225,7 @@ def metadata_of(recipe: Recipe) -> GenerationMetadata:
         model=recipe.model.name,
         model_hash=recipe.model.sha256,
         loras=loras,
-        tool=LONGBRUSH,
+        tool=generation.LONGBRUSH,
         recipe=recipe,
     )
 

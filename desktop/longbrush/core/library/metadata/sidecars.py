@@ -9,14 +9,9 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from longbrush.core.library.metadata import model_info
 from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES
-from longbrush.core.library.metadata.model_info import (
-    MAX_WEIGHT,
-    ModelInfo,
-    clean_text,
-    merge_info,
-    split_triggers,
-)
+from longbrush.core.library.metadata.model_info import ModelInfo, clean_text, split_triggers
 from longbrush.core.text import Warn, decode_text
 
 MAX_SIDECAR_BYTES = 8 << 20
@@ -78,7 +73,7 @@ def read_sidecars(sidecars: dict[str, Path]) -> tuple[ModelInfo, tuple[str, ...]
             except ValueError as error:
                 problems.append(f"{path} is passed over: {error}. Correct it, and rescan.")
     preview = next((str(sidecars[ending]) for ending in _PREVIEWS if ending in sidecars), "")
-    return merge_info([*abouts, ModelInfo(preview=preview)]), tuple(problems)
+    return model_info.merge_info([*abouts, ModelInfo(preview=preview)]), tuple(problems)
 
 
 def header_info(path: Path, metadata: dict[str, str]) -> ModelInfo:
@@ -122,12 +117,12 @@ def _object(text: str) -> LooseJson:
     return LooseJson(value)
 
 
-def _a1111(text: str, warn: Callable[[str], None]) -> ModelInfo:
+def _a1111(text: str, warn: Warn) -> ModelInfo:
     fields, weight = _object(text), None
     if said := str(fields.get("preferredweight") or "").strip():
         with contextlib.suppress(ValueError):
             weight = float(said.replace(",", ".").replace("\u2212", "-"))
-        if weight is None or not abs(weight) <= MAX_WEIGHT:
+        if weight is None or not abs(weight) <= model_info.MAX_WEIGHT:
             weight = None
             warn(f"gives the preferred weight {clean_text(said)[:40]!r}: write a number like 0.8.")
     return ModelInfo(
@@ -139,7 +134,7 @@ def _a1111(text: str, warn: Callable[[str], None]) -> ModelInfo:
     )
 
 
-def _stability_matrix(text: str, warn: Callable[[str], None]) -> ModelInfo:
+def _stability_matrix(text: str, warn: Warn) -> ModelInfo:
     fields = _object(text)
     return ModelInfo(
         title=_title(fields.text("modelname"), fields.text("versionname")),
@@ -151,7 +146,7 @@ def _stability_matrix(text: str, warn: Callable[[str], None]) -> ModelInfo:
 
 
 # In the order of trust: what the user typed into another tool comes before what a site said.
-_READERS: dict[str, Callable[[str, Callable[[str], None]], ModelInfo]] = {
+_READERS: dict[str, Callable[[str, Warn], ModelInfo]] = {
     ".json": _a1111,
     ".cm-info.json": _stability_matrix,
     ".civitai.info": lambda text, warn: civitai_info(_object(text)),

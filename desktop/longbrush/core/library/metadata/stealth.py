@@ -74,9 +74,8 @@ def hidden_text(picture: "Image") -> str | None:
         else:
             is_whole = len(body) == count
         if len(body) > MAX_METADATA_BYTES:
-            raise MetadataLimitError(
-                f"its pixels hide over {MAX_METADATA_BYTES >> 20} MB of metadata"
-            )
+            limit = f"{MAX_METADATA_BYTES >> 20} MB"
+            raise MetadataLimitError(f"its pixels hide over {limit} of metadata")
         if not is_whole:
             raise ValueError("cut short")
         return decode(body)

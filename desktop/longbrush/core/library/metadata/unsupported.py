@@ -2,31 +2,20 @@
 
 import re
 
+from longbrush.core.library.metadata import generation
 from longbrush.core.library.metadata.comfy import OTHER_NODES
-from longbrush.core.library.metadata.generation import (
-    CIVITAI,
-    COMFYUI,
-    DRAW_THINGS,
-    FOOOCUS,
-    INVOKEAI,
-    LONGBRUSH,
-    NOVELAI,
-    RUINED_FOOOCUS,
-    STABILITY_MATRIX,
-    SWARMUI,
-    GenerationMetadata,
-)
+from longbrush.core.library.metadata.generation import COMFYUI, NOVELAI, GenerationMetadata
 
 MAX_LISTED = 12
 _CPU_NOISE = (
-    CIVITAI,
-    COMFYUI,
-    FOOOCUS,
-    INVOKEAI,
-    LONGBRUSH,
-    RUINED_FOOOCUS,
-    SWARMUI,
-    STABILITY_MATRIX,
+    generation.CIVITAI,
+    generation.COMFYUI,
+    generation.FOOOCUS,
+    generation.INVOKEAI,
+    generation.LONGBRUSH,
+    generation.RUINED_FOOOCUS,
+    generation.SWARMUI,
+    generation.STABILITY_MATRIX,
 )
 # They record where a picture came from, and did not change it.
 _PROVENANCE_KEYS = re.compile(
@@ -82,7 +71,8 @@ def _noise(facts: GenerationMetadata) -> list[str]:
     if facts.seed is None:
         return []
     noise = facts.settings.get("RNG", "cpu" if facts.tool in _CPU_NOISE else "gpu").lower()
-    if facts.tool == NOVELAI or (facts.tool == DRAW_THINGS and noise not in ("cpu", "gpu")):
+    has_own_noise = facts.tool == generation.DRAW_THINGS and noise not in ("cpu", "gpu")
+    if facts.tool == NOVELAI or has_own_noise:
         cause = f"{facts.tool} makes its noise in its own way"
         return [f"{cause}, so the seed gives another picture here."]
     if noise != "cpu":

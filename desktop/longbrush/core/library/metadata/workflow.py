@@ -89,9 +89,8 @@ class _WorkflowFlattener:
 
     def _expand(self, scope: _WorkflowScope, depth: int) -> _WorkflowScope:
         if depth > MAX_NESTING:
-            raise MetadataLimitError(
-                f"its ComfyUI workflow nests subgraphs over {MAX_NESTING} deep"
-            )
+            cause = f"its ComfyUI workflow nests subgraphs over {MAX_NESTING} deep"
+            raise MetadataLimitError(cause)
         self._spend(*scope.definition.values(), scope.definition)
         for link in sequence(scope.definition.get("links")):
             keys = ("id", "origin_id", "origin_slot")
@@ -102,17 +101,15 @@ class _WorkflowFlattener:
             self._spend(*data.values(), data)
             kind, inputs = label(data.get("type")), list(map(dict, objects(data.get("inputs"))))
             key = label(data.get("id"))
-            node = scope.nodes[key] = _WorkflowNode(
-                data, scope, scope.prefix + key, kind, inputs, {}
-            )
+            node = _WorkflowNode(data, scope, scope.prefix + key, kind, inputs, {})
+            scope.nodes[key] = node
             node.by_name = {label(each.get("name")): each for each in inputs}
             if kind in _SETTERS:
                 scope.setters[label(node.first_value)] = node
             definition = self._subgraphs.get(kind) or self._group(node)
             if definition and node.is_running:
-                node.inside = self._expand(
-                    _WorkflowScope(definition, f"{node.id}:", node), depth + 1
-                )
+                inside = _WorkflowScope(definition, f"{node.id}:", node)
+                node.inside = self._expand(inside, depth + 1)
                 if kind in self._subgraphs:
                     self._promote(node, node.inside)
             elif kind not in _GETTERS:

@@ -40,9 +40,8 @@ def incompatibility(model: KnownModel, checkpoint: KnownModel | None) -> str:
 
 def _encoder_incompatibility(shape: EncoderShape, checkpoint: KnownModel) -> str:
     """Check an encoder. An unpublished size may suit a custom config, so its sizes go unchecked."""
-    needs = [
-        each for each in published_shapes(checkpoint).values() if isinstance(each, EncoderShape)
-    ]
+    shapes = published_shapes(checkpoint).values()
+    needs = [each for each in shapes if isinstance(each, EncoderShape)]
     if shape.published_name:
         is_used = any(map(shape.fits, needs))
     else:
@@ -59,9 +58,8 @@ def search(models: Iterable[KnownModel], query: str) -> list[KnownModel]:
 
 
 def _has_hash(model: KnownModel, start: str) -> bool:
-    return len(start) >= _SHORTEST_HASH and (
-        model.files.sha256.startswith(start) or model.short_hash.startswith(start)
-    )
+    hashes = model.files.sha256, model.short_hash
+    return len(start) >= _SHORTEST_HASH and any(each.startswith(start) for each in hashes)
 
 
 def duplicates(models: Iterable[KnownModel]) -> list[list[KnownModel]]:

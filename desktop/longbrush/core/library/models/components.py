@@ -4,13 +4,9 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+from longbrush.core.library.models import shapes
 from longbrush.core.library.models.known import KnownModel
-from longbrush.core.library.models.shapes import (
-    VAE,
-    ComponentShape,
-    ComponentShapes,
-    component_title,
-)
+from longbrush.core.library.models.shapes import VAE, ComponentShapes, component_title
 from longbrush.core.library.models.vaes import VaeShape
 from longbrush.core.wording import listed as listed
 from longbrush_agent.contract.errors import LongbrushError
@@ -25,7 +21,7 @@ _USUAL_NAME = re.compile(
 )
 
 
-def fits(part: KnownModel, need: ComponentShape) -> bool:
+def fits(part: KnownModel, need: shapes.ComponentShape) -> bool:
     """Tell whether a file has the needed shape. A VAE of unknown shape is assumed to."""
     if isinstance(need, VaeShape):
         return part.kind == ModelKind.VAE and (part.vae is None or part.vae.fits(need))

@@ -50,9 +50,8 @@ class Covers:
 
 def _thumbnail_in(model: Path) -> bytes:
     with contextlib.suppress(ValueError):
-        return base64.b64decode(
-            read_header(model).metadata.get(THUMBNAIL_KEY, "").partition(",")[2]
-        )
+        data_url = read_header(model).metadata.get(THUMBNAIL_KEY, "")
+        return base64.b64decode(data_url.partition(",")[2])
     return b""
 
 

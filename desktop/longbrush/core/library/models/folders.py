@@ -78,9 +78,8 @@ class ModelFolders:
         gone = {model.source for model in here if not os.path.exists(model.source)}  # noqa: PTH110
         paths = dict.fromkeys(Path(model.source) for model in here if model.source not in gone)
         for root in filter(os.path.isdir, roots):
-            paths |= dict.fromkeys(
-                path for path in _supported_paths(root)[0] if str(path) not in removed
-            )
+            found, _ = _supported_paths(root)
+            paths |= dict.fromkeys(path for path in found if str(path) not in removed)
         if newly_gone := [m.source for m in here if m.source in gone and not m.missing]:
             self._records.change(newly_gone, lambda model: replace(model, missing=True))
         scan = self._index(list(paths), watch, quick, unless=(RecordStatus.REMOVED,))
@@ -97,17 +96,15 @@ class ModelFolders:
         """Hash the files that a quick scan skipped, of these models or of all."""
         chosen = self._records.listed().values() if models is None else models
         paths = [Path(model.source) for model in chosen if not model.hashed and not model.missing]
-        return self._index(
-            paths, watch, quick=False, unless=(RecordStatus.REMOVED, RecordStatus.DROPPED)
-        )
+        unlisted = RecordStatus.REMOVED, RecordStatus.DROPPED
+        return self._index(paths, watch, quick=False, unless=unlisted)
 
     def forget(self, root: Path) -> list[KnownModel]:
         """Drop a folder and its models from the library. Its files are not touched."""
         if not self._db.query("DELETE FROM model_folders WHERE path = ? RETURNING 1", [str(root)]):
             message = f"{root} is not a folder that you have added."
-            raise LongbrushError(
-                "missing_folder", message, "`longbrush models folders` lists them."
-            )
+            remedy = "`longbrush models folders` lists them."
+            raise LongbrushError("missing_folder", message, remedy)
         inside = [s for s in self._records.listed() if Path(s).is_relative_to(root)]
         return self._records.change(inside, standing=RecordStatus.DROPPED)
 

@@ -41,14 +41,10 @@ class HashCache:
         self._db = database
 
     def known(self, key: FileKey) -> Digests | None:
-        rows = self._db.query(
-            "SELECT sha256, short_hash FROM file_hashes"
-            " WHERE path = ? AND size = ? AND modified_ns = ?",
-            key,
-        )
+        same_file = "path = ? AND size = ? AND modified_ns = ?"
+        rows = self._db.query(f"SELECT sha256, short_hash FROM file_hashes WHERE {same_file}", key)
         return Digests(*rows[0]) if rows else None
 
     def remember(self, key: FileKey, digests: Digests) -> None:
-        self._db.query(
-            "INSERT OR REPLACE INTO file_hashes VALUES (?, ?, ?, ?, ?)", [*key, *digests]
-        )
+        sql = "INSERT OR REPLACE INTO file_hashes VALUES (?, ?, ?, ?, ?)"
+        self._db.query(sql, [*key, *digests])

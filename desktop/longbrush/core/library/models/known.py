@@ -146,9 +146,8 @@ class KnownModel(msgspec.Struct, frozen=True, dict=True):
 
     @property
     def ref(self) -> ModelRef:
-        return ModelRef(
-            self.name, self.family.name, self.files.sha256, self.hub_id, self.prediction
-        )
+        family, sha256 = self.family.name, self.files.sha256
+        return ModelRef(self.name, family, sha256, self.hub_id, self.prediction)
 
     @property
     def file_ref(self) -> FileRef:

@@ -46,9 +46,8 @@ def look_up(models: Models, chosen: list[KnownModel], watch: ProgressReporter) -
         if watch.stop.is_set():
             break
         hashes = sorted({model.files.sha256 for model in batch})
-        known = (
-            retry_while_busy(functools.partial(site.by_hashes, hashes), watch.stop) if batch else {}
-        )
+        ask = functools.partial(site.by_hashes, hashes)
+        known = retry_while_busy(ask, watch.stop) if batch else {}
         offers = {model.source: known.get(model.files.sha256) for model in batch}
         for model in batch if len(chosen) <= MAX_SECOND_TRIES else ():
             if model.short_hash and not offers[model.source]:
@@ -75,9 +74,8 @@ def _with_hashes(
         for model in chosen
         if not model.files.main
     ]
-    scan = models.folders.hash_remaining(
-        ProgressReporter(on_hashing=watch.on_hashing, stop=watch.stop), files
-    )
+    hashing = ProgressReporter(on_hashing=watch.on_hashing, stop=watch.stop)
+    scan = models.folders.hash_remaining(hashing, files)
     findings.warnings += scan.warnings
     findings.warnings += [
         f"{model.name} cannot be looked up: its file is missing."

@@ -59,9 +59,8 @@ class LoraTagRewriter:
         """Return a tag for a LoRA known by its Civitai title, unless the prompt has one already."""
         title = lora.name.lower()
         titled = (each for each in self._known if each.info.title.lower().split(" · ")[0] == title)
-        found = match_model(self._known, ModelKind.LORA, lora.name, None).model or next(
-            titled, None
-        )
+        named = match_model(self._known, ModelKind.LORA, lora.name, None).model
+        found = named or next(titled, None)
         typed = {bare_name(x.name).lower() for x in self._facts.loras if x.civitai_version is None}
         if found is None:
             also = ", unless the prompt has it under its file's name" if typed else ""

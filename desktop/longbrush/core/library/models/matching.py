@@ -27,9 +27,8 @@ def match_model(
     """Find a model by hash, then by name. `known` is in order of preference."""
     match = _best(known, kind, name, stated_hash)
     if (model := match.model) and model.is_local and not Path(model.source).exists():
-        return ModelMatch(
-            None, f"The {KIND_LABELS[kind]} {model.name} is no longer at {model.source}."
-        )
+        remark = f"The {KIND_LABELS[kind]} {model.name} is no longer at {model.source}."
+        return ModelMatch(None, remark)
     return match
 
 

@@ -50,9 +50,8 @@ def typed_path(text: str) -> Path | None:
 
 
 def is_link(text: str) -> bool:
-    return bool(
-        re.match(r"(?i)https?://|urn:air:|(www\.)?(civitai|huggingface|hf)\.\w+/", text.strip())
-    )
+    start = r"(?i)https?://|urn:air:|(www\.)?(civitai|huggingface|hf)\.\w+/"
+    return bool(re.match(start, text.strip()))
 
 
 def typed_hub_id(text: str) -> str | None:
@@ -118,9 +117,8 @@ class Models:
     def practice(self) -> KnownModel:
         """Return the built-in practice model. It is cached, as the window asks at every poll."""
         if self._practice is None:
-            self._practice = model_from_folder(
-                PRACTICE, PRACTICE, self.reader().folder(PRACTICE_FOLDER)
-            )
+            folder = self.reader().folder(PRACTICE_FOLDER)
+            self._practice = model_from_folder(PRACTICE, PRACTICE, folder)
         return self._practice
 
     def component_shapes(self, model: KnownModel) -> ComponentShapes:
@@ -180,9 +178,8 @@ class Models:
             return model
         if not Path(model.source).exists():
             message = f"The {KIND_LABELS[model.kind]} {model.source} was not found."
-            raise LongbrushError(
-                "missing_model", message, "Put it back, or add it from its new place."
-            )
+            remedy = "Put it back, or add it from its new place."
+            raise LongbrushError("missing_model", message, remedy)
         if self.reader().is_current(model):
             return model
         return self._add_path(Path(model.source), on_hashing)
@@ -201,18 +198,15 @@ class Models:
 
     def set_overrides(self, model: KnownModel, choices: CheckpointOverrides) -> KnownModel:
         if model.is_practice or model.kind != ModelKind.CHECKPOINT:
-            raise LongbrushError(
-                "bad_value", f"{model.name} has no settings.", "Name one of your own models."
-            )
+            message = f"{model.name} has no settings."
+            raise LongbrushError("bad_value", message, "Name one of your own models.")
         if choices.variant and choices.variant not in model.family.variants:
             message = f"{model.family.label} has no variant called {choices.variant}."
-            raise LongbrushError(
-                "bad_value", message, f"Choose one of {', '.join(model.family.variants)}."
-            )
+            remedy = f"Choose one of {', '.join(model.family.variants)}."
+            raise LongbrushError("bad_value", message, remedy)
         if choices.prediction and model.family.flow:
-            raise LongbrushError(
-                "bad_value", f"{model.family.label} has only one kind of prediction."
-            )
+            message = f"{model.family.label} has only one kind of prediction."
+            raise LongbrushError("bad_value", message)
         return self.records.change_one(model, lambda now: replace(now, choices=choices))
 
     def edit(self, model: KnownModel, **changes: Any) -> KnownModel:

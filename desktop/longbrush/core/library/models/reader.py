@@ -9,12 +9,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from longbrush.core.library.metadata.model_info import (
-    GENERIC_STEMS,
-    clean_text,
-    file_title,
-    merge_info,
-)
+from longbrush.core.library.metadata import model_info
+from longbrush.core.library.metadata.model_info import GENERIC_STEMS, clean_text, file_title
 from longbrush.core.library.metadata.sidecars import SidecarFinder, header_info, read_sidecars
 from longbrush.core.library.models.hashes import Digests, HashCache, digests_of, key_of
 from longbrush.core.library.models.known import KnownModel
@@ -70,9 +66,8 @@ class ModelReader:
 
     def model(self, path: Path) -> KnownModel:
         if not is_valid_text(path):
-            raise LongbrushError(
-                "bad_model", f"The name {str(path)!a} is not valid text.", "Rename it."
-            )
+            message = f"The name {str(path)!a} is not valid text."
+            raise LongbrushError("bad_model", message, "Rename it.")
         with _readable():
             if path.is_dir() and not (path / INDEX).exists():
                 # One network, such as a VAE, as diffusers saves it.
@@ -85,7 +80,7 @@ class ModelReader:
             else:
                 model = self._single_file(path)
         about, problems = read_sidecars(self._neighbours.find(path, is_folder))
-        about = merge_info([about, model.from_files])
+        about = model_info.merge_info([about, model.from_files])
         file_id = f"{status.st_dev}:{status.st_ino}" if status.st_ino else ""
         return replace(model, stamp=stamp, file_id=file_id, from_files=about, problems=problems)
 
@@ -261,6 +256,5 @@ def _readable() -> Iterator[None]:
         yield
     except OSError as error:
         message = f"The model file {error.filename} cannot be read: {error.strerror}."
-        raise LongbrushError(
-            "bad_model", message, "Check that it is there, and its permissions."
-        ) from error
+        remedy = "Check that it is there, and its permissions."
+        raise LongbrushError("bad_model", message, remedy) from error

@@ -50,10 +50,8 @@ class ModelRecords:
             return self._listed
 
     def removed(self) -> set[str]:
-        rows = self._db.query(
-            "SELECT source FROM models WHERE standing = ?", [RecordStatus.REMOVED]
-        )
-        return {row[0] for row in rows}
+        sql = "SELECT source FROM models WHERE standing = ?"
+        return {row[0] for row in self._db.query(sql, [RecordStatus.REMOVED])}
 
     def named(self, source: str, *names: str) -> list[KnownModel]:
         found = self._select("source = ?", source)
@@ -74,9 +72,8 @@ class ModelRecords:
             for model in models:
                 standing, old = self._row(model.source)
                 if standing not in unless:
-                    saved.append(
-                        self._write(self._merge(model, old, standing == RecordStatus.LISTED))
-                    )
+                    merged = self._merge(model, old, standing == RecordStatus.LISTED)
+                    saved.append(self._write(merged))
         return saved
 
     def change(
@@ -113,17 +110,15 @@ class ModelRecords:
         while not keeps_name and self._is_taken(model, name):
             name = f"{model.name}-{(number := number + 1)}"
         choices = (each.choices for each in predecessors if each.families == model.families)
+        edits = (each.edits for each in predecessors)
+        no_choices, no_edits = CheckpointOverrides(), ModelEdits()
         sites = (each.from_site for each in (model, *predecessors) if _is_same_file(each, model))
         return replace(
             model,
             name=name,
             added_at=min([int(time.time()), *(each.added_at for each in predecessors)]),
-            choices=next(
-                (each for each in choices if each != CheckpointOverrides()), CheckpointOverrides()
-            ),
-            edits=next(
-                (each.edits for each in predecessors if each.edits != ModelEdits()), ModelEdits()
-            ),
+            choices=next((each for each in choices if each != no_choices), no_choices),
+            edits=next((each for each in edits if each != no_edits), no_edits),
             from_site=next((each for each in sites if each not in (None, ModelInfo())), None),
         )
 

@@ -66,9 +66,8 @@ class _NewPicture(NamedTuple):
     ) -> "_NewPicture":
         from longbrush.core.library.metadata.read import metadata_of
 
-        facts = msgspec.structs.replace(
-            metadata_of(recipe), width=recipe.width, height=recipe.height
-        )
+        facts = metadata_of(recipe)
+        facts = msgspec.structs.replace(facts, width=recipe.width, height=recipe.height)
         hashes = fingerprint(io.BytesIO(data)), hash_bytes(data)
         return _NewPicture(index, key, len(data), hashes, media_type, recipe, loras, facts)
 
@@ -103,11 +102,8 @@ class Images:
         """
         recipe = recipe or job.job.recipe_at(index)
         stem = f"{job.created_at:%H%M%S}-{job.id[:8]}"
-        inner = (
-            f"{stem}/{index // PICTURES_PER_FOLDER:04}/"
-            if job.total > 10 * PICTURES_PER_FOLDER
-            else ""
-        )
+        is_large = job.total > 10 * PICTURES_PER_FOLDER
+        inner = f"{stem}/{index // PICTURES_PER_FOLDER:04}/" if is_large else ""
         name = f"{job.created_at:%Y-%m-%d}/{inner}{stem}-{index:04}-{recipe.seed}"
         key = f"{RELATIVE_PREFIX}{name}.{MEDIA_TYPES[media_type].suffix}"
         arrival = _NewPicture.of(index, key, data, media_type, recipe, loras)

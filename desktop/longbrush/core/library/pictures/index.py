@@ -78,9 +78,8 @@ class PictureIndex:
         """Open a transaction that windows notice. Set `history` if drawn pictures leave or move."""
         with self._db.transaction():
             yield
-            self._db.query(
-                "UPDATE image_revisions SET gallery = gallery + 1, history = history + ?", [history]
-            )
+            sql = "UPDATE image_revisions SET gallery = gallery + 1, history = history + ?"
+            self._db.query(sql, [history])
 
     def revisions(self) -> Revisions:
         return Revisions(*self._db.query("SELECT gallery, history FROM image_revisions")[0])
@@ -95,21 +94,16 @@ class PictureIndex:
         self, picture_id: int, facts: GenerationMetadata, key: str | None = None
     ) -> None:
         """Store a picture's metadata and search words. With `key`, its file name is a word too."""
-        encoded = msgspec.json.encode(facts).decode()
-        self._db.query(
-            "INSERT INTO image_details (image, facts) VALUES (?, ?)", [picture_id, encoded]
-        )
+        sql = "INSERT INTO image_details (image, facts) VALUES (?, ?)"
+        self._db.query(sql, [picture_id, msgspec.json.encode(facts).decode()])
         words = [facts.prompt or "", *(lora.name for lora in facts.loras), facts.model or ""]
         words += [PurePosixPath(key).stem] if key else []
-        self._db.query(
-            "INSERT INTO image_words (rowid, words) VALUES (?, ?)",
-            [picture_id, as_words("\n".join(words))],
-        )
+        sql = "INSERT INTO image_words (rowid, words) VALUES (?, ?)"
+        self._db.query(sql, [picture_id, as_words("\n".join(words))])
 
     def attach(self, picture_id: int, kind: LabelKind, name: str) -> None:
-        self._db.query(
-            "INSERT OR IGNORE INTO labelled VALUES (?, ?)", [self.label(kind, name), picture_id]
-        )
+        sql = "INSERT OR IGNORE INTO labelled VALUES (?, ?)"
+        self._db.query(sql, [self.label(kind, name), picture_id])
 
     def drop_metadata(self, ids: Sequence[int]) -> None:
         """Delete pictures' metadata, search words, and model and LoRA names."""

@@ -7,14 +7,8 @@ from typing import NamedTuple
 
 from PIL import Image, ImageOps
 
+from longbrush.core.library.metadata import pixels
 from longbrush.core.library.metadata.formats import FORMAT_TITLES, DamageError
-from longbrush.core.library.metadata.pixels import (
-    decode_picture,
-    eight_bit,
-    in_srgb,
-    picture_bytes,
-    upright,
-)
 from longbrush.core.library.pictures.masks import area_to_redraw
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
@@ -83,7 +77,7 @@ def open_flat(source: Path) -> tuple[Image.Image, str]:
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
-    return in_srgb(picture, profile), origin
+    return pixels.in_srgb(picture, profile), origin
 
 
 def open_mask(
@@ -105,8 +99,8 @@ def open_mask(
 def _open(source: Path | bytes) -> tuple[Image.Image, str]:
     name = source if isinstance(source, Path) else "The mask"
     try:
-        data = picture_bytes(source) if isinstance(source, Path) else source
-        picture = eight_bit(upright(decode_picture(data)))
+        data = pixels.picture_bytes(source) if isinstance(source, Path) else source
+        picture = pixels.eight_bit(pixels.upright(pixels.decode_picture(data)))
     except (OSError, DamageError) as error:
         message = f"{name} cannot be read: {getattr(error, 'strerror', None) or error}."
         raise LongbrushError("bad_picture", message, f"Choose a {FORMAT_TITLES} file.") from error

@@ -47,10 +47,8 @@ class PromptHistory:
         typed = [prompt, negative, msgspec.json.encode(styles).decode()]
         now = datetime.now().astimezone().isoformat(timespec="seconds")
         with self._db.transaction():
-            before = self._db.query(
-                "DELETE FROM prompts WHERE (prompt, negative, styles) = (?, ?, ?) RETURNING uses",
-                typed,
-            )
+            sql = "DELETE FROM prompts WHERE (prompt, negative, styles) = (?, ?, ?) RETURNING uses"
+            before = self._db.query(sql, typed)
             words = folded("\n".join((prompt, negative, *styles)))
             self._db.query(
                 "INSERT INTO prompts (prompt, negative, styles, folded, uses, used_at)"
@@ -70,16 +68,12 @@ class PromptHistory:
             " ORDER BY id DESC LIMIT ?",
             [*words, limit],
         )
+        read_styles = msgspec.json.Decoder(tuple[str, ...]).decode
         return [
             PastPrompt(
-                number,
-                prompt,
-                negative,
-                msgspec.json.decode(styles, type=tuple[str, ...]),
-                uses,
-                datetime.fromisoformat(used_at),
+                number, prompt, negative, read_styles(styles), uses, datetime.fromisoformat(at)
             )
-            for number, prompt, negative, styles, uses, used_at in rows
+            for number, prompt, negative, styles, uses, at in rows
         ]
 
     def forget(self, prompt_id: int) -> None:

@@ -10,13 +10,9 @@ from typing import NamedTuple
 
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.models.models import typed_path
+from longbrush.core.library.prompts import wildcard_files
 from longbrush.core.library.prompts.wildcard_files import MAX_YAML_ENTRIES as MAX_YAML_ENTRIES
-from longbrush.core.library.prompts.wildcard_files import (
-    STRUCTURED,
-    WildcardList,
-    in_order,
-    read_lists,
-)
+from longbrush.core.library.prompts.wildcard_files import STRUCTURED, WildcardList, in_order
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.prompt.expand import WildcardCollector
 from longbrush_agent.contract.prompt.expansion import unknown_wildcard
@@ -117,7 +113,7 @@ class _WildcardFileCache:
             stamp = None  # reading it says why
         known = self._known.get(path)
         if known is None or known[0] != stamp:
-            known = self._known[path] = (stamp, read_lists(path))
+            known = self._known[path] = (stamp, wildcard_files.read_lists(path))
         return known[1]
 
 

@@ -94,12 +94,10 @@ def _is_named(file: LooseJson, query: dict[str, str]) -> bool:
 
 
 def _with_named_file(versions: list[Record], query: dict[str, str]) -> list[Record]:
-    def has_it(version: Record) -> bool:
-        files = map(LooseJson, LooseJson(version).items("files"))
-        return any(
-            _is_named(x, query) and _site_file(LooseJson(version), x, ModelInfo(), ())
-            for x in files
-        )
+    def has_it(record: Record) -> bool:
+        version = LooseJson(record)
+        files = map(LooseJson, version.items("files"))
+        return any(_is_named(x, query) and _site_file(version, x, ModelInfo(), ()) for x in files)
 
     if found := [*filter(has_it, versions)]:
         return found
@@ -130,10 +128,8 @@ def _site_file(
     version: LooseJson, file: LooseJson, about: ModelInfo, pictures: tuple[str, ...]
 ) -> SiteFile | None:
     """Build a `SiteFile`, or None if the file is not a model or has no hash to verify."""
-    name, sha256 = (
-        safe_name(file.text("name")),
-        LooseJson(file.get("hashes")).text("sha256").lower(),
-    )
+    name = safe_name(file.text("name"))
+    sha256 = LooseJson(file.get("hashes")).text("sha256").lower()
     numbers = version.text("id"), file.text("id")
     is_checkable = re.fullmatch("[0-9a-f]{64}", sha256) and all(map(str.isdecimal, numbers))
     if not is_checkable or not name.endswith(SUFFIXES):

@@ -95,9 +95,8 @@ class HubModel:
         if not (self._folder / path).exists():
             address = self._listing.address(self._hub_id, path)
             with self._reworded_errors():
-                write_durably(
-                    self._folder / path, self._web.read(address, self._listing.needs_token)
-                )
+                data = self._web.read(address, self._listing.needs_token)
+                write_durably(self._folder / path, data)
         return (self._folder / path).read_bytes()
 
     def files(self, paths: tuple[str, ...]) -> list[ModelFile]:

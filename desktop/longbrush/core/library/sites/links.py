@@ -50,9 +50,8 @@ def choose_site_file(offers: list[SiteFile], name: str | None) -> SiteFile:
         return offers[0]
     wanted = name.lower()
     for number, offer in enumerate(offers, 1):
-        if wanted in (str(number), offer.name.lower(), offer.name.lower().rpartition(".")[0]) or (
-            len(wanted) >= 8 and offer.sha256.startswith(wanted)
-        ):
+        spellings = str(number), offer.name.lower(), offer.name.lower().rpartition(".")[0]
+        if wanted in spellings or (len(wanted) >= 8 and offer.sha256.startswith(wanted)):
             return offer
     names = ", ".join(offer.name for offer in offers[:8])
     raise LongbrushError("not_found", f"That link has no file {name}.", f"It has {names}.")
@@ -112,6 +111,5 @@ def _hub_offer(hub_id: str, listing: RepoInfo, path: str, sha256: str, size: int
     file = PurePosixPath(hub_id, path)
     about = ModelInfo(hub_id, triggers=listing.triggers, page=f"{HUGGING_FACE.home}/{hub_id}")
     name, folder = safe_name(file_title(file) + file.suffix), clean_text(path.rpartition("/")[0])
-    return SiteFile(
-        name, listing.address(hub_id, path), sha256, size, listing.needs_token, folder, about
-    )
+    address = listing.address(hub_id, path)
+    return SiteFile(name, address, sha256, size, listing.needs_token, folder, about)

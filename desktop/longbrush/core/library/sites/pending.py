@@ -48,10 +48,8 @@ class PendingDownloads:
         raise LongbrushError("not_found", message, "`longbrush models downloads` lists them.")
 
     def keep(self, download: Download) -> None:
-        record = msgspec.json.encode(download).decode()
-        self._db.query(
-            "INSERT OR REPLACE INTO downloads VALUES (?, ?)", [download.offer.sha256, record]
-        )
+        sql = "INSERT OR REPLACE INTO downloads VALUES (?, ?)"
+        self._db.query(sql, [download.offer.sha256, msgspec.json.encode(download).decode()])
 
     def drop(self, download: Download) -> None:
         with contextlib.suppress(OSError):

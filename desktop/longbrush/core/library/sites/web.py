@@ -126,10 +126,8 @@ class SiteClient:
             return self.unreachable(f"it answered {answer}")  # a signed address may have expired
         if code == "GatedRepo":
             message = "That model is gated: its makers ask you to sign in and accept a licence."
-            remedy = "" if had_token else site.how_to_sign_in
-            return LongbrushError(
-                "gated_model", message, f"Accept it on its page. {remedy}".strip()
-            )
+            remedy = f"Accept it on its page. {'' if had_token else site.how_to_sign_in}"
+            return LongbrushError("gated_model", message, remedy.strip())
         if status in (404, 410) or code.endswith("NotFound"):
             fault = "has archived that model" if status == 410 else "has nothing at that link"
             remedy = "Check the link. A private model needs your token."
@@ -150,7 +148,7 @@ def retry_while_busy(ask: Callable[[], T], stop: threading.Event) -> T:
     """Call `ask`, retrying with backoff while the site says that it is busy."""
     backoff = Backoff(BACKOFF_S, retries=len(BACKOFF_S))
     return backoff.retry(
-        ask, LongbrushError, lambda it: it.problem.code == ErrorCode.SITE_BUSY, stop.wait
+        ask, LongbrushError, lambda error: error.code == ErrorCode.SITE_BUSY, stop.wait
     )
 
 

@@ -50,19 +50,16 @@ class TrainedCheckpoints:
     def of_job(self, job: StoredJob) -> list[Checkpoint]:
         plan, pictures, found = plan_of(job), self._images.of_job(job.id), []
         for index, path in self.indices(job.id).items():
-            model = (
-                next(iter(self._models.records.named(str(path))), None) if path.exists() else None
-            )
+            named = self._models.records.named(str(path)) if path.exists() else []
             samples = [each for each in pictures if each.index in plan.checkpoint_of(index)]
-            found.append(Checkpoint(plan.step_of(index), path, model, samples))
+            found.append(Checkpoint(plan.step_of(index), path, next(iter(named), None), samples))
         return found
 
     def add(self, job: StoredJob, index: int, arrived: Path, sha256: str) -> None:
         """Move a downloaded checkpoint into the library durably, overwriting no other file."""
         plan = plan_of(job)
-        if probe_file(arrived).kind != (
-            ModelKind.LORA if plan.settings.is_lora else ModelKind.CHECKPOINT
-        ):
+        trained = ModelKind.LORA if plan.settings.is_lora else ModelKind.CHECKPOINT
+        if probe_file(arrived).kind != trained:
             raise LongbrushError("bad_result", "It is not what was trained.")
         path = self.folder / f"{plan.name_at(plan.step_of(index))}.safetensors"
         if path.exists() and hash_file(path) != sha256:
@@ -92,9 +89,8 @@ class TrainedCheckpoints:
         """Give a fine-tune its base's variant and preset, and its own copy of the configs."""
         ref = plan_of(job).recipe.model
         files = next(each for each in job.job.manifests if each.sha256 == ref.sha256)
-        configs = Manifest(
-            tuple(f for f in files.files if f != files.main and not weights_form(f.path))
-        )
+        others = (f for f in files.files if f != files.main and not weights_form(f.path))
+        configs = Manifest(tuple(others))
         base, config = self._models.with_hash(ref.sha256), ref.hub_id
         if all(file.local and Path(file.local).exists() for file in configs.files):
             config = str(folder := self._work / "configs" / configs.digest[:16])

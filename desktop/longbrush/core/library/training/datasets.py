@@ -6,6 +6,7 @@ import msgspec
 
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.spelling import folded
+from longbrush.core.names import numbered
 from longbrush_agent.contract.errors import LongbrushError
 
 
@@ -45,17 +46,14 @@ class Datasets:
     def find(self, name: str) -> Dataset:
         if dataset := self.get(name):
             return dataset
-        remedy = (
-            f"Choose one of {', '.join(self.names()[:8])}." if self.names() else "Make one first."
-        )
+        names = self.names()[:8]
+        remedy = f"Choose one of {', '.join(names)}." if names else "Make one first."
         raise LongbrushError("unknown_dataset", f"There is no dataset called {name}.", remedy)
 
     def add(self, dataset: Dataset) -> Dataset:
         """Store a dataset, adding a number to its name if that is taken."""
         with self._db.transaction():
-            name, number = dataset.name, 1
-            while self.get(name):
-                name = f"{dataset.name} {(number := number + 1)}"
+            name = next(each for each in numbered(dataset.name, "{} {}") if not self.get(each))
             return self._write(msgspec.structs.replace(dataset, name=name))
 
     def change(self, name: str, change: Callable[[Dataset], Dataset]) -> Dataset:
