@@ -18,15 +18,13 @@ log = logging.getLogger(__name__)
 
 def run_window() -> int:
     if sys.platform == "linux" and not any(map(os.environ.get, _DISPLAY_VARIABLES)):
-        return _fail_to_start(
-            "there is no display.", "The commands need none: see `longbrush --help`."
-        )
+        remedy = "The commands need none: see `longbrush --help`."
+        return _fail_to_start("there is no display.", remedy)
     try:
         from PySide6.QtWidgets import QApplication
     except ImportError as error:
-        return _fail_to_start(
-            f"{error}.", "Delete .venv, and start it again with ./run or run.bat."
-        )
+        remedy = "Delete .venv, and start it again with ./run or run.bat."
+        return _fail_to_start(f"{error}.", remedy)
     from longbrush.state.preferences import load_preferences
     from longbrush.state.workspace import Workspace
     from longbrush.ui import scheme

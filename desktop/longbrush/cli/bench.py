@@ -55,7 +55,5 @@ def bench(
 
         request = BenchRequest(host, model, family, count, steps, price, comfyui)
         listener = BenchListener(line.show, warn, on_measurement, threading.Event())
-        try:
+        with line:
             shell.run_with_prompts(lambda: run_bench(shell.studio, request, listener))
-        finally:
-            line.clear()

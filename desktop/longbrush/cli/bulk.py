@@ -7,14 +7,8 @@ from typing import Annotated, Literal
 import msgspec
 import typer
 
-from longbrush.cli.following import (
-    DetachFlag,
-    HostOption,
-    JobId,
-    bulk_figures,
-    run_draft,
-    show_draft,
-)
+from longbrush.cli import following
+from longbrush.cli.following import DetachFlag, HostOption, JobId, run_draft
 from longbrush.cli.gallery_shell import Where, matching_files
 from longbrush.cli.generate import EncoderOption, FromLibraryFlag, VaeOption
 from longbrush.cli.progress import ProgressLine
@@ -124,21 +118,15 @@ def submit(
         scale = DEFAULT_SCALE if scale is None else scale
         wish = BulkRequest(request, pictures, file, combinations, hires, scale, strength, board)
         bulk = plan_bulk(
-            studio.library,
-            wish,
-            line.on_hashing,
-            lambda count: line.show(f"Checked {count:,} recipes"),
+            studio.library, wish, line.on_hashing, lambda n: line.show(f"Checked {n:,} recipes")
         )
         line.clear()
-        spot_request = cloud and SpotRequest(
-            cloud,
-            LANE_CLOUDS[cloud].gpus[0] if gpu is None else gpu,
-            lanes or 0,
-            ceiling or 0,
-            cap or 0,
-            anywhere,
-            lane_python,
-        )
+        spot_request = None
+        if cloud:
+            gpu = LANE_CLOUDS[cloud].gpus[0] if gpu is None else gpu
+            spot_request = SpotRequest(
+                cloud, gpu, lanes or 0, ceiling or 0, cap or 0, anywhere, lane_python
+            )
         if dry_run or proofs is not None:
             _preview(shell, line, bulk, host, spot_request, proofs)
             return
@@ -167,7 +155,7 @@ def _preview(
 ) -> None:
     proven_s = None
     if proofs is None:
-        show_draft(shell, bulk.draft)
+        following.show_draft(shell, bulk.draft)
     else:
         run_draft(shell, line, draft := bulk.proofs(proofs), host, detach=False, timed=True)
         if line.usage and isinstance(plan := draft.job.plan, ListPlan):
@@ -187,13 +175,11 @@ def _estimates(
     line: ProgressLine,
     proven_s: float | None,
 ) -> list[str]:
-    options, verdict = (
-        [estimate.estimate_on_host(shell.studio, bulk, host, line.devices, proven_s)],
-        "",
-    )
+    here = estimate.estimate_on_host(shell.studio, bulk, host, line.devices, proven_s)
+    options, verdict = [here], ""
     if spot:
         there = estimate.estimate_on_lanes(shell.studio, bulk, host, spot)
-        options, verdict = [*options, there.option], estimate.verdict(options[0], there, spot.cap)
+        options, verdict = [here, there.option], estimate.verdict(here, there, spot.cap)
     shell.answer |= {"estimates": [dataclasses.asdict(it) for it in options], "verdict": verdict}
     rows = [["WHERE", "TIME", "COST", ""], *([*it.cells, it.basis] for it in options)]
     return [*table(rows), *filter(None, [verdict])]
@@ -216,7 +202,8 @@ def show(job_id: JobId, as_json: JsonFlag = False) -> None:
             shell.warn(str(problem))
         stage = job_stage(job, status, None).replace("Collecting", "Ready to collect")
         shell.answer = {"job": job.id, "state": job.state, "stage": stage, "board": job_title(job)}
-        shell.lines = [printable(f"{job_title(job)}: {stage}"), *bulk_figures(shell, job)]
+        figures = following.bulk_figures(shell, job)
+        shell.lines = [printable(f"{job_title(job)}: {stage}"), *figures]
 
 
 @app.command()
@@ -230,12 +217,11 @@ def bucket(
 ) -> None:
     """Try a bucket, and keep it for lanes. Its secret key is asked for, or piped in."""
     with command(as_json) as shell:
-        place = (
-            BucketConfig(kind, name, key_id, endpoint, region)
-            if name
-            else keys.bucket_of(shell.studio)
-        )
-        if place is None:
+        if name:
+            place = BucketConfig(kind, name, key_id, endpoint, region)
+        elif stored := keys.bucket_of(shell.studio):
+            place = stored
+        else:
             raise LongbrushError("no_bucket", "No bucket is set.", "Give its name and --key-id.")
         secret = shell.read_hidden("Secret key") if name else ""
         if not keys.set_bucket(shell.studio, place, secret) and secret.strip():

@@ -129,9 +129,8 @@ def offers(
         if sort and sort not in orders:
             remedy = f"Choose one of: {', '.join(orders)}."
             raise LongbrushError("bad_value", f"There is no column {sort}.", remedy)
-        ranking, warnings = search.find_offers(
-            shell.studio, need, provider and provider_named(provider).key
-        )
+        only = provider and provider_named(provider).key
+        ranking, warnings = search.find_offers(shell.studio, need, only)
         shell.warn(*warnings)
         choices = sorted(ranking.choices, key=orders[sort]) if sort else ranking.choices
         views.show_offers(shell, ranking, choices[:limit])
@@ -170,9 +169,8 @@ def rent(
         if offer.lacks_ram:
             shell.warn(f"{search.ram_shortage(offer, need)} It will be slow, or will not run.")
         _confirm_price(shell, offer, need, limits, max_price, yes)
-        booking = RentalRequest(
-            offer, need.terms, limits, name, search.model_to_fetch(shell.studio, model)
-        )
+        fetched = search.model_to_fetch(shell.studio, model)
+        booking = RentalRequest(offer, need.terms, limits, name, fetched)
         try:
             _run_launch(shell, RentalLauncher.new(shell.studio, booking), wait_minutes)
         except UnusableOfferError as error:
@@ -224,15 +222,15 @@ def _confirm_price(
 
 
 def _run_launch(shell: Shell, launch: "RentalLauncher", wait_minutes: float) -> None:
-    book, name = shell.studio.clouds.rental_store, launch.name
+    store, name = shell.studio.clouds.rental_store, launch.name
     remedy = f'`longbrush cloud start "{name}"` goes on with it, and `cloud destroy` ends it.'
     shell.interrupted = Problem("interrupted", f"Interrupted. {name} may be billing.", remedy)
     try:
         result = launch.run(stage_reporter(shell), wait_minutes)
     finally:
-        shell.answer |= views.rental_summary(book.get(launch.label))
+        shell.answer |= views.rental_summary(store.get(launch.label))
     shell.warn(*filter(None, (device.warning for device in result.devices)), *result.warnings)
-    views.show_rental(shell, book.get(launch.label))
+    views.show_rental(shell, store.get(launch.label))
     shell.lines.append(f'Draw on it with --host "{name}".')
     shell.answer["fetching"] = [*result.fetching]
     shell.lines += map(fetch_advice, result.fetching)
@@ -303,17 +301,14 @@ def destroy_one(
     from longbrush.core.renting import control
 
     with command(as_json) as shell:
-        book = shell.studio.clouds.rental_store
-        volume = next(
-            (v for v in book.read().volumes if v.is_live and v.name.lower() == name.lower()), None
-        )
-        if volume is None:
-            rental = book.find(name)
+        store = shell.studio.clouds.rental_store
+        named = (v for v in store.read().volumes if v.is_live and v.name.lower() == name.lower())
+        if (volume := next(named, None)) is None:
+            rental = store.find(name)
             # A script must not wait for an answer while the machine bills.
             if rental.is_live and is_interactive() and not (force or as_json):
-                shell.require_confirmation(
-                    f"{control.describe_destroy(shell.studio, rental)} Destroy it?", yes
-                )
+                question = f"{control.describe_destroy(shell.studio, rental)} Destroy it?"
+                shell.require_confirmation(question, yes)
             views.show_rental(shell, control.destroy(shell.studio, rental.label, force))
             return
         question = f"Delete {volume.name}, with the models and any pictures on it?"
@@ -339,9 +334,8 @@ def limits(
         wanted = _limits(rental.limits, idle_minutes, cap, destroy, destroy_after_days)
         shell.warn(*control.set_limits(shell.studio, rental.label, wanted))
         views.show_rental(shell, shell.studio.clouds.rental_store.get(rental.label))
-        shell.lines.append(
-            f"{wording.describe_limits(wanted)}. {wording.describe_disk_limit(wanted)}."
-        )
+        when, disk = wording.describe_limits(wanted), wording.describe_disk_limit(wanted)
+        shell.lines.append(f"{when}. {disk}.")
 
 
 @app.command("list")
@@ -354,9 +348,9 @@ def list_rentals(
 
     with command(as_json) as shell:
         shell.warn(*review_rentals(shell.studio))
-        pages = shell.studio.clouds.rental_store.read()
-        rentals = [each for each in pages.rentals if each.is_live or everything]
-        views.show_rentals(shell, rentals, [each for each in pages.volumes if each.is_live])
+        records = shell.studio.clouds.rental_store.read()
+        rentals = [each for each in records.rentals if each.is_live or everything]
+        views.show_rentals(shell, rentals, [each for each in records.volumes if each.is_live])
 
 
 @app.command()

@@ -39,11 +39,9 @@ def show_offers(shell: Shell, ranking: Ranking, choices: list[RankedOffer]) -> N
     if best:
         rows = [[c.offer.id, *(column.text(c) for column in columns)] for c in choices]
         notes = [f"{each.offer.id}: {each.note}" for each in choices if each.note]
-        shell.lines = [
-            *table([["OFFER", *(column.title.upper() for column in columns)], *rows]),
-            *("", f"For {ranking.need.basis}. {LEGEND}", *notes),
-            *("", f"Recommended: {best}. {ranking.reason}"),
-        ]
+        shell.lines = table([["OFFER", *(column.title.upper() for column in columns)], *rows])
+        shell.lines += ["", f"For {ranking.need.basis}. {LEGEND}", *notes]
+        shell.lines += ["", f"Recommended: {best}. {ranking.reason}"]
 
 
 def rental_summary(rental: Rental) -> dict[str, object]:
@@ -87,9 +85,8 @@ def show_rentals(shell: Shell, rentals: list[Rental], volumes: list[Volume]) -> 
         _warn_about_auto_stop(shell, each)
         state, rate = wording.state_words(each), wording.rate_words(each)
         remark = wording.auto_stop_summary(each).short if each.state.is_on else each.note
-        rows.append(
-            [each.name, wording.machine_words(each), state, rate, wording.spend_words(each), remark]
-        )
+        what, spent = wording.machine_words(each), wording.spend_words(each)
+        rows.append([each.name, what, state, rate, spent, remark])
     for volume in volumes:
         monthly = f"{dollars(volume.rate * HOURS_A_MONTH)} a month"
         what, spent = wording.volume_words(volume), dollars(volume.spent())

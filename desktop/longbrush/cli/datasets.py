@@ -1,5 +1,6 @@
 """The `datasets` commands."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -24,17 +25,14 @@ def dataset_at(shell: Shell, source: str) -> Dataset:
     folder, datasets = typed_path(source), shell.studio.library.datasets
     stored = datasets.get(captions.tidy(source))
     if stored and folder and folder.is_dir():
-        shell.warn(
-            f"The dataset {stored.name} is used, and not the folder: for that, write ./{source}."
-        )
+        remedy = f"for that, write ./{source}"
+        shell.warn(f"The dataset {stored.name} is used, and not the folder: {remedy}.")
     return stored or _read_folder(shell, folder or Path(source))
 
 
 def _read_folder(shell: Shell, folder: Path) -> Dataset:
     line = ProgressLine(shell)
-    dataset = importing.from_folder(
-        folder, lambda done, of: line.show(f"Reading {done:,} of {of:,}")
-    )
+    dataset = importing.from_folder(folder, lambda n, of: line.show(f"Reading {n:,} of {of:,}"))
     line.clear()
     shell.warn(*summarise_warnings(dataset.faults))
     return dataset
@@ -56,12 +54,8 @@ def _show_dataset(shell: Shell, dataset: Dataset, resolution: int | None = None)
         }
         for it in dataset.items
     ]
-    shell.answer |= {
-        "name": dataset.name,
-        "trigger": dataset.trigger,
-        "pictures": pictures,
-        "tags": dict(tags),
-    }
+    shell.answer |= {"name": dataset.name, "trigger": dataset.trigger}
+    shell.answer |= {"pictures": pictures, "tags": dict(tags)}
     rows = [
         [str(number), Path(it.path).name, it.caption[:60], "; ".join(flags.get(it.path, []))]
         for number, it in enumerate(dataset.items, 1)
@@ -71,6 +65,10 @@ def _show_dataset(shell: Shell, dataset: Dataset, resolution: int | None = None)
         *table([["", "PICTURE", "CAPTION", "FLAGS"], *rows]),
         "Tags: " + ", ".join(f"{tag[:40]} ({count})" for tag, count in tags[:TOP_TAGS]),
     ]
+
+
+def _edit(shell: Shell, name: str, change: Callable[[Dataset], Dataset]) -> None:
+    _show_dataset(shell, shell.studio.library.datasets.change(name, change))
 
 
 def _path_of(dataset: Dataset, picture: str) -> str:
@@ -105,7 +103,7 @@ def add(
         datasets = shell.studio.library.datasets
         if datasets.get(name) is None:
             datasets.add(Dataset(name, trigger=more.trigger, kind=more.kind))
-        _show_dataset(shell, datasets.change(name, lambda dataset: importing.joined(dataset, more)))
+        _edit(shell, name, lambda dataset: importing.joined(dataset, more))
 
 
 @app.command("list")
@@ -136,18 +134,14 @@ def show(
 def trigger(name: Name, words: str, as_json: JsonFlag = False) -> None:
     """Set a dataset's trigger word."""
     with command(as_json) as shell:
-        datasets = shell.studio.library.datasets
-        _show_dataset(shell, datasets.change(name, lambda it: captions.with_trigger(it, words)))
+        _edit(shell, name, lambda it: captions.with_trigger(it, words))
 
 
 @app.command()
 def caption(name: Name, picture: str, text: str, as_json: JsonFlag = False) -> None:
     """Set the caption of a picture, given by its number, its name or its path."""
     with command(as_json) as shell:
-        dataset = shell.studio.library.datasets.change(
-            name, lambda it: captions.with_caption(it, _path_of(it, picture), text)
-        )
-        _show_dataset(shell, dataset)
+        _edit(shell, name, lambda it: captions.with_caption(it, _path_of(it, picture), text))
 
 
 @app.command()
@@ -156,9 +150,7 @@ def replace(name: Name, old: str, new: str, as_json: JsonFlag = False) -> None:
     with command(as_json) as shell:
         datasets = shell.studio.library.datasets
         shell.answer["changed"] = len(captions.items_containing(datasets.find(name), old))
-        _show_dataset(
-            shell, datasets.change(name, lambda it: captions.replace_in_captions(it, old, new))
-        )
+        _edit(shell, name, lambda it: captions.replace_in_captions(it, old, new))
         if not shell.answer["changed"]:
             shell.warn(f"No caption has the whole words {old}.")
 
@@ -167,10 +159,7 @@ def replace(name: Name, old: str, new: str, as_json: JsonFlag = False) -> None:
 def drop(name: Name, pictures: list[str], as_json: JsonFlag = False) -> None:
     """Take pictures out of a dataset. Their files stay."""
     with command(as_json) as shell:
-        dataset = shell.studio.library.datasets.change(
-            name, lambda it: captions.without(it, [_path_of(it, each) for each in pictures])
-        )
-        _show_dataset(shell, dataset)
+        _edit(shell, name, lambda it: captions.without(it, [_path_of(it, p) for p in pictures]))
 
 
 @app.command()

@@ -105,9 +105,8 @@ def _run_trials(shell: Shell, provider: str, yes: bool, findings: list[Finding])
     for offer in offers:
         shell.say(f"{offer.gpu}, {offer.tier.lower()}: {dollars(offer.price)} an hour")
     most = dollars(CAP * len(offers))
-    shell.require_confirmation(
-        f"Rent each of these for about ten minutes, with caps of {most} in all?", yes
-    )
+    question = f"Rent each of these for about ten minutes, with caps of {most} in all?"
+    shell.require_confirmation(question, yes)
     for offer in offers:
         found: list[Finding] = []
         try:

@@ -93,9 +93,8 @@ def describe(shell: Shell, job_id: str) -> StoredJob:
     shell.lines = [str(picture.path) for picture in pictures]
     shell.warn(*job.warnings)
     if len(pictures) == MAX_LISTED:
-        shell.warn(
-            f"Only the first {MAX_LISTED:,} are listed: search the gallery for job:{job.id}."
-        )
+        remedy = f"search the gallery for job:{job.id}"
+        shell.warn(f"Only the first {MAX_LISTED:,} are listed: {remedy}.")
     if job.job.is_bulk and not job.state.is_open:
         for line in bulk_figures(shell, job):
             shell.say(line)
@@ -134,12 +133,8 @@ def show_training_run(shell: Shell, job: StoredJob) -> None:
     }
     shell.lines = [str(each.path) for each in kept[-1:]]
     if job.state == JobState.DONE and kept and (model := kept[-1].model):
-        use = (
-            f'"{model.prompt_text}"'
-            if model.prompt_text
-            else f'"{plan.trigger}" --model {model.name}'
-        )
-        shell.say(f"Try it: longbrush generate {use}")
+        flag = "" if model.prompt_text else f" --model {model.name}"
+        shell.say(f'Try it: longbrush generate "{model.prompt_text or plan.trigger}"{flag}')
 
 
 def _picture_summary(shell: Shell, picture: Picture) -> dict[str, object]:
@@ -151,8 +146,8 @@ def _picture_summary(shell: Shell, picture: Picture) -> dict[str, object]:
         "prompt": recipe.prompt,
         "variation_seed": recipe.variations[-1].seed if recipe.variations else None,
         "loras": msgspec.to_builtins(picture.loras),
-        "encoders": msgspec.to_builtins(picture.recipe.encoders),
-        "vae": msgspec.to_builtins(picture.recipe.vae),
+        "encoders": msgspec.to_builtins(recipe.encoders),
+        "vae": msgspec.to_builtins(recipe.vae),
         "parent": str(parent.path) if parent else None,
     }
 

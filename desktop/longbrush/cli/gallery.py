@@ -159,11 +159,8 @@ def compare_pictures(
             message = "One picture has nothing to differ from."
             raise LongbrushError("bad_value", message, "Give two.")
         different, same = compare([entry.facts for entry in entries])
-        shell.answer = {
-            "images": [*map(entry_summary, entries)],
-            "different": different,
-            "same": same,
-        }
+        shell.answer["images"] = [*map(entry_summary, entries)]
+        shell.answer |= {"different": different, "same": same}
         rows = [[_cell(cell) for cell in (name, *values)] for name, values in different.items()]
         heading = ["", *(_cell(entry.path.name) for entry in entries)]
         shell.lines = table([heading, *rows]) if rows else ["Their settings are the same."]
@@ -190,9 +187,8 @@ def flag(
 ) -> None:
     """Pick or reject pictures."""
     with gallery_command(as_json) as (shell, gallery):
-        show_change(
-            shell, gallery.marks.flag(selected_ids(gallery, pictures, where), Flag[name.name])
-        )
+        ids = selected_ids(gallery, pictures, where)
+        show_change(shell, gallery.marks.flag(ids, Flag[name.name]))
 
 
 @app.command()
@@ -206,9 +202,8 @@ def delete(pictures: Pictures = None, where: Where = None, as_json: JsonFlag = F
 def restore(pictures: Pictures = None, where: Where = None, as_json: JsonFlag = False) -> None:
     """Take pictures out of the trash. With --where "*", all of them."""
     with gallery_command(as_json) as (shell, gallery):
-        show_change(
-            shell, gallery.trash.restore(selected_ids(gallery, pictures, where, "is:trash"))
-        )
+        ids = selected_ids(gallery, pictures, where, "is:trash")
+        show_change(shell, gallery.trash.restore(ids))
 
 
 @app.command("empty-trash")
@@ -236,13 +231,11 @@ def export(
     from longbrush.core.library.gallery.exports import ExportOptions, export_pictures
 
     with gallery_command(as_json) as (shell, gallery):
-        ids, wish = (
-            selected_ids(gallery, pictures, where),
-            ExportOptions(folder.expanduser(), kind, metadata),
-        )
+        ids = selected_ids(gallery, pictures, where)
+        options = ExportOptions(folder.expanduser(), kind, metadata)
         with _progress(shell) as show:
             exported = export_pictures(
-                gallery.catalogue, ids, wish, lambda n: show(f"Exported {n:,} of {len(ids):,}")
+                gallery.catalogue, ids, options, lambda n: show(f"Exported {n:,} of {len(ids):,}")
             )
         shell.warn(*exported.warnings)
         images = [{"path": str(copy), "source": str(source)} for source, copy in exported.files]
@@ -279,8 +272,5 @@ def _row(image: api.ImageInfo) -> list[str]:
 
 @contextmanager
 def _progress(shell: Shell) -> Iterator[Callable[[str], None]]:
-    line = ProgressLine(shell)
-    try:
+    with ProgressLine(shell) as line:
         yield lambda text: line.show(_cell(text))
-    finally:
-        line.clear()

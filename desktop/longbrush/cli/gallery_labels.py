@@ -30,18 +30,16 @@ def _commands(kind: LabelKind) -> typer.Typer:
             if kind == LabelKind.BOARD and not pictures and where is None:
                 show_change(shell, gallery.marks.create(kind, name))
             else:
-                show_change(
-                    shell, gallery.marks.attach(kind, name, selected_ids(gallery, pictures, where))
-                )
+                ids = selected_ids(gallery, pictures, where)
+                show_change(shell, gallery.marks.attach(kind, name, ids))
 
     @app.command(help=f"Take pictures out of a {kind}.")
     def remove(
         name: Name, pictures: Pictures = None, where: Where = None, as_json: JsonFlag = False
     ) -> None:
         with gallery_command(as_json) as (shell, gallery):
-            show_change(
-                shell, gallery.marks.detach(kind, name, selected_ids(gallery, pictures, where))
-            )
+            ids = selected_ids(gallery, pictures, where)
+            show_change(shell, gallery.marks.detach(kind, name, ids))
 
     @app.command(help=f"Give a {kind} another name.")
     def rename(

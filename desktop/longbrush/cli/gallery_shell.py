@@ -25,12 +25,16 @@ Where = Annotated[
 ]
 
 
-@contextmanager
-def gallery_command(as_json: bool) -> Iterator[tuple[Shell, "Gallery"]]:
+def _open_gallery(shell: Shell) -> "Gallery":
     from longbrush.core.library.gallery.gallery import Gallery
 
+    return Gallery(shell.studio.library.database, shell.studio.home)
+
+
+@contextmanager
+def gallery_command(as_json: bool) -> Iterator[tuple[Shell, "Gallery"]]:
     with command(as_json) as shell:
-        yield shell, Gallery(shell.studio.library.database, shell.studio.home)
+        yield shell, _open_gallery(shell)
 
 
 def selected_ids(
@@ -54,9 +58,7 @@ def selected_ids(
 def matching_files(shell: Shell, where: str | None) -> list[Path]:
     if where is None:
         return []
-    from longbrush.core.library.gallery.gallery import Gallery
-
-    gallery = Gallery(shell.studio.library.database, shell.studio.home)
+    gallery = _open_gallery(shell)
     if not (files := gallery.catalogue.files(selected_ids(gallery, None, where))):
         raise LongbrushError("no_pictures", "That search finds no pictures.", "Try another.")
     return files

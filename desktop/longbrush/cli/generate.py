@@ -1,6 +1,7 @@
 """The commands that draw: `generate`, and `vary`, `hires` and `upscale` for a finished picture."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -146,10 +147,8 @@ def generate(
     given = locals() | options | {"x": across, "y": down, "parts_from_library": from_library}
     flags: Any = {name: value for name, value in given.items() if name in Flags.__annotations__}
     with command(as_json, password_stdin) as shell:
-        listener = TerminalListener(shell, detach=detach)
-        result = (api.submit if detach else api.generate)(
-            prompt, host=host, listener=listener, **flags
-        )
+        start = api.submit if detach else api.generate
+        result = start(prompt, host=host, listener=TerminalListener(shell, detach=detach), **flags)
         if not detach:
             add_sheet(shell, shell.studio.library.jobs.find(result.job))
 
@@ -222,19 +221,10 @@ def upscale(
         require_with({"dpi": dpi, "paper": paper}, "dpi", "paper")
         if paper and scale is not None:
             raise LongbrushError("bad_value", "--scale and --paper both set the size.", "Give one.")
+        print_dpi = DEFAULT_DPI if dpi is None else dpi
         finishing = FinishOptions(
-            FinishMode.UPSCALE,
-            picture,
-            prompt,
-            model,
-            strength,
-            steps,
-            1,
-            seed,
-            scale,
-            paper,
-            DEFAULT_DPI if dpi is None else dpi,
+            FinishMode.UPSCALE, picture, prompt, model, strength, steps, 1, seed, scale, paper
         )
-        return finishing_request(library, finishing)
+        return finishing_request(library, replace(finishing, dpi=print_dpi))
 
     _draw(make_request, host, detach, password_stdin, as_json)

@@ -28,14 +28,8 @@ def _summary(shell: Shell, host: Host) -> dict[str, object]:
     except LongbrushError as error:
         shell.warn(f"{host.name}: {error}")
         address = {"hostname": None, "port": None, "user": None}
-    ready = host.is_local or host.is_set_up
-    return {
-        "name": host.name,
-        **address,
-        "python": host.python,
-        "workdir": host.workdir,
-        "set_up": ready,
-    }
+    options = {"python": host.python, "workdir": host.workdir}
+    return {"name": host.name, **address, **options, "set_up": host.is_local or host.is_set_up}
 
 
 @app.command()
@@ -87,8 +81,7 @@ def setup(
         result = shell.run_with_prompts(
             lambda: set_up_host(shell.studio, name, report, model=model), trust
         )
-        shell.warn(*filter(None, (device.warning for device in result.devices)))
-        shell.warn(*result.warnings)
+        shell.warn(*filter(None, (device.warning for device in result.devices)), *result.warnings)
         host = shell.studio.hosts.get(name)
         shell.answer = _summary(shell, host) | {
             "devices": msgspec.to_builtins(result.devices),

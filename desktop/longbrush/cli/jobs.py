@@ -36,11 +36,9 @@ def list_jobs(as_json: JsonFlag = False) -> None:
                 | {"problem": problem and str(problem)}
             )
             stage = job_stage(job, status, None).replace("Collecting", "Ready to collect")
-            share = (
-                f"{job_fraction(job, None, None):.0%}"
-                if job.job.training
-                else f"{done}/{job.total}"
-            )
+            share = f"{done}/{job.total}"
+            if job.job.training:
+                share = f"{job_fraction(job, None, None):.0%}"
             rows.append([job.id, job.host, share, stage, job_title(job)[:50]])
         shell.answer, shell.lines = {"jobs": jobs}, table(rows) if jobs else ["No jobs yet."]
 

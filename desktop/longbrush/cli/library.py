@@ -32,16 +32,13 @@ def copy(
     as_json: JsonFlag = False,
 ) -> None:
     """Copy the library and its pictures into one folder. An interrupted copy resumes."""
+
+    def show(done: int, total: int) -> None:
+        line.show(f"Copying: {format_size(done)} of {format_size(total)}")
+
     with command(as_json) as shell:
-        line = ProgressLine(shell)
-
-        def show(done: int, total: int) -> None:
-            line.show(f"Copying: {format_size(done)} of {format_size(total)}")
-
-        try:
+        with ProgressLine(shell) as line:
             root = copy_library(shell.studio, folder, show)
-        finally:
-            line.clear()
         _show_folders(shell, Home.at(root))
         shell.say(f'To use the copy from now on: longbrush library open "{root}"')
 

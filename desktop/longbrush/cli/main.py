@@ -55,9 +55,8 @@ def _commands(first_word: str) -> typer.Typer:
 def run_command(on_loaded: Callable[[], object] = lambda: None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a Windows console cannot show every prompt
-            stream.reconfigure(
-                encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
-            )
+            encoding = None if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     app = _commands(sys.argv[1])
     gc.freeze()  # imported objects live to the end, so the collector can skip them
     gc.enable()

@@ -106,9 +106,8 @@ def list_downloads(
         if discard:
             downloads.discard(models, models.pending.named(discard))
         if resume:
-            show_models(
-                shell, [m for each in models.pending.all() for m in _finish_download(shell, each)]
-            )
+            finished = [m for each in models.pending.all() for m in _finish_download(shell, each)]
+            show_models(shell, finished)
         left = models.pending.all()
         shell.answer["downloads"] = [
             {"name": d.offer.name, "folder": d.folder, "received": d.received, "bytes": d.size}
@@ -168,17 +167,13 @@ def _fetch_to_host(shell: Shell, model: KnownModel, host: str) -> None:
 def _finish_download(shell: Shell, download: Download) -> list[KnownModel]:
     from longbrush.core.library.models.downloads import finish
 
-    line, remedy = ModelProgress(shell), "`longbrush models downloads --resume` goes on with it."
+    def show(doing: str, done: int) -> None:
+        line.on_bytes(doing, done, download.size)
+
+    remedy = "`longbrush models downloads --resume` goes on with it."
     shell.interrupted = Problem("interrupted", "What has arrived is kept:", remedy)
-    try:
-        model = finish(
-            shell.studio.library.models,
-            download,
-            lambda doing, done: line.on_bytes(doing, done, download.size),
-            threading.Event(),
-        )
-    finally:
-        line.clear()
+    with ModelProgress(shell) as line:
+        model = finish(shell.studio.library.models, download, show, threading.Event())
     return [model] if model else []
 
 

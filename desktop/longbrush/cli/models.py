@@ -133,10 +133,8 @@ def set_card(
             model = models.edit(model, **edits)
         if has_choices or (reset and model.kind == ModelKind.CHECKPOINT):
             old = CheckpointOverrides() if reset else model.choices
-            kept = old.config, old.preset
-            choices = CheckpointOverrides(
-                variant or old.variant, prediction or old.prediction, *kept
-            )
+            variant, prediction = variant or old.variant, prediction or old.prediction
+            choices = CheckpointOverrides(variant, prediction, old.config, old.preset)
             model = models.set_overrides(model, choices)
         show_card(shell, with_config(models, model, model_config) if model_config else model)
 

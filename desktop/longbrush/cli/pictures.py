@@ -110,10 +110,8 @@ def redraw(
         given: dict[str, Any] = {"prompt": prompt, "negative": negative, "steps": steps, "cfg": cfg}
         given |= {"size": None if size is None else parse_size(size), "seed": seed, "count": count}
         changes = {name: value for name, value in given.items() if value is not None}
-        draft = draft_job(
-            library, dataclasses.replace(restored.request, **changes), line.on_hashing
-        )
-        run_draft(shell, line, draft, host, detach)
+        request = dataclasses.replace(restored.request, **changes)
+        run_draft(shell, line, draft_job(library, request, line.on_hashing), host, detach)
 
 
 @app.command()

@@ -4,6 +4,7 @@ import re
 import shutil
 import sys
 import time
+from typing import Self
 
 from longbrush.cli.shell import Shell
 from longbrush.core.hosts.stages import SetupReporter, SetupStage
@@ -16,6 +17,8 @@ LOG_INTERVAL_S = 5
 
 
 class ProgressLine:
+    """The line that shows progress. As a context manager, it is cleared on exit."""
+
     def __init__(self, shell: Shell) -> None:
         self._shell = shell
         self._live = sys.stderr.isatty()
@@ -26,6 +29,12 @@ class ProgressLine:
         self._progress: Progress | None = None
         self.devices: tuple[Device, ...] = ()
         self.job_id: str | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.clear()
 
     @property
     def usage(self) -> DeviceUsage | None:
@@ -43,9 +52,9 @@ class ProgressLine:
                     self.clear()
                     self._shell.warn(warning)
                 if event.phase == ConnectionPhase.RETRYING and event.error and self.job_id:
-                    self._say_once(f"{event.error.problem.message} Trying again.")
+                    self._say_once(f"{event.error.message} Trying again.")
                 elif event.phase == ConnectionPhase.ASLEEP and event.error and self.job_id:
-                    self._say_once(event.error.problem.message)
+                    self._say_once(event.error.message)
                 elif event.detail:
                     self.show(f"Setting up {event.host}: {event.detail}")
                 return
@@ -58,8 +67,8 @@ class ProgressLine:
         if self.job_id and (job := self._shell.studio.library.jobs.get(self.job_id)):
             if job.holdup:
                 self._say_once(str(job.holdup))
-            count = f"{job.collected} of {job.total} pictures. " if job.total else ""
-            count = "" if job.job.training else count
+            has_count = job.total and not job.job.training
+            count = f"{job.collected} of {job.total} pictures. " if has_count else ""
             self.show(count + job_stage(job, self._status, self._progress, bool(self.devices)))
 
     def clear(self) -> None:
@@ -68,7 +77,8 @@ class ProgressLine:
             self._shown = ""
 
     def _say_once(self, text: str) -> None:
-        if (kind := _without_numbers(text)) not in self._said:
+        """Print `text`, unless one that differs only in its numbers has been printed."""
+        if (kind := re.sub(r"[\d.]+", "", text)) not in self._said:
             self._said.add(kind)
             self.clear()
             self._shell.say(text)
@@ -88,9 +98,7 @@ def stage_reporter(shell: Shell) -> SetupReporter:
     said: set[tuple[SetupStage, str]] = set()
 
     def report(stage: SetupStage, detail: str) -> None:
-        if (
-            stage == SetupStage.MODEL
-        ):  # its lines come between those of other stages, so need no title
+        if stage == SetupStage.MODEL:  # untitled, as its lines come between those of other stages
             shell.say(f"  [{stage}] {detail}")
             return
         for line in dict.fromkeys(("", detail)):
@@ -107,7 +115,3 @@ def fetch_advice(job_id: str) -> str:
         f"Its model is still on the way: `longbrush jobs wait {job_id[:8]}` follows it. "
         "An upload goes on only while that runs, or the window is open."
     )
-
-
-def _without_numbers(text: str) -> str:
-    return re.sub(r"[\d.]+", "", text)

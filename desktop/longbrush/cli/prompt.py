@@ -115,7 +115,5 @@ def samplers(as_json: JsonFlag = False) -> None:
         rows = [[name, each.usual_schedule] for name, each in SAMPLERS.items()]
         listed = [{"name": name, "schedule": schedule} for name, schedule in rows]
         shell.answer = {"samplers": listed, "schedules": list(SCHEDULES)}
-        shell.lines = [
-            *table([["SAMPLER", "USUAL SCHEDULE"], *rows]),
-            f"Schedules: {', '.join(SCHEDULES)}",
-        ]
+        shell.lines = table([["SAMPLER", "USUAL SCHEDULE"], *rows])
+        shell.lines.append(f"Schedules: {', '.join(SCHEDULES)}")

@@ -4,14 +4,8 @@ from typing import Annotated
 
 import typer
 
-from longbrush.cli.following import (
-    DetachFlag,
-    HostOption,
-    JobId,
-    follow,
-    run_draft,
-    show_training_run,
-)
+from longbrush.cli import following
+from longbrush.cli.following import DetachFlag, HostOption, JobId, follow, run_draft
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.sheet import add_sheet
 from longbrush.cli.shell import JsonFlag, SecretFlag, YesFlag, command, table
@@ -52,7 +46,7 @@ def show(job_id: JobId, as_json: JsonFlag = False) -> None:
     with command(as_json) as shell:
         job = shell.studio.library.jobs.find(job_id)
         shell.answer |= {"job": job.id, "host": job.host, "state": job.state}
-        show_training_run(shell, job)
+        following.show_training_run(shell, job)
         told, steps = shell.answer, plan_of(job).settings.steps
         loss = f", loss {told['losses'][-1]:.3g}" if told["losses"] else ""
         head = f"{told['name']}: {job.state}, step {told['step']:,} of {steps:,}{loss}"
@@ -70,7 +64,7 @@ def move(
     """Go on with a run on another host, from the last state that has come here."""
     with command(as_json, password_stdin) as shell:
         job, line = shell.studio.library.jobs.find(job_id), ProgressLine(shell)
-        plan_of(job)
+        plan_of(job)  # raises unless it is a training run
         with JobWaiter(shell.studio, shell.studio.hosts.get(host).name, line.on_event) as follower:
             shell.run_with_prompts(follower.connect)
             said, *warnings = move_run(shell.studio, job, host)
@@ -90,9 +84,8 @@ def grid(
     """Draw a grid of a run's checkpoints at several strengths."""
     with command(as_json, password_stdin) as shell:
         library, line = shell.studio.library, ProgressLine(shell)
-        draft = draft_job(
-            library, grid_request(library, library.jobs.find(job_id), prompt), line.on_hashing
-        )
+        request = grid_request(library, library.jobs.find(job_id), prompt)
+        draft = draft_job(library, request, line.on_hashing)
         run_draft(shell, line, draft, shell.studio.hosts.get(host).name, detach=False)
         add_sheet(shell, library.jobs.find(draft.job.id))
 
@@ -103,9 +96,8 @@ def tidy(job_id: JobId, yes: YesFlag = False, as_json: JsonFlag = False) -> None
     with command(as_json) as shell:
         library = shell.studio.library
         if earlier := earlier_checkpoints(library, library.jobs.find(job_id)):
-            shell.require_confirmation(
-                f"Delete {', '.join(each.path.stem for each in earlier)} for good?", yes
-            )
+            names = ", ".join(each.path.stem for each in earlier)
+            shell.require_confirmation(f"Delete {names} for good?", yes)
         for checkpoint in earlier:
             library.trained.delete(checkpoint)
         shell.answer["deleted"] = [str(each.path) for each in earlier]

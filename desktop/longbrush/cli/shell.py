@@ -91,12 +91,10 @@ class Shell:
             if line := sys.stdin.buffer.readline():
                 return decode_text(line).rstrip("\r\n")
         elif is_interactive():
-            self.say(need.problem.message)
+            self.say(need.message)
             return getpass.getpass(f"{need.question}: ")
         remedy = "Type it in a terminal or in the window, or pipe it in with --password-stdin."
-        raise LongbrushError(
-            need.problem.code, need.problem.message, "Check it." if again else remedy
-        )
+        raise LongbrushError(need.code, need.message, "Check it." if again else remedy)
 
 
 def is_interactive() -> bool:

@@ -20,9 +20,8 @@ def check_free_space(
     code: str = "disk_full",
 ) -> None:
     if needed > (free := max(0, shutil.disk_usage(folder).free - SPARE_BYTES)):
-        message = (
-            f"{what} needs {format_size(needed)}, and {folder} has room for {format_size(free)}."
-        )
+        wanted, room = format_size(needed), format_size(free)
+        message = f"{what} needs {wanted}, and {folder} has room for {room}."
         raise LongbrushError(code, message, remedy, transient=transient)
 
 

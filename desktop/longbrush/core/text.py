@@ -99,9 +99,8 @@ def open_text(
         if warn and file.seekable():
             text.seek(0)
             parts = iter(lambda: text.read(_BLOCK_BYTES), "")
-            if warning := next(
-                filter(None, (encoding_warning(path, encoding, p) for p in parts)), ""
-            ):
+            warnings = (encoding_warning(path, encoding, part) for part in parts)
+            if warning := next(filter(None, warnings), ""):
                 warn(warning)
 
 

@@ -69,9 +69,8 @@ class BulkState(QObject):
         if wish != self._request:
             self.close()
             self.bulk, self.estimates, self.checked_count = None, None, 0
-            self._request, self.error = (
-                (wish, None) if isinstance(wish, BulkRequest) else (None, wish)
-            )
+            self._request = wish if isinstance(wish, BulkRequest) else None
+            self.error = None if isinstance(wish, BulkRequest) else wish
             self._debounce.start()
             self.changed.emit()
 
@@ -151,9 +150,9 @@ class BulkState(QObject):
             there = estimate.estimate_on_lanes(self.studio, bulk, host, spot)
             return BulkEstimates(here, there.option, estimate.verdict(here, there, spot.cap))
 
-        def done(weighing: BulkEstimates) -> None:
+        def done(estimates: BulkEstimates) -> None:
             if bulk is self.bulk:
-                self.estimates = weighing
+                self.estimates = estimates
                 self.changed.emit()
 
         if bulk and spot:
@@ -164,6 +163,9 @@ class BulkState(QObject):
             return
         library, job_id = self.studio.library, self._proofs.job.id
 
+        def work() -> tuple[StoredJob | None, list[Picture]]:
+            return library.jobs.get(job_id), library.images.of_job(job_id)
+
         def done(found: tuple[StoredJob | None, list[Picture]]) -> None:
             job, self.proofs = found
             is_timed = self._workspace.jobs.busy_s(job_id) is not None
@@ -173,8 +175,4 @@ class BulkState(QObject):
                 self._estimate()
             self.changed.emit()
 
-        self._run(
-            TaskQueue.LIBRARY,
-            lambda: (library.jobs.get(job_id), library.images.of_job(job_id)),
-            done,
-        )
+        self._run(TaskQueue.LIBRARY, work, done)

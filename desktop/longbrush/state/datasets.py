@@ -92,19 +92,13 @@ class DatasetsState(QObject):
 
     def rename(self, name: str) -> None:
         if current := self.current:
-            self._background.run(
-                TaskQueue.LIBRARY,
-                lambda: self._datasets.rename(current.name, name),
-                lambda it: self.refresh(it.name),
-            )
+            work = partial(self._datasets.rename, current.name, name)
+            self._background.run(TaskQueue.LIBRARY, work, lambda it: self.refresh(it.name))
 
     def remove(self) -> None:
         if current := self.current:
-            self._background.run(
-                TaskQueue.LIBRARY,
-                lambda: self._datasets.remove(current.name),
-                lambda _: self.refresh(),
-            )
+            work = partial(self._datasets.remove, current.name)
+            self._background.run(TaskQueue.LIBRARY, work, lambda _: self.refresh())
 
     def _import(self, read: Callable[[OnProgress], Dataset], into: str | None) -> None:
         def show(text: str) -> None:

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class EditorState(QObject):
-    reviewed = Signal(object)  # a Review, perhaps of a text that has changed since
+    reviewed = Signal(object)  # a PromptReview, perhaps of a text that has changed since
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()

@@ -25,7 +25,7 @@ class HostsState(QObject):
 
     def __init__(self, background: Background, current: str) -> None:
         super().__init__()
-        self._background = background
+        self._background, self._run = background, background.run
         self._sessions: dict[str, HostSession] = {}
         self._statuses: dict[str, HostStatus] = {}
         self._busy: set[str] = set()
@@ -66,7 +66,7 @@ class HostsState(QObject):
             self.update(hosts, self._busy)
             self.select(name if self.host(name) else self.current)
 
-        self._background.run(TaskQueue.LIBRARY, self.open_studio.hosts.all, done)
+        self._run(TaskQueue.LIBRARY, self.open_studio.hosts.all, done)
 
     def wake_session(self, name: str) -> None:
         if name in self._sessions:
@@ -86,7 +86,7 @@ class HostsState(QObject):
             self.update(result[1], self._busy)
             on_done(result[0])
 
-        self._background.run(TaskQueue.LIBRARY, work, done, on_error)
+        self._run(TaskQueue.LIBRARY, work, done, on_error)
 
     def set_up(
         self,
@@ -115,9 +115,7 @@ class HostsState(QObject):
         self._being_set_up.add(name)
         self.select(self.current)
         work = partial(set_up_host, self.open_studio, name, self._background.relay(show))
-        self._background.run(
-            TaskQueue.OWN_THREAD, work, partial(finish, on_done), partial(finish, on_error)
-        )
+        self._run(TaskQueue.OWN_THREAD, work, partial(finish, on_done), partial(finish, on_error))
 
     def answer(
         self, name: str, question: LongbrushError, secret: str, then: Callable[[], object]
@@ -132,28 +130,24 @@ class HostsState(QObject):
             else:
                 manage.forget_keys(self.open_studio, name)
 
-        self._background.run(TaskQueue.LIBRARY, work, lambda _: then())
+        self._run(TaskQueue.LIBRARY, work, lambda _: then())
 
     def forget_keys(self, name: str) -> None:
         def reconnect(_: None) -> None:
             self._end_session(name)
             self.select(self.current)
 
-        self._background.run(
-            TaskQueue.LIBRARY, lambda: manage.forget_keys(self.open_studio, name), reconnect
-        )
+        self._run(TaskQueue.LIBRARY, lambda: manage.forget_keys(self.open_studio, name), reconnect)
 
     def stop_agent(self, name: str) -> None:
-        self._background.run(
-            TaskQueue.OWN_THREAD, lambda: manage.stop_agent(self.open_studio, name)
-        )
+        self._run(TaskQueue.OWN_THREAD, lambda: manage.stop_agent(self.open_studio, name))
 
     def remove(self, name: str) -> None:
         def work() -> list[Host]:
             manage.remove_host(self.open_studio, name, abandon_jobs=True)
             return self.open_studio.hosts.all()
 
-        self._background.run(TaskQueue.LIBRARY, work, lambda hosts: self.update(hosts, self._busy))
+        self._run(TaskQueue.LIBRARY, work, lambda hosts: self.update(hosts, self._busy))
 
     def close(self) -> None:
         for name in list(self._sessions):
@@ -170,9 +164,7 @@ class HostsState(QObject):
         if self.studio is None:
             return
         # A session that is online stays, so that switching between hosts is instant.
-        online = {
-            name for name in self._sessions if self.status(name).phase == ConnectionPhase.ONLINE
-        }
+        online = {it for it in self._sessions if self.status(it).phase == ConnectionPhase.ONLINE}
         known = {host.name for host in self.hosts}
         wanted = ({*self.in_use()} | online) & known - self._being_set_up
         for name in self._sessions.keys() - wanted:

@@ -148,9 +148,8 @@ def read_image(path: Path | None, longest_px: int = MAX_DECODED_PX) -> QImage:
     if reader.format().data() not in (b"png", b"jpeg", b"webp"):
         return as_image(read_pixels(path, longest_px))
     if max((size := reader.size()).width(), size.height()) > longest_px:
-        reader.setScaledSize(
-            size.scaled(longest_px, longest_px, Qt.AspectRatioMode.KeepAspectRatio)
-        )
+        keep_shape = Qt.AspectRatioMode.KeepAspectRatio
+        reader.setScaledSize(size.scaled(longest_px, longest_px, keep_shape))
     image = reader.read()
     if (space := image.colorSpace()).isValid() and space.primaries() != QColorSpace.Primaries.SRgb:
         image.convertToColorSpace(QColorSpace(QColorSpace.NamedColorSpace.SRgb))

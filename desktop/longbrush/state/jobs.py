@@ -7,7 +7,6 @@ from typing import NamedTuple
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from longbrush.core.jobs import queueing, wording
-from longbrush.core.jobs.queueing import store_job
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
 from longbrush.core.recipes.draft import JobDraft, draft_download, draft_job
@@ -126,11 +125,8 @@ class JobsState(QObject):
     def _update_view(self, job_id: str) -> None:
         """Rebuild one job's cached view, at a cost that does not grow with the queue."""
         job, self._cached_totals = self._jobs.get(job_id), None
-        if (
-            job
-            and job_id not in self._dismissed
-            and (job.state != JobState.DONE or job.job.is_long)
-        ):
+        is_dismissed = job_id in self._dismissed
+        if job and not is_dismissed and (job.state != JobState.DONE or job.job.is_long):
             self._views[job_id] = self._view(job)
         else:
             self._views.pop(job_id, None)
@@ -208,9 +204,7 @@ class JobsState(QObject):
         self._store(draft, end, end)
 
     def fetch_model(self, source: str, on_done: Callable[[], object], on_error: OnError) -> None:
-        self._store(
-            lambda library, hashing: draft_download(library, source, hashing), on_done, on_error
-        )
+        self._store(lambda lib, hashing: draft_download(lib, source, hashing), on_done, on_error)
 
     def cancel(self, job: StoredJob) -> None:
         self._change(job, lambda library: library.jobs.request_cancel(job.id))
@@ -270,7 +264,7 @@ class JobsState(QObject):
 
         def work() -> StoredJob:
             library = self._hosts.open_studio.library
-            return store_job(library, draft(library, show_hashing), host)
+            return queueing.store_job(library, draft(library, show_hashing), host)
 
         host = self._hosts.current
         self._background.run(TaskQueue.SUBMIT, work, stored, on_error)
@@ -291,12 +285,8 @@ class JobsState(QObject):
         is_drawing = status is not None and status.state == HostJobState.DRAWING
         progress = self._progress.get(job.id) if is_drawing else None
         holdup = job.holdup or (status.problem if status else None)
-        if (
-            not holdup
-            and host.phase == ConnectionPhase.NEEDS_HELP
-            and host.error
-            and not job.report
-        ):
+        needs_help = host.phase == ConnectionPhase.NEEDS_HELP
+        if needs_help and host.error and not holdup and not job.report:
             holdup = host.error.problem
         return JobView(
             job,

@@ -73,9 +73,8 @@ class ModelScanner(QObject):
         def done(scan: ScanResult) -> None:
             self._scanned(scan.warnings, asked)
             if asked or scan.fresh:
-                self.status_message.emit(
-                    f"Found {len(scan.fresh) or 'nothing'} new in your folders."
-                )
+                count = len(scan.fresh) or "nothing"
+                self.status_message.emit(f"Found {count} new in your folders.")
 
         is_due = not self._scanned_at or time.monotonic() - self._scanned_at > RESCAN_INTERVAL_S
         if (asked or is_due) and not self._is_busy(SCANNING):

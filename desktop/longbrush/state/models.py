@@ -1,6 +1,7 @@
 """The model library, as the window shows and edits it."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -106,9 +107,8 @@ class ModelsState(QObject):
 
     def read_needs(self, model: KnownModel, on_done: Callable[[ComponentShapes], object]) -> None:
         if index := self.index:
-            self._background.run(
-                TaskQueue.OWN_THREAD, lambda: index.component_shapes(model), on_done
-            )
+            work = partial(index.component_shapes, model)
+            self._background.run(TaskQueue.OWN_THREAD, work, on_done)
 
     def used_in(self, picture: Path, on_done: Callable[[frozenset[str]], object]) -> None:
         """Find the sources of the models that a picture's metadata names."""
@@ -121,9 +121,7 @@ class ModelsState(QObject):
             return frozenset(model.source for model in found if model and not model.is_practice)
 
         models = self.models
-        self._background.run(
-            TaskQueue.OWN_THREAD, work, on_done, lambda error: on_done(frozenset())
-        )
+        self._background.run(TaskQueue.OWN_THREAD, work, on_done, lambda _: on_done(frozenset()))
 
     def edit(self, model: KnownModel, **changes: Any) -> None:
         self._change(TaskQueue.LIBRARY, lambda index: index.edit(model, **changes))

@@ -1,6 +1,7 @@
 """What the large view shows: the work in progress, or a picture that the user has picked."""
 
 import time
+from functools import partial
 
 from PySide6.QtCore import QBuffer, QByteArray, QObject, Signal
 from PySide6.QtGui import QImage, QImageReader
@@ -143,18 +144,14 @@ class PreviewState(QObject):
 
     def _decode_preview(self, progress: Progress) -> None:
         def decoded(image: QImage) -> None:
-            if (
-                self._takes_preview(progress.job)
-                and (job := self._jobs.current_job())
-                and not image.isNull()
-            ):
+            job = self._jobs.current_job()
+            if job and self._takes_preview(progress.job) and not image.isNull():
                 recipe = job.job.job.plan.recipe
                 self._show(None, image, (recipe.width, recipe.height))
 
         if self._takes_preview(progress.job):
-            self._background.run(
-                TaskQueue.PICTURES, lambda: _read_preview(progress.preview), decoded
-            )
+            work = partial(_read_preview, progress.preview)
+            self._background.run(TaskQueue.PICTURES, work, decoded)
 
     def _show(
         self,

@@ -33,9 +33,8 @@ class PromptUsage(QObject):
     def badge_text(self, model: KnownModel) -> str:
         if (weight := self.weight(model)) is not None:
             return f"In the prompt at {weight:g}"
-        if model.kind == ModelKind.EMBEDDING and re.search(
-            _whole_word_pattern(model.name), self._models.prompt
-        ):
+        is_embedding = model.kind == ModelKind.EMBEDDING
+        if is_embedding and re.search(_whole_word_pattern(model.name), self._models.prompt):
             return "In the prompt"
         if model.source in self._models.parts_in_use:
             return "In use"
@@ -49,15 +48,13 @@ class PromptUsage(QObject):
             self._inserted[model.source] = before, self._models.prompt
             return
         earlier, after = self._inserted.pop(model.source, ("", None))
-        self._models.rewrite_requested.emit(
-            earlier if after == before else without_model(before, model)
-        )
+        prompt = earlier if after == before else without_model(before, model)
+        self._models.rewrite_requested.emit(prompt)
 
     def set_weight(self, model: KnownModel, weight: float) -> None:
         if self.weight(model) not in (None, weight):
-            self._models.rewrite_requested.emit(
-                with_lora_weight(self._models.prompt, weight, model.name)
-            )
+            prompt = with_lora_weight(self._models.prompt, weight, model.name)
+            self._models.rewrite_requested.emit(prompt)
 
     def _invalidate(self) -> None:
         self._weights = None

@@ -1,8 +1,8 @@
 """Rented machines, kept in step with the providers. Imports are deferred, as httpx is slow."""
 
-import functools
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, QTimer, Signal
@@ -53,7 +53,7 @@ class RentalsState(QObject):
 
     def __init__(self, background: Background, hosts: HostsState) -> None:
         super().__init__()
-        self._background, self._hosts = background, hosts
+        self._background, self._run, self._hosts = background, background.run, hosts
         self._last_warnings: set[str] = set()
         self._resumed: set[str] = set()
         self._is_reviewing = self._has_shown_disks = False
@@ -99,12 +99,8 @@ class RentalsState(QObject):
                 self.changed.emit()
             then()
 
-        self._background.run(
-            TaskQueue.LIBRARY,
-            self._studio.clouds.rental_store.read,
-            take,
-            lambda error: self._warn_once([str(error)]),
-        )
+        work = self._studio.clouds.rental_store.read
+        self._run(TaskQueue.LIBRARY, work, take, lambda error: self._warn_once([str(error)]))
 
     def review(self, everywhere: bool = False) -> None:
         studio = self._studio
@@ -125,21 +121,19 @@ class RentalsState(QObject):
 
         if self._review_timer.isActive() and not self._is_reviewing:
             self._is_reviewing = True
-            self._background.run(TaskQueue.OWN_THREAD, work, done, lambda error: done([str(error)]))
+            self._run(TaskQueue.OWN_THREAD, work, done, lambda error: done([str(error)]))
 
     def rent(self, booking: "RentalRequest") -> LaunchProgress:
         from longbrush.core.renting.launch import RentalLauncher
 
-        return self._launch(
-            LaunchProgress(), functools.partial(RentalLauncher.new, self._studio, booking)
-        )
+        return self._launch(LaunchProgress(), partial(RentalLauncher.new, self._studio, booking))
 
     def start(self, label: str, unasked: bool = False) -> LaunchProgress:
         from longbrush.core.renting.launch import RentalLauncher
 
         if label not in self.launches:
             self.launches[label] = LaunchProgress(label)
-            again = functools.partial(RentalLauncher.resume, self._studio, label)
+            again = partial(RentalLauncher.resume, self._studio, label)
             self._launch(self.launches[label], again, unasked)
             self.changed.emit()
         return self.launches[label]
@@ -152,16 +146,14 @@ class RentalsState(QObject):
     ) -> None:
         from longbrush.core.renting import control
 
-        self._run_action(functools.partial(control.stop, self._studio, label), on_done, on_error)
+        self._run_action(partial(control.stop, self._studio, label), on_done, on_error)
 
     def destroy(
         self, label: str, force: bool, on_done: Callable[[], object], on_error: OnError
     ) -> None:
         from longbrush.core.renting import control
 
-        self._run_action(
-            functools.partial(control.destroy, self._studio, label, force), on_done, on_error
-        )
+        self._run_action(partial(control.destroy, self._studio, label, force), on_done, on_error)
 
     def describe_destruction(
         self, labels: Iterable[str], on_found: Callable[[list[tuple[str, bool]]], object]
@@ -173,14 +165,11 @@ class RentalsState(QObject):
 
         def work() -> list[tuple[str, bool]]:
             return [
-                (
-                    control.describe_destroy(studio, each),
-                    bool(control.what_would_be_lost(studio, each)),
-                )
-                for each in map(studio.clouds.rental_store.get, labels)
+                (control.describe_destroy(studio, it), bool(control.what_would_be_lost(studio, it)))
+                for it in map(studio.clouds.rental_store.get, labels)
             ]
 
-        self._background.run(TaskQueue.LIBRARY, work, on_found, self.failed.emit)
+        self._run(TaskQueue.LIBRARY, work, on_found, self.failed.emit)
 
     def stop_when_done(
         self,
@@ -207,18 +196,13 @@ class RentalsState(QObject):
             self.changed.emit()
 
         self.testing.add(label)
-        self._run_action(functools.partial(stop_itself, self._studio, label), ended, ended)
+        self._run_action(partial(stop_itself, self._studio, label), ended, ended)
 
     def send_code(
         self, provider: str, method: str, on_sent: Callable[[str], object], on_error: OnError
     ) -> None:
-        clouds = self._studio.clouds
-        self._background.run(
-            TaskQueue.OWN_THREAD,
-            lambda: clouds.provider(provider).send_code(method),
-            on_sent,
-            on_error,
-        )
+        find = self._studio.clouds.provider
+        self._run(TaskQueue.OWN_THREAD, lambda: find(provider).send_code(method), on_sent, on_error)
 
     def log_in(
         self,
@@ -241,7 +225,7 @@ class RentalsState(QObject):
     def delete_volume(self, label: str) -> None:
         from longbrush.core.renting import control
 
-        self._run_action(functools.partial(control.delete_volume, self._studio, label))
+        self._run_action(partial(control.delete_volume, self._studio, label))
 
     def set_limits(self, label: str, limits: Limits, on_done: Callable[[], object]) -> None:
         from longbrush.core.renting import control
@@ -262,12 +246,10 @@ class RentalsState(QObject):
         on_done: Callable[[], object] = lambda: None,
         on_error: OnError | None = None,
     ) -> None:
-        self._background.run(
-            TaskQueue.OWN_THREAD,
-            work,
-            lambda _: self.read(on_done),
-            lambda error: self.read(lambda: (on_error or self.failed.emit)(error)),
-        )
+        def failed(error: LongbrushError) -> None:
+            self.read(lambda: (on_error or self.failed.emit)(error))
+
+        self._run(TaskQueue.OWN_THREAD, work, lambda _: self.read(on_done), failed)
         QTimer.singleShot(100, self, self.read)  # show the pending action, which is recorded first
 
     def _launch(
@@ -292,14 +274,14 @@ class RentalsState(QObject):
             launching.ended.emit()
             self.changed.emit()
             if isinstance(outcome, LongbrushError) and not launching.is_watched:
-                code = outcome.problem.code
+                code = outcome.code
                 if code != ErrorCode.INTERRUPTED and not (unasked and code == ErrorCode.BUSY):
                     self.failed.emit(outcome)
 
         def read_and_end(outcome: SetupResult | LongbrushError) -> None:
             self.read(lambda: end(outcome))
 
-        self._background.run(TaskQueue.OWN_THREAD, work, read_and_end, read_and_end)
+        self._run(TaskQueue.OWN_THREAD, work, read_and_end, read_and_end)
         return launching
 
     def _resume(self) -> None:

@@ -54,18 +54,15 @@ class TrainingSetupState(QObject):
         self._update_estimate()
 
     def _update_estimate(self) -> None:
-        def done(number: int, weighed: TrainingEstimate) -> None:
+        def done(number: int, found: TrainingEstimate) -> None:
             if number == self._request_number:
-                self.estimate = weighed
+                self.estimate = found
                 self.changed.emit()
 
         if self._request:
             self._request_number += 1
-            self._workspace.background.run(
-                TaskQueue.LIBRARY,
-                self._estimator(*self._request),
-                partial(done, self._request_number),
-            )
+            work, on_done = self._estimator(*self._request), partial(done, self._request_number)
+            self._workspace.background.run(TaskQueue.LIBRARY, work, on_done)
 
     def _estimator(self, dataset: Dataset, wish: TrainRequest) -> Callable[[], TrainingEstimate]:
         studio, hosts = self._studio, self._workspace.hosts
@@ -169,9 +166,8 @@ class TrainingRunsState(QObject):
         if (job := self.job) and (job_id := job.id) not in moving:
             moving[job_id] = host
             self.changed.emit()
-            self._run(
-                TaskQueue.OWN_THREAD, lambda: runs.move_run(self._studio, job, host), done, end
-            )
+            work = partial(runs.move_run, self._studio, job, host)
+            self._run(TaskQueue.OWN_THREAD, work, done, end)
 
     def draw_grid(self) -> None:
         def submit(request: Request) -> None:

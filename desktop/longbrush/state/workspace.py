@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
@@ -150,14 +151,11 @@ class Workspace(QObject):
     def _refresh(self) -> None:
         if studio := self.studio:
             after_id = self.history.newest.id if self.history.newest else 0
-            since, revision = self._jobs_revision, self._revision
             with_models, self._read_models = self._read_models, False
-            self.background.run(
-                TaskQueue.LIBRARY,
-                lambda: _read_snapshot(studio, after_id, revision, with_models, since),
-                self._apply,
-                self._report_once,
+            work = partial(
+                _read_snapshot, studio, after_id, self._revision, with_models, self._jobs_revision
             )
+            self.background.run(TaskQueue.LIBRARY, work, self._apply, self._report_once)
 
     def _apply(self, snapshot: _Snapshot) -> None:
         self._last_error = ""

@@ -52,9 +52,8 @@ class PythonInstall(msgspec.Struct, frozen=True):
 
     def has_usable_torch(self, has_gpu: bool) -> bool:
         version = tuple(map(int, re.findall(r"\d+", self.packages.get("torch", ""))[:2]))
-        return (
-            self.version >= MIN_PYTHON and version >= MIN_TORCH and (self.gpu_build or not has_gpu)
-        )
+        has_right_build = self.gpu_build or not has_gpu
+        return self.version >= MIN_PYTHON and version >= MIN_TORCH and has_right_build
 
 
 class HostProbe(msgspec.Struct, frozen=True):
@@ -125,9 +124,8 @@ class Bootstrap:
             state = f"{home}/.longbrush/agent-{digest([work, *facts['machine']])}"
         gpus = ", ".join(facts["gpu"]) or "No NVIDIA GPU"
         self._report(SetupStage.PROBE, f"{gpus}; working in {work}")
-        return HostProbe(
-            work, state, facts["gpu"], cuda_major, "".join(facts["conda"][:1]), pythons
-        )
+        conda = "".join(facts["conda"][:1])
+        return HostProbe(work, state, facts["gpu"], cuda_major, conda, pythons)
 
     def _check_given(self, machine: HostProbe) -> str:
         self._report(SetupStage.PYTHON, "")
@@ -186,10 +184,9 @@ class Bootstrap:
         if on_daemon:
             self._upload_agent(early, SetupStage.PACKAGES)
         install = ["install_packages", _script("packages.py"), msgspec.json.encode(order).decode()]
+        on_signal = partial(on_daemon, early) if on_daemon else None
         lines = self._shell(
-            SetupStage.PACKAGES,
-            functions + shlex.join(install),
-            on_signal=partial(on_daemon, early) if on_daemon else None,
+            SetupStage.PACKAGES, functions + shlex.join(install), on_signal=on_signal
         )
         source = "that was already there" if reuses_torch else "of the agent's own"
         summary = [f"Using a PyTorch {torch.partition('==')[2]} {source}"]

@@ -109,9 +109,8 @@ class LocalEngine:
         self._state.mkdir(mode=0o700, parents=True, exist_ok=True)
         with filelock.FileLock(self._state / "setup.lock"):
             card = nvidia.find_card()
-            report(
-                SetupStage.PROBE, f"{card.name}, driver {card.driver}" if card else "No NVIDIA GPU"
-            )
+            found = f"{card.name}, driver {card.driver}" if card else "No NVIDIA GPU"
+            report(SetupStage.PROBE, found)
             if not self.is_current:
                 if not ((self._state / "downloads").exists() or self.was_installed):
                     needed = ROOM_WITH_CUDA_BYTES if card else ROOM_BYTES
@@ -121,9 +120,8 @@ class LocalEngine:
                 options = ["--no-project", "--allow-existing", "--python", base]
                 self._uv(SetupStage.PYTHON, report, "venv", *options, self._environment)
                 if card and (build := nvidia.build_to_fetch(card, self._environment, _VERSION)):
-                    self._pip_install(
-                        self._python, report, nvidia.install_arguments(_VERSION, build)
-                    )
+                    torch = nvidia.install_arguments(_VERSION, build)
+                    self._pip_install(self._python, report, torch)
                 cuda_major = card.cuda_major if card and not card.best_build() else None
                 wanted = [*torch_arguments(sys.platform, cuda_major), *requirements()]
                 self._pip_install(self._python, report, wanted)
@@ -150,12 +148,7 @@ class LocalEngine:
         report(stage, "")
         own = {"UV_CACHE_DIR": "downloads", "UV_PYTHON_INSTALL_DIR": "python"}
         environment = {name: str(self._state / folder) for name, folder in own.items()}
-        environment |= {
-            "UV_SYSTEM_CERTS": "1",
-            "NO_COLOR": "1",
-            **uv_index_variables(),
-            **os.environ,
-        }
+        environment |= {"UV_SYSTEM_CERTS": "1", "NO_COLOR": "1"} | uv_index_variables() | os.environ
         lines = [""]
         with subprocess.Popen(
             [_find_uv(), *arguments],

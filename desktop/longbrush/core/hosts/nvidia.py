@@ -72,9 +72,8 @@ def find_card() -> NvidiaGpu | None:
     """Return the newest NVIDIA GPU; None if there is none, or the user has chosen the CPU."""
     if os.environ.get("LONGBRUSH_DEVICES", "").startswith("cpu"):
         return None
-    output = _query_nvidia_smi("name,driver_version,compute_cap") or _query_nvidia_smi(
-        "name,driver_version"
-    )
+    fields = "name,driver_version"
+    output = _query_nvidia_smi(f"{fields},compute_cap") or _query_nvidia_smi(fields)
     rows = re.findall(r"^(.+?), *(\d+)\.[\d.]+(?:, *(\d+\.\d+)?.*)?$", output, re.M)
     cards = [NvidiaGpu(name, int(driver), float(it) if it else None) for name, driver, it in rows]
     return max(cards, key=lambda card: card.capability or 0, default=None)

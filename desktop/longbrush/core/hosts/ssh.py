@@ -36,11 +36,10 @@ class SshConnection:
         through: paramiko.Transport | None = None
         for hop in resolve_route(host.line, Path(host.folder)):
             self._hop = hop
+            dial = functools.partial(self._dial, hop, through)
             try:
                 with self._translating_errors():
-                    through = SshLogin(
-                        hop, secrets, functools.partial(self._dial, hop, through)
-                    ).run()
+                    through = SshLogin(hop, secrets, dial).run()
             except BaseException:
                 self.close()
                 raise

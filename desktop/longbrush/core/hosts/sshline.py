@@ -94,9 +94,8 @@ def _split(text: str) -> list[str]:
         raise _bad_line("has a quote that is never closed") from error
     if words[:1] == ["sudo"]:
         del words[0]
-    if words[:1] == ["sshpass"] or any(
-        re.match(r"(ssh://)?\w[\w.-]*:(?!//)[^\\]*@", word) for word in words
-    ):
+    has_password = any(re.match(r"(ssh://)?\w[\w.-]*:(?!//)[^\\]*@", word) for word in words)
+    if has_password or words[:1] == ["sshpass"]:
         remedy = "Leave it out: Longbrush asks for it, and keeps it in the system's keyring."
         raise LongbrushError("bad_ssh_line", "The SSH line holds a password.", remedy)
     if words and re.fullmatch(r"(.*[/\\])?ssh(\.exe)?", words[0], re.IGNORECASE):

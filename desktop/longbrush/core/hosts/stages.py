@@ -19,20 +19,19 @@ class SetupStage(StrEnum):
     MODEL = "Fetch the model"  # only if there is one, and alongside the stages from PACKAGES on
 
 
-_RENTED_ONLY = (
-    SetupStage.CREATE,
-    SetupStage.BOOT,
-    SetupStage.GUARD,
-    SetupStage.KERNEL,
-    SetupStage.HUB,
-)
-SETUP_STAGES = tuple(
-    stage for stage in SetupStage if stage not in (*_RENTED_ONLY, SetupStage.MODEL)
+# The stages that every host goes through. The others are a rented machine's, or optional.
+SETUP_STAGES = (
+    SetupStage.CONNECT,
+    SetupStage.PROBE,
+    SetupStage.PYTHON,
+    SetupStage.PACKAGES,
+    SetupStage.AGENT,
+    SetupStage.TEST,
 )
 
-# How the last detail of Stage.MODEL begins, once the fetch has ended.
+# How the last detail of SetupStage.MODEL begins, once the fetch has ended.
 FETCHED, NOT_FETCHED = "The host has", "Could not fetch"
-# The last detail of Stage.GUARD, where the machine may not stop itself.
+# The last detail of SetupStage.GUARD, where the machine may not stop itself.
 STOP_UNCONFIRMED, STOP_FAILING = "Auto-stop unconfirmed", "Auto-stop is not working"
 
 # Called as a stage begins, and again with each line of detail. The last line sums the stage up.
