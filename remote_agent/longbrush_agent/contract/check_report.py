@@ -51,15 +51,11 @@ class CheckReport(msgspec.Struct):
         part = next(reversed(self.parts.values()), None)
         match event:
             case CheckMachine(device, memory_bytes, software, is_tiny) if part:
-                part.machine = CheckMachine(
-                    _clean_line(device), memory_bytes, _clean_line(software), is_tiny
-                )
-            case CheckResult(name, outcome, detail, figures) if (
-                part and len(part.results) < MAX_RESULTS
-            ):
-                part.results.append(
-                    CheckResult(_clean_line(name), outcome, _clean_line(detail), figures)
-                )
+                device, software = _clean_line(device), _clean_line(software)
+                part.machine = CheckMachine(device, memory_bytes, software, is_tiny)
+            case CheckResult() if part and len(part.results) < MAX_RESULTS:
+                name, detail = _clean_line(event.name), _clean_line(event.detail)
+                part.results.append(CheckResult(name, event.outcome, detail, event.figures))
             case PartEnded(seconds) if part:
                 part.seconds = seconds
             case _:

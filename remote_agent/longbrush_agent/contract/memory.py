@@ -93,13 +93,12 @@ def usual_ram_gb(
 
     `billions` is (network, text encoder) parameters; the default covers the whole family."""
     counts = [(billions[0] * 1e9, billions[1] * 1e9)] if billions else _parameter_counts(family)
-    models = (
-        MemoryFootprint(
-            WeightSize(2 * network, True), WeightSize(2 * text, True), USUAL_LORA_BYTES, side**2
-        )
-        for network, text in counts
-    )
-    return math.ceil(max(model.recommended_ram(vram_gb * 2**30) for model in models) / 1e9)
+    needs = []
+    for network, text in counts:
+        weights = WeightSize(2 * network, dense=True), WeightSize(2 * text, dense=True)
+        model = MemoryFootprint(*weights, USUAL_LORA_BYTES, side**2)
+        needs.append(model.recommended_ram(vram_gb * 2**30))
+    return math.ceil(max(needs) / 1e9)
 
 
 def footprint(recipe: Recipe, manifests: dict[str, Manifest]) -> MemoryFootprint:

@@ -86,9 +86,8 @@ def _optional_settings(recipe: Recipe) -> dict[str, str]:
     settings = {}
     for field, title in _TITLED_FIELDS:
         if (value := getattr(recipe, field.name)) != field.default:
-            settings[title] = (
-                f"{value:g}" if type(value) is float else str(getattr(value, "name", value))
-            )
+            shown = f"{value:g}" if type(value) is float else getattr(value, "name", value)
+            settings[title] = str(shown)
     if recipe.vae:
         settings |= {"VAE hash": recipe.vae.sha256[:10], "VAE": recipe.vae.name}
     if recipe.encoders:  # Forge lists the VAE among them

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes
@@ -52,7 +53,7 @@ class Plan(BasePlan, frozen=True, tag="seeds", tag_field="kind"):
     count: Count
 
     def recipe_at(self, index: int) -> Recipe:
-        recipe, replace = self.recipe, msgspec.structs.replace
+        recipe = self.recipe
         if not recipe.variations:
             return replace(recipe, seed=recipe.seed + index)
         *earlier, last = recipe.variations  # as in A1111, it is the variation's seed that counts up
@@ -76,7 +77,7 @@ class TemplatePlan(Plan, frozen=True, tag="template"):
     bare_choices: bool = False
 
     def recipe_at(self, index: int) -> Recipe:
-        recipe, replace = Plan.recipe_at(self, index), msgspec.structs.replace
+        recipe = Plan.recipe_at(self, index)
         prompt, negative = expand(
             recipe.prompt, recipe.negative, self.wildcards, recipe.seed, self.bare_choices
         )
@@ -194,7 +195,7 @@ class TrainPlan(BasePlan, frozen=True, tag="train", tag_field="kind"):
 
     def sample(self, index: int, sha256: str, short_hash: str = "") -> Recipe:
         """Return a sample's recipe, which loads the checkpoint's file as a later picture would."""
-        replace, name = msgspec.structs.replace, self.name_at(self.step_of(index))
+        name = self.name_at(self.step_of(index))
         place = self.checkpoint_of(index).index(index)
         recipe = replace(self.recipe, prompt=self.prompts[place], seed=self.recipe.seed + place)
         if self.settings.is_lora:
@@ -276,7 +277,7 @@ class Job(StrictStruct, frozen=True, omit_defaults=False):
         part, wildcards = self.part_at(index)
         plan = _PART_DECODER.decode(part.plan)
         if isinstance(plan, TemplatePlan):
-            plan = msgspec.structs.replace(plan, wildcards=wildcards)
+            plan = replace(plan, wildcards=wildcards)
         return plan.recipe_at(index - part.start)
 
     def part_at(self, index: int) -> tuple[ArchivePart, WildcardLines]:
@@ -302,8 +303,7 @@ class Job(StrictStruct, frozen=True, omit_defaults=False):
         if saved:
             state = ModelFile(STATE_PATH, saved.size, saved.sha256, None, local)
             manifests.append(Manifest((state,)))
-        plan = msgspec.structs.replace(self.training, resume=saved)
-        return msgspec.structs.replace(self, plan=plan, manifests=tuple(manifests))
+        return replace(self, plan=replace(self.training, resume=saved), manifests=tuple(manifests))
 
     @property
     def files(self) -> list[ModelFile]:
@@ -319,13 +319,11 @@ class Job(StrictStruct, frozen=True, omit_defaults=False):
         modified_ns: Callable[[ModelFile], int | None] = lambda file: None,
     ) -> "Job":
         """Return a copy for another machine or process, with each file's path from `place`."""
-        replace = msgspec.structs.replace
-        manifests = (
-            Manifest(
-                tuple(replace(f, local=place(f), modified_ns=modified_ns(f)) for f in each.files)
-            )
-            for each in self.manifests
-        )
+
+        def placed(file: ModelFile) -> ModelFile:
+            return replace(file, local=place(file), modified_ns=modified_ns(file))
+
+        manifests = (Manifest(tuple(map(placed, each.files))) for each in self.manifests)
         return replace(self, manifests=tuple(manifests))
 
 

@@ -87,9 +87,8 @@ class PlanArchive:
         start, stop = self._footer.offsets[number : number + 2]
         with self._path.open("rb") as file:
             file.seek(start)
-            return msgspec.msgpack.decode(
-                zlib.decompress(file.read(stop - start)), type=list[ArchivePart]
-            )
+            block = zlib.decompress(file.read(stop - start))
+        return msgspec.msgpack.decode(block, type=list[ArchivePart])
 
 
 @functools.lru_cache(8)
@@ -100,8 +99,8 @@ def _open_cached(path: str) -> PlanArchive:
 def look_up(path: str | None, index: int) -> tuple[ArchivePart, WildcardLines]:
     """Return the part that covers `index`, and the archive's wildcards."""
     try:
-        folio = _open_cached(str(path))
-        return folio.part_at(index), folio.wildcards
+        archive = _open_cached(str(path))
+        return archive.part_at(index), archive.wildcards
     except (OSError, ValueError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         message = f"The bulk render's list of recipes, {path}, cannot be read: {cause}."

@@ -310,40 +310,11 @@ class DiskUsage(Message, frozen=True):
     other_bytes: Count = 0
 
 
-ToDaemon = (
-    Hello
-    | Ping
-    | Submit
-    | Pause
-    | GiveKeys
-    | Cancel
-    | Forget
-    | Ack
-    | Decline
-    | AskFiles
-    | PutChunk
-    | SealFile
-    | Stop
-    | GiveUrls
-    | AskStoredHashes
-    | AskPiece
-    | AskDisk
-    | ClearDisk
-)
-ToDesktop = (
-    Welcome
-    | Pong
-    | Devices
-    | JobStatus
-    | Progress
-    | Result
-    | LargeResult
-    | Piece
-    | FilesWanted
-    | ChunkTaken
-    | FileSealed
-    | Refusal
-    | Goodbye
-    | StoredHashes
-    | DiskUsage
-)
+_JobRequest = Submit | Pause | GiveKeys | Cancel | Forget
+_ResultRequest = Ack | Decline | AskPiece
+_StoreRequest = AskFiles | PutChunk | SealFile | GiveUrls | AskStoredHashes | AskDisk | ClearDisk
+ToDaemon = Hello | Ping | Stop | _JobRequest | _ResultRequest | _StoreRequest
+
+_JobUpdate = JobStatus | Progress | Result | LargeResult | Piece
+_StoreReply = FilesWanted | ChunkTaken | FileSealed | StoredHashes | DiskUsage
+ToDesktop = Welcome | Pong | Devices | Refusal | Goodbye | _JobUpdate | _StoreReply

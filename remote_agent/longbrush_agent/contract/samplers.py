@@ -85,13 +85,13 @@ def resolve_sampler(text: str, schedule: str | None = None, flow: bool = False) 
         warnings.append(f"Longbrush has no {text} sampler, so {sampler} takes its place.")
     chosen = _SCHEDULES.get(tail) or ("Uniform" if flow else SAMPLERS[sampler].usual_schedule)
     if schedule and _normalise(schedule) != "automatic":
-        if _normalise(schedule) not in _SCHEDULES:
+        if not (given := _SCHEDULES.get(_normalise(schedule))):
             message = f"There is no schedule called {schedule!r}."
             remedy = f"Choose one of {', '.join(SCHEDULES)}."
             raise LongbrushError("unknown_sampler", message, remedy)
-        if tail and chosen != _SCHEDULES[_normalise(schedule)]:
+        if tail and chosen != given:
             warnings.append(f"The schedule {schedule} is used, and not the one in the name {text}.")
-        chosen = _SCHEDULES[_normalise(schedule)]
+        chosen = given
     if flow and chosen == "Align Your Steps":
         message = "Align Your Steps has no table for this family, so Uniform takes its place."
         warnings.append(message)

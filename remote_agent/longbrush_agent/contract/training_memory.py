@@ -91,9 +91,8 @@ def smallest_card(
     heft: ParameterCounts, settings: TrainingSettings, above_bytes: float = 0
 ) -> str | None:
     larger = (name for name in CARDS if reference_device(name).memory_bytes > above_bytes * 1.1)
-    return next(
-        (name for name in larger if choose_fit(heft, settings, reference_device(name))), None
-    )
+    fitting = (name for name in larger if choose_fit(heft, settings, reference_device(name)))
+    return next(fitting, None)
 
 
 def does_not_fit_error(

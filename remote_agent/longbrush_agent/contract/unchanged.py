@@ -20,12 +20,11 @@ def check_unchanged(file: ModelFile) -> None:
         message = f"The file {path} is missing."
         remedy = "Retry the job." if file.modified_ns is None else "Put it back, and retry the job."
         raise LongbrushError("missing_model", message, remedy) from None
-    if file.modified_ns is not None and (
-        status.st_size != file.size
-        or (
-            status.st_mtime_ns != file.modified_ns
-            and _hash_as_of(path, status.st_mtime_ns, status.st_ctime_ns) != file.sha256
-        )
+    if file.modified_ns is None:
+        return
+    if status.st_size != file.size or (
+        status.st_mtime_ns != file.modified_ns
+        and _hash_as_of(path, status.st_mtime_ns, status.st_ctime_ns) != file.sha256
     ):
         message = f"The file {path} has changed since the job was made."
         remedy = "Generate again to use it as it is now, or put the old file back and retry."

@@ -42,14 +42,10 @@ class ClientConnection:
         collectors: Collectors | None = None,
         disk: DiskManager | None = None,
     ) -> None:
-        self.hello = hello
-        self._writer = writer
-        self._scheduler = scheduler
-        self._outbox = outbox
-        self._store = store
+        self.hello, self._writer = hello, writer
+        self._scheduler, self._outbox, self._store = scheduler, outbox, store
         self._disk = disk or DiskManager.of(store, scheduler)
-        self._fleets = fleets
-        self._review_models = review_models
+        self._fleets, self._review_models = fleets, review_models
         self.file_sender = FileSender(outbox, hello.library, show_busy)
         self._wake = asyncio.Event()
         self._collectors = collectors or Collectors(scheduler, outbox)
@@ -127,9 +123,7 @@ class ClientConnection:
                     self._collectors.decline(self._collector, name)
                 self._wake.set()
             case p.AskFiles() | p.SealFile() | p.AskDisk() | p.ClearDisk():
-                group.create_task(
-                    self._answer_in_background(request)
-                )  # pings are answered meanwhile
+                group.create_task(self._answer_in_background(request))  # so pings are not held up
             case p.PutChunk():
                 chunk = (request.sha256, request.offset, request.data)
                 await asyncio.to_thread(self._store.append, *chunk)

@@ -45,7 +45,7 @@ class DiskManager:
         store: ModelStore,
         scheduler: Scheduler,
         restart_engine: Callable[[], Awaitable[None]] = _no_engine,
-        on_deleted: Callable[[p.StoredHashes], None] = lambda holdings: None,
+        on_deleted: Callable[[p.StoredHashes], None] = lambda stored: None,
     ) -> None:
         self._places, self._store, self._scheduler = places, store, scheduler
         self._restart_engine, self._on_deleted = restart_engine, on_deleted

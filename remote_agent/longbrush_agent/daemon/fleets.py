@@ -83,10 +83,8 @@ class FleetSupervisor:
         entries = {self._folder(e): e for e in self._scheduler.entries() if e.job.fleet}
         for folder, entry in entries.items():
             self._apply_report(folder, entry)
-        for folder in (
-            ControllerFolder(keys.parent) for keys in self._places.fleets.glob("*/keys.json")
-        ):
-            problem = None
+        for keys in self._places.fleets.glob("*/keys.json"):
+            folder, problem = ControllerFolder(keys.parent), None
             try:  # a controller wipes its keys when it ends
                 if folder not in entries or not entries[folder].is_open:
                     folder.cancel.touch()

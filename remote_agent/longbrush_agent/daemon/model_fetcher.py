@@ -38,9 +38,7 @@ class ModelFetcher:
         on_change: Callable[[str, str], None],
         disk: DiskManager | None = None,
     ) -> None:
-        self._scheduler = scheduler
-        self._store = store
-        self._on_change = on_change
+        self._scheduler, self._store, self._on_change = scheduler, store, on_change
         self._disk = disk or DiskManager.of(store, scheduler)
         self._download: tuple[QueuedJob, threading.Event, asyncio.Task[None]] | None = None
         self._refusals: Counter[tuple[str, int]] = Counter()
@@ -49,9 +47,8 @@ class ModelFetcher:
         self._seen: WeakSet[QueuedJob] = WeakSet()
         self._making_room: WeakKeyDictionary[QueuedJob, asyncio.Task[None]] = WeakKeyDictionary()
         self._store_version: object = None
-        self._remaining = functools.cache(
-            self._bytes_to_come
-        )  # for one review: many jobs may share a file
+        # Cached for one review, since many jobs may share a file.
+        self._remaining = functools.cache(self._bytes_to_come)
 
     def review(self) -> None:
         entries = self._scheduler.open_entries()
@@ -143,10 +140,9 @@ class ModelFetcher:
 
     def _start_download(self, entry: QueuedJob, files: list[ModelFile]) -> None:
         may_start = not entry.awaits_check and time.monotonic() >= entry.download_at
-        if holdup := next(
-            filter(None, (self._retries.blocking_problem(f.sha256) for f in files)), None
-        ):
-            self._scheduler.set_blocked(entry, "model", holdup)
+        problems = (self._retries.blocking_problem(file.sha256) for file in files)
+        if problem := next(filter(None, problems), None):
+            self._scheduler.set_blocked(entry, "model", problem)
         elif files and may_start and self._download is None:
             stop = threading.Event()
             self._download = (entry, stop, asyncio.create_task(self._fetch(entry, files, stop)))

@@ -43,9 +43,6 @@ class DownloadRetries:
         else:
             return problem
         del self._by_hash[sha256]
-        remedy = (
-            _REMEDY
-            if problem.code == ErrorCode.DOWNLOAD
-            else f"{problem.remedy} Then retry the job."
-        )
+        is_download = problem.code == ErrorCode.DOWNLOAD
+        remedy = _REMEDY if is_download else f"{problem.remedy} Then retry the job."
         return Problem(problem.code, f"{problem.message} {ending}", remedy)

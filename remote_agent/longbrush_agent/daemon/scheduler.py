@@ -81,9 +81,7 @@ class Scheduler:
         self, journal: Journal, outbox: Outbox, on_change: Callable[[str, str], None]
     ) -> None:
         """`on_change` is called with the library and the id of a job whose status has changed."""
-        self._journal = journal
-        self._outbox = outbox
-        self._on_change = on_change
+        self._journal, self._outbox, self._on_change = journal, outbox, on_change
         self._task_numbers = itertools.count()
         self._entries: dict[tuple[str, str], QueuedJob] = {}
         self._open = _FilteredQueue(lambda entry: entry.is_open)
@@ -93,9 +91,8 @@ class Scheduler:
         self._fetch_only = _FilteredQueue(lambda entry: not entry.job.plan.count)
         self._last_order = 0
         for job, standing in sorted(journal.load(), key=lambda pair: pair[1].order):
-            entry = QueuedJob(
-                job, standing, IndexSet(standing.done), journalled=True, unsaved=False
-            )
+            done = IndexSet(standing.done)
+            entry = QueuedJob(job, standing, done, journalled=True, unsaved=False)
             self._entries[job.library, job.id], self._last_order = entry, standing.order
             self._count_outbox(entry)
             self._reindex(entry)

@@ -15,6 +15,7 @@ import msgspec
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import build_hash
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.daemon import paths
 from longbrush_agent.daemon.activity import ActivityMonitor
 from longbrush_agent.daemon.client import ClientConnection, decoder
 from longbrush_agent.daemon.collectors import Collectors
@@ -23,12 +24,6 @@ from longbrush_agent.daemon.fleets import FleetSupervisor
 from longbrush_agent.daemon.journal import Journal
 from longbrush_agent.daemon.model_fetcher import ModelFetcher
 from longbrush_agent.daemon.outbox import Outbox
-from longbrush_agent.daemon.paths import (
-    EXIT_ALREADY_RUNNING,
-    SECRET_BYTES,
-    AgentPaths,
-    DaemonEndpoint,
-)
 from longbrush_agent.daemon.runs import clear_old_runs
 from longbrush_agent.daemon.scheduler import Scheduler
 from longbrush_agent.daemon.store import ModelStore
@@ -41,13 +36,13 @@ RELEASE_AFTER_S = 30 * 60  # with no client and no work, the workers give their 
 log = logging.getLogger(__name__)
 
 
-def run_daemon(places: AgentPaths) -> int:
+def run_daemon(places: paths.AgentPaths) -> int:
     places.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = filelock.FileLock(places.lock)
     try:
         lock.acquire(timeout=0.2)
     except filelock.Timeout:
-        return EXIT_ALREADY_RUNNING
+        return paths.EXIT_ALREADY_RUNNING
     places.work.mkdir(mode=0o700, parents=True, exist_ok=True)
     clear_old_runs(places.outbox)
     asyncio.new_event_loop().run_until_complete(Daemon(places).run())
@@ -55,9 +50,9 @@ def run_daemon(places: AgentPaths) -> int:
 
 
 class Daemon:
-    def __init__(self, places: AgentPaths) -> None:
+    def __init__(self, places: paths.AgentPaths) -> None:
         self._places = places
-        self._knock, self._answer = (secrets.token_bytes(SECRET_BYTES) for _ in range(2))
+        self._knock, self._answer = (secrets.token_bytes(paths.SECRET_BYTES) for _ in range(2))
         self._build = build_hash()
         self._clients: list[ClientConnection] = []
         self._wake = asyncio.Event()
@@ -67,9 +62,9 @@ class Daemon:
         self._scheduler = Scheduler(Journal(places.journal), self._outbox, self._job_changed)
         self._collectors = Collectors(self._scheduler, self._outbox)
         self._disk = DiskManager(
-            places, self._store, self._scheduler, self._restart_engine, self._show_holdings
+            places, self._store, self._scheduler, self._restart_engine, self._send_stored_hashes
         )
-        self._supplier = ModelFetcher(self._scheduler, self._store, self._job_changed, self._disk)
+        self._fetcher = ModelFetcher(self._scheduler, self._store, self._job_changed, self._disk)
         self._workers = WorkerPool(places, self._scheduler, self._wake.set, self._show_progress)
         self._fleets = FleetSupervisor(places, self._scheduler)
         self._devices = self._workers.describe()
@@ -78,9 +73,8 @@ class Daemon:
     async def run(self) -> None:
         server = await asyncio.start_server(self._admit, "127.0.0.1", 0, limit=1 << 20)
         port = server.sockets[0].getsockname()[1]
-        self._places.publish(
-            DaemonEndpoint(os.getpid(), port, self._knock.hex(), self._answer.hex())
-        )
+        endpoint = paths.DaemonEndpoint(os.getpid(), port, self._knock.hex(), self._answer.hex())
+        self._places.publish(endpoint)
         with contextlib.suppress(NotImplementedError):  # Windows has no such signal
             loop = asyncio.get_running_loop()
             loop.add_signal_handler(signal.SIGTERM, self._request_stop, p.Stop(restart=True))
@@ -122,7 +116,7 @@ class Daemon:
 
     def _review_jobs(self) -> None:
         self._scheduler.check_memory(self._workers.describe().devices)
-        self._supplier.review()
+        self._fetcher.review()
 
     def _request_stop(self, request: p.Stop) -> None:
         self._stop = request
@@ -132,7 +126,8 @@ class Daemon:
         try:
             async with asyncio.timeout(GREETING_TIMEOUT_S):
                 # Other users of this machine can reach the port: decode nothing before this.
-                if not hmac.compare_digest(await reader.readexactly(SECRET_BYTES), self._knock):
+                knock = await reader.readexactly(paths.SECRET_BYTES)
+                if not hmac.compare_digest(knock, self._knock):
                     return
                 writer.write(self._answer)
                 hello = decoder.decode(await read_frame(reader))
@@ -186,10 +181,10 @@ class Daemon:
             await self._workers.stop()
             self._workers.start()
 
-    def _show_holdings(self, holdings: p.StoredHashes) -> None:
+    def _send_stored_hashes(self, stored: p.StoredHashes) -> None:
         for client in self._clients:
             if client.hello.build == self._build:  # another may not know the message
-                client.send(holdings)
+                client.send(stored)
 
     def _show_progress(self, library: str, progress: p.Progress) -> None:
         self._activity.note_progress()

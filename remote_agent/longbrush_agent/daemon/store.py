@@ -53,10 +53,8 @@ class ModelStore:
         for path in self.root.glob("files/*"):
             if re.fullmatch("[0-9a-f]{64}", sha256 := path.name.removesuffix(PARTIAL_SUFFIX)):
                 with contextlib.suppress(OSError):
-                    status = path.stat()
-                    found[sha256] = StoreFileStat(
-                        status.st_size, status.st_mtime, sha256 == path.name
-                    )
+                    status, is_whole = path.stat(), sha256 == path.name
+                    found[sha256] = StoreFileStat(status.st_size, status.st_mtime, is_whole)
         return found
 
     def version(self) -> tuple[int, int] | None:

@@ -5,9 +5,9 @@ import functools
 import http.client
 import ssl
 import urllib.error
-import urllib.request
 from collections.abc import Iterator
 from typing import IO, Any
+from urllib.request import HTTPRedirectHandler, HTTPSHandler, Request, build_opener
 
 from longbrush_agent.contract.backoff import TryLaterError
 from longbrush_agent.contract.errors import LongbrushError
@@ -47,16 +47,10 @@ def _context_with(authorities: str | None) -> ssl.SSLContext:
     return context
 
 
-class _NoDowngradeRedirects(urllib.request.HTTPRedirectHandler):
+class _NoDowngradeRedirects(HTTPRedirectHandler):
     def redirect_request(
-        self,
-        req: urllib.request.Request,
-        fp: IO[bytes],
-        code: int,
-        msg: str,
-        headers: Any,
-        newurl: str,
-    ) -> urllib.request.Request | None:
+        self, req: Request, fp: IO[bytes], code: int, msg: str, headers: Any, newurl: str
+    ) -> Request | None:
         if not newurl.lower().startswith(("https://", f"{req.type}://")):
             reason = "to an address that is not encrypted"
             raise urllib.error.HTTPError(req.full_url, code, reason, headers, fp)
@@ -68,11 +62,10 @@ def request(file: ModelFile, url: str | None, span: str = "") -> http.client.HTT
     if not url or not url.startswith(("https://", "http://")):
         raise LongbrushError("download", f"{file.path} has no web address to download it from.")
     headers = {"User-Agent": "longbrush"} | ({"Range": f"bytes={span}"} if span else {})
-    secure = urllib.request.HTTPSHandler(context=tls_context())
+    secure = HTTPSHandler(context=tls_context())
     with translate_errors(file):
-        reply: http.client.HTTPResponse = urllib.request.build_opener(
-            _NoDowngradeRedirects, secure
-        ).open(urllib.request.Request(url, headers=headers), timeout=TIMEOUT_S)
+        opener, asked = build_opener(_NoDowngradeRedirects, secure), Request(url, headers=headers)
+        reply: http.client.HTTPResponse = opener.open(asked, timeout=TIMEOUT_S)
     return reply
 
 

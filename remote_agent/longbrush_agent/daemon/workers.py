@@ -61,10 +61,8 @@ class WorkerPool:
         on_change: Callable[[], None],
         on_progress: Callable[[str, Progress], None],
     ) -> None:
-        self._places = places
-        self._scheduler = scheduler
-        self._on_change = on_change
-        self._on_progress = on_progress
+        self._places, self._scheduler = places, scheduler
+        self._on_change, self._on_progress = on_change, on_progress
         self._supervisors: dict[str | None, asyncio.Task[None]] = {}
         self._workers: list[Worker] = []
         self._problem: Problem | None = None
@@ -189,9 +187,8 @@ class WorkerPool:
                         self._on_progress(entry.job.library, message)
             case tasks.ResultStored():
                 if name := OutboxName.parse(message.name):
-                    self._scheduler.result_stored(
-                        worker.tasks[message.number], name, message.warnings
-                    )
+                    entry = worker.tasks[message.number]
+                    self._scheduler.result_stored(entry, name, message.warnings)
             case tasks.WriteStalled():
                 self._scheduler.set_blocked(worker.tasks[message.number], "outbox", message.problem)
             case tasks.TrainingUpdate():

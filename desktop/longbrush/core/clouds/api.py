@@ -4,6 +4,7 @@ import contextlib
 import math
 import re
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import httpx
@@ -26,9 +27,18 @@ class RefusalError(LongbrushError):
     """A failure after which the provider is known to have done nothing."""
 
     def __init__(self, error: LongbrushError, status: int, detail: str) -> None:
-        problem = error.problem
-        super().__init__(problem.code, problem.message, problem.remedy, transient=problem.transient)
+        super().__init__(error.code, error.message, error.remedy, transient=error.problem.transient)
         self.status, self.detail = status, detail
+
+
+@contextlib.contextmanager
+def suppress_refusal(status: int | None = None, saying: str = "") -> Iterator[None]:
+    """Suppress a `RefusalError` that has this HTTP status, or these words in its detail."""
+    try:
+        yield
+    except RefusalError as error:
+        if not (error.status == status or (saying and saying in error.detail)):
+            raise
 
 
 class ProviderApi:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from operator import attrgetter
 from typing import NamedTuple
 
 from longbrush.core.clouds.offers import HOURS_A_MONTH, Offer, dollars
@@ -47,9 +48,9 @@ def _where(choice: RankedOffer) -> str:
 
 
 def columns_for(need: GpuRequirement) -> list[Column]:
-    unit = need.unit
+    unit, gpu, billing = need.unit, attrgetter("offer.gpu"), attrgetter("offer.billing")
     return [
-        Column("gpu", "GPU", "The card.", lambda c: c.offer.gpu, lambda c: c.offer.gpu),
+        Column("gpu", "GPU", "The card.", gpu, gpu),
         Column("where", "Where", "The provider, and its kind of machine.", _where, _where),
         Column(
             "vram",
@@ -86,13 +87,7 @@ def columns_for(need: GpuRequirement) -> list[Column]:
             lambda c: _speed(c, c.per_dollar, "{:,.0f}"),
             lambda c: -(c.per_dollar or 0),
         ),
-        Column(
-            "billing",
-            "Billed by",
-            "The unit of time.",
-            lambda c: c.offer.billing,
-            lambda c: c.offer.billing,
-        ),
+        Column("billing", "Billed by", "The unit of time.", billing, billing),
         Column(
             "storage",
             "Stopped",

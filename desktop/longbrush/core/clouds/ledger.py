@@ -69,9 +69,8 @@ def record_rate(
     gpu = (machine.price or rates.gpu) if machine and machine.bills_gpu else 0
     storage = 0.0
     if machine and machine.state != RentalState.GONE:
-        storage = (
-            rates.stopped_storage if machine.state == RentalState.STOPPED else rates.running_storage
-        )
+        is_stopped = machine.state == RentalState.STOPPED
+        storage = rates.stopped_storage if is_stopped else rates.running_storage
     if rental.marks and now - rental.seen_at > UNSEEN_S:
         if gpu and not rental.marks[-1].gpu:
             at = rental.seen_at if rental.state == RentalState.STARTING else now
@@ -92,9 +91,8 @@ def apply_bill(rental: Rental, billed: float, now: float) -> None:
     rental.billed = billed
     if doubt := rental.doubt:
         before, mark = rental.marks[doubt.mark - 1 : doubt.mark + 1]
-        is_whole = not rental.marks[-1].gpu and (
-            now - max(doubt.latest, rental.marks[-1].at) > BILLING_LAG_S
-        )
+        has_caught_up = now - max(doubt.latest, rental.marks[-1].at) > BILLING_LAG_S
+        is_whole = has_caught_up and not rental.marks[-1].gpu
         saving = before.gpu + before.storage - mark.gpu - mark.storage
         shift_s = (billed - rental.spent(now)) / saving * 3600 if saving > 0 else 0
         if shift_s > 0 or is_whole:

@@ -127,11 +127,9 @@ def _seconds(
 ) -> tuple[float | None, bool]:
     usual, card = WORKLOADS[need.workload], _card(offer)
     batch = BULK_BATCH if need.work == WorkKind.BULK else 1
-    is_training = need.work == WorkKind.TRAINING
-    sample = measured.of(offer.gpu, need.workload, batch)
     seconds = measured.seconds(offer.gpu, card, offer.vram_gb, need.workload, batch)
-    if not is_training:
-        return seconds, bool(sample)
+    if need.work != WorkKind.TRAINING:
+        return seconds, bool(measured.of(offer.gpu, need.workload, batch))
     if card is None or seconds is None:
         return None, False
     step, picture = (it.seconds(card, offer.vram_gb) for it in (usual.training_step(), usual))

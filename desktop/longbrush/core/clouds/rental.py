@@ -128,9 +128,8 @@ class BilledResource(msgspec.Struct, kw_only=True):
 
     def set_rate(self, at: float, gpu: float, storage: float) -> None:
         if not self.marks or self.marks[-1][1:] != (gpu, storage):
-            self.marks.append(
-                RateChange(max([at, *(last.at for last in self.marks[-1:])]), gpu, storage)
-            )
+            start = max(at, self.marks[-1].at) if self.marks else at
+            self.marks.append(RateChange(start, gpu, storage))
 
     def spans(self, now: float) -> Iterator[tuple[RateChange, float]]:
         """Yield each rate change with the time at which its rate ended."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from longbrush.core.clouds.api import RefusalError, nested_value, number, text
+from longbrush.core.clouds.api import RefusalError, nested_value, number, suppress_refusal, text
 from longbrush.core.clouds.offers import HOURS_A_MONTH, DiskTerms, Offer
 from longbrush.core.clouds.provider import (
     MAX_PAGES,
@@ -18,7 +18,7 @@ from longbrush.core.clouds.provider import (
     ProviderVolume,
     endpoints,
 )
-from longbrush.core.clouds.rental import ProviderMachine, RentalState
+from longbrush.core.clouds.rental import ProviderMachine, RentalState, Volume
 from longbrush_agent.contract.errors import ErrorCode
 
 IMAGE = "runpod/pytorch:1.0.3-cu1281-torch291-ubuntu2404"
@@ -41,10 +41,9 @@ class RunPod(ProviderClient):
             centres = self._api.rows(answer, "dataCenters")
             with_volumes = {text(c.get("id")) for c in centres if c.get("networkVolumeTypes")}
         for tier in ("secure",) if terms.volume else ("secure", "community"):
-            query = {"include": "AVAILABILITY", "product": "POD", "minCudaVersion": MIN_CUDA}
-            answer = self._api.call(
-                "GET", "/v2/catalog/gpus", once=False, cloud=tier.upper(), **query
-            )
+            query: dict[str, Any] = {"cloud": tier.upper(), "include": "AVAILABILITY"}
+            query |= {"product": "POD", "minCudaVersion": MIN_CUDA}
+            answer = self._api.call("GET", "/v2/catalog/gpus", **query)
             for gpu in self._api.rows(answer, "gpus"):
                 price = number(nested_value(gpu, "price", tier))
                 is_nvidia = gpu.get("manufacturer", "NVIDIA") == "NVIDIA"
@@ -54,9 +53,8 @@ class RunPod(ProviderClient):
 
     def _offer(self, gpu: Any, tier: str, price: float, with_volumes: set[str]) -> Offer:
         name = text(gpu.get("name") or gpu.get("id"))
-        stocked = (
-            c for c in gpu.get("dataCenters") or () if nested_value(c, "availability") != "NONE"
-        )
+        centres = gpu.get("dataCenters") or ()
+        stocked = (each for each in centres if nested_value(each, "availability") != "NONE")
         places = [text(nested_value(centre, "id")) for centre in stocked]
         return replace(
             self.default_offer(name, price),
@@ -81,14 +79,7 @@ class RunPod(ProviderClient):
         mounts: dict[str, object] = {"persistent": {"size": order.terms.disk_gb, "path": MOUNT}}
         try:
             if volume := order.volume:
-                new_volume = {
-                    "name": volume.label,
-                    "size": volume.size_gb,
-                    "dataCenter": volume.place,
-                }
-                ref = volume.ref or self._ref(
-                    self._api.call("POST", "/v2/network-volumes", new_volume, once=True).get("id")
-                )
+                ref = volume.ref or self._create_volume(volume)
                 mounts = {"network": [{"volumeId": ref, "path": MOUNT}]}
             body = {
                 "name": order.label,
@@ -110,16 +101,17 @@ class RunPod(ProviderClient):
                 raise RefusalError(lack, error.status, error.detail) from None
             raise
 
+    def _create_volume(self, volume: Volume) -> str:
+        body = {"name": volume.label, "size": volume.size_gb, "dataCenter": volume.place}
+        return self._ref(self._api.call("POST", "/v2/network-volumes", body, once=True).get("id"))
+
     def _create_pod(self, body: dict[str, Any], offer: Offer) -> dict[str, Any]:
         """Create a pod. `minRamPerGpu` is newer than the spec, so retry without it on a 422."""
         gpu = {"id": offer.ref, "count": 1, "minCudaVersion": MIN_CUDA}
         if offer.least_ram_gb:
             with_ram = gpu | {"minRamPerGpu": offer.least_ram_gb}
-            try:
+            with suppress_refusal(status=422):
                 return self._api.call("POST", "/v2/pods", body | {"gpu": with_ram}, once=True)
-            except RefusalError as error:
-                if error.status != 422:
-                    raise
         return self._api.call("POST", "/v2/pods", body | {"gpu": gpu}, once=True)
 
     def machine(self, ref: str) -> ProviderMachine | None:
@@ -168,11 +160,8 @@ class RunPod(ProviderClient):
         return sum(number(row.get("totalAmount")) for row in rows) if rows else None
 
     def _unless_absent(self, method: str, path: str) -> dict[str, Any] | None:
-        try:
+        with suppress_refusal(status=404):
             return self._api.call(method, path)
-        except RefusalError as error:
-            if error.status != 404:
-                raise
         return None
 
     def _machine(self, pod: Any) -> ProviderMachine:

@@ -35,9 +35,8 @@ class MeasuredSpeeds:
         if not samples:
             return None
         nearest = min((each.batch for each in samples), key=lambda size: abs(size - batch))
-        return SpeedSample(
-            statistics.median(s.seconds for s in samples if s.batch == nearest), nearest
-        )
+        median = statistics.median(each.seconds for each in samples if each.batch == nearest)
+        return SpeedSample(median, nearest)
 
     def seconds(
         self, gpu: str, card: GpuSpec | None, vram_gb: float, workload: str, batch: int
@@ -69,6 +68,5 @@ class SpeedStore:
         if is_plain and 0.5 <= area <= 2 and seconds > 0:
             with self._file.changing() as content:
                 samples = content.cards.setdefault(card_name(gpu), {}).setdefault(key, [])
-                samples[:] = [*samples, SpeedSample(seconds / usual.relative_cost(recipe), batch)][
-                    -KEPT:
-                ]
+                samples.append(SpeedSample(seconds / usual.relative_cost(recipe), batch))
+                del samples[:-KEPT]

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from longbrush.core.clouds.api import RefusalError, nested_value, number, text
+from longbrush.core.clouds.api import RefusalError, nested_value, number, suppress_refusal, text
 from longbrush.core.clouds.offers import DiskTerms, Offer
 from longbrush.core.clouds.provider import (
     MAX_PAGES,
@@ -130,11 +130,8 @@ class Vast(ProviderClient):
         return self._ref(answer.get("new_contract"))
 
     def give_key(self, ref: str, public_key: str) -> None:
-        try:
+        with suppress_refusal(saying="already"):
             self._api.call("POST", f"/api/v0/instances/{ref}/ssh/", {"ssh_key": public_key})
-        except RefusalError as error:
-            if "already" not in error.detail:
-                raise
 
     def send_code(self, method: str) -> str:
         answer = self._api.call("POST", f"/api/v0/tfa/{method}/", {}, once=True)
@@ -171,11 +168,8 @@ class Vast(ProviderClient):
         return [*map(self._machine, self._pages("/api/v1/instances/", "instances", limit=25))]
 
     def start(self, ref: str) -> None:
-        try:
+        with suppress_refusal(saying="queued"):  # it starts when its GPU is free
             self._api.call("PUT", f"/api/v0/instances/{ref}/", {"state": "running"})
-        except RefusalError as error:
-            if "queued" not in error.detail:  # it starts when its GPU is free
-                raise
 
     def stop(self, ref: str) -> None:
         self._api.call("PUT", f"/api/v0/instances/{ref}/", {"state": "stopped"})
@@ -217,11 +211,8 @@ class Vast(ProviderClient):
 
     def _unless_absent(self, method: str, path: str, body: object = None, **query: Any) -> Any:
         """Send a request, allowing for a missing target. A bad key gets a 404 too: check why."""
-        try:
+        with suppress_refusal(saying="no_such_"):
             return self._api.call(method, path, body, **query)
-        except RefusalError as error:
-            if "no_such_" not in error.detail:
-                raise
         return {"instances": None}
 
     def _machine(self, row: Any) -> ProviderMachine:

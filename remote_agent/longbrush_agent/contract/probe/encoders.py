@@ -79,10 +79,8 @@ def _shape(shapes: dict[str, Shape], pattern: str) -> Shape:
 
 
 def _first_match(signs: dict[str, str], shapes: dict[str, Shape]) -> str | None:
-    for what, sign in signs.items():
-        if any(map(re.compile(sign).match, shapes)):
-            return what
-    return None
+    matching = (what for what, sign in signs.items() if any(map(re.compile(sign).match, shapes)))
+    return next(matching, None)
 
 
 def _architecture(shapes: dict[str, Shape]) -> str | None:

@@ -104,9 +104,8 @@ def _classify(path: Path, header: Header) -> FileFacts:
         return FileFacts(ModelKind.VAE, header)
     if role := encoders.role_of(header):
         if role != "other":  # which is refused by its own name
-            refuse_unexpected_keys(
-                unexpected_keys(tensor_names(header), "text_encoder"), "a text encoder"
-            )
+            unexpected = unexpected_keys(tensor_names(header), "text_encoder")
+            refuse_unexpected_keys(unexpected, "a text encoder")
         return FileFacts(ModelKind.ENCODER, header, traits=f"encoder={role}")
     what = "holds no model that Longbrush knows" if names else "holds no tensors"
     if any(re.search(r"token_embedding|embed_tokens|SelfAttention|token_embd", n) for n in names):
@@ -153,9 +152,7 @@ def _lora_traits(path: Path, header: Header) -> str | None:
         kind = unsupported_kinds[0]
         message = f"{path} is an adapter of the {kind} kind, which Longbrush cannot merge."
         raise LongbrushError("unsupported_model", message, "Use a LoRA, LoCon, LoHa, LoKr or DoRA.")
-    declared = (
-        header.metadata.get(key) for key in ("ss_base_model_version", "modelspec.architecture")
-    )
+    declared = map(header.metadata.get, ("ss_base_model_version", "modelspec.architecture"))
     return "\n".join([layers, *(f"base={base.lower()}" for base in declared if base)])
 
 
@@ -226,9 +223,8 @@ def _checkpoint(path: Path, header: Header) -> FileFacts:
         for component in family.components
         if (prefix := network_prefix(family, component, names)) is not None
     }
-    refuse_unexpected_keys(
-        unexpected_checkpoint_keys(tensor_names(header), prefixes, family), family.label
-    )
+    unexpected = unexpected_checkpoint_keys(tensor_names(header), prefixes, family)
+    refuse_unexpected_keys(unexpected, family.label)
     prediction = _prediction(path, header)
     return FileFacts(ModelKind.CHECKPOINT, header, found, traits, tuple(prefixes), prediction)
 

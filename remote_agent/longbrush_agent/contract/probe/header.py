@@ -133,9 +133,8 @@ def _describe_non_model(start: bytes) -> str:
 
 def _check_whole(size: int, expected: int) -> None:
     if size < expected:
-        raise _HeaderError(
-            f"is cut short (truncated): it has {size:,} of at least {expected:,} bytes"
-        )
+        fault = f"is cut short (truncated): it has {size:,} of at least {expected:,} bytes"
+        raise _HeaderError(fault)
 
 
 def _safetensors(file: IO[bytes], size: int) -> Header:

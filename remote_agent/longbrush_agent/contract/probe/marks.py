@@ -36,14 +36,13 @@ class UnreadableError(LongbrushError):
         self.fault = fault
 
     def for_file(self, name: object) -> LongbrushError:
-        return LongbrushError(self.problem.code, f"{name} {self.fault}.", self.problem.remedy)
+        return LongbrushError(self.code, f"{name} {self.fault}.", self.remedy)
 
 
 def cannot_unpack(kind: object, sign: str = "") -> UnreadableError:
     where = f" (see {printable_excerpt(sign)})" if sign else ""
-    return UnreadableError(
-        f"is quantised as {printable_excerpt(kind)}{where}, which Longbrush cannot unpack"
-    )
+    fault = f"is quantised as {printable_excerpt(kind)}{where}, which Longbrush cannot unpack"
+    return UnreadableError(fault)
 
 
 def printable_excerpt(value: object) -> str:
@@ -62,17 +61,14 @@ class QuantisationMark(NamedTuple):
 
 def read_mark(layer: str, told: object) -> QuantisationMark:
     """Parse and check a layer's mark. `told` is JSON, as text or already decoded."""
-    outer = _json_object(told, f"a quantisation mark on {printable_excerpt(layer)}")
-    settings = (
-        _json_object(outer.pop("params", None) or {}, f"a mark on {printable_excerpt(layer)}")
-        | outer
-    )
+    shown = printable_excerpt(layer)
+    outer = _json_object(told, f"a quantisation mark on {shown}")
+    settings = _json_object(outer.pop("params", None) or {}, f"a mark on {shown}") | outer
     kind = settings.get("format") or ""
     if not isinstance(kind, str) or (kind and kind not in FORMATS):
         raise cannot_unpack(kind, layer)
-    unknown = [
-        key for key, value in settings.items() if value and key not in _KNOWN_KEYS | _IMPLIED
-    ]
+    known = _KNOWN_KEYS | _IMPLIED
+    unknown = [key for key, value in settings.items() if value and key not in known]
     if kind in BLOCKS and settings.get("group_size") not in (None, BLOCKS[kind]):
         unknown.append("group_size")
     if unknown:

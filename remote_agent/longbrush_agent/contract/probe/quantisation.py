@@ -90,14 +90,12 @@ def read_contents(headers: Iterable[Header], config: object = None) -> WeightCon
 
 def _marks(headers: list[Header], stored: Mapping[str, TensorInfo]) -> dict[str, QuantisationMark]:
     """Merge the marks by layer. A header may name layers with or without their tensors' prefix."""
-    marks = {
-        name.removesuffix(MARK): read_mark(name.removesuffix(MARK), text)
-        for each in headers
-        for name, text in each.marks.items()
-    }
-    declared = {
-        layer: mark for each in headers for layer, mark in header_marks(each.metadata).items()
-    }
+    marks, declared = {}, {}
+    for header in headers:
+        for name, text in header.marks.items():
+            marks[name.removesuffix(MARK)] = read_mark(name.removesuffix(MARK), text)
+    for header in headers:
+        declared.update(header_marks(header.metadata))
     if not declared:
         return marks
     layers = {name.removesuffix(".weight") for name in stored if name.endswith(".weight")}
@@ -107,13 +105,11 @@ def _marks(headers: list[Header], stored: Mapping[str, TensorInfo]) -> dict[str,
         if layer is None:
             lost.append(name)
         elif marks.setdefault(layer, mark)[:2] != mark[:2]:
-            raise UnreadableError(
-                f"has two quantisation marks on {printable_excerpt(layer)} that disagree"
-            )
+            fault = f"has two quantisation marks on {printable_excerpt(layer)} that disagree"
+            raise UnreadableError(fault)
     if lost and any(stored[f"{n}.weight"].dtype not in WIDE_FLOATS for n in layers - marks.keys()):
-        raise UnreadableError(
-            f"has a quantisation mark for {printable_excerpt(lost[0])}, which it lacks"
-        )
+        fault = f"has a quantisation mark for {printable_excerpt(lost[0])}, which it lacks"
+        raise UnreadableError(fault)
     return marks
 
 
@@ -231,9 +227,8 @@ class _LayerTensors:
             parts |= self._low_rank(shape[0], math.prod(shape[1:]))
         # The largest power of two that is allowed and divides the inputs.
         group = math.gcd(1 << (largest_rotation - 1).bit_length(), shape[1])
-        return QuantisedWeight(
-            "sdnq", shape, parts, group if largest_rotation and group >= 4 else 0
-        )
+        rotation = group if largest_rotation and group >= 4 else 0
+        return QuantisedWeight("sdnq", shape, parts, rotation)
 
     def _low_rank(self, rows: int, columns: int) -> dict[str, str]:
         """Find the SVD factors, which are transposed in a model saved for 8-bit matmul."""

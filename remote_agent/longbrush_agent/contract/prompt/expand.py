@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.prompt.expansion import Expansion, WildcardLines
-from longbrush_agent.contract.prompt.picks import (
-    Pick,
-    by_seed,
-    every_combination,
-    every_pick,
-    in_turn,
-)
+from longbrush_agent.contract.prompt.expansion import Expansion as Expansion
+from longbrush_agent.contract.prompt.expansion import WildcardLines as WildcardLines
+from longbrush_agent.contract.prompt.picks import Pick as Pick
+from longbrush_agent.contract.prompt.picks import by_seed as by_seed
+from longbrush_agent.contract.prompt.picks import every_combination as every_combination
+from longbrush_agent.contract.prompt.picks import every_pick
+from longbrush_agent.contract.prompt.picks import in_turn as in_turn
 from longbrush_agent.contract.prompt.template import (
     ChoiceNode,
     Nodes,
@@ -20,22 +19,6 @@ from longbrush_agent.contract.prompt.template import (
     parse_template,
 )
 from longbrush_agent.contract.prompt.text import Text
-
-__all__ = [
-    "MAX_BUILT_NAMES",
-    "MAX_FROZEN_CHARS",
-    "MAX_WILDCARD_DEPTH",
-    "Expansion",
-    "Pick",
-    "WildcardCollector",
-    "WildcardLines",
-    "by_seed",
-    "every_combination",
-    "expand",
-    "in_turn",
-    "min_combinations",
-    "wildcards_in",
-]
 
 MAX_WILDCARD_DEPTH = 32
 MAX_FROZEN_CHARS = 16_000_000  # of the wildcards that one prompt can reach

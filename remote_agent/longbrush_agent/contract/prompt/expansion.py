@@ -145,9 +145,8 @@ class Expansion:
         self._use_sampler(node.sampler)
         weights = _weights(tuple(lines)) if LINE_WEIGHT.match(lines[0]) else None
         if choice:
-            chosen = self._pick_several(
-                choice, list(range(len(lines))), [*weights] if weights else None
-            )
+            left = list(range(len(lines)))
+            chosen = self._pick_several(choice, left, [*weights] if weights else None)
         else:
             chosen = [self._pick(len(lines), weights)]
         texts = []
@@ -259,7 +258,6 @@ def _text_at(chars: str, place: Text) -> Text:
 
 
 def _too_large() -> LongbrushError:
-    message = (
-        f"With its choices and wildcards the prompt grows past {MAX_PROMPT_CHARS:,} characters."
-    )
+    limit = f"{MAX_PROMPT_CHARS:,} characters"
+    message = f"With its choices and wildcards the prompt grows past {limit}."
     return LongbrushError("bad_prompt", message, "Use fewer wildcards, or shorter lines.")

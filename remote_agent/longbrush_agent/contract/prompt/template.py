@@ -331,15 +331,12 @@ class _TemplateParser:
     def _parameters(self, start: int, end: int) -> tuple[Variable, ...]:
         heads = self._outside_braces(_PARAMETER, start, end)
         stops = [*(head.start() for head in heads[1:]), end]
-        return tuple(
-            Variable(
-                head["sought"],
-                "=",
-                self.sequence(*self._stripped(head.end(), stop), inner=True),
-                self.text.cut(head.start(), stop),
-            )
-            for head, stop in zip(heads, stops, strict=True)
-        )
+        parameters = []
+        for head, stop in zip(heads, stops, strict=True):
+            value = self.sequence(*self._stripped(head.end(), stop), inner=True)
+            whole = self.text.cut(head.start(), stop)
+            parameters.append(Variable(head["sought"], "=", value, whole))
+        return tuple(parameters)
 
     def _outside_braces(self, pattern: re.Pattern[str], at: int, end: int) -> list[re.Match[str]]:
         """Find the group `sought` outside any braces. The pattern must also match each `{`."""
