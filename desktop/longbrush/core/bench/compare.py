@@ -57,9 +57,8 @@ def compare(
     for engine, name, peer in peers:
         if peer:
             label = f"{name} {printable(peer.version[:20])}"
-            timing = EngineTiming(
-                engine, label, peer.seconds_per_picture, peak_bytes=peer.peak_bytes
-            )
+            seconds = peer.seconds_per_picture
+            timing = EngineTiming(engine, label, seconds, peak_bytes=peer.peak_bytes)
             timings.append(rated(timing, 1))
     recipe = plan.recipe
     return Measurement(

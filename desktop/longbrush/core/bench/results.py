@@ -68,10 +68,9 @@ class Measurement(msgspec.Struct, frozen=True):
         words = [f"On {', '.join(self.devices)}."] if self.devices else []
         if self.matrix_flops:
             words.append(f"Matrix peak: {self.matrix_flops / 1e9:,.0f} GFLOPS a device.")
-        if found := [
-            f"{t.engine} {t.difference:.2g}" for t in self.timings if t.difference is not None
-        ]:
-            words.append(f"Mean difference from stock's picture, of 255: {', '.join(found)}.")
+        compared = (each for each in self.timings if each.difference is not None)
+        if found := ", ".join(f"{each.engine} {each.difference:.2g}" for each in compared):
+            words.append(f"Mean difference from stock's picture, of 255: {found}.")
         if len(self.devices) > 1:
             words.append("Other programs ran on one device, and are priced as if on all.")
         return " ".join(words)

@@ -121,9 +121,8 @@ def estimate_on_lanes(
     elif any(vram_gb < WORKLOADS[key].ample_gb for key in bulk.work):
         basis += " This GPU's memory is tight for the model, which slows it."
     title = f"{plural(lanes, 'lane')} on {cloud.title}"
-    return LaneEstimate(
-        CostEstimate(title, seconds, cost, basis), lanes, chunk, cold_s, extras, cold_dollars
-    )
+    option = CostEstimate(title, seconds, cost, basis)
+    return LaneEstimate(option, lanes, chunk, cold_s, extras, cold_dollars)
 
 
 def _finishing_s(work_s: float, lanes: int, cold_s: float, slots: int) -> float:
@@ -150,9 +149,8 @@ def verdict(here: CostEstimate, there: LaneEstimate, cap: float) -> str:
         return over.strip()
     gap = f"{dollars(abs(lanes.dollars - here.dollars))} {'more' if is_dearer else 'less'}"
     when = "sooner" if lanes.seconds < here.seconds else "later"
-    return (
-        f"The lanes finish {duration(abs(here.seconds - lanes.seconds))} {when}, for {gap}.{over}"
-    )
+    lead = duration(abs(here.seconds - lanes.seconds))
+    return f"The lanes finish {lead} {when}, for {gap}.{over}"
 
 
 def _gpu_seconds(studio: Studio, bulk: BulkDraft, gpu: str, vram_gb: float) -> float | None:

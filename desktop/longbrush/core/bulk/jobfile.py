@@ -89,11 +89,8 @@ def _json_rows(text: io.TextIOBase) -> Iterator[JobFileRow]:
             if not isinstance(value, dict | str):
                 raise _bad(line, 'A job is an object, like {"prompt": "a fox"}.')
             item = last.item + 1 if last.line == line else 1
-            yield (
-                last := JobFileRow(
-                    line, {"prompt": value} if isinstance(value, str) else value, item
-                )
-            )
+            last = JobFileRow(line, {"prompt": value} if isinstance(value, str) else value, item)
+            yield last
         line, at = line + buffer.count("\n", at, end), end
     if in_list:
         raise _bad(line, "The list has no end, so the file may be cut short.")
@@ -127,9 +124,8 @@ def _csv_rows(lines: Iterator[str]) -> Iterator[JobFileRow]:
         for cells in reader:
             if len(names) == 1:  # a lone column's commas are the prompt's own
                 cells = [f"{delimiter} ".join(cells)]
-            pairs = [
-                pair for pair in itertools.zip_longest(names, cells) if (pair[1] or "").strip()
-            ]
+            columns = itertools.zip_longest(names, cells, fillvalue="")
+            pairs = [(name, cell) for name, cell in columns if cell.strip()]
             if not all(name for name, _ in pairs):
                 raise _bad(line, "It has more cells than there are columns. Quote its prompt.")
             if pairs:

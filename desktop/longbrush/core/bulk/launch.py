@@ -87,9 +87,8 @@ def next_round(studio: Studio, job: StoredJob, cap: float | None) -> Fleet:
 
 def _check_card(bulk: BulkDraft, gpu: str, vram_gb: float) -> None:
     if usual := too_large_for(bulk, vram_gb):
-        message = (
-            f"{usual.title} needs a GPU with {usual.floor_gb} GB, and the {gpu} has {vram_gb:g} GB."
-        )
+        needs = f"{usual.title} needs a GPU with {usual.floor_gb} GB"
+        message = f"{needs}, and the {gpu} has {vram_gb:g} GB."
         remedy = "Choose a larger GPU, or a quantised file of the model."
         raise LongbrushError("does_not_fit", message, remedy)
     check_memory(bulk.draft.job, Device("cuda:0", gpu, int(vram_gb * 2**30)))
@@ -109,10 +108,9 @@ def check_controller(studio: Studio, name: str) -> None:
     elif offer and offer.interruptible:
         fault = "it can be taken away at any time"
     if fault:
+        message = f"{host.name} cannot control lanes: {fault}."
         remedy = "Choose a Linux or macOS machine of your own, or one in a provider's data centre."
-        raise LongbrushError(
-            "bad_controller", f"{host.name} cannot control lanes: {fault}.", remedy
-        )
+        raise LongbrushError("bad_controller", message, remedy)
 
 
 def _check_money(studio: Studio, controller: str, fleet: Fleet, lanes: int) -> None:

@@ -36,9 +36,8 @@ def sweep_lanes(studio: Studio) -> list[str]:
             for machine in provider.machines():
                 if machine.state != RentalState.GONE and machine.label.startswith(tuple(starts)):
                     provider.destroy(machine.ref)
-                    warnings.append(
-                        f"A bulk render had left a machine at {title}. It is destroyed."
-                    )
+                    warning = f"A bulk render had left a machine at {title}. It is destroyed."
+                    warnings.append(warning)
         except LongbrushError as error:
             if cloud in doubtful:  # or else its key has been revoked, as the user was told to
                 warnings.append(f"{title} cannot be checked for a bulk render's machines. {error}")

@@ -109,19 +109,18 @@ def plan_bulk(
             model, recipe = planner.run()
         path = library.folios / (sha256 := hash_file(partial))
         rename_durably(partial, path)
-        folio = ModelFile(f"{MAIN}.folio", path.stat().st_size, sha256, local=str(path))
+        archive = ModelFile(f"{MAIN}.folio", path.stat().st_size, sha256, local=str(path))
     except OSError as error:
         raise LongbrushError.of(disk_problem(error, library.folios, "This computer's")) from error
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
-    plan = BulkPlan(recipe, planner.folio.count, sha256, board)
-    manifests = (Manifest((folio,)), *merge_manifests(planner.manifests))
+    plan = BulkPlan(recipe, planner.archive.count, sha256, board)
+    manifests = (Manifest((archive,)), *merge_manifests(planner.manifests))
     job = Job(secrets.token_hex(8), library.id, plan, manifests, BULK_PRIORITY)
     typed = None if wish.pictures or wish.file else wish.request
-    draft = JobDraft(
-        job, model, summarise_warnings(planner.warnings.values()), typed, tuple(assets.notes)
-    )
+    warnings = summarise_warnings(planner.warnings.values())
+    draft = JobDraft(job, model, warnings, typed, tuple(assets.notes))
     return BulkDraft(draft, planner.recipes, dict(planner.work), planner.pixels)
 
 
@@ -137,7 +136,7 @@ class _BulkPlanner:
         self._script = functools.lru_cache(64)(PromptCompiler(assets.library).compile)
         self._checked = ValidationCache(assets.library, wish.request)
         self._first: tuple[KnownModel, Recipe] | None = None
-        self.folio = PlanArchiveWriter(file)
+        self.archive = PlanArchiveWriter(file)
         self.manifests: dict[Manifest, None] = {}
         self.warnings: dict[str, str] = {}  # each, with the first place that earned it
         self.recipes = self.pixels = 0
@@ -162,15 +161,15 @@ class _BulkPlanner:
             raise _combined_error(faults, self._wish.file)
         if self._first is None:
             raise LongbrushError("bad_file", f"{self._wish.file} holds no job.", "Choose another.")
-        self.folio.finish()
+        self.archive.finish()
         return self._first
 
     def _add_entry(self, entry: BulkEntry, cells: list[GridCell]) -> None:
         job = None if self._wish.request.axes else entry.values
-        if job and (found := self._checked.lookup(job, self.folio.count)):
+        if job and (found := self._checked.lookup(job, self.archive.count)):
             self._add(found[0], entry.origin, found[1])
             return
-        request = with_chosen_seeds(entry.ask(self.folio.count))  # a sweep's cells share them
+        request = with_chosen_seeds(entry.ask(self.archive.count))  # a sweep's cells share them
         check_range("The number of pictures", request.count, 1, MAX_COUNT)
         for cell in cells:
             cell_request = cell.applied(request)
@@ -179,9 +178,8 @@ class _BulkPlanner:
             self._assets.warnings += script.warnings
             for each in self._combinations(script, cell_request.seed):
                 if any(SETTINGS[axis.setting].late for axis, _ in cell.values):
-                    prompt = cell.applied(
-                        dataclasses.replace(cell_request, prompt=each.prompt), True
-                    ).prompt
+                    expanded = dataclasses.replace(cell_request, prompt=each.prompt)
+                    prompt = cell.applied(expanded, late=True).prompt
                     each = dataclasses.replace(each, prompt=prompt)
                 builder = RecipeBuilder(self._assets, cell_request)
                 plan = seeds_plan(self._assets, builder, each, cell_request.count, LISTED)
@@ -197,26 +195,23 @@ class _BulkPlanner:
             yield script
             return
         texts = script.prompt, script.negative
-        is_hopeless = (
-            math.prod(min_combinations(t, script.wildcards) for t in texts) > MAX_COMBINATIONS
-        )
-        picks = itertools.islice(
-            every_combination(seed), 0 if is_hopeless else MAX_COMBINATIONS + 1
-        )
+        fewest = math.prod(min_combinations(text, script.wildcards) for text in texts)
+        limit = 0 if fewest > MAX_COMBINATIONS else MAX_COMBINATIONS + 1
+        picks = itertools.islice(every_combination(seed), limit)
         ways = [script.expand_with(pick, self._assets.warnings) for pick in picks]
-        if is_hopeless or len(ways) > MAX_COMBINATIONS:
+        if max(fewest, len(ways)) > MAX_COMBINATIONS:
             message = f"Its choices can fall in more than {MAX_COMBINATIONS:,} ways."
             raise LongbrushError("too_many", message, "Let the seeds choose among them instead.")
         yield from (DynamicPrompt(*way, {}, ()) for way in dict.fromkeys(ways))
 
     def _add(self, plan: PartPlan, origin: str, model: KnownModel) -> None:
-        if self.folio.count + plan.count > MAX_COUNT:
+        if self.archive.count + plan.count > MAX_COUNT:
             message = f"With this the bulk render passes {MAX_COUNT:,} pictures."
             raise LongbrushError("too_many", message, "Split it up.")
         wildcards = {}
         if isinstance(plan, TemplatePlan):
             wildcards, plan = plan.wildcards, replace(plan, wildcards={})
-        self.folio.add(plan, plan.count, origin, wildcards)
+        self.archive.add(plan, plan.count, origin, wildcards)
         key = workload_key(model.family.name, model.variant_name)
         self.work[key] += plan.count * WORKLOADS[key].relative_cost(plan.recipe)
         self.pixels += plan.count * plan.recipe.pixels
@@ -236,7 +231,7 @@ class _BulkPlanner:
 
 
 def _with_origin(origin: str, error: LongbrushError) -> LongbrushError:
-    message = f"{origin}: {error.problem.message}"
+    message = f"{origin}: {error.message}"
     return LongbrushError.of(replace(error.problem, message=message)) if origin else error
 
 
@@ -246,14 +241,12 @@ def _combined_error(faults: list[LongbrushError], file: Path | None) -> Longbrus
     more = "\nThere may be more." if len(faults) >= MAX_FAULTS_TOLD else ""
     start = f"{file.name} was not accepted" if file else "Some recipes cannot be drawn"
     message = "\n".join([f"{start}, so nothing was started.", *map(str, faults)]) + more
-    return LongbrushError(faults[0].problem.code, message)
+    return LongbrushError(faults[0].code, message)
 
 
 def _drop_unused(library: Library) -> None:
     for path in library.folios.iterdir():
         with contextlib.suppress(OSError):
-            if (
-                time.time() - path.stat().st_mtime > UNUSED_S
-                and not library.jobs.needs_plan_archive(path.name)
-            ):
+            is_old = time.time() - path.stat().st_mtime > UNUSED_S
+            if is_old and not library.jobs.needs_plan_archive(path.name):
                 path.unlink()

@@ -70,9 +70,8 @@ def _of_pictures(library: Library, wish: BulkRequest, warnings: list[str]) -> It
         restored = restore(library, facts, chosen)
         request = dataclasses.replace(restored.request, count=base.count, axes=base.axes)
         if request.model is None:
-            message = (
-                f"Its model, {facts.model or 'which it does not name'}, is not in the library."
-            )
+            name = facts.model or "which it does not name"
+            message = f"Its model, {name}, is not in the library."
             raise LongbrushError("missing_model", message, "Add that, or choose one for all.")
         warnings.extend(restored.missing)
         if wish.hires:
@@ -89,7 +88,7 @@ def _of_pictures(library: Library, wish: BulkRequest, warnings: list[str]) -> It
             facts = read_picture(path)
             fault = "" if facts.prompt is not None else f"{path.name} does not say how it was made."
         except LongbrushError as error:
-            fault = error.problem.message
+            fault = error.message
         if fault:
             yield BulkEntry("", functools.partial(_refuse, fault))
         else:

@@ -148,9 +148,8 @@ def split_job(values: dict[str, Any]) -> SplitJob | None:
     if type(prompt) is not str or type(negative) not in (str, NoneType):
         return None
     overrides = values.get("override_settings")
-    if type(seed) not in (int, NoneType) or (
-        type(overrides) is dict and any(_roles(tuple(overrides))[:3])
-    ):
+    is_overridden = type(overrides) is dict and any(_roles(tuple(overrides))[:3])
+    if type(seed) not in (int, NoneType) or is_overridden:
         return None
     return SplitJob(prompt, negative, seed, marshal.dumps([others, *map(values.get, others)], 2))
 

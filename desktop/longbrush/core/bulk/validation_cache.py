@@ -63,10 +63,8 @@ class ValidationCache:
             return None
         prompt, negative = job.prompt, self._base.negative if job.negative is None else job.negative
         for style in known.styles:
-            prompt, negative = (
-                apply_style(prompt, style.prompt),
-                apply_style(negative, style.negative),
-            )
+            prompt = apply_style(prompt, style.prompt)
+            negative = apply_style(negative, style.negative)
         plan = known.plans.get((self._syntax(prompt), self._negative_syntax(negative)))
         seed = job.seed
         if seed is None:

@@ -118,9 +118,8 @@ class MetadataMatcher(AssetFinder):
         if value is None or low <= value <= high:
             return value
         nearest = max(low, min(value, high))
-        self.missing.append(
-            f"{what} was {value:g}; the nearest that Longbrush allows is {nearest:g}."
-        )
+        remark = f"{what} was {value:g}; the nearest that Longbrush allows is {nearest:g}."
+        self.missing.append(remark)
         return nearest
 
     def seed(self, seed: int | None) -> int:

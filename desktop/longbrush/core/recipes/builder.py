@@ -19,7 +19,7 @@ class RecipeBuilder:
     """Builds recipes for a request whose random seeds have already been chosen."""
 
     def __init__(self, stock: AssetCache, request: Request) -> None:
-        self._stock, self._request, self._warnings = stock, request, stock.warnings
+        self._assets, self._request, self._warnings = stock, request, stock.warnings
         self.model: KnownModel = stock.resolve(request.model, ModelKind.CHECKPOINT)
         if request.model_config:
             self.model = with_config(stock.library.models, self.model, request.model_config)
@@ -38,20 +38,16 @@ class RecipeBuilder:
         self._warnings += syntax_warnings(self.model, parsed, parsed_negative)
         loras = tuple(map(self.adapters.lora, parsed.loras))
         embeddings = self.adapters.embeddings(encoder_text(parsed, parsed_negative))
-        if (
-            parsed_negative.text.strip()
-            and recipe.cfg * sum(part.weight for part in parsed.parts) == 1
-        ):
-            self._warnings.append(
-                "The negative prompt has no effect at CFG 1, which turns guidance off."
-            )
+        is_unguided = recipe.cfg * sum(part.weight for part in parsed.parts) == 1
+        if parsed_negative.text.strip() and is_unguided:
+            warning = "The negative prompt has no effect at CFG 1, which turns guidance off."
+            self._warnings.append(warning)
         like = self._request.like
         before = {lora.name: lora.sha256 for lora in like.loras} if like else {}
         for lora in loras:
             if before.get(lora.name, lora.sha256) != lora.sha256:
-                self._warnings.append(
-                    f"The LoRA {lora.name} is not the file that the first picture used."
-                )
+                warning = f"The LoRA {lora.name} is not the file that the first picture used."
+                self._warnings.append(warning)
         return replace(recipe, loras=loras, embeddings=embeddings)
 
     def finalise(self, recipe: Recipe) -> Recipe:
@@ -63,7 +59,7 @@ class RecipeBuilder:
     def _with_options(self, recipe: Recipe, loads_models: bool) -> Recipe:
         for option in OPTIONS:
             if option.loads_models == loads_models:
-                recipe = option.resolve(recipe, self._request, self.model, self._stock)
+                recipe = option.resolve(recipe, self._request, self.model, self._assets)
         return recipe
 
     def _settings(self) -> Recipe:
@@ -83,9 +79,8 @@ class RecipeBuilder:
             schedule=choice.schedule,
         )
         if preset.guidance is None and request.guidance is not None:
-            self._warnings.append(
-                f"{self.model.label} takes no guidance setting, so it has no effect."
-            )
+            warning = f"{self.model.label} takes no guidance setting, so it has no effect."
+            self._warnings.append(warning)
         elif request.guidance is not None:
             return recipe
         return replace(recipe, guidance=preset.guidance)

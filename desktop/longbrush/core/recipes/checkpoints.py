@@ -39,9 +39,8 @@ def complete_manifest(
     family, config = model.family, model.choices.config or model.variant.hub_id
     supplied = {*model.holds, *separate, *([] if needs_vae else ["vae"])}
     lacking = [part for part in family.components if part not in supplied]
-    names = " and ".join(
-        dict.fromkeys("VAE" if part == "vae" else "text encoder" for part in lacking)
-    )
+    titles = ("VAE" if part == "vae" else "text encoder" for part in lacking)
+    names = " and ".join(dict.fromkeys(titles))
     path, hub_id = typed_path(config) if model.choices.config else None, typed_hub_id(config)
     try:
         if path and path.is_dir():
@@ -50,16 +49,12 @@ def complete_manifest(
             folder = models.reader(on_hashing).hub(hub_id, supplied)
         else:
             message = f"The model config {config} is not a folder."
-            raise LongbrushError(
-                "bad_config", message, "Choose a diffusers folder; it needs no weights."
-            )
+            remedy = "Choose a diffusers folder; it needs no weights."
+            raise LongbrushError("bad_config", message, remedy)
     except LongbrushError as error:
         raise _explained(error, model, config, names) from error
-    if folder.layout.family.name != family.name:
-        message = (
-            f"{model.name} is {family.label}, but the config {config} is for "
-            f"{folder.layout.family.label}."
-        )
+    if (other := folder.layout.family).name != family.name:
+        message = f"{model.name} is {family.label}, but the config {config} is for {other.label}."
         raise LongbrushError("bad_config", message, f"Choose a config for {family.label}.")
     warnings = []
     found = {file.path.partition("/")[0] for file in folder.files}
@@ -79,26 +74,24 @@ def complete_manifest(
 def _explained(
     error: LongbrushError, model: KnownModel, config: str, lacking: str
 ) -> LongbrushError:
-    problem = error.problem
     if isinstance(error, NoWeightsError):
         message = f"{model.name} has no {lacking} of its own, and {config} has no weights to lend."
         remedy = "Choose a separate VAE, or a model config folder that holds what is missing."
-        return LongbrushError(problem.code, message, remedy)
+        return LongbrushError(error.code, message, remedy)
     causes: dict[str, str] = {
         ErrorCode.HUB_UNREACHABLE: "Hugging Face cannot be reached",
         ErrorCode.GATED_MODEL: "that repository is gated",
         ErrorCode.MISSING_MODEL: "that repository was not found",
     }
-    if problem.code not in causes:
+    if error.code not in causes:
         return error
     need, folder = "one small download, its configs", "config folder"
     if lacking:
         need, folder = f"its configs and a {lacking}", "diffusers folder that has them"
-    message = f"{model.name} needs {need}, from {config}, and {causes[problem.code]}."
+    message = f"{model.name} needs {need}, from {config}, and {causes[error.code]}."
     first = {
         ErrorCode.HUB_UNREACHABLE: "Go online once",
         ErrorCode.GATED_MODEL: "Accept its licence and give Longbrush your Hugging Face token",
-    }.get(ErrorCode(problem.code), "Download them yourself")
-    return LongbrushError(
-        problem.code, message, f"{first}, or give a local {folder} (--model-config)."
-    )
+    }.get(ErrorCode(error.code), "Download them yourself")
+    remedy = f"{first}, or give a local {folder} (--model-config)."
+    return LongbrushError(error.code, message, remedy)

@@ -75,9 +75,8 @@ class _SheetLayout:
         self._pitch = width + self._gap, height + self._gap
         tops = self._wrapped(plan.columns, width, _MAX_LINES)
         lefts = self._wrapped(plan.rows, 12 * line, max(1, min(_MAX_LINES, height // line)))
-        widest = max(
-            map(self._renderer.width, [plan.rows.title[:30], *(x for a in lefts for x in a)])
-        )
+        left_lines = [plan.rows.title[:30], *(text for label in lefts for text in label)]
+        widest = max(map(self._renderer.width, left_lines))
         self._left = math.ceil(widest) + (line if plan.rows.title else self._gap)
         self._top = (max(map(len, tops)) + 2) * line
         size = self._left + across * self._pitch[0], self._top + down * self._pitch[1]
@@ -97,9 +96,8 @@ class _SheetLayout:
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
             return False
         left, top, width, height = self.box(picture.index)
-        self.image.paste(
-            cell, (left + (width - cell.width) // 2, top + (height - cell.height) // 2)
-        )
+        corner = left + (width - cell.width) // 2, top + (height - cell.height) // 2
+        self.image.paste(cell, corner)
         return True
 
     def _scaled(self, width: int, height: int) -> tuple[int, int]:

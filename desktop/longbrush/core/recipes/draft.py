@@ -60,20 +60,19 @@ def draft_download(library: Library, source: str, on_hashing: OnProgress | None 
     return _draft(AssetCache(library, on_hashing), Request("", model=source, seed=0, count=0))
 
 
-def _draft(stock: AssetCache, request: Request) -> JobDraft:
-    writer, drafter = PromptCompiler(stock.library), RecipeBuilder(stock, request)
+def _draft(assets: AssetCache, request: Request) -> JobDraft:
+    compiler, builder = PromptCompiler(assets.library), RecipeBuilder(assets, request)
     plan: AnyPlan
     if request.axes:
-        plan = _grid(stock, writer, request)
+        plan = _grid(assets, compiler, request)
     else:
-        script = writer.compile(request.prompt, request.negative, request.styles)
-        stock.warnings += script.warnings
-        plan = seeds_plan(stock, drafter, script, request.count)
+        script = compiler.compile(request.prompt, request.negative, request.styles)
+        assets.warnings += script.warnings
+        plan = seeds_plan(assets, builder, script, request.count)
     plan.check()
-    job = Job(secrets.token_hex(8), stock.library.id, plan, merge_manifests(stock.manifests))
-    return JobDraft(
-        job, drafter.model, summarise_warnings(stock.warnings), request, tuple(stock.notes)
-    )
+    job = Job(secrets.token_hex(8), assets.library.id, plan, merge_manifests(assets.manifests))
+    warnings = summarise_warnings(assets.warnings)
+    return JobDraft(job, builder.model, warnings, request, tuple(assets.notes))
 
 
 def summarise_warnings(every_warning: Iterable[str]) -> tuple[str, ...]:
@@ -94,9 +93,8 @@ def seeds_plan(
     """Plan `count` consecutive seeds. A dynamic prompt is expanded here up to `listed` pictures."""
     outline = drafter.base_recipe()
     if not script.has_choices:
-        return Plan(
-            drafter.finalise(drafter.with_prompts(outline, script.prompt, script.negative)), count
-        )
+        recipe = drafter.with_prompts(outline, script.prompt, script.negative)
+        return Plan(drafter.finalise(recipe), count)
     # A small job lists its recipes, so it carries no wildcard or LoRA that it does not use.
     # For a large job, building the first recipes finds most mistakes before it starts.
     recipes = [
@@ -106,18 +104,13 @@ def seeds_plan(
     if count <= listed:
         return ListPlan(tuple(recipes))
     words = "\n".join([*script.text_fragments(), *script.text_fragments(negative=True)])
-    recipe = replace(
-        recipes[0],
-        prompt=script.prompt,
-        negative=script.negative,
-        loras=(),
-        embeddings=drafter.adapters.embeddings(words),
-    )
+    recipe = replace(recipes[0], prompt=script.prompt, negative=script.negative, loras=())
+    recipe = replace(recipe, embeddings=drafter.adapters.embeddings(words))
     loras = drafter.adapters.every_lora(script)
     return TemplatePlan(recipe, count, script.wildcards, loras, bare_choices=True)
 
 
-def _grid(stock: AssetCache, writer: PromptCompiler, request: Request) -> GridPlan:
+def _grid(assets: AssetCache, compiler: PromptCompiler, request: Request) -> GridPlan:
     if request.count > 1:
         message = "A grid has one picture in each cell, so it takes no count."
         raise LongbrushError("bad_grid", message, "Make the seed one of its two settings.")
@@ -127,24 +120,20 @@ def _grid(stock: AssetCache, writer: PromptCompiler, request: Request) -> GridPl
     for cell in grid.cells():
         try:
             cell_request = cell.applied(request)
-            if (
-                typed := (cell_request.prompt, cell_request.negative, cell_request.styles)
-            ) not in scripts:
-                scripts[typed] = writer.compile(*typed)
-                stock.warnings += scripts[typed].warnings
-            prompt, negative = scripts[typed].expand(cell_request.seed, stock.warnings)
+            typed = cell_request.prompt, cell_request.negative, cell_request.styles
+            if typed not in scripts:
+                scripts[typed] = compiler.compile(*typed)
+                assets.warnings += scripts[typed].warnings
+            prompt, negative = scripts[typed].expand(cell_request.seed, assets.warnings)
             cell_request = cell.applied(dataclasses.replace(cell_request, prompt=prompt), late=True)
-            drafter = RecipeBuilder(stock, cell_request)
-            recipes.append(
-                drafter.finalise(
-                    drafter.with_prompts(drafter.base_recipe(), cell_request.prompt, negative)
-                )
-            )
+            builder = RecipeBuilder(assets, cell_request)
+            recipe = builder.with_prompts(builder.base_recipe(), cell_request.prompt, negative)
+            recipes.append(builder.finalise(recipe))
         except LongbrushError as error:
-            message = f"In the cell for {cell}: {error.problem.message}"
+            message = f"In the cell for {cell}: {error.message}"
             raise LongbrushError.of(replace(error.problem, message=message)) from error
     if repeats := len(recipes) - len(set(recipes)):
-        stock.warnings.append(f"{repeats} of the {len(recipes)} cells repeat another cell.")
+        assets.warnings.append(f"{repeats} of the {len(recipes)} cells repeat another cell.")
     return grid.plan(recipes)
 
 

@@ -55,9 +55,8 @@ def print_scale(size: tuple[int, int], paper: str, dpi: int) -> float:
     """Return the scale at which the picture's long side fills the paper's, and at least 1."""
     long_mm = next((mm for name, mm in PAPERS_MM.items() if name.lower() == paper.lower()), None)
     if long_mm is None:
-        raise LongbrushError(
-            "bad_size", f"{paper} is not a paper size.", f"Choose one of {', '.join(PAPERS_MM)}."
-        )
+        remedy = f"Choose one of {', '.join(PAPERS_MM)}."
+        raise LongbrushError("bad_size", f"{paper} is not a paper size.", remedy)
     return max(1, long_mm / 25.4 * dpi / max(size))
 
 
@@ -65,11 +64,9 @@ def finishing_request(library: Library, wish: FinishOptions) -> Request:
     recipe, origin, size = _examine(wish.picture)
     if recipe is None and (wish.way == FinishMode.VARY or wish.prompt is None):
         message = f"{wish.picture} was not made by Longbrush, so it has no recipe to start from."
-        remedy = (
-            "Start from it with image-to-image instead."
-            if wish.way == FinishMode.VARY
-            else "Give a prompt for it."
-        )
+        remedy = "Give a prompt for it."
+        if wish.way == FinishMode.VARY:
+            remedy = "Start from it with image-to-image instead."
         raise LongbrushError("no_recipe", message, remedy)
     keeps_model = recipe is not None and wish.model is None
     request = Request("", model=wish.model)

@@ -31,16 +31,15 @@ def generate_request(library: Library, prompt: str, keywords: Mapping[str, Any])
     flags = {name: _checked(name, value) for name, value in keywords.items() if value is not None}
     for name, other in _NEEDS.items():
         require_with(flags, name, other)
-    variation = Variation(
-        flags.get("variation_seed", RANDOM_SEED), flags.get("variation_strength", 0)
-    )
+    seed = flags.get("variation_seed", RANDOM_SEED)
+    variation = Variation(seed, flags.get("variation_strength", 0))
     init, mask = (Path(flags[name]) if name in flags else None for name in ("init", "mask"))
+    start = init and InitImage(init, "img2img", flags.get("strength"), mask, flags.get("feather"))
     request = request_from_flags(
         flags,
         prompt=prompt,
         variations=(variation,) if variation.strength else (),
-        start=init
-        and InitImage(init, "img2img", flags.get("strength"), mask, flags.get("feather")),
+        start=start,
         axes=tuple(parse_axis(flags[axis]) for axis in "xy" if axis in flags),
         from_library=flags.get("parts_from_library"),
     )

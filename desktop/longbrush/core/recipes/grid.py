@@ -59,10 +59,8 @@ def _speed(value: str) -> str:
 
 def _strength(request: Request, value: str, axis: Axis) -> Request:
     if request.start is None:
-        raise _bad(
-            "Strength has no effect without a picture to start from.",
-            "Choose another setting, or give --init.",
-        )
+        message = "Strength has no effect without a picture to start from."
+        raise _bad(message, "Choose another setting, or give --init.")
     start = dataclasses.replace(request.start, strength=float(value))
     return dataclasses.replace(request, start=start)
 
@@ -199,9 +197,8 @@ def cell_count(axes: tuple[Axis, ...]) -> int:
     """Count the cells; raise if the axes do not make a valid grid."""
     if len(axes) > 2:
         raise _bad(f"A grid has two sides, and not {len(axes)}.", "Leave a setting out.")
-    if len({(axis.setting, (axis.lora or "").lower()) for axis in axes}) < len(axes) and (
-        axes[0].setting not in ("replace", "style", "lora")
-    ):
+    is_repeated = len({(axis.setting, (axis.lora or "").lower()) for axis in axes}) < len(axes)
+    if is_repeated and axes[0].setting not in ("replace", "style", "lora"):
         raise _bad(f"Both sides of the grid vary {axis_title(axes[0])}.", "Change one.")
     count = len(axes[0].values) * (len(axes[1].values) if axes[1:] else 1)
     if count > MAX_LISTED:

@@ -103,10 +103,8 @@ class _Restorer(MetadataMatcher):
             self.missing.append("The size {}x{} is too large to draw in one pass.".format(*size))
             return None
         if (width, height) != size:
-            self.missing.append(
-                f"The size {size[0]}x{size[1]} becomes {width}x{height}, the nearest that can be "
-                "drawn."
-            )
+            change = f"{size[0]}x{size[1]} becomes {width}x{height}"
+            self.missing.append(f"The size {change}, the nearest that can be drawn.")
         return width, height
 
     def _prompt(self, text: str | None) -> str:

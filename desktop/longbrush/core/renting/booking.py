@@ -40,10 +40,10 @@ def free_name(studio: Studio) -> str:
 def record_rental(
     studio: Studio, booking: RentalRequest, label: str, account: str, secret: str
 ) -> None:
-    with studio.clouds.rental_store.changing() as pages:
+    with studio.clouds.rental_store.changing() as records:
         rental = Rental(
             label=label,
-            name=_name(studio, pages, booking.name or free_name(studio)),
+            name=_name(studio, records, booking.name or free_name(studio)),
             provider=booking.offer.provider,
             account=account,
             created_at=time.time(),
@@ -55,26 +55,26 @@ def record_rental(
             limited_by=studio.library.copy_id,
         )
         if booking.terms.volume:
-            volume = _volume(pages, rental)
+            volume = _volume(records, rental)
             rental.volume = volume.label
             rental.terms = replace(rental.terms, disk_gb=volume.size_gb)
-        pages.rentals.append(rental)
+        records.rentals.append(rental)
     with editing_rental(studio, label):
         pass  # so that it has a host, for which work can be queued
 
 
-def _name(studio: Studio, pages: RentalRecords, name: str) -> str:
+def _name(studio: Studio, records: RentalRecords, name: str) -> str:
     check_name(name)
     host = next((each for each in studio.hosts.all() if each.name.lower() == name.lower()), None)
-    if (host and not host.rental) or ((old := pages.of_host(name)) and old.is_live):
+    if (host and not host.rental) or ((old := records.of_host(name)) and old.is_live):
         message = f"There is already a host called {name}."
         raise LongbrushError("host_exists", message, "Choose another name.")
     return host.name if host else name
 
 
-def _volume(pages: RentalRecords, rental: Rental) -> Volume:
+def _volume(records: RentalRecords, rental: Rental) -> Volume:
     """Return the provider's unattached volume, or record a new one."""
-    offer, volume = rental.offer, pages.free_volume(rental.provider)
+    offer, volume = rental.offer, records.free_volume(rental.provider)
     if not (volume.place in offer.volume_places if volume else offer.volume_places):
         wanted = volume.name if volume else "a lasting volume"
         message = f"That {offer.gpu} cannot be had with {wanted}."
@@ -82,7 +82,7 @@ def _volume(pages: RentalRecords, rental: Rental) -> Volume:
     if volume is None:
         volume = Volume(
             label=rental.label,
-            name=f"Volume {len(pages.volumes) + 1}",
+            name=f"Volume {len(records.volumes) + 1}",
             provider=rental.provider,
             account=rental.account,
             created_at=rental.created_at,
@@ -90,5 +90,5 @@ def _volume(pages: RentalRecords, rental: Rental) -> Volume:
             place=offer.volume_places[0],
             price=rates_of(offer, rental.terms).volume,
         )
-        pages.volumes.append(volume)
+        records.volumes.append(volume)
     return volume

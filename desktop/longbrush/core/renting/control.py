@@ -110,13 +110,11 @@ def _request_action(studio: Studio, label: str, wish: PendingAction, note: str) 
     if not rental.wish:
         return rental
     try:
-        return apply_pending_action(
-            studio, studio.clouds.provider(rental.provider), label, CONFIRM_S
-        )
+        provider = studio.clouds.provider(rental.provider)
+        return apply_pending_action(studio, provider, label, CONFIRM_S)
     except LongbrushError as error:
-        problem = error.problem
-        remedy = f"{problem.remedy} {rental.name} may still be billing; Longbrush will try again."
-        raise LongbrushError(problem.code, problem.message, remedy.strip()) from error
+        remedy = f"{error.remedy} {rental.name} may still be billing; Longbrush will try again."
+        raise LongbrushError(error.code, error.message, remedy.strip()) from error
 
 
 def apply_pending_action(
@@ -162,10 +160,10 @@ def _wait(provider: ProviderClient, deadline: float) -> None:
 
 
 def _cannot_stop(rental: Rental, refusal: RefusalError) -> LongbrushError:
-    if not rental.volume or refusal.problem.code != ErrorCode.REFUSED:
+    if not rental.volume or refusal.code != ErrorCode.REFUSED:
         return refusal
     remedy = "Destroy it instead: its volume keeps its models and pictures."
-    return LongbrushError("refused", refusal.problem.message, remedy)
+    return LongbrushError("refused", refusal.message, remedy)
 
 
 def set_limits(studio: Studio, label: str, limits: Limits) -> list[str]:
@@ -181,28 +179,26 @@ def set_limits(studio: Studio, label: str, limits: Limits) -> list[str]:
         if (guard := sync_watchdog(studio, label).guard) and guard.has_limits:
             return []
     except LongbrushError as error:
-        cause = error.problem.message
+        cause = error.message
     return [f"{rental.name} keeps its old limits until it can be given the new ones. {cause}"]
 
 
 def delete_volume(studio: Studio, label: str) -> None:
-    with studio.clouds.rental_store.changing() as pages:
-        volume = pages.volume(label)
-        if user := pages.user_of(volume):
+    with studio.clouds.rental_store.changing() as records:
+        volume = records.volume(label)
+        if user := records.user_of(volume):
             message = f"{volume.name} is the disk of {user.name}."
             raise LongbrushError("host_busy", message, "Destroy that machine first.")
         volume.wish = PendingAction.DESTROY
     provider = studio.clouds.provider(volume.provider)
-    refs = [
-        disk.ref for disk in provider.volumes() if label == disk.label or disk.ref == volume.ref
-    ]
+    refs = [it.ref for it in provider.volumes() if it.label == label or it.ref == volume.ref]
     if volume.ref and not refs and volume.account != provider.account:
         message = f"{volume.name} was made with another API key, and this one cannot see it."
         raise LongbrushError("other_account", message, "Give a key of that account.")
     for ref in refs:
         provider.delete_volume(ref)
-    with studio.clouds.rental_store.changing() as pages:
-        volume = pages.volume(label)
+    with studio.clouds.rental_store.changing() as records:
+        volume = records.volume(label)
         volume.set_rate(time.time(), 0, 0)
         volume.state, volume.wish = RentalState.GONE, None
 
@@ -215,9 +211,9 @@ def discard(studio: Studio, label: str, note: str, failed: bool) -> str:
         rental = destroy(studio, label, note=note)
     except LongbrushError as error:
         return f"It could not be destroyed: {error}"
-    pages = studio.clouds.rental_store.read()
-    if rental.volume and not any(r.was_ready for r in pages.rentals if r.volume == rental.volume):
+    records = studio.clouds.rental_store.read()
+    if rental.volume and not any(r.was_ready for r in records.rentals if r.volume == rental.volume):
         with contextlib.suppress(LongbrushError):  # the deletion stays pending, and it is listed
-            if pages.volume(rental.volume).created_at >= rental.created_at:
+            if records.volume(rental.volume).created_at >= rental.created_at:
                 delete_volume(studio, rental.volume)
     return "It has been destroyed, and bills no more." if rental.ref else "Nothing was rented."

@@ -37,14 +37,13 @@ def disk_notice(rental: Rental) -> str:
     return notice
 
 
-def disk_notices(pages: RentalRecords) -> list[str]:
+def disk_notices(records: RentalRecords) -> list[str]:
     """Describe the cost of each stopped machine, and each volume that no running machine uses."""
-    notices = [notice for rental in pages.rentals if (notice := disk_notice(rental))]
-    for volume in pages.volumes:
-        is_in_use = (user := pages.user_of(volume)) and user.state.is_on
+    notices = [notice for rental in records.rentals if (notice := disk_notice(rental))]
+    for volume in records.volumes:
+        is_in_use = (user := records.user_of(volume)) and user.state.is_on
         if volume.rate and not volume.wish and not is_in_use:
             cost = f"{dollars(volume.rate * HOURS_A_MONTH)} a month"
-            notices.append(
-                f"{volume.name}, {volume_words(volume)}, costs {cost} until you delete it."
-            )
+            what = f"{volume.name}, {volume_words(volume)}"
+            notices.append(f"{what}, costs {cost} until you delete it.")
     return notices

@@ -5,7 +5,6 @@ import itertools
 import math
 import secrets
 import time
-from collections.abc import Iterator
 
 import filelock
 import httpx
@@ -52,6 +51,14 @@ _OUR_SIDE = (
     *(ErrorCode.OFFLINE, ErrorCode.TOO_OFTEN, ErrorCode.BAD_REPLY, ErrorCode.BUSY),
     *(ErrorCode.BAD_KEY, ErrorCode.NO_KEY, ErrorCode.TWO_FACTOR, ErrorCode.OTHER_ACCOUNT),
 )
+# These end a start, and leave the machine as it is.
+_LEFT_ALONE = (
+    ErrorCode.INTERRUPTED,
+    ErrorCode.CAPPED,
+    ErrorCode.NOT_STARTED,
+    ErrorCode.CHANGED_HOST_KEY,
+)
+_NOT_MADE = (ErrorCode.NO_CAPACITY, ErrorCode.NOT_CREATED)
 
 
 class UnusableOfferError(LongbrushError):
@@ -93,8 +100,11 @@ class RentalLauncher:
         label = label_prefix(studio.library.id) + studio.library.copy_id + secrets.token_hex(4)
         launch = RentalLauncher(studio, label, provider)
         launch._secret = secrets.token_hex(16)
-        with launch._releasing(on_success=False):
+        try:
             record_rental(studio, booking, launch.label, provider.account, launch._secret)
+        except BaseException:
+            launch._lock.release()
+            raise
         return launch
 
     def run(
@@ -102,28 +112,19 @@ class RentalLauncher:
     ) -> SetupResult:
         """Start the machine and set it up. Without `may_start`, a stopped machine stays stopped."""
         self._report, self._wait_s = report, wait_minutes * 60
-        with self._releasing(on_success=True):
-            try:
-                if self._secret:
-                    self._create()
-                else:
-                    self._start(may_start)
-                self._wait_for_boot()
-                self._connect()
-                return self._prepare()
-            except LongbrushError as error:
-                failure = error
-        raise self._clean_up(failure)
-
-    @contextlib.contextmanager
-    def _releasing(self, on_success: bool) -> Iterator[None]:
         try:
-            yield
-        except BaseException:
+            if self._secret:
+                self._create()
+            else:
+                self._start(may_start)
+            self._wait_for_boot()
+            self._connect()
+            return self._prepare()
+        except LongbrushError as error:
+            failure = error
+        finally:
             self._lock.release()
-            raise
-        if on_success:
-            self._lock.release()
+        raise self._clean_up(failure)
 
     def _is_cancelled(self, rental: Rental) -> bool:
         return bool(rental.wish) or rental.wishes > self._actions_seen
@@ -137,25 +138,22 @@ class RentalLauncher:
     def _create(self) -> None:
         """Create the machine. Never retry: providers cannot tell a repeat from a new request."""
         self._report_stage(SetupStage.CREATE)
-        pages, provider = self._store.read(), self._provider
-        rental = pages.rental(self.label)
+        records, provider = self._store.read(), self._provider
+        rental = records.rental(self.label)
         environment = {TERMS: terms_text(rental, provider.company.address), PROOF: self._secret}
-        volume = pages.volume(rental.volume) if rental.volume else None
+        volume = records.volume(rental.volume) if rental.volume else None
         key = public_key(self._studio.home.ssh_key)
+        request = MachineRequest(
+            self.label, rental.offer, rental.terms, volume, boot_hook(), environment, key
+        )
         try:
-            ref = provider.create(
-                MachineRequest(
-                    self.label, rental.offer, rental.terms, volume, boot_hook(), environment, key
-                )
-            )
+            ref = provider.create(request)
         except RefusalError:
             update_rental(self._studio, provider, self.label, None, time.time())
             raise
         except LongbrushError as error:
-            self._report_stage(
-                SetupStage.CREATE, f"{error.problem.message} Looking for the machine"
-            )
-            self._search(error.problem.message)
+            self._report_stage(SetupStage.CREATE, f"{error.message} Looking for the machine")
+            self._search(error.message)
         else:
             with editing_rental(self._studio, self.label) as rental:
                 rental.ref = ref
@@ -183,26 +181,23 @@ class RentalLauncher:
             raise LongbrushError("host_gone", message, "Rent another machine.")
         if rental.state == RentalState.STOPPED and not may_start:
             raise LongbrushError("interrupted", f"{rental.name} has stopped.")
-        cap = rental.limits.cap
         if rental.state == RentalState.STOPPED and rental.is_at_cap:
-            message = (
-                f"{rental.name} has cost {dollars(rental.spent())} of its cap of {dollars(cap)}."
-            )
+            spent, cap = dollars(rental.spent()), dollars(rental.limits.cap)
+            message = f"{rental.name} has cost {spent} of its cap of {cap}."
             raise LongbrushError("capped", message, "Raise the cap to start it.")
         with editing_rental(self._studio, self.label) as rental:
             rental.wish = None if may_start else rental.wish
-        self._report_stage(
-            SetupStage.CREATE, f"{rental.offer.gpu} on {self._provider.company.title}"
-        )
+        title = self._provider.company.title
+        self._report_stage(SetupStage.CREATE, f"{rental.offer.gpu} on {title}")
         if rental.state == RentalState.STOPPED:
             try:
                 self._provider.start(rental.ref)
             except RefusalError as error:
-                remedy = error.problem.remedy or (
+                remedy = error.remedy or (
                     "Its GPU may have been let to somebody else. Its disk is kept: try later, or "
                     "rent another machine."
                 )
-                raise LongbrushError("not_started", error.problem.message, remedy) from None
+                raise LongbrushError("not_started", error.message, remedy) from None
 
     def _wait_for_boot(self) -> None:
         self._report_stage(SetupStage.BOOT)
@@ -231,12 +226,9 @@ class RentalLauncher:
                 if rental.offer.tier == "Community":
                     message += " Only Secure machines always have one."
                 raise LongbrushError("no_address", message)
-            is_down = rental.state == RentalState.FAULTY or (
-                machine.has_exited and not rental.was_ready
-            )
-            if is_down or (
-                rental.state == RentalState.STOPPED and waited_s > min(60, self._wait_s)
-            ):
+            has_crashed = machine.has_exited and not rental.was_ready
+            stays_stopped = rental.state == RentalState.STOPPED and waited_s > min(60, self._wait_s)
+            if rental.state == RentalState.FAULTY or has_crashed or stays_stopped:
                 raise LongbrushError("no_boot", f"{rental.name} failed to start: {machine.detail}.")
             if waited_s > self._wait_s:
                 message = f"{rental.name} has not started in {self._wait_s / 60:g} minutes."
@@ -262,7 +254,7 @@ class RentalLauncher:
                 except LongbrushError as error:
                     if error.code == ErrorCode.CHANGED_HOST_KEY:
                         raise
-                    self._report_stage(SetupStage.CONNECT, cause := error.problem.message)
+                    self._report_stage(SetupStage.CONNECT, cause := error.message)
                     continue
                 with studio.hosts.editing(rental.name) as host:
                     host.line, host.keys = trial.line, keys
@@ -304,44 +296,32 @@ class RentalLauncher:
 
     def _clean_up(self, error: LongbrushError) -> LongbrushError:
         """Clean up a failed start and return its error. Only a new machine is destroyed."""
-        studio, problem = self._studio, error.problem
-        rental = self._store.get(self.label)
-        if self._is_cancelled(rental) or (
-            problem.code == ErrorCode.INTERRUPTED and not rental.is_live
-        ):
+        studio, rental = self._studio, self._store.get(self.label)
+        was_destroyed = error.code == ErrorCode.INTERRUPTED and not rental.is_live
+        if self._is_cancelled(rental) or was_destroyed:
             with contextlib.suppress(LongbrushError):
                 control.apply_pending_action(studio, self._provider, self.label)
             return LongbrushError("interrupted", "The start was cancelled.")
-        if problem.code in (
-            ErrorCode.INTERRUPTED,
-            ErrorCode.CAPPED,
-            ErrorCode.NOT_STARTED,
-            ErrorCode.CHANGED_HOST_KEY,
-        ):
+        if error.code in _LEFT_ALONE:
             return error
-        if rental.is_live and (problem.code in _OUR_SIDE or not self._is_online()):
+        if rental.is_live and (error.code in _OUR_SIDE or not self._is_online()):
             kept = f"{rental.name} is kept, and may be billing: start it again, or destroy it."
-            return LongbrushError(problem.code, problem.message, f"{problem.remedy} {kept}".strip())
+            return LongbrushError(error.code, error.message, f"{error.remedy} {kept}".strip())
         if not rental.was_ready:
-            is_unfit = bool(rental.ref) or problem.code in (
-                ErrorCode.NO_CAPACITY,
-                ErrorCode.NOT_CREATED,
-            )
+            is_unfit = bool(rental.ref) or error.code in _NOT_MADE
             with editing_rental(studio, self.label) as rental:
-                rental.failure = problem.code
-            outcome = control.discard(studio, self.label, problem.message, is_unfit)
-            kind, remedy = (
-                (UnusableOfferError, "") if is_unfit else (LongbrushError, problem.remedy)
-            )
-            return kind(problem.code, problem.message, f"{remedy} {outcome}".strip())
+                rental.failure = error.code
+            outcome = control.discard(studio, self.label, error.message, is_unfit)
+            kind, remedy = (UnusableOfferError, "") if is_unfit else (LongbrushError, error.remedy)
+            return kind(error.code, error.message, f"{remedy} {outcome}".strip())
         if not rental.is_live:
             return error
         try:
-            control.stop(studio, self.label, problem.message)
+            control.stop(studio, self.label, error.message)
             outcome = "It has been stopped again, with its disk kept."
         except LongbrushError as second:
             outcome = f"It could not be stopped: {second}"
-        return LongbrushError(problem.code, problem.message, outcome)
+        return LongbrushError(error.code, error.message, outcome)
 
     def _is_online(self) -> bool:
         """Whether the provider can be reached. If not, our own network is probably at fault."""

@@ -43,20 +43,19 @@ BILL_INTERVAL_S, BILL_WATCH_S = 1800, 30 * 86_400
 
 def review_rentals(studio: Studio, everywhere: bool = True) -> list[str]:
     """Reconcile rentals and return warnings. `everywhere` includes providers with no records."""
-    pages, warnings = studio.clouds.rental_store.read(), []
-    names = {each.provider for each in (*pages.rentals, *pages.volumes) if each.is_live}
-    names |= {each.provider for each in pages.rentals if _is_recent(each)}
+    records, warnings = studio.clouds.rental_store.read(), []
+    names = {each.provider for each in (*records.rentals, *records.volumes) if each.is_live}
+    names |= {each.provider for each in records.rentals if _is_recent(each)}
     for name in sorted(names | {*studio.clouds.accounts.key_locations()} if everywhere else names):
         try:
             provider = studio.clouds.provider(name)
             warnings += _review_machines(studio, provider)
-            if everywhere or any(v.provider == name and v.is_live for v in pages.volumes):
+            if everywhere or any(v.provider == name and v.is_live for v in records.volumes):
                 warnings += review_volumes(studio, provider)
         except LongbrushError as error:
-            if everywhere or any(r.provider == name and r.is_live for r in pages.rentals):
-                warnings.append(
-                    f"Your machines at {PROVIDERS[name].title} cannot be checked. {error}"
-                )
+            if everywhere or any(r.provider == name and r.is_live for r in records.rentals):
+                title = PROVIDERS[name].title
+                warnings.append(f"Your machines at {title} cannot be checked. {error}")
     return warnings + (sweep_lanes(studio) if everywhere else [])
 
 
@@ -94,10 +93,10 @@ def _is_ours(studio: Studio, label: str) -> bool:
 
 def _adopt(studio: Studio, provider: ProviderClient, machine: ProviderMachine) -> str | None:
     """Adopt a machine that has our label but no record, and return a warning. Leave all others."""
-    title, pages = provider.company.title, studio.clouds.rental_store.read()
-    if any(r.ref == machine.ref and r.provider == provider.company.key for r in pages.rentals):
+    title, records = provider.company.title, studio.clouds.rental_store.read()
+    if any(r.ref == machine.ref and r.provider == provider.company.key for r in records.rentals):
         return None
-    known = next((each for each in pages.rentals if each.label == machine.label), None)
+    known = next((each for each in records.rentals if each.label == machine.label), None)
     if not (known or _is_ours(studio, machine.label)):
         if not machine.label.startswith(LABEL_START):
             return None
@@ -124,9 +123,9 @@ def _adopt(studio: Studio, provider: ProviderClient, machine: ProviderMachine) -
         unguarded_since=time.time(),
         wish=PendingAction.DESTROY if known else None,
     )
-    with studio.clouds.rental_store.changing() as pages:
-        if all(each.label != rental.label for each in pages.rentals):
-            pages.rentals.append(rental)
+    with studio.clouds.rental_store.changing() as records:
+        if all(each.label != rental.label for each in records.rentals):
+            records.rentals.append(rental)
     if known:
         return f"{title} made a machine late, after it had been given up on. It is being destroyed."
     return f"A forgotten machine was found at {title}. It is now called {rental.name}."
@@ -230,14 +229,14 @@ def review_volumes(studio: Studio, provider: ProviderClient) -> list[str]:
     """Reconcile volume records with the provider's list, and return warnings."""
     now, name, title, warnings = time.time(), provider.company.key, provider.company.title, []
     disks = provider.volumes()
-    with studio.clouds.rental_store.changing() as pages:
-        recorded = [each for each in pages.volumes if each.provider == name]
+    with studio.clouds.rental_store.changing() as records:
+        recorded = [each for each in records.volumes if each.provider == name]
         for disk in disks:
             volume = next((v for v in recorded if disk.ref == v.ref or disk.label == v.label), None)
             if volume is None and _is_ours(studio, disk.label):
                 volume = Volume(
                     label=disk.label,
-                    name=f"Volume {len(pages.volumes) + 1}",
+                    name=f"Volume {len(records.volumes) + 1}",
                     provider=name,
                     account=provider.account,
                     created_at=now,
@@ -245,8 +244,8 @@ def review_volumes(studio: Studio, provider: ProviderClient) -> list[str]:
                     place=disk.place,
                     price=disk.price,
                 )
-                pages.volumes.append(volume)
-                for rental in pages.rentals:  # the machine that it was made for
+                records.volumes.append(volume)
+                for rental in records.rentals:  # the machine that it was made for
                     rental.volume = disk.label if rental.label == disk.label else rental.volume
             elif volume is None and disk.label.startswith(LABEL_START):
                 warnings.append(
@@ -255,16 +254,15 @@ def review_volumes(studio: Studio, provider: ProviderClient) -> list[str]:
                     f"it, delete it in {title}'s console."
                 )
             if volume and (volume.is_live or now > volume.marks[-1].at + LISTING_LAG_S):
-                volume.set_rate(
-                    now if volume.marks else volume.created_at, 0, disk.price or volume.price
-                )
+                since = now if volume.marks else volume.created_at
+                volume.set_rate(since, 0, disk.price or volume.price)
                 volume.ref, volume.state = disk.ref, RentalState.STOPPED
                 volume.size_gb = max(volume.size_gb, disk.size_gb)  # it can be enlarged there
-                if user := pages.user_of(volume):
+                if user := records.user_of(volume):
                     user.terms = replace(user.terms, disk_gb=volume.size_gb)
         for volume in recorded:
             is_missing = volume.is_live and all(disk.ref != volume.ref for disk in disks)
-            is_overdue = now - volume.created_at > LISTING_LAG_S and not pages.user_of(volume)
+            is_overdue = now - volume.created_at > LISTING_LAG_S and not records.user_of(volume)
             if is_missing and is_overdue and volume.account == provider.account:
                 volume.set_rate(now, 0, 0)
                 volume.state, volume.wish = RentalState.GONE, None

@@ -41,7 +41,7 @@ def workload_of(studio: Studio, model: str | None) -> str:
         if not model:
             return "sdxl"
         remedy = f"Name one of your models, or a family or variant: {', '.join(WORKLOADS)}."
-        raise LongbrushError(error.problem.code, error.problem.message, remedy) from error
+        raise LongbrushError(error.code, error.message, remedy) from error
     if known.is_practice and not model:
         return "sdxl"
     return workload_key(known.family.name, known.variant_name)
@@ -134,13 +134,13 @@ def _is_like(offer: Offer, failed: Rental) -> bool:
 
 
 def _usable(studio: Studio, offers: list[Offer], terms: DiskTerms) -> list[Offer]:
-    pages = studio.clouds.rental_store.read()
-    failed = [rental for rental in pages.rentals if rental.failed]
+    records = studio.clouds.rental_store.read()
+    failed = [rental for rental in records.rentals if rental.failed]
 
     def suits(offer: Offer) -> bool:
         if any(_is_like(offer, rental) for rental in failed):
             return False
-        volume = pages.free_volume(offer.provider)
+        volume = records.free_volume(offer.provider)
         places = offer.volume_places
         return not terms.volume or (volume.place in places if volume else bool(places))
 

@@ -25,9 +25,8 @@ PATIENCE_S = 180
 
 def trial_offers(studio: Studio, provider: str) -> list[Offer]:
     """Return the cheapest on-demand offer of each tier."""
-    ranking, warnings = find_offers(
-        studio, GpuRequirement(workload="sd15", terms=TERMS), provider, True
-    )
+    need = GpuRequirement(workload="sd15", terms=TERMS)
+    ranking, warnings = find_offers(studio, need, provider, fresh=True)
     dearest_first = sorted(ranking.choices, key=lambda choice: -choice.hourly)
     tiers = {c.offer.tier: c.offer for c in dearest_first if not c.offer.interruptible}
     if not tiers:
@@ -51,9 +50,9 @@ def run_trial(
 
 
 def _findings(studio: Studio, launch: RentalLauncher, report: SetupReporter) -> Iterator[Finding]:
-    label, book = launch.label, studio.clouds.rental_store
+    label, store = launch.label, studio.clouds.rental_store
     result = launch.run(report)
-    rental = book.get(label)
+    rental = store.get(label)
     provider = studio.clouds.provider(rental.provider)
 
     def ends_itself(destroy: bool) -> tuple[RentalState, str]:
@@ -78,6 +77,6 @@ def _findings(studio: Studio, launch: RentalLauncher, report: SetupReporter) -> 
     with contextlib.suppress(LongbrushError):
         control.stop(studio, label)
     RentalLauncher.resume(studio, label).run(report)
-    guard = book.get(label).guard
+    guard = store.get(label).guard
     yield Finding("It starts again, with its watchdog", bool(guard and guard.from_boot))
     yield Finding("It destroys itself", ends_itself(destroy=True)[0] == RentalState.GONE)

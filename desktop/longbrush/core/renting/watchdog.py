@@ -45,10 +45,8 @@ def sync_watchdog(studio: Studio, label: str, is_work: bool = False) -> Rental:
             # In a shell of its own, or it would hold our channel open for ever.
             terms = terms_text(rental, PROVIDERS[rental.provider].address)
             run(f"{TERMS}={terms} sh -c '{boot_hook()}' >/dev/null 2>&1")
-        deadline, was_dead = time.monotonic() + ARMING_S, not guard.alive
-        while (
-            (was_dead or not rental.ready) and guard.key == "unread" and time.monotonic() < deadline
-        ):
+        deadline, is_arming = time.monotonic() + ARMING_S, not (guard.alive and rental.ready)
+        while is_arming and guard.key == "unread" and time.monotonic() < deadline:
             time.sleep(0.5)
             guard = _parse(run(script))
     with studio.clouds.rental_store.editing(label) as rental:
@@ -105,9 +103,8 @@ def _take_over(studio: Studio, run: Run, label: str) -> Rental:
             (found := Limits((own.usual_idle_s or own.idle_s) / 60, own.cap, own.destroy)).check()
             rental.limits = found
         if rental.rate and 0 < (spent := _parse(record).spent) < rental.spent():
-            rental.marks = [
-                RateChange(time.time() - spent / rental.rate * 3600, *rental.marks[-1][1:])
-            ]
+            began_at = time.time() - spent / rental.rate * 3600
+            rental.marks = [RateChange(began_at, *rental.marks[-1][1:])]
             rental.doubt = None
         rental.adopted = False
     return rental

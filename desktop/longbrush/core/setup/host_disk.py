@@ -68,9 +68,8 @@ class HostDisk:
 
     def named(self, name: str) -> StoredModel:
         """Find a model by any of its names, in any letter case, preferring an exact match."""
-        alike = (
-            it for it in self.models if f", {name}, ".casefold() in f", {it.name}, ".casefold()
-        )
+        sought = f", {name}, ".casefold()
+        alike = (model for model in self.models if sought in f", {model.name}, ".casefold())
         if model := min(alike, key=lambda model: model.name != name, default=None):
             return model
         message = f"{self.host} holds no model called {printable(name)}."
@@ -116,9 +115,8 @@ def clear_disk(
     kept = [model.name for model in after.models if model.name in names]
     kept += [COMPILED] if compiled and after.usage.compiled_bytes else []
     warnings = tuple(f"{name} was kept, because it is in use." for name in kept)
-    return ClearDiskResult(
-        after, max(0, _clearable_bytes(before) - _clearable_bytes(after)), warnings
-    )
+    freed_bytes = max(0, _clearable_bytes(before) - _clearable_bytes(after))
+    return ClearDiskResult(after, freed_bytes, warnings)
 
 
 def _clearable_bytes(disk: HostDisk) -> int:

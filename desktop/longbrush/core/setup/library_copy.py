@@ -88,11 +88,8 @@ def _walk(folder: Path, outer: set[Path]) -> Iterator[Path]:
 
 
 def _copy_files(pairs: list[tuple[Path, Path]], target: Home, on_bytes: OnProgress) -> None:
-    lacking = [
-        (source, copy, size)
-        for source, copy in pairs
-        if (size := _pending_bytes(source, copy)) >= 0
-    ]
+    sized = ((source, copy, _pending_bytes(source, copy)) for source, copy in pairs)
+    lacking = [(source, copy, size) for source, copy, size in sized if size >= 0]
     total, done = sum(size for _, _, size in lacking), 0
     check_free_space(target.root, total, "The copy", "Free some space, or choose another drive.")
     for source, copy, size in lacking:

@@ -53,18 +53,18 @@ def edit_host(
 ) -> list[str]:
     """Change a host's connection but keep its jobs, as when a pod returns on another port."""
     _refuse_if_rented(studio, name)
-    warnings = parse_ssh_line(line).warnings
-    if studio.hosts.get(name).workdir != (workdir or None):
+    warnings, python, workdir = parse_ssh_line(line).warnings, python or None, workdir or None
+    if studio.hosts.get(name).workdir != workdir:
         _collect_forgotten(studio, name)
     with studio.hosts.editing(name) as host:
-        if (host.python, host.workdir) != (python or None, workdir or None):
-            if host.workdir != (workdir or None) and studio.library.jobs.open(host.name):
+        if (host.python, host.workdir) != (python, workdir):
+            if host.workdir != workdir and studio.library.jobs.open(host.name):
                 message = (
                     f"{host.name} has unfinished jobs, whose pictures are in its present work "
                     "folder."
                 )
                 raise LongbrushError("host_busy", message, "Wait for them or cancel them first.")
-            host.python, host.workdir = python or None, workdir or None
+            host.python, host.workdir = python, workdir
             if host.installation:
                 host.installation = msgspec.structs.replace(host.installation, outdated=True)
         if host.line != line.strip():
@@ -98,19 +98,19 @@ def remove_host(studio: Studio, name: str, abandon_jobs: bool = False) -> None:
 
 def _collect_forgotten(studio: Studio, name: str) -> None:
     """Collect the results that a rebuilt library has forgotten; raise if any may remain."""
-    host, aftermath = studio.hosts.get(name), studio.library.recovery
-    if not (host.installation and aftermath.needs_collection(host.name)):
+    host, recovery = studio.hosts.get(name), studio.library.recovery
+    if not (host.installation and recovery.needs_collection(host.name)):
         return
     from longbrush.core.sync.waiter import JobWaiter  # few commands need a session
 
     cause = "It is still drawing or sending them."
     try:
-        with JobWaiter(studio, host.name) as follower:
-            follower.connect()
-            follower.collect_forgotten(COLLECT_PATIENCE_S)
+        with JobWaiter(studio, host.name) as waiter:
+            waiter.connect()
+            waiter.collect_forgotten(COLLECT_PATIENCE_S)
     except LongbrushError as error:
-        cause = error.problem.message
-    if aftermath.needs_collection(host.name):
+        cause = error.message
+    if recovery.needs_collection(host.name):
         message = f"The library has been rebuilt, and {host.name} may hold pictures that it lacks."
         remedy = "Try again later; if the machine is gone, remove it with --force."
         raise LongbrushError("host_busy", f"{message} {cause}", remedy)

@@ -147,7 +147,7 @@ class ModelPrefetcher:
         try:
             if not self._is_abandoned:
                 Backoff([RETRY_S]).retry(
-                    fetch, LongbrushError, lambda it: it.problem.code == ErrorCode.LINK_LOST, wait
+                    fetch, LongbrushError, lambda it: it.code == ErrorCode.LINK_LOST, wait
                 )
         except Exception as error:
             log.warning("fetching to %s failed", self._host, exc_info=True)
@@ -214,9 +214,7 @@ class ModelPrefetcher:
 
     def _faults(self) -> list[str]:
         ended = (job for job in self._jobs() if job.state not in (JobState.ACTIVE, JobState.DONE))
-        faults = (
-            f"{NOT_FETCHED} {_name(job)}. {job.problem or 'It was cancelled.'}" for job in ended
-        )
+        faults = (f"{NOT_FETCHED} {_name(it)}. {it.problem or 'It was cancelled.'}" for it in ended)
         return [*map(printable, (*self._failures, *faults))]
 
     def _progress(self, is_last: bool = False) -> str:
@@ -226,9 +224,8 @@ class ModelPrefetcher:
         status = self._statuses.get(job.id)
         uploaded_bytes = sum(file.size for file in job.job.files if file.url is None)
         is_upload = uploaded_bytes > job.job.size / 2
-        done = (
-            f"{format_size(status.fetched_bytes if status else 0)} of {format_size(job.job.size)}"
-        )
+        fetched_bytes = status.fetched_bytes if status else 0
+        done = f"{format_size(fetched_bytes)} of {format_size(job.job.size)}"
         line = f"{'Uploading' if is_upload else 'Downloading'} {_name(job)}: {done}"
         if blocker := self._blockers.get(job.id):
             return f"{line}. {printable(blocker.message)}"

@@ -26,6 +26,7 @@ from longbrush_agent.contract.protocol import Result
 from longbrush_agent.contract.wording import plural
 from longbrush_agent.fleet import bucket_layout
 from longbrush_agent.fleet.bucket import Bucket
+from longbrush_agent.fleet.bucket_layout import ChunkNotes, ChunkSplit
 
 SILENT_S = 30 * 60  # after which a controller is given up on, if its lanes must have ended
 log = logging.getLogger(__name__)
@@ -65,10 +66,8 @@ class BucketCollector:
     def _poll_job(self, job: StoredJob) -> None:
         progress = self._progress.setdefault((job.id, job.round), _CollectionState())
         secret = bucket_secret(self._studio, bucket_layout.fleet_of(job.job).bucket)
-        bucket, split = (
-            bucket_layout.open_round_bucket(job.job, job.round, secret),
-            bucket_layout.ChunkSplit.of(job.job),
-        )
+        bucket = bucket_layout.open_round_bucket(job.job, job.round, secret)
+        split = ChunkSplit.of(job.job)
         if job.state == JobState.CANCELLING:
             bucket.delete(bucket_layout.WANTED)
         if record := bucket_layout.read_record(bucket):
@@ -86,17 +85,11 @@ class BucketCollector:
         self._jobs.set_holdup(job, None)
 
     def _collect(
-        self,
-        job: StoredJob,
-        bucket: Bucket,
-        split: bucket_layout.ChunkSplit,
-        progress: _CollectionState,
+        self, job: StoredJob, bucket: Bucket, split: ChunkSplit, progress: _CollectionState
     ) -> None:
         images = self._studio.library.images
-        have, stored = (
-            IndexSet(images.spans(job.id)),
-            bucket_layout.sizes_by_number(bucket, bucket_layout.CHUNKS),
-        )
+        have = IndexSet(images.spans(job.id))
+        stored = bucket_layout.sizes_by_number(bucket, bucket_layout.CHUNKS)
         new = {n: stored[n] for n in sorted(stored.keys() - progress.taken) if stored[n]}
         wanted = {n: size for n, size in new.items() if not have.covers(split.pictures(n))}
         images.folder.mkdir(parents=True, exist_ok=True)
@@ -105,9 +98,8 @@ class BucketCollector:
         for chunk in wanted:
             if self._closing.is_set():
                 return
-            self._save_chunk(
-                job, bucket.get(split.key(chunk)) or b"", split.pictures(chunk), progress
-            )
+            data = bucket.get(split.key(chunk)) or b""
+            self._save_chunk(job, data, split.pictures(chunk), progress)
             progress.taken.add(chunk)
             self._on_change()
         progress.taken |= new.keys()
@@ -115,9 +107,9 @@ class BucketCollector:
     def _save_chunk(
         self, job: StoredJob, data: bytes, pictures: range, progress: _CollectionState
     ) -> None:
-        warnings, notes = list[str](), bucket_layout.ChunkNotes()
+        warnings, notes = list[str](), ChunkNotes()
         for found in bucket_layout.unpack(data, warnings.append):
-            if isinstance(found, bucket_layout.ChunkNotes):
+            if isinstance(found, ChunkNotes):
                 notes = found
                 continue
             name, content = found
@@ -153,12 +145,8 @@ def _effective_report(job: StoredJob, report: BulkReport) -> BulkReport:
     if report.outcome or not (report.at and is_over and now - report.at > SILENT_S):
         return report
     problem = Problem("bad_host", f"The controller, {job.host}, fell silent.", "Draw the rest.")
-    fleet, unseen_s = (
-        bucket_layout.fleet_of(job.job),
-        min(now, report.deadline + TEARDOWN_S) - report.at,
-    )
-    spent = (
-        report.spent + max(0, unseen_s) * (report.drawing + report.starting) * fleet.ceiling / 3600
-    )
+    ceiling = bucket_layout.fleet_of(job.job).ceiling
+    unseen_s = max(0, min(now, report.deadline + TEARDOWN_S) - report.at)
+    spent = report.spent + unseen_s * (report.drawing + report.starting) * ceiling / 3600
     changes = {"outcome": "failed", "problem": problem, "leftovers": bool(report.wave)}
     return msgspec.structs.replace(report, **changes, spent=spent, drawing=0, starting=0)

@@ -26,6 +26,7 @@ from longbrush_agent.contract.training import SavedState
 
 RETRY_S = 2
 MAX_BYTES = 128 << 30
+_DAMAGED = (ErrorCode.BAD_RESULT, ErrorCode.BAD_MODEL, ErrorCode.UNSUPPORTED_MODEL)
 log = logging.getLogger(__name__)
 
 
@@ -72,9 +73,7 @@ class ResultDownloader:
         is_busy = self._thread and self._thread.is_alive()
         if is_busy or not self._backoff.is_due or self.faulty:
             return
-        wanted: list[tuple[str, LargeResult | SavedState]] = [
-            (parcel.job, parcel) for parcel in parcels
-        ]
+        wanted: list[tuple[str, LargeResult | SavedState]] = [(each.job, each) for each in parcels]
         for status in statuses:
             job = self._library.jobs.get(status.job) if status.course else None
             saved = state_to_download(self._library, job, status) if job else None
@@ -100,23 +99,16 @@ class ResultDownloader:
         except Exception as error:
             log.warning("fetching from %s failed", self._host, exc_info=True)
             problem = unexpected(error)
-            if problem.code in (
-                ErrorCode.BAD_RESULT,
-                ErrorCode.BAD_MODEL,
-                ErrorCode.UNSUPPORTED_MODEL,
-            ):
-                self._give_up(job_id, file)
-            else:
+            if problem.code not in _DAMAGED:
                 self.blockers[job_id] = problem
                 self._backoff.failed()
+            elif isinstance(file, LargeResult):
+                self.faulty.append(file)
+            else:
+                self._given_up.add(file)
+                message = "The run's latest state came damaged."
+                self.blockers[job_id] = Problem("bad_result", message)
         self._on_change()
-
-    def _give_up(self, job_id: str, file: LargeResult | SavedState) -> None:
-        if isinstance(file, LargeResult):
-            self.faulty.append(file)
-        else:
-            self._given_up.add(file)
-            self.blockers[job_id] = Problem("bad_result", "The run's latest state came damaged.")
 
     def _fetch_result(self, large: LargeResult, folder: Path) -> None:
         """Put a result in the library. The reconciler acknowledges it on finding it there."""

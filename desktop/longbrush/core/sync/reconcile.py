@@ -46,9 +46,7 @@ def _is_known(job: StoredJob, status: p.JobStatus) -> bool:
 
 class Reconciler:
     def __init__(self, library: Library, host: str, link: Link) -> None:
-        self._library = library
-        self._host = host
-        self._link = link
+        self._library, self._host, self._link = library, host, link
         self._sent: set[tuple[type, str, int]] = set()
         self._restarts: Counter[str] = Counter()
         self._paused: dict[str, bool | None] = {}  # as the daemon has it, if that is known
@@ -88,6 +86,7 @@ class Reconciler:
 
     def _sync_job(self, job: StoredJob, welcomed: p.JobStatus | None) -> None:
         """Submit, pause or cancel a job as needed. `welcomed` is its status on connecting."""
+        jobs = self._library.jobs
         if welcomed and _is_known(job, welcomed):
             self._sent.add((p.Submit, job.id, job.round))
             self._paused[job.id] = _PAUSED_IN.get(welcomed.state)
@@ -96,14 +95,10 @@ class Reconciler:
         elif job.report and job.report.outcome:
             return  # its lanes have ended, and what is left is in the bucket
         elif job.doubted:
-            self._library.jobs.close(job, JobState.FAILED, _NOT_REVIVED)
-        elif self._is_first_time(p.Submit, job.id, job.round) and self._library.jobs.mark_sent(
-            job.id
-        ):
-            have, body = (
-                received_indices(self._library, job.id).spans(),
-                job_body(job.job, self._host),
-            )
+            jobs.close(job, JobState.FAILED, _NOT_REVIVED)
+        elif self._is_first_time(p.Submit, job.id, job.round) and jobs.mark_sent(job.id):
+            have = received_indices(self._library, job.id).spans()
+            body = job_body(job.job, self._host)
             times = file_times(self._library, job.job) if self._host == LOCAL else {}
             self._link.send(p.Submit(job.id, body, have, job.round, job.paused, times))
             self._paused[job.id] = job.paused

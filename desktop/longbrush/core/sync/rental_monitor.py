@@ -30,9 +30,8 @@ class RentalMonitor:
 
                 self._asked_at, clouds = time.monotonic(), self._studio.clouds
                 provider = clouds.provider(clouds.rental_store.get(label).provider)
-                if why := rental_tracking.why_asleep(
-                    rental_tracking.poll_rental(self._studio, provider, label)[0]
-                ):
+                rental, _ = rental_tracking.poll_rental(self._studio, provider, label)
+                if why := rental_tracking.why_asleep(rental):
                     return AsleepError(why)
         return error
 

@@ -53,9 +53,8 @@ def update_rental(
             )
             remedy = "Give a key of that account, or look in its console and destroy it by force."
             raise LongbrushError("other_account", message, remedy)
-        is_new = (
-            rental.state == RentalState.REQUESTED and asked_at - rental.created_at < LISTING_LAG_S
-        )
+        is_recent = asked_at - rental.created_at < LISTING_LAG_S
+        is_new = rental.state == RentalState.REQUESTED and is_recent
         is_awaited = machine is None and rental.ref and is_new and not rental.wish
         # A newer answer may have overtaken this one.
         if asked_at >= rental.seen_at and not is_awaited:
@@ -87,11 +86,8 @@ def _apply_machine(
         rental.wish = PendingAction.DESTROY
     if machine:
         rebooted = rental.boot and machine.boot and machine.boot != rental.boot
-        if (
-            state == RentalState.STOPPED
-            or rebooted
-            or (state == RentalState.STARTING and rental.ready)
-        ):
+        is_restarting = state == RentalState.STARTING and rental.ready
+        if state == RentalState.STOPPED or rebooted or is_restarting:
             rental.rebooted, rental.ready = True, False
         rental.ref, rental.endpoints = machine.ref, machine.endpoints
         rental.boot = machine.boot or rental.boot
@@ -99,9 +95,8 @@ def _apply_machine(
             rental.terms = replace(rental.terms, disk_gb=machine.disk_gb)
     if not state.is_on:
         rental.early_stop = None
-    if state == RentalState.GONE or (
-        state == RentalState.STOPPED and rental.wish == PendingAction.STOP
-    ):
+    is_stop_done = state == RentalState.STOPPED and rental.wish == PendingAction.STOP
+    if state == RentalState.GONE or is_stop_done:
         rental.wish = None
     rental.state, rental.seen_at = state, now
 

@@ -24,9 +24,8 @@ def job_body(job: Job, host: str) -> bytes:
 
     A training state is uploaded even to that agent, since the next state replaces it here."""
     in_place = host == LOCAL
-    return msgspec.json.encode(
-        job.with_local_paths(lambda f: f.local if in_place and f.path != STATE_PATH else None)
-    )
+    sent = job.with_local_paths(lambda f: f.local if in_place and f.path != STATE_PATH else None)
+    return msgspec.json.encode(sent)
 
 
 def lora_effects(png: bytes) -> tuple[LoraEffect, ...]:

@@ -90,9 +90,8 @@ class HostSession:
         self._thread = threading.Thread(target=self._run, name=f"session {host}", daemon=True)
         self._thread.start()
         if collect:
-            threading.Thread(
-                target=self._collect_buckets, name=f"harvest {host}", daemon=True
-            ).start()
+            name = f"harvest {host}"
+            threading.Thread(target=self._collect_buckets, name=name, daemon=True).start()
 
     def wake(self) -> None:
         """Check the library for changes now, or reconnect now if disconnected."""
@@ -135,10 +134,9 @@ class HostSession:
                 if self._studio.library.jobs.open_fleets(host):
                     from longbrush.core.sync.collector import BucketCollector  # it imports obstore
 
-                    tell = functools.partial(self._emit, LibraryChanged())
-                    collector = collector or BucketCollector(
-                        self._studio, host, self._closing, tell
-                    )
+                    if collector is None:
+                        on_change = functools.partial(self._emit, LibraryChanged())
+                        collector = BucketCollector(self._studio, host, self._closing, on_change)
                     collector.poll()
 
     def _run(self) -> None:
@@ -160,9 +158,8 @@ class HostSession:
                 steady = self._status.phase == ConnectionPhase.ONLINE and has_lasted
                 backoff.failures = 0 if steady else backoff.failures + 1
                 pause_s = backoff.postpone() if error.problem.transient else None
-                self._set_phase(
-                    ConnectionPhase.RETRYING if pause_s else ConnectionPhase.NEEDS_HELP, error
-                )
+                phase = ConnectionPhase.RETRYING if pause_s else ConnectionPhase.NEEDS_HELP
+                self._set_phase(phase, error)
             self._woken.wait(pause_s)
 
     def _connect_and_serve(self) -> None:
@@ -229,12 +226,8 @@ class HostSession:
         due = {status.job: status for status in reconciler.review()}
         statuses = reconciler.statuses
         self._pending = {job_id for job_id in self._pending if job_id in statuses}
-        for job_id in (
-            *self._pending,
-            *self._watched,
-            *reconciler.blockers,
-            *self._downloader.blockers,
-        ):
+        blocked = *reconciler.blockers, *self._downloader.blockers
+        for job_id in (*self._pending, *self._watched, *blocked):
             if job_id in statuses:
                 due[job_id] = statuses[job_id]
         if self._collect:

@@ -37,9 +37,7 @@ log = logging.getLogger(__name__)
 
 class ModelUploader:
     def __init__(self, studio: Studio, host: str, closing: threading.Event) -> None:
-        self._studio = studio
-        self._host = host
-        self._closing = closing
+        self._studio, self._host, self._closing = studio, host, closing
         self._thread: threading.Thread | None = None
         self._blockers: dict[str, Problem] = {}
         pauses_s = [min(1 + failures**2, MAX_RETRY_S) for failures in range(MAX_SITE_FAILURES)]

@@ -67,11 +67,8 @@ class JobWaiter:
     ) -> StoredJob:
         """Wait until the job ends or, with `held_is_enough`, until the host can go on alone."""
         self._session.watch(job_id)
-        if self.status.phase not in (
-            ConnectionPhase.OFFLINE,
-            ConnectionPhase.CONNECTING,
-        ):  # or it would try twice
-            self._session.wake()
+        if self.status.phase not in (ConnectionPhase.OFFLINE, ConnectionPhase.CONNECTING):
+            self._session.wake()  # in those two phases, it would try twice
         blocked: Problem | None = None
         healthy_at = time.monotonic()
         while (job := self._studio.library.jobs.find(job_id)).state.is_open:
@@ -91,9 +88,8 @@ class JobWaiter:
                     if not error.problem.transient:
                         raise _job_kept_error(job, error.problem)
                 case HostStatus(phase=ConnectionPhase.STOPPED):
-                    raise _job_kept_error(
-                        job, Problem("stopped", f"The agent on {job.host} was stopped.")
-                    )
+                    problem = Problem("stopped", f"The agent on {job.host} was stopped.")
+                    raise _job_kept_error(job, problem)
                 case JobStatus() as status if status.job == job.id and status.round >= job.round:
                     blocked = status.problem if status.state == HostJobState.BLOCKED else None
                     if status.state.has_files and held_is_enough and not job.is_fleet:
@@ -120,8 +116,8 @@ class JobWaiter:
 
     def collect_forgotten(self, patience_s: float) -> None:
         """Wait until the results of jobs that a rebuilt library has forgotten are collected."""
-        aftermath, deadline = self._studio.library.recovery, time.monotonic() + patience_s
-        while aftermath.needs_collection(self.status.host) and time.monotonic() < deadline:
+        recovery, deadline = self._studio.library.recovery, time.monotonic() + patience_s
+        while recovery.needs_collection(self.status.host) and time.monotonic() < deadline:
             self._next_event()
 
     def drain_events(self) -> None:
@@ -140,9 +136,8 @@ class JobWaiter:
 
 
 def _is_starting(status: HostStatus) -> bool:
-    return status.phase == ConnectionPhase.ASLEEP and bool(
-        status.error and status.error.problem.transient
-    )
+    is_transient = status.error is not None and status.error.problem.transient
+    return status.phase == ConnectionPhase.ASLEEP and is_transient
 
 
 def _job_kept_error(job: StoredJob, problem: Problem) -> LongbrushError:

@@ -74,9 +74,8 @@ def configure_run(
             f"It needs {format_size(disk)} of the host's disk besides the model, and "
             f"{format_size(state_bytes(heft, settings))} of state comes home with each checkpoint."
         )
-    usual = min(
-        max(PRIORS_A_PICTURE * len(dataset.items), DEFAULT_PRIORS_RANGE[0]), DEFAULT_PRIORS_RANGE[1]
-    )
+    fewest, most = DEFAULT_PRIORS_RANGE
+    usual = min(max(PRIORS_A_PICTURE * len(dataset.items), fewest), most)
     priors = _given(wish.class_count, usual) if wish.method == "dreambooth" else 0
     check_range("The number of class pictures", priors, wish.method == "dreambooth", MAX_PRIORS)
     return RunConfig(model, settings, heft, priors, tuple(warnings))
@@ -106,9 +105,8 @@ def _training_of(model: KnownModel, wish: TrainRequest) -> TrainingFacts:
 
 def _parameter_counts(model: KnownModel, training: TrainingFacts) -> ParameterCounts:
     """Return the family's parameter counts, scaled down if the files cannot hold them at 4 bits."""
-    network = next(
-        n for start, n in training.billions.items() if model.variant_name.startswith(start)
-    )
+    variant = model.variant_name
+    network = next(n for start, n in training.billions.items() if variant.startswith(start))
     scale = min(1e9, 2 * model.files.size / network) if model.files.size else 1e9
     return ParameterCounts(int(network * scale), int(training.text_billions * scale))
 

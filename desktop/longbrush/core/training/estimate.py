@@ -66,8 +66,7 @@ def _seconds(outline: RunConfig, samples: int, device: Device) -> float | None:
     picture_s = usual.training_step().seconds(figures, usual.ample_gb, fit.at_once) * passes / 3
     step_s = max(LEAST_STEP_S, picture_s * scale * shown * (1 + 0.2 * settings.text_encoder))
     drawn = outline.priors + samples * len(settings.checkpoint_steps)
-    drawing_s = (
-        drawn * usual.seconds(figures, usual.ample_gb) * scale * model.preset.steps / usual.steps
-    )
+    usual_s = usual.seconds(figures, usual.ample_gb)
+    drawing_s = drawn * usual_s * scale * model.preset.steps / usual.steps
     loading_s = 2 * len(settings.checkpoint_steps) * 2 * (heft.network + heft.text) / LOADED_BYTES_S
     return START_S + settings.steps * step_s + drawing_s + loading_s

@@ -67,11 +67,8 @@ def from_pictures(name: str, paths: Sequence[Path], on_each: OnProgress | None =
     faults, sources = list[str](), list[_CaptionedPath]()
     for path in paths:
         beside = next(filter(Path.is_file, map(path.with_suffix, CAPTIONS)), None)
-        sources.append(
-            _CaptionedPath(
-                path, _own_prompt(path) or (read_caption(beside, faults) if beside else "")
-            )
-        )
+        caption = _own_prompt(path) or (read_caption(beside, faults) if beside else "")
+        sources.append(_CaptionedPath(path, caption))
     return replace(_dataset(name, sources, faults, "The selection", on_each), trigger="")
 
 
@@ -116,9 +113,8 @@ def _dataset(
                 on_each(done, len(sources))
     if not items:
         message = " ".join([f"{what} has no pictures that can be read.", *faults[-1:]])
-        raise LongbrushError(
-            "bad_dataset", tidy(message), "" if faults else f"Choose {FORMAT_TITLES} files."
-        )
+        remedy = "" if faults else f"Choose {FORMAT_TITLES} files."
+        raise LongbrushError("bad_dataset", tidy(message), remedy)
     trigger = guess_trigger([item.caption for item in items])
     return Dataset(tidy(name), tuple(items), trigger, faults=tuple(map(tidy, faults)))
 
@@ -131,6 +127,6 @@ def _item(source: _CaptionedPath) -> DatasetItem | str:
             return f"{path} is left out: it is missing, or is not a file."
         picture, _ = open_flat(path)
     except LongbrushError as error:
-        return f"{error.problem.message} It is left out."
+        return f"{error.message} It is left out."
     look = picture.resize((FINGERPRINT_PX, FINGERPRINT_PX), Image.Resampling.BILINEAR).tobytes()
     return DatasetItem(str(path), picture.size, look, source.caption, source.repeats)

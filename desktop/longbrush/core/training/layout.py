@@ -87,9 +87,8 @@ def walk(root: Path, faults: list[str]) -> Iterator[DatasetFolder]:
 
     seen = set()
     for place, inner, names in os.walk(root, onerror=complain, followlinks=True):
-        inner[:] = sorted(
-            n for n in inner if not n.startswith(".") and n.lower() not in _SYSTEM_FOLDERS
-        )
+        visible = (name for name in inner if not name.startswith("."))
+        inner[:] = sorted(name for name in visible if name.lower() not in _SYSTEM_FOLDERS)
         if (real := Path(place).resolve()) in seen:
             inner.clear()
             continue

@@ -62,9 +62,8 @@ def draft_run(
     wanted = file_name(wish.name or dataset.trigger or dataset.name)
     if (name := _free_name(library, wanted)) != wanted or wish.name not in ("", wanted):
         why = "is taken" if name != wanted else "cannot be a file's name"
-        assets.warnings.append(
-            f"The name {tidy(wish.name) or wanted} {why}, so this one is {name}."
-        )
+        asked = tidy(wish.name) or wanted
+        assets.warnings.append(f"The name {asked} {why}, so this one is {name}.")
     trigger = dataset.trigger
     if not trigger and not any(item.caption for item in dataset.items):
         trigger = wanted
@@ -83,10 +82,8 @@ def draft_run(
         from_library=wish.from_library,
     )
     builder = RecipeBuilder(assets, request)
-    recipe, prompts = (
-        builder.finalise(builder.base_recipe()),
-        sample_prompts(dataset, trigger, wish),
-    )
+    recipe = builder.finalise(builder.base_recipe())
+    prompts = sample_prompts(dataset, trigger, wish)
     for prompt in prompts:
         worded = builder.with_prompts(recipe, prompt, "")
         if worded.loras or (wish.samples and worded.embeddings):
@@ -98,12 +95,9 @@ def draft_run(
     examples = _examples(assets, dataset, captions, outline, on_each)
     plan = TrainPlan(recipe, name, trigger, settings, outline.heft, examples, prompts, priors)
     plan.check()
-    job = Job(
-        secrets.token_hex(8), library.id, plan, merge_manifests(assets.manifests), TRAINING_PRIORITY
-    )
-    return JobDraft(
-        job, builder.model, summarise_warnings(assets.warnings), None, tuple(assets.notes)
-    )
+    manifests, warnings = merge_manifests(assets.manifests), summarise_warnings(assets.warnings)
+    job = Job(secrets.token_hex(8), library.id, plan, manifests, TRAINING_PRIORITY)
+    return JobDraft(job, builder.model, warnings, None, tuple(assets.notes))
 
 
 def _free_name(library: Library, wanted: str) -> str:
@@ -141,12 +135,11 @@ def _examples(
         try:
             for item, caption, picture in zip(dataset.items, captions, cut, strict=True):
                 assets.manifests.append(picture.files)
-                examples.append(
-                    TrainingExample(picture.files.sha256, picture.size, caption, item.repeats)
-                )
+                example = TrainingExample(picture.files.sha256, picture.size, caption, item.repeats)
+                examples.append(example)
                 if on_each:
                     on_each(len(examples), len(captions))
         except LongbrushError as error:
             remedy = "Put it back, or take it out of the dataset."
-            raise LongbrushError("bad_picture", error.problem.message, remedy) from error
+            raise LongbrushError("bad_picture", error.message, remedy) from error
     return tuple(examples)

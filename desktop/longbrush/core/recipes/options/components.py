@@ -120,10 +120,8 @@ def _choose(
     assign(model, needs, found.values())  # a file may have been replaced since it was listed
     notes, warnings = [], []
     if found:
-        names = listed(
-            f"{found[c].name} ({component_title(model, c)})" for c in needs if c in found
-        )
-        notes.append(f"{model.name} draws with {names} from your library.")
+        names = (f"{found[c].name} ({component_title(model, c)})" for c in needs if c in found)
+        notes.append(f"{model.name} draws with {listed(names)} from your library.")
     chosen = {c: each for c in needs if (each := chosen.get(c) or found.get(c))}
     if (vae := chosen.get(VAE)) and not vae.fits(model.family.name):
         warnings.append(

@@ -43,9 +43,8 @@ class InitImageOption(RecipeOption):
         if source.in_parts:
             source = replace(source, part_side=model.preset.side)
         if mask:
-            feather = (
-                max(2, max(picture.size) // 128) if start.feather_px is None else start.feather_px
-            )
+            default_px = max(2, max(picture.size) // 128)
+            feather = default_px if start.feather_px is None else start.feather_px
             source = replace(source, mask=mask.files.sha256, feather_px=feather)
         step = 1 if source.in_parts else model.family.size_step
         width, height = _size_from(start, picture, request.size, model, step, assets.warnings)
@@ -72,18 +71,15 @@ class ReferencesOption(RecipeOption):
     ) -> Recipe:
         if not request.references:
             return recipe
-        if "references" not in model.family.abilities:
-            message = (
-                f"{model.name} is {model.family.label}, which cannot edit from reference pictures."
-            )
+        if "references" not in (family := model.family).abilities:
+            message = f"{model.name} is {family.label}, which cannot edit from reference pictures."
             raise LongbrushError("unsupported", message, "Choose a FLUX.2 klein model.")
         pictures = [assets.picture(path) for path in request.references]
         assets.manifests += [picture.files for picture in pictures]
         if request.size is None and request.start is None:
-            shrink = min(1, model.preset.side / math.sqrt(math.prod(pictures[0].size)))
-            width, height = (
-                to_multiple(side * shrink, model.family.size_step) for side in pictures[0].size
-            )
+            size = pictures[0].size
+            shrink = min(1, model.preset.side / math.sqrt(math.prod(size)))
+            width, height = (to_multiple(side * shrink, family.size_step) for side in size)
             recipe = replace(recipe, width=width, height=height)
         references = tuple(picture.files.sha256 for picture in pictures)
         return replace(recipe, references=references, parent=recipe.parent or pictures[0].origin)
@@ -112,9 +108,8 @@ def _size_from(
         scale = min(1, model.preset.side * math.sqrt(MAX_AREA_SHARE / (width * height)))
     chosen = size or (to_multiple(width * scale, step), to_multiple(height * scale, step))
     if size and not same_shape(picture.size, size):
-        warnings.append(
-            f"The {width}x{height} picture is cropped to the shape of {size[0]}x{size[1]}."
-        )
+        shape = f"{size[0]}x{size[1]}"
+        warnings.append(f"The {width}x{height} picture is cropped to the shape of {shape}.")
     elif chosen != picture.size and (start.mask is not None or not (size or start.scale)):
         warnings.append(f"The {width}x{height} picture is resized to {chosen[0]}x{chosen[1]}.")
     return chosen

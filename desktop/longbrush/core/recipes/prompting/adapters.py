@@ -71,9 +71,8 @@ class AdapterResolver:
             return elsewhere, only_inside, not lora.fits(self.model.family.name)
 
         best, *others = sorted(found, key=distance)
-        if any(
-            distance(o) == distance(best) and o.files.sha256 != best.files.sha256 for o in others
-        ):
+        ties = (other for other in others if distance(other) == distance(best))
+        if any(other.files.sha256 != best.files.sha256 for other in ties):
             warnings.append(f"More than one LoRA is called {typed}; {best.source} is used.")
         elif distance(best)[1]:
             warnings.append(f"{best.source} is used for the LoRA {typed}, the name in its header.")

@@ -89,9 +89,8 @@ class PromptCompleter:
                 named = [e._replace(words=f"<lora:{e.label}") for e in self._loras]
                 return _search(named, sought, at - len(tag[0]), at + rest.end())
             return _search(self._loras, sought, at - len(tag[0]), at)
-        if (wildcard := _WILDCARD.search(before)) and not _closes_wildcard(
-            text, at - len(wildcard[0])
-        ):
+        wildcard = _WILDCARD.search(before)
+        if wildcard and not _closes_wildcard(text, at - len(wildcard[0])):
             rest = re.match(r"[\w/-]*?(?:__|(?=(\([\w\s-]+=)))", after)
             closing = "" if rest and rest[1] else "__"  # its sampler and its parameters stay
             named = [
@@ -155,6 +154,5 @@ def _search(entries: list[CompletionEntry], sought: str, start: int, end: int) -
     for word in key.split():
         found = [each for each in found if word in each.key]
     found = sorted(found, key=lambda each: (not each.fits, not each.key.startswith(key)))
-    return Completions(
-        [Completion(entry, start, end) for entry in found[:MAX_COMPLETIONS]], invited=True
-    )
+    offers = [Completion(entry, start, end) for entry in found[:MAX_COMPLETIONS]]
+    return Completions(offers, invited=True)

@@ -55,10 +55,10 @@ class DynamicPrompt:
 
     def text_fragments(self, negative: bool = False) -> Iterator[str]:
         """Yield every run of plain text that any seed could put in the prompt."""
-        gathering = WildcardCollector(lambda name: self.wildcards.get(name, ()))
-        gathering.note_variables(self.prompt)
-        gathering.add([top := self.negative if negative else self.prompt])
-        for text in (top, *(line for lines in gathering.lines.values() for line in lines)):
+        collector = WildcardCollector(lambda name: self.wildcards.get(name, ()))
+        collector.note_variables(self.prompt)
+        collector.add([top := self.negative if negative else self.prompt])
+        for text in (top, *(line for lines in collector.lines.values() for line in lines)):
             if "{" in text or "__" in text:
                 nodes = every_node(parse_template(text).nodes)
                 yield from (node.chars for node in nodes if isinstance(node, Text))
@@ -79,10 +79,8 @@ class PromptCompiler:
 
     def with_styles(self, prompt: str, negative: str, names: Iterable[str]) -> tuple[str, str]:
         for style in map(self._styles.find, names):
-            prompt, negative = (
-                apply_style(prompt, style.prompt),
-                apply_style(negative, style.negative),
-            )
+            prompt = apply_style(prompt, style.prompt)
+            negative = apply_style(negative, style.negative)
             check_prompt(prompt)
             check_prompt(negative, "negative prompt")
         return prompt, negative
@@ -102,14 +100,14 @@ class PromptCompiler:
                 if span.kind == "error":
                     raise LongbrushError("bad_prompt", label + span.message)
                 warnings.append(label + span.message)
-        gathering = self.wildcard_collector()
-        gathering.add((prompt, negative))
-        if asked := [*gathering.lines, *gathering.unknown]:
+        collector = self.wildcard_collector()
+        collector.add((prompt, negative))
+        if asked := [*collector.lines, *collector.unknown]:
             warnings += self.catalog.warnings(asked)
-        if gathering.unknown:
-            warnings += [self.catalog.why_unknown(*each) for each in gathering.unknown.items()]
+        if collector.unknown:
+            warnings += [self.catalog.why_unknown(*each) for each in collector.unknown.items()]
             warnings += self.catalog.problems[:3]  # which may be why
-        return DynamicPrompt(prompt, negative, gathering.lines, tuple(dict.fromkeys(warnings)))
+        return DynamicPrompt(prompt, negative, collector.lines, tuple(dict.fromkeys(warnings)))
 
 
 def placeholder_spans(text: str) -> list[Span]:

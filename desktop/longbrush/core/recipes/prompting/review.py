@@ -62,10 +62,8 @@ class PromptReviewer:
 
     def __init__(self, library: Library) -> None:
         self._library, self._wildcards = library, Wildcards(library.database)
-        self._compiler, self._scanned_at = (
-            PromptCompiler(library, self._wildcards),
-            time.monotonic(),
-        )
+        self._compiler = PromptCompiler(library, self._wildcards)
+        self._scanned_at = time.monotonic()
         self._cached_resolver: tuple[list[KnownModel], AdapterResolver] | None = None
 
     @property
@@ -84,11 +82,11 @@ class PromptReviewer:
         return next((each for each in models.all() if each.source == source), models.practice())
 
     def review(self, question: PromptQuery) -> PromptReview:
-        writer, resolver = self.compiler, self._resolver(question.model)
-        annotator = _Annotator(question, writer, resolver)
+        compiler, resolver = self.compiler, self._resolver(question.model)
+        annotator = _Annotator(question, compiler, resolver)
         readings, expansions, problem = annotator.readings(), [], ""
         try:
-            script = writer.compile(question.prompt, question.negative, question.styles)
+            script = compiler.compile(question.prompt, question.negative, question.styles)
             first = question.seed
             count = PREVIEWS if script.has_choices else 1 if question.styles else 0
             expansions = [(seed, *script.expand(seed, [])) for seed in range(first, first + count)]
@@ -103,30 +101,25 @@ class PromptReviewer:
         return PromptReview(question, readings[0], readings[1], tuple(expansions), problem)
 
     def _resolver(self, model: KnownModel) -> AdapterResolver:
-        known = self._library.models.all()
-        if (
-            not self._cached_resolver
-            or self._cached_resolver[0] is not known
-            or self._cached_resolver[1].model != model
-        ):
-            self._cached_resolver = known, AdapterResolver(self._library.models.of_kind, model)
-        return self._cached_resolver[1]
+        known, cached = self._library.models.all(), self._cached_resolver
+        if not cached or cached[0] is not known or cached[1].model != model:
+            cached = known, AdapterResolver(self._library.models.of_kind, model)
+            self._cached_resolver = cached
+        return cached[1]
 
     def _count(
         self, question: PromptQuery, resolver: AdapterResolver, text: Text, side: int
     ) -> TokenCount:
         """Count the tokens of the longest text that the encoder is given at any step."""
         parsed = parse_prompt(text.chars, question.steps, negative=bool(side))
-        names = {
-            m[1].lower() for m, fault in resolver.embeddings_in(encoder_text(parsed)) if not fault
-        }
+        found = resolver.embeddings_in(encoder_text(parsed))
+        names = {match[1].lower() for match, fault in found if not fault}
         sizes = {n: vectors_in((e := resolver.embeddings[n]).source, e.stamp) for n in names}
-        vocabulary = token_counter_for(question.model, self._library.hub_cache)
+        counter = token_counter_for(question.model, self._library.hub_cache)
         stretches = {each.text: each for part in parsed.parts for each in part.stretches}
         longest = sorted(stretches.values(), key=lambda each: -len(each.text))[:8]
-        counts = (
-            vocabulary.count_tokens(s, {n: size or 1 for n, size in sizes.items()}) for s in longest
-        )
+        vectors = {name: size or 1 for name, size in sizes.items()}
+        counts = (counter.count_tokens(stretch, vectors) for stretch in longest)
         most = max(counts, key=lambda each: (len(each.chunks), each.total))
         return most._replace(
             estimated=bool(most.total) and (most.estimated or None in sizes.values()),
@@ -145,11 +138,11 @@ class _Annotator:
     """Parses both prompts with each choice taken in turn, and maps spans back to the typed text."""
 
     def __init__(
-        self, question: PromptQuery, writer: PromptCompiler, resolver: AdapterResolver
+        self, question: PromptQuery, compiler: PromptCompiler, resolver: AdapterResolver
     ) -> None:
-        self._question, self._compiler, self._resolver = question, writer, resolver
+        self._question, self._compiler, self._resolver = question, compiler, resolver
         self._typed = [text[:MAX_PROMPT_CHARS] for text in (question.prompt, question.negative)]
-        self._collector = writer.wildcard_collector()
+        self._collector = compiler.wildcard_collector()
         self._spans: list[set[Span]] = [set(), set()]
         self._weights: list[dict[int, float]] = [{}, {}]
 
@@ -158,9 +151,8 @@ class _Annotator:
             self._spans[side] |= {*parse_template(typed).spans, *placeholder_spans(typed)}
             self._check_wildcards(side)
         nodes = [n for text in self._typed for n in every_node(parse_template(text).nodes)]
-        turns = max(
-            (len(node.options) for node in nodes if isinstance(node, ChoiceNode)), default=1
-        )
+        choices = (node for node in nodes if isinstance(node, ChoiceNode))
+        turns = max((len(node.options) for node in choices), default=1)
         picks = [by_seed(self._question.seed)]
         if not all(isinstance(node, Text) for node in nodes):
             picks += [*map(in_turn, range(min(turns, _MAX_TURNS))), *map(by_seed, range(1, 5))]
@@ -177,28 +169,26 @@ class _Annotator:
                     left -= len(text.chars)
             if left < 0:
                 break
-        return [
-            PromptMarkup(tuple(sorted(s)), _joined(w))
-            for s, w in zip(self._spans, self._weights, strict=True)
-        ]
+        sides = zip(self._spans, self._weights, strict=True)
+        return [PromptMarkup(tuple(sorted(spans)), _joined(weights)) for spans, weights in sides]
 
     def _check_wildcards(self, side: int) -> None:
-        gathering, spans = self._collector, self._spans[side]
-        gathering.note_variables(self._typed[side])
+        collector, spans = self._collector, self._spans[side]
+        collector.note_variables(self._typed[side])
         for wildcard in wildcards_in(self._typed[side]):
             place = wildcard.whole.span(0, len(wildcard.whole.chars), "choice")
-            catalog, known = self._compiler.catalog, len(gathering.lines)
+            catalog, known = self._compiler.catalog, len(collector.lines)
             try:
-                gathering.unknown.clear()
-                gathering.follow(wildcard)
-                reached = [wildcard.name, *list(gathering.lines)[known:], *gathering.unknown]
+                collector.unknown.clear()
+                collector.follow(wildcard)
+                reached = [wildcard.name, *list(collector.lines)[known:], *collector.unknown]
                 warnings = catalog.warnings(dict.fromkeys(reached))
             except LongbrushError as error:
                 spans.add(place._replace(kind="error", message=str(error)))
                 continue
-            warnings += [catalog.why_unknown(*each) for each in gathering.unknown.items()]
+            warnings += [catalog.why_unknown(*each) for each in collector.unknown.items()]
             spans |= {place._replace(kind="warning", message=each) for each in warnings}
-            if wildcard.name not in gathering.lines and not wildcard.path:
+            if wildcard.name not in collector.lines and not wildcard.path:
                 spans.discard(place)
 
     def _read(self, side: int, text: Text) -> None:

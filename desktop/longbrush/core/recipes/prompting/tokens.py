@@ -142,9 +142,8 @@ def _load(folder: Path, files: tuple[str, ...], is_clip: bool) -> TokenCounter |
         else:
             tokenizer = _from_merges(folder, is_clip)
         config = folder / "tokenizer_config.json"
-        told = msgspec.json.decode(
-            config.read_bytes() if config.exists() else b"{}", type=_TokenizerConfig
-        )
+        data = config.read_bytes() if config.exists() else b"{}"
+        told = msgspec.json.decode(data, type=_TokenizerConfig)
     except Exception as error:  # noqa: BLE001 - tokenizers raises nothing narrower
         log.warning("estimating tokens, since %s cannot be read: %s", folder, error)
         return None
