@@ -163,15 +163,13 @@ class Bucket:
             denied = exceptions.PermissionDeniedError, exceptions.UnauthenticatedError
             name = f"The bucket {self._place.name}"
             if _WRONG_REGION.search(text):
+                message = f"{name} is in another region."
                 remedy = "Give its region, such as eu-west-1. The provider's console shows it."
-                raise BucketError(
-                    "bucket_refused", f"{name} is in another region.", remedy
-                ) from None
+                raise BucketError("bucket_refused", message, remedy) from None
             if isinstance(error, (*denied, FileNotFoundError)) or _REFUSALS.search(text):
                 code = re.search(r"<Code>(\w+)", text)
-                message = (
-                    f"{name} is not there, or refuses the key{f' ({code[1]})' if code else ''}."
-                )
+                detail = f" ({code[1]})" if code else ""
+                message = f"{name} is not there, or refuses the key{detail}."
                 remedy = "Check its name, its region, and that the key may read, write and delete."
                 raise BucketError("bucket_refused", message, remedy) from None
             cause = printable(text.partition("\n")[0]).rpartition(" - ")[2][:200].rstrip(".")
@@ -184,15 +182,14 @@ def verify_bucket(place: BucketConfig, secret: str) -> None:
     """Raise unless the bucket supports everything that a run relies on."""
     bucket, key = Bucket(place, secret, "trial"), secrets.token_hex(8)
     bucket.create(key, b"first")
+    name = f"The bucket {place.name}"
     try:
         if bucket.create(key, b"second") or bucket.get(key) != b"first":
-            message = (
-                f"The bucket {place.name} ignores create-only writes, which store a picture once."
-            )
+            message = f"{name} ignores create-only writes, which store a picture once."
             remedy = "Use Cloudflare R2, Amazon S3 or Azure Blob Storage."
             raise BucketError("bucket_refused", message, remedy)
         if key not in bucket.sizes():
-            message = f"The bucket {place.name} does not list what was just stored in it."
+            message = f"{name} does not list what was just stored in it."
             raise BucketError("bucket_refused", message, "Use another.")
     finally:
         bucket.delete(key)

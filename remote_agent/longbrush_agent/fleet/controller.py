@@ -30,6 +30,7 @@ from longbrush_agent.daemon.paths import AgentPaths
 from longbrush_agent.fleet import bucket_layout
 from longbrush_agent.fleet.backends.base import LaneBackend, LaneSpec
 from longbrush_agent.fleet.bucket import BucketError, verify_bucket
+from longbrush_agent.fleet.bucket_layout import ControllerRecord, read_record
 from longbrush_agent.fleet.guard import GIVE_UP_S, SpendGuard
 from longbrush_agent.fleet.lane import LaneTerms, retry_through_outage
 
@@ -72,12 +73,11 @@ class Controller:
         self._keys = msgspec.json.decode(folder.keys.read_bytes(), type=FleetKeys)
         self._fleet = bucket_layout.fleet_of(order.job)
         self._bucket = bucket_layout.open_round_bucket(order.job, order.round, self._keys.bucket)
-        make: type[LaneBackend] = pkgutil.resolve_name(
-            LANE_CLOUDS[self._fleet.cloud].backend.factory
-        )
+        factory = LANE_CLOUDS[self._fleet.cloud].backend.factory
+        make: type[LaneBackend] = pkgutil.resolve_name(factory)
         self._backend = make(self._fleet, self._keys, folder.path / "home", places.state)
         self._source, self._saved = folder.path / "source", folder.path / bucket_layout.RECORD
-        self._record = bucket_layout.ControllerRecord(BulkReport(spent=self._fleet.spent))
+        self._record = ControllerRecord(BulkReport(spent=self._fleet.spent))
         self._is_shutting_down = False
 
     def shut_down(self) -> None:
@@ -107,14 +107,9 @@ class Controller:
     def _load_record(self) -> None:
         """Load the saved record: from the bucket, if this machine's disk has been erased."""
         if self._saved.exists():
-            self._record = msgspec.json.decode(
-                self._saved.read_bytes(), type=bucket_layout.ControllerRecord
-            )
+            self._record = msgspec.json.decode(self._saved.read_bytes(), type=ControllerRecord)
         else:
-            self._record = (
-                retry_through_outage(lambda: bucket_layout.read_record(self._bucket))
-                or self._record
-            )
+            self._record = retry_through_outage(lambda: read_record(self._bucket)) or self._record
 
     def _prepare(self) -> bool:
         """Fill the bucket and start the back end. Return False if the run is already over."""
@@ -160,10 +155,9 @@ class Controller:
         for chunk in split.chunks if order.have else ():  # an earlier round drew these
             if split.key(chunk) not in there and have.covers(split.pictures(chunk)):
                 retry_through_outage(functools.partial(bucket.put, split.key(chunk), b""))
-        public = ControllerSpec(
-            order.job.with_local_paths(lambda file: None), order.round, order.have
-        )
-        retry_through_outage(lambda: bucket.put(bucket_layout.ORDER, msgspec.json.encode(public)))
+        job = order.job.with_local_paths(lambda file: None)
+        public = msgspec.json.encode(ControllerSpec(job, order.round, order.have))
+        retry_through_outage(lambda: bucket.put(bucket_layout.ORDER, public))
         retry_through_outage(lambda: bucket.put(bucket_layout.WANTED, b""))
 
     def _upload(self, key: str, path: Path, size: int) -> None:
@@ -175,10 +169,9 @@ class Controller:
             read = so_far
             return not self._record.ending
 
+        attempt = functools.partial(self._bucket.upload, key, path, go_on)
         with futures.ThreadPoolExecutor(1) as pool:
-            upload = pool.submit(
-                retry_through_outage, lambda: self._bucket.upload(key, path, go_on)
-            )
+            upload = pool.submit(retry_through_outage, attempt)
             while not futures.wait([upload], QUICK_STEP_S).done:
                 self._check_stop_conditions()
                 self._announce(f"Stocking the bucket: {format_size(read)} of {format_size(size)}")

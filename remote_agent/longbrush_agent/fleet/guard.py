@@ -53,10 +53,8 @@ class SpendGuard:
     ) -> None:
         self._order, self._record, self._bucket, self._backend = order, record, bucket, sky
         self._task, self._report = task, record.report
-        self._fleet, self._split = (
-            bucket_layout.fleet_of(order.job),
-            bucket_layout.ChunkSplit.of(order.job),
-        )
+        self._fleet = bucket_layout.fleet_of(order.job)
+        self._split = bucket_layout.ChunkSplit.of(order.job)
         self._prefix = lane_prefix(order.job.id)
         self._missing_chunks: list[int] | None = None
         self._listed_at = 0.0
@@ -99,14 +97,10 @@ class SpendGuard:
             if self._bucket.get(bucket_layout.WANTED) is None:
                 self._record.end("cancelled", now)
             if is_due or at_once:
-                stored, self._listed_at = (
-                    bucket_layout.sizes_by_number(self._bucket, bucket_layout.CHUNKS),
-                    now,
-                )
-                self._missing_chunks = [
-                    chunk for chunk in self._split.chunks if chunk not in stored
-                ]
-                lacking = sum(len(self._split.pictures(chunk)) for chunk in self._missing_chunks)
+                stored = bucket_layout.sizes_by_number(self._bucket, bucket_layout.CHUNKS)
+                missing = [chunk for chunk in self._split.chunks if chunk not in stored]
+                self._missing_chunks, self._listed_at = missing, now
+                lacking = sum(len(self._split.pictures(chunk)) for chunk in missing)
                 self._report.drawn = max(self._report.drawn, self._split.total - lacking)
             self._outage = None
         except BucketError as error:
@@ -169,16 +163,16 @@ class SpendGuard:
             report.stage = self._outage[1].message
 
     def _sweep(
-        self, now: float, live: list[LaneStatus], machines: list[LaneMachine], all: bool
+        self, now: float, live: list[LaneStatus], machines: list[LaneMachine], is_over: bool
     ) -> None:
         """Cancel the lanes that must go, and destroy the machines that have no lane."""
         of_lane = {lane.name: lane for lane in live}
         owners = {it: of_lane.get("-".join(it.name.split("-")[:2])) for it in machines}
         launching = [lane for lane in live if lane.state != LaneState.RUNNING]
-        orphans = [machine for machine, lane in owners.items() if lane is None or all]
+        orphans = [machine for machine, lane in owners.items() if lane is None or is_over]
         waiting = [*(lane.name for lane in launching), *(machine.ref for machine in orphans)]
         self._since = {name: self._since.get(name, now) for name in waiting}
-        to_cancel = set(live if all else ())
+        to_cancel = set(live if is_over else ())
         if late := self._late(now, launching):
             self._record.last_failure = "No machine came in time."
             to_cancel.update(late)
@@ -186,7 +180,7 @@ class SpendGuard:
             if owner and (machine.price or 0) > self._fleet.ceiling * OVER_CEILING:
                 self._record.last_failure = f"A machine cost ${machine.price:.2f} an hour."
                 to_cancel.add(owner)
-        if all and self._report.wave and not self._outage:
+        if is_over and self._report.wave and not self._outage:
             with contextlib.suppress(BucketError):
                 if self._bucket.get(bucket_layout.WAVE) not in (None, bucket_layout.NO_WAVE):
                     self._bucket.put(bucket_layout.WAVE, bucket_layout.NO_WAVE)

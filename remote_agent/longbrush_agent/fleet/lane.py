@@ -173,10 +173,8 @@ class Lane:
                 await asyncio.wait_for(self._wake.wait(), 1)
 
     async def _upload(self, entry: QueuedJob, split: bucket_layout.ChunkSplit, chunk: int) -> None:
-        job, notes = (
-            entry.job,
-            bucket_layout.ChunkNotes(entry.standing.aside, entry.standing.warnings),
-        )
+        job, progress = entry.job, entry.standing
+        notes = bucket_layout.ChunkNotes(progress.aside, progress.warnings)
         held = self._outbox.of_job(job.library, job.id)
         names = [held[index] for index in split.pictures(chunk) if index in held]
         paths = [self._outbox.folder(job.library) / str(name) for name in names]

@@ -51,10 +51,8 @@ class ChunkClaimer:
         return sizes_by_number(self._bucket, f"{CHUNKS}/{share}")
 
     def _list_share(self, share: int) -> tuple[list[int], dict[int, int]]:
-        claimed, stored = (
-            sizes_by_number(self._bucket, f"{self._claims}/{share}"),
-            self._stored(share),
-        )
+        claimed = sizes_by_number(self._bucket, f"{self._claims}/{share}")
+        stored = self._stored(share)
         return [chunk for chunk in self._split.share(share) if chunk not in stored], claimed
 
     def _claim(self, chunk: int) -> bool:

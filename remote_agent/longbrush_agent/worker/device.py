@@ -1,5 +1,6 @@
 """Device selection, dtypes and memory queries."""
 
+import contextlib
 import gc
 import importlib.util
 import os
@@ -14,14 +15,10 @@ import torch
 
 from longbrush_agent.contract.protocol import Device
 
-# (limit, statistics, the statistic that cannot be reclaimed), for cgroups v2 and v1
+# (folder, file of the limit, the statistic that cannot be reclaimed), for cgroups v2 and v1
 _CGROUPS = (
-    ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory.stat", "anon"),
-    (
-        "/sys/fs/cgroup/memory/memory.limit_in_bytes",
-        "/sys/fs/cgroup/memory/memory.stat",
-        "total_rss",
-    ),
+    ("/sys/fs/cgroup", "memory.max", "anon"),
+    ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
 )
 WINDOWS_SHARE = 0.95  # of a card's memory
 _PRODUCTS_FROM = {torch.int8: (8, 0), torch.float8_e4m3fn: (8, 9)}  # CUDA's compute capability
@@ -164,10 +161,9 @@ def free_ram_bytes() -> int:
 def _container_memory() -> list[tuple[int, int]]:
     """Return the cgroup's (limit, used) bytes, if there is a limit. A container sees the whole
     machine's memory, but is killed at its own limit."""
-    for limit, statistics, key in _CGROUPS:
-        try:
-            used = dict(line.split() for line in Path(statistics).read_text().splitlines())[key]
-            return [(int(Path(limit).read_text()), int(used))]
-        except (OSError, ValueError, KeyError):
-            continue
+    for folder, limit, key in _CGROUPS:
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            statistics = Path(folder, "memory.stat").read_text().splitlines()
+            used = dict(line.split() for line in statistics)[key]
+            return [(int(Path(folder, limit).read_text()), int(used))]
     return []

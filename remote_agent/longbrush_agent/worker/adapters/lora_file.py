@@ -13,16 +13,9 @@ from torch import Tensor
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.picture import LoraEffect
 from longbrush_agent.contract.plan import Manifest
+from longbrush_agent.contract.probe import lora_names
 from longbrush_agent.contract.probe.header import read_header
-from longbrush_agent.contract.probe.lora_names import (
-    ATTENTION_ROWS,
-    BUNDLE_PREFIX,
-    NETWORK,
-    flatten,
-    layer_name_of,
-    normalise_key,
-    read_key,
-)
+from longbrush_agent.contract.probe.lora_names import BUNDLE_PREFIX, NETWORK, normalise_key
 from longbrush_agent.contract.recipe import Lora
 from longbrush_agent.worker.adapters.embeddings import Embedding, embedding_from
 from longbrush_agent.worker.adapters.weight_delta import WeightDelta
@@ -87,14 +80,7 @@ def match_lora(lora: Lora, files: Manifest, model: LoraHost) -> MatchedLora:
         embeddings = {name.lower(): embedding_from(tensors) for name, tensors in bundled.items()}
     edits, unmatched, repeated, uncut, taken = [], [], [], 0, set[Any]()
     places = [(entry, *_modules_of(entry, model)) for entry in layers]
-    # Split names come before fused ones, and the model's own before the makers'.
-    places.sort(
-        key=lambda each: (
-            len(each[1]),
-            normalise_key(each[0].name) not in map(normalise_key, each[2].paths),
-        )
-    )
-    for entry, modules, layer in places:
+    for entry, modules, layer in sorted(places, key=lambda place: _priority(*place)):
         if not modules:
             unmatched.append(entry.name)
             continue
@@ -149,8 +135,9 @@ def _group_tensors(
     bundled: dict[str, dict[str, Tensor]] = defaultdict(dict)
     strays = []
     for name, tensor in sorted(tensors.items()):
-        if key := read_key(name):
-            entry = spellings.setdefault(layer_name_of(name), _LoraLayer(key.target, key.layer, {}))
+        if key := lora_names.read_key(name):
+            spelling = lora_names.layer_name_of(name)
+            entry = spellings.setdefault(spelling, _LoraLayer(key.target, key.layer, {}))
             if entry.tensors.setdefault(key.role, tensor) is not tensor:
                 strays.append(name)
         elif bundle := re.fullmatch(rf"{BUNDLE_PREFIX}(.+?)\.(string_to_param\..*|\w+)", name):
@@ -173,11 +160,16 @@ def _modules_of(entry: _LoraLayer, model: LoraHost) -> tuple[list[Any], Layer]:
     network, name = model.lora_target(entry.target), normalise_key(entry.name)
     table = model.parts.tables.get(network, {})
     layer = table.get(name, Layer(()))
-    if not layer.paths and name.endswith(ATTENTION_ROWS):
-        layer = Layer(table.get(name.removesuffix(ATTENTION_ROWS), layer).paths[:3])
+    if not layer.paths and name.endswith(lora_names.ATTENTION_ROWS):
+        layer = Layer(table.get(name.removesuffix(lora_names.ATTENTION_ROWS), layer).paths[:3])
     modules = [network.get_submodule(path) for path in layer.paths]
     has_weights = all(hasattr(type(m), "weight") or "weight" in m._parameters for m in modules)
     return modules if has_weights else [], layer
+
+
+def _priority(entry: _LoraLayer, modules: list[Any], layer: Layer) -> tuple[int, bool]:
+    """Sort split names before fused ones, and the model's own before the makers'."""
+    return len(modules), normalise_key(entry.name) not in map(normalise_key, layer.paths)
 
 
 def _checked_change(tensors: dict[str, Tensor], modules: list[Any]) -> WeightDelta:
@@ -219,9 +211,8 @@ def _peft_config(files: Manifest) -> dict[str, Any]:
     for file in files.files:
         if file is not files.main:
             return dict(json.loads(path_of(file).read_bytes()))
-    return dict(
-        json.loads(read_header(path_of(files.main)).metadata.get("lora_adapter_metadata", "{}"))
-    )
+    metadata = read_header(path_of(files.main)).metadata
+    return dict(json.loads(metadata.get("lora_adapter_metadata", "{}")))
 
 
 def _peft_scale(
@@ -234,19 +225,16 @@ def _peft_scale(
     prefix = next((each for each in prefixes if f"{each}lora_alpha" in config), None)
     if prefix is None:
         return None
-    patterns = (config.get(f"{prefix}alpha_pattern") or {}).items()
-    own = (
-        a
-        for key, a in patterns
-        if f"_{name}".endswith("_" + normalise_key(flatten(key.lstrip("^"))))
-    )
-    alpha, rank = next(own, config[f"{prefix}lora_alpha"]), len(tensors["down"])
+    alpha, rank = config[f"{prefix}lora_alpha"], len(tensors["down"])
+    for pattern, own in (config.get(f"{prefix}alpha_pattern") or {}).items():
+        if f"_{name}".endswith("_" + normalise_key(lora_names.flatten(pattern.lstrip("^")))):
+            alpha = own
+            break
     return float(alpha) / (math.sqrt(rank) if config.get(f"{prefix}use_rslora") else rank)
 
 
 def _mismatch_error(lora: Lora, model: LoraHost, fault: str) -> LongbrushError:
     message = f"The LoRA {lora.name} does not fit {model.parts.name}: {fault}."
-    remedy = (
-        f"Use a LoRA that was made for this {model.parts.family.label} model, or take its tag out."
-    )
+    label = model.parts.family.label
+    remedy = f"Use a LoRA that was made for this {label} model, or take its tag out."
     return LongbrushError("lora_mismatch", message, remedy)

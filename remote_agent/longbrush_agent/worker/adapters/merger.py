@@ -67,10 +67,8 @@ class LayerPatch:
 
     def _factors(self, edit: LoraEdit, move: Move) -> Factors:
         down, up = edit.change.tensors["down"], self._own_rows(edit.change.tensors["up"], edit)
-        own = replace(
-            edit.change, tensors=edit.change.tensors | {"up": move(up), "down": move(down)}
-        )
-        up, down, scale = own.factors(own.tensors["up"].device)
+        moved = edit.change.tensors | {"up": move(up), "down": move(down)}
+        up, down, scale = replace(edit.change, tensors=moved).factors(moved["up"].device)
         return down, up * (scale * edit.strength)
 
     def _stacked(self, edit: LoraEdit, change: WeightDelta, like: Tensor, move: Move) -> Tensor:

@@ -33,11 +33,9 @@ class WeightDelta:
     def cut_rank(self, rank: int) -> bool:
         """Truncate a low-rank change to `rank`; return False for any other kind."""
         if self.is_low_rank:
-            self.scale = self._scale(len(self.tensors["down"]))
-            self.tensors |= {
-                "down": self.tensors["down"][:rank],
-                "up": self.tensors["up"][:, :rank],
-            }
+            down, up = self.tensors["down"], self.tensors["up"]
+            self.scale = self._scale(len(down))
+            self.tensors |= {"down": down[:rank], "up": up[:, :rank]}
         return self.is_low_rank
 
     def check(self) -> None:
@@ -63,15 +61,13 @@ class WeightDelta:
 
     def is_zero(self) -> bool:
         """Whether a factor is all zeros, as in an untrained layer."""
-        factors = [
-            t for role, t in self.tensors.items() if role not in ("dora_scale", "diff_b", "up_b")
-        ]
-        return len(factors) == len(self.tensors) and not all(map(_has_nonzero, factors))
+        if self.tensors.keys() & {"dora_scale", "diff_b", "up_b"}:
+            return False
+        return not all(map(_has_nonzero, self.tensors.values()))
 
     def factors(self, device: torch.device) -> tuple[Tensor, Tensor, float]:
-        up, down = (
-            self.tensors[role].to(device, torch.float32).flatten(1) for role in ("up", "down")
-        )
+        up = self.tensors["up"].to(device, torch.float32).flatten(1)
+        down = self.tensors["down"].to(device, torch.float32).flatten(1)
         return up, down, self._scale(len(down))
 
     def bias(self) -> Tensor | None:
@@ -93,12 +89,9 @@ class WeightDelta:
             delta = self._kronecker(t)
         elif t.keys() == {"diff_b"}:
             return torch.zeros_like(weight)
-        elif "mid" in t:
-            delta = _product(t["up"].flatten(1).T, t["down"], t["mid"]) * self._scale(
-                len(t["down"])
-            )
         else:
-            delta = _product(t["up"], t["down"]) * self._scale(len(t["down"]))
+            up = t["up"].flatten(1).T if "mid" in t else t["up"]
+            delta = _product(up, t["down"], t.get("mid")) * self._scale(len(t["down"]))
         delta = delta.reshape(len(delta), -1)
         if "dora_scale" in t and delta.shape == weight.shape:
             return self._with_magnitude(weight + delta, t["dora_scale"]) - weight
@@ -118,9 +111,8 @@ class WeightDelta:
         """Apply DoRA: keep the direction of each row, or of each input, and set its length."""
         per_input = magnitude.dim() > 1 and len(magnitude) == 1 and magnitude.numel() > 1
         grouped = merged.reshape(self.rows, self.shape[1], -1)
-        norms: Tensor = torch.linalg.vector_norm(
-            grouped, dim=(0, 2) if per_input else (1, 2), keepdim=True
-        )
+        within = (0, 2) if per_input else (1, 2)
+        norms: Tensor = torch.linalg.vector_norm(grouped, dim=within, keepdim=True)
         return (grouped * magnitude.reshape(norms.shape) / norms.clamp(min=1e-12)).flatten(1)
 
     def _scale(self, rank: int) -> float:

@@ -48,10 +48,8 @@ def time_comfyui(
     server = _ComfyServer(find_installation(typed), files.root.parent, device, cleanup)
     server.wait_for(server.submit(workflow(plan.recipe, files, 2)))
     started_at = time.perf_counter()
-    queued = [
-        server.submit(workflow(job.recipe_at(index), files, plan.recipe.steps))
-        for index in range(plan.count)
-    ]
+    recipes = map(job.recipe_at, range(plan.count))
+    queued = [server.submit(workflow(recipe, files, plan.recipe.steps)) for recipe in recipes]
     for number, each in enumerate(queued, 1):
         say(f"ComfyUI: picture {number} of {plan.count}")
         server.wait_for(each)
@@ -134,9 +132,8 @@ class _ComfyServer:
         try:
             return str(self._call("prompt", {"prompt": nodes})["prompt_id"])
         except urllib.error.HTTPError as error:
-            raise _failure(
-                f"refused the job: {error.read(300).decode(errors='replace')}"
-            ) from error
+            reason = error.read(300).decode(errors="replace")
+            raise _failure(f"refused the job: {reason}") from error
 
     def wait_for(self, prompt: str) -> None:
         while not (history := self._call(f"history/{prompt}")):

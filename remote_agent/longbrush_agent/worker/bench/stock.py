@@ -39,10 +39,8 @@ def time_stock(job: Job, files: PeerFiles, say: Callable[[str], None]) -> PeerTi
     assert first
     first.save(file := io.BytesIO(), "PNG")
     say("Measuring the device's matrix peak")
-    flops = matrix_peak_flops(hardware)
-    return PeerTimed(
-        diffusers.__version__, seconds, peak_bytes, file.getvalue(), picture_flop, flops
-    )
+    flops, png = matrix_peak_flops(hardware), file.getvalue()
+    return PeerTimed(diffusers.__version__, seconds, peak_bytes, png, picture_flop, flops)
 
 
 def _load(recipe: Recipe, files: PeerFiles, hardware: Hardware) -> Any:

@@ -63,9 +63,8 @@ class CheckContext:
                 ref, PROMPT, "", side, side, FLUX_STEPS, 1, "Euler", "Uniform", 1, FLUX_GUIDANCE
             )
         loras = (Lora("bench", lora.sha256, LORA_WEIGHT, LORA_WEIGHT),)
-        recipe = replace(
-            recipe, loras=loras, steps=MIN_FAST_STEPS if self.is_tiny else recipe.steps
-        )
+        steps = MIN_FAST_STEPS if self.is_tiny else recipe.steps
+        recipe = replace(recipe, loras=loras, steps=steps)
         return Job(JOB_ID, JOB_ID, Plan(recipe, count), (model, lora))
 
     def _build(self, family: str, fp8: bool) -> Path:

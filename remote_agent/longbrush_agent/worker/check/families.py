@@ -3,7 +3,7 @@
 import torch
 
 from longbrush_agent.contract.bench import PROMPT
-from longbrush_agent.contract.check import CheckResult
+from longbrush_agent.contract.check import CheckResult, Outcome
 from longbrush_agent.contract.families import FAMILY_NAMES, family_named
 from longbrush_agent.contract.recipe import ModelRef, Recipe
 from longbrush_agent.worker.check.context import (
@@ -54,6 +54,5 @@ def _check_family(context: CheckContext, family: str) -> None:
 
 def _compared(name: str, against: str, change: float, limit: float) -> CheckResult:
     detail = f"Its picture differs from {against} by {change:.2f} of 255; the limit is {limit}."
-    return CheckResult(
-        name, "passed" if change < limit else "failed", detail, {"difference": change}
-    )
+    outcome: Outcome = "passed" if change < limit else "failed"
+    return CheckResult(name, outcome, detail, {"difference": change})

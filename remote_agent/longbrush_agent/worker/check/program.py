@@ -28,9 +28,8 @@ def run_part(name: str, folder: Path, tiny: bool, reporter: CheckReporter) -> No
     part = PARTS[name]
     with reporter.step(part.title):
         hardware = Hardware.open(available_devices()[0])
-        context = CheckContext(
-            part, hardware, folder, tiny or hardware.device.type != "cuda", reporter
-        )
+        is_tiny = tiny or hardware.device.type != "cuda"
+        context = CheckContext(part, hardware, folder, is_tiny, reporter)
         device = hardware.describe()
         reporter.send(CheckMachine(device.name, device.memory_bytes, _software(), context.is_tiny))
         if device.warning:

@@ -13,17 +13,10 @@ from typing import IO
 
 import msgspec
 
-from longbrush_agent.contract import framing
+from longbrush_agent.contract import check, framing
 from longbrush_agent.contract.bench import BenchNote
 from longbrush_agent.contract.build import agent_command, detached_options, worker_environment
-from longbrush_agent.contract.check import (
-    PART_LIMIT_S,
-    CheckEvent,
-    CheckMachine,
-    CheckResult,
-    PartBegan,
-    PartEnded,
-)
+from longbrush_agent.contract.check import PART_LIMIT_S, CheckEvent, CheckMachine, CheckResult
 from longbrush_agent.worker.runtime.processes import kill_process_tree
 
 _decoder: msgspec.msgpack.Decoder[BenchNote | CheckMachine | CheckResult]
@@ -51,7 +44,7 @@ class PartRunner:
         command = [*(command or agent_command("check", name)), *options]
         # An empty cache, so that every speed-up checks itself anew and compiling is timed whole.
         cache = self._folder / f"compiled-{name}"
-        yield PartBegan(name)
+        yield check.PartBegan(name)
         with self._lock:
             if self._is_closed:
                 return
@@ -84,7 +77,7 @@ class PartRunner:
             detail = f"Its process ended with status {process.returncode:d}, at: {stage}."
             yield CheckResult("Crash", "failed", detail)
         shutil.rmtree(cache, ignore_errors=True)
-        yield PartEnded(seconds)
+        yield check.PartEnded(seconds)
 
     def close(self) -> None:
         """Kill the running part and delete the folder. Any thread may call this."""

@@ -54,10 +54,8 @@ def check_speed(context: CheckContext, family: str) -> None:
     uncompiled = [_SpeedCase("exact"), _SpeedCase("fast")]
     if not family_named(family).flow:  # a UNet's single pictures are replayed as CUDA graphs
         uncompiled.append(_SpeedCase("exact", singly=True))
-    for cases in (
-        uncompiled,
-        [_SpeedCase("exact", compiles=True), _SpeedCase("fast", compiles=True)],
-    ):
+    compiled = [_SpeedCase("exact", compiles=True), _SpeedCase("fast", compiles=True)]
+    for cases in (uncompiled, compiled):
         os.environ["LONGBRUSH_COMPILE"] = "1" if cases[0].compiles else "0"
         engine = Engine(Hardware.open(str(context.hardware.device)))
         for case in cases:

@@ -10,18 +10,12 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor
 
-from longbrush_agent.contract import tasks
+from longbrush_agent.contract import tasks, training
 from longbrush_agent.contract.check import CheckResult
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.plan import MAIN, Job, TrainPlan
 from longbrush_agent.contract.protocol import Progress
-from longbrush_agent.contract.training import (
-    TRAINING,
-    ParameterCounts,
-    TrainingExample,
-    TrainingSettings,
-)
 from longbrush_agent.contract.usage import DeviceUsage
 from longbrush_agent.worker.check.context import CheckContext, manifest_of
 from longbrush_agent.worker.engine.engine import Engine
@@ -43,7 +37,7 @@ class _DaemonStandIn(ProgressSender):
         self.send = self.messages.put
 
     def show(self, progress: Progress, preview: Tensor | None) -> None:
-        if progress.stage == TRAINING:
+        if progress.stage == training.TRAINING:
             self.step_times.append(time.perf_counter())
 
     def give_way(self) -> None:
@@ -59,9 +53,8 @@ def check_training(context: CheckContext) -> None:
     task = tasks.Task(0, job, tuple(range(job.plan.count)), str(folder), str(folder / "run"))
     writer = OutputWriter(hardware.describe().name, listener.send, listener.is_aborted)
     context.reporter.say("Training")
-    TrainingTask(
-        task, hardware, Engine(hardware), cast(DaemonPipe, listener), writer, listener
-    ).run()
+    pipe = cast(DaemonPipe, listener)
+    TrainingTask(task, hardware, Engine(hardware), pipe, writer, listener).run()
     writer.end(task, None, DeviceUsage())
     while not isinstance(message := listener.messages.get(), tasks.TaskEnded):
         if isinstance(message, tasks.WriteStalled):
@@ -89,11 +82,10 @@ def _training_job(context: CheckContext, folder: Path) -> Job:
         (folder / colour).mkdir(parents=True)
         Image.new("RGB", size, colour).save(folder / colour / f"{MAIN}.png")
         manifests.append(manifest_of(folder / colour))
-        examples.append(TrainingExample(manifests[-1].sha256, size, colour))
+        examples.append(training.TrainingExample(manifests[-1].sha256, size, colour))
     steps = TINY_STEPS if context.is_tiny else STEPS
-    settings = TrainingSettings("lora", recipe.width, steps, LEARNING_RATE, checkpoints=1)
-    heft = ParameterCounts(
-        networks["unet"].num_parameters(), networks["text_encoder"].num_parameters()
-    )
+    settings = training.TrainingSettings("lora", recipe.width, steps, LEARNING_RATE, checkpoints=1)
+    unet, encoder = networks["unet"], networks["text_encoder"]
+    heft = training.ParameterCounts(unet.num_parameters(), encoder.num_parameters())
     plan = TrainPlan(recipe, "check", "", settings, heft, tuple(examples), COLOURS[:1])
     return replace(job, plan=plan, manifests=tuple(manifests))

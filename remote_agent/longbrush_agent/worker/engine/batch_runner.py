@@ -14,18 +14,13 @@ from torch import Tensor
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.worker.device import Hardware, is_out_of_memory, upload
+from longbrush_agent.worker.engine import events
 from longbrush_agent.worker.engine.budget import MemoryDemand
 from longbrush_agent.worker.engine.canvas import Canvas, OpenPicture, Patch, open_canvas
 from longbrush_agent.worker.engine.compiler import Compiler
 from longbrush_agent.worker.engine.decoding import VaeRunner
 from longbrush_agent.worker.engine.diffusion import Diffusion
-from longbrush_agent.worker.engine.events import (
-    DRAWING,
-    FINISHING,
-    DrawnPicture,
-    StepCallback,
-    StepEvent,
-)
+from longbrush_agent.worker.engine.events import DrawnPicture, StepCallback, StepEvent
 from longbrush_agent.worker.engine.extension_base import Files
 from longbrush_agent.worker.engine.graphs import GraphCache
 from longbrush_agent.worker.engine.model import Size
@@ -98,9 +93,7 @@ class BatchRunner:
         while waiting:
             canvases = {at: open_canvas(recipe, open_picture) for at, recipe in waiting[:together]}
             work = [
-                _PatchWork(at, each, patch)
-                for at, each in canvases.items()
-                for patch in each.patches
+                _PatchWork(at, it, patch) for at, it in canvases.items() for patch in it.patches
             ]
             del waiting[:together]
             later, done = (len(waiting) + ahead) * len(work) // len(canvases), 0
@@ -108,7 +101,7 @@ class BatchRunner:
                 report = functools.partial(_report, watch, work, done)
                 latents = self._denoise_next_batch(work[done:], references, report, later)
                 batch = work[done : done + len(latents)]
-                report(StepEvent(_positions(batch), FINISHING, 1, 1))
+                report(StepEvent(_positions(batch), events.FINISHING, 1, 1))
                 yield from self._decode(batch, latents)
                 done += len(batch)
 
@@ -172,23 +165,23 @@ class BatchRunner:
     ) -> tuple[Tensor, float]:
         """Return the finished latents and the seconds taken. Redo the batch if a speed-up fails."""
         recipe, positions = work[0].canvas.recipe, _positions(work)
-        report(StepEvent(positions, DRAWING))
+        batch = [(each.canvas.recipe, each.patch) for each in work]
+        report(StepEvent(positions, events.DRAWING))
 
         def encode(pixels: Tensor) -> Tensor:
-            batch, (_, height, width) = upload(pixels[None], self._hardware.device), pixels.shape
-            return self._with_vae(lambda: self._model.encode(batch)[0], (width, height), recipe)
+            one, (_, height, width) = upload(pixels[None], self._hardware.device), pixels.shape
+            return self._with_vae(lambda: self._model.encode(one)[0], (width, height), recipe)
 
-        def begin() -> Diffusion:
-            batch = [(each.canvas.recipe, each.patch) for each in work]
-            return Diffusion(
-                self.pipeline, batch, references, encode, switches.run, switches.replay
-            )
+        begin = functools.partial(
+            Diffusion, self.pipeline, batch, references, encode, switches.run, switches.replay
+        )
 
         def finish(diffusion: Diffusion) -> Tensor:
             assert self._previewer
+            steps = len(diffusion.sigmas) - 1
             for step, clean in enumerate(diffusion.steps(), 1):
                 preview = functools.partial(self._previewer.pixels, clean[0], True)
-                report(StepEvent(positions, DRAWING, step, len(diffusion.sigmas) - 1, preview))
+                report(StepEvent(positions, events.DRAWING, step, steps, preview))
             self._hardware.synchronize()
             return clean
 
@@ -214,9 +207,8 @@ class BatchRunner:
             return tuned, seconds
         plain = finish(begin())
         if tuned is None or _are_finite(plain).sum() > _are_finite(tuned).sum():
-            self._warnings |= dict.fromkeys(
-                self._tuner.disable_after_failure(choice, tuned is None)
-            )
+            notes = self._tuner.disable_after_failure(choice, tuned is None)
+            self._warnings |= dict.fromkeys(notes)
         return plain, seconds
 
     def _speedup_cases(
@@ -236,9 +228,8 @@ class BatchRunner:
 
     def _decode(self, work: list[_PatchWork], latents: Tensor) -> Iterator[DrawnPicture]:
         with_nans: list[Recipe] = []
-        for (position, canvas, patch), drawn in zip(
-            work, self._to_pictures(work, latents), strict=True
-        ):
+        pictures = self._to_pictures(work, latents)
+        for (position, canvas, patch), drawn in zip(work, pictures, strict=True):
             recipe = canvas.recipe
             if drawn is None:
                 with_nans.append(recipe)
@@ -269,9 +260,8 @@ class BatchRunner:
             finite = _are_finite(some)
             pixels = self._run_decoder(torch.split(some.nan_to_num(0, 0, 0), at_once), size, recipe)
             arrays = to_bytes(pixels.movedim(1, -1)).contiguous().cpu().numpy()
-            for array, is_finite in zip(
-                arrays, (finite & _are_finite(pixels)).tolist(), strict=True
-            ):
+            are_finite = (finite & _are_finite(pixels)).tolist()
+            for array, is_finite in zip(arrays, are_finite, strict=True):
                 yield Image.fromarray(array) if is_finite else None
 
     def _run_decoder(self, parts: tuple[Tensor, ...], size: Size, recipe: Recipe) -> Tensor:

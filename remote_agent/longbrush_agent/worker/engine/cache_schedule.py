@@ -37,10 +37,7 @@ class CacheSchedule:
         if not self.is_fast:
             return PassMode()
         guided = self._guided and sigma > self._unguided_from
-        reuse = (
-            guided == self._guided
-            and call > SETTLING_PASSES
-            and call - self._whole_at < WHOLE_EVERY
-        )
+        is_fresh = call > SETTLING_PASSES and call - self._whole_at < WHOLE_EVERY
+        reuse = is_fresh and guided == self._guided
         self._guided, self._whole_at = guided, self._whole_at if reuse else call
         return PassMode(guided, reuse)

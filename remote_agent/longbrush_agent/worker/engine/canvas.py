@@ -1,7 +1,6 @@
 """Splits a picture into patches to draw (whole, masked area or tiles), and blends the results."""
 
 import hashlib
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,10 +84,8 @@ class TiledCanvas(Canvas):
         self._canvas = enlarged.copy()
         width, height = (min(side, source.part_side) for side in enlarged.size)
         size = to_multiple(width, step), to_multiple(height, step)
-        corners = itertools.product(
-            self._starts(enlarged.height, height), self._starts(enlarged.width, width)
-        )
-        boxes = [(left, top, left + width, top + height) for top, left in corners]
+        tops, lefts = self._starts(enlarged.height, height), self._starts(enlarged.width, width)
+        boxes = [(left, top, left + width, top + height) for top in tops for left in lefts]
         patches = [
             Patch(size, _tile_seed(recipe.seed, n), enlarged.crop(b).resize(size, LANCZOS), box=b)
             for n, b in enumerate(boxes)
@@ -110,9 +107,8 @@ class TiledCanvas(Canvas):
             across.paste(ramp.transpose(Image.Transpose.TRANSPOSE).resize((self._overlap, height)))
         if top:
             down.paste(ramp.resize((width, self._overlap)))
-        self._canvas.paste(
-            drawn.resize((width, height), LANCZOS), patch.box, ImageChops.multiply(across, down)
-        )
+        fade = ImageChops.multiply(across, down)
+        self._canvas.paste(drawn.resize((width, height), LANCZOS), patch.box, fade)
         if patch is self.patches[-1]:
             self.picture = self._canvas
 

@@ -20,9 +20,8 @@ from torch.nn import functional
 MIN_PRODUCT_CHANNELS, MAX_PRODUCT_AREA = 256, 16 * 16
 MIN_ONEDNN_WEIGHTS = 1 << 16  # a smaller product does not repay the call
 FEW_ROWS = 64
-_HAS_ONEDNN = platform.machine().lower() in ("x86_64", "amd64") and hasattr(
-    torch.ops.mkldnn, "_linear_pointwise"
-)
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_HAS_ONEDNN = _IS_X86 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 
 
 def tune_for_cpu(network: Any) -> None:

@@ -94,14 +94,13 @@ class Engine:
         """Activate a model, keeping the previous one cached. If loading fails, nothing changes."""
         runner = self._runners.get(key) or self._open(recipe, files)
         last, self.runner = self.runner, None
+        spare = []
         if last:
             last.deactivate()
-        self._runners = {k: each for k, each in self._runners.items() if each is last} | {
-            key: runner
-        }
-        runner.pipeline.placement.spare = (
-            [*last.pipeline.networks(), last.pipeline.model.vae] if last else []
-        )
+            spare = [*last.pipeline.networks(), last.pipeline.model.vae]
+        self._runners = {k: each for k, each in self._runners.items() if each is last}
+        self._runners[key] = runner
+        runner.pipeline.placement.spare = spare
         self.runner = runner
         self._hardware.release_memory()
 

@@ -35,9 +35,8 @@ def terms_of(picture: int, recipe: Recipe, guided: bool = True) -> list[Guidance
     """Expand uncond + cfg * sum(weight * (cond - uncond)) into its non-zero terms."""
     (prompt, negative), cfg = parse_recipe(recipe), recipe.cfg if guided else 1
     terms = [GuidanceTerm(picture, part, cfg * part.weight, False) for part in prompt.parts]
-    terms.append(
-        GuidanceTerm(picture, negative.parts[0], 1 - sum(term.share for term in terms), True)
-    )
+    rest = 1 - sum(term.share for term in terms)
+    terms.append(GuidanceTerm(picture, negative.parts[0], rest, True))
     return [term for term in terms if abs(term.share) > 1e-9]
 
 

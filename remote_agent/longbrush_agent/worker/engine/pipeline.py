@@ -50,9 +50,8 @@ def load_model(
 ) -> Model:
     family = family_named(ref.family)
     module = importlib.import_module(f"longbrush_agent.worker.families.{family.name}")
-    model: Model = module.MODEL(
-        ComponentLoader(ref.name, family, files, hardware, encoders, loaded, dense)
-    )
+    parts = ComponentLoader(ref.name, family, files, hardware, encoders, loaded, dense)
+    model: Model = module.MODEL(parts)
     return model
 
 

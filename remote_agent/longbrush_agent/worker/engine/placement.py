@@ -104,19 +104,16 @@ class Placement:
         """Make these networks ready to run, adding them to the plan if they are not in it."""
         known = (*self._networks, *self._encoders, *self._whole)
         new = [network for network in needed if network not in known]
-        networks = [*self._networks, *([] if whole else new)]
-        self.plan_for(
-            networks, self._encoders, [*self._whole, *(new if whole else [])], self._demand
-        )
+        if whole:
+            self.plan_for([*self._networks], self._encoders, [*self._whole, *new], self._demand)
+        else:
+            self.plan_for([*self._networks, *new], self._encoders, self._whole, self._demand)
 
     def evict_idle(self) -> bool:
         """Evict the text encoders and the spare model; return whether that freed anything."""
         blocks = [block for each in self._encoders for block in blocks_of(each)]
-        return (
-            not self._oom_count
-            and bool(loaded_bytes([*blocks, *self._spare]))
-            and self.offload_more()
-        )
+        can_evict = not self._oom_count and loaded_bytes([*blocks, *self._spare]) > 0
+        return can_evict and self.offload_more()
 
     def offload_more(self) -> bool:
         """Keep less on the device after an out-of-memory error; return False if that is impossible.
@@ -208,9 +205,8 @@ class Placement:
         held = {layer: sources.layer_bytes(layer) for layer in spare if sources.is_loaded(layer)}
         if shares.streamed or self._oom_count:
             return shares.streamed, set(held)
-        return set(), budget.over_budget(
-            shares.left_bytes - max(demand.batch_bytes, demand.decode_bytes), held
-        )
+        spare_bytes = shares.left_bytes - max(demand.batch_bytes, demand.decode_bytes)
+        return set(), budget.over_budget(spare_bytes, held)
 
     def _check_room(self, needed_bytes: int, room_bytes: int) -> None:
         if needed_bytes <= room_bytes:

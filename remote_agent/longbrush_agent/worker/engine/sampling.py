@@ -95,9 +95,8 @@ def dpmpp_sde(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -
             trial = _toward(clean, x, (middle / sigma) ** 2) + early * _sigma_up(sigma, middle)
             share = (sigma - middle) / (sigma - sigma_to)  # both moves follow one Brownian path
             whole = early * math.sqrt(share) + noise() * math.sqrt(1 - share)
-            x = _toward(denoise(trial, middle), x, (sigma_to / sigma) ** 2) + whole * _sigma_up(
-                sigma, sigma_to
-            )
+            x = _toward(denoise(trial, middle), x, (sigma_to / sigma) ** 2)
+            x = x + whole * _sigma_up(sigma, sigma_to)
         yield clean
 
 
@@ -155,9 +154,8 @@ def unipc(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> It
             stride = math.log(sigma / sigma_to)
             x = plain = _toward(clean, x, sigma_to / sigma)
             if earlier:
-                x = x + (clean - earlier[-1][0]) * (
-                    -math.expm1(-stride) * stride / earlier[-1][1] / 2
-                )
+                last, back = earlier[-1]
+                x = x + (clean - last) * (-math.expm1(-stride) * stride / back / 2)
             earlier = [*earlier[-1:], (clean, stride)]
         yield clean
 
@@ -192,9 +190,8 @@ def plms(denoise: Denoiser, x: Tensor, sigmas: list[float], noise: Noise) -> Ite
         for slope, coefficient in zip(slopes, coefficients[len(slopes) - 1], strict=True):
             trial = trial + slope * (coefficient * (sigma_to - sigma))
         if len(slopes) == 1 and sigma_to and sigma < PURE_NOISE:
-            trial = x + (slopes[0] + (trial - denoise(trial, sigma_to)) / sigma_to) * (
-                (sigma_to - sigma) / 2
-            )
+            both = slopes[0] + (trial - denoise(trial, sigma_to)) / sigma_to
+            trial = x + both * ((sigma_to - sigma) / 2)
         x = trial
         yield clean if sigma_to else x
 

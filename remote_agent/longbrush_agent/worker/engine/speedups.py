@@ -34,25 +34,19 @@ class SpeedupSwitches:
     ) -> None:
         self._pipeline, self._hardware = kit, hardware
         self._compiled, self._graphs = compiled, graphs
-        self._packed = [
-            layer
-            for network in kit.denoisers()
-            for layer in network.modules()
-            if isinstance(layer, PackedLinear)
-        ]
+        layers = (layer for network in kit.denoisers() for layer in network.modules())
+        self._packed = [layer for layer in layers if isinstance(layer, PackedLinear)]
         self._is_unet = not kit.model.parts.family.flow
         self._on: frozenset[Speedup] = frozenset()
 
     def possible(self, is_fast: bool, graph_pixels: int | None) -> list[Speedup]:
         """List the speed-ups that apply. `graph_pixels` is the batch's area; None bars graphs."""
         hardware, kinds = self._hardware, {layer.product_kind for layer in self._packed}
-        is_tuned = hardware.is_tuned
+        is_tuned, network = hardware.is_tuned, self._pipeline.model.network
         suits = {
             Speedup.COMPILE: self._compiled is not run_directly,
             Speedup.EIGHT_BITS: is_tuned and not kinds.isdisjoint(hardware.product_kinds),
-            Speedup.FP16_SUMS: is_tuned
-            and is_fast
-            and self._pipeline.model.network.dtype == torch.half,
+            Speedup.FP16_SUMS: is_tuned and is_fast and network.dtype == torch.half,
             # A graph would keep the tensors of a LoRA that is added at each use, past its swap.
             Speedup.GRAPHS: is_tuned
             and self._is_unet

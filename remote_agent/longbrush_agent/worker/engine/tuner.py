@@ -82,7 +82,8 @@ class Tuner:
                 measure(), measure(*choice.cases)  # a failure of these is not the speed-up's
                 others = tuple(choice.cases)
                 verdict = self._check(case, verdict, speedup, others, measure, are_layers_right)
-                choice.notes.extend([] if verdict.is_on else [verdict.note])
+                if not verdict.is_on:
+                    choice.notes.append(verdict.note)
             if verdict.is_on:
                 choice.cases[speedup] = case
         return choice

@@ -40,7 +40,6 @@ class VerdictCache:
         self._known[case] = verdict
         if path := self._path(case):
             with contextlib.suppress(OSError):
-                path.parent.mkdir(parents=True, exist_ok=True)
                 write_durably(path, msgspec.json.encode(verdict))
 
     def used(self) -> list[Verdict]:

@@ -42,12 +42,8 @@ def _settings_from(weights: Weights) -> dict[str, Any]:
 class Flux(FlowModel):
     def __init__(self, parts: ComponentLoader) -> None:
         super().__init__(parts)
-        self.network = parts.network(
-            FluxTransformer2DModel,
-            "transformer",
-            self.dtype,
-            lambda _: [FLUX_NAMING],
-            adjust=_settings_from,
+        self.network = self.load_transformer(
+            FluxTransformer2DModel, FLUX_NAMING, adjust=_settings_from
         )
         is_dev = self.network.config.guidance_embeds
         if is_dev != parts.config("transformer/config.json").get("guidance_embeds", False):
@@ -62,9 +58,8 @@ class Flux(FlowModel):
         return super().lora_target(name if name in (NETWORK, "te1") else "te2")  # kohya's T5 is te3
 
     def encode_text(self, words: TextInput) -> Conditioning:
-        words = dataclasses.replace(
-            words, embeddings={}, runs=tuple(r for r in words.runs if r != BREAK)
-        )
+        runs = tuple(run for run in words.runs if run != BREAK)
+        words = dataclasses.replace(words, embeddings={}, runs=runs)
         (pooled,) = self._clip.encode(words, 1, normed=True)[1]
         return Conditioning(self._t5.encode(words, T5_TOKENS), pooled)
 
@@ -80,10 +75,8 @@ class Flux(FlowModel):
 
         def velocity(x: Tensor, times: Tensor) -> Tensor:
             tokens = pixel_unshuffle(x, 2).flatten(2).mT
-            output = self.network(
-                tokens, states, pooled, times, image_ids, text_ids, guidance
-            ).sample
-            return pixel_shuffle(output.mT.unflatten(2, (height, width)), 2)
+            output = self.network(tokens, states, pooled, times, image_ids, text_ids, guidance)
+            return pixel_shuffle(output.sample.mT.unflatten(2, (height, width)), 2)
 
         return velocity
 

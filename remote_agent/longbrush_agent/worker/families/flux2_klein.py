@@ -30,9 +30,7 @@ class Klein(FlowModel):
 
     def __init__(self, parts: ComponentLoader) -> None:
         super().__init__(parts)
-        self.network = parts.network(
-            Flux2Transformer2DModel, "transformer", self.dtype, lambda _: [FLUX_NAMING]
-        )
+        self.network = self.load_transformer(Flux2Transformer2DModel, FLUX_NAMING)
         self._qwen = Qwen(parts, self.dtype)
         self.text_encoders = {"te1": self._qwen.encoder}
 
@@ -68,9 +66,8 @@ class Klein(FlowModel):
 
     def encode_text(self, words: TextInput) -> Conditioning:
         layers, warnings = self._qwen.hidden_states(words, thinking=False, length=TEXT_TOKENS)
-        return Conditioning(
-            torch.cat([layers[at] for at in TEXT_LAYERS], dim=-1), warnings=warnings
-        )
+        states = torch.cat([layers[at] for at in TEXT_LAYERS], dim=-1)
+        return Conditioning(states, warnings=warnings)
 
     def lora_key(self, path: str) -> str:
         return f"diffusion_model.{FLUX_NAMING(path)}"
@@ -92,9 +89,8 @@ class Klein(FlowModel):
 
         def velocity(x: Tensor, times: Tensor) -> Tensor:
             own = x.flatten(2).mT
-            output: Tensor = self.network(
-                torch.cat([own, *references], dim=1), states, times, image_ids, text_ids
-            ).sample
+            tokens = torch.cat([own, *references], dim=1)
+            output: Tensor = self.network(tokens, states, times, image_ids, text_ids).sample
             return output[:, : own.shape[1]].mT.reshape(x.shape)
 
         return velocity

@@ -41,9 +41,7 @@ class StableDiffusion3(FlowModel):
 
     def __init__(self, parts: ComponentLoader) -> None:
         super().__init__(parts)
-        self.network = parts.network(
-            SD3Transformer2DModel, "transformer", self.dtype, lambda _: [NAMING]
-        )
+        self.network = self.load_transformer(SD3Transformer2DModel, NAMING)
         self._clip = ClipStack(parts, self.dtype)
         self.text_encoders = {
             "te1": self._clip.add("text_encoder", "clip_l", projects=True),

@@ -24,16 +24,9 @@ class StableDiffusionXLRefiner(XLModel):
 
 def tiny_pipeline() -> Any:
     encoder, tokenizer = clip(True, "!")
+    parts = vae(), None, encoder, None, tokenizer, unet(32, 5), discrete()
     return diffusers.StableDiffusionXLImg2ImgPipeline(
-        vae(),
-        None,
-        encoder,
-        None,
-        tokenizer,
-        unet(32, 5),
-        discrete(),
-        requires_aesthetics_score=True,
-        force_zeros_for_empty_prompt=False,
+        *parts, requires_aesthetics_score=True, force_zeros_for_empty_prompt=False
     )
 
 

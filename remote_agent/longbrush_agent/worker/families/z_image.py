@@ -28,9 +28,7 @@ class ZImage(FlowModel):
 
     def __init__(self, parts: ComponentLoader) -> None:
         super().__init__(parts)
-        self.network = parts.network(
-            ZImageTransformer2DModel, "transformer", self.dtype, lambda _: [NAMING]
-        )
+        self.network = self.load_transformer(ZImageTransformer2DModel, NAMING)
         self._qwen = Qwen(parts, self.dtype)
         self.text_encoders = {"te1": self._qwen.encoder}
 

@@ -4,11 +4,11 @@ import contextlib
 import json
 import shutil
 import tempfile
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from accelerate import init_empty_weights
@@ -22,24 +22,17 @@ from longbrush_agent.contract.probe.lora_names import normalise_key
 from longbrush_agent.contract.training_memory import DENSE_SHARE
 from longbrush_agent.contract.unchanged import check_unchanged
 from longbrush_agent.worker.device import Hardware, has_own_memory, is_out_of_memory
-from longbrush_agent.worker.loading import sources
+from longbrush_agent.worker.loading import sources, weight_mapper
 from longbrush_agent.worker.loading.clamping import clamp_activations
 from longbrush_agent.worker.loading.names import Layer, Naming, layer_table
 from longbrush_agent.worker.loading.quantised import Packed
 from longbrush_agent.worker.loading.tensors import open_shards, open_weights
-from longbrush_agent.worker.loading.unused_tensors import unexpected_keys
-from longbrush_agent.worker.loading.weight_mapper import StoragePolicy, WeightMapper, mismatch_error
+from longbrush_agent.worker.loading.weight_mapper import StoragePolicy, WeightMapper
 
 Weights = dict[str, torch.Tensor | Packed]
 UNPACKED_SHARE = 0.5  # of free memory: a quantised network is unpacked if it then takes less
 MIN_QUANTISED_WEIGHTS = 1 << 19  # the small layers at a network's ends are the most sensitive
-_IGNORED_SETTINGS = (
-    "_name_or_path",
-    "architectures",
-    "dtype",
-    "torch_dtype",
-    "transformers_version",
-)
+_IGNORED_KEYS = ("_name_or_path", "architectures", "dtype", "torch_dtype", "transformers_version")
 
 
 def path_of(file: ModelFile) -> Path:
@@ -60,10 +53,8 @@ def explain_load_errors(what: str) -> Iterator[None]:
     try:
         yield
     except LongbrushError as error:
-        problem = error.problem
-        raise LongbrushError(
-            problem.code, f"{what} cannot be loaded. {problem.message}", problem.remedy
-        ) from error
+        message = f"{what} cannot be loaded. {error.problem.message}"
+        raise LongbrushError(error.code, message, error.problem.remedy) from error
     except Exception as error:
         if is_out_of_memory(error):
             raise
@@ -77,9 +68,7 @@ class ResidentModels:
     """What an engine already holds: text encoders that another model can share, and the bytes of
     weights on the device, which it would give up for a new model."""
 
-    encoders: weakref.WeakValueDictionary[str, Any] = field(
-        default_factory=weakref.WeakValueDictionary
-    )
+    encoders: WeakValueDictionary[str, Any] = field(default_factory=WeakValueDictionary)
     held_bytes: int = 0
 
 
@@ -121,10 +110,8 @@ class ComponentLoader:
         return dict(json.loads(path_of(file).read_bytes()))
 
     def tokenizer(self, kind: Any, component: str) -> Any:
-        with (
-            explain_load_errors(f"The {component} of {self.name}"),
-            tempfile.TemporaryDirectory() as folder,
-        ):
+        what = f"The {component} of {self.name}"
+        with explain_load_errors(what), tempfile.TemporaryDirectory() as folder:
             for file in self._files_of(component):
                 shutil.copyfile(path_of(file), Path(folder, Path(file.path).name))
             return kind.from_pretrained(folder, local_files_only=True)
@@ -143,17 +130,16 @@ class ComponentLoader:
         """Build a component. `adjust` derives settings from the weights, overriding the config.
         `unused` gives a pattern for tensors that may be absent. `instead` is a file to take the
         weights from, with its name for messages."""
-        instead = instead or self._encoders.get(component)
-        files, is_encoder = instead[1] if instead else self._files, "text_encoder" in component
+        own = f"The {component} of {self.name}", self._files
+        what, files = instead or self._encoders.get(component) or own
+        is_encoder = "text_encoder" in component
         if is_encoder and self.family.flow and dtype == torch.float16:
             dtype = torch.float32  # T5 and Qwen overflow fp16, and run only once for a prompt
-        with explain_load_errors(
-            f"The {component} of {self.name}" if instead is None else instead[0]
-        ):
+        with explain_load_errors(what):
             weights, origin = self._weights(component, files)
             config = self.config(f"{component}/config.json") | adjust(weights)
             config.pop("quantization_config", None)
-            settings = sorted((k, v) for k, v in config.items() if k not in _IGNORED_SETTINGS)
+            settings = sorted((k, v) for k, v in config.items() if k not in _IGNORED_KEYS)
             key = f"{kind} {dtype} {settings} {origin}"
             network = self._shared.get(key) if is_encoder else None
             is_new = network is None
@@ -180,10 +166,9 @@ class ComponentLoader:
     ) -> WeightMapper:
         filler = WeightMapper(network, weights, self._storage(network, component, dtype))
         filler.assign(table, unused)
-        if left := unexpected_keys(weights, self.family, component):
-            raise mismatch_error(
-                f"has {len(left)} tensors that its config has no place for, such as {left[0]}"
-            )
+        if left := weight_mapper.unexpected_keys(weights, self.family, component):
+            fault = f"has {len(left)} tensors that its config has no place for, such as {left[0]}"
+            raise weight_mapper.mismatch_error(fault)
         if filler.has_quantised:
             self.warnings.append(
                 f"The {component} of {self.name} is too large for this GPU, so its weights are "
@@ -223,11 +208,8 @@ class ComponentLoader:
             return {normalise_key(n): t for n, t in found.items()}, [*map(identity_of, shards)]
         found = open_weights(path_of(files.main))
         prefix = network_prefix(self.family, component, set(found)) or ""
-        own = {
-            normalise_key(n.removeprefix(prefix)): t
-            for n, t in found.items()
-            if n.startswith(prefix)
-        }
+        names = [name for name in found if name.startswith(prefix)]
+        own = {normalise_key(name.removeprefix(prefix)): found[name] for name in names}
         return own, (identity_of(files.main), prefix)
 
 

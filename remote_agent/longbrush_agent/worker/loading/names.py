@@ -37,9 +37,8 @@ class Layer(NamedTuple):
 
 def own_tensors(module: Any) -> dict[str, Any]:
     """Return a module's parameters and saved buffers, without its children's."""
-    buffers = {
-        n: b for n, b in module._buffers.items() if n not in module._non_persistent_buffers_set
-    }
+    unsaved = module._non_persistent_buffers_set
+    buffers = {name: each for name, each in module._buffers.items() if name not in unsaved}
     return {name: t for name, t in (module._parameters | buffers).items() if t is not None}
 
 
@@ -52,10 +51,8 @@ def layer_table(network: Any, namings: Iterable[Naming]) -> dict[str, Layer]:
             groups[normalise_key(naming(path.removeprefix("text_model.")))].append(path)
         for name, group in groups.items():
             parent = network.get_submodule(group[0].rpartition(".")[0])
-            layer = Layer(
-                tuple(sorted(group, key=stack_order)), isinstance(parent, AdaLayerNormContinuous)
-            )
-            table.setdefault(name, layer)
+            swapped = isinstance(parent, AdaLayerNormContinuous)
+            table.setdefault(name, Layer(tuple(sorted(group, key=stack_order)), swapped))
     return table
 
 

@@ -79,15 +79,13 @@ class LayerSource:
 def source_of(layer: Any) -> LayerSource:
     """Return a layer's source. A layer that came from no file gets a copy of its own weights."""
     if "source" not in vars(layer):
-        layer.source = LayerSource()
-        for name, tensor in _dense_tensors(layer).items():
-            layer.source.tensors[name] = TensorSource(
-                tensor.detach().to("cpu", copy=True), tensor.shape
-            )
+        tensors = {
+            name: TensorSource(tensor.detach().to("cpu", copy=True), tensor.shape)
+            for name, tensor in _dense_tensors(layer).items()
+        }
         if isinstance(layer, PackedLinear):
-            layer.source.tensors["weight"] = TensorSource(
-                layer.packed.copied_to("cpu"), layer.packed.shape
-            )
+            tensors["weight"] = TensorSource(layer.packed.copied_to("cpu"), layer.packed.shape)
+        layer.source = LayerSource(tensors)
     source: LayerSource = layer.source
     return source
 
@@ -228,9 +226,8 @@ def _fill_packed(layer: PackedLinear, source: LayerSource, move: Move) -> None:
             packed = weight.stored.map(lambda tensor: move(tensor).contiguous())
         else:
             matrix = weight.dense(move, torch.float32).to(copy=True, **_PLAIN_FP32)
-            packed = quantise_int8(
-                patch.add_to_weight(matrix, move) if patch and merges else matrix, move
-            )
+            matrix = patch.add_to_weight(matrix, move) if patch and merges else matrix
+            packed = quantise_int8(matrix, move)
         # A merged layer is no longer the one whose 8-bit products were checked.
         layer.store(packed._replace(full_precision=True) if merges else packed)
         source.is_requantised = merges

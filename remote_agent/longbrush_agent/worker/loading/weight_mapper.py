@@ -1,21 +1,21 @@
 """Matching a file's tensors to an empty network's layers, without reading any of them."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.families import Family
+from longbrush_agent.contract.probe.layers import is_ignorable_key
+from longbrush_agent.contract.probe.lora_names import normalise_key
+from longbrush_agent.worker.loading import sources
 from longbrush_agent.worker.loading.names import Layer, own_tensors
 from longbrush_agent.worker.loading.packed import PackedLinear, product_kind, quantise_int8
 from longbrush_agent.worker.loading.quantised import Packed
-from longbrush_agent.worker.loading.sources import (
-    LayerSource,
-    TensorSource,
-    layers_of,
-    unload_layer,
-)
+from longbrush_agent.worker.loading.sources import LayerSource, TensorSource
 
 Weights = dict[str, Tensor | Packed]
 _NEVER_NEEDED = r"num_batches_tracked|pos_embed\.pos_embed"
@@ -39,9 +39,8 @@ class WeightMapper:
 
     def __init__(self, network: Any, weights: Weights, storage: StoragePolicy) -> None:
         self._network, self._weights, self._storage = network, weights, storage
-        self._sources: dict[Any, dict[str, TensorSource]] = {
-            layer: {} for layer in layers_of(network)
-        }
+        layers = sources.layers_of(network)
+        self._sources: dict[Any, dict[str, TensorSource]] = {layer: {} for layer in layers}
         self.has_quantised = self.has_placeholders = False
 
     def assign(self, table: dict[str, Layer], unused: str) -> None:
@@ -98,26 +97,24 @@ class WeightMapper:
         for key, (module, leaf, shape) in sorted(missing.items()):
             if re.search(unused, key):
                 neutral = torch.eye(*shape) if len(shape) == 2 else torch.zeros(shape)
-                self._sources[module][leaf], self.has_placeholders = (
-                    TensorSource(neutral, shape),
-                    True,
-                )
+                self._sources[module][leaf] = TensorSource(neutral, shape)
+                self.has_placeholders = True
             elif not re.search(_NEVER_NEEDED, key):
                 raise mismatch_error(f"lacks {len(missing)} tensors, such as {key}")
 
     def _finalise(self, path: str, module: Any) -> None:
         """Give the layer its final class and dtype."""
-        sources, dtype = self._sources[module], self._storage.dtype
+        tensors, dtype = self._sources[module], self._storage.dtype
         for name, buffer in module.named_buffers(recurse=False):  # those that no file holds
-            sources.setdefault(name, TensorSource(buffer, buffer.shape))
+            tensors.setdefault(name, TensorSource(buffer, buffer.shape))
         for name, parameter in list(module.named_parameters(recurse=False)):
             empty = torch.empty(parameter.shape, dtype=dtype, device="meta")
             setattr(module, name, nn.Parameter(empty, requires_grad=False))
-        if type(module) is nn.Linear and (packed := self._packed_form(sources["weight"])):
+        if type(module) is nn.Linear and (packed := self._packed_form(tensors["weight"])):
             module = PackedLinear(packed, module.bias, dtype)
             self._network.set_submodule(path, module)
-        module.source = LayerSource(sources)
-        unload_layer(module)
+        module.source = LayerSource(tensors)
+        sources.unload_layer(module)
 
     def _packed_form(self, weight: TensorSource) -> Packed | None:
         stored, storage = weight.stored, self._storage
@@ -128,6 +125,23 @@ class WeightMapper:
             return None
         self.has_quantised = True
         return quantise_int8(torch.empty(weight.shape, device="meta"), lambda each: each.to("meta"))
+
+
+def unexpected_keys(names: Iterable[str], family: Family, component: str) -> list[str]:
+    """Return the unused tensors that must not be ignored. Names are flattened and lack their
+    prefix. A network stored without a prefix is given the other components' tensors too."""
+    others = tuple(
+        normalise_key(prefix)
+        for other, prefixes in family.components.items()
+        for prefix in prefixes
+        if other != component and component == family.network
+    )
+    return [
+        name
+        for name in names
+        if not (is_ignorable_key(name, component) or name.startswith(others))
+        and not (family.unused_layers and re.match(family.unused_layers, name))
+    ]
 
 
 def mismatch_error(fault: str) -> LongbrushError:

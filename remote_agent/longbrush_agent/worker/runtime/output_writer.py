@@ -72,9 +72,8 @@ class OutputWriter:
     ) -> None:
         """Queue a file to be renamed into the outbox. It must be on the outbox's disk."""
         move = functools.partial(rename_durably, path)
-        self._work.put(
-            (task, functools.partial(self._write_with_retry, task, name, move, warnings))
-        )
+        store = functools.partial(self._write_with_retry, task, name, move, warnings)
+        self._work.put((task, store))
 
     def end(self, task: tasks.Task, problem: Problem | None, usage: DeviceUsage) -> None:
         self._work.put((task, tasks.TaskEnded(task.number, problem, usage)))

@@ -18,7 +18,7 @@ from typing import TypeVar
 import torch
 from msgspec.structs import replace
 
-from longbrush_agent.contract import tasks
+from longbrush_agent.contract import tasks, training, training_memory
 from longbrush_agent.contract.backoff import Backoff
 from longbrush_agent.contract.errors import ErrorCode, LongbrushError, disk_problem
 from longbrush_agent.contract.files import (
@@ -32,22 +32,7 @@ from longbrush_agent.contract.picture import OutboxName
 from longbrush_agent.contract.plan import MAIN, Manifest, ModelFile
 from longbrush_agent.contract.probe.folder import weights_form
 from longbrush_agent.contract.protocol import Progress
-from longbrush_agent.contract.training import (
-    STATE_PATH,
-    TRAINING,
-    SavedState,
-    TrainingExample,
-    TrainingProgress,
-    as_prompt,
-    loss_curve,
-    states_in,
-)
-from longbrush_agent.contract.training_memory import (
-    choose_fit,
-    disk_bytes,
-    does_not_fit_error,
-    smaller_fit,
-)
+from longbrush_agent.contract.training import SavedState, TrainingExample, TrainingProgress
 from longbrush_agent.worker.device import Hardware, is_out_of_memory
 from longbrush_agent.worker.engine.engine import Engine
 from longbrush_agent.worker.engine.events import StepEvent
@@ -96,9 +81,7 @@ class TrainingTask:
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
-            raise does_not_fit_error(
-                self._plan.heft, self._settings, self._hardware.describe()
-            ) from None
+            raise self._does_not_fit() from None
         self._hardware.release_memory()
         try:
             self._draw_samples(file)
@@ -109,6 +92,10 @@ class TrainingTask:
             raise
         self._deliver_checkpoint(file)
 
+    def _does_not_fit(self) -> LongbrushError:
+        device = self._hardware.describe()
+        return training_memory.does_not_fit_error(self._plan.heft, self._settings, device)
+
     def _deliver_checkpoint(self, file: WrittenFile) -> None:
         if self._plan.is_weights(index := self._task.indices[-1]):
             name = OutboxName(self._task.job.id, index, file.sha256, WEIGHTS)
@@ -116,7 +103,7 @@ class TrainingTask:
 
     def _check_disk_space(self) -> None:
         held = sum(path.stat().st_size for path in self._folder.glob("*.state"))
-        needed = disk_bytes(self._plan.heft, self._settings) - held
+        needed = training_memory.disk_bytes(self._plan.heft, self._settings) - held
         if needed > (free := shutil.disk_usage(self._folder).free):
             sizes = f"{format_size(needed)} more of the host's disk, which has {format_size(free)}"
             remedy = "Free some space and go on, or go on with it on a host with a larger disk."
@@ -124,8 +111,8 @@ class TrainingTask:
 
     def _train(self) -> WrittenFile:
         plan, device = self._plan, self._hardware.describe()
-        if (fit := choose_fit(plan.heft, self._settings, device)) is None:
-            raise does_not_fit_error(plan.heft, self._settings, device)
+        if (fit := training_memory.choose_fit(plan.heft, self._settings, device)) is None:
+            raise self._does_not_fit()
         self._retry_write(lambda: self._folder.mkdir(parents=True, exist_ok=True))
         self._check_disk_space()
         trainer = self._prepare()
@@ -154,9 +141,8 @@ class TrainingTask:
         model = load_model(recipe.model, own, hardware, encoders, ResidentModels(), dense)
         if model.is_inpainting:
             message = f"{recipe.model.name} is an inpainting model, which cannot be trained."
-            raise LongbrushError(
-                "unsupported", message, "Train on the model that it was made from."
-            )
+            remedy = "Train on the model that it was made from."
+            raise LongbrushError("unsupported", message, remedy)
         # A whole model's file takes its VAE from this copy, and bf16 would round that.
         vae, dtype = recipe.vae, None if self._settings.is_lora else torch.float32
         model.load_vae((f"The VAE {vae.name}", self._files[vae.sha256]) if vae else None, dtype)
@@ -176,9 +162,8 @@ class TrainingTask:
     def _class_pictures(self) -> tuple[list[TrainingExample], dict[str, Path]]:
         """Draw DreamBooth's prior-preservation pictures with the untrained model, if missing."""
         plan, side = self._plan, self._settings.resolution
-        priors = [
-            TrainingExample(f"class-{n}", (side, side), it) for n, it in enumerate(plan.priors)
-        ]
+        size = side, side
+        priors = [TrainingExample(f"class-{n}", size, it) for n, it in enumerate(plan.priors)]
         paths = {each.picture: self._folder / f"{each.picture}.png" for each in priors}
         lacking = [number for number, it in enumerate(priors) if not paths[it.picture].exists()]
         done = len(priors) - len(lacking)
@@ -189,9 +174,8 @@ class TrainingTask:
         for start in range(0, len(lacking), PRIORS_AT_ONCE):
             numbers = lacking[start : start + PRIORS_AT_ONCE]
             base = replace(plan.recipe, width=side, height=side)
-            recipes = [
-                replace(base, prompt=as_prompt(plan.priors[n]), seed=base.seed + n) for n in numbers
-            ]
+            prompts = {number: training.as_prompt(plan.priors[number]) for number in numbers}
+            recipes = [replace(base, prompt=it, seed=base.seed + n) for n, it in prompts.items()]
             for drawing in self._engine.draw(recipes, self._files.values(), watch):
                 done += 1
                 drawing.picture.save(file := io.BytesIO(), "PNG", compress_level=1)
@@ -201,11 +185,10 @@ class TrainingTask:
 
     def _resume(self, trainer: Trainer) -> None:
         """Restore the latest state at or before this checkpoint. With none, start from step 0."""
-        states = {each: self._folder / each.name for each in states_in(self._folder)}
+        states = {each: self._folder / each.name for each in training.states_in(self._folder)}
         if brought := self._plan.resume:
-            states.setdefault(
-                brought, next(path_of(it) for it in self._task.job.files if it.path == STATE_PATH)
-            )
+            file = next(it for it in self._task.job.files if it.path == training.STATE_PATH)
+            states.setdefault(brought, path_of(file))
         if usable := [each for each in states if each.step <= self._stop_step]:
             self._saved = max(usable, key=lambda each: each.step)
             log.info("%s: resuming at step %d", self._plan.name, self._saved.step)
@@ -215,7 +198,7 @@ class TrainingTask:
         reported_at, reported_step = time.monotonic(), trainer.step
         self._report(trainer)
         while trainer.step < self._stop_step:
-            self._announce(TRAINING, trainer.step, self._settings.steps)
+            self._announce(training.TRAINING, trainer.step, self._settings.steps)
             self._take_step(trainer)
             if (now := time.monotonic()) - reported_at >= REPORT_S:
                 self._step_s = (now - reported_at) / (trainer.step - reported_step)
@@ -230,9 +213,8 @@ class TrainingTask:
                 self._report(trainer)
                 raise
             except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error) or not (
-                    fit := smaller_fit(trainer.fit, self._settings)
-                ):
+                fit = training_memory.smaller_fit(trainer.fit, self._settings)
+                if not (is_out_of_memory(error) and fit):
                     raise
             trainer.set_fit(fit)
             self._hardware.release_memory()
@@ -243,7 +225,7 @@ class TrainingTask:
             file = self._retry_write(lambda: trainer.save(self._folder / f"state{PARTIAL_SUFFIX}"))
             self._saved = SavedState(trainer.step, file.sha256, file.size)
             rename_durably(file.path, self._folder / self._saved.name)
-            for old in set(states_in(self._folder)) - {self._saved}:
+            for old in set(training.states_in(self._folder)) - {self._saved}:
                 with contextlib.suppress(OSError):  # on Windows, one that is being fetched
                     (self._folder / old.name).unlink()
             now = time.monotonic()
@@ -251,10 +233,9 @@ class TrainingTask:
         self._report(trainer)
 
     def _report(self, trainer: Trainer) -> None:
-        course = TrainingProgress(
-            trainer.step, loss_curve(trainer.losses), self._step_s, self._saved
-        )
-        self._pipe.send(tasks.TrainingUpdate(self._task.number, course))
+        curve = training.loss_curve(trainer.losses)
+        progress = TrainingProgress(trainer.step, curve, self._step_s, self._saved)
+        self._pipe.send(tasks.TrainingUpdate(self._task.number, progress))
 
     def _draw_samples(self, file: WrittenFile) -> None:
         plan, task = self._plan, self._task
@@ -263,9 +244,7 @@ class TrainingTask:
         files = [ModelFile(f"{MAIN}.safetensors", file.size, file.sha256, local=str(file.path))]
         if not self._settings.is_lora:
             base = self._files[plan.recipe.model.sha256]
-            files += [
-                each for each in base.files if each != base.main and not weights_form(each.path)
-            ]
+            files += [it for it in base.files if it != base.main and not weights_form(it.path)]
 
         def watch(event: StepEvent) -> None:
             self._announce("Drawing samples", event.step, event.steps, gives_way=False)
@@ -283,9 +262,8 @@ class TrainingTask:
             self._pipe.give_way()
         if self._pipe.is_aborted(self._task.number):
             raise AbortedError
-        self._progress.show(
-            Progress(self._task.job.id, self._task.indices[0], 0, stage, step, steps), None
-        )
+        progress = Progress(self._task.job.id, self._task.indices[0], 0, stage, step, steps)
+        self._progress.show(progress, None)
 
     def _retry_write(self, write: Callable[[], T]) -> T:
         """Retry `write` for as long as the disk is full, so that the run loses nothing."""

@@ -1,6 +1,7 @@
 """A worker's main loop: take an order, draw it, and pass the pictures to the output writer."""
 
 import dataclasses
+import functools
 import logging
 import time
 from collections import defaultdict
@@ -90,9 +91,8 @@ class WorkerLoop:
                 self._train(together[0])
                 return None
             recipes = [task.job.recipe_at(task.indices[place]) for task, place in slots]
-            for drawing in self._engine.draw(
-                recipes, manifests, lambda event: self._on_step(slots, event), ahead
-            ):
+            watch = functools.partial(self._on_step, slots)
+            for drawing in self._engine.draw(recipes, manifests, watch, ahead):
                 task, place = slots[drawing.position]
                 self._undrawn[task.number].remove(place)
                 self._usage.set_busy(False)  # a full output queue makes the device wait

@@ -66,9 +66,8 @@ class TrainingCache:
     @torch.no_grad()
     def add_texts(self, model: Model, captions: Iterable[str], on_each: OnProgress) -> list[str]:
         """Encode the captions that are not cached yet; return any warnings."""
-        lacking = [
-            it for it in dict.fromkeys(captions) if not (self._folder / _text_name(it)).exists()
-        ]
+        paths = {caption: self._folder / _text_name(caption) for caption in captions}
+        lacking = [caption for caption, path in paths.items() if not path.exists()]
         encoders, warnings = [*model.text_encoders.values()] if lacking else [], list[str]()
         placement = Placement(model.parts.hardware)
         placement.plan_for([], encoders)

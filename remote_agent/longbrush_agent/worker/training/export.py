@@ -55,10 +55,9 @@ def _whole_tensors(model: Any) -> dict[str, Tensor]:
         elif component == "vae":
             own = _renamed(model.vae, vae_namings(model.vae)[0])
             # The original's attention is made of 1x1 convolutions.
-            own = {
-                k: t[..., None, None] if ".attn_1." in k and t.dim() == 2 else t
-                for k, t in own.items()
-            }
+            for name, tensor in own.items():
+                if ".attn_1." in name and tensor.dim() == 2:
+                    own[name] = tensor[..., None, None]
         elif prefix.endswith(".model."):
             bare = r"(?<=in_proj)\.|(?:(?<=positional_embedding)|(?<=text_projection))\.weight"
             own = _renamed(next(encoders), OPEN_CLIP)
@@ -84,6 +83,7 @@ def _metadata(plan: TrainPlan, step: int) -> dict[str, str]:
     assert facts
     version, architecture = facts.kohya_name or base.family, facts.modelspec_name or base.family
     tags = Counter(tag.strip() for each in plan.examples for tag in each.caption.split(","))
+    del tags[""]
     buckets = Counter("{}x{}".format(*each.size) for each in plan.examples)
     fields: dict[str, object] = {
         "modelspec.sai_model_spec": "1.0.0",
@@ -110,9 +110,7 @@ def _metadata(plan: TrainPlan, step: int) -> dict[str, str]:
         "ss_num_train_images": len(plan.examples),
         "ss_num_reg_images": len(plan.priors),
         "ss_resolution": (settings.resolution,) * 2,
-        "ss_tag_frequency": json.dumps(
-            {plan.name: dict((tags - Counter({"": tags[""]})).most_common(MAX_TAGS))}
-        ),
+        "ss_tag_frequency": json.dumps({plan.name: dict(tags.most_common(MAX_TAGS))}),
         "longbrush.method": settings.method,
         "longbrush.buckets": json.dumps(buckets),
     }

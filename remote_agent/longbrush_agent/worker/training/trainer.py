@@ -59,9 +59,8 @@ class Trainer:
         self._settings = settings = plan.settings
         self._recipe = replace(plan.recipe, guidance=TRAINING_GUIDANCE)
         sources = ((plan.examples, 1.0), (priors, settings.prior_weight))
-        self._samplers = [
-            (BatchSampler(of, settings.batch, settings.seed), w) for of, w in sources if of
-        ]
+        batch, seed = settings.batch, settings.seed
+        self._samplers = [(BatchSampler(of, batch, seed), weight) for of, weight in sources if of]
         by_rate = defaultdict(list)
         for name, parameter in pupil.parameters.items():
             is_slower = settings.is_lora and not name.startswith(NETWORK)
@@ -73,10 +72,8 @@ class Trainer:
             self._optimiser.state[parameter] = {"step": parameter.new_zeros(()), **moments}
         kind = self._model.device.type
         self._scaler = torch.GradScaler(kind, enabled=pupil.dtype == torch.float16)
-        is_mixed = pupil.dtype != torch.float32
-        self._autocast = functools.partial(
-            torch.autocast, kind, pupil.dtype if is_mixed else None, is_mixed
-        )
+        mixed = None if pupil.dtype == torch.float32 else pupil.dtype
+        self._autocast = functools.partial(torch.autocast, kind, mixed, mixed is not None)
         self.losses: list[float] = []
         self.set_fit(BatchFit(settings.batch, False))
 
@@ -102,9 +99,8 @@ class Trainer:
             torch.autograd.backward(self._scaler.scale(share))
             loss += share.detach()
         self._scaler.unscale_(self._optimiser)
-        norm = torch.nn.utils.clip_grad_norm_(
-            self.params.parameters.values(), MAX_NORM, foreach=self._model.device.type != "mps"
-        )
+        parameters, foreach = self.params.parameters.values(), self._model.device.type != "mps"
+        norm = torch.nn.utils.clip_grad_norm_(parameters, MAX_NORM, foreach=foreach)
         total, length = torch.stack([loss, norm]).tolist()
         # In fp16 a gradient overflows now and then, and the scaler passes over that step.
         if not math.isfinite(total) or not (math.isfinite(length) or self._scaler.is_enabled()):
@@ -120,8 +116,8 @@ class Trainer:
         count, device = self._settings.accumulation, self._model.device
         generator = step_generator(self._settings.seed, self.step)
         for number in range(self.step * count, (self.step + 1) * count):
-            for order, weight in self._samplers:
-                batch = order.batch(number)
+            for sampler, weight in self._samplers:
+                batch = sampler.batch(number)
                 clean = torch.stack([self._cache.latents(each.picture) for each in batch])
                 noise = torch.randn(clean.shape, generator=generator)
                 chance = torch.rand(len(batch), generator=generator)

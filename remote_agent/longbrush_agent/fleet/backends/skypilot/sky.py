@@ -85,9 +85,8 @@ class SkyPilotClient:
             self._pilot.kill()
             self._pilot.wait()
             self._pilot = None
-        message = (
-            f"SkyPilot cannot use {self._cloud}: {self._redacted(answer['error']).rstrip('.')}."
-        )
+        reason = self._redacted(answer["error"]).rstrip(".")
+        message = f"SkyPilot cannot use {self._cloud}: {reason}."
         raise BackendError("no_sky", message, "Check the lanes' key, and the GPU's name.")
 
     def _redacted(self, text: str) -> str:

@@ -94,18 +94,16 @@ class SkyHome:
             case "vast":
                 self._write(".config/vastai/vast_api_key", key["key"])
             case "runpod":
-                self._write(
-                    ".runpod/config.toml", f"[default]\napi_key = {json.dumps(key['key'])}\n"
-                )
+                line = f"api_key = {json.dumps(key['key'])}"
+                self._write(".runpod/config.toml", f"[default]\n{line}\n")
             case "aws":
                 lines = f"aws_access_key_id = {key['id']}\naws_secret_access_key = {key['secret']}"
                 self._write(".aws/credentials", f"[default]\n{lines}\n")
             case "gcp":
                 path = self._write(".config/gcloud/service-account.json", key["json"])
                 environment["GOOGLE_APPLICATION_CREDENTIALS"] = str(path)
-                _run(
-                    ["gcloud", "auth", "activate-service-account", "--key-file", path], environment
-                )
+                account = ["--key-file", str(path)]
+                _run(["gcloud", "auth", "activate-service-account", *account], environment)
                 project = json.loads(key["json"])["project_id"]
                 _run(["gcloud", "config", "set", "project", project], environment)
             case "azure":

@@ -105,8 +105,6 @@ def _setup(fleet: Fleet, deadline: float) -> str:
     if not fleet.python:
         uv, env = 'timeout "$left" "$HOME/.local/bin/uv"', f'"{HOME}/env"'
         install = f"pip install --python {env} --torch-backend auto {shlex.join(fleet.packages)}"
-        lines += [
-            f"{uv} venv --no-project --allow-existing --python 3.11 {env} &&",
-            f"{uv} {install}",
-        ]
+        venv = f"venv --no-project --allow-existing --python 3.11 {env}"
+        lines += [f"{uv} {venv} &&", f"{uv} {install}"]
     return "\n".join(lines)

@@ -46,11 +46,8 @@ class LoraExtension(Extension):
         self.placement.suspend()
         # Copies, since they are needed whenever a layer is loaded, and a trainer may be about to
         # write the file again.
-        edits = [
-            dataclasses.replace(edit, change=edit.change.map(torch.clone))
-            for each in matched
-            for edit in each.edits
-        ]
+        edits = [edit for each in matched for edit in each.edits]
+        edits = [dataclasses.replace(edit, change=edit.change.map(torch.clone)) for edit in edits]
         check_files_unchanged(files, (lora.sha256 for lora in recipe.loras))
         self._edits = []
         self._merger.merge(edits)

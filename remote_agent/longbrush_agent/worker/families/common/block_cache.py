@@ -41,11 +41,8 @@ class BlockCache:
 
     def _call(self, stack: str, block: Any, reuse: bool, /, *arguments: Any, **options: Any) -> Any:
         if reuse and block is not self._first:
-            return (
-                self._with_first_block_change(self._results[stack])
-                if block is self._last
-                else self._results[stack]
-            )
+            cached = self._results[stack]
+            return self._with_first_block_change(cached) if block is self._last else cached
         result = self._run(block, *arguments, **options)
         if block is self._first:
             self._shallow[reuse] = _tokens(result)

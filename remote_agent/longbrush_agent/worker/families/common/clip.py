@@ -64,13 +64,9 @@ class ClipStack:
             patterns = [rf"layers\.{last}\.|final_layer_norm"] if penultimate else []
             return "|".join([*patterns, "text_projection" if role == "clip_l" else "(?!)"])
 
-        kind = CLIPTextModelWithProjection if projects else CLIPTextModel
-        encoder = self._parts.network(
-            kind, component, self._dtype, lambda _: [OPEN_CLIP], unused=unused
-        )
-        tokenizer = self._parts.tokenizer(
-            CLIPTokenizer, component.replace("text_encoder", "tokenizer")
-        )
+        parts, kind = self._parts, CLIPTextModelWithProjection if projects else CLIPTextModel
+        encoder = parts.network(kind, component, self._dtype, lambda _: [OPEN_CLIP], unused=unused)
+        tokenizer = parts.tokenizer(CLIPTokenizer, component.replace("text_encoder", "tokenizer"))
         self._tokenizer = self._tokenizer or tokenizer
         self.clips.append(Clip(encoder, tokenizer.pad_token_id, role))
         return encoder
@@ -80,31 +76,25 @@ class ClipStack:
     ) -> tuple[Conditioning, list[Tensor]]:
         """Return the states of the `layer`th layer from the end, and each pooled vector."""
         usable, warnings = self._usable_embeddings(words)
-        window = min(
-            self._tokenizer.model_max_length, self.clips[0].encoder.config.max_position_embeddings
-        )
+        positions = self.clips[0].encoder.config.max_position_embeddings
+        window = min(self._tokenizer.model_max_length, positions)
         lengths = {name: len(vectors[0]) for name, vectors in usable.items()}
         chunks = cut_into_chunks(words.runs, self._tokenize, lengths, window - 2)
-        weights = torch.tensor(
-            [[1, *(s.weight for s in c), *[1] * (window - 1 - len(c))] for c in chunks]
-        )
+        rows = [[1, *(s.weight for s in c), *[1] * (window - 1 - len(c))] for c in chunks]
+        weights = torch.tensor(rows)
         halves, pooled = [], []
         for number, clip in enumerate(self.clips):
-            output = self._run(
-                clip, chunks, window, {name: each[number] for name, each in usable.items()}
-            )
-            if layer >= len(output.hidden_states):
-                message = (
-                    f"{self._parts.name} has only {len(output.hidden_states) - 1} text layers."
-                )
+            vectors = {name: each[number] for name, each in usable.items()}
+            output = self._run(clip, chunks, window, vectors)
+            if layer > (depth := len(output.hidden_states) - 1):
+                message = f"{self._parts.name} has only {depth} text layers."
                 raise LongbrushError("bad_value", message, f"Lower clip skip from {layer}.")
             states = output.last_hidden_state
             if layer > 1:
                 states = output.hidden_states[-layer]
                 states = clip.normed(states) if normed else states
-            halves.append(
-                (states if weights.eq(1).all() else apply_weights(states, weights)).flatten(0, 1)
-            )
+            weighted = states if weights.eq(1).all() else apply_weights(states, weights)
+            halves.append(weighted.flatten(0, 1))
             # At the first end mark: the encoder itself would take the highest token id.
             end = output.last_hidden_state[0, len(chunks[0]) + 1]
             projects = hasattr(clip.encoder, "text_projection")
@@ -122,9 +112,8 @@ class ClipStack:
         pattern, usable, warnings = embedding_pattern(words.embeddings), {}, []
         named = {name.lower() for text, _ in words.runs for name in pattern.findall(text)}
         for name in sorted(named & words.embeddings.keys()):
-            found = [
-                clip.vectors(words.embeddings[name], len(self.clips) == 1) for clip in self.clips
-            ]
+            embedding, alone = words.embeddings[name], len(self.clips) == 1
+            found = [clip.vectors(embedding, alone) for clip in self.clips]
             vectors = [each for each in found if each is not None]
             if len(vectors) == len(found) and len({len(each) for each in vectors}) == 1:
                 usable[name] = vectors
@@ -150,7 +139,6 @@ class ClipStack:
                     if slot.embedding:
                         output[row, at] = vectors[slot.embedding][slot.token]
 
+        tokens = upload(torch.tensor(ids), self._parts.hardware.device)
         with clip.core.embeddings.token_embedding.register_forward_hook(insert):
-            return clip.encoder(
-                upload(torch.tensor(ids), self._parts.hardware.device), output_hidden_states=True
-            )
+            return clip.encoder(tokens, output_hidden_states=True)

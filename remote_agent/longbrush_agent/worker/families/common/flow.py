@@ -7,6 +7,7 @@ They see `(1 - t) * clean + t * noise`. Divided by `1 - t`, that is the engine's
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ from longbrush_agent.worker.engine.schedules import Levels, schedule_levels, to_
 from longbrush_agent.worker.families.common.block_cache import BlockCache
 from longbrush_agent.worker.loading.clamping import clamped
 from longbrush_agent.worker.loading.component_loader import ComponentLoader
+from longbrush_agent.worker.loading.names import Naming
 
 Velocity = Callable[[Tensor, Tensor], Tensor]  # (latents, t for each row) -> noise - clean
 LATEST_TIME = 1 - 1e-5
@@ -51,6 +53,9 @@ class FlowModel(Model):
             )
         self.scheduler = parts.config("scheduler/scheduler_config.json")
 
+    def load_transformer(self, kind: Any, naming: Naming, **options: Any) -> Any:
+        return self.parts.network(kind, "transformer", self.dtype, lambda _: [naming], **options)
+
     @abstractmethod
     def velocity(self, texts: list[Conditioning], scene: DenoiseInputs) -> Velocity: ...
 
@@ -75,9 +80,8 @@ class FlowModel(Model):
         if recipe.schedule == "Uniform":
             times = shifted(np.linspace(1, self.last_time(steps, shift), steps), shift)
         else:
-            times = schedule_levels(
-                recipe.schedule, steps, shifted(np.linspace(0.001, 1, 1000), shift)
-            )
+            trained = shifted(np.linspace(0.001, 1, 1000), shift)
+            times = schedule_levels(recipe.schedule, steps, trained)
         times = times.clip(max=LATEST_TIME)
         return to_sigmas(times / (1 - times))
 
@@ -106,10 +110,8 @@ class FlowModel(Model):
         times = (logits + math.log(self.shift(TRAINED_STEPS, scene.size))).sigmoid()
         times = upload(times, self.device)
         noisy = exercise.clean.lerp(exercise.noise, times.view(-1, 1, 1, 1))
-        prediction = self.velocity(self._to_network_dtype(exercise.texts), scene)(
-            noisy.to(self.dtype), times
-        )
-        return prediction, exercise.noise - exercise.clean
+        velocity = self.velocity(self._to_network_dtype(exercise.texts), scene)
+        return velocity(noisy.to(self.dtype), times), exercise.noise - exercise.clean
 
     def _to_network_dtype(self, texts: list[Conditioning]) -> list[Conditioning]:
         """Convert fp32 text embeddings to fp16, if the transformer runs in that."""

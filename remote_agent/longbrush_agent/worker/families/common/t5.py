@@ -27,9 +27,8 @@ LLAMA_CPP_NAMING = rules(  # that of GGUF files
 class T5:
     def __init__(self, parts: ComponentLoader, component: str, dtype: torch.dtype) -> None:
         self._device = parts.hardware.device
-        self._tokenizer = parts.tokenizer(
-            T5Tokenizer, component.replace("text_encoder", "tokenizer")
-        )
+        folder = component.replace("text_encoder", "tokenizer")
+        self._tokenizer = parts.tokenizer(T5Tokenizer, folder)
         self.encoder = parts.network(T5EncoderModel, component, dtype, lambda _: [LLAMA_CPP_NAMING])
 
     def encode(self, words: TextInput, length: int) -> Tensor:

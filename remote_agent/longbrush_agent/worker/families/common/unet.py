@@ -63,11 +63,8 @@ def original_naming(unet: Any) -> list[Naming]:
         stack = "input" if side == "down" else "output"
         return f"{stack}_blocks.{number}.{int(kind == 'attentions')}"
 
-    return [
-        lambda path: re.sub(
-            r"^(down|up)_blocks\.(\d+)\.(\w+)\.(\d+)(?:\.conv\Z)?", place, _WITHIN_BLOCKS(path)
-        )
-    ]
+    in_block = re.compile(r"^(down|up)_blocks\.(\d+)\.(\w+)\.(\d+)(?:\.conv\Z)?")
+    return [lambda path: in_block.sub(place, _WITHIN_BLOCKS(path))]
 
 
 def _input_channels(weights: Weights) -> dict[str, Any]:
@@ -168,9 +165,8 @@ class UNetModel(Model):
         states = torch.stack([text.states for text in exercise.texts])
         extras = self.extra_conditions(exercise.texts, scene)
         if self.reuses_features:
-            output = UNetPass(unet, states, [*range(len(rows))], extras, scene.run)(
-                rows, times, False
-            )
+            own = UNetPass(unet, states, [*range(len(rows))], extras, scene.run)
+            output = own(rows, times, False)
         else:
             output = unet(rows, times, states, **extras).sample
         is_epsilon = self.prediction(scene.recipe) == "epsilon"
@@ -183,7 +179,6 @@ class UNetModel(Model):
 def _trained_sigmas(config: dict[str, Any], zero_snr: bool) -> Levels:
     wanted = ("num_train_timesteps", "beta_start", "beta_end", "beta_schedule", "trained_betas")
     settings = {key: config[key] for key in wanted if key in config}
-    signal = EulerDiscreteScheduler(
-        **settings, rescale_betas_zero_snr=zero_snr
-    ).alphas_cumprod.double()
+    scheduler = EulerDiscreteScheduler(**settings, rescale_betas_zero_snr=zero_snr)
+    signal = scheduler.alphas_cumprod.double()
     return np.asarray(((1 - signal) / signal).sqrt().numpy())

@@ -35,9 +35,8 @@ _USUAL_SETTINGS = {
 def has_standard_layout(unet: Any) -> bool:
     """Whether `UNetPass` supports this UNet's layout, as it does every Stable Diffusion's."""
     config = unet.config
-    return {*config.down_block_types, *config.up_block_types} <= _USUAL_BLOCKS and all(
-        config.get(name) == value for name, value in _USUAL_SETTINGS.items()
-    )
+    has_usual_blocks = {*config.down_block_types, *config.up_block_types} <= _USUAL_BLOCKS
+    return has_usual_blocks and all(config.get(name) == it for name, it in _USUAL_SETTINGS.items())
 
 
 class UNetPass:
@@ -58,10 +57,8 @@ class UNetPass:
         # SDXL's pooled text reaches every layer, so its rows share nothing.
         owners = list(range(len(pictures))) if self._added else pictures
         distinct = list(dict.fromkeys(owners))
-        self._firsts, self._spread = (
-            upload(torch.tensor(rows), texts.device)
-            for rows in ([owners.index(each) for each in distinct], [*map(distinct.index, owners)])
-        )
+        self._firsts = upload(torch.tensor([owners.index(each) for each in distinct]), texts.device)
+        self._spread = upload(torch.tensor([distinct.index(each) for each in owners]), texts.device)
 
     def __call__(self, rows: Tensor, timestep: Tensor, reuse: bool) -> Tensor:
         if not self._keys_and_values:
@@ -128,9 +125,8 @@ class UNetPass:
         self, layers: list[tuple[Any, Any]], x: Tensor, skips: list[Tensor], time: Tensor
     ) -> Tensor:
         for layer in layers:
-            x = self._layer(
-                layer, torch.cat([self._per_text(x), self._per_text(skips.pop())], 1), time
-            )
+            x = torch.cat([self._per_text(x), self._per_text(skips.pop())], 1)
+            x = self._layer(layer, x, time)
         return x
 
     def _layer(self, layer: tuple[Any, Any], x: Tensor, time: Tensor) -> Tensor:

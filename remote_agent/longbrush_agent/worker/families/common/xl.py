@@ -35,8 +35,7 @@ class XLModel(UNetModel):
         return super().lora_key(original_naming(self.network)[0](path))
 
     def extra_conditions(self, texts: list[Conditioning], scene: DenoiseInputs) -> dict[str, Any]:
-        numbers = torch.tensor(
-            [self.time_ids(text, *scene.size) for text in texts], dtype=torch.float32
-        )
+        rows = [self.time_ids(text, *scene.size) for text in texts]
+        numbers = torch.tensor(rows, dtype=torch.float32)
         conditions = {"text_embeds": stack_pooled(texts), "time_ids": upload(numbers, self.device)}
         return {"added_cond_kwargs": conditions}
