@@ -5,11 +5,12 @@ import os
 import signal
 import sys
 
+import psutil
 import pytest
 from hypothesis import settings
 
 from longbrush.core.home import PRACTICE_FOLDER
-from tests.support import fork_server
+from tests.support import fork_server, schedule
 from tests.support.agent import kill_agents_under
 from tests.support.civitai import Civitai
 from tests.support.container import can_contain
@@ -58,6 +59,23 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """More than the cores, since many tests wait. Each needs up to 3 GB with its engines."""
+    return max(2, min(2 * os.cpu_count() + 1, 8, psutil.virtual_memory().total // (3 << 30)))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    return schedule.make_scheduler(config, log) if config.getoption("dist") == "loadfile" else None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items[:] = schedule.in_order(items)
 
 
 @pytest.fixture(scope="session", autouse=True)

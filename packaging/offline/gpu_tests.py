@@ -47,7 +47,8 @@ def _counted(outcome: Outcome, count: int, reason: str = "") -> CheckResult:
 
 
 def pytest_arguments(folder: Path) -> list[str]:
-    arguments = ["tests/gpu", "-q", "--tb=short", f"--basetemp={folder / 'pytest'}"]
+    arguments = ["tests/gpu", "-q", "--tb=short", "--no-fork-server"]
+    arguments += [f"--basetemp={folder / 'pytest'}"]
     if importlib.util.find_spec("pytest_timeout"):
         arguments += ["-p", "timeout", f"--timeout={TEST_LIMIT_S}"]
     workers = min(MAX_WORKERS, (os.cpu_count() or 1) // CORES_A_WORKER)

@@ -8,13 +8,14 @@ def find_server(arguments):
     """Which server runs this command line, if any."""
     if arguments[:2] == ["-m", "longbrush"] and arguments[2:]:
         return "command"
-    if len(arguments) > 2 and arguments[1].endswith("/longbrush_agent/__main__.py"):
-        if arguments[2] == "attach":
-            return "command"
-        on_cpu = os.environ.get("LONGBRUSH_DEVICES", "").startswith("cpu")
-        if arguments[2] in ("worker", "check") and on_cpu:
-            return "engine"
-    return None
+    is_agent = len(arguments) > 2 and arguments[1].endswith("/longbrush_agent/__main__.py")
+    if is_agent and arguments[2] == "attach":
+        return "command"
+    needs_torch = (is_agent and arguments[2] in ("worker", "check", "bench")) or (
+        arguments[:1] == ["-c"] and "\nimport torch\n\ndevice = " in arguments[1]  # host/kernel.py
+    )
+    on_cpu = os.environ.get("LONGBRUSH_DEVICES", "").startswith("cpu")
+    return "engine" if needs_torch and on_cpu else None
 
 
 def run_on(server, arguments):

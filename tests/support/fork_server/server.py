@@ -83,7 +83,7 @@ def enter_container(pid):
 def can_serve(request, packages):
     """Whether the client would import the very files that were preloaded."""
     option, program, *_ = request["arguments"]
-    first = request["folder"] if option == "-m" else str(Path(program).parents[1])
+    first = str(Path(program).parents[1]) if option == "-P" else request["folder"]
     is_alike = locate(packages, [first, *request["sys"]["path"]]) == packages
     return is_alike and request["encoding"] == sys.getfilesystemencoding()
 
@@ -159,6 +159,9 @@ def run(request):
         if option == "-m":
             sys.path.insert(0, request["folder"])
             runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        elif option == "-c":
+            program, sys.argv[0] = sys.argv[0], option
+            exec(program, {"__name__": "__main__"})
         else:
             runpy.run_path(sys.argv[0], run_name="__main__")
     except SystemExit as ending:
