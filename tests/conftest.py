@@ -24,6 +24,7 @@ from tests.support.weed import WEED, Weed
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # as in a worker, and before torch is loaded
 if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores have tests of their own
     os.environ["OMP_NUM_THREADS"] = "1"
+sys.dont_write_bytecode = False  # or every process would rewrite every file's assertions
 # A shell's background job ignores Ctrl+C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(

@@ -83,6 +83,8 @@ def enter_container(pid):
 def can_serve(request, packages):
     """Whether the client would import the very files that were preloaded."""
     option, program, *_ = request["arguments"]
+    if option == "-P" and not Path(program).is_file():
+        return False  # Python has its own status for that, by which a desktop knows to upload again
     first = str(Path(program).parents[1]) if option == "-P" else request["folder"]
     is_alike = locate(packages, [first, *request["sys"]["path"]]) == packages
     return is_alike and request["encoding"] == sys.getfilesystemencoding()
