@@ -4,7 +4,7 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
-from longbrush.ui.theme import MUTED, RAISED, SMALL_PX, WELL
+from longbrush.ui.theme import MUTED, RAISED, WELL, use_small_font
 
 Align = Qt.AlignmentFlag
 
@@ -17,9 +17,7 @@ class Chart(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            font = painter.font()
-            font.setPixelSize(SMALL_PX)
-            painter.setFont(font)
+            use_small_font(painter)
             painter.setPen(QColor(RAISED))
             painter.setBrush(QColor(WELL))
             painter.drawRoundedRect(QRectF(self.rect()).adjusted(0.5, 0.5, -0.5, -0.5), 4, 4)

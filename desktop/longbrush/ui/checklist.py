@@ -13,8 +13,9 @@ from longbrush.core.hosts.stages import (
     STOP_UNCONFIRMED,
     SetupStage,
 )
+from longbrush.ui.layouts import CollapsibleSection, column
 from longbrush.ui.theme import STEP, icon
-from longbrush.ui.widgets import CollapsibleSection, ElidedLabel, column, icon_label, label, named
+from longbrush.ui.widgets import ElidedLabel, icon_label, label, named
 
 
 class SetupChecklist(QWidget):

@@ -7,16 +7,9 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QMessageBox, QPlainTextEdit, QWidget
 
 from longbrush.core.library.gallery.marks import MAX_NAME_CHARS
-from longbrush.ui.widgets import (
-    STRETCH,
-    LayoutItem,
-    button,
-    column,
-    label,
-    named,
-    narrow_combo,
-    row,
-)
+from longbrush.ui.inputs import narrow_combo
+from longbrush.ui.layouts import STRETCH, LayoutItem, column, row
+from longbrush.ui.widgets import button, label, named
 
 
 def confirm(
@@ -40,8 +33,8 @@ class InputDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle(title)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self.ok_button, self.cancel = button(verb, self.accept), button("Cancel", self.reject)
-        self.ok_button.setDefault(True)
+        self.ok_button = button(verb, self.accept, default=True)
+        self.cancel = button("Cancel", self.reject)
         buttons = row(STRETCH, self.cancel, self.ok_button)
         self.setLayout(column(label(title, "title"), *body, buttons, gap=3, margin=4))
         self.setMinimumWidth(440)
@@ -69,9 +62,8 @@ def ask_choice(
     choice, field = named(narrow_combo(), "Name"), QLineEdit(maxLength=MAX_NAME_CHARS)
     choice.setLineEdit(field)
     choice.addItems(names)
-    dialog = InputDialog(
-        parent, title, verb, label("Choose one, or type a new name.", "muted"), choice
-    )
+    hint = label("Choose one, or type a new name.", "muted")
+    dialog = InputDialog(parent, title, verb, hint, choice)
     dialog.require_text(field)
     dialog.accepted.connect(lambda: on_name(field.text()))
     dialog.open()

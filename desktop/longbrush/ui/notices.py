@@ -3,7 +3,8 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QWidget
 
-from longbrush.ui.widgets import column, frame, icon_button, icon_label, label, row
+from longbrush.ui.layouts import column, frame, row
+from longbrush.ui.widgets import icon_button, icon_label, label
 from longbrush_agent.contract.errors import LongbrushError
 
 MAX_SHOWN = 4

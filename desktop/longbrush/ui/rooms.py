@@ -7,8 +7,9 @@ from PySide6.QtWidgets import QPushButton, QSplitter, QStackedWidget, QWidget
 
 from longbrush.state.signals import CREATE, GALLERY, LIBRARY, TRAIN
 from longbrush.state.workspace import Workspace
+from longbrush.ui.layouts import column, frame, row
 from longbrush.ui.notices import NoticeStack
-from longbrush.ui.widgets import button, column, frame, row
+from longbrush.ui.widgets import button
 
 
 def _gallery(workspace: Workspace) -> QWidget:

@@ -15,21 +15,9 @@ from longbrush.state.background import TaskQueue
 from longbrush.state.task import BackgroundTask
 from longbrush.state.workspace import Workspace
 from longbrush.ui.dialogs import ask_folder
-from longbrush.ui.widgets import (
-    STRETCH,
-    ElidedLabel,
-    ProgressBar,
-    button,
-    column,
-    label,
-    labelled,
-    lay_out_dialog,
-    named,
-    narrow_combo,
-    open_folder,
-    row,
-    styled,
-)
+from longbrush.ui.inputs import narrow_combo
+from longbrush.ui.layouts import STRETCH, column, labelled, lay_out_dialog, row
+from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, label, named, open_folder, styled
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 
@@ -73,18 +61,16 @@ class LibraryFolderPanel(QWidget):
 
     def choose(self, folder: Path | None) -> None:
         def chosen(home: Home) -> None:
-            self._show_status(
-                f"Close Longbrush and start it again, and it opens the library in {home.root}."
-            )
+            text = f"Close Longbrush and start it again, and it opens the library in {home.root}."
+            self._show_status(text)
 
         work = functools.partial(choose_home, folder)
         self._workspace.background.run(TaskQueue.OWN_THREAD, work, chosen, self._fail)
 
     def _copied(self, root: Path) -> None:
         self._copy = root
-        self._show_status(
-            f"The library is copied to {root}. What you draw here from now on is not in it."
-        )
+        text = f"The library is copied to {root}. What you draw here from now on is not in it."
+        self._show_status(text)
         self.use_copy.show()
         self._fit_dialog()
 
@@ -121,23 +107,20 @@ class SettingsDialog(QDialog):
         self.back_up = button("Back up now", self._back_up)
         self.back_up.setEnabled(workspace.studio is not None)
         workspace.opened.connect(lambda: self.back_up.setEnabled(True))
-        buttons_row = [self.back_up]
+        buttons = [self.back_up]
         if sys.platform == "linux":
-            buttons_row.append(
-                button("Add to the applications menu", lambda: self._write_file(add_to_menu))
-            )
+            add = functools.partial(self._write_file, add_to_menu)
+            buttons.append(button("Add to the applications menu", add))
         places = _folder_row("Pictures", home.pictures), _folder_row("Library", home.root)
         self.library_folder = LibraryFolderPanel(workspace)
-        about = label(
-            "The library is backed up daily. Backups hold no pictures or models.", "muted"
-        )
+        about = "The library is backed up daily. Backups hold no pictures or models."
         lay_out_dialog(
             self,
             "Settings",
             label("Settings", "title"),
             column(labelled("Colours", self.scheme), self.notify),
             column(*places, self.library_folder),
-            column(row(*buttons_row, STRETCH), about),
+            column(row(*buttons, STRETCH), label(about, "muted")),
             row(self.note, button("Close", self.accept)),
         )
         self.setMinimumWidth(520)
@@ -163,7 +146,7 @@ class SettingsDialog(QDialog):
 
 
 def _folder_row(title: str, folder: Path) -> QLayout:
-    (shown := ElidedLabel("muted")).setText(str(folder))
-    return labelled(
-        title, shown, named(button("Open", lambda: open_folder(folder)), f"Open {title}")
-    )
+    shown = ElidedLabel("muted")
+    shown.setText(str(folder))
+    reveal = named(button("Open", lambda: open_folder(folder)), f"Open {title}")
+    return labelled(title, shown, reveal)

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from string import Template
 
-from PySide6.QtGui import QColor, QIcon, QPalette
+from PySide6.QtGui import QColor, QIcon, QPainter, QPalette
 from PySide6.QtWidgets import QApplication
 
 from longbrush.core.home import RESOURCES
@@ -38,6 +38,12 @@ def _icons() -> Path:
 @functools.cache
 def icon(name: str) -> QIcon:
     return QIcon(str(_icons() / f"{name}.svg"))
+
+
+def use_small_font(painter: QPainter) -> None:
+    font = painter.font()
+    font.setPixelSize(SMALL_PX)
+    painter.setFont(font)
 
 
 def apply_palette(app: QApplication) -> None:

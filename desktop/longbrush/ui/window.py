@@ -20,11 +20,12 @@ from longbrush.ui.create.history import HistoryStrip
 from longbrush.ui.create.preview import PreviewPanel
 from longbrush.ui.finish.dialog import FinishDialog
 from longbrush.ui.hosts.bar import HostBar
+from longbrush.ui.layouts import column, frame, row, splitter
 from longbrush.ui.models.dialog import OWN, ModelsDialog
 from longbrush.ui.notifier import Notifier
 from longbrush.ui.queue.panel import QueuePanel
 from longbrush.ui.rooms import RoomStack
-from longbrush.ui.widgets import column, frame, label, row, splitter
+from longbrush.ui.widgets import label
 
 if TYPE_CHECKING:
     from longbrush.ui.bulk.dialog import BulkDialog
@@ -70,9 +71,8 @@ class MainWindow(QMainWindow):
         top = row(self.rooms.tab_row, self.host_bar, gap=4, margin=(3, 0, 0, 0), grow=1)
         whole = column(top, self.rental_bar, frame(row(), "rule"), self.rooms, gap=0, grow=3)
         self.setCentralWidget(frame(whole))
-        self.resize(
-            QSize(1280, 800).boundedTo(self.screen().availableSize().expandedTo(MIN_START_SIZE))
-        )
+        available = self.screen().availableSize().expandedTo(MIN_START_SIZE)
+        self.resize(QSize(1280, 800).boundedTo(available))
 
     def _wire(self) -> None:
         workspace, notices = self._workspace, self.preview.notices
@@ -123,7 +123,9 @@ class MainWindow(QMainWindow):
         signals = self._workspace.signals
         if job.job.training:
             signals.show_tab.emit(TRAIN)
-        (signals.show_training_run if job.job.training else signals.show_bulk_run).emit(job.id)
+            signals.show_training_run.emit(job.id)
+        else:
+            signals.show_bulk_run.emit(job.id)
 
     def _show_bulk_run(self, job_id: str) -> None:
         from longbrush.ui.bulk.run import BulkRunDialog
@@ -165,9 +167,8 @@ class MainWindow(QMainWindow):
     def _save(self) -> None:
         preferences = self._workspace.preferences
         preferences.form = self.controls.form() or preferences.form
-        preferences.layout |= self.rooms.splitter_states() | {
-            "window": bytes(self.saveGeometry().data())
-        }
+        preferences.layout |= self.rooms.splitter_states()
+        preferences.layout["window"] = bytes(self.saveGeometry().data())
         preferences.room = self.rooms.current if self._workspace.studio else preferences.room
         self._workspace.save_preferences()
 
@@ -204,9 +205,8 @@ def add_menus(window: MainWindow, workspace: Workspace) -> None:
     _add(file, "Add &models…", add_models, "Ctrl+M")
     _add(file, "&Train on a folder…", partial(ask_in, TRAIN))
     file.addSeparator()
-    _add(file, "&Settings…", window.show_settings, "Ctrl+,").setMenuRole(
-        QAction.MenuRole.PreferencesRole
-    )
+    settings = _add(file, "&Settings…", window.show_settings, "Ctrl+,")
+    settings.setMenuRole(QAction.MenuRole.PreferencesRole)
     _add(file, "&Quit", window.close, "Ctrl+Q")
     draw = bar.addMenu("&Draw")
     _add(draw, "&Generate", generate, "Ctrl+Return", "Ctrl+Enter")

@@ -11,7 +11,9 @@ from longbrush.core.recipes.request import DEFAULT_STRENGTHS
 from longbrush.state.editor import EditorState
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.grid import AxisEditor, axes_of
-from longbrush.ui.widgets import column, frame, label, labelled, narrow_combo, number_box, row
+from longbrush.ui.inputs import narrow_combo, number_box
+from longbrush.ui.layouts import column, frame, labelled, row
+from longbrush.ui.widgets import label
 from longbrush_agent.contract.plan import MAX_COUNT
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.wording import plural

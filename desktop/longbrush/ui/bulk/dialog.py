@@ -18,21 +18,9 @@ from longbrush.ui.bulk.content import BulkContentForm, source_title
 from longbrush.ui.bulk.lanes import LanesForm
 from longbrush.ui.dialogs import confirm
 from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.layouts import STRETCH, column, frame, lay_out_dialog, row, scroll_area
 from longbrush.ui.theme import STEP
-from longbrush.ui.widgets import (
-    STRETCH,
-    ElidedLabel,
-    button,
-    column,
-    frame,
-    label,
-    lay_out_dialog,
-    named,
-    row,
-    scroll_area,
-    show_text,
-    styled,
-)
+from longbrush.ui.widgets import ElidedLabel, button, label, named, show_text, styled
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.wording import plural
 
@@ -113,9 +101,8 @@ class BulkDialog(QDialog):
         state, bulk, host = self.state, self.state.bulk, host_title(self.state.host)
         self.here.setText(f"On {host}, whenever nothing else is waiting".replace("&", "&&"))
         self.spot.setText(f"On spot lanes, which {host} controls".replace("&", "&&"))
-        checking = (
-            f"Checking… {state.checked_count:,} recipes" if state.checked_count else "Checking…"
-        )
+        checked = state.checked_count
+        checking = f"Checking… {checked:,} recipes" if checked else "Checking…"
         waiting = "It cannot be drawn" if state.error else checking
         self.count.setText(plural(bulk.count, "picture") if bulk else waiting)
         samples = list(dict.fromkeys(state.samples)) if bulk else []
@@ -128,11 +115,11 @@ class BulkDialog(QDialog):
         self._proof_stage.setText(state.proof_stage or f"{PROOFS} of them, on {host}")
         self._show_proofs()
         self._table.setVisible(state.estimates is not None)
-        if weighing := state.estimates:
-            for cells, option in zip(self.options, weighing[:2], strict=True):
+        if estimates := state.estimates:
+            for cells, option in zip(self.options, estimates[:2], strict=True):
                 for cell, text in zip(cells, (*option.cells, option.basis), strict=True):
                     cell.setText(text)
-            show_text(self.verdict, weighing.verdict)
+            show_text(self.verdict, estimates.verdict)
         self.lanes.set_chosen(self.spot.isChecked())
         self.go.setEnabled(bulk is not None)
         self.go.setText("Launch…" if self.spot.isChecked() else "Start")
@@ -146,9 +133,8 @@ class BulkDialog(QDialog):
                 proof.clear()
             for proof, path in zip(self.proofs, paths, strict=False):
                 read = partial(read_image, path, side_px)
-                self._workspace.background.run(
-                    TaskQueue.PICTURES, read, partial(self._set_proof, proof)
-                )
+                show = partial(self._set_proof, proof)
+                self._workspace.background.run(TaskQueue.PICTURES, read, show)
 
     def _set_proof(self, proof: QLabel, image: QImage) -> None:
         image.setDevicePixelRatio(max(1, image.width(), image.height()) / PROOF_PX)

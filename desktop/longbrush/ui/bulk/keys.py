@@ -8,18 +8,10 @@ from PySide6.QtWidgets import QDialog, QFormLayout, QLineEdit, QWidget
 from longbrush.core.bulk import keys
 from longbrush.core.studio import Studio
 from longbrush.state.background import Background, TaskQueue
+from longbrush.ui.inputs import narrow_combo
+from longbrush.ui.layouts import STRETCH, column, lay_out_dialog, row
 from longbrush.ui.theme import STEP
-from longbrush.ui.widgets import (
-    STRETCH,
-    button,
-    column,
-    label,
-    lay_out_dialog,
-    named,
-    narrow_combo,
-    row,
-    show_text,
-)
+from longbrush.ui.widgets import button, label, named, show_text
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import BucketConfig, Cloud
 from longbrush_agent.contract.lane_clouds import LANE_CLOUDS

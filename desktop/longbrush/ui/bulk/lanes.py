@@ -8,17 +8,9 @@ from longbrush.core.studio import Studio
 from longbrush.state.background import Background
 from longbrush.ui.bulk.content import BOX_PX
 from longbrush.ui.bulk.keys import BucketDialog, LaneKeyDialog
-from longbrush.ui.widgets import (
-    STRETCH,
-    button,
-    column,
-    frame,
-    label,
-    labelled,
-    narrow_combo,
-    number_box,
-    row,
-)
+from longbrush.ui.inputs import narrow_combo, number_box
+from longbrush.ui.layouts import STRETCH, column, frame, labelled, row
+from longbrush.ui.widgets import button, label
 from longbrush_agent.contract.fleet import MAX_CAP, MAX_LANES
 from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 

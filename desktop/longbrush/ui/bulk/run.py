@@ -20,23 +20,10 @@ from longbrush.ui.bulk.chart import BulkProgressChart
 from longbrush.ui.bulk.content import BOX_PX
 from longbrush.ui.dialogs import confirm
 from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.inputs import fill_combo, narrow_combo, number_box
+from longbrush.ui.layouts import STRETCH, column, frame, lay_out_dialog, row
 from longbrush.ui.theme import STEP
-from longbrush.ui.widgets import (
-    STRETCH,
-    ElidedLabel,
-    ProgressBar,
-    button,
-    column,
-    fill_combo,
-    frame,
-    label,
-    lay_out_dialog,
-    named,
-    narrow_combo,
-    number_box,
-    row,
-    show_text,
-)
+from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, label, named, show_text
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import MAX_CAP
 
@@ -98,7 +85,7 @@ class BulkRunDialog(QDialog):
         self._workspace.background.run(TaskQueue.LIBRARY, work, self._show)
 
     def _show(self, found: Found) -> None:
-        jobs, tally = found
+        jobs, stats = found
         before, self.job = self.job, next(iter(jobs), None)
         self._list_jobs(jobs)
         job, state = self.job, self.job and self.job.state
@@ -107,23 +94,23 @@ class BulkRunDialog(QDialog):
         self.retry.setVisible(can_retry := state in (JobState.FAILED, JobState.CANCELLED))
         self._cap_row.setVisible(bool(can_retry and job and job.is_fleet))
         self.board.setEnabled(bool(job and job.collected))
-        if job is None or tally is None:
+        if job is None or stats is None:
             self.title.setText("No bulk render yet")
             self.stage.setText("Select pictures in the gallery, and choose Bulk render.")
             return
         view = self._jobs.view_of(job)
-        self.title.setText("Receipt" if tally.is_over else "Bulk render")
+        self.title.setText("Receipt" if stats.is_over else "Bulk render")
         role = "controlled by" if job.is_fleet else "on"
         self.stage.setText(f"{view.stage} · {role} {host_title(job.host)}")
-        self._meter.set_fraction(tally.drawn / job.total)
+        self._meter.set_fraction(stats.drawn / job.total)
         self.pause.setText("Resume" if job.paused else "Pause")
-        if tally.cap and (before is None or before.id != job.id):
-            self.cap.setValue(tally.cap)
-        figures = [*tally.figures, *[("", "")] * MAX_FIGURES]
+        if stats.cap and (before is None or before.id != job.id):
+            self.cap.setValue(stats.cap)
+        figures = [*stats.figures, *[("", "")] * MAX_FIGURES]
         for cells, texts in zip(self.figures, figures, strict=False):
             for cell, text in zip(cells, texts, strict=True):
                 cell.setText(text)
-        self.chart.show_progress(job.report.samples if job.report else [], job.total, tally.cap)
+        self.chart.show_progress(job.report.samples if job.report else [], job.total, stats.cap)
         problem = self._refusal or str(view.problem or (job.report and job.report.problem) or "")
         notes = [problem, *job.warnings[-MAX_NOTES:], ESTIMATED if job.is_fleet else ""]
         is_alarming = self._refusal or job.state == JobState.FAILED

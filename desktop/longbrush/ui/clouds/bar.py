@@ -16,8 +16,9 @@ from longbrush.ui.clouds.destroy import DestroyConfirmation
 from longbrush.ui.clouds.limits import LimitsDialog
 from longbrush.ui.clouds.two_factor import TwoFactorDialog
 from longbrush.ui.dialogs import confirm
+from longbrush.ui.layouts import column, frame, row
 from longbrush.ui.theme import icon
-from longbrush.ui.widgets import ElidedLabel, button, column, frame, icon_label, label, row, styled
+from longbrush.ui.widgets import ElidedLabel, button, icon_label, label, styled
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.providers import PROVIDERS
 
@@ -49,9 +50,8 @@ class _RentalRow(QFrame):
         self._rentals, self._key = rentals, key
         self._mark, self._name = icon_label("waiting"), label(kind="heading")
         self.what, self.money, self.remark = label(kind="muted"), label(), ElidedLabel("muted")
-        self._line = row(
-            self._mark, self._name, self.what, self.money, self.remark, gap=3, margin=(4, 1, 4, 1)
-        )
+        parts = self._mark, self._name, self.what, self.money, self.remark
+        self._line = row(*parts, gap=3, margin=(4, 1, 4, 1))
         self._lines = column(self._line, gap=0)
         self.setLayout(self._lines)
 
@@ -65,9 +65,8 @@ class VolumeRow(_RentalRow):
     def show_volume(self, volume: Volume) -> None:
         self._name.setText(volume.name)
         self.what.setText(wording.volume_words(volume))
-        self.money.setText(
-            f"{dollars(volume.rate * HOURS_A_MONTH)} a month · {dollars(volume.spent())} spent"
-        )
+        monthly = dollars(volume.rate * HOURS_A_MONTH)
+        self.money.setText(f"{monthly} a month · {dollars(volume.spent())} spent")
         self.remark.setText("Being deleted" if volume.wish else "Kept for your next machine")
 
     def _delete(self) -> None:
@@ -99,12 +98,9 @@ class MachineRow(_RentalRow):
     def show_rental(self, rental: Rental) -> None:
         launching = self._rentals.launches.get(rental.label)
         guard = wording.auto_stop_summary(rental)
-        is_on, is_settled = rental.state.is_on, rental.ready or not rental.state.is_on
-        mark = (
-            _STATE_ICONS.get(rental.state, "working")
-            if is_settled and not rental.wish
-            else "working"
-        )
+        is_on = rental.state.is_on
+        is_settled = (rental.ready or not is_on) and not rental.wish
+        mark = _STATE_ICONS.get(rental.state, "working") if is_settled else "working"
         self._mark.setPixmap(icon(mark).pixmap(16))
         self._name.setText(rental.name)
         self.what.setText(f"{wording.machine_words(rental)}, {wording.state_words(rental)}")
@@ -148,9 +144,8 @@ class MachineRow(_RentalRow):
 
     def _test(self) -> None:
         about = TEST_ABOUT.format(self._name.text())
-        self.dialog = confirm(
-            self.window(), "Test it", about, partial(self._rentals.test_stop, self._key)
-        )
+        test = partial(self._rentals.test_stop, self._key)
+        self.dialog = confirm(self.window(), "Test it", about, test)
 
     def _ask_to_stop_when_done(self, wanted: bool) -> None:
         def answered(error: LongbrushError | None = None) -> None:

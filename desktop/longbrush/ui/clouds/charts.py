@@ -57,9 +57,8 @@ class OfferPlot(Chart):
             math.log(value / marks[0]) / math.log(marks[-1] / marks[0])
             for value, marks in ((price, self._prices), (speed, self._speeds))
         )
-        return self.area.bottomLeft() + QPointF(
-            across * self.area.width(), -up * self.area.height()
-        )
+        area = self.area
+        return area.bottomLeft() + QPointF(across * area.width(), -up * area.height())
 
     def draw(self, painter: QPainter) -> None:
         if not self._choices:

@@ -10,7 +10,8 @@ from longbrush.core.renting.booking import DEFAULT_NAME, RentalRequest
 from longbrush.core.renting.wording import price_lines
 from longbrush.ui.clouds.limits import LimitsForm
 from longbrush.ui.clouds.page import WizardPage
-from longbrush.ui.widgets import STRETCH, button, column, frame, label, labelled, show_text
+from longbrush.ui.layouts import STRETCH, column, frame, labelled
+from longbrush.ui.widgets import button, label, show_text
 from longbrush_agent.contract.providers import PROVIDERS
 
 UNSURE = (
@@ -40,7 +41,7 @@ class ConfirmPage(WizardPage):
         )
 
     def propose(self, choice: RankedOffer, terms: DiskTerms, preface: str = "") -> None:
-        self._chosen, company = (choice, terms), PROVIDERS[choice.offer.provider]
+        self._chosen, provider = (choice, terms), PROVIDERS[choice.offer.provider]
         self.title.setText(f"Rent this {choice.title}?")
         show_text(self.note, f"{preface} {choice.note}".strip())
         while (item := self._prices.takeAt(0)) and (old := item.widget()):
@@ -49,12 +50,11 @@ class ConfirmPage(WizardPage):
         start = f"about {choice.first_s / 60:.0f} minutes and {dollars(choice.first_dollars)}"
         for what, price in (*price_lines(choice.offer, terms), ("To start", start)):
             self._prices.addWidget(frame(labelled(what, label(price))))
-        self._self_stop_warning.setText(UNSURE.format(company.title))
-        self._self_stop_warning.setVisible(not company.documents_self_stop)
+        self._self_stop_warning.setText(UNSURE.format(provider.title))
+        self._self_stop_warning.setVisible(not provider.documents_self_stop)
         self.rent.setText(f"Rent it for {dollars(choice.hourly)} an hour")
         self.show_status("")
 
     def _booking(self, choice: RankedOffer, terms: DiskTerms) -> RentalRequest:
-        return RentalRequest(
-            choice.offer, terms, self.form.limits, self.name.text().strip() or None
-        )
+        name = self.name.text().strip() or None
+        return RentalRequest(choice.offer, terms, self.form.limits, name)

@@ -9,7 +9,8 @@ from longbrush.core.clouds.offers import dollars
 from longbrush.state.rentals import RentalsState
 from longbrush.ui.clouds.charts import SpendChart
 from longbrush.ui.clouds.table import FiguresTable
-from longbrush.ui.widgets import STRETCH, ElidedLabel, button, label, lay_out_dialog, named, row
+from longbrush.ui.layouts import STRETCH, lay_out_dialog, row
+from longbrush.ui.widgets import ElidedLabel, button, label, named
 
 ABOUT = (
     "Reckoned here from each machine's price, and corrected by its provider's bill, which lags by "

@@ -9,7 +9,8 @@ from PySide6.QtWidgets import QLayout, QLineEdit
 
 from longbrush.state.offers import OffersState
 from longbrush.ui.clouds.page import WizardPage
-from longbrush.ui.widgets import STRETCH, button, column, label, named, row
+from longbrush.ui.layouts import STRETCH, column, row
+from longbrush.ui.widgets import button, label, named
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.providers import PROVIDERS
 from longbrush_agent.contract.providers.spec import ProviderSpec
@@ -29,7 +30,7 @@ class KeysPage(WizardPage):
         self, shop: OffersState, go_back: Callable[[], object], go_on: Callable[[], object]
     ) -> None:
         super().__init__("Your account")
-        self._shop, self._go_on = shop, go_on
+        self._state, self._go_on = shop, go_on
         self.fields = {name: QLineEdit(echoMode=QLineEdit.EchoMode.Password) for name in PROVIDERS}
         self._forget = {
             name: button("Forget it", partial(self._sign_in, {name: None}), "quiet")
@@ -44,24 +45,23 @@ class KeysPage(WizardPage):
             field.returnPressed.connect(self.next.click)
         shop.changed.connect(self._show)
 
-    def _row(self, company: ProviderSpec) -> QLayout:
-        page = QUrl(f"https://{company.key_page}")
-        make = button(
-            f"Make one at {company.key_page}", lambda: QDesktopServices.openUrl(page), "quiet"
-        )
-        field = named(self.fields[company.key], f"{company.title} API key")
-        heading = label(f"{company.title} API key", "heading")
-        return column(row(heading, STRETCH, self._forget[company.key], make), field, gap=1)
+    def _row(self, provider: ProviderSpec) -> QLayout:
+        page = QUrl(f"https://{provider.key_page}")
+        text = f"Make one at {provider.key_page}"
+        make = button(text, lambda: QDesktopServices.openUrl(page), "quiet")
+        field = named(self.fields[provider.key], f"{provider.title} API key")
+        heading = label(f"{provider.title} API key", "heading")
+        return column(row(heading, STRETCH, self._forget[provider.key], make), field, gap=1)
 
     def _typed(self) -> dict[str, str | None]:
         return {name: each.text() for name, each in self.fields.items() if each.text().strip()}
 
     def _show(self) -> None:
         for name, field in self.fields.items():
-            place = self._shop.key_locations.get(name)
+            place = self._state.key_locations.get(name)
             field.setPlaceholderText(f"You have one, in {place}" if place else "Paste it here")
             self._forget[name].setVisible(place in ("memory", "the keyring"))
-        self.next.setEnabled(bool(self._shop.key_locations or self._typed()))
+        self.next.setEnabled(bool(self._state.key_locations or self._typed()))
 
     def _check(self) -> None:
         self._sign_in(self._typed(), self._go_on)
@@ -81,4 +81,4 @@ class KeysPage(WizardPage):
 
         self.next.setEnabled(False)
         self.show_status("Checking…", "muted")
-        self._shop.sign_in(keys, done, failed)
+        self._state.sign_in(keys, done, failed)

@@ -4,26 +4,13 @@ from collections.abc import Callable
 
 from PySide6.QtWidgets import QCheckBox, QDialog, QWidget
 
-from longbrush.core.clouds.offers import (
-    MAX_CAP,
-    MAX_IDLE_MINUTES,
-    MAX_STOPPED_DAYS,
-    Limits,
-    dollars,
-)
+from longbrush.core.clouds import offers
+from longbrush.core.clouds.offers import Limits, dollars
 from longbrush.core.clouds.rental import Rental
 from longbrush.core.renting.wording import auto_stop_summary
-from longbrush.ui.widgets import (
-    STRETCH,
-    button,
-    column,
-    label,
-    labelled,
-    lay_out_dialog,
-    named,
-    number_box,
-    row,
-)
+from longbrush.ui.inputs import number_box
+from longbrush.ui.layouts import STRETCH, column, labelled, lay_out_dialog, row
+from longbrush.ui.widgets import button, label, named
 
 KEPT = (
     "A stopped machine's disk bills until it is destroyed. The days are checked whenever Longbrush "
@@ -35,12 +22,12 @@ DEFAULT_DAYS = 7
 class LimitsForm(QWidget):
     def __init__(self, limits: Limits) -> None:
         super().__init__()
-        self.idle = number_box(1, MAX_IDLE_MINUTES)
-        self.cap = number_box(0.05, MAX_CAP, 1, decimals=2)
+        self.idle = number_box(1, offers.MAX_IDLE_MINUTES)
+        self.cap = number_box(0.05, offers.MAX_CAP, 1, decimals=2)
         self.cap.setPrefix("$")
         self.destroys = QCheckBox("Destroy it at either limit, in place of stopping it")
         self.expires = QCheckBox("Destroy it once it has been stopped for")
-        self.days = named(number_box(1, MAX_STOPPED_DAYS), "Days")
+        self.days = named(number_box(1, offers.MAX_STOPPED_DAYS), "Days")
         self.days.setFixedWidth(56)
         self.days.setValue(limits.destroy_after_days or DEFAULT_DAYS)
         self.expires.setChecked(bool(limits.destroy_after_days))

@@ -14,17 +14,9 @@ from longbrush.state.offers import OffersState
 from longbrush.ui.clouds.charts import OfferPlot
 from longbrush.ui.clouds.page import WizardPage
 from longbrush.ui.clouds.table import FiguresTable
-from longbrush.ui.widgets import (
-    STRETCH,
-    button,
-    column,
-    fill_combo,
-    ignoring_wheel,
-    label,
-    named,
-    number_box,
-    row,
-)
+from longbrush.ui.inputs import fill_combo, ignoring_wheel, number_box
+from longbrush.ui.layouts import STRETCH, column, row
+from longbrush.ui.widgets import button, label, named
 
 WORKS = {
     WorkKind.INTERACTIVE: "Trying prompts",
@@ -54,7 +46,7 @@ class OffersPage(WizardPage):
         go_on: Callable[[], object],
     ) -> None:
         super().__init__("Choose a GPU")
-        self._shop = shop
+        self._state = shop
         self.work = ignoring_wheel(named(QComboBox(), "Work"))
         self.model = ignoring_wheel(named(QComboBox(), "Model"))
         fill_combo(self.work, WORKS)
@@ -81,11 +73,10 @@ class OffersPage(WizardPage):
         shop.changed.connect(self._show)
 
     def _arrange(self, go_back: Callable[[], object]) -> None:
-        again = button("Look again", lambda: self._shop.search(self.need, fresh=True))
+        again = button("Look again", lambda: self._state.search(self.need, fresh=True))
         pairs = (("Work", self.work), ("Model", self.model), ("Disk", self.disk))
-        needs = row(
-            *(row(label(text), box) for text, box in pairs), self.volume, STRETCH, again, gap=4
-        )
+        fields = (row(label(text), box) for text, box in pairs)
+        needs = row(*fields, self.volume, STRETCH, again, gap=4)
         words = column(self._heading, self.reason, self.note, STRETCH, self._legend)
         below = row(self.plot, words, gap=4, grow=1)
         body = column(self.table, below, gap=4, grow=0)
@@ -109,7 +100,7 @@ class OffersPage(WizardPage):
         self.table.setCurrentItem(next(r for r in self.rows if r.choice.offer.id == offer_id))
 
     def _search(self) -> None:
-        self._shop.search(self.need)
+        self._state.search(self.need)
 
     def _on_model_changed(self) -> None:
         usual = default_terms(self.model.currentData()).disk_gb
@@ -119,18 +110,16 @@ class OffersPage(WizardPage):
             self.disk.setValue(usual)  # which starts the search
 
     def _show(self) -> None:
-        shop, need = self._shop, self.need
+        shop, need = self._state, self.need
         ranking = None if shop.is_searching else shop.ranking
         choices, columns = ranking.choices if ranking else [], columns_for(need)
         if all(choice.offer.billing == "second" for choice in choices):  # a uniform column
             columns = [each for each in columns if each.name != "billing"]
         self.table.setSortingEnabled(False)
-        rows = [
-            _OfferItem(
-                c, [str(n), *(e.text(c) for e in columns)], [n, *(e.order(c) for e in columns)]
-            )
-            for n, c in enumerate(choices, 1)
-        ]
+        rows = []
+        for rank, choice in enumerate(choices, 1):
+            cells = [str(rank), *(each.text(choice) for each in columns)]
+            rows.append(_OfferItem(choice, cells, [rank, *(e.order(choice) for e in columns)]))
         tips = ["Its place in the order of value for this work.", *(e.meaning for e in columns)]
         self.table.fill(["Value", *(each.title for each in columns)], rows, tips)
         self.table.sortByColumn(0, Qt.SortOrder.AscendingOrder)

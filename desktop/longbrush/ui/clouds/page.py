@@ -2,7 +2,8 @@
 
 from PySide6.QtWidgets import QFrame, QPushButton
 
-from longbrush.ui.widgets import STRETCH, LayoutItem, column, label, row, show_text
+from longbrush.ui.layouts import STRETCH, LayoutItem, column, row
+from longbrush.ui.widgets import label, show_text
 from longbrush_agent.contract.errors import LongbrushError
 
 

@@ -12,7 +12,8 @@ from longbrush.state.rentals import LaunchProgress, RentalsState
 from longbrush.ui.checklist import SetupChecklist
 from longbrush.ui.clouds.destroy import DestroyConfirmation
 from longbrush.ui.clouds.page import WizardPage
-from longbrush.ui.widgets import STRETCH, button, label, row
+from longbrush.ui.layouts import STRETCH, row
+from longbrush.ui.widgets import button, label
 from longbrush_agent.contract.errors import LongbrushError
 
 MEANWHILE = "You can go on working: what you queue is drawn when it is ready."
@@ -29,9 +30,8 @@ class ProgressPage(WizardPage):
         self.outcome = label(wrap=True)
         self.cancel, self.leave = button("", self._cancel), button("", close)
         outcome = row(self._test_picture, self.outcome, gap=4, grow=1)
-        self.lay_out(
-            self._spend, self.checklist, outcome, STRETCH, back=self.cancel, buttons=[self.leave]
-        )
+        body = self._spend, self.checklist, outcome, STRETCH
+        self.lay_out(*body, back=self.cancel, buttons=[self.leave])
         self.question = DestroyConfirmation(rentals, self)
         self.question.failed.connect(self.show_status)
         rentals.changed.connect(self._show)
@@ -57,9 +57,8 @@ class ProgressPage(WizardPage):
             return
         rental, outcome = self._rentals.get(launching.label), launching.outcome
         self.title.setText(f"Starting {rental.name}" if rental else "Starting")
-        self.cancel.setText(
-            "Cancel, and stop it" if rental and rental.was_ready else "Cancel, and destroy it…"
-        )
+        was_ready = rental and rental.was_ready
+        self.cancel.setText("Cancel, and stop it" if was_ready else "Cancel, and destroy it…")
         self.cancel.setVisible(outcome is None)
         self.cancel.setEnabled(bool(rental and not rental.wish))
         self._test_picture.hide()

@@ -9,7 +9,8 @@ from longbrush.core.clouds.rental import Rental
 from longbrush.core.renting import wording
 from longbrush.state.workspace import Workspace
 from longbrush.ui.clouds.destroy import DestroyConfirmation
-from longbrush.ui.widgets import STRETCH, button, label, lay_out_dialog, row, show_text
+from longbrush.ui.layouts import STRETCH, lay_out_dialog, row
+from longbrush.ui.widgets import button, label, show_text
 from longbrush_agent.contract.errors import LongbrushError
 
 CONFIRMING = "Waiting for the provider to confirm it…"
@@ -31,9 +32,8 @@ class QuitDialog(QDialog):
         names = " and ".join(each.name for each in self._running)
         them = "them" if self._running[1:] else "it"
         texts = [_about(each, each.name in busy) for each in self._running]
-        self.text = label(
-            "\n\n".join(filter(None, [*texts, workspace.jobs.close_warning()])), wrap=True
-        )
+        text = "\n\n".join(filter(None, [*texts, workspace.jobs.close_warning()]))
+        self.text = label(text, wrap=True)
         self.status = label(wrap=True)
         self.status.hide()
         self.question = DestroyConfirmation(self._rentals, self)

@@ -5,16 +5,8 @@ from functools import partial
 from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 
 from longbrush.state.rentals import RentalsState
-from longbrush.ui.widgets import (
-    STRETCH,
-    button,
-    column,
-    label,
-    lay_out_dialog,
-    named,
-    row,
-    show_text,
-)
+from longbrush.ui.layouts import STRETCH, column, lay_out_dialog, row
+from longbrush.ui.widgets import button, label, named, show_text
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.providers.spec import ProviderSpec
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import Qt, Signal, SignalInstance
 from PySide6.QtWidgets import QDialog, QPushButton, QStackedWidget, QWidget
 
 from longbrush.core.clouds.workloads import workload_key
@@ -19,7 +19,8 @@ from longbrush.ui.clouds.offers import OffersPage
 from longbrush.ui.clouds.page import WizardPage
 from longbrush.ui.clouds.progress import ProgressPage
 from longbrush.ui.clouds.two_factor import TwoFactorDialog
-from longbrush.ui.widgets import STRETCH, button, column, label, named, size_window
+from longbrush.ui.layouts import STRETCH, column, size_window
+from longbrush.ui.widgets import button, label, named
 from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.providers import PROVIDERS, provider_titles
 
@@ -41,23 +42,23 @@ class AddHostWizard(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Add a host")
         self._main_window = parent.window()
-        self._workspace, self._shop = workspace, OffersState(studio, workspace.background)
+        self._workspace, self._state = workspace, OffersState(studio, workspace.background)
         self._model, workload = "", "sdxl"
         if (model := workspace.models.current) and not model.is_practice:
             self._model, workload = model.name, workload_key(model.family.name, model.variant_name)
         self._workload = workload
         self.code: TwoFactorDialog | None = None
         self.start_page = self._build_start_page()
-        self.keys = KeysPage(self._shop, lambda: self._show_page(self.start_page), self._signed_in)
+        self.keys = KeysPage(self._state, lambda: self._show_page(self.start_page), self._signed_in)
         self.offers = OffersPage(
-            self._shop, workload, lambda: self._show_page(self.keys), self._propose
+            self._state, workload, lambda: self._show_page(self.keys), self._propose
         )
         self.confirm = ConfirmPage(lambda: self._show_page(self.offers), self._rent)
         self.progress = ProgressPage(workspace.rentals, self.accept)
         self._pages = QStackedWidget()
         self.setLayout(column(self._pages))
         self.finished.connect(self._stop_watching)
-        self._shop.code_requested.connect(self._ask_for_code)
+        self._state.code_requested.connect(self._ask_for_code)
         self._show_page(self.start_page)
 
     @property
@@ -71,12 +72,9 @@ class AddHostWizard(QDialog):
         self._show_page(self.progress)
 
     def _build_start_page(self) -> WizardPage:
-        def leave_for(wanted: Callable[[], object]) -> Callable[[], object]:
-            def leave() -> None:
-                self.accept()
-                wanted()
-
-            return leave
+        def leave(wanted: SignalInstance) -> None:
+            self.accept()
+            wanted.emit()
 
         page = WizardPage("Where should Longbrush draw?")
         self.rent_one = _option_button(
@@ -87,10 +85,10 @@ class AddHostWizard(QDialog):
         self.have_one = _option_button(
             "A machine that I already have",
             "Paste its SSH line: Lambda, AWS, a pod of your own, or a PC in the next room.",
-            leave_for(self.ssh_line_wanted.emit),
+            lambda: leave(self.ssh_line_wanted),
         )
         self.this_one = _option_button(
-            "This computer", "Free, and slow without a good GPU.", leave_for(self.local_wanted.emit)
+            "This computer", "Free, and slow without a good GPU.", lambda: leave(self.local_wanted)
         )
         ways = column(self.rent_one, self.have_one, self.this_one, gap=3)
         page.lay_out(ways, STRETCH, back=None, buttons=[button("Cancel", self.reject)])
@@ -117,15 +115,15 @@ class AddHostWizard(QDialog):
 
     def _begin(self) -> None:
         def go_on() -> None:
-            self._signed_in() if self._shop.key_locations else self._show_page(self.keys)
+            self._signed_in() if self._state.key_locations else self._show_page(self.keys)
 
-        self._shop.sign_in({}, go_on, self.start_page.show_status)
+        self._state.sign_in({}, go_on, self.start_page.show_status)
 
     def _signed_in(self) -> None:
-        if "memory" in self._shop.key_locations.values():
+        if "memory" in self._state.key_locations.values():
             self._workspace.warned.emit(NO_KEYRING)
         self._show_page(self.offers)
-        self._shop.search(self.offers.need)
+        self._state.search(self.offers.need)
 
     def _ask_for_code(self, provider: str) -> None:
         def go_on() -> None:
@@ -144,7 +142,7 @@ class AddHostWizard(QDialog):
             self.confirm.propose(choice, self.offers.need.terms, preface)
             self._show_page(self.confirm)
         else:
-            self.offers.show_status(" ".join([preface, *self._shop.notes]))
+            self.offers.show_status(" ".join([preface, *self._state.notes]))
             self._show_page(self.offers)
 
     def _rent(self, booking: RentalRequest) -> None:
@@ -160,7 +158,7 @@ class AddHostWizard(QDialog):
         rental = self._workspace.rentals.get(launching.label)
         if isinstance(error, UnusableOfferError):
             preface = f"{error} This is the next best offer."
-            self._shop.search(self.offers.need, fresh=True, then=lambda: self._propose(preface))
+            self._state.search(self.offers.need, fresh=True, then=lambda: self._propose(preface))
         elif (
             self.offers.choice
             and not (rental and (rental.ref or rental.is_live))

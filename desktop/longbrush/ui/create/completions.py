@@ -45,7 +45,7 @@ class _CompletionDelegate(QStyledItemDelegate):
 
 
 class CompletionPopup(QListWidget):
-    taken = Signal(object)  # an Offer
+    taken = Signal(object)  # a Completion
 
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)

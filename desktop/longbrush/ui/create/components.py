@@ -23,7 +23,9 @@ from longbrush.core.library.models.shapes import (
 )
 from longbrush.core.recipes.request import Request
 from longbrush.state.models import ModelsState
-from longbrush.ui.widgets import LABEL_PX, column, frame, label, labelled, named, narrow_combo, row
+from longbrush.ui.inputs import narrow_combo
+from longbrush.ui.layouts import LABEL_PX, column, frame, labelled, row
+from longbrush.ui.widgets import label, named
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.probe.file import ModelKind
 
@@ -118,9 +120,8 @@ class ComponentsForm(QWidget):
         if self._needs:  # drop choices that do not fit, or have left the library
             self.encoders = tuple(each.source for part, each in chosen.items() if part != VAE)
             self.chosen_vae = chosen[VAE].source if VAE in chosen else None
-        found = choose_missing(
-            model, needs, {}, self._library if self.from_library.isChecked() else []
-        )
+        library = self._library if self.from_library.isChecked() else []
+        found = choose_missing(model, needs, {}, library)
         encoders = [component for component in needs if component != VAE]
         self._combos = {**dict(zip(encoders, self.encoder_combos, strict=False)), VAE: self.vae}
         for component, combo in self._combos.items():
@@ -157,11 +158,9 @@ def _fallback_source(model: KnownModel) -> str:
 def _default_text(model: KnownModel, component: str, found: KnownModel | None) -> str:
     if found:
         return f"Automatic: {found.name}"
-    return (
-        f"From {_fallback_source(model)}"
-        if component in missing_components(model)
-        else "The model's own"
-    )
+    if component in missing_components(model):
+        return f"From {_fallback_source(model)}"
+    return "The model's own"
 
 
 def _fill_combo(
@@ -184,9 +183,8 @@ def _summary(model: KnownModel, needs: ComponentShapes, used: ChosenComponents) 
     sentences = []
     if used:
         sentences.append(f"It draws with {listed(used[c].name for c in needs if c in used)}.")
-    if borrowed := [
-        component_title(model, c) for c in needs if c in missing_components(model) and c not in used
-    ]:
+    missing = missing_components(model)
+    if borrowed := [component_title(model, c) for c in needs if c in missing and c not in used]:
         verb = "come" if borrowed[1:] else "comes"
         sentences.append(f"Its {listed(borrowed)} {verb} from {_fallback_source(model)}.")
     return " ".join(sentences)

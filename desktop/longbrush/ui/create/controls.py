@@ -22,18 +22,9 @@ from longbrush.ui.create.grid import GridPanel
 from longbrush.ui.create.heading import PromptHeading
 from longbrush.ui.create.restore import CARRIED_FIELDS, RestoreBar
 from longbrush.ui.create.settings import SettingsPanel
-from longbrush.ui.widgets import (
-    STRETCH,
-    button,
-    column,
-    frame,
-    label,
-    menu_button,
-    named,
-    narrow_combo,
-    row,
-    scroll_area,
-)
+from longbrush.ui.inputs import narrow_combo
+from longbrush.ui.layouts import STRETCH, column, frame, row, scroll_area
+from longbrush.ui.widgets import button, label, menu_button, named
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.recipe import Recipe
@@ -63,9 +54,8 @@ class ControlsPanel(QWidget):
         self.model = named(narrow_combo(), "Model")
         self._model_note = label(kind="muted", wrap=True)
         self.parts_note = label(kind="muted", wrap=True)
-        self.change_parts = named(
-            button("Change", self._reveal_parts, "quiet"), "Change the text encoders or the VAE"
-        )
+        self.change_parts = button("Change", self._reveal_parts, "quiet")
+        self.change_parts.setAccessibleName("Change the text encoders or the VAE")
         self._state = EditorState(workspace)
         self.editor = PromptPanel(self._state)
         self.heading = PromptHeading(self._state, self.editor)
@@ -112,11 +102,8 @@ class ControlsPanel(QWidget):
         DropZone(self, workspace)
 
     def _lay_out(self) -> None:
-        choice = row(self.model, button("Models…", self.models_wanted.emit))
-        choice.setStretch(0, 1)
-        parts = row(self.parts_note, self.change_parts, gap=1)
-        parts.setStretch(0, 1)
-        self._parts_row = frame(parts)
+        choice = row(self.model, button("Models…", self.models_wanted.emit), grow=0)
+        self._parts_row = frame(row(self.parts_note, self.change_parts, gap=1, grow=0))
         form = column(
             column(label("Model", "heading"), choice, self._model_note, self._parts_row),
             column(self.heading, self.editor, self.restore_bar, gap=1),
@@ -180,9 +167,8 @@ class ControlsPanel(QWidget):
         self._workspace.signals.show_tab.emit(CREATE)
         if request := self._request():
             loras = self._workspace.models.of_kind(ModelKind.LORA)
-            self._workspace.jobs.submit(
-                with_lora_sweep(dataclasses.replace(request, count=1), name, loras)
-            )
+            sweep = with_lora_sweep(dataclasses.replace(request, count=1), name, loras)
+            self._workspace.jobs.submit(sweep)
 
     def _request(self) -> Request | None:
         if not self._source:
@@ -213,9 +199,8 @@ class ControlsPanel(QWidget):
         self._follow_model()
         note = f"{model.label}, for a GPU with about {model.variant.vram_gb} GB"
         self._model_note.setText(PRACTICE_NOTE if model.is_practice else note)
-        self.prompt.setPlaceholderText(
-            f"Try “{EXAMPLE_PROMPT}”" if model.is_practice else "Describe a picture"
-        )
+        hint = f"Try “{EXAMPLE_PROMPT}”" if model.is_practice else "Describe a picture"
+        self.prompt.setPlaceholderText(hint)
         self._update_editor()
 
     def reuse(self, recipe: Recipe) -> None:

@@ -10,18 +10,9 @@ from longbrush.core.recipes.prompting.review import PREVIEWS, PromptQuery, Promp
 from longbrush.state.editor import EditorState
 from longbrush.ui.create.loras import LoraRows
 from longbrush.ui.create.prompt import PromptEdit
+from longbrush.ui.layouts import STRETCH, CollapsibleSection, column, frame, row
 from longbrush.ui.shortcuts import add_shortcut
-from longbrush.ui.widgets import (
-    STRETCH,
-    CollapsibleSection,
-    ElidedLabel,
-    button,
-    column,
-    frame,
-    icon_button,
-    label,
-    row,
-)
+from longbrush.ui.widgets import ElidedLabel, button, icon_button, label, show_text
 
 REVIEW_DELAY_MS = 30
 REASON_DELAY_MS = 700  # a bracket is unclosed for a moment whenever one is typed
@@ -47,9 +38,8 @@ class PromptPanel(QWidget):
         self._style_row = frame(row(label("Styles", "muted"), self.style_names, drop))
         self.expansions = label(kind="muted", wrap=True)
         self.more = button("Show others", self._show_others, "quiet")
-        self.preview = CollapsibleSection(
-            "Preview", column(self.expansions, row(self.more, STRETCH), gap=1)
-        )
+        expansions = column(self.expansions, row(self.more, STRETCH), gap=1)
+        self.preview = CollapsibleSection("Preview", expansions)
         self._review_timer = QTimer(self, singleShot=True, interval=REVIEW_DELAY_MS)
         self._reason_timer = QTimer(self, singleShot=True, interval=REASON_DELAY_MS)
         self._lay_out()
@@ -140,8 +130,7 @@ class PromptPanel(QWidget):
         reasons += [where + span.message for _, span, where in found]
         others = len(set(reasons)) - 1
         more = f" ({others} more: F8 goes to the next.)" if others > 0 else ""
-        self.reason.setText(reasons[0] + more if reasons else "")
-        self.reason.setVisible(bool(reasons))
+        show_text(self.reason, reasons[0] + more if reasons else "")
 
     def _select_next_mistake(self) -> None:
         boxes = (self.prompt, self.negative)

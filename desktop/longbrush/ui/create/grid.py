@@ -13,17 +13,9 @@ from longbrush.core.recipes.grid import NONE, SETTINGS, cell_count, make_axis
 from longbrush.core.recipes.options.refiner import is_refiner
 from longbrush.core.recipes.request import Axis
 from longbrush.state.editor import EditorState
-from longbrush.ui.widgets import (
-    CollapsibleSection,
-    column,
-    frame,
-    icon_button,
-    label,
-    labelled,
-    named,
-    narrow_combo,
-    styled,
-)
+from longbrush.ui.inputs import narrow_combo
+from longbrush.ui.layouts import CollapsibleSection, column, frame, labelled
+from longbrush.ui.widgets import icon_button, label, named, styled
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.samplers import SAMPLERS, SCHEDULES
@@ -57,10 +49,8 @@ class AxisEditor(QWidget):
     def __init__(self, title: str, state: EditorState) -> None:
         super().__init__()
         self._state = state
-        self.setting = narrow_combo()
-        self.setting.addItem("No setting", "")
-        for key, setting in SETTINGS.items():
-            self.setting.addItem(setting.title, key)
+        titles = {key: setting.title for key, setting in SETTINGS.items()}
+        self.setting = narrow_combo({"": "No setting"} | titles)
         self.values = QLineEdit()
         self.pick = icon_button("down", "Add a value", self._show_menu)
         self.menu = styled(QMenu(self), "long")
@@ -133,9 +123,8 @@ class GridPanel(CollapsibleSection):
         return tuple((side.key, side.values.text()) for side in self.axis_editors)
 
     def show_typed(self, typed: tuple[tuple[str, str], ...]) -> None:
-        for side, (key, values) in zip(
-            self.axis_editors, (*typed, ("", ""), ("", "")), strict=False
-        ):
+        padded = (*typed, ("", ""), ("", ""))
+        for side, (key, values) in zip(self.axis_editors, padded, strict=False):
             side.set_text(key, values)
 
     def axes(self) -> tuple[Axis, ...]:

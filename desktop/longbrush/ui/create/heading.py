@@ -10,8 +10,9 @@ from longbrush.ui.create.list_dialog import SearchListDialog
 from longbrush.ui.create.prompt_history import PromptHistoryDialog
 from longbrush.ui.create.styles import StylesDialog
 from longbrush.ui.create.wildcards import WildcardsDialog
+from longbrush.ui.layouts import STRETCH, row
 from longbrush.ui.shortcuts import add_shortcut
-from longbrush.ui.widgets import STRETCH, button, label, row
+from longbrush.ui.widgets import button, label
 
 _DIALOGS: dict[str, tuple[type[SearchListDialog], str]] = {
     "History": (PromptHistoryDialog, "Search the prompts that you have drawn with (Ctrl+R)"),
@@ -29,9 +30,8 @@ class PromptHeading(QWidget):
         for name, (_, meaning) in _DIALOGS.items():
             self.buttons[name].setToolTip(meaning)
         self.setLayout(row(label("Prompt", "heading"), STRETCH, *self.buttons.values(), gap=0))
-        add_shortcut(
-            self, "Earlier prompts", self.buttons["History"].click, "Ctrl+R", anywhere=True
-        )
+        show_history = self.buttons["History"].click
+        add_shortcut(self, "Earlier prompts", show_history, "Ctrl+R", anywhere=True)
 
     def _open(self, name: str) -> None:
         if name not in self.dialogs:

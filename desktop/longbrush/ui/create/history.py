@@ -4,26 +4,19 @@ from datetime import date
 
 from PySide6.QtCore import QModelIndex, QRect, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QResizeEvent
-from PySide6.QtWidgets import (
-    QAbstractItemView,
-    QHeaderView,
-    QStyle,
-    QStyledItemDelegate,
-    QStyleOptionViewItem,
-    QTableView,
-)
+from PySide6.QtWidgets import QHeaderView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from longbrush.core.library.pictures.images import Picture
 from longbrush.state.history import AnyIndex, HistoryModel
 from longbrush.state.preview import PreviewState
 from longbrush.ui import theme
-from longbrush.ui.widgets import pin_scroll_bar
+from longbrush.ui.widgets import PlainTable, pin_scroll_bar
 
 CELL_PX, HEADING_PX = 104, 28
 
 
 class _HistoryDelegate(QStyledItemDelegate):
-    def __init__(self, model: HistoryModel, parent: QTableView) -> None:
+    def __init__(self, model: HistoryModel, parent: PlainTable) -> None:
         super().__init__(parent)
         self._model = model
 
@@ -48,9 +41,7 @@ class _HistoryDelegate(QStyledItemDelegate):
 
 
 def _paint_heading(painter: QPainter, place: QRect, first: Picture) -> None:
-    font = painter.font()
-    font.setPixelSize(theme.SMALL_PX)
-    painter.setFont(font)
+    theme.use_small_font(painter)
     painter.setPen(QColor(theme.MUTED))
     made = first.created_at.astimezone()
     when = f"{made:%H:%M}" if made.date() == date.today() else f"{made.day} {made:%b}"
@@ -59,12 +50,11 @@ def _paint_heading(painter: QPainter, place: QRect, first: Picture) -> None:
     painter.drawText(place, Qt.AlignmentFlag.AlignBottom, text)
 
 
-class HistoryStrip(QTableView):
+class HistoryStrip(PlainTable):
     """The history's view: a table, because a list view lays out all its items at every change."""
 
     def __init__(self, model: HistoryModel, easel: PreviewState) -> None:
-        super().__init__(showGrid=False)
-        self.setTabKeyNavigation(False)
+        super().__init__()
         self.setAccessibleName("History")
         self._model, self._preview = model, easel
         self._anchor: tuple[Picture, int] | None = None
@@ -72,12 +62,9 @@ class HistoryStrip(QTableView):
         self._restoring = False
         self.setModel(model)
         self.setItemDelegate(_HistoryDelegate(model, self))
-        self.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
-        self.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
+        self.setSelectionMode(PlainTable.SelectionMode.SingleSelection)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
-        self.horizontalHeader().hide()
-        self.verticalHeader().hide()
         pin_scroll_bar(self)
         model.modelAboutToBeReset.connect(self._save_scroll)
         model.modelReset.connect(self._restore_scroll)
@@ -94,9 +81,7 @@ class HistoryStrip(QTableView):
         if not self._model.rowCount():
             with QPainter(self.viewport()) as painter:
                 painter.setPen(QColor(theme.MUTED))
-                font = painter.font()
-                font.setPixelSize(theme.SMALL_PX)
-                painter.setFont(font)
+                theme.use_small_font(painter)
                 place = self.viewport().rect().adjusted(theme.STEP, theme.STEP, 0, 0)
                 text = "Press Generate, and your pictures gather here."
                 painter.drawText(place, Qt.TextFlag.TextWordWrap, text)

@@ -21,7 +21,6 @@ from longbrush.state.background import TaskQueue
 from longbrush.state.editor import EditorState
 from longbrush.ui.create.editor import PromptPanel
 from longbrush.ui.widgets import label, named, styled
-from longbrush_agent.contract.errors import LongbrushError
 
 T = TypeVar("T")
 MAX_WARNINGS = 4
@@ -90,10 +89,7 @@ class SearchListDialog(QDialog):
         on_done: Callable[[T], object],
         lane: TaskQueue = TaskQueue.LIBRARY,
     ) -> None:
-        def failed(error: LongbrushError) -> None:
-            self.show_status("", [str(error)])
-
-        self._state.run(work, on_done, failed, lane)
+        self._state.run(work, on_done, lambda error: self.show_status("", [str(error)]), lane)
 
     def _choose(self, title: str, on_chosen: Callable[[str], object]) -> QFileDialog:
         """Create a file dialog, for the caller to configure and open."""

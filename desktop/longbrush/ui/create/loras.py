@@ -5,16 +5,9 @@ from PySide6.QtWidgets import QSlider, QWidget
 
 from longbrush.core.recipes.prompting.edits import with_lora_weight, without_lora
 from longbrush.ui.create.prompt import PromptEdit
-from longbrush.ui.widgets import (
-    ElidedLabel,
-    column,
-    icon_button,
-    ignoring_wheel,
-    named,
-    number_box,
-    row,
-    styled,
-)
+from longbrush.ui.inputs import ignoring_wheel, number_box
+from longbrush.ui.layouts import column, row
+from longbrush.ui.widgets import ElidedLabel, icon_button, named, styled
 from longbrush_agent.contract.prompt.parse import placed_loras
 from longbrush_agent.contract.recipe import MAX_PROMPT_CHARS
 

@@ -8,7 +8,8 @@ from PySide6.QtWidgets import QComboBox, QWidget
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.recipes.options.base import RecipeOption
 from longbrush.core.recipes.request import Request
-from longbrush.ui.widgets import NumberRow, column, labelled, narrow_combo
+from longbrush.ui.inputs import NumberRow, narrow_combo
+from longbrush.ui.layouts import column, labelled
 
 
 class OptionForm(QWidget):

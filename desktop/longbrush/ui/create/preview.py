@@ -9,19 +9,16 @@ from longbrush.state.workspace import Workspace
 from longbrush.ui.create.drops import DropZone
 from longbrush.ui.create.finish_modes import FINISH_MODES
 from longbrush.ui.create.picture import PictureView
+from longbrush.ui.layouts import STRETCH, column, frame, row
 from longbrush.ui.notices import NoticeStack
 from longbrush.ui.widgets import (
-    STRETCH,
     ElidedLabel,
     ProgressBar,
     button,
-    column,
-    frame,
     icon_button,
     label,
     open_folder,
     retain_size_when_hidden,
-    row,
     styled,
 )
 from longbrush_agent.contract.recipe import Recipe
@@ -46,20 +43,16 @@ class PreviewPanel(QFrame):
         self._reveal = icon_button("folder", "Open its folder", self._open_folder)
         self.parent_button = button("Show parent", self._preview.show_parent)
         self.sheet_button = button("Show sheet", self._preview.show_sheet)
-        self.finish_buttons = {way: self._finish_button(way) for way in FINISH_MODES}
-        self._actions = retain_size_when_hidden(
-            frame(row(*self.finish_buttons.values(), STRETCH, self.reuse, self._reveal, gap=1))
-        )
-        ways = self._follow, self.parent_button, self.sheet_button
-        caption = row(column(self.title, self.details, gap=1), *ways)
-        picture = column(self.view, self._meter, caption, self._actions, gap=3)
-        picture.setStretch(0, 1)
+        self.finish_buttons = {mode: self._finish_button(mode) for mode in FINISH_MODES}
+        actions = row(*self.finish_buttons.values(), STRETCH, self.reuse, self._reveal, gap=1)
+        self._actions = retain_size_when_hidden(frame(actions))
+        links = self._follow, self.parent_button, self.sheet_button
+        caption = row(column(self.title, self.details, gap=1), *links)
+        picture = column(self.view, self._meter, caption, self._actions, gap=3, grow=0)
         self._pages = QStackedWidget()
         self._pages.addWidget(self._welcome())
         self._pages.addWidget(frame(picture))
-        whole = column(self.notices, self._pages, gap=3, margin=4)
-        whole.setStretch(1, 1)
-        self.setLayout(whole)
+        self.setLayout(column(self.notices, self._pages, gap=3, margin=4, grow=1))
         self._preview.changed.connect(self._show_picture)
         self._jobs.changed.connect(self._show_caption)
         self.view.clicked.connect(self._open_cell)
@@ -77,15 +70,15 @@ class PreviewPanel(QFrame):
         return frame(column(STRETCH, *lines, start, STRETCH, gap=3))
 
     def _show_picture(self) -> None:
-        easel = self._preview
-        recipe = easel.picture.recipe if easel.picture else None
-        size = (recipe.width, recipe.height) if recipe else easel.size
-        size = easel.sheet.size if easel.sheet else size
-        pointer = Qt.CursorShape.PointingHandCursor if easel.sheet else Qt.CursorShape.ArrowCursor
+        state = self._preview
+        recipe = state.picture.recipe if state.picture else None
+        size = (recipe.width, recipe.height) if recipe else state.size
+        size = state.sheet.size if state.sheet else size
+        pointer = Qt.CursorShape.PointingHandCursor if state.sheet else Qt.CursorShape.ArrowCursor
         self.view.setCursor(pointer)
         self._pages.setCurrentIndex(0 if size is None else 1)
         if size:
-            self.view.show_image(easel.image, size)
+            self.view.show_image(state.image, size)
         self._show_caption()
 
     def _show_caption(self) -> None:
@@ -111,9 +104,9 @@ class PreviewPanel(QFrame):
         self.sheet_button.setVisible(picture is not None and self._preview.is_grid_cell)
         self.parent_button.setVisible(picture is not None and picture.parent is not None)
 
-    def _finish_button(self, way: FinishMode) -> QPushButton:
-        made = button(FINISH_MODES[way].name, lambda: self.finish_wanted.emit(way))
-        made.setToolTip(FINISH_MODES[way].meaning)
+    def _finish_button(self, mode: FinishMode) -> QPushButton:
+        made = button(FINISH_MODES[mode].name, lambda: self.finish_wanted.emit(mode))
+        made.setToolTip(FINISH_MODES[mode].meaning)
         return made
 
     def _reuse(self) -> None:

@@ -112,18 +112,16 @@ class PromptEdit(QPlainTextEdit):
     def keyPressEvent(self, event: QKeyEvent) -> None:
         key, held = event.key(), event.modifiers() & ~Qt.KeyboardModifier.KeypadModifier
         if held == _CONTROL and key in (Qt.Key.Key_Up, Qt.Key.Key_Down):
-            now = adjust_weight(
-                self.selected(), WEIGHT_STEP if key == Qt.Key.Key_Up else -WEIGHT_STEP
-            )
+            step = WEIGHT_STEP if key == Qt.Key.Key_Up else -WEIGHT_STEP
+            now = adjust_weight(self.selected(), step)
             self.rewrite(now.text)
             self.select(now.start, now.end)
         # On a Mac, Qt calls the Control key Meta.
         elif held in (_CONTROL, Qt.KeyboardModifier.MetaModifier) and key == Qt.Key.Key_Space:
             self._complete(asked=True)
         elif held == _CONTROL | _SHIFT and key == Qt.Key.Key_V:
-            self.replace_range(
-                QApplication.clipboard().text().replace("\r\n", "\n"), *self.selected()[1:]
-            )
+            pasted = QApplication.clipboard().text().replace("\r\n", "\n")
+            self.replace_range(pasted, *self.selected()[1:])
         elif held or not self.completion_popup.handle_key(key):
             before, was_offering = self.text, self.completion_popup.isVisible()
             super().keyPressEvent(event)
@@ -168,9 +166,8 @@ class PromptEdit(QPlainTextEdit):
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
         with QPainter(self.viewport()) as painter:
-            for place in map(
-                self.cursorRect, self.chunk_boundaries
-            ):  # a pin, unlike a cursor or a bracket
+            # Each boundary is drawn as a pin, so that it looks unlike a cursor or a bracket.
+            for place in map(self.cursorRect, self.chunk_boundaries):
                 x, colour = place.x() - 2, QColor(theme.ACCENT)
                 painter.fillRect(x, place.y(), 1, place.height(), colour)
                 for down, half in enumerate((3, 2, 1)):

@@ -9,7 +9,8 @@ from longbrush.core.library.prompts.history import PastPrompt, PromptHistory
 from longbrush.state.editor import EditorState
 from longbrush.ui.create.editor import PromptPanel
 from longbrush.ui.create.list_dialog import SearchListDialog
-from longbrush.ui.widgets import STRETCH, button, column, named, row
+from longbrush.ui.layouts import STRETCH, column, row
+from longbrush.ui.widgets import button, named
 
 
 class PromptHistoryDialog(SearchListDialog):
@@ -23,8 +24,7 @@ class PromptHistoryDialog(SearchListDialog):
         self._use_when_found = False
         self.whole = named(QPlainTextEdit(readOnly=True, tabChangesFocus=True), "The whole prompt")
         self.whole.setFixedHeight(112)
-        self.use = button("Use", self._use)
-        self.use.setDefault(True)
+        self.use = button("Use", self._use, default=True)
         self.forget = button("Forget", self._forget)
         self.undo = button("Undo", self._undo_forget)
         foot = row(self.forget, self.undo, STRETCH, button("Close", self.reject), self.use)
@@ -46,10 +46,8 @@ class PromptHistoryDialog(SearchListDialog):
             self._found, self._shown_for = found, query
             self._fill([_item(each) for each in found], current)
             self._show_current()
-            nothing = (
-                "No prompt holds those words." if query else "Prompts gather here as you draw."
-            )
-            self.show_status("" if found else nothing)
+            empty = "No prompt holds those words." if query else "Prompts gather here as you draw."
+            self.show_status("" if found else empty)
             if self._use_when_found:
                 self._use()
 

@@ -22,7 +22,8 @@ from longbrush.state.signals import CREATE
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.drops import take_files
 from longbrush.ui.create.prompt import PromptEdit
-from longbrush.ui.widgets import ElidedLabel, button, column, frame, icon_button, row
+from longbrush.ui.layouts import column, frame, row
+from longbrush.ui.widgets import ElidedLabel, button, icon_button
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.contract.samplers import resolve_sampler
 
@@ -58,9 +59,8 @@ class RestoreBar(QWidget):
         self._workspace, self._state, self._controls = workspace, state, controls
         self.carried = _NOTHING
         self._before: _ControlsSnapshot | None = None
-        self._after: _ControlsSnapshot | None = (
-            None  # set while the prompt box's Undo has reverted it
-        )
+        # Set while the prompt box's Undo has reverted the restore.
+        self._after: _ControlsSnapshot | None = None
         self._step: int | None = None  # the restore's index among the prompt box's undo steps
         self._busy = False
         self.message, self.also = ElidedLabel("muted"), ElidedLabel("muted")
@@ -182,9 +182,10 @@ class RestoreBar(QWidget):
         if self._busy or self._step is None:
             return
         if (prompt.document().availableUndoSteps() < self._step) != is_undone:
-            other, self._after = (
-                (self._after, None) if is_undone else (self._before, self._snapshot())
-            )
+            if is_undone:
+                other, self._after = self._after, None
+            else:
+                other, self._after = self._before, self._snapshot()
             if other:
                 self._show(other._replace(form=replace(other.form, prompt=prompt.text)))
 

@@ -15,18 +15,9 @@ from longbrush.core.recipes.request import Request
 from longbrush.state.preferences import CreateForm
 from longbrush.ui.create.components import ComponentsForm
 from longbrush.ui.create.options import OptionForm
-from longbrush.ui.widgets import (
-    CollapsibleSection,
-    NumberRow,
-    button,
-    column,
-    label,
-    labelled,
-    named,
-    narrow_combo,
-    number_box,
-    row,
-)
+from longbrush.ui.inputs import NumberRow, narrow_combo, number_box
+from longbrush.ui.layouts import CollapsibleSection, column, labelled, row
+from longbrush.ui.widgets import button, label, named
 from longbrush_agent.contract import recipe
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import MAX_COUNT
@@ -70,11 +61,8 @@ class SettingsPanel(QWidget):
         ]
         declared = [each.controls for each in self._forms if isinstance(each, OptionForm)]
         self.controls = controls = ChainMap(*declared)
-        self.speed, self.clip_skip, self.vae = (
-            controls["speed"],
-            controls["clip_skip"],
-            self.parts.vae,
-        )
+        self.speed, self.clip_skip = controls["speed"], controls["clip_skip"]
+        self.vae = self.parts.vae
         self.refiner, self.refiner_switch = controls["refiner"], controls["refiner_switch"]
         size = labelled("Size", self.width_px, label("×"), self.height_px)
         size.setStretch(1, 1)

@@ -13,7 +13,8 @@ from longbrush.core.recipes.prompting.dynamic import PromptCompiler
 from longbrush.state.editor import EditorState
 from longbrush.ui.create.editor import PromptPanel
 from longbrush.ui.create.list_dialog import SearchListDialog, matches_query
-from longbrush.ui.widgets import STRETCH, button, column, label, named, row
+from longbrush.ui.layouts import STRETCH, column, row
+from longbrush.ui.widgets import button, label, named
 
 _HINT = "A ticked style is added after your prompt, or around it where it says {prompt}."
 _EMPTY = "No styles yet. Write one on the right, or import a styles.csv."
@@ -67,10 +68,8 @@ class StylesDialog(SearchListDialog):
 
     def done(self, result: int) -> None:
         """Save and close. Escape discards an edit only if saving it has been refused."""
-        if (
-            result == SearchListDialog.DialogCode.Rejected
-            and self.outcome.property("kind") == "failure"
-        ):
+        was_refused = self.outcome.property("kind") == "failure"
+        if result == SearchListDialog.DialogCode.Rejected and was_refused:
             self._show(self._shown)
         self._save(lambda: SearchListDialog.done(self, result))
 

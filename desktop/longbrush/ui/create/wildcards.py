@@ -10,16 +10,9 @@ from longbrush.state.background import TaskQueue
 from longbrush.state.editor import EditorState
 from longbrush.ui.create.editor import PromptPanel
 from longbrush.ui.create.list_dialog import SearchListDialog, matches_query
-from longbrush.ui.widgets import (
-    STRETCH,
-    button,
-    column,
-    label,
-    named,
-    narrow_combo,
-    open_folder,
-    row,
-)
+from longbrush.ui.inputs import narrow_combo
+from longbrush.ui.layouts import STRETCH, column, row
+from longbrush.ui.widgets import button, label, named, open_folder
 
 MAX_LISTED, MAX_LINES = 2000, 1000
 _HINT = (
@@ -43,8 +36,7 @@ class WildcardsDialog(SearchListDialog):
         self.reveal = button("Open", self._open_folder)
         self.remove = button("Remove", self._remove)
         self.remove.setToolTip("Stop using this folder. Its files stay.")
-        self.insert = button("Insert", self._insert)
-        self.insert.setDefault(True)
+        self.insert = button("Insert", self._insert, default=True)
         top = row(self.folders, self.reveal, self.remove, button("Add a folder…", self._ask_folder))
         body = row(column(self.search, self.list), self.lines, gap=4)
         foot = row(STRETCH, button("Close", self.reject), self.insert)

@@ -10,41 +10,20 @@ from longbrush.core.library.metadata.dialects import escape_templates
 from longbrush.core.library.metadata.formats import PICTURE_FILTER
 from longbrush.core.library.pictures.images import Picture
 from longbrush.core.library.pictures.inputs import open_mask
-from longbrush.core.recipes.finishing import (
-    DEFAULT_DPI,
-    PAPERS_MM,
-    FinishMode,
-    FinishOptions,
-    print_scale,
-)
+from longbrush.core.recipes import finishing
+from longbrush.core.recipes.finishing import DEFAULT_DPI, FinishMode, FinishOptions
 from longbrush.state.background import TaskQueue
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.finish_modes import FINISH_MODES
 from longbrush.ui.create.picture import PictureView
 from longbrush.ui.create.prompt import StandalonePromptEdit
 from longbrush.ui.finish.mask import MaskView
-from longbrush.ui.widgets import (
-    STRETCH,
-    ElidedLabel,
-    LayoutItem,
-    NumberRow,
-    button,
-    column,
-    frame,
-    label,
-    labelled,
-    narrow_combo,
-    row,
-    size_window,
-)
+from longbrush.ui.inputs import NumberRow, narrow_combo
+from longbrush.ui.layouts import STRETCH, LayoutItem, column, frame, labelled, row, size_window
+from longbrush.ui.widgets import ElidedLabel, button, label
+from longbrush_agent.contract import recipe
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.probe.file import ModelKind
-from longbrush_agent.contract.recipe import (
-    MAX_PIXELS,
-    MAX_PRINT_PIXELS,
-    MAX_REFERENCES,
-    to_multiple,
-)
 
 SCALES = {FinishMode.HIRES: (1.5, 2, 1.25, 3), FinishMode.UPSCALE: (2, 3, 4, 8)}
 
@@ -65,9 +44,8 @@ class FinishDialog(QDialog):
         spec = FINISH_MODES[way]
         self.setWindowTitle(spec.name)
         self.prompt = StandalonePromptEdit(workspace, picture.recipe)
-        self.prompt.setPlainText(
-            "" if way == FinishMode.EDIT else escape_templates(picture.recipe.prompt)
-        )
+        text = "" if way == FinishMode.EDIT else escape_templates(picture.recipe.prompt)
+        self.prompt.setPlainText(text)
         self.strength = NumberRow("Strength", 0, 1, 1, 0.05)
         self.strength.box.setValue(spec.strength or 0)
         self.count = NumberRow("Pictures", 1, 16, 1000)
@@ -111,16 +89,17 @@ class FinishDialog(QDialog):
     def _size_row(self) -> QLayout:
         hires = self._mode == FinishMode.HIRES
         step = family_named(self._picture.recipe.model.family).size_step if hires else 1
+        limit = recipe.MAX_PIXELS if hires else recipe.MAX_PRINT_PIXELS
         offers: list[tuple[str, float, str | None]] = [
             (f"{s:g}×", s, None) for s in SCALES[self._mode]
         ]
         if not hires:
-            offers += [
-                (paper, print_scale(self._size, paper, DEFAULT_DPI), paper) for paper in PAPERS_MM
-            ]
+            for sheet in finishing.PAPERS_MM:
+                scale = finishing.print_scale(self._size, sheet, DEFAULT_DPI)
+                offers.append((sheet, scale, sheet))
         for name, scale, paper in offers:
-            width, height = (to_multiple(side * scale, step) for side in self._size)
-            if scale > 1 and width * height <= (MAX_PIXELS if hires else MAX_PRINT_PIXELS):
+            width, height = (recipe.to_multiple(side * scale, step) for side in self._size)
+            if scale > 1 and width * height <= limit:
                 text = f"{name} at {DEFAULT_DPI} dpi" if paper else name
                 self.choice.addItem(f"{text}: {width}×{height}", (scale, paper))
         if not self.choice.count():
@@ -132,9 +111,8 @@ class FinishDialog(QDialog):
             if "references" in model.family.abilities:
                 self.choice.addItem(model.name, model.source)
         if not self.choice.count():
-            return self._disable_with(
-                "Editing needs a FLUX.2 klein model. Models… offers one to download."
-            )
+            reason = "Editing needs a FLUX.2 klein model. Models… offers one to download."
+            return self._disable_with(reason)
         own = self._workspace.models.with_hash(self._picture.recipe.model.sha256)
         self.choice.setCurrentIndex(max(0, self.choice.findData(own and own.source)))
         self.prompt.setPlaceholderText("Such as: make it night, with the lamps lit")
@@ -147,7 +125,7 @@ class FinishDialog(QDialog):
         return column(label(reason, wrap=True))
 
     def _browse_references(self) -> None:
-        title = f"Choose up to {MAX_REFERENCES - 1} more pictures"
+        title = f"Choose up to {recipe.MAX_REFERENCES - 1} more pictures"
         names, _ = QFileDialog.getOpenFileNames(self, title, filter=PICTURE_FILTER)
         self._references = tuple(map(Path, names))
         self._reference_names.setText(", ".join(path.name for path in self._references))
@@ -197,7 +175,7 @@ class FinishDialog(QDialog):
         way, chosen = self._mode, self.choice.currentData()
         scale, paper = chosen if way in SCALES else (None, None)
         own = self._workspace.models.with_hash(self._picture.recipe.model.sha256)
-        wish = FinishOptions(
+        options = FinishOptions(
             way,
             self._picture.path,
             prompt=self.prompt.toPlainText(),
@@ -209,5 +187,5 @@ class FinishDialog(QDialog):
             mask=self.view.png() if isinstance(self.view, MaskView) else None,
             references=self._references,
         )
-        self._workspace.jobs.submit_finishing(wish, self._size)
+        self._workspace.jobs.submit_finishing(options, self._size)
         self.accept()

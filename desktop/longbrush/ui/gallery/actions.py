@@ -91,9 +91,8 @@ class GalleryActions(QObject):
             f"{plural(count, 'picture')} will be deleted for good, which cannot be undone. "
             "The files of imported pictures are not touched."
         )
-        confirm(
-            self._room, "Delete for good", consequence, lambda: self._edits.delete_permanently(ids)
-        )
+        delete = partial(self._edits.delete_permanently, ids)
+        confirm(self._room, "Delete for good", consequence, delete)
 
     def menu(self) -> QMenu:
         menu = QMenu(self._room)
@@ -182,9 +181,8 @@ class GalleryActions(QObject):
             if files:
                 then(files)
 
-        workspace.background.run(
-            TaskQueue.LIBRARY, partial(self._browser.gallery.catalogue.files, ids), plan
-        )
+        read = partial(self._browser.gallery.catalogue.files, ids)
+        workspace.background.run(TaskQueue.LIBRARY, read, plan)
 
     def _copy_settings(self, entry: GalleryEntry) -> None:
         self.sharing.copy_text("settings", entry.facts.tool and write_infotext(entry.facts))
@@ -210,6 +208,5 @@ class GalleryActions(QObject):
             )
 
     def _delete(self) -> None:
-        (self.delete_permanently if self._browser.in_trash else self._edits.delete)(
-            self._browser.selected()
-        )
+        delete = self.delete_permanently if self._browser.in_trash else self._edits.delete
+        delete(self._browser.selected())

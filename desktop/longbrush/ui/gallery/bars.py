@@ -11,17 +11,15 @@ from longbrush.state.gallery.browser import GallerySearch
 from longbrush.state.gallery.gallery import GalleryState
 from longbrush.state.gallery.view import MAX_TILE_PX, MIN_TILE_PX, ViewMode
 from longbrush.ui.dialogs import show_lines
+from longbrush.ui.inputs import fill_combo, ignoring_wheel
+from longbrush.ui.layouts import column, row
 from longbrush.ui.widgets import (
     ElidedLabel,
     ProgressBar,
     button,
-    column,
-    fill_combo,
     icon_button,
-    ignoring_wheel,
     label,
     named,
-    row,
     show_text,
     styled,
 )

@@ -8,7 +8,8 @@ from PySide6.QtWidgets import QFrame
 from longbrush.state.gallery.browser import GallerySearch
 from longbrush.state.gallery.gallery import GalleryState
 from longbrush.state.signals import CREATE
-from longbrush.ui.widgets import STRETCH, button, column, label, row
+from longbrush.ui.layouts import STRETCH, column, row
+from longbrush.ui.widgets import button, label
 
 _SHELF_WORDS = {
     "is:drawn": ("Nothing has been drawn yet", "What you draw in Create gathers here."),

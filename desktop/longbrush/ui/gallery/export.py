@@ -8,7 +8,9 @@ from PySide6.QtWidgets import QCheckBox, QLineEdit, QWidget
 from longbrush.core.library.gallery.exports import ExportOptions
 from longbrush.state.gallery.gallery import GalleryState
 from longbrush.ui.dialogs import InputDialog, ask_folder
-from longbrush.ui.widgets import icon_button, label, labelled, narrow_combo
+from longbrush.ui.inputs import narrow_combo
+from longbrush.ui.layouts import labelled
+from longbrush.ui.widgets import icon_button, label
 from longbrush_agent.contract.wording import plural
 
 FORMATS = {"png": "PNG, lossless", "jpeg": "JPEG, opens anywhere", "webp": "WebP, small"}
@@ -16,12 +18,12 @@ FORMATS = {"png": "PNG, lossless", "jpeg": "JPEG, opens anywhere", "webp": "WebP
 
 class ExportDialog(InputDialog):
     def __init__(self, state: GalleryState, parent: QWidget) -> None:
-        ids, habits = state.browser.selected(), state.preferences
+        ids, preferences = state.browser.selected(), state.preferences
         usual = QStandardPaths.writableLocation(QStandardPaths.StandardLocation.PicturesLocation)
-        self.folder = QLineEdit(habits.export_folder or str(Path(usual, "Longbrush exports")))
-        self.format = narrow_combo(FORMATS, habits.export_format)
+        self.folder = QLineEdit(preferences.export_folder or str(Path(usual, "Longbrush exports")))
+        self.format = narrow_combo(FORMATS, preferences.export_format)
         self.metadata = QCheckBox("Keep the prompt and settings in the files")
-        self.metadata.setChecked(habits.export_metadata)
+        self.metadata.setChecked(preferences.export_metadata)
         browse = icon_button(
             "folder",
             "Choose a folder",
@@ -43,6 +45,5 @@ class ExportDialog(InputDialog):
         state.update_preferences(
             export_folder=folder, export_format=kind, export_metadata=with_metadata
         )
-        state.tasks.export(
-            ids, ExportOptions(Path.home() / Path(folder).expanduser(), kind, with_metadata)
-        )
+        destination = Path.home() / Path(folder).expanduser()
+        state.tasks.export(ids, ExportOptions(destination, kind, with_metadata))

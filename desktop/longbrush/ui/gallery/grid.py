@@ -12,25 +12,25 @@ from PySide6.QtGui import (
     QShowEvent,
     QWheelEvent,
 )
-from PySide6.QtWidgets import QAbstractItemView, QApplication, QTableView
+from PySide6.QtWidgets import QApplication
 
 from longbrush.state.gallery.browser import GalleryBrowser, position_after_update
 from longbrush.state.image_cache import ImageKey
 from longbrush.ui.gallery.tiles import MARKS_PX, PAD_PX, TileModel, TilePainter
-from longbrush.ui.widgets import named, pin_scroll_bar, styled
+from longbrush.ui.widgets import PlainTable, named, pin_scroll_bar, styled
 
 STRIP_CELL_PX = 84
 SHIFT, CONTROL = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.ControlModifier
 
 
-class TileView(QTableView):
+class TileView(PlainTable):
     """A table of thumbnails. The browser holds the selection: Qt's cells change with the width."""
 
     opened = Signal()
     dragged = Signal()
 
     def __init__(self, browser: GalleryBrowser, name: str) -> None:
-        super().__init__(showGrid=False)
+        super().__init__()
         styled(named(self, name), "tiles")
         self._browser = browser
         self.cells = TileModel(browser, self)
@@ -38,14 +38,10 @@ class TileView(QTableView):
         self._pressed_at: QPoint | None = None
         self._select_on_release: int | None = None
         self.setModel(self.cells)
-        self.setSelectionMode(QAbstractItemView.SelectionMode.NoSelection)
-        self.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
-        self.setHorizontalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
+        self.setSelectionMode(PlainTable.SelectionMode.NoSelection)
+        self.setHorizontalScrollMode(PlainTable.ScrollMode.ScrollPerPixel)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setTabKeyNavigation(False)
         self.setAutoScroll(False)
-        self.horizontalHeader().hide()
-        self.verticalHeader().hide()
         for signal in (browser.selection_changed, browser.entries.changed, browser.tiles.ready):
             signal.connect(self.viewport().update)
         browser.cursor_moved.connect(self._show_cursor)

@@ -16,18 +16,8 @@ from longbrush.state.image_cache import ImageKey
 from longbrush.ui import theme
 from longbrush.ui.gallery import rich_text
 from longbrush.ui.gallery.actions import FLAGS, GalleryActions
-from longbrush.ui.widgets import (
-    STRETCH,
-    ElidedLabel,
-    button,
-    column,
-    frame,
-    icon_button,
-    label,
-    labelled,
-    named,
-    row,
-)
+from longbrush.ui.layouts import STRETCH, column, frame, labelled, row
+from longbrush.ui.widgets import ElidedLabel, button, icon_button, label, named
 
 RELATIVE_PX, MAX_RELATIVES = 52, 4
 FAMILY_DELAY_MS = 80  # so that holding an arrow key hashes no files
@@ -58,9 +48,8 @@ class _RelativesRow(QWidget):
             "Show family", lambda: self.search_wanted.emit(f"family:{browser.current}"), "quiet"
         )
         self.buttons = [self._button(number) for number in range(MAX_RELATIVES)]
-        self.setLayout(
-            column(row(self._title, self.whole), row(*self.buttons, STRETCH, gap=1), gap=0)
-        )
+        heading = row(self._title, self.whole)
+        self.setLayout(column(heading, row(*self.buttons, STRETCH, gap=1), gap=0))
         self.hide()
         browser.tiles.ready.connect(self._show_tiles)
 
@@ -130,11 +119,9 @@ class InspectorPanel(QFrame):
         more = icon_button("more", "More actions", show_menu)
         self.restore = _action_button("Restore", self._actions.restore)
         self._for_one = frame(row(*self.reuses.values(), gap=1))
-        many = (
-            _action_button("Bulk render…", self._actions.bulk),
-            _action_button("Train…", self._actions.train),
-        )
-        self._for_many = frame(row(*many, gap=1))
+        bulk = _action_button("Bulk render…", self._actions.bulk)
+        train = _action_button("Train…", self._actions.train)
+        self._for_many = frame(row(bulk, train, gap=1))
         body = column(
             row(self._title, more),
             row(*self.stars, STRETCH, *self.flags.values(), gap=0),
@@ -215,9 +202,8 @@ class InspectorPanel(QFrame):
                     rich_text.write(cursor, text)
                     rich_text.write(cursor, "\n\n")
             if not entry.facts.tool:
-                rich_text.write(
-                    cursor, "Its file does not say how it was made.\n\n", rich_text.QUIET
-                )
+                text = "Its file does not say how it was made.\n\n"
+                rich_text.write(cursor, text, rich_text.QUIET)
             settings["Date"] = f"{entry.made_at:%Y-%m-%d %H:%M}"
             settings["Folder"] = str(entry.path.parent)
             table = rich_text.insert_table(cursor, [*settings], 1)
@@ -232,10 +218,8 @@ class InspectorPanel(QFrame):
             for name in names:
                 unbroken = f" {name} ".replace(" ", "\N{NO-BREAK SPACE}")
                 self._write_search(cursor, unbroken, term(kind, name), is_chip=True)
-                remove = partial(self._edits.detach, kind, name)
-                self.settings_view.link(
-                    cursor, "×\N{NO-BREAK SPACE}", "Take it off", remove, rich_text.CHIP
-                )
+                remove, cross = partial(self._edits.detach, kind, name), "×\N{NO-BREAK SPACE}"
+                self.settings_view.link(cursor, cross, "Take it off", remove, rich_text.CHIP)
                 rich_text.write(cursor, "  ")
             rich_text.write(cursor, "\n\n")
 

@@ -13,7 +13,8 @@ from longbrush.ui.gallery import rich_text
 from longbrush.ui.gallery.grid import Filmstrip
 from longbrush.ui.gallery.tiles import ICON_PX, MARKS_PX, badge_icons, paint_marks
 from longbrush.ui.gallery.viewer import ZoomState, ZoomView
-from longbrush.ui.widgets import ElidedLabel, button, column, frame, icon_button, row, styled
+from longbrush.ui.layouts import column, frame, row
+from longbrush.ui.widgets import ElidedLabel, button, icon_button, styled
 
 LETTERS = "ABCD"
 MAX_DIFFERENCES_PX, MIN_PANE_PX = 200, 120
@@ -26,9 +27,8 @@ class _MarksWidget(QWidget):
 
     def show_entry(self, entry: GalleryEntry | None) -> None:
         self.entry = entry
-        self.setFixedSize(
-            entry.rating * ICON_PX + len(badge_icons(entry)) * MARKS_PX if entry else 0, ICON_PX
-        )
+        width = entry.rating * ICON_PX + len(badge_icons(entry)) * MARKS_PX if entry else 0
+        self.setFixedSize(width, ICON_PX)
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -134,11 +134,8 @@ class Lightbox(QFrame):
                 return
             table = rich_text.insert_table(cursor, ["Differs", *different, "Same"], len(facts))
             for number in range(len(facts)):
-                rich_text.write(
-                    table.cellAt(0, number + 1).firstCursorPosition(),
-                    LETTERS[number],
-                    rich_text.QUIET,
-                )
+                at = table.cellAt(0, number + 1).firstCursorPosition()
+                rich_text.write(at, LETTERS[number], rich_text.QUIET)
                 for line, (name, values) in enumerate(different.items(), 1):
                     at = table.cellAt(line, number + 1).firstCursorPosition()
                     for text, differs in _diff_spans(name, values, number):

@@ -21,8 +21,9 @@ from longbrush.ui.gallery.inspector import InspectorPanel
 from longbrush.ui.gallery.lightbox import Lightbox
 from longbrush.ui.gallery.sidebar import GallerySidebar
 from longbrush.ui.gallery.viewer import ZOOM_STEP
+from longbrush.ui.layouts import column, frame, row, splitter
 from longbrush.ui.shortcuts import add_shortcut
-from longbrush.ui.widgets import column, frame, named, row, splitter, styled
+from longbrush.ui.widgets import named, styled
 
 RESCAN_DELAY_MS = 3000  # the first thumbnails have the disk to themselves
 Key = Qt.Key
@@ -77,13 +78,10 @@ class GalleryRoom(QWidget):
     def keyPressEvent(self, event: QKeyEvent) -> None:
         """Handle the navigation keys that no focused control has consumed."""
         key, mode, count = Key(event.key()), self._view.mode, len(self._browser.ids)
-        down, page = (
-            (self.grid.cells.columns, self.grid.page()) if mode == ViewMode.GRID else (1, 10)
-        )
-        steps = {
-            **{Key.Key_Left: -1, Key.Key_Right: 1, Key.Key_Up: -down, Key.Key_Down: down},
-            **{Key.Key_PageUp: -page, Key.Key_PageDown: page},
-        }
+        is_grid = mode == ViewMode.GRID
+        down, page = (self.grid.cells.columns, self.grid.page()) if is_grid else (1, 10)
+        steps = {Key.Key_Left: -1, Key.Key_Right: 1, Key.Key_Up: -down, Key.Key_Down: down}
+        steps |= {Key.Key_PageUp: -page, Key.Key_PageDown: page}
         extend = bool(event.modifiers() & Qt.KeyboardModifier.ShiftModifier)
         if not self._pages.hasFocus() and not self.grid.hasFocus():
             if key in (Key.Key_Escape, Key.Key_Down):

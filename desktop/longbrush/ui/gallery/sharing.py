@@ -51,9 +51,8 @@ class PictureSharing(QObject):
         def done(result: tuple[list[Path], QImage]) -> None:
             paths, image = result
             if absent := len(ids) - len(paths):
-                self._workspace.warned.emit(
-                    f"Not copied: {plural(absent, 'picture')} whose file is missing."
-                )
+                text = f"Not copied: {plural(absent, 'picture')} whose file is missing."
+                self._workspace.warned.emit(text)
             if paths:
                 data = file_data(paths)
                 if not image.isNull():

@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,10 +58,8 @@ def _shelves(overview: Overview, chosen: str) -> list[SidebarItem]:
         SidebarItem(NEW_BOARD, "plus"),
         SidebarItem("Folders"),
         *(
-            SidebarItem(
-                path.name or str(path), "folder", term("folder", str(path)), count, folder=path
-            )
-            for path, count in overview.folders.items()
+            SidebarItem(path.name or str(path), "folder", term("folder", str(path)), n, folder=path)
+            for path, n in overview.folders.items()
         ),
         SidebarItem(IMPORT, "plus"),
         *([SidebarItem("Tags"), *labels(LabelKind.TAG, overview.tags)] if overview.tags else []),
@@ -141,9 +140,8 @@ class GallerySidebar(QTreeWidget):
         if kind := shelf.kind:
             return lambda: edits.attach(kind, shelf.name)
         if shelf.query is None:
-            return (
-                (lambda: self._actions.new_board(selected())) if shelf.name == NEW_BOARD else None
-            )
+            is_new_board = shelf.name == NEW_BOARD
+            return (lambda: self._actions.new_board(selected())) if is_new_board else None
         if self._browser.in_trash:
             return (lambda: edits.restore(selected())) if shelf.query == "" else None
         return {
@@ -172,9 +170,7 @@ class GallerySidebar(QTreeWidget):
             menu.popup(self.viewport().mapToGlobal(at))
 
     def _rename(self, kind: LabelKind, old: str) -> None:
-        def rename(new: str) -> None:
-            self._state.edits.rename(kind, old, new)
-
+        rename = partial(self._state.edits.rename, kind, old)
         ask_name(self, f"Rename the {kind}", "Rename", rename, old)
 
     def _forget(self, folder: Path) -> None:

@@ -84,9 +84,8 @@ class TilePainter:
                 painter.setPen(QColor(theme.TEXT))
                 text = "Missing" if entry.missing else "Unreadable"
                 painter.drawText(place, Qt.AlignmentFlag.AlignCenter, text)
-            paint_marks(
-                painter, QRect(place.x(), place.bottom() + 4, place.width(), ICON_PX), entry
-            )
+            marks = QRect(place.x(), place.bottom() + 4, place.width(), ICON_PX)
+            paint_marks(painter, marks, entry)
 
 
 def _paint_image(painter: QPainter, place: QRect, image: QImage) -> None:
@@ -108,9 +107,8 @@ def badge_icons(entry: GalleryEntry) -> list[str]:
 def paint_marks(painter: QPainter, place: QRect, entry: GalleryEntry) -> None:
     """Paint stars from the left, and the other badges from the right."""
     for number in range(entry.rating):
-        theme.icon("starred").paint(
-            painter, place.x() + number * ICON_PX, place.y(), ICON_PX, ICON_PX
-        )
+        left = place.x() + number * ICON_PX
+        theme.icon("starred").paint(painter, left, place.y(), ICON_PX, ICON_PX)
     for number, name in enumerate(badge_icons(entry), 1):
         if (left := place.right() + 5 - number * MARKS_PX) >= place.x() + entry.rating * ICON_PX:
             theme.icon(name).paint(painter, left, place.y(), ICON_PX, ICON_PX)

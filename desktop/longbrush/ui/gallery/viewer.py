@@ -18,7 +18,7 @@ ZOOM_STEP = math.sqrt(2)
 class ZoomState(QObject):
     """The zoom shared by all views, so that compared pictures, and the next picture, line up.
 
-    `times` is relative to the fitted size, so an upscale lines up with its original. `centre` is
+    `factor` is relative to the fitted size, so an upscale lines up with its original. `centre` is
     the picture's point in the middle of the view, from 0 to 1."""
 
     changed = Signal()
@@ -85,9 +85,8 @@ class ZoomView(QWidget):
             return round(((room - length) / 2 if length <= room else wanted) * ratio) / ratio
 
         left = start(size.width(), self.width(), self._zoom.centre.x())
-        return QRectF(
-            QPointF(left, start(size.height(), self.height(), self._zoom.centre.y())), size
-        )
+        top = start(size.height(), self.height(), self._zoom.centre.y())
+        return QRectF(QPointF(left, top), size)
 
     def paintEvent(self, event: QPaintEvent) -> None:
         if not (entry := self._entry):

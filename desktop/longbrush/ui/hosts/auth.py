@@ -6,7 +6,8 @@ from PySide6.QtWidgets import QDialog, QFrame, QLineEdit, QWidget
 from longbrush.core.hosts.secrets import SecretNeededError
 from longbrush.core.hosts.trust import UnknownHostKeyError
 from longbrush.state.hosts import HostsState
-from longbrush.ui.widgets import STRETCH, button, column, label, row, styled
+from longbrush.ui.layouts import STRETCH, column, row
+from longbrush.ui.widgets import button, label, styled
 from longbrush_agent.contract.errors import LongbrushError
 
 
@@ -21,9 +22,8 @@ class AuthPanel(QFrame):
         self.secret = QLineEdit(echoMode=QLineEdit.EchoMode.Password)
         self.secret.returnPressed.connect(self._answer)
         self.agree = button("", self._answer)
-        self.setLayout(
-            column(self._title, self.text, self.secret, row(STRETCH, self.agree), margin=3)
-        )
+        buttons = row(STRETCH, self.agree)
+        self.setLayout(column(self._title, self.text, self.secret, buttons, margin=3))
 
     def ask(self, host: str, error: LongbrushError) -> None:
         self._asked, kind = (host, error), "card"
@@ -60,9 +60,8 @@ class AuthDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle(f"Connect to {host}")
         self.question = AuthPanel(hosts)
-        self.setLayout(
-            column(self.question, row(STRETCH, button("Cancel", self.reject)), gap=3, margin=4)
-        )
+        buttons = row(STRETCH, button("Cancel", self.reject))
+        self.setLayout(column(self.question, buttons, gap=3, margin=4))
         self.setMinimumWidth(600)
         self.question.ask(host, error)
         self.question.answered.connect(self.accept)

@@ -14,18 +14,10 @@ from longbrush.ui.dialogs import confirm
 from longbrush.ui.hosts.auth import AuthDialog
 from longbrush.ui.hosts.dialog import HostDialog
 from longbrush.ui.hosts.wording import REMEDY_LABELS, describe_status, host_title
+from longbrush.ui.inputs import fill_combo, ignoring_wheel
+from longbrush.ui.layouts import row
 from longbrush.ui.theme import icon
-from longbrush.ui.widgets import (
-    ElidedLabel,
-    button,
-    fill_combo,
-    icon_label,
-    ignoring_wheel,
-    label,
-    menu_button,
-    named,
-    row,
-)
+from longbrush.ui.widgets import ElidedLabel, button, icon_label, label, menu_button, named
 from longbrush_agent.contract.errors import printable
 
 if TYPE_CHECKING:
@@ -126,9 +118,8 @@ class HostBar(QFrame):
     def _status_to_show(self) -> HostStatus:
         """Return the first status that needs the user's attention, or else the current host's."""
         statuses = [self._hosts.status(name) for name in self._hosts.in_use()]
-        return next(
-            (s for s in statuses if s.error or s.phase == ConnectionPhase.STOPPED), statuses[0]
-        )
+        troubled = (it for it in statuses if it.error or it.phase == ConnectionPhase.STOPPED)
+        return next(troubled, statuses[0])
 
     def _show(self) -> None:
         names = [host.name for host in self._hosts.hosts]
@@ -138,15 +129,12 @@ class HostBar(QFrame):
         status = self._status_to_show()
         mark, text = describe_status(status)
         self._mark.setPixmap(icon(mark).pixmap(16))
-        self.status.setText(
-            text if status.host == self._hosts.current else f"{host_title(status.host)}: {text}"
-        )
+        prefix = "" if status.host == self._hosts.current else f"{host_title(status.host)}: "
+        self.status.setText(prefix + text)
         plain = "Start it" if status.phase == ConnectionPhase.STOPPED else "Try now"
         self.remedy.setText(REMEDY_LABELS.get(type(status.error), plain))
-        self.remedy.setVisible(
-            status.phase
-            in (ConnectionPhase.STOPPED, ConnectionPhase.NEEDS_HELP, ConnectionPhase.RETRYING)
-        )
+        stalled = ConnectionPhase.STOPPED, ConnectionPhase.NEEDS_HELP, ConnectionPhase.RETRYING
+        self.remedy.setVisible(status.phase in stalled)
         host = self._hosts.host(self._hosts.current)
         self.unguarded.setVisible(bool(host and not host.is_local and not host.rental))
         self.costs.setVisible(any(each.ref for each in self._workspace.rentals.pages.rentals))

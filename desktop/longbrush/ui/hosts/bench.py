@@ -8,23 +8,10 @@ from longbrush.core.bench.standard import BenchRequest
 from longbrush.core.hosts.store import Host
 from longbrush.state.bench import BenchState
 from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.inputs import narrow_combo, number_box
+from longbrush.ui.layouts import STRETCH, column, frame, labelled, lay_out_dialog, row
 from longbrush.ui.theme import STEP
-from longbrush.ui.widgets import (
-    STRETCH,
-    ElidedLabel,
-    ProgressBar,
-    button,
-    column,
-    frame,
-    label,
-    labelled,
-    lay_out_dialog,
-    narrow_combo,
-    number_box,
-    row,
-    show_text,
-    styled,
-)
+from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, label, show_text, styled
 from longbrush_agent.contract.errors import LongbrushError
 
 WIDTH_PX = 680
@@ -83,15 +70,11 @@ class BenchDialog(QDialog):
                 old.deleteLater()
         styled(self.notes, "").clear()
         family = self.model.currentData()
-        self._bench.start(
-            BenchRequest(
-                self._host.name,
-                None if family else self._chosen_model,
-                family,
-                price=self.price.value(),
-                comfyui=self.comfyui.text().strip().strip('"') or None,
-            )
-        )
+        model = None if family else self._chosen_model
+        comfyui = self.comfyui.text().strip().strip('"') or None
+        price = self.price.value()
+        request = BenchRequest(self._host.name, model, family, price=price, comfyui=comfyui)
+        self._bench.start(request)
         self._show_state()
 
     def _note(self, text: str) -> None:

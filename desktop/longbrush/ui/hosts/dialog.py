@@ -12,19 +12,8 @@ from longbrush.state.hosts import HostsState
 from longbrush.ui.checklist import SetupChecklist
 from longbrush.ui.hosts.auth import AuthPanel
 from longbrush.ui.hosts.wording import REMEDY_LABELS, describe_devices, host_title
-from longbrush.ui.widgets import (
-    STRETCH,
-    CollapsibleSection,
-    button,
-    column,
-    frame,
-    label,
-    lay_out_dialog,
-    named,
-    row,
-    show_text,
-    styled,
-)
+from longbrush.ui.layouts import STRETCH, CollapsibleSection, column, frame, lay_out_dialog, row
+from longbrush.ui.widgets import button, label, named, show_text, styled
 from longbrush_agent.contract.errors import LongbrushError
 
 LINE_HELP = "Paste the line that your provider shows, or type a name from ~/.ssh/config."
@@ -40,12 +29,9 @@ class HostDialog(QDialog):
         self.line = named(QLineEdit(host.line, placeholderText=EXAMPLE), "SSH line")
         self.name = named(QLineEdit(host.name), "Name")
         self.name.setEnabled(self._is_new)
-        self.python = QLineEdit(
-            host.python or "", placeholderText="Found or installed by Longbrush"
-        )
-        self.workdir = QLineEdit(
-            host.workdir or "", placeholderText="/workspace/longbrush, or else ~/.longbrush"
-        )
+        self.python, self.workdir = QLineEdit(host.python or ""), QLineEdit(host.workdir or "")
+        self.python.setPlaceholderText("Found or installed by Longbrush")
+        self.workdir.setPlaceholderText("/workspace/longbrush, or else ~/.longbrush")
         self._title = label("Add a host" if self._is_new else f"Edit {host.name}", "title")
         self._line_note = label(LINE_HELP, "muted", wrap=True)
         self.checklist, self.question = SetupChecklist(), AuthPanel(hosts)
@@ -60,22 +46,12 @@ class HostDialog(QDialog):
         self._show_form()
 
     def _form_layout(self) -> QLayout:
-        advanced = CollapsibleSection(
-            "Advanced",
-            column(
-                label("Python on the host, to use as it is"),
-                self.python,
-                label("Work folder on the host, for models and uncollected pictures"),
-                self.workdir,
-            ),
-        )
+        python = label("Python on the host, to use as it is"), self.python
+        folder = label("Work folder on the host, for models and uncollected pictures"), self.workdir
+        advanced = CollapsibleSection("Advanced", column(*python, *folder))
         advanced.summary.setText("Which Python, and which folder")
-        return column(
-            column(label("SSH line", "heading"), self.line, self._line_note),
-            column(label("Name", "heading"), self.name),
-            advanced,
-            gap=4,
-        )
+        line = column(label("SSH line", "heading"), self.line, self._line_note)
+        return column(line, column(label("Name", "heading"), self.name), advanced, gap=4)
 
     def _lay_out(self) -> None:
         outcome = row(self._test_picture, self.outcome, gap=4, grow=1)

@@ -1,5 +1,7 @@
 """The dialog that lists a host's disk usage and deletes its cached files."""
 
+from functools import partial
+
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QAbstractItemView, QDialog, QTreeWidgetItem, QWidget
@@ -9,18 +11,9 @@ from longbrush.state.host_disk import HostDiskState
 from longbrush.ui.clouds.table import FiguresTable
 from longbrush.ui.dialogs import confirm
 from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.layouts import STRETCH, column, lay_out_dialog, row
 from longbrush.ui.theme import MUTED
-from longbrush.ui.widgets import (
-    STRETCH,
-    ProgressBar,
-    button,
-    column,
-    label,
-    lay_out_dialog,
-    named,
-    row,
-    show_text,
-)
+from longbrush.ui.widgets import ProgressBar, button, label, named, show_text
 from longbrush_agent.contract.files import format_size
 
 ABOUT = (
@@ -96,9 +89,8 @@ class DiskDialog(QDialog):
         compiled = len(names) < len(rows)
         if self._shown:
             text = f"{self._shown.question(names, compiled)}\n\n{AFTERWARDS}"
-            self.question = confirm(
-                self, "Delete", text, lambda: self._state.clear(names, compiled)
-            )
+            clear = partial(self._state.clear, names, compiled)
+            self.question = confirm(self, "Delete", text, clear)
 
 
 def _row(name: str, size: int, last_use: str = "", deletable: bool = False) -> QTreeWidgetItem:

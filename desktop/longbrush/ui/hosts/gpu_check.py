@@ -6,19 +6,14 @@ from PySide6.QtWidgets import QCheckBox, QDialog, QWidget
 from longbrush.core.bench.gpu_check import describe_cost
 from longbrush.state.gpu_check import GpuCheckState
 from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.layouts import STRETCH, column, frame, lay_out_dialog, row, scroll_area
 from longbrush.ui.theme import STEP, icon
 from longbrush.ui.widgets import (
-    STRETCH,
     ElidedLabel,
     ProgressBar,
     button,
-    column,
-    frame,
     icon_label,
     label,
-    lay_out_dialog,
-    row,
-    scroll_area,
     show_text,
     styled,
 )

@@ -40,11 +40,10 @@ def describe_status(status: HostStatus) -> tuple[str, str]:
         return "waiting", str(error)
     if error and status.phase == ConnectionPhase.ASLEEP:
         return "waiting", f"{error.problem.message} What you queue for it is kept."
+    if error and status.phase == ConnectionPhase.RETRYING:
+        return "failed", f"Reconnecting. {error}"
     if error:
-        return (
-            "failed",
-            f"Reconnecting. {error}" if status.phase == ConnectionPhase.RETRYING else str(error),
-        )
+        return "failed", str(error)
     if status.phase == ConnectionPhase.ONLINE and status.devices:
         return "online", f"Ready · {describe_devices(status.devices)}"
     if status.phase == ConnectionPhase.ONLINE:

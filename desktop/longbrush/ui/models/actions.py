@@ -100,26 +100,24 @@ class ModelActions(QObject):
                 menu.addAction(f"Send to {title}", partial(self.send, model, host.name))
         if model.is_local:
             menu.addAction("Show in its folder", partial(open_folder, Path(model.source).parent))
-            menu.addAction(
-                "Copy its path", lambda: QGuiApplication.clipboard().setText(model.source)
-            )
+            clipboard = QGuiApplication.clipboard()
+            menu.addAction("Copy its path", lambda: clipboard.setText(model.source))
         menu.addAction("Remove from the Library", lambda: self._remove(model))
 
     def _show_pictures(self, model: KnownModel) -> None:
         signals = self._workspace.signals
         signals.show_tab.emit(GALLERY)
-        signals.search_gallery.emit(
-            term("lora" if model.kind == ModelKind.LORA else "model", model.name)
-        )
+        field = "lora" if model.kind == ModelKind.LORA else "model"
+        signals.search_gallery.emit(term(field, model.name))
 
     def _remove(self, model: KnownModel) -> None:
         self._models.remove(model)
         self.removed.emit(model)
 
     def _browse_cover(self, model: KnownModel) -> None:
-        title = "Choose a cover"
         start = str(self._workspace.home.pictures)
-        if path := QFileDialog.getOpenFileName(self._parent, title, start, PICTURE_FILTER)[0]:
+        path, _ = QFileDialog.getOpenFileName(self._parent, "Choose a cover", start, PICTURE_FILTER)
+        if path:
             self._models.set_cover(model, Path(path))
 
     def _paste_cover(self, model: KnownModel) -> None:

@@ -10,7 +10,8 @@ from longbrush.core.library.sites.pending import Download
 from longbrush.state.jobs import JobView
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
-from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, column, label, row, show_text
+from longbrush.ui.layouts import column, row
+from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, label, show_text
 from longbrush_agent.contract.files import format_size
 
 MAX_ROWS = 4
@@ -79,9 +80,8 @@ class ActivityPanel(QWidget):
         yield from (self._fetch(view) for view in workspace.jobs.views() if not view.job.total)
         for task in workspace.scanner.tasks:
             if task.stage:
-                yield ActivityItem(
-                    f"{task.title}: {task.stage}", task.share, {"Stop": task.stop.set}
-                )
+                text = f"{task.title}: {task.stage}"
+                yield ActivityItem(text, task.share, {"Stop": task.stop.set})
 
     def _download(self, download: Download) -> ActivityItem:
         downloads = self._workspace.downloads

@@ -6,16 +6,9 @@ from PySide6.QtCore import QSignalBlocker, QTimer, Signal
 from PySide6.QtWidgets import QFrame, QLineEdit, QWidget
 
 from longbrush.core.library.models.filters import ModelCategory, ModelFilter, ModelSortOrder
-from longbrush.ui.widgets import (
-    button,
-    fill_combo,
-    icon_button,
-    label,
-    named,
-    narrow_combo,
-    row,
-    styled,
-)
+from longbrush.ui.inputs import fill_combo, narrow_combo
+from longbrush.ui.layouts import row
+from longbrush.ui.widgets import button, icon_button, label, named, styled
 
 ALL_FAMILIES = "All families"
 COMBO_PX = 124
@@ -44,9 +37,8 @@ class ModelFilterBar(QWidget):
 
     def query(self, shelf: ModelCategory, first: frozenset[str]) -> ModelFilter:
         family, order = self.family.currentData(), ModelSortOrder(self.order.currentText())
-        return ModelFilter(
-            shelf, self.search.text(), family, self.fitting.isChecked(), order, first
-        )
+        text, only_fitting = self.search.text(), self.fitting.isChecked()
+        return ModelFilter(shelf, text, family, only_fitting, order, first)
 
     def list_families(self, families: list[str]) -> None:
         if families != self._families:

@@ -6,9 +6,10 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QGridLayout, QWidget
 
 from longbrush.core.library.models.filters import ModelCategory, ModelGroup
+from longbrush.ui.layouts import STRETCH, column, frame, row
 from longbrush.ui.models.bars import Banner
 from longbrush.ui.models.sidebar import KIND_TITLES
-from longbrush.ui.widgets import STRETCH, button, column, frame, label, row, styled
+from longbrush.ui.widgets import button, label, styled
 from longbrush_agent.contract.probe.file import ModelKind
 
 _HOW_TO_ADD = (
@@ -30,9 +31,8 @@ class CardArea(QFrame):
         self._advice.setFixedWidth(380)
         for each in (self.title, self._advice):
             each.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self._adding = frame(
-            row(button("Add a folder…", add_folder), button("Download from a link…", get_models))
-        )
+        adding = button("Add a folder…", add_folder), button("Download from a link…", get_models)
+        self._adding = frame(row(*adding))
         self.clear = button("Show them all", clear_filters)
         advice = row(STRETCH, self._advice, STRETCH)
         buttons = row(STRETCH, self._adding, self.clear, STRETCH)

@@ -99,9 +99,8 @@ class CardPainter:
     def _badges(self, painter: QPainter, picture: QRect, model: KnownModel, mark: str) -> None:
         def badge(text: str, right: bool, top: int, lit: bool = False) -> None:
             text = self._small_metrics.elidedText(text, _ELIDE, inner.width() - (12 if lit else 56))
-            place = QRect(
-                inner.x(), top, self._small_metrics.horizontalAdvance(text) + 12, BADGE_PX
-            )
+            width = self._small_metrics.horizontalAdvance(text) + 12
+            place = QRect(inner.x(), top, width, BADGE_PX)
             if right:
                 place.moveRight(inner.right())
             painter.fillRect(place, _ACCENT if lit else _PANEL)

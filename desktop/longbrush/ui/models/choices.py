@@ -5,16 +5,9 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 
 from longbrush.core.library.models.known import KnownModel
 from longbrush.state.models import ModelsState
-from longbrush.ui.widgets import (
-    ElidedLabel,
-    button,
-    column,
-    fill_combo,
-    frame,
-    named,
-    narrow_combo,
-    row,
-)
+from longbrush.ui.inputs import fill_combo, narrow_combo
+from longbrush.ui.layouts import column, frame, row
+from longbrush.ui.widgets import ElidedLabel, button, named
 
 PREDICTIONS = {
     None: "Prediction as the file says",

@@ -15,22 +15,11 @@ from longbrush.core.library.models.known import KnownModel
 from longbrush.state.prompt_usage import PromptUsage
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.inputs import NumberRow
+from longbrush.ui.layouts import STRETCH, column, frame, row, scroll_area
 from longbrush.ui.models.actions import ModelActions
 from longbrush.ui.models.choices import CheckpointOptionsForm
-from longbrush.ui.widgets import (
-    STRETCH,
-    ElidedLabel,
-    NumberRow,
-    button,
-    column,
-    frame,
-    label,
-    menu_button,
-    named,
-    row,
-    scroll_area,
-    show_text,
-)
+from longbrush.ui.widgets import ElidedLabel, button, label, menu_button, named, show_text
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.probe.file import ModelKind
 
@@ -78,9 +67,8 @@ class ModelDetailsPanel(QWidget):
         self.triggers = _text_box("Trigger words", "With commas between them", 60)
         self.notes = _text_box("Notes", "Your own notes", 76)
         self.choices = CheckpointOptionsForm(self._models)
-        self.send = button(
-            "", self._on_model(lambda model: actions.send(model, workspace.hosts.current))
-        )
+        send = self._on_model(lambda model: actions.send(model, workspace.hosts.current))
+        self.send = button("", send)
         self.hints, self.file, self.description = (label(kind="muted", wrap=True) for _ in range(3))
         # Not selectable, because of the zero-width spaces that `_set_wrappable` adds.
         self.file.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
@@ -96,13 +84,8 @@ class ModelDetailsPanel(QWidget):
         head = column(row(self.name, self.more), self.summary, gap=0)
         where = column(label("Where it is", "heading"), self.hosts, row(self.send, STRETCH), gap=1)
         where.addWidget(self.file)
-        self._body = frame(
-            column(
-                column(head, self.misfit, buttons, self.active, self.weight, self.choices),
-                *(self._words, self._notes, where, self._about),
-                gap=4,
-            )
-        )
+        top = column(head, self.misfit, buttons, self.active, self.weight, self.choices)
+        self._body = frame(column(top, self._words, self._notes, where, self._about, gap=4))
         self._empty = label(NOTHING_SELECTED, "muted", wrap=True)
         self.setLayout(column(scroll_area(column(self._body, self._empty, STRETCH, margin=4))))
 
@@ -119,12 +102,9 @@ class ModelDetailsPanel(QWidget):
         self.menu.aboutToShow.connect(
             self._on_model(lambda model: self._actions.fill_menu(self.menu, model))
         )
-        for signal in (
-            self._usage.changed,
-            self._models.locations_changed,
-            self._workspace.hosts.changed,
-        ):
-            signal.connect(self._show_use)
+        self._usage.changed.connect(self._show_use)
+        self._models.locations_changed.connect(self._show_use)
+        self._workspace.hosts.changed.connect(self._show_use)
 
     def show_model(self, model: KnownModel | None) -> None:
         before = self.model
@@ -165,9 +145,8 @@ class ModelDetailsPanel(QWidget):
         facts = (model.label, about.base, format_size(model.files.size), model.licence)
         _set_wrappable(self.summary, f"{about.title}\n{' · '.join(filter(None, facts))}".strip())
         hints = {"Often in its captions": ", ".join(about.suggestions), "Keep out": about.negative}
-        _set_wrappable(
-            self.hints, "\n".join(f"{what}: {words}" for what, words in hints.items() if words)
-        )
+        lines = (f"{what}: {words}" for what, words in hints.items() if words)
+        _set_wrappable(self.hints, "\n".join(lines))
         _set_wrappable(self.description, about.description)
         self._about.setVisible(bool(about.description))
         self._notes.setVisible(not model.is_practice)

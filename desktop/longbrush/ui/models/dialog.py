@@ -5,10 +5,11 @@ from PySide6.QtWidgets import QDialog, QPushButton, QStackedWidget, QWidget
 from longbrush.state.signals import LIBRARY
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import describe_devices, host_title
+from longbrush.ui.layouts import STRETCH, column, lay_out_dialog, row, scroll_area
 from longbrush.ui.models.links import LinkPage
 from longbrush.ui.models.local import LocalModelsPage
 from longbrush.ui.models.starter import StarterCard
-from longbrush.ui.widgets import STRETCH, button, column, label, lay_out_dialog, row, scroll_area
+from longbrush.ui.widgets import button, label
 
 STARTERS, LINK, OWN = "Starters", "From a link", "Your models"
 
@@ -23,14 +24,11 @@ class ModelsDialog(QDialog):
         self._signals = workspace.signals
         self._pages = QStackedWidget()
         starters = scroll_area(column(self._host_note, *self.cards, STRETCH))
-        self.tabs = {
-            name: self._tab(name, page)
-            for name, page in ((STARTERS, starters), (LINK, self.links), (OWN, self.own))
-        }
+        pages = {STARTERS: starters, LINK: self.links, OWN: self.own}
+        self.tabs = {name: self._tab(name, page) for name, page in pages.items()}
         head = row(label("Get models", "title"), STRETCH, *self.tabs.values(), gap=1)
-        foot = row(
-            button("Browse the Library", self._browse), STRETCH, button("Close", self.accept)
-        )
+        browse = button("Browse the Library", self._browse)
+        foot = row(browse, STRETCH, button("Close", self.accept))
         lay_out_dialog(self, "Get models", head, self._pages, foot, size=(760, 600))
         self.tabs[OWN if len(workspace.models.models) > 1 else STARTERS].click()
         self._hosts.changed.connect(self._name_host)
@@ -50,6 +48,5 @@ class ModelsDialog(QDialog):
     def _name_host(self) -> None:
         status = self._hosts.status()
         devices = f" It has: {describe_devices(status.devices)}." if status.devices else ""
-        self._host_note.setText(
-            f"{host_title(status.host)} downloads a model from Hugging Face, once.{devices}"
-        )
+        text = f"{host_title(status.host)} downloads a model from Hugging Face, once.{devices}"
+        self._host_note.setText(text)

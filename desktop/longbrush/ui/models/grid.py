@@ -12,17 +12,17 @@ from PySide6.QtGui import (
     QPaintEvent,
     QResizeEvent,
 )
-from PySide6.QtWidgets import QAbstractItemView, QHeaderView, QTableView, QToolTip
+from PySide6.QtWidgets import QHeaderView, QToolTip
 
 from longbrush.core.library.models.filters import ModelCardData
 from longbrush.state.cards import CardsModel
 from longbrush.ui.models.card_painter import CARD_HEIGHT_PX, CARD_PX, CardPainter, info_rect
-from longbrush.ui.widgets import named, pin_scroll_bar, styled
+from longbrush.ui.widgets import PlainTable, named, pin_scroll_bar, styled
 
 SCROLL_STEP_PX = 40
 
 
-class CardGrid(QTableView):
+class CardGrid(PlainTable):
     """The card view. It selects by source, so selection survives searches, rescans and resizes."""
 
     picked = Signal()
@@ -31,7 +31,7 @@ class CardGrid(QTableView):
     menu_wanted = Signal(QPoint)
 
     def __init__(self, cards: CardsModel, faces: CardPainter) -> None:
-        super().__init__(showGrid=False)
+        super().__init__()
         named(styled(self, "cards"), "Models")
         self._cards, self._card_painter = cards, faces
         self._hovered = QModelIndex()
@@ -39,16 +39,12 @@ class CardGrid(QTableView):
         self._top: tuple[str, int] | None = None
         self.source = ""
         self.setModel(cards)
-        self.setTabKeyNavigation(False)
         self.setMouseTracking(True)
-        self.setSelectionMode(QAbstractItemView.SelectionMode.NoSelection)
-        self.setVerticalScrollMode(QAbstractItemView.ScrollMode.ScrollPerPixel)
+        self.setSelectionMode(PlainTable.SelectionMode.NoSelection)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.verticalScrollBar().setSingleStep(SCROLL_STEP_PX)
         self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
         self.verticalHeader().setDefaultSectionSize(CARD_HEIGHT_PX)
-        self.horizontalHeader().hide()
-        self.verticalHeader().hide()
         pin_scroll_bar(self)
         cards.modelAboutToBeReset.connect(self._save_scroll)
         cards.modelReset.connect(self._restore_scroll)
@@ -93,11 +89,8 @@ class CardGrid(QTableView):
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         point = event.position().toPoint()
-        if (
-            (card := self.card_at(point))
-            and not card.model.prompt_text
-            and not self._is_on_info(point)
-        ):
+        card = self.card_at(point)
+        if card and not card.model.prompt_text and not self._is_on_info(point):
             self.card_entered.emit(card)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
@@ -146,10 +139,9 @@ class CardGrid(QTableView):
     def _save_scroll(self) -> None:
         row = self.rowAt(0)
         card = self._cards.card(self._cards.index(row, 0))
-        scrolled = card and self.verticalScrollBar().value()
-        self._top = (
-            (card.model.source, self.rowViewportPosition(row)) if card and scrolled else None
-        )
+        self._top = None
+        if card and self.verticalScrollBar().value():
+            self._top = card.model.source, self.rowViewportPosition(row)
 
     def _restore_scroll(self) -> None:
         self._hovered = QModelIndex()

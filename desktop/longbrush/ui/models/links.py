@@ -11,22 +11,18 @@ from longbrush.core.library.sites.files import SiteFile
 from longbrush.core.library.sites.tokens import SITES, Site
 from longbrush.state.downloads import DownloadsState
 from longbrush.state.workspace import Workspace
-from longbrush.ui.models.activity import ActivityPanel
-from longbrush.ui.widgets import (
+from longbrush.ui.inputs import narrow_combo
+from longbrush.ui.layouts import (
     STRETCH,
     CollapsibleSection,
-    button,
     column,
     frame,
-    label,
     labelled,
-    named,
-    narrow_combo,
     row,
     scroll_area,
-    show_text,
-    styled,
 )
+from longbrush.ui.models.activity import ActivityPanel
+from longbrush.ui.widgets import button, label, named, show_text, styled
 from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 
 HINT = "A model's page or a file's address. Every download resumes, and is checked by its hash."
@@ -137,9 +133,8 @@ class LinkPage(QWidget):
         self.title.setText(offer.about.title or offer.name)
         triggers = ", ".join(offer.about.triggers)[:300]
         show_text(self._about, f"Trigger words: {triggers}" if triggers else "")
-        self._list_destinations(
-            self._destinations[self.place.currentIndex()] if self._destinations else None
-        )
+        chosen = self._destinations[self.place.currentIndex()] if self._destinations else None
+        self._list_destinations(chosen)
 
     def _list_destinations(self, chosen: Path | str | None) -> None:
         is_file = self._offers[self.file.currentIndex()].hub_id is None

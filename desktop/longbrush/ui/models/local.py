@@ -7,7 +7,8 @@ from PySide6.QtWidgets import QFileDialog, QLineEdit, QListWidget, QPlainTextEdi
 from longbrush.core.library.models.folders import ScanResult
 from longbrush.core.library.models.known import KIND_LABELS
 from longbrush.state.workspace import Workspace
-from longbrush.ui.widgets import STRETCH, button, column, label, named, row, styled
+from longbrush.ui.layouts import STRETCH, column, row
+from longbrush.ui.widgets import button, label, named, styled
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.probe.header import SUFFIXES
 from longbrush_agent.contract.wording import plural
@@ -38,19 +39,12 @@ class LocalModelsPage(QWidget):
         self._problems_title = label(kind="heading")
         self.problems = named(QPlainTextEdit(readOnly=True), "Problems with files")
         rescan = button("Rescan", lambda: self._scanner.rescan(asked=True))
-        browse = (
-            button("File…", self._browse_file),
-            button("Folder…", lambda: self._add_path(ask_for_folder(self))),
-        )
-        folders = row(label("Your folders", "heading"), STRETCH, self.forget, rescan)
-        self.setLayout(
-            column(
-                column(row(self.source, *browse, self.add), self.outcome),
-                column(folders, self.folders),
-                column(self._problems_title, self.problems),
-                gap=4,
-            )
-        )
+        pick_file = button("File…", self._browse_file)
+        pick_folder = button("Folder…", lambda: self._add_path(ask_for_folder(self)))
+        adding = column(row(self.source, pick_file, pick_folder, self.add), self.outcome)
+        heading = row(label("Your folders", "heading"), STRETCH, self.forget, rescan)
+        problems = column(self._problems_title, self.problems)
+        self.setLayout(column(adding, column(heading, self.folders), problems, gap=4))
         self.folders.currentRowChanged.connect(lambda at: self.forget.setEnabled(at >= 0))
         self._models.locations_changed.connect(self._list_folders)
         self._scanner.changed.connect(self._list_problems)

@@ -1,5 +1,6 @@
 """The Library room: a sidebar, a grid of model cards, and the selected model's details."""
 
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QEvent, QPoint, Qt
@@ -15,6 +16,7 @@ from longbrush.state.cards import CardPreviewCache, CardsModel
 from longbrush.state.prompt_usage import PromptUsage
 from longbrush.state.signals import CREATE
 from longbrush.state.workspace import Workspace
+from longbrush.ui.layouts import column, frame, row, splitter
 from longbrush.ui.models.actions import ModelActions
 from longbrush.ui.models.activity import ActivityPanel
 from longbrush.ui.models.bars import Banner, ModelFilterBar
@@ -26,7 +28,7 @@ from longbrush.ui.models.grid import CardGrid
 from longbrush.ui.models.local import added_text, ask_for_folder
 from longbrush.ui.models.sidebar import ModelSidebar
 from longbrush.ui.shortcuts import add_shortcut
-from longbrush.ui.widgets import ElidedLabel, button, column, frame, icon_button, row, splitter
+from longbrush.ui.widgets import ElidedLabel, button, icon_button
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.wording import plural
 
@@ -73,9 +75,8 @@ class LibraryRoom(QWidget):
         left = column(self.sidebar, self.problems, adding, get, self.look_up, margin=3)
         back = button("To Create", lambda: self._workspace.signals.show_tab.emit(CREATE))
         foot = row(column(self.prompt, self.count, gap=0), back, margin=3)
-        middle = column(
-            row(self.filters, margin=3), self.card_area, self.activity, foot, gap=0, grow=1
-        )
+        top = row(self.filters, margin=3)
+        middle = column(top, self.card_area, self.activity, foot, gap=0, grow=1)
         parts = (frame(left), 220), (frame(middle), 758), (self.details, 300)
         for (part, _), least_px in zip(parts, (180, 480, 280), strict=True):
             part.setMinimumWidth(least_px)
@@ -92,12 +93,10 @@ class LibraryRoom(QWidget):
         self.model_actions.message.connect(self._show_message)
         self.model_actions.removed.connect(self._offer_undo)
         self.banner.dismissed.connect(self._end_cover)
-        for name, keys, act in (
-            ("Search", "Ctrl+F", self._focus_search),
-            ("Rescan", "F5", lambda: self._workspace.scanner.rescan(asked=True)),
-            ("Dismiss the banner", "Esc", self.banner.dismiss),
-        ):
-            add_shortcut(self, name, act, keys, anywhere=True)
+        add_key = partial(add_shortcut, self, anywhere=True)
+        add_key("Search", self._focus_search, "Ctrl+F")
+        add_key("Rescan", lambda: self._workspace.scanner.rescan(asked=True), "F5")
+        add_key("Dismiss the banner", self.banner.dismiss, "Esc")
 
     def _wire_state(self) -> None:
         models, workspace = self._models, self._workspace
@@ -200,12 +199,12 @@ class LibraryRoom(QWidget):
         self._card_painter.shows_folders = self.sidebar.shelf == ModelGroup.DUPLICATES
 
     def _show_cards(self, from_the_top: bool = False) -> None:
-        wish = self.filters.query(self.sidebar.shelf, self._in_cover)
-        self.cards.set_cards(filters.filtered_cards(self._shelved, wish, self._models.current))
+        query = self.filters.query(self.sidebar.shelf, self._in_cover)
+        self.cards.set_cards(filters.filtered_cards(self._shelved, query, self._models.current))
         if from_the_top:
             self.grid.scrollToTop()
         self.grid.viewport().update()
-        self.card_area.show_for(wish.shelf, len(self._shelved), len(self.cards.cards))
+        self.card_area.show_for(query.shelf, len(self._shelved), len(self.cards.cards))
         self.count.setText(self._count_text())
         self._show_details()
 
@@ -259,9 +258,8 @@ class LibraryRoom(QWidget):
 
     def _announce(self, model: KnownModel) -> None:
         if not self._cover:
-            self.banner.show_message(
-                f"{model.name} has arrived.", "Show it", lambda: self.reveal(model)
-            )
+            text = f"{model.name} has arrived."
+            self.banner.show_message(text, "Show it", lambda: self.reveal(model))
 
     def _offer_undo(self, model: KnownModel) -> None:
         self._end_cover()

@@ -7,12 +7,8 @@ from pathlib import Path
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
-from longbrush.core.library.models.filters import (
-    ModelCategory,
-    ModelGroup,
-    folder_counts,
-    in_category,
-)
+from longbrush.core.library.models import filters
+from longbrush.core.library.models.filters import ModelCategory, ModelGroup
 from longbrush.state.models import ModelsState
 from longbrush.ui import theme
 from longbrush.ui.widgets import named, styled
@@ -55,10 +51,10 @@ class ModelSidebar(QTreeWidget):
         models = self._models.models
         kinds = Counter(model.kind for model in models)
         counts: dict[ModelCategory, int] = {kind: kinds[kind] for kind in KIND_TITLES}
-        counts |= {group: len(in_category(models, group)) for group in ModelGroup}
+        counts |= {group: len(filters.in_category(models, group)) for group in ModelGroup}
         if not counts[ModelGroup.MISSING]:
             del counts[ModelGroup.MISSING]
-        counts |= folder_counts(models, self._models.folders).items()
+        counts |= filters.folder_counts(models, self._models.folders).items()
         if list(counts) != self.shelves:
             self._build(list(counts))
         for shelf, count in counts.items():

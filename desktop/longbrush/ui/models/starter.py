@@ -6,7 +6,8 @@ from longbrush.core.library.models.folders import ScanResult
 from longbrush.core.library.models.starters import Starter, recommend
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
-from longbrush.ui.widgets import ProgressBar, button, column, label, row, show_text, styled
+from longbrush.ui.layouts import column, row
+from longbrush.ui.widgets import ProgressBar, button, label, show_text, styled
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 
@@ -23,9 +24,8 @@ class StarterCard(QFrame):
         self.note = label(wrap=True)
         self._meter = ProgressBar()
         self.action = button("", self._act)
-        text = column(
-            label(starter.title, "heading"), label(starter.summary, wrap=True), self.fit, gap=1
-        )
+        about = label(starter.title, "heading"), label(starter.summary, wrap=True)
+        text = column(*about, self.fit, gap=1)
         head = row(text, self.action, gap=4, grow=0)
         self.setLayout(column(head, self._meter, self.note, margin=3))
         for signal in (workspace.jobs.changed, workspace.models.changed):

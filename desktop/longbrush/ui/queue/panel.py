@@ -7,18 +7,9 @@ from PySide6.QtWidgets import QWidget
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.state.jobs import JobsState, JobView
 from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.layouts import STRETCH, column, row, scroll_area
 from longbrush.ui.theme import icon
-from longbrush.ui.widgets import (
-    STRETCH,
-    ElidedLabel,
-    ProgressBar,
-    column,
-    icon_button,
-    label,
-    row,
-    scroll_area,
-    show_text,
-)
+from longbrush.ui.widgets import ElidedLabel, ProgressBar, icon_button, label, show_text
 
 MAX_ROWS = 30
 

@@ -17,20 +17,11 @@ from PySide6.QtWidgets import (
 from longbrush.core.training import captions
 from longbrush.state.datasets import DatasetsState
 from longbrush.ui.dialogs import ask_folder, ask_name, confirm, show_lines
+from longbrush.ui.layouts import column, labelled, row
 from longbrush.ui.shortcuts import add_shortcut
 from longbrush.ui.train.table import DatasetTable
 from longbrush.ui.train.thumbnails import TrainThumbnails
-from longbrush.ui.widgets import (
-    ElidedLabel,
-    button,
-    column,
-    icon_button,
-    label,
-    labelled,
-    menu_button,
-    named,
-    row,
-)
+from longbrush.ui.widgets import ElidedLabel, button, icon_button, label, menu_button, named
 from longbrush_agent.contract.wording import plural
 
 SAVE_DELAY_MS, PREVIEW_PX, TAGS_PX, MAX_TAGS = 600, 132, 200, 300
@@ -64,9 +55,8 @@ class DatasetPage(QWidget):
         self.table, self._preview = DatasetTable(thumbnails), _ItemPreview(thumbnails)
         self.caption = named(QPlainTextEdit(tabChangesFocus=True), "Caption")
         self.caption.setPlaceholderText("Describe what should not be learnt: pose, clothes, place")
-        self.find_box = named(
-            QLineEdit(placeholderText="Find words", clearButtonEnabled=True), "Find"
-        )
+        self.find_box = named(QLineEdit(clearButtonEnabled=True), "Find")
+        self.find_box.setPlaceholderText("Find words")
         self.replace_box = named(QLineEdit(placeholderText="Replace them with"), "Replace with")
         self.replace_all = button("Replace", self._replace)
         self.flagged, self.faults = QCheckBox(), button("", self._show_faults, "quiet")
@@ -172,9 +162,8 @@ class DatasetPage(QWidget):
         self.table.show_items([item for item in dataset.items if item.path in shown], flags)
         self.title.setText(dataset.name)
         whole = plural(len(dataset.items), "picture")
-        self.count.setText(
-            whole if len(shown) == len(dataset.items) else f"{len(shown):,} of {whole}"
-        )
+        is_whole = len(shown) == len(dataset.items)
+        self.count.setText(whole if is_whole else f"{len(shown):,} of {whole}")
         self.flagged.setText(f"Flagged: {len(flags):,}")
         self.flagged.setVisible(bool(flags) or self.flagged.isChecked())
         self.faults.setText(f"Files to check: {len(dataset.faults):,}")
@@ -204,11 +193,8 @@ class DatasetPage(QWidget):
 
     def _replace(self) -> None:
         self.flush()
-        self._state.edit(
-            partial(
-                captions.replace_in_captions, old=self.find_box.text(), new=self.replace_box.text()
-            )
-        )
+        old, new = self.find_box.text(), self.replace_box.text()
+        self._state.edit(partial(captions.replace_in_captions, old=old, new=new))
         self.find_box.clear()
         self.replace_box.clear()
 

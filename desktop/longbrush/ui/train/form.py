@@ -14,21 +14,17 @@ from longbrush.state.workspace import Workspace
 from longbrush.ui.create.components import ComponentsForm
 from longbrush.ui.create.controls import model_title
 from longbrush.ui.hosts.wording import host_title
-from longbrush.ui.widgets import (
+from longbrush.ui.inputs import fill_combo, narrow_combo
+from longbrush.ui.layouts import (
     STRETCH,
     CollapsibleSection,
-    button,
     column,
-    fill_combo,
     frame,
-    label,
     labelled,
-    named,
-    narrow_combo,
     row,
     scroll_area,
-    show_text,
 )
+from longbrush.ui.widgets import button, label, named, show_text
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.training import METHODS
@@ -71,9 +67,8 @@ class TrainingForm(QWidget):
         self.preset = narrow_combo({key: preset.title for key, preset in PRESETS.items()})
         self.name, self._note = QLineEdit(), label(kind="muted", wrap=True)
         self.numbers = {key: named(QLineEdit(), title) for key, (title, _) in NUMBERS.items()}
-        self.class_prompt = named(
-            QLineEdit(placeholderText="Class prompt, if not the captions"), "Class prompt"
-        )
+        self.class_prompt = named(QLineEdit(), "Class prompt")
+        self.class_prompt.setPlaceholderText("Class prompt, if not the captions")
         self.text_encoder = QCheckBox("Train the text encoder too")
         self.checkpointing = QCheckBox("Always trade speed for memory")
         self.samples = named(QPlainTextEdit(tabChangesFocus=True), "Sample prompts")
@@ -101,22 +96,14 @@ class TrainingForm(QWidget):
         self.samples.setFixedHeight(64)
         rest = self.class_prompt, self.text_encoder, self.checkpointing, self.samples, self.parts
         self.section = CollapsibleSection("Settings", column(*self._rows.values(), *rest))
-        choices = [
-            labelled(*it)
-            for it in (("Model", self.model), ("Learns", self.preset), ("Method", self.method))
-        ]
-        form = column(
-            column(label("Training", "heading"), *choices, self._note, labelled("Name", self.name)),
-            self.section,
-            STRETCH,
-            gap=4,
-            margin=4,
-        )
+        model, preset = labelled("Model", self.model), labelled("Learns", self.preset)
+        method, name = labelled("Method", self.method), labelled("Name", self.name)
+        choices = column(label("Training", "heading"), model, preset, method, self._note, name)
+        form = column(choices, self.section, STRETCH, gap=4, margin=4)
         self._lines = [frame(column(row(a, STRETCH, b), c, gap=0)) for a, b, c in self.options]
         self._card = frame(column(*self._lines, margin=3), "card")
-        self.setLayout(
-            column(scroll_area(form), column(self.notes, self._card, self.go, margin=4), gap=0)
-        )
+        foot = column(self.notes, self._card, self.go, margin=4)
+        self.setLayout(column(scroll_area(form), foot, gap=0))
         self.setMinimumWidth(300)
 
     def _wire(self) -> None:
@@ -170,9 +157,8 @@ class TrainingForm(QWidget):
                 try:
                     typed[key] = kind(text.replace(",", "." if kind is float else ""))
                 except ValueError as error:
-                    raise LongbrushError(
-                        "bad_value", f"{title} cannot be {text!r}.", "Type a number."
-                    ) from error
+                    message = f"{title} cannot be {text!r}."
+                    raise LongbrushError("bad_value", message, "Type a number.") from error
         return TrainRequest(
             name=self.name.text().strip(),
             model=self.model.currentData(),
@@ -213,9 +199,8 @@ class TrainingForm(QWidget):
                 box.setPlaceholderText(f"{value:g}" if isinstance(value, float) else str(value))
             self.text_encoder.setChecked(settings.text_encoder)
             rank = f", rank {settings.rank}" if settings.is_lora else ""
-            self.section.summary.setText(
-                f"{settings.steps:,} steps at {settings.resolution} pixels{rank}"
-            )
+            summary = f"{settings.steps:,} steps at {settings.resolution} pixels{rank}"
+            self.section.summary.setText(summary)
         for at, (line, cells) in enumerate(zip(self._lines, self.options, strict=True)):
             line.setVisible(at < len(options))
             for option in options[at : at + 1]:
@@ -228,9 +213,8 @@ class TrainingForm(QWidget):
         self._card.setVisible(bool(options))
         notes = [str(error)] if error else outline.warnings if outline else ()
         show_text(self.notes, "\n".join(notes), "failure" if error else "muted")
-        host = (
-            host_title(self._workspace.hosts.current).replace("&", "&&").replace("This c", "this c")
-        )
+        host = host_title(self._workspace.hosts.current)
+        host = host.replace("&", "&&").replace("This c", "this c")
         self.go.setText(self._setup.stage or f"Train on {host[:24]}")
         self.go.setEnabled(bool(outline) and not error and not self._setup.stage)
 

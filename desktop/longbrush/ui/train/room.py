@@ -14,23 +14,13 @@ from longbrush.state.signals import GALLERY, TRAIN
 from longbrush.state.training import TrainingRunsState, TrainingSetupState
 from longbrush.state.workspace import Workspace
 from longbrush.ui.dialogs import ask_choice, ask_folder
+from longbrush.ui.layouts import STRETCH, column, frame, row, splitter
 from longbrush.ui.theme import MUTED, icon
 from longbrush.ui.train.dataset import DatasetPage
 from longbrush.ui.train.form import TrainingForm
 from longbrush.ui.train.run import TrainingRunPage
 from longbrush.ui.train.thumbnails import TrainThumbnails
-from longbrush.ui.widgets import (
-    STRETCH,
-    ElidedLabel,
-    button,
-    column,
-    frame,
-    label,
-    named,
-    row,
-    splitter,
-    styled,
-)
+from longbrush.ui.widgets import ElidedLabel, button, label, named, styled
 
 REFRESH_MS = 1000
 _KEY = Qt.ItemDataRole.UserRole
@@ -73,9 +63,8 @@ class TrainRoom(QWidget):
         gallery = button("Go to the gallery", partial(workspace.signals.show_tab.emit, GALLERY))
         ways = row(STRETCH, gallery, button("Choose a folder…", self._ask_folder), STRETCH)
         self._empty = frame(column(STRETCH, title, advice, ways, STRETCH, gap=3), "well")
-        self._editing = splitter(
-            Qt.Orientation.Horizontal, (self.page, 760), (self.form, 328), grow=0
-        )
+        parts = (self.page, 760), (self.form, 328)
+        self._editing = splitter(Qt.Orientation.Horizontal, *parts, grow=0)
         self.pages = QStackedWidget()
         for page in (self._empty, self._editing, self.run):
             self.pages.addWidget(page)
@@ -141,9 +130,8 @@ class TrainRoom(QWidget):
 
     def _show(self) -> None:
         dataset, job = self.datasets.current, self.runs.job
-        self.pages.setCurrentWidget(
-            self.run if self._shows_run else self._editing if dataset else self._empty
-        )
+        dataset_page = self._editing if dataset else self._empty
+        self.pages.setCurrentWidget(self.run if self._shows_run else dataset_page)
         groups = {
             "Datasets": [((False, name), name, "folder") for name in self.datasets.names or ()],
             "Runs": [

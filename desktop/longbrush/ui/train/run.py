@@ -15,20 +15,17 @@ from longbrush.state.training import TrainingRunsState
 from longbrush.state.workspace import Workspace
 from longbrush.ui.dialogs import confirm
 from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.layouts import STRETCH, column, frame, row
 from longbrush.ui.theme import STEP
 from longbrush.ui.train.loss import LossChart
 from longbrush.ui.train.thumbnails import TrainThumbnails
 from longbrush.ui.widgets import (
-    STRETCH,
     ElidedLabel,
     ProgressBar,
     button,
-    column,
-    frame,
     label,
     named,
     open_folder,
-    row,
     show_text,
 )
 from longbrush_agent.contract.training import METHODS, TrainingProgress
@@ -76,12 +73,10 @@ class TrainingRunPage(QWidget):
         self.delete_earlier = button("Delete earlier ones…", self._delete_earlier)
         self.uses: list[QWidget] = []
         self._checkpoint_area = named(QScrollArea(widgetResizable=True), "Checkpoints")
-        head = column(
-            row(self.title, self.pause, self.stop, self.retry, self.move_to), self.about, gap=0
-        )
-        heading = row(
-            label("Checkpoints", "heading"), STRETCH, self.delete_earlier, self.folder, self.grid
-        )
+        controls = self.pause, self.stop, self.retry, self.move_to
+        head = column(row(self.title, *controls), self.about, gap=0)
+        actions = self.delete_earlier, self.folder, self.grid
+        heading = row(label("Checkpoints", "heading"), STRETCH, *actions)
         progress = column(self._meter, self.stage, self.notes)
         parts = head, progress, self.chart, heading, self._checkpoint_area
         whole = column(*parts, gap=3, margin=4, grow=2)
@@ -96,9 +91,8 @@ class TrainingRunPage(QWidget):
     def list_hosts(self) -> None:
         self.hosts.clear()
         for name in self._other_hosts():
-            self.hosts.addAction(
-                host_title(name).replace("&", "&&"), partial(self._runs.move, name)
-            )
+            title = host_title(name).replace("&", "&&")
+            self.hosts.addAction(title, partial(self._runs.move, name))
 
     def _other_hosts(self) -> list[str]:
         job = self._runs.job
@@ -119,9 +113,8 @@ class TrainingRunPage(QWidget):
             f"trigger {plan.trigger}" if plan.trigger else "",
         ]
         self.about.setText(" · ".join(filter(None, facts)))
-        self.stage.setText(
-            " · ".join(filter(None, [view.stage, *_speed_texts(job, course), host_title(job.host)]))
-        )
+        stage = [view.stage, *_speed_texts(job, course), host_title(job.host)]
+        self.stage.setText(" · ".join(filter(None, stage)))
         if target := self._workspace.jobs.moving.get(job.id):
             self.stage.setText(f"Fetching its state, to go on with on {host_title(target)}")
         for each in (self.pause, self.stop, self.retry, self.move_to):
@@ -156,10 +149,8 @@ class TrainingRunPage(QWidget):
         for it, use in zip(kept, self.uses, strict=True):
             head = row(label(f"Step {it.step:,}"), STRETCH, use)
             cards.append(frame(column(head, _SampleColumn(it, self._thumbnails), STRETCH, gap=1)))
-        waiting = label(
-            f"The first comes at step {first_step:,}. The run goes on if you close the window.",
-            "muted",
-        )
+        text = f"The first comes at step {first_step:,}. The run goes on if you close the window."
+        waiting = label(text, "muted")
         waiting.setAlignment(Qt.AlignmentFlag.AlignTop)
         self._checkpoint_area.setWidget(frame(row(*cards or [waiting], STRETCH, gap=3)))
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from PySide6.QtCore import QAbstractListModel, QModelIndex, QPersistentModelIndex, QRect, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
-from PySide6.QtWidgets import QStyle, QStyledItemDelegate, QTableView
+from PySide6.QtWidgets import QStyle, QStyledItemDelegate
 
 from longbrush.core.library.training.datasets import DatasetItem
-from longbrush.ui.theme import ACCENT, MUTED, RAISED, SMALL_PX, TEXT, icon
+from longbrush.ui.theme import ACCENT, MUTED, RAISED, TEXT, icon, use_small_font
 from longbrush.ui.train.thumbnails import TrainThumbnails
-from longbrush.ui.widgets import named, styled
+from longbrush.ui.widgets import PlainTable, named, styled
 
 PICTURE_PX, PAD_PX = 64, 6
 Index = QModelIndex | QPersistentModelIndex
@@ -45,18 +45,15 @@ class _DatasetDelegate(QStyledItemDelegate):
         if option.state & QStyle.StateFlag.State_Selected:
             painter.fillRect(option.rect, QColor(RAISED))
             painter.fillRect(option.rect.adjusted(0, 0, 2 - option.rect.width(), 0), QColor(ACCENT))
-        self._thumbnails.paint(
-            painter, QRect(inner.x(), inner.y(), PICTURE_PX, PICTURE_PX), item.path
-        )
+        square = QRect(inner.x(), inner.y(), PICTURE_PX, PICTURE_PX)
+        self._thumbnails.paint(painter, square, item.path)
         text_rect = inner.adjusted(PICTURE_PX + 2 * PAD_PX, 2, 0, -2)
-        two_lines = QRect(
-            text_rect.x(), text_rect.y(), text_rect.width(), 2 * option.fontMetrics.lineSpacing()
-        )
+        two_lines = QRect(text_rect)
+        two_lines.setHeight(2 * option.fontMetrics.lineSpacing())
         painter.setPen(QColor(TEXT))
         caption = option.fontMetrics.elidedText(item.caption, _ELIDED, int(1.8 * text_rect.width()))
         painter.drawText(two_lines, Qt.TextFlag.TextWordWrap, caption)
-        (font := painter.font()).setPixelSize(SMALL_PX)
-        painter.setFont(font)
+        use_small_font(painter)
         footer = Path(item.path).name
         if item.repeats > 1:
             footer += f" · shown {item.repeats} times"
@@ -69,20 +66,16 @@ class _DatasetDelegate(QStyledItemDelegate):
         painter.restore()
 
 
-class DatasetTable(QTableView):
+class DatasetTable(PlainTable):
     def __init__(self, thumbnails: TrainThumbnails) -> None:
-        super().__init__(showGrid=False)
-        self.setTabKeyNavigation(False)
+        super().__init__()
         styled(named(self, "Pictures"), "tiles")
         self.rows, self._thumbnails = _DatasetModel(), thumbnails
         self._delegate = _DatasetDelegate(self.rows, thumbnails)
         self.setModel(self.rows)
         self.setItemDelegate(self._delegate)
-        self.setVerticalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
         self.horizontalHeader().setStretchLastSection(True)
         self.verticalHeader().setDefaultSectionSize(PICTURE_PX + 2 * PAD_PX)
-        for header in (self.horizontalHeader(), self.verticalHeader()):
-            header.hide()
         thumbnails.ready.connect(self.viewport().update)
 
     @property

@@ -20,9 +20,8 @@ class TrainThumbnails(ImageCache[ImageKey]):
         self._room = room
 
     def _key(self, path: str | Path, side_px: int) -> ImageKey:
-        return ImageKey(
-            Path(path), hash(str(path)), round(side_px * self._room.devicePixelRatioF())
-        )
+        pixels = round(side_px * self._room.devicePixelRatioF())
+        return ImageKey(Path(path), hash(str(path)), pixels)
 
     def need(self, view: object, paths: Iterable[str | Path], side_px: int) -> None:
         self.request(view, (self._key(path, side_px) for path in paths))
@@ -32,9 +31,8 @@ class TrainThumbnails(ImageCache[ImageKey]):
         if image is None or image.isNull():
             painter.fillRect(square, QColor(WELL))
             return
-        place = QRect(
-            square.topLeft(), image.size().scaled(square.size(), Qt.AspectRatioMode.KeepAspectRatio)
-        )
+        size = image.size().scaled(square.size(), Qt.AspectRatioMode.KeepAspectRatio)
+        place = QRect(square.topLeft(), size)
         place.moveCenter(square.center())
         painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
         painter.drawImage(place, image)

@@ -1,0 +1,83 @@
+"""Combo boxes and number inputs, which ignore the wheel until they have the focus."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from PySide6.QtCore import QEvent, QObject, Qt, Signal
+from PySide6.QtWidgets import (
+    QAbstractSpinBox,
+    QComboBox,
+    QDoubleSpinBox,
+    QSizePolicy,
+    QSlider,
+    QWidget,
+)
+
+from longbrush.ui.layouts import LABEL_PX, labelled
+from longbrush.ui.widgets import W
+
+
+class _WheelGuard(QObject):
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        is_wheel = event.type() == QEvent.Type.Wheel
+        if is_wheel and isinstance(watched, QWidget) and not watched.hasFocus():
+            event.ignore()
+            return True
+        return False
+
+
+def ignoring_wheel(widget: W) -> W:
+    """Ignore the wheel until the widget has focus, so that scrolling past does not change it."""
+    widget.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+    widget.installEventFilter(_WheelGuard(widget))
+    return widget
+
+
+def fill_combo(combo: QComboBox, titles: Mapping[Any, str], chosen: object = None) -> QComboBox:
+    """Replace the items with these titles, by their data. Select `chosen`, or else the first."""
+    combo.clear()
+    for data, title in titles.items():
+        combo.addItem(title, data)
+    combo.setCurrentIndex(max(0, combo.findData(chosen)))
+    return combo
+
+
+def narrow_combo(titles: Mapping[Any, str] | None = None, chosen: object = None) -> QComboBox:
+    """Return a combo box that long items do not widen."""
+    combo = ignoring_wheel(QComboBox())
+    combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    combo.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+    combo.setMaxVisibleItems(20)
+    return fill_combo(combo, titles or {}, chosen)
+
+
+def number_box(low: float, high: float, step: float = 1, decimals: int = 0) -> QDoubleSpinBox:
+    box = QDoubleSpinBox(decimals=decimals, minimum=low, maximum=high, singleStep=step)
+    box.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
+    box.setCorrectionMode(QAbstractSpinBox.CorrectionMode.CorrectToNearestValue)
+    box.setAlignment(Qt.AlignmentFlag.AlignRight)
+    return ignoring_wheel(box)
+
+
+class NumberRow(QWidget):
+    """A label, a slider from `low` to `usual`, and a spin box from `low` to `high`."""
+
+    changed = Signal()
+
+    def __init__(self, text: str, low: float, usual: float, high: float, step: float = 1) -> None:
+        super().__init__()
+        self._step = step
+        self.box = number_box(low, high, step, decimals=0 if step >= 1 else 2)
+        self.box.setFixedWidth(LABEL_PX)
+        self.box.setAccessibleName(text)
+        self._slider = ignoring_wheel(QSlider(Qt.Orientation.Horizontal))
+        self._slider.setRange(round(low / step), round(usual / step))
+        self._slider.valueChanged.connect(lambda position: self.box.setValue(position * step))
+        self.box.valueChanged.connect(self._follow_box)
+        self.setLayout(labelled(text, self._slider, self.box))
+
+    def _follow_box(self, value: float) -> None:
+        self._slider.blockSignals(True)
+        self._slider.setValue(round(value / self._step))
+        self._slider.blockSignals(False)
+        self.changed.emit()
