@@ -5,6 +5,7 @@ import functools
 import importlib
 import inspect
 import re
+import subprocess
 import sys
 import textwrap
 from collections import Counter
@@ -118,6 +119,25 @@ def test_a_renamed_member_can_be_read_set_and_overridden():
     assert Theirs().load() == Theirs().fit() == "theirs, then ours"
     (ours := Ours()).easel = 5
     assert (ours.runner, ours.easel) == (5, 5)
+
+
+def test_old_names_survive_a_reload_and_a_star_import():
+    program = """
+        import importlib, longbrush_agent
+        importlib.reload(longbrush_agent)
+        from longbrush_agent.contract.recipe import *
+        assert Source is SourceImage
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True)
+
+
+def test_the_pipelines_released_attributes_can_be_set():
+    from longbrush_agent.worker.engine.kit import Kit
+
+    kit, refiner, effect = Kit(mock.Mock(), mock.MagicMock()), mock.Mock(), mock.Mock()
+    kit.refiner, kit.lora_effects, kit.lora_warnings = refiner, (effect,), ("odd",)
+    assert (kit.refiner, kit.lora_effects, kit.lora_warnings) == (refiner, (effect,), ("odd",))
+    assert kit.models == [kit.model, refiner]
 
 
 def test_no_old_name_has_a_new_meaning():

@@ -39,7 +39,8 @@ class AliasFinder:
             return ModuleSpec(name, redirect)
         if inner not in self._names:
             return None
-        specs = (each.find_spec(name, path, target) for each in sys.meta_path if each is not self)
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]  # a reload adds a second finder
+        specs = (each.find_spec(name, path, target) for each in later)
         spec: Any = next(filter(None, specs), None)
         if spec:
             spec.loader = _AliasingLoader(spec.loader, self._names[inner])
@@ -70,6 +71,9 @@ class _AliasingLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         def renamed(old: str) -> Any:
+            if old == "__all__":  # for `from module import *`
+                names = (*vars(module), *self._names)
+                return [each for each in names if each[0] != "_" and "." not in each]
             if old not in self._names:
                 raise AttributeError(f"module {module.__name__!r} has no attribute {old!r}")
             home, _, new = self._names[old].rpartition(":")

@@ -12,7 +12,7 @@ from longbrush_agent.contract.recipe import ModelRef, Recipe
 from longbrush_agent.contract.unchanged import check_unchanged
 from longbrush_agent.worker.device import Hardware
 from longbrush_agent.worker.engine.budget import MemoryDemand
-from longbrush_agent.worker.engine.extension_base import Files, find_extensions
+from longbrush_agent.worker.engine.extension_base import Extension, Files, find_extensions
 from longbrush_agent.worker.engine.model import Conditioning, Model, TextInput
 from longbrush_agent.worker.engine.placement import Placement
 from longbrush_agent.worker.loading.component_loader import (
@@ -70,6 +70,10 @@ class LoadedPipeline:
     def refiner(self) -> Model | None:
         return next(iter(self.models[1:]), None)
 
+    @refiner.setter
+    def refiner(self, model: Model | None) -> None:
+        self._extension("RefinerExtension").models = [model] if model else []
+
     @property
     def warnings(self) -> list[str]:
         return [text for each in self.models for text in (*each.warnings, *each.parts.warnings)]
@@ -78,9 +82,17 @@ class LoadedPipeline:
     def extension_warnings(self) -> tuple[str, ...]:
         return tuple(text for each in self.extensions for text in each.warnings)
 
+    @extension_warnings.setter
+    def extension_warnings(self, warnings: tuple[str, ...]) -> None:
+        self._extension("LoraExtension").warnings = warnings
+
     @property
     def lora_effects(self) -> tuple[LoraEffect, ...]:
         return tuple(effect for each in self.extensions for effect in each.lora_effects)
+
+    @lora_effects.setter
+    def lora_effects(self, effects: tuple[LoraEffect, ...]) -> None:
+        self._extension("LoraExtension").lora_effects = effects
 
     @property
     def architecture(self) -> str:
@@ -122,3 +134,7 @@ class LoadedPipeline:
         if len(self._texts) > MAX_CACHED_TEXTS:
             del self._texts[next(iter(self._texts))]
         return text
+
+    def _extension(self, name: str) -> Extension:
+        """Find one by its class's name, since the extensions import this module."""
+        return next(each for each in self.extensions if type(each).__name__ == name)
