@@ -38,6 +38,7 @@ def test_the_lasting_messages_keep_their_form():
         {"type": "Ping"},
         {"type": "Ack", "job": job, "index": 0},
         {"type": "Stop"},
+        {"type": "AskPiece", "job": job, "sha256": digest, "offset": 0},
     ]
     to_desktop = [
         {"type": "Welcome", "protocol": 1, "build": "x", "pid": 1},
@@ -50,8 +51,10 @@ def test_the_lasting_messages_keep_their_form():
             "sha256": digest,
             "data": b"",
         },
+        {"type": "Parcel", "job": job, "index": 0, "sha256": digest, "size": 1},
+        {"type": "Piece", "data": b""},
     ]
     for messages, kinds in ((to_daemon, p.ToDaemon), (to_desktop, p.ToDesktop)):
         for message in messages:
             decoded = msgspec.msgpack.decode(msgspec.msgpack.encode(message), type=kinds)
-            assert type(decoded).__name__ == message["type"]
+            assert decoded.__struct_config__.tag == message["type"]
