@@ -13,7 +13,6 @@ from longbrush.core.library.models.components import (
     assign,
     choose_missing,
     fits,
-    listed,
     missing_components,
 )
 from longbrush.core.library.models.known import KnownModel
@@ -24,6 +23,7 @@ from longbrush.core.recipes.assets import AssetCache, AssetFinder, MetadataMatch
 from longbrush.core.recipes.checkpoints import complete_manifest
 from longbrush.core.recipes.options.base import RecipeOption
 from longbrush.core.recipes.request import Request
+from longbrush.core.wording import listed
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_labels
 from longbrush_agent.contract.probe.file import ModelKind
