@@ -117,10 +117,10 @@ def submit(
         request = request_from_flags(flags, prompt=prompt or "", count=seeds, axes=axes)
         scale = DEFAULT_SCALE if scale is None else scale
         wish = BulkRequest(request, pictures, file, combinations, hires, scale, strength, board)
-        bulk = plan_bulk(
-            studio.library, wish, line.on_hashing, lambda n: line.show(f"Checked {n:,} recipes")
-        )
-        line.clear()
+        with line:
+            bulk = plan_bulk(
+                studio.library, wish, line.on_hashing, lambda n: line.show(f"Checked {n:,} recipes")
+            )
         spot_request = None
         if cloud:
             gpu = LANE_CLOUDS[cloud].gpus[0] if gpu is None else gpu

@@ -31,9 +31,8 @@ def dataset_at(shell: Shell, source: str) -> Dataset:
 
 
 def _read_folder(shell: Shell, folder: Path) -> Dataset:
-    line = ProgressLine(shell)
-    dataset = importing.from_folder(folder, lambda n, of: line.show(f"Reading {n:,} of {of:,}"))
-    line.clear()
+    with ProgressLine(shell) as line:
+        dataset = importing.from_folder(folder, lambda n, of: line.show(f"Reading {n:,} of {of:,}"))
     shell.warn(*summarise_warnings(dataset.faults))
     return dataset
 

@@ -39,10 +39,10 @@ def lookup(
     with command(as_json) as shell:
         from longbrush.core.library.models.lookup import look_up, not_looked_up
 
-        line, models = ModelProgress(shell), shell.studio.library.models
+        models = shell.studio.library.models
         chosen = [*map(models.find, names)] if names else not_looked_up(models)
-        findings = look_up(models, chosen, line.watch("Asking Civitai"))
-        line.clear()
+        with ModelProgress(shell) as line:
+            findings = look_up(models, chosen, line.watch("Asking Civitai"))
         shell.warn(*findings.warnings)
         if len(findings.found) == 1:
             show_card(shell, findings.found[0])

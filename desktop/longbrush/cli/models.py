@@ -39,9 +39,8 @@ def add(
 ) -> None:
     """Index models, text encoders, VAEs, LoRAs and embeddings in place. Bad files stop nothing."""
     with command(as_json) as shell:
-        line = ModelProgress(shell)
-        scan = shell.studio.library.models.scan(path, line.watch("Reading"))
-        line.clear()
+        with ModelProgress(shell) as line:
+            scan = shell.studio.library.models.scan(path, line.watch("Reading"))
         shell.warn(*scan.warnings, *filter(None, [scan.left_out_text]))
         show_models(shell, scan.models)
 
@@ -50,9 +49,9 @@ def add(
 def rescan(as_json: JsonFlag = False) -> None:
     """Find what is new, changed or gone in the folders that you have added."""
     with command(as_json) as shell:
-        line, models = ModelProgress(shell), shell.studio.library.models
-        scan = models.folders.rescan(line.watch("Reading"))
-        line.clear()
+        models = shell.studio.library.models
+        with ModelProgress(shell) as line:
+            scan = models.folders.rescan(line.watch("Reading"))
         shell.warn(*scan.warnings)
         missing = [model for model in models.all() if model.missing]
         show_models(shell, scan.fresh + missing)
@@ -158,9 +157,9 @@ def cover(
 def duplicates(as_json: JsonFlag = False) -> None:
     """Show files that are here more than once, by their hashes. Nothing is deleted."""
     with command(as_json) as shell:
-        line, models = ModelProgress(shell), shell.studio.library.models
-        warnings = models.folders.rescan(line.watch("Reading")).warnings
-        line.clear()
+        models = shell.studio.library.models
+        with ModelProgress(shell) as line:
+            warnings = models.folders.rescan(line.watch("Reading")).warnings
         shell.warn(*warnings)
         groups = catalogue.duplicates(models.all())
         spare = catalogue.duplicate_bytes(groups)
