@@ -116,10 +116,10 @@ def submit(
         axes = tuple(map(parse_axis, sweep or ()))
         request = request_from_flags(flags, prompt=prompt or "", count=seeds, axes=axes)
         scale = DEFAULT_SCALE if scale is None else scale
-        wish = BulkRequest(request, pictures, file, combinations, hires, scale, strength, board)
+        work = BulkRequest(request, pictures, file, combinations, hires, scale, strength, board)
         with line:
             bulk = plan_bulk(
-                studio.library, wish, line.on_hashing, lambda n: line.show(f"Checked {n:,} recipes")
+                studio.library, work, line.on_hashing, lambda n: line.show(f"Checked {n:,} recipes")
             )
         spot_request = None
         if cloud:

@@ -80,9 +80,9 @@ def _set_paused(job_id: str, paused: bool, password_stdin: bool, as_json: bool) 
     with command(as_json, password_stdin) as shell:
         job = shell.studio.library.jobs.find(job_id)
         pause_job(shell.studio, job, paused)
-        with JobWaiter(shell.studio, job.host, collect=False) as follower:
-            shell.run_with_prompts(follower.connect)
-            job = follower.wait(job.id, held_is_enough=True)
+        with JobWaiter(shell.studio, job.host, collect=False) as waiter:
+            shell.run_with_prompts(waiter.connect)
+            job = waiter.wait(job.id, held_is_enough=True)
         shell.answer = summary(job, job.collected) | {"paused": paused}
         raise_failure(job)
         shell.lines = ["Paused." if paused else "It goes on."]

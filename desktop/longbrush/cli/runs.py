@@ -65,12 +65,12 @@ def move(
     with command(as_json, password_stdin) as shell:
         job, line = shell.studio.library.jobs.find(job_id), ProgressLine(shell)
         plan_of(job)  # raises unless it is a training run
-        with JobWaiter(shell.studio, shell.studio.hosts.get(host).name, line.on_event) as follower:
-            shell.run_with_prompts(follower.connect)
+        with JobWaiter(shell.studio, shell.studio.hosts.get(host).name, line.on_event) as waiter:
+            shell.run_with_prompts(waiter.connect)
             said, *warnings = move_run(shell.studio, job, host)
             shell.say(said)
             shell.warn(*warnings)
-            follow(shell, line, follower, shell.studio.library.jobs.find(job.id), detach)
+            follow(shell, line, waiter, shell.studio.library.jobs.find(job.id), detach)
 
 
 @app.command()

@@ -95,9 +95,9 @@ def train(
         dataset = dataset if trigger is None else with_trigger(dataset, trigger)
         base = library.models.resolve(model, line.on_hashing)
         configure_run(base, dataset, request, None)  # report mistakes before waiting for the engine
-        with JobWaiter(studio, host, line.on_event) as follower:
-            shell.run_with_prompts(follower.connect)
-            device = estimate.device_of(studio, host, follower.devices())
+        with JobWaiter(studio, host, line.on_event) as waiter:
+            shell.run_with_prompts(waiter.connect)
+            device = estimate.device_of(studio, host, waiter.devices())
             outline = configure_run(base, dataset, request, device)
             line.clear()
             _show_estimate(shell, outline, len(sample) if sample else DEFAULT_SAMPLES, host, device)
@@ -109,7 +109,7 @@ def train(
             shell.lines = []
             draft = draft_run(library, dataset, request, outline, line.on_hashing)
             show_draft(shell, draft)
-            follow(shell, line, follower, store_job(library, draft, host), detach)
+            follow(shell, line, waiter, store_job(library, draft, host), detach)
 
 
 def _show_estimate(

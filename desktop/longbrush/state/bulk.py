@@ -109,7 +109,7 @@ class BulkState(QObject):
         self.changed.emit()
 
     def _plan(self) -> None:
-        number, wish = self._request_number, self._request
+        number, request = self._request_number, self._request
 
         def count(checked: int) -> None:
             if number != self._request_number:
@@ -119,8 +119,8 @@ class BulkState(QObject):
                 self._workspace.background.post(self.changed.emit)
 
         def work() -> tuple[BulkDraft, list[str]]:
-            assert wish
-            bulk = plan_bulk(self.studio.library, wish, None, count)
+            assert request
+            bulk = plan_bulk(self.studio.library, request, None, count)
             return bulk, [recipe.prompt for recipe in bulk.samples(SAMPLES)]
 
         def done(result: tuple[BulkDraft, list[str]]) -> None:
@@ -133,7 +133,7 @@ class BulkState(QObject):
             if number == self._request_number:
                 self._fail(error)
 
-        if wish:
+        if request:
             self._run(TaskQueue.OWN_THREAD, work, done, failed)
 
     def _estimate(self) -> None:

@@ -64,22 +64,22 @@ class TrainingSetupState(QObject):
             work, on_done = self._estimator(*self._request), partial(done, self._request_number)
             self._workspace.background.run(TaskQueue.LIBRARY, work, on_done)
 
-    def _estimator(self, dataset: Dataset, wish: TrainRequest) -> Callable[[], TrainingEstimate]:
+    def _estimator(self, dataset: Dataset, request: TrainRequest) -> Callable[[], TrainingEstimate]:
         studio, hosts = self._studio, self._workspace.hosts
         host, devices = hosts.current, hosts.status().devices
-        model = self._workspace.models.find(wish.model or "")
-        samples = DEFAULT_SAMPLES if wish.samples is None else len(wish.samples)
+        model = self._workspace.models.find(request.model or "")
+        samples = DEFAULT_SAMPLES if request.samples is None else len(request.samples)
 
         def work() -> TrainingEstimate:
             base = model or studio.library.models.practice()
             try:
                 device = estimate.device_of(studio, host, devices)
-                outline = configure_run(base, dataset, wish, device)
+                outline = configure_run(base, dataset, request, device)
                 options = estimate.estimate_run(studio, outline, samples, host, device)
                 return TrainingEstimate(outline, tuple(options))
             except LongbrushError as error:
                 with contextlib.suppress(LongbrushError):
-                    outline = configure_run(base, dataset, wish, None)
+                    outline = configure_run(base, dataset, request, None)
                     rented = estimate.estimate_on_rental(studio, outline, samples)
                     return TrainingEstimate(outline, (rented,) if rented else (), error)
                 return TrainingEstimate(error=error)
@@ -89,8 +89,8 @@ class TrainingSetupState(QObject):
     def start(self) -> None:
         if not self._request or self.stage:
             return
-        dataset, wish = self._request
-        estimator = self._estimator(dataset, wish)
+        dataset, request = self._request
+        estimator = self._estimator(dataset, request)
         made: list[str] = []
 
         def show(stage: str) -> None:
@@ -105,7 +105,7 @@ class TrainingSetupState(QObject):
             outline, _, error = estimator()
             if error or not outline:
                 raise error or AssertionError
-            found = draft_run(library, dataset, wish, outline, on_hashing, on_each)
+            found = draft_run(library, dataset, request, outline, on_hashing, on_each)
             made.append(found.job.id)
             return found
 
@@ -118,7 +118,7 @@ class TrainingSetupState(QObject):
             self._workspace.failed.emit(error)
 
         show("Preparing")
-        self._workspace.jobs.prepare(Request(wish.name, count=0), draft, done, failed)
+        self._workspace.jobs.prepare(Request(request.name, count=0), draft, done, failed)
 
 
 class TrainingRunsState(QObject):

@@ -110,13 +110,13 @@ class MainWindow(QMainWindow):
             )
             self.finish_dialog.open()
 
-    def _plan_bulk(self, wish: BulkRequest) -> None:
+    def _plan_bulk(self, request: BulkRequest) -> None:
         from longbrush.ui.bulk.dialog import BulkDialog
 
         if studio := self._workspace.studio:
             if self.bulk_dialog:
                 self.bulk_dialog.deleteLater()
-            self.bulk_dialog = BulkDialog(self._workspace, studio, wish, self)
+            self.bulk_dialog = BulkDialog(self._workspace, studio, request, self)
             self.bulk_dialog.open()
 
     def _show_run(self, job: StoredJob) -> None:

@@ -85,19 +85,19 @@ class BenchProgram(Pipe):
         def say(text: str) -> None:
             self.send(BenchNote(text))
 
-        shelf = BenchFiles(self._folder, self._store_path)
+        bench_files = BenchFiles(self._folder, self._store_path)
         if isinstance(request, RunCheck):
-            shelf.clear()
+            bench_files.clear()
             return self._check(request)
         if isinstance(request, PrepareBench):
-            shelf.clear()  # of a run that was killed
-            self._cleanup.callback(shelf.clear)
+            bench_files.clear()  # of a run that was killed
+            self._cleanup.callback(bench_files.clear)
             from longbrush_agent.worker.bench.weights import prepare
 
-            return prepare(request, shelf, say)
+            return prepare(request, bench_files, say)
         scratch = self._folder / f"peer-{os.getpid()}"
         self._cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
-        files = shelf.lay_out(request.job, scratch / "models")
+        files = bench_files.lay_out(request.job, scratch / "models")
         if request.comfyui:
             from longbrush_agent.worker.bench.comfyui import time_comfyui
 

@@ -101,7 +101,7 @@ class _Benchmark:
         price: float | None,
         listener: BenchListener,
     ) -> None:
-        self._studio, self._host, self._wish, self._price = studio, host, wish, price
+        self._studio, self._host, self._request, self._price = studio, host, wish, price
         self._listener, self._hello = listener, make_hello(studio.library.id)
         self._library = studio.library
         self._label = ""
@@ -123,14 +123,16 @@ class _Benchmark:
             self._listener.on_stage("Preparing the job")
             model = self._as_sent(given).manifests[0] if given else None
             prepared = self._ask(link, PrepareBench(family, model), BenchPrepared)
-            plan = standard_plan(self._wish, family, given.plan.recipe if given else None, prepared)
+            plan = standard_plan(
+                self._request, family, given.plan.recipe if given else None, prepared
+            )
             manifests = given.manifests if given else (prepared.model,)
             manifests += (prepared.lora,) if prepared.lora else ()
             job = Job(secrets.token_hex(8), self._library.id, plan, manifests)
             ours, devices = self._time_ours(job, plan)
             self._free_memory()
             stock = self._time_peer(job, None)
-            comfyui = self._time_peer(job, self._wish.comfyui) if self._wish.comfyui else None
+            comfyui = self._time_peer(job, self._request.comfyui) if self._request.comfyui else None
         return compare(plan, ours, stock, comfyui, devices, len(prepared.devices), self._price)
 
     def _time_ours(self, job: Job, plan: Plan) -> tuple[dict[Speed, TimedRun], tuple[str, ...]]:

@@ -132,7 +132,7 @@ class _BulkPlanner:
         file: BinaryIO,
         on_count: Callable[[int], object],
     ) -> None:
-        self._assets, self._wish, self._on_count = assets, wish, on_count
+        self._assets, self._request, self._on_count = assets, wish, on_count
         self._script = functools.lru_cache(64)(PromptCompiler(assets.library).compile)
         self._checked = ValidationCache(assets.library, wish.request)
         self._first: tuple[KnownModel, Recipe] | None = None
@@ -143,10 +143,10 @@ class _BulkPlanner:
         self.work: dict[str, float] = defaultdict(float)
 
     def run(self) -> tuple[KnownModel, Recipe]:
-        axes, faults = self._wish.request.axes, list[LongbrushError]()
+        axes, faults = self._request.request.axes, list[LongbrushError]()
         cells = list(XYGrid(axes, chosen_seed).cells()) if axes else [GridCell(())]
         try:
-            for entry in entries_of(self._assets.library, self._wish, self._assets.warnings):
+            for entry in entries_of(self._assets.library, self._request, self._assets.warnings):
                 try:
                     self._add_entry(entry, cells)
                 except LongbrushError as error:
@@ -158,14 +158,16 @@ class _BulkPlanner:
             faults.append(error)
         self._drain_assets("")
         if faults:
-            raise _combined_error(faults, self._wish.file)
+            raise _combined_error(faults, self._request.file)
         if self._first is None:
-            raise LongbrushError("bad_file", f"{self._wish.file} holds no job.", "Choose another.")
+            raise LongbrushError(
+                "bad_file", f"{self._request.file} holds no job.", "Choose another."
+            )
         self.archive.finish()
         return self._first
 
     def _add_entry(self, entry: BulkEntry, cells: list[GridCell]) -> None:
-        job = None if self._wish.request.axes else entry.values
+        job = None if self._request.request.axes else entry.values
         if job and (found := self._checked.lookup(job, self.archive.count)):
             self._add(found[0], entry.origin, found[1])
             return
@@ -191,7 +193,7 @@ class _BulkPlanner:
                     self._checked.remember(job, cell_request, plan, builder.model)
 
     def _combinations(self, script: DynamicPrompt, seed: int) -> Iterator[DynamicPrompt]:
-        if not (self._wish.combinations and script.has_choices):
+        if not (self._request.combinations and script.has_choices):
             yield script
             return
         texts = script.prompt, script.negative

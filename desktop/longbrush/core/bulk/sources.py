@@ -59,11 +59,11 @@ def _of_file(path: Path, base: Request, warnings: list[str]) -> Iterator[BulkEnt
         warnings.append(f"Lines that start with # are comments, and were left out: {comments:,}.")
 
 
-def _of_pictures(library: Library, wish: BulkRequest, warnings: list[str]) -> Iterator[BulkEntry]:
-    if wish.hires and len(wish.pictures) > MAX_HIRES_PICTURES:
+def _of_pictures(library: Library, asked: BulkRequest, warnings: list[str]) -> Iterator[BulkEntry]:
+    if asked.hires and len(asked.pictures) > MAX_HIRES_PICTURES:
         message = f"A hires pass takes up to {MAX_HIRES_PICTURES:,} pictures at a time."
         raise LongbrushError("too_many", message, "Select fewer.")
-    base = wish.request
+    base = asked.request
     chosen = library.models.resolve(base.model) if base.model else None
 
     def ask(path: Path, facts: GenerationMetadata, before: int) -> Request:
@@ -74,16 +74,16 @@ def _of_pictures(library: Library, wish: BulkRequest, warnings: list[str]) -> It
             message = f"Its model, {name}, is not in the library."
             raise LongbrushError("missing_model", message, "Add that, or choose one for all.")
         warnings.extend(restored.missing)
-        if wish.hires:
+        if asked.hires:
             steps = facts.steps or 0
-            start = InitImage(path, "hires", wish.strength, scale=wish.scale, first_steps=steps)
+            start = InitImage(path, "hires", asked.strength, scale=asked.scale, first_steps=steps)
             own = dataclasses.replace(request, size=None, variations=(), references=(), parent=None)
             return dataclasses.replace(own, start=start)
         if base.axes and base.count == 1 and base.seed == RANDOM_SEED:
             return request  # a sweep of that very picture
         return dataclasses.replace(request, seed=_seed_after(base, before), variations=())
 
-    for path in wish.pictures:
+    for path in asked.pictures:
         try:
             facts = read_picture(path)
             fault = "" if facts.prompt is not None else f"{path.name} does not say how it was made."

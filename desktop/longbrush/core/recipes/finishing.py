@@ -100,14 +100,16 @@ def finishing_request(library: Library, wish: FinishOptions) -> Request:
     return dataclasses.replace(request, start=start, seed=seed)
 
 
-def _enlargement(wish: FinishOptions, size: tuple[int, int], recipe: Recipe | None) -> InitImage:
-    scale, dpi = DEFAULT_SCALE if wish.scale is None else wish.scale, 0
-    if wish.paper:
-        scale, dpi = print_scale(size, wish.paper, wish.dpi), wish.dpi
-    if wish.way == FinishMode.UPSCALE:
-        return InitImage(wish.picture, "tiles", wish.strength, scale=scale, dpi=dpi)
+def _enlargement(options: FinishOptions, size: tuple[int, int], recipe: Recipe | None) -> InitImage:
+    scale, dpi = DEFAULT_SCALE if options.scale is None else options.scale, 0
+    if options.paper:
+        scale, dpi = print_scale(size, options.paper, options.dpi), options.dpi
+    if options.way == FinishMode.UPSCALE:
+        return InitImage(options.picture, "tiles", options.strength, scale=scale, dpi=dpi)
     steps = recipe.steps if recipe else 0
-    return InitImage(wish.picture, "hires", wish.strength, scale=scale, first_steps=steps, dpi=dpi)
+    return InitImage(
+        options.picture, "hires", options.strength, scale=scale, first_steps=steps, dpi=dpi
+    )
 
 
 def _examine(path: Path) -> tuple[Recipe | None, str, tuple[int, int]]:

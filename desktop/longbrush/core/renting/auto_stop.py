@@ -18,7 +18,7 @@ PATIENCE_S = 180
 def stop_itself(studio: Studio, label: str) -> None:
     """Have a machine stop itself, and wait. If it cannot, raise and leave it running."""
     rental = studio.clouds.rental_store.get(label)
-    wishes = rental.wishes
+    actions = rental.wishes
     queue = [job for job in studio.library.jobs.open(rental.name) if not job.paused]
     if any(job.total for job in queue):
         message = f"{rental.name} has work in its queue, so it would not stop now."
@@ -43,7 +43,7 @@ def stop_itself(studio: Studio, label: str) -> None:
     finally:
         if studio.clouds.rental_store.get(label).early_stop:
             control.stop_early(studio, label, None)
-    if rental.wishes != wishes:
+    if rental.wishes != actions:
         message = f"The test of {rental.name} was ended by your own stop, and proves nothing."
         raise LongbrushError("interrupted", message, "Start it, and test it again.")
     if rental.state != RentalState.STOPPED:

@@ -102,10 +102,10 @@ def destroy(studio: Studio, label: str, force: bool = False, note: str = "") -> 
     return rental
 
 
-def _request_action(studio: Studio, label: str, wish: PendingAction, note: str) -> Rental:
+def _request_action(studio: Studio, label: str, action: PendingAction, note: str) -> Rental:
     with editing_rental(studio, label) as rental:
         if rental.is_live and rental.wish != PendingAction.DESTROY:
-            rental.wish = wish if rental.ref else PendingAction.DESTROY
+            rental.wish = action if rental.ref else PendingAction.DESTROY
             rental.note, rental.wishes = note, rental.wishes + 1
     if not rental.wish:
         return rental

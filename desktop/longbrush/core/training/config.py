@@ -90,13 +90,13 @@ def bucket_for(size: tuple[int, int], resolution: int, size_step: int) -> tuple[
     return (long, short) if shape >= 1 else (short, long)
 
 
-def _training_of(model: KnownModel, wish: TrainRequest) -> TrainingFacts:
+def _training_of(model: KnownModel, request: TrainRequest) -> TrainingFacts:
     training, label = model.family.training, model.family.label
     if training is None:
         message = f"{model.name} is {label}, which cannot be trained."
         raise LongbrushError("unsupported", message, "Choose another model.")
-    if not training.whole and (wish.method != "lora" or wish.text_encoder):
-        what = "Training the text encoder" if wish.method == "lora" else METHODS[wish.method]
+    if not training.whole and (request.method != "lora" or request.text_encoder):
+        what = "Training the text encoder" if request.method == "lora" else METHODS[request.method]
         able = tuple(name for name, it in families().items() if it.training and it.training.whole)
         message = f"{what} is for {family_labels(able)}, and {model.name} is {label}."
         raise LongbrushError("unsupported", message, "Train a plain LoRA on it.")
@@ -111,53 +111,53 @@ def _parameter_counts(model: KnownModel, training: TrainingFacts) -> ParameterCo
     return ParameterCounts(int(network * scale), int(training.text_billions * scale))
 
 
-def _unused_option_warnings(wish: TrainRequest) -> list[str]:
-    of_priors = (wish.class_prompt, wish.class_count, wish.prior_weight)
+def _unused_option_warnings(request: TrainRequest) -> list[str]:
+    of_priors = (request.class_prompt, request.class_count, request.prior_weight)
     said = {
-        "Only a LoRA has a rank, so that has no effect.": wish.method != "lora" and wish.rank,
+        "Only a LoRA has a rank, so that has no effect.": request.method != "lora" and request.rank,
         "Only DreamBooth uses class pictures, so their settings have no effect.": (
-            wish.method != "dreambooth" and any(each is not None for each in of_priors)
+            request.method != "dreambooth" and any(each is not None for each in of_priors)
         ),
     }
     return [warning for warning, applies in said.items() if applies]
 
 
 def _settings(
-    model: KnownModel, pictures: int, wish: TrainRequest, training: TrainingFacts
+    model: KnownModel, pictures: int, request: TrainRequest, training: TrainingFacts
 ) -> TrainingSettings:
-    preset, is_lora = PRESETS[wish.preset], wish.method == "lora"
+    preset, is_lora = PRESETS[request.preset], request.method == "lora"
     is_practice = model.files.size < 50e6
-    batch = _given(wish.batch, PRACTICE_BATCH if is_practice else 1)
+    batch = _given(request.batch, PRACTICE_BATCH if is_practice else 1)
     showings = min(max(pictures * preset.showings, preset.limits[0]), preset.limits[1])
     # Unless its text encoder learns, DreamBooth can hardly tell its captions from the class's.
-    trains_encoder = preset.text_encoder if is_lora else wish.method == "dreambooth"
-    steps = math.ceil(showings / max(1, batch * wish.accumulation))
+    trains_encoder = preset.text_encoder if is_lora else request.method == "dreambooth"
+    steps = math.ceil(showings / max(1, batch * request.accumulation))
     return TrainingSettings(
-        method=wish.method,
-        resolution=_given(wish.resolution, model.preset.side),
-        steps=_given(wish.steps, PRACTICE_STEPS if is_practice else steps),
-        lr=_given(wish.lr, (PRACTICE_RATES if is_practice else RATES)[wish.method]),
-        rank=_given(wish.rank, preset.rank),
+        method=request.method,
+        resolution=_given(request.resolution, model.preset.side),
+        steps=_given(request.steps, PRACTICE_STEPS if is_practice else steps),
+        lr=_given(request.lr, (PRACTICE_RATES if is_practice else RATES)[request.method]),
+        rank=_given(request.rank, preset.rank),
         batch=batch,
-        accumulation=wish.accumulation,
-        text_encoder=_given(wish.text_encoder, trains_encoder and training.whole),
-        checkpointing=wish.checkpointing,
-        checkpoints=_given(wish.checkpoints, 4 if is_lora else 2),  # a whole model is gigabytes
-        seed=wish.seed,
-        prior_weight=_given(wish.prior_weight, 1),
+        accumulation=request.accumulation,
+        text_encoder=_given(request.text_encoder, trains_encoder and training.whole),
+        checkpointing=request.checkpointing,
+        checkpoints=_given(request.checkpoints, 4 if is_lora else 2),  # a whole model is gigabytes
+        seed=request.seed,
+        prior_weight=_given(request.prior_weight, 1),
     )
 
 
 def _fitted(
     wanted: TrainingSettings,
     heft: ParameterCounts,
-    wish: TrainRequest,
+    request: TrainRequest,
     device: Device,
     warnings: list[str],
 ) -> TrainingSettings:
     """Shrink preset values to fit memory, never the user's."""
-    text_encoder = _given(wish.text_encoder, False)
-    smaller = _given(wish.resolution, max(64, wanted.resolution * 3 // 4 // 64 * 64))
+    text_encoder = _given(request.text_encoder, False)
+    smaller = _given(request.resolution, max(64, wanted.resolution * 3 // 4 // 64 * 64))
     for settings in (
         wanted,
         replace(wanted, text_encoder=text_encoder),

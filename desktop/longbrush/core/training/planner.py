@@ -109,14 +109,14 @@ def _free_name(library: Library, wanted: str) -> str:
 
 
 def _priors(
-    dataset: Dataset, captions: list[str], trigger: str, wish: TrainRequest, count: int
+    dataset: Dataset, captions: list[str], trigger: str, request: TrainRequest, count: int
 ) -> tuple[str, ...]:
     """Return DreamBooth's class prompts: the user's, or else the captions without the trigger."""
-    if count and not (trigger or wish.class_prompt):
+    if count and not (trigger or request.class_prompt):
         message = "DreamBooth needs a trigger word, or a class prompt such as `a photo of a dog`."
         raise LongbrushError("bad_value", message, "Give either.")
     own = [without_trigger(caption, trigger, dataset.kind) for caption in captions]
-    each = itertools.cycle([tidy(wish.class_prompt)] if wish.class_prompt else own)
+    each = itertools.cycle([tidy(request.class_prompt)] if request.class_prompt else own)
     return tuple(itertools.islice(each, count))
 
 

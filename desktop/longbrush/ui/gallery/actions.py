@@ -62,7 +62,7 @@ class GalleryActions(QObject):
         self.restore = many("Restore", lambda: self._edits.restore(self._browser.selected()))
         self.delete = many("Delete", self._delete, "Delete", "Backspace")
         self.delete.setAutoRepeat(False)
-        self.clear_actions = {  # by the shelf that each clears
+        self.clear_actions = {  # by the sidebar query that each clears
             TRASH: add_shortcut(room, "Empty the trash…", self.delete_permanently),
             REJECTS: add_shortcut(
                 room, "Move all rejects to the trash", partial(self._edits.delete_matching, REJECTS)

@@ -93,8 +93,8 @@ class GallerySearchBar(QFrame):
 
     def _search(self) -> None:
         filters = f"{self.stars.currentData()} {self.flags.currentData()}".strip()
-        shelf, order = self._browser.search.shelf, PictureSortOrder(self.order.currentData())
-        self._browser.set_search(GallerySearch(shelf, filters, self.text.text(), order))
+        query, order = self._browser.search.shelf, PictureSortOrder(self.order.currentData())
+        self._browser.set_search(GallerySearch(query, filters, self.text.text(), order))
 
     def _show_search(self) -> None:
         """Show the browser's search, which a link or another room may have set."""
@@ -117,7 +117,7 @@ class GallerySearchBar(QFrame):
 class GalleryStatusBar(QFrame):
     def __init__(self, state: GalleryState, sweeps: dict[str, QAction]) -> None:
         super().__init__()
-        self._sweeps = {shelf: button(a.text(), a.trigger, "quiet") for shelf, a in sweeps.items()}
+        self._sweeps = {query: button(a.text(), a.trigger, "quiet") for query, a in sweeps.items()}
         self._state, self._browser, self._tasks = state, state.browser, state.tasks
         self.warnings: list[str] = []
         self.count, self.message = label("", "muted"), ElidedLabel()
@@ -173,8 +173,8 @@ class GalleryStatusBar(QFrame):
         elif selected:
             text += f" · number {browser.cursor + 1:,}"
         self.count.setText(text)
-        for shelf, sweep in self._sweeps.items():  # not while a filter hides some of what would go
-            sweep.setVisible(found > 0 and browser.search[:3] == (shelf, "", ""))
+        for query, sweep in self._sweeps.items():  # not while a filter hides some of what would go
+            sweep.setVisible(found > 0 and browser.search[:3] == (query, "", ""))
 
     def _show_undo(self) -> None:
         self.undo.setVisible(self._state.edits.can_undo)

@@ -108,12 +108,12 @@ class GallerySidebar(QTreeWidget):
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         super().keyPressEvent(event)
-        shelf = self._shelf(self.currentItem())
+        entry = self._shelf(self.currentItem())
         if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter, Qt.Key.Key_Space):
             event.accept()
             self._choose(self.currentItem())
-        elif shelf.query is not None:
-            self._browser.set_search(self._browser.search._replace(shelf=shelf.query))
+        elif entry.query is not None:
+            self._browser.set_search(self._browser.search._replace(shelf=entry.query))
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(event.mimeData().hasFormat(SELECTION_TYPE) and event.source() is not None)
@@ -154,13 +154,13 @@ class GallerySidebar(QTreeWidget):
         return self.shelves[self.indexOfTopLevelItem(item)] if item else SidebarItem("")
 
     def _choose(self, item: QTreeWidgetItem | None) -> None:
-        shelf = self._shelf(item)
+        entry = self._shelf(item)
         self.chosen.emit()
-        if shelf.query is not None:
-            self._browser.set_search(self._browser.search._replace(shelf=shelf.query))
-        elif shelf.name == NEW_BOARD:
+        if entry.query is not None:
+            self._browser.set_search(self._browser.search._replace(shelf=entry.query))
+        elif entry.name == NEW_BOARD:
             self._actions.new_board([])
-        elif shelf.name == IMPORT:
+        elif entry.name == IMPORT:
             self.import_wanted.emit()
         self._select_current()
 
@@ -186,36 +186,36 @@ class GallerySidebar(QTreeWidget):
             old, self.shelves = self.shelves, shelves
             while self.topLevelItemCount() > len(shelves):
                 self.takeTopLevelItem(len(shelves))
-            for number, shelf in enumerate(shelves):
-                if old[number : number + 1] != [shelf]:
-                    _fill_item(self.topLevelItem(number) or QTreeWidgetItem(self), shelf)
-            if search.shelf not in (queries := [shelf.query for shelf in shelves]):
+            for number, entry in enumerate(shelves):
+                if old[number : number + 1] != [entry]:
+                    _fill_item(self.topLevelItem(number) or QTreeWidgetItem(self), entry)
+            if search.shelf not in (queries := [entry.query for entry in shelves]):
                 # The current row is gone: follow its rename, or else show all pictures.
-                added = {*queries} - {shelf.query for shelf in old}
+                added = {*queries} - {entry.query for entry in old}
                 fresh = added if len(old) == len(shelves) else {""}
                 self._browser.set_search(search._replace(shelf=next(iter(fresh), "") or ""))
             self._select_current()
 
     def _select_current(self) -> None:
-        for number, shelf in enumerate(self.shelves):
-            if shelf.query == self._browser.search.shelf and (item := self.topLevelItem(number)):
+        for number, entry in enumerate(self.shelves):
+            if entry.query == self._browser.search.shelf and (item := self.topLevelItem(number)):
                 self.setAutoScroll(False)
                 self.setCurrentItem(item)
                 self.setAutoScroll(True)
 
 
-def _fill_item(item: QTreeWidgetItem, shelf: SidebarItem) -> None:
-    item.setText(0, shelf.name)
-    item.setFirstColumnSpanned(shelf.pictures is None)
-    item.setText(1, "" if shelf.pictures is None else f"{shelf.pictures:,}")
+def _fill_item(item: QTreeWidgetItem, entry: SidebarItem) -> None:
+    item.setText(0, entry.name)
+    item.setFirstColumnSpanned(entry.pictures is None)
+    item.setText(1, "" if entry.pictures is None else f"{entry.pictures:,}")
     item.setTextAlignment(1, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-    item.setData(0, Qt.ItemDataRole.DecorationRole, theme.icon(shelf.icon) if shelf.icon else None)
-    item.setForeground(0, QColor(theme.MUTED if shelf.query is None else theme.TEXT))
+    item.setData(0, Qt.ItemDataRole.DecorationRole, theme.icon(entry.icon) if entry.icon else None)
+    item.setForeground(0, QColor(theme.MUTED if entry.query is None else theme.TEXT))
     item.setForeground(1, QColor(theme.MUTED))
-    is_named = shelf.folder or shelf.kind
-    item.setToolTip(0, f"<p>{html.escape(str(shelf.folder or shelf.name))}</p>" if is_named else "")
+    is_named = entry.folder or entry.kind
+    item.setToolTip(0, f"<p>{html.escape(str(entry.folder or entry.name))}</p>" if is_named else "")
     font = item.font(0)
-    font.setBold(not shelf.icon)
+    font.setBold(not entry.icon)
     item.setFont(0, font)
     usable = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
-    item.setFlags(usable if shelf.icon else Qt.ItemFlag.NoItemFlags)
+    item.setFlags(usable if entry.icon else Qt.ItemFlag.NoItemFlags)

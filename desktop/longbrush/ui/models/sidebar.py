@@ -57,39 +57,39 @@ class ModelSidebar(QTreeWidget):
         counts |= filters.folder_counts(models, self._models.folders).items()
         if list(counts) != self.shelves:
             self._build(list(counts))
-        for shelf, count in counts.items():
-            self._items[shelf].setText(1, f"{count:,}" if count else "")
+        for category, count in counts.items():
+            self._items[category].setText(1, f"{count:,}" if count else "")
 
     def _build(self, shelves: list[ModelCategory]) -> None:
-        opened = {shelf for shelf, item in self._items.items() if item.isExpanded()}
+        opened = {category for category, item in self._items.items() if item.isExpanded()}
         before, self._items = self._items.keys(), {}
-        first_folder = next((shelf for shelf in shelves if isinstance(shelf, Path)), None)
+        first_folder = next((category for category in shelves if isinstance(category, Path)), None)
         self.blockSignals(True)
         self.clear()
-        for shelf in shelves:
-            parent = self._items.get(shelf.parent) if isinstance(shelf, Path) else None
-            if shelf in (ModelGroup.ALL, first_folder):
+        for category in shelves:
+            parent = self._items.get(category.parent) if isinstance(category, Path) else None
+            if category in (ModelGroup.ALL, first_folder):
                 QTreeWidgetItem(self).setFlags(Qt.ItemFlag.NoItemFlags)  # a gap
-            item = self._items[shelf] = QTreeWidgetItem(parent or self.invisibleRootItem())
-            _describe(item, shelf)
-            item.setExpanded(shelf in opened or (parent is None and shelf not in before))
+            item = self._items[category] = QTreeWidgetItem(parent or self.invisibleRootItem())
+            _describe(item, category)
+            item.setExpanded(category in opened or (parent is None and category not in before))
         self.shelf = self.shelf if self.shelf in self._items else ModelKind.LORA
         self.choose(self.shelf)
         self.blockSignals(False)
 
     def _follow(self, current: QTreeWidgetItem | None) -> None:
-        for shelf, item in self._items.items():
+        for category, item in self._items.items():
             if item is current:
-                self.shelf = shelf
+                self.shelf = category
                 self.shelf_changed.emit()
                 return
 
 
-def _describe(item: QTreeWidgetItem, shelf: ModelCategory) -> None:
+def _describe(item: QTreeWidgetItem, category: ModelCategory) -> None:
     item.setTextAlignment(1, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-    if isinstance(shelf, Path):
-        item.setText(0, shelf.name or str(shelf))
+    if isinstance(category, Path):
+        item.setText(0, category.name or str(category))
         item.setIcon(0, theme.icon("folder"))
-        item.setToolTip(0, f"<p>{html.escape(str(shelf))}</p>")
+        item.setToolTip(0, f"<p>{html.escape(str(category))}</p>")
     else:
-        item.setText(0, KIND_TITLES[shelf] if isinstance(shelf, ModelKind) else shelf)
+        item.setText(0, KIND_TITLES[category] if isinstance(category, ModelKind) else category)

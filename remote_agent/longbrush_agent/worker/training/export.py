@@ -32,9 +32,9 @@ def export(pupil: TrainableParams, plan: TrainPlan, step: int, path: Path) -> Wr
     return write_tensors(path, tensors, metadata, torch.float16)
 
 
-def _lora_tensors(pupil: TrainableParams) -> dict[str, Tensor]:
+def _lora_tensors(params: TrainableParams) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
-    for key, stack in pupil.layers.items():
+    for key, stack in params.layers.items():
         down, up = stack[0].factors[0], torch.cat([layer.factors[1].detach() for layer in stack])
         if not key.startswith("lora_"):
             tensors |= {f"{key}.lora_A.weight": down, f"{key}.lora_B.weight": up}
