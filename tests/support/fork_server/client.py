@@ -14,8 +14,8 @@ def find_server(arguments):
     needs_torch = (is_agent and arguments[2] in ("worker", "check", "bench")) or (
         arguments[:1] == ["-c"] and "\nimport torch\n\ndevice = " in arguments[1]  # host/kernel.py
     )
-    on_cpu = os.environ.get("LONGBRUSH_DEVICES", "").startswith("cpu")
-    return "engine" if needs_torch and on_cpu else None
+    may_use_gpu = "cuda" in (os.environ.get("LONGBRUSH_DEVICES") or "cuda")
+    return "engine" if needs_torch and not may_use_gpu else None
 
 
 def run_on(server, arguments):
