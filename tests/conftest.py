@@ -47,7 +47,7 @@ def pytest_configure(config):
     is_wanted = sys.platform == "linux" and not config.getoption("--no-fork-server")
     if is_wanted and not hasattr(config, "workerinput"):  # xdist's processes share the first's
         stack = contextlib.ExitStack()
-        stack.enter_context(fork_server.serving())
+        fork_server.serve_descendants(stack, import_now=bool(config.getoption("numprocesses", 0)))
         config.add_cleanup(stack.close)
 
 
@@ -60,6 +60,15 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """The engine collects garbage at each change of model: spare it what earlier tests cached."""
+    result = yield
+    gc.collect()
+    gc.freeze()
+    return result
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -74,3 +74,14 @@ def test_a_worker_in_a_new_interpreter_draws_what_a_forked_one_does(forking, des
 @pytest.mark.parametrize("name", [*LOOSE, *GROUPS])
 def test_each_command_can_be_the_first_to_be_imported(name):
     subprocess.run([sys.executable, "-c", f"import longbrush.cli.{name}"], check=True)
+
+
+def test_a_client_that_is_killed_before_it_is_served_leaves_its_pipes_closed(forking, tmp_path):
+    (tmp_path / "httpx.py").write_text("import time; time.sleep(600)")
+    with fork_server.serving(PYTHONPATH=str(tmp_path)) as folder:
+        command = [sys.executable, "-m", "longbrush", "jobs"]
+        client = subprocess.Popen(command, env={"PYTHONPATH": folder}, stdout=subprocess.PIPE)
+        wait_until(lambda: psutil.Process(client.pid).net_connections("unix"), "it to connect")
+        wait_until(lambda: psutil.Process(client.pid).status() == "sleeping", "it to wait")
+        client.kill()
+        assert client.communicate(timeout=60)[0] == b""

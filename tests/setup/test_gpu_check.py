@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from longbrush_agent.contract.check import PARTS
+from tests.support import fork_server
 from tests.support.waiting import wait_until
 
 PACK = Path(__file__).parents[2] / "packaging" / "gpu_check"
@@ -50,19 +51,31 @@ def bare_python(tmp_path_factory):
 
 @pytest.fixture
 def start(bundle, bare_python, tmp_path):
-    def start(*arguments, bundle=bundle):
+    def start(*arguments, bundle=bundle, **variables):
         # Without its bytecode, every part would compile diffusers again.
         unset = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+        inherited = {name: value for name, value in os.environ.items() if name not in unset}
         return subprocess.Popen(
             [bare_python, bundle, *arguments],
             cwd=tmp_path,
-            env={name: value for name, value in os.environ.items() if name not in unset},
+            env=inherited | variables,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
 
     return start
+
+
+@pytest.fixture
+def forking(bare_python, tmp_path):
+    """Variables with which the parts share one import of what the bundle will unpack."""
+    if not fork_server.variables():
+        yield {}
+        return
+    site = str(tmp_path / "gpu_check.work" / "source" / "site")
+    with fork_server.serving(bare_python, PYTHONPATH=site, PYTHONDONTWRITEBYTECODE="") as folder:
+        yield {"PYTHONPATH": folder}
 
 
 def finish(process, status):
@@ -77,14 +90,14 @@ def parts_in(folder):
 
 
 def test_every_part_runs_from_the_bundle_alone_even_after_one_has_failed(
-    start, bundle, bare_python, tmp_path
+    start, bundle, bare_python, forking, tmp_path
 ):
     assert bundle.stat().st_size <= 64 * 2**20
     assert subprocess.run([bare_python, "-Ic", "import longbrush_agent"]).returncode
     with zipfile.ZipFile(extended := shutil.copy(bundle, bundle.with_stem("more")), "a") as file:
         file.writestr("tests/gpu/test_more.py", TESTS_FOR_A_CPU)
 
-    finish(start(bundle=extended), 1)
+    finish(start(bundle=extended, **forking), 1)
 
     parts = parts_in(tmp_path)
     assert list(parts) == ["tests", *PARTS]

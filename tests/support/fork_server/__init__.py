@@ -29,8 +29,8 @@ VARIABLE = "TEST_FORK_SERVER"  # the folder of the client and the sockets
 
 
 @contextlib.contextmanager
-def serving():
-    """Serve every process that inherits our environment. A server imports at its first request."""
+def serving(python=sys.executable, **variables):
+    """Yield the folder for clients' PYTHONPATH. A server imports only at its first request."""
     with tempfile.TemporaryDirectory(prefix="fork-") as name, contextlib.ExitStack() as servers:
         folder = Path(name)
         shutil.copy(HERE / "client.py", folder / "sitecustomize.py")
@@ -38,20 +38,28 @@ def serving():
         for source in (folder, HERE.parents[2] / "desktop", HERE.parents[2] / "remote_agent"):
             compileall.compile_dir(source, quiet=2)
         for kind in ("command", "engine"):
-            servers.enter_context(_start_server(folder, kind))
-        os.environ[VARIABLE] = name
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [name, os.getenv("PYTHONPATH")]))
-        yield
+            server = servers.enter_context(_start_server(python, folder, kind, variables))
+            servers.callback(server.kill)
+        yield name
 
 
-def _start_server(folder, kind):
-    """It ends when its standard input closes."""
+def serve_descendants(cleanup, import_now):
+    """Serve every process that inherits our environment, until the `ExitStack` closes."""
+    os.environ[VARIABLE] = folder = cleanup.enter_context(serving())
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.getenv("PYTHONPATH")]))
+    if import_now:
+        with socket.socket(socket.AF_UNIX) as request:
+            request.connect(f"{folder}/engine")
+
+
+def _start_server(python, folder, kind, variables):
+    """It ends when its standard input closes, so it does not outlive a pytest that is killed."""
     # Libraries read these as they are imported. A fork can inherit neither threads nor a GPU.
     fixed = {"HOME": str(folder), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    environment = worker_environment(folder / "compiled") | fixed
+    environment = worker_environment(folder / "compiled") | fixed | variables
     with socket.create_server(str(folder / kind), family=socket.AF_UNIX) as listener:
         return subprocess.Popen(
-            [sys.executable, "-P", "-u", HERE / "server.py", kind, str(listener.fileno())],
+            [python, "-P", "-u", HERE / "server.py", kind, str(listener.fileno())],
             env={k: v for k, v in environment.items() if not k.startswith(("XDG_", "LONGBRUSH_"))},
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,

@@ -43,6 +43,7 @@ def run_on(server, arguments):
     link = _socket.socket(_socket.AF_UNIX)
     try:
         link.connect(os.path.join(os.path.dirname(__file__), server))  # noqa: PTH118, PTH120
+        receive_number(link)  # streams sent to a server that is still importing would outlive us
         link.sendmsg([b"!"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptors)])
         link.sendall(marshal.dumps(request))
         link.shutdown(_socket.SHUT_WR)

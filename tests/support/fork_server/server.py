@@ -33,6 +33,7 @@ COMMAND_IMPORTS = "httpx keyring paramiko PIL.PngImagePlugin longbrush_agent.dae
 def preload(kind):
     """Import, and return the inode and device of each package outside the standard library."""
     gc.disable()
+    importlib.invalidate_caches()  # a folder on the path may have been made since we started
     for name in (ENGINE_IMPORTS if kind == "engine" else COMMAND_IMPORTS).split():
         pkgutil.resolve_name(name)
     if kind == "command":
@@ -53,7 +54,10 @@ def accept_clients(kind, listener):
     """Return only in a monitor, with its client and what `preload` returned."""
     packages = None
     while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:
-        packages = packages or preload(kind)
+        try:
+            packages = packages or preload(kind)
+        except ImportError:
+            break  # without a server, its clients start in the ordinary way
         link, _ = listener.accept()
         if not os.fork():
             listener.close()
@@ -96,6 +100,7 @@ def monitor(link, packages):
     client = struct.unpack("3i", credentials)[0]
     record = Path(link.getsockname()).with_name(f"{client}.pid")
     with contextlib.suppress(OSError, EOFError, ValueError):  # the client may be killed at any time
+        link.sendall(bytes(4))
         *streams, lifeline = socket.recv_fds(link, 1, 4, socket.MSG_CMSG_CLOEXEC)[1]
         request = marshal.loads(b"".join(iter(lambda: link.recv(1 << 16), b"")))
         enter_container(client)
