@@ -1,7 +1,8 @@
 from PySide6.QtWidgets import QLabel
 
 
-def test_a_host_is_measured_from_its_menu_after_a_stopped_try(open_window, desk):
+def test_a_host_is_measured_from_its_menu_after_a_stopped_try(open_window, desk, monkeypatch):
+    monkeypatch.setattr("longbrush.core.bench.standard.MAX_USUAL_COUNT", 4)
     user = open_window(desk)
     user.wait(lambda: user.workspace.models.current)
     bar = user.window.host_bar
