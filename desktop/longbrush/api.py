@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Found",
     "ImageInfo",
+    "JobResult",
     "LongbrushError",
-    "Result",
     "cancel",
     "generate",
     "search",
@@ -36,7 +36,7 @@ __all__ = [
 
 
 @dataclass(frozen=True)
-class Result:
+class JobResult:
     """A job as it stood when the call returned. `done` of its `total` pictures are collected."""
 
     job: str
@@ -64,19 +64,19 @@ class Found(list[ImageInfo]):
 
 def generate(
     prompt: str, *, host: str = "local", listener: JobListener | None = None, **flags: Unpack[Flags]
-) -> Result:
+) -> JobResult:
     """Draw pictures, and return once they are all safe in the library."""
     return _start(prompt, host, flags, listener, detach=False)
 
 
 def submit(
     prompt: str, *, host: str = "local", listener: JobListener | None = None, **flags: Unpack[Flags]
-) -> Result:
+) -> JobResult:
     """Start a job, and return once its host holds it and its files. `wait` collects it."""
     return _start(prompt, host, flags, listener, detach=True)
 
 
-def wait(job: Result | str, *, listener: JobListener | None = None) -> Result:
+def wait(job: JobResult | str, *, listener: JobListener | None = None) -> JobResult:
     """Collect a job's pictures, reconnecting as needed. It raises if the job has failed."""
     with _opened(listener) as listener:
         stored = listener.studio.library.jobs.find(job if isinstance(job, str) else job.job)
@@ -84,7 +84,7 @@ def wait(job: Result | str, *, listener: JobListener | None = None) -> Result:
         return _result(listener, stored.id)
 
 
-def cancel(job: Result | str, *, listener: JobListener | None = None) -> Result:
+def cancel(job: JobResult | str, *, listener: JobListener | None = None) -> JobResult:
     """Stop a job. The pictures that it has finished are collected and kept."""
     with _opened(listener) as listener:
         stored = listener.studio.library.jobs.find(job if isinstance(job, str) else job.job)
@@ -110,7 +110,9 @@ def search(
         return found
 
 
-def _start(prompt: str, host: str, flags: Flags, given: JobListener | None, detach: bool) -> Result:
+def _start(
+    prompt: str, host: str, flags: Flags, given: JobListener | None, detach: bool
+) -> JobResult:
     with _opened(given) as listener:
         library, host = listener.studio.library, listener.studio.hosts.get(host).name
         draft = draft_job(library, generate_request(library, prompt, flags), listener.on_hashing)
@@ -137,10 +139,10 @@ def _opened(given: JobListener | None, home: Home | None = None) -> Iterator[Job
         raise as_error(error) from error
 
 
-def _result(listener: JobListener, job_id: str) -> Result:
+def _result(listener: JobListener, job_id: str) -> JobResult:
     job, home = listener.studio.library.jobs.find(job_id), listener.studio.home
     listener.warn(*job.warnings)
-    return Result(job.id, job.host, job.state, job.collected, job.total, listener.warnings, home)
+    return JobResult(job.id, job.host, job.state, job.collected, job.total, listener.warnings, home)
 
 
 def _catalogue(studio: Studio) -> "GalleryCatalogue":

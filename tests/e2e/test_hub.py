@@ -1,6 +1,7 @@
 """Models from the hub, which the host downloads."""
 
 import shutil
+import zlib
 
 import msgspec
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from longbrush.core.home import PRACTICE_FOLDER
 from longbrush.core.library.models.starters import load_starters, recommend
 from longbrush.core.recipes.draft import draft_download
+from longbrush_agent.contract.build import source_files
 from longbrush_agent.contract.plan import Manifest, ModelFile
 from longbrush_agent.contract.protocol import Device
 from tests.support.models import UNET
@@ -25,7 +27,8 @@ def test_the_host_downloads_once_and_the_desktop_uploads_nothing(desk, hub, rela
         == "red square on white"
     )
     assert len(hub.weight_requests()) == 3
-    assert relay.bytes_up < 500_000
+    agent_bytes = sum(len(zlib.compress(each)) + 250 for each in source_files().values()) * 4 / 3
+    assert relay.bytes_up < agent_bytes + 60_000  # the agent's ZIP in base64, and no weights
     hub.requests.clear()
     desk.ok(*draw)
     assert hub.requests == []
