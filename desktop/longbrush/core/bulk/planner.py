@@ -20,6 +20,7 @@ from longbrush.core.bulk.request import BulkRequest
 from longbrush.core.bulk.sources import BulkEntry, entries_of
 from longbrush.core.bulk.validation_cache import ValidationCache
 from longbrush.core.clouds.workloads import WORKLOADS, workload_key
+from longbrush.core.disk import writing_to
 from longbrush.core.library.gallery.marks import checked_name
 from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import KnownModel
@@ -37,7 +38,7 @@ from longbrush.core.recipes.draft import (
 from longbrush.core.recipes.grid import SETTINGS, GridCell, XYGrid
 from longbrush.core.recipes.prompting.dynamic import DynamicPrompt, PromptCompiler
 from longbrush.core.recipes.request import chosen_seed
-from longbrush_agent.contract.errors import ErrorCode, LongbrushError, disk_problem
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.files import hash_file, rename_durably
 from longbrush_agent.contract.plan import (
     MAIN,
@@ -102,16 +103,17 @@ def plan_bulk(
     board = checked_name(LabelKind.BOARD, wish.board or f"Bulk {datetime.now():%Y-%m-%d %H:%M}")
     partial = library.folios / f"{secrets.token_hex(8)}.part"
     try:
-        library.folios.mkdir(parents=True, exist_ok=True)
-        _drop_unused(library)
-        with partial.open("wb") as file:
-            planner = _BulkPlanner(assets := AssetCache(library, on_hashing), wish, file, on_count)
-            model, recipe = planner.run()
-        path = library.folios / (sha256 := hash_file(partial))
-        rename_durably(partial, path)
-        archive = ModelFile(f"{MAIN}.folio", path.stat().st_size, sha256, local=str(path))
-    except OSError as error:
-        raise LongbrushError.of(disk_problem(error, library.folios, "This computer's")) from error
+        with writing_to(library.folios):
+            library.folios.mkdir(parents=True, exist_ok=True)
+            _drop_unused(library)
+            with partial.open("wb") as file:
+                planner = _BulkPlanner(
+                    assets := AssetCache(library, on_hashing), wish, file, on_count
+                )
+                model, recipe = planner.run()
+            path = library.folios / (sha256 := hash_file(partial))
+            rename_durably(partial, path)
+            archive = ModelFile(f"{MAIN}.folio", path.stat().st_size, sha256, local=str(path))
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
