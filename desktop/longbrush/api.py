@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from longbrush.core.home import Home
 from longbrush.core.library.gallery.image_info import ImageInfo, image_info
-from longbrush.core.library.pictures.index import PictureSortOrder
+from longbrush.core.library.pictures.index import PictureSortOrder, batches
 from longbrush.core.recipes.draft import draft_job
 from longbrush.core.recipes.flags import generate_request
 from longbrush.core.recipes.request import Flags
@@ -152,4 +152,5 @@ def _catalogue(studio: Studio) -> "GalleryCatalogue":
 
 
 def _images(studio: Studio, ids: Sequence[int]) -> list[ImageInfo]:
-    return [image_info(entry) for entry in _catalogue(studio).entries(ids)]
+    catalogue = _catalogue(studio)  # in batches, since an entry holds all of a picture's metadata
+    return [image_info(entry) for some in batches(ids) for entry in catalogue.entries(some)]
