@@ -1,10 +1,20 @@
 """Signals between the window's tabs, so that no tab needs to know the others."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
 CREATE, GALLERY, LIBRARY, TRAIN = "Create", "Gallery", "Library", "Train"
+
+
+class NoticeAction(NamedTuple):
+    """A button on a notice. `kind` is one of the style sheet's looks, such as `spend`."""
+
+    text: str
+    run: Callable[[], object]
+    kind: str = ""
 
 
 class AppSignals(QObject):
@@ -18,3 +28,7 @@ class AppSignals(QObject):
     make_dataset = Signal(list)  # make a dataset of these pictures
     show_training_run = Signal(str)  # by job id
     import_folder = Signal(str)  # have the tab of this name ask for a folder to import
+    offer = Signal(str, list)  # show a notice with these NoticeActions
+    open_picture = Signal(Path)  # take any picture as an input, or its settings if it has any
+    edit_picture = Signal(Path, str)  # put a picture on the canvas, in this FinishMode
+    edit_externally = Signal(Path)  # open a copy in another app, and take it back when it is saved

@@ -1,10 +1,14 @@
 """Warnings and failures, shown in place until they are dismissed."""
 
+from collections.abc import Sequence
+from functools import partial
+
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QWidget
 
+from longbrush.state.signals import NoticeAction
 from longbrush.ui.layouts import column, frame, row
-from longbrush.ui.widgets import icon_button, icon_label, label
+from longbrush.ui.widgets import button, icon_button, icon_label, label
 from longbrush_agent.contract.errors import LongbrushError
 
 MAX_SHOWN = 4
@@ -24,6 +28,12 @@ class NoticeStack(QWidget):
     def warn(self, text: str) -> None:
         self._add(text, "note", "card")
 
+    def offer(self, text: str, actions: Sequence[NoticeAction]) -> None:
+        """Show a notice with buttons. Pressing one dismisses it."""
+        if text in self._cards:  # its buttons may lead elsewhere now
+            self._remove(text)
+        self._add(text, "note", "card", actions)
+
     def fail(self, error: LongbrushError) -> None:
         self._add(str(error), "failed", "alarm")
 
@@ -31,17 +41,21 @@ class NoticeStack(QWidget):
         for text in self.texts():
             self._remove(text)
 
-    def _add(self, text: str, symbol: str, kind: str) -> None:
+    def _add(self, text: str, symbol: str, kind: str, actions: Sequence[NoticeAction] = ()) -> None:
         if text in self._cards:
             return
         dismiss = icon_button("close", "Dismiss", lambda: self._remove(text))
-        content = row(
-            icon_label(symbol), label(text, wrap=True), dismiss, margin=(3, 1, 1, 1), grow=1
-        )
+        buttons = [button(it.text, partial(self._act, text, it), it.kind) for it in actions]
+        message = icon_label(symbol), label(text, wrap=True)
+        content = row(*message, *buttons, dismiss, margin=(3, 1, 1, 1), grow=1)
         content.setAlignment(dismiss, Qt.AlignmentFlag.AlignTop)
         self._cards[text] = frame(content, kind)
         self._stack.addWidget(self._cards[text])
         self._show_latest()
+
+    def _act(self, text: str, action: NoticeAction) -> None:
+        self._remove(text)
+        action.run()
 
     def _remove(self, text: str) -> None:
         card = self._cards.pop(text)

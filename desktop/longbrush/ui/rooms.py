@@ -55,6 +55,7 @@ class RoomStack(QStackedWidget):
         workspace.signals.show_tab.connect(self.enter)
         workspace.opened.connect(self._enable_tabs)
         workspace.warned.connect(lambda text: self.notices.warn(text))
+        workspace.signals.offer.connect(lambda text, actions: self.notices.offer(text, actions))
         workspace.failed.connect(lambda error: self.notices.fail(error))
 
     @property

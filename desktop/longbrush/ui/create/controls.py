@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 from PySide6.QtCore import QTimer, Signal
@@ -41,6 +42,14 @@ def model_title(model: KnownModel) -> str:
     return "Practice model" if model.is_practice else model.name
 
 
+class GenerateTarget(Protocol):
+    """Takes Generate's requests in place of the queue, as the canvas does while it is shown."""
+
+    @property
+    def action_text(self) -> str: ...
+    def submit(self, request: Request) -> None: ...
+
+
 class ControlsPanel(QWidget):
     changed = Signal()
     models_wanted = Signal()
@@ -50,6 +59,7 @@ class ControlsPanel(QWidget):
         self._workspace = workspace
         self._source = ""
         self._generate_when_open = False
+        self._target: GenerateTarget | None = None
         self._preset_key: tuple[str, str] | None = None
         self.model = named(narrow_combo(), "Model")
         self._model_note = label(kind="muted", wrap=True)
@@ -135,9 +145,17 @@ class ControlsPanel(QWidget):
             styles=self.editor.styles,
         )
 
+    def set_target(self, target: GenerateTarget | None) -> None:
+        """Send Generate to a target, which has its own picture and size, or with None stop that."""
+        self._target = target
+        self._show_grid()
+
     def generate(self) -> None:
         self._generate_when_open = not self._source
         if not (request := self._request()):
+            return
+        if self._target:
+            self._target.submit(request)
             return
         try:
             axes = self.grid.axes()
@@ -251,8 +269,10 @@ class ControlsPanel(QWidget):
             self._workspace.warned.emit(f"{part.name} does not fit {self.model.currentText()}.")
 
     def _show_grid(self) -> None:
-        cells = self.grid.cells
-        self.generate_button.setText(f"Generate {cells} cells" if cells else "Generate")
+        cells = 0 if self._target else self.grid.cells
+        text = f"Generate {cells} cells" if cells else "Generate"
+        self.generate_button.setText(self._target.action_text if self._target else text)
+        self.grid.setVisible(self._target is None)
         self.settings.count.setVisible(not cells)
 
     def _list_models(self) -> None:
