@@ -33,6 +33,7 @@ class PreviewPanel(QFrame):
         super().__init__()
         styled(self, "well")
         self._preview, self._jobs = workspace.preview, workspace.jobs
+        self._signals = workspace.signals
         self.notices = NoticeStack()
         self.view = PictureView()
         self.title, self.details = ElidedLabel(), ElidedLabel("muted")
@@ -105,9 +106,14 @@ class PreviewPanel(QFrame):
         self.parent_button.setVisible(picture is not None and picture.parent is not None)
 
     def _finish_button(self, mode: FinishMode) -> QPushButton:
-        made = button(FINISH_MODES[mode].name, lambda: self.finish_wanted.emit(mode))
+        made = button(FINISH_MODES[mode].name, lambda: self._finish(mode))
         made.setToolTip(FINISH_MODES[mode].meaning)
         return made
+
+    def _finish(self, mode: FinishMode) -> None:
+        if picture := self._preview.picture:
+            self.finish_wanted.emit(mode)
+            self._signals.edit_picture.emit(picture.path, mode)
 
     def _reuse(self) -> None:
         if self._preview.picture:
