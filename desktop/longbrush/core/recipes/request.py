@@ -16,6 +16,7 @@ RANDOM_SEED = -1
 _RANDOM_SEEDS = 4294967294  # as in A1111, whose seed boxes hold 32 bits
 DEFAULT_STRENGTHS = {"img2img": 0.75, "inpaint": 0.9, "hires": 0.45, "tiles": 0.3}
 DEFAULT_REFINER_SWITCH = 0.8
+DEFAULT_HIRES_SCALE = 2.0
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,10 @@ class Request:
     axes: tuple[Axis, ...] = ()  # a grid's columns, and perhaps its rows
     encoders: tuple[str, ...] = ()
     from_library: bool = True
+    hires: float | None = None  # the scale of hires fix, or None for off
+    hires_strength: float = DEFAULT_STRENGTHS["hires"]
+    hires_steps: int = 0  # 0 is as many as the first pass
+    hires_size: tuple[int, int] | None = None  # in place of the scale; a side of 0 keeps the shape
 
     @classmethod
     def from_recipe(cls, recipe: Recipe, sources: dict[str, Any]) -> "Request":
@@ -130,6 +135,10 @@ class Flags(TypedDict, total=False):
     x: str
     y: str
     sweep: str
+    hires: float
+    hires_strength: float
+    hires_steps: int
+    preset: str
 
 
 FIELD_TYPES = get_type_hints(Request)

@@ -1,4 +1,4 @@
-"""The tables of prompts: styles, folders of wildcards, and what the user has drawn with."""
+"""The tables of prompts: styles, presets, wildcard folders, and what the user has drawn with."""
 
 VERSION_1: tuple[str, ...] = (
     """CREATE TABLE styles (
@@ -19,4 +19,9 @@ VERSION_1: tuple[str, ...] = (
         UNIQUE (prompt, negative, styles)
     )""",
     "CREATE TABLE phrases (key TEXT PRIMARY KEY, text TEXT NOT NULL, uses INTEGER NOT NULL)",
+)
+
+# From this version, a stored recipe may also have a hires pass.
+VERSION_4: tuple[str, ...] = (
+    "CREATE TABLE presets (key TEXT PRIMARY KEY, name TEXT NOT NULL, record TEXT NOT NULL)",
 )
