@@ -9,7 +9,16 @@ from typing import Annotated
 
 import typer
 
-LOOSE = ("generate", "prompt", "pictures", "train", "bench", "cost", "doctor")  # ungrouped
+LOOSE = (
+    "generate",
+    "prompt",
+    "pictures",
+    "outpaint",
+    "train",
+    "bench",
+    "cost",
+    "doctor",
+)  # ungrouped
 GROUPS = (
     "jobs",
     "bulk",

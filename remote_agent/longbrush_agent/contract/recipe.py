@@ -76,9 +76,10 @@ class Variation(StrictStruct, frozen=True):
 
 class SourceImage(StrictStruct, frozen=True):
     """The init image, and how to use it. `inpaint` and `tiles` draw patches of about `part_side`
-    squared. `hires` runs all its steps, and continues the prompt schedule from `first_steps`."""
+    squared. `hires` runs all its steps, and continues the prompt schedule from `first_steps`.
+    `outpaint` is `inpaint` on a picture that already has its margins."""
 
-    mode: Literal["img2img", "hires", "inpaint", "tiles"]
+    mode: Literal["img2img", "hires", "inpaint", "tiles", "outpaint"]
     picture: Sha256
     strength: float
     mask: Sha256 | None = None
@@ -89,7 +90,7 @@ class SourceImage(StrictStruct, frozen=True):
 
     @property
     def in_parts(self) -> bool:
-        return self.mode in ("inpaint", "tiles")
+        return self.mode in ("inpaint", "tiles", "outpaint")
 
 
 class Recipe(StrictStruct, frozen=True):

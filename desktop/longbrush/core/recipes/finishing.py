@@ -10,7 +10,7 @@ from longbrush.core.library.metadata.dialects import escape_templates
 from longbrush.core.library.metadata.read import read_picture, unreadable
 from longbrush.core.recipes.assets import AssetFinder
 from longbrush.core.recipes.options import restore_options
-from longbrush.core.recipes.request import RANDOM_SEED, InitImage, Request
+from longbrush.core.recipes.request import RANDOM_SEED, InitImage, Margins, Request
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_file
 from longbrush_agent.contract.probe.file import ModelKind
@@ -98,6 +98,24 @@ def finishing_request(library: Library, wish: FinishOptions) -> Request:
         return dataclasses.replace(request, start=_enlargement(wish, size, recipe), seed=seed)
     start = InitImage(wish.picture, "img2img", wish.strength, wish.mask)
     return dataclasses.replace(request, start=start, seed=seed)
+
+
+def outpaint_request(
+    library: Library, options: FinishOptions, margins: Margins, feather_px: int | None = None
+) -> Request:
+    """Build the request that extends any picture, with its own prompt if it states one."""
+    from longbrush.core.library.pictures.inputs import open_flat
+    from longbrush.core.recipes.outpainting import default_feather, extended, masked_start
+
+    if options.prompt is None and not (facts := read_picture(options.picture)).recipe:
+        options = dataclasses.replace(options, prompt=escape_templates(facts.prompt or ""))
+    request = finishing_request(library, options)
+    picture, origin = open_flat(options.picture)
+    library.images.note_hash(options.picture, origin)
+    feather_px = default_feather(picture.size) if feather_px is None else feather_px
+    picture = extended(picture, margins)
+    masked = masked_start(library.inputs, picture, margins, None, feather_px, options.strength)
+    return dataclasses.replace(request, start=masked.start)
 
 
 def _enlargement(options: FinishOptions, size: tuple[int, int], recipe: Recipe | None) -> InitImage:

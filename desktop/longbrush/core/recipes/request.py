@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypedDict, get_type_hints
+from typing import Any, Literal, NamedTuple, TypedDict, get_type_hints
 
 import msgspec
 
@@ -14,9 +14,21 @@ from longbrush_agent.contract.recipe import Recipe, SourceImage, Speed, Variatio
 
 RANDOM_SEED = -1
 _RANDOM_SEEDS = 4294967294  # as in A1111, whose seed boxes hold 32 bits
-DEFAULT_STRENGTHS = {"img2img": 0.75, "inpaint": 0.9, "hires": 0.45, "tiles": 0.3}
+DEFAULT_STRENGTHS = {"img2img": 0.75, "inpaint": 0.9, "hires": 0.45, "tiles": 0.3, "outpaint": 1.0}
 DEFAULT_REFINER_SWITCH = 0.8
 DEFAULT_HIRES_SCALE = 2.0
+
+
+class Margins(NamedTuple):
+    """The pixels that outpainting adds on each side."""
+
+    left: int = 0
+    top: int = 0
+    right: int = 0
+    bottom: int = 0
+
+    def around(self, size: tuple[int, int]) -> tuple[int, int]:
+        return self.left + size[0] + self.right, self.top + size[1] + self.bottom
 
 
 @dataclass(frozen=True)
@@ -24,7 +36,7 @@ class InitImage:
     """The input image for img2img. With a `mask` (a file or PNG bytes), it is inpainted."""
 
     picture: Path
-    mode: Literal["img2img", "hires", "tiles"] = "img2img"
+    mode: Literal["img2img", "hires", "tiles", "outpaint"] = "img2img"
     strength: float | None = None
     mask: Path | bytes | None = None
     feather_px: int | None = None

@@ -10,14 +10,13 @@ from PIL import Image, ImageChops, ImageFilter, ImageOps
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_named
+from longbrush_agent.contract.inpainting import Box, context_box
 from longbrush_agent.contract.recipe import Recipe, SourceImage, same_shape, to_multiple
 from longbrush_agent.worker.engine.model import Size
 
-Box = tuple[int, int, int, int]
 OpenPicture = Callable[[str], Image.Image]  # by hash
 LANCZOS = Image.Resampling.LANCZOS
 TILE_OVERLAP_SHARE = 1 / 8
-CONTEXT_SHARE = 0.25  # of a masked area's size, shown to the model on each side of it
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class InpaintCanvas(Canvas):
         area = self._blend.getbbox()
         if area is None:
             raise LongbrushError("empty_mask", "The mask is empty.", "Paint white where to redraw.")
-        box = _with_context(area, original.size)
+        box = context_box(area, original.size)
         aspect = min(4, max(1 / 4, (box[2] - box[0]) / (box[3] - box[1])))
         step, side = family_named(recipe.model.family).size_step, source.part_side
         stretch = math.sqrt(aspect)
@@ -143,15 +142,6 @@ def _with_coarse_part(drawn: Image.Image, start: Image.Image, radius_px: float) 
     blur = ImageFilter.GaussianBlur(radius_px)
     detail = np.asarray(drawn, dtype=np.int16) - np.asarray(drawn.filter(blur))
     return Image.fromarray((detail + np.asarray(start.filter(blur))).clip(0, 255).astype(np.uint8))
-
-
-def _with_context(area: Box, size: Size) -> Box:
-    longest = max(area[2] - area[0], area[3] - area[1])
-    wanted = max(round(longest * (1 + 2 * CONTEXT_SHARE)), min(size) // 4)
-    width, height = min(wanted, size[0]), min(wanted, size[1])
-    left = min(max(0, (area[0] + area[2] - width) // 2), size[0] - width)
-    top = min(max(0, (area[1] + area[3] - height) // 2), size[1] - height)
-    return left, top, left + width, top + height
 
 
 def _tile_seed(seed: int, number: int) -> int:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from PIL import Image, ImageOps
 
+from longbrush.core.disk import writing_to
 from longbrush.core.library.metadata import pixels
-from longbrush.core.library.metadata.formats import FORMAT_TITLES, DamageError
+from longbrush.core.library.metadata.formats import FORMAT_TITLES, DamageError, open_header
 from longbrush.core.library.pictures.masks import area_to_redraw
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
@@ -34,6 +35,8 @@ class Inputs:
         return self._folder / f"{sha256}.png"
 
     def picture(self, source: Path) -> InputPicture:
+        if stored := self._stored(source, "RGB"):
+            return stored
         picture, origin = open_flat(source)
         self._note_hash(source, origin)
         return self._store(picture, origin)
@@ -53,10 +56,28 @@ class Inputs:
         start: Path | None = None,
         warn: Callable[[str], object] | None = None,
     ) -> InputPicture:
+        if isinstance(source, Path) and (stored := self._stored(source, "L")):
+            return stored
         mask, origin, warning = open_mask(source, size, start)
         if warn and warning:
             warn(warning)
         return self._store(mask, origin)
+
+    def keep(self, picture: Image.Image) -> Path:
+        """Store an RGB picture or a grey mask, which `picture` and `mask` then take as it is."""
+        return self.path_of(self._store(picture, "").files.sha256)
+
+    def _stored(self, source: Path, mode: str) -> InputPicture | None:
+        """Describe a file that is stored here already, without decoding it."""
+        if source.parent != self._folder or not source.is_file():
+            return None
+        data = source.read_bytes()
+        if source != self.path_of(sha256 := hash_bytes(data)):
+            return None
+        header = open_header(io.BytesIO(data), "png")
+        return (
+            self._described(len(data), sha256, header.size, sha256) if header.mode == mode else None
+        )
 
     def _store(self, picture: Image.Image, origin: str) -> InputPicture:
         file = io.BytesIO()
@@ -65,9 +86,15 @@ class Inputs:
         data = file.getvalue()
         path = self.path_of(sha256 := hash_bytes(data))
         if not path.exists():
-            write_durably(path, data)
-        files = Manifest((ModelFile(f"{MAIN}.png", len(data), sha256, local=str(path)),))
-        return InputPicture(files, picture.size, origin)
+            with writing_to(self._folder):
+                write_durably(path, data)
+        return self._described(len(data), sha256, picture.size, origin)
+
+    def _described(
+        self, file_bytes: int, sha256: str, size: tuple[int, int], origin: str
+    ) -> InputPicture:
+        file = ModelFile(f"{MAIN}.png", file_bytes, sha256, local=str(self.path_of(sha256)))
+        return InputPicture(Manifest((file,)), size, origin)
 
 
 def open_flat(source: Path) -> tuple[Image.Image, str]:

@@ -36,7 +36,7 @@ class InitImageOption(RecipeOption):
         if start.mask is not None:
             mask = assets.mask(start.mask, picture.size, start.picture, assets.warnings.append)
         assets.manifests += [each.files for each in (picture, mask) if each]
-        mode = start.mode if mask is None else "inpaint"
+        mode = start.mode if mask is None or start.mode == "outpaint" else "inpaint"
         strength = DEFAULT_STRENGTHS[mode] if start.strength is None else start.strength
         source = SourceImage(mode, picture.files.sha256, strength)
         source = replace(source, first_steps=start.first_steps, dpi=start.dpi)
@@ -48,6 +48,11 @@ class InitImageOption(RecipeOption):
             source = replace(source, mask=mask.files.sha256, feather_px=feather)
         step = 1 if source.in_parts else model.family.size_step
         width, height = _size_from(start, picture, request.size, model, step, assets.warnings)
+        if mode == "outpaint" and width * height > MAX_AREA_SHARE * model.preset.side**2:
+            assets.warnings.append(
+                f"At {width}x{height} the new area is drawn smaller and then enlarged, so it may "
+                "look soft. It is sharper if you outpaint first and upscale afterwards."
+            )
         parent = recipe.parent or picture.origin
         return replace(recipe, source=source, width=width, height=height, parent=parent)
 

@@ -1,0 +1,44 @@
+"""Keeping single pictures in the gallery: those that are opened, pasted or edited elsewhere."""
+
+from pathlib import Path
+
+from longbrush.core.disk import writing_to
+from longbrush.core.library.db.database import Database
+from longbrush.core.library.gallery.importer import Importer
+from longbrush.core.library.metadata.formats import FORMATS, format_of
+from longbrush.core.library.pictures.index import PictureIndex
+from longbrush.core.library.pictures.paths import PicturePaths, is_there
+from longbrush.core.names import numbered
+from longbrush_agent.contract.files import hash_bytes, write_durably
+
+OPENED_FOLDER = "Opened"  # in the pictures folder
+MAX_STEM_CHARS = 60
+
+
+class OpenedPictures:
+    def __init__(self, database: Database, pictures: Path) -> None:
+        self._db, self._places = database, PicturePaths(pictures)
+        self._index = PictureIndex(database)
+
+    def find(self, sha256: str) -> Path | None:
+        """Return the file of a gallery picture that has this hash."""
+        rows = self._db.query("SELECT path FROM images WHERE sha256 = ? AND +state = 0", [sha256])
+        return next(filter(is_there, (self._places.path(key) for (key,) in rows)), None)
+
+    def add(self, data: bytes, name: str, parent: str | None = None) -> Path:
+        """Save a picture's file in the gallery, unless it is there already, and return its path."""
+        if found := self.find(sha256 := hash_bytes(data)):
+            return found
+        folder, suffix = self._places.pictures / OPENED_FOLDER, FORMATS[format_of(data)].suffixes[0]
+        stem = name.encode(errors="replace").decode().lstrip(".")[:MAX_STEM_CHARS] or "Picture"
+        with writing_to(folder):
+            paths = (folder / f"{each}{suffix}" for each in numbered(stem))
+            write_durably(path := next(each for each in paths if not each.exists()), data)
+        Importer(self._db, self._index, self._places).add(folder)
+        with self._index.transaction():
+            self._db.query(
+                "UPDATE images SET sha256 = ?, parent_sha256 = coalesce(?, parent_sha256)"
+                " WHERE missing = 0 AND path = ?",
+                [sha256, parent, self._places.key(path.resolve().as_posix())],
+            )
+        return path

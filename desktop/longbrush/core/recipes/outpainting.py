@@ -1,0 +1,97 @@
+"""Prepares the start picture and the soft mask for outpainting, and for the canvas's inpainting."""
+
+from typing import NamedTuple
+
+from PIL import Image, ImageChops, ImageFilter
+
+from longbrush.core.library.pictures.inputs import Inputs
+from longbrush.core.recipes.request import InitImage, Margins
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.inpainting import Box
+from longbrush_agent.contract.recipe import MAX_PRINT_PIXELS, MAX_PRINT_SIDE, check_range
+
+MAX_FEATHER_PX = 256
+_FILL_REDUCTION = 16  # the new area starts as the picture's edges, blurred over so many pixels
+
+
+class MaskedStart(NamedTuple):
+    """A start picture with its mask, and the box around all that is redrawn."""
+
+    start: InitImage
+    area: Box
+
+
+def default_feather(size: tuple[int, int]) -> int:
+    return min(max(2, max(size) // 64), MAX_FEATHER_PX)
+
+
+def fits_limits(size: tuple[int, int]) -> bool:
+    return max(size) <= MAX_PRINT_SIDE and size[0] * size[1] <= MAX_PRINT_PIXELS
+
+
+def extended(picture: Image.Image, margins: Margins) -> Image.Image:
+    """Return a picture with margins added, which are filled with its blurred edges."""
+    for side, pixels in margins._asdict().items():
+        check_range(f"The {side} margin", pixels, 0, MAX_PRINT_SIDE)
+    if not any(margins):
+        return picture
+    if not fits_limits(size := margins.around(picture.size)):
+        message = "With those margins the picture would be {}x{}.".format(*size)
+        remedy = f"Keep each side to {MAX_PRINT_SIDE}, and the area to 8192x8192."
+        raise LongbrushError("bad_size", message, remedy)
+    whole = Image.new("RGB", size)
+    whole.paste(picture, (margins.left, margins.top))
+    (width, height), (left, top) = size, margins[:2]
+    right, bottom = width - margins.right, height - margins.bottom
+    for edge, strip in (
+        ((left, 0, left + 1, height), (0, 0, left + 1, height)),
+        ((right - 1, 0, right, height), (right - 1, 0, width, height)),
+        ((0, top, width, top + 1), (0, 0, width, top + 1)),
+        ((0, bottom - 1, width, bottom), (0, bottom - 1, width, height)),
+    ):
+        stretched = whole.crop(edge).resize((strip[2] - strip[0], strip[3] - strip[1]))
+        whole.paste(stretched, strip)
+    whole = whole.reduce(_FILL_REDUCTION).resize(size, Image.Resampling.BILINEAR)
+    whole.paste(picture, (left, top))
+    return whole
+
+
+def feathered_inward(mask: Image.Image, feather_px: int) -> Image.Image:
+    """Fade a mask in from its edge, so that nothing outside it changes.
+
+    Parts that are too thin to reach full strength keep their hard edge, or they would be lost."""
+    if not feather_px:
+        return mask
+    blurred = mask.filter(ImageFilter.BoxBlur(feather_px))
+    faded = ImageChops.darker(mask, blurred.point(lambda value: max(0, 2 * value - 255)))
+    near_full = blurred.point(lambda value: 255 * (value == 255))
+    for _ in range(2):  # twice, as one corner pixel's share of a wide blur would round to nothing
+        near_full = near_full.filter(ImageFilter.BoxBlur(feather_px // 2 + 1))
+        near_full = near_full.point(lambda value: 255 * (value > 0))
+    return Image.composite(faded, mask, near_full)
+
+
+def masked_start(
+    inputs: Inputs,
+    picture: Image.Image,
+    margins: Margins,
+    mask: Image.Image | None,
+    feather_px: int,
+    strength: float | None,
+) -> MaskedStart:
+    """Store a picture that is already `extended`, with a mask of its margins and of `mask`.
+
+    The margins' blend, the seam, reaches `feather_px` into the picture."""
+    check_range("The feather", feather_px, 0, MAX_FEATHER_PX)
+    whole = Image.new("L", picture.size)
+    if any(margins):
+        own = margins.left, margins.top, whole.width - margins.right, whole.height - margins.bottom
+        whole.paste(255, own)
+        whole = ImageChops.invert(feathered_inward(whole, feather_px))
+    if mask:
+        whole = ImageChops.lighter(whole, feathered_inward(mask, feather_px))
+    if (area := whole.getbbox()) is None:
+        remedy = "Paint a mask over what should change, or drag the frame outward."
+        raise LongbrushError("bad_mask", "Nothing is marked to be redrawn.", remedy)
+    mode = "outpaint" if any(margins) else "img2img"
+    return MaskedStart(InitImage(inputs.keep(picture), mode, strength, inputs.keep(whole), 0), area)
