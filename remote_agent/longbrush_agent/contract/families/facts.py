@@ -27,7 +27,8 @@ class Variant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     `hub_id` is the repository with the configs for a single file. `doubt` is the warning for a
     single file whose prediction type is only a guess. `encoders` and `text_billions` replace the
-    family's, for a variant with other text encoders."""
+    family's, for a variant with other text encoders. `civitai_bases` are Civitai's names for the
+    base models whose LoRAs suit it."""
 
     label: str
     preset: GenerationPreset
@@ -38,6 +39,7 @@ class Variant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     doubt: str = ""
     encoders: dict[str, EncoderShape] | None = None
     text_billions: float | None = None
+    civitai_bases: tuple[str, ...] = ()
 
 
 class TrainingFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -63,12 +63,14 @@ FAMILY = facts.Family(
             vram_gb=24,
             hub_id="unsloth/FLUX.1-schnell",
             when=r"_guidance_(in|embedder)_|^transformer\.guidance_embeds=true",
+            civitai_bases=("Flux.1 D", "Flux.1 S", "Flux.1 Krea"),
         ),
         "schnell": facts.Variant(
             "FLUX.1 schnell",
             facts.GenerationPreset(1024, steps=4, cfg=1.0),
             vram_gb=24,
             hub_id="unsloth/FLUX.1-schnell",
+            civitai_bases=("Flux.1 D", "Flux.1 S", "Flux.1 Krea"),
         ),
     },
 )

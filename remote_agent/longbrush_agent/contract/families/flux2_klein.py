@@ -53,6 +53,7 @@ FAMILY = facts.Family(
             when=r"(?s)(_blocks_7_(img_attn|attn_add)|\.num_layers=8$).*^name=[^\n]*base",
             encoders={"text_encoder": PUBLISHED["Qwen3 8B"]},
             text_billions=8.2,
+            civitai_bases=("Flux.2 Klein 9B", "Flux.2 Klein 9B-base"),
         ),
         "9b": facts.Variant(
             "FLUX.2 klein 9B",
@@ -62,6 +63,7 @@ FAMILY = facts.Family(
             when=r"_blocks_7_(img_attn|attn_add)|^transformer\.num_layers=8$",
             encoders={"text_encoder": PUBLISHED["Qwen3 8B"]},
             text_billions=8.2,
+            civitai_bases=("Flux.2 Klein 9B", "Flux.2 Klein 9B-base"),
         ),
         "4b-base": facts.Variant(
             "FLUX.2 klein 4B base",
@@ -69,12 +71,14 @@ FAMILY = facts.Family(
             vram_gb=13,
             hub_id="black-forest-labs/FLUX.2-klein-4B",
             when=r"^name=.*base|^index\.is_distilled=false",
+            civitai_bases=("Flux.2 Klein 4B", "Flux.2 Klein 4B-base"),
         ),
         "4b": facts.Variant(
             "FLUX.2 klein 4B",
             facts.GenerationPreset(1024, steps=4, cfg=1.0),
             vram_gb=13,
             hub_id="black-forest-labs/FLUX.2-klein-4B",
+            civitai_bases=("Flux.2 Klein 4B", "Flux.2 Klein 4B-base"),
         ),
     },
 )

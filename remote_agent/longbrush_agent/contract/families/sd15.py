@@ -34,6 +34,7 @@ FAMILY = facts.Family(
             facts.GenerationPreset(512, steps=25, cfg=7.0, sampler="DPM++ 2M"),
             vram_gb=6,
             hub_id="stable-diffusion-v1-5/stable-diffusion-v1-5",
+            civitai_bases=("SD 1.5", "SD 1.4", "SD 1.5 LCM", "SD 1.5 Hyper"),
         ),
     },
 )

@@ -59,6 +59,7 @@ FAMILY = facts.Family(
             vram_gb=24,
             hub_id="stabilityai/stable-diffusion-3.5-large",
             when=r"^name=.*turbo",
+            civitai_bases=("SD 3.5", "SD 3.5 Large", "SD 3.5 Large Turbo"),
         ),
         "3.5-large": facts.Variant(
             "SD 3.5 Large",
@@ -66,6 +67,7 @@ FAMILY = facts.Family(
             vram_gb=24,
             hub_id="stabilityai/stable-diffusion-3.5-large",
             when=r"_blocks_37_|^transformer\.num_layers=38",
+            civitai_bases=("SD 3.5", "SD 3.5 Large", "SD 3.5 Large Turbo"),
         ),
         "3.5-medium": facts.Variant(
             "SD 3.5 Medium",
@@ -73,12 +75,14 @@ FAMILY = facts.Family(
             vram_gb=16,
             hub_id="stabilityai/stable-diffusion-3.5-medium",
             when=r'_attn2_|^transformer\.qk_norm="',
+            civitai_bases=("SD 3.5 Medium",),
         ),
         "3-medium": facts.Variant(
             "SD 3 Medium",
             facts.GenerationPreset(1024, steps=28, cfg=5.0),
             vram_gb=16,
             hub_id="stabilityai/stable-diffusion-3-medium-diffusers",
+            civitai_bases=("SD 3",),
         ),
     },
 )

@@ -4,6 +4,9 @@ from longbrush_agent.contract.families import facts
 from longbrush_agent.contract.families.encoders import PUBLISHED
 
 HUB_ID = "stabilityai/stable-diffusion-xl-base-1.0"
+
+_ON_CIVITAI = ("SDXL 1.0", "SDXL 1.0 LCM", "SDXL Lightning", "SDXL Hyper", "SDXL Turbo")
+
 FAMILY = facts.Family(
     name="sdxl",
     label="SDXL",
@@ -43,6 +46,7 @@ FAMILY = facts.Family(
             vram_gb=8,
             hub_id=HUB_ID,
             when=r"^name=.*(lightning|turbo|hyper(?![a-z])|dmd)",
+            civitai_bases=_ON_CIVITAI,
         ),
         "pony": facts.Variant(
             "Pony",
@@ -50,6 +54,7 @@ FAMILY = facts.Family(
             vram_gb=8,
             hub_id=HUB_ID,
             when=r"^name=.*pony",
+            civitai_bases=("Pony",),
         ),
         "v-prediction": facts.Variant(
             "SDXL v-prediction",
@@ -59,6 +64,7 @@ FAMILY = facts.Family(
             when=r'^_v_pred:|^name=.*v[-_ ]?pred|^scheduler\.prediction_type="v_prediction"',
             prediction="v",
             doubt="is taken to be v-prediction from its name. If it is not, set its prediction",
+            civitai_bases=("NoobAI", "Illustrious"),
         ),
         "illustrious": facts.Variant(
             "Illustrious, NoobAI",
@@ -66,12 +72,14 @@ FAMILY = facts.Family(
             vram_gb=8,
             hub_id=HUB_ID,
             when=r"^name=.*(illustrious|noob)",
+            civitai_bases=("Illustrious", "NoobAI"),
         ),
         "base": facts.Variant(
             "SDXL",
             facts.GenerationPreset(1024, steps=25, cfg=6.0, sampler="DPM++ 2M"),
             vram_gb=8,
             hub_id=HUB_ID,
+            civitai_bases=_ON_CIVITAI,
         ),
     },
 )

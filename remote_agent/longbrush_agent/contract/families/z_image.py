@@ -47,12 +47,14 @@ FAMILY = facts.Family(
                 r"^name=(.*base|(?!.*turbo)(.*zib(v\d|[^a-z\n]|$)|z[-_ ]?image($|[-_. ]"
                 r"((b|mx|nv)?fp?\d|i?q\d|u?int\d|w\da\d|e[45]m\d|convrot|sdnq|scaled))))"
             ),
+            civitai_bases=("ZImageTurbo", "ZImageBase"),
         ),
         "turbo": facts.Variant(
             "Z-Image Turbo",
             facts.GenerationPreset(1024, steps=8, cfg=1.0),
             vram_gb=20,
             hub_id="Tongyi-MAI/Z-Image-Turbo",
+            civitai_bases=("ZImageTurbo", "ZImageBase"),
         ),
     },
 )

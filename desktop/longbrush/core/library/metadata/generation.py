@@ -33,6 +33,14 @@ class LoraUse(msgspec.Struct, frozen=True, omit_defaults=True):
     civitai_version: int | None = None
 
 
+class CivitaiResource(msgspec.Struct, frozen=True):
+    """A file other than a LoRA in a picture's list of Civitai's resources, in Civitai's words."""
+
+    kind: str
+    title: str
+    version: int
+
+
 class GenerationMetadata(msgspec.Struct, frozen=True, omit_defaults=True):
     """How a picture was made. None is unstated; names are the tool's; all text is encodable.
 
@@ -59,3 +67,4 @@ class GenerationMetadata(msgspec.Struct, frozen=True, omit_defaults=True):
     settings: dict[str, str] = {}
     recipe: Recipe | None = None
     warnings: tuple[str, ...] = ()
+    resources: tuple[CivitaiResource, ...] = ()

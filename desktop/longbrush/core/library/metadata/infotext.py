@@ -6,7 +6,13 @@ import re
 from msgspec.structs import replace
 
 from longbrush.core.library.metadata import generation
-from longbrush.core.library.metadata.generation import A1111, CIVITAI, GenerationMetadata, LoraUse
+from longbrush.core.library.metadata.generation import (
+    A1111,
+    CIVITAI,
+    CivitaiResource,
+    GenerationMetadata,
+    LoraUse,
+)
 from longbrush.core.library.metadata.values import (
     MAX_SETTINGS,
     Json,
@@ -44,6 +50,8 @@ _QUOTED = r'"(?:[^"\\]++|\\.)*+"'
 _STRING = re.compile(_QUOTED, re.S)
 _NESTING = re.compile(rf"{_QUOTED}?|[\[\]{{}}]", re.S)
 _HASH_AFTER_NAME = re.compile(r" ?\[([0-9a-fA-F]{8,64})\]\Z")
+_AIR = re.compile(r"\b([a-z]+):civitai:[0-9]+@([0-9]{1,12})", re.I)
+_LORA_TYPES = ("lora", "locon", "lycoris", "dora")
 _MAX_LINES_AFTER = 200  # extensions add lines below the settings
 
 
@@ -69,8 +77,19 @@ def read_infotext(text: str) -> GenerationMetadata | None:
     hashes = as_object(settings.pop("Hashes", None))
     values["model_hash"] = values.get("model_hash") or hashes.get("model")
     loras = _loras(as_text(prompt) or "", settings, hashes)
+    _add_other_hashes(settings, hashes)
+    resources = civitai_resources(settings)
     loras += take_civitai_resources(settings)
-    return build_metadata(tool, values, settings, loras)
+    return replace(build_metadata(tool, values, settings, loras), resources=resources)
+
+
+def _add_other_hashes(settings: dict[str, str], hashes: Json) -> None:
+    """Put the VAE's and embeddings' hashes from Civitai's extension under A1111's own keys."""
+    if "VAE" in settings and (vae := as_name(hashes.get("vae"))):
+        settings.setdefault("VAE hash", vae)
+    named = {key[6:]: as_name(each) for key, each in hashes.items() if key.startswith("embed:")}
+    if listed := ", ".join(f"{name}: {each}" for name, each in named.items() if each):
+        settings.setdefault("TI hashes", listed)
 
 
 def split_hash(name: str) -> tuple[str, str | None]:
@@ -190,6 +209,33 @@ def _loras(prompt: str, settings: dict[str, str], hashes: Json) -> list[LoraUse 
     return found
 
 
+def civitai_air(text: object) -> tuple[str, int | None]:
+    """Return the type and version id in a name like `urn:air:sdxl:lora:civitai:40@101`."""
+    air = _AIR.search(text[:200]) if isinstance(text, str) else None
+    return (air[1].lower(), int(air[2])) if air else ("", None)
+
+
+def _listed_resource(resource: Json) -> tuple[str, str, int | None]:
+    """Return the type, the page's title and the version id of an entry in Civitai's list."""
+    kind, version = civitai_air(resource.get("air"))
+    kind = (as_name(resource.get("type")) or kind or "resource").lower()
+    version = as_int(resource.get("modelVersionId")) or version
+    title = as_name(resource.get("modelName")) or f"Civitai version {version}"
+    if kind not in _LORA_TYPES:
+        title = f"{title} {as_name(resource.get('modelVersionName')) or ''}".strip()
+    return kind, title, version
+
+
+def civitai_resources(settings: Json) -> tuple[CivitaiResource, ...]:
+    """Return the entries in Civitai's list that have a version id, but for the LoRAs."""
+    listed = map(as_object, as_list(settings.get("Civitai resources"))[:MAX_SETTINGS])
+    return tuple(
+        CivitaiResource(kind, title, version)
+        for kind, title, version in map(_listed_resource, listed)
+        if version and kind not in _LORA_TYPES
+    )
+
+
 def take_civitai_resources(settings: Json) -> list[LoraUse | None]:
     """Remove and return the LoRAs in Civitai's list. Other resources stay in `settings`."""
     loras: list[LoraUse | None] = []
@@ -197,14 +243,11 @@ def take_civitai_resources(settings: Json) -> list[LoraUse | None]:
     if resources or settings.get("Civitai resources") in ("[]", []):
         del settings["Civitai resources"]
     for resource in map(as_object, resources[:MAX_SETTINGS]):
-        kind = (as_name(resource.get("type")) or "resource").lower()
-        version = as_int(resource.get("modelVersionId"))
-        title = as_name(resource.get("modelName")) or f"Civitai version {version}"
-        if kind in ("lora", "locon", "lycoris", "dora"):
+        kind, title, version = _listed_resource(resource)
+        if kind in _LORA_TYPES:
             lora = lora_use(title, resource.get("weight"))
             loras.append(lora and replace(lora, civitai_version=version or 0))
         else:
-            title = f"{title} {as_name(resource.get('modelVersionName')) or ''}".strip()
             key = f"Civitai {kind}"
             settings[key] = f"{settings[key]}, {title}" if key in settings else title
     return loras

@@ -25,7 +25,8 @@ class ModelInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     """A model's title, trigger words and descriptions.
 
     `base` is the model that it was trained on, in its maker's words. `suggestions` are frequent
-    words of its training captions. `preview` is absolute, or relative to Longbrush's folder."""
+    words of its training captions. `preview` is absolute, or relative to Longbrush's folder.
+    `hashes` are a site's other hashes of the file, which Longbrush does not compute itself."""
 
     title: str = ""
     base: str = ""
@@ -37,6 +38,7 @@ class ModelInfo(msgspec.Struct, frozen=True, omit_defaults=True):
     description: str = ""
     page: str = ""
     preview: str = ""
+    hashes: tuple[str, ...] = ()
 
 
 class ModelEdits(msgspec.Struct, frozen=True, omit_defaults=True):
