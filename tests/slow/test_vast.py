@@ -106,7 +106,7 @@ def test_no_bid_is_made_if_only_unsuitable_machines_are_offered(controller):
     market = controller.market
     market.fail(SEARCHED, (200, {"offers": UNSUITABLE[:3]}))  # as if the filters were ignored
     said = controller.run(LAUNCH, controller.creation()).stderr
-    assert "no suitable RTX 4090 free under the ceiling" in said
+    assert "no suitable RTX 4090 free under the maximum price" in said
     assert (market.count(SEARCHED), market.count(market.CREATE)) == (1, 0)
 
 

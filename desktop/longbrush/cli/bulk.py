@@ -31,7 +31,7 @@ from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 from longbrush_agent.contract.plan import ListPlan
 from longbrush_agent.contract.recipe import Speed
 
-app = typer.Typer(help="Draw many pictures, on one host or on spot lanes.", no_args_is_help=True)
+app = typer.Typer(help="Draw many pictures, on one GPU or on spot machines.", no_args_is_help=True)
 SAMPLES = 5
 FILLS_IN = "For the jobs that do not say."
 NO_KEYRING = "This computer has no keyring, so the key was not kept. Set {} instead."
@@ -53,7 +53,7 @@ def submit(
     ] = False,
     sweep: Annotated[
         list[str] | None,
-        typer.Option(metavar="SETTING=VALUES", help="As a grid's side, like cfg=3,5; up to two."),
+        typer.Option(metavar="SETTING=VALUES", help="Vary a setting, like cfg=3,5; up to two."),
     ] = None,
     hires: Annotated[bool, typer.Option("--hires", help="A hires pass of each picture.")] = False,
     scale: Annotated[float | None, typer.Option(show_default=f"{DEFAULT_SCALE:g}")] = None,
@@ -72,17 +72,23 @@ def submit(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check it, show samples and estimates, and stop.")
     ] = False,
-    proofs: Annotated[int | None, typer.Option(help="Draw only so many, and time them.")] = None,
-    cloud: Annotated[Cloud | None, typer.Option(help="Use lanes; --host controls them.")] = None,
-    lanes: Annotated[int | None, typer.Option(help="How many workers.")] = None,
+    proofs: Annotated[
+        int | None, typer.Option(help="Draw only so many test pictures, and time them.")
+    ] = None,
+    cloud: Annotated[
+        Cloud | None, typer.Option(help="Use spot machines there, managed from --host.")
+    ] = None,
+    lanes: Annotated[int | None, typer.Option(help="How many spot machines.")] = None,
     gpu: Annotated[str | None, typer.Option(help="As SkyPilot names it, like RTX4090.")] = None,
-    ceiling: Annotated[float | None, typer.Option(help="Dollars an hour, for a lane.")] = None,
+    ceiling: Annotated[
+        float | None, typer.Option(help="The maximum price of each, in dollars an hour.")
+    ] = None,
     cap: Annotated[float | None, typer.Option(help="Dollars, for the whole run.")] = None,
     anywhere: Annotated[
         bool, typer.Option("--anywhere", help="On Vast.ai, not only in data centres.")
     ] = False,
     lane_python: Annotated[
-        str | None, typer.Option(help="A Python that the workers have, with the engine.")
+        str | None, typer.Option(help="A Python that the spot machines have, with the engine.")
     ] = None,
     yes: YesFlag = False,
     host: HostOption = LOCAL,
@@ -112,7 +118,8 @@ def submit(
         more = {"--gpu": gpu, "--anywhere": anywhere or None, "--lane-python": lane_python}
         _allow_only("with --cloud", cloud is not None, {**spot, **more})
         if cloud and (lacking := [flag for flag, value in spot.items() if value is None]):
-            raise LongbrushError("bad_value", f"Lanes need {' and '.join(lacking)}.", "Add that.")
+            message = f"Spot machines need {' and '.join(lacking)}."
+            raise LongbrushError("bad_value", message, "Add that.")
         axes = tuple(map(parse_axis, sweep or ()))
         request = request_from_flags(flags, prompt=prompt or "", count=seeds, axes=axes)
         scale = DEFAULT_SCALE if scale is None else scale
@@ -135,7 +142,7 @@ def submit(
             estimates = _estimates(shell, bulk, host, spot_request, line, None)
             for text in (*estimates, "", *consent_terms(studio, fleet, host)):
                 shell.say(text)
-            shell.require_confirmation("Launch the lanes?", yes)
+            shell.require_confirmation("Launch the spot machines?", yes)
         run_draft(shell, line, draft, host, detach)
 
 
@@ -215,7 +222,7 @@ def bucket(
     kind: Literal["s3", "azure"] = "s3",
     as_json: JsonFlag = False,
 ) -> None:
-    """Try a bucket, and keep it for lanes. Its secret key is asked for, or piped in."""
+    """Try a bucket, and keep it for spot machines. Its secret key is asked for, or piped in."""
     with command(as_json) as shell:
         if name:
             place = BucketConfig(kind, name, key_id, endpoint, region)
@@ -232,7 +239,7 @@ def bucket(
 
 @app.command()
 def key(cloud: Cloud, as_json: JsonFlag = False) -> None:
-    """Keep a cloud's key for lanes. It is asked for, or piped in with each part on a line."""
+    """Keep a cloud's key for spot machines. Type it, or pipe it in with each part on a line."""
     with command(as_json) as shell:
         facts = LANE_CLOUDS[cloud]
         shell.say(facts.advice)

@@ -147,7 +147,7 @@ def rent(
     provider: ProviderOption = None,
     disk: Disk = None,
     volume: VolumeFlag = False,
-    name: Annotated[str | None, typer.Option(help="Its name as a host.")] = None,
+    name: Annotated[str | None, typer.Option(help="Its name, as --host takes it.")] = None,
     idle_minutes: Idle = None,
     cap: Cap = None,
     destroy: Destroy = None,
@@ -223,7 +223,7 @@ def _confirm_price(
 
 def _run_launch(shell: Shell, launch: "RentalLauncher", wait_minutes: float) -> None:
     store, name = shell.studio.clouds.rental_store, launch.name
-    remedy = f'`longbrush cloud start "{name}"` goes on with it, and `cloud destroy` ends it.'
+    remedy = f'`longbrush cloud start "{name}"` continues its start, and `cloud destroy` ends it.'
     shell.interrupted = Problem("interrupted", f"Interrupted. {name} may be billing.", remedy)
     try:
         result = launch.run(stage_reporter(shell), wait_minutes)
@@ -238,7 +238,7 @@ def _run_launch(shell: Shell, launch: "RentalLauncher", wait_minutes: float) -> 
 
 @app.command()
 def start(name: Name, cap: Cap = None, wait_minutes: Wait = 15, as_json: JsonFlag = False) -> None:
-    """Start a stopped machine, or go on with a start that was interrupted."""
+    """Start a stopped machine, or continue a start that was interrupted."""
     from longbrush.core.renting import control
     from longbrush.core.renting.launch import RentalLauncher
 

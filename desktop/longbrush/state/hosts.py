@@ -41,6 +41,10 @@ class HostsState(QObject):
     def host(self, name: str) -> Host | None:
         return next((host for host in self.hosts if host.name == name), None)
 
+    def is_paid(self, name: str) -> bool:
+        """Whether work on a host is known to cost money."""
+        return bool((host := self.host(name)) and (host.rental or host.dollars_per_hour))
+
     def in_use(self) -> list[str]:
         """Return the current host's name, then those of others with unfinished jobs."""
         return [self.current, *sorted(self._busy - {self.current})]

@@ -58,9 +58,9 @@ class Fleet(StrictStruct, frozen=True):
     vram_gb: float = 0
 
     def check(self) -> None:
-        check_range("The number of lanes", self.lanes, 1, MAX_LANES)
+        check_range("The number of spot machines", self.lanes, 1, MAX_LANES)
         check_range("The pictures in a chunk", self.chunk, 1, 10_000)
-        for what, value in (("The cap", self.cap), ("The price ceiling", self.ceiling)):
+        for what, value in (("The cap", self.cap), ("The maximum price", self.ceiling)):
             if not 0 < value <= MAX_CAP:
                 remedy = f"Give dollars above 0, up to {MAX_CAP:,}."
                 raise LongbrushError("bad_value", f"{what} cannot be {value:g}.", remedy)

@@ -28,7 +28,7 @@ class LaneCloud(NamedTuple):
     backend: BackendSpec = SKYPILOT
     # Who gets the key. `owners` is "strangers" or "data centres".
     key_consent: str = (
-        "The key for lanes goes to {controller}, and {backend} copies it to every worker."
+        "The cloud's key goes to {controller}, and {backend} copies it to every spot machine."
     )
     is_marketplace: bool = False  # machines are found by a search, and their owners can read keys
     is_own_cluster: bool = False  # it may have no GPU, and may have a Python to use as it is
@@ -43,7 +43,7 @@ LANE_CLOUDS: dict[Cloud, LaneCloud] = {
         "and search (instance_read, instance_write and misc).",
         ("RTX4090", "RTX3090", "RTX5090", "RTX3060"),
         egress=0.01,
-        key_consent="The Vast.ai key for lanes goes to {controller}, and into every worker's start "
+        key_consent="The Vast.ai key goes to {controller}, and into every spot machine's start "
         "command, where the {owners} that own them can read it. Revoke it afterwards.",
         is_marketplace=True,
         lists_all_machines=True,
@@ -58,7 +58,7 @@ LANE_CLOUDS: dict[Cloud, LaneCloud] = {
     "gcp": LaneCloud(
         "Google Cloud",
         {"json": "Key file's text"},
-        "Use a service account's JSON key. The controller needs gcloud.",
+        "Use a service account's JSON key. The managing machine needs gcloud.",
         ("L4", "T4", "A100"),
         egress=0.12,
     ),
@@ -73,7 +73,7 @@ LANE_CLOUDS: dict[Cloud, LaneCloud] = {
     "runpod": LaneCloud(
         "RunPod, on demand",
         {"key": "API key"},
-        "RunPod has no spot machines, so these lanes pay the full price. They use RunPod's older "
+        "RunPod has no spot machines, so you pay the full price. This uses RunPod's older "
         "API, which it retires in early 2027.",
         ("RTX4090", "L4", "A40", "RTX5090"),
         preemptions=0,
@@ -82,7 +82,8 @@ LANE_CLOUDS: dict[Cloud, LaneCloud] = {
     "slurm": LaneCloud(
         "Your Slurm cluster",
         {},
-        "It is found in ~/.slurm/config on the controller. Each lane is counted at the ceiling.",
+        "It is found in ~/.slurm/config on the managing machine. Each node is counted at the "
+        "maximum price.",
         ("",),
         preemptions=0,
         is_own_cluster=True,

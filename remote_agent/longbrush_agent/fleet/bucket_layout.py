@@ -136,4 +136,4 @@ def unpack(
                 elif name := OutboxName.parse(member.filename):
                     yield name, archive.read(member)
     except (zipfile.BadZipFile, ValueError, EOFError, RuntimeError) as error:
-        warn(f"A worker stored a damaged chunk ({error}).")
+        warn(f"A spot machine stored a damaged chunk ({error}).")

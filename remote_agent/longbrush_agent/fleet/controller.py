@@ -186,7 +186,7 @@ class Controller:
             if record.report.outcome:
                 return  # the outcome is reported only after the back end has wiped its keys
             self._save()
-            is_steady = record.report.stage in ("Drawing", "Starting lanes")
+            is_steady = record.report.stage in ("Drawing", "Starting spot machines")
             until = time.monotonic() + (STEP_S if is_steady else QUICK_STEP_S)
             while time.monotonic() < until:
                 was_ending = record.ending
@@ -201,9 +201,9 @@ class Controller:
         if self._folder.cancel.exists():
             record.end("cancelled", now)
         elif self._is_shutting_down:
-            record.end("failed", now, Problem("stopped", "The controller was shut down."))
+            record.end("failed", now, Problem("stopped", "The managing machine was shut down."))
         elif own_cap_is_near(self._places, self._fleet.controller_rate):
-            message = "The lanes were ended, since the controller is near its own cap."
+            message = "The spot machines were ended, since the managing one is near its own cap."
             remedy = "Raise that machine's cap, and draw the rest."
             record.end("failed", now, Problem("at_cap", message, remedy))
 

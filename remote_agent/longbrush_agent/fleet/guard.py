@@ -145,15 +145,15 @@ class SpendGuard:
         is_clean = not (live or machines or record.unlaunched)
         self._idle_polls = self._idle_polls + 1 if is_clean else 0
         if record.unlaunched:
-            report.stage = "Launching lanes"
+            report.stage = "Launching spot machines"
             self._launch(now)
         elif not is_clean:
             if is_over or not live:
-                report.stage = "Ending the lanes"
+                report.stage = "Ending the spot machines"
             else:
-                report.stage = "Drawing" if report.drawing else "Starting lanes"
+                report.stage = "Drawing" if report.drawing else "Starting spot machines"
         elif report.wave and self._idle_polls < 2:  # a provider's list may lag
-            report.stage = "Ending the lanes"
+            report.stage = "Ending the spot machines"
         elif record.ending:
             self._poll_bucket(now, at_once=True)
             report.outcome, report.stage = record.ending, "Ended"
@@ -207,14 +207,12 @@ class SpendGuard:
     def _check_machine(self, machine: LaneMachine) -> Problem | None:
         fleet = self._fleet
         if machine.in_data_centre is False and not fleet.anywhere:
-            message = "A lane was started outside a data centre, so the lanes were ended."
-            remedy = "Its owner may have read the lanes' key and the bucket's. Revoke both."
+            message = "A spot machine was started outside a data centre, so all were ended."
+            remedy = "Its owner may have read the cloud's key and the bucket's. Revoke both."
             return Problem("wrong_machine", message, remedy)
         if machine.gpu and not is_same_gpu(fleet.gpu, machine.gpu):
             gpu = printable(machine.gpu)[:40]
-            message = (
-                f"A lane was given the GPU {gpu} and not {fleet.gpu}, so the lanes were ended."
-            )
+            message = f"A spot machine had the GPU {gpu} and not {fleet.gpu}, so all were ended."
             return Problem("wrong_machine", message, "Try another GPU or cloud.")
         return None
 
@@ -228,8 +226,8 @@ class SpendGuard:
             record.fruitless_waves = record.fruitless_waves + 1 if is_fruitless else 0
         if record.fruitless_waves >= FRUITLESS_WAVES:
             said = (self._bucket.get(bucket_layout.FAILURE) or b"")[:400].decode(errors="replace")
-            message = f"The lanes draw nothing. {said or record.last_failure}".strip()
-            remedy = "Try another GPU or cloud, or a higher ceiling."
+            message = f"The spot machines draw nothing. {said or record.last_failure}".strip()
+            remedy = "Try another GPU or cloud, or a higher maximum price."
             record.end("failed", now, Problem("no_lanes", message, remedy))
             return
         neediest = Counter(chunk % fleet.lanes for chunk in self._missing_chunks).most_common()
@@ -240,7 +238,7 @@ class SpendGuard:
             record.end("failed", now, self._at_cap())
             return
         self._bucket.put(bucket_layout.WAVE, str(report.wave + 1).encode())
-        report.wave, report.stage = report.wave + 1, "Launching lanes"
+        report.wave, report.stage = report.wave + 1, "Launching spot machines"
         report.deadline = now + fleet.seconds_left(report.spent, len(shares))
         start = f"{self._prefix}r{self._order.round}w{report.wave}"
         record.lanes = {f"{start}-{share}": share for share in sorted(shares)}

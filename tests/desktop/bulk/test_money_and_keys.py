@@ -80,15 +80,17 @@ def test_nothing_is_launched_without_a_cap_a_separate_key_and_consent(
     desk, weed, file_keyring, market, monkeypatch
 ):
     monkeypatch.setenv("VAST_API_KEY", "for-renting")
-    assert "Lanes need --ceiling and --cap" in desk.refused(*WISH, *LANES[:4])
+    assert "Spot machines need --ceiling and --cap" in desk.refused(*WISH, *LANES[:4])
     assert "need a bucket" in desk.refused(*WISH, *LANES)
     weed.give_to(desk)
     assert "Raise it above $" in desk.refused(*WISH, *LANES[:-1], 0.2)
-    assert "no key for lanes on Vast.ai" in desk.refused(*WISH, *LANES)
+    assert "no key for spot machines on Vast.ai" in desk.refused(*WISH, *LANES)
     assert "that you rent machines with" in desk.refused("bulk", "key", "vast", typed="for-renting")
     desk.ok("bulk", "key", "vast", typed=market.key)
     said = desk.refused(*WISH, *LANES)
-    assert all(text in said for text in ("every worker's start command", "--yes", "does not pay"))
+    assert all(
+        text in said for text in ("every spot machine's start command", "--yes", "does not pay")
+    )
     assert desk.ok("jobs", "list")["jobs"] == []
 
 
@@ -100,7 +102,7 @@ def test_a_key_that_lanes_could_not_use_is_refused_beforehand(drafted, market):
         market.permissions.add(permission)
     said = "This action requires a key that was made with Two Factor Authentication."
     market.fail(market.LIST, (401, {"success": False, "error": "auth_error", "msg": said}))
-    with pytest.raises(LongbrushError, match="two-factor code with this key, and lanes cannot"):
+    with pytest.raises(LongbrushError, match="two-factor code with this key; spot machines"):
         drafted()
     assert drafted().job.fleet.vram_gb == 24
 
@@ -155,7 +157,7 @@ def test_a_rented_controller_is_counted_and_stops_last(desk, drafted, providers)
     rent(desk, "runpod", "Secure")
     fleet = (draft := drafted("pod")).job.fleet
     assert fleet.controller_rate >= 0.4
-    assert "goes to pod and to every worker" in consent_terms(desk.studio, fleet, "pod")[1]
+    assert "goes to pod and to every spot machine" in consent_terms(desk.studio, fleet, "pod")[1]
     stored(desk, draft, BulkReport(at=time.time(), wave=1), "pod")
     for end in (control.stop, control.destroy):
         with pytest.raises(LongbrushError, match="is guarding the lanes"):

@@ -30,7 +30,7 @@ def test_from_a_selection_through_proofs_and_a_pause_to_the_receipt_and_the_boar
     user.wait(lambda: dialog.count.text() == "80 pictures" and dialog.state.estimates)
     assert dialog.options[0][1].text() == "Not known"
     user.click(dialog.draw_proofs)
-    user.wait(lambda: "Timed on the proofs" in dialog.options[0][3].text())
+    user.wait(lambda: "Timed on the test pictures" in dialog.options[0][3].text())
     user.wait(lambda: not dialog.proofs[-1].pixmap().isNull())
     assert "Spot does not pay" in dialog.verdict.text()
 
@@ -85,11 +85,11 @@ def test_a_file_goes_to_lanes_once_the_bucket_works_and_the_user_agrees(
     lanes.cap.setValue(2)
     user.click(dialog.go)
     user.wait(lambda: dialog.consent)
-    assert "goes to this computer and to every worker" in dialog.consent.text()
+    assert "goes to this computer and to every spot machine" in dialog.consent.text()
     assert not desk.studio.library.jobs.recent()
     next(it for it in dialog.consent.buttons() if it.text() == "Agree and launch").click()
 
-    user.wait(lambda: user.window.run_dialog and "Lanes" in figures(user.window.run_dialog))
+    user.wait(lambda: user.window.run_dialog and "Spot machines" in figures(user.window.run_dialog))
     run = user.window.run_dialog
     user.wait(lambda: figures(run)["Collected"] == "12")
     user.wait(lambda: run.title.text() == "Receipt")

@@ -47,6 +47,7 @@ def test_from_a_key_to_a_picture_and_an_idle_stop(open_window, desk, providers, 
     user.click(wizard.keys.next)
     user.wait(lambda: "does not accept that API key" in wizard.keys.status.text())
     wizard.keys.fields["runpod"].setText(f" {runpod.key}\n")
+    assert not wizard.keys.status.isVisible()
     user.click(wizard.keys.next)
     user.wait(lambda: wizard.offers.choice)
     assert "no keyring" in user.window.preview.notices.texts()[0]
@@ -114,7 +115,7 @@ def test_offers_are_sorted_plotted_and_explained(open_window, desk, runpod, vast
     dearest = page.rows[0].choice
     qtbot.mouseClick(page.plot, Qt.MouseButton.LeftButton, pos=page.plot.point(dearest).toPoint())
     assert page.choice is dearest
-    assert "flagship card is wasted" in page.note.text()
+    assert "flagship GPU is wasted" in page.note.text()
 
     vast.fail("POST /api/v0/bundles", (429, {"error": "search_quota_exceeded"}))
     qtbot.keyClick(page.work, Qt.Key.Key_End)

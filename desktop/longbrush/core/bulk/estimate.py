@@ -81,8 +81,8 @@ def estimate_on_host(
         gpus = [(offer.gpu, offer.vram_gb)]
     alone_s = proven_s or (_gpu_seconds(studio, bulk, *gpus[0]) if gpus else None)
     seconds = alone_s and alone_s / max(1, len(gpus))
-    basis = "Timed on the proofs." if proven_s else "From its GPU's figures."
-    basis = basis if seconds else "Draw proofs to time it."
+    basis = "Timed on the test pictures." if proven_s else "From its GPU's figures."
+    basis = basis if seconds else "Draw test pictures to time it."
     return host_estimate(studio, name, seconds, basis)
 
 
@@ -111,8 +111,8 @@ def estimate_on_lanes(
         own = seconds * (host_rate(studio, controller) or 0)
         cost = (lanes_s * wish.ceiling + own) / 3600 + extras
         basis = (
-            f"At the ceiling, with {dollars(cold_dollars)} for cold starts and {dollars(extras)} "
-            "for storage and traffic."
+            f"At the maximum price, with {dollars(cold_dollars)} for starting them and "
+            f"{dollars(extras)} for storage and traffic."
         )
         if lanes > slots:
             basis += f" They start {slots} at a time."
@@ -120,7 +120,7 @@ def estimate_on_lanes(
         basis += f" This GPU has {vram_gb:g} GB, and {usual.title} needs {usual.floor_gb} GB."
     elif any(vram_gb < WORKLOADS[key].ample_gb for key in bulk.work):
         basis += " This GPU's memory is tight for the model, which slows it."
-    title = f"{plural(lanes, 'lane')} on {cloud.title}"
+    title = f"{plural(lanes, 'spot machine')} on {cloud.title}"
     option = CostEstimate(title, seconds, cost, basis)
     return LaneEstimate(option, lanes, chunk, cold_s, extras, cold_dollars)
 
@@ -142,15 +142,15 @@ def verdict(here: CostEstimate, there: LaneEstimate, cap: float) -> str:
     over = f" The cap of {dollars(cap)} may stop them before the end." if is_over_cap else ""
     is_dearer = here.dollars is None or lanes.dollars >= here.dollars
     if here.seconds and is_dearer and lanes.seconds > 0.8 * here.seconds:
-        return f"Spot does not pay: the lanes would save little or no time.{over}"
+        return f"Spot does not pay: the spot machines would save little or no time.{over}"
     if is_dearer and there.cold_dollars > lanes.dollars / 2:
-        return f"Spot does not pay: most of the bill would be for starting the lanes.{over}"
+        return f"Spot does not pay: most of the bill would be for starting the machines.{over}"
     if here.seconds is None or here.dollars is None:
         return over.strip()
     gap = f"{dollars(abs(lanes.dollars - here.dollars))} {'more' if is_dearer else 'less'}"
     when = "sooner" if lanes.seconds < here.seconds else "later"
     lead = duration(abs(here.seconds - lanes.seconds))
-    return f"The lanes finish {lead} {when}, for {gap}.{over}"
+    return f"The spot machines finish {lead} {when}, for {gap}.{over}"
 
 
 def _gpu_seconds(studio: Studio, bulk: BulkDraft, gpu: str, vram_gb: float) -> float | None:

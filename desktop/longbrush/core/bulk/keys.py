@@ -58,7 +58,7 @@ def lane_key(studio: Studio, cloud: Cloud) -> dict[str, str]:
         return {}
     text = studio.clouds.safe.find(f"{cloud} lanes", f"LONGBRUSH_{cloud.upper()}_LANES_KEY")
     if not text:
-        message = f"Longbrush has no key for lanes on {LANE_CLOUDS[cloud].title}."
+        message = f"Longbrush has no key for spot machines on {LANE_CLOUDS[cloud].title}."
         remedy = f"Give one under Bulk render → Key, or with `longbrush bulk key {cloud}`."
         raise LongbrushError("no_key", message, remedy)
     key = split_key(cloud, text)
@@ -83,8 +83,8 @@ def _refuse_shared(studio: Studio, cloud: Cloud, key: dict[str, str]) -> None:
     is_exposed = facts.is_marketplace and cloud in accounts.key_locations()
     if is_exposed and accounts.key(PROVIDERS[cloud]) == key["key"]:
         message = (
-            f"That is the key that you rent machines with, and on {facts.title} every worker's "
-            "owner can read the lanes' key."
+            f"That is the key that you rent machines with, and on {facts.title} the owner of "
+            "each spot machine can read its key."
         )
         raise LongbrushError("shared_key", message, facts.advice)
 

@@ -33,7 +33,7 @@ SYSTEM_GB = 50  # for the image, PyTorch and SkyPilot
 
 
 def with_fleet(studio: Studio, bulk: BulkDraft, controller: str, wish: SpotRequest) -> JobDraft:
-    check_range("The number of lanes", wish.lanes, 1, MAX_LANES)
+    check_range("The number of spot machines", wish.lanes, 1, MAX_LANES)
     cloud = LANE_CLOUDS[wish.cloud]
     if not re.fullmatch(r"[\w.-]{0,40}" if cloud.is_own_cluster else r"[\w.-]{1,40}", wish.gpu):
         remedy = f"Name it as {cloud.backend.title} does, like {cloud.gpus[0] or 'A100'}."
@@ -43,7 +43,8 @@ def with_fleet(studio: Studio, bulk: BulkDraft, controller: str, wish: SpotReque
     check_controller(studio, controller)
     if (bucket := bucket_of(studio)) is None:
         remedy = "Set one up under Bulk render → Bucket, or with `longbrush bulk bucket`."
-        raise LongbrushError("no_bucket", "Lanes need a bucket to store pictures in.", remedy)
+        message = "Spot machines need a bucket to store pictures in."
+        raise LongbrushError("no_bucket", message, remedy)
     job, estimate = bulk.draft.job, estimate_on_lanes(studio, bulk, controller, wish)
     fleet = Fleet(
         wish.cloud,
@@ -69,7 +70,7 @@ def with_fleet(studio: Studio, bulk: BulkDraft, controller: str, wish: SpotReque
     if rental := studio.clouds.rental_store.read().of_host(controller):
         own = (estimate.option.seconds or 0) / 3600 * fleet.controller_rate
         if rental.spent() + own > rental.limits.cap:
-            warnings.append(f"{rental.name} may reach its own cap first, and end the lanes then.")
+            warnings.append(f"{rental.name} may reach its own cap first, and end the render then.")
     return dataclasses.replace(bulk.draft, job=replace(job, fleet=fleet), warnings=tuple(warnings))
 
 
@@ -108,7 +109,7 @@ def check_controller(studio: Studio, name: str) -> None:
     elif offer and offer.interruptible:
         fault = "it can be taken away at any time"
     if fault:
-        message = f"{host.name} cannot control lanes: {fault}."
+        message = f"{host.name} cannot manage spot machines: {fault}."
         remedy = "Choose a Linux or macOS machine of your own, or one in a provider's data centre."
         raise LongbrushError("bad_controller", message, remedy)
 
@@ -120,7 +121,7 @@ def _check_money(studio: Studio, controller: str, fleet: Fleet, lanes: int) -> N
         after = f", after {dollars(fleet.spent)}" if fleet.spent else ""
         message = (
             f"A cap of {dollars(fleet.cap)} does not cover starting and ending "
-            f"{plural(lanes, 'lane')}{after}."
+            f"{plural(lanes, 'spot machine')}{after}."
         )
         fewer = ", or use fewer" if lanes > 1 else ""
         remedy = f"Raise it above ${math.ceil(needed * 100) / 100:,.2f}{fewer}."
@@ -128,7 +129,7 @@ def _check_money(studio: Studio, controller: str, fleet: Fleet, lanes: int) -> N
     rental = studio.clouds.rental_store.read().of_host(controller)
     needed_s = 2 * fleet.cold_s + TEARDOWN_S
     if rental and rental.spent() + fleet.controller_rate * needed_s / 3600 > rental.limits.cap:
-        message = f"{rental.name} is too near its own cap to see lanes through."
+        message = f"{rental.name} is too near its own cap to manage spot machines to the end."
         raise LongbrushError("at_cap", message, "Raise that machine's cap first.")
 
 
@@ -141,15 +142,15 @@ def consent_terms(studio: Studio, fleet: Fleet, controller: str) -> list[str]:
         f"{dollars(fleet.ceiling)} an hour each. They are ended before {dollars(fleet.cap)} is "
         f"spent, with {duration(TEARDOWN_S)} kept in hand for that. Storage and traffic are "
         "estimated, and only a prepaid balance is enforced by the provider.",
-        f"The key to the bucket {fleet.bucket.name} goes to {name} and to every worker, with your "
-        "models and prompts.",
+        f"The key to the bucket {fleet.bucket.name} goes to {name} and to every spot machine, with "
+        "your models and prompts.",
     ]
     if cloud.fields:
         owners = "strangers" if fleet.anywhere else "data centres"
         backend = cloud.backend.title
         lines.append(cloud.key_consent.format(controller=name, backend=backend, owners=owners))
     lines.append(
-        "This computer must stay on until the lanes have ended."
+        "This computer must stay on until the spot machines have ended."
         if host.is_local
         else f"{name} must be yours or a provider's own. It wipes the keys after the run."
     )

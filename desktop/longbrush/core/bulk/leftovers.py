@@ -47,6 +47,6 @@ def sweep_lanes(studio: Studio) -> list[str]:
 def leftovers_warning(job: StoredJob) -> str:
     title = LANE_CLOUDS[bucket_layout.fleet_of(job.job).cloud].title
     return (
-        f"Not every worker was seen to end. Look at {title} for machines whose names start with "
-        f"{lane_prefix(job.id)}, which may still be billing."
+        f"Not every spot machine was seen to end. Look at {title} for machines whose names start "
+        f"with {lane_prefix(job.id)}, which may still be billing."
     )

@@ -84,7 +84,7 @@ class BulkDraft:
 
     def proofs(self, count: int) -> JobDraft:
         """Draft an ordinary job that draws a few of the pictures, as a test."""
-        check_range("The number of proofs", count, 1, MAX_PROOFS)
+        check_range("The number of test pictures", count, 1, MAX_PROOFS)
         job, recipes = self.draft.job, self.samples(count)
         text = repr(recipes)  # a file is needed if any of them names its hash
         manifests = tuple(each for each in job.manifests if each.sha256 in text)

@@ -39,8 +39,8 @@ class BulkStats:
             "Pictures an hour": "–" if rate is None else f"{rate:,.0f}",
             "Time taken": duration(self.seconds) if self.is_over else None,
             "Time left": None if self.is_over else "–" if left_s is None else duration(left_s),
-            "Lanes": lanes if self.cap and not self.is_over else None,
-            "Preemptions": None if self.preemptions is None else f"{self.preemptions:,}",
+            "Spot machines": lanes if self.cap and not self.is_over else None,
+            "Interruptions": None if self.preemptions is None else f"{self.preemptions:,}",
             "Spent": f"{spent} of {dollars(self.cap)}" if self.cap else spent,
             "Pictures per dollar": f"{value:,.0f}" if value else None,
         }

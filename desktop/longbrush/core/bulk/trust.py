@@ -50,11 +50,11 @@ def try_lane_key(studio: Studio, fleet: Fleet, keys: FleetKeys) -> None:
     except LongbrushError as error:
         title = PROVIDERS[fleet.cloud].title
         if error.code == ErrorCode.TWO_FACTOR:
-            message = f"{title} wants a two-factor code with this key, and lanes cannot give one."
+            message = f"{title} wants a two-factor code with this key; spot machines have none."
             remedy = "Use a key that works without one, or another cloud."
             raise LongbrushError("two_factor", message, remedy) from error
         if error.code in (ErrorCode.BAD_KEY, ErrorCode.REFUSED):
-            message = f"The key for lanes cannot {task}. {error.message}"
+            message = f"The key for spot machines cannot {task}. {error.message}"
             advice = cloud.advice if cloud.is_marketplace else "Make another key."
             command = f"longbrush bulk key {fleet.cloud}"
             remedy = f"{advice} Give it under Bulk render → Key, or with `{command}`."

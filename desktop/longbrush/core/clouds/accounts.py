@@ -48,7 +48,7 @@ class Accounts:
     def key(self, company: ProviderSpec) -> str:
         if key := self._find(company)[0]:
             return key
-        remedy = f"Give it under Add host, or with `longbrush cloud key {company.key}`."
+        remedy = f"Give it under Rent a GPU, or with `longbrush cloud key {company.key}`."
         raise LongbrushError("no_key", f"Longbrush has no API key for {company.title}.", remedy)
 
     def key_locations(self) -> dict[str, str]:

@@ -50,12 +50,12 @@ def _where(choice: RankedOffer) -> str:
 def columns_for(need: GpuRequirement) -> list[Column]:
     unit, gpu, billing = need.unit, attrgetter("offer.gpu"), attrgetter("offer.billing")
     return [
-        Column("gpu", "GPU", "The card.", gpu, gpu),
+        Column("gpu", "GPU", "The GPU's name.", gpu, gpu),
         Column("where", "Where", "The provider, and its kind of machine.", _where, _where),
         Column(
             "vram",
             "VRAM",
-            "The card's memory.",
+            "The GPU's memory.",
             lambda c: f"{c.offer.vram_gb:g} GB",
             lambda c: -c.offer.vram_gb,
         ),

@@ -166,12 +166,12 @@ def _note(choice: RankedOffer, best: RankedOffer, need: GpuRequirement) -> str:
         advice = ": for interactive work, take one on demand" if is_interactive else ""
         notes.append(f"A higher bid pauses it without notice{advice}.")
     if not choice.seconds:
-        notes.append("Longbrush does not know this card's speed.")
+        notes.append("Longbrush does not know this GPU's speed.")
     elif card and best.seconds and card.tflops >= FLAGSHIP_TFLOPS:
         dearer, faster = choice.hourly / best.hourly, best.seconds / choice.seconds
         if dearer >= 1.5 * max(1, faster):
             notes.append(
-                f"A flagship card is wasted on this: {dearer:.1f} times the price of the "
+                f"A flagship GPU is wasted on this: {dearer:.1f} times the price of the "
                 f"{best.offer.gpu}, for {faster:.1f} times its speed."
             )
     if choice.offer.vram_gb < WORKLOADS[need.workload].ample_gb:

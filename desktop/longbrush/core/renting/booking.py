@@ -67,7 +67,7 @@ def _name(studio: Studio, records: RentalRecords, name: str) -> str:
     check_name(name)
     host = next((each for each in studio.hosts.all() if each.name.lower() == name.lower()), None)
     if (host and not host.rental) or ((old := records.of_host(name)) and old.is_live):
-        message = f"There is already a host called {name}."
+        message = f"There is already a machine called {name}."
         raise LongbrushError("host_exists", message, "Choose another name.")
     return host.name if host else name
 

@@ -51,7 +51,7 @@ class BulkContentForm(QWidget):
             box.setFixedWidth(BOX_PX)
             box.valueChanged.connect(self.changed)
         self.combinations = QCheckBox("Every combination of wildcards and choices")
-        self.axis_editors = AxisEditor("Sweep", self._editor), AxisEditor("And", self._editor)
+        self.axis_editors = AxisEditor("Vary", self._editor), AxisEditor("Also vary", self._editor)
         for side, axis in zip(self.axis_editors, wish.request.axes, strict=False):
             side.show_axis(axis)
         self.board = QLineEdit(placeholderText="A new one, named by the date")

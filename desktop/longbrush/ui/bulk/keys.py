@@ -22,8 +22,8 @@ _BUCKET_KINDS = {
     "azure": "Azure Blob Storage",
 }
 ABOUT_BUCKET = (
-    "Lanes store their pictures here until you collect them. Make a private bucket for this alone, "
-    "with a key that opens only it. Cloudflare R2 charges nothing for downloads."
+    "Spot machines store their pictures here until you collect them. Make a private bucket for "
+    "this alone, with a key that opens only it. Cloudflare R2 charges nothing for downloads."
 )
 NO_KEYRING = "This computer has no keyring, so it is kept only until you close Longbrush."
 
@@ -46,6 +46,9 @@ class _CredentialsDialog(QDialog):
         foot = row(STRETCH, self._cancel, self.go)
         lay_out_dialog(self, title, head, form, self.note, foot, width_px=WIDTH_PX)
         self.note.hide()
+        for field in fields.values():
+            if isinstance(field, QLineEdit):
+                field.textChanged.connect(self._clear_failure)
 
     def save_task(self) -> Callable[[], bool]:
         """Return a task that stores the input, and returns whether a keyring was available."""
@@ -62,6 +65,10 @@ class _CredentialsDialog(QDialog):
         else:
             show_text(self.note, NO_KEYRING, "")
             self._cancel.setText("Close")
+
+    def _clear_failure(self) -> None:
+        if self.note.property("kind") == "failure":
+            show_text(self.note, "", "")
 
     def _failed(self, error: LongbrushError) -> None:
         self.go.setEnabled(True)
@@ -102,7 +109,8 @@ class LaneKeyDialog(_CredentialsDialog):
         self._studio, self._cloud, facts = studio, cloud, LANE_CLOUDS[cloud]
         self.parts = {name: _secret() for name in facts.fields}
         fields: dict[str, QWidget] = {facts.fields[name]: it for name, it in self.parts.items()}
-        self.lay_out(background, f"The key for lanes: {facts.title}", facts.advice, "Keep", fields)
+        title = f"The key for spot machines: {facts.title}"
+        self.lay_out(background, title, facts.advice, "Keep", fields)
 
     def save_task(self) -> Callable[[], bool]:
         typed = {name: field.text() for name, field in self.parts.items()}

@@ -23,12 +23,12 @@ from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.inputs import fill_combo, narrow_combo, number_box
 from longbrush.ui.layouts import STRETCH, column, frame, lay_out_dialog, row
 from longbrush.ui.theme import STEP
-from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, label, named, show_text
+from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, label, named, show_text, styled
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import MAX_CAP
 
 REFRESH_MS, FIGURE_COLUMNS, MAX_FIGURES, MAX_NOTES = 1000, 4, 8, 3
-ESTIMATED = "Lanes are counted at their stated prices; storage and traffic are estimated."
+ESTIMATED = "Spot machines are counted at their stated prices; storage and traffic are estimated."
 Found = tuple[list[StoredJob], BulkStats | None]
 
 
@@ -92,6 +92,8 @@ class BulkRunDialog(QDialog):
         self.pause.setVisible(bool(job and state == JobState.ACTIVE and not job.is_fleet))
         self.cancel.setVisible(state == JobState.ACTIVE)
         self.retry.setVisible(can_retry := state in (JobState.FAILED, JobState.CANCELLED))
+        is_paid = bool(job and (job.is_fleet or self._workspace.hosts.is_paid(job.host)))
+        styled(self.retry, "spend" if is_paid else "")
         self._cap_row.setVisible(bool(can_retry and job and job.is_fleet))
         self.board.setEnabled(bool(job and job.collected))
         if job is None or stats is None:
@@ -100,7 +102,7 @@ class BulkRunDialog(QDialog):
             return
         view = self._jobs.view_of(job)
         self.title.setText("Receipt" if stats.is_over else "Bulk render")
-        role = "controlled by" if job.is_fleet else "on"
+        role = "managed from" if job.is_fleet else "on"
         self.stage.setText(f"{view.stage} · {role} {host_title(job.host)}")
         self._meter.set_fraction(stats.drawn / job.total)
         self.pause.setText("Resume" if job.paused else "Pause")

@@ -16,8 +16,9 @@ from longbrush_agent.contract.providers import PROVIDERS
 from longbrush_agent.contract.providers.spec import ProviderSpec
 
 ABOUT = (
-    "One is enough; with both, their offers are compared. A key stays in this computer's keyring, "
-    "and is never put on a rented machine."
+    "You rent on your own account: sign up with a provider, add a few dollars of credit, and paste "
+    "an API key here. One is enough; with both, their offers are compared. A key stays in this "
+    "computer's keyring, and is never put on a rented machine."
 )
 NO_KEYRING = (
     "This computer has no keyring, so the key is kept only until Longbrush closes. Without it, "
@@ -33,8 +34,11 @@ class KeysPage(WizardPage):
         self._state, self._go_on = shop, go_on
         self.fields = {name: QLineEdit(echoMode=QLineEdit.EchoMode.Password) for name in PROVIDERS}
         self._forget = {
-            name: button("Forget it", partial(self._sign_in, {name: None}), "quiet")
-            for name in PROVIDERS
+            name: named(
+                button("Forget it", partial(self._sign_in, {name: None}), "danger"),
+                f"Forget the {provider.title} key",
+            )
+            for name, provider in PROVIDERS.items()
         }
         self.next = button("Next", self._check)
         rows = map(self._row, PROVIDERS.values())
@@ -42,6 +46,7 @@ class KeysPage(WizardPage):
         self.lay_out(about, *rows, STRETCH, back=button("Back", go_back), buttons=[self.next])
         for field in self.fields.values():
             field.textChanged.connect(self._show)
+            field.textChanged.connect(lambda: self.show_status(""))
             field.returnPressed.connect(self.next.click)
         shop.changed.connect(self._show)
 

@@ -16,7 +16,7 @@ from longbrush.ui.layouts import STRETCH, row
 from longbrush.ui.widgets import button, label
 from longbrush_agent.contract.errors import LongbrushError
 
-MEANWHILE = "You can go on working: what you queue is drawn when it is ready."
+MEANWHILE = "You can keep working: what you queue is drawn when it is ready."
 
 
 class ProgressPage(WizardPage):

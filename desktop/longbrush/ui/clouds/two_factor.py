@@ -34,6 +34,7 @@ class TwoFactorDialog(QDialog):
         entry = column(self.code, row(self.by_email, self.by_text, STRETCH), gap=1)
         foot = row(STRETCH, button("Cancel", self.reject), self.go)
         lay_out_dialog(self, title, *head, entry, self.status, foot, width_px=440)
+        self.code.textChanged.connect(self._clear_failure)
 
     def _send(self, method: str) -> None:
         def sent(challenge: str) -> None:
@@ -48,6 +49,10 @@ class TwoFactorDialog(QDialog):
         self._show_status("Checking…", is_waiting=True)
         answer = (self.code.text(), self._method, self._challenge)
         self._rentals.log_in(self._provider, answer, self.accept, self._failed)
+
+    def _clear_failure(self) -> None:
+        if self.status.property("kind") == "failure":
+            self._show_status("")
 
     def _failed(self, error: LongbrushError) -> None:
         self._show_status(str(error), "failure")

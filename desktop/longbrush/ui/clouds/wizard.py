@@ -40,7 +40,7 @@ class AddHostWizard(QDialog):
 
     def __init__(self, workspace: Workspace, studio: Studio, parent: QWidget) -> None:
         super().__init__(parent)
-        self.setWindowTitle("Add a host")
+        self.setWindowTitle("Add a machine")
         self._main_window = parent.window()
         self._workspace, self._state = workspace, OffersState(studio, workspace.background)
         self._model, workload = "", "sdxl"

@@ -24,7 +24,7 @@ from longbrush.ui.layouts import (
     row,
     scroll_area,
 )
-from longbrush.ui.widgets import button, label, named, show_text
+from longbrush.ui.widgets import button, label, named, show_text, styled
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.training import METHODS
@@ -74,7 +74,7 @@ class TrainingForm(QWidget):
         self.samples = named(QPlainTextEdit(tabChangesFocus=True), "Sample prompts")
         self.samples.setPlaceholderText("Sample prompts, one a line, if not two of the captions")
         self.options = [(label(), label(), label(kind="muted", wrap=True)) for _ in "12"]
-        self.notes, self.go = label(wrap=True), button("Train", self._start, "primary")
+        self.notes, self.go = label(wrap=True), button("Train", self._start, default=True)
         self.parts = ComponentsForm()
         self._text_encoder_choice: bool | None = None
         self._input_error: LongbrushError | None = None
@@ -213,7 +213,9 @@ class TrainingForm(QWidget):
         self._card.setVisible(bool(options))
         notes = [str(error)] if error else outline.warnings if outline else ()
         show_text(self.notes, "\n".join(notes), "failure" if error else "muted")
-        host = host_title(self._workspace.hosts.current)
+        hosts = self._workspace.hosts
+        styled(self.go, "spend" if hosts.is_paid(hosts.current) else "")
+        host = host_title(hosts.current)
         host = host.replace("&", "&&").replace("This c", "this c")
         self.go.setText(self._setup.stage or f"Train on {host[:24]}")
         self.go.setEnabled(bool(outline) and not error and not self._setup.stage)

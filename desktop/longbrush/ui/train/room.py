@@ -44,6 +44,7 @@ class TrainRoom(QWidget):
         self.reading = ElidedLabel("muted")
         self._listed: object = None
         self._shows_run = False
+        self._is_opening = True  # until the runs are first read, or the user asks for a page
         self._lay_out(workspace)
         self._timer = QTimer(self, interval=REFRESH_MS)
         self._wire(workspace)
@@ -80,6 +81,7 @@ class TrainRoom(QWidget):
         self.datasets.progress_changed.connect(
             lambda: self.reading.setText(self.datasets.progress_text)
         )
+        self.runs.changed.connect(self._reopen_run)
         self.runs.changed.connect(self._show)
         workspace.jobs.closed.connect(self.runs.refresh)
         self.setup.changed.connect(lambda: self.page.set_resolution(self.form.resolution))
@@ -98,7 +100,14 @@ class TrainRoom(QWidget):
             else:
                 add()
 
+        self._is_opening = False
         self.datasets.read_names(ask)
+
+    def _reopen_run(self) -> None:
+        """Open the room on the newest unfinished run, preferring one that is not paused."""
+        is_opening, self._is_opening = self._is_opening, False
+        if is_opening and (unfinished := [job for job in self.runs.jobs if job.state.is_open]):
+            self.show_run(min(unfinished, key=lambda job: job.paused).id)
 
     def show_run(self, job_id: str) -> None:
         self.runs.select(job_id)
@@ -119,7 +128,7 @@ class TrainRoom(QWidget):
         ask_folder(self, "A folder of pictures and captions", self.datasets.add_folder)
 
     def _switch_page(self, to_run: bool) -> None:
-        self._shows_run = to_run
+        self._shows_run, self._is_opening = to_run, False
         self._show()
 
     def _choose(self) -> None:

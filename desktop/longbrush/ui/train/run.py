@@ -27,6 +27,7 @@ from longbrush.ui.widgets import (
     named,
     open_folder,
     show_text,
+    styled,
 )
 from longbrush_agent.contract.training import METHODS, TrainingProgress
 
@@ -63,14 +64,14 @@ class TrainingRunPage(QWidget):
         self._meter, self.chart, self.notes = ProgressBar(), LossChart(), label(wrap=True)
         self.pause = button("Pause", self._on_job(lambda it: jobs.pause(it, not it.paused)))
         self.stop = button("Stop it", self._on_job(jobs.cancel))
-        self.retry = button("Go on", self._on_job(jobs.retry))
-        self.move_to, self.hosts = button("Go on elsewhere", lambda: None), QMenu(self)
+        self.retry = button("Continue", self._on_job(jobs.retry))
+        self.move_to, self.hosts = button("Continue on another machine", lambda: None), QMenu(self)
         self.move_to.setMenu(self.hosts)
         self.grid = button("Draw a grid of checkpoints", runs.draw_grid)
         self.folder = button(
             "Open the folder", lambda: open_folder(runs.checkpoints[-1].path.parent)
         )
-        self.delete_earlier = button("Delete earlier ones…", self._delete_earlier)
+        self.delete_earlier = button("Delete earlier ones…", self._delete_earlier, "danger")
         self.uses: list[QWidget] = []
         self._checkpoint_area = named(QScrollArea(widgetResizable=True), "Checkpoints")
         controls = self.pause, self.stop, self.retry, self.move_to
@@ -116,7 +117,7 @@ class TrainingRunPage(QWidget):
         stage = [view.stage, *_speed_texts(job, course), host_title(job.host)]
         self.stage.setText(" · ".join(filter(None, stage)))
         if target := self._workspace.jobs.moving.get(job.id):
-            self.stage.setText(f"Fetching its state, to go on with on {host_title(target)}")
+            self.stage.setText(f"Fetching its state, to continue on {host_title(target)}")
         for each in (self.pause, self.stop, self.retry, self.move_to):
             each.setEnabled(not target)
         self._meter.set_fraction(view.share)
@@ -125,6 +126,7 @@ class TrainingRunPage(QWidget):
         kind = "failure" if job.state == JobState.FAILED else "muted"
         show_text(self.notes, "\n".join(notes), kind)
         can_go_on = job.state != JobState.DONE and not job.has_diverged
+        styled(self.retry, "spend" if self._workspace.hosts.is_paid(job.host) else "")
         self.pause.setText("Resume" if job.paused else "Pause")
         for control, applies in (
             (self.pause, job.state == JobState.ACTIVE),
@@ -149,7 +151,7 @@ class TrainingRunPage(QWidget):
         for it, use in zip(kept, self.uses, strict=True):
             head = row(label(f"Step {it.step:,}"), STRETCH, use)
             cards.append(frame(column(head, _SampleColumn(it, self._thumbnails), STRETCH, gap=1)))
-        text = f"The first comes at step {first_step:,}. The run goes on if you close the window."
+        text = f"The first comes at step {first_step:,}. The run continues if you close the window."
         waiting = label(text, "muted")
         waiting.setAlignment(Qt.AlignmentFlag.AlignTop)
         self._checkpoint_area.setWidget(frame(row(*cards or [waiting], STRETCH, gap=3)))

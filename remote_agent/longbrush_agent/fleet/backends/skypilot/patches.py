@@ -80,7 +80,7 @@ def _patch_vast() -> None:
             except OSError as error:  # as the errors of requests are
                 if not _is_taken(getattr(error, "response", None)):
                     raise
-        raise RuntimeError(f"Vast.ai has no suitable {gpu} free under the ceiling.")
+        raise RuntimeError(f"Vast.ai has no suitable {gpu} free under the maximum price.")
 
     adaptor.vast, provisioner.launch = patched_client, patched_launch
 

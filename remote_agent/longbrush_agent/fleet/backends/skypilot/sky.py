@@ -87,7 +87,7 @@ class SkyPilotClient:
             self._pilot = None
         reason = self._redacted(answer["error"]).rstrip(".")
         message = f"SkyPilot cannot use {self._cloud}: {reason}."
-        raise BackendError("no_sky", message, "Check the lanes' key, and the GPU's name.")
+        raise BackendError("no_sky", message, "Check the cloud's key, and the GPU's name.")
 
     def _redacted(self, text: str) -> str:
         for secret in filter(None, self._hidden):

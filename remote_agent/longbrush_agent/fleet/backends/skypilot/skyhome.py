@@ -84,8 +84,8 @@ class SkyHome:
             environment["PYTHONPATH"] = os.pathsep.join(filter(None, places))
         for tool, only in _TOOLS.items():
             if only in ("", cloud) and not shutil.which(tool, path=environment["PATH"]):
-                message = f"The controller lacks {tool}, which SkyPilot needs."
-                raise LongbrushError("no_sky", message, "Install it there, or use another host.")
+                message = f"The managing machine lacks {tool}, which SkyPilot needs."
+                raise LongbrushError("no_sky", message, "Install it there, or use another machine.")
         self._sign_in(key, environment)
         return environment
 
@@ -115,7 +115,7 @@ class SkyHome:
                 try:
                     self._write(".slurm/config", (Path.home() / ".slurm" / "config").read_text())
                 except OSError as error:
-                    message = f"~/.slurm/config cannot be read on the controller: {error.strerror}."
+                    message = f"The managing machine cannot read ~/.slurm/config: {error.strerror}."
                     remedy = "Describe your cluster there, as SkyPilot's manual says."
                     raise LongbrushError("no_sky", message, remedy) from error
 
@@ -143,5 +143,5 @@ def _run(command: list[str | Path], environment: dict[str, str] | None = None) -
     except (OSError, subprocess.TimeoutExpired) as error:
         fault = str(error)
     if fault:
-        message = f"SkyPilot cannot be set up on the controller: {fault.rstrip('.')}."
+        message = f"SkyPilot cannot be set up on the managing machine: {fault.rstrip('.')}."
         raise LongbrushError("no_sky", message, "Put that right, and draw the rest.")
