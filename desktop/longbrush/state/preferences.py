@@ -72,6 +72,7 @@ class Preferences(msgspec.Struct):
     room: str = CREATE
     scheme: str = "system"  # or dark, or light
     notify: bool = True
+    first_choices: tuple[str, ...] = ()  # the defaults that were confirmed on the first screen
 
 
 def load_preferences(path: Path) -> Preferences:

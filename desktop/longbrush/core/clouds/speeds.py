@@ -1,16 +1,19 @@
-"""Speeds measured on the user's own jobs, by GPU, which replace the estimates."""
+"""Speeds measured on the user's own jobs, by GPU and by machine, which replace the estimates."""
 
 import statistics
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
+from longbrush.core.clouds.timings import MachineTiming
 from longbrush.core.clouds.workloads import WORKLOADS, GpuSpec, card_name, workload_key
 from longbrush.core.json_file import VersionedJsonFile
 from longbrush_agent.contract.recipe import Recipe
 
 SPEEDS_FORMAT = 1
 KEPT = 9
+KEPT_TIMINGS = 200
 
 
 class SpeedSample(msgspec.Struct, frozen=True):
@@ -23,6 +26,7 @@ class SpeedSample(msgspec.Struct, frozen=True):
 class _SpeedsFile(msgspec.Struct):
     format: int = SPEEDS_FORMAT
     cards: dict[str, dict[str, list[SpeedSample]]] = {}
+    machines: dict[str, MachineTiming] = {}  # by machine and `timing_key`, the latest last
 
 
 class MeasuredSpeeds:
@@ -56,6 +60,17 @@ class SpeedStore:
 
     def read(self) -> MeasuredSpeeds:
         return MeasuredSpeeds(self._file.read().cards)
+
+    def timings(self, machine: str, keys: Iterable[str]) -> dict[str, MachineTiming]:
+        """Return a machine's timings for those of these keys that it has been timed with."""
+        stored = self._file.read().machines
+        return {key: found for key in keys if (found := stored.get(f"{machine} {key}"))}
+
+    def record_timing(self, machine: str, key: str, timing: MachineTiming) -> None:
+        with self._file.changing() as content:
+            old = content.machines.pop(entry := f"{machine} {key}", None)
+            content.machines[entry] = timing if old is None or timing.replaces(old) else old
+            content.machines = dict([*content.machines.items()][-KEPT_TIMINGS:])
 
     def record(
         self, gpu: str, recipe: Recipe, batch: int, seconds: float, variant: str = ""

@@ -3,6 +3,7 @@
 import contextlib
 import time
 
+from longbrush.core.clouds.timings import time_job
 from longbrush.core.clouds.workloads import BULK_BATCH
 from longbrush.core.hosts.connector import AsleepError
 from longbrush.core.studio import Studio
@@ -36,7 +37,7 @@ class RentalMonitor:
         return error
 
     def record_speed(self, status: JobStatus, devices: tuple[Device, ...]) -> None:
-        """Record a finished job's speed, unless its time was mostly that of loading the model."""
+        """Record a finished job's speed for its machine and, if the model was loaded, its GPU."""
         if status.state != HostJobState.DONE or status.job in self._timed:
             return
         self._timed.add(status.job)
@@ -49,6 +50,8 @@ class RentalMonitor:
             gpus = {device.name for device in devices if device.kind == "cuda"}
             gpus = {clouds.rental_store.get(label).offer.gpu} if label else gpus
             is_warm = loaded == self._loaded or job.total >= 100
+            if timed := time_job(job.job, status.usage.busy_s, is_warm):
+                clouds.speeds.record_timing(label or self._host, *timed)
             if is_warm and len(gpus) == 1 and not isinstance(plan, ListPlan | BulkPlan):
                 batch, seconds = min(job.total, BULK_BATCH), status.usage.busy_s / job.total
                 model = self._studio.library.models.with_hash(plan.recipe.model.sha256)

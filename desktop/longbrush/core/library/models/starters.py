@@ -14,6 +14,7 @@ class Starter(msgspec.Struct, frozen=True):
     summary: str
     download_gb: float
     needs_gb: int
+    workload: str = "sdxl"  # by which offers are ranked for it
 
     def fits(self, device: Device) -> bool:
         # A card sold as 8 GB reports a little less. A CPU computes in fp32, at twice the size.
