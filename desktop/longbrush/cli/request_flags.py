@@ -16,7 +16,8 @@ def with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
     flags = {k: each for k, each in signature.parameters.items() if each.kind != each.VAR_KEYWORD}
     for field, each in INPUTS.items():
         kind, default = FIELD_TYPES[field], getattr(Request, field)
-        flag = typer.Option(help=each.help, show_default=str(default) if each.needs else True)
+        shown: str | bool = str(default) if each.needs else True
+        flag = typer.Option(help=each.help, metavar=each.metavar, show_default=shown)
         if each.needs:  # to tell whether it was given
             kind, default = kind | None, None
         command.__annotations__[field] = annotation = Annotated[kind, flag]

@@ -17,8 +17,10 @@ def batch_key(recipe: Recipe) -> tuple[object, ...]:
     # A scheduled prompt change resets the feature cache for the whole batch, and a picture must
     # not depend on the others in its batch.
     if recipe.speed == "fast" and "[" in recipe.prompt + recipe.negative:
-        parts = [part for prompt in parse_recipe(recipe) for part in prompt.parts]
-        shared += sorted({each.last_step for part in parts for each in part.stretches[:-1]})
+        for number, one_pass in enumerate(recipe.passes()):
+            parts = [part for prompt in parse_recipe(one_pass) for part in prompt.parts]
+            changes = {each.last_step for part in parts for each in part.stretches[:-1]}
+            shared += [(number, step) for step in sorted(changes)]
     return tuple(shared)
 
 

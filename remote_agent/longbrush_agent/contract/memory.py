@@ -129,8 +129,10 @@ def footprint(recipe: Recipe, manifests: dict[str, Manifest]) -> MemoryFootprint
     sizes = (split(*counts) for counts in _parameter_counts(recipe.model.family))
     network, text = min(sizes, key=lambda pair: pair[0].on_cpu + pair[1].on_cpu)
     loras = sum(map(size_of, {lora.sha256 for lora in recipe.loras}))
-    source = recipe.source
-    pixels = source.part_side**2 if source and source.in_parts else recipe.pixels
+    pixels = max(
+        each.source.part_side**2 if each.source and each.source.in_parts else each.pixels
+        for each in recipe.passes()
+    )
     return MemoryFootprint(network, text, loras, pixels)
 
 
@@ -152,9 +154,10 @@ def check_memory(job: Job, device: Device) -> list[str]:
         if device.kind == "cpu":
             continue
         if (least := needs.min_vram(card)) > card:
+            width, height = recipe.result_size
             message = (
                 f"{recipe.model.name} needs at least {format_size(least)} of GPU memory at "
-                f"{recipe.width}x{recipe.height}, and the {device.name} has {format_size(card)}."
+                f"{width}x{height}, and the {device.name} has {format_size(card)}."
             )
             raise LongbrushError("does_not_fit", message, "Draw smaller, or use a larger card.")
         if (wanted := needs.min_ram(device) + needs.streamed_bytes(card)) > ram:

@@ -98,6 +98,16 @@ def _optional_settings(recipe: Recipe) -> dict[str, str]:
         settings["Variation seed strength"] = f"{variation.strength:g}"
     if recipe.source:
         settings["Denoising strength"] = f"{recipe.source.strength:g}"
+    if hires := recipe.hires:
+        key = "Hires denoising strength" if recipe.source else "Denoising strength"
+        settings[key], scale = f"{hires.strength:g}", round(hires.width / recipe.width, 2)
+        if (int(recipe.width * scale), int(recipe.height * scale)) == recipe.result_size:
+            settings["Hires upscale"] = f"{scale:g}"
+        else:
+            settings["Hires resize"] = f"{hires.width}x{hires.height}"
+        if hires.steps != recipe.steps:
+            settings["Hires steps"] = str(hires.steps)
+        settings["Hires upscaler"] = "Lanczos"
     if refiner := recipe.refiner:
         settings["Refiner"] = f"{refiner.model.name} [{refiner.model.sha256[:10]}]"
         settings["Refiner switch at"] = f"{refiner.switch_at:g}"

@@ -13,7 +13,7 @@ from longbrush_agent.contract.media import MEDIA_TYPES, PNG, WEIGHTS, MediaType
 from longbrush_agent.contract.plan_archive import ArchivePart, look_up
 from longbrush_agent.contract.prompt.chunks import embedding_pattern
 from longbrush_agent.contract.prompt.expand import WildcardLines, expand
-from longbrush_agent.contract.prompt.parse import encoder_text, parse_recipe, placed_loras
+from longbrush_agent.contract.prompt.parse import placed_loras, recipe_text
 from longbrush_agent.contract.recipe import Lora, Recipe, Sha256, StrictStruct, check_range
 from longbrush_agent.contract.training import (
     MAX_EXAMPLES,
@@ -91,7 +91,7 @@ class TemplatePlan(Plan, frozen=True, tag="template"):
             loras.append(lora)
         if embeddings := recipe.embeddings:
             pattern = embedding_pattern(each.name for each in embeddings)
-            named = {name.lower() for name in pattern.findall(encoder_text(*parse_recipe(recipe)))}
+            named = {name.lower() for name in pattern.findall(recipe_text(recipe))}
             embeddings = tuple(each for each in embeddings if each.name in named)
         return replace(recipe, loras=tuple(loras), embeddings=embeddings)
 

@@ -5,6 +5,7 @@ import re
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import Prediction, family_named
@@ -93,9 +94,19 @@ class SourceImage(StrictStruct, frozen=True):
         return self.mode in ("inpaint", "tiles", "outpaint")
 
 
+class HiresPass(StrictStruct, frozen=True):
+    """Hires fix: the picture is enlarged to this size, and drawn again for `steps`."""
+
+    width: int
+    height: int
+    strength: float
+    steps: int
+
+
 class Recipe(StrictStruct, frozen=True):
     """All the settings of one picture. `parent` is the hash of the picture it was made from.
 
+    `width` and `height` are the first pass's, as in A1111; the file has the `result_size`.
     A field with a title is written under it in the picture's parameter text, unless it has its
     default value."""
 
@@ -121,6 +132,22 @@ class Recipe(StrictStruct, frozen=True):
     parent: Sha256 | None = None
     speed: Speed = "exact"
     encoders: tuple[Encoder, ...] = ()
+    hires: HiresPass | None = None
+
+    @property
+    def result_size(self) -> tuple[int, int]:
+        last = self.hires or self
+        return last.width, last.height
+
+    def passes(self) -> tuple["Recipe", ...]:
+        """Split the recipe into recipes of one pass each. A later one starts from the picture of
+        the one before, which has no hash yet, so its source names none."""
+        if not (hires := self.hires):
+            return (self,)
+        first = replace(self, hires=None)
+        source = SourceImage("hires", "", hires.strength, first_steps=self.steps)
+        larger = replace(first, width=hires.width, height=hires.height, steps=hires.steps)
+        return first, replace(larger, source=source, variations=(), references=())
 
     def check(self) -> None:
         """Raise unless the engine can draw this as it is written."""
@@ -145,6 +172,12 @@ class Recipe(StrictStruct, frozen=True):
             raise LongbrushError("unknown_sampler", message, "Update Longbrush.")
         check_prompt(self.prompt)
         check_prompt(self.negative, "negative prompt")
+        for later in self.passes()[1:]:
+            try:
+                later.check()
+            except LongbrushError as error:
+                message = f"In hires fix: {error.message}"
+                raise LongbrushError.of(replace(error.problem, message=message)) from error
 
     def _check_size(self) -> None:
         step, longest, area = family_named(self.model.family).size_step, MAX_SIDE, MAX_PIXELS

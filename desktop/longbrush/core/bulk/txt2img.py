@@ -14,7 +14,14 @@ import msgspec
 from longbrush.core.library.metadata.infotext import split_hash
 from longbrush.core.recipes.options import INPUTS
 from longbrush.core.recipes.options.base import OptionInput
-from longbrush.core.recipes.request import RANDOM_SEED, Request, field_value, parse_size
+from longbrush.core.recipes.options.hires import NEUTRAL_VALUE
+from longbrush.core.recipes.request import (
+    DEFAULT_HIRES_SCALE,
+    RANDOM_SEED,
+    Request,
+    field_value,
+    parse_size,
+)
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.recipe import Variation
 
@@ -36,21 +43,25 @@ _SYNONYMS = {
     "style": "styles",
     "count": "n_iter",
     "encoder": "encoders",
+    "hr_second_pass_steps": "hires_steps",
 }
 # These change nothing in a picture, or nothing unless a switch that is reported is on.
 _NO_EFFECT = re.compile(
     r"id|(send|save)_images|do_not_save_\w+|override_settings_restore_afterwards|force_task_id"
-    r"|comments|hr_\w+|firstphase_\w+|denoising_strength|script_args"
+    r"|comments|script_args"
 )
+# A1111's settings of hires fix. They change nothing while it is off.
+_OF_HIRES = re.compile(r"hr_\w+|firstphase_\w+|denoising_strength")
 # Settings that Longbrush lacks, with the values at which A1111 draws as Longbrush does.
 _NEUTRAL = {
-    r"enable_hr|restore_faces|tiling|disable_extra_networks": r"false|no|none|0",
+    r"restore_faces|tiling|disable_extra_networks": r"false|no|none|0",
     r"s_(churn|tmin|min_uncond)|eta_noise_seed_delta|token_merging_ratio\w*": "0",
     r"seed_resize_from_[hw]": "0|-1",
     "s_tmax": "0|inf",
     "s_noise": "1",
     "script_name": "none",
 }
+_ON, _OFF = ("true", "yes", "on", "1"), ("false", "no", "off", "none", "0")
 
 
 def _wrong(name: str, value: object, kind: str) -> LongbrushError:
@@ -75,6 +86,12 @@ def _number(name: str, value: object) -> float:
     if not re.fullmatch(r"[+-]?(\d{1,20}\.?\d*|\.\d+)(e-\d+|e\+?\d\d?)?", text):
         raise _wrong(name, value, "a number")
     return float(text)
+
+
+def _switch(name: str, value: object) -> bool:
+    if (text := str(value).strip().lower()) not in (*_ON, *_OFF):
+        raise _wrong(name, value, "true or false")
+    return text in _ON
 
 
 def _file(name: str, value: object) -> str | None:
@@ -108,8 +125,9 @@ _READERS: dict[str, Callable[[str, object], Any]] = {
     **dict.fromkeys(("styles", "encoders"), _names),
     "subseed": _whole,
     "size": lambda name, value: parse_size(_text(name, value)),
-    # The speed is chosen for the whole run.
-    **{field: _reader(each) for field, each in INPUTS.items() if field != "speed"},
+    **{field: _reader(each) for field, each in INPUTS.items()},
+    "speed": lambda name, value: _typed("speed", name, _text(name, value).strip().lower()),
+    "enable_hr": _switch,
 }
 
 
@@ -120,7 +138,7 @@ def _field(name: str) -> str:
 
 
 def is_setting(name: str) -> bool:
-    return _field(name) in _READERS
+    return _field(name) in _READERS or _OF_HIRES.fullmatch(_field(name)) is not None
 
 
 def _changes_nothing(field: str, value: object) -> bool:
@@ -172,17 +190,22 @@ def as_request(values: dict[str, Any], base: Request, ignore: Callable[[str], No
     if isinstance(overrides, dict):
         values = {**values, **overrides, "override_settings": None}
     found: dict[str, Any] = {}
+    of_hires: dict[str, tuple[str, object]] = {}
     for name, value in values.items():
         if (field := _field(name)) in _READERS:
             is_stale = name == "sampler_index" and values.get("sampler_name")
             is_given = value is not None and (value != "" or field in ("prompt", "negative"))
             if is_given and not is_stale:
                 found[field] = _READERS[field](name, value)
+        elif _OF_HIRES.fullmatch(field):
+            of_hires[field] = name, value
         elif not _changes_nothing(field, value):
             ignore(name)
     if "prompt" not in found:
         raise LongbrushError("bad_prompt", "It has no prompt.")
+    found |= _hires_fields(found, of_hires, base, ignore)
     take = found.pop
+    take("enable_hr", None)
     sides = take("width", None), take("height", None)
     if sides != (None, None):
         if None in sides and base.size is None:
@@ -197,9 +220,36 @@ def as_request(values: dict[str, Any], base: Request, ignore: Callable[[str], No
     return dataclasses.replace(base, count=base.count * counts[0] * counts[1], **found)
 
 
+def _hires_fields(
+    found: dict[str, Any],
+    others: dict[str, tuple[str, object]],
+    base: Request,
+    ignore: Callable[[str], None],
+) -> dict[str, Any]:
+    """Return hires fix's fields. `others` has the name and value of each of A1111's settings."""
+    if not found.get("enable_hr", found.get("hires", base.hires)):
+        return {"hires": None, "hires_size": None}
+    given = {field: pair for field, pair in others.items() if pair[1] not in (None, "", [])}
+
+    def take(field: str, read: Callable[[str, object], Any], otherwise: object) -> Any:
+        return read(*given.pop(field)) if field in given else otherwise
+
+    scale = take("hr_scale", _number, found.get("hires"))
+    size = take("hr_resize_x", _whole, 0), take("hr_resize_y", _whole, 0)
+    strength = take("denoising_strength", _number, base.hires_strength)
+    for name, value in given.values():
+        if not NEUTRAL_VALUE.fullmatch(re.sub(r"[.,]0+\Z", "", str(value).strip())):
+            ignore(name)
+    return {
+        "hires": scale or base.hires or DEFAULT_HIRES_SCALE,
+        "hires_size": size if any(size) else None if scale else base.hires_size,
+        "hires_strength": found.get("hires_strength", strength),
+    }
+
+
 def why_ignored(name: str) -> str:
     field = _field(name)
-    if field == "enable_hr":
-        return "Select the finished pictures in the gallery, and give them a hires pass."
+    if _OF_HIRES.fullmatch(field):
+        return "Hires fix enlarges with Lanczos, and keeps the first pass's other settings."
     near = difflib.get_close_matches(field, [*_SYNONYMS, *_READERS], 1, 0.8)
     return f"Did you mean {near[0]}?" if near else ""

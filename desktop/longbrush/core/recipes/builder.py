@@ -10,7 +10,7 @@ from longbrush.core.recipes.prompting.adapters import AdapterCollector, syntax_w
 from longbrush.core.recipes.request import SHARED_FIELDS, Request
 from longbrush_agent.contract.plan import Plan
 from longbrush_agent.contract.probe.file import ModelKind
-from longbrush_agent.contract.prompt.parse import encoder_text, parse_recipe
+from longbrush_agent.contract.prompt.parse import encoder_text, parse_recipe, recipe_text
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.contract.samplers import resolve_sampler
 
@@ -37,7 +37,8 @@ class RecipeBuilder:
         parsed, parsed_negative = parse_recipe(recipe)
         self._warnings += syntax_warnings(self.model, parsed, parsed_negative)
         loras = tuple(map(self.adapters.lora, parsed.loras))
-        embeddings = self.adapters.embeddings(encoder_text(parsed, parsed_negative))
+        text = recipe_text(recipe) if recipe.hires else encoder_text(parsed, parsed_negative)
+        embeddings = self.adapters.embeddings(text)
         is_unguided = recipe.cfg * sum(part.weight for part in parsed.parts) == 1
         if parsed_negative.text.strip() and is_unguided:
             warning = "The negative prompt has no effect at CFG 1, which turns guidance off."
@@ -92,7 +93,8 @@ class RecipeBuilder:
             self._warnings.append(
                 f"The practice model was trained at {side}x{side} and draws other sizes poorly."
             )
-        if model.is_practice and recipe.source and recipe.source.mode in ("hires", "tiles"):
+        source = recipe.passes()[-1].source
+        if model.is_practice and source and source.mode in ("hires", "tiles"):
             self._warnings.append(
                 "The practice model knows only whole shapes, so it adds more of them, not detail."
             )

@@ -61,7 +61,7 @@ class _SheetLayout:
     def __init__(self, plan: GridPlan) -> None:
         self._plan = plan
         across, down = len(plan.columns.labels), len(plan.rows.labels)
-        width, height = max(r.width for r in plan.recipes), max(r.height for r in plan.recipes)
+        width, height = (max(each.result_size[side] for each in plan.recipes) for side in (0, 1))
         self._scale = min(
             math.ceil(MIN_CELL_PX / min(width, height)),
             math.sqrt(MAX_CELL_PIXELS / (width * height * plan.count)),
@@ -89,7 +89,7 @@ class _SheetLayout:
 
     def paste(self, picture: Picture) -> bool:
         """Paste a picture into its cell; return False if its file is missing or damaged."""
-        size = self._scaled(picture.recipe.width, picture.recipe.height)
+        size = self._scaled(*picture.recipe.result_size)
         try:
             with Image.open(picture.path) as opened:
                 cell = ImageOps.contain(opened.convert("RGB"), size, Image.Resampling.LANCZOS)

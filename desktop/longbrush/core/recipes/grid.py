@@ -65,6 +65,17 @@ def _strength(request: Request, value: str, axis: Axis) -> Request:
     return dataclasses.replace(request, start=start)
 
 
+def _hires(request: Request, value: str, axis: Axis) -> Request:
+    return dataclasses.replace(request, hires=float(value) or None, hires_size=None)
+
+
+def _hires_strength(request: Request, value: str, axis: Axis) -> Request:
+    if not request.hires and all(each.setting != "hires" for each in request.axes):
+        message = "Hires strength has no effect without hires fix."
+        raise _bad(message, "Choose another setting, or turn hires fix on.")
+    return dataclasses.replace(request, hires_strength=float(value))
+
+
 def _style(request: Request, value: str, axis: Axis) -> Request:
     others = tuple(s for s in request.styles if s.lower() not in map(str.lower, axis.values))
     return dataclasses.replace(request, styles=(*others, *filter(None, [_optional(value)])))
@@ -115,6 +126,8 @@ SETTINGS = {
     "refiner": GridSetting("Refiner", "none, a refiner", _field("refiner", _optional), cost=2),
     "switch": GridSetting("Refiner switch", "0.6, 0.8", _field("refiner_switch", float), float),
     "strength": GridSetting("Strength", "0.3, 0.5, 0.7", _strength, float),
+    "hires": GridSetting("Hires scale", "0, 1.5, 2", _hires, float),
+    "hires-strength": GridSetting("Hires strength", "0.3, 0.45, 0.6", _hires_strength, float),
     "prompt": GridSetting("Prompt", 'a fox, "an owl, at night"', _field("prompt")),
     "negative": GridSetting("Negative prompt", '"", blurry', _field("negative")),
     "replace": GridSetting("Replace words", "fox, owl, heron", _replace),

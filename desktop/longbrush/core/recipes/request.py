@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypedDict, get_type_hints
 
@@ -158,6 +158,10 @@ FIELD_TYPES = get_type_hints(Request)
 SHARED_FIELDS = tuple(
     name for name, kind in get_type_hints(Recipe).items() if FIELD_TYPES.get(name) == kind
 )
+
+
+def without_hires(request: Request) -> Request:
+    return replace(request, hires=None, hires_size=None)
 
 
 def field_value(name: str, value: object) -> Any:

@@ -109,6 +109,11 @@ def encoder_text(*prompts: Prompt) -> str:
     return "\n".join(run[0] for each in prompts for runs in each.all_runs() for run in runs)
 
 
+def recipe_text(recipe: Recipe) -> str:
+    """Join all the text that the text encoder is given in any pass of a recipe."""
+    return encoder_text(*(prompt for each in recipe.passes() for prompt in parse_recipe(each)))
+
+
 def ends_in_comment(typed: str) -> bool:
     return _COMMENT.search(typed.rpartition("\n")[2]) is not None
 

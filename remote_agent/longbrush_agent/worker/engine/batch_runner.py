@@ -139,7 +139,7 @@ class BatchRunner:
 
     def _prepare(self, area: Size, on_load: Callable[[], None]) -> None:
         model, step_bytes = self._model, self._step_bytes(area)
-        batch_bytes = int(step_bytes * self._useful_batch(area) / USABLE_MEMORY_SHARE)
+        batch_bytes = int(step_bytes * self.useful_batch(area) / USABLE_MEMORY_SHARE)
         demand = MemoryDemand(area[0] * area[1], step_bytes, model.decode_bytes(area), batch_bytes)
         self.pipeline.place(demand, on_load)
         if self._previewer is None or self._previewer.vae is not model.vae:
@@ -148,13 +148,14 @@ class BatchRunner:
     def _step_bytes(self, area: Size) -> int:
         return max(model.step_bytes(area) for model in self.pipeline.models)
 
-    def _useful_batch(self, area: Size) -> int:
+    def useful_batch(self, area: Size) -> int:
+        """Return the most pictures of this size that are worth drawing together."""
         pixels = BATCH_PIXELS.get(self._hardware.device.type, DEFAULT_BATCH_PIXELS)
         return max(1, min(pixels // (area[0] * area[1]), self._batch_limits.get(area, MAX_BATCH)))
 
     def _batch_size(self, area: Size) -> int:
         usable = (self._hardware.free_bytes() - self._placement.buffer_bytes) * USABLE_MEMORY_SHARE
-        return max(1, min(int(usable // self._step_bytes(area)), self._useful_batch(area)))
+        return max(1, min(int(usable // self._step_bytes(area)), self.useful_batch(area)))
 
     def _denoise(
         self,
@@ -295,7 +296,7 @@ class BatchRunner:
                     "out_of_memory",
                     f"There is not enough memory to draw even one picture of "
                     f"{recipe.width}x{recipe.height} with {recipe.model.name}.",
-                    "Choose a smaller size, or a host with more memory.",
+                    "Choose a smaller size, or a machine with more memory.",
                 )
 
 

@@ -17,6 +17,7 @@ from longbrush_agent.worker.engine.canvas import OpenPicture
 from longbrush_agent.worker.engine.compiler import Compiler
 from longbrush_agent.worker.engine.events import DrawnPicture, StepCallback, StepEvent
 from longbrush_agent.worker.engine.extension_base import Files
+from longbrush_agent.worker.engine.passes import draw_passes
 from longbrush_agent.worker.engine.pipeline import (
     LoadedPipeline,
     check_files_unchanged,
@@ -55,7 +56,7 @@ class Engine:
             self._set_up(group, files, watch)
             assert self.runner
             its_share = ahead * len(group) // len(recipes)
-            for drawing in self.runner.draw(group, _opener(files), watch, its_share):
+            for drawing in draw_passes(self.runner, group, _opener(files), watch, its_share):
                 self._check_mapped(self.runner.pipeline, recipes[drawing.position], files)
                 yield drawing
 

@@ -22,6 +22,7 @@ class OptionInput(NamedTuple):
     choices: tuple[tuple[str | None, str], ...] = ()
     models: Callable[[KnownModel], bool] | None = None
     needs: str | None = None  # the field without which it has no effect
+    metavar: str | None = None
 
 
 class RecipeOption:
