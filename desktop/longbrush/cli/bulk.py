@@ -121,7 +121,7 @@ def submit(
             message = f"Spot machines need {' and '.join(lacking)}."
             raise LongbrushError("bad_value", message, "Add that.")
         axes = tuple(map(parse_axis, sweep or ()))
-        request = request_from_flags(flags, prompt=prompt or "", count=seeds, axes=axes)
+        request = request_from_flags(flags, prompt=prompt or "", count=seeds, axes=axes, hires=None)
         scale = DEFAULT_SCALE if scale is None else scale
         work = BulkRequest(request, pictures, file, combinations, hires, scale, strength, board)
         with line:

@@ -147,7 +147,7 @@ class PreviewState(QObject):
             job = self._jobs.current_job()
             if job and self._takes_preview(progress.job) and not image.isNull():
                 recipe = job.job.job.plan.recipe
-                self._show(None, image, (recipe.width, recipe.height))
+                self._show(None, image, recipe.result_size)
 
         if self._takes_preview(progress.job):
             work = partial(_read_preview, progress.preview)

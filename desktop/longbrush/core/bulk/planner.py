@@ -218,7 +218,7 @@ class _BulkPlanner:
         self.archive.add(plan, plan.count, origin, wildcards)
         key = workload_key(model.family.name, model.variant_name)
         self.work[key] += plan.count * WORKLOADS[key].relative_cost(plan.recipe)
-        self.pixels += plan.count * plan.recipe.pixels
+        self.pixels += plan.count * math.prod(plan.recipe.result_size)
         self.recipes += 1
         if self.recipes % 20 == 0:
             self._on_count(self.recipes)

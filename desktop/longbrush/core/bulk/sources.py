@@ -12,7 +12,7 @@ from longbrush.core.bulk.txt2img import as_request, why_ignored
 from longbrush.core.library.library import Library
 from longbrush.core.library.metadata.generation import GenerationMetadata
 from longbrush.core.library.metadata.read import read_picture
-from longbrush.core.recipes.request import RANDOM_SEED, InitImage, Request
+from longbrush.core.recipes.request import RANDOM_SEED, InitImage, Request, without_hires
 from longbrush.core.recipes.restore import restore
 from longbrush_agent.contract.errors import LongbrushError
 
@@ -28,8 +28,10 @@ class BulkEntry(NamedTuple):
 
 
 def entries_of(library: Library, wish: BulkRequest, warnings: list[str]) -> Iterator[BulkEntry]:
-    if wish.hires and not wish.pictures:
-        raise LongbrushError("bad_value", "A hires pass needs pictures.", "Select some.")
+    if wish.hires and not wish.pictures:  # new pictures get theirs as hires fix
+        strength = wish.request.hires_strength if wish.strength is None else wish.strength
+        fixed = dataclasses.replace(wish.request, hires=wish.scale, hires_strength=strength)
+        wish = dataclasses.replace(wish, request=fixed)
     if wish.file:
         return _of_file(wish.file, wish.request, warnings)
     if wish.pictures:
@@ -78,7 +80,7 @@ def _of_pictures(library: Library, asked: BulkRequest, warnings: list[str]) -> I
             steps = facts.steps or 0
             start = InitImage(path, "hires", asked.strength, scale=asked.scale, first_steps=steps)
             own = dataclasses.replace(request, size=None, variations=(), references=(), parent=None)
-            return dataclasses.replace(own, start=start)
+            return dataclasses.replace(without_hires(own), start=start)
         if base.axes and base.count == 1 and base.seed == RANDOM_SEED:
             return request  # a sweep of that very picture
         return dataclasses.replace(request, seed=_seed_after(base, before), variations=())

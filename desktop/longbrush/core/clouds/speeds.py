@@ -79,7 +79,8 @@ class SpeedStore:
         own = WORKLOADS[workload_key(recipe.model.family, variant)]
         key, usual = own.network, WORKLOADS[own.network]
         area = recipe.width * recipe.height / own.side**2
-        is_plain = recipe.speed == "exact" and not (recipe.source or recipe.references)
+        has_extras = recipe.source or recipe.references or recipe.hires
+        is_plain = recipe.speed == "exact" and not has_extras
         if is_plain and 0.5 <= area <= 2 and seconds > 0:
             with self._file.changing() as content:
                 samples = content.cards.setdefault(card_name(gpu), {}).setdefault(key, [])

@@ -71,6 +71,8 @@ class Workload(NamedTuple):
 
     def relative_cost(self, recipe: Recipe) -> float:
         """Return a recipe's work as a multiple of the reference picture's."""
+        if len(parts := recipe.passes()) > 1:
+            return sum(map(self.relative_cost, parts))
         source = recipe.source
         steps = recipe.steps * (source.strength if source and source.mode != "hires" else 1)
         passes = steps * (1 if recipe.cfg == 1 else 2)

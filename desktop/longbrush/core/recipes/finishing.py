@@ -10,7 +10,7 @@ from longbrush.core.library.metadata.dialects import escape_templates
 from longbrush.core.library.metadata.read import read_picture, unreadable
 from longbrush.core.recipes.assets import AssetFinder
 from longbrush.core.recipes.options import restore_options
-from longbrush.core.recipes.request import RANDOM_SEED, InitImage, Margins, Request
+from longbrush.core.recipes.request import RANDOM_SEED, InitImage, Margins, Request, without_hires
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_file
 from longbrush_agent.contract.probe.file import ModelKind
@@ -88,6 +88,7 @@ def finishing_request(library: Library, wish: FinishOptions) -> Request:
     if wish.way == FinishMode.VARY:
         variation = Variation(seed, DEFAULT_VARIATION if wish.strength is None else wish.strength)
         return dataclasses.replace(request, variations=(*request.variations, variation))
+    request = without_hires(request)
     request = dataclasses.replace(request, size=None, variations=(), start=None, references=())
     if wish.way == FinishMode.EDIT:
         references = (wish.picture, *wish.references)

@@ -73,7 +73,7 @@ class PreviewPanel(QFrame):
     def _show_picture(self) -> None:
         state = self._preview
         recipe = state.picture.recipe if state.picture else None
-        size = (recipe.width, recipe.height) if recipe else state.size
+        size = recipe.result_size if recipe else state.size
         size = state.sheet.size if state.sheet else size
         pointer = Qt.CursorShape.PointingHandCursor if state.sheet else Qt.CursorShape.ArrowCursor
         self.view.setCursor(pointer)
@@ -134,7 +134,7 @@ def _describe(picture: Picture) -> str:
     parts = (
         *(f"{x.name} {x.weight:g}: {x.layers} of {x.layers_in_file} layers" for x in picture.loras),
         f"Seed {recipe.seed}",
-        f"{recipe.width}×{recipe.height}",
+        "{}×{}".format(*recipe.result_size),
         f"{recipe.steps} steps",
         f"CFG {recipe.cfg:g}",
         recipe.sampler,

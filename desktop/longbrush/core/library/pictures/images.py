@@ -66,8 +66,8 @@ class _NewPicture(NamedTuple):
     ) -> "_NewPicture":
         from longbrush.core.library.metadata.read import metadata_of
 
-        facts = metadata_of(recipe)
-        facts = msgspec.structs.replace(facts, width=recipe.width, height=recipe.height)
+        width, height = recipe.result_size
+        facts = msgspec.structs.replace(metadata_of(recipe), width=width, height=height)
         hashes = fingerprint(io.BytesIO(data)), hash_bytes(data)
         return _NewPicture(index, key, len(data), hashes, media_type, recipe, loras, facts)
 

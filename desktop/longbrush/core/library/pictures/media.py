@@ -38,7 +38,7 @@ def _verify_png(data: bytes, recipe: Recipe) -> str | None:
             picture.verify()
     except _UNREADABLE:
         return "a file that is not a picture"
-    is_right = picture.size == (recipe.width, recipe.height)
+    is_right = picture.size == recipe.result_size
     return None if is_right else "a picture of the wrong kind or size"
 
 

@@ -26,6 +26,7 @@ Size = tuple[int, int]
 MAX_HIRES_SCALE = 8
 # The values of A1111's other hires settings at which it draws as Longbrush does.
 NEUTRAL_VALUE = re.compile(r"(?i)lanczos|none|0|\W*use same \w+\W*")
+_SIZE_KEYS = "Hires fix", "Hires upscale", "Hires resize", "hr_scale", "hr_resize_x", "hr_resize_y"
 _SETTING = re.compile(r"(?i)hires|hr_")
 
 
@@ -108,9 +109,7 @@ class HiresOption(RecipeOption):
         if matcher.facts.tool == COMFYUI or not (fields := self._stated_size(matcher)):
             return {}
         stated = {k: matcher.unused.pop(k) for k in list(matcher.unused) if _SETTING.match(k)}
-        for key in ("Hires fix", "Hires upscale", "Hires resize"):
-            stated.pop(key, None)
-        for key in ("hr_scale", "hr_resize_x", "hr_resize_y"):
+        for key in _SIZE_KEYS:
             stated.pop(key, None)
         own = stated.pop("Hires denoising strength", None) or stated.pop("Hires strength", None)
         own = own or matcher.take("Denoising strength") or matcher.take("denoising_strength")
@@ -127,7 +126,7 @@ class HiresOption(RecipeOption):
             )
         return fields | {
             "hires_strength": DEFAULT_STRENGTHS["hires"] if strength is None else strength,
-            "hires_steps": as_int(steps, MAX_STEPS) or 0,
+            "hires_steps": as_int(steps, MAX_STEPS + 1) or 0,
         }
 
     def _stated_size(self, matcher: MetadataMatcher) -> dict[str, Any]:
@@ -135,7 +134,7 @@ class HiresOption(RecipeOption):
         stated, first = matcher.unused.get, matcher.facts.size
         sides = stated("Hires resize") or f"{stated('hr_resize_x', 0)}x{stated('hr_resize_y', 0)}"
         width, _, height = sides.partition("x")
-        wanted = as_int(width, MAX_SIDE) or 0, as_int(height, MAX_SIDE) or 0
+        wanted = as_int(width, MAX_SIDE + 1) or 0, as_int(height, MAX_SIDE + 1) or 0
         if any(wanted) and first and all(first):
             step = matcher.model.family.size_step if matcher.model else 8
             return _fields_for(first, _completed(wanted, first, step), step)
