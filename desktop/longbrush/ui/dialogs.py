@@ -9,18 +9,19 @@ from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QMessageBox, QPla
 from longbrush.core.library.gallery.marks import MAX_NAME_CHARS
 from longbrush.ui.inputs import narrow_combo
 from longbrush.ui.layouts import STRETCH, LayoutItem, column, row
-from longbrush.ui.widgets import button, label, named
+from longbrush.ui.widgets import button, label, named, styled
 
 
 def confirm(
-    parent: QWidget, verb: str, consequence: str, on_yes: Callable[[], object]
+    parent: QWidget, verb: str, consequence: str, on_yes: Callable[[], object], kind: str = "danger"
 ) -> QMessageBox:
     """Ask the user to confirm an irreversible action. Enter cancels."""
     cancel = QMessageBox.StandardButton.Cancel
     box = QMessageBox(QMessageBox.Icon.NoIcon, f"{verb}?", consequence, cancel, parent)
     box.setTextFormat(Qt.TextFormat.PlainText)
     box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-    box.addButton(verb, QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: on_yes())
+    yes = styled(box.addButton(verb, QMessageBox.ButtonRole.DestructiveRole), kind)
+    yes.clicked.connect(lambda: on_yes())
     box.setDefaultButton(cancel)
     box.open()
     return box

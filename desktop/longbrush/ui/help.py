@@ -2,37 +2,67 @@
 
 from importlib.metadata import version
 
-from PySide6.QtGui import QAction, QKeySequence
-from PySide6.QtWidgets import QMessageBox, QWidget
+from PySide6.QtGui import QAction, QColor, QKeySequence
+from PySide6.QtWidgets import (
+    QHeaderView,
+    QMenuBar,
+    QMessageBox,
+    QTreeWidget,
+    QTreeWidgetItem,
+    QWidget,
+)
 
 from longbrush.core.doctor import run_checks
 from longbrush.core.wording import Finding
 from longbrush.state.background import TaskQueue
 from longbrush.state.workspace import Workspace
-from longbrush.ui.create.prompt import PromptEdit
-from longbrush.ui.dialogs import show_lines
+from longbrush.ui import theme
+from longbrush.ui.dialogs import InputDialog, show_lines
+from longbrush.ui.layouts import size_window
+from longbrush.ui.rooms import RoomStack
+from longbrush.ui.widgets import named
 
-_PROMPT_SHORTCUTS = (
-    "Ctrl+Up, Ctrl+Down\t\tWeight the selection",
-    "Ctrl+Space\t\tComplete",
-    "Ctrl+Shift+V\t\tPaste as plain words",
+# Keys that are not actions, shown while a widget of that class is. Actions list themselves.
+OTHER_KEYS = (
+    ("PromptEdit", "Ctrl+Up, Ctrl+Down", "Weight the selection"),
+    ("PromptEdit", "Ctrl+Space", "Complete"),
+    ("PromptEdit", "Ctrl+Shift+V", "Paste as plain words"),
 )
 
 
-def show_shortcuts(window: QWidget) -> None:
-    """List the shortcuts of the menus and of the visible room."""
-    native, lines = QKeySequence.SequenceFormat.NativeText, dict[str, None]()
+def shortcut_rows(window: QWidget) -> dict[str, list[tuple[str, str]]]:
+    """Return the keys and their meanings: those of the visible room, and those of the menus."""
+    native = QKeySequence.SequenceFormat.NativeText
+    here, everywhere = dict[tuple[str, str], None](), dict[tuple[str, str], None]()
     for owner in filter(QWidget.isVisible, [window, *window.findChildren(QWidget)]):
+        rows = everywhere if isinstance(owner, QMenuBar | RoomStack) else here
         menus = (action.menu() for action in owner.actions())
         inner: list[QAction] = [
             it for menu in menus if isinstance(menu, QWidget) for it in menu.actions()
         ]
         for action in (*owner.actions(), *inner):
             if keys := ", ".join(each.toString(native) for each in action.shortcuts()[:2]):
-                lines[f"{keys}\t\t{action.text().replace('&', '')}"] = None
-        if isinstance(owner, PromptEdit):
-            lines |= dict.fromkeys(_PROMPT_SHORTCUTS)
-    show_lines(window, "Keys, here and everywhere", lines)
+                rows[keys, action.text().replace("&", "").rstrip("…")] = None
+        here |= {(keys, text): None for kind, keys, text in OTHER_KEYS if owner.inherits(kind)}
+    return {"Here": [it for it in here if it not in everywhere], "Everywhere": list(everywhere)}
+
+
+def show_shortcuts(window: QWidget) -> None:
+    """List the shortcuts of the visible room and of the menus."""
+    table = named(QTreeWidget(columnCount=2, headerHidden=True, indentation=0), "Keys")
+    bold = table.font()
+    bold.setBold(True)
+    for title, rows in shortcut_rows(window).items():
+        if rows:
+            heading = QTreeWidgetItem(table, [title])
+            heading.setFont(0, bold)
+            heading.setForeground(0, QColor(theme.ACCENT))
+            table.addTopLevelItems([QTreeWidgetItem(row) for row in rows])
+    table.header().setSectionResizeMode(0, QHeaderView.ResizeMode.ResizeToContents)
+    dialog = InputDialog(window, "Keys", "Close", table)
+    dialog.cancel.hide()
+    size_window(dialog, 600, 620)
+    dialog.open()
 
 
 def show_check_up(workspace: Workspace, window: QWidget) -> None:

@@ -16,6 +16,8 @@ from PySide6.QtWidgets import (
 from longbrush.ui.layouts import LABEL_PX, labelled
 from longbrush.ui.widgets import W
 
+MAX_LIST_PX = 560  # the width of a drop-down list
+
 
 class _WheelGuard(QObject):
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
@@ -42,12 +44,21 @@ def fill_combo(combo: QComboBox, titles: Mapping[Any, str], chosen: object = Non
     return combo
 
 
+class _NarrowComboBox(QComboBox):
+    def showPopup(self) -> None:
+        """Open the list wide enough for its items, though the box itself may be narrow."""
+        view = self.view()
+        wanted = view.sizeHintForColumn(0) + view.verticalScrollBar().sizeHint().width() + 12
+        view.setMinimumWidth(min(wanted, MAX_LIST_PX))
+        super().showPopup()
+
+
 def narrow_combo(titles: Mapping[Any, str] | None = None, chosen: object = None) -> QComboBox:
     """Return a combo box that long items do not widen."""
-    combo = ignoring_wheel(QComboBox())
+    combo = ignoring_wheel(_NarrowComboBox())
     combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     combo.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
-    combo.setMaxVisibleItems(20)
+    combo.setMaxVisibleItems(14)
     return fill_combo(combo, titles or {}, chosen)
 
 

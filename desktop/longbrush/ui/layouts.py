@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtWidgets import (
+    QAbstractButton,
     QBoxLayout,
     QFrame,
+    QLabel,
     QLayout,
     QPushButton,
     QScrollArea,
@@ -87,7 +89,9 @@ def splitter(
 def labelled(text: str, *controls: QWidget) -> QBoxLayout:
     name = label(text)
     name.setFixedWidth(LABEL_PX)
-    controls[0].setAccessibleName(controls[0].accessibleName() or text)
+    for control in controls:
+        if control is controls[0] or not isinstance(control, QAbstractButton | QLabel):
+            control.setAccessibleName(control.accessibleName() or text)
     return row(name, *controls)
 
 

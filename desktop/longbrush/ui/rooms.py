@@ -9,7 +9,10 @@ from longbrush.state.signals import CREATE, GALLERY, LIBRARY, TRAIN
 from longbrush.state.workspace import Workspace
 from longbrush.ui.layouts import column, frame, row
 from longbrush.ui.notices import NoticeStack
+from longbrush.ui.shortcuts import add_shortcut
 from longbrush.ui.widgets import button
+
+_CLEAR_OF_NOTICES_PX = 96, 64  # at a room's top and bottom, where its bars are
 
 
 def _gallery(workspace: Workspace) -> QWidget:
@@ -57,6 +60,8 @@ class RoomStack(QStackedWidget):
         workspace.warned.connect(lambda text: self.notices.warn(text))
         workspace.signals.offer.connect(lambda text, actions: self.notices.offer(text, actions))
         workspace.failed.connect(lambda error: self.notices.fail(error))
+        go = "Go to the notices, where Esc dismisses one"
+        add_shortcut(self, go, lambda: self.notices.take_focus(), "F6", anywhere=True)
 
     @property
     def notices(self) -> NoticeStack:
@@ -66,8 +71,9 @@ class RoomStack(QStackedWidget):
     def enter(self, name: str) -> QWidget:
         if name not in self._rooms:
             self._rooms[name], self._notices[name] = _BUILDERS[name](self._workspace), NoticeStack()
-            page = column(self._notices[name], self._rooms[name], gap=0, grow=1)
-            self._pages[name] = self.addWidget(frame(page))
+            page = frame(column(self._rooms[name]))
+            self._notices[name].float_over(page, *_CLEAR_OF_NOTICES_PX)
+            self._pages[name] = self.addWidget(page)
             self._restore_splitters(name)
         self.current = name
         self.tabs[name].setChecked(True)

@@ -1,4 +1,4 @@
-"""The dark or light scheme. Choose it before importing `theme`, whose colours are constants."""
+"""Whether the dark or the light scheme is in use. `appearance` changes it in a running window."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication
@@ -9,7 +9,7 @@ is_light = False
 def choose(preference: str) -> None:
     global is_light
     hints, schemes = QGuiApplication.styleHints(), Qt.ColorScheme
-    is_light = preference == "light" or (
-        preference == "system" and hints.colorScheme() == schemes.Light
-    )
-    hints.setColorScheme(schemes.Light if is_light else schemes.Dark)  # for the title bar
+    # This colours the title bar. Unknown lets the system's own scheme show through again.
+    forced = {"light": schemes.Light, "dark": schemes.Dark}
+    hints.setColorScheme(forced.get(preference, schemes.Unknown))
+    is_light = forced.get(preference, hints.colorScheme()) == schemes.Light

@@ -14,6 +14,7 @@ from longbrush.core.setup.library_copy import copy_library
 from longbrush.state.background import TaskQueue
 from longbrush.state.task import BackgroundTask
 from longbrush.state.workspace import Workspace
+from longbrush.ui.appearance import switch_scheme
 from longbrush.ui.dialogs import ask_folder
 from longbrush.ui.inputs import narrow_combo
 from longbrush.ui.layouts import STRETCH, column, labelled, lay_out_dialog, row
@@ -125,9 +126,7 @@ class SettingsDialog(QDialog):
         )
         self.setMinimumWidth(520)
         self.scheme.currentIndexChanged.connect(self._save)
-        self.scheme.currentIndexChanged.connect(
-            lambda: self.note.setText("The colours change when you next open Longbrush.")
-        )
+        self.scheme.currentIndexChanged.connect(lambda: switch_scheme(preferences.scheme))
         self.notify.toggled.connect(self._save)
 
     def _save(self) -> None:

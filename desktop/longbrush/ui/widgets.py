@@ -129,7 +129,7 @@ class ElidedLabel(QLabel):
 
 class ProgressBar(QProgressBar):
     def __init__(self) -> None:
-        super().__init__(maximum=1000, textVisible=False)
+        super().__init__(maximum=1000, textVisible=False, accessibleName="Progress")
 
     def set_fraction(self, share: float) -> None:
         self.setValue(round(share * 1000))
