@@ -34,6 +34,7 @@ def run_window() -> int:
     app, preferences = QApplication(["Longbrush"]), load_preferences(home.window)
     app.setDesktopFileName("longbrush")
     scheme.choose(preferences.scheme)
+    from longbrush.ui.appearance import Appearance
     from longbrush.ui.theme import apply_palette, apply_style_sheet
     from longbrush.ui.window import MainWindow
 
@@ -43,6 +44,7 @@ def run_window() -> int:
     workspace = Workspace(home, preferences)
     window = MainWindow(workspace)
     apply_style_sheet(app)
+    workspace.opened.connect(Appearance(app, preferences).update)  # a late drive brings its own
 
     def show_bug(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None

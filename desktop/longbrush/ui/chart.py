@@ -4,7 +4,8 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
-from longbrush.ui.theme import MUTED, RAISED, WELL, use_small_font
+from longbrush.ui import theme
+from longbrush.ui.theme import use_small_font
 
 Align = Qt.AlignmentFlag
 
@@ -18,8 +19,8 @@ class Chart(QWidget):
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             use_small_font(painter)
-            painter.setPen(QColor(RAISED))
-            painter.setBrush(QColor(WELL))
+            painter.setPen(QColor(theme.RAISED))
+            painter.setBrush(QColor(theme.WELL))
             painter.drawRoundedRect(QRectF(self.rect()).adjusted(0.5, 0.5, -0.5, -0.5), 4, 4)
             self.draw(painter)
 
@@ -27,12 +28,12 @@ class Chart(QWidget):
         raise NotImplementedError
 
     def draw_gridline(self, painter: QPainter, y: float, text: str) -> None:
-        painter.setPen(QColor(RAISED))
+        painter.setPen(QColor(theme.RAISED))
         painter.drawLine(QPointF(self.area.left(), y), QPointF(self.area.right(), y))
         draw_label(painter, QPointF(self.area.left() - 6, y), text, Align.AlignRight)
 
 
-def draw_label(painter: QPainter, at: QPointF, text: str, side: Align, colour: str = MUTED) -> None:
+def draw_label(painter: QPainter, at: QPointF, text: str, side: Align, colour: str = "") -> None:
     left = at.x() - {Align.AlignLeft: 0, Align.AlignHCenter: 200, Align.AlignRight: 400}[side]
-    painter.setPen(QColor(colour))
+    painter.setPen(QColor(colour or theme.MUTED))
     painter.drawText(QRectF(left, at.y() - 10, 400, 20), side | Align.AlignVCenter, text)

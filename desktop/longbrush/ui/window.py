@@ -67,6 +67,7 @@ class MainWindow(QMainWindow):
         side.setMinimumWidth(180)
         parts = (self.controls, 328), (self.preview, 712), (side, 240)
         main = splitter(Qt.Orientation.Horizontal, *parts, grow=1)
+        self.preview.notices.float_over(parts[1][0], top_px=90, bottom_px=120)  # over the centre
         self.rooms = RoomStack(self._workspace, main, self.preview.notices)
         top = row(self.rooms.tab_row, self.host_bar, gap=4, margin=(3, 0, 0, 0), grow=1)
         whole = column(top, self.rental_bar, frame(row(), "rule"), self.rooms, gap=0, grow=3)

@@ -11,9 +11,11 @@ from PySide6.QtWidgets import (
     QComboBox,
     QPlainTextEdit,
     QSplitter,
+    QTreeWidget,
 )
 
-from longbrush.ui import notifier, theme
+from longbrush.ui import help, notifier, theme
+from longbrush.ui.appearance import switch_scheme
 from tests.support.training import concept_folder
 
 
@@ -73,6 +75,7 @@ def test_the_room_its_splits_and_the_settings_are_remembered(user, open_window, 
     user.window.show_settings()
     settings = user.window.settings
     settings.scheme.setCurrentIndex(settings.scheme.findData("light"))
+    switch_scheme("dark")  # for later tests; the preference stays
     user.click(settings.back_up)
     user.wait(lambda: settings.note.text().startswith("Wrote library-"))
     settings.accept()
@@ -96,8 +99,13 @@ def test_help_lists_the_keys_of_the_room_and_gives_a_check_up(user):
         )
 
     user.window.rooms.enter("Gallery")
-    shown("&Keys", "Ctrl+T\t\tTrain on these")
-    shown("&Keys", "Ctrl+I\t\tImport pictures")
+    help.show_shortcuts(user.window)
+    (table,) = [it for it in user.window.findChildren(QTreeWidget) if it.accessibleName() == "Keys"]
+    rows = map(table.topLevelItem, range(table.topLevelItemCount()))
+    keys = {it.text(0): it.text(1) for it in rows}
+    assert keys["Ctrl+T"].startswith("Train on these")
+    assert keys["Ctrl+I"] == "Import pictures"
+    table.window().accept()
     shown("&Check-up", "✓ Library")
 
 

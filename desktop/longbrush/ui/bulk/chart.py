@@ -4,8 +4,8 @@ from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
 from longbrush.core.jobs.wording import duration
+from longbrush.ui import theme
 from longbrush.ui.chart import Align, Chart, draw_label
-from longbrush.ui.theme import ACCENT, MUTED
 from longbrush_agent.contract.fleet import ProgressSample
 
 
@@ -25,7 +25,7 @@ class BulkProgressChart(Chart):
 
     def draw(self, painter: QPainter) -> None:
         area = self.area
-        draw_label(painter, QPointF(12, 14), "— Drawn, of all", Align.AlignLeft, ACCENT)
+        draw_label(painter, QPointF(12, 14), "— Drawn, of all", Align.AlignLeft, theme.ACCENT)
         if self._cap:
             draw_label(painter, QPointF(132, 14), "- - Spent, of the cap", Align.AlignLeft)
         for share in (0, 0.5, 1):
@@ -36,10 +36,12 @@ class BulkProgressChart(Chart):
         span_s = max(1, self.samples[-1].at - start)
         draw_label(painter, area.bottomLeft() + QPointF(0, 14), "Start", Align.AlignLeft)
         draw_label(painter, area.bottomRight() + QPointF(0, 14), duration(span_s), Align.AlignRight)
-        lines = [(ACCENT, Qt.PenStyle.SolidLine, [it.drawn / self._total for it in self.samples])]
+        lines = [
+            (theme.ACCENT, Qt.PenStyle.SolidLine, [it.drawn / self._total for it in self.samples])
+        ]
         if self._cap:
             spent = [it.spent / self._cap for it in self.samples]
-            lines.append((MUTED, Qt.PenStyle.DashLine, spent))
+            lines.append((theme.MUTED, Qt.PenStyle.DashLine, spent))
         for colour, style, shares in lines:
             painter.setPen(QPen(QColor(colour), 2, style))
             places = (

@@ -10,8 +10,8 @@ from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPen
 from longbrush.core.clouds.ledger import LedgerLine
 from longbrush.core.clouds.offers import dollars
 from longbrush.core.clouds.ranking import RankedOffer
+from longbrush.ui import theme
 from longbrush.ui.chart import Align, Chart, draw_label
-from longbrush.ui.theme import ACCENT, MUTED, TEXT, WELL
 
 DOT_PX, REACH_PX = 4, 14
 DAYS = 30
@@ -73,13 +73,13 @@ class OfferPlot(Chart):
             draw_label(painter, foot, text, Align.AlignHCenter)
         for choice in sorted(self._choices, key=lambda each: each.offer.id == self._current):
             is_current, point = choice.offer.id == self._current, self.point(choice)
-            colour = QColor(ACCENT if is_current else MUTED)
+            colour = QColor(theme.ACCENT if is_current else theme.MUTED)
             painter.setPen(QPen(colour, 1.5))
-            painter.setBrush(QColor(WELL) if choice.offer.interruptible else colour)
+            painter.setBrush(QColor(theme.WELL) if choice.offer.interruptible else colour)
             painter.drawEllipse(point, DOT_PX + is_current, DOT_PX + is_current)
             if is_current:
                 above = point + QPointF(0, -14)
-                draw_label(painter, above, choice.offer.gpu, Align.AlignHCenter, TEXT)
+                draw_label(painter, above, choice.offer.gpu, Align.AlignHCenter, theme.TEXT)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         def distance(choice: RankedOffer) -> float:
@@ -112,15 +112,18 @@ class SpendChart(Chart):
         most = max([0.009, *totals])
         top = round_numbers(most, most)[-1]
         title = f"{dollars(sum(totals))} in the last {DAYS} days"
-        draw_label(painter, QPointF(12, 14), title, Align.AlignLeft, TEXT)
-        for inset, text, colour in ((190, "■ GPU", ACCENT), (130, "■ Storage and traffic", MUTED)):
+        draw_label(painter, QPointF(12, 14), title, Align.AlignLeft, theme.TEXT)
+        for inset, text, colour in (
+            (190, "■ GPU", theme.ACCENT),
+            (130, "■ Storage and traffic", theme.MUTED),
+        ):
             draw_label(painter, QPointF(area.right() - inset, 14), text, Align.AlignLeft, colour)
         for share in (0, 0.5, 1):
             self.draw_gridline(painter, area.bottom() - share * area.height(), dollars(share * top))
         width = area.width() / DAYS
         for at, (day, (gpu, total)) in enumerate(self.days.items()):
             left = area.left() + at * width
-            for amount, colour in ((total, MUTED), (gpu, ACCENT)):
+            for amount, colour in ((total, theme.MUTED), (gpu, theme.ACCENT)):
                 height = amount / top * area.height()
                 bar = QRectF(left + 2, area.bottom() - height, width - 4, height)
                 painter.fillRect(bar, colour)

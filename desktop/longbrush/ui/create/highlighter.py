@@ -8,7 +8,7 @@ from PySide6.QtGui import QColor, QFont, QSyntaxHighlighter, QTextCharFormat
 from PySide6.QtWidgets import QPlainTextEdit
 
 from longbrush.core.recipes.prompting.review import PromptMarkup
-from longbrush.ui import theme
+from longbrush.ui import scheme, theme
 
 
 def utf16_positions(text: str) -> list[int]:
@@ -23,7 +23,8 @@ class _CharStyle(NamedTuple):
 
 
 @functools.lru_cache(maxsize=512)
-def _format(look: _CharStyle) -> QTextCharFormat:
+def _format(look: _CharStyle, is_light: bool) -> QTextCharFormat:
+    """Return a style's format. `is_light` keeps the two schemes apart in the cache."""
     made = QTextCharFormat()
     if look.kind in ("comment", "escape") or (look.weight < 1 and not look.kind):
         made.setForeground(QColor(theme.MUTED))
@@ -73,7 +74,7 @@ class PromptHighlighter(QSyntaxHighlighter):
         looks = self._styles[block.position() : block.position() + block.length()]
         for look, run in itertools.groupby(looks):
             length = len(list(run))
-            self.setFormat(at, length, _format(look))
+            self.setFormat(at, length, _format(look, scheme.is_light))
             at += length
 
     def _shift(self, position: int, removed: int, added: int) -> None:

@@ -53,7 +53,7 @@ class PreviewPanel(QFrame):
         self._pages = QStackedWidget()
         self._pages.addWidget(self._welcome())
         self._pages.addWidget(frame(picture))
-        self.setLayout(column(self.notices, self._pages, gap=3, margin=4, grow=1))
+        self.setLayout(column(self._pages, margin=4))
         self._preview.changed.connect(self._show_picture)
         self._jobs.changed.connect(self._show_caption)
         self.view.clicked.connect(self._open_cell)

@@ -78,7 +78,7 @@ def shortened(text: str) -> str:
 
 
 def write(cursor: QTextCursor, text: str, look: QTextCharFormat = PLAIN) -> None:
-    cursor.insertText(shortened(text), look)
+    cursor.insertText(shortened(text), theme.recoloured(look))
 
 
 def insert_table(cursor: QTextCursor, names: list[str], columns: int) -> QTextTable:

@@ -12,7 +12,6 @@ from longbrush.ui import theme
 
 PAD_PX, MARKS_PX, ICON_PX = 8, 16, 12
 FADED = 0.3
-_PANEL, _RAISED = QColor(theme.PANEL), QColor(theme.RAISED)
 _USABLE = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 
 
@@ -67,7 +66,7 @@ class TilePainter:
         browser, card = self._browser, cell.adjusted(2, 2, -2, -2)
         picture_id = browser.ids[position]
         if picture_id in browser.selection:
-            painter.fillRect(card, _RAISED)
+            painter.fillRect(card, QColor(theme.RAISED))
             painter.setPen(QPen(QColor(theme.ACCENT), 2 if position == browser.cursor else 1))
             painter.drawRect(card.adjusted(1, 1, -1, -1))
         place = cell.adjusted(PAD_PX, PAD_PX, -PAD_PX, -PAD_PX // 2 - MARKS_PX)
@@ -78,7 +77,7 @@ class TilePainter:
             _paint_image(painter, place, image)
             painter.setOpacity(1)
         else:
-            painter.fillRect(place, _PANEL)
+            painter.fillRect(place, QColor(theme.PANEL))
         if entry:
             if entry.missing or (image is not None and image.isNull()):
                 painter.setPen(QColor(theme.TEXT))

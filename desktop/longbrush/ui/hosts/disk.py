@@ -8,11 +8,11 @@ from PySide6.QtWidgets import QAbstractItemView, QDialog, QTreeWidgetItem, QWidg
 
 from longbrush.core.setup.host_disk import COMPILED, OTHER, RESULTS, HostDisk
 from longbrush.state.host_disk import HostDiskState
+from longbrush.ui import theme
 from longbrush.ui.clouds.table import FiguresTable
 from longbrush.ui.dialogs import confirm
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.layouts import STRETCH, column, lay_out_dialog, row
-from longbrush.ui.theme import MUTED
 from longbrush.ui.widgets import ProgressBar, button, label, named, show_text
 from longbrush_agent.contract.files import format_size
 
@@ -98,5 +98,5 @@ def _row(name: str, size: int, last_use: str = "", deletable: bool = False) -> Q
     if not deletable:
         item.setDisabled(True)
         for at in range(item.columnCount()):
-            item.setForeground(at, QColor(MUTED))
+            item.setForeground(at, QColor(theme.MUTED))
     return item

@@ -16,8 +16,6 @@ from longbrush_agent.contract.probe.file import ModelKind
 
 CARD_PX, CARD_HEIGHT_PX = 184, 312
 PICTURE_PX, LINE_PX, BADGE_PX, GAP_PX = 220, 17, 20, 8
-_WELL, _PANEL, _RAISED = QColor(theme.WELL), QColor(theme.PANEL), QColor(theme.RAISED)
-_TEXT, _MUTED, _ACCENT = QColor(theme.TEXT), QColor(theme.MUTED), QColor(theme.ACCENT)
 _CENTRED = int(Qt.AlignmentFlag.AlignCenter)
 _WRAPPED = _CENTRED | int(Qt.TextFlag.TextWordWrap)
 _LEFT = int(Qt.AlignmentFlag.AlignVCenter)
@@ -64,19 +62,27 @@ class CardPainter:
         self, painter: QPainter, cell: QRect, card: ModelCardData, selected: bool, hovered: bool
     ) -> None:
         place, mark = card_rect(cell), self._mark(card.model)
-        painter.fillRect(place, _RAISED if selected else _PANEL)
+        painter.fillRect(place, QColor(theme.RAISED if selected else theme.PANEL))
         picture = QRect(place.x() + 1, place.y() + 1, place.width() - 2, PICTURE_PX)
         self._picture(painter, picture, card)
         self._badges(painter, picture, card.model, mark)
         self._captions(painter, place, card)
         if hovered or selected:
             theme.icon("note").paint(painter, info_rect(cell).adjusted(6, 6, -6, -6))
-        edge = _ACCENT if mark else _TEXT if selected else _MUTED if hovered else _RAISED
-        painter.setPen(QPen(edge, 1))
+        edge = (
+            theme.ACCENT
+            if mark
+            else theme.TEXT
+            if selected
+            else theme.MUTED
+            if hovered
+            else theme.RAISED
+        )
+        painter.setPen(QPen(QColor(edge), 1))
         painter.drawRect(place.adjusted(0, 0, -1, -1))
 
     def _picture(self, painter: QPainter, place: QRect, card: ModelCardData) -> None:
-        painter.fillRect(place, _WELL)
+        painter.fillRect(place, QColor(theme.WELL))
         ratio = painter.device().devicePixelRatio()
         # In steps, so that dragging the window's edge does not decode them all at every pixel.
         room = QSize(place.width() // 16 * 16, place.height())
@@ -89,11 +95,11 @@ class CardPainter:
             painter.setOpacity(1)
         elif image is not None and not card.misfit:
             painter.setFont(self._small)
-            painter.setPen(_MUTED)
+            painter.setPen(QColor(theme.MUTED))
             painter.drawText(place, _CENTRED, _without_preview(card.model))
         if card.misfit:
             painter.setFont(self._small)
-            painter.setPen(_TEXT)
+            painter.setPen(QColor(theme.TEXT))
             painter.drawText(place.adjusted(12, 28, -12, -28), _WRAPPED, card.misfit)
 
     def _badges(self, painter: QPainter, picture: QRect, model: KnownModel, mark: str) -> None:
@@ -103,8 +109,8 @@ class CardPainter:
             place = QRect(inner.x(), top, width, BADGE_PX)
             if right:
                 place.moveRight(inner.right())
-            painter.fillRect(place, _ACCENT if lit else _PANEL)
-            painter.setPen(_WELL if lit else _TEXT)
+            painter.fillRect(place, QColor(theme.ACCENT if lit else theme.PANEL))
+            painter.setPen(QColor(theme.WELL if lit else theme.TEXT))
             painter.drawText(place, _CENTRED, text)
 
         inner = picture.adjusted(theme.STEP, theme.STEP, -theme.STEP, -theme.STEP)
@@ -121,13 +127,13 @@ class CardPainter:
         line = QRect(card_place.x() + GAP_PX, top, width, LINE_PX)
         name = f"★ {model.name}" if model.edits.favourite else model.name
         painter.setFont(self._bold)
-        painter.setPen(_MUTED if card.misfit else _TEXT)
+        painter.setPen(QColor(theme.MUTED if card.misfit else theme.TEXT))
         painter.drawText(line, _LEFT, self._bold_metrics.elidedText(name, _ELIDE, width - 24))
         notes = f"In {Path(model.source).parent.name}" if self.shows_folders else about.notes
         lines = (", ".join(about.triggers[:12]), notes or about.title, self._hosts(model))
         painter.setFont(self._small)
         for number, text in enumerate(lines):
             line.translate(0, LINE_PX + (number == 0))
-            painter.setPen(_MUTED if number or card.misfit else _TEXT)
+            painter.setPen(QColor(theme.MUTED if number or card.misfit else theme.TEXT))
             words = " ".join(text[:80].split())
             painter.drawText(line, _LEFT, self._small_metrics.elidedText(words, _ELIDE, width))

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
+from longbrush.ui import theme
 from longbrush.ui.chart import Align, Chart, draw_label
-from longbrush.ui.theme import ACCENT, MUTED, RAISED
 from longbrush_agent.contract.training import TrainingProgress
 
 SMOOTHED_SHARE = 0.05  # of the points, on either side
@@ -34,7 +34,7 @@ class LossChart(Chart):
 
     def draw(self, painter: QPainter) -> None:
         area, smooth = self.area, smoothed(self.losses)
-        draw_label(painter, QPointF(12, 14), "— Loss, smoothed", Align.AlignLeft, ACCENT)
+        draw_label(painter, QPointF(12, 14), "— Loss, smoothed", Align.AlignLeft, theme.ACCENT)
         advice = "It is noisy, so judge by the samples"
         draw_label(painter, QPointF(area.right(), 14), advice, Align.AlignRight)
         top = max(smooth, default=0) * 1.5 or 1
@@ -45,13 +45,13 @@ class LossChart(Chart):
             self.draw_gridline(painter, area.bottom() - share * area.height(), text)
         for stop in self._stops[:: -math.ceil(len(self._stops) / 8)]:
             x = area.left() + area.width() * stop / self._stops[-1]
-            painter.setPen(QPen(QColor(RAISED), 1, Qt.PenStyle.DashLine))
+            painter.setPen(QPen(QColor(theme.RAISED), 1, Qt.PenStyle.DashLine))
             painter.drawLine(QPointF(x, area.top()), QPointF(x, area.bottom()))
             side = Align.AlignRight if stop == self._stops[-1] else Align.AlignHCenter
             draw_label(painter, QPointF(x, area.bottom() + 14), f"{stop:,}", side)
-        (faint := QColor(MUTED)).setAlphaF(0.35)
+        (faint := QColor(theme.MUTED)).setAlphaF(0.35)
         width = area.width() * self._step / self._stops[-1] / max(1, len(smooth) - 1)
-        for pen, line in ((QPen(faint, 1), self.losses), (QPen(QColor(ACCENT), 2), smooth)):
+        for pen, line in ((QPen(faint, 1), self.losses), (QPen(QColor(theme.ACCENT), 2), smooth)):
             places = (
                 QPointF(at * width, -min(1, it / top) * area.height()) for at, it in enumerate(line)
             )

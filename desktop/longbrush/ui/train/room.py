@@ -13,9 +13,10 @@ from longbrush.state.datasets import DatasetsState
 from longbrush.state.signals import GALLERY, TRAIN
 from longbrush.state.training import TrainingRunsState, TrainingSetupState
 from longbrush.state.workspace import Workspace
+from longbrush.ui import theme
 from longbrush.ui.dialogs import ask_choice, ask_folder
 from longbrush.ui.layouts import STRETCH, column, frame, row, splitter
-from longbrush.ui.theme import MUTED, icon
+from longbrush.ui.theme import icon
 from longbrush.ui.train.dataset import DatasetPage
 from longbrush.ui.train.form import TrainingForm
 from longbrush.ui.train.run import TrainingRunPage
@@ -159,7 +160,7 @@ class TrainRoom(QWidget):
                 (heading := QTreeWidgetItem(self.list, [title])).setFlags(Qt.ItemFlag.NoItemFlags)
                 (bold := self.font()).setBold(True)
                 heading.setFont(0, bold)
-                heading.setForeground(0, QColor(MUTED))
+                heading.setForeground(0, QColor(theme.MUTED))
             for key, text, mark in members:
                 item = QTreeWidgetItem(self.list, [text])
                 item.setIcon(0, icon(mark))

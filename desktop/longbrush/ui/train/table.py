@@ -8,7 +8,8 @@ from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QStyle, QStyledItemDelegate
 
 from longbrush.core.library.training.datasets import DatasetItem
-from longbrush.ui.theme import ACCENT, MUTED, RAISED, TEXT, icon, use_small_font
+from longbrush.ui import theme
+from longbrush.ui.theme import icon, use_small_font
 from longbrush.ui.train.thumbnails import TrainThumbnails
 from longbrush.ui.widgets import PlainTable, named, styled
 
@@ -43,14 +44,16 @@ class _DatasetDelegate(QStyledItemDelegate):
         inner = option.rect.adjusted(PAD_PX, PAD_PX, -PAD_PX, -PAD_PX)
         painter.save()
         if option.state & QStyle.StateFlag.State_Selected:
-            painter.fillRect(option.rect, QColor(RAISED))
-            painter.fillRect(option.rect.adjusted(0, 0, 2 - option.rect.width(), 0), QColor(ACCENT))
+            painter.fillRect(option.rect, QColor(theme.RAISED))
+            painter.fillRect(
+                option.rect.adjusted(0, 0, 2 - option.rect.width(), 0), QColor(theme.ACCENT)
+            )
         square = QRect(inner.x(), inner.y(), PICTURE_PX, PICTURE_PX)
         self._thumbnails.paint(painter, square, item.path)
         text_rect = inner.adjusted(PICTURE_PX + 2 * PAD_PX, 2, 0, -2)
         two_lines = QRect(text_rect)
         two_lines.setHeight(2 * option.fontMetrics.lineSpacing())
-        painter.setPen(QColor(TEXT))
+        painter.setPen(QColor(theme.TEXT))
         caption = option.fontMetrics.elidedText(item.caption, _ELIDED, int(1.8 * text_rect.width()))
         painter.drawText(two_lines, Qt.TextFlag.TextWordWrap, caption)
         use_small_font(painter)
@@ -60,7 +63,7 @@ class _DatasetDelegate(QStyledItemDelegate):
         if flags := self._rows.flagged.get(item.path):
             icon("note").paint(painter, QRect(text_rect.x(), text_rect.bottom() - 14, 14, 14))
             text_rect, footer = text_rect.adjusted(18, 0, 0, 0), " · ".join([*flags, footer])
-        painter.setPen(QColor(TEXT if flags else MUTED))
+        painter.setPen(QColor(theme.TEXT if flags else theme.MUTED))
         footer = painter.fontMetrics().elidedText(footer, _ELIDED, text_rect.width())
         painter.drawText(text_rect, Qt.AlignmentFlag.AlignBottom, footer)
         painter.restore()

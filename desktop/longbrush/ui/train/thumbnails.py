@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QWidget
 
 from longbrush.state.background import Background, TaskQueue
 from longbrush.state.image_cache import ImageCache, ImageKey, read_key
-from longbrush.ui.theme import WELL
+from longbrush.ui import theme
 
 CACHE_BYTES = 48 << 20
 
@@ -29,7 +29,7 @@ class TrainThumbnails(ImageCache[ImageKey]):
     def paint(self, painter: QPainter, square: QRect, path: str | Path) -> None:
         image = self.closest(self._key(path, square.width()))
         if image is None or image.isNull():
-            painter.fillRect(square, QColor(WELL))
+            painter.fillRect(square, QColor(theme.WELL))
             return
         size = image.size().scaled(square.size(), Qt.AspectRatioMode.KeepAspectRatio)
         place = QRect(square.topLeft(), size)
