@@ -13,6 +13,8 @@ from longbrush import api
 from longbrush.cli.following import TerminalListener
 from longbrush.cli.gallery_labels import boards, tags
 from longbrush.cli.gallery_shell import (
+    ExportName,
+    ExportSize,
     Pictures,
     Where,
     entry_summary,
@@ -49,7 +51,7 @@ class FlagName(StrEnum):
 def import_folder(
     folder: Folder,
     again: Annotated[
-        bool, typer.Option("--again", help="Bring back pictures that were deleted here.")
+        bool, typer.Option("--again", help="Also take deleted pictures and exported copies.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -106,7 +108,7 @@ def search(
 ) -> None:
     """Find pictures by words, "a phrase", -unwanted, model:, lora:, seed:, rating:4+,
     date:2025-03, after:, before:, tag:, board:, folder:, job:, family:ID and
-    is:pick|reject|unflagged|missing|trash."""
+    is:pick|reject|unflagged|missing|bulk|sample|trash, or a file's name."""
     with command(as_json) as shell:
         found = api.search(*query or [], order=order, limit=limit, listener=TerminalListener(shell))
         if as_json:
@@ -226,13 +228,16 @@ def export(
     kind: Annotated[str, typer.Option("--format", metavar="png|jpeg|webp")] = "png",
     metadata: Annotated[bool, typer.Option(help="Keep the prompt and settings.")] = True,
     as_json: JsonFlag = False,
+    size: ExportSize = "",
+    name: ExportName = "{name}",
 ) -> None:
     """Save copies of pictures."""
     from longbrush.core.library.gallery.exports import ExportOptions, export_pictures
+    from longbrush.core.library.pictures.export_naming import parse_export_size
 
     with gallery_command(as_json) as (shell, gallery):
         ids = selected_ids(gallery, pictures, where)
-        options = ExportOptions(folder.expanduser(), kind, metadata)
+        options = ExportOptions(folder.expanduser(), kind, metadata, parse_export_size(size), name)
         with _progress(shell) as show:
             exported = export_pictures(
                 gallery.catalogue, ids, options, lambda n: show(f"Exported {n:,} of {len(ids):,}")

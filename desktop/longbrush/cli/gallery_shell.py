@@ -23,6 +23,17 @@ Pictures = Annotated[
 Where = Annotated[
     str | None, typer.Option(metavar="QUERY", help="Every picture that this search finds.")
 ]
+ExportSize = Annotated[
+    str,
+    typer.Option(metavar="N|WxH", help="Shrink to this longest side, or to fit. Never enlarges."),
+]
+ExportName = Annotated[
+    str,
+    typer.Option(
+        metavar="PATTERN",
+        help="Text with {name}, {n}, {prompt}, {seed}, {model}, {date}, {width} and {height}.",
+    ),
+]
 
 
 def _open_gallery(shell: Shell) -> "Gallery":

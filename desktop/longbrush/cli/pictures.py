@@ -9,6 +9,7 @@ import msgspec
 import typer
 
 from longbrush.cli.following import DetachFlag, HostOption, run_draft
+from longbrush.cli.gallery_shell import ExportName, ExportSize, gallery_command
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, SecretFlag, command, table
 from longbrush.core.hosts.store import LOCAL
@@ -121,15 +122,21 @@ def export(
     format: Annotated[str, typer.Option(help="png, jpeg or webp.")] = "png",
     metadata: Annotated[bool, typer.Option(help="Keep the prompt and settings.")] = True,
     as_json: JsonFlag = False,
+    size: ExportSize = "",
+    name: ExportName = "{name}",
 ) -> None:
     """Write copies of pictures as PNG, JPEG or WebP, with or without their metadata."""
-    from longbrush.core.library.pictures.export import export_picture
+    from longbrush.core.library.gallery.exports import ExportOptions, export_file
+    from longbrush.core.library.pictures.export_naming import parse_export_size
 
-    with command(as_json) as shell:
+    with gallery_command(as_json) as (shell, gallery):
         shell.answer = {"images": (written := [])}
-        for image in images:
+        options = ExportOptions(to.expanduser(), format, metadata, parse_export_size(size), name)
+        for number, image in enumerate(images, 1):
             try:
-                path = export_picture(image.expanduser(), to.expanduser(), format, metadata)
+                path = export_file(
+                    gallery.catalogue, image.expanduser(), options, number, len(images)
+                )
             except LongbrushError as error:
                 if len(images) == 1 or error.problem.transient or error.code == ErrorCode.BAD_VALUE:
                     raise

@@ -189,7 +189,7 @@ def _read_snapshot(
         jobs.busy_hosts() | set(filter(library.recovery.needs_collection, used)),
         jobs.revision(),
         jobs.recent(RECENT_JOBS) if jobs_since is None else jobs.changed_since(jobs_since),
-        library.images.newest(HISTORY_PICTURES, after_id if now == revision else 0),
+        library.images.history(HISTORY_PICTURES, after_id if now == revision else 0),
         now,
         ModelsSnapshot.of(library.models) if with_models else None,
     )

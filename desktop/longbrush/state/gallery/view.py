@@ -28,6 +28,8 @@ class GalleryPreferences(msgspec.Struct):
     export_folder: str = ""
     export_format: str = "png"
     export_metadata: bool = True
+    export_size: str = ""
+    export_name: str = "{name}"
 
 
 def load_gallery_preferences(layout: dict[str, bytes]) -> GalleryPreferences:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from PySide6.QtCore import Qt, QTimer, Signal
-from PySide6.QtGui import QAction
+from PySide6.QtGui import QAction, QKeyEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFrame, QLineEdit, QSlider, QToolButton
 
 from longbrush.core.library.pictures.index import PictureSortOrder
@@ -50,6 +50,7 @@ red fox\tboth words
 -blurry\twithout the word
 model:pony   lora:ink   seed:42
 rating:4+   is:pick   tag:print   board:covers
+folder:old   fox.png   is:bulk   is:sample
 date:today   date:2025-03   after:2025-01-15"""
 MESSAGE_TIMEOUT_MS = 12_000
 
@@ -77,13 +78,20 @@ class GallerySearchBar(QFrame):
         line = row(self.text, self.stars, self.flags, self.order, modes, grow=0)
         self.setLayout(column(line, self.warning, gap=1, margin=2))
         self.text.textChanged.connect(self._search)
-        self.text.returnPressed.connect(self.done)
         for combo in (self.stars, self.flags, self.order):
             combo.currentIndexChanged.connect(self._search)
             combo.activated.connect(self.done)
         self._browser.replaced.connect(self._show_search)
         self._view.changed.connect(self._show_mode)
         self._show_mode()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        """Show the results on Enter. The key stops here, or the room would open the first one."""
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self.text.hasFocus():
+            self._view.set_mode(ViewMode.GRID)
+            self.done.emit()
+        else:
+            event.ignore()
 
     def _mode_button(self, mode: ViewMode) -> QToolButton:
         meaning = f"{mode.value} ({MODE_KEYS[mode]})"

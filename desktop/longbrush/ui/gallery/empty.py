@@ -13,6 +13,8 @@ from longbrush.ui.widgets import button, label
 
 _SHELF_WORDS = {
     "is:drawn": ("Nothing has been drawn yet", "What you draw in Create gathers here."),
+    "is:bulk": ("No bulk renders", "What a bulk render draws gathers here."),
+    "is:sample": ("No training samples", "The samples of each training run gather here."),
     "is:pick": ("No picks yet", "Press P on a picture that you want to keep."),
     "is:reject": ("No rejects", "Press X on a picture that you may want to delete."),
     "is:missing": ("No file is missing", "Every picture is where the gallery expects it."),

@@ -1,7 +1,7 @@
 """The gallery's sidebar: all pictures, picks, the trash, boards, tags and imported folders."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from PySide6.QtGui import QColor, QDragEnterEvent, QDragMoveEvent, QDropEvent, Q
 from PySide6.QtWidgets import QHeaderView, QMenu, QTreeWidget, QTreeWidgetItem
 
 from longbrush.core.library.gallery.catalogue import Overview
-from longbrush.core.library.gallery.query import REJECTS, TRASH, term
+from longbrush.core.library.gallery.query import BULK, REJECTS, SAMPLES, TRASH, term
 from longbrush.core.library.pictures.index import Flag, LabelKind
 from longbrush.state.gallery.gallery import GalleryState
 from longbrush.ui import theme
@@ -24,11 +24,16 @@ PICKS, MISSING = "is:pick", "is:missing"
 FIXED = {
     "": ("All pictures", "grid"),
     "is:drawn": ("Drawn here", "brush"),
+    BULK: ("Bulk renders", "stack"),
+    SAMPLES: ("Training samples", "chart"),
     PICKS: ("Picks", "pick"),
     REJECTS: ("Rejects", "reject"),
     MISSING: ("Missing files", "note"),
     TRASH: ("Trash", "trash"),
 }
+_HIDDEN_WHEN_EMPTY = (BULK, SAMPLES, MISSING)
+_FOLDER_ROLE = Qt.ItemDataRole.UserRole
+INDENT_PX = 12
 NEW_BOARD, IMPORT = "New board…", "Import a folder…"
 
 
@@ -43,6 +48,11 @@ class SidebarItem(NamedTuple):
     folder: Path | None = None
 
 
+def _folder_shelf(path: Path, count: int) -> SidebarItem:
+    query = term("folder", str(path))
+    return SidebarItem(path.name or str(path), "folder", query, count, folder=path)
+
+
 def _shelves(overview: Overview, chosen: str) -> list[SidebarItem]:
     def labels(kind: LabelKind, counts: dict[str, int]) -> list[SidebarItem]:
         return [SidebarItem(name, kind, term(kind, name), n, kind) for name, n in counts.items()]
@@ -51,16 +61,15 @@ def _shelves(overview: Overview, chosen: str) -> list[SidebarItem]:
         *(
             SidebarItem(*FIXED[query], query, count)
             for query in FIXED
-            if (count := overview.shelves[query]) or query != MISSING or query == chosen
+            if (count := overview.shelves[query])
+            or query not in _HIDDEN_WHEN_EMPTY
+            or query == chosen
         ),
         SidebarItem("Boards"),
         *labels(LabelKind.BOARD, overview.boards),
         SidebarItem(NEW_BOARD, "plus"),
         SidebarItem("Folders"),
-        *(
-            SidebarItem(path.name or str(path), "folder", term("folder", str(path)), n, folder=path)
-            for path, n in overview.folders.items()
-        ),
+        *(_folder_shelf(path, count) for path, count in overview.folders.items()),
         SidebarItem(IMPORT, "plus"),
         *([SidebarItem("Tags"), *labels(LabelKind.TAG, overview.tags)] if overview.tags else []),
     ]
@@ -75,8 +84,11 @@ class GallerySidebar(QTreeWidget):
         styled(named(self, "Shelves"), "shelves")
         self._state, self._browser, self._actions = state, state.browser, actions
         self.shelves: list[SidebarItem] = []
+        self._subfolders: Mapping[Path, dict[Path, int]] = {}
+        self._expanded: set[Path | None] = set()
         self.setHeaderHidden(True)
         self.setRootIsDecorated(False)
+        self.setIndentation(INDENT_PX)
         self.setUniformRowHeights(True)
         self.setMinimumWidth(160)
         self.setAcceptDrops(True)
@@ -86,6 +98,8 @@ class GallerySidebar(QTreeWidget):
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.customContextMenuRequested.connect(self._offer_menu)
         self.itemClicked.connect(self._choose)
+        self.itemExpanded.connect(self._expand)
+        self.itemCollapsed.connect(lambda item: self._expanded.discard(self._shelf(item).folder))
         self._browser.overview_changed.connect(self._fill)
         self._browser.replaced.connect(self._select_current)
 
@@ -99,7 +113,8 @@ class GallerySidebar(QTreeWidget):
             menu.addAction("Rescan", lambda: tasks.import_folder(folder))
             menu.addAction("Bring back deleted pictures", lambda: tasks.import_folder(folder, True))
             menu.addAction("Open the folder", lambda: open_folder(folder))
-            menu.addAction("Forget…", lambda: self._forget(folder))
+            if shelf in self.shelves:
+                menu.addAction("Forget…", lambda: self._forget(folder))
         elif shelf.pictures and (sweep := self._actions.clear_actions.get(shelf.query or "")):
             menu.addAction(sweep)
         elif shelf.query is not None:
@@ -151,6 +166,9 @@ class GallerySidebar(QTreeWidget):
         }.get(shelf.query)
 
     def _shelf(self, item: QTreeWidgetItem | None) -> SidebarItem:
+        if item and item.parent():
+            folder = Path(item.data(0, _FOLDER_ROLE))
+            return _folder_shelf(folder, self._subfolders.get(folder.parent, {}).get(folder, 0))
         return self.shelves[self.indexOfTopLevelItem(item)] if item else SidebarItem("")
 
     def _choose(self, item: QTreeWidgetItem | None) -> None:
@@ -182,26 +200,59 @@ class GallerySidebar(QTreeWidget):
 
     def _fill(self) -> None:
         search, overview = self._browser.search, self._browser.overview
-        if overview and (shelves := _shelves(overview, search.shelf)) != self.shelves:
-            old, self.shelves = self.shelves, shelves
+        if not overview:
+            return
+        shelves = _shelves(overview, search.shelf)
+        if (shelves, overview.subfolders) != (self.shelves, self._subfolders):
+            old, self.shelves, self._subfolders = self.shelves, shelves, overview.subfolders
+            self.setRootIsDecorated(bool(self._subfolders))
             while self.topLevelItemCount() > len(shelves):
                 self.takeTopLevelItem(len(shelves))
             for number, entry in enumerate(shelves):
+                item = self.topLevelItem(number) or QTreeWidgetItem(self)
                 if old[number : number + 1] != [entry]:
-                    _fill_item(self.topLevelItem(number) or QTreeWidgetItem(self), entry)
-            if search.shelf not in (queries := [entry.query for entry in shelves]):
+                    _fill_item(item, entry)
+                self._fill_subfolders(item, entry.folder)
+            queries = [entry.query for entry in shelves]
+            inner = (term("folder", str(it)) for level in self._subfolders.values() for it in level)
+            if search.shelf not in queries and search.shelf not in inner:
                 # The current row is gone: follow its rename, or else show all pictures.
                 added = {*queries} - {entry.query for entry in old}
                 fresh = added if len(old) == len(shelves) else {""}
                 self._browser.set_search(search._replace(shelf=next(iter(fresh), "") or ""))
             self._select_current()
 
+    def _expand(self, item: QTreeWidgetItem) -> None:
+        if (folder := self._shelf(item).folder) not in self._expanded:
+            self._expanded.add(folder)
+            self._fill_subfolders(item, folder)
+
+    def _fill_subfolders(self, item: QTreeWidgetItem, folder: Path | None) -> None:
+        """Give a row its subfolders' rows, but only once it is expanded: there may be thousands."""
+        inner = self._subfolders.get(folder, {}) if folder else {}
+        shown = inner if folder in self._expanded else {}
+        policy = QTreeWidgetItem.ChildIndicatorPolicy
+        item.setChildIndicatorPolicy(policy.ShowIndicator if inner else policy.DontShowIndicator)
+        while item.childCount() > len(shown):
+            item.takeChild(len(shown))
+        for number, (path, count) in enumerate(shown.items()):
+            child = item.child(number) or QTreeWidgetItem(item)
+            child.setData(0, _FOLDER_ROLE, str(path))
+            _fill_item(child, _folder_shelf(path, count))
+            self._fill_subfolders(child, path)
+        item.setExpanded(bool(shown))
+
     def _select_current(self) -> None:
-        for number, entry in enumerate(self.shelves):
-            if entry.query == self._browser.search.shelf and (item := self.topLevelItem(number)):
-                self.setAutoScroll(False)
-                self.setCurrentItem(item)
-                self.setAutoScroll(True)
+        wanted, waiting = self._browser.search.shelf, [self.invisibleRootItem()]
+        while waiting:
+            parent = waiting.pop()
+            for item in filter(None, map(parent.child, range(parent.childCount()))):
+                if self._shelf(item).query == wanted:
+                    self.setAutoScroll(False)
+                    self.setCurrentItem(item)
+                    self.setAutoScroll(True)
+                    return
+                waiting.append(item)
 
 
 def _fill_item(item: QTreeWidgetItem, entry: SidebarItem) -> None:

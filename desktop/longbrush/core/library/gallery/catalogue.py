@@ -3,17 +3,19 @@
 import contextlib
 import functools
 import itertools
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import msgspec
 
 from longbrush.core.library.db.database import Database
-from longbrush.core.library.gallery.query import MAX_RATING, TRASH, QueryParser
+from longbrush.core.library.gallery.export_log import ExportLog
+from longbrush.core.library.gallery.query import BULK, MAX_RATING, SAMPLES, TRASH, QueryParser
 from longbrush.core.library.metadata.generation import GenerationMetadata
 from longbrush.core.library.pictures.index import (
     IN_IDS,
@@ -69,6 +71,7 @@ class Overview(NamedTuple):
     boards: dict[str, int]
     tags: dict[str, int]
     folders: dict[Path, int]
+    subfolders: Mapping[Path, dict[Path, int]] = MappingProxyType({})  # by the folder above them
 
 
 class GalleryCatalogue:
@@ -77,6 +80,8 @@ class GalleryCatalogue:
         self._reader = QueryParser(database, places)
         # Cached: typing words only filters the sorted ids, which last until the library changes.
         self._in_order = functools.lru_cache(2)(self._sorted)
+        self._subfolders = functools.lru_cache(1)(self._count_subfolders)
+        self.exports = ExportLog(database, places)
 
     def search(
         self, *texts: str, order: PictureSortOrder = PictureSortOrder.NEWEST
@@ -164,18 +169,38 @@ class GalleryCatalogue:
         children = self._index.ids(select.format("parent_sha256"), [sha256])
         return Lineage(next(iter(parents), None), children)
 
+    def kept(self, ids: Sequence[int]) -> list[int]:
+        """Return those of `ids` that are not in the trash or deleted, in the same order."""
+        select = f"SELECT id FROM images WHERE id {IN_IDS} AND +state = 0"
+        return [*filter(set(self._index.ids(select, [ids_json(ids)])).__contains__, ids)]
+
     def overview(self) -> Overview:
+        of_kind = "(SELECT count(*) FROM images WHERE job_kind = '{}' AND +state = 0)".format
         counts = self._db.query(
             "SELECT count(*), total(flag = 1), total(flag = -1), count(job), total(missing),"
-            " (SELECT count(*) FROM images WHERE state = 1) FROM images WHERE state = 0"
+            f" (SELECT count(*) FROM images WHERE state = 1), {of_kind('bulk')},"
+            f" {of_kind('train')} FROM images WHERE state = 0"
         )[0]
-        shelves = ("", "is:pick", "is:reject", "is:drawn", "is:missing", TRASH)
+        shelves = ("", "is:pick", "is:reject", "is:drawn", "is:missing", TRASH, BULK, SAMPLES)
+        folders = {folder: self._count_under(folder) for folder in self.folders()}
+        # A file that moves is given a row for a moment, so this rises then too.
+        rows_made = self._db.query("SELECT max(seq) FROM sqlite_sequence WHERE name = 'images'")
         return Overview(
             dict(zip(shelves, map(int, counts), strict=True)),
             self.labels(LabelKind.BOARD),
             self.labels(LabelKind.TAG),
-            {folder: self._count_under(folder) for folder in self.folders()},
+            folders,
+            self._subfolders(tuple(folders.items()), rows_made[0][0]),
         )
+
+    def label_names(self) -> Overview:
+        """Return only the names of the boards and tags, which is much quicker than `overview`."""
+        rows = self._db.query(
+            "SELECT kind, name FROM labels WHERE kind = 'board'"
+            " OR EXISTS (SELECT 1 FROM labelled WHERE label = labels.id) ORDER BY folded"
+        )
+        boards, tags = ({name: 0 for kind, name in rows if kind == each} for each in LabelKind)
+        return Overview({}, boards, tags, {})
 
     def labels(self, kind: LabelKind) -> dict[str, int]:
         """Return every board, or every tag in use, with its count of pictures."""
@@ -201,6 +226,31 @@ class GalleryCatalogue:
             for span in self._places.key_ranges(folder)
             for missing in (0, 1)
         )
+
+    def _count_subfolders(
+        self, roots: tuple[tuple[Path, int], ...], rows_made: int
+    ) -> dict[Path, dict[Path, int]]:
+        """Count the pictures under each folder inside the imported ones. The arguments also key
+        the cache, so that giving stars does not count again."""
+        sql = (
+            "SELECT json_group_array(path) FROM images WHERE missing = {} AND path >= ?"
+            " AND path < ? AND +id NOT IN (SELECT id FROM images WHERE state > 0)"
+        )
+        tree: defaultdict[Path, dict[Path, int]] = defaultdict(dict)
+        own = self._places.pictures.resolve()
+        for root, _ in roots:
+            direct, totals = Counter[str](), Counter[Path]()
+            for span, missing in itertools.product(self._places.key_ranges(root), (0, 1)):
+                keys = msgspec.json.decode(self._db.query(sql.format(missing), span)[0][0])
+                direct.update(key[: key.rindex("/") + 1] for key in keys)
+            for key, count in direct.items():
+                folder = own / key
+                while len(folder.parts) > len(root.parts):
+                    totals[folder] += count
+                    folder = folder.parent
+            for folder in sorted(totals, key=lambda each: each.name.casefold()):
+                tree[folder.parent][folder] = totals[folder]
+        return dict(tree)
 
     def _path(self, row: Any) -> Path:
         is_trashed = row["state"] == PictureState.TRASHED

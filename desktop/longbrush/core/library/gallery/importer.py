@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longbrush.core.library.db.database import Database
+from longbrush.core.library.gallery.export_log import ExportLog
 from longbrush.core.library.gallery.relink import UNMARKED, Relinker
 from longbrush.core.library.gallery.walk import WalkedFile, walk
 from longbrush.core.library.metadata.generation import GenerationMetadata
@@ -31,8 +32,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_file
 
 READ_AT_ONCE = 250
-LATEST_S = 32_000_000_000  # Windows has no later dates, and none before 1970
-DAY_S = 86_400
+LATEST_S, DAY_S = paths.LATEST_S, paths.DAY_S
 
 
 @dataclass
@@ -52,6 +52,7 @@ class ImportReport:
     skipped: int = 0
     stopped: bool = False
     warnings: list[str] = field(default_factory=list)
+    exports: int = 0  # copies that Longbrush exported, which were left out
 
     @property
     def stage(self) -> str:
@@ -68,6 +69,7 @@ class ImportReport:
             "unchanged": self.unchanged,
             "no longer there": self.gone + self.missing,
             "deleted earlier and left out": self.left_out,
+            "exported from here and left out": self.exports,
             "unreadable and skipped": self.skipped,
         }
         told = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
@@ -105,14 +107,14 @@ class Importer:
         stop: threading.Event | None = None,
         again: bool = False,
     ) -> ImportReport:
-        """Import a folder. `again` brings back the pictures that were deleted from the gallery."""
+        """Import a folder. `again` also takes deleted pictures and exported copies."""
         folder = _readable_folder(folder)
         if not any(map(folder.is_relative_to, self._folders())):
             with self._index.transaction():
                 self._db.query("INSERT OR IGNORE INTO imported_folders VALUES (?)", [str(folder)])
         if again:
             self._readmit(folder)
-        return self._scan({folder: True}, watcher, stop or threading.Event())[0]
+        return self._scan({folder: True}, watcher, stop or threading.Event(), again)[0]
 
     def rescan(
         self, watcher: OnImportProgress = lambda report: None, stop: threading.Event | None = None
@@ -141,9 +143,15 @@ class Importer:
         return len(ids)
 
     def _scan(
-        self, folders: dict[Path, bool], watcher: OnImportProgress, stop: threading.Event
+        self,
+        folders: dict[Path, bool],
+        watcher: OnImportProgress,
+        stop: threading.Event,
+        again: bool | None = None,
     ) -> list[ImportReport]:
-        """Scan folders; each maps to whether pictures that are new to the index are added."""
+        """Scan folders; each maps to whether pictures that are new to the index are added.
+
+        `again` is None for a rescan."""
         reports: list[ImportReport] = []
         added: dict[int, ImportReport] = {}
         for folder, take_new in folders.items():
@@ -151,6 +159,8 @@ class Importer:
             fresh = self._compare(report, watcher, stop)
             if not take_new:
                 fresh = self._only_lost(fresh)
+            elif not again:
+                fresh = self._without_exports(fresh, report, is_chosen=again is not None)
             fresh.sort(key=lambda file: (file.modified_ns, file.key))
             report.done, report.total = 0, len(fresh)
             watcher(report)
@@ -240,6 +250,17 @@ class Importer:
             or any(self._has_content(file, file.size, f) for f in by_size[file.size])
         ]
 
+    def _without_exports(
+        self, files: list[WalkedFile], report: ImportReport, is_chosen: bool
+    ) -> list[WalkedFile]:
+        """Leave out exported copies, unless the user chose a folder that holds nothing else."""
+        copies = ExportLog(self._db, self._places).among(files, report.folder)
+        if is_chosen and not report.unchanged and len(copies) == len(files):
+            prefix = self._places.key(paths.folder_prefix(report.folder))
+            copies = {file for file in copies if "/" in file.key.removeprefix(prefix)}
+        report.exports = len(copies)
+        return [file for file in files if file not in copies]
+
     def _read(self, files: Sequence[WalkedFile], report: ImportReport) -> Iterator[_ParsedFile]:
         for file in files:
             path = self._places.path(file.key)
@@ -261,7 +282,7 @@ class Importer:
             return added
         with self._index.transaction():
             for file, mark, facts, sha256 in found:
-                made_s = min(max(file.modified_ns // 10**9, DAY_S), LATEST_S)
+                made_s = paths.file_time_s(file.modified_ns)
                 seed = None if facts.seed is None else str(facts.seed)
                 parent = facts.recipe and facts.recipe.parent
                 # Ignored if another process has indexed the file meanwhile.

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longbrush.core.library.db.database import Database
+from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES
 from longbrush.core.library.pictures.index import as_words, folded
 from longbrush.core.library.pictures.paths import PicturePaths, PictureState
 
 MAX_TERMS = 60
 MAX_RATING = 5
 TRASH, REJECTS = "is:trash", "is:reject"
+BULK, SAMPLES = "is:bulk", "is:sample"
+MAX_PATH_CHARS = 4096
 _TERM = re.compile(r'(-(?=\S))?(?:([A-Za-z]+):\s*)?(?:"((?:[^"]|"")*)"?(\*?)|(\S*))')
 _COMPARISON = re.compile(r"(>=|<=|>|<|=)?(.*?)(\+)?", re.DOTALL)
 _DATE = re.compile(r"(\d{4})(?:[-/.](\d\d?)(?:[-/.](\d\d?))?)?", re.ASCII)
@@ -38,15 +41,17 @@ _STATES = {
     "imported": "job IS NULL",
     "missing": "missing = 1",
 }
+_JOB_KINDS = {"bulk": "bulk", "sample": "train", "samples": "train"}
+_PATHS = "SELECT id FROM images WHERE '/' || path GLOB ?"
 _SYNONYMS = {"picked": "pick", "rejected": "reject", "none": "unflagged", "trashed": "trash"}
 _DATE_HINT = "a date such as 2025-03-14, 2025-03, today or 2025-01..2025-06"
 _HINTS = {
     "seed": "a whole number",
     "family": "a picture's id",
     "rating": "0 to 5 stars, such as 4, 3+, <2 or 2..4",
-    "is": f"one of {', '.join(_STATES)}, trash",
+    "is": f"one of {', '.join(_STATES)}, bulk, sample, trash",
     "flag": "pick, reject or none",
-    "folder": "a folder's path",
+    "folder": "a folder's name or path",
     "date": _DATE_HINT,
     "after": _DATE_HINT,
     "before": _DATE_HINT,
@@ -129,7 +134,10 @@ class QueryParser:
                 query.warnings.append(warning)
         text = f"{key}:{value}" if key else value
         prefix = bool(star) or (quoted is None and text.endswith("*"))
-        return self._words(text, prefix, exact=quoted is not None or bool(found[1]))
+        words = self._words(text, prefix, exact=quoted is not None or bool(found[1]))
+        if words and (name := _file_name(text)):
+            return Condition(f"{_PATHS} UNION ALL {words.sql}", [name, *words.values], True)
+        return words
 
     def _words(self, text: str, prefix: bool, exact: bool) -> Condition | None:
         """Match whole words, so `cat` finds no cathedral; if none matches, match as a prefix."""
@@ -149,13 +157,39 @@ class QueryParser:
         return bool(self._db.query(f"{select} LIMIT 1", [value]))
 
     def _folder(self, text: str) -> Condition:
-        spans = self._places.key_ranges(Path(text).expanduser().resolve())
+        """Match a folder's path or, unless that is absolute, folders of that name at any depth."""
+        folder = Path(text).expanduser()
+        spans = self._places.key_ranges(folder.resolve())
         selects = [
             f"SELECT id FROM images WHERE missing = {missing} AND path >= ? AND path < ?"
             for missing in (0, 1)
             for _ in spans
         ]
-        return Condition(" UNION ALL ".join(selects), [e for span in spans * 2 for e in span], True)
+        values: list[object] = [end for span in spans * 2 for end in span]
+        name = text.replace("\\", "/").strip("/")
+        if not folder.is_absolute() and name.strip(".") and len(name) < MAX_PATH_CHARS:
+            selects.append(_PATHS)
+            values.append(f"*/{_any_case(name)}/*")
+        return Condition(" UNION ALL ".join(selects), values, True)
+
+
+def _any_case(text: str) -> str:
+    """Return a GLOB pattern for this text in either case. LIKE would ignore only ASCII's."""
+    cases = ({c, *(other for other in (c.lower(), c.upper()) if len(other) == 1)} for c in text)
+    return "".join(
+        f"[{''.join(sorted(each))}]" if len(each) > 1 or each & {*"*?["} else min(each)
+        for each in cases
+    )
+
+
+def _file_name(text: str) -> str | None:
+    """Return a GLOB pattern if this is a picture's file name, whose suffix may be half typed."""
+    stem, dot, suffix = re.split(r"[/\\]", text.strip("*"))[-1].rpartition(".")
+    begun = f".{suffix.lower()}"
+    if not (dot and suffix and any(each.startswith(begun) for each in PICTURE_SUFFIXES)):
+        return None
+    start = f"*[^a-zA-Z0-9]{_any_case(stem[-MAX_PATH_CHARS:])}" if stem else "*"
+    return f"{start}{_any_case(begun)}{'' if begun in PICTURE_SUFFIXES else '*'}"
 
 
 def _sanitised(text: str) -> str:
@@ -167,6 +201,8 @@ def _label(condition: str, name: str) -> Condition:
 
 
 def _state(name: str) -> Condition:
+    if kind := _JOB_KINDS.get(name.lower()):
+        return Condition("SELECT id FROM images WHERE job_kind = ?", [kind], selects=True)
     if condition := _STATES.get(_SYNONYMS.get(name.lower(), name.lower())):
         return Condition(condition, [])
     raise ValueError(name)

@@ -6,8 +6,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from longbrush.core.library.metadata.generation import GenerationMetadata
+from longbrush_agent.contract.picture import LoraEffect
+from longbrush_agent.contract.recipe import Recipe
 
 PROMPTS = ("Prompt", "Negative")
+_SOURCE_MODES = {
+    "img2img": "Image to image",
+    "inpaint": "Inpaint",
+    "outpaint": "Outpaint",
+    "hires": "Hires",
+    "tiles": "Upscale",
+}
 _WORD = re.compile(r"\w[\w'.]*\w|\w|\s+|.", re.DOTALL)
 
 
@@ -43,6 +52,24 @@ def settings_of(facts: GenerationMetadata) -> dict[str, str]:
     prompts = dict(zip(PROMPTS, (facts.prompt, facts.negative_prompt), strict=True))
     whole = {**usual, **further, **prompts}
     return {name: str(value) for name, value in whole.items() if value not in (None, "")}
+
+
+def derivation(recipe: Recipe | None) -> str:
+    """Name the last step that made a picture from another, or return "" if there was none."""
+    if recipe is None:
+        return ""
+    if recipe.variations:  # any other step clears them
+        return "Variation"
+    if recipe.source:
+        return _SOURCE_MODES[recipe.source.mode]
+    return "Hires" if recipe.hires else "Edit" if recipe.references else ""
+
+
+def describe_lora(lora: LoraEffect) -> str:
+    text = f"LoRA {lora.name} at {lora.weight:g}"
+    if lora.layers < lora.layers_in_file:
+        text += f" (only {lora.layers} of its {lora.layers_in_file} layers were used)"
+    return text
 
 
 def compare(pictures: Sequence[GenerationMetadata]) -> Comparison:

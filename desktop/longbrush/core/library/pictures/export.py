@@ -3,6 +3,7 @@
 import contextlib
 import io
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,13 @@ from longbrush.core.library.metadata.infotext import read_infotext, write_infote
 from longbrush.core.library.metadata.pixels import decoded, eight_bit, in_srgb, upright
 from longbrush.core.library.metadata.read import PARAMETER_TEXTS, read_picture, unreadable
 from longbrush.core.library.metadata.values import MetadataLimitError, as_object
+from longbrush.core.library.pictures.export_naming import (
+    DEFAULT_NAME,
+    check_name_pattern,
+    export_name,
+    fitted_size,
+)
+from longbrush.core.library.pictures.paths import file_time_s
 from longbrush.core.names import numbered
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.picture import RECORD_CHUNK
@@ -36,9 +44,18 @@ _STALE = ("fooocus_scheme", "Raw profile type exif", "exif", "UserComment")
 _WITHOUT_LOW_BIT = [value & 0xFE | value >> 7 for value in range(256)]
 
 
-def export_picture(source: Path, folder: Path, format: str, with_metadata: bool) -> Path:
-    """Write a new file in `folder`, named after `source`, and return it. `format` is one of
-    FORMATS, or `jpg`, in any case."""
+def export_picture(
+    source: Path,
+    folder: Path,
+    format: str,
+    with_metadata: bool,
+    size: tuple[int, int] | None = None,
+    name: str = DEFAULT_NAME,
+    number: str = "1",
+) -> Path:
+    """Write a new file in `folder`, and return it. `format` is one of FORMATS, or `jpg`, in any
+    case. The picture is shrunk to fit in `size`, and named by the pattern `name`."""
+    check_name_pattern(name)
     kind = format.lower().lstrip(".").replace("jpg", "jpeg")
     if kind not in FORMATS:
         message = f"Pictures cannot be exported as {format}."
@@ -48,24 +65,27 @@ def export_picture(source: Path, folder: Path, format: str, with_metadata: bool)
         contents = read_contents(source, every_text=True)
         picture = decoded(source, contents)
         written = _parameter_text(contents.texts, facts)
+        pixels = fitted_size(own := (facts.width, facts.height), size)
+        made_s = file_time_s(source.stat().st_mtime_ns)
+        stem = export_name(name, source, facts, pixels, number, datetime.fromtimestamp(made_s))
         # A copy loses nothing, so it is made wherever the file is already what was asked for.
         is_copy = with_metadata and contents.format == kind and (written or not facts.tool)
-        data = source.read_bytes() if is_copy else None
+        data = source.read_bytes() if is_copy and pixels == own else None
     except (OSError, DamageError) as error:
         cause = getattr(error, "strerror", None) or error
         raise unreadable(source, cause, "Check the file.") from error
     if data is None:
-        _check_exportable(source, picture, kind)
+        _check_exportable(source, picture, kind, pixels)
         if with_metadata and facts.warnings and not facts.tool:
             message = f"{source.name} would lose its metadata. {facts.warnings[0]}"
             raise LongbrushError("bad_picture", message, "Export it without metadata.")
         options = _OPTIONS[kind] | _dpi_option(picture)
         if with_metadata and facts.tool:
             options |= _metadata(source, kind, written or write_infotext(facts), contents)
-        file = io.BytesIO()
-        _normalised(picture, kind, with_metadata).save(file, kind, **options)
+        file, picture = io.BytesIO(), _normalised(picture, kind, with_metadata)
+        (picture if pixels == own else _resized(picture, pixels)).save(file, kind, **options)
         data = file.getvalue()
-    return _write_new(folder, source.stem, SUFFIXES[kind], data)
+    return _write_new(folder, stem, SUFFIXES[kind], data)
 
 
 def _parameter_text(texts: dict[str, str], facts: GenerationMetadata) -> str | None:
@@ -79,7 +99,7 @@ def _parameter_text(texts: dict[str, str], facts: GenerationMetadata) -> str | N
     return None
 
 
-def _check_exportable(source: Path, picture: Image.Image, kind: str) -> None:
+def _check_exportable(source: Path, picture: Image.Image, kind: str, size: tuple[int, int]) -> None:
     try:
         has_frames = getattr(picture, "is_animated", False)
     except DECODER_ERRORS:
@@ -87,7 +107,7 @@ def _check_exportable(source: Path, picture: Image.Image, kind: str) -> None:
     if has_frames and picture.format not in ("MPO", "HEIF"):  # a photo's other views
         message = f"{source.name} is an animation, and only its first frame would be exported."
         raise LongbrushError("unsupported", message, "Copy the file itself instead.")
-    if max(picture.size) > (limit := _MAX_SIDES.get(kind, max(picture.size))):
+    if max(size) > (limit := _MAX_SIDES.get(kind, max(size))):
         message = f"{source.name} has a side over {limit:,} pixels, too long for that format."
         raise LongbrushError("bad_size", message, "Export it as PNG.")
 
@@ -144,6 +164,12 @@ def _normalised(picture: Image.Image, kind: str, with_metadata: bool) -> Image.I
             colours.putalpha(alpha)
     colours.info.clear()
     return colours
+
+
+def _resized(picture: Image.Image, size: tuple[int, int]) -> Image.Image:
+    if picture.mode.startswith("I"):  # older Pillows cannot filter 16-bit pixels
+        return picture.convert("I").resize(size, Image.Resampling.LANCZOS).convert("I;16")
+    return picture.resize(size, Image.Resampling.LANCZOS)
 
 
 def _write_new(folder: Path, stem: str, suffix: str, data: bytes) -> Path:

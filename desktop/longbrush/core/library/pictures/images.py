@@ -33,6 +33,8 @@ PICTURES_PER_FOLDER = 1000  # of a job that is too large for one
 
 @dataclass(frozen=True)
 class Picture:
+    """A picture that was drawn here. Its `parent` may be an imported one."""
+
     id: int
     job: str
     index: int
@@ -149,11 +151,12 @@ class Images:
         self._index.drop(self._index.ids(at_path, [new.key]))
         file = [new.key, new.size, modified_ns, *new.hashes]
         made = modified_ns // 10**9, str(new.recipe.seed), new.recipe.parent
+        kind = "bulk" if job.job.is_bulk else "train" if job.job.training else None
         (picture_id,) = self._db.query(
             "INSERT INTO images (job, position, path, size, modified_ns, fingerprint, sha256,"
-            " made_s, seed, parent_sha256, model, lora_names)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
-            [job.id, new.position, *file, *made, *names_of(new.facts)],
+            " made_s, seed, parent_sha256, model, lora_names, job_kind)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+            [job.id, new.position, *file, *made, *names_of(new.facts), kind],
         )[0]
         self._index.store_metadata(picture_id, new.facts)
         if isinstance(plan := job.job.plan, BulkPlan):
@@ -194,13 +197,23 @@ class Images:
         return self._select("job = ? ORDER BY position LIMIT ?", job_id, limit)
 
     def newest(self, limit: int, after_id: int = 0) -> list[Picture]:
-        drawn = "FROM images INDEXED BY images_drawn WHERE job IS NOT NULL AND state = 0"
+        return self._newest("images_drawn WHERE", limit, after_id)
+
+    def history(self, limit: int, after_id: int = 0) -> list[Picture]:
+        """Return the newest pictures that are neither bulk output nor training samples."""
+        return self._newest("images_in_history WHERE job_kind IS NULL AND", limit, after_id)
+
+    def _newest(self, index: str, limit: int, after_id: int) -> list[Picture]:
+        drawn = f"FROM images INDEXED BY {index} job IS NOT NULL AND state = 0"
         latest = f"SELECT id {drawn} AND id > ? ORDER BY id DESC LIMIT ?"
         return self._select(f"id IN ({latest}) ORDER BY id DESC", after_id, limit)
 
     def _select(self, clause: str, *values: object) -> list[Picture]:
         kept = "job IS NOT NULL AND +state = 0"
-        parent = f"SELECT id FROM images WHERE sha256 = child.parent_sha256 AND {kept}"
+        parent = (
+            "SELECT id FROM images WHERE sha256 = child.parent_sha256 AND +state = 0"
+            " ORDER BY job IS NULL, missing, id"
+        )
         rows = self._db.query(
             f"SELECT *, json_extract(facts, '$.recipe') AS recipe, ({parent}) AS parent"
             f" FROM images AS child JOIN image_details ON image = id WHERE {kept} AND {clause}",

@@ -9,6 +9,8 @@ from typing import BinaryIO
 
 RELATIVE_PREFIX = "./"
 SAMPLE_BYTES = 4096
+LATEST_S = 32_000_000_000  # Windows has no later dates, and none before 1970
+DAY_S = 86_400
 
 
 class PictureState(IntEnum):
@@ -49,6 +51,11 @@ class PicturePaths:
 
     def in_trash(self, picture_id: int, key: str) -> Path:
         return self.trash / str(picture_id // 1000) / f"{picture_id}-{Path(key).name}"
+
+
+def file_time_s(modified_ns: int) -> int:
+    """Return a file's time, limited to what every system can turn into a date."""
+    return min(max(modified_ns // 10**9, DAY_S), LATEST_S)
 
 
 def folder_prefix(folder: Path) -> str:

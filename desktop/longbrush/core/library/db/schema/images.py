@@ -61,3 +61,24 @@ VERSION_1: tuple[str, ...] = (
     "CREATE TABLE image_revisions (gallery INTEGER NOT NULL, history INTEGER NOT NULL)",
     "INSERT INTO image_revisions VALUES (0, 0)",
 )
+
+VERSION_4: tuple[str, ...] = (
+    # `job_kind` is `bulk` or `train` for a picture of such a job, which the history leaves out.
+    "ALTER TABLE images ADD COLUMN job_kind TEXT",
+    *(
+        f"UPDATE images SET job_kind = '{kind}' WHERE job IN"
+        " (SELECT id FROM jobs WHERE json_valid(body)"
+        f" AND json_extract(body, '$.plan.kind') = '{kind}')"
+        for kind in ("bulk", "train")
+    ),
+    """CREATE INDEX images_in_history ON images (id)
+        WHERE job_kind IS NULL AND job IS NOT NULL AND state = 0""",
+    "CREATE INDEX images_by_job_kind ON images (job_kind, state) WHERE job_kind IS NOT NULL",
+    # The copies that Longbrush has exported, which an import leaves out.
+    """CREATE TABLE exported_files (
+        size INTEGER NOT NULL,
+        modified_ns INTEGER NOT NULL,
+        fingerprint INTEGER NOT NULL,
+        PRIMARY KEY (size, modified_ns, fingerprint)
+    ) WITHOUT ROWID""",
+)
