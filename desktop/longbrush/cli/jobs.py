@@ -1,28 +1,54 @@
 """The `jobs` commands."""
 
+import re
+import sys
+from collections import Counter
 from typing import Annotated
 
 import typer
 
 from longbrush import api
-from longbrush.cli.following import JobId, TerminalListener, describe, summary, wait_for
-from longbrush.cli.shell import JsonFlag, SecretFlag, command, table
-from longbrush.core.jobs.queueing import ask_hosts, pause_job
-from longbrush.core.jobs.wording import job_fraction, job_stage, job_title
+from longbrush.cli.following import (
+    DetachFlag,
+    JobId,
+    TerminalListener,
+    describe,
+    follow,
+    summary,
+    wait_for,
+)
+from longbrush.cli.progress import ProgressLine
+from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
+from longbrush.core.jobs.queueing import ask_hosts, cancel_jobs, pause_all, pause_job, reorder_job
+from longbrush.core.jobs.wording import describe_work, job_fraction, job_stage, job_title
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.sync.moving import check_move, move_job
 from longbrush.core.sync.retry import retry_job
-from longbrush.core.sync.running import raise_failure
+from longbrush.core.sync.running import cancel_job, raise_failure
 from longbrush.core.sync.waiter import JobWaiter
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.wording import plural
 
-app = typer.Typer(help="List, wait for, pause, cancel and retry jobs.", no_args_is_help=True)
+app = typer.Typer(
+    help="List, wait for, reorder, pause, move, cancel and retry jobs.", no_args_is_help=True
+)
+OptionalJobId = Annotated[
+    str | None, typer.Argument(metavar="[ID]", help="A job's id, or its first characters.")
+]
+AllFlag = Annotated[bool, typer.Option("--all", help="Every job in the queue.")]
 
 
 @app.command("list")
 def list_jobs(as_json: JsonFlag = False) -> None:
-    """Show every job, asking the hosts that can be reached how far they are."""
+    """Show every job, asking the machines that can be reached how far they are."""
     with command(as_json) as shell:
         statuses, warnings = ask_hosts(shell.studio)
         shell.warn(*warnings)
-        jobs, rows = [], [["JOB", "HOST", "DONE", "STATE", "PROMPT"]]
+        jobs, rows = [], [["JOB", "MACHINE", "PLACE", "DONE", "STATE", "PROMPT"]]
+        places, lengths = dict[str, int](), Counter[str]()
+        for job in shell.studio.library.jobs.open():
+            if not job.is_fleet:
+                places[job.id] = lengths[job.host] = lengths[job.host] + 1
         for job in shell.studio.library.jobs.recent():
             status = statuses.get(job.id)
             done = min(job.total, max(job.collected, status.drawn if status else 0))
@@ -34,12 +60,14 @@ def list_jobs(as_json: JsonFlag = False) -> None:
                 summary(job, done)
                 | {"collected": job.collected, "prompt": job.job.plan.recipe.prompt}
                 | {"problem": problem and str(problem)}
+                | {"place": places.get(job.id), "paused": job.paused and job.state.is_open}
             )
             stage = job_stage(job, status, None).replace("Collecting", "Ready to collect")
             share = f"{done}/{job.total}"
             if job.job.training:
                 share = f"{job_fraction(job, None, None):.0%}"
-            rows.append([job.id, job.host, share, stage, job_title(job)[:50]])
+            place = str(places.get(job.id, ""))
+            rows.append([job.id, job.host, place, share, stage, job_title(job)[:50]])
         shell.answer, shell.lines = {"jobs": jobs}, table(rows) if jobs else ["No jobs yet."]
 
 
@@ -53,7 +81,9 @@ def wait(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag = 
 @app.command()
 def retry(
     job_id: JobId,
-    cap: Annotated[float | None, typer.Option(help="For lanes: a new cap, for all rounds.")] = None,
+    cap: Annotated[
+        float | None, typer.Option(help="For spot machines: a new cap, for all rounds.")
+    ] = None,
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -65,27 +95,133 @@ def retry(
 
 
 @app.command()
-def pause(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
-    """Hold a job after the batch that is being drawn."""
-    _set_paused(job_id, True, password_stdin, as_json)
+def pause(
+    job_id: OptionalJobId = None,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+    every: AllFlag = False,
+) -> None:
+    """Hold a job, or all of them, after the batch that is being drawn. New jobs still start."""
+    with command(as_json, password_stdin) as shell:
+        _set_paused(shell, job_id, every, True)
 
 
 @app.command()
-def resume(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
-    """Let a paused job go on."""
-    _set_paused(job_id, False, password_stdin, as_json)
-
-
-def _set_paused(job_id: str, paused: bool, password_stdin: bool, as_json: bool) -> None:
+def resume(
+    job_id: OptionalJobId = None,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+    every: AllFlag = False,
+) -> None:
+    """Let a paused job continue, or all of them."""
     with command(as_json, password_stdin) as shell:
-        job = shell.studio.library.jobs.find(job_id)
-        pause_job(shell.studio, job, paused)
-        with JobWaiter(shell.studio, job.host, collect=False) as waiter:
-            shell.run_with_prompts(waiter.connect)
-            job = waiter.wait(job.id, held_is_enough=True)
-        shell.answer = summary(job, job.collected) | {"paused": paused}
-        raise_failure(job)
-        shell.lines = ["Paused." if paused else "It goes on."]
+        _set_paused(shell, job_id, every, False)
+
+
+def _set_paused(shell: Shell, job_id: str | None, every: bool, paused: bool) -> None:
+    if (job_id is None) != every:
+        message = "This needs either a job's id or --all."
+        raise LongbrushError("bad_value", message, "`longbrush jobs list` shows the ids.")
+    if job_id is None:
+        changed, warnings = pause_all(shell.studio, paused)
+        shell.warn(*warnings)
+        shell.answer = {"jobs": [job.id for job in changed], "paused": paused}
+        shell.lines = [f"{'Paused' if paused else 'Resumed'} {plural(len(changed), 'job')}."]
+        _tell_hosts(shell, changed)
+        return
+    job = shell.studio.library.jobs.find(job_id)
+    pause_job(shell.studio, job, paused)
+    with JobWaiter(shell.studio, job.host, collect=False) as waiter:
+        shell.run_with_prompts(waiter.connect)
+        job = waiter.wait(job.id, held_is_enough=True)
+    shell.answer = summary(job, job.collected) | {"paused": paused}
+    raise_failure(job)
+    shell.lines = ["Paused." if paused else "Resumed."]
+
+
+def _tell_hosts(shell: Shell, changed: list[StoredJob]) -> None:
+    """Pass stored changes on to the jobs' machines. One that is out of reach is a warning."""
+    for host, job in {job.host: job for job in changed}.items():
+        try:
+            with JobWaiter(shell.studio, host, collect=False) as waiter:
+                shell.run_with_prompts(waiter.connect)
+                waiter.status_when(job.id, lambda status: True)  # every change is sent before it
+        except LongbrushError as error:
+            shell.warn(f"{host} is told when it is next reached. {error.message}")
+
+
+@app.command()
+def reorder(
+    job_id: JobId,
+    place: Annotated[str, typer.Argument(help="first, last, or a number that counts from 1.")],
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Put a job at another place in its machine's queue."""
+    with command(as_json, password_stdin) as shell:
+        library, word = shell.studio.library, place.lower()
+        number = {"first": 1, "last": sys.maxsize}.get(word, 0)
+        if not (number := int(word) if re.fullmatch("[0-9]{1,9}", word) else number):
+            message = f"{place!r} is not a place in the queue."
+            raise LongbrushError("bad_value", message, "Give first, last, or a number from 1.")
+        reorder_job(library, job := library.jobs.find(job_id), number - 1)
+        queue = [it for it in library.jobs.open(job.host) if not it.is_fleet]
+        shell.answer = summary(job, job.collected) | {"queue": [it.id for it in queue]}
+        shell.lines = table([[str(n), it.id, job_title(it)[:50]] for n, it in enumerate(queue, 1)])
+        _tell_hosts(shell, [job])
+
+
+@app.command()
+def move(
+    job_id: JobId,
+    host: Annotated[str, typer.Argument(help="The machine's name.")],
+    detach: DetachFlag = False,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Draw the rest of a job on another machine, even if its own is out of reach."""
+    with command(as_json, password_stdin) as shell:
+        move_and_follow(shell, shell.studio.library.jobs.find(job_id), host, detach)
+
+
+def move_and_follow(shell: Shell, job: StoredJob, host: str, detach: bool) -> None:
+    host, line = shell.studio.hosts.get(host).name, ProgressLine(shell)
+    check_move(shell.studio, job, host)
+    with JobWaiter(shell.studio, host, line.on_event) as waiter:
+        shell.run_with_prompts(waiter.connect)  # so that no job moves to where it cannot run
+        said, *warnings = move_job(shell.studio, job, host)
+        shell.say(said)
+        shell.warn(*warnings)
+        follow(shell, line, waiter, shell.studio.library.jobs.find(job.id), detach)
+
+
+@app.command()
+def clear(
+    ended: Annotated[
+        bool, typer.Option("--ended", help="Only dismiss the jobs that have ended.")
+    ] = False,
+    yes: YesFlag = False,
+    password_stdin: SecretFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Cancel every unfinished job, and dismiss those that have ended. Pictures are kept."""
+    with command(as_json, password_stdin) as shell:
+        library = shell.studio.library
+        active = [] if ended else [it for it in library.jobs.open() if it.state == JobState.ACTIVE]
+        if active:
+            shell.require_confirmation(f"Cancel {describe_work(active)}?", yes)
+        dismissed = library.jobs.dismiss()
+        cancel_jobs(library, active)
+        shell.answer = {"cancelled": [job.id for job in active], "dismissed": dismissed}
+        shell.lines = [f"Cancelled: {len(active)}. Dismissed: {len(dismissed)}."]
+        unreached = set()
+        for job in active:
+            try:
+                if job.host not in unreached and library.jobs.find(job.id).state.is_open:
+                    cancel_job(TerminalListener(shell), job)
+            except LongbrushError as error:
+                unreached.add(job.host)
+                shell.warn(f"{job.host}: {error}")
 
 
 @app.command()

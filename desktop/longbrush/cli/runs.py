@@ -5,15 +5,15 @@ from typing import Annotated
 import typer
 
 from longbrush.cli import following
-from longbrush.cli.following import DetachFlag, HostOption, JobId, follow, run_draft
+from longbrush.cli.following import DetachFlag, HostOption, JobId, run_draft
+from longbrush.cli.jobs import move_and_follow
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.sheet import add_sheet
 from longbrush.cli.shell import JsonFlag, SecretFlag, YesFlag, command, table
 from longbrush.core.hosts.store import LOCAL
 from longbrush.core.library.training.checkpoints import plan_of
 from longbrush.core.recipes.draft import draft_job
-from longbrush.core.sync.waiter import JobWaiter
-from longbrush.core.training.runs import earlier_checkpoints, grid_request, move_run
+from longbrush.core.training.runs import earlier_checkpoints, grid_request
 
 app = typer.Typer(
     help="Look at training runs, move them, and compare their checkpoints.", no_args_is_help=True
@@ -56,21 +56,16 @@ def show(job_id: JobId, as_json: JsonFlag = False) -> None:
 @app.command()
 def move(
     job_id: JobId,
-    host: Annotated[str, typer.Argument(help="The host's name.")],
+    host: Annotated[str, typer.Argument(help="The machine's name.")],
     detach: DetachFlag = False,
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Go on with a run on another host, from the last state that has come here."""
+    """Continue a run on another machine, from the last state that has come here."""
     with command(as_json, password_stdin) as shell:
-        job, line = shell.studio.library.jobs.find(job_id), ProgressLine(shell)
+        job = shell.studio.library.jobs.find(job_id)
         plan_of(job)  # raises unless it is a training run
-        with JobWaiter(shell.studio, shell.studio.hosts.get(host).name, line.on_event) as waiter:
-            shell.run_with_prompts(waiter.connect)
-            said, *warnings = move_run(shell.studio, job, host)
-            shell.say(said)
-            shell.warn(*warnings)
-            follow(shell, line, waiter, shell.studio.library.jobs.find(job.id), detach)
+        move_and_follow(shell, job, host, detach)
 
 
 @app.command()

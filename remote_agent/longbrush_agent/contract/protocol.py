@@ -6,6 +6,7 @@ defaults. A message's tag on the wire is its class name, unless the class sets `
 """
 
 from enum import StrEnum
+from typing import NamedTuple
 
 import msgspec
 
@@ -64,6 +65,17 @@ class HostJobState(StrEnum):
         return self in (HostJobState.DONE, HostJobState.FAILED, HostJobState.CANCELLED)
 
 
+class QueueRank(NamedTuple):
+    """A job's place in the queue: a higher `priority` goes first, and then a lower `position`."""
+
+    priority: int
+    position: int
+
+    @property
+    def sort_key(self) -> tuple[int, int]:
+        return -self.priority, self.position
+
+
 class Hello(Message, frozen=True):
     """A client's first message.
 
@@ -87,7 +99,8 @@ class Submit(Message, frozen=True):
     """An idempotent request to queue a job. `body` is its JSON, so that a bad job fails alone.
 
     `have` is the indices that the desktop holds; a higher `round` resets the host's progress to
-    them. `modified_ns` has the mtime at hashing of each file that is read in place."""
+    them. `modified_ns` has the mtime at hashing of each file that is read in place. `rank` moves
+    the job in the queue; a new job without one goes last among those of its priority."""
 
     job: Id
     body: bytes
@@ -95,6 +108,7 @@ class Submit(Message, frozen=True):
     round: Count = 0
     paused: bool = False
     modified_ns: dict[Sha256, int] = msgspec.field(default_factory=dict)
+    rank: QueueRank | None = None
 
 
 class Pause(Message, frozen=True):
@@ -171,6 +185,7 @@ class JobStatus(Message, frozen=True):
     report: BulkReport | None = None  # of a bulk render
     course: TrainingProgress | None = None  # of a training run
     awaits_check: bool = False  # an upload should wait: the job may not fit the host's memory
+    rank: QueueRank | None = None
 
 
 class Welcome(Message, frozen=True):

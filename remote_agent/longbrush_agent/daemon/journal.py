@@ -38,6 +38,7 @@ class JobProgress(msgspec.Struct):
     course: TrainingProgress | None = None
     format: int = JOURNAL_FORMAT
     left_by: list[str] = []  # copies of its library that cancelled it while another waited for it
+    priority: int | None = None  # in place of the job's own, once its desktop has ranked it
 
 
 class Journal:

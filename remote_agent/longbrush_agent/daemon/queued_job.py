@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from longbrush_agent.contract.errors import Problem
 from longbrush_agent.contract.indices import IndexSet
 from longbrush_agent.contract.plan import Job
-from longbrush_agent.contract.protocol import HostJobState
+from longbrush_agent.contract.protocol import HostJobState, QueueRank
 from longbrush_agent.contract.tasks import Task
 from longbrush_agent.contract.usage import DeviceUsage
 from longbrush_agent.daemon.journal import JobProgress
@@ -35,6 +35,11 @@ class QueuedJob:
     def free_indices(self) -> Iterator[int]:
         busy = {index for task in self.tasks.values() for index in task.indices}
         return (index for index in self.done.missing(self.job.plan.count) if index not in busy)
+
+    @property
+    def rank(self) -> QueueRank:
+        priority = self.standing.priority
+        return QueueRank(self.job.priority if priority is None else priority, self.standing.order)
 
     @property
     def unstarted(self) -> int:

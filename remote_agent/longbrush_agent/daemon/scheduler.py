@@ -31,7 +31,7 @@ def _batchable_jobs(ready: list[QueuedJob]) -> list[QueuedJob]:
     """Return the first job, and the consecutive jobs after it that can share its batch."""
 
     def key(entry: QueuedJob) -> object:
-        return entry.job.priority, batch_key(entry.job.recipe_at(next(entry.free_indices())))
+        return entry.rank.priority, batch_key(entry.job.recipe_at(next(entry.free_indices())))
 
     group = ready[:1]
     for entry in ready[1:]:
@@ -54,7 +54,7 @@ def _add_warnings(entry: QueuedJob, warnings: Iterable[str]) -> None:
 
 
 def _queue_order(entry: QueuedJob) -> tuple[int, int]:
-    return -entry.job.priority, entry.standing.order
+    return entry.rank.sort_key
 
 
 class _FilteredQueue:
@@ -130,6 +130,7 @@ class Scheduler:
             report=entry.standing.report,
             course=entry.standing.course,
             awaits_check=entry.awaits_check,
+            rank=entry.rank,
         )
 
     def submit(self, library: str, request: Submit) -> None:
@@ -153,6 +154,10 @@ class Scheduler:
         count = entry.job.plan.count
         entry.done.update((max(0, start), min(stop, count)) for start, stop in request.have)
         entry.standing.paused = request.paused
+        if request.rank and request.rank != entry.rank:
+            self._reindex(entry, is_moving=True)
+            entry.standing.priority, entry.standing.order = request.rank
+            self._last_order = max(self._last_order, entry.standing.order)
         self._changed(entry, save=True)
 
     def check_memory(self, devices: tuple[Device, ...]) -> None:
@@ -358,8 +363,8 @@ class Scheduler:
             self._save(entry)
         self.announce(entry)
 
-    def _reindex(self, entry: QueuedJob) -> None:
-        is_listed = self.find(entry.job.library, entry.job.id) is entry
+    def _reindex(self, entry: QueuedJob, is_moving: bool = False) -> None:
+        is_listed = not is_moving and self.find(entry.job.library, entry.job.id) is entry
         for subset in self._open, self._drawable, self._unchecked, self._crashed, self._fetch_only:
             subset.update(entry, is_listed)
 

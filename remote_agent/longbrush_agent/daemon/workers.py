@@ -100,10 +100,15 @@ class WorkerPool:
             self._read_ahead.prepare(self._scheduler.drawable_entries())
 
     def _preempt(self, worker: Worker) -> None:
-        rivals = [*filter(None, [self._scheduler.next_ready()]), *worker.tasks.values()]
+        """Have a worker's tasks give way, between batches, if paused or no longer the first."""
+        ready = list(filter(None, [self._scheduler.next_ready()]))
+        rivals = [*ready, *worker.tasks.values()]
+        waiting = ready if all(each.tasks for each in self._workers) else []
         worker.giving_way &= worker.tasks.keys()
         for number, entry in worker.tasks.items():
-            is_outranked = any(rival.job.priority > entry.job.priority for rival in rivals)
+            behind = [*waiting, *(it for later, it in worker.tasks.items() if later > number)]
+            is_outranked = any(rival.rank.priority > entry.rank.priority for rival in rivals)
+            is_outranked |= any(rival.rank.sort_key < entry.rank.sort_key for rival in behind)
             if (is_outranked or entry.standing.paused) and number not in worker.giving_way:
                 worker.giving_way.add(number)
                 worker.send(tasks.Preempt(number))

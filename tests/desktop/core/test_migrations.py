@@ -49,7 +49,7 @@ def test_version_2_keeps_its_jobs_and_then_tells_which_have_changed(desk):
 
     jobs, database = desk.studio.library.jobs, desk.studio.library.database
     assert (desk.home.root / "backups" / "format-2.sqlite").exists()
-    assert [tuple(row)[:-1] for row in database.query("SELECT * FROM jobs")] == before
+    assert [tuple(row)[: len(before[0])] for row in database.query("SELECT * FROM jobs")] == before
     assert jobs.changed_since(revision := jobs.revision()) == []
     jobs.add_warnings(kept := jobs.find("a53e"), ["changed"])
     added = jobs.add(job(1), "local")

@@ -1,18 +1,25 @@
-"""Stores and pauses jobs, for both the window and the command line."""
+"""Stores, orders, pauses and clears jobs, for both the window and the command line."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from longbrush.core.hosts.connector import make_hello
+from longbrush.core.hosts.connector import AsleepError, make_hello
+from longbrush.core.hosts.link import Link
 from longbrush.core.hosts.store import LOCAL
+from longbrush.core.jobs.wording import job_title
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
 from longbrush.core.library.prompts.history import PromptHistory
 from longbrush.core.recipes.draft import JobDraft
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.protocol import JobStatus
+from longbrush_agent.contract.protocol import Cancel, JobStatus
 from longbrush_agent.contract.training import STATE_PATH
+
+NOT_TOLD = (
+    "{} could not be told to stop, and is told when it is next reached. If it is still on, stop it."
+)
 
 
 def store_job(library: Library, draft: JobDraft, host: str) -> StoredJob:
@@ -29,13 +36,49 @@ def store_job(library: Library, draft: JobDraft, host: str) -> StoredJob:
 
 def pause_job(studio: Studio, job: StoredJob, paused: bool) -> None:
     if job.is_fleet:
-        message = "Lanes cannot be paused, since they would go on billing."
+        message = "Spot machines cannot be paused, since they would keep billing."
         raise LongbrushError("bad_value", message, "Cancel it, and draw the rest later.")
     if job.state != JobState.ACTIVE:
         raise LongbrushError("bad_value", f"The job is {job.state}.")
     if not paused:
         _check_files(job)
     studio.library.jobs.set_paused(job.id, paused)
+
+
+def can_pause(job: StoredJob) -> bool:
+    """Whether pausing has an effect: spot machines would keep billing, and a fetch continues."""
+    return job.state == JobState.ACTIVE and not job.is_fleet and bool(job.total)
+
+
+def pause_all(studio: Studio, paused: bool) -> tuple[list[StoredJob], list[str]]:
+    """Pause or resume every job. Return those that changed, and why any others did not."""
+    changed, warnings = [], []
+    with studio.library.database.transaction():
+        for job in studio.library.jobs.open():
+            if job.paused != paused and job.state == JobState.ACTIVE and (job.total or job.paused):
+                try:
+                    pause_job(studio, job, paused)
+                    changed.append(job)
+                except LongbrushError as error:
+                    warnings.append(f"{job_title(job)[:40]}: {error}")
+    return changed, warnings
+
+
+def reorder_job(library: Library, job: StoredJob, place: int) -> None:
+    """Put a job at an index of its host's queue. An index beyond the end means last."""
+    if job.is_fleet:
+        message = "A bulk render on spot machines does not wait in the queue."
+        raise LongbrushError("bad_value", message, "Choose another job.")
+    if job.state != JobState.ACTIVE:
+        raise LongbrushError("bad_value", f"The job is {job.state}.", "Choose one that is waiting.")
+    library.jobs.reorder(job, max(0, place))
+
+
+def cancel_jobs(library: Library, jobs: Iterable[StoredJob]) -> None:
+    """Cancel jobs together, so that their host starts none of them in between."""
+    with library.database.transaction():
+        for job in jobs:
+            library.jobs.request_cancel(job.id)
 
 
 def _check_files(job: StoredJob) -> None:
@@ -50,21 +93,39 @@ def _check_files(job: StoredJob) -> None:
             raise LongbrushError("missing_model", message, "Put it back, or cancel the job.")
 
 
+def stop_moved_jobs(library: Library, host: str, link: Link) -> None:
+    """Tell a host to stop drawing the jobs that have moved away from it."""
+    moved = {job.id: job for job in library.jobs.moved() if job.host != host}
+    for status in link.welcome.jobs:
+        if (job := moved.get(status.job)) and status.round < job.round:
+            link.send(Cancel(job.id, status.round))
+            link.flush()
+
+
 def ask_hosts(studio: Studio) -> tuple[dict[str, JobStatus], list[str]]:
-    """Fetch unfinished jobs' statuses from their hosts, with warnings about silent hosts."""
-    statuses: dict[str, JobStatus] = {}
+    """Fetch unfinished jobs' statuses from their hosts, with warnings about silent hosts.
+
+    A host that was out of reach when a job moved away from it is told to drop that job."""
+    library, statuses = studio.library, dict[str, JobStatus]()
+    homes = {job.id: job.host for job in library.jobs.open()}
+    busy = set(homes.values())
+    former = library.jobs.former_hosts() & {host.name for host in studio.hosts.all()}
 
     def ask(name: str) -> str | None:
         try:
-            link = studio.connector.attach_if_running(name, make_hello(studio.library.id))
+            if link := studio.connector.attach_if_running(name, make_hello(library.id)):
+                with link:
+                    statuses.update(
+                        (s.job, s) for s in link.welcome.jobs if homes.get(s.job) == name
+                    )
+                    stop_moved_jobs(library, name, link)
         except LongbrushError as error:
-            return f"{name} could not be asked. {error}"
-        if link is None:
+            if name in busy:
+                return f"{name} could not be asked. {error}"
+            return None if isinstance(error, AsleepError) else NOT_TOLD.format(name)
+        if link is None and name in busy:
             return f"The agent on {name} is not running; waiting for one of its jobs starts it."
-        with link:
-            statuses.update((status.job, status) for status in link.welcome.jobs)
         return None
 
     with ThreadPoolExecutor(8) as pool:
-        warnings = pool.map(ask, sorted({job.host for job in studio.library.jobs.open()}))
-        return statuses, list(filter(None, warnings))
+        return statuses, list(filter(None, pool.map(ask, sorted(busy | former))))

@@ -6,6 +6,7 @@ from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.plan import BulkPlan, GridPlan
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Progress
 from longbrush_agent.contract.training import TRAINING
+from longbrush_agent.contract.wording import plural
 
 _ENDINGS = {
     JobState.CANCELLING: "Cancelling",
@@ -38,6 +39,15 @@ def job_title(job: StoredJob) -> str:
     return f"Grid: {prompt}" if isinstance(job.job.plan, GridPlan) else prompt
 
 
+def describe_work(jobs: list[StoredJob]) -> str:
+    """Count jobs and what they have left to do, as in "2 jobs (8 pictures still to draw)"."""
+    pictures = sum(job.total - job.collected for job in jobs if not job.job.training)
+    runs = sum(bool(job.job.training) for job in jobs)
+    parts = [f"{plural(pictures, 'picture')} still to draw"] if pictures else []
+    parts += [plural(runs, "training run")] if runs else []
+    return plural(len(jobs), "job") + (f" ({' and '.join(parts)})" if parts else "")
+
+
 def job_stage(
     job: StoredJob, status: JobStatus | None, progress: Progress | None, engine_ready: bool = True
 ) -> str:
@@ -47,7 +57,7 @@ def job_stage(
         stage = "Collecting" if job.report.outcome else printable(job.report.stage)
         return "Cannot collect" if job.holdup else stage
     if status is None:
-        return "Waiting for the host"
+        return "Paused" if job.paused else "Waiting for the machine"
     if status.state == HostJobState.FETCHING:
         verb = "Uploading" if status.needs_upload else "Downloading"
         total = format_size(job.job.size)

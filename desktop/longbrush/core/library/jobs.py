@@ -1,6 +1,7 @@
 """The jobs table. A job is stored here before any host hears of it."""
 
 import re
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,6 +16,7 @@ from longbrush_agent.contract.errors import ErrorCode, LongbrushError, Problem
 from longbrush_agent.contract.fleet import BulkReport
 from longbrush_agent.contract.picture import PictureRecord
 from longbrush_agent.contract.plan import Job, Plan, decode_job
+from longbrush_agent.contract.protocol import QueueRank
 from longbrush_agent.contract.training import SavedState, TrainingProgress
 
 
@@ -31,6 +33,8 @@ class JobState(StrEnum):
 
 
 _OPEN = "state IN ('active', 'cancelling')"
+_IN_ORDER = "ORDER BY priority DESC, position, rowid"
+POSITION_GAP = 1 << 20  # left between neighbours, so that a job can be put between them
 _decoded = lru_cache(64)(decode_job)  # a job is read again for each of its pictures
 
 
@@ -53,6 +57,9 @@ class StoredJob:
     holdup: Problem | None = None  # why its bucket cannot be collected from for now
     course: TrainingProgress | None = None  # of a training run
     doubted: bool = False  # open in a restored backup, and not yet confirmed by its host
+    rank: QueueRank = QueueRank(0, 0)  # noqa: RUF009 - a tuple
+    former_hosts: tuple[str, ...] = ()  # it has moved from these, and they may still be drawing it
+    dismissed: bool = False  # it has ended, and the user has taken it out of the queue
 
     @cached_property
     def job(self) -> Job:
@@ -89,6 +96,9 @@ def _from_row(row: Any) -> StoredJob:
         msgspec.json.decode(row["holdup"], type=Problem) if row["holdup"] else None,
         msgspec.json.decode(row["course"], type=TrainingProgress) if row["course"] else None,
         bool(row["doubted"]),
+        QueueRank(row["priority"], row["position"]),
+        msgspec.json.decode(row["former_hosts"] or "[]", type=tuple[str, ...]),
+        bool(row["dismissed"]),
     )
 
 
@@ -102,10 +112,11 @@ class Jobs:
 
     def add(self, job: Job, host: str, warnings: Iterable[str] = ()) -> StoredJob:
         now = datetime.now().astimezone().isoformat(timespec="seconds")
+        facts = job.id, host, now, _json(job), job.plan.count, _json([*warnings]), bool(job.fleet)
         self._db.query(
-            "INSERT INTO jobs (id, host, created_at, body, total, state, warnings, is_fleet)"
-            " VALUES (?, ?, ?, ?, ?, 'active', ?, ?)",
-            [job.id, host, now, _json(job), job.plan.count, _json([*warnings]), bool(job.fleet)],
+            "INSERT INTO jobs (id, host, created_at, body, total, warnings, is_fleet, priority,"
+            " position, state) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'active')",
+            [*facts, job.priority, self._last_position()],
         )
         return self.find(job.id)
 
@@ -155,13 +166,70 @@ class Jobs:
         return self._select("WHERE json_extract(body, '$.plan.kind') = ? ORDER BY rowid", kind)
 
     def open(self, host: str | None = None) -> list[StoredJob]:
-        return self._select(f"WHERE {_OPEN} AND host = coalesce(?, host) ORDER BY rowid", host)
+        """Return the unfinished jobs, in the order in which they are drawn."""
+        return self._select(f"WHERE {_OPEN} AND host = coalesce(?, host) {_IN_ORDER}", host)
 
     def open_ids(self) -> tuple[str, ...]:
         return tuple(row[0] for row in self._db.query(f"SELECT id FROM jobs WHERE {_OPEN}"))
 
     def busy_hosts(self) -> set[str]:
         return {row[0] for row in self._db.query(f"SELECT DISTINCT host FROM jobs WHERE {_OPEN}")}
+
+    def moved(self) -> list[StoredJob]:
+        """Return the jobs that a host which they have left may still be drawing."""
+        return self._select("WHERE former_hosts IS NOT NULL")
+
+    def former_hosts(self) -> set[str]:
+        sql = "SELECT value FROM jobs, json_each(former_hosts) WHERE former_hosts IS NOT NULL"
+        return {row[0] for row in self._db.query(sql)}
+
+    def unseen(self) -> list[StoredJob]:
+        """Return the jobs that have finished or failed, and that no window has shown since."""
+        ended = "id IN (SELECT job FROM unseen_jobs) AND +state IN ('done', 'failed')"
+        return self._select(f"WHERE {ended} ORDER BY rowid")
+
+    def mark_seen(self, job_ids: Iterable[str]) -> None:
+        sql = "DELETE FROM unseen_jobs WHERE job IN (SELECT value FROM json_each(?))"
+        self._db.query(sql, [_json([*job_ids])])
+
+    def dismiss(self, job_ids: Iterable[str] | None = None) -> list[str]:
+        """Take ended jobs out of the queue: these, or else all that it may list. Return the ids."""
+        which = "id IN (SELECT value FROM json_each(?))"
+        if job_ids is None:
+            which = "(state != 'done' OR json_extract(body, '$.plan.kind') IN ('bulk', 'train'))"
+        sql = f"UPDATE jobs SET dismissed = 1 WHERE {which} AND NOT {_OPEN} AND NOT dismissed"
+        values = [] if job_ids is None else [_json([*job_ids])]
+        return [row[0] for row in self._db.query(f"{sql} RETURNING id", values)]
+
+    def reorder(self, job: StoredJob, place: int) -> None:
+        """Put an open job at an index of its host's queue, which leaves out jobs with lanes.
+
+        It keeps its own priority if its neighbours allow that, and else takes the nearer one's."""
+        with self._db.transaction():
+            others = [it for it in self.open(job.host) if it.id != job.id and not it.is_fleet]
+            ahead, behind = others[:place], others[place:]
+            priority = min([job.job.priority, *(it.rank.priority for it in ahead[-1:])])
+            priority = max([priority, *(it.rank.priority for it in behind[:1])])
+            after = [it.rank.position for it in ahead if it.rank.priority == priority]
+            peers = [it for it in behind if it.rank.priority == priority]
+            last = self._last_position()
+            if not peers:
+                positions = {job.id: last}
+            elif not after:
+                positions = {job.id: peers[0].rank.position - POSITION_GAP}
+            elif peers[0].rank.position - after[-1] > 1:
+                positions = {job.id: (after[-1] + peers[0].rank.position) // 2}
+            else:
+                positions = {it.id: last + n * POSITION_GAP for n, it in enumerate([job, *peers])}
+            for job_id, position in positions.items():
+                sql = "UPDATE jobs SET priority = ?, position = ? WHERE id = ?"
+                self._db.query(sql, [priority, position, job_id])
+
+    def _last_position(self) -> int:
+        """Return a position behind every open job's. It is a time, so that libraries which share
+        a host take turns."""
+        (last,) = self._db.query(f"SELECT coalesce(max(position), 0) FROM jobs WHERE {_OPEN}")[0]
+        return max(time.time_ns(), int(last) + POSITION_GAP)
 
     def open_fleets(self, host: str) -> list[StoredJob]:
         return self._select(f"WHERE {_OPEN} AND host = ? AND is_fleet ORDER BY rowid", host)
@@ -231,11 +299,24 @@ class Jobs:
         return bool(self._db.query(sql, [body, job.id, job.round]))
 
     def move(self, job: StoredJob, host: str) -> None:
-        self._db.query(
-            "UPDATE jobs SET host = ?, state = 'active', problem = NULL, round = round + 1,"
-            " sent = 0, doubted = 0, paused = 0 WHERE id = ? AND state != 'done'",
-            [host, job.id],
-        )
+        """Put a job at the end of another host's queue, and note who must be told to drop it."""
+        with self._db.transaction():
+            job = self.find(job.id)
+            former = {*job.former_hosts, *([job.host] if job.sent and job.state.is_open else [])}
+            place = job.job.priority, self._last_position()
+            self._db.query(
+                "UPDATE jobs SET host = ?, state = 'active', problem = NULL, round = round + 1,"
+                " sent = 0, doubted = 0, paused = 0, report = NULL, dismissed = 0, priority = ?,"
+                " position = ?, former_hosts = nullif(?, '[]') WHERE id = ? AND state != 'done'",
+                [host, *place, _json(sorted(former)), job.id],
+            )
+
+    def forget_former_host(self, job: StoredJob, host: str) -> None:
+        """Record that a host which the job has left holds nothing of it."""
+        if host in job.former_hosts:
+            others = "SELECT json_group_array(value) FROM json_each(former_hosts) WHERE value != ?"
+            sql = f"UPDATE jobs SET former_hosts = nullif(({others}), '[]')"
+            self._db.query(f"{sql} WHERE id = ? AND round = ?", [host, job.id, job.round])
 
     def set_holdup(self, job: StoredJob, problem: Problem | None) -> None:
         """Record why the job's bucket cannot be collected from, or clear that with None."""
@@ -256,12 +337,14 @@ class Jobs:
         self._db.query(sql, [host])
 
     def start_new_round(self, job: StoredJob, changed: Job | None = None) -> None:
-        """Have the host draw whatever the library lacks."""
+        """Have the host draw whatever the library lacks. A job that had ended goes last."""
+        position = None if job.state.is_open else self._last_position()
         self._db.query(
             "UPDATE jobs SET state = 'active', problem = NULL, round = round + 1, report = NULL,"
-            " doubted = 0, paused = paused AND state = 'active', body = coalesce(?, body)"
+            " doubted = 0, paused = paused AND state = 'active', body = coalesce(?, body),"
+            " dismissed = 0, position = coalesce(?, position)"
             " WHERE id = ? AND round = ? AND state = ?",
-            [changed and _json(changed), job.id, job.round, job.state],
+            [changed and _json(changed), position, job.id, job.round, job.state],
         )
 
     def add_warnings(self, job: StoredJob, warnings: Iterable[str]) -> None:

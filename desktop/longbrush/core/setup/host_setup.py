@@ -12,6 +12,7 @@ from longbrush.core.hosts.link import Link
 from longbrush.core.hosts.stages import SetupReporter, SetupStage
 from longbrush.core.hosts.store import Host
 from longbrush.core.hosts.upload import upload_files
+from longbrush.core.jobs.queueing import stop_moved_jobs
 from longbrush.core.library.models.known import PRACTICE
 from longbrush.core.recipes.draft import draft_job
 from longbrush.core.recipes.request import Request
@@ -52,6 +53,9 @@ def set_up_host(
     try:
         hello = make_hello(library, collect=True)
         with connector.attach(host.name, hello, report, set_up=True) as link:
+            if host.name in studio.library.jobs.former_hosts():
+                with connector.attach_unfinished(host.name, make_hello(studio.library.id)) as own:
+                    stop_moved_jobs(studio.library, host.name, own)
             prefetch.start()
             devices, picture = _draw_test(link, host, job, report)
     except BaseException:

@@ -30,9 +30,10 @@ MAX_ROUND = 2**31
 MAX_HOST_WARNINGS = 20
 _NOT_REVIVED = Problem(
     "restored",
-    "This job is from a backup, and its host does not know it. It may have ended since.",
+    "This job is from a backup, and its machine does not know it. It may have ended since.",
     "Retry it if you want what it lacks.",
 )
+_CANNOT_REORDER = "{} keeps its own order until the other version of Longbrush there is closed."
 _LIBRARY_FAULTS = (ErrorCode.LIBRARY, ErrorCode.DAMAGED_LIBRARY)
 _PAUSED_IN = {p.HostJobState.PAUSED: True, p.HostJobState.QUEUED: False}
 log = logging.getLogger(__name__)
@@ -50,6 +51,8 @@ class Reconciler:
         self._sent: set[tuple[type, str, int]] = set()
         self._restarts: Counter[str] = Counter()
         self._paused: dict[str, bool | None] = {}  # as the daemon has it, if that is known
+        # Each job's rank and former hosts when it was sent. A change to either sends it again.
+        self._submitted: dict[str, tuple[p.QueueRank, tuple[str, ...]]] = {}
         self._revision: int | None = None  # of the library's jobs, at the last review
         self._unsaved: list[p.Result] = []
         self.blockers: dict[str, Problem] = {}  # by job: why its pictures cannot be saved for now
@@ -69,14 +72,19 @@ class Reconciler:
             self.handle_large_result(parcel)
         jobs = self._library.jobs
         since, self._revision = self._revision, jobs.revision()
-        ids = self.statuses if since is None else [job.id for job in jobs.changed_since(since)]
+        changed = jobs.moved() if since is None else jobs.changed_since(since)
+        ids = self.statuses if since is None else [job.id for job in changed]
+        for job in changed:
+            if job.id not in self.statuses:
+                self._forget_former_host(job)
         statuses = [self.statuses[each] for each in ids if each in self.statuses]
         for status in statuses:
             self.handle_status(status)
         if not self._unsettled:
             with contextlib.suppress(LongbrushError):  # a full disk must not cost the link
                 self._library.recovery.mark_collected(self._host)
-        for job in jobs.open(self._host) if since is None else jobs.changed_since(since):
+        changed = jobs.open(self._host) if since is None else jobs.changed_since(since)
+        for job in sorted(changed, key=lambda it: it.rank.sort_key):  # the first may start at once
             if job.state.is_open and job.host == self._host:
                 try:
                     self._sync_job(job, self.statuses.get(job.id) if since is None else None)
@@ -85,11 +93,18 @@ class Reconciler:
         return statuses
 
     def _sync_job(self, job: StoredJob, welcomed: p.JobStatus | None) -> None:
-        """Submit, pause or cancel a job as needed. `welcomed` is its status on connecting."""
-        jobs = self._library.jobs
+        """Submit, reorder, pause or cancel a job. `welcomed` is its status on connecting."""
+        jobs, placed = self._library.jobs, (job.rank, job.former_hosts)
         if welcomed and _is_known(job, welcomed):
             self._sent.add((p.Submit, job.id, job.round))
             self._paused[job.id] = _PAUSED_IN.get(welcomed.state)
+            self._submitted[job.id] = welcomed.rank or job.rank, job.former_hosts
+        before, self._submitted[job.id] = self._submitted.get(job.id, placed), placed
+        if before != placed:
+            self._sent.discard((p.Submit, job.id, job.round))
+            status = self.statuses.get(job.id)
+            if status and not status.rank and status.round == job.round and before[0] != job.rank:
+                jobs.add_warnings(job, [_CANNOT_REORDER.format(self._host)])
         if job.state == JobState.CANCELLING:
             self._cancel(job.id, job.round)
         elif job.report and job.report.outcome:
@@ -100,7 +115,7 @@ class Reconciler:
             have = received_indices(self._library, job.id).spans()
             body = job_body(job.job, self._host)
             times = file_times(self._library, job.job) if self._host == LOCAL else {}
-            self._link.send(p.Submit(job.id, body, have, job.round, job.paused, times))
+            self._link.send(p.Submit(job.id, body, have, job.round, job.paused, times, job.rank))
             self._paused[job.id] = job.paused
         elif self._paused.get(job.id, job.paused) != job.paused:
             self._link.send(p.Pause(job.id, job.paused))
@@ -112,7 +127,8 @@ class Reconciler:
         if problem.transient or problem.code in _LIBRARY_FAULTS:
             raise error
         log.warning("job %s failed", job_id, exc_info=error)
-        if job := self._library.jobs.get(job_id):
+        job = self._library.jobs.get(job_id)
+        if job and (job.host == self._host or self._host not in job.former_hosts):
             self._library.jobs.close(job, JobState.FAILED, problem)
 
     def handle_result(self, result: p.Result) -> None:
@@ -164,7 +180,7 @@ class Reconciler:
         self._link.send(p.Decline(result.job, result.index, is_faulty))
         if is_faulty and job and job.host == self._host:
             message = f"{self._host} sent {fault}, which was not saved."
-            problem = Problem("bad_result", message, "Set the host up again, or use another.")
+            problem = Problem("bad_result", message, "Set the machine up again, or use another.")
             self._library.jobs.close(job, JobState.FAILED, problem)
 
     def ask_holdings(self) -> None:
@@ -199,7 +215,7 @@ class Reconciler:
             self._unsettled.discard(status.job)
         else:
             self._unsettled.add(status.job)
-        is_ours = job and job.state.is_open and job.host == self._host  # a run may have moved
+        is_ours = job and job.state.is_open and job.host == self._host  # it may have moved
         if job and is_ours and status.round >= job.round:
             warnings = status.warnings[: max(0, MAX_HOST_WARNINGS - len(job.warnings))]
             self._library.jobs.add_warnings(job, map(printable, warnings))
@@ -227,6 +243,12 @@ class Reconciler:
                 self._library.trained.clear_work(job.id)
             self._link.send(p.Forget(job.id, round))
             del self.statuses[job.id]
+            self._submitted.pop(job.id, None)
+            self._forget_former_host(job)
+
+    def _forget_former_host(self, job: StoredJob) -> None:
+        with contextlib.suppress(LongbrushError):  # a full disk must not cost the link
+            self._library.jobs.forget_former_host(job, self._host)
 
     def _conclude(self, job: StoredJob, status: p.JobStatus) -> None:
         jobs = self._library.jobs

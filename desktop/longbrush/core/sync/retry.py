@@ -10,7 +10,8 @@ from longbrush_agent.contract.errors import LongbrushError
 def retry_job(studio: Studio, job: StoredJob, cap: float | None = None) -> None:
     """Restart a failed or cancelled job. Lanes run under the rest of their cap, or of `cap`."""
     if cap is not None and not job.is_fleet:
-        raise LongbrushError("bad_value", "Only a bulk render on lanes has a cap.", "Leave it out.")
+        message = "Only a bulk render on spot machines has a cap."
+        raise LongbrushError("bad_value", message, "Leave it out.")
     if job.has_diverged and job.problem:
         raise LongbrushError.of(job.problem)
     if job.state in (JobState.FAILED, JobState.CANCELLED):

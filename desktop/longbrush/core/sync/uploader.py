@@ -62,7 +62,7 @@ class ModelUploader:
         jobs, backoff = self._studio.library.jobs, self._backoffs[job_id]
         job, asked_s = jobs.get(job_id), 0.0
         try:
-            if job:
+            if job and job.host == self._host:
                 self._upload(job)
             self._blockers.pop(job_id, None)
         except Exception as error:
@@ -84,7 +84,8 @@ class ModelUploader:
         def keep_going() -> bool:
             current = library.jobs.get(job.id)
             active = current is not None and current.state == JobState.ACTIVE
-            return active and not self._closing.is_set()
+            is_here = current is not None and current.host == job.host
+            return active and is_here and not self._closing.is_set()
 
         # The window and a command may both be connected, and one upload is enough.
         lock = self._studio.home.locks / f"upload-{hash_bytes(self._host.encode())[:12]}.lock"

@@ -27,15 +27,21 @@ class JobWaiter:
     ) -> None:
         self._studio = studio
         self._on_event = on_event
+        self._collect = collect
+        self._former_sessions: dict[str, HostSession] = {}
+        self._open_session(host)
+
+    def _open_session(self, host: str) -> None:
         self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._session = HostSession(studio, host, self._events.put, collect=collect)
+        self._session = HostSession(self._studio, host, self._events.put, collect=self._collect)
         self.status = HostStatus(host)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._session.close(wait_s=3)
+        for session in (self._session, *self._former_sessions.values()):
+            session.close(wait_s=3)
 
     def connect(self) -> None:
         """Block until connected, or until a rented machine is known to be starting.
@@ -72,6 +78,7 @@ class JobWaiter:
         blocked: Problem | None = None
         healthy_at = time.monotonic()
         while (job := self._studio.library.jobs.find(job_id)).state.is_open:
+            self._follow_move(job)
             event = self._next_event()
             if job.is_fleet and job.report:  # the bucket is enough from here on
                 if held_is_enough:
@@ -102,12 +109,27 @@ class JobWaiter:
                 raise _job_kept_error(job, trouble)
         return self._studio.library.jobs.find(job_id)
 
+    def _follow_move(self, job: StoredJob) -> None:
+        """Go over to a moved job's new host, and keep trying those that must be told to drop it."""
+        if job.host != self.status.host:
+            self._session.close()
+            self._open_session(job.host)
+            self._session.watch(job.id)
+        if session := self._former_sessions.pop(job.host, None):  # it has moved back
+            session.close()
+        for host in {*job.former_hosts} - {job.host, *self._former_sessions}:
+            session = HostSession(self._studio, host, lambda event: None, collect=self._collect)
+            self._former_sessions[host] = session
+
     def status_when(self, job_id: str, is_awaited: Callable[[JobStatus], bool]) -> JobStatus | None:
-        """Wait for a status that `is_awaited`; return None if the job or the link ends first."""
+        """Wait for a status that `is_awaited`; return None if the job ends or moves, or the link
+        is lost."""
         status = None
         self._session.watch(job_id)
         jobs = self._studio.library.jobs
-        while self.status.phase == ConnectionPhase.ONLINE and jobs.find(job_id).state.is_open:
+        while self.status.phase == ConnectionPhase.ONLINE:
+            if not (job := jobs.find(job_id)).state.is_open or job.host != self.status.host:
+                break
             event = self._next_event()
             status = event if isinstance(event, JobStatus) and event.job == job_id else status
             if status and is_awaited(status):
@@ -141,5 +163,5 @@ def _is_starting(status: HostStatus) -> bool:
 
 
 def _job_kept_error(job: StoredJob, problem: Problem) -> LongbrushError:
-    remedy = f"{problem.remedy} The job is kept: `longbrush jobs wait {job.id}` goes on with it."
+    remedy = f"{problem.remedy} The job is kept: `longbrush jobs wait {job.id}` continues it."
     return LongbrushError(problem.code, problem.message, remedy.strip())

@@ -1,8 +1,5 @@
 """What can be done with a run: moving it, comparing its checkpoints, and clearing up."""
 
-import contextlib
-
-from longbrush.core.hosts.connector import make_hello
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
 from longbrush.core.library.training.checkpoints import Checkpoint, plan_of
@@ -10,10 +7,8 @@ from longbrush.core.recipes.assets import AssetFinder
 from longbrush.core.recipes.options.components import ComponentsOption
 from longbrush.core.recipes.request import Axis, Request
 from longbrush.core.studio import Studio
-from longbrush.core.sync.downloader import state_to_download
-from longbrush.core.sync.waiter import JobWaiter
+from longbrush.core.sync.moving import move_job
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.protocol import Cancel, HostJobState, JobStatus
 from longbrush_agent.contract.training import as_prompt
 
 STRENGTHS = ("0", "0.4", "0.6", "0.8", "1", "1.2")
@@ -21,48 +16,9 @@ SEEDS = 4
 
 
 def move_run(studio: Studio, job: StoredJob, host: str) -> list[str]:
-    """Move a run to another host, and return messages for the user.
-
-    A reachable host hands over its current step. Otherwise the last downloaded state is used."""
-    jobs, host, warnings = studio.library.jobs, studio.hosts.get(host).name, []
+    """Move a run to another host, as `move_job` does, and return messages for the user."""
     plan_of(job)
-    if job.has_diverged and job.problem:
-        raise LongbrushError.of(job.problem)
-    if host == job.host:
-        raise LongbrushError("bad_value", f"The run is on {host} already.", "Choose another host.")
-    with contextlib.ExitStack() as stack:
-        link = None
-        try:
-            if job.state == JobState.ACTIVE and job.sent:
-                link = studio.connector.attach_if_running(job.host, make_hello(studio.library.id))
-            if link:
-                stack.enter_context(link)
-                warnings += _pause_and_download(studio, job)
-        except LongbrushError:
-            warnings.append(f"{job.host} could not be told to stop. If it is still on, stop it.")
-        if (job := jobs.find(job.id)).state == JobState.DONE:
-            raise LongbrushError("bad_value", "The run is finished.", "Start another.")
-        jobs.move(job, host)
-        if link:
-            link.send(Cancel(job.id, job.round))
-            link.flush()
-    saved = plan_of(jobs.find(job.id)).resume
-    return [f"It goes on from step {saved.step if saved else 0:,}.", *warnings]
-
-
-def _pause_and_download(studio: Studio, job: StoredJob) -> list[str]:
-    def is_settled(status: JobStatus) -> bool:
-        if status.state != HostJobState.PAUSED:
-            return status.state in (HostJobState.FETCHING, HostJobState.BLOCKED)
-        return not (
-            status.uncollected or state_to_download(library, library.jobs.find(job.id), status)
-        )
-
-    (library := studio.library).jobs.set_paused(job.id, True)
-    with JobWaiter(studio, job.host) as waiter:
-        waiter.connect()
-        status = waiter.status_when(job.id, is_settled)
-    return [status.problem.message] if status and status.problem else []
+    return move_job(studio, job, host)
 
 
 def grid_request(library: Library, job: StoredJob, prompt: str | None = None) -> Request:

@@ -1,5 +1,6 @@
 """Parsing search-box text into SQL. Any text is accepted, and reaches SQL only as a parameter."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Callable
@@ -25,6 +26,8 @@ _LABELLED = "SELECT image AS id FROM labelled WHERE label IN (SELECT id FROM lab
 _WORDS = "SELECT rowid AS id FROM image_words WHERE image_words MATCH ?"
 _PUNCTUATION = "SELECT rowid AS id FROM image_words WHERE instr(words, ?)"
 _TAGGED = _LABELLED.format("kind = 'tag' AND instr(' ' || folded || ' ', ?)")
+_JOBS = """SELECT images.id AS id FROM json_each(?)
+    CROSS JOIN images ON job >= value AND job < value || 'g' WHERE value != ''"""
 _FAMILY = """WITH RECURSIVE kin (id, own, parent) AS (
     SELECT id, sha256, parent_sha256 FROM images WHERE id = ?
     UNION SELECT images.id, sha256, parent_sha256 FROM kin JOIN images ON sha256 = parent
@@ -93,7 +96,7 @@ class QueryParser:
             "date": lambda text: _within("made_s", text, _period),
             "after": lambda text: _within("made_s", f">={text}", _period),
             "before": lambda text: _within("made_s", f"<{text}", _period),
-            "job": lambda start: Condition("instr(coalesce(job, ''), ?) = 1", [start.lower()]),
+            "job": lambda ids: Condition(_JOBS, [json.dumps(ids.lower().split(","))], selects=True),
             "family": lambda text: Condition(_FAMILY, [str(int(text))], selects=True),
             "is": _state,
             "flag": _state,

@@ -7,5 +7,5 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (*jobs.VERSION_1, *images.VERSION_1, *models.VERSION_1, *prompts.VERSION_1),
     models.VERSION_2,
     jobs.VERSION_3,
-    (*prompts.VERSION_4, *images.VERSION_4),
+    (*jobs.VERSION_4, *prompts.VERSION_4, *images.VERSION_4),
 )

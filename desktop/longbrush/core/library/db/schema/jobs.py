@@ -43,3 +43,19 @@ VERSION_3: tuple[str, ...] = (
     "CREATE TRIGGER job_changed AFTER UPDATE ON jobs WHEN new.revision = old.revision"
     f" BEGIN {_RAISE} END",
 )
+
+VERSION_4: tuple[str, ...] = (
+    # A job's rank in its host's queue. Older jobs keep the order in which they were added.
+    "ALTER TABLE jobs ADD COLUMN priority INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE jobs ADD COLUMN position INTEGER NOT NULL DEFAULT 0",
+    "UPDATE jobs SET priority = coalesce(json_extract(body, '$.priority'), 0),"
+    " position = rowid << 20 WHERE state != 'done' AND json_valid(body)",
+    "ALTER TABLE jobs ADD COLUMN dismissed INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE jobs ADD COLUMN former_hosts TEXT",
+    "CREATE INDEX jobs_moved ON jobs (former_hosts) WHERE former_hosts IS NOT NULL",
+    # A table of its own, so that seeing a job does not raise its revision.
+    "CREATE TABLE unseen_jobs (job TEXT PRIMARY KEY) WITHOUT ROWID",
+    "CREATE TRIGGER job_ended AFTER UPDATE OF state ON jobs"
+    " WHEN new.state IN ('done', 'failed') AND new.state != old.state"
+    " BEGIN INSERT OR IGNORE INTO unseen_jobs VALUES (new.id); END",
+)

@@ -1,0 +1,118 @@
+"""Moves a job of any kind to another host.
+
+The job's `round` rises, so the old host's state of it no longer counts. Results that the old host
+delivers later are still welcome, since each index is stored only once.
+"""
+
+import contextlib
+from pathlib import Path
+
+from longbrush.core.hosts.connector import AsleepError, make_hello
+from longbrush.core.hosts.store import LOCAL
+from longbrush.core.jobs.queueing import NOT_TOLD
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.core.studio import Studio
+from longbrush.core.sync.downloader import state_to_download
+from longbrush.core.sync.waiter import JobWaiter
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.protocol import Cancel, HostJobState, JobStatus
+from longbrush_agent.contract.training import STATE_PATH
+from longbrush_agent.contract.wording import plural
+
+
+def check_move(studio: Studio, job: StoredJob, host: str) -> None:
+    """Raise unless `host` could draw the rest of the job."""
+    noun = "run" if job.job.training else "job"
+    if job.state == JobState.DONE:
+        raise LongbrushError("bad_value", f"The {noun} is finished.", "Start another.")
+    if job.is_fleet:
+        message = "A bulk render on spot machines cannot be moved."
+        raise LongbrushError("bad_value", message, "Cancel it, and draw the rest later.")
+    if job.has_diverged and job.problem:
+        raise LongbrushError.of(job.problem)
+    if host == job.host:
+        message = f"The {noun} is on {host} already."
+        raise LongbrushError("bad_value", message, "Choose another machine.")
+    held = studio.library.models.host_files.all().get(host, ())
+    for file in job.job.files:
+        is_needed = host == LOCAL or not (file.url or file.sha256 in held)
+        if is_needed and file.local and file.path != STATE_PATH and not Path(file.local).is_file():
+            message = f"The {noun} stays where it is, since its file {file.local} is missing."
+            raise LongbrushError("missing_model", message, "Put the file back, and move it again.")
+
+
+def move_job(studio: Studio, job: StoredJob, host: str, is_reachable: bool = True) -> list[str]:
+    """Have `host` draw what the library lacks of a job. Return a summary, and then warnings.
+
+    The old host first hands over what it has finished, and a training run's current step. Without
+    `is_reachable`, or if it does not answer, it is told to stop when it is next reached."""
+    jobs, host, warnings = studio.library.jobs, studio.hosts.get(host).name, []
+    check_move(studio, old := jobs.find(job.id), host)
+    with contextlib.ExitStack() as stack:
+        link = None
+        try:
+            if old.state.is_open and old.sent and is_reachable:
+                link = studio.connector.attach_if_running(old.host, make_hello(studio.library.id))
+            elif old.state.is_open and old.sent and not studio.hosts.get(old.host).asleep:
+                warnings.append(NOT_TOLD.format(old.host))
+            if link:
+                stack.enter_context(link)
+                stack.callback(_restore_pause, studio, old)
+                warnings += _hand_over(studio, old)
+        except AsleepError:
+            pass
+        except LongbrushError:
+            warnings.append(NOT_TOLD.format(old.host))
+        jobs.close_complete(old.host)
+        if (job := jobs.find(job.id)).state == JobState.DONE:
+            return [f"It had already finished on {old.host}, so it was not moved."]
+        jobs.move(job, host)
+        if link:
+            with contextlib.suppress(LongbrushError):  # it is paused there, and is told later
+                link.send(Cancel(job.id, job.round))
+                link.flush()
+    _unlist_if_destroyed(studio, old.host)
+    return [_summary(jobs.find(job.id)), *warnings]
+
+
+def _hand_over(studio: Studio, job: StoredJob) -> list[str]:
+    """Pause a job and collect what its host holds. A batch that is under way is not waited for."""
+
+    def is_settled(status: JobStatus) -> bool:
+        if status.state in (HostJobState.FETCHING, HostJobState.BLOCKED):
+            return True
+        if not job.job.training:
+            return not status.uncollected
+        is_waiting = state_to_download(library, library.jobs.find(job.id), status)
+        return status.state == HostJobState.PAUSED and not (status.uncollected or is_waiting)
+
+    (library := studio.library).jobs.set_paused(job.id, True)
+    with JobWaiter(studio, job.host) as waiter:
+        waiter.connect()
+        status = waiter.status_when(job.id, is_settled)
+    return [status.problem.message] if status and status.problem else []
+
+
+def _restore_pause(studio: Studio, old: StoredJob) -> None:
+    """Undo the hand-over's pause, if the move was interrupted."""
+    if studio.library.jobs.find(old.id).host == old.host:
+        studio.library.jobs.set_paused(old.id, old.paused)
+
+
+def _unlist_if_destroyed(studio: Studio, name: str) -> None:
+    """Drop a destroyed machine, which is listed only while jobs are waiting for it."""
+    with contextlib.suppress(LongbrushError):  # the job has moved, whatever happens here
+        rental = studio.clouds.rental_store.read().of_host(name)
+        if rental and not rental.is_live:
+            from longbrush.core.sync.rental_tracking import editing_rental  # it imports httpx
+
+            with editing_rental(studio, rental.label):
+                pass
+
+
+def _summary(job: StoredJob) -> str:
+    if plan := job.job.training:
+        return f"It continues from step {plan.resume.step if plan.resume else 0:,}."
+    place = "this computer" if job.host == LOCAL else job.host
+    left = f", with {plural(job.total - job.collected, 'picture')} to draw" if job.total else ""
+    return f"It continues on {place}{left}."
