@@ -187,6 +187,7 @@ NAMES = {
         "Stride": "PassMode",
     },
     "worker.engine.canvas": {
+        "CONTEXT_SHARE": "contract.inpainting:CONTEXT_SHARE",
         "Canvas.take": "paste",
         "MaskedSheet": "InpaintCanvas",
         "Open": "OpenPicture",

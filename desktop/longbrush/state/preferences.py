@@ -73,6 +73,7 @@ class Preferences(msgspec.Struct):
     scheme: str = "system"  # or dark, or light
     notify: bool = True
     first_choices: tuple[str, ...] = ()  # the defaults that were confirmed on the first screen
+    editor_app: str = ""  # the program that Edit in another app starts
 
 
 def load_preferences(path: Path) -> Preferences:

@@ -19,7 +19,7 @@ class NoticeAction(NamedTuple):
 
 class AppSignals(QObject):
     show_tab = Signal(str)  # by name
-    reuse_settings = Signal(Path, str)  # put a picture's `all`, `prompt` or `seed` into the editor
+    reuse_settings = Signal(Path, str)  # take a picture's `all`, `settings`, `prompt` or `seed`
     sweep_lora = Signal(str)  # draw the prompt with the LoRA of this name at rising strengths
     set_cover = Signal(Path)  # make this picture the cover of a model, which the user then chooses
     plan_bulk = Signal(object)  # starting from this BulkRequest
@@ -30,5 +30,6 @@ class AppSignals(QObject):
     import_folder = Signal(str)  # have the tab of this name ask for a folder to import
     offer = Signal(str, list)  # show a notice with these NoticeActions
     open_picture = Signal(Path)  # take any picture as an input, or its settings if it has any
+    paste_picture = Signal(object)  # the same for one with no file: a QImage, or a PNG's bytes
     edit_picture = Signal(Path, str)  # put a picture on the canvas, in this FinishMode
     edit_externally = Signal(Path)  # open a copy in another app, and take it back when it is saved

@@ -36,9 +36,13 @@ class InputDialog(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.ok_button = button(verb, self.accept, default=True)
         self.cancel = button("Cancel", self.reject)
-        buttons = row(STRETCH, self.cancel, self.ok_button)
+        self._buttons = buttons = row(STRETCH, self.cancel, self.ok_button)
         self.setLayout(column(label(title, "title"), *body, buttons, gap=3, margin=4))
         self.setMinimumWidth(440)
+
+    def add_button(self, other: QWidget) -> None:
+        """Add another answer, just before the accept button."""
+        self._buttons.insertWidget(self._buttons.count() - 1, other)
 
     def require_text(self, field: QLineEdit) -> None:
         field.textChanged.connect(lambda text: self.ok_button.setEnabled(bool(text.strip())))

@@ -10,15 +10,14 @@ from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QMessageBox
 
 from longbrush.core.bulk.request import BulkRequest
 from longbrush.core.library.jobs import StoredJob
-from longbrush.core.recipes.finishing import FinishMode
 from longbrush.state.signals import CREATE, GALLERY, TRAIN
 from longbrush.state.workspace import Workspace
 from longbrush.ui.clouds.bar import RentalBar
 from longbrush.ui.clouds.quit import QuitDialog
+from longbrush.ui.create.centre import CreateCentre
 from longbrush.ui.create.controls import ControlsPanel
 from longbrush.ui.create.history import HistoryStrip
 from longbrush.ui.create.preview import PreviewPanel
-from longbrush.ui.finish.dialog import FinishDialog
 from longbrush.ui.hosts.bar import HostBar
 from longbrush.ui.layouts import column, frame, row, splitter
 from longbrush.ui.models.dialog import OWN, ModelsDialog
@@ -44,10 +43,11 @@ class MainWindow(QMainWindow):
         self.rental_bar = RentalBar(workspace.rentals)
         self.controls = ControlsPanel(workspace)
         self.preview = PreviewPanel(workspace)
+        self.centre = CreateCentre(workspace, self.controls, self.preview)
         self.history = HistoryStrip(workspace.history, workspace.preview)
         self.queue = QueuePanel(workspace.jobs, self._show_run)
         self.models_dialog: ModelsDialog | None = None
-        self.finish_dialog: FinishDialog | None = None
+        self.finish_dialog: QDialog | None = None  # for programs; the canvas is used instead
         self.bulk_dialog: BulkDialog | None = None
         self.run_dialog: BulkRunDialog | None = None
         self.settings: QDialog | None = None
@@ -65,9 +65,9 @@ class MainWindow(QMainWindow):
         history = column(heading, self.history, gap=1, margin=(3, 4, 1, 0))
         side = splitter(Qt.Orientation.Vertical, (frame(history), 540), (self.queue, 210), grow=0)
         side.setMinimumWidth(180)
-        parts = (self.controls, 328), (self.preview, 712), (side, 240)
+        parts = (self.controls, 328), (self.centre, 712), (side, 240)
         main = splitter(Qt.Orientation.Horizontal, *parts, grow=1)
-        self.preview.notices.float_over(parts[1][0], top_px=90, bottom_px=120)  # over the centre
+        self.preview.notices.float_over(self.centre, top_px=90, bottom_px=120)
         self.rooms = RoomStack(self._workspace, main, self.preview.notices)
         top = row(self.rooms.tab_row, self.host_bar, gap=4, margin=(3, 0, 0, 0), grow=1)
         whole = column(top, self.rental_bar, frame(row(), "rule"), self.rooms, gap=0, grow=3)
@@ -82,7 +82,6 @@ class MainWindow(QMainWindow):
         self.rental_bar.launch_wanted.connect(self.host_bar.show_launch)
         self.preview.example_wanted.connect(self.controls.try_example)
         self.preview.reuse_wanted.connect(self.controls.reuse)
-        self.preview.finish_wanted.connect(self._finish)
         self.controls.models_wanted.connect(self.show_models)
         self.controls.changed.connect(self._save_timer.start)
         workspace.hosts.changed.connect(self._save_timer.start)
@@ -100,16 +99,6 @@ class MainWindow(QMainWindow):
 
         self.settings = self.settings or SettingsDialog(self._workspace, self)
         self.settings.open()
-
-    def _finish(self, way: FinishMode) -> None:
-        preview = self._workspace.preview
-        if preview.picture and preview.image:
-            if self.finish_dialog:
-                self.finish_dialog.deleteLater()
-            self.finish_dialog = FinishDialog(
-                self._workspace, FinishMode(way), preview.picture, preview.image, self
-            )
-            self.finish_dialog.open()
 
     def _plan_bulk(self, request: BulkRequest) -> None:
         from longbrush.ui.bulk.dialog import BulkDialog
@@ -186,6 +175,14 @@ def add_menus(window: MainWindow, workspace: Workspace) -> None:
         window.rooms.enter(CREATE)
         window.controls.generate()
 
+    def open_picture() -> None:
+        if canvas := window.centre.canvas:
+            canvas.opener.ask_for_picture()
+
+    def choose_editor() -> None:
+        if canvas := window.centre.canvas:
+            canvas.opener.choose_editor()
+
     def add_models() -> None:
         window.show_models()
         if window.models_dialog:
@@ -202,10 +199,12 @@ def add_menus(window: MainWindow, workspace: Workspace) -> None:
 
     bar = window.menuBar()
     file = bar.addMenu("&File")
+    _add(file, "&Open a picture…", open_picture, "Ctrl+O")
     _add(file, "&Import pictures…", partial(ask_in, GALLERY), "Ctrl+I")
     _add(file, "Add &models…", add_models, "Ctrl+M")
     _add(file, "&Train on a folder…", partial(ask_in, TRAIN))
     file.addSeparator()
+    _add(file, "Choose the app for &editing…", choose_editor)
     settings = _add(file, "&Settings…", window.show_settings, "Ctrl+,")
     settings.setMenuRole(QAction.MenuRole.PreferencesRole)
     _add(file, "&Quit", window.close, "Ctrl+Q")

@@ -14,7 +14,13 @@ from longbrush.core.recipes.request import RANDOM_SEED, InitImage, Margins, Requ
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_file
 from longbrush_agent.contract.probe.file import ModelKind
-from longbrush_agent.contract.recipe import Recipe, Variation
+from longbrush_agent.contract.recipe import (
+    MAX_PIXELS,
+    MAX_PRINT_PIXELS,
+    Recipe,
+    Variation,
+    to_multiple,
+)
 
 # The long side of each paper size.
 PAPERS_MM = {"A5": 210, "A4": 297, "A3": 420, "A2": 594, "Letter": 279.4, "Tabloid": 431.8}
@@ -30,6 +36,9 @@ class FinishMode(StrEnum):
     HIRES = "hires"
     UPSCALE = "tiles"
     EDIT = "edit"
+
+
+SCALES = {FinishMode.HIRES: (1.5, 2, 1.25, 3), FinishMode.UPSCALE: (2, 3, 4, 8)}
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,20 @@ def print_scale(size: tuple[int, int], paper: str, dpi: int) -> float:
         remedy = f"Choose one of {', '.join(PAPERS_MM)}."
         raise LongbrushError("bad_size", f"{paper} is not a paper size.", remedy)
     return max(1, long_mm / 25.4 * dpi / max(size))
+
+
+def enlargements(
+    mode: FinishMode, size: tuple[int, int], step: int
+) -> dict[tuple[float, str | None], str]:
+    """Return the titles of the sizes that hires or upscaling can reach, by scale and paper."""
+    is_hires, offers = mode == FinishMode.HIRES, {}
+    papers = {} if is_hires else {it: print_scale(size, it, DEFAULT_DPI) for it in PAPERS_MM}
+    for paper, scale in [*((None, each) for each in SCALES[mode]), *papers.items()]:
+        width, height = (to_multiple(side * scale, step if is_hires else 1) for side in size)
+        if scale > 1 and width * height <= (MAX_PIXELS if is_hires else MAX_PRINT_PIXELS):
+            name = f"{paper} at {DEFAULT_DPI} dpi" if paper else f"{scale:g}×"
+            offers[scale, paper] = f"{name}: {width}×{height}"
+    return offers
 
 
 def finishing_request(library: Library, wish: FinishOptions) -> Request:

@@ -93,5 +93,6 @@ def masked_start(
     if (area := whole.getbbox()) is None:
         remedy = "Paint a mask over what should change, or drag the frame outward."
         raise LongbrushError("bad_mask", "Nothing is marked to be redrawn.", remedy)
-    mode = "outpaint" if any(margins) else "img2img"
-    return MaskedStart(InitImage(inputs.keep(picture), mode, strength, inputs.keep(whole), 0), area)
+    paths = inputs.keep(picture), inputs.keep(whole)
+    start = InitImage(paths[0], "outpaint" if any(margins) else "img2img", strength, paths[1], 0)
+    return MaskedStart(start, area)

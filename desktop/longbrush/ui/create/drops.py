@@ -1,4 +1,4 @@
-"""Files that are dropped on the Create room."""
+"""Pictures that are dropped on the Create room, or pasted there."""
 
 from pathlib import Path
 
@@ -9,19 +9,20 @@ from PySide6.QtWidgets import QWidget
 from longbrush.state.workspace import Workspace
 
 _NO_FILE = (
-    "That picture came without its file, which holds its recipe. Save it, and drop the file here."
+    "Only a link to that picture came. Copy the picture itself, or save it and open the file."
 )
 
 
 def take_files(workspace: Workspace, data: QMimeData) -> bool:
-    """Restore a dropped file's recipe. Return False for text, such as a link or copied cells."""
+    """Open a dropped or pasted picture. Return False for text, such as a link or copied cells."""
     files = [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
     if files:
-        workspace.signals.reuse_settings.emit(files[0], "all")
+        workspace.signals.open_picture.emit(files[0])
     if len(files) > 1:
         workspace.warned.emit(f"Of the {len(files)} files only {files[0].name} is read.")
     if not files and data.hasImage() and (data.hasUrls() or not data.hasText()):
-        workspace.warned.emit(_NO_FILE)
+        png = bytes(data.data("image/png").data())  # as it was copied, it may still have its recipe
+        workspace.signals.paste_picture.emit(png or data.imageData())
         return True
     return bool(files)
 

@@ -15,16 +15,16 @@ class FinishModeSpec(NamedTuple):
 
 FINISH_MODES = {
     FinishMode.VARY: FinishModeSpec(
-        "Vary", "Draw near relatives of this picture.", DEFAULT_VARIATION, 4
+        "Vary", "Draw variations, with the picture's own prompt and settings.", DEFAULT_VARIATION, 4
     ),
     FinishMode.REDRAW: FinishModeSpec(
-        "Redraw",
-        "Start from this picture, with the same prompt or another.",
+        "Image to image",
+        "Draw the whole picture again. A lower strength keeps more of it.",
         DEFAULT_STRENGTHS["img2img"],
     ),
     FinishMode.INPAINT: FinishModeSpec(
         "Inpaint",
-        "Paint over what to redraw. The rest stays exactly as it is.",
+        "Mask what should change, or drag the frame outward. The rest stays exactly as it is.",
         DEFAULT_STRENGTHS["inpaint"],
     ),
     FinishMode.HIRES: FinishModeSpec(

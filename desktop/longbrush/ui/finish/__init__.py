@@ -1,1 +1,1 @@
-"""Varying, redrawing, inpainting, enlarging and editing a picture."""
+"""The finishing dialogs of the first release, kept for programs. The window uses `ui.canvas`."""

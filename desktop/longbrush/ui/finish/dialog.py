@@ -10,22 +10,19 @@ from longbrush.core.library.metadata.dialects import escape_templates
 from longbrush.core.library.metadata.formats import PICTURE_FILTER
 from longbrush.core.library.pictures.images import Picture
 from longbrush.core.library.pictures.inputs import open_mask
-from longbrush.core.recipes import finishing
-from longbrush.core.recipes.finishing import DEFAULT_DPI, FinishMode, FinishOptions
+from longbrush.core.recipes.finishing import SCALES, FinishMode, FinishOptions, enlargements
 from longbrush.state.background import TaskQueue
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.finish_modes import FINISH_MODES
 from longbrush.ui.create.picture import PictureView
 from longbrush.ui.create.prompt import StandalonePromptEdit
 from longbrush.ui.finish.mask import MaskView
-from longbrush.ui.inputs import NumberRow, narrow_combo
+from longbrush.ui.inputs import NumberRow, fill_combo, narrow_combo
 from longbrush.ui.layouts import STRETCH, LayoutItem, column, frame, labelled, row, size_window
 from longbrush.ui.widgets import ElidedLabel, button, label
 from longbrush_agent.contract import recipe
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.probe.file import ModelKind
-
-SCALES = {FinishMode.HIRES: (1.5, 2, 1.25, 3), FinishMode.UPSCALE: (2, 3, 4, 8)}
 
 
 class FinishDialog(QDialog):
@@ -87,21 +84,8 @@ class FinishDialog(QDialog):
         return controls
 
     def _size_row(self) -> QLayout:
-        hires = self._mode == FinishMode.HIRES
-        step = family_named(self._picture.recipe.model.family).size_step if hires else 1
-        limit = recipe.MAX_PIXELS if hires else recipe.MAX_PRINT_PIXELS
-        offers: list[tuple[str, float, str | None]] = [
-            (f"{s:g}×", s, None) for s in SCALES[self._mode]
-        ]
-        if not hires:
-            for sheet in finishing.PAPERS_MM:
-                scale = finishing.print_scale(self._size, sheet, DEFAULT_DPI)
-                offers.append((sheet, scale, sheet))
-        for name, scale, paper in offers:
-            width, height = (recipe.to_multiple(side * scale, step) for side in self._size)
-            if scale > 1 and width * height <= limit:
-                text = f"{name} at {DEFAULT_DPI} dpi" if paper else name
-                self.choice.addItem(f"{text}: {width}×{height}", (scale, paper))
+        step = family_named(self._picture.recipe.model.family).size_step
+        fill_combo(self.choice, enlargements(self._mode, self._size, step))
         if not self.choice.count():
             return self._disable_with("This picture is too large to be enlarged this way.")
         return labelled("Size", self.choice)

@@ -56,7 +56,8 @@ class Inputs:
         start: Path | None = None,
         warn: Callable[[str], object] | None = None,
     ) -> InputPicture:
-        if isinstance(source, Path) and (stored := self._stored(source, "L")):
+        stored = self._stored(source, "L") if isinstance(source, Path) else None
+        if stored and same_shape(stored.size, size):
             return stored
         mask, origin, warning = open_mask(source, size, start)
         if warn and warning:

@@ -1,0 +1,1 @@
+"""The canvas in Create: its picture, mask and paint, its candidates, and outside editors."""

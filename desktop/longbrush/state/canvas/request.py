@@ -1,0 +1,102 @@
+"""Turns the canvas and the ordinary settings into a request. It runs off the GUI thread."""
+
+import dataclasses
+from typing import NamedTuple
+
+from PIL import Image
+from PySide6.QtGui import QImage
+
+from longbrush.core.library.gallery.opened import OpenedPictures
+from longbrush.core.library.library import Library
+from longbrush.core.library.pictures.inputs import open_flat
+from longbrush.core.recipes.finishing import (
+    DEFAULT_DPI,
+    FinishMode,
+    FinishOptions,
+    finishing_request,
+)
+from longbrush.core.recipes.outpainting import default_feather, extended, masked_start
+from longbrush.core.recipes.request import InitImage, Request
+from longbrush.state.canvas.document import CanvasDocument, CanvasOptions
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.inpainting import Box
+
+
+class CanvasSnapshot(NamedTuple):
+    """The canvas as it was when Generate was pressed. The images are null where nothing is drawn.
+
+    `mask` is Alpha8 and covers the picture. `paint` covers the margins too."""
+
+    document: CanvasDocument
+    options: CanvasOptions
+    mask: QImage
+    paint: QImage
+
+
+def feather_of(document: CanvasDocument, options: CanvasOptions) -> int:
+    return default_feather(document.size) if options.feather_px is None else options.feather_px
+
+
+def canvas_request(
+    library: Library, canvas: CanvasSnapshot, settings: Request
+) -> tuple[Request, Box | None]:
+    """Return the request, and the area that it redraws if that is not the whole picture."""
+    document, options = canvas.document, canvas.options
+    mode, strength = options.mode, options.strength(document.margins)
+    if mode == FinishMode.VARY:
+        return _variations(library, document, settings, strength), None
+    request = dataclasses.replace(
+        settings, size=None, axes=(), start=None, hires=None, like=None, parent=document.origin
+    )
+    path, margins = library.inputs.path_of(document.picture), document.margins
+    paint = None if canvas.paint.isNull() else _to_pillow(canvas.paint, "RGBA", "BGRa")
+    if mode == FinishMode.INPAINT:
+        picture = extended(open_flat(path)[0], margins)
+        if paint:
+            picture.paste(paint, mask=paint)
+        mask, feather_px = _mask(canvas, paint), feather_of(document, options)
+        start, area = masked_start(library.inputs, picture, margins, mask, feather_px, strength)
+        return dataclasses.replace(request, start=start), area
+    if paint:
+        picture = open_flat(path)[0]
+        picture.paste(paint, (-margins.left, -margins.top), paint)
+        path = library.inputs.keep(picture)
+    if mode == FinishMode.EDIT:
+        references = (path, *map(library.inputs.path_of, options.references))
+        return dataclasses.replace(request, references=references), None
+    start = InitImage(path, "img2img", strength)
+    if mode == FinishMode.HIRES:
+        start = InitImage(
+            path, "hires", strength, scale=options.scale, first_steps=request.steps or 0
+        )
+    elif mode == FinishMode.UPSCALE:
+        dpi = DEFAULT_DPI if options.paper else 0
+        start = InitImage(path, "tiles", strength, scale=options.scale, dpi=dpi)
+    return dataclasses.replace(request, start=start), None
+
+
+def _mask(canvas: CanvasSnapshot, paint: Image.Image | None) -> Image.Image | None:
+    """Return the mask with the margins around it. With no mask, the paint marks the area."""
+    margins = canvas.document.margins
+    drawn = None if canvas.mask.isNull() else _to_pillow(canvas.mask, "L", "L")
+    if drawn is None or not drawn.getbbox():
+        return paint.getchannel("A").point(lambda alpha: 255 * (alpha > 0)) if paint else None
+    whole = Image.new("L", margins.around(drawn.size))
+    whole.paste(drawn, (margins.left, margins.top))
+    return whole
+
+
+def _variations(
+    library: Library, document: CanvasDocument, settings: Request, strength: float
+) -> Request:
+    path = OpenedPictures(library.database, library.images.folder).find(document.origin)
+    if path is None:
+        message = "Variations need the picture's recipe, and it is no longer in the gallery."
+        raise LongbrushError("no_recipe", message, "Restore it, or use image to image instead.")
+    options = FinishOptions(FinishMode.VARY, path, strength=strength, count=settings.count)
+    return finishing_request(library, options)
+
+
+def _to_pillow(image: QImage, mode: str, raw_mode: str) -> Image.Image:
+    size = image.width(), image.height()
+    return Image.frombytes(mode, size, image.constBits(), "raw", raw_mode, image.bytesPerLine())

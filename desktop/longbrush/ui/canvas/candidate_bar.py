@@ -1,0 +1,78 @@
+"""The line under the canvas: a hint, a job's progress, and the buttons for candidates."""
+
+from PySide6.QtWidgets import QWidget
+
+from longbrush.state.canvas.candidates import CandidatesState
+from longbrush.state.canvas.canvas import CanvasState
+from longbrush.state.workspace import Workspace
+from longbrush.ui.create.finish_modes import FINISH_MODES
+from longbrush.ui.layouts import column, frame, row
+from longbrush.ui.shortcuts import add_shortcut
+from longbrush.ui.theme import CONTROL_PX
+from longbrush.ui.widgets import (
+    ElidedLabel,
+    ProgressBar,
+    button,
+    icon_button,
+    label,
+    retain_size_when_hidden,
+)
+from longbrush_agent.contract.wording import plural
+
+
+class CandidateBar(QWidget):
+    def __init__(
+        self, workspace: Workspace, view: QWidget, canvas: CanvasState, candidates: CandidatesState
+    ) -> None:
+        super().__init__()
+        self._jobs, self._canvas, self._candidates = workspace.jobs, canvas, candidates
+        self.status, self.position = ElidedLabel("muted"), label()
+        self.status.setMinimumHeight(CONTROL_PX)
+        self._meter = retain_size_when_hidden(ProgressBar())
+        self._meter.setAccessibleName("Progress")
+        self.previous = icon_button("left", "Previous candidate", lambda: candidates.step(-1))
+        self.next = icon_button("right", "Next candidate", lambda: candidates.step(1))
+        self.accept = button("Accept", candidates.accept, default=True)
+        self.accept.setToolTip(
+            "Go on from this candidate (Enter). The others stay in the gallery, "
+            "and those that are not drawn yet are cancelled."
+        )
+        self.discard = button("Discard", candidates.discard)
+        self.discard.setToolTip("Move this candidate to the gallery's trash (Delete)")
+        self.discard_all = button("Discard all", candidates.discard_all)
+        self.discard_all.setToolTip("Move them all to the gallery's trash, and cancel the rest")
+        stepper = row(self.previous, self.position, self.next, gap=1)
+        self._buttons = frame(row(stepper, self.accept, self.discard, self.discard_all, gap=1))
+        self.setLayout(column(self._meter, row(self.status, self._buttons), gap=1))
+        add_shortcut(view, "Previous candidate", self.previous.click, "Left")
+        add_shortcut(view, "Next candidate", self.next.click, "Right")
+        add_shortcut(view, "Accept the candidate", candidates.accept, "Return", "Enter")
+        add_shortcut(view, "Discard the candidate", candidates.discard, "Delete")
+        for signal in (canvas.changed, candidates.changed, workspace.jobs.changed):
+            signal.connect(self._show)
+        self._show()
+
+    def _show(self) -> None:
+        candidates = self._candidates
+        current, working = candidates.current, candidates.open_jobs()
+        self._buttons.setVisible(bool(candidates.all or working))
+        self.position.setText(
+            f"{candidates.position} of {len(candidates.all)}" if current else "Original"
+        )
+        for each in (self.previous, self.next):
+            each.setEnabled(bool(candidates.all))
+        for control in (self.accept, self.discard):
+            control.setEnabled(current is not None and not self._canvas.is_busy)
+        self._meter.setVisible(bool(working))
+        self._meter.set_fraction(working[0].share if working else 0)
+        if working:
+            left = sum(view.job.total - view.job.collected for view in working)
+            said = f"{plural(left, 'picture')} to come. {working[0].problem or working[0].stage}"
+        elif self._jobs.preparing:
+            said = self._jobs.preparing_stage
+        elif current:
+            recipe = current.picture.recipe
+            said = f"Seed {recipe.seed} · {recipe.width}×{recipe.height} · {recipe.prompt}"
+        else:
+            said = FINISH_MODES[self._canvas.options.mode].meaning
+        self.status.setText(said)
