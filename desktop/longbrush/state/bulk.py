@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from longbrush.core.bulk import estimate, launch
+from longbrush.core.bulk import estimate, keys, launch
 from longbrush.core.bulk.planner import BulkDraft, plan_bulk
 from longbrush.core.bulk.request import BulkRequest, SpotRequest
 from longbrush.core.jobs.costing import CostEstimate
@@ -16,6 +16,7 @@ from longbrush.core.studio import Studio
 from longbrush.state.background import TaskQueue
 from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.fleet import Cloud
 from longbrush_agent.contract.plan import ListPlan
 
 SETTLE_MS = 300  # debounce between a keystroke and replanning
@@ -24,7 +25,7 @@ SAMPLES, PROOFS = 4, 4
 
 class BulkEstimates(NamedTuple):
     here: CostEstimate
-    lanes: CostEstimate
+    lanes: CostEstimate | None  # None if their cloud has no key
     verdict: str
 
 
@@ -46,12 +47,14 @@ class BulkState(QObject):
         self.samples: list[str] = []
         self.proofs: list[Picture] = []
         self.estimates: BulkEstimates | None = None
+        self.keyed_clouds: list[Cloud] = []
         self.checked_count = 0
         self.error: LongbrushError | None = None
         self._debounce = QTimer(self, singleShot=True, interval=SETTLE_MS)
         self._debounce.timeout.connect(self._plan)
         workspace.jobs.changed.connect(self._refresh_proofs)
         workspace.hosts.changed.connect(self._estimate)
+        workspace.jobs.closed.connect(self._estimate)  # it may have been timed
 
     @property
     def host(self) -> str:
@@ -78,6 +81,16 @@ class BulkState(QObject):
         self._spot = spot
         self.error = None if self.bulk else self.error
         self._estimate()
+
+    def read_keys(self, then: Callable[[], object] = lambda: None) -> None:
+        """Find which clouds have a key, in a thread: a keyring may ask for a password."""
+
+        def done(clouds: list[Cloud]) -> None:
+            self.keyed_clouds = clouds
+            then()
+            self._estimate()
+
+        self._run(TaskQueue.OWN_THREAD, lambda: keys.clouds_with_keys(self.studio), done)
 
     def close(self) -> None:
         self._request_number += 1
@@ -140,6 +153,7 @@ class BulkState(QObject):
         bulk, spot, host, proofs = self.bulk, self._spot, self.host, self._proofs
         devices = self._workspace.hosts.status(host).devices
         busy_s = proofs and self._workspace.jobs.busy_s(proofs.job.id)
+        keyed_clouds = self.keyed_clouds
 
         def work() -> BulkEstimates:
             assert bulk and spot
@@ -147,6 +161,8 @@ class BulkState(QObject):
             if busy_s and proofs and isinstance(plan := proofs.job.plan, ListPlan):
                 proven_s = estimate.scaled_from_proofs(bulk, plan, busy_s)
             here = estimate.estimate_on_host(self.studio, bulk, host, devices, proven_s)
+            if spot.cloud not in keyed_clouds:
+                return BulkEstimates(here, None, "")
             there = estimate.estimate_on_lanes(self.studio, bulk, host, spot)
             return BulkEstimates(here, there.option, estimate.verdict(here, there, spot.cap))
 

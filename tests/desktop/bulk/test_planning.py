@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from longbrush.core.bulk import estimate, jobfile
 from longbrush.core.bulk.planner import plan_bulk
 from longbrush.core.bulk.request import BulkRequest, SpotRequest
+from longbrush.core.clouds.timings import time_job
 from longbrush.core.jobs.queueing import store_job
 from longbrush.core.recipes.draft import draft_job
 from longbrush.core.recipes.grid import parse_axis
@@ -233,3 +234,30 @@ def test_among_combinations_the_seed_makes_a_choice_marked_random(plan):
 
     assert prompts(1) == prompts(1) != prompts(2)
     assert [prompt.split()[0] for prompt in prompts(1)] == ["red", "blue"]
+
+
+def test_boards_differ_at_their_start_and_say_what_they_hold(desk, plan, of_file):
+    def store(bulk):
+        return store_job(desk.studio.library, bulk.draft, "local").job.plan.board
+
+    fox = Request('a (red:1.2) "fox" in the deep snow of a very long winter night')
+    assert store(plan(fox)) == "Bulk 1: a red fox in the deep snow of a very"
+    assert store(plan(fox, board="Foxes")) == "Foxes"
+    assert store(of_file(LINES, "shop_signs.jsonl")) == "Bulk 2: shop signs"
+    assert store(plan(Request("..."))) == "Bulk 3"
+
+
+def test_a_machine_is_estimated_by_its_best_timing_of_the_same_model(desk, plan):
+    studio, bulk = desk.studio, plan(Request("red circle", count=100, steps=10))
+
+    def after_drawing(count, busy_s, is_warm, **settings):
+        job = draft_job(studio.library, Request("x", count=count, steps=10, **settings)).job
+        studio.clouds.speeds.record_timing("local", *time_job(job, busy_s, is_warm))
+        found = estimate.estimate_on_host(studio, bulk, "local", (), None)
+        return found.seconds and round(found.seconds), "errs high" in found.basis
+
+    assert after_drawing(8, 1, True, speed="fast") == (None, False)
+    assert after_drawing(2, 60, False) == (3000, True)
+    assert after_drawing(4, 8, True) == (200, False)
+    assert after_drawing(8, 99, False) == after_drawing(1, 5, True) == (200, False)
+    assert after_drawing(15, 15, True) == (100, False)

@@ -2,6 +2,8 @@
 
 import sys
 
+from longbrush.core.bulk.request import BulkRequest
+from longbrush.ui.bulk.content import BulkContentForm
 from tests.support import pilot
 
 
@@ -9,7 +11,7 @@ def figures(dialog):
     return {name.text(): value.text() for name, value in dialog.figures}
 
 
-def test_from_a_selection_through_proofs_and_a_pause_to_the_receipt_and_the_board(user):
+def test_from_a_selection_through_proofs_and_a_pause_to_the_receipt_and_the_board(user, shot):
     user.generate("green circle on black", count=2)
     user.sees("green circle on black")
     room = user.window.rooms.enter("Gallery")
@@ -19,7 +21,11 @@ def test_from_a_selection_through_proofs_and_a_pause_to_the_receipt_and_the_boar
     room.gallery_actions.bulk.trigger()
     user.wait(lambda: user.window.bulk_dialog)
     dialog = user.window.bulk_dialog
-    user.wait(lambda: dialog.count.text() == "200 pictures")
+    user.wait(lambda: dialog.count.text() == "100 pictures")
+    assert not dialog.lanes.cloud.isEnabled()
+    for pictures, seeds in ((15, 6), (400, 1)):
+        wish = BulkRequest(pictures=(user.workspace.history.newest.path,) * pictures)
+        assert BulkContentForm(user.workspace, wish).seeds.value() == seeds
     assert dialog.samples[0].text() == "green circle on black"
     dialog.content_form.axis_editors[0].set_text("steps", "ten")
     assert "Steps cannot be 'ten'" in dialog.notes.text()
@@ -28,11 +34,30 @@ def test_from_a_selection_through_proofs_and_a_pause_to_the_receipt_and_the_boar
     dialog.content_form.seeds.setValue(20)
     dialog.content_form.board.setText("Circles")
     user.wait(lambda: dialog.count.text() == "80 pictures" and dialog.state.estimates)
-    assert dialog.options[0][1].text() == "Not known"
+    assert "Timed on its last pictures" in dialog.options[0][3].text()
+    assert dialog.options[0][1].text() != "Not known"
+    assert not any(cell.isVisible() for cell in (*dialog.options[1], dialog.verdict))
+    shot(dialog)
+    dialog.spot.setChecked(True)
+    assert "no key" in dialog.options[1][3].text() and not dialog.options[1][2].text()
+    assert dialog.go.property("kind") == "spend"
+    user.click(dialog.lanes.key)
+    (page := dialog.lanes.dialog).parts["key"].setText("two words")
+    user.click(page.go)
+    user.wait(lambda: "That is not" in page.note.text())
+    page.parts["key"].setText("spot-key")
+    assert not page.note.isVisible()
+    user.click(page.go)
+    user.wait(lambda: "no keyring" in page.note.text())
+    page.reject()
+    user.wait(lambda: dialog.options[1][2].text().startswith("$"))
     user.click(dialog.draw_proofs)
     user.wait(lambda: "Timed on the test pictures" in dialog.options[0][3].text())
     user.wait(lambda: not dialog.proofs[-1].pixmap().isNull())
     assert "Spot does not pay" in dialog.verdict.text()
+    shot(dialog)
+    dialog.here.setChecked(True)
+    assert dialog.go.property("kind") == ""
 
     user.click(dialog.go)
     user.wait(lambda: user.window.run_dialog and user.window.run_dialog.job)

@@ -47,6 +47,11 @@ def test_from_a_selection_through_its_captions_to_a_lora_and_its_grid(open_windo
     ]
     user.click(run.pause)
     user.wait(lambda: run.stage.text().startswith("Paused"))
+    user.leave()
+    user = open_window(desk)
+    room = user.window.rooms.enter("Train")
+    page, run = room.page, room.run
+    user.wait(lambda: run.isVisible() and run.stage.text().startswith("Paused"))
     user.click(run.pause)
     user.wait(lambda: run.stage.text().startswith("Done") and len(run.uses) == 2)
     assert [len(each.samples) for each in room.runs.checkpoints] == [2, 2]

@@ -79,11 +79,27 @@ def estimate_on_host(
     if host.rental and not gpus:
         offer = studio.clouds.rental_store.get(host.rental).offer
         gpus = [(offer.gpu, offer.vram_gb)]
-    alone_s = proven_s or (_gpu_seconds(studio, bulk, *gpus[0]) if gpus else None)
-    seconds = alone_s and alone_s / max(1, len(gpus))
-    basis = "Timed on the test pictures." if proven_s else "From its GPU's figures."
-    basis = basis if seconds else "Draw test pictures to time it."
-    return host_estimate(studio, name, seconds, basis)
+    figured_s = _gpu_seconds(studio, bulk, *gpus[0]) if gpus else None
+    timed_s, is_warm = _timed_seconds(studio, bulk, host.rental or host.name)
+    best_first = (
+        (proven_s, "Timed on the test pictures."),
+        (is_warm and timed_s, "Timed on its last pictures with this model."),
+        (figured_s, "From its GPU's figures."),
+        (timed_s, "Timed on its last pictures, with loading the model, so it errs high."),
+    )
+    for alone_s, basis in best_first:
+        if alone_s:
+            return host_estimate(studio, name, alone_s / max(1, len(gpus)), basis)
+    return host_estimate(studio, name, None, "Draw test pictures to time it.")
+
+
+def _timed_seconds(studio: Studio, bulk: BulkDraft, machine: str) -> tuple[float | None, bool]:
+    """Return the render's seconds on one device by a machine's timings, and if all were warm."""
+    timings = studio.clouds.speeds.timings(machine, bulk.timed_work)
+    if timings.keys() != bulk.timed_work.keys():
+        return None, False
+    seconds = sum(work * timings[key].seconds for key, work in bulk.timed_work.items())
+    return seconds, all(each.is_warm for each in timings.values())
 
 
 def estimate_on_lanes(

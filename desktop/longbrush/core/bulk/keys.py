@@ -69,6 +69,16 @@ def lane_key(studio: Studio, cloud: Cloud) -> dict[str, str]:
     return key
 
 
+def clouds_with_keys(studio: Studio) -> list[Cloud]:
+    """Return the clouds that have a usable key for spot machines, or that need none."""
+    found = []
+    for cloud in LANE_CLOUDS:
+        with contextlib.suppress(LongbrushError):
+            lane_key(studio, cloud)
+            found.append(cloud)
+    return found
+
+
 def split_key(cloud: Cloud, text: str) -> dict[str, str]:
     fields = LANE_CLOUDS[cloud].fields
     return dict(zip(fields, text.split() if len(fields) > 1 else [text], strict=False))

@@ -10,15 +10,16 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO
 
 from msgspec.structs import replace
 
+from longbrush.core.bulk.boards import default_board
 from longbrush.core.bulk.request import BulkRequest
 from longbrush.core.bulk.sources import BulkEntry, entries_of
 from longbrush.core.bulk.validation_cache import ValidationCache
+from longbrush.core.clouds.timings import timing_key, work_of
 from longbrush.core.clouds.workloads import WORKLOADS, workload_key
 from longbrush.core.disk import writing_to
 from longbrush.core.library.gallery.marks import checked_name
@@ -66,12 +67,14 @@ UNUSED_S = 86_400  # how long the archive of a plan that was never submitted is 
 
 @dataclass(frozen=True)
 class BulkDraft:
-    """A planned bulk job. `work` is its size in each workload's standard pictures."""
+    """A planned bulk job. `work` is its size in each workload's standard pictures, and
+    `timed_work` the same by `timing_key`."""
 
     draft: JobDraft
     recipes: int
     work: dict[str, float]
     pixels: int
+    timed_work: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def count(self) -> int:
@@ -100,7 +103,7 @@ def plan_bulk(
 ) -> BulkDraft:
     """Validate and draft a bulk job. `on_count` gets the recipes checked, and may raise to stop."""
     check_range("The number of seeds", wish.request.count, 1, MAX_COUNT)
-    board = checked_name(LabelKind.BOARD, wish.board or f"Bulk {datetime.now():%Y-%m-%d %H:%M}")
+    board = wish.board and checked_name(LabelKind.BOARD, wish.board)
     partial = library.folios / f"{secrets.token_hex(8)}.part"
     try:
         with writing_to(library.folios):
@@ -117,13 +120,16 @@ def plan_bulk(
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+    board = board or default_board(library, wish.file.stem if wish.file else recipe.prompt)
     plan = BulkPlan(recipe, planner.archive.count, sha256, board)
     manifests = (Manifest((archive,)), *merge_manifests(planner.manifests))
     job = Job(secrets.token_hex(8), library.id, plan, manifests, BULK_PRIORITY)
     typed = None if wish.pictures or wish.file else wish.request
     warnings = summarise_warnings(planner.warnings.values())
     draft = JobDraft(job, model, warnings, typed, tuple(assets.notes))
-    return BulkDraft(draft, planner.recipes, dict(planner.work), planner.pixels)
+    return BulkDraft(
+        draft, planner.recipes, dict(planner.work), planner.pixels, dict(planner.timed_work)
+    )
 
 
 class _BulkPlanner:
@@ -143,6 +149,7 @@ class _BulkPlanner:
         self.warnings: dict[str, str] = {}  # each, with the first place that earned it
         self.recipes = self.pixels = 0
         self.work: dict[str, float] = defaultdict(float)
+        self.timed_work: dict[str, float] = defaultdict(float)
 
     def run(self) -> tuple[KnownModel, Recipe]:
         axes, faults = self._request.request.axes, list[LongbrushError]()
@@ -219,6 +226,7 @@ class _BulkPlanner:
         key = workload_key(model.family.name, model.variant_name)
         self.work[key] += plan.count * WORKLOADS[key].relative_cost(plan.recipe)
         self.pixels += plan.count * math.prod(plan.recipe.result_size)
+        self.timed_work[timing_key(plan.recipe)] += plan.count * work_of(plan.recipe)
         self.recipes += 1
         if self.recipes % 20 == 0:
             self._on_count(self.recipes)

@@ -1,6 +1,7 @@
 """The form for a bulk render's content: seeds, sweeps, hires passes and board."""
 
 import dataclasses
+import math
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QLineEdit, QWidget
@@ -30,6 +31,12 @@ def source_title(wish: BulkRequest) -> str:
     return "From the prompt and the settings in Create."
 
 
+def _default_seeds(wish: BulkRequest) -> int:
+    """Return the seeds of each recipe that make about `DEFAULT_SEEDS` pictures in all."""
+    cells = math.prod(len(axis.values) for axis in wish.request.axes)
+    return 1 if wish.file else max(1, DEFAULT_SEEDS // max(1, cells * (len(wish.pictures) or 1)))
+
+
 class BulkContentForm(QWidget):
     changed = Signal()
 
@@ -43,7 +50,7 @@ class BulkContentForm(QWidget):
         self.seeds, self.scale = number_box(1, MAX_COUNT), number_box(1, 8, 0.25, decimals=2)
         self.strength = number_box(0, 1, 0.05, decimals=2)
         for box, value in (
-            (self.seeds, 1 if wish.file else DEFAULT_SEEDS),
+            (self.seeds, _default_seeds(wish)),
             (self.scale, wish.scale),
             (self.strength, DEFAULT_STRENGTHS["hires"]),
         ):
@@ -54,7 +61,7 @@ class BulkContentForm(QWidget):
         self.axis_editors = AxisEditor("Vary", self._editor), AxisEditor("Also vary", self._editor)
         for side, axis in zip(self.axis_editors, wish.request.axes, strict=False):
             side.show_axis(axis)
-        self.board = QLineEdit(placeholderText="A new one, named by the date")
+        self.board = QLineEdit(placeholderText="A new one, numbered")
         self._lay_out()
         for signal in (
             *(side.changed for side in self.axis_editors),

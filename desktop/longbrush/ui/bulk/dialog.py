@@ -1,4 +1,4 @@
-"""The dialog that plans a bulk render: its content, proof pictures, and where it runs."""
+"""The dialog that plans a bulk render: its content, test pictures, and where it runs."""
 
 from functools import partial
 from pathlib import Path
@@ -8,6 +8,7 @@ from PySide6.QtGui import QImage, QPixmap
 from PySide6.QtWidgets import QDialog, QGridLayout, QLabel, QMessageBox, QRadioButton, QWidget
 
 from longbrush.core.bulk.request import BulkRequest
+from longbrush.core.hosts.store import LOCAL
 from longbrush.core.recipes.draft import JobDraft
 from longbrush.core.studio import Studio
 from longbrush.state.background import TaskQueue
@@ -17,7 +18,6 @@ from longbrush.state.workspace import Workspace
 from longbrush.ui.bulk.content import BulkContentForm, source_title
 from longbrush.ui.bulk.lanes import LanesForm
 from longbrush.ui.dialogs import confirm
-from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.layouts import STRETCH, column, frame, lay_out_dialog, row, scroll_area
 from longbrush.ui.theme import STEP
 from longbrush.ui.widgets import ElidedLabel, button, label, named, show_text, styled
@@ -40,9 +40,11 @@ class BulkDialog(QDialog):
         self.here.setChecked(True)
         self.count = label(kind="heading")
         self.samples = [ElidedLabel("muted") for _ in range(SAMPLES)]
-        self.draw_proofs = button("Draw proofs", self.state.draw_proofs)
+        self.draw_proofs = button("Draw test pictures", self.state.draw_proofs)
         self._proof_stage = ElidedLabel("muted")
-        self.proofs = [named(styled(QLabel(), "well"), f"Proof {n + 1}") for n in range(PROOFS)]
+        self.proofs = [
+            named(styled(QLabel(), "well"), f"Test picture {n + 1}") for n in range(PROOFS)
+        ]
         self._shown_proofs: list[Path] = []
         self.options = [[label(), label(), label(), label("", "muted", wrap=True)] for _ in "12"]
         self.verdict, self.notes = label(wrap=True), label(wrap=True)
@@ -56,7 +58,13 @@ class BulkDialog(QDialog):
         self.state.started.connect(self._started)
         self.finished.connect(self.state.close)
         self.state.set_lanes(self.lanes.request())
+        self.lanes.keys_changed.connect(self.state.read_keys)
+        self.state.read_keys(self._choose_keyed_cloud)
         self._plan()
+
+    def _choose_keyed_cloud(self) -> None:
+        if not self.spot.isChecked():
+            self.lanes.prefer(self.state.keyed_clouds)
 
     def _lay_out(self, source: str) -> None:
         where = column(label("Where", "heading"), self.here, self.spot, self.lanes)
@@ -98,9 +106,10 @@ class BulkDialog(QDialog):
             self.state.set_request(error)
 
     def _show(self) -> None:
-        state, bulk, host = self.state, self.state.bulk, host_title(self.state.host)
+        state, bulk, is_spot = self.state, self.state.bulk, self.spot.isChecked()
+        host = "this computer" if state.host == LOCAL else state.host
         self.here.setText(f"On {host}, whenever nothing else is waiting".replace("&", "&&"))
-        self.spot.setText(f"On spot lanes, which {host} controls".replace("&", "&&"))
+        self.spot.setText(f"On spot machines, managed from {host}".replace("&", "&&"))
         checked = state.checked_count
         checking = f"Checking… {checked:,} recipes" if checked else "Checking…"
         waiting = "It cannot be drawn" if state.error else checking
@@ -114,15 +123,27 @@ class BulkDialog(QDialog):
         self.draw_proofs.setEnabled(bool(bulk) and not state.proof_stage)
         self._proof_stage.setText(state.proof_stage or f"{PROOFS} of them, on {host}")
         self._show_proofs()
-        self._table.setVisible(state.estimates is not None)
-        if estimates := state.estimates:
-            for cells, option in zip(self.options, estimates[:2], strict=True):
-                for cell, text in zip(cells, (*option.cells, option.basis), strict=True):
-                    cell.setText(text)
-            show_text(self.verdict, estimates.verdict)
-        self.lanes.set_chosen(self.spot.isChecked())
+        self._show_estimates()
+        self.lanes.set_chosen(is_spot)
         self.go.setEnabled(bulk is not None)
-        self.go.setText("Launch…" if self.spot.isChecked() else "Start")
+        self.go.setText("Launch…" if is_spot else "Start")
+        styled(self.go, "spend" if is_spot or self._workspace.hosts.is_paid(state.host) else "")
+
+    def _show_estimates(self) -> None:
+        self._table.setVisible(self.state.estimates is not None)
+        if not (estimates := self.state.estimates):
+            return
+        there = ("", "", "", "")
+        if estimates.lanes:
+            there = (*estimates.lanes.cells, estimates.lanes.basis)
+        elif self.spot.isChecked():
+            title = f"Spot machines on {self.lanes.cloud.currentText()}"
+            there = title, "", "", "There is no key for them yet. Press Key… to get an estimate."
+        here = (*estimates.here.cells, estimates.here.basis)
+        for cells, texts in zip(self.options, (here, there), strict=True):
+            for cell, text in zip(cells, texts, strict=True):
+                show_text(cell, text)
+        show_text(self.verdict, estimates.verdict)
 
     def _show_proofs(self) -> None:
         paths = [picture.path for picture in self.state.proofs]
@@ -149,7 +170,7 @@ class BulkDialog(QDialog):
 
     def _confirm_launch(self, draft: JobDraft, terms: list[str]) -> None:
         start = partial(self.state.start, draft)
-        self.consent = confirm(self, "Agree and launch", "\n\n".join(terms), start)
+        self.consent = confirm(self, "Agree and launch", "\n\n".join(terms), start, "spend")
 
     def _started(self, job_id: str) -> None:
         self.accept()

@@ -1,7 +1,7 @@
 """The form for spot lanes: cloud, GPU, count and spending limits."""
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QCheckBox, QDialog, QLineEdit, QWidget
+from PySide6.QtWidgets import QCheckBox, QDialog, QLayout, QLineEdit, QWidget
 
 from longbrush.core.bulk.request import SpotRequest
 from longbrush.core.studio import Studio
@@ -9,16 +9,23 @@ from longbrush.state.background import Background
 from longbrush.ui.bulk.content import BOX_PX
 from longbrush.ui.bulk.keys import BucketDialog, LaneKeyDialog
 from longbrush.ui.inputs import narrow_combo, number_box
-from longbrush.ui.layouts import STRETCH, column, frame, labelled, row
-from longbrush.ui.widgets import button, label
-from longbrush_agent.contract.fleet import MAX_CAP, MAX_LANES
+from longbrush.ui.layouts import STRETCH, LayoutItem, column, frame, row
+from longbrush.ui.widgets import button, label, named
+from longbrush_agent.contract.fleet import MAX_CAP, MAX_LANES, Cloud
 from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 
 DEFAULT_LANES, DEFAULT_CEILING = 8, 0.35
+TITLE_PX = 104
+
+
+def _field(title: str, control: QWidget, *rest: LayoutItem) -> QLayout:
+    (name := label(title)).setFixedWidth(TITLE_PX)
+    return row(name, named(control, title) if title else control, *rest)
 
 
 class LanesForm(QWidget):
     changed = Signal()
+    keys_changed = Signal()
 
     def __init__(self, studio: Studio, background: Background) -> None:
         super().__init__()
@@ -36,16 +43,18 @@ class LanesForm(QWidget):
         self.anywhere = QCheckBox("Outside data centres too")
         self.python = QLineEdit(placeholderText="One with the engine, or none to install it")
         self.bucket, self.key = button("Bucket…", self._ask_bucket), button("Key…", self._ask_key)
-        self._python_row = frame(labelled("Python", self.python))
-        self._cap_row = frame(labelled("Cap", self.cap, label("dollars, for all of it", "muted")))
+        self._anywhere_row = frame(_field("", self.anywhere))
+        self._python_row = frame(_field("Python", self.python))
         self.setLayout(
             column(
-                row(labelled("Cloud", self.cloud), self.key, self.bucket),
-                row(labelled("GPU", self.gpu), self.anywhere),
+                _field("Cloud", self.cloud),
+                _field("", self.key, self.bucket, STRETCH),
+                _field("GPU", self.gpu),
+                self._anywhere_row,
                 self._python_row,
-                row(labelled("Lanes", self.lanes), STRETCH),
-                row(labelled("Ceiling", self.ceiling, label("dollars an hour, each", "muted"))),
-                self._cap_row,
+                _field("Machines", self.lanes, STRETCH),
+                _field("Maximum price", self.ceiling, label("$ an hour, each", "muted"), STRETCH),
+                _field("Cap", self.cap, label("$ for the whole render", "muted"), STRETCH),
             )
         )
         self._on_cloud_changed()
@@ -57,9 +66,12 @@ class LanesForm(QWidget):
             signal.connect(self.changed)
 
     def set_chosen(self, chosen: bool) -> None:
-        """Show the launch controls. Until lanes are chosen, the form only feeds the estimate."""
-        for part in (self._cap_row, self.key, self.bucket):
-            part.setVisible(chosen)
+        self.setEnabled(chosen)
+
+    def prefer(self, clouds: list[Cloud]) -> None:
+        """Choose the first of these clouds that has a key of its own, if any does."""
+        if cloud := next((each for each in clouds if LANE_CLOUDS[each].fields), None):
+            self.cloud.setCurrentIndex(self.cloud.findData(cloud))
 
     def request(self) -> SpotRequest:
         cloud = self.cloud.currentData()
@@ -77,7 +89,7 @@ class LanesForm(QWidget):
         cloud = LANE_CLOUDS[self.cloud.currentData()]
         self.gpu.clear()
         self.gpu.addItems(cloud.gpus)
-        self.anywhere.setVisible(cloud.is_marketplace)
+        self._anywhere_row.setVisible(cloud.is_marketplace)
         self._python_row.setVisible(cloud.is_own_cluster)
         self.key.setEnabled(bool(cloud.fields))
         self.changed.emit()
@@ -90,5 +102,6 @@ class LanesForm(QWidget):
 
     def _open(self, dialog: QDialog) -> None:
         self.dialog = dialog
-        dialog.accepted.connect(self.changed)
+        dialog.finished.connect(self.keys_changed)  # without a keyring, it is never accepted
+        dialog.finished.connect(self.changed)
         dialog.open()

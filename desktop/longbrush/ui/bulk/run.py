@@ -145,7 +145,7 @@ class BulkRunDialog(QDialog):
             fleet = replace(fleet, cap=self.cap.value())
             terms = "\n\n".join(consent_terms(self._studio, fleet, job.host))
             again = partial(self._jobs.retry, job, fleet.cap, refuse)
-            self.consent = confirm(self, "Agree and launch", terms, again)
+            self.consent = confirm(self, "Agree and launch", terms, again, "spend")
         elif job:
             self._jobs.retry(job, None, refuse)
 
