@@ -14,6 +14,7 @@ from longbrush.core.clouds.offers import Limits, Offer, rates_of
 from longbrush.core.clouds.ranking import GpuRequirement
 from longbrush.core.clouds.rental import EarlyStop
 from longbrush.core.clouds.workloads import WorkKind
+from longbrush.core.hosts.stages import STOP_UNCONFIRMED
 from longbrush.core.renting import search, wording
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.providers import PROVIDERS, provider_named, provider_titles
@@ -212,9 +213,12 @@ def _confirm_price(
     shell.say(f"  RAM: {ram_text(offer)}")
     for what, price in wording.price_lines(offer, need.terms):
         shell.say(f"  {what}: {price}")
-    shell.say(f"  {wording.describe_limits(limits)}")
+    company = provider_named(offer.provider)
+    shell.say(f"  {wording.promise_limits(limits, company.documents_self_stop)}")
     hint = "" if limits.destroy_after_days else " (see --destroy-after-days)"
     shell.say(f"  {wording.describe_disk_limit(limits)}{hint}")
+    if not company.documents_self_stop:
+        shell.say(f"{STOP_UNCONFIRMED}. {wording.UNSURE.format(company.title)}")
     if max_price is not None and not rates_of(offer, need.terms).running <= max_price:
         message = f"That is more than ${max_price:g} an hour."
         raise LongbrushError("too_dear", message, "Nothing was rented.")
@@ -334,8 +338,8 @@ def limits(
         wanted = _limits(rental.limits, idle_minutes, cap, destroy, destroy_after_days)
         shell.warn(*control.set_limits(shell.studio, rental.label, wanted))
         views.show_rental(shell, shell.studio.clouds.rental_store.get(rental.label))
-        when, disk = wording.describe_limits(wanted), wording.describe_disk_limit(wanted)
-        shell.lines.append(f"{when}. {disk}.")
+        when = wording.promise_limits(wanted, bool(wording.auto_stop_summary(rental).sure))
+        shell.lines.append(f"{when}. {wording.describe_disk_limit(wanted)}.")
 
 
 @app.command("list")

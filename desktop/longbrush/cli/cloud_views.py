@@ -6,8 +6,9 @@ import time
 import msgspec
 
 from longbrush.cli.shell import Shell, table
-from longbrush.core.clouds.columns import LEGEND, columns_for
+from longbrush.core.clouds.columns import LEGEND, varying_columns
 from longbrush.core.clouds.offers import HOURS_A_MONTH, dollars
+from longbrush.core.clouds.picks import top_picks
 from longbrush.core.clouds.ranking import RankedOffer, Ranking
 from longbrush.core.clouds.rental import EarlyStop, Rental, Volume
 from longbrush.core.renting import disks, wording
@@ -32,15 +33,21 @@ def offer_summary(choice: RankedOffer) -> dict[str, object]:
 
 
 def show_offers(shell: Shell, ranking: Ranking, choices: list[RankedOffer]) -> None:
-    columns = columns_for(ranking.need)
+    (columns, shared), picks = varying_columns(ranking.need, choices), top_picks(ranking)
     best = ranking.choices[0].offer.id if ranking.choices else None
     shell.answer = {"offers": [*map(offer_summary, choices)], "unit": ranking.need.unit}
     shell.answer |= {"recommended": best, "reason": ranking.reason}
+    shell.answer["picks"] = {role: offer_summary(it.choice) for it in picks for role in it.roles}
     if best:
+        leading = [
+            [f"{it.title}:", it.choice.offer.id, it.gpu, it.price, it.speed, it.where]
+            for it in picks
+        ]
         rows = [[c.offer.id, *(column.text(c) for column in columns)] for c in choices]
         notes = [f"{each.offer.id}: {each.note}" for each in choices if each.note]
-        shell.lines = table([["OFFER", *(column.title.upper() for column in columns)], *rows])
-        shell.lines += ["", f"For {ranking.need.basis}. {LEGEND}", *notes]
+        shell.lines = [*table(leading), ""]
+        shell.lines += table([["OFFER", *(column.title.upper() for column in columns)], *rows])
+        shell.lines += ["", *filter(None, [shared]), f"For {ranking.need.basis}. {LEGEND}", *notes]
         shell.lines += ["", f"Recommended: {best}. {ranking.reason}"]
 
 

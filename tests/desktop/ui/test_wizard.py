@@ -54,6 +54,9 @@ def test_from_a_key_to_a_picture_and_an_idle_stop(open_window, desk, providers, 
     user.click(wizard.offers.next)
     assert not runpod.created
     assert wizard.confirm.rent.text() == "Rent it for $0.35 an hour"
+    assert wizard.confirm.rent.property("kind") == "spend"
+    assert wizard.confirm.promise.text().startswith("While Longbrush is open")
+    assert wizard.confirm.alarm.isVisible()
 
     runpod.fail(runpod.CREATE, runpod.no_credit)
     user.click(wizard.confirm.rent)
@@ -72,6 +75,7 @@ def test_from_a_key_to_a_picture_and_an_idle_stop(open_window, desk, providers, 
     assert (row.remark.text(), row.stop.isVisible()) == ("Auto-stop unconfirmed", True)
     assert "$0.35 an hour" in row.money.text()
     assert row.alert.isVisible()
+    assert (row.remark.property("kind"), row.end.property("kind")) == ("costly", "danger")
     assert "may not let it" in row.alert.text.text()
 
     # An open window does not keep it awake.
@@ -80,6 +84,7 @@ def test_from_a_key_to_a_picture_and_an_idle_stop(open_window, desk, providers, 
     user.wait(lambda: "stopped" in row.what.text() and "is stopped" in bar.status.text())
     assert runpod.count("OWN POST .*/action") == 1
     assert "a day for its disk" in row.money.text()
+    assert row.start.property("kind") == "spend"
     user.generate("blue circle on black")
     user.click(row.limits)
     row.dialog.form.idle.setValue(20)
@@ -102,10 +107,25 @@ def test_from_a_key_to_a_picture_and_an_idle_stop(open_window, desk, providers, 
     assert not runpod.only.running
 
 
-def test_offers_are_sorted_plotted_and_explained(open_window, desk, runpod, vast, qtbot):
+def test_offers_are_sorted_plotted_and_explained(open_window, desk, runpod, vast, qtbot, shot):
     user = open_window(desk)
     page = to_offers(user).offers
     assert page.choice.title in page.reason.text()
+    shot(page.window())
+    assert not page.table.isVisible()
+    on_demand = [row.choice for row in page.rows if not row.choice.offer.interruptible]
+    user.click(page.cards.buttons[0])
+    assert "Cheapest" in page.cards.buttons[0].accessibleName()
+    assert page.choice.hourly == min(choice.hourly for choice in on_demand)
+    user.click(fastest := page.cards.buttons[len(page.cards.picks) - 1])
+    assert page.choice.seconds == min(choice.seconds for choice in on_demand if choice.seconds)
+    assert [card for card in page.cards.buttons if card.isChecked()] == [fastest]
+
+    user.click(page.all_offers)
+    shot(page.window())
+    for at in range(page.table.columnCount()):
+        assert len({row.text(at) for row in page.rows}) > 1
+    assert "Billed by second" in page.shared.text()
     assert {row.choice.offer.provider for row in page.rows} == {"runpod", "vast"}
     assert page.table.columnWidth(2) >= page.table.sizeHintForColumn(2)  # on a narrow screen too
     assert {"5+ GB", "63 GB"} <= {row.text(4) for row in page.rows}

@@ -28,6 +28,10 @@ def _speed(choice: RankedOffer, value: float | None, form: str) -> str:
     return form.format(value) if choice.measured else "~" + form.format(value)
 
 
+def speed_text(choice: RankedOffer) -> str:
+    return _speed(choice, choice.seconds, "{:.2f}" if (choice.seconds or 0) < 1 else "{:.1f}")
+
+
 def _monthly_storage(choice: RankedOffer) -> float:
     return (choice.rates.stopped_storage + choice.rates.volume) * HOURS_A_MONTH
 
@@ -45,6 +49,18 @@ def ram_text(offer: Offer) -> str:
 
 def _where(choice: RankedOffer) -> str:
     return f"{PROVIDERS[choice.offer.provider].title} {choice.offer.tier.lower()}"
+
+
+def varying_columns(need: GpuRequirement, choices: list[RankedOffer]) -> tuple[list[Column], str]:
+    """Return the columns that tell these offers apart, and a sentence with the others' values."""
+    columns, shared = [], []
+    for column in columns_for(need):
+        texts = {column.text(choice) for choice in choices}
+        if len(texts) != 1 or column.name in ("gpu", "price"):
+            columns.append(column)
+        else:
+            shared.append(f"{column.title} {texts.pop()}")
+    return columns, f"The same for all: {'; '.join(shared)}." if shared else ""
 
 
 def columns_for(need: GpuRequirement) -> list[Column]:
@@ -77,7 +93,7 @@ def columns_for(need: GpuRequirement) -> list[Column]:
             "speed",
             f"s/{unit}",
             f"Seconds for a {unit}.",
-            lambda c: _speed(c, c.seconds, "{:.2f}" if (c.seconds or 0) < 1 else "{:.1f}"),
+            speed_text,
             lambda c: c.seconds or math.inf,
         ),
         Column(

@@ -44,10 +44,11 @@ class GpuRequirement:
     work: WorkKind = WorkKind.INTERACTIVE
     workload: str = "sdxl"
     terms: DiskTerms = field(default_factory=DiskTerms)
+    least_vram_gb: int = 0  # if more is wanted than the workload needs
 
     @property
     def min_vram_gb(self) -> int:
-        return WORKLOADS[self.workload].min_vram_for(self.work)
+        return max(self.least_vram_gb, WORKLOADS[self.workload].min_vram_for(self.work))
 
     def applied_to(self, offer: Offer) -> Offer:
         """Return the offer with `least_ram_gb` set for this model on its GPU."""

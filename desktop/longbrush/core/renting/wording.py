@@ -12,6 +12,11 @@ UNGUARDED = (
     "Longbrush cannot stop a machine that it did not rent. If you rent this one, it bills until "
     "you stop it at its provider."
 )
+UNSURE = (
+    "{} does not promise that a machine may stop itself, so with Longbrush closed it could bill "
+    "until your credit runs out. You can test this one once it is ready. Until then, keep "
+    "Longbrush open, or stop it before you leave."
+)
 TEST_ABOUT = (
     "{} will stop itself now, and will then be started again, which takes a few minutes. Its disk "
     "is kept, but somebody else may rent its GPU in between."
@@ -28,6 +33,13 @@ class AutoStopSummary(NamedTuple):
 
 def describe_limits(limits: Limits) -> str:
     return _limits_phrase(limits, "Stops", "Destroys", "min")
+
+
+def promise_limits(limits: Limits, is_sure: bool) -> str:
+    """Describe the limits, without claiming that the machine can stop itself unless `is_sure`."""
+    if is_sure:
+        return describe_limits(limits)
+    return _limits_phrase(limits, "Is set to stop", "Is set to destroy", "min")
 
 
 def describe_disk_limit(limits: Limits) -> str:

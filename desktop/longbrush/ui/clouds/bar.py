@@ -12,11 +12,12 @@ from longbrush.core.clouds.rental import EarlyStop, Rental, RentalState, Volume
 from longbrush.core.renting import wording
 from longbrush.core.renting.wording import TEST_ABOUT
 from longbrush.state.rentals import LaunchProgress, RentalsState
+from longbrush.ui.clouds.alarm import MoneyAlarm
 from longbrush.ui.clouds.destroy import DestroyConfirmation
 from longbrush.ui.clouds.limits import LimitsDialog
 from longbrush.ui.clouds.two_factor import TwoFactorDialog
 from longbrush.ui.dialogs import confirm
-from longbrush.ui.layouts import column, frame, row
+from longbrush.ui.layouts import column, row
 from longbrush.ui.theme import icon
 from longbrush.ui.widgets import ElidedLabel, button, icon_label, label, styled
 from longbrush_agent.contract.errors import LongbrushError
@@ -38,9 +39,10 @@ class AlertBanner(QFrame):
 
     def __init__(self, remedy: str, on_click: Callable[[], object]) -> None:
         super().__init__()
-        self.text, self.remedy = label(wrap=True), button(remedy, on_click)
-        line = row(icon_label("failed"), self.text, self.remedy, gap=3, margin=(3, 1, 1, 1), grow=1)
-        self.setLayout(column(frame(line, "alarm"), margin=(4, 1, 4, 2)))
+        self.remedy = button(remedy, on_click)
+        self.alarm = MoneyAlarm(self.remedy)
+        self.text = self.alarm.text
+        self.setLayout(column(self.alarm, margin=(4, 1, 4, 2)))
         self.hide()
 
 
@@ -59,7 +61,7 @@ class _RentalRow(QFrame):
 class VolumeRow(_RentalRow):
     def __init__(self, rentals: RentalsState, key: str) -> None:
         super().__init__(rentals, key)
-        self.delete = button("Delete…", self._delete)
+        self.delete = button("Delete…", self._delete, "danger")
         self._line.addWidget(self.delete)
 
     def show_volume(self, volume: Volume) -> None:
@@ -86,7 +88,7 @@ class MachineRow(_RentalRow):
         self.limits = button("Limits…", self._edit_limits, "quiet")
         self.start = button("Start", self._start)
         self.stop = button("Stop", lambda: rentals.stop(key))
-        self.end = button("Destroy…", lambda: question.ask(key), "quiet")
+        self.end = button("Destroy…", lambda: question.ask(key), "danger")
         self.when_done = QCheckBox("Stop when the queue is done")
         self.when_done.clicked.connect(self._ask_to_stop_when_done)
         self.alert = AlertBanner("Test it…", self._test)
@@ -106,11 +108,14 @@ class MachineRow(_RentalRow):
         self.what.setText(f"{wording.machine_words(rental)}, {wording.state_words(rental)}")
         self.money.setText(f"{wording.rate_words(rental)} · {wording.spend_words(rental)}")
         remark = guard.short if is_on else rental.note
-        self.remark.setText(launching.reports[-1][0] if launching and launching.reports else remark)
+        stage = launching.reports[-1][0] if launching and launching.reports else ""
+        self.remark.setText(stage or remark)
         if is_on:
             self.remark.setToolTip(f"<p>{html.escape(guard.long)}</p>")
-        styled(self.remark, "failure" if is_on and guard.sure is False else "muted")
-        self.start.setText("Progress…" if launching else "Go on" if is_on else "Start")
+        styled(self.remark, "costly" if is_on and not (guard.sure or stage) else "muted")
+        self.start.setText("Progress…" if launching else "Continue" if is_on else "Start")
+        styled(self.start, "" if launching or is_on else "spend")
+        self.start.setToolTip(f"It bills {dollars(rental.rates.running)} an hour while it runs.")
         self.start.setVisible(bool(launching) or not (is_on and rental.ready))
         self.stop.setVisible(is_on)
         is_usable = is_on and rental.ready and not rental.wish
@@ -119,7 +124,7 @@ class MachineRow(_RentalRow):
         if self.when_done.isEnabled():
             self.when_done.setChecked(rental.early_stop == EarlyStop.QUEUE)
         self.alert.setVisible(is_usable and not guard.sure)
-        self.alert.text.setText(f"{guard.short}. {guard.long}")
+        self.alert.alarm.show_warning(guard.short, guard.long)
         self.alert.remedy.setText("Testing…" if is_testing else "Test it…")
         self.alert.remedy.setEnabled(not is_testing)
 
@@ -140,12 +145,13 @@ class MachineRow(_RentalRow):
         if rental := self._rentals.get(self._key):
             self.dialog = LimitsDialog(rental, save, self.window())
             self.dialog.save.setText("Save, and start it" if then_start else "Save")
+            styled(self.dialog.save, "spend" if then_start else "")
             self.dialog.open()
 
     def _test(self) -> None:
         about = TEST_ABOUT.format(self._name.text())
         test = partial(self._rentals.test_stop, self._key)
-        self.dialog = confirm(self.window(), "Test it", about, test)
+        self.dialog = confirm(self.window(), "Test it", about, test, kind="")
 
     def _ask_to_stop_when_done(self, wanted: bool) -> None:
         def answered(error: LongbrushError | None = None) -> None:
@@ -173,7 +179,7 @@ class RentalBar(QWidget):
             for name in PROVIDERS
         }
         for name, alert in self.logins.items():
-            alert.text.setText(NEEDS_CODE.format(PROVIDERS[name].title))
+            alert.alarm.show_warning("", NEEDS_CODE.format(PROVIDERS[name].title))
             self._stack.addWidget(alert)
         self.setLayout(self._stack)
         rentals.changed.connect(self._show)

@@ -6,18 +6,15 @@ from PySide6.QtWidgets import QLineEdit
 
 from longbrush.core.clouds.offers import DiskTerms, Limits, dollars
 from longbrush.core.clouds.ranking import RankedOffer
+from longbrush.core.hosts.stages import STOP_UNCONFIRMED
 from longbrush.core.renting.booking import DEFAULT_NAME, RentalRequest
-from longbrush.core.renting.wording import price_lines
+from longbrush.core.renting.wording import UNSURE, price_lines
+from longbrush.ui.clouds.alarm import MoneyAlarm
 from longbrush.ui.clouds.limits import LimitsForm
 from longbrush.ui.clouds.page import WizardPage
 from longbrush.ui.layouts import STRETCH, column, frame, labelled
 from longbrush.ui.widgets import button, label, show_text
 from longbrush_agent.contract.providers import PROVIDERS
-
-UNSURE = (
-    "{} does not promise that a machine may stop itself. You can test this one once it is ready. "
-    "Until then, keep Longbrush open, or stop it before you leave."
-)
 
 
 class ConfirmPage(WizardPage):
@@ -27,13 +24,15 @@ class ConfirmPage(WizardPage):
         super().__init__("")
         self._chosen: tuple[RankedOffer, DiskTerms] | None = None
         self._prices = column()
-        self.note, self._self_stop_warning = label(wrap=True), label(kind="failure", wrap=True)
+        self.note, self.alarm = label(wrap=True), MoneyAlarm()
+        self.promise = label(kind="heading")
         self.form, self.name = LimitsForm(Limits()), QLineEdit(placeholderText=DEFAULT_NAME)
-        self.rent = button("", lambda: self._chosen and rent(self._booking(*self._chosen)))
+        self.rent = button("", lambda: self._chosen and rent(self._booking(*self._chosen)), "spend")
         self.lay_out(
             self.note,
             frame(column(self._prices, margin=3), "card"),
-            column(label("When it stops itself", "heading"), self.form, self._self_stop_warning),
+            self.alarm,
+            column(self.promise, self.form),
             labelled("Name", self.name),
             STRETCH,
             back=button("Back", go_back),
@@ -50,8 +49,10 @@ class ConfirmPage(WizardPage):
         start = f"about {choice.first_s / 60:.0f} minutes and {dollars(choice.first_dollars)}"
         for what, price in (*price_lines(choice.offer, terms), ("To start", start)):
             self._prices.addWidget(frame(labelled(what, label(price))))
-        self._self_stop_warning.setText(UNSURE.format(provider.title))
-        self._self_stop_warning.setVisible(not provider.documents_self_stop)
+        caveat = "" if provider.documents_self_stop else UNSURE.format(provider.title)
+        self.alarm.show_warning(STOP_UNCONFIRMED, caveat)
+        who = "While Longbrush is open, it stops the machine" if caveat else "It stops itself"
+        self.promise.setText(f"{who} at these limits")
         self.rent.setText(f"Rent it for {dollars(choice.hourly)} an hour")
         self.show_status("")
 

@@ -8,6 +8,7 @@ from longbrush.core.clouds import offers
 from longbrush.core.clouds.offers import Limits, dollars
 from longbrush.core.clouds.rental import Rental
 from longbrush.core.renting.wording import auto_stop_summary
+from longbrush.ui.clouds.alarm import MoneyAlarm
 from longbrush.ui.inputs import number_box
 from longbrush.ui.layouts import STRETCH, column, labelled, lay_out_dialog, row
 from longbrush.ui.widgets import button, label, named
@@ -22,7 +23,7 @@ DEFAULT_DAYS = 7
 class LimitsForm(QWidget):
     def __init__(self, limits: Limits) -> None:
         super().__init__()
-        self.idle = number_box(1, offers.MAX_IDLE_MINUTES)
+        self.idle = named(number_box(1, offers.MAX_IDLE_MINUTES), "Idle minutes")
         self.cap = number_box(0.05, offers.MAX_CAP, 1, decimals=2)
         self.cap.setPrefix("$")
         self.destroys = QCheckBox("Destroy it at either limit, in place of stopping it")
@@ -55,11 +56,13 @@ class LimitsForm(QWidget):
 class LimitsDialog(QDialog):
     def __init__(self, rental: Rental, save: Callable[[Limits], object], parent: QWidget) -> None:
         super().__init__(parent)
-        title = f"When {rental.name} stops itself"
+        title = f"The limits of {rental.name}"
         self.form, self.save = LimitsForm(rental.limits), button("Save", self.accept, default=True)
-        guard = auto_stop_summary(rental).long if rental.state.is_on else ""
-        about = label(f"It has cost {dollars(rental.spent())} so far. {guard}", "muted", wrap=True)
+        guard, alarm = auto_stop_summary(rental), MoneyAlarm()
+        promise = guard.long if rental.state.is_on and guard.sure else ""
+        about = label(f"It has cost {dollars(rental.spent())} so far. {promise}", wrap=True)
         buttons = row(STRETCH, button("Cancel", self.reject), self.save)
-        lay_out_dialog(self, title, label(title, "title"), about, self.form, buttons)
+        lay_out_dialog(self, title, label(title, "title"), about, alarm, self.form, buttons)
+        alarm.show_warning(guard.short, guard.long if rental.state.is_on and not guard.sure else "")
         self.setMinimumWidth(520)
         self.accepted.connect(lambda: save(self.form.limits))

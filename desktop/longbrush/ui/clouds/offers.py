@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QComboBox, QTreeWidgetItem
 
-from longbrush.core.clouds.columns import LEGEND, columns_for
+from longbrush.core.clouds.columns import LEGEND, varying_columns
 from longbrush.core.clouds.offers import MAX_DISK_GB, MIN_DISK_GB, DiskTerms
+from longbrush.core.clouds.picks import top_picks
 from longbrush.core.clouds.ranking import GpuRequirement, RankedOffer
 from longbrush.core.clouds.workloads import WORKLOADS, WorkKind
 from longbrush.core.renting.search import default_terms
 from longbrush.state.offers import OffersState
 from longbrush.ui.clouds.charts import OfferPlot
 from longbrush.ui.clouds.page import WizardPage
+from longbrush.ui.clouds.picks import OfferCards
 from longbrush.ui.clouds.table import FiguresTable
 from longbrush.ui.inputs import fill_combo, ignoring_wheel, number_box
-from longbrush.ui.layouts import STRETCH, column, row
+from longbrush.ui.layouts import STRETCH, column, frame, row
 from longbrush.ui.widgets import button, label, named
 
 WORKS = {
@@ -38,6 +40,10 @@ class _OfferItem(QTreeWidgetItem):
 
 
 class OffersPage(WizardPage):
+    """The top picks as cards or, behind `all_offers`, every offer in a table and a plot."""
+
+    resized = Signal()
+
     def __init__(
         self,
         shop: OffersState,
@@ -47,6 +53,10 @@ class OffersPage(WizardPage):
     ) -> None:
         super().__init__("Choose a GPU")
         self._state = shop
+        self._least_vram_gb: dict[str, int] = {}  # by workload
+        self.cards = OfferCards()
+        self.all_offers = named(button("All offers", self._show_view), "All offers")
+        self.all_offers.setCheckable(True)
         self.work = ignoring_wheel(named(QComboBox(), "Work"))
         self.model = ignoring_wheel(named(QComboBox(), "Model"))
         fill_combo(self.work, WORKS)
@@ -60,8 +70,8 @@ class OffersPage(WizardPage):
         self.table, self.plot = named(FiguresTable(text_columns=3), "Offers"), OfferPlot()
         self.plot.setFixedSize(400, 180)
         self.reason, self.note = label(wrap=True), label(wrap=True)
-        self._heading, self._legend = label(kind="heading"), label(kind="muted", wrap=True)
-        self.next = button("Next", go_on)
+        self.legend, self.shared = label(kind="muted", wrap=True), label(kind="muted", wrap=True)
+        self.next = button("Next", go_on, default=True)
         self._arrange(go_back)
         self.work.activated.connect(self._search)
         self.model.activated.connect(self._on_model_changed)
@@ -70,22 +80,43 @@ class OffersPage(WizardPage):
         self.table.currentItemChanged.connect(self._show_choice)
         self.table.itemActivated.connect(self.next.click)
         self.plot.chosen.connect(self.select)
+        self.cards.chosen.connect(self.select)
         shop.changed.connect(self._show)
 
     def _arrange(self, go_back: Callable[[], object]) -> None:
         again = button("Look again", lambda: self._state.search(self.need, fresh=True))
         pairs = (("Work", self.work), ("Model", self.model), ("Disk", self.disk))
         fields = (row(label(text), box) for text, box in pairs)
-        needs = row(*fields, self.volume, STRETCH, again, gap=4)
-        words = column(self._heading, self.reason, self.note, STRETCH, self._legend)
+        needs = column(row(*fields, STRETCH, again, gap=4), self.volume)
+        self._all = frame(column(self.table, self.shared, grow=0))
+        words = column(self.reason, self.note, STRETCH, self.legend)
         below = row(self.plot, words, gap=4, grow=1)
-        body = column(self.table, below, gap=4, grow=0)
-        self.lay_out(needs, body, back=button("Keys…", go_back), buttons=[self.next])
+        body = column(self.cards, self._all, below, gap=4, grow=1)
+        back = button("Keys…", go_back)
+        self.lay_out(needs, body, back=back, buttons=[self.all_offers, self.next])
+        self._show_view()
+
+    def require_vram(self, least_gb: int) -> None:
+        """Offer only GPUs with this much memory for the model that is chosen now."""
+        self._least_vram_gb[self.model.currentData()] = least_gb
+
+    def _show_view(self) -> None:
+        shows_all = self.all_offers.isChecked()
+        self.cards.setVisible(not shows_all)
+        self._all.setVisible(shows_all)
+        self.plot.setVisible(shows_all)
+        self._show_legend()
+        self.resized.emit()
+
+    def _show_legend(self) -> None:
+        rings = " Rings are interruptible." if self.all_offers.isChecked() else ""
+        self.legend.setText(f"For {self.need.basis}. {LEGEND}{rings}" if self.rows else "")
 
     @property
     def need(self) -> GpuRequirement:
         terms = DiskTerms(int(self.disk.value()), self.volume.isChecked())
-        return GpuRequirement(WorkKind(self.work.currentData()), self.model.currentData(), terms)
+        work, workload = WorkKind(self.work.currentData()), self.model.currentData()
+        return GpuRequirement(work, workload, terms, self._least_vram_gb.get(workload, 0))
 
     @property
     def choice(self) -> RankedOffer | None:
@@ -112,9 +143,12 @@ class OffersPage(WizardPage):
     def _show(self) -> None:
         shop, need = self._state, self.need
         ranking = None if shop.is_searching else shop.ranking
-        choices, columns = ranking.choices if ranking else [], columns_for(need)
-        if all(choice.offer.billing == "second" for choice in choices):  # a uniform column
-            columns = [each for each in columns if each.name != "billing"]
+        choices = ranking.choices if ranking else []
+        columns, shared = varying_columns(need, choices)
+        self.shared.setText(shared)
+        self.cards.show_picks(top_picks(ranking) if ranking else [])
+        self.all_offers.setText(f"All offers ({len(choices)})" if choices else "All offers")
+        self.table.set_text_columns(1 + sum(each.name in ("gpu", "where") for each in columns))
         self.table.setSortingEnabled(False)
         rows = []
         for rank, choice in enumerate(choices, 1):
@@ -125,11 +159,9 @@ class OffersPage(WizardPage):
         self.table.sortByColumn(0, Qt.SortOrder.AscendingOrder)
         self.table.setSortingEnabled(True)
         self.plot.show_choices(choices, need.unit)
-        heading = "Recommended" if choices else ""
-        self._heading.setText("Asking for offers…" if shop.is_searching else heading)
-        self.reason.setText(ranking.reason if ranking else "")
-        legend = f"For {need.basis}. {LEGEND} Rings are interruptible."
-        self._legend.setText(legend if choices else "")
+        waiting = "Asking for offers…" if shop.is_searching else ""
+        self.reason.setText(ranking.reason if ranking else waiting)
+        self._show_legend()
         self.show_status("" if shop.is_searching else " ".join(shop.notes))
         if choices:
             self.select(choices[0].offer.id)
@@ -138,6 +170,7 @@ class OffersPage(WizardPage):
     def _show_choice(self) -> None:
         choice = self.choice
         self.next.setEnabled(choice is not None)
-        self.plot.set_current(choice.offer.id if choice else "")
+        for view in (self.plot, self.cards):
+            view.set_current(choice.offer.id if choice else "")
         place = f", {choice.offer.place}" if choice and choice.offer.place else ""
         self.note.setText(f"Chosen: {choice.title}{place}. {choice.note}" if choice else "")

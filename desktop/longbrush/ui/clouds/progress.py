@@ -10,10 +10,11 @@ from longbrush.core.hosts.stages import SetupStage
 from longbrush.core.renting import wording
 from longbrush.state.rentals import LaunchProgress, RentalsState
 from longbrush.ui.checklist import SetupChecklist
+from longbrush.ui.clouds.alarm import MoneyAlarm
 from longbrush.ui.clouds.destroy import DestroyConfirmation
 from longbrush.ui.clouds.page import WizardPage
 from longbrush.ui.layouts import STRETCH, row
-from longbrush.ui.widgets import button, label
+from longbrush.ui.widgets import button, label, styled
 from longbrush_agent.contract.errors import LongbrushError
 
 MEANWHILE = "You can keep working: what you queue is drawn when it is ready."
@@ -30,7 +31,8 @@ class ProgressPage(WizardPage):
         self.outcome = label(wrap=True)
         self.cancel, self.leave = button("", self._cancel), button("", close)
         outcome = row(self._test_picture, self.outcome, gap=4, grow=1)
-        body = self._spend, self.checklist, outcome, STRETCH
+        self.alarm = MoneyAlarm()
+        body = self._spend, self.checklist, outcome, self.alarm, STRETCH
         self.lay_out(*body, back=self.cancel, buttons=[self.leave])
         self.question = DestroyConfirmation(rentals, self)
         self.question.failed.connect(self.show_status)
@@ -59,9 +61,10 @@ class ProgressPage(WizardPage):
         self.title.setText(f"Starting {rental.name}" if rental else "Starting")
         was_ready = rental and rental.was_ready
         self.cancel.setText("Cancel, and stop it" if was_ready else "Cancel, and destroy it…")
-        self.cancel.setVisible(outcome is None)
+        styled(self.cancel, "" if was_ready else "danger").setVisible(outcome is None)
         self.cancel.setEnabled(bool(rental and not rental.wish))
         self._test_picture.hide()
+        self.alarm.hide()
         if outcome is None:
             minutes, seconds = divmod(int(time.monotonic() - launching.started_at), 60)
             money = [wording.rate_words(rental), wording.spend_words(rental)] if rental else []
@@ -79,6 +82,8 @@ class ProgressPage(WizardPage):
             self._test_picture.show()
             self.title.setText(f"{rental.name} is ready")
             warnings = (device.warning for device in outcome.devices if device.warning)
-            lines = ["It drew this blue square.", wording.auto_stop_summary(rental).long, *warnings]
-            self.outcome.setText(" ".join([*lines, *outcome.warnings]))
+            guard = wording.auto_stop_summary(rental)
+            lines = ["It drew this blue square.", guard.long if guard.sure else "", *warnings]
+            self.outcome.setText(" ".join(filter(None, [*lines, *outcome.warnings])))
+            self.alarm.show_warning(guard.short, "" if guard.sure else guard.long)
             self.leave.setText("Start drawing")

@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 from PySide6.QtWidgets import QDialog, QWidget
 
+from longbrush.core.clouds.offers import dollars
 from longbrush.core.clouds.rental import Rental
 from longbrush.core.renting import wording
 from longbrush.state.workspace import Workspace
+from longbrush.ui.clouds.alarm import MoneyAlarm
 from longbrush.ui.clouds.destroy import DestroyConfirmation
 from longbrush.ui.layouts import STRETCH, lay_out_dialog, row
 from longbrush.ui.widgets import button, label, show_text
@@ -39,8 +41,10 @@ class QuitDialog(QDialog):
         self.question = DestroyConfirmation(self._rentals, self)
         self.stop = button(f"Stop {them} now", self._stop)
         self.when_done = button("Stop when the queue is done", self._stop_when_done)
-        self.end = button(f"Destroy {them}…", lambda: self.question.ask(*self._labels))
-        self.leave = button(f"Leave {them} running", close)
+        self.end = button(f"Destroy {them}…", lambda: self.question.ask(*self._labels), "danger")
+        rate = dollars(sum(max(each.rate, each.rates.running) for each in self._running))
+        self.leave = button(f"Leave {them} running, at {rate} an hour", close, "spend")
+        self.alarm = MoneyAlarm()
         has_work = any(each.name in busy for each in self._running)
         if has_work:
             self.end.hide()
@@ -49,8 +53,9 @@ class QuitDialog(QDialog):
         actions = (self.leave, self.end, self.stop, self.when_done)
         buttons = row(button("Cancel", self.reject), STRETCH, *actions)
         title = label(f"{names} {'are' if self._running[1:] else 'is'} still billing", "title")
-        parts = title, self.text, self.status, buttons
+        parts = title, self.text, self.alarm, self.status, buttons
         lay_out_dialog(self, "Close Longbrush?", *parts, width_px=520)
+        self._warn_of_doubts()
         usual = self.stop if self.when_done.isHidden() else self.when_done
         usual.setDefault(True)
         usual.setFocus()
@@ -62,6 +67,13 @@ class QuitDialog(QDialog):
     @property
     def _labels(self) -> list[str]:
         return [each.label for each in self._running]
+
+    def _warn_of_doubts(self) -> None:
+        guards = {each.name: wording.auto_stop_summary(each) for each in self._running}
+        doubts = {name: guard for name, guard in guards.items() if not guard.sure}
+        heading = "; ".join(dict.fromkeys(guard.short for guard in doubts.values()))
+        lines = (f"{name}: {guard.long}" for name, guard in doubts.items())
+        self.alarm.show_warning(heading, "\n".join(lines))
 
     def _await_all(self) -> None:
         self._waiting = set(self._labels)
@@ -106,7 +118,8 @@ class QuitDialog(QDialog):
 
 def _about(rental: Rental, has_work: bool) -> str:
     price = f"{rental.name} costs {wording.rate_words(rental)}; {wording.spend_words(rental)}."
-    guard = wording.auto_stop_summary(rental).long
+    summary = wording.auto_stop_summary(rental)
+    guard = summary.long if summary.sure else ""
     if not has_work:
         return f"{price} {guard}"
     work = (

@@ -23,6 +23,9 @@ class FiguresTable(QTreeWidget):
         self.header().setResizeContentsPrecision(-1)
         styled(self, "figures")
 
+    def set_text_columns(self, count: int) -> None:
+        self._text_columns = count
+
     def fill(
         self, headings: Sequence[str], rows: Sequence[QTreeWidgetItem], meanings: Sequence[str] = ()
     ) -> None:

@@ -1,12 +1,12 @@
 """The wizard that adds a host: this computer, the user's own machine, or a rented one."""
 
 import dataclasses
-from collections.abc import Callable
 
-from PySide6.QtCore import Qt, Signal, SignalInstance
-from PySide6.QtWidgets import QDialog, QPushButton, QStackedWidget, QWidget
+from PySide6.QtCore import Signal, SignalInstance
+from PySide6.QtWidgets import QDialog, QStackedWidget, QWidget
 
 from longbrush.core.clouds.workloads import workload_key
+from longbrush.core.library.models.starters import Starter
 from longbrush.core.renting.booking import RentalRequest
 from longbrush.core.renting.launch import UnusableOfferError
 from longbrush.core.studio import Studio
@@ -20,39 +20,40 @@ from longbrush.ui.clouds.page import WizardPage
 from longbrush.ui.clouds.progress import ProgressPage
 from longbrush.ui.clouds.two_factor import TwoFactorDialog
 from longbrush.ui.layouts import STRETCH, column, size_window
-from longbrush.ui.widgets import button, label, named
+from longbrush.ui.option_button import OptionButton
+from longbrush.ui.widgets import button
 from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.providers import PROVIDERS, provider_titles
 
 
-def _option_button(title: str, text: str, on_click: Callable[[], object]) -> QPushButton:
-    way = named(button("", on_click, "way"), title)
-    words = label(title, "heading"), label(text, "muted")
-    for each in words:
-        each.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
-    way.setLayout(column(*words, gap=1, margin=4))
-    return way
-
-
 class AddHostWizard(QDialog):
+    """The wizard. With a `starter`, it offers only GPUs that hold that model."""
+
     local_wanted = Signal()
     ssh_line_wanted = Signal()
 
-    def __init__(self, workspace: Workspace, studio: Studio, parent: QWidget) -> None:
+    def __init__(
+        self, workspace: Workspace, studio: Studio, parent: QWidget, starter: Starter | None = None
+    ) -> None:
         super().__init__(parent)
         self.setWindowTitle("Add a machine")
         self._main_window = parent.window()
         self._workspace, self._state = workspace, OffersState(studio, workspace.background)
         self._model, workload = "", "sdxl"
-        if (model := workspace.models.current) and not model.is_practice:
+        if starter:
+            workload = starter.workload
+        elif (model := workspace.models.current) and not model.is_practice:
             self._model, workload = model.name, workload_key(model.family.name, model.variant_name)
         self._workload = workload
         self.code: TwoFactorDialog | None = None
         self.start_page = self._build_start_page()
-        self.keys = KeysPage(self._state, lambda: self._show_page(self.start_page), self._signed_in)
+        self._is_renting_only = False
+        self.keys = KeysPage(self._state, self._leave_keys, self._signed_in)
         self.offers = OffersPage(
             self._state, workload, lambda: self._show_page(self.keys), self._propose
         )
+        self.offers.require_vram(starter.needs_gb if starter else 0)
+        self.offers.resized.connect(lambda: self._show_page(self.offers))
         self.confirm = ConfirmPage(lambda: self._show_page(self.offers), self._rent)
         self.progress = ProgressPage(workspace.rentals, self.accept)
         self._pages = QStackedWidget()
@@ -64,6 +65,14 @@ class AddHostWizard(QDialog):
     @property
     def page(self) -> QWidget | None:
         return self._pages.currentWidget()
+
+    def open_to_rent(self) -> None:
+        """Open past the first page, for a user who has already chosen to rent."""
+        self._is_renting_only = True
+        self.setWindowTitle("Rent a GPU")
+        self._show_page(self.keys)
+        self._begin(self.keys)
+        self.open()
 
     def follow(self, launching: LaunchProgress) -> None:
         launching.is_watched = True
@@ -77,19 +86,15 @@ class AddHostWizard(QDialog):
             wanted.emit()
 
         page = WizardPage("Where should Longbrush draw?")
-        self.rent_one = _option_button(
-            "Rent one for me",
-            f"From {provider_titles()}, by the second. It stops itself when you are not using it.",
-            self._begin,
+        self.rent_one = OptionButton("Rent a GPU", lambda: self._begin(page), "muted").describe(
+            f"From {provider_titles()}, by the second, with an idle limit and a spending cap."
         )
-        self.have_one = _option_button(
-            "A machine that I already have",
-            "Paste its SSH line: Lambda, AWS, a pod of your own, or a PC in the next room.",
-            lambda: leave(self.ssh_line_wanted),
+        self.have_one = OptionButton(
+            "Connect over SSH", lambda: leave(self.ssh_line_wanted), "muted"
         )
-        self.this_one = _option_button(
-            "This computer", "Free, and slow without a good GPU.", lambda: leave(self.local_wanted)
-        )
+        self.have_one.describe("Lambda, AWS, a pod of your own, or a PC in the next room.")
+        self.this_one = OptionButton("Use this computer", lambda: leave(self.local_wanted), "muted")
+        self.this_one.describe("Free, and slow without a good GPU.")
         ways = column(self.rent_one, self.have_one, self.this_one, gap=3)
         page.lay_out(ways, STRETCH, back=None, buttons=[button("Cancel", self.reject)])
         return page
@@ -104,20 +109,24 @@ class AddHostWizard(QDialog):
         if layout := self.layout():
             layout.activate()
         sizes: dict[WizardPage, tuple[int, int]] = {
-            self.offers: (1100, 660),
+            self.offers: (1100, 660) if self.offers.all_offers.isChecked() else (780, 460),
             self.confirm: (660, 560),
             self.progress: (660, 560),
         }
         size_window(self, *sizes.get(page, (660, 380)))
         if self.isVisible():
             self.move(self.pos() + self._main_window.geometry().center() - self.geometry().center())
-        page.setFocus()
+        if not page.isAncestorOf(self.focusWidget() or self):
+            page.setFocus()
 
-    def _begin(self) -> None:
+    def _leave_keys(self) -> None:
+        self.reject() if self._is_renting_only else self._show_page(self.start_page)
+
+    def _begin(self, page: WizardPage) -> None:
         def go_on() -> None:
             self._signed_in() if self._state.key_locations else self._show_page(self.keys)
 
-        self._state.sign_in({}, go_on, self.start_page.show_status)
+        self._state.sign_in({}, go_on, page.show_status)
 
     def _signed_in(self) -> None:
         if "memory" in self._state.key_locations.values():

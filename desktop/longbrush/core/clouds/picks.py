@@ -1,0 +1,64 @@
+"""The offers that are shown first: the cheapest, the best value and the fastest."""
+
+from typing import NamedTuple
+
+from longbrush.core.clouds.columns import speed_text
+from longbrush.core.clouds.offers import dollars
+from longbrush.core.clouds.ranking import RankedOffer, Ranking
+from longbrush.core.clouds.workloads import WorkKind
+from longbrush_agent.contract.providers import PROVIDERS
+
+ROLES = {"cheapest": "cheapest", "best_value": "best value", "fastest": "fastest"}
+
+
+class OfferPick(NamedTuple):
+    """An offer that wins one or more `roles`, which are keys of `ROLES`."""
+
+    roles: tuple[str, ...]
+    choice: RankedOffer
+    unit: str
+
+    @property
+    def title(self) -> str:
+        *others, last = (ROLES[role] for role in self.roles)
+        return (f"{', '.join(others)} and {last}" if others else last).capitalize()
+
+    @property
+    def gpu(self) -> str:
+        return f"{self.choice.offer.gpu}, {self.choice.offer.vram_gb:g} GB"
+
+    @property
+    def price(self) -> str:
+        return f"{dollars(self.choice.hourly)} an hour"
+
+    @property
+    def speed(self) -> str:
+        is_known = self.choice.seconds is not None
+        return f"{speed_text(self.choice)} s a {self.unit}" if is_known else "Speed not known"
+
+    @property
+    def where(self) -> str:
+        offer = self.choice.offer
+        where = f"{PROVIDERS[offer.provider].title} {offer.tier.lower()}"
+        is_unsaid = offer.interruptible and "interruptible" not in where
+        return f"{where}, interruptible" if is_unsaid else where
+
+
+def top_picks(ranking: Ranking) -> list[OfferPick]:
+    """Return up to three picks, cheapest first. An offer that wins twice is listed once.
+
+    For interactive work, an interruptible offer is picked only if there is no other."""
+    choices = ranking.choices
+    if ranking.need.work == WorkKind.INTERACTIVE:
+        choices = [each for each in choices if not each.offer.interruptible] or choices
+    if not choices:
+        return []
+    # In a tie, `min` keeps the first, which is the better value.
+    winners = {"cheapest": min(choices, key=lambda each: each.hourly), "best_value": choices[0]}
+    if timed := [each for each in choices if each.seconds]:
+        winners["fastest"] = min(timed, key=lambda each: each.seconds or 0)
+    distinct = {choice.offer.id: choice for choice in winners.values()}
+    return [
+        OfferPick(tuple(role for role in winners if winners[role] is it), it, ranking.need.unit)
+        for it in distinct.values()
+    ]
