@@ -28,6 +28,7 @@ class AppSignals(QObject):
     make_dataset = Signal(list)  # make a dataset of these pictures
     show_training_run = Signal(str)  # by job id
     import_folder = Signal(str)  # have the tab of this name ask for a folder to import
+    show_first_steps = Signal()  # bring the first screen back
     offer = Signal(str, list)  # show a notice with these NoticeActions
     open_picture = Signal(Path)  # take any picture as an input, or its settings if it has any
     paste_picture = Signal(object)  # the same for one with no file: a QImage, or a PNG's bytes

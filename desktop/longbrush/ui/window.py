@@ -81,6 +81,8 @@ class MainWindow(QMainWindow):
         Notifier(workspace, self)
         self.rental_bar.launch_wanted.connect(self.host_bar.show_launch)
         self.preview.example_wanted.connect(self.controls.try_example)
+        self.preview.first_steps.models.models_wanted.connect(self.show_models_tab)
+        workspace.signals.show_first_steps.connect(self._show_first_steps)
         self.preview.reuse_wanted.connect(self.controls.reuse)
         self.controls.models_wanted.connect(self.show_models)
         self.controls.changed.connect(self._save_timer.start)
@@ -93,6 +95,15 @@ class MainWindow(QMainWindow):
         if self._workspace.models.index:
             self.models_dialog = self.models_dialog or ModelsDialog(self._workspace, self)
             self.models_dialog.open()
+
+    def show_models_tab(self, name: str) -> None:
+        self.show_models()
+        if self.models_dialog:
+            self.models_dialog.tabs[name].click()
+
+    def _show_first_steps(self) -> None:
+        self.rooms.enter(CREATE)
+        self.preview.first_steps.recall()
 
     def show_settings(self) -> None:
         from longbrush.ui.settings import SettingsDialog
@@ -183,11 +194,6 @@ def add_menus(window: MainWindow, workspace: Workspace) -> None:
         if canvas := window.centre.canvas:
             canvas.opener.choose_editor()
 
-    def add_models() -> None:
-        window.show_models()
-        if window.models_dialog:
-            window.models_dialog.tabs[OWN].click()
-
     def show(what: str) -> None:
         from longbrush.ui import help  # imported late to shorten start-up
 
@@ -201,7 +207,7 @@ def add_menus(window: MainWindow, workspace: Workspace) -> None:
     file = bar.addMenu("&File")
     _add(file, "&Open a picture…", open_picture, "Ctrl+O")
     _add(file, "&Import pictures…", partial(ask_in, GALLERY), "Ctrl+I")
-    _add(file, "Add &models…", add_models, "Ctrl+M")
+    _add(file, "Add &models…", partial(window.show_models_tab, OWN), "Ctrl+M")
     _add(file, "&Train on a folder…", partial(ask_in, TRAIN))
     file.addSeparator()
     _add(file, "Choose the app for &editing…", choose_editor)
@@ -219,6 +225,7 @@ def add_menus(window: MainWindow, workspace: Workspace) -> None:
     _add(hosts, "&Costs…", window.host_bar.costs.click)
     hosts.addMenu(window.host_bar.menu).setText("&This host")
     help_menu = bar.addMenu("&Help")
+    _add(help_menu, "&First steps", workspace.signals.show_first_steps.emit)
     _add(help_menu, "&Keys", partial(show, "keys"), "F1")
     _add(help_menu, "&Check-up", partial(show, "check-up"))
     _add(help_menu, "&About Longbrush", partial(show, "about"))

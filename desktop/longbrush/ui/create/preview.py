@@ -1,7 +1,7 @@
 """The Create room's large picture, with its caption, progress and actions."""
 
 from PySide6.QtCore import QPoint, QRect, Qt, Signal
-from PySide6.QtWidgets import QFrame, QPushButton, QStackedWidget, QWidget
+from PySide6.QtWidgets import QFrame, QPushButton, QStackedWidget
 
 from longbrush.core.library.pictures.images import Picture
 from longbrush.core.recipes.finishing import FinishMode
@@ -11,12 +11,12 @@ from longbrush.ui.create.finish_modes import FINISH_MODES
 from longbrush.ui.create.picture import PictureView
 from longbrush.ui.layouts import STRETCH, column, frame, row
 from longbrush.ui.notices import NoticeStack
+from longbrush.ui.start.screen import FirstSteps
 from longbrush.ui.widgets import (
     ElidedLabel,
     ProgressBar,
     button,
     icon_button,
-    label,
     open_folder,
     retain_size_when_hidden,
     styled,
@@ -51,24 +51,16 @@ class PreviewPanel(QFrame):
         caption = row(column(self.title, self.details, gap=1), *links)
         picture = column(self.view, self._meter, caption, self._actions, gap=3, grow=0)
         self._pages = QStackedWidget()
-        self._pages.addWidget(self._welcome())
+        self.first_steps = FirstSteps(workspace)
+        self.first_steps.example_wanted.connect(self.example_wanted)
+        self.first_steps.recalled_changed.connect(self._show_picture)
+        self._pages.addWidget(self.first_steps)
         self._pages.addWidget(frame(picture))
         self.setLayout(column(self._pages, margin=4))
         self._preview.changed.connect(self._show_picture)
         self._jobs.changed.connect(self._show_caption)
         self.view.clicked.connect(self._open_cell)
         DropZone(self, workspace)
-
-    def _welcome(self) -> QWidget:
-        lines = [
-            label("Your pictures appear here", "title"),
-            label("The practice model is built in, and needs no GPU.", "muted"),
-            label("Drop a picture here, or paste its parameters, to take up its recipe.", "muted"),
-        ]
-        for line in lines:
-            line.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        start = row(STRETCH, button("Draw a first picture", self.example_wanted.emit), STRETCH)
-        return frame(column(STRETCH, *lines, start, STRETCH, gap=3))
 
     def _show_picture(self) -> None:
         state = self._preview
@@ -77,7 +69,7 @@ class PreviewPanel(QFrame):
         size = state.sheet.size if state.sheet else size
         pointer = Qt.CursorShape.PointingHandCursor if state.sheet else Qt.CursorShape.ArrowCursor
         self.view.setCursor(pointer)
-        self._pages.setCurrentIndex(0 if size is None else 1)
+        self._pages.setCurrentIndex(0 if size is None or self.first_steps.is_recalled else 1)
         if size:
             self.view.show_image(state.image, size)
         self._show_caption()

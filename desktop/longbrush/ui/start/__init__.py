@@ -1,0 +1,1 @@
+"""The first screen, which leads to a first real picture."""

@@ -1,0 +1,144 @@
+"""The first screen, walked as a new user would."""
+
+from PySide6.QtWidgets import QFileDialog
+
+from longbrush.core.hosts.engine import NoEngineError
+from longbrush.core.sync.session import ConnectionPhase, HostStatus
+from longbrush.ui.start.models import shortlist
+from longbrush.ui.start.screen import AFTER_PRACTICE, EXAMPLE_PROMPT
+from longbrush_agent.contract.protocol import Device
+
+
+def marks(screen):
+    return [step.progress.mark for step in screen.steps]
+
+
+def new_user(open_window, desk):
+    user = open_window(desk)
+    user.window.resize(1280, 720)
+    return user, user.window.preview.first_steps
+
+
+def test_from_renting_through_a_starter_to_a_picture(
+    open_window, desk, providers, containers, hub, shot
+):
+    runpod, (user, screen) = providers["runpod"], new_user(open_window, desk)
+    assert marks(screen) == ["waiting"] * 3
+    shot(user.window)
+    user.click(screen.machines.rent)
+    wizard = screen.machines.dialog
+    wizard.keys.fields["runpod"].setText(runpod.key)
+    shot(wizard)
+    user.click(wizard.keys.next)
+    user.wait(lambda: wizard.offers.choice)
+    shot(wizard)
+    user.click(wizard.offers.next)
+    shot(wizard)
+    user.click(wizard.confirm.rent)
+
+    # A model that fits can be chosen while the machine starts.
+    user.wait(lambda: marks(screen)[0] == "working" and screen.models.isVisible())
+    card = screen.models.cards[0]
+    assert "recommended for this GPU" in card.fit.text()
+    assert not card.rent.isVisible()
+    user.wait(lambda: "is ready" in wizard.progress.title.text())
+    assert wizard.progress.alarm.heading.text() == "Auto-stop unconfirmed"
+    shot(wizard)
+    user.click(wizard.progress.leave)
+    shot(user.window)
+    user.click(card.action)
+    user.wait(lambda: "Hugging Face no longer has it" in card.note.text())
+    hub.hub_id = user.workspace.models.starters[-1].hub_id
+    hub.flowing.clear()
+    user.click(card.action)
+    user.wait(lambda: "Downloading the model" in screen.steps[1].summary.text())
+    assert marks(screen) == ["done", "working", "waiting"]
+    shot(user.window)
+    hub.flowing.set()
+    user.wait(lambda: marks(screen) == ["done", "done", "waiting"])
+    shot(user.window)
+    user.click(screen.draw)
+    picture = user.sees(EXAMPLE_PROMPT)
+    assert picture.recipe.model.hub_id == hub.hub_id
+    assert desk.studio.library.jobs.find(picture.job).host == "Cloud GPU"
+    assert not screen.isVisible()
+
+    user.window.rooms.enter("Gallery")
+    user.workspace.signals.show_first_steps.emit()
+    assert screen.isVisible() and marks(screen) == ["done"] * 3
+    user.click(screen.leave)
+    assert not screen.isVisible()
+    user.window.close()
+    assert user.window.quit_dialog.alarm.isVisible()
+    shot(user.window.quit_dialog)
+
+
+def test_this_computer_and_the_practice_model_survive_a_restart(
+    open_window, desk, runpod, qtbot, tmp_path, shot
+):
+    user, screen = new_user(open_window, desk)
+    user.wait(lambda: "no GPU that Longbrush can use" in screen.machines.local.lines[1].text())
+    user.click(screen.machines.ssh)
+    assert screen.machines.dialog.line.isVisible()
+    screen.machines.dialog.reject()
+    user.click(screen.machines.local)
+    (card,) = screen.models.cards
+    user.click(card.action)  # the tests are offline
+    user.wait(lambda: "was not downloaded. Hugging Face cannot be asked" in card.note.text())
+    assert "name" not in card.note.text()
+    shot(user.window)
+    user.click(screen.models.own)
+    assert user.window.models_dialog.own.isVisible()
+    user.window.models_dialog.reject()
+    user.click(screen.models.practice)
+    user.click(screen.open_picture)
+    (mine := tmp_path / "mine.png").touch()
+    with qtbot.waitSignal(user.workspace.signals.open_picture) as opened:
+        (chooser := screen.findChild(QFileDialog)).fileSelected.emit(str(mine))
+    chooser.reject()
+    assert opened.args == [mine]
+    user.leave()
+
+    user, screen = new_user(open_window, desk)
+    assert marks(screen) == ["done", "done", "waiting"]
+    user.click(screen.steps[0].action)
+    assert screen.machines.isVisible()
+    user.click(screen.draw)
+    user.wait(lambda: AFTER_PRACTICE in user.window.rooms.notices.texts())
+    menus = (it.menu() for it in user.window.menuBar().actions())
+    next(it for menu in menus for it in menu.actions() if it.text() == "&First steps").trigger()
+    user.wait(screen.isVisible)
+
+
+def test_a_small_gpu_is_offered_what_fits_and_a_rental_for_the_rest(
+    open_window, desk, runpod, monkeypatch, fit_cards, shot
+):
+    fit_cards("NVIDIA GeForce RTX 3050, 580.65, 8.6")
+    # The engine is not started, since it would find no such GPU.
+    monkeypatch.setattr("longbrush.state.hosts.HostsState._sync_sessions", lambda self: None)
+    user, screen = new_user(open_window, desk)
+    hosts, starters = user.workspace.hosts, user.workspace.models.starters
+
+    def report(**facts):
+        monkeypatch.setattr(hosts, "status", lambda name=None: HostStatus("local", **facts))
+        hosts.changed.emit()
+
+    report(phase=ConnectionPhase.NEEDS_HELP, error=NoEngineError())
+    about = screen.machines.local.lines[1]
+    user.wait(lambda: "It has: NVIDIA GeForce RTX 3050. It needs a download" in about.text())
+    gpu = Device("cuda:0", "RTX 3050", 8 << 30)
+    report(phase=ConnectionPhase.ONLINE, devices=(gpu,))
+    assert "RTX 3050, 8 GB" in about.text()
+    assert shortlist(starters, gpu) == [starters[1], starters[0]]
+    assert shortlist(starters, Device("cuda:0", "GT 710", 1 << 30)) == starters[:1]
+
+    user.click(screen.machines.local)
+    user.click(screen.models.more)
+    cards = user.window.models_dialog.cards
+    assert [card.rent.isVisible() for card in cards] == [False, False, True, True]
+    shot(user.window.models_dialog)
+    user.click(cards[-1].rent)
+    offers = cards[-1].dialog.offers
+    user.wait(lambda: offers.choice)
+    assert offers.need.workload == "z_image"
+    assert min(row.choice.offer.vram_gb for row in offers.rows) >= starters[-1].needs_gb
