@@ -30,6 +30,7 @@ class AppSignals(QObject):
     import_folder = Signal(str)  # have the tab of this name ask for a folder to import
     show_first_steps = Signal()  # bring the first screen back
     offer = Signal(str, list)  # show a notice with these NoticeActions
+    withdraw = Signal(str)  # remove the notice with this text, in whichever room it is
     open_picture = Signal(Path)  # take any picture as an input, or its settings if it has any
     paste_picture = Signal(object)  # the same for one with no file: a QImage, or a PNG's bytes
     edit_picture = Signal(Path, str)  # put a picture on the canvas, in this FinishMode

@@ -59,6 +59,7 @@ class RoomStack(QStackedWidget):
         workspace.opened.connect(self._enable_tabs)
         workspace.warned.connect(lambda text: self.notices.warn(text))
         workspace.signals.offer.connect(lambda text, actions: self.notices.offer(text, actions))
+        workspace.signals.withdraw.connect(self._withdraw)
         workspace.failed.connect(lambda error: self.notices.fail(error))
         go = "Go to the notices, where Esc dismisses one"
         add_shortcut(self, go, lambda: self.notices.take_focus(), "F6", anywhere=True)
@@ -82,6 +83,10 @@ class RoomStack(QStackedWidget):
 
     def splitter_states(self) -> dict[str, bytes]:
         return {name: bytes(it.saveState().data()) for name, it in self._splitters.items()}
+
+    def _withdraw(self, text: str) -> None:
+        for notices in self._notices.values():
+            notices.dismiss(text)
 
     def _restore_splitters(self, name: str) -> None:
         room, layout = self._rooms[name], self._workspace.preferences.layout
