@@ -12,7 +12,7 @@ from longbrush import api
 from longbrush.cli.following import DetachFlag, HostOption, JobId, TerminalListener, run_draft
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.prompt import StyleOption
-from longbrush.cli.request_flags import with_option_flags
+from longbrush.cli.request_flags import typed_flags, with_option_flags
 from longbrush.cli.sheet import add_sheet
 from longbrush.cli.shell import JsonFlag, SecretFlag, command
 from longbrush.core.hosts.store import LOCAL
@@ -141,10 +141,17 @@ def generate(
     as_json: JsonFlag = False,
     encoder: EncoderOption = None,
     from_library: FromLibraryFlag = True,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Saved settings. Other flags override them.")
+    ] = None,
+    context: typer.Context = None,  # type: ignore[assignment]
     **options: Any,
 ) -> None:
     """Draw pictures, and print their paths."""
-    given = locals() | options | {"x": across, "y": down, "parts_from_library": from_library}
+    given = locals() | options
+    if preset and context:  # a flag's default must not override the preset
+        given = typed_flags(context, given)
+    given |= {"x": across, "y": down, "parts_from_library": given.get("from_library")}
     flags: Any = {name: value for name, value in given.items() if name in Flags.__annotations__}
     with command(as_json, password_stdin) as shell:
         start = api.submit if detach else api.generate

@@ -29,6 +29,7 @@ GROUPS = (
     "library",
     "wildcards",
     "styles",
+    "presets",
     "datasets",
     "runs",
 )

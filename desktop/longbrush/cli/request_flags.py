@@ -1,13 +1,19 @@
 """The flags that recipe options declare."""
 
 import inspect
-from collections.abc import Callable
-from typing import Annotated
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
 
 import typer
 
 from longbrush.core.recipes.options import INPUTS
 from longbrush.core.recipes.request import FIELD_TYPES, Request
+
+
+def typed_flags(context: typer.Context, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of a command's values that were typed, and are not its defaults."""
+    sources = {name: context.get_parameter_source(name) for name in values}
+    return {name: values[name] for name, it in sources.items() if it and it.name != "DEFAULT"}
 
 
 def with_option_flags(command: Callable[..., None]) -> Callable[..., None]:

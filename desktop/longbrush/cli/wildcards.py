@@ -1,10 +1,13 @@
 """`longbrush wildcards`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from longbrush.cli.shell import JsonFlag, Shell, command, table
+from longbrush.core.library.prompts.wildcard_editing import save_wildcard
+from longbrush.core.library.prompts.wildcard_files import read_lists
 from longbrush.core.library.prompts.wildcards import Wildcards, WildcardSummary
 from longbrush_agent.contract.errors import LongbrushError, printable
 from longbrush_agent.contract.prompt.template import wildcard_key
@@ -52,6 +55,25 @@ def show(name: str, as_json: JsonFlag = False) -> None:
             remedy = "`longbrush wildcards list` shows them."
             raise LongbrushError("bad_wildcard", catalog.why_unknown(key), remedy)
         shell.answer, shell.lines = {"name": key, "lines": lines}, list(map(printable, lines))
+
+
+@app.command()
+def save(
+    name: str,
+    lines: Annotated[list[str], typer.Argument(help="Its options, each in quotes.")],
+    folder: Annotated[
+        Path | None, typer.Option(help="Where a new file goes.", show_default="the last added")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace its lines.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a wildcard as a text file."""
+    with command(as_json) as shell:
+        path = save_wildcard(
+            shell.studio.library, name, "\n".join([*lines, ""]), folder, force
+        ).path
+        shell.warn(*read_lists(path)[""].warnings)
+        shell.answer, shell.lines = {"path": str(path)}, [f"Saved {printable(str(path))}."]
 
 
 @app.command()

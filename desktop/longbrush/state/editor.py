@@ -22,7 +22,7 @@ class EditorState(QObject):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
-        self._workspace = workspace
+        self.workspace = workspace
         self._reviewer: PromptReviewer | None = None
         self._question: PromptQuery | None = None
         self._busy = self._waiting = False
@@ -50,14 +50,14 @@ class EditorState(QObject):
         on_error: OnError | None = None,
         lane: TaskQueue = TaskQueue.LIBRARY,
     ) -> None:
-        if studio := self._workspace.studio:
-            self._workspace.background.run(lane, lambda: work(studio.library), on_done, on_error)
+        if studio := self.workspace.studio:
+            self.workspace.background.run(lane, lambda: work(studio.library), on_done, on_error)
 
     def _start_review(self) -> None:
         question, outdated = self._question, self._outdated
-        if self._busy or not self._waiting or question is None or not self._workspace.studio:
+        if self._busy or not self._waiting or question is None or not self.workspace.studio:
             return
-        reviewer = self._reviewer = self._reviewer or PromptReviewer(self._workspace.studio.library)
+        reviewer = self._reviewer = self._reviewer or PromptReviewer(self.workspace.studio.library)
         self._busy, self._waiting, self._outdated = True, False, False
 
         def work(library: Library) -> tuple[PromptReview, PromptCompleter | None]:

@@ -142,7 +142,7 @@ def test_sliders_and_the_prompt_stay_in_step(writer, qtbot):
 
 def test_history_is_searched_and_taken_up(writer, qtbot):
     qtbot.keyClicks(writer.box, "draft")
-    book = open_book(writer, "History")
+    book = open_book(writer, "Recent")
     qtbot.keyClicks(book.search, "OWL gold")
     qtbot.keyClick(book.search, Key.Key_Return)
     writer.wait(book.isHidden)
@@ -183,7 +183,7 @@ def test_wildcards_are_added_and_inserted(writer, tmp_path):
     book = open_book(writer, "Wildcards")
     book.add_folder(str(tmp_path / "more"))
     writer.wait(lambda: "__loop__ refers to itself" in book.outcome.text())
-    writer.wait(lambda: book.lines.toPlainText() == "blue\nred")
+    writer.wait(lambda: book.lines.toPlainText() == "red\nblue")
     writer.click(book.insert)
     assert writer.box.text == "__hue__"
 

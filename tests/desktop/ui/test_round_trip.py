@@ -35,6 +35,7 @@ COMMANDS = [
     "'glow fox <lora:ink:0.5>' --negative blur --style night --size 96x64 --steps 9 --cfg 4.5"
     " --sampler 'Euler a' --schedule Karras --count 2 --clip-skip 2 --speed fast"
     " --init {picture} --variation-seed 3 --variation-strength 0.25",
+    "fox --hires 1.5 --hires-strength 0.3 --hires-steps 4",
     "fox --model tiny-sdxl --refiner tiny-sdxl_refiner --refiner-switch 0.6",
     "fox --model flux1 --guidance 2.5 --encoder clip_l --vae ae --parts-from-hub",
     "fox --model tiny-flux2_klein --reference {picture}",
@@ -43,6 +44,7 @@ NOT_SET_HERE = {
     "like": "only finishing sets it",
     "parent": "only restoring and finishing set it, from the recipe's, which is checked",
     "model_config": "it is saved with the model, and is in no recipe",
+    "hires_size": "only job files and restoring set it, where no scale gives the size",
     "axes": "a grid is many requests, each of which has its own recipe",
 }
 BLANK = Request("")
@@ -106,7 +108,7 @@ def test_every_field_goes_from_a_flag_to_the_recipe_and_back(library, requests):
         sources = {"model": request.model} | restore_options(plan.recipe, AssetFinder(library))
         assert plan_of(library, Request.from_recipe(plan.recipe, sources)).recipe == plan.recipe
 
-        for name in fields_set_in(request) & INPUTS.keys() - {"speed"}:
+        for name in fields_set_in(request) & INPUTS.keys():
             row = {"prompt": "fox", name: str(getattr(request, name))}
             assert getattr(as_request(row, BLANK, pytest.fail), name) == getattr(request, name)
 

@@ -32,6 +32,7 @@ _PATH_COLUMNS = (
 _JSON_COLUMNS = (
     ("models", "record", ("source", "local", "preview", "config")),
     ("jobs", "body", ("local",)),
+    ("presets", "record", ("model", "vae", "refiner", "encoder")),
     ("datasets", "record", ("path",)),
     ("downloads", "record", ("folder",)),
 )

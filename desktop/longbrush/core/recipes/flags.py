@@ -1,5 +1,6 @@
 """Builds a request from a command's flags, which are also the keywords of the Python API."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,8 +9,10 @@ from typing import Any
 import msgspec
 
 from longbrush.core.library.library import Library
+from longbrush.core.library.prompts.presets import PresetStore
 from longbrush.core.recipes.grid import parse_axis, with_lora_sweep
 from longbrush.core.recipes.options import INPUTS
+from longbrush.core.recipes.prompting.edits import appended
 from longbrush.core.recipes.request import (
     FIELD_TYPES,
     RANDOM_SEED,
@@ -27,8 +30,16 @@ _NEEDS["variation_seed"] = "variation_strength"
 
 
 def generate_request(library: Library, prompt: str, keywords: Mapping[str, Any]) -> Request:
-    """Build the request of `generate`. A keyword that is None was not given."""
+    """Build the request of `generate`. A keyword that is None was not given, and may then come
+    from the saved preset that `preset` names."""
     flags = {name: _checked(name, value) for name, value in keywords.items() if value is not None}
+    if "preset" in flags:
+        preset = PresetStore(library.database).find(flags.pop("preset"))
+        kept = {
+            k: v for k, v in preset.settings.items() if k != "schedule" or "sampler" not in flags
+        }
+        flags = {name: _checked(name, value) for name, value in kept.items()} | flags
+        prompt = functools.reduce(appended, preset.loras, prompt)
     for name, other in _NEEDS.items():
         require_with(flags, name, other)
     seed = flags.get("variation_seed", RANDOM_SEED)

@@ -7,12 +7,13 @@ from typing import Protocol
 
 import msgspec
 from PySide6.QtCore import QTimer, Signal
+from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
 from longbrush.core.bulk.request import BulkRequest
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.recipes.grid import with_lora_sweep
-from longbrush.core.recipes.request import RANDOM_SEED, Request, parse_seed
+from longbrush.core.recipes.request import RANDOM_SEED, Request, parse_seed, without_hires
 from longbrush.state.editor import EditorState
 from longbrush.state.preferences import CreateForm
 from longbrush.state.signals import CREATE
@@ -21,10 +22,12 @@ from longbrush.ui.create.drops import DropZone
 from longbrush.ui.create.editor import PromptPanel
 from longbrush.ui.create.grid import GridPanel
 from longbrush.ui.create.heading import PromptHeading
+from longbrush.ui.create.presets import PresetChooser
 from longbrush.ui.create.restore import CARRIED_FIELDS, RestoreBar
 from longbrush.ui.create.settings import SettingsPanel
 from longbrush.ui.inputs import narrow_combo
 from longbrush.ui.layouts import STRETCH, column, frame, row, scroll_area
+from longbrush.ui.shortcuts import add_shortcut
 from longbrush.ui.widgets import button, label, menu_button, named
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import ModelKind
@@ -32,8 +35,8 @@ from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.contract.samplers import SAMPLERS
 
 PRACTICE_NOTE = (
-    "Only for trying the app: it draws red, green, blue or yellow circles, squares and triangles, "
-    "on white or black."
+    "Only for trying the app: red, green, blue or yellow circles, squares and triangles, on white "
+    "or black."
 )
 EXAMPLE_PROMPT = "blue square on white"
 
@@ -73,14 +76,18 @@ class ControlsPanel(QWidget):
         self.restore_bar = RestoreBar(workspace, self._state, self)
         self.settings = SettingsPanel()
         self.grid = GridPanel(self._state)
+        self.presets = PresetChooser(self._state, self)
         self.generate_button = button("Generate", self.generate, "primary")
         self.generate_button.setToolTip("Ctrl+Enter")
         self.bulk_menu = QMenu(self)
-        self.bulk_menu.addAction("Bulk render this prompt…", self.plan_bulk)
-        self.bulk_menu.addAction("Bulk render a file of jobs…", self._ask_for_jobs)
+        self._bulk_actions = (
+            self.bulk_menu.addAction("Bulk render this prompt…", self.plan_bulk),
+            self.bulk_menu.addAction("Bulk render a file of jobs…", self._ask_for_jobs),
+        )
         self.bulk_menu.addAction(
             "Bulk renders and receipts", lambda: workspace.signals.show_bulk_run.emit("")
         )
+        self.bulk_button = menu_button("bulk", "Bulk render", self.bulk_menu)
         self.queue_count = label(kind="muted")
         self.queue_count.setFixedWidth(88)
         self._lay_out()
@@ -97,7 +104,9 @@ class ControlsPanel(QWidget):
         for part in (self.editor, self.settings, self.grid):
             part.changed.connect(self.changed)
         self.settings.changed.connect(self._update_editor)
+        self.settings.seed_row.last_wanted.connect(self._use_last_seed)
         self.grid.changed.connect(self._show_grid)
+        add_shortcut(self, "To the picture, or back to the prompt", self._jump, "F7", anywhere=True)
         self.prompt.edited.connect(lambda: models.set_prompt(self.prompt.text))
         models.changed.connect(self._list_models)
         models.chosen.connect(self.choose_model)
@@ -112,22 +121,38 @@ class ControlsPanel(QWidget):
         DropZone(self, workspace)
 
     def _lay_out(self) -> None:
-        choice = row(self.model, button("Models…", self.models_wanted.emit), grow=0)
+        """Only the middle scrolls, so the model, the prompt and Generate are always in sight."""
+        models = button("Models…", self.models_wanted.emit)
+        note = row(self._model_note, self.presets, gap=1, grow=0)
+        choice = column(row(self.model, models, grow=0), note, gap=1)
+        head = frame(column(choice, column(self.heading, self.editor, gap=1), margin=(4, 3, 4, 2)))
         self._parts_row = frame(row(self.parts_note, self.change_parts, gap=1, grow=0))
-        form = column(
-            column(label("Model", "heading"), choice, self._model_note, self._parts_row),
-            column(self.heading, self.editor, self.restore_bar, gap=1),
-            self.settings,
-            self.grid,
-            STRETCH,
-            gap=4,
-            margin=4,
-        )
-        bulk = menu_button("grid", "Bulk render", self.bulk_menu)
-        foot = row(self.generate_button, bulk, self.queue_count, margin=4)
-        self._scroller = scroll_area(form)
-        self.setLayout(column(self._scroller, foot, gap=0))
+        parts = self.restore_bar, self.editor.extras, self.settings, self._parts_row, self.grid
+        self._scroller = scroll_area(column(*parts, STRETCH, gap=3, margin=(4, 2, 4, 2)))
+        buttons = self.generate_button, self.bulk_button, self.queue_count
+        foot = frame(row(*buttons, margin=(4, 3, 4, 3)))
+        rules = frame(row(), "rule"), frame(row(), "rule")
+        self.setLayout(column(head, rules[0], self._scroller, rules[1], foot, gap=0, grow=2))
         self.setMinimumWidth(328)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self.editor.limit_height(self.height())
+
+    def _jump(self) -> None:
+        """Move the focus from this panel to the first control after it, or else to the prompt."""
+        if not self.isAncestorOf(self.window().focusWidget() or self.window()):
+            self.prompt.setFocus()
+            return
+        (self.generate_button if self._target else self.bulk_button).setFocus()
+        self.focusNextChild()
+
+    def _use_last_seed(self) -> None:
+        """Take the seed of the picture on show, or else of the newest."""
+        if picture := self._workspace.preview.picture or self._workspace.history.newest:
+            self.settings.seed_row.set_seed(picture.recipe.seed)
+        else:
+            self._workspace.warned.emit("There is no last seed until a picture has been drawn.")
 
     def form(self) -> CreateForm | None:
         """Return the controls' values, or None until the library is open."""
@@ -148,6 +173,10 @@ class ControlsPanel(QWidget):
     def set_target(self, target: GenerateTarget | None) -> None:
         """Send Generate to a target, which has its own picture and size, or with None stop that."""
         self._target = target
+        self.settings.set_has_own_size(target is None)
+        self.bulk_button.setVisible(target is None)
+        for action in self._bulk_actions:
+            action.setEnabled(target is None)
         self._show_grid()
 
     def generate(self) -> None:
@@ -155,7 +184,7 @@ class ControlsPanel(QWidget):
         if not (request := self._request()):
             return
         if self._target:
-            self._target.submit(request)
+            self._target.submit(without_hires(request))
             return
         try:
             axes = self.grid.axes()
@@ -194,8 +223,8 @@ class ControlsPanel(QWidget):
         try:
             seed = parse_seed(self.settings.seed.text())
         except LongbrushError as error:
-            self.settings.section.heading.setChecked(True)
             self.settings.seed.setFocus()
+            self._scroller.ensureWidgetVisible(self.settings.seed)
             self._workspace.failed.emit(error)
             return None
         carried = {name: getattr(self.restore_bar.carried, name) for name in CARRIED_FIELDS}

@@ -1,6 +1,8 @@
 """The prompt and negative prompt boxes, with their errors, styles, LoRA sliders and preview."""
 
-from PySide6.QtCore import QTimer, Signal
+import html
+
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
 from longbrush.core.library.models.known import KnownModel
@@ -17,9 +19,12 @@ from longbrush.ui.widgets import ElidedLabel, button, icon_button, label, show_t
 REVIEW_DELAY_MS = 30
 REASON_DELAY_MS = 700  # a bracket is unclosed for a moment whenever one is typed
 MAX_PREVIEW_CHARS = 300
+REASON_LINES = 3
 
 
 class PromptPanel(QWidget):
+    """The two boxes and their error. `extras` has the rest, for its owner to place."""
+
     changed = Signal()
 
     def __init__(self, state: EditorState) -> None:
@@ -28,13 +33,14 @@ class PromptPanel(QWidget):
         self._context: tuple[KnownModel, int, int | None] | None = None
         self._problem, self._skipped = "", 0
         self.styles: tuple[str, ...] = ()
-        self.prompt = PromptEdit("Prompt", state, lines=5, is_negative=False)
+        self.prompt = PromptEdit("Prompt", state, lines=4, is_negative=False)
         self.negative = PromptEdit("Negative prompt", state, lines=2, is_negative=True)
         self.negative.setPlaceholderText("Negative prompt: what to keep out")
         self.loras = LoraRows(self.prompt)
         self.reason = label(kind="failure", wrap=True)
         self.style_names = ElidedLabel()
         drop = icon_button("close", "Use no style", lambda: self.set_styles(()))
+        self.loras.tab_after = drop
         self._style_row = frame(row(label("Styles", "muted"), self.style_names, drop))
         self.expansions = label(kind="muted", wrap=True)
         self.more = button("Show others", self._show_others, "quiet")
@@ -46,10 +52,17 @@ class PromptPanel(QWidget):
         self._wire()
 
     def _lay_out(self) -> None:
-        optional = (self.reason, self._style_row, self.loras, self.preview)
-        self.setLayout(column(self.prompt, self.negative, *optional))
-        for each in optional:
+        self.setLayout(column(self.prompt, self.negative, self.reason))
+        self.extras = column(self._style_row, self.loras, self.preview)
+        for each in (self.reason, self._style_row, self.preview):
             each.hide()
+        self.reason.setAlignment(Qt.AlignmentFlag.AlignTop)
+
+    def limit_height(self, column_px: int) -> None:
+        """Keep to under half of a column of this height, so that the settings have room."""
+        self.prompt.limit_height(column_px * 0.18)
+        self.negative.limit_height(column_px * 0.06)
+        self.reason.setMaximumHeight(REASON_LINES * self.fontMetrics().lineSpacing())
 
     def _wire(self) -> None:
         self._review_timer.timeout.connect(self._request_review)
@@ -58,6 +71,7 @@ class PromptPanel(QWidget):
         for box in (self.prompt, self.negative):
             box.edited.connect(self.changed)
             box.cursorPositionChanged.connect(self._reason_timer.start)
+            box.typing_changed.connect(self._reason_timer.start)
         self.changed.connect(self._review_timer.start)
         add_shortcut(self, "Next mistake", self._select_next_mistake, "F8", anywhere=True)
 
@@ -131,6 +145,7 @@ class PromptPanel(QWidget):
         others = len(set(reasons)) - 1
         more = f" ({others} more: F8 goes to the next.)" if others > 0 else ""
         show_text(self.reason, reasons[0] + more if reasons else "")
+        self.reason.setToolTip(f"<p>{html.escape(self.reason.text())}</p>")
 
     def _select_next_mistake(self) -> None:
         boxes = (self.prompt, self.negative)

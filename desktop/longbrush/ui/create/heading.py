@@ -1,4 +1,4 @@
-"""The row over the prompt, which opens the history, the styles and the wildcards."""
+"""The row over the prompt, which opens the LoRAs, styles, wildcards and recent prompts."""
 
 import functools
 
@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QWidget
 from longbrush.state.editor import EditorState
 from longbrush.ui.create.editor import PromptPanel
 from longbrush.ui.create.list_dialog import SearchListDialog
+from longbrush.ui.create.lora_picker import LoraPickerDialog
 from longbrush.ui.create.prompt_history import PromptHistoryDialog
 from longbrush.ui.create.styles import StylesDialog
 from longbrush.ui.create.wildcards import WildcardsDialog
@@ -15,9 +16,10 @@ from longbrush.ui.shortcuts import add_shortcut
 from longbrush.ui.widgets import button, label
 
 _DIALOGS: dict[str, tuple[type[SearchListDialog], str]] = {
-    "History": (PromptHistoryDialog, "Search the prompts that you have drawn with (Ctrl+R)"),
+    "LoRAs": (LoraPickerDialog, "Choose a LoRA that fits the model (Ctrl+L)"),
     "Styles": (StylesDialog, "Choose, write and import styles"),
     "Wildcards": (WildcardsDialog, "Files that a prompt takes a line from"),
+    "Recent": (PromptHistoryDialog, "Search the prompts that you have drawn with (Ctrl+R)"),
 }
 
 
@@ -30,8 +32,8 @@ class PromptHeading(QWidget):
         for name, (_, meaning) in _DIALOGS.items():
             self.buttons[name].setToolTip(meaning)
         self.setLayout(row(label("Prompt", "heading"), STRETCH, *self.buttons.values(), gap=0))
-        show_history = self.buttons["History"].click
-        add_shortcut(self, "Earlier prompts", show_history, "Ctrl+R", anywhere=True)
+        add_shortcut(self, "Choose a LoRA", self.buttons["LoRAs"].click, "Ctrl+L", anywhere=True)
+        add_shortcut(self, "Recent prompts", self.buttons["Recent"].click, "Ctrl+R", anywhere=True)
 
     def _open(self, name: str) -> None:
         if name not in self.dialogs:

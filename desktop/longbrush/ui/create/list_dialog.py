@@ -1,4 +1,4 @@
-"""The base dialog for prompt history, styles and wildcards: a searchable list."""
+"""The base dialog for LoRAs, styles, wildcards, presets and recent prompts: a searchable list."""
 
 from collections.abc import Callable
 from typing import TypeVar

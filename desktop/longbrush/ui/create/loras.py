@@ -27,6 +27,7 @@ class LoraRow(QWidget):
         self.box = number_box(-_MAX_WEIGHT, _MAX_WEIGHT, _STEP, decimals=2)
         self.box.setFixedWidth(52)
         self.box.setKeyboardTracking(False)
+        self.slider.setFocusProxy(self.box)
         self.remove = icon_button("close", "Take it out of the prompt", self._remove)
         line = row(self.name, self.slider, self.box, self.remove, gap=1)
         for place in (0, 1):
@@ -38,6 +39,7 @@ class LoraRow(QWidget):
 
     def show_tag(self, name: str, weight: float) -> None:
         self.name.setText(name)
+        named(self.remove, f"Take {name} out of the prompt")
         with QSignalBlocker(self.slider), QSignalBlocker(self.box):
             named(self.slider, f"Weight of {name}").setValue(round(weight / _STEP))
             named(self.box, f"Weight of {name}").setValue(weight)
@@ -61,14 +63,24 @@ class LoraRows(QWidget):
         self._stack = column(gap=1)
         self._starts: list[int] = []
         self.rows: list[LoraRow] = []
+        self.tab_after: QWidget | None = None
         self.setLayout(self._stack)
         self.hide()
         prompt.edited.connect(self._follow)
+        prompt.typing_changed.connect(self._follow)
 
     def show_mistakes(self) -> None:
         refused = {span.start for span in self._prompt.mistakes if span.kind == "error"}
         for start, each in zip(self._starts, self.rows, strict=True):
             styled(each.name, "failure" if start in refused else "")
+
+    def _put_in_tab_order(self) -> None:
+        """Move the newest row from the end of the window's tab order, where Qt puts it."""
+        *earlier, row = self.rows
+        before = earlier[-1].remove if earlier else self.tab_after
+        if before and before.window() is self.window():
+            self.setTabOrder(before, row.box)
+            self.setTabOrder(row.box, row.remove)
 
     def _follow(self) -> None:
         tags = placed_loras(self._prompt.text[:MAX_PROMPT_CHARS])[:MAX_ROWS]
@@ -78,7 +90,10 @@ class LoraRows(QWidget):
         while len(self.rows) < len(tags):
             self.rows.append(LoraRow(self._prompt, len(self.rows)))
             self._stack.addWidget(self.rows[-1])
-        for (_, tag), each in zip(tags, self.rows, strict=True):
+            self._put_in_tab_order()
+        for (place, tag), each in zip(tags, self.rows, strict=True):
             each.show_tag(tag.name, tag.weight)
+            each.setVisible(place.start != self._prompt.open_tag)
         self._starts = [place.start for place, _ in tags]
-        self.setVisible(bool(tags))
+        self.setVisible(any(start != self._prompt.open_tag for start in self._starts))
+        self.show_mistakes()

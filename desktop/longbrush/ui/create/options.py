@@ -19,7 +19,8 @@ class OptionForm(QWidget):
         super().__init__()
         self._option = option
         self.controls: dict[str, NumberRow | QComboBox] = {}
-        self.setLayout(rows := column())
+        self.rows = rows = column()
+        self.setLayout(rows)
         for each in option.inputs:
             if each.slider:
                 self.controls[each.field] = number = NumberRow(each.label, *each.slider)
@@ -41,7 +42,8 @@ class OptionForm(QWidget):
     def show_request(self, request: Request) -> None:
         for field, control in self.controls.items():
             if isinstance(control, NumberRow):
-                control.box.setValue(getattr(request, field))
+                if (value := getattr(request, field)) is not None:
+                    control.box.setValue(value)
             else:
                 control.setCurrentIndex(max(0, control.findData(getattr(request, field))))
 

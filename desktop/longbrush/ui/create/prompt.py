@@ -22,7 +22,12 @@ from PySide6.QtWidgets import QApplication, QPlainTextEdit, QToolTip
 
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.recipes.prompting.completion import Completion, Completions
-from longbrush.core.recipes.prompting.edits import WEIGHT_STEP, TextSelection, adjust_weight
+from longbrush.core.recipes.prompting.edits import (
+    WEIGHT_STEP,
+    TextSelection,
+    adjust_weight,
+    open_tag_start,
+)
 from longbrush.core.recipes.prompting.review import PromptMarkup, PromptQuery, PromptReview
 from longbrush.state.editor import EditorState
 from longbrush.state.workspace import Workspace
@@ -44,12 +49,16 @@ def _common_prefix_length(first: str, second: str) -> int:
 
 class PromptEdit(QPlainTextEdit):
     edited = Signal()  # unlike textChanged, not when only the highlighting has changed
+    typing_changed = Signal()  # `open_tag` has changed
 
     def __init__(self, name: str, state: EditorState, lines: int, is_negative: bool) -> None:
         super().__init__(tabChangesFocus=True)
         self.setAccessibleName(name)
         self._state, self._least_lines, self._is_negative = state, lines, is_negative
         self.text = ""
+        self.open_tag: int | None = None  # where the LoRA tag starts that is still being typed
+        self._most_lines = MAX_LINES
+        self._analysis: tuple[str, PromptMarkup, KnownModel] | None = None
         self.mistakes: list[Span] = []
         self.chunk_boundaries: list[QTextCursor] = []
         # Called with pasted or dropped data; returns whether it has handled the data.
@@ -62,6 +71,7 @@ class PromptEdit(QPlainTextEdit):
         self.setViewportMargins(0, 0, 0, FOOT_PX)
         self.textChanged.connect(self._notice_edit)
         self.cursorPositionChanged.connect(self.completion_popup.hide)
+        self.cursorPositionChanged.connect(self._notice_open_tag)
         self.completion_popup.taken.connect(self._take_offer)
         self.document().documentLayout().documentSizeChanged.connect(self._fit)
         self._fit(QSizeF())
@@ -97,6 +107,10 @@ class PromptEdit(QPlainTextEdit):
         self.select(start + len(words), start + len(words))
 
     def show_analysis(self, reading: PromptMarkup, model: KnownModel) -> None:
+        self._analysis = self.text, reading, model
+        if (start := self.open_tag) is not None:  # it is too early to call that a mistake
+            spans = (it for it in reading.spans if not (it.message and it.start <= start < it.end))
+            reading = reading._replace(spans=tuple(spans))
         self._highlighter.show(self.text, reading)
         self.mistakes = [span for span in reading.spans if span.message]
         self.chunk_boundaries = [self._cursor(at, at) for at in reading.tokens.borders[:100]]
@@ -104,6 +118,12 @@ class PromptEdit(QPlainTextEdit):
         self.count.setToolTip(f"<p>{html.escape(reading.tokens.describe(model))}</p>")
         self._place_count()
         self.viewport().update()
+
+    def limit_height(self, height_px: float) -> None:
+        """Scroll the text, rather than grow the box, once it is about this high."""
+        lines = int(height_px // (self.fontMetrics().lineSpacing() + 1))
+        self._most_lines = max(2, min(MAX_LINES, lines))
+        self._fit(self.document().documentLayout().documentSize())
 
     def mistakes_at(self, cursor: QTextCursor) -> list[Span]:
         at = bisect.bisect_left(utf16_positions(self.text), cursor.position())
@@ -146,6 +166,7 @@ class PromptEdit(QPlainTextEdit):
 
     def focusOutEvent(self, event: QFocusEvent) -> None:
         super().focusOutEvent(event)
+        self._notice_open_tag()
         self.completion_popup.hide()
 
     def canInsertFromMimeData(self, source: QMimeData) -> bool:
@@ -187,7 +208,17 @@ class PromptEdit(QPlainTextEdit):
         if (text := self.toPlainText()) != self.text:
             self.text = text
             self.completion_popup.hide()
+            self._notice_open_tag()
             self.edited.emit()
+
+    def _notice_open_tag(self) -> None:
+        is_typing = self.hasFocus() and "<" in self.text
+        start = open_tag_start(self.text, self.selected().end) if is_typing else None
+        if start != self.open_tag:
+            self.open_tag = start
+            if self._analysis and self._analysis[0] == self.text:
+                self.show_analysis(*self._analysis[1:])
+            self.typing_changed.emit()
 
     def _complete(self, asked: bool = False) -> None:
         offers, completer = Completions([]), self._state.completer
@@ -200,7 +231,7 @@ class PromptEdit(QPlainTextEdit):
 
     def _fit(self, size: QSizeF) -> None:
         """Fit the box's height to the document, whose `size` is in lines."""
-        lines = min(MAX_LINES, max(self._least_lines, round(size.height())))
+        lines = min(self._most_lines, max(self._least_lines, round(size.height())))
         self.setFixedHeight(lines * (self.fontMetrics().lineSpacing() + 1) + FOOT_PX + 16)
 
     def _place_count(self) -> None:

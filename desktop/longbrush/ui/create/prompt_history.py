@@ -14,7 +14,7 @@ from longbrush.ui.widgets import button, named
 
 
 class PromptHistoryDialog(SearchListDialog):
-    TITLE, COLUMNS = "Prompt history", 2
+    TITLE, COLUMNS = "Recent prompts", 2
 
     def __init__(self, state: EditorState, editor: PromptPanel) -> None:
         super().__init__(state, editor)

@@ -1,22 +1,26 @@
-"""The shape of the picture, and the settings that most people leave to the model's preset."""
+"""The shape, seed and hires fix, and the settings that most people leave to the model."""
 
 import contextlib
 import dataclasses
 import math
 from collections import ChainMap
 
-from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QLineEdit, QPushButton, QWidget
+from PySide6.QtCore import QEvent, QObject, Qt, Signal
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QPushButton, QSlider, QWidget
 
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.recipes.options import OPTIONS
 from longbrush.core.recipes.options.components import ComponentsOption
+from longbrush.core.recipes.options.hires import HiresOption
 from longbrush.core.recipes.request import Request
 from longbrush.state.preferences import CreateForm
 from longbrush.ui.create.components import ComponentsForm
+from longbrush.ui.create.hires import HiresForm
 from longbrush.ui.create.options import OptionForm
+from longbrush.ui.create.seed import SeedRow
 from longbrush.ui.inputs import NumberRow, narrow_combo, number_box
-from longbrush.ui.layouts import CollapsibleSection, column, labelled, row
+from longbrush.ui.layouts import CollapsibleSection, column, frame, labelled, row
 from longbrush.ui.widgets import button, label, named
 from longbrush_agent.contract import recipe
 from longbrush_agent.contract.errors import LongbrushError
@@ -24,6 +28,8 @@ from longbrush_agent.contract.plan import MAX_COUNT
 from longbrush_agent.contract.samplers import SAMPLERS, SCHEDULES, resolve_sampler
 
 SHAPES = {"Square": 1.0, "Portrait": 2 / 3, "Landscape": 3 / 2, "Wide": 16 / 9}
+_ARROWS: dict[int, int] = {Qt.Key.Key_Left: -1, Qt.Key.Key_Right: 1}
+_TAB_STOP = Qt.FocusPolicy.StrongFocus
 
 
 def size_for_ratio(side: int, ratio: float) -> tuple[int, int]:
@@ -51,11 +57,15 @@ class SettingsPanel(QWidget):
         self.sampler, self.schedule = (narrow_combo() for _ in range(2))
         self.sampler.addItems(list(SAMPLERS))
         self.schedule.addItems(list(SCHEDULES))
-        self.seed = QLineEdit(placeholderText="Random")
+        self.seed_row = SeedRow()
+        self.seed = self.seed_row.box
         self.guidance = NumberRow("Guidance", 0, 10, 100, 0.1)
         self.parts = ComponentsForm()
+        self.hires = HiresForm(next(each for each in OPTIONS if isinstance(each, HiresOption)))
+        special: dict[type, OptionForm | ComponentsForm]
+        special = {ComponentsOption: self.parts, HiresOption: self.hires}
         self._forms = [
-            self.parts if isinstance(option, ComponentsOption) else OptionForm(option)
+            special.get(type(option)) or OptionForm(option)
             for option in OPTIONS
             if option.has_controls
         ]
@@ -67,19 +77,24 @@ class SettingsPanel(QWidget):
         size = labelled("Size", self.width_px, label("×"), self.height_px)
         size.setStretch(1, 1)
         size.setStretch(3, 1)
+        self._size_row = frame(size)
+        self._has_own_size = True
         details = column(
-            labelled("Seed", self.seed),
-            size,
+            self._size_row,
             self.steps,
             self.cfg,
             self.guidance,
             labelled("Sampler", self.sampler),
             labelled("Schedule", self.schedule),
-            *self._forms,
+            *(each for each in self._forms if each is not self.hires),
         )
         self.section = CollapsibleSection("Settings", details)
-        shape = column(label("Shape", "heading"), row(*self.shapes.values(), gap=1))
-        self.setLayout(column(shape, self.count, self.section, gap=3))
+        self._shape_row = frame(row(*self.shapes.values(), gap=1))
+        usual = column(self._shape_row, self.count, self.seed_row, self.hires)
+        self.setLayout(column(usual, self.section, gap=3))
+        for number in self.findChildren(NumberRow):  # its box takes the arrow keys too
+            for slider in number.findChildren(QSlider):
+                slider.setFocusProxy(number.box)
         self.sampler.textActivated.connect(self.set_sampler)
         for signal in (
             *(box.valueChanged for box in (self.width_px, self.height_px)),
@@ -89,6 +104,24 @@ class SettingsPanel(QWidget):
             self.seed.textChanged,
         ):
             signal.connect(self._update_summary)
+
+    def set_has_own_size(self, has_own_size: bool) -> None:
+        """Show the shape, the size and hires fix, or hide them while a canvas sets the size."""
+        self._has_own_size = has_own_size
+        for each in (self._shape_row, self._size_row, self.hires):
+            each.setVisible(has_own_size)
+        self._update_summary()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """Move among the shapes with the arrow keys, since Tab stops at only one of them."""
+        buttons = list(self.shapes.values())
+        is_press = event.type() == QEvent.Type.KeyPress and isinstance(watched, QPushButton)
+        if is_press and isinstance(event, QKeyEvent) and (step := _ARROWS.get(event.key())):
+            at = next(at for at, each in enumerate(buttons) if each is watched)
+            (other := buttons[(at + step) % len(buttons)]).setFocus()
+            other.click()
+            return True
+        return False
 
     @property
     def picture_size(self) -> tuple[int, int]:
@@ -160,18 +193,20 @@ class SettingsPanel(QWidget):
             name, lambda: self.set_picture_size(size_for_ratio(self._side, SHAPES[name])), "choice"
         )
         made.setCheckable(True)
+        made.installEventFilter(self)
         return made
 
     def _update_summary(self) -> None:
         for name, each in self.shapes.items():
             each.setChecked(size_for_ratio(self._side, SHAPES[name]) == self.picture_size)
-        # The seed comes first: a fixed one that is out of sight draws the same picture each time.
-        seed = [f"Seed {self.seed.text()}"] if self.seed.text().strip() else []
+        chosen = next((it for it in self.shapes.values() if it.isChecked()), self.shapes["Square"])
+        for each in self.shapes.values():
+            each.setFocusPolicy(_TAB_STOP if each is chosen else Qt.FocusPolicy.ClickFocus)
+        self.hires.show_result(self.picture_size)
         request = self.request()
         parts = [
-            *seed,
             *(text for option in OPTIONS for text in option.describe(request)),
-            "{}×{}".format(*self.picture_size),
+            *(["{}×{}".format(*self.picture_size)] if self._has_own_size else []),
             f"{self.steps.box.value():g} steps",
             f"CFG {self.cfg.box.value():g}",
             self.sampler.currentText(),

@@ -105,7 +105,8 @@ def test_all_that_is_missing_is_named_at_once(pasted):
     assert (request.model, request.vae, request.prompt) == (None, None, "a kite <lora:ink:0.5>")
     for words in ("model dreamy", "LoRA ink", "VAE crisp", "embedding badhands", "Moon (full)"):
         assert words in said
-    assert all(words in said for words in ("second pass", "ControlNet", "ADetailer"))
+    assert all(words in said for words in ("ControlNet", "ADetailer"))
+    assert (request.hires, request.hires_strength) == (2, 0.4)
 
 
 def test_the_hash_of_no_data_matches_nothing(pasted, add_lora):

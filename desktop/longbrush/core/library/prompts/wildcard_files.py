@@ -47,7 +47,11 @@ class WildcardList:
 def read_lists(path: Path) -> dict[str, WildcardList]:
     """Read a file's wildcard lists by key. A text file has one list, whose key is empty."""
     remarks: list[str] = []
-    text = read_text(path, "bad_wildcard", remarks.append)
+    return parse_lists(path, read_text(path, "bad_wildcard", remarks.append), remarks)
+
+
+def parse_lists(path: Path, text: str, remarks: list[str]) -> dict[str, WildcardList]:
+    """Parse the text of the file at `path`. Each list carries the `remarks`, and its own."""
     if path.suffix.lower() not in STRUCTURED:
         return {"": WildcardList(path, _options(map(_uncommented, text.split("\n"))), (*remarks,))}
     found, entries = {}, 0

@@ -51,6 +51,10 @@ class WildcardCatalog:
         found = [each.lines for each in self._lists(key)]
         return found[0] if len(found) == 1 else in_order(itertools.chain(*found))
 
+    def files_of(self, key: str) -> list[Path]:
+        """Return the files that hold the wildcard of exactly this name."""
+        return [path for path, _ in self._places.get(key, ())]
+
     def warnings(self, keys: Iterable[str]) -> list[str]:
         """Return the warnings about these wildcards' files."""
         return [text for key in keys for each in self._lists(key) for text in each.warnings]

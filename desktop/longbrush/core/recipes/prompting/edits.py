@@ -11,6 +11,7 @@ from longbrush_agent.contract.prompt.template import parse_template
 WEIGHT_STEP = 0.1
 _WEIGHT = re.compile(r":\s*([+-]?(?:\d+\.?\d*|\.\d+))\s*\Z")
 _QUALIFIER = re.compile(r"(?<=\w)( ?)\(([^():\\]+)\)")
+_OPEN_TAG = re.compile(r"<(?i:lora|lyco):[^<>,\n]*\Z")
 _BETWEEN_WORDS = re.compile(r"(?<!\\)[()\[\]{}|]|[\s,.;:!?<>，、。]")
 
 
@@ -104,6 +105,12 @@ def without_lora(text: str, number: int) -> str:
             after = after.lstrip(" ").removeprefix(",")
         return (before + after).strip(" ") if after.strip() else before.removesuffix(",")
     return text
+
+
+def open_tag_start(text: str, cursor: int) -> int | None:
+    """Return where the tag at the cursor starts, if it has no closing bracket yet."""
+    tag = _OPEN_TAG.search(text, max(0, cursor - 400), cursor)
+    return tag.start() if tag and not re.match(r"[^<>,\n]*>", text[cursor:]) else None
 
 
 def names_lora(tag: LoraTag, name: str) -> bool:
