@@ -1,5 +1,6 @@
 import itertools
 import os
+import shutil
 
 import pytest
 from PySide6.QtCore import Qt
@@ -71,6 +72,7 @@ def open_window(qtbot, qapp, desk):
 @pytest.fixture
 def user(open_window, warm_desk):
     warm_desk.home.window.unlink(missing_ok=True)
+    shutil.rmtree(warm_desk.home.root / "canvas", ignore_errors=True)
     warm_desk.studio.library.database.set_setting("last_model", "practice")
     return open_window(warm_desk)
 

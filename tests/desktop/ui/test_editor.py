@@ -229,6 +229,8 @@ def test_a_dropped_picture_is_drawn_again_and_its_parts_are_reused(user, warm_de
     user.workspace.signals.reuse_settings.emit(first.path, "prompt")
     user.wait(lambda: controls.prompt.text == "red square")
     drop(user.window.preview, first.path)
+    user.wait(QApplication.activeModalWidget)
+    user.click(QApplication.activeModalWidget().ok_button)
     user.wait(lambda: "variation" in controls.restore_bar.also.text())
     user.click(controls.generate_button)
     again = user.sees("red square")

@@ -1,4 +1,4 @@
-"""LoRAs, single files and finishing, through the window."""
+"""LoRAs and single files through the window, and the released finishing dialogs."""
 
 import io
 
@@ -9,6 +9,7 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QFileDialog
 
 from longbrush.core.recipes.finishing import FinishMode
+from longbrush.ui.finish.dialog import FinishDialog
 from tests.support.originals import save, single_file_tensors
 from tests.support.pictures import describe, difference, pixels_of
 from tests.support.sshd import free_port
@@ -22,17 +23,17 @@ def first(user):
 
 
 def finish(user, way):
-    user.click(user.window.preview.finish_buttons[way])
-    return user.window.finish_dialog
+    """Open a dialog of the first release, as a program that was written for it does."""
+    shown = user.workspace.preview
+    (dialog := FinishDialog(user.workspace, way, shown.picture, shown.image, user.window)).open()
+    return dialog
 
 
 @pytest.mark.parametrize(
     ("way", "side"),
     [
         (FinishMode.VARY, 64),
-        (FinishMode.REDRAW, 64),
         (FinishMode.HIRES, 96),
-        (FinishMode.UPSCALE, 128),
     ],
 )
 def test_each_way_works_with_its_defaults_and_records_the_parent(user, first, way, side):

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from longbrush.core.recipes.finishing import FinishMode
+from tests.support.canvas import drawn
 
 
 def test_it_keeps_its_parent_and_a_size_too_large_for_one_pass(user, monkeypatch):
@@ -10,9 +11,9 @@ def test_it_keeps_its_parent_and_a_size_too_large_for_one_pass(user, monkeypatch
     user.generate("blue square on white")
     first = user.sees("blue square on white")
     user.click(user.window.preview.finish_buttons[FinishMode.REDRAW])
-    user.click(user.window.finish_dialog.go)
-    child = user.sees("blue square on white")
+    (child,) = drawn(user)
 
+    user.click(user.window.centre.results_tab)
     controls.reuse(child.recipe)
     user.wait(lambda: restoring.carried.start)
     user.generate("red square on white")

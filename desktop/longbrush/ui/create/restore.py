@@ -29,6 +29,7 @@ from longbrush_agent.contract.samplers import resolve_sampler
 
 _NOTHING = Request("")
 MAX_MISSING = 12
+_OF_ONE_PICTURE = ("start", "references", "variations", "parent", "size", "hires")
 _PRESET_FIELDS = ("size", "steps", "cfg", "guidance")
 # The fields of a request that the window has no control for. The sampler's name has the schedule.
 CARRIED_FIELDS = FIELD_TYPES.keys() - {*CreateForm.__struct_fields__, *INPUTS, "schedule"}
@@ -104,6 +105,9 @@ class RestoreBar(QWidget):
         self, facts: GenerationMetadata, restored: RestoredRequest, origin: str, part: str
     ) -> None:
         request, before = restored.request, self._snapshot()
+        if part == "settings":  # for the canvas, which has its own picture and wants new seeds
+            cleared = {name: getattr(_NOTHING, name) for name in (*_OF_ONE_PICTURE, "seed")}
+            request, part = dataclasses.replace(request, **cleared), "all"
         lacks = {"prompt": facts.prompt is None, "seed": request.seed == RANDOM_SEED}
         if before is None:
             return
