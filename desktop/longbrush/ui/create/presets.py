@@ -51,6 +51,7 @@ class PresetChooser(QWidget):
         super().__init__()
         self._state, self._controls = state, controls
         self._added_loras: set[str] = set()  # by the last preset, so that the next replaces them
+        self._notice = ""
         self.dialog: PresetsDialog | None = None
         self.button = button("Presets", self._show_menu, "quiet")
         self.button.setToolTip("Apply saved settings, or save these")
@@ -117,8 +118,9 @@ class PresetChooser(QWidget):
             now = controls.editor.prompt.text  # words that were typed since then stay
             controls.show_form(before if now == prompt else replace(before, prompt=now))
 
-        said = f"The preset {preset.name} is applied."
-        workspace.signals.offer.emit(said, [NoticeAction("Undo", undo)])
+        workspace.signals.withdraw.emit(self._notice)
+        self._notice = f"The preset {preset.name} is applied."
+        workspace.signals.offer.emit(self._notice, [NoticeAction("Undo", undo)])
 
     def _with_loras(self, prompt: str, preset: SavedPreset) -> str:
         for number, (_, tag) in reversed(list(enumerate(placed_loras(prompt)))):
