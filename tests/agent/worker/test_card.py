@@ -222,8 +222,9 @@ def test_a_decode_that_runs_out_evicts_the_encoders_and_then_uses_real_tiles(tmp
 def test_what_cannot_fit_is_refused_with_the_figure_before_anything_is_sent(monkeypatch):
     with Card(2_000_000) as card, pytest.raises(LongbrushError) as refusal:
         on(card, PRACTICE_FOLDER).draw(width=512, height=512)
-    assert "MB of the GPU's memory for a picture of about 512x512, and the host has 2.0 MB" in str(
-        refusal.value
+    assert (
+        "MB of the GPU's memory for a picture of about 512x512, and the machine has 2.0 MB"
+        in str(refusal.value)
     )
     assert card.up == 0
     monkeypatch.setattr(placement, "ram_bytes", lambda: 3_000_000)

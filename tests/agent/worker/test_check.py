@@ -23,7 +23,7 @@ from longbrush_agent.worker.device import Hardware
     [
         ("flux1", 25.3e9, 64e9, "a card with 40 GB, and this one has 25.3 GB"),
         ("flux-16gb", 12.6e9, 64e9, "a card with 16 GB"),
-        ("sdxl", 12.6e9, 7e9, "12 GB of RAM, and the host has 7.0 GB free"),
+        ("sdxl", 12.6e9, 7e9, "12 GB of RAM, and the machine has 7.0 GB free"),
     ],
 )
 def test_what_does_not_fit_is_skipped_with_the_reason(part, card_bytes, ram_bytes, reason):
@@ -34,7 +34,7 @@ def test_what_does_not_fit_is_skipped_with_the_reason(part, card_bytes, ram_byte
 def test_no_model_is_built_on_a_disk_that_is_too_small(tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=20e9))
     context = CheckContext(PARTS["flux1"], Hardware.open("cpu"), tmp_path, False, None)
-    with pytest.raises(SkippedError, match=r"36 GB of disk, and the host has 20\.0 GB free"):
+    with pytest.raises(SkippedError, match=r"36 GB of disk, and the machine has 20\.0 GB free"):
         context.standard_job("flux1", 1)
     assert not list(tmp_path.iterdir())
 

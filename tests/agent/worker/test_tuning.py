@@ -195,8 +195,8 @@ def test_a_wrong_product_is_turned_off_with_a_note(card, monkeypatch, tiny, tmp_
     artist = on_the_card(**usual)
     assert difference(artist.draw(), plainly(monkeypatch, **usual).draw()) == 0
     assert artist.warnings == [
-        "Multiplying in 8 bits is turned off for this model on this host, because it changed the "
-        "result too much."
+        "Multiplying in 8 bits is turned off for this model on this machine, because it changed "
+        "the result too much."
     ]
 
 

@@ -62,7 +62,7 @@ def find_installation(typed: str) -> Path:
     for folder in (given, given / "ComfyUI"):
         if (folder / "main.py").is_file() and (folder / "comfy").is_dir():
             return folder
-    remedy = "Give the folder on the host that holds its main.py."
+    remedy = "Give the folder on the machine that holds its main.py."
     raise LongbrushError("comfyui", f"There is no ComfyUI in {given}.", remedy)
 
 

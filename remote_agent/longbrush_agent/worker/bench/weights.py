@@ -99,7 +99,7 @@ def _check_room(family: str, folder: Path, on_cpu: bool) -> None:
         if needed > free:
             message = (
                 f"Measuring {family_named(family).label} needs {format_size(needed)} of {what}, "
-                f"and the host has {format_size(free)} free."
+                f"and the machine has {format_size(free)} free."
             )
             raise LongbrushError("no_room", message, "Free some, or measure a smaller model.")
 

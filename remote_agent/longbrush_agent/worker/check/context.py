@@ -76,7 +76,7 @@ class CheckContext:
         shutil.rmtree(models, ignore_errors=True)
         needed, free = self.part.disk_gb * 1e9, shutil.disk_usage(self.folder).free
         if not self.is_tiny and free < needed:
-            sizes = f"{self.part.disk_gb} GB of disk, and the host has {format_size(free)} free"
+            sizes = f"{self.part.disk_gb} GB of disk, and the machine has {format_size(free)} free"
             raise SkippedError(f"It needs {sizes}.")
         self.reporter.say(f"Building {family_named(family).label} with random weights")
         weights.save_model(family, folder / "model", self.networks(family), fp8)

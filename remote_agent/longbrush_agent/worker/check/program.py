@@ -51,10 +51,10 @@ def run_part(name: str, folder: Path, tiny: bool, reporter: CheckReporter) -> No
 def require_room(part: CheckPart, card_bytes: int, free_ram_bytes: int) -> None:
     if card_bytes < part.card_gb * 1e9 * REPORTED_SHARE:
         has = format_size(card_bytes)
-        raise SkippedError(f"It needs a card with {part.card_gb} GB, and this one has {has}.")
+        raise SkippedError(f"It needs a GPU with {part.card_gb} GB, and this one has {has}.")
     if free_ram_bytes < part.ram_gb * 1e9:
         has = format_size(free_ram_bytes)
-        raise SkippedError(f"It needs {part.ram_gb} GB of RAM, and the host has {has} free.")
+        raise SkippedError(f"It needs {part.ram_gb} GB of RAM, and the machine has {has} free.")
 
 
 def _software() -> str:

@@ -61,7 +61,7 @@ def check_speed(context: CheckContext, family: str) -> None:
         for case in cases:
             with reporter.step(case.name):
                 if case.compiles and not context.hardware.can_compile:
-                    raise SkippedError("Compiling needs an NVIDIA card, Triton and a C compiler.")
+                    raise SkippedError("Compiling needs an NVIDIA GPU, Triton and a C compiler.")
                 if case.compiles and time.monotonic() - started_at > LATEST_COMPILE_S:
                     raise SkippedError("Too little of the part's time was left.")
                 earlier = len(engine.tuner.verdicts())

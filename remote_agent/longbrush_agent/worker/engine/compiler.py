@@ -28,7 +28,7 @@ SAVED_SHARE = 0.25
 COLD_COMPILE_S, CACHED_COMPILE_S = 90, 20  # for a UNet, which has some twenty kinds of block
 TRANSFORMER_COST_SHARE = 0.25  # it has two
 MAX_VARIANTS = 512  # of blocks and shapes together
-FAILED = "The model could not be compiled on this host, so a long job is a little slower."
+FAILED = "The model could not be compiled on this machine, so a long job is a little slower."
 log = logging.getLogger(__name__)
 
 

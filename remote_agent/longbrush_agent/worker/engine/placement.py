@@ -215,10 +215,10 @@ class Placement:
         side = math.isqrt(self._demand.pixels)
         size = f" for a picture of about {side}x{side}" if side else ""
         message = (
-            f"The model needs at least {format_size(needed_bytes)} of {kind}{size}, and the host "
-            f"has {format_size(room_bytes)} for it."
+            f"The model needs at least {format_size(needed_bytes)} of {kind}{size}, and the "
+            f"machine has {format_size(room_bytes)} for it."
         )
-        remedy = "Choose a smaller size, a smaller or quantised model, or a host with more memory."
+        remedy = "Choose a smaller size, a smaller or quantised model, or a larger machine."
         raise LongbrushError("does_not_fit", message, remedy)
 
 

@@ -133,7 +133,7 @@ class Tuner:
     def _turn_off(
         self, case: str, speedup: Speedup, reason: str, ratio: float | None = None
     ) -> Verdict:
-        note = f"{speedup} is turned off for this model on this host, because {reason}."
+        note = f"{speedup} is turned off for this model on this machine, because {reason}."
         log.warning(note)
         self._verdicts.put(case, verdict := Verdict(speedup, False, note, ratio))
         return verdict

@@ -105,8 +105,10 @@ class TrainingTask:
         held = sum(path.stat().st_size for path in self._folder.glob("*.state"))
         needed = training_memory.disk_bytes(self._plan.heft, self._settings) - held
         if needed > (free := shutil.disk_usage(self._folder).free):
-            sizes = f"{format_size(needed)} more of the host's disk, which has {format_size(free)}"
-            remedy = "Free some space and go on, or go on with it on a host with a larger disk."
+            sizes = (
+                f"{format_size(needed)} more of the machine's disk, which has {format_size(free)}"
+            )
+            remedy = "Free some space and continue, or continue on a machine with a larger disk."
             raise LongbrushError("no_room", f"The run needs {sizes} free.", remedy)
 
     def _train(self) -> WrittenFile:
