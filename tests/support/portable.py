@@ -5,6 +5,8 @@ import json
 import re
 import sqlite3
 
+from longbrush.core.library.db.schema import MIGRATIONS
+
 # Backups are rebased when they are restored. Logs and compiled code are never read for a path.
 _PASSED_OVER = re.compile(r"backups|compiled|library\.sqlite|\.log\Z|\.lock\Z")
 
@@ -67,10 +69,29 @@ def rewrite_everywhere(home, old, new):
 
 
 def as_released(home):
-    """Take out what format 3 added, and the record of where the library is."""
-    with contextlib.closing(sqlite3.connect(home.database)) as database:
+    """Take out what the formats after 2 added, and the record of where the library is."""
+
+    def names(database, kind):
+        rows = database.execute(
+            "SELECT name FROM sqlite_master WHERE type = ? AND sql > ''", [kind]
+        )
+        return {name for (name,) in rows}
+
+    def columns(database, table):
+        return {row[1] for row in database.execute(f"PRAGMA table_info({table})")}
+
+    with (
+        contextlib.closing(sqlite3.connect(home.database, isolation_level=None)) as database,
+        contextlib.closing(sqlite3.connect(":memory:")) as old,
+    ):
+        old.executescript(";".join([*MIGRATIONS[0], *MIGRATIONS[1]]))
+        for kind in ("trigger", "index", "table"):
+            for name in names(database, kind) - names(old, kind):
+                if not name.startswith("sqlite_"):
+                    database.execute(f"DROP {kind} IF EXISTS {name}")
+        for table in names(old, "table"):
+            for column in columns(database, table) - columns(old, table):
+                database.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
         database.executescript(
-            "DELETE FROM settings WHERE key LIKE 'place.%'; DROP TRIGGER job_added;"
-            "DROP TRIGGER job_changed; DROP INDEX jobs_by_revision;"
-            "ALTER TABLE jobs DROP COLUMN revision; PRAGMA user_version = 2"
+            "DELETE FROM settings WHERE key LIKE 'place.%'; PRAGMA user_version = 2"
         )
