@@ -103,6 +103,7 @@ class MainWindow(QMainWindow):
 
     def _show_first_steps(self) -> None:
         self.rooms.enter(CREATE)
+        self.centre.show_canvas(False)
         self.preview.first_steps.recall()
 
     def show_settings(self) -> None:
@@ -203,6 +204,7 @@ def add_menus(window: MainWindow, workspace: Workspace) -> None:
             "about": partial(help.show_about, window),
         }[what]()
 
+    window.preview.first_steps.picture_wanted.connect(open_picture)
     bar = window.menuBar()
     file = bar.addMenu("&File")
     _add(file, "&Open a picture…", open_picture, "Ctrl+O")

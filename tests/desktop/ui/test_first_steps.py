@@ -1,5 +1,6 @@
 """The first screen, walked as a new user would."""
 
+from PIL import Image
 from PySide6.QtWidgets import QFileDialog
 
 from longbrush.core.hosts.engine import NoEngineError
@@ -46,9 +47,11 @@ def test_from_renting_through_a_starter_to_a_picture(
     shot(wizard)
     user.click(wizard.progress.leave)
     shot(user.window)
+    user.wait(lambda: user.workspace.hosts.status().devices)
+    (card,) = screen.models.cards  # the stand-in's machine turns out to have only a CPU
     user.click(card.action)
     user.wait(lambda: "Hugging Face no longer has it" in card.note.text())
-    hub.hub_id = user.workspace.models.starters[-1].hub_id
+    hub.hub_id = user.workspace.models.starters[0].hub_id
     hub.flowing.clear()
     user.click(card.action)
     user.wait(lambda: "Downloading the model" in screen.steps[1].summary.text())
@@ -74,7 +77,7 @@ def test_from_renting_through_a_starter_to_a_picture(
 
 
 def test_this_computer_and_the_practice_model_survive_a_restart(
-    open_window, desk, runpod, qtbot, tmp_path, shot
+    open_window, desk, monkeypatch, tmp_path, shot
 ):
     user, screen = new_user(open_window, desk)
     user.wait(lambda: "no GPU that Longbrush can use" in screen.machines.local.lines[1].text())
@@ -91,12 +94,6 @@ def test_this_computer_and_the_practice_model_survive_a_restart(
     assert user.window.models_dialog.own.isVisible()
     user.window.models_dialog.reject()
     user.click(screen.models.practice)
-    user.click(screen.open_picture)
-    (mine := tmp_path / "mine.png").touch()
-    with qtbot.waitSignal(user.workspace.signals.open_picture) as opened:
-        (chooser := screen.findChild(QFileDialog)).fileSelected.emit(str(mine))
-    chooser.reject()
-    assert opened.args == [mine]
     user.leave()
 
     user, screen = new_user(open_window, desk)
@@ -105,9 +102,12 @@ def test_this_computer_and_the_practice_model_survive_a_restart(
     assert screen.machines.isVisible()
     user.click(screen.draw)
     user.wait(lambda: AFTER_PRACTICE in user.window.rooms.notices.texts())
+    Image.new("RGB", (64, 64)).save(mine := tmp_path / "mine.png")
+    monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_, **__: (str(mine), ""))
     menus = (it.menu() for it in user.window.menuBar().actions())
     next(it for menu in menus for it in menu.actions() if it.text() == "&First steps").trigger()
-    user.wait(screen.isVisible)
+    user.click(screen.open_picture)
+    user.wait(user.window.centre.canvas.isVisible)
 
 
 def test_a_small_gpu_is_offered_what_fits_and_a_rental_for_the_rest(

@@ -24,7 +24,7 @@ from longbrush.ui.widgets import ElidedLabel, button, label, named, show_text, s
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.wording import plural
 
-FORM_PX, PROOF_PX = 400, 96
+FORM_PX, PROOF_PX = 450, 96
 
 
 class BulkDialog(QDialog):
@@ -54,6 +54,7 @@ class BulkDialog(QDialog):
         self.content_form.changed.connect(self._plan)
         self.lanes.changed.connect(lambda: self.state.set_lanes(self.lanes.request()))
         self.spot.toggled.connect(self._show)
+        self.spot.clicked.connect(lambda: self._forms.ensureWidgetVisible(self.lanes.cap))
         self.state.changed.connect(self._show)
         self.state.started.connect(self._started)
         self.finished.connect(self.state.close)
@@ -70,7 +71,8 @@ class BulkDialog(QDialog):
         where = column(label("Where", "heading"), self.here, self.spot, self.lanes)
         what = column(label("What", "heading"), self.content_form)
         forms = column(what, where, STRETCH, gap=4, margin=(0, 0, 2, 0))
-        (left := scroll_area(forms)).setFixedWidth(FORM_PX)
+        self._forms = scroll_area(forms)
+        self._forms.setFixedWidth(FORM_PX)
         for proof in self.proofs:
             proof.setFixedSize(PROOF_PX, PROOF_PX)
             proof.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -96,8 +98,8 @@ class BulkDialog(QDialog):
         )
         head = column(label("Bulk render", "title"), label(source, "muted", wrap=True), gap=1)
         foot = row(STRETCH, button("Cancel", self.reject), self.go)
-        body = row(left, scroll_area(right), gap=4)
-        lay_out_dialog(self, "Bulk render", head, body, foot, size=(940, 660), grow=1)
+        body = row(self._forms, scroll_area(right), gap=4)
+        lay_out_dialog(self, "Bulk render", head, body, foot, size=(980, 680), grow=1)
 
     def _plan(self) -> None:
         try:

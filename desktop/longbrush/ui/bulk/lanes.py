@@ -15,12 +15,12 @@ from longbrush_agent.contract.fleet import MAX_CAP, MAX_LANES, Cloud
 from longbrush_agent.contract.lane_clouds import LANE_CLOUDS
 
 DEFAULT_LANES, DEFAULT_CEILING = 8, 0.35
-TITLE_PX = 104
+TITLE_PX = 100
 
 
 def _field(title: str, control: QWidget, *rest: LayoutItem) -> QLayout:
     (name := label(title)).setFixedWidth(TITLE_PX)
-    return row(name, named(control, title) if title else control, *rest)
+    return row(name, named(control, title), *rest)
 
 
 class LanesForm(QWidget):
@@ -43,14 +43,11 @@ class LanesForm(QWidget):
         self.anywhere = QCheckBox("Outside data centres too")
         self.python = QLineEdit(placeholderText="One with the engine, or none to install it")
         self.bucket, self.key = button("Bucket…", self._ask_bucket), button("Key…", self._ask_key)
-        self._anywhere_row = frame(_field("", self.anywhere))
         self._python_row = frame(_field("Python", self.python))
         self.setLayout(
             column(
-                _field("Cloud", self.cloud),
-                _field("", self.key, self.bucket, STRETCH),
-                _field("GPU", self.gpu),
-                self._anywhere_row,
+                _field("Cloud", self.cloud, self.key, self.bucket),
+                _field("GPU", self.gpu, self.anywhere),
                 self._python_row,
                 _field("Machines", self.lanes, STRETCH),
                 _field("Maximum price", self.ceiling, label("$ an hour, each", "muted"), STRETCH),
@@ -89,7 +86,7 @@ class LanesForm(QWidget):
         cloud = LANE_CLOUDS[self.cloud.currentData()]
         self.gpu.clear()
         self.gpu.addItems(cloud.gpus)
-        self._anywhere_row.setVisible(cloud.is_marketplace)
+        self.anywhere.setVisible(cloud.is_marketplace)
         self._python_row.setVisible(cloud.is_own_cluster)
         self.key.setEnabled(bool(cloud.fields))
         self.changed.emit()

@@ -40,7 +40,7 @@ class AlertBanner(QFrame):
     def __init__(self, remedy: str, on_click: Callable[[], object]) -> None:
         super().__init__()
         self.remedy = button(remedy, on_click)
-        self.alarm = MoneyAlarm(self.remedy)
+        self.alarm = MoneyAlarm(self.remedy, is_wide=True)
         self.text = self.alarm.text
         self.setLayout(column(self.alarm, margin=(4, 1, 4, 2)))
         self.hide()

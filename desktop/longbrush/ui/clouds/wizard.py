@@ -110,7 +110,7 @@ class AddHostWizard(QDialog):
             layout.activate()
         sizes: dict[WizardPage, tuple[int, int]] = {
             self.offers: (1100, 660) if self.offers.all_offers.isChecked() else (780, 460),
-            self.confirm: (660, 560),
+            self.confirm: (660, 600),
             self.progress: (660, 560),
         }
         size_window(self, *sizes.get(page, (660, 380)))

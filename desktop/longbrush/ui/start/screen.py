@@ -1,11 +1,10 @@
 """The first screen: choose a GPU, choose a model, and draw."""
 
 from functools import partial
-from pathlib import Path
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QFileDialog, QPushButton, QWidget
+from PySide6.QtWidgets import QPushButton, QWidget
 
 from longbrush.core.library.pictures.images import Picture
 from longbrush.state.signals import NoticeAction
@@ -30,6 +29,7 @@ class FirstSteps(QWidget):
     It is shown until there is a picture, and after that while `is_recalled`."""
 
     example_wanted = Signal()
+    picture_wanted = Signal()
     recalled_changed = Signal()
 
     def __init__(self, workspace: Workspace) -> None:
@@ -46,7 +46,7 @@ class FirstSteps(QWidget):
             StepCard("2. Choose a model", self._changer(self.models, "the model"), self.models),
             StepCard("3. Draw", self.draw),
         )
-        self.open_picture = button("Open a picture…", self._ask_picture)
+        self.open_picture = button("Open a picture…", self.picture_wanted.emit)
         self.leave = button("Back to my pictures", partial(self._set_recalled, False), "quiet")
         self._lay_out()
         self._wire()
@@ -152,10 +152,3 @@ class FirstSteps(QWidget):
             signals = self._workspace.signals
             action = NoticeAction("First steps", signals.show_first_steps.emit)
             signals.offer.emit(AFTER_PRACTICE, [action])
-
-    def _ask_picture(self) -> None:
-        dialog = QFileDialog(self, "Open a picture", fileMode=QFileDialog.FileMode.ExistingFile)
-        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        signals = self._workspace.signals
-        dialog.fileSelected.connect(lambda name: signals.open_picture.emit(Path(name)))
-        dialog.open()
