@@ -67,6 +67,10 @@ class CanvasOptionsBar(QWidget):
 
     def _fill(self) -> None:
         options, document = self._canvas.options, self._canvas.document
+        self.strength.setVisible(options.mode != FinishMode.EDIT)
+        self._inpainting.setVisible(options.mode == FinishMode.INPAINT)
+        self.size_choice.setVisible(options.mode in SCALES)
+        self.references.setVisible(options.mode == FinishMode.EDIT)
         if not document:
             return
         self._is_filling = True
@@ -78,10 +82,6 @@ class CanvasOptionsBar(QWidget):
             if box.value() != value:  # or the text that is being typed would be replaced
                 box.setValue(value)
         self._is_filling = False
-        self.strength.setVisible(options.mode != FinishMode.EDIT)
-        self._inpainting.setVisible(options.mode == FinishMode.INPAINT)
-        self.size_choice.setVisible(options.mode in SCALES)
-        self.references.setVisible(options.mode == FinishMode.EDIT)
         more = plural(len(options.references), "more reference")
         self.references.setText(f"Remove {more}" if options.references else "More references…")
         if options.mode in SCALES:
