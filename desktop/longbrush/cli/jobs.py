@@ -19,7 +19,7 @@ from longbrush.cli.following import (
 )
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
-from longbrush.core.jobs.queueing import ask_hosts, cancel_jobs, pause_all, pause_job, reorder_job
+from longbrush.core.jobs.queueing import ask_hosts, clear_jobs, pause_all, pause_job, reorder_job
 from longbrush.core.jobs.wording import describe_work, job_fraction, job_stage, job_title
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.sync.moving import check_move, move_job
@@ -27,6 +27,7 @@ from longbrush.core.sync.retry import retry_job
 from longbrush.core.sync.running import cancel_job, raise_failure
 from longbrush.core.sync.waiter import JobWaiter
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.protocol import HostJobState
 from longbrush_agent.contract.wording import plural
 
 app = typer.Typer(
@@ -46,9 +47,8 @@ def list_jobs(as_json: JsonFlag = False) -> None:
         shell.warn(*warnings)
         jobs, rows = [], [["JOB", "MACHINE", "PLACE", "DONE", "STATE", "PROMPT"]]
         places, lengths = dict[str, int](), Counter[str]()
-        for job in shell.studio.library.jobs.open():
-            if not job.is_fleet:
-                places[job.id] = lengths[job.host] = lengths[job.host] + 1
+        for job in shell.studio.library.jobs.queue():
+            places[job.id] = lengths[job.host] = lengths[job.host] + 1
         for job in shell.studio.library.jobs.recent():
             status = statuses.get(job.id)
             done = min(job.total, max(job.collected, status.drawn if status else 0))
@@ -165,7 +165,7 @@ def reorder(
             message = f"{place!r} is not a place in the queue."
             raise LongbrushError("bad_value", message, "Give first, last, or a number from 1.")
         reorder_job(library, job := library.jobs.find(job_id), number - 1)
-        queue = [it for it in library.jobs.open(job.host) if not it.is_fleet]
+        queue = library.jobs.queue(job.host)
         shell.answer = summary(job, job.collected) | {"queue": [it.id for it in queue]}
         shell.lines = table([[str(n), it.id, job_title(it)[:50]] for n, it in enumerate(queue, 1)])
         _tell_hosts(shell, [job])
@@ -200,6 +200,9 @@ def clear(
     ended: Annotated[
         bool, typer.Option("--ended", help="Only dismiss the jobs that have ended.")
     ] = False,
+    waiting: Annotated[
+        bool, typer.Option("--waiting", help="Keep the jobs that are being drawn.")
+    ] = False,
     yes: YesFlag = False,
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
@@ -208,10 +211,15 @@ def clear(
     with command(as_json, password_stdin) as shell:
         library = shell.studio.library
         active = [] if ended else [it for it in library.jobs.open() if it.state == JobState.ACTIVE]
+        if waiting and active:
+            statuses, warnings = ask_hosts(shell.studio)
+            shell.warn(*warnings)
+            drawing = {it.job for it in statuses.values() if it.state == HostJobState.DRAWING}
+            active = [job for job in active if job.id not in drawing and not job.has_lanes]
         if active:
             shell.require_confirmation(f"Cancel {describe_work(active)}?", yes)
         dismissed = library.jobs.dismiss()
-        cancel_jobs(library, active)
+        clear_jobs(library, active)
         shell.answer = {"cancelled": [job.id for job in active], "dismissed": dismissed}
         shell.lines = [f"Cancelled: {len(active)}. Dismissed: {len(dismissed)}."]
         unreached = set()

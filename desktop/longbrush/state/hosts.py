@@ -29,6 +29,7 @@ class HostsState(QObject):
         self._sessions: dict[str, HostSession] = {}
         self._statuses: dict[str, HostStatus] = {}
         self._busy: set[str] = set()
+        self._former: set[str] = set()  # these may still be drawing jobs that have moved away
         self._being_set_up: set[str] = set()
         self.studio: Studio | None = None
         self.hosts = [Host(LOCAL)]
@@ -57,6 +58,10 @@ class HostsState(QObject):
         self._sync_sessions()
         if before != (self.hosts, self._busy, set(self._sessions)):
             self.changed.emit()
+
+    def set_former(self, names: set[str]) -> None:
+        """Keep trying to reach these hosts, from the next `update` on, but do not report on it."""
+        self._former = names
 
     def select(self, name: str) -> None:
         self.current = name
@@ -170,7 +175,7 @@ class HostsState(QObject):
         # A session that is online stays, so that switching between hosts is instant.
         online = {it for it in self._sessions if self.status(it).phase == ConnectionPhase.ONLINE}
         known = {host.name for host in self.hosts}
-        wanted = ({*self.in_use()} | online) & known - self._being_set_up
+        wanted = ({*self.in_use()} | self._former | online) & known - self._being_set_up
         for name in self._sessions.keys() - wanted:
             self._end_session(name)
         for name in wanted - self._sessions.keys():

@@ -1,17 +1,20 @@
 """The job queue, as the window shows it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
+from longbrush.core.hosts.store import Host
 from longbrush.core.jobs import queueing, wording
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
 from longbrush.core.recipes.draft import JobDraft, draft_download, draft_job
 from longbrush.core.recipes.finishing import FinishOptions, finishing_request
 from longbrush.core.recipes.request import Request
+from longbrush.core.sync.moving import move_job
 from longbrush.core.sync.retry import retry_job
 from longbrush.core.sync.session import ConnectionPhase, Event
 from longbrush.state.background import Background, TaskQueue
@@ -19,6 +22,7 @@ from longbrush.state.hosts import HostsState, OnError
 from longbrush_agent.contract.errors import LongbrushError, Problem
 from longbrush_agent.contract.progress import OnProgress
 from longbrush_agent.contract.protocol import HostJobState, JobStatus, Progress
+from longbrush_agent.contract.wording import plural
 
 HIDDEN_JOBS_KEPT = 20  # finished jobs to remember, so that a late update is not announced as new
 
@@ -33,6 +37,10 @@ class JobView:
     is_drawing: bool
 
 
+def _place_of(view: JobView | None) -> object:
+    return view and (view.job.host, view.job.state.is_open, view.job.rank)
+
+
 class _Totals(NamedTuple):
     current_id: str
     pictures_left: int
@@ -45,19 +53,21 @@ class JobsState(QObject):
     stored = Signal()
     ended = Signal(str)  # a job's id, if it produced a picture
     closed = Signal(object)  # the job, however it ended
+    settled = Signal(list)  # jobs that have ended, also those that were never seen open
     previewed = Signal(Progress)
     warned = Signal(str)
     failed = Signal(LongbrushError)
 
     def __init__(self, background: Background, hosts: HostsState) -> None:
         super().__init__()
-        self.moving: dict[str, str] = {}  # the destination host, by training run
+        self.moving: dict[str, str] = {}  # the destination host, by job
         self._background = background
         self._hosts = hosts
         self._has_read = False
         self._jobs: dict[str, StoredJob] = {}
         self._views: dict[str, JobView] = {}
         self._cached_totals: _Totals | None = None
+        self._cached_order: list[str] | None = None
         self._statuses: dict[str, JobStatus] = {}
         self._progress: dict[str, Progress] = {}
         self._busy_s: dict[str, float] = {}
@@ -77,6 +87,24 @@ class JobsState(QObject):
         """Return the open jobs, and the failed, cancelled or long ones that ended lately."""
         return list(self._views.values())
 
+    def in_order(self) -> list[JobView]:
+        """Return each host's open jobs as they will be drawn, and then the others, newest first."""
+        if self._cached_order is None:
+            jobs = [view.job for view in self._views.values()]
+            waiting = [job for job in jobs if job.state.is_open]
+            waiting.sort(key=lambda job: (job.host, not job.is_fleet, job.rank.sort_key))
+            ended = [job for job in reversed(jobs) if not job.state.is_open]
+            self._cached_order = [job.id for job in (*waiting, *ended)]
+        return [self._views[job_id] for job_id in self._cached_order]
+
+    def queue_of(self, host: str) -> list[StoredJob]:
+        return [it.job for it in self.in_order() if it.job.host == host and it.job.is_queued]
+
+    def destinations(self, origin: str) -> list[Host]:
+        """Return the hosts that a job on `origin` can move to."""
+        others = (host for host in self._hosts.hosts if host.name != origin)
+        return [it for it in others if not (it.asleep and it.asleep.code == "host_gone")]
+
     def queued_ids(self) -> list[str]:
         return list(self._views)
 
@@ -95,6 +123,8 @@ class JobsState(QObject):
             self._jobs[job.id] = job
             if is_first and job.state in (JobState.CANCELLED, JobState.DONE):
                 self._dismissed.add(job.id)
+            elif job.state.is_open:  # a command may have retried or moved it
+                self._dismissed.discard(job.id)
             status = self._statuses.get(job.id)
             if not job.state.is_open and not (status and status.round > job.round):
                 self._statuses.pop(job.id, None)
@@ -102,11 +132,15 @@ class JobsState(QObject):
             self._update_view(job.id)
         for old, job in () if is_first else changed:
             self._announce(old, job)
+        if not is_first and (ended := [job for _, job in changed if not job.state.is_open]):
+            self.settled.emit(ended)
         self._drop_old()
         if changed or is_first:
             self.changed.emit()
 
     def _announce(self, old: StoredJob | None, job: StoredJob) -> None:
+        if old is None and job.dismissed:
+            return
         for warning in job.warnings[len(old.warnings) if old else 0 :]:
             self.warned.emit(warning)
         if job.problem and (old is None or old.state != job.state):
@@ -125,11 +159,16 @@ class JobsState(QObject):
     def _update_view(self, job_id: str) -> None:
         """Rebuild one job's cached view, at a cost that does not grow with the queue."""
         job, self._cached_totals = self._jobs.get(job_id), None
-        is_dismissed = job_id in self._dismissed
+        before = self._views.get(job_id)
+        is_dismissed = job_id in self._dismissed or (
+            job and job.dismissed and not job.state.is_open
+        )
         if job and not is_dismissed and (job.state != JobState.DONE or job.job.is_long):
             self._views[job_id] = self._view(job)
         else:
             self._views.pop(job_id, None)
+        if _place_of(before) != _place_of(self._views.get(job_id)):
+            self._cached_order = None
 
     def _update_all_views(self) -> None:
         for job_id in self._jobs:
@@ -142,9 +181,10 @@ class JobsState(QObject):
                 v for v in self._views.values() if v.job.state.is_open and not v.job.job.training
             ]
             waiting = (v for v in drawing if not (v.job.paused or v.job.is_fleet) and v.job.total)
+            current = self._hosts.current
             first = min(
                 (v for v in waiting if v.job.state == JobState.ACTIVE),
-                key=lambda v: (not v.is_drawing, v.job.host != self._hosts.current),
+                key=lambda v: (not v.is_drawing, v.job.host != current, v.job.rank.sort_key),
                 default=None,
             )
             left = sum(v.job.total - v.job.collected for v in drawing)
@@ -156,7 +196,7 @@ class JobsState(QObject):
         if self.preparing:
             return "A job is still being prepared, and would be dropped."
         if self.moving:
-            return "A run is on its way to another host, and would be left paused."
+            return "A job is on its way to another machine, and would be left paused."
         for job in self._jobs.values():
             status = self._statuses.get(job.id)
             is_incomplete = (status and status.needs_upload) or (job.is_fleet and not job.report)
@@ -229,6 +269,71 @@ class JobsState(QObject):
         if studio := self._hosts.studio:
             self._change(job, lambda _: queueing.pause_job(studio, job, paused))
 
+    def pause_all(self, paused: bool) -> None:
+        def work() -> list[str]:
+            return queueing.pause_all(self._hosts.open_studio, paused)[1]
+
+        self._background.run(TaskQueue.LIBRARY, work, self._after_many)
+
+    def reorder(self, job: StoredJob, place: int) -> None:
+        self._change(job, lambda library: queueing.reorder_job(library, job, place))
+
+    def shift(self, job: StoredJob, places: int) -> None:
+        self._change(job, lambda library: queueing.shift_job(library, job, places))
+
+    def clear(self, jobs: Sequence[StoredJob]) -> None:
+        """Cancel jobs, and take them out of the queue."""
+        if library := self.library:
+            work = partial(queueing.clear_jobs, library, jobs)
+            self._background.run(TaskQueue.LIBRARY, work, lambda _: self._after_many([]))
+
+    def move(
+        self, jobs: Sequence[StoredJob], host: str, on_end: Callable[[], object] = lambda: None
+    ) -> None:
+        """Move jobs of one host to the end of another's queue, keeping their order."""
+        jobs, moved, notes = (
+            [it for it in jobs if it.id not in self.moving],
+            list[str](),
+            list[str](),
+        )
+        if not jobs:
+            return
+        phase = self._hosts.status(jobs[0].host).phase
+        is_reachable = phase in (ConnectionPhase.ONLINE, ConnectionPhase.CONNECTING)
+
+        def work() -> None:
+            studio = self._hosts.open_studio
+            for job in jobs:
+                if len(jobs) == 1 or studio.library.jobs.find(job.id).state.is_open:
+                    summary, *warnings = move_job(studio, job, host, is_reachable)
+                    moved.append(summary)
+                    notes.extend(warnings)
+
+        def end(error: LongbrushError | None = None) -> None:
+            for job in jobs:
+                del self.moving[job.id]
+                self._update_view(job.id)
+            self.changed.emit()
+            summary = [f"{plural(len(moved), 'job')} moved."] if moved[1:] else moved
+            self._after_many([" ".join(dict.fromkeys([*summary, *notes]))] if moved else [])
+            on_end()
+            if error:
+                self.failed.emit(error)
+
+        for job in jobs:
+            self.moving[job.id] = host
+            self._update_view(job.id)
+        self.changed.emit()
+        self._background.run(TaskQueue.OWN_THREAD, work, end, end)
+
+    def _after_many(self, warnings: list[str]) -> None:
+        for name in self._hosts.in_use():
+            if self._hosts.status(name).phase == ConnectionPhase.ONLINE:
+                self._hosts.wake_session(name)
+        for warning in warnings:
+            self.warned.emit(warning)
+        self.stale.emit()
+
     def store(self, draft: JobDraft, on_done: Callable[[], object], on_error: OnError) -> None:
         self._store(lambda library, hashing: draft, on_done, on_error)
 
@@ -239,10 +344,15 @@ class JobsState(QObject):
     def view_of(self, job: StoredJob) -> JobView:
         return self._view(self._jobs.get(job.id, job))
 
-    def dismiss(self, job: StoredJob) -> None:
-        self._dismissed.add(job.id)
-        self._update_view(job.id)
+    def dismiss(self, job: StoredJob, *others: StoredJob) -> None:
+        """Take ended jobs out of the queue, for good."""
+        ids = [each.id for each in (job, *others)]
+        for job_id in ids:
+            self._dismissed.add(job_id)
+            self._update_view(job_id)
         self.changed.emit()
+        if library := self.library:
+            self._background.run(TaskQueue.LIBRARY, lambda: library.jobs.dismiss(ids))
 
     def _store(
         self,
@@ -282,16 +392,18 @@ class JobsState(QObject):
     def _view(self, job: StoredJob) -> JobView:
         host = self._hosts.status(job.host)
         status = self._statuses.get(job.id) if host.phase == ConnectionPhase.ONLINE else None
+        status = status if status and status.round >= job.round else None
         is_drawing = status is not None and status.state == HostJobState.DRAWING
         progress = self._progress.get(job.id) if is_drawing else None
         holdup = job.holdup or (status.problem if status else None)
         needs_help = host.phase == ConnectionPhase.NEEDS_HELP
         if needs_help and host.error and not holdup and not job.report:
             holdup = host.error.problem
+        stage = wording.job_stage(job, status, progress, bool(host.devices))
         return JobView(
             job,
             wording.job_title(job),
-            wording.job_stage(job, status, progress, bool(host.devices)),
+            "Moving" if job.id in self.moving else stage,
             wording.job_fraction(job, status, progress),
             job.problem or (holdup if job.state.is_open else None),
             is_drawing,
@@ -307,7 +419,9 @@ class JobsState(QObject):
                 self.previewed.emit(event)
         elif not isinstance(event, JobStatus):
             self.stale.emit()
-        elif self._statuses.get(event.job) != event:
+        elif (known := self._statuses.get(event.job)) and known.round > event.round:
+            self.stale.emit()  # it is from a host that the job has left
+        elif known != event:
             self._statuses[event.job] = event
             if event.state == HostJobState.DONE:
                 self._busy_s[event.job] = event.usage.busy_s

@@ -151,23 +151,9 @@ class TrainingRunsState(QObject):
         self._run(TaskQueue.LIBRARY, work, done)
 
     def move(self, host: str) -> None:
-        def done(notes: list[str]) -> None:
-            self._workspace.warned.emit(" ".join(notes))
-            self._workspace.jobs.show_moved(job_id, host)
-            end()
-
-        def end(error: LongbrushError | None = None) -> None:
-            moving.pop(job_id)
-            self.refresh()
-            if error:
-                self._workspace.failed.emit(error)
-
-        moving = self._workspace.jobs.moving
-        if (job := self.job) and (job_id := job.id) not in moving:
-            moving[job_id] = host
+        if self.job:
+            self._workspace.jobs.move([self.job], host, self.refresh)
             self.changed.emit()
-            work = partial(runs.move_run, self._studio, job, host)
-            self._run(TaskQueue.OWN_THREAD, work, done, end)
 
     def draw_grid(self) -> None:
         def submit(request: Request) -> None:

@@ -35,6 +35,7 @@ BACKUP_MS = 3_600_000  # between checks that today's backup exists
 class _Snapshot(NamedTuple):
     hosts: list[Host]
     busy: set[str]  # hosts with open jobs, or not visited since the library was rebuilt
+    former: set[str]  # hosts that must still be told to drop a job that has moved
     jobs_revision: int
     jobs: list[StoredJob]  # those changed since the previous read
     pictures: list[Picture]
@@ -161,6 +162,7 @@ class Workspace(QObject):
         self._last_error = ""
         if snapshot.models is not None:
             self.models.update(snapshot.models)
+        self.hosts.set_former(snapshot.former)
         self.hosts.update(snapshot.hosts, snapshot.busy)
         if self._revision not in (None, snapshot.revision):
             self.history.replace(snapshot.pictures)
@@ -183,12 +185,14 @@ def _read_snapshot(
     used = (
         it.name for it in hosts if (studio.home.agent.exists() if it.is_local else it.installation)
     )
+    failed = [it.id for it in jobs.unseen() if it.problem] if jobs_since is None else []
     # Jobs are read before pictures, so that a job seen as ended has all its pictures here.
     return _Snapshot(
         hosts,
         jobs.busy_hosts() | set(filter(library.recovery.needs_collection, used)),
+        jobs.former_hosts(),
         jobs.revision(),
-        jobs.recent(RECENT_JOBS) if jobs_since is None else jobs.changed_since(jobs_since),
+        jobs.recent(RECENT_JOBS, failed) if jobs_since is None else jobs.changed_since(jobs_since),
         library.images.history(HISTORY_PICTURES, after_id if now == revision else 0),
         now,
         ModelsSnapshot.of(library.models) if with_models else None,

@@ -22,6 +22,8 @@ from longbrush.ui.hosts.bar import HostBar
 from longbrush.ui.layouts import column, frame, row, splitter
 from longbrush.ui.models.dialog import OWN, ModelsDialog
 from longbrush.ui.notifier import Notifier
+from longbrush.ui.queue.button import QueueButton
+from longbrush.ui.queue.machines import MachineAdvice
 from longbrush.ui.queue.panel import QueuePanel
 from longbrush.ui.rooms import RoomStack
 from longbrush.ui.widgets import label
@@ -45,7 +47,9 @@ class MainWindow(QMainWindow):
         self.preview = PreviewPanel(workspace)
         self.centre = CreateCentre(workspace, self.controls, self.preview)
         self.history = HistoryStrip(workspace.history, workspace.preview)
-        self.queue = QueuePanel(workspace.jobs, self._show_run)
+        self._advice = MachineAdvice(workspace, self._start_rental, self.host_bar.add.click, self)
+        self.queue = QueuePanel(workspace.jobs, self._show_run, self._advice)
+        self.queue_button = QueueButton(workspace.jobs, self._show_run, self._advice)
         self.models_dialog: ModelsDialog | None = None
         self.finish_dialog: QDialog | None = None  # for programs; the canvas is used instead
         self.bulk_dialog: BulkDialog | None = None
@@ -69,7 +73,7 @@ class MainWindow(QMainWindow):
         main = splitter(Qt.Orientation.Horizontal, *parts, grow=1)
         self.preview.notices.float_over(self.centre, top_px=90, bottom_px=120)
         self.rooms = RoomStack(self._workspace, main, self.preview.notices)
-        top = row(self.rooms.tab_row, self.host_bar, gap=4, margin=(3, 0, 0, 0), grow=1)
+        top = row(self.rooms.tab_row, self.host_bar, self.queue_button, margin=(3, 0, 4, 0), grow=1)
         whole = column(top, self.rental_bar, frame(row(), "rule"), self.rooms, gap=0, grow=3)
         self.setCentralWidget(frame(whole))
         available = self.screen().availableSize().expandedTo(MIN_START_SIZE)
@@ -78,7 +82,8 @@ class MainWindow(QMainWindow):
     def _wire(self) -> None:
         workspace, notices = self._workspace, self.preview.notices
         add_menus(self, workspace)
-        Notifier(workspace, self)
+        Notifier(workspace, self).queue_wanted.connect(self.queue_button.open)
+        self._advice.withdrawn.connect(lambda text: self.rooms.notices.dismiss(text))
         self.rental_bar.launch_wanted.connect(self.host_bar.show_launch)
         self.preview.example_wanted.connect(self.controls.try_example)
         self.preview.first_steps.models.models_wanted.connect(self.show_models_tab)
@@ -120,6 +125,9 @@ class MainWindow(QMainWindow):
                 self.bulk_dialog.deleteLater()
             self.bulk_dialog = BulkDialog(self._workspace, studio, request, self)
             self.bulk_dialog.open()
+
+    def _start_rental(self, label: str) -> None:
+        self.rental_bar.machines[label].start.click()  # which asks for a new cap, if it needs one
 
     def _show_run(self, job: StoredJob) -> None:
         signals = self._workspace.signals
@@ -222,10 +230,11 @@ def add_menus(window: MainWindow, workspace: Workspace) -> None:
     view = bar.addMenu("&View")
     for number, (name, tab) in enumerate(window.rooms.tabs.items(), 1):
         _add(view, f"&{name}", tab.click, f"Ctrl+{number}")
-    hosts = bar.addMenu("H&ost")
-    _add(hosts, "&Add a host, or rent one…", window.host_bar.add.click)
+    _add(view, "&Queue", window.queue_button.open, "Ctrl+J")
+    hosts = bar.addMenu("&Machine")
+    _add(hosts, "&Add or rent a GPU…", window.host_bar.add.click)
     _add(hosts, "&Costs…", window.host_bar.costs.click)
-    hosts.addMenu(window.host_bar.menu).setText("&This host")
+    hosts.addMenu(window.host_bar.menu).setText("&This machine")
     help_menu = bar.addMenu("&Help")
     _add(help_menu, "&First steps", workspace.signals.show_first_steps.emit)
     _add(help_menu, "&Keys", partial(show, "keys"), "F1")

@@ -74,11 +74,18 @@ def reorder_job(library: Library, job: StoredJob, place: int) -> None:
     library.jobs.reorder(job, max(0, place))
 
 
-def cancel_jobs(library: Library, jobs: Iterable[StoredJob]) -> None:
-    """Cancel jobs together, so that their host starts none of them in between."""
+def shift_job(library: Library, job: StoredJob, places: int) -> None:
+    """Put a job that many places later in its host's queue, or earlier if negative."""
+    ids = [each.id for each in library.jobs.queue(job.host)]
+    if job.id in ids:
+        reorder_job(library, job, ids.index(job.id) + places)
+
+
+def clear_jobs(library: Library, jobs: Iterable[StoredJob]) -> None:
+    """Cancel and dismiss jobs together, so that their host starts none of them in between."""
     with library.database.transaction():
         for job in jobs:
-            library.jobs.request_cancel(job.id)
+            library.jobs.request_cancel(job.id, dismiss=True)
 
 
 def _check_files(job: StoredJob) -> None:

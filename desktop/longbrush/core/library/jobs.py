@@ -59,7 +59,7 @@ class StoredJob:
     doubted: bool = False  # open in a restored backup, and not yet confirmed by its host
     rank: QueueRank = QueueRank(0, 0)  # noqa: RUF009 - a tuple
     former_hosts: tuple[str, ...] = ()  # it has moved from these, and they may still be drawing it
-    dismissed: bool = False  # it has ended, and the user has taken it out of the queue
+    dismissed: bool = False  # the user has taken it out of the queue, from when it has ended
 
     @cached_property
     def job(self) -> Job:
@@ -69,6 +69,11 @@ class StoredJob:
     def has_diverged(self) -> bool:
         """Whether this training run failed with NaN, and would again at the same step."""
         return bool(self.problem and self.problem.code == ErrorCode.NAN and self.job.training)
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it has a place in its host's queue. One with lanes is drawn elsewhere."""
+        return self.state == JobState.ACTIVE and not self.is_fleet
 
     @property
     def has_lanes(self) -> bool:
@@ -169,6 +174,10 @@ class Jobs:
         """Return the unfinished jobs, in the order in which they are drawn."""
         return self._select(f"WHERE {_OPEN} AND host = coalesce(?, host) {_IN_ORDER}", host)
 
+    def queue(self, host: str | None = None) -> list[StoredJob]:
+        """Return the jobs that have a place in their host's queue, in order."""
+        return [job for job in self.open(host) if job.is_queued]
+
     def open_ids(self) -> tuple[str, ...]:
         return tuple(row[0] for row in self._db.query(f"SELECT id FROM jobs WHERE {_OPEN}"))
 
@@ -202,11 +211,11 @@ class Jobs:
         return [row[0] for row in self._db.query(f"{sql} RETURNING id", values)]
 
     def reorder(self, job: StoredJob, place: int) -> None:
-        """Put an open job at an index of its host's queue, which leaves out jobs with lanes.
+        """Put a job at an index of its host's queue.
 
         It keeps its own priority if its neighbours allow that, and else takes the nearer one's."""
         with self._db.transaction():
-            others = [it for it in self.open(job.host) if it.id != job.id and not it.is_fleet]
+            others = [it for it in self.queue(job.host) if it.id != job.id]
             ahead, behind = others[:place], others[place:]
             priority = min([job.job.priority, *(it.rank.priority for it in ahead[-1:])])
             priority = max([priority, *(it.rank.priority for it in behind[:1])])
@@ -267,11 +276,11 @@ class Jobs:
             [host_round, host_round, job.id],
         )
 
-    def request_cancel(self, job_id: str) -> None:
+    def request_cancel(self, job_id: str, dismiss: bool = False) -> None:
         self._db.query(
-            "UPDATE jobs SET state = CASE WHEN sent THEN 'cancelling' ELSE 'cancelled' END"
-            " WHERE id = ? AND state = 'active'",
-            [job_id],
+            "UPDATE jobs SET state = CASE WHEN sent THEN 'cancelling' ELSE 'cancelled' END,"
+            " dismissed = ? WHERE id = ? AND state = 'active'",
+            [dismiss, job_id],
         )
 
     def set_paused(self, job_id: str, paused: bool) -> None:

@@ -30,20 +30,20 @@ class HostBar(QFrame):
         self._workspace, self._hosts = workspace, workspace.hosts
         self._warned: set[str] = set()
         self.dialog: QDialog | None = None
-        self.choice = ignoring_wheel(named(QComboBox(), "Host"))
+        self.choice = ignoring_wheel(named(QComboBox(), "Draw on"))
         self.choice.setFixedWidth(200)
         self._mark, self.status = icon_label("waiting"), ElidedLabel()
         self.remedy = button("", self._apply_remedy)
-        self.add = button("Add host…", self._add)
+        self.add = button("Add GPU…", self._add)
         self.costs = button("Costs…", self._show_costs)
         self.unguarded = label("No auto-stop", "muted")
         self.unguarded.setToolTip(f"<p>{UNGUARDED}</p>")
         self.menu = QMenu(self)
         self.menu.aboutToShow.connect(self.fill_menu)
-        more = menu_button("more", "More about this host", self.menu)
+        more = menu_button("more", "More about this machine", self.menu)
         choice = label("Draw on", "heading"), self.choice, more
         status = self._mark, self.status, self.remedy, self.unguarded
-        self.setLayout(row(*choice, *status, self.costs, self.add, margin=(4, 2, 4, 2)))
+        self.setLayout(row(*choice, *status, self.costs, self.add, margin=(4, 2, 0, 2)))
         self.choice.activated.connect(lambda: self._hosts.select(self.choice.currentData()))
         self._hosts.changed.connect(self._show)
         workspace.rentals.changed.connect(self._show)
@@ -116,10 +116,12 @@ class HostBar(QFrame):
             self._open(DiskDialog(state, self))
 
     def _status_to_show(self) -> HostStatus:
-        """Return the first status that needs the user's attention, or else the current host's."""
-        statuses = [self._hosts.status(name) for name in self._hosts.in_use()]
-        troubled = (it for it in statuses if it.error or it.phase == ConnectionPhase.STOPPED)
-        return next(troubled, statuses[0])
+        """Return the current host's status, or that of another which only this bar can help.
+
+        The queue tells of other hosts that are off or out of reach."""
+        current, *others = map(self._hosts.status, self._hosts.in_use())
+        helpless = (it for it in others if it.phase == ConnectionPhase.NEEDS_HELP)
+        return current if current.phase == ConnectionPhase.NEEDS_HELP else next(helpless, current)
 
     def _show(self) -> None:
         names = [host.name for host in self._hosts.hosts]
@@ -129,8 +131,9 @@ class HostBar(QFrame):
         status = self._status_to_show()
         mark, text = describe_status(status)
         self._mark.setPixmap(icon(mark).pixmap(16))
-        prefix = "" if status.host == self._hosts.current else f"{host_title(status.host)}: "
-        self.status.setText(prefix + text)
+        title = host_title(status.host)
+        is_clear = status.host == self._hosts.current or text.startswith(title)
+        self.status.setText(text if is_clear else f"{title}: {text}")
         plain = "Start it" if status.phase == ConnectionPhase.STOPPED else "Try now"
         self.remedy.setText(REMEDY_LABELS.get(type(status.error), plain))
         stalled = ConnectionPhase.STOPPED, ConnectionPhase.NEEDS_HELP, ConnectionPhase.RETRYING
@@ -167,7 +170,7 @@ class HostBar(QFrame):
         elif (
             host and host.installation and studio and studio.library.recovery.needs_collection(name)
         ):
-            text += "\n\nThe library was rebuilt, and this host may hold pictures that it lacks."
+            text += "\n\nThe library was rebuilt, and this machine may hold pictures that it lacks."
         self.dialog = confirm(self, "Remove", text, lambda: self._hosts.remove(name))
 
     def _open(self, dialog: QDialog) -> None:

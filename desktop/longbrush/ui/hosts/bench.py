@@ -18,7 +18,7 @@ WIDTH_PX = 680
 _RANDOM = "with random weights, which needs no download"
 ABOUT = (
     "Draws a standard job with Longbrush, and then with stock diffusers on the same weights. It "
-    "takes some minutes, in which a rented host goes on billing. Its pictures are not kept."
+    "takes some minutes, in which a rented GPU keeps billing. Its pictures are not kept."
 )
 
 
@@ -35,7 +35,7 @@ class BenchDialog(QDialog):
         self.price.setSpecialValueText("Free")
         self.price.setValue(host.dollars_per_hour or 0)
         self.price.setFixedWidth(80)
-        self.comfyui = QLineEdit(placeholderText="Its folder on the host, to time it too")
+        self.comfyui = QLineEdit(placeholderText="Its folder on the machine, to time it too")
         self.stage, self._meter = ElidedLabel("muted"), ProgressBar()
         self._meter.setRange(0, 0)
         self.notes = label(wrap=True)

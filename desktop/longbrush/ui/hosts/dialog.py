@@ -32,7 +32,9 @@ class HostDialog(QDialog):
         self.python, self.workdir = QLineEdit(host.python or ""), QLineEdit(host.workdir or "")
         self.python.setPlaceholderText("Found or installed by Longbrush")
         self.workdir.setPlaceholderText("/workspace/longbrush, or else ~/.longbrush")
-        self._title = label("Add a host" if self._is_new else f"Edit {host.name}", "title")
+        self._title = label(
+            "Connect to a machine" if self._is_new else f"Edit {host.name}", "title"
+        )
         self._line_note = label(LINE_HELP, "muted", wrap=True)
         self.checklist, self.question = SetupChecklist(), AuthPanel(hosts)
         self._test_picture, self.outcome = QLabel(), label(wrap=True)
@@ -46,8 +48,8 @@ class HostDialog(QDialog):
         self._show_form()
 
     def _form_layout(self) -> QLayout:
-        python = label("Python on the host, to use as it is"), self.python
-        folder = label("Work folder on the host, for models and uncollected pictures"), self.workdir
+        python = label("Python on the machine, to use as it is"), self.python
+        folder = label("Its work folder, for models and uncollected pictures"), self.workdir
         advanced = CollapsibleSection("Advanced", column(*python, *folder))
         advanced.summary.setText("Which Python, and which folder")
         line = column(label("SSH line", "heading"), self.line, self._line_note)

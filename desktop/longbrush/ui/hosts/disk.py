@@ -17,7 +17,7 @@ from longbrush.ui.widgets import ProgressBar, button, label, named, show_text
 from longbrush_agent.contract.files import format_size
 
 ABOUT = (
-    "These are the host's own copies, and it fetches them again when a job needs them. Your model "
+    "These are the machine's copies, and it fetches them again when a job needs them. Your model "
     "files, models that a job is using, and pictures that you have not collected always stay. When "
     "the disk is nearly full, Longbrush deletes the copies used longest ago, and tells you."
 )

@@ -43,7 +43,7 @@ class CheckPartRow(QWidget):
 
     def show_report(self, report: PartReport | None, is_running: bool) -> None:
         if report is None:
-            needs = f"Needs a {self.part.card_gb} GB card" if self.part.card_gb else ""
+            needs = f"Needs a {self.part.card_gb} GB GPU" if self.part.card_gb else ""
             mark, state = "waiting", needs
         elif report.seconds is None:
             mark, state = ("working", "Running") if is_running else ("pause", "Stopped")

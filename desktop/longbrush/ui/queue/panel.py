@@ -1,104 +1,207 @@
-"""The queue: each unfinished job, its stage, and a way to stop it or try it again."""
+"""The queue: each machine's jobs in the order of drawing, and then those that have ended."""
 
+import itertools
 from collections.abc import Callable
+from functools import partial
 
-from PySide6.QtWidgets import QWidget
+from PySide6.QtCore import QPoint, Qt, QTimer, Signal
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QFrame, QMenu, QMessageBox, QWidget
 
+from longbrush.core.jobs.queueing import can_pause
+from longbrush.core.jobs.wording import describe_work
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.state.jobs import JobsState, JobView
-from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.dialogs import confirm
 from longbrush.ui.layouts import STRETCH, column, row, scroll_area
-from longbrush.ui.theme import icon
-from longbrush.ui.widgets import ElidedLabel, ProgressBar, icon_button, label, show_text
+from longbrush.ui.queue.machines import MachineAdvice, MachineHeading
+from longbrush.ui.queue.row import SHIFTS, JobRow
+from longbrush.ui.shortcuts import add_shortcut
+from longbrush.ui.widgets import button, icon_button, label, menu_button, show_text, styled
 
-MAX_ROWS = 30
-
-
-class JobRow(QWidget):
-    def __init__(
-        self, jobs: JobsState, view: JobView, show_run: Callable[[StoredJob], object]
-    ) -> None:
-        super().__init__()
-        self._jobs, self._view, self._is_filled = jobs, view, False
-        self._title = ElidedLabel()
-        self.stage = ElidedLabel("muted")
-        self._place = ElidedLabel("muted")
-        self.problem = label(wrap=True)
-        self._meter = ProgressBar()
-        self.retry = icon_button(
-            "retry", "Draw what is missing", lambda: jobs.retry(self._view.job)
-        )
-        self.close_button = icon_button("close", "Cancel", self._close)
-        self.pause = icon_button("pause", "Pause", self._pause)
-        self.details = icon_button("chart", "Its figures", lambda: show_run(self._view.job))
-        head = row(self._title, self.details, self.pause, self.retry, self.close_button, gap=0)
-        self.setLayout(column(head, self._meter, self.stage, self._place, self.problem, gap=1))
-
-    def show_view(self, view: JobView) -> None:
-        if self._is_filled and view is self._view:
-            return
-        self._view, job, self._is_filled = view, view.job, True
-        self._title.setText(view.title)
-        self.stage.setText(view.stage)
-        count = f"{job.collected:,} of {job.total:,} · " if job.total else ""
-        count = "" if job.job.training else count
-        self._place.setText(count + host_title(job.host))
-        self._meter.set_fraction(view.share)
-        self._meter.setVisible(job.state.is_open)
-        kind = "failure" if job.state == JobState.FAILED else "muted"
-        show_text(self.problem, str(view.problem or ""), kind)
-        # Lanes are launched again from their own view, where the user agrees to the price.
-        can_retry = job.state in (JobState.FAILED, JobState.CANCELLED) and not job.is_fleet
-        self.retry.setVisible(can_retry and not job.has_diverged)
-        self.details.setVisible(job.job.is_long)
-        can_pause = job.state == JobState.ACTIVE and not job.is_fleet
-        self.pause.setVisible(can_pause and (job.job.is_long or job.paused))
-        self.pause.setIcon(icon("resume" if job.paused else "pause"))
-        for control, meaning in (
-            (self.pause, "Resume" if job.paused else "Pause"),
-            (self.close_button, "Cancel" if job.state.is_open else "Dismiss"),
-        ):
-            control.setToolTip(meaning)
-            control.setAccessibleName(meaning)
-
-    def _pause(self) -> None:
-        self._jobs.pause(self._view.job, not self._view.job.paused)
-
-    def _close(self) -> None:
-        job = self._view.job
-        (self._jobs.cancel if job.state.is_open else self._jobs.dismiss)(job)
+MAX_ROWS = 30  # at first, and more with each press of the button below them
+IDLE = "Nothing is waiting. Jobs continue when you close the window."
+ALL_PAUSED = "These jobs are paused. A new job still starts at once."
 
 
 class QueuePanel(QWidget):
-    def __init__(self, jobs: JobsState, show_run: Callable[[StoredJob], object]) -> None:
+    laid_out = Signal()
+
+    def __init__(
+        self,
+        jobs: JobsState,
+        show_run: Callable[[StoredJob], object],
+        advice: MachineAdvice | None = None,
+    ) -> None:
         super().__init__()
-        self._jobs, self._show_run = jobs, show_run
+        self._jobs, self._show_run, self._advice = jobs, show_run, advice
         self.rows: dict[str, JobRow] = {}
-        self._list = column(gap=3)
-        self._note = label(kind="muted", wrap=True)
-        content = column(self._list, self._note, STRETCH, margin=(0, 0, 2, 2))
-        whole = column(label("Queue", "heading"), scroll_area(content), gap=1, margin=(4, 3, 1, 0))
-        self.setLayout(whole)
+        self.headings: dict[str, MachineHeading] = {}
+        self.dialog: QMessageBox | None = None
+        self._limit, self._shown, self._drop_at = MAX_ROWS, list[QWidget](), 0
+        self.pause_all = icon_button("pause", "Pause all", lambda: jobs.pause_all(True))
+        self.resume_all = icon_button("resume", "Resume all", lambda: jobs.pause_all(False))
+        self.clear_menu = QMenu(self)
+        self.clear_menu.aboutToShow.connect(self.fill_clear_menu)
+        self.clear = menu_button("trash", "Clear the queue", self.clear_menu)
+        self.note = label(kind="muted", wrap=True)
+        self.show_more = button("", self._show_more)
+        self._ended = label("Ended", "muted")
+        self._ended.setContentsMargins(4, 4, 0, 0)
+        self._list = column(gap=1)
+        note = row(self.note, margin=(1, 0, 1, 0))
+        content = column(note, self._list, self.show_more, STRETCH, gap=1, margin=(0, 0, 1, 2))
+        self._area = scroll_area(content)
+        self._drop_line = styled(QFrame(self._area.widget()), "drop-line")
+        self._drop_line.hide()
+        title = label("Queue", "heading")
+        title.setMinimumHeight(self.clear.height())
+        buttons = self.resume_all, self.pause_all, self.clear
+        head = row(title, STRETCH, *buttons, gap=0, margin=(1, 0, 1, 0))
+        self.setLayout(column(head, self._area, gap=0, margin=(3, 1, 1, 0)))
+        for text, key, places in SHIFTS:
+            add_shortcut(self, f"{text}, in the queue", partial(self._shift, places), key)
         jobs.changed.connect(self._show)
         self._show()
 
-    def _show(self) -> None:
+    def fitting_height(self) -> int:
+        """Return the height at which nothing needs scrolling."""
+        content, width = self._area.widget(), self._area.viewport().width()
+        inner = (
+            max(content.heightForWidth(width), content.minimumSizeHint().height()) if content else 0
+        )
+        return self._area.y() + inner
+
+    def fill_clear_menu(self) -> None:
         views = self._jobs.views()
-        open_first = sorted(views, key=lambda view: not view.job.state.is_open)
-        shown = {view.job.id: view for view in open_first[:MAX_ROWS]}
-        for job_id in self.rows.keys() - shown.keys():
-            gone = self.rows.pop(job_id)
-            self._list.removeWidget(gone)
-            gone.hide()
-            gone.deleteLater()
-        for position, (job_id, view) in enumerate(shown.items()):
-            if job_id not in self.rows:
-                self.rows[job_id] = JobRow(self._jobs, view, self._show_run)
-            if self._list.indexOf(self.rows[job_id]) != position:
-                self._list.removeWidget(self.rows[job_id])
-                self._list.insertWidget(position, self.rows[job_id])
-            self.rows[job_id].show_view(view)
-        hidden = len(views) - len(shown)
-        idle = "Nothing is waiting. Jobs go on when you close the window."
-        self._note.setText(f"And {hidden:,} more." if hidden else idle)
-        self._note.setVisible(bool(hidden) or not views)
+        active = [view for view in views if view.job.state == JobState.ACTIVE]
+        waiting = [view for view in active if not (view.is_drawing or view.job.has_lanes)]
+        ended = [view.job for view in views if not view.job.state.is_open]
+        self.clear_menu.clear()
+        for text, run, subjects in (
+            ("Dismiss the jobs that have ended", partial(self._jobs.dismiss, *ended), ended),
+            ("Cancel the waiting jobs…", partial(self._confirm_cancel, waiting), waiting),
+            ("Cancel all jobs…", partial(self._confirm_cancel, active), active),
+        ):
+            self.clear_menu.addAction(text, run).setEnabled(bool(subjects))
+
+    def _confirm_cancel(self, views: list[JobView]) -> None:
+        jobs, parent = [view.job for view in views], self.window()
+        if parent.windowType() == Qt.WindowType.Popup:
+            parent.hide()
+            parent = (parent.parentWidget() or parent).window()
+        text = f"Cancel {describe_work(jobs)}? The pictures that are already drawn are kept."
+        verb = "Cancel the jobs" if jobs[1:] else "Cancel the job"
+        self.dialog = confirm(parent, verb, text, lambda: self._jobs.clear(jobs))
+        if keep := self.dialog.button(QMessageBox.StandardButton.Cancel):
+            keep.setText("Keep them" if jobs[1:] else "Keep it")
+
+    def _show_more(self) -> None:
+        self._limit += MAX_ROWS
+        self._show()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._show()
+
+    def _show(self) -> None:
+        if self.window().windowType() == Qt.WindowType.Popup and not self.isVisible():
+            return
+        views = self._jobs.in_order()
+        shown = self._visible(views)
+        for job_id in self.rows.keys() - {view.job.id for view in shown}:
+            self._remove(self.rows.pop(job_id))
+        widgets: list[QWidget] = []
+        for host, group in itertools.groupby(shown, _group_of):
+            can_reorder = len(self._jobs.queue_of(host)) > 1
+            widgets.append(self._heading(host) if host else self._ended)
+            for view in group:
+                widgets.append(made := self._row(view))
+                made.allow_reordering(can_reorder and view.job.is_queued)
+        if widgets != self._shown:
+            self._arrange(widgets)
+        paused = {view.job.paused for view in views if can_pause(view.job)}
+        self.pause_all.setVisible(False in paused)
+        self.resume_all.setVisible(True in paused)
+        self.clear.setVisible(bool(views))
+        show_text(self.note, IDLE if not views else ALL_PAUSED if paused == {True} else "")
+        self.show_more.setText(f"Show more ({len(views) - len(shown):,})")
+        self.show_more.setVisible(len(views) > len(shown))
+        self.laid_out.emit()
+
+    def _visible(self, views: list[JobView]) -> list[JobView]:
+        """Return the first jobs of each group, so that one long queue hides no other."""
+        groups = itertools.groupby(views, _group_of)
+        return [view for _, group in groups for view in itertools.islice(group, self._limit)]
+
+    def _heading(self, host: str) -> MachineHeading:
+        if host not in self.headings:
+            self.headings[host] = MachineHeading(self._jobs, self._advice, host)
+        return self.headings[host]
+
+    def _row(self, view: JobView) -> JobRow:
+        if view.job.id not in self.rows:
+            made = self.rows[view.job.id] = JobRow(self._jobs, view, self._show_run)
+            made.dragged.connect(partial(self._drag, view.job.id))
+            made.dropped.connect(partial(self._drop, view.job.id))
+        self.rows[view.job.id].show_view(view)
+        return self.rows[view.job.id]
+
+    def _remove(self, gone: JobRow) -> None:
+        self._list.removeWidget(gone)
+        self._shown.remove(gone)
+        self._drop_line.hide()
+        gone.hide()
+        gone.deleteLater()
+
+    def _arrange(self, widgets: list[QWidget]) -> None:
+        """Put the headings and rows in this order, on the screen and for the Tab key."""
+        for unused in set(self._shown) - set(widgets):
+            self._list.removeWidget(unused)
+            unused.hide()
+        stops: list[QWidget] = [self.resume_all, self.pause_all, self.clear]
+        for position, widget in enumerate(widgets):
+            if self._list.indexOf(widget) != position:
+                self._list.removeWidget(widget)
+                self._list.insertWidget(position, widget)
+                widget.show()
+            stops += [widget] if isinstance(widget, JobRow) else []
+            stops += getattr(widget, "buttons", ())
+        for first, second in itertools.pairwise([*stops, self.show_more]):
+            QWidget.setTabOrder(first, second)
+        self._shown = widgets
+        QTimer.singleShot(0, self, self._reveal_focus)
+
+    def _focused_row(self) -> JobRow | None:
+        focused = self.window().focusWidget()
+        return next((it for it in self.rows.values() if focused in (it, *it.buttons)), None)
+
+    def _reveal_focus(self) -> None:
+        if focused := self._focused_row():
+            self._area.ensureWidgetVisible(focused, 0, 0)
+
+    def _shift(self, places: int) -> None:
+        if focused := self._focused_row():
+            focused.shift(places)
+
+    def _drag(self, job_id: str, pointer: QPoint) -> None:
+        """Show where among its machine's jobs a dragged one would go."""
+        dragged = self.rows[job_id]
+        queue = [
+            self.rows[it.id] for it in self._jobs.queue_of(dragged.job.host) if it.id in self.rows
+        ]
+        y = dragged.mapToParent(dragged.mapFromGlobal(pointer)).y()
+        above = [each for each in queue if each.geometry().center().y() < y]
+        self._drop_at = len([each for each in above if each is not dragged])
+        edge = above[-1].geometry().bottom() + 2 if above else queue[0].y() - 3
+        self._drop_line.setGeometry(dragged.x(), edge, dragged.width(), 2)
+        self._drop_line.show()
+        self._drop_line.raise_()
+        self._area.ensureVisible(0, y, 0, 16)
+
+    def _drop(self, job_id: str) -> None:
+        self._drop_line.hide()
+        self._jobs.reorder(self.rows[job_id].job, self._drop_at)
+
+
+def _group_of(view: JobView) -> str:
+    return view.job.host if view.job.state.is_open else ""

@@ -1,0 +1,94 @@
+"""The top bar's queue button, which shows the count and progress and opens the queue anywhere."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import QPoint, QRectF, Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent
+from PySide6.QtWidgets import QFrame, QPushButton
+
+from longbrush.core.jobs.wording import describe_work
+from longbrush.core.library.jobs import JobState, StoredJob
+from longbrush.state.jobs import JobsState
+from longbrush.ui import theme
+from longbrush.ui.layouts import column
+from longbrush.ui.queue.machines import MachineAdvice
+from longbrush.ui.queue.panel import QueuePanel
+from longbrush.ui.theme import STEP, icon
+from longbrush.ui.widgets import styled
+
+BUTTON_PX, POPUP_PX = 116, 400
+
+
+class QueueButton(QPushButton):
+    def __init__(
+        self, jobs: JobsState, show_run: Callable[[StoredJob], object], advice: MachineAdvice
+    ) -> None:
+        super().__init__(autoDefault=False)
+        self._jobs, self._show_run, self._advice = jobs, show_run, advice
+        self.share = 0.0
+        self._symbol = ""
+        self.panel: QueuePanel | None = None
+        self._popup: QFrame | None = None
+        self.setMinimumWidth(BUTTON_PX)
+        self.clicked.connect(self.open)
+        jobs.changed.connect(self._show)
+        advice.changed.connect(self._show)
+        self._show()
+
+    def open(self) -> None:
+        if self._popup is None:
+            self._popup = styled(QFrame(self, Qt.WindowType.Popup), "popup")
+            self._popup.setAttribute(Qt.WidgetAttribute.WA_NoMouseReplay)  # or a click reopens it
+            self.panel = QueuePanel(self._jobs, self._leave_for_run, self._advice)
+            self.panel.laid_out.connect(self._fit, Qt.ConnectionType.QueuedConnection)
+            self._popup.setLayout(column(self.panel))
+        self._fit()
+        self._popup.show()
+        self._fit()
+        rows, views = self.panel.rows if self.panel else {}, self._jobs.in_order()
+        (rows[views[0].job.id] if views else self._popup).setFocus()
+
+    def _leave_for_run(self, job: StoredJob) -> None:
+        if self._popup:
+            self._popup.hide()
+        self._show_run(job)
+
+    def _fit(self) -> None:
+        """Hang the popup below the button, as tall as its content but within the window."""
+        if self._popup and self.panel:
+            corner = self.mapToGlobal(QPoint(self.width() - POPUP_PX, self.height() + STEP))
+            room = self.window().geometry().bottom() - corner.y() - 4 * STEP
+            height = min(self.panel.fitting_height() + 2 * STEP, room)
+            self._popup.setGeometry(corner.x(), corner.y(), POPUP_PX, height)
+
+    def _show(self) -> None:
+        views = self._jobs.in_order()
+        active = [view for view in views if view.job.state == JobState.ACTIVE]
+        jobs = [view.job for view in active]
+        busy = next((view for view in active if view.is_drawing or view.job.has_lanes), None)
+        obstacle = next(filter(None, map(self._advice.obstacle, {job.host for job in jobs})), None)
+        if obstacle:
+            symbol, state = "failed", obstacle.text
+        elif jobs and all(job.paused for job in jobs):
+            symbol, state = "pause", "All paused."
+        elif any(view.job.state == JobState.FAILED for view in views) and not jobs:
+            symbol, state = "failed", "A job has failed."
+        else:
+            symbol, state = "queue", ""
+        count = len(jobs) + len(self._jobs.preparing)
+        self.setText(f"Queue · {count:,}" if count else "Queue")
+        if symbol != self._symbol:
+            self._symbol = symbol
+            self.setIcon(icon(symbol))
+        work = f"{describe_work(jobs)}." if jobs else "Nothing is waiting."
+        self.setAccessibleName(f"Queue: {work} {state}".strip())
+        self.setToolTip(f"{work} {state}".strip() + " (Ctrl+J)")
+        self.share = busy.share if busy else 0
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        if self.share:
+            bar = QRectF(STEP, self.height() - 4, (self.width() - 2 * STEP) * self.share, 2)
+            with QPainter(self) as painter:
+                painter.fillRect(bar, QColor(theme.ACCENT))

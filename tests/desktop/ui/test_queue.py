@@ -1,0 +1,151 @@
+"""The queue in the window: order, pauses, clearing, machines that are off, and news on opening."""
+
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtWidgets import QPushButton
+
+from longbrush.core.jobs.queueing import ask_hosts, store_job
+from longbrush.core.library.jobs import JobState
+from longbrush.core.recipes.draft import draft_job
+from longbrush.core.recipes.request import Request
+from longbrush_agent.contract.errors import Problem
+from tests.desktop.clouds.test_first_rental import stopped
+from tests.desktop.ui.test_wizard import agree
+from tests.support.waiting import wait_until
+
+
+def queued(desk, prompt, host="local", **settings):
+    library = desk.studio.library
+    return store_job(
+        library, draft_job(library, Request(prompt, model="practice", **settings)), host
+    )
+
+
+def choose(menu, text):
+    menu.aboutToShow.emit()
+    (action,) = (each for each in menu.actions() if each.text().startswith(text))
+    assert action.isEnabled()
+    action.trigger()
+
+
+def notice_button(user, text):
+    def found():
+        buttons = user.window.rooms.notices.findChildren(QPushButton)
+        return [each for each in buttons if each.text().startswith(text) and each.isVisible()]
+
+    user.wait(found)
+    return found()[0]
+
+
+def test_jobs_are_reordered_paused_and_cleared_from_another_room(user, warm_desk, qtbot, shot):
+    jobs, opener = warm_desk.studio.library.jobs, user.window.queue_button
+    user.window.resize(1280, 720)
+    slow = queued(warm_desk, "red circle on white", count=500, steps=50)
+    small = [
+        queued(warm_desk, f"{hue} square", steps=n) for n, hue in enumerate(["red", "blue"], 2)
+    ]
+    last = queued(warm_desk, "yellow triangle", count=500, steps=51)
+    user.wait(lambda: opener.text() == "Queue · 4" and opener.share)
+    shot(user.window)
+    user.click(user.window.queue.pause_all)
+    user.wait(lambda: {row.stage.text() for row in user.window.queue.rows.values()} == {"Paused"})
+    user.window.rooms.enter("Gallery")
+    user.click(opener)
+    panel, ids = opener.panel, [job.id for job in (slow, *small, last)]
+    assert "A new job still starts" in panel.note.text()
+    assert user.window.geometry().contains(panel.window().geometry())
+    assert "All paused" in opener.accessibleName()
+
+    def wait_for_order(*places):
+        wanted = [ids[place] for place in places]
+        user.wait(lambda: sorted(ids, key=lambda each: panel.rows[each].y()) == wanted)
+        assert [job.id for job in jobs.queue()] == wanted
+
+    wait_for_order(0, 1, 2, 3)
+    row = panel.rows[ids[2]]
+    top = row.mapFrom(panel, panel.rows[ids[0]].mapTo(panel, QPoint(60, 2)))
+    qtbot.mousePress(row, Qt.MouseButton.LeftButton, pos=QPoint(60, 10))
+    qtbot.mouseMove(row, top)
+    shot(panel.window())
+    qtbot.mouseRelease(row, Qt.MouseButton.LeftButton, pos=top)
+    wait_for_order(2, 0, 1, 3)
+    panel.rows[ids[1]].setFocus()
+    qtbot.keyClick(panel.rows[ids[1]], Qt.Key.Key_Up, Qt.KeyboardModifier.AltModifier)
+    wait_for_order(2, 1, 0, 3)
+    choose(panel.rows[ids[0]].menu, "Draw last")
+    wait_for_order(2, 1, 3, 0)
+
+    before = jobs.find(slow.id).collected
+    user.click(panel.resume_all)
+    user.wait(lambda: jobs.find(last.id).collected)
+    firsts = [warm_desk.studio.library.images.of_job(ids[n], 1)[0].id for n in (2, 1, 3)]
+    assert firsts == sorted(firsts)
+    assert jobs.find(slow.id).collected == before
+
+    user.wait(lambda: user.workspace.jobs.view_of(last).is_drawing)
+    choose(panel.clear_menu, "Cancel the waiting jobs")
+    assert f"Cancel 1 job ({500 - before} pictures still to draw)?" in panel.dialog.text()
+    shot(panel.dialog)
+    agree(panel.dialog)
+    panel = user.window.queue
+    user.wait(lambda: slow.id not in panel.rows)
+    assert [job.id for job in jobs.open()] == [last.id]
+    panel.rows[last.id].close_button.click()
+    user.wait(lambda: panel.rows[last.id].stage.text() == "Cancelled")
+    choose(panel.clear_menu, "Dismiss")
+    user.wait(lambda: jobs.find(last.id).dismissed)
+    assert (panel.rows, opener.text()) == ({}, "Queue")
+
+
+def test_a_job_for_a_stopped_machine_offers_to_start_it_or_to_move(open_window, desk, vast, shot):
+    rental, user = stopped(desk, vast, 0), open_window(desk)
+    user.window.resize(1280, 720)
+    hosts, jobs, name = user.workspace.hosts, desk.studio.library.jobs, rental.name
+    user.wait(lambda: hosts.host(name))
+    hosts.select(name)
+    user.generate("red circle on white", count=2)
+    start = notice_button(user, "Start it for $")
+    assert (start.text(), start.property("kind")) == ("Start it for $0.36 an hour", "spend")
+    notice_button(user, "Move to This computer")
+    hosts.select("local")
+    user.wait(lambda: user.window.host_bar.status.text().startswith("Ready"))
+    heading = user.window.queue.headings[name]
+    assert (heading.note.text(), heading.remedy.text()) == (f"{name} is stopped.", start.text())
+    assert f"{name} is stopped" in user.window.queue_button.accessibleName()
+    shot(user.window)
+
+    choose(heading.menu, "Move to This computer")
+    moved = jobs.find(user.sees("red circle on white").job)
+    assert (moved.host, moved.state, moved.collected) == ("local", JobState.DONE, 2)
+    user.wait(lambda: not any("are waiting" in it for it in user.window.rooms.notices.texts()))
+
+    queued(desk, "blue square", name)
+    asked = vast.count("PUT /api/v0/instances")
+    user.click(notice_button(user, "Start it for $"))
+    user.wait(lambda: vast.count("PUT /api/v0/instances") > asked)
+
+
+def test_opening_tells_once_of_what_ended_meanwhile(user, open_window, warm_desk, shot):
+    user.generate("seen")
+    user.sees("seen")
+    library = warm_desk.studio.library
+    user.wait(lambda: not library.jobs.unseen())
+    user.leave()
+    collected = warm_desk.ok("generate", "red circle", "--count", 2)["job"]
+    left = warm_desk.ok("generate", "blue square", "--count", 3, "--detach")["job"]
+    library.jobs.close(queued(warm_desk, "bad"), JobState.FAILED, Problem("nan", "It went wrong."))
+    wait_until(lambda: ask_hosts(warm_desk.studio)[0][left].state.is_final, "it", interval_s=0.5)
+
+    again = open_window(warm_desk)
+    show = notice_button(again, "Show the pictures")
+    assert again.window.rooms.notices.texts() == [
+        "While Longbrush was closed, 2 jobs finished and “bad” failed. It went wrong. "
+        "You have 5 new pictures."
+    ]
+    shot(again.window)
+    again.click(show)
+    assert again.window.rooms.current == "Gallery"
+    browser = again.window.rooms.enter("Gallery").state.browser
+    wanted = {picture.id for job in (collected, left) for picture in library.images.of_job(job)}
+    again.wait(lambda: set(browser.ids) == wanted)
+    again.wait(lambda: not library.jobs.unseen())
+    library.jobs.dismiss()
