@@ -5,6 +5,7 @@ The threads are daemons, so quitting never waits for a task that is blocked on a
 """
 
 import contextlib
+import ctypes
 import gc
 import logging
 import os
@@ -27,6 +28,8 @@ SWITCH_INTERVAL_S = 0.0005
 # A full garbage collection takes several frames once a gallery's ids are in memory.
 GARBAGE_THRESHOLDS = (10_000, 10, 1000)
 TILE_NICENESS = 10
+# glibc otherwise raises this threshold by itself, and then each thread keeps the pictures it freed.
+M_MMAP_THRESHOLD, MMAP_FROM_BYTES = -3, 8 << 20
 log = logging.getLogger(__name__)
 
 
@@ -51,6 +54,8 @@ class Background(QObject):
         self._closed = False
         sys.setswitchinterval(SWITCH_INTERVAL_S)
         gc.set_threshold(*GARBAGE_THRESHOLDS)
+        if sys.platform == "linux":
+            ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, MMAP_FROM_BYTES)
         self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     def post(self, call: Callable[[], object]) -> None:

@@ -1,6 +1,7 @@
 """Turns the canvas and the ordinary settings into a request. It runs off the GUI thread."""
 
 import dataclasses
+from pathlib import Path
 from typing import NamedTuple
 
 from PIL import Image
@@ -16,10 +17,12 @@ from longbrush.core.recipes.finishing import (
     finishing_request,
 )
 from longbrush.core.recipes.outpainting import default_feather, extended, masked_start
-from longbrush.core.recipes.request import InitImage, Request
+from longbrush.core.recipes.request import InitImage, Margins, Request
 from longbrush.state.canvas.document import CanvasDocument, CanvasOptions
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.inpainting import Box
+
+STRIP_PX = 256
 
 
 class CanvasSnapshot(NamedTuple):
@@ -48,19 +51,14 @@ def canvas_request(
     request = dataclasses.replace(
         settings, size=None, axes=(), start=None, hires=None, like=None, parent=document.origin
     )
-    path, margins = library.inputs.path_of(document.picture), document.margins
-    paint = None if canvas.paint.isNull() else _to_pillow(canvas.paint, "RGBA", "BGRa")
+    path = library.inputs.path_of(document.picture)
     if mode == FinishMode.INPAINT:
-        picture = extended(open_flat(path)[0], margins)
-        if paint:
-            picture.paste(paint, mask=paint)
-        mask, feather_px = _mask(canvas, paint), feather_of(document, options)
+        picture, margins = _painted(path, canvas, document.margins), document.margins
+        mask, feather_px = _mask(canvas), feather_of(document, options)
         start, area = masked_start(library.inputs, picture, margins, mask, feather_px, strength)
         return dataclasses.replace(request, start=start), area
-    if paint:
-        picture = open_flat(path)[0]
-        picture.paste(paint, (-margins.left, -margins.top), paint)
-        path = library.inputs.keep(picture)
+    if not canvas.paint.isNull():
+        path = library.inputs.keep(_painted(path, canvas, Margins()))
     if mode == FinishMode.EDIT:
         references = (path, *map(library.inputs.path_of, options.references))
         return dataclasses.replace(request, references=references), None
@@ -75,12 +73,28 @@ def canvas_request(
     return dataclasses.replace(request, start=start), None
 
 
-def _mask(canvas: CanvasSnapshot, paint: Image.Image | None) -> Image.Image | None:
+def _painted(path: Path, canvas: CanvasSnapshot, margins: Margins) -> Image.Image:
+    """Return the picture with these margins, and with the paint on it."""
+    picture, paint, own = (
+        extended(open_flat(path)[0], margins),
+        canvas.paint,
+        canvas.document.margins,
+    )
+    for top in range(0, paint.height(), STRIP_PX):  # in strips, to spare a second whole copy
+        strip = _to_pillow(paint.copy(0, top, paint.width(), STRIP_PX), "RGBA", "BGRa")
+        picture.paste(strip, (margins.left - own.left, margins.top - own.top + top), strip)
+    return picture
+
+
+def _mask(canvas: CanvasSnapshot) -> Image.Image | None:
     """Return the mask with the margins around it. With no mask, the paint marks the area."""
-    margins = canvas.document.margins
+    margins, paint = canvas.document.margins, canvas.paint
     drawn = None if canvas.mask.isNull() else _to_pillow(canvas.mask, "L", "L")
     if drawn is None or not drawn.getbbox():
-        return paint.getchannel("A").point(lambda alpha: 255 * (alpha > 0)) if paint else None
+        if paint.isNull():
+            return None
+        painted = _to_pillow(paint.convertToFormat(QImage.Format.Format_Alpha8), "L", "L")
+        return painted.point(lambda alpha: 255 * (alpha > 0))
     whole = Image.new("L", margins.around(drawn.size))
     whole.paste(drawn, (margins.left, margins.top))
     return whole

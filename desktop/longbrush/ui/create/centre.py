@@ -90,7 +90,8 @@ class CreateCentre(QFrame):
         self._pages.setCurrentWidget(canvas if state.is_shown else self._results)
         (self.canvas_tab if state.is_shown else self.results_tab).setChecked(True)
         document = state.document if state.is_shown else None
-        self._picture_name.setText(canvas.title if document else "")
+        title = canvas.title if document else ""
+        self._picture_name.setText("Reading the picture…" if state.is_busy else title)
         if self._target_text != (text := canvas.action_text if document else ""):
             self._target_text = text
             self._controls.set_target(canvas if document else None)
