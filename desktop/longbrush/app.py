@@ -1,16 +1,21 @@
 """The window's entry point."""
 
+import contextlib
 import ctypes
 import gc
 import logging
 import os
 import signal
+import subprocess
 import sys
 from types import TracebackType
 
+from longbrush.core.folders import MoveStage, unfinished_move
 from longbrush.core.home import Home
+from longbrush.core.launcher import window_command
 from longbrush.core.studio import Studio, log_to_file
-from longbrush_agent.contract.errors import as_error
+from longbrush_agent.contract.build import detached_options
+from longbrush_agent.contract.errors import LongbrushError, as_error
 
 _DISPLAY_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
 log = logging.getLogger(__name__)
@@ -30,7 +35,6 @@ def run_window() -> int:
     from longbrush.ui import scheme
 
     home = Home.find()
-    log_to_file(home)
     app, preferences = QApplication(["Longbrush"]), load_preferences(home.window)
     app.setDesktopFileName("longbrush")
     scheme.choose(preferences.scheme)
@@ -41,6 +45,15 @@ def run_window() -> int:
     gc.freeze()
     gc.enable()
     apply_palette(app)
+    notices = []
+    if _is_ready_to_switch(home):
+        from longbrush.ui.folders import LibrarySwitchDialog
+
+        apply_style_sheet(app)
+        (dialog := LibrarySwitchDialog(home)).exec()
+        home, notices = Home.find(), dialog.notices
+        preferences = load_preferences(home.window)
+    log_to_file(home)
     workspace = Workspace(home, preferences)
     window = MainWindow(workspace)
     apply_style_sheet(app)
@@ -56,6 +69,15 @@ def run_window() -> int:
         window.close_anyway()
         app.exit()
 
+    def reopen() -> None:
+        nonlocal reopens
+        reopens = True
+        leave()
+
+    reopens = False
+    workspace.signals.reopen.connect(reopen)
+    if notices:
+        workspace.opened.connect(lambda: workspace.warned.emit(" ".join(notices)))
     sys.excepthook = show_bug
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, leave)
@@ -63,7 +85,16 @@ def run_window() -> int:
     workspace.open(Studio)
     status = app.exec()
     workspace.close()
+    if reopens:
+        subprocess.Popen(window_command(), **detached_options())
     return status
+
+
+def _is_ready_to_switch(home: Home) -> bool:
+    """Tell whether the library has been copied, and is waiting for the window to reopen."""
+    with contextlib.suppress(LongbrushError, OSError):  # opening the library reports it
+        return bool((move := unfinished_move(home.root)) and move.stage == MoveStage.COPIED)
+    return False
 
 
 def _fail_to_start(cause: str, remedy: str) -> int:

@@ -1,15 +1,17 @@
 """Where Longbrush keeps things on this computer."""
 
+import contextlib
 import os
 import platform
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 import platformdirs
 
+from longbrush.core.folders import FolderKind, MovableFolder
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_bytes, write_durably
 
@@ -21,6 +23,8 @@ if not RESOURCES.is_dir():
     RESOURCES = _PACKAGE.parent.parent / "resources"
 PRACTICE_FOLDER = RESOURCES / "practice-model"
 DAY_FOLDERS = "????-??-??"  # in the pictures folder, where drawn pictures are put
+FORWARDING_FILE = "moved-to.json"  # left in a library's old folder
+MAX_FORWARDINGS = 100
 
 
 class _Location(msgspec.Struct):
@@ -50,14 +54,35 @@ class Home:
 
     @staticmethod
     def find() -> "Home":
+        """Return the library to open, following it if it has been moved."""
         if chosen := os.environ.get("LONGBRUSH_HOME"):
-            return Home.at(Path(chosen).expanduser().absolute())
-        location = _read_location()
-        root = Path(location.root) if location and location.root else _default_root()
-        # Path's own is_dir raises on a lost drive.
-        has_own = (location and location.has_pictures) or os.path.isdir(root / "pictures")  # noqa: PTH112
-        pictures = root / "pictures" if has_own else platformdirs.user_pictures_path() / "Longbrush"
-        return Home(root, pictures, location is None or bool(location.root), location is None)
+            home = Home.at(Path(chosen).expanduser().absolute())
+        else:
+            home = _home_at(_read_location(location_file()))
+        for _ in range(MAX_FORWARDINGS):
+            if home.is_unreadable or not home.forwarded_to:
+                break
+            home = _home_at(_read_location(home.root / FORWARDING_FILE))
+        with contextlib.suppress(LongbrushError, OSError):  # opening the library reports it
+            return home.refreshed()
+        return home
+
+    def refreshed(self) -> "Home":
+        """Return this with `pictures` as it is now. It may be moved again at any time."""
+        return replace(self, pictures=self.folder(FolderKind.PICTURES).path)
+
+    def folder(self, kind: FolderKind) -> MovableFolder:
+        """Return one of the three folders, in a form that follows a move."""
+        if kind == FolderKind.LIBRARY:  # it moves only while nothing else has it open
+            return MovableFolder(self.root, kind=kind)
+        usual = self.pictures if kind == FolderKind.PICTURES else self.root / "models"
+        return MovableFolder(usual, self.root, kind)
+
+    @property
+    def forwarded_to(self) -> Path | None:
+        """Where the library that was here has been moved to."""
+        location = _read_location(self.root / FORWARDING_FILE)
+        return Path(location.root) if location and location.root else None
 
     @property
     def holds_library(self) -> bool:
@@ -124,6 +149,10 @@ class Home:
         return self.root / "locks"
 
     @property
+    def move_lock(self) -> Path:
+        return self.locks / "move.lock"
+
+    @property
     def log(self) -> Path:
         return self.root / "longbrush.log"
 
@@ -137,12 +166,35 @@ def choose_home(folder: Path | None) -> Home:
     if root == _default_root().resolve():
         location_file().unlink(missing_ok=True)
     elif Home.at(root).database.is_file():
-        location = _Location(str(root), Home.at(root).pictures.is_dir())
-        write_durably(location_file(), msgspec.json.encode(location))
+        _write_location(location_file(), root)
     else:
         remedy = "Choose the folder that has library.sqlite in it."
         raise LongbrushError("bad_home", f"{root} holds no Longbrush library.", remedy)
     return Home.find()
+
+
+def forward_home(old: Path, new: Path) -> None:
+    """Send whatever opens the folder `old` on to `new`, even by way of `LONGBRUSH_HOME`."""
+    _write_location(old / FORWARDING_FILE, new)
+
+
+def remember_forwarding(root: Path) -> None:
+    """Choose a moved library directly, if it is the one in use, so that its old folder may go."""
+    if not os.environ.get("LONGBRUSH_HOME") and Home.find().root == root:
+        choose_home(root)
+
+
+def _write_location(file: Path, root: Path) -> None:
+    location = _Location(str(root), Home.at(root).pictures.is_dir())
+    write_durably(file, msgspec.json.encode(location))
+
+
+def _home_at(location: _Location | None) -> Home:
+    root = Path(location.root) if location and location.root else _default_root()
+    # Path's own is_dir raises on a lost drive.
+    has_own = (location and location.has_pictures) or os.path.isdir(root / "pictures")  # noqa: PTH112
+    pictures = root / "pictures" if has_own else platformdirs.user_pictures_path() / "Longbrush"
+    return Home(root, pictures, location is None or bool(location.root), location is None)
 
 
 def _default_root() -> Path:
@@ -154,10 +206,10 @@ def location_file() -> Path:
     return _default_root().with_name("longbrush-location.json")
 
 
-def _read_location() -> _Location | None:
-    """Read the location file; None if it exists but cannot be read."""
+def _read_location(file: Path) -> _Location | None:
+    """Read a location file; None if it exists but cannot be read."""
     try:
-        return msgspec.json.decode(location_file().read_bytes(), type=_Location)
+        return msgspec.json.decode(file.read_bytes(), type=_Location)
     except (FileNotFoundError, NotADirectoryError):
         return _Location()
     except (OSError, ValueError):

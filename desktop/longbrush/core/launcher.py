@@ -25,9 +25,13 @@ def desktop_entry(command: list[str], icon: str) -> str:
     return "".join(["[Desktop Entry]\n", *(f"{key}={value}\n" for key, value in fields.items())])
 
 
+def window_command() -> list[str]:
+    """Return the command line that opens the window."""
+    return [sys.executable] if IS_APP else [sys.executable, "-P", "-m", "longbrush"]
+
+
 def add_to_menu() -> Path:
-    command = [sys.executable] if IS_APP else [sys.executable, "-P", "-m", "longbrush"]
-    entry = desktop_entry(command, str(RESOURCES / "icons" / "longbrush.svg"))
+    entry = desktop_entry(window_command(), str(RESOURCES / "icons" / "longbrush.svg"))
     path = platformdirs.user_data_path("applications") / "longbrush.desktop"
     write_durably(path, entry.encode())
     return path

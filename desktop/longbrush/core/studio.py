@@ -33,7 +33,7 @@ class Studio:
             message = f"Longbrush cannot use its folder {home.root}: {error.strerror}."
             remedy = "Check its permissions, or point LONGBRUSH_HOME at another folder."
             raise LongbrushError("bad_home", message, remedy) from error
-        self.home = home
+        self.home = home = home.refreshed()
         self.library = Library(home)
         self.hosts = HostStore(home.hosts)
         self.secrets = SecretStore()

@@ -36,6 +36,7 @@ class ModelsSnapshot(NamedTuple):
 
 class ModelsState(QObject):
     changed = Signal()  # the models themselves
+    moving = Signal(list)  # before `changed`, with the old and new path of each that has moved
     locations_changed = Signal()  # the folders, the downloads, or what the hosts hold
     chosen = Signal(str)  # a model's source, to draw with from now on
     part_chosen = Signal(KnownModel)  # a text encoder or a VAE, to draw with from now on
@@ -89,6 +90,8 @@ class ModelsState(QObject):
         before = self.held, self.folders, self.downloads
         self.held, self.folders, self.downloads = places = inventory[1:]
         if inventory.models is not self.models:
+            if moves := _moves(self.models, inventory.models):
+                self.moving.emit(moves)
             self.models = inventory.models
             self._by_source = {model.source: model for model in self.models}
             self.changed.emit()
@@ -147,3 +150,9 @@ class ModelsState(QObject):
     def _change(self, lane: TaskQueue, change: Callable[[Models], object]) -> None:
         if index := self.index:
             self._background.run(lane, lambda: change(index), lambda _: self.refresh())
+
+
+def _moves(before: list[KnownModel], after: list[KnownModel]) -> list[tuple[str, Path]]:
+    now = {(model.kind, model.name): model for model in after}
+    pairs = ((old, now.get((old.kind, old.name), old)) for old in before if old.is_local)
+    return [(old.source, Path(new.source)) for old, new in pairs if new.source != old.source]

@@ -29,6 +29,7 @@ class AppSignals(QObject):
     show_training_run = Signal(str)  # by job id
     import_folder = Signal(str)  # have the tab of this name ask for a folder to import
     show_first_steps = Signal()  # bring the first screen back
+    reopen = Signal()  # close the window, and start Longbrush again
     offer = Signal(str, list)  # show a notice with these NoticeActions
     withdraw = Signal(str)  # remove the notice with this text, in whichever room it is
     open_picture = Signal(Path)  # take any picture as an input, or its settings if it has any

@@ -1,4 +1,4 @@
-"""The Settings dialog: colours, notifications, backups and the library's folder."""
+"""The Settings dialog: colours, notifications, folders and backups."""
 
 import functools
 import sys
@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QCheckBox, QDialog, QLayout, QWidget
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QCheckBox, QDialog, QWidget
 
 from longbrush.core.home import Home, choose_home
 from longbrush.core.launcher import add_to_menu
@@ -16,9 +17,10 @@ from longbrush.state.task import BackgroundTask
 from longbrush.state.workspace import Workspace
 from longbrush.ui.appearance import switch_scheme
 from longbrush.ui.dialogs import ask_folder
+from longbrush.ui.folders import FoldersPanel
 from longbrush.ui.inputs import narrow_combo
 from longbrush.ui.layouts import STRETCH, column, labelled, lay_out_dialog, row
-from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, label, named, open_folder, styled
+from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, label, styled
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 
@@ -45,7 +47,9 @@ class LibraryFolderPanel(QWidget):
         self.usual.setVisible(workspace.home.is_chosen)
         self.copy.setEnabled(workspace.studio is not None)
         workspace.opened.connect(lambda: self.copy.setEnabled(True))
-        self._show_status("A copy holds your pictures too, and opens on any drive or computer.")
+        self._show_status(
+            "A copy holds the library, pictures and models, and opens on any drive or computer."
+        )
 
     def copy_to(self, folder: Path) -> None:
         def on_bytes(done: int, total: int) -> None:
@@ -73,7 +77,7 @@ class LibraryFolderPanel(QWidget):
         text = f"The library is copied to {root}. What you draw here from now on is not in it."
         self._show_status(text)
         self.use_copy.show()
-        self._fit_dialog()
+        _fit(self.window())
 
     def _fail(self, error: LongbrushError) -> None:
         self._show_status(str(error), "failure")
@@ -85,25 +89,25 @@ class LibraryFolderPanel(QWidget):
         self.copy.setEnabled(self._workspace.studio is not None and not is_busy)
         for each in (self.other, self.usual):
             each.setEnabled(not is_busy)
-        self._fit_dialog()
+        _fit(self.window())
 
-    def _fit_dialog(self) -> None:
-        """Resize the dialog, which does not grow by itself for wrapped text or a wide font."""
-        dialog = self.window()
 
-        def resize() -> None:
-            width = max(dialog.width(), dialog.minimumSizeHint().width())
-            dialog.resize(width, dialog.heightForWidth(width))
+def _fit(dialog: QWidget) -> None:
+    """Resize a dialog, which does not grow by itself for wrapped text or a wide font."""
 
-        QTimer.singleShot(0, dialog, resize)
+    def resize() -> None:
+        width = max(dialog.width(), dialog.minimumSizeHint().width())
+        dialog.resize(width, dialog.heightForWidth(width))
+
+    QTimer.singleShot(0, dialog, resize)
 
 
 class SettingsDialog(QDialog):
     def __init__(self, workspace: Workspace, parent: QWidget) -> None:
         super().__init__(parent)
-        self._workspace, preferences, home = workspace, workspace.preferences, workspace.home
+        self._workspace, preferences = workspace, workspace.preferences
         self.scheme, self.note = narrow_combo(SCHEMES, preferences.scheme), ElidedLabel("muted")
-        self.notify = QCheckBox("Tell the desktop when long work ends")
+        self.notify = QCheckBox("Show a notification when long work ends")
         self.notify.setChecked(preferences.notify)
         self.back_up = button("Back up now", self._back_up)
         self.back_up.setEnabled(workspace.studio is not None)
@@ -112,22 +116,28 @@ class SettingsDialog(QDialog):
         if sys.platform == "linux":
             add = functools.partial(self._write_file, add_to_menu)
             buttons.append(button("Add to the applications menu", add))
-        places = _folder_row("Pictures", home.pictures), _folder_row("Library", home.root)
+        self.folders = FoldersPanel(workspace)
         self.library_folder = LibraryFolderPanel(workspace)
         about = "The library is backed up daily. Backups hold no pictures or models."
         lay_out_dialog(
             self,
             "Settings",
             label("Settings", "title"),
-            column(labelled("Colours", self.scheme), self.notify),
-            column(*places, self.library_folder),
+            column(labelled("Theme", self.scheme), self.notify),
+            column(label("Folders", "heading"), self.folders),
+            column(label("Copies and backups", "heading"), self.library_folder),
             column(row(*buttons, STRETCH), label(about, "muted")),
             row(self.note, button("Close", self.accept)),
         )
-        self.setMinimumWidth(520)
+        self.setMinimumWidth(600)
         self.scheme.currentIndexChanged.connect(self._save)
         self.scheme.currentIndexChanged.connect(lambda: switch_scheme(preferences.scheme))
         self.notify.toggled.connect(self._save)
+        self.folders.resized.connect(lambda: _fit(self))
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.folders.refresh()  # a command may have moved one
+        super().showEvent(event)
 
     def _save(self) -> None:
         preferences = self._workspace.preferences
@@ -142,10 +152,3 @@ class SettingsDialog(QDialog):
         self._workspace.background.run(
             TaskQueue.OWN_THREAD, write, lambda path: self.note.setText(f"Wrote {path.name}")
         )
-
-
-def _folder_row(title: str, folder: Path) -> QLayout:
-    shown = ElidedLabel("muted")
-    shown.setText(str(folder))
-    reveal = named(button("Open", lambda: open_folder(folder)), f"Open {title}")
-    return labelled(title, shown, reveal)

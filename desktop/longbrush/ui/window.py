@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
 from PySide6.QtCore import QByteArray, QSize, Qt, QTimer
 from PySide6.QtGui import QAction, QCloseEvent, QKeySequence
 from PySide6.QtWidgets import QDialog, QMainWindow, QMenu, QMessageBox
 
 from longbrush.core.bulk.request import BulkRequest
 from longbrush.core.library.jobs import StoredJob
+from longbrush.core.library.rebase import PathRebaser
+from longbrush.core.library.relocation import FORM_KEYS
+from longbrush.state.preferences import CreateForm
 from longbrush.state.signals import CREATE, GALLERY, TRAIN
 from longbrush.state.workspace import Workspace
 from longbrush.ui.clouds.bar import RentalBar
@@ -92,6 +97,7 @@ class MainWindow(QMainWindow):
         self.controls.models_wanted.connect(self.show_models)
         self.controls.changed.connect(self._save_timer.start)
         workspace.hosts.changed.connect(self._save_timer.start)
+        workspace.models.moving.connect(self._follow_moved_models)
         workspace.jobs.submitted.connect(notices.clear)
         workspace.signals.plan_bulk.connect(self._plan_bulk)
         workspace.signals.show_bulk_run.connect(self._show_bulk_run)
@@ -144,6 +150,15 @@ class MainWindow(QMainWindow):
             self.run_dialog = self.run_dialog or BulkRunDialog(self._workspace, studio, self)
             self.run_dialog.follow(job_id)
             self.run_dialog.show()
+
+    def _follow_moved_models(self, moves: list[tuple[str, Path]]) -> None:
+        """Keep the form's models and settings, once the controls have listed the new paths."""
+        if form := self.controls.form():
+            fields = PathRebaser(moves).in_json(
+                msgspec.json.decode(msgspec.json.encode(form)), FORM_KEYS
+            )
+            if (moved := msgspec.convert(fields, CreateForm)) != form:
+                QTimer.singleShot(0, self, lambda: self.controls.show_form(moved))
 
     def close_anyway(self) -> None:
         self._may_close = True

@@ -3,6 +3,9 @@
 import contextlib
 from collections.abc import Callable
 
+import filelock
+
+from longbrush.core.folders import FolderKind, unfinished_move
 from longbrush.core.home import Home
 from longbrush.core.library.db.opening import DatabaseOpener
 from longbrush.core.library.jobs import Jobs
@@ -18,19 +21,20 @@ from longbrush_agent.contract.progress import ProgressReporter
 
 
 class Library:
-    """The database and the stores built on it. `notices` tell the user of a rebuild. Copies of a
-    library share its `id`, and each has its own `copy_id`."""
+    """The database and the stores built on it. `notices` tell the user of a rebuild, a missing
+    folder or an unfinished move. Copies of a library share its `id`, but not its `copy_id`."""
 
     def __init__(self, home: Home) -> None:
-        self._opening = opening = DatabaseOpener(home)
+        self.opening = opening = DatabaseOpener(home)
         self.notices: list[str] = []
         with opening.open_lock:
             self.database = opening.open()
+            home = home.refreshed()  # under the lock, since a move switches under it too
             self.has_moved = follow_move(self.database, home)
             self.jobs = Jobs(self.database)
             if (backed_up := opening.claim_rebuild()) is not None:
                 begin_rebuild(self.database, self.jobs, home.pictures, bool(backed_up))
-        self.images = Images(self.database, home.pictures)
+        self.images = Images(self.database, home.folder(FolderKind.PICTURES))
         self.models = Models(self.database, home.hub_cache)
         self.recovery = RecoveryState(self.database)
         if backed_up is not None:  # it may take long, and other commands need not wait for it
@@ -38,6 +42,7 @@ class Library:
             with contextlib.suppress(LongbrushError):  # downloaded and trained ones, if any
                 self.models.scan(str(self.models.download_folder), ProgressReporter(), quick=True)
             opening.end_rebuild()
+        self.notices += _folder_notices(home)
         self.id = str(self.database.setting("library_id"))
         self.copy_id = home.copy_id()
         self.inputs = Inputs(home.inputs, self.images.note_hash)
@@ -45,9 +50,29 @@ class Library:
         self.trained = TrainedCheckpoints(self.database, self.models, self.images, home.training)
         self.hub_cache, self.folios = home.hub_cache, home.plan_archives
 
+    def close(self) -> None:
+        self.database.close()
+        self.opening.close()
+
     def back_up(self, warn: Callable[[str], object]) -> None:
         """Make the day's backup of the database if it is due. A failure is only a warning."""
         try:
             self.database.backups.daily()
         except LongbrushError as error:
             warn(str(error))
+
+
+def _folder_notices(home: Home) -> list[str]:
+    notices = []
+    for kind in (FolderKind.PICTURES, FolderKind.MODELS):
+        try:
+            home.folder(kind).require()
+        except LongbrushError as error:
+            notices.append(str(error))
+    if move := unfinished_move(home.root):
+        with contextlib.suppress(filelock.Timeout), filelock.FileLock(home.move_lock, 0):
+            notices.append(
+                f"The move of your {move.kind} to {move.target} is unfinished, and nothing is "
+                "lost. Continue it in Settings, or with `longbrush library resume-move`."
+            )
+    return notices

@@ -43,7 +43,7 @@ def make_sheet(library: Library, job: StoredJob) -> ContactSheet:
         if page.paste(picture):
             cells.append((page.box(picture.index), picture))
     name = f"{job.created_at:%Y-%m-%d/%H%M%S}-{job.id[:8]}-sheet.png"
-    path, data = library.images.folder / name, io.BytesIO()
+    path, data = library.images.writable_folder() / name, io.BytesIO()
     # A whole sheet is kept, so that deleting the weaker cells afterwards does not spoil it.
     is_whole = len(cells) == plan.count
     keeps_old = not is_whole and job.collected >= plan.count and path.exists()

@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from longbrush.core.disk import check_free_space, writing_to
+from longbrush.core.folders import FOLDERS_FILE, FolderKind
 from longbrush.core.home import Home
+from longbrush.core.setup.moving.owned_files import walk_files
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, rename_durably
 from longbrush_agent.contract.progress import OnProgress
 
-_LEFT_OUT = ("locks", "thumbnails", "previews", "bench", "agent", "pictures")
+_LEFT_OUT = ("locks", "thumbnails", "previews", "bench", "agent", "pictures", FOLDERS_FILE)
 _AGENT_WORK = ("journal", "outbox", "models")  # the rest is the engine, which suits one computer
 _TIME_GRAIN_S = 2  # to which FAT rounds a file's time
 
@@ -24,13 +26,19 @@ def copy_library(
     """Copy the library into `chosen`, or `chosen/Longbrush` if that is not empty; return where.
 
     The database arrives last, so an unfinished copy cannot be opened. A second try resumes it."""
-    home = studio.home
+    home = studio.home.refreshed()
+    models = home.folder(FolderKind.MODELS).require()
+    home.folder(FolderKind.PICTURES).require()
     if fleet := next((job for job in studio.library.jobs.open() if job.is_fleet), None):
-        message = "A bulk render on lanes is unfinished, and only one copy could collect it."
+        message = (
+            "A bulk render on spot machines is unfinished, and only one copy could collect it."
+        )
         remedy = f"Let it end, or cancel it: in the queue, or `longbrush jobs cancel {fleet.id}`."
         raise LongbrushError("host_busy", message, remedy)
     with writing_to(chosen):
-        target = _target(home, Home.at(chosen.expanduser().absolute()))
+        target = _target(
+            (home.root, home.pictures, models), Home.at(chosen.expanduser().absolute())
+        )
         target.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Taken first, so that it lists no picture which the copy lacks.
         shutil.copyfile(studio.library.database.backups.daily(again=True), _unfinished(target))
@@ -48,8 +56,8 @@ def _unfinished(target: Home) -> Path:
     return target.root / f"copy.sqlite{PARTIAL_SUFFIX}"
 
 
-def _target(home: Home, chosen: Home) -> Home:
-    for own in (home.root, home.pictures):
+def _target(copied: tuple[Path, ...], chosen: Home) -> Home:
+    for own in copied:
         if chosen.root.resolve().is_relative_to(own.resolve()):
             message = f"{chosen.root} is inside {own}, which is what would be copied."
             raise LongbrushError("bad_folder", message, "Choose another folder.")
@@ -71,20 +79,12 @@ def _files(home: Home, target: Home) -> Iterator[tuple[Path, Path]]:
         and path.suffix != ".lock"
     ]
     tops += [(home.agent / name, target.agent / name) for name in _AGENT_WORK]
+    if (models := home.folder(FolderKind.MODELS).path) != home.root / "models":
+        tops.append((models, target.root / "models"))
     for source, copy in (*tops, (home.pictures, target.pictures)):
         if source.is_file():
             yield source, copy
-        yield from ((path, copy / path.relative_to(source)) for path in _walk(source, set()))
-
-
-def _walk(folder: Path, outer: set[Path]) -> Iterator[Path]:
-    """Yield every file under a folder. Symlinks are followed, except in a cycle."""
-    if folder.is_dir() and (real := folder.resolve()) not in outer:
-        for path in folder.iterdir():
-            if path.is_file():
-                yield path
-            else:
-                yield from _walk(path, outer | {real})
+        yield from ((path, copy / path.relative_to(source)) for path in walk_files(source))
 
 
 def _copy_files(pairs: list[tuple[Path, Path]], target: Home, on_bytes: OnProgress) -> None:

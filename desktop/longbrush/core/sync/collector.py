@@ -92,7 +92,7 @@ class BucketCollector:
         stored = bucket_layout.sizes_by_number(bucket, bucket_layout.CHUNKS)
         new = {n: stored[n] for n in sorted(stored.keys() - progress.taken) if stored[n]}
         wanted = {n: size for n, size in new.items() if not have.covers(split.pictures(n))}
-        images.folder.mkdir(parents=True, exist_ok=True)
+        images.writable_folder().mkdir(parents=True, exist_ok=True)
         remedy = "Free some space. The pictures are safe in the bucket."
         check_free_space(images.folder, sum(wanted.values()), "What is waiting", remedy)
         for chunk in wanted:

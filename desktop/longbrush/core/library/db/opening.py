@@ -30,8 +30,11 @@ class DatabaseOpener:
 
     def open(self) -> Database:
         """Open the database. The caller must hold `open_lock`."""
+        if moved := self._home.forwarded_to:
+            message = f"The library has just been moved to {moved}."
+            raise LongbrushError("bad_home", message, "Start Longbrush, or the command, again.")
         self._home.locks.mkdir(exist_ok=True)
-        is_shared = self._is_open_elsewhere()
+        is_shared = self.is_open_elsewhere()
         try:
             if self._is_lost() or (self._backups.suspect_marker.exists() and not self._is_sound()):
                 self._restore_backup(is_shared)
@@ -44,6 +47,9 @@ class DatabaseOpener:
         self._backups.suspect_marker.unlink(missing_ok=True)
         self._in_use_lock.acquire()
         return database
+
+    def close(self) -> None:
+        self._in_use_lock.release()
 
     def claim_rebuild(self) -> str | None:
         """Claim a pending rebuild: return its backup's time ("" for no backup), or else None."""
@@ -67,9 +73,10 @@ class DatabaseOpener:
             return passes_integrity_check(self._path)
         return True
 
-    def _is_open_elsewhere(self) -> bool:
+    def is_open_elsewhere(self) -> bool:
+        """Tell whether the library is open other than through this. Hold `open_lock`."""
         found = False
-        for path in self._home.locks.glob("open-*.lock"):
+        for path in {*self._home.locks.glob("open-*.lock")} - {Path(self._in_use_lock.lock_file)}:
             try:
                 with filelock.FileLock(path, blocking=False):
                     pass

@@ -1,5 +1,6 @@
 """The gallery's parts, built on one library."""
 
+from longbrush.core.folders import FolderKind
 from longbrush.core.home import Home
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.gallery.catalogue import GalleryCatalogue
@@ -13,7 +14,7 @@ from longbrush.core.library.pictures.paths import PicturePaths
 
 class Gallery:
     def __init__(self, database: Database, home: Home) -> None:
-        self.index, places = PictureIndex(database), PicturePaths(home.pictures)
+        self.index, places = PictureIndex(database), PicturePaths(home.folder(FolderKind.PICTURES))
         self.thumbnails = ThumbnailCache(home.root / "thumbnails" / "v1")
         self.catalogue = GalleryCatalogue(database, self.index, places)
         self.marks = Marks(database, self.index)

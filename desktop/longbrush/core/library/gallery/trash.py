@@ -143,6 +143,7 @@ class Trash:
         return self._places.is_managed(row["job"], row["path"])
 
     def _rows(self, ids: Sequence[int], state: PictureState) -> list[Any]:
+        self._places.folder.require()  # or rows would change, and their files would not
         sql = f"SELECT * FROM images WHERE id {IN_IDS} AND +state = ?"
         return self._db.query(sql, [ids_json(ids), state])
 

@@ -43,7 +43,9 @@ def begin(models: Models, offer: SiteFile, folder: Path | None) -> Download:
     if earlier and folder in (None, Path(earlier.folder)):
         return earlier
     size, facts = probe_remote(client_for_url(offer.address, models.tokens), offer)
-    folder = folder or models.download_folder / f"{facts.kind if facts else ModelKind.CHECKPOINT}s"
+    folder = (
+        folder or models.storage.require() / f"{facts.kind if facts else ModelKind.CHECKPOINT}s"
+    )
     download = Download(offer, str(folder), size)
     if earlier:
         discard(models, earlier)
@@ -61,7 +63,10 @@ def finish(
     """Fetch the rest, verify it, and add it to the library. Return None if stopped first."""
     progress = ProgressReporter(stop=stop, show=lambda stage, done, total: on_stage(stage, done))
     with _download_lock(models, download), writing_to(download.folder):
+        download = models.pending.get(download.offer.sha256) or download  # it may have been moved
         if not (model := local_copy(models, download.offer)):
+            if Path(download.folder).is_relative_to(models.download_folder):
+                models.storage.require()
             Path(download.folder).mkdir(exist_ok=True)
             _check_room(download)
             _fetch(client_for_url(download.offer.address, models.tokens), download, progress)

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from longbrush.core.folders import FolderKind
 from longbrush.core.home import PRACTICE_FOLDER, Home
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.metadata.model_info import MAX_WEIGHT
@@ -72,8 +73,13 @@ class Models:
         self.host_files = HostFiles(database)
         self.pending = PendingDownloads(database)
         self.covers = Covers(home.root)
-        self.download_folder, self.locks = home.root / "models", home.locks
+        self.storage, self.locks = home.folder(FolderKind.MODELS), home.locks
         self.folders = ModelFolders(database, self.records, self.reader, self.practice)
+
+    @property
+    def download_folder(self) -> Path:
+        """The models folder, which holds downloaded and trained models."""
+        return self.storage.path
 
     def reader(self, on_hashing: OnProgress | None = None, quick: bool = False) -> ModelReader:
         return ModelReader(self.hashes, self._hub_cache, self.tokens, on_hashing, quick)

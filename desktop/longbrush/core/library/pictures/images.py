@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from longbrush.core.disk import writing_to
+from longbrush.core.folders import MovableFolder
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.jobs import StoredJob
 from longbrush.core.library.metadata.generation import GenerationMetadata
@@ -82,10 +83,17 @@ def record_in(png: bytes) -> PictureRecord | None:
 class Images:
     """The generated pictures that have not been deleted. Imported ones are in the gallery only."""
 
-    def __init__(self, database: Database, folder: Path) -> None:
+    def __init__(self, database: Database, folder: Path | MovableFolder) -> None:
         self._db = database
         self._index, self._places = PictureIndex(database), PicturePaths(folder)
-        self.folder = folder
+
+    @property
+    def folder(self) -> Path:
+        return self._places.pictures
+
+    def writable_folder(self) -> Path:
+        """Return the folder, or raise a transient error if its drive is unplugged."""
+        return self._places.folder.require()
 
     def add(
         self,
@@ -112,7 +120,7 @@ class Images:
         with self._index.transaction():
             if self.has(job.id, index):
                 return
-            with writing_to(self.folder):
+            with writing_to(self.writable_folder()):
                 write_durably(self.folder / key, data)
                 self._insert(job, arrival)
 

@@ -3,9 +3,11 @@
 import hashlib
 import io
 from enum import IntEnum
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
+
+from longbrush.core.folders import MovableFolder
 
 RELATIVE_PREFIX = "./"
 SAMPLE_BYTES = 4096
@@ -23,17 +25,25 @@ class PicturePaths:
     """Converts between paths and the keys stored for them. A key is an absolute path, or `./` and
     a path inside the pictures folder, which can therefore move with the library."""
 
-    def __init__(self, pictures: Path) -> None:
-        self.pictures = pictures
-        self.trash = pictures / ".trash"
+    def __init__(self, pictures: Path | MovableFolder) -> None:
+        self.folder = MovableFolder(pictures) if isinstance(pictures, Path) else pictures
+        self._real_prefix = cache(lambda folder: folder_prefix(folder.resolve()))
 
-    @cached_property
+    @property
+    def pictures(self) -> Path:
+        return self.folder.path
+
+    @property
+    def trash(self) -> Path:
+        return self.pictures / ".trash"
+
+    @property
     def _real(self) -> str:
-        return folder_prefix(self.pictures.resolve())
+        return self._real_prefix(self.pictures)
 
     def key(self, real_posix_path: str) -> str:
-        if real_posix_path.startswith(self._real):
-            return RELATIVE_PREFIX + real_posix_path.removeprefix(self._real)
+        if real_posix_path.startswith(own := self._real):
+            return RELATIVE_PREFIX + real_posix_path.removeprefix(own)
         return real_posix_path
 
     def path(self, key: str) -> Path:

@@ -5,6 +5,9 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
+import filelock
+
+from longbrush.core.disk import writing_to
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.jobs import StoredJob
 from longbrush.core.library.models.known import CheckpointOverrides, KnownModel
@@ -12,7 +15,7 @@ from longbrush.core.library.models.models import Models
 from longbrush.core.library.models.records import RecordStatus
 from longbrush.core.library.pictures.images import Images, Picture
 from longbrush_agent.contract.errors import LongbrushError
-from longbrush_agent.contract.files import hash_file, rename_durably, write_durably
+from longbrush_agent.contract.files import PARTIAL_SUFFIX, hash_file, rename_durably, write_durably
 from longbrush_agent.contract.plan import Manifest, TrainPlan
 from longbrush_agent.contract.probe.file import ModelKind, probe_file
 from longbrush_agent.contract.probe.folder import weights_form
@@ -37,7 +40,11 @@ def plan_of(job: StoredJob) -> TrainPlan:
 class TrainedCheckpoints:
     def __init__(self, database: Database, models: Models, images: Images, work: Path) -> None:
         self._db, self._models, self._images, self._work = database, models, images, work
-        self.folder = models.download_folder / "trained"
+        self.lock_file = models.locks / "trained.lock"  # held while one is added, or all move
+
+    @property
+    def folder(self) -> Path:
+        return self._models.download_folder / "trained"
 
     def work_folder(self, job_id: str) -> Path:
         """Return the folder for a job's partial downloads, and a run's resume state."""
@@ -57,6 +64,11 @@ class TrainedCheckpoints:
 
     def add(self, job: StoredJob, index: int, arrived: Path, sha256: str) -> None:
         """Move a downloaded checkpoint into the library durably, overwriting no other file."""
+        with filelock.FileLock(self.lock_file):
+            self._models.storage.require()
+            self._add(job, index, arrived, sha256)
+
+    def _add(self, job: StoredJob, index: int, arrived: Path, sha256: str) -> None:
         plan = plan_of(job)
         trained = ModelKind.LORA if plan.settings.is_lora else ModelKind.CHECKPOINT
         if probe_file(arrived).kind != trained:
@@ -65,7 +77,10 @@ class TrainedCheckpoints:
         if path.exists() and hash_file(path) != sha256:
             path = path.with_stem(f"{path.stem}-{job.id[:8]}")
         self.folder.mkdir(parents=True, exist_ok=True)
-        rename_durably(arrived, path)
+        partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+        with writing_to(self.folder):  # which may be on another drive
+            shutil.move(arrived, partial)
+            rename_durably(partial, path)
         model = self._models.resolve_any_kind(str(path))
         if not plan.settings.is_lora:
             self._models.set_overrides(model, self._inherited_overrides(job))

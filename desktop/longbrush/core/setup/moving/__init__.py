@@ -1,0 +1,1 @@
+"""Moving the pictures, the models or the library to another folder."""
