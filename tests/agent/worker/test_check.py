@@ -21,8 +21,8 @@ from longbrush_agent.worker.device import Hardware
 @pytest.mark.parametrize(
     ("part", "card_bytes", "ram_bytes", "reason"),
     [
-        ("flux1", 25.3e9, 64e9, "a card with 40 GB, and this one has 25.3 GB"),
-        ("flux-16gb", 12.6e9, 64e9, "a card with 16 GB"),
+        ("flux1", 25.3e9, 64e9, "a GPU with 40 GB, and this one has 25.3 GB"),
+        ("flux-16gb", 12.6e9, 64e9, "a GPU with 16 GB"),
         ("sdxl", 12.6e9, 7e9, "12 GB of RAM, and the machine has 7.0 GB free"),
     ],
 )
