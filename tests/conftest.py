@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import gc
+import json
 import os
 import signal
 import sys
@@ -88,6 +89,16 @@ def pytest_collection_modifyitems(config, items):
         items[:] = schedule.in_order(items)
 
 
+def _platform(tmp_path_factory):
+    """Qt without a display. For screenshots, its screen is 1280x720 at any scale."""
+    if not os.environ.get("SCREENSHOTS") or os.name == "nt":
+        return "offscreen"
+    scale, file = float(os.environ.get("QT_SCALE_FACTOR", "1")), tmp_path_factory.mktemp("qt") / "s"
+    screen = {"name": "small", "width": int(1280 * scale), "height": int(720 * scale)}
+    file.write_text(json.dumps({"screens": [screen]}))
+    return f"offscreen:configfile={file}"
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _cut_off_from_the_user(tmp_path_factory):
     """No test sees the user's keys, keyring, caches or screen, or reaches the network."""
@@ -107,7 +118,7 @@ def _cut_off_from_the_user(tmp_path_factory):
         patch.setenv("LONGBRUSH_DEVICES", "cpu")
         patch.setenv("NO_PROXY", "127.0.0.1")
         patch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
-        patch.setenv("QT_QPA_PLATFORM", "offscreen")
+        patch.setenv("QT_QPA_PLATFORM", _platform(tmp_path_factory))
         yield
     kill_agents_under(tmp_path_factory.getbasetemp())
 

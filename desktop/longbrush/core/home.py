@@ -23,6 +23,7 @@ if not RESOURCES.is_dir():
     RESOURCES = _PACKAGE.parent.parent / "resources"
 PRACTICE_FOLDER = RESOURCES / "practice-model"
 DAY_FOLDERS = "????-??-??"  # in the pictures folder, where drawn pictures are put
+OPENED_FOLDER = "Opened"  # there too, for pictures that were opened, pasted or edited elsewhere
 FORWARDING_FILE = "moved-to.json"  # left in a library's old folder
 MAX_FORWARDINGS = 100
 

@@ -10,12 +10,14 @@ import pytest
 from longbrush.core.folders import FolderKind, unfinished_move
 from longbrush.core.home import Home
 from longbrush.core.library.gallery.gallery import Gallery
+from longbrush.core.library.gallery.opened import OpenedPictures
 from longbrush.core.setup.library_copy import copy_library
 from longbrush.core.setup.moving import mover, verified_copy
 from longbrush.core.setup.moving.mover import cancel_move, run_move, start_move
 from longbrush.core.setup.moving.planning import plan_move
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.files import hash_bytes
 from longbrush_agent.contract.progress import ProgressReporter
 from tests.desktop.core.test_relocation import fill
 from tests.support.gallery import drawn
@@ -96,6 +98,16 @@ def test_pictures_move_and_the_users_own_stay(studio, tmp_path):
     assert all(it.path.is_relative_to(new) for it in other.library.images.newest(9))
     imported = "SELECT path, missing FROM images WHERE job IS NULL AND path NOT LIKE '%old work%'"
     assert [*map(tuple, other.library.database.query(imported))] == [(mine.as_posix(), 0)]
+
+
+def test_opened_pictures_move_too(studio, tmp_path):
+    opened = OpenedPictures(studio.library.database, studio.library.images.storage)
+    opened.add(data := picture_bytes("green"), "before")
+    move(studio, PICTURES, new := tmp_path / "drive")
+    assert opened.find(hash_bytes(data)) == new / "Opened" / "before.png"
+    assert opened.add(picture_bytes("pink"), "after").parent == new / "Opened"
+    assert not studio.home.pictures.exists()
+    assert not [it for report in gallery_of(studio).importer.rescan() for it in report.warnings]
 
 
 def test_models_move_there_and_back_under_a_running_reader(studio, tmp_path):

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from longbrush.core.disk import writing_to
 from longbrush.core.folders import FolderKind, MoveStage, unfinished_move
-from longbrush.core.home import PRACTICE_FOLDER, Home
+from longbrush.core.home import OPENED_FOLDER, PRACTICE_FOLDER, Home
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.models.records import RecordStatus
 from longbrush.core.library.pictures.index import PictureIndex
@@ -131,6 +131,8 @@ def _keep_imports_in_place(database: Database, source: Path, target: Path) -> No
     copies = database.query(imported, [new, new[:-1] + "0"])
     gone = [number for number, key in copies if (source / key.removeprefix(new)).exists()]
     PictureIndex(database).drop(gone)
+    opened = [str(each.resolve() / OPENED_FOLDER) for each in (target, source)]
+    database.query("UPDATE OR REPLACE imported_folders SET path = ? WHERE path = ?", opened)
 
 
 def _location(home: Home) -> _StoredLocation:

@@ -54,7 +54,7 @@ class CanvasState(QObject):
         super().__init__()
         self._workspace, self._library = workspace, library
         self._file = workspace.home.root / "canvas" / "canvas.json"
-        self._gallery = OpenedPictures(library.database, library.images.folder)
+        self._gallery = OpenedPictures(library.database, library.images.storage)
         self._saved = self._written = SavedCanvas()
         self._undo: list[CanvasDocument] = []
         self._redo: list[CanvasDocument] = []

@@ -27,7 +27,7 @@ class ExternalEdits(QObject):
         super().__init__()
         self._workspace, self._library, self._canvas = workspace, library, canvas
         self._copies = EditCopies(workspace.home.root / "canvas" / "edits")
-        self._gallery = OpenedPictures(library.database, library.images.folder)
+        self._gallery = OpenedPictures(library.database, library.images.storage)
         self._parents: dict[str, str] = {}  # the original's hash, by each saved version's
         self._timer = QTimer(workspace.background, singleShot=True, interval=WATCH_MS)
         self._timer.timeout.connect(self._poll)

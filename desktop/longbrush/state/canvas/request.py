@@ -103,7 +103,7 @@ def _mask(canvas: CanvasSnapshot) -> Image.Image | None:
 def _variations(
     library: Library, document: CanvasDocument, settings: Request, strength: float
 ) -> Request:
-    path = OpenedPictures(library.database, library.images.folder).find(document.origin)
+    path = OpenedPictures(library.database, library.images.storage).find(document.origin)
     if path is None:
         message = "Variations need the picture's recipe, and it is no longer in the gallery."
         raise LongbrushError("no_recipe", message, "Restore it, or use image to image instead.")

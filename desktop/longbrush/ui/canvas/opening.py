@@ -55,7 +55,7 @@ class PictureOpener(QObject):
     ) -> None:
         super().__init__(parent)
         self._parent, self._workspace, self._canvas = parent, workspace, canvas
-        self._gallery = OpenedPictures(library.database, library.images.folder)
+        self._gallery = OpenedPictures(library.database, library.images.storage)
         self._edits = ExternalEdits(workspace, library, canvas)
         self._edits.returned.connect(self._say_returned)
 

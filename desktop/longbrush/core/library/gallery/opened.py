@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from longbrush.core.disk import writing_to
+from longbrush.core.folders import MovableFolder
+from longbrush.core.home import OPENED_FOLDER
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.gallery.importer import Importer
 from longbrush.core.library.metadata.formats import FORMATS, format_of
@@ -11,12 +13,11 @@ from longbrush.core.library.pictures.paths import PicturePaths, is_there
 from longbrush.core.names import numbered
 from longbrush_agent.contract.files import hash_bytes, write_durably
 
-OPENED_FOLDER = "Opened"  # in the pictures folder
 MAX_STEM_CHARS = 60
 
 
 class OpenedPictures:
-    def __init__(self, database: Database, pictures: Path) -> None:
+    def __init__(self, database: Database, pictures: Path | MovableFolder) -> None:
         self._db, self._places = database, PicturePaths(pictures)
         self._index = PictureIndex(database)
 
@@ -29,9 +30,10 @@ class OpenedPictures:
         """Save a picture's file in the gallery, unless it is there already, and return its path."""
         if found := self.find(sha256 := hash_bytes(data)):
             return found
-        folder, suffix = self._places.pictures / OPENED_FOLDER, FORMATS[format_of(data)].suffixes[0]
+        suffix = FORMATS[format_of(data)].suffixes[0]
         stem = name.encode(errors="replace").decode().lstrip(".")[:MAX_STEM_CHARS] or "Picture"
-        with writing_to(folder):
+        with self._db.transaction(), writing_to(self._places.pictures):  # a move waits for this
+            folder = self._places.folder.require() / OPENED_FOLDER
             paths = (folder / f"{each}{suffix}" for each in numbered(stem))
             write_durably(path := next(each for each in paths if not each.exists()), data)
         Importer(self._db, self._index, self._places).add(folder)

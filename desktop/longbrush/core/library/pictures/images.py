@@ -86,6 +86,7 @@ class Images:
     def __init__(self, database: Database, folder: Path | MovableFolder) -> None:
         self._db = database
         self._index, self._places = PictureIndex(database), PicturePaths(folder)
+        self.storage = self._places.folder  # keep this, and not `folder`, which a move changes
 
     @property
     def folder(self) -> Path:
@@ -93,7 +94,7 @@ class Images:
 
     def writable_folder(self) -> Path:
         """Return the folder, or raise a transient error if its drive is unplugged."""
-        return self._places.folder.require()
+        return self.storage.require()
 
     def add(
         self,

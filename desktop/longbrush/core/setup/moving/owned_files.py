@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from longbrush.core.folders import MARKER_FILE, FolderKind
-from longbrush.core.home import DAY_FOLDERS
+from longbrush.core.home import DAY_FOLDERS, OPENED_FOLDER
 from longbrush.core.library.pictures.paths import RELATIVE_PREFIX, PicturePaths, PictureState
 from longbrush.core.studio import Studio
 
@@ -62,6 +62,7 @@ def _pictures(studio: Studio, folder: Path) -> Iterator[Path]:
             if state == PictureState.TRASHED:
                 yield places.in_trash(number, key)
     yield from folder.glob(f"{DAY_FOLDERS}/??????-????????-sheet.png")
+    yield from walk_files(folder / OPENED_FOLDER)
 
 
 def _models(studio: Studio, folder: Path) -> Iterator[Path]:
