@@ -2,14 +2,14 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
 from longbrush.core.library.models import catalogue
-from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.models.known import KnownModel, RunCheckpoint
 from longbrush_agent.contract.probe.file import ModelKind
 
 
@@ -49,6 +49,46 @@ class ModelFilter:
 class ModelCardData(NamedTuple):
     model: KnownModel
     misfit: str
+
+    @property
+    def source(self) -> str:
+        return self.model.source
+
+    @property
+    def summary(self) -> str:
+        return f"{self.model.name}, {self.model.label}. {self.misfit}".strip()
+
+
+def one_for_each_run(
+    models: list[KnownModel], runs: Mapping[str, RunCheckpoint], preferred: Collection[str] = ()
+) -> list[KnownModel]:
+    """Keep one checkpoint of each training run: a preferred one, a favourite, or the latest."""
+
+    def rank(model: KnownModel) -> tuple[bool, bool, bool, int]:
+        position = runs[model.source].position
+        return model.source in preferred, not model.missing, model.edits.favourite, position
+
+    trained = sorted((model for model in models if model.source in runs), key=rank)
+    kept = {runs[model.source].job: model.source for model in trained}
+    hidden = {model.source for model in trained}.difference(kept.values())
+    return [model for model in models if model.source not in hidden] if hidden else models
+
+
+def run_sizes(models: list[KnownModel], runs: Mapping[str, RunCheckpoint]) -> dict[str, int]:
+    """Count the checkpoints that each trained model's run has in the library, by its source."""
+    jobs = {model.source: runs[model.source].job for model in models if model.source in runs}
+    counts = Counter(jobs.values())
+    return {source: counts[job] for source, job in jobs.items()}
+
+
+def checkpoints_of_run(
+    model: KnownModel, models: list[KnownModel], runs: Mapping[str, RunCheckpoint]
+) -> list[KnownModel]:
+    """List the checkpoints of the run that trained a model, latest first."""
+    if not (own := runs.get(model.source)):
+        return []
+    same = (x for x in models if x.source in runs and runs[x.source].job == own.job)
+    return sorted(same, key=lambda each: -runs[each.source].position)
 
 
 def in_category(models: list[KnownModel], shelf: ModelCategory) -> list[KnownModel]:

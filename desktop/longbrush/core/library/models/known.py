@@ -2,6 +2,7 @@
 
 import functools
 import re
+from typing import NamedTuple
 
 import msgspec
 
@@ -39,6 +40,13 @@ class CheckpointOverrides(msgspec.Struct, frozen=True):
     prediction: Prediction | None = None
     config: str | None = None
     preset: GenerationPreset | None = None
+
+
+class RunCheckpoint(NamedTuple):
+    """Where a trained file comes from: its run's job, and its place among that job's results."""
+
+    job: str
+    position: int
 
 
 class KnownModel(msgspec.Struct, frozen=True, dict=True):
@@ -161,6 +169,18 @@ class KnownModel(msgspec.Struct, frozen=True, dict=True):
         if self.encoder:
             return f"{self.encoder.label} {KIND_LABELS[self.kind]}"
         return f"{family_labels(self.families)} {KIND_LABELS[self.kind]}".strip()
+
+    @property
+    def civitai_bases(self) -> tuple[str, ...]:
+        """Civitai's base models whose LoRAs suit this checkpoint.
+
+        Its maker's word outranks a variant that was only guessed from the file's name."""
+        stated = self.info.base
+        if not self.choices.variant and stated not in self.variant.civitai_bases:
+            for variant in self.family.variants.values():
+                if stated in variant.civitai_bases:
+                    return variant.civitai_bases
+        return self.variant.civitai_bases
 
     def fits(self, family: str) -> bool:
         return not self.families or family in self.families

@@ -58,7 +58,7 @@ def look_up(models: Models, chosen: list[KnownModel], watch: ProgressReporter) -
 
 
 def site_info(models: Models, offer: SiteFile, with_picture: bool = True) -> ModelInfo:
-    picture = fetch_preview(offer, models.tokens) if with_picture else None
+    picture = fetch_preview(offer, models.tokens, models.shows_mature()) if with_picture else None
     try:
         return replace(offer.about, preview=models.covers.store(picture) if picture else "")
     except LongbrushError:

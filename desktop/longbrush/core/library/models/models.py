@@ -20,6 +20,7 @@ from longbrush.core.library.models.known import (
     PRACTICE,
     CheckpointOverrides,
     KnownModel,
+    RunCheckpoint,
 )
 from longbrush.core.library.models.reader import ModelReader, model_from_folder
 from longbrush.core.library.models.records import ModelRecords, RecordStatus
@@ -34,6 +35,7 @@ from longbrush_agent.contract.progress import OnProgress, ProgressReporter
 from longbrush_agent.contract.recipe import check_range
 
 _HUB_ID = re.compile(r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)(?:/tree/main)?/?", re.A)
+_MATURE_SETTING = "civitai_mature.v1"
 _USES = {
     ModelKind.CHECKPOINT: "Choose it as the model.",
     ModelKind.LORA: "Use it by writing <lora:{}:1> in the prompt.",
@@ -80,6 +82,10 @@ class Models:
     def download_folder(self) -> Path:
         """The models folder, which holds downloaded and trained models."""
         return self.storage.path
+
+    @property
+    def trained_folder(self) -> Path:
+        return self.download_folder / "trained"
 
     def reader(self, on_hashing: OnProgress | None = None, quick: bool = False) -> ModelReader:
         return ModelReader(self.hashes, self._hub_cache, self.tokens, on_hashing, quick)
@@ -142,6 +148,19 @@ class Models:
 
     def remember_use(self, model: KnownModel) -> None:
         self._db.set_setting("last_model", model.source)
+
+    def shows_mature(self) -> bool:
+        """Tell whether the user has turned on Civitai's mature models and pictures."""
+        return self._db.setting(_MATURE_SETTING) == "on"
+
+    def set_shows_mature(self, is_on: bool) -> None:
+        self._db.set_setting(_MATURE_SETTING, "on" if is_on else "off")
+
+    def runs(self) -> dict[str, RunCheckpoint]:
+        """Return the training run that saved each checkpoint, by the checkpoint's source."""
+        rows = self._db.query("SELECT path, job, position FROM checkpoints")
+        folder = f"{self.trained_folder}{os.sep}"
+        return {folder + name: RunCheckpoint(job, position) for name, job, position in rows}
 
     def resolve(
         self,

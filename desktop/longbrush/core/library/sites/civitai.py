@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
+
 from longbrush.core.library.metadata.model_info import ModelInfo
 from longbrush.core.library.metadata.sidecars import LooseJson, civitai_info
 from longbrush.core.library.sites.files import SiteFile, safe_name
@@ -16,6 +18,8 @@ from longbrush_agent.contract.probe.header import SUFFIXES
 
 HASHES_PER_REQUEST = 100
 MAX_PICTURES = 2
+# Civitai's ratings: PG; then PG-13, R, X, XXX and unrated. A blocked picture is never used.
+_SAFE_LEVELS, _MATURE_LEVELS = (1,), (2, 4, 8, 16, 0)
 Record = dict[str, Any]
 
 
@@ -25,19 +29,24 @@ class Civitai:
 
     def by_hashes(self, hashes: list[str]) -> dict[str, SiteFile]:
         """Look up at most `HASHES_PER_REQUEST` hashes; return the files that Civitai knows."""
-        versions = self._web.json(_api("model-versions/by-hash"), list[Record], hashes)
-        offers = (offer for version in versions for offer in _site_files(LooseJson(version)))
+        versions = self._web.json(api_url("model-versions/by-hash"), list[Record], hashes)
+        offers = (offer for version in versions for offer in site_files(LooseJson(version)))
         return {offer.sha256: offer for offer in offers if offer.sha256 in hashes}
 
     def by_short_hash(self, short_hash: str) -> SiteFile | None:
         """Look up a LoRA's short hash, which still matches after its header is edited."""
+        offers = self.with_hash(short_hash)
+        return min(offers, key=lambda offer: short_hash not in offer.about.hashes, default=None)
+
+    def with_hash(self, digits: str) -> list[SiteFile]:
+        """List all the files of the version that has a file with this hash, of any kind."""
         try:
-            version = self._web.json(_api(f"model-versions/by-hash/{short_hash}"), Record)
+            version = self._web.json(api_url(f"model-versions/by-hash/{digits}"), Record)
         except LongbrushError as error:
             if error.code == ErrorCode.NOT_FOUND:
-                return None
+                return []
             raise
-        return next(iter(_site_files(LooseJson(version))), None)
+        return site_files(LooseJson(version))
 
     def files(
         self, model: str | None, version: str | None, query: dict[str, str], slug: str | None = None
@@ -45,7 +54,7 @@ class Civitai:
         """List the files of a version, or of all of a model's versions, likeliest first.
         A `slug` of digits is a version's id, unless it is the model's name."""
         if not version:
-            whole = self._web.json(_api(f"models/{model}"), Record)
+            whole = self._web.json(api_url(f"models/{model}"), Record)
             if slug != re.sub("[^0-9a-z]", "", LooseJson(whole).text("name").lower()):
                 version = slug
         if version:
@@ -56,11 +65,11 @@ class Civitai:
             versions = [each | told for each in listed if isinstance(each, dict)]
         if query.get("fileid") or query.get("type", "model").lower() != "model":
             versions = _with_named_file(versions, query)
-        return [offer for each in versions for offer in _site_files(LooseJson(each), query)]
+        return [offer for each in versions for offer in site_files(LooseJson(each), query)]
 
     def _version(self, model: str | None, version: str) -> Record:
         try:
-            record = self._web.json(_api(f"model-versions/{version}"), Record)
+            record = self._web.json(api_url(f"model-versions/{version}"), Record)
         except LongbrushError as error:
             if error.code != ErrorCode.NOT_FOUND:
                 raise
@@ -78,9 +87,9 @@ class Civitai:
         return record
 
 
-def fetch_preview(offer: SiteFile, tokens: SiteTokens) -> bytes | None:
+def fetch_preview(offer: SiteFile, tokens: SiteTokens, mature: bool = False) -> bytes | None:
     """Download a file's preview picture, or return None on any failure."""
-    for address in offer.pictures:
+    for address in offer.previews(mature):
         with contextlib.suppress(LongbrushError):
             return SiteClient(CIVITAI, tokens).read(address)
     return None
@@ -97,7 +106,7 @@ def _with_named_file(versions: list[Record], query: dict[str, str]) -> list[Reco
     def has_it(record: Record) -> bool:
         version = LooseJson(record)
         files = map(LooseJson, version.items("files"))
-        return any(_is_named(x, query) and _site_file(version, x, ModelInfo(), ()) for x in files)
+        return any(_is_named(x, query) and _site_file(version, x, ModelInfo()) for x in files)
 
     if found := [*filter(has_it, versions)]:
         return found
@@ -106,11 +115,11 @@ def _with_named_file(versions: list[Record], query: dict[str, str]) -> list[Reco
     raise LongbrushError("not_found", message, remedy)
 
 
-def _api(path: str) -> str:
+def api_url(path: str) -> str:
     return f"{CIVITAI.endpoint}/api/v1/{path}"
 
 
-def _site_files(version: LooseJson, query: dict[str, str] | None = None) -> list[SiteFile]:
+def site_files(version: LooseJson, query: dict[str, str] | None = None) -> list[SiteFile]:
     def distance(file: LooseJson) -> tuple[bool, int, bool, bool]:
         form = LooseJson(file.get("metadata"))
         facts = {key: form.text(key) for key in ("format", "size", "fp", "quanttype")}
@@ -119,17 +128,18 @@ def _site_files(version: LooseJson, query: dict[str, str] | None = None) -> list
         is_other, is_primary = not _is_named(file, query or {}), file.get("primary") is True
         return is_other, differs, not is_primary, facts["format"] != "SafeTensor"
 
-    about, pictures = civitai_info(version), _pictures(map(LooseJson, version.items("images")))
+    about, images = civitai_info(version), [*map(LooseJson, version.items("images"))]
+    safe, mature = _pictures(images, _SAFE_LEVELS), _pictures(images, _MATURE_LEVELS)
     files = sorted(map(LooseJson, version.items("files")), key=distance)
-    return [offer for file in files if (offer := _site_file(version, file, about, pictures))]
+    offers = filter(None, (_site_file(version, file, about) for file in files))
+    return [replace(offer, pictures=safe, mature_pictures=mature) for offer in offers]
 
 
-def _site_file(
-    version: LooseJson, file: LooseJson, about: ModelInfo, pictures: tuple[str, ...]
-) -> SiteFile | None:
+def _site_file(version: LooseJson, file: LooseJson, about: ModelInfo) -> SiteFile | None:
     """Build a `SiteFile`, or None if the file is not a model or has no hash to verify."""
     name = safe_name(file.text("name"))
-    sha256 = LooseJson(file.get("hashes")).text("sha256").lower()
+    hashes = LooseJson(file.get("hashes"))
+    sha256 = hashes.text("sha256").lower()
     numbers = version.text("id"), file.text("id")
     is_checkable = re.fullmatch("[0-9a-f]{64}", sha256) and all(map(str.isdecimal, numbers))
     if not is_checkable or not name.endswith(SUFFIXES):
@@ -140,17 +150,19 @@ def _site_file(
     size = round(size_kb * 1024) if isinstance(size_kb, int | float) and 0 < size_kb < 1e12 else 0
     words = (version.text("name"), about.base, form.text("size"), form.text("fp"))
     detail = " ".join(", ".join(filter(None, words)).split())[:80]
-    return SiteFile(name, address, sha256, size, True, detail, about, pictures)
+    others = (hashes.text(key).lower()[:64] for key in ("autov1", "autov3", "blake3"))
+    about = replace(about, hashes=tuple(filter(None, others)))
+    return SiteFile(name, address, sha256, size, True, detail, about)
 
 
-def _pictures(images: Iterable[LooseJson]) -> tuple[str, ...]:
-    """Pick URLs of still previews, least mature first, and only from Civitai's own servers."""
+def _pictures(images: Iterable[LooseJson], levels: tuple[int, ...]) -> tuple[str, ...]:
+    """Pick URLs of still previews, in the order of `levels`, from Civitai's own servers only."""
 
     def maturity(image: LooseJson) -> int:
         return level if isinstance(level := image.get("nsfwlevel"), int) else 0
 
-    stills = sorted((image for image in images if image.text("type") != "video"), key=maturity)
-    addresses = (image.text("url") for image in stills)
+    stills = [image for image in images if image.text("type") != "video"]
+    addresses = (x.text("url") for level in levels for x in stills if maturity(x) == level)
     return tuple(filter(_is_civitais, addresses))[:MAX_PICTURES]
 
 

@@ -13,7 +13,8 @@ _WINDOWS_DEVICE = re.compile(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|\Z)")
 
 class SiteFile(msgspec.Struct, frozen=True):
     """A downloadable file. `size` is as the site states it, which Civitai rounds. A `closed`
-    address needs the user's token. With a `hub_id` it is a diffusers folder, with no hash."""
+    address needs the user's token. With a `hub_id` it is a diffusers folder, with no hash.
+    `pictures` are previews that are rated safe for work."""
 
     name: str
     address: str = ""
@@ -24,6 +25,10 @@ class SiteFile(msgspec.Struct, frozen=True):
     about: ModelInfo = ModelInfo()
     pictures: tuple[str, ...] = ()
     hub_id: str | None = None
+    mature_pictures: tuple[str, ...] = ()
+
+    def previews(self, mature: bool) -> tuple[str, ...]:
+        return self.pictures + self.mature_pictures if mature else self.pictures
 
     def __str__(self) -> str:
         size = format_size(self.size) if self.size else ""

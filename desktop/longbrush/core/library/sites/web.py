@@ -31,6 +31,10 @@ def is_offline() -> bool:
     return os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "on", "yes", "true")
 
 
+class BadRequestError(LongbrushError):
+    """A site did not accept a request's parameters."""
+
+
 class SiteClient:
     def __init__(self, site: Site, tokens: SiteTokens) -> None:
         self.site = site
@@ -43,12 +47,14 @@ class SiteClient:
             message = f"{self.site.title} cannot be asked: its answer is not what was expected."
             raise LongbrushError("bad_reply", message, "Try again later.") from error
 
-    def read(self, url: str, signed_in: bool = False, body: object = None) -> bytes:
+    def read(
+        self, url: str, signed_in: bool = False, body: object = None, max_bytes: int = 0
+    ) -> bytes:
         data = bytearray()
         with self.open(url, signed_in, body=body) as reply:
             for block in reply.iter_bytes():
                 data += block
-                if len(data) > MAX_REPLY_BYTES:
+                if len(data) > (max_bytes or MAX_REPLY_BYTES):
                     raise self._refused("sent far more than was expected")
         return bytes(data)
 
@@ -57,7 +63,7 @@ class SiteClient:
         with self.open(url, signed_in=True, span=_ONE_BYTE) as reply:
             address, token = str(reply.url), self._tokens.get(self.site)
             if "Authorization" in reply.request.headers or (token and token in address):
-                remedy = "Download it to this computer, which then sends it to the host."
+                remedy = "Download it to this computer, which then sends it to the machine."
                 raise self._refused("gives this file only to the holder of your token", remedy)
         return address
 
@@ -121,7 +127,12 @@ class SiteClient:
             if (wait_s := retry_after_s(reply.headers.get("Retry-After"))) > MAX_WAIT_S:
                 remedy = f"It asks for a pause of {wait_s / 60:,.0f} minutes. Try again after that."
                 return LongbrushError("site_refused", message, remedy)
-            return TryLaterError("site_busy", message, "Try again later.", wait_s)
+            limited = "It limits how often it may be asked. Try again in a minute."
+            remedy = limited if status == 429 else "Try again later."
+            return TryLaterError("site_busy", message, remedy, wait_s)
+        if status == 451:
+            remedy = "Longbrush cannot change that. Look for the model on another site."
+            return self._refused("is not available in your region, for legal reasons", remedy)
         if not on_site and status in (400, 401, 403):
             return self.unreachable(f"it answered {answer}")  # a signed address may have expired
         if code == "GatedRepo":
@@ -136,9 +147,17 @@ class SiteClient:
             fault = "does not accept your token, or the maker allows no downloads"
             message = f"{site.title} {fault if had_token else 'wants you to sign in for that'}."
             return LongbrushError("token_needed", message, site.how_to_sign_in)
+        if status == 403 and reply.url.path.startswith("/api/v1/"):  # which needs no account
+            remedy = "Its firewall may distrust your network or VPN. Try again later."
+            return self._refused("refuses to answer this computer", remedy)
         if status == 403:
             return self._refused("denies your account that file, which may be in early access")
-        return self._refused(f"answered {answer}")
+        refusal = self._refused(f"answered {answer}")
+        return (
+            BadRequestError(refusal.code, refusal.message, "Update Longbrush.")
+            if status == 400
+            else refusal
+        )
 
     def _refused(self, fault: str, remedy: str = "See the model's page.") -> LongbrushError:
         return LongbrushError("site_refused", f"{self.site.title} {fault}.", remedy)

@@ -44,7 +44,7 @@ class TrainedCheckpoints:
 
     @property
     def folder(self) -> Path:
-        return self._models.download_folder / "trained"
+        return self._models.trained_folder
 
     def work_folder(self, job_id: str) -> Path:
         """Return the folder for a job's partial downloads, and a run's resume state."""
