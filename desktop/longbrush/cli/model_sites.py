@@ -60,13 +60,12 @@ def download(
     ] = None,
     only_list: Annotated[bool, typer.Option("--list", help="Only show its files.")] = False,
     folder: Annotated[Path | None, typer.Option(help="Where to put it on this computer.")] = None,
-    host: Annotated[str, typer.Option(help="Have this host download it instead.")] = LOCAL,
+    host: Annotated[str, typer.Option(help="Have this machine download it instead.")] = LOCAL,
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Download a model and check its hash. Run it again to go on after an interruption."""
     with command(as_json, password_stdin) as shell:
-        from longbrush.core.library.models import downloads, remote
         from longbrush.core.library.sites import links
 
         models, host = shell.studio.library.models, shell.studio.hosts.get(host).name
@@ -77,17 +76,30 @@ def download(
         offer = links.choose_site_file(offers, file)
         if len(offers) > 1 and file is None:
             shell.say(f"Taking {offer}. --list shows the other files, and --file chooses one.")
-        if host != LOCAL or offer.hub_id:
-            if folder:
-                message = "--folder is for a single file that comes to this computer."
-                raise LongbrushError("bad_value", message, "Leave it out.")
-            _fetch_to_host(shell, remote.add_for_hosts(models, offer), host)
-        elif model := downloads.local_copy(models, offer):
-            shell.warn(f"You have that file already, as {model.source}.")
-            show_models(shell, [model])
-        else:
-            place = folder.expanduser().absolute() if folder else None
-            show_models(shell, _finish_download(shell, downloads.begin(models, offer, place)))
+        download_offer(shell, offer, folder, host)
+
+
+def download_offer(
+    shell: Shell, offer: SiteFile, folder: Path | None, host: str
+) -> list[KnownModel]:
+    """Download a site's file to this computer or to a host, and show and return its model."""
+    from longbrush.core.library.models import downloads, remote
+
+    models = shell.studio.library.models
+    if host != LOCAL or offer.hub_id:
+        if folder:
+            message = "--folder is for a single file that comes to this computer."
+            raise LongbrushError("bad_value", message, "Leave it out.")
+        _fetch_to_host(shell, linked := remote.add_for_hosts(models, offer), host)
+        return [linked]
+    if model := downloads.local_copy(models, offer):
+        shell.warn(f"You have that file already, as {model.source}.")
+        arrived = [model]
+    else:
+        place = folder.expanduser().absolute() if folder else None
+        arrived = _finish_download(shell, downloads.begin(models, offer, place))
+    show_models(shell, arrived)
+    return arrived
 
 
 @app.command("downloads")
@@ -98,7 +110,7 @@ def list_downloads(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show unfinished downloads to this computer. Those to a host are jobs."""
+    """Show unfinished downloads to this computer. Those to a machine are jobs."""
     with command(as_json) as shell:
         from longbrush.core.library.models import downloads
 
@@ -127,7 +139,7 @@ def token(
     forget: Annotated[bool, typer.Option("--forget", help="Delete it.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Keep a site's token in the keyring. It is typed or piped in, and is never sent to a host."""
+    """Keep a site's token in the keyring. It is typed or piped in, and goes only to that site."""
     with command(as_json) as shell:
         tokens, chosen = shell.studio.library.models.tokens, SITES[site]
         if forget:
@@ -149,7 +161,7 @@ def fetch(
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Bring a model or a LoRA to a host ahead of its first picture."""
+    """Bring a model or a LoRA to a machine ahead of its first picture."""
     with command(as_json, password_stdin) as shell:
         host, models = shell.studio.hosts.get(host).name, shell.studio.library.models
         _fetch_to_host(shell, models.resolve_any_kind(model, ModelProgress(shell).on_hashing), host)

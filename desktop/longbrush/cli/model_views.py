@@ -13,7 +13,17 @@ from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.progress import ProgressReporter
 
-_CARD_KEYS = ("title", "base", "words", "weight", "negative", "suggestions", "notes", "hosts")
+_CARD_KEYS = (
+    "title",
+    "base",
+    "words",
+    "weight",
+    "negative",
+    "suggestions",
+    "notes",
+    "run",
+    "hosts",
+)
 _FILE_KEYS = ("misfit", "path", "link", "hub_id", "sha256", "preview", "page", "description")
 
 
@@ -45,7 +55,7 @@ def show_card(shell: Shell, model: KnownModel, suit: KnownModel | None = None) -
     for key in (*_CARD_KEYS, *_FILE_KEYS):
         value = ", ".join(summary[key]) if isinstance(summary[key], list) else summary[key]
         for number, line in enumerate(("" if value is None else str(value)).splitlines()):
-            rows.append(["" if number else key, line])
+            rows.append(["" if number else key.replace("hosts", "machines"), line])
     shell.lines = [*map(printable, table(rows))]
 
 
@@ -53,7 +63,7 @@ def summaries(
     shell: Shell, models: list[KnownModel], suit: KnownModel | None = None
 ) -> list[dict[str, object]]:
     index = shell.studio.library.models
-    held = index.host_files.all()
+    held, runs = index.host_files.all(), index.runs()
     return [
         {
             **_file_summary(model),
@@ -63,6 +73,7 @@ def summaries(
             "preview": str(index.covers.path_of(about.preview)) if about.preview else None,
             "words": model.prompt_text,
             "favourite": model.edits.favourite,
+            "run": runs[model.source].job if model.source in runs else None,
             "hosts": hosts_with(model, held, LOCAL),
             "misfit": incompatibility(model, suit) or None,
         }

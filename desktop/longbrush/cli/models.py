@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from longbrush.cli import model_sites
+from longbrush.cli import model_search, model_sites
 from longbrush.cli.model_views import ModelProgress, show_card, show_models, summaries
 from longbrush.cli.shell import JsonFlag, Shell, command, table
 from longbrush.core.library.metadata.model_info import split_triggers
@@ -22,6 +22,7 @@ from longbrush_agent.contract.probe.file import ModelKind
 
 app = typer.Typer(help="Add, browse, describe and download models.", no_args_is_help=True)
 app.add_typer(model_sites.app)
+app.add_typer(model_search.app)
 Name = Annotated[str, typer.Argument(help="A library name, or a path.")]
 SuitOption = Annotated[
     str | None, typer.Option("--model", help="Say why each does not fit this checkpoint.")
@@ -96,7 +97,7 @@ def list_models(
 
 @app.command()
 def show(name: Name, model: SuitOption = None, as_json: JsonFlag = False) -> None:
-    """Show a model's card: its trigger words, weight, notes and hosts."""
+    """Show a model's card: its trigger words, weight, notes and machines."""
     with command(as_json) as shell:
         show_card(shell, shell.studio.library.models.find(name), _checkpoint_named(shell, model))
 

@@ -8,7 +8,7 @@ from longbrush.core.library.library import Library
 from longbrush.core.library.metadata.generation import GenerationMetadata
 from longbrush.core.library.models.catalogue import incompatibility
 from longbrush.core.library.models.known import KIND_LABELS, KnownModel
-from longbrush.core.library.models.matching import match_model
+from longbrush.core.library.models.matching import MissingModel, match_model, missing_model
 from longbrush.core.recipes.checkpoints import complete_manifest
 from longbrush.core.recipes.prompting.adapters import AdapterCollector
 from longbrush.core.recipes.request import RANDOM_SEED
@@ -72,13 +72,15 @@ class AssetFinder:
 class MetadataMatcher(AssetFinder):
     """Finds the nearest files and values to a picture's metadata, for drawing with `model`.
 
-    `missing` gains a sentence for each thing that is lost or changed."""
+    `missing` gains a sentence for each thing that is lost or changed, and `absent` the files
+    that the library lacks."""
 
     def __init__(self, library: Library, facts: GenerationMetadata) -> None:
         super().__init__(library)
         self.facts, self.unused, self.missing = facts, dict(facts.settings), list(facts.warnings)
         self.known = sorted(library.models.all(), key=lambda each: each.missing)
         self.model: KnownModel | None = None
+        self.absent: list[MissingModel | None] = []
 
     def source_of(self, kind: ModelKind, ref: ModelRef | FileRef | Encoder) -> str | None:
         find = self.source if kind == ModelKind.CHECKPOINT else self.fitting_source
@@ -93,10 +95,13 @@ class MetadataMatcher(AssetFinder):
         """Return a stated setting, and mark it as used."""
         return self.unused.pop(key, None)
 
-    def find(self, kind: ModelKind, name: str | None, stated_hash: str | None) -> KnownModel | None:
+    def find(
+        self, kind: ModelKind, name: str | None, stated_hash: str | None, version: int | None = None
+    ) -> KnownModel | None:
         if not name and not stated_hash:
             return None
-        model, remark = match_model(self.known, kind, name, stated_hash)
+        model, remark = match_model(self.known, kind, name, stated_hash, version)
+        self.absent.append(missing_model(model, kind, name, stated_hash, version))
         self.missing += [remark] if remark else []
         return model
 

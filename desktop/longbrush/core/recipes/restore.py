@@ -4,16 +4,23 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from longbrush.core.library.library import Library
 from longbrush.core.library.metadata.dialects import escape_templates, has_choices, to_a1111_syntax
-from longbrush.core.library.metadata.generation import COMFYUI, STABILITY_MATRIX, GenerationMetadata
+from longbrush.core.library.metadata.generation import (
+    COMFYUI,
+    STABILITY_MATRIX,
+    CivitaiResource,
+    GenerationMetadata,
+)
 from longbrush.core.library.metadata.infotext import named_values
 from longbrush.core.library.metadata.sampling import sampling
 from longbrush.core.library.metadata.unsupported import unsupported_settings
 from longbrush.core.library.metadata.values import as_number, bare_name
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.models.lora_tags import LoraTagRewriter
-from longbrush.core.library.models.matching import match_model
+from longbrush.core.library.models.matching import MissingModel, match_model, missing_model
 from longbrush.core.library.models.models import typed_hub_id
 from longbrush.core.recipes.assets import MetadataMatcher
 from longbrush.core.recipes.options import OPTIONS, restore_options
@@ -21,13 +28,21 @@ from longbrush.core.recipes.request import Request
 from longbrush_agent.contract import recipe as limits
 from longbrush_agent.contract.probe.file import ModelKind
 
+_RESOURCE_TYPES = {
+    ModelKind.CHECKPOINT: ("checkpoint",),
+    ModelKind.EMBEDDING: ("embed", "embedding", "textualinversion"),
+    ModelKind.VAE: ("vae",),
+}
+
 
 @dataclass(frozen=True)
 class RestoredRequest:
-    """A restored request. `missing` has a sentence for each setting that was lost or changed."""
+    """A restored request. `missing` has a sentence for each setting that was lost or changed,
+    and `absent` describes the files that the library lacks."""
 
     request: Request
     missing: tuple[str, ...]
+    absent: tuple[MissingModel, ...] = ()
 
 
 def restore(
@@ -41,7 +56,8 @@ def restore(
         return RestoredRequest(Request(""), (*facts.warnings, nothing))
     restorer = _Restorer(library, facts, model)
     request = restorer.request()
-    return RestoredRequest(request, tuple(dict.fromkeys(restorer.missing)))
+    absent = tuple(dict.fromkeys(filter(None, restorer.absent)))
+    return RestoredRequest(request, tuple(dict.fromkeys(restorer.missing)), absent)
 
 
 class _Restorer(MetadataMatcher):
@@ -49,7 +65,7 @@ class _Restorer(MetadataMatcher):
         self, library: Library, facts: GenerationMetadata, model: KnownModel | None
     ) -> None:
         super().__init__(library, facts)
-        title = self.take("Civitai checkpoint")
+        title = (self.take("Civitai checkpoint") or "").replace("/", " ")
         self.model = model or self._checkpoint(facts.model or title)
         if family := self.model and self.model.family:  # of LoRAs with one name, one that fits
             self.known.sort(key=lambda each: (each.missing, not each.fits(family.name)))
@@ -73,7 +89,7 @@ class _Restorer(MetadataMatcher):
         if (recipe := facts.recipe) is None:
             return self._from_other_tool(stated)
         for embedding in recipe.embeddings:
-            self._check_embedding(embedding.name, embedding.sha256)
+            self._use_embedding(stated, embedding.name, embedding.sha256)
         return Request.from_recipe(recipe, stated | restore_options(recipe, self))
 
     def _hub_id(self) -> str | None:
@@ -83,8 +99,10 @@ class _Restorer(MetadataMatcher):
 
     def _checkpoint(self, name: str | None) -> KnownModel | None:
         facts = self.facts
-        model = self.find(ModelKind.CHECKPOINT, name, facts.model_hash)
+        version = next((each.version for each in self._resources(ModelKind.CHECKPOINT)), None)
+        model = self.find(ModelKind.CHECKPOINT, name, facts.model_hash, version)
         if model is None and (hub_id := self._hub_id()):
+            self.absent = [each and each._replace(hub_id=hub_id) for each in self.absent]
             self.missing.append(f"It will be downloaded from {hub_id} on Hugging Face.")
         elif not name and not facts.model_hash:
             self.missing.append("The model is not stated.")
@@ -123,24 +141,55 @@ class _Restorer(MetadataMatcher):
         tagger = LoraTagRewriter(self.known, self.model, self.facts)
         prompt = tagger.rewrite(prompt)
         self.missing += tagger.remarks
+        self.absent += tagger.absent
         return prompt
 
     def _from_other_tool(self, stated: dict[str, Any]) -> Request:
         for name, stated_hash in named_values(self.take("TI hashes") or "").items():
-            self._check_embedding(name, stated_hash)
+            self._use_embedding(stated, name, stated_hash)
         prompts = f"{stated['prompt']} {stated['negative']}"
         for name in re.findall(r"\bembedding:([\w./\\-]*\w)", prompts):
-            self._check_embedding(name, None)
+            self._use_embedding(stated, name, None)
         guidance = self.clamped("Guidance", as_number(self.take("Distilled CFG Scale")), 0, 100)
         if not self.model or self.model.preset.guidance is not None:  # Forge always writes it
             stated["guidance"] = guidance
         for option in OPTIONS:
             stated |= option.read_metadata(self)
+        self._use_resources(stated)
         self.missing += unsupported_settings(self.facts, self.unused)
         return Request(**stated)
 
-    def _check_embedding(self, name: str, stated_hash: str | None) -> None:
+    def _resources(self, kind: ModelKind) -> list[CivitaiResource]:
+        """Return the picture's Civitai resources of one kind, and mark them as used."""
+        listed = [each for each in self.facts.resources if each.kind in _RESOURCE_TYPES[kind]]
+        for each in listed:
+            self.take(f"Civitai {each.kind}")
+        return [replace(each, title=each.title.replace("/", " ")) for each in listed]
+
+    def _use_resources(self, stated: dict[str, Any]) -> None:
+        for each in self._resources(ModelKind.VAE)[:1]:
+            if not stated.get("vae"):
+                vae = self.find(ModelKind.VAE, each.title, None, each.version)
+                stated["vae"] = vae.source if vae else None
+        prompts = f"{stated['prompt']} {stated['negative']}"
+        for each in self._resources(ModelKind.EMBEDDING):
+            found = self.find(ModelKind.EMBEDDING, each.title, None, each.version)
+            if found and not any(_word(it).search(prompts) for it in (found.name, *found.aliases)):
+                self.missing.append(f"To use the embedding {each.title}, write {found.name}.")
+
+    def _use_embedding(self, stated: dict[str, Any], name: str, stated_hash: str | None) -> None:
+        """Find an embedding, and make the prompts call it by the name that it has here."""
         found, remark = match_model(self.known, ModelKind.EMBEDDING, name, stated_hash)
-        if found and bare_name(name).lower() not in (found.name.lower(), *found.aliases):
-            remark = f"The embedding {name} is called {found.name} here; write that in its place."
+        self.absent.append(missing_model(found, ModelKind.EMBEDDING, name, stated_hash))
         self.missing += [remark] if remark else []
+        typed = bare_name(name).lower()
+        embeddings = (each for each in self.known if each.kind == ModelKind.EMBEDDING)
+        answering = {x.files.sha256 for x in embeddings if typed in (x.name.lower(), *x.aliases)}
+        if found and typed and answering != {found.files.sha256}:
+            for key in ("prompt", "negative"):
+                stated[key] = _word(typed).sub(lambda _: found.name, stated[key])
+
+
+def _word(name: str) -> re.Pattern[str]:
+    """Match a name as a whole word, outside LoRA tags."""
+    return re.compile(rf"(?i)(?<![\w-])(?<!lora:){re.escape(name)}(?![\w-])")

@@ -6,7 +6,7 @@ from longbrush.core.library.metadata.generation import GenerationMetadata, LoraU
 from longbrush.core.library.metadata.infotext import lora_tag
 from longbrush.core.library.metadata.values import bare_name, tagged_loras
 from longbrush.core.library.models.known import KnownModel
-from longbrush.core.library.models.matching import match_model
+from longbrush.core.library.models.matching import MissingModel, match_model, missing_model
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.prompt.parse import ends_in_comment, placed_loras
 
@@ -20,6 +20,7 @@ class LoraTagRewriter:
         self._known = [each for each in known if each.kind == ModelKind.LORA]
         self._model, self._facts = model, facts
         self.remarks: list[str] = []
+        self.absent: list[MissingModel | None] = []
 
     def rewrite(self, prompt: str) -> str:
         added = []
@@ -29,6 +30,7 @@ class LoraTagRewriter:
                 continue
             found, remark = match_model(self._known, ModelKind.LORA, lora.name, lora.hash)
             self.remarks += [remark] if remark else []
+            self.absent.append(missing_model(found, ModelKind.LORA, lora.name, lora.hash))
             self._check_fit(found)
             name = found.name if found else bare_name(lora.name)
             if typed is None and not self._facts.recipe:
@@ -56,12 +58,13 @@ class LoraTagRewriter:
         return {each.files.sha256 for each in answering} == {lora.files.sha256}
 
     def _from_civitai(self, lora: LoraUse) -> list[str]:
-        """Return a tag for a LoRA known by its Civitai title, unless the prompt has one already."""
+        """Return a tag for a LoRA known by its Civitai version, unless the prompt has one."""
         title = lora.name.lower()
         titled = (each for each in self._known if each.info.title.lower().split(" · ")[0] == title)
-        named = match_model(self._known, ModelKind.LORA, lora.name, None).model
-        found = named or next(titled, None)
-        typed = {bare_name(x.name).lower() for x in self._facts.loras if x.civitai_version is None}
+        stated = ModelKind.LORA, lora.name.replace("/", " "), None, lora.civitai_version
+        found = match_model(self._known, *stated).model or next(titled, None)
+        self.absent.append(missing_model(found, *stated))
+        typed = [each for each in self._facts.loras if each.civitai_version is None]
         if found is None:
             also = ", unless the prompt has it under its file's name" if typed else ""
             self.remarks.append(
@@ -72,7 +75,8 @@ class LoraTagRewriter:
         if found.name.lower() != title:
             self.remarks.append(f"Your LoRA {found.name} is used for {lora.name}, its title.")
         self._check_fit(found)
-        is_typed = typed & {found.name.lower(), *found.aliases}
+        matches = (match_model(self._known, ModelKind.LORA, x.name, x.hash) for x in typed)
+        is_typed = any(match.model == found for match in matches)
         return [] if is_typed else [lora_tag(found.name, lora.weight, None)]
 
     def _check_fit(self, lora: KnownModel | None) -> None:
