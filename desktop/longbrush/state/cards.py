@@ -1,6 +1,6 @@
 """The Library tab's model cards, and their previews, which are decoded off the GUI thread."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QSize, Qt
 from PySide6.QtGui import QImage
@@ -38,15 +38,30 @@ class CardPreviewCache(ImageCache[_PreviewKey]):
         return self.fetch(key) if model.info.preview else QImage()
 
 
-class CardsModel(QAbstractTableModel):
+class Card(Protocol):
+    @property
+    def source(self) -> str:
+        """What tells it from every other card."""
+
+    @property
+    def summary(self) -> str:
+        """What a screen reader says of it."""
+
+
+C = TypeVar("C", bound=Card)
+
+
+class CardTable(QAbstractTableModel, Generic[C]):
+    """A list of cards, wrapped into as many columns as its view has room for."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.cards: list[ModelCardData] = []
+        self.cards: list[C] = []
         self._positions: dict[str, int] = {}
         self._columns = 1
 
-    def set_cards(self, cards: list[ModelCardData]) -> None:
-        positions = {card.model.source: at for at, card in enumerate(cards)}
+    def set_cards(self, cards: list[C]) -> None:
+        positions = {card.source: at for at, card in enumerate(cards)}
         if positions == self._positions:
             self.cards = cards
         else:
@@ -60,7 +75,7 @@ class CardsModel(QAbstractTableModel):
             self._columns = columns
             self.endResetModel()
 
-    def card(self, index: AnyIndex) -> ModelCardData | None:
+    def card(self, index: AnyIndex) -> C | None:
         at = index.row() * self._columns + index.column()
         return self.cards[at] if index.isValid() and at < len(self.cards) else None
 
@@ -79,5 +94,9 @@ class CardsModel(QAbstractTableModel):
 
     def data(self, index: AnyIndex, role: int = Qt.ItemDataRole.DisplayRole) -> object:
         if role == Qt.ItemDataRole.AccessibleTextRole and (card := self.card(index)):
-            return f"{card.model.name}, {card.model.label}. {card.misfit}".strip()
+            return card.summary
         return None
+
+
+class CardsModel(CardTable[ModelCardData]):
+    """The cards of the user's own models."""

@@ -8,9 +8,11 @@ from typing import TypeVar
 
 from PySide6.QtCore import QObject, Signal
 
+from longbrush.core.hosts.store import LOCAL
 from longbrush.core.jobs.queueing import store_job
 from longbrush.core.library.library import Library
 from longbrush.core.library.models.known import KnownModel
+from longbrush.core.library.models.matching import MissingModel
 from longbrush.core.library.models.models import Models
 from longbrush.core.library.sites.files import SiteFile
 from longbrush.core.library.sites.pending import Download
@@ -70,6 +72,37 @@ class DownloadsState(QObject):
             return files_at(link, library.models.tokens)
 
         self._run(work, on_done, on_error)
+
+    def find(
+        self, missing: MissingModel, on_done: Callable[[SiteFile], object], on_error: OnError
+    ) -> None:
+        """Ask the sites for a file that a picture used."""
+
+        def work(library: Library) -> SiteFile:
+            from longbrush.core.library.models.finding import find_download
+
+            return find_download(library.models, missing)
+
+        self._run(work, lambda offer: self._models.refresh(lambda: on_done(offer)), on_error)
+
+    def start(
+        self,
+        offer: SiteFile,
+        place: Path | str | None,
+        on_done: Callable[[str], object],
+        on_error: OnError,
+    ) -> None:
+        """Start a download to a folder, to a host of this name, or to Longbrush's own folder."""
+        if isinstance(place, str) or offer.hub_id:
+            sent = f"{offer.name} has a card in the Library, and the machine fetches its file."
+            self.to_host(
+                offer, place if isinstance(place, str) else LOCAL, lambda: on_done(sent), on_error
+            )
+        else:
+            self.to_this_computer(offer, place, on_done, on_error)
+
+    def is_downloading(self, offer: SiteFile) -> bool:
+        return offer.sha256 in self._transfers and self._transfers[offer.sha256].running
 
     def to_this_computer(
         self,
@@ -166,7 +199,14 @@ class DownloadsState(QObject):
             else:
                 library.models.tokens.keep(site, token)
 
-        self._run(work, lambda _: on_done(), on_error)
+        def done(_: None) -> None:
+            for transfer in self._transfers.values():
+                if site.how_to_sign_in in transfer.error:  # about the token before this one
+                    transfer.stage, transfer.error = "Paused", ""
+            self.changed.emit()
+            on_done()
+
+        self._run(work, done, on_error)
 
     def close(self) -> None:
         for transfer in self._transfers.values():

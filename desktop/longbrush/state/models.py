@@ -10,7 +10,7 @@ from PySide6.QtCore import QObject, Signal
 from longbrush.core.library.metadata.read import read_picture
 from longbrush.core.library.models import matching
 from longbrush.core.library.models.host_files import HashesByHost
-from longbrush.core.library.models.known import CheckpointOverrides, KnownModel
+from longbrush.core.library.models.known import CheckpointOverrides, KnownModel, RunCheckpoint
 from longbrush.core.library.models.models import Models
 from longbrush.core.library.models.shapes import ComponentShapes
 from longbrush.core.library.models.starters import Starter
@@ -25,24 +25,30 @@ class ModelsSnapshot(NamedTuple):
     held: HashesByHost
     folders: list[Path]
     downloads: list[Download]
+    runs: dict[str, RunCheckpoint] | None = None
 
     @staticmethod
     def of(index: Models) -> "ModelsSnapshot":
-        """Read a snapshot. If nothing has changed, that takes only four small queries."""
+        """Read a snapshot. If nothing has changed, that takes only five small queries."""
         return ModelsSnapshot(
-            index.all(), index.host_files.all(), index.folders.all(), index.pending.all()
+            index.all(),
+            index.host_files.all(),
+            index.folders.all(),
+            index.pending.all(),
+            index.runs(),
         )
 
 
 class ModelsState(QObject):
     changed = Signal()  # the models themselves
     moving = Signal(list)  # before `changed`, with the old and new path of each that has moved
-    locations_changed = Signal()  # the folders, the downloads, or what the hosts hold
+    locations_changed = Signal()  # the folders, the downloads, the runs, or what hosts hold
     chosen = Signal(str)  # a model's source, to draw with from now on
     part_chosen = Signal(KnownModel)  # a text encoder or a VAE, to draw with from now on
     insert_requested = Signal(str)  # a LoRA's tag or an embedding's name, to add to the prompt
     rewrite_requested = Signal(str)  # the whole prompt, with a LoRA taken out or reweighted
     cover_requested = Signal(Path)  # emitted once the Library tab exists to receive it
+    search_requested = Signal(str, str)  # a ModelKind and words, to look for on Civitai
     prompt_changed = Signal()
     current_changed = Signal()
     parts_changed = Signal()
@@ -56,6 +62,7 @@ class ModelsState(QObject):
         self.held: HashesByHost = {}
         self.folders: list[Path] = []
         self.downloads: list[Download] = []
+        self.runs: dict[str, RunCheckpoint] = {}  # of trained models, by their sources
         self.starters: list[Starter] = []
         self.current: KnownModel | None = None  # the checkpoint that Generate draws with
         self.parts_in_use: frozenset[str] = frozenset()  # its separate text encoders and VAE
@@ -87,8 +94,9 @@ class ModelsState(QObject):
         return min(same, key=lambda model: model.missing, default=None)
 
     def update(self, inventory: ModelsSnapshot) -> None:
-        before = self.held, self.folders, self.downloads
-        self.held, self.folders, self.downloads = places = inventory[1:]
+        before = self.held, self.folders, self.downloads, self.runs
+        places = (*inventory[1:4], inventory.runs or {})
+        self.held, self.folders, self.downloads, self.runs = places
         if inventory.models is not self.models:
             if moves := _moves(self.models, inventory.models):
                 self.moving.emit(moves)

@@ -4,7 +4,9 @@ import json
 import threading
 
 import pytest
+from msgspec.structs import replace
 
+from longbrush.core.library.metadata.generation import LoraUse
 from longbrush.core.library.metadata.read import metadata_of, read_parameters
 from longbrush.core.library.models import downloads
 from longbrush.core.library.models.finding import find_download
@@ -142,3 +144,10 @@ def test_the_command_gets_what_it_can_and_names_the_rest(desk, library, civitai,
 )
 def test_an_edited_prompt_takes_only_the_new_names(before, after, edited, patched):
     assert patch_prompt(before, after, edited) == patched
+
+
+def test_a_hash_that_only_civitai_computes_matches_once_the_file_is_here(library, civitai):
+    civitai.publish("ink.safetensors", INK)
+    civitai.versions[0]["files"][0]["hashes"]["BLAKE3"] = "B3" * 32
+    facts = replace(tagged(""), loras=(LoraUse("old", 0.5, f"blake3:{'b3' * 32}"),))
+    assert get_all(library, facts).prompt == "a kite <lora:ink:0.5>"

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent
+from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QLabel
 
 from longbrush.core.library.models import reader
@@ -14,6 +15,7 @@ from longbrush.core.library.sites.tokens import CIVITAI
 from longbrush.ui.models.card_painter import info_rect
 from longbrush_agent.contract.probe.file import ModelKind
 from tests.support.loras import lora_bytes, picture_bytes, write_lora
+from tests.support.models import job
 
 MARKUP = "<h1>Big</h1><img src=x>"
 
@@ -197,7 +199,13 @@ def test_a_look_up_and_a_download_that_is_paused_and_resumed(civitai, visit, mon
     page.offer_link(link)
     user.click(page.download)
     user.wait(lambda: "token below" in page.outcome.text())
-    page.token_rows[CIVITAI].token.setText(civitai.token)
+    token_row = page.token_rows[CIVITAI]
+    QTest.keyClicks(token_row.token, "not a token")
+    assert "token below" not in page.outcome.text()
+    user.click(token_row.keep)
+    user.wait(lambda: token_row.note.property("kind") == "failure")
+    QTest.keyClicks(token_row.token, civitai.token)
+    assert token_row.note.property("kind") == "muted"
     user.click(page.token_rows[CIVITAI].keep)
     user.wait(lambda: "no keyring" in page.token_rows[CIVITAI].note.text())
     civitai.flowing.clear()
@@ -236,10 +244,35 @@ def test_a_link_goes_straight_to_a_host(civitai, visit, desk, sshd, tmp_path):
     page = room.get_models().links
     page.offer_link(civitai.publish("wash.safetensors", lora_bytes()))
     user.wait(page.download.isVisible)
-    page.place.setCurrentText("Straight to the host pod")
+    page.place.setCurrentText("Straight to pod")
     user.click(page.download)
     room.sidebar.choose(ModelKind.LORA)
     user.wait(lambda: "wash" in visitor.names())
     user.wait(lambda: room.model_actions.hosts_text(visitor.model("wash")) == "pod")
     visitor.choose("ink", "Send to pod")
     user.wait(lambda: room.model_actions.hosts_text(visitor.model("ink")) == "This computer · pod")
+
+
+def test_a_training_run_has_one_card_that_leads_to_its_checkpoints(visit, desk, shot):
+    library = desk.studio.library
+    run = library.jobs.add(job(0, library.id), "elsewhere", ())
+    for position, name in enumerate(("cat-000100", "cat-000200", "cat")):
+        path = write_lora(library.trained.folder / f"{name}.safetensors")
+        library.models.add(str(path))
+        library.database.query(
+            "INSERT INTO checkpoints VALUES (?, ?, ?)", [run.id, position, path.name]
+        )
+    visitor = visit()
+    room, others = visitor.room, ["ink", "oil", "oil copy", "big"]
+    room.sidebar.choose(ModelKind.LORA)
+    assert visitor.names() == ["cat", *others] and room.count.text().startswith("5 of 5 shown")
+    visitor.click("cat", info=True)
+    choice = room.details.checkpoint
+    assert [*map(choice.itemText, range(choice.count()))] == ["cat", "cat-000200", "cat-000100"]
+    QTest.keyClick(choice, Qt.Key.Key_Down)
+    assert visitor.names() == ["cat-000200", *others]
+    shot(visitor.user.window)
+    visitor.user.click(room.details.use)
+    assert visitor.editor.toPlainText() == "<lora:cat-000200:1>"
+    room.filters.search.setText("000100")
+    assert visitor.names() == ["cat-000100"]

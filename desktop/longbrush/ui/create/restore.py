@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from msgspec.structs import replace
 from PySide6.QtCore import QMimeData
@@ -13,19 +13,24 @@ from longbrush.core.library.library import Library
 from longbrush.core.library.metadata.generation import GenerationMetadata
 from longbrush.core.library.metadata.read import metadata_of, read_file, read_parameters
 from longbrush.core.recipes.options import INPUTS, OPTIONS
+from longbrush.core.recipes.prompt_patch import patch_prompt
 from longbrush.core.recipes.request import FIELD_TYPES, RANDOM_SEED, Request
 from longbrush.core.recipes.restore import RestoredRequest, restore
 from longbrush.state.background import TaskQueue
 from longbrush.state.editor import EditorState
 from longbrush.state.preferences import CreateForm
-from longbrush.state.signals import CREATE
+from longbrush.state.signals import CREATE, NoticeAction
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.drops import take_files
 from longbrush.ui.create.prompt import PromptEdit
 from longbrush.ui.layouts import column, frame, row
-from longbrush.ui.widgets import ElidedLabel, button, icon_button
+from longbrush.ui.widgets import ElidedLabel, button, icon_button, named
+from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.contract.samplers import resolve_sampler
+
+if TYPE_CHECKING:
+    from longbrush.ui.models.missing import MissingModelsDialog
 
 _NOTHING = Request("")
 MAX_MISSING = 12
@@ -49,8 +54,20 @@ class _ControlsSnapshot(NamedTuple):
     carried: Request
 
 
+@dataclasses.dataclass
+class _WholeRestore:
+    """A restore of all settings, kept so that it can be completed when missing files arrive."""
+
+    facts: GenerationMetadata
+    origin: str
+    restored: RestoredRequest
+    shown: CreateForm  # as the controls were just afterwards
+    edited: frozenset[str] = frozenset()  # the fields that the user has changed since
+    is_awaited: bool = False  # the user has asked for the missing files
+
+
 class RestoreBar(QWidget):
-    """The bar that reports a restored recipe and offers Undo.
+    """The bar that reports a restored recipe and offers Undo, and Get it for missing files.
 
     `carried` holds what the controls cannot show: a start picture, references, variations, and
     the parent that these came from."""
@@ -64,18 +81,26 @@ class RestoreBar(QWidget):
         self._after: _ControlsSnapshot | None = None
         self._step: int | None = None  # the restore's index among the prompt box's undo steps
         self._busy = False
+        self._whole: _WholeRestore | None = None
+        self._notice = ""
+        self.missing_dialog: MissingModelsDialog | None = None
+        self.lacking, self.get_it = ElidedLabel(), button("Get it", self.get_missing)
+        named(self.get_it, "Get the missing files")
+        without = icon_button("close", "Do without the missing files", self._do_without)
+        self._lacking_row = frame(row(self.lacking, self.get_it, without, gap=1))
         self.message, self.also = ElidedLabel("muted"), ElidedLabel("muted")
         self.undo = button("Undo", self._undo, "quiet")
         self.drop = icon_button("close", "Draw without that", lambda: self._carry(_NOTHING))
         self._message_row = frame(row(self.message, self.undo, gap=1))
         self._carried_row = frame(row(self.also, self.drop, gap=1))
-        self.setLayout(column(self._message_row, self._carried_row, gap=0))
+        self.setLayout(column(self._message_row, self._lacking_row, self._carried_row, gap=0))
         self._show_rows()
         controls.prompt.paste_handler = self._take_pasted
         controls.negative.paste_handler = self._take_pasted
         controls.prompt.edited.connect(self._follow_undo)
         controls.prompt.document().undoCommandAdded.connect(self._notice_new_step)
         workspace.signals.reuse_settings.connect(self.from_file)
+        workspace.models.changed.connect(self._look_for_arrivals)
         workspace.jobs.submitted.connect(self._clear_undo)
 
     def from_file(self, path: Path, part: str) -> None:
@@ -84,6 +109,18 @@ class RestoreBar(QWidget):
 
     def from_recipe(self, recipe: Recipe) -> None:
         self._restore(lambda: metadata_of(recipe), "that picture", "all")
+
+    def get_missing(self) -> None:
+        """Look for the files that the restored recipe lacks, and use each once it has arrived."""
+        from longbrush.ui.models.missing import MissingModelsDialog
+
+        if (whole := self._whole) and (absent := whole.restored.absent):
+            whole.is_awaited = True
+            if self.missing_dialog:
+                self.missing_dialog.deleteLater()
+            self.missing_dialog = MissingModelsDialog(self._workspace, absent, self.window())
+            self.missing_dialog.open()
+            self._look_for_arrivals()
 
     def _take_pasted(self, data: QMimeData) -> bool:
         if take_files(self._workspace, data):
@@ -119,7 +156,6 @@ class RestoreBar(QWidget):
         form, carried = before
         if part == "all":
             form, carried = self._with_settings(form, request), request
-            self._name_missing(restored, origin)
         if part != "prompt":
             form = replace(form, seed="" if lacks["seed"] else str(request.seed))
         if part != "seed" and not lacks["prompt"]:  # the prompt already includes its styles
@@ -129,7 +165,44 @@ class RestoreBar(QWidget):
         self._before, self._after = before, None
         self._step = steps if form.prompt != before.form.prompt else None
         self.message.setText(f"{'Restored' if part == 'all' else part.capitalize()} from {origin}")
-        self._show_rows()
+        whole = _WholeRestore(facts, origin, restored, self._controls.form() or form)
+        self._whole = whole if part == "all" else None
+        self._name_differences()
+
+    def _look_for_arrivals(self) -> None:
+        def found(restored: RestoredRequest) -> None:
+            self._workspace.models.refresh(lambda: self._complete(whole, restored))
+
+        whole = self._whole
+        is_wanted = whole and (whole.is_awaited or whole.shown == self._controls.form())
+        if whole and is_wanted and whole.restored.absent:
+            facts = whole.facts
+            self._state.run(lambda library: restore(library, facts), found, lane=TaskQueue.PICTURES)
+
+    def _complete(self, whole: _WholeRestore | None, restored: RestoredRequest) -> None:
+        """Use the files that have arrived, and keep what the user has changed meanwhile."""
+        now = self._controls.form()
+        if not whole or whole is not self._whole or self._after or now is None:
+            return
+        if not (arrived := [x for x in whole.restored.absent if x not in restored.absent]):
+            return
+        old, new = whole.restored.request, restored.request
+        fields = CreateForm.__struct_fields__
+        whole.edited |= {x for x in fields if getattr(now, x) != getattr(whole.shown, x)}
+        has_new_model = any(each.kind == ModelKind.CHECKPOINT for each in arrived)
+        if has_new_model and "model" in whole.edited:  # another stood in, with its own preset
+            whole.edited -= {"model", "sampler", *_PRESET_FIELDS}
+        kept = {name: getattr(now, name) for name in whole.edited}
+        kept["prompt"] = patch_prompt(old.prompt, new.prompt, now.prompt)
+        kept["negative"] = patch_prompt(old.negative, new.negative, now.negative)
+        form = replace(self._with_settings(now, new), **kept)
+        self._show(_ControlsSnapshot(form, new if self.carried == old else self.carried))
+        whole.restored, whole.shown = restored, self._controls.form() or form
+        self._name_differences()
+        if not self._notice:
+            self._show_notice(f"The settings from {whole.origin} now have all their files.")
+        if self.missing_dialog:
+            self.missing_dialog.show_absent(restored.absent)
 
     def _with_settings(self, form: CreateForm, request: Request) -> CreateForm:
         """Apply a request's settings. Unstated ones stay, or take a newly chosen model's preset."""
@@ -144,16 +217,28 @@ class RestoreBar(QWidget):
             fields["sampler"] = f"{sampler} {request.schedule or ''}"
         return CreateForm.of(dataclasses.replace(request, **fields), form.seed)
 
-    def _name_missing(self, restored: RestoredRequest, origin: str) -> None:
+    def _name_differences(self) -> None:
+        """Show what the restore lacks, or withdraw that once it is undone or replaced."""
+        self._show_rows()
+        if not self._whole or self._after:
+            self._show_notice("")
+            return
+        restored, origin = self._whole.restored, self._whole.origin
         missing, model = list(restored.missing), restored.request.model
         if model and not self._workspace.models.find(model):  # a hub id; never fetched unasked
             missing = [each for each in missing if not (model in each and "download" in each)]
-            missing.append(f"To draw with it, add {model} to your models.")
+            missing.append(f"It is {model} on Hugging Face.")
         if (more := len(missing) - MAX_MISSING) > 1:
             missing[MAX_MISSING:] = [f"And {more} more."]
-        if missing:
-            heading = f"Restored from {origin}, with these differences:"
-            self._workspace.warned.emit("\n•  ".join([heading, *missing]))
+        heading = f"Restored from {origin}, with these differences:"
+        actions = [NoticeAction("Get it", self.get_missing)] if restored.absent else []
+        self._show_notice("\n•  ".join([heading, *missing]) if missing else "", *actions)
+
+    def _show_notice(self, text: str, *actions: NoticeAction) -> None:
+        self._workspace.signals.withdraw.emit(self._notice)
+        self._notice = text
+        if text:
+            self._workspace.signals.offer.emit(text, list(actions))
 
     def _snapshot(self) -> _ControlsSnapshot | None:
         return _ControlsSnapshot(form, self.carried) if (form := self._controls.form()) else None
@@ -173,11 +258,14 @@ class RestoreBar(QWidget):
     def _show_rows(self) -> None:
         self._message_row.setVisible(offered := self._before is not None and self._after is None)
         self._carried_row.setVisible(bool(self.also.text()))
-        self.setVisible(offered or bool(self.also.text()))
+        absent = self._whole.restored.absent if self._whole and not self._after else ()
+        self.lacking.setText(f"Lacks the {', '.join(each.title for each in absent)}")
+        self._lacking_row.setVisible(bool(absent))
+        self.setVisible(offered or bool(self.also.text() or absent))
 
     def _undo(self) -> None:
         if before := self._before:
-            self._clear_undo()
+            self._forget_restore()
             self._show(before)
 
     def _follow_undo(self) -> None:
@@ -192,11 +280,23 @@ class RestoreBar(QWidget):
                 other, self._after = self._before, self._snapshot()
             if other:
                 self._show(other._replace(form=replace(other.form, prompt=prompt.text)))
+            self._name_differences()
+            self._look_for_arrivals()
 
     def _notice_new_step(self) -> None:
         if self._after and not self._busy:  # Redo is gone
-            self._clear_undo()
+            self._forget_restore()
+
+    def _forget_restore(self) -> None:
+        self._clear_undo()
+        self._do_without()
+
+    def _do_without(self) -> None:
+        self._whole = None
+        self._name_differences()
 
     def _clear_undo(self) -> None:
+        if self._after:
+            self._whole = None
         self._before = self._after = self._step = None
         self._show_rows()

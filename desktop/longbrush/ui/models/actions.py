@@ -14,8 +14,9 @@ from longbrush.core.library.models.catalogue import incompatibility
 from longbrush.core.library.models.host_files import hosts_with
 from longbrush.core.library.models.known import KnownModel
 from longbrush.state.prompt_usage import PromptUsage
-from longbrush.state.signals import GALLERY
+from longbrush.state.signals import GALLERY, TRAIN
 from longbrush.state.workspace import Workspace
+from longbrush.ui import theme
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.widgets import open_folder
 from longbrush_agent.contract.probe.file import ModelKind
@@ -57,7 +58,7 @@ class ModelActions(QObject):
         return hosts_with(model, self._models.held, LOCAL)
 
     def hosts_text(self, model: KnownModel) -> str:
-        return " · ".join(map(host_title, self.hosts_with(model))) or "On no host yet"
+        return " · ".join(map(host_title, self.hosts_with(model))) or "On no machine yet"
 
     def send(self, model: KnownModel, host: str) -> None:
         self._workspace.downloads.to_host(model, host)
@@ -67,9 +68,11 @@ class ModelActions(QObject):
         is_usable = not self.refusal(model)
         menu.addAction(self.use_title(model), lambda: self.use(model)).setEnabled(is_usable)
         if model.kind == ModelKind.LORA:
-            menu.addAction("Sweep its strength", lambda: self.sweep(model)).setEnabled(is_usable)
+            menu.addAction("Vary its strength", lambda: self.sweep(model)).setEnabled(is_usable)
         if model.kind in (ModelKind.LORA, ModelKind.CHECKPOINT):
             menu.addAction("Show its pictures", lambda: self._show_pictures(model))
+        if run := self._models.runs.get(model.source):
+            menu.addAction("Show its training run", lambda: self._show_run(run.job))
         if not model.is_practice:
             for fill in (self._card_items, self._file_items):
                 menu.addSeparator()
@@ -102,13 +105,17 @@ class ModelActions(QObject):
             menu.addAction("Show in its folder", partial(open_folder, Path(model.source).parent))
             clipboard = QGuiApplication.clipboard()
             menu.addAction("Copy its path", lambda: clipboard.setText(model.source))
-        menu.addAction("Remove from the Library", lambda: self._remove(model))
+        menu.addAction(theme.icon("trash"), "Remove from the Library", lambda: self._remove(model))
 
     def _show_pictures(self, model: KnownModel) -> None:
         signals = self._workspace.signals
         signals.show_tab.emit(GALLERY)
         field = "lora" if model.kind == ModelKind.LORA else "model"
         signals.search_gallery.emit(term(field, model.name))
+
+    def _show_run(self, job_id: str) -> None:
+        self._workspace.signals.show_tab.emit(TRAIN)
+        self._workspace.signals.show_training_run.emit(job_id)
 
     def _remove(self, model: KnownModel) -> None:
         self._models.remove(model)

@@ -11,7 +11,7 @@ from longbrush.state.jobs import JobView
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
 from longbrush.ui.layouts import column, row
-from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, label, show_text
+from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, label, show_text, styled
 from longbrush_agent.contract.files import format_size
 
 MAX_ROWS = 4
@@ -42,7 +42,8 @@ class _ActivityRow(QWidget):
         self._meter.set_fraction(work.share)
         show_text(self.error, work.error)
         for each, title in zip(self.buttons, [*work.actions, ""], strict=False):
-            each.setText(title)
+            styled(each, "danger" if title == "Discard" else "").setText(title)
+            each.setAccessibleDescription(work.text)
             each.setVisible(bool(title))
 
     def _act(self, number: int) -> None:

@@ -24,7 +24,14 @@ Act = Callable[[], object]
 
 
 class CardArea(QFrame):
-    def __init__(self, grid: QWidget, add_folder: Act, get_models: Act, clear_filters: Act) -> None:
+    def __init__(
+        self,
+        grid: QWidget,
+        add_folder: Act,
+        get_models: Act,
+        clear_filters: Act,
+        browse: Act | None = None,
+    ) -> None:
         super().__init__()
         styled(self, "well")
         self.title, self._advice = label(kind="title"), label(kind="muted", wrap=True)
@@ -32,7 +39,8 @@ class CardArea(QFrame):
         for each in (self.title, self._advice):
             each.setAlignment(Qt.AlignmentFlag.AlignCenter)
         adding = button("Add a folder…", add_folder), button("Download from a link…", get_models)
-        self._adding = frame(row(*adding))
+        browsing = [button("Browse Civitai", browse)] if browse else []
+        self._adding = frame(row(*adding, *browsing))
         self.clear = button("Show them all", clear_filters)
         advice = row(STRETCH, self._advice, STRETCH)
         buttons = row(STRETCH, self._adding, self.clear, STRETCH)

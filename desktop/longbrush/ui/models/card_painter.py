@@ -1,15 +1,16 @@
 """The painting of model cards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Generic
 
 from PySide6.QtCore import QRect, QSize, Qt
-from PySide6.QtGui import QColor, QFont, QFontMetrics, QPainter, QPen
+from PySide6.QtGui import QColor, QFont, QFontMetrics, QImage, QPainter, QPen
 
 from longbrush.core.library.models.catalogue import family_title
 from longbrush.core.library.models.filters import ModelCardData
 from longbrush.core.library.models.known import KnownModel
-from longbrush.state.cards import CardPreviewCache
+from longbrush.state.cards import C, CardPreviewCache
 from longbrush.ui import theme
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.probe.file import ModelKind
@@ -40,8 +41,92 @@ def _without_preview(model: KnownModel) -> str:
     return f"{what}\n{format_size(model.files.size)}" if what else "No preview"
 
 
-class CardPainter:
-    """A painter of cards. `mark` gives a model's in-use badge, and `hosts` its line of hosts."""
+class BaseCardPainter(Generic[C]):
+    """Paints the parts that every card has: a picture, badges over it, and captions below."""
+
+    _button_px = 0  # kept free beside the name
+
+    def __init__(self, font: QFont) -> None:
+        self._small, self._bold = QFont(font), QFont(font)
+        self._small.setPixelSize(theme.SMALL_PX)
+        self._bold.setPixelSize(theme.BODY_PX)
+        self._bold.setWeight(QFont.Weight.DemiBold)
+        self._small_metrics, self._bold_metrics = map(QFontMetrics, (self._small, self._bold))
+
+    def paint(self, painter: QPainter, cell: QRect, card: C, selected: bool, hovered: bool) -> None:
+        raise NotImplementedError
+
+    def _background(self, painter: QPainter, cell: QRect, selected: bool) -> tuple[QRect, QRect]:
+        """Fill the card, and return its place and its picture's."""
+        place = card_rect(cell)
+        picture = QRect(place.x() + 1, place.y() + 1, place.width() - 2, PICTURE_PX)
+        painter.fillRect(place, QColor(theme.RAISED if selected else theme.PANEL))
+        painter.fillRect(picture, QColor(theme.WELL))
+        return place, picture
+
+    def _outline(
+        self, painter: QPainter, place: QRect, lit: bool, selected: bool, hovered: bool
+    ) -> None:
+        edge = theme.TEXT if selected else theme.MUTED if hovered else theme.RAISED
+        painter.setPen(QPen(QColor(theme.ACCENT if lit else edge), 1))
+        painter.drawRect(place.adjusted(0, 0, -1, -1))
+
+    def _image(self, painter: QPainter, place: QRect, image: QImage, opacity: float = 1) -> None:
+        size = image.size() / painter.device().devicePixelRatio()
+        if size.width() > place.width():
+            size.scale(place.size(), Qt.AspectRatioMode.KeepAspectRatio)
+        target = QRect(place.topLeft(), size)
+        target.moveCenter(place.center())
+        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+        painter.setOpacity(opacity)
+        painter.drawImage(target, image)
+        painter.setOpacity(1)
+
+    def _note(self, painter: QPainter, place: QRect, text: str, strong: bool = False) -> None:
+        painter.setFont(self._small)
+        painter.setPen(QColor(theme.TEXT if strong else theme.MUTED))
+        painter.drawText(place.adjusted(12, 28, -12, -28), _WRAPPED, text)
+
+    def _badges(self, painter: QPainter, picture: QRect, left: str, right: str, mark: str) -> None:
+        def badge(text: str, is_right: bool, top: int, lit: bool = False) -> None:
+            text = self._small_metrics.elidedText(text, _ELIDE, inner.width() - (12 if lit else 56))
+            width = self._small_metrics.horizontalAdvance(text) + 12
+            place = QRect(inner.x(), top, width, BADGE_PX)
+            if is_right:
+                place.moveRight(inner.right())
+            painter.fillRect(place, QColor(theme.ACCENT if lit else theme.PANEL))
+            painter.setPen(QColor(theme.WELL if lit else theme.TEXT))
+            painter.drawText(place, _CENTRED, text)
+
+        inner = picture.adjusted(theme.STEP, theme.STEP, -theme.STEP, -theme.STEP)
+        painter.setFont(self._small)
+        badge(left, False, inner.top())
+        if right:
+            badge(right, True, inner.top())
+        if mark:
+            badge(mark, False, inner.bottom() - BADGE_PX + 1, lit=True)
+
+    def _captions(
+        self, painter: QPainter, place: QRect, name: str, lines: Iterable[str], grey: bool = False
+    ) -> None:
+        top, width = place.y() + PICTURE_PX + GAP_PX, place.width() - 2 * GAP_PX
+        line = QRect(place.x() + GAP_PX, top, width, LINE_PX)
+        painter.setFont(self._bold)
+        painter.setPen(QColor(theme.MUTED if grey else theme.TEXT))
+        room = width - self._button_px
+        painter.drawText(line, _LEFT, self._bold_metrics.elidedText(name, _ELIDE, room))
+        painter.setFont(self._small)
+        for number, text in enumerate(lines):
+            line.translate(0, LINE_PX + (number == 0))
+            painter.setPen(QColor(theme.MUTED if number or grey else theme.TEXT))
+            words = " ".join(text[:80].split())
+            painter.drawText(line, _LEFT, self._small_metrics.elidedText(words, _ELIDE, width))
+
+
+class CardPainter(BaseCardPainter[ModelCardData]):
+    """Paints the user's models. `mark` gives one's in-use badge, and `hosts` its machines."""
+
+    _button_px = 24
 
     def __init__(
         self,
@@ -50,90 +135,40 @@ class CardPainter:
         mark: Callable[[KnownModel], str],
         hosts: Callable[[KnownModel], str],
     ) -> None:
+        super().__init__(font)
         self._previews, self._mark, self._hosts = previews, mark, hosts
-        self._small, self._bold = QFont(font), QFont(font)
-        self._small.setPixelSize(theme.SMALL_PX)
-        self._bold.setPixelSize(theme.BODY_PX)
-        self._bold.setWeight(QFont.Weight.DemiBold)
-        self._small_metrics, self._bold_metrics = map(QFontMetrics, (self._small, self._bold))
         self.shows_folders = False
+        self.run_sizes: dict[str, int] = {}  # how many checkpoints each trained model's run has
 
     def paint(
         self, painter: QPainter, cell: QRect, card: ModelCardData, selected: bool, hovered: bool
     ) -> None:
-        place, mark = card_rect(cell), self._mark(card.model)
-        painter.fillRect(place, QColor(theme.RAISED if selected else theme.PANEL))
-        picture = QRect(place.x() + 1, place.y() + 1, place.width() - 2, PICTURE_PX)
+        model, mark = card.model, self._mark(card.model)
+        place, picture = self._background(painter, cell, selected)
         self._picture(painter, picture, card)
-        self._badges(painter, picture, card.model, mark)
-        self._captions(painter, place, card)
+        weight = f"×{model.preferred_weight:g}" if model.kind == ModelKind.LORA else ""
+        self._badges(painter, picture, family_title(model) or model.label, weight, mark)
+        name = f"★ {model.name}" if model.edits.favourite else model.name
+        lines = ", ".join(model.triggers[:12]), self._subtitle(model), self._hosts(model)
+        self._captions(painter, place, name, lines, grey=bool(card.misfit))
         if hovered or selected:
             theme.icon("note").paint(painter, info_rect(cell).adjusted(6, 6, -6, -6))
-        edge = (
-            theme.ACCENT
-            if mark
-            else theme.TEXT
-            if selected
-            else theme.MUTED
-            if hovered
-            else theme.RAISED
-        )
-        painter.setPen(QPen(QColor(edge), 1))
-        painter.drawRect(place.adjusted(0, 0, -1, -1))
+        self._outline(painter, place, bool(mark), selected, hovered)
 
     def _picture(self, painter: QPainter, place: QRect, card: ModelCardData) -> None:
-        painter.fillRect(place, QColor(theme.WELL))
-        ratio = painter.device().devicePixelRatio()
         # In steps, so that dragging the window's edge does not decode them all at every pixel.
         room = QSize(place.width() // 16 * 16, place.height())
-        image = self._previews.get(card.model, room * ratio)
+        image = self._previews.get(card.model, room * painter.device().devicePixelRatio())
         if image is not None and not image.isNull():
-            target = QRect(place.topLeft(), image.size() / ratio)
-            target.moveCenter(place.center())
-            painter.setOpacity(0.14 if card.misfit else 1)
-            painter.drawImage(target, image)
-            painter.setOpacity(1)
+            self._image(painter, place, image, 0.14 if card.misfit else 1)
         elif image is not None and not card.misfit:
-            painter.setFont(self._small)
-            painter.setPen(QColor(theme.MUTED))
-            painter.drawText(place, _CENTRED, _without_preview(card.model))
+            self._note(painter, place, _without_preview(card.model))
         if card.misfit:
-            painter.setFont(self._small)
-            painter.setPen(QColor(theme.TEXT))
-            painter.drawText(place.adjusted(12, 28, -12, -28), _WRAPPED, card.misfit)
+            self._note(painter, place, card.misfit, strong=True)
 
-    def _badges(self, painter: QPainter, picture: QRect, model: KnownModel, mark: str) -> None:
-        def badge(text: str, right: bool, top: int, lit: bool = False) -> None:
-            text = self._small_metrics.elidedText(text, _ELIDE, inner.width() - (12 if lit else 56))
-            width = self._small_metrics.horizontalAdvance(text) + 12
-            place = QRect(inner.x(), top, width, BADGE_PX)
-            if right:
-                place.moveRight(inner.right())
-            painter.fillRect(place, QColor(theme.ACCENT if lit else theme.PANEL))
-            painter.setPen(QColor(theme.WELL if lit else theme.TEXT))
-            painter.drawText(place, _CENTRED, text)
-
-        inner = picture.adjusted(theme.STEP, theme.STEP, -theme.STEP, -theme.STEP)
-        painter.setFont(self._small)
-        badge(family_title(model) or model.label, False, inner.top())
-        if model.kind == ModelKind.LORA:
-            badge(f"×{model.preferred_weight:g}", True, inner.top())
-        if mark:
-            badge(mark, False, inner.bottom() - BADGE_PX + 1, lit=True)
-
-    def _captions(self, painter: QPainter, card_place: QRect, card: ModelCardData) -> None:
-        model, about = card.model, card.model.info
-        top, width = card_place.y() + PICTURE_PX + GAP_PX, card_place.width() - 2 * GAP_PX
-        line = QRect(card_place.x() + GAP_PX, top, width, LINE_PX)
-        name = f"★ {model.name}" if model.edits.favourite else model.name
-        painter.setFont(self._bold)
-        painter.setPen(QColor(theme.MUTED if card.misfit else theme.TEXT))
-        painter.drawText(line, _LEFT, self._bold_metrics.elidedText(name, _ELIDE, width - 24))
-        notes = f"In {Path(model.source).parent.name}" if self.shows_folders else about.notes
-        lines = (", ".join(about.triggers[:12]), notes or about.title, self._hosts(model))
-        painter.setFont(self._small)
-        for number, text in enumerate(lines):
-            line.translate(0, LINE_PX + (number == 0))
-            painter.setPen(QColor(theme.MUTED if number or card.misfit else theme.TEXT))
-            words = " ".join(text[:80].split())
-            painter.drawText(line, _LEFT, self._small_metrics.elidedText(words, _ELIDE, width))
+    def _subtitle(self, model: KnownModel) -> str:
+        if self.shows_folders:
+            return f"In {Path(model.source).parent.name}"
+        if (count := self.run_sizes.get(model.source, 0)) > 1:
+            return f"A run of {count} checkpoints"
+        return model.info.notes or model.info.title

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
-from PySide6.QtCore import QSignalBlocker, Qt, QTimer
+from PySide6.QtCore import QSignalBlocker, Qt, QTimer, Signal
 from PySide6.QtGui import QHideEvent
 from PySide6.QtWidgets import QLabel, QMenu, QPlainTextEdit, QWidget
 
 from longbrush.core.library.metadata.model_info import MAX_WEIGHT, split_triggers
-from longbrush.core.library.models import catalogue
+from longbrush.core.library.models import catalogue, filters
 from longbrush.core.library.models.known import KnownModel
 from longbrush.state.prompt_usage import PromptUsage
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_title
-from longbrush.ui.inputs import NumberRow
+from longbrush.ui.inputs import NumberRow, fill_combo, narrow_combo
 from longbrush.ui.layouts import STRETCH, column, frame, row, scroll_area
 from longbrush.ui.models.actions import ModelActions
 from longbrush.ui.models.choices import CheckpointOptionsForm
@@ -42,13 +42,15 @@ def _weight_row(title: str) -> NumberRow:
     return made
 
 
-def _set_wrappable(place: QLabel, text: str) -> None:
+def set_wrappable(place: QLabel, text: str) -> None:
     """Set a label's text, or hide it if empty. Zero-width spaces let long paths and names wrap,
     but would corrupt a copied path."""
     show_text(place, re.sub(r"\\|[^\s/\\]{32}(?=\S)", "\\g<0>\u200b", text))
 
 
 class ModelDetailsPanel(QWidget):
+    checkpoint_chosen = Signal(str)  # another of the same training run, by its source
+
     def __init__(self, workspace: Workspace, usage: PromptUsage, actions: ModelActions) -> None:
         super().__init__()
         self._workspace, self._models = workspace, workspace.models
@@ -58,8 +60,10 @@ class ModelDetailsPanel(QWidget):
         self._save_timer = QTimer(self, singleShot=True, interval=SAVE_DELAY_MS)
         self.name, self.summary = ElidedLabel("title"), label(kind="muted", wrap=True)
         self.misfit, self.hosts = label(wrap=True), label(wrap=True)
+        self.checkpoint = named(narrow_combo(), "Checkpoint of this run")
+        self._run = frame(column(label("Checkpoint", "muted"), self.checkpoint, gap=1))
         self.use = button("", self._on_model(actions.use))
-        self.sweep = button("Sweep", self._on_model(actions.sweep))
+        self.sweep = button("Vary strength", self._on_model(actions.sweep))
         self.sweep.setToolTip("Draw the prompt with this LoRA at rising strengths, on one seed")
         self.menu = QMenu(self)
         self.more = menu_button("more", "More", self.menu)
@@ -70,7 +74,7 @@ class ModelDetailsPanel(QWidget):
         send = self._on_model(lambda model: actions.send(model, workspace.hosts.current))
         self.send = button("", send)
         self.hints, self.file, self.description = (label(kind="muted", wrap=True) for _ in range(3))
-        # Not selectable, because of the zero-width spaces that `_set_wrappable` adds.
+        # Not selectable, because of the zero-width spaces that `set_wrappable` adds.
         self.file.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
         self._lay_out()
         self._wire()
@@ -84,7 +88,7 @@ class ModelDetailsPanel(QWidget):
         head = column(row(self.name, self.more), self.summary, gap=0)
         where = column(label("Where it is", "heading"), self.hosts, row(self.send, STRETCH), gap=1)
         where.addWidget(self.file)
-        top = column(head, self.misfit, buttons, self.active, self.weight, self.choices)
+        top = column(head, self._run, self.misfit, buttons, self.active, self.weight, self.choices)
         self._body = frame(column(top, self._words, self._notes, where, self._about, gap=4))
         self._empty = label(NOTHING_SELECTED, "muted", wrap=True)
         self.setLayout(column(scroll_area(column(self._body, self._empty, STRETCH, margin=4))))
@@ -102,6 +106,9 @@ class ModelDetailsPanel(QWidget):
         self.menu.aboutToShow.connect(
             self._on_model(lambda model: self._actions.fill_menu(self.menu, model))
         )
+        self.checkpoint.activated.connect(
+            lambda: self.checkpoint_chosen.emit(self.checkpoint.currentData())
+        )
         self._usage.changed.connect(self._show_use)
         self._models.locations_changed.connect(self._show_use)
         self._workspace.hosts.changed.connect(self._show_use)
@@ -118,7 +125,8 @@ class ModelDetailsPanel(QWidget):
             self._show_facts(model)
             self._show_fields(model, is_other)
         if model:
-            _set_wrappable(self.file, self._file_text(model))
+            set_wrappable(self.file, self._file_text(model))
+            self._show_run(model)
             self._show_use()
 
     def save(self) -> None:
@@ -143,11 +151,11 @@ class ModelDetailsPanel(QWidget):
         about = model.info
         self.name.setText(model.name)
         facts = (model.label, about.base, format_size(model.files.size), model.licence)
-        _set_wrappable(self.summary, f"{about.title}\n{' · '.join(filter(None, facts))}".strip())
+        set_wrappable(self.summary, f"{about.title}\n{' · '.join(filter(None, facts))}".strip())
         hints = {"Often in its captions": ", ".join(about.suggestions), "Keep out": about.negative}
         lines = (f"{what}: {words}" for what, words in hints.items() if words)
-        _set_wrappable(self.hints, "\n".join(lines))
-        _set_wrappable(self.description, about.description)
+        set_wrappable(self.hints, "\n".join(lines))
+        set_wrappable(self.description, about.description)
         self._about.setVisible(bool(about.description))
         self._notes.setVisible(not model.is_practice)
         self._words.setVisible(model.kind == ModelKind.LORA or bool(about.triggers))
@@ -157,6 +165,11 @@ class ModelDetailsPanel(QWidget):
         self.choices.setVisible(has_choices)
         if has_choices:
             self.choices.show_model(model)
+
+    def _show_run(self, model: KnownModel) -> None:
+        run = filters.checkpoints_of_run(model, self._models.models, self._models.runs)
+        fill_combo(self.checkpoint, {each.source: each.name for each in run}, model.source)
+        self._run.setVisible(len(run) > 1)
 
     def _show_fields(self, model: KnownModel, is_other: bool) -> None:
         """Fill the editable fields, except one being typed in, which is newer than the library."""
@@ -177,7 +190,7 @@ class ModelDetailsPanel(QWidget):
         if not (model := self.model) or not self.isVisible():
             return
         reason = catalogue.incompatibility(model, self._models.current)
-        _set_wrappable(self.misfit, reason)
+        set_wrappable(self.misfit, reason)
         self.use.setText(self._actions.use_title(model))
         is_chosen = model.kind == ModelKind.CHECKPOINT and bool(self._usage.badge_text(model))
         self.use.setEnabled(not self._actions.refusal(model) and not is_chosen)
@@ -185,14 +198,14 @@ class ModelDetailsPanel(QWidget):
         self.active.setVisible((weight := self._usage.weight(model)) is not None)
         _set_weight(self.active, weight or 0)
         host = self._workspace.hosts.current
-        _set_wrappable(self.hosts, self._actions.hosts_text(model))
+        set_wrappable(self.hosts, self._actions.hosts_text(model))
         self.send.setText(f"Send to {host_title(host).replace('&', '&&')}")
         self.send.setVisible(not model.missing and host not in self._actions.hosts_with(model))
 
     def _file_text(self, model: KnownModel) -> str:
         if model.is_practice:
             return "Built in, and only for trying the app."
-        place = "Each host downloads it from the site." if model.link else model.source
+        place = "Each machine downloads it from the site." if model.link else model.source
         digest = f"SHA-256 {model.files.sha256[:10]}" if model.hashed else "Not hashed yet"
         copies = catalogue.copies_of(model, self._models.models)
         twins = [f"Also at {each.source}" for each in copies[:4]]

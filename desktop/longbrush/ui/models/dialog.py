@@ -10,6 +10,7 @@ from longbrush.ui.models.links import LinkPage
 from longbrush.ui.models.local import LocalModelsPage
 from longbrush.ui.models.starter import StarterCard
 from longbrush.ui.widgets import button, label
+from longbrush_agent.contract.probe.file import ModelKind
 
 STARTERS, LINK, OWN = "Starters", "From a link", "Your models"
 
@@ -17,7 +18,7 @@ STARTERS, LINK, OWN = "Starters", "From a link", "Your models"
 class ModelsDialog(QDialog):
     def __init__(self, workspace: Workspace, parent: QWidget) -> None:
         super().__init__(parent)
-        self._hosts = workspace.hosts
+        self._hosts, self._models = workspace.hosts, workspace.models
         self._host_note = label(kind="muted", wrap=True)
         self.cards = [StarterCard(workspace, starter) for starter in workspace.models.starters]
         self.own, self.links = LocalModelsPage(workspace), LinkPage(workspace)
@@ -28,7 +29,8 @@ class ModelsDialog(QDialog):
         self.tabs = {name: self._tab(name, page) for name, page in pages.items()}
         head = row(label("Get models", "title"), STRETCH, *self.tabs.values(), gap=1)
         browse = button("Browse the Library", self._browse)
-        foot = row(browse, STRETCH, button("Close", self.accept))
+        civitai = button("Search Civitai", self._search_civitai)
+        foot = row(browse, civitai, STRETCH, button("Close", self.accept))
         lay_out_dialog(self, "Get models", head, self._pages, foot, size=(760, 600))
         self.tabs[OWN if len(workspace.models.models) > 1 else STARTERS].click()
         self._hosts.changed.connect(self._name_host)
@@ -44,6 +46,10 @@ class ModelsDialog(QDialog):
     def _browse(self) -> None:
         self.accept()
         self._signals.show_tab.emit(LIBRARY)
+
+    def _search_civitai(self) -> None:
+        self._browse()
+        self._models.search_requested.emit(ModelKind.CHECKPOINT, "")
 
     def _name_host(self) -> None:
         status = self._hosts.status()

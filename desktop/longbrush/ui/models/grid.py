@@ -1,6 +1,7 @@
 """The grid of cards. A table, because a list view lays all its items out again at each change."""
 
 import html
+from typing import Generic
 
 from PySide6.QtCore import QEvent, QModelIndex, QPoint, Qt, Signal
 from PySide6.QtGui import (
@@ -15,27 +16,27 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QHeaderView, QToolTip
 
 from longbrush.core.library.models.filters import ModelCardData
-from longbrush.state.cards import CardsModel
-from longbrush.ui.models.card_painter import CARD_HEIGHT_PX, CARD_PX, CardPainter, info_rect
+from longbrush.state.cards import C, CardTable
+from longbrush.ui.models.card_painter import CARD_HEIGHT_PX, CARD_PX, BaseCardPainter, info_rect
 from longbrush.ui.widgets import PlainTable, named, pin_scroll_bar, styled
 
 SCROLL_STEP_PX = 40
 
 
-class CardGrid(PlainTable):
-    """The card view. It selects by source, so selection survives searches, rescans and resizes."""
+class BaseCardGrid(PlainTable, Generic[C]):
+    """A view of cards. It selects by source, so a selection survives searches and resizes."""
 
     picked = Signal()
-    card_clicked = Signal(ModelCardData)
-    card_entered = Signal(ModelCardData)  # by Enter, or by a double click
+    card_clicked = Signal(object)
+    card_entered = Signal(object)  # by Enter, or by a double click
     menu_wanted = Signal(QPoint)
 
-    def __init__(self, cards: CardsModel, faces: CardPainter) -> None:
+    def __init__(self, cards: CardTable[C], faces: BaseCardPainter[C]) -> None:
         super().__init__()
         named(styled(self, "cards"), "Models")
         self._cards, self._card_painter = cards, faces
         self._hovered = QModelIndex()
-        self._pressed: ModelCardData | None = None
+        self._pressed: C | None = None
         self._top: tuple[str, int] | None = None
         self.source = ""
         self.setModel(cards)
@@ -56,7 +57,7 @@ class CardGrid(PlainTable):
         self.viewport().update()
         self.picked.emit()
 
-    def card_at(self, point: QPoint) -> ModelCardData | None:
+    def card_at(self, point: QPoint) -> C | None:
         return self._cards.card(self.indexAt(point))
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -67,7 +68,7 @@ class CardGrid(PlainTable):
         with QPainter(self.viewport()) as painter:
             for index in (self._cards.index(r, c) for r in rows for c in columns):
                 if card := self._cards.card(index):
-                    states = card.model.source == self.source, index == self._hovered
+                    states = card.source == self.source, index == self._hovered
                     self._card_painter.paint(painter, self.visualRect(index), card, *states)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
@@ -80,18 +81,12 @@ class CardGrid(PlainTable):
         is_left = event.button() == Qt.MouseButton.LeftButton
         self._pressed = card if is_left and not on_info else None
         if card:
-            self._select_without_scrolling(card.model.source)
+            self._select_without_scrolling(card.source)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         card, self._pressed = self._pressed, None
         if card and card == self.card_at(event.position().toPoint()):
             self.card_clicked.emit(card)
-
-    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
-        point = event.position().toPoint()
-        card = self.card_at(point)
-        if card and not card.model.prompt_text and not self._is_on_info(point):
-            self.card_entered.emit(card)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         self._hover(self.indexAt(event.position().toPoint()))
@@ -105,8 +100,8 @@ class CardGrid(PlainTable):
         if not is_enter:
             super().keyPressEvent(event)
         card = self._cards.card(self.currentIndex())
-        if card and card.model.source != self.source:
-            self.select(card.model.source)
+        if card and card.source != self.source:
+            self.select(card.source)
         if card and is_enter:
             self.card_entered.emit(card)
 
@@ -115,15 +110,18 @@ class CardGrid(PlainTable):
             self._hover(QModelIndex())
         if isinstance(event, QHelpEvent) and event.type() == QEvent.Type.ToolTip:
             card = self.card_at(event.pos())
-            text = card and (card.misfit or card.model.prompt_text[:300] or card.model.name)
+            text = card and self._tooltip(card)
             text = "Show its details" if card and self._is_on_info(event.pos()) else text
             tip = f"<p>{html.escape(text)}</p>" if text else ""
             QToolTip.showText(event.globalPos(), tip, self)
             return True
         return super().viewportEvent(event)
 
+    def _tooltip(self, card: C) -> str:
+        return card.summary
+
     def _is_on_info(self, point: QPoint) -> bool:
-        return info_rect(self.visualRect(self.indexAt(point))).contains(point)
+        return False
 
     def _hover(self, index: QModelIndex) -> None:
         if index != self._hovered:
@@ -141,7 +139,7 @@ class CardGrid(PlainTable):
         card = self._cards.card(self._cards.index(row, 0))
         self._top = None
         if card and self.verticalScrollBar().value():
-            self._top = card.model.source, self.rowViewportPosition(row)
+            self._top = card.source, self.rowViewportPosition(row)
 
     def _restore_scroll(self) -> None:
         self._hovered = QModelIndex()
@@ -149,3 +147,19 @@ class CardGrid(PlainTable):
         self._select_without_scrolling(self.source)
         if self._top and (index := self._cards.index_of(self._top[0])).isValid():
             self.verticalScrollBar().setValue(index.row() * CARD_HEIGHT_PX - self._top[1])
+
+
+class CardGrid(BaseCardGrid[ModelCardData]):
+    """The view of the user's own models, where a click uses a card, but for its info button."""
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        point = event.position().toPoint()
+        card = self.card_at(point)
+        if card and not card.model.prompt_text and not self._is_on_info(point):
+            self.card_entered.emit(card)
+
+    def _tooltip(self, card: ModelCardData) -> str:
+        return card.misfit or card.model.prompt_text[:300] or card.model.name
+
+    def _is_on_info(self, point: QPoint) -> bool:
+        return info_rect(self.visualRect(self.indexAt(point))).contains(point)

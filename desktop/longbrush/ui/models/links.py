@@ -1,15 +1,10 @@
 """The page that downloads a model from a pasted link, and takes the sites' access tokens."""
 
-from pathlib import Path
-
-from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QFileDialog, QLineEdit, QWidget
+from PySide6.QtWidgets import QLineEdit, QWidget
 
-from longbrush.core.hosts.store import LOCAL
 from longbrush.core.library.sites.files import SiteFile
 from longbrush.core.library.sites.tokens import SITES, Site
-from longbrush.state.downloads import DownloadsState
 from longbrush.state.workspace import Workspace
 from longbrush.ui.inputs import narrow_combo
 from longbrush.ui.layouts import (
@@ -22,41 +17,11 @@ from longbrush.ui.layouts import (
     scroll_area,
 )
 from longbrush.ui.models.activity import ActivityPanel
+from longbrush.ui.models.download_form import TOKEN_ERRORS, DestinationPicker, TokenRow, error_text
 from longbrush.ui.widgets import button, label, named, show_text, styled
-from longbrush_agent.contract.errors import ErrorCode, LongbrushError
+from longbrush_agent.contract.errors import LongbrushError
 
 HINT = "A model's page or a file's address. Every download resumes, and is checked by its hash."
-_OTHER_FOLDER = "Another folder…"
-
-
-class TokenRow(QWidget):
-    changed = Signal()
-
-    def __init__(self, downloads: DownloadsState, site: Site) -> None:
-        super().__init__()
-        self._downloads, self._site = downloads, site
-        self.token = named(QLineEdit(echoMode=QLineEdit.EchoMode.Password), f"{site.title} token")
-        self.token.setPlaceholderText(f"Paste a token from {site.token_page}")
-        self.token.returnPressed.connect(lambda: self._set(self.token.text()))
-        self.keep = button("Keep", lambda: self._set(self.token.text()))
-        self.forget = button("Forget", lambda: self._set(None))
-        self.note = label(kind="muted", wrap=True)
-        controls = row(self.token, self.keep, self.forget)
-        self.setLayout(column(label(site.title), controls, self.note, gap=1))
-
-    def show_place(self, place: str) -> None:
-        note = f"Your token is in {place}." if place else "There is no token yet."
-        if place == "memory":
-            note = "This computer has no keyring, so your token lasts until Longbrush closes."
-        styled(self.note, "muted").setText(note)
-        self.forget.setVisible(place in ("memory", "the keyring"))
-
-    def _set(self, token: str | None) -> None:
-        def failed(error: LongbrushError) -> None:
-            styled(self.note, "failure").setText(str(error))
-
-        self.token.clear()
-        self._downloads.set_token(self._site, token, self.changed.emit, failed)
 
 
 class LinkPage(QWidget):
@@ -64,19 +29,18 @@ class LinkPage(QWidget):
         super().__init__()
         self._workspace, self._downloads = workspace, workspace.downloads
         self._offers: list[SiteFile] = []
-        self._destinations: list[Path | str | None] = []  # a folder, a host, or the usual folder
-        self._picked_folders: list[Path] = []
+        self._destination = DestinationPicker(workspace)
         self.link = named(QLineEdit(placeholderText="A link to Civitai or Hugging Face"), "Link")
         self.look = button("Look", self._look_up)
         self.outcome = label(HINT, "muted", wrap=True)
         self.title, self._about = label(kind="heading", wrap=True), label(kind="muted", wrap=True)
-        self.file, self.place = narrow_combo(), narrow_combo()
+        self.file, self.place = narrow_combo(), self._destination.combo
         self.download = button("Download", self._download)
-        choices = labelled("File", self.file), labelled("Save to", self.place)
+        choices = labelled("File", self.file), self._destination
         found = column(self.title, self._about, *choices, row(STRETCH, self.download), margin=3)
         self._found = frame(found, "card")
         self.token_rows = {site: TokenRow(self._downloads, site) for site in SITES.values()}
-        safe = "A token stays on this computer. A host is given a signed address that soon expires."
+        safe = "A token stays on this computer. A machine gets a signed address that soon expires."
         tokens = column(label(safe, "muted", wrap=True), *self.token_rows.values())
         self.tokens, self.activity = CollapsibleSection("Tokens", tokens), ActivityPanel(workspace)
         asking = column(row(self.link, self.look), self.outcome)
@@ -90,12 +54,13 @@ class LinkPage(QWidget):
         self.link.returnPressed.connect(self._look_up)
         self.link.textChanged.connect(self._found.hide)
         self.file.activated.connect(self._show_offer)
-        self.place.activated.connect(self._pick_folder)
+        self.link.textEdited.connect(self._clear_failure)
         self._downloads.arrived.connect(
             lambda model: self._show_status(f"{model.name} is in the Library.")
         )
         for each in self.token_rows.values():
             each.changed.connect(self._read_tokens)
+            each.token.textEdited.connect(self._clear_failure)
 
     def offer_link(self, link: str) -> None:
         self.link.setText(link)
@@ -133,28 +98,7 @@ class LinkPage(QWidget):
         self.title.setText(offer.about.title or offer.name)
         triggers = ", ".join(offer.about.triggers)[:300]
         show_text(self._about, f"Trigger words: {triggers}" if triggers else "")
-        chosen = self._destinations[self.place.currentIndex()] if self._destinations else None
-        self._list_destinations(chosen)
-
-    def _list_destinations(self, chosen: Path | str | None) -> None:
-        is_file = self._offers[self.file.currentIndex()].hub_id is None
-        titles: dict[Path | str | None, str] = {None: "This computer: Longbrush's own folder"}
-        for folder in [*self._workspace.models.folders, *self._picked_folders] if is_file else []:
-            titles[folder] = f"This computer: {folder}"
-        for host in (host for host in self._workspace.hosts.hosts if not host.is_local):
-            titles[host.name] = f"Straight to the host {host.name}"
-        self._destinations = list(titles)
-        self.place.clear()
-        self.place.addItems([*titles.values()])
-        if is_file:
-            self.place.addItem(_OTHER_FOLDER)
-        self.place.setCurrentIndex(self._destinations.index(chosen) if chosen in titles else 0)
-
-    def _pick_folder(self) -> None:
-        if self.place.currentIndex() == len(self._destinations):
-            folder = QFileDialog.getExistingDirectory(self, "Choose where to save it")
-            self._picked_folders += [Path(folder)] if folder else []
-            self._list_destinations(Path(folder) if folder else None)
+        self._destination.fill(self._destination.chosen, with_folders=offer.hub_id is None)
 
     def _download(self) -> None:
         def begun(text: str) -> None:
@@ -162,22 +106,17 @@ class LinkPage(QWidget):
             self._show_status(text)
 
         offer = self._offers[self.file.currentIndex()]
-        place = self._destinations[self.place.currentIndex()]
         self._show_status("Checking what the file is…", busy=True)
-        if isinstance(place, str) or offer.hub_id:
-            host = str(place or LOCAL)
-            sent = f"{offer.name} has a card in the Library, and the host fetches its file."
-            self._downloads.to_host(offer, host, lambda: begun(sent), self._fail)
-        else:
-            self._downloads.to_this_computer(offer, place, begun, self._fail)
+        self._downloads.start(offer, self._destination.chosen, begun, self._fail)
 
     def _fail(self, error: LongbrushError) -> None:
-        text = str(error)
-        for site in SITES.values():
-            text = text.replace(site.how_to_sign_in, f"Give your {site.title} token below.")
-        self._show_status(text, "failure")
-        if error.code in (ErrorCode.TOKEN_NEEDED, ErrorCode.GATED_MODEL):
+        self._show_status(error_text(error), "failure")
+        if error.code in TOKEN_ERRORS:
             self.tokens.heading.setChecked(True)
+
+    def _clear_failure(self) -> None:
+        if self.outcome.property("kind") == "failure":
+            self._show_status(HINT)
 
     def _show_status(self, text: str, kind: str = "muted", busy: bool = False) -> None:
         styled(self.outcome, kind).setText(text)

@@ -29,12 +29,13 @@ class LocalModelsPage(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
         self._models, self._scanner = workspace.models, workspace.scanner
-        self.source = QLineEdit(placeholderText="A file, a folder, or a hub id like owner/name")
+        self.source = named(QLineEdit(), "A file, a folder or a hub id")
+        self.source.setPlaceholderText("A file, a folder, or a hub id like owner/name")
         self.source.returnPressed.connect(self._add)
         self.add = button("Add", self._add)
         self.outcome = label("Files stay where they are, and are never changed.", "muted", True)
         self.folders = named(styled(QListWidget(), "folders"), "Your folders")
-        self.forget = button("Forget", self._forget)
+        self.forget = button("Forget", self._forget, "danger")
         self.forget.setToolTip("Its models leave the Library. No file is touched")
         self._problems_title = label(kind="heading")
         self.problems = named(QPlainTextEdit(readOnly=True), "Problems with files")

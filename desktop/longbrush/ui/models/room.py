@@ -1,11 +1,13 @@
-"""The Library room: a sidebar, a grid of model cards, and the selected model's details."""
+"""The Library room: a sidebar, a grid of cards and their details, for yours or Civitai's."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QEvent, QPoint, Qt
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShowEvent
-from PySide6.QtWidgets import QMenu, QWidget
+from PySide6.QtWidgets import QMenu, QStackedWidget, QWidget
 
 from longbrush.core.library.metadata.formats import PICTURE_SUFFIXES
 from longbrush.core.library.models import catalogue, filters
@@ -28,9 +30,16 @@ from longbrush.ui.models.grid import CardGrid
 from longbrush.ui.models.local import added_text, ask_for_folder
 from longbrush.ui.models.sidebar import ModelSidebar
 from longbrush.ui.shortcuts import add_shortcut
-from longbrush.ui.widgets import ElidedLabel, button, icon_button
+from longbrush.ui.widgets import ElidedLabel, button, icon_button, named
 from longbrush_agent.contract.files import format_size
+from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.wording import plural
+
+if TYPE_CHECKING:
+    from longbrush.ui.models.civitai_browser import CivitaiBrowser
+
+# Where every checkpoint of a run has a card, since each is there for a reason of its own.
+_SHELVES_OF_FILES = (ModelGroup.FAVOURITES, ModelGroup.DUPLICATES, ModelGroup.MISSING)
 
 
 class LibraryRoom(QWidget):
@@ -40,7 +49,9 @@ class LibraryRoom(QWidget):
         self._shelved: list[KnownModel] = []
         self._cover: Path | None = None  # while the user chooses a model for it
         self._in_cover: frozenset[str] = frozenset()
+        self._checkpoints: dict[str, str] = {}  # the one that a run's card shows, by the run's job
         self.dialog: ModelsDialog | None = None
+        self.browser: CivitaiBrowser | None = None
         self.usage = PromptUsage(self._models)
         self.model_actions = ModelActions(workspace, self.usage, self)
         self.previews = CardPreviewCache(workspace.background, self._models)
@@ -52,7 +63,7 @@ class LibraryRoom(QWidget):
         self.filters = ModelFilterBar()
         self.grid = CardGrid(self.cards, self._card_painter)
         self.card_area = CardArea(
-            self.grid, self._browse_folder, self.get_models, self.filters.clear
+            self.grid, self._browse_folder, self.get_models, self.filters.clear, self.show_civitai
         )
         self.banner: Banner = self.card_area.banner
         self.details = ModelDetailsPanel(workspace, self.usage, self.model_actions)
@@ -72,21 +83,60 @@ class LibraryRoom(QWidget):
         add = button("Add a folder…", self._browse_folder)
         adding = row(add, icon_button("retry", "Rescan (F5)", lambda: scanner.rescan(True)), gap=1)
         get = button("Get models…", self.get_models)
-        left = column(self.sidebar, self.problems, adding, get, self.look_up, margin=3)
+        left = column(self.sidebar, self.problems, adding, get, self.look_up)
+        self.own_tab, self.civitai_tab = (
+            button("Yours", self.show_own),
+            button("Civitai", self.show_civitai),
+        )
+        named(self.own_tab, "Your models")
+        named(self.civitai_tab, "Browse Civitai").setToolTip("Browse and search Civitai")
+        for tab in (self.own_tab, self.civitai_tab):
+            tab.setCheckable(True)
+        self.own_tab.setChecked(True)
         back = button("To Create", lambda: self._workspace.signals.show_tab.emit(CREATE))
         foot = row(column(self.prompt, self.count, gap=0), back, margin=3)
         top = row(self.filters, margin=3)
-        middle = column(top, self.card_area, self.activity, foot, gap=0, grow=1)
-        parts = (frame(left), 220), (frame(middle), 758), (self.details, 300)
+        middle = column(top, self.card_area, foot, gap=0, grow=1)
+        self._stacks = QStackedWidget(), QStackedWidget(), QStackedWidget()
+        self._add_side(frame(left), frame(middle), self.details)
+        left = column(row(self.own_tab, self.civitai_tab, gap=1), self._stacks[0], gap=3, margin=3)
+        middle = column(self._stacks[1], self.activity, gap=0, grow=0)
+        parts = (frame(left), 220), (frame(middle), 758), (self._stacks[2], 300)
         for (part, _), least_px in zip(parts, (180, 480, 280), strict=True):
             part.setMinimumWidth(least_px)
         self.setLayout(column(splitter(Qt.Orientation.Horizontal, *parts, grow=1)))
+
+    def _add_side(self, *parts: QWidget) -> None:
+        for stack, part in zip(self._stacks, parts, strict=True):
+            stack.addWidget(part)
+
+    def show_own(self) -> None:
+        self._show_side(civitai=False)
+
+    def show_civitai(self) -> "CivitaiBrowser":
+        """Show the browser. It is built only now, so that Civitai is asked nothing before."""
+        if self.browser is None:
+            from longbrush.ui.models.civitai_browser import CivitaiBrowser
+
+            self.browser = CivitaiBrowser(self._workspace, self.reveal)
+            self._add_side(self.browser.filters, self.browser, self.browser.details)
+        self._show_side(civitai=True)
+        self.browser.words.setFocus()
+        return self.browser
+
+    def _show_side(self, civitai: bool) -> None:
+        self.own_tab.setChecked(not civitai)
+        self.civitai_tab.setChecked(civitai)
+        for stack in self._stacks:
+            stack.setCurrentIndex(int(civitai))
+        self._refresh()
 
     def _wire_cards(self) -> None:
         self.grid.picked.connect(self._show_details)
         self.grid.card_clicked.connect(lambda card: self._activate(card, entered=False))
         self.grid.card_entered.connect(lambda card: self._activate(card, entered=True))
         self.grid.menu_wanted.connect(self._show_menu)
+        self.details.checkpoint_chosen.connect(self._choose_checkpoint)
         self.sidebar.shelf_changed.connect(self._change_shelf)
         self.filters.changed.connect(lambda: self._show_cards(from_the_top=True))
         self.filters.search.returnPressed.connect(self._enter_grid)
@@ -106,6 +156,9 @@ class LibraryRoom(QWidget):
             signal.connect(self.grid.viewport().update)
         self.usage.changed.connect(self._show_prompt)
         models.cover_requested.connect(self._choose_cover)
+        models.search_requested.connect(
+            lambda kind, words: self.show_civitai().look_for(ModelKind(kind), words)
+        )
         workspace.scanner.changed.connect(self._show_problems)
         workspace.scanner.status_message.connect(self._show_message)
         workspace.downloads.arrived.connect(self._announce)
@@ -118,7 +171,7 @@ class LibraryRoom(QWidget):
                 self._in_cover = sources
                 self._show_cards(from_the_top=True)
 
-        self._refresh()
+        self.show_own()
         self.filters.clear()
         self.sidebar.choose(ModelGroup.ALL)
         self._cover = picture
@@ -133,6 +186,7 @@ class LibraryRoom(QWidget):
 
     def add(self, path: str) -> None:
         def added(scan: ScanResult) -> None:
+            self.show_own()
             if len(scan.warnings) > 1:
                 text = f"{added_text(scan)} Some files have problems."
                 self.banner.show_message(text, "Show them", lambda: self.get_models(OWN))
@@ -146,14 +200,28 @@ class LibraryRoom(QWidget):
         self._workspace.scanner.add(path, added, None)
 
     def reveal(self, model: KnownModel) -> None:
+        self.show_own()
         self.filters.clear()
         self.sidebar.choose(model.kind)
-        self.grid.select(model.source)
+        self._choose_checkpoint(model.source)
+
+    def _choose_checkpoint(self, source: str) -> None:
+        """Select a model. If it was trained here, its run's card now stands for it."""
+        if run := self._models.runs.get(source):
+            self._checkpoints[run.job] = self.grid.source = source
+            if not any(
+                model.source == source
+                for model in catalogue.search(self._shelved, self.filters.search.text())
+            ):
+                self.filters.clear()
+                self.sidebar.choose(ModelGroup.ALL)
+            self._show_cards()
+        self.grid.select(source)
 
     def showEvent(self, event: QShowEvent) -> None:
         self._refresh()
         self._show_problems()
-        self.grid.setFocus()
+        (self.browser.words if self.browser and self.browser.isVisible() else self.grid).setFocus()
         self._workspace.scanner.rescan()
 
     def event(self, event: QEvent) -> bool:
@@ -168,7 +236,8 @@ class LibraryRoom(QWidget):
 
     def dropEvent(self, event: QDropEvent) -> None:
         point = self.grid.viewport().mapFrom(self, event.position().toPoint())
-        card = self.grid.card_at(point) if self.grid.viewport().rect().contains(point) else None
+        is_on_grid = self.grid.isVisible() and self.grid.viewport().rect().contains(point)
+        card = self.grid.card_at(point) if is_on_grid else None
         event.setDropAction(Qt.DropAction.CopyAction)  # or a file manager may take it as moved
         event.accept()
         for url in event.mimeData().urls():
@@ -197,20 +266,35 @@ class LibraryRoom(QWidget):
         families = set(map(catalogue.family_title, self._shelved)) - {""}
         self.filters.list_families(sorted(families, key=str.casefold))
         self._card_painter.shows_folders = self.sidebar.shelf == ModelGroup.DUPLICATES
+        self._card_painter.run_sizes = filters.run_sizes(self._models.models, self._models.runs)
 
     def _show_cards(self, from_the_top: bool = False) -> None:
         query = self.filters.query(self.sidebar.shelf, self._in_cover)
-        self.cards.set_cards(filters.filtered_cards(self._shelved, query, self._models.current))
+        found = self._one_for_each_run(catalogue.search(self._shelved, query.query))
+        cards = filters.filtered_cards(found, replace(query, query=""), self._models.current)
+        self.cards.set_cards(cards)
         if from_the_top:
             self.grid.scrollToTop()
         self.grid.viewport().update()
-        self.card_area.show_for(query.shelf, len(self._shelved), len(self.cards.cards))
+        self.card_area.show_for(query.shelf, self._shelf_size(), len(cards))
         self.count.setText(self._count_text())
         self._show_details()
 
+    def _one_for_each_run(self, models: list[KnownModel]) -> list[KnownModel]:
+        """Let one checkpoint stand for each run: the one chosen here, or else one in use."""
+        runs, chosen = self._models.runs, self._checkpoints
+        if not runs or self.sidebar.shelf in _SHELVES_OF_FILES:
+            return models
+        unchosen = (x for x in models if x.source in runs and runs[x.source].job not in chosen)
+        in_use = {model.source for model in unchosen if self.usage.badge_text(model)}
+        return filters.one_for_each_run(models, runs, self._in_cover | in_use | {*chosen.values()})
+
+    def _shelf_size(self) -> int:
+        return len(self._one_for_each_run(self._shelved))
+
     def _count_text(self) -> str:
         cards, current = self.cards.cards, self._models.current
-        parts = [f"{len(cards):,} of {len(self._shelved):,} shown"]
+        parts = [f"{len(cards):,} of {self._shelf_size():,} shown"]
         if current:
             misfits = sum(bool(card.misfit) and not card.model.missing for card in cards)
             parts.append(f"drawing with {current.name} ({current.label})")
@@ -276,8 +360,10 @@ class LibraryRoom(QWidget):
             self.add(folder)
 
     def _focus_search(self) -> None:
-        self.filters.search.setFocus()
-        self.filters.search.selectAll()
+        browser = self.browser
+        field = browser.words if browser and browser.isVisible() else self.filters.search
+        field.setFocus()
+        field.selectAll()
 
     def _enter_grid(self) -> None:
         if self.cards.cards:

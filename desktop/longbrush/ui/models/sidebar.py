@@ -49,9 +49,10 @@ class ModelSidebar(QTreeWidget):
 
     def fill(self) -> None:
         models = self._models.models
-        kinds = Counter(model.kind for model in models)
+        kinds = Counter(model.kind for model in filters.one_for_each_run(models, self._models.runs))
         counts: dict[ModelCategory, int] = {kind: kinds[kind] for kind in KIND_TITLES}
         counts |= {group: len(filters.in_category(models, group)) for group in ModelGroup}
+        counts[ModelGroup.ALL] = kinds.total()
         if not counts[ModelGroup.MISSING]:
             del counts[ModelGroup.MISSING]
         counts |= filters.folder_counts(models, self._models.folders).items()
