@@ -5,6 +5,8 @@ import pytest
 from longbrush.core.recipes.request import InitImage
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.recipe import Variation
+from tests.support.card import Card
+from tests.support.engine import Artist
 from tests.support.pictures import difference
 
 
@@ -44,3 +46,10 @@ def test_what_cannot_be_drawn_is_refused_before_the_first_pass(artist, wrong):
     with pytest.raises(LongbrushError, match="hires fix"):
         artist.draw(**wrong)
     assert not artist.moments
+
+
+def test_a_transformer_draws_both_passes_on_a_simulated_card(tiny, monkeypatch):
+    monkeypatch.setenv("LONGBRUSH_TUNING", "0")
+    with Card():
+        artist = Artist(tiny("flux2_klein"), "cuda:0", steps=2, cfg=1, hires=1.5)
+        assert [each.picture.size for each in artist.drawings(range(1, 3))] == [(96, 96)] * 2

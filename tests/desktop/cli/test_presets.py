@@ -1,4 +1,4 @@
-"""The commands for presets, and for writing a wildcard."""
+"""The commands for presets and hires fix, and for writing a wildcard."""
 
 from pathlib import Path
 
@@ -37,3 +37,9 @@ def test_a_wildcard_is_replaced_only_by_force(desk):
     assert path.read_text() == "red\nblue\n"
     desk.ok("wildcards", "save", "hue", "green", "--force")
     assert desk.ok("wildcards", "show", "hue")["lines"] == ["green"]
+
+
+def test_a_grid_of_hires_scales_gets_its_sheet(warm_desk):
+    answer = warm_desk.ok("generate", "x", "--model", "practice", "--steps", 2, "-x", "hires=0,1.5")
+    assert [Image.open(each["path"]).width for each in answer["images"]] == [64, 96]
+    assert answer["sheet"]
