@@ -72,7 +72,8 @@ class CandidateBar(QWidget):
             said = self._jobs.preparing_stage
         elif current:
             recipe = current.picture.recipe
-            said = f"Seed {recipe.seed} · {recipe.width}×{recipe.height} · {recipe.prompt}"
+            width, height = recipe.result_size
+            said = f"Seed {recipe.seed} · {width}×{height} · {recipe.prompt}"
         else:
             said = FINISH_MODES[self._canvas.options.mode].meaning
         self.status.setText(said)
