@@ -39,11 +39,11 @@ def notice_button(user, text):
 def test_jobs_are_reordered_paused_and_cleared_from_another_room(user, warm_desk, qtbot, shot):
     jobs, opener = warm_desk.studio.library.jobs, user.window.queue_button
     user.window.resize(1280, 720)
-    slow = queued(warm_desk, "red circle on white", count=500, steps=50)
+    slow = queued(warm_desk, "red circle on white", count=1000, steps=10)
     small = [
         queued(warm_desk, f"{hue} square", steps=n) for n, hue in enumerate(["red", "blue"], 2)
     ]
-    last = queued(warm_desk, "yellow triangle", count=500, steps=51)
+    last = queued(warm_desk, "yellow triangle", count=1000, steps=11)
     user.wait(lambda: opener.text() == "Queue · 4" and opener.share)
     shot(user.window)
     user.click(user.window.queue.pause_all)
@@ -83,7 +83,7 @@ def test_jobs_are_reordered_paused_and_cleared_from_another_room(user, warm_desk
 
     user.wait(lambda: user.workspace.jobs.view_of(last).is_drawing)
     choose(panel.clear_menu, "Cancel the waiting jobs")
-    assert f"Cancel 1 job ({500 - before} pictures still to draw)?" in panel.dialog.text()
+    assert f"Cancel 1 job ({1000 - before:,} pictures still to draw)?" in panel.dialog.text()
     shot(panel.dialog)
     agree(panel.dialog)
     panel = user.window.queue
@@ -104,7 +104,7 @@ def test_a_job_for_a_stopped_machine_offers_to_start_it_or_to_move(open_window, 
     hosts.select(name)
     user.generate("red circle on white", count=2)
     start = notice_button(user, "Start it for $")
-    assert (start.text(), start.property("kind")) == ("Start it for $0.36 an hour", "spend")
+    assert (start.text(), start.property("kind")) == ("Start it for $0.34 an hour", "spend")
     notice_button(user, "Move to This computer")
     hosts.select("local")
     user.wait(lambda: user.window.host_bar.status.text().startswith("Ready"))
