@@ -52,6 +52,9 @@ def test_from_renting_through_a_starter_to_a_picture(
     user.click(card.action)
     user.wait(lambda: "Hugging Face no longer has it" in card.note.text())
     hub.hub_id = user.workspace.models.starters[0].hub_id
+    for path, data in hub.files.items():  # or the machine has them, from its test picture
+        if path.endswith(".safetensors"):
+            hub.files[path] = data[:-4] + bytes([data[-4] ^ 1]) + data[-3:]
     hub.flowing.clear()
     user.click(card.action)
     user.wait(lambda: "Downloading the model" in screen.steps[1].summary.text())

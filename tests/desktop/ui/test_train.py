@@ -68,7 +68,7 @@ def test_from_a_selection_through_its_captions_to_a_lora_and_its_grid(open_windo
     user.wait(lambda: user.window.controls.prompt.text == "<lora:zork:1> zork")
 
     # More pictures can join the dataset.
-    user.window.rooms.enter("Gallery")
+    gallery = user.window.rooms.enter("Gallery")
     user.wait(lambda: len(gallery.state.browser.ids) > 4)
     gallery.state.browser.select(0)
     gallery.gallery_actions.train.trigger()

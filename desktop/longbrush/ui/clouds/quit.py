@@ -43,7 +43,8 @@ class QuitDialog(QDialog):
         self.when_done = button("Stop when the queue is done", self._stop_when_done)
         self.end = button(f"Destroy {them}…", lambda: self.question.ask(*self._labels), "danger")
         rate = dollars(sum(max(each.rate, each.rates.running) for each in self._running))
-        self.leave = button(f"Leave {them} running, at {rate} an hour", close, "spend")
+        # It names its price but is not filled, since it would then look like the advised answer.
+        self.leave = button(f"Leave {them} running, at {rate} an hour", close)
         self.alarm = MoneyAlarm()
         has_work = any(each.name in busy for each in self._running)
         if has_work:
@@ -72,7 +73,9 @@ class QuitDialog(QDialog):
         guards = {each.name: wording.auto_stop_summary(each) for each in self._running}
         doubts = {name: guard for name, guard in guards.items() if not guard.sure}
         heading = "; ".join(dict.fromkeys(guard.short for guard in doubts.values()))
-        lines = (f"{name}: {guard.long}" for name, guard in doubts.items())
+        lines = (
+            f"{name}: {it.long}" if self._running[1:] else it.long for name, it in doubts.items()
+        )
         self.alarm.show_warning(heading, "\n".join(lines))
 
     def _await_all(self) -> None:

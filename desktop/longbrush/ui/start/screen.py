@@ -62,7 +62,7 @@ class FirstSteps(QWidget):
         page.setMaximumWidth(WIDTH_PX)
         centred = row(STRETCH, page, STRETCH, gap=0)
         centred.setStretch(1, 1000)
-        area = scroll_area(column(STRETCH, centred, STRETCH, gap=0))
+        area = scroll_area(column(centred, STRETCH, gap=0, margin=(0, 2, 0, 0)))
         if content := area.widget():
             styled(content, "well")
         self.setLayout(column(area))
