@@ -12,7 +12,8 @@ from longbrush.ui.notices import NoticeStack
 from longbrush.ui.shortcuts import add_shortcut
 from longbrush.ui.widgets import button
 
-_CLEAR_OF_NOTICES_PX = 96, 64  # at a room's top and bottom, where its bars are
+# Notices stay clear of what is at a room's top, and at its foot: bars, a banner or a caption.
+_TOP_PX, _FOOT_PX = 96, {GALLERY: 64, LIBRARY: 132, TRAIN: 160}
 
 
 def _gallery(workspace: Workspace) -> QWidget:
@@ -73,7 +74,7 @@ class RoomStack(QStackedWidget):
         if name not in self._rooms:
             self._rooms[name], self._notices[name] = _BUILDERS[name](self._workspace), NoticeStack()
             page = frame(column(self._rooms[name]))
-            self._notices[name].float_over(page, *_CLEAR_OF_NOTICES_PX)
+            self._notices[name].float_over(page, _TOP_PX, _FOOT_PX[name])
             self._pages[name] = self.addWidget(page)
             self._restore_splitters(name)
         self.current = name

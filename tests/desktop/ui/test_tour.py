@@ -1,0 +1,265 @@
+"""A tour of every room and dialog, as a screen reader, a keyboard and a small screen meet them.
+
+With SCREENSHOTS set to a folder, each view is saved in both themes. See docs/contributing.md.
+"""
+
+import functools
+import os
+import re
+from pathlib import Path
+
+import pytest
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QPainter
+from PySide6.QtWidgets import (
+    QApplication,
+    QDialog,
+    QLineEdit,
+    QPlainTextEdit,
+    QPushButton,
+    QWidget,
+)
+
+from longbrush import ui
+from longbrush.core.hosts.secrets import SecretNeededError
+from longbrush.core.recipes.finishing import FinishMode
+from longbrush.state.gallery.view import ViewMode
+from longbrush.state.preferences import Preferences
+from longbrush.state.signals import NoticeAction
+from longbrush.ui import help
+from longbrush.ui.appearance import Appearance, switch_scheme
+from longbrush.ui.clouds.quit import QuitDialog
+from longbrush.ui.clouds.two_factor import TwoFactorDialog
+from longbrush.ui.dialogs import ask_choice
+from longbrush.ui.hosts.auth import AuthDialog
+from longbrush.ui.layouts import column, frame
+from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.providers import PROVIDERS
+from tests.desktop.clouds.test_first_rental import stopped
+from tests.desktop.ui.test_wizard import row_of, to_offers
+from tests.support.accessibility import faults_of
+from tests.support.canvas import settled
+from tests.support.gallery import foreign
+from tests.support.loras import lora_bytes, picture_bytes, write_lora
+from tests.support.training import concept_folder
+
+WIDTH, HEIGHT = 1280, 720
+FOLDER, WANTED = os.environ.get("SCREENSHOTS"), tuple(os.environ.get("VIEWS", "").split(","))
+
+# One line for each view, in order. Its dialogs are closed afterwards, and the rest stays as it is.
+VIEWS = {
+    "first-screen": lambda t: t.room("Create"),
+    "gallery-empty": lambda t: t.room("Gallery"),
+    "library-empty": lambda t: t.room("Library"),
+    "train-empty": lambda t: t.room("Train"),
+    "library": lambda t: t.add_loras(),
+    "library-civitai": lambda t: t.browse(),
+    "create": lambda t: t.draw("red circle on white", count=4),
+    "create-settings": lambda t: t.expand(t.controls.settings.section, t.controls.grid),
+    "create-list": lambda t: t.controls.settings.sampler.showPopup(),
+    "create-notices": lambda t: t.notices(),
+    "loras": lambda t: t.controls.heading.buttons["LoRAs"].click(),
+    "styles": lambda t: t.controls.heading.buttons["Styles"].click(),
+    "wildcards": lambda t: t.controls.heading.buttons["Wildcards"].click(),
+    "recent-prompts": lambda t: t.controls.heading.buttons["Recent"].click(),
+    "presets": lambda t: t.controls.presets.manage(),
+    "get-missing": lambda t: t.get_missing(),
+    "queue": lambda t: t.window.queue_button.open(),
+    "bulk": lambda t: t.bulk(),
+    "bulk-bucket": lambda t: t.bulk().lanes.bucket.click(),
+    "bulk-cloud-key": lambda t: t.bulk().lanes.key.click(),
+    "bulk-receipts": lambda t: t.signals.show_bulk_run.emit(""),
+    "canvas-inpaint": lambda t: t.canvas(FinishMode.INPAINT),
+    "canvas-extend": lambda t: t.canvas(FinishMode.INPAINT).options.extend.click(),
+    "canvas-upscale": lambda t: t.canvas(FinishMode.UPSCALE),
+    "picture-or-settings": lambda t: t.asks(t.signals.open_picture.emit, t.picture.path),
+    "editor-app": lambda t: t.window.centre.canvas.opener.choose_editor(),
+    "gallery": lambda t: t.gallery(ViewMode.GRID, 1),
+    "gallery-export": lambda t: t.gallery(ViewMode.GRID, 2).gallery_actions.export.trigger(),
+    "gallery-board": lambda t: ask_choice(t.window, "Add to a board", "Add", print, ["Harbours"]),
+    "gallery-loupe": lambda t: t.gallery(ViewMode.LOUPE, 1),
+    "gallery-compare": lambda t: t.gallery(ViewMode.COMPARE, 2),
+    "models-starters": lambda t: t.window.show_models_tab("Starters"),
+    "models-link": lambda t: t.window.show_models_tab("From a link"),
+    "models-own": lambda t: t.window.show_models_tab("Your models"),
+    "train-dataset": lambda t: t.dataset(),
+    "train-run": lambda t: t.train(),
+    "add-gpu": lambda t: t.bar.add.click(),
+    "add-ssh": lambda t: (t.bar.add.click(), t.bar.dialog.have_one.click()),
+    "rent-offers": lambda t: to_offers(t.user),
+    "rent-all-offers": lambda t: to_offers(t.user).offers.all_offers.click(),
+    "rent-keys": lambda t: t.press(to_offers(t.user), "Keys…"),
+    "rent-confirm": lambda t: to_offers(t.user).offers.next.click(),
+    "rent-code": lambda t: TwoFactorDialog(t.workspace.rentals, PROVIDERS["vast"], t.window).open(),
+    "rental-limits": lambda t: t.rental().limits.click(),
+    "rental-destroy": lambda t: t.asks(t.rental().end.click),
+    "costs": lambda t: t.bar.costs.click(),
+    "password": lambda t: AuthDialog(t.workspace.hosts, "Pod", PASSWORD, t.window).open(),
+    "measure-speed": lambda t: t.bar.measure(),
+    "check-gpu": lambda t: t.bar.check_gpu(),
+    "disk-space": lambda t: t.bar.show_disk(),
+    "settings": lambda t: t.window.show_settings(),
+    "keys": lambda t: help.show_shortcuts(t.window),
+    "about": lambda t: help.show_about(t.window),
+    "leaving": lambda t: QuitDialog(t.workspace, print, t.window).open(),
+}
+PASSWORD = SecretNeededError("password", "Password", "me@pod needs a password.")
+NOT_IN_THE_WINDOW = {"FinishDialog", "LibrarySwitchDialog"}  # for programs; before it opens
+
+
+class Tour:
+    """The steps that views are reached by."""
+
+    def __init__(self, user, qtbot, desk, cloud, folder):
+        self.user, self.qtbot, self.desk, self.cloud, self.folder = user, qtbot, desk, cloud, folder
+        self.window, self.workspace = user.window, user.workspace
+        self.controls, self.bar = self.window.controls, self.window.host_bar
+        self.signals, self.room = self.workspace.signals, self.window.rooms.enter
+
+    def open_windows(self):
+        """The main window, and then what is open over it."""
+        over = (it for it in self.window.findChildren(QWidget) if it.isWindow() and it.isVisible())
+        return [self.window, *over]
+
+    def asks(self, act, *arguments):
+        act(*arguments)
+        self.user.wait(lambda: self.open_windows()[1:])
+
+    def press(self, within, text):
+        buttons = filter(QWidget.isVisible, within.findChildren(QPushButton))
+        next(it for it in buttons if it.text() == text).click()
+
+    def expand(self, *sections):
+        for each in sections:
+            each.heading.setChecked(True)
+
+    def add_loras(self):
+        for number in range(4):
+            lora = write_lora(self.folder / "loras" / f"ink-{number}.safetensors")
+            lora.with_suffix(".png").write_bytes(picture_bytes((60 * number, 90, 160)))
+        self.room("Library").add(str(self.folder / "loras"))
+        self.user.wait(lambda: len(self.workspace.models.models) == 5)
+        self.room("Library").reveal(self.workspace.models.models[1])
+
+    def browse(self):
+        (room := self.room("Library")).civitai_tab.click()
+        self.user.wait(lambda: room.browser.state.results.cards)
+        room.browser.grid.setCurrentIndex(room.browser.state.results.index(0, 0))
+
+    def get_missing(self):
+        path = foreign(self.folder / "theirs.png", "a harbour <lora:mist:1>")
+        self.signals.reuse_settings.emit(path, "all")
+        self.user.click((bar := self.controls.restore_bar).get_it)
+        bar.missing_dialog.finished.connect(bar.undo.click)
+
+    def draw(self, prompt, count):
+        self.room("Create")
+        self.user.generate(prompt, count)
+        self.picture = self.user.sees(prompt)
+
+    def notices(self):
+        self.workspace.failed.emit(LongbrushError("bad", "Something has failed.", "Try again."))
+        self.signals.offer.emit("Cloud GPU is stopped.", [NoticeAction("Start it", print, "spend")])
+
+    def bulk(self):
+        self.controls.plan_bulk()
+        self.user.wait(lambda: self.window.bulk_dialog.state.estimates)
+        self.window.bulk_dialog.spot.setChecked(True)
+        return self.window.bulk_dialog
+
+    def canvas(self, mode):
+        self.signals.edit_picture.emit(self.picture.path, mode)
+        return settled(self.user)
+
+    def gallery(self, mode, selected):
+        room = self.room("Gallery")
+        if not (old := self.folder / "old").exists():
+            for number in range(6):
+                foreign(old / f"{number}.png", f"a (misty:1.2) harbour, no. {number}", number)
+            room.state.tasks.import_folder(old)
+        self.user.wait(lambda: len(room.state.browser.ids) >= 10)
+        room.state.browser.select_only(room.state.browser.ids[:selected])
+        room.state.view.set_mode(mode)
+        return room
+
+    def dataset(self):
+        room = self.room("Train")
+        room.datasets.add_folder(concept_folder(self.folder / "shapes", 3))
+        self.user.wait(lambda: room.form.isVisible() and room.form.go.isEnabled())
+        self.expand(room.form.section)
+
+    def train(self):
+        room = self.room("Train")
+        room.form.numbers["steps"].setText("4")
+        room.form.numbers["checkpoints"].setText("1")
+        self.user.click(room.form.go)
+        self.user.wait(lambda: room.run.isVisible() and room.run.uses)
+
+    @functools.cached_property
+    def _stopped(self):
+        return stopped(self.desk, self.cloud, 0)
+
+    def rental(self):
+        self.room("Create")
+        assert self._stopped
+        return row_of(self.user)
+
+    def save(self, name):
+        """Save the window, with whatever is open over it."""
+        self.qtbot.wait(400)
+        picture = self.window.grab()
+        with QPainter(picture) as painter:
+            for each in self.open_windows()[1:]:
+                place = each.geometry().translated(-self.window.geometry().topLeft())
+                if isinstance(each, QDialog):
+                    place.moveCenter(self.window.rect().center())
+                    painter.fillRect(self.window.rect(), "#60000000")
+                painter.drawPixmap(place.topLeft(), each.grab())
+        Path(FOLDER).mkdir(parents=True, exist_ok=True)
+        picture.save(f"{FOLDER}/{name}@{picture.devicePixelRatio():g}x.png")
+
+
+@pytest.mark.parametrize("scheme", ["dark", "light"] if FOLDER else ["dark"])
+def test_every_view(scheme, open_window, desk, vast, civitai, qapp, qtbot, tmp_path, request):
+    for number in range(6):
+        civitai.add_page(f"Style {number}", lora_bytes(number))
+    switch_scheme(scheme)
+    request.addfinalizer(functools.partial(switch_scheme, "dark"))
+    request.addfinalizer(Appearance(qapp, Preferences(scheme=scheme)).deleteLater)
+    tour, faults, met = Tour(open_window(desk), qtbot, desk, vast, tmp_path), {}, set()
+    tour.window.setGeometry(0, 0, WIDTH, HEIGHT)
+    for name, show in VIEWS.items():
+        show(tour)
+        qtbot.wait(50)
+        *_, top = windows = tour.open_windows()
+        met |= {kind.__name__ for each in windows for kind in type(each).__mro__}
+        if name.startswith(WANTED):
+            if FOLDER:
+                tour.save(f"{name}-{scheme}")
+            if top.width() > WIDTH or top.height() > HEIGHT:
+                faults[f"{name} is {top.width()}x{top.height()}"] = name
+            if top is tour.window or type(top).__module__.startswith("longbrush"):
+                top.activateWindow()
+                QApplication.processEvents()
+                faults = dict.fromkeys(faults_of(top), name) | faults
+        for each in reversed(windows[1:]):
+            each.close()
+        tour.window.rooms.notices.clear()
+    sources = (path.read_text("utf-8") for path in Path(ui.__file__).parent.rglob("*.py"))
+    dialogs = {name for text in sources for name in re.findall(r"class (\w+)\(\w*Dialog\)", text)}
+    faults |= {f"no view shows {name}": "VIEWS" for name in dialogs - met - NOT_IN_THE_WINDOW}
+    assert not faults, "\n".join(f"{view}: {fault}" for fault, view in faults.items())
+
+
+def test_the_check_finds_what_it_looks_for(qtbot):
+    mouse_only = QPushButton("Mouse only", focusPolicy=Qt.FocusPolicy.NoFocus)
+    trap = QPlainTextEdit(accessibleName="Trap", tabChangesFocus=True)
+    qtbot.addWidget(window := frame(column(QLineEdit(), mouse_only, trap)))
+    window.show()
+    qtbot.waitUntil(window.isActiveWindow)
+    assert faults_of(window) == [
+        "QLineEdit '' in QFrame has no name",
+        "no key reaches QPushButton 'Mouse only' in QFrame",
+    ]
+    trap.setTabChangesFocus(False)
+    assert faults_of(window)[-1] == "Tab cannot leave QPlainTextEdit 'Trap' in QFrame"
