@@ -1,9 +1,10 @@
 """Plans a bulk render and estimates its cost, off the GUI thread."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from PySide6.QtCore import QObject, QTimer, Signal
+from shiboken6 import isValid
 
 from longbrush.core.bulk import estimate, keys, launch
 from longbrush.core.bulk.planner import BulkDraft, plan_bulk
@@ -19,6 +20,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import Cloud
 from longbrush_agent.contract.plan import ListPlan
 
+T = TypeVar("T")
 SETTLE_MS = 300  # debounce between a keystroke and replanning
 SAMPLES, PROOFS = 4, 4
 
@@ -37,7 +39,7 @@ class BulkState(QObject):
 
     def __init__(self, workspace: Workspace, studio: Studio) -> None:
         super().__init__()
-        self._workspace, self.studio, self._run = workspace, studio, workspace.background.run
+        self._workspace, self.studio = workspace, studio
         self._request: BulkRequest | None = None
         self._spot: SpotRequest | None = None
         self._request_number = 0
@@ -148,6 +150,24 @@ class BulkState(QObject):
 
         if request:
             self._run(TaskQueue.OWN_THREAD, work, done, failed)
+
+    def _run(
+        self,
+        queue: TaskQueue,
+        work: Callable[[], T],
+        on_done: Callable[[T], object],
+        on_error: Callable[[LongbrushError], object] | None = None,
+    ) -> None:
+        """Run work whose result is dropped if the dialog, and this with it, has been replaced."""
+        background = self._workspace.background
+        background.run(
+            queue,
+            work,
+            lambda result: isValid(self) and on_done(result),
+            lambda error: (on_error if on_error and isValid(self) else background.failed.emit)(
+                error
+            ),
+        )
 
     def _estimate(self) -> None:
         bulk, spot, host, proofs = self.bulk, self._spot, self.host, self._proofs
