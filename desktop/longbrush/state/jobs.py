@@ -299,7 +299,7 @@ class JobsState(QObject):
         if not jobs:
             return
         phase = self._hosts.status(jobs[0].host).phase
-        is_reachable = phase in (ConnectionPhase.ONLINE, ConnectionPhase.CONNECTING)
+        is_reachable = phase != ConnectionPhase.RETRYING  # which spares waiting for a time-out
 
         def work() -> None:
             studio = self._hosts.open_studio

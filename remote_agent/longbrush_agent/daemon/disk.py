@@ -1,4 +1,4 @@
-"""The host's disk: what is on it, clearing it, and evicting the least recently used models.
+"""The machine's disk: what is on it, clearing it, and evicting the least recently used models.
 
 Only the model store and compiled code are ever deleted from, and never a file that an open job
 needs, on this host or on another that shares the volume.
@@ -228,7 +228,7 @@ def _eviction_notice(deleted: list[p.HostFile]) -> str:
     if len(names) > MAX_TOLD_NAMES or not all(file.names for file in deleted):
         listed += " and others" if names else "older files"
     return (
-        f"The host's disk was nearly full, so the models used longest ago were deleted from it: "
+        f"The machine's disk was nearly full, so the models used longest ago were deleted from it: "
         f"{listed} ({format_size(sum(file.size for file in deleted))}). "
         "They are fetched again when a job needs them."
     )

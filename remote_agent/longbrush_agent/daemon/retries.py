@@ -9,8 +9,9 @@ BACKOFF_S = (2, 4, 8, 15, 30)  # the last is repeated
 PATIENCE_S = 6 * 60  # with no byte gained. Hugging Face counts requests over five minutes
 MIN_TRIES = 3  # in case the computer was asleep for all of PATIENCE_S
 _REMEDY = (
-    "Retry the job later, and it goes on from where it stopped. If the host cannot reach the site "
-    "at all, use another host, or download the model to your computer, which then sends it."
+    "Retry the job later, and it continues from where it stopped. If the machine cannot reach "
+    "the site at all, use another machine, or download the model to your computer, which then "
+    "sends it."
 )
 
 

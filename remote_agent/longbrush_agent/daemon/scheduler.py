@@ -352,7 +352,7 @@ class Scheduler:
         entry.standing.crashes += 1
         if entry.standing.crashes >= MAX_CRASHES:
             message = f"This job crashed the engine {MAX_CRASHES} times in a row ({cause})."
-            remedy = "The host may be short of memory: try a smaller model or another host."
+            remedy = "The machine may be short of memory: try a smaller model or another machine."
             first = list(itertools.islice(entry.free_indices(), 1))
             self._fail(entry, first, Problem("worker_crashed", message, remedy))
         self._changed(entry, save=True)

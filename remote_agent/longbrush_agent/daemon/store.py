@@ -94,10 +94,10 @@ class ModelStore:
         free = shutil.disk_usage(self.root).free if free is None else free
         if (needed := self.remaining_bytes(missing)) > free:
             message = (
-                f"The host's disk is too full for the model: it needs {format_size(needed)}, "
+                f"The machine's disk is too full for the model: it needs {format_size(needed)}, "
                 f"and {self.root} has room for {format_size(free)}."
             )
-            remedy = "Free some space there, or use a host with a larger disk."
+            remedy = "Free some space there, or use a machine with a larger disk."
             raise LongbrushError("disk_full", message, remedy, transient=True)
 
     def pop_disk_full(self) -> bool:
@@ -185,7 +185,7 @@ class ModelStore:
             is_hashed = hashed is not None and hashed[0] == partial.stat().st_size
             if (hashed[1].hexdigest() if hashed and is_hashed else hash_file(partial)) != sha256:
                 partial.unlink()
-                message = "A model file arrived on the host with the wrong checksum."
+                message = "A model file arrived on the machine with the wrong checksum."
                 raise LongbrushError("bad_hash", message, "Try again; it will be fetched afresh.")
             with self._recording_disk_full():  # a network volume may say so only at the sync
                 rename_durably(partial, self.path_of(sha256))

@@ -15,7 +15,7 @@ from longbrush_agent.contract.http import certificate_fault, certificate_remedy,
 from longbrush_agent.contract.plan import ModelFile
 
 TIMEOUT_S = 30
-SEND_IT = "Download the model to your computer, which then sends it to the host."
+SEND_IT = "Download the model to your computer, which then sends it to the machine."
 _BUSY = (408, 425, 429)
 
 
@@ -25,7 +25,7 @@ class RefusedError(LongbrushError):
 
 class InterruptedDownloadError(TryLaterError):
     def __init__(self, file: ModelFile, cause: object, wait_s: float = 0) -> None:
-        message = f"The host cannot download {file.path}: {str(cause).rstrip('.')}."
+        message = f"The machine cannot download {file.path}: {str(cause).rstrip('.')}."
         remedy = "It tries again for a few minutes, from where it stopped."
         super().__init__("download", message, remedy, wait_s)
 
@@ -80,15 +80,15 @@ def translate_errors(file: ModelFile) -> Iterator[None]:
         if error.code in _BUSY or error.code >= 500:
             wait_s = retry_after_s(error.headers.get("Retry-After"))
             raise InterruptedDownloadError(file, f"the site answered {answer}", wait_s) from error
-        message = f"The site refused the host {file.path} ({answer})."
+        message = f"The site refused the machine {file.path} ({answer})."
         raise RefusedError("download", message, SEND_IT) from error
     except (OSError, http.client.HTTPException, ValueError) as error:
         if fault := certificate_fault(error):
             message = (
-                f"The host cannot download {file.path}, because it does not trust the site's "
+                f"The machine cannot download {file.path}, because it does not trust the site's "
                 f"certificate: {fault}."
             )
-            remedy = certificate_remedy("the host's")
+            remedy = certificate_remedy("the machine's")
             raise LongbrushError("certificate", message, remedy) from error
         if isinstance(error, ValueError | http.client.InvalidURL):
             message = f"The web address of {file.path} is not valid."

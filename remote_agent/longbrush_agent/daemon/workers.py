@@ -134,8 +134,8 @@ class WorkerPool:
         finally:
             del self._supervisors[device_id]
             self._on_change()
-        message = f"The engine does not start on {device_id or 'the host'}"
-        remedy = f"Set the host up again; its log is {self._places.log}."
+        message = f"The engine does not start on {device_id or 'the machine'}"
+        remedy = f"Set the machine up again; its log is {self._places.log}."
         self._problem = Problem("no_engine", f"{message}: {self._places.last_log_line()}", remedy)
         if not self._supervisors:
             for entry in self._scheduler.open_entries():

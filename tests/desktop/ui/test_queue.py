@@ -44,7 +44,7 @@ def test_jobs_are_reordered_paused_and_cleared_from_another_room(user, warm_desk
         queued(warm_desk, f"{hue} square", steps=n) for n, hue in enumerate(["red", "blue"], 2)
     ]
     last = queued(warm_desk, "yellow triangle", count=1000, steps=11)
-    user.wait(lambda: opener.text() == "Queue · 4" and opener.share)
+    user.wait(lambda: opener.text() == " Queue · 4" and opener.share)
     shot(user.window)
     user.click(user.window.queue.pause_all)
     user.wait(lambda: {row.stage.text() for row in user.window.queue.rows.values()} == {"Paused"})
@@ -93,7 +93,7 @@ def test_jobs_are_reordered_paused_and_cleared_from_another_room(user, warm_desk
     user.wait(lambda: panel.rows[last.id].stage.text() == "Cancelled")
     choose(panel.clear_menu, "Dismiss")
     user.wait(lambda: jobs.find(last.id).dismissed)
-    assert (panel.rows, opener.text()) == ({}, "Queue")
+    assert (panel.rows, opener.text()) == ({}, " Queue")
 
 
 def test_a_job_for_a_stopped_machine_offers_to_start_it_or_to_move(open_window, desk, vast, shot):
@@ -103,9 +103,9 @@ def test_a_job_for_a_stopped_machine_offers_to_start_it_or_to_move(open_window, 
     user.wait(lambda: hosts.host(name))
     hosts.select(name)
     user.generate("red circle on white", count=2)
-    start = notice_button(user, "Start it for $")
-    assert (start.text(), start.property("kind")) == ("Start it for $0.34 an hour", "spend")
-    notice_button(user, "Move to This computer")
+    start = notice_button(user, "Start for $")
+    assert (start.text(), start.property("kind")) == ("Start for $0.34/h", "spend")
+    notice_button(user, "Move to this computer")
     hosts.select("local")
     user.wait(lambda: user.window.host_bar.status.text().startswith("Ready"))
     heading = user.window.queue.headings[name]
@@ -113,15 +113,37 @@ def test_a_job_for_a_stopped_machine_offers_to_start_it_or_to_move(open_window, 
     assert f"{name} is stopped" in user.window.queue_button.accessibleName()
     shot(user.window)
 
-    choose(heading.menu, "Move to This computer")
+    choose(heading.menu, "Move to this computer")
     moved = jobs.find(user.sees("red circle on white").job)
     assert (moved.host, moved.state, moved.collected) == ("local", JobState.DONE, 2)
     user.wait(lambda: not any("are waiting" in it for it in user.window.rooms.notices.texts()))
 
     queued(desk, "blue square", name)
     asked = vast.count("PUT /api/v0/instances")
-    user.click(notice_button(user, "Start it for $"))
+    user.click(notice_button(user, "Start for $"))
     user.wait(lambda: vast.count("PUT /api/v0/instances") > asked)
+
+
+def test_a_machine_that_a_job_has_left_is_told_when_it_is_back(open_window, desk, sshd, tmp_path):
+    pod, jobs = desk.add_host("pod", sshd.line(), tmp_path / "work"), desk.studio.library.jobs
+    desk.ok("hosts", "setup", "pod", "--trust")
+    job = desk.ok("generate", "red", "--count", 1000, "--steps", 4, "--host", "pod", "--detach")[
+        "job"
+    ]
+    sshd.stop()
+    user = open_window(desk)
+    heading = user.window.queue.headings["pod"]
+    user.wait(lambda: heading.note.text() == "pod cannot be reached.")
+    assert "pod" not in user.window.host_bar.status.text()
+    choose(user.window.queue.rows[job].menu, "Move to this computer")
+    user.wait(lambda: "pod could not be told to stop" in str(user.window.rooms.notices.texts()))
+    user.wait(lambda: jobs.find(job).collected)
+    user.click(user.window.queue.rows[job].pause)
+    sshd.start()
+    user.wait(lambda: not jobs.former_hosts())
+    assert (pod.outbox(), [*pod.places.journal.iterdir()]) == ([], [])
+    user.wait(lambda: user.window.queue.rows[job].stage.text() == "Paused")
+    assert (jobs.find(job).host, jobs.find(job).state) == ("local", JobState.ACTIVE)
 
 
 def test_opening_tells_once_of_what_ended_meanwhile(user, open_window, warm_desk, shot):

@@ -21,6 +21,10 @@ def host_title(name: str) -> str:
     return "This computer" if name == LOCAL else name
 
 
+def host_in_sentence(name: str) -> str:
+    return "this computer" if name == LOCAL else name
+
+
 def describe_devices(devices: tuple[Device, ...]) -> str:
     first = devices[0]
     count = f"{len(devices)} × " if len(devices) > 1 else ""

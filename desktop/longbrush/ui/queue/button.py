@@ -25,7 +25,7 @@ class QueueButton(QPushButton):
     ) -> None:
         super().__init__(autoDefault=False)
         self._jobs, self._show_run, self._advice = jobs, show_run, advice
-        self.share = 0.0
+        self.share: float | None = None  # of the job that is being drawn
         self._symbol = ""
         self.panel: QueuePanel | None = None
         self._popup: QFrame | None = None
@@ -40,6 +40,7 @@ class QueueButton(QPushButton):
             self._popup = styled(QFrame(self, Qt.WindowType.Popup), "popup")
             self._popup.setAttribute(Qt.WidgetAttribute.WA_NoMouseReplay)  # or a click reopens it
             self.panel = QueuePanel(self._jobs, self._leave_for_run, self._advice)
+            self.panel.label_buttons()
             self.panel.laid_out.connect(self._fit, Qt.ConnectionType.QueuedConnection)
             self._popup.setLayout(column(self.panel))
         self._fit()
@@ -76,19 +77,21 @@ class QueueButton(QPushButton):
         else:
             symbol, state = "queue", ""
         count = len(jobs) + len(self._jobs.preparing)
-        self.setText(f"Queue · {count:,}" if count else "Queue")
+        self.setText(f" Queue · {count:,}" if count else " Queue")  # clear of the icon
         if symbol != self._symbol:
             self._symbol = symbol
             self.setIcon(icon(symbol))
         work = f"{describe_work(jobs)}." if jobs else "Nothing is waiting."
         self.setAccessibleName(f"Queue: {work} {state}".strip())
         self.setToolTip(f"{work} {state}".strip() + " (Ctrl+J)")
-        self.share = busy.share if busy else 0
+        self.share = busy.share if busy else None
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
-        if self.share:
-            bar = QRectF(STEP, self.height() - 4, (self.width() - 2 * STEP) * self.share, 2)
+        if self.share is not None:
+            bar = QRectF(STEP, self.height() - 4, self.width() - 2 * STEP, 2)
             with QPainter(self) as painter:
+                painter.fillRect(bar, QColor(theme.DISABLED))
+                bar.setWidth(max(2, bar.width() * self.share))
                 painter.fillRect(bar, QColor(theme.ACCENT))

@@ -13,7 +13,7 @@ from longbrush.core.sync.session import ConnectionPhase
 from longbrush.state.jobs import JobsState
 from longbrush.state.signals import NoticeAction
 from longbrush.state.workspace import Workspace
-from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.hosts.wording import host_in_sentence, host_title
 from longbrush.ui.layouts import STRETCH, column, row
 from longbrush.ui.queue.row import add_destinations
 from longbrush.ui.widgets import ElidedLabel, button, label, named, show_text, styled
@@ -70,13 +70,15 @@ class MachineAdvice(QObject):
         if rental and rental.wish:
             return Obstacle(f"{title} is being stopped.")
         if rental and self._is_stopped(rental.label):
-            text = f"Start it for {dollars(rental.rates.running)} an hour"
+            text = f"Start for {dollars(rental.rates.running)}/h"
             start = NoticeAction(text, partial(self._start_if_stopped, rental.label), "spend")
             return Obstacle(f"{title} is stopped.", start, True)
         if phase == ConnectionPhase.RETRYING:
             return Obstacle(f"{title} cannot be reached.", NoticeAction("Try now", wake))
         if phase == ConnectionPhase.STOPPED:
-            return Obstacle(f"The agent on {title} is stopped.", NoticeAction("Start it", wake))
+            return Obstacle(
+                f"The agent on {host_in_sentence(name)} is stopped.", NoticeAction("Start it", wake)
+            )
         if phase == ConnectionPhase.NEEDS_HELP:
             return Obstacle(f"{title} needs your attention. See the top bar.")
         return None
@@ -118,7 +120,7 @@ class MachineAdvice(QObject):
 
         awake = [host.name for host in self._jobs.destinations(name) if not host.asleep]
         best = [self._hosts.current] if self._hosts.current in awake else awake[-1:]
-        return [NoticeAction(f"Move to {host_title(it)}", partial(move, it)) for it in best]
+        return [NoticeAction(f"Move to {host_in_sentence(it)}", partial(move, it)) for it in best]
 
 
 class MachineHeading(QWidget):
@@ -129,7 +131,7 @@ class MachineHeading(QWidget):
         self._jobs, self._advice, self._name = jobs, advice, name
         self._remedy: NoticeAction | None = None
         self.title, self.note = ElidedLabel("muted"), label(wrap=True)
-        self.title.setText(f"On {host_title(name)}".replace("On This", "On this"))
+        self.title.setText(f"On {host_in_sentence(name)}")
         self.remedy = button("", lambda: self._remedy and self._remedy.run())
         self.menu = QMenu(self)
         self.menu.aboutToShow.connect(self.fill_menu)

@@ -17,6 +17,7 @@ from longbrush.ui.layouts import STRETCH, column, row, scroll_area
 from longbrush.ui.queue.machines import MachineAdvice, MachineHeading
 from longbrush.ui.queue.row import SHIFTS, JobRow
 from longbrush.ui.shortcuts import add_shortcut
+from longbrush.ui.theme import STEP
 from longbrush.ui.widgets import button, icon_button, label, menu_button, show_text, styled
 
 MAX_ROWS = 30  # at first, and more with each press of the button below them
@@ -47,7 +48,7 @@ class QueuePanel(QWidget):
         self.note = label(kind="muted", wrap=True)
         self.show_more = button("", self._show_more)
         self._ended = label("Ended", "muted")
-        self._ended.setContentsMargins(4, 4, 0, 0)
+        self._ended.setContentsMargins(STEP, STEP, 0, 0)
         self._list = column(gap=1)
         note = row(self.note, margin=(1, 0, 1, 0))
         content = column(note, self._list, self.show_more, STRETCH, gap=1, margin=(0, 0, 1, 2))
@@ -63,6 +64,17 @@ class QueuePanel(QWidget):
             add_shortcut(self, f"{text}, in the queue", partial(self._shift, places), key)
         jobs.changed.connect(self._show)
         self._show()
+
+    def label_buttons(self) -> None:
+        """Give the heading's buttons their words, where there is room for them."""
+        for each, text in (
+            (self.resume_all, "Resume all"),
+            (self.pause_all, "Pause all"),
+            (self.clear, "Clear"),
+        ):
+            each.setText(text)
+            each.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+            each.setFixedWidth(each.sizeHint().width() + STEP)
 
     def fitting_height(self) -> int:
         """Return the height at which nothing needs scrolling."""

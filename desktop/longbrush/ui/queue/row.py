@@ -11,7 +11,7 @@ from longbrush.core.jobs.queueing import can_pause
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.state.jobs import JobsState, JobView
 from longbrush.ui import theme
-from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.hosts.wording import host_in_sentence
 from longbrush.ui.layouts import column, row
 from longbrush.ui.theme import icon
 from longbrush.ui.widgets import (
@@ -38,7 +38,7 @@ def add_destinations(menu: QMenu, jobs: JobsState, moved: Sequence[StoredJob]) -
     """Add an entry for each machine that these jobs, which share one, can move to."""
     hosts = jobs.destinations(moved[0].host)
     for host in hosts:
-        text = f"Move to {host_title(host.name)}" + (" (not running)" if host.asleep else "")
+        text = f"Move to {host_in_sentence(host.name)}" + (" (not running)" if host.asleep else "")
         menu.addAction(text, partial(jobs.move, moved, host.name))
     if not hosts:
         menu.addAction("No other machine to move to").setEnabled(False)
@@ -89,7 +89,8 @@ class JobRow(QWidget):
         has_count = job.total and not job.job.training
         self._count.setText(f"{job.collected:,} of {job.total:,}" if has_count else "")
         self.setAccessibleName(view.title)
-        self.setAccessibleDescription(f"{view.stage}, on {host_title(job.host)}")
+        self.setAccessibleDescription(f"{view.stage}, on {host_in_sentence(job.host)}")
+        self._count.setToolTip(f"On {host_in_sentence(job.host)}")
         self._meter.set_fraction(view.share)
         self._meter.setVisible(job.state.is_open)
         kind = "failure" if job.state == JobState.FAILED else "muted"
