@@ -74,6 +74,7 @@ def user(open_window, warm_desk):
     warm_desk.home.window.unlink(missing_ok=True)
     shutil.rmtree(warm_desk.home.root / "canvas", ignore_errors=True)
     warm_desk.studio.library.database.set_setting("last_model", "practice")
+    warm_desk.studio.library.database.query("DELETE FROM unseen_jobs")  # of earlier tests
     return open_window(warm_desk)
 
 

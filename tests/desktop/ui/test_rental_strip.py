@@ -99,10 +99,13 @@ def test_closing_can_stop_a_machine_when_its_queue_is_done(
     user.generate("red circle", count=3)
     user.wait(lambda: any(v.job.sent for v in user.workspace.jobs.views()))
     user.wait(lambda: not user.workspace.jobs.close_warning())
-    for wanted in ("queue", None):
-        user.click(row.when_done)
-        user.wait(lambda: row.when_done.isEnabled())
+    (heading,) = user.window.queue.headings.values()
+    for box, wanted in ((heading.stop_afterwards, "queue"), (row.when_done, None)):
+        user.wait(box.isVisible)
+        box.click()
+        user.wait(box.isEnabled)
         assert user.workspace.rentals.live[0].early_stop == wanted
+        assert heading.stop_afterwards.isChecked() == row.when_done.isChecked() == bool(wanted)
     (job,) = jobs.open()
     user.window.close()
     shot(user.window, user.window.quit_dialog)

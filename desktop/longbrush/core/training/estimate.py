@@ -49,7 +49,7 @@ def estimate_on_rental(studio: Studio, outline: RunConfig, samples: int) -> Cost
     if name is None or not (seconds := _seconds(outline, samples, reference_device(name))):
         return None
     price = lowest_price(studio, card_name(name))
-    basis = "At the lowest price last seen." if price else "Add host… shows today's prices."
+    basis = "At the lowest price last seen." if price else "Add GPU… shows today's prices."
     return CostEstimate(f"A rented {name}", seconds, price and price * seconds / 3600, basis)
 
 
