@@ -75,9 +75,9 @@ def search(
         nothing = f"Civitai has found nothing for {', '.join(bases)}."
         shell.lines = [*map(printable, table(rows))] if found else [nothing]
         if found:
-            shell.say("`longbrush models download LINK` downloads one.")
+            shell.lines.append("`longbrush models download LINK` downloads one.")
         if cursor:
-            shell.say(f'For more, add --cursor "{cursor}".')
+            shell.lines.append(f'For more, add --cursor "{cursor}".')
 
 
 @app.command()
@@ -117,7 +117,7 @@ def get(
         }
         arrived = []
         for offer in () if only_list else offers.values():
-            shell.say(printable(f"Getting {offer}."))
+            shell.say(printable(f"Getting {_describe(offer)}."))
             try:
                 arrived += download_offer(shell, offer, None if offer.hub_id else folder, host)
             except LongbrushError as error:  # the other files may still come
@@ -129,7 +129,7 @@ def get(
         show_models(shell, arrived)
         shell.answer["missing"] = [each.title for each in left]
         if only_list:
-            rows = [[each.title, str(offer)] for each, offer in found.items()]
+            rows = [[each.title, _describe(offer)] for each, offer in found.items()]
             shell.lines = [*map(printable, table(rows))]
         elif errors := [failures[each] for each in left if each in failures]:
             shell.warn(*map(str, errors[1:]))
@@ -147,6 +147,11 @@ def _find(shell: Shell, missing: MissingModel) -> SiteFile | LongbrushError:
         return find_download(shell.studio.library.models, missing)
     except LongbrushError as error:
         return error
+
+
+def _describe(found: SiteFile | LongbrushError) -> str:
+    title = found.about.title if isinstance(found, SiteFile) else ""
+    return f"{title}: {found}" if title else str(found)
 
 
 def _finding(missing: MissingModel, found: SiteFile | LongbrushError) -> dict[str, object]:

@@ -7,8 +7,10 @@ from PySide6.QtWidgets import QApplication, QLabel, QPushButton
 from longbrush.core.library.sites import civitai_search
 from longbrush.core.library.sites.tokens import CIVITAI
 from longbrush_agent.contract.files import hash_bytes
+from longbrush_agent.contract.recipe import ModelRef
 from tests.support.civitai import PG, X, weights_bytes
 from tests.support.loras import lora_bytes, picture_bytes
+from tests.support.models import recipe
 
 MARKUP = "<h1>Big</h1><img src=x>"
 
@@ -136,3 +138,18 @@ def test_get_it_completes_a_restore_and_undo_withdraws_it(civitai, open_window, 
     assert (
         civitai.searches[0]["query"] == ["secret"] and "Pony" in civitai.searches[0]["baseModels"]
     )
+
+
+def test_get_it_brings_a_hub_model_only_once_it_is_confirmed(hub, open_window, desk):
+    user = open_window(desk)
+    controls, bar = user.window.controls, user.window.controls.restore_bar
+    bar.from_recipe(recipe(ModelRef("shapes", "sd15", "1" * 64, hub.hub_id), steps=9))
+    user.wait(bar.get_it.isVisible)
+    assert hub.requests == []
+    user.click(bar.get_it)
+    dialog = bar.missing_dialog
+    user.wait(lambda: "MB" in dialog.form.download.text())
+    assert controls.form().model == "practice"
+    user.click(dialog.form.download)
+    user.wait(lambda: controls.form().model == hub.hub_id)
+    assert controls.form().steps == 9 and not dialog.isVisible() and not bar.get_it.isVisible()
