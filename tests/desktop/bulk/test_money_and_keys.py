@@ -212,7 +212,8 @@ def test_what_a_worker_stores_is_checked(desk, drafted, weed, tmp_path):
     assert (job.state, job.collected) == (JobState.FAILED, 1)
     assert job.problem.message == "3 pictures did not arrive."
     assert job.warnings[0] == "It is slow."
-    assert [text.split()[4] for text in job.warnings[1:]] == ["stray", "file", "damaged"]
+    faults = [text.partition(" stored a ")[2].split()[0] for text in job.warnings[1:]]
+    assert faults == ["stray", "file", "damaged"]
 
 
 def test_a_controller_that_has_died_is_given_up_only_after_its_lanes_deadline(desk, drafted):

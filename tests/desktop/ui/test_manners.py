@@ -57,11 +57,11 @@ def test_every_control_has_a_name_and_tab_goes_down_a_form(user, tmp_path):
             for it in stops
             if not name_of(it)
         ]
-        inside = [
-            it
-            for it in stops
-            if form and form.isAncestorOf(it) and it.property("kind") != "primary"
-        ]
+        pinned = (
+            user.window.controls.generate_button,
+            getattr(form, "go", None),
+        )  # under what scrolls
+        inside = [it for it in stops if form and form.isAncestorOf(it) and it not in pinned]
         tops = [(it.mapTo(form, it.rect().center()).y(), name_of(it)) for it in inside]
         assert [
             b[1] for a, b in itertools.pairwise(tops) if b[0] < a[0] - 8 and b[1] != "Bulk render"

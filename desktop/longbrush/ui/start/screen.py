@@ -109,7 +109,8 @@ class FirstSteps(QWidget):
         opened = self._reopened or (
             self.machines if machine.mark == StepMark.WAITING else unfinished
         )
-        for step, body in zip(self.steps, (self.machines, self.models), strict=False):
+        bodies: list[MachineChoices | ModelChoices] = [self.machines, self.models]
+        for step, body in zip(self.steps, bodies, strict=False):
             if body is opened:
                 body.refresh()
             body.setVisible(body is opened)
