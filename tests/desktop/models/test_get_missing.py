@@ -104,6 +104,9 @@ def test_a_hub_model_is_measured_before_it_is_added(library, hub):
     offer = find_download(library.models, *restore(library, facts).absent)
     assert offer.hub_id == hub.hub_id and offer.size > 2_000_000 and "has changed" in offer.detail
     assert len(library.models.all()) == 1 and hub.weight_requests() == []
+    gone = metadata_of(recipe(ModelRef("gone", "sd15", "1" * 64, "makers/gone")))
+    with pytest.raises(LongbrushError, match="has no public model makers/gone"):
+        find_download(library.models, *restore(library, gone).absent)
 
 
 def test_an_unknown_hash_and_no_hash_are_told_apart(library, civitai):

@@ -31,7 +31,16 @@ def find_download(models: Models, missing: MissingModel) -> SiteFile:
 
 
 def _hub_folder(models: Models, hub_id: str, sha256: str) -> SiteFile:
-    files = model_from_folder(hub_id, hub_id, models.reader().hub(hub_id), hub_id).files
+    try:
+        files = model_from_folder(hub_id, hub_id, models.reader().hub(hub_id), hub_id).files
+    except LongbrushError as error:  # worded for a name that was typed
+        if error.code == ErrorCode.HUB_UNREACHABLE and isinstance(error.__cause__, LongbrushError):
+            raise error.__cause__ from None
+        if error.code == ErrorCode.MISSING_MODEL:
+            message = f"Hugging Face has no public model {hub_id}."
+            remedy = "If it is private, give your token. Otherwise, search for it by name."
+            raise LongbrushError("not_found", message, remedy) from error
+        raise
     detail = "from Hugging Face"
     if files.sha256 != sha256:
         detail += ", where it has changed since the picture was drawn"
