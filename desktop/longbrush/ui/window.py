@@ -17,9 +17,9 @@ from longbrush.core.library.relocation import FORM_KEYS
 from longbrush.state.preferences import CreateForm
 from longbrush.state.signals import CREATE, GALLERY, TRAIN
 from longbrush.state.workspace import Workspace
+from longbrush.ui.centre import CreateCentre
 from longbrush.ui.clouds.bar import RentalBar
 from longbrush.ui.clouds.quit import QuitDialog
-from longbrush.ui.create.centre import CreateCentre
 from longbrush.ui.create.controls import ControlsPanel
 from longbrush.ui.create.history import HistoryStrip
 from longbrush.ui.create.preview import PreviewPanel

@@ -89,7 +89,7 @@ def finishing_request(library: Library, wish: FinishOptions) -> Request:
         message = f"{wish.picture} was not made by Longbrush, so it has no recipe to start from."
         remedy = "Give a prompt for it."
         if wish.way == FinishMode.VARY:
-            remedy = "Start from it with image-to-image instead."
+            remedy = "Start from it with image to image instead."
         raise LongbrushError("no_recipe", message, remedy)
     keeps_model = recipe is not None and wish.model is None
     request = Request("", model=wish.model)

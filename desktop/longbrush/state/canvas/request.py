@@ -48,9 +48,8 @@ def canvas_request(
     mode, strength = options.mode, options.strength(document.margins)
     if mode == FinishMode.VARY:
         return _variations(library, document, settings, strength), None
-    request = dataclasses.replace(
-        settings, size=None, axes=(), start=None, hires=None, like=None, parent=document.origin
-    )
+    request = dataclasses.replace(settings, size=None, start=None, references=(), variations=())
+    request = dataclasses.replace(request, like=None, parent=document.origin)
     path = library.inputs.path_of(document.picture)
     if mode == FinishMode.INPAINT:
         picture, margins = _painted(path, canvas, document.margins), document.margins

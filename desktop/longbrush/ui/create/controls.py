@@ -174,6 +174,7 @@ class ControlsPanel(QWidget):
         """Send Generate to a target, which has its own picture and size, or with None stop that."""
         self._target = target
         self.settings.set_has_own_size(target is None)
+        self.restore_bar.set_uses_carried(target is None)
         self.bulk_button.setVisible(target is None)
         for action in self._bulk_actions:
             action.setEnabled(target is None)

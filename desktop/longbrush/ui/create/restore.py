@@ -80,7 +80,7 @@ class RestoreBar(QWidget):
         # Set while the prompt box's Undo has reverted the restore.
         self._after: _ControlsSnapshot | None = None
         self._step: int | None = None  # the restore's index among the prompt box's undo steps
-        self._busy = False
+        self._busy, self._uses_carried = False, True
         self._whole: _WholeRestore | None = None
         self._notice = ""
         self.missing_dialog: MissingModelsDialog | None = None
@@ -102,6 +102,11 @@ class RestoreBar(QWidget):
         workspace.signals.reuse_settings.connect(self.from_file)
         workspace.models.changed.connect(self._look_for_arrivals)
         workspace.jobs.submitted.connect(self._clear_undo)
+
+    def set_uses_carried(self, is_used: bool) -> None:
+        """Say whether Generate uses `carried`. It is named only while that is so."""
+        self._uses_carried = is_used
+        self._show_rows()
 
     def from_file(self, path: Path, part: str) -> None:
         self._workspace.signals.show_tab.emit(CREATE)
@@ -257,11 +262,11 @@ class RestoreBar(QWidget):
 
     def _show_rows(self) -> None:
         self._message_row.setVisible(offered := self._before is not None and self._after is None)
-        self._carried_row.setVisible(bool(self.also.text()))
+        self._carried_row.setVisible(carries := self._uses_carried and bool(self.also.text()))
         absent = self._whole.restored.absent if self._whole and not self._after else ()
         self.lacking.setText(f"Lacks the {', '.join(each.title for each in absent)}")
         self._lacking_row.setVisible(bool(absent))
-        self.setVisible(offered or bool(self.also.text() or absent))
+        self.setVisible(offered or carries or bool(absent))
 
     def _undo(self) -> None:
         if before := self._before:

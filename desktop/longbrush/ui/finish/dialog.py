@@ -36,7 +36,7 @@ class FinishDialog(QDialog):
     ) -> None:
         super().__init__(parent)
         self._workspace, self._mode, self._picture = workspace, way, picture
-        self._size = (picture.recipe.width, picture.recipe.height)
+        self._size = picture.recipe.result_size
         self._references: tuple[Path, ...] = ()
         spec = FINISH_MODES[way]
         self.setWindowTitle(spec.name)
