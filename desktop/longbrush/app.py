@@ -69,12 +69,13 @@ def run_window() -> int:
         window.close_anyway()
         app.exit()
 
+    reopens = False
+
     def reopen() -> None:
         nonlocal reopens
         reopens = True
         leave()
 
-    reopens = False
     workspace.signals.reopen.connect(reopen)
     if notices:
         workspace.opened.connect(lambda: workspace.warned.emit(" ".join(notices)))

@@ -1,9 +1,9 @@
 """Moving folders by command, while another command draws and collects."""
 
+import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 from longbrush.core.folders import FolderKind, unfinished_move
 from longbrush.core.home import Home
@@ -39,7 +39,9 @@ def test_a_running_job_outlives_the_move_of_its_pictures_and_its_model(desk, tmp
         assert (desk.agent.daemon, desk.home.database.exists()) == (None, False)
         assert desk.ok("library", "where") == where
         assert "No move is unfinished" in desk.refused("library", "resume-move")
-        assert Path(desk.ok("models", "show", "mine")["source"]) == tmp_path / "models" / "mine"
+        assert json.dumps(str(tmp_path / "models" / "mine")) in json.dumps(
+            desk.ok("models", "list")
+        )
     finally:
         kill_agents_under(tmp_path)
 

@@ -49,7 +49,9 @@ def shortcut_rows(window: QWidget) -> dict[str, list[tuple[str, str]]]:
 
 def show_shortcuts(window: QWidget) -> None:
     """List the shortcuts of the visible room and of the menus."""
-    table = named(QTreeWidget(columnCount=2, headerHidden=True, indentation=0), "Keys")
+    table = named(QTreeWidget(columnCount=2), "Keys")
+    table.setHeaderHidden(True)
+    table.setIndentation(0)
     bold = table.font()
     bold.setBold(True)
     for title, rows in shortcut_rows(window).items():

@@ -129,7 +129,8 @@ class ElidedLabel(QLabel):
 
 class ProgressBar(QProgressBar):
     def __init__(self) -> None:
-        super().__init__(maximum=1000, textVisible=False, accessibleName="Progress")
+        super().__init__(maximum=1000, textVisible=False)
+        self.setAccessibleName("Progress")
 
     def set_fraction(self, share: float) -> None:
         self.setValue(round(share * 1000))

@@ -1,5 +1,6 @@
 """Moving the pictures, the models and the library, also when it goes wrong part of the way."""
 
+import gc
 import itertools
 import os
 import shutil
@@ -60,6 +61,7 @@ def assert_whole(studio, pictures=2):
 @pytest.fixture
 def studio(tmp_path):
     fill(home := Home.at(tmp_path / "old" / "home"), tmp_path / "outside")
+    gc.collect()  # which closes the library that `fill` opened
     made = Studio(home)
     drawn(made.library, 3)
     first, second, _ = (it.id for it in made.library.images.newest(3))

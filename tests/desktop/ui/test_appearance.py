@@ -95,16 +95,19 @@ def test_controls_show_their_state_and_follow_the_scheme(open_window, qtbot, dar
 def test_the_window_changes_its_scheme_at_once_and_follows_the_system(
     user, qapp, qtbot, dark_again, monkeypatch, shot
 ):
+    def inks():
+        runs = prompt.document().begin().layout().formats()
+        return [run.format.foreground().color().name() for run in runs]
+
     window, prompt = user.window, user.window.controls.prompt
     prompt.setPlainText("red BREAK blue")
-    user.wait(prompt.document().begin().layout().formats)
+    user.wait(lambda: theme.DARK[5] in inks())
     window.show_settings()
     window.settings.scheme.setCurrentIndex(window.settings.scheme.findData("light"))
     shot(window, window.settings)
     window.settings.accept()
     assert not colours_of(window) & {theme.DARK[0], theme.DARK[5]}  # greys also come of smoothing
-    runs = prompt.document().begin().layout().formats()
-    assert theme.LIGHT[5] in [run.format.foreground().color().name() for run in runs]
+    assert theme.LIGHT[5] in inks()
 
     appearance, hints = Appearance(qapp, Preferences(scheme="system")), qapp.styleHints()
     for system in (Qt.ColorScheme.Dark, Qt.ColorScheme.Light):
