@@ -8,6 +8,7 @@ from datetime import datetime
 from msgspec.structs import replace
 from PIL import Image, PngImagePlugin
 
+from longbrush_agent.contract.plan import BulkPlan
 from tests.support.models import job
 
 
@@ -33,7 +34,18 @@ def drawn(library, count=1, **recipe):
     """Pictures filed as a job's results are."""
     made = job(count)
     made = replace(made, plan=replace(made.plan, recipe=replace(made.plan.recipe, **recipe)))
-    stored = library.jobs.add(made, "local")
-    for index in range(count):
-        library.images.add(stored, index, "image/png", png_bytes(f"{stored.id} {index}", (64, 64)))
+    return _file_results(library, made)
+
+
+def drawn_in_bulk(library, count):
+    made = job(count)
+    plan = BulkPlan(made.plan.recipe, count, "0" * 64, "Bulk")
+    return _file_results(library, replace(made, plan=plan), plan.recipe, host="")
+
+
+def _file_results(library, made, recipe=None, host="local"):
+    stored = library.jobs.add(made, host)
+    for index in range(made.plan.count):
+        data = png_bytes(f"{stored.id} {index}", (64, 64))
+        library.images.add(stored, index, "image/png", data, recipe=recipe)
     return library.images.of_job(stored.id)

@@ -22,7 +22,9 @@ def read_picture(path: Path, longest_px: int | None = None) -> QImage:
 
 
 class HistoryModel(QAbstractTableModel):
-    """Recent pictures, newest job first. A row is a job's heading or some of its pictures."""
+    """Recent pictures, newest job first, without bulk output and training samples.
+
+    A row is a job's heading or some of its pictures."""
 
     arrived = Signal(Picture)  # the newest of the pictures just added
     replaced = Signal()
@@ -31,6 +33,8 @@ class HistoryModel(QAbstractTableModel):
         super().__init__()
         self._pictures: list[Picture] = []
         self._rows: list[Picture | list[Picture]] = []
+        self._jobs: dict[str, list[Picture]] = {}
+        self._by_id: dict[int, Picture] = {}  # in the order shown
         self._columns = 2
         self._thumbnails = ImageCache(background, TaskQueue.THUMBNAILS, read_key, CACHE_BYTES)
         self._thumbnails.ready.connect(self._repaint)
@@ -38,6 +42,16 @@ class HistoryModel(QAbstractTableModel):
     @property
     def newest(self) -> Picture | None:
         return next(iter(self._pictures), None)
+
+    def ids(self) -> list[int]:
+        """Return the pictures' ids, in the order shown."""
+        return [*self._by_id]
+
+    def find(self, picture_id: int | None) -> Picture | None:
+        return self._by_id.get(picture_id or 0)
+
+    def of_job(self, job_id: str | None) -> list[Picture]:
+        return self._jobs.get(job_id or "", [])
 
     def add(self, newest_first: list[Picture]) -> None:
         known = self.newest.id if self.newest else 0
@@ -107,7 +121,9 @@ class HistoryModel(QAbstractTableModel):
             groups.setdefault(picture.job, []).append(picture)
         self.beginResetModel()
         self._rows = []
-        for group in reversed(groups.values()):
+        self._jobs = {job: sorted(groups[job], key=lambda it: it.index) for job in reversed(groups)}
+        self._by_id = {each.id: each for group in self._jobs.values() for each in group}
+        for group in self._jobs.values():
             starts = range(0, len(group), self._columns)
             self._rows += [group[0], *(group[at : at + self._columns] for at in starts)]
         self.endResetModel()

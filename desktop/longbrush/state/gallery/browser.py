@@ -179,12 +179,13 @@ class GalleryBrowser(QObject):
         self._debounce.stop()
         self._search_number += 1
         number, search, catalogue = self._search_number, self.search, self.gallery.catalogue
+        find = self._finder(search)
 
         def work() -> tuple[int, GallerySearchResult, list[GalleryEntry]] | None:
             if number != self._search_number:
                 return None
             revision = self.gallery.index.revisions().gallery
-            found = catalogue.search(search.shelf, search.filters, search.text, order=search.order)
+            found = find()
             return revision, found, catalogue.entries(found.ids[:FIRST_SCREEN])
 
         def done(result: tuple[int, GallerySearchResult, list[GalleryEntry]] | None) -> None:
@@ -192,6 +193,14 @@ class GalleryBrowser(QObject):
                 self._apply_results(search, *result)
 
         self._background.run(TaskQueue.LIBRARY, work, done)
+
+    def _finder(self, search: GallerySearch) -> Callable[[], GallerySearchResult]:
+        """Return the search itself, which is called on another thread."""
+        texts = search.shelf, search.filters, search.text
+        return lambda: self.gallery.catalogue.search(*texts, order=search.order)
+
+    def _read_overview(self) -> Overview:
+        return self.gallery.catalogue.overview()
 
     def _apply_results(
         self,
@@ -220,9 +229,7 @@ class GalleryBrowser(QObject):
             self.cursor_moved.emit()
         if revision != self._overview_revision:
             self._overview_revision = revision
-            self._background.run(
-                TaskQueue.LIBRARY, self.gallery.catalogue.overview, self._set_overview
-            )
+            self._background.run(TaskQueue.LIBRARY, self._read_overview, self._set_overview)
 
     def _set_overview(self, overview: Overview) -> None:
         self.overview = overview

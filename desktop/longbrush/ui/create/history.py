@@ -1,10 +1,12 @@
 """The history strip. Pictures that arrive move neither the selection nor the scroll position."""
 
+from collections.abc import Callable
 from datetime import date
+from typing import NamedTuple
 
 from PySide6.QtCore import QModelIndex, QRect, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QResizeEvent
-from PySide6.QtWidgets import QHeaderView, QStyle, QStyledItemDelegate, QStyleOptionViewItem
+from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem
 
 from longbrush.core.library.pictures.images import Picture
 from longbrush.state.history import AnyIndex, HistoryModel
@@ -15,13 +17,22 @@ from longbrush.ui.widgets import PlainTable, pin_scroll_bar
 CELL_PX, HEADING_PX = 104, 28
 
 
+class ThumbnailLook(NamedTuple):
+    """How a picture's selection and marks are shown."""
+
+    is_selected: Callable[[Picture], bool]
+    opacity: Callable[[Picture], float] = lambda picture: 1
+    paint_marks: Callable[[QPainter, QRect, Picture], None] = lambda *_: None
+
+
 class _HistoryDelegate(QStyledItemDelegate):
-    def __init__(self, model: HistoryModel, parent: PlainTable) -> None:
+    def __init__(self, model: HistoryModel, parent: "HistoryStrip") -> None:
         super().__init__(parent)
-        self._model = model
+        self._model, self._strip = model, parent
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
         inner = option.rect.adjusted(theme.STEP, theme.STEP, -theme.STEP, -theme.STEP)
+        look = self._strip.look
         painter.save()
         if first := self._model.heading(index.row()):
             _paint_heading(painter, inner, first)
@@ -33,8 +44,11 @@ class _HistoryDelegate(QStyledItemDelegate):
                 place.setSize(image.size().scaled(inner.size(), Qt.AspectRatioMode.KeepAspectRatio))
                 place.moveCenter(inner.center())
                 painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+                painter.setOpacity(look.opacity(picture))
                 painter.drawImage(place, image)
-            if option.state & QStyle.StateFlag.State_Selected:
+                painter.setOpacity(1)
+            look.paint_marks(painter, inner, picture)
+            if look.is_selected(picture):
                 painter.setPen(QPen(QColor(theme.ACCENT), 2))
                 painter.drawRect(inner.adjusted(-2, -2, 2, 2))
         painter.restore()
@@ -60,6 +74,7 @@ class HistoryStrip(PlainTable):
         self._anchor: tuple[Picture, int] | None = None
         self._selected: Picture | None = None
         self._restoring = False
+        self.look = ThumbnailLook(lambda picture: picture == self._selected)
         self.setModel(model)
         self.setItemDelegate(_HistoryDelegate(model, self))
         self.setSelectionMode(PlainTable.SelectionMode.SingleSelection)
@@ -86,6 +101,24 @@ class HistoryStrip(PlainTable):
                 text = "Press Generate, and your pictures gather here."
                 painter.drawText(place, Qt.TextFlag.TextWordWrap, text)
 
+    def show_current(self, picture: Picture, scroll: bool) -> None:
+        """Move the cursor to a picture that the large view shows already."""
+        self._selected, self._restoring = picture, True
+        self.setAutoScroll(scroll)
+        self.setCurrentIndex(self._model.index_of(picture))
+        self.setAutoScroll(True)
+        self._restoring = False
+
+    def neighbour(self, picture_id: int, down: int) -> QModelIndex:
+        """Return the cell above (-1) or below (1) a picture's, passing over headings."""
+        picture = self._model.find(picture_id)
+        start = self._model.index_of(picture) if picture else QModelIndex()
+        for row in (start.row() + down, start.row() + 2 * down):
+            for column in range(max(0, start.column()), -1, -1):
+                if self._model.picture(index := self._model.index(row, column)):
+                    return index
+        return QModelIndex()
+
     def _pick(self) -> None:
         picture = self._model.picture(next(iter(self.selectedIndexes()), QModelIndex()))
         if picture and not self._restoring:
@@ -109,11 +142,7 @@ class HistoryStrip(PlainTable):
         self._shape_rows()
         self.updateGeometries()
         if self._selected:
-            self._restoring = True
-            self.setAutoScroll(False)
-            self.setCurrentIndex(self._model.index_of(self._selected))
-            self.setAutoScroll(True)
-            self._restoring = False
+            self.show_current(self._selected, scroll=False)
         if self._anchor and (index := self._model.index_of(self._anchor[0])).isValid():
             position = self.verticalHeader().sectionPosition(index.row())
             self.verticalScrollBar().setValue(position - self._anchor[1])

@@ -13,9 +13,11 @@ from longbrush.core.library.gallery.catalogue import GalleryEntry
 from longbrush.core.library.gallery.query import MAX_RATING, REJECTS, TRASH
 from longbrush.core.library.metadata.infotext import write_infotext
 from longbrush.core.library.pictures.index import Flag, LabelKind
+from longbrush.core.recipes.finishing import FinishMode
 from longbrush.state.background import TaskQueue
 from longbrush.state.gallery.gallery import GalleryState
 from longbrush.state.signals import CREATE, TRAIN
+from longbrush.ui.create.finish_modes import FINISH_MODES
 from longbrush.ui.dialogs import ask_choice, ask_name, confirm
 from longbrush.ui.gallery.export import ExportDialog
 from longbrush.ui.gallery.sharing import PictureSharing
@@ -30,7 +32,7 @@ REUSES = {"all": "Reuse everything", "prompt": "Reuse the prompt", "seed": "Reus
 class GalleryActions(QObject):
     tag_wanted = Signal()
 
-    def __init__(self, state: GalleryState, room: QWidget) -> None:
+    def __init__(self, state: GalleryState, room: QWidget, in_create: bool = False) -> None:
         super().__init__(room)
         self._state, self._browser, self._edits = state, state.browser, state.edits
         self._room, self._signals = room, state.workspace.signals
@@ -46,7 +48,15 @@ class GalleryActions(QObject):
             what: one(text, partial(self._reuse, what), *(["R"] if what == "all" else []))
             for what, text in REUSES.items()
         }
-        self.finish = one("Open in Create, to vary or enlarge", self._open_in_create)
+        self.finish = one("Open in Create", self._open_in_create)
+        self.finish.setVisible(not in_create)
+        self.canvas = one("Open on the canvas", partial(self._edit, FinishMode.INPAINT), "O")
+        self.finish_modes = {
+            mode: one(spec.name, partial(self._edit, mode)) for mode, spec in FINISH_MODES.items()
+        }
+        self.external = one(
+            "Edit in another app", lambda entry: self._signals.edit_externally.emit(entry.path)
+        )
         self.cover = one("Make it a model's cover…", lambda e: self._signals.set_cover.emit(e.path))
         self.bulk = many("Bulk render…", self._plan_bulk, "Ctrl+B")
         self.train = many("Train on these…", self._train, "Ctrl+T")
@@ -62,6 +72,8 @@ class GalleryActions(QObject):
         self.restore = many("Restore", lambda: self._edits.restore(self._browser.selected()))
         self.delete = many("Delete", self._delete, "Delete", "Backspace")
         self.delete.setAutoRepeat(False)
+        add_shortcut(room, "Undo", self._edits.undo, "Ctrl+Z")
+        add_shortcut(room, "Redo", self._edits.redo, "Ctrl+Shift+Z", "Ctrl+Y")
         self.clear_actions = {  # by the sidebar query that each clears
             TRASH: add_shortcut(room, "Empty the trash…", self.delete_permanently),
             REJECTS: add_shortcut(
@@ -97,7 +109,11 @@ class GalleryActions(QObject):
     def menu(self) -> QMenu:
         menu = QMenu(self._room)
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        menu.addActions([*self.reuses.values(), self.finish, self.bulk, self.train, self.cover])
+        menu.addActions([self.finish, self.canvas])
+        menu.addMenu("Draw from it").addActions([*self.finish_modes.values()])
+        menu.addAction(self.external)
+        menu.addSeparator()
+        menu.addActions([*self.reuses.values(), self.bulk, self.train, self.cover])
         menu.addSeparator()
         menu.addMenu("Stars").addActions(self.stars)
         menu.addMenu("Flag").addActions(self.flags)
@@ -144,12 +160,12 @@ class GalleryActions(QObject):
             self.reuses["all"]: entry and has_file and entry.facts.tool,
             self.reuses["prompt"]: entry and has_file and entry.facts.prompt is not None,
             self.reuses["seed"]: entry and has_file and entry.facts.seed is not None,
-            self.finish: entry and has_file and entry.job and not entry.trashed,
             self.cover: has_file,
         }
+        for action in (self.finish, self.canvas, self.external, *self.finish_modes.values()):
+            possible[action] = entry and has_file and not entry.trashed
         for action in self._on_selection:
             action.setEnabled(bool(possible.get(action, browser.selection)))
-        self.finish.setVisible(bool(entry and entry.job))
         self.restore.setVisible(browser.in_trash)
         self.delete.setText("Delete for good…" if browser.in_trash else "Delete")
 
@@ -198,14 +214,11 @@ class GalleryActions(QObject):
             self.new_board(self._browser.selected())
 
     def _open_in_create(self, entry: GalleryEntry) -> None:
-        workspace = self._state.workspace
-        if studio := workspace.studio:
-            self._signals.show_tab.emit(CREATE)
-            workspace.background.run(
-                TaskQueue.LIBRARY,
-                lambda: studio.library.images.get(entry.id),
-                lambda picture: workspace.preview.pick(picture) if picture else None,
-            )
+        self._signals.show_tab.emit(CREATE)
+        self._state.workspace.preview.pick_id(entry.id)
+
+    def _edit(self, mode: FinishMode, entry: GalleryEntry) -> None:
+        self._signals.edit_picture.emit(entry.path, mode)
 
     def _delete(self) -> None:
         delete = self.delete_permanently if self._browser.in_trash else self._edits.delete

@@ -1,7 +1,7 @@
 """The thumbnail grid and the filmstrip. Both are tables, since a list view lays all of its items
 out again at every change."""
 
-from PySide6.QtCore import QPoint, QRect, Qt, Signal
+from PySide6.QtCore import QRect, Qt, Signal
 from PySide6.QtGui import (
     QHideEvent,
     QKeyEvent,
@@ -12,15 +12,15 @@ from PySide6.QtGui import (
     QShowEvent,
     QWheelEvent,
 )
-from PySide6.QtWidgets import QApplication
 
 from longbrush.state.gallery.browser import GalleryBrowser, position_after_update
 from longbrush.state.image_cache import ImageKey
+from longbrush.ui.gallery import mouse
 from longbrush.ui.gallery.tiles import MARKS_PX, PAD_PX, TileModel, TilePainter
 from longbrush.ui.widgets import PlainTable, named, pin_scroll_bar, styled
 
 STRIP_CELL_PX = 84
-SHIFT, CONTROL = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.ControlModifier
+SHIFT, CONTROL = mouse.SHIFT, mouse.CONTROL
 
 
 class TileView(PlainTable):
@@ -35,8 +35,7 @@ class TileView(PlainTable):
         self._browser = browser
         self.cells = TileModel(browser, self)
         self._painter = TilePainter(browser)
-        self._pressed_at: QPoint | None = None
-        self._select_on_release: int | None = None
+        self._mouse = mouse.SelectionMouse(browser)
         self.setModel(self.cells)
         self.setSelectionMode(PlainTable.SelectionMode.NoSelection)
         self.setHorizontalScrollMode(PlainTable.ScrollMode.ScrollPerPixel)
@@ -84,37 +83,19 @@ class TileView(PlainTable):
         event.ignore()  # the room moves the cursor, in the same way for every view
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
-        browser, keys = self._browser, event.modifiers()
-        position = self.cells.position(self.indexAt(event.position().toPoint()))
-        is_left = event.button() == Qt.MouseButton.LeftButton
-        self._select_on_release = self._pressed_at = None
-        if position is None:
-            return
-        self._pressed_at = event.position().toPoint() if is_left else None
-        if is_left and keys & (SHIFT | CONTROL):
-            browser.select(position, bool(keys & SHIFT), bool(keys & CONTROL))
-        elif browser.ids[position] in browser.selection:  # all of them may be about to be dragged
-            self._select_on_release = position if is_left else None
-            browser.select_only(browser.selection, browser.ids[position])
-        else:
-            browser.select(position)
+        self._mouse.press(event, self.cells.position(self.indexAt(event.position().toPoint())))
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        if self._pressed_at is not None:
-            moved = event.position().toPoint() - self._pressed_at
-            if moved.manhattanLength() >= QApplication.startDragDistance():
-                self._select_on_release = self._pressed_at = None
-                self.dragged.emit()
+        if self._mouse.starts_drag(event):
+            self.dragged.emit()
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        if self._select_on_release is not None:
-            self._browser.select(self._select_on_release)
-        self._select_on_release = self._pressed_at = None
+        self._mouse.release()
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         self.mousePressEvent(event)
-        if self._pressed_at is not None and not event.modifiers():
-            self._select_on_release = self._pressed_at = None
+        if self._mouse.is_held and not event.modifiers():
+            self._mouse.cancel()
             self.opened.emit()
 
     def _lay_out(self) -> None:
@@ -221,7 +202,7 @@ class Filmstrip(TileView):
 
     def _show_cursor(self) -> None:
         """Scroll the cursor and its neighbours into view, unless a mouse button is held."""
-        if self.isVisible() and self._browser.cursor >= 0 and self._pressed_at is None:
+        if self.isVisible() and self._browser.cursor >= 0 and not self._mouse.is_held:
             bar, left = self.horizontalScrollBar(), self._browser.cursor * STRIP_CELL_PX
             lowest = left + 3 * STRIP_CELL_PX - self.viewport().width()
             bar.setValue(min(max(bar.value(), lowest), left - 2 * STRIP_CELL_PX))

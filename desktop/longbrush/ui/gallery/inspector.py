@@ -7,15 +7,16 @@ from PySide6.QtGui import QAction, QPixmap, QTextCursor
 from PySide6.QtWidgets import QCompleter, QFrame, QLineEdit, QPushButton, QToolButton, QWidget
 
 from longbrush.core.library.gallery.catalogue import GalleryEntry
-from longbrush.core.library.gallery.query import MAX_RATING, term
+from longbrush.core.library.gallery.query import term
 from longbrush.core.library.gallery.settings import PROMPTS, settings_of
-from longbrush.core.library.pictures.index import Flag, LabelKind
+from longbrush.core.library.pictures.index import LabelKind
 from longbrush.state.gallery.browser import GalleryBrowser, Relatives
 from longbrush.state.gallery.gallery import GalleryState
 from longbrush.state.image_cache import ImageKey
 from longbrush.ui import theme
 from longbrush.ui.gallery import rich_text
-from longbrush.ui.gallery.actions import FLAGS, GalleryActions
+from longbrush.ui.gallery.actions import GalleryActions
+from longbrush.ui.gallery.marks import MarkButtons
 from longbrush.ui.layouts import STRETCH, column, frame, labelled, row
 from longbrush.ui.widgets import ElidedLabel, button, icon_button, label, named
 
@@ -29,6 +30,7 @@ KEYS = {
     "G": "Back to the grid",
     "T, B": "Tag, add to a board",
     "R": "Reuse the recipe",
+    "O": "Open on the canvas",
     "Ctrl+B": "Bulk render",
     "Ctrl+T": "Train on them",
     "F": "Hide the side panels",
@@ -90,8 +92,8 @@ class InspectorPanel(QFrame):
         self._browser, self._edits, self._actions = state.browser, state.edits, actions
         self._entry: GalleryEntry | None = None
         self._title, self._hint = ElidedLabel("heading"), _shortcut_hints()
-        self.stars = [self._star(count) for count in range(1, MAX_RATING + 1)]
-        self.flags = {flag: self._flag(flag) for flag in (Flag.PICK, Flag.REJECT)}
+        self._marks = MarkButtons(actions)
+        self.stars, self.flags = self._marks.stars, self._marks.flags
         self.tags = named(QLineEdit(placeholderText="Add tags, with commas between"), "Add tags")
         self._known_tags = QStringListModel(self)
         self.tags.setCompleter(completer := QCompleter(self._known_tags, self))
@@ -137,18 +139,6 @@ class InspectorPanel(QFrame):
         self.setLayout(column(self._hint, self._body, margin=3))
         self.setMinimumWidth(256)
 
-    def _star(self, count: int) -> QToolButton:
-        def rate() -> None:
-            self._actions.rate(0 if self._entry and self._entry.rating == count else count)
-
-        return icon_button("star", f"{count} of {MAX_RATING} stars ({count})", rate)
-
-    def _flag(self, flag: Flag) -> QToolButton:
-        def toggle() -> None:
-            self._actions.flag(Flag.NONE if self._entry and self._entry.flag == flag else flag)
-
-        return icon_button(flag.name.lower(), "{} ({})".format(*FLAGS[flag]), toggle)
-
     def _add_tags(self) -> None:
         if self._browser.selection:
             for name in filter(str.strip, self.tags.text().split(",")):
@@ -179,15 +169,9 @@ class InspectorPanel(QFrame):
                 self.family.show_relatives(Relatives(None, []))
                 self._family_timer.start()
             self._entry = entry
-            self._show_marks(entry)
+            self._marks.show_entry(entry)
+            self.restore.setVisible(entry.trashed)
             self._show_settings(entry)
-
-    def _show_marks(self, entry: GalleryEntry) -> None:
-        for count, star in enumerate(self.stars, 1):
-            star.setIcon(theme.icon("starred" if count <= entry.rating else "star"))
-        for flag, each in self.flags.items():
-            each.setIcon(theme.icon(flag.name.lower() + ("ed" if flag == entry.flag else "")))
-        self.restore.setVisible(entry.trashed)
 
     def _show_settings(self, entry: GalleryEntry) -> None:
         settings = settings_of(entry.facts)

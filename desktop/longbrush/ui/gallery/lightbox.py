@@ -38,7 +38,7 @@ class _MarksWidget(QWidget):
 
 
 class _LightboxPane(QFrame):
-    def __init__(self, state: GalleryState, zoom: ZoomState) -> None:
+    def __init__(self, state: GalleryState, zoom: ZoomState, margin: int) -> None:
         super().__init__()
         self.picture_id = 0
         self.viewer = ZoomView(state.browser, zoom)
@@ -49,7 +49,8 @@ class _LightboxPane(QFrame):
         self.scale = button("Fit", self.viewer.toggle_zoom, "quiet")
         self.scale.setToolTip("Zoom in or out (Z, a click or the wheel)")
         foot = row(self.caption, self._marks, self.scale, self.dismiss, gap=1, margin=(1, 0, 0, 0))
-        self.setLayout(column(self.viewer, foot, gap=1, margin=1, grow=0))
+        self.foot = frame(foot)
+        self.setLayout(column(self.viewer, self.foot, gap=1, margin=margin, grow=0))
         self.viewer.pressed.connect(lambda: state.view.activate(self.picture_id))
 
     def show_entry(
@@ -61,13 +62,16 @@ class _LightboxPane(QFrame):
 
 
 class Lightbox(QFrame):
+    """A `compact` one has no filmstrip, and captions only a comparison."""
+
     dragged = Signal()
 
-    def __init__(self, state: GalleryState) -> None:
+    def __init__(self, state: GalleryState, compact: bool = False) -> None:
         super().__init__()
+        self._is_compact, margin = compact, 0 if compact else 1
         self._browser, self._view = state.browser, state.view
         self.zoom = ZoomState()
-        self.panes = [_LightboxPane(state, self.zoom) for _ in range(MAX_COMPARED)]
+        self.panes = [_LightboxPane(state, self.zoom, margin) for _ in range(MAX_COMPARED)]
         self.differences = rich_text.RichTextView("How the settings differ")
         self._below = frame(column(self.differences, margin=2), "card")
         self._compared: list[GenerationMetadata] = []
@@ -78,7 +82,8 @@ class Lightbox(QFrame):
             pane.setMinimumWidth(MIN_PANE_PX)
             pane.hide()
             pane.viewer.dragged.connect(self.dragged)
-        self.setLayout(column(pictures, self._below, self.strip, gap=1, margin=1, grow=0))
+        self.setLayout(column(pictures, self._below, self.strip, gap=1, margin=margin, grow=0))
+        self.strip.setHidden(compact)
         self.strip.dragged.connect(self.dragged)
         self.differences.document().documentLayout().documentSizeChanged.connect(
             lambda size: self.differences.setFixedHeight(
@@ -112,6 +117,7 @@ class Lightbox(QFrame):
                 letter = f"{LETTERS[number]} · " if is_comparing else ""
                 pane.show_entry(entries[number], letter, beside if is_active else [])
                 pane.viewer.click_zooms = is_active
+                pane.foot.setVisible(is_comparing or not self._is_compact)
                 pane.dismiss.setVisible(len(ids) > 2)
                 styled(pane, "active-pane" if is_active and is_comparing else "pane")
         self._below.setVisible(is_comparing)

@@ -147,11 +147,9 @@ class GalleryRoom(QWidget):
         self.gallery_actions.tag_wanted.connect(self._start_tagging)
 
     def _bind_keys(self) -> None:
-        browser, edits, key = self._browser, self.state.edits, partial(add_shortcut, self)
+        browser, key = self._browser, partial(add_shortcut, self)
         for mode, letter in MODE_KEYS.items():
             key(mode.value, partial(self._view.set_mode, mode), letter)
-        key("Undo", edits.undo, "Ctrl+Z")
-        key("Redo", edits.redo, "Ctrl+Shift+Z", "Ctrl+Y")
         key("Select all", self._select_all, "Ctrl+A")
         key("Select none", lambda: browser.select_only(()), "Ctrl+D")
         key("Search", self._start_searching, "Ctrl+F", "/")

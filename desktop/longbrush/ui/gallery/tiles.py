@@ -4,13 +4,16 @@ from PySide6.QtCore import QAbstractTableModel, QModelIndex, QObject, QRect, QRe
 from PySide6.QtGui import QColor, QImage, QPainter, QPen
 
 from longbrush.core.library.gallery.catalogue import GalleryEntry
+from longbrush.core.library.gallery.settings import derivation
 from longbrush.core.library.pictures.index import Flag
 from longbrush.state.gallery.browser import GalleryBrowser
 from longbrush.state.history import AnyIndex
 from longbrush.state.image_cache import ImageKey
 from longbrush.ui import theme
+from longbrush_agent.contract.recipe import Recipe
 
 PAD_PX, MARKS_PX, ICON_PX = 8, 16, 12
+BADGE_TEXT_PX, MIN_BADGE_PX = 11, 64
 FADED = 0.3
 _USABLE = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 
@@ -61,6 +64,7 @@ class TilePainter:
     def __init__(self, browser: GalleryBrowser) -> None:
         self._browser = browser
         self.side_px = 1  # of a thumbnail, in the screen's own pixels
+        self.images = browser.tiles
 
     def paint(self, painter: QPainter, cell: QRect, position: int) -> None:
         browser, card = self._browser, cell.adjusted(2, 2, -2, -2)
@@ -69,13 +73,14 @@ class TilePainter:
             painter.fillRect(card, QColor(theme.RAISED))
             painter.setPen(QPen(QColor(theme.ACCENT), 2 if position == browser.cursor else 1))
             painter.drawRect(card.adjusted(1, 1, -1, -1))
-        place = cell.adjusted(PAD_PX, PAD_PX, -PAD_PX, -PAD_PX // 2 - MARKS_PX)
+        place = picture_area(cell)
         entry = browser.entries.get(picture_id)
-        image = browser.tiles.closest(ImageKey.of(entry, self.side_px)) if entry else None
+        image = self.images.closest(ImageKey.of(entry, self.side_px)) if entry else None
         if entry and image is not None and not image.isNull():
             painter.setOpacity(FADED if entry.flag == Flag.REJECT or entry.missing else 1)
-            _paint_image(painter, place, image)
+            drawn = _paint_image(painter, place, image)
             painter.setOpacity(1)
+            paint_badge(painter, drawn, entry.facts.recipe)
         else:
             painter.fillRect(place, QColor(theme.PANEL))
         if entry:
@@ -87,14 +92,53 @@ class TilePainter:
             paint_marks(painter, marks, entry)
 
 
-def _paint_image(painter: QPainter, place: QRect, image: QImage) -> None:
+def picture_area(cell: QRect) -> QRect:
+    return cell.adjusted(PAD_PX, PAD_PX, -PAD_PX, -PAD_PX // 2 - MARKS_PX)
+
+
+def _paint_image(painter: QPainter, place: QRect, image: QImage) -> QRect:
     """Draw an image centred; unscaled if it nearly fits, which is sharper and faster."""
     size = QSizeF(image.size()) / painter.device().devicePixelRatioF()
     if not 0 <= min(place.width() - size.width(), place.height() - size.height()) < PAD_PX:
         size.scale(QSizeF(place.size()), Qt.AspectRatioMode.KeepAspectRatio)
     left = place.x() + int(place.width() - size.width()) // 2
     top = place.y() + int(place.height() - size.height()) // 2
-    painter.drawImage(QRectF(left, top, size.width(), size.height()), image)
+    painter.drawImage(drawn := QRectF(left, top, size.width(), size.height()), image)
+    return drawn.toRect()
+
+
+def paint_badge(painter: QPainter, picture: QRect, recipe: Recipe | None) -> None:
+    """Say in a picture's corner how it was made from another, if it was."""
+    if text := derivation(recipe):
+        painter.save()
+        font = painter.font()
+        font.setPixelSize(BADGE_TEXT_PX)
+        painter.setFont(font)
+        metrics, room = painter.fontMetrics(), max(picture.width(), MIN_BADGE_PX) - 10
+        text = metrics.elidedText(text, Qt.TextElideMode.ElideRight, room)
+        place = QRect(picture.x() + 2, picture.y() + 2, metrics.horizontalAdvance(text) + 6, 15)
+        _paint_backing(painter, place)
+        painter.setPen(QColor(theme.TEXT))
+        painter.drawText(place, Qt.AlignmentFlag.AlignCenter, text)
+        painter.restore()
+
+
+def paint_marks_over(painter: QPainter, picture: QRect, entry: GalleryEntry) -> None:
+    """Paint the marks on a picture's foot, for a view that has no room beneath it."""
+    if width := entry.rating * ICON_PX + len(badge_icons(entry)) * MARKS_PX:
+        width = min(width + 4, picture.width() - 4)
+        place = QRect(picture.x() + 2, picture.bottom() - MARKS_PX - 1, width, MARKS_PX)
+        _paint_backing(painter, place)
+        paint_marks(painter, place.adjusted(2, 2, -2, -2), entry)
+
+
+def _paint_backing(painter: QPainter, place: QRect) -> None:
+    painter.save()
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    painter.setPen(Qt.PenStyle.NoPen)
+    painter.setBrush(QColor(theme.PANEL))
+    painter.drawRoundedRect(place, 3, 3)
+    painter.restore()
 
 
 def badge_icons(entry: GalleryEntry) -> list[str]:

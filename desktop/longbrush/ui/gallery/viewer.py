@@ -1,9 +1,18 @@
 """A zoomable view of one picture."""
 
 import math
+from collections.abc import Callable
 
 from PySide6.QtCore import QObject, QPointF, QRectF, QSizeF, Qt, Signal
-from PySide6.QtGui import QColor, QHideEvent, QMouseEvent, QPainter, QPaintEvent, QWheelEvent
+from PySide6.QtGui import (
+    QColor,
+    QHideEvent,
+    QImage,
+    QMouseEvent,
+    QPainter,
+    QPaintEvent,
+    QWheelEvent,
+)
 from PySide6.QtWidgets import QApplication, QWidget
 
 from longbrush.core.library.gallery.catalogue import GalleryEntry
@@ -44,6 +53,8 @@ class ZoomView(QWidget):
         self._pressed_at: QPointF | None = None
         self._has_moved = self._may_zoom = False
         self.click_zooms = True
+        # What to show until the picture is decoded, in place of its thumbnail.
+        self.stand_in: Callable[[GalleryEntry], QImage | None] = lambda entry: None
         self.setMinimumSize(64, 64)
         for signal in (zoom.changed, browser.large_images.ready, browser.tiles.ready):
             signal.connect(self.update)
@@ -96,7 +107,8 @@ class ZoomView(QWidget):
         image = None if entry.missing else large.closest(key)
         failed = entry.missing or (image is not None and image.isNull())
         if image is None or failed:
-            image = self._browser.tiles.closest(key)
+            image = None if failed else self.stand_in(entry)
+            image = self._browser.tiles.closest(key) if image is None else image
         with QPainter(self) as painter:
             if image is not None:
                 painter.setOpacity(0.15 if failed else 1)
@@ -120,6 +132,9 @@ class ZoomView(QWidget):
         self._pressed_at = event.position() if is_left else None
         self._has_moved, self._may_zoom = False, self.click_zooms
         self.pressed.emit()
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        """Do nothing more: the first click has zoomed, or has opened this picture."""
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         if self._pressed_at is None or not self._entry:

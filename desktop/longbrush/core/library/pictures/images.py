@@ -202,6 +202,10 @@ class Images:
     def get(self, picture_id: int | None) -> Picture | None:
         return next(iter(self._select("id = ?", picture_id)), None)
 
+    def is_kept(self, picture_id: int) -> bool:
+        """Tell whether a picture, drawn or imported, is in the gallery and not in its trash."""
+        return bool(self._db.query("SELECT 1 FROM images WHERE id = ? AND state = 0", [picture_id]))
+
     def of_job(self, job_id: str, limit: int = -1) -> list[Picture]:
         return self._select("job = ? ORDER BY position LIMIT ?", job_id, limit)
 
