@@ -90,6 +90,7 @@ class MainWindow(QMainWindow):
         Notifier(workspace, self).queue_wanted.connect(self.queue_button.open)
         self._advice.withdrawn.connect(lambda text: self.rooms.notices.dismiss(text))
         self.rental_bar.launch_wanted.connect(self.host_bar.show_launch)
+        self.preview.share_with(self.history)
         self.preview.example_wanted.connect(self.controls.try_example)
         self.preview.first_steps.models.models_wanted.connect(self.show_models_tab)
         workspace.signals.show_first_steps.connect(self._show_first_steps)
