@@ -46,7 +46,7 @@ class CreateCentre(QFrame):
             column(row(tabs, self._picture_name, margin=(3, 2, 3, 1)), self._pages, gap=0)
         )
         add_shortcut(
-            self, "Switch between the results and the canvas", self._switch, "Ctrl+E", anywhere=True
+            self, "Switch between the results and the canvas", self._switch, "Ctrl+K", anywhere=True
         )
         add_shortcut(self, "Paste a picture, or its settings", self._paste, "Ctrl+V", anywhere=True)
         DropZone(self, workspace)
@@ -60,7 +60,7 @@ class CreateCentre(QFrame):
         tab = button(name, partial(self.show_canvas, is_canvas), "room")
         tab.setCheckable(True)
         tab.setAutoExclusive(True)
-        tab.setToolTip("Ctrl+E")
+        tab.setToolTip("Ctrl+K")
         return tab
 
     def _build_canvas(self) -> None:
@@ -78,6 +78,7 @@ class CreateCentre(QFrame):
         signals.edit_picture.connect(lambda path, mode: canvas.state.open(path, FinishMode(mode)))
         signals.reuse_settings.connect(self._follow_reuse)
         signals.sweep_lora.connect(lambda: self.show_canvas(False))
+        self._workspace.preview.picked.connect(lambda: self.show_canvas(False))
         self._results.reuse_wanted.connect(lambda: self.show_canvas(False))
         canvas.state.changed.connect(self._follow_canvas)
         canvas.state.arrived.connect(self._enter_canvas)
