@@ -84,6 +84,7 @@ def switch_scheme(preference: str) -> None:
     scheme.choose(preference)
     if scheme.is_light == was_light:
         return
+    app.setStyleSheet("")  # replacing one sheet with another directly takes five times as long
     theme.apply_palette(app)
     theme.apply_style_sheet(app)
     for widget in app.allWidgets():

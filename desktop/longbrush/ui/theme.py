@@ -118,8 +118,7 @@ def use_small_font(painter: QPainter) -> None:
 def apply_palette(app: QApplication) -> None:
     """Take up the chosen scheme's colours, and apply all of the look but the style sheet."""
     _read_scheme()
-    if not app.styleSheet():  # under one, it has been set already, and restyles every widget
-        app.setStyle("Fusion")
+    app.setStyle("Fusion")
     role = QPalette.ColorRole
     colours = {
         PANEL: (role.Window, role.Button, role.AlternateBase, role.ToolTipBase),

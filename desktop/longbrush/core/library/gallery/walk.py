@@ -30,6 +30,7 @@ def walk(
         prefix = folder_prefix(folder)
         if places.key(folder_prefix(Path(real))) != folder_prefix(Path(real)):
             prefix = folder_prefix(Path(real))  # Longbrush's own, by whatever way it was reached
+        key_prefix = places.key(prefix)
         try:
             with os.scandir(folder) as listing:
                 entries = [entry for entry in listing if not entry.name.startswith(".")]
@@ -45,7 +46,7 @@ def walk(
                     entry.path.encode()
                     status = entry.stat()
                     if entry.is_file():  # reading a pipe would wait for ever
-                        key = places.key(prefix + entry.name)
+                        key = key_prefix + entry.name
                         yield WalkedFile(key, status.st_size, status.st_mtime_ns)
             except OSError as error:
                 warn(f"{entry.path} cannot be read: {error.strerror}.")
