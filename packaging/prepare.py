@@ -204,7 +204,7 @@ def install_torch_for_the_card() -> bool:
             run_step(f"Installing PyTorch for the {card.name}, a download of up to 3 GB", command)
             return True
         except StepError as error:
-            say(f"{error}\nThe card is unused for now. Opening the window tries again.\n")
+            say(f"{error}\nThe GPU is unused for now. Opening the window tries again.\n")
     elif card.best_build() is None:
         say(f"{card.explain_no_build()} For now, this computer draws slowly on its CPU.")
     return False

@@ -25,16 +25,16 @@ def bench(
     count: Annotated[int | None, typer.Option(show_default="as suits the device")] = None,
     steps: Annotated[int | None, typer.Option(show_default="15")] = None,
     price: Annotated[
-        float | None, typer.Option(help="The host's dollars an hour, which it then remembers.")
+        float | None, typer.Option(help="The machine's dollars an hour, which is remembered.")
     ] = None,
     comfyui: Annotated[
-        str | None, typer.Option(help="A ComfyUI folder on the host, to time too.")
+        str | None, typer.Option(help="A ComfyUI folder on the machine, to time too.")
     ] = None,
     host: HostOption = LOCAL,
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Time a standard job on a host, beside stock diffusers. It takes minutes."""
+    """Time a standard job on a machine, beside stock diffusers. It takes minutes."""
     from longbrush.core.bench.results import HEADINGS, Measurement
     from longbrush.core.bench.run import BenchListener, run_bench
     from longbrush.core.bench.standard import BenchRequest

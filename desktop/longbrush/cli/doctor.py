@@ -29,7 +29,8 @@ def doctor(
     yes: YesFlag = False,
     as_json: JsonFlag = False,
     host: Annotated[
-        str | None, typer.Option(help="Run the GPU check on this host instead. It takes minutes.")
+        str | None,
+        typer.Option(help="Run the GPU check on this machine instead. It takes minutes."),
     ] = None,
     part: Annotated[
         list[str] | None,
@@ -40,7 +41,7 @@ def doctor(
     """Check this computer, the library and your providers. The report holds no secret."""
     with command(as_json, password_stdin) as shell:
         if host is not None and trial:
-            message = "A trial rents its own machines, so it takes no host."
+            message = "A trial rents its own machines, so it takes no --host."
             raise LongbrushError("bad_value", message, "Give --host or --trial.")
         if host is not None:
             _check_gpu(shell, shell.studio.hosts.get(host).name, parts_named(part or ()))
@@ -55,7 +56,7 @@ def doctor(
                 findings += run_checks(shell.studio)
         finally:
             shell.answer["checks"] = [each._asdict() for each in findings]
-            rows = [["ok" if f.passed else "NO", f.question, f.detail] for f in findings]
+            rows = [["ok" if f.passed else "NO", f.title, f.detail] for f in findings]
             shell.lines = table(rows)
         if trial and not all(each.passed for each in findings):
             remedy = "Do not rely on what failed, and please report it."
@@ -82,7 +83,7 @@ def _check_gpu(shell: Shell, host: str, parts: list[CheckPart]) -> None:
         line.clear()
         _show_report(shell, report)
     if report.has_failed:
-        remedy = "Do not rely on what failed, and please report it, with the host's agent.log."
+        remedy = "Do not rely on what failed, and please report it, with its agent.log."
         raise LongbrushError("check_failed", f"The check found a fault on {host}.", remedy)
 
 

@@ -22,9 +22,9 @@ from longbrush_agent.contract.errors import Problem
 
 MAX_LISTED = 100_000
 JobId = Annotated[str, typer.Argument(metavar="ID", help="A job's id, or its first characters.")]
-HostOption = Annotated[str, typer.Option(help="The host's name.")]
+HostOption = Annotated[str, typer.Option(help="The machine's name. This computer is `local`.")]
 DetachFlag = Annotated[
-    bool, typer.Option("--detach", help="Return once the host holds the job and its model.")
+    bool, typer.Option("--detach", help="Return once the machine has the job and its model.")
 ]
 
 

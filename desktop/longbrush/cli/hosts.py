@@ -16,10 +16,10 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import format_size
 
 app = typer.Typer(help="Add and look after the machines that draw.", no_args_is_help=True)
-Name = Annotated[str, typer.Argument(help="The host's name.")]
+Name = Annotated[str, typer.Argument(help="The machine's name.")]
 LINE_HELP = "An SSH line, or an alias from ~/.ssh/config."
-Python = Annotated[str | None, typer.Option(help="An interpreter on the host, to use as it is.")]
-Workdir = Annotated[str | None, typer.Option(help="A folder on the host for models and results.")]
+Python = Annotated[str | None, typer.Option(help="A Python on the machine, to use as it is.")]
+Workdir = Annotated[str | None, typer.Option(help="The machine's folder for models and results.")]
 
 
 def _summary(shell: Shell, host: Host) -> dict[str, object]:
@@ -40,7 +40,7 @@ def add(
     workdir: Workdir = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Record a host, without connecting to it."""
+    """Add a machine, without connecting to it."""
     with command(as_json) as shell:
         shell.warn(*manage.add_host(shell.studio, name, line, python, workdir))
         shell.answer = _summary(shell, shell.studio.hosts.get(name))
@@ -55,7 +55,7 @@ def edit(
     workdir: Workdir = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Change a host's address or options, keeping its jobs. An empty option clears it."""
+    """Change a machine's address or options, keeping its jobs. An empty option clears it."""
     with command(as_json) as shell:
         host = shell.studio.hosts.get(name)
         python = host.python if python is None else python
@@ -73,7 +73,7 @@ def setup(
     ] = False,
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
-    model: Annotated[str, typer.Option(help="A model for the host to fetch meanwhile.")] = "",
+    model: Annotated[str, typer.Option(help="A model to fetch during the set-up.")] = "",
 ) -> None:
     """Connect, install what is missing, and draw a test picture. It can be repeated."""
     with command(as_json, password_stdin) as shell:
@@ -96,7 +96,7 @@ def setup(
 
 @app.command("list")
 def list_hosts(as_json: JsonFlag = False) -> None:
-    """Show the hosts. This computer is `local`."""
+    """Show the machines. This computer is `local`."""
     with command(as_json) as shell:
         hosts = [_summary(shell, host) for host in shell.studio.hosts.all()]
         keys = ["name", "hostname", "port", "user"]
@@ -122,7 +122,7 @@ def _show_disk(shell: Shell, disk: host_disk.HostDisk) -> None:
 
 @app.command()
 def disk(name: Name, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
-    """Show a host's free space, and the models that it holds."""
+    """Show a machine's free space, and the models that it holds."""
     with command(as_json, password_stdin) as shell:
         _show_disk(shell, shell.run_with_prompts(lambda: host_disk.read_disk(shell.studio, name)))
 
@@ -138,7 +138,7 @@ def clear(
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Delete models from a host. With nothing named, delete all unused ones and compiled code.
+    """Delete a machine's models. With nothing named, delete all unused ones and compiled code.
 
     What an unfinished job needs, and pictures that are not collected yet, always stay.
     """
@@ -161,7 +161,7 @@ def clear(
 
 @app.command("forget-key")
 def forget_key(name: Name, as_json: JsonFlag = False) -> None:
-    """Forget a host's key, so that a new first key can be approved."""
+    """Forget a machine's host key, so that a new first key can be approved."""
     with command(as_json) as shell:
         manage.forget_keys(shell.studio, name)
         shell.answer = {"name": name}
@@ -170,7 +170,7 @@ def forget_key(name: Name, as_json: JsonFlag = False) -> None:
 
 @app.command("stop-agent")
 def stop_agent(name: Name, password_stdin: SecretFlag = False, as_json: JsonFlag = False) -> None:
-    """Stop a host's agent. Its queue and pictures are kept; a rented machine goes on billing."""
+    """Stop a machine's agent. Its queue and pictures are kept; a rented one goes on billing."""
     with command(as_json, password_stdin) as shell:
         stopped = shell.run_with_prompts(lambda: manage.stop_agent(shell.studio, name))
         shell.answer = {"name": name, "was_running": stopped}
@@ -183,7 +183,7 @@ def remove(
     force: Annotated[bool, typer.Option("--force", help="Give up its unfinished jobs.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Forget a host. The machine itself is not touched, and a rented one goes on billing."""
+    """Remove a machine from the list. It is not touched, and a rented one goes on billing."""
     with command(as_json) as shell:
         manage.remove_host(shell.studio, name, abandon_jobs=force)
         shell.answer = {"name": name}

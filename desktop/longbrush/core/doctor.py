@@ -17,6 +17,18 @@ from longbrush_agent.contract.providers import PROVIDERS
 LOW_DISK_BYTES = 1e9
 
 
+class _GpuFinding(Finding):
+    @property
+    def title(self) -> str:
+        return "NVIDIA GPU"
+
+
+class _MachineFinding(Finding):
+    @property
+    def title(self) -> str:
+        return self.question.replace("Host", "Machine", 1)
+
+
 def run_checks(studio: Studio) -> Iterator[Finding]:
     system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
     yield Finding("Longbrush", True, f"{_version('longbrush')}, {system}")
@@ -25,10 +37,10 @@ def run_checks(studio: Studio) -> Iterator[Finding]:
         yield Finding("Engine", True, versions)
     else:
         has_one = LocalEngine(studio.home.agent).was_installed
-        lack = "not installed, so only other hosts can draw"
+        lack = "not installed, so only other machines can draw"
         yield Finding("Engine", has_one, "in an environment of its own" if has_one else lack)
     if card := LocalEngine(studio.home.agent).check_card():
-        yield Finding("NVIDIA card", *card)
+        yield _GpuFinding("NVIDIA card", *card)
     free = shutil.disk_usage(studio.home.root).free
     yield Finding("Disk", free > LOW_DISK_BYTES, f"{format_size(free)} free at {studio.home.root}")
     backups = studio.library.database.backups
@@ -42,7 +54,7 @@ def run_checks(studio: Studio) -> Iterator[Finding]:
     for host in studio.hosts.all():
         if not host.is_local and not host.rental:
             state = "set up" if host.is_set_up else "not set up yet"
-            yield Finding(f"Host {host.name}", host.is_set_up, f"{state}; no auto-stop")
+            yield _MachineFinding(f"Host {host.name}", host.is_set_up, f"{state}; no auto-stop")
     yield from _check_clouds(studio)
 
 

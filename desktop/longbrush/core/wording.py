@@ -11,6 +11,11 @@ class Finding(NamedTuple):
     passed: bool
     detail: str = ""
 
+    @property
+    def title(self) -> str:
+        """What people read in place of `question`, which programs match in the JSON."""
+        return self.question
+
 
 def listed(names: Iterable[str], conjunction: str = "and") -> str:
     """Join names as a sentence lists them: `a, b and c`."""

@@ -91,7 +91,7 @@ def as_error(cause: BaseException) -> LongbrushError:
     return cause if isinstance(cause, LongbrushError) else LongbrushError.of(unexpected(cause))
 
 
-def disk_problem(error: OSError, place: object, whose: str = "The host's") -> Problem:
+def disk_problem(error: OSError, place: object, whose: str = "The machine's") -> Problem:
     """Describe a failed write as a transient problem, so that the work is retried and not lost."""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         message, remedy = f"{whose} disk is full ({place}).", "Free some space there"

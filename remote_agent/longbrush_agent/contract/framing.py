@@ -27,7 +27,7 @@ def body_size(header: bytes) -> int:
 
 def protocol_error(what: str) -> LongbrushError:
     message = f"The other side sent {what}, which is not Longbrush's protocol."
-    return LongbrushError("protocol", message, "Set the host up again.")
+    return LongbrushError("protocol", message, "Set the machine up again.")
 
 
 class FrameReader:

@@ -159,12 +159,14 @@ def check_memory(job: Job, device: Device) -> list[str]:
                 f"{recipe.model.name} needs at least {format_size(least)} of GPU memory at "
                 f"{width}x{height}, and the {device.name} has {format_size(card)}."
             )
-            raise LongbrushError("does_not_fit", message, "Draw smaller, or use a larger card.")
+            raise LongbrushError(
+                "does_not_fit", message, "Draw smaller, or use a GPU with more memory."
+            )
         if (wanted := needs.min_ram(device) + needs.streamed_bytes(card)) > ram:
             warnings.append(
-                f"{recipe.model.name} will be slow on this host: part of it does not fit the "
+                f"{recipe.model.name} will be slow on this machine: part of it does not fit the "
                 f"{device.name}, and is read from the disk at every step. That would take "
-                f"{format_size(wanted)} of RAM to avoid, and the host has {format_size(ram)}."
+                f"{format_size(wanted)} of RAM to avoid, and the machine has {format_size(ram)}."
             )
     return warnings
 
@@ -173,11 +175,13 @@ def _short_of_ram(
     recipe: Recipe, needs: MemoryFootprint, device: Device, ram: float
 ) -> LongbrushError:
     name = f"{recipe.model.name} with its LoRAs" if needs.lora_bytes else recipe.model.name
-    where, remedy = "", "Use a host with more RAM."
+    where, remedy = "", "Use a machine with more RAM."
     if device.kind == "cpu":
-        where, remedy = " on a CPU", "Draw it on a host with a GPU, or choose a smaller model."
+        where, remedy = " on a CPU", "Draw it on a GPU, or choose a smaller model."
     elif ram > GPU_PROCESS_BYTES:
-        remedy = "Use fewer LoRAs, or a host with more RAM."
+        remedy = "Use fewer LoRAs, or a machine with more RAM."
     least = format_size(needs.min_ram(device))
-    message = f"{name} needs at least {least} of RAM{where}, and the host has {format_size(ram)}."
+    message = (
+        f"{name} needs at least {least} of RAM{where}, and the machine has {format_size(ram)}."
+    )
     return LongbrushError("does_not_fit", message, remedy)

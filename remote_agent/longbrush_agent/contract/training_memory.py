@@ -104,7 +104,7 @@ def does_not_fit_error(
     )
     name = smallest_card(heft, settings, device.memory_bytes if device.kind == "cuda" else 0)
     smaller = "lower the resolution" if settings.is_lora else "train a LoRA"
-    remedy = f"No single card would do: {smaller}."
+    remedy = f"No single GPU would do: {smaller}."
     if name:
-        remedy = f"It takes a card with {CARDS[name]} GB, such as the {name}; or {smaller}."
+        remedy = f"It takes a GPU with {CARDS[name]} GB, such as the {name}; or {smaller}."
     return LongbrushError("does_not_fit", message, remedy)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import filelock
 
+from longbrush.core.hosts.store import host_title
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.protocol import Hello
@@ -27,5 +28,5 @@ def measuring_lock(studio: Studio) -> Iterator[None]:
 def require_idle(studio: Studio, host: str, hello: Hello) -> None:
     with studio.connector.attach(host, hello) as link:
         if link.welcome.busy:
-            message = f"{host} has jobs to draw, which would spoil the figures."
+            message = f"{host_title(host)} has jobs to draw, which would spoil the figures."
             raise LongbrushError("host_busy", message, "Wait for them, or cancel them.")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from longbrush.core.bench.exclusive import measuring_lock, require_idle
 from longbrush.core.hosts.connector import make_hello
+from longbrush.core.hosts.store import host_in_sentence
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.bench import BenchNote
 from longbrush_agent.contract.check import PART_LIMIT_S, CheckEnded, CheckEvent, CheckPart, RunCheck
@@ -18,8 +19,8 @@ def describe_cost(parts: list[CheckPart]) -> str:
     disk = f"up to {disk_gb} GB" if disk_gb else "very little"
     return (
         f"On a GPU this takes roughly {time}, and never more than "
-        f"{len(parts) * PART_LIMIT_S // 60}, in which a rented host goes on billing. It uses "
-        f"{disk} of the host's disk and frees it afterwards. What does not fit the host is "
+        f"{len(parts) * PART_LIMIT_S // 60}, in which a rented machine goes on billing. It uses "
+        f"{disk} of the machine's disk and frees it afterwards. What does not fit there is "
         "skipped. Without an NVIDIA GPU, it runs briefly on tiny models."
     )
 
@@ -38,7 +39,7 @@ def run_gpu_check(
     ends the check and deletes its models."""
     host, hello = studio.hosts.get(host).name, make_hello(studio.library.id)
     with measuring_lock(studio):
-        on_stage(f"Connecting to {host}")
+        on_stage(f"Connecting to {host_in_sentence(host)}")
         require_idle(studio, host, hello)
         studio.connector.stop_agent(host, hello, restart=True)  # its worker may hold a model
         with studio.connector.bench(host, hello) as link:

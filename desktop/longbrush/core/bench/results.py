@@ -12,7 +12,7 @@ MEANINGS = (
     "The share of the job in which the device was drawing.",
     "The most memory that was held on the device.",
     "Stock diffusers' arithmetic, in this time, as a share of the device's matrix peak.",
-    "Pictures for a dollar, at the host's price.",
+    "Pictures for a dollar, at the machine's price.",
 )
 
 

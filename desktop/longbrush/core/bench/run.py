@@ -19,6 +19,7 @@ from longbrush.core.bench.standard import BenchRequest, standard_plan
 from longbrush.core.home import Home
 from longbrush.core.hosts.connector import make_hello
 from longbrush.core.hosts.link import Link
+from longbrush.core.hosts.store import host_in_sentence
 from longbrush.core.jobs.wording import job_stage
 from longbrush.core.library.jobs import JobState
 from longbrush.core.library.library import Library
@@ -109,7 +110,7 @@ class _Benchmark:
         self._status: p.JobStatus | None = None  # of the job that is being drawn
 
     def claim_host(self) -> None:
-        self._listener.on_stage(f"Connecting to {self._host}")
+        self._listener.on_stage(f"Connecting to {host_in_sentence(self._host)}")
         with self._waiter() as waiter:
             self._cancel_open(waiter)
         require_idle(self._studio, self._host, self._hello)

@@ -21,7 +21,7 @@ from longbrush.core.hosts.requirements import (
 )
 from longbrush.core.hosts.ssh import SshConnection
 from longbrush.core.hosts.stages import SetupReporter, SetupStage
-from longbrush.core.hosts.store import Host, Installation
+from longbrush.core.hosts.store import Host, Installation, host_in_sentence
 from longbrush_agent.contract.build import build_hash, source_files
 from longbrush_agent.contract.errors import LongbrushError
 
@@ -117,7 +117,9 @@ class Bootstrap:
             cuda_major = next(map(int, filter(None, facts["cuda"])), None)
         except (IndexError, ValueError, msgspec.DecodeError) as error:
             message = f"{self._host.name} describes itself in a way that makes no sense."
-            raise LongbrushError("setup_failed", message, "Use a Linux or macOS host.") from error
+            raise LongbrushError(
+                "setup_failed", message, "Use a Linux or macOS machine."
+            ) from error
         state = f"{work}/agent"
         if _NETWORK_FILESYSTEMS.search("".join(facts["filesystem"])):
             # By machine too, since the machines of a cluster share their home folders.
@@ -222,7 +224,9 @@ class Bootstrap:
         if status:
             errors = [line for line in lines if line.lower().startswith("error")]
             cause = [f"exit status {status}", *(errors or lines)][-1].rstrip(".")
-            message = f'Setting up {self._host.name} failed at "{stage}": {cause}.'
+            message = (
+                f'Setting up {host_in_sentence(self._host.name)} failed at "{stage}": {cause}.'
+            )
             remedy = "Put that right and set it up again; it goes on from where it stopped."
             raise LongbrushError("setup_failed", message, remedy)
         return lines

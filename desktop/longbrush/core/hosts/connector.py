@@ -12,7 +12,7 @@ from longbrush.core.hosts.engine import LocalEngine, NoEngineError, is_built_in
 from longbrush.core.hosts.link import AttachError, ByteStream, Link
 from longbrush.core.hosts.local import LocalStream
 from longbrush.core.hosts.stages import SetupReporter, SetupStage, report_nothing
-from longbrush.core.hosts.store import Host, HostStore, Installation
+from longbrush.core.hosts.store import Host, HostStore, Installation, host_in_sentence
 from longbrush.core.vault import SecretStore
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.build import agent_command, build_hash
@@ -72,7 +72,9 @@ class Connector:
             return self._open(name, hello, report, install=False)
         if daemon.protocol != hello.protocol:
             link.close()
-            message = f"Another version of Longbrush is using the agent on {name}."
+            message = (
+                f"Another version of Longbrush is using the agent on {host_in_sentence(name)}."
+            )
             raise LongbrushError("version", message, "Close it, or update both.")
         return link
 

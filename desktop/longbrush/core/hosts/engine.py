@@ -30,7 +30,7 @@ _VERSION = TORCH.partition("==")[2]
 class NoEngineError(LongbrushError):
     def __init__(self) -> None:
         message = "This computer has no engine yet, which is a download of up to 4 GB."
-        remedy = "Add a host with a GPU, or install it here (`longbrush hosts setup local`)."
+        remedy = "Add a GPU, or install the engine here (`longbrush hosts setup local`)."
         super().__init__("engine_missing", message, remedy)
 
 
@@ -114,7 +114,7 @@ class LocalEngine:
             if not self.is_current:
                 if not ((self._state / "downloads").exists() or self.was_installed):
                     needed = ROOM_WITH_CUDA_BYTES if card else ROOM_BYTES
-                    fix = "Free some space, or use another host."
+                    fix = "Free some space, or use another machine."
                     check_free_space(self._state, needed, "The engine", fix, False, "setup_failed")
                 base = PYTHONS if IS_APP else sys.executable
                 options = ["--no-project", "--allow-existing", "--python", base]

@@ -10,6 +10,7 @@ from typing import Protocol, Self, TypeVar
 
 import msgspec
 
+from longbrush.core.hosts.store import LOCAL, host_in_sentence
 from longbrush_agent.contract import framing
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.bench import FromBench
@@ -41,8 +42,8 @@ class AttachError(LongbrushError):
     def __init__(self, host: str, status: int, said: str) -> None:
         self.status = status
         cause = printable([f"exit status {status}", *said.strip().splitlines()][-1]).rstrip(".")
-        message = f"The agent does not start on {host}: {cause}."
-        super().__init__("no_agent", message, "Put that right, or set the host up again.")
+        message = f"The agent does not start on {host_in_sentence(host)}: {cause}."
+        super().__init__("no_agent", message, "Put that right, or set the machine up again.")
 
 
 class Link:
@@ -111,7 +112,8 @@ class Link:
         self._fail(self._lost("was closed"))
 
     def _lost(self, how: str) -> LongbrushError:
-        return LongbrushError("link_lost", f"The link to {self._host} {how}.", transient=True)
+        place = "this computer's engine" if self._host == LOCAL else self._host
+        return LongbrushError("link_lost", f"The link to {place} {how}.", transient=True)
 
     def _fail(self, failure: LongbrushError) -> None:
         self._failure = self._failure or failure

@@ -44,7 +44,7 @@ class SshLogin:
         if not self._transport.is_authenticated() and self._takes_password():
             self._try_password()
         if not self._transport.is_authenticated():
-            remedy = "Check the user name, and name the key that the host knows with -i."
+            remedy = "Check the user name, and name the key that the machine knows with -i."
             raise LongbrushError("auth_failed", f"{self._who} {self._key_report()}.", remedy)
         return self._transport
 
@@ -148,7 +148,7 @@ class SshLogin:
                     raise TimeoutError from error
                 if self._transport.is_active():
                     return False
-        raise EOFError("the host hung up during the login")
+        raise EOFError("the machine hung up during the login")
 
 
 def _public_text(path: Path) -> str:

@@ -43,7 +43,7 @@ class NvidiaGpu:
         """Explain why no build of PyTorch can use this GPU, and what to do."""
         drivers = [_oldest_driver(build) for build in BUILDS if self._has_code_in(build)]
         if not drivers:
-            return f"The {self.name} is too old for PyTorch. Use another host for real models."
+            return f"The {self.name} is too old for PyTorch. Use another GPU for real models."
         return (
             f"NVIDIA's driver, version {self.driver}, is too old for PyTorch on the {self.name}. "
             f"Install version {min(drivers)} or later from nvidia.com/drivers."

@@ -73,7 +73,7 @@ def _hops(line: SshLine, config: paramiko.SSHConfig, folder: Path, depth: int) -
     try:
         options["hostname"].encode("idna")
     except UnicodeError as error:
-        message = f"{options['hostname']} cannot be a host's name."
+        message = f"{options['hostname']} cannot be a host name."
         raise LongbrushError("bad_ssh_line", message, "Check its spelling.") from error
     keys = [*line.identity_files, *found.get("identityfile", [])]
     target = Hop(
@@ -101,7 +101,7 @@ def _jumps(options: dict[str, str]) -> list[SshLine]:
         return []
     if not re.search(r"ssh(\.exe)?\s.*-W\s*\S*%h\S*:%p", command):
         message = "Longbrush does not run a ProxyCommand, other than `ssh -W %h:%p`."
-        remedy = "Use ProxyJump, or the host's direct address."
+        remedy = "Use ProxyJump, or the machine's direct address."
         raise LongbrushError("bad_ssh_line", message, remedy)
     return [parse_ssh_line(command)]
 

@@ -78,7 +78,9 @@ class SshConnection:
                 raise EOFError("the connection closed")
             if not started:
                 message = f"{self._host.name} does not run commands: {' '.join(lines[-2:])}"
-                raise LongbrushError("no_shell", message, "Use a Linux or macOS host with a shell.")
+                raise LongbrushError(
+                    "no_shell", message, "Use a Linux or macOS machine with a shell."
+                )
             return channel.recv_exit_status(), lines
 
     def _lines(self, channel: paramiko.Channel) -> Iterator[str]:

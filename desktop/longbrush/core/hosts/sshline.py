@@ -47,7 +47,7 @@ def parse_ssh_line(text: str) -> SshLine:
             continue
         if not word.startswith("-"):
             if line.host:
-                line.warnings.append("The command after the host's name is not run.")
+                line.warnings.append("The command after the machine's address is not run.")
                 break
             _read_destination(line, word)
             continue
@@ -62,7 +62,7 @@ def parse_ssh_line(text: str) -> SshLine:
                 raise _bad_line(f"has {word}, which is not an option of ssh")
             unused.append(f"-{flag}")
     if not line.host:
-        raise _bad_line("names no host")
+        raise _bad_line("names no machine")
     if "port" in line.options:
         parse_port(line.options["port"])
     if unused:
@@ -110,7 +110,7 @@ def _split(text: str) -> list[str]:
 def _read_destination(line: SshLine, word: str) -> None:
     match = _DESTINATION.fullmatch(word)
     if not match:
-        raise _bad_line(f"has {word!r} where a host's name should be")
+        raise _bad_line(f"has {word!r} where the machine's address should be")
     line.host = match["bracketed"] or match["name"] or match["bare"]
     for key in ("user", "port"):
         if match[key]:

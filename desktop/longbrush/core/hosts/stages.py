@@ -30,7 +30,7 @@ SETUP_STAGES = (
 )
 
 # How the last detail of SetupStage.MODEL begins, once the fetch has ended.
-FETCHED, NOT_FETCHED = "The host has", "Could not fetch"
+FETCHED, NOT_FETCHED = "The machine has", "Could not fetch"
 # The last detail of SetupStage.GUARD, where the machine may not stop itself.
 STOP_UNCONFIRMED, STOP_FAILING = "Auto-stop unconfirmed", "Auto-stop is not working"
 

@@ -66,7 +66,7 @@ class _Hosts(msgspec.Struct):
 class HostStore:
     def __init__(self, path: Path) -> None:
         self._file = VersionedJsonFile(
-            path, lambda: _Hosts(HOSTS_FORMAT, []), "hosts", "The list of hosts"
+            path, lambda: _Hosts(HOSTS_FORMAT, []), "hosts", "The list of machines"
         )
 
     def all(self) -> list[Host]:
@@ -79,7 +79,7 @@ class HostStore:
         check_name(host.name)
         with self._file.changing() as content:
             if host.name.lower() in (LOCAL, *(other.name.lower() for other in content.hosts)):
-                message = f"There is already a host called {host.name}."
+                message = f"There is already a machine called {host.name}."
                 remedy = "Choose another name, or edit that one."
                 raise LongbrushError("host_exists", message, remedy)
             content.hosts.append(host)
@@ -94,10 +94,19 @@ class HostStore:
             yield _pick_remote(content.hosts, name)
 
 
+def host_title(name: str) -> str:
+    """Name a machine for people, as a label or at the start of a sentence."""
+    return "This computer" if name == LOCAL else name
+
+
+def host_in_sentence(name: str) -> str:
+    return "this computer" if name == LOCAL else name
+
+
 def check_name(name: str) -> None:
     if not re.fullmatch(r"\w[\w .-]{0,39}", name) or name != name.strip():
         remedy = "Use up to 40 letters, digits, spaces, dots and dashes."
-        raise LongbrushError("bad_host_name", f"{name!r} cannot name a host.", remedy)
+        raise LongbrushError("bad_host_name", f"{name!r} cannot be a machine's name.", remedy)
 
 
 def _pick(hosts: list[Host], name: str) -> Host:
@@ -105,12 +114,12 @@ def _pick(hosts: list[Host], name: str) -> Host:
         if host.name.lower() == name.lower():
             return host
     names = ", ".join(dict.fromkeys([LOCAL, *(host.name for host in hosts)]))
-    message = f"There is no host called {name}."
+    message = f"There is no machine called {name}."
     raise LongbrushError("unknown_host", message, f"Add it first, or choose one of: {names}.")
 
 
 def _pick_remote(hosts: list[Host], name: str) -> Host:
     if name.lower() == LOCAL:
-        message = "The host `local` is this computer, which has no SSH settings."
-        raise LongbrushError("local_host", message, "Name a host that you have added.")
+        message = "`local` is this computer, which has no SSH settings."
+        raise LongbrushError("local_host", message, "Name a machine that you have added.")
     return _pick(hosts, name)

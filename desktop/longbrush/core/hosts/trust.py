@@ -33,7 +33,7 @@ class ChangedHostKeyError(LongbrushError):
             "changed_host_key",
             f"The host key of {address} has changed, to {fingerprint(key)}: the machine was "
             "rebuilt, or another is answering in its place, so Longbrush sent it nothing.",
-            "If you expected this, forget the old key in the host's menu, or with "
+            "If you expected this, forget the old key in the machine's menu, or with "
             f'`longbrush hosts forget-key "{host}"`.',
         )
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from longbrush.core.hosts.connector import make_hello
 from longbrush.core.hosts.link import Link
-from longbrush.core.hosts.store import LOCAL
+from longbrush.core.hosts.store import LOCAL, host_in_sentence, host_title
 from longbrush.core.studio import Studio
 from longbrush.core.wording import listed
 from longbrush_agent.contract import protocol as p
@@ -72,7 +72,7 @@ class HostDisk:
         alike = (model for model in self.models if sought in f", {model.name}, ".casefold())
         if model := min(alike, key=lambda model: model.name != name, default=None):
             return model
-        message = f"{self.host} holds no model called {printable(name)}."
+        message = f"{host_title(self.host)} holds no model called {printable(name)}."
         remedy = f'`longbrush hosts disk "{self.host}"` lists what it holds.'
         raise LongbrushError("missing_model", message, remedy)
 
@@ -131,7 +131,8 @@ def _linked(studio: Studio, host: str) -> Iterator[Link]:
         except LongbrushError as error:
             if error.code != ErrorCode.PROTOCOL or link.welcome.build == build_hash():
                 raise
-            message = f"An older Longbrush is using {host}, and its agent cannot show the disk."
+            place = host_in_sentence(host)
+            message = f"An older Longbrush is using {place}, and its agent cannot show the disk."
             raise LongbrushError("version", message, "Close it, or update it.") from error
 
 

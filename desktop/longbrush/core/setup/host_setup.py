@@ -10,7 +10,7 @@ from PIL import Image, ImageStat
 from longbrush.core.hosts.connector import make_hello
 from longbrush.core.hosts.link import Link
 from longbrush.core.hosts.stages import SetupReporter, SetupStage
-from longbrush.core.hosts.store import Host
+from longbrush.core.hosts.store import Host, host_title
 from longbrush.core.hosts.upload import upload_files
 from longbrush.core.jobs.queueing import stop_moved_jobs
 from longbrush.core.library.models.known import PRACTICE
@@ -75,7 +75,8 @@ def _draw_test(
     devices, result = _collect(link, job, report)
     fault = result_fault(result, job) or (None if _is_blue(result.data) else "a wrong picture")
     if fault:
-        message = f"{host.name} failed its test: asked for a blue square, it sent {fault}."
+        title = host_title(host.name)
+        message = f"{title} failed its test: asked for a blue square, it sent {fault}."
         raise LongbrushError("self_test", message, "Its GPU may be faulty: try another machine.")
     report(SetupStage.TEST, f"Drawn on {', '.join(device.name for device in devices) or host.name}")
     return devices, result.data
@@ -104,11 +105,11 @@ def _collect(link: Link, job: Job, report: SetupReporter) -> tuple[tuple[p.Devic
                 if status.job == job.id:
                     link.flush()
                     if picture is None:
-                        message = "The test was interrupted, by another set-up of the same host."
+                        message = "The test was interrupted, by another set-up of the same machine."
                         raise LongbrushError("self_test", message, "Try again.")
                     return devices, picture
             case p.JobStatus(state=p.HostJobState.QUEUED) if devices:
-                report(SetupStage.TEST, "Waiting for its turn in the host's queue")
+                report(SetupStage.TEST, "Waiting for its turn in the machine's queue")
 
 
 def _is_blue(png: bytes) -> bool:

@@ -9,7 +9,7 @@ import msgspec
 
 from longbrush.core.hosts.connector import make_hello
 from longbrush.core.hosts.sshline import parse_ssh_line
-from longbrush.core.hosts.store import Host
+from longbrush.core.hosts.store import Host, host_title
 from longbrush.core.hosts.trust import UnknownHostKeyError
 from longbrush.core.library.jobs import JobState
 from longbrush.core.studio import Studio
@@ -120,7 +120,7 @@ def refuse_if_controlling(studio: Studio, name: str) -> None:
     """Raise if the host controls running lanes, which would go on billing without it."""
     for job in studio.library.jobs.open_fleets(name):
         if job.has_lanes:
-            message = f"{name} is guarding the lanes of a bulk render, which would go on billing."
+            message = f"{host_title(name)} is managing spot machines, which would go on billing."
             remedy = f"Cancel that first, in the queue or with `longbrush jobs cancel {job.id}`."
             raise LongbrushError("host_busy", message, remedy)
 

@@ -71,7 +71,7 @@ def configure_run(
         )
     if (disk := disk_bytes(heft, settings)) > NOTABLE_BYTES:
         warnings.append(
-            f"It needs {format_size(disk)} of the host's disk besides the model, and "
+            f"It needs {format_size(disk)} of the machine's disk besides the model, and "
             f"{format_size(state_bytes(heft, settings))} of state comes home with each checkpoint."
         )
     fewest, most = DEFAULT_PRIORS_RANGE
