@@ -56,7 +56,7 @@ def test_a_cancelled_job_keeps_what_it_had_drawn():
         ({"style": "night"}, "bad_value", "style cannot be 'night'"),
         ({"strength": 0.5}, "bad_value", "--strength has no effect without --init"),
         ({"size": "big"}, "bad_size", "not a width and a height"),
-        ({"host": "nowhere"}, "unknown_host", "no host called nowhere"),
+        ({"host": "nowhere"}, "unknown_host", "no machine called nowhere"),
     ],
 )
 def test_a_mistake_raises_the_command_lines_error(flags, code, said):

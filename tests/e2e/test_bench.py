@@ -55,7 +55,7 @@ def test_a_busy_host_is_not_disturbed(desk):
         (("--family", "sd15", "--model", "practice"), "its own family"),
         (("--count", 0), "The count cannot be 0"),
         (("--price", "nan"), "The price cannot be nan"),
-        (("--host", "nowhere"), "no host called"),
+        (("--host", "nowhere"), "no machine called"),
     ],
 )
 def test_refusals(desk, options, told):

@@ -28,7 +28,7 @@ def test_a_host_is_checked_over_ssh_and_kept_awake_and_nothing_is_left(desk, ssh
     assert check["figures"]["seconds_per_step"] > 0
     assert outcome.answer["machine"]["is_tiny"]
     assert "roughly a minute, and never more than 9" in outcome.said
-    assert "up to 3 GB of the host's disk" in outcome.said
+    assert "up to 3 GB of the machine's disk" in outcome.said
     assert busy.stat().st_mtime > 0
     assert not agent.places.bench.exists()
 
@@ -66,10 +66,10 @@ def test_a_busy_host_is_not_disturbed(desk):
 @pytest.mark.parametrize(
     ("options", "told"),
     [
-        (("--host", "nowhere"), "no host called"),
+        (("--host", "nowhere"), "no machine called"),
         (("--host", "local", "--part", "tests"), "no part called tests"),
         (("--part", "sd15"), "Add --host"),
-        (("--host", "local", "--trial", "runpod"), "takes no host"),
+        (("--host", "local", "--trial", "runpod"), "takes no --host"),
     ],
 )
 def test_refusals(desk, options, told):

@@ -88,7 +88,7 @@ def test_it_is_brief_explains_a_failure_and_gets_the_cards_pytorch(
     fit_cards("GeForce RTX 2060, 581.57, 7.5")  # the user has updated the driver
     for_the_window = (sys.executable, checkout / "packaging" / "prepare.py", "window")
     unreachable = call(*for_the_window)
-    assert unreachable.returncode == 0 and "The card is unused for now" in unreachable.stderr
+    assert unreachable.returncode == 0 and "The GPU is unused for now" in unreachable.stderr
     package_index.add_torch("2.13.0", "cu130")
     assert "PyTorch for the GeForce RTX 2060" in call(*for_the_window).stderr
     assert nvidia.find_torch(checkout / ".venv") == nvidia.TorchInstall("2.13.0", "cu130")

@@ -30,7 +30,7 @@ def doctor(
     as_json: JsonFlag = False,
     host: Annotated[
         str | None,
-        typer.Option(help="Run the GPU check on this machine instead. It takes minutes."),
+        typer.Option(help="Check that machine's GPU instead. It takes minutes."),
     ] = None,
     part: Annotated[
         list[str] | None,

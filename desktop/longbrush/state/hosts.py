@@ -7,7 +7,7 @@ from PySide6.QtCore import QObject, Signal
 
 from longbrush.core.hosts.secrets import SecretNeededError
 from longbrush.core.hosts.stages import SetupReporter, SetupStage
-from longbrush.core.hosts.store import LOCAL, Host
+from longbrush.core.hosts.store import LOCAL, Host, host_title
 from longbrush.core.hosts.trust import UnknownHostKeyError
 from longbrush.core.setup import manage
 from longbrush.core.setup.host_setup import SetupResult, set_up_host
@@ -106,7 +106,7 @@ class HostsState(QObject):
     ) -> None:
         """Set a host up. Its session is closed until the test stage, so only one installs."""
         if name in self._being_set_up:
-            message = f"{name} is still being set up."
+            message = f"{host_title(name)} is still being set up."
             on_error(LongbrushError("busy", message, "Try again when that has finished."))
             return
 

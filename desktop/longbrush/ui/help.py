@@ -69,9 +69,7 @@ def show_shortcuts(window: QWidget) -> None:
 
 def show_check_up(workspace: Workspace, window: QWidget) -> None:
     def show(findings: list[Finding]) -> None:
-        lines = (
-            f"{'✓' if it.passed else '✗'} {it.question}: {it.detail or 'yes'}" for it in findings
-        )
+        lines = (f"{'✓' if it.passed else '✗'} {it.title}: {it.detail or 'yes'}" for it in findings)
         show_lines(window, "Check-up", [*lines, "", "This report holds no secret."])
 
     if studio := workspace.studio:

@@ -159,9 +159,7 @@ def check_memory(job: Job, device: Device) -> list[str]:
                 f"{recipe.model.name} needs at least {format_size(least)} of GPU memory at "
                 f"{width}x{height}, and the {device.name} has {format_size(card)}."
             )
-            raise LongbrushError(
-                "does_not_fit", message, "Draw smaller, or use a GPU with more memory."
-            )
+            raise LongbrushError("does_not_fit", message, "Draw smaller, or use a larger GPU.")
         if (wanted := needs.min_ram(device) + needs.streamed_bytes(card)) > ram:
             warnings.append(
                 f"{recipe.model.name} will be slow on this machine: part of it does not fit the "

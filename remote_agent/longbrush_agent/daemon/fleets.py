@@ -132,8 +132,8 @@ def _untrusted_host() -> Problem | None:
         return None
     places = " or ".join(it.community_place for it in specs if it.community_place)
     message = (
-        f"This machine is rented from a stranger, {places}, who could read the keys that a "
-        "controller holds."
+        f"This machine is rented from a stranger, {places}, who could read the keys "
+        "for the spot machines."
     )
     remedy = "Choose your own machine, or one in a provider's own data centre."
     return Problem("bad_controller", message, remedy)

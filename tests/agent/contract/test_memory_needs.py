@@ -53,8 +53,8 @@ def test_a_cpu_holds_dense_weights_in_fp32_and_the_rest_as_stored(family, files,
 
 def test_flux_is_refused_on_a_cpu_with_16_gb_and_sdxl_is_not():
     assert refusal(sized_job("flux1", 17.2), cpu(16)) == (
-        "big needs at least 17.8 GB of RAM on a CPU, and the host has 17.2 GB. "
-        "Draw it on a host with a GPU, or choose a smaller model."
+        "big needs at least 17.8 GB of RAM on a CPU, and the machine has 17.2 GB. "
+        "Draw it on a GPU, or choose a smaller model."
     )
     assert check_memory(sized_job("sdxl", 6.94), cpu(16)) == []
     assert "8.6 GB" in refusal(sized_job("sdxl", 6.94), replace(cpu(64), ram_bytes=8 << 30))
@@ -71,7 +71,7 @@ def test_a_gpu_host_needs_ram_for_its_process_and_its_loras():
 def test_streaming_from_the_disk_is_only_warned_of():
     job = sized_job("flux1", 23.8, hub_text_gb=9.8)
     (warning,) = check_memory(job, card(8, 8))
-    assert "15.8 GB of RAM to avoid, and the host has 8.6 GB" in warning
+    assert "15.8 GB of RAM to avoid, and the machine has 8.6 GB" in warning
     assert check_memory(job, card(8, 16)) == check_memory(job, card(16, 8)) == []
 
 

@@ -160,7 +160,7 @@ def test_a_rented_controller_is_counted_and_stops_last(desk, drafted, providers)
     assert "goes to pod and to every spot machine" in consent_terms(desk.studio, fleet, "pod")[1]
     stored(desk, draft, BulkReport(at=time.time(), wave=1), "pod")
     for end in (control.stop, control.destroy):
-        with pytest.raises(LongbrushError, match="is guarding the lanes"):
+        with pytest.raises(LongbrushError, match="is managing spot machines"):
             end(desk.studio, "label")
     (folder := desk.agent.places.watchdog).mkdir(parents=True)
     (folder / "a.limits").write_text('{"cap": 5}')

@@ -73,7 +73,7 @@ def test_nans_fail_the_command_and_leave_no_file(warm_desk, tmp_path):
         (("--sampler", "best"), "Choose one of Euler"),
         (("--count", 0), "count cannot be 0"),
         (("--seed", -2), "-1 for a random one"),
-        (("--host", "pod"), "no host called pod"),
+        (("--host", "pod"), "no machine called pod"),
     ],
 )
 def test_a_refusal_names_cause_and_remedy_and_starts_nothing(desk, options, told):

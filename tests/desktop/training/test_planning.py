@@ -72,7 +72,7 @@ def test_a_preset_fits_the_card(outline):
         (
             "sdxl",
             {"method": "full"},
-            "does not fit the 12 GB of RTX 3060. It takes a card with 48 GB",
+            "does not fit the 12 GB of RTX 3060. It takes a GPU with 48 GB",
         ),
         ("flux1", {}, "such as the RTX 4090"),
         ("flux1", {"method": "dreambooth"}, "DreamBooth is for SDXL or SD 1.5"),

@@ -133,7 +133,7 @@ def test_adding_a_host_and_drawing_on_it(open_window, desk, sshd, tmp_path):
     user.wait(lambda: "SSH over exposed TCP" in dialog.outcome.text())
     dialog.line.setText("ssh me@<ip>")
     user.click(dialog.go)
-    user.wait(lambda: "where a host's name should be" in dialog.outcome.text())
+    user.wait(lambda: "where the machine's address" in dialog.outcome.text())
     dialog.line.setText(sshd.line(key))
     dialog.python.setText(sys.executable)
     dialog.workdir.setText(str(tmp_path / "work"))

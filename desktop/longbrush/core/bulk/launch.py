@@ -15,6 +15,7 @@ from longbrush.core.bulk.trust import is_community_host, is_community_line, try_
 from longbrush.core.clouds.offers import dollars
 from longbrush.core.clouds.workloads import card_memory_gb
 from longbrush.core.hosts.requirements import TORCH, requirements
+from longbrush.core.hosts.store import host_title
 from longbrush.core.jobs.costing import host_rate
 from longbrush.core.jobs.wording import duration
 from longbrush.core.library.jobs import StoredJob
@@ -109,7 +110,7 @@ def check_controller(studio: Studio, name: str) -> None:
     elif offer and offer.interruptible:
         fault = "it can be taken away at any time"
     if fault:
-        message = f"{host.name} cannot manage spot machines: {fault}."
+        message = f"{host_title(host.name)} cannot manage spot machines: {fault}."
         remedy = "Choose a Linux or macOS machine of your own, or one in a provider's data centre."
         raise LongbrushError("bad_controller", message, remedy)
 

@@ -15,6 +15,7 @@ import msgspec
 from longbrush.core.bulk.keys import bucket_secret
 from longbrush.core.bulk.leftovers import leftovers_warning
 from longbrush.core.disk import check_free_space
+from longbrush.core.hosts.store import host_title
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.studio import Studio
 from longbrush.core.sync.reconcile import MAX_HOST_WARNINGS
@@ -144,7 +145,8 @@ def _effective_report(job: StoredJob, report: BulkReport) -> BulkReport:
     is_over = now > report.deadline + TEARDOWN_S or job.state == JobState.CANCELLING
     if report.outcome or not (report.at and is_over and now - report.at > SILENT_S):
         return report
-    problem = Problem("bad_host", f"The controller, {job.host}, fell silent.", "Draw the rest.")
+    message = f"{host_title(job.host)}, which managed the spot machines, fell silent."
+    problem = Problem("bad_host", message, "Draw the rest.")
     ceiling = bucket_layout.fleet_of(job.job).ceiling
     unseen_s = max(0, min(now, report.deadline + TEARDOWN_S) - report.at)
     spent = report.spent + unseen_s * (report.drawing + report.starting) * ceiling / 3600

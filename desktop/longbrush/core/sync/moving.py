@@ -8,7 +8,7 @@ import contextlib
 from pathlib import Path
 
 from longbrush.core.hosts.connector import AsleepError, make_hello
-from longbrush.core.hosts.store import LOCAL
+from longbrush.core.hosts.store import LOCAL, host_in_sentence
 from longbrush.core.jobs.queueing import NOT_TOLD
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.studio import Studio
@@ -31,7 +31,7 @@ def check_move(studio: Studio, job: StoredJob, host: str) -> None:
     if job.has_diverged and job.problem:
         raise LongbrushError.of(job.problem)
     if host == job.host:
-        message = f"The {noun} is on {host} already."
+        message = f"The {noun} is on {host_in_sentence(host)} already."
         raise LongbrushError("bad_value", message, "Choose another machine.")
     held = studio.library.models.host_files.all().get(host, ())
     for file in job.job.files:
@@ -65,7 +65,9 @@ def move_job(studio: Studio, job: StoredJob, host: str, is_reachable: bool = Tru
             warnings.append(NOT_TOLD.format(old.host))
         jobs.close_complete(old.host)
         if (job := jobs.find(job.id)).state == JobState.DONE:
-            return [f"It had already finished on {old.host}, so it was not moved."]
+            return [
+                f"It had already finished on {host_in_sentence(old.host)}, so it was not moved."
+            ]
         jobs.move(job, host)
         if link:
             with contextlib.suppress(LongbrushError):  # it is paused there, and is told later
@@ -113,6 +115,6 @@ def _unlist_if_destroyed(studio: Studio, name: str) -> None:
 def _summary(job: StoredJob) -> str:
     if plan := job.job.training:
         return f"It continues from step {plan.resume.step if plan.resume else 0:,}."
-    place = "this computer" if job.host == LOCAL else job.host
+    place = host_in_sentence(job.host)
     left = f", with {plural(job.total - job.collected, 'picture')} to draw" if job.total else ""
     return f"It continues on {place}{left}."

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from longbrush.core.hosts.link import Link
-from longbrush.core.hosts.store import LOCAL
+from longbrush.core.hosts.store import LOCAL, host_title
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
 from longbrush.core.sync.file_times import file_times
@@ -179,7 +179,7 @@ class Reconciler:
         self.large_results.pop((result.job, result.index), None)
         self._link.send(p.Decline(result.job, result.index, is_faulty))
         if is_faulty and job and job.host == self._host:
-            message = f"{self._host} sent {fault}, which was not saved."
+            message = f"{host_title(self._host)} sent {fault}, which was not saved."
             problem = Problem("bad_result", message, "Set the machine up again, or use another.")
             self._library.jobs.close(job, JobState.FAILED, problem)
 
@@ -262,7 +262,7 @@ class Reconciler:
             self._restarts[job.id] += 1
             jobs.start_new_round(job)  # the host has lost results that it believes were collected
         else:
-            message = f"{self._host} keeps losing this job's pictures."
+            message = f"{host_title(self._host)} keeps losing this job's pictures."
             jobs.close(job, JobState.FAILED, Problem("bad_host", message, "Check its disk."))
 
     def _is_first_time(self, kind: type, job_id: str, round: int) -> bool:

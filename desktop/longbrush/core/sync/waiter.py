@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Self
 
+from longbrush.core.hosts.store import host_in_sentence
 from longbrush.core.library.jobs import StoredJob
 from longbrush.core.studio import Studio
 from longbrush.core.sync.session import ConnectionPhase, Event, HostSession, HostStatus
@@ -95,7 +96,8 @@ class JobWaiter:
                     if not error.problem.transient:
                         raise _job_kept_error(job, error.problem)
                 case HostStatus(phase=ConnectionPhase.STOPPED):
-                    problem = Problem("stopped", f"The agent on {job.host} was stopped.")
+                    place = host_in_sentence(job.host)
+                    problem = Problem("stopped", f"The agent on {place} was stopped.")
                     raise _job_kept_error(job, problem)
                 case JobStatus() as status if status.job == job.id and status.round >= job.round:
                     blocked = status.problem if status.state == HostJobState.BLOCKED else None

@@ -2,7 +2,8 @@
 
 from longbrush.core.hosts.engine import NoEngineError
 from longbrush.core.hosts.secrets import SecretNeededError
-from longbrush.core.hosts.store import LOCAL
+from longbrush.core.hosts.store import host_in_sentence as host_in_sentence
+from longbrush.core.hosts.store import host_title as host_title
 from longbrush.core.hosts.trust import ChangedHostKeyError, UnknownHostKeyError
 from longbrush.core.sync.session import ConnectionPhase, HostStatus
 from longbrush_agent.contract.errors import printable
@@ -15,14 +16,6 @@ REMEDY_LABELS: dict[type, str] = {
     SecretNeededError: "Sign in…",
     NoEngineError: "Install it here",
 }
-
-
-def host_title(name: str) -> str:
-    return "This computer" if name == LOCAL else name
-
-
-def host_in_sentence(name: str) -> str:
-    return "this computer" if name == LOCAL else name
 
 
 def describe_devices(devices: tuple[Device, ...]) -> str:
