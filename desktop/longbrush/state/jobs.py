@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from longbrush.core.hosts.store import Host
+from longbrush.core.hosts.store import Host, host_in_sentence
 from longbrush.core.jobs import queueing, wording
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
@@ -202,8 +202,8 @@ class JobsState(QObject):
             is_incomplete = (status and status.needs_upload) or (job.is_fleet and not job.report)
             if job.state == JobState.ACTIVE and (not job.sent or is_incomplete):
                 return (
-                    f"A job has not fully reached {job.host}, and would wait until you open "
-                    "Longbrush again."
+                    f"A job has not fully reached {host_in_sentence(job.host)}, and would wait "
+                    "until you open Longbrush again."
                 )
         return None
 

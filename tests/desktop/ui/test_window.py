@@ -187,7 +187,7 @@ def test_a_starter_downloads_with_progress_and_a_folder_can_be_added(
     )
     assert "licence: mit" in card.fit.text()
     hub.flowing.set()
-    user.wait(lambda: "It is on This computer" in card.note.text())
+    user.wait(lambda: "It is on this computer" in card.note.text())
     assert user.window.controls.form().model == hub.hub_id
 
     user.click(dialog.tabs["Your models"])

@@ -19,7 +19,7 @@ from longbrush.state.workspace import Workspace
 from longbrush.ui.bulk.chart import BulkProgressChart
 from longbrush.ui.bulk.content import BOX_PX
 from longbrush.ui.dialogs import confirm
-from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.hosts.wording import host_in_sentence
 from longbrush.ui.inputs import fill_combo, narrow_combo, number_box
 from longbrush.ui.layouts import STRETCH, column, frame, lay_out_dialog, row
 from longbrush.ui.theme import STEP
@@ -103,7 +103,7 @@ class BulkRunDialog(QDialog):
         view = self._jobs.view_of(job)
         self.title.setText("Receipt" if stats.is_over else "Bulk render")
         role = "managed from" if job.is_fleet else "on"
-        self.stage.setText(f"{view.stage} · {role} {host_title(job.host)}")
+        self.stage.setText(f"{view.stage} · {role} {host_in_sentence(job.host)}")
         self._meter.set_fraction(stats.drawn / job.total)
         self.pause.setText("Resume" if job.paused else "Pause")
         if stats.cap and (before is None or before.id != job.id):

@@ -7,7 +7,7 @@ from longbrush.core.bench.results import HEADINGS, MEANINGS, Measurement
 from longbrush.core.bench.standard import BenchRequest
 from longbrush.core.hosts.store import Host
 from longbrush.state.bench import BenchState
-from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.hosts.wording import host_in_sentence
 from longbrush.ui.inputs import narrow_combo, number_box
 from longbrush.ui.layouts import STRETCH, column, frame, labelled, lay_out_dialog, row
 from longbrush.ui.theme import STEP
@@ -50,7 +50,7 @@ class BenchDialog(QDialog):
         self._end(None)
 
     def _lay_out(self) -> None:
-        title = f"Measure the speed of {host_title(self._host.name)}"
+        title = f"Measure the speed of {host_in_sentence(self._host.name)}"
         price = labelled("Price", self.price, label("dollars an hour", "muted"))
         price.addStretch(1)
         form = column(labelled("Model", self.model), price, labelled("ComfyUI", self.comfyui))

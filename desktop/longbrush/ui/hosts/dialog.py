@@ -11,7 +11,7 @@ from longbrush.core.setup.host_setup import SetupResult
 from longbrush.state.hosts import HostsState
 from longbrush.ui.checklist import SetupChecklist
 from longbrush.ui.hosts.auth import AuthPanel
-from longbrush.ui.hosts.wording import REMEDY_LABELS, describe_devices, host_title
+from longbrush.ui.hosts.wording import REMEDY_LABELS, describe_devices, host_in_sentence, host_title
 from longbrush.ui.layouts import STRETCH, CollapsibleSection, column, frame, lay_out_dialog, row
 from longbrush.ui.widgets import button, label, named, show_text, styled
 from longbrush_agent.contract.errors import LongbrushError
@@ -63,7 +63,7 @@ class HostDialog(QDialog):
 
     def set_up(self) -> None:
         name = self.name.text().strip()
-        self._title.setText(f"Set up {host_title(name)}")
+        self._title.setText(f"Set up {host_in_sentence(name)}")
         self._show_only(self.checklist, self._close)
         self._close.setText("Close")
         self.checklist.start()

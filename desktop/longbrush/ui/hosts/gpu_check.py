@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QCheckBox, QDialog, QWidget
 
 from longbrush.core.bench.gpu_check import describe_cost
 from longbrush.state.gpu_check import GpuCheckState
-from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.hosts.wording import host_in_sentence
 from longbrush.ui.layouts import STRETCH, column, frame, lay_out_dialog, row, scroll_area
 from longbrush.ui.theme import STEP, icon
 from longbrush.ui.widgets import (
@@ -80,7 +80,7 @@ class GpuCheckDialog(QDialog):
         self._show()
 
     def _lay_out(self) -> None:
-        title = f"Check the GPU of {host_title(self._host)}"
+        title = f"Check the GPU of {host_in_sentence(self._host)}"
         meter = ProgressBar()
         meter.setRange(0, 0)
         self._progress = frame(column(meter, self.stage))

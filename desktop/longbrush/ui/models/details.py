@@ -14,7 +14,7 @@ from longbrush.core.library.models import catalogue, filters
 from longbrush.core.library.models.known import KnownModel
 from longbrush.state.prompt_usage import PromptUsage
 from longbrush.state.workspace import Workspace
-from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.hosts.wording import host_in_sentence
 from longbrush.ui.inputs import NumberRow, fill_combo, narrow_combo
 from longbrush.ui.layouts import STRETCH, column, frame, row, scroll_area
 from longbrush.ui.models.actions import ModelActions
@@ -199,7 +199,7 @@ class ModelDetailsPanel(QWidget):
         _set_weight(self.active, weight or 0)
         host = self._workspace.hosts.current
         set_wrappable(self.hosts, self._actions.hosts_text(model))
-        self.send.setText(f"Send to {host_title(host).replace('&', '&&')}")
+        self.send.setText(f"Send to {host_in_sentence(host).replace('&', '&&')}")
         self.send.setVisible(not model.missing and host not in self._actions.hosts_with(model))
 
     def _file_text(self, model: KnownModel) -> str:

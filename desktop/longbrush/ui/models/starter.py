@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QDialog, QFrame
 from longbrush.core.library.models.folders import ScanResult
 from longbrush.core.library.models.starters import GIB, Starter, recommend
 from longbrush.state.workspace import Workspace
-from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.hosts.wording import host_in_sentence
 from longbrush.ui.layouts import column, row
 from longbrush.ui.widgets import ProgressBar, button, label, named, show_text, styled
 from longbrush_agent.contract.errors import ErrorCode, LongbrushError
@@ -77,7 +77,7 @@ class StarterCard(QFrame):
         elif last and not self._error:
             note = f"{last.stage}. {last.problem or ''}".strip()
         elif hosts.current in self._asked_on and not self._error:
-            note = f"It is on {host_title(hosts.current)}, and chosen for your next picture."
+            note = f"It is on {host_in_sentence(hosts.current)}, and chosen for your next picture."
         show_text(self.note, note, kind)
         self._meter.setVisible(self._fetch is not None)
         self._meter.set_fraction(self._fetch.share if self._fetch else 0)

@@ -13,7 +13,7 @@ from longbrush.state.training import TrainingSetupState
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.components import ComponentsForm
 from longbrush.ui.create.controls import model_title
-from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.hosts.wording import host_in_sentence
 from longbrush.ui.inputs import fill_combo, narrow_combo
 from longbrush.ui.layouts import (
     STRETCH,
@@ -215,8 +215,7 @@ class TrainingForm(QWidget):
         show_text(self.notes, "\n".join(notes), "failure" if error else "muted")
         hosts = self._workspace.hosts
         styled(self.go, "spend" if hosts.is_paid(hosts.current) else "")
-        host = host_title(hosts.current)
-        host = host.replace("&", "&&").replace("This c", "this c")
+        host = host_in_sentence(hosts.current).replace("&", "&&")
         self.go.setText(self._setup.stage or f"Train on {host[:24]}")
         self.go.setEnabled(bool(outline) and not error and not self._setup.stage)
 

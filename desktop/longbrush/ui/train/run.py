@@ -14,7 +14,7 @@ from longbrush.core.training.runs import seconds_left
 from longbrush.state.training import TrainingRunsState
 from longbrush.state.workspace import Workspace
 from longbrush.ui.dialogs import confirm
-from longbrush.ui.hosts.wording import host_title
+from longbrush.ui.hosts.wording import host_in_sentence, host_title
 from longbrush.ui.layouts import STRETCH, column, frame, row
 from longbrush.ui.theme import STEP
 from longbrush.ui.train.loss import LossChart
@@ -117,7 +117,7 @@ class TrainingRunPage(QWidget):
         stage = [view.stage, *_speed_texts(job, course), host_title(job.host)]
         self.stage.setText(" · ".join(filter(None, stage)))
         if target := self._workspace.jobs.moving.get(job.id):
-            self.stage.setText(f"Fetching its state, to continue on {host_title(target)}")
+            self.stage.setText(f"Fetching its state, to continue on {host_in_sentence(target)}")
         for each in (self.pause, self.stop, self.retry, self.move_to):
             each.setEnabled(not target)
         self._meter.set_fraction(view.share)
