@@ -27,8 +27,8 @@ from shiboken6 import isValid
 FIELDS = QAbstractSpinBox | QComboBox | QLineEdit
 VIEWS = QAbstractItemView | QPlainTextEdit | QTextEdit
 MAX_LINKS = 40
-# What a click does in these, keys do nearby: in the table of offers, and in the history.
-MOUSE_EXTRAS = {"OfferPlot", "PictureView"}
+MOUSE_EXTRAS = {"OfferPlot"}  # a click there chooses a row of the table above it
+KEYS_IN_PANEL = {"BatchGrid", "Filmstrip", "PictureView", "ZoomView"}  # Tab stops at their panel
 MOUSE_HANDLERS = {"mousePressEvent", "mouseReleaseEvent", "mouseDoubleClickEvent"}
 
 
@@ -101,6 +101,8 @@ def _arrow_stops(button):
 def _is_reached(widget, stops, window):
     if widget in stops or widget.focusProxy() in stops:
         return True
+    if type(widget).__name__ in KEYS_IN_PANEL:
+        return any(stop.isAncestorOf(widget) for stop in stops)
     if isinstance(widget, QTextEdit) and widget.isReadOnly():  # a label, unless it must be scrolled
         return not widget.verticalScrollBar().maximum()
     if not isinstance(widget, QAbstractButton):

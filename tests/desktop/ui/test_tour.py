@@ -55,6 +55,7 @@ VIEWS = {
     "library": lambda t: t.add_loras(),
     "library-civitai": lambda t: t.browse(),
     "create": lambda t: t.draw("red circle on white", count=4),
+    "create-one-picture": lambda t: t.draw("blue square on white", count=1),
     "create-settings": lambda t: t.expand(t.controls.settings.section, t.controls.grid),
     "create-list": lambda t: t.controls.settings.sampler.showPopup(),
     "create-notices": lambda t: t.notices(),
