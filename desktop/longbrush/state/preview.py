@@ -62,6 +62,12 @@ class PreviewState(QObject):
     def is_loading(self) -> bool:
         return self._loading is not None
 
+    @property
+    def wanted_id(self) -> int | None:
+        """The id of the picture that is being read, or else of the one on show."""
+        loading = self._loading
+        return loading.id if isinstance(loading, Picture) else loading or self.picture_id
+
     def current_job(self) -> JobView | None:
         """Return the job whose picture comes next, passing over bulk renders."""
         view = self._jobs.current_job()
@@ -227,7 +233,7 @@ class PreviewState(QObject):
                 self._show(None, image, work.job.job.plan.recipe.result_size)
 
         if self.batch == progress.job or self._takes_preview(progress.job):
-            work = partial(_read_preview, progress.preview)
+            work = partial(read_preview, progress.preview)
             self._background.run(TaskQueue.PICTURES, work, decoded)
 
     def _show(
@@ -243,7 +249,7 @@ class PreviewState(QObject):
         self.changed.emit()
 
 
-def _read_preview(jpeg: bytes) -> QImage:
+def read_preview(jpeg: bytes) -> QImage:
     """Decode a preview, refusing all but a small JPEG, since the host is not trusted."""
     buffer = QBuffer()
     buffer.setData(QByteArray(jpeg))

@@ -16,7 +16,7 @@ from longbrush.state.canvas.canvas import CanvasState
 from longbrush.state.canvas.document import CanvasJob
 from longbrush.state.canvas.layers import Mipmaps
 from longbrush.state.jobs import JobView
-from longbrush.state.preview import _read_preview as read_preview
+from longbrush.state.preview import read_preview
 from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.protocol import Progress
 
