@@ -37,8 +37,9 @@ class JobView:
     is_drawing: bool
 
 
-def _place_of(view: JobView | None) -> object:
-    return view and (view.job.host, view.job.state.is_open, view.job.rank)
+def _outline(view: JobView | None) -> object:
+    """Return what the queue's order, counts and buttons depend on: all but the progress."""
+    return view and (view.job, view.is_drawing)
 
 
 class _Totals(NamedTuple):
@@ -61,6 +62,7 @@ class JobsState(QObject):
     def __init__(self, background: Background, hosts: HostsState) -> None:
         super().__init__()
         self.moving: dict[str, str] = {}  # the destination host, by job
+        self.revision = 0  # rises with each change to the views but that of a job's progress
         self._background = background
         self._hosts = hosts
         self._has_read = False
@@ -96,6 +98,9 @@ class JobsState(QObject):
             ended = [job for job in reversed(jobs) if not job.state.is_open]
             self._cached_order = [job.id for job in (*waiting, *ended)]
         return [self._views[job_id] for job_id in self._cached_order]
+
+    def view(self, job_id: str) -> JobView | None:
+        return self._views.get(job_id)
 
     def queue_of(self, host: str) -> list[StoredJob]:
         return [it.job for it in self.in_order() if it.job.host == host and it.job.is_queued]
@@ -167,8 +172,8 @@ class JobsState(QObject):
             self._views[job_id] = self._view(job)
         else:
             self._views.pop(job_id, None)
-        if _place_of(before) != _place_of(self._views.get(job_id)):
-            self._cached_order = None
+        if _outline(before) != _outline(self._views.get(job_id)):
+            self._cached_order, self.revision = None, self.revision + 1
 
     def _update_all_views(self) -> None:
         for job_id in self._jobs:

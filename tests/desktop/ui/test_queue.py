@@ -3,10 +3,11 @@
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QPushButton
 
-from longbrush.core.jobs.queueing import ask_hosts, store_job
+from longbrush.core.jobs.queueing import ask_hosts, pause_all, store_job
 from longbrush.core.library.jobs import JobState
 from longbrush.core.recipes.draft import draft_job
 from longbrush.core.recipes.request import Request
+from longbrush.core.renting import control
 from longbrush_agent.contract.errors import Problem
 from tests.desktop.clouds.test_first_rental import stopped
 from tests.desktop.ui.test_wizard import agree
@@ -122,6 +123,21 @@ def test_a_job_for_a_stopped_machine_offers_to_start_it_or_to_move(open_window, 
     asked = vast.count("PUT /api/v0/instances")
     user.click(notice_button(user, "Start for $"))
     user.wait(lambda: vast.count("PUT /api/v0/instances") > asked)
+
+
+def test_a_destroyed_machine_is_listed_until_its_jobs_have_moved(open_window, desk, vast):
+    rental = stopped(desk, vast, 0)
+    ids = [queued(desk, prompt, rental.name).id for prompt in ("red", "blue")]
+    pause_all(desk.studio, True)
+    control.destroy(desk.studio, rental.label)
+    user = open_window(desk)
+    notice_button(user, "Rent another")
+    user.click(notice_button(user, "Move to this computer"))
+    user.wait(lambda: "2 jobs moved." in user.window.rooms.notices.texts())
+    first, second = map(desk.studio.library.jobs.find, ids)
+    assert (first.host, second.host, first.paused) == ("local", "local", False)
+    assert first.rank < second.rank
+    user.wait(lambda: not user.workspace.hosts.host(rental.name))
 
 
 def test_a_machine_that_a_job_has_left_is_told_when_it_is_back(open_window, desk, sshd, tmp_path):

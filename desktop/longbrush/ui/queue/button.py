@@ -26,12 +26,13 @@ class QueueButton(QPushButton):
         super().__init__(autoDefault=False)
         self._jobs, self._show_run, self._advice = jobs, show_run, advice
         self.share: float | None = None  # of the job that is being drawn
-        self._symbol = ""
+        self._symbol = self._busy_id = ""
+        self._shown: tuple[int, int] | None = None
         self.panel: QueuePanel | None = None
         self._popup: QFrame | None = None
         self.setMinimumWidth(BUTTON_PX)
         self.clicked.connect(self.open)
-        jobs.changed.connect(self._show)
+        jobs.changed.connect(self._show_progress)
         advice.changed.connect(self._show)
         self._show()
 
@@ -62,7 +63,15 @@ class QueueButton(QPushButton):
             height = min(self.panel.fitting_height() + 2 * STEP, room)
             self._popup.setGeometry(corner.x(), corner.y(), POPUP_PX, height)
 
+    def _show_progress(self) -> None:
+        if self._shown != (self._jobs.revision, len(self._jobs.preparing)):
+            self._show()
+        elif busy := self._jobs.view(self._busy_id):
+            self.share = busy.share
+            self.update()
+
     def _show(self) -> None:
+        self._shown = self._jobs.revision, len(self._jobs.preparing)
         views = self._jobs.in_order()
         active = [view for view in views if view.job.state == JobState.ACTIVE]
         jobs = [view.job for view in active]
@@ -84,7 +93,7 @@ class QueueButton(QPushButton):
         work = f"{describe_work(jobs)}." if jobs else "Nothing is waiting."
         self.setAccessibleName(f"Queue: {work} {state}".strip())
         self.setToolTip(f"{work} {state}".strip() + " (Ctrl+J)")
-        self.share = busy.share if busy else None
+        self._busy_id, self.share = (busy.job.id, busy.share) if busy else ("", None)
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:

@@ -39,6 +39,7 @@ class QueuePanel(QWidget):
         self.rows: dict[str, JobRow] = {}
         self.headings: dict[str, MachineHeading] = {}
         self.dialog: QMessageBox | None = None
+        self._revision = -1  # of the jobs, when the rows were last arranged
         self._limit, self._shown, self._drop_at = MAX_ROWS, list[QWidget](), 0
         self.pause_all = icon_button("pause", "Pause all", lambda: jobs.pause_all(True))
         self.resume_all = icon_button("resume", "Resume all", lambda: jobs.pause_all(False))
@@ -109,7 +110,7 @@ class QueuePanel(QWidget):
             keep.setText("Keep them" if jobs[1:] else "Keep it")
 
     def _show_more(self) -> None:
-        self._limit += MAX_ROWS
+        self._limit, self._revision = self._limit + MAX_ROWS, -1
         self._show()
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -118,6 +119,14 @@ class QueuePanel(QWidget):
     def _show(self) -> None:
         if self.window().windowType() == Qt.WindowType.Popup and not self.isVisible():
             return
+        if self._revision != self._jobs.revision:
+            self._revision = self._jobs.revision
+            self._show_all()
+        for view in filter(None, map(self._jobs.view, self.rows)):
+            self.rows[view.job.id].show_view(view)
+        self.laid_out.emit()
+
+    def _show_all(self) -> None:
         views = self._jobs.in_order()
         shown = self._visible(views)
         for job_id in self.rows.keys() - {view.job.id for view in shown}:
@@ -138,7 +147,6 @@ class QueuePanel(QWidget):
         show_text(self.note, IDLE if not views else ALL_PAUSED if paused == {True} else "")
         self.show_more.setText(f"Show more ({len(views) - len(shown):,})")
         self.show_more.setVisible(len(views) > len(shown))
-        self.laid_out.emit()
 
     def _visible(self, views: list[JobView]) -> list[JobView]:
         """Return the first jobs of each group, so that one long queue hides no other."""
