@@ -35,6 +35,14 @@ def test_pictures_are_marked_found_compared_and_exported(desk, folder, tmp_path)
         assert read_picture(Path(copy["path"])).prompt == prompt
 
 
+def test_both_export_commands_take_a_size_and_a_name(desk, folder, tmp_path):
+    options = "--to", tmp_path / "out", "--size", 32, "--name", "{n} {prompt} {width}x{height}"
+    for command in (["export"], ["gallery", "export"]):
+        (copy,) = desk.ok(*command, folder / "owl.png", *options)["images"]
+        assert Path(copy["path"]).name.startswith("1 grey owl 24x32")
+    assert desk.ok("gallery", "import", tmp_path)["exports"] == 2
+
+
 def test_deleting_can_be_undone_until_the_trash_is_emptied(desk, folder):
     (own,) = drawn(desk.studio.library)
     assert desk.ok("gallery", "delete", own.path, folder / "fox.png")["changed"] == 2

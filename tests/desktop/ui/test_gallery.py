@@ -228,7 +228,7 @@ def test_deleting_for_good_asks_first_and_spares_imported_files(me, folder):
     assert (folder / "a.png").exists()
 
 
-def test_pictures_are_copied_exported_and_reused(me, folder, tmp_path, qtbot):
+def test_pictures_are_copied_exported_and_reused(me, folder, tmp_path, qtbot, shot):
     me.press("Right", "Ctrl+C")
     clipboard = QGuiApplication.clipboard()
     me.wait(lambda: clipboard.image().width() == 900)
@@ -239,9 +239,16 @@ def test_pictures_are_copied_exported_and_reused(me, folder, tmp_path, qtbot):
     dialog.folder.setText(f'"{tmp_path / "out"}"')
     dialog.format.setCurrentIndex(1)
     dialog.metadata.setChecked(False)
+    dialog.pattern.setText("{nme}")
+    assert (dialog.ok_button.isEnabled(), "{nme}" in dialog.problem.text()) == (False, True)
+    dialog.pattern.setText("{name}_{seed}")
+    dialog.longest.setText("400")
+    assert dialog.example.text() == "a_0.jpg · 300×400"
+    shot(dialog)
     dialog.accept()
     me.wait(lambda: "Exported 2" in me.room.status.message.text())
-    assert [read_picture(tmp_path / "out" / f"{name}.jpg").tool for name in "ab"] == [None, None]
+    copies = [read_picture(tmp_path / "out" / name) for name in ("a_0.jpg", "b_1.jpg")]
+    assert [(each.tool, each.height) for each in copies] == [(None, 400)] * 2
     me.browser.select(1)
     with qtbot.waitSignal(me.user.workspace.signals.reuse_settings) as wish:
         me.user.click(me.room.inspector.reuses["seed"])

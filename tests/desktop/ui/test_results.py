@@ -1,12 +1,13 @@
 """Acting on pictures in Create: its large view, its batch grid and its history."""
 
+import random
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from PySide6.QtCore import QPoint, Qt
-from PySide6.QtGui import QContextMenuEvent, QGuiApplication, QKeySequence
+from PySide6.QtGui import QContextMenuEvent, QDrag, QGuiApplication, QKeySequence
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
@@ -72,7 +73,7 @@ def library(desk):
     return desk.studio.library
 
 
-def test_a_batch_is_culled_where_it_appears(open_window, desk, library, qtbot, shot):
+def test_a_batch_is_culled_where_it_appears(open_window, desk, library, qtbot, shot, monkeypatch):
     (older,) = drawn(library, variations=(Variation(1, 0.1),))
     a, b, c, d = drawn(library, 4)
     me = Reviewer(open_window(desk))
@@ -104,6 +105,12 @@ def test_a_batch_is_culled_where_it_appears(open_window, desk, library, qtbot, s
     clipboard.clear()
 
     me.click_cell(1, KEYS.ControlModifier)
+    dragged, place = [], me.grid.cell_rect(2)
+    monkeypatch.setattr(QDrag, "exec", lambda drag, how: dragged.extend(drag.mimeData().urls()))
+    QTest.mousePress(me.grid.viewport(), LEFT, pos=place.center())
+    QTest.mouseMove(me.grid.viewport(), place.topLeft())
+    me.wait(lambda: [Path(url.toLocalFile()) for url in dragged] == [b.path, c.path])
+    QTest.mouseRelease(me.grid.viewport(), LEFT)
     shot(me.user.window)
     me.press("C")
     me.wait(lambda: "Seed" in lightbox.differences.toPlainText())
@@ -192,14 +199,14 @@ def test_any_picture_leads_to_the_canvas_and_bulk_stays_aside(
 
 def test_a_batch_fills_in_with_the_next_picture_previewed_in_its_cell(user, shot):
     me = Reviewer(user)
-    user.window.controls.settings.steps.box.setValue(150)
-    user.generate("red circle", count=40)
+    user.window.controls.settings.steps.box.setValue(30)
+    user.generate("red circle", count=300)
 
     def is_previewed_after_some():
         cells = me.grid.cells if me.grid.isVisible() else []
         waiting = [each for each in cells if not isinstance(each, Picture)]
         has_preview = any((me.preview.batch, index) in me.preview.previews for index in waiting)
-        return has_preview and len(waiting) < len(cells) == 40 and me.browser.selection
+        return has_preview and len(waiting) < len(cells) == 300 and me.browser.selection
 
     me.wait(is_previewed_after_some)
     shot(user.window)
@@ -215,8 +222,25 @@ def test_a_batch_fills_in_with_the_next_picture_previewed_in_its_cell(user, shot
     assert me.preview.picture == first
 
 
+def test_any_run_of_keys_keeps_the_selection_on_the_picture_shown(
+    open_window, desk, library, qtbot
+):
+    pictures = [each for count in (3, 1, 4) for each in drawn(library, count)]
+    me, chance = Reviewer(open_window(desk)), random.Random(1)
+    me.sees(pictures[-1], me.grid)
+    keys = "Left Right Up Down Home End Shift+Left C E G Z X 3 Delete Ctrl+Z Ctrl+A Esc Return"
+    for turn in range(1, 301):
+        chance.choice([me.panel, me.user.window.history]).setFocus()
+        me.press(chance.choice([*keys.split(), "Ctrl+Z"]))
+        qtbot.wait(chance.choice([0] * 6 + [5] * 3 + [40]))
+        assert {*me.browser.selection, *me.results.state.view.panes} <= {*me.browser.ids}
+        if turn % 20 == 0:
+            me.wait(lambda: me.browser.ids == me.history.ids())
+            me.wait(lambda: me.preview.picture_id == me.browser.current)
+    me.press(*["Ctrl+Z"] * 100)
+    me.has("rating:0 is:unflagged", *pictures)
+
+
 def test_the_window_starts_without_the_gallery():
-    program = (
-        "import sys, longbrush.ui.window; print('longbrush.ui.gallery' in sys.modules)"
-    )
+    program = "import sys, longbrush.ui.window; print('longbrush.ui.gallery' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"

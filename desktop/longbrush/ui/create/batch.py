@@ -44,6 +44,7 @@ class BatchGrid(QAbstractScrollArea):
         for signal in (browser.selection_changed, browser.entries.changed, *images):
             signal.connect(self.viewport().update)
         browser.cursor_moved.connect(self._show_cursor)
+        self.verticalScrollBar().actionTriggered.connect(state.hold)  # or arrivals would scroll
 
     def show_cells(self, job_id: str | None, cells: list[Picture | int]) -> None:
         drawn = next((each for each in cells if isinstance(each, Picture)), None)

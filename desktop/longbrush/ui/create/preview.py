@@ -183,7 +183,10 @@ class PreviewPanel(QFrame):
         self.batch_button.setVisible(has_batch and not state.is_grid_cell)
         self.sheet_button.setVisible(state.picture is not None and state.is_grid_cell)
         self.parent_button.setVisible(bool(state.picture and state.picture.parent))
-        self._show_caption(results.entry if results else None)
+        entry = results.entry if results else None
+        for reuse in (self.reuse, self.reuse_part):
+            reuse.setEnabled(bool(state.picture or (entry and entry.facts.tool)))
+        self._show_caption(entry)
 
     def _show_caption(self, entry: "GalleryEntry | None") -> None:
         state, work = self._preview, self._preview.current_job()

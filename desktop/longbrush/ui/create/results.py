@@ -5,7 +5,7 @@ This is imported once there is a picture to show, to shorten start-up."""
 from functools import partial
 
 from PySide6.QtCore import QEvent, QModelIndex, QObject, QRect, Qt, Signal
-from PySide6.QtGui import QContextMenuEvent, QImage, QKeyEvent, QMouseEvent, QPainter
+from PySide6.QtGui import QContextMenuEvent, QDropEvent, QImage, QKeyEvent, QMouseEvent, QPainter
 from PySide6.QtWidgets import QMenu, QWidget
 
 from longbrush.core.library.gallery.catalogue import GalleryEntry
@@ -129,6 +129,10 @@ class ResultsController(QObject):
             return True
         if isinstance(event, QMouseEvent) and self._strip and watched is self._strip.viewport():
             self._take_strip_mouse(self._strip, event)
+            return True
+        if isinstance(event, QDropEvent) and event.source() is self._panel:
+            event.setDropAction(Qt.DropAction.IgnoreAction)  # a slip of the hand opens nothing
+            event.accept()
             return True
         if event.type() == QEvent.Type.Show and watched is self._panel:
             self._browser.refresh_soon()  # the gallery may have changed some marks

@@ -1,14 +1,23 @@
+import contextlib
+import json
 import os
+import sqlite3
+from typing import get_args
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from longbrush.core.library.db.schema import MIGRATIONS
 from longbrush.core.library.gallery.query import term
-from longbrush.core.library.gallery.settings import compare, marked_words
+from longbrush.core.library.gallery.settings import compare, derivation, describe_lora, marked_words
 from longbrush.core.library.pictures.index import Flag, LabelKind, PictureSortOrder
 from longbrush_agent.contract.files import hash_file
-from tests.support.gallery import drawn, foreign
+from longbrush_agent.contract.picture import LoraEffect
+from longbrush_agent.contract.recipe import HiresPass, SourceImage, Variation
+from tests.support.gallery import drawn, drawn_in_bulk, foreign
+from tests.support.models import recipe
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +85,17 @@ def _pictures(gallery, found, folder):
         ("before:2025", "d"),
         ("date:today", ""),
         ("rating:", "abcd"),
+        ("folder:sub", "d"),
+        ("folder:SUB/", "d"),
+        ('folder:"old pictures\\sub"', "d"),
+        ("folder:su", ""),
+        ("folder:s?b", ""),
+        ("-folder:sub", "abc"),
+        ("b.png", "b"),
+        ("B.PN", "b"),
+        ("b.jpg", ""),
+        ("fox -a.png", "b"),
+        ("*.png", "abcd"),
     ],
 )
 def test_a_query_finds(found, query, names):
@@ -110,6 +130,65 @@ def test_orders_and_folders(gallery, found, folder):
 
     assert [names(order) for order in PictureSortOrder] == ["cbad", "dabc", "abcd"]
     assert [*found(term("folder", f"{folder / 'sub'}{os.sep}"))] == ["d"]
+
+
+def test_a_file_is_found_by_its_whole_name(gallery, library, found, folder):
+    foreign(folder / "Été [1]" / "comfy_flux.png", "owl")
+    gallery.importer.add(folder)
+    for query in ("comfy_flux.png", "flux.png", "comfy_flux", 'folder:"éTÉ [1]"'):
+        assert [*found(query)] == ["comfy_flux"]
+    assert not found("lux.png")
+    (own,) = drawn(library)
+    assert [*found(own.path.name)] == [own.path.stem]
+
+
+def test_subfolders_are_counted_and_follow_a_move(gallery, folder):
+    foreign(folder / "sub" / "in" / "most" / "e.png", "owl")
+    gallery.importer.add(folder)
+    sub, inner = folder / "sub", folder / "sub" / "in"
+    tree = {folder: {sub: 2}, sub: {inner: 1}, inner: {inner / "most": 1}}
+    assert gallery.catalogue.overview().subfolders == tree
+    (inner / "most").rename(folder / "most")
+    gallery.importer.rescan()
+    assert gallery.catalogue.overview().subfolders == {folder: {folder / "most": 1, sub: 1}}
+
+
+def test_bulk_output_is_found_but_is_not_history(gallery, library):
+    own, bulk = drawn(library), drawn_in_bulk(library, 3)
+    assert (library.images.history(2), library.images.newest(2)) == (own, bulk[:0:-1])
+    assert gallery.catalogue.search("is:bulk").ids == [each.id for each in reversed(bulk)]
+    assert gallery.catalogue.search("is:drawn -is:bulk").ids == [own[0].id]
+    assert gallery.catalogue.search("is:sample").ids == []
+
+
+def test_an_older_librarys_bulk_output_and_samples_leave_its_history():
+    with contextlib.closing(sqlite3.connect(":memory:")) as old:
+        old.executescript(";".join(each for step in MIGRATIONS[:3] for each in step))
+        for kind in ("seeds", "bulk", "train"):
+            body = json.dumps({"plan": {"kind": kind}})
+            columns = "jobs (id, host, created_at, body, total, state, warnings)"
+            old.execute(f"INSERT INTO {columns} VALUES (?, '', '', ?, 1, '', '')", [kind, body])
+            columns = "images (job, path, size, modified_ns, fingerprint, made_s)"
+            old.execute(f"INSERT INTO {columns} VALUES (?, ?, 0, 0, 0, 0)", [kind, kind])
+        old.executescript(";".join(MIGRATIONS[3]))
+        kinds = old.execute("SELECT job_kind FROM images ORDER BY id").fetchall()
+    assert kinds == [(None,), ("bulk",), ("train",)]
+
+
+def test_a_picture_is_described_in_plain_words():
+    inpaint = recipe(source=SourceImage("inpaint", "0" * 64, 0.5))
+    varied = replace(inpaint, variations=(Variation(1, 0.1),))
+    hires = recipe(hires=HiresPass(128, 128, 0.5, 4))
+    assert [*map(derivation, (recipe(), inpaint, varied, hires))] == [
+        "",
+        "Inpaint",
+        "Variation",
+        "Hires",
+    ]
+    modes = get_args(SourceImage.__annotations__["mode"])
+    assert len({derivation(recipe(source=SourceImage(m, "", 1))) for m in modes}) == len(modes) > 4
+    assert describe_lora(LoraEffect("inky", 1, 7, 7)) == "LoRA inky at 1"
+    assert "only 2 of its 7 layers" in describe_lora(LoraEffect("inky", 0.5, 2, 7))
 
 
 def test_a_family_is_followed_up_and_down(gallery, library, found, folder):
