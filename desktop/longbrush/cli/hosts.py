@@ -161,7 +161,7 @@ def clear(
 
 @app.command("forget-key")
 def forget_key(name: Name, as_json: JsonFlag = False) -> None:
-    """Forget a machine's host key, so that a new first key can be approved."""
+    """Forget a machine's host key. You can then approve a new one."""
     with command(as_json) as shell:
         manage.forget_keys(shell.studio, name)
         shell.answer = {"name": name}
