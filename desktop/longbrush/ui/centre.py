@@ -78,7 +78,8 @@ class CreateCentre(QFrame):
         signals.edit_picture.connect(lambda path, mode: canvas.state.open(path, FinishMode(mode)))
         signals.reuse_settings.connect(self._follow_reuse)
         signals.sweep_lora.connect(lambda: self.show_canvas(False))
-        self._workspace.preview.picked.connect(lambda: self.show_canvas(False))
+        self._workspace.preview.picked.connect(self._show_picked)
+        self._workspace.jobs.submitted.connect(self._leave_empty_canvas)
         self._results.reuse_wanted.connect(lambda: self.show_canvas(False))
         canvas.state.changed.connect(self._follow_canvas)
         canvas.state.arrived.connect(self._enter_canvas)
@@ -109,6 +110,15 @@ class CreateCentre(QFrame):
             if prompt and prompt != self._controls.prompt.text and not is_own:
                 use = NoticeAction("Use the picture's settings", self.canvas.use_settings.trigger)
                 self._workspace.signals.offer.emit(OTHER_PROMPT, [use])
+
+    def _show_picked(self) -> None:
+        """Show a picture that is picked in the history: in place if it is a candidate."""
+        if (canvas := self.canvas) and canvas.state.is_shown:
+            self.show_canvas(canvas.candidates.pick(self._workspace.preview.wanted_id))
+
+    def _leave_empty_canvas(self) -> None:
+        if self.canvas and not self.canvas.state.document:  # it would hide the new pictures
+            self.show_canvas(False)
 
     def _follow_reuse(self, path: Path, part: str) -> None:
         if part == "all":  # Generate is then to draw that picture again, not to work on the canvas

@@ -8,11 +8,20 @@ import pytest
 from PIL import Image, ImageDraw
 from PySide6.QtCore import QEvent, QMimeData, QPoint, QPointF, Qt
 from PySide6.QtGui import QColor, QImage, QInputDevice, QPointingDevice, QTabletEvent, QWheelEvent
-from PySide6.QtWidgets import QApplication, QFileDialog
+from PySide6.QtWidgets import QApplication, QFileDialog, QPushButton
 
 from longbrush.core.recipes.finishing import FinishMode
 from longbrush.ui.canvas.gestures import CanvasTool
-from tests.support.canvas import LEFT, drag, drag_frame, drag_on_screen, drawn, on_screen, settled
+from tests.support.canvas import (
+    LEFT,
+    drag,
+    drag_frame,
+    drag_on_screen,
+    drawn,
+    on_screen,
+    send_mouse,
+    settled,
+)
 from tests.support.pictures import INKS, PAPERS, describe, difference, pixels_of
 
 PLAIN, Key = Qt.KeyboardModifier.NoModifier, Qt.Key
@@ -39,6 +48,10 @@ def alpha_of(layer):
         return np.zeros((layer.rect.height(), layer.rect.width()), "uint8")
     shape = layer.image.height(), layer.image.width(), 4
     return np.array(layer.image.constBits()).reshape(shape)[..., 3]
+
+
+def notices(user):
+    return " ".join(user.window.preview.notices.texts())
 
 
 def parent_of(user, picture_id):
@@ -86,7 +99,76 @@ def test_inpainting_keeps_the_mask_for_retries_and_every_other_pixel(
     user.wait(lambda: len(candidates.all) == 2)
     assert (alpha_of(panel.state.mask) == 0).sum() == outside.sum()
     user.click(bar.discard_all)
-    user.wait(lambda: not first.path.exists() and not second.path.exists())
+    user.wait(lambda: "Moved 2 pictures" in notices(user))
+    assert (first.path.exists(), second.path.exists(), candidates.all) == (False, False, [])
+    user.click(user.window.preview.notices.findChild(QPushButton))
+    user.wait(lambda: len(candidates.all) == 2)
+
+
+def test_candidates_follow_the_history_and_survive_hasty_hands(user, panel, qtbot):
+    controls, candidates, strip = user.window.controls, panel.candidates, user.window.history
+
+    def click_in_history(picture):
+        place = strip.visualRect(user.workspace.history.index_of(picture))
+        qtbot.mouseClick(strip.viewport(), LEFT, pos=place.center())
+
+    controls.prompt.setPlainText("red square on white")
+    controls.settings.seed.setText("5")
+    first, second = drawn(user, 2)
+    assert "same seed" not in notices(user)
+    (repeat,) = drawn(user)
+    assert "same seed" in notices(user)
+    user.wait(lambda: repeat.id in user.window.preview.results.state.browser.ids)
+    click_in_history(second)
+    assert (candidates.current.picture, panel.isVisible()) == (second, True)
+    drag(panel.view, (-20, 30))  # beside the picture, as one clicks to give it the keys
+    assert (candidates.position, panel.state.document.mask) == (2, ())
+    panel.state.set_options(mode=FinishMode.UPSCALE)
+    assert candidates.current is None  # since Generate would enlarge the original
+
+    repeat.path.unlink()
+    candidates.step(-1)
+    user.wait(lambda: "missing or damaged" in panel.candidate_bar.status.text())
+    assert not panel.candidate_bar.accept.isEnabled()
+    candidates.step(-1)
+    for act in (candidates.accept, candidates.accept, candidates.discard, candidates.discard_all):
+        act()
+    user.wait(lambda: panel.state.source and panel.state.source[0] == second.path)
+    assert (first.path.exists(), second.path.exists()) == (True, True)
+    click_in_history(first)
+    assert user.window.preview.isVisible()
+
+
+def test_a_stroke_is_never_mixed_with_an_undo_or_another_picture(user, panel, qtbot, tmp_path):
+    view, state, kinds = panel.view, panel.state, QEvent.Type
+    user.window.activateWindow()
+    view.setFocus()
+    user.wait(view.hasFocus)
+    drag(view, (10, 10))
+    before, pixels = state.document, alpha_of(state.mask)
+    send_mouse(view, kinds.MouseButtonPress, on_screen(view, 40, 40))
+    qtbot.keyClick(view, Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
+    qtbot.keyClick(view, Key.Key_Escape)
+    send_mouse(view, kinds.MouseButtonRelease, on_screen(view, 40, 40))
+    assert state.document == before
+    assert (alpha_of(state.mask) == pixels).all()
+
+    send_mouse(view, kinds.MouseButtonPress, on_screen(view, 40, 40))
+    for side in (40, 48):
+        Image.new("RGB", (side, side), "navy").save(other := tmp_path / f"{side}.png")
+        state.open(other, FinishMode.REDRAW)
+    user.wait(lambda: not state.is_busy)
+    send_mouse(view, kinds.MouseMove, on_screen(view, 20, 20))
+    send_mouse(view, kinds.MouseButtonRelease, on_screen(view, 20, 20))
+    assert (state.document.size, state.document.mask) == ((48, 48), ())
+
+    user.workspace.studio.library.inputs.path_of(before.picture).write_bytes(b"damaged")
+    state.undo()
+    state.undo()
+    assert (state.document, state.options.mode) == (before, FinishMode.INPAINT)
+    assert settled(user).state.picture.levels[0].pixelColor(30, 30) == QColor(*INKS["blue"])
+    state.set_options(mode=FinishMode.HIRES)
+    assert "does not use your mask" in panel.candidate_bar.status.text()
 
 
 def test_the_tools_undo_and_redo(user, panel, qtbot):
@@ -211,13 +293,14 @@ def test_everything_survives_a_restart(user, panel, open_window, warm_desk):
 
     (saved := warm_desk.home.root / "canvas" / "canvas.json").write_text('{"format": 2}')
     last = open_window(warm_desk)
-    last.wait(lambda: "from a newer Longbrush" in " ".join(last.window.preview.notices.texts()))
+    last.wait(lambda: "from a newer Longbrush" in notices(last))
     assert saved.with_suffix(".unread.json").read_text() == '{"format": 2}'
 
 
 def test_a_results_buttons_lead_to_each_mode(user):
     controls, centre = user.window.controls, user.window.centre
     controls.settings.seed.setText("1")
+    user.click(centre.canvas_tab)  # which is empty, and must not hide the picture
     user.generate("blue square on white")
     first = user.sees("blue square on white")
     user.click(user.window.preview.finish_buttons[FinishMode.VARY])
@@ -232,9 +315,15 @@ def test_a_results_buttons_lead_to_each_mode(user):
         (child,) = drawn(user)
         assert (pixels_of(child.path).shape, describe(child.path)[:4]) == ((side, side, 3), "blue")
         assert user.workspace.studio.library.images.get(child.parent).recipe == first.recipe
+        assert all(each.seed != 1 for each in child.recipe.variations)
+    centre.canvas.state.set_options(mode=FinishMode.VARY)
+    controls.settings.seed.setText("9")
+    controls.prompt.setPlainText("red circle")
+    assert [each.seed for each in drawn(user)[0].recipe.variations] == [9]
+    assert "Vary keeps the picture's own prompt" in notices(user)
     centre.canvas.state.set_options(mode=FinishMode.INPAINT)
     user.click(controls.generate_button)
-    user.wait(lambda: "Nothing is marked" in " ".join(user.window.preview.notices.texts()))
+    user.wait(lambda: "Nothing is marked" in notices(user))
     user.click(centre.results_tab)
     assert controls.generate_button.text() == "Generate"
 
@@ -244,7 +333,7 @@ def test_editing_needs_klein_and_then_works(user, panel, tiny):
     panel.state.set_options(mode=FinishMode.EDIT)
     controls.prompt.setPlainText("make it night")
     user.click(controls.generate_button)
-    user.wait(lambda: "FLUX.2 klein" in " ".join(user.window.preview.notices.texts()))
+    user.wait(lambda: "FLUX.2 klein" in notices(user))
     user.workspace.scanner.add(klein, lambda *_: None, print)
     user.wait(lambda: user.workspace.models.find(klein))
     controls.choose_model(klein)
@@ -296,7 +385,7 @@ def test_a_picture_with_a_recipe_asks_and_one_without_a_file_is_pasted(user, war
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in editor is a script")
 def test_another_app_gets_a_copy_and_what_it_saves_comes_back(
-    user, panel, photo, tmp_path, monkeypatch
+    user, panel, photo, tmp_path, monkeypatch, open_window, warm_desk
 ):
     (app := tmp_path / "my editor").write_text(
         f"#!{sys.executable}\n"
@@ -308,6 +397,7 @@ def test_another_app_gets_a_copy_and_what_it_saves_comes_back(
     drag(panel.view, (30, 30))
     before, original = panel.state.document, photo.read_bytes()
     panel.edit_externally.trigger()
+    user.wait(QApplication.activeModalWidget)
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_, **__: (str(app), ""))
     user.click((dialog := QApplication.activeModalWidget()).browse)
     user.click(dialog.ok_button)
@@ -320,7 +410,13 @@ def test_another_app_gets_a_copy_and_what_it_saves_comes_back(
 
     folder = max((user.workspace.home.root / "canvas" / "edits").iterdir())
     (folder / "layers.kra").write_bytes(b"PK")
-    user.wait(lambda: "export it as a PNG" in " ".join(user.window.preview.notices.texts()))
+    user.wait(lambda: "export it as a PNG" in notices(user))
+    edited = panel.state.document
+    user.leave()
+    Image.open(photo).rotate(90).save(folder / "photo.png")
+    panel = settled(user := open_window(warm_desk))
+    user.wait(lambda: panel.state.document.picture != edited.picture)
+    assert panel.state.document.mask == before.mask
     Image.new("RGB", (80, 40), "navy").save(folder / "exported.jpg")
     user.wait(lambda: panel.state.document.size == (80, 40))
     assert panel.state.document.mask == ()

@@ -3,11 +3,13 @@
 Each is a gallery picture from the moment that it arrives, so none can be lost here.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QImage
 
+from longbrush.core.library.gallery.change import UndoableChange
 from longbrush.core.library.gallery.gallery import Gallery
 from longbrush.core.library.library import Library
 from longbrush.core.library.pictures.images import Picture
@@ -17,8 +19,14 @@ from longbrush.state.canvas.document import CanvasJob
 from longbrush.state.canvas.layers import Mipmaps
 from longbrush.state.jobs import JobView
 from longbrush.state.preview import read_preview
+from longbrush.state.signals import NoticeAction
 from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.protocol import Progress
+from longbrush_agent.contract.recipe import Recipe
+
+REPEATED = (
+    "With the same seed and settings, a candidate is drawn again. Clear the Seed box for new ones."
+)
 
 
 class CanvasCandidate(NamedTuple):
@@ -37,13 +45,14 @@ class CandidatesState(QObject):
         self._workspace, self._library, self._canvas = workspace, library, canvas
         self._jobs: list[CanvasJob] = []
         self._awaited: CanvasJob | None = None  # its first picture is shown when it arrives
+        self._reads = 0  # only the latest counts
         self.all: list[CanvasCandidate] = []
         self.current: CanvasCandidate | None = None
         self.shown: tuple[CanvasCandidate, Mipmaps] | None = None
         self.preview: tuple[CanvasJob, QImage] | None = None
         canvas.changed.connect(self._follow_canvas)
         canvas.edited.connect(self.show_original)
-        canvas.submitted.connect(self._await_newest)
+        canvas.submitted.connect(self._await)
         workspace.history.arrived.connect(self._read)
         workspace.history.replaced.connect(self._read)
         workspace.jobs.previewed.connect(self._decode_preview)
@@ -54,6 +63,10 @@ class CandidatesState(QObject):
         """The number of the current candidate, from 1, or 0 for the canvas's own picture."""
         return self.all.index(self.current) + 1 if self.current else 0
 
+    @property
+    def is_unreadable(self) -> bool:
+        return bool(self.shown and self.shown[0] == self.current and self.shown[1].is_null)
+
     def open_jobs(self) -> list[JobView]:
         ids = {job.id for job in self._jobs}
         views = self._workspace.jobs.views() if ids else []
@@ -61,6 +74,12 @@ class CandidatesState(QObject):
 
     def step(self, by: int) -> None:
         self.show([None, *self.all][(self.position + by) % (len(self.all) + 1)])
+
+    def pick(self, picture_id: int | None) -> bool:
+        """Show a gallery picture if it is a candidate, and return whether it is."""
+        if found := next((each for each in self.all if each.picture.id == picture_id), None):
+            self.show(found)
+        return found is not None
 
     def show_original(self) -> None:
         if self.current or self._awaited:
@@ -86,35 +105,48 @@ class CandidatesState(QObject):
 
     def accept(self) -> None:
         """Make the current candidate the canvas's picture. The others stay in the gallery."""
-        if (current := self.current) and not self._canvas.is_busy:
+        if (current := self.current) and not (self._canvas.is_busy or self.is_unreadable):
             self._cancel_open_jobs()
             pixels = self.shown[1] if self.shown and self.shown[0] == current else None
             self._canvas.replace_picture(current.picture.path, keep_layers=False, shown=pixels)
 
     def discard(self) -> None:
-        if current := self.current:
+        if (current := self.current) and not self._canvas.is_busy:  # it may be being accepted
             at = self.position - 1
             self.all.remove(current)
             self.show(self.all[min(at, len(self.all) - 1)] if self.all else None)
             self._move_to_trash([current])
 
     def discard_all(self) -> None:
-        self._cancel_open_jobs()
-        self._move_to_trash(self.all)
-        self._canvas.forget_jobs({job.id for job in self._jobs})
+        if not self._canvas.is_busy:
+            self._cancel_open_jobs()
+            discarded, self.all = self.all, []
+            self.show(None)
+            self._move_to_trash(discarded)
 
     def _cancel_open_jobs(self) -> None:
         for view in self.open_jobs():
             self._workspace.jobs.cancel(view.job)
 
     def _move_to_trash(self, candidates: list[CanvasCandidate]) -> None:
-        trash = Gallery(self._library.database, self._workspace.home).trash
-        ids = [each.picture.id for each in candidates]
-        self._workspace.background.run(
-            TaskQueue.LIBRARY,
-            lambda: trash.delete(ids),
-            lambda _: self._workspace.jobs.stale.emit(),
-        )
+        """Move candidates to the gallery's trash. For several, offer to undo that."""
+
+        def done(change: UndoableChange) -> None:
+            workspace.jobs.stale.emit()
+            if len(ids) > 1:
+                workspace.signals.offer.emit(f"{change.title}.", [NoticeAction("Undo", undo)])
+
+        def undo() -> None:
+            restore = partial(trash.restore, ids)
+            workspace.background.run(
+                TaskQueue.LIBRARY, restore, lambda _: workspace.jobs.stale.emit()
+            )
+            self._read()
+
+        workspace, ids = self._workspace, [each.picture.id for each in candidates]
+        trash = Gallery(self._library.database, workspace.home).trash
+        workspace.background.run(TaskQueue.LIBRARY, partial(trash.delete, ids), done)
+        self._read()  # it follows in the same queue, and brings back any that could not be moved
 
     def _follow_canvas(self) -> None:
         if (jobs := self._canvas.jobs) != self._jobs:
@@ -122,13 +154,20 @@ class CandidatesState(QObject):
             self._set_all([each for each in self.all if each.job in jobs])
             self._read()
 
-    def _await_newest(self) -> None:
-        if self._jobs:
-            self.show(None)
-            self._awaited = self._jobs[-1]
+    def _await(self, job: CanvasJob, recipe: Recipe) -> None:
+        if job not in self._jobs:  # another picture has come onto the canvas meanwhile
+            return
+        self.show(None)
+        self._awaited = job
+        others = (view.job.job.plan for view in self.open_jobs() if view.job.id != job.id)
+        if recipe in (*(it.picture.recipe for it in self.all), *(it.recipe_at(0) for it in others)):
+            self._workspace.warned.emit(REPEATED)
+
+    def _view_of(self, job: CanvasJob) -> JobView | None:
+        return next((view for view in self.open_jobs() if view.job.id == job.id), None)
 
     def _follow_jobs(self) -> None:
-        if self.preview and self._awaited and not self.open_jobs():
+        if self.preview and self._awaited and not self._view_of(self._awaited):
             self.preview = None
         if self._jobs:
             self.changed.emit()
@@ -139,9 +178,10 @@ class CandidatesState(QObject):
             return [CanvasCandidate(it, job) for job in jobs for it in of_job(job.id)]
 
         def done(found: list[CanvasCandidate]) -> None:
-            if jobs == self._jobs:
+            if number == self._reads:
                 self._set_all(found)
 
+        self._reads = number = self._reads + 1
         if jobs := self._jobs:
             self._workspace.background.run(TaskQueue.LIBRARY, read, done)
 
@@ -158,15 +198,16 @@ class CandidatesState(QObject):
 
     def _decode_preview(self, progress: Progress) -> None:
         def done(image: QImage) -> None:
-            if job and self._awaited == job and not image.isNull():
+            if job and self._awaited == job and self._view_of(job) and not image.isNull():
                 self.preview = job, image
                 self.changed.emit()
 
-        job, views = self._awaited, self.open_jobs()
-        view = next((each for each in views if each.job.id == progress.job), None)
-        source = view.job.job.plan.recipe.source if view else None
-        # An upscale's preview is of one tile, and does not say which.
-        if job and job.id == progress.job and not (source and source.mode == "tiles"):
+        if not (job := self._awaited) or job.id != progress.job or not (view := self._view_of(job)):
+            return
+        source = view.job.job.plan.recipe.source
+        if job.area or not (
+            source and source.in_parts
+        ):  # else it shows an unknown part, such as a tile
             self._workspace.background.run(
                 TaskQueue.PICTURES, lambda: read_preview(progress.preview), done
             )

@@ -33,10 +33,12 @@ from longbrush.state.canvas.request import CanvasSnapshot, canvas_request
 from longbrush.state.workspace import Workspace
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.progress import OnProgress
+from longbrush_agent.contract.recipe import Recipe
 
 T = TypeVar("T")
 MAX_UNDO_STEPS = 500
 MAX_JOBS = 100  # whose pictures are remembered as candidates
+VARY_KEEPS_PROMPT = "Vary keeps the picture's own prompt. To use yours, choose Image to image."
 
 
 class CanvasState(QObject):
@@ -48,7 +50,7 @@ class CanvasState(QObject):
     edited = Signal()  # by the user's hand, who therefore wants to see the mask and the paint
     arrived = Signal()  # a picture has come from outside the canvas
     opened = Signal()  # a picture that the user chose is on the canvas, and `source` is known
-    submitted = Signal()
+    submitted = Signal(CanvasJob, Recipe)  # with its first picture's recipe
 
     def __init__(self, workspace: Workspace, library: Library) -> None:
         super().__init__()
@@ -60,8 +62,7 @@ class CanvasState(QObject):
         self._redo: list[CanvasDocument] = []
         self._tasks = 0
         self._waiting: list[Request] = []  # for the tasks to end
-        self._shown_picture = ""
-        self._was_chosen = False
+        self._shown: tuple[str, str] | None = None  # the picture that was read, and its origin
         self.picture: Mipmaps | None = None
         self.source: tuple[Path, GenerationMetadata] | None = None
         self.mask = MarkLayer(library.inputs.path_of, is_antialiased=False)
@@ -91,6 +92,17 @@ class CanvasState(QObject):
         return bool(self._tasks)
 
     @property
+    def unused_note(self) -> str:
+        """Say which of the user's marks the current mode does not use, if any."""
+        document, mode = self.document, self.options.mode
+        if not document or mode == FinishMode.INPAINT:
+            return ""
+        marks = {"mask": document.mask, "extended frame": any(document.margins)}
+        marks["paint"] = mode == FinishMode.VARY and bool(document.paint)
+        names = " or ".join(name for name, is_there in marks.items() if is_there)
+        return names and f"This does not use your {names}."
+
+    @property
     def can_undo(self) -> bool:
         return bool(self._undo)
 
@@ -104,6 +116,8 @@ class CanvasState(QObject):
 
     def set_options(self, **changes: Any) -> None:
         if (options := replace(self.options, **changes)) != self.options:
+            if options.mode != self.options.mode:  # it applies to the picture, not to a candidate
+                self.edited.emit()
             self._update(options=options)
 
     def open(self, path: Path, mode: FinishMode | None = None, is_chosen: bool = True) -> None:
@@ -112,12 +126,12 @@ class CanvasState(QObject):
         def done(document: CanvasDocument) -> None:
             steps = [*self._undo, *([self.document] if self.document else [])]
             known = (it for it in reversed(steps) if it.picture == document.picture)
-            self._was_chosen = is_chosen
-            self.commit(replace(next(known, document), origin=document.origin))
+            document = replace(next(known, document), origin=document.origin)
+            self._read_picture(document, self.opened.emit if is_chosen else None)
+            self.commit(document)
             self._update(
                 is_shown=True, options=replace(self.options, mode=mode or self.options.mode)
             )
-            self.edited.emit()
             self.arrived.emit()
 
         self._run(lambda: self._new_document(path), done)
@@ -133,6 +147,14 @@ class CanvasState(QObject):
             self._update(is_shown=True)
 
         self._run(lambda: self._new_document(path), done)
+
+    def locate(self, on_found: Callable[[Path], object]) -> None:
+        """Find the picture's file now, as the gallery may have moved or deleted it."""
+        if document := self.document:
+            copy = self._library.inputs.path_of(document.picture)
+            self._workspace.background.run(
+                TaskQueue.PICTURES, lambda: self._gallery.find(document.origin) or copy, on_found
+            )
 
     def load_mask(self, path: Path) -> None:
         if not (document := self.document):
@@ -159,17 +181,19 @@ class CanvasState(QObject):
     def preview(self, **changes: Any) -> None:
         """Show a change that is under way, such as a stroke. `edit` then makes it an undo step."""
         if self.document:
-            self._choose_mode_for(changes)
-            self._show_layers(replace(self.document, **changes))
+            self.edited.emit()
+            self._choose_mode_for(document := replace(self.document, **changes))
+            self._show_layers(document)
 
     def edit(self, **changes: Any) -> None:
         if self.document:
-            self._choose_mode_for(changes)
-            self.commit(replace(self.document, **changes))
+            self._choose_mode_for(document := replace(self.document, **changes))
+            self.commit(document)
 
     def commit(self, document: CanvasDocument) -> None:
         if self.document and document != self.document:
             self._undo, self._redo = [*self._undo[-MAX_UNDO_STEPS:], self.document], []
+        self.edited.emit()
         self._update(document=document)
 
     def undo(self) -> None:
@@ -177,9 +201,6 @@ class CanvasState(QObject):
 
     def redo(self) -> None:
         self._step(self._redo, self._undo)
-
-    def forget_jobs(self, ids: set[str]) -> None:
-        self._update(jobs=tuple(job for job in self._saved.jobs if job.id not in ids))
 
     def submit(self, request: Request) -> None:
         """Queue a job that works on the canvas, with the ordinary settings in `request`."""
@@ -190,18 +211,23 @@ class CanvasState(QObject):
             return
         mask = self.mask.image.convertToFormat(QImage.Format.Format_Alpha8)
         canvas = CanvasSnapshot(document, self.options, mask, QImage(self.paint.image))
-        made: list[CanvasJob] = []
+        made: list[tuple[CanvasJob, Recipe]] = []
 
         def draft(library: Library, on_hashing: OnProgress) -> JobDraft:
             whole, area = canvas_request(library, canvas, request)
             drafted = draft_job(library, whole, on_hashing)
             margins = document.margins if area else Margins()
-            made.append(CanvasJob(drafted.job.id, document.picture, margins, area))
+            job = CanvasJob(drafted.job.id, document.picture, margins, area)
+            made.append((job, drafted.job.plan.recipe_at(0)))
             return drafted
 
         def stored() -> None:
-            self._update(jobs=(*self._saved.jobs[-MAX_JOBS:], *made))
-            self.submitted.emit()
+            job, recipe = made[0]
+            self._update(jobs=(*self._saved.jobs[-MAX_JOBS:], job))
+            self.submitted.emit(job, recipe)
+            is_other_prompt = request.prompt.strip() not in recipe.prompt  # which has any styles
+            if canvas.options.mode == FinishMode.VARY and is_other_prompt:
+                self._workspace.warned.emit(VARY_KEEPS_PROMPT)
 
         outline = dataclasses.replace(request, size=document.size)
         self._workspace.jobs.prepare(outline, draft, stored, self._workspace.failed.emit)
@@ -212,18 +238,20 @@ class CanvasState(QObject):
             self._gallery.add(picture_bytes(path), path.stem)
         return CanvasDocument(stored.files.sha256, stored.origin, stored.size)
 
-    def _choose_mode_for(self, changes: dict[str, Any]) -> None:
-        """Switch to a mode that uses what is being changed, so that it is never ignored."""
-        self.edited.emit()
-        if changes.get("mask") or any(changes.get("margins", ())):
+    def _choose_mode_for(self, new: CanvasDocument) -> None:
+        """Switch to a mode that shows and uses what is being changed."""
+        if not (old := self.document) or self.options.mode == FinishMode.INPAINT:
+            return
+        if (new.mask and new.mask != old.mask) or (any(new.margins) and new.margins != old.margins):
             self.set_options(mode=FinishMode.INPAINT)
-        elif changes.get("paint") and self.options.mode == FinishMode.VARY:
+        elif new.paint and new.paint != old.paint and self.options.mode == FinishMode.VARY:
             self.set_options(mode=FinishMode.REDRAW)
 
     def _step(self, source: list[CanvasDocument], other: list[CanvasDocument]) -> None:
         if source and self.document and not self._tasks:
             other.append(self.document)
             self.edited.emit()
+            self._choose_mode_for(source[-1])
             self._update(document=source.pop())
 
     def _restore(self, saved: SavedCanvas) -> None:
@@ -234,7 +262,7 @@ class CanvasState(QObject):
         self._saved = replace(self._saved, **changes)
         if document := self.document:
             self._show_layers(document)
-            if self._was_chosen or document.picture != self._shown_picture:
+            if (document.picture, document.origin) != self._shown:
                 self._read_picture(document)
         self._workspace.background.run(TaskQueue.LIBRARY, self._write)
         self.changed.emit()
@@ -250,25 +278,29 @@ class CanvasState(QObject):
         if not changed.isEmpty():
             self.layers_changed.emit(changed)
 
-    def _read_picture(self, document: CanvasDocument) -> None:
+    def _read_picture(
+        self, document: CanvasDocument, on_read: Callable[[], object] | None = None
+    ) -> None:
         def read() -> tuple[Mipmaps, tuple[Path, GenerationMetadata] | None]:
-            picture = Mipmaps(self._library.inputs.path_of(document.picture))
-            if picture.levels[0].isNull():
+            path, inputs = self._gallery.find(document.origin), self._library.inputs
+            picture = Mipmaps(inputs.path_of(document.picture))
+            if picture.is_null and path:
+                inputs.picture(path)  # stores the copy again
+                picture = Mipmaps(inputs.path_of(document.picture))
+            if picture.is_null:
                 message = "The canvas's copy of its picture is missing or damaged."
                 raise LongbrushError("bad_picture", message, "Open the picture again.")
-            path = self._gallery.find(document.origin)
             return picture, (path, read_picture(path)) if path else None
 
         def done(found: tuple[Mipmaps, tuple[Path, GenerationMetadata] | None]) -> None:
-            if self._shown_picture == document.picture:
+            if self._shown == key:
                 self.picture, self.source = found
                 self.changed.emit()
-                if was_chosen:
-                    self.opened.emit()
+                if on_read:
+                    on_read()
 
-        was_chosen, self._was_chosen = self._was_chosen, False
-        if document.picture != self._shown_picture:
-            self._shown_picture, self.picture, self.source = document.picture, None, None
+        if (key := (document.picture, document.origin)) != self._shown:
+            self._shown, self.picture, self.source = key, None, None
         self._workspace.background.run(TaskQueue.PICTURES, read, done)
 
     def _run(self, work: Callable[[], T], on_done: Callable[[T], object]) -> None:

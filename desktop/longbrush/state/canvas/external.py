@@ -1,6 +1,7 @@
 """Editing a picture in another app: it gets a copy, and what it saves comes back."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QObject, QProcess, QTimer, Signal
@@ -28,7 +29,6 @@ class ExternalEdits(QObject):
         self._workspace, self._library, self._canvas = workspace, library, canvas
         self._copies = EditCopies(workspace.home.root / "canvas" / "edits")
         self._gallery = OpenedPictures(library.database, library.images.storage)
-        self._parents: dict[str, str] = {}  # the original's hash, by each saved version's
         self._timer = QTimer(workspace.background, singleShot=True, interval=WATCH_MS)
         self._timer.timeout.connect(self._poll)
         self._timer.start()
@@ -61,7 +61,7 @@ class ExternalEdits(QObject):
 
         def failed(error: LongbrushError) -> None:
             self._workspace.failed.emit(error)
-            self._timer.start(RETRY_MS if error.problem.transient else WATCH_MS)
+            self._timer.start(RETRY_MS)  # the library could not take it, so it is tried again
 
         def done(has_copies: bool) -> None:
             if has_copies:
@@ -76,17 +76,18 @@ class ExternalEdits(QObject):
                 message = f"{edit.path.name} is saved, but Longbrush cannot read that kind of file."
                 remedy = f"Also save or export it as a PNG in {edit.path.parent}."
                 raise LongbrushError("bad_picture", message, remedy)
-            origin = open_flat(edit.path)[1]
-        except LongbrushError:
+            open_flat(edit.path)
+        except LongbrushError as error:
             self._copies.mark_seen(edit)
-            raise
+            self._workspace.background.post(partial(self._workspace.failed.emit, error))
+            return
         path = self._gallery.add(picture_bytes(edit.path), f"{edit.path.stem} edited", edit.parent)
         self._copies.mark_seen(edit)
-        self._workspace.background.post(lambda: self._show(path, origin, edit.parent))
+        versions = {edit.parent, *self._gallery.edits_of(edit.parent)}
+        self._workspace.background.post(lambda: self._show(path, versions))
 
-    def _show(self, path: Path, origin: str, parent: str) -> None:
+    def _show(self, path: Path, versions: set[str]) -> None:
         """Put an edit on the canvas, under the mask and paint of the version that it replaces."""
-        self._parents[origin] = parent
         shown = self._canvas.document.origin if self._canvas.document else ""
-        self._canvas.replace_picture(path, keep_layers=parent in (shown, self._parents.get(shown)))
+        self._canvas.replace_picture(path, keep_layers=shown in versions)
         self.returned.emit()

@@ -31,6 +31,11 @@ class Mipmaps:
             smooth = Qt.TransformationMode.SmoothTransformation
             self.levels.append(last.scaled(*size, Qt.AspectRatioMode.IgnoreAspectRatio, smooth))
 
+    @property
+    def is_null(self) -> bool:
+        """Whether the file was missing or damaged."""
+        return self.levels[0].isNull()
+
     def for_width(self, width_px: float) -> QImage:
         """Return the smallest level that is at least that wide, or else the largest."""
         return next((it for it in self.levels[::-1] if it.width() >= width_px), self.levels[0])

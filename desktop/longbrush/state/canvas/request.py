@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from PIL import Image
 from PySide6.QtGui import QImage
 
@@ -107,7 +108,11 @@ def _variations(
         message = "Variations need the picture's recipe, and it is no longer in the gallery."
         raise LongbrushError("no_recipe", message, "Restore it, or use image to image instead.")
     options = FinishOptions(FinishMode.VARY, path, strength=strength, count=settings.count)
-    return finishing_request(library, options)
+    request = finishing_request(library, options)
+    *earlier, last = request.variations
+    if settings.seed in (request.seed, *(each.seed for each in earlier)):
+        return request  # that seed is in use already, and its noise would vary nothing
+    return dataclasses.replace(request, variations=(*earlier, replace(last, seed=settings.seed)))
 
 
 def _to_pillow(image: QImage, mode: str, raw_mode: str) -> Image.Image:

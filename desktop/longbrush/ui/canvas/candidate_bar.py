@@ -1,5 +1,8 @@
 """The line under the canvas: a hint, a job's progress, and the buttons for candidates."""
 
+from functools import partial
+
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
 from longbrush.state.canvas.candidates import CandidatesState
@@ -47,10 +50,19 @@ class CandidateBar(QWidget):
         add_shortcut(view, "Previous candidate", self.previous.click, "Left")
         add_shortcut(view, "Next candidate", self.next.click, "Right")
         add_shortcut(view, "Accept the candidate", candidates.accept, "Return", "Enter")
-        add_shortcut(view, "Discard the candidate", candidates.discard, "Delete")
+        discard = add_shortcut(view, "Discard the candidate", candidates.discard, "Delete")
+        discard.setAutoRepeat(False)
+        for each in (self.previous, self.next, self.accept, self.discard, self.discard_all):
+            each.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+            each.clicked.connect(partial(self._give_keys_to, view, each))
         for signal in (canvas.changed, candidates.changed, workspace.jobs.changed):
             signal.connect(self._show)
         self._show()
+
+    def _give_keys_to(self, view: QWidget, pressed: QWidget) -> None:
+        """Let the canvas's keys work after a click. Whoever tabbed to a button stays on it."""
+        if not pressed.hasFocus():
+            view.setFocus()
 
     def _show(self) -> None:
         candidates = self._candidates
@@ -61,11 +73,14 @@ class CandidateBar(QWidget):
         )
         for each in (self.previous, self.next):
             each.setEnabled(bool(candidates.all))
-        for control in (self.accept, self.discard):
-            control.setEnabled(current is not None and not self._canvas.is_busy)
+        self.discard_all.setEnabled(is_free := not self._canvas.is_busy)
+        self.discard.setEnabled(is_free and current is not None)
+        self.accept.setEnabled(is_free and current is not None and not candidates.is_unreadable)
         self._meter.setVisible(bool(working))
         self._meter.set_fraction(working[0].share if working else 0)
-        if working:
+        if candidates.is_unreadable:
+            said = "This candidate's file is missing or damaged."
+        elif working:
             left = sum(view.job.total - view.job.collected for view in working)
             said = f"{plural(left, 'picture')} to come. {working[0].problem or working[0].stage}"
         elif self._jobs.preparing:
@@ -73,7 +88,9 @@ class CandidateBar(QWidget):
         elif current:
             recipe = current.picture.recipe
             width, height = recipe.result_size
-            said = f"Seed {recipe.seed} · {width}×{height} · {recipe.prompt}"
+            varied = recipe.variations[-1:]
+            seed = f"Variation {varied[0].seed}" if varied else f"Seed {recipe.seed}"
+            said = f"{seed} · {width}×{height} · {recipe.prompt}"
         else:
-            said = FINISH_MODES[self._canvas.options.mode].meaning
-        self.status.setText(said)
+            said = f"{self._canvas.unused_note} {FINISH_MODES[self._canvas.options.mode].meaning}"
+        self.status.setText(said.strip())

@@ -4,12 +4,13 @@ import math
 from enum import Enum
 
 from PySide6.QtCore import QPointF, QRectF
+from PySide6.QtGui import QPolygonF
 
 from longbrush.core.recipes.outpainting import fits_limits
 from longbrush.core.recipes.request import Margins
 from longbrush.state.canvas.canvas import CanvasState
 from longbrush.state.canvas.document import BrushMark, CanvasDocument, PolygonMark
-from longbrush.state.canvas.layers import MASK_COLOUR
+from longbrush.state.canvas.layers import MASK_COLOUR, frame_rect
 
 FRAME_STEP_PX = 8
 SPACING_SHARE = 1 / 16  # of the brush's width, between a stroke's points
@@ -25,12 +26,19 @@ class CanvasTool(Enum):
 
 
 class Gesture:
-    """One drag. `outline` is drawn over the canvas meanwhile, and `margins` replace its own."""
+    """One drag. `outline` is drawn over the canvas meanwhile, and `margins` replace its own.
+
+    A drag that stays beside the picture changes nothing, so a click there only takes the focus."""
 
     def __init__(self, canvas: CanvasState, document: CanvasDocument) -> None:
         self._canvas, self._document = canvas, document
         self.outline: list[QPointF] = []
         self.margins: Margins | None = None
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the document has changed under the drag, as when an outside edit arrives."""
+        return self._canvas.document is not self._document
 
     def move(self, point: QPointF, pressure: float) -> None:
         raise NotImplementedError
@@ -52,16 +60,27 @@ class BrushGesture(Gesture):
     ) -> None:
         super().__init__(canvas, document)
         self._layer, self._width, self._mark = layer, width, BrushMark((), colour)
+        margins = document.margins if layer == "paint" else Margins()
+        self._area, self._has_touched = QRectF(frame_rect(document.size, margins)), False
 
     def move(self, point: QPointF, pressure: float) -> None:
         new = round(point.x(), 1), round(point.y(), 1), round(max(1, self._width * pressure), 1)
         points = self._mark.points
         if not points or math.dist(new, points[-1]) >= min(new[2] * SPACING_SHARE, 4):
             self._mark = BrushMark((*points, new), self._mark.colour)
-            self._canvas.preview(**self._change())
+            self._has_touched = self._has_touched or self._touches_area()
+            if self._has_touched:
+                self._canvas.preview(**self._change())
 
     def finish(self) -> None:
-        self._canvas.edit(**self._change())
+        if self._has_touched:
+            self._canvas.edit(**self._change())
+
+    def _touches_area(self) -> bool:
+        """Tell whether the stroke's newest piece may reach its layer."""
+        ends, reach = self._mark.points[-2:], self._mark.points[-1][2] / 2
+        piece = QPolygonF([QPointF(x, y) for x, y, _ in ends]).boundingRect()
+        return piece.adjusted(-reach, -reach, reach, reach).intersects(self._area)
 
     def _change(self) -> dict[str, object]:
         marks = getattr(self._document, self._layer)
@@ -87,7 +106,10 @@ class ShapeGesture(Gesture):
 
     def finish(self) -> None:
         points = tuple((round(each.x(), 1), round(each.y(), 1)) for each in self.outline)
-        if len(set(points)) > 2 and (self._document.mask or not self._erases):
+        touches = (
+            QPolygonF(self.outline).boundingRect().intersects(QRectF(0, 0, *self._document.size))
+        )
+        if touches and len(set(points)) > 2 and (self._document.mask or not self._erases):
             mark = PolygonMark(points, None if self._erases else MASK_COLOUR)
             self._canvas.edit(mask=(*self._document.mask, mark))
 

@@ -49,6 +49,7 @@ class CanvasPanel(QStackedWidget):
         self.addWidget(_empty_page(ask_for_picture))
         self.addWidget(frame(column(top, self.view, foot, gap=0, grow=1)))
         canvas.changed.connect(self._follow_canvas)
+        candidates.changed.connect(self._follow_canvas)
         self._follow_canvas()
 
     @property
@@ -73,16 +74,20 @@ class CanvasPanel(QStackedWidget):
     def _follow_canvas(self) -> None:
         source = self.state.source
         self.setCurrentIndex(1 if self.state.document else 0)
-        self.use_settings.setEnabled(bool(source and source[1].tool))
-        self.edit_externally.setEnabled(source is not None)
+        self.use_settings.setEnabled(bool(self.candidates.current or (source and source[1].tool)))
+
+    def _with_file(self, act: Callable[[Path], object]) -> None:
+        """Act on the file of what is on show, which may be a candidate."""
+        if current := self.candidates.current:
+            act(current.picture.path)
+        else:
+            self.state.locate(act)
 
     def _use_settings(self) -> None:
-        if source := self.state.source:
-            self._signals.reuse_settings.emit(source[0], "settings")
+        self._with_file(lambda path: self._signals.reuse_settings.emit(path, "settings"))
 
     def _edit_externally(self) -> None:
-        if source := self.state.source:
-            self._signals.edit_externally.emit(source[0])
+        self._with_file(self._signals.edit_externally.emit)
 
     def _ask_for_mask(self) -> None:
         name, _ = QFileDialog.getOpenFileName(self, "Choose a mask", filter=PICTURE_FILTER)

@@ -79,9 +79,12 @@ def frame_handles(frame: QRectF) -> dict[tuple[int, int], QRectF]:
     return handles
 
 
-def paint_frame(painter: QPainter, frame: QRectF) -> None:
+def paint_frame(painter: QPainter, frame: QRectF, with_handles: bool) -> None:
+    """Outline the picture, which may have the background's colour."""
     painter.setPen(QColor(theme.MUTED))
-    painter.drawRect(frame)
+    painter.drawRect(frame.adjusted(-0.5, -0.5, 0.5, 0.5))
+    if not with_handles:
+        return
     painter.setPen(QColor(theme.WELL))
     painter.setBrush(QColor(theme.ACCENT))
     for handle in frame_handles(frame).values():

@@ -46,7 +46,7 @@ class CanvasToolbar(QWidget):
         self.swatch = icon_button("brush", "Choose the brush's colour", self._ask_colour)
         self.brush = named(number_box(1, MAX_BRUSH_PX), "Brush size")
         self.brush.setSuffix(" px")
-        self.brush.setFixedWidth(64)
+        self.brush.setFixedWidth(76)
         self._slider = named(ignoring_wheel(QSlider(Qt.Orientation.Horizontal)), "Brush size")
         self._slider.setRange(0, _SLIDER_STEPS)
         self._slider.setMaximumWidth(120)
@@ -177,3 +177,5 @@ class CanvasToolbar(QWidget):
     def _paint_with(self, colour: QColor) -> None:
         self.set_colour(colour)
         self.choose(CanvasTool.COLOUR_BRUSH)
+        self.erase.defaultAction().setChecked(False)
+        self._follow_erase()

@@ -17,7 +17,7 @@ from PySide6.QtGui import (
     QTransform,
     QWheelEvent,
 )
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QToolTip, QWidget
 
 from longbrush.core.recipes.finishing import FinishMode
 from longbrush.core.recipes.request import Margins
@@ -110,8 +110,7 @@ class CanvasView(QWidget):
             paint_scene(painter, self._canvas, self._candidates, self._margins())
             painter.restore()
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            if self._has_handles():
-                paint_frame(painter, self.to_screen(self._frame()))
+            paint_frame(painter, self.to_screen(self._frame()), self._has_handles())
             outline = [*map(self._transform().map, self._gesture.outline)] if self._gesture else []
             for colour, width in (("black", 3), ("white", 1)):  # to show on any picture
                 painter.setPen(QPen(QColor(colour), width))
@@ -129,6 +128,9 @@ class CanvasView(QWidget):
         if isinstance(event, QNativeGestureEvent) and event.gestureType() == pinch:
             self.zoom_by(1 + event.value(), event.position())
             return True
+        if event.type() == QEvent.Type.ShortcutOverride and self._gesture:
+            event.accept()  # neither Undo nor Generate may act on half a stroke
+            return True
         return super().event(event)
 
     def wheelEvent(self, event: QWheelEvent) -> None:
@@ -139,13 +141,19 @@ class CanvasView(QWidget):
             self.zoom_by(ZOOM_STEP ** (event.angleDelta().y() / 120), event.position())
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        self._follow_space(event, True)
+        if self._gesture and event.key() == Qt.Key.Key_Escape:
+            self._gesture = None
+            self._canvas.preview()
+            self.update()
+        else:
+            self._follow_space(event, True)
 
     def keyReleaseEvent(self, event: QKeyEvent) -> None:
         self._follow_space(event, False)
 
     def focusOutEvent(self, event: QFocusEvent) -> None:
         self._space_is_down = False
+        self._release()  # a dialog has opened, or another window, and it would get the release
 
     def leaveEvent(self, event: QEvent) -> None:
         self._hover(None)
@@ -197,7 +205,8 @@ class CanvasView(QWidget):
             self._gesture = ShapeGesture(
                 canvas, document, self.tool == CanvasTool.RECTANGLE, erases
             )
-        self._candidates.show_original()
+        if handle or self.to_screen(self._frame()).contains(position):
+            self._candidates.show_original()
         self._move(event, pressure)
 
     def _move(self, event: QSinglePointEvent, pressure: float) -> None:
@@ -209,6 +218,9 @@ class CanvasView(QWidget):
             self._gesture.move(self.to_picture(position), pressure)
             if not isinstance(self._gesture, BrushGesture):
                 self.update()
+            if self._gesture.margins is not None:
+                size = f"{self._frame().width()}×{self._frame().height()}"
+                QToolTip.showText(event.globalPosition().toPoint(), size, self)
         self._hover(position)
 
     def _release(self) -> None:
@@ -249,6 +261,8 @@ class CanvasView(QWidget):
             self._hover(self._pointer)
 
     def _follow_state(self) -> None:
+        if self._gesture and self._gesture.is_stale:
+            self._gesture = None
         size = self._canvas.document.size if self._canvas.document else None
         is_new, self._size = size != self._size, size
         if is_new or (not self._gesture and self._fitted_frame not in (None, self._frame())):

@@ -26,6 +26,11 @@ class OpenedPictures:
         rows = self._db.query("SELECT path FROM images WHERE sha256 = ? AND +state = 0", [sha256])
         return next(filter(is_there, (self._places.path(key) for (key,) in rows)), None)
 
+    def edits_of(self, sha256: str) -> list[str]:
+        """Return the hashes of the pictures that other apps have made from this one."""
+        sql = "SELECT sha256 FROM images WHERE parent_sha256 = ? AND +job IS NULL"
+        return [each for (each,) in self._db.query(sql, [sha256])]
+
     def add(self, data: bytes, name: str, parent: str | None = None) -> Path:
         """Save a picture's file in the gallery, unless it is there already, and return its path."""
         if found := self.find(sha256 := hash_bytes(data)):

@@ -86,7 +86,7 @@ class Inputs:
         picture.save(file, "PNG", compress_level=1)
         data = file.getvalue()
         path = self.path_of(sha256 := hash_bytes(data))
-        if not path.exists():
+        if not path.exists() or path.read_bytes() != data:  # which mends a damaged copy
             with writing_to(self._folder):
                 write_durably(path, data)
         return self._described(len(data), sha256, picture.size, origin)
