@@ -44,3 +44,13 @@ def test_feathering_stays_inside_the_mask_and_loses_no_thin_stroke(feather):
     ramp = soft[120, 19 : 21 + feather]
     assert (np.diff(ramp) > 0).all()
     assert (ramp[-1], soft[20, 20]) == (255, 0)
+
+
+@pytest.mark.parametrize("feather", [15, 28])
+def test_feathering_leaves_no_hard_rim_on_round_ends_and_corners(feather):
+    mask = Image.new("L", (400, 200))
+    ImageDraw.Draw(mask).ellipse((20, 50, 105, 135), 255)
+    ImageDraw.Draw(mask).polygon([(200, 100), (280, 20), (360, 100), (280, 180)], 255)
+    soft = np.asarray(feathered_inward(mask, feather)).astype(int)
+    assert soft[92, 62] == soft[100, 280] == 255
+    assert max(np.abs(np.diff(soft, axis=axis)).max() for axis in (0, 1)) < 32

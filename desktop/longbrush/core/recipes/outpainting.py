@@ -64,11 +64,13 @@ def feathered_inward(mask: Image.Image, feather_px: int) -> Image.Image:
         return mask
     blurred = mask.filter(ImageFilter.BoxBlur(feather_px))
     faded = ImageChops.darker(mask, blurred.point(lambda value: max(0, 2 * value - 255)))
-    near_full = blurred.point(lambda value: 255 * (value == 255))
-    for _ in range(2):  # twice, as one corner pixel's share of a wide blur would round to nothing
-        near_full = near_full.filter(ImageFilter.BoxBlur(feather_px // 2 + 1))
-        near_full = near_full.point(lambda value: 255 * (value > 0))
-    return Image.composite(faded, mask, near_full)
+    thick = blurred.point(lambda value: 255 * (value == 255))
+    # A round end or a corner lies up to twice the feather from where the mask is at full strength.
+    for _ in range(2):
+        thick = thick.filter(ImageFilter.BoxBlur(feather_px + 1))
+        thick = thick.point(lambda value: 255 * (value > 0))
+    thick = ImageChops.darker(thick, blurred.point(lambda value: min(255, 5 * value)))
+    return Image.composite(faded, mask, thick)
 
 
 def masked_start(
