@@ -38,7 +38,7 @@ from longbrush_agent.contract.providers import PROVIDERS
 from tests.desktop.clouds.test_first_rental import stopped
 from tests.desktop.ui.test_wizard import row_of, to_offers
 from tests.support.accessibility import faults_of
-from tests.support.canvas import settled
+from tests.support.canvas import drag, drag_frame, drawn, settled
 from tests.support.gallery import foreign
 from tests.support.loras import lora_bytes, picture_bytes, write_lora
 from tests.support.training import concept_folder
@@ -70,7 +70,10 @@ VIEWS = {
     "bulk-bucket": lambda t: t.bulk().lanes.bucket.click(),
     "bulk-cloud-key": lambda t: t.bulk().lanes.key.click(),
     "bulk-receipts": lambda t: t.signals.show_bulk_run.emit(""),
-    "canvas-inpaint": lambda t: t.canvas(FinishMode.INPAINT),
+    "canvas-empty": lambda t: t.window.centre.canvas_tab.click(),
+    "canvas-inpaint": lambda t: drag(t.canvas(FinishMode.INPAINT).view, (20, 20), (44, 30)),
+    "canvas-outpaint": lambda t: drag_frame(t.canvas(FinishMode.INPAINT), (1, 0), 24, 0),
+    "canvas-candidate": lambda t: drawn(t.user),
     "canvas-extend": lambda t: t.canvas(FinishMode.INPAINT).options.extend.click(),
     "canvas-upscale": lambda t: t.canvas(FinishMode.UPSCALE),
     "picture-or-settings": lambda t: t.asks(t.signals.open_picture.emit, t.picture.path),
