@@ -45,7 +45,7 @@ _STATES = {
     "missing": "missing = 1",
 }
 _JOB_KINDS = {"bulk": "bulk", "sample": "train", "samples": "train"}
-_PATHS = "SELECT id FROM images WHERE '/' || path GLOB ?"
+_PATHS = "SELECT id FROM images WHERE path LIKE ? AND '/' || path GLOB ?"
 _SYNONYMS = {"picked": "pick", "rejected": "reject", "none": "unflagged", "trashed": "trash"}
 _DATE_HINT = "a date such as 2025-03-14, 2025-03, today or 2025-01..2025-06"
 _HINTS = {
@@ -139,7 +139,7 @@ class QueryParser:
         prefix = bool(star) or (quoted is None and text.endswith("*"))
         words = self._words(text, prefix, exact=quoted is not None or bool(found[1]))
         if words and (name := _file_name(text)):
-            return Condition(f"{_PATHS} UNION ALL {words.sql}", [name, *words.values], True)
+            return Condition(f"{_PATHS} UNION ALL {words.sql}", [*name, *words.values], True)
         return words
 
     def _words(self, text: str, prefix: bool, exact: bool) -> Condition | None:
@@ -172,27 +172,30 @@ class QueryParser:
         name = text.replace("\\", "/").strip("/")
         if not folder.is_absolute() and name.strip(".") and len(name) < MAX_PATH_CHARS:
             selects.append(_PATHS)
-            values.append(f"*/{_any_case(name)}/*")
+            values += _path_patterns("*/", name, "/*")
         return Condition(" UNION ALL ".join(selects), values, True)
 
 
-def _any_case(text: str) -> str:
-    """Return a GLOB pattern for this text in either case. LIKE would ignore only ASCII's."""
+def _path_patterns(before: str, text: str, after: str) -> list[str]:
+    """Return the values of `_PATHS` for this text in either case, between two GLOB patterns.
+
+    LIKE is several times quicker, but ignores only ASCII's case, so it only narrows the search."""
     cases = ({c, *(other for other in (c.lower(), c.upper()) if len(other) == 1)} for c in text)
-    return "".join(
+    glob = "".join(
         f"[{''.join(sorted(each))}]" if len(each) > 1 or each & {*"*?["} else min(each)
         for each in cases
     )
+    return [f"%{re.sub('[^ -~]', '_', text)}%", f"{before}{glob}{after}"]
 
 
-def _file_name(text: str) -> str | None:
-    """Return a GLOB pattern if this is a picture's file name, whose suffix may be half typed."""
+def _file_name(text: str) -> list[str] | None:
+    """Return patterns if this is a picture's file name, whose suffix may be half typed."""
     stem, dot, suffix = re.split(r"[/\\]", text.strip("*"))[-1].rpartition(".")
     begun = f".{suffix.lower()}"
     if not (dot and suffix and any(each.startswith(begun) for each in PICTURE_SUFFIXES)):
         return None
-    start = f"*[^a-zA-Z0-9]{_any_case(stem[-MAX_PATH_CHARS:])}" if stem else "*"
-    return f"{start}{_any_case(begun)}{'' if begun in PICTURE_SUFFIXES else '*'}"
+    before, after = "*[^a-zA-Z0-9]" if stem else "*", "" if begun in PICTURE_SUFFIXES else "*"
+    return _path_patterns(before, stem[-MAX_PATH_CHARS:] + begun, after)
 
 
 def _sanitised(text: str) -> str:
