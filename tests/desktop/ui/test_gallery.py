@@ -243,7 +243,7 @@ def test_pictures_are_copied_exported_and_reused(me, folder, tmp_path, qtbot, sh
     assert (dialog.ok_button.isEnabled(), "{nme}" in dialog.problem.text()) == (False, True)
     dialog.pattern.setText("{name}_{seed}")
     dialog.longest.setText("400")
-    assert dialog.example.text() == "a_0.jpg · 300×400"
+    assert dialog.example.text() == "For example: a_0.jpg, 300×400"
     shot(dialog)
     dialog.accept()
     me.wait(lambda: "Exported 2" in me.room.status.message.text())

@@ -82,6 +82,9 @@ def test_a_batch_is_culled_where_it_appears(open_window, desk, library, qtbot, s
     assert (me.grid.cells, me.grid.columns) == ([a, b, c, d], 2)
     assert all(each.text() for each in me.panel.finish_buttons.values())
 
+    me.panel.setFocus()
+    me.press(*["Tab"] * 8)  # past the stars and flags
+    assert me.panel.reuse.hasFocus()
     prompt.setFocus()
     QTest.keyClicks(prompt, "5 px")
     me.press("Backspace", "Home", "Delete")
@@ -220,6 +223,17 @@ def test_a_batch_fills_in_with_the_next_picture_previewed_in_its_cell(user, shot
     me.press("Esc")
     me.wait(lambda: me.grid.cells and all(isinstance(each, Picture) for each in me.grid.cells))
     assert me.preview.picture == first
+
+
+def test_a_bulk_render_leaves_the_view_and_the_history_alone(user, warm_desk, qtbot):
+    user.generate("blue square")
+    shown, workspace, changes = user.sees("blue square"), user.workspace, []
+    workspace.preview.changed.connect(lambda: changes.append(workspace.preview.picture))
+    options = "--prompt", "red circle", "--seeds", 2, "--steps", 100, "--yes", "--detach"
+    with qtbot.waitSignal(workspace.jobs.ended, timeout=user.patience_s * 1000) as ended:
+        job = warm_desk.ok("bulk", "submit", *options)["job"]
+    assert (ended.args, len(warm_desk.studio.library.images.of_job(job))) == ([job], 2)
+    assert {*changes, workspace.preview.picture, workspace.history.newest} == {shown}
 
 
 def test_any_run_of_keys_keeps_the_selection_on_the_picture_shown(

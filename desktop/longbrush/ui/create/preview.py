@@ -90,13 +90,13 @@ class PreviewPanel(QFrame):
                 each.setFixedWidth(MARK_PX)
                 each.setFocusPolicy(Qt.FocusPolicy.TabFocus)
             self._marks.setLayout(row(*marks, gap=0))
+            self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
             for first, second in itertools.pairwise([self, *marks, self.reuse]):
                 QWidget.setTabOrder(first, second)
             reuses = results.actions.reuses
             self._reuse_menu.addActions([reuses["all"], reuses["prompt"], reuses["seed"]])
             results.changed.connect(self._show_controls)
             results.message.connect(self._show_message)
-            self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
             if self._strip:
                 results.serve(self._strip)
         return self._results

@@ -79,7 +79,8 @@ class ExportDialog(InputDialog):
                 size = fitted_size((first.facts.width, first.facts.height), box)
                 number = "1".zfill(len(str(self._count)))
                 name = export_name(pattern, first.path, first.facts, size, number, first.made_at)
-                example = f"{name}{SUFFIXES[self.format.currentData()]} · {size[0]}×{size[1]}"
+                name += SUFFIXES[self.format.currentData()]
+                example = f"For example: {name}, {size[0]}×{size[1]}"
         show_text(self.problem, problem)
         show_text(self.example, example)
         self.ok_button.setEnabled(bool(self.folder.text().strip()) and not problem)
