@@ -126,7 +126,7 @@ MODULES = {
     "ui.create.offers": "ui.create.completions",
     "ui.create.past": "ui.create.prompt_history",
     "ui.create.restoring": "ui.create.restore",
-    "ui.finish.ways": "ui.create.finish_modes",
+    "ui.finish.ways": "ui.finish_modes",
     "ui.gallery.outgoing": "ui.gallery.sharing",
     "ui.gallery.sheet": "ui.gallery.rich_text",
     "ui.gallery.shelves": "ui.gallery.sidebar",
@@ -815,7 +815,7 @@ NAMES = {
         "InputDialog.require": "require_text",
         "Question": "InputDialog",
     },
-    "ui.create.finish_modes": {"WAYS": "FINISH_MODES", "Way": "FinishModeSpec"},
+    "ui.finish_modes": {"WAYS": "FINISH_MODES", "Way": "FinishModeSpec"},
     "ui.gallery.actions": {
         "Actions": "GalleryActions",
         "GalleryActions.destroy": "delete_permanently",

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QWidget
 from longbrush.state.canvas.candidates import CandidatesState
 from longbrush.state.canvas.canvas import CanvasState
 from longbrush.state.workspace import Workspace
-from longbrush.ui.create.finish_modes import FINISH_MODES
+from longbrush.ui.finish_modes import FINISH_MODES
 from longbrush.ui.layouts import column, frame, row
 from longbrush.ui.shortcuts import add_shortcut
 from longbrush.ui.theme import CONTROL_PX

@@ -12,8 +12,8 @@ from longbrush.state.canvas.canvas import CanvasState
 from longbrush.state.canvas.document import CanvasDocument
 from longbrush.state.canvas.request import feather_of
 from longbrush.state.workspace import Workspace
-from longbrush.ui.create.finish_modes import FINISH_MODES
 from longbrush.ui.dialogs import InputDialog
+from longbrush.ui.finish_modes import FINISH_MODES
 from longbrush.ui.inputs import NumberRow, fill_combo, narrow_combo, number_box
 from longbrush.ui.layouts import STRETCH, frame, labelled, row
 from longbrush.ui.widgets import button, label, named

@@ -18,7 +18,7 @@ from longbrush.ui.canvas.opening import PictureOpener
 from longbrush.ui.canvas.options import CanvasOptionsBar
 from longbrush.ui.canvas.toolbar import CanvasToolbar
 from longbrush.ui.canvas.view import CanvasView
-from longbrush.ui.create.finish_modes import FINISH_MODES
+from longbrush.ui.finish_modes import FINISH_MODES
 from longbrush.ui.layouts import STRETCH, column, frame, row
 from longbrush.ui.widgets import button, label
 

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QFrame, QLayout, QPushButton, QWidget
 
 from longbrush.core.recipes.finishing import FinishMode
 from longbrush.ui import theme
-from longbrush.ui.create.finish_modes import FINISH_MODES
+from longbrush.ui.finish_modes import FINISH_MODES
 from longbrush.ui.layouts import STRETCH, row
 from longbrush.ui.widgets import ElidedLabel, button, named, styled
 

@@ -13,10 +13,10 @@ from longbrush.core.library.pictures.inputs import open_mask
 from longbrush.core.recipes.finishing import SCALES, FinishMode, FinishOptions, enlargements
 from longbrush.state.background import TaskQueue
 from longbrush.state.workspace import Workspace
-from longbrush.ui.create.finish_modes import FINISH_MODES
 from longbrush.ui.create.picture import PictureView
 from longbrush.ui.create.prompt import StandalonePromptEdit
 from longbrush.ui.finish.mask import MaskView
+from longbrush.ui.finish_modes import FINISH_MODES
 from longbrush.ui.inputs import NumberRow, fill_combo, narrow_combo
 from longbrush.ui.layouts import STRETCH, LayoutItem, column, frame, labelled, row, size_window
 from longbrush.ui.widgets import ElidedLabel, button, label

@@ -17,8 +17,8 @@ from longbrush.core.recipes.finishing import FinishMode
 from longbrush.state.background import TaskQueue
 from longbrush.state.gallery.gallery import GalleryState
 from longbrush.state.signals import CREATE, TRAIN
-from longbrush.ui.create.finish_modes import FINISH_MODES
 from longbrush.ui.dialogs import ask_choice, ask_name, confirm
+from longbrush.ui.finish_modes import FINISH_MODES
 from longbrush.ui.gallery.export import ExportDialog
 from longbrush.ui.gallery.sharing import PictureSharing
 from longbrush.ui.shortcuts import add_shortcut
