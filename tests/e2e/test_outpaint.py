@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, PngImagePlugin
 
 from longbrush.core.recipes.outpainting import feathered_inward
 from tests.support.pictures import PAPERS, difference, pixels_of, record_of
@@ -31,6 +31,17 @@ def test_the_new_area_continues_a_picture_with_its_own_prompt(warm_desk):
     (wider,) = warm_desk.ok("outpaint", first["path"], "--right", 16, "--seed", 1)["images"]
     assert record_of(wider["path"])["recipe"]["prompt"] == "red circle on black"
     assert np.abs(pixels_of(wider["path"])[:, 70:].mean((0, 1)) - PAPERS["black"]).max() < 20
+
+
+def test_another_tools_picture_lends_both_its_prompts(warm_desk, tmp_path):
+    info = PngImagePlugin.PngInfo()
+    info.add_text(
+        "parameters", "red circle\nNegative prompt: blue\nSteps: 9, Seed: 1, CFG scale: 7"
+    )
+    Image.new("RGB", (40, 40)).save(theirs := tmp_path / "theirs.png", pnginfo=info)
+    (wider,) = warm_desk.ok("outpaint", theirs, "--top", 8, "--steps", 2)["images"]
+    recipe = record_of(wider["path"])["recipe"]
+    assert (recipe["prompt"], recipe["negative"]) == ("red circle", "blue")
 
 
 @pytest.mark.parametrize("feather", [1, 7, 40])

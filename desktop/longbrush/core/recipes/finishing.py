@@ -131,9 +131,12 @@ def outpaint_request(
     from longbrush.core.library.pictures.inputs import open_flat
     from longbrush.core.recipes.outpainting import default_feather, extended, masked_start
 
-    if options.prompt is None and not (facts := read_picture(options.picture)).recipe:
+    facts = read_picture(options.picture, pixels=options.prompt is None)
+    if options.prompt is None and not facts.recipe:
         options = dataclasses.replace(options, prompt=escape_templates(facts.prompt or ""))
     request = finishing_request(library, options)
+    if facts.negative_prompt and not facts.recipe:
+        request = dataclasses.replace(request, negative=escape_templates(facts.negative_prompt))
     picture, origin = open_flat(options.picture)
     library.images.note_hash(options.picture, origin)
     feather_px = default_feather(picture.size) if feather_px is None else feather_px
