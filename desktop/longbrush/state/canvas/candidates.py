@@ -95,6 +95,7 @@ class CandidatesState(QObject):
             if candidate and pixels and self.current == candidate:
                 self.shown, self.preview = (candidate, pixels), None
                 self.changed.emit()
+                self._select_in_history(candidate.picture)
 
         self.current, self._awaited = candidate, None
         if candidate:
@@ -123,6 +124,13 @@ class CandidatesState(QObject):
             discarded, self.all = self.all, []
             self.show(None)
             self._move_to_trash(discarded)
+
+    def _select_in_history(self, picture: Picture) -> None:
+        """Have the history mark the candidate on show, since its keys and menu act on that."""
+        results = self._workspace.preview
+        if self._canvas.is_shown and results.wanted_id != picture.id:
+            results.stop_following()
+            results.show_id(picture.id)
 
     def _cancel_open_jobs(self) -> None:
         for view in self.open_jobs():
@@ -160,7 +168,7 @@ class CandidatesState(QObject):
         self.show(None)
         self._awaited = job
         others = (view.job.job.plan for view in self.open_jobs() if view.job.id != job.id)
-        if recipe in (*(it.picture.recipe for it in self.all), *(it.recipe_at(0) for it in others)):
+        if recipe in (*(it.picture.recipe for it in self.all), *(it.recipe for it in others)):
             self._workspace.warned.emit(REPEATED)
 
     def _view_of(self, job: CanvasJob) -> JobView | None:

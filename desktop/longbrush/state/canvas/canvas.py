@@ -218,7 +218,7 @@ class CanvasState(QObject):
             drafted = draft_job(library, whole, on_hashing)
             margins = document.margins if area else Margins()
             job = CanvasJob(drafted.job.id, document.picture, margins, area)
-            made.append((job, drafted.job.plan.recipe_at(0)))
+            made.append((job, drafted.job.plan.recipe))
             return drafted
 
         def stored() -> None:
