@@ -28,14 +28,24 @@ OTHER_KEYS = (
     ("PromptEdit", "Ctrl+Space", "Complete"),
     ("PromptEdit", "Ctrl+Shift+V", "Paste as plain words"),
 )
+# Parts of a room whose keys work only while the focus is in them, by class.
+AREAS = {
+    "CanvasPanel": "On the canvas",
+    "CanvasView": "On the canvas",
+    "PreviewPanel": "On a result, or in the history",
+    "HistoryStrip": "On a result, or in the history",
+    "QueuePanel": "In the queue",
+}
 
 
 def shortcut_rows(window: QWidget) -> dict[str, list[tuple[str, str]]]:
     """Return the keys and their meanings: those of the visible room, and those of the menus."""
     native = QKeySequence.SequenceFormat.NativeText
     here, everywhere = dict[tuple[str, str], None](), dict[tuple[str, str], None]()
+    areas: dict[str, dict[tuple[str, str], None]] = {title: {} for title in AREAS.values()}
     for owner in filter(QWidget.isVisible, [window, *window.findChildren(QWidget)]):
-        rows = everywhere if isinstance(owner, QMenuBar | RoomStack) else here
+        rows = areas.get(AREAS.get(type(owner).__name__, ""), here)
+        rows = everywhere if isinstance(owner, QMenuBar | RoomStack) else rows
         menus = (action.menu() for action in owner.actions())
         inner: list[QAction] = [
             it for menu in menus if isinstance(menu, QWidget) for it in menu.actions()
@@ -44,7 +54,12 @@ def shortcut_rows(window: QWidget) -> dict[str, list[tuple[str, str]]]:
             if keys := ", ".join(each.toString(native) for each in action.shortcuts()[:2]):
                 rows[keys, action.text().replace("&", "").rstrip("…")] = None
         here |= {(keys, text): None for kind, keys, text in OTHER_KEYS if owner.inherits(kind)}
-    return {"Here": [it for it in here if it not in everywhere], "Everywhere": list(everywhere)}
+    groups = {
+        "Here": [it for it in here if it not in everywhere],
+        **areas,
+        "Everywhere": everywhere,
+    }
+    return {title: list(rows) for title, rows in groups.items()}
 
 
 def show_shortcuts(window: QWidget) -> None:

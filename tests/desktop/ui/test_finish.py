@@ -142,7 +142,7 @@ def test_a_folder_of_files_is_added_and_a_lora_used(user, tiny, tmp_path):
     user.window.rooms.enter("Create")
     user.click(controls.generate_button)
     user.sees("red circle <lora:wash:1>")
-    assert user.window.preview.details.text().startswith("wash 1: 1 of 1 layers")
+    assert user.window.preview.details.text().startswith("LoRA wash at 1")
     user.generate("<lora:absent:1>")
     user.wait(
         lambda: "absent is not in the library" in " ".join(user.window.preview.notices.texts())

@@ -23,7 +23,16 @@ from longbrush.ui.hosts.wording import host_in_sentence
 from longbrush.ui.inputs import fill_combo, narrow_combo, number_box
 from longbrush.ui.layouts import STRETCH, column, frame, lay_out_dialog, row
 from longbrush.ui.theme import STEP
-from longbrush.ui.widgets import ElidedLabel, ProgressBar, button, label, named, show_text, styled
+from longbrush.ui.widgets import (
+    ElidedLabel,
+    ProgressBar,
+    button,
+    label,
+    named,
+    retain_size_when_hidden,
+    show_text,
+    styled,
+)
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.fleet import MAX_CAP
 
@@ -96,6 +105,8 @@ class BulkRunDialog(QDialog):
         styled(self.retry, "spend" if is_paid else "")
         self._cap_row.setVisible(bool(can_retry and job and job.is_fleet))
         self.board.setEnabled(bool(job and job.collected))
+        for figure in (self._meter, self.chart):
+            retain_size_when_hidden(figure).setVisible(stats is not None)
         if job is None or stats is None:
             self.title.setText("No bulk render yet")
             self.stage.setText("Select pictures in the gallery, and choose Bulk render.")

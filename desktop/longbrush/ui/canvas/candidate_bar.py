@@ -91,6 +91,8 @@ class CandidateBar(QWidget):
             varied = recipe.variations[-1:]
             seed = f"Variation {varied[0].seed}" if varied else f"Seed {recipe.seed}"
             said = f"{seed} · {width}×{height} · {recipe.prompt}"
+        elif candidates.all:  # their buttons leave room for one short sentence
+            said = self._canvas.unused_note or "Press the arrows to see the candidates."
         else:
             said = f"{self._canvas.unused_note} {FINISH_MODES[self._canvas.options.mode].meaning}"
         self.status.setText(said.strip())

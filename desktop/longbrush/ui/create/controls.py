@@ -28,7 +28,7 @@ from longbrush.ui.create.settings import SettingsPanel
 from longbrush.ui.inputs import narrow_combo
 from longbrush.ui.layouts import STRETCH, column, frame, row, scroll_area
 from longbrush.ui.shortcuts import add_shortcut
-from longbrush.ui.widgets import button, label, menu_button, named
+from longbrush.ui.widgets import button, label, menu_button, named, retain_size_when_hidden
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.recipe import Recipe
@@ -87,7 +87,9 @@ class ControlsPanel(QWidget):
         self.bulk_menu.addAction(
             "Bulk renders and receipts", lambda: workspace.signals.show_bulk_run.emit("")
         )
-        self.bulk_button = menu_button("bulk", "Bulk render", self.bulk_menu)
+        self.bulk_button = retain_size_when_hidden(
+            menu_button("bulk", "Bulk render", self.bulk_menu)
+        )
         self.queue_count = label(kind="muted")
         self.queue_count.setFixedWidth(88)
         self._lay_out()

@@ -62,7 +62,7 @@ class QueuePanel(QWidget):
         head = row(title, STRETCH, *buttons, gap=0, margin=(1, 0, 1, 0))
         self.setLayout(column(head, self._area, gap=0, margin=(3, 1, 1, 0)))
         for text, key, places in SHIFTS:
-            add_shortcut(self, f"{text}, in the queue", partial(self._shift, places), key)
+            add_shortcut(self, text, partial(self._shift, places), key)
         jobs.changed.connect(self._show)
         self._show()
 

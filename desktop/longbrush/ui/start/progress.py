@@ -69,7 +69,7 @@ def model_progress(workspace: Workspace) -> StepProgress:
 def drawing_progress(workspace: Workspace) -> StepProgress:
     if _has_drawn(workspace):
         return StepProgress(StepMark.DONE, "Every picture is kept in the Gallery.")
-    return StepProgress(summary="Type a prompt on the left and press Generate, or try an example.")
+    return StepProgress(summary="Type a prompt on the left, or try an example.")
 
 
 def _has_real_model(workspace: Workspace) -> bool:
