@@ -12,6 +12,8 @@ from longbrush.core.folders import FolderKind, unfinished_move
 from longbrush.core.home import Home
 from longbrush.core.library.gallery.gallery import Gallery
 from longbrush.core.library.gallery.opened import OpenedPictures
+from longbrush.core.library.prompts.wildcard_editing import save_wildcard
+from longbrush.core.library.prompts.wildcards import Wildcards
 from longbrush.core.setup.library_copy import copy_library
 from longbrush.core.setup.moving import mover, verified_copy
 from longbrush.core.setup.moving.mover import cancel_move, run_move, start_move
@@ -137,6 +139,8 @@ def test_the_library_moves_once_it_is_alone(studio, tmp_path, monkeypatch):
     (old.root / "canvas").mkdir()
     (old.root / "canvas" / "mask.png").write_bytes(b"mask")
     (old.pictures / "notes.txt").write_text("mine")
+    (old.root / "wildcards").mkdir()
+    save_wildcard(studio.library, "hue", "teal", old.root / "wildcards")
     monkeypatch.setattr(mover, "CLOSING_S", 0)
     with pytest.raises(LongbrushError, match="another window or command has it open"):
         move(studio, LIBRARY, new)
@@ -148,6 +152,7 @@ def test_the_library_moves_once_it_is_alone(studio, tmp_path, monkeypatch):
     left = {name for name in files_in(old.root) if not name.endswith(".lock")}
     assert left == {"moved-to.json", "pictures/notes.txt", "words/shape.txt", "old work/a.png"}
     assert not mentions_of(moved.home, str(old.root / "models"))
+    assert Wildcards(moved.library.database).catalog().lines("hue") == ("teal",)
     with pytest.raises(LongbrushError, match="has just been moved"):
         Studio(old)
 

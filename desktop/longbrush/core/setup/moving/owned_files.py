@@ -12,7 +12,7 @@ from longbrush.core.studio import Studio
 # All that Longbrush keeps in the library's folder, but for the database and the locks.
 LIBRARY_ENTRIES = (
     *("agent", "backups", "bench", "canvas", "covers", "folios", "hub", "inputs", "keys"),
-    *("models", "pictures", "previews", "thumbnails", "training"),
+    *("models", "pictures", "previews", "thumbnails", "training", "wildcards"),
     *("hosts.json", "offers.json", "rentals.json", "speeds.json", "window.json"),
     *("longbrush.log*", "damaged-*.sqlite*"),
 )
