@@ -100,6 +100,7 @@ def test_hosts_are_recorded_without_connecting(desk):
     for name in ("POD", "local"):
         assert "already" in desk.refused("hosts", "add", name, "me@other")
     assert desk.ok("hosts", "edit", "pod", "me@pod.invalid:23")["port"] == 23
+    assert "has no SSH settings" in desk.refused("hosts", "edit", "local", "--workdir", "x")
     desk.ok("hosts", "remove", "pod")
     assert len(desk.ok("hosts", "list")["hosts"]) == 1
 

@@ -118,8 +118,12 @@ def _pick(hosts: list[Host], name: str) -> Host:
     raise LongbrushError("unknown_host", message, f"Add it first, or choose one of: {names}.")
 
 
-def _pick_remote(hosts: list[Host], name: str) -> Host:
+def check_remote(name: str) -> None:
     if name.lower() == LOCAL:
         message = "`local` is this computer, which has no SSH settings."
         raise LongbrushError("local_host", message, "Name a machine that you have added.")
+
+
+def _pick_remote(hosts: list[Host], name: str) -> Host:
+    check_remote(name)
     return _pick(hosts, name)

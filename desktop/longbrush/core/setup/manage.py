@@ -9,7 +9,7 @@ import msgspec
 
 from longbrush.core.hosts.connector import make_hello
 from longbrush.core.hosts.sshline import parse_ssh_line
-from longbrush.core.hosts.store import Host, host_title
+from longbrush.core.hosts.store import Host, check_remote, host_title
 from longbrush.core.hosts.trust import UnknownHostKeyError
 from longbrush.core.library.jobs import JobState
 from longbrush.core.studio import Studio
@@ -52,6 +52,7 @@ def edit_host(
     studio: Studio, name: str, line: str, python: str | None, workdir: str | None
 ) -> list[str]:
     """Change a host's connection but keep its jobs, as when a pod returns on another port."""
+    check_remote(name)
     _refuse_if_rented(studio, name)
     warnings, python, workdir = parse_ssh_line(line).warnings, python or None, workdir or None
     if studio.hosts.get(name).workdir != workdir:
@@ -75,7 +76,7 @@ def edit_host(
 
 def remove_host(studio: Studio, name: str, abandon_jobs: bool = False) -> None:
     """Forget a host. Nothing on the machine is touched, and a rented one goes on billing."""
-    name = studio.hosts.get(name).name
+    check_remote(name := studio.hosts.get(name).name)
     _refuse_if_rented(studio, name)
     refuse_if_controlling(studio, name)
     if not abandon_jobs:
