@@ -1,6 +1,11 @@
 """Moving jobs between real daemons, and drawing in the user's order."""
 
+from PIL import Image
+
+from longbrush.core.jobs.queueing import ask_hosts
 from longbrush_agent.daemon.journal import Journal
+from tests.support.jobs import queued
+from tests.support.loras import write_lora
 from tests.support.waiting import wait_until
 
 
@@ -59,6 +64,33 @@ def test_a_job_moves_with_no_picture_lost_or_doubled(desk, sshd, tmp_path):
     desk.assert_exactly_once(answer, 200, 5)
 
 
+def test_a_bulk_render_and_a_grid_move_with_their_files(desk, sshd, tmp_path):
+    pod, jobs = desk.add_host("pod", sshd.line(), tmp_path / "work"), desk.studio.library.jobs
+    desk.ok("hosts", "setup", "pod", "--trust")
+    desk.studio.library.models.add(str(write_lora(tmp_path / "ink.safetensors")))
+    Image.new("RGB", (64, 64), "red").save(start := tmp_path / "start.png")
+    prompt = "{red|blue} circle <lora:ink:0.1>"
+    wish = "--prompt", prompt, "--seeds", 80, "--seed", 1, "--steps", 6, "--board", "Moved"
+    bulk = desk.ok("bulk", "submit", *wish, "--detach")["job"]
+    wait_until(desk.agent.outbox, "pictures in the outbox")
+    (worker,) = desk.agent.workers
+    worker.suspend()
+    grid = desk.ok("generate", "red", "--init", start, "-x", "cfg=2,3", "--detach")["job"]
+    start.unlink()
+
+    answer = desk.ok("jobs", "move", grid, "pod")
+    assert (answer["host"], len(answer["images"]), bool(answer["sheet"])) == ("pod", 2, True)
+    drawn_here = len(desk.agent.outbox()) + jobs.find(bulk).collected
+    assert 0 < drawn_here < 80
+    desk.ok("jobs", "move", bulk, "pod", "--detach")
+    assert jobs.find(bulk).collected >= drawn_here
+    worker.resume()
+    desk.assert_exactly_once(desk.ok("jobs", "wait", bulk), 80, seed=1)
+    assert len(desk.ok("gallery", "search", "board:Moved")["images"]) == 80
+    assert desk.ok("bulk", "show", bulk)["receipt"]["seconds"] > 0
+    assert pod.outbox() == []
+
+
 def test_the_order_pauses_and_clearing_outlast_the_daemon(desk):
     library = desk.studio.library
     slow = desk.ok("generate", "slow", "--count", 1000, "--steps", 4, "--detach")["job"]
@@ -80,5 +112,15 @@ def test_the_order_pauses_and_clearing_outlast_the_daemon(desk):
     desk.agent.kill()
     desk.ok("jobs", "wait", first)
     assert library.images.of_job(second)[0].id < library.images.of_job(first)[0].id
+    waiting, ended = (queued(desk, "later", steps=steps).id for steps in (2, 3))
+    library.jobs.request_cancel(ended)
+    assert "cannot be given with" in desk.refused("jobs", "clear", "--ended", "--waiting")
+    cleared = desk.ok("jobs", "clear", "--ended")
+    assert (cleared["cancelled"], cleared["dismissed"]) == ([], [ended])
+    (worker,) = desk.agent.workers
+    wait_until(lambda: ask_hosts(desk.studio)[0][slow].state == "drawing", "the slow job")
+    worker.suspend()
+    assert desk.ok("jobs", "clear", "--waiting", "--yes")["cancelled"] == [waiting]
+    worker.resume()
     assert desk.ok("jobs", "clear", "--yes")["cancelled"] == [slow]
     assert (library.jobs.find(slow).state, library.jobs.find(slow).dismissed) == ("cancelled", True)

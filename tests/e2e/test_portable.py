@@ -36,7 +36,7 @@ def test_a_copy_uses_only_its_own_files_and_goes_on_with_its_jobs(desk, hub, tmp
     laptop = Desk(tmp_path / "Zoë's laptop")
     shutil.copytree(desk.home.root, laptop.home.root)
     listed = laptop.ok("jobs", "list")
-    assert "The agent on local is not running" in listed["warnings"][0]  # it is the original's
+    assert "agent on this computer is not running" in listed["warnings"][0]  # the original's
     assert mentions_of(laptop.home, str(desk.home.root)) == []
     desk.agent.kill()
     shutil.rmtree(desk.home.root)

@@ -19,6 +19,7 @@ from longbrush.cli.following import (
 )
 from longbrush.cli.progress import ProgressLine
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
+from longbrush.core.hosts.store import host_title
 from longbrush.core.jobs.queueing import ask_hosts, clear_jobs, pause_all, pause_job, reorder_job
 from longbrush.core.jobs.wording import describe_work, job_fraction, job_stage, job_title
 from longbrush.core.library.jobs import JobState, StoredJob
@@ -147,7 +148,7 @@ def _tell_hosts(shell: Shell, changed: list[StoredJob]) -> None:
                 shell.run_with_prompts(waiter.connect)
                 waiter.status_when(job.id, lambda status: True)  # every change is sent before it
         except LongbrushError as error:
-            shell.warn(f"{host} is told when it is next reached. {error.message}")
+            shell.warn(f"{host_title(host)} is told when it is next reached. {error.message}")
 
 
 @app.command()
@@ -209,6 +210,9 @@ def clear(
 ) -> None:
     """Cancel every unfinished job, and dismiss those that have ended. Pictures are kept."""
     with command(as_json, password_stdin) as shell:
+        if ended and waiting:
+            message = "--ended cancels nothing, so it cannot be given with --waiting."
+            raise LongbrushError("bad_value", message, "--waiting dismisses ended jobs too.")
         library = shell.studio.library
         active = [] if ended else [it for it in library.jobs.open() if it.state == JobState.ACTIVE]
         if waiting and active:
@@ -229,7 +233,7 @@ def clear(
                     cancel_job(TerminalListener(shell), job)
             except LongbrushError as error:
                 unreached.add(job.host)
-                shell.warn(f"{job.host}: {error}")
+                shell.warn(f"{host_title(job.host)}: {error}")
 
 
 @app.command()

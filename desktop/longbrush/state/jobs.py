@@ -1,11 +1,9 @@
-"""The job queue, as the window shows it."""
+"""What the window does with jobs: submitting, pausing, reordering, moving and clearing them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import Signal
 
 from longbrush.core.hosts.store import Host, host_in_sentence
 from longbrush.core.jobs import queueing, wording
@@ -14,187 +12,35 @@ from longbrush.core.library.library import Library
 from longbrush.core.recipes.draft import JobDraft, draft_download, draft_job
 from longbrush.core.recipes.finishing import FinishOptions, finishing_request
 from longbrush.core.recipes.request import Request
-from longbrush.core.sync.moving import move_job
+from longbrush.core.sync.moving import move_jobs
 from longbrush.core.sync.retry import retry_job
-from longbrush.core.sync.session import ConnectionPhase, Event
+from longbrush.core.sync.session import ConnectionPhase
 from longbrush.state.background import Background, TaskQueue
 from longbrush.state.hosts import HostsState, OnError
-from longbrush_agent.contract.errors import LongbrushError, Problem
+from longbrush.state.job_views import JobView, JobViews
+from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.progress import OnProgress
-from longbrush_agent.contract.protocol import HostJobState, JobStatus, Progress
-from longbrush_agent.contract.wording import plural
 
-HIDDEN_JOBS_KEPT = 20  # finished jobs to remember, so that a late update is not announced as new
+__all__ = ["JobView", "JobsState"]
 
 
-@dataclass(frozen=True)
-class JobView:
-    job: StoredJob
-    title: str
-    stage: str
-    share: float
-    problem: Problem | None
-    is_drawing: bool
-
-
-def _outline(view: JobView | None) -> object:
-    """Return what the queue's order, counts and buttons depend on: all but the progress."""
-    return view and (view.job, view.is_drawing)
-
-
-class _Totals(NamedTuple):
-    current_id: str
-    pictures_left: int
-
-
-class JobsState(QObject):
-    changed = Signal()
-    stale = Signal()  # the library has changed, and should be read again
+class JobsState(JobViews):
     submitted = Signal()
     stored = Signal()
-    ended = Signal(str)  # a job's id, if it produced a picture
-    closed = Signal(object)  # the job, however it ended
-    settled = Signal(list)  # jobs that have ended, also those that were never seen open
-    previewed = Signal(Progress)
-    warned = Signal(str)
-    failed = Signal(LongbrushError)
 
     def __init__(self, background: Background, hosts: HostsState) -> None:
-        super().__init__()
-        self.moving: dict[str, str] = {}  # the destination host, by job
-        self.revision = 0  # rises with each change to the views but that of a job's progress
+        super().__init__(hosts)
         self._background = background
-        self._hosts = hosts
-        self._has_read = False
-        self._jobs: dict[str, StoredJob] = {}
-        self._views: dict[str, JobView] = {}
-        self._cached_totals: _Totals | None = None
-        self._cached_order: list[str] | None = None
-        self._statuses: dict[str, JobStatus] = {}
-        self._progress: dict[str, Progress] = {}
-        self._busy_s: dict[str, float] = {}
-        self._dismissed: set[str] = set()
-        self.preparing: list[Request] = []  # submitted, and not yet stored
         self.preparing_stage = ""
-        hosts.job_event.connect(self._on_event)
-        hosts.changed.connect(self._update_all_views)
-        self._after_burst = QTimer(self, singleShot=True, interval=0)
-        self._after_burst.timeout.connect(self.changed)
 
     @property
     def library(self) -> Library | None:
         return self._hosts.studio.library if self._hosts.studio else None
 
-    def views(self) -> list[JobView]:
-        """Return the open jobs, and the failed, cancelled or long ones that ended lately."""
-        return list(self._views.values())
-
-    def in_order(self) -> list[JobView]:
-        """Return each host's open jobs as they will be drawn, and then the others, newest first."""
-        if self._cached_order is None:
-            jobs = [view.job for view in self._views.values()]
-            waiting = [job for job in jobs if job.state.is_open]
-            waiting.sort(key=lambda job: (job.host, not job.is_fleet, job.rank.sort_key))
-            ended = [job for job in reversed(jobs) if not job.state.is_open]
-            self._cached_order = [job.id for job in (*waiting, *ended)]
-        return [self._views[job_id] for job_id in self._cached_order]
-
-    def view(self, job_id: str) -> JobView | None:
-        return self._views.get(job_id)
-
-    def queue_of(self, host: str) -> list[StoredJob]:
-        return [it.job for it in self.in_order() if it.job.host == host and it.job.is_queued]
-
     def destinations(self, origin: str) -> list[Host]:
         """Return the hosts that a job on `origin` can move to."""
         others = (host for host in self._hosts.hosts if host.name != origin)
         return [it for it in others if not (it.asleep and it.asleep.code == "host_gone")]
-
-    def queued_ids(self) -> list[str]:
-        return list(self._views)
-
-    def current_job(self) -> JobView | None:
-        """Return the job whose picture comes next."""
-        return self._views.get(self._totals().current_id)
-
-    def pictures_left(self) -> int:
-        return self._totals().pictures_left + sum(request.count for request in self.preparing)
-
-    def update(self, jobs: list[StoredJob]) -> None:
-        """Apply the jobs that have changed since the library was last read."""
-        is_first, self._has_read = not self._has_read, True
-        changed = [(self._jobs.get(job.id), job) for job in jobs if self._jobs.get(job.id) != job]
-        for _, job in changed:
-            self._jobs[job.id] = job
-            if is_first and job.state in (JobState.CANCELLED, JobState.DONE):
-                self._dismissed.add(job.id)
-            elif job.state.is_open:  # a command may have retried or moved it
-                self._dismissed.discard(job.id)
-            status = self._statuses.get(job.id)
-            if not job.state.is_open and not (status and status.round > job.round):
-                self._statuses.pop(job.id, None)
-                self._progress.pop(job.id, None)
-            self._update_view(job.id)
-        for old, job in () if is_first else changed:
-            self._announce(old, job)
-        if not is_first and (ended := [job for _, job in changed if not job.state.is_open]):
-            self.settled.emit(ended)
-        self._drop_old()
-        if changed or is_first:
-            self.changed.emit()
-
-    def _announce(self, old: StoredJob | None, job: StoredJob) -> None:
-        if old is None and job.dismissed:
-            return
-        for warning in job.warnings[len(old.warnings) if old else 0 :]:
-            self.warned.emit(warning)
-        if job.problem and (old is None or old.state != job.state):
-            self.failed.emit(LongbrushError.of(job.problem))
-        if old and old.state.is_open and not job.state.is_open:
-            self.closed.emit(job)
-            if job.collected:
-                self.ended.emit(job.id)
-
-    def _drop_old(self) -> None:
-        if len(self._jobs) - len(self._views) > 2 * HIDDEN_JOBS_KEPT:
-            unshown = [job_id for job_id in self._jobs if job_id not in self._views]
-            for job_id in unshown[:-HIDDEN_JOBS_KEPT]:
-                del self._jobs[job_id]
-
-    def _update_view(self, job_id: str) -> None:
-        """Rebuild one job's cached view, at a cost that does not grow with the queue."""
-        job, self._cached_totals = self._jobs.get(job_id), None
-        before = self._views.get(job_id)
-        is_dismissed = job_id in self._dismissed or (
-            job and job.dismissed and not job.state.is_open
-        )
-        if job and not is_dismissed and (job.state != JobState.DONE or job.job.is_long):
-            self._views[job_id] = self._view(job)
-        else:
-            self._views.pop(job_id, None)
-        if _outline(before) != _outline(self._views.get(job_id)):
-            self._cached_order, self.revision = None, self.revision + 1
-
-    def _update_all_views(self) -> None:
-        for job_id in self._jobs:
-            self._update_view(job_id)
-        self.changed.emit()
-
-    def _totals(self) -> _Totals:
-        if self._cached_totals is None:
-            drawing = [
-                v for v in self._views.values() if v.job.state.is_open and not v.job.job.training
-            ]
-            waiting = (v for v in drawing if not (v.job.paused or v.job.is_fleet) and v.job.total)
-            current = self._hosts.current
-            first = min(
-                (v for v in waiting if v.job.state == JobState.ACTIVE),
-                key=lambda v: (not v.is_drawing, v.job.host != current, v.job.rank.sort_key),
-                default=None,
-            )
-            left = sum(v.job.total - v.job.collected for v in drawing)
-            self._cached_totals = _Totals(first.job.id if first else "", left)
-        return self._cached_totals
 
     def close_warning(self) -> str | None:
         """Return why closing the window now would hold work up, or None."""
@@ -296,34 +142,23 @@ class JobsState(QObject):
         self, jobs: Sequence[StoredJob], host: str, on_end: Callable[[], object] = lambda: None
     ) -> None:
         """Move jobs of one host to the end of another's queue, keeping their order."""
-        jobs, moved, notes = (
-            [it for it in jobs if it.id not in self.moving],
-            list[str](),
-            list[str](),
-        )
-        if not jobs:
+        if not (jobs := [job for job in jobs if job.id not in self.moving]):
             return
         phase = self._hosts.status(jobs[0].host).phase
         is_reachable = phase != ConnectionPhase.RETRYING  # which spares waiting for a time-out
 
-        def work() -> None:
-            studio = self._hosts.open_studio
-            for job in jobs:
-                if len(jobs) == 1 or studio.library.jobs.find(job.id).state.is_open:
-                    summary, *warnings = move_job(studio, job, host, is_reachable)
-                    moved.append(summary)
-                    notes.extend(warnings)
-
-        def end(error: LongbrushError | None = None) -> None:
+        def end(outcome: list[str] | LongbrushError) -> None:
             for job in jobs:
                 del self.moving[job.id]
                 self._update_view(job.id)
             self.changed.emit()
-            summary = [f"{plural(len(moved), 'job')} moved."] if moved[1:] else moved
-            self._after_many([" ".join(dict.fromkeys([*summary, *notes]))] if moved else [])
+            self._after_many([" ".join(outcome)] if isinstance(outcome, list) else [])
             on_end()
-            if error:
-                self.failed.emit(error)
+            if isinstance(outcome, LongbrushError):
+                self.failed.emit(outcome)
+
+        def work() -> list[str]:
+            return move_jobs(self._hosts.open_studio, jobs, host, is_reachable)
 
         for job in jobs:
             self.moving[job.id] = host
@@ -341,13 +176,6 @@ class JobsState(QObject):
 
     def store(self, draft: JobDraft, on_done: Callable[[], object], on_error: OnError) -> None:
         self._store(lambda library, hashing: draft, on_done, on_error)
-
-    def busy_s(self, job_id: str) -> float | None:
-        """Return the device time that a job took, if it ended while this window was open."""
-        return self._busy_s.get(job_id)
-
-    def view_of(self, job: StoredJob) -> JobView:
-        return self._view(self._jobs.get(job.id, job))
 
     def dismiss(self, job: StoredJob, *others: StoredJob) -> None:
         """Take ended jobs out of the queue, for good."""
@@ -393,43 +221,3 @@ class JobsState(QObject):
 
         if studio := self._hosts.studio:
             self._background.run(TaskQueue.LIBRARY, lambda: change(studio.library), done, on_error)
-
-    def _view(self, job: StoredJob) -> JobView:
-        host = self._hosts.status(job.host)
-        status = self._statuses.get(job.id) if host.phase == ConnectionPhase.ONLINE else None
-        status = status if status and status.round >= job.round else None
-        is_drawing = status is not None and status.state == HostJobState.DRAWING
-        progress = self._progress.get(job.id) if is_drawing else None
-        holdup = job.holdup or (status.problem if status else None)
-        needs_help = host.phase == ConnectionPhase.NEEDS_HELP
-        if needs_help and host.error and not holdup and not job.report:
-            holdup = host.error.problem
-        stage = wording.job_stage(job, status, progress, bool(host.devices))
-        return JobView(
-            job,
-            wording.job_title(job),
-            "Moving" if job.id in self.moving else stage,
-            wording.job_fraction(job, status, progress),
-            job.problem or (holdup if job.state.is_open else None),
-            is_drawing,
-        )
-
-    def _on_event(self, event: Event) -> None:
-        if isinstance(event, Progress):
-            self._progress[event.job] = event
-            if view := self._views.get(event.job):
-                self._views[event.job] = self._view(view.job)
-            self.changed.emit()
-            if event.preview:
-                self.previewed.emit(event)
-        elif not isinstance(event, JobStatus):
-            self.stale.emit()
-        elif (known := self._statuses.get(event.job)) and known.round > event.round:
-            self.stale.emit()  # it is from a host that the job has left
-        elif known != event:
-            self._statuses[event.job] = event
-            if event.state == HostJobState.DONE:
-                self._busy_s[event.job] = event.usage.busy_s
-            self._update_view(event.job)
-            self._after_burst.start()  # a new link sends the status of every open job
-            self.stale.emit()

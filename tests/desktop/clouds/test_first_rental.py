@@ -234,6 +234,15 @@ def test_no_stopped_machine_is_destroyed_unasked_or_with_pictures_on_it(desk, va
     assert live(desk)[0].state == RentalState.STOPPED
 
 
+def test_a_job_is_cancelled_without_its_machine_once_that_is_gone(desk, vast):
+    rental, library = stopped(desk, vast, 0), desk.studio.library
+    job = store_job(library, draft_job(library, Request("red")), rental.name)
+    control.destroy(desk.studio, rental.label)
+    library.jobs.mark_sent(job.id)  # as if it had been destroyed at its provider, midway
+    assert desk.ok("jobs", "cancel", job.id)["state"] == "cancelled"
+    assert [host.name for host in desk.studio.hosts.all()] == ["local"]
+
+
 @pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
 @pytest.mark.parametrize("typed", ["n", "y"])
 def test_destroy_asks_at_a_terminal_and_names_what_goes(desk, vast, typed):

@@ -8,8 +8,10 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
+from longbrush.core.hosts.store import Host
 from longbrush.core.library.db.schema import MIGRATIONS
-from longbrush.core.sync.moving import move_job
+from longbrush.core.library.jobs import JobState
+from longbrush.core.sync.moving import move_job, move_jobs
 from longbrush.core.sync.reconcile import Reconciler
 from longbrush_agent.contract import protocol as p
 from longbrush_agent.contract.errors import LongbrushError
@@ -86,3 +88,27 @@ def test_a_job_whose_file_is_missing_stays_where_it_is(desk, tmp_path):
     with pytest.raises(LongbrushError, match=r"gone\.safetensors is missing"):
         move_job(desk.studio, stored, "local")
     assert jobs.find(stored.id) == stored
+
+
+def test_moving_many_passes_over_those_that_cannot_move_and_revives_none(desk, tmp_path):
+    desk.studio.hosts.add(Host("pod", "me@pod.invalid"))
+    jobs, gone = desk.studio.library.jobs, str(tmp_path / "gone.safetensors")
+    works = [job(1), job(1).with_local_paths(lambda file: gone), job(1), job(1), job(1)]
+    first, _, cancelled, done, last = chosen = [jobs.add(work, "pod") for work in works]
+    jobs.mark_sent(cancelled.id)
+    jobs.request_cancel(cancelled.id)
+    jobs.close(done, JobState.DONE)
+    summary, warning = move_jobs(desk.studio, chosen, "local")
+    assert (summary, "gone.safetensors is missing" in warning) == ("2 jobs moved.", True)
+    assert [each.id for each in jobs.open("local")] == [first.id, last.id]
+    assert jobs.find(cancelled.id).state == JobState.CANCELLING
+    assert "cancelled meanwhile" in move_job(desk.studio, cancelled, "local")[0]
+
+
+def test_a_job_that_moves_just_before_it_is_sent_is_not_sent(desk, tmp_path, monkeypatch):
+    jobs, scheduler = desk.studio.library.jobs, boot(tmp_path)
+    stale = jobs.add(job(1), "pod")
+    jobs.move(stale, "local")
+    monkeypatch.setattr(jobs, "open", lambda host: [stale])
+    connect(desk.studio.library, scheduler).review()
+    assert (drawn_order(scheduler), jobs.find(stale.id).sent) == ([], False)

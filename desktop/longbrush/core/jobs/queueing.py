@@ -6,7 +6,7 @@ from pathlib import Path
 
 from longbrush.core.hosts.connector import AsleepError, make_hello
 from longbrush.core.hosts.link import Link
-from longbrush.core.hosts.store import LOCAL
+from longbrush.core.hosts.store import LOCAL, host_in_sentence, host_title
 from longbrush.core.jobs.wording import job_title
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.library.library import Library
@@ -17,9 +17,14 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.protocol import Cancel, JobStatus
 from longbrush_agent.contract.training import STATE_PATH
 
-NOT_TOLD = (
-    "{} could not be told to stop, and is told when it is next reached. If it is still on, stop it."
-)
+SPOT_CANNOT_PAUSE = "Spot machines cannot be paused, since they would keep billing."
+SPOT_REMEDY = "Cancel the job, which keeps its pictures, and retry it later to draw the rest."
+
+
+def not_told_warning(host: str) -> str:
+    """Warn that a host may still be drawing a job that has moved away from it."""
+    warning = f"{host_title(host)} could not be told to stop, and is told when it is next reached."
+    return warning if host == LOCAL else f"{warning} If it is still on, stop it."
 
 
 def store_job(library: Library, draft: JobDraft, host: str) -> StoredJob:
@@ -36,8 +41,7 @@ def store_job(library: Library, draft: JobDraft, host: str) -> StoredJob:
 
 def pause_job(studio: Studio, job: StoredJob, paused: bool) -> None:
     if job.is_fleet:
-        message = "Spot machines cannot be paused, since they would keep billing."
-        raise LongbrushError("bad_value", message, "Cancel it, and draw the rest later.")
+        raise LongbrushError("bad_value", SPOT_CANNOT_PAUSE, SPOT_REMEDY)
     if job.state != JobState.ACTIVE:
         raise LongbrushError("bad_value", f"The job is {job.state}.")
     if not paused:
@@ -128,10 +132,11 @@ def ask_hosts(studio: Studio) -> tuple[dict[str, JobStatus], list[str]]:
                     stop_moved_jobs(library, name, link)
         except LongbrushError as error:
             if name in busy:
-                return f"{name} could not be asked. {error}"
-            return None if isinstance(error, AsleepError) else NOT_TOLD.format(name)
+                return f"{host_title(name)} could not be asked. {error}"
+            return None if isinstance(error, AsleepError) else not_told_warning(name)
         if link is None and name in busy:
-            return f"The agent on {name} is not running; waiting for one of its jobs starts it."
+            place = host_in_sentence(name)
+            return f"The agent on {place} is not running; waiting for one of its jobs starts it."
         return None
 
     with ThreadPoolExecutor(8) as pool:

@@ -260,10 +260,12 @@ class Jobs:
         wanted = f"SELECT * FROM ({last}) UNION {still_open} UNION {named}"
         return self._select(f"WHERE rowid IN ({wanted}) ORDER BY rowid", limit, _json([*also]))
 
-    def mark_sent(self, job_id: str) -> bool:
-        """Mark a job as sent, before sending it. Return False if it was cancelled meanwhile."""
-        sql = "UPDATE jobs SET sent = 1 WHERE id = ? AND state = 'active' RETURNING id"
-        return bool(self._db.query(sql, [job_id]))
+    def mark_sent(self, job_id: str, host: str | None = None) -> bool:
+        """Mark a job as sent, before sending it. Return False if it has meanwhile been cancelled,
+        or moved away from `host`."""
+        is_wanted = "id = ? AND state = 'active' AND host = coalesce(?, host)"
+        sql = f"UPDATE jobs SET sent = 1 WHERE {is_wanted} RETURNING id"
+        return bool(self._db.query(sql, [job_id, host]))
 
     def mark_open_unconfirmed(self) -> None:
         self._db.query(f"UPDATE jobs SET doubted = 1, sent = 1 WHERE {_OPEN}")
@@ -307,18 +309,24 @@ class Jobs:
         body = _json(job.job.with_resume_state(saved, local))
         return bool(self._db.query(sql, [body, job.id, job.round]))
 
-    def move(self, job: StoredJob, host: str) -> None:
-        """Put a job at the end of another host's queue, and note who must be told to drop it."""
+    def move(self, job: StoredJob, host: str) -> bool:
+        """Put a job at the end of another host's queue, and note who must be told to drop it.
+
+        Return False if it has finished, or has been cancelled since `job` was read."""
         with self._db.transaction():
-            job = self.find(job.id)
+            was_active, job = job.state == JobState.ACTIVE, self.find(job.id)
+            is_cancelled = job.state in (JobState.CANCELLING, JobState.CANCELLED)
+            if job.state == JobState.DONE or (was_active and is_cancelled):
+                return False
             former = {*job.former_hosts, *([job.host] if job.sent and job.state.is_open else [])}
             place = job.job.priority, self._last_position()
             self._db.query(
                 "UPDATE jobs SET host = ?, state = 'active', problem = NULL, round = round + 1,"
                 " sent = 0, doubted = 0, paused = 0, report = NULL, dismissed = 0, priority = ?,"
-                " position = ?, former_hosts = nullif(?, '[]') WHERE id = ? AND state != 'done'",
+                " position = ?, former_hosts = nullif(?, '[]') WHERE id = ?",
                 [host, *place, _json(sorted(former)), job.id],
             )
+        return True
 
     def forget_former_host(self, job: StoredJob, host: str) -> None:
         """Record that a host which the job has left holds nothing of it."""

@@ -116,9 +116,9 @@ class BucketCollector:
             name, content = found
             result = Result(job.id, name.index, name.media_type, name.sha256, content)
             if name.index not in pictures:
-                warnings.append("A worker stored a stray picture, which was not saved.")
+                warnings.append("A spot machine stored a stray picture, which was not saved.")
             elif fault := store_result(self._studio.library, job, result):
-                warnings.append(f"A worker stored {fault}, which was not saved.")
+                warnings.append(f"A spot machine stored {fault}, which was not saved.")
         progress.aside.add(notes.aside.count, *map(printable, notes.aside.reasons))
         job, warnings = self._jobs.find(job.id), [*notes.aside.reasons, *warnings, *notes.warnings]
         room = max(0, 2 * MAX_HOST_WARNINGS - len(job.warnings))

@@ -5,14 +5,17 @@ delivers later are still welcome, since each index is stored only once.
 """
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from longbrush.core.hosts.connector import AsleepError, make_hello
 from longbrush.core.hosts.store import LOCAL, host_in_sentence
-from longbrush.core.jobs.queueing import NOT_TOLD
+from longbrush.core.jobs.queueing import SPOT_REMEDY, not_told_warning
+from longbrush.core.jobs.wording import job_title
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.studio import Studio
 from longbrush.core.sync.downloader import state_to_download
+from longbrush.core.sync.rental_monitor import settle_if_destroyed
 from longbrush.core.sync.waiter import JobWaiter
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.protocol import Cancel, HostJobState, JobStatus
@@ -26,8 +29,8 @@ def check_move(studio: Studio, job: StoredJob, host: str) -> None:
     if job.state == JobState.DONE:
         raise LongbrushError("bad_value", f"The {noun} is finished.", "Start another.")
     if job.is_fleet:
-        message = "A bulk render on spot machines cannot be moved."
-        raise LongbrushError("bad_value", message, "Cancel it, and draw the rest later.")
+        message = "A bulk render on spot machines cannot be moved, since they alone draw it."
+        raise LongbrushError("bad_value", message, SPOT_REMEDY)
     if job.has_diverged and job.problem:
         raise LongbrushError.of(job.problem)
     if host == job.host:
@@ -54,7 +57,7 @@ def move_job(studio: Studio, job: StoredJob, host: str, is_reachable: bool = Tru
             if old.state.is_open and old.sent and is_reachable:
                 link = studio.connector.attach_if_running(old.host, make_hello(studio.library.id))
             elif old.state.is_open and old.sent and not studio.hosts.get(old.host).asleep:
-                warnings.append(NOT_TOLD.format(old.host))
+                warnings.append(not_told_warning(old.host))
             if link:
                 stack.enter_context(link)
                 stack.callback(_restore_pause, studio, old)
@@ -62,19 +65,39 @@ def move_job(studio: Studio, job: StoredJob, host: str, is_reachable: bool = Tru
         except AsleepError:
             pass
         except LongbrushError:
-            warnings.append(NOT_TOLD.format(old.host))
+            warnings.append(not_told_warning(old.host))
         jobs.close_complete(old.host)
-        if (job := jobs.find(job.id)).state == JobState.DONE:
-            return [
-                f"It had already finished on {host_in_sentence(old.host)}, so it was not moved."
-            ]
-        jobs.move(job, host)
+        if not jobs.move(job, host):
+            if jobs.find(job.id).state != JobState.DONE:
+                return ["It was cancelled meanwhile, so it was not moved."]
+            place = host_in_sentence(old.host)
+            return [f"It had already finished on {place}, so it was not moved."]
         if link:
             with contextlib.suppress(LongbrushError):  # it is paused there, and is told later
-                link.send(Cancel(job.id, job.round))
+                link.send(Cancel(job.id, old.round))
                 link.flush()
-    _unlist_if_destroyed(studio, old.host)
+    settle_if_destroyed(studio, old.host)
     return [_summary(jobs.find(job.id)), *warnings]
+
+
+def move_jobs(
+    studio: Studio, jobs: Sequence[StoredJob], host: str, is_reachable: bool = True
+) -> list[str]:
+    """Move one host's jobs in order. Return a summary, and then warnings.
+
+    A job that cannot move does not hold up the others, and a silent host is waited for once."""
+    if len(jobs) == 1:
+        return move_job(studio, jobs[0], host, is_reachable)
+    find, host, warnings = studio.library.jobs.find, studio.hosts.get(host).name, list[str]()
+    for job in jobs:
+        try:
+            if find(job.id).state != JobState.DONE:
+                is_reachable = is_reachable and not_told_warning(job.host) not in warnings
+                warnings += move_job(studio, job, host, is_reachable)[1:]
+        except LongbrushError as error:
+            warnings.append(f"{job_title(job)[:40]}: {error}")
+    moved = sum(find(job.id).host == host for job in jobs)
+    return [f"{plural(moved, 'job')} moved.", *dict.fromkeys(warnings)]
 
 
 def _hand_over(studio: Studio, job: StoredJob) -> list[str]:
@@ -99,17 +122,6 @@ def _restore_pause(studio: Studio, old: StoredJob) -> None:
     """Undo the hand-over's pause, if the move was interrupted."""
     if studio.library.jobs.find(old.id).host == old.host:
         studio.library.jobs.set_paused(old.id, old.paused)
-
-
-def _unlist_if_destroyed(studio: Studio, name: str) -> None:
-    """Drop a destroyed machine, which is listed only while jobs are waiting for it."""
-    with contextlib.suppress(LongbrushError):  # the job has moved, whatever happens here
-        rental = studio.clouds.rental_store.read().of_host(name)
-        if rental and not rental.is_live:
-            from longbrush.core.sync.rental_tracking import editing_rental  # it imports httpx
-
-            with editing_rental(studio, rental.label):
-                pass
 
 
 def _summary(job: StoredJob) -> str:

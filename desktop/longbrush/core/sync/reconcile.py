@@ -104,14 +104,14 @@ class Reconciler:
             self._sent.discard((p.Submit, job.id, job.round))
             status = self.statuses.get(job.id)
             if status and not status.rank and status.round == job.round and before[0] != job.rank:
-                jobs.add_warnings(job, [_CANNOT_REORDER.format(self._host)])
+                jobs.add_warnings(job, [_CANNOT_REORDER.format(host_title(self._host))])
         if job.state == JobState.CANCELLING:
             self._cancel(job.id, job.round)
         elif job.report and job.report.outcome:
             return  # its lanes have ended, and what is left is in the bucket
         elif job.doubted:
             jobs.close(job, JobState.FAILED, _NOT_REVIVED)
-        elif self._is_first_time(p.Submit, job.id, job.round) and jobs.mark_sent(job.id):
+        elif self._is_first_time(p.Submit, job.id, job.round) and jobs.mark_sent(job.id, job.host):
             have = received_indices(self._library, job.id).spans()
             body = job_body(job.job, self._host)
             times = file_times(self._library, job.job) if self._host == LOCAL else {}

@@ -6,6 +6,7 @@ import time
 from longbrush.core.clouds.timings import time_job
 from longbrush.core.clouds.workloads import BULK_BATCH
 from longbrush.core.hosts.connector import AsleepError
+from longbrush.core.library.jobs import JobState
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.plan import BulkPlan, ListPlan
@@ -14,15 +15,29 @@ from longbrush_agent.contract.protocol import Device, HostJobState, JobStatus
 ASK_INTERVAL_S = 10
 
 
+def settle_if_destroyed(studio: Studio, name: str) -> None:
+    """Close the jobs that a destroyed machine cannot, and unlist it if none is waiting for it."""
+    with contextlib.suppress(LongbrushError, OSError):
+        rental = studio.clouds.rental_store.read().of_host(name)
+        if rental and not rental.is_live:
+            from longbrush.core.sync.rental_tracking import editing_rental  # it imports httpx
+
+            with editing_rental(studio, rental.label):
+                pass
+
+
 class RentalMonitor:
     def __init__(self, studio: Studio, host: str) -> None:
         self._studio, self._host = studio, host
         self._asked_at = -float("inf")
         self._timed: set[str] = set()
         self._loaded = ""
+        self._cancelling: set[str] = set()
 
     def explain(self, error: LongbrushError) -> LongbrushError:
         """Ask the provider why a rented host is silent; return an `AsleepError` if it is off."""
+        if error.code == "host_gone":
+            self._settle_cancellations()
         if isinstance(error, AsleepError) or time.monotonic() - self._asked_at < ASK_INTERVAL_S:
             return error
         with contextlib.suppress(LongbrushError, OSError):
@@ -35,6 +50,13 @@ class RentalMonitor:
                 if why := rental_tracking.why_asleep(rental):
                     return AsleepError(why)
         return error
+
+    def _settle_cancellations(self) -> None:
+        with contextlib.suppress(LongbrushError):
+            jobs, before = self._studio.library.jobs.open(self._host), self._cancelling
+            self._cancelling = {job.id for job in jobs if job.state == JobState.CANCELLING}
+            if self._cancelling - before:
+                settle_if_destroyed(self._studio, self._host)
 
     def record_speed(self, status: JobStatus, devices: tuple[Device, ...]) -> None:
         """Record a finished job's speed for its machine and, if the model was loaded, its GPU."""

@@ -128,9 +128,11 @@ def _align_host(studio: Studio, rental: Rental) -> None:
     old = next((h for h in studio.hosts.all() if h.name.lower() == rental.name.lower()), None)
     if old and not old.rental:  # the user has since given the name to a machine of their own
         return
-    if not rental.is_live:  # its successor is not to pay for fetching what this one was to have
+    if not rental.is_live:
         for job in studio.library.jobs.open(rental.name):
-            if not job.total:
+            # A successor is not to pay for a fetch, or be needed just to confirm a cancellation.
+            may_have_pictures = rental.volume or (job.is_fleet and job.report)
+            if not job.total or (job.state == JobState.CANCELLING and not may_have_pictures):
                 studio.library.jobs.close(job, JobState.CANCELLED)
     if not rental.is_live and not studio.library.jobs.open(rental.name):
         if old:

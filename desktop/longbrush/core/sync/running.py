@@ -88,7 +88,8 @@ def cancel_job(listener: JobListener, job: StoredJob) -> None:
                     listener.run_with_prompts(waiter.connect)
             except LongbrushError as error:
                 remedy = "It may still be drawing; the job is cancelled when it is next reached."
-                raise LongbrushError(error.code, error.message, remedy) from error
+                if jobs.find(job.id).state.is_open:  # a destroyed machine need not confirm it
+                    raise LongbrushError(error.code, error.message, remedy) from error
             waiter.wait(job.id)
     if (state := jobs.find(job.id).state) != JobState.CANCELLED:
         listener.warn(f"The job had already ended: it is {state}.")
