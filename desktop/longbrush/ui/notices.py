@@ -79,6 +79,7 @@ class NoticeStack(QWidget):
         self._cards: dict[str, _NoticeCard] = {}
         self._clear_px: tuple[int, int] | None = None
         self._return_to: QWidget | None = None
+        self._page: QWidget | None = None
         self._stack = column()
         self.setLayout(self._stack)
         self.hide()
@@ -89,6 +90,11 @@ class NoticeStack(QWidget):
         self._clear_px = top_px, bottom_px
         area.installEventFilter(self)
         self._show_latest()
+
+    def stay_below(self, page: QWidget) -> None:
+        """While this scrolling page is on show, take space at its foot and cover none of it."""
+        self._page = page
+        page.installEventFilter(self)
 
     def texts(self) -> list[str]:
         return list(self._cards)
@@ -133,7 +139,7 @@ class NoticeStack(QWidget):
             next(reversed(self._cards.values())).setFocus(Qt.FocusReason.TabFocusReason)
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() in (QEvent.Type.Resize, QEvent.Type.Show) and self._cards:
+        if event.type() in (QEvent.Type.Resize, QEvent.Type.Show, QEvent.Type.Hide) and self._cards:
             self._show_latest()
         return False
 
@@ -154,6 +160,8 @@ class NoticeStack(QWidget):
 
     def _show_latest(self) -> None:
         area, (top, bottom) = self.parentWidget() or self, self._clear_px or (0, 0)
+        if is_below_page := bool(self._page and self._page.isVisible()):
+            top, bottom = area.height() // 2, GAP_PX
         width, height = min(WIDTH_PX, area.width() - 4 * GAP_PX), -GAP_PX
         room = area.height() - top - bottom if self._clear_px else math.inf
         is_full = False
@@ -169,4 +177,6 @@ class NoticeStack(QWidget):
             left = (area.width() - width) // 2
             self.setGeometry(left, max(0, area.height() - bottom - height), width, height)
             self.raise_()
+        if self._page:
+            self._page.setContentsMargins(0, 0, 0, max(0, height) if is_below_page else 0)
         self.setVisible(bool(self._cards))

@@ -77,6 +77,7 @@ class MainWindow(QMainWindow):
         parts = (self.controls, 328), (self.centre, 712), (side, 240)
         main = splitter(Qt.Orientation.Horizontal, *parts, grow=1)
         self.preview.notices.float_over(self.centre, top_px=90, bottom_px=120)
+        self.preview.notices.stay_below(self.preview.first_steps)
         self.rooms = RoomStack(self._workspace, main, self.preview.notices)
         top = row(self.rooms.tab_row, self.host_bar, self.queue_button, margin=(3, 0, 4, 0), grow=1)
         whole = column(top, self.rental_bar, frame(row(), "rule"), self.rooms, gap=0, grow=3)
@@ -88,7 +89,6 @@ class MainWindow(QMainWindow):
         workspace, notices = self._workspace, self.preview.notices
         add_menus(self, workspace)
         Notifier(workspace, self).queue_wanted.connect(self.queue_button.open)
-        self._advice.withdrawn.connect(lambda text: self.rooms.notices.dismiss(text))
         self.rental_bar.launch_wanted.connect(self.host_bar.show_launch)
         self.preview.share_with(self.history)
         self.preview.example_wanted.connect(self.controls.try_example)

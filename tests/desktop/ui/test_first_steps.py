@@ -1,7 +1,9 @@
 """The first screen, walked as a new user would."""
 
+import sys
+
 from PIL import Image
-from PySide6.QtWidgets import QFileDialog
+from PySide6.QtWidgets import QFileDialog, QScrollArea
 
 from longbrush.core.hosts.engine import NoEngineError
 from longbrush.core.sync.session import ConnectionPhase, HostStatus
@@ -79,14 +81,45 @@ def test_from_renting_through_a_starter_to_a_picture(
     shot(user.window.quit_dialog)
 
 
+def test_from_an_ssh_line_to_a_picture_with_notices_out_of_the_way(
+    open_window, desk, sshd, tmp_path, shot
+):
+    user, screen = new_user(open_window, desk)
+    user.click(screen.machines.ssh)
+    dialog, notices = screen.machines.dialog, user.window.rooms.notices
+    dialog.line.setText(sshd.line())
+    dialog.python.setText(sys.executable)
+    dialog.workdir.setText(str(tmp_path / "work"))
+    user.click(dialog.go)
+    user.click(dialog.question.agree)
+    user.wait(lambda: "is ready" in dialog.outcome.text())
+    user.click(dialog.go)
+    assert marks(screen) == ["done", "waiting", "waiting"]
+
+    def is_clear_of_notices():
+        area = screen.findChild(QScrollArea)
+        foot = area.mapToGlobal(area.rect().bottomLeft()).y()
+        return foot < notices.mapToGlobal(notices.rect().topLeft()).y()
+
+    for number in range(4):
+        user.workspace.warned.emit(f"Notice {number} is long. " * 9)
+        user.wait(is_clear_of_notices)
+        shot(user.window)
+    assert user.window.height() == 720
+    user.click(screen.models.practice)
+    user.click(screen.draw)
+    user.wait(lambda: AFTER_PRACTICE in notices.texts())
+    assert desk.studio.library.jobs.find(user.workspace.history.newest.job).host == "My GPU"
+    user.wait(lambda: not screen.isVisible())
+    assert notices.geometry().bottom() < user.window.centre.height() - 100  # above the caption
+    shot(user.window)
+
+
 def test_this_computer_and_the_practice_model_survive_a_restart(
     open_window, desk, monkeypatch, tmp_path, shot
 ):
     user, screen = new_user(open_window, desk)
     user.wait(lambda: "no GPU that Longbrush can use" in screen.machines.local.lines[1].text())
-    user.click(screen.machines.ssh)
-    assert screen.machines.dialog.line.isVisible()
-    screen.machines.dialog.reject()
     user.click(screen.machines.local)
     (card,) = screen.models.cards
     user.click(card.action)  # the tests are offline

@@ -1,24 +1,20 @@
 """The queue in the window: order, pauses, clearing, machines that are off, and news on opening."""
 
+import msgspec
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QPushButton
 
-from longbrush.core.jobs.queueing import ask_hosts, pause_all, store_job
+from longbrush.core.jobs.queueing import ask_hosts, pause_all
 from longbrush.core.library.jobs import JobState
 from longbrush.core.recipes.draft import draft_job
 from longbrush.core.recipes.request import Request
 from longbrush.core.renting import control
 from longbrush_agent.contract.errors import Problem
+from longbrush_agent.contract.fleet import BucketConfig, Fleet
 from tests.desktop.clouds.test_first_rental import stopped
 from tests.desktop.ui.test_wizard import agree
+from tests.support.jobs import queued
 from tests.support.waiting import wait_until
-
-
-def queued(desk, prompt, host="local", **settings):
-    library = desk.studio.library
-    return store_job(
-        library, draft_job(library, Request(prompt, model="practice", **settings)), host
-    )
 
 
 def choose(menu, text):
@@ -119,6 +115,12 @@ def test_a_job_for_a_stopped_machine_offers_to_start_it_or_to_move(open_window, 
     assert (moved.host, moved.state, moved.collected) == ("local", JobState.DONE, 2)
     user.wait(lambda: not any("are waiting" in it for it in user.window.rooms.notices.texts()))
 
+    withdrawn = queued(desk, "green square", name)
+    notice_button(user, "Start for $")
+    user.window.rooms.enter("Gallery")
+    jobs.request_cancel(withdrawn.id)
+    user.wait(lambda: "are waiting" not in str(user.window.preview.notices.texts()))
+
     queued(desk, "blue square", name)
     asked = vast.count("PUT /api/v0/instances")
     user.click(notice_button(user, "Start for $"))
@@ -138,6 +140,35 @@ def test_a_destroyed_machine_is_listed_until_its_jobs_have_moved(open_window, de
     assert (first.host, second.host, first.paused) == ("local", "local", False)
     assert first.rank < second.rank
     user.wait(lambda: not user.workspace.hosts.host(rental.name))
+
+
+def test_pausing_says_that_spot_machines_still_bill_and_offers_to_stop_them(
+    open_window, desk, monkeypatch, shot
+):
+    # Nothing connects, so nothing is launched.
+    monkeypatch.setattr("longbrush.state.hosts.HostsState._sync_sessions", lambda self: None)
+    library, fleet = (
+        desk.studio.library,
+        Fleet("slurm", "L4", 2, 1, 5, BucketConfig("s3", "b", "k"), 4, 60),
+    )
+    work = draft_job(library, Request("on spot machines", model="practice", count=500)).job
+    spot = library.jobs.add(msgspec.structs.replace(work, fleet=fleet), "local")
+    queued(desk, "red")
+    user = open_window(desk)
+    panel = user.window.queue
+    user.click(panel.pause_all)
+    user.wait(lambda: "are still billing" in panel.note.text())
+    assert "cannot be paused" in str(user.window.rooms.notices.texts())
+    row = panel.rows[spot.id]
+    row.fill_menu()
+    assert "cannot be moved" in row.menu.actions()[0].text()
+    user.click(row.pause)
+    assert "draw the rest later" in panel.dialog.text()
+    shot(user.window, panel.dialog)
+    agree(panel.dialog)
+    user.wait(row.retry.isVisible)
+    assert library.jobs.find(spot.id).state == JobState.CANCELLED
+    assert "still billing" not in panel.note.text()
 
 
 def test_a_machine_that_a_job_has_left_is_told_when_it_is_back(open_window, desk, sshd, tmp_path):

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QDialog, QGridLayout, QMessageBox, QWidget
 from longbrush.core.bulk.launch import consent_terms
 from longbrush.core.bulk.stats import BulkStats, bulk_stats
 from longbrush.core.jobs.costing import host_rate
+from longbrush.core.jobs.queueing import SPOT_CANNOT_PAUSE
 from longbrush.core.jobs.wording import job_title
 from longbrush.core.library.gallery.query import term
 from longbrush.core.library.jobs import JobState, StoredJob
@@ -126,6 +127,8 @@ class BulkRunDialog(QDialog):
         self.chart.show_progress(job.report.samples if job.report else [], job.total, stats.cap)
         problem = self._refusal or str(view.problem or (job.report and job.report.problem) or "")
         notes = [problem, *job.warnings[-MAX_NOTES:], ESTIMATED if job.is_fleet else ""]
+        if job.is_fleet and job.state == JobState.ACTIVE:
+            notes.append(f"{SPOT_CANNOT_PAUSE} Stop it instead, and draw the rest later.")
         is_alarming = self._refusal or job.state == JobState.FAILED
         show_text(self.notes, "\n".join(filter(None, notes)), "failure" if is_alarming else "muted")
 

@@ -15,7 +15,7 @@ from longbrush.state.signals import NoticeAction
 from longbrush.state.workspace import Workspace
 from longbrush.ui.hosts.wording import host_in_sentence, host_title
 from longbrush.ui.layouts import STRETCH, column, row
-from longbrush.ui.queue.row import add_destinations
+from longbrush.ui.queue.row import add_destinations, move_text
 from longbrush.ui.widgets import ElidedLabel, button, label, named, show_text, styled
 from longbrush_agent.contract.errors import LongbrushError
 
@@ -39,7 +39,6 @@ class MachineAdvice(QObject):
     `start` starts a rental by its label, and `rent` opens the dialog that adds a GPU."""
 
     changed = Signal()
-    withdrawn = Signal(str)  # the text of a notice that no longer applies
 
     def __init__(
         self,
@@ -99,16 +98,17 @@ class MachineAdvice(QObject):
         self._review()
 
     def _review(self) -> None:
-        notices = {}
+        notices, queue_of = {}, self._jobs.queue_of
         for host in self._hosts.hosts:
             obstacle = self.obstacle(host.name) if host.rental else None
-            if obstacle and obstacle.is_off and self._jobs.queue_of(host.name):
+            # A model that was being fetched is no reason to pay for a start.
+            if obstacle and obstacle.is_off and any(it.total for it in queue_of(host.name)):
                 notices[host.name] = text = f"{obstacle.text} Its jobs are waiting in the queue."
                 if self._offered.get(host.name) != text:
                     actions = [obstacle.remedy, *self._moves(host.name)]
                     self._workspace.signals.offer.emit(text, actions)
         for text in set(self._offered.values()) - set(notices.values()):
-            self.withdrawn.emit(text)
+            self._workspace.signals.withdraw.emit(text)
         self._offered = notices
         self.changed.emit()
 
@@ -118,9 +118,13 @@ class MachineAdvice(QObject):
         def move(target: str) -> None:
             self._jobs.move(self._jobs.queue_of(name), target)
 
-        awake = [host.name for host in self._jobs.destinations(name) if not host.asleep]
-        best = [self._hosts.current] if self._hosts.current in awake else awake[-1:]
-        return [NoticeAction(f"Move to {host_in_sentence(it)}", partial(move, it)) for it in best]
+        awake = [host for host in self._jobs.destinations(name) if not host.asleep]
+        best = [host for host in awake if host.name == self._hosts.current] or awake[-1:]
+        is_paid = self._hosts.is_paid
+        return [
+            NoticeAction(move_text(it), partial(move, it.name), "spend" if is_paid(it.name) else "")
+            for it in best
+        ]
 
 
 class MachineHeading(QWidget):

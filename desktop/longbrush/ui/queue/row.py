@@ -7,6 +7,8 @@ from PySide6.QtCore import QPoint, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QContextMenuEvent, QMouseEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QApplication, QMenu, QWidget
 
+from longbrush.core.clouds.offers import dollars
+from longbrush.core.hosts.store import Host
 from longbrush.core.jobs.queueing import can_pause
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.state.jobs import JobsState, JobView
@@ -34,12 +36,17 @@ SHIFTS = (
 )
 
 
+def move_text(host: Host) -> str:
+    """Word a move to this machine, with its price if it has one."""
+    price = f" ({dollars(host.dollars_per_hour)}/h)" if host.dollars_per_hour else ""
+    return f"Move to {host_in_sentence(host.name)}{' (not running)' if host.asleep else price}"
+
+
 def add_destinations(menu: QMenu, jobs: JobsState, moved: Sequence[StoredJob]) -> None:
     """Add an entry for each machine that these jobs, which share one, can move to."""
     hosts = jobs.destinations(moved[0].host)
     for host in hosts:
-        text = f"Move to {host_in_sentence(host.name)}" + (" (not running)" if host.asleep else "")
-        menu.addAction(text, partial(jobs.move, moved, host.name))
+        menu.addAction(move_text(host), partial(jobs.move, moved, host.name))
     if not hosts:
         menu.addAction("No other machine to move to").setEnabled(False)
 
@@ -47,12 +54,14 @@ def add_destinations(menu: QMenu, jobs: JobsState, moved: Sequence[StoredJob]) -
 class JobRow(QWidget):
     dragged = Signal(QPoint)  # to this point of the screen
     dropped = Signal()
+    spot_stop_wanted = Signal()
 
     def __init__(
         self, jobs: JobsState, view: JobView, show_run: Callable[[StoredJob], object]
     ) -> None:
         super().__init__()
         self._jobs, self._view, self._is_filled = jobs, view, False
+        self._show_run = show_run
         self._pressed_at: QPoint | None = None
         self._is_dragged = self._can_reorder = False
         self._grip, self._title = icon_label("grip"), ElidedLabel()
@@ -62,7 +71,7 @@ class JobRow(QWidget):
         self.stage, self._count = ElidedLabel("muted"), label(kind="muted")
         self.problem = label(wrap=True)
         self._meter = ProgressBar()
-        self.retry = icon_button("retry", "Draw what is missing", lambda: jobs.retry(self.job))
+        self.retry = icon_button("retry", "Draw what is missing", self._retry)
         self.close_button = icon_button("close", "Cancel", self._close)
         self.pause = icon_button("pause", "Pause", self._pause)
         self.details = icon_button("chart", "Its figures", lambda: show_run(self.job))
@@ -95,12 +104,12 @@ class JobRow(QWidget):
         self._meter.setVisible(job.state.is_open)
         kind = "failure" if job.state == JobState.FAILED else "muted"
         show_text(self.problem, str(view.problem or ""), kind)
-        # Spot machines are launched again from their own view, where the user agrees to the price.
-        can_continue = job.state != JobState.DONE and not (job.is_fleet or job.has_diverged)
+        can_continue = job.state != JobState.DONE and not job.has_diverged
         self.retry.setVisible(can_continue and not job.state.is_open)
         self.more.setVisible(can_continue)
         self.details.setVisible(job.job.is_long)
-        self.pause.setVisible(can_pause(job) or (job.paused and job.state == JobState.ACTIVE))
+        is_active = job.state == JobState.ACTIVE
+        self.pause.setVisible(can_pause(job) or (is_active and (job.paused or job.is_fleet)))
         self.pause.setIcon(icon("resume" if job.paused else "pause"))
         for control, meaning in (
             (self.pause, "Resume" if job.paused else "Pause"),
@@ -116,6 +125,11 @@ class JobRow(QWidget):
 
     def fill_menu(self) -> None:
         self.menu.clear()
+        if self.job.is_fleet:
+            self.menu.addAction("A job on spot machines cannot be moved").setEnabled(False)
+            if self.job.state == JobState.ACTIVE:
+                self.menu.addAction("Stop them, and draw the rest later…", self._pause)
+            return
         if self._can_reorder:
             ids = [job.id for job in self._jobs.queue_of(self.job.host)]
             for text, key, places in SHIFTS:
@@ -158,7 +172,14 @@ class JobRow(QWidget):
                 painter.drawRoundedRect(QRectF(self.rect()).adjusted(0.5, 0.5, -0.5, -0.5), 4, 4)
 
     def _pause(self) -> None:
-        self._jobs.pause(self.job, not self.job.paused)
+        if self.job.is_fleet:
+            self.spot_stop_wanted.emit()
+        else:
+            self._jobs.pause(self.job, not self.job.paused)
+
+    def _retry(self) -> None:
+        """Spot machines are launched again from their own view, where the price is agreed to."""
+        (self._show_run if self.job.is_fleet else self._jobs.retry)(self.job)
 
     def _close(self) -> None:
         (self._jobs.cancel if self.job.state.is_open else self._jobs.dismiss)(self.job)

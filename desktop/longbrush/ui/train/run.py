@@ -97,7 +97,7 @@ class TrainingRunPage(QWidget):
 
     def _other_hosts(self) -> list[str]:
         job = self._runs.job
-        return [host.name for host in self._workspace.hosts.hosts if job and host.name != job.host]
+        return [host.name for host in self._workspace.jobs.destinations(job.host)] if job else []
 
     def _show(self) -> None:
         if (job := self._runs.job) is None:
