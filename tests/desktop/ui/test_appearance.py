@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 from PySide6.QtCore import QPoint, QRect, Qt
 from PySide6.QtGui import QColor
-from PySide6.QtWidgets import QCheckBox, QListWidget, QMenu, QTextEdit, QWidget
+from PySide6.QtWidgets import QCheckBox, QLabel, QListWidget, QMenu, QTextEdit, QWidget
 
 from longbrush import ui
 from longbrush.state.preferences import Preferences
 from longbrush.state.signals import NoticeAction
 from longbrush.ui import scheme, theme
 from longbrush.ui.appearance import Appearance, FocusRing, switch_scheme
+from longbrush.ui.dialogs import confirm
 from longbrush.ui.gallery import rich_text
 from longbrush.ui.inputs import narrow_combo
 from longbrush.ui.layouts import column, frame
@@ -121,6 +122,18 @@ def test_the_window_changes_its_scheme_at_once_and_follows_the_system(
     qtbot.keyClick(window.rooms.tabs["Create"], Qt.Key.Key_Tab)
     assert qapp.focusWidget().findChild(FocusRing).size() == qapp.focusWidget().size()
     appearance.deleteLater()
+
+
+@pytest.mark.parametrize("sentences", [1, 2, 12])
+def test_a_confirmation_shows_all_of_its_text(open_window, qtbot, sentences, shot):
+    qtbot.addWidget(parent := QWidget())
+    box = confirm(parent, "Destroy", "It may hold the only copy of 5 pictures. " * sentences, print)
+    text = box.findChild(QLabel, "qt_msgbox_label")
+    shot(box)
+    if text.wordWrap():
+        assert text.height() >= text.heightForWidth(text.width())
+    else:
+        assert text.width() >= text.sizeHint().width()
 
 
 def test_notices_float_take_no_focus_and_answer_the_keyboard(user, qapp, qtbot, shot):
