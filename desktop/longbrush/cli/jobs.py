@@ -18,6 +18,7 @@ from longbrush.cli.following import (
     wait_for,
 )
 from longbrush.cli.progress import ProgressLine
+from longbrush.cli.sheet import add_sheet
 from longbrush.cli.shell import JsonFlag, SecretFlag, Shell, YesFlag, command, table
 from longbrush.core.hosts.store import host_title
 from longbrush.core.jobs.queueing import ask_hosts, clear_jobs, pause_all, pause_job, reorder_job
@@ -194,6 +195,8 @@ def move_and_follow(shell: Shell, job: StoredJob, host: str, detach: bool) -> No
         shell.say(said)
         shell.warn(*warnings)
         follow(shell, line, waiter, shell.studio.library.jobs.find(job.id), detach)
+    if not detach:
+        add_sheet(shell, shell.studio.library.jobs.find(job.id))
 
 
 @app.command()

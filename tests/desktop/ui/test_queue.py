@@ -102,6 +102,7 @@ def test_a_job_for_a_stopped_machine_offers_to_start_it_or_to_move(open_window, 
     user.generate("red circle on white", count=2)
     start = notice_button(user, "Start for $")
     assert (start.text(), start.property("kind")) == ("Start for $0.34/h", "spend")
+    assert user.window.rental_bar.machines[rental.label].start.text() == start.text()
     notice_button(user, "Move to this computer")
     hosts.select("local")
     user.wait(lambda: user.window.host_bar.status.text().startswith("Ready"))

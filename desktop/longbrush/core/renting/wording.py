@@ -96,6 +96,11 @@ def state_words(rental: Rental) -> str:
     return "destroyed" if rental.state == RentalState.GONE else rental.state
 
 
+def start_words(rental: Rental) -> str:
+    """Word the button that starts a stopped machine."""
+    return f"Start for {dollars(rental.rates.running)}/h"
+
+
 def rate_words(rental: Rental) -> str:
     if rental.state == RentalState.STOPPED:
         return f"{dollars(rental.rate * 24)} a day for its disk"

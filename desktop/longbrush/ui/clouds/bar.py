@@ -113,7 +113,8 @@ class MachineRow(_RentalRow):
         if is_on:
             self.remark.setToolTip(f"<p>{html.escape(guard.long)}</p>")
         styled(self.remark, "costly" if is_on and not (guard.sure or stage) else "muted")
-        self.start.setText("Progress…" if launching else "Continue" if is_on else "Start")
+        start = "Continue" if is_on else wording.start_words(rental)
+        self.start.setText("Progress…" if launching else start)
         styled(self.start, "" if launching or is_on else "spend")
         self.start.setToolTip(f"It bills {dollars(rental.rates.running)} an hour while it runs.")
         self.start.setVisible(bool(launching) or not (is_on and rental.ready))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QCheckBox, QMenu, QWidget
 
-from longbrush.core.clouds.offers import dollars
 from longbrush.core.clouds.rental import EarlyStop, Rental, RentalState
+from longbrush.core.renting.wording import start_words
 from longbrush.core.sync.session import ConnectionPhase
 from longbrush.state.jobs import JobsState
 from longbrush.state.signals import NoticeAction
@@ -69,7 +69,7 @@ class MachineAdvice(QObject):
         if rental and rental.wish:
             return Obstacle(f"{title} is being stopped.")
         if rental and self._is_stopped(rental.label):
-            text = f"Start for {dollars(rental.rates.running)}/h"
+            text = start_words(rental)
             start = NoticeAction(text, partial(self._start_if_stopped, rental.label), "spend")
             return Obstacle(f"{title} is stopped.", start, True)
         if phase == ConnectionPhase.RETRYING:
