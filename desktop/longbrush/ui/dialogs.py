@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QMessageBox, QPla
 from longbrush.core.library.gallery.marks import MAX_NAME_CHARS
 from longbrush.ui.inputs import narrow_combo
 from longbrush.ui.layouts import STRETCH, LayoutItem, column, row
+from longbrush.ui.theme import STEP
 from longbrush.ui.widgets import button, label, named, styled
 
 
@@ -23,8 +24,16 @@ def confirm(
     yes = styled(box.addButton(verb, QMessageBox.ButtonRole.DestructiveRole), kind)
     yes.clicked.connect(lambda: on_yes())
     box.setDefaultButton(cancel)
-    box.open()
+    open_message_box(box)
     return box
+
+
+def open_message_box(box: QMessageBox) -> None:
+    """Open a message box with the same margins as the other dialogs."""
+    if layout := box.layout():
+        layout.setContentsMargins(0, 5 * STEP, 5 * STEP, 4 * STEP)  # the icon's column is the left
+        layout.setSpacing(3 * STEP)
+    box.open()
 
 
 class InputDialog(QDialog):

@@ -17,7 +17,7 @@ from longbrush.core.wording import Finding
 from longbrush.state.background import TaskQueue
 from longbrush.state.workspace import Workspace
 from longbrush.ui import theme
-from longbrush.ui.dialogs import InputDialog, show_lines
+from longbrush.ui.dialogs import InputDialog, open_message_box, show_lines
 from longbrush.ui.layouts import size_window
 from longbrush.ui.rooms import RoomStack
 from longbrush.ui.widgets import named
@@ -97,4 +97,5 @@ def show_about(window: QWidget) -> None:
         "MIT licence. It uses Qt through PySide6, under the LGPL. Models have their own licences.",
     ]
     title = f"Longbrush {version('longbrush')}"
-    QMessageBox(QMessageBox.Icon.NoIcon, title, "\n\n".join([title, *lines]), parent=window).open()
+    text = "\n\n".join([title, *lines])
+    open_message_box(QMessageBox(QMessageBox.Icon.NoIcon, title, text, parent=window))
