@@ -166,6 +166,8 @@ def choose_home(folder: Path | None) -> Home:
     root = folder.expanduser().resolve() if folder else _default_root().resolve()
     if root == _default_root().resolve():
         location_file().unlink(missing_ok=True)
+        if (moved := Home.find()).is_unreadable or not moved.holds_library:
+            (root / FORWARDING_FILE).unlink(missing_ok=True)  # or nothing could ever be opened
     elif Home.at(root).database.is_file():
         _write_location(location_file(), root)
     else:

@@ -5,7 +5,12 @@ import json
 import sqlite3
 from pathlib import Path
 
+import pytest
+
+from longbrush.core.library.db.database import Database
 from longbrush.core.library.db.schema import MIGRATIONS
+from longbrush.core.library.prompts.presets import PresetStore
+from longbrush.core.studio import Studio
 from longbrush_agent.contract.progress import ProgressReporter
 from tests.support.models import job
 from tests.support.split import hollow
@@ -37,6 +42,36 @@ def test_version_1_opens_whole_and_a_rescan_finds_its_encoders(desk, tmp_path):
     vae = library.models.find("ae")
     assert fresh.label == "Qwen3 text encoder"
     assert (vae.families, vae.info.notes) == (("flux1", "z_image"), "mine")
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_each_version_becomes_the_newest_and_so_does_its_backup(desk, tmp_path, version):
+    desk.home.root.mkdir(parents=True)
+    with contextlib.closing(sqlite3.connect(desk.home.database, isolation_level=None)) as old:
+        old.executescript(";\n".join(MIGRATIONS[0]))
+        old.executescript(Path(__file__).with_name("library_version_1.sql").read_text("utf-8"))
+        old.executescript(";\n".join(each for step in MIGRATIONS[1:version] for each in step))
+        old.executescript(f"""
+            INSERT INTO jobs (id, host, created_at, body, total, state, warnings)
+                SELECT 'b' || value, host, created_at, json_set(body, '$.priority', value), total,
+                'active', warnings FROM jobs, json_each('[0, 1]');
+            UPDATE jobs SET body = json_set(body, '$.plan.kind', 'bulk') WHERE state = 'done';
+            INSERT INTO jobs (id, host, created_at, body, total, state, warnings)
+                VALUES ('c', 'local', '2026-01-01', 'damaged', 1, 'failed', '[]');
+            PRAGMA user_version = {version}""")
+    schema = "SELECT type, name, sql FROM sqlite_master ORDER BY name"
+    with contextlib.closing(Database(tmp_path / "fresh.sqlite")) as fresh:
+        newest = [*map(tuple, fresh.query(schema))]
+
+    for is_restored in (False, True):
+        library = Studio(desk.home).library
+        assert bool(library.notices) == is_restored
+        assert [*map(tuple, library.database.query(schema))] == newest
+        assert [it.id for it in library.jobs.queue()] == ["b1", "b0"]
+        assert (len(library.images.newest(9)), library.images.history(9)) == (1, [])
+        assert library.jobs.unseen() == PresetStore(library.database).names() == []
+        library.close()
+        desk.home.database.write_bytes(b"damaged" * 999)
 
 
 def test_version_2_keeps_its_jobs_and_then_tells_which_have_changed(desk):

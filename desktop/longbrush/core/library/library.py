@@ -38,10 +38,10 @@ class Library:
         self.models = Models(self.database, home.hub_cache)
         self.recovery = RecoveryState(self.database)
         if backed_up is not None:  # it may take long, and other commands need not wait for it
-            self.notices.append(reindex_pictures(self.database, self.jobs, self.images, backed_up))
-            with contextlib.suppress(LongbrushError):  # downloaded and trained ones, if any
-                self.models.scan(str(self.models.download_folder), ProgressReporter(), quick=True)
+            self._reindex(backed_up)
             opening.end_rebuild()
+        elif (waiting := self.recovery.waiting_backup) is not None and self._has_folders():
+            self._reindex(waiting)
         self.notices += _folder_notices(home)
         self.id = str(self.database.setting("library_id"))
         self.copy_id = home.copy_id()
@@ -49,6 +49,17 @@ class Library:
         self.datasets = Datasets(self.database)
         self.trained = TrainedCheckpoints(self.database, self.models, self.images, home.training)
         self.hub_cache, self.folios = home.hub_cache, home.plan_archives
+
+    def _has_folders(self) -> bool:
+        return not (self.images.storage.is_missing or self.models.storage.is_missing)
+
+    def _reindex(self, backed_up: str) -> None:
+        """Read the pictures and models again. An unplugged drive's are read once it is back."""
+        is_whole = self._has_folders()
+        self.notices.append(reindex_pictures(self.database, self.jobs, self.images, backed_up))
+        with contextlib.suppress(LongbrushError):  # downloaded and trained ones, if any
+            self.models.scan(str(self.models.download_folder), ProgressReporter(), quick=True)
+        self.recovery.wait_for_folders(None if is_whole else backed_up)
 
     def close(self) -> None:
         self.database.close()

@@ -5,15 +5,18 @@ import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
-from longbrush.core.home import DAY_FOLDERS
+from longbrush.core.home import DAY_FOLDERS, OPENED_FOLDER
 from longbrush.core.library.db.database import Database
 from longbrush.core.library.jobs import Jobs
 from longbrush.core.library.pictures.images import Images
+from longbrush.core.library.pictures.index import PictureIndex
 from longbrush.core.library.pictures.media import embedded_record, media_type_at
 from longbrush.core.library.pictures.paths import RELATIVE_PREFIX, PicturePaths, PictureState
+from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.media import MEDIA_TYPES
 
 _REBUILT, _VISITED = "rebuilt", "visited "  # settings, the second with a host's name
+_UNREAD = "rebuild_unread.v1"  # the backup's time, while a rebuild waits for an unplugged drive
 
 
 class RecoveryState:
@@ -25,6 +28,18 @@ class RecoveryState:
     @property
     def is_rebuilt(self) -> bool:
         return bool(self._db.setting(_REBUILT))
+
+    @property
+    def waiting_backup(self) -> str | None:
+        """The backup's time ("" for none), if a rebuild has yet to read an unplugged folder."""
+        return self._db.setting(_UNREAD)
+
+    def wait_for_folders(self, backed_up: str | None) -> None:
+        """Record that a rebuild must be repeated, or with None that it need not."""
+        if backed_up is None:
+            self._db.query("DELETE FROM settings WHERE key = ?", [_UNREAD])
+        else:
+            self._db.set_setting(_UNREAD, backed_up)
 
     def needs_collection(self, host: str) -> bool:
         return self._db.setting(_REBUILT) != self._db.setting(_VISITED + host)
@@ -55,12 +70,21 @@ def reindex_pictures(database: Database, jobs: Jobs, images: Images, backed_up: 
             if record := embedded_record(data := path.read_bytes(), media_type_at(path)):
                 job = jobs.get(record.job) or jobs.add_placeholder(record, path.stat().st_mtime)
                 found += images.adopt(job, record, _out_of_trash(path, images.folder), data)
+    _import_opened(database, images)
     source = f"its backup of {backed_up}" if backed_up else "nothing but its pictures"
     lost = "since then" if backed_up else "and your list of models"
     return (
         f"The library was lost or damaged, and has been rebuilt from {source}. Pictures read "
         f"again: {found:,}. Stars, boards and other changes {lost} are lost."
     )
+
+
+def _import_opened(database: Database, images: Images) -> None:
+    from longbrush.core.library.gallery.importer import Importer  # it imports every file format
+
+    with contextlib.suppress(LongbrushError):  # no picture has been opened
+        importer = Importer(database, PictureIndex(database), PicturePaths(images.storage))
+        importer.add(images.folder / OPENED_FOLDER)
 
 
 def _unlisted(database: Database, places: PicturePaths) -> Iterator[Path]:

@@ -42,7 +42,7 @@ _JSON_COLUMNS = (
 )
 FORM_KEYS = ("model", "vae", "refiner", "encoders", "options")
 _AGENT_JOBS = ("journal/*.job.json", "fleets/*/order.json")
-_ENGINE_LAUNCHERS = ("env/bin/python*", "env/Scripts/python*.exe")
+ENGINE_LAUNCHERS = ("env/bin/python*", "env/Scripts/python*.exe")
 _DRAWN_PICTURE = re.compile(r"(.+/(?:pictures|Longbrush))/(\d{4}-\d\d-\d\d/.+)")
 
 
@@ -183,8 +183,8 @@ def _stored_files(database: Database) -> set[str]:
         "SELECT json_extract(record, '$.folder') FROM downloads",
         "SELECT atom FROM models, json_tree(record) WHERE json_tree.key = 'local'",
         "SELECT atom FROM datasets, json_tree(record) WHERE json_tree.key = 'path'",
-        "SELECT atom FROM (SELECT body FROM jobs WHERE state != 'done'), json_tree(body)"
-        " WHERE key = 'local'",
+        "SELECT atom FROM jobs, json_tree(iif(json_valid(body), body, '{}'))"
+        " WHERE state != 'done' AND key = 'local'",
         f"SELECT * FROM (SELECT path FROM images WHERE path NOT LIKE '{RELATIVE_PREFIX}%'"
         " LIMIT 1000)",
     )
@@ -246,7 +246,7 @@ def _change_files(home: Home, rebase: PathRebaser) -> None:
         change(path, functools.partial(_changed_json, rebase, ("local",)))
     if any(new == home.root and not _is_same_folder(old, new) for old, new in rebase.moves):
         # These point into the old folder. Without them the engine's set-up makes them again.
-        for path in (path for pattern in _ENGINE_LAUNCHERS for path in home.agent.glob(pattern)):
+        for path in (path for pattern in ENGINE_LAUNCHERS for path in home.agent.glob(pattern)):
             with contextlib.suppress(PermissionError):  # it is running, so it works
                 path.unlink()
 

@@ -30,9 +30,19 @@ from longbrush.core.home import FORWARDING_FILE, Home, forward_home, remember_fo
 from longbrush.core.hosts.connector import make_hello
 from longbrush.core.library.gallery.gallery import Gallery
 from longbrush.core.library.relocation import follow_folder_move
-from longbrush.core.setup.moving.owned_files import owned_files, users_files_in_library
-from longbrush.core.setup.moving.planning import MovePlan, refuse_if_bulk_running
-from longbrush.core.setup.moving.verified_copy import JOURNAL_FILE, MoveStoppedError, VerifiedCopy
+from longbrush.core.setup.moving.aliases import is_same_file
+from longbrush.core.setup.moving.owned_files import (
+    library_leftovers,
+    owned_files,
+    users_files_in_library,
+)
+from longbrush.core.setup.moving.planning import MovePlan, plan_move, refuse_if_bulk_running
+from longbrush.core.setup.moving.verified_copy import (
+    JOURNAL_FILE,
+    MoveStoppedError,
+    VerifiedCopy,
+    remove_empty_folders,
+)
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import write_durably
@@ -55,14 +65,23 @@ class MoveResult(NamedTuple):
 def start_move(studio: Studio, plan: MovePlan) -> None:
     """Make the new folder and record the move, unless it is the one that is recorded already."""
     root = studio.home.root
-    with _only_mover(root), writing_to(plan.target), folders_file(root).changing() as folders:
-        if folders.move and folders.move.target != str(plan.target):
-            raise _busy()
-        if not folders.move:
-            mode = 0o700 if plan.kind == FolderKind.LIBRARY else 0o777  # it holds an SSH key
-            plan.target.mkdir(mode=mode, parents=True, exist_ok=True)
-            (plan.target / JOURNAL_FILE).write_bytes(b"")
-            move = FolderMove(secrets.token_hex(4), plan.kind, str(plan.source), str(plan.target))
+    with _only_mover(root), writing_to(plan.target):
+        if plan.takes_files:  # the user may have been asked long ago
+            now = plan_move(studio, plan.kind, plan.target)
+            if (now.source, now.target) != (plan.source, plan.target):
+                message = f"{plan.target} or your {plan.kind} folder has changed meanwhile."
+                raise LongbrushError("bad_folder", message, "Choose the folder again.")
+        if unfinished := unfinished_move(root):
+            if unfinished.target != str(plan.target):
+                raise _busy()
+            return
+        plan.target.mkdir(parents=True, exist_ok=True)
+        if plan.kind == FolderKind.LIBRARY:
+            with contextlib.suppress(OSError):  # some drives keep no permissions
+                plan.target.chmod(0o700)  # it holds keys
+        (plan.target / JOURNAL_FILE).write_bytes(b"")
+        move = FolderMove(secrets.token_hex(4), plan.kind, str(plan.source), str(plan.target))
+        with folders_file(root).changing() as folders:
             folders.move = move
             if not plan.takes_files:
                 write_durably(plan.target / MARKER_FILE, plan.kind.encode())
@@ -113,14 +132,15 @@ class _Mover:
 
     def run(self, copy_only: bool) -> bool:
         if self.move.stage != MoveStage.SWITCHED:
-            refuse_if_bulk_running(self.studio, self.move.kind)
             self._set_stage(MoveStage.COPYING)  # so that a switch that fails is not tried unasked
+            self._require_source()
             self._find_rearranged_pictures()
             self._catch_up()
             self._catch_up()  # what arrived meanwhile, so that little is left to do under the locks
             if self._is_library and copy_only:
                 self._set_stage(MoveStage.COPIED)
                 return False
+            refuse_if_bulk_running(self.studio, self.move.kind)  # one may have begun meanwhile
             (self._switch_library if self._is_library else self._switch_folder)()
         self._finish()
         return True
@@ -128,6 +148,13 @@ class _Mover:
     def _set_stage(self, stage: MoveStage) -> None:
         self.move = replace(self.move, stage=stage)
         _record(self.studio.home.root, self.move)
+
+    def _require_source(self) -> None:
+        """Raise if the move was begun elsewhere, as by the library that this is a copy of."""
+        kind = self.move.kind
+        if not is_same_file(self._source, now := self.studio.home.folder(kind).path):
+            message = f"The move began in {self._source}, but your {kind} folder is now {now}."
+            raise LongbrushError("bad_folder", message, "Cancel the move, and start it again.")
 
     def _catch_up(self) -> None:
         self._copy.update(owned_files(self.studio, self.move.kind))
@@ -143,11 +170,8 @@ class _Mover:
     def _switch_folder(self) -> None:
         """Switch while every writer of the folder, in any process, waits on one of these locks."""
         library, home, kind = self.studio.library, self.studio.home, self.move.kind
-        downloads = home.locks.glob("download-*.lock") if kind == FolderKind.MODELS else ()
         with contextlib.ExitStack() as held:
-            for path in (*downloads, *home.locks.glob("upload-*.lock")):
-                self._wait_for(path, held, "Waiting for a download or upload to end")
-            self._catch_up()
+            self._wait_for_transfers(held)
             for path in (home.root / "trash.lock", library.trained.lock_file):
                 self._wait_for(path, held, "Waiting for other work to end")
             held.enter_context(library.opening.open_lock)
@@ -159,6 +183,16 @@ class _Mover:
                     folders.paths[kind] = _stored_path(home.root, self._target)
                     folders.move = self.move
             follow_folder_move(library.database, home)
+
+    def _wait_for_transfers(self, held: contextlib.ExitStack) -> None:
+        """Hold the locks of uploads and downloads, also of those that begin during the wait."""
+        locks, taken = self.studio.home.locks, set[Path]()
+        kinds = ("download", "upload") if self.move.kind == FolderKind.MODELS else ("upload",)
+        while new := {path for kind in kinds for path in locks.glob(f"{kind}-*.lock")} - taken:
+            for path in sorted(new):
+                self._wait_for(path, held, "Waiting for a download or upload to end")
+            taken |= new
+            self._catch_up()
 
     def _wait_for(self, path: Path, held: contextlib.ExitStack, stage: str) -> None:
         lock = filelock.FileLock(path)
@@ -215,18 +249,19 @@ class _Mover:
             if self.move.kind == FolderKind.MODELS or self._is_used_by_local_job():
                 self._stop_agent(restart=True)  # it has the old paths, and holds files open
             stuck = self._copy.delete_originals()
-            _delete_quietly(self._source, [MARKER_FILE] if self._source != self._target else [])
+            if not is_same_file(self._source, self._target):
+                _delete_quietly(self._source, [MARKER_FILE])
         elif Home.at(self._source).forwarded_to == self._target:  # or else it may be in use still
             remember_forwarding(self._target)
             stuck = self._copy.delete_originals(keep=users_files_in_library(self.studio))
-            _delete_quietly(self._source, ["library.sqlite*", FOLDERS_FILE, "agent/endpoint.json"])
+            _delete_quietly(self._source, library_leftovers(Home.at(self._source)))
         _record(home.root, None)
         self._copy.close()
         library.database.backups.renew()
         if stuck:
             self.warnings.append(
-                f"{plural(len(stuck), 'old file')} in {self._source} stayed, being in use or "
-                f"changed since the move. One is {stuck[0].name}."
+                f"{plural(len(stuck), 'old file')} in {self._source} stayed, being in use, "
+                f"read-only or changed since the move. One is {stuck[0].name}."
             )
         self._restart_agent()
 
@@ -265,14 +300,12 @@ def _daemon(home: Home) -> psutil.Process | None:
     return None
 
 
-def _delete_quietly(folder: Path, patterns: list[str]) -> None:
+def _delete_quietly(folder: Path, names: list[str]) -> None:
     """Delete these leftovers of an old folder, and then the folder if it is empty."""
-    for path in (path for pattern in patterns for path in folder.glob(pattern)):
+    for name in names:
         with contextlib.suppress(OSError):
-            path.unlink()
-    for empty in (folder / "agent", folder):
-        with contextlib.suppress(OSError):
-            empty.rmdir()
+            (folder / name).unlink()
+    remove_empty_folders(folder.parent, [f"{folder.name}/{name}" for name in names])
 
 
 def _stored_path(root: Path, folder: Path) -> str:

@@ -1,15 +1,20 @@
 """Which files in each folder are Longbrush's own. The user's other files there are not moved."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from longbrush.core.folders import MARKER_FILE, FolderKind
-from longbrush.core.home import DAY_FOLDERS, OPENED_FOLDER
+from longbrush.core.folders import FOLDERS_FILE, MARKER_FILE, FolderKind
+from longbrush.core.home import DAY_FOLDERS, OPENED_FOLDER, Home
 from longbrush.core.library.pictures.paths import RELATIVE_PREFIX, PicturePaths, PictureState
+from longbrush.core.library.relocation import ENGINE_LAUNCHERS
+from longbrush.core.setup.moving.aliases import is_link, is_within
 from longbrush.core.studio import Studio
+from longbrush_agent.contract.errors import LongbrushError
 
-# All that Longbrush keeps in the library's folder, but for the database and the locks.
+# All that Longbrush keeps in the library's folder, but for the database and the locks. The folder
+# may be shared with the user's own, so nothing else is touched. A test holds this to the source.
 LIBRARY_ENTRIES = (
     *("agent", "backups", "bench", "canvas", "covers", "folios", "hub", "inputs", "keys"),
     *("models", "pictures", "previews", "thumbnails", "training", "wildcards"),
@@ -22,9 +27,23 @@ def owned_files(studio: Studio, kind: FolderKind) -> list[str]:
     """List the files that a move takes, relative to their folder."""
     finder = {FolderKind.PICTURES: _pictures, FolderKind.MODELS: _models}.get(kind, _library)
     folder = studio.home.folder(kind).require()
-    found = [path.relative_to(folder).as_posix() for path in finder(studio, folder)]
+    try:
+        found = {path.relative_to(folder).as_posix(): None for path in finder(studio, folder)}
+    except OSError as error:
+        message = f"{error.filename or folder} cannot be read: {error.strerror}."
+        raise LongbrushError("disk_error", message, "Check its permissions.") from error
     studio.home.folder(kind).require()  # a drive that went meanwhile would have seemed empty
-    return found
+    return list(found)
+
+
+def library_leftovers(home: Home) -> list[str]:
+    """List what a library's old folder still holds of Longbrush's once its files have moved."""
+    database = [f"{home.database.name}{ending}" for ending in ("", "-wal", "-shm")]
+    return [
+        *database,
+        FOLDERS_FILE,
+        *(it.relative_to(home.root).as_posix() for it in _remade(home)),
+    ]
 
 
 def users_files_in_library(studio: Studio) -> set[str]:
@@ -46,7 +65,7 @@ def walk_files(
     if folder.is_dir() and (real := folder.resolve()) not in outer:
         with contextlib.suppress(FileNotFoundError):
             for path in folder.iterdir():
-                if not follows_links and path.is_symlink():
+                if not follows_links and is_link(path):
                     continue
                 if path.is_file():
                     yield path
@@ -75,17 +94,29 @@ def _models(studio: Studio, folder: Path) -> Iterator[Path]:
     known = {Path(row[0]) for row in library.database.query(sql)}
     known |= {library.trained.folder, *(each.partial for each in library.models.pending.all())}
     stems = {path.with_suffix("") for path in known} | known
+    for each in known:  # one that only links to some other folder stays
+        if folder in each.parents and is_within(each, folder):
+            yield from [each] if each.is_file() else walk_files(each)  # with any linked parts
     for path in walk_files(folder, follows_links=False):
         starts = (path.name[:at] for at, char in enumerate(path.name) if char == "." and at)
-        is_known = not known.isdisjoint([path, *path.parents])
-        if path.name != MARKER_FILE and (is_known or any(path.parent / s in stems for s in starts)):
+        if any(path.parent / start in stems for start in starts):
             yield path
 
 
 def _library(studio: Studio, root: Path) -> Iterator[Path]:
-    agent = studio.home.agent
+    agent, remade = studio.home.agent, _remade(studio.home)
     for top in (path for pattern in LIBRARY_ENTRIES for path in root.glob(pattern)):
-        # The engine's links lead into the old folder. Its set-up makes them again.
-        for path in [top] if top.is_file() else walk_files(top, follows_links=top != agent):
-            if path != agent / "endpoint.json":
-                yield path
+        paths = [top] if top.is_file() else walk_files(top, follows_links=top != agent)
+        yield from (path for path in paths if path not in remade)
+
+
+def _remade(home: Home) -> set[Path]:
+    """Return the files that are made again in the new folder, and not copied: locks, which Windows
+    cannot read while they are held, and whatever leads the engine into the old folder."""
+    patterns = "backups/*.lock", "keys/*.lock", "agent/endpoint.json"
+    found = {path for pattern in patterns for path in home.root.glob(pattern)}
+    found |= {path for pattern in ENGINE_LAUNCHERS for path in home.agent.glob(pattern)}
+    for folder, folders, files in os.walk(home.agent):
+        paths = (Path(folder, name) for name in (*folders, *files))
+        found |= {path for path in paths if path.name.endswith(".lock") or is_link(path)}
+    return found

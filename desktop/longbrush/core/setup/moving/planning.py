@@ -7,13 +7,14 @@ from typing import NamedTuple
 from longbrush.core.disk import writing_to
 from longbrush.core.folders import MARKER_FILE, FolderKind, MoveStage, unfinished_move
 from longbrush.core.home import FORWARDING_FILE, Home
+from longbrush.core.library.models.reader import is_valid_text
 from longbrush.core.setup.manage import refuse_if_controlling
-from longbrush.core.setup.moving.owned_files import owned_files
+from longbrush.core.setup.moving.aliases import is_same_file, is_within
+from longbrush.core.setup.moving.owned_files import owned_files, walk_files
 from longbrush.core.setup.moving.verified_copy import JOURNAL_FILE, check_room, total_bytes
 from longbrush.core.studio import Studio
 from longbrush_agent.contract.errors import LongbrushError
 
-# A folder that holds only these, or lock files, counts as empty.
 _LEFTOVERS = (JOURNAL_FILE, FORWARDING_FILE, "locks", ".DS_Store", "desktop.ini", "Thumbs.db")
 
 
@@ -35,9 +36,12 @@ def plan_move(
     If the old folder is missing, `chosen` may be its new place, as after a change of drive letter.
     With `without_files`, it may be a fresh start."""
     home, folder = studio.home, studio.home.folder(kind)
-    chosen = Path(os.path.abspath(chosen.expanduser()))  # noqa: PTH100 - links are kept
+    chosen = Path(os.path.abspath(os.path.expanduser(chosen)))  # noqa: PTH100, PTH111 - keeps links
+    if not is_valid_text(chosen):
+        message = f"The name {str(chosen)!a} is not valid text."
+        raise LongbrushError("bad_folder", message, "Rename the folder, or choose another.")
     places = chosen, chosen / f"Longbrush {kind}"
-    if kind != FolderKind.LIBRARY and chosen.resolve() == home.root.resolve():
+    if kind != FolderKind.LIBRARY and is_same_file(chosen, home.root):
         places = home.root / kind, home.root / kind
     if move := unfinished_move(home.root):
         if move.kind == kind and Path(move.target) in places:
@@ -47,7 +51,8 @@ def plan_move(
         remedy = f"Continue it first{other}: in Settings, or with `longbrush library resume-move`."
         raise LongbrushError("busy", message, remedy)
     with writing_to(chosen):
-        if folder.is_missing:
+        # The usual folder has no marker, and may lie on an unplugged drive too.
+        if folder.is_missing or (not folder.path.is_dir() and _lists_files(studio, kind)):
             if found := next((it for it in places if _is_marked(it, kind)), None):
                 return MovePlan(kind, folder.path, found, takes_files=False)
             if not without_files:
@@ -62,7 +67,7 @@ def plan_move(
         refuse_if_bulk_running(studio, kind)
         size = total_bytes(folder.path, owned_files(studio, kind))
         size += 2 * home.database.stat().st_size if kind == FolderKind.LIBRARY else 0
-        check_room(next(it for it in (target, *target.parents) if it.exists()), size)
+        check_room(next((it for it in (target, *target.parents) if it.exists()), target), size)
     return MovePlan(kind, folder.path, target, size)
 
 
@@ -73,6 +78,22 @@ def refuse_if_bulk_running(studio: Studio, kind: FolderKind) -> None:
             refuse_if_controlling(studio, host.name)
 
 
+def _lists_files(studio: Studio, kind: FolderKind) -> bool:
+    """Tell whether the library expects files in this folder."""
+    if kind == FolderKind.PICTURES:
+        return bool(owned_files(studio, kind))
+    folder = studio.home.folder(kind).path
+    return any(Path(it).is_relative_to(folder) for it in studio.library.models.records.listed())
+
+
+def _is_leftover(path: Path) -> bool:
+    """Tell whether a folder that holds this still counts as empty."""
+    if path.name in _LEFTOVERS or path.suffix == ".lock":
+        return True
+    is_in_old_library = path.with_name(FORWARDING_FILE).exists()
+    return is_in_old_library and path.is_dir() and not any(walk_files(path))
+
+
 def _is_marked(folder: Path, kind: FolderKind) -> bool:
     marker = folder / MARKER_FILE
     return marker.is_file() and marker.read_bytes() == kind.encode()
@@ -80,20 +101,19 @@ def _is_marked(folder: Path, kind: FolderKind) -> bool:
 
 def _target(home: Home, kind: FolderKind, places: tuple[Path, Path]) -> Path:
     source = home.folder(kind)
-    if not source.is_missing and source.path.resolve() in (it.resolve() for it in places):
+    if not source.is_missing and any(is_same_file(source.path, it) for it in places):
         message = f"Your {kind} folder is {source.path} already."
         raise LongbrushError("bad_folder", message, "Choose another folder.")
     is_default = places[0] == home.root / kind and kind != FolderKind.LIBRARY
     for other in () if is_default else FolderKind:
         own = home.folder(other)
-        if not own.is_missing and places[0].resolve().is_relative_to(own.path.resolve()):
+        if not own.is_missing and is_within(places[0], own.path):
             message = f"{places[0]} is inside your {other} folder, {own.path}."
             raise LongbrushError("bad_folder", message, "Choose a folder outside it.")
     for each in places:
         if each.exists() and not each.is_dir():
             raise LongbrushError("bad_folder", f"{each} is a file.", "Choose a folder.")
-        names = [path.name for path in each.iterdir()] if each.exists() else []
-        is_empty = all(name in _LEFTOVERS or name.endswith(".lock") for name in names)
+        is_empty = not each.exists() or all(map(_is_leftover, each.iterdir()))
         if is_empty and not os.path.ismount(each):
             return each
     message = f"{each} is not empty, and nothing in it is ever replaced."

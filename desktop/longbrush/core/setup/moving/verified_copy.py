@@ -1,15 +1,18 @@
 """Copying files so that their originals can be deleted: each is read back, and then listed."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
 import shutil
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from longbrush.core.disk import check_free_space
+from longbrush.core.setup.moving.aliases import is_link, is_same_file
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import PARTIAL_SUFFIX, hash_file, rename_durably
 from longbrush_agent.contract.progress import ProgressReporter
@@ -69,6 +72,7 @@ class VerifiedCopy:
         if self._copied and not self._source.is_dir():
             message = f"{self._source} has gone, while it was being moved."
             raise LongbrushError("missing_folder", message, "Connect its drive, and continue.")
+        self._refuse_case_clashes(wanted)
         self._drop([name for name in self._copied if name not in wanted])
         lacking = {
             name: stamp
@@ -89,21 +93,34 @@ class VerifiedCopy:
 
     def copy_file(self, original: Path, copy: Path) -> bool:
         """Copy one file durably, and check it. Return False if the original has gone."""
-        digest = hashlib.sha256()
         try:
-            with original.open("rb") as reader, self._partial.open("wb") as writer:
-                while block := reader.read(BLOCK_BYTES):
-                    digest.update(block)
-                    writer.write(block)
-                    self._advance(len(block))
-                writer.flush()
-                os.fsync(writer.fileno())
-                if hasattr(os, "posix_fadvise"):  # so that the check reads the disk, not memory
-                    os.posix_fadvise(writer.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        except FileNotFoundError:
-            if original.exists():
+            self._copy_and_check(original, copy)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                self._partial.unlink()
+            if isinstance(error, FileNotFoundError) and not original.exists():
+                return False
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            return False
+            message = f"{original} cannot be copied to {self._target}: {error.strerror}."
+            remedy = (
+                "Nothing is lost. Check that the file can be read, and that the drive allows its "
+                "name and its size. Then continue the move, or cancel it."
+            )
+            raise LongbrushError("disk_error", message, remedy) from error
+        return True
+
+    def _copy_and_check(self, original: Path, copy: Path) -> None:
+        digest = hashlib.sha256()
+        with original.open("rb") as reader, self._partial.open("wb") as writer:
+            while block := reader.read(BLOCK_BYTES):
+                digest.update(block)
+                writer.write(block)
+                self._advance(len(block))
+            writer.flush()
+            os.fsync(writer.fileno())
+            if hasattr(os, "posix_fadvise"):  # so that the check reads the disk, not memory
+                os.posix_fadvise(writer.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         if hash_file(self._partial, self._advance) != digest.hexdigest():
             message = f"The copy of {original} in {self._target} did not read back the same."
             remedy = "The original is untouched. Check that drive, or choose another."
@@ -112,7 +129,6 @@ class VerifiedCopy:
         rename_durably(self._partial, copy)
         with contextlib.suppress(OSError):  # some drives keep no permissions
             shutil.copystat(original, copy)
-        return True
 
     def delete_originals(self, keep: Iterable[str] = ()) -> list[Path]:
         """Delete the originals that are as they were copied. Return those that had to stay."""
@@ -124,30 +140,48 @@ class VerifiedCopy:
                 # A file that is reached through a link lies in some other folder of the user's.
                 if not original.exists() or not original.resolve().is_relative_to(real):
                     continue
-                if _stamp(original) == self._copied[name][0] and (self._target / name).exists():
+                if _stamp(original) == self._copied[name][0] and self._is_in_both(name):
                     original.unlink()
                 else:
                     stuck.append(original)
             except OSError:
                 stuck.append(original)
         self._require_target()
-        _remove_empty_folders(self._source, names)
+        remove_empty_folders(self._source, names)
         return stuck
 
     def discard(self) -> None:
         """Delete every copy whose original is still there."""
-        self._drop([name for name in self._copied if (self._source / name).exists()])
+        self._drop([name for name in self._copied if self._is_in_both(name)])
         self.close()
 
     def close(self) -> None:
         self._partial.unlink(missing_ok=True)
         self._journal.unlink(missing_ok=True)
 
+    def _is_in_both(self, name: str) -> bool:
+        original, copy = self._source / name, self._target / name
+        return original.exists() and copy.exists() and not is_same_file(original, copy)
+
+    def _refuse_case_clashes(self, names: Iterable[str]) -> None:
+        """Raise if one file would replace another, as the new drive takes their names for one."""
+        seen: dict[str, str] = {}
+        for name in names if (self._target / JOURNAL_FILE.upper()).exists() else ():
+            twin = seen.setdefault(unicodedata.normalize("NFC", name).casefold(), name)
+            if twin != name and not is_same_file(self._source / twin, self._source / name):
+                message = (
+                    f"{twin} and {name} in {self._source} would be one file in {self._target}, "
+                    "whose drive ignores case."
+                )
+                remedy = "Rename one of them and continue the move, or cancel it. Nothing is lost."
+                raise LongbrushError("bad_folder", message, remedy)
+
     def _drop(self, names: list[str]) -> None:
+        """Delete these copies, but not one that the user has since changed or replaced."""
         for name in names:
-            (self._target / name).unlink(missing_ok=True)
-            del self._copied[name]
-        _remove_empty_folders(self._target, names)
+            if self._copied.pop(name)[1] == _stamp(self._target / name):
+                (self._target / name).unlink()
+        remove_empty_folders(self._target, names)
 
     def _advance(self, size: int) -> None:
         if self._progress.stop.is_set():
@@ -162,10 +196,10 @@ class VerifiedCopy:
             raise LongbrushError("missing_folder", message, remedy)
 
 
-def _remove_empty_folders(top: Path, names: Iterable[str]) -> None:
+def remove_empty_folders(top: Path, names: Iterable[str]) -> None:
     """Remove the folders under `top` that held these files, if nothing else is in them."""
     folders = {folder for name in names for folder in Path(name).parents if folder.parts}
     for folder in sorted(folders, reverse=True):
         with contextlib.suppress(OSError):
-            if not (top / folder).is_symlink():
+            if not is_link(top / folder):
                 (top / folder).rmdir()
