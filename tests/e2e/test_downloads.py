@@ -2,7 +2,9 @@
 
 import pytest
 
+from longbrush_agent.contract.files import hash_bytes
 from tests.support.loras import lora_bytes, write_lora
+from tests.support.metadata import SETTINGS
 from tests.support.pictures import describe
 
 NAME = "ink.safetensors"
@@ -35,6 +37,20 @@ def test_the_host_gets_a_signed_address_resumes_and_draws(desk, civitai, relay, 
     [image] = desk.ok("generate", "red square on white <lora:ink:0.1>", "--host", "pod")["images"]
     assert (image["loras"][0]["layers"], civitai.requests) == (1, [])
     assert describe(image["path"]).startswith("red")
+
+
+def test_what_a_picture_used_goes_straight_to_the_host(desk, civitai, work, tmp_path):
+    def get(run, name, data):
+        civitai.publish(f"{name}.safetensors", data)
+        hashes = f'Lora hashes: "old: {hash_bytes(data)[:12]}"'
+        (text := tmp_path / "theirs.txt").write_text(f"a kite <lora:old:1>\n{SETTINGS}, {hashes}")
+        return run("models", "get", text, "--host", "pod")
+
+    answer = get(desk.ok, "ink", DATA)
+    assert [(it["hosts"], it["path"]) for it in answer["models"]] == [(["pod"], None)]
+    assert answer["missing"] == [] and civitai.cdn_tokens == {None}
+    civitai.refuses_hosts = True
+    assert "Download the model to your computer" in get(desk.refused, "oil", lora_bytes(1))
 
 
 def test_a_site_that_refuses_the_host_is_explained(desk, civitai, work):

@@ -112,10 +112,7 @@ def get(
             for offer in found.values()
             if isinstance(offer, SiteFile)
         }
-        failures = {
-            missing: each for missing, each in found.items() if isinstance(each, LongbrushError)
-        }
-        arrived = []
+        arrived, errors = [], []
         for offer in () if only_list else offers.values():
             shell.say(printable(f"Getting {_describe(offer)}."))
             try:
@@ -123,15 +120,16 @@ def get(
             except LongbrushError as error:  # the other files may still come
                 if error.code == ErrorCode.INTERRUPTED:
                     raise
-                failures |= {missing: error for missing, each in found.items() if each == offer}
+                errors.append(error)  # a file that a machine failed to fetch still has its card
         left = restore(library, facts).absent
+        errors += [each for each in map(found.get, left) if isinstance(each, LongbrushError)]
         shell.answer = {"files": [_finding(*pair) for pair in found.items()]}
         show_models(shell, arrived)
         shell.answer["missing"] = [each.title for each in left]
         if only_list:
             rows = [[each.title, _describe(offer)] for each, offer in found.items()]
             shell.lines = [*map(printable, table(rows))]
-        elif errors := [failures[each] for each in left if each in failures]:
+        elif errors:
             shell.warn(*map(str, errors[1:]))
             raise errors[0]
         if not left:

@@ -89,6 +89,14 @@ def test_civitais_own_pictures_name_their_files_by_version(library, civitai):
     )
 
 
+def test_a_version_that_lacks_the_pictures_hash_says_so(library, civitai):
+    version = civitai.add_page("Mix", weights_bytes("checkpoint"))
+    listed = json.dumps([{"type": "checkpoint", "modelVersionId": version}])
+    text = f"a kite\nSteps: 20, Seed: 1, Model hash: 0123456789, Civitai resources: {listed}"
+    offer = find_download(library.models, *restore(library, read_parameters(text)).absent)
+    assert "hash is not the one that the picture gives" in offer.detail
+
+
 def test_a_file_that_was_here_all_along_is_recognised_and_not_fetched(library, civitai, folder):
     (folder / "mine.safetensors").write_bytes(INK)
     library.models.add(str(folder))

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QApplication, QLabel, QPushButton
 from longbrush.core.library.sites import civitai_search
 from longbrush.core.library.sites.tokens import CIVITAI
 from longbrush_agent.contract.files import hash_bytes
-from longbrush_agent.contract.recipe import ModelRef
+from longbrush_agent.contract.recipe import Lora, ModelRef
 from tests.support.civitai import PG, X, weights_bytes
 from tests.support.loras import lora_bytes, picture_bytes
 from tests.support.models import recipe
@@ -153,3 +153,39 @@ def test_get_it_brings_a_hub_model_only_once_it_is_confirmed(hub, open_window, d
     user.click(dialog.form.download)
     user.wait(lambda: controls.form().model == hub.hub_id)
     assert controls.form().steps == 9 and not dialog.isVisible() and not bar.get_it.isVisible()
+
+
+def test_both_forms_download_straight_to_a_machine(civitai, open_window, desk, sshd, tmp_path):
+    desk.add_host("pod", sshd.line(), tmp_path / "work")
+    host_key = sshd.host_key.with_name("host_key.pub").read_text().split()[:2]
+    with desk.studio.hosts.editing("pod") as host:
+        host.keys[f"127.0.0.1:{sshd.port}"] = " ".join(host_key)
+    civitai.add_page("oil", oil := lora_bytes(1))
+    civitai.add_page("ink", ink := lora_bytes())
+    user = open_window(desk)
+    controls, bar = user.window.controls, user.window.controls.restore_bar
+
+    def download(form, data):
+        user.wait(form.download.isEnabled)
+        form.destination.combo.setCurrentText("Straight to pod")
+        user.click(form.download)
+        kept = tmp_path / "work"
+        user.wait(lambda: any(x.read_bytes() == data for x in kept.rglob(hash_bytes(data))))
+
+    model, lora = user.workspace.models.current.ref, Lora("old", hash_bytes(ink), 1, 1)
+    bar.from_recipe(recipe(model, prompt="<lora:old:1>", loras=(lora,)))
+    user.wait(bar.get_it.isVisible)
+    user.click(bar.get_it)
+    download(bar.missing_dialog.form, ink)
+    user.wait(lambda: controls.prompt.text == "<lora:ink:1>")
+
+    room = user.window.rooms.enter("Library")
+    user.click(room.civitai_tab)
+    browser = room.browser
+    user.wait(lambda: browser.state.results.cards)
+    first = browser.grid.visualRect(browser.state.results.index(0, 0))
+    QTest.mouseClick(browser.grid.viewport(), Qt.MouseButton.LeftButton, pos=first.center())
+    download(browser.details.form, oil)
+    user.wait(lambda: "as oil" in browser.details.held.text())
+    assert civitai.cdn_tokens == {None}
+    assert not any(desk.studio.library.models.find(name).is_local for name in ("ink", "oil"))

@@ -58,7 +58,9 @@ def _on_civitai(site: Civitai, missing: MissingModel) -> Iterator[SiteFile]:
         )
     if missing.civitai_version:
         try:
-            yield from site.files(None, str(missing.civitai_version), {})
+            for offer in site.files(None, str(missing.civitai_version), {}):
+                doubt = ", whose hash is not the one that the picture gives" if digits else ""
+                yield replace(offer, detail=offer.detail + doubt)
         except LongbrushError as error:
             if error.code != ErrorCode.NOT_FOUND:
                 raise
