@@ -69,10 +69,11 @@ def save(
 ) -> None:
     """Write a wildcard as a text file."""
     with command(as_json) as shell:
-        path = save_wildcard(
-            shell.studio.library, name, "\n".join([*lines, ""]), folder, force
-        ).path
+        text = "\n".join([*lines, ""])
+        path = save_wildcard(shell.studio.library, name, text, folder, force).path
         shell.warn(*read_lists(path)[""].warnings)
+        if any(line.lstrip().startswith("#") for line in lines):
+            shell.warn("A line that starts with # is a comment. Write \\# to make it an option.")
         shell.answer, shell.lines = {"path": str(path)}, [f"Saved {printable(str(path))}."]
 
 

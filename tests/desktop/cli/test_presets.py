@@ -35,7 +35,8 @@ def test_a_wildcard_is_replaced_only_by_force(desk):
     path = Path(desk.ok("wildcards", "save", "hue", "red", "blue")["path"])
     assert "already" in str(desk.refused("wildcards", "save", "Hue", "green"))
     assert path.read_text() == "red\nblue\n"
-    desk.ok("wildcards", "save", "hue", "green", "--force")
+    saved = desk.ok("wildcards", "save", "hue", "green", "#f00", "--force")
+    assert "is a comment" in saved["warnings"][0]
     assert desk.ok("wildcards", "show", "hue")["lines"] == ["green"]
 
 
