@@ -12,8 +12,9 @@ from longbrush.core.library.metadata.read import metadata_of, read_parameters
 from longbrush.core.recipes.draft import draft_job
 from longbrush.core.recipes.finishing import FinishMode, FinishOptions, finishing_request
 from longbrush.core.recipes.grid import parse_axis
-from longbrush.core.recipes.request import Request
+from longbrush.core.recipes.request import InitImage, Request
 from longbrush.core.recipes.restore import restore
+from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.picture import PictureRecord, parameters_text
 from longbrush_agent.contract.recipe import HiresPass
 from longbrush_agent.worker.runtime.output_writer import encode_png
@@ -39,6 +40,8 @@ def test_a_job_files_hires_settings_and_speed_take_effect(library, tmp_path):
         (on | {"hr_scale": 2.5, "denoising_strength": 0.6}, HiresPass(160, 160, 0.6, 15)),
         (on | {"hr_resize_y": 80, "hr_second_pass_steps": 4}, HiresPass(80, 80, 0.45, 4)),
         (on | {"hr_resize_x": 128, "hr_resize_y": 96}, HiresPass(128, 96, 0.45, 15)),
+        ({"enable_hr": "0.0", "hr_scale": 2, "hr_upscaler": "Latent"}, None),
+        ({"enable_hr": 1.0}, HiresPass(128, 128, 0.45, 15)),
         (on | {"hr_upscaler": "Latent", "speed": "Fast"}, HiresPass(128, 128, 0.45, 15)),
     ]
     path = tmp_path / "jobs.json"
@@ -46,7 +49,7 @@ def test_a_job_files_hires_settings_and_speed_take_effect(library, tmp_path):
     bulk = plan_bulk(library, BulkRequest(FOX, file=path))
     recipes = bulk.samples(len(rows))
     assert [each.hires for each in recipes] == [wanted for _, wanted in rows]
-    assert [each.speed for each in recipes] == ["exact"] * 6 + ["fast"]
+    assert [each.speed for each in recipes] == ["exact"] * 8 + ["fast"]
     ignored = [each for each in bulk.draft.warnings if "no effect" in each]
     assert len(ignored) == 1 and "hr_upscaler" in ignored[0] and "Lanczos" in ignored[0]
     assert any("crops" in each for each in bulk.draft.warnings)
@@ -83,6 +86,23 @@ def test_a1111s_upscaler_is_named_as_a_difference(library):
     assert recipe_of(library, restored.request).hires == HiresPass(128, 128, 0.7, 9)
     (remark,) = restored.missing
     assert "Hires upscaler (4x-UltraSharp)" in remark
+
+
+@pytest.mark.parametrize(
+    ("when", "hires", "is_idle"),
+    [("1.5", 2, False), ("20", 2, False), ("1.5", None, True), ("2.5", 2, True), ("30", 2, True)],
+)
+def test_a_schedule_may_start_in_the_second_pass(library, when, hires, is_idle):
+    request = dataclasses.replace(FOX, prompt=f"[fox:owl:{when}]", hires=hires)
+    assert any("never starts" in x for x in draft_job(library, request).warnings) == is_idle
+
+
+def test_it_is_refused_with_a_mask_whose_outside_it_would_redraw(library, tmp_path):
+    Image.new("RGB", (64, 64), "white").save(path := tmp_path / "white.png")
+    request = dataclasses.replace(FOX, hires=2, start=InitImage(path))
+    assert recipe_of(library, request).result_size == (128, 128)
+    with pytest.raises(LongbrushError, match="not only what is masked"):
+        draft_job(library, dataclasses.replace(request, start=InitImage(path, mask=path)))
 
 
 def test_only_a_variation_keeps_it(library, tmp_path):

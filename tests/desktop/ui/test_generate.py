@@ -10,7 +10,9 @@ from PySide6.QtCore import QPoint, QRect, Qt
 from longbrush.core.library.prompts.presets import PresetStore
 from longbrush.core.library.prompts.styles import Style, Styles
 from longbrush.core.recipes.flags import generate_request
+from longbrush_agent.contract.recipe import HiresPass
 from tests.support.makings import add_lora
+from tests.support.models import recipe
 
 Key = Qt.Key
 
@@ -115,6 +117,23 @@ def test_the_prompt_and_generate_stay_in_sight_and_near(maker, qtbot, shot):
     assert all(each.isVisible() for each in unused)
     controls.generate()
     assert (taken[0].hires, maker.asked[0].hires) == (None, 2)
+
+
+def test_a_restored_hires_size_lasts_until_the_scale_changes(maker):
+    controls, hires = maker.controls, maker.controls.settings.hires
+    model = maker.workspace.models.current.ref
+    made = recipe(model, prompt="[a:b:1.5]", width=64, height=64, hires=HiresPass(128, 96, 0.5, 4))
+    controls.reuse(made)
+    maker.wait(hires.switch.isChecked)
+    maker.wait(lambda: controls.prompt._analysis and controls.prompt._analysis[0] == made.prompt)
+    maker.wait(lambda: not controls.prompt.mistakes)
+    assert controls.restore_bar.also.text() == "With hires fix to 128×96"
+    controls.generate()
+    hires.scale.box.setValue(3)
+    controls.generate()
+    assert [(it.hires, it.hires_size) for it in maker.asked] == [(2, (128, 96)), (3, None)]
+    hires.switch.click()
+    maker.wait(lambda: controls.prompt.mistakes)
 
 
 def test_a_lora_is_picked_by_keyboard_and_a_half_typed_one_is_left_alone(maker, qtbot, shot):

@@ -88,8 +88,13 @@ def _number(name: str, value: object) -> float:
     return float(text)
 
 
+def _plain(value: object) -> str:
+    """Return a value as lower-case text, without a spreadsheet's trailing `.0`."""
+    return re.sub(r"[.,]0+\Z", "", str(value).strip().lower())
+
+
 def _switch(name: str, value: object) -> bool:
-    if (text := str(value).strip().lower()) not in (*_ON, *_OFF):
+    if (text := _plain(value)) not in (*_ON, *_OFF):
         raise _wrong(name, value, "true or false")
     return text in _ON
 
@@ -144,7 +149,7 @@ def is_setting(name: str) -> bool:
 def _changes_nothing(field: str, value: object) -> bool:
     if value in (None, "", [], {}) or _NO_EFFECT.fullmatch(field):
         return True
-    text = re.sub(r"[.,]0+\Z", "", str(value).strip().lower())
+    text = _plain(value)
     return any(re.fullmatch(n, field) and re.fullmatch(off, text) for n, off in _NEUTRAL.items())
 
 
@@ -238,7 +243,7 @@ def _hires_fields(
     size = take("hr_resize_x", _whole, 0), take("hr_resize_y", _whole, 0)
     strength = take("denoising_strength", _number, base.hires_strength)
     for name, value in given.values():
-        if not NEUTRAL_VALUE.fullmatch(re.sub(r"[.,]0+\Z", "", str(value).strip())):
+        if not NEUTRAL_VALUE.fullmatch(_plain(value)):
             ignore(name)
     return {
         "hires": scale or base.hires or DEFAULT_HIRES_SCALE,

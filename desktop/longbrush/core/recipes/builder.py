@@ -36,6 +36,8 @@ class RecipeBuilder:
         recipe = replace(recipe, prompt=prompt, negative=negative)
         parsed, parsed_negative = parse_recipe(recipe)
         self._warnings += syntax_warnings(self.model, parsed, parsed_negative)
+        for later in recipe.passes()[1:]:
+            self._warnings += syntax_warnings(self.model, *parse_recipe(later))
         loras = tuple(map(self.adapters.lora, parsed.loras))
         text = recipe_text(recipe) if recipe.hires else encoder_text(parsed, parsed_negative)
         embeddings = self.adapters.embeddings(text)

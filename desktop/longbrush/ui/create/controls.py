@@ -106,6 +106,7 @@ class ControlsPanel(QWidget):
         for part in (self.editor, self.settings, self.grid):
             part.changed.connect(self.changed)
         self.settings.changed.connect(self._update_editor)
+        self.settings.changed.connect(self.restore_bar.drop_stale_hires_size)
         self.settings.seed_row.last_wanted.connect(self._use_last_seed)
         self.grid.changed.connect(self._show_grid)
         add_shortcut(self, "To the picture, or back to the prompt", self._jump, "F7", anywhere=True)
@@ -276,9 +277,11 @@ class ControlsPanel(QWidget):
         settings, seed = self.settings, RANDOM_SEED
         with contextlib.suppress(LongbrushError):  # Generate says what is wrong with it
             seed = parse_seed(settings.seed.text())
-        calls = int(settings.steps.box.value()) * SAMPLERS[settings.sampler.currentText()].calls
+        request, calls = settings.request(), SAMPLERS[settings.sampler.currentText()].calls
+        steps = int(settings.steps.box.value())
+        later = (request.hires_steps or steps) if request.hires and not self._target else 0
         if model := self._workspace.models.current:
-            self.editor.set_context(model, calls, None if seed < 0 else seed)
+            self.editor.set_context(model, steps * calls, None if seed < 0 else seed, later * calls)
 
     def _follow_model(self) -> None:
         if model := self._workspace.models.current:

@@ -30,7 +30,7 @@ class PromptPanel(QWidget):
     def __init__(self, state: EditorState) -> None:
         super().__init__()
         self._state = state
-        self._context: tuple[KnownModel, int, int | None] | None = None
+        self._context: tuple[KnownModel, int, int | None, int] | None = None
         self._problem, self._skipped = "", 0
         self.styles: tuple[str, ...] = ()
         self.prompt = PromptEdit("Prompt", state, lines=4, is_negative=False)
@@ -75,9 +75,11 @@ class PromptPanel(QWidget):
         self.changed.connect(self._review_timer.start)
         add_shortcut(self, "Next mistake", self._select_next_mistake, "F8", anywhere=True)
 
-    def set_context(self, model: KnownModel, steps: int, seed: int | None) -> None:
+    def set_context(
+        self, model: KnownModel, steps: int, seed: int | None, hires_steps: int = 0
+    ) -> None:
         """Set the model, steps and seed with which the prompt is analysed."""
-        self._context = model, steps, seed
+        self._context = model, steps, seed, hires_steps
         self._review_timer.start()
 
     def set_styles(self, names: tuple[str, ...]) -> None:
@@ -96,10 +98,11 @@ class PromptPanel(QWidget):
 
     def _request_review(self) -> None:
         if self._context:
-            model, steps, seed = self._context
+            model, steps, seed, hires_steps = self._context
             texts = self.prompt.text, self.negative.text
             first = self._skipped if seed is None else seed
-            self._state.request_review(PromptQuery(*texts, self.styles, model, steps, first))
+            query = PromptQuery(*texts, self.styles, model, steps, first, hires_steps)
+            self._state.request_review(query)
 
     def _show_others(self) -> None:
         self._skipped += PREVIEWS

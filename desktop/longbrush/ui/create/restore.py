@@ -1,6 +1,7 @@
 """Restoring a picture's recipe, or pasted parameters, into the controls, with undo."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -13,9 +14,8 @@ from longbrush.core.library.library import Library
 from longbrush.core.library.metadata.generation import GenerationMetadata
 from longbrush.core.library.metadata.read import metadata_of, read_file, read_parameters
 from longbrush.core.recipes.options import INPUTS, OPTIONS
-from longbrush.core.recipes.prompt_patch import patch_prompt
-from longbrush.core.recipes.request import FIELD_TYPES, RANDOM_SEED, Request
-from longbrush.core.recipes.restore import RestoredRequest, restore
+from longbrush.core.recipes.request import FIELD_TYPES, RANDOM_SEED, Request, without_hires
+from longbrush.core.recipes.restore import RestoredRequest
 from longbrush.state.background import TaskQueue
 from longbrush.state.editor import EditorState
 from longbrush.state.preferences import CreateForm
@@ -23,9 +23,9 @@ from longbrush.state.signals import CREATE, NoticeAction
 from longbrush.state.workspace import Workspace
 from longbrush.ui.create.drops import take_files
 from longbrush.ui.create.prompt import PromptEdit
+from longbrush.ui.create.whole_restore import PRESET_FIELDS, WholeRestore, restore_part
 from longbrush.ui.layouts import column, frame, row
 from longbrush.ui.widgets import ElidedLabel, button, icon_button, named
-from longbrush_agent.contract.probe.file import ModelKind
 from longbrush_agent.contract.recipe import Recipe
 from longbrush_agent.contract.samplers import resolve_sampler
 
@@ -34,8 +34,6 @@ if TYPE_CHECKING:
 
 _NOTHING = Request("")
 MAX_MISSING = 12
-_OF_ONE_PICTURE = ("start", "references", "variations", "parent", "size", "hires")
-_PRESET_FIELDS = ("size", "steps", "cfg", "guidance")
 # The fields of a request that the window has no control for. The sampler's name has the schedule.
 CARRIED_FIELDS = FIELD_TYPES.keys() - {*CreateForm.__struct_fields__, *INPUTS, "schedule"}
 
@@ -54,18 +52,6 @@ class _ControlsSnapshot(NamedTuple):
     carried: Request
 
 
-@dataclasses.dataclass
-class _WholeRestore:
-    """A restore of all settings, kept so that it can be completed when missing files arrive."""
-
-    facts: GenerationMetadata
-    origin: str
-    restored: RestoredRequest
-    shown: CreateForm  # as the controls were just afterwards
-    edited: frozenset[str] = frozenset()  # the fields that the user has changed since
-    is_awaited: bool = False  # the user has asked for the missing files
-
-
 class RestoreBar(QWidget):
     """The bar that reports a restored recipe and offers Undo, and Get it for missing files.
 
@@ -81,7 +67,7 @@ class RestoreBar(QWidget):
         self._after: _ControlsSnapshot | None = None
         self._step: int | None = None  # the restore's index among the prompt box's undo steps
         self._busy, self._uses_carried = False, True
-        self._whole: _WholeRestore | None = None
+        self._whole: WholeRestore | None = None
         self._notice = ""
         self.missing_dialog: MissingModelsDialog | None = None
         self.lacking, self.get_it = ElidedLabel(), button("Get it", self.get_missing)
@@ -127,6 +113,14 @@ class RestoreBar(QWidget):
             self.missing_dialog.open()
             self._look_for_arrivals()
 
+    def drop_stale_hires_size(self) -> None:
+        """Let the scale decide again, once the size or hires fix's scale has been changed."""
+        carried = self.carried
+        if carried.hires_size and not self._busy and (form := self._controls.form()):
+            is_resized = carried.size not in (None, form.size)
+            if is_resized or form.request().hires != carried.hires:
+                self._carry(without_hires(carried))
+
     def _take_pasted(self, data: QMimeData) -> bool:
         if take_files(self._workspace, data):
             return True
@@ -137,7 +131,7 @@ class RestoreBar(QWidget):
 
     def _restore(self, read: Callable[[], GenerationMetadata], origin: str, part: str) -> None:
         def work(library: Library) -> tuple[GenerationMetadata, RestoredRequest]:
-            return (facts := read()), restore(library, facts)
+            return (facts := read()), restore_part(library, facts, part)
 
         self._state.run(
             work, lambda found: self._apply(*found, origin, part), lane=TaskQueue.PICTURES
@@ -147,9 +141,7 @@ class RestoreBar(QWidget):
         self, facts: GenerationMetadata, restored: RestoredRequest, origin: str, part: str
     ) -> None:
         request, before = restored.request, self._snapshot()
-        if part == "settings":  # for the canvas, which has its own picture and wants new seeds
-            cleared = {name: getattr(_NOTHING, name) for name in (*_OF_ONE_PICTURE, "seed")}
-            request, part = dataclasses.replace(request, **cleared), "all"
+        is_whole = part in ("all", "settings")
         lacks = {"prompt": facts.prompt is None, "seed": request.seed == RANDOM_SEED}
         if before is None:
             return
@@ -159,7 +151,7 @@ class RestoreBar(QWidget):
             self._workspace.warned.emit(" ".join([said, *facts.warnings]))
             return
         form, carried = before
-        if part == "all":
+        if is_whole:
             form, carried = self._with_settings(form, request), request
         if part != "prompt":
             form = replace(form, seed="" if lacks["seed"] else str(request.seed))
@@ -169,9 +161,9 @@ class RestoreBar(QWidget):
         steps = self._controls.prompt.document().availableUndoSteps()
         self._before, self._after = before, None
         self._step = steps if form.prompt != before.form.prompt else None
-        self.message.setText(f"{'Restored' if part == 'all' else part.capitalize()} from {origin}")
-        whole = _WholeRestore(facts, origin, restored, self._controls.form() or form)
-        self._whole = whole if part == "all" else None
+        self.message.setText(f"{'Restored' if is_whole else part.capitalize()} from {origin}")
+        whole = WholeRestore(facts, origin, part, restored, self._controls.form() or form)
+        self._whole = whole if is_whole else None
         self._name_differences()
 
     def _look_for_arrivals(self) -> None:
@@ -181,27 +173,19 @@ class RestoreBar(QWidget):
         whole = self._whole
         is_wanted = whole and (whole.is_awaited or whole.shown == self._controls.form())
         if whole and is_wanted and whole.restored.absent:
-            facts = whole.facts
-            self._state.run(lambda library: restore(library, facts), found, lane=TaskQueue.PICTURES)
+            work = functools.partial(restore_part, facts=whole.facts, part=whole.part)
+            self._state.run(work, found, lane=TaskQueue.PICTURES)
 
-    def _complete(self, whole: _WholeRestore | None, restored: RestoredRequest) -> None:
+    def _complete(self, whole: WholeRestore | None, restored: RestoredRequest) -> None:
         """Use the files that have arrived, and keep what the user has changed meanwhile."""
         now = self._controls.form()
         if not whole or whole is not self._whole or self._after or now is None:
             return
-        if not (arrived := [x for x in whole.restored.absent if x not in restored.absent]):
+        if (kept := whole.fields_to_keep(now, restored)) is None:
             return
-        old, new = whole.restored.request, restored.request
-        fields = CreateForm.__struct_fields__
-        whole.edited |= {x for x in fields if getattr(now, x) != getattr(whole.shown, x)}
-        has_new_model = any(each.kind == ModelKind.CHECKPOINT for each in arrived)
-        if has_new_model and "model" in whole.edited:  # another stood in, with its own preset
-            whole.edited -= {"model", "sampler", *_PRESET_FIELDS}
-        kept = {name: getattr(now, name) for name in whole.edited}
-        kept["prompt"] = patch_prompt(old.prompt, new.prompt, now.prompt)
-        kept["negative"] = patch_prompt(old.negative, new.negative, now.negative)
-        form = replace(self._with_settings(now, new), **kept)
-        self._show(_ControlsSnapshot(form, new if self.carried == old else self.carried))
+        carried = restored.request if self.carried == whole.restored.request else self.carried
+        form = replace(self._with_settings(now, restored.request), **kept)
+        self._show(_ControlsSnapshot(form, carried))
         whole.restored, whole.shown = restored, self._controls.form() or form
         self._name_differences()
         if not self._notice:
@@ -214,7 +198,7 @@ class RestoreBar(QWidget):
         if request.model and self._workspace.models.find(request.model):
             self._controls.choose_model(request.model)
             form = self._controls.form() or form
-        unstated = [name for name in _PRESET_FIELDS if getattr(request, name) is None]
+        unstated = [name for name in PRESET_FIELDS if getattr(request, name) is None]
         kept = (*unstated, "model", "prompt", "negative", "styles", "sampler")
         fields = {name: getattr(form, name) for name in kept}
         if request.sampler or request.schedule:

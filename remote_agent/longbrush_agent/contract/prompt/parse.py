@@ -3,6 +3,7 @@
 The order is A1111's: comments, tags, AND, schedules, and then emphasis.
 """
 
+import functools
 import re
 from dataclasses import dataclass, field
 
@@ -70,11 +71,18 @@ class Prompt:
 
 
 def parse_prompt(
-    typed: str, steps: int = 20, *, negative: bool = False, first_steps: int = 0
+    typed: str,
+    steps: int = 20,
+    *,
+    negative: bool = False,
+    first_steps: int = 0,
+    hires_steps: int = 0,
 ) -> Prompt:
-    """Parse a prompt. `steps` counts network calls; `first_steps` is set in a hires pass."""
+    """Parse a prompt. `steps` counts network calls. `first_steps` is set in a hires pass, and
+    `hires_steps` in a pass that hires fix follows."""
     spans: list[Span] = []
     clock = StepCounts(steps, first_steps)
+    last_pass = StepCounts(hires_steps, steps) if hires_steps else clock
     text = _without_comments(typed, spans)
     loras: list[tuple[Span, LoraTag]] = []
     if negative:
@@ -84,7 +92,7 @@ def parse_prompt(
         text, loras = take_tags(text, spans)
         pieces = _split_on_and(text, spans)
     texts: set[str] = set()
-    parts = tuple(_part(piece, weight, clock, spans, texts) for piece, weight in pieces)
+    parts = tuple(_part(piece, weight, clock, last_pass, spans, texts) for piece, weight in pieces)
     if len(texts) > MAX_TEXTS:
         message = f"With its ANDs and schedules the prompt makes over {MAX_TEXTS} different texts."
         spans.append(Span(0, len(typed), "error", message))
@@ -95,8 +103,9 @@ def parse_recipe(recipe: Recipe) -> tuple[Prompt, Prompt]:
     """Parse a recipe's prompt and negative prompt, counting steps as its sampler does."""
     calls = SAMPLERS[recipe.sampler].calls
     steps, first = recipe.steps * calls, (recipe.source.first_steps if recipe.source else 0) * calls
-    negative = parse_prompt(recipe.negative, steps, negative=True, first_steps=first)
-    return parse_prompt(recipe.prompt, steps, first_steps=first), negative
+    later = recipe.hires.steps * calls if recipe.hires else 0
+    parse = functools.partial(parse_prompt, steps=steps, first_steps=first, hires_steps=later)
+    return parse(recipe.prompt), parse(recipe.negative, negative=True)
 
 
 def placed_loras(typed: str) -> list[tuple[Span, LoraTag]]:
@@ -155,12 +164,17 @@ def _split_on_and(text: Text, spans: list[Span]) -> list[tuple[Text, float]]:
 
 
 def _part(
-    text: Text, weight: float, clock: StepCounts, spans: list[Span], texts: set[str]
+    text: Text,
+    weight: float,
+    clock: StepCounts,
+    last_pass: StepCounts,
+    spans: list[Span],
+    texts: set[str],
 ) -> SubPrompt:
     """Parse a sub-prompt, adding its texts to `texts`. Past `MAX_TEXTS` it keeps only one."""
     nodes = parse_schedule(text, spans)
     for node in walk(nodes):
-        if isinstance(node, Switch) and node.after and node.last_step(clock) >= clock.steps:
+        if isinstance(node, Switch) and node.after and node.last_step(last_pass) >= last_pass.steps:
             message = (
                 f"{node.whole.chars[:60]} is a schedule that never starts in this pass. For a "
                 "weight, use round brackets."

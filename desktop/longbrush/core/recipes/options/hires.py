@@ -11,6 +11,7 @@ from longbrush.core.library.models.known import KnownModel
 from longbrush.core.recipes.assets import AssetCache, AssetFinder, MetadataMatcher
 from longbrush.core.recipes.options.base import OptionInput, RecipeOption
 from longbrush.core.recipes.request import DEFAULT_STRENGTHS, Request
+from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.families import family_named
 from longbrush_agent.contract.recipe import (
     MAX_SIDE,
@@ -83,6 +84,12 @@ class HiresOption(RecipeOption):
         if not request.hires:
             return recipe
         check_range("The scale of hires fix", request.hires, 1, MAX_HIRES_SCALE)
+        if recipe.source and recipe.source.mask:
+            message = "Hires fix would redraw the whole picture, and not only what is masked."
+            remedy = "Turn it off, and give the finished picture a hires pass."
+            raise LongbrushError("unsupported", message, remedy)
+        if recipe.references:
+            assets.warnings.append("Only the first pass of hires fix sees the reference pictures.")
         first, step = (recipe.width, recipe.height), model.family.size_step
         size = scaled_size(first, request.hires, step)
         if wanted := request.hires_size:
@@ -149,4 +156,5 @@ class HiresSizeOption(RecipeOption):
     order, has_controls = 56, False
 
     def describe(self, request: Request) -> list[str]:
-        return ["hires fix to {}×{}".format(*request.hires_size)] if request.hires_size else []
+        size = request.hires and request.hires_size
+        return ["hires fix to {}×{}".format(*size)] if size else []

@@ -33,6 +33,7 @@ class PromptQuery(NamedTuple):
     model: KnownModel
     steps: int = 20
     seed: int = 0
+    hires_steps: int = 0
 
 
 class PromptMarkup(NamedTuple):
@@ -193,7 +194,8 @@ class _Annotator:
 
     def _read(self, side: int, text: Text) -> None:
         typed = self._typed[side]
-        parsed = parse_prompt(text.chars, self._question.steps, negative=bool(side))
+        steps, later = self._question.steps, self._question.hires_steps
+        parsed = parse_prompt(text.chars, steps, negative=bool(side), hires_steps=later)
         brought_in = {s.start: s.end for s in self._spans[side] & set(placeholder_spans(typed))}
         for span in (*parsed.spans, *self._library_spans(text.chars, parsed, bool(side))):
             start, last = sorted((text.origins[span.start], text.origins[span.end - 1]))
