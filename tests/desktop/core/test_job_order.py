@@ -82,6 +82,17 @@ def test_an_older_librarys_jobs_keep_their_order_and_can_be_reordered(desk, tmp_
     assert drawn_order(scheduler) == [first, bulk, second, new]
 
 
+def test_a_daemon_that_knows_no_ranks_is_said_to_keep_its_order(desk, tmp_path):
+    jobs, scheduler = desk.studio.library.jobs, boot(tmp_path)
+    _, second = (jobs.add(job(1), "pod") for _ in range(2))
+    (reconciler := connect(desk.studio.library, scheduler)).review()
+    for entry in scheduler.entries():
+        reconciler.handle_status(msgspec.structs.replace(scheduler.status(entry), rank=None))
+    jobs.reorder(second, 0)
+    reconciler.review()
+    assert "pod keeps its own order" in jobs.find(second.id).warnings[0]
+
+
 def test_a_job_whose_file_is_missing_stays_where_it_is(desk, tmp_path):
     jobs, gone = desk.studio.library.jobs, tmp_path / "gone.safetensors"
     stored = jobs.add(job(1).with_local_paths(lambda file: str(gone)), "pod")

@@ -4,6 +4,7 @@ import msgspec
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QPushButton
 
+from longbrush.core.hosts.store import Host
 from longbrush.core.jobs.queueing import ask_hosts, pause_all
 from longbrush.core.library.jobs import JobState
 from longbrush.core.recipes.draft import draft_job
@@ -154,9 +155,11 @@ def test_pausing_says_that_spot_machines_still_bill_and_offers_to_stop_them(
     )
     work = draft_job(library, Request("on spot machines", model="practice", count=500)).job
     spot = library.jobs.add(msgspec.structs.replace(work, fleet=fleet), "local")
-    queued(desk, "red")
-    user = open_window(desk)
+    desk.studio.hosts.add(Host("pod", "me@pod.invalid", dollars_per_hour=0.5))
+    other, user = queued(desk, "red"), open_window(desk)
     panel = user.window.queue
+    panel.rows[other.id].fill_menu()
+    assert panel.rows[other.id].menu.actions()[-1].text() == "Move to pod ($0.50/h)"
     user.click(panel.pause_all)
     user.wait(lambda: "are still billing" in panel.note.text())
     assert "cannot be paused" in str(user.window.rooms.notices.texts())
