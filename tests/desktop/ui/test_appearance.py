@@ -143,7 +143,10 @@ def test_notices_float_take_no_focus_and_answer_the_keyboard(user, qapp, qtbot, 
 
     window, notices, pressed = user.window, user.window.preview.notices, []
     window.resize(1280, 720)
+    user.generate("red circle")  # the first screen makes room for notices instead
+    user.sees("red circle")
     window.activateWindow()
+    window.controls.prompt.setFocus()
     user.wait(window.controls.prompt.hasFocus)
     qtbot.wait(100)
     before = places()
