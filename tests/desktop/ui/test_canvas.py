@@ -116,7 +116,7 @@ def test_candidates_follow_the_history_and_survive_hasty_hands(user, panel, qtbo
     controls.settings.seed.setText("5")
     first, second = drawn(user, 2)
     assert "same seed" not in notices(user)
-    candidates.show(candidates.all[0])
+    user.wait(lambda: not user.workspace.preview.following)
     user.wait(lambda: user.window.preview.results.state.browser.current == first.id)
     (repeat,) = drawn(user)
     assert "same seed" in notices(user)

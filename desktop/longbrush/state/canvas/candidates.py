@@ -128,9 +128,10 @@ class CandidatesState(QObject):
     def _select_in_history(self, picture: Picture) -> None:
         """Have the history mark the candidate on show, since its keys and menu act on that."""
         results = self._workspace.preview
-        if self._canvas.is_shown and results.wanted_id != picture.id:
-            results.stop_following()
-            results.show_id(picture.id)
+        if self._canvas.is_shown:
+            results.stop_following()  # or the next candidate to arrive would take the mark
+            if results.wanted_id != picture.id:
+                results.show_id(picture.id)
 
     def _cancel_open_jobs(self) -> None:
         for view in self.open_jobs():
