@@ -38,9 +38,27 @@ def test_an_offer_that_wins_twice_is_listed_once():
     assert picked() == []
 
 
-def test_an_interruptible_offer_is_picked_for_trying_prompts_only_if_it_is_alone():
+def test_runners_up_fill_the_places_that_a_double_winner_leaves():
+    good, quick = offer("RTX 4090", 24, 0.3), offer("H100", 24, 3)
+    dearer, slow = offer("RTX 3090", 24, 0.35), offer("RTX 3060", 24, 0.31)
+    assert picked(quick, dearer, good) == [
+        ("Cheapest and best value", "RTX 4090"),
+        ("Fastest", "H100"),
+        ("Next best value", "RTX 3090"),
+    ]
+    assert picked(slow, dearer, good) == [
+        ("Cheapest, best value and fastest", "RTX 4090"),
+        ("Next best value", "RTX 3090"),
+        ("Next cheapest", "RTX 3060"),
+    ]
+    assert picked(offer("RTX 3060", 24, 0.5), dearer, good)[2] == ("Third best value", "RTX 3060")
+
+
+def test_an_interruptible_offer_is_picked_for_trying_prompts_only_when_no_other_is_left():
     sure, bid = offer("RTX 4090", 24, 0.4), offer("RTX 3090", 24, 0.1, interruptible=True)
-    assert [gpu for _, gpu in picked(sure, bid)] == ["RTX 4090"]
+    assert picked(sure, bid)[1:] == [("Can be interrupted", "RTX 3090")]
+    others = offer("H100", 24, 3), offer("RTX 3060", 24, 0.5)
+    assert {gpu for _, gpu in picked(sure, bid, *others)} == {"RTX 4090", "H100", "RTX 3060"}
     assert picked(sure, bid, work=WorkKind.BULK)[0][1] == "RTX 3090"
     assert "interruptible" in top_picks(ranked(bid))[0].where
 

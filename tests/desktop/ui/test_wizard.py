@@ -117,7 +117,8 @@ def test_offers_are_sorted_plotted_and_explained(open_window, desk, runpod, vast
     user.click(page.cards.buttons[0])
     assert "Cheapest" in page.cards.buttons[0].accessibleName()
     assert page.choice.hourly == min(choice.hourly for choice in on_demand)
-    user.click(fastest := page.cards.buttons[len(page.cards.picks) - 1])
+    at = ["fastest" in pick.roles for pick in page.cards.picks].index(True)
+    user.click(fastest := page.cards.buttons[at])
     assert page.choice.seconds == min(choice.seconds for choice in on_demand if choice.seconds)
     assert [card for card in page.cards.buttons if card.isChecked()] == [fastest]
 

@@ -12,14 +12,17 @@ ROLES = {"cheapest": "cheapest", "best_value": "best value", "fastest": "fastest
 
 
 class OfferPick(NamedTuple):
-    """An offer that wins one or more `roles`, which are keys of `ROLES`."""
+    """An offer that wins one or more `roles`, which are keys of `ROLES`, or else a runner-up."""
 
     roles: tuple[str, ...]
     choice: RankedOffer
     unit: str
+    runner_up: str = ""  # its title
 
     @property
     def title(self) -> str:
+        if self.runner_up:
+            return self.runner_up
         *others, last = (ROLES[role] for role in self.roles)
         return (f"{', '.join(others)} and {last}" if others else last).capitalize()
 
@@ -45,9 +48,10 @@ class OfferPick(NamedTuple):
 
 
 def top_picks(ranking: Ranking) -> list[OfferPick]:
-    """Return up to three picks, cheapest first. An offer that wins twice is listed once.
+    """Return up to three picks: the winners, cheapest first, and then runners-up.
 
-    For interactive work, an interruptible offer is picked only if there is no other."""
+    An offer that wins twice is listed once. For interactive work, an interruptible offer is picked
+    only when no other is left."""
     choices = ranking.choices
     if ranking.need.work == WorkKind.INTERACTIVE:
         choices = [each for each in choices if not each.offer.interruptible] or choices
@@ -58,7 +62,21 @@ def top_picks(ranking: Ranking) -> list[OfferPick]:
     if timed := [each for each in choices if each.seconds]:
         winners["fastest"] = min(timed, key=lambda each: each.seconds or 0)
     distinct = {choice.offer.id: choice for choice in winners.values()}
-    return [
+    picks = [
         OfferPick(tuple(role for role in winners if winners[role] is it), it, ranking.need.unit)
         for it in distinct.values()
     ]
+    return [*picks, *_runners_up(ranking, choices, set(distinct))][: len(ROLES)]
+
+
+def _runners_up(ranking: Ranking, eligible: list[RankedOffer], shown: set[str]) -> list[OfferPick]:
+    """Return the best value and the cheapest of the rest, and then those that were not eligible."""
+    rest = [each for each in eligible if each.offer.id not in shown]
+    titled = [("Next best value", each) for each in rest[:1]]
+    if rest[1:]:
+        cheapest = min(rest[1:], key=lambda each: each.hourly)
+        is_next = cheapest.hourly <= rest[0].hourly
+        titled.append(("Next cheapest", cheapest) if is_next else ("Third best value", rest[1]))
+    if len(eligible) < len(ranking.choices):
+        titled += [("Can be interrupted", it) for it in ranking.choices if it.offer.interruptible]
+    return [OfferPick((), choice, ranking.need.unit, title) for title, choice in titled[:2]]
