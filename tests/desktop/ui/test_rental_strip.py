@@ -106,7 +106,9 @@ def test_closing_can_stop_a_machine_when_its_queue_is_done(
         user.wait(box.isEnabled)
         assert user.workspace.rentals.live[0].early_stop == wanted
         assert heading.stop_afterwards.isChecked() == row.when_done.isChecked() == bool(wanted)
+    assert heading.stop_afterwards.text().split() == row.when_done.text().split()
     (job,) = jobs.open()
+    shot(user.window)
     user.window.close()
     shot(user.window, user.window.quit_dialog)
     user.click(user.window.quit_dialog.when_done)

@@ -141,7 +141,7 @@ class MachineHeading(QWidget):
         self.menu.aboutToShow.connect(self.fill_menu)
         self.move_all = button("Move its jobs", lambda: None)
         self.move_all.setMenu(self.menu)
-        self.stop_afterwards = named(QCheckBox(), f"Stop {name} afterwards")
+        self.stop_afterwards = named(QCheckBox(), f"Stop {name} when the queue is done")
         self.stop_afterwards.clicked.connect(self._ask_to_stop)
         self.buttons = self.remedy, self.move_all, self.stop_afterwards
         lines = (row(each, STRETCH) for each in self.buttons)  # the panel may be narrow
@@ -170,7 +170,7 @@ class MachineHeading(QWidget):
         self.stop_afterwards.setVisible(is_running and not obstacle)
         if rental and self.stop_afterwards.isEnabled():
             verb = "Destroy" if rental.limits.destroy else "Stop"
-            self.stop_afterwards.setText(f"{verb} the GPU afterwards")
+            self.stop_afterwards.setText(f"{verb} when the\nqueue is done")  # one line is too wide
             self.stop_afterwards.setToolTip(f"<p>{STOP_AFTERWARDS.format(verb.lower() + 's')}</p>")
             self.stop_afterwards.setChecked(rental.early_stop == EarlyStop.QUEUE)
 
