@@ -9,6 +9,7 @@ from collections import namedtuple
 
 import pytest
 
+from longbrush.core.bulk.stats import spot_spending
 from longbrush.core.disk import SPARE_BYTES
 from longbrush.core.sync.waiter import JobWaiter
 from longbrush_agent.contract.errors import LongbrushError
@@ -103,7 +104,6 @@ def test_a_worker_that_comes_back_from_the_dead_changes_nothing(desk, launch):
 def test_a_cancel_ends_the_lanes_and_keeps_their_pictures_and_the_rest_can_be_drawn(desk, launch):
     run = launch(160)
     run.until(run.chunks, "a chunk")
-    assert "cannot be paused" in desk.refused("jobs", "pause", run.id)
     (lane,) = run.lanes()
     answer = desk.ok("jobs", "cancel", run.id)
     assert answer["state"] == "cancelled"
@@ -114,6 +114,41 @@ def test_a_cancel_ends_the_lanes_and_keeps_their_pictures_and_the_rest_can_be_dr
     again = desk.ok("jobs", "retry", run.id)
     desk.assert_exactly_once(again, 160, seed=1)
     assert again["receipt"]["spent"] > answer["receipt"]["spent"] > 0
+
+
+def test_a_pause_ends_the_lanes_a_resume_needs_consent_and_a_move_draws_the_rest(
+    desk, launch, weed
+):
+    run, jobs = launch(240), desk.studio.library.jobs
+    run.until(run.chunks, "a chunk")
+    (lane,) = run.lanes()
+    assert desk.ok("jobs", "pause", "--all")["jobs"] == [run.id]
+    assert not pilot.is_alive(lane["pid"]) and run.bucket.sizes() == {}
+    assert desk.ok("jobs", "clear", "--ended")["dismissed"] == []
+    (listed,) = desk.ok("jobs", "list")["jobs"]
+    assert (listed["state"], listed["paused"]) == ("paused", True)
+    assert 0 < listed["collected"] < 240
+    first_spent = spot_spending(desk.studio.library)
+
+    resumed = desk.ok("jobs", "resume", "--all")
+    assert resumed["jobs"] == [] and "stays paused" in str(resumed["warnings"])
+    assert "--yes" in desk.refused("jobs", "resume", run.id)
+    assert "jobs resume" in desk.refused("jobs", "retry", run.id)
+    assert "does not cover" in desk.refused("jobs", "resume", run.id, "--cap", 0.05, "--yes")
+    assert jobs.find(run.id).state == "paused"
+    assert desk.ok("jobs", "resume", run.id, "--yes")["state"] == "active"
+
+    again = Watch(desk, weed, run.id)
+    again.until(lambda: again.bucket.sizes("claims"), "the lane to start")
+    (lane,) = again.lanes()
+    assert not jobs.move(jobs.find(run.id), "local")  # never while a lane may be billing
+    answer = desk.ok("jobs", "move", run.id, "local")
+    assert not pilot.is_alive(lane["pid"]) and again.bucket.sizes() == {}
+    desk.assert_exactly_once(answer, 240, seed=1)
+    former, receipt = jobs.find(run.id).former_fleet, answer["receipt"]
+    assert listed["collected"] <= former.collected < 240 and former.report.outcome == "cancelled"
+    assert receipt["spent"] == receipt["spot_spent"] == spot_spending(desk.studio.library)
+    assert receipt["spent"] > first_spent > 0
 
 
 def test_a_rented_controller_stays_busy_and_ends_its_lanes_before_its_own_cap(desk, launch):

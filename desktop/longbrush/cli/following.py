@@ -100,6 +100,9 @@ def describe(shell: Shell, job_id: str) -> StoredJob:
             shell.say(line)
     if job.job.training:
         show_training_run(shell, job)
+    elif job.state == JobState.PAUSED:
+        drawn = f"{job.collected} of {job.total} pictures drawn"
+        shell.warn(f"The job is paused, with {drawn}. `longbrush jobs resume {job.id}` continues.")
     elif job.state == JobState.CANCELLED:
         shell.warn(f"The job was cancelled, with {job.collected} of {job.total} pictures drawn.")
     return job

@@ -26,7 +26,7 @@ from longbrush.core.jobs.wording import describe_work, job_fraction, job_stage, 
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.sync.moving import check_move, move_job
 from longbrush.core.sync.retry import retry_job
-from longbrush.core.sync.running import cancel_job, raise_failure
+from longbrush.core.sync.running import cancel_job, raise_failure, wait_until_stopped
 from longbrush.core.sync.waiter import JobWaiter
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.protocol import HostJobState
@@ -38,6 +38,10 @@ app = typer.Typer(
 OptionalJobId = Annotated[
     str | None, typer.Argument(metavar="[ID]", help="A job's id, or its first characters.")
 ]
+CapOption = Annotated[
+    float | None, typer.Option(help="For spot machines: a new cap, for all rounds.")
+]
+ENDING_SPOT = "Ending the spot machines, and collecting their pictures."
 AllFlag = Annotated[bool, typer.Option("--all", help="Every job in the queue.")]
 
 
@@ -62,7 +66,7 @@ def list_jobs(as_json: JsonFlag = False) -> None:
                 summary(job, done)
                 | {"collected": job.collected, "prompt": job.job.plan.recipe.prompt}
                 | {"problem": problem and str(problem)}
-                | {"place": places.get(job.id), "paused": job.paused and job.state.is_open}
+                | {"place": places.get(job.id), "paused": job.paused and not job.state.has_ended}
             )
             stage = job_stage(job, status, None).replace("Collecting", "Ready to collect")
             share = f"{done}/{job.total}"
@@ -83,15 +87,16 @@ def wait(job_id: JobId, password_stdin: SecretFlag = False, as_json: JsonFlag = 
 @app.command()
 def retry(
     job_id: JobId,
-    cap: Annotated[
-        float | None, typer.Option(help="For spot machines: a new cap, for all rounds.")
-    ] = None,
+    cap: CapOption = None,
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Draw the pictures that a failed or cancelled job still lacks."""
     with command(as_json, password_stdin) as shell:
         job = shell.studio.library.jobs.find(job_id)
+        if job.is_paused_fleet:
+            remedy = f"`longbrush jobs resume {job.id}` shows the price, and continues it."
+            raise LongbrushError("bad_value", "The job is paused.", remedy)
         retry_job(shell.studio, job, cap)
         wait_for(shell, job)
 
@@ -103,7 +108,7 @@ def pause(
     as_json: JsonFlag = False,
     every: AllFlag = False,
 ) -> None:
-    """Hold a job, or all of them, after the batch that is being drawn. New jobs still start."""
+    """Hold a job, or all of them, after its batch. Spot machines are ended. New jobs start."""
     with command(as_json, password_stdin) as shell:
         _set_paused(shell, job_id, every, True)
 
@@ -114,10 +119,47 @@ def resume(
     password_stdin: SecretFlag = False,
     as_json: JsonFlag = False,
     every: AllFlag = False,
+    cap: CapOption = None,
+    yes: YesFlag = False,
 ) -> None:
-    """Let a paused job continue, or all of them."""
+    """Let a paused job continue, or all of them. Spot machines need their job's id, and consent."""
     with command(as_json, password_stdin) as shell:
-        _set_paused(shell, job_id, every, False)
+        job = shell.studio.library.jobs.find(job_id) if job_id and not every else None
+        if job and job.is_paused_fleet:
+            _resume_fleet(shell, job, cap, yes)
+        elif cap is not None or (yes and every):
+            flag = "--yes" if cap is None else "--cap"
+            message = f"{flag} has an effect only with the id of a paused job on spot machines."
+            raise LongbrushError("bad_value", message, "Leave it out.")
+        else:
+            _set_paused(shell, job_id, every, False)
+
+
+def _resume_fleet(shell: Shell, job: StoredJob, cap: float | None, yes: bool) -> None:
+    from longbrush.core.bulk.launch import consent_terms, next_round
+
+    if (job := _wait_for_pause(shell, job)).state != JobState.PAUSED:
+        raise LongbrushError("bad_value", f"The job is {job.state}.")
+    fleet = next_round(shell.studio, job, cap)
+    for text in consent_terms(shell.studio, fleet, job.host):
+        shell.say(text)
+    shell.require_confirmation("Launch the spot machines again?", yes)
+    with JobWaiter(shell.studio, job.host, collect=False) as waiter:
+        shell.run_with_prompts(waiter.connect)  # so that nothing is launched later, unwatched
+        retry_job(shell.studio, job, cap)
+        job = waiter.wait(job.id, held_is_enough=True)
+    shell.answer = summary(job, job.collected) | {"paused": False}
+    raise_failure(job)
+    shell.lines = ["Resumed."]
+
+
+def _wait_for_pause(shell: Shell, job: StoredJob) -> StoredJob:
+    """Wait until a paused job's spot machines have ended."""
+    if (job := shell.studio.library.jobs.find(job.id)).state.is_open:
+        shell.say(ENDING_SPOT)
+        job = wait_until_stopped(TerminalListener(shell), job)
+        shell.warn(*job.warnings)
+    return job
 
 
 def _set_paused(shell: Shell, job_id: str | None, every: bool, paused: bool) -> None:
@@ -129,13 +171,20 @@ def _set_paused(shell: Shell, job_id: str | None, every: bool, paused: bool) -> 
         shell.warn(*warnings)
         shell.answer = {"jobs": [job.id for job in changed], "paused": paused}
         shell.lines = [f"{'Paused' if paused else 'Resumed'} {plural(len(changed), 'job')}."]
-        _tell_hosts(shell, changed)
+        _tell_hosts(shell, [job for job in changed if job.sent or not job.is_fleet])
+        for job in changed:
+            if job.is_fleet:
+                _wait_for_pause(shell, job)
         return
     job = shell.studio.library.jobs.find(job_id)
     pause_job(shell.studio, job, paused)
-    with JobWaiter(shell.studio, job.host, collect=False) as waiter:
-        shell.run_with_prompts(waiter.connect)
-        job = waiter.wait(job.id, held_is_enough=True)
+    if job.is_fleet and paused:
+        if (job := _wait_for_pause(shell, job)).state.has_ended:
+            shell.warn(f"The job had already ended: it is {job.state}.")
+    else:
+        with JobWaiter(shell.studio, job.host, collect=False) as waiter:
+            shell.run_with_prompts(waiter.connect)
+            job = waiter.wait(job.id, held_is_enough=True)
     shell.answer = summary(job, job.collected) | {"paused": paused}
     raise_failure(job)
     shell.lines = ["Paused." if paused else "Resumed."]
@@ -191,6 +240,8 @@ def move_and_follow(shell: Shell, job: StoredJob, host: str, detach: bool) -> No
     check_move(shell.studio, job, host)
     with JobWaiter(shell.studio, host, line.on_event) as waiter:
         shell.run_with_prompts(waiter.connect)  # so that no job moves to where it cannot run
+        if job.is_fleet and job.state.is_open:
+            shell.say(ENDING_SPOT)
         said, *warnings = move_job(shell.studio, job, host)
         shell.say(said)
         shell.warn(*warnings)
@@ -217,7 +268,7 @@ def clear(
             message = "--ended cancels nothing, so it cannot be given with --waiting."
             raise LongbrushError("bad_value", message, "--waiting dismisses ended jobs too.")
         library = shell.studio.library
-        active = [] if ended else [it for it in library.jobs.open() if it.state == JobState.ACTIVE]
+        active = [] if ended else library.jobs.wanted()
         if waiting and active:
             statuses, warnings = ask_hosts(shell.studio)
             shell.warn(*warnings)

@@ -76,9 +76,9 @@ class JobViews(QObject):
         """Return each host's open jobs as they will be drawn, and then the others, newest first."""
         if self._cached_order is None:
             jobs = [view.job for view in self._views.values()]
-            waiting = [job for job in jobs if job.state.is_open]
+            waiting = [job for job in jobs if not job.state.has_ended]
             waiting.sort(key=lambda job: (job.host, not job.is_fleet, job.rank.sort_key))
-            ended = [job for job in reversed(jobs) if not job.state.is_open]
+            ended = [job for job in reversed(jobs) if job.state.has_ended]
             self._cached_order = [job.id for job in (*waiting, *ended)]
         return [self._views[job_id] for job_id in self._cached_order]
 
@@ -113,7 +113,7 @@ class JobViews(QObject):
             self._jobs[job.id] = job
             if is_first and job.state in (JobState.CANCELLED, JobState.DONE):
                 self._dismissed.add(job.id)
-            elif job.state.is_open:  # a command may have retried or moved it
+            elif not job.state.has_ended:  # a command may have retried or moved it
                 self._dismissed.discard(job.id)
             status = self._statuses.get(job.id)
             if not job.state.is_open and not (status and status.round > job.round):
@@ -135,7 +135,7 @@ class JobViews(QObject):
             self.warned.emit(warning)
         if job.problem and (old is None or old.state != job.state):
             self.failed.emit(LongbrushError.of(job.problem))
-        if old and old.state.is_open and not job.state.is_open:
+        if old and not old.state.has_ended and job.state.has_ended:
             self.closed.emit(job)
             if job.collected:
                 self.ended.emit(job.id)
@@ -150,9 +150,7 @@ class JobViews(QObject):
         """Rebuild one job's cached view, at a cost that does not grow with the queue."""
         job, self._cached_totals = self._jobs.get(job_id), None
         before = self._views.get(job_id)
-        is_dismissed = job_id in self._dismissed or (
-            job and job.dismissed and not job.state.is_open
-        )
+        is_dismissed = job_id in self._dismissed or (job and job.dismissed and job.state.has_ended)
         if job and not is_dismissed and (job.state != JobState.DONE or job.job.is_long):
             self._views[job_id] = self._view(job)
         else:

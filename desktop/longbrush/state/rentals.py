@@ -47,6 +47,7 @@ class LaunchProgress(QObject):
 
 class RentalsState(QObject):
     changed = Signal()
+    spot_spending_read = Signal(float)
     reviewed = Signal(list)  # with its warnings
     warned = Signal(str)
     failed = Signal(LongbrushError)
@@ -122,6 +123,12 @@ class RentalsState(QObject):
         if self._review_timer.isActive() and not self._is_reviewing:
             self._is_reviewing = True
             self._run(TaskQueue.OWN_THREAD, work, done, lambda error: done([str(error)]))
+
+    def read_spot_spending(self) -> None:
+        from longbrush.core.bulk.stats import spot_spending
+
+        work = partial(spot_spending, self._studio.library)
+        self._background.run(TaskQueue.LIBRARY, work, self.spot_spending_read.emit)
 
     def rent(self, booking: "RentalRequest") -> LaunchProgress:
         from longbrush.core.renting.launch import RentalLauncher

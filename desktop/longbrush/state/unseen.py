@@ -59,7 +59,8 @@ class UnseenJobs(QObject):
         ended, self._ended = self._ended, {}
         self._reported |= {(job.id, job.round) for job in ended.values()}
         self._mark_seen(list(ended))
-        if news := [it for it in ended.values() if it.total and it.state != JobState.CANCELLED]:
+        notable = JobState.DONE, JobState.FAILED
+        if news := [it for it in ended.values() if it.total and it.state in notable]:
             self.found.emit(news)
 
     def _mark_seen(self, job_ids: list[str]) -> None:

@@ -176,7 +176,11 @@ def test_the_desktop_destroys_what_an_ended_run_has_left(desk, drafted, market):
     going = stored(desk, drafted(), BulkReport(at=time.time(), wave=1))
     labels = [f"{lane_prefix(job.id)}r0w1-0-1-ab-head" for job in (ended, going)]
     labels.append(f"{lane_prefix(ended.id)}r1w1-0-1-ab-head")  # retried by a copy of the library
-    for label in (*labels, "my own training run"):
+    moved, jobs = stored(desk, drafted(), BulkReport(wave=1)), desk.studio.library.jobs
+    jobs.close(moved, JobState.FAILED)  # and its lanes were not seen to end
+    assert jobs.move(jobs.find(moved.id), "pod")
+    assert jobs.find(moved.id).former_hosts == ("local",)
+    for label in (*labels, f"{lane_prefix(moved.id)}r0w1-0-1-ab-head", "my own training run"):
         vast.add_stranger(label)
     assert "had left a machine" in desk.ok("cloud", "list")["warnings"][0]
     left = desk.studio.clouds.provider("vast", vast.key).machines()

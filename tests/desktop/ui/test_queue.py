@@ -4,15 +4,18 @@ import msgspec
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QPushButton
 
+from longbrush.core.bulk.planner import plan_bulk
+from longbrush.core.bulk.request import BulkRequest
 from longbrush.core.hosts.store import Host
 from longbrush.core.jobs.queueing import ask_hosts, pause_all
 from longbrush.core.library.jobs import JobState
-from longbrush.core.recipes.draft import draft_job
 from longbrush.core.recipes.request import Request
 from longbrush.core.renting import control
+from longbrush.ui.clouds.costs import CostsDialog
 from longbrush_agent.contract.errors import Problem
-from longbrush_agent.contract.fleet import BucketConfig, Fleet
+from longbrush_agent.contract.fleet import BucketConfig, BulkReport, Fleet
 from tests.desktop.clouds.test_first_rental import stopped
+from tests.desktop.ui.test_bulk import figures
 from tests.desktop.ui.test_wizard import agree
 from tests.support.jobs import queued
 from tests.support.waiting import wait_until
@@ -144,35 +147,61 @@ def test_a_destroyed_machine_is_listed_until_its_jobs_have_moved(open_window, de
     user.wait(lambda: not user.workspace.hosts.host(rental.name))
 
 
-def test_pausing_says_that_spot_machines_still_bill_and_offers_to_stop_them(
+def test_a_job_on_spot_machines_is_paused_resumed_with_consent_moved_and_cancelled(
     open_window, desk, monkeypatch, shot
 ):
-    # Nothing connects, so nothing is launched.
+    # Nothing connects, so nothing is launched. tests/e2e/test_lanes.py has real machines.
     monkeypatch.setattr("longbrush.state.hosts.HostsState._sync_sessions", lambda self: None)
-    library, fleet = (
-        desk.studio.library,
-        Fleet("slurm", "L4", 2, 1, 5, BucketConfig("s3", "b", "k"), 4, 60),
-    )
-    work = draft_job(library, Request("on spot machines", model="practice", count=500)).job
-    spot = library.jobs.add(msgspec.structs.replace(work, fleet=fleet), "local")
+    library, jobs = desk.studio.library, desk.studio.library.jobs
+    fleet = Fleet("slurm", "L4", 2, 1, 5, BucketConfig("s3", "b", "k"), 4, 60)
+
+    def on_spot(board):
+        wish = BulkRequest(Request("red", model="practice", count=500), board=board)
+        work = plan_bulk(library, wish).draft.job
+        return jobs.add(msgspec.structs.replace(work, fleet=fleet), "local")
+
+    spot, unsent = on_spot("Launched"), on_spot("Not sent")
+    jobs.mark_sent(spot.id)
+    jobs.store_report(spot, BulkReport(at=1, stage="Drawing", spent=1.25))
     desk.studio.hosts.add(Host("pod", "me@pod.invalid", dollars_per_hour=0.5))
     other, user = queued(desk, "red"), open_window(desk)
     panel = user.window.queue
     panel.rows[other.id].fill_menu()
     assert panel.rows[other.id].menu.actions()[-1].text() == "Move to pod ($0.50/h)"
     user.click(panel.pause_all)
-    user.wait(lambda: "are still billing" in panel.note.text())
-    assert "cannot be paused" in str(user.window.rooms.notices.texts())
+    user.wait(lambda: "still ending" in panel.note.text())
     row = panel.rows[spot.id]
-    row.fill_menu()
-    assert "cannot be moved" in row.menu.actions()[0].text()
-    user.click(row.pause)
-    assert "draw the rest later" in panel.dialog.text()
-    shot(user.window, panel.dialog)
-    agree(panel.dialog)
-    user.wait(row.retry.isVisible)
-    assert library.jobs.find(spot.id).state == JobState.CANCELLED
-    assert "still billing" not in panel.note.text()
+    assert row.stage.text() == "Ending spot machines" and not row.pause.isEnabled()
+    shot(user.window)
+    jobs.store_report(spot, BulkReport(at=2, spent=1.5, outcome="cancelled"))
+    jobs.close(spot, JobState.CANCELLED)  # as the bucket's collector does
+    user.wait(lambda: row.stage.text() == "Paused")
+    assert "still ending" not in panel.note.text() and not row.retry.isVisible()
+    assert jobs.dismiss() == [] and spot.id in [job.id for job in jobs.recent(1)]
+
+    user.window.close()
+    user = open_window(desk)
+    panel = user.window.queue
+    user.click(panel.resume_all)
+    user.wait(lambda: "Launched: It stays paused" in str(user.window.rooms.notices.texts()))
+    assert not jobs.find(other.id).paused
+    user.click(panel.rows[unsent.id].close_button)
+    user.wait(lambda: panel.rows[unsent.id].stage.text() == "Cancelled")
+    user.click(panel.rows[spot.id].pause)
+    user.wait(lambda: user.window.run_dialog and user.window.run_dialog.retry.text() == "Resume…")
+    user.click((run := user.window.run_dialog).retry)
+    assert "before $5.00 is spent" in run.consent.text()
+    shot(user.window, run)
+    run.consent.reject()
+    assert jobs.find(spot.id).state == JobState.PAUSED
+
+    choose(panel.rows[spot.id].menu, "Move to pod")
+    user.wait(lambda: figures(run).get("Spent on spot machines") == "$1.50")
+    moved = jobs.find(spot.id)
+    assert moved.host == "pod" and moved.is_queued and not (moved.paused or moved.job.fleet)
+    assert [job.id for job in jobs.fleets(spot.created_at)] == [spot.id, unsent.id]  # still swept
+    costs = CostsDialog(user.workspace.rentals, user.window)
+    user.wait(lambda: "$1.50" in costs.spot.text())
 
 
 def test_a_machine_that_a_job_has_left_is_told_when_it_is_back(open_window, desk, sshd, tmp_path):

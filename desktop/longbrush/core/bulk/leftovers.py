@@ -20,11 +20,12 @@ def sweep_lanes(studio: Studio) -> list[str]:
     prefixes: dict[Cloud, list[str]] = {}
     doubtful: set[Cloud] = set()
     for job in studio.library.jobs.fleets(since=datetime.now().astimezone() - WATCHED):
-        report, fleet = job.report, job.job.fleet
-        has_ended = report and (report.outcome or not job.state.is_open)
-        if fleet and fleet.cloud in PROVIDERS and report and has_ended:
+        if not ((history := job.fleet_history) and (report := history.report)):
+            continue
+        fleet = history.fleet
+        if fleet.cloud in PROVIDERS and not job.has_lanes:
             # Not later rounds, which a copy of this library may have started.
-            rounds = (f"{lane_prefix(job.id)}r{number}w" for number in range(job.round + 1))
+            rounds = (f"{lane_prefix(job.id)}r{number}w" for number in range(history.round + 1))
             prefixes.setdefault(fleet.cloud, []).extend(rounds)
             if report.leftovers or not report.outcome:
                 doubtful.add(fleet.cloud)

@@ -1,10 +1,11 @@
 """Progress, speed and spending of a bulk render, while it runs and once it has ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from longbrush.core.clouds.offers import dollars
 from longbrush.core.jobs.wording import duration
 from longbrush.core.library.jobs import StoredJob
+from longbrush.core.library.library import Library
 from longbrush_agent.contract.fleet import BulkReport, ProgressSample
 
 RECENT_SAMPLES = 20
@@ -12,7 +13,8 @@ RECENT_SAMPLES = 20
 
 @dataclass(frozen=True)
 class BulkStats:
-    """A bulk job's statistics. `spent` is None at an unknown price; the last four need a fleet."""
+    """A bulk job's statistics. `spent` is None at an unknown price. `cap` and the next three need
+    a fleet, and `spot_spent` is the part of `spent` from before a move away from one."""
 
     total: int
     drawn: int
@@ -27,6 +29,7 @@ class BulkStats:
     lanes_drawing: int | None = None
     lanes_starting: int | None = None
     preemptions: int | None = None
+    spot_spent: float | None = None
 
     @property
     def figures(self) -> list[tuple[str, str]]:
@@ -42,6 +45,7 @@ class BulkStats:
             "Spot machines": lanes if self.cap and not self.is_over else None,
             "Interruptions": None if self.preemptions is None else f"{self.preemptions:,}",
             "Spent": f"{spent} of {dollars(self.cap)}" if self.cap else spent,
+            "Spent on spot machines": None if self.spot_spent is None else dollars(self.spot_spent),
             "Pictures per dollar": f"{value:,.0f}" if value else None,
         }
         return [(name, text) for name, text in figures.items() if text is not None]
@@ -52,14 +56,18 @@ def bulk_stats(job: StoredJob, host_rate: float | None) -> BulkStats:
     is_over = not job.state.is_open
     drawn = job.collected if is_over else min(job.total, max(job.collected, report.drawn))
     spent = None if host_rate is None else host_rate * report.active_s / 3600
-    if fleet:  # with its share of the estimate for storage and traffic
-        spent = max(fleet.spent, report.spent) + fleet.extras * drawn / job.total
+    spot_spent = None
+    if former := job.former_fleet:
+        spot_spent = former.spent(former.collected / job.total)
+        spent = None if spent is None else spent + spot_spent
+    elif history := job.fleet_history:
+        spent = history.spent(drawn / job.total)
     first = report.samples[0].drawn if report.samples else 0
     overall = (drawn - first) / report.active_s if report.active_s and drawn > first else None
     per_s = _recent_rate(report.samples) if fleet and not is_over else overall
     is_going = not (is_over or job.paused or report.outcome)
     lanes = (fleet.cap, report.drawing, report.starting, report.preemptions) if fleet else ()
-    return BulkStats(
+    stats = BulkStats(
         job.total,
         drawn,
         job.collected,
@@ -71,6 +79,13 @@ def bulk_stats(job: StoredJob, host_rate: float | None) -> BulkStats:
         drawn / spent if spent and drawn else None,
         *lanes,
     )
+    return replace(stats, spot_spent=spot_spent)
+
+
+def spot_spending(library: Library) -> float:
+    """Return the dollars that all spot machines have cost, also for jobs that have since moved."""
+    histories = ((job.fleet_history, job.total) for job in library.jobs.bulk_renders())
+    return sum(it.spent(it.collected / total) for it, total in histories if it)
 
 
 def _recent_rate(samples: list[ProgressSample]) -> float | None:

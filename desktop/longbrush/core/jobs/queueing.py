@@ -17,8 +17,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.protocol import Cancel, JobStatus
 from longbrush_agent.contract.training import STATE_PATH
 
-SPOT_CANNOT_PAUSE = "Spot machines cannot be paused, since they would keep billing."
-SPOT_REMEDY = "Cancel the job, which keeps its pictures, and retry it later to draw the rest."
+SPOT_STAYS_PAUSED = "It stays paused, since launching its spot machines again costs money."
 
 
 def not_told_warning(host: str) -> str:
@@ -40,26 +39,31 @@ def store_job(library: Library, draft: JobDraft, host: str) -> StoredJob:
 
 
 def pause_job(studio: Studio, job: StoredJob, paused: bool) -> None:
-    if job.is_fleet:
-        raise LongbrushError("bad_value", SPOT_CANNOT_PAUSE, SPOT_REMEDY)
-    if job.state != JobState.ACTIVE:
+    """Pause or resume a job. A pause ends spot machines, and only `retry_job` launches more."""
+    if not job.is_wanted:
         raise LongbrushError("bad_value", f"The job is {job.state}.")
-    if not paused:
-        _check_files(job)
-    studio.library.jobs.set_paused(job.id, paused)
+    if not job.is_fleet:
+        if not paused:
+            _check_files(job)
+        studio.library.jobs.set_paused(job.id, paused)
+    elif paused:
+        studio.library.jobs.pause_fleet(job.id)
+    elif job.paused:
+        remedy = "Resume that job by itself, and agree to the price."
+        raise LongbrushError("not_agreed", SPOT_STAYS_PAUSED, remedy)
 
 
 def can_pause(job: StoredJob) -> bool:
-    """Whether pausing has an effect: spot machines would keep billing, and a fetch continues."""
-    return job.state == JobState.ACTIVE and not job.is_fleet and bool(job.total)
+    """Whether pausing has an effect: a fetch continues."""
+    return job.is_wanted and bool(job.total)
 
 
 def pause_all(studio: Studio, paused: bool) -> tuple[list[StoredJob], list[str]]:
     """Pause or resume every job. Return those that changed, and why any others did not."""
     changed, warnings = [], []
     with studio.library.database.transaction():
-        for job in studio.library.jobs.open():
-            if job.paused != paused and job.state == JobState.ACTIVE and (job.total or job.paused):
+        for job in studio.library.jobs.wanted():
+            if job.paused != paused and (job.total or job.paused):
                 try:
                     pause_job(studio, job, paused)
                     changed.append(job)

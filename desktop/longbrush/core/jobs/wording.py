@@ -13,6 +13,7 @@ _ENDINGS = {
     JobState.CANCELLED: "Cancelled",
     JobState.DONE: "Done",
     JobState.FAILED: "Failed",
+    JobState.PAUSED: "Paused",
 }
 
 
@@ -51,6 +52,9 @@ def describe_work(jobs: list[StoredJob]) -> str:
 def job_stage(
     job: StoredJob, status: JobStatus | None, progress: Progress | None, engine_ready: bool = True
 ) -> str:
+    if job.is_paused_fleet and job.state.is_open:
+        is_collecting = job.report and job.report.outcome
+        return "Pausing: collecting" if is_collecting else "Ending spot machines"
     if job.state in _ENDINGS:
         return _ENDINGS[job.state]
     if job.is_fleet and job.report:

@@ -13,7 +13,7 @@ import msgspec
 
 from longbrush.core.library.db.database import Database
 from longbrush_agent.contract.errors import ErrorCode, LongbrushError, Problem
-from longbrush_agent.contract.fleet import BulkReport
+from longbrush_agent.contract.fleet import BulkReport, Fleet
 from longbrush_agent.contract.picture import PictureRecord
 from longbrush_agent.contract.plan import Job, Plan, decode_job
 from longbrush_agent.contract.protocol import QueueRank
@@ -26,16 +26,36 @@ class JobState(StrEnum):
     DONE = "done"
     FAILED = "failed"
     CANCELLED = "cancelled"
+    PAUSED = "paused"  # of a fleet whose lanes have ended. Any other paused job stays active
 
     @property
     def is_open(self) -> bool:
         return self in (JobState.ACTIVE, JobState.CANCELLING)
 
+    @property
+    def has_ended(self) -> bool:
+        return not (self.is_open or self == JobState.PAUSED)
+
 
 _OPEN = "state IN ('active', 'cancelling')"
+_UNFINISHED = "state IN ('active', 'cancelling', 'paused')"
 _IN_ORDER = "ORDER BY priority DESC, position, rowid"
 POSITION_GAP = 1 << 20  # left between neighbours, so that a job can be put between them
 _decoded = lru_cache(64)(decode_job)  # a job is read again for each of its pictures
+
+
+class FleetHistory(msgspec.Struct, frozen=True):
+    """A job's fleet, with its last report and round, and the pictures collected by then."""
+
+    fleet: Fleet
+    report: BulkReport | None
+    round: int
+    collected: int
+
+    def spent(self, share_drawn: float) -> float:
+        """Return the dollars of all rounds, with a share of the estimated storage and traffic."""
+        machines = max(self.fleet.spent, self.report.spent if self.report else 0)
+        return machines + self.fleet.extras * share_drawn
 
 
 @dataclass(frozen=True)
@@ -60,6 +80,7 @@ class StoredJob:
     rank: QueueRank = QueueRank(0, 0)  # noqa: RUF009 - a tuple
     former_hosts: tuple[str, ...] = ()  # it has moved from these, and they may still be drawing it
     dismissed: bool = False  # the user has taken it out of the queue, from when it has ended
+    former_fleet: FleetHistory | None = None  # it has moved from lanes to an ordinary host
 
     @cached_property
     def job(self) -> Job:
@@ -74,6 +95,24 @@ class StoredJob:
     def is_queued(self) -> bool:
         """Whether it has a place in its host's queue. One with lanes is drawn elsewhere."""
         return self.state == JobState.ACTIVE and not self.is_fleet
+
+    @property
+    def is_paused_fleet(self) -> bool:
+        """Whether its lanes are ending, or have ended, for a pause."""
+        is_stopped = self.state in (JobState.CANCELLING, JobState.PAUSED)
+        return self.is_fleet and self.paused and is_stopped
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether it is unfinished, paused or not, and has not been cancelled."""
+        return self.state == JobState.ACTIVE or self.is_paused_fleet
+
+    @property
+    def fleet_history(self) -> FleetHistory | None:
+        """Its present fleet, or the one that it had before it moved."""
+        if fleet := self.job.fleet:
+            return FleetHistory(fleet, self.report, self.round, self.collected)
+        return self.former_fleet
 
     @property
     def has_lanes(self) -> bool:
@@ -104,6 +143,7 @@ def _from_row(row: Any) -> StoredJob:
         QueueRank(row["priority"], row["position"]),
         msgspec.json.decode(row["former_hosts"] or "[]", type=tuple[str, ...]),
         bool(row["dismissed"]),
+        msgspec.json.decode(fleet, type=FleetHistory) if (fleet := row["former_fleet"]) else None,
     )
 
 
@@ -159,7 +199,9 @@ class Jobs:
         return bool(self._db.query(sql, [folio]))
 
     def fleets(self, since: datetime) -> list[StoredJob]:
-        return [job for job in self._select("WHERE is_fleet") if job.created_at >= since]
+        """Return the jobs that have a fleet, or had one before they moved."""
+        jobs = self._select("WHERE is_fleet OR former_fleet IS NOT NULL")
+        return [job for job in jobs if job.created_at >= since]
 
     def bulk_renders(self) -> list[StoredJob]:
         return self._of_kind("bulk")
@@ -173,6 +215,10 @@ class Jobs:
     def open(self, host: str | None = None) -> list[StoredJob]:
         """Return the unfinished jobs, in the order in which they are drawn."""
         return self._select(f"WHERE {_OPEN} AND host = coalesce(?, host) {_IN_ORDER}", host)
+
+    def wanted(self) -> list[StoredJob]:
+        """Return the active jobs and the paused fleets, in order."""
+        return [job for job in self._select(f"WHERE {_UNFINISHED} {_IN_ORDER}") if job.is_wanted]
 
     def queue(self, host: str | None = None) -> list[StoredJob]:
         """Return the jobs that have a place in their host's queue, in order."""
@@ -206,7 +252,7 @@ class Jobs:
         which = "id IN (SELECT value FROM json_each(?))"
         if job_ids is None:
             which = "(state != 'done' OR json_extract(body, '$.plan.kind') IN ('bulk', 'train'))"
-        sql = f"UPDATE jobs SET dismissed = 1 WHERE {which} AND NOT {_OPEN} AND NOT dismissed"
+        sql = f"UPDATE jobs SET dismissed = 1 WHERE {which} AND NOT {_UNFINISHED} AND NOT dismissed"
         values = [] if job_ids is None else [_json([*job_ids])]
         return [row[0] for row in self._db.query(f"{sql} RETURNING id", values)]
 
@@ -253,9 +299,9 @@ class Jobs:
         return self._select(clause, revision)
 
     def recent(self, limit: int = -1, also: Iterable[str] = ()) -> list[StoredJob]:
-        """Return the last `limit` jobs, every open one, and those in `also`, oldest first."""
+        """Return the last `limit` jobs, every unfinished one, and those in `also`, oldest first."""
         last = "SELECT rowid FROM jobs ORDER BY rowid DESC LIMIT ?"
-        still_open = f"SELECT rowid FROM jobs WHERE {_OPEN}"
+        still_open = f"SELECT rowid FROM jobs WHERE {_UNFINISHED}"
         named = "SELECT rowid FROM jobs WHERE id IN (SELECT value FROM json_each(?))"
         wanted = f"SELECT * FROM ({last}) UNION {still_open} UNION {named}"
         return self._select(f"WHERE rowid IN ({wanted}) ORDER BY rowid", limit, _json([*also]))
@@ -280,9 +326,18 @@ class Jobs:
 
     def request_cancel(self, job_id: str, dismiss: bool = False) -> None:
         self._db.query(
-            "UPDATE jobs SET state = CASE WHEN sent THEN 'cancelling' ELSE 'cancelled' END,"
-            " dismissed = ? WHERE id = ? AND state = 'active'",
+            "UPDATE jobs SET dismissed = ?, paused = paused AND NOT is_fleet,"
+            " state = CASE WHEN sent AND state != 'paused' THEN 'cancelling' ELSE 'cancelled' END"
+            f" WHERE id = ? AND (state = 'active' OR is_fleet AND paused AND {_UNFINISHED})",
             [dismiss, job_id],
+        )
+
+    def pause_fleet(self, job_id: str) -> None:
+        """Have a job's lanes ended as a cancellation does, after which it is closed as paused."""
+        self._db.query(
+            "UPDATE jobs SET state = CASE WHEN sent THEN 'cancelling' ELSE 'paused' END,"
+            " paused = 1 WHERE id = ? AND state = 'active' AND is_fleet",
+            [job_id],
         )
 
     def set_paused(self, job_id: str, paused: bool) -> None:
@@ -312,13 +367,24 @@ class Jobs:
     def move(self, job: StoredJob, host: str) -> bool:
         """Put a job at the end of another host's queue, and note who must be told to drop it.
 
-        Return False if it has finished, or has been cancelled since `job` was read."""
+        Return False if it has finished, has been cancelled since `job` was read, or has a fleet
+        that is still open."""
         with self._db.transaction():
-            was_active, job = job.state == JobState.ACTIVE, self.find(job.id)
+            was_wanted, job = job.is_wanted, self.find(job.id)
             is_cancelled = job.state in (JobState.CANCELLING, JobState.CANCELLED)
-            if job.state == JobState.DONE or (was_active and is_cancelled):
+            is_guarded = job.is_fleet and job.state.is_open
+            if job.state == JobState.DONE or (was_wanted and is_cancelled) or is_guarded:
                 return False
-            former = {*job.former_hosts, *([job.host] if job.sent and job.state.is_open else [])}
+            is_held = job.sent and job.state.is_open
+            if job.is_fleet:
+                is_held = bool(job.report and not job.report.outcome)
+                body = msgspec.structs.replace(job.job, fleet=None)
+                self._db.query(
+                    "UPDATE jobs SET is_fleet = 0, holdup = NULL, body = ?, former_fleet = ?"
+                    " WHERE id = ?",
+                    [_json(body), _json(job.fleet_history), job.id],
+                )
+            former = {*job.former_hosts, *([job.host] if is_held else [])}
             place = job.job.priority, self._last_position()
             self._db.query(
                 "UPDATE jobs SET host = ?, state = 'active', problem = NULL, round = round + 1,"
@@ -342,9 +408,11 @@ class Jobs:
             self._db.query(sql, [problem and _json(problem), job.id])
 
     def close(self, job: StoredJob, state: JobState, problem: Problem | None = None) -> None:
+        """End a job's round. A fleet that was stopped for a pause is paused, not cancelled."""
         self._db.query(
-            f"UPDATE jobs SET state = ?, problem = ? WHERE id = ? AND round = ? AND {_OPEN}",
-            [state, problem and _json(problem), job.id, job.round],
+            "UPDATE jobs SET state = CASE WHEN ? AND is_fleet AND paused THEN 'paused' ELSE ? END,"
+            f" problem = ? WHERE id = ? AND round = ? AND {_OPEN}",
+            [state == JobState.CANCELLED, state, problem and _json(problem), job.id, job.round],
         )
 
     def close_complete(self, host: str) -> None:

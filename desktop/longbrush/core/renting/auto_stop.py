@@ -19,7 +19,7 @@ def stop_itself(studio: Studio, label: str) -> None:
     """Have a machine stop itself, and wait. If it cannot, raise and leave it running."""
     rental = studio.clouds.rental_store.get(label)
     actions = rental.wishes
-    queue = [job for job in studio.library.jobs.open(rental.name) if not job.paused]
+    queue = [job for job in studio.library.jobs.open(rental.name) if job.is_fleet or not job.paused]
     if any(job.total for job in queue):
         message = f"{rental.name} has work in its queue, so it would not stop now."
         raise LongbrushError("host_busy", message, "Test it when the queue is empty.")

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from longbrush.core.hosts.connector import AsleepError, make_hello
 from longbrush.core.hosts.store import LOCAL, host_in_sentence
-from longbrush.core.jobs.queueing import SPOT_REMEDY, not_told_warning
+from longbrush.core.jobs.queueing import not_told_warning
 from longbrush.core.jobs.wording import job_title
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.core.studio import Studio
 from longbrush.core.sync.downloader import state_to_download
 from longbrush.core.sync.rental_monitor import settle_if_destroyed
+from longbrush.core.sync.running import JobListener, wait_until_stopped
 from longbrush.core.sync.waiter import JobWaiter
 from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.protocol import Cancel, HostJobState, JobStatus
@@ -28,12 +29,9 @@ def check_move(studio: Studio, job: StoredJob, host: str) -> None:
     noun = "run" if job.job.training else "job"
     if job.state == JobState.DONE:
         raise LongbrushError("bad_value", f"The {noun} is finished.", "Start another.")
-    if job.is_fleet:
-        message = "A bulk render on spot machines cannot be moved, since they alone draw it."
-        raise LongbrushError("bad_value", message, SPOT_REMEDY)
     if job.has_diverged and job.problem:
         raise LongbrushError.of(job.problem)
-    if host == job.host:
+    if host == job.host and not job.is_fleet:  # a fleet's host has only managed it
         message = f"The {noun} is on {host_in_sentence(host)} already."
         raise LongbrushError("bad_value", message, "Choose another machine.")
     held = studio.library.models.host_files.all().get(host, ())
@@ -48,9 +46,12 @@ def move_job(studio: Studio, job: StoredJob, host: str, is_reachable: bool = Tru
     """Have `host` draw what the library lacks of a job. Return a summary, and then warnings.
 
     The old host first hands over what it has finished, and a training run's current step. Without
-    `is_reachable`, or if it does not answer, it is told to stop when it is next reached."""
+    `is_reachable`, or if it does not answer, it is told to stop when it is next reached. A fleet
+    is paused first, and moves only when its lanes have ended and its bucket is collected."""
     jobs, host, warnings = studio.library.jobs, studio.hosts.get(host).name, []
     check_move(studio, old := jobs.find(job.id), host)
+    if old.is_fleet:
+        old = _end_lanes(studio, old)
     with contextlib.ExitStack() as stack:
         link = None
         try:
@@ -68,9 +69,10 @@ def move_job(studio: Studio, job: StoredJob, host: str, is_reachable: bool = Tru
             warnings.append(not_told_warning(old.host))
         jobs.close_complete(old.host)
         if not jobs.move(job, host):
-            if jobs.find(job.id).state != JobState.DONE:
-                return ["It was cancelled meanwhile, so it was not moved."]
-            place = host_in_sentence(old.host)
+            if (state := jobs.find(job.id).state) != JobState.DONE:
+                verb = "resumed" if state == JobState.ACTIVE else "cancelled"
+                return [f"It was {verb} meanwhile, so it was not moved."]
+            place = "its spot machines" if old.is_fleet else host_in_sentence(old.host)
             return [f"It had already finished on {place}, so it was not moved."]
         if link:
             with contextlib.suppress(LongbrushError):  # it is paused there, and is told later
@@ -98,6 +100,20 @@ def move_jobs(
             warnings.append(f"{job_title(job)[:40]}: {error}")
     moved = sum(find(job.id).host == host for job in jobs)
     return [f"{plural(moved, 'job')} moved.", *dict.fromkeys(warnings)]
+
+
+def _end_lanes(studio: Studio, job: StoredJob) -> StoredJob:
+    """Pause a fleet, and wait until it is closed."""
+    studio.library.jobs.pause_fleet(job.id)
+    try:
+        stopped = wait_until_stopped(JobListener(studio), job)
+    except LongbrushError as error:
+        message = f"The job was not moved, since its spot machines must end first. {error.message}"
+        remedy = "They are being ended. Move it again when the queue shows that it has stopped."
+        raise LongbrushError(error.code, message, remedy) from error
+    if stopped.state.is_open:
+        raise LongbrushError("bad_value", "The job was resumed meanwhile, so it was not moved.")
+    return stopped
 
 
 def _hand_over(studio: Studio, job: StoredJob) -> list[str]:

@@ -1,4 +1,4 @@
-"""Restarts a failed or cancelled job, on its host or on lanes."""
+"""Restarts a failed or cancelled job, on its host or on lanes, or a paused one on lanes."""
 
 import msgspec
 
@@ -8,13 +8,13 @@ from longbrush_agent.contract.errors import LongbrushError
 
 
 def retry_job(studio: Studio, job: StoredJob, cap: float | None = None) -> None:
-    """Restart a failed or cancelled job. Lanes run under the rest of their cap, or of `cap`."""
+    """Restart a job that has stopped. Lanes run under the rest of their cap, or of `cap`."""
     if cap is not None and not job.is_fleet:
         message = "Only a bulk render on spot machines has a cap."
         raise LongbrushError("bad_value", message, "Leave it out.")
     if job.has_diverged and job.problem:
         raise LongbrushError.of(job.problem)
-    if job.state in (JobState.FAILED, JobState.CANCELLED):
+    if job.state in (JobState.FAILED, JobState.CANCELLED, JobState.PAUSED):
         studio.hosts.get(job.host)
         changed = None
         if job.is_fleet:

@@ -81,18 +81,25 @@ def cancel_job(listener: JobListener, job: StoredJob) -> None:
     """Stop a job, and collect the pictures that it has finished."""
     jobs = listener.studio.library.jobs
     jobs.request_cancel(job.id)
-    if jobs.find(job.id).state.is_open:
+    if (state := wait_until_stopped(listener, job).state) != JobState.CANCELLED:
+        listener.warn(f"The job had already ended: it is {state}.")
+
+
+def wait_until_stopped(listener: JobListener, job: StoredJob) -> StoredJob:
+    """Wait until a cancelled job, or a paused fleet, has stopped and its pictures are collected."""
+    jobs = listener.studio.library.jobs
+    if (job := jobs.find(job.id)).state.is_open:
         with JobWaiter(listener.studio, job.host) as waiter:
             try:
                 if not (job.is_fleet and job.report):  # a launched fleet is told by its bucket
                     listener.run_with_prompts(waiter.connect)
             except LongbrushError as error:
-                remedy = "It may still be drawing; the job is cancelled when it is next reached."
+                verb = "paused" if job.is_paused_fleet else "cancelled"
+                remedy = f"It may still be drawing; the job is {verb} when it is next reached."
                 if jobs.find(job.id).state.is_open:  # a destroyed machine need not confirm it
                     raise LongbrushError(error.code, error.message, remedy) from error
             waiter.wait(job.id)
-    if (state := jobs.find(job.id).state) != JobState.CANCELLED:
-        listener.warn(f"The job had already ended: it is {state}.")
+    return jobs.find(job.id)
 
 
 def raise_failure(job: StoredJob) -> None:

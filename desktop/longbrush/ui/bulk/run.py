@@ -9,7 +9,6 @@ from PySide6.QtWidgets import QDialog, QGridLayout, QMessageBox, QWidget
 from longbrush.core.bulk.launch import consent_terms
 from longbrush.core.bulk.stats import BulkStats, bulk_stats
 from longbrush.core.jobs.costing import host_rate
-from longbrush.core.jobs.queueing import SPOT_CANNOT_PAUSE
 from longbrush.core.jobs.wording import job_title
 from longbrush.core.library.gallery.query import term
 from longbrush.core.library.jobs import JobState, StoredJob
@@ -39,6 +38,7 @@ from longbrush_agent.contract.fleet import MAX_CAP
 
 REFRESH_MS, FIGURE_COLUMNS, MAX_FIGURES, MAX_NOTES = 1000, 4, 8, 3
 ESTIMATED = "Spot machines are counted at their stated prices; storage and traffic are estimated."
+PAUSING = "Pause ends the spot machines, so that they stop billing, and keeps their pictures."
 Found = tuple[list[StoredJob], BulkStats | None]
 
 
@@ -99,9 +99,12 @@ class BulkRunDialog(QDialog):
         before, self.job = self.job, next(iter(jobs), None)
         self._list_jobs(jobs)
         job, state = self.job, self.job and self.job.state
-        self.pause.setVisible(bool(job and state == JobState.ACTIVE and not job.is_fleet))
-        self.cancel.setVisible(state == JobState.ACTIVE)
-        self.retry.setVisible(can_retry := state in (JobState.FAILED, JobState.CANCELLED))
+        self.pause.setVisible(state == JobState.ACTIVE)
+        self.cancel.setVisible(bool(job and job.is_wanted))
+        self.cancel.setText("Cancel it" if job and job.is_paused_fleet else "Stop it")
+        can_retry = state in (JobState.FAILED, JobState.CANCELLED, JobState.PAUSED)
+        self.retry.setVisible(can_retry)
+        self.retry.setText("Resume…" if state == JobState.PAUSED else "Draw the rest")
         is_paid = bool(job and (job.is_fleet or self._workspace.hosts.is_paid(job.host)))
         styled(self.retry, "spend" if is_paid else "")
         self._cap_row.setVisible(bool(can_retry and job and job.is_fleet))
@@ -113,7 +116,7 @@ class BulkRunDialog(QDialog):
             self.stage.setText("Select pictures in the gallery, and choose Bulk render.")
             return
         view = self._jobs.view_of(job)
-        self.title.setText("Receipt" if stats.is_over else "Bulk render")
+        self.title.setText("Receipt" if job.state.has_ended else "Bulk render")
         role = "managed from" if job.is_fleet else "on"
         self.stage.setText(f"{view.stage} · {role} {host_in_sentence(job.host)}")
         self._meter.set_fraction(stats.drawn / job.total)
@@ -126,9 +129,9 @@ class BulkRunDialog(QDialog):
                 cell.setText(text)
         self.chart.show_progress(job.report.samples if job.report else [], job.total, stats.cap)
         problem = self._refusal or str(view.problem or (job.report and job.report.problem) or "")
-        notes = [problem, *job.warnings[-MAX_NOTES:], ESTIMATED if job.is_fleet else ""]
+        notes = [problem, *job.warnings[-MAX_NOTES:], ESTIMATED if job.fleet_history else ""]
         if job.is_fleet and job.state == JobState.ACTIVE:
-            notes.append(f"{SPOT_CANNOT_PAUSE} Stop it instead, and draw the rest later.")
+            notes.append(PAUSING)
         is_alarming = self._refusal or job.state == JobState.FAILED
         show_text(self.notes, "\n".join(filter(None, notes)), "failure" if is_alarming else "muted")
 

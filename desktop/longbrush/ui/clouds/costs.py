@@ -10,12 +10,13 @@ from longbrush.state.rentals import RentalsState
 from longbrush.ui.clouds.charts import SpendChart
 from longbrush.ui.clouds.table import FiguresTable
 from longbrush.ui.layouts import STRETCH, lay_out_dialog, row
-from longbrush.ui.widgets import ElidedLabel, button, label, named
+from longbrush.ui.widgets import ElidedLabel, button, label, named, show_text
 
 ABOUT = (
     "Reckoned here from each machine's price, and corrected by its provider's bill, which lags by "
     "an hour or two. Machines that you added by their SSH line are not in it."
 )
+SPOT = "Bulk renders on spot machines have cost about {} besides. Each one has its own receipt."
 
 
 class CostsDialog(QDialog):
@@ -28,13 +29,20 @@ class CostsDialog(QDialog):
         self.total, self.found = label(), ElidedLabel()
         check = button("Look for forgotten machines", self._find_forgotten)
         head = row(label("Costs", "title"), STRETCH, self.total)
-        body = self.chart, self.table, label(ABOUT, "muted", wrap=True)
+        self.spot = label(wrap=True)
+        self.spot.hide()
+        body = self.chart, self.table, self.spot, label(ABOUT, "muted", wrap=True)
         foot = row(check, self.found, button("Close", self.reject))
         lay_out_dialog(self, "Costs", head, *body, foot, size=(860, 600))
+        rentals.spot_spending_read.connect(self._show_spot)
         rentals.changed.connect(self._show)
         rentals.reviewed.connect(self._show_findings)
         self.finished.connect(self.deleteLater)
         self._show()
+        rentals.read_spot_spending()
+
+    def _show_spot(self, spent: float) -> None:
+        show_text(self.spot, SPOT.format(dollars(spent)) if spent else "")
 
     def _find_forgotten(self) -> None:
         self.found.setText("Asking the providers…")

@@ -73,13 +73,15 @@ class QueueButton(QPushButton):
     def _show(self) -> None:
         self._shown = self._jobs.revision, len(self._jobs.preparing)
         views = self._jobs.in_order()
-        active = [view for view in views if view.job.state == JobState.ACTIVE]
+        active = [view for view in views if view.job.is_wanted]
         jobs = [view.job for view in active]
         busy = next((view for view in active if view.is_drawing or view.job.has_lanes), None)
-        obstacle = next(filter(None, map(self._advice.obstacle, {job.host for job in jobs})), None)
+        hosts = {job.host for job in jobs if job.state.is_open}
+        obstacle = next(filter(None, map(self._advice.obstacle, hosts)), None)
+        busy_fleet = any(job.has_lanes for job in jobs)
         if obstacle:
             symbol, state = "failed", obstacle.text
-        elif jobs and all(job.paused for job in jobs):
+        elif jobs and not busy_fleet and all(job.paused for job in jobs):
             symbol, state = "pause", "All paused."
         elif any(view.job.state == JobState.FAILED for view in views) and not jobs:
             symbol, state = "failed", "A job has failed."

@@ -8,7 +8,7 @@ from PySide6.QtCore import QPoint, Qt, QTimer, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QFrame, QMenu, QMessageBox, QWidget
 
-from longbrush.core.jobs.queueing import SPOT_CANNOT_PAUSE, can_pause
+from longbrush.core.jobs.queueing import can_pause
 from longbrush.core.jobs.wording import describe_work
 from longbrush.core.library.jobs import JobState, StoredJob
 from longbrush.state.jobs import JobsState, JobView
@@ -23,11 +23,7 @@ from longbrush.ui.widgets import button, icon_button, label, menu_button, show_t
 MAX_ROWS = 30  # at first, and more with each press of the button below them
 IDLE = "Nothing is waiting. Jobs continue when you close the window."
 ALL_PAUSED = "These jobs are paused. A new job still starts at once."
-SPOT_NOT_PAUSED = "The spot machines are not paused, and are still billing."
-STOP_SPOT = (
-    f"{SPOT_CANNOT_PAUSE} You can stop them instead. The pictures that are already drawn are kept, "
-    "and you can draw the rest later with what is left of the cap."
-)
+SPOT_ENDING = "Spot machines are still ending, and bill until they are gone."
 
 
 class QueuePanel(QWidget):
@@ -92,9 +88,9 @@ class QueuePanel(QWidget):
 
     def fill_clear_menu(self) -> None:
         views = self._jobs.views()
-        active = [view for view in views if view.job.state == JobState.ACTIVE]
+        active = [view for view in views if view.job.is_wanted]
         waiting = [view for view in active if not (view.is_drawing or view.job.has_lanes)]
-        ended = [view.job for view in views if not view.job.state.is_open]
+        ended = [view.job for view in views if view.job.state.has_ended]
         self.clear_menu.clear()
         for text, run, subjects in (
             ("Dismiss the jobs that have ended", partial(self._jobs.dismiss, *ended), ended),
@@ -107,20 +103,13 @@ class QueuePanel(QWidget):
         jobs = [view.job for view in views]
         text = f"Cancel {describe_work(jobs)}? The pictures that are already drawn are kept."
         verb, keep = ("Cancel the jobs", "Keep them") if jobs[1:] else ("Cancel the job", "Keep it")
-        self._confirm(verb, text, partial(self._jobs.clear, jobs), keep)
-
-    def _confirm_spot_stop(self, job: StoredJob) -> None:
-        stop = partial(self._jobs.cancel, job)
-        self._confirm("Stop the spot machines", STOP_SPOT, stop, "Keep drawing")
-
-    def _confirm(self, verb: str, text: str, on_yes: Callable[[], object], refusal: str) -> None:
         parent = self.window()
         if parent.windowType() == Qt.WindowType.Popup:
             parent.hide()
             parent = (parent.parentWidget() or parent).window()
-        self.dialog = confirm(parent, verb, text, on_yes)
-        if keep := self.dialog.button(QMessageBox.StandardButton.Cancel):
-            keep.setText(refusal)
+        self.dialog = confirm(parent, verb, text, partial(self._jobs.clear, jobs))
+        if refusal := self.dialog.button(QMessageBox.StandardButton.Cancel):
+            refusal.setText(keep)
 
     def _show_more(self) -> None:
         self._limit, self._revision = self._limit + MAX_ROWS, -1
@@ -157,9 +146,8 @@ class QueuePanel(QWidget):
         self.pause_all.setVisible(False in paused)
         self.resume_all.setVisible(True in paused)
         self.clear.setVisible(bool(views))
-        has_spot = any(it.job.is_fleet and it.job.state == JobState.ACTIVE for it in views)
-        if paused == {True} and has_spot:
-            show_text(self.note, SPOT_NOT_PAUSED, "costly")
+        if any(it.job.has_lanes and it.job.state == JobState.CANCELLING for it in views):
+            show_text(self.note, SPOT_ENDING, "costly")
         else:
             note = IDLE if not views else ALL_PAUSED if paused == {True} else ""
             show_text(self.note, note, "muted")
@@ -181,7 +169,6 @@ class QueuePanel(QWidget):
             made = self.rows[view.job.id] = JobRow(self._jobs, view, self._show_run)
             made.dragged.connect(partial(self._drag, view.job.id))
             made.dropped.connect(partial(self._drop, view.job.id))
-            made.spot_stop_wanted.connect(partial(self._confirm_spot_stop, view.job))
         self.rows[view.job.id].show_view(view)
         return self.rows[view.job.id]
 
@@ -243,4 +230,4 @@ class QueuePanel(QWidget):
 
 
 def _group_of(view: JobView) -> str:
-    return view.job.host if view.job.state.is_open else ""
+    return "" if view.job.state.has_ended else view.job.host

@@ -44,7 +44,7 @@ def move_text(host: Host) -> str:
 
 def add_destinations(menu: QMenu, jobs: JobsState, moved: Sequence[StoredJob]) -> None:
     """Add an entry for each machine that these jobs, which share one, can move to."""
-    hosts = jobs.destinations(moved[0].host)
+    hosts = jobs.destinations("" if moved[0].is_fleet else moved[0].host)  # its manager can draw it
     for host in hosts:
         menu.addAction(move_text(host), partial(jobs.move, moved, host.name))
     if not hosts:
@@ -54,7 +54,6 @@ def add_destinations(menu: QMenu, jobs: JobsState, moved: Sequence[StoredJob]) -
 class JobRow(QWidget):
     dragged = Signal(QPoint)  # to this point of the screen
     dropped = Signal()
-    spot_stop_wanted = Signal()
 
     def __init__(
         self, jobs: JobsState, view: JobView, show_run: Callable[[StoredJob], object]
@@ -101,19 +100,20 @@ class JobRow(QWidget):
         self.setAccessibleDescription(f"{view.stage}, on {host_in_sentence(job.host)}")
         self._count.setToolTip(f"On {host_in_sentence(job.host)}")
         self._meter.set_fraction(view.share)
-        self._meter.setVisible(job.state.is_open)
+        self._meter.setVisible(not job.state.has_ended)
         kind = "failure" if job.state == JobState.FAILED else "muted"
         show_text(self.problem, str(view.problem or ""), kind)
         can_continue = job.state != JobState.DONE and not job.has_diverged
-        self.retry.setVisible(can_continue and not job.state.is_open)
+        self.retry.setVisible(can_continue and job.state.has_ended)
         self.more.setVisible(can_continue)
         self.details.setVisible(job.job.is_long)
-        is_active = job.state == JobState.ACTIVE
-        self.pause.setVisible(can_pause(job) or (is_active and (job.paused or job.is_fleet)))
+        self.pause.setVisible(can_pause(job) or (job.is_wanted and job.paused))
+        self.pause.setEnabled(job.state != JobState.CANCELLING)
         self.pause.setIcon(icon("resume" if job.paused else "pause"))
+        pause = "Pause, and end its spot machines" if job.is_fleet else "Pause"
         for control, meaning in (
-            (self.pause, "Resume" if job.paused else "Pause"),
-            (self.close_button, "Cancel" if job.state.is_open else "Dismiss"),
+            (self.pause, "Resume" if job.paused else pause),
+            (self.close_button, "Dismiss" if job.state.has_ended else "Cancel"),
         ):
             control.setToolTip(meaning)
             control.setAccessibleName(meaning)
@@ -125,11 +125,8 @@ class JobRow(QWidget):
 
     def fill_menu(self) -> None:
         self.menu.clear()
-        if self.job.is_fleet:
-            self.menu.addAction("A job on spot machines cannot be moved").setEnabled(False)
-            if self.job.state == JobState.ACTIVE:
-                self.menu.addAction("Stop them, and draw the rest later…", self._pause)
-            return
+        if self.job.is_fleet and self.job.state.is_open:
+            self.menu.addAction("A move ends its spot machines first").setEnabled(False)
         if self._can_reorder:
             ids = [job.id for job in self._jobs.queue_of(self.job.host)]
             for text, key, places in SHIFTS:
@@ -172,8 +169,8 @@ class JobRow(QWidget):
                 painter.drawRoundedRect(QRectF(self.rect()).adjusted(0.5, 0.5, -0.5, -0.5), 4, 4)
 
     def _pause(self) -> None:
-        if self.job.is_fleet:
-            self.spot_stop_wanted.emit()
+        if self.job.is_paused_fleet:
+            self._retry()
         else:
             self._jobs.pause(self.job, not self.job.paused)
 
@@ -182,4 +179,4 @@ class JobRow(QWidget):
         (self._show_run if self.job.is_fleet else self._jobs.retry)(self.job)
 
     def _close(self) -> None:
-        (self._jobs.cancel if self.job.state.is_open else self._jobs.dismiss)(self.job)
+        (self._jobs.dismiss if self.job.state.has_ended else self._jobs.cancel)(self.job)

@@ -52,6 +52,7 @@ VERSION_4: tuple[str, ...] = (
     " position = rowid << 20 WHERE state != 'done' AND json_valid(body)",
     "ALTER TABLE jobs ADD COLUMN dismissed INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE jobs ADD COLUMN former_hosts TEXT",
+    "ALTER TABLE jobs ADD COLUMN former_fleet TEXT",
     "CREATE INDEX jobs_moved ON jobs (former_hosts) WHERE former_hosts IS NOT NULL",
     # A table of its own, so that seeing a job does not raise its revision.
     "CREATE TABLE unseen_jobs (job TEXT PRIMARY KEY) WITHOUT ROWID",
