@@ -14,7 +14,7 @@ from longbrush.ui.widgets import ElidedLabel, button, label, named, show_text
 
 ABOUT = (
     "Reckoned here from each machine's price, and corrected by its provider's bill, which lags by "
-    "an hour or two. Machines that you added by their SSH line are not in it."
+    "an hour or two. Spot machines, and machines that you added by their SSH line, are not in it."
 )
 SPOT = "Bulk renders on spot machines have cost about {} besides. Each one has its own receipt."
 
@@ -56,7 +56,7 @@ class CostsDialog(QDialog):
         pages = self._rentals.pages
         lines = ledger(pages, time.time())
         now = sum(each.rate for each in (*pages.rentals, *pages.volumes))
-        billing = f"{dollars(now)} an hour now" if now else "nothing is billing now"
+        billing = f"{dollars(now)} an hour now" if now else "no rental is billing now"
         self.total.setText(f"{dollars(sum(line.dollars for line in lines))} in all · {billing}")
         self.chart.show_lines(lines)
         if self._shown != (cells := [line.cells() for line in lines]):
