@@ -18,7 +18,7 @@ from longbrush.core.sync.session import ConnectionPhase
 from longbrush.state.background import Background, TaskQueue
 from longbrush.state.hosts import HostsState, OnError
 from longbrush.state.job_views import JobView, JobViews
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.progress import OnProgress
 
 __all__ = ["JobView", "JobsState"]
@@ -40,7 +40,7 @@ class JobsState(JobViews):
     def destinations(self, origin: str) -> list[Host]:
         """Return the hosts that a job on `origin` can move to."""
         others = (host for host in self._hosts.hosts if host.name != origin)
-        return [it for it in others if not (it.asleep and it.asleep.code == "host_gone")]
+        return [it for it in others if not (it.asleep and it.asleep.code == ErrorCode.HOST_GONE)]
 
     def close_warning(self) -> str | None:
         """Return why closing the window now would hold work up, or None."""

@@ -29,7 +29,7 @@ from longbrush.ui.widgets import (
     show_text,
     styled,
 )
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.files import format_size
 from longbrush_agent.contract.progress import ProgressReporter
 
@@ -91,7 +91,7 @@ class FoldersPanel(QWidget):
 
         def refused(error: LongbrushError) -> None:
             self._say(HINT)
-            if error.code == "missing_folder" and not without_files:
+            if error.code == ErrorCode.MISSING_FOLDER and not without_files:
                 text = (
                     f"{error.problem.message} If it is on an unplugged drive, cancel and connect "
                     f"that. Or start afresh in the new folder, without the {kind} that it held."

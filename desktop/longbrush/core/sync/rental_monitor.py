@@ -8,7 +8,7 @@ from longbrush.core.clouds.workloads import BULK_BATCH
 from longbrush.core.hosts.connector import AsleepError
 from longbrush.core.library.jobs import JobState
 from longbrush.core.studio import Studio
-from longbrush_agent.contract.errors import LongbrushError
+from longbrush_agent.contract.errors import ErrorCode, LongbrushError
 from longbrush_agent.contract.plan import BulkPlan, ListPlan
 from longbrush_agent.contract.protocol import Device, HostJobState, JobStatus
 
@@ -36,7 +36,7 @@ class RentalMonitor:
 
     def explain(self, error: LongbrushError) -> LongbrushError:
         """Ask the provider why a rented host is silent; return an `AsleepError` if it is off."""
-        if error.code == "host_gone":
+        if error.code == ErrorCode.HOST_GONE:
             self._settle_cancellations()
         if isinstance(error, AsleepError) or time.monotonic() - self._asked_at < ASK_INTERVAL_S:
             return error
