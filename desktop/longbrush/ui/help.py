@@ -54,12 +54,9 @@ def shortcut_rows(window: QWidget) -> dict[str, list[tuple[str, str]]]:
             if keys := ", ".join(each.toString(native) for each in action.shortcuts()[:2]):
                 rows[keys, action.text().replace("&", "").rstrip("…")] = None
         here |= {(keys, text): None for kind, keys, text in OTHER_KEYS if owner.inherits(kind)}
-    groups = {
-        "Here": [it for it in here if it not in everywhere],
-        **areas,
-        "Everywhere": everywhere,
-    }
-    return {title: list(rows) for title, rows in groups.items()}
+    groups = {**areas, "Everywhere": everywhere}
+    rest = [it for it in here if not any(it in rows for rows in groups.values())]
+    return {"Here": rest} | {title: list(rows) for title, rows in groups.items()}
 
 
 def show_shortcuts(window: QWidget) -> None:

@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QApplication, QFileDialog, QPushButton
 
 from longbrush.core.recipes.finishing import FinishMode
 from longbrush.ui.canvas.gestures import CanvasTool
+from longbrush.ui.help import shortcut_rows
 from tests.support.canvas import (
     LEFT,
     drag,
@@ -181,6 +182,8 @@ def test_the_tools_undo_and_redo(user, panel, qtbot):
         steps.append(alpha_of(state.mask))
         return steps[-1] > 0
 
+    places = [at for at, rows in shortcut_rows(user.window).items() if ("L", "Mask lasso") in rows]
+    assert places == ["On the canvas"]
     tools.brush.setValue(8)
     drag(view, (8, 8), (20, 8), (30, 8))
     assert masked()[5:11, 8:30].all()

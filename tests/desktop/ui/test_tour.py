@@ -148,7 +148,7 @@ class Tour:
     def browse(self):
         (room := self.room("Library")).civitai_tab.click()
         self.user.wait(lambda: room.browser.state.results.cards)
-        room.browser.grid.setCurrentIndex(room.browser.state.results.index(0, 0))
+        room.browser.grid.select(room.browser.state.results.cards[0].source)
 
     def get_missing(self):
         path = foreign(self.folder / "theirs.png", "a harbour <lora:mist:1>")
