@@ -125,7 +125,7 @@ def test_models_move_there_and_back_under_a_running_reader(studio, tmp_path):
         assert other.library.models.find("ink").source == str(folder / "loras/ink.safetensors")
         (download,) = other.library.models.pending.all()
         assert (Path(download.folder), download.received) == (folder / "loras", 4)
-        assert str(folder) in studio.home.window.read_text().replace("\\\\", "\\")
+        assert str(folder) in studio.home.window.read_text("utf-8").replace("\\\\", "\\")
         if folder == new:
             assert files_in(old) == {"loras/to do.txt"}
             copy = Studio(Home.at(copy_library(studio, tmp_path / "copy")))
@@ -197,6 +197,7 @@ def test_a_move_that_dies_at_any_write_loses_nothing(studio, kind, tmp_path, mon
         assert studio.home.folder(kind).path == new
         assert not [*home.root.glob("models/*/*" if kind == MODELS else "pictures/*/*")]
         studio.library.close()
+        gc.collect()  # the killed move's own connection, which Windows would not delete under
         for folder in (home.root, new):
             shutil.rmtree(folder)
         shutil.copytree(tmp_path / "pristine", home.root)

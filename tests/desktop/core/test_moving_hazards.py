@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -85,7 +86,7 @@ def test_presets_and_wildcards_follow_to_another_filesystem(studio, tmp_path):
     settings = {"model": str(model), "encoder": [str(model)], "negative": str(model)}
     PresetStore(studio.library.database).save(SavedPreset("mine", settings))
     save_wildcard(studio.library, "shape", "circle")
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None) as far:
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if sys.platform == "linux" else None) as far:
         for kind, inner in ((LIBRARY, "models/mine"), (MODELS, "mine")):
             studio = move(studio, kind, new := Path(far, kind)).studio
             moved = {"model": str(new / inner), "encoder": [str(new / inner)]}
