@@ -32,7 +32,7 @@ def describe_status(status: HostStatus) -> tuple[str, str]:
     if isinstance(error, ChangedHostKeyError):
         return "failed", "Its host key has changed, so Longbrush has not connected."
     if isinstance(error, NoEngineError):
-        return "waiting", "No engine here yet; it is up to 4 GB."
+        return "waiting", "Needs the engine (up to 4 GB)"
     if isinstance(error, SecretNeededError):
         return "waiting", str(error)
     if error and status.phase == ConnectionPhase.ASLEEP:
