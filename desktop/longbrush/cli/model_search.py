@@ -1,6 +1,5 @@
 """The `models` commands that find something to download. httpx is imported only when one is run."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -93,16 +92,11 @@ def get(
 ) -> None:
     """Find the files that a picture used and your library lacks, by hash, and download them."""
     with command(as_json, password_stdin) as shell:
-        from longbrush.core.library.metadata.read import read_file, read_stream
+        from longbrush.cli.pictures import read_metadata
         from longbrush.core.recipes.restore import restore
 
         library, host = shell.studio.library, shell.studio.hosts.get(host).name
-        is_piped = str(picture) == "-"
-        facts = (
-            read_stream(sys.stdin.buffer, "The input")
-            if is_piped
-            else read_file(picture.expanduser())
-        )
+        facts = read_metadata(picture)
         if facts.tool is None:
             message = "The picture does not say how it was made."
             raise LongbrushError("not_found", message, "Ask its maker for the original file.")

@@ -35,7 +35,7 @@ Source = Annotated[
 def inspect(image: Source, as_json: JsonFlag = False) -> None:
     """Show how a picture was made, by Longbrush or another tool."""
     with command(as_json) as shell:
-        facts = _read(image)
+        facts = read_metadata(image)
         shell.warn(*facts.warnings)
         if facts.tool is None:
             shell.warn("The picture does not say how it was made.")
@@ -68,7 +68,7 @@ def restore(image: Source, as_json: JsonFlag = False) -> None:
     from longbrush.core.recipes import restore as restoring
 
     with command(as_json) as shell:
-        restored = restoring.restore(shell.studio.library, _read(image))
+        restored = restoring.restore(shell.studio.library, read_metadata(image))
         request = msgspec.to_builtins(restored.request, enc_hook=str)
         shell.answer = {"request": request, "missing": restored.missing}
         blank = msgspec.to_builtins(Request(""))
@@ -102,7 +102,7 @@ def redraw(
     with command(as_json, password_stdin) as shell:
         library, line = shell.studio.library, ProgressLine(shell)
         host = shell.studio.hosts.get(host).name
-        facts = _read(image)
+        facts = read_metadata(image)
         chosen = library.models.resolve(model, line.on_hashing) if model else None
         restored = restoring.restore(library, facts, chosen)
         line.clear()
@@ -159,7 +159,8 @@ def _check_drawable(facts: "GenerationMetadata", request: Request) -> None:
         raise LongbrushError("missing_model", message, "Add it, or choose another with --model.")
 
 
-def _read(source: Path) -> "GenerationMetadata":
+def read_metadata(source: Path) -> "GenerationMetadata":
+    """Read a picture, a file of parameter text, or for `-` the standard input."""
     from longbrush.core.library.metadata.read import read_file, read_stream
 
     if str(source) == "-":

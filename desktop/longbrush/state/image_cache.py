@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from PySide6.QtCore import QObject, Qt, QTimer, Signal
+from PySide6.QtCore import QBuffer, QObject, Qt, QTimer, Signal
 from PySide6.QtGui import QColorSpace, QImage, QImageReader
 
 from longbrush.core.library.gallery.catalogue import GalleryEntry
@@ -128,6 +128,12 @@ def as_image(pixels: Pixels | None) -> QImage:
     width, height, data = pixels
     borrowed = QImage(data, width, height, 4 * width, QImage.Format.Format_RGBA8888)
     return borrowed.convertToFormat(QImage.Format.Format_ARGB32_Premultiplied)
+
+
+def encode_image(image: QImage, format: str) -> bytes:
+    buffer = QBuffer()
+    image.save(buffer, format)  # type: ignore[call-overload]
+    return bytes(buffer.data().data())
 
 
 def read_key(key: ImageKey) -> QImage:

@@ -1,6 +1,6 @@
 """Layouts and containers, spaced in the theme's steps."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtWidgets import (
@@ -64,6 +64,13 @@ def frame(layout: QLayout, kind: str = "") -> QFrame:
     made = styled(QFrame(), kind)
     made.setLayout(layout)
     return made
+
+
+def empty_view(lines: Sequence[QLabel], *buttons: QWidget) -> QBoxLayout:
+    """Lay out a view that has nothing to show: centred lines, above a row of next steps."""
+    for line in lines:
+        line.setAlignment(Qt.AlignmentFlag.AlignCenter)
+    return column(STRETCH, *lines, row(STRETCH, *buttons, STRETCH), STRETCH, gap=3)
 
 
 def scroll_area(layout: QLayout) -> QScrollArea:

@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QBuffer, QObject
+from PySide6.QtCore import QObject
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QFileDialog, QWidget
 
@@ -19,6 +19,7 @@ from longbrush.core.recipes.finishing import FinishMode
 from longbrush.state.background import TaskQueue
 from longbrush.state.canvas.canvas import CanvasState
 from longbrush.state.canvas.external import ExternalEdits
+from longbrush.state.image_cache import encode_image
 from longbrush.state.workspace import Workspace
 from longbrush.ui.canvas.editor_app import EditorAppDialog
 from longbrush.ui.dialogs import InputDialog
@@ -92,7 +93,7 @@ class PictureOpener(QObject):
         """Open a picture that has no file. It gets one in the gallery."""
 
         def save() -> Path:
-            data = picture if isinstance(picture, bytes) else _encoded(picture)
+            data = picture if isinstance(picture, bytes) else encode_image(picture, "PNG")
             try:
                 decode_picture(data)
             except DamageError as error:
@@ -132,9 +133,3 @@ def _has_pixels(path: Path) -> bool:
     except (OSError, DamageError):
         return False
     return True
-
-
-def _encoded(image: QImage) -> bytes:
-    buffer = QBuffer()
-    image.save(buffer, "PNG")  # type: ignore[call-overload]
-    return bytes(buffer.data().data())

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QStackedWidget, QWidget
 
 from longbrush.core.library.library import Library
@@ -19,7 +18,7 @@ from longbrush.ui.canvas.options import CanvasOptionsBar
 from longbrush.ui.canvas.toolbar import CanvasToolbar
 from longbrush.ui.canvas.view import CanvasView
 from longbrush.ui.finish_modes import FINISH_MODES
-from longbrush.ui.layouts import STRETCH, column, frame, row
+from longbrush.ui.layouts import column, empty_view, frame, row
 from longbrush.ui.widgets import button, label
 
 
@@ -101,7 +100,4 @@ def _empty_page(ask_for_picture: Callable[[], object]) -> QWidget:
         label("Inpaint it, extend it, paint over it or enlarge it.", "muted"),
         label("Drop or paste a picture here, or choose one in the gallery.", "muted"),
     ]
-    for line in lines:
-        line.setAlignment(Qt.AlignmentFlag.AlignCenter)
-    start = row(STRETCH, button("Open a picture…", ask_for_picture), STRETCH)
-    return frame(column(STRETCH, *lines, start, STRETCH, gap=3))
+    return frame(empty_view(lines, button("Open a picture…", ask_for_picture)))

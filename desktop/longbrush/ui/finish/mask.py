@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from PySide6.QtCore import QBuffer, QEvent, QPointF, QSize, Qt, Signal
+from PySide6.QtCore import QEvent, QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QPen
 
+from longbrush.state.image_cache import encode_image
 from longbrush.ui import theme
 from longbrush.ui.create.picture import PictureView
 
@@ -57,12 +58,11 @@ class MaskView(PictureView):
         size = self._picture_size
         if max(size.width(), size.height()) > MAX_MASK_PX:
             size = size.scaled(MAX_MASK_PX, MAX_MASK_PX, Qt.AspectRatioMode.KeepAspectRatio)
-        buffer, mask = QBuffer(), self._layer(size, QColor("white"))
+        mask = self._layer(size, QColor("white"))
         with QPainter(mask) as painter:  # white on black is the form that is never ambiguous
             painter.setCompositionMode(QPainter.CompositionMode.CompositionMode_DestinationOver)
             painter.fillRect(mask.rect(), QColor("black"))
-        mask.save(buffer, "PNG")  # type: ignore[call-overload]
-        return bytes(buffer.data().data())
+        return encode_image(mask, "PNG")
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         erases = self.erasing or event.button() == Qt.MouseButton.RightButton

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 
-from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame
 
 from longbrush.state.gallery.browser import GallerySearch
 from longbrush.state.gallery.gallery import GalleryState
 from longbrush.state.signals import CREATE
-from longbrush.ui.layouts import STRETCH, column, row
+from longbrush.ui.layouts import empty_view
 from longbrush.ui.widgets import button, label
 
 _SHELF_WORDS = {
@@ -41,10 +40,7 @@ class EmptyPage(QFrame):
             button("Import a folder…", import_folder),
             button("Draw a picture", lambda: state.workspace.signals.show_tab.emit(CREATE)),
         ]
-        for line in (self.title, self._advice):
-            line.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        buttons = row(STRETCH, self.show_all, *self._starts, STRETCH)
-        self.setLayout(column(STRETCH, self.title, self._advice, buttons, STRETCH, gap=3))
+        self.setLayout(empty_view((self.title, self._advice), self.show_all, *self._starts))
         browser.selection_changed.connect(self._refresh)
 
     def _refresh(self) -> None:

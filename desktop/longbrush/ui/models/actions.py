@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QBuffer, QObject, QUrl, Signal
+from PySide6.QtCore import QObject, QUrl, Signal
 from PySide6.QtGui import QDesktopServices, QGuiApplication
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
@@ -13,6 +13,7 @@ from longbrush.core.library.metadata.formats import PICTURE_FILTER
 from longbrush.core.library.models.catalogue import incompatibility
 from longbrush.core.library.models.host_files import hosts_with
 from longbrush.core.library.models.known import KnownModel
+from longbrush.state.image_cache import encode_image
 from longbrush.state.prompt_usage import PromptUsage
 from longbrush.state.signals import GALLERY, TRAIN
 from longbrush.state.workspace import Workspace
@@ -128,6 +129,4 @@ class ModelActions(QObject):
             self._models.set_cover(model, Path(path))
 
     def _paste_cover(self, model: KnownModel) -> None:
-        data = QBuffer()
-        QGuiApplication.clipboard().image().save(data, "BMP")  # type: ignore[call-overload]
-        self._models.set_cover(model, bytes(data.data().data()))
+        self._models.set_cover(model, encode_image(QGuiApplication.clipboard().image(), "BMP"))

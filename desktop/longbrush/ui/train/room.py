@@ -15,7 +15,7 @@ from longbrush.state.training import TrainingRunsState, TrainingSetupState
 from longbrush.state.workspace import Workspace
 from longbrush.ui import theme
 from longbrush.ui.dialogs import ask_choice, ask_folder
-from longbrush.ui.layouts import STRETCH, column, frame, row, splitter
+from longbrush.ui.layouts import column, empty_view, frame, row, splitter
 from longbrush.ui.theme import icon
 from longbrush.ui.train.dataset import DatasetPage
 from longbrush.ui.train.form import TrainingForm
@@ -60,11 +60,9 @@ class TrainRoom(QWidget):
             "muted",
             wrap=True,
         )
-        for line in (title, advice):
-            line.setAlignment(Qt.AlignmentFlag.AlignCenter)
         gallery = button("Go to the gallery", partial(workspace.signals.show_tab.emit, GALLERY))
-        ways = row(STRETCH, gallery, button("Choose a folder…", self._ask_folder), STRETCH)
-        self._empty = frame(column(STRETCH, title, advice, ways, STRETCH, gap=3), "well")
+        folder = button("Choose a folder…", self._ask_folder)
+        self._empty = frame(empty_view((title, advice), gallery, folder), "well")
         parts = (self.page, 760), (self.form, 328)
         self._editing = splitter(Qt.Orientation.Horizontal, *parts, grow=0)
         self.pages = QStackedWidget()
