@@ -21,6 +21,7 @@ from longbrush.state.signals import NoticeAction
 from longbrush.ui.create.editor import PromptPanel
 from longbrush.ui.create.list_dialog import SearchListDialog, matches_query
 from longbrush.ui.create.settings import SettingsPanel
+from longbrush.ui.create.whole_restore import PRESET_FIELDS
 from longbrush.ui.layouts import STRETCH, column, row
 from longbrush.ui.widgets import button, label, named, styled
 from longbrush_agent.contract.errors import LongbrushError
@@ -102,9 +103,7 @@ class PresetChooser(QWidget):
         if model := workspace.models.current:
             controls.settings.apply_preset(model)
         usual = controls.form() or before
-        unset = (
-            each for each in ("size", "steps", "cfg", "guidance") if getattr(request, each) is None
-        )
+        unset = (each for each in PRESET_FIELDS if getattr(request, each) is None)
         kept = (*unset, "model", "count", *({"negative"} - preset.settings.keys()))
         fields = {name: getattr(usual, name) for name in kept}
         sampler = request.sampler or usual.sampler
