@@ -25,7 +25,7 @@ class PromptHistoryDialog(SearchListDialog):
         self.whole = named(QPlainTextEdit(readOnly=True, tabChangesFocus=True), "The whole prompt")
         self.whole.setFixedHeight(112)
         self.use = button("Use", self._use, default=True)
-        self.forget = button("Forget", self._forget)
+        self.forget = button("Forget", self._forget, "danger")
         self.undo = button("Undo", self._undo_forget)
         foot = row(self.forget, self.undo, STRETCH, button("Close", self.reject), self.use)
         self.setLayout(column(self.search, self.list, self.whole, self.outcome, foot, margin=4))

@@ -40,7 +40,7 @@ class StylesDialog(SearchListDialog):
         self.negative.setFixedHeight(96)
         self.new = button("New from the prompt", lambda: self._save(self._begin_new))
         self.save = button("Save", self._save)
-        self.delete = button("Delete", self._delete)
+        self.delete = button("Delete", self._delete, "danger")
         self.undo = button("Undo", self._undelete)
         self.spell_out = button(
             "Write into the prompt", lambda: self._save(self._write_into_prompt)
