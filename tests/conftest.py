@@ -142,10 +142,15 @@ def desk(tmp_path):
     kill_agents_under(tmp_path)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def warm_desk(tmp_path_factory):
-    """One desktop whose engine stays loaded, for tests that do it no harm."""
-    return Desk(tmp_path_factory.mktemp("warm"))
+    """A desktop whose engine stays loaded through one file's tests, which must do it no harm.
+
+    Files do not share it, because which of them meet in one process changes from run to run.
+    """
+    folder = tmp_path_factory.mktemp("warm")
+    yield Desk(folder)
+    kill_agents_under(folder)
 
 
 @pytest.fixture
