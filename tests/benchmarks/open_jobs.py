@@ -9,6 +9,7 @@ import secrets
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -72,7 +73,8 @@ def in_window(desk):
     return seconds
 
 
-def drain(desk):
+def drain(folder, count):
+    desk = with_paused_jobs(scratch := Path(tempfile.mkdtemp(dir=folder)), count)
     jobs, started = desk.studio.library.jobs, time.perf_counter()
     last = jobs.open()[-1]
     desk.studio.library.database.query("UPDATE jobs SET paused = 0 WHERE paused")
@@ -80,11 +82,13 @@ def drain(desk):
         follower.wait(last.id)
         while jobs.busy_hosts():
             time.sleep(0.02)
-    return time.perf_counter() - started
+    seconds = time.perf_counter() - started
+    kill_agents_under(scratch)
+    return seconds
 
 
-def compare(what, measure, desks, runs):
-    times = zip(*([measure(desk) for desk in desks] for _ in range(runs)), strict=True)
+def compare(what, measure, cases):
+    times = zip(*([measure(case) for case in cases] for _ in range(RUNS)), strict=True)
     few, many = map(statistics.median, times)
     print(f"{what}: {few:.2f} s and {many:.2f} s, {many / few:.2f} times", flush=True)
 
@@ -94,9 +98,9 @@ def main(folder):
     try:
         desks = [with_paused_jobs(folder, count) for count in COUNTS]
         print("With {:,} and with {:,} open jobs".format(*COUNTS))
-        compare("A command draws one picture", command, desks, RUNS)
-        compare("The window draws one picture", in_window, desks, RUNS)
-        compare("Draining them", drain, desks, 1)
+        compare("A command draws one picture", command, desks)
+        compare("The window draws one picture", in_window, desks)
+        compare("Draining them", partial(drain, folder), COUNTS)
     finally:
         kill_agents_under(folder)
         app.quit()
