@@ -9,7 +9,7 @@ from longbrush.core.library.pictures.index import Flag
 from longbrush.state.gallery.browser import GalleryBrowser
 from longbrush.state.history import AnyIndex
 from longbrush.state.image_cache import ImageKey
-from longbrush.ui import theme
+from longbrush.ui import scheme, theme
 from longbrush_agent.contract.recipe import Recipe
 
 PAD_PX, MARKS_PX, ICON_PX = 8, 16, 12
@@ -149,9 +149,14 @@ def badge_icons(entry: GalleryEntry) -> list[str]:
 
 def paint_marks(painter: QPainter, place: QRect, entry: GalleryEntry) -> None:
     """Paint stars from the left, and the other badges from the right."""
+    ratio = painter.device().devicePixelRatioF()
+
+    def paint(name: str, left: int) -> None:  # a pixmap, because an icon is too slow for scrolling
+        mark = theme.icon_pixmap(name, scheme.is_light, ICON_PX, ratio)
+        painter.drawPixmap(left, place.y(), mark)
+
     for number in range(entry.rating):
-        left = place.x() + number * ICON_PX
-        theme.icon("starred").paint(painter, left, place.y(), ICON_PX, ICON_PX)
+        paint("starred", place.x() + number * ICON_PX)
     for number, name in enumerate(badge_icons(entry), 1):
         if (left := place.right() + 5 - number * MARKS_PX) >= place.x() + entry.rating * ICON_PX:
-            theme.icon(name).paint(painter, left, place.y(), ICON_PX, ICON_PX)
+            paint(name, left)

@@ -153,6 +153,21 @@ def test_subfolders_are_counted_and_follow_a_move(gallery, folder):
     assert gallery.catalogue.overview().subfolders == {folder: {folder / "most": 1, sub: 1}}
 
 
+def test_subfolders_are_counted_again_only_when_their_pictures_change(
+    gallery, library, folder, found, tmp_path
+):
+    counted = gallery.catalogue.overview().subfolders[folder]
+    foreign(tmp_path / "other" / "new" / "e.png", "owl")
+    gallery.importer.add(tmp_path / "other")
+    drawn(library)
+    gallery.marks.rate([found()["d"].id], 2)
+    assert gallery.catalogue.overview().subfolders[folder] is counted
+    gallery.trash.delete([found()["d"].id])  # and another arrives, so the count is the same
+    foreign(folder / "later" / "f.png", "hare")
+    gallery.importer.add(folder)
+    assert gallery.catalogue.overview().subfolders[folder] == {folder / "later": 1}
+
+
 def test_bulk_output_is_found_but_is_not_history(gallery, library):
     own, bulk = drawn(library), drawn_in_bulk(library, 3)
     assert (library.images.history(2), library.images.newest(2)) == (own, bulk[:0:-1])

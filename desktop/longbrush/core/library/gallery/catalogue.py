@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -31,6 +31,7 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_file
 
 _FACTS = msgspec.json.Decoder(GenerationMetadata)
+CACHED_FOLDERS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +81,7 @@ class GalleryCatalogue:
         self._reader = QueryParser(database, places)
         # Cached: typing words only filters the sorted ids, which last until the library changes.
         self._in_order = functools.lru_cache(2)(self._sorted)
-        self._subfolders = functools.lru_cache(1)(self._count_subfolders)
+        self._subfolders = functools.lru_cache(CACHED_FOLDERS)(self._count_subfolders)
         self.exports = ExportLog(database, places)
 
     def search(
@@ -182,15 +183,22 @@ class GalleryCatalogue:
             f" {of_kind('train')} FROM images WHERE state = 0"
         )[0]
         shelves = ("", "is:pick", "is:reject", "is:drawn", "is:missing", TRASH, BULK, SAMPLES)
-        folders = {folder: self._count_under(folder) for folder in self.folders()}
-        # A file that moves is given a row for a moment, so this rises then too.
-        rows_made = self._db.query("SELECT max(seq) FROM sqlite_sequence WHERE name = 'images'")
+        # A file that moves is given a second row for a moment, so a move raises this.
+        rows_removed = self._db.query(
+            "SELECT max(seq) - (SELECT count(*) FROM images) FROM sqlite_sequence"
+            " WHERE name = 'images'"
+        )[0][0]
+        folders, subfolders = {}, {}
+        for folder in self.folders():
+            found = self._select_under(folder, "count(*), total(id)")
+            folders[folder] = sum(row[0] for row in found)
+            subfolders |= self._subfolders(folder, (*map(tuple, found), rows_removed))
         return Overview(
             dict(zip(shelves, map(int, counts), strict=True)),
             self.labels(LabelKind.BOARD),
             self.labels(LabelKind.TAG),
             folders,
-            self._subfolders(tuple(folders.items()), rows_made[0][0]),
+            subfolders,
         )
 
     def label_names(self) -> Overview:
@@ -216,40 +224,34 @@ class GalleryCatalogue:
         rows = self._db.query("SELECT path FROM imported_folders ORDER BY path")
         return [Path(row[0]) for row in rows]
 
-    def _count_under(self, folder: Path) -> int:
-        sql = (
-            "SELECT count(*) FROM images WHERE missing = {} AND path >= ? AND path < ?"
-            " AND +id NOT IN (SELECT id FROM images WHERE state > 0)"
-        )
-        return sum(
-            self._db.query(sql.format(missing), span)[0][0]
-            for span in self._places.key_ranges(folder)
-            for missing in (0, 1)
-        )
+    def _select_under(self, folder: Path, columns: str) -> list[Any]:
+        """Select from the pictures under a folder, in several queries that read only the index."""
+        return [
+            row
+            for span, missing in itertools.product(self._places.key_ranges(folder), (0, 1))
+            for row in self._db.query(
+                f"SELECT {columns} FROM images WHERE missing = {missing} AND path >= ? AND path < ?"
+                " AND +id NOT IN (SELECT id FROM images WHERE state > 0)",
+                span,
+            )
+        ]
 
-    def _count_subfolders(
-        self, roots: tuple[tuple[Path, int], ...], rows_made: int
-    ) -> dict[Path, dict[Path, int]]:
-        """Count the pictures under each folder inside the imported ones. The arguments also key
-        the cache, so that giving stars does not count again."""
-        sql = (
-            "SELECT json_group_array(path) FROM images WHERE missing = {} AND path >= ?"
-            " AND path < ? AND +id NOT IN (SELECT id FROM images WHERE state > 0)"
-        )
+    def _count_subfolders(self, root: Path, contents: Hashable) -> dict[Path, dict[Path, int]]:
+        """Count the pictures under each folder inside an imported one.
+
+        `contents` keys the cache, so that stars, or new pictures elsewhere, do not count again."""
+        own, direct, totals = self._places.pictures.resolve(), Counter[str](), Counter[Path]()
+        # Grouping them in SQL would hold the database's lock five times as long.
+        for (keys,) in self._select_under(root, "json_group_array(path)"):
+            direct.update(key[: key.rindex("/") + 1] for key in msgspec.json.decode(keys))
+        for key, count in direct.items():
+            folder = own / key
+            while len(folder.parts) > len(root.parts):
+                totals[folder] += count
+                folder = folder.parent
         tree: defaultdict[Path, dict[Path, int]] = defaultdict(dict)
-        own = self._places.pictures.resolve()
-        for root, _ in roots:
-            direct, totals = Counter[str](), Counter[Path]()
-            for span, missing in itertools.product(self._places.key_ranges(root), (0, 1)):
-                keys = msgspec.json.decode(self._db.query(sql.format(missing), span)[0][0])
-                direct.update(key[: key.rindex("/") + 1] for key in keys)
-            for key, count in direct.items():
-                folder = own / key
-                while len(folder.parts) > len(root.parts):
-                    totals[folder] += count
-                    folder = folder.parent
-            for folder in sorted(totals, key=lambda each: each.name.casefold()):
-                tree[folder.parent][folder] = totals[folder]
+        for folder in sorted(totals, key=lambda each: each.name.casefold()):
+            tree[folder.parent][folder] = totals[folder]
         return dict(tree)
 
     def _path(self, row: Any) -> Path:
