@@ -33,7 +33,7 @@ def test_an_offer_that_wins_twice_is_listed_once():
         ("Fastest", "H100"),
     ]
     assert picked(slow, good) == [("Cheapest", "RTX 3060"), ("Best value and fastest", "RTX 4090")]
-    assert picked(good) == [("Cheapest, best value and fastest", "RTX 4090")]
+    assert picked(good) == [("Cheapest and fastest", "RTX 4090")]
     assert picked(offer("Unheard of", 24, 1)) == [("Cheapest and best value", "Unheard of")]
     assert picked() == []
 
@@ -47,7 +47,7 @@ def test_runners_up_fill_the_places_that_a_double_winner_leaves():
         ("Next best value", "RTX 3090"),
     ]
     assert picked(slow, dearer, good) == [
-        ("Cheapest, best value and fastest", "RTX 4090"),
+        ("Cheapest and fastest", "RTX 4090"),
         ("Next best value", "RTX 3090"),
         ("Next cheapest", "RTX 3060"),
     ]

@@ -23,8 +23,9 @@ class OfferPick(NamedTuple):
     def title(self) -> str:
         if self.runner_up:
             return self.runner_up
-        *others, last = (ROLES[role] for role in self.roles)
-        return (f"{', '.join(others)} and {last}" if others else last).capitalize()
+        # Of three roles, the best value goes without saying, and the rest fits a card's line.
+        ends = dict.fromkeys((self.roles[0], self.roles[-1]))
+        return " and ".join(ROLES[role] for role in ends).capitalize()
 
     @property
     def gpu(self) -> str:
