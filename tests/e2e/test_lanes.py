@@ -149,6 +149,7 @@ def test_a_pause_ends_the_lanes_a_resume_needs_consent_and_a_move_draws_the_rest
     assert listed["collected"] <= former.collected < 240 and former.report.outcome == "cancelled"
     assert receipt["spent"] == receipt["spot_spent"] == spot_spending(desk.studio.library)
     assert receipt["spent"] > first_spent > 0
+    assert desk.ok("cloud", "ledger")["spot_dollars"] == receipt["spent"]
 
 
 def test_a_rented_controller_stays_busy_and_ends_its_lanes_before_its_own_cap(desk, launch):

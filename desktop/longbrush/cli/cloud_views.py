@@ -111,11 +111,16 @@ def show_rentals(shell: Shell, rentals: list[Rental], volumes: list[Volume]) -> 
 
 
 def show_ledger(shell: Shell) -> None:
+    from longbrush.core.bulk.stats import spot_spending
     from longbrush.core.clouds.ledger import HEADINGS, ledger
 
     lines = ledger(shell.studio.clouds.rental_store.read(), time.time())
-    total = sum(line.dollars for line in lines)
+    total, spot = sum(line.dollars for line in lines), spot_spending(shell.studio.library)
     days = [dataclasses.asdict(e) | {"day": str(e.day), "dollars": e.dollars} for e in lines]
-    shell.answer = {"ledger": days, "dollars": total}
+    shell.answer = {"ledger": days, "dollars": total, "spot_dollars": spot}
     rows = [[*map(str.upper, HEADINGS)], *(line.cells() for line in lines)]
-    shell.lines = [*table(rows), f"In all: {dollars(total)}."] if lines else ["Nothing was spent."]
+    shell.lines = [
+        *(table(rows) if lines else ()),
+        *([f"Bulk renders on spot machines: about {dollars(spot)}."] if spot else ()),
+        f"In all: {dollars(total + spot)}." if lines or spot else "Nothing was spent.",
+    ]

@@ -202,6 +202,7 @@ def test_a_job_on_spot_machines_is_paused_resumed_with_consent_moved_and_cancell
     assert [job.id for job in jobs.fleets(spot.created_at)] == [spot.id, unsent.id]  # still swept
     costs = CostsDialog(user.workspace.rentals, user.window)
     user.wait(lambda: "$1.50" in costs.spot.text())
+    assert costs.total.text().startswith("$1.50 in all")
 
 
 def test_a_machine_that_a_job_has_left_is_told_when_it_is_back(open_window, desk, sshd, tmp_path):

@@ -13,16 +13,18 @@ from longbrush.ui.layouts import STRETCH, lay_out_dialog, row
 from longbrush.ui.widgets import ElidedLabel, button, label, named, show_text
 
 ABOUT = (
-    "Reckoned here from each machine's price, and corrected by its provider's bill, which lags by "
-    "an hour or two. Spot machines, and machines that you added by their SSH line, are not in it."
+    "The chart and the table show rentals. They are reckoned from each machine's price, and "
+    "corrected by its provider's bill, which lags by an hour or two. Machines that you added by "
+    "their SSH line are not counted."
 )
-SPOT = "Bulk renders on spot machines have cost about {} besides. Each one has its own receipt."
+SPOT = "The total includes about {} for bulk renders on spot machines. Each has its own receipt."
 
 
 class CostsDialog(QDialog):
     def __init__(self, rentals: RentalsState, parent: QWidget) -> None:
         super().__init__(parent)
         self._rentals = rentals
+        self._spot_spent = 0.0
         self._shown: list[list[str]] | None = None
         self.chart, self.table = SpendChart(), named(FiguresTable(text_columns=3), "Ledger")
         self.chart.setFixedHeight(180)
@@ -42,7 +44,9 @@ class CostsDialog(QDialog):
         rentals.read_spot_spending()
 
     def _show_spot(self, spent: float) -> None:
+        self._spot_spent = spent
         show_text(self.spot, SPOT.format(dollars(spent)) if spent else "")
+        self._show()
 
     def _find_forgotten(self) -> None:
         self.found.setText("Asking the providers…")
@@ -57,7 +61,8 @@ class CostsDialog(QDialog):
         lines = ledger(pages, time.time())
         now = sum(each.rate for each in (*pages.rentals, *pages.volumes))
         billing = f"{dollars(now)} an hour now" if now else "no rental is billing now"
-        self.total.setText(f"{dollars(sum(line.dollars for line in lines))} in all · {billing}")
+        total = self._spot_spent + sum(line.dollars for line in lines)
+        self.total.setText(f"{dollars(total)} in all · {billing}")
         self.chart.show_lines(lines)
         if self._shown != (cells := [line.cells() for line in lines]):
             self._shown, place = cells, self.table.verticalScrollBar().value()
