@@ -28,8 +28,9 @@ SWITCH_INTERVAL_S = 0.0005
 # A full garbage collection takes several frames once a gallery's ids are in memory.
 GARBAGE_THRESHOLDS = (10_000, 10, 1000)
 TILE_NICENESS = 10
-# glibc otherwise raises this threshold by itself, and then each thread keeps the pictures it freed.
-M_MMAP_THRESHOLD, MMAP_FROM_BYTES = -3, 8 << 20
+# glibc otherwise raises both thresholds by itself, and then each thread keeps the large pictures it
+# freed. Setting only one leaves the other at 128 KiB, and then every thumbnail needs fresh pages.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, GIVE_BACK_FROM_BYTES = -1, -3, 8 << 20
 log = logging.getLogger(__name__)
 
 
@@ -55,7 +56,8 @@ class Background(QObject):
         sys.setswitchinterval(SWITCH_INTERVAL_S)
         gc.set_threshold(*GARBAGE_THRESHOLDS)
         if sys.platform == "linux":
-            ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, MMAP_FROM_BYTES)
+            for threshold in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+                ctypes.CDLL(None).mallopt(threshold, GIVE_BACK_FROM_BYTES)
         self._posted.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     def post(self, call: Callable[[], object]) -> None:
