@@ -188,7 +188,8 @@ class GalleryCatalogue:
             "SELECT max(seq) - (SELECT count(*) FROM images) FROM sqlite_sequence"
             " WHERE name = 'images'"
         )[0][0]
-        folders, subfolders = {}, {}
+        folders: dict[Path, int] = {}
+        subfolders: dict[Path, dict[Path, int]] = {}
         for folder in self.folders():
             found = self._select_under(folder, "count(*), total(id)")
             folders[folder] = sum(row[0] for row in found)
