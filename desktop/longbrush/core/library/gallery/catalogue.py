@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -31,7 +31,6 @@ from longbrush_agent.contract.errors import LongbrushError
 from longbrush_agent.contract.files import hash_file
 
 _FACTS = msgspec.json.Decoder(GenerationMetadata)
-CACHED_FOLDERS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,13 +74,21 @@ class Overview(NamedTuple):
     subfolders: Mapping[Path, dict[Path, int]] = MappingProxyType({})  # by the folder above them
 
 
+class _FolderCounts(NamedTuple):
+    """The pictures in an imported folder. `stamp` changes when one comes, goes or moves."""
+
+    stamp: object
+    pictures: int
+    subfolders: dict[Path, dict[Path, int]]
+
+
 class GalleryCatalogue:
     def __init__(self, database: Database, index: PictureIndex, places: PicturePaths) -> None:
         self._db, self._index, self._places = database, index, places
         self._reader = QueryParser(database, places)
         # Cached: typing words only filters the sorted ids, which last until the library changes.
         self._in_order = functools.lru_cache(2)(self._sorted)
-        self._subfolders = functools.lru_cache(CACHED_FOLDERS)(self._count_subfolders)
+        self._folder_counts: dict[Path, _FolderCounts] = {}
         self.exports = ExportLog(database, places)
 
     def search(
@@ -183,23 +190,13 @@ class GalleryCatalogue:
             f" {of_kind('train')} FROM images WHERE state = 0"
         )[0]
         shelves = ("", "is:pick", "is:reject", "is:drawn", "is:missing", TRASH, BULK, SAMPLES)
-        # A file that moves is given a second row for a moment, so a move raises this.
-        rows_removed = self._db.query(
-            "SELECT max(seq) - (SELECT count(*) FROM images) FROM sqlite_sequence"
-            " WHERE name = 'images'"
-        )[0][0]
-        folders: dict[Path, int] = {}
-        subfolders: dict[Path, dict[Path, int]] = {}
-        for folder in self.folders():
-            found = self._select_under(folder, "count(*), total(id)")
-            folders[folder] = sum(row[0] for row in found)
-            subfolders |= self._subfolders(folder, (*map(tuple, found), rows_removed))
+        folders = self._count_folders()
         return Overview(
             dict(zip(shelves, map(int, counts), strict=True)),
             self.labels(LabelKind.BOARD),
             self.labels(LabelKind.TAG),
-            folders,
-            subfolders,
+            {folder: each.pictures for folder, each in folders.items()},
+            {above: inner for each in folders.values() for above, inner in each.subfolders.items()},
         )
 
     def label_names(self) -> Overview:
@@ -225,6 +222,24 @@ class GalleryCatalogue:
         rows = self._db.query("SELECT path FROM imported_folders ORDER BY path")
         return [Path(row[0]) for row in rows]
 
+    def _count_folders(self) -> dict[Path, _FolderCounts]:
+        """Count each imported folder, reusing its last counts if its pictures are the same."""
+        # A file that moves is given a second row for a moment, so a move raises this.
+        rows_removed = self._db.query(
+            "SELECT max(seq) - (SELECT count(*) FROM images) FROM sqlite_sequence"
+            " WHERE name = 'images'"
+        )[0][0]
+        counts = {}
+        for folder in self.folders():
+            found = self._select_under(folder, "count(*), total(id)")
+            stamp, known = (*map(tuple, found), rows_removed), self._folder_counts.get(folder)
+            if known is None or known.stamp != stamp:
+                pictures = sum(row[0] for row in found)
+                known = _FolderCounts(stamp, pictures, self._count_subfolders(folder))
+            counts[folder] = known
+        self._folder_counts = counts
+        return counts
+
     def _select_under(self, folder: Path, columns: str) -> list[Any]:
         """Select from the pictures under a folder, in several queries that read only the index."""
         return [
@@ -237,10 +252,8 @@ class GalleryCatalogue:
             )
         ]
 
-    def _count_subfolders(self, root: Path, contents: Hashable) -> dict[Path, dict[Path, int]]:
-        """Count the pictures under each folder inside an imported one.
-
-        `contents` keys the cache, so that stars, or new pictures elsewhere, do not count again."""
+    def _count_subfolders(self, root: Path) -> dict[Path, dict[Path, int]]:
+        """Count the pictures under each folder inside an imported one."""
         own, direct, totals = self._places.pictures.resolve(), Counter[str](), Counter[Path]()
         # Grouping them in SQL would hold the database's lock five times as long.
         for (keys,) in self._select_under(root, "json_group_array(path)"):
