@@ -23,9 +23,9 @@ class OfferPick(NamedTuple):
     def title(self) -> str:
         if self.runner_up:
             return self.runner_up
-        # Of three roles, the best value goes without saying, and the rest fits a card's line.
-        ends = dict.fromkeys((self.roles[0], self.roles[-1]))
-        return " and ".join(ROLES[role] for role in ends).capitalize()
+        if len(self.roles) == len(ROLES):  # naming all three would not fit on a card's line
+            return "Cheapest and fastest"
+        return " and ".join(ROLES[role] for role in self.roles).capitalize()
 
     @property
     def gpu(self) -> str:
