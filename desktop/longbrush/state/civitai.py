@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from PySide6.QtCore import QBuffer, QByteArray, QObject, Qt, Signal
-from PySide6.QtGui import QImage, QImageReader
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtGui import QImage
 
 from longbrush.core.library.models.known import KnownModel
 from longbrush.core.library.sites.civitai_query import CivitaiModel, CivitaiQuery
 from longbrush.core.library.sites.files import SiteFile
 from longbrush.state.background import Background, TaskQueue
 from longbrush.state.cards import CACHE_BYTES, CardTable
-from longbrush.state.image_cache import ImageCache
+from longbrush.state.image_cache import ImageCache, decode_untrusted
 from longbrush.state.models import ModelsState
 from longbrush_agent.contract.errors import LongbrushError
 
@@ -41,15 +41,8 @@ class CivitaiCoverCache(ImageCache[_CoverKey]):
 
 
 def _decode_cover(data: bytes, side_px: int) -> QImage:
-    buffer = QBuffer()
-    buffer.setData(QByteArray(data))
-    reader = QImageReader(buffer)
-    if reader.format().data() not in (b"png", b"jpeg", b"webp"):
-        return QImage()
-    if not 0 < (size := reader.size()).width() * size.height() <= MAX_COVER_PIXELS:
-        return QImage()
-    reader.setScaledSize(size.scaled(side_px, side_px, Qt.AspectRatioMode.KeepAspectRatio))
-    return reader.read()
+    formats = ["PNG", "JPEG", "WEBP"]
+    return decode_untrusted(data, formats, lambda w, h: w * h <= MAX_COVER_PIXELS, side_px)
 
 
 class CivitaiSearchState(QObject):

@@ -1,5 +1,6 @@
 """Pictures decoded off the GUI thread, in caches whose size is limited in bytes."""
 
+import io
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
@@ -127,6 +128,29 @@ def as_image(pixels: Pixels | None) -> QImage:
         return QImage()
     width, height, data = pixels
     borrowed = QImage(data, width, height, 4 * width, QImage.Format.Format_RGBA8888)
+    return borrowed.convertToFormat(QImage.Format.Format_ARGB32_Premultiplied)
+
+
+def decode_untrusted(
+    data: bytes, formats: list[str], is_small: Callable[[int, int], bool], side_px: int = 0
+) -> QImage:
+    """Decode a picture, fitted to any `side_px`; null if damaged, too large or of another format.
+
+    A `QImageReader` on a `QBuffer` would deadlock with the GUI thread: it takes the GIL while it
+    holds Qt's lock on image readers.
+    """
+    from PIL import Image, ImageOps
+
+    try:
+        with Image.open(io.BytesIO(data), formats=formats) as opened:
+            if not is_small(*opened.size):
+                return QImage()
+            picture = opened.convert("RGBA")
+        if side_px:
+            picture = ImageOps.contain(picture, (side_px, side_px))
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return QImage()
+    borrowed = QImage(picture.tobytes(), *picture.size, QImage.Format.Format_RGBA8888)
     return borrowed.convertToFormat(QImage.Format.Format_ARGB32_Premultiplied)
 
 

@@ -3,15 +3,15 @@
 import time
 from functools import partial
 
-from PySide6.QtCore import QBuffer, QByteArray, QObject, Signal
-from PySide6.QtGui import QImage, QImageReader
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtGui import QImage
 
 from longbrush.core.library.jobs import JobState
 from longbrush.core.library.pictures.images import Images, Picture
 from longbrush.core.recipes.contact_sheet import ContactSheet, make_sheet
 from longbrush.state.background import Background, TaskQueue
 from longbrush.state.history import HistoryModel
-from longbrush.state.image_cache import read_image
+from longbrush.state.image_cache import decode_untrusted, read_image
 from longbrush.state.jobs import JobsState, JobView
 from longbrush_agent.contract.protocol import Progress
 
@@ -251,9 +251,4 @@ class PreviewState(QObject):
 
 def read_preview(jpeg: bytes) -> QImage:
     """Decode a preview, refusing all but a small JPEG, since the host is not trusted."""
-    buffer = QBuffer()
-    buffer.setData(QByteArray(jpeg))
-    reader = QImageReader(buffer, b"jpeg")
-    reader.setAutoDetectImageFormat(False)
-    size = reader.size()
-    return reader.read() if max(size.width(), size.height()) <= MAX_PREVIEW_PX else QImage()
+    return decode_untrusted(jpeg, ["JPEG"], lambda w, h: max(w, h) <= MAX_PREVIEW_PX)
