@@ -159,7 +159,7 @@ def test_a_lora_is_picked_by_keyboard_and_a_half_typed_one_is_left_alone(maker, 
     maker.wait(box.hasFocus)
     box.clear()
     qtbot.keyClicks(box, "(a <lora:zo")
-    maker.wait(lambda: box._analysis[0] == box.text)
+    maker.wait(lambda: box._analysis and box._analysis[0] == box.text)
     assert ([each.start for each in box.mistakes], rows.isVisible()) == ([0], False)
     maker.controls.negative.setFocus()
     assert ([each.start for each in box.mistakes], rows.isVisible()) == ([0, 3], True)
